@@ -1,0 +1,1 @@
+"""Baton: workflows that pass from one CI job to the next."""

@@ -1,0 +1,1 @@
+"""The one loop that leases, prepares, executes and reports steps."""

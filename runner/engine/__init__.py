@@ -1,0 +1,1 @@
+"""The rules of a run. Pure: no clock, file, process or network."""

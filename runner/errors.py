@@ -1,0 +1,87 @@
+"""Every error code and exit status."""
+
+from enum import IntEnum, StrEnum, auto
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    REFUSED = 2
+    UNFINISHED = 3
+    SIGNALLED = 128  # plus the signal's number
+
+
+class Code(StrEnum):
+    # A command was refused.
+    INVALID_USAGE = auto()
+    INVALID_CONFIG = auto()
+    INVALID_INPUTS = auto()
+    INVALID_JSON = auto()
+    WORKFLOW_INVALID = auto()
+    WORKFLOW_NOT_FOUND = auto()
+    RUN_NOT_FOUND = auto()
+    RUN_UNREADABLE = auto()
+    STEP_NOT_FOUND = auto()
+    DRIVER_RUNNING = auto()
+    NESTED_WORKFLOW = auto()
+    KEYRING_UNAVAILABLE = auto()
+    GIT_FAILED = auto()
+    SYSTEM_ERROR = auto()
+    INTERNAL_ERROR = auto()
+
+    # A report or a control was refused.
+    REPEATED_REPORT = auto()
+    LEASE_CANCELLED = auto()
+    STALE_REVISION = auto()
+    WRONG_ATTEMPT = auto()
+    WRONG_DRIVER = auto()
+    INVALID_REPORT = auto()
+    REPEATED_RESPONSE = auto()
+    INVALID_RESPONSE = auto()
+    INVALID_STATE = auto()
+
+    # A CI job was refused, or had to stop.
+    STATE_DIVERGED = auto()
+    HANDOFF_UNTRUSTED = auto()
+    RUN_CLAIMED = auto()
+    CLAIM_LOST = auto()
+    ACTOR_REFUSED = auto()
+    PLATFORM_FAILED = auto()
+
+    # A step, or the run, stopped.
+    COMMAND_FAILED = auto()
+    INVALID_OUTPUT = auto()
+    INVALID_ITEMS = auto()
+    ITEM_CYCLE = auto()
+    LOOP_EXHAUSTED = auto()
+    FAILED_END = auto()
+    CANCELLED = auto()
+    INTERRUPTED = auto()
+    TIMEOUT = auto()
+    BUDGET_EXCEEDED = auto()
+    BUDGET_UNMEASURED = auto()
+    MAX_TURNS = auto()
+    TOOL_FAILED = auto()
+    ENV_CONFLICT = auto()
+    ENV_TOO_LARGE = auto()
+    MISSING_ENV = auto()
+    MISSING_ARTIFACT = auto()
+    SETUP_FAILED = auto()
+    SETUP_DIRTY = auto()
+    SETUP_SECRET = auto()
+    SANDBOX_FAILED = auto()
+    READ_ONLY_DIRTY = auto()
+    WORKSPACE_BASE = auto()
+    MERGE_CONFLICT = auto()
+    SECRET_IN_COMMIT = auto()
+    PROTECTED_PATH = auto()
+    DELIVERY_FAILED = auto()
+
+
+class BatonError(Exception):
+    """A fault that the user can act on. The message gives the cause and what to do next."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message

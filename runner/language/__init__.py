@@ -1,0 +1,1 @@
+"""From workflow files to checked, pinned definitions."""
