@@ -1,0 +1,87 @@
+"""What a CI job knows about itself, the same on every platform."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from providers.command import Command
+from providers.errors import ProviderError
+from providers.platforms import Kind, Platform
+from providers.repository import Repository
+
+
+class Thread(NamedTuple):
+    """An issue, or a pull or merge request. GitLab numbers the two separately."""
+
+    kind: Literal["issue", "request"]
+    number: int
+
+
+class Revision(NamedTuple):
+    ref: str  # A branch or tag, without refs/heads/ or refs/tags/.
+    commit: str
+    tag: bool = False
+    fork: bool = False  # The branch is another repository's, even if origin has one of that name.
+
+
+class Job(NamedTuple):
+    platform: Platform
+    name: str
+    identity: str  # The same in every attempt, and safe as a file's or an artifact's name.
+    attempt: int = 1  # Greater in a later attempt. On GitLab it is the job's id.
+    rerun: bool = False  # As far as the platform says: see `repeats`.
+    pipeline: str | None = None  # The same in every attempt.
+    repository: Repository | None = None
+    url: str | None = None
+    base: Revision | None = None  # Where a new run starts. None: ask the checkout.
+    head: Revision | None = None  # The branch that the event is about, if the event names one.
+    thread: Thread | None = None
+    event: str = ""
+    open_to_outsiders: bool = False  # Whether someone without write access can cause the event.
+    actor: str | None = None  # Who caused the event. GitLab's can be overridden: ask the forge.
+    command: Command | None = None
+    shard: tuple[int, int] | None = None  # Index from 1, and total, under GitLab's `parallel`.
+    outputs_file: Path | None = None
+    summary_file: Path | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return self.platform.kind
+
+    @property
+    def run_seed(self) -> str | None:
+        """Text that only this pipeline has, in all its jobs and attempts, to make a run id from."""
+        if self.repository is None:
+            return None
+        return f"{self.repository.url} {self.pipeline}"
+
+    def repeats(self, earlier_attempts: Mapping[str, int]) -> bool:
+        """Whether this is a re-run, given the attempt that the run last saw of each identity."""
+        return self.rerun or earlier_attempts.get(self.identity, self.attempt) < self.attempt
+
+
+def identity(name: str, *variant: str) -> str:
+    """A readable name, and a digest that keeps apart what the readable part cannot."""
+    digest = hashlib.sha256(ascii((name, *variant)).encode()).hexdigest()[:10]
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+    return f"{readable or 'job'}-{digest}"
+
+
+def required(env: Mapping[str, str], name: str) -> str:
+    if not env.get(name):
+        raise ProviderError(
+            f"This looks like a CI job, but {name} is not set",
+            "Pass the runner's own variables on to Baton, for example into its container.",
+        )
+    return env[name]
+
+
+def number(env: Mapping[str, str], name: str, default: int) -> int:
+    try:
+        return int(env.get(name) or default)
+    except ValueError:
+        raise ProviderError(
+            f"{name} is not a whole number", "Remove the variable that overrides the runner's."
+        ) from None

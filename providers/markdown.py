@@ -1,0 +1,80 @@
+"""Untrusted text in Markdown, and the last guard on what is sent to a forge."""
+
+import re
+
+from providers.platforms import Platform
+
+# Forges look for mentions in the rendered page, where backslashes are gone, and for closing
+# references even in code. Only a character in between stops both. This one has no width.
+_BREAK = "\u2060"
+_MENTION = rf"(?i)(?:(?<![a-z0-9])@|&#0*64;|&#x0*40;|&commat;)(?=[^\s{_BREAK}])"
+_REFERENCE = (
+    r"(?i)(?:[#!]|\bGH-|\bGL-|/(?:issues|pull|work_items|merge_requests|incident)/|\[issue:)(?=\d)"
+)
+_CLOSING_WORD = r"(?i)\b(?:clos|fix|resolv|implement)"
+_AUTOLINK = r"(?i):(?=//)|\bwww(?=\.)|(?<=\w)@(?=\w)"
+_QUICK_ACTION = r"(?m)^[^\S\n]*(?=/)"
+_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_CUT_NOTICE = "\n\n(Cut here: the rest is over the size limit.)"
+
+
+def inline(text: str) -> str:
+    """Text for the inside of a line. Line breaks become spaces."""
+    text = _broken(
+        " ".join(_printable(text).split()), _MENTION, _REFERENCE, _AUTOLINK, _QUICK_ACTION
+    )
+    text = re.sub(r"[\\`*_\[\]<>|~&$#!{}]", r"\\\g<0>", text)
+    return re.sub(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=:(]))", r"\g<0>\\", text)
+
+
+def cell(text: str) -> str:
+    """Text for a table's cell, with its line breaks."""
+    return "<br>".join(map(inline, _printable(text).strip().split("\n")))
+
+
+def block(text: str) -> str:
+    """Text as a code block that it cannot close. Put it at the start of a line."""
+    text = _broken(_printable(text).strip("\n"), _MENTION, _REFERENCE, _QUICK_ACTION)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def guard_title(platform: Platform, title: str) -> str:
+    """One line that mentions nobody and closes nothing, also as a merge commit's subject."""
+    title = _broken(" ".join(_printable(title).split()), _MENTION)
+    if re.search(_CLOSING_WORD, title):
+        title = _broken(title, _REFERENCE)
+    limit = platform.title_characters
+    return title if len(title) <= limit else title[: limit - 1] + "…"
+
+
+def guard_body(platform: Platform, body: str, marker: str = "") -> str:
+    """A body or comment that mentions nobody, gives no order and fits, after its hidden marker.
+
+    Markdown and `Closes #12` are left to work, for a workflow's author may mean them. Values from
+    elsewhere go through `inline`, `cell` or `block` first.
+    """
+    body = _broken(_printable(body), _MENTION, r"<!(?=--\s*baton)")
+    if platform.quick_actions:
+        body = _broken(body, _QUICK_ACTION)
+    return cut(f"{marker}\n\n{body}" if marker else body, platform.body_bytes).rstrip()
+
+
+def cut(markdown: str, limit: int) -> str:
+    """At most `limit` bytes of UTF-8, saying so if that is not all."""
+    data = markdown.encode(errors="replace")
+    if len(data) <= limit:
+        return data.decode()
+    kept = data[: limit - len(_CUT_NOTICE)].decode(errors="ignore")
+    whole_lines = kept.rpartition("\n")[0]
+    return (whole_lines if len(whole_lines) > len(kept) // 2 else kept) + _CUT_NOTICE
+
+
+def _printable(text: str) -> str:
+    return re.sub(_CONTROL, "\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _broken(text: str, *patterns: str) -> str:
+    for pattern in patterns:
+        text = re.sub(pattern, rf"\g<0>{_BREAK}", text)
+    return text
