@@ -1,0 +1,1 @@
+"""Prompt steps: the coding agents' own programs, behind one interface."""

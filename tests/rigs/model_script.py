@@ -1,0 +1,70 @@
+"""What a scripted model can reply, in terms that suit every agent tool."""
+
+from typing import Any, NamedTuple
+
+
+class Say(NamedTuple):
+    """End the turn with this text."""
+
+    text: str
+
+
+class Answer(NamedTuple):
+    """End the turn with this JSON, in the way that the tool asked for it."""
+
+    value: Any
+
+
+class Shell(NamedTuple):
+    """Call the tool's shell, whether or not it was offered."""
+
+    command: str
+
+
+class Read(NamedTuple):
+    """Read a file, by its absolute path, as a read-only agent would."""
+
+    path: str
+
+
+class Call(NamedTuple):
+    """Call one of the tool's functions by its own name."""
+
+    name: str
+    arguments: dict
+
+
+class Refuse(NamedTuple):
+    """Answer with an HTTP error."""
+
+    status: int
+    message: str = "refused by the script"
+
+
+class Tokens(NamedTuple):
+    """What one reply costs. The four parts do not overlap."""
+
+    input: int = 100
+    cache_writes: int = 5
+    cache_reads: int = 30
+    output: int = 20
+
+    @property
+    def counted(self):
+        return self.input + self.cache_writes + self.output
+
+
+def choose(scripts, turns):
+    """The next reply, given the conversation as (role, text) pairs.
+
+    The script is the one whose cue comes last in what the user said. Its replies are given in
+    order, and the last one repeats. Nothing is remembered, so parallel steps can share a script.
+    """
+    replied = 0
+    for role, text in reversed(turns):
+        if role == "assistant":
+            replied += 1
+        elif cues := [cue for cue in scripts if cue in text]:
+            replies = scripts[max(cues, key=lambda cue: (text.rindex(cue) + len(cue), len(cue)))]
+            return replies[min(replied, len(replies) - 1)]
+    return Refuse(400, "no script matches this prompt")

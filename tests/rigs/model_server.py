@@ -1,0 +1,107 @@
+"""A scripted model on loopback, for the real agent tools to talk to.
+
+    with ModelServer() as model:
+        model.on("Fix the bug", Shell("echo fixed > a.txt"), Answer({"fixed": True}))
+        ...  # run a tool with model.env in its environment
+        assert reported_tokens == model.tokens
+
+The replies are in tests/rigs/model_script.py.
+"""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+from tests.rigs import model_wire
+from tests.rigs.model_script import Refuse, Tokens, choose
+
+KEY = "dummy-model-key-0123456789"
+PROTOCOLS = {
+    "/v1/messages": model_wire.messages_events,
+    "/v1/responses": model_wire.responses_events,
+}
+
+
+class Request(NamedTuple):
+    path: str
+    body: dict
+    tokens: int  # what Baton should count for the reply
+
+    @property
+    def text(self):
+        """All that the model was sent, to search in."""
+        return json.dumps(self.body, ensure_ascii=False)
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self, cost=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.cost = cost or Tokens()
+        self.scripts = {}
+        self.requests = []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def on(self, cue, *replies):
+        """Give these replies, in order, to a prompt that contains `cue`. The last one repeats."""
+        self.scripts[cue] = replies
+
+    @property
+    def tokens(self):
+        return sum(request.tokens for request in self.requests)
+
+    @property
+    def env(self):
+        """Points all three tools here, as one would at a gateway. Any other key gets a 401."""
+        url = f"http://127.0.0.1:{self.server_port}"
+        return {
+            "ANTHROPIC_BASE_URL": url,
+            "ANTHROPIC_API_KEY": KEY,
+            "OPENAI_BASE_URL": f"{url}/v1",
+            "OPENAI_API_KEY": KEY,
+        }
+
+    def handle_error(self, request, client_address):
+        """A tool that is stopped hangs up in the middle of a request."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        sent = self.rfile.read(int(self.headers["content-length"]))
+        path = self.path.partition("?")[0]
+        if path not in PROTOCOLS:
+            return self._refuse(Refuse(404, f"nothing at {path}"))
+        body, server = json.loads(sent), self.server
+        reply = choose(server.scripts, model_wire.turns(body))
+        if KEY not in self.headers.get("x-api-key", "") + self.headers.get("authorization", ""):
+            reply = Refuse(401, "invalid API key")
+        if isinstance(reply, Refuse):
+            server.requests.append(Request(path, body, 0))
+            return self._refuse(reply)
+        server.requests.append(Request(path, body, server.cost.counted))
+        events = PROTOCOLS[path](model_wire.concrete(reply, body), body["model"], server.cost)
+        stream = "".join(
+            f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+            for kind, data in events
+        )
+        return self._send(200, "text/event-stream", stream)
+
+    def _refuse(self, refusal):
+        error = {"type": "error", "error": {"type": "api_error", "message": refusal.message}}
+        self._send(refusal.status, "application/json", json.dumps(error))
+
+    def _send(self, status, content_type, text):
+        self.send_response(status)
+        self.send_header("content-type", content_type)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        """Keep the tests' output quiet."""

@@ -1,0 +1,98 @@
+"""Scripted replies in the streaming forms of Anthropic Messages and OpenAI Responses."""
+
+import json
+import shlex
+import uuid
+
+from tests.rigs.model_script import Answer, Call, Read, Say, Shell
+
+
+def turns(body):
+    """A request's conversation as (role, text) pairs, without the results of tool calls."""
+    found = []
+    for item in body.get("messages") or body.get("input") or []:
+        content = item.get("content") or ""
+        if not isinstance(content, str):
+            content = "\n".join(block.get("text", "") for block in content)
+        if item.get("role") == "assistant" or item.get("type", "").endswith("_call"):
+            found.append(("assistant", content))
+        elif item.get("role") == "user":
+            found.append(("user", content))
+    return found
+
+
+def concrete(reply, body):
+    """Turn a tool-neutral reply into a Say or a Call, going by the functions on offer."""
+    offered = {tool.get("name") for tool in body.get("tools", [])}
+    tool = "claude" if "Read" in offered else "opencode" if "read" in offered else "codex"
+    match reply, tool:
+        case Answer(value), _ if "StructuredOutput" in offered:
+            return Call("StructuredOutput", value)
+        case Answer(value), _:
+            return Say(json.dumps(value))
+        case Shell(command), "claude":
+            return Call("Bash", {"command": command})
+        case Shell(command), "opencode":
+            return Call("bash", {"command": command, "description": "A scripted command"})
+        case Shell(command), "codex":
+            return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
+        case Read(path), "claude":
+            return Call("Read", {"file_path": path})
+        case Read(path), "opencode":
+            return Call("read", {"filePath": path})
+        case Read(path), "codex":
+            return Call("exec_command", {"cmd": shlex.join(["cat", path])})
+    return reply
+
+
+def messages_events(reply, model, tokens):
+    if isinstance(reply, Say):
+        block, stop = {"type": "text", "text": ""}, "end_turn"
+        delta = {"type": "text_delta", "text": reply.text}
+    else:
+        block = {"type": "tool_use", "id": _id("toolu"), "name": reply.name, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(reply.arguments)}
+        stop = "tool_use"
+    usage = {
+        "input_tokens": tokens.input,
+        "cache_creation_input_tokens": tokens.cache_writes,
+        "cache_read_input_tokens": tokens.cache_reads,
+        "output_tokens": 1,
+    }
+    message = {"id": _id("msg"), "type": "message", "role": "assistant", "model": model}
+    yield "message_start", {"message": {**message, "content": [], "usage": usage}}
+    yield "content_block_start", {"index": 0, "content_block": block}
+    yield "content_block_delta", {"index": 0, "delta": delta}
+    yield "content_block_stop", {"index": 0}
+    closing = {"delta": {"stop_reason": stop}, "usage": {"output_tokens": tokens.output}}
+    yield "message_delta", closing
+    yield "message_stop", {}
+
+
+def responses_events(reply, model, tokens):
+    response = {"id": _id("resp"), "created_at": 1, "model": model}
+    yield "response.created", {"response": response}
+    if isinstance(reply, Say):
+        item = {"type": "message", "id": _id("msg"), "role": "assistant", "content": []}
+        yield "response.output_item.added", {"output_index": 0, "item": item}
+        place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        yield "response.output_text.delta", {**place, "delta": reply.text}
+        item = {**item, "content": [{"type": "output_text", "text": reply.text, "annotations": []}]}
+    else:
+        item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
+        item |= {"status": "completed", "name": reply.name}
+        item["arguments"] = json.dumps(reply.arguments)
+        yield "response.output_item.added", {"output_index": 0, "item": item}
+    yield "response.output_item.done", {"output_index": 0, "item": item}
+    usage = {
+        "input_tokens": tokens.input + tokens.cache_writes + tokens.cache_reads,
+        "input_tokens_details": {"cached_tokens": tokens.cache_reads},
+        "output_tokens": tokens.output,
+        "output_tokens_details": {"reasoning_tokens": tokens.output // 4},
+        "total_tokens": sum(tokens),
+    }
+    yield "response.completed", {"response": {**response, "usage": usage}}
+
+
+def _id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex}"
