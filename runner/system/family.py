@@ -1,0 +1,126 @@
+"""A process with all its descendants, wherever they have moved, and how to stop them."""
+
+import asyncio
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from runner.errors import BatonError, Code
+from runner.system import census
+from runner.system.census import Seen, Start
+
+LEDGER_FORMAT = "1"  # a file named FORMAT-MARK for each step, empty or holding "PID BIRTH"
+KILL_PATIENCE = 2.0  # a process that waits on a dead disk outlasts even SIGKILL
+LONGEST_PAUSE = 0.05
+
+
+class Family:
+    """Those that bear one mark, those in their sessions, and the children of all these."""
+
+    def __init__(self, ledger: Path | None = None, mark: int | None = None) -> None:
+        self._census = census.local_census()
+        self._mark = mark or (1 << 60) + int.from_bytes(os.urandom(7))
+        self._entry = ledger / f"{LEDGER_FORMAT}-{self._mark}" if ledger else None
+        self._start: Start | None = None
+        self._known: set[tuple[int, float]] = set()
+        self._out_of_reach: set[int] = set()
+
+    @classmethod
+    def recorded(cls, ledger: Path) -> list[Self]:
+        families = []
+        for entry in ledger.glob("[0-9]*-[0-9]*"):
+            version, _, mark = entry.name.partition("-")
+            if version != LEDGER_FORMAT or not mark.isdecimal():
+                raise BatonError(
+                    Code.RUN_UNREADABLE,
+                    f"{entry} lists processes in format {version}, and this Baton reads format "
+                    f"{LEDGER_FORMAT}. Upgrade Baton.",
+                )
+            family = cls(ledger, int(mark))
+            with suppress(ValueError):
+                pid, born = entry.read_text().split()
+                family._known.add((int(pid), float(born)))
+            families.append(family)
+        return families
+
+    @contextmanager
+    def marking(self, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+        """Start the first process in this block. It is on record before it exists."""
+        if self._entry:
+            if not self._entry.parent.is_dir():
+                self._entry.parent.mkdir(parents=True, exist_ok=True)
+            os.close(os.open(self._entry, os.O_CREAT | os.O_WRONLY, 0o600))
+        with self._census.marking(self._mark, env) as marked:
+            yield marked
+
+    def begin(self, pid: int) -> None:
+        self._start = Start(pid, time.monotonic())
+        if self._entry and (born := self._census.birth(pid)):
+            with suppress(OSError):  # the mark is on record already
+                self._entry.write_text(f"{pid} {born!r}")
+
+    def forget(self) -> None:
+        if self._entry:
+            with suppress(OSError):  # a stale entry matches no process
+                self._entry.unlink()
+
+    async def stop(self, grace: float) -> None:
+        """SIGTERM, and SIGKILL after `grace` seconds. A cancel is put off until all are gone."""
+        began = time.monotonic()
+        asked: set[int] = set()
+        cancel: asyncio.CancelledError | None = None
+        while members := self._members():
+            waited = time.monotonic() - began
+            if waited > grace + KILL_PATIENCE:
+                break
+            if waited > grace:
+                self._signal(members, signal.SIGKILL)
+            elif asked.isdisjoint(member.pid for member in members):
+                # What a process starts in order to clean up is spared while that process lives.
+                self._signal(members, signal.SIGTERM)
+                self._signal(members, signal.SIGCONT)
+                asked = {member.pid for member in members}
+            try:
+                await asyncio.sleep(min(0.001 + waited / 4, LONGEST_PAUSE))
+            except asyncio.CancelledError as error:
+                cancel = error
+        if cancel:
+            raise cancel
+
+    def _members(self) -> list[Seen]:
+        everyone = self._census.take(self._mark, self._start)
+        first = self._start.pid if self._start else None
+        followers: defaultdict[int, list[Seen]] = defaultdict(list)
+        pending = []
+        for seen in everyone:
+            followers[seen.parent].append(seen)
+            followers[seen.session].append(seen)
+            if seen.marked or seen.session == first or (seen.pid, seen.born) in self._known:
+                pending.append(seen)
+        members: dict[int, Seen] = {}
+        while pending:
+            seen = pending.pop()
+            if seen.pid != os.getpid():
+                members[seen.pid] = seen
+                self._known.add((seen.pid, seen.born))
+                pending += followers.pop(seen.pid, ())
+        return [seen for seen in members.values() if seen.pid not in self._out_of_reach]
+
+    def _signal(self, members: list[Seen], number: signal.Signals) -> None:
+        # A signal to a group also reaches a child that is being forked at that moment.
+        groups = {seen.pid for seen in members if seen.pid == seen.group}
+        for seen in members:
+            try:
+                if seen.pid in groups:
+                    os.killpg(seen.pid, number)
+                else:
+                    os.kill(seen.pid, 0 if seen.group in groups else number)
+            except ProcessLookupError:
+                pass
+            except PermissionError:  # started through sudo
+                self._out_of_reach.add(seen.pid)

@@ -1,0 +1,85 @@
+"""Finds secrets, and the starts of secrets, in bytes."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from runner.system.spellings import BREAKS, Spelling, spellings
+
+# The automaton knows only the start of each spelling, so that a long secret is as cheap as a short.
+ANCHOR = 16
+
+
+class Match(NamedTuple):
+    start: int
+    end: int
+    key: str
+
+
+class Search:
+    """One pass over the data less its line breaks serves LF, CRLF and wrapped base64 alike."""
+
+    def __init__(self, secrets: Iterable[tuple[str, str]]) -> None:
+        by_anchor: defaultdict[bytes, list[Spelling]] = defaultdict(list)
+        for key, value in secrets:
+            for spelling in set(spellings(key, value)):
+                by_anchor[spelling.text[:ANCHOR]].append(spelling)
+        self._anchors = sorted(by_anchor)
+        self._spellings = [by_anchor[anchor] for anchor in self._anchors]
+        self._slack = max((each.slack for group in self._spellings for each in group), default=0)
+        self._automaton = BytesAhoCorasick(self._anchors, implementation=Implementation.DFA)
+
+    def scan(self, data: bytes, *, more: bool) -> tuple[list[Match], int]:
+        """The matches, by start and longest first; and from where `more` data could add one."""
+        flat = data.replace(b"\n", b"").replace(b"\r", b"")
+        undecided = self._short_start(data) if more else len(data)
+        hits = self._automaton.find_matches_as_indexes(flat, overlapping=True)
+        if not hits:
+            return [], undecided
+
+        line_ends = list(accumulate(map(len, data.replace(b"\r", b"\n").split(b"\n"))))
+        matches = []
+        for anchor, at, _ in hits:
+            start = at + bisect_right(line_ends, at)
+            for spelling in self._spellings[anchor]:
+                last = at + len(spelling.text) - 1
+                if flat.startswith(spelling.text, at):
+                    end = last + bisect_right(line_ends, last) + 1
+                    if end - start == len(spelling.text) or spelling.allows_breaks(
+                        data, start, end
+                    ):
+                        matches.append(Match(start, end, spelling.key))
+                elif (
+                    more
+                    and last >= len(flat)
+                    and spelling.text.startswith(flat[at:])
+                    and spelling.allows_breaks(data, start, len(data))
+                ):
+                    undecided = min(undecided, start)
+        matches.sort(key=lambda match: (match.start, -match.end, match.key))
+        return matches, undecided
+
+    def _short_start(self, data: bytes) -> int:
+        """Where the data ends in the start of a spelling, too short for the automaton to see."""
+        earliest = size = len(data)
+        tail = b""
+        for start in range(size - 1, max(size - ANCHOR - self._slack, 0) - 1, -1):
+            if data[start] in BREAKS:
+                continue
+            tail = data[start : start + 1] + tail
+            if len(tail) == ANCHOR:
+                break
+            index = bisect_left(self._anchors, tail)
+            while index < len(self._anchors) and self._anchors[index].startswith(tail):
+                if any(
+                    len(spelling.text) > len(tail) and spelling.allows_breaks(data, start, size)
+                    for spelling in self._spellings[index]
+                ):
+                    earliest = start
+                    break
+                index += 1
+        return earliest
