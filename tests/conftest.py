@@ -1,0 +1,67 @@
+"""Fixtures for every test: a clean environment always, and isolation and Gitea on request."""
+
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.rigs import environment
+from tests.rigs.isolation import Network
+
+settings.register_profile(
+    "baton",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("baton")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _clean_session(tmp_path_factory):
+    """Fixtures of a wider scope than one test get a clean environment too."""
+    path = environment.search_path(tmp_path_factory.mktemp("path"))
+    with environment.only(environment.clean_environment(tmp_path_factory.mktemp("home"), path)):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _clean_test(_clean_session, tmp_path_factory):
+    # Not mktemp, which lists the whole folder for each test.
+    home = Path(mkdtemp(prefix="home-", dir=tmp_path_factory.getbasetemp()))
+    with environment.only(environment.clean_environment(home, os.environ["PATH"])):
+        yield
+
+
+@pytest.fixture(scope="session")
+def network():
+    """This worker's loopback-only network. A wider fixture uses `with network.entered():`."""
+    with closing(Network()) as made:
+        yield made
+
+
+@pytest.fixture
+def isolated(network):
+    """Run the test, and the threads and processes that it starts, with only loopback."""
+    with network.entered():
+        yield
+
+
+@pytest.fixture(scope="session")
+def _gitea_server(network, tmp_path_factory):
+    from tests.rigs.gitea import serve
+
+    with ExitStack() as stack:
+        with network.entered():
+            server = stack.enter_context(serve(tmp_path_factory.mktemp("gitea")))
+        yield server
+
+
+@pytest.fixture
+def gitea(isolated, _gitea_server):
+    """A Gitea that this worker's tests share. The test is isolated with it."""
+    return _gitea_server
