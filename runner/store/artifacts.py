@@ -1,0 +1,138 @@
+"""Files that steps build, kept in a run's `artifacts` folder under their SHA-256."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+from runner.engine.messages import Artifact
+from runner.errors import BatonError, Code
+from runner.store.paths import blocks, is_plain, make_room, open_regular
+from runner.system.masker import Masker
+
+
+def collect(folder: Path, globs: Iterable[str], store: Path, masker: Masker) -> list[Artifact]:
+    """Copy the files beneath `folder` that `globs` match into `store`: all of them, or none.
+
+    A folder that matches stands for all that is in it. Symlinks and `.git` never match.
+    """
+    paths = sorted({path for glob in globs for path in _matches(folder, glob)})
+    store.mkdir(parents=True, exist_ok=True)
+    # Beside the store, so that no handoff picks up a file before it has been searched.
+    with TemporaryDirectory(dir=store.parent) as staging:
+        found = [_take(folder, path, Path(staging), masker) for path in paths]
+        for digest in {artifact["sha256"] for artifact in found}:
+            Path(staging, digest).replace(store / digest)
+    return found
+
+
+def lay_out(wanted: Mapping[str, Iterable[Artifact]], store: Path, target: Path) -> None:
+    """Copy a lease's `artifactsFrom` out of `store`, each to `target/FOLDER/PATH`."""
+    target.mkdir(parents=True, exist_ok=True)
+    for folder, artifacts in wanted.items():
+        for artifact in artifacts:
+            name = f"{folder}/{artifact['path']}"
+            try:
+                _put(artifact, store, make_room(target, name))
+            except (OSError, ValueError) as error:
+                raise BatonError(
+                    Code.MISSING_ARTIFACT,
+                    f"The built file {name!r} is not available: {error}. Built files travel in "
+                    "the handoff, not the run ref: give this job the handoff of the job that "
+                    "built it, or run that step again.",
+                ) from error
+
+
+def _put(artifact: Artifact, store: Path, target: Path) -> None:
+    if not re.fullmatch(r"[0-9a-f]{64}", artifact["sha256"]):
+        raise ValueError("its digest is not a SHA-256")
+    with open_regular(store / artifact["sha256"]) as source:
+        target.unlink(missing_ok=True)
+        copied = _copy(source, target, lambda _: None)
+    if copied != (artifact["sha256"], artifact["size"]):
+        target.unlink()
+        raise ValueError("the stored copy does not match its digest")
+    target.chmod(artifact["mode"] & 0o777)
+
+
+def _take(folder: Path, path: str, staging: Path, masker: Masker) -> Artifact:
+    if re.search("[\ud800-\udfff]", path):
+        raise BatonError(
+            Code.MISSING_ARTIFACT,
+            f"The name of the built file {path!r} is not UTF-8. Rename the file.",
+        )
+    search, copy = masker.stream(), staging / "copy"
+    search.feed(path.encode() + b"\n")
+    try:
+        with open_regular(folder / path) as source:
+            mode = os.fstat(source.fileno()).st_mode & 0o777
+            digest, size = _copy(source, copy, search.feed)
+    except (OSError, ValueError) as error:
+        raise BatonError(
+            Code.MISSING_ARTIFACT, f"The built file {path!r} could not be kept: {error}."
+        ) from error
+    search.finish()
+    if search.found:
+        raise BatonError(
+            Code.SECRET_IN_COMMIT,
+            f"The built file {path!r} holds a secret, so none of this step's files were kept. "
+            "Keep the secret out of it, or narrow `artifacts`.",
+        )
+    copy.replace(staging / digest)
+    return {"path": path, "mode": mode, "size": size, "sha256": digest}
+
+
+def _copy(source: BinaryIO, target: Path, watch: Callable[[bytes], object]) -> tuple[str, int]:
+    digest = hashlib.sha256()
+    with target.open("xb") as file:
+        for block in blocks(source):
+            watch(block)
+            digest.update(block)
+            file.write(block)
+        return digest.hexdigest(), file.tell()
+
+
+def _matches(folder: Path, glob: str) -> list[str]:
+    parts = [part for part in glob.split("/") if part not in ("", ".")]
+    inside = glob and not glob.startswith("/") and ".." not in parts
+    try:
+        found = list(_walk(folder, [*parts, "**"])) if inside else []
+    except OSError as error:
+        raise BatonError(
+            Code.MISSING_ARTIFACT, f"The files for {glob!r} could not be listed: {error}."
+        ) from error
+    if not found:
+        raise BatonError(
+            Code.MISSING_ARTIFACT,
+            f"`artifacts` has {glob!r}, which matches no file. It is read from the step's folder, "
+            "and never matches outside it, through a symlink, or in .git.",
+        )
+    return found
+
+
+def _walk(folder: Path, parts: list[str]) -> Iterator[str]:
+    """Match every place in the glob at once, so that no folder is listed twice."""
+    waiting = [("", {0})]
+    while waiting:
+        prefix, places = waiting.pop()
+        for at in range(len(parts) - 1):
+            if at in places and parts[at] == "**":
+                places.add(at + 1)
+        for entry in (folder / prefix).iterdir():
+            onward = {
+                at + (parts[at] != "**")
+                for at in places
+                if entry.name == parts[at] or fnmatchcase(entry.name, parts[at])
+            }
+            if not onward or not is_plain(entry.name):
+                continue
+            mode = entry.lstat().st_mode
+            if stat.S_ISDIR(mode):
+                waiting.append((f"{prefix}{entry.name}/", onward))
+            elif stat.S_ISREG(mode) and len(parts) - 1 in onward:
+                yield prefix + entry.name

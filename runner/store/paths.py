@@ -1,0 +1,55 @@
+"""Paths and files that come from a step or a handoff, which nobody has vouched for."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from runner.errors import BatonError, Code
+
+BLOCK = 1024 * 1024
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file that is not a symlink, nor a pipe or device on which a read could hang."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise ValueError(f"{path.name} is not a regular file")
+    return os.fdopen(descriptor, "rb")
+
+
+def blocks(file: BinaryIO) -> Iterator[bytes]:
+    while block := file.read(BLOCK):
+        yield block
+
+
+def is_plain(relative: str) -> bool:
+    """Whether a path with forward slashes stays beneath its folder, and out of any `.git`."""
+    return "\0" not in relative and all(
+        part.lower() not in ("", ".", "..", ".git") for part in relative.split("/")
+    )
+
+
+def make_room(folder: Path, relative: str) -> Path:
+    """Make the folders for a new file beneath `folder`, through no symlink, and give its path."""
+    if not is_plain(relative):
+        raise _refusal(relative)
+    *parents, name = relative.split("/")
+    for part in parents:
+        folder = folder / part
+        try:
+            if not stat.S_ISDIR(folder.lstat().st_mode):
+                raise _refusal(relative)
+        except FileNotFoundError:
+            folder.mkdir(exist_ok=True)
+    return folder / name
+
+
+def _refusal(relative: str) -> BatonError:
+    return BatonError(
+        Code.RUN_UNREADABLE,
+        f"The run names the file {relative[:200]!r}, which is not a plain path inside its folder. "
+        "Its state has been edited or damaged: use an earlier handoff, or start a new run.",
+    )

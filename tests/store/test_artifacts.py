@@ -1,0 +1,105 @@
+import base64
+import os
+
+import pytest
+
+from runner.errors import BatonError
+from runner.store.artifacts import collect, lay_out
+from runner.system.masker import Masker
+
+SECRET = b"correct-horse-battery"
+MASKER = Masker([("KEY", SECRET.decode())])
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "run/artifacts"
+
+
+@pytest.fixture
+def work(tmp_path):
+    for name in ["a.txt", "dist/app", "dist/.x", "dist/deep/b:?.txt", ".git/c.txt", "../out/d.txt"]:
+        path = tmp_path / "work" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    work = tmp_path / "work"
+    (work / "dist/app").chmod(0o4750)
+    (work / "link").symlink_to(tmp_path / "out")
+    (work / "dist/link.txt").symlink_to(tmp_path / "out/d.txt")
+    os.mkfifo(work / "dist/pipe")
+    return work
+
+
+@pytest.mark.parametrize(
+    ("glob", "paths"),
+    [
+        ("*.txt", ["a.txt"]),
+        ("**/*.txt", ["a.txt", "dist/deep/b:?.txt"]),
+        ("./dist/", ["dist/.x", "dist/app", "dist/deep/b:?.txt"]),
+        ("dist/**", ["dist/.x", "dist/app", "dist/deep/b:?.txt"]),
+        ("d*/a[op]p", ["dist/app"]),
+        ("**/**/app", ["dist/app"]),
+    ],
+)
+def test_globs_match_regular_files_inside_the_folder(work, store, glob, paths):
+    assert [each["path"] for each in collect(work, [glob, glob], store, MASKER)] == paths
+
+
+@pytest.mark.parametrize(
+    "glob",
+    ["", "no", "../out/*", "/a.txt", "link/*", "link", "dist/link.txt", ".git/*", "dist/pipe",
+     "a.txt/*"],
+)  # fmt: skip
+def test_a_glob_that_matches_nothing_allowed_is_missing(work, store, glob):
+    with pytest.raises(BatonError, match="matches no file") as caught:
+        collect(work, ["a.txt", glob], store, MASKER)
+    assert caught.value.code == "missing_artifact"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("z", b"." * (2**20 - 5) + SECRET), ("z", base64.b64encode(SECRET)), (SECRET.decode(), b"")],
+    ids=["across blocks", "encoded", "in the name"],
+)
+def test_nothing_is_kept_if_a_file_holds_a_secret(work, store, name, content):
+    (work / name).write_bytes(content)
+    with pytest.raises(BatonError, match="holds a secret"):
+        collect(work, ["a.txt", name], store, MASKER)
+    assert list(store.parent.rglob("*")) == [store]
+
+
+def test_files_come_back_with_their_modes(work, store, tmp_path):
+    found = collect(work, ["dist"], store, MASKER)
+    for _ in range(2):
+        lay_out({"build": found, "again": found}, store, tmp_path / "in")
+    assert (tmp_path / "in/build/dist/app").stat().st_mode & 0o7777 == 0o750
+    assert (tmp_path / "in/again/dist/deep/b:?.txt").read_text() == "dist/deep/b:?.txt"
+
+
+@pytest.mark.parametrize(
+    ("folder", "edit"),
+    [
+        ("..", {}),
+        ("link", {}),
+        ("b", {"path": "../../escaped"}),
+        ("b", {"path": "/a"}),
+        ("b", {"path": ".GIT/config"}),
+        ("b", {"path": "a\0"}),
+        ("b", {"sha256": "../../work/a.txt"}),
+        ("b", {"sha256": "0" * 64}),
+        ("b", {"size": 1}),
+    ],
+)
+def test_an_edited_record_writes_no_file(work, store, tmp_path, folder, edit):
+    (artifact,) = collect(work, ["a.txt"], store, MASKER)
+    before = {path for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(BatonError):
+        lay_out({folder: [artifact | edit]}, store, work)
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+def test_a_changed_copy_is_refused(work, store, tmp_path):
+    found = collect(work, ["a.txt"], store, MASKER)
+    (store / found[0]["sha256"]).write_text("b.txt")
+    with pytest.raises(BatonError, match="does not match its digest"):
+        lay_out({"b": found}, store, tmp_path / "in")
