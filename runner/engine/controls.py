@@ -1,0 +1,121 @@
+"""What people do to a run: start it, answer its gates and cancel it."""
+
+from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
+
+from runner.engine import finish
+from runner.engine.facts import Answer, Header
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.settle import open_workflow, settle
+from runner.engine.states import Status
+from runner.errors import BatonError, Code
+from runner.language.definition import Definitions
+from runner.language.inputs import check_inputs
+from runner.language.values import UNKNOWN
+
+Question = TypedDict(
+    "Question",
+    {
+        "step": str,
+        "pass": int,
+        "kind": str,
+        "message": str,
+        "options": list[str],
+        "default": str | None,
+        "required": bool,
+    },
+)
+
+
+class Response(NamedTuple):
+    choice: Any  # a word, or UNKNOWN in a dry run
+    channel: str
+    by: str | None = None
+    note: str | None = None
+    evidence: str | None = None
+
+
+def start(header: Header, definitions: Definitions) -> Run:
+    run = Run(header, definitions)
+    if problem := check_inputs(run.root.flow.inputs, header["inputs"]):
+        raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
+    open_workflow(run, run.root)
+    settle(run)
+    return run
+
+
+def questions(run: Run) -> list[Question]:
+    return [question(node) for node in sorted(run.gates, key=lambda node: node.order)]
+
+
+def question(node: Node) -> Question:
+    gate = node.step.gate
+    assert gate
+    return {
+        "step": node.path,
+        "pass": node.number,
+        "kind": gate.kind,
+        "message": node.question or "",
+        "options": list(gate.options),
+        "default": gate.default,
+        "required": gate.required,
+    }
+
+
+def respond(run: Run, path: str, response: Response, number: int | None = None) -> None:
+    node = run.find(path)
+    gate, choice = node.step.gate, response.choice
+    if gate is None:
+        raise BatonError(Code.INVALID_RESPONSE, f'Step "{path}" has no `approve` or `choose`.')
+    if number not in (None, node.number):
+        message = f'Step "{path}" is at pass {node.number}, so an answer for pass {number} is void.'
+        raise BatonError(Code.INVALID_RESPONSE, message)
+    if choice not in (*gate.options, UNKNOWN):
+        message = f'"{choice}" is not offered at "{path}". Answer {" or ".join(gate.options)}.'
+        raise BatonError(Code.INVALID_RESPONSE, message)
+    if node.answer and node.answer["choice"] != choice:
+        message = (
+            f'"{path}" was already answered "{node.answer["choice"]}". '
+            f"To be asked again, run `baton retry {run.id} '{path}'`."
+        )
+        raise BatonError(Code.REPEATED_RESPONSE, message)
+    if node.answer:
+        return
+    if node.status is not Status.WAITING:
+        raise BatonError(Code.INVALID_RESPONSE, f'"{path}" is {node.status}, and asks nothing now.')
+    _answer(run, node, response)
+
+
+def auto_approve(run: Run) -> None:
+    """Say yes to optional approvals and take defaults."""
+    while run.schedule.optional_gates:
+        node = run.schedule.optional_gates.popleft()
+        if node.status is Status.WAITING and (gate := node.step.gate):
+            choice = "yes" if gate.kind == "approve" else gate.default
+            _answer(run, node, Response(choice, channel="auto"))
+
+
+def cancel(run: Run, path: str | None, by: str | None = None) -> None:
+    node = run.root if path is None else run.find(path)
+    if node.status is Status.CANCELLED:
+        return
+    if node.settled:
+        raise BatonError(Code.INVALID_STATE, f"Nothing to cancel: {node.title} is {node.status}.")
+    finish.stop(run, node, Code.CANCELLED, f"{by or 'Someone'} cancelled {node.title}.")
+    settle(run)
+
+
+def _answer(run: Run, node: Node, response: Response) -> None:
+    choice, channel, by, note, evidence = response
+    answer = Answer(choice=choice, note=note, at=run.now, channel=channel, by=by)
+    if evidence:
+        answer["evidence"] = evidence
+    run.update(node, answer=answer)
+    if node.step.gate and node.step.gate.kind == "approve" and choice == "no":
+        finish.skip(run, node, "refused", [node.step.id])
+    else:
+        run.update(node, status=Status.PENDING)
+        run.schedule.agenda.append(node)
+    settle(run)

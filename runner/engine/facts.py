@@ -1,0 +1,122 @@
+"""What a run stores. These shapes are the history's format, so they may only gain optional keys."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from runner.engine.messages import Artifact, Base, Changes, Failure, Identity, Session, Usage, Work
+from runner.engine.states import Status
+
+FORMAT = 1
+
+Key = tuple[str, int]  # a path and a pass
+
+# Why a step was skipped: a need stopped, all its needs were skipped, its `if` was false, its
+# approval was refused, or what encloses it was over first.
+Skip = Literal["stop", "needs", "if", "refused", "cut"]
+
+
+class Origin(TypedDict, total=False):
+    """Where a run was started, beyond its base."""
+
+    folder: str  # Baton's folder, from the repository's root
+    checkout: str | None  # differs from the base on a pull request's trial merge
+    thread: str | None  # the issue or request that gets the status comment
+
+
+class Header(TypedDict):
+    """The first line of a history."""
+
+    format: int
+    run: str
+    workflow: str
+    at: float
+    files: dict[str, str]
+    inputs: dict[str, Any]
+    base: Base
+    origin: Origin
+
+
+class Attempt(TypedDict):
+    id: str
+    driver: Identity
+    revision: int
+    state: Literal["open", "cancelled", "reported"]
+    began: float
+    ended: NotRequired[float]
+    tokens: NotRequired[int]
+    delivery: NotRequired[bool]
+
+
+class Answer(TypedDict):
+    choice: str
+    note: str | None
+    at: float
+    channel: str
+    by: str | None
+    evidence: NotRequired[str]  # where the platform keeps its own record, such as a comment's id
+
+
+class Held(TypedDict):
+    step: str
+    reason: str
+    missing: list[str]
+
+
+class Facts(TypedDict, total=False):
+    """What one operation decided about one pass of a step. `Node` explains the fields."""
+
+    status: Status
+    failure: Failure | None
+    timed_out: bool
+    cut: bool
+    skip: Skip | None
+    stopped_by: list[str]
+    outputs: Any
+    end: str | None
+    ended_by: str | None
+    turn: int
+    round: int
+    item: Any
+    after: list[int]
+    admitted: bool
+    inputs: dict[str, Any]
+    question: str
+    answer: Answer
+    attempts: list[Attempt]
+    started: float | None
+    budget_from: int
+    incoming: list[Work]
+    carried: list[Work]
+    work: list[Work] | None
+    changes: Changes
+    tip: str
+    first_from: str
+    owner: Identity | None
+    occupant: str
+    pr_url: str
+    worktree: str | None
+    session: Session
+    usage: Usage
+    log: str
+    unenforced: list[str]
+    artifacts: list[Artifact]
+    assets: str
+    held: list[Held]
+    unpushed: dict[str, str]
+    scattered: list[list[Key]] | None
+    comments: list[str]
+
+
+Birth = tuple[Key, str | int]  # the parent, and a step's id or an item's index
+Patch = tuple[Key, Birth | None, Facts]
+
+
+class Entry(TypedDict):
+    """Every later line of a history: what one operation changed."""
+
+    n: int
+    op: str
+    at: float
+    elapsed: float
+    nodes: list[Patch]

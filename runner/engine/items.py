@@ -1,0 +1,54 @@
+"""A fan-out's list: whether it is sound, and which item comes after which."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from runner.errors import BatonError, Code
+from runner.language.values import UNKNOWN, Json, to_text
+
+MAX_ITEMS = 100_000
+
+
+def item_order(items: Json, source: str) -> dict[int, list[int]]:
+    """For each item that has `after`, the indexes of those that it follows."""
+    if not isinstance(items, list):
+        shown = "null" if items is None else to_text(items)[:80]
+        raise _invalid(f"for_each needs a list, but {source} is {shown}.")
+    if len(items) > MAX_ITEMS:
+        raise _invalid(f"{source} has {len(items):,} items; the limit is {MAX_ITEMS:,}.")
+    objects = {index: item for index, item in enumerate(items) if isinstance(item, dict)}
+    ids = _ids(objects)
+    order = {
+        index: _after(index, item["after"], ids)
+        for index, item in objects.items()
+        if item.get("after") not in (None, [], UNKNOWN)
+    }
+    try:
+        TopologicalSorter(order).prepare()
+    except CycleError as error:
+        cycle = " after ".join(items[index]["id"] for index in reversed(error.args[1]))
+        message = f"The items wait for each other: {cycle}. Remove one of these from `after`."
+        raise BatonError(Code.ITEM_CYCLE, message) from None
+    return order
+
+
+def _ids(objects: dict[int, dict[str, Json]]) -> dict[str, int]:
+    ids: dict[str, int] = {}
+    for index, item in objects.items():
+        name = item.get("id")
+        # Any other id, such as an issue's number, is the item's own data.
+        if isinstance(name, str) and ids.setdefault(name, index) != index:
+            raise _invalid(f'Items {ids[name]} and {index} both have the id "{name}".')
+    return ids
+
+
+def _after(index: int, names: Json, ids: dict[str, int]) -> list[int]:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise _invalid(f"`after` of item {index} must be a list of other items' string ids.")
+    for name in names:
+        if name not in ids:
+            raise _invalid(f'Item {index} comes after "{name}", but no item has that id.')
+    return [ids[name] for name in dict.fromkeys(names)]
+
+
+def _invalid(message: str) -> BatonError:
+    return BatonError(Code.INVALID_ITEMS, message)

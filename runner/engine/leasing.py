@@ -1,0 +1,140 @@
+"""Handing out leases, and taking them back."""
+
+from collections.abc import Callable, Container
+
+from runner.engine import finish, limits
+from runner.engine.branches import attempt_id
+from runner.engine.facts import Attempt, Held
+from runner.engine.lease import describe_lease
+from runner.engine.messages import Identity, Lease
+from runner.engine.negotiate import Fail, Hold, Terms, negotiate
+from runner.engine.node import Node
+from runner.engine.requests import Offer
+from runner.engine.run import Run
+from runner.engine.settle import settle
+from runner.engine.states import Status
+from runner.engine.work import copy_used_by
+from runner.errors import Code
+
+
+def take(run: Run, offer: Offer, stopping: Container[Node] = ()) -> Lease | None:
+    """Lease the first ready step that this driver may take.
+
+    `stopping` are copies in which a cancelled attempt is still being stopped.
+    """
+    if offer.max_leases and len(leases_of(run, offer.identity)) >= offer.max_leases:
+        return None
+    found = _first_to_take(run, offer, stopping)
+    return _grant(run, *found, offer) if found else None
+
+
+def held_steps(run: Run, offer: Offer) -> list[Held]:
+    """The ready steps that this driver cannot take."""
+    nodes = sorted(run.schedule.ready.members, key=lambda node: node.order)
+    decisions = (negotiate(run, node, offer) for node in nodes)
+    return [decision.held for decision in decisions if isinstance(decision, Hold)]
+
+
+def leases_of(run: Run, identity: Identity) -> list[Node]:
+    return [node for node in run.leased.values() if node.attempts[-1]["driver"] == identity]
+
+
+def hand_back(run: Run, node: Node, offer: Offer) -> Lease | None:
+    """Give a driver a lease of its own again, if it still qualifies."""
+    decision = negotiate(run, node, offer)
+    if isinstance(decision, Terms):
+        if decision.unenforced != list(node.unenforced):
+            run.update(node, unenforced=decision.unenforced)
+        return describe_lease(run, node, node.attempts[-1], decision)
+    finish.close_attempt(run, node, node.attempts[-1], reported=False)
+    put_back(run, node, began=False)
+    settle(run)
+    return None
+
+
+def put_back(run: Run, node: Node, *, began: bool) -> None:
+    """Free a step whose attempt is closed, in the same pass."""
+    if node.status is Status.DELIVERING:
+        run.schedule.ready.add(node)
+    elif node.step.once and began:
+        message = (
+            "It was interrupted and is marked `once`, so it may have taken effect. "
+            f"Check that, then run `baton retry {run.id} '{node.path}'` to run it again."
+        )
+        finish.fail(run, node, finish.failure(Code.INTERRUPTED, message))
+    else:
+        run.update(node, status=Status.PENDING)
+        run.schedule.agenda.append(node)
+    copy = copy_used_by(node)
+    if copy and copy.owner and not copy.tip:
+        run.update(copy, owner=None)
+        run.schedule.ready.reconsider()
+
+
+def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
+    """Take back the leases and the copies of drivers that have left the run."""
+    for node in list(run.leased.values()):
+        if gone(node.attempts[-1]["driver"]):
+            finish.close_attempt(run, node, node.attempts[-1], reported=False)
+            put_back(run, node, began=True)
+    for node in run.root.descendants():
+        if node.owner and gone(node.owner):
+            run.update(node, owner=None)
+    run.schedule.ready.reconsider()
+
+
+def _first_to_take(run: Run, offer: Offer, stopping: Container[Node]) -> tuple[Node, Terms] | None:
+    ready = run.schedule.ready
+    if ready.offer != offer:
+        ready.offer = offer
+        ready.reconsider()
+    busy = _Busy(run, stopping)
+    while node := ready.pop(busy, copy_used_by):
+        decision = negotiate(run, node, offer)
+        if isinstance(decision, Hold):
+            ready.held[node] = decision.held
+        elif isinstance(decision, Fail):
+            finish.fail(run, node, decision.failure)
+            settle(run)
+        elif node.mode == "continue" and node.copy is None:
+            message = "`workspace: continue` needs an enclosing step with `workspace: new`."
+            finish.fail(run, node, finish.failure(Code.WORKSPACE_BASE, message))
+            settle(run)
+        else:
+            return node, decision
+    return None
+
+
+class _Busy:
+    """The copies that have a step at work in them."""
+
+    def __init__(self, run: Run, stopping: Container[Node]) -> None:
+        self._run, self._stopping = run, stopping
+
+    def __contains__(self, copy: object) -> bool:
+        if not isinstance(copy, Node):
+            return False
+        return copy in self._stopping or copy.occupant in self._run.leased
+
+
+def _grant(run: Run, node: Node, terms: Terms, offer: Offer) -> Lease:
+    run.schedule.ready.discard(node)
+    attempt = Attempt(
+        id=attempt_id(run.id, node.path, node.number, len(node.attempts) + 1),
+        driver=offer.identity,
+        revision=run.revision + 1,
+        state="open",
+        began=run.now,
+    )
+    if node.status is Status.DELIVERING:
+        attempt["delivery"] = True
+    else:
+        run.update(node, status=Status.LEASED)
+        if terms.unenforced or node.unenforced:
+            run.update(node, unenforced=terms.unenforced)
+    run.update(node, attempts=[*node.attempts, attempt])
+    if copy := copy_used_by(node):
+        run.update(copy, occupant=attempt["id"], owner=offer.identity)
+    for each in node.lineage():
+        limits.start_clock(run, each)
+    return describe_lease(run, node, attempt, terms)

@@ -1,0 +1,87 @@
+"""Deadlines and token budgets, at every depth."""
+
+from heapq import heappop, heappush
+
+from runner.engine.finish import stop
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.errors import Code
+from runner.language.durations import format_duration
+
+
+def timeout_of(node: Node) -> float | None:
+    # A step's limit covers all its items together, and a child workflow's covers each apart.
+    limits = (node.is_step and node.step.timeout, node.workflow and node.workflow.timeout)
+    return min((limit for limit in limits if limit), default=None)
+
+
+def budget_of(run: Run, node: Node) -> int | None:
+    if node in run.budget_shares:
+        return run.budget_shares[node]
+    own = node.step.budget if node.is_step else None
+    inner = node.workflow.budget if node.workflow else None
+    return min((limit for limit in (own, inner) if limit is not None), default=None)
+
+
+def start_clock(run: Run, node: Node) -> None:
+    if node.started is None:
+        run.update(node, started=run.elapsed)
+        watch_deadline(run, node)
+
+
+def watch_deadline(run: Run, node: Node) -> None:
+    if (due := _deadline(node)) is not None:
+        heappush(run.schedule.deadlines, (due, next(run.schedule.ties), node))
+
+
+def seconds_left(run: Run, node: Node) -> float | None:
+    dues = (due for each in node.lineage() if (due := _deadline(each)) is not None)
+    return min((due - run.elapsed for due in dues), default=None)
+
+
+def seconds_to_next_deadline(run: Run) -> float | None:
+    deadlines = run.schedule.deadlines
+    while deadlines and deadlines[0][2].settled:
+        heappop(deadlines)
+    return deadlines[0][0] - run.elapsed if deadlines else None
+
+
+def expire(run: Run) -> None:
+    deadlines, due = run.schedule.deadlines, []
+    while deadlines and deadlines[0][0] <= run.elapsed:
+        due.append(heappop(deadlines)[2])
+    for node in sorted(due, key=lambda each: len(each.order)):
+        if not node.settled:
+            limit = format_duration(timeout_of(node) or 0)
+            stop(run, node, Code.TIMEOUT, f"The timeout of {node.title}, {limit}, has passed.")
+
+
+def tokens_left(run: Run, node: Node) -> int | None:
+    lefts = (left for each in node.lineage() if (left := own_tokens_left(run, each)) is not None)
+    return min(lefts, default=None)
+
+
+def own_tokens_left(run: Run, node: Node) -> int | None:
+    budget = budget_of(run, node)
+    return None if budget is None else budget - (node.spent - node.budget_from)
+
+
+def enforce_budgets(run: Run, node: Node) -> None:
+    """Stop the outermost open holder, from this node up, whose budget is spent."""
+    for holder in reversed(list(node.lineage())):
+        if not holder.settled and (message := overspent(run, holder)):
+            stop(run, holder, Code.BUDGET_EXCEEDED, message)
+            return
+
+
+def overspent(run: Run, holder: Node) -> str | None:
+    left = own_tokens_left(run, holder)
+    if left is None or left >= 0:
+        return None
+    used = holder.spent - holder.budget_from
+    return f"The budget of {holder.title} is {used + left:,} tokens, and {used:,} were used."
+
+
+def _deadline(node: Node) -> float | None:
+    timeout = timeout_of(node)
+    return None if timeout is None or node.started is None else node.started + timeout

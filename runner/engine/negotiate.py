@@ -1,0 +1,217 @@
+"""The one function that decides whether a driver may take a step."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from runner.engine import needs
+from runner.engine.facts import Held
+from runner.engine.finish import failure
+from runner.engine.limits import tokens_left
+from runner.engine.messages import Confinement, EnvScope, Failure
+from runner.engine.node import Node
+from runner.engine.requests import Offer
+from runner.engine.run import Run
+from runner.engine.settle import in_share
+from runner.engine.shards import scattered_item
+from runner.engine.states import Status
+from runner.engine.work import copy_used_by
+from runner.errors import Code
+from runner.language.definition import Requires, Setup
+
+_LEVELS = ("none", "worktree", "sandbox")
+
+Gap = tuple[str, str]  # the word for `missing` or `unenforced`, and what the step needs
+
+
+class Terms(NamedTuple):
+    """How a driver takes a step."""
+
+    tool: str | None
+    model: str | None
+    setup: Setup | None
+    env_scope: EnvScope
+    confine: Confinement
+    unenforced: list[str]
+
+
+class Hold(NamedTuple):
+    held: Held
+
+
+class Fail(NamedTuple):
+    failure: Failure
+
+
+def negotiate(run: Run, node: Node, offer: Offer) -> Terms | Hold | Fail:
+    if node.status is Status.DELIVERING:
+        gaps = [*_delivery_gaps(node, offer), *_share_gaps(run, node, offer)]
+        nothing = EnvScope(provide=[], withhold=[])
+        return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
+    ask = _Ask(run, node, offer)
+    if conflict := ask.env_conflict():
+        return Fail(conflict)
+    if gaps := list(ask.policy_gaps()):
+        return _hold(node, gaps)
+    best_effort = list(ask.best_effort_gaps())
+    gaps = [*ask.key_gaps(), *ask.place_gaps(), *ask.prompt_gaps(), *_share_gaps(run, node, offer)]
+    if gaps := gaps + (best_effort if offer.strict else []):
+        return _hold(node, gaps)
+    if unset := ask.missing_env():
+        return Fail(unset)
+    unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
+    return Terms(ask.tool, ask.model, ask.setup, ask.env_scope, ask.confinement(), unenforced)
+
+
+class _Ask:
+    """One step's needs, set against one offer."""
+
+    def __init__(self, run: Run, node: Node, offer: Offer) -> None:
+        self.run, self.node, self.offer = run, node, offer
+        self.step, self.can = node.step, offer.can
+        requires, setup, self.model = needs.inherited(node)
+        self.requires: Requires = requires
+        in_worktree = copy_used_by(node) or (node.mode == "read-only" and node.incoming)
+        self.setup = setup if in_worktree else None
+        self.keys = list(dict.fromkeys((*requires.env, *(self.setup.env if self.setup else ()))))
+        self.is_prompt = self.step.prompt is not None
+        self.tool = None
+        if self.is_prompt:
+            installed = self.can.get("tools")
+            self.tool = needs.tool_for(self.step, run.definitions, offer.tool_names, installed)
+        self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
+        provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]
+        memo = run.schedule.memo
+        if "guarded" not in memo:
+            memo["guarded"] = needs.guarded_keys(run.definitions)
+        withhold = sorted(memo["guarded"].difference(provide))
+        self.env_scope = EnvScope(provide=list(dict.fromkeys(provide)), withhold=withhold)
+        env = self.can.get("env", False)
+        self.scopes_env = env is not False and not (env == "commands" and self.is_prompt)
+
+    def env_conflict(self) -> Failure | None:
+        for name in self.step.env:
+            if name in self.keys or name in self.run.definitions.secrets:
+                message = (
+                    f"Its `env` sets {name}, which is a key that the driver provides. "
+                    "Rename the variable, and list the key under `requires.env` to get it."
+                )
+                return failure(Code.ENV_CONFLICT, message)
+        return None
+
+    def policy_gaps(self) -> Iterator[Gap]:
+        allowed = self.offer.allow_env
+        if allowed is not None and (refused := [key for key in self.keys if key not in allowed]):
+            yield "policy.env", f"{', '.join(refused)} in this machine's allow.env"
+        if self.requires.network and not self.offer.allow_network:
+            yield "policy.network", "the network, which this machine's allow.network refuses"
+
+    def key_gaps(self) -> Iterator[Gap]:
+        env = self.can.get("env", False)
+        if isinstance(env, list):
+            lacking = (key for key in self.keys if key not in env)
+            yield from ((f"env.{key}", f"the key {key}") for key in lacking)
+        elif (self.keys and not env) or (self.requires.env and not self.scopes_env):
+            yield "env", f"a driver that can provide {', '.join(self.keys)}"
+
+    def place_gaps(self) -> Iterator[Gap]:
+        node, can = self.node, self.can
+        if self.setup and not can.get("setup"):
+            yield "setup", "a driver that runs setup"
+        copy = copy_used_by(node)
+        opens = ["new"] if copy and not copy.tip else []
+        for mode in dict.fromkeys([*opens, node.mode]):
+            if mode != "checkout" and mode not in can.get("workspace", ()):
+                yield f"workspace.{mode}", f"a `{mode}` workspace"
+        if copy and copy.owner and copy.owner != self.offer.identity:
+            yield "workspace.owner", f"its copy, which is with {copy.owner['machine']}"
+        for label in self.requires.labels:
+            if label not in can.get("labels", ()):
+                yield f"label.{label}", f"the label {label}"
+        if "only" in can and not _is_within(node, tuple(can["only"])):
+            yield "only", "a driver whose --only includes it"
+
+    def prompt_gaps(self) -> Iterator[Gap]:
+        if not self.is_prompt:
+            return
+        if "tools" in self.can and not self.custom_tool and self.tool not in self.can["tools"]:
+            yield f"tool.{self.tool}", f"{self.tool} to be installed"
+        if self.step.interactive:
+            if not self.can.get("hitl"):
+                yield "hitl", "a person at a terminal"
+        elif tokens_left(self.run, self.node) is not None and not (
+            self.can.get("tokens") and (self.custom_tool is None or self.custom_tool.tokens)
+        ):
+            yield "tokens", "a driver and a tool that count tokens, since it has a budget"
+
+    def best_effort_gaps(self) -> Iterator[Gap]:
+        can, wanted = self.can, self.requires.isolation
+        if self._network() is not None and not can.get("network"):
+            yield "network", "a driver that can limit the network"
+        if wanted and _LEVELS.index(wanted) > _LEVELS.index(can.get("isolation", "none")):
+            yield "isolation", f"{wanted} isolation"
+        turns = can.get("max_turns", False)
+        if self.step.max_turns and not (turns is True or (turns and self.tool in turns)):
+            yield "max_turns", "a tool that limits turns"
+        if self.env_scope["withhold"] and not self.scopes_env:
+            yield "env", "a driver that withholds other steps' keys"
+        if self.step.interactive and tokens_left(self.run, self.node) is not None:
+            yield "budget", "its tokens counted, which cannot be done at a terminal"
+
+    def missing_env(self) -> Failure | None:
+        for key in self.keys:
+            if key not in self.offer.keys:
+                secret = self.run.definitions.secrets.get(key)
+                about = f" ({secret.description})" if secret and secret.description else ""
+                source = f" Get one at {secret.url}" if secret and secret.url else ""
+                advice = self.offer.key_advice.format(key=key)
+                message = f"It requires {key}{about}, which is unset or empty. {advice}{source}"
+                return failure(Code.MISSING_ENV, message)
+        return None
+
+    def confinement(self) -> Confinement:
+        confine = Confinement()
+        network, wanted = self._network(), self.requires.isolation
+        if network is not None and self.can.get("network"):
+            confine["network"] = list(network) or False
+        if wanted:
+            level = min(wanted, self.can.get("isolation", "none"), key=_LEVELS.index)
+            if level != "none":
+                confine["isolation"] = level
+        return confine
+
+    def _network(self) -> tuple[str, ...] | None:
+        """The only hosts that it may reach, or None for any."""
+        network = self.requires.network if self.offer.allow_network else False
+        return None if network is None or network is True else network or ()
+
+
+def _delivery_gaps(node: Node, offer: Offer) -> Iterator[Gap]:
+    assert node.step.deliver
+    kind, can = node.step.deliver.kind, offer.can.get("deliver", False)
+    if not (can is True or (can and kind in can)):
+        yield "deliver", "a driver that may push" + " and has a forge token" * (kind == "pr")
+
+
+def _share_gaps(run: Run, node: Node, offer: Offer) -> Iterator[Gap]:
+    if not in_share(run, node) or (offer.scatter and scattered_item(node)):
+        yield "shard", "the job that it is shared out to"
+
+
+def _hold(node: Node, gaps: list[Gap]) -> Hold:
+    reason = f"It needs {'; '.join(need for _, need in gaps)}."
+    missing = list(dict.fromkeys(word for word, _ in gaps))
+    return Hold(Held(step=node.path, reason=reason, missing=missing))
+
+
+def _is_within(node: Node, globs: tuple[str, ...]) -> bool:
+    pattern = _glob_pattern(globs)
+    return any(pattern.fullmatch(each.path) for each in node.lineage() if not each.is_root)
+
+
+@cache
+def _glob_pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
+    # Not fnmatch: the brackets in `build[0]` are part of the path.
+    escaped = (re.escape(re.sub(r"\*+", "*", glob)) for glob in globs)
+    return re.compile("|".join(glob.replace(r"\*", ".*").replace(r"\?", ".") for glob in escaped))

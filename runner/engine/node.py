@@ -1,0 +1,169 @@
+"""One pass of one step, as a node in the run's tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from runner.engine.facts import Answer, Attempt, Held, Key, Skip
+from runner.engine.messages import Artifact, Changes, Failure, Identity, Session, Usage, Work
+from runner.engine.states import OUTCOMES, SETTLED, STOPPED, Status
+from runner.language.definition import Mode, Step, Workflow
+
+
+class Node:
+    """The run itself, a step, a fan-out or one of a fan-out's items.
+
+    Facts are written only through `Run.update`. Their defaults sit on the class, so that a node
+    holds just those that were set.
+    """
+
+    step: Step  # the root has none
+    parent: Node  # nor this
+    previous: Node | None = None  # the earlier pass of this path
+    workflow: Workflow | None = None  # whose steps are its children
+    index: int | None = None  # of an item
+    is_root = False
+    is_fan_out = False
+    mode: Mode = "checkout"
+    copy: Node | None = None  # the node that opened the copy that this one is in
+
+    status = Status.PENDING
+    failure: Failure | None = None
+    timed_out = False
+    cut = False  # stopped because what encloses it was over
+    skip: Skip | None = None
+    stopped_by: Sequence[str] = ()  # the steps whose stop this skipped step passes on
+    outputs: Any = None
+    end: str | None = None
+    ended_by: str | None = None  # the child that reached an end or a break
+    turn = 1  # of its own step loop
+    round = 1  # of the loop of the workflow that it holds
+    item: Any = None
+    after: Sequence[int] = ()
+    admitted = False  # it has taken one of its fan-out's `max_parallel` places
+    inputs: dict[str, Any] | None = None
+    question: str | None = None
+    answer: Answer | None = None
+    attempts: Sequence[Attempt] = ()
+    started: float | None = None  # on the run's elapsed time
+    budget_from = 0
+    incoming: Sequence[Work] = ()
+    carried: Sequence[Work] = ()  # from the previous turn of a loop
+    work: Sequence[Work] | None = None  # what it passes on, where that is not `incoming`
+    changes: Changes | None = None
+    pr_url: str | None = None
+    worktree: str | None = None
+    session: Session | None = None
+    usage: Usage | None = None
+    log: str | None = None
+    unenforced: Sequence[str] = ()
+    artifacts: Sequence[Artifact] = ()
+    assets: str | None = None
+
+    # Of a node that opened a copy.
+    tip: str | None = None
+    first_from: str | None = None
+    owner: Identity | None = None
+    occupant: str | None = None  # the attempt that was leased in it last
+
+    # Of the root.
+    held: Sequence[Held] = ()
+    unpushed: dict[str, str] | None = None
+    scattered: list[list[Key]] | None = None
+    comments: Sequence[str] = ()
+
+    # Counted by the run as facts are written.
+    open_children = 0
+    spent = 0
+
+    def __init__(self, path: str, number: int, order: tuple[int, ...]) -> None:
+        self.path = path
+        self.number = number
+        self.order = order
+        self.children: dict[str | int, Node] = {}  # each at its latest pass
+
+    def __repr__(self) -> str:
+        return f"<{self.path or 'run'} pass {self.number} {self.status}>"
+
+    @property
+    def key(self) -> Key:
+        return self.path, self.number
+
+    @property
+    def name(self) -> str | int:
+        return self.step.id if self.index is None else self.index
+
+    @property
+    def title(self) -> str:
+        return "the run" if self.is_root else f'step "{self.path}"'
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is a member of a workflow's graph, as the root and an item are not."""
+        return not self.is_root and self.index is None
+
+    @property
+    def is_container(self) -> bool:
+        return self.is_fan_out or self.workflow is not None
+
+    @property
+    def has_action(self) -> bool:
+        return not self.is_container and (self.step.command, self.step.prompt) != (None, None)
+
+    @property
+    def writes(self) -> bool:
+        return self.copy is not None and self.mode in ("new", "continue")
+
+    @property
+    def settled(self) -> bool:
+        return self.status in SETTLED
+
+    @property
+    def stopped(self) -> bool:
+        """Whether it holds back its dependents and fails what encloses it."""
+        if self.status is Status.FAILED and self.is_step and self.step.allow_failure:
+            return False
+        return self.status in STOPPED
+
+    @property
+    def outcome(self) -> str | None:
+        return "timeout" if self.timed_out else OUTCOMES.get(self.status)
+
+    @property
+    def is_current(self) -> bool:
+        return all(n.is_root or n.parent.children[n.name] is n for n in self.lineage())
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        last = self.attempts[-1] if self.attempts else None
+        return last if last and last["state"] == "open" else None
+
+    @property
+    def flow(self) -> Workflow:
+        """`workflow`, where the caller knows that there is one."""
+        assert self.workflow is not None
+        return self.workflow
+
+    def lineage(self) -> Iterator[Node]:
+        """This node, then all that encloses it, ending with the root."""
+        node = self
+        while not node.is_root:
+            yield node
+            node = node.parent
+        yield node
+
+    def descendants(self) -> Iterator[Node]:
+        for child in self.children.values():
+            yield child
+            if child.children:
+                yield from child.descendants()
+
+    def passes(self) -> list[Node]:
+        """Every pass of this path up to this one, oldest first."""
+        found: list[Node] = []
+        node: Node | None = self
+        while node:
+            found.append(node)
+            node = node.previous
+        return found[::-1]

@@ -1,0 +1,80 @@
+"""The answer to `next`."""
+
+from typing import Any
+
+from runner.engine import leasing
+from runner.engine.controls import auto_approve, question
+from runner.engine.messages import Lease
+from runner.engine.node import Node
+from runner.engine.reports import count_tokens
+from runner.engine.requests import NextRequest, Offer
+from runner.engine.run import Run
+from runner.engine.work import copy_used_by
+
+
+def answer_next(run: Run, request: NextRequest, offer: Offer) -> dict[str, Any]:
+    running: dict[str, None] = {}
+    for entry in request.get("running", ()):
+        name = entry if isinstance(entry, str) else entry["attempt"]
+        running[name] = None
+        if not isinstance(entry, str) and _holds(run, name, offer):
+            count_tokens(run, name, entry.get("tokens", 0))
+    if request.get("autoApprove"):
+        auto_approve(run)
+    answer = _first_that_applies(run, request, offer, running)
+    return {**answer, "cancelled": [name for name in running if not _holds(run, name, offer)]}
+
+
+def copies_being_stopped(run: Run, running: list[str]) -> set[Node]:
+    """Where cancelled attempts are still at work, so that no other step may start yet."""
+    nodes = (run.attempts[name] for name in running if name in run.attempts)
+    return {copy for node in nodes if (copy := copy_used_by(node))}
+
+
+def _holds(run: Run, attempt: str, offer: Offer) -> bool:
+    return attempt in run.leased and run.leased[attempt].attempts[-1]["driver"] == offer.identity
+
+
+def _first_that_applies(
+    run: Run, request: NextRequest, offer: Offer, running: dict[str, None]
+) -> dict[str, Any]:
+    if lease := _lease(run, request, offer, running):
+        return {"lease": lease}
+    root = run.root
+    if root.settled:
+        optional = {"end": root.end, "failure": root.failure}
+        present = {name: value for name, value in optional.items() if value}
+        return {"done": {"run": run.id, "outcome": str(root.status), **present}}
+    if run.gates and offer.can.get("hitl"):
+        asked: dict[str, Any] = {"run": run.id, **question(min(run.gates, key=lambda n: n.order))}
+        if asked["default"] is None:
+            del asked["default"]
+        return {"hitl": asked}
+    held = leasing.held_steps(run, offer)
+    return {"wait": {"reason": _reason(run, held=len(held)), "held": held}}
+
+
+def _lease(run: Run, request: NextRequest, offer: Offer, running: dict[str, None]) -> Lease | None:
+    for node in leasing.leases_of(run, offer.identity):
+        forgotten = node.open_attempt and node.attempts[-1]["id"] not in running
+        if forgotten and (lease := leasing.hand_back(run, node, offer)):
+            return lease
+    if not request.get("canTakeLease", True):
+        return None
+    stopping = copies_being_stopped(run, list(running))
+    lease = leasing.take(run, offer, stopping)
+    # A step that failed in negotiation may have led to another gate.
+    while not lease and request.get("autoApprove") and run.schedule.optional_gates:
+        auto_approve(run)
+        lease = leasing.take(run, offer, stopping)
+    return lease
+
+
+def _reason(run: Run, held: int) -> str:
+    counts = {
+        "under way": len(run.leased),
+        "waiting for an answer": len(run.gates),
+        "held for another driver": held,
+        "waiting for a free worker": len(run.schedule.ready.members) - held,
+    }
+    return "Steps: " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)

@@ -1,0 +1,195 @@
+"""Recording what a driver reports."""
+
+import json
+import re
+
+from typing_extensions import TypedDict
+
+from runner.engine import finish, limits
+from runner.engine.facts import Attempt, Facts
+from runner.engine.leasing import put_back
+from runner.engine.messages import Changes, Failure
+from runner.engine.node import Node
+from runner.engine.requests import Report, Result, identity_of
+from runner.engine.run import Run
+from runner.engine.settle import settle
+from runner.engine.states import Status
+from runner.engine.work import copy_used_by
+from runner.errors import BatonError, Code
+from runner.language.types import mismatch
+
+MAX_OUTPUT_BYTES = 16 * 2**20
+LOG_TAIL = 16 * 2**10
+_COMMIT = re.compile(r"[0-9A-Za-z]{1,64}")  # never an option or a refspec to git
+
+
+class Receipt(TypedDict):
+    run: str
+    step: str
+    revision: int
+    cleanup: bool
+    unenforced: list[str]
+
+
+def report(run: Run, result: Report) -> Receipt:
+    node, attempt = _match(run, result)
+    if not attempt.get("delivery"):
+        _check_changes(run, node, result)
+    was_open = attempt["state"] == "open"
+    if (tokens := result.get("tokens")) is not None:
+        attempt = attempt.copy()
+        attempt["tokens"] = tokens
+    finish.close_attempt(run, node, attempt, reported=True)
+    _record(run, node, attempt, result, was_open=was_open)
+    if was_open and result["outcome"] == "released":
+        put_back(run, node, began=result.get("began", True))
+    elif was_open and (cause := _failure(run, node, result)):
+        finish.fail(run, node, cause)
+    elif was_open:
+        finish.succeed(run, node)
+    limits.enforce_budgets(run, node)
+    settle(run)
+    return Receipt(
+        run=run.id,
+        step=node.path,
+        revision=run.revision + 1,
+        cleanup=_is_done_with_copy(node),
+        unenforced=list(node.unenforced),
+    )
+
+
+def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
+    """Note what an attempt under way has used so far, and stop it if that spends a budget."""
+    node = run.leased.get(attempt_id)
+    if node and tokens > node.attempts[-1].get("tokens", 0):
+        attempt = node.attempts[-1].copy()
+        attempt["tokens"] = tokens
+        run.update_attempt(node, attempt)
+        limits.enforce_budgets(run, node)
+        settle(run)
+
+
+def _match(run: Run, result: Report) -> tuple[Node, Attempt]:
+    name = result["attempt"]
+    node = run.attempts.get(name)
+    if node is None:
+        raise BatonError(Code.WRONG_ATTEMPT, f'Run {run.id} gave out no attempt "{name}".')
+    attempt = next(each for each in node.attempts if each["id"] == name)
+    if attempt["state"] == "reported":
+        raise BatonError(Code.REPEATED_REPORT, f"Attempt {name} has already been reported.")
+    if attempt["driver"] != identity_of(result["driver"]):
+        holder = json.dumps(attempt["driver"], ensure_ascii=False)
+        raise BatonError(Code.WRONG_DRIVER, f"Attempt {name} was leased to {holder}.")
+    if attempt["revision"] != result["revision"]:
+        message = f"Attempt {name} has revision {attempt['revision']}; send the lease's own."
+        raise BatonError(Code.STALE_REVISION, message)
+    if attempt["state"] == "cancelled" and result["outcome"] != "released":
+        why = f" {node.failure['message']}" if node.failure else ""
+        message = f'The lease on "{node.path}" was taken back.{why} Only `released` is accepted.'
+        raise BatonError(Code.LEASE_CANCELLED, message)
+    return node, attempt
+
+
+def _check_changes(run: Run, node: Node, result: Result) -> None:
+    changes, problem = result.get("changes"), None
+    if not (node.writes and node.copy):
+        problem = "is read-only, so it reports no `changes`" if changes else None
+    elif not changes:
+        succeeded = result["outcome"] == "success"
+        problem = "writes, so its success needs `changes`" if succeeded else None
+    elif changes["branch"] != run.branch(node.copy):
+        problem = f"works on branch {run.branch(node.copy)}, not {changes['branch']}"
+    elif changes["base"] != run.base["commit"]:
+        problem = f"has the base {run.base['commit']}, not {changes['base']}"
+    elif not all(map(_COMMIT.fullmatch, (changes["from"], changes["to"], *changes["commits"]))):
+        problem = "must name commits by their ids in `from`, `to` and `commits`"
+    if problem:
+        raise BatonError(Code.INVALID_REPORT, f'Step "{node.path}" {problem}.')
+
+
+def _record(run: Run, node: Node, attempt: Attempt, result: Result, *, was_open: bool) -> None:
+    changes = result.get("changes")
+    if attempt.get("delivery"):
+        if url := result.get("pr_url") or (changes and changes.get("pr_url")):
+            run.update(node, pr_url=url)
+        return
+    # A cancelled attempt's report must not undo what a later attempt has done since.
+    if attempt["id"] == node.attempts[-1]["id"]:
+        run.update(node, **_kept(node, result, with_results=was_open))
+        if changes:
+            _record_changes(run, node, attempt, changes)
+
+
+def _kept(node: Node, result: Result, *, with_results: bool) -> Facts:
+    facts = Facts()
+    if session := result.get("session"):
+        facts["session"] = session
+    if usage := result.get("usage"):
+        facts["usage"] = usage
+    if worktree := result.get("worktree"):
+        facts["worktree"] = worktree
+    if not with_results:
+        return facts
+    if log := result.get("log"):
+        facts["log"] = log.encode()[-LOG_TAIL:].decode(errors="ignore")
+    if gaps := result.get("unenforced"):
+        facts["unenforced"] = list(dict.fromkeys((*node.unenforced, *gaps)))
+    if artifacts := result.get("artifacts"):
+        facts["artifacts"] = artifacts
+    if assets := result.get("assets"):
+        facts["assets"] = assets
+    return facts
+
+
+def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) -> None:
+    changes = changes.copy()
+    changes.pop("pr_url", None)
+    if node.changes and node.changes["to"] == changes["from"]:
+        # An interrupted attempt's edits belong to this pass too.
+        changes["from"] = node.changes["from"]
+        changes["commits"] = node.changes["commits"] + changes["commits"]
+    run.update(node, changes=changes)
+    copy = node.copy
+    if copy and copy.occupant == attempt["id"]:
+        run.update(copy, tip=changes["to"], first_from=copy.first_from or changes["from"])
+
+
+def _failure(run: Run, node: Node, result: Result) -> Failure | None:
+    """Why the step fails, if it does. Keeps its outputs where they are sound."""
+    is_prompt = node.step.prompt is not None
+    if node.status is Status.DELIVERING:
+        default = finish.failure(Code.DELIVERY_FAILED, "The driver could not deliver it.")
+        return (result.get("failure") or default) if result["outcome"] == "failed" else None
+    outputs = result.get("outputs")
+    problem = _output_problem(node, outputs)
+    if outputs is not None and not problem:
+        run.update(node, outputs=outputs)
+    if result["outcome"] == "failed":
+        code = Code.TOOL_FAILED if is_prompt else Code.COMMAND_FAILED
+        return result.get("failure") or finish.failure(code, "The driver gave no cause.")
+    if problem:
+        return finish.failure(Code.INVALID_OUTPUT, problem)
+    if is_prompt and not node.step.interactive and limits.tokens_left(run, node) is not None:
+        if result.get("tokens") is None:
+            message = "It has a budget, but its tool gave no token count."
+            return finish.failure(Code.BUDGET_UNMEASURED, message)
+        if overspent := limits.overspent(run, node):
+            return finish.failure(Code.BUDGET_EXCEEDED, overspent)
+    return None
+
+
+def _output_problem(node: Node, outputs: object) -> str | None:
+    if outputs is not None:
+        text = json.dumps(outputs, ensure_ascii=False, separators=(",", ":"), default=str)
+        if len(text.encode()) > MAX_OUTPUT_BYTES:
+            return "Its outputs are over the limit of 16 MiB. Pass large files as `artifacts`."
+    if node.step.output is not None and (problem := mismatch(node.step.output, outputs)):
+        return f"Its outputs do not fit `output`: {problem}"
+    return None
+
+
+def _is_done_with_copy(node: Node) -> bool:
+    copy = node.copy if node.status is Status.DELIVERING else copy_used_by(node)
+    if copy:
+        return copy.status in (Status.SUCCEEDED, Status.DELIVERING)
+    return node.mode == "read-only" and bool(node.incoming) and node.status is Status.SUCCEEDED

@@ -1,0 +1,86 @@
+"""What a driver sends to the engine."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, NotRequired
+
+from typing_extensions import TypedDict
+
+from runner.engine.messages import Artifact, Changes, Failure, Identity, Session, Usage
+from runner.language.definition import Isolation, Mode
+
+
+class Can(TypedDict, total=False):
+    """What it leaves out, it cannot do; but `tools` and `only`, left out, mean any."""
+
+    hitl: bool
+    setup: bool
+    tokens: bool
+    max_turns: bool | list[str]  # or the tools for which it can
+    network: bool
+    deliver: bool | list[Literal["pr", "push"]]
+    workspace: list[Mode]
+    isolation: Isolation
+    labels: list[str]
+    env: bool | Literal["commands"] | list[str]
+    tools: list[str]
+    only: list[str]
+
+
+class Driver(Identity):
+    can: NotRequired[Can]
+
+
+class Running(TypedDict):
+    attempt: str
+    tokens: NotRequired[int]
+
+
+class NextRequest(TypedDict):
+    driver: Driver
+    running: NotRequired[list[str | Running]]
+    canTakeLease: NotRequired[bool]
+    autoApprove: NotRequired[bool]
+
+
+class Result(TypedDict):
+    """How an attempt went."""
+
+    outcome: Literal["success", "failed", "released"]
+    outputs: NotRequired[Any]
+    failure: NotRequired[Failure | None]
+    changes: NotRequired[Changes | None]
+    tokens: NotRequired[int | None]
+    session: NotRequired[Session | None]
+    log: NotRequired[str]
+    unenforced: NotRequired[list[str]]
+    usage: NotRequired[Usage]
+    artifacts: NotRequired[list[Artifact]]
+    assets: NotRequired[str]  # a digest of the team assets that it was given
+    worktree: NotRequired[str]  # the path of a copy that was kept
+    pr_url: NotRequired[str]
+    began: NotRequired[bool]  # False: released before its action started, so `once` is not spent
+
+
+class Report(Result):
+    driver: Driver
+    attempt: str
+    revision: int
+
+
+class Offer(NamedTuple):
+    """A driver as negotiation sees it: what it declares, and the rules of its machine."""
+
+    identity: Identity
+    can: Can
+    keys: frozenset[str] = frozenset()  # the required keys that have a value there
+    key_advice: str = "Set {key} in the environment, or run `baton env set {key}`."
+    tool_names: Mapping[str, str] = {}  # agent name -> tool, above the project's
+    strict: bool = False
+    allow_network: bool = True
+    allow_env: tuple[str, ...] | None = None
+    max_leases: int | None = None
+    scatter: bool = False  # it leaves fan-outs' items to shards
+
+
+def identity_of(driver: Driver) -> Identity:
+    return Identity(kind=driver["kind"], machine=driver["machine"], workspace=driver["workspace"])

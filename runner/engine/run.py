@@ -1,0 +1,187 @@
+"""A run: a tree of nodes, and the journal of what the current operation changed in it."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from runner.engine.branches import branch_name
+from runner.engine.facts import Attempt, Birth, Entry, Facts, Header, Key, Patch
+from runner.engine.node import Node
+from runner.engine.schedule import Schedule
+from runner.engine.states import MOVES, SETTLED, Status
+from runner.errors import BatonError, Code
+from runner.language.definition import Definitions, Mode, Step
+
+
+class Run:
+    def __init__(self, header: Header, definitions: Definitions) -> None:
+        self.header = header
+        self.id = header["run"]
+        self.base = header["base"]
+        self.definitions = definitions
+        self.revision = 1  # lines of history
+        self.now = header["at"]
+        self.elapsed = 0.0
+
+        self.root = Node("", 1, ())
+        self.root.is_root = True
+        self.root.workflow = definitions.workflows[definitions.name]
+        self.root.inputs = header["inputs"]
+        self.nodes: dict[Key, Node] = {self.root.key: self.root}
+        self.latest: dict[str, Node] = {}
+        self.attempts: dict[str, Node] = {}
+        self.leased: dict[str, Node] = {}  # by open attempt
+        self.gates: dict[Node, None] = {}  # those that wait
+        self.has_artifacts = False
+        self.copies: dict[str, Node] = {}  # by branch, once a step has reported on it
+
+        # Never stored: worked out again after a load, or set by a shard or a dry run.
+        self.schedule = Schedule()
+        self.share: set[Node] | None = None
+        self.budget_shares: dict[Node, int] = {}
+        self.doubts: dict[Node, str] = {}
+
+        self._journal: dict[Node, Patch] = {}
+
+    def find(self, path: str) -> Node:
+        if path not in self.latest:
+            raise BatonError(
+                Code.STEP_NOT_FOUND,
+                f'Run {self.id} has no step "{path}". `baton status {self.id}` lists its steps.',
+            )
+        return self.latest[path]
+
+    def branch(self, holder: Node) -> str:
+        return branch_name(self.id, holder.path, holder.number)
+
+    def add(self, parent: Node, name: str | int, **facts: Unpack[Facts]) -> Node:
+        """Begin the next pass of a step or an item, in place of any earlier one."""
+        node = self._create(parent, name)
+        self._journal[node] = (node.key, (parent.key, name), facts)
+        self._write(node, facts)
+        return node
+
+    def update(self, node: Node, **facts: Unpack[Facts]) -> None:
+        if not facts:
+            return
+        status = facts.get("status", node.status)
+        assert status is node.status or status in MOVES[node.status], (node, status)
+        self._record(node, None, facts)
+
+    def update_attempt(self, node: Node, attempt: Attempt) -> None:
+        others = [attempt if each["id"] == attempt["id"] else each for each in node.attempts]
+        self.update(node, attempts=others)
+
+    def adopt(self, patch: Patch) -> None:
+        """Take over what another copy of this run decided, as part of the current operation."""
+        key, birth, facts = patch
+        self._record(self._locate(key, birth), birth, facts)
+
+    def seal(self, operation: str) -> Entry | None:
+        """End the current operation, giving its line of history if it changed anything."""
+        if not self._journal:
+            return None
+        patches = list(self._journal.values())
+        self._journal = {}
+        entry = Entry(
+            n=self.revision, op=operation, at=self.now, elapsed=self.elapsed, nodes=patches
+        )
+        self.revision += 1
+        return entry
+
+    def replay(self, entry: Entry) -> None:
+        """Apply a stored line. It decides nothing, so any release reads a history alike."""
+        if entry["n"] != self.revision:
+            raise ValueError(f"line {self.revision} of its history is numbered {entry['n']}")
+        for key, birth, facts in entry["nodes"]:
+            self._write(self._locate(key, birth), facts)
+        self.revision += 1
+        self.now, self.elapsed = entry["at"], entry["elapsed"]
+        self.schedule.stale = True
+
+    def _locate(self, key: Key, birth: Birth | None) -> Node:
+        if birth is None:
+            return self.nodes[key]
+        node = self._create(self.nodes[birth[0]], birth[1])
+        if node.key != key:
+            raise ValueError(f"its history names {key} where {node.key} belongs")
+        return node
+
+    def _record(self, node: Node, birth: Birth | None, facts: Facts) -> None:
+        if node in self._journal:
+            self._journal[node][2].update(facts)
+        else:
+            self._journal[node] = (node.key, birth, facts)
+        self._write(node, facts)
+
+    def _create(self, parent: Node, name: str | int) -> Node:
+        if isinstance(name, int):
+            if not parent.is_fan_out:
+                raise ValueError(f"{parent.title} has no items")
+            step, path, position = parent.step, f"{parent.path}[{name}]", name
+        else:
+            step = parent.flow.steps[name]
+            path, position = name if parent.is_root else f"{parent.path}.{name}", step.position
+        previous = self.latest.get(path)
+        node = Node(path, previous.number + 1 if previous else 1, (*parent.order, position))
+        node.step, node.parent = step, parent
+        if previous:
+            node.previous = previous
+        if isinstance(name, int):
+            node.index = name
+        self._shape(node)
+        parent.children[name] = self.latest[path] = self.nodes[node.key] = node
+        parent.open_children += 1
+        return node
+
+    def _shape(self, node: Node) -> None:
+        step, parent = node.step, node.parent
+        node.mode = parent.mode if parent.is_fan_out else _mode(step, parent)
+        if step.for_each and node.index is None:
+            node.is_fan_out = True
+        elif isinstance(step.workflow, str):
+            node.workflow = self.definitions.workflows[step.workflow]
+        elif step.workflow:
+            node.workflow = step.workflow
+        node.copy = node if node.mode == "new" and not node.is_fan_out else parent.copy
+
+    def _write(self, node: Node, facts: Facts) -> None:
+        if "status" in facts:
+            self._count_status(node, facts["status"])
+        if "attempts" in facts:
+            self._count_attempts(node, facts["attempts"])
+        if "artifacts" in facts:
+            self.has_artifacts = True
+        if "tip" in facts:
+            self.copies[self.branch(node)] = node
+        for name, value in facts.items():
+            setattr(node, name, value)
+
+    def _count_status(self, node: Node, status: Status) -> None:
+        if not node.is_root:
+            node.parent.open_children += node.settled - (status in SETTLED)
+        if status is Status.WAITING:
+            self.gates[node] = None
+        elif node.status is Status.WAITING:
+            del self.gates[node]
+
+    def _count_attempts(self, node: Node, attempts: list[Attempt]) -> None:
+        more = -sum(attempt.get("tokens", 0) for attempt in node.attempts)
+        for attempt in attempts:
+            more += attempt.get("tokens", 0)
+            self.attempts[attempt["id"]] = node
+            if attempt["state"] == "open":
+                self.leased[attempt["id"]] = node
+            else:
+                self.leased.pop(attempt["id"], None)
+        if more:
+            for holder in node.lineage():
+                holder.spent += more
+
+
+def _mode(step: Step, parent: Node) -> Mode:
+    if step.workspace:
+        return step.workspace
+    if parent.mode in ("new", "continue"):
+        return "continue" if step.command is None else "read-only"
+    return parent.mode

@@ -1,0 +1,97 @@
+"""Sharing fan-outs' items among jobs, and taking their results back."""
+
+from collections.abc import Iterable
+from heapq import heappop, heappush
+
+from runner.engine import limits
+from runner.engine.facts import Entry, Key
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.settle import reschedule, settle
+from runner.errors import BatonError, Code
+
+
+def scattered_item(node: Node) -> Node | None:
+    """The outermost item around a node, if a shard can take it: none that shares a copy."""
+    items = [each for each in node.lineage() if each.index is not None]
+    if not items:
+        return None
+    item = items[-1]
+    return item if item.copy in (None, item) or item.mode == "checkout" else None
+
+
+def scatter(run: Run) -> int:
+    """Record the open items in order, those joined by `after` as one group. Counts the groups."""
+    groups: list[list[Key]] = []
+    for node in run.root.descendants():
+        if node.is_fan_out and not node.settled:
+            items = [item for item in node.children.values() if not item.settled]
+            if items and scattered_item(items[0]) is items[0]:
+                groups += _joined(items)
+    run.update(run.root, scattered=groups)
+    return len(groups)
+
+
+def take_share(run: Run, shard: int, shards: int) -> None:
+    """From now on this copy of the run works only on that shard's items, counted from 1."""
+    run.share = _share(run, shard, shards)
+    for holder in {each for item in run.share for each in item.parent.lineage()}:
+        if (left := limits.own_tokens_left(run, holder)) is not None:
+            run.budget_shares[holder] = holder.spent - holder.budget_from + left // shards
+    reschedule(run)
+    settle(run)
+
+
+def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> None:
+    """Adopt what a shard decided about its own items. Call `close_scatter` after the last."""
+    share = _share(run, shard, shards)
+    for entry in entries:
+        run.elapsed = max(run.elapsed, entry["elapsed"])
+        for patch in entry["nodes"]:
+            key, birth, _ = patch
+            place = run.nodes.get(birth[0] if birth else key)
+            if place and not share.isdisjoint(place.lineage()):
+                run.adopt(patch)
+
+
+def close_scatter(run: Run) -> None:
+    """Go on as one job. Items whose shard never came are still open, and run here."""
+    fan_outs = {run.nodes[group[0]].parent for group in run.root.scattered or ()}
+    run.update(run.root, scattered=None)
+    reschedule(run)
+    for fan_out in sorted(fan_outs, key=lambda node: node.order):
+        limits.enforce_budgets(run, fan_out)
+    settle(run)
+
+
+def _share(run: Run, shard: int, shards: int) -> set[Node]:
+    if run.root.scattered is None:
+        message = "This run has not been scattered. Run a job with --scatter before its shards."
+        raise BatonError(Code.INVALID_STATE, message)
+    share: set[Node] = set()
+    loads = [(0, number) for number in range(1, shards + 1)]
+    for group in sorted(run.root.scattered, key=len, reverse=True):
+        load, number = heappop(loads)
+        heappush(loads, (load + len(group), number))
+        if number == shard:
+            share.update(run.nodes[key] for key in group)
+    return share
+
+
+def _joined(items: list[Node]) -> list[list[Key]]:
+    leader = {item.order[-1]: item.order[-1] for item in items}
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    for item in items:
+        for earlier in item.after:
+            if earlier in leader:
+                leader[find(item.order[-1])] = find(earlier)
+    groups: dict[int, list[Key]] = {}
+    for item in items:
+        groups.setdefault(find(item.order[-1]), []).append(item.key)
+    return list(groups.values())

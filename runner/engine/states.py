@@ -1,0 +1,39 @@
+"""The statuses of a step, and the moves between them that are legal."""
+
+from enum import StrEnum, auto
+
+
+class Status(StrEnum):
+    PENDING = auto()
+    WAITING = auto()
+    LEASED = auto()
+    RUNNING = auto()
+    DELIVERING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    SKIPPED = auto()
+    CANCELLED = auto()
+
+
+STOPPED = frozenset({Status.FAILED, Status.CANCELLED})
+SETTLED = STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
+
+# Only `retry` moves a settled step, except that a looping step fails once its last pass is read.
+MOVES: dict[Status, frozenset[Status]] = {
+    Status.PENDING: SETTLED | {Status.WAITING, Status.LEASED, Status.RUNNING},
+    Status.WAITING: frozenset({Status.PENDING, Status.SKIPPED, Status.CANCELLED}),
+    Status.LEASED: STOPPED | {Status.SUCCEEDED, Status.PENDING, Status.DELIVERING},
+    Status.RUNNING: SETTLED | {Status.DELIVERING},
+    Status.DELIVERING: STOPPED | {Status.SUCCEEDED, Status.RUNNING},
+    Status.SUCCEEDED: frozenset({Status.FAILED, Status.RUNNING}),
+    Status.FAILED: frozenset({Status.RUNNING, Status.DELIVERING}),
+    Status.CANCELLED: frozenset({Status.RUNNING, Status.DELIVERING}),
+    Status.SKIPPED: frozenset({Status.PENDING}),
+}
+
+OUTCOMES = {
+    Status.SUCCEEDED: "success",
+    Status.FAILED: "failed",
+    Status.SKIPPED: "skipped",
+    Status.CANCELLED: "cancelled",
+}

@@ -1,0 +1,120 @@
+"""A run as users and their programs see it."""
+
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from runner.engine.controls import Question, questions
+from runner.engine.facts import Answer, Held
+from runner.engine.messages import Base, Failure, Identity, Session, Usage
+from runner.engine.node import Node
+from runner.engine.reads import changes_of
+from runner.engine.run import Run
+from runner.engine.states import Status
+
+StepSummary = TypedDict(
+    "StepSummary",
+    {
+        "path": str,
+        "pass": int,
+        "status": str,
+        "outcome": str | None,
+        "end": str | None,
+        "code": str | None,
+        "message": str | None,
+        "outputs": Any,
+        "tokens": int,
+        "usage": Usage | None,
+        "unenforced": list[str],
+        "session": Session | None,
+        "answer": Answer | None,
+        "changes": dict[str, Any] | None,
+        "assets": str | None,
+        "worktree": str | None,
+        "driver": Identity | None,
+        "passes": list[Any],  # the earlier ones, in this same shape
+    },
+)
+
+
+class Unpushed(TypedDict):
+    branch: str
+    reason: str
+
+
+class RunSummary(TypedDict):
+    run: str
+    workflow: str
+    status: str
+    end: str | None
+    failure: Failure | None
+    outputs: Any
+    tokens: int
+    base: Base
+    held: list[Held]
+    unpushed: list[Unpushed]
+    gates: list[Question]
+    steps: list[StepSummary]
+
+
+def run_status(run: Run, *, driver_at_work: bool) -> str:
+    if run.root.settled:
+        return str(run.root.status)
+    return "running" if driver_at_work else "waiting"
+
+
+def latest_nodes(run: Run) -> list[Node]:
+    """Every step, child and item at its latest pass, in file order."""
+    return sorted(run.latest.values(), key=lambda node: node.order)
+
+
+def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
+    root = run.root
+    unpushed = (root.unpushed or {}).items()
+    return RunSummary(
+        run=run.id,
+        workflow=run.definitions.name,
+        status=run_status(run, driver_at_work=driver_at_work),
+        end=root.end,
+        failure=root.failure,
+        outputs=root.outputs or {},
+        tokens=root.spent,
+        base=run.base,
+        held=still_held(run),
+        unpushed=[Unpushed(branch=branch, reason=reason) for branch, reason in unpushed],
+        gates=questions(run),
+        steps=[summarise_step(run, node, with_passes=True) for node in latest_nodes(run)],
+    )
+
+
+def still_held(run: Run) -> list[Held]:
+    """What the last driver could not take, and nobody has taken since."""
+    nodes = ((held, run.latest.get(held["step"])) for held in run.root.held)
+    free = (Status.PENDING, Status.DELIVERING)
+    return [held for held, node in nodes if node and node.status in free and not node.open_attempt]
+
+
+def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSummary:
+    earlier = node.passes()[:-1] if with_passes and node.previous else []
+    worked = [attempt for attempt in node.attempts if not attempt.get("delivery")] or node.attempts
+    ended = node.is_step and node.parent.ended_by == node.step.id and not node.workflow
+    return {
+        "path": node.path,
+        "pass": node.number,
+        "status": str(node.status),
+        "outcome": node.outcome,
+        "end": node.step.end if ended else node.end,
+        "code": node.failure["code"] if node.failure else None,
+        "message": node.failure["message"] if node.failure else None,
+        "outputs": node.outputs,
+        "tokens": node.spent,
+        "usage": node.usage,
+        "unenforced": list(node.unenforced),
+        "session": node.session,
+        "answer": node.answer,
+        "changes": changes_of(run, node) if node.changes or node.tip else None,
+        "assets": node.assets,
+        "worktree": node.worktree,
+        "driver": worked[-1]["driver"] if worked else None,
+        "passes": [summarise_step(run, each) for each in earlier],
+    }

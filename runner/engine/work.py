@@ -1,0 +1,102 @@
+"""Which commits a step builds on, and which it passes on."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from runner.engine.messages import Work, WorkspaceSpec
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import Status
+
+
+def passed_on(run: Run, node: Node) -> Sequence[Work]:
+    if node.tip:
+        return [Work(branch=run.branch(node), commit=node.tip)]
+    if node.changes:
+        return [Work(branch=node.changes["branch"], commit=node.changes["to"])]
+    return node.incoming if node.work is None else node.work
+
+
+def incoming_work(run: Run, node: Node) -> list[Work]:
+    scope = node.parent
+    if node.index is not None:
+        sources = [passed_on(run, scope.children[index]) for index in node.after]
+        sources.append(scope.incoming)
+    elif node.step.needs:
+        read = node.step.condition.steps_read if node.step.condition else frozenset()
+        needs = (scope.children[name] for name in node.step.needs)
+        sources = [passed_on(run, n) for n in needs if not n.stopped or n.step.id in read]
+    else:
+        sources = [scope.incoming]
+    return _distinct(run, (work for source in (*sources, node.carried) for work in source))
+
+
+def work_inside(run: Run, node: Node, *, with_stopped: bool) -> list[Work]:
+    """What a workflow or a fan-out passes on."""
+    children = node.children.values()
+    if node.copy and node.copy.tip and node.writes and not node.is_fan_out:
+        return _distinct(run, passed_on(run, node.copy))
+    if node.is_fan_out:
+        found = [work for item in children for work in passed_on(run, item)]
+        return _distinct(run, found or node.incoming)
+    # Work that a later child built on is left out: merging it again could revive a conflict.
+    found, built_on = list(node.incoming), set()
+    for child in children:
+        if with_stopped or not child.stopped:
+            own = passed_on(run, child)
+            found += own
+            built_on |= {w["commit"] for w in child.incoming} - {w["commit"] for w in own}
+    return _distinct(run, (work for work in found if work["commit"] not in built_on))
+
+
+def copy_used_by(node: Node) -> Node | None:
+    """The copy that a lease on this node would occupy."""
+    return None if node.mode == "checkout" or node.status is Status.DELIVERING else node.copy
+
+
+def workspace_for(run: Run, node: Node) -> WorkspaceSpec:
+    base = run.base["commit"]
+    spec = WorkspaceSpec(
+        mode=node.mode, base=run.base, start=None, merge=[], branch=None, configFrom=base
+    )
+    copy = copy_used_by(node)
+    if node.status is Status.DELIVERING:
+        spec["mode"] = "checkout"
+    elif copy or (node.mode == "read-only" and node.incoming):
+        merge = list(node.incoming)
+        start = copy.tip if copy else None
+        if start is None and copy:
+            merge = _distinct(run, [*copy.incoming, *merge])
+        spec["start"] = start = start or (merge[0]["commit"] if merge else base)
+        spec["branch"] = run.branch(copy) if copy else None
+        # A copy's tip contains every earlier commit of its own branch.
+        spec["merge"] = [w for w in merge if w["commit"] != start and w["branch"] != spec["branch"]]
+    return spec
+
+
+def delivered_ancestor(run: Run, holder: Node) -> Node | None:
+    """The nearest copy that this one grew from and that has a request of its own."""
+    seen, nearest_first = {holder}, deque([holder])
+    while nearest_first:
+        for work in nearest_first.popleft().incoming:
+            source = run.copies.get(work["branch"])
+            if source and source not in seen:
+                if source.pr_url:
+                    return source
+                seen.add(source)
+                nearest_first.append(source)
+    return None
+
+
+def reported_branches(run: Run) -> dict[str, str]:
+    """Every branch that has commits, with the last commit that a step reported on it."""
+    base = run.base["commit"]
+    return {branch: n.tip for branch, n in run.copies.items() if n.tip and n.tip != base}
+
+
+def _distinct(run: Run, works: Iterable[Work]) -> list[Work]:
+    by_commit: dict[str | None, Work] = {}
+    for work in works:
+        by_commit.setdefault(work["commit"], work)
+    by_commit.pop(run.base["commit"], None)
+    return list(by_commit.values())
