@@ -124,7 +124,7 @@ class MaskStream:
         data = self._kept + data
         matches, undecided = self._search.scan(data, more=more)
         undecided = max(undecided, self._decided)
-        pieces = []
+        pieces: list[bytes] = []
         sent = self._sent
         for start, end, key in matches:
             if not self._decided <= start < undecided:

@@ -1,0 +1,63 @@
+"""The environment that a step gets: Baton's own, less what the step has no claim to."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from runner.engine.messages import EnvScope
+from runner.system.keys import Keys, looks_secret
+
+# The platforms' credentials whose names do not look secret, and the files that command a runner.
+PLATFORM = frozenset(
+    """
+    GITHUB_ENV GITHUB_PATH GITHUB_OUTPUT GITHUB_STATE GITHUB_STEP_SUMMARY
+    ACTIONS_RUNTIME_URL ACTIONS_RESULTS_URL ACTIONS_CACHE_URL
+    CI_REPOSITORY_URL CI_BUILD_REPO CI_JOB_JWT CI_JOB_JWT_V1 CI_JOB_JWT_V2
+    CI_SERVER_TLS_KEY_FILE GITLAB_ENV DOCKER_AUTH_CONFIG SYSTEM_ACCESSTOKEN
+    """.split()  # noqa: SIM905
+)
+# Set when Baton runs from a git hook or alias, these would turn a step's git on the checkout.
+GIT_LOCATION = frozenset(
+    """
+    GIT_DIR GIT_WORK_TREE GIT_IMPLICIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_PREFIX
+    GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_QUARANTINE_PATH GIT_NAMESPACE
+    GIT_GRAFT_FILE GIT_SHALLOW_FILE GIT_CONFIG
+    """.split()  # noqa: SIM905
+)
+STALE = ("PWD", "OLDPWD")  # they tell of Baton's folder, and some tools trust them
+
+
+class StepEnvironment(NamedTuple):
+    variables: dict[str, str]
+    withheld: frozenset[str]  # what it could have had by requiring it
+    missing: list[str]  # the required keys that are unset or empty
+
+
+def step_environment(
+    keys: Keys, scope: EnvScope | None = None, keep: Collection[str] = ()
+) -> StepEnvironment:
+    """`keep` names further variables that it gets where they are set: a tool's credentials."""
+    required = scope["provide"] if scope else []
+    scoped = keys.declared.union(scope["withhold"] if scope else ())
+    withheld = {name for name in keys.environ if _is_guarded(name)}
+    withheld.update(filter(keys.source, scoped))
+    variables = {
+        name: value
+        for name, value in keys.environ.items()
+        if name not in withheld and name not in scoped and name not in STALE
+    }
+    given = {name: value for name in (*required, *keep) if (value := keys.value(name))}
+    return StepEnvironment(
+        variables | given,
+        frozenset(withheld.difference(given)),
+        [key for key in required if key not in given],
+    )
+
+
+def withheld_named_in(text: str, withheld: Iterable[str]) -> list[str]:
+    """The withheld variables that a command names, to explain its failure."""
+    return sorted(set(re.findall(r"\w+", text, re.ASCII)).intersection(withheld))
+
+
+def _is_guarded(name: str) -> bool:
+    return name in PLATFORM or name in GIT_LOCATION or looks_secret(name)
