@@ -1,0 +1,133 @@
+"""What a check says about a file, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from enum import StrEnum, auto
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+from runner.errors import BatonError, Code
+
+
+class Problem(StrEnum):
+    """The code of a diagnostic."""
+
+    UNREADABLE = auto()
+    SYMLINK = auto()
+    DUPLICATE_FILE = auto()
+    LIMIT = auto()
+    YAML_SYNTAX = auto()
+    DUPLICATE_KEY = auto()
+    UNKNOWN_KEY = auto()
+    MISSING_KEY = auto()
+    INVALID_VALUE = auto()
+    MISPLACED_KEY = auto()
+    NAME_MISMATCH = auto()
+    DUPLICATE_ID = auto()
+    INVALID_ACTION = auto()
+    INVALID_PROMPT_FILE = auto()
+    MISSING_NEEDS = auto()
+    INVALID_NEED = auto()
+    CYCLE = auto()
+    INVALID_END = auto()
+    INVALID_LOOP = auto()
+    INVALID_EXPRESSION = auto()
+    INVALID_TEMPLATE = auto()
+    INVALID_READ = auto()
+    TYPE_MISMATCH = auto()
+    ALWAYS_FALSE = auto()
+    INVALID_SESSION = auto()
+    INVALID_DELIVERY = auto()
+    MISSING_CHILD = auto()
+    RECURSION = auto()
+    WITH_MISMATCH = auto()
+    UNDECLARED_BY_CHILD = auto()
+
+    # Warnings.
+    UNSEEN_WORK = auto()
+    CANNOT_EDIT = auto()
+
+
+class Diagnostic(NamedTuple):
+    file: str
+    line: int
+    field: str
+    severity: Literal["error", "warning"]
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        warning = "warning" if self.severity == "warning" else ""
+        parts = (f"{self.file}:{self.line}", warning, self.field, self.message)
+        return ": ".join(part for part in parts if part)
+
+
+class Spot(NamedTuple):
+    """A value in a file, and the list that takes what is said about it."""
+
+    found: list[Diagnostic]
+    file: str
+    value: Any = None
+    line: int = 1
+    field: str = ""
+
+    def at(self, key: str | int) -> Spot:
+        """The spot of a key or element. One that is not there has this spot's line."""
+        line = getattr(self.value, "lines", {}).get(key)
+        field = f"{self.field}[{key}]" if isinstance(key, int) else join(self.field, key)
+        value = None if line is None else self.value[key]
+        return Spot(self.found, self.file, value, line or self.line, field)
+
+    def error(self, code: Problem, message: str) -> None:
+        self._say("error", code, message)
+
+    def warn(self, code: Problem, message: str) -> None:
+        self._say("warning", code, message)
+
+    def _say(self, severity: Literal["error", "warning"], code: Problem, message: str) -> None:
+        field, message = _one_line(self.field), _one_line(message)
+        self.found.append(Diagnostic(self.file, self.line, field, severity, code.value, message))
+
+    def suggest(self, word: str, known: Collection[str], otherwise: str = "") -> str:
+        # A search costs as much as there are names, so a flood of mistakes goes without.
+        return suggest(word, known, otherwise) if len(self.found) < 50 else ""
+
+
+def join(field: str, key: str) -> str:
+    return f"{field}.{key}" if field else key
+
+
+def suggest(word: str, known: Collection[str], otherwise: str = "") -> str:
+    """The end of a message: the nearest known word, else the advice given, else the choices."""
+    from difflib import get_close_matches
+
+    if nearest := get_close_matches(word[:80].lower(), known, n=1):
+        return f'; did you mean "{nearest[0]}"?'
+    if otherwise:
+        return f"; {otherwise}"
+    return f"; the choices are {listed(known)}" if known else ""
+
+
+def listed(words: Collection[str], separator: str = ", ") -> str:
+    shown = separator.join(islice(words, 12))
+    return shown if len(words) <= 12 else f"{shown} and {len(words) - 12:,} more"
+
+
+def in_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return sorted(dict.fromkeys(diagnostics), key=lambda each: (each.file, each.line))
+
+
+def refuse(code: Code, diagnostics: Iterable[Diagnostic], heading: str = "") -> None:
+    """Raise the errors among the diagnostics, if there are any."""
+    if errors := [str(each) for each in in_order(diagnostics) if each.severity == "error"]:
+        raise BatonError(code, "\n".join([heading, *errors] if heading else errors))
+
+
+def _one_line(text: str) -> str:
+    """Text from a file may be of any length and hold control characters."""
+    if len(text) > 600:
+        text = f"{text[:300]}…{text[-300:]}"
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

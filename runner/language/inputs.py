@@ -1,0 +1,78 @@
+"""The inputs of a run: reading them, and checking them against what a workflow declares."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from runner.errors import BatonError, Code
+from runner.language.diagnostics import Diagnostic, refuse, suggest
+from runner.language.scalars import resolve
+from runner.language.types import JSON, Type, as_declared, describe, mismatch
+from runner.language.values import Json, parse_json, whole_characters
+from runner.language.yaml_reader import read_yaml
+
+
+def check_inputs(declared: Mapping[str, Type], values: Mapping[str, Json]) -> str | None:
+    """All that is missing, extra or mistyped, in one message."""
+    problems = [
+        mismatch(type, values[name], name)
+        if name in values
+        else f'"{name}" is missing; it must be {describe(type)}'
+        for name, type in declared.items()
+    ]
+    problems += [
+        f'"{name}" is not an input{suggest(name, declared) or "; the workflow takes none"}'
+        for name in values
+        if name not in declared
+    ]
+    return "\n".join(filter(None, problems)) or None
+
+
+def read_inputs(
+    declared: Mapping[str, Type], document: str | None, pairs: Sequence[str], source: str
+) -> dict[str, Json]:
+    """Inputs from a JSON or YAML document that `source` names, and then from NAME=VALUE pairs."""
+    values = _read(document or "", Type("map", fields=declared), source)
+    if values is None:
+        values = {}
+    if not isinstance(values, dict):
+        message = f'{source} must map names to values, as in {{"issue": 42}} or `issue: 42`.'
+        raise BatonError(Code.INVALID_INPUTS, message)
+    for pair in pairs:
+        name, equals, text = whole_characters(pair).partition("=")
+        if not (name and equals):
+            raise BatonError(Code.INVALID_INPUTS, f'--input takes NAME=VALUE, not "{pair}".')
+        values[name] = _from_text(text, declared.get(name), f"--input {name}")
+    return values
+
+
+def _from_text(text: str, type: Type | None, source: str) -> Json:
+    if type is None or type.kind in ("string", "words"):
+        return text
+    if type.kind in ("number", "boolean"):
+        return as_declared(resolve(text.strip()), type)
+    if type == JSON and not text.lstrip().startswith(("{", "[", '"')):
+        return as_declared(resolve(text), type)
+    return _read(text, type, source)
+
+
+def _read(text: str, type: Type, source: str) -> Json:
+    # JSON goes first: YAML parsers refuse some of it, such as escaped surrogate pairs.
+    # Its values say their own type, so a number is never taken for text there.
+    try:
+        value = parse_json(text)
+    except ValueError:
+        found: list[Diagnostic] = []
+        top = read_yaml(text, source, found)
+        refuse(Code.INVALID_INPUTS, found)
+        return as_declared(top and top.value, type)
+    json.loads(text.removeprefix("\ufeff"), object_pairs_hook=lambda pairs: _once(pairs, source))
+    return value
+
+
+def _once(pairs: list[tuple[str, Json]], source: str) -> None:
+    seen = set()
+    for key, _ in pairs:
+        if key in seen:
+            message = f"{source}: {json.dumps(key)} is repeated; remove one of the two."
+            raise BatonError(Code.INVALID_INPUTS, message)
+        seen.add(key)

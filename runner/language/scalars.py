@@ -1,0 +1,46 @@
+"""What a plain YAML scalar means under the 1.2 core schema."""
+
+import math
+import re
+
+from runner.language.values import Json
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_WHOLE = r"[-+]?[0-9]{1,500}|(0o[0-7]{1,500}|0x[0-9a-fA-F]{1,400})"
+_FRACTION = r"[-+]?(?:\.[0-9]+|[0-9]++(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
+
+
+class Scalar(str):
+    """A number, boolean or null. It is the text that was typed, and `value` is what that means."""
+
+    value: Json
+
+
+def resolve(text: str) -> str:
+    """A Scalar, or the text itself. What JSON cannot hold, such as .inf, is text."""
+    if text in _WORDS:
+        value: Json = _WORDS[text]
+    elif text[0] not in "+-.0123456789":
+        return text
+    elif whole := re.fullmatch(_WHOLE, text):
+        value = int(text, 0 if whole[1] else 10)
+    elif re.fullmatch(_FRACTION, text) and math.isfinite(float(text)):
+        value = float(text)
+    else:
+        return text
+    scalar = Scalar(text)
+    scalar.value = value
+    return scalar
+
+
+def plain(value: Json) -> Json:
+    """What was read from YAML, as ordinary JSON values."""
+    if isinstance(value, dict):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    return value.value if isinstance(value, Scalar) else value

@@ -1,0 +1,102 @@
+"""Text with `{{ expression }}` in it."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from runner.language.expressions import Expression, Scope
+from runner.language.syntax import NAME
+from runner.language.types import Type, as_declared
+from runner.language.values import UNKNOWN, Json, has_unknown, to_text
+
+# `with` and then a space opens a block in Go's templates, which prompts and commands may quote.
+_OPENING = (
+    r"(?<!\$)\{\{(?=(?:[\s!(]|[A-Za-z_]\w*+\s*+\()*+"
+    rf"(inputs|steps|item|with(?!\s++[^}})\s]))(?!{NAME}))"
+)
+_REST = r"((?:'[^']*+'|[^'}]|\}(?!\}))*+)\}\}"
+
+
+class Hole(NamedTuple):
+    expression: Expression
+    written: str  # with its braces
+    line: int  # in the template, from 0
+
+
+class Mistake(NamedTuple):
+    message: str
+    line: int
+
+
+def openings(text: str, in_fan_out: bool) -> Iterator[int]:
+    """Where braces open a template."""
+    if "{{" in text:
+        for match in re.finditer(_OPENING, text):
+            if in_fan_out or match[1] != "item":
+                yield match.start()
+
+
+class Template:
+    """Parsed text. Braces that hold no valid expression are listed in `mistakes`."""
+
+    __slots__ = ("mistakes", "parts", "source")
+
+    def __init__(self, source: str, *, in_fan_out: bool = False) -> None:
+        self.source = source
+        self.parts: list[str | Hole] = []
+        self.mistakes: list[Mistake] = []
+        done = line = 0
+        for start in openings(source, in_fan_out):
+            if start < done:
+                continue
+            line += source.count("\n", done, start)
+            match = re.compile(_REST).match(source, start + 2)
+            if not match:
+                shown = source[start : start + 40].partition("\n")[0]
+                message = f"`{shown}` is never closed; end its quotes, and end it with }}}}"
+                self.mistakes.append(Mistake(message, line))
+                break
+            written = source[start : match.end()]
+            try:
+                self.parts += source[done:start], Hole(Expression(match[1]), written, line)
+            except ValueError as error:
+                self.mistakes.append(Mistake(f"in {written}: {error}", line))
+            line += written.count("\n")
+            done = match.end()
+        self.parts = [part for part in (*self.parts, source[done:]) if part]
+
+    def render(self, scope: Scope) -> str:
+        """The filled-in text. A hole whose value is unknown stays as it was written."""
+        return "".join(part if isinstance(part, str) else _fill(part, scope) for part in self.parts)
+
+    def value(self, scope: Scope) -> Json:
+        """As `render`, but one whole template keeps the type of its value."""
+        holes = [part for part in self.parts if isinstance(part, Hole)]
+        if len(self.parts) == len(holes) == 1:
+            return holes[0].expression.evaluate(scope)
+        if any(has_unknown(hole.expression.evaluate(scope)) for hole in holes):
+            return UNKNOWN
+        return self.render(scope)
+
+
+def _fill(hole: Hole, scope: Scope) -> str:
+    value = hole.expression.evaluate(scope)
+    return hole.written if has_unknown(value) else to_text(value)
+
+
+class ValueTemplate(NamedTuple):
+    """A `with` value: JSON with a Template in place of each string."""
+
+    tree: Json
+    declared: Type | None = None  # by the workflow file that takes it
+
+    def render(self, scope: Scope) -> Json:
+        return _map(as_declared(self.tree, self.declared), lambda template: template.value(scope))
+
+
+def _map(tree: Json, fill: Callable[[Template], Json]) -> Json:
+    if isinstance(tree, dict):
+        return {key: _map(each, fill) for key, each in tree.items()}
+    if isinstance(tree, list):
+        return [_map(each, fill) for each in tree]
+    return fill(tree) if isinstance(tree, Template) else tree

@@ -1,0 +1,143 @@
+"""The types of inputs and outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from runner.language.diagnostics import Diagnostic, Problem, Spot, join, listed, suggest
+from runner.language.scalars import Scalar
+from runner.language.values import UNKNOWN, Json, is_number, to_text
+
+
+class Type(NamedTuple):
+    kind: Literal["string", "number", "boolean", "json", "words", "map", "list"]
+    words: tuple[str, ...] = ()
+    fields: Mapping[str, Type] = {}
+    element: Type | None = None
+    by_child: bool = False  # its fields or words are what a child workflow declares
+
+
+STRING, NUMBER, BOOLEAN, JSON = Type("string"), Type("number"), Type("boolean"), Type("json")
+_NAMED: dict[str, Type] = {each.kind: each for each in (STRING, NUMBER, BOOLEAN, JSON)}
+_NOUNS = {
+    "string": "text",
+    "number": "a number",
+    "boolean": "true or false",
+    "json": "any JSON value",
+    "map": "an object",
+    "list": "a list",
+}
+_FORMS = "a type is string, number, boolean, json, a union such as `low | high`, a map, or [TYPE]"
+
+
+def parse_type(written: Json) -> Type:
+    """The type that `as_written` gave, or ValueError."""
+    found: list[Diagnostic] = []
+    parsed = read_type(written, Spot(found, ""))
+    if found:
+        raise ValueError(": ".join(filter(None, (found[0].field, found[0].message))))
+    return parsed
+
+
+def read_type(written: Json, spot: Spot) -> Type:
+    """A type from a file. A part with a mistake is reported, and stands as `json`."""
+    if isinstance(written, dict):
+        fields = {key: read_type(each, spot.at(key)) for key, each in written.items()}
+        return Type("map", fields=fields)
+    if isinstance(written, list) and len(written) == 1:
+        return Type("list", element=read_type(written[0], spot.at(0)))
+    if not isinstance(written, str):
+        spot.error(Problem.INVALID_VALUE, f"is not a type; {_FORMS}")
+    elif "|" in written:
+        words = tuple(word.strip() for word in written.split("|"))
+        if len(set(words)) == len(words) and all(re.fullmatch(r"\S+", word) for word in words):
+            return Type("words", words)
+        spot.error(Problem.INVALID_VALUE, "a union lists distinct words, as in `low | high`")
+    elif written in _NAMED:
+        return _NAMED[written]
+    else:
+        advice = suggest(written, _NAMED, _FORMS)
+        spot.error(Problem.INVALID_VALUE, f'"{written}" is not a type{advice}')
+    return JSON
+
+
+def as_written(type: Type) -> Json:
+    if type.kind == "map":
+        return {name: as_written(field) for name, field in type.fields.items()}
+    if type.element:
+        return [as_written(type.element)]
+    return " | ".join(type.words) if type.kind == "words" else type.kind
+
+
+def json_schema(type: Type) -> dict[str, Json]:
+    if type.kind == "map":
+        properties = {name: json_schema(field) for name, field in type.fields.items()}
+        return {"type": "object", "properties": properties, "required": list(properties)}
+    if type.element:
+        return {"type": "array", "items": json_schema(type.element)}
+    if type.kind == "words":
+        return {"type": "string", "enum": list(type.words)}
+    return {} if type.kind == "json" else {"type": type.kind}
+
+
+def describe(type: Type) -> str:
+    return f"one of {listed(type.words)}" if type.kind == "words" else _NOUNS[type.kind]
+
+
+def mismatch(type: Type, value: Json, field: str = "") -> str | None:
+    """Why the value is not of that type, naming the first field at fault."""
+    if value is UNKNOWN or type.kind == "json":
+        return None
+    if type.kind == "map" and isinstance(value, dict):
+        for name, inner in type.fields.items():
+            if name not in value:
+                return f'"{join(field, name)}" is missing; it must be {describe(inner)}'
+            if problem := mismatch(inner, value[name], join(field, name)):
+                return problem
+        return None
+    if type.element and isinstance(value, list):
+        each = (mismatch(type.element, item, f"{field}[{at}]") for at, item in enumerate(value))
+        return next(filter(None, each), None)
+    kind = type_of(value).kind
+    if kind == type.kind or (kind == "string" and value in type.words):
+        return None
+    # The value itself stays out of the message: cut short, a secret would escape the masker.
+    actual = "null" if value is None else "a boolean" if kind == "boolean" else _NOUNS[kind]
+    if kind == "string" and type.words:
+        actual = f'"{value}"' if len(value) <= 60 else "other text"
+    subject = f'"{field}"' if field else "the value"
+    return f"{subject} must be {describe(type)}, not {actual}"
+
+
+def type_of(value: Json) -> Type:
+    """The outermost type of a value."""
+    if isinstance(value, list):
+        return Type("list", element=JSON)
+    if isinstance(value, dict):
+        return Type("map")
+    if isinstance(value, bool):
+        return BOOLEAN
+    return NUMBER if is_number(value) else STRING if isinstance(value, str) else JSON
+
+
+def as_declared(value: Json, type: Type | None) -> Json:
+    """What was read from YAML as JSON values, with scalars as typed where the type is text.
+
+    With no type, the value is bound for a prompt: a number that would print differently stays text.
+    """
+    if isinstance(value, dict):
+        return {
+            key: as_declared(each, type and type.fields.get(key, JSON))
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [as_declared(each, type and (type.element or JSON)) for each in value]
+    if not isinstance(value, Scalar):
+        return value
+    if type is None:
+        is_text = is_number(value.value) and to_text(value.value) != value
+    else:
+        is_text = type.kind in ("string", "words")
+    return str(value) if is_text else value.value

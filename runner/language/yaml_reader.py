@@ -1,0 +1,206 @@
+"""YAML as maps and lists that know their lines, within the stated limits.
+
+The tree is built from the parser's events, without recursion: PyYAML's own composer overflows
+the C stack on deep nesting, and its constructors follow YAML 1.1.
+"""
+
+from typing import Any, NamedTuple
+
+import yaml
+
+from runner.errors import Code
+from runner.language.diagnostics import Diagnostic, Problem, Spot, refuse
+from runner.language.scalars import plain, resolve
+from runner.language.values import MAX_DEPTH, TOO_DEEP, Json, whole_characters
+
+MAX_NODES = 500_000
+MAX_EXPANDED_TEXT = 16 * 2**20
+
+_CORE = "tag:yaml.org,2002:"
+_TAGS = {"!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_QUOTE = "put quotes around text that holds `: ` or ` #`, or starts with one of ! { [ * & % @ `"
+
+
+class Map(dict[str, Any]):
+    __slots__ = ("lines",)
+    lines: dict[str, int]
+
+
+class Seq(list[Any]):
+    __slots__ = ("lines",)
+    lines: dict[int, int]
+
+
+def read_yaml(text: str, file: str, found: list[Diagnostic], first_line: int = 1) -> Spot | None:
+    """The document, or None if it cannot be read. Mistakes are added to `found`.
+
+    Every scalar is text: see `Scalar` and `plain`. An empty document has the value None.
+    """
+    text = whole_characters(text.removeprefix("\ufeff"))
+    top = Spot(found, file, line=first_line)
+    builder = _Builder(top)
+    try:
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            builder.take(event)
+    except _Refused as error:
+        top._replace(line=builder.line).error(*error.args)
+    except yaml.MarkedYAMLError as error:
+        line, message = _explain(error, text)
+        top._replace(line=first_line + line).error(Problem.YAML_SYNTAX, message)
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n")
+        message = f"a control character (U+{error.character:04X}) is not allowed; remove it"
+        top._replace(line=first_line + line).error(Problem.YAML_SYNTAX, message)
+    else:
+        return top._replace(value=builder.document)
+    return None
+
+
+def load_yaml(text: str, file: str, code: Code) -> Json:
+    """The document as JSON values. A mistake is a BatonError with that code."""
+    found: list[Diagnostic] = []
+    top = read_yaml(text, file, found)
+    refuse(code, found)
+    return plain(top and top.value)
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    lines = text.split("\n")
+    line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    if "\t" in lines[line][: len(lines[line]) - len(lines[line].lstrip(" \t-"))]:
+        return line, "this line is indented with a tab; YAML allows only spaces there"
+    if odd := next((char for char in lines[line] if char in "\xa0\u3000\uff1a"), None):
+        return line, f"not valid YAML; replace U+{ord(odd):04X} with a plain space or colon"
+    context = f" {error.context}" if error.context else ""
+    if error.context_mark and error.context_mark.line != line:
+        context += f" that starts {line - error.context_mark.line} line(s) above"
+    return line, f"not valid YAML: {error.problem}{context}; check the indentation, and {_QUOTE}"
+
+
+class _Refused(Exception):
+    pass
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    nodes: int
+    characters: int
+    height: int
+
+
+class _Open:
+    """A map or list that is being read."""
+
+    def __init__(self, value: Any, anchor: str | None, line: int, before: tuple[int, int]) -> None:
+        self.value, self.anchor, self.line, self.before = value, anchor, line, before
+        self.key: str | None = None
+        self.key_line = line
+        self.merges = False
+        self.merged: list[Map] = []
+        self.height = 1
+
+
+class _Builder:
+    def __init__(self, top: Spot) -> None:
+        self.document: Any = None
+        self.line = top.line
+        self._top = top
+        self._open: list[_Open] = []
+        self._anchors: dict[str, _Anchored] = {}
+        self._nodes = self._characters = 0
+
+    def take(self, event: Any) -> None:
+        self.line = self._top.line + event.start_mark.line
+        tag = getattr(event, "tag", None)
+        if tag and (tag not in _TAGS or (tag == "!" and not event.anchor)):
+            message = f'YAML reads "{tag}" as a tag; put quotes around a value that starts with !'
+            raise _Refused(Problem.YAML_SYNTAX, message)
+        if isinstance(event, yaml.ScalarEvent):
+            self._scalar(event)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            value = Map() if isinstance(event, yaml.MappingStartEvent) else Seq()
+            value.lines = {}
+            self._open.append(
+                _Open(value, event.anchor, self.line, (self._nodes, self._characters))
+            )
+            self._count(1, 0, 0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            self._close(self._open.pop())
+        elif isinstance(event, yaml.AliasEvent):
+            self._alias(str(event.anchor))
+
+    def _scalar(self, event: Any) -> None:
+        is_plain = event.tag != _CORE + "str" if event.tag else not event.style
+        value = resolve(event.value) if is_plain else event.value
+        self._count(1, len(value), 0)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchored(value, 1, len(value), 0)
+        self._add(value, self.line, 0, merges=is_plain and value == "<<")
+
+    def _alias(self, name: str) -> None:
+        if name not in self._anchors:
+            message = f"*{name} names no anchor that is complete above it; define it, or {_QUOTE}"
+            raise _Refused(Problem.YAML_SYNTAX, message)
+        value, nodes, characters, height = self._anchors[name]
+        self._count(nodes, characters, height)
+        self._add(value, self.line, height)
+
+    def _close(self, done: _Open) -> None:
+        for source in done.merged:
+            for key, value in source.items():
+                if key not in done.value:
+                    done.value[key], done.value.lines[key] = value, source.lines[key]
+        if done.anchor:
+            nodes, characters = self._nodes - done.before[0], self._characters - done.before[1]
+            self._anchors[done.anchor] = _Anchored(done.value, nodes, characters, done.height)
+        self._add(done.value, done.line, done.height)
+
+    def _count(self, nodes: int, characters: int, height: int) -> None:
+        self._nodes += nodes
+        self._characters += characters
+        if len(self._open) + height > MAX_DEPTH:
+            raise _Refused(Problem.LIMIT, TOO_DEEP)
+        if self._nodes > MAX_NODES or self._characters > MAX_EXPANDED_TEXT:
+            limit = f"{MAX_NODES:,} YAML nodes" if self._nodes > MAX_NODES else "16 MiB of text"
+            message = f"with its aliases expanded it is past the limit of {limit}; split it up"
+            raise _Refused(Problem.LIMIT, message)
+
+    def _add(self, value: Any, line: int, height: int, *, merges: bool = False) -> None:
+        if not self._open:
+            return self._finish(value, line)
+        parent = self._open[-1]
+        parent.height = max(parent.height, height + 1)
+        if isinstance(parent.value, Seq):
+            parent.value.lines[len(parent.value)] = line
+            parent.value.append(value)
+        elif parent.key is not None:
+            self._pair(parent, parent.key, value)
+            parent.key = None
+        elif isinstance(value, str):
+            parent.key, parent.key_line, parent.merges = str(value), line, merges
+        else:
+            message = "a key must be text; put quotes around a value that starts with {{"
+            raise _Refused(Problem.YAML_SYNTAX, message)
+        return None
+
+    def _finish(self, value: Any, line: int) -> None:
+        if value == "":
+            return  # an empty document, as after a closing ---
+        if self.document is not None:
+            self.line = line
+            message = "a second YAML document starts here; remove the --- above it"
+            raise _Refused(Problem.YAML_SYNTAX, message)
+        self.document = value
+
+    def _pair(self, parent: _Open, key: str, value: Any) -> None:
+        if parent.merges:
+            sources = value if isinstance(value, Seq) else [value]
+            if not all(isinstance(each, Map) for each in sources):
+                raise _Refused(Problem.YAML_SYNTAX, "<< takes a map, or a list of maps")
+            parent.merged += sources
+        elif key in parent.value:
+            message = f"is repeated from line {parent.value.lines[key]}; remove one of the two"
+            spot = self._top._replace(line=parent.key_line, field=key)
+            spot.error(Problem.DUPLICATE_KEY, message)
+        else:
+            parent.value[key], parent.value.lines[key] = value, parent.key_line
