@@ -26,6 +26,8 @@ def correction(problem: str, schema: Json) -> str:
 
 def check(reply: Reply, wanted: Type, masker: Masker) -> tuple[Any, str | None]:
     """The reply's value, masked, and what is wrong with it if anything is."""
+    if reply.problem:
+        return None, reply.problem
     if reply.data is not None:
         candidates = [json.dumps(reply.data)]
     else:
@@ -47,7 +49,12 @@ def strict_schema(schema: Json) -> Json | None:
         fields = {name: strict_schema(part) for name, part in schema.get("properties", {}).items()}
         if not fields or None in fields.values():
             return None
-        return {**schema, "properties": fields, "required": [*fields], "additionalProperties": False}
+        return {
+            **schema,
+            "properties": fields,
+            "required": [*fields],
+            "additionalProperties": False,
+        }
     if schema.get("type") == "array":
         items = strict_schema(schema.get("items", {}))
         return None if items is None else {**schema, "items": items}

@@ -10,6 +10,7 @@ from typing import Literal
 
 from runner.agents.job import PromptJob
 from runner.agents.sessions import Hold, Saved, UnusableSessionError, new_handle, offshoot_handle
+from runner.agents.tasks import finish
 from runner.agents.tool import Tool
 from runner.engine.messages import Session
 
@@ -58,18 +59,13 @@ class Continuity:
     async def leave(self, tool: Tool) -> None:
         """Save the session. Being cancelled meanwhile changes nothing but what is raised."""
         saving = asyncio.ensure_future(asyncio.to_thread(self._save, tool))
-        cancelled = None
-        while not saving.done():
-            try:
-                await asyncio.wait([saving])
-            except asyncio.CancelledError as error:
-                cancelled = error
         try:
-            tool.spent.session = saving.result()
-        except (OSError, UnusableSessionError) as error:
-            tool.log("session", f"not saved: {error}")
-        if cancelled:
-            raise cancelled
+            await finish(saving)
+        finally:
+            if error := saving.exception():
+                tool.log("session", f"not saved: {error}")
+            else:
+                tool.spent.session = saving.result()
 
     def _save(self, tool: Tool) -> Session | None:
         name, handle = self._job.lease["tool"], self._handle
@@ -89,7 +85,7 @@ class Continuity:
 
 def _transcript(dialogue: Iterable[tuple[str, str]]) -> str:
     turns = (
-        f"[{speaker}]\n{cut(text, TOOL_TEXT_LIMIT) if speaker in ('call', 'result') else text}"
+        f"[{speaker}]\n{text if speaker in ('user', 'assistant') else cut(text, TOOL_TEXT_LIMIT)}"
         for speaker, text in dialogue
         if text
     )

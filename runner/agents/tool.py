@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from runner.agents.job import PromptJob, Spent
@@ -33,6 +32,7 @@ class Reply(NamedTuple):
 
     text: str
     data: Any = None
+    problem: str | None = None  # the tool's own check of the answer failed
 
 
 class Tool(ABC):
@@ -64,7 +64,7 @@ class Tool(ABC):
 
     @abstractmethod
     def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
-        """The records as (speaker, text). A speaker is user, assistant, call or result."""
+        """The records as (speaker, text). A speaker is user, assistant, call, result or error."""
 
     def fork_id(self) -> str:
         """The id for a fork of this session."""
@@ -94,20 +94,3 @@ class Tool(ABC):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8", "replace")
         return path
-
-
-def endpoints(*urls: str) -> tuple[tuple[str, int], ...]:
-    """The hosts and ports of these URLs. One that is malformed is left for the tool to refuse."""
-    found = []
-    for url in urls:
-        try:
-            parts = urlsplit(url)
-            if parts.hostname:
-                found.append((parts.hostname, parts.port or (80 if parts.scheme == "http" else 443)))
-        except ValueError:
-            continue
-    return tuple(dict.fromkeys(found))
-
-
-def home(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or "/nonexistent")

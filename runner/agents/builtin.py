@@ -1,0 +1,161 @@
+"""What the built-in tools share: each is a program that prints one JSON event a line."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import uuid
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from runner.agents.job import PromptJob, Spent
+from runner.agents.lines import Lines, MaskedLines
+from runner.agents.machine import locate
+from runner.agents.records import MISSHAPEN, parse_record
+from runner.agents.sessions import UnusableSessionError
+from runner.agents.tasks import finish
+from runner.agents.tool import Facts, Json, Reply, Tool
+from runner.errors import BatonError, Code
+from runner.system.process import Command
+
+POLL_SECONDS = 0.1
+ARGUMENT_LIMIT = 30_000  # characters; Linux takes 128 KiB in one argument
+
+
+class Outcome:
+    """What one start of the program has said so far."""
+
+    def __init__(self) -> None:
+        self.started = False  # it has opened its session
+        self.reply: Reply | None = None
+        self.error: BatonError | None = None
+        self.excused = False  # the reply stands, whatever the exit status
+        self.hopeless = False  # stop it, rather than wait for its retries
+        self.stderr: deque[str] = deque(maxlen=8)
+
+
+class BuiltIn(Tool):
+    program: ClassVar[str]
+
+    def __init__(self, job: PromptJob, spent: Spent, folder: Path, schema: Json | None) -> None:
+        super().__init__(job, spent, folder, schema)
+        self.outcome = Outcome()
+        self._has_started = False
+
+    @classmethod
+    @abstractmethod
+    def facts(cls, env: Mapping[str, str], model: str | None) -> Facts: ...
+
+    @abstractmethod
+    def headless(self) -> tuple[list[str], dict[str, str]]:
+        """The arguments and environment that read a prompt from standard input."""
+
+    @abstractmethod
+    def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]: ...
+
+    @abstractmethod
+    def on_event(self, event: Json) -> None:
+        """Log the event, count its tokens and update `outcome`."""
+
+    def poll(self) -> None:  # noqa: B027
+        """Count the tokens that the events leave out."""
+
+    async def ask(self, prompt: str) -> Reply:
+        resuming = bool(self.id) and not self._has_started
+        status = await self.launch(*self.headless(), prompt)
+        outcome, said = self.outcome, "\n".join(self.outcome.stderr)
+        self._has_started |= outcome.started
+        await self._note_version()
+        if resuming and not outcome.started:
+            raise UnusableSessionError(f"{self.program} could not open it. {outcome.error or said}")
+        if outcome.error:
+            raise outcome.error
+        if outcome.reply is None or (status and not outcome.excused):
+            how = f"exited with status {status}" if status else "ended without an answer"
+            raise BatonError(Code.TOOL_FAILED, f"{self.program} {how}. {said}".strip())
+        if self.schema is None and not outcome.reply.text.strip():
+            raise BatonError(Code.TOOL_FAILED, f"{self.program} ended without an answer.")
+        return outcome.reply
+
+    async def converse(self, prompt: str) -> Reply:
+        if len(prompt) > ARGUMENT_LIMIT:
+            prompt = f"Read your task from {self.write('task.md', prompt)}, and do it."
+        arguments, env = self.interactive(prompt)
+        command = Command([self._path(), *arguments], self.job.cwd, env, terminal=True)
+        status = await self.job.run(command, lambda _: None, lambda _: None)
+        if status:
+            raise BatonError(Code.TOOL_FAILED, f"{self.program} exited with status {status}.")
+        records = await asyncio.to_thread(self.records)
+        self._has_started = True
+        self.poll()
+        said = [text for speaker, text in self.dialogue(records) if speaker == "assistant"]
+        return Reply(said[-1] if said else "")
+
+    async def launch(self, arguments: list[str], env: Mapping[str, str], stdin: str = "") -> int:
+        self.outcome = Outcome()
+        command = Command(
+            [self._path(), *arguments], self.job.cwd, env, stdin=stdin.encode(errors="replace")
+        )
+        with Lines(self._on_stdout) as out, MaskedLines(self.job.masker, self._on_stderr) as err:
+            running = asyncio.ensure_future(self.job.run(command, out, err))
+            try:
+                while not (running.done() or self.outcome.hopeless):
+                    await asyncio.wait([running], timeout=POLL_SECONDS)
+                    self.poll()
+            finally:
+                running.cancel()
+                try:
+                    await finish(running)
+                finally:
+                    self.poll()
+        return 1 if running.cancelled() else running.result()
+
+    def fail(self, message: str, *, rejected: bool = False) -> None:
+        advice = " Check the key or login that it was given." if rejected else ""
+        text = f"{self.program} failed: {message.rstrip('. ')}.{advice}"
+        self.outcome.error = BatonError(Code.TOOL_FAILED, text)
+        self.outcome.hopeless = rejected
+
+    def fork_id(self) -> str:
+        return str(uuid.uuid4())
+
+    def hidden_keys(self, credentials: Iterable[str]) -> list[str]:
+        """The credentials that the agent's shell must not see: those the step did not ask for."""
+        wanted = self.job.lease["envScope"]["provide"] if "envScope" in self.job.lease else []
+        return [name for name in credentials if name in self.job.env and name not in wanted]
+
+    def read_lines(self, path: Path) -> list[Json]:
+        """A session file's records, masked. A tool that was killed may have left half a line."""
+        parsed = map(parse_record, path.read_bytes().split(b"\n"))
+        return [self.job.masker.json(record) for record in parsed if record]
+
+    async def write_lines(self, name: str, records: list[Json]) -> None:
+        lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
+        await asyncio.to_thread(lambda: self.write(name, "".join(lines)))
+
+    async def _note_version(self) -> None:
+        """Ask the program, where its events and its session did not say."""
+        if self.outcome.started and "tool_version" not in self.spent.usage:
+            said = bytearray()
+            command = Command([self._path(), "--version"], self.job.cwd, self.job.env)
+            if await self.job.run(command, said.extend, lambda _: None) == 0 and said.split():
+                self.spent.usage["tool_version"] = said.split()[-1].decode(errors="replace")
+
+    def _path(self) -> str:
+        if found := locate(self.program, self.job.env):
+            return found
+        raise BatonError(Code.TOOL_FAILED, f"{self.program} is not on PATH. Install it first.")
+
+    def _on_stdout(self, line: str) -> None:
+        try:
+            self.on_event(parse_record(line))
+        except MISSHAPEN:
+            self.log("event not understood", line)
+        self.poll()
+
+    def _on_stderr(self, text: str) -> None:
+        self.outcome.stderr.append(text[:500])
+        self.log(self.program, text)

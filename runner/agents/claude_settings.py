@@ -1,0 +1,88 @@
+"""What Claude Code takes from the machine: its key or login, and the person's settings."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from runner.agents.machine import endpoints, existing, home, installation, read_config, taking
+from runner.agents.tool import Facts, Json
+
+KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+CLOUD_KEYS = {
+    "CLAUDE_CODE_USE_BEDROCK": (*AWS, "AWS_BEARER_TOKEN_BEDROCK", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_APPLICATION_CREDENTIALS",),
+    "CLAUDE_CODE_USE_FOUNDRY": ("ANTHROPIC_FOUNDRY_API_KEY",),
+}
+# Settings and variables that name no program.
+PASSIVE_SETTINGS = ("model", "effortLevel", "alwaysThinkingEnabled", "language", "attribution")
+PASSIVE_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_MAX_", "AWS_REGION", "CLOUD_ML")
+QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
+
+
+def home_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude")
+
+
+def credentials(env: Mapping[str, str]) -> tuple[str, ...]:
+    chosen = _with_settings(env)
+    return (*KEYS, *(key for flag, keys in CLOUD_KEYS.items() if chosen.get(flag) for key in keys))
+
+
+def has_key(env: Mapping[str, str]) -> bool:
+    return any(env.get(name) for name in credentials(env))
+
+
+def facts(env: Mapping[str, str]) -> Facts:
+    program, folder = installation("claude", env), home_folder(env)
+    urls = [_model_url(_with_settings(env))]
+    login: tuple[Path, ...] = ()
+    if not has_key(env):
+        urls.append("https://platform.claude.com")
+        login = existing(folder, home(env) / ".claude.json")
+    return Facts(
+        installed=bool(program),
+        credentials=credentials(env),
+        endpoints=endpoints(*urls),
+        reads=(*program, *existing(folder / "settings.json")),
+        writes=login,
+        counts_tokens=True,
+        enforces_max_turns=True,
+    )
+
+
+def for_step(env: Mapping[str, str], own_home: Path | None) -> tuple[Json, dict[str, str]]:
+    """The settings that override all others, and the environment."""
+    settings: Json = {"disableAllHooks": True}
+    if own_home is None:
+        return settings, {**QUIET, **env}
+    # As the person's settings of the new home, they still give way to the project's.
+    own_home.mkdir(exist_ok=True)
+    (own_home / "settings.json").write_text(json.dumps(taking(_settings(env), PASSIVE_SETTINGS)))
+    return settings, {**QUIET, **_with_settings(env), "CLAUDE_CONFIG_DIR": str(own_home)}
+
+
+def _settings(env: Mapping[str, str]) -> Json:
+    return read_config(home_folder(env) / "settings.json")
+
+
+def _with_settings(env: Mapping[str, str]) -> dict[str, str]:
+    stored = _settings(env).get("env")
+    variables = stored.items() if isinstance(stored, dict) else ()
+    passive = {name: str(value) for name, value in variables if name.startswith(PASSIVE_VARIABLES)}
+    return {**passive, **env}
+
+
+def _model_url(env: Mapping[str, str]) -> str:
+    if env.get("CLAUDE_CODE_USE_BEDROCK"):
+        host = f"bedrock-runtime.{env.get('AWS_REGION', 'us-east-1')}.amazonaws.com"
+        return env.get("ANTHROPIC_BEDROCK_BASE_URL") or f"https://{host}"
+    if env.get("CLAUDE_CODE_USE_VERTEX"):
+        host = f"{env.get('CLOUD_ML_REGION', 'us-east5')}-aiplatform.googleapis.com"
+        return env.get("ANTHROPIC_VERTEX_BASE_URL") or f"https://{host.removeprefix('global-')}"
+    if env.get("CLAUDE_CODE_USE_FOUNDRY"):
+        host = f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"
+        return env.get("ANTHROPIC_FOUNDRY_BASE_URL") or f"https://{host}"
+    return env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"

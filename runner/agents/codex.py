@@ -1,0 +1,168 @@
+"""Codex."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from runner.agents import codex_settings
+from runner.agents.answers import strict_schema
+from runner.agents.builtin import BuiltIn
+from runner.agents.job import PromptJob, Spent
+from runner.agents.machine import existing, table
+from runner.agents.records import checked_uuid, gist, parse_record, text_of
+from runner.agents.sessions import Saved
+from runner.agents.tool import Facts, Json, Reply
+
+# Codex puts the project's instructions and its surroundings in messages from the user.
+NOT_SAID = ("# AGENTS.md instructions", "<environment_context>")
+
+
+class Codex(BuiltIn):
+    program = "codex"
+
+    def __init__(self, job: PromptJob, spent: Spent, folder: Path, schema: Json | None) -> None:
+        super().__init__(job, spent, folder, schema)
+        self._model = job.lease.get("model")
+        self._untold = ""  # instructions that the resumed session lacks
+        self._read: dict[Path, int] = {}  # how far each session file has been counted
+        self._text = ""
+        self._rejections = 0
+        # Links, not copies: Codex renews a login by writing to its file.
+        shared = existing(codex_settings.home_folder(job.env) / "AGENTS.md")
+        for path in (*shared, *codex_settings.logins(job.env)):
+            (folder / path.name).symlink_to(path)
+
+    @classmethod
+    def facts(cls, env: Mapping[str, str], model: str | None) -> Facts:
+        return codex_settings.facts(env)
+
+    async def restore(self, saved: Saved) -> None:
+        self.id = checked_uuid(saved.id)
+        name = f"sessions/rollout-2000-01-01T00-00-00-{self.id}.jsonl"
+        await self.write_lines(name, saved.records)
+        self._read[self.folder / name] = (self.folder / name).stat().st_size
+        # A change of model costs a request to compact the history, so none is made unasked.
+        contexts = [record for record in saved.records if record.get("type") == "turn_context"]
+        if contexts and not self._model:
+            self._model = table(contexts[-1], "payload").get("model")
+        # A resumed session keeps its first instructions, whatever the configuration says.
+        instructions = self.job.lease.get("instructions", "")
+        if json.dumps(instructions)[1:-1] not in json.dumps(saved.records):
+            self._untold = f"Your instructions from now on:\n{instructions}\n\n"
+
+    async def ask(self, prompt: str) -> Reply:
+        untold, self._untold, self._text = self._untold, "", ""
+        return await super().ask(untold + prompt)
+
+    def headless(self) -> tuple[list[str], dict[str, str]]:
+        # Its workspace-write sandbox cannot commit or merge in a worktree.
+        sandbox = "read-only" if self.job.read_only else "danger-full-access"
+        arguments = ["exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
+        arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"]
+        if self.id:
+            arguments += ["resume", self.id]
+        if self.schema and self.schema.get("type") == "object":
+            strict = strict_schema(self.schema)
+            if strict:
+                arguments.append(f"--output-schema={self.write('schema.json', json.dumps(strict))}")
+        return [*arguments, "-"], self._configure({"approval_policy": "never"})
+
+    def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
+        sandbox = "read-only" if self.job.read_only else "workspace-write"
+        arguments = ["resume", self.id] if self.id else []
+        arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}", "--", self._untold + prompt]
+        return arguments, self._configure({})
+
+    def on_event(self, event: Json) -> None:
+        match event:
+            case {"type": "thread.started"}:
+                self.outcome.started = True
+                self.id = checked_uuid(event["thread_id"])
+            case {"type": "item.started", "item": {"type": "command_execution"} as item}:
+                self.log("calls", item["command"])
+            case {"type": "item.completed", "item": item}:
+                self._on_item(item)
+            case {"type": "turn.completed"}:
+                self.outcome.reply = Reply(self._text)
+            case {"type": "turn.failed", "error": {"message": message}}:
+                self.fail(message, rejected="status 401" in message)
+            case {"type": "error", "message": message}:
+                self.log("retrying", message)
+                self._rejections += "status 401" in message
+                if self._rejections > 1:
+                    self.fail(message, rejected=True)
+
+    def poll(self) -> None:
+        """Only the session files, its subagents' among them, have usage request by request."""
+        for path in self._session_files():
+            with path.open("rb") as file:
+                file.seek(self._read.get(path, 0))
+                *lines, rest = file.read().split(b"\n")
+                self._read[path] = file.tell() - len(rest)
+            for line in lines:
+                self._on_record(parse_record(line))
+
+    def records(self) -> list[Json]:
+        files = self._session_files()
+        if files and not self.id:  # an interactive session tells its id to nobody
+            self.id = checked_uuid(files[0].stem[-36:])
+        own = [path for path in files if path.stem.endswith(self.id)]
+        return self.read_lines(own[0]) if own else []
+
+    def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
+        for record in records:
+            match record["payload"] if record["type"] == "response_item" else None:
+                case {"role": "user" | "assistant" as role, "content": content}:
+                    if not text_of(content).startswith(NOT_SAID):
+                        yield role, text_of(content)
+                case {"name": name, "arguments": arguments}:
+                    yield "call", f"{name} {gist(parse_record(arguments))}"
+                case {"name": name, "input": text}:
+                    yield "call", f"{name} {text}"
+                case {"output": output}:
+                    yield "result", text_of(output)
+
+    def _configure(self, config: Json) -> dict[str, str]:
+        job = self.job
+        config |= codex_settings.for_step(job.env)
+        config["shell_environment_policy"] = {
+            "ignore_default_excludes": True,  # those would hide the keys that the step requires
+            "exclude": ["CODEX_HOME", *self.hidden_keys(codex_settings.KEYS)],
+        }
+        if self._model:
+            config["model"] = self._model
+        if instructions := job.lease.get("instructions"):
+            config["developer_instructions"] = instructions
+        self.write("config.toml", codex_settings.as_toml(config))
+        return {**job.env, "CODEX_HOME": str(self.folder)}
+
+    def _session_files(self) -> list[Path]:
+        return sorted(self.folder.glob("sessions/**/rollout-*.jsonl"), key=lambda path: path.name)
+
+    def _on_item(self, item: Json) -> None:
+        match item:
+            case {"type": "agent_message", "text": text}:
+                self._text = text
+                self.log("says", text)
+            case {"type": "command_execution", "status": status} if status != "completed":
+                self.log("denied or failed", item["aggregated_output"] or item["command"])
+            case {"type": "file_change", "changes": changes, "status": status}:
+                paths = " ".join(change["path"] for change in changes)
+                self.log("edits" if status == "completed" else "denied or failed", paths)
+            case {"type": "web_search", "query": query}:
+                self.log("calls", f"web search {query}")
+            case {"type": "error", "message": message}:
+                self.log("warning", message)
+
+    def _on_record(self, record: Json) -> None:
+        match record:
+            case {"type": "session_meta", "payload": {"cli_version": str(version)}}:
+                self.spent.usage["tool_version"] = version
+            case {"type": "turn_context", "payload": {"model": str(model)}}:
+                self.spent.usage.setdefault("model", model)
+            case {"type": "token_usage_record", "payload": {"usage": usage} as payload}:
+                reads = usage["cached_input_tokens"]
+                tokens = usage["input_tokens"] - reads + usage["output_tokens"]
+                self.count(payload["response_id"], tokens, reads)

@@ -1,0 +1,152 @@
+"""Any other agent, plugged in as a command."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from runner.agents.job import PromptJob, Spent
+from runner.agents.lines import MaskedLines
+from runner.agents.records import MISSHAPEN
+from runner.agents.sessions import Saved, UnusableSessionError
+from runner.agents.tool import Json, Reply, Tool
+from runner.errors import BatonError, Code
+from runner.language.values import parse_json
+from runner.system.process import Command, shell
+
+UNNAMED = "unnamed"  # the id of a session that the tool keeps by its folder alone
+RESULT_LIMIT = 17 * 2**20  # a step's outputs, and room for the rest
+# Other codes belong to Baton: the engine acts on some of them.
+OWN_CODES = (Code.TOOL_FAILED, Code.MAX_TURNS, Code.INVALID_OUTPUT)
+
+
+class Custom(Tool):
+    def __init__(self, job: PromptJob, spent: Spent, folder: Path, schema: Json | None) -> None:
+        super().__init__(job, spent, folder, schema)
+        self._name = job.lease["tool"]
+        self._files = folder / "session"
+        self._files.mkdir()
+        self._result = folder / "result.json"
+        self._asks = 0
+        self.id = UNNAMED
+        self._turns: list[Json] = []
+
+    async def restore(self, saved: Saved) -> None:
+        if not _is_id(saved.id):
+            raise UnusableSessionError("its id is not a plain word")
+        try:
+            await asyncio.to_thread(self._unpack, saved.records)
+        except (OSError, *MISSHAPEN) as error:
+            raise UnusableSessionError(f"its files are damaged ({error})") from error
+        self.id = saved.id
+
+    async def ask(self, prompt: str) -> Reply:
+        return await self._run(prompt, terminal=False)
+
+    async def converse(self, prompt: str) -> Reply:
+        return await self._run(prompt, terminal=True)
+
+    def records(self) -> list[Json]:
+        masker = self.job.masker
+        files = [
+            {
+                "path": masker.text(path.relative_to(self._files).as_posix()),
+                "data": base64.b64encode(masker.data(path.read_bytes())).decode(),
+            }
+            for path in sorted(self._files.rglob("*"))
+            if path.is_file() and path.resolve().is_relative_to(self.folder.resolve())
+        ]
+        return [*masker.json(self._turns), *files]
+
+    def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
+        return ((record["speaker"], record["text"]) for record in records if "speaker" in record)
+
+    def _unpack(self, records: list[Json]) -> None:
+        self._turns = [record for record in records if "speaker" in record]
+        for record in records:
+            if "path" in record:
+                path = PurePosixPath(record["path"])
+                if path.is_absolute() or ".." in path.parts:
+                    raise ValueError("a path leaves the session's folder")
+                (self._files / path).parent.mkdir(parents=True, exist_ok=True)
+                (self._files / path).write_bytes(base64.b64decode(record["data"]))
+
+    async def _run(self, prompt: str, *, terminal: bool) -> Reply:
+        job, lease = self.job, self.job.lease
+        if lease.get("instructions") and not self._asks:
+            prompt = f"{lease['instructions']}\n\n{prompt}"
+        self._asks += 1
+        self._turns.append({"speaker": "user", "text": prompt})
+        self._result.unlink(missing_ok=True)
+        schema = "" if self.schema is None else self.write("schema.json", json.dumps(self.schema))
+        env = {
+            **job.env,
+            "BATON_RESULT": str(self._result),
+            "BATON_PROMPT": str(self.write("prompt.md", prompt)),
+            "BATON_SESSION": "" if self.id == UNNAMED else self.id,
+            "BATON_SESSION_DIR": str(self._files),
+            "BATON_MODEL": lease.get("model") or "",
+            "BATON_MAX_TURNS": str(lease.get("maxTurns", "")),
+            "BATON_READ_ONLY": "1" if job.read_only else "",
+            "BATON_SCHEMA": str(schema),
+        }
+        argv = shell(job.custom_tools[self._name].command, env)
+        command = Command(argv, job.cwd, env, prompt.encode(errors="replace"), terminal)
+        with MaskedLines(job.masker, job.log) as out, MaskedLines(job.masker, job.log) as err:
+            try:
+                status = await job.run(command, out, err)
+            finally:
+                result = self._collect()  # a tool that is stopped may still report its tokens
+        return self._reply(result, status)
+
+    def _collect(self) -> Json | str:
+        """Read the result, and record its tokens and session. A string says what is wrong."""
+        if not self._result.is_file():
+            return "wrote no file at $BATON_RESULT"
+        if self._result.stat().st_size > RESULT_LIMIT:
+            return "wrote a result of more than 16 MiB"
+        try:
+            result = parse_json(self._result.read_text("utf-8-sig"))
+        except (BatonError, ValueError) as error:
+            return f"wrote a result that is not JSON ({error})"
+        if not isinstance(result, dict):
+            return "wrote a result that is not a JSON object"
+        tokens, session = result.get("tokens"), result.get("session")
+        if isinstance(session, str) and _is_id(self.job.masker.text(session)):
+            self.id = session
+        elif session:
+            self.log("session", "its id is not kept, since it is not a plain word")
+        if type(tokens) is int and tokens >= 0:
+            self.count(str(self._asks), tokens, 0)
+        elif tokens is not None:
+            return "wrote a result whose `tokens` is not a whole number, 0 or more"
+        return result
+
+    def _reply(self, result: Json | str, status: int) -> Reply:
+        exited = f"exited with status {status}"
+        match result:
+            case str():
+                problem = f"{exited} and {result}" if status else result
+            case {"failure": {"code": str(code), "message": str(message)}}:
+                if code in OWN_CODES:
+                    raise BatonError(Code(code), message)
+                problem = f"failed with {code}: {message.rstrip('.')}"
+            case {"failure": failure} if failure is not None:
+                problem = "wrote a result whose `failure` lacks a `code` or a `message`"
+            case _ if status:
+                problem = exited
+            case _:
+                outputs = result.get("outputs")
+                said = "" if outputs is None else json.dumps(outputs, ensure_ascii=False)
+                self._turns.append({"speaker": "assistant", "text": said})
+                return Reply("", outputs)
+        raise BatonError(Code.TOOL_FAILED, f"The tool {self._name} {problem}.")
+
+
+def _is_id(text: str) -> bool:
+    """Whether a script could use it as a file name or an argument without harm."""
+    return bool(re.fullmatch(r"\w[\w.:@+=-]{0,199}", text, re.ASCII))

@@ -1,0 +1,53 @@
+"""Reading OpenCode's database, since `opencode export` is too slow for a job that is stopping."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from runner.agents.records import parse_record
+from runner.agents.tool import Json
+
+
+def main_session(path: Path) -> str:
+    rows = _select(path, "SELECT id FROM session WHERE parent_id IS NULL ORDER BY time_created")
+    return str(rows[0][0]) if rows else ""
+
+
+def messages(path: Path, session: str) -> list[Json]:
+    """The session's messages, in the form that `opencode import` takes."""
+    parts = defaultdict(list)
+    query = "SELECT id, message_id, data FROM part WHERE session_id = ? ORDER BY id"
+    for part, message, data in _select(path, query, session):
+        ids = {"id": part, "messageID": message, "sessionID": session}
+        parts[message].append(parse_record(data) | ids)
+    query = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id"
+    return [
+        {
+            "info": parse_record(data) | {"id": message, "sessionID": session},
+            "parts": parts[message],
+        }
+        for message, data in _select(path, query, session)
+    ]
+
+
+def finished_requests(path: Path, after: int) -> list[tuple[int, Json]]:
+    """The `step-finish` parts of every session that lie past a row, each with its own row."""
+    query = (
+        "SELECT rowid, id, data FROM part"
+        " WHERE rowid > ? AND json_extract(data, '$.type') = 'step-finish' ORDER BY rowid"
+    )
+    rows = _select(path, query, after)
+    return [(row, parse_record(data) | {"id": part}) for row, part, data in rows]
+
+
+def _select(path: Path, query: str, *values: object) -> list[Any]:
+    """No rows while OpenCode has yet to make its tables."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0.2)) as db:
+            return db.execute(query, values).fetchall()
+    except sqlite3.Error:
+        return []
