@@ -1,0 +1,199 @@
+name: Baton
+description: Run a graph of shell commands and coding-agent prompts, from one CI job to the next.
+branding: { icon: git-merge, color: purple }
+
+inputs:
+  workflow:
+    description: >-
+      The workflow to start, or to resume if this pipeline has its run. Empty only resumes.
+  inputs:
+    description: The workflow's inputs, as YAML or JSON.
+  input:
+    description: More inputs, one NAME=VALUE a line, each read by its declared type.
+  last-valid:
+    description: Start from the kept copy of a workflow whose file is invalid.
+    default: "false"
+  env:
+    description: Names of the keys that this job provides, with commas between them.
+  labels:
+    description: This job's labels, with commas between them.
+  tools:
+    description: Which agent tool each name stands for, such as default=claude,review=codex.
+  install:
+    description: Agent CLIs to install at their tested versions, such as claude,codex.
+  only:
+    description: Take only the steps whose paths match these globs.
+  setup:
+    description: Whether this job runs setup. If not, the steps that need it are held.
+    default: "true"
+  push:
+    description: Whether this job may push and deliver.
+    default: "true"
+  checkpoint:
+    description: Whether this job writes the run ref on origin.
+    default: "true"
+  comment:
+    description: Whether this job keeps a status comment on the issue or request.
+    default: "true"
+  strict:
+    description: Hold a step if any of its limits cannot be enforced.
+    default: "false"
+  auto-approve:
+    description: Pass the gates that are not required.
+    default: "false"
+  max-parallel:
+    description: The most steps that run at once.
+  max-duration:
+    description: Stop the steps and hand off after this long, such as 50m.
+  assets:
+    description: A folder of team assets for agents.
+  handoff:
+    description: A later job continues, so an unfinished run does not fail this one.
+    default: "false"
+  park:
+    description: A run that waits only for a person does not fail this job.
+    default: "false"
+  run:
+    description: The id of a run to resume, from an earlier pipeline.
+  key:
+    description: Tells apart several runs in one pipeline.
+  respond:
+    description: An answer to a gate, as STEP=CHOICE.
+  note:
+    description: A note to record with the answer.
+  retry-failed:
+    description: Retry what failed the run. A job that is run again does so anyway.
+    default: "false"
+  takeover:
+    description: Take a run that another job has claimed, without waiting.
+    default: "false"
+  scatter:
+    description: Run up to the fan-outs, and leave their items to shards.
+    default: "false"
+  shard:
+    description: This job's share of the scattered items, as I/N.
+  allow-any-actor:
+    description: Let someone without write access start a run.
+    default: "false"
+  token:
+    description: >-
+      The token for pushes, requests and comments. Without it, pushes use the checkout's
+      credentials, and the rest GH_TOKEN or the job's own token.
+  state-key:
+    description: A secret that encrypts the handoff and the run ref.
+  retention-days:
+    description: How many days the handoff is kept.
+  working-directory:
+    description: The checkout to work in.
+    default: "."
+  dir:
+    description: Baton's folder in the checkout, if not .baton.
+  sandbox:
+    description: >-
+      Whether to make bubblewrap work on a GitHub-hosted runner, which takes sudo. With auto, only
+      if a file in Baton's folder asks for a sandbox or limits the network.
+    default: auto
+
+outputs:
+  run:
+    description: The run's id.
+    value: ${{ steps.baton.outputs.run }}
+  status:
+    description: One of running, waiting, succeeded, failed and cancelled.
+    value: ${{ steps.baton.outputs.status }}
+  end:
+    description: The end that the run reached, if any.
+    value: ${{ steps.baton.outputs.end }}
+  outputs:
+    description: The workflow's outputs, as JSON.
+    value: ${{ steps.baton.outputs.outputs }}
+  branches:
+    description: The run's branches, as JSON.
+    value: ${{ steps.baton.outputs.branches }}
+  pr-urls:
+    description: The pull requests that the run delivered, as JSON.
+    value: ${{ steps.baton.outputs.pr-urls }}
+  tokens:
+    description: How many tokens the run has used.
+    value: ${{ steps.baton.outputs.tokens }}
+  shards:
+    description: After a scatter, the shards for a matrix, as JSON.
+    value: ${{ steps.baton.outputs.shards }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install Baton
+      id: install
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/scripts/prepare-action.sh"
+
+    - name: Prepare the sandbox
+      if: inputs.sandbox != 'false'
+      shell: bash
+      env:
+        SANDBOX: ${{ inputs.sandbox }}
+        CHECKOUT: ${{ inputs.working-directory }}
+        FOLDER: ${{ inputs.dir }}
+      run: bash "$GITHUB_ACTION_PATH/scripts/prepare-sandbox.sh"
+
+    - name: Download the handoffs
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: baton-*
+        path: ${{ steps.install.outputs.from }}
+
+    - name: Run Baton
+      id: baton
+      shell: bash
+      env:
+        BATON_INPUT_WORKFLOW: ${{ inputs.workflow }}
+        BATON_INPUT_INPUTS: ${{ inputs.inputs }}
+        BATON_INPUT_INPUT: ${{ inputs.input }}
+        BATON_INPUT_LAST_VALID: ${{ inputs.last-valid }}
+        BATON_INPUT_ENV: ${{ inputs.env }}
+        BATON_INPUT_LABELS: ${{ inputs.labels }}
+        BATON_INPUT_TOOLS: ${{ inputs.tools }}
+        BATON_INPUT_INSTALL: ${{ inputs.install }}
+        BATON_INPUT_ONLY: ${{ inputs.only }}
+        BATON_INPUT_SETUP: ${{ inputs.setup }}
+        BATON_INPUT_PUSH: ${{ inputs.push }}
+        BATON_INPUT_CHECKPOINT: ${{ inputs.checkpoint }}
+        BATON_INPUT_COMMENT: ${{ inputs.comment }}
+        BATON_INPUT_STRICT: ${{ inputs.strict }}
+        BATON_INPUT_AUTO_APPROVE: ${{ inputs.auto-approve }}
+        BATON_INPUT_MAX_PARALLEL: ${{ inputs.max-parallel }}
+        BATON_INPUT_MAX_DURATION: ${{ inputs.max-duration }}
+        BATON_INPUT_ASSETS: ${{ inputs.assets }}
+        BATON_INPUT_HANDOFF: ${{ inputs.handoff }}
+        BATON_INPUT_PARK: ${{ inputs.park }}
+        BATON_INPUT_RUN: ${{ inputs.run }}
+        BATON_INPUT_KEY: ${{ inputs.key }}
+        BATON_INPUT_RESPOND: ${{ inputs.respond }}
+        BATON_INPUT_NOTE: ${{ inputs.note }}
+        BATON_INPUT_RETRY_FAILED: ${{ inputs.retry-failed }}
+        BATON_INPUT_TAKEOVER: ${{ inputs.takeover }}
+        BATON_INPUT_SCATTER: ${{ inputs.scatter }}
+        BATON_INPUT_SHARD: ${{ inputs.shard }}
+        BATON_INPUT_ALLOW_ANY_ACTOR: ${{ inputs.allow-any-actor }}
+        BATON_INPUT_TOKEN: ${{ inputs.token }}
+        BATON_INPUT_STATE_KEY: ${{ inputs.state-key }}
+        BATON_INPUT_RETENTION_DAYS: ${{ inputs.retention-days }}
+        BATON_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+        BATON_INPUT_DIR: ${{ inputs.dir }}
+        BATON_INPUT_STATE: ${{ steps.install.outputs.state }}
+        BATON_INPUT_FROM: ${{ steps.install.outputs.from }}
+        BATON_INPUT_ARTIFACT: ${{ steps.install.outputs.artifact }}
+        BATON_ENVIRONMENT: ${{ steps.install.outputs.environment }}
+        GITHUB_TOKEN: ${{ env.GITHUB_TOKEN || github.token }}
+      # The runner signals only the step's first process, so Baton has to be that process.
+      run: exec sh "$BATON_ENVIRONMENT/share/baton/scripts/run-job.sh"
+
+    - name: Upload the handoff
+      if: always() && steps.install.outputs.artifact != ''
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ steps.install.outputs.artifact }}
+        path: ${{ steps.install.outputs.state }}
+        retention-days: ${{ inputs.retention-days }}
+        if-no-files-found: ignore

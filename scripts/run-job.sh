@@ -1,0 +1,18 @@
+#!/bin/sh
+# Becomes `baton ci`, which reads its options from BATON_INPUT_*. It is run from its installed copy.
+set -eu
+
+# An empty input must not replace a key that the job already has: that would turn encryption off.
+if [ -n "${BATON_INPUT_STATE_KEY:-}" ]; then
+  export BATON_STATE_KEY="$BATON_INPUT_STATE_KEY"
+fi
+unset BATON_INPUT_STATE_KEY BATON_ENVIRONMENT
+
+checkout=${BATON_INPUT_WORKING_DIRECTORY:-.}
+if ! CDPATH='' cd -- "$checkout" 2>/dev/null; then
+  echo "baton: the working-directory input names no folder in $PWD. Check out there first." >&2
+  exit 2
+fi
+
+# With -I, neither the checkout nor PYTHONPATH can shadow a module.
+exec "${0%/share/baton/*}/bin/python" -I -m runner ci

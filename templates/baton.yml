@@ -1,0 +1,294 @@
+# One include of this file makes one job that runs `baton ci`.
+spec:
+  inputs:
+    job:
+      description: The job's name.
+      default: baton
+    stage:
+      description: The job's stage.
+      default: test
+    image:
+      description: An image with Python and git, and with npm if install is given.
+      default: python:3.13
+    tags:
+      description: The runner's tags. Empty keeps the pipeline's default.
+      type: array
+      default: []
+    needs:
+      description: The jobs whose handoffs this one takes. Empty waits for all earlier stages.
+      type: array
+      default: []
+    when:
+      description: When the job runs.
+      options: [on_success, on_failure, always, manual]
+      default: on_success
+    rules:
+      description: >-
+        The job's rules. The default leaves out Baton's own branches, and merge request pipelines,
+        which would repeat the branch's.
+      type: array
+      default:
+        - if: $CI_COMMIT_REF_NAME !~ /^baton\// && $CI_PIPELINE_SOURCE != "merge_request_event"
+    parallel:
+      description: Above 1, that many jobs, each of which runs one shard.
+      type: number
+      default: 1
+    timeout:
+      description: The job's time limit. A job that reaches it uploads nothing.
+      default: 60m
+    script-timeout:
+      description: When the runner stops Baton. Keep it between max-duration and timeout.
+      default: 55m
+    source:
+      description: >-
+        Where Baton is installed from: a git URL, with #REF for a tag, branch or commit, or the path
+        of a wheel or of a checkout. Variables are expanded.
+      default: $BATON_SOURCE
+    expand-variables:
+      description: >-
+        Whether $NAME in inputs, input, run, key, respond and note stands for that CI/CD variable.
+        Its value goes in as it is, so use input, not inputs, for a line of free text.
+      type: boolean
+      default: false
+    workflow:
+      description: >-
+        The workflow to start, or to resume if this pipeline has its run. Empty only resumes.
+      default: ""
+    inputs:
+      description: The workflow's inputs, as YAML or JSON.
+      default: ""
+    input:
+      description: More inputs, one NAME=VALUE a line, each read by its declared type.
+      default: ""
+    last-valid:
+      description: Start from the kept copy of a workflow whose file is invalid.
+      type: boolean
+      default: false
+    env:
+      description: Names of the keys that this job provides, with commas between them.
+      default: ""
+    labels:
+      description: This job's labels, with commas between them.
+      default: ""
+    tools:
+      description: Which agent tool each name stands for, such as default=claude,review=codex.
+      default: ""
+    install:
+      description: Agent CLIs to install at their tested versions, such as claude,codex.
+      default: ""
+    only:
+      description: Take only the steps whose paths match these globs.
+      default: ""
+    setup:
+      description: Whether this job runs setup. If not, the steps that need it are held.
+      type: boolean
+      default: true
+    push:
+      description: Whether this job may push and deliver.
+      type: boolean
+      default: true
+    checkpoint:
+      description: Whether this job writes the run ref on origin.
+      type: boolean
+      default: true
+    comment:
+      description: Whether this job keeps a status comment on the issue or request.
+      type: boolean
+      default: true
+    strict:
+      description: Hold a step if any of its limits cannot be enforced.
+      type: boolean
+      default: false
+    auto-approve:
+      description: Pass the gates that are not required.
+      type: boolean
+      default: false
+    max-parallel:
+      description: The most steps that run at once.
+      type: number
+      default: 4
+    max-duration:
+      description: Stop the steps and hand off after this long, such as 50m.
+      default: 50m
+    assets:
+      description: A folder of team assets for agents.
+      default: ""
+    handoff:
+      description: A later job continues, so an unfinished run does not fail this one.
+      type: boolean
+      default: false
+    park:
+      description: A run that waits only for a person does not fail this job.
+      type: boolean
+      default: false
+    run:
+      description: The id of a run to resume, from an earlier pipeline.
+      default: ""
+    key:
+      description: Tells apart several runs in one pipeline.
+      default: ""
+    respond:
+      description: An answer to a gate, as STEP=CHOICE.
+      default: ""
+    note:
+      description: A note to record with the answer.
+      default: ""
+    retry-failed:
+      description: Retry what failed the run. A job that is run again does so anyway.
+      type: boolean
+      default: false
+    takeover:
+      description: Take a run that another job has claimed, without waiting.
+      type: boolean
+      default: false
+    scatter:
+      description: Run up to the fan-outs, and leave their items to shards.
+      type: boolean
+      default: false
+    shard:
+      description: This job's share of the scattered items, as I/N.
+      default: ""
+    allow-any-actor:
+      description: Let someone without write access start a run.
+      type: boolean
+      default: false
+    token:
+      description: The token for pushes, requests and comments. Name a masked variable, as $NAME.
+      default: ""
+    state-key:
+      description: >-
+        A secret that encrypts the handoff and the run ref. Name a masked variable, as $NAME.
+      default: ""
+    retention-days:
+      description: How many days the handoff is kept.
+      type: number
+      default: 30
+    working-directory:
+      description: The checkout to work in.
+      default: "."
+    dir:
+      description: Baton's folder in the checkout, if not .baton.
+      default: ""
+---
+# An input cannot leave a keyword out, and `needs: []` is not the same as no `needs`. So the job
+# extends a hidden job that is named after the value. With the default value, the second name of
+# each pair equals the first, and replaces it.
+".$[[ inputs.job ]] needs $[[ inputs.needs ]]":
+  needs: $[[ inputs.needs ]]
+".$[[ inputs.job ]] needs []":
+  variables: {}
+
+".$[[ inputs.job ]] tags $[[ inputs.tags ]]":
+  tags: $[[ inputs.tags ]]
+".$[[ inputs.job ]] tags []":
+  variables: {}
+
+".$[[ inputs.job ]] parallel $[[ inputs.parallel ]]":
+  parallel: $[[ inputs.parallel ]]
+  variables:
+    BATON_INPUT_SHARD: $CI_NODE_INDEX/$CI_NODE_TOTAL
+".$[[ inputs.job ]] parallel 1":
+  variables:
+    BATON_INPUT_SHARD: $[[ inputs.shard ]]
+
+"$[[ inputs.job ]]":
+  extends:
+    - ".$[[ inputs.job ]] needs $[[ inputs.needs ]]"
+    - ".$[[ inputs.job ]] tags $[[ inputs.tags ]]"
+    - ".$[[ inputs.job ]] parallel $[[ inputs.parallel ]]"
+  stage: $[[ inputs.stage ]]
+  image: $[[ inputs.image ]]
+  when: $[[ inputs.when ]]
+  rules: $[[ inputs.rules ]]
+  timeout: $[[ inputs.timeout ]]
+  variables:
+    RUNNER_SCRIPT_TIMEOUT: $[[ inputs.script-timeout ]]
+    BATON_INPUT_SOURCE: $[[ inputs.source ]]
+    BATON_INPUT_TOKEN: $[[ inputs.token ]]
+    BATON_INPUT_STATE_KEY: $[[ inputs.state-key ]]
+    BATON_INPUT_INPUTS:
+      value: $[[ inputs.inputs ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_INPUT:
+      value: $[[ inputs.input ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_RUN:
+      value: $[[ inputs.run ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_KEY:
+      value: $[[ inputs.key ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_RESPOND:
+      value: $[[ inputs.respond ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_NOTE:
+      value: $[[ inputs.note ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_WORKFLOW: { value: "$[[ inputs.workflow ]]", expand: false }
+    BATON_INPUT_ENV: { value: "$[[ inputs.env ]]", expand: false }
+    BATON_INPUT_LABELS: { value: "$[[ inputs.labels ]]", expand: false }
+    BATON_INPUT_TOOLS: { value: "$[[ inputs.tools ]]", expand: false }
+    BATON_INPUT_INSTALL: { value: "$[[ inputs.install ]]", expand: false }
+    BATON_INPUT_ONLY: { value: "$[[ inputs.only ]]", expand: false }
+    BATON_INPUT_MAX_DURATION: { value: "$[[ inputs.max-duration ]]", expand: false }
+    BATON_INPUT_ASSETS: { value: "$[[ inputs.assets ]]", expand: false }
+    BATON_INPUT_WORKING_DIRECTORY: { value: "$[[ inputs.working-directory ]]", expand: false }
+    BATON_INPUT_DIR: { value: "$[[ inputs.dir ]]", expand: false }
+    # A variable cannot hold a boolean. Joined to an empty variable, the value is text.
+    BATON_EMPTY: ""
+    BATON_INPUT_LAST_VALID: $[[ inputs.last-valid ]]$BATON_EMPTY
+    BATON_INPUT_SETUP: $[[ inputs.setup ]]$BATON_EMPTY
+    BATON_INPUT_PUSH: $[[ inputs.push ]]$BATON_EMPTY
+    BATON_INPUT_CHECKPOINT: $[[ inputs.checkpoint ]]$BATON_EMPTY
+    BATON_INPUT_COMMENT: $[[ inputs.comment ]]$BATON_EMPTY
+    BATON_INPUT_STRICT: $[[ inputs.strict ]]$BATON_EMPTY
+    BATON_INPUT_AUTO_APPROVE: $[[ inputs.auto-approve ]]$BATON_EMPTY
+    BATON_INPUT_MAX_PARALLEL: $[[ inputs.max-parallel ]]$BATON_EMPTY
+    BATON_INPUT_HANDOFF: $[[ inputs.handoff ]]$BATON_EMPTY
+    BATON_INPUT_PARK: $[[ inputs.park ]]$BATON_EMPTY
+    BATON_INPUT_RETRY_FAILED: $[[ inputs.retry-failed ]]$BATON_EMPTY
+    BATON_INPUT_TAKEOVER: $[[ inputs.takeover ]]$BATON_EMPTY
+    BATON_INPUT_SCATTER: $[[ inputs.scatter ]]$BATON_EMPTY
+    BATON_INPUT_ALLOW_ANY_ACTOR: $[[ inputs.allow-any-actor ]]$BATON_EMPTY
+    BATON_INPUT_RETENTION_DAYS: $[[ inputs.retention-days ]]$BATON_EMPTY
+  script:
+    - |
+      # Install Baton
+      baton_source=${BATON_INPUT_SOURCE:?Set the source input, or the CI/CD variable BATON_SOURCE}
+      baton_copy=$(mktemp -d)
+      case $baton_source in
+        *.whl)
+          python3 -I -m zipfile -e "$baton_source" "$baton_copy"
+          set -- "$baton_copy"/*.data/data/share/baton/scripts/install.py "$baton_source" ;;
+        *://* | *@*:*)
+          baton_url=${baton_source%%#*}
+          baton_ref=${baton_source#"$baton_url"}
+          baton_ref=${baton_ref#?}
+          git init --quiet "$baton_copy"
+          git -C "$baton_copy" fetch --quiet --depth 1 -- "${baton_url#git+}" "${baton_ref:-HEAD}"
+          git -C "$baton_copy" checkout --quiet FETCH_HEAD
+          set -- "$baton_copy/scripts/install.py" ;;
+        *)
+          set -- "$baton_source/scripts/install.py" ;;
+      esac
+      baton_environment=$(python3 -I "$@")
+      rm -rf "$baton_copy"
+      unset BATON_INPUT_SOURCE BATON_SOURCE # The URL may hold a token.
+    - |
+      # Run Baton
+      mkdir -p .baton-state
+      echo '*' > .baton-state/.gitignore
+      export BATON_INPUT_ARTIFACT="baton-$CI_JOB_ID"
+      export BATON_INPUT_FROM="$PWD/.baton-state"
+      export BATON_INPUT_STATE="$BATON_INPUT_FROM/$BATON_INPUT_ARTIFACT"
+      export BATON_INPUT_DOTENV="$BATON_INPUT_STATE.env"
+      exec sh "$baton_environment/share/baton/scripts/run-job.sh"
+  artifacts:
+    name: baton-$CI_JOB_ID
+    when: always
+    access: developer
+    expire_in: $[[ inputs.retention-days ]] days
+    paths:
+      - .baton-state/baton-$CI_JOB_ID/
+    reports:
+      dotenv: .baton-state/baton-$CI_JOB_ID.env
