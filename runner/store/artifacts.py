@@ -6,9 +6,9 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from io import BufferedReader
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
 
 from runner.engine.messages import Artifact
 from runner.errors import BatonError, Code
@@ -87,7 +87,9 @@ def _take(folder: Path, path: str, staging: Path, masker: Masker) -> Artifact:
     return {"path": path, "mode": mode, "size": size, "sha256": digest}
 
 
-def _copy(source: BinaryIO, target: Path, watch: Callable[[bytes], object]) -> tuple[str, int]:
+def _copy(
+    source: BufferedReader, target: Path, watch: Callable[[bytes], object]
+) -> tuple[str, int]:
     digest = hashlib.sha256()
     with target.open("xb") as file:
         for block in blocks(source):
@@ -129,7 +131,7 @@ def _walk(folder: Path, parts: list[str]) -> Iterator[str]:
                 for at in places
                 if entry.name == parts[at] or fnmatchcase(entry.name, parts[at])
             }
-            if not onward or not is_plain(entry.name):
+            if not onward or not is_plain(prefix + entry.name):
                 continue
             mode = entry.lstat().st_mode
             if stat.S_ISDIR(mode):

@@ -3,15 +3,15 @@
 import os
 import stat
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from runner.errors import BatonError, Code
 
 BLOCK = 1024 * 1024
 
 
-def open_regular(path: Path) -> BinaryIO:
+def open_regular(path: Path) -> BufferedReader:
     """Open a file that is not a symlink, nor a pipe or device on which a read could hang."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -20,16 +20,17 @@ def open_regular(path: Path) -> BinaryIO:
     return os.fdopen(descriptor, "rb")
 
 
-def blocks(file: BinaryIO) -> Iterator[bytes]:
+def blocks(file: BufferedReader) -> Iterator[bytes]:
     while block := file.read(BLOCK):
         yield block
 
 
 def is_plain(relative: str) -> bool:
     """Whether a path with forward slashes stays beneath its folder, and out of any `.git`."""
-    return "\0" not in relative and all(
-        part.lower() not in ("", ".", "..", ".git") for part in relative.split("/")
-    )
+    parts = relative.lower().split("/")
+    if len(relative) > 2048 or len(parts) > 100 or "\0" in relative:
+        return False
+    return {"", ".", "..", ".git"}.isdisjoint(parts)
 
 
 def make_room(folder: Path, relative: str) -> Path:

@@ -1,0 +1,178 @@
+"""Finding and reading handoffs. Nothing here changes one."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from runner.errors import BatonError, Code
+from runner.store import packs
+from runner.store.manifest import (
+    INDEX,
+    SECTIONS,
+    Manifest,
+    Segment,
+    load,
+    read_document,
+    segments_of,
+    unreadable,
+)
+from runner.store.paths import make_room
+from runner.store.seal import StateKey, parse
+from runner.store.segments import Reader, decode
+
+SIZE_LIMIT = 10 * 1024**3
+HISTORY_LIMIT = 2 * 1024**3
+LINE_LIMIT = 256 * 1024**2
+SEQUENCE_LIMIT = 20_000_000
+
+
+class Handoff:
+    """A verified handoff. It reads its folder on demand, so use it before a writer starts there."""
+
+    def __init__(self, folder: Path, manifest: Manifest, key: StateKey | None, source: str) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.source = source  # for messages
+        self.run = manifest["run"]
+        self.sequence = manifest["sequence"]
+        self.writer = manifest["writer"]
+        self._key = key
+        self._digests = {self.sequence: manifest["digest"]}
+
+    def lines(self, start: int = 0) -> list[str]:
+        """The history, from line `start`."""
+        with self._refusing():
+            lines = [line[:-1].decode() for line in islice(self._lines(), start, None)]
+        return lines[: max(self.sequence - start, 0)]
+
+    def extends(self, other: "Handoff") -> bool:
+        """Whether this history is the other's, or the other's and then more."""
+        if self.run != other.run or self.sequence < other.sequence:
+            return False
+        return self._digest(other.sequence) == other.manifest["digest"]
+
+    def until(self, sequence: int) -> "Handoff":
+        """This handoff, with only the start of its history."""
+        cut: Manifest = {**self.manifest, "sequence": sequence, "digest": self._digest(sequence)}
+        return Handoff(self.folder, cut, self._key, self.source)
+
+    def write_bundle(self, target: Path) -> bool:
+        """Write the git bundle to `target`, or say that there is none."""
+        if not self.manifest["bundle"]:
+            return False
+        with self._writing(target), target.open("wb") as file:
+            file.writelines(self._stream(self.manifest["bundle"]))
+        return True
+
+    def unpack(self, run_folder: Path) -> None:
+        """Add its logs, sessions and artifacts to a run's folder, in place of any namesakes."""
+        for section in SECTIONS:
+            with self._refusing(), self._writing(run_folder / section):
+                (run_folder / section).mkdir(parents=True, exist_ok=True)
+                with TemporaryDirectory(dir=run_folder) as staging:
+                    for path in packs.replay(self._stream(self.manifest[section]), Path(staging)):
+                        Path(staging, path).replace(make_room(run_folder / section, path))
+
+    def verify(self, limit: int) -> None:
+        manifest = self.manifest
+        with self._refusing():
+            _check_size(segments_of(manifest), limit, "it")
+            _check_size(manifest["history"], HISTORY_LIMIT, "its history")
+            if not 0 <= self.sequence <= SEQUENCE_LIMIT:
+                raise ValueError(f"its history is over the limit of {SEQUENCE_LIMIT:,} lines")
+            shard = self.writer.get("shard")
+            if shard and not (
+                1 <= shard["index"] <= shard["count"] and 0 <= shard["since"] <= self.sequence
+            ):
+                raise ValueError("its shard's numbers are impossible")
+            count, digest = 0, hashlib.sha256()
+            for line in islice(self._lines(), self.sequence + 1):
+                count += 1
+                digest.update(line)
+                line.decode()
+            if (count, digest.hexdigest()) != (self.sequence, manifest["digest"]):
+                raise ValueError(f"its history is not the one that {INDEX} describes")
+            for _ in self._stream(manifest["bundle"]):
+                pass
+            for section in SECTIONS:
+                packs.replay(self._stream(manifest[section]), None)
+
+    def _digest(self, sequence: int) -> str:
+        if sequence not in self._digests:
+            digest = hashlib.sha256()
+            with self._refusing():
+                for line in islice(self._lines(), sequence):
+                    digest.update(line)
+            self._digests[sequence] = digest.hexdigest()
+        return self._digests[sequence]
+
+    def _lines(self) -> Iterator[bytes]:
+        reader = Reader(self._stream(self.manifest["history"]))
+        return iter(lambda: reader.line(LINE_LIMIT), b"")
+
+    def _stream(self, segments: list[Segment]) -> Iterator[bytes]:
+        cipher = self._key.cipher(self.run) if self._key else None
+        with self._refusing():
+            yield from decode(self.folder, segments, cipher)
+
+    @contextmanager
+    def _writing(self, target: Path) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = f"The run in {self.source} could not be copied to {target}: {error}."
+            raise BatonError(Code.SYSTEM_ERROR, message) from error
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RecursionError) as error:
+            raise unreadable(self.source, error) from error
+
+
+def _check_size(segments: list[Segment], limit: int, what: str) -> None:
+    if len({segment["name"] for segment in segments}) < len(segments):
+        raise ValueError(f"{what} names a file twice")
+    if sum(abs(segment["size"]) for segment in segments) > limit:
+        raise ValueError(f"{what} is over the limit of {limit:,} bytes")
+
+
+def read_handoff(
+    folder: Path, key: StateKey | None, *, limit: int = SIZE_LIMIT, source: str | None = None
+) -> Handoff:
+    """Read a handoff and verify all of it, or raise `run_unreadable`."""
+    source = source or str(folder)
+    try:
+        manifest = load(Manifest, read_document(folder / INDEX), key)
+    except (OSError, ValueError) as error:
+        raise unreadable(source, error) from error
+    handoff = Handoff(folder, manifest, key, source)
+    handoff.verify(limit)
+    return handoff
+
+
+def find_handoffs(folders: Iterable[Path], run: str | None = None) -> list[Path]:
+    """The folders in or beneath these that hold a handoff, whole or not, and not another run's."""
+    found: dict[Path, Path] = {}
+    for top in folders:
+        for name, children, files in os.walk(top):
+            children[:] = sorted(set(children) - {".git"})
+            if (INDEX in files or "history" in children) and _holds(Path(name), run):
+                found.setdefault(Path(name).resolve(), Path(name))
+    return list(found.values())
+
+
+def _holds(folder: Path, run: str | None) -> bool:
+    try:
+        document = parse(read_document(folder / INDEX))
+    except (OSError, ValueError):
+        document = {}
+    if "format" in document and isinstance(document.get("run"), str):
+        return run in (None, document["run"])
+    # To pass over a damaged handoff would start its run again. Another tool's run.json is no sign.
+    return document.keys() == {"format"} or any(folder.glob("history/*-*.seg"))

@@ -1,0 +1,87 @@
+"""A handoff as a git tree, and back. Only objects are written: no index, and no ref."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from runner.store.handoff import SIZE_LIMIT
+from runner.store.handoff_writer import HandoffWriter
+from runner.store.manifest import INDEX, Segment, Writer, unreadable
+from runner.store.seal import StateKey
+from runner.store.segments import NAME
+from runner.system.git import Git, joined
+
+# The top level of a tree: name -> "MODE TYPE ID".
+Entries = Mapping[str, str]
+
+_FILE_LIMIT = 20_000
+
+
+async def blob(git: Git, data: bytes) -> str:
+    return "100644 blob " + await git.text("hash-object", "-w", "--stdin", stdin=data)
+
+
+async def tree(git: Git, entries: Entries) -> str:
+    listing = joined(f"{entry}\t{name}" for name, entry in entries.items())
+    return await git.text("mktree", "-z", stdin=listing)
+
+
+async def listed(git: Git, commit: str, *options: str) -> dict[str, str]:
+    rows = await git.items("ls-tree", "-z", "--full-tree", *options, commit)
+    return {name: entry for entry, _, name in (row.partition("\t") for row in rows)}
+
+
+async def extract(git: Git, commit: str, folder: Path, source: str) -> None:
+    """Write those of a commit's files that belong to a handoff, and no others, to `folder`."""
+    files = {
+        name: entry.split()
+        for name, entry in (await listed(git, commit, "-r", "--long")).items()
+        if (name == INDEX or re.fullmatch(NAME, name)) and entry.startswith("100644 blob")
+    }
+    if len(files) > _FILE_LIMIT or sum(int(size) for *_, size in files.values()) > SIZE_LIMIT:
+        raise unreadable(source, f"it is over {SIZE_LIMIT:,} bytes or {_FILE_LIMIT:,} files")
+    for name, (_, _, content, _) in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        with (folder / name).open("xb") as file:
+            await git.pipe("cat-file", "blob", content, into=file.write)
+
+
+class TreeWriter:
+    """Keeps a handoff in a scratch folder, and stores in git only the files that change."""
+
+    def __init__(
+        self, git: Git, folder: Path, run: str, writer: Writer, key: StateKey | None
+    ) -> None:
+        self._git, self._folder = git, folder
+        self._writer = HandoffWriter(folder, run, writer, None, key)
+        self._lines: deque[str] = deque()
+        self._blobs: dict[str, str] = {}  # by SHA-256
+
+    def add(self, lines: Iterable[str]) -> None:
+        self._lines.extend(lines)
+
+    async def entries(self, bundle: Path | None) -> Entries:
+        await asyncio.to_thread(self._writer.update, self._taken(), bundle=bundle)
+        manifest = self._writer.manifest
+        entries = {INDEX: await blob(self._git, (self._folder / INDEX).read_bytes())}
+        for name, segments in (("history", manifest["history"]), ("bundle", manifest["bundle"])):
+            if segments:
+                entries[name] = "040000 tree " + await self._tree(segments)
+        return entries
+
+    def _taken(self) -> Iterator[str]:
+        # Taken only once the thread runs, so that a cancelled call loses none.
+        while self._lines:
+            yield self._lines.popleft()
+
+    async def _tree(self, segments: list[Segment]) -> str:
+        for segment in segments:
+            if segment["sha256"] not in self._blobs:
+                path = str(self._folder / segment["name"])
+                stored = await self._git.text("hash-object", "-w", "--no-filters", "--", path)
+                self._blobs[segment["sha256"]] = f"100644 blob {stored}"
+        return await tree(
+            self._git, {Path(each["name"]).name: self._blobs[each["sha256"]] for each in segments}
+        )

@@ -1,0 +1,94 @@
+"""Encryption with BATON_STATE_KEY, and the envelope of each JSON document in a handoff."""
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+FORMAT = 1
+DOCUMENT_LIMIT = 16 * 1024 * 1024
+
+
+class Cipher:
+    """Encrypts and authenticates the data of one run. A token is one line of ASCII."""
+
+    def __init__(self, fernet: "Fernet") -> None:
+        self._fernet = fernet
+
+    def seal(self, data: bytes) -> bytes:
+        return self._fernet.encrypt(data)
+
+    def open(self, token: bytes) -> bytes:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return self._fernet.decrypt(token)
+        except InvalidToken:
+            raise ValueError(
+                "BATON_STATE_KEY is not the key that it was written with, or it has been edited"
+            ) from None
+
+
+class StateKey:
+    """The passphrase in BATON_STATE_KEY. Share one: it stretches the passphrase once a run."""
+
+    def __init__(self, passphrase: str) -> None:
+        # A secret pasted into one CI setting often has a final newline that another lacks.
+        self._passphrase = passphrase.strip().encode(errors="surrogateescape")
+        self._ciphers: dict[str, Cipher] = {}
+
+    def cipher(self, run: str) -> Cipher:
+        from cryptography.fernet import Fernet
+        from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+        if run not in self._ciphers:
+            # With the id as salt, nothing sealed for one run opens in another.
+            scrypt = Scrypt(f"baton-state-1:{run}".encode(), length=32, n=2**15, r=8, p=3)
+            secret = base64.urlsafe_b64encode(scrypt.derive(self._passphrase))
+            self._ciphers[run] = Cipher(Fernet(secret))
+        return self._ciphers[run]
+
+
+def wrap(run: str, body: Mapping[str, Any], key: StateKey | None) -> bytes:
+    """A document in which, with a key, only the format and the run's id can be read."""
+    if key:
+        body = {"sealed": key.cipher(run).seal(json.dumps(body).encode()).decode()}
+    return json.dumps({"format": FORMAT, "run": run, **body}).encode() + b"\n"
+
+
+def unwrap(data: bytes, key: StateKey | None) -> dict[str, Any]:
+    """The reverse of `wrap`. A ValueError says why a document cannot be read."""
+    document = parse(data)
+    if (found := document.get("format")) != FORMAT:
+        raise ValueError(
+            f"it has format {found!r:.20}, and this Baton reads format {FORMAT}. "
+            "Use the same version of Baton in every job"
+        )
+    if not isinstance(document.get("run"), str):
+        raise ValueError("it names no run")
+    if "sealed" not in document:
+        if key:
+            raise ValueError(
+                "it is not encrypted, but BATON_STATE_KEY is set. "
+                "Set the key in every job of the run, or in none"
+            )
+        return document
+    if not key:
+        raise ValueError("it is encrypted. Set BATON_STATE_KEY to the key that it was written with")
+    body = key.cipher(document["run"]).open(str(document["sealed"]).encode())
+    return {**parse(body), "run": document["run"]}
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    if len(data) > DOCUMENT_LIMIT:
+        raise ValueError(f"its index is over the limit of {DOCUMENT_LIMIT >> 20} MiB")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise ValueError("its index is cut off, or is not a JSON object")
+    return document
