@@ -7,7 +7,7 @@ from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic, refuse, suggest
 from runner.language.scalars import resolve
 from runner.language.types import JSON, Type, as_declared, describe, mismatch
-from runner.language.values import Json, parse_json, whole_characters
+from runner.language.values import Json, parse_json, to_text, whole_characters
 from runner.language.yaml_reader import read_yaml
 
 
@@ -57,22 +57,27 @@ def _from_text(text: str, type: Type | None, source: str) -> Json:
 
 def _read(text: str, type: Type, source: str) -> Json:
     # JSON goes first: YAML parsers refuse some of it, such as escaped surrogate pairs.
-    # Its values say their own type, so a number is never taken for text there.
     try:
-        value = parse_json(text)
+        parse_json(text)
     except ValueError:
         found: list[Diagnostic] = []
         top = read_yaml(text, source, found)
         refuse(Code.INVALID_INPUTS, found)
         return as_declared(top and top.value, type)
-    json.loads(text.removeprefix("\ufeff"), object_pairs_hook=lambda pairs: _once(pairs, source))
-    return value
+    typed = json.loads(
+        text.removeprefix("\ufeff"),
+        parse_int=resolve,
+        parse_float=resolve,
+        object_pairs_hook=lambda pairs: _without_repeats(pairs, source),
+    )
+    return parse_json(json.dumps(as_declared(typed, type)))  # mends lone surrogates
 
 
-def _once(pairs: list[tuple[str, Json]], source: str) -> None:
-    seen = set()
-    for key, _ in pairs:
-        if key in seen:
+def _without_repeats(pairs: list[tuple[str, Json]], source: str) -> dict[str, Json]:
+    values = {}
+    for key, value in pairs:
+        if key in values:
             message = f"{source}: {json.dumps(key)} is repeated; remove one of the two."
             raise BatonError(Code.INVALID_INPUTS, message)
-        seen.add(key)
+        values[key] = resolve(to_text(value)) if isinstance(value, bool) else value
+    return values

@@ -1,0 +1,127 @@
+"""From a workflow file to a Workflow, reporting only what stands in the way of that."""
+
+from typing import Any
+
+from runner.language import shapes
+from runner.language.definition import Loop, Setup, Workflow
+from runner.language.diagnostics import Diagnostic, Problem, Spot
+from runner.language.draft import Body, Draft, StepDraft
+from runner.language.folder import Folder
+from runner.language.graph import build_graph, trace_needs
+from runner.language.step_compiler import StepCompiler, requires_of, use_of
+from runner.language.types import read_type
+from runner.language.validation import validated
+from runner.language.yaml_reader import read_yaml
+
+MAX_STEPS = 10_000
+
+
+def compile_file(folder: Folder, name: str, path: str) -> Draft:
+    """A key with a mistake is left out of the result, so that the rest can still be checked."""
+    found: list[Diagnostic] = []
+    text = folder.text(path, found)
+    top = None if text is None else read_yaml(text, folder.shown(path), found)
+    if text is None or top is None:
+        return Draft(None, {}, found)
+    if not isinstance(top.value, dict):
+        start = "is empty" if top.value is None else "is not a map"
+        message = f"{start}; a workflow has schemaVersion, name, description and steps"
+        top.error(Problem.INVALID_VALUE, message)
+    elif _count_steps(top.value) > MAX_STEPS:
+        message = f"is past the limit of {MAX_STEPS:,} steps a file; use for_each or sub-workflows"
+        top.at("steps").error(Problem.LIMIT, message)
+    else:
+        compiler = _Compiler(folder, {path: text})
+        body = compiler.body(validated(shapes.File, top), top, name, in_fan_out=False)
+        return Draft(body, compiler.files, found)
+    return Draft(None, {}, found)
+
+
+def _count_steps(workflow: Any) -> int:
+    steps = workflow.get("steps") if isinstance(workflow, dict) else None
+    if not isinstance(steps, list):
+        return 0
+    children = (step.get("workflow") for step in steps if isinstance(step, dict))
+    return len(steps) + sum(map(_count_steps, children))
+
+
+class _Compiler:
+    def __init__(self, folder: Folder, files: dict[str, str]) -> None:
+        self.files = files
+        self._folder = folder
+
+    def body(self, given: dict[str, Any], spot: Spot, name: str | None, in_fan_out: bool) -> Body:
+        steps = self._steps(spot.at("steps"), in_fan_out) if "steps" in given else {}
+        ancestry = trace_needs(steps)
+        graph = build_graph(steps, ancestry, loops="loop" in spot.value)
+        outputs = {
+            key: use
+            for key, source in given.get("outputs", {}).items()
+            if (use := use_of(source, spot.at("outputs").at(key), "after"))
+        }
+        loop, setup, defaults = given.get("loop", {}), given.get("setup"), given.get("defaults", {})
+        condition = use_of(loop.get("while"), spot.at("loop").at("while"), "after")
+        expression = condition.expression if condition else None
+        workflow = Workflow(
+            name=name,
+            description=given.get("description", ""),
+            steps={key: draft.step for key, draft in steps.items()},
+            graph=graph,
+            inputs=read_type(given.get("inputs", {}), spot.at("inputs")).fields,
+            outputs={key: use.expression for key, use in outputs.items()},
+            ends=given.get("ends", {}),
+            loop=Loop(loop["max_iterations"], expression, None, tuple(steps)) if loop else None,
+            timeout=given.get("timeout"),
+            budget=given.get("budget", {}).get("tokens"),
+            setup=_setup(setup) if setup else None,
+            requires=requires_of(defaults.get("requires", {})),
+            model=defaults.get("model"),
+        )
+        reads = frozenset[str]().union(
+            *(draft.reads for draft in steps.values()),
+            *(use.expression.steps_read for use in (*outputs.values(), condition) if use),
+        )
+        return Body(workflow, spot, steps, ancestry, outputs, condition, reads.difference(steps))
+
+    def _steps(self, listing: Spot, in_fan_out: bool) -> dict[str, StepDraft]:
+        steps: dict[str, StepDraft] = {}
+        for position in range(len(listing.value)):
+            spot = listing.at(position)
+            given = validated(shapes.Step, spot)
+            if not isinstance(spot.value, dict):
+                continue
+            if twin := steps.get(given.get("id", "")):
+                message = f'"{twin.step.id}" is also the id at line {twin.spot.line}; rename one'
+                spot.at("id").error(Problem.DUPLICATE_ID, message)
+            if twin or "id" not in given:
+                given["id"] = spot.field  # no real id looks like this, and the checks can go on
+            inside = in_fan_out or "for_each" in spot.value
+            steps[given["id"]] = self._step(given, spot, position, inside)
+        return steps
+
+    def _step(
+        self, given: dict[str, Any], spot: Spot, position: int, in_fan_out: bool
+    ) -> StepDraft:
+        child, inline = given.get("workflow"), None
+        if isinstance(child, dict):
+            at = spot.at("workflow")
+            inline = self.body(validated(shapes.Inline, at), at, None, in_fan_out)
+            child = inline.workflow
+        elif child and isinstance(child, str):
+            child = str(child)
+        elif child is not None:
+            message = "must be the name of a workflow file, or a map with `steps`"
+            spot.at("workflow").error(Problem.INVALID_VALUE, message)
+            child = None
+        compiler = StepCompiler(given, spot, in_fan_out)
+        step = compiler.step(position, compiler.prompt(self._folder, self.files), child)
+        reads = frozenset(filter(None, [step.session_from])).union(
+            inline.outer_reads if inline else (),
+            *(use.expression.steps_read for use in compiler.uses),
+        )
+        return StepDraft(step, spot, compiler.uses, inline, reads)
+
+
+def _setup(given: dict[str, Any]) -> Setup:
+    keys = given.get("requires", {}).get("env", ())
+    return Setup(given["command"], tuple(keys), tuple(given.get("watch", ())))

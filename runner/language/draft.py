@@ -1,0 +1,71 @@
+"""A compiled workflow file, with the places in the text that the checks need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from runner.language.definition import Step, Workflow
+from runner.language.diagnostics import Diagnostic, Spot
+from runner.language.expressions import Expression
+
+Role = Literal["if", "for_each", "prompt", "template", "after", "deliver"]
+
+
+class Use(NamedTuple):
+    """An expression, and the kind of field that holds it. "after" is a `while` or a `break`."""
+
+    expression: Expression
+    spot: Spot
+    role: Role
+
+
+class StepDraft(NamedTuple):
+    step: Step
+    spot: Spot
+    uses: list[Use]
+    inline: Body | None
+    reads: frozenset[str]  # with those of its inline child that reach outside it
+
+
+class Ancestry(NamedTuple):
+    """Which steps each step needs, directly or not, as one bit for each step's position."""
+
+    bits: dict[str, int]
+    order: list[str]  # each step after its needs
+
+    def needs(self, step: Step, other: Step) -> bool:
+        return bool(self.bits[step.id] >> other.position & 1)
+
+
+class Body(NamedTuple):
+    """The steps of a file or of an inline workflow."""
+
+    workflow: Workflow
+    spot: Spot
+    steps: dict[str, StepDraft]
+    ancestry: Ancestry
+    outputs: dict[str, Use]
+    condition: Use | None  # its loop's `while`
+    outer_reads: frozenset[str]
+
+    def all_steps(self, depth: int = 0) -> Iterator[tuple[StepDraft, int]]:
+        """Its steps and its inline children's, each with its level of sub-workflow."""
+        for draft in self.steps.values():
+            yield draft, depth
+            if draft.inline:
+                yield from draft.inline.all_steps(depth + 1)
+
+
+class Draft(NamedTuple):
+    body: Body | None  # None if the file cannot be read at all
+    files: dict[str, str]  # the workflow's file and its prompt files
+    found: list[Diagnostic]
+
+    def all_steps(self) -> Iterator[tuple[StepDraft, int]]:
+        return self.body.all_steps() if self.body else iter(())
+
+    def runs(self) -> list[str]:
+        """The names of the workflow files that it runs."""
+        children = (draft.step.workflow for draft, _ in self.all_steps())
+        return sorted({child for child in children if isinstance(child, str)})

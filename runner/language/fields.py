@@ -1,0 +1,121 @@
+"""The kinds of value that the keys of Baton's files take."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, WithJsonSchema, WrapValidator
+
+from runner.language.diagnostics import suggest
+from runner.language.durations import PATTERN, parse_duration
+from runner.language.scalars import Scalar
+
+CLOSED = ConfigDict(extra="forbid", strict=True)
+ENV_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+_HOST = r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?(?::[0-9]{1,5})?|\[[0-9a-fA-F:]+\](?::[0-9]{1,5})?"
+_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+
+
+def is_word(text: str) -> bool:
+    # Many scripts write their vowels as marks, which are not alphanumeric.
+    return bool(re.fullmatch(r"[\w-]+", text)) or (
+        bool(text) and all(char in "_-" or unicodedata.category(char)[0] in "LMN" for char in text)
+    )
+
+
+def _text(check: Callable[[str], Any], problem: str) -> AfterValidator:
+    def validate(text: str) -> str:
+        if not text.strip():
+            raise ValueError("is empty; give it a value, or remove it")
+        if not check(text):
+            raise ValueError(problem.replace("{}", f'"{text[:80]}"'))
+        return text
+
+    return AfterValidator(validate)
+
+
+def _count(value: Any) -> Any:
+    number = value.value if isinstance(value, Scalar) else value
+    if isinstance(number, float) and number.is_integer():
+        number = int(number)
+    if type(number) is not int or not 1 <= number < 2**53:
+        raise ValueError("must be a whole number from 1 up, with no quotes, unit or separators")
+    return number
+
+
+def _flag(value: Any) -> Any:
+    if isinstance(value, Scalar) and isinstance(value.value, bool):
+        return value.value
+    raise ValueError("must be true or false, with no quotes; yes, no, on and off are text")
+
+
+def _is_inside(glob: str) -> bool:
+    return not glob.startswith("/") and ".." not in glob.split("/") and "\0" not in glob
+
+
+def one_of(*words: str) -> Any:
+    def validate(text: str) -> str:
+        if text not in words:
+            raise ValueError(f'cannot be "{text[:80]}"{suggest(text, words)}')
+        return text
+
+    return Annotated[str, AfterValidator(validate), WithJsonSchema({"enum": list(words)})]
+
+
+def short_or(short: Any, convert: Callable[[Any], Any], long: Any) -> Any:
+    """A value that is written in full, or as one scalar that `convert` spells out."""
+
+    def validate(value: Any, in_full: Callable[[Any], Any]) -> Any:
+        return convert(value) if isinstance(value, str) else in_full(value)
+
+    return Annotated[long, WrapValidator(validate, json_schema_input_type=short | long)]
+
+
+def shorthand(short: Any, expand: Callable[[str], Any], long: Any) -> Any:
+    """A value that is written in full, or as one scalar that stands for `expand(scalar)`."""
+
+    def validate(value: Any) -> Any:
+        return expand(value) if isinstance(value, str) else value
+
+    return Annotated[long, BeforeValidator(validate, json_schema_input_type=short | long)]
+
+
+def _network_flag(value: Any) -> Any:
+    if isinstance(value, Scalar):
+        return _flag(value)
+    raise ValueError("must be true, false, or a list of hosts such as [pypi.org]")
+
+
+AnyText = Annotated[str, _SCALAR]
+Text = Annotated[str, _text(lambda text: "\0" not in text, "holds a NUL character"), _SCALAR]
+Word = Annotated[str, _text(is_word, "{} may hold only letters, digits, _ and -"), _SCALAR]
+Name = Annotated[
+    str, _text(lambda text: not re.search(r"[\s,=\0]", text), "{} must be one word"), _SCALAR
+]
+EnvName = Annotated[
+    str,
+    _text(
+        lambda text: re.fullmatch(ENV_NAME, text),
+        "{} is not a variable's name; use A-Z, a-z, digits and _, and no digit first",
+    ),
+    WithJsonSchema({"type": "string", "pattern": f"^{ENV_NAME}$"}),
+]
+Glob = Annotated[
+    str, _text(_is_inside, "{} must be a path inside the repository, with no leading / and no ..")
+]
+Host = Annotated[
+    str,
+    _text(
+        lambda text: re.fullmatch(_HOST, text),
+        "{} is not a host; write its name alone, with no scheme or path",
+    ),
+]
+Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": "integer", "minimum": 1})]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Duration = Annotated[
+    str,
+    AfterValidator(parse_duration),
+    WithJsonSchema({"type": "string", "minLength": 1, "pattern": f"^{PATTERN}$"}),
+]
+Network: Any = short_or(bool, _network_flag, list[Host])

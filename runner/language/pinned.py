@@ -1,0 +1,63 @@
+"""The definitions that a run pins: putting them together, and opening them again."""
+
+from collections.abc import Mapping
+
+from runner.errors import BatonError, Code
+from runner.language import config
+from runner.language.compiler import compile_file
+from runner.language.definition import Definitions
+from runner.language.diagnostics import Diagnostic, refuse
+from runner.language.draft import Draft
+from runner.language.folder import Folder
+from runner.language.templates import ValueTemplate
+from runner.language.types import JSON
+
+
+def load_pinned(name: str, files: Mapping[str, str]) -> Definitions:
+    """Compile without the checks, so that a release with stricter ones still opens an old run."""
+    folder = Folder(".baton", files)
+    paths = folder.workflow_paths()
+    drafts: dict[str, Draft] = {}
+    pending = [name]
+    while pending:
+        each = pending.pop()
+        if each not in paths:
+            raise BatonError(Code.RUN_UNREADABLE, f'The run lacks its pinned workflow "{each}".')
+        if each not in drafts:
+            drafts[each] = compile_file(folder, each, paths[each][0])
+            pending += drafts[each].runs()
+    found = [diagnostic for draft in drafts.values() for diagnostic in draft.found]
+    definitions = assemble(name, drafts, folder, found)
+    heading = "This release of Baton cannot read the files that the run pinned."
+    refuse(Code.RUN_UNREADABLE, found, heading)
+    return definitions._replace(files=files)
+
+
+def assemble(
+    name: str, drafts: Mapping[str, Draft], folder: Folder, found: list[Diagnostic]
+) -> Definitions:
+    """The workflows, with the agents and configuration of the folder."""
+    workflows = {each: draft.body.workflow for each, draft in drafts.items() if draft.body}
+    steps = [each.step for draft in drafts.values() for each, _ in draft.all_steps()]
+    for step in steps:
+        if isinstance(step.workflow, str) and step.workflow in workflows:
+            # Only now is it known where the child wants text.
+            inputs = workflows[step.workflow].inputs
+            assert isinstance(step.arguments, dict)
+            for key, value in step.arguments.items():
+                step.arguments[key] = ValueTemplate(value.tree, inputs.get(key, JSON))
+    agents = {
+        each: agent
+        for each in sorted({step.agent for step in steps if step.agent})
+        if (agent := config.check_agent(folder, config.agent_path(each), found))
+    }
+    files = {
+        path: text
+        for path in (config.CONFIG, config.SECRETS, *map(config.agent_path, agents))
+        if isinstance(text := folder.files.get(path), str)
+    }
+    for draft in drafts.values():
+        files |= draft.files
+    secrets = config.check_secrets(folder, found)
+    project = config.check_project_config(folder, found)
+    return Definitions(name, dict(sorted(files.items())), workflows, agents, secrets, project)

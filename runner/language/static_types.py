@@ -1,0 +1,92 @@
+"""The type of an expression, and the mistakes that declared types give away."""
+
+from collections.abc import Callable
+
+from runner.language.diagnostics import Problem, Spot
+from runner.language.syntax import ELEMENT, ORDERINGS, Node, spelled
+from runner.language.types import BOOLEAN, JSON, NUMBER, Type, describe, type_of
+
+Path = tuple[str | int, ...]
+
+
+class Inference:
+    """`start` gives the type of a read's root: of `steps.ID.FIELD`, `inputs`, `item` or `with`."""
+
+    def __init__(self, spot: Spot, start: Callable[[Path], Type]) -> None:
+        self._spot = spot
+        self._start = start
+
+    def of(self, node: Node, element: Type = JSON) -> Type:
+        op = node.op
+        if op == "literal":
+            return type_of(node.value)
+        if op == "read":
+            path = node.value
+            start = element if path[0] == ELEMENT else self._start(path)
+            return self._select(start, path, 3 if path[0] == "steps" else 1)
+        if op in ("length", "any", "all", "filter"):
+            return self._call(node, element)
+        types = [self.of(each, element) for each in node.operands]
+        if op == "select":
+            return self._select(types[0], (f"{node.operands[0].op}(…)", *node.value), 1)
+        if op in ORDERINGS:
+            for operand, type in zip(node.operands, types, strict=True):
+                self.expect("number", operand, type, f"`{op}` compares numbers")
+        elif op in ("==", "!="):
+            self._check_word(node.operands[0], types[0], node.operands[1])
+            self._check_word(node.operands[1], types[1], node.operands[0])
+        return BOOLEAN
+
+    def expect(self, kind: str, node: Node, type: Type, rule: str) -> None:
+        if type.kind not in (kind, "json"):
+            message = f"{rule}, but {_named(node)} is {describe(type)}"
+            self._spot.error(Problem.TYPE_MISMATCH, message)
+
+    def _call(self, node: Node, element: Type) -> Type:
+        items = self.of(node.operands[0], element)
+        self.expect("list", node.operands[0], items, f"{node.op} takes a list")
+        if node.op == "length":
+            return NUMBER
+        inner = items.element or JSON
+        self.of(node.operands[1], inner)
+        return Type("list", element=inner) if node.op == "filter" else BOOLEAN
+
+    def _select(self, type: Type, path: Path, start: int) -> Type:
+        for index in range(start, len(path)):
+            part = path[index]
+            if type.kind == "json":
+                break
+            inner = type.element if isinstance(part, int) else type.fields.get(part)
+            if inner is None:
+                self._report_missing(type, path[: index + 1])
+                return JSON
+            type = inner
+        return type
+
+    def _report_missing(self, type: Type, path: Path) -> None:
+        part, holder = path[-1], spelled(path[:-1])
+        if type.kind != "map" or isinstance(part, int):
+            advice = "; pick an element with [0], or use any, all or filter" if type.element else ""
+            message = f"reads {spelled(path)}, but {holder} is {describe(type)}{advice}"
+            self._spot.error(Problem.TYPE_MISMATCH, message)
+            return
+        owners = {"inputs": "`inputs`", "with": "this step's `with`"}
+        owner = f'"{path[1]}"' if path[0] == "steps" else owners.get(str(path[0]), "its type")
+        advice = self._spot.suggest(part, type.fields) or "; declare it there"
+        code = Problem.UNDECLARED_BY_CHILD if type.by_child else Problem.INVALID_READ
+        self._spot.error(code, f"reads {spelled(path)}, which {owner} does not declare{advice}")
+
+    def _check_word(self, node: Node, type: Type, other: Node) -> None:
+        word = other.value
+        if type.kind != "words" or other.op != "literal" or word is None or word in type.words:
+            return
+        if isinstance(word, str):
+            message = f"can never be '{word}'{self._spot.suggest(word, type.words)}"
+        else:
+            message = f"is {describe(type)}; compare it with one of those, in single quotes"
+        code = Problem.UNDECLARED_BY_CHILD if type.by_child else Problem.TYPE_MISMATCH
+        self._spot.error(code, f"{_named(node)} {message}")
+
+
+def _named(node: Node) -> str:
+    return spelled(node.value) if node.op == "read" else "the value"

@@ -1,0 +1,93 @@
+"""Checking a YAML map against its shape, with a diagnostic for every mistake."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+from typing_extensions import is_typeddict
+
+from runner.language.diagnostics import Problem, Spot, listed
+
+_EXPECTED = {
+    "string_type": "must be text; put quotes around a value that starts with [ or {",
+    "list_type": "must be a list, as in [a, b]",
+    "dict_type": "must be a map of names to values",
+    "too_short": "is empty; add at least one",
+}
+# What people who know other workflow languages write.
+_ELSEWHERE = {
+    "run": "command",
+    "script": "command",
+    "name": "id",
+    "depends_on": "needs",
+    "when": "if",
+    "uses": "workflow",
+    "jobs": "steps",
+    "matrix": "for_each",
+    "continue-on-error": "allow_failure",
+}
+
+
+def validated(shape: Any, spot: Spot) -> dict[str, Any]:
+    """The map's valid keys, converted. The others are reported and left out."""
+    if not isinstance(spot.value, dict):
+        keys = listed(shape.__annotations__)
+        spot.error(Problem.INVALID_VALUE, f"must be a map, with keys among {keys}")
+        return {}
+    rules = shape.__pydantic_config__.get("json_schema_extra", {})
+    for key in rules.get("required", ()):
+        if key not in spot.value:
+            spot.at(key).error(Problem.MISSING_KEY, "is required; add it")
+    given = spot.value
+    if "patternProperties" in rules:
+        given = {key: value for key, value in given.items() if not key.startswith("x-")}
+    try:
+        return _adapter(shape).validate_python(given)
+    except ValidationError as error:
+        mistakes = error.errors(include_url=False, include_input=False)
+    for mistake in mistakes:
+        _report(mistake, shape, spot)
+    faulty = {mistake["loc"][0] for mistake in mistakes}
+    return _adapter(shape).validate_python({k: v for k, v in given.items() if k not in faulty})
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[dict[str, Any]]:
+    return TypeAdapter(shape)
+
+
+def _report(mistake: ErrorDetails, shape: Any, spot: Spot) -> None:
+    path, kind = mistake["loc"], mistake["type"]
+    for part in path:
+        if part != "[key]" and not isinstance(spot.value, str):  # a shorthand has no parts
+            spot = spot.at(part)
+    if kind == "extra_forbidden":
+        key, known = str(path[-1]), _keys_at(shape, path[:-1])
+        advice = spot.suggest(_ELSEWHERE[key] if _ELSEWHERE.get(key) in known else key, known)
+        spot.error(Problem.UNKNOWN_KEY, f"is not a known key{advice}")
+        return
+    if kind == "missing":
+        code, message = Problem.MISSING_KEY, "is required; add it"
+    elif kind == "value_error":
+        code, message = Problem.INVALID_VALUE, str(mistake["ctx"]["error"])
+    elif kind == "dict_type" and (keys := _keys_at(shape, path)):
+        code, message = Problem.INVALID_VALUE, f"must be a map, with keys among {listed(keys)}"
+    else:
+        code, message = Problem.INVALID_VALUE, _EXPECTED.get(kind, mistake["msg"])
+    spot.error(Problem.INVALID_LOOP if path[0] == "loop" else code, message)
+
+
+def _keys_at(shape: Any, path: Sequence[str | int]) -> list[str]:
+    for part in path:
+        shape = _map_in(shape.__annotations__.get(part, shape))
+        if shape is None:
+            return []
+    return list(shape.__annotations__)
+
+
+def _map_in(annotation: Any) -> Any:
+    if is_typeddict(annotation):
+        return annotation
+    return next(filter(None, map(_map_in, get_args(annotation))), None)
