@@ -1,0 +1,208 @@
+"""Calls to a forge, with our own timeouts, retries and paging.
+
+The libraries' own retries repeat a POST whose reply was lost, which would post it twice.
+"""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
+
+import requests
+
+from providers.errors import ProviderError
+from providers.guard import plain
+from providers.repository import Repository
+
+T = TypeVar("T")
+Fields = Mapping[str, Any]
+
+PAGE_SIZE = 100
+
+
+class Patience(NamedTuple):
+    timeout: int = 15  # Seconds of silence that end one try.
+    pauses: tuple[float, ...] = (1, 2, 4, 8)  # Between tries.
+    longest_pause: float = 90  # A rate limit that lasts longer is an error.
+    write_gap: float = 1  # GitHub asks for a second between writes.
+
+
+class Need(NamedTuple):
+    """What a call is for, and the setting that allows it."""
+
+    action: str
+    cure: str
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]  # With names in lower case.
+    data: Any  # Parsed JSON, or None.
+
+
+class TransientError(ProviderError):
+    """A failure that may pass. The call may or may not have taken effect."""
+
+    pause: float = 0
+
+
+def reply_of(response: requests.Response) -> Reply:
+    headers = {name.lower(): value for name, value in response.headers.items()}
+    with suppress(ValueError):
+        return Reply(response.status_code, headers, response.json())
+    return Reply(response.status_code, headers, None)
+
+
+class Api(ABC):
+    """One repository's API, with one token. Safe to call from any thread."""
+
+    token_cure: str
+    cures: Mapping[str, str]  # By words in the platform's reason.
+
+    def __init__(self, repository: Repository, patience: Patience) -> None:
+        self.repository = repository
+        self.patience = patience
+        self._lock = threading.Lock()  # A client keeps the call in progress on itself.
+        self._stopped = threading.Event()
+
+    @abstractmethod
+    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> Reply: ...
+
+    @abstractmethod
+    def _stream(self, path: str) -> requests.Response:
+        """Follow redirects, and give the token to no other host."""
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def get(self, need: Need, path: str, **query: object) -> Any:
+        return self.retrying(lambda: self.once(need, "GET", path, None, **query)).data
+
+    def find(self, need: Need, path: str) -> Any:
+        """Like `get`, but None for what is not there."""
+        try:
+            return self.get(need, path)
+        except ProviderError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def send(self, need: Need, verb: str, path: str, body: Fields | None = None) -> Any:
+        """A write that does no harm when it is repeated."""
+        return self.retrying(lambda: self.once(need, verb, path, body)).data
+
+    def each(self, need: Need, path: str, inside: str = "", **query: object) -> Iterator[Any]:
+        """Every entry of a list. Pages are asked for by number, as links may name another host."""
+
+        def page(number: int) -> Reply:
+            paged = {**query, "per_page": PAGE_SIZE, "page": number}
+            return self.retrying(lambda: self.once(need, "GET", path, None, **paged))
+
+        for _, headers, data in map(page, count(1)):
+            yield from data[inside] if inside else data
+            if 'rel="next"' not in headers.get("link", "") and not headers.get("x-next-page"):
+                return
+
+    def once(
+        self, need: Need, verb: str, path: str, body: Fields | None = None, **query: object
+    ) -> Reply:
+        with self._network(need), self._lock:
+            reply = self._send(verb, path, query, body)
+        if reply.status >= 300 or (reply.status != 204 and reply.data is None):
+            raise self._failure(need, reply)
+        return reply
+
+    def chunks(self, need: Need, path: str) -> Iterator[bytes]:
+        """One try at a download."""
+        with self._network(need):
+            with self._lock:
+                response = self._stream(path)
+            with response:
+                if response.status_code != 200:
+                    raise self._failure(need, reply_of(response))
+                yield from response.iter_content(1 << 16)
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        for pause in self.patience.pauses:
+            try:
+                return attempt()
+            except TransientError as error:
+                too_long = error.pause > self.patience.longest_pause
+                if too_long or self._stopped.wait(max(pause, error.pause)):
+                    raise self._final(error) from error
+        try:
+            return attempt()
+        except TransientError as error:
+            raise self._final(error) from error
+
+    @staticmethod
+    def _final(error: TransientError) -> ProviderError:
+        """No longer transient, so that a retry around this one does not multiply the tries."""
+        return ProviderError(error.reason, error.cure, error.status)
+
+    @contextmanager
+    def _network(self, need: Need) -> Iterator[None]:
+        failed = f"Could not {need.action}: {self.repository.api_url}"
+        if self._stopped.is_set():
+            raise ProviderError(f"Could not {need.action}: the job is stopping", "Run it again.")
+        # An exception's own text is left out, for it may hold a signed download address.
+        try:
+            yield
+        except requests.exceptions.SSLError as error:
+            raise TransientError(
+                f"{failed} gave no trusted TLS connection",
+                "For a private certificate authority, set REQUESTS_CA_BUNDLE to its certificate.",
+            ) from error
+        except requests.RequestException as error:
+            raise TransientError(
+                f"{failed} gave no whole answer ({type(error).__name__})",
+                "Check the network and the server's status, then try again.",
+            ) from error
+
+    def _failure(self, need: Need, reply: Reply) -> ProviderError:
+        said = " ".join(plain(_words(reply.data)).split())[:400] or "no reason given"
+        name, status = self.repository.platform.name, reply.status
+        reason = f"Could not {need.action}: {name} answered {status} ({said})"
+        limited = status == 429 or (status == 403 and _is_rate_limit(reply, said))
+        if limited or status >= 500 or status == 408:
+            pause = _asked_pause(reply.headers, default=60 if limited and status == 403 else 0)
+            cure = f"Try again in {pause:.0f} seconds." if pause else "Try again later."
+            error = TransientError(reason, cure, status)
+            error.pause = pause
+            return error
+        if status < 400:
+            cure = f"Check that {self.repository.api_url} is the API, and origin has not moved."
+        elif status == 401:
+            cure = self.token_cure
+        else:
+            usual = need.cure if status in (403, 404) else "Mend that, then try again."
+            cure = next((cure for words, cure in self.cures.items() if words in said), usual)
+        return ProviderError(reason, cure, status)
+
+
+def _words(data: Any) -> str:
+    """The text in an error's body, whose shape varies."""
+    if isinstance(data, dict):
+        noise = ("documentation_url", "status", "resource")
+        data = [value for key, value in data.items() if key not in noise]
+    if isinstance(data, list):
+        return "; ".join(filter(None, map(_words, data)))
+    return str(data or "")
+
+
+def _is_rate_limit(reply: Reply, said: str) -> bool:
+    spent = reply.headers.get("x-ratelimit-remaining") == "0"
+    return spent or "retry-after" in reply.headers or "rate limit" in said.lower()
+
+
+def _asked_pause(headers: Mapping[str, str], default: float) -> float:
+    if headers.get("retry-after", "").isdecimal():
+        return int(headers["retry-after"])
+    for prefix in "x-ratelimit", "ratelimit":
+        reset = headers.get(f"{prefix}-reset", "")
+        if headers.get(f"{prefix}-remaining") == "0" and reset.isdecimal():
+            return max(0, int(reset) - time.time()) + 1
+    return default

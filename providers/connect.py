@@ -1,0 +1,45 @@
+"""The way in to a forge's API. The libraries are imported only when a connection is made."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from providers.errors import ProviderError
+from providers.platforms import GITHUB, Platform
+from providers.repository import Repository
+
+if TYPE_CHECKING:
+    from providers.api import Patience
+    from providers.forge import Forge
+
+
+def token_from(platform: Platform, env: Mapping[str, str]) -> str | None:
+    """The platform's own token from `env`. One forge's token is never offered to the other."""
+    return next((env[name] for name in platform.token_variables if env.get(name)), None)
+
+
+def connect(
+    repository: Repository,
+    env: Mapping[str, str],
+    token: str | None = None,
+    patience: "Patience | None" = None,
+) -> "Forge":
+    """The forge of `job.repository` or `from_origin(...)`. This makes no call yet.
+
+    With no token, each call that needs one fails and says which to provide.
+    """
+    from providers.api import Patience
+
+    token = (token or token_from(repository.platform, env) or "").strip()
+    if not re.fullmatch(r"[!-~]*", token):  # requests would quote a bad header in its error.
+        raise ProviderError(
+            "The forge token holds a space, a line break or a character outside ASCII",
+            "Store the token alone in its secret.",
+        )
+    if repository.platform is GITHUB:
+        from providers.github.forge import GitHubForge
+
+        return GitHubForge(repository, env, token, patience or Patience())
+    from providers.gitlab.forge import GitLabForge
+
+    return GitLabForge(repository, env, token, patience or Patience())

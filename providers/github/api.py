@@ -1,0 +1,97 @@
+"""GitHub's API through PyGithub, and the permission that each call needs."""
+
+import json
+from contextlib import suppress
+
+import requests
+from github import Auth, Github
+
+from providers.api import Api, Fields, Need, Patience, Reply
+from providers.errors import ProviderError
+from providers.repository import Repository
+
+
+def _need(action: str, permission: str) -> Need:
+    return Need(
+        action,
+        f"Add `{permission}` to the job's `permissions`, or give that to the token. "
+        "A job for a fork's or Dependabot's pull request can only read.",
+    )
+
+
+READ_REQUESTS = _need("read pull requests", "pull-requests: read")
+OPEN_REQUEST = _need("open the pull request", "pull-requests: write")
+LABEL = _need("label the pull request", "pull-requests: write")
+READ_COMMENTS = {"issue": _need("read comments", "issues: read"), "request": READ_REQUESTS}
+COMMENT = {
+    "issue": _need("comment on the issue", "issues: write"),
+    "request": _need("comment on the pull request", "pull-requests: write"),
+}
+READ_ARTIFACTS = _need("read artifacts", "actions: read")
+READ_APPROVALS = _need("read who approved the environment", "actions: read")
+READ_ACCOUNTS = Need(
+    "look up an account",
+    "Give the token this repository, with `Metadata: read` or, if it is classic, the `repo` scope.",
+)
+
+
+class GitHubApi(Api):
+    token_cure = "Give a valid token as `token`, GH_TOKEN or GITHUB_TOKEN."
+    cures = {  # noqa: RUF012
+        "not permitted to create": 'Turn on "Allow GitHub Actions to create and approve pull '
+        "requests\" in Settings > Actions > General, or give an App's token as `token`.",
+        "Draft pull requests are not supported": "Remove `draft` from `deliver`.",
+        "No commits between": "The target already has this branch's commits.",
+        "head; invalid": "Push the branch to origin first.",
+        "base; invalid": "The target must be a branch that exists on origin.",
+        "SAML": "Authorize the token for the organization's single sign-on.",
+        "is locked": "Unlock the conversation.",
+        "Artifact has expired": "Raise `retention-days`.",
+    }
+
+    def __init__(self, repository: Repository, token: str, patience: Patience) -> None:
+        super().__init__(repository, patience)
+        self._token = token
+        self._requester = Github(
+            auth=Auth.Token(token) if token else None,
+            base_url=repository.api_url,
+            timeout=patience.timeout,
+            user_agent="baton",
+            retry=None,
+            seconds_between_requests=None,
+            seconds_between_writes=patience.write_gap,
+        ).requester
+        self.graphql_url = self._requester.graphql_url
+
+    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> Reply:
+        try:
+            status, headers, text = self._requester.requestJson(
+                verb, path, dict(query), self._headers(), body
+            )
+        except RuntimeError as error:  # PyGithub's refusal to follow a redirect elsewhere.
+            raise ProviderError(
+                f"{self.repository.api_url} redirects to another address",
+                "Set GITHUB_API_URL, or on your own machine GH_HOST, to the server's own address.",
+            ) from error
+        with suppress(ValueError):
+            return Reply(status, headers, json.loads(text))
+        return Reply(status, headers, None)
+
+    def _stream(self, path: str) -> requests.Response:
+        # PyGithub refuses the redirect to the artifact store. requests drops the token there.
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+            return request
+
+        return requests.get(
+            self.repository.api_url + path,
+            headers=self._headers(),
+            auth=authorize,
+            timeout=self.patience.timeout,
+            stream=True,
+        )
+
+    def _headers(self) -> dict[str, str]:
+        if not self._token:
+            raise ProviderError("There is no GitHub token", self.token_cure)
+        return {"Accept": "application/vnd.github+json"}

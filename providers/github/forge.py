@@ -1,0 +1,172 @@
+"""Requests, comments, accounts and artifacts on GitHub."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from providers.api import Patience
+from providers.errors import ProviderError
+from providers.forge import NEWEST_ARTIFACTS, NOT_A_PERSON, NOT_A_WRITER, Forge
+from providers.github import api
+from providers.github.context import request_head
+from providers.job import Revision, Thread, required
+from providers.records import Access, Approval, Artifact, Comment, Proposal, Request
+from providers.repository import Repository
+
+_JOB_ACCOUNT = "github-actions[bot]"
+
+
+class GitHubForge(Forge):
+    _api: api.GitHubApi
+
+    def __init__(
+        self, repository: Repository, env: Mapping[str, str], token: str, patience: Patience
+    ) -> None:
+        super().__init__(api.GitHubApi(repository, token, patience))
+        self._env = env
+        self._root = f"/repos/{quote(repository.path)}"
+
+    def artifacts(self, pipeline: str | None = None, prefix: str = "") -> list[Artifact]:
+        scope = f"/runs/{quote(pipeline, safe='')}" if pipeline else ""
+        path = f"{self._root}/actions{scope}/artifacts"
+        listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts")
+        found = [
+            Artifact(
+                data["id"],
+                data["name"],
+                str(data["workflow_run"]["id"]),
+                data["size_in_bytes"],
+                (data.get("digest") or "").partition("sha256:")[2] or None,
+            )
+            for data in islice(listed, None if pipeline else NEWEST_ARTIFACTS)
+            if data["name"].startswith(prefix) and not data["expired"] and _is_own(data)
+        ]
+        return sorted(found, reverse=True)
+
+    def access(self, login: str) -> Access:
+        if login.endswith("[bot]"):
+            return Access(login, NOT_A_PERSON.format(login))
+        path = f"{self._root}/collaborators/{quote(login, safe='')}/permission"
+        data = self._api.find(api.READ_ACCOUNTS, path)
+        if data is None:
+            self._api.get(api.READ_ACCOUNTS, self._root)  # Or is it the token that is shut out?
+        if data is None or data["permission"] not in ("admin", "write"):
+            return Access(login, NOT_A_WRITER.format(login, self.repository.path))
+        is_person = (data["user"] or {}).get("type") == "User"
+        return Access(login, None if is_person else NOT_A_PERSON.format(login))
+
+    def starter(self) -> Access:
+        again = self._env.get("GITHUB_TRIGGERING_ACTOR")
+        return self.access(again or required(self._env, "GITHUB_ACTOR"))
+
+    def approvals(self) -> list[Approval]:
+        path = f"{self._root}/actions/runs/{required(self._env, 'GITHUB_RUN_ID')}/approvals"
+        return [
+            Approval(
+                review["user"]["login"],
+                tuple(environment.get("name", "") for environment in review["environments"]),
+                review["comment"],
+            )
+            for review in self._api.get(api.READ_APPROVALS, path)
+            if review["state"] == "approved"
+        ]
+
+    def request_head(self, number: int) -> Revision:
+        return request_head(self._api.get(api.READ_REQUESTS, f"{self._root}/pulls/{number}"))
+
+    def _is_ours(self, login: str) -> bool:
+        # One job of a run may use the job's own token, and another an App's.
+        return login == _JOB_ACCOUNT or login == self._login
+
+    @cached_property
+    def _login(self) -> str:
+        try:
+            return str(self._api.get(api.READ_ACCOUNTS, "/user")["login"])
+        except ProviderError as error:
+            if error.status != 403:
+                raise
+        # An App's token, which a job's own is too, may ask only this way.
+        query = {"query": "query { viewer { login } }"}
+        reply = self._api.send(api.READ_ACCOUNTS, "POST", self._api.graphql_url, query)
+        if not reply.get("data"):
+            raise ProviderError("GitHub does not say whose token this is", api.READ_ACCOUNTS.cure)
+        return str(reply["data"]["viewer"]["login"]).removesuffix("[bot]") + "[bot]"
+
+    def _open_requests(self, branch: str | None) -> Iterator[Request]:
+        query = {"state": "open", "sort": "created", "direction": "asc"}
+        if branch:
+            query["head"] = f"{self.repository.path.partition('/')[0]}:{branch}"
+        for data in self._api.each(api.READ_REQUESTS, f"{self._root}/pulls", **query):
+            head = request_head(data)
+            # GitHub ignores a `head` filter whose owner it does not know, as after a rename.
+            if not head.fork and branch in (None, head.ref):
+                yield _request(data)
+
+    def _create_request(self, proposal: Proposal) -> Request:
+        fields = {
+            "head": proposal.branch,
+            "base": proposal.target,
+            "title": proposal.title,
+            "body": proposal.body,
+            "draft": proposal.draft,
+        }
+        return _request(
+            self._api.once(api.OPEN_REQUEST, "POST", f"{self._root}/pulls", fields).data
+        )
+
+    def _add_labels(self, number: int, labels: list[str]) -> None:
+        self._api.send(
+            api.LABEL, "POST", f"{self._root}/issues/{number}/labels", {"labels": labels}
+        )
+
+    def _comments(self, thread: Thread) -> Iterator[Comment]:
+        return map(_comment, self._api.each(api.READ_COMMENTS[thread.kind], self._all(thread)))
+
+    def _comment(self, thread: Thread, comment_id: int) -> Comment | None:
+        data = self._api.find(api.READ_COMMENTS[thread.kind], self._one(comment_id))
+        here = data and data["issue_url"].endswith(f"/issues/{thread.number}")
+        return _comment(data) if here else None
+
+    def _create_comment(self, thread: Thread, body: str) -> Comment:
+        need = api.COMMENT[thread.kind]
+        return _comment(self._api.once(need, "POST", self._all(thread), {"body": body}).data)
+
+    def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment:
+        need = api.COMMENT[thread.kind]
+        return _comment(self._api.send(need, "PATCH", self._one(comment_id), {"body": body}))
+
+    def _delete_comment(self, thread: Thread, comment_id: int) -> None:
+        self._api.send(api.COMMENT[thread.kind], "DELETE", self._one(comment_id))
+
+    def _archive(self, artifact: Artifact) -> Iterator[bytes]:
+        path = f"{self._root}/actions/artifacts/{artifact.id}/zip"
+        return self._api.chunks(api.READ_ARTIFACTS, path)
+
+    def _all(self, thread: Thread) -> str:
+        return f"{self._root}/issues/{thread.number}/comments"
+
+    def _one(self, comment_id: int) -> str:
+        return f"{self._root}/issues/comments/{comment_id}"
+
+
+def _is_own(artifact: Any) -> bool:
+    run = artifact.get("workflow_run") or {}
+    home = run.get("repository_id")
+    return home is not None and run.get("head_repository_id") == home
+
+
+def _author(data: Any) -> str:
+    return str((data["user"] or {}).get("login", "ghost"))  # A deleted account is null.
+
+
+def _request(data: Any) -> Request:
+    labels = tuple(label["name"] for label in data["labels"])
+    branch, body = data["head"]["ref"], data["body"] or ""
+    return Request(data["number"], data["html_url"], branch, _author(data), body, labels)
+
+
+def _comment(data: Any) -> Comment:
+    edited = data["updated_at"] != data["created_at"]
+    return Comment(data["id"], data["html_url"], _author(data), data.get("body") or "", edited)

@@ -1,0 +1,81 @@
+"""GitLab's API through python-gitlab, and the role and scope that each call needs."""
+
+from contextlib import suppress
+from typing import Any
+
+import requests
+from gitlab import Gitlab, GitlabError
+
+from providers.api import Api, Fields, Need, Patience, Reply, reply_of
+from providers.errors import ProviderError
+from providers.repository import Repository
+
+
+def _need(action: str, scope: str, role: str) -> Need:
+    return Need(
+        action,
+        f"Give GITLAB_TOKEN the `{scope}` scope and at least the {role} role in this project "
+        "(Settings > Access tokens).",
+    )
+
+
+READ_REQUESTS = _need("read merge requests", "read_api", "Reporter")
+OPEN_REQUEST = _need("open the merge request", "api", "Developer")
+LABEL = _need("label the merge request", "api", "Developer")
+READ_COMMENTS = _need("read comments", "read_api", "Reporter")
+COMMENT = _need("comment", "api", "Reporter")
+READ_ARTIFACTS = _need("read artifacts", "read_api", "Developer")
+READ_ACCOUNTS = _need("look up an account", "read_api", "Reporter")
+READ_JOB = Need("ask who started this job", "Leave CI_JOB_TOKEN as the runner sets it.")
+
+
+class GitLabApi(Api):
+    token_cure = (
+        "Set GITLAB_TOKEN to a valid access token with the `api` scope, for CI_JOB_TOKEN cannot "
+        "do this. A protected variable reaches only protected branches."
+    )
+    cures = {"does not exist": "The branch and its target must both be on origin."}  # noqa: RUF012
+
+    def __init__(self, repository: Repository, token: str, patience: Patience) -> None:
+        super().__init__(repository, patience)
+        self.has_token = bool(token)
+        self._client = self._connect(token)
+        # The library's errors leave out the headers that say how long to wait.
+        self._client.session.hooks["response"].append(self._remember)
+
+    def _connect(self, token: str) -> Gitlab:
+        return Gitlab(self.repository.server_url, private_token=token or None, user_agent="baton")
+
+    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> Reply:
+        return reply_of(self._request(verb, path, query_data=dict(query), post_data=body))
+
+    def _stream(self, path: str) -> requests.Response:
+        return self._request("GET", path, streamed=True)
+
+    def _request(self, verb: str, path: str, **options: Any) -> requests.Response:
+        if not self.has_token:
+            raise ProviderError("There is no GitLab token", self.token_cure)
+        with suppress(GitlabError):
+            self._client.http_request(
+                verb,
+                self.repository.api_url + path,
+                timeout=self.patience.timeout,
+                obey_rate_limit=False,
+                retry_transient_errors=False,
+                **options,
+            )
+        response = self._response
+        # A redirected write is repeated as a GET, whose success must not pass for the write's.
+        return response.history[0] if verb != "GET" and response.history else response
+
+    def _remember(self, response: requests.Response, **_: Any) -> None:
+        self._response = response
+
+
+class JobApi(GitLabApi):
+    """The little that a job's own token may ask."""
+
+    token_cure = READ_JOB.cure
+
+    def _connect(self, token: str) -> Gitlab:
+        return Gitlab(self.repository.server_url, job_token=token or None, user_agent="baton")

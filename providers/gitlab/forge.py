@@ -1,0 +1,159 @@
+"""Requests, notes, accounts and artifacts on GitLab."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from providers.api import Patience
+from providers.forge import NEWEST_ARTIFACTS, NOT_A_PERSON, NOT_A_WRITER, Forge
+from providers.gitlab import api
+from providers.job import Revision, Thread
+from providers.records import Access, Artifact, Comment, Proposal, Request
+from providers.repository import Repository
+
+_DEVELOPER = 30
+_THREADS = {"issue": "issues", "request": "merge_requests"}
+
+
+class GitLabForge(Forge):
+    _api: api.GitLabApi
+    _draft_prefix = "Draft: "
+
+    def __init__(
+        self, repository: Repository, env: Mapping[str, str], token: str, patience: Patience
+    ) -> None:
+        super().__init__(api.GitLabApi(repository, token, patience))
+        self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), patience)
+        self._root = f"/projects/{quote(repository.path, safe='')}"
+        self._requests = f"{self._root}/merge_requests"
+
+    def stop(self) -> None:
+        super().stop()
+        self._job_api.stop()
+
+    def artifacts(self, pipeline: str | None = None, prefix: str = "") -> list[Artifact]:
+        if pipeline:
+            path = f"{self._root}/pipelines/{quote(pipeline, safe='')}/jobs"
+            jobs = self._api.each(api.READ_ARTIFACTS, path, include_retried="true")
+        else:
+            jobs = islice(
+                self._api.each(api.READ_ARTIFACTS, f"{self._root}/jobs"), NEWEST_ARTIFACTS
+            )
+
+        @cache
+        def is_own(ref: str) -> bool:
+            # A maintainer can run a fork's merge request as a pipeline of this project.
+            request = re.match(r"refs/merge-requests/(\d+)/", ref)
+            return not (request and self.request_head(int(request[1])).fork)
+
+        found = [
+            Artifact(job["id"], job["name"], str(job["pipeline"]["id"]), archive["size"])
+            for job in jobs
+            if (archive := job.get("artifacts_file"))
+            and job["name"].startswith(prefix)
+            and is_own(job["pipeline"]["ref"])
+        ]
+        return sorted(found, reverse=True)
+
+    def access(self, login: str) -> Access:
+        users = self._api.get(api.READ_ACCOUNTS, "/users", username=login) if login else []
+        if not users:
+            return Access(login, NOT_A_WRITER.format(login, self.repository.path))
+        # Only the full record says whether it is a bot.
+        return self._access(self._api.get(api.READ_ACCOUNTS, f"/users/{users[0]['id']}"))
+
+    def starter(self) -> Access:
+        user = self._job_api.get(api.READ_JOB, "/job")["user"]
+        if self._api.has_token:
+            return self.access(user["username"])
+        # A job's token cannot read members, but GitLab lets only a Developer start or play a job.
+        login = user["username"]
+        return Access(login, NOT_A_PERSON.format(login) if user.get("bot", True) else None)
+
+    def request_head(self, number: int) -> Revision:
+        data = self._api.get(api.READ_REQUESTS, f"{self._requests}/{number}")
+        return Revision(data["source_branch"], data["sha"], fork=_is_fork(data))
+
+    def _access(self, user: Any) -> Access:
+        login = user["username"]
+        if user.get("bot"):
+            return Access(login, NOT_A_PERSON.format(login))
+        member = self._api.find(api.READ_ACCOUNTS, f"{self._root}/members/all/{user['id']}")
+        if member is None:
+            self._api.get(api.READ_ACCOUNTS, self._root)  # Or is it the token that is shut out?
+        elif (
+            member["access_level"] >= _DEVELOPER
+            and member["state"] == member.get("membership_state", "active") == "active"
+        ):
+            return Access(login)
+        return Access(login, NOT_A_WRITER.format(login, self.repository.path))
+
+    def _is_ours(self, login: str) -> bool:
+        return login == self._login
+
+    @cached_property
+    def _login(self) -> str:
+        return str(self._api.get(api.READ_ACCOUNTS, "/user")["username"])
+
+    def _open_requests(self, branch: str | None) -> Iterator[Request]:
+        query = {"state": "opened", "order_by": "created_at", "sort": "asc"}
+        query |= {"source_branch": branch} if branch else {"author_username": self._login}
+        listed = self._api.each(api.READ_REQUESTS, self._requests, **query)
+        return (_request(data) for data in listed if not _is_fork(data))
+
+    def _create_request(self, proposal: Proposal) -> Request:
+        fields = {
+            "source_branch": proposal.branch,
+            "target_branch": proposal.target,
+            "title": proposal.title,
+            "description": proposal.body,
+            "labels": ",".join(proposal.labels),
+        }
+        return _request(self._api.once(api.OPEN_REQUEST, "POST", self._requests, fields).data)
+
+    def _add_labels(self, number: int, labels: list[str]) -> None:
+        fields = {"add_labels": ",".join(labels)}
+        self._api.send(api.LABEL, "PUT", f"{self._requests}/{number}", fields)
+
+    def _comments(self, thread: Thread) -> Iterator[Comment]:
+        notes = self._api.each(api.READ_COMMENTS, self._notes(thread), sort="asc")
+        return (self._note(thread, data) for data in notes if not data["system"])
+
+    def _comment(self, thread: Thread, comment_id: int) -> Comment | None:
+        data = self._api.find(api.READ_COMMENTS, f"{self._notes(thread)}/{comment_id}")
+        return self._note(thread, data) if data and not data["system"] else None
+
+    def _create_comment(self, thread: Thread, body: str) -> Comment:
+        reply = self._api.once(api.COMMENT, "POST", self._notes(thread), {"body": body})
+        return self._note(thread, reply.data)
+
+    def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment:
+        path = f"{self._notes(thread)}/{comment_id}"
+        return self._note(thread, self._api.send(api.COMMENT, "PUT", path, {"body": body}))
+
+    def _delete_comment(self, thread: Thread, comment_id: int) -> None:
+        self._api.send(api.COMMENT, "DELETE", f"{self._notes(thread)}/{comment_id}")
+
+    def _archive(self, artifact: Artifact) -> Iterator[bytes]:
+        return self._api.chunks(api.READ_ARTIFACTS, f"{self._root}/jobs/{artifact.id}/artifacts")
+
+    def _notes(self, thread: Thread) -> str:
+        return f"{self._root}/{_THREADS[thread.kind]}/{thread.number}/notes"
+
+    def _note(self, thread: Thread, data: Any) -> Comment:
+        url = f"{self.repository.url}/-/{_THREADS[thread.kind]}/{thread.number}#note_{data['id']}"
+        edited = data["updated_at"] != data["created_at"]
+        return Comment(data["id"], url, data["author"]["username"], data["body"], edited)
+
+
+def _is_fork(request: Any) -> bool:
+    return bool(request["source_project_id"] != request["target_project_id"])
+
+
+def _request(data: Any) -> Request:
+    author, body = data["author"]["username"], data["description"] or ""
+    labels = tuple(data["labels"])
+    return Request(data["iid"], data["web_url"], data["source_branch"], author, body, labels)

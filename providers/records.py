@@ -1,0 +1,63 @@
+"""What is asked of a forge, and what it answers."""
+
+from typing import NamedTuple
+
+from providers.command import Command
+
+
+class Proposal(NamedTuple):
+    """A pull or merge request to open."""
+
+    branch: str
+    target: str
+    title: str
+    body: str = ""
+    draft: bool = False
+    labels: tuple[str, ...] = ()
+    key: str | None = None  # An open request of ours with this key counts as this one.
+
+
+class Request(NamedTuple):
+    number: int
+    url: str
+    branch: str  # Not the proposal's, if it was found by its key.
+    author: str
+    body: str
+    labels: tuple[str, ...]
+
+
+class Comment(NamedTuple):
+    id: int
+    url: str
+    author: str
+    body: str
+    edited: bool
+
+
+class Access(NamedTuple):
+    login: str
+    refusal: str | None = None  # None for a person with write access, else a sentence.
+
+
+class Answer(NamedTuple):
+    """A `/baton` comment as the platform has it now. There is a command or a refusal."""
+
+    login: str
+    command: Command | None
+    refusal: str | None = None
+
+
+class Approval(NamedTuple):
+    """A review that let a job into a protected environment."""
+
+    login: str
+    environments: tuple[str, ...]
+    note: str
+
+
+class Artifact(NamedTuple):
+    id: int
+    name: str  # On GitLab, the name of the job that uploaded it.
+    pipeline: str
+    size: int
+    sha256: str | None = None
