@@ -23,6 +23,7 @@ class Seen(NamedTuple):
     group: int
     session: int
     marked: bool
+    is_bubblewrap: bool = False
 
 
 class Start(NamedTuple):
@@ -122,7 +123,8 @@ def _last_pid() -> int:
 
 def _inspect(pid: int, mark: int) -> Seen | None:
     try:
-        stat = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()  # from field 3 of proc(5)
+        name, _, fields = _read(f"/proc/{pid}/stat").rpartition(b")")
+        stat = fields.split()  # from field 3 of proc(5)
         is_thread = stat[35] == b"-1"
         is_dead = stat[0] in b"ZX" and int(stat[17]) <= 1
         if is_thread or is_dead:
@@ -130,7 +132,8 @@ def _inspect(pid: int, mark: int) -> Seen | None:
         marked = b" %d " % mark in _read(f"/proc/{pid}/limits")
     except (OSError, IndexError):
         return None
-    return Seen(pid, int(stat[19]), int(stat[1]), int(stat[2]), int(stat[3]), marked)
+    parent, group, session = map(int, stat[1:4])
+    return Seen(pid, int(stat[19]), parent, group, session, marked, name.endswith(b"(bwrap"))
 
 
 def _read(path: str) -> bytes:

@@ -78,13 +78,15 @@ class Family:
             waited = time.monotonic() - began
             if waited > grace + KILL_PATIENCE:
                 break
-            if waited > grace:
+            # A sandbox's first process is deaf to SIGTERM, and might yet start the step.
+            working = {member.pid for member in members if not member.is_bubblewrap}
+            if waited > grace or not working:
                 self._signal(members, signal.SIGKILL)
-            elif asked.isdisjoint(member.pid for member in members):
+            elif asked.isdisjoint(working):
                 # What a process starts in order to clean up is spared while that process lives.
                 self._signal(members, signal.SIGTERM)
                 self._signal(members, signal.SIGCONT)
-                asked = {member.pid for member in members}
+                asked = working
             try:
                 await asyncio.sleep(min(0.001 + waited / 4, LONGEST_PAUSE))
             except asyncio.CancelledError as error:

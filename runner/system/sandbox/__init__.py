@@ -1,0 +1,1 @@
+"""Real isolation for a step, with bubblewrap. `confine` is the way in."""

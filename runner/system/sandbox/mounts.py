@@ -1,0 +1,73 @@
+"""A set of paths to show or hide, as bubblewrap's options."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+MOST_LINKS = 40  # in one path, as for the kernel
+
+
+class Mounts:
+    """Starts with nothing. The mount nearest above a path decides; of two at one, the later."""
+
+    def __init__(self) -> None:
+        self._mounts: dict[Path, tuple[str, Path | None]] = {}
+        self._links: dict[Path, Path] = {}
+
+    def show(self, paths: Iterable[Path], *, writable: bool = False) -> None:
+        for path in paths:
+            if os.path.exists(path):  # noqa: PTH110 (Path.exists raises where it may not look)
+                self._links.update(_links_in(path.absolute()))
+                self.put(path.resolve(), path.resolve(), writable=writable)
+
+    def put(self, source: Path, at: Path, *, writable: bool = False) -> None:
+        self._mounts[at] = ("--bind" if writable else "--ro-bind-try", source)
+
+    def hide(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            if os.path.exists(path):  # noqa: PTH110
+                self._mounts[path.resolve()] = ("hide", None)
+
+    def shows(self, path: Path) -> bool:
+        """Whether the host's own file is to be seen at this path, which has no links in it."""
+        nearest = next((at for at in (path, *path.parents) if at in self._mounts), None)
+        return nearest is not None and self._mounts[nearest][1] == nearest
+
+    def copy(self) -> "Mounts":
+        other = Mounts()
+        other._mounts, other._links = dict(self._mounts), self._links
+        return other
+
+    def options(self) -> list[str]:
+        options: list[str | Path] = ["--dev", "/dev", "--proc", "/proc"]
+        sealed = [Path("/")]
+        for at, (option, source) in sorted(self._mounts.items()):
+            if source:
+                options += option, source, at
+            elif not self.shows(at.parent):
+                continue  # it is out of sight already
+            elif at.is_dir():
+                options += "--tmpfs", at
+                sealed.append(at)
+            else:
+                options += "--dev-bind", os.devnull, at
+        taken = {each for at in self._mounts for each in (at, *at.parents)}
+        for link, target in self._links.items():
+            if not self.shows(link.parent) and link not in taken:
+                options += "--symlink", target, link
+        options += (word for at in sealed for word in ("--remount-ro", at))
+        return list(map(str, options))
+
+
+def _links_in(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Each symbolic link that is followed on the way to a path, and where it points."""
+    reached, rest = Path("/"), list(path.parts)
+    links = 0
+    while rest and links < MOST_LINKS:
+        step = Path(os.path.normpath(reached / rest.pop(0)))
+        if step.is_symlink():
+            links += 1
+            yield step, step.readlink()
+            rest[:0] = step.readlink().parts
+        else:
+            reached = step

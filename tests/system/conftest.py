@@ -1,0 +1,139 @@
+import json
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import typing_extensions
+
+from tests.rigs.tools import ROOT, need, unavailable
+
+
+class Machine:
+    """A home, a checkout and a linked worktree, all belonging to one user."""
+
+    def __init__(self, root, user, library):
+        self.root = root
+        self.home = root / "home"
+        self.checkout = root / "checkout"
+        self.baton_home = self.home / ".local/share/baton"
+        self.copy = self.baton_home / "worktrees/one"
+        self.python = sys.executable
+        self.account = {}
+        if user == "nobody" and os.geteuid() == 0:
+            entry = pwd.getpwnam(user)
+            self.account = {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
+            os.chown(root, entry.pw_uid, entry.pw_gid)
+            # The tests' own Python may lie in root's home.
+            self.python = shutil.which("python3", path=os.defpath) or sys.executable
+        folders = dict.fromkeys([str(need("bwrap").parent), "/usr/bin", "/bin"])
+        self.env = {
+            "PATH": os.pathsep.join(folders),
+            "HOME": str(self.home),
+            "BATON_HOME": str(self.baton_home),
+            "TMPDIR": str(root / "tmp"),
+            "PYTHONPATH": str(library),
+            "ONLY_BATONS": "batons-own-value",
+        }
+        self.sh(f"""
+            mkdir -p home tmp; git init -q checkout; cd checkout
+            git config --global user.name Tester; git config --global user.email t@example.com
+            echo one > file; git add file; git commit -qm first
+            git worktree add -q -b work {self.copy}
+        """)
+
+    def run(self, argv, stdin=""):
+        done = subprocess.run(
+            argv,
+            cwd=self.root,
+            env=self.env,
+            input=stdin,
+            text=True,
+            capture_output=True,
+            **self.account,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    def sh(self, script):
+        return self.run(["bash", "-ec", script])
+
+    def step(self, script, confine, **more):
+        job = {"script": script, "confine": confine, "folder": self.copy, **more}
+        printed = self.run([self.python, "-m", "confined_step"], json.dumps(job, default=str))
+        return SimpleNamespace(**json.loads(printed))
+
+
+@pytest.fixture(scope="session")
+def library():
+    """The code that a confined step needs, where any user can read it."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        shutil.copytree(ROOT / "runner", folder / "runner")
+        shutil.copy(typing_extensions.__file__, folder)
+        shutil.copy(Path(__file__).with_name("confined_step.py"), folder)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "runner/system"])
+        yield folder
+
+
+@pytest.fixture(params=["root", "nobody"])
+def machine(request, library):
+    """When the tests do not run as root, their own user stands for `nobody`."""
+    if sys.platform != "linux":
+        pytest.skip("bubblewrap needs Linux")
+    if request.param == "root" and os.geteuid() != 0:
+        pytest.skip("the tests do not run as root")
+    if subprocess.run([need("bwrap"), "--unshare-net", "--bind", "/", "/", "true"]).returncode:
+        unavailable("bubblewrap does not work here")
+    with tempfile.TemporaryDirectory() as name:
+        yield Machine(Path(name).resolve(), request.param, library)
+
+
+class Echo(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((self.requestline, self.headers))
+        reply = b"served " + body
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
+
+    def do_POST(self):
+        self.do_GET()
+
+    def do_CONNECT(self):
+        """As an upstream proxy: open the tunnel, and play the server at its end."""
+        self.server.requests.append((self.requestline, self.headers))
+        self.send_response(200)
+        self.end_headers()
+        self.handle_one_request()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def serve():
+    """Starts servers on loopback. Each has a `port`, and the `requests` that it got."""
+    servers = []
+
+    def start():
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Echo)
+        server.requests, server.port = [], server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,185 @@
+"""No known secret gets out, however it is spelled or cut, and nothing else is changed."""
+
+import base64
+import copy
+import json
+import subprocess
+import sys
+import tracemalloc
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runner.system.masker import Masker
+from tests.rigs.tools import ROOT
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+LABEL = b"<REDACTED:KEY>"
+CHARACTERS = st.sampled_from("abcXYZ019 \"'\\/+&=%~?*\té漢😀")
+LINES = st.text(CHARACTERS, min_size=4, max_size=30).filter(lambda line: line == line.strip())
+SECRETS = st.lists(LINES, min_size=1, max_size=3).map("\n".join)
+SPELLINGS = [
+    lambda text: text,
+    lambda text: text.replace("\n", "\r\n"),
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    lambda text: json.dumps(text.replace("\n", "\r\n"))[1:-1].replace("/", "\\/"),
+    lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
+    quote,
+    quote_plus,
+    lambda text: quote(text, safe=""),
+    lambda text: base64.b64encode(text.encode()).decode(),
+    lambda text: base64.urlsafe_b64encode(text.encode()).decode(),
+    lambda text: base64.encodebytes(text.encode()).decode().strip(),
+]
+
+
+def streamed(masker, *pieces):
+    stream = masker.stream()
+    return b"".join(map(stream.feed, pieces)) + stream.finish()
+
+
+def bytewise(masker, data):
+    return streamed(masker, *(data[at : at + 1] for at in range(len(data))))
+
+
+@settings(seeded, max_examples=20)
+@given(SECRETS)
+def test_every_spelling_is_masked_wherever_it_is_cut(secret):
+    masker = Masker([("KEY", secret)])
+    for spell in SPELLINGS:
+        data = b"[" + spell(secret).encode() + b"]\n"
+        expected = b"[" + LABEL + b"]\n"
+        assert masker.find(data) == "KEY"
+        assert masker.data(data) == bytewise(masker, data) == expected
+        for cut in range(len(data)):
+            assert streamed(masker, data[:cut], data[cut:]) == expected
+
+
+@seeded
+@given(SECRETS, st.integers(0, 120), st.sampled_from([60, 64, 76]), st.sampled_from(["\n", "\r\n"]))
+def test_a_secret_inside_wrapped_base64_is_masked_at_any_offset(secret, offset, width, line_end):
+    masker = Masker([("KEY", secret)])
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        flat = encode(bytes(offset) + secret.encode() + bytes(40)).decode()
+        data = line_end.join(flat[at : at + width] for at in range(0, len(flat), width)).encode()
+        masked = masker.data(data)
+        assert bytewise(masker, data) == masked
+        # Zero bytes encode as A. One character at each end is shared with a neighbour.
+        before, after = masked.translate(None, b"A=\r\n").split(LABEL.replace(b"A", b""))
+        assert max(len(before), len(after)) <= 1
+
+
+@seeded
+@given(st.lists(st.text("ab", min_size=4, max_size=20), min_size=1, max_size=4), st.data())
+def test_nested_and_overlapping_secrets_hide_exactly_the_bytes_that_they_cover(secrets, draw):
+    text = "".join(draw.draw(st.lists(st.sampled_from([*secrets, "a", "b", "\n", "."]))))
+    present = {
+        (at, each) for each in secrets for at in range(len(text)) if text.startswith(each, at)
+    }
+    covered = {at + step for at, each in present for step in range(len(each))}
+    masker = Masker(("KEY", each) for each in secrets)
+    masked = masker.data(text.encode())
+    assert bytewise(masker, text.encode()) == masked
+    kept = "".join(char for at, char in enumerate(text) if at not in covered)
+    assert masked.replace(LABEL, b"").decode() == kept
+
+
+def test_the_outer_secret_names_the_mask_and_overlapping_ones_each_do():
+    stream = Masker([("IN", "cdef"), ("OUT", "abcdefgh"), ("NEXT", "ghij")]).stream()
+    assert stream.finish(b"abcdefgh abcdefghij") == (
+        b"<REDACTED:OUT> <REDACTED:OUT><REDACTED:NEXT>"
+    )
+    assert stream.found == {"IN", "OUT", "NEXT"}
+
+
+@pytest.mark.parametrize(
+    ("secret", "printed"),
+    [
+        ("a<b>&c", rb"a\u003cb\u003e\u0026c"),
+        ('é+"ab', rb"\u00E9\u002B\u0022ab"),
+        ("a/b é!", b"a%2fb%20%c3%a9%21"),
+        ("a/b (c)!", b"a%2Fb%20(c)!"),
+        ("a*b ~c", b"a*b+%7Ec"),
+        ("a???b>>>", b"YT8%2FP2I%2BPj4%3D"),
+        ("hunter2", b"aHVudGVyMgo="),
+        ("hunter2\n", b"hunter2"),
+        ("one\r\ntwo", b"one\ntwo"),
+        ("one\r\ntwo", b"one\r\r\ntwo"),
+        ("one\n  two", b"one two"),
+        ("caf\udce9", b"caf\xe9"),
+        ("BEGIN\n" + "Qk" * 32 + "\nEND", b"Qk" * 32),
+    ],
+)
+def test_what_real_programs_print_is_masked(secret, printed):
+    assert Masker([("KEY", secret)]).data(printed) == LABEL
+
+
+def test_a_stream_holds_back_only_the_possible_start_of_a_secret():
+    stream = Masker([("KEY", "secret-value"), ("PEM", "-----\nbody")]).stream()
+    for line in (b"all tests pass\n", b"a secret\n", b"---\n", b"c\r\n", b"\n", b"\xff 50%"):
+        assert stream.feed(line) == line
+    assert stream.feed(b"a secr") == b"a "
+    assert stream.feed(b"ecy\n") == b"secrecy\n"
+    assert stream.feed(b"-----\n") == b""
+    assert stream.finish() == b"-----\n"
+    assert stream.found == set()
+
+
+@pytest.mark.parametrize("filler", [b"\n", b"a", b"QUJD" * 19 + b"\n"])
+def test_a_stream_takes_constant_memory(filler):
+    stream = Masker([("KEY", "aaaa"), ("PEM", "start\nend")]).stream()
+    stream.feed(b"start")
+    chunk = filler * (200 // len(filler))
+    tracemalloc.start()
+    for _ in range(200):
+        stream.feed(chunk)
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/masker.py")])
+    tracemalloc.stop()
+    assert sum(trace.size for trace in held.traces) < 2000
+
+
+def test_json_is_masked_in_keys_values_and_numbers_and_loses_no_member():
+    masker = Masker([("PIN", "4711"), ("KEY", "a b\\c")])
+    value = {"a b\\c": [4711, 0.4711, 47, True, None], "a+b%5Cc": {"x": "\ud800"}}
+    assert masker.json(value) == {
+        "<REDACTED:KEY>": ["<REDACTED:PIN>", "0.<REDACTED:PIN>", 47, True, None],
+        "<REDACTED:KEY>#1": {"x": "\ud800"},
+    }
+
+
+def test_a_record_keeps_its_identifiers_and_nothing_else():
+    masker = Masker([("KEY", "1234"), ("WORD", "time"), ("NAME", "path")])
+    step = {
+        "path": "x1234",
+        "tokens": 1234,
+        "code": "timeout",
+        "changes": {"branch": "baton/r1234", "commits": ["ab1234"]},
+        "driver": {"machine": "m1234"},
+        "outputs": {"path": "1234", "changes": {"branch": "1234"}},
+        "failure": {"code": "own-1234", "message": "1234"},
+        "unheard_of": "1234",
+    }
+    hidden = LABEL.decode()
+    masked = step | {
+        "outputs": {"<REDACTED:NAME>": hidden, "changes": {"branch": hidden}},
+        "failure": {"code": f"own-{hidden}", "message": hidden},
+        "unheard_of": hidden,
+    }
+    summary = {"run": "r1234", "steps": [step | {"passes": [step]}]}
+    original = copy.deepcopy(summary)
+    assert masker.record(step) == masked
+    assert masker.record(summary) == {"run": "r1234", "steps": [masked | {"passes": [masked]}]}
+    assert summary == original
+
+
+def test_with_no_secrets_nothing_is_changed_or_loaded():
+    code = """if True:
+        import sys
+        from runner.system.masker import Masker
+        masker = Masker([("EMPTY", "")])
+        print(masker.stream().feed(b"a"), masker.find(b"a"), "ahocorasick_rs" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"b'a' None False\n"
