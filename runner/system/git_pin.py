@@ -29,6 +29,17 @@ _PLAIN = r"(core|extensions|remote|submodule|filter|index|sparse)\."
 _USERINFO = r"(?<=://)[^/@\s]+@"
 
 
+class Setting(NamedTuple):
+    file: Path | None
+    key: str
+    value: str
+
+    @property
+    def mark(self) -> str:
+        """Names it without giving its value away."""
+        return hashlib.sha256(os.fsencode(f"{self.file}\n{self.key}\n{self.value}")).hexdigest()
+
+
 class Pinned(NamedTuple):
     git: Git
     root: Path
@@ -36,6 +47,7 @@ class Pinned(NamedTuple):
     common_dir: Path
     settings: Settings  # all that were trusted, in git's order
     sources: frozenset[Path]  # the files that they came from
+    left_out: list[Setting]
 
     def setting(self, key: str) -> str | None:
         return dict(self.settings).get(key)
@@ -48,20 +60,16 @@ def without_credentials(text: str) -> str:
     return re.sub(_USERINFO, "", text)
 
 
-def mark(key: str, value: str) -> str:
-    """Names a setting without giving its value away."""
-    return hashlib.sha256(os.fsencode(f"{key}\n{value}")).hexdigest()
-
-
-async def read_settings(folder: Path, env: Mapping[str, str]) -> list[tuple[str, str, str, str]]:
-    """Scope, source, key and value of each setting that the user's own git would see now."""
+async def read_settings(folder: Path, env: Mapping[str, str]) -> list[Setting]:
+    """Each setting that the user's own git would see now, in a working tree's top folder."""
     git = Git(folder, {})
     git.env = user_environment(env)
-    fields = await git.items("config", "--list", "-z", "--show-scope", "--show-origin")
+    fields = await git.items("config", "--list", "-z", "--show-origin")
     found = []
-    for scope, source, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+    for source, entry in zip(fields[::2], fields[1::2], strict=True):
         key, has_value, value = entry.partition("\n")
-        found.append((scope, source, key, value if has_value else "true"))
+        file = folder / source[5:] if source.startswith("file:") else None
+        found.append(Setting(file, key, value if has_value else "true"))
     return found
 
 
@@ -90,7 +98,9 @@ async def pin(
         message = f"Cannot use {folder}: Baton needs git 2.32 or later, and a path on one line."
         raise BatonError(Code.GIT_FAILED, message)
     root, git_dir, common_dir = map(Path, lines)
-    listed = [row for row in await read_settings(root, env) if mark(*row[2:]) not in distrusted]
+    listed = await read_settings(root, env)
+    left_out = [row for row in listed if row.mark in distrusted] if distrusted else []
+    listed = [row for row in listed if row not in left_out]
     stored, passed = _divide(listed, root)
     if token:
         passed = _with_token(passed, stored, token)
@@ -107,20 +117,20 @@ async def pin(
             "GIT_WORK_TREE": str(root),
         }
     )
-    sources = {root / row[1][5:] for row in listed if row[1].startswith("file:")}
-    settings = [(key, value) for _, _, key, value in listed]
-    return Pinned(git, root, git_dir, common_dir, settings, frozenset(sources))
+    sources = frozenset(row.file for row in listed if row.file)
+    settings = [(key, value) for _, key, value in listed]
+    return Pinned(git, root, git_dir, common_dir, settings, sources, left_out)
 
 
 def _overridden(git: Git) -> set[str]:
     return {value for name, value in git.env.items() if name.startswith("GIT_CONFIG_KEY_")}
 
 
-def _divide(listed: list[tuple[str, str, str, str]], root: Path) -> tuple[Settings, Settings]:
+def _divide(listed: list[Setting], root: Path) -> tuple[Settings, Settings]:
     """The settings that describe this repository and are safe on disk, and all the others."""
     stored: Settings = []
     passed: Settings = []
-    for _, _, key, value in listed:
+    for _, key, value in listed:
         if re.match(_DROPPED, key):
             continue
         if re.fullmatch(r"remote\..*\.(push)?url", key):

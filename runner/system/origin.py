@@ -46,6 +46,10 @@ class Origin:
     def shallow(self) -> bool:
         return self._shallow.exists()
 
+    def boundary(self) -> set[str]:
+        """The commits whose parents a shallow clone lacks."""
+        return set(self._shallow.read_text().split()) if self.shallow else set()
+
     async def ls_remote(self, *patterns: str) -> dict[str, str]:
         """Full ref name -> commit. Raises `git_failed` if origin cannot be read."""
         only_heads = patterns and all(name.startswith("refs/heads/") for name in patterns)
@@ -54,15 +58,15 @@ class Origin:
         rows = (line.split("\t") for line in os.fsdecode(listing).split("\n") if line)
         return {ref: commit for commit, ref in rows}
 
-    async def fetch(self, *refspecs: str, depth: int | None = None) -> None:
+    async def fetch(self, *refspecs: str, depth: int = 0, deepen: int = 0) -> None:
         """Fetch commits or refs. Only a ref that a refspec names after its colon is written.
 
-        `depth` counts only in a clone that is already shallow.
+        `depth` and `deepen` count only in a clone that is already shallow.
         """
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
         async with self._fetching:
-            if depth and self.shallow:
-                options.append(f"--depth={depth}")
+            if (depth or deepen) and self.shallow:
+                options.append(f"--depth={depth}" if depth else f"--deepen={deepen}")
             try:
                 await self.run(
                     "fetch",

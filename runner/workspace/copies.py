@@ -1,0 +1,147 @@
+"""The worktrees that steps run in.
+
+    async with copies.open(lease["workspace"], attempt, setup=lease.get("setup")) as place:
+        if place.setup_due:
+            ...  # run the setup in place.path
+            await place.end_setup(succeeded, its_keys)
+        ...  # run the step in place.path, with `await place.environment()`
+        result = await place.finish(masker)
+    await copies.release(branch)  # once no later step can use the copy
+
+All of it may be cancelled at any point: the next `open` mends what was left.
+"""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from runner.engine.messages import SetupSpec, WorkspaceSpec
+from runner.errors import BatonError, Code
+from runner.workspace.author import Attempt, Author
+from runner.workspace.checkout import Checkout
+from runner.workspace.paths import Rules
+from runner.workspace.place import Place, Wishes, base_and_start, branch_to_write, keep_unreported
+from runner.workspace.repository import Repository, is_run_branch
+from runner.workspace.slots import Slot, Slots
+from runner.workspace.status import status
+from runner.workspace.worktree import Worktree
+
+
+class Copies:
+    def __init__(self, repository: Repository, rules: Rules, assets: Path | None = None) -> None:
+        """`assets` is the folder given with --assets."""
+        self._repository = repository
+        self._rules = rules
+        self._assets = assets
+        self._slots = Slots(repository.home)
+        self._tidy: set[str] = set()  # branches whose last step was ours, and left nothing loose
+
+    @asynccontextmanager
+    async def open(
+        self,
+        spec: WorkspaceSpec,
+        attempt: Attempt,
+        *,
+        setup: SetupSpec | None = None,
+        prompt: bool = False,
+    ) -> AsyncIterator[Place]:
+        """A worktree as `spec` describes it, for any spec but the checkout's.
+
+        It waits for any other step on the branch. A `prompt` gets the assets and, if it writes, any
+        conflict; for other steps a conflict raises `merge_conflict`.
+        """
+        base, start = base_and_start(spec)
+        branch = spec["branch"]
+        if not re.fullmatch(r"[\w-]+", attempt.id) or not is_run_branch(branch, attempt.run):
+            message = f"{branch!r} and {attempt.id!r} are not names that run {attempt.run} gives."
+            raise BatonError(Code.WORKSPACE_BASE, message)
+        incoming = [work["commit"] for work in spec["merge"]]
+        await self._repository.ensure(start, spec["configFrom"] or base, *incoming, base=base)
+        async with AsyncExitStack() as stack:
+            if branch:
+                await stack.enter_async_context(self._slots.turn(branch))
+            own = self._slots.of(branch) if branch else None
+            slot = own or self._slots.take()
+            if not own:
+                stack.callback(self._leave, slot)
+            tree = Worktree(self._repository, slot)
+            author = Author(tree, attempt, self._slots)
+            lived_in = bool(own) and tree.intact
+            kept = await self._keep_leftovers(tree, author, spec, attempt, lived_in=lived_in)
+            if lived_in:
+                await tree.move(start, branch_to_write(spec))
+            else:
+                await tree.renew(start, branch_to_write(spec))
+            if branch and not own:
+                self._slots.assign(slot, branch)
+                slot.unlock()  # the branch's turn guards it from here on
+            place = Place(tree, author, spec, self._rules, Wishes(setup, prompt, self._assets))
+            place.notes += [f"Work that no step reported was saved as {ref}." for ref in kept]
+            await place.prepare(lived_in=lived_in)
+            yield place
+            if branch and place.tidy:
+                self._tidy.add(branch)
+
+    def path(self, branch: str) -> Path | None:
+        """Where a branch's copy is. It stays there, for later processes too, until released."""
+        slot = self._slots.of(branch)
+        return Worktree(self._repository, slot).path if slot else None
+
+    async def release(self, branch: str) -> None:
+        """Give a copy's worktree to the pool. The branch stays."""
+        async with self._slots.turn(branch):
+            self._tidy.discard(branch)
+            if slot := self._slots.of(branch):
+                Worktree(self._repository, slot).detach()
+                self._slots.give_back(slot)
+
+    @asynccontextmanager
+    async def checkout_at(self, commit: str) -> AsyncIterator[Checkout]:
+        """A stand-in for a checkout that has moved, which all of a job's checkout steps share."""
+        await self._repository.ensure(commit)
+        slot = self._slots.take()
+        try:
+            tree = Worktree(self._repository, slot)
+            await tree.renew(commit, None)
+            await tree.hand_over([])
+            yield Checkout(tree.step_git, self._repository.guard)
+        finally:
+            self._leave(slot)
+
+    def _leave(self, slot: Slot) -> None:
+        if "branch" not in slot.record:
+            Worktree(self._repository, slot).detach()
+            self._slots.give_back(slot)
+        slot.unlock()
+
+    async def _keep_leftovers(
+        self,
+        tree: Worktree,
+        author: Author,
+        spec: WorkspaceSpec,
+        attempt: Attempt,
+        *,
+        lived_in: bool,
+    ) -> list[str]:
+        """Save what putting the copy at `start` would lose: a crashed step's work, or a person's."""
+        branch, start = spec["branch"], base_and_start(spec)[1]
+        if not branch:
+            return []
+        kept = []
+        if lived_in and branch not in self._tidy:
+            await tree.attach(start)
+            if loose := tree.without_overlay((await status(tree.git)).entries):
+                kept.append(await author.keep_files(loose, start, "files"))
+        self._tidy.discard(branch)
+        if branch_to_write(spec):
+            if theirs := await self._repository.has_checked_out(branch):
+                raise BatonError(
+                    Code.WORKSPACE_BASE,
+                    f"You have {branch} checked out ({theirs}), and this step has to move it. "
+                    "Switch to another branch there, and retry.",
+                )
+            self._slots.note(attempt.run, f"refs/heads/{branch}")
+            if ref := await keep_unreported(tree, author, branch, start):
+                kept.append(ref)
+        return kept

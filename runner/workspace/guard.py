@@ -1,0 +1,125 @@
+"""Keeps hooks and settings that one step planted away from later steps' own git calls.
+
+Baton's calls are safe through `git_pin`. What is noticed here is also noted on disk, so that the
+next process does not pin it as the user's own.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from runner.system.git import Settings, with_settings
+from runner.system.git_pin import Pinned, Setting, read_settings, without_credentials
+from runner.workspace.files import fingerprint, naming, stamp
+
+_NO_HOOKS = ("core.hookspath", "/dev/null")
+
+# The settings that name a program or a place, each with a value that does no harm. For None
+# there is no such value, and only Baton's own calls are shielded.
+_HARMLESS = {
+    r"core\.hookspath": _NO_HOOKS[1],
+    r"core\.fsmonitor|filter\..*\.required|(commit|tag)\.gpgsign|pager\..*": "false",
+    r"core\.sshcommand": "ssh",
+    r"core\.pager|diff\..*\.textconv|interactive\.difffilter": "cat",
+    r"(core|sequence)\.editor|core\.alternaterefscommand|hook\..*\.command": "true",
+    r"(diff|merge)tool\..*\.(cmd|path)|trailer\..*\.(cmd|command)": "true",
+    r"diff\.(external|.*\.command)": 'sh -c \'diff -u "$2" "$5"; true\' diff',
+    r"merge\..*\.driver": "git merge-file %A %O %B",
+    r"gpg\.(openpgp\.)?program": "gpg",
+    r"gpg\.x509\.program": "gpgsm",
+    r"gpg\.ssh\.program": "ssh-keygen",
+    r"submodule\..*\.update": "checkout",
+    r"protocol\.(ext\.)?allow": "never",
+    r"filter\..*|alias\..*|credential\.(.*\.)?helper|core\.askpass|init\.templatedir": "",
+    r"gpg\.ssh\.defaultkeycommand|lfs\.(customtransfer|extension|standalonetransferagent).*": "",
+    r"(http|remote)\.(.*\.)?proxy": "",
+    r"include(if)?\..*|url\..*|core\.gitproxy|lfs\.(push)?url": None,
+    r"remote\..*\.((lfs)?(push)?url|uploadpack|receivepack|vcs)": None,
+    r"http\.(.*\.)?(sslverify|sslcainfo|curloptresolve)": None,
+}
+# What `git lfs install` writes, as many a setup does.
+_LFS = r"true|git-lfs (clean -- %f|smudge( --skip)? -- %f|filter-process( --skip)?)"
+
+
+def distrusted_marks(folder: Path) -> set[str]:
+    file = folder / "distrusted-v1"
+    return set(file.read_text().split()) if file.exists() else set()
+
+
+class Guard:
+    def __init__(self, pinned: Pinned, env: Mapping[str, str], folder: Path) -> None:
+        self._pinned = pinned
+        self._env = env
+        self._folder = folder
+        home = Path(env.get("HOME", "/"))
+        shared = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git")
+
+        def place(key: str, usual: Path) -> Path:
+            named = pinned.setting(key) or str(usual)
+            return home / named[2:] if named.startswith("~/") else pinned.root / named
+
+        self._hooks = place("core.hookspath", pinned.common_dir / "hooks")
+        self._ignores = place("core.excludesfile", shared / "ignore")
+        self._files = [
+            *pinned.sources,
+            pinned.common_dir / "config",
+            pinned.git_dir / "config.worktree",
+            Path(env.get("GIT_CONFIG_GLOBAL") or home / ".gitconfig"),
+            shared / "config",
+        ]
+        self._stamps = self._stamp_files()
+        self._marks = distrusted_marks(folder)
+        self._own_hooks = {hook for hook in self._read_hooks() if hook.mark not in self._marks}
+
+    def warning(self) -> str | None:
+        """For the start of a run: what an earlier run's step set, and is therefore ignored."""
+        if not self._pinned.left_out:
+            return None
+        keys = sorted({without_credentials(row.key) for row in self._pinned.left_out})
+        return (
+            f"Ignoring git settings that appeared while a step ran: {naming(keys)}. "
+            f"If they are yours, delete {self._folder / 'distrusted-v1'}."
+        )
+
+    def own_ignores(self) -> bytes:
+        """The user's personal ignore patterns."""
+        return self._ignores.read_bytes() if self._ignores.is_file() else b""
+
+    async def environment(self, folder: Path) -> dict[str, str]:
+        """Variables for a step in this working tree: none, unless something was planted."""
+        settings = await self.overrides(folder)
+        return self.variables(settings)
+
+    def variables(self, settings: Settings) -> dict[str, str]:
+        return with_settings(self._env, settings) if settings else {}
+
+    async def overrides(self, folder: Path) -> Settings:
+        planted = list(self._read_hooks() - self._own_hooks)
+        overrides = [_NO_HOOKS] if planted else []
+        if self._pinned.left_out or self._stamp_files() != self._stamps:
+            trusted = set(self._pinned.settings)
+            for row in await read_settings(folder, self._env):
+                pattern = next((p for p in _HARMLESS if re.fullmatch(p, row.key)), None)
+                usual = row.key.startswith("filter.lfs.") and re.fullmatch(_LFS, row.value)
+                if pattern and not usual and (row.key, row.value) not in trusted:
+                    planted.append(row)
+                    overrides += self._undo(row.key, _HARMLESS[pattern])
+        if new := {row.mark for row in planted} - self._marks:
+            self._marks |= new
+            with (self._folder / "distrusted-v1").open("a") as file:
+                file.write("".join(f"{mark}\n" for mark in new))
+        return overrides
+
+    def _undo(self, key: str, harmless: str | None) -> Settings:
+        if harmless is None:
+            return []
+        return [(key, harmless), *(pair for pair in self._pinned.settings if pair[0] == key)]
+
+    def _stamp_files(self) -> list[object]:
+        return [stamp(file.resolve() if file.is_symlink() else file) for file in self._files]
+
+    def _read_hooks(self) -> set[Setting]:
+        if not self._hooks.is_dir():
+            return set()
+        hooks = [hook for hook in self._hooks.iterdir() if hook.suffix != ".sample"]
+        return {Setting(hook, "hook", fingerprint(hook.resolve())) for hook in hooks}

@@ -1,0 +1,174 @@
+"""What a step left in a worktree, and what becomes of it."""
+
+import os
+import re
+from typing import NamedTuple
+
+from runner.engine.messages import Changes, Failure, Work
+from runner.errors import Code
+from runner.system.masker import Masker
+from runner.workspace.author import Author
+from runner.workspace.files import fingerprint, naming
+from runner.workspace.leaks import leak_in_commits
+from runner.workspace.overlay import Overlay
+from runner.workspace.status import Entry, Status, status
+from runner.workspace.submodules import edited
+from runner.workspace.worktree import Worktree
+
+
+class Conflict(NamedTuple):
+    branch: str  # whose merge is under way in the tree
+    files: list[str]
+    remaining: list[Work]  # for the prompt to merge after that, by commit
+
+
+class Result(NamedTuple):
+    changes: Changes | None = None
+    failure: Failure | None = None
+    notes: tuple[str, ...] = ()  # for the step's log
+
+
+class Handover(NamedTuple):
+    """The worktree as the step was given it."""
+
+    tree: Worktree
+    author: Author
+    overlay: Overlay
+    base: str
+    start: str  # before the merges
+    tip: str  # after them
+    branch: str | None  # None if the step may not write
+    conflicted: dict[str, str]  # path -> fingerprint
+    unmerged: list[Work]
+
+
+def _failed(code: Code, message: str) -> Result:
+    return Result(failure=Failure(code=code, message=message))
+
+
+def _loose(now: Status, passed_over: set[str]) -> list[Entry]:
+    return [e for e in now.entries if e.in_tree != "." and e.path not in passed_over]
+
+
+async def touched(given: Handover) -> list[str]:
+    """All that is no longer as it was given, ignored files aside."""
+    tree = given.tree
+    tree.restore_links()
+    now = await status(tree.git)
+    untouched = given.overlay.untouched()
+    paths = {entry.path for entry in _loose(now, untouched)} | given.overlay.laid.keys() - untouched
+    paths |= {*await tree.staged(), *await edited(tree.git)}
+    moved = (now.commit, now.branch) != (given.tip, given.branch)
+    return sorted(paths) + ["HEAD"] * moved
+
+
+async def check_read_only(given: Handover) -> Result:
+    paths = await touched(given)
+    if not paths:
+        return Result()
+    now = await status(given.tree.git)
+    ref = await given.author.keep_files(_loose(now, given.overlay.untouched()), now.commit)
+    await given.tree.move(given.tip, None)
+    return _failed(
+        Code.READ_ONLY_DIRTY,
+        f"This read-only step changed {naming(paths)}. The change was saved as {ref}, and undone. "
+        "Give the step `workspace: new` or `continue`, or add the files to .gitignore.",
+    )
+
+
+async def commit_work(given: Handover, branch: str, masker: Masker) -> Result:
+    tree, repository = given.tree, given.tree.repository
+    tree.restore_links()
+    passed_over = given.overlay.untouched() | given.overlay.assets
+    now = await status(tree.git)
+    if staged := {p: rows for p, rows in (await tree.staged()).items() if p not in passed_over}:
+        await tree.adopt(staged, given.tip)
+        now = await status(tree.git)
+    loose = _loose(now, passed_over)
+    head = now.commit
+    if refusal := await _refusal(given, now):
+        # A conflict can be saved only with every file of it.
+        loose += [entry for entry in now.entries if entry.unmerged and entry.path in passed_over]
+        ref = await given.author.keep_files(loose, head)
+        await _set_branch(given, given.start)
+        return _failed(refusal[0], f"{refusal[1]} What it left was saved as {ref}.")
+    assert head
+    tip = await _commit(given, head, loose) if loose or staged or given.unmerged else head
+    only_ours = head == given.tip and not given.unmerged
+    commits = [tip] * (tip != head) if only_ours else await repository.commits([tip], [given.tip])
+    if leak := await leak_in_commits(repository, commits, masker):
+        await _set_branch(given, given.start)
+        return _failed(
+            Code.SECRET_IN_COMMIT,
+            f"The value of {leak.key} is in {leak.where}, so this step's work was left off its "
+            "branch. Keep the value out, or add the file to .gitignore, and retry.",
+        )
+    if tip != head:
+        await _set_branch(given, tip)
+    changes: Changes = {
+        "branch": branch,
+        "base": given.base,
+        "from": given.tip,
+        "to": tip,
+        "commits": commits,
+    }
+    return Result(changes, await _unmerged(given, tip), await _notes(tree, loose))
+
+
+async def _refusal(given: Handover, now: Status) -> tuple[Code, str] | None:
+    if now.branch != given.branch or now.commit is None:
+        where = now.branch or "a detached HEAD"
+        return Code.WORKSPACE_BASE, f"The step left {given.branch} for {where}. It must stay on it."
+    if now.commit != given.tip and await given.tree.repository.commits([given.tip], [now.commit]):
+        message = f"The step rewrote history below {given.tip[:12]}. It may only add commits."
+        return Code.WORKSPACE_BASE, message
+    unmerged = {entry.path for entry in now.entries if entry.unmerged}
+    left = [
+        path
+        for path in sorted(unmerged | given.conflicted.keys())
+        if _has_markers(given, path) or (path in unmerged and _is_as_given(given, path))
+    ]
+    return (Code.MERGE_CONFLICT, f"The step left a conflict in {naming(left)}.") if left else None
+
+
+def _is_as_given(given: Handover, path: str) -> bool:
+    """A conflict with no markers, as in a binary file, is settled by an edit or by `git add`."""
+    return given.conflicted.get(path) == fingerprint(given.tree.path / path)
+
+
+def _has_markers(given: Handover, path: str) -> bool:
+    file = given.tree.path / path
+    if file.is_symlink() or not file.is_file():
+        return False
+    content = file.read_bytes()
+    return all(re.search(marker, content) for marker in (rb"(?m)^<{7,} ", rb"(?m)^>{7,} "))
+
+
+async def _commit(given: Handover, head: str, loose: list[Entry]) -> str:
+    merge_head = given.tree.git_dir / "MERGE_HEAD"
+    merging = os.fsdecode(merge_head.read_bytes()).split() if merge_head.is_file() else []
+    tree = await given.author.stage(loose)
+    if not merging and tree == await given.tree.git.text("rev-parse", f"{head}^{{tree}}"):
+        return head
+    commit = await given.author.commit(tree, [head, *merging])
+    merge_head.unlink(missing_ok=True)
+    return commit
+
+
+async def _set_branch(given: Handover, commit: str) -> None:
+    given.tree.unlock_branch(given.branch)
+    await given.tree.git.run("update-ref", "--no-deref", f"refs/heads/{given.branch}", commit)
+
+
+async def _unmerged(given: Handover, tip: str) -> Failure | None:
+    if not given.unmerged:
+        return None
+    outside = await given.tree.repository.commits((w["commit"] for w in given.unmerged), [tip])
+    if left := [work["branch"] for work in given.unmerged if work["commit"] in outside]:
+        return Failure(code=Code.MERGE_CONFLICT, message=f"The step left {naming(left)} unmerged.")
+    return None
+
+
+async def _notes(tree: Worktree, loose: list[Entry]) -> tuple[str, ...]:
+    inside = [entry.path for entry in loose if entry.path[-1] == "/"] + await edited(tree.git)
+    return (f"Not committed, being in another repository: {naming(inside)}.",) if inside else ()

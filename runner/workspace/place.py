@@ -1,0 +1,242 @@
+"""One attempt's use of a worktree, from the merges to the commit."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.engine.messages import SetupSpec, Work, WorkspaceSpec
+from runner.errors import BatonError, Code
+from runner.system.git_pin import config_text
+from runner.system.masker import Masker
+from runner.workspace.author import Author, missing_identity
+from runner.workspace.files import file_clock, fingerprint, naming, put
+from runner.workspace.leaks import leak_in_files
+from runner.workspace.leavings import (
+    Conflict,
+    Handover,
+    Result,
+    check_read_only,
+    commit_work,
+    touched,
+)
+from runner.workspace.overlay import Overlay
+from runner.workspace.paths import Rules, matching
+from runner.workspace.worktree import Worktree
+
+
+class Wishes(NamedTuple):
+    setup: SetupSpec | None
+    prompt: bool
+    assets: Path | None
+
+
+class Place:
+    """Get one from `Copies.open`.
+
+    If `setup_due`, run the setup in `path` and call `end_setup`. Then run the step there, with
+    `await environment()` added to its own, and call `finish`, or `abandon` if its work is not wanted.
+    """
+
+    def __init__(
+        self, tree: Worktree, author: Author, spec: WorkspaceSpec, rules: Rules, wishes: Wishes
+    ) -> None:
+        self.path = tree.path
+        self.git_dir = tree.git_dir
+        self.setup_due = False
+        self.conflict: Conflict | None = None  # only ever for a writing prompt
+        self.assets_digest: str | None = None
+        self.notes: list[str] = []  # for the step's log
+        self.tidy = False  # the step is over, and all that it left is committed or saved
+        self._tree = tree
+        self._author = author
+        self._spec = spec
+        self._rules = rules
+        self._wishes = wishes
+        self._base, self._start = base_and_start(spec)
+        self._branch = branch_to_write(spec)
+        self._setup_began = 0
+        self._watched = ""
+        self._given: Handover
+
+    async def prepare(self, *, lived_in: bool) -> None:
+        """With the tree at `start`: merge, and lay the overlay."""
+        tip, unmerged = await self._merge_incoming()
+        self.setup_due = await self._is_setup_due()
+        if self.setup_due and self.conflict:
+            # Setup could not read a file with conflict markers, so that merge is made again later.
+            await self._tree.move(tip, self._branch)
+            unmerged = []
+        await self._hand_over(tip, unmerged, lived_in=lived_in)
+        self._setup_began = file_clock(self._tree.slot.folder)
+
+    async def environment(self) -> dict[str, str]:
+        """Variables for the step or its setup. They shape git in this worktree, and no other."""
+        guard = self._tree.repository.guard
+        file = self.git_dir / "baton-step.config"
+        scoped = (f"includeif.gitdir:**/worktrees/{self.git_dir.name}.path", str(file))
+        settings = await guard.overrides(self.path)
+        return guard.variables([scoped, *settings] if file.exists() else settings)
+
+    async def end_setup(self, succeeded: bool, keys: Masker | None) -> None:
+        """Check what setup left. `keys` knows the values of the setup's own keys, if it has any.
+
+        If setup did not succeed, or this raises `setup_dirty` or `setup_secret`, the worktree is
+        gone and the step must not run. After a setup that was stopped, call nothing.
+        """
+        assert self._wishes.setup
+        fault = await self._setup_fault(keys) if succeeded else None
+        if fault or not succeeded:
+            await self._tree.destroy()
+            if fault:
+                raise fault
+            return
+        slot = self._tree.slot
+        slot.record.setdefault("setups", {})[_digest(self._wishes.setup["command"])] = self._watched
+        slot.save()
+        self.setup_due = False
+        if self.conflict or self._wishes.prompt:
+            if self.conflict:
+                await self._tree.move(self._given.tip, self._branch)
+            tip, unmerged = await self._merge_incoming(self._given.tip)
+            await self._hand_over(tip, unmerged, lived_in=True)
+        else:
+            await self._given.overlay.remove_untracked_configuration()
+
+    async def write_diff(self, file: Path) -> bool:
+        """Write the patch from the base to where the step starts. False if there is none."""
+        if self._given.tip == self._base:
+            return False
+        options = ("-p", "-M", "--no-ext-diff", "--no-textconv", self._base, self._given.tip)
+        with file.open("wb") as output:
+            await self._tree.git.pipe("diff-tree", *options, into=output.write)
+            return output.tell() > 0
+
+    async def finish(self, masker: Masker) -> Result:
+        """Commit a writing step's work, whether it succeeded or not, or check a read-only one."""
+        await self._tree.repository.guard.overrides(self.path)
+        if self._branch:
+            result = await commit_work(self._given, self._branch, masker)
+        else:
+            result = await check_read_only(self._given)
+        self._tree.share_index()
+        self.tidy = True
+        return result
+
+    async def abandon(self) -> None:
+        """Undo an interrupted command. Commits that it made go under refs/baton/kept/."""
+        await self._tree.repository.guard.overrides(self.path)
+        if self._branch:
+            await keep_unreported(self._tree, self._author, self._branch, self._given.tip)
+        await self._tree.move(self._start, self._branch)
+        self._tree.share_index()
+        self.tidy = True
+
+    async def _merge_incoming(self, tip: str | None = None) -> tuple[str, list[Work]]:
+        """The tip after the merges, and what a conflict left unmerged."""
+        tip = tip or self._start
+        if not self._spec["merge"]:
+            return tip, []
+        commits = self._tree.repository.commits
+        outside = set(await commits((work["commit"] for work in self._spec["merge"]), [tip]))
+        waiting = [work for work in self._spec["merge"] if work["commit"] in outside]
+        for at, work in enumerate(waiting):
+            if files := await self._author.merge(work):
+                if not (self._branch and self._wishes.prompt):
+                    await self._tree.move(self._start, self._branch)
+                    raise BatonError(
+                        Code.MERGE_CONFLICT,
+                        f"Merging {work['branch']} gave a conflict in {naming(files)}. Let a prompt "
+                        "with `workspace: new` merge these steps first, or make one need the other.",
+                    )
+                self.conflict = Conflict(work["branch"], files, waiting[at + 1 :])
+                return await self._tree.git.text("rev-parse", "HEAD"), waiting[at:]
+        return await self._tree.git.text("rev-parse", "HEAD") if waiting else tip, []
+
+    async def _hand_over(self, tip: str, unmerged: list[Work], *, lived_in: bool) -> None:
+        tree, source = self._tree, self._spec["configFrom"] or self._base
+        overlay = Overlay(tree, self._rules, source)
+        if tip != source or unmerged:
+            await overlay.lay_configuration()
+        if lived_in:
+            await overlay.remove_untracked_configuration()
+        if self._wishes.prompt and not self.setup_due:
+            self.assets_digest = await overlay.lay_assets(self._wishes.assets)
+        if overlay.laid or tree.slot.record.get("laid"):
+            tree.slot.record["laid"] = overlay.laid
+            tree.slot.save()
+        await tree.hand_over(await overlay.tracked())
+        self._write_step_settings(overlay)
+        files = self.conflict.files if self.conflict and unmerged else []
+        conflicted = {path: fingerprint(self.path / path) for path in files}
+        commits = (self._base, self._start, tip)
+        self._given = Handover(
+            tree, self._author, overlay, *commits, self._branch, conflicted, unmerged
+        )
+
+    def _write_step_settings(self, overlay: Overlay) -> None:
+        repository = self._tree.repository
+        settings = missing_identity(repository.pinned)
+        if not (repository.pinned.setting("core.hookspath") or "/").startswith(("/", "~")):
+            settings.append(("core.hookspath", os.devnull))  # they would come from the branch
+        if overlay.laid:
+            ignores = self.git_dir / "baton-step.ignore"
+            put(ignores, repository.guard.own_ignores() + b"\n" + overlay.ignore_patterns())
+            settings.append(("core.excludesfile", str(ignores)))
+        if settings:
+            put(self.git_dir / "baton-step.config", config_text(settings))
+
+    async def _is_setup_due(self) -> bool:
+        setup, slot = self._wishes.setup, self._tree.slot
+        if not setup:
+            return False
+        if setup["watch"]:
+            rows = (
+                row.partition("\t") for row in await self._tree.git.items("ls-files", "-z", "-s")
+            )
+            blobs = {path: facts for facts, _, path in rows}
+            self._watched = _digest(repr([(p, blobs[p]) for p in matching(setup["watch"], blobs)]))
+        done = slot.record.get("setups", {})
+        if done.get(_digest(setup["command"])) == self._watched:
+            return False
+        done.pop(_digest(setup["command"]), None)
+        slot.save()
+        return True
+
+    async def _setup_fault(self, keys: Masker | None) -> BatonError | None:
+        if keys and (leak := await leak_in_files(self.path, self._setup_began, keys)):
+            return BatonError(
+                Code.SETUP_SECRET,
+                f"Setup left the value of {leak.key} in {leak.where}, where a step could read it. "
+                "Pass it through the environment, or delete the file before setup ends.",
+            )
+        if paths := await touched(self._given):
+            return BatonError(
+                Code.SETUP_DIRTY,
+                f"Setup changed {naming(paths)}, which would be committed. "
+                "Add what it makes to .gitignore, or make the change in a step.",
+            )
+        return None
+
+
+def base_and_start(spec: WorkspaceSpec) -> tuple[str, str]:
+    base = spec["base"]["commit"]
+    if base is None:
+        message = "This step needs a worktree, so it must run in a git repository with a commit."
+        raise BatonError(Code.WORKSPACE_BASE, message)
+    return base, spec["start"] or base
+
+
+def branch_to_write(spec: WorkspaceSpec) -> str | None:
+    return spec["branch"] if spec["mode"] in ("new", "continue") else None
+
+
+async def keep_unreported(tree: Worktree, author: Author, branch: str, start: str) -> str | None:
+    """Before a branch is put at `start`, keep any commits that it would lose. Gives the ref."""
+    options = (f"--no-merged={start}", "--format=%(objectname)", "--count=1")
+    tip = await tree.repository.git.text("for-each-ref", *options, f"refs/heads/{branch}")
+    return await author.keep(tip, "unreported") if tip else None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()

@@ -1,0 +1,189 @@
+"""Getting reported work to origin. Nothing here trusts the handoff that named it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.errors import BatonError, Code
+from runner.system.masker import Masker
+from runner.system.origin import Pushed
+from runner.workspace import lfs
+from runner.workspace.bundle import write_bundle
+from runner.workspace.files import naming
+from runner.workspace.leaks import leak_in_commits
+from runner.workspace.objects import changes_in
+from runner.workspace.paths import Rules
+from runner.workspace.repository import Repository, is_branch_name, is_run_branch
+
+_HEADS = "refs/heads/"
+
+
+class Plan(NamedTuple):
+    """A branch with no commits, or that origin has, is in neither."""
+
+    ready: dict[str, str]  # branch -> commit
+    refused: dict[str, str]  # branch -> why it may not be pushed
+
+
+class Publisher:
+    """For one run. Every `branches` maps a branch to the last commit that a step reported on it."""
+
+    def __init__(
+        self, repository: Repository, run: str, base: str, rules: Rules, masker: Masker
+    ) -> None:
+        self._repository = repository
+        self._origin = repository.origin
+        self._run = run
+        self._base = base
+        self._rules = rules
+        self._masker = masker
+        self._on_origin: dict[str, str] = {}
+        self._unsafe: dict[str, str | None] = {}  # by commit
+
+    async def plan(self, branches: Mapping[str, str], *, ask_origin: bool = True) -> Plan:
+        """Which branches origin lacks, and which of those may go there.
+
+        An origin that cannot be read, or is not asked, is taken to have only what it was seen to.
+        """
+        open_ = self._not_on_origin(branches)
+        tips = await self._tips() if open_ and ask_origin and self._origin.exists else {}
+        plan = Plan({}, {})
+        for branch, commit in open_.items():
+            try:
+                if await self._contains(tips.get(_HEADS + branch), commit):
+                    self._on_origin[branch] = commit
+                elif reason := await self._refusal(branch, commit):
+                    plan.refused[branch] = reason
+                else:
+                    plan.ready[branch] = commit
+            except BatonError as error:
+                plan.refused[branch] = error.message
+        return plan
+
+    async def push(
+        self,
+        ready: Mapping[str, str],
+        extra: Mapping[str, str | None] | None = None,
+        leases: Mapping[str, str | None] | None = None,
+    ) -> dict[str, Pushed]:
+        """Push a plan's `ready` branches, never by force. Results are by branch, and by extra ref.
+
+        `extra` and `leases` are as for `Origin.push`. With `extra`, all of it lands or none does.
+        """
+        results, updates = {}, {}
+        for branch, commit in ready.items():
+            try:
+                await self._upload_lfs(commit)
+                updates[_HEADS + branch] = commit
+            except BatonError as error:
+                results[branch] = Pushed(False, reason=error.message)
+        refs = list(updates)
+        at_once = 1000  # so that the arguments fit; the extra refs go with the last of them
+        groups = [refs[first : first + at_once] for first in range(0, len(refs) or 1, at_once)]
+        for group in groups:
+            more = dict(extra or {}) if group is groups[-1] else {}
+            wanted = {**{ref: updates[ref] for ref in group}, **more}
+            pushed = await self._origin.push(wanted, leases=leases, atomic=bool(more))
+            results |= {ref.removeprefix(_HEADS): result for ref, result in pushed.items()}
+        self._on_origin |= {branch: ready[branch] for branch in ready if results[branch].ok}
+        return results
+
+    async def check_delivery(self, commit: str) -> None:
+        """Raises `protected_path` or `delivery_failed` unless the commit may be delivered."""
+        await self._repository.ensure(commit, base=self._base)
+        changed = await self._repository.changed_paths(self._base, commit)
+        if paths := self._rules.protected(changed):
+            raise BatonError(
+                Code.PROTECTED_PATH,
+                f"Not delivered, since it changes protected files: {naming(paths)}. Deliver it by "
+                "hand, or list them under `unprotected` in config.yaml.",
+            )
+        if reason := await self._danger(commit):
+            raise BatonError(Code.DELIVERY_FAILED, f"Not delivered. {reason}")
+
+    async def fast_forward(self, branch: str, commit: str) -> None:
+        """For `deliver: push`: check the commit, and move a branch of origin's forward to it."""
+        await self.check_delivery(commit)
+        ref = _HEADS + branch
+        try:
+            tip = (await self._origin.ls_remote(ref)).get(ref) if is_branch_name(branch) else None
+            if tip is None:
+                raise BatonError(Code.DELIVERY_FAILED, "Origin has no such branch.")
+            if await self._contains(tip, commit):
+                return
+            await self._upload_lfs(commit)
+            result = (await self._origin.push({ref: commit}))[ref]
+        except BatonError as error:
+            result = Pushed(False, reason=error.message)
+        if not result.ok:
+            cure = "It has moved since the run began: start a new run from its tip. "
+            message = f"Could not push to {branch}. {cure * result.stale}{result.reason}"
+            raise BatonError(Code.DELIVERY_FAILED, message)
+
+    async def write_bundle(self, file: Path, branches: Mapping[str, str]) -> bool:
+        """Bundle all that origin is not known to have, less any branch that holds a secret.
+
+        It does not ask origin. False, with no file, if there is nothing to carry.
+        """
+        open_ = self._not_on_origin(branches)
+        absent = await self._repository.lacking([*open_.values(), *self._on_origin.values()])
+        carried = {
+            branch: commit
+            for branch, commit in open_.items()
+            if is_run_branch(branch, self._run)
+            and commit not in absent
+            and not await self._danger(commit)
+        }
+        known = [commit for commit in self._on_origin.values() if commit not in absent]
+        return await write_bundle(self._repository, file, self._base, carried, known)
+
+    def _not_on_origin(self, branches: Mapping[str, str]) -> dict[str, str]:
+        return {b: c for b, c in branches.items() if c not in (self._base, self._on_origin.get(b))}
+
+    async def _tips(self) -> dict[str, str]:
+        try:
+            return await self._origin.ls_remote(f"{_HEADS}baton/{self._run}/*")
+        except BatonError:
+            return {}  # the push will then fail too, and give the reason for each branch
+
+    async def _contains(self, tip: str | None, commit: str) -> bool:
+        if tip is None or tip == commit:
+            return tip == commit
+        await self._repository.ensure(tip, base=self._base)
+        # All that grew from the base is now here, so there is no need to deepen.
+        absent = await self._repository.lacking([commit])
+        return not absent and not await self._repository.commits([commit], [tip])
+
+    async def _refusal(self, branch: str, commit: str) -> str | None:
+        if not is_run_branch(branch, self._run):
+            return f"Its name is not a valid one under baton/{self._run}/."
+        await self._repository.ensure(commit, base=self._base)
+        if reason := await self._danger(commit):
+            return reason
+        if paths := self._rules.ci_files(await self._repository.changed_paths(self._base, commit)):
+            return (
+                f"It changes CI files, which a push would run: {naming(paths)}. "
+                "Push it yourself, or list them under `unprotected` in config.yaml."
+            )
+        return None
+
+    async def _danger(self, commit: str) -> str | None:
+        if commit not in self._unsafe:
+            repository, reason = self._repository, None
+            await repository.ensure(self._base)
+            if await repository.commits([self._base], [commit]):
+                reason = "It did not grow from the run's base."
+            elif leak := await leak_in_commits(
+                repository, await repository.commits([commit], [self._base]), self._masker
+            ):
+                reason = f"The value of {leak.key} is in {leak.where}."
+            self._unsafe[commit] = reason
+        return self._unsafe[commit]
+
+    async def _upload_lfs(self, commit: str) -> None:
+        repository = self._repository
+        if lfs.in_use(repository):
+            changes = await changes_in(
+                repository.git, await repository.commits([commit], [self._base])
+            )
+            await lfs.upload(repository, list(await lfs.stored_objects(repository, changes)))

@@ -1,0 +1,204 @@
+"""The user's repository: what it holds, and fetching what it lacks."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.errors import BatonError, Code
+from runner.system.git import joined
+from runner.system.git_pin import Pinned, pin
+from runner.system.origin import Origin
+from runner.workspace.guard import Guard, distrusted_marks
+from runner.workspace.objects import checked, list_tree, read_blobs
+from runner.workspace.status import status
+
+FETCHED = "refs/baton/fetched/"  # holds on to what was fetched, and tells origin that we have it
+_FIRST_DEEPENING = 32
+
+
+class Head(NamedTuple):
+    commit: str | None  # None before the first commit
+    branch: str | None  # None when detached
+
+
+class Repository:
+    """Make one with `discover`, before any step runs, and keep it for the whole process."""
+
+    def __init__(self, pinned: Pinned, env: Mapping[str, str], home: Path) -> None:
+        self.pinned = pinned
+        self.git = pinned.git
+        self.root = pinned.root
+        self.origin = Origin(pinned)
+        self.guard = Guard(pinned, env, home / "git")
+        self.submodules: dict[str, Repository] = {}  # those that are checked out, by path
+        common = pinned.common_dir.resolve()
+        name = re.sub(
+            r"[^A-Za-z0-9]+", "-", (common.parent if common.name == ".git" else common).name
+        )
+        # The same from every folder and linked worktree of one clone.
+        self.id = (
+            f"{name.strip('-')[:30] or 'repo'}-{hashlib.sha256(bytes(common)).hexdigest()[:12]}"
+        )
+        self.home = home / "worktrees" / self.id
+        patterns = pinned.git_dir / "info/sparse-checkout"
+        sparse = pinned.enabled("core.sparsecheckout") and patterns.exists()
+        self.sparse_patterns = patterns.read_bytes() if sparse else None
+        self._present: set[str] = set()
+
+    @classmethod
+    async def discover(
+        cls, folder: Path, env: Mapping[str, str], home: Path, *, token: str | None = None
+    ) -> "Repository | None":
+        """The repository that holds `folder`, if any. `home` is $BATON_HOME."""
+        home = home.resolve()
+        marks = distrusted_marks(home / "git")
+        pinned = await pin(folder, env, home / "git", token=token, distrusted=marks)
+        if pinned is None:
+            return None
+        repository = cls(pinned, env, home)
+        if (pinned.root / ".gitmodules").exists():
+            for entry in await pinned.git.items("ls-files", "-z", "--stage"):
+                path = entry.partition("\t")[2]
+                if entry.startswith("160000") and (pinned.root / path / ".git").exists():
+                    # The token is for origin's host, and a submodule may be on another.
+                    inner = await cls.discover(pinned.root / path, env, home)
+                    if inner and inner.root != pinned.root:
+                        repository.submodules[path] = inner
+        return repository
+
+    async def head(self) -> Head:
+        done = await self.git.attempt("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
+        if done.returncode:
+            return Head(None, await self.git.text("branch", "--show-current") or None)
+        commit, ref = os.fsdecode(done.stdout).split("\n")[:2]
+        return Head(commit, None if ref == "HEAD" else ref.removeprefix("refs/heads/"))
+
+    async def uncommitted(self, excluded: Iterable[Path] = ()) -> list[str]:
+        """The paths that differ from HEAD, which a worktree will not have."""
+        return [entry.path for entry in (await status(self.git, excluded)).entries]
+
+    async def files_at(self, commit: str, folder: str) -> dict[str, bytes]:
+        """The regular files beneath `folder` (from the root) at a commit, by path within it."""
+        files = await list_tree(self.git, commit, folder)
+        blobs = {path: blob for path, (mode, blob) in files.items() if mode.startswith("100")}
+        contents = await read_blobs(self.git, blobs.values())
+        return {path: contents[blob] for path, blob in blobs.items()}
+
+    async def lacking(self, commits: Iterable[str]) -> list[str]:
+        """Those of the commits that are not here."""
+        unknown = [checked(c) for c in dict.fromkeys(commits) if c not in self._present]
+        if unknown:
+            # With --missing, a partial clone does not go and fetch them.
+            options = ("--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
+            listed = await self.git.text("rev-list", *options, stdin=joined(unknown, "\n"))
+            self._present.update(listed.split())
+        return [commit for commit in unknown if commit not in self._present]
+
+    async def ensure(self, *commits: str, base: str | None = None) -> None:
+        """Fetch the commits that are not here.
+
+        A shallow clone gets each alone or, given the `base` that they grew from, back to that.
+        """
+        lacking = await self.lacking([base, *commits] if base else commits)
+        alone = [commit for commit in lacking if base in (None, commit)]
+        for group, depth in ((alone, 1), ([c for c in lacking if c not in alone], 0)):
+            if group:
+                try:
+                    await self.origin.fetch(*(f"{c}:{FETCHED}{c}" for c in group), depth=depth)
+                except BatonError as error:
+                    if await self.lacking(group):  # else another process fetched it meanwhile
+                        raise _unavailable(group[0], error) from None
+
+    async def fetch_branch(self, branch: str, base: str | None = None) -> str | None:
+        """Fetch a branch's tip on origin, as `ensure` would. None if there is no such branch."""
+        ref = f"refs/heads/{branch}"
+        tip = (await self.origin.ls_remote(ref)).get(ref)
+        if tip:
+            await self.ensure(tip, base=base)
+        return tip
+
+    async def is_ancestor(self, ancestor: str, commit: str) -> bool:
+        """Whether `commit` is or contains `ancestor`. Deepens a shallow clone until it is sure."""
+        await self.ensure(commit)
+        if await self.lacking([ancestor]):
+            if not self.origin.shallow:
+                return False
+            try:
+                await self.ensure(ancestor)
+            except BatonError as error:
+                if "not our ref" in error.message:
+                    return False
+                raise
+        step = _FIRST_DEEPENING
+        while await self.commits([ancestor], [commit]):
+            cut = self.origin.boundary()
+            if cut:
+                cut &= set(await self.commits([commit], [ancestor]))
+            if not cut:
+                return False
+            await self.origin.fetch(*cut, deepen=step)
+            if cut <= self.origin.boundary():
+                message = (
+                    f"Cannot tell whether {commit} contains {ancestor}: origin is shallow too."
+                )
+                raise BatonError(Code.GIT_FAILED, message)
+            step *= 4
+        return True
+
+    async def commits(self, tips: Iterable[str], without: Iterable[str]) -> list[str]:
+        """The commits in `tips` and not in `without`, oldest first."""
+        revisions = [*map(checked, tips), *(f"^{checked(commit)}" for commit in without)]
+        options = ("--topo-order", "--reverse", "--stdin")
+        return (await self.git.text("rev-list", *options, stdin=joined(revisions, "\n"))).split()
+
+    async def changed_paths(self, old: str, new: str) -> list[str]:
+        """Every path that differs. A rename gives both of its names."""
+        options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
+        return await self.git.items("diff-tree", *options, checked(old), checked(new))
+
+    async def diff(self, old: str, new: str) -> bytes:
+        """The patch between two commits that are here. It is not masked."""
+        options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
+        return await self.git.run("diff-tree", *options, checked(old), checked(new))
+
+    async def has_checked_out(self, branch: str) -> Path | None:
+        """The git folder of the user's own working tree that is on the branch, if one is."""
+        common = self.pinned.common_dir
+        theirs = [common, *(p for p in common.glob("worktrees/*") if not is_ours(p))]
+        for git_dir in theirs:
+            if await self._head_ref(git_dir) == f"refs/heads/{branch}":
+                return git_dir
+        return None
+
+    async def _head_ref(self, git_dir: Path) -> str:
+        if self.pinned.setting("extensions.refstorage") == "reftable":
+            done = await self.git.attempt("symbolic-ref", "HEAD", env={"GIT_DIR": str(git_dir)})
+            return os.fsdecode(done.stdout).strip()
+        head = git_dir / "HEAD"
+        return os.fsdecode(head.read_bytes()).removeprefix("ref: ").strip() if head.exists() else ""
+
+
+def is_branch_name(name: str) -> bool:
+    """The rules of git-check-ref-format."""
+    fault = r"[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|(^|/)(\.|/|$)|\.lock(/|$)|\.$|^-|^@$|^HEAD$"
+    return not re.search(fault, name)
+
+
+def is_run_branch(name: str | None, run: str) -> bool:
+    """Whether the name, if there is one, is among the run's own."""
+    return name is None or (name.startswith(f"baton/{run}/") and is_branch_name(name))
+
+
+def is_ours(git_dir: Path) -> bool:
+    return bool(re.fullmatch("baton-[0-9a-f]{12}", git_dir.name))
+
+
+def _unavailable(commit: str, error: BatonError) -> BatonError:
+    return BatonError(
+        Code.GIT_FAILED,
+        f"Commit {commit} is not in this clone and could not be fetched. Push it, or give this "
+        f"job the handoff that holds it and the right to read origin. {error.message}",
+    )
