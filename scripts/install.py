@@ -71,11 +71,10 @@ def run(*command: str | Path) -> None:
     subprocess.run(command, cwd="/", env=installer_environment(), stdout=sys.stderr, check=True)
 
 
-def cached_folder(kind: str, files: list[Path]) -> Path:
+def cached_folder(kind: str, root: Path, files: list[Path]) -> Path:
     digest = hashlib.sha256(f"{sys.executable} {sys.version}".encode())
     for file in files:
-        digest.update(f"{file.parent.name}/{file.name}\0".encode() if len(files) > 1 else b"")
-        digest.update(hashlib.sha256(file.read_bytes()).digest())
+        digest.update(bytes(file.relative_to(root)) + hashlib.sha256(file.read_bytes()).digest())
     return cache_folder() / f"{kind}-{digest.hexdigest()[:16]}"
 
 
@@ -95,7 +94,7 @@ def building(folder: Path) -> Iterator[bool]:
 
 def pinned_uv() -> Path:
     lock = LOCKS / "uv.txt"
-    folder = cached_folder("uv", [lock])
+    folder = cached_folder("uv", LOCKS, [lock])
     with building(folder) as needed:
         if needed:
             python = Path(sys.executable)
@@ -121,7 +120,8 @@ def build_wheel(uv: Path, python: Path, folder: Path) -> Path:
 
 
 def install(wheel: Path | None) -> Path:
-    folder = cached_folder("baton", [wheel] if wheel else source_files())
+    root, files = (wheel.parent, [wheel]) if wheel else (ROOT, source_files())
+    folder = cached_folder("baton", root, files)
     with building(folder) as needed, tempfile.TemporaryDirectory() as scratch:
         if needed:
             uv, python = pinned_uv(), folder / "bin/python"

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -9,7 +10,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.rigs import environment
+from tests.rigs.act import Act
+from tests.rigs.gitlab_local import GitLabLocal
 from tests.rigs.isolation import Network
+from tests.rigs.pipelines import snapshot
 
 settings.register_profile(
     "baton",
@@ -65,3 +69,21 @@ def _gitea_server(network, tmp_path_factory):
 def gitea(isolated, _gitea_server):
     """A Gitea that this worker's tests share. The test is isolated with it."""
     return _gitea_server
+
+
+@pytest.fixture(scope="session")
+def baton_snapshot(tmp_path_factory):
+    """The Baton that pipelines install: a repository with what ships from this checkout."""
+    return snapshot(tmp_path_factory.mktemp("baton"))
+
+
+@pytest.fixture
+def act(isolated, baton_snapshot, tmp_path):
+    """`act(origin).run(...)`: see rigs/act.py."""
+    return partial(Act, baton=baton_snapshot, folder=tmp_path)
+
+
+@pytest.fixture
+def gitlab(isolated, baton_snapshot, tmp_path):
+    """`gitlab(origin).run(...)`: see rigs/gitlab_local.py."""
+    return partial(GitLabLocal, baton=baton_snapshot, folder=tmp_path)

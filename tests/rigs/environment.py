@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 
 from tests.rigs.tools import AGENT_CLIS, MACHINE_PATH, TOOLS
 
-BYTECODE = user_cache_path("baton-tests") / "bytecode"
+CACHE = user_cache_path("baton-tests")
 
 
 def search_path(scratch: Path) -> str:
@@ -45,7 +45,7 @@ def clean_environment(home: Path, path: str) -> dict[str, str]:
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_TERMINAL_PROMPT": "0",
         "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
-        "PYTHONPYCACHEPREFIX": str(BYTECODE),
+        "PYTHONPYCACHEPREFIX": str(CACHE / "bytecode"),
     }
 
 

@@ -52,17 +52,17 @@ def seeded_repo(path: Path, files: Files | None = None, origin: Path | str | Non
     git(path, "init", "--quiet", "--initial-branch=main")
     commit(path, files or {"README.md": "A project.\n"}, "Start")
     if origin:
-        git(path, "remote", "add", "origin", _url(origin))
+        git(path, "remote", "add", "origin", url(origin))
         git(path, "push", "--quiet", "--set-upstream", "origin", "main")
     return path
 
 
 def shallow_clone(origin: Path | str, path: Path, branch: str = "main") -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    git(path.parent, "clone", "--quiet", "--depth=1", f"--branch={branch}", _url(origin), path)
+    git(path.parent, "clone", "--quiet", "--depth=1", f"--branch={branch}", url(origin), path)
     return path
 
 
-def _url(origin: Path | str) -> str:
+def url(origin: Path | str) -> str:
     """Git ignores --depth for a plain path."""
     return origin.as_uri() if isinstance(origin, Path) else origin

@@ -1,0 +1,76 @@
+"""The Action's helper scripts. Stand-ins take the place of sudo and of the programs behind it."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from tests.rigs import repos
+from tests.rigs.tools import ROOT
+
+SUDO = """#!/bin/sh
+echo "$*" >> sudo.log
+case $* in
+  *apt-get*install*) printf '#!/bin/sh\\ntest -e allowed\\n' > bin/bwrap; chmod +x bin/bwrap ;;
+  *sysctl*) test -e locked || : > allowed ;;
+esac
+"""
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    """Runs the script on a machine with no bubblewrap, and gives what it printed and asked for."""
+    repos.write(tmp_path, {"bin/sudo": SUDO, "sudo.log": ""})
+    for name in ("grep", "chmod", "bash"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+
+    def run(step="isolation: sandbox", **variables):
+        repos.write(tmp_path, {".baton/workflows/a.yaml": f"requires:\n  {step}\n"})
+        env = {"SANDBOX": "auto", "RUNNER_OS": "Linux", "RUNNER_ENVIRONMENT": "github-hosted"}
+        env |= {"PATH": str(tmp_path / "bin"), **variables}
+        script = ["bash", ROOT / "scripts/prepare-sandbox.sh"]
+        said = subprocess.check_output(script, cwd=tmp_path, env=env, text=True)
+        return said, (tmp_path / "sudo.log").read_text()
+
+    return run
+
+
+@pytest.mark.parametrize("step", ["isolation: sandbox", "network: false", "network:\n  - a.test"])
+def test_a_hosted_runner_is_prepared_for_a_workflow_that_asks(step, prepare):
+    said, asked = prepare(step)
+    assert said == ""
+    assert "bubblewrap" in asked
+    assert "apparmor_restrict_unprivileged_userns=0" in asked
+
+
+@pytest.mark.parametrize("step", ["isolation: worktree", "network: true", "# network: false"])
+def test_a_runner_is_left_alone_unless_the_workflow_or_the_input_asks(step, prepare):
+    assert prepare(step) == ("", "")
+    assert "bubblewrap" in prepare(step, SANDBOX="true")[1]
+
+
+@pytest.mark.parametrize(
+    ("variables", "reason"),
+    [({"RUNNER_ENVIRONMENT": "self-hosted"}, "self-hosted"), ({"RUNNER_OS": "macOS"}, "Linux")],
+)
+def test_other_runners_are_not_changed_and_are_told_why(variables, reason, prepare):
+    said, asked = prepare(**variables)
+    assert said.startswith("::warning")
+    assert reason in said
+    assert asked == ""
+
+
+def test_a_sandbox_that_still_fails_is_reported(prepare, tmp_path):
+    (tmp_path / "locked").touch()
+    assert "cannot make its namespaces" in prepare()[0]
+
+
+@pytest.mark.parametrize(("given", "used"), [("", "the job's"), ("the input's", "the input's")])
+def test_an_empty_state_key_input_does_not_turn_encryption_off(given, used, tmp_path):
+    python = '#!/bin/sh\necho "$* | $BATON_STATE_KEY | $BATON_INPUT_STATE_KEY | ${PWD##*/}"\n'
+    script = "share/baton/scripts/run-job.sh"
+    repos.write(tmp_path, {"bin/python": python, script: (ROOT / "scripts/run-job.sh").read_text()})
+    env = {"BATON_STATE_KEY": "the job's", "BATON_INPUT_STATE_KEY": given}
+    env["BATON_INPUT_WORKING_DIRECTORY"] = "share"
+    said = subprocess.check_output([tmp_path / script], cwd=tmp_path, env=env, text=True)
+    assert said == f"-I -m runner ci | {used} |  | share\n"

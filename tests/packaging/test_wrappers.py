@@ -1,0 +1,91 @@
+"""The Action and the GitLab job take the same inputs, and hand each one over as a variable."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.packaging.pipeline_files import (
+    ACTION,
+    EXAMPLE_PIPELINES,
+    EXAMPLE_WORKFLOWS,
+    OWN_WORKFLOWS,
+    TEMPLATE,
+    TEMPLATE_INPUTS,
+    TEMPLATE_JOB,
+)
+from tests.rigs import repos
+
+GITLAB_KEYWORDS = {"job", "stage", "image", "tags", "needs", "when", "rules", "parallel", "timeout"}
+GITLAB_ONLY = GITLAB_KEYWORDS | {"script-timeout", "source", "expand-variables"}
+SHARED = ACTION["inputs"].keys() - {"sandbox"}
+STEPS = ACTION["runs"]["steps"]
+
+
+def variable(name):
+    return f"BATON_INPUT_{name.upper().replace('-', '_')}"
+
+
+def test_both_wrappers_take_the_same_inputs_with_the_same_defaults():
+    assert TEMPLATE_INPUTS.keys() - GITLAB_ONLY == SHARED
+    differing = {
+        name
+        for name in SHARED
+        if str(TEMPLATE_INPUTS[name]["default"]).lower()
+        != ACTION["inputs"][name].get("default", "")
+    }
+    # On GitLab a number cannot be empty, and a job that times out uploads nothing.
+    assert differing == {"max-parallel", "retention-days", "max-duration"}
+
+
+def test_each_input_reaches_baton_under_its_own_name():
+    [action] = [step["env"] for step in STEPS if step.get("id") == "baton"]
+    template = {
+        **TEMPLATE[".$[[ inputs.job ]] parallel 1"]["variables"],
+        **TEMPLATE_JOB["variables"],
+    }
+    for name in SHARED:
+        assert action[variable(name)] == f"${{{{ inputs.{name} }}}}"
+        assert f"$[[ inputs.{name} ]]" in str(template[variable(name)])
+
+
+def test_no_input_becomes_script_text():
+    assert not [step for step in STEPS if "${{" in step.get("run", "")]
+    assert not [script for script in TEMPLATE_JOB["script"] if "$[[" in script]
+
+
+def test_the_action_uses_only_the_inputs_and_passes_on_the_outputs_that_it_declares():
+    assert set(re.findall(r"\binputs\.([\w-]+)", json.dumps(STEPS))) == ACTION["inputs"].keys()
+    for name, output in ACTION["outputs"].items():
+        assert output["value"] == f"${{{{ steps.baton.outputs.{name} }}}}"
+
+
+def test_pipelines_give_only_inputs_that_exist():
+    """Neither actionlint nor gitlab-ci-local notices a misspelt one."""
+    for file in OWN_WORKFLOWS + EXAMPLE_WORKFLOWS:
+        for job in yaml.safe_load(file.read_text())["jobs"].values():
+            for step in job.get("steps", []):
+                if re.search(r"/baton@|^\./$", step.get("uses", "")):
+                    assert step.get("with", {}).keys() <= ACTION["inputs"].keys(), file
+    for file in EXAMPLE_PIPELINES:
+        *_, pipeline = yaml.safe_load_all(file.read_text())
+        for include in pipeline.get("include", []):
+            assert include.get("inputs", {}).keys() <= TEMPLATE_INPUTS.keys(), file
+
+
+@pytest.fixture
+def jobs(gitlab, tmp_path):
+    given = {"job": "given", "needs": ["plain"], "tags": ["big"], "parallel": 3}
+    component = "$CI_SERVER_FQDN/GROUP/baton/baton@1"
+    includes = [{"component": component, "inputs": i} for i in ({"job": "plain"}, given)]
+    repo = repos.seeded_repo(tmp_path / "r", {".gitlab-ci.yml": json.dumps({"include": includes})})
+    return yaml.safe_load(gitlab(repo).preview())
+
+
+def test_a_gitlab_job_has_needs_tags_and_shards_only_if_they_are_given(jobs):
+    assert not jobs["plain"].keys() & {"needs", "tags", "parallel"}
+    assert jobs["plain"]["variables"]["BATON_INPUT_SHARD"] == ""
+    assert [need["job"] for need in jobs["given"]["needs"]] == ["plain"]
+    assert (jobs["given"]["tags"], jobs["given"]["parallel"]) == (["big"], 3)
+    assert jobs["given"]["variables"]["BATON_INPUT_SHARD"] == "$CI_NODE_INDEX/$CI_NODE_TOTAL"

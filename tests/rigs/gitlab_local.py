@@ -1,0 +1,121 @@
+"""Run GitLab pipelines under gitlab-ci-local, through the real templates/baton.yml.
+
+    project = gitlab(origin)  # The fixture.
+    pipeline = project.run(variables={"KEY": "value"})
+    assert pipeline.ok, pipeline.log
+    project.run(job="approve")  # Later: play a manual job, or retry one, in the same pipeline.
+
+`component: $CI_SERVER_FQDN/GROUP/baton/baton@1` is this checkout, and so are `project: GROUP/baton`
+and the variable BATON_SOURCE. Each job has a detached shallow clone and a HOME of its own. A new
+`pipeline_id` starts from origin's newest commit, with no artifacts.
+"""
+
+import re
+from base64 import urlsafe_b64encode
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from tests.rigs import repos
+from tests.rigs.pipelines import REPOSITORY, Job, Pipeline, Runner
+from tests.rigs.tools import need
+
+HOST = "gitlab.example.invalid"
+STATE = ".gitlab-ci-local"
+
+# Read by bash as a job starts. For a job with an image, the runner names a container's folder.
+JOB_START = """\
+mkdir -p "$HOME"
+trap 'if [[ $PWD == */.gitlab-ci-local/builds/* ]]; then
+  export CI_PROJECT_DIR=$PWD; unset BASH_ENV; trap - DEBUG
+fi' DEBUG
+"""
+
+
+class GitLabLocal(Runner):
+    def run(
+        self,
+        file: str = ".gitlab-ci.yml",
+        *,
+        variables: Mapping[str, str] | None = None,
+        branch: str = "main",
+        source: str = "push",
+        actor: str = "dev",
+        pipeline_id: int = 1,
+        api_url: str = "http://127.0.0.1:9/api/v4",
+        manual: Iterable[str] = (),
+        job: str | None = None,
+    ) -> Pipeline:
+        """Run the pipeline with its `manual` jobs played, or one `job` on the artifacts so far.
+
+        `variables` are the project's and the pipeline's, secrets too, and are not expanded.
+        """
+        clone = self._clone(pipeline_id, branch)
+        repos.write(self.folder, {"job-start.sh": JOB_START})
+        context = {
+            "GITLAB_CI": "true",
+            "GITLAB_USER_LOGIN": actor,
+            "CI_API_V4_URL": api_url,
+            "CI_COMMIT_BRANCH": branch,
+            "CI_COMMIT_REF_NAME": branch,
+            "CI_JOB_TOKEN": "dummy-job-token",
+            "CI_PIPELINE_ID": str(pipeline_id),
+            "CI_PIPELINE_SOURCE": source,
+            "BATON_SOURCE": str(self.baton),
+            "BASH_ENV": str(self.folder / "job-start.sh"),
+            **{name: value.replace("$", "$$") for name, value in (variables or {}).items()},
+            "HOME": f"{self.folder}/job-homes/$CI_JOB_ID",
+            "BATON_HOME": f"{self.folder}/job-homes/$CI_JOB_ID/baton",
+        }
+        arguments = [
+            *([job] if job else []),
+            *(f"--manual={name}" for name in manual),
+            f"--ignore-predefined-vars={','.join(context)}",
+            *(f"--variable={name}={value}" for name, value in context.items()),
+        ]
+        ok, log = self._call(clone, file, arguments)
+        jobs, artifacts = {}, {}
+        for verdict, name in re.findall(
+            r"^ (PASS|FAIL|WARN)  (.+?)(?: *| +pre_script| +after_script)$", log, re.M
+        ):
+            folder = clone / STATE / "artifacts" / _folder_name(name)
+            output = clone / STATE / "output" / f"{_folder_name(name)}.log"
+            jobs[name] = Job(verdict == "PASS", output.read_text(), _dotenv(folder))
+            if folder.is_dir():
+                artifacts[name] = folder
+        return Pipeline(ok, log, jobs, artifacts)
+
+    def preview(self, file: str = ".gitlab-ci.yml") -> str:
+        """The pipeline as one YAML document, with its includes and inputs filled in."""
+        ok, log = self._call(self._clone(0, "main"), file, ["--preview"])
+        assert ok, log
+        return log[log.index("---\n") :]
+
+    def _clone(self, pipeline_id: int, branch: str) -> Path:
+        clone = self.folder / f"pipeline-{pipeline_id}"
+        if not clone.exists():
+            repos.shallow_clone(self.origin, clone, branch)
+            repos.git(clone, "checkout", "--quiet", "--detach")
+            repos.git(clone, "branch", "--delete", branch)
+            repos.write(clone, {".git/info/exclude": f"/{STATE}/\n/.gitlab-ci-reports/\n"})
+            # The runner takes the project's and the server's names from this remote.
+            repos.git(clone, "remote", "add", "gcl-origin", f"https://{HOST}/{REPOSITORY}.git")
+        return clone
+
+    def _call(self, clone: Path, file: str, arguments: list[str]) -> tuple[bool, str]:
+        if not (self.bin / "rsync").exists():
+            (self.bin / "rsync").symlink_to(need("rsync"))
+        home = self.new_folder("runner-home")
+        alias = f'[url "{self.baton.as_uri()}"]\ninsteadOf = https://{HOST}:443/GROUP/baton.git\n'
+        repos.write(home, {".gitconfig": alias})
+        shell = ["--force-shell-executor", "--shell-isolation", "--no-artifacts-to-source"]
+        command = [need("gitlab-ci-local"), *arguments, *shell, "--no-color", f"--file={file}"]
+        return self.call(command, clone, {"HOME": str(home), "NO_UPDATE_NOTIFIER": "1"})
+
+
+def _folder_name(job: str) -> str:
+    return re.sub(r"[^\w-]+", lambda m: urlsafe_b64encode(m[0].encode()).decode().rstrip("="), job)
+
+
+def _dotenv(artifact: Path) -> dict[str, str]:
+    reports = (path for path in artifact.glob(".gitlab-ci-reports/dotenv/**/*") if path.is_file())
+    return dict(line.split("=", 1) for path in reports for line in path.read_text().splitlines())

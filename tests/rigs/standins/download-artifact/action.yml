@@ -1,0 +1,19 @@
+name: download-artifact stand-in
+description: See ../actions.py.
+inputs:
+  name: { default: "" }
+  pattern: { default: "" }
+  path: { default: "." }
+  merge-multiple: { default: "false" }
+  run-id: { default: "" }
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env:
+        WITH_NAME: ${{ inputs.name }}
+        WITH_PATTERN: ${{ inputs.pattern }}
+        WITH_PATH: ${{ inputs.path }}
+        WITH_MERGE_MULTIPLE: ${{ inputs.merge-multiple }}
+        WITH_RUN_ID: ${{ inputs.run-id }}
+      run: '"$RIG_PYTHON" -I "$RIG_STANDINS/actions.py" download-artifact'
