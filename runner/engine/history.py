@@ -18,16 +18,22 @@ encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=F
 def load(lines: Sequence[str]) -> Run:
     header = read_header(lines[0] if lines else "")
     run = Run(header, load_pinned(header["workflow"], header["files"]))
-    extend(run, lines[1:])
     with unreadable_if_damaged():
+        for entry in entries(lines[1:]):
+            run.replay(entry)
         _check_whole(run)
     return run
 
 
-def extend(run: Run, lines: Iterable[str]) -> None:
+def extend(run: Run, lines: Sequence[str]) -> list[Entry]:
+    """Apply what another process has added to the history."""
+    if not lines:
+        return []
     with unreadable_if_damaged():
-        for entry in entries(lines):
+        added = list(entries(lines))
+        for entry in added:
             run.replay(entry)
+        return added
 
 
 def entries(lines: Iterable[str]) -> Iterator[Entry]:

@@ -59,8 +59,7 @@ class Reads:
         value = expression.evaluate(self)
         if value is not UNKNOWN:
             return truthy(value)
-        if assume:
-            self._run.doubts[self._node] = f"if {expression.source}"
+        (self._run.doubts if assume else self._run.guesses)[self._node] = expression.source
         return assume
 
     def _workflows(self) -> Iterator[tuple[Node, Node | None]]:

@@ -39,7 +39,8 @@ class Run:
         self.schedule = Schedule()
         self.share: set[Node] | None = None
         self.budget_shares: dict[Node, int] = {}
-        self.doubts: dict[Node, str] = {}
+        self.doubts: dict[Node, str] = {}  # an `if` that may be false
+        self.guesses: dict[Node, str] = {}  # a `while` or `break` that may be true
 
         self._journal: dict[Node, Patch] = {}
 

@@ -248,7 +248,7 @@ def _close(run: Run, scope: Node) -> None:
 
 def _goes_round_again(run: Run, scope: Node) -> bool:
     assert scope.flow.loop
-    if run.doubts and any(child in run.doubts for child in scope.children.values()):
+    if any(child in run.doubts or child in run.guesses for child in scope.children.values()):
         return False  # a dry run cannot tell, and shows one round
     condition = scope.flow.loop.condition
     return condition is None or Reads(run, scope, inside=True).holds(condition, assume=False)

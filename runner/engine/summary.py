@@ -118,3 +118,10 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
         "driver": worked[-1]["driver"] if worked else None,
         "passes": [summarise_step(run, each) for each in earlier],
     }
+
+
+def passes_within(run: Run, path: str | None) -> list[Node]:
+    """Every pass of that step and of all inside it, or of the whole run, in file order."""
+    target = "" if path is None else run.find(path).path
+    inside = (n for n in latest_nodes(run) if any(each.path == target for each in n.lineage()))
+    return [each for node in inside for each in node.passes()]

@@ -1,0 +1,189 @@
+"""A run on this machine: its history in SQLite, changed one atomic operation at a time."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.engine import history
+from runner.engine.facts import Entry
+from runner.engine.run import Run
+from runner.engine.settle import catch_up, settle
+from runner.errors import BatonError, Code
+
+FORMAT = 1
+_BUSY_SECONDS = 120
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS history (n INTEGER PRIMARY KEY, line TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS about (workflow TEXT, started REAL, status TEXT)",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+Clock = Callable[[], float]
+
+
+class About(NamedTuple):
+    """What a list of runs shows, kept beside the history so that listing loads no run."""
+
+    workflow: str
+    started: float
+    status: str
+
+
+class Store:
+    """A run that is kept in memory alone, as a dry run's is."""
+
+    def __init__(self, run: Run, clock: Clock) -> None:
+        self.run = run
+        self.listeners: list[Callable[[Entry], None]] = []  # told of each line once it is safe
+        self._clock = clock
+
+    @contextmanager
+    def change(self, operation: str, *, clock_ran: bool = True) -> Iterator[Run]:
+        """One atomic operation. If the engine refuses it, what expired first is still stored."""
+        refusal = None
+        with self._transaction() as entries:
+            catch_up(self.run, self._clock(), clock_ran=clock_ran)
+            try:
+                yield self.run
+            except BatonError as error:
+                refusal = error
+            settle(self.run)
+            if entry := self.run.seal(operation):
+                self._append(entry)
+                entries.append(entry)
+        for entry in entries:
+            for listener in self.listeners:
+                listener(entry)
+        if refusal:
+            raise refusal
+
+    @contextmanager
+    def _transaction(self) -> Iterator[list[Entry]]:
+        """Gives the lines that other processes have added."""
+        yield []
+
+    def _append(self, entry: Entry) -> None:
+        pass
+
+
+class Database(Store):
+    def __init__(self, path: Path, connection: sqlite3.Connection, run: Run, clock: Clock) -> None:
+        super().__init__(run, clock)
+        self.path = path
+        self._connection = connection
+        self._unsaved = False  # the run in memory has changes that were never stored
+
+    @classmethod
+    def create(cls, path: Path, run: Run, clock: Clock) -> Database:
+        """Store a run that has just been started."""
+        entry = run.seal("start")
+        return cls._write(path, run, [history.encode(run.header), history.encode(entry)], clock)
+
+    @classmethod
+    def restore(cls, path: Path, lines: Sequence[str], clock: Clock) -> Database:
+        """Store a history from elsewhere, in place of any that is here. Hold the driver's lock."""
+        return cls._write(path, history.load(lines), lines, clock)
+
+    @classmethod
+    def open(cls, path: Path, clock: Clock) -> Database:
+        with _explained(path):
+            connection = _connect(path)
+            try:
+                return cls(path, connection, history.load(_lines(connection, 0)), clock)
+            except BaseException:
+                connection.close()
+                raise
+
+    def lines(self, start: int = 0) -> list[str]:
+        """The history from that line on."""
+        with _explained(self.path):
+            return _lines(self._connection, start)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @classmethod
+    def _write(cls, path: Path, run: Run, lines: Sequence[str], clock: Clock) -> Database:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _explained(path):
+            connection = _connect(path)
+            connection.execute("PRAGMA journal_mode = WAL")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                for statement in (*_SCHEMA, "DELETE FROM history", "DELETE FROM about"):
+                    connection.execute(statement)
+                connection.executemany("INSERT INTO history VALUES (?, ?)", enumerate(lines))
+                about = About(run.definitions.name, run.header["at"], run.root.status)
+                connection.execute("INSERT INTO about VALUES (?, ?, ?)", about)
+        return cls(path, connection, run, clock)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[list[Entry]]:
+        connection = self._connection
+        with _explained(self.path), connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if self._unsaved:
+                self.run = history.load(_lines(connection, 0))
+            self._unsaved = True
+            foreign = history.extend(self.run, _lines(connection, self.run.revision))
+            status = self.run.root.status
+            yield foreign
+            if self.run.root.status is not status:
+                connection.execute("UPDATE about SET status = ?", (self.run.root.status,))
+        self._unsaved = False
+
+    def _append(self, entry: Entry) -> None:
+        row = (entry["n"], history.encode(entry))
+        self._connection.execute("INSERT INTO history VALUES (?, ?)", row)
+
+
+def read_about(path: Path) -> About | None:
+    """None where a start was killed before it stored anything."""
+    with _explained(path):
+        connection = _connect(path)
+        try:
+            if connection.execute("PRAGMA user_version").fetchone() == (0,):
+                return None
+            row = connection.execute("SELECT * FROM about").fetchone()
+            return About(*row) if row else None
+        finally:
+            connection.close()
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+    try:
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise BatonError(
+                Code.RUN_UNREADABLE,
+                f"{path} has store format {found}, and this Baton reads up to format {FORMAT}. "
+                "Upgrade Baton; the run was left as it is.",
+            )
+        connection.execute("PRAGMA synchronous = FULL")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _lines(connection: sqlite3.Connection, start: int) -> list[str]:
+    rows = connection.execute("SELECT line FROM history WHERE n >= ? ORDER BY n", (start,))
+    return [line for (line,) in rows]
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        damaged = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+        if getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(damaged):
+            message = f"{path} is damaged ({error}). It was left as it is."
+            raise BatonError(Code.RUN_UNREADABLE, message) from error
+        message = f"Cannot use {path}: {error}. Check its disk's space and rights, then resume."
+        raise BatonError(Code.SYSTEM_ERROR, message) from error

@@ -1,0 +1,103 @@
+"""What Baton keeps under $BATON_HOME, and where."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from runner.errors import BatonError, Code
+from runner.store.database import About, read_about
+
+RUN_ID = re.compile(r"r[0-9a-f]{12}")
+KEPT_FORMAT = 1
+
+
+def home_folder(env: Mapping[str, str]) -> Path:
+    if given := env.get("BATON_HOME"):
+        return Path(given).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_data_path("baton").resolve()
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+        self.database = path / "run.db"
+        self.lock = path / "driver.lock"
+        self.logs = path / "logs"
+        self.sessions = path / "sessions"
+        self.artifacts = path / "artifacts"
+        self.processes = path / "processes"
+        self.scratch = path / "scratch"
+
+    def about(self) -> About | None:
+        try:
+            return read_about(self.database) if self.database.exists() else None
+        except BatonError:
+            return About("?", self.database.stat().st_mtime, "unreadable")
+
+
+class ProjectHome:
+    """One repository's part of the home."""
+
+    def __init__(self, home: Path, repository_id: str) -> None:
+        self.root = home
+        self.path = home / "repos" / repository_id
+
+    def run_folder(self, run: str) -> RunFolder:
+        if not RUN_ID.fullmatch(run):
+            raise BatonError(Code.RUN_NOT_FOUND, f"{run[:80]!r} is not a run's id.")
+        return RunFolder(self.path / "runs" / run)
+
+    def runs(self) -> list[tuple[RunFolder, About]]:
+        """Newest first."""
+        folders = (RunFolder(path.parent) for path in self.path.glob("runs/*/run.db"))
+        found = [(folder, about) for folder in folders if (about := folder.about())]
+        return sorted(found, key=lambda pair: pair[1].started, reverse=True)
+
+    def find(self, name: str, *, anywhere: bool = False) -> RunFolder | None:
+        """The run with this id or unique prefix, or `last`. `anywhere` adds other repositories."""
+        if name == "last":
+            return next((folder for folder, _ in self.runs()), None)
+        if not re.fullmatch(r"r[0-9a-f]*", name):
+            return None
+        paths = list(self.path.glob(f"runs/{name}*/run.db"))
+        if not paths and anywhere:
+            paths = list(self.root.glob(f"repos/*/runs/{name}*/run.db"))
+        found = [folder for path in paths if (folder := RunFolder(path.parent)).about()]
+        if len(found) > 1:
+            ids = ", ".join(sorted(folder.id for folder in found)[:5])
+            message = f'"{name}" fits several runs ({ids}). Give more of the id.'
+            raise BatonError(Code.RUN_NOT_FOUND, message)
+        return found[0] if found else None
+
+    def read_kept(self, folder: str) -> Any:
+        """The last valid version of each workflow of that Baton folder."""
+        return self._kept().get(folder, {})
+
+    def write_kept(self, folder: str, kept: Any) -> None:
+        folders = self._kept()
+        if folders.get(folder, {}) != kept:
+            self.path.mkdir(parents=True, exist_ok=True)
+            draft = self.path / f"kept.{os.getpid()}"
+            document = {"format": KEPT_FORMAT, "folders": {**folders, folder: kept}}
+            draft.write_text(json.dumps(document), "utf-8")
+            draft.replace(self.path / "kept.json")
+
+    def _kept(self) -> dict[str, Any]:
+        path = self.path / "kept.json"
+        try:
+            document = json.loads(path.read_bytes())
+            if document["format"] <= KEPT_FORMAT:
+                return dict(document["folders"])
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            return {}  # a cache: the next pull fills it again
+        raise BatonError(
+            Code.INVALID_STATE,
+            f"{path} has format {document['format']}, and this Baton reads up to format "
+            f"{KEPT_FORMAT}. Upgrade Baton.",
+        )
