@@ -1,1 +1,9 @@
-"""Baton: workflows that pass from one CI job to the next."""
+"""Baton: workflows that pass from one CI job to the next.
+
+The public Python API is what `__all__` lists. All else is private, and may change in any release.
+"""
+
+from runner.cli import main
+
+__all__ = ["__version__", "main"]
+__version__ = "1.0.0"

@@ -1,0 +1,21 @@
+"""`baton cancel`."""
+
+from argparse import Namespace
+
+from runner.cli.common import opened, user_name
+from runner.cli.console import Console
+from runner.driver.runs import stop_orphans
+from runner.engine.controls import cancel
+from runner.errors import Exit
+
+
+async def main(options: Namespace, console: Console) -> int:
+    async with opened(options, console, to_change=True) as (project, found):
+        with found.change("cancel") as run:
+            cancel(run, options.step, user_name(project))
+        await stop_orphans(found.folder)
+    if console.as_json:
+        console.data({"run": run.id, "step": options.step, "revision": run.revision})
+    else:
+        console.show(f"Cancelled {f'{options.step} of ' if options.step else ''}run {run.id}.")
+    return Exit.OK

@@ -1,0 +1,68 @@
+"""What several commands do alike."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import cast
+
+from runner.cli.console import Console
+from runner.driver.project import Project
+from runner.driver.runs import OpenRun, open_run
+from runner.driver.starting import Draft, Start, draft_run
+from runner.engine.run import Run
+from runner.engine.summary import RunSummary
+from runner.system.keys import Keys
+from runner.system.masker import Masker
+from runner.views.closing import closing_text
+
+
+async def open_project(options: Namespace, console: Console) -> Project:
+    return await Project.open(Path.cwd(), console.env, options.dir)
+
+
+def learn_secrets(project: Project, console: Console, run: Run | None = None) -> Keys:
+    """Read the project's keys, and mask them from here on."""
+    keys = project.keys(run)
+    console.masker = Masker(keys.secrets())
+    return keys
+
+
+@asynccontextmanager
+async def opened(
+    options: Namespace, console: Console, *, to_change: bool = False
+) -> AsyncIterator[tuple[Project, OpenRun]]:
+    """The run that the command names."""
+    project = await open_project(options, console)
+    async with open_run(project, options.run, to_change=to_change) as found:
+        learn_secrets(project, console, found.run)
+        yield project, found
+
+
+async def drafted(project: Project, options: Namespace, console: Console, *, keep: bool) -> Draft:
+    """The run that the starting options describe. Call `learn_secrets` first."""
+    start = Start(options.name, options.inputs, options.input, options.last_valid)
+    draft = await draft_run(project, start, console.masker, keep=keep)
+    for warning in draft.warnings:
+        console.say(str(warning))
+    return draft
+
+
+def masked(summary: RunSummary, console: Console) -> RunSummary:
+    return cast(RunSummary, console.masker.record(summary))
+
+
+def show_run(summary: RunSummary, console: Console) -> None:
+    if console.as_json:
+        console.data(masked(summary, console))
+    else:
+        console.show(closing_text(masked(summary, console)))
+
+
+def user_name(project: Project) -> str:
+    """Who is at this machine, for the record of an answer."""
+    named = project.repository and project.repository.pinned.setting("user.name")
+    return named or project.env.get("USER") or f"user {os.getuid()}"

@@ -1,0 +1,53 @@
+"""`baton env`."""
+
+import sys
+from argparse import Namespace
+from getpass import getpass
+
+from runner.cli.common import learn_secrets, open_project
+from runner.cli.console import Console
+from runner.driver.project import Project
+from runner.errors import BatonError, Code, Exit
+from runner.language.config import read_variables
+from runner.views.table import table
+
+
+async def main(options: Namespace, console: Console) -> int:
+    if (options.key is None) != (options.action == "list"):
+        raise BatonError(Code.INVALID_USAGE, "Use `env set KEY`, `env unset KEY` or `env list`.")
+    project = await open_project(options, console)
+    if options.action == "list":
+        _list(project, console)
+        return Exit.OK
+    if options.action == "set":
+        project.keychain.set(options.key, _read_value())
+        changed, said = True, f"Stored {options.key} in the keyring, for this repository."
+    else:
+        changed = project.keychain.unset(options.key)
+        said = f"Removed {options.key}." if changed else f"The keyring has no {options.key}."
+    if console.as_json:
+        console.data({"key": options.key, "changed": changed})
+    else:
+        console.show(console.masker.text(said))
+    return Exit.OK
+
+
+def _read_value() -> str:
+    if sys.stdin.isatty():
+        return getpass("Value (hidden): ")
+    return sys.stdin.read().removesuffix("\n").removesuffix("\r")
+
+
+def _list(project: Project, console: Console) -> None:
+    keys = learn_secrets(project, console)
+    for warning in keys.warnings:
+        console.say(f"warning: {warning}")
+    names = sorted({*keys.declared, *project.keychain.names(), *read_variables(project.files)})
+    if console.as_json:
+        rows = [{"key": k, "declared": k in keys.declared, "source": keys.source(k)} for k in names]
+        console.data({"keys": rows})
+    elif names:
+        cells = [(k, "yes" * (k in keys.declared), keys.source(k) or "not set") for k in names]
+        console.show("\n".join(table(("KEY", "SECRET", "SOURCE"), cells)))
+    else:
+        console.show(f"No keys. Declare them in {project.folder_name}/env/secrets.yaml.")

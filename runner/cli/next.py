@@ -1,0 +1,29 @@
+"""`baton next`."""
+
+from argparse import Namespace
+
+from runner.cli.common import learn_secrets, open_project
+from runner.cli.console import Console
+from runner.cli.payload import read_payload
+from runner.driver.offers import on_this_machine
+from runner.driver.runs import open_run
+from runner.engine.protocol import answer_next
+from runner.engine.requests import NextRequest, identity_of
+from runner.errors import Exit
+
+
+async def main(options: Namespace, console: Console) -> int:
+    request, ignored = read_payload(options.payload, NextRequest)
+    project = await open_project(options, console)
+    driver = request["driver"]
+    if project.machine.auto_approve:
+        request["autoApprove"] = True
+    async with open_run(project, options.run, to_change=True) as found:
+        keys = learn_secrets(project, console, found.run)
+        offer = on_this_machine(
+            identity_of(driver), driver.get("can", {}), project.machine, keys, found.run.definitions
+        )
+        with found.change("next") as run:
+            answer = answer_next(run, request, offer)
+    console.data(answer | {"ignored": console.masker.json(ignored)})
+    return Exit.OK

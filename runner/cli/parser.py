@@ -1,0 +1,151 @@
+"""Every command and its arguments. A command's own module is imported only when it runs."""
+
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Mapping
+from typing import NoReturn
+
+from runner import __version__
+from runner.cli import ci_options
+from runner.cli.options import (
+    add_driving,
+    add_json,
+    add_optional_step,
+    add_run,
+    add_starting,
+    positive,
+)
+from runner.errors import BatonError, Code
+
+PROTOCOL = frozenset({"start", "next", "report", "respond"})  # these always answer in JSON
+
+_Add = Callable[[ArgumentParser], object]
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BatonError(Code.INVALID_USAGE, f"{message}. See `{self.prog} --help`.")
+
+
+def _name(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="a workflow in .baton/workflows")
+
+
+def _init(parser: ArgumentParser) -> None:
+    parser.add_argument("--github", action="store_true", help="write a GitHub pipeline")
+    parser.add_argument("--gitlab", action="store_true", help="write a GitLab pipeline")
+
+
+def _dry_run(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("dry run").add_argument
+    add("--dry-run", action="store_true", help="show the plan; run and store nothing")
+    assume = "a step's outputs, its failure or a gate's answer; repeatable"
+    add("--assume", metavar="PATH=JSON|failed", action="append", default=[], help=assume)
+    add("--pipeline", metavar="FILE", help="show which job of this pipeline takes which step")
+
+
+def _from(parser: ArgumentParser) -> None:
+    parser.add_argument("--from", dest="source", metavar="DIR", help="a downloaded handoff")
+
+
+def _graph(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME|RUN", help="a workflow, or a run")
+
+
+def _respond(parser: ArgumentParser) -> None:
+    parser.add_argument("step", metavar="STEP", help="the gate's path")
+    parser.add_argument("choice", metavar="CHOICE", help="yes, no, or one of its options")
+    parser.add_argument("--note", metavar="TEXT", help="later steps read it as steps.ID.note")
+    parser.add_argument("--pass", dest="number", metavar="N", type=positive, help="only this pass")
+
+
+def _payload(parser: ArgumentParser) -> None:
+    text = "the request, or - to read it from standard input"
+    parser.add_argument("--json", dest="payload", metavar="PAYLOAD", required=True, help=text)
+
+
+def _conformance(parser: ArgumentParser) -> None:
+    text = "after `--`: the driver, which gets a run's id as its last argument"
+    parser.add_argument("driver", metavar="COMMAND", nargs="+", help=text)
+
+
+def _env(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=("set", "unset", "list"))
+    parser.add_argument("key", metavar="KEY", nargs="?")
+
+
+def _clean(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", nargs="?", help="by default, every finished run")
+    parser.add_argument("--force", action="store_true", help="also remove unpushed work")
+    remote = "also remove merged or empty branches, and run refs, on origin"
+    parser.add_argument("--remote", action="store_true", help=remote)
+
+
+_COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
+    "init": ("Write a first workflow and its pipeline", (_init, add_json)),
+    "check": ("Check every workflow file", (add_json,)),
+    "pull": ("Check, and keep each workflow's last valid version", (add_json,)),
+    "run": (
+        "Start a run and drive it here",
+        (_name, add_json, add_starting, add_driving, _dry_run),
+    ),
+    "resume": ("Drive a run further", (add_run, _from, add_json, add_driving)),
+    "ci": ("Drive a run as one CI job", (add_json, add_starting, add_driving, ci_options.add)),
+    "runs": ("List this repository's runs", (add_json,)),
+    "status": ("Show a run's steps, branches and commit ranges", (add_run, add_json)),
+    "logs": ("Print what a run's steps printed", (add_optional_step, add_json)),
+    "diff": ("Print what a run's steps changed", (add_optional_step, add_json)),
+    "graph": ("Print a workflow or a run as Mermaid", (_graph, add_json)),
+    "page": ("Print a run as one HTML page", (add_run, add_json)),
+    "respond": ("Answer a gate", (add_run, _respond, add_json)),
+    "retry": ("Start stopped steps again", (add_optional_step, add_json)),
+    "cancel": ("Stop a step, or the whole run", (add_optional_step, add_json)),
+    "start": ("Make a run for an outside driver", (_name, add_json, add_starting)),
+    "next": ("Ask for a lease, as an outside driver", (add_run, _payload)),
+    "report": ("Report on a lease, as an outside driver", (add_run, _payload)),
+    "conformance": ("Check an outside driver", (add_json, _conformance)),
+    "env": ("Set, unset or list keys in the system keyring", (_env, add_json)),
+    "clean": ("Remove finished runs' worktrees and branches", (_clean, add_json)),
+    "schema": ("Print the JSON Schema of a workflow file", (add_json,)),
+    "doctor": ("Show what this machine can do", (add_json,)),
+}
+
+
+def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
+    if arguments and arguments[0] in _COMMANDS:
+        name, rest = arguments[0], arguments[1:]
+        summary, adders = _COMMANDS[name]
+        parser = _parser(f"baton {name}", f"{summary}.", name)
+        for add in adders:
+            add(parser)
+        return parser.parse_args(ci_options.from_environment(env) + rest if name == "ci" else rest)
+    parser = _parser("baton", _overview(), "plans")
+    parser.usage = "baton [COMMAND] [OPTIONS]"
+    parser.add_argument("--version", action="version", version=f"baton {__version__}")
+    add_json(parser)
+    if arguments and not arguments[0].startswith("-"):
+        from difflib import get_close_matches
+
+        near = "".join(f"; did you mean {n}" for n in get_close_matches(arguments[0], _COMMANDS, 1))
+        parser.error(f"There is no command {arguments[0]!r}{near}")
+    return parser.parse_args(arguments)
+
+
+def _parser(program: str, description: str, module: str) -> _Parser:
+    parser = _Parser(
+        prog=program,
+        description=description,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or a later release's new option could break a script
+    )
+    parser.set_defaults(module=module)
+    parser.add_argument("--dir", metavar="DIR", help="Baton's folder (default .baton)")
+    return parser
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<12} {text}" for name, (text, _) in _COMMANDS.items())
+    return (
+        "Run a graph of shell commands and coding-agent prompts, here or in CI.\n"
+        "With no command, check every workflow and show its plan. Options follow the command.\n\n"
+        f"commands:\n{commands}"
+    )

@@ -1,0 +1,58 @@
+"""Reading an outside driver's request."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from runner.errors import BatonError, Code
+from runner.language.values import parse_json
+
+MAX_BYTES = 64 * 2**20
+
+T = TypeVar("T")
+
+
+def read_payload(given: str, shape: type[T]) -> tuple[T, list[str]]:
+    """The request, and the fields in it that Baton does not know."""
+    try:
+        if given == "-":
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+            if len(data) > MAX_BYTES:
+                raise ValueError("it is over the limit of 64 MiB")
+            given = data.decode()
+        raw = parse_json(given)
+    except ValueError as error:
+        raise BatonError(Code.INVALID_JSON, f"The payload is not JSON: {error}.") from None
+    try:
+        request = TypeAdapter(shape).validate_python(raw, strict=True)
+    except ValidationError as error:
+        errors = reversed(error.errors()[:20])
+        problems = {_field(raw, e["loc"], e["type"] == "missing"): e["msg"] for e in errors}
+        message = "; ".join(f"{field}: {cause}" for field, cause in sorted(problems.items()))
+        raise BatonError(Code.INVALID_JSON, f"{message}.") from None
+    return request, list(_unknown(raw, request, ""))
+
+
+def _field(raw: Any, location: tuple[str | int, ...], missing: bool) -> str:
+    """The path to a field, less the names that pydantic gives to a union's members."""
+    path = ""
+    for at, part in enumerate(location):
+        if isinstance(raw, list) and isinstance(part, int):
+            path, raw = f"{path}[{part}]", raw[part]
+        elif isinstance(raw, dict) and (part in raw or (missing and at == len(location) - 1)):
+            path, raw = f"{path}.{part}", raw.get(part)
+    return path.removeprefix(".") or "the payload"
+
+
+def _unknown(raw: Any, known: Any, path: str) -> Iterator[str]:
+    if raw is known:
+        return
+    if isinstance(raw, list):
+        for index, pair in enumerate(zip(raw, known, strict=True)):
+            yield from _unknown(*pair, f"{path}[{index}]")
+    elif isinstance(raw, dict):
+        for name, value in raw.items():
+            field = f"{path}.{name}".removeprefix(".")
+            yield from _unknown(value, known[name], field) if name in known else [field]

@@ -1,0 +1,34 @@
+"""`baton` with no command: check every workflow, and show each one's plan."""
+
+from argparse import Namespace
+
+from runner.cli.check import checks_data, checks_status, how_to_begin
+from runner.cli.common import open_project
+from runner.cli.console import Console
+from runner.driver.rehearsal import Rehearsal, offer_of_all
+from runner.driver.starting import new_header
+from runner.errors import BatonError
+from runner.views.plan import plan_data, plan_text
+
+
+async def main(options: Namespace, console: Console) -> int:
+    project = await open_project(options, console)
+    pulled, base = project.pull(keep=False), await project.head()
+    plans = []
+    for name in pulled.workflows:
+        try:
+            definitions = pulled.pin(name)
+        except BatonError:
+            continue  # the diagnostics say why
+        rehearsal = Rehearsal(new_header(project, definitions, {}, base), definitions, ())
+        await rehearsal.play(offer_of_all(definitions))
+        plans.append(console.masker.json(plan_data(rehearsal.run, rehearsal.leases)))
+    if console.as_json:
+        console.data(checks_data(pulled, console) | {"plans": plans})
+    else:
+        diagnostics = console.masker.text("\n".join(map(str, pulled.diagnostics)))
+        parts = [*map(plan_text, plans), diagnostics]
+        if plans:
+            parts.append(f"Nothing was run. To start one:\n  baton run {plans[0]['workflow']}")
+        console.show("\n\n".join(filter(None, parts)) or how_to_begin(project))
+    return checks_status(pulled)

@@ -1,0 +1,21 @@
+"""`baton retry`."""
+
+from argparse import Namespace
+
+from runner.cli.common import opened
+from runner.cli.console import Console
+from runner.engine.retry import retry
+from runner.errors import Exit
+
+
+async def main(options: Namespace, console: Console) -> int:
+    async with opened(options, console, to_change=True) as (_, found):
+        with found.change("retry") as run:
+            steps = retry(run, options.step)
+    if console.as_json:
+        console.data({"run": run.id, "steps": steps, "revision": run.revision})
+    else:
+        names = ", ".join(filter(None, steps[:20])) + (", …" if steps[20:] else "")
+        hint = "" if found.driver_at_work else f"\nNext:\n  baton resume {run.id}"
+        console.show(f"Run {run.id} will try again{': ' + names if names else ''}.{hint}")
+    return Exit.OK

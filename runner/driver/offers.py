@@ -1,0 +1,110 @@
+"""What a driver on this machine offers the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from runner.engine.messages import Identity
+from runner.engine.needs import all_requires, all_steps, required_keys
+from runner.engine.requests import Can, Offer
+from runner.language.config import MachineConfig
+from runner.language.definition import Definitions
+from runner.system.keys import Keys
+
+DEFAULT_WORKERS = 4
+
+
+class Settings(NamedTuple):
+    """How the built-in driver works. A laptop, a CI job and a shard differ only in these."""
+
+    identity: Identity
+    workers: int | None = None
+    tools: Mapping[str, str] = {}
+    labels: Sequence[str] = ()
+    only: list[str] | None = None
+    auto_approve: bool = False
+    strict: bool = False
+    assets: Path | None = None
+    env: Literal[True] | list[str] = True  # the keys that it provides
+    key_advice: str | None = None  # how to set {key} here
+    setup: bool = True
+    hitl: bool = False
+    deliver: Sequence[Literal["pr", "push"]] = ()
+    scatter: bool = False
+    is_shard: bool = False
+    at_base: bool = False  # the checkout has moved, so checkout steps run in a worktree
+    excluded: Sequence[Path] = ()  # folders in the checkout whose changes do not count
+    hidden: Sequence[Path] = ()  # more that a sandboxed step must not see
+
+
+def on_this_machine(
+    identity: Identity, can: Can, machine: MachineConfig, keys: Keys, definitions: Definitions
+) -> Offer:
+    """Any driver's declaration, under this machine's rules and with its keys."""
+    return Offer(
+        identity,
+        can,
+        keys=frozenset(filter(keys.source, required_keys(definitions))),
+        tool_names=machine.tools,
+        allow_network=machine.allow_network,
+        allow_env=machine.allow_env,
+        max_leases=machine.max_parallel,
+    )
+
+
+async def built_in_offer(
+    settings: Settings,
+    machine: MachineConfig,
+    keys: Keys,
+    definitions: Definitions,
+    *,
+    in_git: bool,
+) -> tuple[Offer, str | None]:
+    """The offer, and why isolation that the workflow asks for cannot be had, if it cannot."""
+    wanted = not machine.allow_network or any(
+        requires.network not in (None, True)
+        or (requires.isolation == "sandbox" and not machine.sandbox)
+        for requires in all_requires(definitions)
+    )
+    obstacle = None
+    if wanted:
+        from runner.system.sandbox.confine import probe
+
+        obstacle = await probe(keys.environ)
+    confines = wanted and obstacle is None
+    can = Can(
+        hitl=settings.hitl,
+        setup=settings.setup,
+        tokens=True,
+        network=confines,
+        deliver=list(settings.deliver),
+        workspace=["read-only", "new", "continue"] if in_git else ["read-only"],
+        isolation="sandbox" if confines or machine.sandbox else "worktree" if in_git else "none",
+        labels=list(settings.labels),
+        env=settings.env,
+    )
+    if settings.only is not None:
+        can["only"] = settings.only
+    if any(step.prompt for step in all_steps(definitions)):
+        can["tools"], can["max_turns"] = _tools(keys.environ, definitions)
+    offer = on_this_machine(settings.identity, can, machine, keys, definitions)
+    return offer._replace(
+        tool_names={**machine.tools, **settings.tools},
+        key_advice=settings.key_advice or offer.key_advice,
+        strict=settings.strict,
+        scatter=settings.scatter,
+    ), obstacle
+
+
+def _tools(env: Mapping[str, str], definitions: Definitions) -> tuple[list[str], list[str]]:
+    """The tools that are installed, and those that can limit turns."""
+    from runner.agents import tools
+
+    custom = definitions.config.custom_tools
+    facts = {name: tools.facts(name, env, custom) for name in (*tools.BUILT_IN, *custom)}
+    return (
+        [name for name, each in facts.items() if each.installed],
+        [name for name, each in facts.items() if each.enforces_max_turns],
+    )

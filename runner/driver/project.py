@@ -1,0 +1,88 @@
+"""The repository that Baton was started in, with its workflow folder, keys and home."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from runner.engine.messages import Base
+from runner.engine.run import Run
+from runner.language.config import (
+    MachineConfig,
+    read_machine_config,
+    read_secrets,
+    read_variables,
+)
+from runner.language.folder import Folder, read_folder
+from runner.language.pull import Pulled, pull
+from runner.store.home import ProjectHome, home_folder
+from runner.system.keychain import Keychain
+from runner.system.keys import Keys
+from runner.workspace.repository import Repository
+
+DEFAULT_FOLDER = ".baton"
+
+
+class Project:
+    def __init__(
+        self, cwd: Path, env: Mapping[str, str], repository: Repository | None, folder: str | None
+    ) -> None:
+        self.env = env
+        self.repository = repository
+        if repository:
+            self.root, name = repository.root, repository.id
+        else:
+            holders = (each for each in (cwd, *cwd.parents) if (each / DEFAULT_FOLDER).is_dir())
+            self.root = next(holders, cwd)
+            name = f"folder-{hashlib.sha256(bytes(self.root)).hexdigest()[:12]}"
+        self.home = ProjectHome(home_folder(env), name)
+        self.keychain = Keychain(self.home.root, name)
+        self._folder_was_given = folder is not None
+        self.folder = Path(os.path.normpath(cwd / folder)) if folder else self.root / DEFAULT_FOLDER
+
+    @classmethod
+    async def open(
+        cls, cwd: Path, env: Mapping[str, str], folder: str | None, token: str | None = None
+    ) -> Project:
+        """`folder` replaces .baton, and `token` the checkout's credentials for origin."""
+        home = home_folder(env)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs are nobody else's business
+        return cls(cwd, env, await Repository.discover(cwd, env, home, token=token), folder)
+
+    @property
+    def folder_name(self) -> str:
+        """Baton's folder from the root, or in full if it lies outside."""
+        inside = self.folder.is_relative_to(self.root)
+        return str(self.folder.relative_to(self.root) if inside else self.folder)
+
+    @cached_property
+    def files(self) -> Folder:
+        return read_folder(self.folder, self.folder_name)
+
+    @cached_property
+    def machine(self) -> MachineConfig:
+        return read_machine_config(self.home.root / "config.yaml")
+
+    def follow(self, run: Run) -> None:
+        """Use the folder that a local run was started with, unless another was asked for."""
+        if not self._folder_was_given and "files" not in vars(self):
+            self.folder = self.root / run.header["origin"].get("folder", DEFAULT_FOLDER)
+
+    def pull(self, *, keep: bool) -> Pulled:
+        pulled = pull(self.files, self.home.read_kept(self.folder_name))
+        if keep:
+            self.home.write_kept(self.folder_name, pulled.kept)
+        return pulled
+
+    def keys(self, run: Run | None = None) -> Keys:
+        declared = {*read_secrets(self.files), *(run.definitions.secrets if run else ())}
+        return Keys(self.env, declared, read_variables(self.files), self.keychain)
+
+    async def head(self) -> Base:
+        if self.repository is None:
+            return Base(ref=None, commit=None)
+        commit, branch = await self.repository.head()
+        return Base(ref=branch, commit=commit)

@@ -1,0 +1,141 @@
+"""A dry run's plan, as data and as text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runner.engine.limits import budget_of, timeout_of
+from runner.engine.messages import Lease
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.language.durations import format_duration
+from runner.language.values import UNKNOWN
+from runner.views.progress import describe, label
+
+_TEXT_LINES = 12
+
+
+def plan_data(run: Run, leases: Mapping[Node, Lease]) -> dict[str, Any]:
+    root = run.root
+    return {
+        "workflow": run.definitions.name,
+        "description": root.flow.description,
+        "status": str(root.status),
+        "end": root.end,
+        "failure": root.failure,
+        "limits": _limits(run, root),
+        "steps": [_step(run, node, leases.get(node)) for node in _in_order(run, leases)],
+    }
+
+
+def plan_text(plan: Mapping[str, Any]) -> str:
+    """`plan` is already masked."""
+    lines = [f"{plan['workflow']}: {plan['description']}"]
+    lines += [f"  {name}: {value}" for name, value in plan["limits"].items()]
+    for step in plan["steps"]:
+        lines += ["", *_step_lines(step)]
+    outcome = {"succeeded": "succeeds", "failed": "fails"}.get(plan["status"], "stays unfinished")
+    end = f' at the end "{plan["end"]}"' if plan["end"] else ""
+    cause = f": {plan['failure']['message']}" if plan["failure"] and not end else "."
+    return "\n".join([*lines, "", f"On these assumptions the run {outcome}{end}{cause}"])
+
+
+def _in_order(run: Run, leases: Mapping[Node, Lease]) -> list[Node]:
+    """Every pass, in the order in which the engine got to it."""
+    first: dict[Node, int] = {}
+    for count, leased in enumerate(leases):
+        for node in leased.lineage():
+            first.setdefault(node, count)
+    children: dict[Node, list[Node]] = {}
+    for node in list(run.nodes.values())[1:]:
+        children.setdefault(node.parent, []).append(node)
+
+    def walk(scope: Node) -> Iterator[Node]:
+        # A step that takes no lease stands after the step before it in the file.
+        ranks, rank = {}, -1
+        for node in children.get(scope, ()):
+            rank = ranks[node] = first.get(node, rank)
+        for node in sorted(ranks, key=ranks.__getitem__):
+            yield node
+            yield from walk(node)
+
+    return list(walk(run.root))
+
+
+def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
+    step = node.step
+    doubts = [run.doubts[each] for each in node.lineage() if each in run.doubts]
+    skipped = node.status is Status.SKIPPED
+    data: dict[str, Any] = {
+        "path": node.path,
+        "pass": node.number,
+        "status": "maybe" if doubts and not skipped else str(node.status),
+        "condition": " && ".join(dict.fromkeys(reversed(doubts))) if not skipped else None,
+        "why": describe(node) if node.status is not Status.SUCCEEDED else None,
+        "needs": list(step.needs) if node.is_step else None,
+        "limits": _limits(run, node),
+    }
+    if not skipped:
+        data |= _control(run, node) | (_action(lease) if lease else {})
+    return {name: value for name, value in data.items() if value not in (None, "", [], {})}
+
+
+def _control(run: Run, node: Node) -> dict[str, Any]:
+    step = node.step
+    loop = (step.loop if node.is_step else None) or (node.workflow and node.workflow.loop)
+    data: dict[str, Any] = {"end": step.end, "asks": node.question}
+    if node.is_fan_out and step.for_each:
+        unknown = any(item.item is UNKNOWN for item in node.children.values())
+        count = "one item stands for all" if unknown else f"{len(node.children):,} items"
+        data["for_each"] = f"{step.for_each.items.source} ({count})"
+    elif step.deliver:
+        data["deliver"] = step.deliver.kind
+    if node.workflow:
+        data["workflow"] = node.workflow.name or "inline"
+        data["branch"] = run.branch(node) if node.copy is node else None
+    if loop:
+        back = f"back to {loop.back_to}, " if loop.back_to else ""
+        condition = f" while {loop.condition.source}" if loop.condition else ""
+        data["loop"] = f"{back}at most {loop.max_iterations} times{condition}"
+    if step.break_if:
+        data["break"] = step.break_if.source
+    return data
+
+
+def _action(lease: Lease) -> dict[str, Any]:
+    place = lease["workspace"]
+    shown = ("command", "env", "prompt", "agent", "tool", "model", "confine", "artifacts")
+    return {name: value for name, value in lease.items() if name in shown} | {
+        "workspace": place["mode"],
+        "branch": place["branch"],
+        "merges": [work["branch"] for work in place["merge"]],
+        "setup": lease["setup"]["command"] if "setup" in lease else None,
+        "keys": lease["envScope"]["provide"],
+    }
+
+
+def _limits(run: Run, node: Node) -> dict[str, str]:
+    timeout, budget = timeout_of(node), budget_of(run, node)
+    turns = None if node.is_root or node.is_container else node.step.max_turns
+    limits = {
+        "timeout": timeout and format_duration(timeout),
+        "budget": budget and f"{budget:,} tokens",
+        "max_turns": turns and str(turns),
+    }
+    return {name: value for name, value in limits.items() if value}
+
+
+def _step_lines(step: Mapping[str, Any]) -> Iterator[str]:
+    state = f"maybe, if {step['condition']}" if "condition" in step else ""
+    remarks = "; ".join(filter(None, (state, step.get("why"))))
+    yield label(step["path"], step["pass"]) + (f"  ({remarks})" if remarks else "")
+    hidden = ("path", "pass", "status", "condition", "why", "limits")
+    for name, value in (dict(step) | step.get("limits", {})).items():
+        if name in hidden:
+            continue
+        if isinstance(value, dict):
+            value = "\n".join(f"{key}={each}" for key, each in value.items())
+        lines = (", ".join(value) if isinstance(value, list) else str(value)).strip().split("\n")
+        if len(lines) > _TEXT_LINES:
+            lines[_TEXT_LINES:] = [f"… {len(lines) - _TEXT_LINES:,} more lines; --json has them"]
+        yield f"  {name + ':':<11}" + f"\n{'':<13}".join(lines)

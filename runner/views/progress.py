@@ -1,0 +1,92 @@
+"""What a driver shows as it works. This one prints plain lines, as a pipe wants."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from runner.engine.facts import Entry
+from runner.engine.messages import Lease
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import SETTLED, Status
+
+_LONGEST_LINE = 64 * 1024  # a longer one is broken, so that memory stays bounded
+_SKIPS = {
+    "stop": "a step that it needs did not succeed",
+    "needs": "all that it needs was skipped",
+    "if": "its `if` is false",
+    "refused": "its approval was refused",
+    "cut": "what encloses it was over first",
+}
+
+
+class Progress:
+    """All text that it is given is already masked."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._partial: dict[str, str] = {}
+
+    @asynccontextmanager
+    async def showing(self, run: Callable[[], Run]) -> AsyncIterator[None]:
+        """For as long as the driver works."""
+        yield
+
+    @asynccontextmanager
+    async def terminal(self) -> AsyncIterator[None]:
+        """While a question or an interactive step has the person's terminal."""
+        yield
+
+    def note(self, text: str) -> None:
+        self._write(f"{text}\n")
+
+    def started(self, lease: Lease) -> None:
+        what = "delivering" if "deliver" in lease else "started"
+        gaps = ", ".join(lease.get("unenforced", ()))
+        self.note(
+            f"[{label(lease['step'], lease['pass'])}] {what}"
+            + f" (unenforced: {gaps})" * bool(gaps)
+        )
+
+    def output(self, lease: Lease, text: str) -> None:
+        """A piece of what a step printed, cut anywhere."""
+        text = self._partial.pop(lease["attempt"], "") + text
+        lines, newline, rest = text.rpartition("\n")
+        if len(rest) > _LONGEST_LINE:
+            lines, newline, rest = text, "\n", ""
+        if rest:
+            self._partial[lease["attempt"]] = rest
+        if newline:
+            self.lines(lease, lines.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n"))
+
+    def lines(self, lease: Lease, text: str) -> None:
+        """Whole lines that a step printed, without the last line end."""
+        prefix = f"[{label(lease['step'], lease['pass'])}] "
+        self.note(prefix + text.replace("\n", f"\n{prefix}"))
+
+    def finished(self, lease: Lease) -> None:
+        """The step will print no more."""
+        if lease["attempt"] in self._partial:
+            self.output(lease, "\n")
+
+    def changed(self, run: Run, entry: Entry) -> None:
+        for key, _, facts in entry["nodes"]:
+            status = facts.get("status")
+            if key[0] and (status in SETTLED or status is Status.WAITING):
+                node = run.nodes[key]
+                if node.skip != "cut":
+                    self.note(f"[{label(*key)}] {describe(node)}")
+
+
+def label(path: str, number: int) -> str:
+    return path if number == 1 else f"{path} #{number}"
+
+
+def describe(node: Node) -> str:
+    """A node's status, with its cause."""
+    if node.failure:
+        return f"{node.status}: {node.failure['code']}: {node.failure['message']}"
+    if node.skip:
+        return f"skipped: {_SKIPS[node.skip]}"
+    if node.status is Status.WAITING:
+        return f"waiting: {node.question}"
+    return str(node.status)
