@@ -5,10 +5,13 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 from runner.store.handoff import SIZE_LIMIT
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.manifest import INDEX, Segment, Writer, unreadable
+from runner.store.paths import BLOCK
 from runner.store.seal import StateKey
 from runner.store.segments import NAME
 from runner.system.git import Git, joined
@@ -42,10 +45,21 @@ async def extract(git: Git, commit: str, folder: Path, source: str) -> None:
     }
     if len(files) > _FILE_LIMIT or sum(int(size) for *_, size in files.values()) > SIZE_LIMIT:
         raise unreadable(source, f"it is over {SIZE_LIMIT:,} bytes or {_FILE_LIMIT:,} files")
-    for name, (_, _, content, _) in files.items():
+    with TemporaryFile(dir=folder) as batch:
+        wanted = joined((content for _, _, content, _ in files.values()), "\n")
+        await git.pipe("cat-file", "--batch", stdin=wanted, into=batch.write)
+        await asyncio.to_thread(_split, batch, folder, files)
+
+
+def _split(batch: IO[bytes], folder: Path, names: Iterable[str]) -> None:
+    """`cat-file --batch` prints each blob between a line that ends in its size, and a newline."""
+    batch.seek(0)
+    for name in names:
+        size = int(batch.readline().split()[-1])
         (folder / name).parent.mkdir(exist_ok=True)
         with (folder / name).open("xb") as file:
-            await git.pipe("cat-file", "blob", content, into=file.write)
+            file.writelines(batch.read(min(BLOCK, size - at)) for at in range(0, size, BLOCK))
+        batch.readline()
 
 
 class TreeWriter:
@@ -77,10 +91,12 @@ class TreeWriter:
             yield self._lines.popleft()
 
     async def _tree(self, segments: list[Segment]) -> str:
-        for segment in segments:
-            if segment["sha256"] not in self._blobs:
-                path = str(self._folder / segment["name"])
-                stored = await self._git.text("hash-object", "-w", "--no-filters", "--", path)
+        if new := [each for each in segments if each["sha256"] not in self._blobs]:
+            paths = joined((str(self._folder / each["name"]) for each in new), "\n")
+            ids = await self._git.text(
+                "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths
+            )
+            for segment, stored in zip(new, ids.split(), strict=True):
                 self._blobs[segment["sha256"]] = f"100644 blob {stored}"
         return await tree(
             self._git, {Path(each["name"]).name: self._blobs[each["sha256"]] for each in segments}
