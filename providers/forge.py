@@ -1,4 +1,4 @@
-"""What Baton asks of a forge. Every call blocks, and fails only with ProviderError."""
+"""What Baton asks of a forge. Every call blocks, and a refusal or an outage is a ProviderError."""
 
 import threading
 from abc import ABC, abstractmethod

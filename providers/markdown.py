@@ -9,7 +9,7 @@ from providers.platforms import Platform
 _BREAK = "\u2060"
 _MENTION = rf"(?i)(?:(?<![a-z0-9])@|&#0*64;|&#x0*40;|&commat;)(?=[^\s{_BREAK}])"
 _REFERENCE = (
-    r"(?i)(?:[#!]|\bGH-|\bGL-|/(?:issues|pull|work_items|merge_requests|incident)/|\[issue:)(?=\d)"
+    r"(?i)(?:[#!]|GH-|GL-|/(?:issues|pull|work_items|merge_requests|incident)/|\[issue:)(?=\d)"
 )
 _CLOSING_WORD = r"(?i)\b(?:clos|fix|resolv|implement)"
 _AUTOLINK = r"(?i):(?=//)|\bwww(?=\.)|(?<=\w)@(?=\w)"

@@ -85,7 +85,7 @@ class GitHubForge(Forge):
         try:
             return str(self._api.get(api.READ_ACCOUNTS, "/user")["login"])
         except ProviderError as error:
-            if error.status != 403:
+            if "by integration" not in error.reason:
                 raise
         # An App's token, which a job's own is too, may ask only this way.
         query = {"query": "query { viewer { login } }"}

@@ -1,0 +1,21 @@
+"""What the tests of the forges share."""
+
+import pytest
+
+from providers.api import Patience
+from providers.connect import connect
+from providers.context import detect
+from providers.job import Thread
+from tests.rigs.forge_github import FakeGitHub
+from tests.rigs.forge_gitlab import FakeGitLab
+
+ISSUE = Thread("issue", 42)
+HASTY = Patience(pauses=(0, 0, 0, 0), write_gap=0)
+
+github_only = pytest.mark.parametrize("server", [FakeGitHub], indirect=True, ids=["github"])
+gitlab_only = pytest.mark.parametrize("server", [FakeGitLab], indirect=True, ids=["gitlab"])
+
+
+def client(server, patience=HASTY, token=None, **changes):
+    env = server.job_env() | changes
+    return connect(detect(env).repository, env, token, patience)

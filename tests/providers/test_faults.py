@@ -1,0 +1,195 @@
+"""Whatever the network does, there is one request and one comment, or an error with its cure."""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from providers.errors import ProviderError
+from providers.records import Proposal
+from tests.providers.forges import HASTY, ISSUE, client, github_only, gitlab_only
+from tests.rigs.forge_server import Reply
+
+PROPOSAL = Proposal("baton/r1/fix", "main", "Fix it", labels=("bot",), key="nightly")
+
+
+def whole_job(server, target, patience=HASTY):
+    """Make every kind of call, check the result, and return how many calls it took."""
+    for state in (
+        server.requests,
+        server.comments,
+        server.artifacts,
+        server.calls,
+        server.store_calls,
+    ):
+        state.clear()
+    server.add_artifact("baton", 7, {"run.json": "{}"})
+    answer = server.add_comment(42, "writer", "/baton approve")
+    forge = client(server, patience)
+    assert forge.starter().refusal is None
+    assert forge.answer(ISSUE, answer.id).command.verb == "approve"
+    forge.download(forge.artifacts("7")[0], target)
+    forge.set_status(ISSUE, "r1", "running")
+    assert len(server.comments) == 2
+    opened = forge.open_request(PROPOSAL)
+    forge.set_status(ISSUE, "r1", "done")
+    [request], [_, status] = server.requests, server.comments
+    assert (request.number, request.labels) == (opened.number, ["bot"])
+    assert status.body.endswith("done")
+    assert (target / "run.json").read_text() == "{}"
+    return len(server.calls) + len(server.store_calls)
+
+
+@pytest.mark.parametrize("fault", ["lost", "502-after", "cut", "late"])
+def test_a_doubtful_outcome_at_any_one_call_changes_nothing(server, tmp_path, fault):
+    calls = whole_job(server, tmp_path / "clean")
+    assert calls > 12
+    for at in range(calls):
+        server.inject(fault, at)
+        whole_job(server, tmp_path / str(at))
+
+
+def test_a_timeout_at_any_one_call_changes_nothing(server, tmp_path):
+    def attempt(at):
+        with type(server)() as own:
+            own.inject("timeout", at)
+            return whole_job(own, tmp_path / str(at), HASTY._replace(timeout=1))
+
+    calls = whole_job(server, tmp_path / "clean")
+    with ThreadPoolExecutor(calls) as pool:
+        assert min(pool.map(attempt, range(calls))) > calls
+
+
+def test_faults_at_every_call_at_once_change_nothing(server, tmp_path):
+    tries = Counter()
+
+    def fault(call):
+        tries[key := (call.verb, call.path, str(call.query))] += 1
+        if call.path[1:].isdigit():  # The store, whose faults also repeat the call before it.
+            return None
+        return ("429", "502", "lost", None)[(tries[key] - 1) % 4]
+
+    server.fault = fault
+    assert whole_job(server, tmp_path / "got") > 45
+
+
+def test_an_outage_ends_after_five_tries_with_the_reason(server, forge):
+    server.fault = lambda call: "502"
+    with pytest.raises(ProviderError, match=r"answered 502.*Try again later"):
+        forge.open_request(PROPOSAL)
+    assert len(server.calls) == 5
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (429, {"Retry-After": "3600"}),
+        (403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "99999999999"}),
+        (429, {"RateLimit-Remaining": "0", "RateLimit-Reset": "99999999999"}),
+    ],
+)
+def test_a_long_rate_limit_is_reported_and_not_waited_for(server, forge, status, headers):
+    server.fault = lambda call: Reply(status, {"message": "Limit exceeded"}, headers)
+    with pytest.raises(ProviderError, match=r"Try again in \d+ seconds"):
+        forge.runs_in(ISSUE)
+    assert len(server.calls) == 1
+
+
+def test_a_short_rate_limit_is_waited_for_until_the_job_stops(server, forge):
+    server.fault = lambda call: Reply(429, {}, {"Retry-After": "80"})
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(forge.runs_in, ISSUE)
+        while not server.calls:
+            time.sleep(0.01)
+        with pytest.raises(TimeoutError):
+            waiting.result(0.1)
+        forge.stop()
+        assert isinstance(waiting.exception(40), ProviderError)
+    assert len(server.calls) == 1
+
+
+def test_a_sign_in_page_in_place_of_the_api_is_named(server, forge):
+    server.fault = lambda call: Reply(200, b"<html>Sign in</html>")
+    with pytest.raises(ProviderError, match="is the API"):
+        forge.find_request("b")
+
+
+def test_a_redirect_to_another_host_never_gets_the_token(server, forge):
+    artifact = server.add_artifact("page", 7, b"<html>")
+    moved = Reply(301, None, {"Location": f"{server.store_url}/{artifact.id}"})
+    server.fault = lambda call: moved if call.path.startswith("/api") else None
+    with pytest.raises(ProviderError):
+        forge.find_request("b")
+    assert server.token not in repr(server.store_calls)
+
+
+@github_only
+def test_a_rate_limit_does_not_make_a_person_pass_for_an_app(server, forge):
+    server.add_comment(42, "writer", "hello")
+    limited = Reply(403, {"message": "API rate limit exceeded"}, {"Retry-After": "3600"})
+    server.fault = lambda call: limited if call.path.endswith("/user") else None
+    with pytest.raises(ProviderError, match="rate limit"):
+        forge.set_status(ISSUE, "r1", "x")
+    assert len(server.comments) == 1
+
+
+@gitlab_only
+def test_a_redirected_write_is_not_taken_for_a_success(server, forge):
+    server.fault = lambda call: call.verb == "POST" and Reply(301, None, {"Location": call.path})
+    with pytest.raises(ProviderError, match=r"301.*has not moved"):
+        forge.open_request(PROPOSAL)
+
+
+@pytest.mark.parametrize("token", ["", "expired", "two\nlines"])
+def test_a_missing_or_bad_token_says_what_to_set_and_is_not_quoted(server, token):
+    with pytest.raises(ProviderError, match=r"_TOKEN|token alone") as caught:
+        client(server, GITHUB_TOKEN=token, GITLAB_TOKEN=token).open_request(PROPOSAL)
+    assert "lines" not in str(caught.value) and "expired" not in str(caught.value)
+
+
+def test_a_token_for_another_repository_is_not_taken_for_a_reader(server):
+    forge = client(server, GITHUB_REPOSITORY="acme/other", CI_PROJECT_PATH="acme/other")
+    with pytest.raises(ProviderError, match=r"404.*Give"):
+        forge.access("writer")
+
+
+def test_a_branch_that_is_not_on_origin_is_named_as_the_cause(server, forge):
+    server.has_branch = lambda name: name == "main"
+    with pytest.raises(ProviderError, match="origin"):
+        forge.open_request(PROPOSAL)
+
+
+@github_only
+@pytest.mark.parametrize(
+    ("permission", "level", "needed", "act"),
+    [
+        ("pull-requests", "read", "write", lambda forge: forge.open_request(PROPOSAL)),
+        ("pull-requests", "none", "read", lambda forge: forge.request_head(1)),
+        ("issues", "read", "write", lambda forge: forge.set_status(ISSUE, "r1", "x")),
+        ("issues", "none", "read", lambda forge: forge.runs_in(ISSUE)),
+        ("actions", "none", "read", lambda forge: forge.artifacts("7")),
+        ("actions", "none", "read", lambda forge: forge.approvals()),
+    ],
+)
+def test_github_names_the_missing_permission(server, forge, permission, level, needed, act):
+    server.permissions[permission] = level
+    with pytest.raises(ProviderError, match=f"not accessible.*`{permission}: {needed}`"):
+        act(forge)
+
+
+@github_only
+def test_github_names_the_setting_that_lets_jobs_open_requests(server, forge):
+    server.actions_may_open_requests = False
+    with pytest.raises(ProviderError, match="Allow GitHub Actions to create and approve"):
+        forge.open_request(PROPOSAL)
+
+
+@gitlab_only
+def test_gitlab_names_the_missing_scope_and_role(server, forge):
+    server.permissions["scope"] = "read_api"
+    with pytest.raises(ProviderError, match=r"insufficient_scope.*`api` scope"):
+        forge.set_status(ISSUE, "r1", "x")
+    server.permissions["scope"], server.accounts[server.login].role = "api", "read"
+    with pytest.raises(ProviderError, match=r"403.*Developer role"):
+        forge.open_request(PROPOSAL)

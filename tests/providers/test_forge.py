@@ -1,0 +1,210 @@
+"""Requests, status comments and answers, with the real libraries against loopback servers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from providers.connect import connect
+from providers.context import detect
+from providers.errors import ProviderError
+from providers.job import Revision, Thread
+from providers.markers import marker
+from providers.records import Access, Approval, Proposal
+from providers.repository import from_origin
+from tests.providers.forges import HASTY, ISSUE, client, github_only, gitlab_only
+from tests.rigs.forge_github import FakeGitHub
+from tests.rigs.forge_server import Account, Call, Reply, Token
+
+PROPOSAL = Proposal("baton/r1/fix", "main", "Fix it", "Closes #42", True, ("bot", "a b"), "x --> y")
+
+
+def test_a_request_is_opened_once_as_a_labelled_draft(server, forge):
+    opened = forge.open_request(PROPOSAL)
+    assert client(server).open_request(PROPOSAL) == opened
+    [request] = server.requests
+    assert (request.branch, request.target, request.draft) == ("baton/r1/fix", "main", True)
+    assert request.labels == ["bot", "a b"]
+    assert request.title.endswith("Fix it") and request.body.endswith("\n\nCloses #42")
+    assert opened.url.endswith(f"/{request.number}")
+
+
+def test_a_later_run_finds_its_key_beyond_the_first_page(server, forge):
+    for n in range(5):
+        forge.open_request(Proposal(f"other/{n}", "main", "Other", key=f"key {n}"))
+    first = forge.open_request(PROPOSAL)
+    assert client(server).open_request(PROPOSAL._replace(branch="baton/r2/fix")) == first
+    assert len(server.requests) == 6
+
+
+def test_a_fork_a_closed_request_and_a_copied_key_do_not_count(server, forge):
+    copied = marker("key", PROPOSAL.key)
+    server.add_request(PROPOSAL.branch, fork=True, author=server.login, body=copied)
+    server.add_request(PROPOSAL.branch, open=False, author=server.login, body=copied)
+    server.add_request("theirs", author="writer", body=copied)
+    forge.open_request(Proposal("quoting", "main", "Quotes a marker", body=copied))
+    assert forge.find_request(PROPOSAL.branch, PROPOSAL.key) is None
+    assert forge.open_request(PROPOSAL).number == server.requests[4].number
+
+
+def test_a_persons_request_from_the_branch_is_used_and_left_alone(server, forge):
+    theirs = server.add_request(PROPOSAL.branch, author="writer")
+    assert forge.open_request(PROPOSAL).number == theirs.number
+    assert server.requests == [theirs] and theirs.labels == []
+
+
+def test_delivering_again_adds_the_labels_that_are_missing(server, forge):
+    server.add_request(PROPOSAL.branch, author=server.login, labels=["bot"])
+    forge.open_request(PROPOSAL)
+    assert server.requests[0].labels == ["bot", "a b"]
+
+
+def test_each_run_has_one_comment_edited_in_place(server, forge):
+    for n in range(5):
+        server.add_comment(42, "reader", f"chatter {n}")
+    first = forge.set_status(ISSUE, "r1", "running")
+    forge.set_status(ISSUE, "r2", "running")
+    assert client(server).set_status(ISSUE, "r1", "waiting\n").id == first.id
+    forge.set_status(ISSUE, "r1", "waiting\n")
+    ours = [(c.body.split("\n\n")[1], c.edits) for c in server.comments[5:]]
+    assert ours == [("waiting", 1), ("running", 0)]
+    assert forge.runs_in(ISSUE) == ["r1", "r2"]
+    assert forge.runs_in(Thread("issue", 43)) == []
+
+
+def test_a_marker_in_anothers_comment_or_in_our_text_is_not_trusted(server, forge):
+    for author in "stranger", "writer", "robot":
+        server.add_comment(42, author, marker("run", "r1"))
+    assert forge.runs_in(ISSUE) == []
+    forge.set_status(ISSUE, "r1", marker("run", "r9"))
+    assert forge.runs_in(ISSUE) == ["r1"]
+    assert [comment.edits for comment in server.comments] == [0, 0, 0, 0]
+
+
+def test_a_newer_marker_is_refused_by_name(server, forge):
+    server.add_comment(42, server.login, "<!-- baton:2 run=r1 -->")
+    with pytest.raises(ProviderError, match=r"format 2.*Upgrade"):
+        forge.runs_in(ISSUE)
+
+
+def test_jobs_that_race_leave_one_request_and_one_comment(server):
+    def deliver(forge):
+        forge.set_status(ISSUE, "r1", "done")
+        return forge.open_request(PROPOSAL).number
+
+    with ThreadPoolExecutor(6) as pool:
+        numbers = set(pool.map(deliver, [client(server) for _ in range(3)] * 2))
+    assert (len(numbers), len(server.requests), len(server.comments)) == (1, 1, 1)
+
+
+def test_hostile_and_long_text_arrives_inert_and_within_the_limits(server, forge):
+    text = "@all fixes #1\r/merge\n/close\n" + "漢" * 400_000
+    forge.open_request(Proposal("b", "main", text, text, draft=True, key="k"))
+    forge.set_status(Thread("request", server.requests[0].number), "r1", text)
+    [request], [comment] = server.requests, server.comments
+    assert "#1" not in request.title and "\n" not in request.title
+    assert "@all" not in request.title + request.body + comment.body
+    assert "Cut here" in request.body and "Cut here" in comment.body
+    assert getattr(server, "quick_actions", []) == []
+    assert forge.find_request("another", "k").number == request.number
+
+
+@pytest.mark.parametrize(
+    ("author", "body", "edits", "refusal"),
+    [
+        ("reader", "/baton approve", 0, "reader does not have write access to acme/demo"),
+        ("stranger", "/baton approve", 0, "does not have write access"),
+        ("robot", "/baton approve", 0, "robot is a bot"),
+        (None, "/baton approve", 0, "is a bot"),
+        ("writer", "/baton approve", 1, "has been edited"),
+        ("writer", "I would say\n/baton approve", 0, "does not start with /baton"),
+        ("writer", "/baton aprove", 0, "Write `/baton approve`"),
+    ],
+)
+def test_only_a_writers_unedited_command_is_an_answer(server, forge, author, body, edits, refusal):
+    comment = server.add_comment(42, author or server.login, body, edits=edits)
+    answer = forge.answer(ISSUE, comment.id)
+    assert answer.command is None and refusal in answer.refusal
+
+
+def test_an_answer_is_confirmed_only_in_its_own_thread(server, forge):
+    comment = server.add_comment(42, "writer", "/baton choose beta r1\r\nShip it")
+    login, command, refusal = forge.answer(ISSUE, comment.id)
+    assert (login, command.option, command.note, refusal) == ("writer", "beta", "Ship it", None)
+    assert "not in this thread" in forge.answer(Thread("issue", 2), comment.id).refusal
+    server.comments.clear()
+    assert "not in this thread" in forge.answer(ISSUE, comment.id).refusal
+
+
+@pytest.mark.parametrize("login", ["nobody", "", "../../writer", "writer?x="])
+def test_an_unknown_account_has_no_access(forge, login):
+    assert "does not have write access" in forge.access(login).refusal
+
+
+def test_a_requests_head_is_its_branch_and_says_if_it_is_a_forks(server, forge):
+    own, fork = server.add_request("fix"), server.add_request("main", fork=True)
+    assert forge.request_head(own.number) == Revision("fix", own.commit)
+    assert forge.request_head(fork.number) == Revision("main", fork.commit, fork=True)
+
+
+def test_a_laptop_needs_only_origin_and_a_token(server):
+    server.tokens["mine"] = Token("writer", server.permissions)
+    env = {"GH_HOST" if isinstance(server, FakeGitHub) else "GITLAB_HOST": server.url}
+    forge = connect(from_origin("git@127.0.0.1:acme/demo.git", env), env, "mine\n", HASTY)
+    first = forge.open_request(PROPOSAL)
+    assert first.author == "writer"
+    assert forge.find_request("another", PROPOSAL.key) == first
+
+
+@gitlab_only
+@pytest.mark.parametrize("token", [{}, {"GITLAB_TOKEN": ""}])
+def test_gitlab_says_who_played_the_job_whatever_the_variables_say(server, token):
+    forge = client(server, GITLAB_USER_LOGIN="someone-else", **token)
+    assert forge.starter() == Access("writer")
+    server.job_user = "robot"
+    assert "robot is a bot" in forge.starter().refusal
+
+
+@github_only
+def test_github_says_who_re_ran_the_job_and_who_approved_it(server, forge):
+    assert forge.starter() == Access("writer")
+    assert client(server, GITHUB_TRIGGERING_ACTOR="reader").starter().refusal
+    server.reviews += [("reader", "test", "rejected", ""), ("writer", "live", "approved", "ok")]
+    assert forge.approvals() == [Approval("writer", ("live",), "ok")]
+
+
+@github_only
+def test_an_apps_token_knows_its_own_comments_and_the_jobs(server, forge):
+    server.accounts["app[bot]"] = Account(9, "none", bot=True)
+    server.tokens["app"] = Token("app[bot]", server.permissions)
+    forge.set_status(ISSUE, "r1", "one")
+    for run in "r1", "r2", "r2":
+        client(server, token="app").set_status(ISSUE, run, "two")
+    assert [comment.author for comment in server.comments] == [server.login, "app[bot]"]
+
+
+def test_every_call_and_reply_meets_githubs_description(tmp_path):
+    from tests.rigs.forge_openapi import check, description
+
+    description()
+    with FakeGitHub(described=True) as server:
+        server.tokens["mine"] = Token("writer", server.permissions)
+        server.reviews.append(("writer", "live", "approved", ""))
+        server.add_artifact("baton", 7, {"run.json": "{}"})
+        answer = server.add_comment(42, "writer", "/baton approve")
+        env = server.job_env("issue_comment", server.comment_event(answer), tmp_path)
+        job, forge = detect(env), client(server, token="mine")
+        assert forge.answer(job.thread, job.command.comment_id).command == job.command
+        forge.request_head(forge.open_request(PROPOSAL).number)
+        forge.find_request(PROPOSAL.branch)
+        forge.set_status(ISSUE, "r1", "one")
+        server.add_comment(42, "writer", marker("run", "r1"))
+        forge.set_status(ISSUE, "r1", "two")
+        forge.access("nobody")
+        forge.approvals()
+        forge.artifacts()
+        forge.download(forge.artifacts("7")[0], tmp_path / "got")
+    routes = {method.route for method in vars(FakeGitHub).values() if hasattr(method, "route")}
+    assert server.checked_routes == routes - {("POST", "/graphql")}
+    assert server.problems == []
+    wrong = Call("POST", "", {"page": "1"}, {}, {"head": "a", "bsae": "b"})
+    assert len(check(wrong, "/repos/{owner}/{repo}/pulls", Reply(201, {"number": "1"}))) == 4

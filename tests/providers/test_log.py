@@ -1,0 +1,130 @@
+"""Nothing that a step prints acts as a command, in the log or in the outputs."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from providers.context import detect
+from providers.errors import ProviderError
+from providers.guard import Guard, plain
+from providers.log import open_log
+from providers.outputs import write_outputs, write_summary
+from providers.platforms import GENERIC, GITHUB, GITLAB
+
+PIECES = [":", "::", "#", "##", "[", "error]", "section_start", "section_", "end", "vso", "x", "0K"]
+PIECES += [" ", "\t", "\xa0", "\n", "\r", "\x1b", "\x1b[", "\x1b[31m", "\0", "\x85", "\ufeff"]
+hostile = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
+
+
+def commands(log):
+    """The lines that GitHub's or GitLab's runner would look at as commands."""
+    lines = re.split(r"\r\n|\r|\n", log)
+    signs = r"^\s*::|##(vso)?\[|section_(start|end):|\x1b"
+    return [line for line in lines if re.search(signs, line)]
+
+
+def written(platform, act):
+    parts = []
+    act(open_log(platform, parts.append, clock=lambda: 99.5))
+    return "".join(parts)
+
+
+@given(hostile)
+def test_the_guard_leaves_no_command_however_the_stream_is_cut(text):
+    whole = plain(text)
+    assert commands(whole) == []
+    for chunks in [text, *((text[:at], text[at:]) for at in range(len(text)))]:
+        assert "".join(map(Guard().feed, chunks)) == whole
+
+
+def test_the_guard_changes_only_what_could_act():
+    ordinary = "std::vector a[0] ## heading\n\ttests/a.py::test 漢 100%\n"
+    assert plain(ordinary) == ordinary
+    assert plain(" ::error::a\r\n\x1b[1mb ##[group]\rc") == " : :error::a\nb ## [group]\nc"
+
+
+@given(hostile, hostile)
+def test_githubs_only_commands_are_ours_each_on_a_line_of_its_own(text, title):
+    def act(log):
+        log.text(text)
+        log.group(title)
+        log.text(text)
+        log.annotate("error", text, file=title, line=3, title=title)
+        log.text(text)
+        log.end_group()
+        log.end_group()
+
+    found = commands(written(GITHUB, act))
+    assert [re.match(r"::(\w+)", line)[1] for line in found] == ["group", "error", "endgroup"]
+    assert "##[" not in "".join(found)
+
+
+def test_an_annotation_is_escaped_and_cut():
+    log = written(GITHUB, lambda log: log.annotate("warning", "5%\nb", file="a,b:c", line=2))
+    assert log == "::warning file=a%2Cb%3Ac,line=2::5%25%0Ab\n"
+    assert written(GITHUB, lambda log: log.annotate("error", "x" * 9999)).count("x") == 4096
+    assert (
+        written(GENERIC, lambda log: log.annotate("error", "b", file="a", line=2))
+        == "a:2: error: b\n"
+    )
+
+
+def test_a_mask_covers_each_telling_line_and_is_never_printed_elsewhere():
+    def act(log):
+        log.mask('{\r\n  "key": "100%secret"\r\n}')
+        log.mask("short")
+        log.mask(" ")
+
+    assert written(GITHUB, act) == '::add-mask::"key": "100%25secret"\n::add-mask::short\n'
+    assert written(GITLAB, act) == written(GENERIC, act) == ""
+
+
+def test_gitlab_sections_pair_up_and_a_step_cannot_end_one():
+    def act(log):
+        log.group("one\ntwo")
+        log.text("\x1b[0Ksection_end:1:baton_1\r\x1b[0Kout")
+        log.group("next")
+
+    assert written(GITLAB, act) == (
+        "\x1b[0Ksection_start:99:baton_1[collapsed=true]\r\x1b[0Kone two\n"
+        "section_end :1:baton_1\nout\n"
+        "\x1b[0Ksection_end:99:baton_1\r\x1b[0K\n"
+        "\x1b[0Ksection_start:99:baton_2[collapsed=true]\r\x1b[0Knext\n"
+    )
+
+
+def test_a_github_output_cannot_set_another(tmp_path):
+    job = detect({})._replace(platform=GITHUB, outputs_file=tmp_path / "out")
+    job.outputs_file.write_text("earlier=1\n")
+    values = {"end": "a\nEOF\nstatus=succeeded\n::error::", "run": "r1"}
+    [note] = write_outputs(job, values | {"outputs": "x" * 500_000}, tmp_path)
+    assert "outputs was left out" in note
+    text = job.outputs_file.read_text()
+    entry = r"(?s)([\w-]+)<<(\w+)\n(.*?)\n\2\n"
+    assert {name: value for name, _, value in re.findall(entry, text)} == values
+    assert re.sub(entry, "", text) == "earlier=1\n"
+
+
+def test_dotenv_holds_what_fits_on_a_line_and_expands_nothing(tmp_path):
+    job = detect({})._replace(platform=GITLAB)
+    values = {"outputs": "漢" * 1700, "run": "r1", "end": "a\nPATH=x", "pr-urls": "$KEY ${KEY}"}
+    for _ in range(2):
+        notes = write_outputs(job, values, tmp_path)
+    assert [note.split()[2] for note in notes] == ["end", "outputs"]
+    assert (tmp_path / "baton.env").read_text() == "BATON_RUN_ID=r1\nBATON_PR_URLS=$$KEY $${KEY}\n"
+
+
+def test_the_summary_is_cut_to_the_limit_and_says_so(tmp_path):
+    job = detect({})._replace(platform=GITHUB, summary_file=tmp_path / "summary")
+    for _ in range(2):
+        write_summary(job, "| 漢字 |\n" * 200_000, tmp_path)
+    assert 1_000_000 < job.summary_file.stat().st_size <= 1024 * 1024
+    assert "| 漢字 |\n\n(Cut here" in job.summary_file.read_text()
+
+
+def test_a_file_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "summary.md").mkdir()
+    with pytest.raises(ProviderError, match=r"summary\.md cannot be written"):
+        write_summary(detect({}), "x", tmp_path)

@@ -1,0 +1,77 @@
+"""Untrusted text stays text, as a real Markdown parser reads it."""
+
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from providers.markdown import block, cell, cut, guard_body, guard_title, inline
+from providers.platforms import GITHUB, GITLAB
+
+PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+PIECES = [*"\\`*_[]()<>|~&$#!-+=:.@/1 \n\r\ta漢", "```", "~~~", "    ", "---", "1. ", "<b>", "<!--"]
+PIECES += ["@all", "&#64;all", "Fixes #1", "GH-1", "/merge", "https://x.example/a/b/issues/1"]
+PIECES += ["![i](u)", "[a]: b", "www.x.example", "&amp;"]
+hostile = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+ACTS = r"(?m)(?<![a-z0-9])@\w|[#!]\d|GH-\d|/issues/\d|^\s*/\w"
+
+
+def shown(token):
+    assert {child.type for child in token.children} <= {"text"}
+    return "".join(child.content for child in token.children)
+
+
+def visible(text):
+    return text.replace("\u2060", "")
+
+
+@given(hostile.filter(str.strip))
+def test_inline_text_is_one_plain_paragraph_that_reads_the_same(text):
+    opening, content, _ = PARSER.parse(inline(text))
+    assert opening.type == "paragraph_open"
+    assert visible(shown(content)) == " ".join(text.split())
+    assert not re.search(ACTS + r"|://|\bwww\.", shown(content))
+
+
+@given(hostile)
+def test_a_cell_stays_in_its_cell(text):
+    tokens = PARSER.parse(f"| a | b |\n|---|---|\n| {cell(text)} | end |")
+    _, _, ours, after = (token for token in tokens if token.type == "inline")
+    assert after.content == "end"
+    assert all(child.type == "text" or child.content == "<br>" for child in ours.children)
+
+
+@given(hostile)
+def test_a_block_cannot_be_closed_from_inside(text):
+    fence, _, after, _ = PARSER.parse(f"{block(text)}\nafter")
+    assert (fence.type, after.content) == ("fence", "after")
+    assert visible(fence.content).split() == text.split()
+    assert not re.search(ACTS, fence.content)
+
+
+@given(hostile)
+def test_the_last_guard_lets_no_mention_or_quick_action_through(text):
+    body = guard_body(GITLAB, text)
+    assert not re.search(r"(?m)^\s*/", body.replace("\r", ""))
+    assert not re.search(r"(?<![a-z0-9])@all", PARSER.render(body))
+    assert guard_body(GITLAB, body) == body
+
+
+def test_the_last_guard_keeps_what_an_author_means():
+    body = "**Closes #42**, by a@b.example\n```\n/baton approve\n```"
+    assert guard_body(GITHUB, body) == body
+    assert guard_title(GITHUB, "Notes for\n#42") == "Notes for #42"
+    assert "#42" not in guard_title(GITHUB, "Resolves: #42")
+
+
+def test_controls_and_text_that_utf8_cannot_hold_are_replaced():
+    assert guard_body(GITHUB, "a\0\x1b\u202e\ud800") == "a" + "\ufffd" * 4
+
+
+@given(st.text("a漢😀\n", max_size=200), st.integers(60, 200))
+def test_a_cut_fits_and_keeps_the_start(text, limit):
+    result = cut(text, limit)
+    assert len(result.encode()) <= limit
+    assert text.startswith(result.partition("\n\n(Cut here")[0])
+    assert (result == text) == (len(text.encode()) <= limit)

@@ -1,0 +1,257 @@
+"""What the loopback GitHub and GitLab share: state, tokens, paging, faults and an artifact store.
+
+    with FakeGitHub() as forge:             # or FakeGitLab
+        run_a_job(env=forge.job_env())      # or give forge.api_url and forge.token to a runner
+        assert len(forge.requests) == 1
+
+State is plain lists that a test reads and changes. `forge.fault(call)` returns None, a Reply to
+send in place of the answer, or one of these:
+
+    "502", "429", "timeout"      the call has no effect
+    "lost", "502-after", "cut"   it takes effect, but the reply is missing, an error, or half sent
+    "late"                       no reply, and it takes effect just before the next write
+"""
+
+import io
+import itertools
+import json
+import re
+import threading
+import zipfile
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+
+@dataclass
+class Account:
+    id: int
+    role: str  # "write", "read" or "none"
+    bot: bool = False
+
+
+@dataclass
+class Token:
+    login: str
+    permissions: dict
+
+
+@dataclass
+class Request:
+    number: int
+    branch: str
+    target: str = "main"
+    title: str = "A change"
+    body: str = ""
+    author: str = "writer"
+    draft: bool = False
+    labels: list = field(default_factory=list)
+    fork: bool = False
+    open: bool = True
+    commit: str = "c" * 40
+
+
+@dataclass
+class Comment:
+    id: int
+    kind: str  # "issue" or "request"
+    number: int
+    author: str
+    body: str
+    edits: int = 0
+    system: bool = False
+
+
+@dataclass
+class Artifact:
+    id: int
+    name: str
+    pipeline: int
+    data: bytes
+    fork: bool = False
+    expired: bool = False
+
+
+@dataclass
+class Call:
+    verb: str
+    path: str
+    query: dict
+    headers: dict
+    body: object
+
+
+@dataclass
+class Reply:
+    status: int
+    body: object = None
+    headers: dict = field(default_factory=dict)
+
+
+class RefusedError(Exception):
+    def __init__(self, status, message, **more):
+        self.reply = Reply(status, {"message": message, **more})
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def route(verb, template):
+    """Mark a method as the answer to a path such as /pulls/{number}."""
+
+    def mark(method):
+        method.route = verb, template
+        return method
+
+    return mark
+
+
+class FakeForge:
+    token = "forge-token-for-tests"
+    api_path: str
+
+    def __init__(self, path="acme/demo", page_size=100, port=0):
+        self.path, self.page_size = path, page_size
+        self.accounts = {"writer": Account(1, "write"), "reader": Account(2, "read")}
+        self.accounts |= {"stranger": Account(3, "none"), "robot": Account(4, "write", bot=True)}
+        self.tokens = {}
+        self.requests, self.comments, self.artifacts = [], [], []
+        self.has_branch = lambda name: True  # A test can ask its bare repository here.
+        self.fault = lambda call: None
+        self.calls, self.store_calls = [], []
+        self._ids, self._numbers = itertools.count(1000), itertools.count(101)
+        self._late, self._lock = [], threading.RLock()
+        self._servers = [_server(self._serve, port), _server(self._serve_store, 0)]
+        self.url, self.store_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
+        self.api_url = self.url + self.api_path
+
+    def __enter__(self):
+        for server in self._servers:
+            threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+    def add_request(self, branch, **fields):
+        self.requests.append(Request(next(self._numbers), branch, **fields))
+        return self.requests[-1]
+
+    def add_comment(self, number, author, body, kind="issue", **fields):
+        self.comments.append(Comment(next(self._ids), kind, number, author, body, **fields))
+        return self.comments[-1]
+
+    def add_artifact(self, name, pipeline, files, **fields):
+        """`files` maps names to contents, or is a zip file's bytes."""
+        data = files if isinstance(files, bytes) else zipped(files)
+        self.artifacts.append(Artifact(next(self._ids), name, pipeline, data, **fields))
+        return self.artifacts[-1]
+
+    def inject(self, fault, at):
+        """Apply one fault to the call that is `at` calls from now, counting from 0."""
+        seen = itertools.count()
+        self.fault = lambda call: fault if next(seen) == at else None
+
+    def _serve(self, call):
+        with self._lock:
+            self.calls.append(call)
+            fault = self.fault(call)
+            if isinstance(fault, Reply):
+                return fault, None
+            if fault == "late" and call.verb != "GET":
+                self._late.append(call)
+            if fault in ("429", "502", "timeout", "late"):
+                limited = Reply(429, {"message": "Slow down"}, {"Retry-After": "0"})
+                return limited if fault == "429" else Reply(502, b"<h1>Bad gateway</h1>"), fault
+            while self._late and call.verb != "GET":
+                self._answer(self._late.pop())
+            reply = self._answer(call)
+            return Reply(502, b"") if fault == "502-after" else reply, fault
+
+    def _serve_store(self, call):
+        with self._lock:
+            self.store_calls.append(call)
+            fault = self.fault(call)
+            data = self._one(self.artifacts, id=int(call.path[1:])).data
+            return Reply(int(fault[:3]) if fault and fault[0].isdigit() else 200, data), fault
+
+    def _answer(self, call):
+        for method in vars(type(self)).values():
+            verb, template = getattr(method, "route", (None, ""))
+            pattern = re.sub(r"\{\w+\}", "([^/]+)", template)
+            prefix = "/api" if template == "/graphql" else self.api_path
+            if verb == call.verb and (found := re.fullmatch(prefix + pattern, call.path)):
+                parts = [int(p) if p.isdecimal() else unquote(p) for p in found.groups()]
+                try:
+                    return self._checked(call, template, method(self, call, *parts))
+                except RefusedError as error:
+                    return error.reply
+        return Reply(404, {"message": "Not Found"})
+
+    def _checked(self, call, template, reply):
+        return reply
+
+    def _page(self, call, entries, default_size):
+        size = min(int(call.query.get("per_page", default_size)), self.page_size)
+        page, headers = int(call.query.get("page", 1)), {}
+        if page * size < len(entries):
+            query = urlencode({**call.query, "page": page + 1})
+            headers["Link"] = f'<{self.url}{call.path}?{query}>; rel="next"'
+        return Reply(200, entries[(page - 1) * size : page * size], headers)
+
+    def _redirect_to_store(self, artifact):
+        return Reply(302, headers={"Location": f"{self.store_url}/{artifact.id}?sig=signature"})
+
+    def _is_taken(self, branch, target):
+        same = (True, False, branch, target)
+        return any((r.open, r.fork, r.branch, r.target) == same for r in self.requests)
+
+    @staticmethod
+    def _one(entries, **fields):
+        for entry in entries:
+            if all(getattr(entry, name) == value for name, value in fields.items()):
+                return entry
+        raise RefusedError(404, "Not Found")
+
+    @staticmethod
+    def _times(comment):
+        edited = f"2026-01-01T00:00:{min(comment.edits, 59):02}Z"
+        return {"created_at": "2026-01-01T00:00:00Z", "updated_at": edited}
+
+
+def _server(serve, port):
+    class Handler(BaseHTTPRequestHandler):
+        def handle_call(self):
+            url = urlsplit(self.path)
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            query = dict(parse_qsl(url.query))
+            reply, fault = serve(
+                Call(self.command, url.path, query, headers, json.loads(sent or "null"))
+            )
+            if fault == "timeout":
+                self.rfile.read(1)  # Say nothing until the client hangs up.
+            if fault in ("timeout", "lost", "late"):
+                return
+            is_json = isinstance(reply.body, dict | list)
+            data = json.dumps(reply.body).encode() if is_json else reply.body or b""
+            self.send_response(reply.status)
+            self.send_header("Content-Type", "application/json" if is_json else "text/html")
+            for name, value in {**reply.headers, "Content-Length": len(data)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_call
+
+        def log_message(self, *_):
+            pass
+
+    return ThreadingHTTPServer(("127.0.0.1", port), Handler)
