@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import sys
 
@@ -95,6 +96,21 @@ def test_a_submodule_reads_without_its_credentials(machine):
     assert machine.step(script, SANDBOX).output == " m deep/inner\nfirst\nnone\n"
 
 
+def test_a_shallow_sparse_clone_with_large_files_reads_as_it_does_outside(machine):
+    machine.sh("mkdir bin")
+    shutil.copy(need("git-lfs"), machine.root / "bin")
+    machine.env["PATH"] += f":{machine.root}/bin"
+    machine.sh("""
+        cd checkout; git lfs install; git lfs track '*.big'; mkdir in out
+        echo a > in/a.big; echo b > in/b.big; echo c > out/c; git add .; git commit -qm second
+        git clone -q --depth 1 file://$PWD ../clone 2>&1; cd ../clone
+        git worktree add -q ../sparse 2>&1; git -C ../sparse sparse-checkout set in
+    """)
+    script = "touch in/a.big; echo new > in/b.big; git status --short; git log --format=%s"
+    step = machine.step(script, SANDBOX, folder=machine.root / "sparse")
+    assert (step.status, step.output) == (0, " M in/b.big\nsecond\n")
+
+
 def test_a_step_sees_neither_batons_process_nor_its_environment(machine):
     script = "cat /proc/[0-9]*/comm; env | grep -c 'batons-own' || true"
     *names, found = machine.step(script, SANDBOX).output.split()
@@ -108,7 +124,8 @@ def test_a_step_reaches_no_socket_of_the_host(machine):
         addresses.append(f"\0{machine.root}")
     servers = [socket.create_server(address, family=socket.AF_UNIX) for address in addresses]
     (machine.home / "agent.socket").chmod(0o777)
-    script = f"""{python} -c "import socket
+    script = f"""{python} -c "import shutil
+import socket
 for address in {addresses!r}: print(socket.socket(socket.AF_UNIX).connect_ex(address) == 0)"
     """
     assert set(machine.step(script, {}).output.split()) == {"True"}
