@@ -1,0 +1,349 @@
+"""The rules of the language, stated plainly and slowly. It shares no code with the engine.
+
+It takes workflows as the dictionaries that `generate.py` makes, and looks at everything again
+after each change.
+"""
+
+import re
+
+STOPPED = ("failed", "cancelled")
+SETTLED = (*STOPPED, "succeeded", "skipped")
+
+
+def reads(value):
+    return set(re.findall(r"steps\.(\w+)", str(value)))
+
+
+def ancestors(steps, name):
+    return {each for need in steps[name]["needs"] for each in {need} | ancestors(steps, need)}
+
+
+def loop_range(steps, name):
+    start = steps[name]["loop"]["back_to"]
+    before = ancestors(steps, name) | {name}
+    return [each for each in steps if each in before and start in ancestors(steps, each) | {each}]
+
+
+class Pass:
+    """One run of a step, of an item, or of the whole workflow."""
+
+    def __init__(self, path, number, step, parent):
+        self.path, self.number, self.step, self.parent = path, number, step, parent
+        self.status, self.code, self.timed_out = "pending", None, False
+        self.ready = self.is_item = self.is_fan_out = self.begun = False
+        self.flow = self.outputs = self.end = self.choice = self.why_skipped = None
+        self.started = self.commit = self.tip = self.earlier = None
+        self.children, self.stops, self.reached = {}, set(), []
+        self.incoming, self.carried, self.after = [], [], []
+        self.turn = self.round = 1
+        self.tokens = 0
+
+    @property
+    def settled(self):
+        return self.status in SETTLED
+
+    @property
+    def stopped(self):
+        allowed = self.status == "failed" and self.step.get("allow_failure") and not self.is_item
+        return self.status in STOPPED and not allowed
+
+    @property
+    def outcome(self):
+        return "timeout" if self.timed_out else self.status.replace("succeeded", "success")
+
+    @property
+    def steps(self):
+        return {step["id"]: step for step in self.flow["steps"]}
+
+    @property
+    def mode(self):
+        if self.parent is None or "workspace" in self.step:
+            return self.step.get("workspace", "checkout")
+        if self.is_item or self.parent.mode not in ("new", "continue"):
+            return self.parent.mode
+        return "read-only" if "command" in self.step else "continue"
+
+    @property
+    def copy(self):
+        return next((each for each in self.up() if each.mode == "new" and not each.is_fan_out), None)
+
+    def up(self):
+        return [self, *(self.parent.up() if self.parent else [])]
+
+    def down(self):
+        return [self, *(each for child in self.children.values() for each in child.down())]
+
+    def limit(self, key):
+        given = [{} if self.is_item else self.step, self.flow or {}]
+        limits = [each[key] for each in given if key in each]
+        numbers = [each["tokens"] if key == "budget" else int(each[:-1]) for each in limits]
+        return min(numbers, default=None)
+
+
+class Model:
+    def __init__(self, workflows):
+        self.workflows, self.passes, self.elapsed = workflows, {}, 0
+        self.root = Pass("", 1, {}, None)
+        self.root.flow = workflows["main"]
+        self.open(self.root)
+        self.settle()
+
+    # What drivers and people do.
+
+    def offered(self):
+        """The first ready step whose copy is free."""
+        nodes = self.root.down()
+        busy = [n.copy for n in nodes if n.status == "leased" and n.mode != "checkout" and n.copy]
+        ready = [n for n in nodes if n.status == "pending" and n.ready]
+        return next((n for n in ready if n.mode == "checkout" or n.copy not in busy), None)
+
+    def lease(self, node):
+        node.status, node.begun = "leased", True
+        for each in node.up():
+            each.started = self.elapsed if each.started is None else each.started
+
+    def report(self, node, outcome, outputs, commit, tokens):
+        for each in node.up():
+            each.tokens += tokens
+        if commit:
+            node.commit = node.copy.tip = commit
+        if outcome == "released":
+            node.status = "pending"
+        else:
+            node.outputs = outputs
+            if outcome == "failed":
+                self.fail(node, "command_failed")
+            elif self.overspent(node):
+                self.fail(node, "budget_exceeded")
+            else:
+                self.succeed(node)
+        for each in reversed(node.up()):
+            if not each.settled and self.overspent(each):
+                self.stop(each, "budget_exceeded")
+        self.settle()
+
+    def respond(self, node, choice):
+        node.choice, node.status = choice, "pending"
+        if choice == "no":
+            self.skip(node, "refused", {node.step["id"]})
+        self.settle()
+
+    def cancel(self, node):
+        self.stop(node, "cancelled")
+        self.settle()
+
+    def wait(self, seconds):
+        if any(node.status == "leased" for node in self.root.down()):
+            self.elapsed += seconds
+        for node in self.root.down():
+            limit = node.limit("timeout")
+            timed = limit and node.started is not None and not node.settled
+            if timed and node.started + limit <= self.elapsed:
+                self.stop(node, "timeout")
+        self.settle()
+
+    def overspent(self, node):
+        return node.limit("budget") is not None and node.tokens > node.limit("budget")
+
+    # The rules.
+
+    def settle(self):
+        """All that follows is one instant, so ends are looked at last, from the inside out."""
+        while True:
+            nodes = self.root.down()
+            if any(self.advance(node) for node in nodes):
+                continue
+            ending = [node for node in nodes if node.reached and not node.settled]
+            if not ending:
+                return
+            self.reach_end(max(ending, key=lambda node: len(node.up())))
+
+    def advance(self, node):
+        if node.status == "pending" and not node.ready:
+            return self.decide_item(node) if node.is_item else self.decide_step(node)
+        over = all(child.settled for child in node.children.values())
+        if node.status == "running" and over and not node.reached:
+            self.close(node)
+            return True
+        return False
+
+    def decide_step(self, node):
+        step, siblings = node.step, node.parent.children
+        if not all(siblings[name].settled for name in self.waits(node)):
+            return False
+        condition = step.get("if", "")
+        needs = {name: siblings[name] for name in step["needs"]}
+        unread = {name: need for name, need in needs.items() if name not in reads(condition)}
+        counted = [need for name, need in needs.items() if not (need.stopped and name in unread)]
+        before = [commit for need in counted for commit in self.work(need)]
+        node.incoming = (before if needs else node.parent.incoming) + node.carried
+        stops = {name for name, need in unread.items() if need.stopped}
+        stops |= {name for need in unread.values() for name in need.stops} - reads(condition)
+        skipped = [
+            need.status == "skipped" and not ("loop" in need.step and need.why_skipped == "if")
+            for need in needs.values()
+        ]
+        if stops and "always()" not in condition:
+            self.skip(node, "stop", stops)
+        elif needs and all(skipped) and "always()" not in condition:
+            self.skip(node, "needs")
+        elif condition and not self.holds(condition, node.parent, node):
+            self.skip(node, "if")
+        elif "loop" in step and node.turn > step["loop"]["max_iterations"]:
+            node.outputs = node.earlier.outputs
+            self.fail(node, "loop_exhausted")
+        elif ("approve" in step or "choose" in step) and not node.choice:
+            node.status = "waiting"
+        else:
+            self.begin(node)
+        return True
+
+    def waits(self, node):
+        steps, name = node.parent.steps, node.step["id"]
+        found = set(node.step["needs"]) | (reads(node.step) & ancestors(steps, name))
+        for looper in (each for each in steps if "loop" in steps[each]):
+            if name not in loop_range(steps, looper) and found & set(loop_range(steps, looper)):
+                found.add(looper)
+        return found
+
+    def decide_item(self, node):
+        items = list(node.parent.children.values())
+        earlier = [items[index] for index in node.after]
+        if not all(each.settled for each in earlier):
+            return False
+        passed_on = [commit for each in earlier if not each.stopped for commit in self.work(each)]
+        node.incoming = passed_on + node.parent.incoming
+        if any(each.status != "succeeded" for each in earlier):
+            self.skip(node, "stop")
+            return True
+        active = [each for each in items if each.ready and not each.settled]
+        if len(active) >= node.step["for_each"].get("max_parallel", len(items)):
+            return False
+        self.begin(node)
+        return True
+
+    def begin(self, node):
+        node.ready = True
+        if node.is_fan_out:
+            items = self.workflows["inputs"][node.step["for_each"]["items"].split(".")[1]]
+            ids = [item["id"] for item in items]
+            node.status, node.started = "running", self.elapsed
+            for index, item in enumerate(items):
+                self.new_pass(node, index).after = [ids.index(name) for name in item["after"]]
+        elif node.flow:
+            self.open(node)
+        elif "command" not in node.step and "prompt" not in node.step:
+            self.succeed(node)
+
+    def open(self, node):
+        node.status = "running"
+        node.started = None if node.is_item else self.elapsed
+        for name in node.steps:
+            self.new_pass(node, name)
+
+    def new_pass(self, parent, name):
+        is_item = isinstance(name, int)
+        path = f"{parent.path}[{name}]" if is_item else f"{parent.path}.{name}".lstrip(".")
+        step = parent.step if is_item else parent.steps[name]
+        passes = self.passes.setdefault(path, [])
+        node = Pass(path, len(passes) + 1, step, parent)
+        node.is_item, node.is_fan_out = is_item, "for_each" in step and not is_item
+        if "workflow" in step and not node.is_fan_out:
+            child = step["workflow"]
+            node.flow = self.workflows[child] if isinstance(child, str) else child
+        node.earlier, parent.children[name] = parent.children.get(name), node
+        passes.append(node)
+        return node
+
+    def succeed(self, node):
+        node.status, step, scope = "succeeded", node.step, node.parent
+        if scope is None or node.is_item:
+            return
+        if "end" in step or ("break" in step and self.holds(step["break"], scope)):
+            scope.reached.append(step["id"])
+        loop = step.get("loop")
+        if not loop or not self.holds(loop.get("while", "always()"), scope):
+            return
+        if "while" in loop and node.turn == loop["max_iterations"]:
+            self.fail(node, "loop_exhausted")
+            return
+        for name in loop_range(scope.steps, step["id"]):
+            self.new_pass(scope, name).turn = node.turn + 1
+        scope.children[loop["back_to"]].carried = self.work(node)
+
+    def close(self, node):
+        loop = (node.flow or {}).get("loop")
+        stopped = [child for child in node.children.values() if child.stopped]
+        if loop and self.holds(loop.get("while", "always()"), node):
+            if node.round == loop["max_iterations"]:
+                self.fail(node, "loop_exhausted")
+                return
+            node.round += 1
+            for name in node.steps:
+                self.new_pass(node, name)
+        elif stopped:
+            self.fail(node, stopped[0].code)
+        else:
+            self.succeed(node)
+
+    def reach_end(self, node):
+        winner = next(step for name, step in node.steps.items() if name in node.reached)
+        node.end = winner.get("end")
+        self.cut_inside(node, "cancelled")
+        if node.end and node.flow["ends"][node.end] == "failed":
+            self.fail(node, "failed_end")
+        else:
+            self.succeed(node)
+
+    def stop(self, node, code):
+        self.cut_inside(node, "timeout" if code == "timeout" else "cancelled")
+        self.halt(node, code)
+
+    def cut_inside(self, node, code):
+        for each in node.down()[1:]:
+            if each.status in ("leased", "running"):
+                self.halt(each, code)
+            elif not each.settled:
+                self.skip(each, "cut")
+
+    def halt(self, node, code):
+        self.fail(node, code)
+        node.timed_out = code == "timeout"
+        node.status = "cancelled" if code == "cancelled" else "failed"
+
+    def fail(self, node, code):
+        node.status, node.code = "failed", code
+
+    def skip(self, node, why, stops=()):
+        node.status, node.why_skipped, node.stops = "skipped", why, set(stops)
+
+    def work(self, node):
+        """The commits that it passes on."""
+        if node.commit or node.tip:
+            return [node.commit or node.tip]
+        inside = [commit for child in node.children.values() for commit in self.work(child)]
+        return inside or node.incoming
+
+    def holds(self, condition, scope, reader=None):
+        return any(
+            all(self.atom(atom, scope, reader) for atom in either.split(" && "))
+            for either in condition.split(" || ")
+        )
+
+    def atom(self, atom, scope, reader):
+        if atom == "always()":
+            return True
+        if atom.startswith("!"):
+            return not self.atom(atom[1:], scope, reader)
+        (name,) = reads(atom)
+        while name not in scope.children:
+            scope, reader = scope.parent, None
+        node = scope.children[name]
+        if reader and name not in ancestors(scope.steps, reader.step["id"]):
+            node = node.earlier  # a later step of the reader's loop
+        if node is None:
+            return False
+        if atom.endswith(".outputs.ok"):
+            return bool(node.outputs and node.outputs["ok"])
+        field, word = re.fullmatch(r"steps\.\w+\.(\w+) == '(\w+)'", atom).groups()
+        return getattr(node, field) == word
