@@ -119,7 +119,10 @@ class Forge(ABC):
 
     @abstractmethod
     def artifacts(self, pipeline: str | None = None, prefix: str = "") -> list[Artifact]:
-        """A pipeline's artifacts, or the repository's newest, last upload first. Never a fork's."""
+        """The artifacts of a pipeline, or else the newest of all, last upload first.
+
+        Never a fork's. `prefix` is of the name, which on GitLab is that of the job.
+        """
 
     @abstractmethod
     def access(self, login: str) -> Access:

@@ -12,6 +12,9 @@ _REFERENCE = (
     r"(?i)(?:[#!]|GH-|GL-|/(?:issues|pull|work_items|merge_requests|incident)/|\[issue:)(?=\d)"
 )
 _CLOSING_WORD = r"(?i)\b(?:clos|fix|resolv|implement)"
+# GitLab also closes issues in an outside tracker, by a key such as ABC-1.
+_CLOSING_BY_KEY = _CLOSING_WORD + r"\w{0,3}(?=:? +(?:issues? +)?[a-z]\w+-\d)"
+_ACTS_IN_CODE = (_MENTION, _CLOSING_BY_KEY, _REFERENCE)
 _AUTOLINK = r"(?i):(?=//)|\bwww(?=\.)|(?<=\w)@(?=\w)"
 _QUICK_ACTION = r"(?m)^[^\S\n]*(?=/)"
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -20,9 +23,7 @@ _CUT_NOTICE = "\n\n(Cut here: the rest is over the size limit.)"
 
 def inline(text: str) -> str:
     """Text for the inside of a line. Line breaks become spaces."""
-    text = _broken(
-        " ".join(_printable(text).split()), _MENTION, _REFERENCE, _AUTOLINK, _QUICK_ACTION
-    )
+    text = _broken(" ".join(_printable(text).split()), *_ACTS_IN_CODE, _AUTOLINK, _QUICK_ACTION)
     text = re.sub(r"[\\`*_\[\]<>|~&$#!{}]", r"\\\g<0>", text)
     return re.sub(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=:(]))", r"\g<0>\\", text)
 
@@ -34,7 +35,7 @@ def cell(text: str) -> str:
 
 def block(text: str) -> str:
     """Text as a code block that it cannot close. Put it at the start of a line."""
-    text = _broken(_printable(text).strip("\n"), _MENTION, _REFERENCE, _QUICK_ACTION)
+    text = _broken(_printable(text).strip("\n"), *_ACTS_IN_CODE, _QUICK_ACTION)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"
 
@@ -43,7 +44,7 @@ def guard_title(platform: Platform, title: str) -> str:
     """One line that mentions nobody and closes nothing, also as a merge commit's subject."""
     title = _broken(" ".join(_printable(title).split()), _MENTION)
     if re.search(_CLOSING_WORD, title):
-        title = _broken(title, _REFERENCE)
+        title = _broken(title, _CLOSING_BY_KEY, _REFERENCE)
     limit = platform.title_characters
     return title if len(title) <= limit else title[: limit - 1] + "…"
 

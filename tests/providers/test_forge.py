@@ -205,6 +205,6 @@ def test_every_call_and_reply_meets_githubs_description(tmp_path):
         forge.download(forge.artifacts("7")[0], tmp_path / "got")
     routes = {method.route for method in vars(FakeGitHub).values() if hasattr(method, "route")}
     assert server.checked_routes == routes - {("POST", "/graphql")}
-    assert server.problems == []
+    assert not server.problems, "\n".join(server.problems)
     wrong = Call("POST", "", {"page": "1"}, {}, {"head": "a", "bsae": "b"})
     assert len(check(wrong, "/repos/{owner}/{repo}/pulls", Reply(201, {"number": "1"}))) == 4

@@ -65,6 +65,12 @@ def test_the_last_guard_keeps_what_an_author_means():
     assert "#42" not in guard_title(GITHUB, "Resolves: #42")
 
 
+def test_an_outside_trackers_issue_is_not_closed():
+    for guarded in inline, block, lambda text: guard_title(GITLAB, text):
+        assert "Closing\u2060: issue ABC-12" in guarded("Closing: issue ABC-12")
+        assert "from UTF-8" in guarded("Fix reading from UTF-8")
+
+
 def test_controls_and_text_that_utf8_cannot_hold_are_replaced():
     assert guard_body(GITHUB, "a\0\x1b\u202e\ud800") == "a" + "\ufffd" * 4
 

@@ -72,7 +72,7 @@ def _completed(value, schema, problems):
 
 
 def _blank(schema):
-    schema = _resolved(schema)
+    schema = _resolved(schema.get("allOf", [schema])[0])
     if "enum" in schema:
         return schema["enum"][0]
     if schema.get("nullable"):
