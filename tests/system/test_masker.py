@@ -158,6 +158,7 @@ def test_a_record_keeps_its_identifiers_and_nothing_else():
         "code": "timeout",
         "changes": {"branch": "baton/r1234", "commits": ["ab1234"]},
         "driver": {"machine": "m1234"},
+        "assets": "cd1234",
         "outputs": {"path": "1234", "changes": {"branch": "1234"}},
         "failure": {"code": "own-1234", "message": "1234"},
         "unheard_of": "1234",
