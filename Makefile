@@ -5,15 +5,13 @@ VENV := .venv/.complete
 WHEELS := .tools/wheels/.complete
 JOB_LOCKS := requirements/runtime.txt requirements/build.txt requirements/uv.txt
 
-# Tests make network namespaces, which an ordinary user can do inside a user namespace.
-AS_ROOT = $(shell [ "$$(id -u)" != 0 ] && unshare -rn true 2>/dev/null && echo unshare -r)
 COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
 .PHONY: test demo lint bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
-	$(AS_ROOT) $(BIN)/pytest -n auto $(ARGS)
+	scripts/with-namespaces.sh $(BIN)/pytest -n auto $(ARGS)
 
 demo: $(VENV)
 	$(BIN)/python examples/demo/play.py

@@ -56,7 +56,7 @@ def installer_environment() -> dict[str, str]:
         env.update(PIP_INDEX_URL=index, UV_DEFAULT_INDEX=index)
     if env.get("PIP_CERT"):
         env.setdefault("SSL_CERT_FILE", env["PIP_CERT"])
-    env["UV_CACHE_DIR"] = str(cache_folder() / "downloads")
+    env.update(UV_CACHE_DIR=str(cache_folder() / "downloads"), PIP_ROOT_USER_ACTION="ignore")
     return env
 
 

@@ -27,9 +27,10 @@ class Network:
         ip = need("ip")
         with _current() as outside:
             try:
+                _join(outside)  # There has to be a way back.
                 _libc("unshare", CLONE_NEWNET)
             except PermissionError:
-                unavailable("a network namespace needs root: use make test, or unshare -r pytest")
+                unavailable("a network namespace needs root: use make test")
             try:
                 self._handle = _current()
                 subprocess.run([ip, "link", "set", "lo", "up"], check=True)
