@@ -60,7 +60,7 @@ class _Compiler:
             if (use := use_of(source, spot.at("outputs").at(key), "after"))
         }
         loop, setup, defaults = given.get("loop", {}), given.get("setup"), given.get("defaults", {})
-        condition = use_of(loop.get("while"), spot.at("loop").at("while"), "after")
+        condition = use_of(loop.get("while"), spot.at("loop").at("while"), "while")
         expression = condition.expression if condition else None
         workflow = Workflow(
             name=name,

@@ -9,11 +9,11 @@ from runner.language.definition import Step, Workflow
 from runner.language.diagnostics import Diagnostic, Spot
 from runner.language.expressions import Expression
 
-Role = Literal["if", "for_each", "prompt", "template", "after", "deliver"]
+Role = Literal["if", "for_each", "prompt", "template", "while", "after", "deliver"]
 
 
 class Use(NamedTuple):
-    """An expression, and the kind of field that holds it. "after" is a `while` or a `break`."""
+    """An expression, and the kind of field that holds it. "after" is a `break` or an output."""
 
     expression: Expression
     spot: Spot

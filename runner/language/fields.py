@@ -17,7 +17,7 @@ _HOST = r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?(?::[0-9]{1,5})?|\[[0-9a-fA-F:]+\](?::[
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 
-def is_word(text: str) -> bool:
+def _is_word(text: str) -> bool:
     # Many scripts write their vowels as marks, which are not alphanumeric.
     return bool(re.fullmatch(r"[\w-]+", text)) or (
         bool(text) and all(char in "_-" or unicodedata.category(char)[0] in "LMN" for char in text)
@@ -54,16 +54,22 @@ def _is_inside(glob: str) -> bool:
     return not glob.startswith("/") and ".." not in glob.split("/") and "\0" not in glob
 
 
+def _keyword(words: tuple[str, ...], text: str) -> str:
+    if text not in words:
+        raise ValueError(f'cannot be "{text[:80]}"{suggest(text, words)}')
+    return text
+
+
 def one_of(*words: str) -> Any:
-    def validate(text: str) -> str:
-        if text not in words:
-            raise ValueError(f'cannot be "{text[:80]}"{suggest(text, words)}')
-        return text
-
-    return Annotated[str, AfterValidator(validate), WithJsonSchema({"enum": list(words)})]
+    check = AfterValidator(lambda text: _keyword(words, text))
+    return Annotated[str, check, WithJsonSchema({"enum": list(words)})]
 
 
-def short_or(short: Any, convert: Callable[[Any], Any], long: Any) -> Any:
+def keyword_or(long: Any, *words: str) -> Any:
+    return _short_or(one_of(*words), lambda text: _keyword(words, text), long)
+
+
+def _short_or(short: Any, convert: Callable[[Any], Any], long: Any) -> Any:
     """A value that is written in full, or as one scalar that `convert` spells out."""
 
     def validate(value: Any, in_full: Callable[[Any], Any]) -> Any:
@@ -89,7 +95,7 @@ def _network_flag(value: Any) -> Any:
 
 AnyText = Annotated[str, _SCALAR]
 Text = Annotated[str, _text(lambda text: "\0" not in text, "holds a NUL character"), _SCALAR]
-Word = Annotated[str, _text(is_word, "{} may hold only letters, digits, _ and -"), _SCALAR]
+Word = Annotated[str, _text(_is_word, "{} may hold only letters, digits, _ and -"), _SCALAR]
 Name = Annotated[
     str, _text(lambda text: not re.search(r"[\s,=\0]", text), "{} must be one word"), _SCALAR
 ]
@@ -118,4 +124,4 @@ Duration = Annotated[
     AfterValidator(parse_duration),
     WithJsonSchema({"type": "string", "minLength": 1, "pattern": f"^{PATTERN}$"}),
 ]
-Network: Any = short_or(bool, _network_flag, list[Host])
+Network: Any = _short_or(bool, _network_flag, list[Host])

@@ -24,7 +24,8 @@ def load_pinned(name: str, files: Mapping[str, str]) -> Definitions:
         if each not in paths:
             raise BatonError(Code.RUN_UNREADABLE, f'The run lacks its pinned workflow "{each}".')
         if each not in drafts:
-            drafts[each] = compile_file(folder, each, paths[each][0])
+            own = _as_seen_by(each, files)
+            drafts[each] = compile_file(folder._replace(files=own), each, paths[each][0])
             pending += drafts[each].runs()
     found = [diagnostic for draft in drafts.values() for diagnostic in draft.found]
     definitions = assemble(name, drafts, folder, found)
@@ -56,8 +57,21 @@ def assemble(
         for path in (config.CONFIG, config.SECRETS, *map(config.agent_path, agents))
         if isinstance(text := folder.files.get(path), str)
     }
-    for draft in drafts.values():
-        files |= draft.files
+    for each, draft in sorted(drafts.items()):
+        for path, text in draft.files.items():
+            if files.setdefault(path, text) != text:
+                files[_own_folder(each) + path] = text
     secrets = config.check_secrets(folder, found)
     project = config.check_project_config(folder, found)
     return Definitions(name, dict(sorted(files.items())), workflows, agents, secrets, project)
+
+
+def _own_folder(name: str) -> str:
+    """Where a workflow's prompt goes when a kept copy and a current file differ about its text."""
+    return f"versions/{name}/"
+
+
+def _as_seen_by(name: str, files: Mapping[str, str]) -> dict[str, str]:
+    prefix = _own_folder(name)
+    own = {path.removeprefix(prefix): files[path] for path in files if path.startswith(prefix)}
+    return {**files, **own}

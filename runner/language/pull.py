@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from runner.errors import BatonError, Code
 from runner.language import config
 from runner.language.definition import Definitions
-from runner.language.diagnostics import Diagnostic, Problem, Spot, in_order, refuse, suggest
+from runner.language.diagnostics import Diagnostic, in_order, refuse, suggest
 from runner.language.folder import Folder
 from runner.language.ordering import components
 from runner.language.pinned import assemble
@@ -93,7 +93,6 @@ class Pulled:
         found: list[Diagnostic] = []
         definitions = assemble(name, drafts, self._folder, found)
         config.check_variables(self._folder, found)
-        self._check_prompts_agree(definitions, found)
         refuse(Code.WORKFLOW_INVALID, found, f'The workflow "{name}" cannot start.')
         return definitions
 
@@ -101,17 +100,6 @@ class Pulled:
         linked = self._settled.final[name]
         assert linked
         return linked
-
-    def _check_prompts_agree(self, definitions: Definitions, found: list[Diagnostic]) -> None:
-        for name in definitions.workflows:
-            for path, text in self._linked(name).version.draft.files.items():
-                if definitions.files[path] != text:
-                    message = (
-                        "differs between a kept copy and a current workflow; correct that copy"
-                    )
-                    Spot(found, self._folder.shown(path)).error(
-                        Problem.INVALID_PROMPT_FILE, message
-                    )
 
     def _reached(self, name: str) -> list[str]:
         """The workflow and all that its revision runs, directly or not, each one settled."""
@@ -124,12 +112,16 @@ class Pulled:
         return [each for group in components([name], runs) for each in group]
 
     def _errors(self, names: Iterable[str]) -> list[Diagnostic]:
-        found = []
+        found: list[Diagnostic] = []
         for name in names:
-            found += self._settled.found[name]
-            if self._settled.revisions[name].draft.found:
+            own, revision = self._settled.found[name], self._settled.revisions[name]
+            found += own
+            if revision.draft.found:
                 # It fell at its own checks. Say now what it would meet next.
-                link(self._settled.revisions[name], self._settled.final, found)
+                linking: list[Diagnostic] = []
+                link(revision, self._settled.final, linking)
+                said = {each[:-1] for each in own}
+                found += (each for each in linking if each[:-1] not in said)
         return found
 
     def _warnings(self, names: Iterable[str]) -> list[Diagnostic]:

@@ -21,6 +21,11 @@ class Offer(NamedTuple):
 
 
 _ANYTHING = Offer(JSON, JSON)
+# Any mistake in these fields is a bad template or a bad loop, which decides what `pull` keeps.
+_CODES = {
+    **dict.fromkeys(("prompt", "template", "deliver"), Problem.INVALID_TEMPLATE),
+    "while": Problem.INVALID_LOOP,
+}
 
 
 class _Place(NamedTuple):
@@ -72,6 +77,7 @@ class _Checker:
 
     def _type(self, use: Use, place: _Place) -> Type:
         spot, tree = self._here(use.spot), use.expression.tree
+        before = len(self._found)
         inference = Inference(spot, lambda path: self._start(path, use, place, spot))
         type = inference.of(tree)
         if use.role == "for_each":
@@ -81,6 +87,8 @@ class _Checker:
             spot.error(Problem.ALWAYS_FALSE, message)
         if use.role != "if" and use.expression.calls_always:
             spot.error(Problem.INVALID_EXPRESSION, "always() has a meaning only in an `if`")
+        if code := _CODES.get(use.role):
+            self._found[before:] = (each._replace(code=code.value) for each in self._found[before:])
         return type
 
     def _here(self, spot: Spot) -> Spot:
@@ -90,7 +98,7 @@ class _Checker:
         if path[0] == "inputs":
             return self._inputs
         if path[0] == "steps":
-            itself = use.role in ("after", "deliver")
+            itself = use.role in ("while", "after", "deliver")
             found = _resolve(str(path[1]), place, spot, Problem.INVALID_READ, itself=itself)
             if not found:
                 return JSON

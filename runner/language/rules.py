@@ -113,7 +113,7 @@ def _check_command(spot: Spot, in_fan_out: bool) -> None:
     if "${{" in spot.value or next(openings(spot.value, in_fan_out), None) is not None:
         message = (
             "a command is never filled in, since a value could run as code; "
-            'pass it through a step\'s `env`, as in env: {NAME: "{{ inputs.name }}"}, and use "$NAME"'
+            'pass it through a step\'s `env`, as NAME: "{{ inputs.name }}", and use "$NAME"'
         )
         spot.error(Problem.INVALID_TEMPLATE, message)
 

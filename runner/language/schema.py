@@ -5,6 +5,8 @@ from pydantic import TypeAdapter
 from runner.language import shapes
 from runner.language.values import Json
 
+_NESTED = (shapes.File, shapes.Inline, shapes.Step)
+
 
 def workflow_schema() -> dict[str, Json]:
     _, schema = TypeAdapter.json_schemas(
@@ -22,6 +24,3 @@ def workflow_schema() -> dict[str, Json]:
         "title": "Baton workflow",
         "$defs": parts,
     }
-
-
-_NESTED = (shapes.File, shapes.Inline, shapes.Step)

@@ -92,12 +92,12 @@ class Settlement:
         return self._trying[name] is revision and revision.draft.files != self._copies.get(name)
 
     def _fall_back(self, name: str, found: list[Diagnostic]) -> None:
-        is_new = self._is_new(name)
-        if self._trying[name] is self.revisions[name]:
+        is_revision = self._trying[name] is self.revisions[name]
+        if is_revision:
             self.found[name] += found
         self._trying[name] = None
         keeps = _LOSES_ITS_COPY.isdisjoint(each.code for each in self.found[name])
-        if is_new and keeps and name in self._copies:
+        if is_revision and keeps and name in self._copies:
             folder = folder_of(self._copies[name], self._folder.shown_as)
             for path in folder.workflow_paths().get(name, ()):
                 copy = Version(folder, name, path)

@@ -5,7 +5,6 @@ from typing import Annotated, Any, NotRequired
 from pydantic import ConfigDict, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
-from runner.language.diagnostics import suggest
 from runner.language.fields import (
     CLOSED,
     AnyText,
@@ -18,8 +17,8 @@ from runner.language.fields import (
     Network,
     Text,
     Word,
+    keyword_or,
     one_of,
-    short_or,
     shorthand,
 )
 
@@ -32,15 +31,6 @@ def requiring(*keys: str, extensions: bool = False) -> ConfigDict:
     if extensions:
         extra["patternProperties"] = {"^x-": {}}
     return ConfigDict(**CLOSED, json_schema_extra=extra)
-
-
-def _keyword(*words: str) -> Any:
-    def convert(text: str) -> str:
-        if text not in words:
-            raise ValueError(f'cannot be "{text[:80]}"{suggest(text, words)}')
-        return str(text)
-
-    return convert
 
 
 WrittenType = Annotated[Any, WithJsonSchema({"type": ["string", "object", "array"]})]
@@ -129,8 +119,8 @@ Keywords = TypedDict(
 Needs: Any = shorthand(Word, lambda need: [need], list[Word])
 ForEach: Any = shorthand(Text, lambda items: {"items": items}, FanOut)
 Approve: Any = shorthand(Text, lambda message: {"message": message}, Approval)
-Deliver: Any = short_or(one_of("pr", "push"), _keyword("pr", "push"), Request)
-Session: Any = short_or(one_of("continue"), _keyword("continue"), SessionFrom)
+Deliver: Any = keyword_or(Request, "pr", "push")
+Session: Any = keyword_or(SessionFrom, "continue")
 
 
 @with_config(requiring("id"))

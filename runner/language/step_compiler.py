@@ -15,8 +15,12 @@ from runner.language.values import Json
 
 
 def requires_of(given: dict[str, Any]) -> Requires:
+    network = given.get("network")
     return Requires(
-        **{key: tuple(each) if isinstance(each, list) else each for key, each in given.items()}
+        tuple(given.get("env", ())),
+        tuple(given.get("labels", ())),
+        tuple(network) if isinstance(network, list) else network,
+        given.get("isolation"),
     )
 
 
@@ -27,8 +31,9 @@ def use_of(source: str | None, spot: Spot, role: Role) -> Use | None:
     try:
         return Use(Expression(source), spot, role)
     except ValueError as error:
-        is_loop = spot.field.endswith("loop.while")
-        spot.error(Problem.INVALID_LOOP if is_loop else Problem.INVALID_EXPRESSION, str(error))
+        spot.error(
+            Problem.INVALID_LOOP if role == "while" else Problem.INVALID_EXPRESSION, str(error)
+        )
         return None
 
 
@@ -129,7 +134,7 @@ class StepCompiler:
         return FanOut(use.expression, given.get("max_parallel")) if use else None
 
     def _loop(self, given: dict[str, Any]) -> Loop:
-        condition = self._expression(given, self._spot.at("loop"), "while", "after")
+        condition = self._expression(given, self._spot.at("loop"), "while", "while")
         return Loop(given["max_iterations"], condition, given["back_to"], ())
 
     def _gate(self) -> Gate | None:

@@ -52,9 +52,14 @@ def read_type(written: Json, spot: Spot) -> Type:
         spot.error(Problem.INVALID_VALUE, f"is not a type; {_FORMS}")
     elif "|" in written:
         words = tuple(word.strip() for word in written.split("|"))
-        if len(set(words)) == len(words) and all(re.fullmatch(r"\S+", word) for word in words):
+        if not {"string", "number", "boolean"}.isdisjoint(words):
+            spot.error(
+                Problem.INVALID_VALUE, "a union joins words, not types; use `json` for a mix"
+            )
+        elif len(set(words)) == len(words) and all(re.fullmatch(r"\S+", word) for word in words):
             return Type("words", words)
-        spot.error(Problem.INVALID_VALUE, "a union lists distinct words, as in `low | high`")
+        else:
+            spot.error(Problem.INVALID_VALUE, "a union lists distinct words, as in `low | high`")
     elif written in _NAMED:
         return _NAMED[written]
     else:

@@ -26,6 +26,7 @@ _ELSEWHERE = {
     "uses": "workflow",
     "jobs": "steps",
     "matrix": "for_each",
+    "continue_on_failure": "allow_failure",
     "continue-on-error": "allow_failure",
 }
 

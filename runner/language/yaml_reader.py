@@ -17,7 +17,7 @@ MAX_NODES = 500_000
 MAX_EXPANDED_TEXT = 16 * 2**20
 
 _CORE = "tag:yaml.org,2002:"
-_TAGS = {"!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_TAGS = {_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 _QUOTE = "put quotes around text that holds `: ` or ` #`, or starts with one of ! { [ * & % @ `"
 
 
@@ -46,7 +46,10 @@ def read_yaml(text: str, file: str, found: list[Diagnostic], first_line: int = 1
         top._replace(line=builder.line).error(*error.args)
     except yaml.MarkedYAMLError as error:
         line, message = _explain(error, text)
-        top._replace(line=first_line + line).error(Problem.YAML_SYNTAX, message)
+        if "nesting depth" in str(error.problem):  # a newer libyaml's own limit, met looking ahead
+            top._replace(line=first_line + line).error(Problem.LIMIT, TOO_DEEP)
+        else:
+            top._replace(line=first_line + line).error(Problem.YAML_SYNTAX, message)
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n")
         message = f"a control character (U+{error.character:04X}) is not allowed; remove it"
@@ -112,8 +115,9 @@ class _Builder:
     def take(self, event: Any) -> None:
         self.line = self._top.line + event.start_mark.line
         tag = getattr(event, "tag", None)
-        if tag and (tag not in _TAGS or (tag == "!" and not event.anchor)):
-            message = f'YAML reads "{tag}" as a tag; put quotes around a value that starts with !'
+        if tag and tag not in _TAGS:
+            # The text stays out of this message and the next: it may be a secret's value.
+            message = "YAML reads a value that starts with ! as a tag; put quotes around it"
             raise _Refused(Problem.YAML_SYNTAX, message)
         if isinstance(event, yaml.ScalarEvent):
             self._scalar(event)
@@ -139,7 +143,7 @@ class _Builder:
 
     def _alias(self, name: str) -> None:
         if name not in self._anchors:
-            message = f"*{name} names no anchor that is complete above it; define it, or {_QUOTE}"
+            message = "this * names no anchor that is complete above; define one, or add quotes"
             raise _Refused(Problem.YAML_SYNTAX, message)
         value, nodes, characters, height = self._anchors[name]
         self._count(nodes, characters, height)

@@ -1,0 +1,60 @@
+"""Every workflow in the docs is valid, by the checker and by the JSON Schema.
+
+A yaml block with a top-level `schemaVersion` is a whole file. One with a top-level `steps:` is a
+fragment, and gets a header, unless its steps are a CI job's, with `uses` or `run`. An example may
+run the whole files on its own page, and name any prompt file.
+"""
+
+import re
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from runner.errors import Code
+from runner.language.diagnostics import Problem
+from runner.language.folder import folder_of
+from runner.language.pull import pull
+from runner.language.schema import workflow_schema
+from runner.language.yaml_reader import load_yaml
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEMA = Draft202012Validator(workflow_schema())
+
+
+def examples(page):
+    blocks = re.findall(r"(?ms)^ *```ya?ml\n(.*?)^ *```", page.read_text())
+    for number, block in enumerate(map(dedent, blocks)):
+        if re.search(r"(?m)^schemaVersion:", block):
+            yield re.search(r"(?m)^name: *(\S+)", block)[1], block
+        elif re.search(r"(?m)^steps:", block) and not re.search(r"(?m)^[ -]*(uses|run):", block):
+            name = f"block-{number + 1}"
+            yield name, f"{block}schemaVersion: v1alpha1\nname: {name}\ndescription: A part.\n"
+
+
+@pytest.mark.parametrize(
+    ("page", "name", "text"),
+    [pytest.param(p, n, text, id=f"{p.name}-{n}") for p in PAGES for n, text in examples(p)],
+)
+def test_an_example_is_valid(page, name, text):
+    files = {f"workflows/{each}.yaml": block for each, block in [*examples(page), (name, text)]}
+    for path in re.findall(r"prompt_file: *(?:prompts/)?([\w./-]+)", page.read_text()):
+        files[f"prompts/{path}"] = "A prompt."
+    assert pull(folder_of(files), {}).pin(name).name == name
+    SCHEMA.validate(load_yaml(text, name, Code.WORKFLOW_INVALID))
+
+
+def test_the_schema_takes_every_key_and_no_other():
+    Draft202012Validator.check_schema(SCHEMA.schema)
+    text = Path(__file__).with_name("every_key.yaml").read_text()
+    SCHEMA.validate(load_yaml(text, "", Code.WORKFLOW_INVALID))
+    for old, new in [("session:", "sesion:"), ("5m", "5"), ("description:", "x-description:")]:
+        assert not SCHEMA.is_valid(load_yaml(text.replace(old, new), "", Code.WORKFLOW_INVALID))
+
+
+def test_the_reference_has_every_key_and_diagnostic_code():
+    page = (ROOT / "docs/language.md").read_text()
+    words = [*Problem, *SCHEMA.schema["properties"], *SCHEMA.schema["$defs"]["Step"]["properties"]]
+    assert [word for word in words if f"`{word}`" not in page] == []

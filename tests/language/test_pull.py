@@ -1,0 +1,190 @@
+import json
+
+import pytest
+
+from runner.errors import BatonError, Code
+from runner.language import settling
+from runner.language.folder import folder_of, read_folder
+from runner.language.pinned import load_pinned
+from runner.language.pull import pull
+from tests.language.samples import pulled, workflow
+
+
+def parent(name, child, output="n", extra=""):
+    reader = f"id: b, needs: a, command: x, if: steps.a.outputs.{output}{extra}"
+    return workflow([f"id: a, workflow: {child}", reader], name=name)
+
+
+def child(name, output="n", step="command: x", header=""):
+    return workflow([f"id: c, {step}"], f"outputs: {{{output}: steps.c.outcome}}{header}", name)
+
+
+def revisions(p, c):
+    return {
+        "parent": {
+            "same": parent(p, c),
+            "edited": parent(p, c, extra=", timeout: 1s"),
+            "invalid": parent(p, c, extra=", timeout: 1"),
+            "unknown key": parent(p, c, extra=", colour: red"),
+            "renamed": parent(p, c, "m"),
+        },
+        "child": {
+            "same": child(c),
+            "edited": child(c, step="command: y"),
+            "invalid": "steps: [",
+            "bad template": child(c, step="prompt: '{{ inputs.x }}'"),
+            "renamed": child(c, "m"),
+            "new input": child(c, header="\ninputs: {x: string}"),
+            "cycle": child(c, step=f"workflow: {p}"),
+        },
+    }
+
+
+def save(path, revision, texts):
+    path.parent.mkdir(exist_ok=True)
+    if revision == "symlinked":
+        (path.parent.parent / path.name).write_text(texts["same"])
+        path.symlink_to(path.parent.parent / path.name)
+    elif revision == "unreadable":
+        path.mkdir()  # unlike a mode, this stops root too
+    elif revision != "deleted":
+        path.write_text(texts[revision])
+
+
+@pytest.mark.parametrize(("p", "c"), [("a", "z"), ("z", "a")])
+@pytest.mark.parametrize(
+    ("parent_is", "child_is", "expected"),
+    [
+        ("same", "same", ("current", "current")),
+        ("edited", "edited", ("current", "current")),
+        ("invalid", "edited", ("kept", "current")),
+        ("edited", "invalid", ("current", "kept")),
+        ("invalid", "invalid", ("kept", "kept")),
+        ("unknown key", "same", ("none", "current")),
+        ("same", "bad template", ("none", "none")),
+        ("deleted", "same", (None, "current")),
+        ("edited", "deleted", ("none", None)),
+        ("unreadable", "unreadable", ("kept", "kept")),
+        ("same", "unreadable", ("current", "kept")),
+        ("symlinked", "same", ("none", "current")),
+        ("same", "symlinked", ("none", "none")),
+        ("same", "renamed", ("none", "current")),
+        ("renamed", "renamed", ("current", "current")),
+        ("renamed", "same", ("none", "current")),
+        ("invalid", "renamed", ("none", "current")),
+        ("edited", "new input", ("none", "current")),
+        ("same", "cycle", ("current", "kept")),
+        ("edited", "cycle", ("kept", "kept")),
+        ("invalid", "cycle", ("kept", "kept")),
+    ],
+)
+def test_whatever_pull_keeps_starts_and_it_keeps_nothing_else(
+    tmp_path, p, c, parent_is, child_is, expected
+):
+    texts = revisions(p, c)
+    first = {f"workflows/{p}.yaml": parent(p, c), f"workflows/{c}.yaml": child(c)}
+    before = json.loads(json.dumps(pull(folder_of(first), {}).kept))
+    save(tmp_path / f"workflows/{p}.yaml", parent_is, texts["parent"])
+    save(tmp_path / f"workflows/{c}.yaml", child_is, texts["child"])
+    folder = read_folder(tmp_path, ".baton")
+
+    result = pull(folder, before)
+    assert (result.workflows.get(p), result.workflows.get(c)) == expected
+    assert result.kept == pull(folder, before).kept, "what is skipped must not change the result"
+    assert pull(folder, result.kept).kept == result.kept
+    for name, state in zip((p, c), expected, strict=True):
+        assert (name in result.kept["workflows"]) == (state in ("current", "kept"))
+        path = f"workflows/{name}.yaml"
+        if state in ("current", "kept"):
+            files = result.pin(name, last_valid=True).files
+            assert files[path] == (first if state == "kept" else folder.files)[path]
+            assert name in load_pinned(name, files).workflows
+        else:
+            assert refusal(result, name, last_valid=True).code is Code.WORKFLOW_NOT_FOUND
+    if expected[0] and expected != ("current", "current"):
+        assert refusal(result, p).code is Code.WORKFLOW_INVALID
+
+
+def refusal(result, name, **options):
+    with pytest.raises(BatonError) as caught:
+        result.pin(name, **options)
+    return caught.value
+
+
+VALID = workflow(["id: a, command: x"])
+
+
+def test_a_symlinked_workflows_folder_has_no_versions(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/w.yaml").write_text(VALID)
+    (tmp_path / "workflows").symlink_to("real")
+    result = pull(read_folder(tmp_path, ".baton"), pulled(VALID).kept)
+    assert result.kept["workflows"] == {}
+    assert [each.code for each in result.diagnostics] == ["symlink"]
+
+
+def test_a_prompt_behind_a_symlink_is_refused(tmp_path):
+    for name in ("workflows", "prompts", "outside"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "outside/p.md").write_text("Private")
+    (tmp_path / "prompts/link").symlink_to("../outside")
+    (tmp_path / "workflows/w.yaml").write_text(workflow(["id: a, prompt_file: link/p.md"]))
+    assert "is a symlink" in refusal(pull(read_folder(tmp_path, ".baton"), {}), "w").message
+
+
+def test_both_extensions_for_one_name_are_an_error_and_the_copy_stays():
+    result = pulled(VALID, {"workflows/w.yml": VALID}, pulled(VALID).kept)
+    assert [each.code for each in result.diagnostics] == ["duplicate_file"]
+    assert result.workflows == {"w": "kept"}
+
+
+def test_a_run_pins_what_it_uses_and_never_the_variables():
+    used = {
+        "prompts/p.md": "Review.",
+        "agents/critic.md": "---\nmodel: small\n---\nBe blunt.\n",
+        "config.yaml": "tools: {default: codex}",
+        "env/secrets.yaml": "secrets: [{key: TOKEN}]",
+    }
+    unused = {"env/env.yaml": "variables: []", "agents/x.md": "", "workflows/broken.yaml": "["}
+    text = workflow(["id: a, prompt_file: p.md, agent: critic"])
+    files = pulled(text, used | unused).pin("w").files
+    assert files == {"workflows/w.yaml": text, **used}
+    again = load_pinned("w", files)
+    assert again.agents == {"critic": ("Be blunt.", "small")}
+    assert (again.config.tools, list(again.secrets)) == ({"default": "codex"}, ["TOKEN"])
+
+
+def test_a_kept_child_keeps_its_own_text_of_a_shared_prompt():
+    text = workflow(["id: a, prompt_file: p.md", "id: b, needs: a, workflow: c"])
+    files = {"workflows/c.yaml": child("c", step="prompt_file: p.md"), "prompts/p.md": "old"}
+    changed = {"workflows/c.yaml": "[", "prompts/p.md": "new"}
+    pinned = pulled(text, changed, pulled(text, files).kept).pin("w", last_valid=True)
+    flows = load_pinned("w", pinned.files).workflows
+    assert [flows["w"].steps["a"].prompt.source, flows["c"].steps["c"].prompt.source] == [
+        "new",
+        "old",
+    ]
+
+
+def test_a_start_does_not_parse_an_unrelated_file_that_is_as_it_was_kept(monkeypatch):
+    others = {"workflows/c.yaml": child("c")}
+    kept, parsed, real = pulled(VALID, others).kept, [], settling.Version
+    monkeypatch.setattr(settling, "Version", lambda *args: parsed.append(args[1]) or real(*args))
+    result = pulled(VALID, others, kept)
+    result.pin("w")
+    assert (result.kept, parsed) == (kept, ["w"])
+
+
+def test_an_old_run_opens_without_the_checks_but_not_if_it_is_damaged():
+    unchecked = workflow(["id: a, command: x, if: false"])
+    assert load_pinned("w", {"workflows/w.yaml": unchecked}).workflows["w"].steps["a"].condition
+    for files in ({}, {"workflows/w.yaml": "steps: ["}):
+        with pytest.raises(BatonError) as caught:
+            load_pinned("w", files)
+        assert caught.value.code is Code.RUN_UNREADABLE
+
+
+def test_an_unknown_name_gets_a_suggestion_and_newer_copies_are_refused():
+    assert 'did you mean "w"' in refusal(pulled(VALID), "ww").message
+    with pytest.raises(BatonError, match="format 2"):
+        pulled(VALID, kept={"format": 2})
