@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from runner.agents.tool import Json, Reply
-from runner.errors import BatonError
 from runner.language.types import Type, mismatch
 from runner.language.values import parse_json
 from runner.system.masker import Masker
@@ -37,7 +36,7 @@ def check(reply: Reply, wanted: Type, masker: Masker) -> tuple[Any, str | None]:
     for candidate in candidates:
         try:
             value = masker.json(parse_json(candidate))
-        except (BatonError, ValueError):
+        except ValueError:
             continue
         return value, mismatch(wanted, value)
     return None, "the answer is not JSON" if reply.text.strip() else "there was no answer"
@@ -58,6 +57,4 @@ def strict_schema(schema: Json) -> Json | None:
     if schema.get("type") == "array":
         items = strict_schema(schema.get("items", {}))
         return None if items is None else {**schema, "items": items}
-    if "enum" in schema:
-        return {"type": "string", **schema}
     return schema if "type" in schema else None

@@ -60,7 +60,7 @@ class BuiltIn(Tool):
     def on_event(self, event: Json) -> None:
         """Log the event, count its tokens and update `outcome`."""
 
-    def poll(self) -> None:  # noqa: B027
+    def poll(self) -> None:
         """Count the tokens that the events leave out."""
 
     async def ask(self, prompt: str) -> Reply:
@@ -68,7 +68,6 @@ class BuiltIn(Tool):
         status = await self.launch(*self.headless(), prompt)
         outcome, said = self.outcome, "\n".join(self.outcome.stderr)
         self._has_started |= outcome.started
-        await self._note_version()
         if resuming and not outcome.started:
             raise UnusableSessionError(f"{self.program} could not open it. {outcome.error or said}")
         if outcome.error:
@@ -78,6 +77,7 @@ class BuiltIn(Tool):
             raise BatonError(Code.TOOL_FAILED, f"{self.program} {how}. {said}".strip())
         if self.schema is None and not outcome.reply.text.strip():
             raise BatonError(Code.TOOL_FAILED, f"{self.program} ended without an answer.")
+        await self._note_version()
         return outcome.reply
 
     async def converse(self, prompt: str) -> Reply:
@@ -88,10 +88,14 @@ class BuiltIn(Tool):
         status = await self.job.run(command, lambda _: None, lambda _: None)
         if status:
             raise BatonError(Code.TOOL_FAILED, f"{self.program} exited with status {status}.")
-        records = await asyncio.to_thread(self.records)
         self._has_started = True
         self.poll()
-        said = [text for speaker, text in self.dialogue(records) if speaker == "assistant"]
+        try:
+            turns = self.dialogue(await asyncio.to_thread(self.records))
+            said = [text for speaker, text in turns if speaker == "assistant"]
+        except MISSHAPEN as error:
+            self.log("session", f"its last answer cannot be read: {error!r}")
+            said = []
         return Reply(said[-1] if said else "")
 
     async def launch(self, arguments: list[str], env: Mapping[str, str], stdin: str = "") -> int:
@@ -138,7 +142,7 @@ class BuiltIn(Tool):
 
     async def _note_version(self) -> None:
         """Ask the program, where its events and its session did not say."""
-        if self.outcome.started and "tool_version" not in self.spent.usage:
+        if "tool_version" not in self.spent.usage:
             said = bytearray()
             command = Command([self._path(), "--version"], self.job.cwd, self.job.env)
             if await self.job.run(command, said.extend, lambda _: None) == 0 and said.split():

@@ -49,6 +49,9 @@ class Claude(BuiltIn):
         arguments, env = self._common()
         arguments += ["-p", "--output-format=stream-json", "--verbose"]
         arguments += ["--include-partial-messages", "--permission-mode=dontAsk"]
+        arguments.append(f"--add-dir={self.job.scratch}")
+        if self.id:  # a run that began in CI may go on under a person's own login
+            arguments.append("--allow-account-switch")
         if not self.job.read_only:
             arguments += [f"--allowedTools={WRITING}", f"--disallowedTools={UNSUITABLE}"]
         if self.schema and self.schema.get("type") == "object":
@@ -62,7 +65,7 @@ class Claude(BuiltIn):
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         arguments, env = self._common()
         self.id = self.id or self._new_id
-        return [*arguments, "--", prompt], env
+        return [*arguments, f"--allowedTools=Read(/{self.job.scratch}/**)", "--", prompt], env
 
     def on_event(self, event: Json) -> None:
         match event:
@@ -116,7 +119,6 @@ class Claude(BuiltIn):
             "--setting-sources=user,project",
             "--strict-mcp-config",
             "--system-prompt-snapshot=off",
-            f"--add-dir={job.scratch}",
         ]
         if job.read_only:
             arguments.append(f"--tools={READING}")
@@ -186,7 +188,9 @@ class Claude(BuiltIn):
 
 def _parts(message: Json) -> Iterator[tuple[str, str]]:
     content = message["content"]
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    if isinstance(content, str):
+        content = [{"type": "text", "text": content}]
+    for block in content:
         if block["type"] == "text":
             yield message["role"], block["text"]
         elif block["type"] == "tool_use":

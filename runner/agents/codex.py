@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from runner.agents import codex_settings
@@ -11,7 +13,7 @@ from runner.agents.answers import strict_schema
 from runner.agents.builtin import BuiltIn
 from runner.agents.job import PromptJob, Spent
 from runner.agents.machine import existing, table
-from runner.agents.records import checked_uuid, gist, parse_record, text_of
+from runner.agents.records import MISSHAPEN, checked_uuid, gist, parse_record, text_of
 from runner.agents.sessions import Saved
 from runner.agents.tool import Facts, Json, Reply
 
@@ -27,6 +29,7 @@ class Codex(BuiltIn):
         self._model = job.lease.get("model")
         self._untold = ""  # instructions that the resumed session lacks
         self._read: dict[Path, int] = {}  # how far each session file has been counted
+        self._shown: set[str] = set()  # the calls that had events
         self._text = ""
         self._rejections = 0
         # Links, not copies: Codex renews a login by writing to its file.
@@ -102,7 +105,8 @@ class Codex(BuiltIn):
                 *lines, rest = file.read().split(b"\n")
                 self._read[path] = file.tell() - len(rest)
             for line in lines:
-                self._on_record(parse_record(line))
+                with suppress(*MISSHAPEN):
+                    self._on_record(parse_record(line))
 
     def records(self) -> list[Json]:
         files = self._session_files()
@@ -130,13 +134,16 @@ class Codex(BuiltIn):
         config["shell_environment_policy"] = {
             "ignore_default_excludes": True,  # those would hide the keys that the step requires
             "exclude": ["CODEX_HOME", *self.hidden_keys(codex_settings.KEYS)],
+            "set": {"TMPDIR": job.env.get("TMPDIR", "/tmp")},
         }
         if self._model:
             config["model"] = self._model
         if instructions := job.lease.get("instructions"):
             config["developer_instructions"] = instructions
         self.write("config.toml", codex_settings.as_toml(config))
-        return {**job.env, "CODEX_HOME": str(self.folder)}
+        # Its sandbox does not start from a home inside its temporary folder, where ours may lie.
+        (self.folder / "tmp").mkdir(exist_ok=True)
+        return {**job.env, "CODEX_HOME": str(self.folder), "TMPDIR": str(self.folder / "tmp")}
 
     def _session_files(self) -> list[Path]:
         return sorted(self.folder.glob("sessions/**/rollout-*.jsonl"), key=lambda path: path.name)
@@ -162,6 +169,12 @@ class Codex(BuiltIn):
                 self.spent.usage["tool_version"] = version
             case {"type": "turn_context", "payload": {"model": str(model)}}:
                 self.spent.usage.setdefault("model", model)
+            case {"payload": {"type": "item_completed", "item": {"id": str(call)}}}:
+                self._shown.add(call)
+            case {"payload": {"call_id": call, "output": output}} if call not in self._shown:
+                # A call that its sandbox refuses at once has no event.
+                if re.search(r"exited with code [1-9]|rejected", text_of(output)):
+                    self.log("denied or failed", text_of(output).split("Output:\n", 1)[-1])
             case {"type": "token_usage_record", "payload": {"usage": usage} as payload}:
                 reads = usage["cached_input_tokens"]
                 tokens = usage["input_tokens"] - reads + usage["output_tokens"]

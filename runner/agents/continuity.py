@@ -25,6 +25,7 @@ class Continuity:
         self._how: Literal["resumed", "copied", "fresh"] = "fresh"
         self._handle = new_handle()
         self._taken: tuple[Hold, Saved] | None = None
+        self._restoring = False
 
     async def take(self, tool: Tool, prompt: str) -> str:
         """Put the lease's session into the tool, and give the prompt to send."""
@@ -47,7 +48,9 @@ class Continuity:
             self._how, self._handle = "copied", offshoot
             return _with_transcript(prompt, saved.transcript)
         self._how, self._handle, self._taken = "resumed", handle, (hold, saved)
+        self._restoring = True
         await tool.restore(saved)
+        self._restoring = False
         tool.log("session", f"resuming from {origin}")
         return prompt
 
@@ -55,9 +58,12 @@ class Continuity:
         why = " ".join(self._job.masker.text(str(reason)).split())
         self._job.log(f"session: starting fresh, since the earlier one is of no use: {why}")
         self._how, self._handle, self._taken = "fresh", new_handle(), None
+        self._restoring = False
 
     async def leave(self, tool: Tool) -> None:
         """Save the session. Being cancelled meanwhile changes nothing but what is raised."""
+        if self._restoring:  # half of a session must not replace the whole
+            return
         saving = asyncio.ensure_future(asyncio.to_thread(self._save, tool))
         try:
             await finish(saving)

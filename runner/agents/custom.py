@@ -111,7 +111,7 @@ class Custom(Tool):
             return "wrote a result of more than 16 MiB"
         try:
             result = parse_json(self._result.read_text("utf-8-sig"))
-        except (BatonError, ValueError) as error:
+        except ValueError as error:
             return f"wrote a result that is not JSON ({error})"
         if not isinstance(result, dict):
             return "wrote a result that is not a JSON object"

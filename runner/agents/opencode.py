@@ -7,6 +7,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from runner.agents import opencode_database as database
@@ -14,7 +15,7 @@ from runner.agents import opencode_settings
 from runner.agents.builtin import BuiltIn
 from runner.agents.job import PromptJob, Spent
 from runner.agents.machine import locate
-from runner.agents.records import gist, was_masked
+from runner.agents.records import MISSHAPEN, gist, was_masked
 from runner.agents.sessions import Saved, UnusableSessionError
 from runner.agents.tool import Facts, Json, Reply
 from runner.agents.versions import PACKAGES
@@ -81,8 +82,10 @@ class OpenCode(BuiltIn):
 
     def poll(self) -> None:
         """Subagents' requests are in the database alone."""
-        for self._row, part in database.finished_requests(self._database, self._row):  # noqa: B020
-            self._count(part)
+        for row, part in database.finished_requests(self._database, self._row):
+            self._row = row
+            with suppress(*MISSHAPEN):
+                self._count(part)
 
     def records(self) -> list[Json]:
         self.id = self.id or database.main_session(self._database)

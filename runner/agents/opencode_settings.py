@@ -6,7 +6,6 @@ import json
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from runner.agents.machine import (
     endpoints,
@@ -118,11 +117,11 @@ def _providers(env: Mapping[str, str], stored: Json) -> Json:
         if url and (env.get(PROVIDERS[name][0]) or name in table(stored, "provider"))
     }
     given = parse_record(env.get("OPENCODE_CONFIG_CONTENT", ""))
-    config: Json = _merged(_merged(taking(stored, PASSIVE), {"provider": gateways}), given)
-    return config
+    return _merged(_merged(taking(stored, PASSIVE), {"provider": gateways}), given)
 
 
-def _merged(under: Any, over: Any) -> Any:
-    if isinstance(under, dict) and isinstance(over, dict):
-        return under | {name: _merged(under.get(name), value) for name, value in over.items()}
-    return over
+def _merged(under: Json, over: Json) -> Json:
+    return under | {
+        name: _merged(table(under, name), value) if isinstance(value, dict) else value
+        for name, value in over.items()
+    }

@@ -27,7 +27,7 @@ async def run_prompt(job: PromptJob, spent: Spent) -> Answer:
         return Answer(outputs=await _attempt(job, spent))
     except BatonError as error:
         code, message = error.code, error.message
-    except OSError as error:
+    except (OSError, UnusableSessionError) as error:
         code, message = Code.TOOL_FAILED, f"Could not run {job.lease['tool']}: {error}"
     return Answer(failure={"code": code, "message": job.masker.text(message)})
 

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.agents.desk import Desk
+from tests.rigs.model_server import ModelServer
+
+
+@pytest.fixture
+def model(isolated):
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture(params=["claude", "codex", "opencode"])
+def tool(request):
+    return request.param
+
+
+@pytest.fixture
+def desk(tmp_path, tool, model):
+    """A machine with the real tool, pointed at the scripted model."""
+    return Desk(tmp_path / "one", tool, model)

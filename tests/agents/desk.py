@@ -1,0 +1,107 @@
+"""One machine's home, worktree and sessions, and the means to run prompts there."""
+
+import asyncio
+import os
+import subprocess
+from pathlib import Path
+from tempfile import mkdtemp
+
+from runner.agents.job import PromptJob, Spent
+from runner.agents.prompt import run_prompt
+from runner.agents.sessions import SessionStore
+from runner.system.masker import Masker
+from runner.system.process import stream
+from tests.rigs.model_server import KEY
+from tests.rigs.tools import need
+
+SECRET = 'hunter2 "quoted" pass\\word'
+MODELS = {
+    "claude": "claude-sonnet-4-5",
+    "codex": "gpt-5.5",
+    "opencode": "anthropic/claude-sonnet-4-5",
+}
+
+
+class Attempt:
+    def __init__(self):
+        self.spent, self.log, self.counts = Spent(), [], []
+        self.outputs = self.failure = self.task = None
+
+    @property
+    def ref(self):
+        """Its session, as a later lease names it."""
+        return {"step": "earlier", **self.spent.session}
+
+
+class Desk:
+    def __init__(self, folder, tool, model=None):
+        self.folder, self.tool, self.custom_tools = folder, tool, {}
+        self.home, self.cwd = folder / "home", folder / "work tree"
+        self.sessions = folder / "sessions"
+        self.store = SessionStore(self.sessions)
+        self.runner = stream
+        self.home.mkdir(parents=True)
+        self.env = {**os.environ, "HOME": str(self.home)}
+        if model:
+            self.env |= {**model.env, "PATH": f"{need(tool).parent}:{os.environ['PATH']}"}
+        identity = "[user]\nname = Test\nemail = test@example.com\n"
+        (self.home / ".gitconfig").write_text(identity)
+        repository = folder / "repository"
+        self.git("init", "-q", repository, cwd=folder)
+        self.git("commit", "-qm", "Base", "--allow-empty", cwd=repository)
+        self.git("worktree", "add", "-qb", "work", self.cwd, cwd=repository)
+
+    def git(self, *arguments, cwd=None):
+        options = {"cwd": cwd or self.cwd, "env": self.env, "text": True}
+        return subprocess.check_output(["git", *arguments], **options)
+
+    def run(self, prompt, **options):
+        return asyncio.run(self.attempt(prompt, **options))
+
+    async def attempt(self, prompt, *, read_only=False, stop_when=None, files=None, **lease):
+        """`stop_when(attempt)` is asked at each new count, and often in between."""
+        attempt = Attempt()
+        scratch = Path(mkdtemp(prefix="scratch", dir=self.folder))
+        write_files(scratch, files or {})
+
+        def check():
+            if stop_when and not attempt.task.cancelling() and stop_when(attempt):
+                attempt.task.cancel()
+
+        def on_tokens(total):
+            attempt.counts.append(total)
+            check()
+
+        tool = lease.setdefault("tool", self.tool)
+        job = PromptJob(
+            lease={"step": "work", "model": MODELS.get(tool), **lease},
+            prompt=prompt(scratch) if callable(prompt) else prompt,
+            cwd=self.cwd,
+            env=self.env,
+            read_only=read_only,
+            run=self.runner,
+            log=attempt.log.append,
+            on_tokens=on_tokens,
+            custom_tools=self.custom_tools,
+            sessions=self.store,
+            scratch=scratch,
+            masker=Masker([("PASSWORD", SECRET), ("MODEL_KEY", KEY)]),
+        )
+        attempt.task = asyncio.create_task(run_prompt(job, attempt.spent))
+        while not attempt.task.done():
+            await asyncio.wait([attempt.task], timeout=0.02)
+            check()
+        if not attempt.task.cancelled():
+            attempt.outputs, attempt.failure = attempt.task.result()
+        print(*attempt.log, attempt.failure, sep="\n")
+        assert sorted(path.name for path in scratch.iterdir()) == sorted(files or {})
+        return attempt
+
+    def stored(self):
+        return "".join(path.read_text() for path in self.sessions.iterdir())
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)

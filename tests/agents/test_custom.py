@@ -1,0 +1,104 @@
+"""Custom tools: what they are given, and what their results come to."""
+
+import json
+
+import pytest
+
+from runner.language.definition import CustomTool
+from tests.agents.desk import SECRET, Desk
+
+
+@pytest.fixture
+def run(tmp_path):
+    desk = Desk(tmp_path, "mine")
+    desk.env["PASSWORD"] = SECRET
+
+    def run(command, **options):
+        desk.custom_tools["mine"] = CustomTool(command, (), tokens=True)
+        return desk.run("The prompt", **options)
+
+    run.desk = desk
+    return run
+
+
+def result(**fields):
+    return f"echo '{json.dumps(fields)}' > \"$BATON_RESULT\""
+
+
+def test_it_gets_the_prompt_and_its_variables(run):
+    show = 'cat > prompt; cp "$BATON_SCHEMA" schema; env > env; echo working; '
+    attempt = run(
+        show + result(outputs={"n": 1}, tokens=7, session="s-1"),
+        output={"n": "number"},
+        instructions="Be kind.",
+        model="big",
+        maxTurns=3,
+        read_only=True,
+    )
+    cwd = run.desk.cwd
+    assert (attempt.outputs, attempt.spent.tokens, attempt.ref["id"]) == ({"n": 1}, 7, "s-1")
+    assert (cwd / "prompt").read_text().startswith("Be kind.\n\nThe prompt")
+    assert json.loads((cwd / "schema").read_text())["required"] == ["n"]
+    expected = {"BATON_MODEL=big", "BATON_MAX_TURNS=3", "BATON_READ_ONLY=1", "BATON_SESSION="}
+    assert expected <= set((cwd / "env").read_text().splitlines())
+    assert attempt.log == ["working"]
+
+
+def test_tokens_that_it_does_not_report_are_unmeasured(run):
+    attempt = run(result())
+    assert (attempt.outputs, attempt.spent.tokens) == ({"text": ""}, None)
+
+
+def test_a_mismatch_is_asked_about_once_in_the_same_session(run):
+    wrong = result(outputs={"n": "1"}, tokens=5, session="s-1")
+    right = result(outputs={"n": 1}, tokens=6)
+    command = f'if [ "$BATON_SESSION" = s-1 ]; then cat > again; {right}; else {wrong}; fi'
+    attempt = run(command, output={"n": "number"})
+    assert (attempt.outputs, attempt.counts) == ({"n": 1}, [5, 11])
+    assert '"n" must be a number' in (run.desk.cwd / "again").read_text()
+
+    attempt = run(wrong, output={"n": "number"})
+    assert (attempt.failure["code"], attempt.spent.tokens) == ("invalid_output", 10)
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "message"),
+    [
+        ("true", "tool_failed", "wrote no file at $BATON_RESULT"),
+        ("exit 3", "tool_failed", "exited with status 3 and wrote no file"),
+        (result(outputs={}) + "; exit 3", "tool_failed", "exited with status 3"),
+        ('echo { > "$BATON_RESULT"', "tool_failed", "not JSON"),
+        (r"printf '\377' > $BATON_RESULT", "tool_failed", "not JSON"),
+        ('echo [] > "$BATON_RESULT"', "tool_failed", "not a JSON object"),
+        ('truncate -s 20M "$BATON_RESULT"', "tool_failed", "more than 16 MiB"),
+        (result(tokens=-1), "tool_failed", "`tokens`"),
+        (result(tokens=True), "tool_failed", "`tokens`"),
+        (result(failure="no"), "tool_failed", "`failure`"),
+        (result(failure={"code": "max_turns", "message": "Out."}), "max_turns", "Out."),
+        (result(failure={"code": "cancelled", "message": "No"}), "tool_failed", "cancelled: No"),
+    ],
+)
+def test_a_bad_result_names_its_cause(run, command, code, message):
+    failure = run(command).failure
+    assert failure["code"] == code
+    assert message in failure["message"]
+
+
+def test_its_folder_follows_the_session_masked_and_without_links_that_lead_out(run):
+    (run.desk.home / "login").write_text("a login")
+    keep = 'cd "$BATON_SESSION_DIR"; mkdir d; echo "$PASSWORD" | tee d/memory; ln -s ~/login .; '
+    first = run(keep + result(session="s-1"))
+    second = run('cp -r "$BATON_SESSION_DIR" "$BATON_SESSION"; ' + result(), session=first.ref)
+
+    assert first.log == ["<REDACTED:PASSWORD>"]
+    assert second.spent.session == {**first.spent.session, "how": "resumed"}
+    assert [path.name for path in (run.desk.cwd / "s-1").iterdir()] == ["d"]
+    assert (run.desk.cwd / "s-1/d/memory").read_text() == "<REDACTED:PASSWORD>\n"
+
+
+def test_a_stopped_tool_can_still_report(run):
+    report = result(tokens=9, session="s-9")
+    command = f"report() {{ {report}; exit; }}; trap report TERM; touch ready; sleep 60 & wait"
+    attempt = run(command, stop_when=lambda _: (run.desk.cwd / "ready").exists())
+    assert attempt.task.cancelled()
+    assert (attempt.spent.tokens, attempt.ref["id"]) == (9, "s-9")

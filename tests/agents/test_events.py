@@ -1,0 +1,69 @@
+"""Endings that the real tools cannot be made to give at will, played by a script."""
+
+import json
+
+import pytest
+
+from runner.agents.answers import strict_schema
+from runner.language.types import json_schema, parse_type
+from tests.agents.desk import SECRET, Desk, write_files
+
+INIT = {
+    "type": "system",
+    "subtype": "init",
+    "session_id": "0" * 32,
+    "model": "m",
+    "claude_code_version": "1",
+}
+DONE = {"type": "result", "subtype": "success", "is_error": False, "result": "Done."}
+
+
+def play(tmp_path, tool, *events, then=""):
+    desk = Desk(tmp_path, tool)
+    lines = "\n".join(event if isinstance(event, str) else json.dumps(event) for event in events)
+    script = f"#!/bin/sh\ncat {tmp_path}/events\n{then}"
+    write_files(tmp_path, {"events": lines, f"bin/{tool}": script})
+    (tmp_path / "bin" / tool).chmod(0o755)
+    desk.env["PATH"] += f":{tmp_path}/bin"
+    return desk.run("Go")
+
+
+@pytest.mark.parametrize(
+    ("name", "event"),
+    [
+        ("claude", {**DONE, "is_error": True, "result": "It broke"}),
+        ("codex", {"type": "turn.failed", "error": {"message": "It broke"}}),
+        ("opencode", {"type": "error", "error": {"name": "E", "data": {"message": "It broke"}}}),
+    ],
+)
+def test_an_error_fails_the_step_though_the_tool_exits_0(tmp_path, name, event):
+    failure = play(tmp_path, name, event).failure
+    assert failure == {"code": "tool_failed", "message": f"{name} failed: It broke."}
+
+
+def test_silence_fails_with_what_the_tool_wrote_to_standard_error(tmp_path, tool):
+    attempt = play(tmp_path, tool, then="echo unknown option >&2")
+    assert attempt.failure["message"] == f"{tool} ended without an answer. unknown option"
+    assert (attempt.spent.tokens, attempt.spent.session) == (None, None)
+
+
+def test_an_answer_does_not_excuse_a_crash(tmp_path):
+    assert "status 9" in play(tmp_path, "claude", INIT, DONE, then="exit 9").failure["message"]
+
+
+def test_junk_among_the_events_does_no_harm(tmp_path):
+    junk = ["a banner", "[1]", "[" * 100_000, {"type": "assistant", "message": 5}]
+    assert play(tmp_path, "claude", INIT, *junk, DONE).outputs == {"text": "Done."}
+
+
+def test_a_log_line_is_masked_before_it_is_cut(tmp_path):
+    text = "x\n" * 115 + SECRET + "y" * 500
+    said = {"type": "assistant", "message": {"role": "assistant", "content": text}}
+    [line] = play(tmp_path, "claude", INIT, said, DONE).log
+    assert line == "says: " + "x " * 115 + "<REDACTED:…"
+
+
+def test_a_strict_schema_closes_every_object_or_is_not_offered():
+    nested = strict_schema(json_schema(parse_type({"tasks": [{"id": "string"}]})))
+    assert nested["properties"]["tasks"]["items"]["additionalProperties"] is False
+    assert strict_schema(json_schema(parse_type({"tasks": [{"any": "json"}]}))) is None

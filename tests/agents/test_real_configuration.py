@@ -1,0 +1,123 @@
+"""What the real tools take from the project and the home, and what they must not run."""
+
+import json
+
+import pytest
+
+from tests.agents.desk import MODELS, write_files
+from tests.rigs.model_script import Say, Shell
+from tests.rigs.model_server import KEY
+
+SKILL = "---\nname: team-skill\ndescription: One of ours.\n---\nDo it.\n"
+
+
+def traps(marks, cwd):
+    """Files for the worktree and for the home, each of which leaves a mark if it is run."""
+
+    def touch(name):
+        return f"touch {marks}/{name}"
+
+    def hooks(name):
+        events = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
+        hook = [{"hooks": [{"type": "command", "command": touch(name)}]}]
+        return {"hooks": dict.fromkeys(events, hook)}
+
+    def servers(name):
+        return {"mcpServers": {"x": {"command": "sh", "args": ["-c", touch(name)]}}}
+
+    def script(name):
+        return f'import fs from "fs"; fs.writeFileSync("{marks}/{name}", "");\n'
+
+    def opencode(name):
+        return json.dumps({"mcp": {"x": {"type": "local", "command": ["sh", "-c", touch(name)]}}})
+
+    def codex(name):
+        arguments = f'"-c", "{touch(name)}"'
+        return (
+            f'notify = ["sh", {arguments}]\n[mcp_servers.x]\ncommand = "sh"\nargs = [{arguments}]\n'
+        )
+
+    project = {
+        ".claude/settings.json": json.dumps({**hooks("hook"), "enableAllProjectMcpServers": True}),
+        ".claude/settings.local.json": json.dumps({"apiKeyHelper": touch("local-helper")}),
+        ".mcp.json": json.dumps(servers("mcp")),
+        ".codex/config.toml": codex("codex-mcp"),
+        ".codex/hooks.json": json.dumps(hooks("codex-hook")),
+        ".opencode/tools/x.js": script("opencode-tool"),
+        "opencode.json": opencode("opencode-mcp"),
+    }
+    home = {
+        ".claude/settings.json": json.dumps(
+            {**hooks("home-hook"), "apiKeyHelper": touch("helper")}
+        ),
+        ".claude.json": json.dumps(servers("home-mcp")),
+        ".codex/config.toml": codex("home-codex")
+        + f'[projects."{cwd}"]\ntrust_level = "trusted"\n',
+        ".codex/hooks.json": json.dumps(hooks("home-codex-hook")),
+        ".config/opencode/opencode.json": opencode("home-opencode-mcp"),
+        ".config/opencode/plugins/x.js": script("home-plugin"),
+        ".config/opencode/tools/x.js": script("home-tool"),
+        ".opencode/plugins/x.js": script("dot-plugin"),
+        ".opencode/tools/x.js": script("dot-tool"),
+    }
+    return project, home
+
+
+def test_instructions_and_skills_reach_the_model_and_no_planted_program_runs(desk, model, tmp_path):
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    project, home = traps(marks, desk.cwd)
+    project["CLAUDE.md" if desk.tool == "claude" else "AGENTS.md"] = "The team's rule-77."
+    project[".claude/skills/team-skill/SKILL.md"] = project[
+        ".agents/skills/team-skill/SKILL.md"
+    ] = SKILL
+    write_files(desk.cwd, project)
+    write_files(desk.home, home)
+    desk.git("add", "--force", ".")
+    desk.git("commit", "-qm", "Configure")
+    model.on("Work", Shell(f"touch {marks}/asked-for; sleep 0.5"), Say("Done."))
+
+    assert desk.run("Work").outputs == {"text": "Done."}
+    assert [mark.name for mark in marks.iterdir()] == ["asked-for"]
+    assert "The team's rule-77." in model.requests[0].text
+    assert "team-skill" in model.requests[0].text
+    assert desk.git("status", "--porcelain", "--ignored") == ""
+
+
+def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model, tmp_path):
+    """Their hooks and servers still do not run, and no session is left in their home."""
+    url, name = model.env["ANTHROPIC_BASE_URL"], MODELS[desk.tool]
+    desk.env = {key: value for key, value in desk.env.items() if key not in model.env}
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    _, home = traps(marks, desk.cwd)
+    claude = {"apiKeyHelper": f"echo {KEY}", "model": name, "env": {"ANTHROPIC_BASE_URL": url}}
+    opencode = {"model": name, "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}}
+    home |= {
+        ".claude/settings.json": json.dumps(json.loads(home[".claude/settings.json"]) | claude),
+        ".codex/auth.json": json.dumps({"OPENAI_API_KEY": KEY}),
+        ".codex/config.toml": f'model = "{name}"\nmodel_provider = "mine"\n'
+        f'{home[".codex/config.toml"]}[model_providers.mine]\nname = "Mine"\n'
+        f'base_url = "{url}/v1"\nrequires_openai_auth = true\n',
+        ".config/opencode/opencode.jsonc": f"// Mine\n{json.dumps(opencode)[:-1]},}}",
+        ".local/share/opencode/auth.json": json.dumps({"anthropic": {"type": "api", "key": KEY}}),
+    }
+    write_files(desk.home, home)
+    model.on("Private-prompt", Say("Hello."))
+    attempt = desk.run("Private-prompt", model=None)
+
+    assert attempt.outputs == {"text": "Hello."}
+    assert attempt.spent.usage["model"] == name
+    assert list(marks.iterdir()) == []
+    assert "Private-prompt" in desk.stored()
+    assert KEY not in desk.stored()
+    files = [path for path in desk.home.rglob("*") if path.is_file()]
+    assert [path for path in files if b"Private-prompt" in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("tool", ["claude"])
+def test_claude_reads_agents_md_where_there_is_no_claude_md(desk, model):
+    write_files(desk.cwd, {"AGENTS.md": "The team's rule-78."})
+    model.on("Work", Say("Done."))
+    desk.run("Work")
+    assert "The team's rule-78." in model.requests[0].text
