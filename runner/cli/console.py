@@ -46,6 +46,13 @@ class Console:
 
         self.write(plain(text).encode(errors="replace") + b"\n")
 
+    def patch(self, patch: bytes) -> None:
+        """A masked diff: byte for byte into a pipe, so that it applies."""
+        if sys.stdout.isatty():
+            self.show(patch.decode(errors="replace").removesuffix("\n"))
+        else:
+            self.write(patch)
+
     def data(self, data: Any) -> None:
         """A command's result as JSON, already masked."""
         self._envelope({"data": data})

@@ -86,3 +86,8 @@ class Project:
             return Base(ref=None, commit=None)
         commit, branch = await self.repository.head()
         return Base(ref=branch, commit=commit)
+
+    async def has_moved_from(self, run: Run) -> bool:
+        """Whether the checkout is neither at the run's base nor where the run was started."""
+        known = (run.base["commit"], run.header["origin"].get("checkout"))
+        return bool(run.base["commit"]) and (await self.head())["commit"] not in known

@@ -92,6 +92,7 @@ class Facts(TypedDict, total=False):
     changes: Changes
     tip: str
     first_from: str
+    pushed: str
     owner: Identity | None
     occupant: str
     pr_url: str

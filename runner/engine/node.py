@@ -64,6 +64,7 @@ class Node:
     # Of a node that opened a copy.
     tip: str | None = None
     first_from: str | None = None
+    pushed: str | None = None  # the tip that origin is known to have
     owner: Identity | None = None
     occupant: str | None = None  # the attempt that was leased in it last
 

@@ -1,0 +1,40 @@
+"""`baton diff`."""
+
+from argparse import Namespace
+
+from runner.cli.common import opened
+from runner.cli.console import Console
+from runner.engine.summary import passes_within
+from runner.errors import Exit
+from runner.views.progress import label
+
+
+async def main(options: Namespace, console: Console) -> int:
+    diffs = []
+    async with opened(options, console) as (project, found):
+        for node in passes_within(found.run, options.step):
+            changes = node.changes
+            if project.repository and changes and changes["from"] != changes["to"]:
+                await project.repository.ensure(
+                    changes["from"], changes["to"], base=changes["base"]
+                )
+                patch = await project.repository.diff(changes["from"], changes["to"])
+                diffs.append((node, changes, console.masker.data(patch)))
+    if console.as_json:
+        rows = [
+            {
+                "step": node.path,
+                "pass": node.number,
+                **changes,
+                "diff": patch.decode(errors="replace"),
+            }
+            for node, changes, patch in diffs
+        ]
+        console.data({"run": found.run.id, "diffs": rows})
+        return Exit.OK
+    for node, changes, patch in diffs:
+        heading = f"# {label(node.path, node.number)}: {changes['from']}..{changes['to']}\n"
+        console.patch(heading.encode() + patch)
+    if not diffs:
+        console.say("No step changed anything.")
+    return Exit.OK

@@ -1,0 +1,80 @@
+"""What a driver has at hand for every step of one run."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from runner.driver.offers import Settings
+from runner.driver.project import Project
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.store.database import Database
+from runner.store.home import RunFolder
+from runner.system.keys import Keys
+from runner.system.masker import Masker
+from runner.views.progress import Progress
+from runner.workspace.repository import Repository
+
+if TYPE_CHECKING:
+    from runner.agents.sessions import SessionStore
+    from runner.workspace.copies import Copies
+    from runner.workspace.paths import Rules
+    from runner.workspace.publish import Publisher
+
+
+class Bench:
+    """Its parts are made on first use, so a run pays only for the kinds of step that it has."""
+
+    def __init__(
+        self,
+        project: Project,
+        folder: RunFolder,
+        store: Database,
+        settings: Settings,
+        keys: Keys,
+        masker: Masker,
+        progress: Progress,
+    ) -> None:
+        self.project, self.folder, self.store, self.settings = project, folder, store, settings
+        self.keys, self.masker, self.progress = keys, masker, progress
+
+    @property
+    def run(self) -> Run:
+        return self.store.run
+
+    @property
+    def repository(self) -> Repository:
+        if self.project.repository is None:
+            message = f"{self.project.root} is not in a git repository, and this run has branches."
+            raise BatonError(Code.WORKSPACE_BASE, message)
+        return self.project.repository
+
+    @cached_property
+    def rules(self) -> Rules:
+        from runner.workspace.paths import Rules
+
+        config = self.run.definitions.config
+        return Rules(self.project.folder_name, config.protected, config.unprotected)
+
+    @cached_property
+    def copies(self) -> Copies:
+        from runner.workspace.copies import Copies
+
+        return Copies(self.repository, self.rules, self.settings.assets)
+
+    @cached_property
+    def publisher(self) -> Publisher:
+        from runner.workspace.publish import Publisher
+
+        base = self.run.base["commit"] or ""
+        return Publisher(self.repository, self.run.id, base, self.rules, self.masker)
+
+    @cached_property
+    def sessions(self) -> SessionStore:
+        from runner.agents.sessions import SessionStore
+
+        return SessionStore(self.folder.sessions, parallel_jobs=self.settings.is_shard)
+
+    def note(self, text: str) -> None:
+        self.progress.note(self.masker.text(text))

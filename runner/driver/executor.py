@@ -1,0 +1,210 @@
+"""Doing one lease's work: find its place, run its action, and see what it left."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import shutil
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from runner.driver.bench import Bench
+from runner.driver.commands import run_command, run_setup
+from runner.driver.output import Output
+from runner.driver.site import Site
+from runner.driver.task import StoppedError, Task
+from runner.engine.finish import failure
+from runner.engine.messages import Failure, Lease
+from runner.engine.reports import Receipt
+from runner.engine.requests import Result
+from runner.errors import BatonError, Code
+from runner.system.masker import Masker
+from runner.workspace.checkout import Checkout
+
+if TYPE_CHECKING:
+    from runner.workspace.place import Place
+
+
+class Hooks(NamedTuple):
+    """What the caller adds to a step's course."""
+
+    deliver: Callable[[Lease], Coroutine[Any, Any, Result]] | None = None
+    before_once: Callable[[], Awaitable[None]] | None = None  # makes its start known beyond here
+    after_report: Callable[[Task], None] | None = None
+
+
+class StepExecutor:
+    def __init__(self, bench: Bench, hooks: Hooks, stack: AsyncExitStack) -> None:
+        """`stack` is closed once the driver is done."""
+        self._bench, self._hooks, self._stack = bench, hooks, stack
+        self._checkouts: dict[bool, Checkout] = {}  # the real one, and one at the base
+        self._opening = asyncio.Lock()
+        # A log's tail is stored with the run only where an expression may read it.
+        files = bench.run.definitions.files.values()
+        self._keeps_logs = any(re.search(r"\.\s*log\b", text) for text in files)
+
+    async def execute(self, task: Task) -> None:
+        bench, lease = self._bench, task.lease
+        bench.progress.started(lease)
+        output = Output(bench, lease)
+        try:
+            task.result |= await self._attempt(task, output)
+        except StoppedError:
+            pass  # the result still says `released`
+        except BatonError as error:
+            task.result |= _failed(failure(error.code, error.message))
+        finally:
+            output.close()
+            if self._keeps_logs:
+                task.result["log"] = output.log.tail()
+            task.result = cast(Result, bench.masker.record(task.result))
+
+    async def reported(self, task: Task, receipt: Receipt) -> None:
+        if self._hooks.after_report:
+            self._hooks.after_report(task)
+        branch = task.lease["workspace"]["branch"]
+        if receipt["cleanup"] and branch:
+            await self._bench.copies.release(branch)
+
+    async def _attempt(self, task: Task, output: Output) -> Result:
+        bench, lease = self._bench, task.lease
+        if "deliver" in lease:
+            assert self._hooks.deliver
+            return await task.until_stopped(self._hooks.deliver(lease))
+        with _scratch_folder(bench.folder.scratch / lease["attempt"]) as scratch:
+            site = Site(bench, task, output, scratch, bench.project.root, {})
+            if lease["workspace"]["start"]:
+                return await self._in_worktree(site)
+            if bench.project.repository:
+                return await self._in_checkout(site)
+            task.result["unenforced"] = ["read_only"]
+            return await self._with_artifacts(site, await self._act(site, None))
+
+    async def _in_checkout(self, site: Site) -> Result:
+        task, lease = site.task, site.task.lease
+        checkout = await task.until_stopped(self._checkout(lease))
+        try:
+            variables = await task.until_stopped(checkout.begin(lease["step"]))
+            site = site._replace(path=checkout.path, git_variables=variables)
+            result = await self._act(site, None)
+            dirty = None if lease.get("keepEdits") else await checkout.end(lease["step"])
+        finally:
+            checkout.forget(lease["step"])
+        return await self._with_artifacts(site, _unless(dirty, result))
+
+    async def _checkout(self, lease: Lease) -> Checkout:
+        bench, base = self._bench, lease["workspace"]["base"]["commit"]
+        isolated = lease.get("confine", {}).get("isolation") == "worktree"
+        at_base = bool(base) and (bench.settings.at_base or isolated)
+        async with self._opening:
+            if at_base not in self._checkouts:
+                if base and at_base:
+                    made = await self._stack.enter_async_context(bench.copies.checkout_at(base))
+                else:
+                    ours = [bench.project.home.root, *bench.settings.excluded]
+                    made = Checkout(bench.repository.git, bench.repository.guard, ours)
+                self._checkouts[at_base] = made
+        return self._checkouts[at_base]
+
+    async def _in_worktree(self, site: Site) -> Result:
+        from runner.workspace.author import Attempt
+
+        task, lease = site.task, site.task.lease
+        attempt = Attempt(lease["run"], lease["step"], lease["pass"], lease["attempt"])
+        opening = self._bench.copies.open(
+            lease["workspace"], attempt, setup=lease.get("setup"), prompt="prompt" in lease
+        )
+        async with AsyncExitStack() as stack:
+            place = await task.until_stopped(stack.enter_async_context(opening))
+            site = site._replace(path=place.path)
+            for note in place.notes:
+                site.output.line(f"baton: {note}")
+            if place.setup_due and (fault := await task.until_stopped(self._set_up(site, place))):
+                return _failed(fault)
+            if place.assets_digest:
+                task.result["assets"] = place.assets_digest
+            site = site._replace(git_variables=await place.environment())
+            try:
+                result = await self._with_artifacts(site, await self._act(site, place))
+            except StoppedError:
+                # An interrupted command starts again. Anything else keeps what it has done.
+                if "command" in lease and task.stopping == "interrupted":
+                    await place.abandon()
+                    raise
+                result = Result(outcome="released")
+            left = await place.finish(self._bench.masker)
+            for note in left.notes:
+                site.output.line(f"baton: {note}")
+            task.result["changes"] = left.changes
+            return _unless(left.failure, result)
+
+    async def _set_up(self, site: Site, place: Place) -> Failure | None:
+        setup, keys = site.task.lease["setup"], self._bench.keys
+        fault = await run_setup(site._replace(git_variables=await place.environment()), setup)
+        own = [(key, value) for key, value in keys.secrets() if key in setup["env"]]
+        await place.end_setup(fault is None, Masker(own) if own else None)
+        return fault
+
+    async def _act(self, site: Site, place: Place | None) -> Result:
+        try:
+            return await site.task.until_stopped(self._run_action(site, place))
+        except BatonError as error:  # what it left until then is still looked at
+            return _failed(failure(error.code, error.message))
+
+    async def _run_action(self, site: Site, place: Place | None) -> Result:
+        lease = site.task.lease
+        if "artifactsFrom" in lease:
+            from runner.store.artifacts import lay_out
+
+            target = site.scratch / "artifacts"
+            await asyncio.to_thread(
+                lay_out, lease["artifactsFrom"], self._bench.folder.artifacts, target
+            )
+        if lease.get("once") and self._hooks.before_once:
+            await self._hooks.before_once()
+        site.task.result["began"] = True
+        if "command" in lease:
+            return await run_command(site)
+        from runner.driver.prompts import run_prompt_step
+
+        return await run_prompt_step(site, place)
+
+    async def _with_artifacts(self, site: Site, result: Result) -> Result:
+        globs, bench = site.task.lease.get("artifacts"), self._bench
+        if not globs:
+            return result
+        from runner.store.artifacts import collect
+
+        try:
+            result["artifacts"] = await asyncio.to_thread(
+                collect, site.path, globs, bench.folder.artifacts, bench.masker
+            )
+        except BatonError as error:
+            return _unless(failure(error.code, error.message), result)
+        return result
+
+
+def _failed(cause: Failure) -> Result:
+    return Result(outcome="failed", failure=cause)
+
+
+def _unless(fault: Failure | None, result: Result) -> Result:
+    """The result, unless what the step left fails it. Its own failure comes first, as a rule."""
+    if fault is None:
+        return result
+    outweighs = fault["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE)
+    return result | _failed(fault) if outweighs or result["outcome"] == "success" else result
+
+
+@contextmanager
+def _scratch_folder(path: Path) -> Iterator[Path]:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        yield path
+    finally:
+        try:
+            path.rmdir()
+        except OSError:
+            shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,78 @@
+"""Running a prompt step."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from runner.agents import tools
+from runner.agents.job import PromptJob, Spent
+from runner.agents.prompt import run_prompt
+from runner.driver.site import Reach, Site
+from runner.engine.requests import Result
+
+if TYPE_CHECKING:
+    from runner.workspace.leavings import Conflict
+    from runner.workspace.place import Place
+
+
+async def run_prompt_step(site: Site, place: Place | None) -> Result:
+    bench, task = site.bench, site.task
+    lease, custom_tools = task.lease, bench.run.definitions.config.custom_tools
+    # A tool's key may be in the keyring, and its endpoint may depend on having one.
+    credentials = tools.facts(lease["tool"], bench.project.env, custom_tools, lease["model"])
+    env = site.environment(lease["envScope"], credentials.credentials).variables
+    facts = tools.facts(lease["tool"], env, custom_tools, lease["model"])
+    writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
+    prompt = "\n\n".join([lease["prompt"], *await _about_the_tree(site, place)])
+    reach, spent = Reach(facts.writes, facts.reads, facts.endpoints), Spent()
+    async with (
+        bench.progress.terminal() if lease.get("interactive") else nullcontext(),
+        site.runner(lease.get("confine", {}), reach) as run,
+    ):
+        job = PromptJob(
+            lease=lease,
+            prompt=prompt,
+            cwd=site.path,
+            env=env,
+            read_only=not writes,
+            run=run,
+            log=site.output.line,
+            on_tokens=task.count,
+            custom_tools=custom_tools,
+            sessions=bench.sessions,
+            scratch=site.scratch,
+            masker=bench.masker,
+        )
+        try:
+            answer = await run_prompt(job, spent)
+        finally:  # a stopped attempt has spent its tokens too, and its session goes on
+            task.result.update({"tokens": spent.tokens, "session": spent.session})
+            task.result["usage"] = spent.usage
+    if answer.failure:
+        return Result(outcome="failed", failure=answer.failure)
+    return Result(outcome="success", outputs=answer.outputs)
+
+
+async def _about_the_tree(site: Site, place: Place | None) -> list[str]:
+    notes = []
+    diff = site.scratch / "changes.diff"
+    if place and await place.write_diff(diff):
+        notes.append(f"Earlier steps have changed this project. Their diff is in the file {diff}.")
+    if place and place.conflict:
+        notes.append(_conflict_note(place.conflict))
+    if "artifactsFrom" in site.task.lease:
+        notes.append(f"Files that earlier steps built are under {site.scratch / 'artifacts'}.")
+    return notes
+
+
+def _conflict_note(conflict: Conflict) -> str:
+    lines = [
+        f"A merge of {conflict.branch} is under way in this working tree, with conflicts in:",
+        *(f"- {file}" for file in conflict.files),
+        "Resolve them first, keeping the intent of both sides and leaving no conflict markers.",
+    ]
+    if conflict.remaining:
+        lines.append("Then commit that merge, and merge each of these with `git merge COMMIT`:")
+        lines += (f"- {work['commit']} ({work['branch']})" for work in conflict.remaining)
+    return "\n".join(lines)

@@ -1,0 +1,79 @@
+"""Pushing reported branches, off the steps' path."""
+
+from __future__ import annotations
+
+import asyncio
+
+from runner.driver.bench import Bench
+from runner.engine.facts import Entry
+from runner.engine.work import reported_branches
+
+_CUT_SHORT = "Baton stopped before it was pushed. Resume the run to push it."
+
+
+class Pushing:
+    def __init__(self, bench: Bench, why_not: str | None) -> None:
+        """`why_not` is the reason where this driver is not to push, except to deliver."""
+        if why_not is None and not (bench.project.repository and bench.repository.origin.exists):
+            why_not = "This repository has no remote named origin."
+        self._bench, self._why_not = bench, why_not
+        self._due = set(bench.run.copies)
+        self._reasons: dict[str, str] = {}
+        self._turn = asyncio.Lock()
+        self._news = asyncio.Event()
+        bench.store.listeners.append(self._notice)
+
+    async def keep_up(self) -> None:
+        """Push as steps report, until cancelled."""
+        while not self._why_not:
+            await self._push(self._due)
+            await self._news.wait()
+            self._news.clear()
+
+    async def push_the_rest(self) -> None:
+        """Also tries once more each branch that was refused."""
+        if not self._why_not:
+            await self._push(set(self._bench.run.copies))
+
+    async def push_now(self, branch: str) -> str | None:
+        """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
+        await self._push({branch})
+        return self._reasons.get(branch)
+
+    def record(self) -> bool:
+        """Store what origin lacks, and why. True if that leaves the driver's work unfinished."""
+        bench = self._bench
+        with bench.store.change("push") as run:
+            unpushed = {
+                branch: bench.masker.text(self._reasons.get(branch) or self._why_not or _CUT_SHORT)
+                for branch, commit in reported_branches(run).items()
+                if run.copies[branch].pushed != commit
+            }
+            if unpushed != (run.root.unpushed or {}):
+                run.update(run.root, unpushed=unpushed)
+        return bool(unpushed) and not self._why_not
+
+    def _notice(self, entry: Entry) -> None:
+        run = self._bench.run
+        if moved := [
+            run.branch(run.nodes[key]) for key, _, facts in entry["nodes"] if "tip" in facts
+        ]:
+            self._due.update(moved)
+            self._news.set()
+
+    async def _push(self, names: set[str]) -> None:
+        bench = self._bench
+        async with self._turn:
+            tips = {name: tip for name in names if (tip := bench.run.copies[name].tip)}
+            self._due.difference_update(tips)
+            if not tips:
+                return
+            plan = await bench.publisher.plan(tips)
+            results = await bench.publisher.push(plan.ready)
+            failed = plan.refused | {name: r.reason for name, r in results.items() if not r.ok}
+            with bench.store.change("push") as run:
+                for name, tip in tips.items():
+                    self._reasons.pop(name, None)
+                    if name not in failed and run.copies[name].pushed != tip:
+                        run.update(run.copies[name], pushed=tip)
+            self._reasons |= failed

@@ -1,0 +1,80 @@
+"""Where one attempt's processes run, and what they are given."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.driver.bench import Bench
+from runner.driver.output import Output
+from runner.driver.task import Task
+from runner.engine.messages import Confinement, EnvScope
+from runner.system.environment import StepEnvironment, step_environment
+from runner.system.process import Command, Runner, Sink, stream
+
+
+class Reach(NamedTuple):
+    """What a confined process needs beyond its folder."""
+
+    writable: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+    endpoints: Sequence[tuple[str, int]] = ()
+
+
+_NO_MORE = Reach()
+
+
+class Site(NamedTuple):
+    bench: Bench
+    task: Task
+    output: Output
+    scratch: Path  # this attempt's own, and removed after it
+    path: Path  # the checkout or the worktree
+    git_variables: Mapping[str, str]
+
+    def environment(self, scope: EnvScope, keep: Collection[str] = ()) -> StepEnvironment:
+        lease = self.task.lease
+        env = step_environment(self.bench.keys, scope, keep)
+        env.variables.update(
+            self.git_variables,
+            BATON_RUN=lease["run"],
+            BATON_STEP=lease["step"],
+            BATON_PASS=str(lease["pass"]),
+            BATON_ATTEMPT=lease["attempt"],
+            BATON_ARTIFACTS=str(self.scratch / "artifacts"),
+        )
+        return env
+
+    @asynccontextmanager
+    async def runner(self, confine: Confinement, reach: Reach = _NO_MORE) -> AsyncIterator[Runner]:
+        """A way to start processes here, under that confinement."""
+        bench = self.bench
+
+        async def run(command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
+            return await stream(command, on_stdout, on_stderr, bench.folder.processes)
+
+        if bench.project.machine.sandbox:  # this host is one already
+            confine = Confinement(network=confine["network"]) if "network" in confine else {}
+        if "network" not in confine and confine.get("isolation") != "sandbox":
+            yield run
+            return
+
+        from runner.system.sandbox.confine import confined
+        from runner.system.sandbox.policy import Policy
+
+        policy = Policy(
+            confine,
+            self.path,
+            bench.project.env,
+            writable=[self.scratch, *reach.writable],
+            readable=reach.readable,
+            hidden=[bench.project.home.root, *bench.settings.excluded, *bench.settings.hidden],
+            endpoints=reach.endpoints,
+            on_refused=lambda host: self.output.line(
+                f"baton: refused a connection to {host}, which `requires.network` does not list"
+            ),
+        )
+        async with confined(policy) as wrap:
+            yield lambda command, on_stdout, on_stderr: run(wrap(command), on_stdout, on_stderr)
