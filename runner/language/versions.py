@@ -1,6 +1,8 @@
 """One version of a workflow file: its own checks, and those against the files that it runs."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from runner.language.compiler import compile_file
@@ -14,9 +16,22 @@ from runner.language.rules import check_file
 MAX_LEVELS = 32
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling builds one big tree, and collections that rescan it cost more than its size."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Version:
     """A file's text, compiled and put through its own checks."""
 
+    @_collector_paused()
     def __init__(self, folder: Folder, name: str, path: str) -> None:
         self.draft: Draft = compile_file(folder, name, path)
         self.runs = self.draft.runs()

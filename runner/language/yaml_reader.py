@@ -4,6 +4,7 @@ The tree is built from the parser's events, without recursion: PyYAML's own comp
 the C stack on deep nesting, and its constructors follow YAML 1.1.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -72,8 +73,12 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if "\t" in lines[line][: len(lines[line]) - len(lines[line].lstrip(" \t-"))]:
         return line, "this line is indented with a tab; YAML allows only spaces there"
-    if odd := next((char for char in lines[line] if char in "\xa0\u3000\uff1a"), None):
-        return line, f"not valid YAML; replace U+{ord(odd):04X} with a plain space or colon"
+    if lines[line].startswith("```"):
+        return line, "this line is a Markdown code fence, not YAML; remove it"
+    # With a look-alike for its colon or space, a key is text, and the parser trips a line later.
+    for near in range(max(line - 1, 0), line + 1):
+        if odd := re.match(r"[\w :-]*?([\xa0\u3000\uff1a])", lines[near]):
+            return near, f"not valid YAML; replace U+{ord(odd[1]):04X} with a plain space or colon"
     context = f" {error.context}" if error.context else ""
     if error.context_mark and error.context_mark.line != line:
         context += f" that starts {line - error.context_mark.line} line(s) above"
