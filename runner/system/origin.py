@@ -67,6 +67,9 @@ class Origin:
         async with self._fetching:
             if (depth or deepen) and self.shallow:
                 options.append(f"--depth={depth}" if depth else f"--deepen={deepen}")
+            # When history becomes whole, git removes the stand-in's link, not the file behind it.
+            link = Path(self.git.env["GIT_COMMON_DIR"], "shallow")
+            linked = (depth or deepen) and link.exists()
             try:
                 await self.run(
                     "fetch",
@@ -77,7 +80,9 @@ class Origin:
                     stdin=joined(refspecs, "\n"),
                 )
             finally:
-                self._mend_shallow_link()
+                if linked and link.parent.exists() and not link.is_symlink():
+                    self._shallow.unlink(missing_ok=True)
+                    link.symlink_to(self._shallow)
 
     async def push(
         self,
@@ -137,10 +142,3 @@ class Origin:
             if not (done.returncode and passing and pauses):
                 return done
             await asyncio.sleep(pauses.pop(0))
-
-    def _mend_shallow_link(self) -> None:
-        """When history becomes whole, git removes the stand-in's link, not the file behind it."""
-        link = Path(self.git.env["GIT_COMMON_DIR"], "shallow")
-        if not link.is_symlink():
-            self._shallow.unlink(missing_ok=True)
-            link.symlink_to(self._shallow)

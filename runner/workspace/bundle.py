@@ -66,14 +66,14 @@ async def write_bundle(
         with draft.open("wb") as output:
             output.write(joined(header, "\n"))
             wanted = joined([*heads.values(), *(f"^{commit}" for commit in needed)], "\n")
-            options = ("--revs", "--stdout", "--quiet", "--delta-base-offset")
-            await git.pipe("pack-objects", *options, into=output.write, stdin=wanted)
+            packing = ("--revs", "--stdout", "--quiet", "--delta-base-offset")
+            await git.pipe("pack-objects", *packing, into=output.write, stdin=wanted)
         draft.replace(file)
     return True
 
 
 async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> None:
-    """Take in a bundle's commits, after fetching what they grew from. No branch is made or moved."""
+    """Take in a bundle's commits, after fetching what they grew from. It moves no branch."""
     needed, heads = _read_header(file)
     if _BASE in heads:
         await repository.ensure(*needed)

@@ -121,7 +121,7 @@ class Checkout:
                     await self._look()
         finally:
             paths, others = self._running.pop(step)
-        await self._guard.environment(self.path)
+        await self._guard.notice()
         if not paths:
             return None
         message = f"The checkout changed while this read-only step ran: {naming(sorted(paths))}."
@@ -144,5 +144,5 @@ class Checkout:
         if changed := {path for path, _ in look.items() ^ self._last.items()}:
             for paths, others in self._running.values():
                 paths |= changed
-                others |= self._running.keys()
+                others.update(self._running)
         self._last, self._began, self._ended = look, began, self._clock()

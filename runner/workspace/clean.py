@@ -1,7 +1,7 @@
 """Removing what Baton made for a finished run, and nothing else."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from runner.engine.messages import Base

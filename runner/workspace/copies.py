@@ -79,6 +79,7 @@ class Copies:
             place = Place(tree, author, spec, self._rules, Wishes(setup, prompt, self._assets))
             place.notes += [f"Work that no step reported was saved as {ref}." for ref in kept]
             await place.prepare(lived_in=lived_in)
+            stack.push_async_callback(self._repository.guard.notice)
             yield place
             if branch and place.tidy:
                 self._tidy.add(branch)
@@ -124,7 +125,7 @@ class Copies:
         *,
         lived_in: bool,
     ) -> list[str]:
-        """Save what putting the copy at `start` would lose: a crashed step's work, or a person's."""
+        """Save what a move to `start` would lose: a crashed step's work, or a person's."""
         branch, start = spec["branch"], base_and_start(spec)[1]
         if not branch:
             return []

@@ -6,8 +6,10 @@ next process does not pin it as the user's own.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from runner.errors import BatonError
 from runner.system.git import Settings, with_settings
 from runner.system.git_pin import Pinned, Setting, read_settings, without_credentials
 from runner.workspace.files import fingerprint, naming, stamp
@@ -34,7 +36,7 @@ _HARMLESS = {
     r"gpg\.ssh\.defaultkeycommand|lfs\.(customtransfer|extension|standalonetransferagent).*": "",
     r"(http|remote)\.(.*\.)?proxy": "",
     r"include(if)?\..*|url\..*|core\.gitproxy|lfs\.(push)?url": None,
-    r"remote\..*\.((lfs)?(push)?url|uploadpack|receivepack|vcs)": None,
+    r"remote\.(origin\.(lfs)?(push)?url|.*\.(uploadpack|receivepack|vcs))": None,
     r"http\.(.*\.)?(sslverify|sslcainfo|curloptresolve)": None,
 }
 # What `git lfs install` writes, as many a setup does.
@@ -85,10 +87,14 @@ class Guard:
         """The user's personal ignore patterns."""
         return self._ignores.read_bytes() if self._ignores.is_file() else b""
 
+    async def notice(self) -> None:
+        """After a step: note what it planted."""
+        with suppress(BatonError):  # a file that git cannot parse must not cost the step's result
+            await self.overrides(self._pinned.root)
+
     async def environment(self, folder: Path) -> dict[str, str]:
         """Variables for a step in this working tree: none, unless something was planted."""
-        settings = await self.overrides(folder)
-        return self.variables(settings)
+        return self.variables(await self.overrides(folder))
 
     def variables(self, settings: Settings) -> dict[str, str]:
         return with_settings(self._env, settings) if settings else {}

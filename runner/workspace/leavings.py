@@ -93,8 +93,8 @@ async def commit_work(given: Handover, branch: str, masker: Masker) -> Result:
         await _set_branch(given, given.start)
         return _failed(refusal[0], f"{refusal[1]} What it left was saved as {ref}.")
     assert head
-    tip = await _commit(given, head, loose) if loose or staged or given.unmerged else head
     only_ours = head == given.tip and not given.unmerged
+    tip = await _commit(given, head, loose) if loose or staged or not only_ours else head
     commits = [tip] * (tip != head) if only_ours else await repository.commits([tip], [given.tip])
     if leak := await leak_in_commits(repository, commits, masker):
         await _set_branch(given, given.start)

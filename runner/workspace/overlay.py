@@ -11,6 +11,7 @@ from runner.system.git import joined
 from runner.workspace.files import fingerprint, remove, vacate, walk
 from runner.workspace.objects import GITLINK, exists, list_tree
 from runner.workspace.paths import Rules
+from runner.workspace.status import status
 from runner.workspace.worktree import Worktree
 
 
@@ -52,7 +53,7 @@ class Overlay:
                 remove(self._tree.path / path)
 
     async def lay_assets(self, extra: Path | None) -> str | None:
-        """Copy in the base's assets, then those in `extra`. Gives their digest, if there are any."""
+        """Copy in the base's assets, then those in `extra`. Gives their digest, if any."""
         listed = await list_tree(self._tree.git, self._base, f"{self._rules.folder}/assets")
         files = {path: entry for path, entry in listed.items() if entry[0] != GITLINK}
         self.assets = set(files)
@@ -64,6 +65,13 @@ class Overlay:
             return None
         listing = joined(f"{path}\0{self.laid[path]}" for path in sorted(self.assets))
         return f"sha256:{hashlib.sha256(listing).hexdigest()}"
+
+    async def note_displaced(self) -> None:
+        """A laid file may have taken the place of a folder, or its folder that of a file."""
+        if self.laid:
+            for entry in (await status(self._tree.git)).entries:
+                if entry.in_tree == "D":
+                    self.laid[entry.path] = fingerprint(self._tree.path / entry.path)
 
     async def tracked(self) -> list[str]:
         """The laid paths that the index has, and not in conflict."""

@@ -45,7 +45,7 @@ class Rules:
     def __init__(
         self, folder: str = ".baton", protected: Sequence[str] = (), unprotected: Sequence[str] = ()
     ) -> None:
-        """`folder` is Baton's own, from the repository's root. The others are the project's globs."""
+        """`folder` is Baton's own, from the repository's root. The others hold globs."""
         self.folder = folder
         own = {"**/.baton", re.sub(r"([*?[])", r"[\1]", folder)} - {"."}
         self.configuration_globs = [*(f"**/{name}" for name in _CONFIGURATION), *sorted(own)]

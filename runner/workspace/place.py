@@ -35,7 +35,7 @@ class Place:
     """Get one from `Copies.open`.
 
     If `setup_due`, run the setup in `path` and call `end_setup`. Then run the step there, with
-    `await environment()` added to its own, and call `finish`, or `abandon` if its work is not wanted.
+    `await environment()` added to its own, and call `finish` or `abandon`.
     """
 
     def __init__(
@@ -114,7 +114,6 @@ class Place:
 
     async def finish(self, masker: Masker) -> Result:
         """Commit a writing step's work, whether it succeeded or not, or check a read-only one."""
-        await self._tree.repository.guard.overrides(self.path)
         if self._branch:
             result = await commit_work(self._given, self._branch, masker)
         else:
@@ -125,7 +124,6 @@ class Place:
 
     async def abandon(self) -> None:
         """Undo an interrupted command. Commits that it made go under refs/baton/kept/."""
-        await self._tree.repository.guard.overrides(self.path)
         if self._branch:
             await keep_unreported(self._tree, self._author, self._branch, self._given.tip)
         await self._tree.move(self._start, self._branch)
@@ -146,8 +144,9 @@ class Place:
                     await self._tree.move(self._start, self._branch)
                     raise BatonError(
                         Code.MERGE_CONFLICT,
-                        f"Merging {work['branch']} gave a conflict in {naming(files)}. Let a prompt "
-                        "with `workspace: new` merge these steps first, or make one need the other.",
+                        f"Merging {work['branch']} gave a conflict in {naming(files)}. "
+                        "Let a prompt with `workspace: new` merge these steps first, "
+                        "or make one need the other.",
                     )
                 self.conflict = Conflict(work["branch"], files, waiting[at + 1 :])
                 return await self._tree.git.text("rev-parse", "HEAD"), waiting[at:]
@@ -162,6 +161,7 @@ class Place:
             await overlay.remove_untracked_configuration()
         if self._wishes.prompt and not self.setup_due:
             self.assets_digest = await overlay.lay_assets(self._wishes.assets)
+        await overlay.note_displaced()
         if overlay.laid or tree.slot.record.get("laid"):
             tree.slot.record["laid"] = overlay.laid
             tree.slot.save()

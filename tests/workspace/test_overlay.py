@@ -1,0 +1,104 @@
+"""A step's configuration comes from the base, and what an earlier step planted does not run."""
+
+import pytest
+
+from runner.workspace.checkout import Checkout
+from runner.workspace.paths import Rules
+from tests.rigs.repos import bare_origin, git, write
+from tests.workspace.rig import Job, branch, in_loop, project, sh
+
+BASE = {"AGENTS.md": "base\n", ".claude/rules/r.md": "rule\n", "ci/flows/w.yaml": "w\n"}
+PLANT = """echo evil >AGENTS.md; echo evil >src/CLAUDE.md; echo evil >ci/flows/w.yaml
+    rm -r .claude; ln -s src .claude; mkdir -p build/.codex; echo evil >build/.codex/config.toml"""
+
+
+@pytest.mark.parametrize("name", ["plant", "other"])
+@pytest.mark.parametrize("ending", ["", "git add -A; git commit -qm own"])
+@in_loop
+async def test_the_base_is_laid_over_a_branch_and_not_committed(tmp_path, name, ending):
+    checkout = project(tmp_path, BASE)
+    job = await Job.start(checkout, rules=Rules("ci/flows"))
+    first = await job.step("plant", PLANT)
+    look = "cat AGENTS.md .claude/rules/r.md ci/flows/w.yaml; ! grep -rq evil .; ls src; echo >new"
+    second = await job.step(name, f"{look}; {ending}", after=first)
+    assert job.printed.split() == ["base", "rule", "w", "b.txt"]
+    assert not (job.place.path / "build/.codex/config.toml").exists()
+    assert git(checkout, "diff", "--name-only", first.changes["to"], second.changes["to"]) == "new"
+    assert (await job.step(name, "true", after=second, mode="read-only")).failure is None
+
+
+@in_loop
+async def test_a_steps_own_edit_of_an_overlaid_file_is_committed(tmp_path):
+    checkout = project(tmp_path, BASE)
+    job = await Job.start(checkout)
+    first = await job.step("one", "echo one >AGENTS.md")
+    await job.step("two", "echo two >>AGENTS.md", after=first)
+    assert git(checkout, "show", f"{branch('two')}:AGENTS.md") == "base\ntwo"
+
+
+@in_loop
+async def test_assets_reach_a_prompt_and_are_never_committed(tmp_path):
+    checkout = project(tmp_path, {".baton/assets/docs/team [1].md": "team\n"})
+    write(tmp_path / "extra", {"a.txt": "extra\n", "link/x": "x\n"})
+    (tmp_path / "outside").mkdir()
+    job = await Job.start(checkout, assets=tmp_path / "extra")
+    first = await job.step("one", f"ln -s {tmp_path}/outside link")
+    script = "cat docs/* a.txt link/x; echo >>a.txt; echo >new; git add docs a.txt new || true"
+    second = await job.step("two", f"{script}; git commit -qm own", after=first, prompt=True)
+    assert job.printed.split() == ["team", "extra", "x"]
+    assert (
+        git(checkout, "log", "--name-only", "--format=", f"{first.changes['to']}..{branch('two')}")
+        == "new"
+    )
+    assert not list((tmp_path / "outside").iterdir())
+    digest = job.place.assets_digest
+    write(tmp_path / "extra", {"a.txt": "other\n"})
+    await job.step("two", "true", after=second, prompt=True)
+    assert digest.startswith("sha256:") and job.place.assets_digest != digest
+
+
+TRAPS = """common=$(git rev-parse --path-format=absolute --git-common-dir)
+    mkdir -p $common/hooks $common/info
+    for hook in pre-commit post-commit post-checkout post-merge pre-push reference-transaction; do
+        cp $TRAP $common/hooks/$hook; done
+    echo '* filter=x merge=x diff=x' | tee $common/info/attributes >.gitattributes
+    git config filter.x.clean $TRAP; git config filter.x.smudge $TRAP
+    git config merge.x.driver $TRAP; git config diff.x.textconv $TRAP
+    git config --global commit.gpgsign true; git config --global gpg.program $TRAP
+    git config -f $common/more core.fsmonitor $TRAP; git config include.path more
+    git config remote.origin.pushurl $ELSEWHERE; git config remote.origin.receivepack $TRAP
+    git config url.$ELSEWHERE.insteadOf $(git config remote.origin.url)
+    echo "gitdir: $ELSEWHERE" >.git"""
+
+
+@pytest.mark.parametrize("same_process", [True, False])
+@in_loop
+async def test_nothing_planted_runs_or_redirects_a_push(tmp_path, same_process):
+    checkout, elsewhere = project(tmp_path), bare_origin(tmp_path / "elsewhere.git")
+    write(tmp_path, {"trap": f'#!/bin/sh\necho "$0 $*" >>{tmp_path}/sprung\n'})
+    job = await Job.start(checkout)
+    side = await job.step("side", "echo top >src/b.txt; echo >side")
+    first = await job.step("plant", f"TRAP={tmp_path}/trap ELSEWHERE={elsewhere}; {TRAPS}")
+    if not same_process:
+        job = await Job.start(checkout)
+        assert "filter.x.clean" in job.repository.guard.warning()
+    own = "echo z >a.txt; git status; git diff; git commit -qam own; git checkout -q .; echo >n"
+    second = await job.step("next", own, after=first, merge=[side])
+    watch = Checkout(job.repository.git, job.repository.guard)
+    await sh(checkout, "touch a.txt; git status", await watch.begin("look"))
+    assert await watch.end("look") is None
+    assert (await job.push(second))[branch("next")].ok
+    assert not (tmp_path / "sprung").exists()
+    assert git(elsewhere, "for-each-ref") == ""
+    assert git(tmp_path / "origin.git", "rev-parse", branch("next")) == second.changes["to"]
+    await sh(checkout, "git status")
+    assert (tmp_path / "sprung").exists(), "the traps work on a plain git"
+
+
+@in_loop
+async def test_the_users_failing_hook_stops_a_steps_commit_and_not_batons(tmp_path):
+    checkout = project(tmp_path)
+    write(checkout / ".git/hooks", {"pre-commit": "#!/bin/sh\nexit 1\n"})
+    job = await Job.start(checkout)
+    result = await job.step("edit", "echo z >a.txt; git commit -qam own || echo stopped")
+    assert job.printed == "stopped" and len(result.changes["commits"]) == 1

@@ -1,0 +1,206 @@
+"""Pushes, bundles, delivery checks and clean-up."""
+
+import base64
+import os
+from pathlib import Path
+
+import pytest
+
+from runner.errors import BatonError
+from runner.workspace.bundle import read_bundle
+from runner.workspace.clean import clean_pool, clean_remote, clean_run
+from runner.workspace.paths import Rules
+from tests.rigs.repos import commit, git, seeded_repo, shallow_clone, write
+from tests.workspace.rig import SECRET, Job, branch, in_loop, project, reported, use_lfs
+
+
+@in_loop
+async def test_the_plan_says_what_may_go_and_why_the_rest_may_not(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout, rules=Rules(unprotected=[".github/workflows/free.yml"]))
+    ci = "mkdir -p .github/workflows; echo >.github/workflows"
+    scripts = {"empty": "true", "there": "echo >t", "ci": f"{ci}/x.yml", "free": f"{ci}/free.yml"}
+    steps = {name: await job.step(name, script) for name, script in scripts.items()}
+    further = await job.step("there", "echo >u", after=steps["there"])
+    git(checkout, "push", "origin", branch("there"))
+    leaky = commit(checkout, {"conf": SECRET})
+    unrelated = git(checkout, "commit-tree", "-m", "x", "main~^{tree}")
+    others = {branch("leak"): leaky, branch("alien"): unrelated, branch("lost"): "1" * 40}
+    others |= dict.fromkeys(["main", "baton/r2/x/p1", "baton/r1/../x"], further.changes["to"])
+    plan = await job.publisher.plan(reported(*steps.values()) | others)
+    assert plan.ready == reported(steps["free"])
+    assert plan.refused.keys() == {branch("ci"), *others}
+    assert ".github/workflows/x.yml" in plan.refused[branch("ci")]
+    assert plan.refused[branch("leak")] == "The value of API_KEY is in the file conf."
+    await job.publisher.write_bundle(tmp_path / "bundle", reported(*steps.values()) | others)
+    heads = git(checkout, "bundle", "list-heads", tmp_path / "bundle").split()[1::2]
+    assert heads == [f"refs/heads/{branch(name)}" for name in ("ci", "free")]
+
+
+@in_loop
+async def test_a_lost_lease_keeps_the_branches_back_too(tmp_path):
+    checkout, ref = project(tmp_path), "refs/baton/runs/r1"
+    job = await Job.start(checkout)
+    ready = reported(await job.step("edit", "echo >one"))
+    tip = ready[branch("edit")]
+    git(checkout, "push", "origin", f"main:{ref}")
+    lost = await job.publisher.push(ready, {ref: tip}, {ref: None})
+    assert lost[ref].stale and not lost[branch("edit")].ok
+    won = await job.publisher.push(ready, {ref: tip}, {ref: job.base})
+    assert won[ref].ok and won[branch("edit")].ok
+    assert not await job.publisher.write_bundle(tmp_path / "bundle", ready)
+
+
+@in_loop
+async def test_a_bundle_passes_through_fresh_shallow_clones_while_main_moves(tmp_path):
+    source, origin, bundle = project(tmp_path), tmp_path / "origin.git", tmp_path / "bundle"
+    base, results = git(source, "rev-parse", "HEAD"), []
+    for n in range(4):
+        job = await Job.start(shallow_clone(origin, tmp_path / f"job{n}"), base)
+        if n > 1:
+            await read_bundle(job.repository, bundle, "r1", base)
+        results.append(await job.step(f"s{n}", f"echo >f{n}", after=results[-1] if n else None))
+        if n in (0, 3):
+            assert all(pushed.ok for pushed in (await job.push(*results)).values())
+        assert await job.publisher.write_bundle(bundle, reported(*results)) == (n in (1, 2))
+        git(job.repository.root, "fsck")
+        commit(source, {"a.txt": str(n)})
+        git(source, "push")
+    assert git(origin, "diff", "--name-only", base, branch("s3")).split() == [
+        "f0",
+        "f1",
+        "f2",
+        "f3",
+    ]
+
+
+@in_loop
+async def test_a_base_that_origin_lacks_travels_and_a_cut_bundle_is_refused(tmp_path):
+    source, bundle = project(tmp_path), tmp_path / "bundle"
+    base = commit(source, {"local": ""})
+    job = await Job.start(source)
+    first = await job.step("edit", "echo >one")
+    await job.publisher.write_bundle(bundle, reported(first))
+    job = await Job.start(shallow_clone(tmp_path / "origin.git", tmp_path / "job2"), base)
+    for size in (5, 40, -10):
+        (tmp_path / "cut").write_bytes(bundle.read_bytes()[:size])
+        with pytest.raises(BatonError) as caught:
+            await read_bundle(job.repository, tmp_path / "cut", "r1", base)
+        assert caught.value.code == "run_unreadable"
+    await read_bundle(job.repository, bundle, "r1", base)
+    assert (await job.step("next", "test -f local -a -f one", after=first)).failure is None
+
+
+def stored(clone, url, token, way):
+    """Leave a token where a CI system's checkout would."""
+    key = f"http.{url[: url.index('/', 8)]}/.extraheader"
+    header = "AUTHORIZATION: basic " + base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    git(clone, "remote", "set-url", "origin", url)
+    if way == "header":
+        git(clone, "config", key, header)
+    elif way == "include":
+        git(clone, "config", "--file", f"{clone}.config", key, header)
+        git(clone, "config", f"includeIf.gitdir:{clone}/.git.path", f"{clone}.config")
+    elif way == "url":
+        git(clone, "remote", "set-url", "origin", url.replace("://", f"://ci:{token}@"))
+    return clone
+
+
+@pytest.mark.parametrize("way", ["header", "include", "url", "none"])
+@in_loop
+async def test_an_expired_token_loses_nothing_and_the_next_job_pushes(tmp_path, gitea, way):
+    url, bundle, expired = gitea.new_repo(), tmp_path / "bundle", gitea.new_token()
+    source = seeded_repo(tmp_path / "source", origin=gitea.with_token(url))
+    first, second = (shallow_clone(gitea.with_token(url), tmp_path / name) for name in "12")
+    job = await Job.start(stored(first, url, expired, way))
+    result = await job.step("edit", "echo >one")
+    gitea.revoke(expired)
+    [refused] = (await job.push(result)).values()
+    assert not refused.ok and "fatal:" in refused.reason and expired not in refused.reason
+    await job.publisher.write_bundle(bundle, reported(result))
+    job = await Job.start(stored(second, url, gitea.token, way))
+    await read_bundle(job.repository, bundle, "r1", job.base)
+    assert (await job.push(result))[branch("edit")].ok == (way != "none")
+    # A token that is given wins over one that is stored.
+    job = await Job.start(first, token=gitea.token)
+    further = await job.step("edit", "echo >two", after=result)
+    assert (await job.push(further))[branch("edit")].ok
+    assert further.changes["to"] in git(source, "ls-remote", "origin")
+    spellings = [gitea.token.encode(), base64.b64encode(f"x-access-token:{gitea.token}".encode())]
+    files = [path for path in Path(os.environ["BATON_HOME"]).rglob("*") if path.is_file()]
+    assert not [path for path in files if any(s in path.read_bytes() for s in spellings)]
+
+
+@in_loop
+async def test_lfs_objects_travel_in_the_bundle_and_are_pushed(tmp_path, gitea):
+    use_lfs()
+    url, bundle = gitea.new_repo(), tmp_path / "bundle"
+    files = {".gitattributes": "*.bin filter=lfs -text\n"}
+    job = await Job.start(seeded_repo(tmp_path / "source", files, gitea.with_token(url)))
+    result = await job.step("edit", "echo large >new.bin")
+    await job.publisher.write_bundle(bundle, reported(result))
+    second = stored(shallow_clone(gitea.with_token(url), tmp_path / "2"), url, "old", "header")
+    job = await Job.start(second, token=gitea.token)
+    await read_bundle(job.repository, bundle, "r1", job.base)
+    assert (await job.push(result))[branch("edit")] == (True, False, "")
+    third = stored(shallow_clone(gitea.with_token(url), tmp_path / "3"), url, gitea.token, "url")
+    job = await Job.start(third)
+    await job.step("look", "cat new.bin", after=result)
+    assert job.printed == "large"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(".github/workflows/ci.yml", ".gitlab-ci.yml", "docs/CODEOWNERS", ".husky/pre-commit"),
+        *("a/b/claude.md", "a/.claude", ".baton/config.yaml", "deploy/x/y", "a\n/AGENTS.md"),
+    ],
+)
+def test_protected_paths(path):
+    plain = ["README.md", "src/deploy/x", "NOT_AGENTS.md", ".github/dependabot.yml", ".batons"]
+    rules = Rules(".baton", ["deploy/**", "[z-a]["], [".github/dependabot.yml"])
+    assert rules.protected([path, *plain]) == [path]
+
+
+@in_loop
+async def test_deliver_push_only_moves_forward_and_guards_renames(tmp_path):
+    job = await Job.start(project(tmp_path, {"CODEOWNERS": "* @team\n"}))
+    scripts = {"one": "echo >one", "two": "echo >two", "move": "mv CODEOWNERS elsewhere"}
+    one, two, move = [(await job.step(*pair)).changes["to"] for pair in scripts.items()]
+    with pytest.raises(BatonError, match="protected files: CODEOWNERS") as caught:
+        await job.publisher.fast_forward("main", move)
+    assert caught.value.code == "protected_path"
+    await job.publisher.fast_forward("main", one)
+    await job.publisher.fast_forward("main", one)
+    for target, cause in (("main", "It has moved"), ("gone", "no such branch")):
+        with pytest.raises(BatonError, match=cause) as caught:
+            await job.publisher.fast_forward(target, two)
+        assert caught.value.code == "delivery_failed"
+    assert git(tmp_path / "origin.git", "rev-parse", "main") == one
+
+
+@in_loop
+async def test_clean_removes_only_what_is_batons_and_safe(tmp_path):
+    checkout, origin = project(tmp_path), tmp_path / "origin.git"
+    git(checkout, "branch", branch("by-hand"))
+    job = await Job.start(checkout)
+    base = {"ref": "main", "commit": job.base}
+    names = ("merged", "pushed", "edited", "local")
+    merged, pushed, edited, _ = [await job.step(name, f"echo >{name}") for name in names]
+    await job.step("empty", "true")
+    await job.copies.release(branch("empty"))
+    await job.push(merged, pushed, edited)
+    await job.publisher.fast_forward("main", merged.changes["to"])
+    write(job.copies.path(branch("edited")), {"by-hand": ""})
+
+    def left(repo):
+        listing = git(repo, "for-each-ref", "--format=%(refname)", "refs/heads/baton")
+        return [ref.split("/")[4] for ref in listing.split()]
+
+    assert len((await clean_run(job.repository, "r1", base)).kept) == 2
+    assert left(checkout) == ["by-hand", "edited", "local"]
+    await clean_remote(job.repository, "r1", base, map(branch, names))
+    assert left(origin) == ["edited", "pushed"]
+    await clean_run(job.repository, "r1", base, force=True)
+    assert await clean_pool(job.repository) == 1
+    assert left(checkout) == ["by-hand"] and not list(job.repository.home.glob("*/tree"))
