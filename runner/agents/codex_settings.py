@@ -16,6 +16,7 @@ PASSIVE = (
     *("model", "model_provider", "model_providers", "openai_base_url", "chatgpt_base_url"),
     *("model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "service_tier"),
     *("model_context_window", "model_auto_compact_token_limit", "personality", "web_search"),
+    "notice",
 )
 OFF = ("plugins", "apps", "hooks", "daemon_auto_start", "skill_mcp_dependency_install")
 

@@ -18,7 +18,6 @@ from runner.agents.machine import locate
 from runner.agents.records import MISSHAPEN, gist, was_masked
 from runner.agents.sessions import Saved, UnusableSessionError
 from runner.agents.tool import Facts, Json, Reply
-from runner.agents.versions import PACKAGES
 
 
 class OpenCode(BuiltIn):
@@ -40,7 +39,7 @@ class OpenCode(BuiltIn):
             raise UnusableSessionError("its id is not one of OpenCode's")
         # Made anew, since a stored one could grant permissions.
         info = {"id": saved.id, "slug": "baton", "title": "Baton"}
-        details = {"version": PACKAGES[self.program][1], "time": {"created": 1, "updated": 1}}
+        details = {"version": "", "time": {"created": 1, "updated": 1}}
         exported = json.dumps({"info": info | details, "messages": saved.records})
         path = await asyncio.to_thread(self.write, "import.json", exported)
         self._counted.update(re.findall(r'"id": "(prt_\w+)"', exported))
@@ -53,7 +52,9 @@ class OpenCode(BuiltIn):
         return ["run", "--format=json", "--title=Baton", *self._common()], self._environment()
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
-        return [f"--prompt={prompt}", *self._common()], self._environment()
+        # The full interface drops the prompt when it opens a session that exists.
+        interface = ["--mini"] if self.id else []
+        return [*interface, f"--prompt={prompt}", *self._common()], self._environment()
 
     def on_event(self, event: Json) -> None:
         if "sessionID" in event:
@@ -81,7 +82,9 @@ class OpenCode(BuiltIn):
                 )
 
     def poll(self) -> None:
-        """Subagents' requests are in the database alone."""
+        """Its version, and its subagents' requests, are in the database alone."""
+        if self.outcome.started and (version := database.version(self._database)):
+            self.spent.usage["tool_version"] = version
         for row, part in database.finished_requests(self._database, self._row):
             self._row = row
             with suppress(*MISSHAPEN):

@@ -17,6 +17,12 @@ def main_session(path: Path) -> str:
     return str(rows[0][0]) if rows else ""
 
 
+def version(path: Path) -> str | None:
+    """The version of OpenCode that made the sessions here. An imported one has none."""
+    rows = _select(path, "SELECT version FROM session WHERE version != ''")
+    return str(rows[0][0]) if rows else None
+
+
 def messages(path: Path, session: str) -> list[Json]:
     """The session's messages, in the form that `opencode import` takes."""
     parts = defaultdict(list)

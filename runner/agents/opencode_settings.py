@@ -33,7 +33,7 @@ OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS")
 
 
 def facts(env: Mapping[str, str], model: str | None) -> Facts:
-    program, config = installation("opencode", env), _providers(env, _stored(_config_folder(env)))
+    program, config = installation("opencode", env), _providers(env, _own(env))
     login = Path(env.get("XDG_DATA_HOME") or home(env) / ".local/share") / "opencode/auth.json"
     if model:
         names = [model.partition("/")[0]]
@@ -58,7 +58,7 @@ def facts(env: Mapping[str, str], model: str | None) -> Facts:
 
 
 def for_step(env: Mapping[str, str], cwd: Path) -> Json:
-    own, project = _stored(_config_folder(env)), _stored(cwd)
+    own, project = _own(env), _stored(cwd)
     rules = existing(cwd / "AGENTS.md", cwd / "CLAUDE.md")[:1]
     listed = project.get("instructions")
     patterns = listed if isinstance(listed, list) else []
@@ -100,6 +100,11 @@ def shell_script(shell: str, env: Mapping[str, str], changed: list[str], hidden:
 
 def _config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("XDG_CONFIG_HOME") or home(env) / ".config") / "opencode"
+
+
+def _own(env: Mapping[str, str]) -> Json:
+    named = read_config(Path(env["OPENCODE_CONFIG"])) if env.get("OPENCODE_CONFIG") else {}
+    return _merged(_stored(_config_folder(env)), named)
 
 
 def _stored(folder: Path) -> Json:

@@ -47,6 +47,16 @@ def test_silence_fails_with_what_the_tool_wrote_to_standard_error(tmp_path, tool
     assert (attempt.spent.tokens, attempt.spent.session) == (None, None)
 
 
+@pytest.mark.parametrize(("text", "reason"), [("", "stop"), ("Let me look.", "tool-calls")])
+def test_opencode_has_answered_only_with_text_and_a_stop(tmp_path, text, reason):
+    tokens = {"input": 1, "output": 2, "reasoning": 4, "cache": {"read": 8, "write": 16}}
+    finish = {"id": "p", "reason": reason, "tokens": tokens, "cost": 0}
+    events = [{"type": "text", "part": {"text": text}}, {"type": "step_finish", "part": finish}]
+    attempt = play(tmp_path, "opencode", *events)
+    assert "without an answer" in attempt.failure["message"]
+    assert attempt.spent.tokens == 23
+
+
 def test_an_answer_does_not_excuse_a_crash(tmp_path):
     assert "status 9" in play(tmp_path, "claude", INIT, DONE, then="exit 9").failure["message"]
 

@@ -5,6 +5,8 @@ import pytest
 from tests.rigs.model_script import Answer, Call, Read, Refuse, Say, Shell
 
 only_claude = pytest.mark.parametrize("tool", ["claude"])
+# OpenCode takes seconds to start, so it is left out where it would run the same code of ours.
+quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
 
 
 def test_a_read_only_step_reads_the_diff_cannot_write_and_is_asked_once_more(desk, model):
@@ -28,6 +30,7 @@ def test_a_read_only_step_reads_the_diff_cannot_write_and_is_asked_once_more(des
         assert (asked["strict"], asked["schema"]["additionalProperties"]) == (True, False)
 
 
+@quick_tools
 def test_the_wrong_shape_twice_is_invalid_output(desk, model):
     model.on("Count", Answer({"n": "three"}))
     attempt = desk.run("Count", output={"n": "number"})
@@ -56,6 +59,7 @@ def test_an_api_error_fails_in_its_own_words_and_keeps_the_tokens(desk, model):
     assert attempt.spent.tokens == model.tokens == 125
 
 
+@quick_tools
 def test_no_answer_is_a_failure(desk, model):
     model.on("Speak", Say(""))
     attempt = desk.run("Speak")
@@ -82,7 +86,7 @@ def test_the_second_ask_gets_no_turns_past_the_limit(desk, model):
     assert len(model.requests) == 2
 
 
-@pytest.mark.parametrize("tool", ["claude", "codex"])
+@quick_tools
 def test_a_huge_prompt_and_a_type_that_no_schema_option_takes(desk, model):
     model.on("List them", Say('Here:\n```json\n["a", {"b": "é"}]\n```'))
     attempt = desk.run("--help " + "é word " * 30_000 + "List them", output=["json"])

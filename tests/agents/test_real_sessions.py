@@ -101,16 +101,19 @@ def test_a_runaway_is_stopped_within_one_request_of_its_budget(desk, model):
 
 
 def test_a_fork_has_its_own_id_and_the_tool_can_go_on_in_it(desk, model):
+    """Each step has its own mode, whatever the session's was before."""
     for name in ("Plan-0", "Left-1", "Later-2"):
-        model.on(name, Say("Yes."))
-    plan = desk.run("Plan-0")
+        model.on(name, Shell(f"touch {name}"), Say("Yes."))
+    plan = desk.run("Plan-0", read_only=True)
     original = desk.stored()
     with desk.store.hold(plan.ref["handle"]):
         left = desk.run("Left-1", session=plan.ref)
 
     assert left.ref["id"] != plan.ref["id"]
     assert (desk.sessions / f"{plan.ref['handle']}.json").read_text() == original
-    assert desk.run("Later-2", session=left.ref).spent.session == left.spent.session
+    later = desk.run("Later-2", session=left.ref, read_only=True)
+    assert later.spent.session == left.spent.session
+    assert desk.git("status", "--porcelain") == "?? Left-1\n"
     assert "Plan-0" in model.requests[-1].text
     assert "Left-1" in model.requests[-1].text
 

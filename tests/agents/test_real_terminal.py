@@ -1,0 +1,74 @@
+"""Interactive steps, with the real tools on a pseudo-terminal."""
+
+import asyncio
+import fcntl
+import json
+import os
+import struct
+import subprocess
+import termios
+from functools import partial
+
+from runner.system.process import stream
+from tests.agents.desk import write_files
+from tests.rigs.model_script import Read, Say
+from tests.rigs.model_server import KEY
+
+# What a program asks a terminal or a person at its start, and their answers.
+ANSWERS = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c", b"Trust": b"\r"}
+
+
+async def person(answer, command, on_stdout, on_stderr):
+    """A Runner: waits for the answer to show, and leaves with Ctrl-C."""
+    if not command.terminal:
+        return await stream(command, on_stdout, on_stderr)
+    ours, theirs = os.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+    os.set_blocking(ours, False)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    env = {**command.env, "TERM": "xterm-256color"}
+    process = subprocess.Popen(["setsid", "-c", *command.argv], cwd=command.cwd, env=env, **streams)
+    screen = b""
+    try:
+        async with asyncio.timeout(120):
+            while process.poll() is None:
+                await asyncio.sleep(0.3)
+                shown = b"".join(iter(lambda: _read(ours), b""))
+                screen += shown
+                os.write(ours, b"".join(keys for cue, keys in ANSWERS.items() if cue in shown))
+                if answer in screen.removesuffix(shown):
+                    os.write(ours, b"\x03")
+        return process.returncode
+    finally:
+        print(screen.decode(errors="replace"))
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
+def _read(terminal):
+    try:
+        return os.read(terminal, 65536)
+    except BlockingIOError:
+        return b""
+
+
+def test_the_tool_opens_with_the_prompt_and_its_session_is_kept(desk, model):
+    used_before = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [KEY[-20:]]},
+        "projects": {str(desk.folder / "repository"): {"hasTrustDialogAccepted": True}},
+    }
+    write_files(desk.home, {".claude.json": json.dumps(used_before)})
+    desk.runner = partial(person, b"Greetings")
+    model.on("--Talk to me", Read(str(desk.cwd / ".git")), Say("Greetings"))
+    attempt = desk.run("--Talk to me", interactive=True, model=None)
+
+    assert (attempt.failure, attempt.outputs) == (None, {"text": "Greetings"})
+    assert attempt.spent.session["how"] == "fresh"
+
+    model.on("Once more", Read(str(desk.cwd / ".git")), Say("Farewell"))
+    desk.runner = partial(person, b"Farewell")
+    again = desk.run("Once more", interactive=True, model=None, session=attempt.ref)
+    assert (again.outputs, again.ref["how"]) == ({"text": "Farewell"}, "resumed")
+    assert any("--Talk to me" in r.text and "Once more" in r.text for r in model.requests)
