@@ -1,0 +1,57 @@
+"""What waits to be shown, kept in order and mostly on disk."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from io import FileIO
+from itertools import pairwise
+from pathlib import Path
+
+IN_MEMORY = 64 * 1024
+ON_DISK = 32 * 1024 * 1024
+
+
+class Spool:
+    """A queue of records of text. It drops none, so its owner must act once it is `full`."""
+
+    def __init__(self, folder: Path | None) -> None:
+        """With no folder, it uses the system's temporary one."""
+        self._folder = folder
+        self._file: FileIO | None = None
+        self._ends = [0]  # of the batches in the file
+        self._batch: list[tuple[str, ...]] = []
+        self._characters = 0
+        self.full = False
+
+    def add(self, *record: str) -> None:
+        self._batch.append(record)
+        self._characters += sum(map(len, record)) + 64
+        if self._characters > IN_MEMORY and not self.full:
+            try:
+                self._store()
+            except OSError:
+                self.full = True
+
+    def drain(self) -> Iterator[tuple[str, ...]]:
+        """Every record, oldest first. It is then empty."""
+        file, ends, batch = self._file, self._ends, self._batch
+        self._file, self._ends, self._batch, self._characters, self.full = None, [0], [], 0, False
+        if file:
+            with file:
+                for start, end in pairwise(ends):
+                    yield from map(tuple, json.loads(os.pread(file.fileno(), end - start, start)))
+        yield from batch
+
+    def _store(self) -> None:
+        if self._file is None:
+            if self._folder:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            # It has no name, so even a killed driver leaves nothing behind.
+            self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+        data = json.dumps(self._batch).encode()
+        if self._file.write(data) != len(data):
+            raise OSError("the disk is full")
+        self._ends.append(self._ends[-1] + len(data))
+        self._batch, self._characters = [], 0
+        self.full = self._ends[-1] > ON_DISK

@@ -1,0 +1,55 @@
+"""Which parts of a run say most about it, for views that have no room for all."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from runner.engine.node import Node
+from runner.engine.states import Status
+
+T = TypeVar("T")
+
+# A group of steps takes the first of these that any of them has.
+URGENCY = (
+    *("failed", "waiting", "leased", "running", "delivering"),
+    *("cancelled", "held", "pending", "succeeded", "skipped"),
+)
+_RANKS = {"failed": 1, "waiting": 1, "leased": 2, "running": 2, "delivering": 2, "cancelled": 3}
+
+
+def rank(status: str, path: str) -> int:
+    """Lower is more telling. Steps outside any fan-out are the run's outline, and beat items."""
+    usual = _RANKS.get(status, 4)
+    return usual + 4 if "[" in path and usual > 1 else usual - ("[" not in path)
+
+
+def most_telling(things: Sequence[T], most: int, key: Callable[[T], int]) -> list[T]:
+    """At most so many, in their order."""
+    if len(things) <= most:
+        return list(things)
+    kept = heapq.nsmallest(most, range(len(things)), key=lambda at: key(things[at]))
+    return [things[at] for at in sorted(kept)]
+
+
+def telling_nodes(nodes: Sequence[Node], most: int) -> list[Node]:
+    return most_telling(nodes, most, lambda node: rank(node.status, node.path))
+
+
+def is_cause(node: Node) -> bool:
+    """Whether it stands failed for a reason of its own, and not just for a step inside it."""
+    if node.status is not Status.FAILED or not node.failure or not node.is_current:
+        return False
+    inner = (child.failure for child in node.children.values() if child.status is Status.FAILED)
+    return not any(failure and failure["code"] == node.failure["code"] for failure in inner)
+
+
+def tally(statuses: Iterable[str]) -> str:
+    """As in "2 failed, 998 succeeded"."""
+    counts = Counter(map(spoken, statuses))
+    return ", ".join(f"{counts[status]:,} {status}" for status in URGENCY if counts[status])
+
+
+def spoken(status: str) -> str:
+    """To a person, a leased step is running."""
+    return "running" if status == "leased" else str(status)
