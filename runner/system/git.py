@@ -27,6 +27,8 @@ _FIXED = {
 _OVERRIDES = [
     ("core.hookspath", os.devnull),
     ("core.fsmonitor", "false"),
+    ("core.packedrefstimeout", "10000"),  # milliseconds, for locks that all refs share
+    ("reftable.locktimeout", "10000"),
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
     ("submodule.recurse", "false"),

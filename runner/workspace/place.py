@@ -55,7 +55,6 @@ class Place:
         self._wishes = wishes
         self._base, self._start = base_and_start(spec)
         self._branch = branch_to_write(spec)
-        self._setup_began = 0
         self._watched = ""
         self._given: Handover
 
@@ -68,7 +67,10 @@ class Place:
             await self._tree.move(tip, self._branch)
             unmerged = []
         await self._hand_over(tip, unmerged, lived_in=lived_in)
-        self._setup_began = file_clock(self._tree.slot.folder)
+        if self.setup_due:
+            slot = self._tree.slot
+            slot.record.setdefault("setup_began", file_clock(slot.folder))
+            slot.save()
 
     async def environment(self) -> dict[str, str]:
         """Variables for the step or its setup. They shape git in this worktree, and no other."""
@@ -92,6 +94,7 @@ class Place:
                 raise fault
             return
         slot = self._tree.slot
+        del slot.record["setup_began"]
         slot.record.setdefault("setups", {})[_digest(self._wishes.setup["command"])] = self._watched
         slot.save()
         self.setup_due = False
@@ -204,7 +207,8 @@ class Place:
         return True
 
     async def _setup_fault(self, keys: Masker | None) -> BatonError | None:
-        if keys and (leak := await leak_in_files(self.path, self._setup_began, keys)):
+        began = self._tree.slot.record["setup_began"]
+        if keys and (leak := await leak_in_files(self.path, began, keys)):
             return BatonError(
                 Code.SETUP_SECRET,
                 f"Setup left the value of {leak.key} in {leak.where}, where a step could read it. "

@@ -26,6 +26,7 @@ class Record(TypedDict, total=False):
     branch: str  # absent while the slot is in the pool, or is a throw-away
     pristine: tuple[str, int]  # the commit that it last held exactly, and since when
     setups: dict[str, str]  # each setup that finished, and the state of what it watches
+    setup_began: int  # until it has been checked, however many tries that takes
     laid: dict[str, str]  # the fingerprints of the overlay's files
 
 

@@ -50,6 +50,7 @@ class Worktree:
         record = self.slot.record
         pristine = record.pop("pristine", None)
         record.pop("setups", None)
+        record.pop("setup_began", None)
         record.pop("laid", None)
         self.slot.save()
         if pristine and self.intact and await self._same_attributes(pristine[0], commit):

@@ -340,3 +340,21 @@ async def test_a_moved_checkout_has_a_stand_in_at_the_base(tmp_path):
         await stand_in.begin("step")
         assert await sh(stand_in.path, "git rev-parse HEAD; echo >new") == job.base
         assert "ran: new." in (await stand_in.end("step"))["message"]
+
+
+@in_loop
+async def test_a_secret_in_a_conflicts_resolution_is_found(tmp_path):
+    job, one, two, _ = await conflicting(tmp_path)
+    result = await job.step("join", f"echo {SECRET} >a.txt", after=one, merge=[two], prompt=True)
+    assert "API_KEY is in the file a.txt" in result.failure["message"]
+
+
+@pytest.mark.parametrize(
+    ("script", "settled"), [("true", False), ("git add a.txt", True), ("rm a.txt", True)]
+)
+@in_loop
+async def test_a_conflict_without_markers_needs_a_decision(tmp_path, script, settled):
+    job = await Job.start(project(tmp_path))
+    one, two = await job.step("one", "echo 1 >a.txt"), await job.step("two", "rm a.txt")
+    result = await job.step("join", script, after=one, merge=[two], prompt=True)
+    assert (result.failure is None) == settled

@@ -204,3 +204,16 @@ async def test_clean_removes_only_what_is_batons_and_safe(tmp_path):
     await clean_run(job.repository, "r1", base, force=True)
     assert await clean_pool(job.repository) == 1
     assert left(checkout) == ["by-hand"] and not list(job.repository.home.glob("*/tree"))
+
+
+@in_loop
+async def test_a_given_token_also_fetches_what_a_partial_clone_lacks(tmp_path, gitea):
+    url, clone = gitea.new_repo(), tmp_path / "clone"
+    source = seeded_repo(tmp_path / "source", {"a.txt": "old\n"}, gitea.with_token(url))
+    base = git(source, "rev-parse", "HEAD")
+    commit(source, {"a.txt": "new\n"})
+    git(source, "push")
+    git(tmp_path, "clone", "--depth=1", "--filter=blob:none", gitea.with_token(url), clone)
+    job = await Job.start(stored(clone, url, "", "none"), base, token=gitea.token)
+    await job.step("look", "cat a.txt")
+    assert job.printed == "old"

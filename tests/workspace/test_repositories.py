@@ -126,3 +126,15 @@ async def test_lfs_files_are_checked_out_stored_as_pointers_and_searched(tmp_pat
     leak = await job.step("leak", f"echo {SECRET} >c.bin", after=result)
     assert "API_KEY is in the LFS file c.bin" in leak.failure["message"]
     assert git(checkout, "status", "--porcelain") == ""
+
+
+@in_loop
+async def test_a_steps_own_merge_in_a_sparse_copy_deletes_nothing_outside_it(tmp_path):
+    checkout = project(tmp_path, {"far/x": "x\n", "far/AGENTS.md": "base\n"})
+    far = await (await Job.start(checkout)).step("far", "echo 2 | tee far/x far/y far/AGENTS.md")
+    git(checkout, "sparse-checkout", "set", "src")
+    job = await Job.start(checkout)
+    merged = await job.step("join", f"git merge -q {far.changes['to']}; echo >src/one")
+    await job.step("next", "test ! -e far/x; echo >src/two", after=merged)
+    names = git(checkout, "diff", "--name-only", far.changes["to"], branch("next"))
+    assert names.split() == ["src/one", "src/two"]

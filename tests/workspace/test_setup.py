@@ -33,11 +33,12 @@ async def test_setup_runs_once_a_worktree_and_again_when_a_watched_file_changes(
 
 
 @in_loop
-async def test_setup_that_was_stopped_is_due_again(tmp_path):
+async def test_setup_that_was_stopped_is_due_again_and_what_it_left_is_searched(tmp_path):
     job = await Job.start(project(tmp_path))
-    async with job.open("copy", setup=SETUP):
-        pass
-    assert (await step(job, "true"))[0]
+    async with job.open("copy", setup=SETUP) as place:
+        await sh(place.path, f"echo {SECRET} >early.log")
+    with pytest.raises(BatonError, match=r"API_KEY in early\.log"):
+        await step(job, "true")
 
 
 @pytest.mark.parametrize(
