@@ -1,13 +1,18 @@
 """What a driver shows as it works. This one prints plain lines, as a pipe wants."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from runner.engine.facts import Entry
 from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
+
+if TYPE_CHECKING:
+    from runner.views.spool import Spool
 
 _LONGEST_LINE = 64 * 1024  # a longer one is broken, so that memory stays bounded
 _SKIPS = {
@@ -25,6 +30,8 @@ class Progress:
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
         self._partial: dict[str, str] = {}
+        self._turn = asyncio.Lock()
+        self._waiting: Spool | None = None  # while the terminal is lent
 
     @asynccontextmanager
     async def showing(self, run: Callable[[], Run]) -> AsyncIterator[None]:
@@ -33,11 +40,23 @@ class Progress:
 
     @asynccontextmanager
     async def terminal(self) -> AsyncIterator[None]:
-        """While a question or an interactive step has the person's terminal."""
-        yield
+        """While a question or an interactive step has the person's terminal. All else waits."""
+        from runner.views.spool import Spool
+
+        async with self._turn:
+            self._clear()
+            self._waiting = waiting = Spool(None)
+            try:
+                yield
+            finally:
+                self._waiting, overflowed = None, waiting.full
+                for (text,) in waiting.drain():
+                    self._write(text)
+                if overflowed:
+                    self.note("More was printed meanwhile than could wait. `baton logs` has it.")
 
     def note(self, text: str) -> None:
-        self._write(f"{text}\n")
+        self._emit(f"{text}\n")
 
     def started(self, lease: Lease) -> None:
         what = "delivering" if "deliver" in lease else "started"
@@ -75,6 +94,15 @@ class Progress:
                 node = run.nodes[key]
                 if node.skip != "cut":
                     self.note(f"[{label(*key)}] {describe(node)}")
+
+    def _emit(self, text: str) -> None:
+        if self._waiting is None:
+            self._write(text)
+        elif not self._waiting.full:
+            self._waiting.add(text)
+
+    def _clear(self) -> None:
+        """Leave the cursor at the start of an empty line, with nothing below it."""
 
 
 def label(path: str, number: int) -> str:

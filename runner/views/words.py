@@ -28,7 +28,7 @@ def short_range(changes: Mapping[str, Any] | None) -> str:
         return ""
     if changes["from"] == changes["to"]:
         return "no change"
-    return f"{changes['from'][:7]}..{changes['to'][:7]}"
+    return f"{changes['from'][:10]}..{changes['to'][:10]}"
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,119 @@
+"""Progress at a terminal: a live tree, with the steps' output scrolling above it.
+
+The cursor rests above the tree, so erasing it never depends on how many rows it takes after the
+window was resized. The terminal's modes are left alone, so a killed driver leaves none changed.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TextIO
+from zlib import crc32
+
+from rich.console import Console
+from rich.style import Style
+
+from providers.guard import plain
+from runner.engine.facts import Entry
+from runner.engine.messages import Lease
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.views.progress import Progress, describe, label
+from runner.views.telling import is_cause
+from runner.views.tree import Tree
+
+FRAME_SECONDS = 0.1
+_MOST_PENDING = 64 * 1024  # characters of output that may wait for the next frame
+_LABEL_COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
+_ERASE_BELOW = "\r\x1b[J"
+
+
+class LiveProgress(Progress):
+    def __init__(self, screen: TextIO, *, colour: bool) -> None:
+        super().__init__(self._queue)
+        self._screen, self._colour = screen, colour
+        self._console = Console(
+            file=screen,
+            force_terminal=True,
+            color_system="standard" if colour else None,
+            no_color=not colour,
+        )
+        self._tree: Tree | None = None
+        self._pending: list[str] = []
+        self._pending_size = 0
+        self._drawn = False
+
+    @asynccontextmanager
+    async def showing(self, run: Callable[[], Run]) -> AsyncIterator[None]:
+        self._tree = Tree(run, time.time())
+        frames = asyncio.create_task(self._animate(self._tree))
+        try:
+            yield
+        finally:
+            frames.cancel()
+            self._tree = None
+            self._clear()
+
+    def note(self, text: str) -> None:
+        super().note(plain(text))
+
+    def started(self, lease: Lease) -> None:
+        if lease.get("unenforced"):  # the tree says the rest
+            super().started(lease)
+
+    def lines(self, lease: Lease, text: str) -> None:
+        name = label(lease["step"], lease["pass"])
+        colour = _LABEL_COLOURS[crc32(name.encode()) % len(_LABEL_COLOURS)]
+        self._labelled(name, colour, text)
+
+    def changed(self, run: Run, entry: Entry) -> None:
+        for key, _, facts in entry["nodes"]:
+            node = run.nodes[key]
+            if self._tree:
+                self._tree.notice(node)
+            if facts.get("status") is Status.FAILED and key[0] and is_cause(node):
+                self._labelled(label(*key), "bold red", describe(node))
+
+    def _labelled(self, name: str, style: str, text: str) -> None:
+        prefix = f"[{plain(name)}]"
+        prefix = Style.parse(style).render(prefix) if self._colour else prefix
+        self._emit(f"{prefix} " + plain(text).replace("\n", f"\n{prefix} ") + "\n")
+
+    def _queue(self, text: str) -> None:
+        self._pending.append(text)
+        self._pending_size += len(text)
+        if self._tree is None or self._pending_size > _MOST_PENDING:
+            self._clear()
+
+    def _clear(self) -> None:
+        self._paint("")
+
+    async def _animate(self, tree: Tree) -> None:
+        while True:
+            await asyncio.sleep(FRAME_SECONDS)
+            if self._waiting is None:
+                self._paint(self._frame(tree))
+
+    def _frame(self, tree: Tree) -> str:
+        try:
+            columns, rows = os.get_terminal_size(self._screen.fileno())
+        except OSError:  # it has hung up
+            return ""
+        with suppress(OSError):  # it need not be this process's controlling terminal
+            if os.tcgetpgrp(self._screen.fileno()) != os.getpgrp():
+                return ""  # in the background, where the screen is someone else's
+        lines = tree.lines((columns or 80) - 1, (rows or 24) * 2 // 3, time.time())
+        with self._console.capture() as frame:
+            for line in lines:
+                self._console.print("\n", line, sep="", end="", soft_wrap=True)
+        return f"{frame.get()}\r\x1b[{len(lines)}A" if lines else ""
+
+    def _paint(self, frame: str) -> None:
+        """In one write, so that nothing flickers."""
+        text = "".join((_ERASE_BELOW * self._drawn, *self._pending, frame))
+        self._pending, self._pending_size, self._drawn = [], 0, bool(frame)
+        with suppress(OSError):  # a closed window is no reason to drop a run
+            self._screen.write(text)
+            self._screen.flush()

@@ -1,0 +1,156 @@
+"""The rows of the live tree. Their cost follows the window's size, never the run's."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from rich.text import Text
+
+from providers.guard import plain
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.views.progress import label
+from runner.views.words import count, duration, time_taken
+
+_WIDEST = 100
+_FAILURES_SHOWN = 3
+_BAR = 12
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MARKS = {
+    Status.PENDING: ("○", "dim"),
+    Status.WAITING: ("?", "bold yellow"),
+    Status.RUNNING: ("●", "cyan"),
+    Status.DELIVERING: ("↑", "cyan"),
+    Status.SUCCEEDED: ("✓", "green"),
+    Status.FAILED: ("✗", "bold red"),
+    Status.SKIPPED: ("-", "dim"),
+    Status.CANCELLED: ("✗", "yellow"),
+}
+
+
+class Tree:
+    def __init__(self, run: Callable[[], Run], began: float) -> None:
+        self._current, self._began = run, began
+        self._read(run())
+
+    def notice(self, node: Node) -> None:
+        """Call it for each node that changed."""
+        if node.is_root:
+            return
+        if node.status is Status.FAILED:
+            self._failed.setdefault(node.parent, {})[node.name] = node
+        elif node.parent in self._failed:
+            self._failed[node.parent].pop(node.name, None)
+
+    def lines(self, width: int, height: int, now: float) -> list[Text]:
+        if (run := self._current()) is not self._run:  # it was loaded again
+            self._read(run)
+        width = min(width, _WIDEST)
+        inside: dict[Node, list[Node]] = {}
+        for node in sorted(self._chosen(height - 1), key=lambda node: node.order):
+            inside.setdefault(node.parent, []).append(node)
+        rows = list(_guided(run.root, inside, ""))
+        names = [Text.assemble((guide, "dim"), _name(node, now)) for guide, node in rows]
+        column = min(max((name.cell_len for name in names), default=0), width // 2)
+        lines = [self._heading(now)]
+        for name, (_, node) in zip(names, rows, strict=True):
+            name.truncate(column, overflow="ellipsis", pad=True)
+            tokens = f"{node.spent:,} tok" if node.spent else ""
+            figures = f" {time_taken(node, now):>6}" + f" {tokens:>13}" * bool(run.root.spent)
+            lines.append(Text.assemble(name, (figures, "dim"), "  ", self._state(node)))
+        for line in lines:
+            line.rstrip()
+            line.truncate(width, overflow="ellipsis")
+        return lines[:height]
+
+    def _read(self, run: Run) -> None:
+        self._run = run
+        self._failed: dict[Node, dict[str | int, Node]] = {}  # by parent and name
+        for node in run.root.descendants():
+            self.notice(node)
+
+    def _chosen(self, room: int) -> dict[Node, None]:
+        """What is at work, waits or failed, with what encloses it. Then the steps around those."""
+        run = self._run
+        chosen: dict[Node, None] = {}
+        urgent = (
+            *islice(run.leased.values(), room),
+            *islice(run.gates, room),
+            *islice(self._failures(), _FAILURES_SHOWN),
+        )
+        for node in urgent:
+            new = [each for each in node.lineage() if not (each.is_root or each in chosen)]
+            if len(chosen) + len(new) <= room:
+                chosen |= dict.fromkeys(new)
+        scopes = deque([run.root])
+        while scopes:
+            scope = scopes.popleft()
+            for child in _around(scope, chosen, room - len(chosen)):
+                chosen[child] = None
+            shown = (node for node in chosen if node.parent is scope)
+            scopes.extend(node for node in shown if node.children and not node.settled)
+        return chosen
+
+    def _failures(self) -> Iterator[Node]:
+        """The latest that are steps themselves, of the scopes that failed last."""
+        for children in islice(reversed(self._failed.values()), 4 * _FAILURES_SHOWN):
+            for node in islice(reversed(children.values()), _FAILURES_SHOWN):
+                if not node.children and node.is_current:
+                    yield node
+
+    def _heading(self, now: float) -> Text:
+        root = self._run.root
+        facts = [
+            self._run.id,
+            f"{len(root.children) - root.open_children:,}/{count(len(root.children), 'step')}",
+            duration(now - self._began),
+            count(root.spent, "token") if root.spent else "",
+        ]
+        name = plain(self._run.definitions.name)
+        return Text.assemble((name, "bold"), ("  " + " · ".join(filter(None, facts)), "dim"))
+
+    def _state(self, node: Node) -> Text:
+        if node.is_fan_out and node.children:
+            total, failed = len(node.children), len(self._failed.get(node, ()))
+            done = total - node.open_children
+            filled = _BAR * done // total
+            bar = (("━" * filled, "green"), ("─" * (_BAR - filled), "dim"), " ")
+            return Text.assemble(
+                *(() if node.settled else bar),
+                f"{done:,}/{total:,}",
+                (f" {failed:,} failed" if failed else "", "red"),
+            )
+        if node.status in (Status.PENDING, Status.LEASED, Status.RUNNING, Status.SUCCEEDED):
+            return Text()
+        said = node.failure["code"] if node.failure else node.status
+        return Text(" ".join(plain(said).split()), _MARKS[node.status][1].removeprefix("bold "))
+
+
+def _around(scope: Node, chosen: dict[Node, None], room: int) -> Iterable[Node]:
+    """All of a scope's children if they fit. Else, of the outermost, those near the work."""
+    shown = [node for node in chosen if node.parent is scope]
+    if len(scope.children) - len(shown) <= room:
+        return scope.children.values()
+    if not scope.is_root:
+        return ()
+    at = shown[0].step.position if shown else len(scope.children) - scope.open_children
+    first = max(0, min(at - room // 2, len(scope.children) - room - len(shown)))
+    near = islice(scope.children.values(), first, None)
+    return list(islice((node for node in near if node not in chosen), room))
+
+
+def _guided(scope: Node, inside: dict[Node, list[Node]], stem: str) -> Iterator[tuple[str, Node]]:
+    children = inside.get(scope, [])
+    for node in children:
+        last = node is children[-1]
+        yield stem + ("└─" if last else "├─"), node
+        yield from _guided(node, inside, stem + ("  " if last else "│ "))
+
+
+def _name(node: Node, now: float) -> Text:
+    spinner = _SPINNER[int(now * 10) % len(_SPINNER)], "cyan"
+    mark = spinner if node.open_attempt else _MARKS.get(node.status, spinner)
+    name = label(node.step.id if node.index is None else f"[{node.index}]", node.number)
+    idle = node.status in (Status.PENDING, Status.SKIPPED)
+    return Text.assemble(mark, " ", (name, "dim" if idle else ""))
