@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from tempfile import mkdtemp
 
+import pytest
+
 from runner.agents.job import PromptJob, Spent
 from runner.agents.prompt import run_prompt
 from runner.agents.sessions import SessionStore
@@ -20,6 +22,9 @@ MODELS = {
     "codex": "gpt-5.5",
     "opencode": "anthropic/claude-sonnet-4-5",
 }
+only_claude = pytest.mark.parametrize("tool", ["claude"])
+# OpenCode takes seconds to start, so it is left out where it would run the same code of ours.
+quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
 
 
 class Attempt:

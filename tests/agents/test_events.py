@@ -11,7 +11,7 @@ from tests.agents.desk import SECRET, Desk, write_files
 INIT = {
     "type": "system",
     "subtype": "init",
-    "session_id": "0" * 32,
+    "session_id": "00000000-0000-0000-0000-000000000000",
     "model": "m",
     "claude_code_version": "1",
 }
@@ -71,6 +71,21 @@ def test_a_log_line_is_masked_before_it_is_cut(tmp_path):
     said = {"type": "assistant", "message": {"role": "assistant", "content": text}}
     [line] = play(tmp_path, "claude", INIT, said, DONE).log
     assert line == "says: " + "x " * 115 + "<REDACTED:…"
+
+
+def test_thinking_that_was_masked_loses_its_signature(tmp_path):
+    blocks = [{"type": "thinking", "thinking": text, "signature": "s"} for text in ("Hm", SECRET)]
+    records = [
+        {"type": "user", "message": {"role": "user", "content": "Go"}},
+        {"type": "assistant", "message": {"role": "assistant", "content": blocks}},
+    ]
+    lines = "".join(json.dumps(record) + "\n" for record in records)
+    write_files(tmp_path, {f"projects/p/{INIT['session_id']}.jsonl": lines + '{"cut": "of'})
+    play(tmp_path, "claude", INIT, DONE, then=f"mkdir ~/.claude; mv {tmp_path}/projects ~/.claude")
+
+    [stored] = (tmp_path / "sessions").iterdir()
+    kept = json.loads(stored.read_text())["records"][-1]["message"]["content"]
+    assert kept == [blocks[0], {"type": "text", "text": "<REDACTED:PASSWORD>"}]
 
 
 def test_a_strict_schema_closes_every_object_or_is_not_offered():

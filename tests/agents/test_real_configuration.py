@@ -2,9 +2,7 @@
 
 import json
 
-import pytest
-
-from tests.agents.desk import MODELS, write_files
+from tests.agents.desk import MODELS, only_claude, write_files
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import KEY
 
@@ -115,7 +113,7 @@ def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model,
     assert [path for path in files if b"Private-prompt" in path.read_bytes()] == []
 
 
-@pytest.mark.parametrize("tool", ["claude"])
+@only_claude
 def test_claude_reads_agents_md_where_there_is_no_claude_md(desk, model):
     write_files(desk.cwd, {"AGENTS.md": "The team's rule-78."})
     model.on("Work", Say("Done."))

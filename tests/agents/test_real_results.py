@@ -2,11 +2,8 @@
 
 import pytest
 
+from tests.agents.desk import only_claude, quick_tools
 from tests.rigs.model_script import Answer, Call, Read, Refuse, Say, Shell
-
-only_claude = pytest.mark.parametrize("tool", ["claude"])
-# OpenCode takes seconds to start, so it is left out where it would run the same code of ours.
-quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
 
 
 def test_a_read_only_step_reads_the_diff_cannot_write_and_is_asked_once_more(desk, model):
@@ -50,6 +47,7 @@ def test_a_rejected_key_fails_without_waiting_for_retries(desk, model):
     assert 1 <= len(model.requests) <= 3
 
 
+@quick_tools
 def test_an_api_error_fails_in_its_own_words_and_keeps_the_tokens(desk, model):
     model.on("Try", Shell("true"), Refuse(400, "the account has no credit"))
     attempt = desk.run("Try")

@@ -7,7 +7,7 @@ import pytest
 
 from runner.agents.sessions import Saved
 from runner.agents.versions import PACKAGES
-from tests.agents.desk import MODELS, SECRET, Desk
+from tests.agents.desk import MODELS, SECRET, Desk, only_claude, quick_tools
 from tests.rigs.model_script import Answer, Say, Shell
 from tests.rigs.model_server import KEY
 
@@ -100,6 +100,7 @@ def test_a_runaway_is_stopped_within_one_request_of_its_budget(desk, model):
     assert 300 < attempt.spent.tokens <= model.tokens
 
 
+@quick_tools
 def test_a_fork_has_its_own_id_and_the_tool_can_go_on_in_it(desk, model):
     """Each step has its own mode, whatever the session's was before."""
     for name in ("Plan-0", "Left-1", "Later-2"):
@@ -118,7 +119,7 @@ def test_a_fork_has_its_own_id_and_the_tool_can_go_on_in_it(desk, model):
     assert "Left-1" in model.requests[-1].text
 
 
-@pytest.mark.parametrize("tool", ["claude"])
+@only_claude
 def test_a_session_passes_through_every_tool(desk, model):
     earlier = {}
     for turn, name in enumerate(["claude", "codex", "opencode", "claude"]):

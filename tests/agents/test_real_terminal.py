@@ -24,6 +24,9 @@ async def person(answer, command, on_stdout, on_stderr):
         return await stream(command, on_stdout, on_stderr)
     ours, theirs = os.openpty()
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+    modes = termios.tcgetattr(theirs)
+    modes[3] &= ~termios.ISIG  # one Ctrl-C too many must not kill a tool that is leaving
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
     os.set_blocking(ours, False)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     env = {**command.env, "TERM": "xterm-256color"}
