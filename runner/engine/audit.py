@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from runner.engine.integrity import check_nodes
 from runner.engine.needs import all_steps
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.engine.states import Status
+from runner.engine.states import WENT_WELL, Status
 from runner.engine.verdict import verdict
 
 
@@ -25,36 +26,78 @@ def irregularities(run: Run) -> Iterator[str]:
             yield f"{node.title} names the branch {node.changes['branch']}, which is not its own"
         if node.tip and node.copy is not node:
             yield f"{node.title} has a branch, but opens no copy"
-        if node.status is Status.DELIVERING and not (node.step.deliver and node.copy):
-            yield f"{node.title} is being delivered, but has no `deliver`"
+        for work in node.stored_work():
+            if not work["branch"].startswith(f"baton/{run.id}/"):
+                yield f"{node.title} builds on {work['branch']}, which is no branch of this run"
+    yield from run.findings
+    yield from _round_the_gates(run)
+
+
+def audit_before_retry(run: Run) -> None:
+    """A retry may keep a step while it resets what that step read, so judge the step now."""
+    if _has_required_gates(run):
+        check_nodes(run, run.nodes.values())
+        run.findings.update(dict.fromkeys(_round_the_gates(run)))
+        run.vouched.update(_decision(node) for node in run.root.descendants() if _is_decided(node))
+
+
+def _round_the_gates(run: Run) -> Iterator[str]:
     # A forged status anywhere between a gate and a later step would get round the gate.
-    if any(step.gate and step.gate.required for step in all_steps(run.definitions)):
+    if _has_required_gates(run):
         for node in run.root.descendants():
-            if problem := _out_of_turn(run, node):
+            if problem := _false_answer(node) or _out_of_turn(run, node):
                 yield f"{node.title} {problem}"
+
+
+def _has_required_gates(run: Run) -> bool:
+    return any(step.gate and step.gate.required for step in all_steps(run.definitions))
 
 
 def _is_required_gate(node: Node) -> bool:
     return node.is_step and node.step.gate is not None and node.step.gate.required
 
 
-def _out_of_turn(run: Run, node: Node) -> str | None:
-    scope = node.parent
-    if not node.settled and scope.status is not Status.RUNNING:
-        return f"is open, while {scope.title} is not"
-    if node.skip == "cut" and node.status is Status.SKIPPED:
-        return "was skipped for no reason" if scope.status is Status.RUNNING else None
-    if node.status is Status.PENDING or node.stopped:
-        return _false_answer(node)
-    went_well = node.status in (Status.SUCCEEDED, Status.DELIVERING)
-    if went_well and node.is_container and not _is_complete(node):
-        return "is over, while its steps are not"
-    return _false_answer(node) or (_against_verdict(run, node) if node.is_step else None)
+def _is_decided(node: Node) -> bool:
+    """Whether the graph's rules were applied to it. A cancel or an end may come before they are."""
+    if node.status is Status.SKIPPED:
+        return node.skip != "cut"
+    # A retry takes a stopped step up where it left off, so one that had begun counts.
+    unbegun = node.stopped and not (node.attempts or node.children)
+    return not (node.status is Status.PENDING or unbegun)
+
+
+def _decision(node: Node) -> tuple[Node, bool, tuple[str, ...]]:
+    return node, node.status is Status.SKIPPED, tuple(node.stopped_by)
 
 
 def _false_answer(node: Node) -> str | None:
-    refused = _is_required_gate(node) and node.answer and node.answer["choice"] != "yes"
-    return "goes on after its approval was refused" if refused and node.skip != "refused" else None
+    if not _is_required_gate(node):
+        return None
+    if node.answer and node.answer["choice"] != "yes":
+        refused = node.status is Status.SKIPPED and list(node.stopped_by) == [node.step.id]
+        return None if refused else "goes on after its approval was refused"
+    goes_on = _is_decided(node) and node.status not in (Status.WAITING, Status.SKIPPED)
+    exhausted = node.step.loop and node.turn > node.step.loop.max_iterations
+    if exhausted and node.status is Status.FAILED and not (node.attempts or node.children):
+        return None
+    return "went past its required approval with no answer" if goes_on and not node.answer else None
+
+
+def _out_of_turn(run: Run, node: Node) -> str | None:
+    if node.status is Status.SKIPPED and node.skip == "cut":
+        return "was skipped for no reason" if node.parent.status is Status.RUNNING else None
+    if node.status in WENT_WELL and node.is_container and not _is_complete(node):
+        return "is over, while its steps are not"
+    if not _is_decided(node) or _decision(node) in run.vouched:
+        return None
+    return _against_verdict(run, node) if node.is_step else _against_order(node)
+
+
+def _against_order(item: Node) -> str | None:
+    earlier = (item.parent.children[index] for index in item.after)
+    blocked = any(each.settled and each.status is not Status.SUCCEEDED for each in earlier)
+    unfounded = item.status is Status.SKIPPED and not blocked
+    return "was skipped against its rules" if unfounded else None
 
 
 def _is_complete(scope: Node) -> bool:
@@ -74,7 +117,4 @@ def _against_verdict(run: Run, node: Node) -> str | None:
     if node.status is Status.SKIPPED:
         expected = [node.step.id] if node.answer else skipped and skipped.stopped_by
         return None if expected == list(node.stopped_by) else "was skipped against its rules"
-    if skipped:
-        return "went ahead, though its rules skip it"
-    unasked = _is_required_gate(node) and not node.answer and node.status is not Status.WAITING
-    return "went past its required approval with no answer" if unasked else None
+    return "went ahead, though its rules skip it" if skipped else None

@@ -3,6 +3,9 @@
 import hashlib
 import re
 
+RUN_ID = re.compile(r"r[0-9a-f]{12}")
+COMMIT = re.compile(r"[0-9A-Za-z]{1,64}")  # never an option or a refspec to git
+
 _PLAIN = re.compile(r"[a-z0-9_.-]{1,120}")
 _KEPT_BYTES = 100  # a ref's parts are file names, of at most 255 bytes
 

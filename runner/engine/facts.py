@@ -22,6 +22,7 @@ class Origin(TypedDict, total=False):
     folder: str  # Baton's folder, from the repository's root
     checkout: str | None  # differs from the base on a pull request's trial merge
     thread: str | None  # the issue or request that gets the status comment
+    pipeline: str  # only where a CI job started it
 
 
 class Header(TypedDict):
@@ -107,6 +108,7 @@ class Facts(TypedDict, total=False):
     unpushed: dict[str, str]
     scattered: list[list[Key]] | None
     comments: list[str]
+    retries: int
 
 
 Birth = tuple[Key, str | int]  # the parent, and a step's id or an item's index

@@ -8,7 +8,7 @@ from runner.engine.node import Node
 from runner.engine.reads import Reads
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.engine.work import delivered_ancestor, passed_on, work_inside
+from runner.engine.work import delivered_ancestor, is_same, passed_on, work_inside
 from runner.errors import Code
 
 
@@ -74,6 +74,10 @@ def cut(run: Run, node: Node, cause: Failure) -> None:
 def renew(run: Run, node: Node, why: str, **facts: Unpack[Facts]) -> None:
     """Put a new pass in this one's place."""
     cut(run, node, failure(Code.CANCELLED, why))
+    if node.is_step:
+        # Those that wait for it may have counted the old pass as settled.
+        for name in node.parent.flow.graph.waited_by[node.step.id]:
+            run.schedule.cursors.pop(node.parent.children[name], None)
     run.schedule.agenda.append(run.add(node.parent, node.name, **facts))
 
 
@@ -111,8 +115,8 @@ def _results(run: Run, node: Node, status: Status) -> Facts:
     facts = Facts()
     if node.status is Status.RUNNING and status is not Status.SKIPPED:
         work = work_inside(run, node, with_stopped=status is not Status.SUCCEEDED)
-        if work != list(node.incoming):
-            facts["work"] = work
+        if not is_same(work, node.incoming):
+            facts["work"] = list(work)
         if node.workflow and node.workflow.outputs:
             reads = Reads(run, node, inside=True)
             facts["outputs"] = {k: path.evaluate(reads) for k, path in node.flow.outputs.items()}

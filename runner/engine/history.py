@@ -1,27 +1,35 @@
 """A run as lines of JSON, and back."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
+from runner.engine.audit import audit_before_retry
+from runner.engine.branches import COMMIT, RUN_ID
 from runner.engine.facts import FORMAT, Entry, Header
+from runner.engine.integrity import check_definitions, check_nodes
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.language.pinned import load_pinned
+
+_MAY_NOT_BE_FINITE = re.compile(r"[:,\[]\s*-?(NaN|Infinity|[\d.]+[eE]|\d{300})")
+_LAST_TIME = 1e11  # seconds, past the year 5000
 
 encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
 def load(lines: Sequence[str]) -> Run:
     header = read_header(lines[0] if lines else "")
-    run = Run(header, load_pinned(header["workflow"], header["files"]))
     with unreadable_if_damaged():
+        run = Run(header, load_pinned(header["workflow"], header["files"]))
+        check_definitions(run.definitions)
         for entry in entries(lines[1:]):
-            run.replay(entry)
-        _check_whole(run)
+            _replay(run, entry)
+        check_nodes(run, run.nodes.values())
     return run
 
 
@@ -32,12 +40,17 @@ def extend(run: Run, lines: Sequence[str]) -> list[Entry]:
     with unreadable_if_damaged():
         added = list(entries(lines))
         for entry in added:
-            run.replay(entry)
+            _replay(run, entry)
+        check_nodes(run, (run.nodes[patch[0]] for entry in added for patch in entry["nodes"]))
         return added
 
 
 def entries(lines: Iterable[str]) -> Iterator[Entry]:
-    return (_entry_reader().validate_json(line) for line in lines)
+    for line in lines:
+        entry = _entry_reader().validate_json(line)
+        if _MAY_NOT_BE_FINITE.search(line):
+            encode(entry)  # raises for a number that could not be stored again
+        yield entry
 
 
 def read_header(line: str) -> Header:
@@ -49,7 +62,12 @@ def read_header(line: str) -> Header:
                 f"The run has format {header['format']}, and this Baton reads up to format "
                 f"{FORMAT}. Upgrade Baton; the run was left as it is.",
             )
-        return _header_reader().validate_python(header)
+        read = _header_reader().validate_python(header)
+        encode(read).encode()  # no NaN and no half of a character, which could not be stored again
+        commit = read["base"]["commit"]
+        if not RUN_ID.fullmatch(read["run"]) or not (commit is None or COMMIT.fullmatch(commit)):
+            raise ValueError("its first line has a malformed id")
+        return read
 
 
 @contextmanager
@@ -57,7 +75,7 @@ def unreadable_if_damaged() -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AssertionError, RecursionError) as error:
-        cause = repr(error)
+        cause = str(error) if isinstance(error, ValueError) else repr(error)
         if isinstance(error, ValidationError):
             first = error.errors()[0]
             cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -65,17 +83,12 @@ def unreadable_if_damaged() -> Iterator[None]:
         raise BatonError(Code.RUN_UNREADABLE, message) from None
 
 
-def _check_whole(run: Run) -> None:
-    for node in run.nodes.values():
-        if node.workflow and (node.children or node.is_root):
-            if node.children.keys() != node.workflow.steps.keys():
-                raise ValueError(f"{node.title} lacks steps")
-        elif node.is_fan_out and list(node.children) != list(range(len(node.children))):
-            raise ValueError(f"{node.title} lacks items")
-        if any(index not in node.parent.children for index in node.after):
-            raise ValueError(f"{node.title} follows an item that is not there")
-        if node.stopped and not node.failure:
-            raise ValueError(f"{node.title} stopped for no reason")
+def _replay(run: Run, entry: Entry) -> None:
+    if not (0 <= entry["at"] < _LAST_TIME and 0 <= entry["elapsed"] < _LAST_TIME):
+        raise ValueError(f"line {entry['n']} of its history has an impossible time")
+    if any("retries" in facts for _, _, facts in entry["nodes"]):
+        audit_before_retry(run)
+    run.replay(entry)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from graphlib import CycleError, TopologicalSorter
 
+from runner.engine.node import Node
 from runner.errors import BatonError, Code
 from runner.language.values import UNKNOWN, Json, to_text
 
@@ -29,6 +30,14 @@ def item_order(items: Json, source: str) -> dict[int, list[int]]:
         message = f"The items wait for each other: {cycle}. Remove one of these from `after`."
         raise BatonError(Code.ITEM_CYCLE, message) from None
     return order
+
+
+def followers_of_items(fan_out: Node) -> dict[int, list[int]]:
+    followers: dict[int, list[int]] = {}
+    for index, item in enumerate(fan_out.children.values()):
+        for earlier in item.after:
+            followers.setdefault(earlier, []).append(index)
+    return followers
 
 
 def _ids(objects: dict[int, dict[str, Json]]) -> dict[str, int]:

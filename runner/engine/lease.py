@@ -12,6 +12,7 @@ from runner.engine.reads import Reads
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
 from runner.engine.work import delivered_ancestor, workspace_for
+from runner.language.definition import Step
 from runner.language.types import as_written
 
 _LAST_TIMESTAMP = 253_402_300_799  # datetime ends with the year 9999
@@ -111,6 +112,8 @@ def _session_for(run: Run, node: Node) -> SessionRef | None:
     elif step.session_from:
         is_retry = earlier and earlier.session and earlier.status in STOPPED
         source = earlier if is_retry else Reads(run, node).resolve(step.session_from)
+    if source and source.path not in run.paths_with_sessions:
+        return None
     while source and not source.session:
         source = source.previous
     if not (source and source.session):
@@ -143,13 +146,25 @@ def _gather(node: Node, folder: str, found: dict[str, list[Artifact]]) -> None:
 
 
 def _builders_before(run: Run, scope: Node) -> dict[str, frozenset[str]]:
-    steps, memo = scope.flow.steps, run.schedule.memo
+    steps, memo = scope.flow.steps, run.schedule.builders
     if id(steps) not in memo:
+        builders = {name for name, step in steps.items() if _builds(run, step)}
         before: dict[str, frozenset[str]] = {}
         for name in TopologicalSorter({s.id: s.needs for s in steps.values()}).static_order():
             needs = steps[name].needs
-            direct = frozenset(n for n in needs if steps[n].artifacts or steps[n].workflow)
+            direct = frozenset(builders.intersection(needs))
             before[name] = direct.union(*(before[need] for need in needs))
         memo[id(steps)] = before
-    builders: dict[str, frozenset[str]] = memo[id(steps)]
-    return builders
+    return memo[id(steps)]
+
+
+def _builds(run: Run, step: Step) -> bool:
+    """Whether it, or a step inside it, declares `artifacts`."""
+    child = step.workflow
+    if not child:
+        return bool(step.artifacts)
+    flow = run.definitions.workflows[child] if isinstance(child, str) else child
+    known = run.schedule.builds
+    if id(flow) not in known:
+        known[id(flow)] = any(_builds(run, each) for each in flow.steps.values())
+    return known[id(flow)]

@@ -46,14 +46,24 @@ def seconds_to_next_deadline(run: Run) -> float | None:
     return deadlines[0][0] - run.elapsed if deadlines else None
 
 
-def expire(run: Run) -> None:
-    deadlines, due = run.schedule.deadlines, []
+def overdue(run: Run) -> list[list[Node]]:
+    """The outermost open nodes whose deadlines have passed, grouped by deadline, in order."""
+    deadlines, due = run.schedule.deadlines, {}
     while deadlines and deadlines[0][0] <= run.elapsed:
-        due.append(heappop(deadlines)[2])
-    for node in sorted(due, key=lambda each: len(each.order)):
+        deadline, _, node = heappop(deadlines)
         if not node.settled:
-            limit = format_duration(timeout_of(node) or 0)
-            stop(run, node, Code.TIMEOUT, f"The timeout of {node.title}, {limit}, has passed.")
+            due[node] = deadline
+    groups: dict[float, list[Node]] = {}
+    for node, deadline in due.items():
+        if node.is_root or not any(each in due for each in node.parent.lineage()):
+            groups.setdefault(deadline, []).append(node)
+    return [sorted(nodes, key=lambda node: node.order) for nodes in groups.values()]
+
+
+def expire(run: Run, node: Node) -> None:
+    if not node.settled:
+        limit = format_duration(timeout_of(node) or 0)
+        stop(run, node, Code.TIMEOUT, f"The timeout of {node.title}, {limit}, has passed.")
 
 
 def tokens_left(run: Run, node: Node) -> int | None:

@@ -82,10 +82,9 @@ class _Ask:
             self.tool = needs.tool_for(self.step, run.definitions, offer.tool_names, installed)
         self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
         provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]
-        memo = run.schedule.memo
-        if "guarded" not in memo:
-            memo["guarded"] = needs.guarded_keys(run.definitions)
-        withhold = sorted(memo["guarded"].difference(provide))
+        if run.schedule.guarded_keys is None:
+            run.schedule.guarded_keys = needs.guarded_keys(run.definitions)
+        withhold = sorted(run.schedule.guarded_keys.difference(provide))
         self.env_scope = EnvScope(provide=list(dict.fromkeys(provide)), withhold=withhold)
         env = self.can.get("env", False)
         self.scopes_env = env is not False and not (env == "commands" and self.is_prompt)

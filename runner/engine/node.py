@@ -73,6 +73,7 @@ class Node:
     unpushed: dict[str, str] | None = None
     scattered: list[list[Key]] | None = None
     comments: Sequence[str] = ()
+    retries = 0
 
     # Counted by the run as facts are written.
     open_children = 0
@@ -145,6 +146,11 @@ class Node:
         """`workflow`, where the caller knows that there is one."""
         assert self.workflow is not None
         return self.workflow
+
+    def stored_work(self) -> list[Work]:
+        """The commits of other steps that its own facts name."""
+        inherited = not self.is_root and self.incoming is self.parent.incoming
+        return [*(() if inherited else self.incoming), *self.carried, *(self.work or ())]
 
     def lineage(self) -> Iterator[Node]:
         """This node, then all that encloses it, ending with the root."""

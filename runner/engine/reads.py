@@ -98,8 +98,7 @@ class Reads:
         ]
 
     def _of_items(self, fan_out: Node, field: str) -> Json:
-        # Every item of a later fan-out may read this, so it is worked out once.
-        memo = self._run.schedule.memo
+        memo = self._run.schedule.results
         if fan_out not in memo:
             results = [_result(self._run, item) for item in fan_out.children.values()]
             branches = [result["branch"] for result in results if "branch" in result]

@@ -1,11 +1,11 @@
 """Recording what a driver reports."""
 
 import json
-import re
 
 from typing_extensions import TypedDict
 
 from runner.engine import finish, limits
+from runner.engine.branches import COMMIT
 from runner.engine.facts import Attempt, Facts
 from runner.engine.leasing import put_back
 from runner.engine.messages import Changes, Failure
@@ -13,14 +13,14 @@ from runner.engine.node import Node
 from runner.engine.requests import Report, Result, identity_of
 from runner.engine.run import Run
 from runner.engine.settle import settle
-from runner.engine.states import Status
+from runner.engine.states import WENT_WELL, Status
 from runner.engine.work import copy_used_by
 from runner.errors import BatonError, Code
 from runner.language.types import mismatch
 
 MAX_OUTPUT_BYTES = 16 * 2**20
+MAX_TOKENS = 10**15
 LOG_TAIL = 16 * 2**10
-_COMMIT = re.compile(r"[0-9A-Za-z]{1,64}")  # never an option or a refspec to git
 
 
 class Receipt(TypedDict):
@@ -37,6 +37,8 @@ def report(run: Run, result: Report) -> Receipt:
         _check_changes(run, node, result)
     was_open = attempt["state"] == "open"
     if (tokens := result.get("tokens")) is not None:
+        if not 0 <= tokens <= MAX_TOKENS:
+            raise BatonError(Code.INVALID_REPORT, f"`tokens` must be from 0 to {MAX_TOKENS:,}.")
         attempt = attempt.copy()
         attempt["tokens"] = tokens
     finish.close_attempt(run, node, attempt, reported=True)
@@ -63,7 +65,7 @@ def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
     node = run.leased.get(attempt_id)
     if node and tokens > node.attempts[-1].get("tokens", 0):
         attempt = node.attempts[-1].copy()
-        attempt["tokens"] = tokens
+        attempt["tokens"] = min(tokens, MAX_TOKENS)
         run.update_attempt(node, attempt)
         limits.enforce_budgets(run, node)
         settle(run)
@@ -101,7 +103,7 @@ def _check_changes(run: Run, node: Node, result: Result) -> None:
         problem = f"works on branch {run.branch(node.copy)}, not {changes['branch']}"
     elif changes["base"] != run.base["commit"]:
         problem = f"has the base {run.base['commit']}, not {changes['base']}"
-    elif not all(map(_COMMIT.fullmatch, (changes["from"], changes["to"], *changes["commits"]))):
+    elif not all(map(COMMIT.fullmatch, (changes["from"], changes["to"], *changes["commits"]))):
         problem = "must name commits by their ids in `from`, `to` and `commits`"
     if problem:
         raise BatonError(Code.INVALID_REPORT, f'Step "{node.path}" {problem}.')
@@ -150,8 +152,10 @@ def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) ->
         changes["commits"] = node.changes["commits"] + changes["commits"]
     run.update(node, changes=changes)
     copy = node.copy
-    if copy and copy.occupant == attempt["id"]:
+    # What a cancelled step left half done must not join work that is already passed on.
+    if copy and copy.occupant == attempt["id"] and copy.status not in WENT_WELL:
         run.update(copy, tip=changes["to"], first_from=copy.first_from or changes["from"])
+        run.schedule.results.pop(copy.parent, None)
 
 
 def _failure(run: Run, node: Node, result: Result) -> Failure | None:
@@ -191,5 +195,5 @@ def _output_problem(node: Node, outputs: object) -> str | None:
 def _is_done_with_copy(node: Node) -> bool:
     copy = node.copy if node.status is Status.DELIVERING else copy_used_by(node)
     if copy:
-        return copy.status in (Status.SUCCEEDED, Status.DELIVERING)
+        return copy.status in WENT_WELL
     return node.mode == "read-only" and bool(node.incoming) and node.status is Status.SUCCEEDED

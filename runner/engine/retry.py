@@ -1,14 +1,19 @@
 """Starting stopped steps again, with all that follows from them and nothing else."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from runner.engine import finish
+from runner.engine.audit import audit_before_retry
 from runner.engine.facts import Facts
+from runner.engine.items import followers_of_items
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.settle import next_round, reschedule, settle
 from runner.engine.states import STOPPED, Status
 from runner.errors import BatonError, Code
+
+Name = str | int  # of a step in its workflow, or an item in its fan-out
 
 
 def retry(run: Run, path: str | None) -> list[str]:
@@ -44,8 +49,10 @@ def _check_named(node: Node) -> None:
             "is leased or was answered can be retried."
         )
     for each in node.lineage():
+        if each is not node and each.status is Status.SKIPPED:
+            raise _refused(f'"{node.path}" is inside {each.title}, which was skipped.')
         ender = None if each.is_root else each.parent.ended_by
-        if ender and each.parent.children[ender] not in _with_dependents(each.parent, [each]):
+        if ender and each.name not in _led_to_end(each.parent):
             raise _refused(
                 f'"{ender}" ended {each.parent.title}, and that did not follow from '
                 f'"{node.path}". Start a new run.'
@@ -78,6 +85,10 @@ class _Plan:
 
     def carry_out(self) -> list[str]:
         run = self._run
+        if not self.seeds:
+            return []
+        audit_before_retry(run)
+        run.update(run.root, retries=run.root.retries + 1)
         ran = [node.path for node in self.seeds if node.status is not Status.SKIPPED]
         for scope in sorted(self._marked, key=lambda each: len(each.order)):
             if scope.is_current:
@@ -95,9 +106,9 @@ class _Plan:
             return [node]
         stopped = [child for child in node.children.values() if child.stopped]
         if node.ended_by:
-            ender = node.children[node.ended_by]
+            led_there = _led_to_end(node)
             failed = (c for c in node.children.values() if c.status in STOPPED and not c.cut)
-            stopped = [c for c in failed if ender in _with_dependents(node, [c])]
+            stopped = [child for child in failed if child.name in led_there]
         causes = [cause for child in stopped for cause in self._causes(child)]
         if not causes and node.settled and not node.ended_by:
             causes = list(self._cut_off(node))
@@ -110,18 +121,23 @@ class _Plan:
 
     def _add(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if self._is_spared(node):
-                self.spared.append(node)
+            if spared := self._spared_in(node):
+                self.spared += spared
                 continue
             self.seeds[node] = None
             for each in node.lineage():
                 if not each.is_root:
                     self._marked.setdefault(each.parent, {})[each] = None
 
+    def _spared_in(self, node: Node, *, as_dependent: bool = False) -> list[Node]:
+        """The `once` steps that a new pass of this node would run again unasked."""
+        goes_on = _failed_to_deliver(node) or _ran_out_of_rounds(node)
+        if node is self._named or (goes_on and not as_dependent):
+            return []
+        return [each for each in (node, *node.descendants()) if self._is_spared(each)]
+
     def _is_spared(self, node: Node) -> bool:
-        if node.is_root or node is self._named or _failed_to_deliver(node):
-            return False
-        if not (node.step.once and node.attempts):
+        if not (node.attempts and node.step.once):
             return False
         code = node.failure and node.failure["code"]
         plainly_failed = node.status is Status.FAILED and code not in (
@@ -147,7 +163,7 @@ class _Plan:
         for child in list(scope.children.values()):
             if child in self.seeds and child not in dependents:
                 self._restart(child)
-            elif child in dependents and not self._is_spared(child):
+            elif child in dependents and not self._spared_in(child, as_dependent=True):
                 self._begin_again(child)
 
     def _restart(self, node: Node) -> None:
@@ -167,7 +183,7 @@ class _Plan:
         if untouched and node.status in (Status.PENDING, Status.SKIPPED):
             # It never ran, so its pass is still to come.
             run.update(node, **_reopened(Status.PENDING))
-            run.update(node, skip=None, stopped_by=[], turn=1, incoming=[], admitted=False)
+            run.update(node, skip=None, stopped_by=[], turn=1, admitted=False)
             return
         facts = Facts(carried=list(node.carried)) if node.carried else Facts()
         if node.index is not None:
@@ -192,25 +208,23 @@ def _ran_out_of_rounds(node: Node) -> bool:
     return node.round >= loop.max_iterations
 
 
-def _with_dependents(scope: Node, children: list[Node]) -> set[Node]:
-    return _dependents(scope, children).union(children)
+def _led_to_end(scope: Node) -> set[Name]:
+    """The step that ended a workflow, and all that it needs or reads."""
+    assert scope.ended_by
+    return _reached([scope.ended_by], scope.flow.graph.waits) | {scope.ended_by}
 
 
 def _dependents(scope: Node, children: Iterable[Node]) -> set[Node]:
     """The siblings that need or read these, directly or not."""
-    followers: dict[str | int, list[str | int]] = {}
-    if scope.is_fan_out:
-        for index, item in scope.children.items():
-            for earlier in item.after:
-                followers.setdefault(earlier, []).append(index)
-    else:
-        graph = scope.flow.graph
-        followers.update((name, list(later)) for name, later in graph.waited_by.items())
-    found: set[str | int] = set()
-    left = [child.name for child in children]
-    while left:
-        for name in followers.get(left.pop(), ()):
+    followers = followers_of_items(scope) if scope.is_fan_out else scope.flow.graph.waited_by
+    return {scope.children[name] for name in _reached([c.name for c in children], followers)}
+
+
+def _reached(starts: list[Name], edges: Mapping[Any, Sequence[Name]]) -> set[Name]:
+    found: set[Name] = set()
+    while starts:
+        for name in edges.get(starts.pop(), ()):
             if name not in found:
                 found.add(name)
-                left.append(name)
-    return {scope.children[name] for name in found}
+                starts.append(name)
+    return found

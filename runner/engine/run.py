@@ -33,6 +33,7 @@ class Run:
         self.leased: dict[str, Node] = {}  # by open attempt
         self.gates: dict[Node, None] = {}  # those that wait
         self.has_artifacts = False
+        self.paths_with_sessions: set[str] = set()
         self.copies: dict[str, Node] = {}  # by branch, once a step has reported on it
 
         # Never stored: worked out again after a load, or set by a shard or a dry run.
@@ -41,6 +42,9 @@ class Run:
         self.budget_shares: dict[Node, int] = {}
         self.doubts: dict[Node, str] = {}  # an `if` that may be false
         self.guesses: dict[Node, str] = {}  # a `while` or `break` that may be true
+        # From the audit before each retry: what it found, and the decisions that were in order.
+        self.findings: dict[str, None] = {}
+        self.vouched: set[tuple[Node, bool, tuple[str, ...]]] = set()
 
         self._journal: dict[Node, Patch] = {}
 
@@ -126,6 +130,8 @@ class Run:
         previous = self.latest.get(path)
         node = Node(path, previous.number + 1 if previous else 1, (*parent.order, position))
         node.step, node.parent = step, parent
+        if parent.incoming:
+            node.incoming = parent.incoming  # shared, and stored only where it comes to differ
         if previous:
             node.previous = previous
         if isinstance(name, int):
@@ -147,10 +153,14 @@ class Run:
         node.copy = node if node.mode == "new" and not node.is_fan_out else parent.copy
 
     def _write(self, node: Node, facts: Facts) -> None:
+        if node.answer and facts.get("answer", node.answer) != node.answer:
+            raise ValueError(f"the answer at {node.title} was changed")
         if "status" in facts:
             self._count_status(node, facts["status"])
         if "attempts" in facts:
             self._count_attempts(node, facts["attempts"])
+        if "session" in facts:
+            self.paths_with_sessions.add(node.path)
         if "artifacts" in facts:
             self.has_artifacts = True
         if "tip" in facts:
@@ -167,14 +177,15 @@ class Run:
             del self.gates[node]
 
     def _count_attempts(self, node: Node, attempts: list[Attempt]) -> None:
-        more = -sum(attempt.get("tokens", 0) for attempt in node.attempts)
+        more = 0
+        for attempt in node.attempts:
+            more -= attempt.get("tokens", 0)
+            self.leased.pop(attempt["id"], None)
         for attempt in attempts:
             more += attempt.get("tokens", 0)
             self.attempts[attempt["id"]] = node
             if attempt["state"] == "open":
                 self.leased[attempt["id"]] = node
-            else:
-                self.leased.pop(attempt["id"], None)
         if more:
             for holder in node.lineage():
                 holder.spent += more

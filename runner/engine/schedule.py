@@ -65,8 +65,8 @@ class ReadyQueue:
 class Slots:
     """A fan-out's items: who waits for whom, who waits for room, and who has it."""
 
-    def __init__(self) -> None:
-        self.followers: dict[int, list[int]] = {}
+    def __init__(self, followers: dict[int, list[int]]) -> None:
+        self.followers = followers
         self.eligible: list[int] = []  # a heap
         self.active: set[Node] = set()
 
@@ -84,4 +84,9 @@ class Schedule:
         self.optional_gates: deque[Node] = deque()
         self.deadlines: list[tuple[float, int, Node]] = []  # a heap
         self.ties = count()
-        self.memo: dict[Any, Any] = {}
+
+        # Worked out once, since every item of a fan-out may ask for the same.
+        self.results: dict[Node, dict[str, Any]] = {}  # a fan-out's `results` and `branches`
+        self.guarded_keys: frozenset[str] | None = None
+        self.builders: dict[int, dict[str, frozenset[str]]] = {}  # by the id() of a workflow
+        self.builds: dict[int, bool] = {}  # the same

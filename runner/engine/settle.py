@@ -5,14 +5,14 @@ from heapq import heappop, heappush
 
 from runner.engine import finish, limits
 from runner.engine.facts import Facts
-from runner.engine.items import item_order
+from runner.engine.items import followers_of_items, item_order
 from runner.engine.node import Node
 from runner.engine.reads import Reads
 from runner.engine.run import Run
 from runner.engine.schedule import Schedule, Slots
 from runner.engine.states import Status
 from runner.engine.verdict import verdict
-from runner.engine.work import incoming_work, work_inside
+from runner.engine.work import incoming_work, is_same, work_inside
 from runner.errors import BatonError, Code
 from runner.language.inputs import check_inputs
 from runner.language.values import UNKNOWN
@@ -25,7 +25,12 @@ def catch_up(run: Run, now: float, *, clock_ran: bool = True) -> None:
     run.now = now
     if run.schedule.stale:
         reschedule(run)
-    limits.expire(run)
+        settle(run)
+    # One moment at a time, so that the end that was reached first wins however late this is.
+    for nodes in limits.overdue(run):
+        for node in nodes:
+            limits.expire(run, node)
+        settle(run)
     settle(run)
 
 
@@ -67,7 +72,7 @@ def next_round(run: Run, scope: Node, number: int) -> None:
     work = work_inside(run, scope, with_stopped=True)
     run.update(scope, round=number)
     for child in list(scope.children.values()):
-        facts = Facts(carried=work) if work and not child.step.needs else Facts()
+        facts = Facts(carried=list(work)) if work and not child.step.needs else Facts()
         finish.renew(run, child, "Its workflow went on to the next round.", **facts)
 
 
@@ -99,8 +104,11 @@ def _all_settled(run: Run, node: Node, waits: Sequence[str | int]) -> bool:
 
 def _decide_step(run: Run, node: Node) -> None:
     step = node.step
-    if not _all_settled(run, node, node.parent.flow.graph.waits[step.id]):
+    waits = node.parent.flow.graph.waits[step.id]
+    if not _all_settled(run, node, waits):
         return
+    if any(ender.step.id in waits for ender in run.schedule.reached.get(node.parent, ())):
+        return  # it comes after that end, so it cannot tie with it
     _take_incoming(run, node)
     if skipped := verdict(run, node):
         finish.skip(run, node, *skipped)
@@ -122,8 +130,8 @@ def _note_gate(run: Run, node: Node) -> None:
 
 def _take_incoming(run: Run, node: Node) -> None:
     incoming = incoming_work(run, node)
-    if incoming != list(node.incoming):
-        run.update(node, incoming=incoming)
+    if not is_same(incoming, node.incoming):
+        run.update(node, incoming=list(incoming))
 
 
 def _start(run: Run, node: Node) -> None:
@@ -174,10 +182,8 @@ def _open_fan_out(run: Run, node: Node) -> None:
 
 
 def _make_slots(run: Run, fan_out: Node) -> None:
-    slots = run.schedule.slots[fan_out] = Slots()
+    slots = run.schedule.slots[fan_out] = Slots(followers_of_items(fan_out))
     for index, item in enumerate(fan_out.children.values()):
-        for earlier in item.after:
-            slots.followers.setdefault(earlier, []).append(index)
         if item.settled or item.status is Status.DELIVERING or not in_share(run, item):
             continue
         if item.admitted:

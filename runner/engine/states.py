@@ -16,6 +16,7 @@ class Status(StrEnum):
 
 
 STOPPED = frozenset({Status.FAILED, Status.CANCELLED})
+WENT_WELL = frozenset({Status.SUCCEEDED, Status.DELIVERING})
 SETTLED = STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
 
 # Only `retry` moves a settled step, except that a looping step fails once its last pass is read.

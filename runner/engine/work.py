@@ -17,7 +17,7 @@ def passed_on(run: Run, node: Node) -> Sequence[Work]:
     return node.incoming if node.work is None else node.work
 
 
-def incoming_work(run: Run, node: Node) -> list[Work]:
+def incoming_work(run: Run, node: Node) -> Sequence[Work]:
     scope = node.parent
     if node.index is not None:
         sources = [passed_on(run, scope.children[index]) for index in node.after]
@@ -28,25 +28,29 @@ def incoming_work(run: Run, node: Node) -> list[Work]:
         sources = [passed_on(run, n) for n in needs if not n.stopped or n.step.id in read]
     else:
         sources = [scope.incoming]
-    return _distinct(run, (work for source in (*sources, node.carried) for work in source))
+    return _joined(run, node, [*sources, node.carried])
 
 
-def work_inside(run: Run, node: Node, *, with_stopped: bool) -> list[Work]:
+def work_inside(run: Run, node: Node, *, with_stopped: bool) -> Sequence[Work]:
     """What a workflow or a fan-out passes on."""
     children = node.children.values()
     if node.copy and node.copy.tip and node.writes and not node.is_fan_out:
         return _distinct(run, passed_on(run, node.copy))
     if node.is_fan_out:
-        found = [work for item in children for work in passed_on(run, item)]
-        return _distinct(run, found or node.incoming)
+        return _joined(run, node, [passed_on(run, item) for item in children]) or node.incoming
     # Work that a later child built on is left out: merging it again could revive a conflict.
-    found, built_on = list(node.incoming), set()
+    sources, built_on = [node.incoming], set()
     for child in children:
         if with_stopped or not child.stopped:
-            own = passed_on(run, child)
-            found += own
-            built_on |= {w["commit"] for w in child.incoming} - {w["commit"] for w in own}
-    return _distinct(run, (work for work in found if work["commit"] not in built_on))
+            sources.append(own := passed_on(run, child))
+            if own is not child.incoming:
+                built_on |= {w["commit"] for w in child.incoming} - {w["commit"] for w in own}
+    found = _joined(run, node, sources)
+    return [work for work in found if work["commit"] not in built_on] if built_on else found
+
+
+def is_same(one: Sequence[Work], other: Sequence[Work]) -> bool:
+    return one is other or list(one) == list(other)
 
 
 def copy_used_by(node: Node) -> Node | None:
@@ -92,6 +96,14 @@ def reported_branches(run: Run) -> dict[str, str]:
     """Every branch that has commits, with the last commit that a step reported on it."""
     base = run.base["commit"]
     return {branch: n.tip for branch, n in run.copies.items() if n.tip and n.tip != base}
+
+
+def _joined(run: Run, node: Node, sources: list[Sequence[Work]]) -> Sequence[Work]:
+    # Thousands of items may each pass on one list of thousands of commits: look at it once.
+    lists = {id(source): source for source in sources if source}
+    if lists.keys() == {id(node.incoming)}:
+        return node.incoming
+    return _distinct(run, (work for source in lists.values() for work in source))
 
 
 def _distinct(run: Run, works: Iterable[Work]) -> list[Work]:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from runner.engine.branches import RUN_ID
 from runner.errors import BatonError, Code
 from runner.store.database import About, read_about
 
-RUN_ID = re.compile(r"r[0-9a-f]{12}")
 KEPT_FORMAT = 1
 
 

@@ -34,7 +34,7 @@ class Pass:
         self.flow = self.outputs = self.end = self.choice = self.why_skipped = None
         self.started = self.commit = self.tip = self.earlier = None
         self.children, self.stops, self.reached = {}, set(), []
-        self.incoming, self.carried, self.after = [], [], []
+        self.incoming, self.carried, self.inside, self.after = [], [], [], []
         self.turn = self.round = 1
         self.tokens = 0
 
@@ -65,7 +65,9 @@ class Pass:
 
     @property
     def copy(self):
-        return next((each for each in self.up() if each.mode == "new" and not each.is_fan_out), None)
+        return next(
+            (each for each in self.up() if each.mode == "new" and not each.is_fan_out), None
+        )
 
     def up(self):
         return [self, *(self.parent.up() if self.parent else [])]
@@ -83,6 +85,7 @@ class Pass:
 class Model:
     def __init__(self, workflows):
         self.workflows, self.passes, self.elapsed = workflows, {}, 0
+        self.just_opened = []
         self.root = Pass("", 1, {}, None)
         self.root.flow = workflows["main"]
         self.open(self.root)
@@ -112,7 +115,7 @@ class Model:
         else:
             node.outputs = outputs
             if outcome == "failed":
-                self.fail(node, "command_failed")
+                self.fail(node, "tool_failed" if "prompt" in node.step else "command_failed")
             elif self.overspent(node):
                 self.fail(node, "budget_exceeded")
             else:
@@ -135,12 +138,18 @@ class Model:
     def wait(self, seconds):
         if any(node.status == "leased" for node in self.root.down()):
             self.elapsed += seconds
-        for node in self.root.down():
-            limit = node.limit("timeout")
-            timed = limit and node.started is not None and not node.settled
-            if timed and node.started + limit <= self.elapsed:
-                self.stop(node, "timeout")
-        self.settle()
+        due = {
+            node: node.started + node.limit("timeout")
+            for node in self.root.down()
+            if node.limit("timeout") and node.started is not None and not node.settled
+        }
+        due = {node: time for node, time in due.items() if time <= self.elapsed}
+        outermost = [node for node in due if not any(each in due for each in node.up()[1:])]
+        for time in sorted(set(due.values())):
+            for node in outermost:
+                if due[node] == time and not node.settled:
+                    self.stop(node, "timeout")
+            self.settle()
 
     def overspent(self, node):
         return node.limit("budget") is not None and node.tokens > node.limit("budget")
@@ -155,6 +164,7 @@ class Model:
                 continue
             ending = [node for node in nodes if node.reached and not node.settled]
             if not ending:
+                self.just_opened = []
                 return
             self.reach_end(max(ending, key=lambda node: len(node.up())))
 
@@ -169,7 +179,8 @@ class Model:
 
     def decide_step(self, node):
         step, siblings = node.step, node.parent.children
-        if not all(siblings[name].settled for name in self.waits(node)):
+        waits = self.waits(node)
+        if not all(siblings[name].settled for name in waits) or waits & set(node.parent.reached):
             return False
         condition = step.get("if", "")
         needs = {name: siblings[name] for name in step["needs"]}
@@ -227,7 +238,7 @@ class Model:
         if node.is_fan_out:
             items = self.workflows["inputs"][node.step["for_each"]["items"].split(".")[1]]
             ids = [item["id"] for item in items]
-            node.status, node.started = "running", self.elapsed
+            self.run_inside(node)
             for index, item in enumerate(items):
                 self.new_pass(node, index).after = [ids.index(name) for name in item["after"]]
         elif node.flow:
@@ -236,10 +247,15 @@ class Model:
             self.succeed(node)
 
     def open(self, node):
-        node.status = "running"
-        node.started = None if node.is_item else self.elapsed
+        self.run_inside(node)
         for name in node.steps:
             self.new_pass(node, name)
+
+    def run_inside(self, node):
+        node.status = "running"
+        self.just_opened.append(node)
+        if not node.parent or (node.parent.started is not None and not node.is_item):
+            node.started = self.elapsed
 
     def new_pass(self, parent, name):
         is_item = isinstance(name, int)
@@ -257,6 +273,7 @@ class Model:
 
     def succeed(self, node):
         node.status, step, scope = "succeeded", node.step, node.parent
+        node.inside = self.work_inside(node)
         if scope is None or node.is_item:
             return
         if "end" in step or ("break" in step and self.holds(step["break"], scope)):
@@ -268,6 +285,7 @@ class Model:
             self.fail(node, "loop_exhausted")
             return
         for name in loop_range(scope.steps, step["id"]):
+            self.cut(scope.children[name], "cancelled")
             self.new_pass(scope, name).turn = node.turn + 1
         scope.children[loop["back_to"]].carried = self.work(node)
 
@@ -279,8 +297,9 @@ class Model:
                 self.fail(node, "loop_exhausted")
                 return
             node.round += 1
-            for name in node.steps:
-                self.new_pass(node, name)
+            work = self.work_inside(node)
+            for name, step in node.steps.items():
+                self.new_pass(node, name).carried = [] if step["needs"] else work
         elif stopped:
             self.fail(node, stopped[0].code)
         else:
@@ -296,15 +315,22 @@ class Model:
             self.succeed(node)
 
     def stop(self, node, code):
-        self.cut_inside(node, "timeout" if code == "timeout" else "cancelled")
+        self.cut_inside(node, code)
         self.halt(node, code)
 
     def cut_inside(self, node, code):
-        for each in node.down()[1:]:
-            if each.status in ("leased", "running"):
-                self.halt(each, code)
-            elif not each.settled:
-                self.skip(each, "cut")
+        for child in node.children.values():
+            self.cut(child, code)
+
+    def cut(self, node, code):
+        if node.settled:
+            return
+        self.cut_inside(node, code)
+        if node.begun or (node.status == "running" and node not in self.just_opened):
+            self.halt(node, code)
+            node.status = "failed" if code == "timeout" else "cancelled"
+        else:
+            self.skip(node, "cut")
 
     def halt(self, node, code):
         self.fail(node, code)
@@ -313,6 +339,7 @@ class Model:
 
     def fail(self, node, code):
         node.status, node.code = "failed", code
+        node.inside = self.work_inside(node)
 
     def skip(self, node, why, stops=()):
         node.status, node.why_skipped, node.stops = "skipped", why, set(stops)
@@ -321,8 +348,16 @@ class Model:
         """The commits that it passes on."""
         if node.commit or node.tip:
             return [node.commit or node.tip]
-        inside = [commit for child in node.children.values() for commit in self.work(child)]
-        return inside or node.incoming
+        return node.inside or node.incoming
+
+    def work_inside(self, node):
+        if node.flow and node.mode in ("new", "continue") and node.copy.tip:
+            return [node.copy.tip]
+        children = node.children.values()
+        if node.status == "succeeded":
+            children = [child for child in children if not child.stopped]
+        inside = [commit for child in children for commit in self.work(child)]
+        return inside if node.is_fan_out or not node.children else node.incoming + inside
 
     def holds(self, condition, scope, reader=None):
         return any(

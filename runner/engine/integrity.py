@@ -1,0 +1,119 @@
+"""Whether a loaded run is in a state that the engine's rules can work on."""
+
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from runner.engine.branches import COMMIT
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import STOPPED, Status
+from runner.language.definition import Definitions, Workflow
+
+
+def check_definitions(definitions: Definitions) -> None:
+    """Raises ValueError for workflows that run each other, which would never finish opening."""
+    runs = {name: list(_files_run_by(each)) for name, each in definitions.workflows.items()}
+    try:
+        TopologicalSorter(runs).prepare()
+    except CycleError as error:
+        raise ValueError(f'its workflow "{error.args[1][0]}" runs itself') from None
+
+
+def check_nodes(run: Run, nodes: Iterable[Node]) -> None:
+    """Raises ValueError at the first fault."""
+    for node in nodes:
+        for fault in _faults(run, node):
+            raise ValueError(f"{node.title} {fault}")
+
+
+def _files_run_by(workflow: Workflow) -> Iterator[str]:
+    for step in workflow.steps.values():
+        if isinstance(step.workflow, str):
+            yield step.workflow
+        elif step.workflow:
+            yield from _files_run_by(step.workflow)
+
+
+def _faults(run: Run, node: Node) -> Iterator[str]:
+    if not _fits_status(node):
+        yield f"cannot be {node.status}"
+    if node.status in STOPPED and not node.failure:
+        yield "stopped for no reason"
+    if not (node.is_root or node.settled or _is_within_open_scope(node)):
+        yield "is open, while what encloses it has gone on"
+    if node.children and not _has_all_children(node):
+        yield "lacks some of its steps or items"
+    if node.after and not _follows_items(node):
+        yield "follows an item that is not there"
+    if node.ended_by is not None and node.ended_by not in node.children:
+        yield "was ended by a step that is not there"
+    if not _attempts_fit(run, node):
+        yield "has an attempt that does not fit it"
+    if not all(map(COMMIT.fullmatch, _commits(node))):
+        yield "names a commit by something other than its id"
+    if node.scattered and not _are_items(run, node):
+        yield "shares out what is not an item"
+
+
+def _fits_status(node: Node) -> bool:
+    if node.is_root:
+        return bool(node.children) and node.status in (Status.RUNNING, Status.SUCCEEDED, *STOPPED)
+    match node.status:
+        case Status.PENDING:
+            return not node.children
+        case Status.WAITING:
+            return node.step.gate is not None and not node.children
+        case Status.LEASED:
+            return node.has_action and node.open_attempt is not None
+        case Status.RUNNING:
+            return node.is_container and bool(node.children)
+        case Status.DELIVERING:
+            return _can_deliver(node)
+    return True
+
+
+def _can_deliver(node: Node) -> bool:
+    return not node.is_fan_out and bool(node.step.deliver and node.copy and node.copy.tip)
+
+
+def _is_within_open_scope(node: Node) -> bool:
+    return node.parent.status is Status.RUNNING and node.parent.children[node.name] is node
+
+
+def _has_all_children(node: Node) -> bool:
+    expected = range(len(node.children)) if node.is_fan_out else node.flow.steps
+    return list(node.children) == list(expected)
+
+
+def _follows_items(node: Node) -> bool:
+    return node.index is not None and all(index in node.parent.children for index in node.after)
+
+
+def _attempts_fit(run: Run, node: Node) -> bool:
+    if not node.attempts:
+        return node.session is None and node.changes is None
+    last = node.attempts[-1]
+    if node.is_root or (last.get("delivery") and not _can_deliver(node)):
+        return False
+    expected = Status.DELIVERING if last.get("delivery") else Status.LEASED
+    return all(
+        run.attempts[each["id"]] is node
+        and each.get("tokens", 0) >= 0
+        and (each["state"] != "open" or (each is last and node.status is expected))
+        and (each["id"] in run.leased) == (each["state"] == "open")
+        for each in node.attempts
+    )
+
+
+def _commits(node: Node) -> list[str]:
+    commits = [work["commit"] for work in node.stored_work()]
+    if changes := node.changes:
+        commits += (changes["from"], changes["to"], *changes["commits"])
+    return commits + [commit for commit in (node.tip, node.first_from) if commit is not None]
+
+
+def _are_items(run: Run, root: Node) -> bool:
+    return all(
+        group and all(key in run.nodes and run.nodes[key].index is not None for key in group)
+        for group in root.scattered or ()
+    )

@@ -1,0 +1,209 @@
+"""Drives the engine and the model side by side on one generated workflow.
+
+`python -m tests.engine.compare 20000` tries that many, and `… 1 SEED` just one.
+"""
+
+import json
+import sys
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+from random import Random
+
+from runner.engine.audit import irregularities
+from runner.errors import BatonError, Code
+from tests.engine.bench import BASE, Bench, changes
+from tests.engine.generate import Generator
+from tests.engine.model import Model
+
+MAX_OPERATIONS = 2000
+
+
+class Trial:
+    """The model knows no retry. After one, only what must hold of any run is checked."""
+
+    def __init__(self, seed):
+        self.random = Random(seed)
+        self.made = Generator(self.random)
+        self.bench = Bench(inputs=self.made.inputs, **self.made.files)
+        self.model = Model({**self.made.files, "inputs": self.made.inputs})
+        self.contents = {BASE: set()}  # a commit -> the commits that it contains
+        self.retries = self.random.choice([0, 0, 1, 3])
+        self.log = []
+
+    def play(self):
+        for _ in range(MAX_OPERATIONS):
+            self.check()
+            run = self.bench.run
+            if self.retries and (run.root.settled or self.random.random() < 0.05):
+                self.retry()
+            elif run.root.settled:
+                assert self.bench.next()["done"]["outcome"] == run.root.status
+                return
+            else:
+                moves = [self.lease] * 12 + [self.report] * 12 * bool(run.leased)
+                moves += [self.respond] * 6 * bool(run.gates) + [
+                    self.wait
+                ] * 3 * self.made.with_limits
+                self.random.choice([*moves, self.cancel] if len(self.log) % 2 else moves)()
+        raise AssertionError("the run does not end")
+
+    def check(self):
+        run = self.bench.run
+        assert list(irregularities(run)) == []
+        assert not (run.root.settled and (run.leased or run.gates))
+        assert all(node.settled or node.is_current for node in run.nodes.values())
+        if self.model:
+            every = [self.model.root, *(n for each in self.model.passes.values() for n in each)]
+            expected = {(n.path, n.number): (n.status, n.code, n.timed_out, n.end) for n in every}
+            found = {
+                key: (str(n.status), n.failure and n.failure["code"], n.timed_out, n.end)
+                for key, n in run.nodes.items()
+            }
+            differences = {
+                key: {"engine": found.get(key), "model": expected.get(key)}
+                for key in {*found, *expected}
+                if found.get(key) != expected.get(key)
+            }
+            assert not differences, differences
+
+    def twin_of(self, path):
+        return self.model.passes[path][-1] if path else self.model.root
+
+    def lease(self):
+        answer = self.bench.next()
+        if answer["cancelled"] and "lease" not in answer:
+            answer = self.bench.next()
+        lease, run = answer.get("lease"), self.bench.run
+        self.log.append(("lease", lease and lease["step"]))
+        assert lease or run.leased or run.gates or run.root.settled, "it waits for nothing"
+        assert "wait" not in answer or answer["wait"]["reason"] != "Steps: "
+        if self.model:
+            node = self.model.offered()
+            assert (node and node.path) == (lease and lease["step"]), node and node.path
+            if node:
+                self.model.lease(node)
+                self.check_work(node, lease["workspace"])
+
+    def check_work(self, node, place):
+        assert place["mode"] == node.mode
+        given = [place["start"] or BASE, *(work["commit"] for work in place["merge"])]
+        expected = [] if node.mode == "checkout" else node.incoming
+        if node.copy and node.mode != "checkout":
+            expected = ([node.copy.tip] if node.copy.tip else node.copy.incoming) + expected
+        assert self.tips(given) == self.tips(expected), (given, expected)
+
+    def tips(self, commits):
+        """Those that no other of them contains, in order."""
+        inside = {BASE}.union(*(self.contents[each] for each in commits))
+        return [each for each in dict.fromkeys(commits) if each not in inside]
+
+    def report(self):
+        path = self.random.choice([node.path for node in self.bench.run.leased.values()])
+        lease = self.bench.leases[path]
+        outcome = self.random.choice(["success"] * 7 + ["failed"] * 2 + ["released"])
+        outputs = {"ok": self.random.random() < 0.6}
+        fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
+        place, commit = lease["workspace"], None
+        if place["mode"] in ("new", "continue") and outcome != "released":
+            commit = f"c{len(self.contents)}"
+            parents = {place["start"], *(work["commit"] for work in place["merge"])}
+            self.contents[commit] = parents.union(*(self.contents[each] for each in parents))
+            fields["changes"] = changes(lease, commit)
+        self.log.append(("report", path, outcome, outputs, commit, fields["tokens"]))
+        self.bench.report(lease, outcome, **fields)
+        if self.model:
+            self.model.report(self.twin_of(path), outcome, outputs, commit, fields["tokens"])
+        self.acknowledge()
+
+    def acknowledge(self):
+        """Cancelled attempts stop at once here, so that they keep no copy busy."""
+        self.bench.running["m1"] = list(self.bench.run.leased)
+
+    def respond(self):
+        node = self.random.choice(list(self.bench.run.gates))
+        options = node.step.gate.options
+        choice = self.random.choice([options[0], *options])
+        self.log.append(("respond", node.path, choice))
+        self.bench.respond(node.path, choice)
+        if self.model:
+            self.model.respond(self.twin_of(node.path), choice)
+        self.acknowledge()
+
+    def cancel(self):
+        path = self.random.choice([n.path for n in self.bench.run.nodes.values() if not n.settled])
+        self.log.append(("cancel", path))
+        self.bench.cancel(path or None)
+        if self.model:
+            self.model.cancel(self.twin_of(path))
+        self.acknowledge()
+
+    def wait(self):
+        seconds = self.random.randint(1, 6)
+        self.log.append(("wait", seconds))
+        self.bench.wait(seconds)
+        if self.model:
+            self.model.wait(seconds)
+        self.acknowledge()
+
+    def retry(self):
+        self.retries -= 1
+        before = self.bench.run
+        named = [n.path for n in before.latest.values() if n.failure or n.answer or n.open_attempt]
+        path = self.random.choice([None, *named]) if self.random.random() < 0.6 else None
+        self.log.append(("retry", path))
+        good = [n for n in before.root.descendants() if is_beyond_retry(n, path)]
+        with suppress(BatonError):
+            self.bench.retry(path)
+            self.model = None
+        assert all(self.bench[n.path].key == n.key for n in good), "finished work runs again"
+        self.acknowledge()
+
+
+def is_beyond_retry(node, path):
+    """Whether it succeeded outside any loop, and so did all that it and what encloses it follow."""
+    if node.status != "succeeded":
+        return False
+    for each in list(node.lineage())[:-1]:
+        flow = each.parent.workflow
+        if each.path == path or (flow and (flow.loop or each.name in flow.graph.looper)):
+            return False
+        if each.parent.failure and each.parent.failure["code"] == "failed_end":
+            return False  # with no stopped step to blame, the whole child runs again
+        before = [each]
+        for later in before:
+            names = flow.graph.waits[later.name] if flow else later.after
+            before += [each.parent.children[name] for name in names]
+        inside = [n for other in before[1:] for n in (other, *other.descendants())]
+        if any(n.status != "succeeded" or n.path == path for n in inside):
+            return False
+    return True
+
+
+def compare(runs, first_seed=0):
+    """Plays that many valid workflows, and counts what they came across."""
+    seen = Counter()
+    for seed in count(first_seed):
+        if seen["runs"] == runs:
+            return seen
+        try:
+            trial = Trial(seed)
+        except BatonError as error:
+            assert error.code == Code.WORKFLOW_INVALID
+            seen["invalid"] += 1
+            continue
+        try:
+            trial.play()
+        except Exception as error:
+            made = json.dumps([trial.made.files, trial.made.inputs])
+            error.add_note(f"seed {seed}\n{made}\n{trial.log}")
+            raise
+        nodes = trial.bench.run.nodes.values()
+        seen.update(
+            {n.failure["code"] for n in nodes if n.failure} | {n.skip for n in nodes if n.skip}
+        )
+        seen.update(runs=1, operations=len(trial.log), retried=trial.model is None)
+
+
+if __name__ == "__main__":
+    print(dict(compare(*map(int, sys.argv[1:]))))

@@ -1,0 +1,261 @@
+"""Large runs of each shape, driven through the engine alone.
+
+`python -m tests.engine.shapes` times each at its full size against a tenth of that.
+"""
+
+import gc
+import sys
+import time
+from itertools import count
+
+from runner.engine import controls, history, leasing, reports, retry, shards
+from runner.engine.audit import irregularities
+from runner.engine.summary import summarise
+from runner.store.database import Store
+from tests.engine.bench import DRIVER, offer, report_of, started
+
+WORK = {"command": "work"}
+EACH = {"id": "each", "for_each": "inputs.items"}
+
+
+def drive(run, driver=DRIVER, outcome="success", workers=4, **fields):
+    """As the built-in driver does: one operation for each report. Gives the lines that it made."""
+    store, lines, leases = Store(run, count().__next__), [], []
+    store.listeners.append(lambda entry: lines.append(history.encode(entry)))
+    while True:
+        with store.change("drive"):
+            if leases:
+                reports.report(run, report_of(leases.pop(0), outcome, driver, **fields))
+            while len(leases) < workers and (lease := leasing.take(run, driver)):
+                leases.append(lease)
+        if not leases:
+            return lines
+
+
+def over(size, *steps, items=None):
+    inputs = {"items": items or list(range(size))}
+    return started({"inputs": {"items": "json"}, "steps": list(steps)}, inputs)
+
+
+def chained(size, **more):
+    return [{"id": f"s{n}", "needs": [f"s{n - 1}"] * (n > 0), **more} for n in range(size)]
+
+
+def chain(size):
+    run = started(chained(size, **WORK))
+    yield
+    drive(run)
+    yield run
+
+
+def skipped_chain(size):
+    run = started(chained(size, **WORK))
+    yield
+    drive(run, outcome="failed")
+    retry.retry(run, None)
+    drive(run)
+    yield run
+
+
+def chain_of_artifacts(size):
+    steps = chained(size, workflow={"steps": [{"id": "a", **WORK}]})
+    run = started(
+        [
+            {"id": "build", "artifacts": ["*"], **WORK},
+            steps[0] | {"needs": ["build"]},
+            *steps[1 : size // 2],
+        ]
+    )
+    yield
+    lease = leasing.take(run, DRIVER)
+    built = [{"path": "a", "mode": 0, "size": 0, "sha256": ""}]
+    reports.report(run, report_of(lease, artifacts=built))
+    drive(run)
+    yield run
+
+
+def chain_of_branches(size):
+    run = started(chained(size, workspace="new", **WORK))
+    yield
+    drive(run)
+    yield run
+
+
+def chain_of_pushes(size):
+    steps = chained(size, workspace="new", deliver="pr", **WORK)
+    run = started(steps)
+    yield
+    drive(run, pr_url="https://example.invalid/1")
+    yield run
+
+
+def fan_in(size):
+    roots = [{"id": f"s{n}", "needs": [], **WORK} for n in range(size - 1)]
+    run = started([*roots, {"id": "last", "needs": [each["id"] for each in roots], **WORK}])
+    yield
+    drive(run)
+    yield run
+
+
+def long_loop(size):
+    loop = {"back_to": "a", "max_iterations": size, "while": "steps.a.outcome == 'success'"}
+    step = {"id": "a", "prompt": "Go.", "session": "continue", "loop": loop, "allow_failure": True}
+    run = started([step])
+    yield
+    drive(run)
+    yield run
+
+
+def fan_out(size):
+    yield
+    run = over(size, EACH | WORK)
+    drive(run)
+    yield run
+
+
+def held_items(size):
+    yield
+    other = EACH | WORK | {"id": "other", "needs": [], "workspace": "new"}
+    run = over(size // 2, EACH | WORK | {"requires": {"labels": ["gpu"]}}, other)
+    drive(run)
+    drive(run, offer(can={"labels": ["gpu"]}))
+    yield run
+
+
+def max_parallel(size):
+    yield
+    run = over(size, EACH | WORK | {"for_each": {"items": "inputs.items", "max_parallel": 2}})
+    drive(run)
+    yield run
+
+
+def items_in_order(size):
+    yield
+    items = [{"id": str(n), "after": [str(n + 1)] * (n + 1 < size)} for n in range(size)]
+    run = over(size, EACH | WORK, items=items)
+    drive(run)
+    yield run
+
+
+def shared_copy(size):
+    yield
+    inner = {"steps": [EACH | WORK | {"workspace": "continue"}]}
+    run = over(size, {"id": "all", "workspace": "new", "workflow": inner})
+    drive(run)
+    yield run
+
+
+def branches_then_items(size):
+    """Every item of the second fan-out has the work of all the first one's as incoming."""
+    yield
+    later = EACH | WORK | {"id": "later", "needs": ["each"], "workspace": "checkout"}
+    run = over(size // 2, EACH | WORK | {"workspace": "new"}, later)
+    drive(run)
+    yield run
+
+
+def gates(size):
+    yield
+    run = over(size // 2, EACH | {"workflow": {"steps": [{"id": "ask", "approve": "Go?", **WORK}]}})
+    controls.auto_approve(run)
+    drive(run)
+    yield run
+
+
+def deadlines_and_budgets(size):
+    yield
+    inner = {"steps": [{"id": "a", "prompt": "Go."}], "timeout": "1h", "budget": {"tokens": 9}}
+    run = over(size // 2, EACH | {"workflow": inner, "budget": {"tokens": 10**9}})
+    drive(run, tokens=1)
+    yield run
+
+
+def retry_of_all_items(size):
+    yield
+    run = over(size // 2, EACH | WORK | {"for_each": {"items": "inputs.items", "max_parallel": 9}})
+    drive(run, outcome="failed")
+    retry.retry(run, None)
+    drive(run)
+    yield run
+
+
+def retry_after_an_end(size):
+    roots = [{"id": f"s{n}", "needs": [], **WORK} for n in range(size - 2)]
+    names = [each["id"] for each in roots]
+    check = {"id": "check", "needs": names, "if": "always()", **WORK}
+    stop = {"id": "stop", "needs": ["check"], "if": "steps.check.outcome == 'failed'", "end": "bad"}
+    run = started({"steps": [*roots, check, stop], "ends": {"bad": "failed"}})
+    yield
+    drive(run, outcome="failed")
+    retry.retry(run, None)
+    drive(run)
+    yield run
+
+
+def deep_nesting(size):
+    yield
+    step = EACH | WORK
+    for level in range(30):
+        step = {"id": f"l{level}", "workflow": {"steps": [step]}}
+    run = over(size // 4, step)
+    drive(run)
+    yield run
+
+
+def stored_and_audited(size):
+    yield
+    gate = {"id": "ask", "approve": {"message": "Go?", "required": True}}
+    run = over(size, gate, EACH | WORK | {"needs": ["ask"]})
+    controls.respond(run, "ask", controls.Response("yes", "test"))
+    lines = drive(run)
+    run = history.load([history.encode(run.header), *lines])
+    assert not list(irregularities(run))
+    summarise(run)
+    yield run
+
+
+def merged_shards(size):
+    run = over(size, EACH | WORK)
+    shards.scatter(run)
+    lines = [history.encode(run.header), history.encode(run.seal("scatter"))]
+    results = []
+    for shard in range(1, 5):
+        own = history.load(lines)
+        shards.take_share(own, shard, 4)
+        results.append(drive(own))
+    yield
+    for shard, added in enumerate(results, 1):
+        shards.merge_shard(run, shard, 4, history.entries(added))
+    shards.close_scatter(run)
+    yield run
+
+
+# Each prepares, yields, does the work that is measured, and yields the finished run.
+SHAPES = {
+    **dict.fromkeys((chain, skipped_chain, chain_of_artifacts, chain_of_branches), 10_000),
+    **dict.fromkeys((chain_of_pushes, fan_in, long_loop, retry_after_an_end), 10_000),
+    **dict.fromkeys((fan_out, held_items, max_parallel, items_in_order, shared_copy), 100_000),
+    **dict.fromkeys((branches_then_items, gates, deadlines_and_budgets), 100_000),
+    **dict.fromkeys((retry_of_all_items, deep_nesting, stored_and_audited, merged_shards), 100_000),
+}
+
+
+def seconds(shape, size):
+    stages = shape(size)
+    next(stages)
+    gc.collect()
+    began = time.process_time()
+    run = next(stages)
+    spent = time.process_time() - began
+    assert run.root.status == "succeeded"
+    return spent
+
+
+if __name__ == "__main__":
+    for shape, size in SHAPES.items():
+        if shape.__name__ in sys.argv or not sys.argv[1:]:
+            small = sum(seconds(shape, size // 10) for _ in range(3)) / 3
+            large = seconds(shape, size)
+            print(
+                f"{shape.__name__:24}{size:>8,}{large:7.2f} s{large / small:6.1f} times", flush=True
+            )

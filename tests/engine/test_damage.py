@@ -1,0 +1,183 @@
+"""A damaged or edited history is `run_unreadable`, or else the engine can work with it."""
+
+import json
+from contextlib import suppress
+from random import Random
+
+import pytest
+
+from runner.engine import controls, history, leasing, reports, retry, shards
+from runner.engine.audit import irregularities, passed_required_gates
+from runner.engine.protocol import answer_next
+from runner.engine.states import Status
+from runner.engine.summary import summarise
+from runner.errors import BatonError, Code
+from runner.store.database import Store
+from tests.engine.bench import DRIVER, Bench, load, refused, report_of
+from tests.engine.compare import Trial
+
+WORK = [{"branch": "b", "commit": "c1"}]
+ATTEMPT = {"id": "a-1", "driver": DRIVER.identity, "revision": 1, "began": 0}
+FORGERIES = {
+    "status": list(Status),
+    "attempts": [
+        [],
+        *([ATTEMPT | {"state": s, "delivery": d}] for s in ("open", "reported") for d in (0, 1)),
+    ],
+    "failure": [None, {"code": "loop_exhausted", "message": ""}],
+    "answer": [{"choice": "what", "note": None, "at": 0, "channel": "", "by": None}],
+    "changes": [{"branch": "b", "base": "c", "from": "c1", "to": "c2", "commits": []}],
+    "session": [{"tool": "t", "id": "1", "how": "fresh"}],
+    "scattered": [[[["s1", 1]]], [[]], [[["gone", 1]]]],
+    "held": [[{"step": "gone", "reason": "", "missing": []}]],
+    "owner": [{"kind": "k", "machine": "m", "workspace": "w"}],
+    "ended_by": ["s1", "s2", "gone"],
+    "after": [[0], [1], [9], [-1]],
+    "started": [-1e300, 1e300, float("nan")],
+    "outputs": [1, float("inf")],
+    "stopped_by": [["gone"]],
+    "skip": ["cut", "if", None],
+    "tip": ["c9", "--force"],
+    **{name: [WORK] for name in ("incoming", "carried", "work")},
+    **{name: [True, False] for name in ("cut", "admitted", "timed_out")},
+    **{name: [-1, 0, 10**30] for name in ("turn", "round", "budget_from", "retries")},
+    **{name: ["gone"] for name in ("end", "occupant", "pr_url", "question")},
+}
+
+
+def edited(lines, random):
+    kept = [json.loads(line) for line in lines[: random.randint(2, len(lines))]]
+    for _ in range(random.randint(1, 2)):
+        patches = random.choice(kept[1:])["nodes"]
+        if not patches:
+            continue
+        patch, kind = random.choice(patches), random.random()
+        if kind < 0.1:
+            patches.remove(patch)
+        elif kind < 0.25 and patch[2]:
+            del patch[2][random.choice(list(patch[2]))]
+        else:
+            name = random.choice(["status"] * 8 + ["attempts"] * 2 + list(FORGERIES))
+            patch[2][name] = random.choice(FORGERIES[name])
+    return [json.dumps(line) for line in kept]
+
+
+def use(run, random):
+    """All that commands do to a run, where any refusal is fine and any other exception is not."""
+    store, request = Store(run, lambda: run.now + 1), {"driver": DRIVER.identity}
+    store.listeners.append(history.encode)
+
+    def work():
+        if lease := answer_next(run, request, DRIVER).get("lease"):
+            outcome = random.choice(["success", "success", "failed", "released"])
+            reports.report(run, report_of(lease, outcome, outputs={"ok": True}, tokens=1))
+
+    def respond():
+        for asked in controls.questions(run)[:1]:
+            controls.respond(run, asked["step"], controls.Response(asked["options"][0], "test"))
+
+    def path():
+        return random.choice([None, random.choice(list(run.latest))])
+
+    rare = [
+        lambda: retry.retry(run, path()),
+        lambda: retry.retry_unasked(run),
+        lambda: controls.cancel(run, path()),
+        lambda: leasing.release_drivers(run, lambda _: True),
+        lambda: shards.close_scatter(run),
+    ]
+    for _ in range(16):
+        history.encode([summarise(run), list(irregularities(run)), len(passed_required_gates(run))])
+        with suppress(BatonError), store.change("test"):
+            random.choice([work] * 6 + [respond] * 2 + rare)()
+
+
+def check_edits(seed, edits=25):
+    """Gives how many of the edited histories were refused."""
+    try:
+        trial = Trial(seed)
+    except BatonError:
+        return 0
+    trial.play()
+    unreadable = 0
+    for edit in range(edits):
+        random = Random(f"{seed} {edit}")
+        try:
+            run = load(edited(trial.bench.lines, random))
+        except BatonError as error:
+            assert error.code == Code.RUN_UNREADABLE
+            unreadable += 1
+        else:
+            use(run, random)
+    return unreadable
+
+
+def test_an_edited_history_is_refused_at_once_or_never_raises():
+    unreadable = sum(map(check_edits, range(60)))
+    assert 200 < unreadable < 1200
+
+
+@pytest.fixture
+def lines():
+    bench = Bench("[{id: a, command: x}, {id: b, needs: a, command: x}]")
+    bench.play()
+    return bench.lines
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda lines: [],
+        lambda lines: lines[:1],
+        lambda lines: lines[1:],
+        lambda lines: [*lines[:2], *lines[3:]],
+        lambda lines: [*lines, lines[-1]],
+        lambda lines: [*lines[:-1], lines[-1][:-9]],
+        lambda lines: [*lines, "[" * 100_000],
+        lambda lines: ["[" * 100_000, *lines[1:]],
+        lambda lines: [*lines, None],
+        lambda lines: ["null", *lines[1:]],
+        lambda lines: [*lines[:-1], lines[-1].replace('"at":0.0', '"at":NaN')],
+        lambda lines: [*lines[:-1], lines[-1].replace('"elapsed":0.0', '"elapsed":-1')],
+        lambda lines: [line.replace('"b"', '"c"') for line in lines],
+    ],
+)
+def test_a_broken_history_is_unreadable(lines, damage):
+    with refused(Code.RUN_UNREADABLE):
+        history.load(damage(lines))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"run": "../../elsewhere"},
+        {"workflow": "other"},
+        {"files": {"workflows/main.yaml": "steps: ["}},
+        {"base": {"ref": "main", "commit": "--upload-pack=x"}},
+        {"inputs": {"n": float("nan")}},
+        {"inputs": {"n": "\ud800"}},
+        {"at": float("inf")},
+        {"format": "1"},
+    ],
+)
+def test_a_broken_first_line_is_unreadable(lines, edit):
+    with refused(Code.RUN_UNREADABLE):
+        history.load([json.dumps(json.loads(lines[0]) | edit), *lines[1:]])
+
+
+def test_a_newer_format_is_refused_by_name(lines):
+    with refused(Code.RUN_UNREADABLE, "format 2"):
+        history.load(['{"format": 2}', *lines[1:]])
+
+
+def test_pinned_workflows_that_run_each_other_are_unreadable():
+    lines = Bench(
+        "[{id: a, command: x}, {id: b, needs: a, workflow: w}]", w="[{id: c, command: x}]"
+    ).lines
+    header = json.loads(lines[0])
+    files = header["files"]
+    files["workflows/w.yaml"] = files["workflows/w.yaml"].replace(
+        '"command": "x"', '"workflow": "w"'
+    )
+    with refused(Code.RUN_UNREADABLE, "w"):
+        history.load([json.dumps(header), *lines[1:]])

@@ -1,0 +1,29 @@
+"""The engine agrees with the plain model, whether or not the run is reloaded along the way."""
+
+import pytest
+
+from runner.engine import verdict
+from tests.engine.compare import compare
+
+CODES = (
+    "command_failed",
+    "cancelled",
+    "timeout",
+    "budget_exceeded",
+    "loop_exhausted",
+    "failed_end",
+)
+SKIPS = ("stop", "needs", "if", "refused", "cut")
+
+
+@pytest.mark.parametrize("first_seed", [0, 1000, 2000])
+def test_the_engine_agrees_with_the_model(first_seed):
+    seen = compare(200, first_seed)
+    assert [each for each in (*CODES, *SKIPS, "retried") if not seen[each]] == []
+    assert seen["invalid"] < 30
+
+
+def test_the_comparison_notices_a_broken_rule(monkeypatch):
+    monkeypatch.setattr(verdict, "_counts_as_skipped", lambda need: need.status == "skipped")
+    with pytest.raises(AssertionError, match="model"):
+        compare(500)
