@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import termios
+from contextlib import suppress
 
 from runner.cli.console import Console
 from runner.engine.controls import Question, Response
@@ -24,26 +25,51 @@ class TerminalAsker:
 
     async def __call__(self, question: Question) -> Response | None:
         """None once the person closes the input, which leaves the gates waiting."""
-        options, default = question["options"], question["default"]
-        shown = "/".join(f"[{option}]" if option == default else option for option in options)
         async with self._progress.terminal():
-            termios.tcflush(0, termios.TCIFLUSH)  # what was typed earlier approves nothing
-            self._console.say(f"{label(question['step'], question['pass'])}: {question['message']}")
-            while True:
-                self._console.log.text(f"{shown}, then any note; Ctrl-D answers later: ")
-                line = await _read_line()
-                if not line:
-                    self._console.say("")
-                    return None
-                word, _, note = line.strip().partition(" ")
-                if choice := _meant(word, options) if word else default:
-                    note = self._console.masker.text(note.strip())
-                    return Response(choice, "terminal", self._person, note or None)
+            _forget_typing()  # what was typed earlier approves nothing
+            try:
+                return await self._ask(question)
+            except asyncio.CancelledError:
+                self._console.say("\nThe question is withdrawn.")
+                raise
+            finally:
+                _forget_typing()  # nor may half an answer reach the shell
+                self._console.say("")
+
+    async def _ask(self, question: Question) -> Response | None:
+        console, options, default = self._console, question["options"], question["default"]
+        name = label(question["step"], question["pass"])
+        message = question["message"].strip().replace("\n", "\n  ")
+        enter = f"Enter means {default}. " if default else ""
+        console.say(f"\n? {name} asks: {message}")
+        console.say(f"  {enter}A note may follow the answer. Ctrl-D leaves it for later.")
+        while True:
+            console.log.text(f"  {' / '.join(options)} > ")
+            line = await _read_line()
+            if not line.endswith("\n"):
+                console.say("")
+                return None
+            word, _, note = line.strip().partition(" ")
+            if choice := _meant(word.rstrip(",:"), options) if word else default:
+                note = console.masker.text(note.strip())
+                return Response(choice, "terminal", self._person, note or None)
+            console.say(f"  Type {' or '.join(options)}.")
 
 
 def _meant(word: str, options: list[str]) -> str | None:
-    fitting = [option for option in options if option.casefold().startswith(word.casefold())]
-    return word if word in options else fitting[0] if len(fitting) == 1 else None
+    """The option itself, else the only one that it spells in another case, or begins."""
+    folded = word.casefold()
+    fitting = (
+        [option for option in options if option == word]
+        or [option for option in options if option.casefold() == folded]
+        or [option for option in options if option.casefold().startswith(folded)]
+    )
+    return fitting[0] if word and len(fitting) == 1 else None
+
+
+def _forget_typing() -> None:
+    with suppress(termios.error):  # the terminal has hung up
+        termios.tcflush(0, termios.TCIFLUSH)
 
 
 async def _read_line() -> str:
@@ -53,4 +79,7 @@ async def _read_line() -> str:
         await readable.wait()
     finally:
         loop.remove_reader(0)
-    return os.read(0, 65536).decode(sys.stdin.encoding, errors="replace")
+    try:
+        return os.read(0, 65536).decode(sys.stdin.encoding, errors="replace")
+    except OSError:
+        return ""

@@ -1,130 +1,143 @@
 """A run as text: its steps, branches and ranges, what went wrong or waits, and what to type."""
 
+import re
 from collections.abc import Iterator, Sequence
-from shlex import quote
+from itertools import zip_longest
+from textwrap import wrap
 
 from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
+from runner.views.advice import Advice, next_commands
 from runner.views.progress import label
-from runner.views.table import table
+from runner.views.table import cells, table
+from runner.views.telling import most_telling, rank, spoken, tally
+from runner.views.words import clipped, count, headline, held_by_reason, short_range, some
 
-MOST_ROWS = 100
-MOST_REMARKS = 20
+WIDTH = 80
+MOST_ROWS = 40
+MOST_REMARKS = 10
+_LONGEST_MESSAGE = 4000
 _HEADS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "REQUEST")
+
+Remark = tuple[str, str]  # a heading, and any text to go under it
 
 
 def closing_text(run: RunSummary) -> str:
     """`run` is already masked."""
-    passes = [each for step in run["steps"] for each in (*step["passes"], step)]
-    shown = most_telling(passes, MOST_ROWS)
-    lines = [headline(run), "", *table(_HEADS, [_row(step) for step in shown])]
-    if len(shown) < len(passes):
-        more = len(passes) - len(shown)
-        lines.append(f"… and {more:,} more; `baton status {run['run']} --json` has them all.")
+    title = headline(run["run"], run["workflow"], run["status"], run["end"], run["tokens"])
+    parts = [_wrapped(title, ""), *_tables(run)]
     if run["outputs"]:
-        lines += ["", f"Outputs: {to_text(run['outputs'])[:2000]}"]
-    remarks = [*_problems(run), *_waits(run)]
-    return "\n".join([*lines, *([""] if remarks else []), *remarks, *_next_commands(run)])
+        parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
+    parts += (list(_told(remarks)) for remarks in (*_problems(run), *_waits(run)))
+    if advice := next_commands(run):
+        parts.append(["Next:", *(line for each in advice for line in _command(each))])
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def headline(run: RunSummary) -> str:
-    state = f"is {run['status']}" if run["status"] in ("running", "waiting") else run["status"]
-    state = "was cancelled" if state == "cancelled" else state
-    end = f' at the end "{run["end"]}"' if run["end"] else ""
-    tokens = f", using {run['tokens']:,} tokens" if run["tokens"] else ""
-    return f"Run {run['run']} of {run['workflow']} {state}{end}{tokens}."
+def _tables(run: RunSummary) -> Iterator[list[str]]:
+    passes = [each for step in run["steps"] for each in (*step["passes"], step)]
+    shown = most_telling(passes, MOST_ROWS, lambda step: rank(step["status"], step["path"]))
+    held = {each["step"] for each in run["held"]}
+    rows = [_row(step, held) for step in shown]
+    lines, branches = table(_HEADS, rows), []
+    if max(map(cells, lines)) > WIDTH:
+        # Steps share branches, so each is said once, under the first step on it.
+        lines = table(_HEADS, [(*row[:3], "", row[4], "") for row in rows])
+        branches = _branches(rows)
+    if more := len(passes) - len(shown):
+        lines += _wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
+        lines.append(f"`baton status {run['run']} --json` has them all.")
+    yield from (lines, branches)
 
 
-def most_telling(steps: list[StepSummary], most: int) -> list[StepSummary]:
-    """At most so many, in their order. What went wrong or is unfinished stays longest."""
-    if len(steps) <= most:
-        return steps
-    ranks = {"failed": 0, "waiting": 0, "leased": 1, "running": 1, "delivering": 1, "cancelled": 2}
-    by_rank = sorted(
-        range(len(steps)),
-        key=lambda at: ranks.get(steps[at]["status"], 3 + ("[" in steps[at]["path"])),
-    )
-    return [steps[at] for at in sorted(by_rank[:most])]
-
-
-def short_range(step: StepSummary) -> str:
-    changes = step["changes"]
-    if not changes:
-        return ""
-    if changes["from"] == changes["to"]:
-        return "no change"
-    return f"{changes['from'][:10]}..{changes['to'][:10]}"
-
-
-def _row(step: StepSummary) -> tuple[str, ...]:
-    changes = step["changes"] or {}
+def _row(step: StepSummary, held: set[str]) -> tuple[str, ...]:
+    changes, status = step["changes"] or {}, spoken(step["status"])
+    if step["code"] not in (None, status):
+        status += f" ({step['code']})"
+    elif step["path"] in held and not step["outcome"]:
+        status = "held" if status == "pending" else f"{status} (held)"
     return (
         label(step["path"], step["pass"]),
-        step["status"]
-        + (f" ({step['code']})" if step["code"] not in (None, step["status"]) else ""),
+        status,
         f"{step['tokens']:,}" if step["tokens"] else "",
         changes.get("branch", ""),
-        short_range(step),
+        short_range(changes),
         changes.get("pr_url", ""),
     )
 
 
-def _problems(run: RunSummary) -> Iterator[str]:
-    failure = run["failure"]
+def _branches(rows: Sequence[Sequence[str]]) -> list[str]:
+    first: dict[str, str] = {}
+    for step, _, _, branch, _, _ in rows:
+        if branch:
+            first.setdefault(branch, step)
+    requests = {branch: url for _, _, _, branch, _, url in rows if url}
+    listed = []
+    for branch, step in first.items():
+        listed += [(step, branch), *([("", requests[branch])] if branch in requests else [])]
+    return table(("STEP", "BRANCH"), listed)
+
+
+def _problems(run: RunSummary) -> Iterator[list[Remark]]:
     failed = [step for step in run["steps"] if step["status"] == "failed"]
-    causes = [step["message"] or "" for step in failed if step["driver"]][:MOST_REMARKS]
-    # A workflow or fan-out repeats the message of the step that stopped it.
-    own = [s for s in failed if s["driver"] or not any(c in (s["message"] or "") for c in causes)]
-    yield from _some([f"{step['path']} failed: {step['message']}" for step in own])
-    if failure and not any((step["message"] or "") in failure["message"] for step in own):
-        yield f"{failure['code']}: {failure['message']}"
+    # A workflow or fan-out repeats the message of the step in it that failed, which comes next.
+    own = [
+        (f"{step['path']} failed:", step["message"] or "")
+        for step, inner in zip_longest(failed, failed[1:])
+        if step["driver"] or not (inner and (inner["message"] or "") in (step["message"] or ""))
+    ]
+    failure = run["failure"]
+    if failure and not any(message in failure["message"] for _, message in own):
+        own.insert(0, (f"{failure['code']}:", failure["message"]))
+    yield own
     kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
-    yield from _some([f"The copy of {path} is kept at {place}" for place, path in kept.items()])
+    yield [(f"The copy of {path} is kept at", str(place)) for place, path in kept.items()]
     gaps = [step for step in run["steps"] if step["unenforced"]]
-    yield from _some([f"{s['path']} ran without: {', '.join(s['unenforced'])}" for s in gaps])
+    yield [(f"{step['path']} ran without:", ", ".join(step["unenforced"])) for step in gaps]
 
 
-def _waits(run: RunSummary) -> Iterator[str]:
-    yield from _some(
-        [
-            f"{h['step']} is held, missing {', '.join(h['missing'])}. {h['reason']}"
-            for h in run["held"]
-        ]
-    )
-    yield from _some([f"{gate['step']} asks: {gate['message']}" for gate in run["gates"]])
+def _waits(run: RunSummary) -> Iterator[list[Remark]]:
+    yield [
+        (f"{some(steps, 'step')} {'are' if steps[1:] else 'is'} held, missing {missing}.", reason)
+        for (missing, reason), steps in held_by_reason(run["held"]).items()
+    ]
+    yield [(f"{gate['step']} asks:", gate["message"]) for gate in run["gates"]]
     by_reason: dict[str, list[str]] = {}
     for unpushed in run["unpushed"]:
         by_reason.setdefault(unpushed["reason"], []).append(unpushed["branch"])
-    yield from _some([f"Not on origin: {_branches(b)}. {why}" for why, b in by_reason.items()])
-
-
-def _branches(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{len(names):,} branches"
-
-
-def _next_commands(run: RunSummary) -> Iterator[str]:
-    name = run["run"]
-    commands = [
-        f"baton respond {name} {quote(gate['step'])} {quote(gate['options'][0])}"
-        f"    # or {', '.join(gate['options'][1:])}"
-        for gate in run["gates"][:MOST_REMARKS]
+    yield [
+        (f"Not on origin: {count(len(names), 'branch') if names[1:] else names[0]}.", reason)
+        for reason, names in by_reason.items()
     ]
-    if run["status"] in ("failed", "cancelled"):
-        failed = (s for s in run["steps"] if s["status"] == "failed" and s["driver"])
-        commands += [f"baton logs {name} {quote(step['path'])}" for step in list(failed)[:1]]
-        if not run["end"]:
-            commands.append(f"baton retry {name} && baton resume {name}")
-    elif run["status"] == "waiting":
-        missing = {word for held in run["held"] for word in held["missing"]}
-        labels = ",".join(
-            sorted(w.removeprefix("label.") for w in missing if w.startswith("label."))
-        )
-        commands.append(f"baton resume {name}" + (f" --labels {quote(labels)}" if labels else ""))
-    if commands:
-        yield from ("", "Next:", *(f"  {command}" for command in commands))
 
 
-def _some(lines: Sequence[str]) -> Iterator[str]:
-    yield from lines[:MOST_REMARKS]
-    if len(lines) > MOST_REMARKS:
-        yield f"… and {len(lines) - MOST_REMARKS:,} more like these."
+def _told(remarks: Sequence[Remark]) -> Iterator[str]:
+    for heading, text in remarks[:MOST_REMARKS]:
+        text = clipped(text.strip(), _LONGEST_MESSAGE)
+        if "\n" not in text and cells(line := f"{heading} {text}") <= WIDTH:
+            yield line
+        else:
+            yield from _wrapped(heading, "")
+            yield from _wrapped(text, "  ")
+    if len(remarks) > MOST_REMARKS:
+        yield f"… and {len(remarks) - MOST_REMARKS:,} more like these."
+
+
+def _command(advice: Advice) -> Iterator[str]:
+    command, remarks = advice
+    if len(remarks) == 1 and cells(line := f"  {command}  # {remarks[0]}") <= WIDTH:
+        yield line
+    else:
+        yield from (line for remark in remarks for line in _wrapped(remark, "  # "))
+        yield f"  {command}"
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    """Paths, links and commands in backquotes stay whole, so that they can be copied."""
+    glued = re.sub(r"`[^`\n]*`", lambda span: span[0].replace(" ", "\0"), text.replace("\0", ""))
+    width = WIDTH - len(indent)
+    return [
+        indent + piece.replace("\0", " ")
+        for line in glued.splitlines()
+        for piece in wrap(line, width, break_long_words=False, break_on_hyphens=False)
+    ]

@@ -16,13 +16,22 @@ from runner.engine.node import Node
 from runner.engine.reads import changes_of
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.engine.summary import latest_nodes, run_status, still_held
+from runner.engine.summary import run_status, still_held
 from runner.language.values import to_text
 from runner.system.masker import Masker
+from runner.views.advice import likely_answer, respond_command
 from runner.views.mermaid import mermaid
 from runner.views.progress import label
-from runner.views.telling import is_cause, spoken, tally, telling_nodes
-from runner.views.words import clipped, count, headline, short_range, time_taken
+from runner.views.telling import is_cause, passes_inside, spoken, tally, telling_nodes
+from runner.views.words import (
+    clipped,
+    count,
+    headline,
+    held_by_reason,
+    short_range,
+    some,
+    time_taken,
+)
 
 MOST_ROWS = 100
 _TABLE_BYTES, _GRAPH_BYTES, _GATE_BYTES, _PART_BYTES = 20_000, 10_000, 10_000, 5000
@@ -39,12 +48,12 @@ _ICONS = {
 
 
 def summary_markdown(run: Run, masker: Masker, job: Job, *, driver_at_work: bool = False) -> str:
-    status, nodes = run_status(run, driver_at_work=driver_at_work), latest_nodes(run)
+    status, nodes = run_status(run, driver_at_work=driver_at_work), list(run.root.descendants())
     held = {each["step"] for each in still_held(run)}
     title = headline(run.id, run.definitions.name, status, run.root.end, run.root.spent)
     states = ("held" if node.path in held else node.status for node in nodes)
     facts = [tally(states), _link("this job's log", job.url) if job.url else ""]
-    passes = [each for node in nodes for each in node.passes()]
+    passes = list(passes_inside(run.root))
     parts = [
         f"### {_ICONS[status]} {inline(clipped(title.removesuffix('.'), 500))}",
         " · ".join(filter(None, facts)),
@@ -62,19 +71,10 @@ def summary_markdown(run: Run, masker: Masker, job: Job, *, driver_at_work: bool
 
 def request_body(run: Run, node: Node, masker: Masker, repository: Repository) -> str:
     """The steps that made a delivered node's branch."""
-    passes = [each for each in _inside(node) if each.attempts or each is node]
+    passes = [node, *(each for each in passes_inside(node) if each.attempts)]
     spent = f", using {count(node.spent, 'token')}" if node.spent else ""
     made = f"Made by Baton in run {_code(run.id)} of {inline(run.definitions.name)}{spent}."
     return f"{made}\n\n{_table(run, passes, masker, repository, delivered=node)}\n"
-
-
-def _inside(node: Node) -> Iterator[Node]:
-    """The node and every pass inside it, at a cost that does not grow with the run."""
-    yield node
-    for child in node.children.values():
-        for each in child.passes():
-            if each.parent is node:
-                yield from _inside(each)
 
 
 def _gates(run: Run, masker: Masker, job: Job) -> Iterator[str]:
@@ -85,7 +85,7 @@ def _gates(run: Run, masker: Masker, job: Job) -> Iterator[str]:
 
 def _gate(run: Run, gate: Question, masker: Masker, job: Job) -> str:
     step, options = gate["step"], gate["options"]
-    first = gate["default"] or options[0]
+    first = likely_answer(gate)
     ways = []
     if job.kind == "github" and run.header["origin"].get("thread"):
         verbs = [f"choose {quote(option)}" for option in options[:10]]
@@ -98,7 +98,7 @@ def _gate(run: Run, gate: Question, masker: Masker, job: Job) -> str:
     else:
         given = f"{_code(f'run: {run.id}')} and {_code(f'respond: {step}={first}')}"
         ways.append(f"Start a pipeline whose Baton job has {given}.")
-    ways.append(f"In a clone, run {_code(f'baton respond {run.id} {quote(step)} {quote(first)}')}.")
+    ways.append(f"In a clone, run {_code(respond_command(run.id, gate))}.")
     choices = " or ".join(map(_code, options[:10])) + ", among others" * (len(options) > 10)
     return "\n\n".join(
         [
@@ -127,12 +127,10 @@ def _failures(run: Run, nodes: Sequence[Node], masker: Masker, job: Job) -> Iter
 
 
 def _holds(run: Run, masker: Masker) -> Iterator[str]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for held in still_held(run):
-        groups.setdefault((", ".join(held["missing"]), held["reason"]), []).append(held["step"])
+    groups = held_by_reason(still_held(run))
     lines = (
-        f"- {_some(steps, 'step')}: missing {_said(missing, masker)}. {_said(reason, masker)}"
-        for (missing, reason), steps in groups.items()
+        f"- {inline(some(steps, 'step'))}: missing {_said(missing, masker)}. {_said(why, masker)}"
+        for (missing, why), steps in groups.items()
     )
     if groups:
         yield "#### ⏸️ Held for another job"
@@ -143,7 +141,9 @@ def _unpushed(run: Run, masker: Masker) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
     for branch, reason in (run.root.unpushed or {}).items():
         groups.setdefault(reason, []).append(branch)
-    lines = (f"- {_some(names, 'branch')}: {_said(why, masker)}" for why, names in groups.items())
+    lines = (
+        f"- {inline(some(names, 'branch'))}: {_said(why, masker)}" for why, names in groups.items()
+    )
     if groups:
         yield "#### ⚠️ Not on origin yet"
         yield "\n".join(_within(_PART_BYTES, lines, len(groups), "reason"))
@@ -215,11 +215,6 @@ def _within(limit: int, parts: Iterable[str], total: int, noun: str) -> Iterator
             yield f"\n… and {count(total - shown, f'more {noun}')}."
             return
         yield part
-
-
-def _some(names: Sequence[str], noun: str) -> str:
-    more = f" and {count(len(names) - 3, f'more {noun}')}" if len(names) > 3 else ""
-    return ", ".join(_name(name, 1) for name in names[:3]) + more
 
 
 def _name(path: str, number: int) -> str:

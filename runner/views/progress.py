@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from runner.views.spool import Spool
 
 _LONGEST_LINE = 64 * 1024  # a longer one is broken, so that memory stays bounded
-_SKIPS = {
+SKIPS = {
     "stop": "a step that it needs did not succeed",
     "needs": "all that it needs was skipped",
     "if": "its `if` is false",
@@ -114,7 +114,7 @@ def describe(node: Node) -> str:
     if node.failure:
         return f"{node.status}: {node.failure['code']}: {node.failure['message']}"
     if node.skip:
-        return f"skipped: {_SKIPS[node.skip]}"
+        return f"skipped: {SKIPS[node.skip]}"
     if node.status is Status.WAITING:
         return f"waiting: {node.question}"
     return str(node.status)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from runner.engine.node import Node
@@ -34,6 +34,24 @@ def most_telling(things: Sequence[T], most: int, key: Callable[[T], int]) -> lis
 
 def telling_nodes(nodes: Sequence[Node], most: int) -> list[Node]:
     return most_telling(nodes, most, lambda node: rank(node.status, node.path))
+
+
+def passes_inside(scope: Node) -> Iterator[Node]:
+    """Every pass at any depth: in file order, and a loop's turn by turn."""
+
+    def place(node: Node) -> tuple[int, int, int]:
+        first = position = node.order[-1]
+        if flow := scope.workflow:
+            looper = flow.graph.looper.get(node.step.id)
+            loop = flow.steps[looper].loop if looper else None
+            first = 0 if flow.loop else flow.steps[loop.range[0]].position if loop else position
+        return first, node.number, position
+
+    passes = (each for child in scope.children.values() for each in child.passes())
+    for node in sorted((each for each in passes if each.parent is scope), key=place):
+        yield node
+        if node.children:
+            yield from passes_inside(node)
 
 
 def is_cause(node: Node) -> bool:

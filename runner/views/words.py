@@ -1,8 +1,9 @@
 """Small phrases that every view says alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from runner.engine.facts import Held
 from runner.engine.node import Node
 
 
@@ -51,3 +52,17 @@ def time_taken(node: Node, now: float | None = None) -> str:
     ends = ((each["began"], each.get("ended", now)) for each in node.attempts)
     spans = [ended - began for began, ended in ends if ended is not None]
     return duration(sum(spans)) if spans else ""
+
+
+def some(names: Sequence[str], noun: str) -> str:
+    """As in "a, b, c and 97 more steps"."""
+    more = f" and {count(len(names) - 3, f'more {noun}')}" if len(names) > 3 else ""
+    return ", ".join(clipped(name, 200) for name in names[:3]) + more
+
+
+def held_by_reason(holds: Iterable[Held]) -> dict[tuple[str, str], list[str]]:
+    """The held steps, by what is missing and why."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for held in holds:
+        groups.setdefault((", ".join(held["missing"]), held["reason"]), []).append(held["step"])
+    return groups

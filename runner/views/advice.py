@@ -1,0 +1,104 @@
+"""What to type next, for a run that failed, waits or is not all on origin."""
+
+from collections.abc import Iterator
+from shlex import quote
+from typing import NamedTuple
+
+from runner.engine.controls import Question
+from runner.engine.summary import RunSummary
+from runner.errors import Code
+from runner.views.words import clipped
+
+MOST_OF_A_KIND = 5
+
+_NOT_STRICT = "without --strict, it runs with that limit unenforced"
+# For each word of a hold's `missing` that no option mends: what must be so when the run resumes.
+_CONDITIONS = {
+    "policy.env": "first add the key to allow.env in $BATON_HOME/config.yaml",
+    "policy.network": "first set allow.network to true in $BATON_HOME/config.yaml",
+    "setup": "or in a CI job without --no-setup",
+    "only": "without --only, or with one that includes the step",
+    "hitl": "at a terminal",
+    "shard": "or in the shard's job, and then a job that merges",
+    "tokens": "with --tools naming a tool that counts tokens",
+    "deliver": "a request needs GH_TOKEN or GITLAB_TOKEN: see `baton env set`",
+    "workspace.owner": "once the driver that has the copy has released it",
+    **dict.fromkeys(
+        ("workspace.new", "workspace.continue", "workspace.read-only"),
+        "it needs a run that began in a git repository with a commit",
+    ),
+    **dict.fromkeys(("network", "isolation", "max_turns", "budget", "env"), _NOT_STRICT),
+}
+
+
+class Advice(NamedTuple):
+    command: str
+    remarks: tuple[str, ...] = ()
+
+
+def next_commands(run: RunSummary) -> list[Advice]:
+    name, status = run["run"], run["status"]
+    advice = [_answer(name, gate) for gate in run["gates"][:MOST_OF_A_KIND]]
+    if status != "succeeded":
+        failed = (s for s in run["steps"] if s["status"] == "failed" and s["driver"])
+        if step := next(failed, None):
+            advice.append(Advice(f"baton logs {name} {_arguments(step['path'])}"))
+    if status in ("failed", "cancelled"):
+        advice += _again(run)
+    if status == "waiting":
+        advice += _resume(run)
+    elif status == "running":
+        advice.append(Advice(f"baton status {name}", ("a driver is at work",)))
+    elif run["unpushed"]:
+        advice.append(Advice(f"baton resume {name} --push", ("pushes the branches",)))
+    return advice
+
+
+def respond_command(run: str, gate: Question) -> str:
+    return f"baton respond {run} {_arguments(gate['step'], likely_answer(gate))}"
+
+
+def likely_answer(gate: Question) -> str:
+    return gate["default"] or gate["options"][0]
+
+
+def _answer(run: str, gate: Question) -> Advice:
+    others = ", ".join(option for option in gate["options"] if option != likely_answer(gate))
+    return Advice(respond_command(run, gate), (f"or {clipped(others, 200)}",) if others else ())
+
+
+def _again(run: RunSummary) -> Iterator[Advice]:
+    name = run["run"]
+    if run["end"]:
+        yield Advice(f"baton run {_arguments(run['workflow'])}", ("anew, with its inputs",))
+        return
+    once = [s["path"] for s in run["steps"] if s["code"] == Code.INTERRUPTED and s["driver"]]
+    for path in once[:MOST_OF_A_KIND]:
+        warning = "it may have had its effect, so check that first"
+        yield Advice(f"baton retry {name} {_arguments(path)} && baton resume {name}", (warning,))
+    if not once:
+        yield Advice(f"baton retry {name} && baton resume {name}")
+
+
+def _resume(run: RunSummary) -> Iterator[Advice]:
+    missing = sorted({word for held in run["held"] for word in held["missing"]})
+
+    def named(kind: str) -> list[str]:
+        return [word.removeprefix(kind) for word in missing if word.startswith(kind)]
+
+    for key in named("env.")[:MOST_OF_A_KIND]:
+        yield Advice(f"baton env set {quote(key)}", (f"or give a CI job --env {key}",))
+    if tools := named("tool."):
+        yield Advice("baton doctor", (f"install {', '.join(tools)}, or name another in --tools",))
+    command = f"baton resume {run['run']}"
+    if labels := named("label."):
+        command += f" --labels {quote(','.join(labels))}"
+    if "deliver" in missing:
+        command += " --push"
+    conditions = (_CONDITIONS[word] for word in missing if word in _CONDITIONS)
+    yield Advice(command, tuple(dict.fromkeys(conditions)))
+
+
+def _arguments(*words: str) -> str:
+    dashes = "-- " if any(word.startswith("-") for word in words) else ""
+    return dashes + " ".join(map(quote, words))

@@ -1,0 +1,128 @@
+"""A run as one HTML page, with no script and nothing to fetch."""
+
+import json
+import re
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+from runner.engine.node import Node
+from runner.engine.reads import changes_of
+from runner.engine.run import Run
+from runner.engine.summary import summarise
+from runner.system.masker import Masker
+from runner.views import words
+from runner.views.advice import next_commands
+from runner.views.diagram import diagram
+from runner.views.excerpts import Evidence, file_diffs
+from runner.views.layout import LINE, lay_out
+from runner.views.progress import SKIPS, label
+from runner.views.telling import is_cause, passes_inside, spoken, tally, telling_nodes
+from runner.views.timeline import Timeline
+
+MOST_PASSES = 300
+MOST_NOTICES = 10
+MOST_SPENDERS = 12
+_VALUE_ROOM = 32 * 1024, 2**20  # characters: for one value, and for those of all passes
+
+_STYLING = r"\x1b\[[ -?]*[@-~]"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+# The page may be printed in a job's log. A browser shows these the same as character references.
+_RUNNER_COMMAND = r":(?=:)|#(?=#)|(?<=section)_"
+
+
+def passes_to_show(run: Run) -> list[Node]:
+    return telling_nodes(list(passes_inside(run.root)), MOST_PASSES)
+
+
+def page_html(
+    run: Run, evidence: Mapping[Node, Evidence], masker: Masker, *, driver_at_work: bool
+) -> str:
+    """`evidence` has the passes to show, and is already masked."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader("runner.views"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    room = min(_VALUE_ROOM[0], _VALUE_ROOM[1] // max(len(evidence), 1))
+
+    def said(text: str, most: int = room) -> str:
+        return _cut(masker.text(text), most)
+
+    templates.filters |= {
+        "said": said,
+        "data": lambda value: _cut(
+            json.dumps(masker.json(value), ensure_ascii=False, indent=2), room
+        ),
+        "label": lambda node: label(node.path, node.number),
+        "number": lambda number: f"{number:,}",
+        "moment": lambda at: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
+        "changes": lambda node: changes_of(run, node),
+        "file_diffs": file_diffs,
+        "spoken": spoken,
+    }
+    style = (files("runner.views") / "templates/page.css").read_text("utf-8")
+    body = templates.get_template("page.html").render(
+        _facts(run, evidence, driver_at_work), words=words, skips=SKIPS, line_height=LINE
+    )
+    body = re.sub(_RUNNER_COMMAND, lambda match: f"&#{ord(match[0])};", body)
+    digest = b64encode(sha256(style.encode()).digest()).decode()
+    title = _printable(f"{run.definitions.name} · {run.id}")
+    head = templates.get_template("head.html").render(title=title, style=style, digest=digest)
+    return f"{head}\n{body}\n"
+
+
+def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) -> dict[str, Any]:
+    summary = summarise(run, driver_at_work=driver_at_work)
+    nodes = list(run.nodes.values())
+    held = {run.latest[each["step"]] for each in summary["held"]}
+    actions = [node for node in run.root.descendants() if not node.children]
+    spenders: Counter[str] = Counter()
+    for node in nodes[1:]:
+        if node.spent and not node.children:
+            spenders[_without_items(node)] += node.spent
+    return {
+        "run": run,
+        "summary": summary,
+        "advice": next_commands(summary),
+        "step_count": len(actions),
+        "tally": tally("held" if node in held else node.status for node in actions),
+        "cost": sum(node.usage.get("cost_usd", 0) for node in nodes if node.usage),
+        "failures": [node for node in nodes if is_cause(node)],
+        "held": held,
+        "graph": lay_out(diagram(run.definitions, run)),
+        "timeline": Timeline(run),
+        "spenders": spenders.most_common(MOST_SPENDERS),
+        "more_spenders": max(0, len(spenders) - MOST_SPENDERS),
+        "evidence": evidence,
+        "anchors": {node: f"pass-{at}" for at, node in enumerate(evidence, 1)},
+        "more_passes": len(nodes) - 1 - len(evidence),
+        "most_notices": MOST_NOTICES,
+    }
+
+
+def _without_items(node: Node) -> str:
+    """The path that all of a fan-out's items share."""
+    steps = (each for each in node.lineage() if each.is_step)
+    return ".".join(reversed([each.step.id + "[*]" * each.is_fan_out for each in steps]))
+
+
+def _cut(text: str, most: int) -> str:
+    more = len(text) - most
+    return text if more <= 0 else f"{text[:most]}… ({more:,} more characters are cut)"
+
+
+def _printable(value: Any) -> Any:
+    if type(value) is not str:  # such as a macro's markup
+        return value
+    text = re.sub(_STYLING, "", value).replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub(_CONTROL, "\ufffd", text)
