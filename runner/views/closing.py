@@ -41,9 +41,11 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
     rows = [_row(step, held) for step in shown]
     lines, branches = table(_HEADS, rows), []
     if max(map(cells, lines)) > WIDTH:
-        # Steps share branches, so each is said once, under the first step on it.
-        lines = table(_HEADS, [(*row[:3], "", row[4], "") for row in rows])
-        branches = _branches(rows)
+        # Steps share branches, so each is said once, beside the first step on it.
+        branches, rows = _branches(rows), [(*row[:3], "", row[4], "") for row in rows]
+        lines = table(_HEADS, rows)
+    if max(map(cells, lines)) > WIDTH:  # without the codes, for the causes follow
+        lines = table(_HEADS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
     if more := len(passes) - len(shown):
         lines += _wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
         lines.append(f"`baton status {run['run']} --json` has them all.")

@@ -48,7 +48,7 @@ class Tree:
             self._read(run)
         width = min(width, _WIDEST)
         inside: dict[Node, list[Node]] = {}
-        for node in sorted(self._chosen(height - 1), key=lambda node: node.order):
+        for node in sorted(self._chosen(max(height - 1, 0)), key=lambda node: node.order):
             inside.setdefault(node.parent, []).append(node)
         rows = list(_guided(run.root, inside, ""))
         names = [Text.assemble((guide, "dim"), _name(node, now)) for guide, node in rows]
@@ -74,9 +74,11 @@ class Tree:
         """What is at work, waits or failed, with what encloses it. Then the steps around those."""
         run = self._run
         chosen: dict[Node, None] = {}
+        outline = run.root.children.values() if len(run.root.children) <= room // 2 else ()
         urgent = (
             *islice(run.leased.values(), room),
-            *islice(run.gates, room),
+            *islice(run.gates, room // 4 + 1),
+            *outline,
             *islice(self._failures(), _FAILURES_SHOWN),
         )
         for node in urgent:
@@ -121,7 +123,8 @@ class Tree:
                 f"{done:,}/{total:,}",
                 (f" {failed:,} failed" if failed else "", "red"),
             )
-        if node.status in (Status.PENDING, Status.LEASED, Status.RUNNING, Status.SUCCEEDED):
+        plain_to_see = (Status.PENDING, Status.LEASED, Status.RUNNING, Status.SUCCEEDED)
+        if node.status in plain_to_see or self._failed.get(node):
             return Text()
         said = node.failure["code"] if node.failure else node.status
         return Text(" ".join(plain(said).split()), _MARKS[node.status][1].removeprefix("bold "))
