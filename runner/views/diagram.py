@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import Definitions, Loop, Step, Workflow
-from runner.views.telling import URGENCY, most_telling, rank, spoken, tally
+from runner.views.telling import URGENCY, held_paths, most_telling, rank, standing, tally
 from runner.views.words import clipped
 
 MOST_BOXES = 150
@@ -52,7 +52,7 @@ def diagram(definitions: Definitions, run: Run | None = None, most: int = MOST_B
     root = Box("s", definitions.name, "workflow")
     root.remarks = [_repeats(flow.loop)] if flow.loop else []
     agenda = deque([(root, flow, [run.root] if run else [])])
-    boxes, arrows = most, MOST_ARROWS
+    boxes, arrows, held = most, MOST_ARROWS, held_paths(run) if run else set()
     while agenda:
         holder, flow, scopes = agenda.popleft()
         if holder is not root and len(flow.steps) > boxes:
@@ -66,16 +66,16 @@ def diagram(definitions: Definitions, run: Run | None = None, most: int = MOST_B
             inner = definitions.workflows[name] if isinstance(name, str) else name
             box = _box(f"{holder.key}_{step.position}", step, inner)
             if run:
-                _mark(box, nodes, members)
+                _mark(box, nodes, members, held)
             holder.boxes.append(box)
             if inner:
                 agenda.append((box, inner, members))
         wanted = _arrows(steps, {s.id: b.key for s, b in zip(steps, holder.boxes, strict=True)})
-        holder.arrows = wanted[:arrows]
+        holder.arrows = _fewest_missed(wanted, arrows)
         boxes, arrows = boxes - len(steps), arrows - len(holder.arrows)
         lacking = {
             "steps": len(flow.steps) - len(steps),
-            "arrows": len(wanted[len(holder.arrows) :]),
+            "arrows": len(wanted) - len(holder.arrows),
         }
         if cut := " and ".join(
             f"{count:,} more {what}" for what, count in lacking.items() if count
@@ -113,11 +113,11 @@ def _box(key: str, step: Step, inner: Workflow | None) -> Box:
     return box
 
 
-def _mark(box: Box, nodes: Sequence[Node], members: Sequence[Node]) -> None:
+def _mark(box: Box, nodes: Sequence[Node], members: Sequence[Node], held: set[str]) -> None:
     box.node = min(nodes, key=lambda node: URGENCY.index(node.status), default=None)
-    box.status = spoken(box.node.status) if box.node else "pending"
+    box.status = standing(box.node, held) if box.node else "pending"
     if len(members) > 1 or (box.many and members):
-        box.remarks.append(tally(node.status for node in members))
+        box.remarks.append(tally(standing(node, held) for node in members))
     else:
         again = f", pass {box.node.number}" if box.node and box.node.number > 1 else ""
         box.remarks.append(box.status + again)
@@ -131,6 +131,12 @@ def _arrows(steps: Sequence[Step], keys: dict[str, str]) -> list[Arrow]:
         if step.loop and step.loop.back_to and step.loop.back_to in keys
     ]
     return forward + back
+
+
+def _fewest_missed(arrows: list[Arrow], most: int) -> list[Arrow]:
+    """Where not all fit, each box keeps the last one that leads to it, to keep its place."""
+    last = set({arrow.end: arrow for arrow in arrows if not arrow.loop}.values())
+    return most_telling(arrows, most, lambda arrow: not (arrow.loop or arrow in last))
 
 
 def _repeats(loop: Loop) -> str:

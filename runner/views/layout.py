@@ -9,7 +9,7 @@ from runner.views.diagram import Box
 from runner.views.table import cells
 
 LINE = 15
-_GAP, _ROW_GAP, _MARGIN, _LOOP_WORDS = 16, 30, 14, 96
+_GAP, _ROW_GAP, _MARGIN, _LANE, _LOOP_WORDS = 16, 30, 14, 22, 96
 _SWEEPS = 3
 
 
@@ -27,6 +27,7 @@ class Placed:
         self.box = box
         self.x = self.y = self.width = self.height = 0.0
         self.row = 0
+        self.gap = _GAP  # to its right
         self.above: list[Placed] = []
         self.below: list[Placed] = []
         self.inside: list[Placed] = []
@@ -57,6 +58,9 @@ def _even(width: float) -> int:
 def _fill(holder: Placed, box: Box) -> None:
     parts = {each.key: lay_out(each, titled=True) for each in box.boxes}
     rows, routes = _rows(parts, box)
+    loops = [(parts[a.start], parts[a.end], a.loop) for a in box.arrows if a.loop]
+    for start, end, _ in loops:
+        start.gap = end.gap = _LANE + _LOOP_WORDS + _GAP
     _order(rows)
     _align(rows)
     top, spans = holder.height + 4, []
@@ -67,7 +71,6 @@ def _fill(holder: Placed, box: Box) -> None:
         top = spans[-1][1] + _ROW_GAP
     everything = [part for row in rows for part in row]
     left = min(part.x for part in everything)
-    loops = [(parts[a.start], parts[a.end], a.loop) for a in box.arrows if a.loop]
     lanes = [_lane(rows, start, end) for start, end, _ in loops]
     right = max(*(p.x + p.width for p in everything), *(x + _LOOP_WORDS for x in lanes), left)
     holder.width = _even(max(holder.width, right - left + 2 * _MARGIN))
@@ -122,7 +125,7 @@ def _align(rows: list[list[Placed]]) -> None:
 
 def _pack(row: list[Placed], middles: list[float]) -> None:
     """Put each part as near its wanted middle as its neighbours allow."""
-    offsets = list(accumulate((part.width + _GAP for part in row[:-1]), initial=0.0))
+    offsets = list(accumulate((part.width + part.gap for part in row[:-1]), initial=0.0))
     blocks: list[tuple[float, int]] = []  # of parts that touch: their wanted shift, and how many
     for part, middle, offset in zip(row, middles, offsets, strict=True):
         shift, size = middle - part.width / 2 - offset, 1
@@ -136,7 +139,13 @@ def _pack(row: list[Placed], middles: list[float]) -> None:
 
 
 def _lane(rows: list[list[Placed]], start: Placed, end: Placed) -> float:
-    return max(row[-1].x + row[-1].width for row in rows[end.row : start.row + 1]) + 22
+    """Where a loop's arrow goes up: the first free way to the right of its two ends."""
+    lane = max(start.x + start.width, end.x + end.width) + _LANE
+    passed = (part for row in rows[end.row : start.row + 1] for part in row)
+    for part in sorted(passed, key=lambda part: part.x):
+        if part.x < lane + 8:
+            lane = max(lane, part.x + part.width + _LANE)
+    return lane
 
 
 def _downwards(route: list[Placed], spans: list[tuple[float, float]]) -> Line:
@@ -154,4 +163,4 @@ def _back(start: Placed, end: Placed, words: str, lane: float) -> Line:
         f"M{start.x + start.width:.0f} {low:.0f}H{lane - 6:.0f}q6 0 6 -6"
         f"V{high + 6:.0f}q0 -6 -6 -6H{end.x + end.width + 1:.0f}"
     )
-    return Line(path, words, round(lane + 7), round((low + high) / 2 + 4))
+    return Line(path, words, round(lane + 7), round(low - 4))

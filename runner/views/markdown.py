@@ -22,7 +22,15 @@ from runner.system.masker import Masker
 from runner.views.advice import likely_answer, respond_command
 from runner.views.mermaid import mermaid
 from runner.views.progress import label
-from runner.views.telling import is_cause, passes_inside, spoken, tally, telling_nodes
+from runner.views.telling import (
+    causes,
+    held_paths,
+    leaves,
+    passes_inside,
+    standing,
+    tally,
+    telling_nodes,
+)
 from runner.views.words import (
     clipped,
     count,
@@ -34,11 +42,14 @@ from runner.views.words import (
 )
 
 MOST_ROWS = 100
-_TABLE_BYTES, _GRAPH_BYTES, _GATE_BYTES, _PART_BYTES = 20_000, 10_000, 10_000, 5000
+MOST_OF_A_KIND = 8
+_TABLE_BYTES, _GRAPH_BYTES, _GATE_BYTES = 20_000, 10_000, 12_000
+_FAILURE_BYTES, _PART_BYTES = 7000, 4000
 _ICONS = {
     "succeeded": "✅",
     "failed": "❌",
     "waiting": "✋",
+    "held": "⏸️",
     "running": "🔄",
     "delivering": "📦",
     "pending": "⏳",
@@ -48,17 +59,17 @@ _ICONS = {
 
 
 def summary_markdown(run: Run, masker: Masker, job: Job, *, driver_at_work: bool = False) -> str:
-    status, nodes = run_status(run, driver_at_work=driver_at_work), list(run.root.descendants())
-    held = {each["step"] for each in still_held(run)}
+    status, nodes = run_status(run, driver_at_work=driver_at_work), leaves(run)
+    held = held_paths(run)
     title = headline(run.id, run.definitions.name, status, run.root.end, run.root.spent)
-    states = ("held" if node.path in held else node.status for node in nodes)
+    states = (standing(node, held) for node in nodes)
     facts = [tally(states), _link("this job's log", job.url) if job.url else ""]
     passes = list(passes_inside(run.root))
     parts = [
         f"### {_ICONS[status]} {inline(clipped(title.removesuffix('.'), 500))}",
         " · ".join(filter(None, facts)),
         *_gates(run, masker, job),
-        *_failures(run, [run.root, *nodes], masker, job),
+        *_failures(run, masker, job),
         *_holds(run, masker),
         *_unpushed(run, masker),
         f"```mermaid\n{mermaid(run.definitions, run, _GRAPH_BYTES)}\n```",
@@ -110,14 +121,17 @@ def _gate(run: Run, gate: Question, masker: Masker, job: Job) -> str:
     )
 
 
-def _failures(run: Run, nodes: Sequence[Node], masker: Masker, job: Job) -> Iterator[str]:
-    causes = [(node, node.failure) for node in nodes if node.failure and is_cause(node)]
-    told = (
-        f"#### ❌ {_name(node.path or 'The run', node.number)} failed: "
-        f"{_said(failure['code'], masker)}\n\n{_quoted(failure['message'], masker)}"
-        for node, failure in causes
-    )
-    yield from _within(_PART_BYTES, told, len(causes), "failure")
+def _failure(nodes: Sequence[Node], masker: Masker) -> str:
+    failure, names = nodes[0].failure, some([node.path or "The run" for node in nodes], "step")
+    assert failure
+    heading = f"#### ❌ {inline(names)} failed: {_said(failure['code'], masker)}"
+    return f"{heading}\n\n{_quoted(failure['message'], masker)}"
+
+
+def _failures(run: Run, masker: Masker, job: Job) -> Iterator[str]:
+    groups = causes(run)
+    told = (_failure(nodes, masker) for nodes in groups)
+    yield from _within(_FAILURE_BYTES, told, len(groups), "failure")
     if run.root.status is Status.FAILED and not run.root.end:
         ways = ["re-run the job"] if job.kind != "generic" else []
         if job.kind == "github" and run.header["origin"].get("thread"):
@@ -156,7 +170,7 @@ def _table(
     repository: Repository | None,
     delivered: Node | None = None,
 ) -> str:
-    held = set() if delivered else {each["step"] for each in still_held(run)}
+    held = set() if delivered else held_paths(run)
     most = MOST_ROWS
     while True:
         shown = telling_nodes(passes, most)
@@ -181,8 +195,8 @@ def _row(
     held: set[str],
     delivered: Node | None,
 ) -> tuple[str, ...]:
-    status = "succeeded" if node is delivered else spoken(node.status)
-    outcome = "⏸️ held" if node.path in held and not node.settled else f"{_ICONS[status]} {status}"
+    status = "succeeded" if node is delivered else standing(node, held)
+    outcome = f"{_ICONS[status]} {status}"
     if node.failure and node.failure["code"] != status:
         outcome += f": {_said(node.failure['code'], masker)}"
     elif answer := node.answer:
@@ -211,7 +225,7 @@ def _row(
 def _within(limit: int, parts: Iterable[str], total: int, noun: str) -> Iterator[str]:
     for shown, part in enumerate(parts):
         limit -= len(part.encode()) + 2
-        if limit < 0:
+        if limit < 0 or shown == MOST_OF_A_KIND:
             yield f"\n… and {count(total - shown, f'more {noun}')}."
             return
         yield part

@@ -22,6 +22,7 @@ _COLOURS = {
     "succeeded": "#2da44e",
     "failed": "#e5484d",
     "waiting": "#d4a017",
+    "held": "#d4a017",
     "running": "#3b82f6",
     "delivering": "#3b82f6",
 }

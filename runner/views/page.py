@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
@@ -21,11 +22,19 @@ from runner.views.diagram import diagram
 from runner.views.excerpts import Evidence, file_diffs
 from runner.views.layout import LINE, lay_out
 from runner.views.progress import SKIPS, label
-from runner.views.telling import is_cause, passes_inside, spoken, tally, telling_nodes
+from runner.views.telling import (
+    causes,
+    held_paths,
+    leaves,
+    passes_inside,
+    standing,
+    tally,
+    telling_nodes,
+)
 from runner.views.timeline import Timeline
 
 MOST_PASSES = 300
-MOST_NOTICES = 10
+MOST_NOTICES = 5
 MOST_SPENDERS = 12
 _VALUE_ROOM = 32 * 1024, 2**20  # characters: for one value, and for those of all passes
 
@@ -68,7 +77,6 @@ def page_html(
         "moment": lambda at: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
         "changes": lambda node: changes_of(run, node),
         "file_diffs": file_diffs,
-        "spoken": spoken,
     }
     style = (files("runner.views") / "templates/page.css").read_text("utf-8")
     body = templates.get_template("page.html").render(
@@ -84,8 +92,8 @@ def page_html(
 def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) -> dict[str, Any]:
     summary = summarise(run, driver_at_work=driver_at_work)
     nodes = list(run.nodes.values())
-    held = {run.latest[each["step"]] for each in summary["held"]}
-    actions = [node for node in run.root.descendants() if not node.children]
+    held = held_paths(run)
+    actions = leaves(run)
     spenders: Counter[str] = Counter()
     for node in nodes[1:]:
         if node.spent and not node.children:
@@ -95,10 +103,10 @@ def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) ->
         "summary": summary,
         "advice": next_commands(summary),
         "step_count": len(actions),
-        "tally": tally("held" if node in held else node.status for node in actions),
+        "tally": tally(standing(node, held) for node in actions),
         "cost": sum(node.usage.get("cost_usd", 0) for node in nodes if node.usage),
-        "failures": [node for node in nodes if is_cause(node)],
-        "held": held,
+        "failures": causes(run),
+        "standing": partial(standing, held=held),
         "graph": lay_out(diagram(run.definitions, run)),
         "timeline": Timeline(run),
         "spenders": spenders.most_common(MOST_SPENDERS),

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from runner.engine.node import Node
+from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.engine.summary import still_held
 
 T = TypeVar("T")
 
@@ -62,10 +64,33 @@ def is_cause(node: Node) -> bool:
     return not any(failure and failure["code"] == node.failure["code"] for failure in inner)
 
 
+def causes(run: Run) -> list[list[Node]]:
+    """The failures that stand, with those together that have the same code and message."""
+    alike: dict[tuple[str, str], list[Node]] = {}
+    for node in (run.root, *run.root.descendants()):
+        if node.failure and is_cause(node):
+            alike.setdefault((node.failure["code"], node.failure["message"]), []).append(node)
+    return list(alike.values())
+
+
+def leaves(run: Run) -> list[Node]:
+    """The steps that hold no others, at their latest pass."""
+    return [node for node in run.root.descendants() if not node.children]
+
+
 def tally(statuses: Iterable[str]) -> str:
     """As in "2 failed, 998 succeeded"."""
     counts = Counter(map(spoken, statuses))
     return ", ".join(f"{counts[status]:,} {status}" for status in URGENCY if counts[status])
+
+
+def held_paths(run: Run) -> set[str]:
+    return {each["step"] for each in still_held(run)}
+
+
+def standing(node: Node, held: set[str]) -> str:
+    """Its status as a person says it, given `held_paths`."""
+    return "held" if node.path in held and not node.settled else spoken(node.status)
 
 
 def spoken(status: str) -> str:

@@ -119,11 +119,12 @@ def test_a_huge_run_fits_a_comment_and_keeps_every_part():
     assert len(body.encode()) < GITHUB.body_bytes // 3
 
 
-def test_a_late_failure_among_many_items_is_in_the_table():
-    run = fan_out(300).play(lambda path: failing() if path == "each[299]" else {})
+def test_late_failures_among_many_items_are_in_the_table_and_told_once():
+    run = fan_out(300).play(lambda path: failing() if path.startswith("each[29") else {})
     markdown = summary_markdown(run, MASKER, job())
     assert {"each", "each[299]"} <= set(rows(markdown))
     assert markdown.count("It broke.") == 1
+    assert "and 8 more steps failed" in markdown
     assert f"baton retry {RUN}" in markdown
 
 

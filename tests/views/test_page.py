@@ -87,7 +87,7 @@ def test_hostile_text_stays_text_and_the_page_reads_in_light_dark_and_on_a_phone
         assert browser.value("document.body.innerText").count("<script>document.title=") >= 7
 
     text = browser.value("document.body.innerText")
-    for words in ("::error::boom\n##[group]x {{ 7*7 }}", "<img src=x>.txt +4", "99999\n100000"):
+    for words in ("::error::boom\n##[group]x {{ 7*7 }}", "<img src=x>.txt +8", "99999\n100000"):
         assert words in text
     assert re.search(r"[\d,]+ bytes are cut here. See: baton logs", text)
     assert re.search(r"[\d,]+ more bytes are cut. See: baton diff", text)
@@ -122,7 +122,7 @@ def test_a_huge_run_gives_a_bounded_page_that_says_what_it_left_out(tmp_path):
             log.write(b"a line\n" * 30_000)
     html = page_of(run, tmp_path)
     assert len(html.encode()) < 4_000_000
-    for words in ("Left out: 5,701 more passes", "1,490 more gates", "bytes are cut here"):
+    for words in ("Left out: 5,701 more passes", "1,495 more gates", "bytes are cut here"):
         assert words in html
 
 
