@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,12 +15,17 @@ from runner.errors import BatonError
 if TYPE_CHECKING:
     from providers.log import Log
     from runner.system.masker import Masker
+    from runner.system.outlet import Outlet
+
+STALL_SECONDS = 3.0  # a reader that takes nothing for this long is not waited for
+HURRIED_SECONDS = 1.0
 
 
 class Console:
     def __init__(self, env: Mapping[str, str], *, as_json: bool) -> None:
         self.env = env
         self.as_json = as_json
+        self._result_waits = False
 
     @cached_property
     def masker(self) -> Masker:
@@ -66,14 +73,48 @@ class Console:
             self.say(f"baton: {error.code}: {error.message}")
 
     def write(self, data: bytes) -> None:
+        """To standard output. Where standard error has the same reader, it keeps its turn."""
+        errors = vars(self).get("_errors")
+        if errors and not errors.drain(at_most=0.05) and _have_one_reader():
+            if errors.has_room(len(data)):
+                errors.write(data)
+                self._result_waits = True
+                return
+            errors.drain()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
     def write_error(self, text: str) -> None:
-        # A reader that went away is no reason to drop a run: its logs are stored.
-        with suppress(OSError):
-            sys.stderr.buffer.write(text.encode(errors="replace"))
-            sys.stderr.buffer.flush()
+        """Never waits. A reader that stalls or leaves holds up no run: the logs are stored."""
+        data = text.encode(errors="replace")
+        if self._errors:
+            self._errors.write(data)
+        elif sys.stderr:
+            with suppress(OSError):
+                sys.stderr.buffer.write(data)
+                sys.stderr.buffer.flush()
+
+    def close(self, *, hurried: bool) -> None:
+        """Let standard error catch up. Only a result is worth waiting on a pager for."""
+        if errors := vars(self).pop("_errors", None):
+            try:
+                if hurried:
+                    errors.drain(at_most=HURRIED_SECONDS)
+                else:
+                    errors.drain(stall=float("inf") if self._result_waits else STALL_SECONDS)
+            finally:
+                errors.close()
+
+    @cached_property
+    def _errors(self) -> Outlet | None:
+        """None where no reader can stall it."""
+        try:
+            fd = sys.stderr.fileno()
+        except (AttributeError, OSError):  # closed, or replaced by a caller of `runner.main`
+            return None
+        from runner.system.outlet import Outlet
+
+        return None if stat.S_ISREG(os.fstat(fd).st_mode) else Outlet(fd)
 
     def _envelope(self, envelope: dict[str, Any]) -> None:
         import json
@@ -81,3 +122,10 @@ class Console:
         # GitHub's runner obeys `##[` anywhere in a line.
         text = json.dumps(envelope, ensure_ascii=False).replace("##[", "#\\u0023[")
         self.write(text.encode(errors="replace") + b"\n")
+
+
+def _have_one_reader() -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except OSError:
+        return False

@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from runner.cli.console import Console
@@ -11,22 +13,65 @@ from runner.cli.parser import PROTOCOL, parse
 from runner.errors import BatonError, Code, Exit
 
 
+class _Signalled(KeyboardInterrupt):
+    """asyncio lets this kind through, and then stops its tasks with their processes."""
+
+
 def dispatch(argv: Sequence[str] | None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     console = Console(os.environ, as_json="--json" in own or not PROTOCOL.isdisjoint(own[:1]))
+    status: int = Exit.SIGNALLED + signal.SIGINT
     try:
-        return _run(arguments, console)
-    except SystemExit as leaving:  # --help and --version
-        return int(leaving.code or 0)
+        with _raising_signals():
+            try:
+                status = _answer(arguments, console)
+            finally:
+                console.close(hurried=status > Exit.SIGNALLED)
+    except _Signalled as signalled:
+        return Exit.SIGNALLED + int(signalled.args[0])
     except KeyboardInterrupt:
         return Exit.SIGNALLED + signal.SIGINT
-    except BrokenPipeError:
+    return status
+
+
+@contextmanager
+def _raising_signals() -> Iterator[None]:
+    """While no driver listens. asyncio's own way would not end a read of standard input."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise _Signalled(number)
+
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                before[number] = signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _answer(arguments: list[str], console: Console) -> int:
+    try:
+        try:
+            return _run(arguments, console)
+        except SystemExit as leaving:  # --help and --version
+            return int(leaving.code or 0)
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            console.refuse(_explained(error, console))
+            sys.stdout.flush()
+            return Exit.REFUSED
+    except OSError as error:  # standard output takes nothing
         # Python would complain once more as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.SIGNALLED + signal.SIGPIPE
-    except Exception as error:
-        console.refuse(_explained(error, console))
+        if isinstance(error, BrokenPipeError):
+            return Exit.SIGNALLED + signal.SIGPIPE
+        console.say(f"baton: {Code.SYSTEM_ERROR}: Cannot write its result: {error.strerror}.")
         return Exit.REFUSED
 
 

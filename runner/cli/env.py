@@ -8,7 +8,8 @@ from runner.cli.common import learn_secrets, open_project
 from runner.cli.console import Console
 from runner.driver.project import Project
 from runner.errors import BatonError, Code, Exit
-from runner.language.config import read_variables
+from runner.language.config import read_secrets, read_variables
+from runner.system.keys import looks_secret
 from runner.views.table import table
 
 
@@ -22,6 +23,11 @@ async def main(options: Namespace, console: Console) -> int:
     if options.action == "set":
         project.keychain.set(options.key, _read_value())
         changed, said = True, f"Stored {options.key} in the keyring, for this repository."
+        if not (looks_secret(options.key) or options.key in read_secrets(project.files)):
+            console.say(
+                f"warning: {options.key} is not masked until you declare it in "
+                f"{project.folder_name}/env/secrets.yaml."
+            )
     else:
         changed = project.keychain.unset(options.key)
         said = f"Removed {options.key}." if changed else f"The keyring has no {options.key}."
@@ -33,9 +39,15 @@ async def main(options: Namespace, console: Console) -> int:
 
 
 def _read_value() -> str:
-    if sys.stdin.isatty():
-        return getpass("Value (hidden): ")
-    return sys.stdin.read().removesuffix("\n").removesuffix("\r")
+    try:
+        if sys.stdin.isatty():
+            return getpass("Value (hidden): ")
+        return sys.stdin.buffer.read().decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
+    except EOFError:
+        return ""
+    except UnicodeError:
+        message = "The value is not UTF-8 text. Store a binary key in base64."
+        raise BatonError(Code.INVALID_USAGE, message) from None
 
 
 def _list(project: Project, console: Console) -> None:

@@ -42,9 +42,9 @@ async def run_command(site: Site) -> Result:
         else:
             site.output.line(f"baton: the step has no outputs, since {error}")
     if status:
-        cause = _explain("The command", status, lease["command"], env, "`requires.env`")
-        result["failure"] = failure(Code.COMMAND_FAILED, cause)
-    if "failure" in result:
+        result["failure"] = failure(Code.COMMAND_FAILED, f"The command {_ending(status)}.")
+    if cause := result.get("failure"):
+        cause["message"] += _withheld_hint(lease["command"], env, "`requires.env`")
         result["outcome"] = "failed"
     return result
 
@@ -61,24 +61,23 @@ async def run_setup(site: Site, setup: SetupSpec) -> Failure | None:
     status = await _run_script(site, setup["command"], env, confine, lambda _: None)
     if not status:
         return None
-    cause = _explain("Setup", status, setup["command"], env, "`setup.requires.env`")
-    return failure(Code.SETUP_FAILED, cause)
+    hint = _withheld_hint(setup["command"], env, "`setup.requires.env`")
+    return failure(Code.SETUP_FAILED, f"Setup {_ending(status)}.{hint}")
 
 
 async def _run_script(
     site: Site, script: str, env: StepEnvironment, confine: Confinement, also_stdout: Sink
 ) -> int:
-    stdout, stderr = site.output.channel(), site.output.channel()
-
-    def on_stdout(chunk: bytes) -> None:
-        also_stdout(chunk)
-        stdout.feed(chunk)
-
     # The step's own `env` may set PATH, which must not choose the shell.
     command = Command(shell(script, site.bench.project.env), site.path, env.variables)
     async with site.runner(confine) as run:
-        status = await run(command, on_stdout, stderr.feed)
-    site.output.flush()
+        with site.output.of_process() as (stdout, stderr):
+
+            def on_stdout(chunk: bytes) -> None:
+                also_stdout(chunk)
+                stdout(chunk)
+
+            status = await run(command, on_stdout, stderr)
     if status in _STOP_STATUSES:
         await asyncio.sleep(_OWN_SIGNAL_GRACE)
     return status
@@ -112,8 +111,11 @@ def _outputs(file: Path, printed: bytearray, *, declared: bool) -> Json:
         return None
 
 
-def _explain(what: str, status: int, script: str, env: StepEnvironment, key: str) -> str:
-    how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+def _ending(status: int) -> str:
+    return f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+
+
+def _withheld_hint(script: str, env: StepEnvironment, key: str) -> str:
     names = ", ".join(withheld_named_in(script, env.withheld))
     hint = f" It names {names}, which Baton withheld; list what it needs under {key}."
-    return f"{what} {how}.{hint if names else ''}"
+    return hint if names else ""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import re
 import shutil
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -56,10 +56,10 @@ class StepExecutor:
         except BatonError as error:
             task.result |= _failed(failure(error.code, error.message))
         finally:
+            task.result = cast(Result, bench.masker.record(task.result))
             output.close()
             if self._keeps_logs:
                 task.result["log"] = output.log.tail()
-            task.result = cast(Result, bench.masker.record(task.result))
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
         if self._hooks.after_report:
@@ -73,7 +73,7 @@ class StepExecutor:
         if "deliver" in lease:
             assert self._hooks.deliver
             return await task.until_stopped(self._hooks.deliver(lease))
-        with _scratch_folder(bench.folder.scratch / lease["attempt"]) as scratch:
+        async with _scratch_folder(bench.folder.scratch / lease["attempt"]) as scratch:
             site = Site(bench, task, output, scratch, bench.project.root, {})
             if lease["workspace"]["start"]:
                 return await self._in_worktree(site)
@@ -142,6 +142,7 @@ class StepExecutor:
 
     async def _set_up(self, site: Site, place: Place) -> Failure | None:
         setup, keys = site.task.lease["setup"], self._bench.keys
+        self._confirm(site.task)
         fault = await run_setup(site._replace(git_variables=await place.environment()), setup)
         own = [(key, value) for key, value in keys.secrets() if key in setup["env"]]
         await place.end_setup(fault is None, Masker(own) if own else None)
@@ -164,12 +165,20 @@ class StepExecutor:
             )
         if lease.get("once") and self._hooks.before_once:
             await self._hooks.before_once()
+        self._confirm(site.task)
         site.task.result["began"] = True
         if "command" in lease:
             return await run_command(site)
         from runner.driver.prompts import run_prompt_step
 
         return await run_prompt_step(site, place)
+
+    def _confirm(self, task: Task) -> None:
+        """Start nothing on a lease that another process took back since the last poll."""
+        with self._bench.store.change("drive") as run:
+            taken_back = task.lease["attempt"] not in run.leased
+        if taken_back:
+            raise StoppedError
 
     async def _with_artifacts(self, site: Site, result: Result) -> Result:
         globs, bench = site.task.lease.get("artifacts"), self._bench
@@ -198,8 +207,8 @@ def _unless(fault: Failure | None, result: Result) -> Result:
     return result | _failed(fault) if outweighs or result["outcome"] == "success" else result
 
 
-@contextmanager
-def _scratch_folder(path: Path) -> Iterator[Path]:
+@asynccontextmanager
+async def _scratch_folder(path: Path) -> AsyncIterator[Path]:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         yield path
@@ -207,4 +216,4 @@ def _scratch_folder(path: Path) -> Iterator[Path]:
         try:
             path.rmdir()
         except OSError:
-            shutil.rmtree(path, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)

@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     is_shard: bool = False
     at_base: bool = False  # the checkout has moved, so checkout steps run in a worktree
     excluded: Sequence[Path] = ()  # folders in the checkout whose changes do not count
-    hidden: Sequence[Path] = ()  # more that a sandboxed step must not see
+    hidden: Sequence[Path] = ()  # more that a sandbox hides; what is absent is made as a folder
 
 
 def on_this_machine(

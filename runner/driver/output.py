@@ -1,60 +1,73 @@
 """What a step prints, on its way through the masker to its log and to the person."""
 
 import codecs
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from runner.driver.bench import Bench
 from runner.engine.messages import Lease
 from runner.store.logs import StepLog
+from runner.system.masker import Masker
+from runner.system.process import Sink
 
 
 class Output:
     def __init__(self, bench: Bench, lease: Lease) -> None:
         self._bench, self._lease = bench, lease
         self.log = StepLog(bench.folder.logs, lease["step"], lease["pass"])
-        self._channels: list[Channel] = []
         self._at_line_start = True
+        self._log_failed = False
 
-    def channel(self) -> "Channel":
-        """For one stream of one process."""
-        self._channels.append(Channel(self, self._bench))
-        return self._channels[-1]
+    @contextmanager
+    def of_process(self) -> Iterator[tuple[Sink, Sink]]:
+        """Where one process's standard output and error go."""
+        with masking(self._bench.masker, self._channel(), self._channel()) as sinks:
+            yield sinks
 
     def line(self, text: str) -> None:
         """A line of Baton's own, or a digest of what an agent did."""
         text = ("" if self._at_line_start else "\n") + self._bench.masker.text(text) + "\n"
-        self.emit(text.encode(errors="replace"), text)
-
-    def emit(self, data: bytes, text: str) -> None:
-        """The same masked output, as it was printed and as text."""
-        if data:
-            self._at_line_start = data.endswith(b"\n")
-            self.log.write(data)
-        if text:
-            self._bench.progress.output(self._lease, text)
-
-    def flush(self) -> None:
-        """Let out what was held back in case it began a secret."""
-        while self._channels:
-            self._channels.pop(0).finish()
+        self._emit(text.encode(errors="replace"), text)
 
     def close(self) -> None:
-        with suppress(OSError):  # a full disk has been reported by now
-            self.flush()
         self.log.close()
         self._bench.progress.finished(self._lease)
 
+    def _channel(self) -> Sink:
+        decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
+        return lambda data: self._emit(data, decode(data))
 
-class Channel:
-    def __init__(self, output: Output, bench: Bench) -> None:
-        self._output = output
-        self._mask = bench.masker.stream()
-        self._decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
+    def _emit(self, data: bytes, text: str) -> None:
+        self._at_line_start = data.endswith(b"\n")
+        if text:
+            self._bench.progress.output(self._lease, text)
+        if self._log_failed:
+            return
+        try:
+            self.log.write(data)
+        except OSError as error:  # the step's work is worth more than its log
+            self._log_failed = True
+            self._bench.note(
+                f"warning: The stored log of {self._lease['step']} ends here: {error.strerror} "
+                f"in {self._bench.folder.logs}. The step goes on."
+            )
 
-    def feed(self, chunk: bytes) -> None:
-        data = self._mask.feed(chunk)
-        self._output.emit(data, self._decode(data))
 
-    def finish(self) -> None:
-        data = self._mask.finish()
-        self._output.emit(data, self._decode(data, True))
+@contextmanager
+def masking(masker: Masker, *sinks: Sink) -> Iterator[tuple[Sink, Sink]]:
+    """Mask for two sinks. At the end, they get what was held back in case it began a secret."""
+    pair = masker.pair()
+
+    def pass_on(pieces: list[tuple[int, bytes]]) -> None:
+        for stream, data in pieces:
+            if data:
+                sinks[stream](data)
+
+    def feed(stream: int, chunk: bytes) -> None:
+        pass_on(pair.feed(stream, chunk))
+
+    try:
+        yield partial(feed, 0), partial(feed, 1)
+    finally:
+        pass_on(pair.finish())

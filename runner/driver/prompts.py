@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from runner.agents import tools
 from runner.agents.job import PromptJob, Spent
 from runner.agents.prompt import run_prompt
+from runner.driver.output import masking
 from runner.driver.site import Reach, Site
 from runner.engine.requests import Result
+from runner.system.process import Command, Runner, Sink
 
 if TYPE_CHECKING:
     from runner.workspace.leavings import Conflict
@@ -30,15 +32,16 @@ async def run_prompt_step(site: Site, place: Place | None) -> Result:
         bench.progress.terminal() if lease.get("interactive") else nullcontext(),
         site.runner(lease.get("confine", {}), reach) as run,
     ):
+        launcher = _Launcher(site, run, spent, prints_text=lease["tool"] in custom_tools)
         job = PromptJob(
             lease=lease,
             prompt=prompt,
             cwd=site.path,
             env=env,
             read_only=not writes,
-            run=run,
+            run=launcher.run,
             log=site.output.line,
-            on_tokens=task.count,
+            on_tokens=launcher.count,
             custom_tools=custom_tools,
             sessions=bench.sessions,
             scratch=site.scratch,
@@ -52,6 +55,30 @@ async def run_prompt_step(site: Site, place: Place | None) -> Result:
     if answer.failure:
         return Result(outcome="failed", failure=answer.failure)
     return Result(outcome="success", outputs=answer.outputs)
+
+
+class _Launcher:
+    """Starts a tool's processes. A budget can stop only one that is at work: what a finished one
+    used comes with the step's report, so that the step keeps its result."""
+
+    def __init__(self, site: Site, run: Runner, spent: Spent, *, prints_text: bool) -> None:
+        self._site, self._run, self._spent, self._prints_text = site, run, spent, prints_text
+        self._at_work = False
+
+    def count(self, tokens: int) -> None:
+        if self._at_work:
+            self._site.task.count(tokens)
+
+    async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
+        self._at_work = True
+        self.count(self._spent.tokens or 0)
+        try:
+            if not self._prints_text:  # its events are masked once they are parsed
+                return await self._run(command, on_stdout, on_stderr)
+            with masking(self._site.bench.masker, on_stdout, on_stderr) as sinks:
+                return await self._run(command, *sinks)
+        finally:
+            self._at_work = False
 
 
 async def _about_the_tree(site: Site, place: Place | None) -> list[str]:

@@ -29,10 +29,12 @@ def catching_signals() -> Iterator[Signals]:
     loop, signals = asyncio.get_running_loop(), Signals()
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     caught = [number for number in _STOPPING if not (under_nohup and number == signal.SIGHUP)]
+    before = {number: signal.getsignal(number) for number in caught}
     for number in caught:
         loop.add_signal_handler(number, signals.handle, number)
     try:
         yield signals
     finally:
-        for number in caught:
+        for number, handler in before.items():
             loop.remove_signal_handler(number)
+            signal.signal(number, handler)

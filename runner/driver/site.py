@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Site(NamedTuple):
         env = step_environment(self.bench.keys, scope, keep)
         env.variables.update(
             self.git_variables,
+            PWD=str(self.path),
             BATON_RUN=lease["run"],
             BATON_STEP=lease["step"],
             BATON_PASS=str(lease["pass"]),
@@ -64,13 +65,20 @@ class Site(NamedTuple):
         from runner.system.sandbox.confine import confined
         from runner.system.sandbox.policy import Policy
 
+        private = [*bench.settings.excluded, *bench.settings.hidden]
+        for folder in private if confine.get("isolation") == "sandbox" else ():
+            # Only what exists can be hidden, and a handoff may be written while the step runs.
+            with suppress(OSError):
+                folder.mkdir(parents=True)
+        lease = self.task.lease
         policy = Policy(
             confine,
             self.path,
             bench.project.env,
             writable=[self.scratch, *reach.writable],
             readable=reach.readable,
-            hidden=[bench.project.home.root, *bench.settings.excluded, *bench.settings.hidden],
+            hidden=[bench.project.home.root, *private],
+            read_only=not (lease["workspace"]["start"] or lease.get("keepEdits")),
             endpoints=reach.endpoints,
             on_refused=lambda host: self.output.line(
                 f"baton: refused a connection to {host}, which `requires.network` does not list"

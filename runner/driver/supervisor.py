@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from runner.driver.task import Executor, Task
@@ -17,6 +18,7 @@ from runner.engine.states import Status
 from runner.store.database import Store
 
 POLL_SECONDS = 0.25  # for what other processes did to the run, such as a cancel
+TIDY_SECONDS = 30.0  # for a stopped step to go, and its work to be committed; git can hang
 
 Asker = Callable[[Question], Awaitable[Response | None]]
 
@@ -36,6 +38,7 @@ class Supervisor:
         self._workers, self._auto_approve, self._ask = workers, auto_approve, ask
         self._tasks: dict[str, Task] = {}  # by attempt, until it is reported
         self._finished: list[Task] = []
+        self._executions: dict[Task, asyncio.Task[None]] = {}
         self._background: set[asyncio.Task[None]] = set()
         self._asking: tuple[Question, asyncio.Task[None]] | None = None
         self._answer: tuple[Question, Response] | None = None
@@ -46,8 +49,9 @@ class Supervisor:
     def leave(self) -> None:
         """Stop every step and put it back. Asked twice, it no longer waits for them to tidy up."""
         if self._leaving:
-            for background in self._background:
-                background.cancel()
+            self._give_up()
+        else:
+            asyncio.get_running_loop().call_later(TIDY_SECONDS, self._give_up)
         self._leaving = True
         for task in self._tasks.values():
             task.stop("interrupted")
@@ -65,8 +69,8 @@ class Supervisor:
                 timer.cancel()
         finally:
             # After a fault, such as a full disk, no step may outlive its driver.
-            for task in self._tasks.values():
-                task.stop("interrupted")
+            if self._tasks and not self._leaving:
+                self.leave()
             if self._asking:
                 self._asking[1].cancel()
             await asyncio.gather(*self._background, return_exceptions=True)
@@ -85,17 +89,20 @@ class Supervisor:
             leased = self._lease(run)
         for task, receipt in receipts:
             self._spawn(self._executor.reported(task, receipt))
-        for attempt, task in self._tasks.items():
-            if attempt not in run.leased:
-                task.stop("cancelled")
         for task in leased:
-            self._spawn(self._execute(task))
+            self._executions[task] = self._spawn(self._executor.execute(task))
+            # Not a `finally`, which a task that is cancelled before it starts never reaches.
+            self._executions[task].add_done_callback(partial(self._finish, task))
+        for attempt, task in self._tasks.items():
+            if attempt not in run.leased and not task.stopping:
+                task.stop("cancelled")
+                asyncio.get_running_loop().call_later(TIDY_SECONDS, self._executions[task].cancel)
         self._put_question(run)
         return bool(self._tasks or self._asking)
 
     def _report(self, run: Run, task: Task) -> Receipt:
         attempt = task.lease["attempt"]
-        del self._tasks[attempt]
+        del self._tasks[attempt], self._executions[task]
         driver = Driver(**self._offer.identity, can=self._offer.can)
         report = Report(
             **task.result, driver=driver, attempt=attempt, revision=task.lease["revision"]
@@ -119,12 +126,13 @@ class Supervisor:
                 break
         return leased
 
-    async def _execute(self, task: Task) -> None:
-        try:
-            await self._executor.execute(task)
-        finally:
-            self._finished.append(task)
-            self._woken.set()
+    def _finish(self, task: Task, _: object) -> None:
+        self._finished.append(task)
+        self._woken.set()
+
+    def _give_up(self) -> None:
+        for background in self._background:
+            background.cancel()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         background = asyncio.create_task(work)

@@ -24,7 +24,8 @@ GIT_LOCATION = frozenset(
     GIT_GRAFT_FILE GIT_SHALLOW_FILE GIT_CONFIG
     """.split()  # noqa: SIM905
 )
-STALE = ("PWD", "OLDPWD")  # they tell of Baton's folder, and some tools trust them
+# These tell of Baton's own folder, or of a step that Baton itself runs in.
+STALE = ("PWD", "OLDPWD", "BATON_OUTPUT", "BATON_RESULT")
 
 
 class StepEnvironment(NamedTuple):

@@ -70,7 +70,8 @@ class Family:
                 self._entry.unlink()
 
     async def stop(self, grace: float) -> None:
-        """SIGTERM, and SIGKILL after `grace` seconds. A cancel is put off until all are gone."""
+        """SIGTERM, and SIGKILL after `grace` seconds. A cancel cuts that short, and is itself
+        put off until all are gone."""
         began = time.monotonic()
         asked: set[int] = set()
         cancel: asyncio.CancelledError | None = None
@@ -80,7 +81,7 @@ class Family:
                 break
             # A sandbox's first process is deaf to SIGTERM, and might yet start the step.
             working = {member.pid for member in members if not member.is_bubblewrap}
-            if waited > grace or not working:
+            if waited > grace or cancel or not working:
                 self._signal(members, signal.SIGKILL)
             elif asked.isdisjoint(working):
                 # What a process starts in order to clean up is spared while that process lives.

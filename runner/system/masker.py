@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runner.errors import Code
-from runner.system.spellings import WRAP
+from runner.system.spellings import in_order
+from runner.system.streams import MaskPair, MaskStream
 
 if TYPE_CHECKING:
     from runner.system.search import Search
@@ -50,6 +51,9 @@ class Masker:
     def stream(self) -> MaskStream:
         return MaskStream(self._search)
 
+    def pair(self) -> MaskPair:
+        return MaskPair(self._search)
+
     def data(self, data: bytes) -> bytes:
         return self.stream().finish(data)
 
@@ -63,24 +67,34 @@ class Masker:
     def find(self, data: bytes) -> str | None:
         """The key of a secret that the data holds, in any spelling."""
         matches = self._search.scan(data, more=False)[0] if self._search else []
-        return matches[0].key if matches else None
+        return in_order(matches)[0].key if matches else None
+
+    def find_in(self, value: Any) -> str | None:
+        """The key of a secret in any key, string or number of a JSON value."""
+        if not self._secrets:
+            return None
+        return self.find("\t".join(_leaves(value)).encode(errors="surrogatepass"))
 
     def json(self, value: Any) -> Any:
         """Mask keys and values. A number that spells a secret becomes a string."""
-        if not self._secrets or value is None or isinstance(value, bool):
+        # One search of all its text costs far less than one for each of a million strings.
+        return self._json(value) if self.find_in(value) else value
+
+    def _json(self, value: Any) -> Any:
+        if value is None or isinstance(value, bool):
             return value
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, Mapping):
             members: dict[Any, Any] = {}
             for key, member in value.items():
-                name = masked = self.json(key)
+                name = masked = self._json(key)
                 while name in members:  # two spellings of one secret: keep both members
                     name = f"{masked}#{len(members)}" if name == masked else f"{name}#"
-                members[name] = self.json(member)
+                members[name] = self._json(member)
             return members
         if isinstance(value, list | tuple):
-            return list(map(self.json, value))
+            return list(map(self._json, value))
         spelled = json.dumps(value)
         masked = self.text(spelled)
         return value if masked == spelled else masked
@@ -100,44 +114,17 @@ class Masker:
         return self.json(value)
 
 
-class MaskStream:
-    """Masks data that comes in pieces. How it is cut makes no difference to the result."""
-
-    def __init__(self, search: Search | None) -> None:
-        self.found: set[str] = set()
-        self._search = search
-        self._kept = b""  # a little that is decided, to tell wrapped base64 by; then all the rest
-        self._decided = 0  # every match that starts before this has been dealt with
-        self._sent = 0  # all before this has gone out, as itself or as a label
-        self._last_key = ""
-
-    def feed(self, data: bytes) -> bytes:
-        """All that is safe to show: only what may be the start of a secret is held back."""
-        return self._mask(data, more=True)
-
-    def finish(self, data: bytes = b"") -> bytes:
-        return self._mask(data, more=False)
-
-    def _mask(self, data: bytes, *, more: bool) -> bytes:
-        if not self._search:
-            return data
-        data = self._kept + data
-        matches, undecided = self._search.scan(data, more=more)
-        undecided = max(undecided, self._decided)
-        pieces: list[bytes] = []
-        sent = self._sent
-        for start, end, key in matches:
-            if not self._decided <= start < undecided:
-                continue
-            self.found.add(key)
-            if end <= sent:
-                continue
-            if start >= sent or key != self._last_key:
-                pieces += data[sent:start], f"<REDACTED:{key}>".encode(errors="replace")
-            sent, self._last_key = end, key
-        pieces.append(data[sent:undecided])
-        dropped = max(undecided - WRAP, 0)
-        self._kept = data[dropped:]
-        self._decided = undecided - dropped
-        self._sent = max(sent, undecided) - dropped
-        return b"".join(pieces)
+def _leaves(value: Any) -> list[str]:
+    """Every key, string and number in it, as text."""
+    leaves, waiting = [], [value]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, str):
+            leaves.append(each)
+        elif isinstance(each, int | float):
+            leaves.append(repr(each))
+        elif isinstance(each, list | tuple):
+            waiting += each
+        elif isinstance(each, Mapping):
+            waiting += (*each, *each.values())
+    return leaves

@@ -4,20 +4,15 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
-from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from runner.system.spellings import BREAKS, Spelling, spellings
+from runner.system.spellings import BREAKS, Match, Spelling, spellings
+from runner.system.unseen import origins, seen
 
 # The automaton knows only the start of each spelling, so that a long secret is as cheap as a short.
 ANCHOR = 16
-
-
-class Match(NamedTuple):
-    start: int
-    end: int
-    key: str
+MOST_UNSEEN = 2**14  # bytes of colour codes inside one secret that are waited for
 
 
 class Search:
@@ -34,7 +29,23 @@ class Search:
         self._automaton = BytesAhoCorasick(self._anchors, implementation=Implementation.DFA)
 
     def scan(self, data: bytes, *, more: bool) -> tuple[list[Match], int]:
-        """The matches, by start and longest first; and from where `more` data could add one."""
+        """The matches, as it is and as it reads; and from where `more` data could add one."""
+        matches, undecided = self._scan(data, more)
+        if len(visible := seen(data)) == len(data):
+            return matches, undecided
+        hidden, open_from = self._scan(visible, more)
+        if hidden:
+            ends = origins(data, visible, [at for m in hidden for at in (m.start, m.end - 1)])
+            matches += (
+                Match(ends[2 * n], ends[2 * n + 1] + 1, m.key) for n, m in enumerate(hidden)
+            )
+        if open_from < len(visible):
+            [start] = origins(data, visible, [open_from])
+            if (len(data) - start) - (len(visible) - open_from) <= MOST_UNSEEN:
+                undecided = min(undecided, start)
+        return matches, undecided
+
+    def _scan(self, data: bytes, more: bool) -> tuple[list[Match], int]:
         flat = data.replace(b"\n", b"").replace(b"\r", b"")
         undecided = self._short_start(data) if more else len(data)
         hits = self._automaton.find_matches_as_indexes(flat, overlapping=True)
@@ -60,7 +71,6 @@ class Search:
                     and spelling.allows_breaks(data, start, len(data))
                 ):
                     undecided = min(undecided, start)
-        matches.sort(key=lambda match: (match.start, -match.end, match.key))
         return matches, undecided
 
     def _short_start(self, data: bytes) -> int:

@@ -19,6 +19,20 @@ _JSON_EXTRAS = ("", "/", "<>&\u2028\u2029", "<>&='\u2028\u2029", "<>&'+`\"")
 _URL_SAFE = ("", "/", "!*'()", "!*'();/?:@&=+$,#", "*", "$&+=:@")
 
 
+class Match(NamedTuple):
+    start: int
+    end: int
+    key: str
+
+    def moved(self, by: int) -> "Match":
+        return Match(self.start + by, self.end + by, self.key)
+
+
+def in_order(matches: list[Match]) -> list[Match]:
+    """By start, and the longest first."""
+    return sorted(matches, key=lambda match: (match.start, -match.end, match.key))
+
+
 class Spelling(NamedTuple):
     text: bytes  # without line breaks
     key: str

@@ -4,19 +4,16 @@ import ast
 import os
 import subprocess
 import sys
-import tempfile
-import time
 
 import pytest
 
 from runner.errors import BatonError
 from runner.system.keychain import Keychain
-from tests.rigs.tools import ROOT, need
+from tests.rigs.tools import ROOT
+from tests.system.desktop import secret_service
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it would use the real keychain")
 
-BUS = """<busconfig><listen>unix:path={folder}/bus</listen><policy context="default">
-<allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"""
 PREAMBLE = """
 import pathlib, sys
 from runner.errors import BatonError
@@ -43,28 +40,8 @@ def bare(tmp_path):
 
 @pytest.fixture
 def desktop(bare, tmp_path):
-    bus_program, keyring_program = need("dbus-daemon"), need("gnome-keyring-daemon")
-    with tempfile.TemporaryDirectory() as folder:  # short enough for a socket's path
-        (tmp_path / "bus.conf").write_text(BUS.format(folder=folder))
-        argv = [bus_program, f"--config-file={tmp_path}/bus.conf", "--print-address"]
-        daemons = [subprocess.Popen(argv, env=bare, stdout=subprocess.PIPE, text=True)]
-        try:
-            address = daemons[0].stdout.readline().strip()
-            env = bare | {"DBUS_SESSION_BUS_ADDRESS": address, "XDG_RUNTIME_DIR": folder}
-            argv = [keyring_program, "--foreground", "--unlock", "--components=secrets"]
-            daemons.append(subprocess.Popen(argv, env=env, stdin=subprocess.PIPE))
-            daemons[1].stdin.write(b"password")
-            daemons[1].stdin.close()
-            ask = [need("dbus-send"), "--print-reply", "--dest=org.freedesktop.secrets", "/"]
-            ask.append("org.freedesktop.DBus.Peer.Ping")
-            while subprocess.run(ask, env=env, capture_output=True).returncode:
-                assert daemons[1].poll() is None
-                time.sleep(0.02)
-            yield env
-        finally:
-            for daemon in reversed(daemons):
-                daemon.kill()
-                daemon.wait()
+    with secret_service(tmp_path) as bus:
+        yield bare | bus
 
 
 def test_a_stored_key_serves_its_own_repository_until_it_is_unset(desktop, bare, tmp_path):

@@ -2,38 +2,23 @@
 
 import base64
 import copy
-import json
 import subprocess
 import sys
 import tracemalloc
-from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from providers.guard import plain
 from runner.system.masker import Masker
+from runner.system.search import MOST_UNSEEN
+from runner.system.unseen import seen
 from tests.rigs.tools import ROOT
+from tests.system.secret_samples import SECRETS, SPELLINGS, UNSEEN
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 LABEL = b"<REDACTED:KEY>"
-CHARACTERS = st.sampled_from("abcXYZ019 \"'\\/+&=%~?*\té漢😀")
-LINES = st.text(CHARACTERS, min_size=4, max_size=30).filter(lambda line: line == line.strip())
-SECRETS = st.lists(LINES, min_size=1, max_size=3).map("\n".join)
-SPELLINGS = [
-    lambda text: text,
-    lambda text: text.replace("\n", "\r\n"),
-    lambda text: json.dumps(text)[1:-1],
-    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: json.dumps(text.replace("\n", "\r\n"))[1:-1].replace("/", "\\/"),
-    lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
-    quote,
-    quote_plus,
-    lambda text: quote(text, safe=""),
-    lambda text: base64.b64encode(text.encode()).decode(),
-    lambda text: base64.urlsafe_b64encode(text.encode()).decode(),
-    lambda text: base64.encodebytes(text.encode()).decode().strip(),
-]
 
 
 def streamed(masker, *pieces):
@@ -87,6 +72,70 @@ def test_nested_and_overlapping_secrets_hide_exactly_the_bytes_that_they_cover(s
     assert masked.replace(LABEL, b"").decode() == kept
 
 
+@seeded
+@given(st.lists(st.sampled_from([*UNSEEN, "\x1b", "[", "3", ";", "m", "é", "\n"])).map("".join))
+def test_the_masker_reads_text_as_the_log_guard_shows_it(text):
+    assert seen(text.encode() + b".") == plain(text + ".").encode()
+
+
+@settings(seeded, max_examples=40)
+@given(SECRETS, st.sampled_from(SPELLINGS), st.data())
+def test_colour_codes_and_controls_inside_a_secret_do_not_hide_it(secret, spell, draw):
+    masker, chars = Masker([("KEY", secret), ("INNER", secret[1:] + "!")]), list(spell(secret))
+    for _ in range(draw.draw(st.integers(1, 5))):
+        chars.insert(draw.draw(st.integers(1, len(chars) - 1)), draw.draw(st.sampled_from(UNSEEN)))
+    before = b"\x1b[1mfirst\x1b[m\n\0second\n("
+    data, expected = before + "".join(chars).encode() + b")\n", before + LABEL + b")\n"
+    assert masker.data(data) == bytewise(masker, data) == expected
+    for cut in range(len(data)):
+        assert streamed(masker, data[:cut], data[cut:]) == expected
+
+
+def test_a_broken_colour_code_takes_nothing_from_the_secret_after_it():
+    assert Masker([("KEY", "12mark")]).data(b"\x1b[12mark") == b"\x1b[" + LABEL
+
+
+def test_endless_colour_codes_are_not_held_back_for_ever():
+    stream = Masker([("KEY", "secret")]).stream()
+    assert stream.feed(b"sec\x1b[0m") == b""
+    assert stream.feed(b"\x1b[0m" * MOST_UNSEEN).startswith(b"sec")
+
+
+def paired(masker, pieces):
+    pair, shown = masker.pair(), [b"", b""]
+    for stream, data in [*(out for piece in pieces for out in pair.feed(*piece)), *pair.finish()]:
+        shown[stream] += data
+    return shown
+
+
+@settings(seeded, max_examples=300)
+@given(
+    st.lists(st.text("ab", min_size=4, max_size=7), min_size=1, max_size=3),
+    st.lists(st.tuples(st.integers(0, 1), st.text("aab.", min_size=1, max_size=4)), max_size=12),
+)
+def test_two_streams_hide_exactly_what_spells_a_secret_in_either_or_in_both(secrets, pieces):
+    chars = [(stream, char) for stream, text in pieces for char in text]
+    covered = set()
+    for view in ({0}, {1}, {0, 1}):
+        places = [at for at, (stream, _) in enumerate(chars) if stream in view]
+        text = "".join(chars[at][1] for at in places)
+        for secret in secrets:
+            for at in range(len(text)):
+                covered.update(places[at : at + len(secret)] * text.startswith(secret, at))
+    left = [pair for at, pair in enumerate(chars) if at not in covered]
+    shown = paired(Masker(("KEY", s) for s in secrets), [(n, t.encode()) for n, t in pieces])
+    assert [data.replace(LABEL, b"").decode() for data in shown] == [
+        "".join(char for stream, char in left if stream == index) for index in (0, 1)
+    ]
+
+
+def test_what_one_stream_holds_back_does_not_hold_up_the_other():
+    pair = Masker([("KEY", "secret")]).pair()
+    assert pair.feed(0, b"sec") == [(0, b"")]
+    assert pair.feed(1, b"a warning\n") == [(0, b""), (1, b"a warning\n")]
+    assert pair.feed(0, b"ret\n") == [(0, LABEL + b"\n")]
+
+
 def test_the_outer_secret_names_the_mask_and_overlapping_ones_each_do():
     stream = Masker([("IN", "cdef"), ("OUT", "abcdefgh"), ("NEXT", "ghij")]).stream()
     assert stream.finish(b"abcdefgh abcdefghij") == (
@@ -136,7 +185,7 @@ def test_a_stream_takes_constant_memory(filler):
     tracemalloc.start()
     for _ in range(200):
         stream.feed(chunk)
-    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/masker.py")])
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/streams.py")])
     tracemalloc.stop()
     assert sum(trace.size for trace in held.traces) < 2000
 

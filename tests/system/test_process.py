@@ -131,16 +131,17 @@ def test_a_stopping_step_may_clean_up_and_is_waited_for_no_longer(platform, scri
     assert asyncio.run(scenario()).endswith(b"\ncleaned\n")
 
 
-def test_a_step_that_ignores_sigterm_is_killed_despite_further_cancels(script, monkeypatch):
-    monkeypatch.setattr(process, "STOP_GRACE", 0.3)
+@pytest.mark.parametrize("again", [False, True], ids=["after its grace", "on a further cancel"])
+def test_a_step_that_ignores_sigterm_is_killed(script, monkeypatch, again):
+    monkeypatch.setattr(process, "STOP_GRACE", LONG if again else 0.3)
 
     async def scenario():
         task, output = await started(script(f"trap '' TERM; {sleeper()} & echo $$; wait"), 2)
         began = time.monotonic()
         while task.cancel():
-            await asyncio.sleep(0.01)
+            await asyncio.wait([task], timeout=0.01 if again else None)
         assert task.cancelled()
-        assert time.monotonic() - began >= 0.3
+        assert again or time.monotonic() - began >= 0.3
         return output.split()
 
     assert alive(asyncio.run(scenario())) == []

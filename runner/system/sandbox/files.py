@@ -61,8 +61,9 @@ async def view(policy: Policy, scratch: Path, python: Path, own: list[Path]) -> 
     """`python` and `own` are what Baton itself needs inside."""
     home = _home(policy.env)
     mounts = await asyncio.to_thread(_host_mounts, policy, home, python, own)
-    writable = [policy.folder, *policy.writable]
-    mounts.show(writable, writable=True)
+    mounts.show([policy.folder], writable=not policy.read_only)
+    mounts.show(policy.writable, writable=True)
+    writable = [*([] if policy.read_only else [policy.folder]), *policy.writable]
     config = await show_repository(mounts, policy.folder, policy.env, scratch)
     (scratch / "gitconfig").write_bytes(os.fsencode(config))
     mounts.show([scratch / "gitconfig"])

@@ -18,3 +18,4 @@ class Policy(NamedTuple):
     hidden: Sequence[Path] = ()
     endpoints: Sequence[tuple[str, int]] = ()  # a model's host and port, open under any `network`
     on_refused: Callable[[str], None] = lambda target: None  # "host:port", once for each
+    read_only: bool = False  # the folder is a checkout, where later steps would run what it planted
