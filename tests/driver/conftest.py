@@ -1,0 +1,22 @@
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pytest
+
+from tests.driver.forked import Forked
+
+
+@pytest.fixture
+def project(tmp_path):
+    """`project(body, files, origin)` is a Baton in a new repository, whose workflow is `flow`."""
+    made = []
+
+    def make(body, files=None, origin=None):
+        made.append(Forked.with_workflow(Path(mkdtemp(dir=tmp_path)), body, files, origin))
+        return made[-1]
+
+    yield make
+    if made:
+        for baton in made[1:]:
+            made[0].started += baton.started
+        made[0].close()

@@ -1,0 +1,191 @@
+"""What a command is given, and what becomes of what it prints, writes and leaves running."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from runner.store.logs import StepLog
+from tests.rigs.repos import git
+
+
+def steps_of(commands, **shared):
+    """A workflow of independent steps, from id -> command or id -> all its keys."""
+    steps = [
+        {"id": name, "needs": [], **shared, **(each if type(each) is dict else {"command": each})}
+        for name, each in commands.items()
+    ]
+    return f"steps: {json.dumps(steps)}\n"
+
+
+def test_a_command_runs_at_the_root_of_its_place_with_no_input_and_under_dash_e(project):
+    # Not through the shell, which would mend a wrong PWD.
+    show = "tr '\\0' '\\n' < /proc/$$/environ" if Path("/proc/self").exists() else "env"
+    command = f"{show} | grep -E '^(PWD|BATON_)'; echo real=$(pwd -P); echo input=$(cat)"
+    body = {"here": command, "copy": {"command": command, "workspace": "new"}, "e": "false; mark"}
+    baton = project(steps_of(body), {"deep/file": ""})
+    root, baton.repo = baton.repo, baton.repo / "deep"
+    done = baton("run", "flow", "--json", stdin="typed", PWD=baton.repo, BATON_RESULT="/outer")
+    assert (done.status, done.steps["e"]["code"], baton.marks) == (1, "command_failed", [])
+    for step in ("here", "copy"):
+        seen = dict(line.split("=", 1) for line in baton("logs", "last", step).out.splitlines())
+        assert (seen["PWD"], seen["input"]) == (seen["real"], "")
+        assert (seen["PWD"] == str(root)) == (step == "here")
+        assert (seen["BATON_RUN"], seen["BATON_STEP"]) == (done.data["run"], step)
+        assert (seen["BATON_PASS"], "BATON_RESULT" in seen) == ("1", False)
+        assert seen["BATON_ATTEMPT"] in seen["BATON_OUTPUT"]
+
+
+def test_outputs_come_from_the_file_or_else_from_standard_output(project):
+    cases = {
+        "file": ("""echo 1; echo '{"n": 2}' > "$BATON_OUTPUT" """, {"n": 2}),
+        "bom": (r"""printf '\357\273\277[1]\r\n' > "$BATON_OUTPUT" """, [1]),
+        "blank-file": ('echo > "$BATON_OUTPUT"; echo 3', 3),
+        "printed": ("""echo noise >&2; echo '"é"' """, "é"),
+        "two-values": ("echo 1; echo 2", None),
+        "binary": (r"printf '\377\376'", None),
+        "bad-file": ('echo "{" > "$BATON_OUTPUT"', None),
+        "much-text": ("head -c 17000000 /dev/zero | tr '\\0' 1", None),
+    }
+    done = project(steps_of({name: case[0] for name, case in cases.items()})).run()
+    assert done.status == 0
+    assert {name: done.steps[name]["outputs"] or None for name in cases} == {
+        name: case[1] for name, case in cases.items()
+    }
+    assert "[bad-file] baton: the step has no outputs, since $BATON_OUTPUT" in done.err
+
+
+def test_outputs_that_are_not_as_declared_fail_with_their_cause(project):
+    causes = {
+        "true": "neither wrote JSON",
+        "echo building; echo {}": "neither wrote JSON",
+        """echo '{"size": "big"}'""": "size",
+        'echo "{" > "$BATON_OUTPUT"': "line 2, column 1",
+        'mkfifo "$BATON_OUTPUT"': "not a plain file",
+        'mkdir "$BATON_OUTPUT"': "not a plain file",
+        'ln -s "$PWD/sound.json" "$BATON_OUTPUT"': "not a plain file",
+        'head -c 17000000 /dev/zero > "$BATON_OUTPUT"': "16 MiB",
+        "head -c 17000000 /dev/zero": "16 MiB",
+    }
+    commands = {f"s{number}": command for number, command in enumerate(causes)}
+    body = steps_of(commands | {"exits": "exit 7"}, output={"size": "number"})
+    steps = project(body, {"sound.json": '{"size": 1}'}).run().steps
+    for name, command in commands.items():
+        assert steps[name]["code"] == "invalid_output", command
+        assert causes[command] in steps[name]["message"]
+    assert steps["exits"]["message"] == "The command exited with status 7."
+
+
+def test_a_value_that_the_system_cannot_pass_fails_only_its_own_step(project):
+    baton = project(r"""
+        steps:
+          - id: make
+            command: printf '{"big":"%03000000d","nul":"a\\u0000"}' 0 > "$BATON_OUTPUT"
+          - {id: big, needs: make, command: mark, env: {BIG: "{{ steps.make.outputs.big }}"}}
+          - {id: nul, needs: make, command: mark, env: {NUL: "{{ steps.make.outputs.nul }}"}}
+          - {id: other, needs: make, command: mark other}
+    """)
+    steps = baton.run().steps
+    for name in ("big", "nul"):
+        assert steps[name]["code"] == "env_too_large"
+        assert name.upper() in steps[name]["message"]
+    assert baton.marks == ["other"]
+
+
+def test_what_a_step_leaves_running_is_stopped_and_holds_nothing_up(project):
+    baton = project("""
+        steps:
+          - id: a
+            command: |
+              sleep 600 &
+              (trap '' TERM; exec sleep 600) &
+              set -m; (sleep 600 > /dev/null 2>&1 &)
+              echo 1
+    """)
+    assert (baton.run().steps["a"]["outputs"], baton.survivors()) == (1, [])
+
+
+def test_artifacts_reach_later_steps_with_their_modes_and_are_not_committed(project):
+    body = """
+        steps:
+          - id: build
+            workspace: new
+            command: mkdir out; echo 'mark built' > out/tool; chmod 750 out/tool
+            artifacts: [out/*]
+          - {id: use, needs: build, workspace: checkout, command: $BATON_ARTIFACTS/build/out/tool}
+          - {id: none, needs: [], command: "true", artifacts: [dist/*]}
+    """
+    baton = project(body, {".gitignore": "out/\n"})
+    steps = baton.run().steps
+    assert (baton.marks, steps["build"]["changes"]["commits"]) == (["built"], [])
+    assert steps["none"]["code"] == "missing_artifact"
+    assert list(baton.home.glob("repos/*/runs/*/scratch/*")) == []
+
+
+def test_a_later_step_reads_the_end_of_a_failed_steps_log(project):
+    baton = project("""
+        steps:
+          - {id: test, command: "seq 10000; exit 1"}
+          - id: read
+            needs: test
+            if: steps.test.outcome == 'failed'
+            command: mark ${#LOG} $(printf %s "$LOG" | tail -1)
+            env: {LOG: "{{ steps.test.log }}"}
+    """)
+    assert (baton.run().status, baton.marks) == (1, ["16384 10000"])
+
+
+def test_a_step_cannot_change_its_own_run_but_can_look_at_it(project):
+    baton = project("""
+        steps:
+          - {id: gate, approve: {message: "Ship?", required: true}, command: mark shipped}
+          - id: agent
+            needs: []
+            command: |
+              python -Im runner respond last gate yes || python -Im runner status last >&2
+    """)
+    done = baton.run()
+    assert (done.status, baton.marks) == (3, [])
+    assert done.steps["agent"]["outputs"]["error"]["code"] == "nested_workflow"
+    for command in ("resume", "cancel", "retry"):
+        refused = baton(command, "last", "--json", BATON_RUN=done.data["run"])
+        assert refused.error["code"] == "nested_workflow"
+
+
+def test_outside_git_commands_run_unchecked_and_steps_with_a_workspace_are_held(project):
+    baton = project(steps_of({"a": "touch made", "b": {"command": "mark", "workspace": "new"}}))
+    shutil.rmtree(baton.repo / ".git")
+    done = baton.run()
+    assert (done.status, done.steps["a"]["unenforced"]) == (3, ["read_only"])
+    assert (done.steps["a"]["status"], baton.marks) == ("succeeded", [])
+    assert [held["missing"] for held in done.data["held"]] == [["workspace.new"]]
+
+
+def test_a_checkout_step_that_writes_fails_and_its_change_stays(project):
+    baton = project("steps: [{id: a, command: touch made}]")
+    assert baton.run().steps["a"]["code"] == "read_only_dirty"
+    assert git(baton.repo, "status", "--short") == "?? made"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs /dev/full")
+def test_a_full_disk_for_the_log_costs_the_log_and_not_the_work(project, monkeypatch):
+    monkeypatch.setattr(StepLog, "_open_part", open_full)
+    baton = project("steps: [{id: a, workspace: new, command: seq 20000; touch made}]")
+    done = baton.run()
+    assert (done.status, len(done.steps["a"]["changes"]["commits"])) == (0, 1)
+    assert done.err.count("The stored log of a ends here: No space left on device") == 1
+    assert "[a] 20000\n" in done.err
+
+
+def open_full(log):
+    log._room = 2**20
+    return Path("/dev/full").open("wb", buffering=0)
+
+
+def test_logs_shows_each_pass_and_refuses_an_unknown_step(project):
+    baton = project("steps: [{id: a, command: 'printf \"\\e[31mpass $BATON_PASS\"; false'}]")
+    baton.run(), baton("retry", "last"), baton.resume()
+    assert baton("logs", "last").out == "== a\npass 1\n== a #2\npass 2\n"
+    assert [log["pass"] for log in baton("logs", "last", "--json").data["logs"]] == [1, 2]
+    assert baton("logs", "last", "b", "--json").error["code"] == "step_not_found"

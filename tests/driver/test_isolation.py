@@ -1,0 +1,144 @@
+"""Isolation through the command line, with the real bubblewrap and with none."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.rigs.baton import COMMAND, Done, wait_until
+from tests.rigs.repos import git, write
+from tests.rigs.tools import need, unavailable
+
+REACH = "(: < /dev/tcp/127.0.0.1/{}) 2> /dev/null && echo reached {} || echo closed {}"
+
+
+@pytest.fixture
+def ports(isolated):
+    """Two servers on loopback, for a test that needs bubblewrap."""
+    if subprocess.run([need("bwrap"), "--unshare-net", "--bind", "/", "/", "true"]).returncode:
+        unavailable("bubblewrap does not work here")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        yield one.getsockname()[1], two.getsockname()[1]
+
+
+def reach(port, name):
+    return REACH.format(port, name, name)
+
+
+def said(done, step):
+    prefix = f"[{step}] "
+    lines = (line.removeprefix(prefix) for line in done.err.splitlines() if line.startswith(prefix))
+    return [line for line in lines if line.startswith(("reached", "closed", "can "))]
+
+
+PROBE = """#!/bin/bash
+grep -qs 'canary-[a-z]' /proc/$DRIVER/environ && echo can read the environment
+grep -rqs 'canary-[a-z]' "$(git rev-parse --git-common-dir)"/config* && echo can read git
+test -e "$REAL_HOME/.git-credentials" && echo can read the home
+compgen -G "$BATON_HOME/repos/*/runs/*/run.db" > /dev/null && echo can read the store
+test -e "$STATE/run.json" && echo can read the handoff
+touch "$CHECKOUT/ignored/planted" 2> /dev/null && echo can write the checkout
+git log -1 > /dev/null && touch ~/own "${TMPDIR:-/tmp}/own-$$" && rm "${TMPDIR:-/tmp}/own-$$"
+"""
+
+
+@pytest.mark.parametrize("isolation", ["sandbox", "none"])
+def test_a_sandbox_closes_to_steps_and_setup_what_is_open_without_one(project, ports, isolation):
+    body = f"""
+        defaults: {{requires: {{isolation: {isolation}}}}}
+        setup: {{command: ./probe}}
+        steps:
+          - {{id: look, command: ./probe; echo 1 > "$BATON_OUTPUT"}}
+          - {{id: work, needs: look, workspace: new, command: ./probe; touch made}}
+    """
+    baton = project(body, {"probe": PROBE, ".gitignore": "ignored/\n"})
+    state = baton.repo / "state"
+    write(baton.repo, {"ignored/file": ""})
+    write(Path.home(), {".git-credentials": ""})
+    git(baton.repo, "config", "http.extraheader", "canary-header")
+    places = {"REAL_HOME": Path.home(), "CHECKOUT": baton.repo, "STATE": state}
+    arguments = ("ci", "flow", "--json", "--state", state)
+    # Not a fork, whose environment in /proc would be this process's.
+    argv = ["sh", "-c", 'DRIVER=$$ exec "$@"', "sh", *COMMAND, *arguments]
+    env = os.environ | places | {"GH_TOKEN": "canary-token"}
+    ran = subprocess.run(argv, cwd=baton.repo, env=env, capture_output=True, text=True)
+    done = Done(ran.returncode, ran.stdout, ran.stderr)
+    assert (done.status, done.steps["look"]["outputs"]) == (0, 1), done.err
+    assert (
+        git(baton.repo, "diff", "--name-only", "HEAD", done.steps["work"]["changes"]["to"])
+        == "made"
+    )
+    assert [step["unenforced"] for step in done.steps.values()] == [[], []]
+    findings = [line for line in baton("logs", "last").out.splitlines() if line.startswith("can ")]
+    assert len(set(findings)) == (0 if isolation == "sandbox" else 6), findings
+
+
+def test_a_step_reaches_only_what_it_lists_and_its_setup_keeps_the_network(project, ports):
+    both = f"{reach(ports[0], 'one')}; {reach(ports[1], 'two')}"
+    body = f"""
+        setup: {{command: "{reach(ports[0], "by setup")}"}}
+        steps:
+          - {{id: open, command: &both "{both}"}}
+          - {{id: none, needs: [], workspace: new, command: *both, requires: {{network: false}}}}
+          - id: listed
+            needs: []
+            command: *both
+            requires: {{isolation: sandbox, network: ["localhost:{ports[0]}"]}}
+    """
+    baton = project(body)
+    done = baton.run()
+    assert said(done, "open") == ["reached one", "reached two"]
+    assert said(done, "none") == ["reached by setup", "closed one", "closed two"]
+    assert said(done, "listed") == ["reached one", "closed two"]
+
+    baton.configure("allow: {network: false}")
+    done = baton.run()
+    assert said(done, "open") == ["closed one", "closed two"]
+    assert said(done, "none") == ["closed by setup", "closed one", "closed two"]
+    assert [held["missing"] for held in done.data["held"]] == [["policy.network"]]
+
+
+def test_a_sandboxed_tool_reports_and_a_stopped_sandbox_leaves_nothing(project, ports):
+    config = """
+        tools: {default: mine}
+        custom_tools: {mine: {command: 'cat > asked; echo {} > "$BATON_RESULT"'}}
+    """
+    body = """
+        defaults: {requires: {isolation: sandbox, network: false}}
+        steps:
+          - {id: agent, workspace: new, prompt: Look.}
+          - id: slow
+            needs: agent
+            workspace: read-only
+            timeout: 1h
+            command: setsid sleep 600 & cat asked; echo; sleep 600
+    """
+    baton = project(body, {".baton/config.yaml": config})
+    driver = baton.fork("run", "flow", "--json")
+    wait_until(lambda: "[slow] Look." in driver.printed(2) or driver.has_ended())
+    assert baton.survivors()
+    baton.skip_minutes(61)
+    assert (driver.finish().steps["slow"]["code"], baton.survivors()) == ("timeout", [])
+
+
+def test_without_bubblewrap_a_step_runs_unenforced_or_is_held_under_strict(project):
+    baton = project(
+        "steps: [{id: a, command: echo 1, requires: {isolation: sandbox, network: false}}]"
+    )
+    for name in ("git", "bash"):
+        (baton.stage / "bin" / name).symlink_to(need(name))
+    baton.env["PATH"] = baton.stage / "bin"
+    held = baton.run("--strict")
+    assert (held.status, held.data["held"][0]["missing"]) == (3, ["network", "isolation"])
+    done = baton.resume()
+    assert (done.status, done.steps["a"]["unenforced"]) == (0, ["network", "isolation"])
+    assert ("is not installed" if sys.platform == "linux" else "needs Linux") in done.err
+
+    baton.configure("sandbox: true")
+    assert baton.run().steps["a"]["unenforced"] == ["network"]

@@ -1,0 +1,109 @@
+"""A reader of Baton's output that stalls or leaves holds up no deadline and no signal."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from runner.system import outlet
+from runner.system.outlet import Outlet
+from tests.rigs.baton import COMMAND, wait_until
+
+FLOOD = "yes $(printf %0999d 0) | head -c 200000000"
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(baton, *arguments, **streams):
+        env = os.environ | baton.env
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        started.append(subprocess.Popen([*COMMAND, *arguments], cwd=baton.repo, env=env, **streams))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def test_with_a_stalled_reader_a_flood_takes_bounded_memory_and_a_signal_works(project, start):
+    baton = project(f"steps: [{{id: a, command: {FLOOD}; hold a}}]")
+    driver = start(baton, "run", "flow", stderr=subprocess.STDOUT)
+    baton.reach("a")
+    assert psutil.Process(driver.pid).memory_info().rss < 150 * 2**20
+    driver.send_signal(signal.SIGTERM)
+    assert (driver.wait(60), baton.survivors()) == (143, [])
+    log = baton("logs", "last").out
+    assert 2**24 < len(log) < 2**24 + 100
+    assert "bytes of output were cut here" in log
+
+
+def test_with_a_stalled_reader_a_deadline_fires_and_baton_exits(project, start):
+    baton = project("steps: [{id: a, timeout: 1s, command: seq 100000; hold a}]")
+    driver = start(baton, "run", "flow", "--json")
+    assert (driver.wait(60), baton.survivors()) == (1, [])
+    assert json.load(driver.stdout)["data"]["steps"][0]["code"] == "timeout"
+
+
+def test_a_pager_on_both_streams_gets_everything_in_order_however_late(project, start):
+    baton = project("steps: [{id: a, command: seq 50000}]")
+    driver = start(baton, "run", "flow", "--json", stderr=subprocess.STDOUT)
+    wait_until(lambda: '"succeeded"' in baton("runs", "--json").out)
+    *progress, result = driver.stdout.read().decode().splitlines()
+    assert progress[2:-1] == [f"[a] {number}" for number in range(1, 50001)]
+    assert (driver.wait(), json.loads(result)["data"]["status"]) == (0, "succeeded")
+
+
+def test_a_run_outlives_the_reader_of_its_progress(project, start):
+    baton = project(
+        "steps: [{id: a, command: hold a; seq 50000}, {id: b, needs: a, command: mark}]"
+    )
+    driver = start(baton, "run", "flow", "--json")
+    baton.reach("a")
+    driver.stderr.close()
+    baton.release("a")
+    assert json.load(driver.stdout)["data"]["status"] == "succeeded"
+    assert (driver.wait(), baton("logs", "last", "a").out[-6:]) == (0, "50000\n")
+
+
+@pytest.mark.parametrize("run", ["last", "r0"], ids=["result", "refusal"])
+def test_a_result_that_cannot_be_written_gives_no_traceback(project, start, run):
+    baton = project("steps: [{id: a, command: mark}]")
+    baton("start", "flow")
+    reading, writing = os.pipe()
+    os.close(reading)
+    gone = start(baton, "status", run, "--json", stdout=writing)
+    os.close(writing)
+    assert (gone.wait(), gone.stderr.read()) == (141, b"")
+    if sys.platform == "linux":
+        with open("/dev/full", "wb") as disk:  # noqa: PTH123
+            full = start(baton, "status", run, "--json", stdout=disk)
+        said = b"baton: system_error: Cannot write its result: No space left on device.\n"
+        assert (full.wait(), full.stderr.read()) == (2, said)
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_what_is_dropped_is_the_oldest_whole_lines_and_is_counted(monkeypatch, blocking):
+    monkeypatch.setattr(outlet, "CAPACITY", 2**16)
+    reading, writing = os.pipe()
+    os.set_blocking(writing, blocking)
+    writer, lines = Outlet(writing), [b"<%d ::%s>\n" % (n, b"x" * 999) for n in range(2000)]
+    for line in lines:
+        for piece in line.partition(b"::"):
+            writer.write(piece)
+    assert not writer.drain(at_most=0)
+    read = b""
+    while not read.endswith(lines[-1]):
+        read += os.read(reading, 2**20)
+    writer.close()
+    assert all(line[:1] in (b"", b"<") or b"left out" in line for line in read.split(b"\n"))
+    gaps = [line for line in read.split(b"\n") if b"left out" in line]
+    dropped = sum(int(gap.split()[1]) - len(gap) - 2 for gap in gaps)
+    assert gaps
+    assert len(read) + dropped == sum(map(len, lines))

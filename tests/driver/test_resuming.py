@@ -1,0 +1,153 @@
+"""Time, tokens and `once` across a stop, a crash and a retry."""
+
+import signal
+
+import pytest
+
+from tests.rigs.repos import git
+
+TOOLS = {
+    ".baton/config.yaml": """
+        tools: {default: counted, silent: silent, uncounted: uncounted}
+        custom_tools:
+          counted:
+            command: |
+              echo '{"tokens": 60, "outputs": {"done": true}}' > "$BATON_RESULT"
+              echo $BATON_ATTEMPT >> notes; hold $(cat)
+            tokens: true
+          silent: {command: 'echo {} > "$BATON_RESULT"', tokens: true}
+          uncounted: {command: mark}
+    """
+}
+
+
+def stopped(driver, number=signal.SIGTERM):
+    driver.signal(number)
+    return driver.finish()
+
+
+def resumed_to(baton, hold):
+    driver = baton.fork("resume", "last", "--json")
+    baton.reach(hold, driver)
+    return driver
+
+
+@pytest.mark.parametrize("limit", ["timeout: 1h\nsteps: [{", "steps: [{timeout: 1h, "])
+def test_time_adds_up_over_drivers_but_not_between_them_and_retry_starts_it_again(project, limit):
+    baton = project(limit + "id: a, command: hold a}]")
+    driver = baton.begin(until="a")
+    baton.skip_minutes(40)
+    assert stopped(driver).status == 143
+    baton.skip_minutes(600)
+    driver = resumed_to(baton, "a")
+    baton.skip_minutes(21)
+    assert driver.finish().steps["a"]["code"] == "timeout"
+
+    baton("retry", "last")
+    driver = resumed_to(baton, "a")
+    baton.skip_minutes(50)
+    baton.release("a")
+    assert driver.finish().status == 0
+
+
+def test_a_stopped_attempts_tokens_count_and_retry_starts_the_count_again(project):
+    body = "steps: [{id: a, workspace: new, prompt: a, budget: {tokens: 100}}]"
+    baton = project(body, TOOLS)
+    assert stopped(baton.begin(until="a")).data["tokens"] == 60
+    baton.release("a")
+    done = baton.resume()
+    assert (done.status, done.steps["a"]["code"]) == (1, "budget_exceeded")
+    notes = git(baton.repo, "show", f"{done.steps['a']['changes']['to']}:notes")
+    assert len(notes.split()) == 2, "the second attempt goes on from the first one's edits"
+
+    baton("retry", "last")
+    done = baton.resume()
+    assert (done.status, done.data["tokens"]) == (0, 180)
+
+
+def test_the_step_that_finished_as_it_spent_a_shared_budget_keeps_its_result(project):
+    body = """
+        budget: {tokens: 50}
+        steps: [{id: a, workspace: new, prompt: a}, {id: b, needs: a, prompt: a}]
+    """
+    baton = project(body, TOOLS)
+    baton.release("a")
+    done = baton.run()
+    assert (done.data["failure"]["code"], done.data["tokens"]) == ("budget_exceeded", 60)
+    assert (done.steps["a"]["outputs"], done.steps["a"]["status"]) == ({"done": True}, "succeeded")
+    assert done.steps["b"]["status"] == "skipped"
+
+
+def test_under_a_budget_no_prompt_goes_uncounted(project):
+    body = """
+        budget: {tokens: 50}
+        steps: [{id: a, prompt: a, agent: silent}, {id: b, needs: [], prompt: b, agent: uncounted}]
+    """
+    done = project(body, TOOLS).run()
+    assert (done.status, done.steps["a"]["code"]) == (3, "budget_unmeasured")
+    assert [held["missing"] for held in done.data["held"]] == [["tokens"]]
+
+
+def test_after_a_kill_resume_stops_the_survivors_and_repeats_only_what_had_not_reported(project):
+    baton = project("""
+        timeout: 1h
+        steps:
+          - {id: a, workspace: new, command: mark a; touch a}
+          - id: b
+            needs: a
+            workspace: new
+            command: test ! -e b; mark b; touch b; set -m; (sleep 600 &); hold b
+    """)
+    driver = baton.begin(until="b")
+    assert baton.resume().error["code"] == "driver_running"
+    assert baton("status", "last", "--json").data["status"] == "running"
+    stopped(driver, signal.SIGKILL)
+    orphans = set(baton.survivors())
+    assert orphans
+    baton.skip_minutes(600)
+    assert baton("status", "last", "--json").data["status"] == "waiting"
+
+    driver = resumed_to(baton, "b")
+    assert orphans.isdisjoint(baton.survivors())
+    baton.release("b")
+    done = driver.finish()
+    assert (done.status, baton.marks, baton.survivors()) == (0, ["a", "b", "b"], [])
+    changes = done.steps["b"]["changes"]
+    assert git(baton.repo, "diff", "--name-only", changes["from"], changes["to"]) == "b"
+
+
+def test_cancel_stops_what_a_killed_driver_left(project):
+    baton = project("steps: [{id: a, command: hold a}]")
+    stopped(baton.begin(until="a"), signal.SIGKILL)
+    assert baton.survivors()
+    assert (baton("cancel", "last").status, baton.survivors()) == (0, [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_once_step_runs_again_only_when_it_is_named(project, number):
+    baton = project("steps: [{id: a, once: true, command: mark a; hold a}]")
+    stopped(baton.begin(until="a"), number)
+    done = baton.resume()
+    assert (done.status, done.steps["a"]["code"]) == (1, "interrupted")
+    baton.release("a")
+    baton("retry", "last")
+    assert (baton.resume().status, baton.marks) == (1, ["a"])
+    baton("retry", "last", "a")
+    assert (baton.resume().status, baton.marks) == (0, ["a", "a"])
+
+
+def test_a_once_step_that_was_stopped_in_setup_has_not_had_its_turn(project):
+    baton = project("""
+        setup: {command: hold setup}
+        steps: [{id: a, once: true, workspace: new, command: mark a}]
+    """)
+    stopped(baton.begin(until="setup"))
+    baton.release("setup")
+    assert (baton.resume().status, baton.marks) == (0, ["a"])
+
+
+def test_retry_of_a_running_step_stops_it_and_starts_its_next_pass(project):
+    baton = project("steps: [{id: a, command: mark $BATON_PASS; test $BATON_PASS = 2 || hold a}]")
+    driver = baton.begin(until="a")
+    baton("retry", "last", "a")
+    assert (driver.finish().status, baton.marks, baton.survivors()) == (0, ["1", "2"], [])
