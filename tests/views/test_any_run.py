@@ -1,0 +1,52 @@
+"""Every view draws any state that generated workflows reach, and its advice can be followed."""
+
+import shlex
+
+from providers.job import Job
+from providers.platforms import GITLAB
+from runner.engine.retry import retry
+from runner.engine.summary import summarise
+from runner.errors import BatonError
+from runner.views.advice import next_commands
+from runner.views.closing import closing_text
+from runner.views.markdown import summary_markdown
+from runner.views.telling import causes, passes_inside
+from runner.views.tree import Tree
+from tests.engine.bench import load
+from tests.engine.compare import Trial
+from tests.views.scenes import MASKER
+
+
+class Watched(Trial):
+    def check(self):
+        run, self.model = self.bench.run, None  # the model is the engine's tests' business
+        assert len(Tree(lambda: run, 0).lines(79, 12, run.now)) > 1
+        assert sorted(node.key for node in passes_inside(run.root)) == sorted(run.nodes)[1:]
+        if not run.root.settled and len(self.log) % 5:
+            return
+        summary = summarise(run)
+        text = closing_text(summary)
+        assert "```mermaid" in summary_markdown(run, MASKER, Job(GITLAB, "job", "job"))
+        assert ("\nNext:\n" in text) == (summary["status"] != "succeeded")
+        assert causes(run) or summary["status"] != "failed"
+        for command, _ in next_commands(summary):
+            words = shlex.split(command.partition(" && ")[0])
+            if words[1] == "retry":
+                try:
+                    retry(load(self.bench.lines), words[3] if words[3:] else None)
+                except BatonError as refusal:  # it spares a `once` step, and says how to name it
+                    assert f"`baton retry {run.id} '" in refusal.message
+
+
+def watch(seeds):
+    for seed in seeds:
+        try:
+            trial = Watched(seed)
+        except BatonError:
+            continue  # the workflow is invalid
+        trial.play()
+        yield trial.bench.run
+
+
+def test_every_view_takes_any_run_and_the_engine_takes_the_retry_that_is_advised():
+    assert {"succeeded", "failed"} <= {run.root.status for run in watch(range(30))}
