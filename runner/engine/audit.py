@@ -86,7 +86,11 @@ def _false_answer(node: Node) -> str | None:
 def _out_of_turn(run: Run, node: Node) -> str | None:
     if node.status is Status.SKIPPED and node.skip == "cut":
         return "was skipped for no reason" if node.parent.status is Status.RUNNING else None
-    if node.status in WENT_WELL and node.is_container and not _is_complete(node):
+    if (
+        (node.status in WENT_WELL or node.to_deliver)
+        and node.is_container
+        and not _is_complete(node)
+    ):
         return "is over, while its steps are not"
     if not _is_decided(node) or _decision(node) in run.vouched:
         return None

@@ -81,6 +81,7 @@ class Facts(TypedDict, total=False):
     item: Any
     after: list[int]
     admitted: bool
+    to_deliver: bool
     inputs: dict[str, Any]
     question: str
     answer: Answer

@@ -20,16 +20,14 @@ def succeed(run: Run, node: Node) -> None:
     """The node's own work went well. It is over, unless there is something to deliver."""
     if _has_something_to_deliver(run, node):
         run.update(node, **_results(run, node, Status.SUCCEEDED))
-        run.update(node, status=Status.DELIVERING)
+        run.update(node, status=Status.DELIVERING, to_deliver=True)
         run.schedule.ready.add(node)
         leave_slot(run, node)
         return
+    if node.to_deliver:
+        run.update(node, to_deliver=False)
     _conclude(run, node, Facts(status=Status.SUCCEEDED))
-    if not node.is_step:
-        _wake_followers(run, node)
-    elif _ends_its_workflow(run, node):
-        run.schedule.reached.setdefault(node.parent, []).append(node)
-    elif not _loop_again(run, node):
+    if not node.is_step or not (note_end(run, node) or _loop_again(run, node)):
         _wake_followers(run, node)
 
 
@@ -132,11 +130,15 @@ def _has_something_to_deliver(run: Run, node: Node) -> bool:
     return node.copy.tip != (below.tip if below else run.base["commit"])
 
 
-def _ends_its_workflow(run: Run, node: Node) -> bool:
+def note_end(run: Run, node: Node) -> bool:
+    """Whether a step that succeeded ends or breaks its workflow. If so, settling sees to it."""
     if node in run.doubts:
         return False  # a dry run goes on, to show the steps that run if this one does not
     step = node.step
-    return bool(step.end or (step.break_if and Reads(run, node).holds(step.break_if, assume=False)))
+    if not (step.end or (step.break_if and Reads(run, node).holds(step.break_if, assume=False))):
+        return False
+    run.schedule.reached.setdefault(node.parent, []).append(node)
+    return True
 
 
 def _loop_again(run: Run, node: Node) -> bool:

@@ -47,6 +47,8 @@ def _faults(run: Run, node: Node) -> Iterator[str]:
         yield "follows an item that is not there"
     if node.ended_by is not None and node.ended_by not in node.children:
         yield "was ended by a step that is not there"
+    if node.to_deliver and not (_can_deliver(node) and (node.attempts or node.children)):
+        yield "has nothing to deliver"
     if not _attempts_fit(run, node):
         yield "has an attempt that does not fit it"
     if not all(map(COMMIT.fullmatch, _commits(node))):
@@ -73,7 +75,9 @@ def _fits_status(node: Node) -> bool:
 
 
 def _can_deliver(node: Node) -> bool:
-    return not node.is_fan_out and bool(node.step.deliver and node.copy and node.copy.tip)
+    return not (node.is_root or node.is_fan_out) and bool(
+        node.step.deliver and node.copy and node.copy.tip
+    )
 
 
 def _is_within_open_scope(node: Node) -> bool:

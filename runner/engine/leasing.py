@@ -46,8 +46,7 @@ def hand_back(run: Run, node: Node, offer: Offer) -> Lease | None:
         if decision.unenforced != list(node.unenforced):
             run.update(node, unenforced=decision.unenforced)
         return describe_lease(run, node, node.attempts[-1], decision)
-    finish.close_attempt(run, node, node.attempts[-1], reported=False)
-    put_back(run, node, began=False)
+    take_back(run, node)
     settle(run)
     return None
 
@@ -71,12 +70,17 @@ def put_back(run: Run, node: Node, *, began: bool) -> None:
         run.schedule.ready.reconsider()
 
 
+def take_back(run: Run, node: Node) -> None:
+    """Cancel a step's open attempt, and free the step."""
+    finish.close_attempt(run, node, node.attempts[-1], reported=False)
+    put_back(run, node, began=True)
+
+
 def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
     """Take back the leases and the copies of drivers that have left the run."""
     for node in list(run.leased.values()):
         if gone(node.attempts[-1]["driver"]):
-            finish.close_attempt(run, node, node.attempts[-1], reported=False)
-            put_back(run, node, began=True)
+            take_back(run, node)
     for node in run.root.descendants():
         if node.owner and gone(node.owner):
             run.update(node, owner=None)

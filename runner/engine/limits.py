@@ -79,9 +79,16 @@ def own_tokens_left(run: Run, node: Node) -> int | None:
 def enforce_budgets(run: Run, node: Node) -> None:
     """Stop the outermost open holder, from this node up, whose budget is spent."""
     for holder in reversed(list(node.lineage())):
-        if not holder.settled and (message := overspent(run, holder)):
+        if holder.settled or holder in run.budget_shares:
+            continue
+        if message := overspent(run, holder):
             stop(run, holder, Code.BUDGET_EXCEEDED, message)
             return
+
+
+def share_is_spent(run: Run, node: Node) -> bool:
+    """Whether a shard has used its part of a budget. The job that merges judges the whole."""
+    return any(each in run.budget_shares and overspent(run, each) for each in node.lineage())
 
 
 def overspent(run: Run, holder: Node) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runner.engine import needs
 from runner.engine.facts import Held
 from runner.engine.finish import failure
-from runner.engine.limits import tokens_left
+from runner.engine.limits import share_is_spent, tokens_left
 from runner.engine.messages import Confinement, EnvScope, Failure
 from runner.engine.node import Node
 from runner.engine.requests import Offer
@@ -196,6 +196,8 @@ def _delivery_gaps(node: Node, offer: Offer) -> Iterator[Gap]:
 def _share_gaps(run: Run, node: Node, offer: Offer) -> Iterator[Gap]:
     if not in_share(run, node) or (offer.scatter and scattered_item(node)):
         yield "shard", "the job that it is shared out to"
+    elif run.budget_shares and node.status is not Status.DELIVERING and share_is_spent(run, node):
+        yield "shard", "more of the budget than this shard's part"
 
 
 def _hold(node: Node, gaps: list[Gap]) -> Hold:

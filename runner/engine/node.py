@@ -42,6 +42,7 @@ class Node:
     item: Any = None
     after: Sequence[int] = ()
     admitted = False  # it has taken one of its fan-out's `max_parallel` places
+    to_deliver = False  # its own work is done, and only its delivery is not
     inputs: dict[str, Any] | None = None
     question: str | None = None
     answer: Answer | None = None

@@ -51,6 +51,8 @@ def _first_that_applies(
             del asked["default"]
         return {"hitl": asked}
     held = leasing.held_steps(run, offer)
+    if not run.leased and held != list(run.root.held):
+        run.update(run.root, held=held)  # so that `status` can say why the run stands still
     return {"wait": {"reason": _reason(run, held=len(held)), "held": held}}
 
 

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from runner.engine import finish, limits
 from runner.engine.branches import COMMIT
 from runner.engine.facts import Attempt, Facts
-from runner.engine.leasing import put_back
+from runner.engine.leasing import put_back, take_back
 from runner.engine.messages import Changes, Failure
 from runner.engine.node import Node
 from runner.engine.requests import Report, Result, identity_of
@@ -49,8 +49,7 @@ def report(run: Run, result: Report) -> Receipt:
         finish.fail(run, node, cause)
     elif was_open:
         finish.succeed(run, node)
-    limits.enforce_budgets(run, node)
-    settle(run)
+    _count_against_budgets(run, node)
     return Receipt(
         run=run.id,
         step=node.path,
@@ -67,8 +66,20 @@ def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
         attempt = node.attempts[-1].copy()
         attempt["tokens"] = min(tokens, MAX_TOKENS)
         run.update_attempt(node, attempt)
-        limits.enforce_budgets(run, node)
-        settle(run)
+        _count_against_budgets(run, node)
+
+
+def _count_against_budgets(run: Run, node: Node) -> None:
+    limits.enforce_budgets(run, node)
+    if run.budget_shares:
+        for each in list(run.leased.values()):
+            if (
+                each.step.prompt
+                and each.status is Status.LEASED
+                and limits.share_is_spent(run, each)
+            ):
+                take_back(run, each)
+    settle(run)
 
 
 def _match(run: Run, result: Report) -> tuple[Node, Attempt]:

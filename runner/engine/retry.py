@@ -70,12 +70,11 @@ class _Plan:
         self._run, self._asked = run, asked
         self._named = target if named else None
         self.spared: list[Node] = []
+        self._untouched: list[Node] = []  # of the workflows that go on
         self.seeds: dict[Node, None] = {}
         self._marked: dict[Node, dict[Node, None]] = {}  # scope -> children that are or hold seeds
         starts_over = named and (target.answer and not target.stopped)
         self._add([target] if starts_over else self._causes(target))
-        if not self.seeds and target.is_root and target.settled and not self.spared:
-            self._add(self._cut_off(target))
         # A workflow that goes on again takes back the steps that it stopped by being over.
         done: set[Node] = set()
         while reopened := [s for s in self._marked if s.settled and s not in done]:
@@ -97,12 +96,16 @@ class _Plan:
         if run.root in self.seeds:
             self._restart(run.root)
         reschedule(run)
+        # An end that lost a tie, or was overtaken by a spent budget, still holds.
+        for node in self._untouched:
+            if node.status is Status.SUCCEEDED:
+                finish.note_end(run, node)
         settle(run)
         return ran
 
     def _causes(self, node: Node) -> list[Node]:
         """The innermost steps whose stop is this node's."""
-        if not node.children or _failed_to_deliver(node) or _ran_out_of_rounds(node):
+        if not node.children or _is_at_delivery(node) or _ran_out_of_rounds(node):
             return [node]
         stopped = [child for child in node.children.values() if child.stopped]
         if node.ended_by:
@@ -112,7 +115,9 @@ class _Plan:
         causes = [cause for child in stopped for cause in self._causes(child)]
         if not causes and node.settled and not node.ended_by:
             causes = list(self._cut_off(node))
-        return causes or ([node] if node.settled and not node.is_root else [])
+        if causes or not node.settled or (node.is_root and not _was_cut_short(node)):
+            return causes
+        return [node]
 
     def _cut_off(self, scope: Node) -> Iterator[Node]:
         for child in scope.children.values():
@@ -121,20 +126,18 @@ class _Plan:
 
     def _add(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if spared := self._spared_in(node):
-                self.spared += spared
+            if not _goes_on(node) and self._holds_spared(node):
+                self.spared.append(node)
                 continue
             self.seeds[node] = None
             for each in node.lineage():
                 if not each.is_root:
                     self._marked.setdefault(each.parent, {})[each] = None
 
-    def _spared_in(self, node: Node, *, as_dependent: bool = False) -> list[Node]:
-        """The `once` steps that a new pass of this node would run again unasked."""
-        goes_on = _failed_to_deliver(node) or _ran_out_of_rounds(node)
-        if node is self._named or (goes_on and not as_dependent):
-            return []
-        return [each for each in (node, *node.descendants()) if self._is_spared(each)]
+    def _holds_spared(self, node: Node) -> bool:
+        """Whether a new pass of this node would run a `once` step again unasked."""
+        inside = (node, *node.descendants())
+        return node is not self._named and any(map(self._is_spared, inside))
 
     def _is_spared(self, node: Node) -> bool:
         if not (node.attempts and node.step.once):
@@ -149,31 +152,40 @@ class _Plan:
     def _reopen(self, scope: Node) -> None:
         facts = Facts(round=1, started=self._run.elapsed, budget_from=scope.spent)
         if scope.settled or scope.status is Status.DELIVERING:
-            if attempt := scope.open_attempt:
-                finish.close_attempt(self._run, scope, attempt, reported=False)
+            self._cancel_attempt(scope)
             facts |= _reopened(Status.RUNNING)
             facts |= Facts(end=None, ended_by=None, outputs=None, work=None, admitted=False)
+            facts["to_deliver"] = False
         if scope.index is not None and scope.settled:
             facts["started"] = None
         self._run.update(scope, **facts)
 
+    def _cancel_attempt(self, node: Node) -> None:
+        if attempt := node.open_attempt:
+            finish.close_attempt(self._run, node, attempt, reported=False)
+
     def _restart_children(self, scope: Node) -> None:
-        marked = self._marked[scope]
-        dependents = _dependents(scope, marked)
+        dependents = _dependents(scope, self._marked.get(scope, ()))
         for child in list(scope.children.values()):
             if child in self.seeds and child not in dependents:
                 self._restart(child)
-            elif child in dependents and not self._spared_in(child, as_dependent=True):
+            elif child in dependents and not self._holds_spared(child):
                 self._begin_again(child)
+            elif child.is_step and child not in dependents:
+                self._untouched.append(child)
 
     def _restart(self, node: Node) -> None:
         run = self._run
-        if _failed_to_deliver(node):
+        if _is_at_delivery(node):
+            self._cancel_attempt(node)
             run.update(node, **_reopened(Status.DELIVERING))
-            run.update(node, started=run.elapsed)
+            run.update(node, started=run.elapsed, budget_from=node.spent)
         elif _ran_out_of_rounds(node):
             self._reopen(node)
             next_round(run, node, 1)
+        elif _was_cut_short(node):
+            self._reopen(node)
+            self._restart_children(node)
         else:
             self._begin_again(node)
 
@@ -195,10 +207,21 @@ def _reopened(status: Status) -> Facts:
     return Facts(status=status, failure=None, timed_out=False, cut=False)
 
 
-def _failed_to_deliver(node: Node) -> bool:
-    if node.status not in STOPPED or not (node.attempts and node.attempts[-1].get("delivery")):
+def _goes_on(node: Node) -> bool:
+    """Whether a retry takes it up where it stopped, and so begins no new pass."""
+    return _is_at_delivery(node) or _ran_out_of_rounds(node) or _was_cut_short(node)
+
+
+def _is_at_delivery(node: Node) -> bool:
+    if not (node.to_deliver and (node.failure or node.open_attempt)):
         return False
     return not (node.failure and node.failure["code"] == Code.PROTECTED_PATH)
+
+
+def _was_cut_short(node: Node) -> bool:
+    """Whether a deadline, a budget or a cancel stopped a workflow or a fan-out."""
+    causes = (Code.TIMEOUT, Code.BUDGET_EXCEEDED, Code.CANCELLED)
+    return bool(node.children and node.failure and node.failure["code"] in causes)
 
 
 def _ran_out_of_rounds(node: Node) -> bool:

@@ -26,6 +26,10 @@ def catch_up(run: Run, now: float, *, clock_ran: bool = True) -> None:
     if run.schedule.stale:
         reschedule(run)
         settle(run)
+    expire_and_settle(run)
+
+
+def expire_and_settle(run: Run) -> None:
     # One moment at a time, so that the end that was reached first wins however late this is.
     for nodes in limits.overdue(run):
         for node in nodes:

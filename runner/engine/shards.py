@@ -5,9 +5,10 @@ from heapq import heappop, heappush
 
 from runner.engine import limits
 from runner.engine.facts import Entry, Key
+from runner.engine.integrity import check_nodes
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.engine.settle import reschedule, settle
+from runner.engine.settle import expire_and_settle, reschedule, settle
 from runner.errors import BatonError, Code
 
 
@@ -55,13 +56,17 @@ def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> 
 
 
 def close_scatter(run: Run) -> None:
-    """Go on as one job. Items whose shard never came are still open, and run here."""
+    """Go on as one job. Items whose shard never came are still open, and run here.
+
+    Raises ValueError if what was merged is damaged.
+    """
+    check_nodes(run, run.nodes.values())
     fan_outs = {run.nodes[group[0]].parent for group in run.root.scattered or ()}
     run.update(run.root, scattered=None)
     reschedule(run)
     for fan_out in sorted(fan_outs, key=lambda node: node.order):
         limits.enforce_budgets(run, fan_out)
-    settle(run)
+    expire_and_settle(run)
 
 
 def _share(run: Run, shard: int, shards: int) -> set[Node]:

@@ -83,7 +83,9 @@ class Trial:
             assert (node and node.path) == (lease and lease["step"]), node and node.path
             if node:
                 self.model.lease(node)
-                self.check_work(node, lease["workspace"])
+                assert ("deliver" in lease) == (node.status == "delivering")
+                if "deliver" not in lease:
+                    self.check_work(node, lease["workspace"])
 
     def check_work(self, node, place):
         assert place["mode"] == node.mode
@@ -183,9 +185,9 @@ def is_beyond_retry(node, path):
 def compare(runs, first_seed=0):
     """Plays that many valid workflows, and counts what they came across."""
     seen = Counter()
-    for seed in count(first_seed):
-        if seen["runs"] == runs:
-            return seen
+    seeds = count(first_seed)
+    while seen["runs"] < runs:
+        seed = next(seeds)
         try:
             trial = Trial(seed)
         except BatonError as error:
@@ -203,6 +205,7 @@ def compare(runs, first_seed=0):
             {n.failure["code"] for n in nodes if n.failure} | {n.skip for n in nodes if n.skip}
         )
         seen.update(runs=1, operations=len(trial.log), retried=trial.model is None)
+    return seen
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ class Generator:
         self.random, self.count = random, 0
         self.files, self.inputs = {}, {}
         self.with_limits, self.with_copies = self.chance(0.35), self.chance(0.5)
+        self.with_deliveries = self.with_copies and self.chance(0.25)
         main = self.workflow(depth=0, outer=[], in_copy=False, in_file=False)
         self.files["main"] = main | {"inputs": dict.fromkeys(self.inputs, "json")}
 
@@ -71,6 +72,8 @@ class Generator:
             self.files[name] = self.workflow(depth + 1, [], in_copy, True)
         else:
             step["workflow"] = self.workflow(depth + 1, visible, in_copy, in_file)
+        if self.with_deliveries and step.get("workspace") == "new" and self.chance(0.6):
+            step["deliver"] = self.random.choice(["pr", "push"])
         if self.chance(0.12):
             step["allow_failure"] = True
         if self.chance(0.2) and not in_file:

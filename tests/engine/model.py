@@ -30,7 +30,7 @@ class Pass:
     def __init__(self, path, number, step, parent):
         self.path, self.number, self.step, self.parent = path, number, step, parent
         self.status, self.code, self.timed_out = "pending", None, False
-        self.ready = self.is_item = self.is_fan_out = self.begun = False
+        self.ready = self.is_item = self.is_fan_out = self.begun = self.is_leased = False
         self.flow = self.outputs = self.end = self.choice = self.why_skipped = None
         self.started = self.commit = self.tip = self.earlier = None
         self.children, self.stops, self.reached = {}, set(), []
@@ -98,10 +98,13 @@ class Model:
         nodes = self.root.down()
         busy = [n.copy for n in nodes if n.status == "leased" and n.mode != "checkout" and n.copy]
         ready = [n for n in nodes if n.status == "pending" and n.ready]
-        return next((n for n in ready if n.mode == "checkout" or n.copy not in busy), None)
+        free = [n for n in ready if n.mode == "checkout" or n.copy not in busy]
+        free += [n for n in nodes if n.status == "delivering" and not n.is_leased]
+        return next((node for node in nodes if node in free), None)
 
     def lease(self, node):
-        node.status, node.begun = "leased", True
+        node.status = "leased" if node.status == "pending" else node.status
+        node.begun = node.is_leased = True
         for each in node.up():
             each.started = self.elapsed if each.started is None else each.started
 
@@ -110,7 +113,13 @@ class Model:
             each.tokens += tokens
         if commit:
             node.commit = node.copy.tip = commit
-        if outcome == "released":
+        node.is_leased = False
+        if node.status == "delivering":
+            if outcome == "failed":
+                self.fail(node, "delivery_failed")
+            elif outcome == "success":
+                self.succeed(node)
+        elif outcome == "released":
             node.status = "pending"
         else:
             node.outputs = outputs
@@ -136,7 +145,7 @@ class Model:
         self.settle()
 
     def wait(self, seconds):
-        if any(node.status == "leased" for node in self.root.down()):
+        if any(node.is_leased and not node.settled for node in self.root.down()):
             self.elapsed += seconds
         due = {
             node: node.started + node.limit("timeout")
@@ -162,7 +171,7 @@ class Model:
             nodes = self.root.down()
             if any(self.advance(node) for node in nodes):
                 continue
-            ending = [node for node in nodes if node.reached and not node.settled]
+            ending = [node for node in nodes if node.reached and node.status == "running"]
             if not ending:
                 self.just_opened = []
                 return
@@ -227,7 +236,9 @@ class Model:
         if any(each.status != "succeeded" for each in earlier):
             self.skip(node, "stop")
             return True
-        active = [each for each in items if each.ready and not each.settled]
+        active = [
+            each for each in items if each.ready and each.status not in (*SETTLED, "delivering")
+        ]
         if len(active) >= node.step["for_each"].get("max_parallel", len(items)):
             return False
         self.begin(node)
@@ -272,6 +283,9 @@ class Model:
         return node
 
     def succeed(self, node):
+        if "deliver" in node.step and node.tip and node.status != "delivering":
+            node.status = "delivering"
+            return
         node.status, step, scope = "succeeded", node.step, node.parent
         node.inside = self.work_inside(node)
         if scope is None or node.is_item:
@@ -326,7 +340,9 @@ class Model:
         if node.settled:
             return
         self.cut_inside(node, code)
-        if node.begun or (node.status == "running" and node not in self.just_opened):
+        if node.begun or (
+            node.status in ("running", "delivering") and node not in self.just_opened
+        ):
             self.halt(node, code)
             node.status = "failed" if code == "timeout" else "cancelled"
         else:

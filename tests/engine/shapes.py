@@ -18,14 +18,17 @@ WORK = {"command": "work"}
 EACH = {"id": "each", "for_each": "inputs.items"}
 
 
-def drive(run, driver=DRIVER, outcome="success", workers=4, **fields):
+def drive(run, driver=DRIVER, outcome="success", workers=4, failing=(), **fields):
     """As the built-in driver does: one operation for each report. Gives the lines that it made."""
     store, lines, leases = Store(run, count().__next__), [], []
     store.listeners.append(lambda entry: lines.append(history.encode(entry)))
     while True:
         with store.change("drive"):
             if leases:
-                reports.report(run, report_of(leases.pop(0), outcome, driver, **fields))
+                lease = leases.pop(0)
+                result = "failed" if lease["step"] in failing else outcome
+                result = result if lease["attempt"] in run.leased else "released"
+                reports.report(run, report_of(lease, result, driver, **fields))
             while len(leases) < workers and (lease := leasing.take(run, driver)):
                 leases.append(lease)
         if not leases:
@@ -195,7 +198,7 @@ def retry_after_an_end(size):
 def deep_nesting(size):
     yield
     step = EACH | WORK
-    for level in range(30):
+    for level in range(32):
         step = {"id": f"l{level}", "workflow": {"steps": [step]}}
     run = over(size // 4, step)
     drive(run)

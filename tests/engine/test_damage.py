@@ -39,7 +39,7 @@ FORGERIES = {
     "skip": ["cut", "if", None],
     "tip": ["c9", "--force"],
     **{name: [WORK] for name in ("incoming", "carried", "work")},
-    **{name: [True, False] for name in ("cut", "admitted", "timed_out")},
+    **{name: [True, False] for name in ("cut", "admitted", "timed_out", "to_deliver")},
     **{name: [-1, 0, 10**30] for name in ("turn", "round", "budget_from", "retries")},
     **{name: ["gone"] for name in ("end", "occupant", "pr_url", "question")},
 }

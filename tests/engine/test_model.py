@@ -12,6 +12,7 @@ CODES = (
     "budget_exceeded",
     "loop_exhausted",
     "failed_end",
+    "delivery_failed",
 )
 SKIPS = ("stop", "needs", "if", "refused", "cut")
 

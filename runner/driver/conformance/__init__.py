@@ -1,0 +1,1 @@
+"""Checking an outside driver against scenario runs."""
