@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TextIO
 from zlib import crc32
 
 from rich.console import Console
@@ -31,11 +30,12 @@ _ERASE_BELOW = "\r\x1b[J"
 
 
 class LiveProgress(Progress):
-    def __init__(self, screen: TextIO, *, colour: bool) -> None:
+    def __init__(self, screen: Callable[[str], None], *, colour: bool) -> None:
+        """`screen` passes text on to standard error unchanged."""
         super().__init__(self._queue)
         self._screen, self._colour = screen, colour
         self._console = Console(
-            file=screen,
+            stderr=True,
             force_terminal=True,
             color_system="standard" if colour else None,
             no_color=not colour,
@@ -98,11 +98,11 @@ class LiveProgress(Progress):
 
     def _frame(self, tree: Tree) -> str:
         try:
-            columns, rows = os.get_terminal_size(self._screen.fileno())
+            columns, rows = os.get_terminal_size(2)
         except OSError:  # it has hung up
             return ""
         with suppress(OSError):  # it need not be this process's controlling terminal
-            if os.tcgetpgrp(self._screen.fileno()) != os.getpgrp():
+            if os.tcgetpgrp(2) != os.getpgrp():
                 return ""  # in the background, where the screen is someone else's
         lines = tree.lines((columns or 80) - 1, (rows or 24) * 2 // 3, time.time())
         with self._console.capture() as frame:
@@ -114,6 +114,5 @@ class LiveProgress(Progress):
         """In one write, so that nothing flickers."""
         text = "".join((_ERASE_BELOW * self._drawn, *self._pending, frame))
         self._pending, self._pending_size, self._drawn = [], 0, bool(frame)
-        with suppress(OSError):  # a closed window is no reason to drop a run
-            self._screen.write(text)
-            self._screen.flush()
+        if text:
+            self._screen(text)

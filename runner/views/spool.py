@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 IN_MEMORY = 64 * 1024
-ON_DISK = 32 * 1024 * 1024
+ON_DISK = 8 * 1024 * 1024  # it is let out at once, and a few must fit standard error's buffer
 
 
 class Spool:
