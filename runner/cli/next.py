@@ -6,16 +6,19 @@ from runner.cli.common import learn_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
 from runner.driver.offers import on_this_machine
-from runner.driver.runs import open_run
+from runner.driver.runs import is_built_in, open_run
 from runner.engine.protocol import answer_next
 from runner.engine.requests import NextRequest, identity_of
-from runner.errors import Exit
+from runner.errors import BatonError, Code, Exit
 
 
 async def main(options: Namespace, console: Console) -> int:
     request, ignored = read_payload(options.payload, NextRequest)
-    project = await open_project(options, console)
     driver = request["driver"]
+    if is_built_in(driver):
+        message = f'driver.kind: "{driver["kind"]}" is a kind of Baton\'s own. Choose another.'
+        raise BatonError(Code.INVALID_JSON, message)
+    project = await open_project(options, console)
     if project.machine.auto_approve:
         request["autoApprove"] = True
     async with open_run(project, options.run, to_change=True) as found:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +17,10 @@ from runner.errors import BatonError, Code
 FORMAT = 1
 _BUSY_SECONDS = 120
 _SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS history (n INTEGER PRIMARY KEY, line TEXT NOT NULL)",
-    "CREATE TABLE IF NOT EXISTS about (workflow TEXT, started REAL, status TEXT)",
+    "DROP TABLE IF EXISTS history",  # which other connections notice: see _generation
+    "DROP TABLE IF EXISTS about",
+    "CREATE TABLE history (n INTEGER PRIMARY KEY, line TEXT NOT NULL)",
+    "CREATE TABLE about (workflow TEXT, started REAL, status TEXT)",
     f"PRAGMA user_version = {FORMAT}",
 )
 
@@ -75,7 +77,8 @@ class Database(Store):
         super().__init__(run, clock)
         self.path = path
         self._connection = connection
-        self._unsaved = False  # the run in memory has changes that were never stored
+        # Of the history that the run in memory follows. None while it has unstored changes.
+        self._generation: int | None = _generation(connection)
 
     @classmethod
     def create(cls, path: Path, run: Run, clock: Clock) -> Database:
@@ -93,7 +96,9 @@ class Database(Store):
         with _explained(path):
             connection = _connect(path)
             try:
-                return cls(path, connection, history.load(_lines(connection, 0)), clock)
+                with connection:
+                    connection.execute("BEGIN")  # one view, for the lines and their generation
+                    return cls(path, connection, history.load(_lines(connection, 0)), clock)
             except BaseException:
                 connection.close()
                 raise
@@ -114,27 +119,33 @@ class Database(Store):
             connection.execute("PRAGMA journal_mode = WAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
-                for statement in (*_SCHEMA, "DELETE FROM history", "DELETE FROM about"):
+                for statement in _SCHEMA:
                     connection.execute(statement)
                 connection.executemany("INSERT INTO history VALUES (?, ?)", enumerate(lines))
                 about = About(run.definitions.name, run.header["at"], run.root.status)
                 connection.execute("INSERT INTO about VALUES (?, ?, ?)", about)
-        return cls(path, connection, run, clock)
+                return cls(path, connection, run, clock)
 
     @contextmanager
     def _transaction(self) -> Iterator[list[Entry]]:
         connection = self._connection
-        with _explained(self.path), connection:
-            connection.execute("BEGIN IMMEDIATE")
-            if self._unsaved:
-                self.run = history.load(_lines(connection, 0))
-            self._unsaved = True
-            foreign = history.extend(self.run, _lines(connection, self.run.revision))
-            status = self.run.root.status
-            yield foreign
-            if self.run.root.status is not status:
-                connection.execute("UPDATE about SET status = ?", (self.run.root.status,))
-        self._unsaved = False
+        try:
+            with _explained(self.path), connection:
+                connection.execute("BEGIN IMMEDIATE")
+                generation = _generation(connection)
+                if generation != self._generation:
+                    self.run = history.load(_lines(connection, 0))
+                self._generation = None
+                foreign = history.extend(self.run, _lines(connection, self.run.revision))
+                status = self.run.root.status
+                yield foreign
+                if self.run.root.status is not status:
+                    connection.execute("UPDATE about SET status = ?", (self.run.root.status,))
+        except BatonError:
+            with suppress(BatonError):  # so that what is shown next is what was stored
+                self.run = history.load(self.lines())
+            raise
+        self._generation = generation
 
     def _append(self, entry: Entry) -> None:
         row = (entry["n"], history.encode(entry))
@@ -172,8 +183,14 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def _lines(connection: sqlite3.Connection, start: int) -> list[str]:
-    rows = connection.execute("SELECT line FROM history WHERE n >= ? ORDER BY n", (start,))
-    return [line for (line,) in rows]
+    query = "SELECT line FROM history WHERE n >= ? ORDER BY n"
+    with closing(connection.execute(query, (start,))) as rows:
+        return [line for (line,) in rows]
+
+
+def _generation(connection: sqlite3.Connection) -> int:
+    """Changes when a restore replaces the history, and not when lines are added."""
+    return int(connection.execute("PRAGMA schema_version").fetchone()[0])
 
 
 @contextmanager

@@ -4,7 +4,10 @@ import pytest
 
 from tests.engine.bench import RUN, Bench, changes, offer
 
-ONE = "[{id: a, workspace: new, command: x, deliver: pr}, {id: b, needs: a, prompt: '{{ steps.a.changes.pr_url }}'}]"
+ONE = """
+- {id: a, workspace: new, command: x, deliver: pr}
+- {id: b, needs: a, prompt: '{{ steps.a.changes.pr_url }}'}
+"""
 
 
 def test_a_delivery_waits_for_a_driver_that_can_and_holds_its_dependents():
@@ -17,8 +20,15 @@ def test_a_delivery_waits_for_a_driver_that_can_and_holds_its_dependents():
     lease = bench.take(other)
     assert "command" not in lease
     assert lease["deliver"] == {
-        "kind": "pr", "branch": f"baton/{RUN}/a/p1", "commit": "aP1", "target": "main",
-        "title": "main: a", "body": "", "draft": False, "labels": [], "key": None,
+        "kind": "pr",
+        "branch": f"baton/{RUN}/a/p1",
+        "commit": "aP1",
+        "target": "main",
+        "title": "main: a",
+        "body": "",
+        "draft": False,
+        "labels": [],
+        "key": None,
     }
     bench.report(lease, driver=other, pr_url="https://forge.test/1")
     assert bench.take()["prompt"] == "https://forge.test/1"
@@ -39,7 +49,8 @@ def test_each_item_delivers_with_its_own_filled_in_fields():
         for_each: inputs.n
         workspace: new
         command: x
-        deliver: {title: "Bump {{ item }}", body: b, draft: true, labels: ["{{ item }}"], key: "k-{{ item }}"}
+        deliver:
+          {title: "Bump {{ item }}", draft: true, labels: ["{{ item }}"], key: "k-{{ item }}"}
     """
     bench = Bench(flow, {"n": ["p", "q"]})
     assert bench.play(pr_url="u") == ["each[0]"] * 2 + ["each[1]"] * 2

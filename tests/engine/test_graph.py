@@ -91,14 +91,15 @@ def test_passes_lists_every_finished_pass():
 
 
 def test_an_end_that_needs_another_cannot_tie_with_it():
-    bench = Bench("""
+    flow = """
     ends: {later: failed, first: succeeded}
     steps:
       - {id: behind, needs: [ends, other], end: later}
-      - {id: ends, needs: [start], workflow: {steps: [{id: x, if: steps.start.outputs, command: x}]}, end: first}
-      - {id: other, needs: [start], workflow: {steps: [{id: x, if: steps.start.outputs, command: x}]}}
+      - {id: ends, needs: [start], workflow: w, end: first}
+      - {id: other, needs: [start], workflow: w}
       - {id: start, needs: [], command: x}
-    """)
+    """
+    bench = Bench(flow, w="{ends: {now: succeeded}, steps: [{id: x, end: now}]}")
     bench.play()
     assert (bench[""].end, bench.state("behind")) == ("first", "skipped")
 

@@ -22,8 +22,14 @@ def test_a_lease_has_the_filled_in_step():
     base = {"ref": "main", "commit": "base"}
     place = {"mode": "checkout", "base": base, "start": None, "merge": [], "branch": None}
     assert lease == {
-        "run": RUN, "step": "a", "pass": 1, "revision": 3, "output": {"n": "number"},
-        "command": "echo $W", "env": {"W": "to {{ all }}"}, "unenforced": [],
+        "run": RUN,
+        "step": "a",
+        "pass": 1,
+        "revision": 3,
+        "output": {"n": "number"},
+        "command": "echo $W",
+        "env": {"W": "to {{ all }}"},
+        "unenforced": [],
         "workspace": place | {"configFrom": "base"},
         "envScope": {"provide": [], "withhold": []},
     }
@@ -217,8 +223,14 @@ def test_a_gate_is_put_only_to_a_driver_with_a_person():
     bench = Bench(GATES)
     assert bench.next()["wait"]["reason"] == "Steps: 1 waiting for an answer"
     assert bench.next(PERSON)["hitl"] == {
-        "run": RUN, "step": "pick", "pass": 1, "kind": "choose", "message": "Which?",
-        "options": ["red", "blue"], "default": "blue", "required": False,
+        "run": RUN,
+        "step": "pick",
+        "pass": 1,
+        "kind": "choose",
+        "message": "Which?",
+        "options": ["red", "blue"],
+        "default": "blue",
+        "required": False,
     }
     bench.respond("pick", "red", note="now")
     assert bench["pick"].answer == {

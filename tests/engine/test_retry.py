@@ -78,7 +78,10 @@ def test_what_encloses_a_step_is_reopened_and_its_finished_parts_are_kept(named)
 
 
 def test_reopened_items_keep_to_max_parallel():
-    flow = "{inputs: {n: json}, steps: [{id: each, for_each: {items: inputs.n, max_parallel: 1}, workflow: w}]}"
+    flow = """
+    inputs: {n: json}
+    steps: [{id: each, for_each: {items: inputs.n, max_parallel: 1}, workflow: w}]
+    """
     bench = after(flow, ["each[0].a", "each[1].a"], {"n": [1, 2]}, w="[{id: a, command: x}]")
     bench.retry()
     assert bench.take_all() == ["each[0].a"]
@@ -87,8 +90,8 @@ def test_reopened_items_keep_to_max_parallel():
 
 
 def test_a_retry_in_a_copy_starts_from_its_last_reported_commit():
-    flow = "[{id: job, workspace: new, workflow: {steps: [{id: a, prompt: x}, {id: b, needs: a, prompt: x}]}}]"
-    bench = after(flow, ["job.b"])
+    child = "[{id: a, prompt: x}, {id: b, needs: a, prompt: x}]"
+    bench = after("[{id: job, workspace: new, workflow: w}]", ["job.b"], w=child)
     before = bench.leases["job.b"]["workspace"]
     bench.retry()
     assert bench.take()["workspace"] == before | {"start": "jobbP1"}
@@ -150,7 +153,9 @@ def test_a_step_inside_a_skipped_workflow_cannot_be_retried():
     inputs: {n: json}
     ends: {over: succeeded}
     steps:
-      - {id: w, workflow: {steps: [{id: each, for_each: inputs.n, command: x}, {id: b, needs: [], command: x}]}}
+      - id: w
+        workflow:
+          steps: [{id: each, for_each: inputs.n, command: x}, {id: b, needs: [], command: x}]
       - {id: stop, needs: [], end: over}
     """
     with refused(Code.INVALID_STATE, "skipped"):

@@ -1,0 +1,132 @@
+"""A run in SQLite: atomic, shared between processes, and never harmed by a fault."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from runner.engine import controls, leasing, reports
+from runner.engine.summary import summarise
+from runner.errors import Code
+from runner.store.database import Database, read_about
+from tests.engine.bench import DRIVER, refused, report_of, started
+
+FLOW = "[{id: a, command: x, timeout: 10s}, {id: b, needs: [], command: x}]"
+
+
+@pytest.fixture
+def path(tmp_path):
+    Database.create(tmp_path / "run.db", started(FLOW), lambda: 0.0).close()
+    return tmp_path / "run.db"
+
+
+def opened(path, clock=lambda: 0.0):
+    return closing(Database.open(path, clock))
+
+
+def take(store):
+    with store.change("next") as run:
+        return leasing.take(run, DRIVER)
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(statement)
+
+
+def test_two_connections_see_each_others_changes_and_listeners_hear_every_line(path):
+    with opened(path) as one, opened(path) as other:
+        heard = []
+        other.listeners.append(lambda entry: heard.append(entry["n"]))
+        assert (take(one)["step"], take(other)["step"], take(one)) == ("a", "b", None)
+        assert (heard, summarise(one.run)) == ([2, 3], summarise(other.run))
+
+
+def test_a_list_of_runs_follows_the_status(path):
+    assert read_about(path) == ("main", 0, "running")
+    with opened(path) as store, store.change("cancel") as run:
+        controls.cancel(run, None)
+    assert read_about(path).status == "cancelled"
+
+
+def test_what_expired_is_stored_even_if_the_operation_is_refused(path):
+    with opened(path) as store:
+        lease = take(store)
+    with (
+        opened(path, lambda: 60.0) as store,
+        refused(Code.LEASE_CANCELLED),
+        store.change("report") as run,
+    ):
+        reports.report(run, report_of(lease))
+    with opened(path) as store:
+        assert store.run.find("a").outcome == "timeout"
+
+
+def test_an_operation_that_breaks_off_leaves_no_trace(path):
+    with opened(path) as store:
+        with pytest.raises(KeyboardInterrupt), store.change("next") as run:
+            leasing.take(run, DRIVER)
+            raise KeyboardInterrupt
+        assert take(store)["step"] == "a"
+
+
+def test_after_a_failed_write_nothing_is_lost_and_the_report_can_be_sent_again(path):
+    with opened(path) as store:
+        sent = report_of(take(store), outputs="x" * 100_000)
+        heard, before = [], store.lines()
+        store.listeners.append(heard.append)
+        store._connection.execute("PRAGMA max_page_count = 1")  # as on a full disk
+        with refused(Code.SYSTEM_ERROR, "space"), store.change("report") as run:
+            reports.report(run, sent)
+        assert (store.lines(), heard, store.run.find("a").status) == (before, [], "leased")
+        store._connection.execute("PRAGMA max_page_count = 100000")
+        with store.change("report") as run:
+            reports.report(run, sent)
+    with opened(path) as store:
+        assert store.run.find("a").status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda path: execute(path, "PRAGMA user_version = 2"), "store format 2"),
+        (lambda path: execute(path, "UPDATE history SET line = '{\"format\": 7}'"), "format 7"),
+        (lambda path: execute(path, "UPDATE history SET line = '{' WHERE n = 1"), "damaged"),
+        (lambda path: execute(path, "UPDATE history SET line = CAST(x'ff' AS TEXT)"), "damaged"),
+        (lambda path: execute(path, "DROP TABLE history"), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
+        (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused_and_untouched(path, damage, words):
+    damage(path)
+    before = path.read_bytes()
+    with refused(Code.RUN_UNREADABLE, words):
+        Database.open(path, lambda: 0.0)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_restoring_replaces_a_history_but_never_with_a_damaged_one_nor_over_a_newer(path):
+    with opened(path) as store:
+        early = store.lines()
+        take(store)
+        late = store.lines()
+    with refused(Code.RUN_UNREADABLE):
+        Database.restore(path, [*early, "{"], lambda: 0.0)
+    with opened(path) as store:
+        assert store.lines() == late
+    with closing(Database.restore(path, early, lambda: 0.0)) as store:
+        assert store.lines() == early
+    execute(path, "PRAGMA user_version = 2")
+    with refused(Code.RUN_UNREADABLE, "format 2"):
+        Database.restore(path, late, lambda: 0.0)
+
+
+def test_a_connection_that_was_open_during_a_restore_goes_on_from_the_new_history(path):
+    with opened(path) as store:
+        early = store.lines()
+        take(store)
+        Database.restore(path, early, lambda: 0.0).close()
+        assert take(store)["step"] == "a"
+    with opened(path) as store:
+        assert store.run.revision == 3

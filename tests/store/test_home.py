@@ -1,0 +1,81 @@
+"""Finding runs under the home, the kept workflows, and the driver's lock."""
+
+import subprocess
+import sys
+
+import pytest
+
+from runner.errors import Code
+from runner.store.database import Database
+from runner.store.home import ProjectHome, home_folder
+from runner.store.lock import driver_lock, is_held
+from tests.engine.bench import refused, started
+
+OLD, NEW = "raa0000000000", "rab0000000000"
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = ProjectHome(tmp_path, "repo")
+    for at, name in enumerate((OLD, NEW)):
+        run = started("[{id: a, command: x}]")
+        run.header["at"] = at
+        Database.create(home.run_folder(name).database, run, lambda: 0.0).close()
+    return home
+
+
+def test_the_variable_names_the_home(tmp_path):
+    assert home_folder({"BATON_HOME": str(tmp_path / "a/../b")}) == tmp_path.resolve() / "b"
+    assert home_folder({"BATON_HOME": ""}).name == "baton"
+
+
+def test_a_run_is_found_by_id_by_unique_prefix_or_as_the_last(home):
+    assert [home.find(name).id for name in (OLD, "raa", "last")] == [OLD, OLD, NEW]
+    assert [home.find(name) for name in ("rf", "*", "../x", "")] == [None] * 4
+    with refused(Code.RUN_NOT_FOUND, OLD):
+        home.find("ra")
+    with refused(Code.RUN_NOT_FOUND):
+        home.run_folder("../elsewhere")
+
+
+def test_another_repositorys_run_is_found_only_on_request(home):
+    other = ProjectHome(home.root, "other")
+    assert (other.find(OLD), other.find("last", anywhere=True)) == (None, None)
+    assert other.find(OLD, anywhere=True).path == home.run_folder(OLD).path
+
+
+def test_a_damaged_run_is_listed_as_such_and_one_that_never_began_is_not(home):
+    home.run_folder(OLD).database.write_bytes(b"junk" * 100)
+    home.run_folder(NEW).database.write_bytes(b"")
+    assert [(folder.id, about.status) for folder, about in home.runs()] == [(OLD, "unreadable")]
+
+
+def test_kept_workflows_are_per_folder_and_a_damaged_cache_is_empty(home):
+    home.write_kept(".baton", {"a": 1})
+    home.write_kept("ci", {"b": 2})
+    assert (home.read_kept(".baton"), home.read_kept("ci")) == ({"a": 1}, {"b": 2})
+    (home.path / "kept.json").write_text("{")
+    assert home.read_kept(".baton") == {}
+
+
+def test_a_newer_cache_is_refused_by_name_and_untouched(home):
+    (path := home.path / "kept.json").write_text('{"format": 2}')
+    with refused(Code.INVALID_STATE, "format 2"):
+        home.write_kept(".baton", {"a": 1})
+    assert path.read_text() == '{"format": 2}'
+
+
+def test_a_second_driver_is_refused_until_the_first_is_dead(home):
+    lock = home.run_folder(OLD).lock
+    assert not is_held(lock)
+    code = "import pathlib, sys; from runner.store.lock import driver_lock\n"
+    code += "with driver_lock(pathlib.Path(sys.argv[1]), 'r'): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, lock], **pipes) as first:
+        first.stdout.readline()
+        assert is_held(lock)
+        with refused(Code.DRIVER_RUNNING, OLD), driver_lock(lock, OLD):
+            pass
+        first.kill()
+    with driver_lock(lock, OLD):
+        assert is_held(lock)
