@@ -86,11 +86,8 @@ def _false_answer(node: Node) -> str | None:
 def _out_of_turn(run: Run, node: Node) -> str | None:
     if node.status is Status.SKIPPED and node.skip == "cut":
         return "was skipped for no reason" if node.parent.status is Status.RUNNING else None
-    if (
-        (node.status in WENT_WELL or node.to_deliver)
-        and node.is_container
-        and not _is_complete(node)
-    ):
+    went_well = node.status in WENT_WELL or node.to_deliver
+    if went_well and node.is_container and not _is_complete(node):
         return "is over, while its steps are not"
     if not _is_decided(node) or _decision(node) in run.vouched:
         return None
@@ -106,9 +103,8 @@ def _against_order(item: Node) -> str | None:
 
 def _is_complete(scope: Node) -> bool:
     if scope.ended_by:
-        ender = scope.children.get(scope.ended_by)
-        ends = ender and (ender.step.end or ender.step.break_if)
-        return bool(ends and ender and ender.status is Status.SUCCEEDED)
+        ender = scope.children[scope.ended_by]
+        return bool(ender.step.end or ender.step.break_if) and ender.status is Status.SUCCEEDED
     opened = scope.is_fan_out or bool(scope.children)
     return opened and not any(child.stopped or child.cut for child in scope.children.values())
 

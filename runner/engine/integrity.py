@@ -24,6 +24,8 @@ def check_nodes(run: Run, nodes: Iterable[Node]) -> None:
     for node in nodes:
         for fault in _faults(run, node):
             raise ValueError(f"{node.title} {fault}")
+        if node.scattered and not _are_items(run, node):
+            raise ValueError(f"{node.title} shares out what is not an item")
 
 
 def _files_run_by(workflow: Workflow) -> Iterator[str]:
@@ -47,14 +49,14 @@ def _faults(run: Run, node: Node) -> Iterator[str]:
         yield "follows an item that is not there"
     if node.ended_by is not None and node.ended_by not in node.children:
         yield "was ended by a step that is not there"
+    if node.answer and not (node.is_step and node.step.gate):
+        yield "has an answer, but asks nothing"
     if node.to_deliver and not (_can_deliver(node) and (node.attempts or node.children)):
         yield "has nothing to deliver"
     if not _attempts_fit(run, node):
         yield "has an attempt that does not fit it"
     if not all(map(COMMIT.fullmatch, _commits(node))):
         yield "names a commit by something other than its id"
-    if node.scattered and not _are_items(run, node):
-        yield "shares out what is not an item"
 
 
 def _fits_status(node: Node) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import runner
 from runner.driver.conformance.scenarios import KEY, TEXT, Scenario
 from runner.driver.project import Project
 from runner.driver.starting import Start, draft_run
@@ -70,7 +69,7 @@ async def _repository(scenario: Scenario, folder: Path, env: Mapping[str, str]) 
 
 def _this_baton(folder: Path) -> Path:
     """A folder for PATH, so that the driver's `baton` is the one that judges it."""
-    root = shlex.quote(str(Path(runner.__file__).parent.parent))
+    root = shlex.quote(str(Path(__file__).parents[3]))  # holds the `runner` package
     folder.mkdir()
     script = folder / "baton"
     python = shlex.quote(sys.executable)
