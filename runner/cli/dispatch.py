@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from runner.cli.console import Console
 from runner.cli.parser import PROTOCOL, parse
@@ -21,7 +23,8 @@ def dispatch(argv: Sequence[str] | None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     console = Console(os.environ, as_json="--json" in own or not PROTOCOL.isdisjoint(own[:1]))
-    status: int = Exit.SIGNALLED + signal.SIGINT
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (closed, as by `>&-`)
+    status: int = Exit.SIGNALLED + signal.SIGINT  # unless it gets to answer
     try:
         with _raising_signals():
             try:
@@ -80,7 +83,15 @@ def _run(arguments: list[str], console: Console) -> int:
     import asyncio
 
     command = import_module(f"runner.cli.{options.module}")
-    status: int = asyncio.run(command.main(options, console))
+
+    def on_stray_error(_: object, context: dict[str, Any]) -> None:
+        # asyncio would print a traceback, and unmasked.
+        if isinstance(error := context.get("exception"), Exception):
+            console.say(f"warning: {_explained(error, console).message}")
+
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_exception_handler(on_stray_error)
+        status: int = runner.run(command.main(options, console))
     return status
 
 

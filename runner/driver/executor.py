@@ -59,7 +59,7 @@ class StepExecutor:
             task.result = cast(Result, bench.masker.record(task.result))
             output.close()
             if self._keeps_logs:
-                task.result["log"] = output.log.tail()
+                task.result["log"] = output.tail()
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
         if self._hooks.after_report:

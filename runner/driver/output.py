@@ -1,13 +1,14 @@
 """What a step prints, on its way through the masker to its log and to the person."""
 
 import codecs
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from runner.driver.bench import Bench
 from runner.engine.messages import Lease
-from runner.store.logs import StepLog
+from runner.store.logs import TAIL, StepLog
 from runner.system.masker import Masker
 from runner.system.process import Sink
 
@@ -15,9 +16,9 @@ from runner.system.process import Sink
 class Output:
     def __init__(self, bench: Bench, lease: Lease) -> None:
         self._bench, self._lease = bench, lease
-        self.log = StepLog(bench.folder.logs, lease["step"], lease["pass"])
+        self._log = StepLog(bench.folder.logs, lease["step"], lease["pass"])
         self._at_line_start = True
-        self._log_failed = False
+        self._unstored: bytes | None = None  # the log's end, once the disk has refused it
 
     @contextmanager
     def of_process(self) -> Iterator[tuple[Sink, Sink]]:
@@ -30,8 +31,17 @@ class Output:
         text = ("" if self._at_line_start else "\n") + self._bench.masker.text(text) + "\n"
         self._emit(text.encode(errors="replace"), text)
 
+    def tail(self) -> str:
+        return (
+            self._log.tail() if self._unstored is None else self._unstored.decode(errors="ignore")
+        )
+
     def close(self) -> None:
-        self.log.close()
+        if self._unstored is not None:
+            with suppress(OSError):
+                self._log.write(b"[baton: the disk had no room for more of this log]\n")
+                self._log.write(self._unstored)
+        self._log.close()
         self._bench.progress.finished(self._lease)
 
     def _channel(self) -> Sink:
@@ -42,16 +52,28 @@ class Output:
         self._at_line_start = data.endswith(b"\n")
         if text:
             self._bench.progress.output(self._lease, text)
-        if self._log_failed:
-            return
-        try:
-            self.log.write(data)
-        except OSError as error:  # the step's work is worth more than its log
-            self._log_failed = True
-            self._bench.note(
-                f"warning: The stored log of {self._lease['step']} ends here: {error.strerror} "
-                f"in {self._bench.folder.logs}. The step goes on."
-            )
+        if self._unstored is None:
+            try:
+                self._log.write(data)
+                return
+            except OSError as error:
+                self._unstored = self._give_up_log(error)
+        self._unstored = (self._unstored + data)[-TAIL:]
+
+    def _give_up_log(self, error: OSError) -> bytes:
+        """Free its room, which the step's result needs more. Gives its end."""
+        self._bench.note(
+            f"warning: Only the end of the log of {self._lease['step']} will be stored: "
+            f"{error.strerror} in {self._bench.folder.logs}. The step goes on."
+        )
+        self._log.close()
+        end = b""
+        with suppress(OSError):
+            end = self._log.tail().encode()
+            head, rest = self._log.paths
+            shutil.rmtree(rest, ignore_errors=True)
+            head.unlink()
+        return end
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """What a command is given, and what becomes of what it prints, writes and leaves running."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
-import pytest
-
-from runner.store.logs import StepLog
+from tests.rigs.baton import COMMAND
 from tests.rigs.repos import git
+from tests.rigs.tools import need, unavailable
 
 
 def steps_of(commands, **shared):
@@ -168,19 +170,22 @@ def test_a_checkout_step_that_writes_fails_and_its_change_stays(project):
     assert git(baton.repo, "status", "--short") == "?? made"
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs /dev/full")
-def test_a_full_disk_for_the_log_costs_the_log_and_not_the_work(project, monkeypatch):
-    monkeypatch.setattr(StepLog, "_open_part", open_full)
-    baton = project("steps: [{id: a, workspace: new, command: seq 20000; touch made}]")
-    done = baton.run()
-    assert (done.status, len(done.steps["a"]["changes"]["commits"])) == (0, 1)
-    assert done.err.count("The stored log of a ends here: No space left on device") == 1
-    assert "[a] 20000\n" in done.err
-
-
-def open_full(log):
-    log._room = 2**20
-    return Path("/dev/full").open("wb", buffering=0)
+def test_a_log_that_fills_the_disk_makes_way_for_the_steps_result(project):
+    if sys.platform != "linux" or os.geteuid():
+        unavailable("a small disk of its own needs root: use make test")
+    baton = project("""
+        steps:
+          - {id: a, workspace: new, command: seq 500000; touch made}
+          - {id: b, needs: a, command: mark $END, env: {END: "{{ steps.a.log }}"}}
+    """)
+    baton.home.mkdir()
+    script = 'mount -t tmpfs -o size=1m small "$BATON_HOME"; "$@" run flow --json; "$@" logs last'
+    argv = [need("unshare"), "--mount", "sh", "-ec", script, "sh", *COMMAND]
+    done = subprocess.run(argv, cwd=baton.repo, env=os.environ | baton.env, capture_output=True)
+    summary, _, note, *log = done.stdout.splitlines()
+    assert len(json.loads(summary)["data"]["steps"][0]["changes"]["commits"]) == 1
+    assert done.stderr.count(b"log of a will be stored: No space left on device") == 1
+    assert (b"no room" in note, log[-1], baton.marks[0][-7:]) == (True, b"500000", " 500000")
 
 
 def test_logs_shows_each_pass_and_refuses_an_unknown_step(project):

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.desk import MODELS
 from tests.rigs.baton import COMMAND, Done, wait_until
+from tests.rigs.model_script import Say, Shell
+from tests.rigs.model_server import ModelServer
 from tests.rigs.repos import git, write
 from tests.rigs.tools import need, unavailable
 
@@ -125,6 +128,60 @@ def test_a_sandboxed_tool_reports_and_a_stopped_sandbox_leaves_nothing(project, 
     assert baton.survivors()
     baton.skip_minutes(61)
     assert (driver.finish().steps["slow"]["code"], baton.survivors()) == ("timeout", [])
+
+
+def with_agent(project, body, tool, model):
+    baton = project(f"defaults: {{model: {MODELS[tool]}}}\n{body}")
+    baton.env |= model.env | {"PATH": f"{need(tool).parent}:{os.environ['PATH']}"}
+    return baton
+
+
+@pytest.mark.parametrize("tool", ["claude", "codex"])
+def test_a_real_agent_in_a_sealed_checkout_reaches_its_model(project, ports, tool):
+    body = "steps: [{id: a, prompt: Look, requires: {isolation: sandbox, network: false}}]"
+    with ModelServer() as model:
+        model.on("Look", Say("Seen."))
+        done = with_agent(project, body, tool, model).run(f"--tools=default={tool}")
+    assert (done.status, done.steps["a"]["outputs"]) == (0, {"text": "Seen."}), done.err
+    assert (done.data["tokens"], done.steps["a"]["unenforced"]) == (model.tokens, [])
+
+
+def test_a_budget_stops_a_real_runaway_agent_in_its_sandbox(project, ports):
+    body = """budget: {tokens: 300}
+steps: [{id: a, workspace: new, prompt: Loop, requires: {isolation: sandbox}}]"""
+    with ModelServer() as model:
+        model.on("Loop", Shell("touch work"), Shell("true"), Shell("sleep 600"))
+        baton = with_agent(project, body, "claude", model)
+        done = baton.run()
+    step = done.steps["a"]
+    assert (step["code"], done.data["tokens"], model.tokens) == ("budget_exceeded", 375, 375)
+    assert (len(step["changes"]["commits"]), baton.survivors()) == (1, [])
+
+
+def test_worktree_isolation_takes_a_step_out_of_the_checkout(project):
+    body = "steps: [{id: a, command: 'mark $(ls); touch made', requires: {isolation: worktree}}]"
+    baton = project(body, {"committed": ""})
+    write(baton.repo, {"loose": ""})
+    assert (baton.run().steps["a"]["code"], baton.marks) == ("read_only_dirty", ["committed"])
+    assert git(baton.repo, "status", "--short") == "?? loose"
+
+
+def test_a_folder_that_is_filled_after_the_sandbox_opened_is_hidden_too(project, ports):
+    baton = project(
+        """
+        steps:
+          - id: a
+            requires: {isolation: sandbox}
+            command: echo ready; until test -e go; do sleep 0.02; done; test ! -e earlier/run.json
+    """,
+        {".gitignore": "go\n"},
+    )
+    driver = baton.fork("ci", "flow", "--state", baton.stage / "state", "--from", "earlier")
+    wait_until(lambda: "ready\n" in driver.printed(2) or driver.has_ended())
+    write(baton.repo, {"earlier/run.json": ""})
+    write(baton.repo, {"go": ""})
+    done = driver.finish()
+    assert done.status == 0, done.err
 
 
 def test_without_bubblewrap_a_step_runs_unenforced_or_is_held_under_strict(project):

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
 
+import psutil
 import pytest
 
-from tests.rigs.baton import finish, wait_until
+from tests.rigs.baton import COMMAND, finish, wait_until
 from tests.system.desktop import secret_service
 
 FILES = {
@@ -96,10 +98,27 @@ def test_a_mistake_with_env_is_refused_and_shows_no_value(project, arguments, va
     assert (error["code"], "hunter22" in error["message"]) == ("invalid_usage", False)
 
 
+def test_at_a_terminal_the_value_is_not_echoed_and_ctrl_d_gives_none(project):
+    baton = project(SIGNING)
+    for typed, said in ((b"hunter22\n", b"keyring_unavailable"), (b"\x04", b"is empty")):
+        screen, terminal = os.openpty()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        argv = [*COMMAND, "env", "set", "SIGN"]
+        with subprocess.Popen(argv, cwd=baton.repo, start_new_session=True, **streams) as asking:
+            shown = b""
+            for wanted, answer in ((b"(hidden)", typed), (said, b"")):
+                while wanted not in shown:
+                    shown += os.read(screen, 4096)
+                os.write(screen, answer)
+        os.close(screen), os.close(terminal)
+        assert (asking.returncode, b"hunter22" in shown) == (2, False)
+
+
 def test_ctrl_c_ends_the_wait_for_a_value(project):
     asking = project(SIGNING).start("env", "set", "SIGN")
     asking.stdin.write("x" * 2**20)  # more than a pipe holds, so Baton is reading it
     asking.stdin.flush()
+    wait_until(lambda: psutil.Process(asking.pid).status() == psutil.STATUS_SLEEPING)
     asking.send_signal(signal.SIGINT)
     wait_until(lambda: asking.poll() is not None)
     assert finish(asking) == (130, "", "")

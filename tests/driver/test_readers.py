@@ -1,5 +1,6 @@
 """A reader of Baton's output that stalls or leaves holds up no deadline and no signal."""
 
+import asyncio
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import psutil
 import pytest
 
+from runner.cli import logs
 from runner.system import outlet
 from runner.system.outlet import Outlet
 from tests.rigs.baton import COMMAND, wait_until
@@ -86,6 +88,16 @@ def test_a_result_that_cannot_be_written_gives_no_traceback(project, start, run)
             full = start(baton, "status", run, "--json", stdout=disk)
         said = b"baton: system_error: Cannot write its result: No space left on device.\n"
         assert (full.wait(), full.stderr.read()) == (2, said)
+
+
+def test_an_error_that_nothing_awaits_is_shown_masked_and_with_no_traceback(project, monkeypatch):
+    async def buggy(options, console):
+        asyncio.get_running_loop().call_soon(int, console.env["GH_TOKEN"])
+        return await asyncio.sleep(0, 0)
+
+    monkeypatch.setattr(logs, "main", buggy)
+    done = project("steps: []")("logs", "last", GH_TOKEN="a-long-value")
+    assert ("Baton has a bug" in done.err, "<REDACTED:GH_TOKEN>" in done.err) == (True, True)
 
 
 @pytest.mark.parametrize("blocking", [True, False])
