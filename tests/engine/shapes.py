@@ -66,7 +66,7 @@ def chain_of_artifacts(size):
         [
             {"id": "build", "artifacts": ["*"], **WORK},
             steps[0] | {"needs": ["build"]},
-            *steps[1 : size // 2],
+            *steps[1 : size // 2 - 1],
         ]
     )
     yield

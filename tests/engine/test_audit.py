@@ -105,9 +105,13 @@ def test_a_forged_yes_is_handed_to_the_caller_to_confirm_and_cannot_be_taken_bac
         load(forged(at_the_gate, given, [edit("gate", answer("no"))]))
 
 
-def test_a_delivery_that_the_workflow_does_not_have_is_unreadable(at_the_gate):
+@pytest.mark.parametrize(
+    "patch",
+    [edit("build", {"status": "delivering"}), edit("", answer("yes")), edit("", skipped("if"))],
+)
+def test_what_the_workflow_has_no_place_for_is_unreadable(at_the_gate, patch):
     with refused(Code.RUN_UNREADABLE):
-        load(forged(at_the_gate, [edit("build", {"status": "delivering"})]))
+        load(forged(at_the_gate, [patch]))
 
 
 def test_no_mix_of_edits_that_passes_the_audit_leads_to_the_guarded_step(at_the_gate):
