@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from weakref import WeakValueDictionary
 
 from runner.driver.bench import Bench
 from runner.driver.commands import run_command, run_setup
@@ -41,6 +42,7 @@ class StepExecutor:
         self._bench, self._hooks, self._stack = bench, hooks, stack
         self._checkouts: dict[bool, Checkout] = {}  # the real one, and one at the base
         self._opening = asyncio.Lock()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by step
         # A log's tail is stored with the run only where an expression may read it.
         files = bench.run.definitions.files.values()
         self._keeps_logs = any(re.search(r"\.\s*log\b", text) for text in files)
@@ -49,8 +51,11 @@ class StepExecutor:
         bench, lease = self._bench, task.lease
         bench.progress.started(lease)
         output = Output(bench, lease)
+        # A retry leases a step's next pass while the last one may still be stopping.
+        turn = self._turns.setdefault(lease["step"], asyncio.Lock())
         try:
-            task.result |= await self._attempt(task, output)
+            async with turn:
+                task.result |= await self._attempt(task, output)
         except StoppedError:
             pass  # the result still says `released`
         except BatonError as error:

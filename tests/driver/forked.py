@@ -152,13 +152,14 @@ class Forked(Baton):
     def marks(self) -> list[str]:
         return (self.stage / "marks").read_text().splitlines()
 
-    def survivors(self) -> list[psutil.Process]:
+    def survivors(self, within: Path | None = None) -> list[psutil.Process]:
         """The living processes that this test's Baton started, known by the folder they are in."""
+        folders = (within,) if within else self._folders
         found, forks = [], {process.pid for process in self.started}
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 folder = Path(process.cwd())
-                if process.pid not in forks and any(map(folder.is_relative_to, self._folders)):
+                if process.pid not in forks and any(map(folder.is_relative_to, folders)):
                     found.append(process)
         return found
 

@@ -146,8 +146,14 @@ def test_a_once_step_that_was_stopped_in_setup_has_not_had_its_turn(project):
     assert (baton.resume().status, baton.marks) == (0, ["a"])
 
 
-def test_retry_of_a_running_step_stops_it_and_starts_its_next_pass(project):
-    baton = project("steps: [{id: a, command: mark $BATON_PASS; test $BATON_PASS = 2 || hold a}]")
+def test_retry_of_a_running_step_starts_its_next_pass_once_the_last_has_gone(project):
+    baton = project("""
+        steps:
+          - id: a
+            command: |
+              mark $BATON_PASS; test $BATON_PASS = 1 || exit 0
+              trap 'sleep 0.3; mark gone' TERM; hold a
+    """)
     driver = baton.begin(until="a")
     baton("retry", "last", "a")
-    assert (driver.finish().status, baton.marks, baton.survivors()) == (0, ["1", "2"], [])
+    assert (driver.finish().status, baton.marks, baton.survivors()) == (0, ["1", "gone", "2"], [])

@@ -130,10 +130,11 @@ def test_a_stop_takes_effect_whatever_the_driver_is_doing(project, tmp_path, way
     began = baton.marks
     assert began == ["victim"] * (moment in ("running", "pushing"))
 
+    assert not began or baton.survivors(within=baton.home), "it is at work in its copy"
     pull_the_trigger(baton, driver, way, workers)
     if origin and way not in SIGNALS:
         # Only a signal stops a push of finished work. The step must not wait for it.
-        wait_until(lambda: all(each.name() != "sleep" for each in baton.survivors()))
+        wait_until(lambda: not baton.survivors(within=baton.home))
         baton.release("pushing")
     done = driver.finish()
 
