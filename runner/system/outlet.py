@@ -69,7 +69,7 @@ class Outlet:
         return self._waiting.popleft()
 
     def _pump(self) -> None:
-        while batch := self._next_batch():
+        while (batch := self._next_batch()) is not None:
             rest = memoryview(batch)
             while rest:
                 try:
