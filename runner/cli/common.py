@@ -5,19 +5,26 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import cast
 
 from runner.cli.console import Console
 from runner.driver.project import Project
-from runner.driver.runs import OpenRun, open_run
+from runner.driver.runs import OpenRun, Purpose, is_from_ci, open_run
 from runner.driver.starting import Draft, Start, draft_run
 from runner.engine.run import Run
 from runner.engine.summary import RunSummary
 from runner.system.keys import Keys
 from runner.system.masker import Masker
 from runner.views.closing import closing_text
+
+_PURPOSES: dict[str, Purpose] = {
+    "logs": "inspect",
+    "diff": "inspect",
+    "page": "inspect",
+    "cancel": "cancel",
+}
 
 
 async def open_project(options: Namespace, console: Console) -> Project:
@@ -35,9 +42,19 @@ def learn_secrets(project: Project, console: Console, run: Run | None = None) ->
 async def opened(
     options: Namespace, console: Console, *, to_change: bool = False
 ) -> AsyncIterator[tuple[Project, OpenRun]]:
-    """The run that the command names."""
+    """The run that the command names: on this machine, or else in its run ref on origin."""
     project = await open_project(options, console)
-    async with open_run(project, options.run, to_change=to_change) as found:
+    purpose = _PURPOSES.get(options.module, "change" if to_change else "look")
+    async with AsyncExitStack() as stack:
+        found = None
+        if project.home.find(options.run, anywhere=True):
+            opening = open_run(project, options.run, to_change=to_change)
+            found = await stack.enter_async_context(opening)
+        if found is None or is_from_ci(found.run):
+            from runner.driver.ci.remote import open_remote
+
+            opening = open_remote(project, options.run, found, purpose, console.say)
+            found = await stack.enter_async_context(opening)
         learn_secrets(project, console, found.run)
         yield project, found
 

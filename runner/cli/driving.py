@@ -1,35 +1,36 @@
-"""Driving a run on this machine, for `run` and `resume`."""
+"""Driving a run on this machine, for `run` and `resume`, and what `ci` does alike."""
 
 from __future__ import annotations
 
-import asyncio
 import os
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.cli.asking import TerminalAsker, has_terminal
-from runner.cli.common import show_run, user_name
+from runner.cli.common import learn_secrets, show_run, user_name
 from runner.cli.console import Console
 from runner.driver.bench import Bench
-from runner.driver.driver import Driver
-from runner.driver.executor import Hooks
 from runner.driver.offers import Settings
 from runner.driver.project import Project
-from runner.driver.pushing import Pushing
+from runner.driver.shift import Duties, Shift
 from runner.driver.signals import catching_signals
 from runner.engine.messages import Identity
+from runner.engine.needs import all_steps
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.engine.summary import summarise
 from runner.errors import BatonError, Code, Exit
 from runner.store.database import Database
 from runner.store.home import RunFolder
-from runner.system.keys import Keys
-from runner.views.progress import Progress
+from runner.views.choose import progress_for
+
+if TYPE_CHECKING:
+    from runner.driver.ci.sources import Sources
 
 
-def settings_from(options: Namespace, identity: Identity) -> Settings:
-    """The driving options."""
+def settings_from(options: Namespace, project: Project, identity: Identity) -> Settings:
+    """The driving options. A mistake in them, or in the machine's config, comes before any run."""
     assets = Path(options.assets).resolve() if options.assets else None
     if assets and not assets.is_dir():
         raise BatonError(Code.INVALID_USAGE, f"--assets {options.assets} is not a folder.")
@@ -39,16 +40,15 @@ def settings_from(options: Namespace, identity: Identity) -> Settings:
         tools=options.tools,
         labels=options.labels,
         only=options.only,
-        auto_approve=options.auto_approve,
+        auto_approve=project.machine.auto_approve or options.auto_approve,
         strict=options.strict,
         assets=assets,
     )
 
 
 def local_settings(options: Namespace, project: Project) -> Settings:
-    project.machine  # noqa: B018  A mistake in its file must stop the command before a run is made.
     identity = Identity(kind="local", machine=os.uname().nodename, workspace=str(project.root))
-    return settings_from(options, identity)._replace(hitl=has_terminal())
+    return settings_from(options, project, identity)._replace(hitl=has_terminal())
 
 
 async def drive_here(
@@ -56,32 +56,35 @@ async def drive_here(
     folder: RunFolder,
     store: Database,
     settings: Settings,
-    keys: Keys,
     options: Namespace,
     console: Console,
+    sources: Sources | None = None,
 ) -> int:
-    progress = Progress(console.log.text)
+    """`sources` are those of a run that came from CI."""
+    run = store.run
+    keys = learn_secrets(project, console, run)
+    duties = Duties(None if options.push else "A local run pushes only with --push.")
+    if options.push is not False and any(step.deliver for step in all_steps(run.definitions)):
+        from runner.driver.forge_link import ForgeLink, deliveries
+
+        forge = ForgeLink(project, keys)
+        duties, settings = (
+            duties._replace(forge=forge),
+            settings._replace(deliver=deliveries(project, forge)),
+        )
+    progress = progress_for(
+        console.log.text, console.write_error, console.env, terminal=os.isatty(2)
+    )
     bench = Bench(project, folder, store, settings, keys, console.masker, progress)
-    ask = TerminalAsker(console, progress, user_name(project)) if settings.hitl else None
-    pushing = Pushing(bench, None if options.push else "A local run pushes only with --push.")
-    driver = Driver(bench, Hooks(), ask)
-    progress.note(f"Run {store.run.id} of {store.run.definitions.name}")
+    if settings.hitl:
+        duties = duties._replace(ask=TerminalAsker(console, progress, user_name(project)))
+    if sources and sources.claim:
+        from runner.driver.ci.keeper import RefKeeper
+
+        duties = duties._replace(ref=RefKeeper(bench, sources.claim, sources.scratch))
+    console.log.text(f"Run {run.id} of {run.definitions.name}\n")
     with catching_signals() as signals:
-        signals.listeners.append(driver.leave)
-        await driver.take_over()
-        pushes = asyncio.create_task(pushing.keep_up())
-        try:
-            await driver.drive()
-            if not signals.received:
-                rest = asyncio.create_task(pushing.push_the_rest())
-                signals.listeners.append(rest.cancel)
-                await asyncio.wait([rest])
-                if not rest.cancelled():
-                    rest.result()
-        finally:
-            pushes.cancel()
-            await asyncio.wait([pushes])
-        unpushed = pushing.record()
+        unpushed = await Shift(bench, duties, signals).work()
     show_run(summarise(store.run), console)
     if signals.received:
         return Exit.SIGNALLED + signals.received

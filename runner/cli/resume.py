@@ -2,12 +2,13 @@
 
 import time
 from argparse import Namespace
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
 
-from runner.cli.common import learn_secrets, open_project
+from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.cli.driving import drive_here, local_settings
-from runner.driver.runs import not_found, refuse_from_inside
+from runner.driver.runs import is_from_ci, refuse_from_inside
 from runner.store.database import Database
 from runner.store.lock import driver_lock
 
@@ -15,15 +16,22 @@ from runner.store.lock import driver_lock
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     settings = local_settings(options, project)
-    folder = project.home.find(options.run)
-    if folder is None:
-        raise not_found(options.run)
-    refuse_from_inside(project, folder.id)
-    with (
-        driver_lock(folder.lock, folder.id),
-        closing(Database.open(folder.database, time.time)) as store,
-    ):
-        project.follow(store.run)
-        keys = learn_secrets(project, console, store.run)
-        settings = settings._replace(at_base=await project.has_moved_from(store.run))
-        return await drive_here(project, folder, store, settings, keys, options, console)
+    source = Path(options.source).resolve() if options.source else None
+    folder = None if source else project.home.find(options.run)
+    async with AsyncExitStack() as stack:
+        store, sources = None, None
+        if folder:
+            refuse_from_inside(project, folder.id)
+            stack.enter_context(driver_lock(folder.lock, folder.id))
+            store = stack.enter_context(closing(Database.open(folder.database, time.time)))
+            project.follow(store.run)
+        if not (folder and store) or is_from_ci(store.run):
+            from runner.driver.ci.remote import take_up
+
+            await stack.aclose()
+            name = folder.id if folder else options.run
+            taking = take_up(project, name, source, options.push, console.say)
+            folder, store, sources = await stack.enter_async_context(taking)
+        moved = await project.has_moved_from(store.run)
+        settings = settings._replace(at_base=moved, excluded=[source] if source else [])
+        return await drive_here(project, folder, store, settings, options, console, sources)

@@ -22,7 +22,7 @@ async def main(options: Namespace, console: Console) -> int:
     if options.assume or options.pipeline:
         raise BatonError(Code.INVALID_USAGE, "--assume and --pipeline go with --dry-run.")
     settings = local_settings(options, project)
-    keys = learn_secrets(project, console)
+    learn_secrets(project, console)
     draft = await drafted(project, options, console, keep=True)
     run = await begin_run(project, draft, console.say)
     folder = project.home.run_folder(run.id)
@@ -30,4 +30,4 @@ async def main(options: Namespace, console: Console) -> int:
         driver_lock(folder.lock, run.id),
         closing(Database.create(folder.database, run, time.time)) as store,
     ):
-        return await drive_here(project, folder, store, settings, keys, options, console)
+        return await drive_here(project, folder, store, settings, options, console)

@@ -58,6 +58,10 @@ class Project:
         inside = self.folder.is_relative_to(self.root)
         return str(self.folder.relative_to(self.root) if inside else self.folder)
 
+    @property
+    def has_origin(self) -> bool:
+        return self.repository is not None and self.repository.origin.exists
+
     @cached_property
     def files(self) -> Folder:
         return read_folder(self.folder, self.folder_name)
@@ -68,8 +72,9 @@ class Project:
 
     def follow(self, run: Run) -> None:
         """Use the folder that a local run was started with, unless another was asked for."""
-        if not self._folder_was_given and "files" not in vars(self):
-            self.folder = self.root / run.header["origin"].get("folder", DEFAULT_FOLDER)
+        origin = run.header["origin"]
+        if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
+            self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
 
     def pull(self, *, keep: bool) -> Pulled:
         pulled = pull(self.files, self.home.read_kept(self.folder_name))

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from runner.driver.bench import Bench
 from runner.engine.facts import Entry
 from runner.engine.work import reported_branches
 
+if TYPE_CHECKING:
+    from runner.workspace.publish import Send
+
 _CUT_SHORT = "Baton stopped before it was pushed. Resume the run to push it."
 
 
 class Pushing:
-    def __init__(self, bench: Bench, why_not: str | None) -> None:
-        """`why_not` is the reason where this driver is not to push, except to deliver."""
-        if why_not is None and not (bench.project.repository and bench.repository.origin.exists):
+    def __init__(self, bench: Bench, why_not: str | None, send: Send | None = None) -> None:
+        """`why_not` is the reason where this driver is not to push, except to deliver.
+
+        `send` sets refs on origin, in place of a plain push.
+        """
+        if why_not is None and not bench.project.has_origin:
             why_not = "This repository has no remote named origin."
-        self._bench, self._why_not = bench, why_not
+        self._bench, self._why_not, self._send = bench, why_not, send
         self._due = set(bench.run.copies)
+        self._checked: dict[str, str] = {}  # the tips that this driver has seen on origin
         self._reasons: dict[str, str] = {}
         self._turn = asyncio.Lock()
         self._news = asyncio.Event()
@@ -55,25 +63,28 @@ class Pushing:
 
     def _notice(self, entry: Entry) -> None:
         run = self._bench.run
-        if moved := [
-            run.branch(run.nodes[key]) for key, _, facts in entry["nodes"] if "tip" in facts
-        ]:
+        moved = [run.branch(run.nodes[key]) for key, _, facts in entry["nodes"] if "tip" in facts]
+        if moved:
             self._due.update(moved)
             self._news.set()
 
     async def _push(self, names: set[str]) -> None:
         bench = self._bench
         async with self._turn:
-            tips = {name: tip for name in names if (tip := bench.run.copies[name].tip)}
+            tips = {name: bench.run.copies[name].tip for name in names}
             self._due.difference_update(tips)
-            if not tips:
+            open_ = {
+                name: tip for name, tip in tips.items() if tip and tip != self._checked.get(name)
+            }
+            if not open_:
                 return
-            plan = await bench.publisher.plan(tips)
-            results = await bench.publisher.push(plan.ready)
+            plan = await bench.publisher.plan(open_)
+            results = await bench.publisher.push(plan.ready, send=self._send)
             failed = plan.refused | {name: r.reason for name, r in results.items() if not r.ok}
             with bench.store.change("push") as run:
-                for name, tip in tips.items():
+                for name in open_.keys() - failed.keys():
+                    self._checked[name] = open_[name]
                     self._reasons.pop(name, None)
-                    if name not in failed and run.copies[name].pushed != tip:
-                        run.update(run.copies[name], pushed=tip)
+                    if run.copies[name].pushed != open_[name]:
+                        run.update(run.copies[name], pushed=open_[name])
             self._reasons |= failed

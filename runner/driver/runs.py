@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, closing, suppress
+from typing import Literal
 
 from runner.driver.project import Project
 from runner.engine.messages import Identity
@@ -16,6 +17,9 @@ from runner.store.home import RunFolder
 from runner.store.lock import driver_lock, is_held
 from runner.system.process import stop_survivors
 
+# Why a run is opened. To inspect it also takes its logs and commits.
+Purpose = Literal["look", "inspect", "change", "cancel"]
+
 BUILT_IN_KINDS = frozenset({"local", "github", "gitlab", "generic"})
 
 
@@ -24,9 +28,11 @@ def is_built_in(driver: Identity) -> bool:
 
 
 class OpenRun:
-    def __init__(self, folder: RunFolder, store: Database) -> None:
+    def __init__(self, folder: RunFolder, store: Database, *, claimed: bool = False) -> None:
+        """`claimed`: a job elsewhere holds the run."""
         self.folder = folder
         self.store = store
+        self._claimed = claimed
 
     @property
     def run(self) -> Run:
@@ -35,7 +41,7 @@ class OpenRun:
     @property
     def driver_at_work(self) -> bool:
         drivers = (node.attempts[-1]["driver"] for node in self.run.leased.values())
-        return not all(map(is_built_in, drivers)) or is_held(self.folder.lock)
+        return self._claimed or not all(map(is_built_in, drivers)) or is_held(self.folder.lock)
 
     def change(self, operation: str) -> AbstractContextManager[Run]:
         # A crashed driver leaves its leases open, and the time since then must cost nothing.
@@ -48,6 +54,7 @@ class OpenRun:
 
 @asynccontextmanager
 async def open_run(project: Project, name: str, *, to_change: bool) -> AsyncIterator[OpenRun]:
+    """A run in this machine's store."""
     folder = project.home.find(name, anywhere=True)
     if folder is None:
         raise not_found(name)
@@ -56,6 +63,10 @@ async def open_run(project: Project, name: str, *, to_change: bool) -> AsyncIter
     with closing(Database.open(folder.database, time.time)) as store:
         project.follow(store.run)
         yield OpenRun(folder, store)
+
+
+def is_from_ci(run: Run) -> bool:
+    return "pipeline" in run.header["origin"]
 
 
 def not_found(name: str) -> BatonError:

@@ -50,12 +50,16 @@ async def draft_run(project: Project, start: Start, masker: Masker, *, keep: boo
     return Draft(header, definitions, pulled.warnings(start.name))
 
 
+def new_run_id() -> str:
+    return f"r{os.urandom(6).hex()}"
+
+
 def new_header(
     project: Project, definitions: Definitions, inputs: dict[str, Json], base: Base
 ) -> Header:
     return Header(
         format=FORMAT,
-        run=f"r{os.urandom(6).hex()}",
+        run=new_run_id(),
         workflow=definitions.name,
         at=time.time(),
         files=dict(definitions.files),

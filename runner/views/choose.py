@@ -1,23 +1,16 @@
 """The progress that suits standard error."""
 
-import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from runner.views.progress import Progress
 
 
-def _to_standard_error(text: str) -> None:
-    with suppress(OSError):  # a closed window is no reason to drop a run
-        print(text, end="", file=sys.stderr, flush=True)
-
-
 def progress_for(
     write: Callable[[str], None],
+    raw: Callable[[str], None],
     env: Mapping[str, str],
     *,
     terminal: bool,
-    raw: Callable[[str], None] = _to_standard_error,
 ) -> Progress:
     """`write` drops control sequences. The live tree needs its own, so it uses `raw`."""
     # Some CI services give a job a terminal, and keep every frame in its log.

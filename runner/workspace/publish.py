@@ -1,6 +1,6 @@
 """Getting reported work to origin. Nothing here trusts the handoff that named it."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from runner.workspace.paths import Rules
 from runner.workspace.repository import Repository, is_branch_name, is_run_branch
 
 _HEADS = "refs/heads/"
+
+Send = Callable[[Mapping[str, str]], Awaitable[dict[str, Pushed]]]
 
 
 class Plan(NamedTuple):
@@ -60,15 +62,10 @@ class Publisher:
                 plan.refused[branch] = error.message
         return plan
 
-    async def push(
-        self,
-        ready: Mapping[str, str],
-        extra: Mapping[str, str | None] | None = None,
-        leases: Mapping[str, str | None] | None = None,
-    ) -> dict[str, Pushed]:
-        """Push a plan's `ready` branches, never by force. Results are by branch, and by extra ref.
+    async def push(self, ready: Mapping[str, str], send: Send | None = None) -> dict[str, Pushed]:
+        """Push a plan's `ready` branches, never by force. Results are by branch.
 
-        `extra` and `leases` are as for `Origin.push`. With `extra`, all of it lands or none does.
+        `send` stands in for `Origin.push`, so that the run ref can go in the same push.
         """
         results, updates = {}, {}
         for branch, commit in ready.items():
@@ -78,12 +75,10 @@ class Publisher:
             except BatonError as error:
                 results[branch] = Pushed(False, reason=error.message)
         refs = list(updates)
-        at_once = 1000  # so that the arguments fit; the extra refs go with the last of them
-        groups = [refs[first : first + at_once] for first in range(0, len(refs) or 1, at_once)]
-        for group in groups:
-            more = dict(extra or {}) if group is groups[-1] else {}
-            wanted = {**{ref: updates[ref] for ref in group}, **more}
-            pushed = await self._origin.push(wanted, leases=leases, atomic=bool(more))
+        at_once = 1000  # so that the arguments fit
+        for first in range(0, len(refs), at_once):
+            group = {ref: updates[ref] for ref in refs[first : first + at_once]}
+            pushed = await (send or self._origin.push)(group)
             results |= {ref.removeprefix(_HEADS): result for ref, result in pushed.items()}
         self._on_origin |= {branch: ready[branch] for branch in ready if results[branch].ok}
         return results

@@ -147,9 +147,9 @@ def test_a_pipe_imports_neither_rich_nor_jinja():
     script = (
         "import sys, runner.views.closing as closing, runner.views.choose as choose\n"
         "closing.table(['A'], [['b']])\n"
-        "choose.progress_for(print, {'TERM': 'xterm'}, terminal=False)\n"
-        "choose.progress_for(print, {'TERM': 'dumb'}, terminal=True)\n"
-        "choose.progress_for(print, {'TERM': 'xterm', 'CI': 'true'}, terminal=True)\n"
+        "choose.progress_for(print, print, {'TERM': 'xterm'}, terminal=False)\n"
+        "choose.progress_for(print, print, {'TERM': 'dumb'}, terminal=True)\n"
+        "choose.progress_for(print, print, {'TERM': 'xterm', 'CI': 'true'}, terminal=True)\n"
         "sys.exit(' '.join({'rich', 'jinja2'} & set(sys.modules)) or None)"
     )
     subprocess.run([sys.executable, "-I", "-c", script], check=True)

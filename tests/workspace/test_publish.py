@@ -38,20 +38,6 @@ async def test_the_plan_says_what_may_go_and_why_the_rest_may_not(tmp_path):
 
 
 @in_loop
-async def test_a_lost_lease_keeps_the_branches_back_too(tmp_path):
-    checkout, ref = project(tmp_path), "refs/baton/runs/r1"
-    job = await Job.start(checkout)
-    ready = reported(await job.step("edit", "echo >one"))
-    tip = ready[branch("edit")]
-    git(checkout, "push", "origin", f"main:{ref}")
-    lost = await job.publisher.push(ready, {ref: tip}, {ref: None})
-    assert lost[ref].stale and not lost[branch("edit")].ok
-    won = await job.publisher.push(ready, {ref: tip}, {ref: job.base})
-    assert won[ref].ok and won[branch("edit")].ok
-    assert not await job.publisher.write_bundle(tmp_path / "bundle", ready)
-
-
-@in_loop
 async def test_a_bundle_passes_through_fresh_shallow_clones_while_main_moves(tmp_path):
     source, origin, bundle = project(tmp_path), tmp_path / "origin.git", tmp_path / "bundle"
     base, results = git(source, "rev-parse", "HEAD"), []

@@ -1,0 +1,124 @@
+"""`baton ci`."""
+
+from __future__ import annotations
+
+import os
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from providers.context import detect
+from providers.errors import ProviderError
+from providers.job import Job
+from providers.log import open_log
+from runner.cli.ci_options import PREFIX
+from runner.cli.common import learn_secrets, show_run
+from runner.cli.console import Console
+from runner.cli.driving import exit_status, settings_from
+from runner.driver.ci.installing import install_tools
+from runner.driver.ci.job import Ending, work
+from runner.driver.ci.request import Context, Request
+from runner.driver.offers import Settings
+from runner.driver.project import Project
+from runner.driver.starting import Start
+from runner.engine.messages import Identity
+from runner.engine.summary import still_held, summarise
+from runner.errors import BatonError, Code, Exit
+
+_KEY_ADVICE = {
+    "github": "Add the secret {key}, and pass it in the `env` of the step that uses Baton. "
+    "A fork's or Dependabot's pull request gets no secrets.",
+    "gitlab": "Add {key} as a masked CI/CD variable. A protected one is absent on other branches.",
+    "generic": "Set {key} in this job's environment.",
+}
+
+
+async def main(options: Namespace, console: Console) -> int:
+    request = _request(options, console)
+    # Steps inherit this environment. Under this name the token is masked, and withheld from them.
+    env = {name: value for name, value in console.env.items() if not name.startswith(PREFIX)}
+    env |= {"BATON_TOKEN": request.token} if request.token else {}
+    try:
+        job = detect(env)
+    except ProviderError as error:
+        raise BatonError(Code.PLATFORM_FAILED, str(error)) from error
+    console.log = open_log(job.platform, console.write_error)
+    project = await Project.open(Path.cwd(), env, options.dir, request.token)
+    settings = _settings(options, job, project)
+    if tools := await install_tools(options.install, project.home.root, env, console.say):
+        env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])
+    context = Context(
+        project,
+        job,
+        request,
+        console.log,
+        lambda run: (learn_secrets(project, console, run), console.masker),
+    )
+    ending = await work(context, settings)
+    show_run(summarise(ending.run), console)
+    return _exit_status(ending, options, console)
+
+
+def _request(options: Namespace, console: Console) -> Request:
+    if options.scatter and options.shard:
+        raise BatonError(Code.INVALID_USAGE, "A job either scatters or is a shard, not both.")
+    if (options.scatter or options.shard) and not options.state:
+        raise BatonError(Code.INVALID_USAGE, "Shards travel as handoffs, so give --state DIR.")
+    name = options.name or console.env.get(f"{PREFIX}WORKFLOW", "").strip()
+    return Request(
+        start=Start(name, options.inputs, options.input, options.last_valid) if name else None,
+        run=options.run,
+        key=options.key,
+        state=Path(options.state).resolve() if options.state else None,
+        searched=[Path(folder).resolve() for folder in options.sources],
+        push=options.push is not False,
+        checkpoint=not options.no_checkpoint,
+        comment=not options.no_comment,
+        takeover=options.takeover,
+        allow_any_actor=options.allow_any_actor,
+        respond=options.respond,
+        note=options.note,
+        retry_failed=options.retry_failed,
+        shard=options.shard,
+        shards=options.shards,
+        deadline=options.max_duration and time.monotonic() + options.max_duration,
+        token=console.env.get(f"{PREFIX}TOKEN", "").strip() or None,
+        artifact=options.artifact,
+        dotenv=Path(options.dotenv).resolve() if options.dotenv else None,
+    )
+
+
+def _settings(options: Namespace, job: Job, project: Project) -> Settings:
+    machine = os.uname().nodename
+    if job.pipeline:
+        shard = " {}/{}".format(*options.shard) if options.shard else ""
+        machine = f"{job.name}{shard} ({job.pipeline}.{job.attempt})"
+    identity = Identity(kind=job.kind, machine=machine, workspace=str(project.root))
+    return settings_from(options, project, identity)._replace(
+        env=options.env,
+        key_advice=_KEY_ADVICE[job.kind],
+        setup=not options.no_setup,
+        scatter=options.scatter,
+        is_shard=options.shard is not None,
+    )
+
+
+def _exit_status(ending: Ending, options: Namespace, console: Console) -> int:
+    run = ending.run
+    if ending.signal:
+        return Exit.SIGNALLED + ending.signal
+    status = Exit.OK if options.shard else exit_status(run, unpushed=ending.unpushed)
+    waits_for_a_person = run.gates and not (run.schedule.ready.members or ending.unpushed)
+    if status != Exit.UNFINISHED:
+        return status
+    if options.handoff or options.scatter or (options.park and waits_for_a_person):
+        return Exit.OK
+    lacking = [
+        *dict.fromkeys(word for held in still_held(run) for word in held["missing"]),
+        *(f"an answer at {gate.path}" for gate in list(run.gates)[:5]),
+        *(["a push"] if ending.unpushed else []),
+    ]
+    cure = "`park`" if waits_for_a_person else "`handoff` if a later job continues"
+    message = f"The run is unfinished. Missing: {', '.join(lacking) or 'time'}. Set {cure}."
+    console.log.annotate("error", console.masker.text(message))
+    return status

@@ -1,0 +1,78 @@
+"""From a run's handoffs and run ref to a run in this machine's store."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from runner.driver.ci.sources import Sources
+from runner.engine import history, shards
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.store.choice import Choice
+from runner.store.database import Database, Store
+from runner.store.handoff import Handoff
+from runner.store.home import RunFolder
+
+
+class Candidate(NamedTuple):
+    """A run that has been read, and is not yet trusted."""
+
+    run: Run
+    lines: list[str]
+    recorded: list[str]  # the start of `lines` that the run ref holds too
+
+
+def read_candidate(sources: Sources, handoff: Handoff, folder: RunFolder | None) -> Candidate:
+    """`folder` may hold more of the same history, which a killed job had not yet handed off."""
+    lines = handoff.lines()
+    if folder and len(local := _local_lines(folder)) > len(lines) and local[: len(lines)] == lines:
+        lines = local
+    run = history.load(lines)
+    if run.id != sources.run:
+        message = f"{handoff.source} holds the history of another run, and is left as it is."
+        raise BatonError(Code.RUN_UNREADABLE, message)
+    ref, agreed = sources.recorded, 0
+    if ref and "shard" in handoff.writer:
+        handoff = handoff.until(handoff.writer["shard"]["since"])
+    if ref and (handoff.extends(ref) or ref.extends(handoff)):
+        agreed = min(ref.sequence, handoff.sequence)
+    return Candidate(run, lines, lines[:agreed])
+
+
+def merge_shards(candidate: Candidate, choice: Choice) -> list[Handoff]:
+    """Close an open scatter with the shards that have come, and give those."""
+    run, lines = candidate.run, candidate.lines
+    if run.root.scattered is None:
+        return []
+    merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
+    store = Store(run, time.time)
+    store.listeners.append(lambda entry: lines.append(history.encode(entry)))
+    with history.unreadable_if_damaged(), store.change("merge", clock_ran=False):
+        for handoff in merged:
+            shard = handoff.writer["shard"]
+            entries = history.entries(handoff.lines(shard["since"]))
+            shards.merge_shard(run, shard["index"], shard["count"], entries)
+        shards.close_scatter(run)
+    return merged
+
+
+def shards_of_open_scatter(lines: list[str], choice: Choice) -> list[Handoff]:
+    """One for each index. If the pipeline was run again with another count, the later count's."""
+    marks = (
+        n for n in reversed(range(1, len(lines))) if f'{{"n":{n},"op":"scatter"' in lines[n][:40]
+    )
+    scattered_at = next(marks, len(lines))
+    fitting = [each for each in choice.shards if each.writer["shard"]["since"] > scattered_at]
+    fitting.sort(key=lambda each: each.writer["attempt"])
+    count = fitting[-1].writer["shard"]["count"] if fitting else 0
+    latest = {s.writer["shard"]["index"]: s for s in fitting if s.writer["shard"]["count"] == count}
+    return [latest[index] for index in sorted(latest)]
+
+
+def _local_lines(folder: RunFolder) -> list[str]:
+    if folder.about():
+        with suppress(BatonError), closing(Database.open(folder.database, time.time)) as store:
+            return store.lines()
+    return []

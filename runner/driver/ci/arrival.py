@@ -1,0 +1,141 @@
+"""How a job comes by its run: it starts one, or takes up one that it can trust."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runner.driver.ci import adoption, beginning, locate, trust
+from runner.driver.ci.request import Context
+from runner.driver.ci.sources import WITHOUT_REF, Sources
+from runner.driver.starting import Draft, begin_run, draft_run, new_run_id
+from runner.errors import BatonError, Code
+from runner.language.diagnostics import Diagnostic
+from runner.store.choice import Choice, choose
+from runner.store.database import Database
+from runner.store.handoff import find_handoffs
+from runner.store.home import RunFolder
+from runner.store.manifest import Shard, Writer
+
+
+class Arrival(NamedTuple):
+    store: Database
+    earlier: list[Writer]  # the jobs that had the run before, the latest first
+
+
+async def run_id(context: Context) -> str:
+    request, job, project = context.request, context.job, context.project
+    folders, key, command = context.folders, context.state_key, context.orders.command
+    if command and job.thread and not request.run:
+        return await locate.commented_run(context, job.thread, command)
+    if request.run:
+        found = await locate.named_run(project, request.run, folders, key)
+    else:
+        found = locate.pipeline_run(job, request.key)
+        if not found or not (request.start or find_handoffs(folders, found)):
+            # An earlier job of this pipeline may have taken up an older run.
+            handed = locate.handed_runs(folders, key, job.pipeline, request.key)
+            found = locate.the_one(handed, "Name one with --run or --key.") or found
+    if not found and (request.run or not request.start):
+        raise _missing(context)
+    return found or new_run_id()
+
+
+async def arrive(context: Context, sources: Sources, folder: RunFolder) -> Arrival:
+    sources.read_handoffs(context.folders)
+    # What can refuse a start comes before the claim, which would leave an empty run ref behind.
+    known = await sources.ref_exists() or bool(sources.handoffs)
+    draft = None if known else await _draft(context, sources.run)
+    await _claim(context, sources)
+    if context.request.shard or sources.choose().winner:
+        return await _resume(context, sources, folder)
+    draft = draft or await _draft(context, sources.run)
+    run = await begin_run(context.project, draft, context.say, context.folders)
+    return Arrival(Database.create(folder.database, run, time.time), [])
+
+
+def _missing(context: Context) -> BatonError:
+    return BatonError(
+        Code.RUN_NOT_FOUND,
+        f"There is no run {context.request.run or 'of this pipeline'} to resume: this job was "
+        "given no handoff of it, and origin has no run ref. Make this job need the one that "
+        "starts the run, with the same `key`; or name a workflow, to start one.",
+    )
+
+
+async def _draft(context: Context, name: str) -> Draft:
+    request, project = context.request, context.project
+    if not request.start or request.run or request.shard or context.job.command:
+        raise _missing(context)
+    try:
+        draft = await draft_run(project, request.start, context.masker, keep=True)
+    except BatonError as error:
+        if error.code is Code.WORKFLOW_INVALID:
+            _annotate(context, project.pull(keep=False).diagnostics)
+        raise
+    _annotate(context, draft.warnings)
+    await beginning.place_in_pipeline(project, context.job, draft, name)
+    if not request.allow_any_actor:
+        await beginning.refuse_outsider(context.job, context.forge)
+    return draft
+
+
+def _annotate(context: Context, diagnostics: Iterable[Diagnostic]) -> None:
+    for each in diagnostics:
+        message = context.masker.text(": ".join(filter(None, (each.field, each.message))))
+        context.log.annotate(each.severity, message, file=each.file, line=each.line)
+
+
+async def _claim(context: Context, sources: Sources) -> None:
+    request, command = context.request, context.orders.command
+    if request.shard or not (request.push and request.checkpoint):
+        await sources.read_ref()
+        if not request.shard and context.project.has_origin:
+            context.say(f"This job does not write the run ref, {WITHOUT_REF}.")
+        return
+    takeover = request.takeover or bool(command and command.verb == "cancel")
+    if obstacle := await sources.claim_ref(context.writer, takeover=takeover):
+        context.say(f"warning: this job cannot write the run ref, {WITHOUT_REF}. {obstacle}")
+
+
+async def _resume(context: Context, sources: Sources, folder: RunFolder) -> Arrival:
+    request, job = context.request, context.job
+    if job.repository and not request.shard:
+        await sources.fetch_artifact(context.forge)
+    choice = _for_shard(context, sources, *request.shard) if request.shard else sources.choose()
+    assert choice.winner
+    candidate = adoption.read_candidate(sources, choice.winner, folder)
+    run = candidate.run
+    if request.start and request.start.name != run.definitions.name and not job.command:
+        raise BatonError(
+            Code.INVALID_USAGE,
+            f'Run {run.id} is of workflow "{run.definitions.name}", not "{request.start.name}". '
+            "Give each run of a pipeline its own `key`.",
+        )
+    earlier = [choice.winner.writer, *choice.winner.manifest["earlier"]]
+    if not request.shard:
+        choice = choice._replace(shards=adoption.merge_shards(candidate, choice))
+    witnesses = trust.Witnesses(
+        beginning.own_branches(job),
+        [job.base.commit] if job.base else [],
+        candidate.recorded,
+        lambda node: context.orders.confirms(run, node),
+    )
+    await trust.verify(context.project, run, witnesses)
+    await sources.bring_in(choice, run, folder)
+    return Arrival(Database.restore(folder.database, candidate.lines, time.time), earlier)
+
+
+def _for_shard(context: Context, sources: Sources, index: int, count: int) -> Choice:
+    """The scattered state, or this shard's own earlier attempt. The run ref has no say."""
+    choice = choose(sources.handoffs)
+    if choice.winner is None:
+        raise _missing(context)
+    since = choice.winner.sequence
+    for handoff in adoption.shards_of_open_scatter(choice.winner.lines(), choice):
+        shard = handoff.writer["shard"]
+        if (shard["index"], shard["count"]) == (index, count):
+            choice, since = choice._replace(winner=handoff, files=handoff), shard["since"]
+    context.writer["shard"] = Shard(index=index, count=count, since=since)
+    return choice._replace(shards=[], losers=[])

@@ -1,0 +1,135 @@
+"""`baton ci`, stage by stage: find the run, take it up, drive it, and tell of it."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from runner.driver.bench import Bench
+from runner.driver.ci.announce import Announcer
+from runner.driver.ci.arrival import Arrival, arrive, run_id
+from runner.driver.ci.keeper import HandoffKeeper, RefKeeper
+from runner.driver.ci.request import Context
+from runner.driver.ci.sources import Sources, sources_of
+from runner.driver.forge_link import deliveries
+from runner.driver.offers import Settings
+from runner.driver.runs import refuse_from_inside
+from runner.driver.shift import Duties, Shift
+from runner.driver.signals import catching_signals
+from runner.engine import shards
+from runner.engine.retry import retry, retry_unasked
+from runner.engine.run import Run
+from runner.errors import BatonError
+from runner.store.database import Database
+from runner.store.handoff_writer import HandoffWriter
+from runner.store.home import RunFolder
+from runner.store.lock import driver_lock
+from runner.store.manifest import Writer
+from runner.views.folded import FoldedProgress
+
+
+class Ending(NamedTuple):
+    run: Run
+    unpushed: bool  # a push failed
+    signal: int | None
+
+
+async def work(context: Context, settings: Settings) -> Ending:
+    project, shard = context.project, context.request.shard
+    await context.orders.check()
+    name = await run_id(context)
+    refuse_from_inside(project, name)
+    folder = project.home.run_folder(name)
+    if shard:  # shards may share a machine
+        folder = RunFolder(project.home.path / "shards" / str(shard[0]) / name)
+    with driver_lock(folder.lock, name):
+        async with sources_of(project, name, context.say, context.state_key) as sources:
+            arrival = await arrive(context, sources, folder)
+            with closing(arrival.store):
+                bench = await _bench(context, settings, sources, folder, arrival.store)
+                return await _drive(context, bench, sources, arrival)
+
+
+async def _bench(
+    context: Context, settings: Settings, sources: Sources, folder: RunFolder, store: Database
+) -> Bench:
+    project = context.project
+    context.learn_secrets_of(store.run)
+    settings = settings._replace(
+        at_base=await project.has_moved_from(store.run),
+        deliver=deliveries(project, context.forge) if context.request.push else (),
+        excluded=context.folders,
+    )
+    progress = FoldedProgress(context.log, sources.scratch / "spool")
+    return Bench(project, folder, store, settings, context.keys, context.masker, progress)
+
+
+async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arrival) -> Ending:
+    request, scratch = context.request, sources.scratch
+    announcer = Announcer(
+        bench,
+        context.job,
+        context.forge if request.comment and not request.shard else None,
+        None if context.state_key else request.state,
+        scratch,
+    )
+
+    async def before() -> None:
+        _follow_orders(context, bench.store, arrival.earlier)
+        await announcer.comment(driver_at_work=True)
+
+    handoff = None
+    if request.state:
+        writer = HandoffWriter(
+            request.state, bench.run.id, context.writer, bench.folder.path, context.state_key
+        )
+        handoff = HandoffKeeper(bench, writer, scratch)
+    duties = Duties(
+        None if request.push else "This job may not push; a later one can.",
+        context.forge,
+        handoff,
+        RefKeeper(bench, sources.claim, scratch) if sources.claim else None,
+        before=before,
+        after=lambda: _scatter(bench),
+        seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
+    )
+    context.say(f"Run {bench.run.id} of {bench.run.definitions.name}")
+    with catching_signals() as signals:
+        unpushed = await Shift(bench, duties, signals).work()
+        announcer.outputs_and_summary(request.shards, request.dotenv)
+    if not signals.received:
+        await announcer.comment(driver_at_work=False)
+        if not request.shard:
+            await announcer.page()
+    return Ending(bench.run, unpushed, signals.received)
+
+
+def _follow_orders(context: Context, store: Database, earlier: list[Writer]) -> None:
+    request, retried = context.request, []
+    with store.change("orders") as run:
+        context.orders.apply(run, context.masker.text, context.say)
+        if request.retry_failed:
+            with suppress(BatonError):  # nothing has failed
+                retried = retry(run, None)
+        elif _is_first_of_rerun(context, earlier):
+            retried = retry_unasked(run)
+        if request.shard and not run.root.settled:
+            shards.take_share(run, *request.shard)
+    if retried:
+        context.say(f"Trying again: {', '.join(filter(None, retried[:20]))}")
+
+
+def _is_first_of_rerun(context: Context, earlier: list[Writer]) -> bool:
+    """Only that job retries, or the next would retry what has just failed a second time."""
+    job = context.job
+    own = [writer for writer in earlier if writer["pipeline"] == context.writer["pipeline"]]
+    if any(writer["attempt"] == job.attempt for writer in own):
+        return False
+    return job.repeats({writer["job"]: writer["attempt"] for writer in reversed(own)})
+
+
+def _scatter(bench: Bench) -> None:
+    if bench.settings.scatter and not bench.run.root.settled:
+        with bench.store.change("scatter") as run:
+            shards.scatter(run)

@@ -1,0 +1,100 @@
+"""Which run a job, or a person, means."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from providers.command import Command
+from providers.job import Job, Thread
+from runner.driver.ci.orders import gates_for, names_run, step_named
+from runner.driver.ci.request import Context
+from runner.driver.ci.sources import sources_of
+from runner.driver.project import Project
+from runner.engine import history
+from runner.engine.branches import RUN_ID
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.errors import BatonError, Code
+from runner.store.handoff import find_handoffs, read_handoff
+from runner.store.run_ref import remote_runs
+from runner.store.seal import StateKey
+
+_RECENT_RUNS = 20  # of a thread, among which a comment that names none is looked for
+
+
+def pipeline_run(job: Job, key: str) -> str | None:
+    """The id of this pipeline's own run, which every job and attempt works out alike."""
+    seed = job.run_seed
+    return seed and f"r{hashlib.sha256(ascii((seed, key)).encode()).hexdigest()[:12]}"
+
+
+def handed_runs(
+    folders: Sequence[Path],
+    key: StateKey | None,
+    pipeline: str | None = None,
+    name: str | None = None,
+) -> list[str]:
+    """The runs that have a handoff there; if asked, only those of one pipeline and --key."""
+    handoffs = (read_handoff(folder, key) for folder in find_handoffs(folders))
+    return sorted(
+        {
+            handoff.run
+            for handoff in handoffs
+            if pipeline in (None, handoff.writer["pipeline"])
+            and name in (None, handoff.writer["key"])
+        }
+    )
+
+
+def the_one(runs: Sequence[str], advice: str) -> str | None:
+    if len(runs) > 1:
+        message = f"Several runs fit ({', '.join(runs[:5])}). {advice}"
+        raise BatonError(Code.RUN_NOT_FOUND, message)
+    return runs[0] if runs else None
+
+
+async def named_run(
+    project: Project, name: str, folders: Sequence[Path], key: StateKey | None
+) -> str | None:
+    """By its id or a prefix, among handoffs and then on origin. `last` is the one handed over."""
+    if RUN_ID.fullmatch(name):
+        return name
+    runs = [run for run in handed_runs(folders, key) if name == "last" or run.startswith(name)]
+    if not runs and name.startswith("r") and project.repository and project.has_origin:
+        runs = [run for run in await remote_runs(project.repository.origin) if run.startswith(name)]
+    return the_one(runs, "Give more of the id.")
+
+
+async def commented_run(context: Context, thread: Thread, command: Command) -> str:
+    runs = await context.forge.call(lambda api: api.runs_in(thread))
+    runs = [run for run in runs if RUN_ID.fullmatch(run)]
+    runs = [run for run in runs if any(names_run(t, run) for t in command.targets)] or runs
+    if len(runs) > 1:
+        fitting = []
+        for name in runs[-_RECENT_RUNS:]:
+            async with sources_of(context.project, name, context.say, context.state_key) as sources:
+                sources.read_handoffs(context.folders)
+                await sources.read_ref()
+                winner = sources.choose().winner
+                run = history.load(winner.lines()) if winner else None
+            if run and str(command.comment_id) in run.root.comments:
+                return name  # an earlier job has applied it
+            if run and _can_obey(run, command):
+                fitting.append(name)
+        runs = fitting
+    if found := the_one(runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."):
+        return found
+    raise BatonError(Code.RUN_NOT_FOUND, "No run of this thread waits for that comment.")
+
+
+def _can_obey(run: Run, command: Command) -> bool:
+    step = step_named(command, run.id)
+    if step and step not in run.latest:
+        return False
+    if command.verb == "cancel":
+        return not run.root.settled
+    if command.verb == "retry":
+        return run.root.status is not Status.SUCCEEDED
+    return any(step in (None, gate) for gate in gates_for(run, command))

@@ -1,0 +1,118 @@
+"""A CI run from a laptop: read from its run ref or a downloaded handoff, and written back."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+from runner.driver.ci import adoption, locate, trust
+from runner.driver.ci.sources import Sources, new_writer, sources_of, state_key
+from runner.driver.forge_link import ForgeLink
+from runner.driver.project import Project
+from runner.driver.runs import OpenRun, Purpose, not_found, refuse_from_inside
+from runner.errors import BatonError, Code
+from runner.store.database import Database
+from runner.store.home import RunFolder
+from runner.store.lock import driver_lock
+
+Say = Callable[[str], None]
+
+
+@asynccontextmanager
+async def open_remote(
+    project: Project, name: str, local: OpenRun | None, purpose: Purpose, say: Say
+) -> AsyncIterator[OpenRun]:
+    """The run as origin has it, or `local` where that is as new."""
+    key = state_key(project)
+    run = local.run.id if local else await locate.named_run(project, name, [], key)
+    if run is None:
+        raise not_found(name)
+    async with sources_of(project, run, say, key) as sources:
+        await sources.read_ref()
+        if sources.recorded is None or (local and _is_ahead(local, sources)):
+            if local is None:
+                raise not_found(name)
+            yield local
+            return
+        if purpose in ("change", "cancel"):
+            refuse_from_inside(project, run)
+            await _claim(sources, takeover=purpose == "cancel")
+        folder = RunFolder(sources.scratch / run)
+        with closing(
+            Database.restore(folder.database, sources.recorded.lines(), time.time)
+        ) as store:
+            found = OpenRun(folder, store, claimed=sources.is_claimed and not sources.claim)
+            if purpose == "inspect":
+                found.folder = await _with_files(project, sources, found, local)
+            yield found
+            if sources.claim:
+                bundle = sources.scratch / "same.bundle"
+                kept = bundle if sources.recorded.write_bundle(bundle) else None
+                await sources.claim.write(store.lines(), bundle=kept)
+                await sources.claim.release()
+
+
+@asynccontextmanager
+async def take_up(
+    project: Project, name: str, source: Path | None, push: bool | None, say: Say
+) -> AsyncIterator[tuple[RunFolder, Database, Sources]]:
+    """The run in this machine's store, locked, and claimed where it has a run ref."""
+    key, folders = state_key(project), [source] if source else []
+    run = await locate.named_run(project, name, folders, key)
+    if run is None:
+        raise not_found(name)
+    refuse_from_inside(project, run)
+    folder = project.home.run_folder(run)
+    with driver_lock(folder.lock, run):
+        async with sources_of(project, run, say, key) as sources:
+            sources.read_handoffs(folders)
+            if await sources.ref_exists():
+                await (sources.read_ref() if push is False else _claim(sources, takeover=False))
+            await _fetch_artifact(project, sources)
+            with closing(await _store(project, name, sources, folder)) as store:
+                yield folder, store, sources
+
+
+async def _store(project: Project, name: str, sources: Sources, folder: RunFolder) -> Database:
+    choice = sources.choose()
+    if choice.winner is None:
+        if not folder.about():
+            raise not_found(name)
+        return Database.open(folder.database, time.time)
+    candidate = adoption.read_candidate(sources, choice.winner, folder)
+    choice = choice._replace(shards=adoption.merge_shards(candidate, choice))
+    await trust.verify(project, candidate.run, trust.Witnesses([], [], candidate.recorded))
+    await sources.bring_in(choice, candidate.run, folder)
+    return Database.restore(folder.database, candidate.lines, time.time)
+
+
+def _is_ahead(local: OpenRun, sources: Sources) -> bool:
+    if local.driver_at_work:
+        return True
+    recorded = sources.recorded.lines() if sources.recorded else []
+    return local.run.revision > len(recorded) and local.store.lines()[: len(recorded)] == recorded
+
+
+async def _claim(sources: Sources, *, takeover: bool) -> None:
+    if obstacle := await sources.claim_ref(new_writer(os.uname().nodename), takeover=takeover):
+        message = f"Changing a CI run takes the right to push its run ref. {obstacle}"
+        raise BatonError(Code.GIT_FAILED, message)
+
+
+async def _fetch_artifact(project: Project, sources: Sources) -> None:
+    forge = ForgeLink(project, project.keys())
+    if forge.token:
+        await sources.fetch_artifact(forge)
+
+
+async def _with_files(
+    project: Project, sources: Sources, found: OpenRun, local: OpenRun | None
+) -> RunFolder:
+    """The run's commits, and its logs as far as they can be had."""
+    await _fetch_artifact(project, sources)
+    choice = sources.choose()
+    await sources.bring_in(choice, found.run, found.folder)
+    return local.folder if local and not choice.files else found.folder

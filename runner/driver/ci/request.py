@@ -1,0 +1,68 @@
+"""What a pipeline asks of one job, and what that job has to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from providers.job import Job
+from providers.log import Log
+from runner.driver.ci.orders import Orders
+from runner.driver.ci.sources import new_writer, state_key
+from runner.driver.forge_link import ForgeLink
+from runner.driver.project import Project
+from runner.driver.starting import Start
+from runner.engine.run import Run
+from runner.system.keys import Keys
+from runner.system.masker import Masker
+
+
+class Request(NamedTuple):
+    start: Start | None
+    run: str | None
+    key: str
+    state: Path | None
+    searched: list[Path]
+    push: bool
+    checkpoint: bool
+    comment: bool
+    takeover: bool
+    allow_any_actor: bool
+    respond: tuple[str, str] | None
+    note: str | None
+    retry_failed: bool
+    shard: tuple[int, int] | None
+    shards: int
+    deadline: float | None  # on the monotonic clock
+    token: str | None
+    artifact: str
+    dotenv: Path | None
+
+
+class Context:
+    def __init__(
+        self,
+        project: Project,
+        job: Job,
+        request: Request,
+        log: Log,
+        learn_secrets: Callable[[Run | None], tuple[Keys, Masker]],
+    ) -> None:
+        self.project, self.job, self.request, self.log = project, job, request, log
+        self._learn_secrets = learn_secrets
+        self.keys, self.masker = learn_secrets(None)
+        self.forge = ForgeLink(project, self.keys, job.repository, request.token)
+        self.orders = Orders(job, self.forge, request.respond, request.note)
+        self.state_key = state_key(project)
+        self.folders = [*filter(None, [request.state]), *request.searched]
+        # GitLab's API knows an artifact by its job's name.
+        artifact = job.name if job.kind == "gitlab" and request.artifact else request.artifact
+        pipeline = job.pipeline or ""
+        self.writer = new_writer(job.identity, request.key, pipeline, job.attempt, artifact)
+
+    def learn_secrets_of(self, run: Run) -> None:
+        self.keys, self.masker = self._learn_secrets(run)
+
+    def say(self, text: str) -> None:
+        self.log.text(self.masker.text(text) + "\n")

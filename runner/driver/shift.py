@@ -1,0 +1,167 @@
+"""One driver's time on a run, from taking it over to leaving it safely stored."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runner.driver.bench import Bench
+from runner.driver.driver import Driver
+from runner.driver.executor import Hooks
+from runner.driver.pushing import Pushing
+from runner.driver.signals import Signals
+from runner.driver.supervisor import Asker
+from runner.driver.task import StoppedError
+from runner.engine.messages import Lease
+from runner.engine.requests import Result
+from runner.errors import BatonError, Code
+
+if TYPE_CHECKING:
+    from runner.driver.ci.keeper import HandoffKeeper, RefKeeper
+    from runner.driver.forge_link import ForgeLink
+
+# GitHub kills a job 7.5 seconds after it first signals it, and a step may take 5 to stop.
+_STEPS_SECONDS, _ALL_SECONDS = 6.0, 6.6
+
+
+class Duties(NamedTuple):
+    """What a driver does beside running steps."""
+
+    why_not_push: str | None
+    forge: ForgeLink | None = None
+    handoff: HandoffKeeper | None = None
+    ref: RefKeeper | None = None
+    ask: Asker | None = None
+    before: Callable[[], Awaitable[None]] | None = None  # once the run is taken over
+    after: Callable[[], None] | None = None  # once the steps are done
+    seconds: float | None = None  # after which it puts its steps back
+
+
+class Shift:
+    def __init__(self, bench: Bench, duties: Duties, signals: Signals) -> None:
+        self._bench, self._duties, self._signals = bench, duties, signals
+        ref, handoff = duties.ref, duties.handoff
+        self._pushing = Pushing(bench, duties.why_not_push, ref.push if ref else None)
+        hooks = Hooks(self._deliver, self._before_once, handoff.after_report if handoff else None)
+        self._driver = Driver(bench, hooks, duties.ask)
+        self._background: list[asyncio.Task[None]] = []
+        self._fault: BaseException | None = None
+        self._stopped = asyncio.Event()
+        self._stopped_at = 0.0
+        self._left = False
+        signals.listeners.append(self._on_signal)
+
+    async def work(self) -> bool:
+        """True if a push failed. The handoff is completed however this ends."""
+        try:
+            try:
+                await self._drive()
+                await self._unless_stopped(self._pushing.push_the_rest())
+            finally:
+                for task in self._background:
+                    task.cancel()
+                await asyncio.gather(*self._background, return_exceptions=True)
+            unpushed = self._pushing.record()
+        finally:
+            if self._duties.handoff:
+                await self._duties.handoff.save()
+        if self._fault:
+            raise self._fault
+        await self._unless_stopped(self._hand_back_ref(), within=_ALL_SECONDS)
+        return unpushed
+
+    async def _drive(self) -> None:
+        duties = self._duties
+        if duties.ref:
+            self._spawn(duties.ref.claim.keep())
+        await self._driver.take_over()
+        if duties.before:
+            await self._unless_stopped(duties.before())
+        for keeper in (duties.handoff, duties.ref, self._pushing):
+            if keeper:
+                self._spawn(keeper.keep_up())
+        if duties.seconds is not None:
+            self._spawn(self._watch_the_time(duties.seconds))
+        await self._driver.drive()
+        if duties.after:
+            duties.after()
+
+    async def _watch_the_time(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self._bench.note("--max-duration is up. Stopping the steps, for the next job to go on.")
+        self._leave()
+
+    async def _hand_back_ref(self) -> None:
+        if ref := self._duties.ref:
+            try:
+                await ref.save()
+            except BatonError as error:
+                if error.code is Code.CLAIM_LOST:
+                    raise
+                self._bench.note(f"warning: the run ref lacks this job's last reports. {error}")
+            await ref.claim.release()
+
+    async def _before_once(self) -> None:
+        try:
+            if self._duties.handoff:
+                await self._duties.handoff.save()
+            if self._duties.ref:
+                await self._duties.ref.save_surely()
+        except BatonError as error:
+            self._fail(error)
+            raise StoppedError from error
+
+    async def _deliver(self, lease: Lease) -> Result:
+        from runner.driver.delivery import deliver
+
+        assert self._duties.forge
+        await self._before_once()  # a displaced job must learn of it before it delivers
+        return await deliver(self._bench, self._pushing, self._duties.forge, lease)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def reap(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (fault := task.exception()):
+                self._fail(fault)
+
+        self._background.append(asyncio.create_task(work))
+        self._background[-1].add_done_callback(reap)
+
+    def _fail(self, fault: BaseException) -> None:
+        self._fault = self._fault or fault
+        self._leave()
+        self._stop()
+
+    def _on_signal(self) -> None:
+        if self._stopped.is_set():
+            self._driver.leave()  # the second time, it stops waiting
+            return
+        self._leave()
+        self._stop()
+        if self._duties.handoff:
+            asyncio.get_running_loop().call_later(_STEPS_SECONDS, self._driver.leave)
+
+    def _leave(self) -> None:
+        if not self._left:
+            self._left = True
+            self._driver.leave()
+
+    def _stop(self) -> None:
+        if not self._stopped.is_set():
+            self._stopped_at = asyncio.get_running_loop().time()
+            self._stopped.set()
+
+    async def _unless_stopped(self, work: Awaitable[None], within: float = 0) -> None:
+        """Do this, but for no longer than `within` seconds after a signal or a fault."""
+
+        async def expire() -> None:
+            await self._stopped.wait()
+            await asyncio.sleep(self._stopped_at + within - asyncio.get_running_loop().time())
+
+        task, timer = asyncio.ensure_future(work), asyncio.create_task(expire())
+        await asyncio.wait([task, timer], return_when=asyncio.FIRST_COMPLETED)
+        timer.cancel()
+        task.cancel()
+        await asyncio.wait([task, timer])
+        if not task.cancelled():
+            task.result()
