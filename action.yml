@@ -70,6 +70,9 @@ inputs:
   scatter:
     description: Run up to the fan-outs, and leave their items to shards.
     default: "false"
+  shards:
+    description: With scatter, the most shards that the shards output lists.
+    default: "16"
   shard:
     description: This job's share of the scattered items, as I/N.
   allow-any-actor:
@@ -174,6 +177,7 @@ runs:
         BATON_INPUT_RETRY_FAILED: ${{ inputs.retry-failed }}
         BATON_INPUT_TAKEOVER: ${{ inputs.takeover }}
         BATON_INPUT_SCATTER: ${{ inputs.scatter }}
+        BATON_INPUT_SHARDS: ${{ inputs.shards }}
         BATON_INPUT_SHARD: ${{ inputs.shard }}
         BATON_INPUT_ALLOW_ANY_ACTOR: ${{ inputs.allow-any-actor }}
         BATON_INPUT_TOKEN: ${{ inputs.token }}
@@ -185,6 +189,9 @@ runs:
         BATON_INPUT_FROM: ${{ steps.install.outputs.from }}
         BATON_INPUT_ARTIFACT: ${{ steps.install.outputs.artifact }}
         BATON_ENVIRONMENT: ${{ steps.install.outputs.environment }}
+        # The runner sets nothing that tells the jobs of a matrix apart.
+        BATON_JOB_INDEX: ${{ env.BATON_JOB_INDEX || strategy.job-index }}
+        BATON_JOB_MATRIX: ${{ toJSON(matrix) }}
         GITHUB_TOKEN: ${{ env.GITHUB_TOKEN || github.token }}
       # The runner signals only the step's first process, so Baton has to be that process.
       run: exec sh "$BATON_ENVIRONMENT/share/baton/scripts/run-job.sh"

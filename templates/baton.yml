@@ -145,6 +145,10 @@ spec:
       description: Run up to the fan-outs, and leave their items to shards.
       type: boolean
       default: false
+    shards:
+      description: With scatter, the most shards that BATON_SHARDS lists.
+      type: number
+      default: 16
     shard:
       description: This job's share of the scattered items, as I/N.
       default: ""
@@ -249,6 +253,7 @@ spec:
     BATON_INPUT_RETRY_FAILED: $[[ inputs.retry-failed ]]$BATON_EMPTY
     BATON_INPUT_TAKEOVER: $[[ inputs.takeover ]]$BATON_EMPTY
     BATON_INPUT_SCATTER: $[[ inputs.scatter ]]$BATON_EMPTY
+    BATON_INPUT_SHARDS: $[[ inputs.shards ]]$BATON_EMPTY
     BATON_INPUT_ALLOW_ANY_ACTOR: $[[ inputs.allow-any-actor ]]$BATON_EMPTY
     BATON_INPUT_RETENTION_DAYS: $[[ inputs.retention-days ]]$BATON_EMPTY
   script:
