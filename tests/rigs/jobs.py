@@ -1,0 +1,192 @@
+"""`baton ci` jobs without a CI runner: each in a fork, on a fresh shallow clone, in a new home.
+
+    with Ci(tmp_path, "steps: [...]", platform="github") as ci:     # the workflow is `flow`
+        first = ci.job("work")
+        first.run("flow", "--handoff")                              # a Done, with --json
+        second = ci.job("release", given=[first], SIGNING_KEY="...")
+        process = second.start("--env", "SIGNING_KEY")              # for signals
+        ci.laptop()("status", first.outputs["run"])
+
+A `Ci` is also a `Forked` in the author's repository: steps can `mark` and `hold`. On GitHub and
+GitLab, `ci.forge` is the loopback API that the jobs are pointed at.
+"""
+
+import json
+import os
+import re
+import shutil
+from contextlib import ExitStack
+from functools import cache
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from unittest.mock import patch
+
+from runner.store import claim
+from tests.driver.forked import Forked, Process
+from tests.rigs.baton import Done, workflow
+from tests.rigs.forge_github import FakeGitHub
+from tests.rigs.forge_gitlab import FakeGitLab
+from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone
+
+FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
+ON_FIRST_USE = ("cli.ci", "cli.diff", "cli.clean", "driver.ci.remote", "driver.page")
+
+
+@cache
+def _warm_up(with_forge: bool) -> None:
+    for name in ON_FIRST_USE:
+        import_module(f"runner.{name}")
+    for name in FORGES if with_forge else ():
+        import_module(f"providers.{name}.forge")
+
+
+class Ci(Forked):
+    """`origin` is a URL or a bare repository to use instead of a new one.
+
+    `periods` replaces the claim's, in seconds, for the jobs that start from then on.
+    """
+
+    def __init__(self, folder, body, files=None, *, platform="github", origin=None, forge=None):
+        self.folder, self.platform, self.periods = folder, platform, {}
+        self.origin = origin or bare_origin(folder / "origin.git")
+        files = (workflow(body) if body else {}) | (files or {})
+        super().__init__(seeded_repo(folder / "author/repo", files, self.origin))
+        self._stack, self._numbers = ExitStack(), count(1)
+        if platform in FORGES and not forge:
+            forge = self._stack.enter_context(FORGES[platform]())
+        self.forge = forge
+        _warm_up(bool(forge))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+        self._stack.close()
+
+    def job(
+        self,
+        name="work",
+        *,
+        given=(),
+        pipeline=7,
+        attempt=1,
+        event="push",
+        payload=None,
+        actor="writer",
+        branch="main",
+        origin=None,
+        **env,
+    ) -> "Job":
+        """`given` are the jobs, or folders, whose handoffs it gets copies of.
+
+        `origin` is another URL for the same repository. Other keywords are variables.
+        """
+        job = Job(self, next(self._numbers), origin or self.origin, branch)
+        for number, each in enumerate(given):
+            shutil.copytree(getattr(each, "state", each), job.given / str(number))
+        commit = git(job.repo, "rev-parse", "HEAD")
+        if self.platform == "github":
+            job.env |= self.forge.job_env(event, payload, job.folder, pipeline, actor) | {
+                "GITHUB_JOB": name,
+                "GITHUB_RUN_ATTEMPT": attempt,
+                "GITHUB_REF": f"refs/heads/{branch}",
+                "GITHUB_SHA": commit,
+                "GITHUB_OUTPUT": job.folder / "outputs",
+                "GITHUB_STEP_SUMMARY": job.folder / "summary.md",
+            }
+        elif self.platform == "gitlab":  # where a second job of one name is a re-run
+            job.env |= self.forge.job_env(event, pipeline, actor) | {
+                "CI_JOB_NAME": name,
+                "CI_JOB_ID": 100 + job.number,
+                "CI_COMMIT_REF_NAME": branch,
+                "CI_COMMIT_SHA": commit,
+            }
+        job.env |= env
+        return job
+
+    def laptop(self, branch="main", **env) -> "Clone":
+        """Someone's own clone: `ci.laptop()("status", run)`."""
+        clone = Clone(self, next(self._numbers), self.origin, branch)
+        clone.env |= env
+        return clone
+
+    def refs(self, prefix="refs/") -> dict[str, str]:
+        """What origin has, by the rest of each name."""
+        rows = map(str.split, git(self.repo, "ls-remote", "origin", f"{prefix}*").splitlines())
+        return {name.removeprefix(prefix): commit for commit, name in rows}
+
+    def fetched(self) -> Path:
+        """The author's repository, once it has all of origin's branches."""
+        git(self.repo, "fetch", "--quiet", "origin")
+        return self.repo
+
+
+class Clone:
+    """Call it as a `Baton`. Keywords are environment variables."""
+
+    def __init__(self, ci: Ci, number: int, origin, branch: str) -> None:
+        self.ci, self.number, self.folder = ci, number, ci.folder / f"machine-{number}"
+        self.repo = shallow_clone(origin, self.folder / "repo", branch)
+        self.home = self.folder / "home"
+        self.home.mkdir()
+        self.env = {"HOME": self.home, "BATON_HOME": self.home / "baton"}
+
+    def __call__(self, *arguments, stdin="", **env) -> Done:
+        return self.fork(*arguments, stdin=stdin, **env).finish()
+
+    def fork(self, *arguments, stdin="", **env) -> Process:
+        ci, periods = self.ci, claim.Periods()._replace(**self.ci.periods)
+        with patch.object(ci, "repo", self.repo), patch.object(claim, "Periods", lambda: periods):
+            return ci.fork(*arguments, stdin=stdin, **self.env | env)
+
+
+class Job(Clone):
+    """It writes its handoff to `state`, and searches `given`."""
+
+    def __init__(self, *arguments) -> None:
+        super().__init__(*arguments)
+        self.state, self.given = self.folder / "state", self.folder / "given"
+
+    def run(self, *arguments, as_json=True, **env) -> Done:
+        return self.start(*arguments, as_json=as_json, **env).finish()
+
+    def start(self, *arguments, as_json=True, until=None, **env) -> Process:
+        """With `until`, it waits for a step to reach that hold."""
+        folders = ("--state", self.state, "--from", self.given)
+        process = self.fork("ci", *arguments, *folders, *["--json"] * as_json, **env)
+        if until:
+            self.ci.reach(until, process)
+        return process
+
+    def upload(self, name: str) -> None:
+        """Put its handoff in the forge's store. Run it with `--artifact NAME` first."""
+        top = self.folder if self.ci.platform == "gitlab" else self.state
+        files = {
+            os.fspath(path.relative_to(top)): path.read_bytes()
+            for path in self.state.rglob("*")
+            if path.is_file()
+        }
+        pipeline = self.env.get("GITHUB_RUN_ID") or self.env["CI_PIPELINE_ID"]
+        self.ci.forge.add_artifact(self.env.get("CI_JOB_NAME", name), int(pipeline), files)
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """By the Action's names, on every platform."""
+        if self.ci.platform == "github":
+            text = (self.folder / "outputs").read_text()
+            return {n: v for n, _, v in re.findall(r"(?ms)^([\w-]+)<<(\w+)\n(.*?)\n\2$", text)}
+        rows = re.findall(
+            r"(?m)^BATON_(\w+?)(?:_ID)?=(.*)$", (self.state / "baton.env").read_text()
+        )
+        return {name.lower().replace("_", "-"): value.replace("$$", "$") for name, value in rows}
+
+    @property
+    def summary(self) -> str:
+        return Path(self.env.get("GITHUB_STEP_SUMMARY", self.state / "summary.md")).read_text()
+
+    @property
+    def index(self) -> dict:
+        """Its handoff's run.json."""
+        return json.loads((self.state / "run.json").read_text())
