@@ -21,6 +21,7 @@ from runner.language.pull import Pulled, pull
 from runner.store.home import ProjectHome, home_folder
 from runner.system.keychain import Keychain
 from runner.system.keys import Keys
+from runner.system.masker import Masker
 from runner.workspace.repository import Repository
 
 DEFAULT_FOLDER = ".baton"
@@ -76,11 +77,16 @@ class Project:
         if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
             self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
 
-    def pull(self, *, keep: bool) -> Pulled:
-        pulled = pull(self.files, self.home.read_kept(self.folder_name))
-        if keep:
-            self.home.write_kept(self.folder_name, pulled.kept)
-        return pulled
+    def pull(self, *, keep: bool = False) -> Pulled:
+        return pull(self.files, self.home.read_kept(self.folder_name))
+
+    def keep(self, pulled: Pulled, masker: Masker) -> dict[str, str]:
+        """Store the last valid versions. Gives those left out, with the secret that each holds."""
+        copies = pulled.kept["workflows"]
+        unsafe = {name: key for name in copies if (key := masker.find_in(copies[name]["files"]))}
+        safe = {name: copy for name, copy in copies.items() if name not in unsafe}
+        self.home.write_kept(self.folder_name, {**pulled.kept, "workflows": safe})
+        return unsafe
 
     def keys(self, run: Run | None = None) -> Keys:
         declared = {*read_secrets(self.files), *(run.definitions.secrets if run else ())}

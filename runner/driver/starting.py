@@ -11,7 +11,6 @@ from typing import NamedTuple
 from runner.driver.project import Project
 from runner.engine import controls
 from runner.engine.facts import FORMAT, Header, Origin
-from runner.engine.history import encode
 from runner.engine.messages import Base
 from runner.engine.needs import all_steps
 from runner.engine.run import Run
@@ -42,7 +41,9 @@ class Draft(NamedTuple):
 
 async def draft_run(project: Project, start: Start, masker: Masker, *, keep: bool) -> Draft:
     """All that a run would begin with. `keep` stores the last valid versions, as `pull` does."""
-    pulled = project.pull(keep=keep)
+    pulled = project.pull()
+    if keep:
+        project.keep(pulled, masker)
     definitions = pulled.pin(start.name, last_valid=start.last_valid)
     inputs = _inputs(start, definitions)
     _refuse_secrets(masker, inputs, definitions)
@@ -104,9 +105,9 @@ def _inputs(start: Start, definitions: Definitions) -> dict[str, Json]:
 
 
 def _refuse_secrets(masker: Masker, inputs: dict[str, Json], definitions: Definitions) -> None:
-    places = {f'The input "{name}"': encode(value) for name, value in inputs.items()}
-    for place, text in (places | dict(definitions.files)).items():
-        if key := masker.find(text.encode()):
+    places = {f'The input "{name}"': value for name, value in inputs.items()}
+    for place, value in (places | dict(definitions.files)).items():
+        if key := masker.find_in(value):
             raise BatonError(
                 Code.INVALID_INPUTS,
                 f"{place} holds the value of the secret {key}, and a run stores no secret. "

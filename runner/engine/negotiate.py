@@ -101,7 +101,9 @@ class _Ask:
 
     def policy_gaps(self) -> Iterator[Gap]:
         allowed = self.offer.allow_env
-        if allowed is not None and (refused := [key for key in self.keys if key not in allowed]):
+        # A custom tool's keys count, or the project's config could lift the machine's ceiling.
+        keys = dict.fromkeys([*self.keys, *self.env_scope["provide"]])
+        if allowed is not None and (refused := [key for key in keys if key not in allowed]):
             yield "policy.env", f"{', '.join(refused)} in this machine's allow.env"
         if self.requires.network and not self.offer.allow_network:
             yield "policy.network", "the network, which this machine's allow.network refuses"

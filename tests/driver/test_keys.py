@@ -184,3 +184,21 @@ def test_a_mistake_in_the_machines_config_stops_every_driver_and_names_its_line(
 def test_a_mistake_in_a_limit_is_refused_and_names_its_line(project, mistake):
     error = project(f"steps:\n  - id: a\n    prompt: Look.\n    {mistake}\n").run().error
     assert (error["code"], "flow.yaml:7:" in error["message"]) == ("workflow_invalid", True)
+
+
+def test_a_custom_tool_s_keys_are_under_the_machine_s_ceiling(project):
+    config = "custom_tools: {mine: {command: mark ran, env: [CLOUD]}}\ntools: {default: mine}"
+    baton = project("steps: [{id: a, prompt: Look., output: json}]", {".baton/config.yaml": config})
+    baton.configure("allow: {env: [OTHER]}")
+    assert baton.run(CLOUD="value").data["held"][0]["missing"] == ["policy.env"]
+    assert baton.marks == []
+
+
+@pytest.mark.parametrize("command", [["pull"], ["run", "flow"]])
+def test_a_workflow_that_holds_a_secret_is_not_kept(project, command):
+    baton = project("steps: [{id: a, command: echo pasted-by-mistake}]", FILES)
+    done = baton(*command, SIGN="pasted-by-mistake")
+    assert "SIGN" in done.err
+    stored = [path.read_bytes() for path in baton.home.rglob("*") if path.is_file()]
+    assert stored
+    assert not any(b"pasted-by-mistake" in data for data in stored)
