@@ -87,19 +87,21 @@ async def _about_the_tree(site: Site, place: Place | None) -> list[str]:
     if place and await place.write_diff(diff):
         notes.append(f"Earlier steps have changed this project. Their diff is in the file {diff}.")
     if place and place.conflict:
-        notes.append(_conflict_note(place.conflict))
+        # Git is read-only in a sandbox.
+        place.merges_the_rest = site.task.lease.get("confine", {}).get("isolation") == "sandbox"
+        notes.append(_conflict_note(place.conflict, place.merges_the_rest))
     if "artifactsFrom" in site.task.lease:
         notes.append(f"Files that earlier steps built are under {site.scratch / 'artifacts'}.")
     return notes
 
 
-def _conflict_note(conflict: Conflict) -> str:
+def _conflict_note(conflict: Conflict, baton_merges: bool) -> str:
     lines = [
         f"A merge of {conflict.branch} is under way in this working tree, with conflicts in:",
         *(f"- {file}" for file in conflict.files),
         "Resolve them first, keeping the intent of both sides and leaving no conflict markers.",
     ]
-    if conflict.remaining:
+    if conflict.remaining and not baton_merges:
         lines.append("Then commit that merge, and merge each of these with `git merge COMMIT`:")
         lines += (f"- {work['commit']} ({work['branch']})" for work in conflict.remaining)
     return "\n".join(lines)

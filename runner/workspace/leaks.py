@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,11 @@ from runner.workspace.objects import Change, changes_in, read_blobs, stream_obje
 from runner.workspace.repository import Repository
 
 _PIECE = 1 << 20
+# A password such as "localhost" is not leaked by what Baton writes into every commit.
+_BATONS_OWN_WORDS = (
+    rb"(?m)Baton baton@localhost|^Apply step |^Baton-(Run: r[0-9a-f]{12}$|Step: |Pass: )"
+    rb"|^Merge baton/r[0-9a-f]{12}/"
+)
 
 
 class Leak(NamedTuple):
@@ -93,7 +99,8 @@ async def _scan(repository: Repository, names: list[str], masker: Masker) -> dic
 async def _in_message(repository: Repository, commit: str, masker: Masker) -> str | None:
     """Ids are left out: a short secret of digits would sooner or later turn up in one."""
     options = ("--no-walk", "--format=%an %ae %cn %ce%n%B")
-    return masker.find((await repository.git.run("rev-list", *options, commit)).partition(b"\n")[2])
+    text = (await repository.git.run("rev-list", *options, commit)).partition(b"\n")[2]
+    return masker.find(re.sub(_BATONS_OWN_WORDS, b"\n", text))
 
 
 async def _added(

@@ -76,7 +76,7 @@ async def check_read_only(given: Handover) -> Result:
     )
 
 
-async def commit_work(given: Handover, branch: str, masker: Masker) -> Result:
+async def commit_work(given: Handover, branch: str, masker: Masker, merge_rest: bool) -> Result:
     tree, repository = given.tree, given.tree.repository
     tree.restore_links()
     passed_over = given.overlay.untouched() | given.overlay.assets
@@ -95,6 +95,8 @@ async def commit_work(given: Handover, branch: str, masker: Masker) -> Result:
     assert head
     only_ours = head == given.tip and not given.unmerged
     tip = await _commit(given, head, loose) if loose or staged or not only_ours else head
+    if merge_rest and given.unmerged[1:]:
+        tip = await _merge_rest(given, tip)
     commits = [tip] * (tip != head) if only_ours else await repository.commits([tip], [given.tip])
     if leak := await leak_in_commits(repository, commits, masker):
         await _set_branch(given, given.start)
@@ -153,6 +155,16 @@ async def _commit(given: Handover, head: str, loose: list[Entry]) -> str:
     commit = await given.author.commit(tree, [head, *merging])
     merge_head.unlink(missing_ok=True)
     return commit
+
+
+async def _merge_rest(given: Handover, tip: str) -> str:
+    """Merge what came after the conflict, as far as that goes without another."""
+    await given.tree.move(tip, given.branch)
+    for work in given.unmerged[1:]:
+        if await given.author.merge(work):
+            await given.tree.git.run("reset", "--quiet", "--hard")
+            break
+    return await given.tree.git.text("rev-parse", "HEAD")
 
 
 async def _set_branch(given: Handover, commit: str) -> None:

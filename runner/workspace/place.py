@@ -46,6 +46,7 @@ class Place:
         self.setup_due = False
         self.conflict: Conflict | None = None  # only ever for a writing prompt
         self.assets_digest: str | None = None
+        self.merges_the_rest = False  # set for a prompt that cannot run `git merge` itself
         self.notes: list[str] = []  # for the step's log
         self.tidy = False  # the step is over, and all that it left is committed or saved
         self._tree = tree
@@ -118,7 +119,7 @@ class Place:
     async def finish(self, masker: Masker) -> Result:
         """Commit a writing step's work, whether it succeeded or not, or check a read-only one."""
         if self._branch:
-            result = await commit_work(self._given, self._branch, masker)
+            result = await commit_work(self._given, self._branch, masker, self.merges_the_rest)
         else:
             result = await check_read_only(self._given)
         self._tree.share_index()
@@ -143,6 +144,11 @@ class Place:
         waiting = [work for work in self._spec["merge"] if work["commit"] in outside]
         for at, work in enumerate(waiting):
             if files := await self._author.merge(work):
+                later = [each["commit"] for each in waiting[at + 1 :]]
+                if later and not await commits([work["commit"]], later):
+                    # Later work contains it, and may have settled this very conflict.
+                    await self._tree.git.run("reset", "--quiet", "--hard")
+                    continue
                 if not (self._branch and self._wishes.prompt):
                     await self._tree.move(self._start, self._branch)
                     raise BatonError(

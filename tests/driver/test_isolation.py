@@ -199,3 +199,25 @@ def test_without_bubblewrap_a_step_runs_unenforced_or_is_held_under_strict(proje
 
     baton.configure("sandbox: true")
     assert baton.run().steps["a"]["unenforced"] == ["network"]
+
+
+@pytest.mark.parametrize(("third", "code"), [("c", None), ("a", "merge_conflict")])
+def test_baton_merges_the_rest_for_a_prompt_whose_git_is_read_only(project, ports, third, code):
+    body = f"""
+        steps:
+          - {{id: one, workspace: new, command: echo 1 > a}}
+          - {{id: two, needs: [], workspace: new, command: echo 2 > a}}
+          - {{id: three, needs: [], workspace: new, command: echo 3 > {third}}}
+          - id: join
+            needs: [one, two, three]
+            workspace: new
+            requires: {{isolation: sandbox}}
+            prompt: Settle it.
+    """
+    tool = "! grep 'git merge' && echo both > a && echo {} > $BATON_RESULT"
+    config = f'custom_tools: {{mine: {{command: "{tool}"}}}}\ntools: {{default: mine}}'
+    baton = project(body, {".baton/config.yaml": config})
+    join = baton.run().steps["join"]
+    assert join["code"] == code, join["message"]
+    assert git(baton.repo, "show", f"{join['changes']['branch']}:a") == "both"
+    assert code or git(baton.repo, "show", f"{join['changes']['to']}:c") == "3"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from runner.errors import BatonError
+from runner.system.masker import Masker
 from tests.rigs.repos import git, write
 from tests.rigs.tools import ROOT, need
 from tests.workspace.rig import MASKER, SECRET, Job, branch, contents, in_loop, project, sh, work
@@ -167,6 +168,28 @@ async def test_a_prompt_gets_the_conflict_and_must_settle_it(tmp_path, script, c
         assert complaint in result.failure["message"]
     else:
         assert result.failure is None
+
+
+@in_loop
+async def test_a_conflict_that_later_work_has_settled_is_not_met_again(tmp_path):
+    job, one, two, three = await conflicting(tmp_path)
+    settled = await job.step("settle", "echo 3 >a.txt", after=one, merge=[two], prompt=True)
+    result = await job.step("join", "cat a.txt; ls c", after=one, merge=[two, three, settled])
+    assert (result.failure, job.printed) == (None, "3\nc")
+
+
+@in_loop
+async def test_baton_s_own_words_in_a_commit_are_no_leak(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    masker = Masker([("A", "localhost"), ("B", "Baton-Step"), ("C", "Apply step")])
+    for name, script, code in (
+        ("plain", "echo >new", None),
+        ("told", "git commit --allow-empty -qm 'Apply step localhost'", "secret_in_commit"),
+    ):
+        async with job.open(name) as place:
+            await sh(place.path, script, await place.environment())
+            assert ((await place.finish(masker)).failure or {}).get("code") == code
 
 
 @pytest.mark.parametrize(
