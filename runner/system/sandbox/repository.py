@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.system.git import Git
+from runner.system.git_pin import config_text
 from runner.system.sandbox.mounts import Mounts
 
 # All else in a git folder stays out: its config, hooks, logs, FETCH_HEAD and other worktrees.
@@ -21,8 +22,8 @@ HARMLESS = r"""(?x)
     | extensions\.\w+ | index\.sparse | init\.defaultbranch | user\.(name|email)
     | filter\.lfs\.(clean|smudge|process|required) | (remote|submodule)\.[^"\\]+\.(promisor|active)
 """
-# git-lfs writes here even to show a status.
-LFS_SETTING = "[lfs]\nstorage = /tmp/git-lfs\n"
+# git-lfs writes to its storage even to show a status.
+OWN_SETTINGS = [("safe.directory", "*"), ("lfs.storage", "/tmp/git-lfs")]
 
 
 class Setting(NamedTuple):
@@ -55,10 +56,10 @@ async def show_repository(
                     inner = await _settings(git, "--file", str(file), "--includes")
                     mounts.hide(_credential_files(inner, env))
                     copy = scratch / f"{name}-{number}"
-                    copy.write_bytes(os.fsencode(_harmless(inner)))
+                    copy.write_bytes(_harmless(inner))
                     mounts.put(copy, file.resolve())
     outer = [each for each in settings if each.scope in ("system", "global", "command")]
-    return f"{_harmless(outer)}[safe]\ndirectory = *\n{LFS_SETTING}"
+    return os.fsdecode(_harmless(outer) + config_text(OWN_SETTINGS))
 
 
 async def _settings(git: Git, *source: str) -> list[Setting]:
@@ -71,16 +72,10 @@ async def _settings(git: Git, *source: str) -> list[Setting]:
     return settings
 
 
-def _harmless(settings: list[Setting]) -> str:
-    text = ""
-    for _, _, key, value in settings:
-        if re.fullmatch(HARMLESS, key):
-            section, _, rest = key.partition(".")
-            subsection, _, name = rest.rpartition(".")
-            header = f'{section} "{subsection}"' if subsection else section
-            quoted = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n")
-            text += f'[{header}]\n{name} = "{quoted}"\n'
-    return text
+def _harmless(settings: list[Setting]) -> bytes:
+    return config_text(
+        [(row.key, row.value) for row in settings if re.fullmatch(HARMLESS, row.key)]
+    )
 
 
 def _credential_files(settings: list[Setting], env: Mapping[str, str]) -> Iterator[Path]:
