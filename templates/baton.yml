@@ -8,7 +8,7 @@ spec:
       description: The job's stage.
       default: test
     image:
-      description: An image with Python and git, and with npm if install is given.
+      description: An image with Python and git. For install, also with npm or apt-get.
       default: python:3.13
     tags:
       description: The runner's tags. Empty keeps the pipeline's default.
@@ -279,6 +279,13 @@ spec:
       baton_environment=$(python3 -I "$@")
       rm -rf "$baton_copy"
       unset BATON_INPUT_SOURCE BATON_SOURCE # The URL may hold a token.
+    - |
+      # Add npm for the install input, but only to a container that is thrown away
+      if [ -n "${BATON_INPUT_INSTALL:-}" ] && [ "${CI_DISPOSABLE_ENVIRONMENT:-}" = true ] &&
+        ! command -v npm >/dev/null && command -v apt-get >/dev/null; then
+        { apt-get -qq update && apt-get -qq install --yes --no-install-recommends npm; } >/dev/null ||
+          echo "baton: apt-get could not install npm."
+      fi
     - |
       # Run Baton
       mkdir -p .baton-state

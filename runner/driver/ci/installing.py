@@ -1,14 +1,22 @@
 """Installing agent CLIs for a job, at the versions that Baton is tested with."""
 
+import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from runner.agents.versions import PACKAGES
 from runner.errors import BatonError, Code
 from runner.system.environment import step_environment
 from runner.system.keys import Keys
 from runner.system.process import Command, capture
+
+_PROGRAMS = "node_modules/.bin"
+# Each program comes as an optional package, which an install script puts in place. A job's own npm
+# settings may turn off either.
+_INSTALL = ("install", "--include=optional", "--ignore-scripts=false", "--no-audit", "--no-fund")
+_REGISTRY_KEYS = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
 
 
 async def install_tools(
@@ -18,31 +26,51 @@ async def install_tools(
     if unknown := [name for name in names if name not in PACKAGES]:
         message = f"Baton cannot install {unknown[0]!r}. It knows {', '.join(PACKAGES)}."
         raise BatonError(Code.INVALID_USAGE, message)
-    return [await _install(name, home, env, say) for name in dict.fromkeys(names)]
+    folders = {name: home / "tools" / f"{name}-{PACKAGES[name][1]}" for name in names}
+    for name, folder in folders.items():
+        if not folder.exists():
+            say("Installing {}@{}".format(*PACKAGES[name]))
+            await _install(name, folder, env)
+    return [folder / _PROGRAMS for folder in folders.values()]
 
 
-async def _install(
-    name: str, home: Path, env: Mapping[str, str], say: Callable[[str], None]
-) -> Path:
+async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
+    """The folder appears whole or not at all, since jobs may share a home."""
+    npm = shutil.which("npm", path=env.get("PATH"))
+    if npm is None:
+        raise BatonError(
+            Code.SYSTEM_ERROR,
+            f"Installing {name} takes npm, and this job has none. Use an image with Node.js, "
+            f"or put {name} on PATH yourself and leave `install` out.",
+        )
     package, version = PACKAGES[name]
-    folder = home / "tools" / f"{name}-{version}"
-    done = folder / "installed"
-    if not done.exists():
-        npm = shutil.which("npm", path=env.get("PATH"))
-        if npm is None:
-            raise BatonError(
-                Code.SYSTEM_ERROR,
-                f"Installing {name} takes npm, and this job has none. Use an image with Node.js, "
-                f"or put {name} on PATH yourself and leave `install` out.",
-            )
-        say(f"Installing {package}@{version}")
-        folder.mkdir(parents=True, exist_ok=True)
-        argv = [npm, "install", "--prefix", str(folder), "--no-audit", "--no-fund"]
-        # Outside the checkout, whose .npmrc a step could have written, and with none of the keys.
-        variables = step_environment(Keys(env), keep=("NPM_TOKEN", "NODE_AUTH_TOKEN")).variables
-        result = await capture(Command([*argv, f"{package}@{version}"], folder, variables))
-        if result.returncode:
-            said = result.stderr.decode(errors="replace").strip()[-2000:]
-            raise BatonError(Code.SYSTEM_ERROR, f"npm could not install {package}:\n{said}")
-        done.touch()
-    return folder / "node_modules" / ".bin"
+    variables = step_environment(Keys(env), keep=_REGISTRY_KEYS).variables
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Outside the checkout, whose .npmrc a step could have written.
+    with TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        draft = Path(scratch, name)
+        draft.mkdir()
+        manifest = {"dependencies": {package: version}, "allowScripts": {package: True}}
+        (draft / "package.json").write_text(json.dumps(manifest))
+        await _run(
+            Command([npm, *_INSTALL, "--prefix", str(draft)], draft, variables),
+            f"npm could not install {package}@{version}. Check that this job reaches its registry.",
+        )
+        # npm passes over an optional package that it could not download, and still exits 0.
+        await _run(
+            Command([str(draft / _PROGRAMS / name), "--version"], draft, variables),
+            f"{package}@{version} was installed, but does not start. Check that the registry has "
+            "its package for this platform and that the disk has room, then run the job again.",
+        )
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+async def _run(command: Command, failure: str) -> None:
+    result = await capture(command)
+    if result.returncode:
+        said = (result.stdout + result.stderr).decode(errors="replace").strip()
+        raise BatonError(Code.SYSTEM_ERROR, "\n".join([failure, *said.splitlines()[-20:]]))

@@ -20,7 +20,7 @@ steps:
     needs: current
     workspace: new
     env: { NEW: "{{ inputs.version }}", OLD: "{{ steps.current.outputs.version }}" }
-    command: printf -- '- %s follows %s.\n' "$NEW" "$OLD" >> CHANGELOG.md
+    command: printf '%s follows %s.\n' "$NEW" "$OLD" >> CHANGELOG.md
 
   # Starts from a merge of both branches, and waits for a job that provides the key.
   - id: sign
