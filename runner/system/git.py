@@ -24,6 +24,8 @@ _FIXED = {
     "LC_ALL": "C",
     "SSH_ASKPASS_REQUIRE": "never",
 }
+# These change a worktree or take a lock in the repository, so they must not outlive their Baton.
+_RECORDED = frozenset({"checkout", "clean", "fetch", "merge", "update-index", "update-ref"})
 _OVERRIDES = [
     ("core.hookspath", os.devnull),
     ("core.fsmonitor", "false"),
@@ -69,20 +71,22 @@ class Git:
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self.folder = folder
+        self.ledger: Path | None = None  # see git_leftovers
         self.env = user_environment(env)
         self.env |= with_settings(self.env, _OVERRIDES)
 
     def using(self, env: Mapping[str, str], folder: Path | None = None) -> "Git":
         """The same, with more variables or in another folder."""
         other = Git(folder or self.folder, {})
-        other.env = {**self.env, **env}
+        other.env, other.ledger = {**self.env, **env}, self.ledger
         return other
 
     async def attempt(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> Completed:
         """Call git, whatever its exit status."""
-        return await capture(self._command(args, stdin, env))
+        ledger = self.ledger if args[0] in _RECORDED else None
+        return await capture(self._command(args, stdin, env), ledger)
 
     async def run(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None

@@ -44,11 +44,15 @@ def shell(script: str, env: Mapping[str, str]) -> list[str]:
     return [_find_shell(env.get("PATH", os.defpath)), "-e", "-c", script]
 
 
-async def capture(command: Command) -> Completed:
+async def capture(command: Command, ledger: Path | None = None) -> Completed:
     """Run a short helper. A daemon that it starts on purpose, such as gpg-agent, may stay."""
     stdout: list[bytes] = []
     stderr: list[bytes] = []
-    returncode = await _run(command, stdout.append, stderr.append, Family(), sweep=False)
+    family = Family(ledger)
+    try:
+        returncode = await _run(command, stdout.append, stderr.append, family, sweep=False)
+    finally:
+        family.forget()
     return Completed(returncode, b"".join(stdout), b"".join(stderr))
 
 
