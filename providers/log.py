@@ -1,4 +1,4 @@
-"""A job's log: text, folded groups, annotations and masks."""
+"""A job's log: text, folded groups and annotations."""
 
 import time
 from collections.abc import Callable
@@ -53,9 +53,6 @@ class Log:
         place = f"{file}:{line}" if file and line else file
         self._command(plain(": ".join(filter(None, (place, level, title, message)))) + "\n")
 
-    def mask(self, secret: str) -> None:
-        """Have the runner hide a value in the rest of the job, where it can."""
-
     def _opening(self, title: str) -> str:
         return f"== {title}\n"
 
@@ -82,13 +79,6 @@ class GitHubLog(Log):
         name = f"{level} {properties}".rstrip()
         self._command(f"::{name}::{_data(plain(message)[:_ANNOTATION_CHARACTERS])}\n")
 
-    def mask(self, secret: str) -> None:
-        # The runner also masks each line of a value, so a lone brace would hide every brace.
-        lines = secret.strip().splitlines()
-        for line in lines:
-            if len(lines) == 1 or len(line.strip()) >= 8:
-                self._command(f"::add-mask::{_data(line.strip())}\n")
-
     def _opening(self, title: str) -> str:
         return f"::group::{_data(title)}\n"
 
@@ -108,7 +98,7 @@ class GitLabLog(Log):
 
 
 def open_log(platform: Platform, write: Write, clock: Callable[[], float] = time.time) -> Log:
-    """The platform's log. `write` must pass its text on unchanged, or `mask` cannot work."""
+    """The platform's log. `write` must pass its text on unchanged."""
     return {"github": GitHubLog, "gitlab": GitLabLog, "generic": Log}[platform.kind](write, clock)
 
 

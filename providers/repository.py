@@ -19,9 +19,6 @@ class Repository(NamedTuple):
     def url(self) -> str:
         return f"{self.server_url}/{quote(self.path)}"
 
-    def branch_url(self, branch: str) -> str:
-        return f"{self.url}{self.platform.page_prefix}/tree/{quote(branch)}"
-
     def range_url(self, start: str, end: str) -> str:
         return f"{self.url}{self.platform.page_prefix}/compare/{quote(start)}...{quote(end)}"
 

@@ -13,7 +13,6 @@ from runner.store.logs import StepLog
 from runner.system.masker import Masker
 from runner.views.excerpts import Evidence, Excerpt
 from runner.views.page import page_html, passes_to_show
-from runner.workspace.objects import checked
 from runner.workspace.repository import Repository
 
 # In bytes: for one pass, and for all of them together.
@@ -72,10 +71,7 @@ class _Diffs:
                     return "Its commits are not in this clone, and fetching others had failed."
                 async with asyncio.timeout(_FETCH_SECONDS):
                     await self._repository.ensure(*ends, base=changes["base"])
-            options = ("-p", "-M", "--no-ext-diff", "--no-textconv", *map(checked, ends))
-            await self._repository.git.pipe(
-                "diff-tree", *options, into=lambda data: into.add(mask.feed(data))
-            )
+            await self._repository.pipe_diff(*ends, lambda data: into.add(mask.feed(data)))
         except (BatonError, TimeoutError) as error:
             self._failures += 1
             return str(error) or "Origin did not answer in time."

@@ -84,6 +84,7 @@ class Facts(TypedDict, total=False):
     to_deliver: bool
     inputs: dict[str, Any]
     question: str
+    asked: float
     answer: Answer
     attempts: list[Attempt]
     started: float | None

@@ -45,6 +45,7 @@ class Node:
     to_deliver = False  # its own work is done, and only its delivery is not
     inputs: dict[str, Any] | None = None
     question: str | None = None
+    asked = 0.0  # when, so that an answer given earlier is not taken for it
     answer: Answer | None = None
     attempts: Sequence[Attempt] = ()
     started: float | None = None  # on the run's elapsed time

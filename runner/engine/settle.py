@@ -120,7 +120,8 @@ def _decide_step(run: Run, node: Node) -> None:
         run.update(node, outputs=node.previous and node.previous.outputs)
         finish.exhaust(run, node, step.loop.max_iterations)
     elif step.gate and not node.answer:
-        run.update(node, status=Status.WAITING, question=step.gate.message.render(Reads(run, node)))
+        question = step.gate.message.render(Reads(run, node))
+        run.update(node, status=Status.WAITING, question=question, asked=run.now)
         _note_gate(run, node)
     else:
         _start(run, node)

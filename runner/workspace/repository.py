@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -161,8 +161,13 @@ class Repository:
 
     async def diff(self, old: str, new: str) -> bytes:
         """The patch between two commits that are here. It is not masked."""
+        patch = bytearray()
+        await self.pipe_diff(old, new, patch.extend)
+        return bytes(patch)
+
+    async def pipe_diff(self, old: str, new: str, into: Callable[[bytes], object]) -> None:
         options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
-        return await self.git.run("diff-tree", *options, checked(old), checked(new))
+        await self.git.pipe("diff-tree", *options, checked(old), checked(new), into=into)
 
     async def has_checked_out(self, branch: str) -> Path | None:
         """The git folder of the user's own working tree that is on the branch, if one is."""

@@ -71,16 +71,6 @@ def test_an_annotation_is_escaped_and_cut():
     )
 
 
-def test_a_mask_covers_each_telling_line_and_is_never_printed_elsewhere():
-    def act(log):
-        log.mask('{\r\n  "key": "100%secret"\r\n}')
-        log.mask("short")
-        log.mask(" ")
-
-    assert written(GITHUB, act) == '::add-mask::"key": "100%25secret"\n::add-mask::short\n'
-    assert written(GITLAB, act) == written(GENERIC, act) == ""
-
-
 def test_gitlab_sections_pair_up_and_a_step_cannot_end_one():
     def act(log):
         log.group("one\ntwo")
