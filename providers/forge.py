@@ -3,15 +3,16 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 from providers.api import Api, TransientError
 from providers.archive import MAX_BYTES, unpack
-from providers.command import parse_command
+from providers.command import Command, parse_command
 from providers.errors import ProviderError
 from providers.job import Revision, Thread
-from providers.markdown import guard_body, guard_title
-from providers.markers import marked, marker
+from providers.markdown import guard_body, guard_label, guard_title
+from providers.markers import OPENING, fitted, marked, marker
 from providers.records import Access, Answer, Approval, Artifact, Comment, Proposal, Request
 
 NEWEST_ARTIFACTS = 1000  # How far back a search goes when no pipeline is named.
@@ -37,6 +38,7 @@ class Forge(ABC):
         """The open request from `branch`, or else our own with `key`. Never one from a fork."""
         if found := next(self._open_requests(branch), None):
             return found
+        key = key and fitted(key)
         for request in self._open_requests(None) if key else ():
             if self._is_ours(request.author) and marked("key", request.body) == key:
                 return request
@@ -47,9 +49,11 @@ class Forge(ABC):
         platform = self.repository.platform
         prefix = self._draft_prefix if proposal.draft else ""
         hidden = marker("key", proposal.key) if proposal.key else ""
+        labels = (guard_label(platform, label) for label in proposal.labels)
         guarded = proposal._replace(
             title=guard_title(platform, prefix + (proposal.title.strip() or proposal.branch)),
             body=guard_body(platform, proposal.body, hidden),
+            labels=tuple(dict.fromkeys(filter(None, labels))),
         )
 
         def find_or_create() -> Request:
@@ -64,7 +68,7 @@ class Forge(ABC):
 
         with self._writing:
             request = self._api.retrying(find_or_create)
-        missing = [label for label in proposal.labels if label not in request.labels]
+        missing = [label for label in guarded.labels if label not in request.labels]
         if missing and request.branch == proposal.branch and self._is_ours(request.author):
             self._add_labels(request.number, missing)
             return request._replace(labels=(*request.labels, *missing))
@@ -99,19 +103,24 @@ class Forge(ABC):
         """The ids of the runs that have a status comment in the thread, oldest first."""
         return list(dict.fromkeys(run for run, _ in self._statuses(thread)))
 
-    def answer(self, thread: Thread, comment_id: int) -> Answer:
-        """A `/baton` comment, if it stands unedited in this thread and its author may answer."""
+    def answer(self, thread: Thread, comment_id: int, as_posted: Command | None = None) -> Answer:
+        """A `/baton` comment, if it stands unedited in this thread and its author may answer.
+
+        `as_posted` is from the comment's own event, and shows better than a time that it stands.
+        """
         comment = self._comment(thread, comment_id)
         if comment is None:
             return Answer("", None, f"Comment {comment_id} is not in this thread. Post a new one.")
         command = parse_command(comment.id, comment.body)
-        if comment.edited:  # Any writer can edit anyone's comment.
+        # Any writer can edit anyone's comment.
+        if command != as_posted if as_posted else comment.edited:
             refusal: str | None = f"Comment {comment_id} has been edited. Post a new one."
         elif command is None:
             refusal = f"Comment {comment_id} does not start with /baton."
         else:
             refusal = self.access(comment.author).refusal or command.problem
-        return Answer(comment.author, None if refusal else command, refusal)
+        posted = datetime.fromisoformat(comment.posted).timestamp() + 1  # GitHub rounds down.
+        return Answer(comment.author, None if refusal else command, refusal, posted)
 
     def download(self, artifact: Artifact, target: Path, limit: int = MAX_BYTES) -> None:
         """Unpack one of `artifacts` as the folder `target`, which must be absent or empty."""
@@ -142,7 +151,8 @@ class Forge(ABC):
 
     def _statuses(self, thread: Thread) -> Iterator[tuple[str, Comment]]:
         for comment in sorted(self._comments(thread)):
-            if self._is_ours(comment.author) and (run := marked("run", comment.body)):
+            is_ours = comment.body.startswith(OPENING) and self._is_ours(comment.author)
+            if is_ours and (run := marked("run", comment.body)):
                 yield run, comment
 
     @abstractmethod

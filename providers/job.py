@@ -35,12 +35,13 @@ class Job(NamedTuple):
     pipeline: str | None = None  # The same in every attempt.
     repository: Repository | None = None
     url: str | None = None
+    commit: str | None = None  # What the platform checks out, which may be a trial merge.
     base: Revision | None = None  # Where a new run starts. None: ask the checkout.
     head: Revision | None = None  # The branch that the event is about, if the event names one.
     thread: Thread | None = None
     event: str = ""
     open_to_outsiders: bool = False  # Whether someone without write access can cause the event.
-    actor: str | None = None  # Who caused the event. GitLab's can be overridden: ask the forge.
+    actor: str | None = None  # Who caused the event. None: whoever started the job.
     command: Command | None = None
     shard: tuple[int, int] | None = None  # Index from 1, and total, under GitLab's `parallel`.
     outputs_file: Path | None = None

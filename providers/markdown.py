@@ -1,6 +1,8 @@
 """Untrusted text in Markdown, and the last guard on what is sent to a forge."""
 
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from providers.platforms import Platform
 
@@ -18,6 +20,11 @@ _ACTS_IN_CODE = (_MENTION, _CLOSING_BY_KEY, _REFERENCE)
 _AUTOLINK = r"(?i):(?=//)|\bwww(?=\.)|(?<=\w)@(?=\w)"
 _QUICK_ACTION = r"(?m)^[^\S\n]*(?=/)"
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+# An author's fenced block, with what its lines start with, or else a code span.
+_CODE = (
+    r"(?ms)^([ >]*)(?:([-*+] |\d+\. ))?(`{3,}(?=[^`\n]*$)|~{3,}).*?(?:^[ >]*\3[`~]* *$|\Z)"
+    r"|(?<![`\\])(`+)(?!`)[^\n]+?(?<!`)\4(?!`)"
+)
 _CUT_NOTICE = "\n\n(Cut here: the rest is over the size limit.)"
 
 
@@ -28,16 +35,39 @@ def inline(text: str) -> str:
     return re.sub(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=:(]))", r"\g<0>\\", text)
 
 
-def cell(text: str) -> str:
-    """Text for a table's cell, with its line breaks."""
-    return "<br>".join(map(inline, _printable(text).strip().split("\n")))
-
-
 def block(text: str) -> str:
     """Text as a code block that it cannot close. Put it at the start of a line."""
     text = _broken(_printable(text).strip("\n"), *_ACTS_IN_CODE, _QUICK_ACTION)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"
+
+
+def fill(around: Sequence[str], values: Sequence[str], limit: int) -> str:
+    """An author's Markdown, given in pieces, with a value as text between each two.
+
+    Values are cut, so that the whole fits `limit` bytes if the author's own words do.
+    """
+    draft = "\0".join(map(_printable, around))
+    code = list(re.finditer(_CODE, draft))
+    share = (limit - len(draft.encode())) // max(len(values), 1)
+    waiting = iter(values)
+
+    def filled(gap: re.Match[str]) -> str:
+        inside = next((each for each in code if each.start() <= gap.start() < each.end()), None)
+        if inside is None:
+            return _fitting(_in_prose, next(waiting), share)
+        if inside[4] or "\n" not in draft[inside.start() : gap.start()]:
+            return _fitting(_in_span, next(waiting), share)
+        margin = inside[1] + " " * len(inside[2] or "")
+        return _fitting(partial(_in_fence, margin), next(waiting), share)
+
+    return re.sub("\0", filled, draft)
+
+
+def guard_label(platform: Platform, label: str) -> str:
+    """One label. GitLab would make two of one that has a comma."""
+    words = _printable(label).replace(",", " ").split()
+    return " ".join(words)[: platform.label_characters].rstrip()
 
 
 def guard_title(platform: Platform, title: str) -> str:
@@ -53,7 +83,7 @@ def guard_body(platform: Platform, body: str, marker: str = "") -> str:
     """A body or comment that mentions nobody, gives no order and fits, after its hidden marker.
 
     Markdown and `Closes #12` are left to work, for a workflow's author may mean them. Values from
-    elsewhere go through `inline`, `cell` or `block` first.
+    elsewhere go through `inline`, `block` or `fill` first.
     """
     body = _broken(_printable(body), _MENTION, r"<!(?=--\s*baton)")
     if platform.quick_actions:
@@ -69,6 +99,28 @@ def cut(markdown: str, limit: int) -> str:
     kept = data[: limit - len(_CUT_NOTICE)].decode(errors="ignore")
     whole_lines = kept.rpartition("\n")[0]
     return (whole_lines if len(whole_lines) > len(kept) // 2 else kept) + _CUT_NOTICE
+
+
+def _fitting(show: Callable[[str], str], value: str, limit: int) -> str:
+    value = cut(value.strip(), max(limit, 100))
+    while len((shown := show(value)).encode()) > limit and len(value.encode()) > 200:
+        value = cut(value, len(value.encode()) * 3 // 4)
+    return shown
+
+
+def _in_prose(text: str) -> str:
+    return f"\n\n{block(text)}\n\n" if "\n" in text else inline(text)
+
+
+def _in_span(text: str) -> str:
+    """Never empty, or the backticks around it would join. A bar would end a table's cell."""
+    text = " ".join(_printable(text).split()).replace("`", "'").replace("|", "\u00a6")
+    return _broken(text, *_ACTS_IN_CODE) or _BREAK
+
+
+def _in_fence(margin: str, text: str) -> str:
+    text = _broken(_printable(text), *_ACTS_IN_CODE, _QUICK_ACTION, r"[`~](?=[`~]|$)")
+    return text.replace("\n", f"\n{margin}")
 
 
 def _printable(text: str) -> str:

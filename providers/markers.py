@@ -1,5 +1,6 @@
 """Hidden markers, by which Baton knows its own comments and requests again."""
 
+import hashlib
 import re
 from typing import Literal
 from urllib.parse import quote, unquote
@@ -9,16 +10,22 @@ from providers.errors import ProviderError
 Name = Literal["run", "key"]
 
 FORMAT = 1
+OPENING = "<!-- baton:"
+
+
+def fitted(value: str) -> str:
+    """What a marker holds of a value: a long one would not survive the cutting of a body."""
+    return value if len(value) <= 200 else hashlib.sha256(value.encode()).hexdigest()
 
 
 def marker(name: Name, value: str) -> str:
-    encoded = quote(value, safe="").replace("-", "%2D")  # "--" may end an HTML comment.
-    return f"<!-- baton:{FORMAT} {name}={encoded} -->"
+    encoded = quote(fitted(value), safe="").replace("-", "%2D")  # "--" may end an HTML comment.
+    return f"{OPENING}{FORMAT} {name}={encoded} -->"
 
 
 def marked(name: Name, body: str) -> str | None:
     """The value of the marker that opens a body. One further down is only quoted text."""
-    found = re.match(rf"<!-- baton:(\d{{1,9}}) {name}=(\S+) -->", body)
+    found = re.match(rf"{OPENING}(\d{{1,9}}) {name}=(\S+) -->", body)
     if found and int(found[1]) > FORMAT:
         raise ProviderError(
             f"A comment or request is marked format {found[1]}, and this Baton reads {FORMAT}",

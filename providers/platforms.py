@@ -11,6 +11,7 @@ class Platform(NamedTuple):
     token_variables: tuple[str, ...] = ()  # Where a forge token is looked for, in order.
     page_prefix: str = ""  # Between a repository's address and its pages.
     title_characters: int = 255
+    label_characters: int = 255
     body_bytes: int = 1_000_000
     summary_bytes: int = 1024 * 1024
     output_bytes: int = 1_000_000
@@ -22,6 +23,7 @@ GITHUB = Platform(
     "GitHub",
     token_variables=("GH_TOKEN", "GITHUB_TOKEN"),
     title_characters=256,
+    label_characters=50,
     body_bytes=65_536,
     output_bytes=500_000,  # The 1 MB that a job may have is counted in UTF-16.
 )

@@ -32,6 +32,7 @@ class Comment(NamedTuple):
     author: str
     body: str
     edited: bool
+    posted: str  # In ISO 8601.
 
 
 class Access(NamedTuple):
@@ -45,13 +46,13 @@ class Answer(NamedTuple):
     login: str
     command: Command | None
     refusal: str | None = None
+    posted: float = 0  # In seconds, and never before the true time.
 
 
 class Approval(NamedTuple):
     """A review that let a job into a protected environment."""
 
     login: str
-    environments: tuple[str, ...]
     note: str
 
 

@@ -52,6 +52,7 @@ def github_job(env: Mapping[str, str]) -> Job:
         pipeline=pipeline,
         repository=repository,
         url=f"{repository.url}/actions/runs/{pipeline}/attempts/{attempt}",
+        commit=env.get("GITHUB_SHA"),
         base=head if on_trial_merge else _checked_out(env),
         head=head,
         thread=_thread(payload),
@@ -119,6 +120,8 @@ def _thread(payload: Any) -> Thread | None:
 
 
 def _command(payload: Any) -> Command | None:
-    if _at(payload, "action") != "created":  # Editing or deleting a comment gives no order.
-        return None
-    return parse_command(_at(payload, "comment", "id"), _at(payload, "comment", "body") or "")
+    command = parse_command(_at(payload, "comment", "id"), _at(payload, "comment", "body") or "")
+    if command and _at(payload, "action") != "created":
+        problem = "Editing or deleting a comment gives no order. Post a new one."
+        return command._replace(verb="", problem=problem)
+    return command

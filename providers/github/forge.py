@@ -64,11 +64,7 @@ class GitHubForge(Forge):
     def approvals(self) -> list[Approval]:
         path = f"{self._root}/actions/runs/{required(self._env, 'GITHUB_RUN_ID')}/approvals"
         return [
-            Approval(
-                review["user"]["login"],
-                tuple(environment.get("name", "") for environment in review["environments"]),
-                review["comment"],
-            )
+            Approval(review["user"]["login"], review["comment"])
             for review in self._api.get(api.READ_APPROVALS, path)
             if review["state"] == "approved"
         ]
@@ -168,5 +164,6 @@ def _request(data: Any) -> Request:
 
 
 def _comment(data: Any) -> Comment:
-    edited = data["updated_at"] != data["created_at"]
-    return Comment(data["id"], data["html_url"], _author(data), data.get("body") or "", edited)
+    posted, body = data["created_at"], data.get("body") or ""
+    edited = data["updated_at"] != posted
+    return Comment(data["id"], data["html_url"], _author(data), body, edited, posted)

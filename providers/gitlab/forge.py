@@ -145,8 +145,8 @@ class GitLabForge(Forge):
 
     def _note(self, thread: Thread, data: Any) -> Comment:
         url = f"{self.repository.url}/-/{_THREADS[thread.kind]}/{thread.number}#note_{data['id']}"
-        edited = data["updated_at"] != data["created_at"]
-        return Comment(data["id"], url, data["author"]["username"], data["body"], edited)
+        posted, author = data["created_at"], data["author"]["username"]
+        return Comment(data["id"], url, author, data["body"], data["updated_at"] != posted, posted)
 
 
 def _is_fork(request: Any) -> bool:

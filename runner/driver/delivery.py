@@ -15,10 +15,18 @@ from runner.errors import BatonError, Code
 from runner.language.values import to_text
 from runner.views.markdown import request_body
 
+_MARKER_BYTES = 3000
+
 
 async def deliver(bench: Bench, pushing: Pushing, forge: ForgeLink, lease: Lease) -> Result:
     spec, publisher = lease["deliver"], bench.publisher
     branch, commit, target = spec["branch"], spec["commit"], spec["target"]
+    below = bench.run.copies.get(target or "")  # what a stacked request is on
+    base = bench.run.base["commit"] or commit
+    start = (below and below.tip) or base
+    await bench.repository.ensure(start, commit, base=base)
+    if not await bench.repository.changed_paths(start, commit):
+        return Result(outcome="success")  # its commits undo each other
     if target is None:
         raise BatonError(
             Code.DELIVERY_FAILED,
@@ -26,21 +34,23 @@ async def deliver(bench: Bench, pushing: Pushing, forge: ForgeLink, lease: Lease
             f"detached HEAD), so there is nowhere to deliver to. The work is on {branch}.",
         )
     await publisher.check_delivery(commit)
-    if not await bench.repository.changed_paths(bench.run.base["commit"] or commit, commit):
-        return Result(outcome="success")  # its commits undo each other
-    if reason := await pushing.push_now(branch):
-        raise BatonError(Code.DELIVERY_FAILED, f"Could not push {branch}. {reason}")
+    if spec["kind"] == "push":
+        await _check_base_is_on(bench, target, base)
+    for name in (target, branch) if below else (branch,):
+        if reason := await pushing.push_now(name):
+            raise BatonError(Code.DELIVERY_FAILED, f"Could not push {name}. {reason}")
     if spec["kind"] == "push":
         await publisher.fast_forward(target, commit)
         return Result(outcome="success")
     node = bench.run.nodes[lease["step"], lease["pass"]]
     ranges = request_body(bench.run, node, bench.masker, forge.repository)
+    room = forge.repository.platform.body_bytes - len(ranges.encode()) - _MARKER_BYTES
     mask = bench.masker.text
     proposal = Proposal(
         branch,
         target,
         title=mask(spec["title"]),
-        body="\n\n".join(filter(None, (_authors_body(bench, node), ranges))),
+        body="\n\n".join(filter(None, (_authors_body(bench, node, room), ranges))),
         draft=spec["draft"],
         labels=tuple(map(mask, spec["labels"])),
         key=spec["key"] and mask(spec["key"]),
@@ -49,14 +59,26 @@ async def deliver(bench: Bench, pushing: Pushing, forge: ForgeLink, lease: Lease
     return Result(outcome="success", pr_url=request.url)
 
 
-def _authors_body(bench: Bench, node: Node) -> str:
+async def _check_base_is_on(bench: Bench, target: str, base: str) -> None:
+    """Or the push would also bring commits that are not the run's, and were never checked."""
+    try:
+        tip = await bench.repository.fetch_branch(target)
+        if tip is None or await bench.repository.is_ancestor(base, tip):
+            return
+        reason = f"It does not have the run's base, {base[:12]}. Push that first, then retry."
+    except BatonError as error:
+        reason = error.message
+    raise BatonError(Code.DELIVERY_FAILED, f"Could not push to {target}. {reason}")
+
+
+def _authors_body(bench: Bench, node: Node, room: int) -> str:
     """The author's own words are Markdown. What is filled into them stays text."""
     template = node.step.deliver and node.step.deliver.body
-    reads, pieces = Reads(bench.run, node), []
+    reads, around, values = Reads(bench.run, node), [""], []
     for part in template.parts if template else ():
         if isinstance(part, str):
-            pieces.append(bench.masker.text(part))
-            continue
-        text = bench.masker.text(to_text(part.expression.evaluate(reads))).strip()
-        pieces.append(f"\n\n{markdown.block(text)}\n\n" if "\n" in text else markdown.inline(text))
-    return "".join(pieces)
+            around[-1] += bench.masker.text(part)
+        else:
+            values.append(bench.masker.text(to_text(part.expression.evaluate(reads))))
+            around.append("")
+    return markdown.fill(around, values, room)

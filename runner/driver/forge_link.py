@@ -32,6 +32,7 @@ class ForgeLink:
         """Without `repository`, it is the one behind origin's URL."""
         self._project, self._keys = project, keys
         self._repository, self._token = repository, token
+        self._turn = asyncio.Lock()  # so that a cancelled call stops no other
 
     @cached_property
     def repository(self) -> Repository:
@@ -49,6 +50,10 @@ class ForgeLink:
 
     async def call(self, ask: Callable[[Forge], T], code: Code = Code.PLATFORM_FAILED) -> T:
         """Raises a BatonError with that code, the platform's reason and the cure."""
+        async with self._turn:
+            return await self._call(ask, code)
+
+    async def _call(self, ask: Callable[[Forge], T], code: Code) -> T:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
 

@@ -126,7 +126,7 @@ def test_a_redirect_to_another_host_never_gets_the_token(server, forge):
 
 @github_only
 def test_a_rate_limit_does_not_make_a_person_pass_for_an_app(server, forge):
-    server.add_comment(42, "writer", "hello")
+    server.add_comment(42, "writer", "<!-- baton:1 run=r1 -->")
     limited = Reply(403, {"message": "API rate limit exceeded"}, {"Retry-After": "3600"})
     server.fault = lambda call: limited if call.path.endswith("/user") else None
     with pytest.raises(ProviderError, match="rate limit"):

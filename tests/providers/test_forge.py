@@ -169,7 +169,7 @@ def test_github_says_who_re_ran_the_job_and_who_approved_it(server, forge):
     assert forge.starter() == Access("writer")
     assert client(server, GITHUB_TRIGGERING_ACTOR="reader").starter().refusal
     server.reviews += [("reader", "test", "rejected", ""), ("writer", "live", "approved", "ok")]
-    assert forge.approvals() == [Approval("writer", ("live",), "ok")]
+    assert forge.approvals() == [Approval("writer", "ok")]
 
 
 @github_only

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from providers.markdown import block, cell, cut, guard_body, guard_title, inline
+from providers.markdown import block, cut, fill, guard_body, guard_title, inline
 from providers.platforms import GITHUB, GITLAB
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -34,12 +34,25 @@ def test_inline_text_is_one_plain_paragraph_that_reads_the_same(text):
     assert not re.search(ACTS + r"|://|\bwww\.", shown(content))
 
 
-@given(hostile)
-def test_a_cell_stays_in_its_cell(text):
-    tokens = PARSER.parse(f"| a | b |\n|---|---|\n| {cell(text)} | end |")
-    _, _, ours, after = (token for token in tokens if token.type == "inline")
-    assert after.content == "end"
-    assert all(child.type == "text" or child.content == "<br>" for child in ours.children)
+PLACES = ["a {} z", "a `{}` z", "a `x{}` z", "```\n{}\n```", "~~~sh\n$ {}\n~~~"]
+PLACES += ["- a\n\n  ```\n  {}\n  ```", "> ```\n> {}\n> ```", "| `{}` |\n|---|"]
+
+
+@given(st.sampled_from(PLACES), hostile)
+def test_a_value_stays_text_wherever_an_author_puts_it(place, text):
+    tokens = PARSER.parse(fill(f"{place}\n\n**after**".split("{}"), [text], 10_000))
+    *others, last = [token.children for token in tokens if token.children]
+    assert [child.content for child in last if child.content] == ["after"]
+    pieces = [token for token in tokens if token.type == "fence"] + sum(others, [])  # noqa: RUF017
+    assert {piece.type for piece in pieces} <= {"text", "code_inline", "fence"}
+    assert not [token for token in tokens if token.type in ("html_block", "heading_open", "hr")]
+    assert not re.search(r"(?<![a-z0-9])@\w|#\d", " ".join(piece.content for piece in pieces))
+
+
+def test_a_value_in_code_reads_as_it_is_and_a_long_one_leaves_room_for_the_rest():
+    assert fill(["`", "`\n```\n", "\n```"], ["a_b", "x *\n<y>"], 999) == "`a_b`\n```\nx *\n<y>\n```"
+    filled = fill(["", " and ", " end"], ["@a\n" * 9999, "<" * 9999], 2000)
+    assert 1000 < len(filled.encode()) <= 2000 and filled.endswith(" end")
 
 
 @given(hostile)

@@ -109,7 +109,9 @@ class FakeGitHub(FakeForge):
     def add_labels(self, call, owner, repo, number):
         self._allow(call, (owner, repo), "pull-requests")
         request = self._one(self.requests, number=number)
-        request.labels = list(dict.fromkeys(request.labels + call.body["labels"]))
+        request.labels = list(
+            dict.fromkeys(request.labels + [_within(n, 50) for n in call.body["labels"]])
+        )
         return Reply(200, [{"name": name} for name in request.labels])
 
     @route("GET", REPO + "/issues/{issue_number}/comments")

@@ -17,6 +17,7 @@ import itertools
 import json
 import re
 import threading
+import time
 import zipfile
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -60,6 +61,7 @@ class Comment:
     body: str
     edits: int = 0
     system: bool = False
+    posted: float = field(default_factory=time.time)
 
 
 @dataclass
@@ -222,8 +224,8 @@ class FakeForge:
 
     @staticmethod
     def _times(comment):
-        edited = f"2026-01-01T00:00:{min(comment.edits, 59):02}Z"
-        return {"created_at": "2026-01-01T00:00:00Z", "updated_at": edited}
+        times = {"created_at": comment.posted, "updated_at": comment.posted + comment.edits}
+        return {k: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)) for k, at in times.items()}
 
 
 def _server(serve, port):

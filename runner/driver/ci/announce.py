@@ -27,6 +27,7 @@ class Announcer:
         """`forge` is for the status comment. `public` is where unencrypted files may be put."""
         self._bench, self._job, self._forge = bench, job, forge
         self._public, self._scratch = public, scratch
+        self._warned = ""
 
     async def comment(self, *, driver_at_work: bool) -> None:
         run, thread = self._bench.run, thread_of(self._bench.run)
@@ -36,8 +37,9 @@ class Announcer:
         try:
             await self._forge.call(lambda api: api.set_status(thread, run.id, text))
         except BatonError as error:
-            self._forge = None
-            self._bench.note(f"warning: this job keeps no status comment. {error.message}")
+            if error.message != self._warned:
+                self._bench.note(f"warning: the status comment is not up to date. {error.message}")
+            self._warned = error.message
 
     def outputs_and_summary(self, shards: int, dotenv: Path | None) -> None:
         bench, job = self._bench, self._job

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from providers.job import Job, Revision
 from runner.driver.ci.orders import thread_name
 from runner.driver.forge_link import ForgeLink
@@ -9,6 +11,15 @@ from runner.driver.project import Project
 from runner.driver.starting import Draft
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
+
+
+async def with_head(job: Job, forge: ForgeLink) -> Job:
+    """The event of a comment on a pull request does not name its branch, so ask, if we may."""
+    thread = job.thread
+    if job.event == "issue_comment" and thread and thread.kind == "request":
+        with suppress(BatonError):
+            return job._replace(head=await forge.call(lambda api: api.request_head(thread.number)))
+    return job
 
 
 async def place_in_pipeline(project: Project, job: Job, draft: Draft, run: str) -> None:
@@ -31,7 +42,8 @@ async def place_in_pipeline(project: Project, job: Job, draft: Draft, run: str) 
 
 async def refuse_outsider(job: Job, forge: ForgeLink) -> None:
     if job.open_to_outsiders:
-        access = await forge.call(lambda api: api.access(job.actor or ""))
+        actor = job.actor
+        access = await forge.call(lambda api: api.starter() if actor is None else api.access(actor))
         if access.refusal:
             raise BatonError(
                 Code.ACTOR_REFUSED,
@@ -41,18 +53,22 @@ async def refuse_outsider(job: Job, forge: ForgeLink) -> None:
 
 
 def own_branches(job: Job) -> list[str]:
-    return [name for each in (job.base, job.head) if each and (name := _branch(each))]
+    """The branch that the event is about. A job for a request does not vouch for its target."""
+    revision = job.head or job.base
+    return [name] if revision and (name := _branch(revision)) else []
 
 
 def _base(job: Job, checkout: Base) -> Base:
-    if checkout["commit"] is None:
+    commit, head = checkout["commit"], job.head
+    if commit is None:
         return checkout
-    for revision in (job.head, job.base):
-        if revision and revision.commit == checkout["commit"]:
-            return Base(ref=_branch(revision), commit=revision.commit)
-    if job.base and job.base == job.head:  # the checkout is the platform's trial merge
-        return Base(ref=_branch(job.base), commit=job.base.commit)
-    return Base(ref=checkout["ref"] or (job.base and _branch(job.base)), commit=checkout["commit"])
+    if head and head.commit == commit and (head.fork or not checkout["ref"]):
+        return Base(ref=_branch(head), commit=commit)
+    if job.base and commit == job.commit and (job.base == head or not checkout["ref"]):
+        return Base(ref=_branch(job.base), commit=job.base.commit)  # and not a trial merge
+    if checkout["ref"] or head or not job.base:
+        return checkout
+    return Base(ref=_branch(job.base), commit=commit)
 
 
 def _branch(revision: Revision) -> str | None:

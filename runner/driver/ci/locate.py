@@ -8,14 +8,12 @@ from pathlib import Path
 
 from providers.command import Command
 from providers.job import Job, Thread
-from runner.driver.ci.orders import gates_for, names_run, step_named
+from runner.driver.ci.orders import names_run
 from runner.driver.ci.request import Context
 from runner.driver.ci.sources import sources_of
 from runner.driver.project import Project
 from runner.engine import history
 from runner.engine.branches import RUN_ID
-from runner.engine.run import Run
-from runner.engine.states import Status
 from runner.errors import BatonError, Code
 from runner.store.handoff import find_handoffs, read_handoff
 from runner.store.run_ref import remote_runs
@@ -70,7 +68,16 @@ async def named_run(
 async def commented_run(context: Context, thread: Thread, command: Command) -> str:
     runs = await context.forge.call(lambda api: api.runs_in(thread))
     runs = [run for run in runs if RUN_ID.fullmatch(run)]
-    runs = [run for run in runs if any(names_run(t, run) for t in command.targets)] or runs
+    named = [run for run in runs if any(names_run(target, run) for target in command.targets)]
+    if not named and (stranger := next(filter(RUN_ID.fullmatch, command.targets), None)):
+        message = f"Run {stranger} has no status comment in this thread. Comment where it has."
+        raise BatonError(Code.RUN_NOT_FOUND, message)
+    if not runs:
+        raise BatonError(
+            Code.RUN_NOT_FOUND,
+            "No run has a status comment in this thread, and a /baton comment never starts one.",
+        )
+    runs = named or runs
     if len(runs) > 1:
         fitting = []
         for name in runs[-_RECENT_RUNS:]:
@@ -81,20 +88,9 @@ async def commented_run(context: Context, thread: Thread, command: Command) -> s
                 run = history.load(winner.lines()) if winner else None
             if run and str(command.comment_id) in run.root.comments:
                 return name  # an earlier job has applied it
-            if run and _can_obey(run, command):
+            if run and context.orders.fits(run):
                 fitting.append(name)
         runs = fitting
     if found := the_one(runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."):
         return found
     raise BatonError(Code.RUN_NOT_FOUND, "No run of this thread waits for that comment.")
-
-
-def _can_obey(run: Run, command: Command) -> bool:
-    step = step_named(command, run.id)
-    if step and step not in run.latest:
-        return False
-    if command.verb == "cancel":
-        return not run.root.settled
-    if command.verb == "retry":
-        return run.root.status is not Status.SUCCEEDED
-    return any(step in (None, gate) for gate in gates_for(run, command))
