@@ -7,6 +7,7 @@ from runner.cli.console import Console
 from runner.driver.project import Project
 from runner.errors import Exit
 from runner.language.pull import Pulled
+from runner.views.welcome import how_to_begin
 
 _STATES = {"current": "valid", "kept": "invalid; its last valid version is kept", "none": "invalid"}
 
@@ -22,7 +23,7 @@ def show_checks(project: Project, pulled: Pulled, console: Console) -> int:
     else:
         lines = [str(diagnostic) for diagnostic in pulled.diagnostics]
         lines += [f"{name}: {_STATES[state]}" for name, state in pulled.workflows.items()]
-        console.show(console.masker.text("\n".join(lines) or how_to_begin(project)))
+        console.show(console.masker.text("\n".join(lines) or how_to_begin(project.folder_name)))
     return checks_status(pulled)
 
 
@@ -37,10 +38,3 @@ def checks_data(pulled: Pulled, console: Console) -> dict[str, object]:
 def checks_status(pulled: Pulled) -> int:
     invalid = any(diagnostic.severity == "error" for diagnostic in pulled.diagnostics)
     return Exit.FAILED if invalid else Exit.OK
-
-
-def how_to_begin(project: Project) -> str:
-    return (
-        f"There is no workflow in {project.folder_name}/workflows yet. To write a first one:\n"
-        "  baton init            # add --github or --gitlab for the pipeline that runs it"
-    )

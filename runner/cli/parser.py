@@ -40,7 +40,8 @@ def _dry_run(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show the plan; run and store nothing")
     assume = "a step's outputs, its failure or a gate's answer; repeatable"
     add("--assume", metavar="PATH=JSON|failed", action="append", default=[], help=assume)
-    add("--pipeline", metavar="FILE", help="show which job of this pipeline takes which step")
+    pipeline = "show which job of this GitHub or GitLab file takes which step; repeatable"
+    add("--pipeline", metavar="FILE", action="append", default=[], help=pipeline)
 
 
 def _from(parser: ArgumentParser) -> None:
@@ -111,6 +112,8 @@ _COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
 
 
 def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
     if arguments and arguments[0] in _COMMANDS:
         name, rest = arguments[0], arguments[1:]
         summary, adders = _COMMANDS[name]
@@ -127,7 +130,12 @@ def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
 
         near = "".join(f"; did you mean {n}" for n in get_close_matches(arguments[0], _COMMANDS, 1))
         parser.error(f"There is no command {arguments[0]!r}{near}")
-    return parser.parse_args(arguments)
+    options, rest = parser.parse_known_args(arguments)
+    if command := next((word for word in rest if word in _COMMANDS), None):
+        parser.error(f"Options follow the command, as in `baton {command} {arguments[0]}`")
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return options
 
 
 def _parser(program: str, description: str, module: str) -> _Parser:
@@ -147,5 +155,5 @@ def _overview() -> str:
     return (
         "Run a graph of shell commands and coding-agent prompts, here or in CI.\n"
         "With no command, check every workflow and show its plan. Options follow the command.\n\n"
-        f"commands:\n{commands}"
+        f"commands:\n{commands}\n\nTo begin: baton init"
     )

@@ -2,13 +2,14 @@
 
 from argparse import Namespace
 
-from runner.cli.check import checks_data, checks_status, how_to_begin
+from runner.cli.check import checks_data, checks_status
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.driver.rehearsal import Rehearsal, offer_of_all
 from runner.driver.starting import new_header
 from runner.errors import BatonError
 from runner.views.plan import plan_data, plan_text
+from runner.views.welcome import how_to_begin
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -30,5 +31,5 @@ async def main(options: Namespace, console: Console) -> int:
         parts = [*map(plan_text, plans), diagnostics]
         if plans:
             parts.append(f"Nothing was run. To start one:\n  baton run {plans[0]['workflow']}")
-        console.show("\n\n".join(filter(None, parts)) or how_to_begin(project))
+        console.show("\n\n".join(filter(None, parts)) or how_to_begin(project.folder_name))
     return checks_status(pulled)

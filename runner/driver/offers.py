@@ -54,6 +54,24 @@ def on_this_machine(
     )
 
 
+def abilities(settings: Settings, *, in_git: bool, confines: bool) -> Can:
+    """What the built-in driver declares, less its tools. `confines`: it has a working sandbox."""
+    can = Can(
+        hitl=settings.hitl,
+        setup=settings.setup,
+        tokens=True,
+        network=confines,
+        deliver=list(settings.deliver),
+        workspace=["read-only", "new", "continue"] if in_git else ["read-only"],
+        isolation="sandbox" if confines else "worktree" if in_git else "none",
+        labels=list(settings.labels),
+        env=settings.env,
+    )
+    if settings.only is not None:
+        can["only"] = settings.only
+    return can
+
+
 async def built_in_offer(
     settings: Settings,
     machine: MachineConfig,
@@ -74,21 +92,11 @@ async def built_in_offer(
 
         obstacle = await probe(keys.environ)
     confines = wanted and obstacle is None
-    can = Can(
-        hitl=settings.hitl,
-        setup=settings.setup,
-        tokens=True,
-        network=confines,
-        deliver=list(settings.deliver),
-        workspace=["read-only", "new", "continue"] if in_git else ["read-only"],
-        isolation="sandbox" if confines or machine.sandbox else "worktree" if in_git else "none",
-        labels=list(settings.labels),
-        env=settings.env,
-    )
-    if settings.only is not None:
-        can["only"] = settings.only
+    can = abilities(settings, in_git=in_git, confines=confines)
+    if machine.sandbox:
+        can["isolation"] = "sandbox"
     if any(step.prompt for step in all_steps(definitions)):
-        can["tools"], can["max_turns"] = _tools(keys.environ, definitions)
+        can["tools"], can["max_turns"] = installed_tools(keys.environ, definitions)
     offer = on_this_machine(settings.identity, can, machine, keys, definitions)
     return offer._replace(
         tool_names={**machine.tools, **settings.tools},
@@ -98,7 +106,9 @@ async def built_in_offer(
     ), obstacle
 
 
-def _tools(env: Mapping[str, str], definitions: Definitions) -> tuple[list[str], list[str]]:
+def installed_tools(
+    env: Mapping[str, str], definitions: Definitions
+) -> tuple[list[str], list[str]]:
     """The tools that are installed, and those that can limit turns."""
     from runner.agents import tools
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from runner.driver.supervisor import Supervisor
 from runner.driver.task import Task
-from runner.engine import controls
+from runner.engine import controls, leasing
 from runner.engine.controls import Question, Response
 from runner.engine.facts import Header
 from runner.engine.finish import failure
@@ -21,7 +21,7 @@ from runner.language.values import UNKNOWN, parse_json
 from runner.store.database import Store
 
 
-def offer_of_all(definitions: Definitions) -> Offer:
+def offer_of_all(definitions: Definitions, name: str = "") -> Offer:
     """A driver that can take every step."""
     labels = {label for requires in all_requires(definitions) for label in requires.labels}
     can = Can(
@@ -36,7 +36,7 @@ def offer_of_all(definitions: Definitions) -> Offer:
         labels=sorted(labels),
         env=True,
     )
-    identity = Identity(kind="dry-run", machine="", workspace="")
+    identity = Identity(kind="dry-run", machine=name, workspace="")
     return Offer(identity, can, keys=required_keys(definitions))
 
 
@@ -48,7 +48,7 @@ class Rehearsal:
         header["inputs"] = dict.fromkeys(declared, UNKNOWN) | header["inputs"]
         header["base"] = {
             "ref": header["base"]["ref"],
-            "commit": header["base"]["commit"] or "base",
+            "commit": header["base"]["commit"] or "0" * 40,
         }
         self.run = controls.start(header, definitions)
         self.store = Store(self.run, lambda: header["at"])
@@ -61,10 +61,18 @@ class Rehearsal:
                 raise _usage(f'--assume takes PATH=JSON or PATH=failed, not "{assumption}".')
             self._assumed[path] = value
 
-    async def play(self, offer: Offer, *, answer_gates: bool = True) -> None:
-        """Take every step that a driver with this offer would."""
-        ask = self._answer if answer_gates else None
-        await Supervisor(self.store, offer, self, workers=1, ask=ask).drive()
+    async def play(self, offer: Offer, *, answers: bool = True, auto_approve: bool = False) -> None:
+        """Take every step that a driver with this offer would, and leave the run to the next."""
+
+        async def ask(question: Question) -> Response:
+            return self.answer(question)._replace(by=offer.identity["machine"])
+
+        asker = ask if answers else None
+        await Supervisor(
+            self.store, offer, self, workers=1, auto_approve=auto_approve, ask=asker
+        ).drive()
+        with self.store.change("sign off") as run:
+            leasing.release_drivers(run, lambda _: True)
 
     def check_assumptions(self) -> None:
         for path in self._assumed.keys() - self._used:
@@ -86,7 +94,7 @@ class Rehearsal:
         place = lease["workspace"]
         if node.writes:
             assert place["branch"] and place["start"] and place["base"]["commit"]
-            commit = f"c{len(self.leases)}"
+            commit = f"{len(self.leases):040x}"
             result["changes"] = {
                 "branch": place["branch"],
                 "base": place["base"]["commit"],
@@ -106,7 +114,8 @@ class Rehearsal:
     async def reported(self, task: Task, receipt: Receipt) -> None:
         """There is nothing to tidy."""
 
-    async def _answer(self, question: Question) -> Response:
+    def answer(self, question: Question) -> Response:
+        """What a person is assumed to say."""
         assumed = self._assumption(self.run.nodes[question["step"], question["pass"]])
         if assumed in question["options"]:
             return Response(assumed, channel="assumed")
@@ -117,13 +126,16 @@ class Rehearsal:
         return Response(UNKNOWN, channel="assumed")
 
     def _assumption(self, node: Node) -> str | None:
-        """By its own path, or by that path without indexes, which stands for every item."""
-        general = ".".join(each.step.id for each in reversed(list(node.lineage())) if each.is_step)
-        for path in (node.path, general):
+        for path in (node.path, general_path(node)):
             if path in self._assumed:
                 self._used.add(path)
                 return self._assumed[path]
         return None
+
+
+def general_path(node: Node) -> str:
+    """Its path without indexes, which stands for every item."""
+    return ".".join(each.step.id for each in reversed(list(node.lineage())) if each.is_step)
 
 
 def _outputs(node: Node, text: str) -> object:

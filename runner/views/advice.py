@@ -11,6 +11,7 @@ from runner.views.words import clipped
 
 MOST_OF_A_KIND = 5
 
+_WORKSPACES = ("workspace.new", "workspace.continue", "workspace.read-only")
 _NOT_STRICT = "without --strict, it runs with that limit unenforced"
 # For each word of a hold's `missing` that no option mends: what must be so when the run resumes.
 _CONDITIONS = {
@@ -23,10 +24,7 @@ _CONDITIONS = {
     "tokens": "with --tools naming a tool that counts tokens",
     "deliver": "a request needs GH_TOKEN or GITLAB_TOKEN: see `baton env set`",
     "workspace.owner": "once the driver that has the copy has released it",
-    **dict.fromkeys(
-        ("workspace.new", "workspace.continue", "workspace.read-only"),
-        "it needs a run that began in a git repository with a commit",
-    ),
+    **dict.fromkeys(_WORKSPACES, "in a clone of its git repository"),
     **dict.fromkeys(("network", "isolation", "max_turns", "budget", "env"), _NOT_STRICT),
 }
 
@@ -36,7 +34,8 @@ class Advice(NamedTuple):
     remarks: tuple[str, ...] = ()
 
 
-def next_commands(run: RunSummary) -> list[Advice]:
+def next_commands(run: RunSummary, *, handed_on: bool = False) -> list[Advice]:
+    """`handed_on`: a later job continues, so nobody has to resume or push."""
     name, status = run["run"], run["status"]
     advice = [_answer(name, gate) for gate in run["gates"][:MOST_OF_A_KIND]]
     if status != "succeeded":
@@ -45,11 +44,15 @@ def next_commands(run: RunSummary) -> list[Advice]:
             advice.append(Advice(f"baton logs {name} {_arguments(step['path'])}"))
     if status in ("failed", "cancelled"):
         advice += _again(run)
+    if handed_on:
+        return advice
     if status == "waiting":
         advice += _resume(run)
     elif status == "running":
         advice.append(Advice(f"baton status {name}", ("a driver is at work",)))
     elif run["unpushed"]:
+        if any("no remote named origin" in each["reason"] for each in run["unpushed"]):
+            advice.append(Advice("git remote add origin URL"))
         advice.append(Advice(f"baton resume {name} --push", ("pushes the branches",)))
     return advice
 
@@ -67,10 +70,14 @@ def _answer(run: str, gate: Question) -> Advice:
     return Advice(respond_command(run, gate), (f"or {clipped(others, 200)}",) if others else ())
 
 
+def _anew(run: RunSummary) -> Advice:
+    return Advice(f"baton run {_arguments(run['workflow'])}", ("anew, with any inputs",))
+
+
 def _again(run: RunSummary) -> Iterator[Advice]:
     name = run["run"]
     if run["end"]:
-        yield Advice(f"baton run {_arguments(run['workflow'])}", ("anew, with its inputs",))
+        yield _anew(run)
         return
     once = [s["path"] for s in run["steps"] if s["code"] == Code.INTERRUPTED and s["driver"]]
     for path in once[:MOST_OF_A_KIND]:
@@ -82,6 +89,11 @@ def _again(run: RunSummary) -> Iterator[Advice]:
 
 def _resume(run: RunSummary) -> Iterator[Advice]:
     missing = sorted({word for held in run["held"] for word in held["missing"]})
+    if run["base"]["commit"] is None and any(word in missing for word in _WORKSPACES):
+        why = "a branch needs a commit to start from, and this run began with none"
+        yield Advice("git init && git add --all && git commit -m Start", (why,))
+        yield _anew(run)
+        return
 
     def named(kind: str) -> list[str]:
         return [word.removeprefix(kind) for word in missing if word.startswith(kind)]

@@ -22,16 +22,22 @@ _HEADS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "REQUEST")
 Remark = tuple[str, str]  # a heading, and any text to go under it
 
 
-def closing_text(run: RunSummary) -> str:
-    """`run` is already masked."""
+def closing_text(run: RunSummary, *, handed_on: bool = False) -> str:
+    """`run` is already masked. `handed_on`: a later job continues it."""
     title = headline(run["run"], run["workflow"], run["status"], run["end"], run["tokens"])
-    parts = [_wrapped(title, ""), *_tables(run)]
+    parts = [wrapped(title, ""), *_tables(run)]
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
     parts += (list(_told(remarks)) for remarks in (*_problems(run), *_waits(run)))
-    if advice := next_commands(run):
-        parts.append(["Next:", *(line for each in advice for line in _command(each))])
+    if advice := next_commands(run, handed_on=handed_on):
+        parts.append(next_lines(advice))
+    if handed_on and (run["status"] == "waiting" or run["unpushed"]):
+        parts.append(["A later job continues the run."])
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def next_lines(advice: Sequence[Advice]) -> list[str]:
+    return ["Next:", *(line for each in advice for line in _command(each))]
 
 
 def _tables(run: RunSummary) -> Iterator[list[str]]:
@@ -47,7 +53,7 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
     if max(map(cells, lines)) > WIDTH:  # without the codes, for the causes follow
         lines = table(_HEADS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
     if more := len(passes) - len(shown):
-        lines += _wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
+        lines += wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
         lines.append(f"`baton status {run['run']} --json` has them all.")
     yield from (lines, branches)
 
@@ -119,8 +125,8 @@ def _told(remarks: Sequence[Remark]) -> Iterator[str]:
         if "\n" not in text and cells(line := f"{heading} {text}") <= WIDTH:
             yield line
         else:
-            yield from _wrapped(heading, "")
-            yield from _wrapped(text, "  ")
+            yield from wrapped(heading, "")
+            yield from wrapped(text, "  ")
     if len(remarks) > MOST_REMARKS:
         yield f"… and {len(remarks) - MOST_REMARKS:,} more like these."
 
@@ -130,11 +136,11 @@ def _command(advice: Advice) -> Iterator[str]:
     if len(remarks) == 1 and cells(line := f"  {command}  # {remarks[0]}") <= WIDTH:
         yield line
     else:
-        yield from (line for remark in remarks for line in _wrapped(remark, "  # "))
+        yield from (line for remark in remarks for line in wrapped(remark, "  # "))
         yield f"  {command}"
 
 
-def _wrapped(text: str, indent: str) -> list[str]:
+def wrapped(text: str, indent: str) -> list[str]:
     """Paths, links and commands in backquotes stay whole, so that they can be copied."""
     glued = re.sub(r"`[^`\n]*`", lambda span: span[0].replace(" ", "\0"), text.replace("\0", ""))
     width = WIDTH - len(indent)

@@ -72,12 +72,21 @@ def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
         "status": "maybe" if doubts and not skipped else str(node.status),
         "condition": " && ".join(dict.fromkeys(reversed(doubts))) if not skipped else None,
         "why": describe(node) if node.status is not Status.SUCCEEDED else None,
+        **_jobs(node),
         "needs": list(step.needs) if node.is_step else None,
         "limits": _limits(run, node),
     }
     if not skipped:
         data |= _control(run, node) | (_action(lease) if lease else {})
     return {name: value for name, value in data.items() if value not in (None, "", [], {})}
+
+
+def _jobs(node: Node) -> dict[str, str | None]:
+    """Who does what, where the plan follows a pipeline."""
+    jobs = {"answered": node.answer["by"] if node.answer else None}
+    for attempt in node.attempts:
+        jobs["delivered" if attempt.get("delivery") else "job"] = attempt["driver"]["machine"]
+    return jobs
 
 
 def _control(run: Run, node: Node) -> dict[str, Any]:
@@ -133,7 +142,9 @@ def _step_lines(step: Mapping[str, Any]) -> Iterator[str]:
     for name, value in (dict(step) | step.get("limits", {})).items():
         if name in hidden:
             continue
-        if isinstance(value, dict):
+        if name in ("answered", "delivered"):
+            value = f"by {value}"
+        elif isinstance(value, dict):
             value = "\n".join(f"{key}={each}" for key, each in value.items())
         lines = (", ".join(value) if isinstance(value, list) else str(value)).strip().split("\n")
         if len(lines) > _TEXT_LINES:

@@ -1,0 +1,34 @@
+"""What a dry run says about a pipeline file."""
+
+from enum import StrEnum, auto
+
+from runner.language.diagnostics import Diagnostic, Spot
+
+
+class Finding(StrEnum):
+    """The code of a diagnostic."""
+
+    UNKNOWN_INPUT = auto()
+    INVALID_INPUT = auto()
+    NOT_STARTED = auto()
+    NO_RUN = auto()
+    KEY_NOT_PASSED = auto()
+    NO_JOB = auto()
+    UNFINISHED_JOB = auto()
+    ORDER_REFUSED = auto()
+    UNCONFIRMED_ANSWER = auto()
+
+    # Warnings.
+    NOT_FOLLOWED = auto()
+    NOT_EXPANDED = auto()
+    NO_AGENT_KEY = auto()
+    NO_PERMISSION = auto()
+    NEVER_PUSHED = auto()
+
+
+def error(spot: Spot, code: Finding, message: str) -> None:
+    spot.found.append(Diagnostic(spot.file, spot.line, spot.field, "error", code.value, message))
+
+
+def warn(spot: Spot, code: Finding, message: str) -> None:
+    spot.found.append(Diagnostic(spot.file, spot.line, spot.field, "warning", code.value, message))

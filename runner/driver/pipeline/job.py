@@ -1,0 +1,69 @@
+"""One use of Baton in a pipeline file, in terms that both platforms share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from runner.language.diagnostics import Spot
+from runner.language.scalars import Scalar
+
+UNSURE = "\ue000"  # stands for a part of a value that only the running pipeline knows
+COMMENT = "issue_comment"
+
+
+class Input(NamedTuple):
+    value: str
+    spot: Spot  # holds the value as it was written
+
+    @property
+    def is_literal(self) -> bool:
+        return UNSURE not in self.value
+
+
+class Job(NamedTuple):
+    name: str
+    spot: Spot
+    group: str  # what other jobs need it by; the copies of a matrix share it
+    inputs: Mapping[str, Input]
+    after: frozenset[str] = frozenset()  # the nearest groups before it that use Baton
+    events: tuple[str, ...] = ("",)  # that it may run on
+    condition: str = ""  # its `if` or `rules`, to be compared only
+    variables: frozenset[str] | None = None  # None where the file cannot tell
+    preparation: str = ""  # the scripts that run before Baton
+    has_setup_actions: bool = False  # which may set any variable
+    has_own_machine: bool = False  # which may have any tool
+    permissions: Mapping[str, str] | None = None  # of its token, where the file says
+
+    @property
+    def key(self) -> str:
+        return self.written("key") if self.is_unsure("key") else self.given("key")
+
+    def given(self, name: str) -> str:
+        return self.inputs[name].value.strip() if name in self.inputs else ""
+
+    def written(self, name: str) -> str:
+        return text_of(self.inputs[name].spot.value).strip() if name in self.inputs else ""
+
+    def spot_of(self, name: str) -> Spot:
+        return self.inputs[name].spot if name in self.inputs else self.spot
+
+    def is_unsure(self, name: str) -> bool:
+        return UNSURE in self.given(name)
+
+
+def text_of(value: Any) -> str:
+    is_null = isinstance(value, Scalar) and value.value is None
+    return "" if is_null or not isinstance(value, str) else str(value)
+
+
+def entries(spot: Spot) -> dict[str, Spot]:
+    """Those of a map. Anything else has none."""
+    return {key: spot.at(key) for key in spot.value} if isinstance(spot.value, dict) else {}
+
+
+def elements(spot: Spot) -> list[Spot]:
+    """Those of a list. One value stands for a list of it."""
+    if isinstance(spot.value, list):
+        return [spot.at(index) for index in range(len(spot.value))]
+    return [spot] if isinstance(spot.value, dict) or text_of(spot.value) else []

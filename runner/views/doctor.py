@@ -1,0 +1,30 @@
+"""What `baton doctor` found."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from runner.views.closing import wrapped
+
+_INDENT = " " * 21
+
+
+class Check(TypedDict):
+    name: str
+    # Without what is `missing`, some steps or options do not work. If one is `broken`, none does.
+    status: Literal["ok", "missing", "broken"]
+    detail: str
+    cure: str | None
+
+
+def doctor_text(checks: Sequence[Check]) -> str:
+    lines = []
+    for check in checks:
+        first, *rest = wrapped(check["detail"], _INDENT)
+        lines += [f"{check['status']:<9}{check['name']:<12}{first.lstrip()}", *rest]
+        lines += wrapped(check["cure"] or "", _INDENT)
+    statuses = {check["status"] for check in checks}
+    if "broken" in statuses:
+        lines += ["", "Baton cannot run here until what is broken is mended."]
+    elif "missing" in statuses:
+        lines += ["", "Baton runs here. What is missing matters only to steps that need it."]
+    return "\n".join(lines)
