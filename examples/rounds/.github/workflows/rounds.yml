@@ -1,0 +1,43 @@
+name: Rounds
+
+on:
+  workflow_dispatch:
+    inputs:
+      goal:
+        description: What to build.
+        required: true
+
+permissions: {}
+
+jobs:
+  # Runs the agents and the code that they write. Its token can only read.
+  agent:
+    runs-on: ubuntu-latest
+    timeout-minutes: 130
+    permissions: { contents: read }
+    steps:
+      - uses: actions/checkout@v7
+        with: { persist-credentials: false }
+      - uses: OWNER/baton@v1
+        with:
+          workflow: rounds
+          inputs: "goal: ${{ toJSON(inputs.goal) }}"
+          install: claude
+          token: ${{ github.token }}
+          push: false
+        env:
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+
+  # Pushes the branches, also those of a run that failed. It runs no step.
+  publish:
+    needs: agent
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    permissions: { contents: write }
+    steps:
+      - uses: actions/checkout@v7
+        with: { persist-credentials: false }
+      - uses: OWNER/baton@v1
+        with:
+          only: none
+          token: ${{ github.token }}
