@@ -2,13 +2,19 @@
 
 import re
 
-_ESCAPE = r"\x1b(?:\[[ -?]*[@-~]?)?"
+# Every pattern here starts with a literal, and is tried only where a quicker search finds a sign
+# of it. Otherwise `re` takes 20 times as long.
+_ESCAPE = r"\x1b\[[ -?]*[@-~]?"
 _UNFINISHED_ESCAPE = r"\x1b(?:\[[ -?]*)?"
-_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]"
+_ASCII_CONTROLS = bytes([*range(0x09), 0x0B, 0x0C, *range(0x0E, 0x20), 0x7F])
+_OTHER_CONTROLS = {b"\xc2": rb"\xc2[\x80-\x9f]", b"\xef": rb"\xef\xbb\xbf"}  # C1, and the BOM
 # Each is what comes before the last character of a command's opening. A visible space goes after
 # it, because .NET's string comparisons skip characters that have no width.
-_OPENING = r"(?m)^[^\S\n]*:(?=:)|##(?:vso|teamcity)?(?=\[)|section_(?:start|end)(?=:)"
-_SIGNS = ("::", "##", "section_")
+_OPENINGS = {
+    "::": r"\n[^\S\n]*+:(?=:)",
+    "#": r"##(?:vso|teamcity)?(?=\[)",
+    "section_": r"section_(?:start|end)(?=:)",
+}
 _LONGEST_OPENING = len("section_start")
 
 
@@ -29,10 +35,11 @@ class Guard:
         text = self._with_plain_line_ends(self._without_controls(chunk))
         if not text:
             return ""
-        joined = self._line + text
-        if any(sign in joined for sign in _SIGNS):
-            joined = re.sub(_OPENING, r"\g<0> ", joined)
-        guarded = joined[len(self._line) :]
+        joined = f"\n{self._line}{text}"
+        for sign, opening in _OPENINGS.items():
+            if sign in joined:
+                joined = re.sub(opening, r"\g<0> ", joined)
+        guarded = joined[1 + len(self._line) :]
         line = joined.rpartition("\n")[2]
         self.at_line_start = not line
         could_open = line.lstrip() in ("", ":")
@@ -45,14 +52,25 @@ class Guard:
             if re.fullmatch(_UNFINISHED_ESCAPE, text[last:]):
                 self._escape = text[last : last + 2]
             text = re.sub(_ESCAPE, "", text)
-        return re.sub(_CONTROL, "", text)
+        data = text.encode(errors="surrogatepass")
+        if any(map(data.__contains__, _ASCII_CONTROLS)):
+            data = data.translate(None, _ASCII_CONTROLS)
+        for sign, control in _OTHER_CONTROLS.items():
+            if sign in data:
+                data = re.sub(control, b"", data)
+        return data.decode(errors="surrogatepass")
 
     def _with_plain_line_ends(self, text: str) -> str:
         if not text:
             return ""
         rest = text.removeprefix("\n") if self._after_return else text
         self._after_return = text.endswith("\r")
-        return rest.replace("\r\n", "\n").replace("\r", "\n")
+        return with_newlines(rest)
+
+
+def with_newlines(text: str) -> str:
+    """Every line end as LF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def plain(text: str) -> str:

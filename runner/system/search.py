@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, product
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
@@ -12,6 +12,8 @@ from runner.system.unseen import origins, seen
 
 # The automaton knows only the start of each spelling, so that a long secret is as cheap as a short.
 ANCHOR = 16
+# It reads only every few bytes of the data, as long as that shows it this many of each anchor.
+SAMPLED = 4
 MOST_UNSEEN = 2**14  # bytes of colour codes inside one secret that are waited for
 
 
@@ -26,7 +28,12 @@ class Search:
         self._anchors = sorted(by_anchor)
         self._spellings = [by_anchor[anchor] for anchor in self._anchors]
         self._slack = max((each.slack for group in self._spellings for each in group), default=0)
-        self._automaton = BytesAhoCorasick(self._anchors, implementation=Implementation.DFA)
+        self._stride = max(min(map(len, self._anchors), default=0) // SAMPLED, 1)
+        self._samples = list(product(range(len(self._anchors)), range(self._stride)))
+        self._automaton = BytesAhoCorasick(
+            [self._anchors[anchor][skip :: self._stride] for anchor, skip in self._samples],
+            implementation=Implementation.DFA,
+        )
 
     def scan(self, data: bytes, *, more: bool) -> tuple[list[Match], int]:
         """The matches, as it is and as it reads; and from where `more` data could add one."""
@@ -48,13 +55,13 @@ class Search:
     def _scan(self, data: bytes, more: bool) -> tuple[list[Match], int]:
         flat = data.replace(b"\n", b"").replace(b"\r", b"")
         undecided = self._short_start(data) if more else len(data)
-        hits = self._automaton.find_matches_as_indexes(flat, overlapping=True)
+        hits = self._anchors_in(flat)
         if not hits:
             return [], undecided
 
         line_ends = list(accumulate(map(len, data.replace(b"\r", b"\n").split(b"\n"))))
         matches = []
-        for anchor, at, _ in hits:
+        for anchor, at in hits:
             start = at + bisect_right(line_ends, at)
             for spelling in self._spellings[anchor]:
                 last = at + len(spelling.text) - 1
@@ -72,6 +79,17 @@ class Search:
                 ):
                     undecided = min(undecided, start)
         return matches, undecided
+
+    def _anchors_in(self, flat: bytes) -> list[tuple[int, int]]:
+        """Each anchor that occurs, and where."""
+        stride, hits = self._stride, []
+        found = self._automaton.find_matches_as_indexes(flat[::stride], overlapping=True)
+        for sample, place, _ in found:
+            anchor, skip = self._samples[sample]
+            at = place * stride - skip
+            if at >= 0 and flat.startswith(self._anchors[anchor], at):
+                hits.append((anchor, at))
+        return hits
 
     def _short_start(self, data: bytes) -> int:
         """Where the data ends in the start of a spelling, too short for the automaton to see."""

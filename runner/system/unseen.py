@@ -7,12 +7,12 @@ from itertools import accumulate
 _CONTROLS = bytes([*range(0x09), 0x0B, 0x0C, *range(0x0E, 0x20), 0x7F])
 # By first byte, since a search for one byte is quick. The data's end may cut each one short.
 _SEQUENCES = {
-    b"\x1b": rb"\x1b(?:\[[ -?]*[@-~]?)?",
+    b"\x1b": rb"\x1b\[[ -?]*[@-~]?",
     b"\xc2": rb"\xc2(?:[\x80-\x9f]|\Z)",
     b"\xef": rb"\xef(?:\xbb\xbf|\xbb?\Z)",
 }
-_SINGLES = _CONTROLS.replace(b"\x1b", b"")
-_ANY = b"((?:%b|[%b]+)++)" % (b"|".join(_SEQUENCES.values()), re.escape(_SINGLES))
+_RUN = b"[%b]+" % re.escape(_CONTROLS.replace(b"\x1b", b""))
+_ANY = b"((?:%b)++)" % b"|".join([*_SEQUENCES.values(), b"\x1b", _RUN])
 
 
 def seen(data: bytes) -> bytes:
@@ -21,7 +21,7 @@ def seen(data: bytes) -> bytes:
         if first in data:
             data = re.sub(pattern, b"\0", data)  # not yet nothing, which could form a new sequence
     # Looking for each in turn takes half as long as one pass that deletes them.
-    return data.translate(None, _CONTROLS) if any(map(data.__contains__, _SINGLES)) else data
+    return data.translate(None, _CONTROLS) if any(map(data.__contains__, _CONTROLS)) else data
 
 
 def origins(data: bytes, visible: bytes, places: list[int]) -> list[int]:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from providers.guard import with_newlines
 from runner.engine.facts import Entry
 from runner.engine.messages import Lease
 from runner.engine.node import Node
@@ -75,7 +76,7 @@ class Progress:
         if rest:
             self._partial[lease["attempt"]] = rest
         if newline:
-            self.lines(lease, lines.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n"))
+            self.lines(lease, with_newlines(lines.removesuffix("\r")))
 
     def lines(self, lease: Lease, text: str) -> None:
         """Whole lines that a step printed, without the last line end."""
