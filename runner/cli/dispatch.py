@@ -1,5 +1,7 @@
 """From arguments to an exit status. No exception gets past here."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -14,6 +16,8 @@ from runner.cli.console import Console
 from runner.cli.parser import PROTOCOL, parse
 from runner.errors import BatonError, Code, Exit
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 class _Signalled(KeyboardInterrupt):
     """asyncio lets this kind through, and then stops its tasks with their processes."""
@@ -22,11 +26,14 @@ class _Signalled(KeyboardInterrupt):
 def dispatch(argv: Sequence[str] | None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    console = Console(os.environ, as_json="--json" in own or not PROTOCOL.isdisjoint(own[:1]))
+    env = dict(os.environ)  # which would decode every variable again for each step
+    console = Console(env, as_json="--json" in own or not PROTOCOL.isdisjoint(own[:1]))
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (closed, as by `>&-`)
+    if argv is None:  # the process is Baton's own, and its exit need not search every object
+        atexit.register(gc.freeze)
     status: int = Exit.SIGNALLED + signal.SIGINT  # unless it gets to answer
     try:
-        with _raising_signals():
+        with _raising_signals(), _collecting_seldom():
             try:
                 status = _answer(arguments, console)
             finally:
@@ -57,6 +64,17 @@ def _raising_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Modules and a run's steps live to the end, and by default are searched again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def _answer(arguments: list[str], console: Console) -> int:
     try:
         try:
@@ -79,7 +97,7 @@ def _answer(arguments: list[str], console: Console) -> int:
 
 
 def _run(arguments: list[str], console: Console) -> int:
-    options = parse(arguments, os.environ)
+    options = parse(arguments, console.env)
     import asyncio
 
     command = import_module(f"runner.cli.{options.module}")

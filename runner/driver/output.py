@@ -4,7 +4,7 @@ import codecs
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 
 from runner.driver.bench import Bench
 from runner.engine.messages import Lease
@@ -16,9 +16,12 @@ from runner.system.process import Sink
 class Output:
     def __init__(self, bench: Bench, lease: Lease) -> None:
         self._bench, self._lease = bench, lease
-        self._log = StepLog(bench.folder.logs, lease["step"], lease["pass"])
         self._at_line_start = True
         self._unstored: bytes | None = None  # the log's end, once the disk has refused it
+
+    @cached_property
+    def _log(self) -> StepLog:
+        return StepLog(self._bench.folder.logs, self._lease["step"], self._lease["pass"])
 
     @contextmanager
     def of_process(self) -> Iterator[tuple[Sink, Sink]]:
@@ -41,7 +44,8 @@ class Output:
             with suppress(OSError):
                 self._log.write(b"[baton: the disk had no room for more of this log]\n")
                 self._log.write(self._unstored)
-        self._log.close()
+        if "_log" in vars(self):
+            self._log.close()
         self._bench.progress.finished(self._lease)
 
     def _channel(self) -> Sink:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from runner.engine.messages import EnvScope
@@ -40,7 +41,7 @@ def step_environment(
     """`keep` names further variables that it gets where they are set: a tool's credentials."""
     required = scope["provide"] if scope else []
     scoped = keys.declared.union(scope["withhold"] if scope else ())
-    withheld = {name for name in keys.environ if _is_guarded(name)}
+    withheld = set(filter(_is_guarded, keys.environ))
     withheld.update(filter(keys.source, scoped))
     variables = {
         name: value
@@ -60,5 +61,6 @@ def withheld_named_in(text: str, withheld: Iterable[str]) -> list[str]:
     return sorted(set(re.findall(r"\w+", text, re.ASCII)).intersection(withheld))
 
 
+@cache
 def _is_guarded(name: str) -> bool:
     return name in PLATFORM or name in GIT_LOCATION or looks_secret(name)

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from pathlib import Path
 
 from runner.errors import BatonError, Code
-from runner.system.process import Command, Completed, capture, stream
+from runner.system.process import Command, Completed, capture, find, stream
 
 Settings = list[tuple[str, str]]
 
@@ -77,8 +78,8 @@ class Git:
 
     def using(self, env: Mapping[str, str], folder: Path | None = None) -> "Git":
         """The same, with more variables or in another folder."""
-        other = Git(folder or self.folder, {})
-        other.env, other.ledger = {**self.env, **env}, self.ledger
+        other = copy(self)
+        other.folder, other.env = folder or self.folder, {**self.env, **env}
         return other
 
     async def attempt(
@@ -126,4 +127,6 @@ class Git:
     def _command(
         self, args: tuple[str, ...], stdin: bytes, env: Mapping[str, str] | None
     ) -> Command:
-        return Command(["git", *args], self.folder, {**self.env, **(env or {})}, stdin)
+        given = {**self.env, **(env or {})}
+        program = find("git", given.get("PATH", os.defpath)) or "git"
+        return Command([program, *args], self.folder, given, stdin)

@@ -28,7 +28,7 @@ class Pipes:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.started()
+        self._close_child_ends()
         self._close_input()
         for fd in list(self._sinks):
             self._close_output(fd)
@@ -39,7 +39,6 @@ class Pipes:
         os.set_blocking(ours, False)
         self._child_ends.append(theirs)
         self._sinks[ours] = sink
-        self._loop.add_reader(ours, self._read, ours, CHUNK)
         return theirs
 
     def feed(self, data: bytes) -> int:
@@ -52,8 +51,10 @@ class Pipes:
         return theirs
 
     def started(self) -> None:
-        while self._child_ends:
-            os.close(self._child_ends.pop())
+        """Begin to read. It is put off until now, when the child is busy starting."""
+        self._close_child_ends()
+        for fd in self._sinks:
+            self._loop.add_reader(fd, self._read, fd, CHUNK)
 
     async def until_exit(self, process: subprocess.Popen[bytes]) -> None:
         try:
@@ -108,7 +109,8 @@ class Pipes:
             return
         if not data:
             self._close_output(fd)
-            self._changed.set()
+            if not self._sinks:
+                self._changed.set()
         elif not self._failure:
             try:
                 self._sinks[fd](data)
@@ -125,6 +127,10 @@ class Pipes:
             self._unsent = self._unsent[:0]
         if not self._unsent:
             self._close_input()
+
+    def _close_child_ends(self) -> None:
+        while self._child_ends:
+            os.close(self._child_ends.pop())
 
     def _close_input(self) -> None:
         if self._input is not None:

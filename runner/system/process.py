@@ -41,7 +41,7 @@ Runner = Callable[[Command, Sink, Sink], Awaitable[int]]
 
 def shell(script: str, env: Mapping[str, str]) -> list[str]:
     """The arguments that run a script with bash, or with sh where PATH has no bash."""
-    return [_find_shell(env.get("PATH", os.defpath)), "-e", "-c", script]
+    return [find("bash", env.get("PATH", os.defpath)) or "/bin/sh", "-e", "-c", script]
 
 
 async def capture(command: Command, ledger: Path | None = None) -> Completed:
@@ -164,5 +164,7 @@ def _terminal() -> Iterator[tuple[int, int, int]]:
 
 
 @lru_cache(maxsize=8)
-def _find_shell(path: str) -> str:
-    return shutil.which("bash", path=path) or "/bin/sh"
+def find(program: str, path: str) -> str | None:
+    """Where a program is on that PATH. It is looked for once, and not for each of many steps."""
+    found = shutil.which(program, path=path)
+    return found and str(Path(found).absolute())

@@ -14,7 +14,7 @@ from runner.errors import Code
 from runner.system.git import Git
 from runner.workspace.files import fingerprint, naming, stamp
 from runner.workspace.guard import Guard
-from runner.workspace.status import nested, status, submodules
+from runner.workspace.status import inside, nested, status, submodules
 
 _FRESH = 0.25  # seconds for which one step's "after" may serve as another's "before"
 _SETTLED = 2 * 10**9  # nanoseconds after which a write is sure to change a file's times
@@ -26,11 +26,14 @@ class Tree:
     """Looks at one working tree, and writes nothing to it or to its index."""
 
     def __init__(self, git: Git, excluded: Sequence[Path] = ()) -> None:
-        self._git = git
-        self._excluded = excluded
+        self._excluded = inside(git, excluded)
         self._index = Path(git.env.get("GIT_INDEX_FILE") or Path(git.env["GIT_DIR"], "index"))
         self._index_stamp: object = "unseen"
         self._scratch = tempfile.TemporaryDirectory(prefix="baton-index-")
+        # In a copy of the index git can note which files it has already compared.
+        self._copy = Path(self._scratch.name, "index")
+        self._git = git.using({"GIT_INDEX_FILE": str(self._copy)})
+        self._cut_short = False  # the last look's git may have been killed, holding its lock
         self._hidden: dict[str, str] = {}
         self._submodules: list[str] = []
         self._inner: dict[str, Tree] = {}
@@ -38,10 +41,10 @@ class Tree:
 
     async def look(self) -> Look:
         """All that is not as HEAD has it, and HEAD itself, by path."""
-        # In a copy of the index git can note which files it has already compared.
-        copy = Path(self._scratch.name, "index")
-        git = self._git.using({"GIT_INDEX_FILE": str(copy)})
-        Path(f"{copy}.lock").unlink(missing_ok=True)
+        git, copy = self._git, self._copy
+        if self._cut_short:
+            Path(f"{copy}.lock").unlink(missing_ok=True)
+        self._cut_short = True
         if (now := stamp(self._index)) != self._index_stamp:
             copy.unlink(missing_ok=True)
             if now:
@@ -49,6 +52,7 @@ class Tree:
             await self._read_index(git)
             self._index_stamp = now
         found = await status(git, self._excluded, refresh=True)
+        self._cut_short = False
         facts = dict(self._hidden)
         for entry in found.entries:
             facts[entry.path] = facts.get(entry.path, "") + entry.facts

@@ -1,4 +1,4 @@
-"""Files in a tree that a step may have tampered with. Nothing here follows a symlink."""
+"""Files in a tree that a step may have tampered with. Nothing here follows a symlink unasked."""
 
 import hashlib
 import os
@@ -17,10 +17,10 @@ def naming(paths: Sequence[str]) -> str:
     return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
-def stamp(path: Path) -> tuple[int, ...] | None:
+def stamp(path: Path, *, follow: bool = False) -> tuple[int, ...] | None:
     """Changes whenever the file does."""
     try:
-        facts = path.lstat()
+        facts = os.stat(path, follow_symlinks=follow)  # noqa: PTH116 (quicker)
     except OSError:
         return None
     return (facts.st_ino, facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)

@@ -4,6 +4,7 @@ Baton's calls are safe through `git_pin`. What is noticed here is also noted on 
 next process does not pin it as the user's own.
 """
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -62,13 +63,13 @@ class Guard:
 
         self._hooks = place("core.hookspath", pinned.common_dir / "hooks")
         self._ignores = place("core.excludesfile", shared / "ignore")
-        self._files = [
+        self._files = {
             *pinned.sources,
             pinned.common_dir / "config",
             pinned.git_dir / "config.worktree",
             Path(env.get("GIT_CONFIG_GLOBAL") or home / ".gitconfig"),
             shared / "config",
-        ]
+        }
         self._stamps = self._stamp_files()
         self._marks = distrusted_marks(folder)
         self._own_hooks = {hook for hook in self._read_hooks() if hook.mark not in self._marks}
@@ -122,10 +123,10 @@ class Guard:
         return [(key, harmless), *(pair for pair in self._pinned.settings if pair[0] == key)]
 
     def _stamp_files(self) -> list[object]:
-        return [stamp(file.resolve() if file.is_symlink() else file) for file in self._files]
+        return [stamp(file, follow=True) for file in self._files]
 
     def _read_hooks(self) -> set[Setting]:
-        if not self._hooks.is_dir():
-            return set()
-        hooks = [hook for hook in self._hooks.iterdir() if hook.suffix != ".sample"]
+        # Twice a step, and most are samples, so no Path is made for those.
+        names = os.listdir(self._hooks) if self._hooks.is_dir() else ()  # noqa: PTH208
+        hooks = [self._hooks / name for name in names if not name.endswith(".sample")]
         return {Setting(hook, "hook", fingerprint(hook.resolve())) for hook in hooks}

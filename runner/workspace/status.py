@@ -36,11 +36,10 @@ async def status(git: Git, excluded: Iterable[Path] = (), *, refresh: bool = Fal
 
     `refresh` lets git write what it learned to the index, which must then be Baton's own.
     """
-    inside = [p.resolve() for p in excluded if git.folder in p.resolve().parents]
     lines = await git.items(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
         *("--untracked-files=all", "--ignore-submodules=dirty", "--"),
-        *(f":(exclude,literal){path.relative_to(git.folder)}" for path in inside),
+        *(f":(exclude,literal){path.relative_to(git.folder)}" for path in inside(git, excluded)),
         env={"GIT_OPTIONAL_LOCKS": str(int(refresh))},
     )
     headers, entries = {}, []
@@ -52,6 +51,11 @@ async def status(git: Git, excluded: Iterable[Path] = (), *, refresh: bool = Fal
             *facts, path = line.split(" ", _FIELDS_BEFORE_PATH[line[0]])
             entries.append(Entry(path, " ".join(facts)))
     return Status(headers["branch.oid"], headers["branch.head"], entries)
+
+
+def inside(git: Git, paths: Iterable[Path]) -> list[Path]:
+    """Those that lie in the working tree, resolved."""
+    return [path for path in map(Path.resolve, paths) if git.folder in path.parents]
 
 
 async def submodules(git: Git) -> dict[str, str]:

@@ -78,7 +78,7 @@ async def test_a_step_of_a_chain_costs_one_git_call(tmp_path, monkeypatch):
     await watch.begin("first")
     await watch.end("first")
     calls, capture = [], door.capture
-    monkeypatch.setattr(door, "capture", lambda c: calls.append(c.argv[1]) or capture(c))
+    monkeypatch.setattr(door, "capture", lambda c, *r: calls.append(c.argv[1]) or capture(c, *r))
     for step in "abc":
         await watch.begin(step)
         await watch.end(step)
