@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from runner.driver.bench import Bench
 from runner.driver.commands import run_command, run_setup
+from runner.driver.outage import raise_if_outage
 from runner.driver.output import Output
 from runner.driver.site import Site
 from runner.driver.task import StoppedError, Task
@@ -59,7 +60,7 @@ class StepExecutor:
         except StoppedError:
             pass  # the result still says `released`
         except BatonError as error:
-            task.result |= _failed(failure(error.code, error.message))
+            task.result |= _failed(self._blame(error))
         finally:
             task.result = cast(Result, bench.masker.record(task.result))
             output.close()
@@ -157,7 +158,11 @@ class StepExecutor:
         try:
             return await site.task.until_stopped(self._run_action(site, place))
         except BatonError as error:  # what it left until then is still looked at
-            return _failed(failure(error.code, error.message))
+            return _failed(self._blame(error))
+
+    def _blame(self, error: BatonError) -> Failure:
+        raise_if_outage(error, self._bench.run.id)
+        return failure(error.code, error.message)
 
     async def _run_action(self, site: Site, place: Place | None) -> Result:
         lease = site.task.lease
@@ -196,7 +201,7 @@ class StepExecutor:
                 collect, site.path, globs, bench.folder.artifacts, bench.masker
             )
         except BatonError as error:
-            return _unless(failure(error.code, error.message), result)
+            return _unless(self._blame(error), result)
         return result
 
 

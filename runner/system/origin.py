@@ -21,6 +21,10 @@ _PASSING_FAULT = (
 _LASTING_FAULT = r"(?i)(error:|HTTP) (40[0-4]|413|422)\b|authentication failed|permission|declined"
 
 
+class UnreachableError(BatonError):
+    """A passing fault has outlasted every try."""
+
+
 class Pushed(NamedTuple):
     """What became of one ref."""
 
@@ -64,6 +68,8 @@ class Origin:
         `depth` and `deepen` count only in a clone that is already shallow.
         """
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
+        # As one pack, or a fetch that is cut short leaves a commit that lacks its files.
+        options.append("--keep")
         async with self._fetching:
             if (depth or deepen) and self.shallow:
                 options.append(f"--depth={depth}" if depth else f"--deepen={deepen}")
@@ -123,7 +129,8 @@ class Origin:
         done = await self.attempt(*args, stdin=stdin)
         if done.returncode:
             said = without_credentials(words(done))
-            raise BatonError(Code.GIT_FAILED, f"git {args[0]} failed for {self.url}: {said}")
+            kind = UnreachableError if _is_passing(said) else BatonError
+            raise kind(Code.GIT_FAILED, f"git {args[0]} failed for {self.url}: {said}")
         return done.stdout
 
     async def attempt(self, *args: str, stdin: bytes = b"") -> Completed:
@@ -137,8 +144,10 @@ class Origin:
                     done = await self.git.attempt(*args, stdin=stdin)
             except TimeoutError:
                 done = Completed(1, b"", f"timed out after {self._time_limit:g} seconds".encode())
-            said = words(done)
-            passing = re.search(_PASSING_FAULT, said) and not re.search(_LASTING_FAULT, said)
-            if not (done.returncode and passing and pauses):
+            if not (done.returncode and pauses and _is_passing(words(done))):
                 return done
             await asyncio.sleep(pauses.pop(0))
+
+
+def _is_passing(said: str) -> bool:
+    return bool(re.search(_PASSING_FAULT, said)) and not re.search(_LASTING_FAULT, said)
