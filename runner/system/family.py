@@ -1,6 +1,7 @@
 """A process with all its descendants, wherever they have moved, and how to stop them."""
 
 import asyncio
+import fcntl
 import os
 import signal
 import time
@@ -26,12 +27,15 @@ class Family:
         self._census = census.local_census()
         self._mark = mark or (1 << 60) + int.from_bytes(os.urandom(7))
         self._entry = ledger / f"{LEDGER_FORMAT}-{self._mark}" if ledger else None
+        self._held: int | None = None  # the entry, locked for as long as this Baton lives
+        self.recorded_at = 0.0  # of one that was abandoned, by the file system's clock
         self._start: Start | None = None
         self._known: set[tuple[int, float]] = set()
         self._out_of_reach: set[int] = set()
 
     @classmethod
     def recorded(cls, ledger: Path) -> list[Self]:
+        """Those on record whose Baton has died."""
         families = []
         for entry in ledger.glob("[0-9]*-[0-9]*"):
             version, _, mark = entry.name.partition("-")
@@ -42,10 +46,16 @@ class Family:
                     f"{LEDGER_FORMAT}. Upgrade Baton.",
                 )
             family = cls(ledger, int(mark))
-            with suppress(ValueError):
-                pid, born = entry.read_text().split()
-                family._known.add((int(pid), float(born)))
-            families.append(family)
+            with suppress(FileNotFoundError, BlockingIOError), entry.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                facts = os.fstat(file.fileno())
+                if not facts.st_nlink:  # it has just ended in the usual way
+                    continue
+                family.recorded_at = facts.st_mtime
+                with suppress(ValueError):
+                    pid, born = file.read().split()
+                    family._known.add((int(pid), float(born)))
+                families.append(family)
         return families
 
     @contextmanager
@@ -54,7 +64,11 @@ class Family:
         if self._entry:
             if not self._entry.parent.is_dir():
                 self._entry.parent.mkdir(parents=True, exist_ok=True)
-            os.close(os.open(self._entry, os.O_CREAT | os.O_WRONLY, 0o600))
+            # Locked before it has its name, or another Baton might take it for abandoned.
+            draft = self._entry.with_name(f"draft{self._mark}")
+            self._held = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600)
+            fcntl.flock(self._held, fcntl.LOCK_EX)
+            draft.rename(self._entry)
         with self._census.marking(self._mark, env) as marked:
             yield marked
 
@@ -68,6 +82,9 @@ class Family:
         if self._entry:
             with suppress(OSError):  # a stale entry matches no process
                 self._entry.unlink()
+        if self._held is not None:
+            os.close(self._held)
+            self._held = None
 
     async def stop(self, grace: float) -> None:
         """SIGTERM, and SIGKILL after `grace` seconds. A cancel cuts that short, and is itself

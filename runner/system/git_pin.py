@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.system.git import Git, Settings, user_environment, with_settings, words
+from runner.system.git_leftovers import clear_leftovers
 
 # Includes are already expanded. The rest would widen a fetch or a push, tie the settings to one
 # working tree, or let an index hide a change.
@@ -117,6 +118,8 @@ async def pin(
             "GIT_WORK_TREE": str(root),
         }
     )
+    git.ledger = scratch.absolute() / "calls" / hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
+    await clear_leftovers(git.ledger, common_dir, stand_in)
     sources = frozenset(row.file for row in listed if row.file)
     settings = [(key, value) for _, key, value in listed]
     return Pinned(git, root, git_dir, common_dir, settings, sources, left_out)
