@@ -121,7 +121,8 @@ class Publisher:
         It does not ask origin. False, with no file, if there is nothing to carry.
         """
         open_ = self._not_on_origin(branches)
-        absent = await self._repository.lacking([*open_.values(), *self._on_origin.values()])
+        theirs = list(self._on_origin.values())  # a `plan` may add to them meanwhile
+        absent = await self._repository.lacking([*open_.values(), *theirs])
         carried = {
             branch: commit
             for branch, commit in open_.items()
@@ -129,7 +130,7 @@ class Publisher:
             and commit not in absent
             and not await self._danger(commit)
         }
-        known = [commit for commit in self._on_origin.values() if commit not in absent]
+        known = [commit for commit in theirs if commit not in absent]
         return await write_bundle(self._repository, file, self._base, carried, known)
 
     def _not_on_origin(self, branches: Mapping[str, str]) -> dict[str, str]:

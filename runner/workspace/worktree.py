@@ -133,8 +133,12 @@ class Worktree:
 
     def share_index(self) -> None:
         """Give whoever works in the folder a copy of Baton's index."""
-        remove(self.git_dir / "index")
-        shutil.copy2(self._index, self.git_dir / "index")
+        # By a rename, since half an index in any worktree stops the user's own `git gc`.
+        draft, shared = self.git_dir / "index.draft", self.git_dir / "index"
+        remove(draft)
+        shutil.copy2(self._index, draft)
+        remove(shared)
+        draft.replace(shared)
 
     async def staged(self) -> dict[str, list[str]]:
         """Each path whose entries the step changed in its index, with the entries it has now."""
