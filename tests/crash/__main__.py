@@ -1,0 +1,61 @@
+"""Runs crash trials by their seeds, and prints a tally. See docs/crashes.md."""
+
+import sys
+from argparse import ArgumentParser
+from collections import Counter
+from pathlib import Path
+
+from tests.crash.trial import Outcome, trial, workers
+
+
+def main() -> int:
+    parser = ArgumentParser("python -m tests.crash", description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("last", type=int)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--stories", type=Path, help="a folder for what failed trials printed")
+    options = parser.parse_args()
+    outcomes = []
+    with workers(options.workers) as pool:
+        for outcome in pool.map(trial, range(options.first, options.last + 1)):
+            outcomes.append(outcome)
+            tell(outcome, options.stories)
+    tally(outcomes)
+    return any(outcome.problems for outcome in outcomes)
+
+
+def tell(outcome: Outcome, stories: Path | None) -> None:
+    faults = "; ".join(f"{s.what} at {s.turn} {s.label}, {s.then}" for s in outcome.strikes)
+    verdict = "FAILED" if outcome.problems else "ok"
+    print(f"{outcome.seed} {verdict} {outcome.shape}: {faults}", flush=True)
+    for problem in outcome.problems[:3]:
+        print(f"    {problem}", flush=True)
+    if outcome.problems and stories:
+        stories.mkdir(parents=True, exist_ok=True)
+        story = "\n".join([outcome.story, *outcome.problems])
+        (stories / f"{outcome.seed}.txt").write_text(story)
+
+
+def tally(outcomes: list[Outcome]) -> None:
+    strikes = [strike for outcome in outcomes for strike in outcome.strikes]
+    failed = [outcome.seed for outcome in outcomes if outcome.problems]
+    print(f"\n{len(outcomes) - len(failed)} of {len(outcomes)} trials passed. Failed: {failed}")
+    print(f"{len(strikes)} faults; {sum(each.repeated for each in outcomes)} steps started again")
+    print(f"{sum(each.seconds for each in outcomes) / len(outcomes):.1f} CPU seconds a trial")
+    spreads = {
+        "Shape": (outcome.shape for outcome in outcomes),
+        "Faults in a trial": (len(outcome.strikes) for outcome in outcomes),
+        "Fault": (strike.what for strike in strikes),
+        "Driver": (strike.turn for strike in strikes),
+        "Tenth of the run": (int(strike.progress * 10) + 1 for strike in strikes),
+        "Kind of point": (strike.kind for strike in strikes),
+        "Point": (f"{strike.kind} {strike.label}" for strike in strikes),
+        "Then": (strike.then for strike in strikes),
+    }
+    for title, values in spreads.items():
+        counts = sorted(Counter(values).items())
+        print(f"{title}: {'; '.join(f'{value}: {count}' for value, count in counts)}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,182 @@
+"""The points of a driver's work, counted from inside its process, and what happens at one."""
+
+import json
+import os
+import shlex
+import signal
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from runner.system.origin import Origin
+from tests.crash import machine
+
+_WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.truncate"}
+_REMOTE = {"fetch": "remote", "ls-remote": "remote", "push": "push"}
+
+# Origin's side of a connection. It is beyond the reach of a runner's limits and signals.
+SERVE = """#!/bin/sh
+ulimit -S -f unlimited
+export ON_ORIGIN=1
+case $LINE in
+  down) echo "connect to host origin: Connection refused" >&2; exit 255 ;;
+  mute) git "$1" --advertise-refs "$2"; setsid git "$1" --stateless-rpc "$2" > /dev/null
+        echo "Connection reset by peer" >&2; exit 255 ;;
+esac
+exec setsid git "$@"
+"""
+
+
+class Fault(NamedTuple):
+    what: str  # a key of HARMS
+    kind: str
+    number: int  # among the driver's points of that kind
+    seed: int  # for the details
+    label: str | None = None  # if given, only such points count, as in "fetch"
+
+
+# How often each is drawn, and the kinds of point that it strikes at.
+HARMS = {
+    "kill driver": (5, ("git", "git", "remote", "push", "step", "write", "write", "store")),
+    "kill tree": (6, ("git", "git", "git", "remote", "push", "step", "write", "write", "store")),
+    "full home": (2, ("git", "write", "store")),
+    "full state": (1, ("write", "store")),
+    "full clone": (1, ("git", "remote", "write")),
+    "full machine": (2, ("git", "push", "write", "store")),
+    "lost remote": (2, ("remote", "push")),
+    "lost reply": (2, ("push",)),
+}
+
+
+class Saboteur:
+    """Lives in the driver. It writes each point that is passed to `points`, and the fault too."""
+
+    def __init__(self, fault: Fault | None, stage: Path, driver: int) -> None:
+        self._fault, self._stage, self._driver = fault, stage, driver
+        self._random = Random(fault.seed if fault else 0)
+        self._passed = 0  # of the points that count
+        self._lock, self._inside = threading.Lock(), threading.local()
+        self._outage = 0  # calls to origin that are still to fail
+        self._room_in = -1  # points until the disk has room again
+
+    def install(self) -> None:
+        self._log = os.open(self._stage / f"points.{self._driver}", os.O_WRONLY | os.O_CREAT)
+        tempfile.tempdir = None
+        Origin.__init__.__kwdefaults__["pauses"] = (0.01, 0.04)
+        popen, connect = subprocess.Popen.__init__, sqlite3.connect
+
+        def starting(process, argv, **options):
+            argv, options["env"] = self._before_process(list(argv), dict(options["env"]))
+            popen(process, argv, **options)
+
+        def connecting(*arguments, **options):
+            connection = connect(*arguments, **options)
+            connection.set_trace_callback(self._on_statement)
+            return connection
+
+        subprocess.Popen.__init__, sqlite3.connect = starting, connecting
+        sys.addaudithook(self._on_event)
+
+    def _is_due(self, kind: str, label: str) -> bool:
+        with self._lock:
+            fault = self._fault
+            counts = bool(fault) and fault.kind == kind and fault.label in (None, label)
+            due = counts and self._passed == fault.number
+            self._passed += counts
+            self._room_in -= 1
+            os.write(self._log, json.dumps([kind, label, due]).encode() + b"\n")
+            if self._room_in == 0:
+                machine.make_room(Path(os.environ["DISK"]))
+        return due
+
+    def _on_statement(self, statement: str) -> None:
+        if statement.startswith("INSERT INTO history") and self._is_due("store", "history"):
+            self._strike()
+
+    def _on_event(self, event: str, arguments: tuple) -> None:
+        if event == "open":
+            if isinstance(arguments[0], int) or not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                return
+        elif event not in _WRITES:
+            return
+        path = os.fsdecode(arguments[0])
+        if getattr(self._inside, "hook", False) or path == os.devnull or ".pyc" in path:
+            return
+        if "bytecode" not in path and self._is_due("write", event.removeprefix("os.")):
+            self._inside.hook = True
+            if event == "open" and "kill" in self._fault.what and self._random.random() < 0.5:
+                with suppress(OSError):  # the file is made or emptied, and never written
+                    os.close(os.open(path, arguments[2], 0o666))
+                self._die()
+            self._strike()
+            self._inside.hook = False
+
+    def _before_process(self, argv: list[str], env: dict[str, str]):
+        is_git = Path(argv[0]).name == "git"
+        label = argv[1] if is_git else env.get("BATON_STEP", argv[0])
+        kind = _REMOTE.get(label, "git") if is_git else "step"
+        if self._is_due(kind, label):
+            what = self._fault.what
+            if what.startswith("kill"):
+                argv = self._dying(argv, is_git)
+            elif what.startswith("full"):
+                self._strike()
+            else:
+                self._outage = self._random.choice((1, 2, 3, 4, 6, 12, 30))
+                if what == "lost reply":
+                    self._outage -= 1
+                    return argv, env | {"LINE": "mute"}
+        if self._outage and kind in _REMOTE.values():
+            self._outage -= 1
+            env["LINE"] = "down"
+        return argv, env
+
+    def _dying(self, argv: list[str], is_git: bool) -> list[str]:
+        """A command in the course of which the driver dies."""
+        die = f": > {shlex.quote(str(self._stage))}/dead.{self._driver}; kill -9 {os.getpid()}"
+        if self._random.random() < 0.25:
+            self._strike()
+            return argv
+        if not is_git:
+            script = f'{die}; exec "$@"'
+        elif self._fault.what == "kill tree":
+            # Git dies as it writes past that size, with its locks in hand, or else just after.
+            size = self._random.choice((0, 0, 0, 40, 100, 200))
+            script = f'prlimit --core=0 --fsize={size}: "$@"; {die}'
+        else:
+            # Git goes on, and may be slow enough to meet the next driver.
+            held = shlex.quote(f"{self._stage}/input.{self._driver}")
+            pause = self._random.choice((0, 1)) * self._random.uniform(0, 1)
+            script = f'cat > {held}; {die}; sleep {pause:.3f}; exec "$@" < {held}'
+        return ["/bin/sh", "-c", script, "sh", *argv]
+
+    def _strike(self) -> None:
+        random = self._random
+        if self._fault.what.startswith("full"):
+            spare = random.choice((0, 0, 0, 1, 2, 5))
+            machine.fill(Path(os.environ["DISK"]), spare, files_too=random.random() < 0.5)
+            self._room_in = random.choice((-1, random.randint(1, 20)))
+        elif random.random() < 0.5:
+            self._die()
+        else:
+            threading.Timer(random.uniform(0, 0.003), self._die).start()
+
+    def _die(self) -> None:
+        self._inside.hook = True
+        (self._stage / f"dead.{self._driver}").touch()
+        for child in machine.children() if self._fault.what == "kill tree" else ():
+            with suppress(OSError):  # held where it is, for the rig to kill
+                os.killpg(child, signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def points_of(stage: Path, driver: int) -> list[tuple[str, str, bool]]:
+    """Each point's kind and label, and whether the fault struck there."""
+    file = stage / f"points.{driver}"
+    return [tuple(json.loads(line)) for line in file.read_text().splitlines()]

@@ -1,0 +1,105 @@
+"""What a git call leaves when it, or its Baton, is cut short must not harm the next driver."""
+
+import errno
+import os
+import shutil
+import signal
+import time
+from contextlib import closing
+
+import pytest
+
+from runner.errors import BatonError
+from tests.crash.checks import troubles_git
+from tests.driver.forked import Forked
+from tests.rigs.repos import commit, git, shallow_clone, write
+from tests.rigs.tools import need
+from tests.workspace.rig import Job, in_loop, project, reported
+
+
+@pytest.fixture
+def checking_out(tmp_path):
+    """A Baton, and its driver, whose `git checkout` waits in a filter."""
+    body = "steps: [{id: a, workspace: new, command: echo a >> slow}]"
+    files = {".gitattributes": "slow filter=slow\n", "slow": "0\n"}
+    with closing(Forked.with_workflow(tmp_path / "in", body, files)) as baton:
+        git(baton.repo, "config", "filter.slow.smudge", "hold ${WAIT_AT:-never}; cat")
+        baton.release("never")
+        yield baton, baton.begin(until="checkout", WAIT_AT="checkout")
+
+
+def kill(driver):
+    driver.signal(signal.SIGKILL)
+    driver.finish()
+
+
+def test_a_git_call_is_stopped_once_its_driver_is_dead_and_not_before(checking_out):
+    baton, driver = checking_out
+    at_work = baton.survivors()
+    assert "git" in [process.name() for process in at_work]
+    assert baton("runs").status == 0
+    assert baton.survivors() == at_work
+    kill(driver)
+    assert baton.resume().status == 0
+    assert baton.survivors() == []
+
+
+def test_a_dead_calls_locks_go_and_the_users_own_stay(checking_out):
+    baton, driver = checking_out
+    kill(driver)
+    ours = ["packed-refs.lock", "refs/baton/fetched/0.lock", "refs/heads/baton/r1/a/p1.lock"]
+    theirs = ["index.lock", "refs/heads/main.lock", "shallow.lock"]
+    folder = baton.repo / ".git"
+    write(folder, dict.fromkeys([*ours, *theirs], ""))
+    os.utime(folder / "shallow.lock", (time.time() - 3600,) * 2)
+    assert baton.resume().status == 0
+    assert sorted(str(path.relative_to(folder)) for path in folder.rglob("*.lock")) == theirs
+
+
+@in_loop
+async def test_a_fetch_that_is_cut_short_leaves_no_commit_without_its_files(tmp_path):
+    author = project(tmp_path)
+    clone = shallow_clone(tmp_path / "origin.git", tmp_path / "clone")
+    tip = commit(author, {"large": os.urandom(50_000)})
+    git(author, "push", "--quiet")
+    limited = f'#!/bin/sh\nexec {need("prlimit")} --core=0 --fsize=20000 {need("git")} "$@"\n'
+    write(tmp_path, {"bin/git": limited})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+        job = await Job.start(clone)
+        with pytest.raises(BatonError, match="could not be fetched"):
+            await job.repository.ensure(tip)
+    await (await Job.start(clone)).repository.ensure(tip)
+    assert git(clone, "cat-file", "-s", f"{tip}:large") == "50000"
+
+
+@in_loop
+async def test_a_bundle_is_written_while_a_push_learns_what_origin_has(tmp_path, monkeypatch):
+    first = await Job.start(project(tmp_path))
+    job = await Job.start(shallow_clone(tmp_path / "origin.git", tmp_path / "clone"))
+    theirs, ours = await first.step("a", "echo a > a"), await job.step("b", "echo b > b")
+    await first.push(theirs)
+    commits = job.repository.commits
+
+    async def with_a_plan_meanwhile(*arguments):
+        await job.publisher.plan(reported(theirs))
+        return await commits(*arguments)
+
+    monkeypatch.setattr(job.repository, "commits", with_a_plan_meanwhile)
+    assert await job.publisher.write_bundle(tmp_path / "bundle", reported(ours))
+    assert ours.changes["to"] in git(tmp_path, "bundle", "list-heads", "bundle")
+
+
+@in_loop
+async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, monkeypatch):
+    repo = project(tmp_path)
+    job = await Job.start(repo)
+
+    def cut_short(source, target):
+        target.write_bytes(source.read_bytes()[:20])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copy2", cut_short)
+    with pytest.raises(OSError, match="No space"):
+        await job.step("a", "true")
+    assert troubles_git(repo) == ""
