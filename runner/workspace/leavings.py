@@ -107,10 +107,13 @@ async def commit_work(given: Handover, branch: str, masker: Masker, merge_rest: 
         )
     if tip != head:
         await _set_branch(given, tip)
+    start = await _after_the_merges(given, tip) if given.unmerged else given.tip
+    if start != given.tip:
+        commits = await repository.commits([tip], [start])
     changes: Changes = {
         "branch": branch,
         "base": given.base,
-        "from": given.tip,
+        "from": start,
         "to": tip,
         "commits": commits,
     }
@@ -149,12 +152,21 @@ def _has_markers(given: Handover, path: str) -> bool:
 async def _commit(given: Handover, head: str, loose: list[Entry]) -> str:
     merge_head = given.tree.git_dir / "MERGE_HEAD"
     merging = os.fsdecode(merge_head.read_bytes()).split() if merge_head.is_file() else []
+    if merging:
+        # The merge takes only what settles it, so that the step's other edits are in its range.
+        settling = [e for e in loose if e.unmerged or e.path in given.conflicted]
+        head = await given.author.commit(await given.author.stage(settling), [head, *merging])
+        merge_head.unlink()
     tree = await given.author.stage(loose)
-    if not merging and tree == await given.tree.git.text("rev-parse", f"{head}^{{tree}}"):
+    if tree == await given.tree.git.text("rev-parse", f"{head}^{{tree}}"):
         return head
-    commit = await given.author.commit(tree, [head, *merging])
-    merge_head.unlink(missing_ok=True)
-    return commit
+    return await given.author.commit(tree, [head])
+
+
+async def _after_the_merges(given: Handover, tip: str) -> str:
+    """Where the step's own work begins, once it has finished merges that brought in others'."""
+    options = ("--first-parent", "--merges", "--max-count=1", tip, f"^{given.tip}")
+    return await given.tree.git.text("rev-list", *options) or given.tip
 
 
 async def _merge_rest(given: Handover, tip: str) -> str:

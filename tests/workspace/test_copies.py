@@ -170,6 +170,19 @@ async def test_a_prompt_gets_the_conflict_and_must_settle_it(tmp_path, script, c
         assert result.failure is None
 
 
+@pytest.mark.parametrize("rest", [False, True])
+@in_loop
+async def test_the_range_of_a_prompt_that_merged_holds_no_other_step_s_work(tmp_path, rest):
+    job, one, two, three = await conflicting(tmp_path)
+    two = await job.step("two", "echo >theirs", after=two)
+    merging = f"git commit -qam fix; git merge -q --no-edit {three.changes['to']};" * rest
+    script, merge = f"echo 3 >a.txt; {merging} echo >own", [two, three][: 1 + rest]
+    result = await job.step("join", script, after=one, merge=merge, prompt=True)
+    assert changed(job.repository.root, result) == ["own"]
+    assert result.changes["commits"] == [result.changes["to"]]
+    assert git(job.repository.root, "show", f"{result.changes['from']}:a.txt") == "3"
+
+
 @in_loop
 async def test_a_conflict_that_later_work_has_settled_is_not_met_again(tmp_path):
     job, one, two, three = await conflicting(tmp_path)
