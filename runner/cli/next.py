@@ -6,9 +6,10 @@ from runner.cli.common import learn_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
 from runner.driver.offers import on_this_machine
-from runner.driver.runs import is_built_in, open_run
+from runner.driver.runs import open_run
 from runner.engine.protocol import answer_next
 from runner.engine.requests import NextRequest, identity_of
+from runner.engine.run import is_built_in
 from runner.errors import BatonError, Code, Exit
 
 

@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack
 from runner.driver.bench import Bench
 from runner.driver.executor import Hooks, StepExecutor
 from runner.driver.offers import DEFAULT_WORKERS, built_in_offer
-from runner.driver.runs import is_built_in
 from runner.driver.supervisor import Asker, Supervisor
-from runner.engine import leasing
+from runner.engine import leasing, reports
 from runner.engine.facts import Entry
 from runner.engine.requests import Offer
+from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED
 from runner.system.process import stop_survivors
 
@@ -38,11 +38,15 @@ class Driver:
         shutil.rmtree(bench.folder.scratch, ignore_errors=True)
         with bench.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
+            reports.stop_waiting(run)
 
     async def drive(self) -> None:
         """Take every step that this driver can, after `take_over`."""
         bench, settings, machine = self._bench, self._bench.settings, self._bench.project.machine
         offer = await self._offer()
+        if bench.run.tidying:  # merged in from a shard that was cut off
+            with bench.store.change("take over") as run:
+                reports.stop_waiting(run)
         bench.store.listeners.append(self._show)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(bench.progress.showing(lambda: bench.run))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import Literal
 
 from runner.driver.project import Project
-from runner.engine.messages import Identity
-from runner.engine.run import Run
+from runner.engine.reports import stop_waiting
+from runner.engine.run import Run, is_built_in
 from runner.engine.summary import RunSummary, summarise
 from runner.errors import BatonError, Code
 from runner.store.database import Database
@@ -19,12 +19,6 @@ from runner.system.process import stop_survivors
 
 # Why a run is opened. To inspect it also takes its logs and commits.
 Purpose = Literal["look", "inspect", "change", "cancel"]
-
-BUILT_IN_KINDS = frozenset({"local", "github", "gitlab", "generic"})
-
-
-def is_built_in(driver: Identity) -> bool:
-    return driver["kind"] in BUILT_IN_KINDS
 
 
 class OpenRun:
@@ -43,13 +37,21 @@ class OpenRun:
         drivers = (node.attempts[-1]["driver"] for node in self.run.leased.values())
         return self._claimed or not all(map(is_built_in, drivers)) or is_held(self.folder.lock)
 
-    def change(self, operation: str) -> AbstractContextManager[Run]:
+    @contextmanager
+    def change(self, operation: str) -> Iterator[Run]:
         # A crashed driver leaves its leases open, and the time since then must cost nothing.
         crashed = bool(self.run.leased) and not self.driver_at_work
-        return self.store.change(operation, clock_ran=not crashed)
+        with self.store.change(operation, clock_ran=not crashed) as run:
+            self._wait_for_no_dead_driver(run)
+            yield run
+            self._wait_for_no_dead_driver(run)
 
     def summary(self) -> RunSummary:
         return summarise(self.run, driver_at_work=self.driver_at_work)
+
+    def _wait_for_no_dead_driver(self, run: Run) -> None:
+        if run.tidying and not (self._claimed or is_held(self.folder.lock)):
+            stop_waiting(run)
 
 
 @asynccontextmanager

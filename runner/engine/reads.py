@@ -10,6 +10,8 @@ from runner.engine.run import Run
 from runner.language.expressions import Expression
 from runner.language.values import UNKNOWN, Json, truthy
 
+LOG_TAIL = 16 * 2**10
+
 
 class Reads:
     """The scope of a node's own expressions or, with `inside`, of its workflow's."""
@@ -35,7 +37,7 @@ class Reads:
             return [] if field == "passes" else None
         if field == "passes":
             return [_pass(each) for each in node.passes() if each.settled]
-        if self._run.doubts and self._is_doubtful(node, field):
+        if self._run.is_rehearsal and self._is_doubtful(node, field):
             return UNKNOWN
         return self._field(node, field)
 
@@ -93,9 +95,9 @@ class Reads:
             return node.failure and node.failure["code"]
         if field == "changes":
             return changes_of(self._run, node)
-        return {"outcome": node.outcome, "end": node.end, "outputs": node.outputs, "log": node.log}[
-            field
-        ]
+        if field == "log":
+            return _log_of(node)
+        return {"outcome": node.outcome, "end": node.end, "outputs": node.outputs}[field]
 
     def _of_items(self, fan_out: Node, field: str) -> Json:
         memo = self._run.schedule.results
@@ -104,6 +106,24 @@ class Reads:
             branches = [result["branch"] for result in results if "branch" in result]
             memo[fan_out] = {"results": results, "branches": branches}
         return memo[fan_out][field]
+
+
+def log_tail(log: str) -> str:
+    return log.encode()[-LOG_TAIL:].decode(errors="ignore")
+
+
+def _log_of(node: Node) -> str | None:
+    """A workflow or fan-out has the logs of what stopped in it, or else of all that is in it."""
+    if not node.children:
+        return node.log
+    children = list(node.children.values())
+    log = ""
+    for child in reversed([child for child in children if child.stopped] or children):
+        if len(log) >= LOG_TAIL:
+            break
+        if own := _log_of(child):
+            log = own.removesuffix("\n") + "\n" + log
+    return log_tail(log) or None
 
 
 def changes_of(run: Run, node: Node) -> dict[str, Any] | None:

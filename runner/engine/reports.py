@@ -4,14 +4,15 @@ import json
 
 from typing_extensions import TypedDict
 
-from runner.engine import finish, limits
+from runner.engine import finish, limits, tidying
 from runner.engine.branches import COMMIT
 from runner.engine.facts import Attempt, Facts
 from runner.engine.leasing import put_back, take_back
 from runner.engine.messages import Changes, Failure
 from runner.engine.node import Node
+from runner.engine.reads import log_tail
 from runner.engine.requests import Report, Result, identity_of
-from runner.engine.run import Run
+from runner.engine.run import Run, is_built_in
 from runner.engine.settle import settle
 from runner.engine.states import WENT_WELL, Status
 from runner.engine.work import copy_used_by
@@ -20,7 +21,6 @@ from runner.language.types import mismatch
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_TOKENS = 10**15
-LOG_TAIL = 16 * 2**10
 
 
 class Receipt(TypedDict):
@@ -49,6 +49,8 @@ def report(run: Run, result: Report) -> Receipt:
         finish.fail(run, node, cause)
     elif was_open:
         finish.succeed(run, node)
+    else:
+        tidying.go_on(run, node)
     _count_against_budgets(run, node)
     return Receipt(
         run=run.id,
@@ -57,6 +59,16 @@ def report(run: Run, result: Report) -> Receipt:
         cleanup=_is_done_with_copy(node),
         unenforced=list(node.unenforced),
     )
+
+
+def stop_waiting(run: Run) -> None:
+    """No built-in driver is at work, so the reports of its cancelled attempts will never come."""
+    for name, node in list(run.tidying.items()):
+        (attempt,) = (each.copy() for each in node.attempts if each["id"] == name)
+        attempt["state"] = "reported"
+        run.update_attempt(node, attempt)
+        tidying.go_on(run, node)
+    settle(run)
 
 
 def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
@@ -141,10 +153,11 @@ def _kept(node: Node, result: Result, *, with_results: bool) -> Facts:
         facts["usage"] = usage
     if worktree := result.get("worktree"):
         facts["worktree"] = worktree
+    # Later steps wait for a built-in driver's last word, so they can read a stopped step's log.
+    if (log := result.get("log")) and (with_results or is_built_in(node.attempts[-1]["driver"])):
+        facts["log"] = log_tail(log)
     if not with_results:
         return facts
-    if log := result.get("log"):
-        facts["log"] = log.encode()[-LOG_TAIL:].decode(errors="ignore")
     if gaps := result.get("unenforced"):
         facts["unenforced"] = list(dict.fromkeys((*node.unenforced, *gaps)))
     if artifacts := result.get("artifacts"):

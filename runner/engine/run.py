@@ -6,11 +6,18 @@ from typing import Unpack
 
 from runner.engine.branches import branch_name
 from runner.engine.facts import Attempt, Birth, Entry, Facts, Header, Key, Patch
+from runner.engine.messages import Identity
 from runner.engine.node import Node
 from runner.engine.schedule import Schedule
 from runner.engine.states import MOVES, SETTLED, Status
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, Mode, Step
+
+BUILT_IN_KINDS = frozenset({"local", "github", "gitlab", "generic"})
+
+
+def is_built_in(driver: Identity) -> bool:
+    return driver["kind"] in BUILT_IN_KINDS
 
 
 class Run:
@@ -31,6 +38,7 @@ class Run:
         self.latest: dict[str, Node] = {}
         self.attempts: dict[str, Node] = {}
         self.leased: dict[str, Node] = {}  # by open attempt
+        self.tidying: dict[str, Node] = {}  # by a cancelled attempt whose report is sure to come
         self.gates: dict[Node, None] = {}  # those that wait
         self.has_artifacts = False
         self.paths_with_sessions: set[str] = set()
@@ -40,6 +48,7 @@ class Run:
         self.schedule = Schedule()
         self.share: set[Node] | None = None
         self.budget_shares: dict[Node, int] = {}
+        self.is_rehearsal = False
         self.doubts: dict[Node, str] = {}  # an `if` that may be false
         self.guesses: dict[Node, str] = {}  # a `while` or `break` that may be true
         # From the audit before each retry: what it found, and the decisions that were in order.
@@ -181,11 +190,14 @@ class Run:
         for attempt in node.attempts:
             more -= attempt.get("tokens", 0)
             self.leased.pop(attempt["id"], None)
+            self.tidying.pop(attempt["id"], None)
         for attempt in attempts:
             more += attempt.get("tokens", 0)
             self.attempts[attempt["id"]] = node
             if attempt["state"] == "open":
                 self.leased[attempt["id"]] = node
+            elif attempt["state"] == "cancelled" and is_built_in(attempt["driver"]):
+                self.tidying[attempt["id"]] = node
         if more:
             for holder in node.lineage():
                 holder.spent += more

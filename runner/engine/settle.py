@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
-from runner.engine import finish, limits
+from runner.engine import finish, limits, tidying
 from runner.engine.facts import Facts
 from runner.engine.items import followers_of_items, item_order
 from runner.engine.node import Node
@@ -82,6 +82,8 @@ def next_round(run: Run, scope: Node, number: int) -> None:
 
 def _visit(run: Run, node: Node) -> None:
     if run.schedule.paused and not run.schedule.paused.isdisjoint(node.lineage()):
+        return
+    if run.tidying and tidying.holds_up(run, node):
         return
     if node.status is Status.PENDING and node not in run.schedule.ready.members:
         if node.index is None:
