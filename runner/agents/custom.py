@@ -20,8 +20,16 @@ from runner.system.process import Command, shell
 
 UNNAMED = "unnamed"  # the id of a session that the tool keeps by its folder alone
 RESULT_LIMIT = 17 * 2**20  # a step's outputs, and room for the rest
-# Other codes belong to Baton: the engine acts on some of them.
-OWN_CODES = (Code.TOOL_FAILED, Code.MAX_TURNS, Code.INVALID_OUTPUT)
+# Baton's other codes are not a tool's to give: the engine acts on some of them.
+SHARED_CODES = (Code.TOOL_FAILED, Code.MAX_TURNS, Code.INVALID_OUTPUT)
+
+
+class OwnFailureError(Exception):
+    """A failure under a code that the tool made up, for a later step's `if` to read."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
 
 
 class Custom(Tool):
@@ -132,8 +140,10 @@ class Custom(Tool):
             case str():
                 problem = f"{exited} and {result}" if status else result
             case {"failure": {"code": str(code), "message": str(message)}}:
-                if code in OWN_CODES:
+                if code in SHARED_CODES:
                     raise BatonError(Code(code), message)
+                if code not in list(Code) and _is_id(self.job.masker.text(code)):
+                    raise OwnFailureError(code, message)
                 problem = f"failed with {code}: {message.rstrip('.')}"
             case {"failure": failure} if failure is not None:
                 problem = "wrote a result whose `failure` lacks a `code` or a `message`"

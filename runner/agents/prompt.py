@@ -10,6 +10,7 @@ from typing import Any
 
 from runner.agents import answers, tools
 from runner.agents.continuity import Continuity
+from runner.agents.custom import OwnFailureError
 from runner.agents.job import Answer, PromptJob, Spent
 from runner.agents.sessions import UnusableSessionError
 from runner.agents.tool import Reply, Tool
@@ -25,7 +26,7 @@ async def run_prompt(job: PromptJob, spent: Spent) -> Answer:
     """
     try:
         return Answer(outputs=await _attempt(job, spent))
-    except BatonError as error:
+    except (BatonError, OwnFailureError) as error:
         code, message = error.code, error.message
     except (OSError, UnusableSessionError) as error:
         code, message = Code.TOOL_FAILED, f"Could not run {job.lease['tool']}: {error}"

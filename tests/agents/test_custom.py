@@ -76,6 +76,8 @@ def test_a_mismatch_is_asked_about_once_in_the_same_session(run):
         (result(failure="no"), "tool_failed", "`failure`"),
         (result(failure={"code": "max_turns", "message": "Out."}), "max_turns", "Out."),
         (result(failure={"code": "cancelled", "message": "No"}), "tool_failed", "cancelled: No"),
+        (result(failure={"code": "rate_limited", "message": "Later."}), "rate_limited", "Later."),
+        (result(failure={"code": "no word", "message": "No"}), "tool_failed", "no word: No"),
     ],
 )
 def test_a_bad_result_names_its_cause(run, command, code, message):
