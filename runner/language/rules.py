@@ -7,13 +7,17 @@ from runner.language.templates import openings
 
 _PROMPTS = ("prompt", "prompt_file")
 _ONLY_A_PROMPT = (_PROMPTS, "a prompt")
+_ONLY_A_LEAF = (
+    ("command", *_PROMPTS),
+    "a command or a prompt; in a sub-workflow, on its own steps",
+)
 # A key, the keys of which it needs one beside it, and those in words.
 _GOES_WITH = {
     "env": (("command",), "a command; a prompt or workflow file takes `with`"),
     "with": ((*_PROMPTS, "workflow"), "a prompt or a workflow file; a command takes `env`"),
     "output": (("command", *_PROMPTS), "a command or a prompt; a workflow declares `outputs`"),
     "budget": ((*_PROMPTS, "workflow", "for_each"), "a prompt, a workflow step or a fan-out"),
-    "artifacts": (ACTIONS, "a step with an action"),
+    **dict.fromkeys(("artifacts", "once"), _ONLY_A_LEAF),
     **dict.fromkeys(("agent", "model", "session", "max_turns", "interactive"), _ONLY_A_PROMPT),
 }
 _GATES = ("approve", "choose")

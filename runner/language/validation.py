@@ -16,6 +16,10 @@ _EXPECTED = {
     "dict_type": "must be a map of names to values",
     "too_short": "is empty; add at least one",
 }
+_NO_LITERAL_LIST = (
+    "must be an expression, as in inputs.targets, or {items, max_parallel}; "
+    "for a fixed list, let an earlier command print it as JSON"
+)
 # What people who know other workflow languages write.
 _ELSEWHERE = {
     "run": "command",
@@ -73,6 +77,8 @@ def _report(mistake: ErrorDetails, shape: Any, spot: Spot) -> None:
         code, message = Problem.MISSING_KEY, "is required; add it"
     elif kind == "value_error":
         code, message = Problem.INVALID_VALUE, str(mistake["ctx"]["error"])
+    elif kind == "dict_type" and path == ("for_each",):
+        code, message = Problem.INVALID_VALUE, _NO_LITERAL_LIST
     elif kind == "dict_type" and (keys := _keys_at(shape, path)):
         code, message = Problem.INVALID_VALUE, f"must be a map, with keys among {listed(keys)}"
     else:
