@@ -25,7 +25,8 @@ def check(lab: Lab) -> Iterator[Row]:
         steps = "".join(_NEXT.format(n=n, before=n - 1) for n in range(1, length))
         projects.write_workflow(project, projects.workflow(_FIRST + steps))
         cost = lab.run(project, BATON, "check", "--json")
-        expect("flow" in lab.printed(), "the workflow to be checked")
+        valid = {"workflows": {"flow": "current"}, "diagnostics": []}
+        expect(lab.answer() == valid, "the workflow to be found valid")
         return cost
 
     few = lab.size(1_000, 2)

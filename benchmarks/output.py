@@ -71,7 +71,7 @@ def masking(lab: Lab) -> Iterator[Row]:
         "step": partial(plain.through, _STEP),
         "coloured": partial(coloured.through, _STEP),
     }
-    few = lab.size(16, 1)
+    few = lab.size(32, 1)
     many = 10 * few
     runs = {(name, n): partial(run, n) for name, run in contenders.items() for n in (few, many)}
     costs = lab.in_turns(runs, 3)

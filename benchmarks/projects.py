@@ -61,7 +61,7 @@ def repository(lab: Lab, files: int, flow: str | None = None) -> Path:
     stream += "".join(f"M 644 inline {path}\ndata {len(t)}\n{t}\n" for path, t in texts.items())
     git(lab, root, "init", "--initial-branch=main")
     git(lab, root, "fast-import", "--quiet", stdin=stream)
-    git(lab, root, "reset", "--hard")
+    git(lab, root, "reset", "--hard", "--quiet")
     # Git reads a file in full each time, until the index is a second younger than it.
     time.sleep(lab.size(1, 0) * 1.1)
     git(lab, root, "status")

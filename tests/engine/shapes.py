@@ -1,11 +1,5 @@
-"""Large runs of each shape, driven through the engine alone.
+"""Large runs of each shape, driven through the engine alone."""
 
-`python -m tests.engine.shapes` times each at its full size against a tenth of that.
-"""
-
-import gc
-import sys
-import time
 from itertools import count
 
 from runner.engine import controls, history, leasing, reports, retry, shards
@@ -234,31 +228,9 @@ def merged_shards(size):
 
 
 # Each prepares, yields, does the work that is measured, and yields the finished run.
-SHAPES = {
-    **dict.fromkeys((chain, skipped_chain, chain_of_artifacts, chain_of_branches), 10_000),
-    **dict.fromkeys((chain_of_pushes, fan_in, long_loop, retry_after_an_end), 10_000),
-    **dict.fromkeys((fan_out, held_items, max_parallel, items_in_order, shared_copy), 100_000),
-    **dict.fromkeys((branches_then_items, gates, deadlines_and_budgets), 100_000),
-    **dict.fromkeys((retry_of_all_items, deep_nesting, stored_and_audited, merged_shards), 100_000),
-}
-
-
-def seconds(shape, size):
-    stages = shape(size)
-    next(stages)
-    gc.collect()
-    began = time.process_time()
-    run = next(stages)
-    spent = time.process_time() - began
-    assert run.root.status == "succeeded"
-    return spent
-
-
-if __name__ == "__main__":
-    for shape, size in SHAPES.items():
-        if shape.__name__ in sys.argv or not sys.argv[1:]:
-            small = sum(seconds(shape, size // 10) for _ in range(3)) / 3
-            large = seconds(shape, size)
-            print(
-                f"{shape.__name__:24}{size:>8,}{large:7.2f} s{large / small:6.1f} times", flush=True
-            )
+SHAPES = (
+    *(chain, skipped_chain, chain_of_artifacts, chain_of_branches, chain_of_pushes, fan_in),
+    *(long_loop, retry_after_an_end, fan_out, held_items, max_parallel, items_in_order),
+    *(shared_copy, branches_then_items, gates, deadlines_and_budgets, retry_of_all_items),
+    *(deep_nesting, stored_and_audited, merged_shards),
+)
