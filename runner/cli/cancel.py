@@ -6,11 +6,15 @@ from runner.cli.common import opened, user_name
 from runner.cli.console import Console
 from runner.driver.runs import stop_orphans
 from runner.engine.controls import cancel
+from runner.engine.run import Run
 from runner.errors import Exit
 
 
 async def main(options: Namespace, console: Console) -> int:
-    async with opened(options, console, to_change=True) as (project, found):
+    def trial(run: Run) -> None:
+        cancel(run, options.step, "")
+
+    async with opened(options, console, to_change=True, trial=trial) as (project, found):
         with found.change("cancel") as run:
             cancel(run, options.step, user_name(project))
         await stop_orphans(found.folder)

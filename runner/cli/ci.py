@@ -15,6 +15,7 @@ from runner.cli.ci_options import PREFIX
 from runner.cli.common import learn_secrets, show_run
 from runner.cli.console import Console
 from runner.cli.driving import exit_status, settings_from
+from runner.driver.ci.excuse import is_excused, waits_for_a_person
 from runner.driver.ci.installing import install_tools
 from runner.driver.ci.job import Ending, work
 from runner.driver.ci.request import Context, Request
@@ -22,7 +23,9 @@ from runner.driver.offers import Settings
 from runner.driver.project import Project
 from runner.driver.starting import Start
 from runner.engine.messages import Identity
-from runner.engine.summary import still_held, summarise
+from runner.engine.run import Run
+from runner.engine.settle import in_share
+from runner.engine.summary import latest_nodes, still_held, summarise
 from runner.errors import BatonError, Code, Exit
 
 _KEY_ADVICE = {
@@ -55,7 +58,7 @@ async def main(options: Namespace, console: Console) -> int:
         lambda run: (learn_secrets(project, console, run), console.masker),
     )
     ending = await work(context, settings)
-    show_run(summarise(ending.run), console)
+    _close(ending.run, options, console)
     return _exit_status(ending, options, console)
 
 
@@ -103,22 +106,35 @@ def _settings(options: Namespace, job: Job, project: Project) -> Settings:
     )
 
 
+def _close(run: Run, options: Namespace, console: Console) -> None:
+    summary = summarise(run)
+    if run.share is not None and not console.as_json:
+        own = {node.path for node in latest_nodes(run) if in_share(run, node)}
+        summary["steps"] = [step for step in summary["steps"] if step["path"] in own]
+    show_run(summary, console, handed_on=_is_continued(options))
+
+
+def _is_continued(options: Namespace) -> bool:
+    return bool(options.handoff or options.scatter or options.shard)
+
+
 def _exit_status(ending: Ending, options: Namespace, console: Console) -> int:
     run = ending.run
     if ending.signal:
         return Exit.SIGNALLED + ending.signal
     status = Exit.OK if options.shard else exit_status(run, unpushed=ending.unpushed)
-    waits_for_a_person = run.gates and not (run.schedule.ready.members or ending.unpushed)
     if status != Exit.UNFINISHED:
         return status
-    if options.handoff or options.scatter or (options.park and waits_for_a_person):
+    unpushed = ending.unpushed
+    if is_excused(run, continued=_is_continued(options), park=options.park, unpushed=unpushed):
         return Exit.OK
     lacking = [
         *dict.fromkeys(word for held in still_held(run) for word in held["missing"]),
         *(f"an answer at {gate.path}" for gate in list(run.gates)[:5]),
         *(["a push"] if ending.unpushed else []),
     ]
-    cure = "`park`" if waits_for_a_person else "`handoff` if a later job continues"
+    parks = waits_for_a_person(run, unpushed=unpushed)
+    cure = "`park`" if parks else "`handoff` if a later job continues"
     message = f"The run is unfinished. Missing: {', '.join(lacking) or 'time'}. Set {cure}."
     console.log.annotate("error", console.masker.text(message))
     return status

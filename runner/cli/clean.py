@@ -19,6 +19,6 @@ async def main(options: Namespace, console: Console) -> int:
     lines = [f"Removed {name}" for name in removed]
     lines += [f"Kept {name}: {why}" for name, why in kept.items()]
     if kept and not options.force:
-        lines.append("`baton clean --force` also removes local work that is not on origin.")
+        lines.append("`baton clean --force` also removes work that is on no branch of origin's.")
     console.show("\n".join(lines) or "There is nothing to remove.")
     return Exit.OK

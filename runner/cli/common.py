@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import cast
@@ -40,7 +40,11 @@ def learn_secrets(project: Project, console: Console, run: Run | None = None) ->
 
 @asynccontextmanager
 async def opened(
-    options: Namespace, console: Console, *, to_change: bool = False
+    options: Namespace,
+    console: Console,
+    *,
+    to_change: bool = False,
+    trial: Callable[[Run], object] | None = None,
 ) -> AsyncIterator[tuple[Project, OpenRun]]:
     """The run that the command names: on this machine, or else in its run ref on origin."""
     project = await open_project(options, console)
@@ -53,7 +57,7 @@ async def opened(
         if found is None or is_from_ci(found.run):
             from runner.driver.ci.remote import open_remote
 
-            opening = open_remote(project, options.run, found, purpose, console.say)
+            opening = open_remote(project, options.run, found, purpose, console.say, trial)
             found = await stack.enter_async_context(opening)
         learn_secrets(project, console, found.run)
         yield project, found
@@ -72,11 +76,11 @@ def masked(summary: RunSummary, console: Console) -> RunSummary:
     return cast(RunSummary, console.masker.record(summary))
 
 
-def show_run(summary: RunSummary, console: Console) -> None:
+def show_run(summary: RunSummary, console: Console, *, handed_on: bool = False) -> None:
     if console.as_json:
         console.data(masked(summary, console))
     else:
-        console.show(closing_text(masked(summary, console)))
+        console.show(closing_text(masked(summary, console), handed_on=handed_on))
 
 
 def user_name(project: Project) -> str:

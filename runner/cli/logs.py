@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from runner.cli.common import opened
 from runner.cli.console import Console
+from runner.driver.runs import OpenRun, is_from_ci
 from runner.engine.summary import passes_within
 from runner.errors import Exit
 from runner.store.logs import StepLog
@@ -11,9 +12,13 @@ from runner.views.progress import label
 
 
 async def main(options: Namespace, console: Console) -> int:
-    async with opened(options, console) as (_, found):
-        nodes = [node for node in passes_within(found.run, options.step) if node.attempts]
-    logs = []
+    async with opened(options, console) as (_, found):  # a CI run's files go when it is closed
+        _show(found, options.step, console)
+    return Exit.OK
+
+
+def _show(found: OpenRun, step: str | None, console: Console) -> None:
+    nodes, logs = [node for node in passes_within(found.run, step) if node.attempts], []
     for node in nodes:
         stored = b"".join(StepLog(found.folder.logs, node.path, node.number).read())
         # An outside driver's log comes with its report.
@@ -25,4 +30,8 @@ async def main(options: Namespace, console: Console) -> int:
             console.show(heading + text.removesuffix("\n"))
     if console.as_json:
         console.data({"run": found.run.id, "logs": logs})
-    return Exit.OK
+    elif nodes and is_from_ci(found.run) and not found.folder.logs.exists():
+        console.say(
+            "A CI run's logs are in its handoff. Baton downloads that if GH_TOKEN or GITLAB_TOKEN "
+            "is set, and it has not expired."
+        )

@@ -15,7 +15,16 @@ async def clean(project: Project, name: str | None, *, force: bool, remote: bool
     total, repository, runs = Cleaned([], {}), project.repository, project.home.runs()
     if repository is None:
         return total
-    for each in [name] if name else [folder.id for folder, about in runs if about.status in _OVER]:
+    on_origin: list[str] = []
+    if remote and project.has_origin:
+        from runner.driver.ci.cleaning import clean_ci_runs
+
+        on_origin = await clean_ci_runs(project, name, total, force=force)
+        runs = project.home.runs()
+    names = [name] if name else [folder.id for folder, about in runs if about.status in _OVER]
+    for each in names:
+        if on_origin and not project.home.find(each):
+            continue
         async with open_run(project, each, to_change=True) as found:
             if not found.run.root.settled:
                 message = (
@@ -23,7 +32,8 @@ async def clean(project: Project, name: str | None, *, force: bool, remote: bool
                 )
                 raise BatonError(Code.INVALID_STATE, message)
             with driver_lock(found.folder.lock, found.run.id):
-                await _clean_one(repository, found, total, force=force, remote=remote)
+                its_branches = remote and found.run.id not in on_origin
+                await _clean_one(repository, found, total, force=force, remote=its_branches)
     if idle := await clean_pool(repository):
         total.removed.append(f"{idle} idle worktree{'s' * (idle > 1)}")
     if all(about.status in _OVER for _, about in runs):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from runner.driver.bench import Bench
+from runner.driver.runs import is_from_ci
 from runner.engine.facts import Entry
 from runner.engine.work import reported_branches
 
@@ -38,10 +40,12 @@ class Pushing:
             await self._news.wait()
             self._news.clear()
 
-    async def push_the_rest(self) -> None:
-        """Also tries once more each branch that was refused."""
+    async def push_the_rest(self, set_aside: Collection[str] = ()) -> None:
+        """Also tries once more each branch that was refused, and saves those other commits."""
         if not self._why_not:
             await self._push(set(self._bench.run.copies))
+            if set_aside:
+                await self._save_aside(set_aside)
 
     async def push_now(self, branch: str) -> str | None:
         """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
@@ -78,9 +82,7 @@ class Pushing:
             }
             if not open_:
                 return
-            plan = await bench.publisher.plan(open_)
-            results = await bench.publisher.push(plan.ready, send=self._send)
-            failed = plan.refused | {name: r.reason for name, r in results.items() if not r.ok}
+            failed = await self._publish(open_)
             with bench.store.change("push") as run:
                 for name in open_.keys() - failed.keys():
                     self._checked[name] = open_[name]
@@ -88,3 +90,33 @@ class Pushing:
                     if run.copies[name].pushed != open_[name]:
                         run.update(run.copies[name], pushed=open_[name])
             self._reasons |= failed
+
+    async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:
+        """Gives the reason for each branch that origin still lacks."""
+        publisher = self._bench.publisher
+        plan = await publisher.plan(tips)
+        results = await publisher.push(plan.ready, send=self._send)
+        behind = {name: tips[name] for name, result in results.items() if result.stale}
+        if behind and is_from_ci(self._bench.run):
+            results |= await publisher.push(await self._rejoined(behind), send=self._send)
+        return plan.refused | {name: r.reason for name, r in results.items() if not r.ok}
+
+    async def _rejoined(self, tips: Mapping[str, str]) -> dict[str, str]:
+        from runner.workspace.rejoin import rejoin
+
+        run, joined = self._bench.run, {}
+        for name, tip in tips.items():
+            last, base = run.copies[name].pushed if name in run.copies else None, run.base["commit"]
+            if commit := await rejoin(self._bench.repository, run.id, base or "", name, tip, last):
+                joined[name] = commit
+        return joined
+
+    async def _save_aside(self, commits: Collection[str]) -> None:
+        """A job's clone goes with the job, so they are kept only once origin has them."""
+        bench, run = self._bench, self._bench.run
+        ours = {run.base["commit"], *(n.changes["to"] for n in run.nodes.values() if n.changes)}
+        tips = {f"baton/{run.id}/set-aside/{c[:12]}": c for c in commits if c not in ours}
+        failed = await self._publish(tips)
+        for name in tips:
+            fate = f"could not be pushed as {name}. {failed[name]}" if name in failed else None
+            bench.note(f"Work that was set aside {fate or f'is on the branch {name}.'}")

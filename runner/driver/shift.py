@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.driver.bench import Bench
@@ -36,6 +36,7 @@ class Duties(NamedTuple):
     before: Callable[[], Awaitable[None]] | None = None  # once the run is taken over
     after: Callable[[], None] | None = None  # once the steps are done
     seconds: float | None = None  # after which it puts its steps back
+    set_aside: Collection[str] = ()  # commits of jobs whose history lost to another's
 
 
 class Shift:
@@ -53,22 +54,24 @@ class Shift:
         signals.listeners.append(self._on_signal)
 
     async def work(self) -> bool:
-        """True if a push failed. The handoff is completed however this ends."""
+        """True if a push failed. However it ends, the handoff and the run ref are completed."""
         try:
             try:
                 await self._drive()
-                await self._unless_stopped(self._pushing.push_the_rest())
+                await self._unless_stopped(self._pushing.push_the_rest(self._duties.set_aside))
             finally:
                 for task in self._background:
                     task.cancel()
                 await asyncio.gather(*self._background, return_exceptions=True)
             unpushed = self._pushing.record()
         finally:
-            if self._duties.handoff:
-                await self._duties.handoff.save()
+            try:
+                if self._duties.handoff:
+                    await self._duties.handoff.save()
+            finally:
+                await self._unless_stopped(self._hand_back_ref(), within=_ALL_SECONDS)
         if self._fault:
             raise self._fault
-        await self._unless_stopped(self._hand_back_ref(), within=_ALL_SECONDS)
         return unpushed
 
     async def _drive(self) -> None:
@@ -76,6 +79,8 @@ class Shift:
         if duties.ref:
             self._spawn(duties.ref.claim.keep())
         await self._driver.take_over()
+        if duties.handoff:
+            await duties.handoff.save()  # a folder that cannot take it is refused before any step
         if duties.before:
             await self._unless_stopped(duties.before())
         for keeper in (duties.handoff, duties.ref, self._pushing):
@@ -83,6 +88,8 @@ class Shift:
                 self._spawn(keeper.keep_up())
         if duties.seconds is not None:
             self._spawn(self._watch_the_time(duties.seconds))
+        if duties.seconds == 0:
+            self._leave()
         await self._driver.drive()
         if duties.after:
             duties.after()
@@ -95,12 +102,12 @@ class Shift:
     async def _hand_back_ref(self) -> None:
         if ref := self._duties.ref:
             try:
-                await ref.save()
+                await ref.hand_back()
             except BatonError as error:
                 if error.code is Code.CLAIM_LOST:
                     raise
                 self._bench.note(f"warning: the run ref lacks this job's last reports. {error}")
-            await ref.claim.release()
+                await ref.claim.release()
 
     async def _before_once(self) -> None:
         try:

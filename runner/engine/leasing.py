@@ -11,7 +11,7 @@ from runner.engine.negotiate import Fail, Hold, Terms, negotiate
 from runner.engine.node import Node
 from runner.engine.requests import Offer
 from runner.engine.run import Run
-from runner.engine.settle import settle
+from runner.engine.settle import in_share, settle
 from runner.engine.states import Status
 from runner.engine.work import copy_used_by
 from runner.errors import Code
@@ -29,8 +29,9 @@ def take(run: Run, offer: Offer, stopping: Container[Node] = ()) -> Lease | None
 
 
 def held_steps(run: Run, offer: Offer) -> list[Held]:
-    """The ready steps that this driver cannot take."""
-    nodes = sorted(run.schedule.ready.members, key=lambda node: node.order)
+    """The ready steps that this driver cannot take. A shard tells only of its own."""
+    own = (node for node in run.schedule.ready.members if in_share(run, node))
+    nodes = sorted(own, key=lambda node: node.order)
     decisions = (negotiate(run, node, offer) for node in nodes)
     return [decision.held for decision in decisions if isinstance(decision, Hold)]
 

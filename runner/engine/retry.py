@@ -29,7 +29,7 @@ def retry(run: Run, path: str | None) -> list[str]:
     else:
         target = run.find(path)
         _check_named(target)
-    plan = Plan(target, asked=True)
+    plan = Plan(target, asked=True, share=run.share)
     if not plan.seeds:
         once = "".join(f" `baton retry {run.id} '{node.path}'`" for node in plan.spared)
         hint = f" A `once` step runs again only when it is named:{once}." if once else ""
@@ -41,7 +41,7 @@ def retry_unasked(run: Run) -> list[str]:
     """What a re-run job does by itself: no `once` step, no cancelled run, none that ended."""
     if run.root.status in (Status.SUCCEEDED, Status.CANCELLED) or run.root.ended_by:
         return []
-    plan = Plan(run.root, asked=False)
+    plan = Plan(run.root, asked=False, share=run.share)
     return _carry_out(run, plan) if plan.seeds else []
 
 
@@ -79,6 +79,8 @@ def _carry_out(run: Run, plan: Plan) -> list[str]:
             kept += _restart_children(run, plan, scope)
     if run.root in plan.seeds:
         kept += _restart(run, run.root)
+    if run.share:
+        run.share = {item.parent.children[item.name] for item in run.share}
     reschedule(run)
     # An end that lost a tie, or was overtaken by a spent budget, still holds.
     for node in kept:

@@ -12,16 +12,22 @@ Name = str | int  # of a step in its workflow, or an item in its fan-out
 
 
 class Plan:
-    """For one step, or for the root. `asked` is false where a re-run job retries by itself."""
+    """For one step, or for the root. `asked` is false where a re-run job retries by itself.
 
-    def __init__(self, target: Node, *, asked: bool) -> None:
-        self._asked = asked
+    A shard retries the stopped items of its `share`, though their fan-out is still open.
+    """
+
+    def __init__(self, target: Node, *, asked: bool, share: set[Node] | None = None) -> None:
+        self._asked, self._share = asked, share
         self._named = None if target.is_root else target
         self.seeds: dict[Node, None] = {}  # the innermost steps to start again
         self.spared: list[Node] = []  # those left out, for the sake of a `once` step
         self.marked: dict[Node, dict[Node, None]] = {}  # scope -> children that are or hold seeds
         asks_again = target.answer and not target.stopped
-        self._add([target] if asks_again else self._causes(target))
+        if share is None:
+            self._add([target] if asks_again else self._causes(target))
+        for item in sorted(share or (), key=lambda node: node.order):
+            self._add(self._causes(item) if item.stopped else ())
         # A workflow that goes on again takes back the steps that it stopped by being over.
         done: set[Node] = set()
         while reopened := [s for s in self.marked if s.settled and s not in done]:
@@ -57,6 +63,8 @@ class Plan:
 
     def _add(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
+            if self._share is not None and self._share.isdisjoint(node.lineage()):
+                continue
             if not _goes_on(node) and self.holds_spared(node):
                 self.spared.append(node)
                 continue

@@ -35,12 +35,19 @@ def scatter(run: Run) -> int:
 
 def take_share(run: Run, shard: int, shards: int) -> None:
     """From now on this copy of the run works only on that shard's items, counted from 1."""
-    run.share = _share(run, shard, shards)
+    # An earlier attempt of this shard may have begun new passes.
+    run.share = {item.parent.children[item.name] for item in _share(run, shard, shards)}
     for holder in {each for item in run.share for each in item.parent.lineage()}:
         if (left := limits.own_tokens_left(run, holder)) is not None:
             run.budget_shares[holder] = holder.spent - holder.budget_from + left // shards
     reschedule(run)
     settle(run)
+
+
+def take_nothing(run: Run) -> None:
+    """For a shard that comes after the merge."""
+    run.share = set()
+    reschedule(run)
 
 
 def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> None:
@@ -53,6 +60,9 @@ def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> 
             place = run.nodes.get(birth[0] if birth else key)
             if place and not share.isdisjoint(place.lineage()):
                 run.adopt(patch)
+            elif place and birth and place.children.get(birth[1]) in share:  # a retried item
+                run.adopt(patch)
+                share.add(run.nodes[key])
 
 
 def close_scatter(run: Run) -> None:

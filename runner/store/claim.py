@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +14,6 @@ from runner.store.handoff_writer import digest_of
 from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.run_ref import RefMoved, RefUnavailable, RunRef, Tip
-
-_RACES = 10
 
 
 class Clock(NamedTuple):
@@ -117,12 +115,14 @@ class Claim:
         bundle: Path | None,
         branches: Mapping[str, str] | None = None,
         leases: Mapping[str, str | None] | None = None,
+        release: bool = False,
     ) -> None:
         """Record new lines (all of the history, the first time) and push branches, atomically.
 
         `bundle` is as for `HandoffWriter.update`; `branches` and `leases` are as for
         `Origin.push`. Raises `claim_lost`; or BranchRefused, RefForbidden or RefUnavailable, after
-        which the next write also carries these lines, but not these branches.
+        which the next write also carries these lines, but not these branches. `release` saves the
+        last write a push of its own for that.
         """
         self._time_left()
         lines = list(lines)
@@ -140,7 +140,12 @@ class Claim:
             while (batch := self._queued.popleft()) is not lines:
                 self._tree.add(batch)
             self._tree.add(lines)
-            await self._push(await self._tree.entries(bundle), self._writer, branches, leases)
+            holder = None if release else self._writer
+            await self._push(await self._tree.entries(bundle), holder, branches, leases)
+
+    def come_after(self, writers: list[Writer]) -> None:
+        """As `HandoffWriter.come_after`."""
+        self._tree.writer.come_after(writers)
 
     async def release(self) -> bool:
         """Let the next job in at once, and say if that worked. If not, the claim goes stale."""
@@ -191,7 +196,7 @@ class Claim:
 
     def _follow(self, tip: Tip) -> None:
         if not tip.holder:
-            self._lost = "the run was answered, cancelled or removed from elsewhere"
+            self._lost = "the run was cancelled, taken over or removed from elsewhere"
         elif tip.holder["nonce"] != self._writer["nonce"]:
             self._lost = f"{describe(tip.holder)} took it over"
         self._tip = tip  # if it is still ours, a push that seemed to fail did land
@@ -207,36 +212,3 @@ class Claim:
                 f"more. See where the run stands with `baton status {self._ref.run}`.",
             )
         return left
-
-
-async def amend(ref: RunRef, writer: Writer, decide: Callable[[Handoff], Sequence[str]]) -> bool:
-    """Add the lines that `decide` gives to the ref's history, displacing any holder.
-
-    After a lost race `decide` is asked again, about the newer state. If it gives no lines,
-    nothing is written, nobody is displaced, and the result is False.
-    """
-    races = 0
-    while True:
-        tip = await ref.look()
-        if not (state := await ref.state(tip)):
-            raise BatonError(Code.RUN_NOT_FOUND, f"Origin has no state for run {ref.run}.")
-        if not (lines := decide(state)):
-            return False
-        tree = await ref.tree_writer(tip, writer)
-        tree.add([*await asyncio.to_thread(state.lines), *lines])
-        bundle = state.folder / "kept.bundle"
-        entries = await tree.entries(
-            bundle if await asyncio.to_thread(state.write_bundle, bundle) else None
-        )
-        try:
-            await ref.swap(tip, entries, None)
-        except RefMoved:
-            races += 1
-            if races == _RACES:
-                raise
-            if races > 1:  # a busy holder writes faster than a long history is read: stop it first
-                with suppress(RefMoved):
-                    if (tip := await ref.look()).holder:
-                        await ref.swap(tip, tip.entries, None)
-        else:
-            return True

@@ -55,6 +55,7 @@ class HandoffWriter:
         self._packs: dict[str, Pack] = {}
         self._bundle_seen: tuple[int, ...] | None = None
         self._untidy = True
+        self._forerunners: list[Writer] = []
         self.left_out: list[str] = []  # sections that outgrew the limits: tell the user
         self.manifest: Manifest = {
             "run": run,
@@ -68,6 +69,10 @@ class HandoffWriter:
             "sessions": [],
             "logs": [],
         }
+
+    def come_after(self, writers: list[Writer]) -> None:
+        """Name the jobs that had the run before, the latest first, whatever this folder held."""
+        self._forerunners = writers
 
     def update(
         self, lines: Iterable[str] = (), *, bundle: Path | None, changed: Iterable[Path] = ()
@@ -186,10 +191,9 @@ class HandoffWriter:
                     room -= size
 
     def _earlier(self) -> list[Writer]:
-        last, earlier = self.manifest["writer"], self.manifest["earlier"]
-        if last == self._writer or not last["artifact"]:
-            return earlier
-        return [last, *earlier][:_EARLIER]
+        known = [*self._forerunners, self.manifest["writer"], *self.manifest["earlier"]]
+        jobs = {each["nonce"]: each for each in known if each["pipeline"] or each["artifact"]}
+        return [each for each in jobs.values() if each != self._writer][:_EARLIER]
 
     def _copy_bundle(self, bundle: Path) -> list[Segment]:
         self._settle_bundle()

@@ -69,7 +69,7 @@ class TreeWriter:
         self, git: Git, folder: Path, run: str, writer: Writer, key: StateKey | None
     ) -> None:
         self._git, self._folder = git, folder
-        self._writer = HandoffWriter(folder, run, writer, None, key)
+        self.writer = HandoffWriter(folder, run, writer, None, key)
         self._lines: deque[str] = deque()
         self._blobs: dict[str, str] = {}  # by SHA-256
 
@@ -77,8 +77,8 @@ class TreeWriter:
         self._lines.extend(lines)
 
     async def entries(self, bundle: Path | None) -> Entries:
-        await asyncio.to_thread(self._writer.update, self._taken(), bundle=bundle)
-        manifest = self._writer.manifest
+        await asyncio.to_thread(self.writer.update, self._taken(), bundle=bundle)
+        manifest = self.writer.manifest
         entries = {INDEX: await blob(self._git, (self._folder / INDEX).read_bytes())}
         for name, segments in (("history", manifest["history"]), ("bundle", manifest["bundle"])):
             if segments:

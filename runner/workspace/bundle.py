@@ -72,8 +72,11 @@ async def write_bundle(
     return True
 
 
-async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> None:
-    """Take in a bundle's commits, after fetching what they grew from. It moves no branch."""
+async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> list[str]:
+    """Take in a bundle's commits, after fetching what they grew from, and give their tips.
+
+    It moves no branch.
+    """
     needed, heads = _read_header(file)
     if _BASE in heads:
         await repository.ensure(*needed)
@@ -95,6 +98,7 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
         Slots(repository.home).note(run, ref)
     updates = (f"update {ref} {commit}" for ref, commit in refs.items())
     await repository.git.run("update-ref", "--stdin", stdin=joined(updates, "\n"))
+    return tips
 
 
 async def _only_here(repository: Repository, base: str, known: list[str]) -> bool:

@@ -11,23 +11,28 @@ A `Ci` is also a `Forked` in the author's repository: steps can `mark` and `hold
 GitLab, `ci.forge` is the loopback API that the jobs are pointed at.
 """
 
+import asyncio
 import json
 import os
 import re
 import shutil
+import time
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
+
+import jinja2
 
 from runner.store import claim
 from tests.driver.forked import Forked, Process
 from tests.rigs.baton import Done, workflow
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
-from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone
+from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
 ON_FIRST_USE = ("cli.ci", "cli.diff", "cli.clean", "driver.ci.remote", "driver.page")
@@ -41,10 +46,17 @@ def _warm_up(with_forge: bool) -> None:
         import_module(f"providers.{name}.forge")
 
 
+@cache
+def _compiled_templates() -> TemporaryDirectory:
+    """To compile the page's would be most of a short job's cost."""
+    return TemporaryDirectory()
+
+
 class Ci(Forked):
     """`origin` is a URL or a bare repository to use instead of a new one.
 
     `periods` replaces the claim's, in seconds, for the jobs that start from then on.
+    `skip_minutes` also passes for claims.
     """
 
     def __init__(self, folder, body, files=None, *, platform="github", origin=None, forge=None):
@@ -117,6 +129,10 @@ class Ci(Forked):
         rows = map(str.split, git(self.repo, "ls-remote", "origin", f"{prefix}*").splitlines())
         return {name.removeprefix(prefix): commit for commit, name in rows}
 
+    def hook(self, script: str | None, name="pre-receive") -> None:
+        """Give the bare origin a hook, or take it away."""
+        write(self.origin, {f"hooks/{name}": script and f"#!/bin/sh\n{script}\n"})
+
     def fetched(self) -> Path:
         """The author's repository, once it has all of origin's branches."""
         git(self.repo, "fetch", "--quiet", "origin")
@@ -138,7 +154,11 @@ class Clone:
 
     def fork(self, *arguments, stdin="", **env) -> Process:
         ci, periods = self.ci, claim.Periods()._replace(**self.ci.periods)
-        with patch.object(ci, "repo", self.repo), patch.object(claim, "Periods", lambda: periods):
+        clock = claim.Clock(lambda: time.time(), lambda seconds: asyncio.sleep(min(seconds, 0.5)))
+        claims = patch.multiple(claim, Periods=lambda: periods, Clock=lambda: clock)
+        compiled = jinja2.FileSystemBytecodeCache(_compiled_templates().name)
+        pages = patch("jinja2.Environment", partial(jinja2.Environment, bytecode_cache=compiled))
+        with patch.object(ci, "repo", self.repo), claims, pages:
             return ci.fork(*arguments, stdin=stdin, **self.env | env)
 
 

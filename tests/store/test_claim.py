@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from runner.store.claim import Periods, amend
+from runner.store.claim import Periods
 from runner.store.run_ref import RefUnavailable
-from tests.rigs.repos import git, shallow_clone, write
+from tests.rigs.repos import git, shallow_clone
 from tests.store.handoffs import job, refused
 from tests.store.refs import REF, World, in_a_loop
 
@@ -127,33 +127,25 @@ async def test_the_refs_history_is_never_rewritten(world):
 
 
 @in_a_loop
-async def test_a_laptop_displaces_the_holder_and_keeps_its_bundle(world, tmp_path):
-    first, laptop = await world.holder(), await world.ref()
-    assert not await amend(laptop, job("me"), lambda _: [])
-    write(tmp_path, {"bundle": "commits"})
-    await first.write(["1"], bundle=tmp_path / "bundle")
-    assert await amend(laptop, job("me"), lambda state: [f"cancel at {state.sequence}"])
-    with refused("claim_lost", "cancelled"):
-        await first.keep()
-    state = await laptop.read()
-    state.write_bundle(tmp_path / "back")
-    assert (state.lines(2), (tmp_path / "back").read_text()) == (["cancel at 2"], "commits")
-    with refused("run_not_found"):
-        await amend(await world.ref(run="absent"), job("me"), lambda _: ["x"])
+async def test_a_takeover_in_the_middle_of_a_push_keeps_its_branches_back_too(world):
+    """Git's own check of the lease has passed by then, so only the server can refuse."""
+    first = await world.holder()
+    held = world.refs()
+    await (await world.claim("second")).acquire(takeover=True)
+    taken = world.refs()
+    git(world.bare, "update-ref", REF, held[REF])
+    world.hook("pre-receive", f"env -u GIT_QUARANTINE_PATH git update-ref {REF} {taken[REF]}")
+    with refused("claim_lost", "'second'"):
+        await first.write(["1"], bundle=None, branches={"refs/heads/b": world.work()})
+    assert world.refs() == taken
 
 
 @in_a_loop
-async def test_a_laptop_gets_past_a_holder_that_writes_faster_than_it_reads(world):
-    await world.holder()
-
-    def decide(state):
-        if "claim.json" in git(world.bare, "ls-tree", REF):
-            renewal = git(world.bare, "commit-tree", "-p", REF, "-m", "Renew", f"{REF}^{{tree}}")
-            git(world.bare, "update-ref", REF, renewal)
-        return ["cancel"]
-
-    assert await amend(await world.ref(), job("me"), decide)
-    assert await world.lines() == ["0", "cancel"]
+async def test_a_last_write_releases_the_claim_in_the_same_push(world):
+    first = await world.holder()
+    await first.write(["1"], bundle=None, release=True)
+    assert git(world.bare, "rev-list", "--count", REF) == "3"
+    assert (await world.lines(), (await (await world.ref()).look()).holder) == (["0", "1"], None)
 
 
 RACER = """

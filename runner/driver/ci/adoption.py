@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
 def read_candidate(sources: Sources, handoff: Handoff, folder: RunFolder | None) -> Candidate:
     """`folder` may hold more of the same history, which a killed job had not yet handed off."""
     lines = handoff.lines()
-    if folder and len(local := _local_lines(folder)) > len(lines) and local[: len(lines)] == lines:
+    if folder and len(local := local_lines(folder)) > len(lines) and local[: len(lines)] == lines:
         lines = local
     run = history.load(lines)
     if run.id != sources.run:
@@ -60,9 +60,7 @@ def merge_shards(candidate: Candidate, choice: Choice) -> list[Handoff]:
 
 def shards_of_open_scatter(lines: list[str], choice: Choice) -> list[Handoff]:
     """One for each index. If the pipeline was run again with another count, the later count's."""
-    marks = (
-        n for n in reversed(range(1, len(lines))) if f'{{"n":{n},"op":"scatter"' in lines[n][:40]
-    )
+    marks = (n for n in reversed(range(1, len(lines))) if _is(lines[n], "scatter"))
     scattered_at = next(marks, len(lines))
     fitting = [each for each in choice.shards if each.writer["shard"]["since"] > scattered_at]
     fitting.sort(key=lambda each: each.writer["attempt"])
@@ -71,7 +69,16 @@ def shards_of_open_scatter(lines: list[str], choice: Choice) -> list[Handoff]:
     return [latest[index] for index in sorted(latest)]
 
 
-def _local_lines(folder: RunFolder) -> list[str]:
+def merges(lines: list[str]) -> bool:
+    """Whether a scatter is closed in these lines of a history."""
+    return any(_is(line, "merge") for line in lines)
+
+
+def _is(line: str, operation: str) -> bool:
+    return f',"op":"{operation}"' in line[:40]  # far cheaper than to parse the line
+
+
+def local_lines(folder: RunFolder) -> list[str]:
     if folder.about():
         with suppress(BatonError), closing(Database.open(folder.database, time.time)) as store:
             return store.lines()

@@ -10,18 +10,21 @@ from runner.driver.ci import adoption, beginning, locate, trust
 from runner.driver.ci.request import Context
 from runner.driver.ci.sources import WITHOUT_REF, Sources
 from runner.driver.starting import Draft, begin_run, draft_run, new_run_id
+from runner.engine import history
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic
 from runner.store.choice import Choice, choose
-from runner.store.database import Database
+from runner.store.database import Database, Store
 from runner.store.handoff import find_handoffs
 from runner.store.home import RunFolder
 from runner.store.manifest import Shard, Writer
+from runner.store.run_ref import RefUnavailable
 
 
 class Arrival(NamedTuple):
     store: Database
     earlier: list[Writer]  # the jobs that had the run before, the latest first
+    is_late: bool = False  # a shard, whose scatter the run ref has closed
 
 
 async def run_id(context: Context) -> str:
@@ -46,28 +49,42 @@ async def arrive(context: Context, sources: Sources, folder: RunFolder) -> Arriv
     sources.read_handoffs(context.folders)
     # What can refuse a start comes before the claim, which would leave an empty run ref behind.
     known = await sources.ref_exists() or bool(sources.handoffs)
-    draft = None if known else await _draft(context, sources.run)
+    may_clear_up = isinstance(sources.fault, RefUnavailable)
+    draft = None if known or may_clear_up else await _draft(context, sources)
     await _claim(context, sources)
     if context.request.shard or sources.choose().winner:
         return await _resume(context, sources, folder)
-    draft = draft or await _draft(context, sources.run)
+    draft = draft or await _draft(context, sources)
     run = await begin_run(context.project, draft, context.say, context.folders)
     return Arrival(Database.create(folder.database, run, time.time), [])
 
 
-def _missing(context: Context) -> BatonError:
+def _missing(context: Context, fault: BatonError | None = None) -> BatonError:
+    request = context.request
+    if request.shard:
+        rest = "a shard does not start from the run ref. Make it need the job that scatters."
+    elif fault:
+        rest = fault.message
+    elif request.run:
+        rest = "origin has no run ref. Check the id, or give its handoff with --from."
+    else:
+        rest = (
+            "origin has no run ref. Make this job need the one that starts the run, with the "
+            "same `key`; or name a workflow, to start one."
+        )
     return BatonError(
         Code.RUN_NOT_FOUND,
-        f"There is no run {context.request.run or 'of this pipeline'} to resume: this job was "
-        "given no handoff of it, and origin has no run ref. Make this job need the one that "
-        "starts the run, with the same `key`; or name a workflow, to start one.",
+        f"There is no run {request.run or 'of this pipeline'} to resume: this job was given no "
+        f"handoff of it, and {rest}",
     )
 
 
-async def _draft(context: Context, name: str) -> Draft:
+async def _draft(context: Context, sources: Sources) -> Draft:
     request, project = context.request, context.project
     if not request.start or request.run or request.shard or context.job.command:
-        raise _missing(context)
+        raise _missing(context, sources.fault)
+    if context.job.rerun and isinstance(sources.fault, RefUnavailable):
+        raise sources.fault  # the run may well be there, and a new start would repeat its steps
     try:
         draft = await draft_run(project, request.start, context.masker, keep=True)
     except BatonError as error:
@@ -75,7 +92,7 @@ async def _draft(context: Context, name: str) -> Draft:
             _annotate(context, project.pull(keep=False).diagnostics)
         raise
     _annotate(context, draft.warnings)
-    await beginning.place_in_pipeline(project, context.job, draft, name)
+    await beginning.place_in_pipeline(project, context.job, draft, sources.run)
     if not request.allow_any_actor:
         await beginning.refuse_outsider(context.job, context.forge)
     return draft
@@ -88,15 +105,34 @@ def _annotate(context: Context, diagnostics: Iterable[Diagnostic]) -> None:
 
 
 async def _claim(context: Context, sources: Sources) -> None:
-    request, command = context.request, context.orders.command
+    request = context.request
     if request.shard or not (request.push and request.checkpoint):
         await sources.read_ref()
         if not request.shard and context.project.has_origin:
             context.say(f"This job does not write the run ref, {WITHOUT_REF}.")
         return
-    takeover = request.takeover or bool(command and command.verb == "cancel")
-    if obstacle := await sources.claim_ref(context.writer, takeover=takeover):
+    takeover = request.takeover or await _is_to_cancel(context, sources)
+    obstacle = await sources.claim_ref(context.writer, takeover=takeover)
+    if isinstance(sources.fault, RefUnavailable):  # to go on might repeat what the ref records
+        cure = "Run this job again, or with --no-checkpoint to do without the run ref."
+        raise BatonError(Code.GIT_FAILED, f"{sources.fault.message}\n{cure}")
+    if obstacle:
         context.say(f"warning: this job cannot write the run ref, {WITHOUT_REF}. {obstacle}")
+
+
+async def _is_to_cancel(context: Context, sources: Sources) -> bool:
+    """A cancel displaces the holder, but not one that is refused or was applied before."""
+    command = context.orders.command
+    if not (command and command.verb == "cancel" and sources.is_claimed):
+        return False
+    await sources.read_ref()
+    if sources.recorded is None:
+        return True
+    trial = history.load(sources.recorded.lines())
+    before = len(trial.root.comments)
+    with Store(trial, time.time).change("trial"):
+        context.orders.apply(trial, context.masker.text, lambda _: None)
+    return len(trial.root.comments) > before
 
 
 async def _resume(context: Context, sources: Sources, folder: RunFolder) -> Arrival:
@@ -114,8 +150,7 @@ async def _resume(context: Context, sources: Sources, folder: RunFolder) -> Arri
             "Give each run of a pipeline its own `key`.",
         )
     earlier = [choice.winner.writer, *choice.winner.manifest["earlier"]]
-    if not request.shard:
-        choice = choice._replace(shards=adoption.merge_shards(candidate, choice))
+    merged = [] if request.shard else adoption.merge_shards(candidate, choice)
     witnesses = trust.Witnesses(
         beginning.own_branches(job),
         [job.base.commit] if job.base else [],
@@ -123,15 +158,22 @@ async def _resume(context: Context, sources: Sources, folder: RunFolder) -> Arri
         lambda node: context.orders.confirms(run, node),
     )
     await trust.verify(context.project, run, witnesses)
-    await sources.bring_in(choice, run, folder)
-    return Arrival(Database.restore(folder.database, candidate.lines, time.time), earlier)
+    await sources.bring_in(choice, run, folder, merged)
+    store = Database.restore(folder.database, candidate.lines, time.time)
+    return Arrival(store, earlier, bool(request.shard) and choice.winner is sources.recorded)
 
 
 def _for_shard(context: Context, sources: Sources, index: int, count: int) -> Choice:
-    """The scattered state, or this shard's own earlier attempt. The run ref has no say."""
-    choice = choose(sources.handoffs)
+    """The scattered state, or this shard's own earlier attempt.
+
+    The run ref has a say only if the run has gone past that scatter, which leaves nothing to do.
+    """
+    choice, ref = choose(sources.handoffs), sources.recorded
     if choice.winner is None:
         raise _missing(context)
+    if ref and ref.extends(choice.winner) and adoption.merges(ref.lines(choice.winner.sequence)):
+        choice = Choice(ref, None, [], [])
+    assert choice.winner
     since = choice.winner.sequence
     for handoff in adoption.shards_of_open_scatter(choice.winner.lines(), choice):
         shard = handoff.writer["shard"]

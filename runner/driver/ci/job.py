@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from runner.driver.bench import Bench
+from runner.driver.ci import adoption, beginning
 from runner.driver.ci.announce import Announcer
 from runner.driver.ci.arrival import Arrival, arrive, run_id
 from runner.driver.ci.keeper import HandoffKeeper, RefKeeper
@@ -38,11 +39,12 @@ class Ending(NamedTuple):
 async def work(context: Context, settings: Settings) -> Ending:
     project, shard = context.project, context.request.shard
     await context.orders.check()
+    context.job = await beginning.with_head(context.job, context.forge)
     name = await run_id(context)
     refuse_from_inside(project, name)
     folder = project.home.run_folder(name)
     if shard:  # shards may share a machine
-        folder = RunFolder(project.home.path / "shards" / str(shard[0]) / name)
+        folder = RunFolder(project.home.path / "shards" / "{}-of-{}".format(*shard) / name)
     with driver_lock(folder.lock, name):
         async with sources_of(project, name, context.say, context.state_key) as sources:
             arrival = await arrive(context, sources, folder)
@@ -76,7 +78,7 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
     )
 
     async def before() -> None:
-        _follow_orders(context, bench.store, arrival.earlier)
+        _follow_orders(context, arrival)
         await announcer.comment(driver_at_work=True)
 
     handoff = None
@@ -84,7 +86,10 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         writer = HandoffWriter(
             request.state, bench.run.id, context.writer, bench.folder.path, context.state_key
         )
+        writer.come_after(arrival.earlier)
         handoff = HandoffKeeper(bench, writer, scratch)
+    if sources.claim:
+        sources.claim.come_after(arrival.earlier)
     duties = Duties(
         None if request.push else "This job may not push; a later one can.",
         context.forge,
@@ -93,6 +98,7 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         before=before,
         after=lambda: _scatter(bench),
         seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
+        set_aside=sources.set_aside,
     )
     context.say(f"Run {bench.run.id} of {bench.run.definitions.name}")
     with catching_signals() as signals:
@@ -105,19 +111,29 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
     return Ending(bench.run, unpushed, signals.received)
 
 
-def _follow_orders(context: Context, store: Database, earlier: list[Writer]) -> None:
+def _follow_orders(context: Context, arrival: Arrival) -> None:
     request, retried = context.request, []
-    with store.change("orders") as run:
+    with arrival.store.change("orders") as run:
         context.orders.apply(run, context.masker.text, context.say)
+        if request.shard:
+            _take_share(context, arrival, *request.shard)
         if request.retry_failed:
             with suppress(BatonError):  # nothing has failed
                 retried = retry(run, None)
-        elif _is_first_of_rerun(context, earlier):
+        elif _is_first_of_rerun(context, arrival.earlier):
             retried = retry_unasked(run)
-        if request.shard and not run.root.settled:
-            shards.take_share(run, *request.shard)
     if retried:
         context.say(f"Trying again: {', '.join(filter(None, retried[:20]))}")
+
+
+def _take_share(context: Context, arrival: Arrival, index: int, count: int) -> None:
+    store, run = arrival.store, arrival.store.run
+    is_past = run.root.scattered is None and (run.root.settled or adoption.merges(store.lines()))
+    if is_past or arrival.is_late:
+        context.say("The run has gone on without this shard, which has nothing to do.")
+        shards.take_nothing(run)
+    else:
+        shards.take_share(run, index, count)
 
 
 def _is_first_of_rerun(context: Context, earlier: list[Writer]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,13 +31,13 @@ class _Bundle:
         self._holds: dict[str, str] | None = None
         self._exists = False
 
-    async def update(self, being_pushed: Collection[str] = ()) -> Path | None:
+    async def update(self, being_pushed: Mapping[str, str]) -> Path | None:
         """As of the moment of the call, so that it matches history that was read just before."""
         bench, run = self._bench, self._bench.run
         branches = {
             branch: commit
             for branch, commit in reported_branches(run).items()
-            if run.copies[branch].pushed != commit and f"refs/heads/{branch}" not in being_pushed
+            if commit not in (run.copies[branch].pushed, being_pushed.get(f"refs/heads/{branch}"))
         }
         if branches != self._holds and bench.project.repository and run.base["commit"]:
             self._holds = None
@@ -59,7 +59,7 @@ class _Follower:
     def _notice(self, _: Entry) -> None:
         self._news.set()
 
-    async def _new_state(self, being_pushed: Collection[str] = ()) -> tuple[list[str], Path | None]:
+    async def _new_state(self, being_pushed: Mapping[str, str]) -> tuple[list[str], Path | None]:
         self._news.clear()
         lines = self._bench.store.lines(self._sent)[: self._bench.run.revision - self._sent]
         bundle = await self._bundle.update(being_pushed)
@@ -100,9 +100,14 @@ class HandoffKeeper(_Follower):
     async def _save(self) -> None:
         async with self._turn:
             changed = list(self._changed)
-            lines, bundle = await self._new_state()
+            lines, bundle = await self._new_state({})
             del self._changed[: len(changed)]
             await asyncio.to_thread(self._writer.update, lines, bundle=bundle, changed=changed)
+            while self._writer.left_out:
+                self._bench.note(
+                    f"warning: the run's {self._writer.left_out.pop(0)} have outgrown the "
+                    "handoff's limits, so later jobs will not have them."
+                )
 
 
 class RefKeeper(_Follower):
@@ -126,6 +131,10 @@ class RefKeeper(_Follower):
         else:
             self._news.clear()
 
+    async def hand_back(self) -> None:
+        """The last write, which also releases the claim."""
+        await self._write({}, release=True)
+
     async def save_surely(self) -> None:
         """Before a `once` step starts."""
         while True:
@@ -148,12 +157,12 @@ class RefKeeper(_Follower):
             return dict.fromkeys(updates, Pushed(False, reason=error.message))
         return dict.fromkeys(updates, Pushed(True))
 
-    async def _write(self, branches: Mapping[str, str]) -> None:
+    async def _write(self, branches: Mapping[str, str], *, release: bool = False) -> None:
         async with self._turn:
             self._behind = True
             try:
                 lines, bundle = await self._new_state(branches)
-                await self.claim.write(lines, bundle=bundle, branches=branches)
+                await self.claim.write(lines, bundle=bundle, branches=branches, release=release)
             except BaseException:
                 self._news.set()
                 raise

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from runner.driver.ci import adoption, locate, trust
-from runner.driver.ci.sources import Sources, new_writer, sources_of, state_key
+from runner.driver.ci.sources import WITHOUT_REF, Sources, new_writer, sources_of, state_key
 from runner.driver.forge_link import ForgeLink
 from runner.driver.project import Project
 from runner.driver.runs import OpenRun, Purpose, not_found, refuse_from_inside
+from runner.engine import history
+from runner.engine.run import Run
 from runner.errors import BatonError, Code
-from runner.store.database import Database
+from runner.store.database import Database, Store
 from runner.store.home import RunFolder
 from runner.store.lock import driver_lock
 
@@ -23,9 +25,17 @@ Say = Callable[[str], None]
 
 @asynccontextmanager
 async def open_remote(
-    project: Project, name: str, local: OpenRun | None, purpose: Purpose, say: Say
+    project: Project,
+    name: str,
+    local: OpenRun | None,
+    purpose: Purpose,
+    say: Say,
+    trial: Callable[[Run], object] | None = None,
 ) -> AsyncIterator[OpenRun]:
-    """The run as origin has it, or `local` where that is as new."""
+    """The run as origin has it, or `local` where that is as new.
+
+    A cancel is first tried out with `trial`, so that one which is refused displaces no job.
+    """
     key = state_key(project)
     run = local.run.id if local else await locate.named_run(project, name, [], key)
     if run is None:
@@ -34,11 +44,16 @@ async def open_remote(
         await sources.read_ref()
         if sources.recorded is None or (local and _is_ahead(local, sources)):
             if local is None:
-                raise not_found(name)
+                raise sources.fault or not_found(name)
+            if sources.fault:
+                say(f"warning: this is the run as this machine last had it. {sources.fault}")
             yield local
             return
         if purpose in ("change", "cancel"):
             refuse_from_inside(project, run)
+            if trial and sources.is_claimed:
+                with Store(history.load(sources.recorded.lines()), time.time).change("try") as copy:
+                    trial(copy)
             await _claim(sources, takeover=purpose == "cancel")
         folder = RunFolder(sources.scratch / run)
         with closing(
@@ -51,8 +66,17 @@ async def open_remote(
             if sources.claim:
                 bundle = sources.scratch / "same.bundle"
                 kept = bundle if sources.recorded.write_bundle(bundle) else None
-                await sources.claim.write(store.lines(), bundle=kept)
-                await sources.claim.release()
+                await sources.claim.write(store.lines(), bundle=kept, release=True)
+            if local and store.run.root.settled:
+                note_the_end(local.folder, store.lines())
+
+
+def note_the_end(folder: RunFolder, lines: list[str]) -> None:
+    """Tell this machine's copy of a run how it ended, unless that has work which origin lacks."""
+    with suppress(BatonError), driver_lock(folder.lock, folder.id):
+        own = adoption.local_lines(folder)
+        if own and len(own) < len(lines) and lines[: len(own)] == own:
+            Database.restore(folder.database, lines, time.time).close()
 
 
 @asynccontextmanager
@@ -71,6 +95,8 @@ async def take_up(
             sources.read_handoffs(folders)
             if await sources.ref_exists():
                 await (sources.read_ref() if push is False else _claim(sources, takeover=False))
+            if sources.fault and (sources.handoffs or folder.about()):
+                say(f"warning: going on without the run ref, {WITHOUT_REF}. {sources.fault}")
             await _fetch_artifact(project, sources)
             with closing(await _store(project, name, sources, folder)) as store:
                 yield folder, store, sources
@@ -80,12 +106,12 @@ async def _store(project: Project, name: str, sources: Sources, folder: RunFolde
     choice = sources.choose()
     if choice.winner is None:
         if not folder.about():
-            raise not_found(name)
+            raise sources.fault or not_found(name)
         return Database.open(folder.database, time.time)
     candidate = adoption.read_candidate(sources, choice.winner, folder)
-    choice = choice._replace(shards=adoption.merge_shards(candidate, choice))
+    merged = adoption.merge_shards(candidate, choice)
     await trust.verify(project, candidate.run, trust.Witnesses([], [], candidate.recorded))
-    await sources.bring_in(choice, candidate.run, folder)
+    await sources.bring_in(choice, candidate.run, folder, merged)
     return Database.restore(folder.database, candidate.lines, time.time)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -18,7 +18,7 @@ from runner.store.claim import Claim
 from runner.store.handoff import Handoff, find_handoffs, read_handoff
 from runner.store.home import RunFolder
 from runner.store.manifest import Writer, describe
-from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
+from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip
 from runner.store.seal import StateKey
 from runner.workspace.bundle import read_bundle
 
@@ -26,6 +26,7 @@ WITHOUT_REF = (
     "so nothing stops a second job from driving this run too, and what this job does is lost if "
     "it dies before its handoff is uploaded"
 )
+_RELEASE_SECONDS = 5
 
 
 def state_key(project: Project) -> StateKey | None:
@@ -57,35 +58,40 @@ class Sources:
         self.handoffs: list[Handoff] = []
         self.recorded: Handoff | None = None  # the run ref's state
         self.claim: Claim | None = None  # our own
-        self.is_claimed = False  # by anyone, at the last look
+        self.fault: BatonError | None = None  # why the run ref cannot be read
+        self.set_aside: list[str] = []  # the tips in losing handoffs' bundles
         self._project, self._say = project, say
         self._ref: RunRef | None = None
+        self._tip: Tip | None = None  # at the last look
         if project.repository and project.has_origin:
             self._ref = RunRef(project.repository.origin, run, scratch, key)
+
+    @property
+    def is_claimed(self) -> bool:
+        """By anyone, at the last look."""
+        return bool(self._tip and self._tip.holder)
 
     def read_handoffs(self, folders: Iterable[Path]) -> None:
         self.handoffs += (read_handoff(each, self.key) for each in find_handoffs(folders, self.run))
 
     async def ref_exists(self) -> bool:
-        """False also where origin cannot be read, which is said once."""
-        try:
-            tip = await self._ref.look() if self._ref else None
-            self.is_claimed = bool(tip and tip.holder)
-            return bool(tip and tip.entries)
-        except (RefForbidden, RefUnavailable) as error:
-            self._say(f"warning: going on without the run ref, {WITHOUT_REF}. {error.message}")
-            self._ref = None
-            return False
+        """False also where origin cannot be read, which leaves a `fault`."""
+        if self._ref and not (self._tip or self.fault):
+            try:
+                self._tip = await self._ref.look()
+            except (RefForbidden, RefUnavailable) as error:
+                self.fault = error
+        return bool(self._tip and self._tip.entries)
 
     async def read_ref(self) -> None:
-        if await self.ref_exists() and self._ref:
-            self.recorded = await self._ref.read()
+        if await self.ref_exists() and self._ref and self._tip:
+            self.recorded = await self._ref.state(self._tip)
 
     async def claim_ref(self, writer: Writer, *, takeover: bool = False) -> str | None:
-        """Claim the run and read its state. Where it can only be read, gives the reason."""
-        if self._ref is None:
-            return None
-        claim = Claim(self._ref, writer)
+        """Claim the run and read its state. Where it cannot be claimed, gives the reason."""
+        if self._ref is None or isinstance(self.fault, RefForbidden):
+            return self.fault.message if self.fault else None
+        claim, self._tip, self.fault = Claim(self._ref, writer), None, None
         try:
             self.recorded = await claim.acquire(
                 [handoff.writer["nonce"] for handoff in self.handoffs],
@@ -103,7 +109,8 @@ class Sources:
 
     async def fetch_artifact(self, forge: ForgeLink) -> None:
         """The run ref has no logs, sessions or built files, but names the artifact that does."""
-        if self.recorded is None:
+        whole = (handoff for handoff in self.handoffs if "shard" not in handoff.writer)
+        if self.recorded is None or any(handoff.extends(self.recorded) for handoff in whole):
             return
         given = [handoff.writer for handoff in self.handoffs]
         for writer in (self.recorded.writer, *self.recorded.manifest["earlier"]):
@@ -117,23 +124,30 @@ class Sources:
                     self._say(f"warning: earlier jobs' sessions and logs are left out. {error}")
                     return
 
-    async def bring_in(self, choice: Choice, run: Run, folder: RunFolder) -> None:
-        """Take the commits into the repository, and the files into the run's folder."""
-        needed = [each for each in (choice.winner, *choice.shards) if each]
-        for handoff in (*filter(None, [choice.files]), *choice.shards):
+    async def bring_in(
+        self, choice: Choice, run: Run, folder: RunFolder, merged: Sequence[Handoff] = ()
+    ) -> None:
+        """Take the commits into the repository, and the files into the run's folder.
+
+        `merged` are the shards that this driver has just merged.
+        """
+        # The job that merged the others may have left no handoff, but only the run ref.
+        others = choice.shards if choice.winner is self.recorded and not merged else ()
+        for handoff in filter(None, (*others, choice.files, *merged)):
             await asyncio.to_thread(handoff.unpack, folder.path)
-        for handoff in needed:
+        for handoff in filter(None, (choice.winner, *merged)):
             await self._read_bundle(handoff, run)
         for handoff in choice.losers:
-            self._say(f"Set aside, but for its commits: {handoff.source}")
+            self._say(f"The run went on without what {describe(handoff.writer)} did last.")
             with suppress(BatonError):
-                await self._read_bundle(handoff, run)
+                self.set_aside += await self._read_bundle(handoff, run)
 
-    async def _read_bundle(self, handoff: Handoff, run: Run) -> None:
+    async def _read_bundle(self, handoff: Handoff, run: Run) -> list[str]:
         file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
         written = await asyncio.to_thread(handoff.write_bundle, file)
         if repository and base["commit"] and written:
-            await read_bundle(repository, file, run.id, base["commit"])
+            return await read_bundle(repository, file, run.id, base["commit"])
+        return []
 
     async def _download(self, forge: ForgeLink, writer: Writer) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
@@ -151,12 +165,13 @@ class Sources:
 async def sources_of(
     project: Project, run: str, say: Callable[[str], None], key: StateKey | None
 ) -> AsyncIterator[Sources]:
-    """An error releases the claim, so that the next job need not wait for it to go stale."""
+    """An error or a signal releases the claim, so that the next job need not wait for it."""
     with TemporaryDirectory(prefix="sources-", dir=project.home.root) as scratch:
         sources = Sources(project, run, key, Path(scratch), say)
         try:
             yield sources
-        except Exception:
+        except BaseException:
             if sources.claim:
-                await sources.claim.release()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(sources.claim.release(), _RELEASE_SECONDS)
             raise
