@@ -36,11 +36,15 @@ def mount(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     before = folder.rename(folder.with_name(f"{folder.name}.before"))
     folder.mkdir()
-    _call("mount", b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(0), ROOMY)
+    mount_empty(folder)
     shutil.copytree(before, folder, symlinks=True, dirs_exist_ok=True)
     for inner in filter(os.path.ismount, before.iterdir()):
         unmount(inner)
     shutil.rmtree(before)
+
+
+def mount_empty(folder: Path) -> None:
+    _call("mount", b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(0), ROOMY)
 
 
 def unmount(disk: Path) -> None:

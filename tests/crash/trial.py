@@ -17,6 +17,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import runner
+from runner.engine import history
+from runner.store.handoff import read_handoff
 from tests.crash import checks, machine
 from tests.crash.faults import HARMS, SERVE, Fault, Saboteur, points_of
 from tests.crash.flow import ANSWER, FILES, LIBRARY, SHAPES, WORKFLOW, Turn
@@ -92,6 +94,8 @@ def reference(shape: str) -> Reference:
         result = world.play({}, {})
         assert not world.problems, (world.problems, world.story)
         assert (result["status"], result["outputs"]) == ("succeeded", ANSWER), world.story
+        for folder in world.ci.folder.glob("uploaded-0"):  # spares each fork building validators
+            history.load(read_handoff(folder, None).lines())
         turns = enumerate(SHAPES[shape], 1)
         points = {turn.name: points_of(world.stage, number) for number, turn in turns}
         return Reference(result, points, len(world.ci.marks), world.before)
