@@ -161,6 +161,8 @@ class StepExecutor:
             return _failed(self._blame(error))
 
     def _blame(self, error: BatonError) -> Failure:
+        if error.code is Code.RUN_UNREADABLE:  # what a newer Baton left is no fault of the step's
+            raise error
         raise_if_outage(error, self._bench.run.id)
         return failure(error.code, error.message)
 
