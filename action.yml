@@ -96,6 +96,11 @@ inputs:
       Whether to make bubblewrap work on a GitHub-hosted runner, which takes sudo. With auto, only
       if a file in Baton's folder asks for a sandbox or limits the network.
     default: auto
+  variant:
+    description: >-
+      What tells this job from others of the same name. Set it only where a pipeline calls one
+      reusable workflow twice.
+    default: ${{ toJSON(matrix) }}
 
 outputs:
   run:
@@ -189,9 +194,10 @@ runs:
         BATON_INPUT_FROM: ${{ steps.install.outputs.from }}
         BATON_INPUT_ARTIFACT: ${{ steps.install.outputs.artifact }}
         BATON_ENVIRONMENT: ${{ steps.install.outputs.environment }}
-        # The runner sets nothing that tells the jobs of a matrix apart.
-        BATON_JOB_INDEX: ${{ env.BATON_JOB_INDEX || strategy.job-index }}
-        BATON_JOB_MATRIX: ${{ toJSON(matrix) }}
+        # The runner sets nothing that tells the jobs of a matrix apart. Not every runner gives a
+        # composite step these contexts, but all give them to an input's default.
+        BATON_JOB_INDEX: ${{ strategy.job-index }}
+        BATON_JOB_MATRIX: ${{ inputs.variant }}
         GITHUB_TOKEN: ${{ env.GITHUB_TOKEN || github.token }}
       # The runner signals only the step's first process, so Baton has to be that process.
       run: exec sh "$BATON_ENVIRONMENT/share/baton/scripts/run-job.sh"

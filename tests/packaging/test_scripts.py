@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.packaging.pipeline_files import TEMPLATE_JOB
 from tests.rigs import repos
 from tests.rigs.tools import ROOT
 
@@ -74,3 +75,23 @@ def test_an_empty_state_key_input_does_not_turn_encryption_off(given, used, tmp_
     env["BATON_INPUT_WORKING_DIRECTORY"] = "share"
     said = subprocess.check_output([tmp_path / script], cwd=tmp_path, env=env, text=True)
     assert said == f"-I -m runner ci | {used} |  | share\n"
+
+
+@pytest.mark.parametrize(
+    ("install", "disposable", "program", "adds"),
+    [
+        ("claude", "true", "node", True),
+        ("", "true", "node", False),
+        ("claude", "", "node", False),
+        ("claude", "true", "npm", False),
+    ],
+)
+def test_the_gitlab_job_adds_npm_only_to_a_container_that_needs_it(
+    install, disposable, program, adds, tmp_path
+):
+    apt = '#!/bin/sh\necho "$*" >> asked\n'
+    repos.write(tmp_path, {"apt-get": apt, program: "#!/bin/sh\n", "asked": ""})
+    env = {"BATON_INPUT_INSTALL": install, "CI_DISPOSABLE_ENVIRONMENT": disposable}
+    script = ["/bin/sh", "-ec", TEMPLATE_JOB["script"][1]]
+    subprocess.run(script, cwd=tmp_path, env=env | {"PATH": str(tmp_path)}, check=True)
+    assert (tmp_path / "asked").read_text().endswith(" npm\n") == adds

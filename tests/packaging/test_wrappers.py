@@ -19,7 +19,7 @@ from tests.rigs import repos
 
 GITLAB_KEYWORDS = {"job", "stage", "image", "tags", "needs", "when", "rules", "parallel", "timeout"}
 GITLAB_ONLY = GITLAB_KEYWORDS | {"script-timeout", "source", "expand-variables"}
-SHARED = ACTION["inputs"].keys() - {"sandbox"}
+SHARED = ACTION["inputs"].keys() - {"sandbox", "variant"}
 STEPS = ACTION["runs"]["steps"]
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tests.rigs import repos
-from tests.rigs.pipelines import REPOSITORY, Job, Pipeline, Runner
+from tests.rigs.pipelines import JOBS_AT_ONCE, REPOSITORY, Job, Pipeline, Runner
 from tests.rigs.tools import need
 
 STANDINS = Path(__file__).with_name("standins")
@@ -69,7 +69,7 @@ class Act(Runner):
             *(need("act"), event, "--json", "--workflows", workflow, "--eventpath", event_file),
             *("--actor", actor, "--no-skip-checkout", "--container-daemon-socket", "-"),
             *("--no-cache-server", "--cache-server-addr", "127.0.0.1"),
-            *("--artifact-server-addr", "127.0.0.1"),
+            *("--artifact-server-addr", "127.0.0.1", f"--concurrent-jobs={JOBS_AT_ONCE}"),
             *(["--job", job] if job else []),
             *_options("--platform", dict.fromkeys(LABELS, "-self-hosted")),
             *_options("--local-repository", self._actions(clone)),
@@ -90,7 +90,7 @@ class Act(Runner):
         """A local folder for each action that is used, whatever its version."""
         files = [self.baton / "action.yml", *clone.glob(".github/**/*.y*ml")]
         text = "\n".join(file.read_text() for file in files)
-        used = re.findall(r"uses:\s*['\"]?([\w-]+/([\w-]+)@[\w.-]+)", text)
+        used = re.findall(r"uses\"?:\s*['\"]?([\w-]+/([\w-]+)@[\w.-]+)", text)
         folders = {uses: self.baton if name == "baton" else STANDINS / name for uses, name in used}
         missing = [uses for uses, folder in folders.items() if not folder.is_dir()]
         assert not missing, f"no stand-in for {missing}"

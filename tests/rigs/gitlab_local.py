@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tests.rigs import repos
-from tests.rigs.pipelines import REPOSITORY, Job, Pipeline, Runner
+from tests.rigs.pipelines import JOBS_AT_ONCE, REPOSITORY, Job, Pipeline, Runner
 from tests.rigs.tools import need
 
 HOST = "gitlab.example.invalid"
@@ -68,6 +68,7 @@ class GitLabLocal(Runner):
         }
         arguments = [
             *([job] if job else []),
+            f"--concurrency={JOBS_AT_ONCE}",
             *(f"--manual={name}" for name in manual),
             f"--ignore-predefined-vars={','.join(context)}",
             *(f"--variable={name}={value}" for name, value in context.items()),

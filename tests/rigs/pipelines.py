@@ -15,6 +15,7 @@ from tests.rigs.environment import CACHE, clean_environment
 from tests.rigs.tools import ROOT, need, need_wheels
 
 REPOSITORY = "acme/demo"
+JOBS_AT_ONCE = 2
 SHIPPED = "action.yml pyproject.toml README.md templates scripts requirements runner providers"
 
 
@@ -90,8 +91,9 @@ class Runner:
         }
         with TemporaryFile("w+", errors="replace") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            mortal = [need("setpriv"), "--pdeathsig=KILL", *command]  # if pytest itself is killed
             runner = subprocess.Popen(
-                command, cwd=cwd, env=variables, start_new_session=True, **streams
+                mortal, cwd=cwd, env=variables, start_new_session=True, **streams
             )
             try:
                 status = runner.wait()

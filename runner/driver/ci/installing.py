@@ -10,7 +10,7 @@ from runner.agents.versions import PACKAGES
 from runner.errors import BatonError, Code
 from runner.system.environment import step_environment
 from runner.system.keys import Keys
-from runner.system.process import Command, capture
+from runner.system.process import Command, capture, shell
 
 _PROGRAMS = "node_modules/.bin"
 # Each program comes as an optional package, which an install script puts in place. A job's own npm
@@ -56,9 +56,10 @@ async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
             Command([npm, *_INSTALL, "--prefix", str(draft)], draft, variables),
             f"npm could not install {package}@{version}. Check that this job reaches its registry.",
         )
-        # npm passes over an optional package that it could not download, and still exits 0.
+        # npm passes over an optional package that it could not download, and still exits 0. What
+        # is left is a stub with no #! line, which explains itself only to a shell.
         await _run(
-            Command([str(draft / _PROGRAMS / name), "--version"], draft, variables),
+            Command(shell(f"{_PROGRAMS}/{name} --version", variables), draft, variables),
             f"{package}@{version} was installed, but does not start. Check that the registry has "
             "its package for this platform and that the disk has room, then run the job again.",
         )

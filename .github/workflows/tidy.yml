@@ -1,0 +1,42 @@
+# Baton, run on itself: .baton/workflows/tidy.yaml.
+name: Tidy
+
+on:
+  workflow_dispatch:
+    inputs:
+      tests:
+        description: The tests to run on the branch, as files or folders.
+        default: tests
+
+permissions: {}
+
+jobs:
+  fix:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions: { contents: write }
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          workflow: tidy
+          input: tests=${{ inputs.tests }}
+          only: fix
+          token: ${{ github.token }}
+          handoff: true
+
+  test:
+    needs: fix
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions: { contents: write }
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          token: ${{ github.token }}
+          sandbox: true # for the tests, which use bubblewrap and user namespaces
