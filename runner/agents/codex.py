@@ -131,6 +131,8 @@ class Codex(BuiltIn):
     def _configure(self, config: Json) -> dict[str, str]:
         job = self.job
         config |= codex_settings.for_step(job.env)
+        # A login shell would reset PATH, and with it the toolchains that the job has set up.
+        config["allow_login_shell"] = False
         config["shell_environment_policy"] = {
             "ignore_default_excludes": True,  # those would hide the keys that the step requires
             "exclude": ["CODEX_HOME", *self.hidden_keys(codex_settings.KEYS)],

@@ -5,6 +5,7 @@ import json
 from tests.agents.desk import MODELS, only_claude, write_files
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import KEY
+from tests.rigs.repos import write
 
 SKILL = "---\nname: team-skill\ndescription: One of ours.\n---\nDo it.\n"
 
@@ -73,7 +74,9 @@ def test_instructions_and_skills_reach_the_model_and_no_planted_program_runs(des
     write_files(desk.home, home)
     desk.git("add", "--force", ".")
     desk.git("commit", "-qm", "Configure")
-    model.on("Work", Shell(f"touch {marks}/asked-for; sleep 0.5"), Say("Done."))
+    write(tmp_path, {"bin/from-the-jobs-path": f"#!/bin/sh\ntouch {marks}/asked-for\n"})
+    desk.env["PATH"] += f":{tmp_path}/bin"
+    model.on("Work", Shell("from-the-jobs-path; sleep 0.5"), Say("Done."))
 
     assert desk.run("Work").outputs == {"text": "Done."}
     assert [mark.name for mark in marks.iterdir()] == ["asked-for"]
