@@ -1,5 +1,7 @@
 """The project's pipeline files, and what the two wrappers declare."""
 
+import re
+
 import yaml
 
 from tests.rigs.tools import ROOT
@@ -13,3 +15,9 @@ TEMPLATE_JOB = TEMPLATE["$[[ inputs.job ]]"]
 OWN_WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
 EXAMPLE_WORKFLOWS = sorted(ROOT.glob("examples/*/.github/workflows/*.yml"))
 EXAMPLE_PIPELINES = sorted(ROOT.glob("examples/*/.gitlab-ci.yml"))
+
+
+def guide_pipelines(page):
+    """The text of each whole pipeline on a page of the docs."""
+    blocks = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs" / page).read_text())
+    return [block for block in blocks if re.search(r"(?m)^(jobs|include):", block)]

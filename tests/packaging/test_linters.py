@@ -12,12 +12,20 @@ from tests.packaging.pipeline_files import (
     EXAMPLE_WORKFLOWS,
     OWN_WORKFLOWS,
     TEMPLATE_JOB,
+    guide_pipelines,
 )
 from tests.rigs import repos
 from tests.rigs.tools import ROOT, need
 
 pytestmark = pytest.mark.usefixtures("isolated")
-WORKFLOWS = OWN_WORKFLOWS + EXAMPLE_WORKFLOWS
+
+
+@pytest.fixture
+def workflows(tmp_path):
+    guide = guide_pipelines("github.md")
+    files = {f".github/workflows/guide-{index}.yml": text for index, text in enumerate(guide)}
+    repos.write(tmp_path, files)
+    return [*OWN_WORKFLOWS, *EXAMPLE_WORKFLOWS, *(tmp_path / name for name in files)]
 
 
 def lint(tool, *arguments):
@@ -25,17 +33,17 @@ def lint(tool, *arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_actionlint_passes_every_workflow():
-    lint("actionlint", f"-shellcheck={need('shellcheck')}", *WORKFLOWS)
+def test_actionlint_passes_every_workflow(workflows):
+    lint("actionlint", f"-shellcheck={need('shellcheck')}", *workflows)
 
 
-def test_zizmor_passes_the_action_and_every_workflow(tmp_path):
+def test_zizmor_passes_the_action_and_every_workflow(workflows, tmp_path):
     zizmor = ("zizmor", "--offline", "--strict-collection", "--format=plain")
     lint(*zizmor, ACTION_FILE, *OWN_WORKFLOWS)
     # An example names its actions by tag, as a reader would.
     config = tmp_path / "zizmor.yml"
     config.write_text('rules: {unpinned-uses: {config: {policies: {"*": ref-pin}}}}')
-    lint(*zizmor, "--config", config, *WORKFLOWS)
+    lint(*zizmor, "--config", config, *workflows)
 
 
 def test_shellcheck_passes_every_script(tmp_path):
@@ -45,14 +53,16 @@ def test_shellcheck_passes_every_script(tmp_path):
     lint("shellcheck", "--shell=sh", job)
 
 
-def test_the_action_and_every_workflow_fit_githubs_schemas():
+def test_the_action_and_every_workflow_fit_githubs_schemas(workflows):
     lint("check-jsonschema", "--builtin-schema=vendor.github-actions", ACTION_FILE)
-    lint("check-jsonschema", "--builtin-schema=vendor.github-workflows", *WORKFLOWS)
+    lint("check-jsonschema", "--builtin-schema=vendor.github-workflows", *workflows)
 
 
 def test_the_template_and_every_pipeline_fit_gitlabs_schema(gitlab, tmp_path):
     bare = {"include": [{"component": "$CI_SERVER_FQDN/GROUP/baton/baton@1"}]}
     repos.write(tmp_path, {"pipelines/template/.gitlab-ci.yml": json.dumps(bare)})
+    for index, text in enumerate(guide_pipelines("gitlab.md")):
+        repos.write(tmp_path, {f"pipelines/guide-{index}/.gitlab-ci.yml": text})
     for file in EXAMPLE_PIPELINES:
         shutil.copytree(file.parent, tmp_path / "pipelines" / file.parent.name)
     for folder in sorted((tmp_path / "pipelines").iterdir()):

@@ -14,6 +14,7 @@ from tests.packaging.pipeline_files import (
     TEMPLATE,
     TEMPLATE_INPUTS,
     TEMPLATE_JOB,
+    guide_pipelines,
 )
 from tests.rigs import repos
 
@@ -63,15 +64,16 @@ def test_the_action_uses_only_the_inputs_and_passes_on_the_outputs_that_it_decla
 
 def test_pipelines_give_only_inputs_that_exist():
     """Neither actionlint nor gitlab-ci-local notices a misspelt one."""
-    for file in OWN_WORKFLOWS + EXAMPLE_WORKFLOWS:
-        for job in yaml.safe_load(file.read_text())["jobs"].values():
+    workflows = [file.read_text() for file in OWN_WORKFLOWS + EXAMPLE_WORKFLOWS]
+    for text in workflows + guide_pipelines("github.md"):
+        for job in yaml.safe_load(text)["jobs"].values():
             for step in job.get("steps", []):
                 if re.search(r"/baton@|^\./$", step.get("uses", "")):
-                    assert step.get("with", {}).keys() <= ACTION["inputs"].keys(), file
-    for file in EXAMPLE_PIPELINES:
-        *_, pipeline = yaml.safe_load_all(file.read_text())
+                    assert step.get("with", {}).keys() <= ACTION["inputs"].keys(), text
+    for text in [file.read_text() for file in EXAMPLE_PIPELINES] + guide_pipelines("gitlab.md"):
+        *_, pipeline = yaml.safe_load_all(text)
         for include in pipeline.get("include", []):
-            assert include.get("inputs", {}).keys() <= TEMPLATE_INPUTS.keys(), file
+            assert include.get("inputs", {}).keys() <= TEMPLATE_INPUTS.keys(), text
 
 
 @pytest.fixture
