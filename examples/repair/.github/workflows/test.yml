@@ -4,10 +4,6 @@ on: pull_request
 
 permissions: {}
 
-concurrency:
-  group: test-${{ github.event.pull_request.number }}
-  cancel-in-progress: true
-
 jobs:
   test:
     runs-on: ubuntu-latest

@@ -1,0 +1,54 @@
+"""Every example is valid, and keeps what can write away from what an agent can run."""
+
+import pytest
+import yaml
+
+from tests.driver.forked import Forked
+from tests.e2e.teams import EXAMPLES, files_of
+from tests.rigs.repos import seeded_repo
+
+NAMES = ("issue", "repair", "rounds", "sign", "upgrade")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_check_warns_of_nothing_and_both_pipelines_fit_the_workflow(name, tmp_path):
+    repo = seeded_repo(tmp_path, files_of(name))
+    baton = Forked(repo)
+    checked = baton("check", "--json").data
+    assert checked["diagnostics"] == []
+    [workflow] = checked["workflows"]
+    for file in (*repo.glob(".github/workflows/*"), ".gitlab-ci.yml"):
+        done = baton("run", workflow, "--dry-run", "--pipeline", file)
+        assert (done.status, "The pipeline fits." in done.out) == (0, True), done
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_on_github_a_job_that_may_write_runs_no_step_and_one_job_has_the_secret(name):
+    [file] = (EXAMPLES / name).glob(".github/workflows/*")
+    pipeline = yaml.safe_load(file.read_text())
+    assert pipeline["permissions"] == {}
+    with_secrets = [job for job in pipeline["jobs"].values() if "secrets." in str(job)]
+    assert len(with_secrets) == 1
+    for job in pipeline["jobs"].values():
+        if "write" in job["permissions"].values():
+            checkout, baton = job["steps"]
+            assert checkout["with"] == {"persist-credentials": False}
+            assert baton["with"]["only"] == "none"
+            assert job not in with_secrets
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_on_gitlab_only_a_job_that_runs_no_step_is_in_the_write_tokens_scope(name):
+    pipeline = yaml.safe_load((EXAMPLES / name / ".gitlab-ci.yml").read_text())
+    scopes = {}
+    for include in pipeline["include"]:
+        inputs = include["inputs"]
+        scope = pipeline.get(inputs["job"], {}).get("environment", {}).get("name")
+        assert (scope == "baton-write") == (inputs.get("only") == "none")
+        assert scopes.setdefault(scope, inputs["job"]) == inputs["job"]
+
+
+def test_the_table_lists_every_example():
+    table = (EXAMPLES / "README.md").read_text()
+    folders = [path.name for path in EXAMPLES.iterdir() if path.is_dir()]
+    assert [name for name in folders if f"| [{name}]({name}) |" not in table] == []
