@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from runner.engine.messages import Changes, Failure, Work
@@ -76,7 +77,9 @@ async def check_read_only(given: Handover) -> Result:
     )
 
 
-async def commit_work(given: Handover, branch: str, masker: Masker, merge_rest: bool) -> Result:
+async def commit_work(
+    given: Handover, branch: str, masker: Masker, merge_rest: bool, built: Collection[str]
+) -> Result:
     tree, repository = given.tree, given.tree.repository
     tree.restore_links()
     passed_over = given.overlay.untouched() | given.overlay.assets
@@ -84,6 +87,7 @@ async def commit_work(given: Handover, branch: str, masker: Masker, merge_rest: 
     if staged := {p: rows for p, rows in (await tree.staged()).items() if p not in passed_over}:
         await tree.adopt(staged, given.tip)
         now = await status(tree.git)
+    passed_over |= {e.path for e in now.entries if e.in_tree == "?" and e.path in built}
     loose = _loose(now, passed_over)
     head = now.commit
     if refusal := await _refusal(given, now):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,7 +100,7 @@ class Place:
         slot.record.setdefault("setups", {})[_digest(self._wishes.setup["command"])] = self._watched
         slot.save()
         self.setup_due = False
-        if self.conflict or self._wishes.prompt:
+        if self.conflict or self._gets_assets():
             if self.conflict:
                 await self._tree.move(self._given.tip, self._branch)
             tip, unmerged = await self._merge_incoming(self._given.tip)
@@ -116,10 +117,15 @@ class Place:
             await self._tree.git.pipe("diff-tree", *options, into=output.write)
             return output.tell() > 0
 
-    async def finish(self, masker: Masker) -> Result:
-        """Commit a writing step's work, whether it succeeded or not, or check a read-only one."""
+    async def finish(self, masker: Masker, built: Collection[str] = ()) -> Result:
+        """Commit a writing step's work, whether it succeeded or not, or check a read-only one.
+
+        The `built` files travel as artifacts, so those that git does not track stay uncommitted.
+        """
         if self._branch:
-            result = await commit_work(self._given, self._branch, masker, self.merges_the_rest)
+            result = await commit_work(
+                self._given, self._branch, masker, self.merges_the_rest, built
+            )
         else:
             result = await check_read_only(self._given)
         self._tree.share_index()
@@ -168,7 +174,7 @@ class Place:
             await overlay.lay_configuration()
         if lived_in:
             await overlay.remove_untracked_configuration()
-        if self._wishes.prompt and not self.setup_due:
+        if self._gets_assets() and not self.setup_due:
             self.assets_digest = await overlay.lay_assets(self._wishes.assets)
         await overlay.note_displaced()
         if overlay.laid or tree.slot.record.get("laid"):
@@ -181,6 +187,14 @@ class Place:
         commits = (self._base, self._start, tip)
         self._given = Handover(
             tree, self._author, overlay, *commits, self._branch, conflicted, unmerged
+        )
+
+    def _gets_assets(self) -> bool:
+        """For a command a look at the tree spares a git call, in a project that has none."""
+        wishes = self._wishes
+        return (
+            bool(wishes.prompt or wishes.assets)
+            or (self.path / self._rules.folder / "assets").is_dir()
         )
 
     def _write_step_settings(self, overlay: Overlay) -> None:
