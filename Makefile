@@ -22,7 +22,7 @@ lint: $(VENV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)
+bench: $(VENV) $(WHEELS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Keeps the versions that are locked. To move on: make lock ARGS=--upgrade
