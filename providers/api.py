@@ -168,7 +168,7 @@ class Api(ABC):
         reason = f"Could not {need.action}: {name} answered {status} ({said})"
         limited = status == 429 or (status == 403 and _is_rate_limit(reply, said))
         if limited or status >= 500 or status == 408:
-            pause = _asked_pause(reply.headers, default=60 if limited and status == 403 else 0)
+            pause = _asked_pause(reply.headers, default=60 if limited else 0)
             cure = f"Try again in {pause:.0f} seconds." if pause else "Try again later."
             error = TransientError(reason, cure, status)
             error.pause = pause

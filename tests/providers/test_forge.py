@@ -128,7 +128,7 @@ def test_only_a_writers_unedited_command_is_an_answer(server, forge, author, bod
 
 def test_an_answer_is_confirmed_only_in_its_own_thread(server, forge):
     comment = server.add_comment(42, "writer", "/baton choose beta r1\r\nShip it")
-    login, command, refusal = forge.answer(ISSUE, comment.id)
+    login, command, refusal, _ = forge.answer(ISSUE, comment.id)
     assert (login, command.option, command.note, refusal) == ("writer", "beta", "Ship it", None)
     assert "not in this thread" in forge.answer(Thread("issue", 2), comment.id).refusal
     server.comments.clear()

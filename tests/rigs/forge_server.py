@@ -182,7 +182,8 @@ class FakeForge:
             self.store_calls.append(call)
             fault = self.fault(call)
             data = self._one(self.artifacts, id=int(call.path[1:])).data
-            return Reply(int(fault[:3]) if fault and fault[0].isdigit() else 200, data), fault
+            status = int(fault[:3]) if fault and fault[0].isdigit() else 200
+            return Reply(status, data, {"Retry-After": "0"} if status == 429 else {}), fault
 
     def _answer(self, call):
         for method in vars(type(self)).values():

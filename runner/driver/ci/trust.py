@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from runner.driver.project import Project
@@ -16,6 +17,7 @@ from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.language.folder import folder_of
 from runner.language.pull import Pulled, pull
+from runner.store.paths import is_plain
 
 
 class Witnesses(NamedTuple):
@@ -30,7 +32,7 @@ class Witnesses(NamedTuple):
 async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
     """Raises `handoff_untrusted` unless this run may be driven here."""
     with history.unreadable_if_damaged():
-        problem = next(irregularities(run), None)
+        problem = next(chain(irregularities(run), _stray_files(run)), None)
     if problem:
         raise _untrusted(run, f"by its history, {problem}")
     head = await project.head()
@@ -60,6 +62,13 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
             "and at its base commit. Commit changes to them before the run starts",
         )
     await _confirm_gates(run, witnesses)
+
+
+def _stray_files(run: Run) -> Iterator[str]:
+    for node in run.nodes.values() if run.has_artifacts else ():
+        for path in (artifact["path"] for artifact in node.artifacts):
+            if not is_plain(path):
+                yield f"{node.title} built {path[:200]!r}, which is outside its folder"
 
 
 def _pins_the_same(pulled: Pulled, run: Run) -> bool:

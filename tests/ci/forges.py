@@ -1,0 +1,76 @@
+"""What the tests of gates, delivery and trust share."""
+
+import json
+import re
+
+import pytest
+
+from providers import api
+from runner.store.handoff import read_handoff
+from runner.store.handoff_writer import HandoffWriter
+from tests.rigs.forge_server import Token
+
+HASTY = api.Patience(pauses=(0,) * 8, write_gap=0)
+ISSUE = {"event": "issues", "payload": {"issue": {"number": 42}}}
+
+on_both = pytest.mark.parametrize("platform", ["github", "gitlab"])
+
+
+@pytest.fixture(autouse=True)
+def hasty(monkeypatch):
+    """Jobs do not pause between calls. A module that imports this fixture has it."""
+    monkeypatch.setattr(api, "Patience", lambda: HASTY)
+
+
+def thread_job(ci, name="work", *, user="writer", **options):
+    """A job that issue 42 caused, on either forge."""
+    if ci.platform == "github":
+        return ci.job(name, actor=user, **ISSUE | options)
+    job = ci.job(name, event="trigger", **options)
+    hook = {"object_kind": "issue", "project": {"id": 1}, "object_attributes": {"iid": 42}}
+    job.env["TRIGGER_PAYLOAD"] = job.folder / "hook.json"
+    job.env["TRIGGER_PAYLOAD"].write_text(json.dumps(hook | {"user": {"username": user}}))
+    return job
+
+
+def comment_job(ci, comment, name="answer", *, payload=None, **options):
+    """A job of the pipeline that a comment starts. Text is a writer's new comment on issue 42."""
+    if isinstance(comment, str):
+        comment = ci.forge.add_comment(42, "writer", comment)
+    payload = ci.forge.comment_event(comment) | (payload or {})
+    return ci.job(name, event="issue_comment", payload=payload, pipeline=comment.id, **options)
+
+
+def reading_token(ci) -> dict[str, str]:
+    """The variable for a GitHub job whose token cannot write."""
+    permissions = dict.fromkeys(ci.forge.permissions, "read")
+    ci.forge.tokens["a-token-that-only-reads"] = Token(ci.forge.login, permissions)
+    return {"GITHUB_TOKEN": "a-token-that-only-reads"}
+
+
+def statuses(ci) -> list:
+    return [each for each in ci.forge.comments if each.author == ci.forge.login]
+
+
+def answers(job) -> list[tuple]:
+    """Each answer that a job's handoff records, as (step, choice, channel, by, note)."""
+    entries = map(json.loads, read_handoff(job.state, None).lines(1))
+    return [
+        (key[0], *map(facts["answer"].get, ("choice", "channel", "by", "note")))
+        for entry in entries
+        for key, _, facts in entry["nodes"]
+        if "answer" in facts
+    ]
+
+
+def edited(job, pattern: str, replacement: str):
+    """A copy of a job's handoff with another history and its digests, as a step could make."""
+    handoff = read_handoff(job.state, None)
+    text, count = re.subn(pattern, replacement, "\n".join(handoff.lines()))
+    assert count, f"nothing matches {pattern}"
+    target = job.folder / f"edited-{len(list(job.folder.iterdir()))}"
+    files, bundle = target / "files", target / "bundle"
+    handoff.unpack(files)
+    writer = HandoffWriter(target / "state", handoff.run, handoff.writer, files, None)
+    writer.update(text.split("\n"), bundle=bundle if handoff.write_bundle(bundle) else None)
+    return target / "state"

@@ -1,0 +1,206 @@
+"""Finished work becomes one request, or moves its branch forward, and nothing else is touched."""
+
+import json
+
+import pytest
+
+from tests.ci.forges import comment_job, hasty, on_both  # noqa: F401
+from tests.rigs.repos import commit, git
+
+FIX = """
+    steps:
+      - {id: fix, workspace: new, command: "mark fix; echo fixed > file", deliver: %s}
+      - {id: after, needs: fix, command: mark after}
+"""
+
+
+def with_branches(ci):
+    ci.forge.has_branch = lambda name: name in ci.refs("refs/heads/")
+    return ci
+
+
+def feature_branch(ci) -> str:
+    git(ci.repo, "switch", "--quiet", "--create", "feature")
+    tip = commit(ci.repo, {"feature": "unreviewed"})
+    git(ci.repo, "push", "--quiet", "origin", "feature")
+    return tip
+
+
+@on_both
+def test_a_request_is_made_from_templates_that_read_their_own_step(pipeline, platform):
+    body = """
+        inputs: {issue: number}
+        steps:
+          - id: fix
+            workspace: new
+            command: echo fixed > file; echo '{"name":"my_lib"}' > "$BATON_OUTPUT"
+            output: {name: string}
+            deliver:
+              title: "Upgrade {{ steps.fix.outputs.name }}"
+              body: "**Closes #{{ inputs.issue }}** with `{{ steps.fix.outputs.name }}`"
+              draft: true
+              labels: [bot, "lib:{{ steps.fix.outputs.name }}"]
+    """
+    ci = with_branches(pipeline(body, platform=platform))
+    base, job = ci.refs()["heads/main"], ci.job()
+    assert job.run("flow", "--input", "issue=42").status == 0
+    [request] = ci.forge.requests
+    assert request.title.removeprefix("Draft: ") == "Upgrade my_lib"
+    assert (request.target, request.draft, request.labels) == ("main", True, ["bot", "lib:my_lib"])
+    assert request.body.startswith("**Closes #42** with `my_lib`")
+    assert f"compare/{base}...{ci.refs()['heads/' + request.branch]}" in request.body
+    [url] = json.loads(job.outputs["pr-urls"])
+    assert url.endswith(f"/{request.number}") and url in job.summary
+    assert json.loads(job.outputs["branches"]) == [request.branch]
+    assert ci.refs()["heads/main"] == base
+
+
+@on_both
+def test_each_changed_item_gets_a_request_and_a_key_keeps_the_next_run_from_another(
+    pipeline, platform
+):
+    body = """
+        inputs: {names: [string]}
+        steps:
+          - id: each
+            for_each: inputs.names
+            workspace: new
+            env: {NAME: "{{ item }}"}
+            command: test $NAME = same || echo new > $NAME
+            deliver: {title: "Upgrade {{ item }}", key: "up-{{ item }}"}
+    """
+    ci = with_branches(pipeline(body, platform=platform))
+    first, second = ci.job(), ci.job(pipeline=8)
+    assert first.run("flow", "--inputs", "names: [a, same, b]").status == 0
+    opened = {request.title: request for request in ci.forge.requests}
+    assert sorted(opened) == ["Upgrade a", "Upgrade b"]
+    opened["Upgrade b"].open = False
+    assert second.run("flow", "--inputs", "names: [a, b]").status == 0
+    assert [request.title for request in ci.forge.requests[2:]] == ["Upgrade b"]
+    numbers = [int(url.rpartition("/")[2]) for url in json.loads(second.outputs["pr-urls"])]
+    assert numbers == [opened["Upgrade a"].number, ci.forge.requests[2].number]
+
+
+def test_a_request_is_stacked_on_the_nearest_delivered_branch_unless_it_adds_nothing(pipeline):
+    body = """
+        steps:
+          - {id: one, workspace: new, command: echo > one, deliver: pr}
+          - {id: between, needs: one, workspace: new, command: echo > between}
+          - {id: two, needs: between, workspace: new, command: rm one between, deliver: pr}
+          - {id: added, needs: two, workspace: new, command: echo > added}
+          - {id: undone, needs: added, workspace: new, command: rm added, deliver: pr}
+    """
+    ci = with_branches(pipeline(body))
+    assert ci.job().run("flow").status == 0
+    one, two = ci.forge.requests
+    assert (one.title, one.target) == ("flow: one", "main")
+    assert (two.title, two.target) == ("flow: two", one.branch)
+
+
+def test_what_needs_a_delivery_waits_for_a_job_that_can_push_and_has_a_token(pipeline):
+    ci = with_branches(pipeline(FIX % "pr"))
+    first = ci.job()
+    assert first.run("flow", "--no-push", "--handoff").steps["fix"]["status"] == "delivering"
+    second = ci.job("tokenless", given=[first], GITHUB_TOKEN="")
+    done = second.run("--park")
+    assert (done.status, done.data["held"][0]["missing"]) == (3, ["deliver"])
+    assert (ci.marks, ci.forge.requests) == (["fix"], [])
+    done = ci.job("last", given=[second], GITHUB_TOKEN="").run(BATON_INPUT_TOKEN=ci.forge.token)
+    assert (done.status, ci.marks, len(ci.forge.requests)) == (0, ["fix", "after"], 1)
+
+
+@on_both
+def test_a_refusal_names_the_setting_and_a_retry_only_delivers_again(pipeline, platform):
+    ci = with_branches(pipeline(FIX % "pr", platform=platform))
+    allowed = dict(ci.forge.permissions)
+    ci.forge.permissions |= {"pull-requests": "read", "scope": "read_api"}
+    job = ci.job()
+    done = job.run("flow")
+    assert (done.status, done.steps["fix"]["code"]) == (1, "delivery_failed")
+    setting = {"github": "`pull-requests: write`", "gitlab": "the `api` scope"}[platform]
+    assert setting in done.err and setting in job.summary
+    ci.forge.permissions |= allowed
+    assert ci.job(attempt=2).run("flow").status == 0
+    assert (ci.marks, len(ci.forge.requests)) == (["fix", "after"], 1)
+
+
+def test_a_protected_path_is_neither_proposed_nor_pushed(pipeline):
+    body = """
+        inputs: {changes: [string]}
+        steps:
+          - id: each
+            for_each: inputs.changes
+            workspace: new
+            env: {CHANGE: "{{ item }}"}
+            command: eval "$CHANGE"
+            deliver: pr
+          - {id: push, needs: [], workspace: new, command: rm CODEOWNERS, deliver: push}
+    """
+    changes = {
+        ".github/workflows/ci.yml": "echo more >> .github/workflows/ci.yml",
+        "CODEOWNERS": "mv CODEOWNERS OWNERS",
+        "AGENTS.md": "echo obey > AGENTS.md",
+        "infra/main.tf": "mkdir infra; echo > infra/main.tf",
+    }
+    files = {".github/workflows/ci.yml": "", "CODEOWNERS": "* team"}
+    ci = pipeline(body, files | {".baton/config.yaml": "protected: [infra]"})
+    base = ci.refs()["heads/main"]
+    done = ci.job().run("flow", "--inputs", json.dumps({"changes": list(changes.values())}))
+    named = {f"each[{index}]": path for index, path in enumerate(changes)} | {"push": "CODEOWNERS"}
+    for step, path in named.items():
+        assert done.steps[step]["code"] == "protected_path"
+        assert path in done.steps[step]["message"]
+    assert (done.status, ci.forge.requests, ci.refs()["heads/main"]) == (1, [], base)
+
+
+def test_a_push_reaches_the_request_that_the_run_started_from_and_needs_no_token(pipeline):
+    ci = pipeline(FIX % "push", platform="gitlab")
+    base, tip = ci.refs()["heads/main"], feature_branch(ci)
+    request = {"SOURCE_BRANCH_NAME": "feature", "SOURCE_BRANCH_SHA": tip, "SOURCE_PROJECT_ID": 1}
+    job = ci.job(event="merge_request_event", branch="feature", GITLAB_TOKEN="")
+    job.env |= {f"CI_MERGE_REQUEST_{name}": value for name, value in request.items()}
+    git(job.repo, "switch", "--quiet", "--detach")
+    job.env["CI_COMMIT_SHA"] = commit(job.repo, {"trial": "merge"})
+    assert job.run("flow").status == 0
+    assert git(ci.fetched(), "diff", "--name-only", tip, "origin/feature") == "file"
+    assert (ci.refs()["heads/main"], ci.forge.requests) == (base, [])
+
+
+def test_a_push_never_forces(pipeline):
+    ci = pipeline(FIX.replace("mark fix", "hold fix") % "push")
+    process = ci.job().start("flow", until="fix")
+    theirs = commit(ci.repo, {"theirs": ""})
+    git(ci.repo, "push", "--quiet")
+    ci.release("fix")
+    step = process.finish().steps["fix"]
+    assert step["code"] == "delivery_failed" and "has moved" in step["message"]
+    assert (ci.refs()["heads/main"], ci.marks) == (theirs, [])
+
+
+@pytest.mark.parametrize("thread", ["own request", "fork's request", "issue"])
+def test_a_checkout_of_unreviewed_commits_is_never_pushed_to_the_default_branch(pipeline, thread):
+    ci = pipeline(FIX % "push")
+    base, tip = ci.refs()["heads/main"], feature_branch(ci)
+    request = ci.forge.add_request("feature", commit=tip, fork=thread == "fork's request")
+    where = (42, "writer", "/fix") if thread == "issue" else (request.number, "writer", "/fix")
+    comment = ci.forge.add_comment(*where, kind=thread.split()[-1])
+    job = comment_job(ci, comment, branch="feature", GITHUB_REF="refs/heads/main", GITHUB_SHA=base)
+    git(job.repo, "switch", "--quiet", "--detach")
+    is_delivered = thread == "own request"
+    assert job.run("flow").steps["fix"]["code"] == (None if is_delivered else "delivery_failed")
+    assert (ci.refs()["heads/main"], ci.refs()["heads/feature"] != tip) == (base, is_delivered)
+
+
+@on_both
+def test_a_local_run_delivers_to_the_forge_behind_origin(pipeline, platform):
+    ci = with_branches(pipeline(FIX % "pr", platform=platform))
+    laptop, url = ci.laptop(), f"git@127.0.0.1:{ci.forge.path}.git"
+    ssh = laptop.folder / "ssh"  # the forge's git side, which is the bare repository
+    ssh.write_text(f'#!/bin/sh\nfor last; do :; done\nexec ${{last%% *}} "{ci.origin}"\n')
+    ssh.chmod(0o755)
+    git(laptop.repo, "remote", "set-url", "origin", url)
+    prefix = {"github": "GH", "gitlab": "GITLAB"}[platform]
+    laptop.env |= {f"{prefix}_HOST": ci.forge.url, "GIT_SSH": ssh, "GIT_SSH_VARIANT": "simple"}
+    assert laptop("run", "flow", "--json").data["held"][0]["missing"] == ["deliver"]
+    done = laptop("resume", "last", "--json", **{f"{prefix}_TOKEN": ci.forge.token})
+    assert (done.status, ci.marks, len(ci.forge.requests)) == (0, ["fix", "after"], 1)

@@ -1,0 +1,192 @@
+"""A gate holds no runner, and takes one answer, from a writer who saw the question."""
+
+import pytest
+
+from tests.ci.forges import (  # noqa: F401
+    answers,
+    comment_job,
+    hasty,
+    on_both,
+    reading_token,
+    statuses,
+    thread_job,
+)
+from tests.rigs.baton import workflow
+from tests.rigs.repos import commit, git
+
+RELEASE = """
+    steps:
+      - {id: build, command: mark build; echo the log of build}
+      - id: release
+        needs: build
+        approve: {message: Ship it, required: true}
+        command: mark release
+"""
+TWICE = """
+    steps:
+      - {id: first, approve: {message: One, required: true}, command: mark first}
+      - {id: second, needs: first, approve: {message: Two, required: true}, command: mark second}
+"""
+
+
+def parked(ci, *arguments, **options):
+    job = thread_job(ci, **options)
+    done = job.run("flow", "--park", *arguments)
+    assert (done.status, job.outputs["status"]) == (0, "waiting"), done
+    return job
+
+
+@on_both
+def test_a_later_pipeline_answers_once_with_the_earlier_ones_logs_and_one_comment(
+    pipeline, platform
+):
+    ci = pipeline(RELEASE, platform=platform)
+    first = parked(ci, "--artifact", "baton-work")
+    first.upload("baton-work")
+    run, [comment] = first.outputs["run"], statuses(ci)
+    for text in (comment.body, first.summary):
+        assert "Ship it" in text and "respond: release=yes" in text and "```mermaid" in text
+
+    commit(ci.repo, workflow("steps: [{id: other, command: mark other}]"))  # overnight
+    git(ci.repo, "push", "--quiet")
+    dispatch = {"event": "workflow_dispatch" if platform == "github" else "web"}
+    answer = ("--run", run, "--respond", "release=yes", "--note", "Looks right")
+    job = ci.job(pipeline=8, **dispatch)
+    assert job.run(*answer).status == 0
+    assert answers(job) == [("release", "yes", "job", "writer", "Looks right")]
+    assert "the log of build" in job("logs", run, "build").out
+    assert statuses(ci) == [comment] and "answered yes by writer: Looks right" in comment.body
+    assert "waits for an answer" not in comment.body
+
+    assert ci.job(pipeline=9, **dispatch).run(*answer).status == 0
+    contrary = ci.job(pipeline=10, **dispatch).run("--run", run, "--respond", "release=no")
+    assert (contrary.error["code"], ci.marks) == ("repeated_response", ["build", "release"])
+
+
+def test_whoever_let_the_job_into_its_environment_has_answered(pipeline):
+    ci = pipeline(RELEASE)
+    first = ci.job(actor="robot")
+    assert first.run("flow").status == 3
+    ci.forge.reviews.append(("writer", "live", "approved", "Go on"))
+    job = ci.job("protected", given=[first], actor="robot")
+    assert job.run("--respond", "release=yes").status == 0
+    assert answers(job) == [("release", "yes", "job", "writer", "Go on")]
+
+
+@on_both
+def test_a_reader_or_a_bot_cannot_answer_through_a_job(pipeline, platform):
+    ci = pipeline(RELEASE, platform=platform)
+    run, before = parked(ci).outputs["run"], ci.refs()
+    for actor, reason in (("reader", "write access"), ("robot", "is a bot")):
+        job = ci.job(pipeline=8, actor=actor, GITLAB_USER_LOGIN="writer")
+        error = job.run("--run", run, "--respond", "release=yes").error
+        assert error["code"] == "actor_refused" and reason in error["message"]
+    assert (ci.marks, ci.refs()) == (["build"], before)
+
+
+def test_one_pipelines_answer_does_not_also_pass_the_loops_next_question(pipeline):
+    body = """
+        steps:
+          - id: again
+            approve: {message: Once more, required: true}
+            command: mark again
+            loop: {back_to: again, max_iterations: 5}
+    """
+    ci = pipeline(body)
+    answer = ("--run", parked(ci).outputs["run"], "--respond", "again=yes", "--park")
+    work = ci.job(pipeline=8)
+    work.run(*answer, "--no-push")
+    assert ci.job("publish", pipeline=8, given=[work]).run(*answer).status == 0
+    assert ci.job("publish", pipeline=8, attempt=2).run(*answer).status == 0
+    assert ci.marks == ["again"]
+    ci.job(pipeline=9).run(*answer)
+    assert ci.marks == ["again", "again"]
+
+
+def test_a_comment_is_applied_once_and_only_to_a_question_that_came_before_it(pipeline):
+    ci = pipeline(TWICE)
+    parked(ci)
+    comment = ci.forge.add_comment(42, "writer", "/baton approve\r\nFine by me,\r\nthanks")
+    rival = ci.forge.add_comment(42, "writer", "/baton approve")
+    ci.skip_minutes(5)
+    work = comment_job(ci, comment, **reading_token(ci))
+    assert work.run("flow", "--no-push", "--handoff").status == 0
+    publish = comment_job(ci, comment, "publish", given=[work])
+    assert publish.run("--park").status == 0
+    assert answers(publish) == [("first", "yes", "comment", "writer", "Fine by me,\nthanks")]
+    done = comment_job(ci, rival).run("flow", "--park")
+    assert done.status == 0 and 'posted before "second" asked' in done.err
+    assert ci.marks == ["first"]
+
+    later = ci.forge.add_comment(42, "writer", "/baton reject", posted=comment.posted + 3600)
+    assert comment_job(ci, later).run("flow").steps["second"]["status"] == "skipped"
+    assert (ci.marks, len(statuses(ci))) == (["first"], 1)
+
+
+def test_comments_choose_retry_and_cancel_and_say_which_run_and_step(pipeline):
+    body = """
+        steps:
+          - {id: left, choose: {message: Left, options: [red, blue]}}
+          - {id: right, needs: [], choose: {message: Right, options: [red, green]}}
+          - {id: paint, needs: left, command: mark paint; false}
+    """
+    ci = pipeline(body)
+    one, two = (parked(ci, pipeline=number).outputs["run"] for number in (7, 8))
+
+    def say(text):
+        return comment_job(ci, text).run("flow", "--park")
+
+    assert "Several runs fit" in say("/baton choose red").error["message"]
+    assert "left, right" in say(f"/baton choose red {one}").error["message"]
+    assert say(f"/baton cancel {two[:7]}").data["status"] == "cancelled"
+    chosen = say("/baton choose red left")
+    assert (chosen.data["run"], chosen.steps["paint"]["status"]) == (one, "failed")
+    retry = ci.forge.add_comment(42, "writer", f"/baton retry {one} paint")
+    for name in ("work", "publish"):
+        comment_job(ci, retry, name).run("--park")
+    assert ci.marks == ["paint", "paint"]
+    assert [comment.body.count("🚫 Run") for comment in statuses(ci)] == [0, 1]
+
+
+def test_a_comment_that_may_not_answer_runs_nothing_and_starts_nothing(pipeline):
+    ci = pipeline(RELEASE)
+    parked(ci)
+    before, post = ci.refs(), ci.forge.add_comment
+    changed = post(42, "writer", "/baton approve")
+    changed_job = comment_job(ci, changed)
+    changed.body, changed.edits = "/baton reject", 1
+    edit = post(42, "writer", "/baton approve", edits=1)
+    for job, code, reason in (
+        (comment_job(ci, post(42, "reader", "/baton approve")), "actor_refused", "write access"),
+        (comment_job(ci, post(42, "robot", "/baton approve")), "actor_refused", "is a bot"),
+        (changed_job, "actor_refused", "edited"),
+        (comment_job(ci, edit, payload={"action": "edited"}), "actor_refused", "edited"),
+        (comment_job(ci, "/baton aprove"), "invalid_response", "Write `/baton approve`"),
+        (comment_job(ci, post(43, "writer", "/baton retry")), "run_not_found", "never starts"),
+        (comment_job(ci, f"/baton approve r{'0' * 12}"), "run_not_found", "no status comment"),
+    ):
+        error = job.run("flow", "--allow-any-actor").error
+        assert error["code"] == code and reason in error["message"]
+    assert (ci.marks, ci.refs()) == (["build"], before)
+
+
+@on_both
+def test_an_outsiders_event_starts_a_run_only_where_that_is_allowed(pipeline, platform):
+    ci = pipeline(RELEASE, platform=platform)
+    error = thread_job(ci, user="stranger").run("flow").error
+    assert error["code"] == "actor_refused" and "allow-any-actor" in error["message"]
+    assert (ci.marks, list(ci.refs()), ci.forge.comments) == ([], ["heads/main"], [])
+    parked(ci, "--allow-any-actor", user="stranger")
+    assert ci.marks == ["build"]
+
+
+@pytest.mark.parametrize("fault", ["no permission", "an outage that passes"])
+def test_the_status_comment_never_fails_a_job(pipeline, fault):
+    ci = pipeline(RELEASE)
+    if fault == "no permission":
+        ci.forge.permissions["issues"] = "read"
+    else:
+        ci.forge.fault = lambda call: "502" if "comments" in call.path and not ci.marks else None
+    done = thread_job(ci).run("flow", "--park")
+    assert (done.status, done.err.count("the status comment is not up to date")) == (0, 1)
+    assert ("`issues: write`" in done.err) == (statuses(ci) == []) == (fault == "no permission")

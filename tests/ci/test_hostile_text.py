@@ -1,0 +1,141 @@
+"""What steps and people write stays text, fits, and shows no secret, wherever a job puts it."""
+
+import json
+import re
+from base64 import b64encode
+
+from markdown_it import MarkdownIt
+
+from providers.platforms import GITHUB
+from tests.ci.forges import hasty, on_both, statuses, thread_job  # noqa: F401
+
+HOSTILE = """hostile ##[error]legacy
+::error::pwned
+  ::stop-commands::pwned
+\x1b[0Ksection_end:1:baton_1\r\x1b[0K
+```
+<img src=x onerror=pwned> [link](https://pwned.example) ![i](https://pwned.example/i.png)
+# pwned | cell
+@everyone fixes #7 $CI_JOB_TOKEN
+/merge
+EOF
+status=pwned
+<!-- baton:1 run=r000000000000 -->"""
+FLOW = """
+    outputs: {text: steps.write.outputs.text}
+    steps:
+      - id: write
+        workspace: new
+        command: cp said.json copy; cat said.txt; cat said.json > "$BATON_OUTPUT"
+        output: {text: string}
+        deliver:
+          title: "{{ steps.write.outputs.text }}"
+          body: "{{ steps.write.outputs.text }}\\n\\n```\\n{{ steps.write.outputs.text }}\\n```"
+          labels: ["{{ steps.write.outputs.text }}"]
+          key: "{{ steps.write.outputs.text }}"
+      - {id: fail, needs: write, command: cat said.txt; false, allow_failure: true}
+      - {id: first, needs: write, approve: "{{ steps.write.outputs.text }}"}
+      - {id: second, needs: first, approve: "{{ steps.first.note }}"}
+"""
+
+
+def play(pipeline, platform, text, note):
+    """Two jobs: the second answers with a note. Gives their logs too."""
+    files = {"said.txt": text, "said.json": json.dumps({"text": text})}
+    ci = pipeline(FLOW, files, platform=platform)
+    first = thread_job(ci)
+    logs = [first.run("flow", "--park", as_json=False)]
+    second = ci.job("answer", given=[first])
+    logs.append(second.run("--respond", "first=yes", f"--note={note}", "--park", as_json=False))
+    last = ci.job("last", given=[second])
+    logs.append(last.run("--respond", "second=yes", as_json=False))
+    assert [done.status for done in logs] == [0, 0, 0], logs
+    return ci, [first, second, last], "".join(done.out + done.err for done in logs)
+
+
+def live_parts(markdown: str) -> list[str]:
+    """The HTML, links and headings that a parser finds, and the text that a forge acts on."""
+    tokens = MarkdownIt("commonmark").enable("table").parse(markdown)
+    inner = [child for token in tokens for child in token.children or ()]
+    live = [each.content for each in (*tokens, *inner) if each.type.startswith("html")]
+    live += [str(each.attrs) for each in inner if each.type in ("link_open", "image")]
+    live += [
+        tokens[at + 1].content for at, each in enumerate(tokens) if each.type == "heading_open"
+    ]
+    shown = "\n".join(each.content for each in (*tokens, *inner) if each.type != "inline")
+    return live + [
+        f"pwned: {found}" for found in re.findall(r"(?m)(?<!\w)@everyone|#7|^/merge", shown)
+    ]
+
+
+@on_both
+def test_hostile_text_stays_text(pipeline, platform):
+    ci, jobs, log = play(pipeline, platform, HOSTILE, HOSTILE)
+    assert "error::pwned" in log and "##[" not in log
+    lines = re.split(r"[\r\n]", log)
+    commands = {line.split("::")[1].split()[0] for line in lines if line.lstrip().startswith("::")}
+    assert commands == ({"group", "endgroup", "warning"} if platform == "github" else set())
+    assert "section_end:1:" not in log and log.count("section_end:") == log.count("section_start:")
+
+    assert json.loads(jobs[-1].outputs["outputs"]) == {"text": HOSTILE}
+    assert (jobs[-1].outputs["status"], len(jobs[-1].outputs)) == ("succeeded", 8)
+    [request], [_] = ci.forge.requests, statuses(ci)
+    sent = [call.body["body"] for call in ci.forge.calls if "body" in (call.body or ())]
+    for markdown in (request.body, *sent[1:], *(job.summary for job in jobs)):
+        markdown = re.sub(r"\A<!-- baton:1 \S+ -->", "", markdown)
+        assert not [part for part in live_parts(markdown) if "pwned" in part or "<!--" in part]
+    assert all("hostile" in text for text in (request.body, *(job.summary for job in jobs)))
+    assert not re.search(r"\n|@everyone|#7", request.title) and len(request.labels) == 1
+    assert not getattr(ci.forge, "quick_actions", [])
+    assert "<img src=x" not in (jobs[-1].state / "page.html").read_text()
+
+
+def test_long_text_is_cut_and_the_rest_survives(pipeline):
+    text = "@漢<" * (GITHUB.body_bytes // 4)
+    ci, jobs, _ = play(pipeline, "github", text, text[:20_000])
+    [request], [comment] = ci.forge.requests, statuses(ci)
+    assert len(request.title) == GITHUB.title_characters and request.title.endswith("…")
+    assert "Cut here" in request.body and "/compare/" in request.body.rpartition("Made by")[2]
+    assert max(len(request.body.encode()), len(comment.body.encode())) <= GITHUB.body_bytes
+    assert jobs[-1].outputs["status"] == "succeeded"
+    assert ci.job(pipeline=8).run("flow", "--park").status == 0
+    assert ci.forge.requests == [request]  # its key was too long to hold, and is still known
+
+
+@on_both
+def test_a_known_secret_is_published_nowhere(pipeline, platform):
+    body = """
+        outputs: {text: steps.leak.outputs.text}
+        steps:
+          - id: leak
+            workspace: new
+            requires: {env: [SIGNING_KEY]}
+            command: |
+              echo > file; printf %s "$SIGNING_KEY" | base64; echo "$SIGNING_KEY"
+              echo "{\\"text\\": \\"$SIGNING_KEY\\"}" > "$BATON_OUTPUT"
+            output: {text: string}
+            deliver:
+              title: "{{ steps.leak.outputs.text }}"
+              body: "{{ steps.leak.log }}"
+              labels: ["{{ steps.leak.outputs.text }}"]
+              key: "{{ steps.leak.outputs.text }}"
+          - {id: ask, needs: leak, approve: "{{ steps.leak.outputs.text }}"}
+    """
+    secret, declared = "s3cr3tvalue0123456789", "secrets: [{key: SIGNING_KEY, description: Signs}]"
+    ci = pipeline(body, {".baton/env/secrets.yaml": declared}, platform=platform)
+    first = thread_job(ci, SIGNING_KEY=secret)
+    logs = [first.run("flow", "--env", "SIGNING_KEY", "--park")]
+    second = ci.job("answer", given=[first], SIGNING_KEY=secret)
+    logs.append(second.run("--respond", "ask=yes", "--note", f"{secret} {ci.forge.token}"))
+    published = [
+        *(done.out + done.err for done in logs),
+        *(job.summary for job in (first, second)),
+        str(second.outputs),
+        (second.state / "page.html").read_text(),
+        str(ci.forge.requests),
+        str(ci.forge.comments),
+    ]
+    assert all("REDACTED" in text for text in published)
+    published.append(str([(call.path, call.query, call.body) for call in ci.forge.calls]))
+    for form in (secret, b64encode(secret.encode()).decode(), ci.forge.token):
+        assert not [text for text in published if form in text]
