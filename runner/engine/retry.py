@@ -99,6 +99,8 @@ def _reopen(run: Run, scope: Node) -> None:
         facts["to_deliver"] = False
     if scope.index is not None and scope.settled:
         facts["started"] = None
+    if scope.owner:
+        facts["owner"] = None  # it may be gone for good; the next driver rebuilds the copy
     run.update(scope, **facts)
 
 

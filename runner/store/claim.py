@@ -15,6 +15,8 @@ from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.run_ref import RefMoved, RefUnavailable, RunRef, Tip
 
+_RACES = 5
+
 
 class Clock(NamedTuple):
     now: Callable[[], float] = time.monotonic
@@ -76,7 +78,7 @@ class Claim:
                     changed = now()
                 holder, stale = tip.holder, now() - changed >= periods.stale
                 if not holder or takeover or stale or holder["nonce"] in friends:
-                    return await self._take(tip)
+                    return await self._take(tip, again=takeover)
                 if holder != last.holder:
                     on_wait(holder)
                 last, answered = tip, now()
@@ -156,12 +158,19 @@ class Claim:
         self._released, self._lost = True, self._lost or "it was released"
         return False
 
-    async def _take(self, tip: Tip) -> Handoff | None:
+    async def _take(self, tip: Tip, *, again: bool) -> Handoff | None:
         # Read first, so that a ref that cannot be read is left alone. But only once, or a slow
         # reader would lose every race against a busy holder.
         read = self._read = self._read or (tip, await self._ref.state(tip))
-        self._renewed = self._clock.now()
-        self._tip = await self._ref.swap(tip, tip.entries, self._writer)
+        for tries_left in reversed(range(_RACES if again else 1)):
+            self._renewed = self._clock.now()
+            try:
+                self._tip = await self._ref.swap(tip, tip.entries, self._writer)
+                break
+            except RefMoved as moved:  # at once, since a busy holder writes every few seconds
+                if not tries_left:
+                    raise
+                tip = moved.tip
         state = read[1] if read[0].entries == tip.entries else await self._ref.state(tip)
         self._tree = await self._ref.tree_writer(tip, self._writer)
         self._lost, self._unchecked = None, state

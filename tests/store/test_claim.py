@@ -141,6 +141,15 @@ async def test_a_takeover_in_the_middle_of_a_push_keeps_its_branches_back_too(wo
 
 
 @in_a_loop
+async def test_a_takeover_that_loses_a_race_to_the_holder_tries_again_at_once(world):
+    await world.holder()
+    renewal = git(world.bare, "commit-tree", "-p", REF, "-m", "Renew", f"{REF}^{{tree}}")
+    world.hook("pre-receive", f"env -u GIT_QUARANTINE_PATH git update-ref {REF} {renewal}")
+    await (await world.claim("second")).acquire(takeover=True)
+    assert (git(world.bare, "rev-parse", f"{REF}^"), world.time.seconds) == (renewal, 0)
+
+
+@in_a_loop
 async def test_a_last_write_releases_the_claim_in_the_same_push(world):
     first = await world.holder()
     await first.write(["1"], bundle=None, release=True)

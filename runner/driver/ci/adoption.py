@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from runner.driver.ci.sources import Sources
+from runner.driver.project import Project
 from runner.engine import history, shards
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -24,10 +25,14 @@ class Candidate(NamedTuple):
     recorded: list[str]  # the start of `lines` that the run ref holds too
 
 
-def read_candidate(sources: Sources, handoff: Handoff, folder: RunFolder | None) -> Candidate:
+async def read_candidate(
+    project: Project, sources: Sources, handoff: Handoff, folder: RunFolder
+) -> Candidate:
     """`folder` may hold more of the same history, which a killed job had not yet handed off."""
     lines = handoff.lines()
-    if folder and len(local := local_lines(folder)) > len(lines) and local[: len(lines)] == lines:
+    local = local_lines(folder)
+    is_ahead = len(local) > len(lines) and local[: len(lines)] == lines
+    if is_ahead and await _has_commits_of(project, local[len(lines) :]):
         lines = local
     run = history.load(lines)
     if run.id != sources.run:
@@ -76,6 +81,13 @@ def merges(lines: list[str]) -> bool:
 
 def _is(line: str, operation: str) -> bool:
     return f',"op":"{operation}"' in line[:40]  # far cheaper than to parse the line
+
+
+async def _has_commits_of(project: Project, lines: list[str]) -> bool:
+    """A runner may keep its home from job to job, and yet clone afresh."""
+    patches = (patch for entry in history.entries(lines) for patch in entry["nodes"])
+    tips = [tip for _, _, facts in patches if (tip := facts.get("tip"))]
+    return not (project.repository and await project.repository.lacking(tips))
 
 
 def local_lines(folder: RunFolder) -> list[str]:

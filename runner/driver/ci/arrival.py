@@ -141,7 +141,7 @@ async def _resume(context: Context, sources: Sources, folder: RunFolder) -> Arri
         await sources.fetch_artifact(context.forge)
     choice = _for_shard(context, sources, *request.shard) if request.shard else sources.choose()
     assert choice.winner
-    candidate = adoption.read_candidate(sources, choice.winner, folder)
+    candidate = await adoption.read_candidate(context.project, sources, choice.winner, folder)
     run = candidate.run
     if request.start and request.start.name != run.definitions.name and not job.command:
         raise BatonError(

@@ -108,7 +108,7 @@ async def _store(project: Project, name: str, sources: Sources, folder: RunFolde
         if not folder.about():
             raise sources.fault or not_found(name)
         return Database.open(folder.database, time.time)
-    candidate = adoption.read_candidate(sources, choice.winner, folder)
+    candidate = await adoption.read_candidate(project, sources, choice.winner, folder)
     merged = adoption.merge_shards(candidate, choice)
     await trust.verify(project, candidate.run, trust.Witnesses([], [], candidate.recorded))
     await sources.bring_in(choice, candidate.run, folder, merged)

@@ -1,0 +1,70 @@
+"""A job takes the run that it means, or says why there is none."""
+
+from tests.rigs.baton import workflow
+from tests.rigs.repos import git
+
+FLOW = """
+inputs: {word: string}
+steps:
+  - {id: a, env: {WORD: "{{ inputs.word }}"}, command: mark a $WORD; echo $WORD}
+  - {id: b, needs: a, env: {WORD: "{{ inputs.word }}"}, command: mark b $WORD}
+"""
+HALF = ("flow", "--only", "a", "--handoff", "--input")
+
+
+def test_without_a_name_or_with_an_unknown_id_no_run_starts(pipeline):
+    ci = pipeline(FLOW)
+    job = ci.job()
+    for arguments in [(), ("--run", "r0123456789ab"), ("flow", "--run", "r01"), ("--shard", "1/2")]:
+        assert job.run(*arguments).error["code"] == "run_not_found"
+    assert (list(ci.refs()), job.state.exists()) == (["heads/main"], False)
+
+
+def test_no_run_starts_from_one_of_batons_branches(pipeline):
+    ci = pipeline(FLOW)
+    git(ci.repo, "push", "--quiet", "origin", "main:baton/r0123456789ab/a/p1")
+    error = ci.job(branch="baton/r0123456789ab/a/p1").run(*HALF, "word=x").error
+    assert (error["code"], ci.refs("refs/baton/"), ci.marks) == ("nested_workflow", {}, [])
+
+
+def test_a_key_tells_a_pipelines_runs_apart_and_neither_can_take_the_others_place(pipeline):
+    ci = pipeline(FLOW, workflow("steps: [{id: a, command: mark other}]", "other"))
+    jobs = {key: ci.job(key) for key in ("x", "y")}
+    for key, job in jobs.items():
+        job.run(*HALF, f"word={key}", "--key", key, "--no-push")
+    later = ci.job("later", given=jobs.values())
+    assert later.run("--no-push").error["code"] == "run_not_found"
+    assert "its own `key`" in later.run("other", "--key", "y", "--no-push").error["message"]
+    assert later.run("--key", "y", "--no-push").data["run"] == jobs["y"].outputs["run"]
+    assert "of its own" in later.run("--key", "x", "--no-push").error["message"]
+    assert ci.marks == ["a x", "a y", "b y"]
+
+
+def test_the_next_job_follows_one_that_took_up_an_earlier_pipelines_run(pipeline):
+    ci = pipeline(FLOW, platform="gitlab")
+    run = ci.job().run(*HALF, "word=x").data["run"]
+    first = ci.job(pipeline=8)
+    assert first.run("--run", run, "--only", "none", "--handoff", "--no-push").status == 0
+    done = ci.job("second", pipeline=8, given=[first]).run()
+    assert (done.status, done.data["run"], ci.marks) == (0, run, ["a x", "b x"])
+
+
+def test_an_encrypted_run_opens_only_with_its_key(pipeline):
+    ci = pipeline(FLOW)
+    first = ci.job(BATON_STATE_KEY="the right state key")
+    first.run(*HALF, "word=telltale")
+    before = ci.refs()
+    stored = b"".join(path.read_bytes() for path in first.state.rglob("*") if path.is_file())
+    assert b"telltale" not in stored
+    assert "telltale" not in git(ci.origin, "log", "--all", "--patch", "--text")
+    with_handoff, without = ci.job("b", given=[first]), ci.job("c")
+    for job in (with_handoff, without):
+        for key, cause in (("", "Set BATON_STATE_KEY"), ("a wrong one", "is not the key")):
+            error = job.run("flow", "--input", "word=anew", BATON_STATE_KEY=key).error
+            assert (error["code"], cause.lower() in error["message"].lower()) == (
+                "run_unreadable",
+                True,
+            ), error
+    assert (ci.refs(), ci.marks) == (before, ["a telltale"])
+    assert without.run(BATON_STATE_KEY="the right state key").status == 0
+    assert ci.marks == ["a telltale", "b telltale"]

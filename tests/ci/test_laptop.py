@@ -1,0 +1,107 @@
+"""With nothing but a clone, a person can look at a CI run, steer it and finish it."""
+
+from tests.rigs.baton import wait_until
+from tests.rigs.repos import git
+
+GATED = """
+steps:
+  - {id: write, workspace: new, command: mark write; echo written; echo one > one.txt}
+  - id: ship
+    needs: write
+    workspace: read-only
+    approve: {message: Ship it, required: true}
+    command: mark ship $(cat one.txt); test -n "$WORKS"
+"""
+SLOW = """
+steps:
+  - {id: slow, workspace: new, command: hold slow; echo x > x}
+  - {id: after, needs: slow, command: mark after}
+"""
+
+
+def test_a_person_looks_answers_retries_and_finishes(pipeline):
+    ci = pipeline(GATED)
+    first = ci.job()
+    assert first.run("flow", "--park", "--artifact", "handoff").status == 0
+    first.upload("handoff")
+    run, laptop = first.outputs["run"], ci.laptop()
+    status = laptop("status", run[:6], "--json").data
+    assert (status["status"], status["gates"][0]["step"]) == ("waiting", "ship")
+    assert "+one" in laptop("diff", run).out
+
+    assert laptop("respond", run, "ship", "yes").status == 0
+    assert (ci.job(pipeline=8).run("--run", run).status, ci.marks) == (1, ["write", "ship one"])
+    assert laptop("retry", run, "ship").status == 0
+    assert laptop("respond", run, "ship", "yes").status == 0
+    done = laptop("resume", run, "--json", WORKS="yes")
+    assert (done.status, ci.marks[2:]) == (0, ["ship one"])
+    assert ci.job(pipeline=9).run("--run", run).data == done.data
+    assert git(laptop.repo, "status", "--porcelain") == ""
+
+
+def test_logs_come_from_the_artifact_that_the_ref_names(pipeline):
+    ci = pipeline("steps: [{id: a, command: echo written}]")
+    (job := ci.job()).run("flow", "--artifact", "handoff")
+    job.upload("handoff")
+    run, laptop = job.outputs["run"], ci.laptop()
+    done = laptop("logs", run)
+    assert (done.out, "GH_TOKEN" in done.err) == ("", True)
+
+    url = f"{ci.forge.url}/{ci.forge.path}.git"  # the forge's address, for the bare repository
+    git(laptop.repo, "remote", "set-url", "origin", url)
+    git(laptop.repo, "config", f"url.{ci.origin.as_uri()}.insteadOf", url)
+    assert laptop("logs", run, GH_HOST=ci.forge.url, GH_TOKEN=ci.forge.token).out == "written\n"
+
+
+def test_a_cancel_displaces_the_job_at_work_but_a_mistyped_one_does_not(pipeline):
+    ci = pipeline(SLOW)
+    process, laptop = ci.job().start("flow", until="slow"), ci.laptop()
+    [run] = ci.refs("refs/baton/runs/")
+    wait_until(lambda: "data" in laptop("status", run, "--json").out)
+    assert laptop("cancel", run, "slwo", "--json").error["code"] == "step_not_found"
+    assert laptop("status", run, "--json").data["status"] == "running"
+    assert laptop("cancel", run).status == 0
+    before = ci.refs()
+    ci.skip_minutes(0.5)  # its next renewal
+    assert (process.finish().error["code"], ci.survivors(), ci.refs()) == ("claim_lost", [], before)
+    done = ci.job(attempt=2).run("flow")
+    assert (done.status, done.data["status"], ci.marks) == (1, "cancelled", [])
+
+
+def test_a_downloaded_handoff_is_resumed_with_its_commits_and_logs(pipeline):
+    ci = pipeline(GATED.replace("required: true", "required: false"))
+    (job := ci.job()).run("flow", "--park", "--no-push")
+    laptop = ci.laptop(WORKS="yes")
+    assert laptop("resume", "last", "--from", job.state, "--auto-approve").status == 0
+    assert (ci.marks, list(ci.refs())) == (["write", "ship one"], ["heads/main"])
+    assert laptop("logs", "last", "write").out == "written\n"
+
+
+def test_an_origin_that_cannot_be_read_is_not_taken_for_a_missing_run(pipeline):
+    laptop = pipeline(SLOW).laptop()
+    assert laptop("status", "r0123456789ab", "--json").error["code"] == "run_not_found"
+    git(laptop.repo, "remote", "set-url", "origin", laptop.folder / "gone")
+    for command in ("status", "resume"):
+        assert laptop(command, "r0123456789ab", "--json").error["code"] == "git_failed"
+
+
+def test_clean_removes_the_refs_of_runs_that_are_over_and_hold_no_unpushed_work(pipeline):
+    ci = pipeline("steps: [{id: a, workspace: new, command: echo a > a}]")
+    done = ci.job(pipeline=1).run("flow")
+    git(ci.fetched(), "push", "--quiet", "origin", f"{done.steps['a']['changes']['to']}:main")
+    git(ci.repo, "push", "--quiet", "origin", "HEAD:refs/heads/old")
+    waiting = ci.job(pipeline=2, branch="old").run("flow", "--only", "none").data["run"]
+    ci.hook("! grep -q refs/heads/")
+    unpushed = ci.job(pipeline=3, branch="old").run("flow").data["run"]
+    ci.hook(None)
+
+    laptop = ci.laptop()
+    result = laptop("clean", "--remote", "--json").data
+    assert (set(ci.refs("refs/baton/runs/")), ci.refs("refs/heads/baton/")) == (
+        {waiting, unpushed},
+        {},
+    )
+    assert f"baton resume {unpushed} --push" in result["kept"][0]["reason"]
+    assert laptop("clean", waiting, "--remote", "--json").error["code"] == "invalid_state"
+    assert laptop("clean", unpushed[:8], "--remote", "--force").status == 0
+    assert list(ci.refs("refs/baton/runs/")) == [waiting]

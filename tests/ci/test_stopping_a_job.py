@@ -1,0 +1,94 @@
+"""A job that runs out of time, or is told to stop, hands on all that it has finished."""
+
+import signal
+
+import pytest
+
+from tests.rigs.baton import wait_until
+
+FLOW = """
+steps:
+  - {id: a, workspace: new, command: mark a; echo a > a}
+  - {id: b, needs: a, workspace: new, command: echo half > b; hold b; mark b; cp a b}
+"""
+ONCE = """
+steps:
+  - {id: publish, once: true, command: mark publish; hold publish}
+  - {id: tell, needs: publish, command: mark tell}
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_puts_steps_back_and_completes_the_handoff_and_the_ref(pipeline, number):
+    ci = pipeline(FLOW)
+    process = (first := ci.job()).start("flow", until="b")
+    process.signal(number)
+    done = process.finish()
+    assert (done.status, done.steps["b"]["status"], ci.survivors()) == (128 + number, "pending", [])
+    assert first.outputs["status"] == "waiting"
+    ci.release("b")
+    # Either will do alone.
+    if number == signal.SIGINT:
+        done = ci.job("next").run()
+    else:
+        [run] = ci.refs("refs/baton/runs/")
+        (ci.origin / "refs/baton/runs" / run).unlink()
+        done = ci.job("next", given=[first]).run()
+    assert (done.status, ci.marks, "Waiting" in done.err) == (0, ["a", "b"], False)
+
+
+def test_a_signal_is_obeyed_while_origin_hangs(pipeline):
+    ci = pipeline(FLOW.replace("mark a;", "hold a; mark a;"))
+    process = (first := ci.job()).start("flow", until="a")
+    ci.hook(f"exec {ci.stage}/bin/hold origin")
+    ci.release("a")
+    ci.reach("b")
+    process.signal(signal.SIGTERM)
+    assert process.finish().status == 128 + signal.SIGTERM
+    assert (first.state / "branches.bundle").exists()
+    ci.hook(None)
+    ci.release("b")
+    assert (ci.job("next", given=[first]).run().status, ci.marks) == (0, ["a", "b"])
+
+
+def test_max_duration_hands_off_and_is_red_unless_a_later_job_continues(pipeline):
+    ci = pipeline(FLOW)
+    assert ci.job().run("flow", "--only", "a", "--handoff").status == 0
+    done = ci.job("second").run("--max-duration", "1s")
+    assert (done.status, done.steps["b"]["status"], ci.survivors()) == (3, "pending", [])
+    assert "--max-duration is up" in done.err and "Missing: time" in done.err
+    ci.release("b")
+    done = ci.job("third").run("--max-duration", "1ms", "--handoff")
+    assert (done.status, done.data["status"], ci.marks) == (0, "waiting", ["a"])
+    assert (ci.job("fourth").run("--max-duration", "1h").status, ci.marks) == (0, ["a", "b"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_an_interrupted_once_step_runs_again_only_when_a_retry_names_it(pipeline, number):
+    ci = pipeline(ONCE)
+    process = ci.job().start("flow", until="publish")
+    process.signal(number)  # at once: its start was on origin before it began
+    process.finish()
+    ci.release("publish")
+    wait_until(lambda: not ci.survivors())
+    done = ci.job(attempt=2).run("flow", "--takeover")
+    assert (done.status, done.steps["publish"]["code"]) == (1, "interrupted")
+    assert ci.marks == ["publish"]
+    if number == signal.SIGKILL:
+        assert (ci.job(attempt=3).run("--retry-failed").status, ci.marks) == (1, ["publish"])
+        assert ci.laptop()("retry", done.data["run"], "publish").status == 0
+        assert (ci.job(attempt=4).run().status, ci.marks[1:]) == (0, ["publish", "tell"])
+
+
+def test_a_once_step_does_not_begin_until_the_ref_has_its_start(pipeline):
+    ci = pipeline(
+        "steps: [{id: a, command: hold a}, {id: b, needs: a, once: true, command: mark b}]"
+    )
+    process = ci.job().start("flow", until="a")
+    ci.hook(f"echo >> {ci.stage}/refused; exit 1")
+    ci.release("a")
+    wait_until(lambda: "[b] started" in process.printed(2))
+    (ci.stage / "refused").write_text("")
+    wait_until(lambda: (ci.stage / "refused").read_text())
+    ci.skip_minutes(2)
+    assert (process.finish().error["code"], ci.marks) == ("claim_lost", [])
