@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 
 from benchmarks import chain, fan_out, install, language, output, startup, workspaces
-from benchmarks.lab import Lab, NotDoneError, open_lab
+from benchmarks.lab import Lab, Manner, NotDoneError, open_lab
 from benchmarks.table import HEAD, Row
 
 CASES: dict[str, Callable[[Lab], Iterator[Row]]] = {
@@ -29,12 +29,13 @@ def main() -> int:
     parser.add_argument("cases", metavar="CASE", nargs="*", help=f"of {', '.join(CASES)}")
     parser.add_argument("--cpu", action="store_true", help="compare CPU time, on a busy machine")
     parser.add_argument("--toy", action="store_true", help="tiny sizes, to see that it all works")
+    parser.add_argument("--once", action="store_true", help="one round of each, for a first look")
     options = parser.parse_args()
     if unknown := [name for name in options.cases if name not in CASES]:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
 
     status = 0
-    with open_lab(toy=options.toy, by_cpu=options.cpu) as lab:
+    with open_lab(Manner(options.toy, options.cpu, options.once)) as lab:
         print(lab.describe(), HEAD, sep="\n\n", flush=True)
         for name in options.cases or CASES:
             try:

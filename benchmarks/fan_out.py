@@ -10,6 +10,8 @@ from benchmarks import projects
 from benchmarks.lab import BATON, ROOT, Cost, Lab, expect, typical
 from benchmarks.table import Row, memory, ratio
 
+_WORKERS = "--max-parallel=16"
+
 
 def engine_alone(lab: Lab) -> Iterator[Row]:
     def run(items: int) -> Cost:
@@ -30,7 +32,7 @@ def through_ci(lab: Lab) -> Iterator[Row]:
 
     def run(items: int) -> Cost:
         state = lab.folder()
-        cost = lab.run(repo, BATON, "ci", "flow", _inputs(lab, items), "--state", state)
+        cost = lab.run(repo, BATON, "ci", "flow", _inputs(lab, items), "--state", state, _WORKERS)
         expect(sorted(lab.tally()) == list(range(items)), "every item to run once")
         _finish(lab, repo, state, items)
         return cost
@@ -39,7 +41,7 @@ def through_ci(lab: Lab) -> Iterator[Row]:
     many = 10 * few
     # The large run takes minutes, so it runs once, between two small ones.
     before, large = run(few), run(many)
-    small = typical([before, *(run(few) for _ in range(lab.size(1, 0)))])
+    small = typical([before, *(run(few) for _ in range(lab.rounds(2) - 1))])
     yield ratio(f"`ci --state`, {many:,} items / {few:,}", large.seconds, small.seconds, 11)
     yield memory(f"{many:,} items", large.peak, 1024)
 
@@ -53,7 +55,7 @@ def merge(lab: Lab) -> Iterator[Row]:
         lab.run(repo, BATON, "ci", "flow", _inputs(lab, items), "--scatter", "--state", first)
         for shard in range(1, shards + 1):
             share = (f"--shard={shard}/{shards}", "--state", handoffs / str(shard))
-            lab.run(repo, BATON, "ci", "--run=last", "--from", first, *share)
+            lab.run(repo, BATON, "ci", "--run=last", "--from", first, *share, _WORKERS)
             ran += lab.tally()
         expect(sorted(ran) == list(range(items)), "every item to run in one shard")
         return partial(_finish, lab, repo, handoffs, items)

@@ -38,9 +38,16 @@ class Cost(NamedTuple):
     peak: float  # MiB
 
 
+class Manner(NamedTuple):
+    toy: bool = False
+    by_cpu: bool = False
+    once: bool = False
+
+
 class Lab:
-    def __init__(self, folder: Path, launcher: Executor, *, toy: bool, by_cpu: bool) -> None:
-        self._launcher, self._toy, self._by_cpu = launcher, toy, by_cpu
+    def __init__(self, folder: Path, launcher: Executor, manner: Manner) -> None:
+        self._launcher = launcher
+        self._toy, self._by_cpu, self._once = manner
         self._scratch = folder / "case"
         self._out, self._err, self._tally = folder / "out", folder / "err", folder / "tally"
         (folder / ".gitconfig").write_text(_GIT_SETTINGS)
@@ -57,11 +64,15 @@ class Lab:
         return (
             f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load average "
             f"{os.getloadavg()[0]:.1f}, Python {platform.python_version()}, git {git}. "
-            f"{'CPU' if self._by_cpu else 'Wall'} time{', toy sizes' * self._toy}."
+            f"{'CPU' if self._by_cpu else 'Wall'} time{', toy sizes' * self._toy}"
+            f"{', one round' * self._once}."
         )
 
     def size(self, real: int, toy: int) -> int:
         return toy if self._toy else real
+
+    def rounds(self, usual: int) -> int:
+        return 1 if self._toy or self._once else usual
 
     def folder(self) -> Path:
         return Path(mkdtemp(dir=self._scratch))
@@ -107,7 +118,7 @@ class Lab:
         """Each one's median time and highest peak. They take turns, so that load hits all alike."""
         unmeasured = self.size(int(warm_up), 0)
         costs: dict[Name, list[Cost]] = {name: [] for name in contenders}
-        for _ in range(unmeasured + self.size(rounds, 1)):
+        for _ in range(unmeasured + self.rounds(rounds)):
             for name, contender in contenders.items():
                 costs[name].append(contender())
         return {name: typical(each[unmeasured:]) for name, each in costs.items()}
@@ -118,7 +129,7 @@ def typical(costs: list[Cost]) -> Cost:
 
 
 @contextmanager
-def open_lab(*, toy: bool, by_cpu: bool) -> Iterator[Lab]:
+def open_lab(manner: Manner) -> Iterator[Lab]:
     with TemporaryDirectory(prefix="baton-bench-") as folder, ProcessPoolExecutor(1) as launcher:
         launcher.submit(int).result()  # it starts now, while this process is small
-        yield Lab(Path(folder).resolve(), launcher, toy=toy, by_cpu=by_cpu)
+        yield Lab(Path(folder).resolve(), launcher, manner)
