@@ -140,7 +140,8 @@ class StepExecutor:
                     await place.abandon()
                     raise
                 result = Result(outcome="released")
-            left = await place.finish(self._bench.masker)
+            built = {artifact["path"] for artifact in result.get("artifacts", ())}
+            left = await place.finish(self._bench.masker, built)
             for note in left.notes:
                 site.output.line(f"baton: {note}")
             task.result["changes"] = left.changes
@@ -163,7 +164,7 @@ class StepExecutor:
     def _blame(self, error: BatonError) -> Failure:
         if error.code is Code.RUN_UNREADABLE:  # what a newer Baton left is no fault of the step's
             raise error
-        raise_if_outage(error, self._bench.run.id)
+        raise_if_outage(error, self._bench.project, self._bench.run.id)
         return failure(error.code, error.message)
 
     async def _run_action(self, site: Site, place: Place | None) -> Result:

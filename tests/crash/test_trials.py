@@ -26,13 +26,14 @@ def passed(outcome):
     return outcome
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 6])
+@pytest.mark.parametrize("seed", [1, 2, 5, 13])
 def test_a_seeded_trial(pool, seed):
     passed(pool.submit(trial, seed).result())
 
 
-def test_a_full_disk_under_git_stops_the_driver_and_fails_no_step(pool):
-    plan = {"laptop": [Fault("full clone", "git", 0, 0, "commit-tree")]}
+@pytest.mark.parametrize("call", ["checkout", "commit-tree"])
+def test_a_full_disk_under_git_stops_the_driver_and_fails_no_step(pool, call):
+    plan = {"laptop": [Fault("full clone", "git", 2, 2, call)]}  # in `grow`, which runs alone
     assert "The step did not fail" in passed(pool.submit(trial, 0, "local", plan).result()).story
 
 
