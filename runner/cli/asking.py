@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from runner.cli.console import Console
 from runner.engine.controls import Question, Response
+from runner.views.closing import wrapped
 from runner.views.progress import Progress, label
 
 
@@ -39,9 +40,10 @@ class TerminalAsker:
     async def _ask(self, question: Question) -> Response | None:
         console, options, default = self._console, question["options"], question["default"]
         name = label(question["step"], question["pass"])
-        message = question["message"].strip().replace("\n", "\n  ")
+        # Masked first: a secret that is broken over two lines would not be found.
+        asked = console.masker.text(f"? {name} asks: {question['message'].strip()}")
         enter = f"Enter means {default}. " if default else ""
-        console.say(f"\n? {name} asks: {message}")
+        console.say("\n" + "\n".join(wrapped(asked, "  ")).lstrip())
         console.say(f"  {enter}A note may follow the answer. Ctrl-D leaves it for later.")
         while True:
             console.log.text(f"  {' / '.join(options)} > ")

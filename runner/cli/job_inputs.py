@@ -16,8 +16,8 @@ from runner.language.diagnostics import suggest
 
 # What the Action or the template takes, and `baton ci` has no option for.
 OF_THE_WRAPPERS = """
-    workflow token state-key retention-days working-directory sandbox job stage image tags needs
-    when rules parallel timeout script-timeout source expand-variables
+    workflow token state-key retention-days working-directory sandbox variant job stage image tags
+    needs when rules parallel timeout script-timeout source expand-variables
 """.split()  # noqa: SIM905
 
 

@@ -15,7 +15,7 @@ from runner.views.welcome import how_to_begin
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     pulled, base = project.pull(keep=False), await project.head()
-    plans = []
+    plans, commands = [], []
     for name in pulled.workflows:
         try:
             definitions = pulled.pin(name)
@@ -24,12 +24,14 @@ async def main(options: Namespace, console: Console) -> int:
         rehearsal = Rehearsal(new_header(project, definitions, {}, base), definitions, ())
         await rehearsal.play(offer_of_all(definitions))
         plans.append(console.masker.json(plan_data(rehearsal.run, rehearsal.leases)))
+        inputs = "".join(f" --input {each}=…" for each in definitions.workflows[name].inputs)
+        commands.append(f"  baton run {name}{inputs}")
     if console.as_json:
         console.data(checks_data(pulled, console) | {"plans": plans})
     else:
         diagnostics = console.masker.text("\n".join(map(str, pulled.diagnostics)))
         parts = [*map(plan_text, plans), diagnostics]
         if plans:
-            parts.append(f"Nothing was run. To start one:\n  baton run {plans[0]['workflow']}")
+            parts.append("\n".join(["Nothing was run. To start one:", *commands]))
         console.show("\n\n".join(filter(None, parts)) or how_to_begin(project.folder_name))
     return checks_status(pulled)

@@ -75,8 +75,11 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         return line, "this line is indented with a tab; YAML allows only spaces there"
     if lines[line].startswith("```"):
         return line, "this line is a Markdown code fence, not YAML; remove it"
-    # With a look-alike for its colon or space, a key is text, and the parser trips a line later.
-    for near in range(max(line - 1, 0), line + 1):
+    # With a look-alike for its colon or space, a key is text, and the parser trips at the next.
+    above = (at for at in reversed(range(line)) if lines[at].strip(" {[")[:1] not in ("", "#"))
+    for near in (next(above, line), line):
+        if lines[near].lstrip().startswith(("//", "/*")):
+            return near, "neither JSON nor YAML has such a comment; remove it, or start it with #"
         if odd := re.match(r"[\w :-]*?([\xa0\u3000\uff1a])", lines[near]):
             return near, f"not valid YAML; replace U+{ord(odd[1]):04X} with a plain space or colon"
     context = f" {error.context}" if error.context else ""

@@ -42,8 +42,11 @@ def next_lines(advice: Sequence[Advice]) -> list[str]:
 
 def _tables(run: RunSummary) -> Iterator[list[str]]:
     passes = [each for step in run["steps"] for each in (*step["passes"], step)]
-    shown = most_telling(passes, MOST_ROWS, lambda step: rank(step["status"], step["path"]))
     held = {each["step"] for each in run["held"]}
+    shown = passes
+    if len(passes) > MOST_ROWS:
+        shown = [step for step in passes if _tells_more_than_the_tally(step)] or passes
+        shown = most_telling(shown, MOST_ROWS, lambda step: rank(step["status"], step["path"]))
     rows = [_row(step, held) for step in shown]
     lines, branches = table(_HEADS, rows), []
     if max(map(cells, lines)) > WIDTH:
@@ -56,6 +59,11 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
         lines += wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
         lines.append(f"`baton status {run['run']} --json` has them all.")
     yield from (lines, branches)
+
+
+def _tells_more_than_the_tally(step: StepSummary) -> bool:
+    uneventful = step["status"] in ("succeeded", "skipped", "pending") and not step["changes"]
+    return not (uneventful and "[" in step["path"])
 
 
 def _row(step: StepSummary, held: set[str]) -> tuple[str, ...]:
@@ -145,7 +153,7 @@ def wrapped(text: str, indent: str) -> list[str]:
     glued = re.sub(r"`[^`\n]*`", lambda span: span[0].replace(" ", "\0"), text.replace("\0", ""))
     width = WIDTH - len(indent)
     return [
-        indent + piece.replace("\0", " ")
+        (indent + piece.replace("\0", " ")).rstrip()
         for line in glued.splitlines()
-        for piece in wrap(line, width, break_long_words=False, break_on_hyphens=False)
+        for piece in wrap(line, width, break_long_words=False, break_on_hyphens=False) or [""]
     ]

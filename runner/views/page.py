@@ -4,11 +4,12 @@ import json
 import re
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from importlib.resources import files
+from itertools import groupby
 from typing import Any
 
 from runner.engine.node import Node
@@ -34,6 +35,7 @@ from runner.views.telling import (
 from runner.views.timeline import Timeline
 
 MOST_PASSES = 300
+MOST_UNFOLDED = 12
 MOST_NOTICES = 5
 MOST_SPENDERS = 12
 _VALUE_ROOM = 32 * 1024, 2**20  # characters: for one value, and for those of all passes
@@ -112,10 +114,22 @@ def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) ->
         "spenders": spenders.most_common(MOST_SPENDERS),
         "more_spenders": max(0, len(spenders) - MOST_SPENDERS),
         "evidence": evidence,
+        "stretches": _stretches(evidence),
         "anchors": {node: f"pass-{at}" for at, node in enumerate(evidence, 1)},
         "more_passes": len(nodes) - 1 - len(evidence),
         "most_notices": MOST_NOTICES,
     }
+
+
+def _stretches(nodes: Iterable[Node]) -> list[tuple[bool, list[Node]]]:
+    """Whether each is folded: a long row of uneventful items would bury the steps after it."""
+
+    def is_uneventful(node: Node) -> bool:
+        item = next((each for each in node.lineage() if each.index is not None), None)
+        return bool(item and item.status in ("succeeded", "skipped", "pending"))
+
+    rows = ((quiet, list(row)) for quiet, row in groupby(nodes, is_uneventful))
+    return [(quiet and len(row) > MOST_UNFOLDED, row) for quiet, row in rows]
 
 
 def _without_items(node: Node) -> str:

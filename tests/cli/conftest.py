@@ -3,10 +3,23 @@ from importlib import import_module
 import pytest
 
 from tests.driver.conftest import project  # noqa: F401
+from tests.driver.forked import Forked
+
+ON_FIRST_USE = """
+    cli.plans cli.init cli.doctor cli.dry_run cli.job_inputs cli.check cli.clean cli.diff cli.runs
+    cli.dispatch driver.ci.remote views.jobs
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _imported():
     """Once here, and not again in every fork."""
-    for name in ("plans", "init", "doctor", "dry_run", "job_inputs", "check", "graph", "clean"):
-        import_module(f"runner.cli.{name}")
+    for name in ON_FIRST_USE.split():
+        import_module(f"runner.{name}")
+
+
+@pytest.fixture
+def baton(tmp_path):
+    """A Baton in an empty folder, which is no repository."""
+    (tmp_path / "repo").mkdir()
+    return Forked(tmp_path / "repo")

@@ -69,12 +69,6 @@ class Plan:
 
 
 @pytest.fixture
-def baton(tmp_path):
-    (tmp_path / "repo").mkdir()
-    return Forked(tmp_path / "repo")
-
-
-@pytest.fixture
 def plan(baton):
     def play(body, pipeline, *arguments, files=None):
         repos.write(baton.repo, workflow(body) | {"ci.yml": dedent(pipeline)} | (files or {}))
@@ -273,7 +267,8 @@ def test_a_job_follows_only_the_run_with_its_key(plan, forge):
     assert plan(SHIP, forge(one=own, two=other | {"key": "b"})).data["not_played"] == ["two"]
     assert "its own `key`" in plan(SHIP, forge(one=own, two=other | {"key": "a"})).said
     assert plan(SHIP, forge(one=own, two={"needs": ["one"]})).codes == ["no_run"]
-    assert plan(SHIP, forge(one=own, two={"key": "a"})).codes == ["no_run"]
+    astray = forge(one=own, two={"key": "a", "needs": ["ome"]})
+    assert sorted(plan(SHIP, astray).codes) == ["no_run", "unknown_job"]
 
 
 def test_github_jobs_are_followed_through_other_jobs_and_within_one(plan):

@@ -60,6 +60,8 @@ def test_a_workflow_reads_the_same(save):
         ("*shared\n  - id: प", "*share\n  - id: प", 9, "anchor"),
         ("schemaVersion", "```yaml\nschemaVersion", 1, "code fence"),
         ("schemaVersion: ", "schemaVersion:\xa0", 1, "U+00A0"),
+        ("schemaVersion: v1alpha1", "schemaVersion:\xa0v1alpha1\n", 1, "U+00A0"),
+        ("schemaVersion", "// Exported\nschemaVersion", 1, "such a comment"),
         ("name: w", "name：w", 2, "U+FF1A"),
         ("name: w", "name: w\x07", 2, "U+0007"),
         ("steps:\n", "---\nsteps:\n", 8, "second YAML document"),

@@ -128,6 +128,11 @@ def test_the_other_ways_to_stop_have_their_commands():
     assert commands(text_of(unpushed)) == [f"{RESUME} --push"]
 
 
+def test_items_that_went_well_are_only_counted_in_a_long_table():
+    text = text_of(fan_out(60).play(lambda path: failing("Broke.") if "[50" in path else {}))
+    assert ("each[50] " in text, "each[0]" in text, "59 succeeded" in text) == (True, False, True)
+
+
 def test_a_huge_run_closes_in_a_few_screens():
     text = text_of(huge_run())
     assert len(text.splitlines()) < 200

@@ -126,6 +126,15 @@ def test_a_huge_run_gives_a_bounded_page_that_says_what_it_left_out(tmp_path):
         assert words in html
 
 
+def test_a_long_row_of_items_that_went_well_is_folded_but_a_failed_one_is_not(tmp_path):
+    run = fan_out(40).play(lambda path: failing("Broke.") if "[20" in path else {})
+    folds = re.findall(r'class="fold"><summary>(.*?)<', page_of(run, tmp_path))
+    assert folds == [
+        "20 passes of items, from each[0] to each[19]",
+        "19 passes of items, from each[21] to each[39]",
+    ]
+
+
 def test_the_timeline_has_a_part_for_each_job_and_shortens_the_days_between():
     scene = fan_out(2)
     scene.report(scene.take(), **failing())

@@ -9,6 +9,7 @@ class Finding(StrEnum):
     """The code of a diagnostic."""
 
     UNKNOWN_INPUT = auto()
+    UNKNOWN_JOB = auto()
     INVALID_INPUT = auto()
     NOT_STARTED = auto()
     NO_RUN = auto()

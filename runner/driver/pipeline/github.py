@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.driver.pipeline.findings import Finding, error, warn
 from runner.driver.pipeline.job import UNSURE, Input, Job, elements, entries, text_of
-from runner.driver.pipeline.order import in_running_order
+from runner.driver.pipeline.order import check_need, in_running_order
 from runner.language.diagnostics import Spot
 
 MAX_MATRIX = 256  # GitHub's own limit
@@ -26,6 +26,8 @@ def read_jobs(top: Spot) -> list[Job]:
         name: [text_of(need.value) for need in elements(job.at("needs"))]
         for name, job in written.items()
     }
+    for need in (need for job in written.values() for need in elements(job.at("needs"))):
+        check_need(need, text_of(need.value), written)
     jobs = [each for name, job in written.items() for each in _uses(top, name, job)]
     return in_running_order(top.file, needs, jobs)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.driver.pipeline.findings import Finding, warn
 from runner.driver.pipeline.job import UNSURE, Input, Job, elements, entries, text_of
-from runner.driver.pipeline.order import in_running_order
+from runner.driver.pipeline.order import check_need, in_running_order
 from runner.driver.pipeline.reading import read_documents, read_text
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Spot
@@ -64,6 +64,10 @@ def read_jobs(top: Spot, root: Path) -> list[Job]:
             message = f"{spot.file}:{spot.line}: {name} is in {stage}, which `stages` lacks. "
             raise BatonError(Code.INVALID_USAGE, message + "Name one of them in its `stage`.")
         named = [text_of(each.value) or text_of(each.at("job").value) for each in _needs(draft)]
+        for need, other in zip(_needs(draft), named, strict=True):
+            # With more than `job`, it may be optional, or of another pipeline.
+            if draft.is_baton and files.are_all_read and len(entries(need)) < 2:
+                check_need(need, other, drafts)
         needs[name] = named if "needs" in draft.keywords else [stage]
         if stage in following:
             needs[following[stage]].append(name)
@@ -76,6 +80,7 @@ class _Files:
         self.drafts: dict[str, _Draft] = {}
         self.stages = ["build", "test", "deploy"]
         self.default: dict[str, Spot] = {}
+        self.are_all_read = True
         self._root, self._includes = root, 0
         self._extended: dict[str, _Draft] = {}
 
@@ -121,8 +126,10 @@ class _Files:
             re.search(_TEMPLATE, text_of(each.value)) for each in addresses
         ):
             self._include_template(include)
-        elif not include.at("template").value:
-            warn(include, Finding.NOT_FOLLOWED, "is not in this repository, so it is not followed")
+        else:
+            self.are_all_read = False
+            if not include.at("template").value:  # one of GitLab's own
+                warn(include, Finding.NOT_FOLLOWED, "is not in this repository, so it is not read")
 
     def _include_local(self, include: Spot, pattern: str) -> None:
         names = [pattern]

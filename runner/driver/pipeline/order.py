@@ -1,11 +1,18 @@
 """Putting a file's jobs in an order in which they can run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
+from runner.driver.pipeline.findings import Finding, error
 from runner.driver.pipeline.job import Job
 from runner.errors import BatonError, Code
+from runner.language.diagnostics import Spot
+
+
+def check_need(spot: Spot, name: str, jobs: Collection[str]) -> None:
+    if name not in jobs and "$" not in name:
+        error(spot, Finding.UNKNOWN_JOB, f'there is no job "{name}"{spot.suggest(name, jobs)}')
 
 
 def in_running_order(

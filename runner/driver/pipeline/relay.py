@@ -51,7 +51,8 @@ class Relay:
             await self._play_round(first)
         else:
             self.goes_on_elsewhere, self._pipelines = True, 1
-            await self.rehearsal.play(offer_of_all(definitions, EARLIER), answers=False)
+            starter = offer_of_all(definitions, EARLIER if self._later else NOBODY)
+            await self.rehearsal.play(starter, answers=False)
         idle: list[Round] = []
         while not run.root.settled and self._pipelines < MAX_ROUNDS:
             before = self._progress()
