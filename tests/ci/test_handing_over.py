@@ -70,6 +70,17 @@ def test_an_unfinished_run_is_red_and_names_what_is_missing(pipeline):
     assert (done.status, done.steps["look"]["code"], ci.marks) == (1, "missing_env", ["write"])
 
 
+def test_a_job_takes_only_what_it_declares(pipeline):
+    ci = pipeline("""
+    setup: {command: mark setup}
+    steps: [{id: a, workspace: new, requires: {labels: [gpu]}, command: mark a}]
+    """)
+    job = ci.job()
+    done = job.run("flow", "--no-push", "--no-setup")
+    assert (done.status, sorted(done.data["held"][0]["missing"])) == (3, ["label.gpu", "setup"])
+    assert (job.run("--no-push", "--labels", "gpu").status, ci.marks) == (0, ["setup", "a"])
+
+
 def test_a_job_that_takes_no_step_still_pushes(pipeline):
     ci = pipeline(TWO_JOBS, platform="generic")
     (first := ci.job()).run("flow", "--no-push")

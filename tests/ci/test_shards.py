@@ -7,6 +7,7 @@ import json
 import os
 import random
 
+from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import git
 
@@ -118,6 +119,24 @@ def test_a_lost_shards_pushed_branch_is_no_obstacle_and_a_late_shard_does_nothin
     assert (done.status, "nothing to do" in done.err, ci.refs()) == (0, True, before)
     assert ci.job("last", given=[late, lost, merge]).run().status == 0
     assert ci.marks[4:] == ["kept merge kept a b c"]
+
+
+def test_each_item_gets_one_request_though_the_shard_that_opened_it_is_lost(pipeline):
+    ci = pipeline("""
+    inputs: {names: [string]}
+    steps: [{id: each, for_each: inputs.names, workspace: new, deliver: pr, command: echo $JOB > x}]
+    """)
+    scatter = ci.job("scatter")
+    scatter.run(*START)
+    lost, kept = (ci.job("shard", given=[scatter], JOB=name) for name in ("lost", "kept"))
+    lost.run("--shard", "2/2")
+    kept.run("--shard", "1/2")
+    assert len(ci.forge.requests) == 3
+    merge = ci.job("merge", given=[kept], JOB="merge")
+    assert merge.run().status == 0
+    assert len(ci.forge.requests) == len(json.loads(merge.outputs["pr-urls"])) == 3
+    files = [git(ci.origin, "show", f"{request.branch}:x") for request in ci.forge.requests]
+    assert files == ["merge", "kept", "kept"]
 
 
 def test_a_shard_that_is_run_again_repeats_what_failed_and_its_latest_attempt_counts(pipeline):

@@ -1,10 +1,16 @@
 """A job that runs out of time, or is told to stop, hands on all that it has finished."""
 
+import os
 import signal
+import time
 
 import pytest
 
 from tests.rigs.baton import wait_until
+from tests.rigs.model_script import Say, Shell
+from tests.rigs.model_server import ModelServer
+from tests.rigs.repos import git
+from tests.rigs.tools import need
 
 FLOW = """
 steps:
@@ -37,18 +43,36 @@ def test_a_signal_puts_steps_back_and_completes_the_handoff_and_the_ref(pipeline
     assert (done.status, ci.marks, "Waiting" in done.err) == (0, ["a", "b"], False)
 
 
-def test_a_signal_is_obeyed_while_origin_hangs(pipeline):
-    ci = pipeline(FLOW.replace("mark a;", "hold a; mark a;"))
+def test_a_signal_is_obeyed_while_origin_hangs_and_a_step_ignores_it(pipeline):
+    ci = pipeline(FLOW.replace("mark a;", "hold a; mark a;").replace("half > b", "; trap '' TERM"))
     process = (first := ci.job()).start("flow", until="a")
     ci.hook(f"exec {ci.stage}/bin/hold origin")
     ci.release("a")
     ci.reach("b")
     process.signal(signal.SIGTERM)
+    signalled = time.monotonic()
     assert process.finish().status == 128 + signal.SIGTERM
+    print(f"The job ended after {time.monotonic() - signalled:.1f} seconds.")
     assert (first.state / "branches.bundle").exists()
     ci.hook(None)
     ci.release("b")
     assert (ci.job("next", given=[first]).run().status, ci.marks) == (0, ["a", "b"])
+
+
+def test_an_interrupted_agents_edits_session_and_tokens_reach_the_next_job(pipeline):
+    ci = pipeline("steps: [{id: a, workspace: new, prompt: Mend it}]")
+    with ModelServer() as model:
+        env = model.env | {"PATH": f"{need('claude').parent}{os.pathsep}{ci.env['PATH']}"}
+        model.on("Mend it", Shell("echo half > work"), Shell(f"{ci.stage}/bin/hold agent"))
+        process = (first := ci.job(**env)).start("flow", "--no-push", until="agent")
+        process.signal(signal.SIGTERM)
+        assert process.finish().data["tokens"] == model.tokens > 0
+        model.on("Mend it", Say("Done."))
+        done = ci.job("next", given=[first], **env).run()
+    step = done.steps["a"]
+    assert (done.status, done.data["tokens"], step["pass"]) == (0, model.tokens, 1), done
+    assert "echo half" in model.requests[-1].text
+    assert git(ci.fetched(), "show", f"{step['changes']['to']}:work") == "half"
 
 
 def test_max_duration_hands_off_and_is_red_unless_a_later_job_continues(pipeline):
