@@ -238,3 +238,20 @@ def test_an_unknown_host_is_not_guessed_and_gets_no_token(origin):
 def test_each_forge_takes_only_its_own_token():
     env = {"GH_TOKEN": "", "GITHUB_TOKEN": "hub"}
     assert (token_from(GITHUB, env), token_from(GITLAB, env)) == ("hub", None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "project", "thread"),
+    [("issue", 1, ("issue", 3)), ("note", 1, ("request", 5)), ("note", 2, None), ("push", 1, None)],
+)
+def test_a_gitlab_webhook_gives_its_user_and_only_this_projects_thread(
+    tmp_path, kind, project, thread
+):
+    hook = {"object_kind": kind, "project": {"id": project}, "user": {"username": "stranger"}}
+    hook |= {"object_attributes": {"iid": 3}, "merge_request": {"iid": 5}}
+    (tmp_path / "hook").write_text(json.dumps(hook))
+    env = {"GITLAB_CI": "true", "CI_SERVER_URL": "https://lab.example", "CI_PROJECT_PATH": "a/b"}
+    env |= {"CI_PIPELINE_ID": "7", "CI_PROJECT_ID": "1", "TRIGGER_PAYLOAD": str(tmp_path / "hook")}
+    job, is_open = detect(env), kind != "push"
+    assert (job.thread, job.open_to_outsiders) == (thread, is_open)
+    assert job.actor == ("stranger" if is_open else None)

@@ -96,6 +96,12 @@ def test_a_long_rate_limit_is_reported_and_not_waited_for(server, forge, status,
     assert len(server.calls) == 1
 
 
+def test_a_rate_limit_that_names_no_wait_gets_a_minute(server):
+    server.fault = lambda call: Reply(429, {})
+    with pytest.raises(ProviderError, match="Try again in 60 seconds"):
+        client(server, HASTY._replace(longest_pause=59)).runs_in(ISSUE)
+
+
 def test_a_short_rate_limit_is_waited_for_until_the_job_stops(server, forge):
     server.fault = lambda call: Reply(429, {}, {"Retry-After": "80"})
     with ThreadPoolExecutor(1) as pool:
