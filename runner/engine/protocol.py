@@ -75,6 +75,7 @@ def _lease(run: Run, request: NextRequest, offer: Offer, running: dict[str, None
 def _reason(run: Run, held: int) -> str:
     counts = {
         "under way": len(run.leased),
+        "being stopped": len(run.tidying),
         "waiting for an answer": len(run.gates),
         "held for another driver": held,
         "waiting for a free worker": len(run.schedule.ready.members) - held,
