@@ -127,15 +127,9 @@ class OnGitLab(Team):
     def run(self, source, branch="main", **variables):
         self.pipelines += 1
         secrets = {**self.secrets, "BATON_WRITE_TOKEN": self.forge.token}
-        scoped = {
-            key: {"values": {scope: secrets[key]}} for key, scope in self.SCOPES if key in secrets
-        }
-        clone = self.runner._clone(self.pipelines, branch)
-        repos.write(clone, {".gitlab-ci-local-variables.yml": yaml.safe_dump(scoped)})
-        with (clone / ".git/info/exclude").open("a") as excluded:
-            excluded.write("/.gitlab-ci-local-variables.yml\n")
         pipeline = self.runner.run(
             source=source,
+            scoped={key: {scope: secrets[key]} for key, scope in self.SCOPES if key in secrets},
             branch=branch,
             actor="writer",
             pipeline_id=self.pipelines,

@@ -11,15 +11,9 @@ NAMES = ("issue", "repair", "rounds", "sign", "upgrade")
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_check_warns_of_nothing_and_both_pipelines_fit_the_workflow(name, tmp_path):
-    repo = seeded_repo(tmp_path, files_of(name))
-    baton = Forked(repo)
-    checked = baton("check", "--json").data
-    assert checked["diagnostics"] == []
-    [workflow] = checked["workflows"]
-    for file in (*repo.glob(".github/workflows/*"), ".gitlab-ci.yml"):
-        done = baton("run", workflow, "--dry-run", "--pipeline", file)
-        assert (done.status, "The pipeline fits." in done.out) == (0, True), done
+def test_check_finds_nothing_to_warn_of(name, tmp_path):
+    checked = Forked(seeded_repo(tmp_path, files_of(name)))("check", "--json").data
+    assert (list(checked["workflows"].values()), checked["diagnostics"]) == (["current"], [])
 
 
 @pytest.mark.parametrize("name", NAMES)

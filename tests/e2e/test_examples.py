@@ -241,7 +241,9 @@ def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(t
         ("request", request.number)
     ]
 
-    # The fix's own pipeline fails too, for a reason outside the branch.
+    assert verdicts(update_request(team, request)) == {"test": True}
+
+    # Had the fix's own pipeline failed too, for a reason outside the branch:
     fixed, asked = team.git("rev-parse", "feature"), len(team.model.requests)
     team.env["MAKEFLAGS"] = "SHELL=false"
     second = update_request(team, request)

@@ -47,7 +47,7 @@ jobs:
   # Records the run, comments, pushes and opens the pull request. It runs no step.
   publish:
     needs: agent
-    if: ${{ !cancelled() && needs.agent.outputs.run != '' }}
+    if: ${{ !cancelled() && needs.agent.result != 'skipped' && needs.agent.outputs.run != '' }}
     runs-on: ubuntu-latest
     permissions:
       contents: write

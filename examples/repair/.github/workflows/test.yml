@@ -43,7 +43,7 @@ jobs:
   # Pushes the fix and comments. It runs no step.
   publish:
     needs: agent
-    if: ${{ !cancelled() && needs.agent.outputs.run != '' }}
+    if: ${{ !cancelled() && needs.agent.result != 'skipped' && needs.agent.outputs.run != '' }}
     runs-on: ubuntu-latest
     permissions:
       contents: write
