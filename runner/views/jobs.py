@@ -1,6 +1,7 @@
 """The end of a dry run's plan: which job of a pipeline does what, and what is wrong with it."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -33,7 +34,7 @@ def _jobs(jobs: list[dict[str, Any]]) -> Iterator[str]:
             pipeline = job["pipeline"]
             yield f"{'Jobs' if pipeline == 1 else 'In a later pipeline'}, from {job['file']}:"
         name = job["name"] + (f" and {len(alike):,} more" if alike else "")
-        does = filter(None, (listed(job["took"]) or "no step", _LEAVES[job["leaves"]]))
+        does = filter(None, (_steps(job["took"]) or "no step", _LEAVES[job["leaves"]]))
         first, *rest = wrapped(f"{name}: {'; '.join(does)}", "    ")
         yield from (first[2:], *rest)
         for each in job["not_literal"]:
@@ -44,6 +45,14 @@ def _jobs(jobs: list[dict[str, Any]]) -> Iterator[str]:
                 yield from wrapped(note, "    ")
 
 
+def _steps(paths: Iterable[str]) -> str:
+    """A fan-out's items are counted."""
+    alike: dict[str, list[str]] = {}
+    for path in paths:
+        alike.setdefault(re.sub(r"\[\d+\]", "[*]", path), []).append(path)
+    return listed([f"{k} ({count(len(v), 'item')})" if v[1:] else v[0] for k, v in alike.items()])
+
+
 def _the_rest(plan: Mapping[str, Any]) -> Iterator[str]:
     names = {job["name"] for job in plan["jobs"]}
     others: dict[str, dict[str, None]] = {}
@@ -52,6 +61,6 @@ def _the_rest(plan: Mapping[str, Any]) -> Iterator[str]:
             if who not in names:
                 others.setdefault(who.strip("()"), {})[step["path"]] = None
     for who, paths in others.items():
-        yield from wrapped(f"Left to {who}: {listed(paths)}", "")
+        yield from wrapped(f"Left to {who}: {_steps(paths)}", "")
     if plan["not_played"]:
         yield from wrapped(f"Not part of this plan: {listed(plan['not_played'])}", "")

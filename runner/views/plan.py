@@ -11,6 +11,7 @@ from runner.engine.states import Status
 from runner.language.durations import format_duration
 from runner.language.values import UNKNOWN
 from runner.views.progress import describe, label
+from runner.views.words import count
 
 _TEXT_LINES = 12
 
@@ -43,9 +44,9 @@ def plan_text(plan: Mapping[str, Any]) -> str:
 def _in_order(run: Run, leases: Mapping[Node, Lease]) -> list[Node]:
     """Every pass, in the order in which the engine got to it."""
     first: dict[Node, int] = {}
-    for count, leased in enumerate(leases):
+    for place, leased in enumerate(leases):
         for node in leased.lineage():
-            first.setdefault(node, count)
+            first.setdefault(node, place)
     children: dict[Node, list[Node]] = {}
     for node in list(run.nodes.values())[1:]:
         children.setdefault(node.parent, []).append(node)
@@ -95,8 +96,8 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
     data: dict[str, Any] = {"end": step.end, "asks": node.question}
     if node.is_fan_out and step.for_each:
         unknown = any(item.item is UNKNOWN for item in node.children.values())
-        count = "one item stands for all" if unknown else f"{len(node.children):,} items"
-        data["for_each"] = f"{step.for_each.items.source} ({count})"
+        size = "one item stands for all" if unknown else count(len(node.children), "item")
+        data["for_each"] = f"{step.for_each.items.source} ({size})"
     elif step.deliver:
         data["deliver"] = step.deliver.kind
     if node.workflow:

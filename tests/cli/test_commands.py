@@ -13,6 +13,7 @@ import yaml
 from runner import __version__
 from tests.rigs import repos
 from tests.rigs.baton import COMMAND, workflow
+from tests.rigs.jobs import Ci
 from tests.rigs.repos import git
 
 EDIT = """
@@ -98,6 +99,13 @@ def test_a_run_that_waits_exits_3_and_the_commands_that_it_prints_finish_it(proj
     for line in waiting.out.partition("Next:\n")[2].splitlines():
         assert baton(*line.partition("#")[0].split()[1:]).status == 0
     assert baton.marks == ["shipped"]
+
+
+def test_graph_draws_a_ci_run_that_this_machine_has_never_seen(isolated, tmp_path):
+    with Ci(tmp_path, "steps: [{id: a, command: 'true'}]", platform="generic") as ci:
+        run = ci.job("work").run("flow").data["run"]
+        drawn = ci.laptop()("graph", run, "--json").data
+    assert (drawn["run"], "succeeded" in drawn["mermaid"]) == (run, True)
 
 
 def test_dir_replaces_the_folder_and_later_commands_remember_it(project):

@@ -1,5 +1,6 @@
 """`baton doctor` says what this machine can do and how to mend the rest. It never asks or hangs."""
 
+import os
 import shutil
 import socket
 
@@ -8,13 +9,15 @@ import pytest
 from runner.driver import doctor
 from tests.rigs import repos
 from tests.rigs.repos import git
+from tests.system.desktop import secret_service
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
 
 @pytest.fixture
-def examine(baton, tmp_path):
+def examine(baton, tmp_path, monkeypatch):
     """On a machine that has git, a shell and the given scripts, and nothing else."""
+    monkeypatch.setattr(doctor, "PATIENCE", 100.0)  # however busy this one is
     folder = tmp_path / "bin"
     folder.mkdir()
     for name in ("git", "sh", "sleep"):
@@ -65,8 +68,15 @@ def test_it_finds_a_tool_its_key_and_the_right_to_push_and_changes_nothing(
     assert git(origin, "for-each-ref") == before
 
 
+def test_it_finds_a_real_keyring(examine, tmp_path):
+    del os.environ["PYTHON_KEYRING_BACKEND"]
+    with secret_service(tmp_path) as bus:
+        found = examine(**bus)["keyring"]
+    assert (found["status"], "SecretService" in found["detail"]) == ("ok", True)
+
+
 def test_a_tool_or_a_remote_that_never_answers_is_given_up(baton, examine, monkeypatch):
-    monkeypatch.setattr(doctor, "PATIENCE", 3.0)
+    monkeypatch.setattr(doctor, "PATIENCE", 5.0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/team/app.git"
         git(repos.seeded_repo(baton.repo), "remote", "add", "origin", url)

@@ -7,7 +7,12 @@ from textwrap import dedent
 import pytest
 import yaml
 
-from runner.cli.job_inputs import is_input
+from runner.cli.job_inputs import declare, is_input
+from runner.driver.pipeline import github as on_github
+from runner.driver.pipeline import gitlab as on_gitlab
+from runner.driver.pipeline.reading import read_documents
+from runner.driver.pipeline.rounds import check_strays, first_round
+from runner.errors import BatonError
 from tests.driver.forked import Forked
 from tests.packaging.pipeline_files import (
     ACTION,
@@ -208,6 +213,13 @@ def test_a_gate_is_answered_in_a_later_pipeline_of_this_file_or_another(plan):
     assert plan(GATED, gitlab(one=start, answer=by_id)).took == expected
 
 
+def test_a_later_pipeline_goes_on_with_a_held_step_only_if_it_can_take_it(plan):
+    later = {"run": "${{ inputs.run }}"}
+    played = plan(SHIP, github(one=START, two=later | {"env": "KEY"}))
+    assert (played.took[-1], played.found) == (("two", ["sign"]), [])
+    assert plan(SHIP, github(one=START, two=later)).found == [("no_job", "jobs.one")]
+
+
 def test_shards_take_the_engines_own_shares_and_the_next_job_takes_the_rest(plan):
     start = {"workflow": "flow", "inputs": "names: [a, b, c]", "scatter": True}
     shard, last = {"needs": ["one"], "push": False}, {"needs": ["part"]}
@@ -223,8 +235,7 @@ def test_shards_take_the_engines_own_shares_and_the_next_job_takes_the_rest(plan
     took = dict(plan(FAN, github(one=start, part=part, last=last)).took)
     assert took["part (3)"] == ["each[2]", deliveries[2]]
     assert took["last"] == ["each[1]", deliveries[1], "sum"]
-    assert "add a job after the shards" not in plan(FAN, github(one=start, part=part)).said
-    assert "no_job" in plan(FAN, github(one=start, part=part)).codes
+    assert "no job is left to take each[1]" in plan(FAN, github(one=start, part=part)).said
     unscattered = github(one=start | {"scatter": False, "handoff": True, "only": "x"}, part=part)
     assert "order_refused" in plan(FAN, unscattered).codes
 
@@ -350,12 +361,6 @@ def test_the_text_names_each_steps_job_and_the_line_to_change_however_the_file_w
 
 def test_values_of_the_wrong_kind_anywhere_give_no_traceback(baton):
     """Each place of a whole pipeline in turn gets a value of another kind."""
-    from runner.cli.job_inputs import declare
-    from runner.driver.pipeline import github as on_github
-    from runner.driver.pipeline import gitlab as on_gitlab
-    from runner.driver.pipeline.reading import read_documents
-    from runner.driver.pipeline.rounds import check_strays, first_round
-    from runner.errors import BatonError
 
     def variants(value):
         yield from (None, "x", [], [[{}]], {"a": [None]}, [{"a": []}])

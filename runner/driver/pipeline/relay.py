@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -74,18 +74,23 @@ class Relay:
 
     def _helps(self, round: Round) -> bool:
         if not self.run.gates:
-            return round.event != COMMENT
+            ready = len(self.run.schedule.ready.members)
+            held = (leasing.held_steps(self.run, offer) for offer in self._offers(round))
+            return round.event != COMMENT and any(len(each) < ready for each in held)
         waiting = {UNSURE, *(node.path for node in self.run.gates)}
         named = {each.job.given("respond").partition("=")[0].strip() for each in round.jobs}
         return round.event == COMMENT or not waiting.isdisjoint(named)
 
-    async def _play_round(self, round: Round) -> None:
-        self._pipelines += 1
+    def _offers(self, round: Round) -> Iterator[Offer]:
         # Where no job says which agents it has, one on a machine of the team's may have any.
         none_says = not any(map(known_tools, round.jobs))
         for declared in round.jobs:
             guess = none_says and declared.job.has_own_machine
-            offer = offer_of(declared, self.run.definitions, may_have_tools=guess)
+            yield offer_of(declared, self.run.definitions, may_have_tools=guess)
+
+    async def _play_round(self, round: Round) -> None:
+        self._pipelines += 1
+        for declared, offer in zip(round.jobs, self._offers(round), strict=True):
             attempts, self._answered = len(self.run.attempts), []
             if round.event == COMMENT and declared is round.jobs[0] and self.run.gates:
                 self._give_assumed_answer(controls.questions(self.run)[0], declared.job.name)

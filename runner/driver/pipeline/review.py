@@ -57,7 +57,7 @@ def _check_steps(relay: Relay, turns: Sequence[Turn]) -> Iterator[list[str]]:
                 continue
             seen.add((general_path(node), delivery))
             gaps = [(_missing(relay, node, turn, delivery), turn) for turn in reversed(distinct)]
-            missing, nearest = min(gaps, key=lambda pair: len(pair[0]) + ("only" in pair[0]))
+            missing, nearest = min(gaps, key=lambda pair: _distance(*pair))
             what = f"the delivery of {node.path}" if delivery else node.path
             if missing:
                 cures = " and ".join(dict.fromkeys(map(_cure, missing)))
@@ -78,6 +78,11 @@ def _left_undone(relay: Relay, node: Node) -> list[bool]:
     if node.status is Status.SKIPPED and not relay.goes_on_elsewhere:
         return [False] if node.has_action and not (node.workflow or node.is_fan_out) else []
     return [bool(a.get("delivery")) for a in node.attempts if a["driver"]["machine"] == NOBODY]
+
+
+def _distance(missing: list[str], turn: Turn) -> tuple[int, int]:
+    """A job with `only` was narrowed on purpose, so another is likelier to be meant."""
+    return len(missing) + ("only" in missing), turn.pipeline
 
 
 def _was_begun_by_a_job(node: Node) -> bool:
