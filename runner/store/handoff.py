@@ -84,7 +84,7 @@ class Handoff:
             _check_size(manifest["history"], HISTORY_LIMIT, "its history")
             if not 0 <= self.sequence <= SEQUENCE_LIMIT:
                 raise ValueError(f"its history is over the limit of {SEQUENCE_LIMIT:,} lines")
-            shard = self.writer.get("shard")
+            shard = self.sequence and self.writer.get("shard")  # each is empty at first
             if shard and not (
                 1 <= shard["index"] <= shard["count"] and 0 <= shard["since"] <= self.sequence
             ):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import sqlite3
@@ -108,7 +109,9 @@ class Saboteur:
         path = os.fsdecode(arguments[0])
         if getattr(self._inside, "hook", False) or path == os.devnull or ".pyc" in path:
             return
-        if "bytecode" not in path and self._is_due("write", event.removeprefix("os.")):
+        place = re.search(r"/machine-\d+/(state|home|repo)/", path)
+        label = event.removeprefix("os.") + (f" in {place[1]}" if place else "")
+        if "bytecode" not in path and self._is_due("write", label):
             self._inside.hook = True
             if event == "open" and "kill" in self._fault.what and self._random.random() < 0.5:
                 with suppress(OSError):  # the file is made or emptied, and never written

@@ -91,8 +91,9 @@ def children(pid: int | str = "self") -> list[int]:
 def is_origin(pid: int) -> bool:
     """Origin is another machine: what it has begun goes on when a runner dies."""
     try:
-        return b"ON_ORIGIN=1" in Path(f"/proc/{pid}/environ").read_bytes()
-    except OSError:
+        process = psutil.Process(pid)  # one that was stopped had not yet left the runner's group
+        return "ON_ORIGIN" in process.environ() and process.status() != psutil.STATUS_STOPPED
+    except psutil.Error:
         return False
 
 

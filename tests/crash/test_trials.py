@@ -42,6 +42,12 @@ def test_a_lost_origin_stops_the_driver_and_fails_no_step(pool):
     assert "The step did not fail" in passed(pool.submit(trial, 0, "shards", plan).result()).story
 
 
+def test_a_shard_that_dies_in_its_first_update_leaves_a_handoff_that_can_be_read(pool):
+    plan = {"shard2": [Fault("kill tree", "write", 1, 1, "open in state")]}
+    (strike,) = passed(pool.submit(trial, 1, "shards", plan).result()).strikes
+    assert "no handoff" not in strike.then
+
+
 def with_a_store_that_forgets(plan):
     reference("local")
     lines = Database.lines
