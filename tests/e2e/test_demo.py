@@ -64,7 +64,7 @@ def test_its_github_pipeline_runs_every_step_once(act, origin):
 
 
 def test_its_gitlab_pipeline_runs_every_step_once(gitlab, origin):
-    assert_two_jobs(origin, gitlab(origin).run(variables={"SIGNING_KEY": KEY}))
+    assert_two_jobs(origin, gitlab(origin).run(scoped={"SIGNING_KEY": {"signing": KEY}}))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

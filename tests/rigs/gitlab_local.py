@@ -10,7 +10,9 @@ and the variable BATON_SOURCE. Each job has a detached shallow clone and a HOME 
 `pipeline_id` starts from origin's newest commit, with no artifacts.
 """
 
+import json
 import re
+import shutil
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -21,6 +23,7 @@ from tests.rigs.tools import need
 
 HOST = "gitlab.example.invalid"
 STATE = ".gitlab-ci-local"
+VARIABLES = ".gitlab-ci-local-variables.yml"
 
 # Read by bash as a job starts. For a job with an image, the runner names a container's folder.
 JOB_START = """\
@@ -37,6 +40,7 @@ class GitLabLocal(Runner):
         file: str = ".gitlab-ci.yml",
         *,
         variables: Mapping[str, str] | None = None,
+        scoped: Mapping[str, Mapping[str, str]] | None = None,
         branch: str = "main",
         source: str = "push",
         actor: str = "dev",
@@ -48,8 +52,12 @@ class GitLabLocal(Runner):
         """Run the pipeline with its `manual` jobs played, or one `job` on the artifacts so far.
 
         `variables` are the project's and the pipeline's, secrets too, and are not expanded.
+        `scoped` gives further variables' values by environment: {"KEY": {"signing": "value"}}.
         """
         clone = self._clone(pipeline_id, branch)
+        if scoped is not None:
+            values = {name: {"values": scopes} for name, scopes in scoped.items()}
+            repos.write(clone, {VARIABLES: json.dumps(values)})
         repos.write(self.folder, {"job-start.sh": JOB_START})
         context = {
             "GITLAB_CI": "true",
@@ -97,9 +105,12 @@ class GitLabLocal(Runner):
             repos.shallow_clone(self.origin, clone, branch)
             repos.git(clone, "checkout", "--quiet", "--detach")
             repos.git(clone, "branch", "--delete", branch)
-            repos.write(clone, {".git/info/exclude": f"/{STATE}/\n/.gitlab-ci-reports/\n"})
+            repos.write(clone, {".git/info/exclude": f"/{STATE}*\n/.gitlab-ci-reports/\n"})
             # The runner takes the project's and the server's names from this remote.
             repos.git(clone, "remote", "add", "gcl-origin", f"https://{HOST}/{REPOSITORY}.git")
+            # The runner would fetch it for each include at once, into this one folder.
+            component = clone / STATE / "includes" / HOST / "GROUP/baton/1.0.0/templates"
+            shutil.copytree(self.baton / "templates", component)
         return clone
 
     def _call(self, clone: Path, file: str, arguments: list[str]) -> tuple[bool, str]:
