@@ -14,7 +14,7 @@ from runner.engine.facts import Entry
 from runner.engine.requests import Offer
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED
-from runner.system.process import stop_survivors
+from runner.system.git_leftovers import clear_leftovers
 
 
 class Driver:
@@ -34,7 +34,8 @@ class Driver:
     async def take_over(self) -> None:
         """Clear away what an earlier built-in driver left, however it ended."""
         bench = self._bench
-        await stop_survivors(bench.folder.processes)
+        git_folders = [bench.repository.pinned.common_dir] if bench.project.repository else []
+        await clear_leftovers(bench.folder.processes, *git_folders)
         shutil.rmtree(bench.folder.scratch, ignore_errors=True)
         with bench.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
