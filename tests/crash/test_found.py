@@ -103,3 +103,13 @@ async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, mon
     with pytest.raises(OSError, match="No space"):
         await job.step("a", "true")
     assert troubles_git(repo) == ""
+
+
+def test_the_lock_of_a_killed_steps_own_git_goes(tmp_path):
+    body = "steps: [{id: a, workspace: new, command: hold a}]"
+    with closing(Forked.with_workflow(tmp_path / "in", body)) as baton:
+        kill(baton.begin(until="a"))
+        write(baton.repo, {".git/objects/maintenance.lock": ""})
+        baton.release("a")
+        assert baton.resume().status == 0
+        assert list(baton.repo.rglob("*.lock")) == []

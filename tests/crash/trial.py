@@ -126,7 +126,6 @@ def _world(shape: str, random: Random) -> Iterator["World"]:
                 environment.only(
                     environment.clean_environment(folder / "home", os.environ["PATH"])
                 ),
-                patch.object(tempfile, "tempdir", str(folder)),
                 Ci(folder, WORKFLOW, FILES, platform="github" * (shape != "local")) as ci,
             ):
                 try:
