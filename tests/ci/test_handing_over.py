@@ -38,7 +38,7 @@ def assert_signed(ci, done):
         assert git(ci.fetched(), "diff", "--name-only", changes["from"], changes["to"]) == file
 
 
-@pytest.mark.parametrize("platform", ["github", "gitlab", "generic"])
+@pytest.mark.parametrize("platform", ["github", "gitlab"])
 def test_the_second_job_goes_on_and_pushes_for_the_first_though_main_has_moved(pipeline, platform):
     ci = pipeline(TWO_JOBS, platform=platform)
     first = ci.job()

@@ -77,6 +77,17 @@ def test_a_downloaded_handoff_is_resumed_with_its_commits_and_logs(pipeline):
     assert laptop("logs", "last", "write").out == "written\n"
 
 
+def test_what_is_done_without_pushing_stays_here_until_a_resume(pipeline):
+    ci = pipeline(GATED)
+    run, laptop = ci.job().run("flow", "--only", "none").data["run"], ci.laptop(WORKS="yes")
+    before = ci.refs()
+    assert laptop("resume", run, "--no-push").status == 3
+    assert "ahead of origin" in laptop("respond", run, "ship", "yes").err
+    assert ci.refs() == before
+    assert laptop("resume", run, "--only", "none").status == 3
+    assert (ci.job(WORKS="yes").run().status, ci.marks) == (0, ["write", "ship one"])
+
+
 def test_an_origin_that_cannot_be_read_is_not_taken_for_a_missing_run(pipeline):
     laptop = pipeline(SLOW).laptop()
     assert laptop("status", "r0123456789ab", "--json").error["code"] == "run_not_found"

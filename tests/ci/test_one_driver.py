@@ -5,6 +5,7 @@ import signal
 import time
 
 from runner.store.handoff import read_handoff
+from tests.ci.forges import comment_job, hasty, thread_job  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import git, write
 
@@ -120,6 +121,15 @@ def test_a_job_gives_up_on_a_live_holder_and_one_that_is_displaced_pushes_nothin
     aside = {name: tip for name, tip in branches.items() if name.startswith("set-aside/")}
     assert {git(ci.repo, "show", f"{tip}:c") for tip in aside.values()} == {"first"}
     assert all(name in done.err for name in aside)
+
+
+def test_a_comment_that_cancels_displaces_the_holder_unless_it_is_refused(pipeline):
+    ci = pipeline("steps: [{id: a, once: true, command: hold a}]")  # so the ref has its start
+    process = thread_job(ci).start("flow", until="a")
+    assert (comment_job(ci, "/baton cancel typo").run().status, holder(ci)) == (2, "work")
+    assert comment_job(ci, "/baton cancel").run().data["status"] == "cancelled"
+    ci.skip_minutes(0.5)
+    assert process.finish().error["code"] == "claim_lost"
 
 
 def test_a_holder_that_cannot_renew_stops_its_steps_and_hands_off(pipeline):

@@ -91,7 +91,7 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
     if sources.claim:
         sources.claim.come_after(arrival.earlier)
     duties = Duties(
-        None if request.push else "This job may not push; a later one can.",
+        None if request.push and not arrival.is_late else "This job may not push; a later one can.",
         context.forge,
         handoff,
         RefKeeper(bench, sources.claim, scratch) if sources.claim else None,
@@ -101,6 +101,10 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         set_aside=sources.set_aside,
     )
     context.say(f"Run {bench.run.id} of {bench.run.definitions.name}")
+    if (command := context.orders.command) and command.verb == "cancel":
+        # Before the displaced job's steps are put back, which would fail a `once` step instead.
+        with bench.store.change("orders", clock_ran=False) as run:
+            context.orders.apply(run, context.masker.text, context.say)
     with catching_signals() as signals:
         unpushed = await Shift(bench, duties, signals).work()
         announcer.outputs_and_summary(request.shards, request.dotenv)

@@ -21,6 +21,7 @@ from runner.store.home import RunFolder
 from runner.store.lock import driver_lock
 
 Say = Callable[[str], None]
+_CHANGES = ("change", "cancel")
 
 
 @asynccontextmanager
@@ -47,9 +48,11 @@ async def open_remote(
                 raise sources.fault or not_found(name)
             if sources.fault:
                 say(f"warning: this is the run as this machine last had it. {sources.fault}")
+            elif sources.recorded and purpose in _CHANGES and not local.driver_at_work:
+                say(f"This machine is ahead of origin, which `baton resume {run}` will update.")
             yield local
             return
-        if purpose in ("change", "cancel"):
+        if purpose in _CHANGES:
             refuse_from_inside(project, run)
             if trial and sources.is_claimed:
                 with Store(history.load(sources.recorded.lines()), time.time).change("try") as copy:
@@ -110,7 +113,11 @@ async def _store(project: Project, name: str, sources: Sources, folder: RunFolde
         return Database.open(folder.database, time.time)
     candidate = await adoption.read_candidate(project, sources, choice.winner, folder)
     merged = adoption.merge_shards(candidate, choice)
-    await trust.verify(project, candidate.run, trust.Witnesses([], [], candidate.recorded))
+    # What this machine has was checked when it came, or was done here: an answer, say.
+    own, known = adoption.local_lines(folder), candidate.recorded
+    if len(own) > len(known) and candidate.lines[: len(own)] == own:
+        known = own
+    await trust.verify(project, candidate.run, trust.Witnesses([], [], known))
     await sources.bring_in(choice, candidate.run, folder, merged)
     return Database.restore(folder.database, candidate.lines, time.time)
 
