@@ -210,6 +210,7 @@ def _decide_item(run: Run, item: Node) -> None:
     if not _all_settled(run, item, item.after):
         return
     if any(fan_out.children[index].status is not Status.SUCCEEDED for index in item.after):
+        _take_incoming(run, item)
         finish.skip(run, item, "stop", [])
     elif item.admitted or not _is_limited(fan_out):
         _take_incoming(run, item)
