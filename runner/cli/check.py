@@ -14,7 +14,7 @@ _STATES = {"current": "valid", "kept": "invalid; its last valid version is kept"
 
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
-    return show_checks(project, project.pull(keep=False), console)
+    return show_checks(project, project.pull(), console)
 
 
 def show_checks(project: Project, pulled: Pulled, console: Console) -> int:

@@ -14,7 +14,7 @@ from runner.views.welcome import how_to_begin
 
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
-    pulled, base = project.pull(keep=False), await project.head()
+    pulled, base = project.pull(), await project.head()
     plans, commands = [], []
     for name in pulled.workflows:
         try:

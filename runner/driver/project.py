@@ -77,7 +77,7 @@ class Project:
         if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
             self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
 
-    def pull(self, *, keep: bool = False) -> Pulled:
+    def pull(self) -> Pulled:
         return pull(self.files, self.home.read_kept(self.folder_name))
 
     def keep(self, pulled: Pulled, masker: Masker) -> dict[str, str]:

@@ -41,7 +41,7 @@ class Duties(NamedTuple):
 
 class Shift:
     def __init__(self, bench: Bench, duties: Duties, signals: Signals) -> None:
-        self._bench, self._duties, self._signals = bench, duties, signals
+        self._bench, self._duties = bench, duties
         ref, handoff = duties.ref, duties.handoff
         self._pushing = Pushing(bench, duties.why_not_push, ref.push if ref else None)
         hooks = Hooks(self._deliver, self._before_once, handoff.after_report if handoff else None)

@@ -37,10 +37,6 @@ def read_machine_config(path: Path) -> MachineConfig:
     return MachineConfig(**given, allow_network=allow.get("network", True), allow_env=keys)
 
 
-def read_project_config(folder: Folder) -> ProjectConfig:
-    return _strictly(check_project_config, folder)
-
-
 def read_secrets(folder: Folder) -> dict[str, Secret]:
     return _strictly(check_secrets, folder)
 

@@ -35,12 +35,3 @@ def resolve(text: str) -> str:
     scalar = Scalar(text)
     scalar.value = value
     return scalar
-
-
-def plain(value: Json) -> Json:
-    """What was read from YAML, as ordinary JSON values."""
-    if isinstance(value, dict):
-        return {str(key): plain(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [plain(each) for each in value]
-    return value.value if isinstance(value, Scalar) else value

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from runner.errors import Code
-from runner.language.diagnostics import Diagnostic, Problem, Spot, refuse
-from runner.language.scalars import plain, resolve
-from runner.language.values import MAX_DEPTH, TOO_DEEP, Json, whole_characters
+from runner.language.diagnostics import Diagnostic, Problem, Spot
+from runner.language.scalars import resolve
+from runner.language.values import MAX_DEPTH, TOO_DEEP, whole_characters
 
 MAX_NODES = 500_000
 MAX_EXPANDED_TEXT = 16 * 2**20
@@ -35,7 +34,7 @@ class Seq(list[Any]):
 def read_yaml(text: str, file: str, found: list[Diagnostic], first_line: int = 1) -> Spot | None:
     """The document, or None if it cannot be read. Mistakes are added to `found`.
 
-    Every scalar is text: see `Scalar` and `plain`. An empty document has the value None.
+    Every scalar is text: see `Scalar`. An empty document has the value None.
     """
     text = whole_characters(text.removeprefix("\ufeff"))
     top = Spot(found, file, line=first_line)
@@ -58,14 +57,6 @@ def read_yaml(text: str, file: str, found: list[Diagnostic], first_line: int = 1
     else:
         return top._replace(value=builder.document)
     return None
-
-
-def load_yaml(text: str, file: str, code: Code) -> Json:
-    """The document as JSON values. A mistake is a BatonError with that code."""
-    found: list[Diagnostic] = []
-    top = read_yaml(text, file, found)
-    refuse(code, found)
-    return plain(top and top.value)
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:

@@ -12,16 +12,20 @@ from textwrap import dedent
 import pytest
 from jsonschema import Draft202012Validator
 
-from runner.errors import Code
 from runner.language.diagnostics import Problem
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 from runner.language.schema import workflow_schema
-from runner.language.yaml_reader import load_yaml
+from runner.language.types import JSON, as_declared
+from runner.language.yaml_reader import read_yaml
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMA = Draft202012Validator(workflow_schema())
+
+
+def as_json(text):
+    return as_declared(read_yaml(text, "", []).value, JSON)
 
 
 def examples(page):
@@ -43,15 +47,15 @@ def test_an_example_is_valid(page, name, text):
     for path in re.findall(r"prompt_file: *(?:prompts/)?([\w./-]+)", page.read_text()):
         files[f"prompts/{path}"] = "A prompt."
     assert pull(folder_of(files), {}).pin(name).name == name
-    SCHEMA.validate(load_yaml(text, name, Code.WORKFLOW_INVALID))
+    SCHEMA.validate(as_json(text))
 
 
 def test_the_schema_takes_every_key_and_no_other():
     Draft202012Validator.check_schema(SCHEMA.schema)
     text = Path(__file__).with_name("every_key.yaml").read_text()
-    SCHEMA.validate(load_yaml(text, "", Code.WORKFLOW_INVALID))
+    SCHEMA.validate(as_json(text))
     for old, new in [("session:", "sesion:"), ("5m", "5"), ("description:", "x-description:")]:
-        assert not SCHEMA.is_valid(load_yaml(text.replace(old, new), "", Code.WORKFLOW_INVALID))
+        assert not SCHEMA.is_valid(as_json(text.replace(old, new)))
 
 
 def test_the_reference_has_every_key_and_diagnostic_code():

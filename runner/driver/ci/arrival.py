@@ -89,7 +89,7 @@ async def _draft(context: Context, sources: Sources) -> Draft:
         draft = await draft_run(project, request.start, context.masker, keep=True)
     except BatonError as error:
         if error.code is Code.WORKFLOW_INVALID:
-            _annotate(context, project.pull(keep=False).diagnostics)
+            _annotate(context, project.pull().diagnostics)
         raise
     _annotate(context, draft.warnings)
     await beginning.place_in_pipeline(project, context.job, draft, sources.run)

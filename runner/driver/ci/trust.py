@@ -47,7 +47,7 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
         )
     own = {*witnesses.commits, head["commit"]}
     base = run.base["commit"]
-    own_definitions = _pins_the_same(project.pull(keep=False), run)
+    own_definitions = _pins_the_same(project.pull(), run)
     # Steps run on the base, and protected paths are compared with it, so it always needs a witness.
     if not (base in own or (own_definitions and witnesses.recorded)):
         branch = target if known_target else None
