@@ -1,15 +1,19 @@
-"""What a git call leaves when it, or its Baton, is cut short must not harm the next driver."""
+"""What Baton or its git leaves when it is cut short must not harm the next driver."""
 
+import asyncio
 import errno
 import os
 import shutil
 import signal
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
+from runner.driver.ci.keeper import HandoffKeeper
 from runner.errors import BatonError
+from runner.store.home import RunFolder
 from tests.crash.checks import troubles_git
 from tests.driver.forked import Forked
 from tests.rigs.repos import commit, git, shallow_clone, write
@@ -113,3 +117,20 @@ def test_the_lock_of_a_killed_steps_own_git_goes(tmp_path):
         baton.release("a")
         assert baton.resume().status == 0
         assert list(baton.repo.rglob("*.lock")) == []
+
+
+@in_loop
+async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_path):
+    bench, writer = Mock(folder=RunFolder(tmp_path)), Mock(left_out=[])
+    bench.run.revision, bench.run.copies, bench.run.base = 1, {}, {"commit": None}
+    keeper = HandoffKeeper(bench, writer, tmp_path)
+    task = Mock(lease={"step": "a", "pass": 1}, result={"artifacts": [{"sha256": "built"}]})
+
+    def just_stored(_):  # the keeper hears of the files in the loop's next turn
+        asyncio.get_running_loop().call_soon(keeper.after_report, task)
+        return ["the report"]
+
+    bench.store.lines = just_stored
+    await keeper.save()
+    assert writer.update.call_args.args == (["the report"],)
+    assert bench.folder.artifacts / "built" in writer.update.call_args.kwargs["changed"]

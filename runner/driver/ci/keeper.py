@@ -99,9 +99,9 @@ class HandoffKeeper(_Follower):
 
     async def _save(self) -> None:
         async with self._turn:
-            changed = list(self._changed)
             lines, bundle = await self._new_state({})
-            del self._changed[: len(changed)]
+            await asyncio.sleep(0)  # `after_report` comes a turn of the loop after its line
+            changed, self._changed = self._changed, []
             await asyncio.to_thread(self._writer.update, lines, bundle=bundle, changed=changed)
             while self._writer.left_out:
                 self._bench.note(
