@@ -20,7 +20,8 @@ def passed_on(run: Run, node: Node) -> Sequence[Work]:
 def incoming_work(run: Run, node: Node) -> Sequence[Work]:
     scope = node.parent
     if node.index is not None:
-        sources = [passed_on(run, scope.children[index]) for index in node.after]
+        earlier = (scope.children[index] for index in node.after)
+        sources = [passed_on(run, item) for item in earlier if not item.stopped]
         sources.append(scope.incoming)
     elif node.step.needs:
         read = node.step.condition.steps_read if node.step.condition else frozenset()

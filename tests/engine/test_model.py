@@ -28,3 +28,8 @@ def test_the_comparison_notices_a_broken_rule(monkeypatch):
     monkeypatch.setattr(verdict, "_counts_as_skipped", lambda need: need.status == "skipped")
     with pytest.raises(AssertionError, match="model"):
         compare(500)
+
+
+@pytest.mark.parametrize("seed", [151391, 160856])
+def test_they_agree_on_the_work_that_a_skipped_item_passes_on(seed):
+    assert compare(1, seed)["stop"]
