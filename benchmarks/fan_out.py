@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import projects
 from benchmarks.lab import BATON, ROOT, Cost, Lab, expect, typical
-from benchmarks.table import Row, memory, ratio
+from benchmarks.table import Row, duration, memory, ratio
 
 _WORKERS = "--max-parallel=16"
 
@@ -29,12 +29,13 @@ def engine_alone(lab: Lab) -> Iterator[Row]:
 
 def through_ci(lab: Lab) -> Iterator[Row]:
     repo = projects.repository(lab, 100, projects.FAN_OUT)
+    next_jobs: dict[int, Cost] = {}
 
     def run(items: int) -> Cost:
         state = lab.folder()
         cost = lab.run(repo, BATON, "ci", "flow", _inputs(lab, items), "--state", state, _WORKERS)
         expect(sorted(lab.tally()) == list(range(items)), "every item to run once")
-        _finish(lab, repo, state, items)
+        next_jobs[items] = _finish(lab, repo, state, items)
         return cost
 
     few = lab.size(10_000, 2)
@@ -44,6 +45,8 @@ def through_ci(lab: Lab) -> Iterator[Row]:
     small = typical([before, *(run(few) for _ in range(lab.rounds(2) - 1))])
     yield ratio(f"`ci --state`, {many:,} items / {few:,}", large.seconds, small.seconds, 11)
     yield memory(f"{many:,} items", large.peak, 1024)
+    row = memory("The next job, which reads and rewrites that handoff", next_jobs[many].peak, 1024)
+    yield row._replace(figures=f"in {duration(next_jobs[many].seconds)}")
 
 
 def merge(lab: Lab) -> Iterator[Row]:
