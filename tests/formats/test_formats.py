@@ -1,0 +1,145 @@
+"""Every release opens all that an earlier one stored, and leaves alone what a later one did."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.formats.opening import NAMES, Opened
+from tests.rigs.jobs import Ci
+from tests.rigs.repos import commit, git, write
+
+FORMAT_1 = Path(__file__).parent / "1"
+NEWER = 999
+
+
+@pytest.fixture
+def opened(tmp_path):
+    with Ci(tmp_path, None, platform="generic") as ci:
+        yield lambda name: Opened(ci, FORMAT_1 / f"{name}.tar.gz")
+
+
+def like(found, recorded):
+    """What was found, less any field that a later release has added."""
+    if isinstance(found, dict) and isinstance(recorded, dict):
+        return {key: like(found[key], recorded[key]) for key in recorded if key in found}
+    if isinstance(found, list) and isinstance(recorded, list) and len(found) == len(recorded):
+        return list(map(like, found, recorded))
+    return found
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_shows_as_it_did_and_resumes_to_its_end(opened, name):
+    fixture = opened(name)
+    recorded = json.loads((FORMAT_1 / f"{name}.json").read_bytes())
+    assert like(fixture.look(), recorded) == recorded
+
+    done = fixture.finish()
+    assert (done.status, done.data["unpushed"]) == (0, []), done
+    assert done.data["outputs"] == {"notes": "a b draft command_failed command_failed Café 東京"}
+    assert done.steps["use"]["outputs"] == (None if "run-ref" in name else "remembered built")
+    for step in recorded["status"]["steps"]:
+        if step["outcome"]:
+            assert like(done.steps[step["path"]], step) == step
+
+
+def test_a_kept_copy_still_starts(opened):
+    fixture = opened("store")
+    write(fixture.repo, {".baton/workflows/grow.yaml": "steps: ["})
+    assert fixture.baton("pull", "--json").data["workflows"] == {"flow": "current", "grow": "kept"}
+    start = ("run", "flow", "--last-valid", "--inputs", "{title: x, files: false}")
+    done = fixture.baton(*start, "--dry-run", "--assume", "lint=failed")
+    assert (done.status, "grown.txt" in done.out) == (0, True), done
+
+
+def newer(text: str, which: int = 0) -> str:
+    """With the first `format` field raised, or a later one."""
+    parts = text.split('"format"')
+    parts[which + 1] = parts[which + 1].replace("1", str(NEWER), 1)
+    return '"format"'.join(parts)
+
+
+def contents(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_refused(done):
+    assert f"format {NEWER}" in done.error["message"]
+
+
+@pytest.mark.parametrize("name", ["handoff", "handoff-encrypted", "shard"])
+def test_a_newer_handoff_is_refused(opened, name):
+    fixture = opened(name)
+    index = fixture.state / "run.json"
+    index.write_text(newer(index.read_text()))
+    before = contents(fixture.state)
+    assert_refused(fixture.job("--state", fixture.state))
+    assert contents(fixture.state) == before
+
+
+@pytest.mark.parametrize("file", ["run.json", "claim.json"])
+def test_a_newer_run_ref_is_refused(opened, tmp_path, file):
+    fixture = opened("run-ref-claimed")
+    ref, tree = f"refs/baton/runs/{fixture.run}", tmp_path / "ref"
+    git(fixture.origin, "worktree", "add", "--detach", tree, ref)
+    tip = commit(tree, {file: newer((tree / file).read_text())})
+    git(fixture.origin, "update-ref", ref, tip)
+    assert_refused(fixture.finish())
+    assert git(fixture.origin, "rev-parse", ref) == tip
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        f"PRAGMA user_version = {NEWER}",
+        f"UPDATE history SET line = json_set(line, '$.format', {NEWER}) WHERE n = 0",
+    ],
+    ids=["database", "history"],
+)
+def test_a_newer_store_is_refused(opened, change):
+    fixture = opened("store")
+    (database,) = fixture.home.rglob("run.db")
+    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+        connection.execute(change)
+    before = contents(database.parent)
+    assert_refused(fixture.finish())
+    assert contents(database.parent) == before
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["file", "copies"])
+def test_newer_kept_copies_are_refused(opened, which):
+    fixture = opened("store")
+    (file,) = fixture.home.rglob("kept.json")
+    file.write_text(text := newer(file.read_text(), which))
+    assert_refused(fixture.baton("pull", "--json"))
+    assert file.read_text() == text
+
+
+def test_a_newer_list_of_processes_is_refused(opened):
+    fixture = opened("store")
+    (entry,) = fixture.home.rglob("processes/1-*")
+    entry = entry.rename(entry.with_name(f"{NEWER}{entry.name[1:]}"))
+    assert_refused(fixture.finish())
+    assert entry.exists()
+
+
+def test_a_newer_worktree_is_refused_and_fails_no_step(opened):
+    fixture = opened("store")
+    texts = {file: newer(file.read_text()) for file in fixture.home.rglob("slot.json")}
+    for file, text in texts.items():
+        file.write_text(text)
+    assert_refused(fixture.finish())
+    assert {file: file.read_text() for file in texts} == texts
+    assert fixture.baton("status", fixture.run, "--json").data["status"] == "waiting"
+
+
+def test_a_newer_session_is_named_and_not_used(opened):
+    fixture = opened("store")
+    (file,) = fixture.home.rglob("sessions/*.json")
+    file.write_text(text := newer(file.read_text()))
+    done = fixture.finish()
+    assert f"format {NEWER}" in done.err
+    assert done.steps["use"]["session"]["how"] == "fresh"
+    assert file.read_text() == text
