@@ -24,7 +24,7 @@ _TOO_LARGE = "its outputs are over the limit of 16 MiB; pass large files as `art
 async def run_command(site: Site) -> Result:
     lease = site.task.lease
     env = site.environment(lease["envScope"])
-    file = site.scratch / "output.json"
+    file = site.scratch / f"{lease['attempt']}.json"
     env.variables.update(lease["env"], BATON_OUTPUT=str(file))
     printed = bytearray()
 

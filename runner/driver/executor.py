@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
-import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
@@ -15,6 +13,7 @@ from runner.driver.bench import Bench
 from runner.driver.commands import run_command, run_setup
 from runner.driver.outage import raise_if_outage
 from runner.driver.output import Output
+from runner.driver.scratch import Scratch
 from runner.driver.site import Site
 from runner.driver.task import StoppedError, Task
 from runner.engine.finish import failure
@@ -41,8 +40,10 @@ class StepExecutor:
     def __init__(self, bench: Bench, hooks: Hooks, stack: AsyncExitStack) -> None:
         """`stack` is closed once the driver is done."""
         self._bench, self._hooks, self._stack = bench, hooks, stack
-        self._checkouts: dict[bool, Checkout] = {}  # the real one, and one at the base
+        self._checkouts: dict[str | None, Checkout] = {}  # the real one, and one at the base
         self._opening = asyncio.Lock()
+        self._scratch = Scratch(bench.folder.scratch)
+        stack.callback(self._scratch.close)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by step
         # A log's tail is stored with the run only where an expression may read it.
         files = bench.run.definitions.files.values()
@@ -79,7 +80,7 @@ class StepExecutor:
         if "deliver" in lease:
             assert self._hooks.deliver
             return await task.until_stopped(self._hooks.deliver(lease))
-        async with _scratch_folder(bench.folder.scratch / lease["attempt"]) as scratch:
+        async with self._scratch.folder(lease["attempt"]) as scratch:
             site = Site(bench, task, output, scratch, bench.project.root, {})
             if lease["workspace"]["start"]:
                 return await self._in_worktree(site)
@@ -90,7 +91,10 @@ class StepExecutor:
 
     async def _in_checkout(self, site: Site) -> Result:
         task, lease = site.task, site.task.lease
-        checkout = await task.until_stopped(self._checkout(lease))
+        base = lease["workspace"]["base"]["commit"]
+        isolated = lease.get("confine", {}).get("isolation") == "worktree"
+        at = base if self._bench.settings.at_base or isolated else None
+        checkout = self._checkouts.get(at) or await task.until_stopped(self._open_checkout(at))
         try:
             variables = await task.until_stopped(checkout.begin(lease["step"]))
             site = site._replace(path=checkout.path, git_variables=variables)
@@ -100,19 +104,17 @@ class StepExecutor:
             checkout.forget(lease["step"])
         return await self._with_artifacts(site, _unless(dirty, result))
 
-    async def _checkout(self, lease: Lease) -> Checkout:
-        bench, base = self._bench, lease["workspace"]["base"]["commit"]
-        isolated = lease.get("confine", {}).get("isolation") == "worktree"
-        at_base = bool(base) and (bench.settings.at_base or isolated)
+    async def _open_checkout(self, at: str | None) -> Checkout:
+        bench = self._bench
         async with self._opening:
-            if at_base not in self._checkouts:
-                if base and at_base:
-                    made = await self._stack.enter_async_context(bench.copies.checkout_at(base))
+            if at not in self._checkouts:
+                if at:
+                    made = await self._stack.enter_async_context(bench.copies.checkout_at(at))
                 else:
                     ours = [bench.project.home.root, *bench.settings.excluded]
                     made = Checkout(bench.repository.git, bench.repository.guard, ours)
-                self._checkouts[at_base] = made
-        return self._checkouts[at_base]
+                self._checkouts[at] = made
+        return self._checkouts[at]
 
     async def _in_worktree(self, site: Site) -> Result:
         from runner.workspace.author import Attempt
@@ -218,15 +220,3 @@ def _unless(fault: Failure | None, result: Result) -> Result:
         return result
     outweighs = fault["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE)
     return result | _failed(fault) if outweighs or result["outcome"] == "success" else result
-
-
-@asynccontextmanager
-async def _scratch_folder(path: Path) -> AsyncIterator[Path]:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        yield path
-    finally:
-        try:
-            path.rmdir()
-        except OSError:
-            await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)

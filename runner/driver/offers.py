@@ -35,8 +35,7 @@ class Settings(NamedTuple):
     scatter: bool = False
     is_shard: bool = False
     at_base: bool = False  # the checkout has moved, so checkout steps run in a worktree
-    excluded: Sequence[Path] = ()  # folders in the checkout whose changes do not count
-    hidden: Sequence[Path] = ()  # more that a sandbox hides; what is absent is made as a folder
+    excluded: Sequence[Path] = ()  # handoffs: no change in them counts, and a sandbox hides them
 
 
 def on_this_machine(

@@ -65,7 +65,7 @@ class Site(NamedTuple):
         from runner.system.sandbox.confine import confined
         from runner.system.sandbox.policy import Policy
 
-        private = [*bench.settings.excluded, *bench.settings.hidden]
+        private = bench.settings.excluded
         for folder in private if confine.get("isolation") == "sandbox" else ():
             # Only what exists can be hidden, and a handoff may be written while the step runs.
             with suppress(OSError):

@@ -176,6 +176,8 @@ def _connect(path: Path) -> sqlite3.Connection:
                 "Upgrade Baton; the run was left as it is.",
             )
         connection.execute("PRAGMA synchronous = FULL")
+        # The log then soon stops growing, and is quicker to sync.
+        connection.execute("PRAGMA wal_autocheckpoint = 64")
     except BaseException:
         connection.close()
         raise

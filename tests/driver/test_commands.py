@@ -194,3 +194,18 @@ def test_logs_shows_each_pass_and_refuses_an_unknown_step(project):
     assert baton("logs", "last").out == "== a\npass 1\n== a #2\npass 2\n"
     assert [log["pass"] for log in baton("logs", "last", "--json").data["logs"]] == [1, 2]
     assert baton("logs", "last", "b", "--json").error["code"] == "step_not_found"
+
+
+def test_a_step_finds_nothing_in_its_own_folder_from_the_step_before(project):
+    look = 'own=$(dirname "$BATON_OUTPUT"); mark $(ls -A "$own") $(stat -c %a "$own")'
+    body = f"""
+        steps:
+          - {{id: a, command: '{look}'}}
+          - {{id: b, needs: a, command: '{look}; touch "$own/left"'}}
+          - {{id: c, needs: b, command: '{look}; chmod 777 "$own"'}}
+          - {{id: d, needs: c, command: '{look}'}}
+    """
+    baton = project(body)
+    baton.run()
+    assert baton.marks == ["700"] * 4
+    assert not list(baton.home.glob("repos/*/runs/*/scratch/*"))
