@@ -11,7 +11,7 @@ COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-v
 .PHONY: test demo lint bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
-	scripts/with-namespaces.sh $(BIN)/pytest -n auto $(ARGS)
+	scripts/with-namespaces.sh $(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 demo: $(VENV)
 	$(BIN)/python examples/demo/play.py

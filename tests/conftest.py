@@ -25,6 +25,11 @@ settings.register_profile(
 settings.load_profile("baton")
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests often wait for a process or a timer."""
+    return min(os.cpu_count() + 1, 12)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _clean_session(tmp_path_factory):
     """Fixtures of a wider scope than one test get a clean environment too."""
