@@ -90,7 +90,7 @@ def shorthand(short: Any, expand: Callable[[str], Any], long: Any) -> Any:
 def _network_flag(value: Any) -> Any:
     if isinstance(value, Scalar):
         return _flag(value)
-    raise ValueError("must be true, false, or a list of hosts such as [pypi.org]")
+    raise ValueError("must be true, false, or a list of hosts such as [example.com]")
 
 
 AnyText = Annotated[str, _SCALAR]

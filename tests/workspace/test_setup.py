@@ -69,4 +69,4 @@ async def test_setup_sees_no_conflict_markers_and_the_prompt_does(tmp_path):
     script = "grep -q '<<<<' a.txt; echo 3 >a.txt"
     _, result = await step(job, script, setup, after=one, merge=[two], prompt=True)
     assert result.failure is None
-        assert await job.repository.is_ancestor(two.changes["to"], result.changes["from"])
+    assert await job.repository.is_ancestor(two.changes["to"], result.changes["from"])
