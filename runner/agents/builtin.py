@@ -108,7 +108,8 @@ class BuiltIn(Tool):
             try:
                 while not (running.done() or self.outcome.hopeless):
                     await asyncio.wait([running], timeout=POLL_SECONDS)
-                    self.poll()
+                    if self.outcome.started:  # a reader could lock a database that it is making
+                        self.poll()
             finally:
                 running.cancel()
                 try:

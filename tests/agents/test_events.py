@@ -5,6 +5,7 @@ import json
 import pytest
 
 from runner.agents.answers import strict_schema
+from runner.agents.opencode import OpenCode
 from runner.language.types import json_schema, parse_type
 from tests.agents.desk import SECRET, Desk, write_files
 
@@ -92,3 +93,10 @@ def test_a_strict_schema_closes_every_object_or_is_not_offered():
     nested = strict_schema(json_schema(parse_type({"tasks": [{"id": "string"}]})))
     assert nested["properties"]["tasks"]["items"]["additionalProperties"] is False
     assert strict_schema(json_schema(parse_type({"tasks": [{"any": "json"}]}))) is None
+
+
+def test_a_tool_s_database_is_not_opened_while_it_may_be_making_it(tmp_path, monkeypatch):
+    had_ended = []
+    monkeypatch.setattr(OpenCode, "poll", lambda _: had_ended.append((tmp_path / "end").exists()))
+    play(tmp_path, "opencode", then=f"sleep 1.5; touch {tmp_path}/end")
+    assert had_ended and all(had_ended)

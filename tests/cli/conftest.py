@@ -21,5 +21,6 @@ def _imported():
 @pytest.fixture
 def baton(tmp_path):
     """A Baton in an empty folder, which is no repository."""
-    (tmp_path / "repo").mkdir()
-    return Forked(tmp_path / "repo")
+    repo = tmp_path / "own/repo"  # `survivors` looks two folders up, which must be this test's
+    repo.mkdir(parents=True)
+    return Forked(repo)
