@@ -36,6 +36,10 @@ class Driver:
         bench = self._bench
         git_folders = [bench.repository.pinned.common_dir] if bench.project.repository else []
         await clear_leftovers(bench.folder.processes, *git_folders)
+        if bench.run.leased and bench.project.repository:
+            from runner.workspace.slots import Slots
+
+            Slots(bench.repository.home).clear_index_locks()
         shutil.rmtree(bench.folder.scratch, ignore_errors=True)
         with bench.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)

@@ -119,6 +119,14 @@ class Slots:
                 else:
                     yield slot
 
+    def clear_index_locks(self) -> None:
+        """In the pool, a lock on an index is that of a git which was killed while it made one."""
+        for slot in self.pool():
+            try:
+                (slot.folder / "index.lock").unlink(missing_ok=True)
+            finally:
+                slot.unlock()
+
     def assign(self, slot: Slot, branch: str) -> None:
         self._pointer(branch).write_text(slot.folder.name)
         slot.record["branch"] = branch

@@ -134,3 +134,12 @@ async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_p
     await keeper.save()
     assert writer.update.call_args.args == (["the report"],)
     assert bench.folder.artifacts / "built" in writer.update.call_args.kwargs["changed"]
+
+
+def test_a_worktree_that_is_not_used_again_keeps_no_lock(checking_out):
+    baton, driver = checking_out
+    kill(driver)
+    for name in ("0" * 12, "f" * 12):  # the next step takes only one
+        write(next(baton.home.glob("worktrees/*")), {f"{name}/index.lock": ""})
+    assert baton.resume().status == 0
+    assert list(baton.home.glob("worktrees/*/*/index.lock")) == []
