@@ -14,8 +14,8 @@ from tests.agents.desk import write_files
 from tests.rigs.model_script import Read, Say
 from tests.rigs.model_server import KEY
 
-# What a program asks a terminal or a person at its start, and their answers.
-ANSWERS = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c", b"Trust": b"\r"}
+# What a program asks a terminal at its start, and the answers.
+ANSWERS = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
 
 
 async def person(answer, command, on_stdout, on_stderr):
@@ -39,6 +39,8 @@ async def person(answer, command, on_stdout, on_stderr):
                 shown = b"".join(iter(lambda: _read(ours), b""))
                 screen += shown
                 os.write(ours, b"".join(keys for cue, keys in ANSWERS.items() if cue in shown))
+                if b"Trust" in screen and answer not in screen:
+                    os.write(ours, b"\r")  # again and again: Codex drops a key that comes early
                 if answer in screen.removesuffix(shown):
                     os.write(ours, b"\x03")
         return process.returncode
