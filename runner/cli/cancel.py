@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from runner.cli.common import opened, user_name
 from runner.cli.console import Console
-from runner.driver.runs import stop_orphans
+from runner.driver.leftovers import clear_unless_driven
 from runner.engine.controls import cancel
 from runner.engine.run import Run
 from runner.errors import Exit
@@ -15,9 +15,10 @@ async def main(options: Namespace, console: Console) -> int:
         cancel(run, options.step, "")
 
     async with opened(options, console, to_change=True, trial=trial) as (project, found):
+        left_leases = bool(found.run.leased)
         with found.change("cancel") as run:
             cancel(run, options.step, user_name(project))
-        await stop_orphans(found.folder)
+        await clear_unless_driven(project, found.folder, left_leases=left_leases)
     if console.as_json:
         console.data({"run": run.id, "step": options.step, "revision": run.revision})
     else:

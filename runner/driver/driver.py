@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 from runner.driver.bench import Bench
 from runner.driver.executor import Hooks, StepExecutor
+from runner.driver.leftovers import clear_after_driver
 from runner.driver.offers import DEFAULT_WORKERS, built_in_offer
 from runner.driver.supervisor import Asker, Supervisor
 from runner.engine import leasing, reports
@@ -14,7 +15,6 @@ from runner.engine.facts import Entry
 from runner.engine.requests import Offer
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED
-from runner.system.git_leftovers import clear_leftovers
 
 
 class Driver:
@@ -34,12 +34,7 @@ class Driver:
     async def take_over(self) -> None:
         """Clear away what an earlier built-in driver left, however it ended."""
         bench = self._bench
-        git_folders = [bench.repository.pinned.common_dir] if bench.project.repository else []
-        await clear_leftovers(bench.folder.processes, *git_folders)
-        if bench.run.leased and bench.project.repository:
-            from runner.workspace.slots import Slots
-
-            Slots(bench.repository.home).clear_index_locks()
+        await clear_after_driver(bench.project, bench.folder, left_leases=bool(bench.run.leased))
         shutil.rmtree(bench.folder.scratch, ignore_errors=True)
         with bench.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Literal
 
 from runner.driver.project import Project
@@ -14,8 +14,7 @@ from runner.engine.summary import RunSummary, summarise
 from runner.errors import BatonError, Code
 from runner.store.database import Database
 from runner.store.home import RunFolder
-from runner.store.lock import driver_lock, is_held
-from runner.system.process import stop_survivors
+from runner.store.lock import is_held
 
 # Why a run is opened. To inspect it also takes its logs and commits.
 Purpose = Literal["look", "inspect", "change", "cancel"]
@@ -81,10 +80,3 @@ def refuse_from_inside(project: Project, run: str) -> None:
             Code.NESTED_WORKFLOW,
             f"This command runs inside a step of run {run}, and a step may not change its own run.",
         )
-
-
-async def stop_orphans(folder: RunFolder) -> None:
-    """Stop the steps that outlived a killed driver. A live driver stops its own."""
-    if folder.processes.exists() and not is_held(folder.lock):
-        with suppress(BatonError), driver_lock(folder.lock, folder.id):
-            await stop_survivors(folder.processes)

@@ -1,6 +1,5 @@
 """The one door to processes: start one, carry its output, and leave nothing of it behind."""
 
-import asyncio
 import errno
 import os
 import shutil
@@ -61,23 +60,13 @@ async def stream(
 ) -> int:
     """Run a step, then stop what it left running. Gives its exit status, or -N after signal N.
 
-    `ledger` is a folder, made on demand, that lists the running steps for `stop_survivors`.
+    `ledger` is a folder, made on demand, that lists the running steps for `clear_leftovers`.
     """
     family = Family(ledger)
     try:
         return await _run(command, on_stdout, on_stderr, family, sweep=True)
     finally:
         family.forget()
-
-
-async def stop_survivors(ledger: Path) -> None:
-    """Stop what a killed driver left running. Call it only with that driver's lock in hand."""
-
-    async def stop(family: Family) -> None:
-        await family.stop(STOP_GRACE)
-        family.forget()
-
-    await asyncio.gather(*map(stop, Family.recorded(ledger)))
 
 
 async def _run(

@@ -143,3 +143,12 @@ def test_a_worktree_that_is_not_used_again_keeps_no_lock(checking_out):
         write(next(baton.home.glob("worktrees/*")), {f"{name}/index.lock": ""})
     assert baton.resume().status == 0
     assert list(baton.home.glob("worktrees/*/*/index.lock")) == []
+
+
+def test_cancelling_a_killed_drivers_run_leaves_no_step_and_no_lock(tmp_path):
+    body = "steps: [{id: a, workspace: new, command: hold a}]"
+    with closing(Forked.with_workflow(tmp_path / "in", body)) as baton:
+        kill(baton.begin(until="a"))
+        write(baton.repo, {".git/objects/maintenance.lock": ""})
+        assert baton("cancel", "last").status == 0
+        assert (baton.survivors(), list(baton.repo.rglob("*.lock"))) == ([], [])

@@ -16,7 +16,8 @@ import pytest
 
 from runner.errors import BatonError, Code
 from runner.system import census, process
-from runner.system.process import Command, capture, shell, stop_survivors, stream
+from runner.system.git_leftovers import clear_leftovers
+from runner.system.process import Command, capture, shell, stream
 from tests.rigs.tools import ROOT
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -270,24 +271,24 @@ def test_what_a_killed_driver_left_is_stopped(platform, tmp_path):
         pids = [killed.stdout.readline() for _ in range(2)]
         killed.kill()
     assert len(alive(pids)) == 2
-    asyncio.run(stop_survivors(ledger))
+    asyncio.run(clear_leftovers(ledger))
     assert (alive(pids), list(ledger.iterdir())) == ([], [])
 
 
 def test_a_stranger_with_a_recorded_pid_is_spared(platform, tmp_path):
     with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as stranger:
         (tmp_path / f"1-{2**60}").write_text(f"{stranger.pid} 1.5")
-        asyncio.run(stop_survivors(tmp_path))
+        asyncio.run(clear_leftovers(tmp_path))
         spared = stranger.poll() is None
         stranger.kill()
     assert spared
 
 
 def test_no_ledger_is_fine_and_a_newer_one_is_refused_untouched(tmp_path):
-    asyncio.run(stop_survivors(tmp_path / "none"))
+    asyncio.run(clear_leftovers(tmp_path / "none"))
     (tmp_path / "2-7").touch()
     with pytest.raises(BatonError, match="format 2"):
-        asyncio.run(stop_survivors(tmp_path))
+        asyncio.run(clear_leftovers(tmp_path))
     assert (tmp_path / "2-7").exists()
 
 

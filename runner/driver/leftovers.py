@@ -1,0 +1,27 @@
+"""Clearing away what a killed driver left on this machine."""
+
+from contextlib import suppress
+
+from runner.driver.project import Project
+from runner.errors import BatonError
+from runner.store.home import RunFolder
+from runner.store.lock import driver_lock, is_held
+from runner.system.git_leftovers import clear_leftovers
+
+
+async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
+    """Stop its steps, and remove their git's locks. The caller holds the run's driver lock."""
+    repository = project.repository
+    git_folders = [repository.pinned.common_dir] if repository else []
+    await clear_leftovers(folder.processes, *git_folders)
+    if repository and left_leases:
+        from runner.workspace.slots import Slots
+
+        Slots(repository.home).clear_index_locks()
+
+
+async def clear_unless_driven(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
+    """A live driver stops its own steps."""
+    if folder.lock.exists() and not is_held(folder.lock):
+        with suppress(BatonError), driver_lock(folder.lock, folder.id):
+            await clear_after_driver(project, folder, left_leases=left_leases)
