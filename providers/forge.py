@@ -15,7 +15,6 @@ from providers.markdown import guard_body, guard_label, guard_title
 from providers.markers import OPENING, fitted, marked, marker
 from providers.records import Access, Answer, Approval, Artifact, Comment, Proposal, Request
 
-NEWEST_ARTIFACTS = 1000  # How far back a search goes when no pipeline is named.
 NOT_A_PERSON = "{} is a bot, and only a person may do this."
 NOT_A_WRITER = "{} does not have write access to {}."
 
@@ -127,11 +126,8 @@ class Forge(ABC):
         self._api.retrying(lambda: unpack(artifact, self._archive(artifact), target, limit))
 
     @abstractmethod
-    def artifacts(self, pipeline: str | None = None, prefix: str = "") -> list[Artifact]:
-        """The artifacts of a pipeline, or else the newest of all, last upload first.
-
-        Never a fork's. `prefix` is of the name, which on GitLab is that of the job.
-        """
+    def artifacts(self, pipeline: str, name: str) -> list[Artifact]:
+        """A pipeline's artifacts of that name, last upload first, and never a fork's."""
 
     @abstractmethod
     def access(self, login: str) -> Access:

@@ -43,7 +43,6 @@ class Job(NamedTuple):
     open_to_outsiders: bool = False  # Whether someone without write access can cause the event.
     actor: str | None = None  # Who caused the event. None: whoever started the job.
     command: Command | None = None
-    shard: tuple[int, int] | None = None  # Index from 1, and total, under GitLab's `parallel`.
     outputs_file: Path | None = None
     summary_file: Path | None = None
 

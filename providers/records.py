@@ -28,7 +28,6 @@ class Request(NamedTuple):
 
 class Comment(NamedTuple):
     id: int
-    url: str
     author: str
     body: str
     edited: bool
@@ -59,6 +58,5 @@ class Approval(NamedTuple):
 class Artifact(NamedTuple):
     id: int
     name: str  # On GitLab, the name of the job that uploaded it.
-    pipeline: str
     size: int
     sha256: str | None = None

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
 from providers.api import Patience
 from providers.errors import ProviderError
-from providers.forge import NEWEST_ARTIFACTS, NOT_A_PERSON, NOT_A_WRITER, Forge
+from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.github import api
 from providers.github.context import request_head
 from providers.job import Revision, Thread, required
@@ -28,20 +27,19 @@ class GitHubForge(Forge):
         self._env = env
         self._root = f"/repos/{quote(repository.path)}"
 
-    def artifacts(self, pipeline: str | None = None, prefix: str = "") -> list[Artifact]:
-        scope = f"/runs/{quote(pipeline, safe='')}" if pipeline else ""
-        path = f"{self._root}/actions{scope}/artifacts"
-        listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts")
+    def artifacts(self, pipeline: str, name: str) -> list[Artifact]:
+        path = f"{self._root}/actions/runs/{quote(pipeline, safe='')}/artifacts"
+        # By name, since a run with a large matrix has many pages of them.
+        listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts", name=name)
         found = [
             Artifact(
                 data["id"],
                 data["name"],
-                str(data["workflow_run"]["id"]),
                 data["size_in_bytes"],
                 (data.get("digest") or "").partition("sha256:")[2] or None,
             )
-            for data in islice(listed, None if pipeline else NEWEST_ARTIFACTS)
-            if data["name"].startswith(prefix) and not data["expired"] and _is_own(data)
+            for data in listed
+            if data["name"] == name and not data["expired"] and _is_own(data)
         ]
         return sorted(found, reverse=True)
 
@@ -166,4 +164,4 @@ def _request(data: Any) -> Request:
 def _comment(data: Any) -> Comment:
     posted, body = data["created_at"], data.get("body") or ""
     edited = data["updated_at"] != posted
-    return Comment(data["id"], data["html_url"], _author(data), body, edited, posted)
+    return Comment(data["id"], _author(data), body, edited, posted)

@@ -43,7 +43,6 @@ def gitlab_job(env: Mapping[str, str]) -> Job:
         open_to_outsiders=event in _OPEN_EVENTS or head is not None or bool(hook),
         # A triggered job runs as the trigger's owner. GITLAB_USER_LOGIN can be overridden.
         actor=(hook.get("user") or {}).get("username", "") if hook else None,
-        shard=(index, number(env, "CI_NODE_TOTAL", 1)) if index else None,
     )
 
 

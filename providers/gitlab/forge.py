@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
-from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
 from providers.api import Patience
-from providers.forge import NEWEST_ARTIFACTS, NOT_A_PERSON, NOT_A_WRITER, Forge
+from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.gitlab import api
 from providers.job import Revision, Thread
 from providers.records import Access, Artifact, Comment, Proposal, Request
@@ -34,14 +33,9 @@ class GitLabForge(Forge):
         super().stop()
         self._job_api.stop()
 
-    def artifacts(self, pipeline: str | None = None, prefix: str = "") -> list[Artifact]:
-        if pipeline:
-            path = f"{self._root}/pipelines/{quote(pipeline, safe='')}/jobs"
-            jobs = self._api.each(api.READ_ARTIFACTS, path, include_retried="true")
-        else:
-            jobs = islice(
-                self._api.each(api.READ_ARTIFACTS, f"{self._root}/jobs"), NEWEST_ARTIFACTS
-            )
+    def artifacts(self, pipeline: str, name: str) -> list[Artifact]:
+        path = f"{self._root}/pipelines/{quote(pipeline, safe='')}/jobs"
+        jobs = self._api.each(api.READ_ARTIFACTS, path, include_retried="true")
 
         @cache
         def is_own(ref: str) -> bool:
@@ -50,10 +44,10 @@ class GitLabForge(Forge):
             return not (request and self.request_head(int(request[1])).fork)
 
         found = [
-            Artifact(job["id"], job["name"], str(job["pipeline"]["id"]), archive["size"])
+            Artifact(job["id"], job["name"], archive["size"])
             for job in jobs
             if (archive := job.get("artifacts_file"))
-            and job["name"].startswith(prefix)
+            and job["name"] == name
             and is_own(job["pipeline"]["ref"])
         ]
         return sorted(found, reverse=True)
@@ -120,19 +114,19 @@ class GitLabForge(Forge):
 
     def _comments(self, thread: Thread) -> Iterator[Comment]:
         notes = self._api.each(api.READ_COMMENTS, self._notes(thread), sort="asc")
-        return (self._note(thread, data) for data in notes if not data["system"])
+        return (_note(data) for data in notes if not data["system"])
 
     def _comment(self, thread: Thread, comment_id: int) -> Comment | None:
         data = self._api.find(api.READ_COMMENTS, f"{self._notes(thread)}/{comment_id}")
-        return self._note(thread, data) if data and not data["system"] else None
+        return _note(data) if data and not data["system"] else None
 
     def _create_comment(self, thread: Thread, body: str) -> Comment:
         reply = self._api.once(api.COMMENT, "POST", self._notes(thread), {"body": body})
-        return self._note(thread, reply.data)
+        return _note(reply.data)
 
     def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment:
         path = f"{self._notes(thread)}/{comment_id}"
-        return self._note(thread, self._api.send(api.COMMENT, "PUT", path, {"body": body}))
+        return _note(self._api.send(api.COMMENT, "PUT", path, {"body": body}))
 
     def _delete_comment(self, thread: Thread, comment_id: int) -> None:
         self._api.send(api.COMMENT, "DELETE", f"{self._notes(thread)}/{comment_id}")
@@ -143,14 +137,14 @@ class GitLabForge(Forge):
     def _notes(self, thread: Thread) -> str:
         return f"{self._root}/{_THREADS[thread.kind]}/{thread.number}/notes"
 
-    def _note(self, thread: Thread, data: Any) -> Comment:
-        url = f"{self.repository.url}/-/{_THREADS[thread.kind]}/{thread.number}#note_{data['id']}"
-        posted, author = data["created_at"], data["author"]["username"]
-        return Comment(data["id"], url, author, data["body"], data["updated_at"] != posted, posted)
-
 
 def _is_fork(request: Any) -> bool:
     return bool(request["source_project_id"] != request["target_project_id"])
+
+
+def _note(data: Any) -> Comment:
+    posted, author = data["created_at"], data["author"]["username"]
+    return Comment(data["id"], author, data["body"], data["updated_at"] != posted, posted)
 
 
 def _request(data: Any) -> Request:

@@ -116,12 +116,11 @@ class Claim:
         *,
         bundle: Path | None,
         branches: Mapping[str, str] | None = None,
-        leases: Mapping[str, str | None] | None = None,
         release: bool = False,
     ) -> None:
         """Record new lines (all of the history, the first time) and push branches, atomically.
 
-        `bundle` is as for `HandoffWriter.update`; `branches` and `leases` are as for
+        `bundle` is as for `HandoffWriter.update`; `branches` is as for
         `Origin.push`. Raises `claim_lost`; or BranchRefused, RefForbidden or RefUnavailable, after
         which the next write also carries these lines, but not these branches. `release` saves the
         last write a push of its own for that.
@@ -143,7 +142,7 @@ class Claim:
                 self._tree.add(batch)
             self._tree.add(lines)
             holder = None if release else self._writer
-            await self._push(await self._tree.entries(bundle), holder, branches, leases)
+            await self._push(await self._tree.entries(bundle), holder, branches)
 
     def come_after(self, writers: list[Writer]) -> None:
         """As `HandoffWriter.come_after`."""
@@ -181,7 +180,6 @@ class Claim:
         entries: Entries | None,
         holder: Writer | None,
         branches: Mapping[str, str] | None = None,
-        leases: Mapping[str, str | None] | None = None,
         limit: float = float("inf"),
     ) -> None:
         async with self._pushing:
@@ -190,7 +188,7 @@ class Claim:
                 try:
                     async with asyncio.timeout(min(left, limit)):
                         self._tip = await self._ref.swap(
-                            self._tip, entries or self._tip.entries, holder, branches, leases
+                            self._tip, entries or self._tip.entries, holder, branches
                         )
                 except RefMoved as moved:
                     self._follow(moved.tip)

@@ -83,10 +83,6 @@ class RunRef:
         self._source = f"{self.name} on origin"
         self._seen = Tip(None, {}, None)
 
-    async def read(self) -> Handoff | None:
-        """The verified state on origin, if there is any."""
-        return await self.state(await self.look())
-
     async def look(self) -> Tip:
         """Where the ref is, and who holds it."""
         try:
@@ -122,13 +118,12 @@ class RunRef:
         entries: Entries,
         holder: Writer | None,
         branches: Mapping[str, str] | None = None,
-        leases: Mapping[str, str | None] | None = None,
     ) -> Tip:
         """Add a commit to `old` if the ref is still there, in one atomic push with `branches`."""
         commit = await self._commit(old, entries, holder)
         results = await self._origin.push(
             {**(branches or {}), self.name: commit},
-            leases={**(leases or {}), self.name: old.commit},
+            leases={self.name: old.commit},
             atomic=True,
         )
         new = Tip(commit, entries, holder)

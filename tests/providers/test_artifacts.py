@@ -11,24 +11,24 @@ from providers.records import Artifact
 from tests.providers.forges import github_only
 from tests.rigs.forge_server import zipped
 
-ARTIFACT = Artifact(1, "baton", "7", size=0)
+ARTIFACT = Artifact(1, "baton", size=0)
 
 
 def test_forks_expired_and_other_artifacts_are_not_listed(server, forge):
     first = server.add_artifact("baton-work", 7, {})
     retried = server.add_artifact("baton-work", 7, {})
-    server.add_artifact("baton-old", 7, {}, expired=True)
+    server.add_artifact("baton-work", 7, {}, expired=True)
     server.add_artifact("coverage", 7, {})
-    later = server.add_artifact("baton-work", 8, {})
+    server.add_artifact("baton-work-2", 7, {})
+    server.add_artifact("baton-work", 8, {})
     server.add_artifact("baton-work", 9, {}, fork=True)
-    assert [a.id for a in forge.artifacts("7", "baton")] == [retried.id, first.id]
-    assert [a.id for a in forge.artifacts(prefix="baton")] == [later.id, retried.id, first.id]
-    assert forge.artifacts("9") == []
+    assert [a.id for a in forge.artifacts("7", "baton-work")] == [retried.id, first.id]
+    assert forge.artifacts("9", "baton-work") == []
 
 
 def test_a_download_is_whole_and_the_store_sees_no_token(server, forge, tmp_path):
     server.add_artifact("baton", 7, {"run.json": "{}", "history/漢": "x"})
-    forge.download(forge.artifacts("7")[0], tmp_path / "a" / "b")
+    forge.download(forge.artifacts("7", "baton")[0], tmp_path / "a" / "b")
     assert (tmp_path / "a/b/history/漢").read_text() == "x"
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["b"]
     [call] = server.store_calls
@@ -37,7 +37,7 @@ def test_a_download_is_whole_and_the_store_sees_no_token(server, forge, tmp_path
 
 def test_a_failed_download_does_not_quote_its_signed_address(server, forge, tmp_path):
     server.add_artifact("baton", 7, {"run.json": "{}"})
-    [artifact] = forge.artifacts("7")
+    [artifact] = forge.artifacts("7", "baton")
     server.fault = lambda call: "lost" if "sig" in call.query else None
     with pytest.raises(ProviderError, match="no whole answer") as caught:
         forge.download(artifact, tmp_path / "got")
@@ -47,7 +47,7 @@ def test_a_failed_download_does_not_quote_its_signed_address(server, forge, tmp_
 @github_only
 def test_an_artifact_that_differs_from_its_digest_is_refused(server, forge, tmp_path):
     stored = server.add_artifact("baton", 7, {"run.json": "{}"})
-    [artifact] = forge.artifacts("7")
+    [artifact] = forge.artifacts("7", "baton")
     stored.data = zipped({"run.json": "[]"})
     with pytest.raises(ProviderError, match="digest"):
         forge.download(artifact, tmp_path / "got")

@@ -105,8 +105,6 @@ def test_matrix_and_parallel_jobs_have_identities_of_their_own_that_are_safe_nam
     ]
     assert len({job.identity for job in jobs}) == len(jobs)
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]*", job.identity) for job in jobs)
-    assert detect(ON_GITLAB | {"CI_NODE_INDEX": "2", "CI_NODE_TOTAL": "8"}).shard == (2, 8)
-    assert detect(ON_GITLAB | {"CI_NODE_TOTAL": "1"}).shard is None
 
 
 def test_a_tag_is_not_a_branch():

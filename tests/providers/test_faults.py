@@ -29,7 +29,7 @@ def whole_job(server, target, patience=HASTY):
     forge = client(server, patience)
     assert forge.starter().refusal is None
     assert forge.answer(ISSUE, answer.id).command.verb == "approve"
-    forge.download(forge.artifacts("7")[0], target)
+    forge.download(forge.artifacts("7", "baton")[0], target)
     forge.set_status(ISSUE, "r1", "running")
     assert len(server.comments) == 2
     opened = forge.open_request(PROPOSAL)
@@ -174,7 +174,7 @@ def test_a_branch_that_is_not_on_origin_is_named_as_the_cause(server, forge):
         ("pull-requests", "none", "read", lambda forge: forge.request_head(1)),
         ("issues", "read", "write", lambda forge: forge.set_status(ISSUE, "r1", "x")),
         ("issues", "none", "read", lambda forge: forge.runs_in(ISSUE)),
-        ("actions", "none", "read", lambda forge: forge.artifacts("7")),
+        ("actions", "none", "read", lambda forge: forge.artifacts("7", "baton")),
         ("actions", "none", "read", lambda forge: forge.approvals()),
     ],
 )

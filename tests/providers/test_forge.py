@@ -201,8 +201,7 @@ def test_every_call_and_reply_meets_githubs_description(tmp_path):
         forge.set_status(ISSUE, "r1", "two")
         forge.access("nobody")
         forge.approvals()
-        forge.artifacts()
-        forge.download(forge.artifacts("7")[0], tmp_path / "got")
+        forge.download(forge.artifacts("7", "baton")[0], tmp_path / "got")
     routes = {method.route for method in vars(FakeGitHub).values() if hasattr(method, "route")}
     assert server.checked_routes == routes - {("POST", "/graphql")}
     assert not server.problems, "\n".join(server.problems)

@@ -141,15 +141,12 @@ class FakeGitHub(FakeForge):
         return Reply(204)
 
     @route("GET", REPO + "/actions/runs/{run_id}/artifacts")
-    def run_artifacts(self, call, owner, repo, pipeline=None):
+    def run_artifacts(self, call, owner, repo, pipeline):
         self._allow(call, (owner, repo), "actions")
-        found = [self._artifact(a) for a in self.artifacts[::-1] if pipeline in (None, a.pipeline)]
+        own = (a for a in self.artifacts[::-1] if a.pipeline == pipeline)
+        found = [self._artifact(a) for a in own if call.query.get("name") in (None, a.name)]
         reply = self._page(call, found, 30)
         return Reply(200, {"total_count": len(found), "artifacts": reply.body}, reply.headers)
-
-    @route("GET", REPO + "/actions/artifacts")
-    def all_artifacts(self, call, *repo):
-        return self.run_artifacts(call, *repo)
 
     @route("GET", REPO + "/actions/artifacts/{artifact_id}/{archive_format}")
     def download(self, call, owner, repo, artifact_id, _format):

@@ -152,11 +152,6 @@ class FakeGitLab(FakeForge):
             jobs = list({job.name: job for job in jobs}.values())
         return self._page(call, list(map(self._job, jobs[::-1])), 20)
 
-    @route("GET", PROJECT + "/jobs")
-    def project_jobs(self, call, project):
-        self._allow(call, project)
-        return self._page(call, list(map(self._job, self.artifacts[::-1])), 20)
-
     @route("GET", PROJECT + "/jobs/{job_id}/artifacts")
     def download(self, call, project, job_id):
         self._allow(call, project)

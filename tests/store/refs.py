@@ -60,7 +60,8 @@ class World:
         return claim
 
     async def lines(self):
-        return (await (await self.ref()).read()).lines()
+        ref = await self.ref()
+        return (await ref.state(await ref.look())).lines()
 
     def refs(self):
         rows = git(self.bare, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()

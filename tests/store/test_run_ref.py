@@ -39,7 +39,8 @@ async def test_the_next_job_gets_the_history_and_the_bundle(world, tmp_path, key
     assert (tmp_path / "back").read_bytes() == bundle
     await second.write([*state.lines(), "3"], bundle=None)
 
-    state = await (await world.ref(key=key)).read()
+    ref = await world.ref(key=key)
+    state = await ref.state(await ref.look())
     assert (state.lines(1), state.manifest["earlier"]) == (["1", "2", "3"], [job("first")])
     assert not state.write_bundle(tmp_path / "back")
     assert len(before) == 2
@@ -86,10 +87,8 @@ async def test_branches_and_the_ref_move_together_or_not_at_all(world, obstacle)
     with pytest.raises(BranchRefused):
         await claim.write(["2"], bundle=None, branches={f"refs/heads/{name}": one})
     assert world.refs() == before
-    await claim.write(
-        ["3"], bundle=None, branches={"refs/heads/b": one}, leases={"refs/heads/b": two}
-    )
-    assert (await world.lines(), world.refs()["refs/heads/b"]) == (list("0123"), one)
+    await claim.write(["3"], bundle=None)
+    assert (await world.lines(), world.refs()["refs/heads/b"]) == (list("0123"), two)
 
 
 @pytest.mark.parametrize("then", ["nothing", "origin is unreachable", "another job writes"])
@@ -146,7 +145,7 @@ async def test_runs_are_listed_and_deleted_only_as_they_were_seen(world):
     with pytest.raises(RefMoved):
         await ref.delete(seen)
     await ref.delete(await ref.look())
-    assert (await remote_runs(origin), await ref.read()) == ([], None)
+    assert (await remote_runs(origin), await ref.state(await ref.look())) == ([], None)
     with refused("claim_lost", "removed"):
         await claim.write(["2"], bundle=None)
 
@@ -196,7 +195,7 @@ async def test_over_http_a_token_decides_who_may_write(gitea, tmp_path):
     assert work in git(tmp_path / "seed", "ls-remote", "origin", "baton/b")
 
     reader = await ref("reader", gitea.new_token(write=False))
-    assert (await reader.read()).lines() == ["0"]
+    assert (await reader.state(await reader.look())).lines() == ["0"]
     with pytest.raises(RefForbidden):
         await Claim(reader, job("reader")).acquire(takeover=True)
     gitea.revoke(token)

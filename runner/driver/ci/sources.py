@@ -151,7 +151,7 @@ class Sources:
 
     async def _download(self, forge: ForgeLink, writer: Writer) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
-        for artifact in (each for each in listed if each.name == writer["artifact"]):
+        for artifact in listed:
             target = Path(mkdtemp(dir=self.scratch))
             await forge.call(lambda api: api.download(artifact, target))  # noqa: B023  awaited here
             found = (read_handoff(each, self.key) for each in find_handoffs([target], self.run))
