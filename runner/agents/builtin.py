@@ -130,7 +130,7 @@ class BuiltIn(Tool):
     def hidden_keys(self, credentials: Iterable[str]) -> list[str]:
         """The credentials that the agent's shell must not see: those the step did not ask for."""
         wanted = self.job.lease["envScope"]["provide"] if "envScope" in self.job.lease else []
-        return [name for name in credentials if name in self.job.env and name not in wanted]
+        return [name for name in credentials if name not in wanted]
 
     def read_lines(self, path: Path) -> list[Json]:
         """A session file's records, masked. A tool that was killed may have left half a line."""

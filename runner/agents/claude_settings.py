@@ -12,9 +12,9 @@ from runner.agents.tool import Facts, Json
 KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 CLOUD_KEYS = {
-    "CLAUDE_CODE_USE_BEDROCK": (*AWS, "AWS_BEARER_TOKEN_BEDROCK", "AWS_WEB_IDENTITY_TOKEN_FILE"),
-    "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_APPLICATION_CREDENTIALS",),
-    "CLAUDE_CODE_USE_FOUNDRY": ("ANTHROPIC_FOUNDRY_API_KEY",),
+    "BEDROCK": (*AWS, "AWS_BEARER_TOKEN_BEDROCK", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    "VERTEX": ("GOOGLE_APPLICATION_CREDENTIALS",),
+    "FOUNDRY": ("ANTHROPIC_FOUNDRY_API_KEY",),
 }
 # Settings and variables that name no program.
 PASSIVE_SETTINGS = ("model", "effortLevel", "alwaysThinkingEnabled", "language", "attribution")
@@ -27,8 +27,7 @@ def home_folder(env: Mapping[str, str]) -> Path:
 
 
 def credentials(env: Mapping[str, str]) -> tuple[str, ...]:
-    chosen = _with_settings(env)
-    return (*KEYS, *(key for flag, keys in CLOUD_KEYS.items() if chosen.get(flag) for key in keys))
+    return (*KEYS, *CLOUD_KEYS.get(_cloud(_with_settings(env)), ()))
 
 
 def has_key(env: Mapping[str, str]) -> bool:
@@ -48,7 +47,6 @@ def facts(env: Mapping[str, str]) -> Facts:
         endpoints=endpoints(*urls),
         reads=(*program, *existing(folder / "settings.json")),
         writes=login,
-        counts_tokens=True,
         enforces_max_turns=True,
     )
 
@@ -75,14 +73,21 @@ def _with_settings(env: Mapping[str, str]) -> dict[str, str]:
     return {**passive, **env}
 
 
+def _cloud(env: Mapping[str, str]) -> str:
+    """The cloud that is switched on. Teams switch one off with 0 or false."""
+    flags = {name: env.get(f"CLAUDE_CODE_USE_{name}", "").strip().lower() for name in CLOUD_KEYS}
+    return next((name for name, flag in flags.items() if flag in ("1", "true", "yes", "on")), "")
+
+
 def _model_url(env: Mapping[str, str]) -> str:
-    if env.get("CLAUDE_CODE_USE_BEDROCK"):
+    cloud = _cloud(env)
+    if cloud == "BEDROCK":
         host = f"bedrock-runtime.{env.get('AWS_REGION', 'us-east-1')}.amazonaws.com"
         return env.get("ANTHROPIC_BEDROCK_BASE_URL") or f"https://{host}"
-    if env.get("CLAUDE_CODE_USE_VERTEX"):
+    if cloud == "VERTEX":
         host = f"{env.get('CLOUD_ML_REGION', 'us-east5')}-aiplatform.googleapis.com"
         return env.get("ANTHROPIC_VERTEX_BASE_URL") or f"https://{host.removeprefix('global-')}"
-    if env.get("CLAUDE_CODE_USE_FOUNDRY"):
+    if cloud == "FOUNDRY":
         host = f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"
         return env.get("ANTHROPIC_FOUNDRY_BASE_URL") or f"https://{host}"
     return env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"

@@ -129,8 +129,10 @@ class Codex(BuiltIn):
                     yield "result", text_of(output)
 
     def _configure(self, config: Json) -> dict[str, str]:
+        import tomli_w
+
         job = self.job
-        config |= codex_settings.for_step(job.env)
+        config |= codex_settings.for_step(job.env, strict=True)
         # A login shell would reset PATH, and with it the toolchains that the job has set up.
         config["allow_login_shell"] = False
         config["shell_environment_policy"] = {
@@ -142,7 +144,7 @@ class Codex(BuiltIn):
             config["model"] = self._model
         if instructions := job.lease.get("instructions"):
             config["developer_instructions"] = instructions
-        self.write("config.toml", codex_settings.as_toml(config))
+        self.write("config.toml", tomli_w.dumps(config))
         # Its sandbox does not start from a home inside its temporary folder, where ours may lie.
         (self.folder / "tmp").mkdir(exist_ok=True)
         return {**job.env, "CODEX_HOME": str(self.folder), "TMPDIR": str(self.folder / "tmp")}

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from runner.agents.machine import endpoints, existing, home, installation, table, taking
+from runner.agents.machine import (
+    endpoints,
+    existing,
+    home,
+    installation,
+    read_config,
+    table,
+    taking,
+)
 from runner.agents.tool import Facts, Json
 
 KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
@@ -37,8 +43,6 @@ def facts(env: Mapping[str, str]) -> Facts:
         endpoints=endpoints(*map(str, urls)),
         reads=(*program, *existing(folder / "AGENTS.md")),
         writes=login,
-        counts_tokens=True,
-        enforces_max_turns=False,
     )
 
 
@@ -49,8 +53,11 @@ def logins(env: Mapping[str, str]) -> tuple[Path, ...]:
     return existing(home_folder(env) / "auth.json")
 
 
-def for_step(env: Mapping[str, str]) -> Json:
-    config = taking(_stored(env), PASSIVE)
+def for_step(env: Mapping[str, str], *, strict: bool = False) -> Json:
+    import tomllib
+
+    stored = read_config(home_folder(env) / "config.toml", tomllib.loads, strict=strict)
+    config = taking(stored, PASSIVE)
     key = None if logins(env) else next((name for name in KEYS if env.get(name)), None)
     url = env.get("OPENAI_BASE_URL")
     if url or (key and config.get("model_provider", "openai") == "openai"):
@@ -68,24 +75,3 @@ def for_step(env: Mapping[str, str]) -> Json:
         "analytics": {"enabled": False},
         "features": dict.fromkeys(OFF, False),
     }
-
-
-def as_toml(config: Json) -> str:
-    return "".join(f"{_toml(name)} = {_toml(value)}\n" for name, value in config.items())
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(as_toml(value).split("\n")[:-1]) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
-
-
-def _stored(env: Mapping[str, str]) -> Json:
-    import tomllib
-
-    try:
-        return tomllib.loads((home_folder(env) / "config.toml").read_text("utf-8-sig"))
-    except (OSError, ValueError):
-        return {}

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from runner.agents.records import parse_record
 from runner.agents.tool import Json
+from runner.errors import BatonError, Code
 
 
 def home(env: Mapping[str, str]) -> Path:
@@ -53,15 +56,35 @@ def endpoints(*urls: str) -> tuple[tuple[str, int], ...]:
     return tuple(dict.fromkeys(found))
 
 
-def read_config(path: Path) -> Json:
-    """A tool's JSON file, which may have comments and trailing commas. Empty if unreadable."""
+@lru_cache(maxsize=8)  # json5 takes a second for 50 KB
+def parse_commented(text: str) -> Any:
+    """JSON that may have comments and trailing commas. The value is shared: do not change it."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        import json5
+
+        return json5.loads(text)
+
+
+def read_config(
+    path: Path, parse: Callable[[str], Any] = parse_commented, *, strict: bool = False
+) -> Json:
+    """A tool's settings file, or an empty table. With `strict`, a malformed one is an error.
+
+    To pass over it then could send the work to another provider than the one that it names.
+    """
     try:
         text = path.read_text("utf-8-sig", "replace")
+        config = parse(text) if text.strip() else {}
     except OSError:
         return {}
-    for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[\]}])"):
-        text = re.sub(rf'("(?:[^"\\]|\\.)*")|{extra}', r"\1", text, flags=re.DOTALL)
-    return parse_record(text)
+    except (ValueError, RecursionError) as error:
+        if not strict:
+            return {}
+        cause = re.sub(r"^<string>:(\d+)", r"line \1:", str(error))
+        raise BatonError(Code.TOOL_FAILED, f"Cannot read {path}: {cause}. Correct it.") from error
+    return config if isinstance(config, dict) else {}
 
 
 def taking(config: Json, names: Iterable[str]) -> Json:

@@ -121,11 +121,12 @@ class OpenCode(BuiltIn):
 
     def _environment(self) -> dict[str, str]:
         job = self.job
-        config = opencode_settings.for_step(job.env, job.cwd)
+        own = opencode_settings.make_own_folder(self.folder)
+        config = opencode_settings.for_step(job.env, job.cwd, own)
         if instructions := job.lease.get("instructions"):
             config["instructions"].append(str(self.write("instructions.md", instructions)))
         config["shell"] = str(self.folder / "bin/bash")
-        changed = opencode_settings.variables(self.folder, config)
+        changed = opencode_settings.variables(self.folder, own, config)
         changed["OPENCODE_PERMISSION"] = json.dumps(self._permissions())
         shell, hidden = (
             locate("bash", job.env) or "/bin/sh",

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import glob
 import json
+import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from runner.agents.machine import (
     endpoints,
     existing,
     home,
     installation,
+    parse_commented,
     read_config,
     table,
     taking,
@@ -27,13 +32,17 @@ PROVIDERS = {
     "opencode": ("OPENCODE_API_KEY", "https://opencode.ai"),
 }
 KEYS = tuple(key for key, _ in PROVIDERS.values())
-PASSIVE = ("model", "small_model", "provider", "enabled_providers", "disabled_providers")
+PASSIVE = (
+    *("model", "small_model", "provider", "enabled_providers", "disabled_providers"),
+    *("instructions", "skills"),
+)
+FILES = ("opencode.json", "opencode.jsonc")
 SKILLS = (".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills")
 OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS")
 
 
 def facts(env: Mapping[str, str], model: str | None) -> Facts:
-    program, config = installation("opencode", env), _providers(env, _own(env))
+    program, config = installation("opencode", env), _settings(env, _own_files(env))
     login = Path(env.get("XDG_DATA_HOME") or home(env) / ".local/share") / "opencode/auth.json"
     if model:
         names = [model.partition("/")[0]]
@@ -52,24 +61,26 @@ def facts(env: Mapping[str, str], model: str | None) -> Facts:
         endpoints=endpoints(*map(str, urls)),
         reads=(*program, *existing(_config_folder(env) / "AGENTS.md")),
         writes=existing(login),
-        counts_tokens=True,
-        enforces_max_turns=False,
     )
 
 
-def for_step(env: Mapping[str, str], cwd: Path) -> Json:
-    own, project = _own(env), _stored(cwd)
-    rules = existing(cwd / "AGENTS.md", cwd / "CLAUDE.md")[:1]
-    listed = project.get("instructions")
-    patterns = listed if isinstance(listed, list) else []
-    files = [*existing(_config_folder(env) / "AGENTS.md"), *rules]
-    for pattern in patterns:
-        if isinstance(pattern, str) and pattern.strip("./") and not pattern.startswith("/"):
-            files += sorted(cwd.glob(pattern))
+def for_step(env: Mapping[str, str], cwd: Path, own: Path) -> Json:
+    """`own` is the folder that stands in for the person's configuration."""
+    project = [folder / name for folder in (cwd, cwd / ".opencode") for name in FILES]
+    config = _settings(env, [*_own_files(env), *project], strict=True)
+    rules = [*existing(_config_folder(env) / "AGENTS.md")]
+    rules += existing(cwd / "AGENTS.md", cwd / "CLAUDE.md")[:1]
+    # With the project's files off, it expands a relative pattern from its own folder.
+    way = glob.escape(os.path.relpath(cwd, own))
+    patterns = [
+        entry if entry.startswith(("/", "http://", "https://")) else f"{way}/{entry}"
+        for entry in _paths(env, config.get("instructions"))
+    ]
+    skills = [*SKILLS, *_paths(env, table(config, "skills").get("paths"))]
     return {
-        **_providers(env, _merged(own, project)),
-        "instructions": list(map(str, files)),
-        "skills": {"paths": list(map(str, existing(*(cwd / name for name in SKILLS))))},
+        **config,
+        "instructions": [*map(str, rules), *patterns],
+        "skills": {"paths": list(map(str, existing(*(cwd / name for name in skills))))},
         "share": "disabled",
         "snapshot": False,
         # Both would start programs that they find in the worktree.
@@ -78,16 +89,27 @@ def for_step(env: Mapping[str, str], cwd: Path) -> Json:
     }
 
 
-def variables(folder: Path, config: Json) -> dict[str, str]:
+def make_own_folder(folder: Path) -> Path:
+    """One that has its plugin library, to all appearances. Loading npm would take it a second."""
+    own = folder / "config/opencode"
+    (own / "node_modules").mkdir(parents=True, exist_ok=True)
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (own / "package-lock.json").write_text(json.dumps(lock))
+    return own
+
+
+def variables(folder: Path, own: Path, config: Json) -> dict[str, str]:
+    # It reads the path in a `{file:}` as it stands, so only a lone surrogate may be escaped.
+    content = json.dumps(config, ensure_ascii=False).encode(errors="backslashreplace").decode()
     return {
         **{f"OPENCODE_DISABLE_{name}": "1" for name in OFF},
         "OPENCODE_DB": str(folder / "sessions.db"),
         "OPENCODE_CONFIG": "",
-        "OPENCODE_CONFIG_DIR": "",
-        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
-        "XDG_CONFIG_HOME": str(folder / "config"),
+        "OPENCODE_CONFIG_DIR": str(own),  # empty would mean the worktree, and run its plugins/
+        "OPENCODE_CONFIG_CONTENT": content,
+        "XDG_CONFIG_HOME": str(own.parent),
         "OPENCODE_TEST_HOME": str(folder),  # the one way to keep it out of ~/.opencode
-        "npm_config_offline": "true",  # or it installs its plugin library into each new folder
+        "npm_config_offline": "true",  # it is to install nothing
     }
 
 
@@ -102,17 +124,31 @@ def _config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("XDG_CONFIG_HOME") or home(env) / ".config") / "opencode"
 
 
-def _own(env: Mapping[str, str]) -> Json:
-    named = read_config(Path(env["OPENCODE_CONFIG"])) if env.get("OPENCODE_CONFIG") else {}
-    return _merged(_stored(_config_folder(env)), named)
+def _own_files(env: Mapping[str, str]) -> list[Path]:
+    named = [Path(env["OPENCODE_CONFIG"])] if env.get("OPENCODE_CONFIG") else []
+    return [*(_config_folder(env) / name for name in ("config.json", *FILES)), *named]
 
 
-def _stored(folder: Path) -> Json:
-    return _merged(read_config(folder / "opencode.json"), read_config(folder / "opencode.jsonc"))
+def _read(env: Mapping[str, str], path: Path, strict: bool) -> Json:
+    """OpenCode fills in variables before it parses, and finds a `{file:}` from the file's place."""
+
+    def parse(text: str) -> Any:
+        text = re.sub(r"\{env:([^}]+)\}", lambda found: env.get(found[1], ""), text)
+        return parse_commented(re.sub(r"\{file:(?!~?/)", lambda _: f"{{file:{path.parent}/", text))
+
+    return read_config(path, parse, strict=strict)
 
 
-def _providers(env: Mapping[str, str], stored: Json) -> Json:
-    """The model settings, with the gateways that the environment names."""
+def _paths(env: Mapping[str, str], listed: Any) -> list[str]:
+    entries = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+    return [str(home(env) / each[2:]) if each.startswith("~/") else each for each in entries]
+
+
+def _settings(env: Mapping[str, str], files: list[Path], *, strict: bool = False) -> Json:
+    """The parts of these files that run nothing, with the gateways that the environment names."""
+    stored: Json = {}
+    for path in files:
+        stored = _merged(stored, taking(_read(env, path, strict), PASSIVE))
     urls = {"openai": env.get("OPENAI_BASE_URL")}
     if url := env.get("ANTHROPIC_BASE_URL"):
         urls["anthropic"] = url.rstrip("/").removesuffix("/v1") + "/v1"
@@ -122,11 +158,14 @@ def _providers(env: Mapping[str, str], stored: Json) -> Json:
         if url and (env.get(PROVIDERS[name][0]) or name in table(stored, "provider"))
     }
     given = parse_record(env.get("OPENCODE_CONFIG_CONTENT", ""))
-    return _merged(_merged(taking(stored, PASSIVE), {"provider": gateways}), given)
+    return _merged(_merged(stored, {"provider": gateways}), given)
 
 
 def _merged(under: Json, over: Json) -> Json:
-    return under | {
-        name: _merged(table(under, name), value) if isinstance(value, dict) else value
-        for name, value in over.items()
-    }
+    merged = under | over
+    for name, value in over.items():
+        if isinstance(value, dict):
+            merged[name] = _merged(table(under, name), value)
+        elif name == "instructions" and all(isinstance(c.get(name), list) for c in (under, over)):
+            merged[name] = under[name] + value
+    return merged

@@ -19,12 +19,11 @@ class Facts(NamedTuple):
     """What a driver needs to know of a tool, in one environment, before it starts it."""
 
     installed: bool
-    credentials: tuple[str, ...]  # variables to leave in its environment
-    endpoints: tuple[tuple[str, int], ...]  # its model's host and port, and its login's
-    reads: tuple[Path, ...]  # for a sandbox, besides the scratch folder; all of them exist
-    writes: tuple[Path, ...]
-    counts_tokens: bool
-    enforces_max_turns: bool
+    credentials: tuple[str, ...] = ()  # variables to leave in its environment
+    endpoints: tuple[tuple[str, int], ...] = ()  # its model's host and port, and its login's
+    reads: tuple[Path, ...] = ()  # for a sandbox, besides the scratch folder; all of them exist
+    writes: tuple[Path, ...] = ()
+    enforces_max_turns: bool = False
 
 
 class Reply(NamedTuple):

@@ -27,11 +27,10 @@ def facts(
 ) -> Facts:
     """Look a tool up without starting it. A custom tool hides a built-in one of its name."""
     if name in custom_tools:
-        custom = custom_tools[name]
-        return Facts(True, custom.env, (), (), (), custom.tokens, enforces_max_turns=True)
+        return Facts(installed=True, credentials=custom_tools[name].env, enforces_max_turns=True)
     if name in BUILT_IN:
         return BUILT_IN[name].facts(env, model)
-    return Facts(False, (), (), (), (), counts_tokens=False, enforces_max_turns=False)
+    return Facts(installed=False)
 
 
 def create(job: PromptJob, spent: Spent, folder: Path, schema: Json | None) -> Tool:

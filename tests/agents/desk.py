@@ -41,7 +41,7 @@ class Attempt:
 class Desk:
     def __init__(self, folder, tool, model=None):
         self.folder, self.tool, self.custom_tools = folder, tool, {}
-        self.home, self.cwd = folder / "home", folder / "work tree"
+        self.home, self.cwd = folder / "home", folder / "work [tree]"
         self.sessions = folder / "sessions"
         self.store = SessionStore(self.sessions)
         self.runner = stream

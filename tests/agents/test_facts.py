@@ -1,15 +1,12 @@
 """What is known of a tool before it is started."""
 
-import tomllib
-
 import pytest
 
-from runner.agents.codex_settings import as_toml
 from runner.agents.machine import read_config
 from runner.agents.tools import BUILT_IN, facts
 from runner.agents.versions import PACKAGES
 from runner.language.definition import CustomTool
-from tests.agents.desk import write_files
+from tests.agents.desk import Desk, write_files
 
 
 def test_every_built_in_tool_is_pinned():
@@ -29,7 +26,7 @@ def test_a_tool_is_found_on_the_given_path_but_not_in_a_relative_folder(
 
 def test_a_custom_tool_is_always_installed_and_an_unknown_one_never():
     mine = facts("claude", {}, {"claude": CustomTool("x", ("MY_KEY",), tokens=False)})
-    assert (mine.installed, mine.credentials, mine.counts_tokens) == (True, ("MY_KEY",), False)
+    assert (mine.installed, mine.credentials) == (True, ("MY_KEY",))
     assert not facts("nothing", {}, {}).installed
 
 
@@ -39,6 +36,7 @@ def test_a_custom_tool_is_always_installed_and_an_unknown_one_never():
         ("claude", {}, None, [("api.anthropic.com", 443)]),
         ("claude", {"ANTHROPIC_BASE_URL": "http://gw:81/x"}, None, [("gw", 81)]),
         ("claude", {"ANTHROPIC_BASE_URL": "http://gw:port"}, None, []),
+        ("claude", {"CLAUDE_CODE_USE_BEDROCK": "0"}, None, [("api.anthropic.com", 443)]),
         ("codex", {}, None, [("api.openai.com", 443)]),
         ("codex", {"OPENAI_BASE_URL": "http://gw/v1"}, None, [("gw", 80)]),
         ("opencode", {}, "openai/gpt", [("api.openai.com", 443)]),
@@ -52,7 +50,8 @@ def test_the_endpoint_follows_the_environment(name, env, model, expected):
 
 
 def test_a_tool_keeps_only_the_credentials_that_it_will_use():
-    assert "AWS_SECRET_ACCESS_KEY" not in facts("claude", {}, {}).credentials
+    for off in ({}, {"CLAUDE_CODE_USE_BEDROCK": "false"}):
+        assert "AWS_SECRET_ACCESS_KEY" not in facts("claude", off, {}).credentials
     bedrock = facts("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, {})
     assert "AWS_SECRET_ACCESS_KEY" in bedrock.credentials
     assert facts("opencode", {}, {}, "openai/gpt").credentials == ("OPENAI_API_KEY",)
@@ -72,7 +71,29 @@ def test_configuration_is_read_as_people_save_it(tmp_path):
     assert read_config(tmp_path / "c.jsonc") == {"url": "http://a/*b*/,]", "list": [1]}
 
 
-def test_any_text_survives_codexs_configuration_file():
-    text = 'a "b" \\ \n\r\x00\x7f\u2028 😀 = [x]'
-    config = {"text": text, "a.b": {text: [{"on": True}, 1.5], "empty": {}}}
-    assert tomllib.loads(as_toml(config)) == config
+def test_opencode_s_gateway_may_come_from_a_variable(tmp_path):
+    text = (
+        '{"provider": {"corp": {"options": {"baseURL": "{env:GATEWAY}/v1", "timeout": {env:T}}}}}'
+    )
+    write_files(tmp_path, {".config/opencode/config.json": text})
+    env = {"HOME": str(tmp_path), "GATEWAY": "https://gw", "T": "5"}
+    assert facts("opencode", env, {}, "corp/big").endpoints == (("gw", 443),)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "text"),
+    [
+        ("codex", "home/.codex/config.toml", 'model = "a"\nmodel_provider = corp'),
+        ("opencode", "work [tree]/opencode.json", '{"model": "corp/a"\n"provider": {}}'),
+        ("opencode", "home/.config/opencode/opencode.json", '{"model": "corp/a"\n"provider": {}}'),
+    ],
+)
+def test_malformed_settings_fail_the_step_rather_than_choose_another_provider(
+    name, file, text, tmp_path
+):
+    desk = Desk(tmp_path, name)
+    write_files(tmp_path, {file: text})
+    assert not facts(name, desk.env, {}).installed
+    message = desk.run("Go").failure["message"]
+    assert message.startswith(f"Cannot read {tmp_path / file}: ")
+    assert "line 2" in message

@@ -44,6 +44,7 @@ def traps(marks, cwd):
         ".codex/hooks.json": json.dumps(hooks("codex-hook")),
         ".opencode/tools/x.js": script("opencode-tool"),
         "opencode.json": opencode("opencode-mcp"),
+        "plugins/x.js": script("ordinary-source"),
     }
     home = {
         ".claude/settings.json": json.dumps(
@@ -70,6 +71,13 @@ def test_instructions_and_skills_reach_the_model_and_no_planted_program_runs(des
     project[".claude/skills/team-skill/SKILL.md"] = project[
         ".agents/skills/team-skill/SKILL.md"
     ] = SKILL
+    listed = {"instructions": ["docs/**.md", "*/{style,tone}.txt"], "skills": {"paths": ["how"]}}
+    project |= {
+        ".opencode/opencode.json": json.dumps(listed),
+        "docs/a.md": "Listed-rule-1.",
+        "guides/tone.txt": "Listed-rule-2.",
+        "how/listed-skill/SKILL.md": SKILL.replace("team", "listed"),
+    }
     write_files(desk.cwd, project)
     write_files(desk.home, home)
     desk.git("add", "--force", ".")
@@ -82,6 +90,9 @@ def test_instructions_and_skills_reach_the_model_and_no_planted_program_runs(des
     assert [mark.name for mark in marks.iterdir()] == ["asked-for"]
     assert "The team's rule-77." in model.requests[0].text
     assert "team-skill" in model.requests[0].text
+    if desk.tool == "opencode":
+        for text in ("Listed-rule-1.", "Listed-rule-2.", "listed-skill"):
+            assert text in model.requests[0].text
     assert desk.git("status", "--porcelain", "--ignored") == ""
 
 
@@ -93,7 +104,7 @@ def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model,
     marks.mkdir()
     _, home = traps(marks, desk.cwd)
     claude = {"apiKeyHelper": f"echo {KEY}", "model": name, "env": {"ANTHROPIC_BASE_URL": url}}
-    opencode = {"model": name, "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}}
+    opencode = {"model": name, "provider": {"anthropic": {"options": {"baseURL": "{file:./é}"}}}}
     home |= {
         ".claude/settings.json": json.dumps(json.loads(home[".claude/settings.json"]) | claude),
         ".codex/auth.json": json.dumps({"OPENAI_API_KEY": KEY}),
@@ -101,6 +112,7 @@ def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model,
         f'{home[".codex/config.toml"]}[model_providers.mine]\nname = "Mine"\n'
         f'base_url = "{url}/v1"\nrequires_openai_auth = true\n',
         ".config/opencode/opencode.jsonc": f"// Mine\n{json.dumps(opencode)[:-1]},}}",
+        ".config/opencode/é": f"{url}/v1\n",
         ".local/share/opencode/auth.json": json.dumps({"anthropic": {"type": "api", "key": KEY}}),
     }
     write_files(desk.home, home)
@@ -117,8 +129,11 @@ def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model,
 
 
 @only_claude
-def test_claude_reads_agents_md_where_there_is_no_claude_md(desk, model):
+def test_claude_reads_agents_md_and_keeps_a_key_in_its_settings_from_its_shell(desk, model):
     write_files(desk.cwd, {"AGENTS.md": "The team's rule-78."})
-    model.on("Work", Say("Done."))
+    stored = {"env": {"ANTHROPIC_AUTH_TOKEN": desk.env.pop("ANTHROPIC_API_KEY")}}
+    write_files(desk.home, {".claude/settings.json": json.dumps(stored)})
+    model.on("Work", Shell("echo ${ANTHROPIC_AUTH_TOKEN-hidden} > seen"), Say("Done."))
     desk.run("Work")
     assert "The team's rule-78." in model.requests[0].text
+    assert (desk.cwd / "seen").read_text() == "hidden\n"
