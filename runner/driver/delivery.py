@@ -11,6 +11,7 @@ from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.reads import Reads
 from runner.engine.requests import Result
+from runner.engine.work import delivered_ancestor
 from runner.errors import BatonError, Code
 from runner.language.values import to_text
 from runner.views.markdown import request_body
@@ -27,6 +28,9 @@ async def deliver(bench: Bench, pushing: Pushing, forge: ForgeLink, lease: Lease
     await bench.repository.ensure(start, commit, base=base)
     if not await bench.repository.changed_paths(start, commit):
         return Result(outcome="success")  # its commits undo each other
+    while below and not await bench.repository.fetch_branch(bench.run.branch(below), base):
+        below = delivered_ancestor(bench.run, below)  # its request was merged, or closed
+        target = bench.run.branch(below) if below else bench.run.base["ref"]
     if target is None:
         raise BatonError(
             Code.DELIVERY_FAILED,
@@ -36,9 +40,8 @@ async def deliver(bench: Bench, pushing: Pushing, forge: ForgeLink, lease: Lease
     await publisher.check_delivery(commit)
     if spec["kind"] == "push":
         await _check_base_is_on(bench, target, base)
-    for name in (target, branch) if below else (branch,):
-        if reason := await pushing.push_now(name):
-            raise BatonError(Code.DELIVERY_FAILED, f"Could not push {name}. {reason}")
+    if reason := await pushing.push_now(branch):
+        raise BatonError(Code.DELIVERY_FAILED, f"Could not push {branch}. {reason}")
     if spec["kind"] == "push":
         await publisher.fast_forward(target, commit)
         return Result(outcome="success")

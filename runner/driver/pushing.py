@@ -27,7 +27,10 @@ class Pushing:
             why_not = "This repository has no remote named origin."
         self._bench, self._why_not, self._send = bench, why_not, send
         self._due = set(bench.run.copies)
-        self._checked: dict[str, str] = {}  # the tips that this driver has seen on origin
+        # The tips seen on origin. A request's branch that people then deleted is to stay deleted.
+        self._checked = {
+            name: copy.pushed for name, copy in bench.run.copies.items() if copy.pr_url
+        }
         self._reasons: dict[str, str] = {}
         self._turn = asyncio.Lock()
         self._news = asyncio.Event()

@@ -97,11 +97,28 @@ def test_a_request_is_stacked_on_the_nearest_delivered_branch_unless_it_adds_not
     assert (two.title, two.target) == ("flow: two", one.branch)
 
 
+def test_a_delivered_branch_that_was_deleted_stays_so_and_is_no_target(pipeline):
+    body = """
+        steps:
+          - {id: one, workspace: new, command: echo > one, deliver: pr}
+          - {id: two, needs: one, workspace: new, command: echo > two, deliver: pr}
+          - {id: three, needs: two, workspace: new, command: echo > three, deliver: pr}
+    """
+    ci = with_branches(pipeline(body))
+    ci.job().run("flow", "--only", "one,two", "--handoff")
+    one, two = ci.forge.requests
+    git(ci.origin, "branch", "--force", one.branch, two.branch)  # as a merge of the request does
+    git(ci.origin, "branch", "-D", two.branch)
+    assert ci.job("later").run().status == 0
+    assert ci.forge.requests[2].target == one.branch
+    assert two.branch not in ci.refs("refs/heads/")
+
+
 def test_what_needs_a_delivery_waits_for_a_job_that_can_push_and_has_a_token(pipeline):
     ci = with_branches(pipeline(FIX % "pr"))
     first = ci.job()
     assert first.run("flow", "--no-push", "--handoff").steps["fix"]["status"] == "delivering"
-    second = ci.job("tokenless", given=[first], GITHUB_TOKEN="")
+    second = ci.job("tokenless", given=[first], GITHUB_TOKEN="", GITLAB_TOKEN="the-other-forges")
     done = second.run("--park")
     assert (done.status, done.data["held"][0]["missing"]) == (3, ["deliver"])
     assert (ci.marks, ci.forge.requests) == (["fix"], [])
