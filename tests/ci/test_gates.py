@@ -103,6 +103,27 @@ def test_one_pipelines_answer_does_not_also_pass_the_loops_next_question(pipelin
     assert ci.marks == ["again", "again"]
 
 
+def test_an_answer_holds_for_the_retry_of_its_step_whichever_job_retries(pipeline):
+    body = """
+        steps:
+          - id: sign
+            approve: {message: Sign, required: true}
+            requires: {env: [KEY]}
+            command: mark sign
+    """
+    ci = pipeline(body)
+    sign = ("flow", "--respond", "sign=yes", "--env", "KEY", "--no-push")
+    first = ci.job("release")
+    assert first.run(*sign).steps["sign"]["code"] == "missing_env"
+    second = ci.job("release", given=[first], attempt=2)
+    assert second.run(*sign[:-1]).steps["sign"]["code"] == "missing_env"
+    # In a re-run of all jobs, the first retries, and the second has the answer.
+    work = ci.job(attempt=3)
+    assert work.run("flow", "--handoff", "--no-push").steps["sign"]["status"] == "waiting"
+    assert ci.job("release", given=[work], attempt=3, KEY="now it is set").run(*sign).status == 0
+    assert ci.marks == ["sign"]
+
+
 def test_a_comment_is_applied_once_and_only_to_a_question_that_came_before_it(pipeline):
     ci = pipeline(TWICE)
     parked(ci)

@@ -126,6 +126,8 @@ def _follow_orders(context: Context, arrival: Arrival) -> None:
                 retried = retry(run, None)
         elif _is_first_of_rerun(context, arrival.earlier):
             retried = retry_unasked(run)
+        if retried:
+            context.orders.answer_after_retry(run, context.masker.text)
     if retried:
         context.say(f"Trying again: {', '.join(filter(None, retried[:20]))}")
 

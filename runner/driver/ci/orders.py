@@ -61,10 +61,12 @@ class Orders:
         assert node.answer
         if await self._comment_confirms(run, node):
             return True
-        if self._respond != (node.path, node.answer["choice"]) or self._respond_is_spent:
+        if self._respond != (node.path, node.answer["choice"]):
             return False
-        self._respond_is_spent = True
-        return True
+        if node.status in STOPPED:  # the answer also holds for its retry
+            return True
+        was_spent, self._respond_is_spent = self._respond_is_spent, True
+        return not was_spent
 
     def fits(self, run: Run) -> bool:
         """Whether the comment could be meant for this run."""
@@ -87,6 +89,10 @@ class Orders:
             if why := self._obey(run, command, mask(command.note) or None):
                 say(f"The comment changes nothing: {why}")
             run.update(run.root, comments=[*run.root.comments, str(command.comment_id)])
+
+    def answer_after_retry(self, run: Run, mask: Callable[[str], str]) -> None:
+        if self._respond and run.latest.get(self._respond[0]) in run.gates:
+            self._answer(run, *self._respond, mask)
 
     async def _comment_confirms(self, run: Run, node: Node) -> bool:
         assert node.answer
@@ -116,7 +122,11 @@ class Orders:
             return f'"{path}" was never asked in this run.'
         # Several jobs of a pipeline may carry one answer, while a loop has gone on to ask again.
         evidence = self._job.pipeline and f"pipeline {self._job.pipeline}"
-        given = (each.answer for each in run.nodes.values() if each.path == path and each.answer)
+        given = (
+            each.answer
+            for each in run.nodes.values()
+            if each.path == path and each.answer and not _is_for_retry(run, each)
+        )
         if self._respond_is_spent or any(
             evidence and (each["choice"], each.get("evidence")) == (choice, evidence)
             for each in given
@@ -170,6 +180,10 @@ def _gates_for(run: Run, command: Command, among: Iterable[Node]) -> list[Node]:
         and gate.kind == kind
         and _choice_of(command) in gate.options
     ]
+
+
+def _is_for_retry(run: Run, node: Node) -> bool:
+    return node.status in STOPPED and (node.is_current or run.root.retries > 0)
 
 
 def _evidence(node: Node) -> str | None:
