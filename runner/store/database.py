@@ -87,9 +87,14 @@ class Database(Store):
         return cls._write(path, run, [history.encode(run.header), history.encode(entry)], clock)
 
     @classmethod
-    def restore(cls, path: Path, lines: Sequence[str], clock: Clock) -> Database:
-        """Store a history from elsewhere, in place of any that is here. Hold the driver's lock."""
-        return cls._write(path, history.load(lines), lines, clock)
+    def restore(
+        cls, path: Path, lines: Sequence[str], clock: Clock, loaded: Run | None = None
+    ) -> Database:
+        """Store a history from elsewhere, in place of any that is here. Hold the driver's lock.
+
+        `loaded` is the run as just read from these lines, which saves reading them again.
+        """
+        return cls._write(path, loaded or history.load(lines), lines, clock)
 
     @classmethod
     def open(cls, path: Path, clock: Clock) -> Database:
@@ -163,6 +168,12 @@ def read_about(path: Path) -> About | None:
             return About(*row) if row else None
         finally:
             connection.close()
+
+
+def read_lines(path: Path) -> list[str]:
+    """The history as it is stored, unchecked."""
+    with _explained(path), closing(_connect(path)) as connection:
+        return _lines(connection, 0)
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
+from runner.driver.ci import trust
 from runner.driver.ci.sources import Sources
 from runner.driver.project import Project
 from runner.engine import history, shards
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.store.choice import Choice
-from runner.store.database import Database, Store
+from runner.store.database import Database, Store, read_lines
 from runner.store.handoff import Handoff
 from runner.store.home import RunFolder
 
@@ -46,11 +47,29 @@ async def read_candidate(
     return Candidate(run, lines, lines[:agreed])
 
 
-def merge_shards(candidate: Candidate, choice: Choice) -> list[Handoff]:
+async def adopt(
+    project: Project,
+    sources: Sources,
+    choice: Choice,
+    candidate: Candidate,
+    witnesses: trust.Witnesses,
+    folder: RunFolder,
+    *,
+    is_shard: bool = False,
+) -> Database:
+    """Nothing of the run enters the repository or the store before it is trusted."""
+    run, lines = candidate.run, candidate.lines
+    closes_scatter = run.root.scattered is not None and not is_shard
+    merged = _merge_shards(candidate, choice) if closes_scatter else []
+    await trust.verify(project, run, witnesses)
+    await sources.bring_in(choice, run, folder, merged)
+    # What shards wrote is read again, so that it passes the checks that any history does.
+    return Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
+
+
+def _merge_shards(candidate: Candidate, choice: Choice) -> list[Handoff]:
     """Close an open scatter with the shards that have come, and give those."""
     run, lines = candidate.run, candidate.lines
-    if run.root.scattered is None:
-        return []
     merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
     store = Store(run, time.time)
     store.listeners.append(lambda entry: lines.append(history.encode(entry)))
@@ -92,6 +111,6 @@ async def _has_commits_of(project: Project, lines: list[str]) -> bool:
 
 def local_lines(folder: RunFolder) -> list[str]:
     if folder.about():
-        with suppress(BatonError), closing(Database.open(folder.database, time.time)) as store:
-            return store.lines()
+        with suppress(BatonError):
+            return read_lines(folder.database)
     return []

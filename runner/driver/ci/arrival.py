@@ -150,16 +150,15 @@ async def _resume(context: Context, sources: Sources, folder: RunFolder) -> Arri
             "Give each run of a pipeline its own `key`.",
         )
     earlier = [choice.winner.writer, *choice.winner.manifest["earlier"]]
-    merged = [] if request.shard else adoption.merge_shards(candidate, choice)
     witnesses = trust.Witnesses(
         beginning.own_branches(job),
         [job.base.commit] if job.base else [],
         candidate.recorded,
         lambda node: context.orders.confirms(run, node),
     )
-    await trust.verify(context.project, run, witnesses)
-    await sources.bring_in(choice, run, folder, merged)
-    store = Database.restore(folder.database, candidate.lines, time.time)
+    store = await adoption.adopt(
+        context.project, sources, choice, candidate, witnesses, folder, is_shard=bool(request.shard)
+    )
     return Arrival(store, earlier, bool(request.shard) and choice.winner is sources.recorded)
 
 

@@ -112,14 +112,12 @@ async def _store(project: Project, name: str, sources: Sources, folder: RunFolde
             raise sources.fault or not_found(name)
         return Database.open(folder.database, time.time)
     candidate = await adoption.read_candidate(project, sources, choice.winner, folder)
-    merged = adoption.merge_shards(candidate, choice)
     # What this machine has was checked when it came, or was done here: an answer, say.
     own, known = adoption.local_lines(folder), candidate.recorded
     if len(own) > len(known) and candidate.lines[: len(own)] == own:
         known = own
-    await trust.verify(project, candidate.run, trust.Witnesses([], [], known))
-    await sources.bring_in(choice, candidate.run, folder, merged)
-    return Database.restore(folder.database, candidate.lines, time.time)
+    witnesses = trust.Witnesses([], [], known)
+    return await adoption.adopt(project, sources, choice, candidate, witnesses, folder)
 
 
 def _is_ahead(local: OpenRun, sources: Sources) -> bool:
