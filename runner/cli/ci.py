@@ -14,8 +14,9 @@ from providers.log import open_log
 from runner.cli.ci_options import PREFIX
 from runner.cli.common import learn_secrets, show_run
 from runner.cli.console import Console
-from runner.cli.driving import exit_status, settings_from
-from runner.driver.ci.excuse import is_excused, waits_for_a_person
+from runner.cli.driving import exit_status
+from runner.cli.settings import declared_by_job, with_machine
+from runner.driver.ci.excuse import is_excused, what_is_missing
 from runner.driver.ci.installing import install_tools
 from runner.driver.ci.job import Ending, work
 from runner.driver.ci.request import Context, Request
@@ -97,13 +98,8 @@ def _settings(options: Namespace, job: Job, project: Project) -> Settings:
         shard = " {}/{}".format(*options.shard) if options.shard else ""
         machine = f"{job.name}{shard} ({job.pipeline}.{job.attempt})"
     identity = Identity(kind=job.kind, machine=machine, workspace=str(project.root))
-    return settings_from(options, project, identity)._replace(
-        env=options.env,
-        key_advice=_KEY_ADVICE[job.kind],
-        setup=not options.no_setup,
-        scatter=options.scatter,
-        is_shard=options.shard is not None,
-    )
+    settings = with_machine(declared_by_job(options, identity), options, project)
+    return settings._replace(key_advice=_KEY_ADVICE[job.kind])
 
 
 def _close(run: Run, options: Namespace, console: Console) -> None:
@@ -128,13 +124,6 @@ def _exit_status(ending: Ending, options: Namespace, console: Console) -> int:
     unpushed = ending.unpushed
     if is_excused(run, continued=_is_continued(options), park=options.park, unpushed=unpushed):
         return Exit.OK
-    lacking = [
-        *dict.fromkeys(word for held in still_held(run) for word in held["missing"]),
-        *(f"an answer at {gate.path}" for gate in list(run.gates)[:5]),
-        *(["a push"] if ending.unpushed else []),
-    ]
-    parks = waits_for_a_person(run, unpushed=unpushed)
-    cure = "`park`" if parks else "`handoff` if a later job continues"
-    message = f"The run is unfinished. Missing: {', '.join(lacking) or 'time'}. Set {cure}."
+    message = f"The run is unfinished. {what_is_missing(run, still_held(run), unpushed=unpushed)}."
     console.log.annotate("error", console.masker.text(message))
     return status

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.cli.asking import TerminalAsker, has_terminal
 from runner.cli.common import learn_secrets, show_run, user_name
 from runner.cli.console import Console
+from runner.cli.settings import declared, with_machine
 from runner.driver.bench import Bench
 from runner.driver.offers import Settings
 from runner.driver.project import Project
@@ -20,7 +20,7 @@ from runner.engine.needs import all_steps
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.engine.summary import summarise
-from runner.errors import BatonError, Code, Exit
+from runner.errors import Exit
 from runner.store.database import Database
 from runner.store.home import RunFolder
 from runner.views.choose import progress_for
@@ -29,26 +29,9 @@ if TYPE_CHECKING:
     from runner.driver.ci.sources import Sources
 
 
-def settings_from(options: Namespace, project: Project, identity: Identity) -> Settings:
-    """The driving options. A mistake in them, or in the machine's config, comes before any run."""
-    assets = Path(options.assets).resolve() if options.assets else None
-    if assets and not assets.is_dir():
-        raise BatonError(Code.INVALID_USAGE, f"--assets {options.assets} is not a folder.")
-    return Settings(
-        identity,
-        workers=options.max_parallel,
-        tools=options.tools,
-        labels=options.labels,
-        only=options.only,
-        auto_approve=project.machine.auto_approve or options.auto_approve,
-        strict=options.strict,
-        assets=assets,
-    )
-
-
 def local_settings(options: Namespace, project: Project) -> Settings:
     identity = Identity(kind="local", machine=os.uname().nodename, workspace=str(project.root))
-    return settings_from(options, project, identity)._replace(hitl=has_terminal())
+    return with_machine(declared(options, identity), options, project)._replace(hitl=has_terminal())
 
 
 async def drive_here(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from runner.agents.versions import PACKAGES
 from runner.cli.ci_options import PREFIX, from_environment
 from runner.cli.parser import parse
-from runner.driver.offers import Settings
+from runner.cli.settings import declared_by_job
 from runner.driver.pipeline.declared import ASSUMED, Declared, literal_inputs
 from runner.driver.pipeline.findings import Finding, error
 from runner.driver.pipeline.job import Job
@@ -29,20 +29,9 @@ def declare(job: Job) -> Declared:
         if name not in PACKAGES:
             message = f'Baton cannot install "{name}"{suggest(name, PACKAGES)}'
             error(job.spot_of("install"), Finding.INVALID_INPUT, message)
-    settings = Settings(
-        Identity(kind="dry-run", machine=job.name, workspace=""),
-        tools=options.tools,
-        labels=options.labels,
-        only=options.only,
-        auto_approve=options.auto_approve,
-        strict=options.strict,
-        env=options.env,
-        setup=not options.no_setup,
-        scatter=options.scatter,
-    )
     return Declared(
         job,
-        settings,
+        declared_by_job(options, Identity(kind="dry-run", machine=job.name, workspace="")),
         install=options.install,
         push=options.push is not False,
         checkpoint=not options.no_checkpoint,

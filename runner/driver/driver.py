@@ -42,7 +42,7 @@ class Driver:
 
     async def drive(self) -> None:
         """Take every step that this driver can, after `take_over`."""
-        bench, settings, machine = self._bench, self._bench.settings, self._bench.project.machine
+        bench, settings = self._bench, self._bench.settings
         offer = await self._offer()
         if bench.run.tidying:  # merged in from a shard that was cut off
             with bench.store.change("take over") as run:
@@ -54,8 +54,8 @@ class Driver:
                 bench.store,
                 offer,
                 StepExecutor(bench, self._hooks, stack),
-                workers=settings.workers or machine.max_parallel or DEFAULT_WORKERS,
-                auto_approve=settings.auto_approve or machine.auto_approve,
+                workers=settings.workers or DEFAULT_WORKERS,
+                auto_approve=settings.auto_approve,
                 ask=self._ask,
             )
             if self._leaving:

@@ -158,7 +158,7 @@ def test_a_job_that_stops_unfinished_needs_handoff_and_park_excuses_only_a_gate(
     later = {"needs": ["one"], "env": "KEY"}
     played = plan(SHIP, forge(one={"workflow": "flow", "park": True}, two=later))
     assert played.codes == ["unfinished_job"]
-    assert "missing env.KEY. Set `handoff`" in played.said
+    assert "Missing: env.KEY. Set `handoff`" in played.said
     assert "an answer at go. Set `park`" in plan(GATED, forge(one={"workflow": "flow"})).said
     parked = plan(GATED, forge(one={"workflow": "flow", "park": True}))
     assert (parked.found, parked.data["steps"][-1]["job"]) == ([], "(a later pipeline)")

@@ -1,12 +1,26 @@
-"""When a job may leave its run unfinished and still pass."""
+"""When a job may leave its run unfinished and still pass, and what it says when it may not."""
 
+from collections.abc import Iterable
+
+from runner.engine.facts import Held
 from runner.engine.run import Run
-
-
-def waits_for_a_person(run: Run, *, unpushed: bool = False) -> bool:
-    return bool(run.gates) and not (run.schedule.ready.members or unpushed)
+from runner.language.diagnostics import listed
 
 
 def is_excused(run: Run, *, continued: bool, park: bool, unpushed: bool = False) -> bool:
     """`continued`: the job hands off, scatters or is a shard, so another goes on."""
-    return continued or (park and waits_for_a_person(run, unpushed=unpushed))
+    return continued or (park and _waits_for_a_person(run, unpushed))
+
+
+def what_is_missing(run: Run, held: Iterable[Held], *, unpushed: bool = False) -> str:
+    lacking = [
+        *dict.fromkeys(word for step in held for word in step["missing"]),
+        *(f"an answer at {gate.path}" for gate in run.gates),
+        *(["a push"] if unpushed else []),
+    ]
+    cure = "`park`" if _waits_for_a_person(run, unpushed) else "`handoff` if a later job continues"
+    return f"Missing: {listed(lacking) or 'time'}. Set {cure}"
+
+
+def _waits_for_a_person(run: Run, unpushed: bool) -> bool:
+    return bool(run.gates) and not (run.schedule.ready.members or unpushed)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from runner.driver.ci.excuse import is_excused, waits_for_a_person
+from runner.driver.ci.excuse import is_excused, what_is_missing
 from runner.driver.pipeline.declared import Declared, known_tools, offer_of
 from runner.driver.pipeline.findings import Finding, error
 from runner.driver.pipeline.job import COMMENT, UNSURE
@@ -17,7 +17,6 @@ from runner.engine.controls import Response
 from runner.engine.node import Node
 from runner.engine.requests import Offer
 from runner.errors import BatonError, Code
-from runner.language.diagnostics import listed
 
 # Who takes what the files' own jobs do not.
 EARLIER, LATER, NOBODY = "(an earlier pipeline)", "(a later pipeline)", "(no job)"
@@ -186,11 +185,7 @@ class Relay:
             return "over"
         if is_excused(run, continued=declared.is_continued, park=declared.park):
             return "handed off" if declared.is_continued else "parked"
-        lacking = [
-            *dict.fromkeys(w for held in leasing.held_steps(run, offer) for w in held["missing"]),
-            *(f"an answer at {gate.path}" for gate in run.gates),
-        ]
-        cure = "`park`" if waits_for_a_person(run) else "`handoff`, if a later job continues"
-        message = f"would fail with the run unfinished, missing {listed(lacking)}. Set {cure}"
+        missing = what_is_missing(run, leasing.held_steps(run, offer))
+        message = f"would fail with the run unfinished. {missing}"
         error(declared.job.spot, Finding.UNFINISHED_JOB, message)
         return "unfinished"

@@ -1,0 +1,45 @@
+"""From the driving options to a driver's settings."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from runner.driver.offers import Settings
+from runner.driver.project import Project
+from runner.engine.messages import Identity
+from runner.errors import BatonError, Code
+
+
+def declared(options: Namespace, identity: Identity) -> Settings:
+    """What the options say, on any machine."""
+    return Settings(
+        identity,
+        workers=options.max_parallel,
+        tools=options.tools,
+        labels=options.labels,
+        only=options.only,
+        auto_approve=options.auto_approve,
+        strict=options.strict,
+    )
+
+
+def declared_by_job(options: Namespace, identity: Identity) -> Settings:
+    return declared(options, identity)._replace(
+        env=options.env,
+        setup=not options.no_setup,
+        scatter=options.scatter,
+        is_shard=options.shard is not None,
+    )
+
+
+def with_machine(settings: Settings, options: Namespace, project: Project) -> Settings:
+    """A mistake in `--assets`, or in the machine's config, comes before any run."""
+    assets = Path(options.assets).resolve() if options.assets else None
+    if assets and not assets.is_dir():
+        raise BatonError(Code.INVALID_USAGE, f"--assets {options.assets} is not a folder.")
+    return settings._replace(
+        workers=settings.workers or project.machine.max_parallel,
+        auto_approve=project.machine.auto_approve or settings.auto_approve,
+        assets=assets,
+    )
