@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from providers.errors import ProviderError
-from providers.platforms import GITHUB, Platform
+from providers.platforms import GITHUB
 from providers.repository import Repository
 
 if TYPE_CHECKING:
@@ -13,15 +13,10 @@ if TYPE_CHECKING:
     from providers.forge import Forge
 
 
-def token_from(platform: Platform, env: Mapping[str, str]) -> str | None:
-    """The platform's own token from `env`. One forge's token is never offered to the other."""
-    return next((env[name] for name in platform.token_variables if env.get(name)), None)
-
-
 def connect(
     repository: Repository,
     env: Mapping[str, str],
-    token: str | None = None,
+    token: str | None,
     patience: "Patience | None" = None,
 ) -> "Forge":
     """The forge of `job.repository` or `from_origin(...)`. This makes no call yet.
@@ -30,7 +25,7 @@ def connect(
     """
     from providers.api import Patience
 
-    token = (token or token_from(repository.platform, env) or "").strip()
+    token = (token or "").strip()
     if not re.fullmatch(r"[!-~]*", token):  # requests would quote a bad header in its error.
         raise ProviderError(
             "The forge token holds a space, a line break or a character outside ASCII",

@@ -112,9 +112,8 @@ class Place:
         """Write the patch from the base to where the step starts. False if there is none."""
         if self._given.tip == self._base:
             return False
-        options = ("-p", "-M", "--no-ext-diff", "--no-textconv", self._base, self._given.tip)
         with file.open("wb") as output:
-            await self._tree.git.pipe("diff-tree", *options, into=output.write)
+            await self._tree.repository.pipe_diff(self._base, self._given.tip, output.write)
             return output.tell() > 0
 
     async def finish(self, masker: Masker, built: Collection[str] = ()) -> Result:

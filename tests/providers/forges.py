@@ -18,4 +18,5 @@ gitlab_only = pytest.mark.parametrize("server", [FakeGitLab], indirect=True, ids
 
 def client(server, patience=HASTY, token=None, **changes):
     env = server.job_env() | changes
+    token = server.token if token is None else token
     return connect(detect(env).repository, env, token, patience)

@@ -8,11 +8,9 @@ import sys
 import pytest
 
 from providers.command import parse_command
-from providers.connect import token_from
 from providers.context import detect
 from providers.errors import ProviderError
 from providers.job import Revision, Thread
-from providers.platforms import GITHUB, GITLAB
 from providers.repository import from_origin
 from tests.rigs.tools import ROOT
 
@@ -231,11 +229,6 @@ def test_an_unknown_host_is_not_guessed_and_gets_no_token(origin):
     with pytest.raises(ProviderError, match="GH_HOST or GITLAB_HOST") as caught:
         from_origin(origin, {})
     assert "secret" not in str(caught.value)
-
-
-def test_each_forge_takes_only_its_own_token():
-    env = {"GH_TOKEN": "", "GITHUB_TOKEN": "hub"}
-    assert (token_from(GITHUB, env), token_from(GITLAB, env)) == ("hub", None)
 
 
 @pytest.mark.parametrize(

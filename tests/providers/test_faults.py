@@ -150,7 +150,7 @@ def test_a_redirected_write_is_not_taken_for_a_success(server, forge):
 @pytest.mark.parametrize("token", ["", "expired", "two\nlines"])
 def test_a_missing_or_bad_token_says_what_to_set_and_is_not_quoted(server, token):
     with pytest.raises(ProviderError, match=r"_TOKEN|token alone") as caught:
-        client(server, GITHUB_TOKEN=token, GITLAB_TOKEN=token).open_request(PROPOSAL)
+        client(server, token=token).open_request(PROPOSAL)
     assert "lines" not in str(caught.value) and "expired" not in str(caught.value)
 
 

@@ -156,9 +156,9 @@ def test_a_laptop_needs_only_origin_and_a_token(server):
 
 
 @gitlab_only
-@pytest.mark.parametrize("token", [{}, {"GITLAB_TOKEN": ""}])
+@pytest.mark.parametrize("token", [None, ""])
 def test_gitlab_says_who_played_the_job_whatever_the_variables_say(server, token):
-    forge = client(server, GITLAB_USER_LOGIN="someone-else", **token)
+    forge = client(server, token=token, GITLAB_USER_LOGIN="someone-else")
     assert forge.starter() == Access("writer")
     server.job_user = "robot"
     assert "robot is a bot" in forge.starter().refusal

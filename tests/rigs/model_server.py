@@ -9,11 +9,11 @@ The replies are in tests/rigs/model_script.py.
 """
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
 from tests.rigs import model_wire
+from tests.rigs.loopback import LoopbackServer
 from tests.rigs.model_script import Refuse, Tokens, choose
 
 KEY = "dummy-model-key-0123456789"
@@ -34,20 +34,12 @@ class Request(NamedTuple):
         return json.dumps(self.body, ensure_ascii=False)
 
 
-class ModelServer(ThreadingHTTPServer):
+class ModelServer(LoopbackServer):
     def __init__(self, cost=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.cost = cost or Tokens()
         self.scripts = {}
         self.requests = []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def on(self, cue, *replies):
         """Give these replies, in order, to a prompt that contains `cue`. The last one repeats."""
@@ -60,11 +52,10 @@ class ModelServer(ThreadingHTTPServer):
     @property
     def env(self):
         """Points all three tools here, as one would at a gateway. Any other key gets a 401."""
-        url = f"http://127.0.0.1:{self.server_port}"
         return {
-            "ANTHROPIC_BASE_URL": url,
+            "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": KEY,
-            "OPENAI_BASE_URL": f"{url}/v1",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": KEY,
         }
 

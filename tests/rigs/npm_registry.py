@@ -13,28 +13,19 @@ import io
 import json
 import shlex
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
 from runner.agents.versions import PACKAGES
 from tests.rigs.environment import CACHE
+from tests.rigs.loopback import LoopbackServer
 from tests.rigs.tools import need
 
 
-class NpmRegistry(ThreadingHTTPServer):
+class NpmRegistry(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.versions, self.served = {}, {}
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     @property
     def env(self):

@@ -5,14 +5,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import typing_extensions
 
+from tests.rigs.loopback import LoopbackServer
 from tests.rigs.tools import ROOT, need, unavailable
 
 
@@ -124,16 +125,11 @@ class Echo(BaseHTTPRequestHandler):
 @pytest.fixture
 def serve():
     """Starts servers on loopback. Each has a `port`, and the `requests` that it got."""
-    servers = []
 
     def start():
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Echo)
-        server.requests, server.port = [], server.server_address[1]
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        servers.append(server)
+        server = servers.enter_context(LoopbackServer(Echo))
+        server.requests, server.port = [], server.server_port
         return server
 
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+    with ExitStack() as servers:
+        yield start

@@ -1,8 +1,7 @@
 """The door to git, and origin."""
 
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -10,6 +9,7 @@ from runner.errors import BatonError
 from runner.system.git import Git
 from runner.system.git_pin import pin
 from runner.system.origin import Origin
+from tests.rigs.loopback import LoopbackServer
 from tests.rigs.repos import commit, git, write
 from tests.workspace.rig import in_loop, project
 
@@ -68,12 +68,10 @@ async def test_only_a_passing_fault_is_tried_again(tmp_path, status, tries):
             self.send_error(status)
 
     checkout = project(tmp_path)
-    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        git(checkout, "remote", "set-url", "origin", f"http://127.0.0.1:{server.server_port}/r")
+    with LoopbackServer(Refusing) as server:
+        git(checkout, "remote", "set-url", "origin", f"{server.url}/r")
         origin = await origin_of(checkout, pauses=(0, 0))
         result = await origin.push({MAIN: git(checkout, "rev-parse", "HEAD")})
-        server.shutdown()
     assert not result[MAIN].ok and len(seen) == tries
 
 

@@ -1,4 +1,9 @@
-"""An HTTP proxy that reaches the allowed hosts alone. It never looks inside TLS."""
+"""An HTTP proxy that reaches the allowed hosts alone. It never looks inside TLS.
+
+It is Baton's own because every step has its own list, log of refusals and lifetime, on sockets that
+the driver hands over. A program such as tinyproxy or squid would have to be installed in every job,
+and started for every step.
+"""
 
 import asyncio
 import base64
