@@ -64,7 +64,8 @@ def welcome_text(start: Start, cwd: Path) -> str:
 def first_commands(start: Start, cwd: Path) -> Iterator[Advice]:
     if not start.in_git:
         yield Advice("git init")
-    paths = [start.root / file["path"] for file in start.files if file["written"] or file["add"]]
+    uncommitted = (f for f in start.files if f["written"] or f["add"] or not start.has_commit)
+    paths = [start.root / file["path"] for file in uncommitted]
     inside = [os.path.relpath(path, cwd) for path in paths if path.is_relative_to(start.root)]
     if inside or not start.has_commit:
         if not start.has_identity:

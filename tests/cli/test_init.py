@@ -54,6 +54,12 @@ def test_the_commands_that_it_prints_lead_from_an_empty_folder_to_a_change_on_a_
     assert "git remote add origin URL" in baton("resume", "last", "--push").out
 
 
+def test_a_second_init_before_the_first_commit_adds_the_first_ones_file_too(baton):
+    baton("init")
+    follow(baton, baton("init", "--github").out)
+    assert git(baton.repo, "status", "--porcelain") == ""
+
+
 def test_a_run_before_the_first_commit_says_how_to_get_one(baton):
     baton("init")
     held = baton("run", "hello")
