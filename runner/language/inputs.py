@@ -36,7 +36,7 @@ def read_inputs(
         values = {}
     if not isinstance(values, dict):
         message = f'{source} must map names to values, as in {{"issue": 42}} or `issue: 42`.'
-        raise BatonError(Code.INVALID_INPUTS, message)
+        raise BatonError(Code.INVALID_INPUTS, f"{message} To name a file, write --inputs @FILE.")
     for pair in pairs:
         name, equals, text = whole_characters(pair).partition("=")
         if not (name and equals):
