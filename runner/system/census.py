@@ -129,7 +129,7 @@ def _inspect(pid: int, mark: int) -> Seen | None:
         is_dead = stat[0] in b"ZX" and int(stat[17]) <= 1
         if is_thread or is_dead:
             return None
-        marked = b" %d " % mark in _read(f"/proc/{pid}/limits")
+        marked = b"%-25s %d " % (b"Max file locks", mark) in _read(f"/proc/{pid}/limits")
     except (OSError, IndexError):
         return None
     parent, group, session = map(int, stat[1:4])

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -278,6 +279,18 @@ def test_what_a_killed_driver_left_is_stopped(platform, tmp_path):
 def test_a_stranger_with_a_recorded_pid_is_spared(platform, tmp_path):
     with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as stranger:
         (tmp_path / f"1-{2**60}").write_text(f"{stranger.pid} 1.5")
+        asyncio.run(clear_leftovers(tmp_path))
+        spared = stranger.poll() is None
+        stranger.kill()
+    assert spared
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux marks a process with a limit")
+def test_a_stranger_whose_other_limit_equals_a_mark_is_spared(tmp_path):
+    mark = 2**60 + 1
+    with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as stranger:
+        resource.prlimit(stranger.pid, resource.RLIMIT_FSIZE, (mark, mark))
+        (tmp_path / f"1-{mark}").touch()
         asyncio.run(clear_leftovers(tmp_path))
         spared = stranger.poll() is None
         stranger.kill()
