@@ -1,6 +1,7 @@
 """Fixtures for every test: a clean environment always, and isolation and Gitea on request."""
 
 import os
+import signal
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("baton")
+
+
+def pytest_configure():
+    """`&` and nohup hand down ignored signals, which the programs under test must not inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_xdist_auto_num_workers():
