@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -89,12 +89,10 @@ class Pushing:
             await self._news.wait()
             self._news.clear()
 
-    async def push_the_rest(self, set_aside: Collection[str] = ()) -> None:
-        """Also tries once more each branch that was refused, and saves those other commits."""
+    async def push_the_rest(self) -> None:
+        """Also tries once more each branch that was refused."""
         if not self._why_not:
             await self._push(set(self._bench.run.copies))
-            if set_aside:
-                await self._save_aside(set_aside)
 
     async def push_now(self, branch: str) -> str | None:
         """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
@@ -131,7 +129,7 @@ class Pushing:
             }
             if not open_:
                 return
-            failed = await self._publish(open_)
+            failed = await self.publish(open_)
             with bench.store.change("push") as run:
                 for name in open_.keys() - failed.keys():
                     self._checked[name] = open_[name]
@@ -140,7 +138,7 @@ class Pushing:
                         run.update(run.copies[name], pushed=open_[name])
             self._reasons |= failed
 
-    async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:
+    async def publish(self, tips: Mapping[str, str]) -> dict[str, str]:
         """Gives the reason for each branch that origin still lacks."""
         publisher = self._bench.publisher
         plan = await publisher.plan(tips)
@@ -161,13 +159,3 @@ class Pushing:
             if commit := await rejoin(self._bench.repository, by, base or "", name, tip, last):
                 joined[name] = commit
         return joined
-
-    async def _save_aside(self, commits: Collection[str]) -> None:
-        """A job's clone goes with the job, so they are kept only once origin has them."""
-        bench, run = self._bench, self._bench.run
-        ours = {run.base["commit"], *(n.changes["to"] for n in run.nodes.values() if n.changes)}
-        tips = {f"baton/{run.id}/set-aside/{c[:12]}": c for c in commits if c not in ours}
-        failed = await self._publish(tips)
-        for name in tips:
-            fate = f"could not be pushed as {name}. {failed[name]}" if name in failed else None
-            bench.note(f"Work that was set aside {fate or f'is on the branch {name}.'}")

@@ -10,6 +10,7 @@ from runner.driver.bench import Bench
 from runner.driver.driver import Driver
 from runner.driver.executor import Hooks
 from runner.driver.pushing import Pushing
+from runner.driver.set_aside import push_set_aside
 from runner.driver.signals import Signals
 from runner.driver.supervisor import Asker
 from runner.driver.task import StoppedError
@@ -62,7 +63,7 @@ class Shift:
         try:
             try:
                 await self._drive()
-                await self._unless_stopped(self._pushing.push_the_rest(self._duties.set_aside))
+                await self._unless_stopped(self._push_the_rest())
             finally:
                 for task in self._background:
                     task.cancel()
@@ -98,6 +99,11 @@ class Shift:
         await self._driver.drive()
         if duties.after:
             duties.after()
+
+    async def _push_the_rest(self) -> None:
+        await self._pushing.push_the_rest()
+        if self._duties.set_aside and not self._duties.why_not_push:
+            await push_set_aside(self._bench, self._pushing, self._duties.set_aside)
 
     async def _watch_the_time(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

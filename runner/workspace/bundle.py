@@ -31,7 +31,7 @@ async def write_bundle(
     branches: Mapping[str, str],
     on_origin: Sequence[str],
 ) -> bool:
-    """Use `Publisher.write_bundle`, which checks the branches first."""
+    """Use `Bundler.write`, which checks the branches first."""
     git = repository.git
     heads = {f"refs/heads/{branch}": checked(commit) for branch, commit in branches.items()}
     known = [*on_origin, *repository.origin.boundary()]

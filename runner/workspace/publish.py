@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from runner.engine.messages import Base
@@ -11,7 +10,6 @@ from runner.errors import BatonError, Code
 from runner.system.masker import Masker
 from runner.system.origin import Pushed
 from runner.workspace import lfs
-from runner.workspace.bundle import write_bundle
 from runner.workspace.files import naming
 from runner.workspace.leaks import leak_in_commits
 from runner.workspace.objects import changes_in
@@ -50,7 +48,7 @@ class Publisher:
         self._base = base
         self._rules = rules
         self._masker = masker
-        self._on_origin: dict[str, str] = {}
+        self.on_origin: dict[str, str] = {}  # branch -> a commit that origin was seen to have
         self._unsafe: dict[str, str | None] = {}  # by commit
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -71,7 +69,7 @@ class Publisher:
         for branch, commit in open_.items():
             try:
                 if await self._contains(tips.get(_HEADS + branch), commit):
-                    self._on_origin[branch] = commit
+                    self.on_origin[branch] = commit
                 elif reason := unpushed or await self._refusal(branch, commit):
                     plan.refused[branch] = reason
                 else:
@@ -98,7 +96,7 @@ class Publisher:
             group = {ref: updates[ref] for ref in refs[first : first + at_once]}
             pushed = await (send or self._origin.push)(group)
             results |= {ref.removeprefix(_HEADS): result for ref, result in pushed.items()}
-        self._on_origin |= {branch: ready[branch] for branch in ready if results[branch].ok}
+        self.on_origin |= {branch: ready[branch] for branch in ready if results[branch].ok}
         return results
 
     async def check_delivery(self, commit: str) -> None:
@@ -111,7 +109,7 @@ class Publisher:
                 f"Not delivered, since it changes protected files: {naming(paths)}. Deliver it by "
                 "hand, or list them under `unprotected` in config.yaml.",
             )
-        if reason := await self._danger(commit):
+        if reason := await self.danger(commit):
             raise BatonError(Code.DELIVERY_FAILED, f"Not delivered. {reason}")
         if reason := await self.unpushed.in_work(commit):
             raise BatonError(Code.DELIVERY_FAILED, f"{reason} A retry then only delivers.")
@@ -135,32 +133,8 @@ class Publisher:
             message = f"Could not push to {branch}. {cure * result.stale}{result.reason}"
             raise BatonError(Code.DELIVERY_FAILED, message)
 
-    async def write_bundle(
-        self, file: Path, branches: Mapping[str, str], *, for_origin: bool = False
-    ) -> bool:
-        """Bundle all that origin is not known to have, less any branch that holds a secret.
-
-        One `for_origin` also leaves out what grew from the user's unpushed commits. False if
-        there is nothing to carry.
-        """
-        if for_origin and await self._or_error(self.unpushed.in_base()):
-            return False  # even a bundle with no branch would carry the base
-        open_ = self._not_on_origin(branches)
-        theirs = list(self._on_origin.values())  # a `plan` may add to them meanwhile
-        absent = await self._repository.lacking([*open_.values(), *theirs])
-        carried = {
-            branch: commit
-            for branch, commit in open_.items()
-            if is_run_branch(branch, self._run)
-            and commit not in absent
-            and not await self._danger(commit)
-            and not (for_origin and await self._or_error(self.unpushed.in_work(commit)))
-        }
-        known = [commit for commit in theirs if commit not in absent]
-        return await write_bundle(self._repository, file, self._base, carried, known)
-
     def _not_on_origin(self, branches: Mapping[str, str]) -> dict[str, str]:
-        return {b: c for b, c in branches.items() if c not in (self._base, self._on_origin.get(b))}
+        return {b: c for b, c in branches.items() if c not in (self._base, self.on_origin.get(b))}
 
     @staticmethod
     async def _or_error(reason: Awaitable[str | None]) -> str | None:
@@ -188,7 +162,7 @@ class Publisher:
         if not is_run_branch(branch, self._run):
             return f"Its name is not a valid one under baton/{self._run}/."
         await self._repository.ensure(commit, base=self._base)
-        if reason := await self._danger(commit) or await self.unpushed.in_work(commit):
+        if reason := await self.danger(commit) or await self.unpushed.in_work(commit):
             return reason
         if paths := self._rules.ci_files(await self._repository.changed_paths(self._base, commit)):
             return (
@@ -197,7 +171,8 @@ class Publisher:
             )
         return None
 
-    async def _danger(self, commit: str) -> str | None:
+    async def danger(self, commit: str) -> str | None:
+        """Why this commit may not leave the machine, if that is so."""
         if commit not in self._unsafe:
             repository, reason = self._repository, None
             await repository.ensure(self._base)

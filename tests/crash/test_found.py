@@ -90,7 +90,7 @@ async def test_a_bundle_is_written_while_a_push_learns_what_origin_has(tmp_path,
         return await commits(*arguments)
 
     monkeypatch.setattr(job.repository, "commits", with_a_plan_meanwhile)
-    assert await job.publisher.write_bundle(tmp_path / "bundle", reported(ours))
+    assert await job.bundler.write(tmp_path / "bundle", reported(ours))
     assert ours.changes["to"] in git(tmp_path, "bundle", "list-heads", "bundle")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from runner.system.masker import Masker
 from runner.system.process import Command, capture
 from runner.workspace.author import Attempt
+from runner.workspace.bundler import Bundler
 from runner.workspace.copies import Copies
 from runner.workspace.paths import Rules
 from runner.workspace.publish import Publisher
@@ -82,6 +83,7 @@ class Job:
         job.base = base or (await job.repository.head()).commit
         job.copies = Copies(job.repository, rules or Rules(), assets)
         job.publisher = Publisher(job.repository, "r1", job.base, rules or Rules(), MASKER)
+        job.bundler = Bundler(job.repository, "r1", job.base, job.publisher)
         return job
 
     def open(self, name, *, after=None, merge=(), mode="new", **options):

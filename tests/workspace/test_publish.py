@@ -32,7 +32,7 @@ async def test_the_plan_says_what_may_go_and_why_the_rest_may_not(tmp_path):
     assert plan.refused.keys() == {branch("ci"), *others}
     assert ".github/workflows/x.yml" in plan.refused[branch("ci")]
     assert plan.refused[branch("leak")] == "The value of API_KEY is in the file conf."
-    await job.publisher.write_bundle(tmp_path / "bundle", reported(*steps.values()) | others)
+    await job.bundler.write(tmp_path / "bundle", reported(*steps.values()) | others)
     heads = git(checkout, "bundle", "list-heads", tmp_path / "bundle").split()[1::2]
     assert heads == [f"refs/heads/{branch(name)}" for name in ("ci", "free")]
 
@@ -48,7 +48,7 @@ async def test_a_bundle_passes_through_fresh_shallow_clones_while_main_moves(tmp
         results.append(await job.step(f"s{n}", f"echo >f{n}", after=results[-1] if n else None))
         if n in (0, 3):
             assert all(pushed.ok for pushed in (await job.push(*results)).values())
-        assert await job.publisher.write_bundle(bundle, reported(*results)) == (n in (1, 2))
+        assert await job.bundler.write(bundle, reported(*results)) == (n in (1, 2))
         git(job.repository.root, "fsck")
         commit(source, {"a.txt": str(n)})
         git(source, "push")
@@ -66,7 +66,7 @@ async def test_a_base_that_origin_lacks_travels_and_a_cut_bundle_is_refused(tmp_
     base = commit(source, {"local": ""})
     job = await Job.start(source)
     first = await job.step("edit", "echo >one")
-    await job.publisher.write_bundle(bundle, reported(first))
+    await job.bundler.write(bundle, reported(first))
     job = await Job.start(shallow_clone(tmp_path / "origin.git", tmp_path / "job2"), base)
     for size in (5, 40, -10):
         (tmp_path / "cut").write_bytes(bundle.read_bytes()[:size])
@@ -103,7 +103,7 @@ async def test_an_expired_token_loses_nothing_and_the_next_job_pushes(tmp_path, 
     gitea.revoke(expired)
     [refused] = (await job.push(result)).values()
     assert not refused.ok and "fatal:" in refused.reason and expired not in refused.reason
-    await job.publisher.write_bundle(bundle, reported(result))
+    await job.bundler.write(bundle, reported(result))
     job = await Job.start(stored(second, url, gitea.token, way))
     await read_bundle(job.repository, bundle, "r1", job.base)
     assert (await job.push(result))[branch("edit")].ok == (way != "none")
@@ -124,7 +124,7 @@ async def test_lfs_objects_travel_in_the_bundle_and_are_pushed(tmp_path, gitea):
     files = {".gitattributes": "*.bin filter=lfs -text\n"}
     job = await Job.start(seeded_repo(tmp_path / "source", files, gitea.with_token(url)))
     result = await job.step("edit", "echo large >new.bin")
-    await job.publisher.write_bundle(bundle, reported(result))
+    await job.bundler.write(bundle, reported(result))
     second = stored(shallow_clone(gitea.with_token(url), tmp_path / "2"), url, "old", "header")
     job = await Job.start(second, token=gitea.token)
     await read_bundle(job.repository, bundle, "r1", job.base)

@@ -17,6 +17,7 @@ from runner.store.handoff_writer import HandoffWriter
 from runner.store.logs import StepLog
 from runner.store.run_ref import BranchRefused, RefForbidden, RefUnavailable
 from runner.system.origin import Pushed
+from runner.workspace.bundler import Bundler
 
 _REF_PAUSE = 2.0  # so that a report is on origin within 5 seconds, and a burst is one write
 _LONGEST_REST = 2.0
@@ -41,9 +42,8 @@ class _Bundle:
         }
         if branches != self._holds and bench.project.repository and run.base["commit"]:
             self._holds = None
-            self._exists = await bench.publisher.write_bundle(
-                self._file, branches, for_origin=self._for_origin
-            )
+            bundler = Bundler(bench.repository, run.id, run.base["commit"], bench.publisher)
+            self._exists = await bundler.write(self._file, branches, for_origin=self._for_origin)
             self._holds = branches
         return self._file if self._exists else None
 
