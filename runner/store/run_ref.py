@@ -16,6 +16,7 @@ from runner.store.handoff import Handoff, read_handoff
 from runner.store.manifest import Writer, load, unreadable
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.seal import DOCUMENT_LIMIT, StateKey, wrap
+from runner.system.git_failures import Failure, OriginError, failure_of
 from runner.system.origin import Origin, Pushed
 
 PREFIX = "refs/baton/runs/"
@@ -25,15 +26,9 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "Baton"), ("EMAIL", "baton@localhost"))
 }
-_REFUSAL = (
-    r"(?i)(error:|HTTP) (40[134]|413)\b|authentication failed|could not read (username|password)"
-    r"|permission|denied|declined|forbidden|not allowed|refusing|hidden ref|read-only|not found"
-    r"|does not support --atomic|not appear to be a git repo|no remote named|exists; cannot create"
-    r"|unable to create temporary object directory"
-)
 
 
-class RefForbidden(BatonError):
+class RefForbidden(OriginError):
     """Origin will not let this job use the ref. Trying again will not help."""
 
 
@@ -91,7 +86,9 @@ class RunRef:
                 await self._fetch()
                 entries = await ref_tree.listed(self._git, commit)
         except BatonError as error:
-            raise _fault(f"{self._source} cannot be read", error.message) from error
+            raise _fault(
+                f"{self._source} cannot be read", failure_of(error), error.message
+            ) from error
         if not commit:
             return Tip(None, {}, None)
         if commit != self._seen.commit:
@@ -137,20 +134,22 @@ class RunRef:
                 return new
             raise RefMoved(self.name, now)
         own = results.pop(self.name)
-        if any(each.stale or _is_refusal(each.reason) for each in results.values()):
+        if any(each.stale or each.refused for each in results.values()):
             raise BranchRefused(results)
-        raise _fault(f"{self._source} cannot be written", own.reason)
+        raise _fault(f"{self._source} cannot be written", own.failure, own.reason)
 
     async def delete(self, tip: Tip) -> None:
         """Remove the ref, if it is still at `tip`."""
         if not tip.commit:
             return
-        results = await self._origin.push({self.name: None}, leases={self.name: tip.commit})
-        if results[self.name].ok or not (now := await self.look()).commit:
+        (own,) = (
+            await self._origin.push({self.name: None}, leases={self.name: tip.commit})
+        ).values()
+        if own.ok or not (now := await self.look()).commit:
             return
         if now.commit != tip.commit:
             raise RefMoved(self.name, now)
-        raise _fault(f"{self._source} cannot be removed", results[self.name].reason)
+        raise _fault(f"{self._source} cannot be removed", own.failure, own.reason)
 
     async def _fetch(self) -> None:
         # No depth, which would mark the clone shallow; and no filter, for a partial one.
@@ -205,13 +204,9 @@ async def remote_runs(origin: Origin) -> list[str]:
     return sorted(name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX))
 
 
-def _is_refusal(said: str) -> bool:
-    # A URL, a path or a ref may hold any of the words.
-    return bool(re.search(_REFUSAL, re.sub(r"\S*/\S*", "", said)))
-
-
-def _fault(what: str, said: str) -> BatonError:
-    if _is_refusal(said):
-        cure = "Give the job a token that may push (on GitHub, `contents: write`)."
-        return RefForbidden(Code.GIT_FAILED, f"{what} from here: {said}\n{cure}")
-    return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {said}")
+def _fault(what: str, failure: Failure | None, said: str) -> BatonError:
+    if not (failure and failure.is_refusal):
+        return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {said}")
+    if failure is Failure.REFUSED:
+        said += "\nGive the job a token that may push (on GitHub, `contents: write`)."
+    return RefForbidden(failure, f"{what} from here: {said}")

@@ -2,35 +2,46 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.errors import BatonError, Code
+from runner.errors import BatonError
 from runner.system.git import joined, words
+from runner.system.git_failures import (
+    Failure,
+    OriginError,
+    UnreachableError,
+    classify,
+    classify_rejection,
+    failure_of,
+    origin_error,
+    with_hint,
+)
 from runner.system.git_pin import Pinned, without_credentials
 from runner.system.process import Completed
 
-_PASSING_FAULT = (
-    r"(?i)(error:|HTTP) (408|429|5\d\d)\b|could not resolve|(failed|couldn't|unable) to connect"
-    r"|connection (reset|refused|closed|timed out)|timed out|early EOF|empty reply|broken pipe"
-    r"|unexpected disconnect|hung up unexpectedly|temporar|\.lock': File exists"
-    r"|shallow file has changed"
-)
-_LASTING_FAULT = r"(?i)(error:|HTTP) (40[0-4]|413|422)\b|authentication failed|permission|declined"
-
-
-class UnreachableError(BatonError):
-    """A passing fault has outlasted every try."""
+__all__ = ["Failure", "Origin", "OriginError", "Pushed", "UnreachableError"]
 
 
 class Pushed(NamedTuple):
     """What became of one ref."""
 
     ok: bool
-    stale: bool = False  # its lease, or a fast-forward, did not hold: someone else moved it
+    failure: Failure | None = None
     reason: str = ""  # git's and the remote's own words
+
+    @property
+    def stale(self) -> bool:
+        return self.failure is Failure.STALE
+
+    @property
+    def refused(self) -> bool:
+        return bool(self.failure and self.failure.is_refusal)
+
+    @classmethod
+    def failed_by(cls, error: BatonError) -> "Pushed":
+        return cls(False, failure_of(error), error.message)
 
 
 class Origin:
@@ -59,8 +70,7 @@ class Origin:
         only_heads = patterns and all(name.startswith("refs/heads/") for name in patterns)
         options = ["--heads"] if only_heads else []
         listing = await self.run("ls-remote", *options, "origin", *patterns)
-        rows = (line.split("\t") for line in os.fsdecode(listing).split("\n") if line)
-        return {ref: commit for commit, ref in rows}
+        return _refs_in(listing)
 
     async def fetch(self, *refspecs: str, depth: int = 0, deepen: int = 0) -> None:
         """Fetch commits or refs. Only a ref that a refspec names after its colon is written.
@@ -102,13 +112,28 @@ class Origin:
         Only a ref in `leases` can move other than forward, and only from the commit given there,
         where None means that it must not exist.
         """
-        if not updates:
-            return {}
+        results: dict[str, Pushed] = {}
+        todo, pauses, in_doubt = dict(updates), list(self._pauses), set[str]()
+        while todo:
+            results |= await self._push_once(todo, leases or {}, atomic)
+            again = [ref for ref in todo if results[ref].failure is Failure.TRANSIENT]
+            in_doubt.update(todo if atomic and again else again)
+            doomed = atomic and any(each.stale or each.refused for each in results.values())
+            if doomed or not (again and pauses):
+                break
+            todo = todo if atomic else {ref: updates[ref] for ref in again}
+            await asyncio.sleep(pauses.pop(0))
+        landed = await self._landed({ref: updates[ref] for ref in in_doubt if not results[ref].ok})
+        return results | dict.fromkeys(landed, Pushed(True))
+
+    async def _push_once(
+        self, updates: Mapping[str, str | None], leases: Mapping[str, str | None], atomic: bool
+    ) -> dict[str, Pushed]:
         options = ["--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
         options += ["--atomic"] if atomic else []
-        options += [f"--force-with-lease={ref}:{old or ''}" for ref, old in (leases or {}).items()]
+        options += [f"--force-with-lease={ref}:{old or ''}" for ref, old in leases.items()]
         refspecs = [f"{commit or ''}:{ref}" for ref, commit in updates.items()]
-        done = await self.attempt("push", *options, "origin", *refspecs)
+        done = await self._call("push", *options, "origin", *refspecs)
         lines = without_credentials(done.stderr.decode(errors="replace")).splitlines()
         said = "\n".join(line.rstrip() for line in lines if not line.startswith("hint:"))
         results: dict[str, Pushed] = {}
@@ -117,37 +142,51 @@ class Origin:
                 flag, refspec, summary = line.split("\t", 2)
                 ref = refspec.partition(":")[2]
                 if flag == "!":
-                    stale = re.search("stale info|fetch first|non-fast-forward", summary)
-                    raced = re.search(f"'{re.escape(ref)}': (is at|reference already exists)", said)
-                    results[ref] = Pushed(False, bool(stale or raced), f"{summary}\n{said}".strip())
+                    failure = classify_rejection(ref, summary, said)
+                    results[ref] = _failed(failure, f"{summary}\n{said}".strip())
                 else:
                     results.setdefault(ref, Pushed(True))
-        return {ref: results.get(ref, Pushed(False, reason=said)) for ref in updates}
+        return {ref: results.get(ref) or _failed(classify(said), said) for ref in updates}
+
+    async def _landed(self, updates: Mapping[str, str | None]) -> list[str]:
+        """The refs that origin has as asked, although it reported an error."""
+        if not updates:
+            return []
+        done = await self._call("ls-remote", "origin", *updates)
+        tips = _refs_in(done.stdout)
+        return [ref for ref in updates if not done.returncode and tips.get(ref) == updates[ref]]
 
     async def run(self, *args: str, stdin: bytes = b"") -> bytes:
-        """As `attempt`, but a failure is `git_failed`."""
+        """As `attempt`, but a failure is an `OriginError`."""
         done = await self.attempt(*args, stdin=stdin)
         if done.returncode:
             said = without_credentials(words(done))
-            kind = UnreachableError if _is_passing(said) else BatonError
-            raise kind(Code.GIT_FAILED, f"git {args[0]} failed for {self.url}: {said}")
+            raise origin_error(f"git {args[0]} failed for {self.url}", said)
         return done.stdout
 
     async def attempt(self, *args: str, stdin: bytes = b"") -> Completed:
-        """A git call that talks to origin: limited in time, and repeated on a passing fault."""
-        if not self.exists:
-            raise BatonError(Code.GIT_FAILED, "This repository has no remote named origin.")
+        """A git call that talks to origin: limited in time, and repeated on a transient error."""
         pauses = list(self._pauses)
         while True:
-            try:
-                async with asyncio.timeout(self._time_limit):
-                    done = await self.git.attempt(*args, stdin=stdin)
-            except TimeoutError:
-                done = Completed(1, b"", f"timed out after {self._time_limit:g} seconds".encode())
-            if not (done.returncode and pauses and _is_passing(words(done))):
+            done = await self._call(*args, stdin=stdin)
+            if not (done.returncode and pauses and classify(words(done)) is Failure.TRANSIENT):
                 return done
             await asyncio.sleep(pauses.pop(0))
 
+    async def _call(self, *args: str, stdin: bytes = b"") -> Completed:
+        if not self.exists:
+            raise OriginError(Failure.REFUSED, "This repository has no remote named origin.")
+        try:
+            async with asyncio.timeout(self._time_limit):
+                return await self.git.attempt(*args, stdin=stdin)
+        except TimeoutError:
+            return Completed(1, b"", f"timed out after {self._time_limit:g} seconds".encode())
 
-def _is_passing(said: str) -> bool:
-    return bool(re.search(_PASSING_FAULT, said)) and not re.search(_LASTING_FAULT, said)
+
+def _failed(failure: Failure, said: str) -> Pushed:
+    return Pushed(False, failure, with_hint(failure, said))
+
+
+def _refs_in(listing: bytes) -> dict[str, str]:
+    rows = (line.split("\t") for line in os.fsdecode(listing).split("\n") if line)
+    return {ref: commit for commit, ref in rows}

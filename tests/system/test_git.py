@@ -52,7 +52,7 @@ async def test_each_ref_has_its_own_result_in_the_remotes_words(tmp_path):
     results = await origin.push({MAIN: new, "refs/heads/shut": new})
     assert results[MAIN].ok and "remote: Ask the owner." in results["refs/heads/shut"].reason
     assert git(checkout, "rev-parse", "origin/main") == old
-    assert (await origin.push({MAIN: old}))[MAIN][:2] == (False, True)
+    assert (await origin.push({MAIN: old}))[MAIN].stale
     assert (await origin.push({MAIN: old}, leases={MAIN: new}))[MAIN].ok
     assert await origin.ls_remote("refs/heads/*") == {MAIN: old}
 
@@ -64,7 +64,8 @@ async def test_only_a_passing_fault_is_tried_again(tmp_path, status, tries):
 
     class Refusing(BaseHTTPRequestHandler):
         def do_GET(self):
-            seen.append(self.path)
+            if "receive-pack" in self.path:
+                seen.append(self.path)
             self.send_error(status)
 
     checkout = project(tmp_path)
