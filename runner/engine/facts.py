@@ -115,6 +115,7 @@ class Facts(TypedDict, total=False):
     session: Session
     usage: Usage
     denied: list[str]
+    ignored_files: list[str]
     masked: list[str]
     log: str
     unenforced: list[str]

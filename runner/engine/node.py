@@ -70,6 +70,7 @@ class Node:
     session: Session | None = None
     usage: Usage | None = None
     denied: Sequence[str] = ()
+    ignored_files: Sequence[str] = ()  # written by its prompt, and on no branch
     masked: Sequence[str] = ()  # the keys whose values were masked in its outputs
     log: str | None = None
     unenforced: Sequence[str] = ()

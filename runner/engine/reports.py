@@ -23,6 +23,7 @@ from runner.language.types import mismatch
 MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_TOKENS = 10**15
 MAX_DENIED = 100
+MAX_IGNORED_FILES = 100
 
 
 class Receipt(TypedDict):
@@ -169,6 +170,9 @@ def _kept(node: Node, result: Result, *, with_results: bool) -> Facts:
         facts["session"] = session
     if denied := result.get("denied"):
         facts["denied"] = [*node.denied, *denied][:MAX_DENIED]
+    if ignored := result.get("ignored_files"):
+        distinct = dict.fromkeys((*node.ignored_files, *ignored))
+        facts["ignored_files"] = list(distinct)[:MAX_IGNORED_FILES]
     if worktree := result.get("worktree"):
         facts["worktree"] = worktree
     # Later steps wait for a built-in driver's last word, so they can read a stopped step's log.

@@ -60,6 +60,7 @@ class Result(TypedDict):
     pr_url: NotRequired[str]
     delivery: NotRequired[Delivered]
     denied: NotRequired[list[str]]  # the calls that an agent's tool did not allow
+    ignored_files: NotRequired[list[str]]  # what a prompt wrote that git ignores
     masked: NotRequired[list[str]]  # the keys whose values were masked in `outputs`
     began: NotRequired[bool]  # False: released before its action started, so `once` is not spent
 

@@ -165,6 +165,17 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
     yield [(f"The copy of {path} is kept at", str(place)) for place, path in kept.items()]
     gaps = [step for step in run["steps"] if step["unenforced"]]
     yield [(f"{step['path']} ran without:", ", ".join(step["unenforced"])) for step in gaps]
+    yield [
+        (f"{step['path']} wrote ignored files, which are not committed:", ", ".join(paths))
+        for step in run["steps"]
+        if (paths := list(dict.fromkeys(_ignored_files(step))))
+    ]
+
+
+def _ignored_files(step: StepSummary) -> Iterator[str]:
+    """Those of a loop's earlier passes are still in the worktree."""
+    for each in (*step["passes"], step):
+        yield from each["ignored_files"]
 
 
 def _waits(run: RunSummary) -> Iterator[list[Remark]]:

@@ -20,7 +20,7 @@ from runner.engine.facts import Entry
 from runner.engine.messages import Lease
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.views.progress import Progress, denied_words, describe, label
+from runner.views.progress import Progress, denied_words, describe, ignored_words, label
 from runner.views.telling import is_cause
 from runner.views.tree import Tree
 
@@ -82,6 +82,8 @@ class LiveProgress(Progress):
                 self._labelled(label(*key), "yellow", describe(node))
             if "denied" in facts:
                 self._labelled(label(*key), "yellow", denied_words(node))
+            if "ignored_files" in facts:
+                self._labelled(label(*key), "yellow", ignored_words(node))
 
     def _labelled(self, name: str, style: str, text: str) -> None:
         prefix = f"[{plain(name)}]"

@@ -11,7 +11,7 @@ from providers.job import Job
 from providers.markdown import fenced, inline
 from providers.platforms import GITHUB
 from providers.repository import Repository
-from runner.engine.delivery import delivery_summary
+from runner.engine.delivery import ancestors, delivered_ancestor, delivery_summary
 from runner.engine.messages import Delivered
 from runner.engine.node import Node
 from runner.engine.reads import changes_of
@@ -83,7 +83,17 @@ def request_body(run: Run, node: Node, masker: Masker, repository: Repository) -
     spent = f", using {count(node.spent, 'token')}" if node.spent else ""
     made = f"Made by Baton in run {code(run.id)} of {inline(run.definitions.name)}{spent}."
     table = _table(run, passes, masker, repository, _REQUEST_TABLE_BYTES, delivered=node)
-    return "\n\n".join((made, table, *_denied(passes, masker))) + "\n"
+    ignored = _ignored_files(_authors(run, node), masker)
+    return "\n\n".join((made, table, *ignored, *_denied(passes, masker))) + "\n"
+
+
+def _authors(run: Run, node: Node) -> list[Node]:
+    """The passes whose work is on a delivered node's branch, and not in the pull request below."""
+    copy = node.copy or node
+    below = delivered_ancestor(run, copy)
+    elsewhere = {below, *ancestors(run, below)} if below else set()
+    copies = [copy, *(each for each in ancestors(run, copy) if each not in elsewhere)]
+    return list(dict.fromkeys(each for one in copies for each in (one, *passes_inside(one))))
 
 
 def reply_markdown(author: str, reason: str, masker: Masker, job: Job) -> str:
@@ -114,6 +124,7 @@ def _pages(
         *_holds(run, masker),
         *_unpushed(run, masker),
         *_deliveries(passes, masker),
+        *_ignored_files(passes, masker),
         *_denied(passes, masker),
         f"```mermaid\n{mermaid(run.definitions, run, _GRAPH_BYTES)}\n```",
     ]
@@ -179,6 +190,27 @@ def _delivery(node: Node, delivered: Delivered, masker: Masker) -> str:
     if answer := delivered.get("answer"):
         parts += ["The agent answered:", fenced(masker.text(answer), _ANSWER_BYTES)]
     return "\n\n".join(parts)
+
+
+def _ignored_files(passes: Sequence[Node], masker: Masker) -> Iterator[str]:
+    if writers := [node for node in passes if node.ignored_files]:
+        yield "#### ⚠️ Ignored files that the agent wrote"
+        yield "They are not committed, though later steps may have used them."
+        lines = (
+            f"- {step_name(node.path, node.number)}: {_paths(node.ignored_files, masker)}"
+            for node in writers
+        )
+        yield "\n".join(within(_PART_BYTES, lines, len(writers), "step"))
+
+
+def _paths(paths: Sequence[str], masker: Masker) -> str:
+    shown: list[str] = []
+    for path in paths:
+        name = code(clipped(masker.text(path), 200))
+        if shown and size(*shown, name) > _PART_BYTES // 2:
+            return f"{', '.join(shown)} and {len(paths) - len(shown)} more"
+        shown.append(name)
+    return ", ".join(shown)
 
 
 def _denied(passes: Sequence[Node], masker: Masker) -> Iterator[str]:

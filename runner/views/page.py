@@ -117,6 +117,7 @@ def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) ->
         "refused": [node for node in current if node.skip == "refused"],
         "deliveries": [node for node in current if delivery_summary(node)],
         "with_denied_calls": [node for node in current if node.denied],
+        "with_ignored_files": [node for node in nodes if node.ignored_files],
         "standing": partial(standing, held=held),
         "graph": lay_out(diagram(run.definitions, run)),
         "timeline": Timeline(run),

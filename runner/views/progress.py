@@ -97,6 +97,8 @@ class Progress:
             status = facts.get("status")
             if "denied" in facts:
                 self.note(f"[{label(*key)}] {denied_words(run.nodes[key])}")
+            if "ignored_files" in facts:
+                self.note(f"[{label(*key)}] {ignored_words(run.nodes[key])}")
             if key[0] and (status in SETTLED or status is Status.WAITING):
                 node = run.nodes[key]
                 if node.skip != "cut":
@@ -138,3 +140,7 @@ def why_skipped(node: Node) -> str:
 
 def denied_words(node: Node) -> str:
     return f"denied: {some(node.denied, 'call')}"
+
+
+def ignored_words(node: Node) -> str:
+    return f"not committed, since git ignores them: {some(node.ignored_files, 'path')}"

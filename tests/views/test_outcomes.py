@@ -157,6 +157,30 @@ def test_denied_calls_are_shown(tmp_path):
     assert lacking(shown, "Bash(git push)") == []
 
 
+def test_ignored_files_are_shown(tmp_path):
+    scene = Scene([{"id": "ask", "prompt": "Go."}])
+    shown = views(scene, tmp_path, lambda: scene.play(lambda _: {"ignored_files": ["lib/x.py"]}))
+    shown["summary"] = summary_markdown(scene.run, MASKER, Job(GITLAB, "work", "work-1"))
+    assert lacking(shown, "lib/x.py") == ["tree"]
+
+
+def test_a_pull_request_names_the_ignored_files_of_all_the_work_that_it_adds():
+    steps = [
+        {**FIX, "id": "below"},
+        {"id": "draft", "needs": "below", "workspace": "new", "prompt": "Go."},
+        {**FIX, "needs": "draft"},
+    ]
+    scene = Scene(steps)
+    scene.report(scene.take(), ignored_files=["below.log"])
+    scene.report(scene.take(), pr_url=URL)
+    scene.report(scene.take(), ignored_files=["lib/", f"{SECRET}.log", "<img src=x>"])
+    scene.report(scene.take(), outcome="released", ignored_files=["first.log"])
+    scene.report(scene.take(), ignored_files=["first.log", *(f"{n:0>150}" for n in range(200))])
+    body = request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY)
+    assert "- draft: `lib/`" in body and "- fix: `first.log`, `0" in body and "90 more" in body
+    assert not re.search(f"below.log|(?<!\\\\)<img|{SECRET}", body)
+
+
 def test_a_long_question_is_shown_whole(tmp_path):
     scene = Scene(
         [
@@ -169,7 +193,7 @@ def test_a_long_question_is_shown_whole(tmp_path):
 
 def test_on_the_page_all_of_that_stays_text(tmp_path):
     scene = Scene([FIX])
-    scene.report(scene.take(), outputs={"text": HOSTILE}, denied=[HOSTILE])
+    scene.report(scene.take(), outputs={"text": HOSTILE}, denied=[HOSTILE], ignored_files=[HOSTILE])
     scene.report(scene.take(), delivery={"result": "nothing", "note": HOSTILE})
     page = page_of(scene.run, tmp_path)
     assert "the-end" in page and not re.search(f"<script|<img|{SECRET}", page)
