@@ -1,8 +1,5 @@
 """Running a command step, and a worktree's setup."""
 
-import asyncio
-import signal
-
 from runner.driver.command_outputs import TOO_LARGE, check_fields, read_outputs
 from runner.driver.format1 import has_old_commands, inherited_by_old_commands
 from runner.driver.site import Reach, Site
@@ -16,10 +13,6 @@ from runner.system.environment import StepEnvironment, proxies, withheld_named_i
 from runner.system.process import Command, Sink
 from runner.system.shell import ending, shell
 from runner.system.shell_syntax import scan
-
-# A runner that cancels a job may signal the step before Baton. That is no failure of the step's.
-_OWN_SIGNAL_GRACE = 1.5
-_STOP_STATUSES = {status for s in (signal.SIGINT, signal.SIGTERM) for status in (-s, 128 + s)}
 
 
 async def run_command(site: Site) -> Result:
@@ -116,10 +109,7 @@ async def _run_script(
     argv = shell(script, site.bench.project.env, pipefail=not has_old_commands(site.bench.run))
     async with site.runner(confine, Reach(readable=env.key_files)) as run:
         with site.output.of_process(also_stdout) as sinks:
-            status = await run(Command(argv, site.path, env.variables), *sinks)
-    if status in _STOP_STATUSES:
-        await asyncio.sleep(_OWN_SIGNAL_GRACE)
-    return status
+            return await run(Command(argv, site.path, env.variables), *sinks)
 
 
 def _ending(site: Site, status: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -28,6 +29,9 @@ from runner.system.masker import Masker
 if TYPE_CHECKING:
     from runner.workspace.place import Place
 
+# Failures around a step's action that a signal to one of Baton's children can cause.
+_AROUND_THE_ACTION = (Code.GIT_FAILED, Code.SETUP_FAILED, Code.SANDBOX_FAILED, Code.DELIVERY_FAILED)
+
 
 class Hooks(NamedTuple):
     """What the caller adds to a step's course."""
@@ -35,6 +39,7 @@ class Hooks(NamedTuple):
     deliver: Callable[[Lease], Coroutine[Any, Any, Result]] | None = None
     before_once: Callable[[], Awaitable[None]] | None = None  # makes its start known beyond here
     after_report: Callable[[Task], None] | None = None
+    before_failure: Callable[[float], Coroutine[Any, Any, None]] | None = None  # given its seconds
 
 
 class StepExecutor:
@@ -56,11 +61,9 @@ class StepExecutor:
         turn = self._turns.setdefault(lease["step"], asyncio.Lock())
         try:
             async with turn:
-                task.result |= await self._attempt(task, output)
+                task.result |= await self._outcome(task, output)
         except StoppedError:
             pass  # the result still says `released`
-        except BatonError as error:
-            task.result |= _failed(self._blame(error))
         finally:
             task.result = cast(Result, bench.masker.report(task.result))
             output.close()
@@ -73,6 +76,21 @@ class StepExecutor:
         branch = task.lease["workspace"]["branch"]
         if receipt["cleanup"] and branch:
             await self._bench.copies.release(branch)
+
+    async def _outcome(self, task: Task, output: Output) -> Result:
+        began = time.monotonic()
+        try:
+            result = await self._attempt(task, output)
+        except BatonError as error:
+            result = _failed(self._blame(error))
+        if (cause := result.get("failure")) and cause["code"] in _AROUND_THE_ACTION:
+            await self._rule_out_stop(task, began)
+        return result
+
+    async def _rule_out_stop(self, task: Task, began: float) -> None:
+        """Raises StoppedError if the failure comes with a stop of the job, its likely cause."""
+        if self._hooks.before_failure:
+            await task.until_stopped(self._hooks.before_failure(time.monotonic() - began))
 
     async def _attempt(self, task: Task, output: Output) -> Result:
         bench, lease = self._bench, task.lease
@@ -157,10 +175,14 @@ class StepExecutor:
         return Masker(own) if own else None
 
     async def _act(self, site: Site, place: Place | None) -> Result:
+        began = time.monotonic()
         try:
-            return await site.task.until_stopped(self._run_action(site, place))
+            result = await site.task.until_stopped(self._run_action(site, place))
         except BatonError as error:  # what it left until then is still looked at
             return _failed(self._blame(error))
+        if result["outcome"] == "failed":
+            await self._rule_out_stop(site.task, began)
+        return result
 
     def _blame(self, error: BatonError) -> Failure:
         if error.code is Code.RUN_UNREADABLE:  # what a newer Baton left is no fault of the step's

@@ -45,7 +45,12 @@ class Shift:
         self._bench, self._duties = bench, duties
         ref, handoff = duties.ref, duties.handoff
         self._pushing = Pushing(bench, duties.why_not_push, ref.push if ref else None)
-        hooks = Hooks(self._deliver, self._before_once, handoff.after_report if handoff else None)
+        hooks = Hooks(
+            self._deliver,
+            self._before_once,
+            handoff.after_report if handoff else None,
+            signals.before_failure,
+        )
         self._driver = Driver(bench, hooks, duties.ask)
         self._background: list[asyncio.Task[None]] = []
         self._fault: BaseException | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import signal
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -13,6 +15,10 @@ from runner.driver.task import Task
 from runner.engine.messages import Confinement, EnvScope
 from runner.system.environment import StepEnvironment, step_environment
 from runner.system.process import Command, Runner, Sink, stream
+
+# A runner that cancels a job may signal the step before Baton. That is no failure of the step's.
+_OWN_SIGNAL_GRACE = 1.5
+_STOP_STATUSES = {status for s in (signal.SIGINT, signal.SIGTERM) for status in (-s, 128 + s)}
 
 
 class Reach(NamedTuple):
@@ -60,7 +66,10 @@ class Site(NamedTuple):
         bench = self.bench
 
         async def run(command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
-            return await stream(command, on_stdout, on_stderr, bench.folder.processes)
+            status = await stream(command, on_stdout, on_stderr, bench.folder.processes)
+            if status in _STOP_STATUSES:
+                await asyncio.sleep(_OWN_SIGNAL_GRACE)
+            return status
 
         if bench.project.machine.sandbox:  # this host is one already
             confine = Confinement(network=confine["network"]) if "network" in confine else {}

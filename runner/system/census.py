@@ -57,7 +57,7 @@ class LinuxCensus:
 
     def take(self, mark: int, since: Start | None) -> list[Seen]:
         # Ids are given out in order, so a brief step's descendants lie in a short range.
-        last = _last_pid()
+        last = last_pid()
         pids: Iterable[int]
         if since and time.monotonic() - since.clock < BRIEF and 0 <= last - since.pid < FEW_PIDS:
             pids = range(since.pid, last + 1)
@@ -66,7 +66,7 @@ class LinuxCensus:
         seen: list[Seen] = []
         for _ in range(RECOUNTS):  # a daemon may fork and exit while we look
             seen += filter(None, (_inspect(pid, mark) for pid in pids))
-            first, last = last + 1, _last_pid()
+            first, last = last + 1, last_pid()
             if not (pids := range(first, last + 1)[:FEW_PIDS]):
                 break
         return seen
@@ -118,7 +118,7 @@ def local_census() -> Census:
     return PortableCensus()
 
 
-def _last_pid() -> int:
+def last_pid() -> int:
     return int(_read("/proc/loadavg").split()[-1])
 
 

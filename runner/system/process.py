@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import signal
 import subprocess
 import termios
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -39,7 +40,15 @@ Runner = Callable[[Command, Sink, Sink], Awaitable[int]]
 
 
 async def capture(command: Command, ledger: Path | None = None) -> Completed:
-    """Run a short helper. A daemon that it starts on purpose, such as gpg-agent, may stay."""
+    """Run a short helper. A daemon that it starts on purpose, such as gpg-agent, may stay.
+
+    One that a runner's SIGTERM ends is run once more, for it may be saving a finished step's work.
+    """
+    done = await _capture(command, ledger)
+    return await _capture(command, ledger) if done.returncode == -signal.SIGTERM else done
+
+
+async def _capture(command: Command, ledger: Path | None) -> Completed:
     stdout: list[bytes] = []
     stderr: list[bytes] = []
     family = Family(ledger)

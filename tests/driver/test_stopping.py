@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 
-from runner.driver import commands, supervisor
+from runner.driver import site, supervisor
 from runner.system import process
 from tests.rigs.baton import wait_until, workflow
 from tests.rigs.repos import bare_origin, git, write
@@ -251,7 +251,7 @@ def test_a_step_that_finished_before_a_signal_keeps_its_result(project):
 
 
 def test_a_step_that_is_signalled_just_before_baton_is_put_back_not_failed(project, monkeypatch):
-    monkeypatch.setattr(commands, "_OWN_SIGNAL_GRACE", 600)
+    monkeypatch.setattr(site, "_OWN_SIGNAL_GRACE", 600)
     baton = project("steps: [{id: a, command: exec hold a}]")
     driver = baton.begin(until="a")
     for step in baton.survivors():

@@ -126,7 +126,7 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         # Before the displaced job's steps are put back, which would fail a `once` step instead.
         with bench.store.change("orders", clock_ran=False) as run:
             context.orders.apply(run, context.masker.text, context.say)
-    with catching_signals() as signals:
+    with catching_signals(steps_hear_first=context.job.kind != "github") as signals:
         try:
             unpushed = await Shift(bench, duties, signals).work()
         finally:
