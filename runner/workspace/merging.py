@@ -54,6 +54,7 @@ async def merged_tree(
 
     Both sides count as having grown from `shared`, so what one of them lacks of it is taken out.
     """
+    await repository.connect(ours, theirs, *filter(None, [shared]))
     if shared:
         git, flags = _with_identity(repository), ("--no-gpg-sign", "-m", "-", "-p", shared)
         ours, theirs = [

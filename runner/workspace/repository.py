@@ -102,7 +102,8 @@ class Repository:
     async def ensure(self, *commits: str, base: str | None = None) -> None:
         """Fetch the commits that are not here.
 
-        A shallow clone gets each alone or, given the `base` that they grew from, back to that.
+        A shallow clone gets each alone. Given the `base` that they grew from, it also gets the
+        whole history since, even of a commit that was here already, so git can merge them.
         """
         lacking = await self.lacking([base, *commits] if base else commits)
         alone = [commit for commit in lacking if base in (None, commit)]
@@ -113,6 +114,8 @@ class Repository:
                 except BatonError as error:
                     if await self.lacking(group):  # else another process fetched it meanwhile
                         raise _unavailable(group[0], error) from None
+        if base and self.origin.shallow and (later := set(commits) - {base}):
+            await self.commits(later, [base])
 
     async def fetch_branch(self, branch: str, base: str | None = None) -> str | None:
         """Fetch a branch's tip on origin, as `ensure` would. None if there is no such branch."""
@@ -135,10 +138,10 @@ class Repository:
                     return False
                 raise
         step = _FIRST_DEEPENING
-        while await self.commits([ancestor], [commit]):
+        while await self.visible_commits([ancestor], [commit]):
             cut = self.origin.boundary()
             if cut:
-                cut &= set(await self.commits([commit], [ancestor]))
+                cut &= set(await self.visible_commits([commit], [ancestor]))
             if not cut:
                 return False
             await self._deepen(cut, step, f"whether {commit} contains {ancestor}")
@@ -147,13 +150,9 @@ class Repository:
 
     async def connect(self, *commits: str) -> None:
         """Deepen a shallow clone until it has the history back to where these commits meet."""
-        step = _FIRST_DEEPENING
-        while boundary := self.origin.boundary():
-            apart = {each for commit in commits for each in await self.commits(commits, [commit])}
-            if not (cut := boundary & apart):
-                return
-            await self._deepen(cut, step, f"where {' and '.join(commits)} meet")
-            step *= 4
+        for commit in commits:
+            if self.origin.shallow:
+                await self.commits(commits, [commit])
 
     async def _deepen(self, cut: set[str], step: int, question: str) -> None:
         await self.origin.fetch(*cut, deepen=step)
@@ -166,10 +165,48 @@ class Repository:
         return found[0] if len(found) == 1 and not await self.lacking(found) else None
 
     async def commits(self, tips: Iterable[str], without: Iterable[str]) -> list[str]:
-        """The commits in `tips` and not in `without`, oldest first."""
+        """The commits in `tips` and not in `without`, oldest first.
+
+        A shallow clone is deepened until the answer is the one that a full clone would give.
+        """
+        tips, without, step = list(tips), list(without), _FIRST_DEEPENING
+        while True:
+            boundary = self.origin.boundary()
+            parents = await self.visible_commits(tips, without)
+            cut = boundary and await self._in_the_way(boundary, parents, without)
+            if boundary != self.origin.boundary():
+                continue  # another task has fetched meanwhile
+            if not cut:
+                return list(parents)
+            await self._deepen(cut, step, f"what led to {tips[0]}")
+            step *= 4
+
+    async def visible_commits(
+        self, tips: Iterable[str], without: Iterable[str]
+    ) -> dict[str, list[str]]:
+        """As `commits`, with each one's parents, but only as far as a shallow clone can see.
+
+        It proves that `without` has a commit of `tips`, and never that it lacks one.
+        """
         revisions = [*map(checked, tips), *(f"^{checked(commit)}" for commit in without)]
-        options = ("--topo-order", "--reverse", "--stdin")
-        return (await self.git.text("rev-list", *options, stdin=joined(revisions, "\n"))).split()
+        options = ("--topo-order", "--reverse", "--parents", "--stdin")
+        listing = await self.git.text("rev-list", *options, stdin=joined(revisions, "\n"))
+        return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
+
+    async def _in_the_way(
+        self, boundary: set[str], listed: Mapping[str, list[str]], without: list[str]
+    ) -> set[str]:
+        """The boundary commits that could make a listing wrong.
+
+        One that is listed hides its parents. One beneath `without` may hide that a listed commit
+        is its ancestor, unless the oldest listed commits are all seen to descend from it.
+        """
+        cut = boundary & listed.keys()
+        floors = {frozenset(each) for each in listed.values() if listed.keys().isdisjoint(each)}
+        for floor in floors:
+            if not floor.issuperset(without):
+                cut |= boundary & (await self.visible_commits(without, floor)).keys()
+        return cut
 
     async def changed_paths(self, old: str, new: str) -> list[str]:
         """Every path that differs. A rename gives both of its names."""

@@ -1,6 +1,6 @@
 """The user's commits that origin lacks. Pushing what grew from them would publish them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runner.engine.messages import Base
@@ -52,7 +52,7 @@ class UnpushedCommits:
         tips = self._record.read_text().split() if self._record and self._record.exists() else []
         if not (tips := await self._present(tips)) or not base:
             return None
-        own = set(await repository.commits([commit], [base, *tips]))
+        own = await repository.visible_commits([commit], [base, *tips])
         merged = [each for each in await repository.commits([commit], [base]) if each not in own]
         if lacked := await self._lacked_by_origin(merged):
             return (
@@ -98,9 +98,10 @@ class UnpushedCommits:
         return [commit for commit in commits if commit not in absent]
 
     async def _not_in(self, commits: Sequence[str], tips: Sequence[str]) -> list[str]:
-        return _among(commits, await self._repository.commits(commits, tips))
+        """Only tips that were `_fetched` give a sure answer, so those are asked last."""
+        return _among(commits, await self._repository.visible_commits(commits, tips))
 
 
-def _among(commits: Sequence[str], listed: Sequence[str]) -> list[str]:
+def _among(commits: Sequence[str], listed: Iterable[str]) -> list[str]:
     found = set(listed)
     return [commit for commit in commits if commit in found]
