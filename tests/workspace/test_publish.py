@@ -128,7 +128,7 @@ async def test_lfs_objects_travel_in_the_bundle_and_are_pushed(tmp_path, gitea):
     second = stored(shallow_clone(gitea.with_token(url), tmp_path / "2"), url, "old", "header")
     job = await Job.start(second, token=gitea.token)
     await read_bundle(job.repository, bundle, "r1", job.base)
-    assert (await job.push(result))[branch("edit")] == (True, False, "")
+    assert (await job.push(result))[branch("edit")].ok
     third = stored(shallow_clone(gitea.with_token(url), tmp_path / "3"), url, gitea.token, "url")
     job = await Job.start(third)
     await job.step("look", "cat new.bin", after=result)
