@@ -40,6 +40,7 @@ class Hooks(NamedTuple):
     before_once: Callable[[], Awaitable[None]] | None = None  # makes its start known beyond here
     after_report: Callable[[Task], None] | None = None
     before_failure: Callable[[float], Coroutine[Any, Any, None]] | None = None  # given its seconds
+    before_step: Callable[[], Awaitable[None]] | None = None  # may take its lease back
 
 
 class StepExecutor:
@@ -165,7 +166,7 @@ class StepExecutor:
 
     async def _set_up(self, site: Site, place: Place) -> Failure | None:
         setup = site.task.lease["setup"]
-        self._confirm(site.task)
+        await self._confirm(site.task)
         fault = await run_setup(site._replace(git_variables=await place.environment()), setup)
         await place.end_setup(fault is None, self._masker_of(setup["env"]))
         return fault
@@ -201,7 +202,7 @@ class StepExecutor:
             )
         if lease.get("once") and self._hooks.before_once:
             await self._hooks.before_once()
-        self._confirm(site.task)
+        await self._confirm(site.task)
         site.task.result["began"] = True
         if "command" in lease:
             return await run_command(site)
@@ -209,8 +210,10 @@ class StepExecutor:
 
         return await run_prompt_step(site, place)
 
-    def _confirm(self, task: Task) -> None:
+    async def _confirm(self, task: Task) -> None:
         """Start nothing on a lease that another process took back since the last poll."""
+        if self._hooks.before_step:
+            await self._hooks.before_step()
         with self._bench.store.change("drive") as run:
             taken_back = task.lease["attempt"] not in run.leased
         if taken_back:

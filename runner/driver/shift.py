@@ -20,6 +20,7 @@ from runner.errors import BatonError, Code
 
 if TYPE_CHECKING:
     from runner.driver.ci.keeper import HandoffKeeper, RefKeeper
+    from runner.driver.ci.shard_watch import ShardWatch
     from runner.driver.forge_link import ForgeLink
 
 # GitHub kills a job 7.5 seconds after it first signals it, and a step may take 5 to stop.
@@ -38,18 +39,20 @@ class Duties(NamedTuple):
     after: Callable[[], None] | None = None  # once the steps are done
     seconds: float | None = None  # after which it puts its steps back
     set_aside: Collection[str] = ()  # commits of jobs whose history lost to another's
+    watch: ShardWatch | None = None  # a shard's, which has no `ref`
 
 
 class Shift:
     def __init__(self, bench: Bench, duties: Duties, signals: Signals) -> None:
         self._bench, self._duties = bench, duties
-        ref, handoff = duties.ref, duties.handoff
-        self._pushing = Pushing(bench, duties.why_not_push, ref.push if ref else None)
+        sender, handoff = duties.ref or duties.watch, duties.handoff
+        self._pushing = Pushing(bench, duties.why_not_push, sender.push if sender else None)
         hooks = Hooks(
             self._deliver,
             self._before_once,
             handoff.after_report if handoff else None,
             signals.before_failure,
+            duties.watch.before_step if duties.watch else None,
         )
         self._driver = Driver(bench, hooks, duties.ask)
         self._background: list[asyncio.Task[None]] = []
@@ -94,7 +97,7 @@ class Shift:
         if duties.before:
             await self._unless_stopped(duties.before())
         await self._unless_stopped(self._pushing.prepare())
-        for keeper in (duties.handoff, duties.ref, self._pushing):
+        for keeper in (duties.handoff, duties.ref, duties.watch, self._pushing):
             if keeper:
                 self._spawn(keeper.keep_up())
         if duties.seconds is not None:
@@ -131,6 +134,8 @@ class Shift:
                 await self._duties.handoff.save()
             if self._duties.ref:
                 await self._duties.ref.save_surely()
+            if self._duties.watch:
+                await self._duties.watch.before_side_effect()
         except BatonError as error:
             self._fail(error)
             raise StoppedError from error
@@ -140,6 +145,8 @@ class Shift:
 
         assert self._duties.forge
         await self._before_once()  # a displaced job must learn of it before it delivers
+        if lease["attempt"] not in self._bench.run.leased:
+            raise StoppedError
         return await deliver(self._bench, self._pushing, self._duties.forge, lease)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -15,6 +15,7 @@ from runner.engine.messages import (
     Usage,
     Work,
 )
+from runner.engine.requests import Can
 from runner.engine.states import Status
 
 FORMAT = 2
@@ -75,6 +76,14 @@ class Held(TypedDict):
     missing: list[str]
 
 
+class LostJob(TypedDict):
+    """A job that may have run steps, and whose record is not in this history."""
+
+    id: str
+    why: str  # for people
+    can: NotRequired[Can]  # what limited the steps that it could take, where that is known
+
+
 class Facts(TypedDict, total=False):
     """What one operation decided about one pass of a step. `Node` explains the fields."""
 
@@ -121,6 +130,8 @@ class Facts(TypedDict, total=False):
     unenforced: list[str]
     artifacts: list[Artifact]
     assets: str
+    lost_jobs: list[LostJob]
+    cleared: list[str]
     held: list[Held]
     unpushed: dict[str, str]
     scattered: list[list[Key]] | None

@@ -14,7 +14,8 @@ from runner.engine.limits import share_is_spent, tokens_left
 from runner.engine.masks import masked_input
 from runner.engine.messages import Confinement, EnvScope, Failure
 from runner.engine.node import Node
-from runner.engine.requests import Offer
+from runner.engine.once import lost_jobs_around
+from runner.engine.requests import Can, Offer
 from runner.engine.run import Run
 from runner.engine.settle import in_share
 from runner.engine.shards import scattered_item
@@ -63,8 +64,8 @@ def negotiate(run: Run, node: Node, offer: Offer) -> Terms | Hold | Fail:
     gaps += best_effort if offer.strict else [] if offer.best_effort else unconfined
     if gaps:
         return _hold(node, gaps, offer.confinement_advice if set(unconfined) & set(gaps) else "")
-    if unset := ask.missing_env():
-        return Fail(unset)
+    if fault := ask.may_have_run() or ask.missing_env():
+        return Fail(fault)
     unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
     return Terms(ask.tool, ask.model, ask.setup, ask.env_scope, ask.confinement(), unenforced)
 
@@ -185,6 +186,25 @@ class _Ask:
             yield "env", "a driver that withholds other steps' keys"
         if self.step.interactive and tokens_left(self.run, self.node) is not None:
             yield "budget", "its tokens counted, which cannot be done at a terminal"
+
+    def may_have_run(self) -> Failure | None:
+        run, node = self.run, self.node
+        for job in lost_jobs_around(node) if self.step.once else ():
+            if job["id"] not in node.cleared and ("can" not in job or self._fits(job["can"])):
+                message = (
+                    f"{job['why']}. The step is marked `once`, and may have run already. Check "
+                    f"that, then run `baton retry {run.id} '{node.path}'` to run it, or start a "
+                    "new run."
+                )
+                return failure(Code.INTERRUPTED, message)
+        return None
+
+    def _fits(self, declared: Can) -> bool:
+        """Whether a driver that declared this, and was otherwise like ours, could take it."""
+        can = self.can.copy()
+        can.pop("only", None)
+        ask = _Ask(self.run, self.node, self.offer._replace(can=can | declared))
+        return not any([*ask.key_gaps(), *ask.place_gaps()])
 
     def missing_env(self) -> Failure | None:
         for key in self.keys:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from runner.engine.facts import Answer, Attempt, Held, Key, Skip
+from runner.engine.facts import Answer, Attempt, Held, Key, LostJob, Skip
 from runner.engine.messages import (
     Artifact,
     Changes,
@@ -76,6 +76,8 @@ class Node:
     unenforced: Sequence[str] = ()
     artifacts: Sequence[Artifact] = ()
     assets: str | None = None
+    lost_jobs: Sequence[LostJob] = ()  # of the root or an item: see once.py
+    cleared: Sequence[str] = ()  # the lost jobs despite which a person has asked for this pass
 
     # Of a node that opened a copy.
     tip: str | None = None

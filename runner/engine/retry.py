@@ -6,6 +6,7 @@ from runner.engine import finish
 from runner.engine.audit import audit_before_retry
 from runner.engine.facts import Facts
 from runner.engine.node import Node
+from runner.engine.once import lost_jobs_around
 from runner.engine.refusals import refused_gates
 from runner.engine.retry_plan import (
     Plan,
@@ -85,6 +86,8 @@ def _carry_out(run: Run, plan: Plan) -> list[str]:
             kept += _restart_children(run, plan, scope)
     if run.root in plan.seeds:
         kept += _restart(run, run.root)
+    if plan.named and plan.named.has_action and plan.named.step.once:
+        _clear_doubts(run, run.latest[plan.named.path])
     if run.share:
         run.share = {item.parent.children[item.name] for item in run.share}
     reschedule(run)
@@ -94,6 +97,12 @@ def _carry_out(run: Run, plan: Plan) -> list[str]:
             finish.note_end(run, node)
     settle(run)
     return paths
+
+
+def _clear_doubts(run: Run, node: Node) -> None:
+    """A person who names a `once` step has checked what the jobs that are lost so far did."""
+    if jobs := [job["id"] for job in lost_jobs_around(node)]:
+        run.update(node, cleared=jobs)
 
 
 def _reopen(run: Run, scope: Node) -> None:
@@ -157,6 +166,8 @@ def _begin_again(run: Run, node: Node) -> None:
     facts = Facts(carried=list(node.carried)) if node.carried else Facts()
     if node.index is not None:
         facts |= Facts(item=node.item, after=list(node.after))
+    if node.lost_jobs:
+        facts["lost_jobs"] = list(node.lost_jobs)
     finish.renew(run, node, "A retry began a new pass.", **facts)
 
 

@@ -19,7 +19,7 @@ class Plan:
 
     def __init__(self, target: Node, *, asked: bool, share: set[Node] | None = None) -> None:
         self._asked, self._share = asked, share
-        self._named = None if target.is_root else target
+        self.named = None if target.is_root else target
         self.seeds: dict[Node, None] = {}  # the innermost steps to start again
         self.spared: list[Node] = []  # those left out, for the sake of a `once` step
         self.marked: dict[Node, dict[Node, None]] = {}  # scope -> children that are or hold seeds
@@ -38,7 +38,7 @@ class Plan:
     def holds_spared(self, node: Node) -> bool:
         """Whether a new pass of this node would run a `once` step again unasked."""
         inside = (node, *node.descendants())
-        return node is not self._named and any(map(self._is_spared, inside))
+        return node is not self.named and any(map(self._is_spared, inside))
 
     def _causes(self, node: Node) -> list[Node]:
         """The innermost steps whose stop is this node's."""
@@ -74,9 +74,11 @@ class Plan:
                     self.marked.setdefault(each.parent, {})[each] = None
 
     def _is_spared(self, node: Node) -> bool:
-        if not (node.attempts and node.step.once):
+        code = node.failure and node.failure["code"]
+        began = node.attempts or (code == Code.INTERRUPTED and not node.children)  # in a lost job
+        if not (began and node.step.once):
             return False
-        cut_midway = node.failure and node.failure["code"] in (Code.INTERRUPTED, Code.TIMEOUT)
+        cut_midway = code in (Code.INTERRUPTED, Code.TIMEOUT)
         return not (self._asked and node.status is Status.FAILED and not cut_midway)
 
 

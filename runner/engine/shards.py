@@ -1,12 +1,13 @@
 """Sharing fan-outs' items among jobs, and taking their results back."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from heapq import heappop, heappush
 
 from runner.engine import limits
-from runner.engine.facts import Entry, Key
+from runner.engine.facts import Entry, Key, LostJob
 from runner.engine.integrity import check_nodes
 from runner.engine.node import Node
+from runner.engine.once import note_lost_job
 from runner.engine.run import Run
 from runner.engine.settle import expire_and_settle, reschedule, settle
 from runner.errors import BatonError, Code
@@ -35,8 +36,7 @@ def scatter(run: Run) -> int:
 
 def take_share(run: Run, shard: int, shards: int) -> None:
     """From now on this copy of the run works only on that shard's items, counted from 1."""
-    # An earlier attempt of this shard may have begun new passes.
-    run.share = {item.parent.children[item.name] for item in _share(run, shard, shards)}
+    run.share = set(current_items(run, shard, shards))
     for holder in {each for item in run.share for each in item.parent.lineage()}:
         if (left := limits.own_tokens_left(run, holder)) is not None:
             run.budget_shares[holder] = holder.spent - holder.budget_from + left // shards
@@ -50,9 +50,25 @@ def take_nothing(run: Run) -> None:
     reschedule(run)
 
 
-def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> None:
-    """Adopt what a shard decided about its own items. Call `close_scatter` after the last."""
-    share = _share(run, shard, shards)
+def current_items(run: Run, shard: int, shards: int) -> list[Node]:
+    """A shard's items, at their latest passes: a retry may have begun new ones."""
+    items = (item.parent.children[item.name] for item in _share(run, shard, shards))
+    return sorted(items, key=lambda item: item.order)
+
+
+def give_up(run: Run, scope: Node) -> None:
+    """Take the items at or beneath `scope` out of this shard's share."""
+    share = run.share or ()
+    run.share = {item for item in share if all(n.path != scope.path for n in item.lineage())}
+    reschedule(run)
+
+
+def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> set[Node]:
+    """Adopt what a shard decided about its own items, and give those.
+
+    An item that was cancelled meanwhile stays so. Call `close_scatter` after the last shard.
+    """
+    share = {item for item in _share(run, shard, shards) if not item.settled}
     for entry in entries:
         run.elapsed = max(run.elapsed, entry["elapsed"])
         for patch in entry["nodes"]:
@@ -63,15 +79,19 @@ def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> 
             elif place and birth and place.children.get(birth[1]) in share:  # a retried item
                 run.adopt(patch)
                 share.add(run.nodes[key])
+    return share
 
 
-def close_scatter(run: Run) -> None:
-    """Go on as one job. Items whose shard never came are still open, and run here.
+def close_scatter(run: Run, merged: Container[Node] = ()) -> None:
+    """Go on as one job. Items that were not `merged` run here, but for their `once` steps.
 
     Raises ValueError if what was merged is damaged.
     """
     check_nodes(run, run.nodes.values())
     fan_outs = {run.nodes[group[0]].parent for group in run.root.scattered or ()}
+    missing = (item for item in current_items(run, 1, 1) if item not in merged)
+    why = "It was shared out to a shard whose results were not merged"
+    note_lost_job(run, missing, LostJob(id=f"merge {run.revision}", why=why))
     run.update(run.root, scattered=None)
     reschedule(run)
     for fan_out in sorted(fan_outs, key=lambda node: node.order):

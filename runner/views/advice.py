@@ -88,7 +88,9 @@ def _again(run: RunSummary) -> Iterator[Advice]:
     if run["end"]:
         yield _anew(run)
         return
-    once = [s["path"] for s in run["steps"] if s["code"] == Code.INTERRUPTED and s["driver"]]
+    interrupted = [s["path"] for s in run["steps"] if s["code"] == Code.INTERRUPTED]
+    around = {path[:at] for path in interrupted for at, mark in enumerate(path) if mark in ".["}
+    once = [path for path in interrupted if path not in around]
     for path in once[:MOST_OF_A_KIND]:
         warning = "it may have had its effect, so check that first"
         yield Advice(f"baton retry {name} {_arguments(path)} && baton resume {name}", (warning,))

@@ -6,16 +6,18 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from runner.driver.ci import trust
+from runner.driver.ci import lost_jobs, trust
 from runner.driver.ci.sources import Sources
 from runner.driver.project import Project
 from runner.engine import history, shards
+from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.store.choice import Choice
 from runner.store.database import Database, Store, read_lines
 from runner.store.handoff import Handoff
 from runner.store.home import RunFolder
+from runner.store.markers import Markers
 
 
 class Candidate(NamedTuple):
@@ -60,32 +62,39 @@ async def adopt(
     """Nothing of the run enters the repository or the store before it is trusted."""
     run, lines = candidate.run, candidate.lines
     closes_scatter = run.root.scattered is not None and not is_shard
-    merged = _merge_shards(candidate, choice) if closes_scatter else []
+    markers = await lost_jobs.read_markers(project, sources, run)
+    merged = _merge_shards(candidate, choice, markers) if closes_scatter else []
     await trust.verify(project, run, witnesses)
     await sources.bring_in(choice, run, folder, merged)
     # What shards wrote is read again, so that it passes the checks that any history does.
-    return Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
+    store = Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
+    if markers.removals:
+        with store.change("lost jobs", clock_ran=False) as restored:
+            lost_jobs.note_removals(restored, markers)
+    return store
 
 
-def _merge_shards(candidate: Candidate, choice: Choice) -> list[Handoff]:
+def _merge_shards(candidate: Candidate, choice: Choice, markers: Markers) -> list[Handoff]:
     """Close an open scatter with the shards that have come, and give those."""
     run, lines = candidate.run, candidate.lines
     merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
     store = Store(run, time.time)
     store.listeners.append(lambda entry: lines.append(history.encode(entry)))
     with history.unreadable_if_damaged(), store.change("merge", clock_ran=False):
+        items: set[Node] = set()
         for handoff in merged:
             shard = handoff.writer["shard"]
             entries = history.entries(handoff.lines(shard["since"]))
-            shards.merge_shard(run, shard["index"], shard["count"], entries)
-        shards.close_scatter(run)
+            items |= shards.merge_shard(run, shard["index"], shard["count"], entries)
+        known = [w for each in merged for w in (each.writer, *each.manifest["earlier"])]
+        lost_jobs.note_lost_shards(run, markers, last_scatter(lines), known)
+        shards.close_scatter(run, items)
     return merged
 
 
 def shards_of_open_scatter(lines: list[str], choice: Choice) -> list[Handoff]:
     """One for each index. If the pipeline was run again with another count, the later count's."""
-    marks = (n for n in reversed(range(1, len(lines))) if _is(lines[n], "scatter"))
-    scattered_at = next(marks, len(lines))
+    scattered_at = last_scatter(lines)
     fitting = [each for each in choice.shards if each.writer["shard"]["since"] > scattered_at]
     fitting.sort(key=lambda each: each.writer["attempt"])
     count = fitting[-1].writer["shard"]["count"] if fitting else 0
@@ -96,6 +105,12 @@ def shards_of_open_scatter(lines: list[str], choice: Choice) -> list[Handoff]:
 def merges(lines: list[str]) -> bool:
     """Whether a scatter is closed in these lines of a history."""
     return any(_is(line, "merge") for line in lines)
+
+
+def last_scatter(lines: list[str]) -> int:
+    """The number of its line in a history."""
+    marks = (n for n in reversed(range(1, len(lines))) if _is(lines[n], "scatter"))
+    return next(marks, len(lines))
 
 
 def _is(line: str, operation: str) -> bool:

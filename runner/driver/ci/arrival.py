@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from copy import copy
 from typing import NamedTuple
 
-from runner.driver.ci import adoption, beginning, locate, same_start, trust
+from runner.driver.ci import adoption, beginning, locate, lost_jobs, same_start, trust
 from runner.driver.ci.own_events import pass_over_own_event
 from runner.driver.ci.request import Context
 from runner.driver.ci.sources import WITHOUT_REF, Sources
@@ -60,6 +60,9 @@ async def arrive(context: Context, sources: Sources, folder: RunFolder) -> Arriv
         return await _resume(context, sources, folder)
     draft = draft or await _draft(context, sources)
     run = await begin_run(context.project, draft, context.say, context.folders)
+    lost_jobs.note_new_start(
+        run, context.job, await lost_jobs.read_markers(context.project, sources, run)
+    )
     return Arrival(Database.create(folder.database, run, time.time), [])
 
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from runner.driver.bench import Bench
 from runner.driver.changed_files import changed_since_start, pinned_notice
-from runner.driver.ci import adoption, beginning
+from runner.driver.ci import adoption, beginning, lost_jobs
 from runner.driver.ci.announce import Announcer, announce_no_run, reply
 from runner.driver.ci.arrival import Arrival, arrive, run_id
 from runner.driver.ci.keeper import HandoffKeeper, RefKeeper
 from runner.driver.ci.own_events import NothingToStart
 from runner.driver.ci.request import Context
+from runner.driver.ci.sharding import begin_shard
 from runner.driver.ci.sources import Sources, sources_of
 from runner.driver.forge_link import deliveries
 from runner.driver.offers import Settings
@@ -94,8 +95,12 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         scratch,
     )
 
+    watch, is_marked = await begin_shard(context, bench, sources, arrival)
+
     async def before() -> None:
-        _follow_orders(context, arrival)
+        _follow_orders(context, arrival, None if sources.claim or is_marked else bench.settings)
+        if watch:
+            await watch.before_step()
         if why := context.orders.comment_is_void:
             await reply(context, why)
         if arrival.earlier and (changed := changed_since_start(context.project, bench.run)):
@@ -120,6 +125,7 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         after=lambda: _scatter(bench),
         seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
         set_aside=sources.set_aside,
+        watch=watch,
     )
     context.say(f"Run {bench.run.id} of {bench.run.definitions.name}")
     if (command := context.orders.command) and command.verb == "cancel":
@@ -140,12 +146,15 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
     return Ending(bench.run, unpushed, signals.received, early)
 
 
-def _follow_orders(context: Context, arrival: Arrival) -> None:
+def _follow_orders(context: Context, arrival: Arrival, unrecorded: Settings | None) -> None:
+    """`unrecorded` are the settings of a job that leaves no trace on origin."""
     request, retried = context.request, []
     with arrival.store.change("orders") as run:
         context.orders.apply(run, context.masker.text, context.say)
         if request.shard:
             _take_share(context, arrival, *request.shard)
+        if unrecorded:
+            lost_jobs.note_last_attempt(run, context.job, arrival.earlier, unrecorded)
         if request.retry_failed:
             with suppress(BatonError):  # nothing has failed
                 retried = retry(run, None)

@@ -1,0 +1,69 @@
+"""A `once` step is not repeated by a job that lacks the record of it."""
+
+import shutil
+
+import pytest
+
+from tests.rigs.repos import git
+
+PAY = "steps: [{id: pay, once: true, command: mark pay}]"
+ITEMS = """
+inputs: {names: [string]}
+steps:
+  - {id: each, for_each: inputs.names, once: true, env: {N: "{{ item }}"}, command: mark $N}
+"""
+SCATTER = ("flow", "--scatter", "--inputs", '{"names": ["a", "b"]}')
+
+
+def test_a_rerun_with_no_state_waits_for_a_persons_retry(pipeline):
+    ci = pipeline(PAY)
+    run = ci.job().run("flow").data["run"]
+    git(ci.origin, "update-ref", "-d", f"refs/baton/runs/{run}")
+    done = ci.job(attempt=2).run("flow", "--retry-failed", as_json=False)
+    assert (done.status, ci.marks) == (1, ["pay"])
+    assert f"baton retry {run} pay &&" in done.out
+    assert ci.laptop()("retry", run, "pay").status == 0
+    assert (ci.job(attempt=3).run("flow").status, ci.marks) == (0, ["pay", "pay"])
+
+
+@pytest.mark.parametrize("is_given_its_handoff", [False, True])
+def test_a_job_that_may_not_push_needs_its_last_attempts_handoff(pipeline, is_given_its_handoff):
+    ci = pipeline("""
+    steps:
+      - {id: test, command: test -n "$OK"}
+      - {id: pay, needs: test, once: true, command: mark pay}
+    """)
+    ci.job("start").run("flow", "--only", "none", "--handoff")
+    (first := ci.job()).run("--no-push")
+    done = ci.job(attempt=2, given=[first] * is_given_its_handoff, OK="yes").run("--no-push")
+    assert done.steps["pay"]["code"] == (None if is_given_its_handoff else "interrupted")
+    assert ci.marks == ["pay"] * is_given_its_handoff
+
+
+def test_the_lost_attempt_of_a_job_that_cannot_take_the_step_does_not_stop_it(pipeline):
+    ci = pipeline(PAY.replace("once:", "requires: {labels: [prod]}, once:"))
+    ci.job("start").run("flow", "--handoff")
+    (agent := ci.job("agent", attempt=2)).run("--no-push", "--handoff")
+    done = ci.job("release", attempt=2, given=[agent]).run("--labels", "prod")
+    assert (done.status, ci.marks) == (0, ["pay"])
+
+
+def test_a_shard_knows_of_its_lost_attempt_on_any_ci(pipeline):
+    ci = pipeline(ITEMS, platform="generic")
+    (scatter := ci.job()).run(*SCATTER)
+    one, two, again = (ci.job(given=[scatter]) for _ in range(3))
+    for job, share in ((one, "1/2"), (two, "2/2"), (again, "1/2")):
+        assert job.run("--shard", share).status == 0
+    done = ci.job(given=[scatter, again, two]).run()
+    assert (done.steps["each[0]"]["code"], done.steps["each[1]"]["code"]) == ("interrupted", None)
+    assert ci.marks == ["a", "b"]
+
+
+def test_the_merge_knows_of_a_shards_later_attempt_that_was_lost(pipeline):
+    ci = pipeline(ITEMS)
+    (scatter := ci.job("scatter")).run(*SCATTER)
+    (idle := ci.job("shard", given=[scatter])).run("--shard", "1/1", "--only", "none")
+    (lost := ci.job("shard", given=[scatter, idle], attempt=2)).run("--shard", "1/1")
+    shutil.rmtree(lost.state)
+    assert ci.job("merge", given=[scatter, idle], attempt=2).run().status == 1
+    assert sorted(ci.marks) == ["a", "b"]
