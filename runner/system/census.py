@@ -42,6 +42,9 @@ class Census(Protocol):
     def birth(self, pid: int) -> float | None:
         """When a process began, where its mark alone may not be enough to find it again."""
 
+    def lives(self, seen: Seen) -> bool:
+        """Whether its id still names the same process."""
+
 
 class LinuxCensus:
     """The mark is a resource limit, which outlasts setsid, `env -i` and a rewritten title."""
@@ -73,6 +76,10 @@ class LinuxCensus:
 
     def birth(self, pid: int) -> float | None:
         return None
+
+    def lives(self, seen: Seen) -> bool:
+        now = _inspect(seen.pid, 0)
+        return now is not None and now.born == seen.born
 
 
 class PortableCensus:
@@ -109,6 +116,9 @@ class PortableCensus:
             return psutil.Process(pid).create_time()
         except psutil.Error:
             return None
+
+    def lives(self, seen: Seen) -> bool:
+        return self.birth(seen.pid) == seen.born
 
 
 @cache

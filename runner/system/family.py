@@ -31,7 +31,7 @@ class Family:
         self.recorded_at = 0.0  # of one that was abandoned, by the file system's clock
         self._start: Start | None = None
         self._known: set[tuple[int, float]] = set()
-        self._out_of_reach: set[int] = set()
+        self._out_of_reach: set[tuple[int, float]] = set()
 
     @classmethod
     def recorded(cls, ledger: Path) -> list[Self]:
@@ -73,6 +73,7 @@ class Family:
             yield marked
 
     def begin(self, pid: int) -> None:
+        """The caller must not reap it before `stop`, or its id could pass to a stranger."""
         self._start = Start(pid, time.monotonic())
         if self._entry and (born := self._census.birth(pid)):
             with suppress(OSError):  # the mark is on record already
@@ -120,27 +121,45 @@ class Family:
         for seen in everyone:
             followers[seen.parent].append(seen)
             followers[seen.session].append(seen)
-            if seen.marked or seen.session == first or (seen.pid, seen.born) in self._known:
+            if seen.marked or first in (seen.pid, seen.session) or _name(seen) in self._known:
                 pending.append(seen)
-        members: dict[int, Seen] = {}
+        members: dict[tuple[int, float], Seen] = {}
         while pending:
             seen = pending.pop()
-            if seen.pid != os.getpid():
-                members[seen.pid] = seen
-                self._known.add((seen.pid, seen.born))
-                pending += followers.pop(seen.pid, ())
-        return [seen for seen in members.values() if seen.pid not in self._out_of_reach]
+            if seen.pid == os.getpid() or _name(seen) in members:
+                continue
+            members[_name(seen)] = seen
+            # A census takes time, in which an id may pass from one process to another.
+            if seen.pid in followers and self._census.lives(seen):
+                pending += (each for each in followers[seen.pid] if each.born >= seen.born)
+        self._known.update(members)
+        return [seen for name, seen in members.items() if name not in self._out_of_reach]
 
     def _signal(self, members: list[Seen], number: signal.Signals) -> None:
-        # A signal to a group also reaches a child that is being forked at that moment.
-        groups = {seen.pid for seen in members if seen.pid == seen.group}
-        for seen in members:
+        # A signal to a group also reaches a child that is being forked at that moment. But anyone
+        # in a session can join its groups, and a step with the terminal is in the person's.
+        sessions = {self._start.pid} if self._start else set()
+        reached: set[int] = set()
+        for seen in sorted(members, key=_leaders_first):
+            if not self._census.lives(seen):
+                continue
+            if seen.pid == seen.session:
+                sessions.add(seen.pid)
             try:
-                if seen.pid in groups:
+                if seen.pid == seen.group != os.getpgrp() and seen.session in sessions:
                     os.killpg(seen.pid, number)
+                    reached.add(seen.pid)
                 else:
-                    os.kill(seen.pid, 0 if seen.group in groups else number)
+                    os.kill(seen.pid, 0 if seen.group in reached else number)
             except ProcessLookupError:
                 pass
             except PermissionError:  # started through sudo
-                self._out_of_reach.add(seen.pid)
+                self._out_of_reach.add(_name(seen))
+
+
+def _name(seen: Seen) -> tuple[int, float]:
+    return seen.pid, seen.born
+
+
+def _leaders_first(seen: Seen) -> tuple[bool, bool]:
+    return seen.pid != seen.session, seen.pid != seen.group

@@ -6,7 +6,6 @@ until every process that inherited the pipes has closed them.
 
 import asyncio
 import os
-import subprocess
 from collections.abc import Callable
 from typing import Self
 
@@ -56,15 +55,16 @@ class Pipes:
         for fd in self._sinks:
             self._loop.add_reader(fd, self._read, fd, CHUNK)
 
-    async def until_exit(self, process: subprocess.Popen[bytes]) -> None:
+    async def until_exit(self, pid: int) -> None:
+        """The child is left unreaped, so that no other process can be given its id."""
         try:
-            exited = getattr(os, "pidfd_open")(process.pid)  # noqa: B009 (Linux only)
+            exited = getattr(os, "pidfd_open")(pid)  # noqa: B009 (Linux only)
         except (AttributeError, OSError):
-            await self._poll(process)
+            await self._poll(pid)
             return
         self._loop.add_reader(exited, self._changed.set)
         try:
-            while process.poll() is None:
+            while not _has_exited(pid):
                 await self._change()
         finally:
             self._loop.remove_reader(exited)
@@ -85,9 +85,9 @@ class Pipes:
         if self._failure:
             raise self._failure
 
-    async def _poll(self, process: subprocess.Popen[bytes]) -> None:
+    async def _poll(self, pid: int) -> None:
         began = self._loop.time()
-        while process.poll() is None:
+        while not _has_exited(pid):
             await self._change_within(min((self._loop.time() - began) / 4, LONGEST_POLL))
 
     async def _change(self) -> None:
@@ -142,3 +142,17 @@ class Pipes:
         self._loop.remove_reader(fd)
         os.close(fd)
         del self._sinks[fd]
+
+
+def _has_exited(pid: int) -> bool:
+    if waitid := getattr(os, "waitid", None):  # macOS has it from Python 3.13
+        try:
+            return waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:  # with SIGCHLD ignored, the system reaps it
+            return True
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -87,7 +87,7 @@ async def _run(
         process = _start(command, streams, family)
         try:
             pipes.started()
-            await pipes.until_exit(process)
+            await pipes.until_exit(process.pid)
             if sweep:
                 await pipes.until_closed(FLUSH_GRACE)
                 await family.stop(LEFTOVER_GRACE)
@@ -98,7 +98,7 @@ async def _run(
             process.poll()
             pipes.drain()
         pipes.check()
-        return process.returncode
+        return process.wait()
 
 
 def _start(

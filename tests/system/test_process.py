@@ -32,6 +32,7 @@ def platform(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setattr(census, "local_census", census.PortableCensus)
         monkeypatch.delattr(os, "pidfd_open", raising=False)
+        monkeypatch.delattr(os, "waitid", raising=False)
 
 
 @pytest.fixture
