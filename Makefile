@@ -8,10 +8,13 @@ JOB_LOCKS := requirements/runtime.txt requirements/build.txt requirements/uv.txt
 COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-.PHONY: test demo lint bench lock venv wheels
+.PHONY: test trials demo lint bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
 	scripts/with-namespaces.sh $(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+trials: $(VENV)
+	scripts/with-namespaces.sh $(BIN)/python -m tests.crash $(ARGS)
 
 demo: $(VENV)
 	$(BIN)/python examples/demo/play.py
@@ -23,7 +26,7 @@ lint: $(VENV)
 	$(BIN)/lint-imports
 
 bench: $(VENV) $(WHEELS)
-	$(BIN)/python -m benchmarks $(ARGS)
+	scripts/with-namespaces.sh $(BIN)/python -m benchmarks $(ARGS)
 
 # Keeps the versions that are locked. To move on: make lock ARGS=--upgrade
 lock: | $(BIN)/uv
