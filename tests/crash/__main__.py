@@ -11,14 +11,21 @@ from tests.crash.trial import Outcome, trial, workers
 def main() -> int:
     parser = ArgumentParser("python -m tests.crash", description=__doc__)
     parser.add_argument("first", type=int)
-    parser.add_argument("last", type=int)
+    parser.add_argument(
+        "last", type=int, nargs="?", help="without it, that one seed, and its story"
+    )
+    parser.add_argument("--times", type=int, default=1, help="for each seed, to catch a race")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--stories", type=Path, help="a folder for what failed trials printed")
     options = parser.parse_args()
+    last = options.first if options.last is None else options.last
+    seeds = [seed for seed in range(options.first, last + 1) for _ in range(options.times)]
     outcomes = []
-    with workers(options.workers) as pool:
-        for outcome in pool.map(trial, range(options.first, options.last + 1)):
+    with workers(min(options.workers, len(seeds))) as pool:
+        for outcome in pool.map(trial, seeds):
             outcomes.append(outcome)
+            if len(seeds) == 1:
+                print(outcome.story)
             tell(outcome, options.stories)
     tally(outcomes)
     return any(outcome.problems for outcome in outcomes)
@@ -27,7 +34,7 @@ def main() -> int:
 def tell(outcome: Outcome, stories: Path | None) -> None:
     faults = "; ".join(f"{s.what} at {s.turn} {s.label}, {s.then}" for s in outcome.strikes)
     verdict = "FAILED" if outcome.problems else "ok"
-    print(f"{outcome.seed} {verdict} {outcome.shape}: {faults}", flush=True)
+    print(f"{outcome.seed} {verdict} {', '.join(outcome.features)}: {faults}", flush=True)
     for problem in outcome.problems[:3]:
         print(f"    {problem}", flush=True)
     if outcome.problems and stories:
@@ -43,7 +50,7 @@ def tally(outcomes: list[Outcome]) -> None:
     print(f"{len(strikes)} faults; {sum(each.repeated for each in outcomes)} steps started again")
     print(f"{sum(each.seconds for each in outcomes) / len(outcomes):.1f} CPU seconds a trial")
     spreads = {
-        "Shape": (outcome.shape for outcome in outcomes),
+        "Trials by feature": (name for outcome in outcomes for name in outcome.features),
         "Faults in a trial": (len(outcome.strikes) for outcome in outcomes),
         "Fault": (strike.what for strike in strikes),
         "Driver": (strike.turn for strike in strikes),

@@ -1,107 +1,122 @@
-"""What a trial looks at: the result, what was stored, the checkout, and what is left behind."""
+"""What a trial looks at. A check gives what is wrong, in words, and nothing if all is well."""
 
 import fcntl
 import json
 import os
 import re
-import shutil
-import sqlite3
 import subprocess
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.crash.flow import STAGES
-from tests.rigs.repos import git
-
-Pass = tuple[str, int]
+from tests.crash import stored
+from tests.crash.flow import PRIVATE, STAGES
+from tests.crash.origin import files_in, updates
+from tests.crash.stored import History, Pass
+from tests.rigs.forge_server import Request
+from tests.rigs.repos import bare_origin, git, write
 
 _FIELDS = ("status", "outcome", "code", "message", "outputs")
 
 
-def result(run: dict, origin: Path) -> dict:
-    """All that two runs must share. A commit is known by its tree, since its id has the time."""
+def result(run: dict, origin: Path, requests: list[Request]) -> dict:
+    """All that two runs must share.
+
+    A commit is known by its files, since its id has the time. People's are left to `undone`.
+    """
     passes = [each for step in run["steps"] for each in (*step["passes"], step)]
     listed = git(origin, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads")
     branches = dict(line.split() for line in listed.splitlines())
     pushed = git(origin, "rev-list", "--branches").split()
     ranges = [each["changes"] for each in passes if each["changes"]]
-    tree = _trees(origin, {*branches.values(), *(r[end] for r in ranges for end in ("from", "to"))})
+    commits = {*branches.values(), *(each[end] for each in ranges for end in ("from", "to"))}
+    tree = {
+        commit: " ".join(f"{n}:{entry[:13]}" for n, entry in files.items() if ".note" not in n)
+        for commit, files in files_in(origin, commits).items()
+    }
     found = {field: run[field] for field in ("status", "failure", "outputs", "unpushed", "held")}
     for each in passes:
         name = f"{each['path']} pass {each['pass']}"
         found[name] = [each[field] for field in _FIELDS]
         if changes := each["changes"]:
-            ends = tree[changes["from"]], tree[changes["to"]]
+            ends = tree.get(changes["from"]), tree.get(changes["to"])
             found[f"range of {name}"] = [changes["branch"], *ends, changes["to"] in pushed]
+            found[f"request of {name}"] = (changes.get("pr_url") or "").rpartition("/")[2]
+        if delivery := each.get("delivery"):
+            found[f"delivery of {name}"] = [delivery["result"], delivery.get("branch")]
     found |= {name: tree[tip] for name, tip in branches.items()}
+    found["requests"] = [(each.branch, each.target, each.title, each.open) for each in requests]
     return json.loads(json.dumps(found).replace(run["run"], "RUN"))
 
 
-def _trees(origin: Path, commits: set[str]) -> dict[str, str]:
-    asked = "".join(f"{commit}^{{tree}}\n" for commit in commits)
-    command = ["git", "cat-file", "--batch-check=%(objectname)"]
-    answers = subprocess.check_output(command, cwd=origin, input=asked, text=True)
-    return dict(zip(commits, answers.splitlines(), strict=True))
+def lost_commits(history: History, origin: Path, handoff: Path | None) -> list[str]:
+    """Reported commits that neither origin's refs nor that handoff's bundle lead to."""
+    commits = stored.reported_commits(history)
+    # With --objects git also fails if one of their files is missing.
+    reached = git(origin, "rev-list", "--all", "--objects", "--no-object-names").split()
+    lost = commits.keys() - reached
+    if lost and handoff and (bundle := stored.part_of_handoff(handoff, "bundle")):
+        lost -= _in_bundle(bundle, origin)
+    return [f"{commit}, which {commits[commit]} reported, is lost" for commit in sorted(lost)]
 
 
-# These read the stored histories without Baton, which is what is being tested.
+def _in_bundle(bundle: bytes, origin: Path) -> set[str]:
+    """What someone gets who has that bundle and a clone of origin."""
+    with TemporaryDirectory() as name:
+        clone = bare_origin(Path(name))
+        write(clone, {"bundle": bundle})
+        git(clone, "fetch", "--quiet", origin.as_uri(), "refs/*:refs/origin/*")
+        fetch = ["git", "fetch", "--quiet", "bundle", "refs/*:refs/bundle/*"]
+        subprocess.run(fetch, cwd=clone, capture_output=True, check=False)
+        return set(git(clone, "rev-list", "--all").split())
 
 
-def in_store(home: Path) -> set[Pass]:
-    return _reported(_stored_lines(home))
+def undone(origin: Path) -> Iterator[str]:
+    """No branch may lose a commit, nor at any time the file that a person's commit added."""
+    branches = updates(origin)
+    files = files_in(origin, {move.new for moves in branches.values() for move in moves})
+    parents = _parents(origin)
+    for branch, moves in branches.items():
+        for at, move in enumerate(moves):
+            if move.old.strip("0") and move.old not in _ancestry(move.new, parents):
+                yield f"{branch} was forced from {move.old} to {move.new}"
+            if move.by_person and any(move.note not in files[later.new] for later in moves[at:]):
+                yield f"a person's commit {move.new} was undone on {branch}"
 
 
-def has_run(home: Path) -> bool:
-    return bool(_stored_lines(home))
+def _parents(origin: Path) -> dict[str, list[str]]:
+    rows = map(
+        str.split, git(origin, "rev-list", "--parents", "--branches", "--reflog").splitlines()
+    )
+    return {commit: parents for commit, *parents in rows}
 
 
-def _stored_lines(home: Path) -> list[str]:
-    found = []
-    for database in home.rglob("run.db"):
-        # A copy, since opening it would mend its journal.
-        with TemporaryDirectory() as folder, suppress(sqlite3.OperationalError):
-            for file in database.parent.glob("run.db*"):
-                shutil.copy(file, folder)
-            with closing(sqlite3.connect(Path(folder, "run.db"))) as connection:
-                found += (line for (line,) in connection.execute("SELECT line FROM history"))
+def _ancestry(commit: str, parents: dict[str, list[str]]) -> set[str]:
+    found, todo = set(), [commit]
+    while todo:
+        if (each := todo.pop()) not in found:
+            found.add(each)
+            todo += parents[each]
     return found
 
 
-def in_handoff(folder: Path) -> set[Pass]:
-    if not (folder / "run.json").exists():
-        return set()
-    segments = json.loads((folder / "run.json").read_bytes())["history"]
-    data = b"".join((folder / each["name"]).read_bytes()[: each["size"]] for each in segments)
-    return _reported(data.splitlines())
+def landed_again(origin: Path, branch: str) -> Iterator[str]:
+    """Each of Baton's pushes to a delivery's target must bring files that it did not have."""
+    moves = [move for move in updates(origin).get(branch, ()) if not move.by_person]
+    files = files_in(origin, {end for move in moves for end in (move.old, move.new)})
+    for move in moves:
+        if files.get(move.old) == files[move.new]:
+            yield f"{move.new} landed on {branch}, which had that work already"
 
 
-def in_run_ref(origin: Path) -> set[Pass]:
-    found = set()
-    for ref in run_refs(origin):
-        names = [name for name in _files(origin, ref) if name.startswith("history/")]
-        if names:
-            found |= _reported(git(origin, "show", *(f"{ref}:{n}" for n in names)).splitlines())
-    return found
-
-
-def run_refs(origin: Path) -> list[str]:
-    paths = origin.glob("refs/baton/runs/*")
-    return [str(path.relative_to(origin)) for path in paths if path.suffix != ".lock"]
-
-
-def is_claimed(origin: Path) -> bool:
-    return any("claim.json" in _files(origin, ref) for ref in run_refs(origin))
-
-
-def _files(origin: Path, ref: str) -> list[str]:
-    return git(origin, "ls-tree", "-r", "--name-only", ref).splitlines()
-
-
-def _reported(lines: Iterable[str | bytes]) -> set[Pass]:
-    patches = (patch for line in lines for patch in json.loads(line).get("nodes", ()))
-    return {tuple(key) for key, _, facts in patches if facts.get("status") == "succeeded"}
+def readable(origin: Path, handoffs: list[Path]) -> Iterator[str]:
+    """Where an encrypted run's outputs, logs or built files can be read without the key."""
+    objects = ["git", "cat-file", "--batch", "--batch-all-objects"]
+    if PRIVATE.encode() in subprocess.check_output(objects, cwd=origin):
+        yield "the run can be read on origin without its key"
+    for file in (file for folder in handoffs for file in _beneath(folder)):
+        if PRIVATE.encode() in file.read_bytes():
+            yield f"{file} can be read without the run's key"
 
 
 def steps_back(started: list[Pass]) -> list[Pass]:
@@ -140,6 +155,15 @@ def locks(folder: Path) -> Iterator[str]:
                     yield str(path)
         elif path.suffix == ".lock":
             yield str(path)
+
+
+def temporary_folders(machine: Path) -> Iterator[str]:
+    """Only folders, since Python tries $TMPDIR with an empty file that nobody else can know."""
+    for top, folders, _ in os.walk(machine):
+        is_tmpdir = top == str(machine / "tmp")
+        yield from (
+            f"{top}/{name}" for name in folders if is_tmpdir or re.match("(baton-)?tmp.", name)
+        )
 
 
 def _beneath(folder: Path) -> Iterator[Path]:

@@ -10,28 +10,22 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import requests
+from requests.adapters import HTTPAdapter
+
+from providers.api import Patience
 from runner.system.origin import Origin
 from tests.crash import machine
 
 _WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.truncate"}
 _REMOTE = {"fetch": "remote", "ls-remote": "remote", "push": "push"}
-
-# Origin's side of a connection. It is beyond the reach of a runner's limits and signals.
-SERVE = """#!/bin/sh
-ulimit -S -f unlimited
-export ON_ORIGIN=1
-case $LINE in
-  down) echo "connect to host origin: Connection refused" >&2; exit 255 ;;
-  mute) git "$1" --advertise-refs "$2"; setsid git "$1" --stateless-rpc "$2" > /dev/null
-        echo "Connection reset by peer" >&2; exit 255 ;;
-esac
-exec setsid git "$@"
-"""
 
 
 class Fault(NamedTuple):
@@ -42,17 +36,57 @@ class Fault(NamedTuple):
     label: str | None = None  # if given, only such points count, as in "fetch"
 
 
+class Point(NamedTuple):
+    kind: str
+    label: str
+    struck: bool
+
+
+class Strike(NamedTuple):
+    """A fault that happened."""
+
+    what: str
+    turn: str
+    kind: str
+    label: str
+    progress: float  # how many of the undisturbed run's points came before, from 0 to 1
+    then: str = "went on"
+
+
+_ANY_POINT = ("git", "git", "remote", "push", "forge", "step", "write", "write", "store")
+
 # How often each is drawn, and the kinds of point that it strikes at.
 HARMS = {
-    "kill driver": (5, ("git", "git", "remote", "push", "step", "write", "write", "store")),
-    "kill tree": (6, ("git", "git", "git", "remote", "push", "step", "write", "write", "store")),
+    "kill driver": (5, _ANY_POINT),
+    "kill tree": (6, ("git", *_ANY_POINT)),
     "full home": (2, ("git", "write", "store")),
     "full state": (1, ("write", "store")),
     "full clone": (1, ("git", "remote", "write")),
     "full machine": (2, ("git", "push", "write", "store")),
     "lost remote": (2, ("remote", "push")),
     "lost reply": (2, ("push",)),
+    "lost forge reply": (2, ("forge",)),
 }
+
+
+def draw_faults(random: Random, points: dict[str, list[Point]]) -> dict[str, list[Fault]]:
+    """The faults of each turn, given its points in an undisturbed run."""
+    present = {point.kind for each in points.values() for point in each}
+    kinds = {what: [kind for kind in at if kind in present] for what, (_, at) in HARMS.items()}
+    harms = [what for what in HARMS if kinds[what] and (what != "full state" or len(points) > 1)]
+    weights = [HARMS[what][0] for what in harms]
+    plan = {turn: [] for turn in points}
+    for what in random.choices(harms, weights, k=random.choice((1, 1, 2, 2, 3, 4))):
+        kind = random.choice(kinds[what])
+        counts = [sum(point.kind == kind for point in each) for each in points.values()]
+        ((turn, count),) = random.choices(list(zip(plan, counts, strict=True)), counts)
+        # Not `randrange`, with which a count that is off by one could change all later draws.
+        number = int(random.random() * count)
+        # A driver that takes over has less left to do.
+        plan[turn].append(
+            Fault(what, kind, number // (2 if plan[turn] else 1), random.getrandbits(32))
+        )
+    return plan
 
 
 class Saboteur:
@@ -70,7 +104,8 @@ class Saboteur:
         self._log = os.open(self._stage / f"points.{self._driver}", os.O_WRONLY | os.O_CREAT)
         tempfile.tempdir = None
         Origin.__init__.__kwdefaults__["pauses"] = (0.01, 0.04)
-        popen, connect = subprocess.Popen.__init__, sqlite3.connect
+        Patience.__new__.__defaults__ = tuple(Patience(pauses=(0.01,) * 4, write_gap=0))
+        popen, connect, send = subprocess.Popen.__init__, sqlite3.connect, HTTPAdapter.send
 
         def starting(process, argv, **options):
             argv, options["env"] = self._before_process(list(argv), dict(options["env"]))
@@ -81,7 +116,10 @@ class Saboteur:
             connection.set_trace_callback(self._on_statement)
             return connection
 
-        subprocess.Popen.__init__, sqlite3.connect = starting, connecting
+        def sending(adapter, request, **options):
+            return self._call_forge(request.method, partial(send, adapter, request, **options))
+
+        subprocess.Popen.__init__, sqlite3.connect, HTTPAdapter.send = starting, connecting, sending
         sys.addaudithook(self._on_event)
 
     def _is_due(self, kind: str, label: str) -> bool:
@@ -99,6 +137,16 @@ class Saboteur:
     def _on_statement(self, statement: str) -> None:
         if statement.startswith("INSERT INTO history") and self._is_due("store", "history"):
             self._strike()
+
+    def _call_forge(self, verb: str, send: Callable[[], requests.Response]) -> requests.Response:
+        if not self._is_due("forge", verb):
+            return send()
+        if self._fault.what == "lost forge reply":
+            send()
+            raise requests.ConnectionError("Connection reset by peer")
+        if self._random.random() < 0.7:  # the call takes effect, and the driver never hears
+            send()
+        return self._die()
 
     def _on_event(self, event: str, arguments: tuple) -> None:
         if event == "open":
@@ -179,7 +227,6 @@ class Saboteur:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def points_of(stage: Path, driver: int) -> list[tuple[str, str, bool]]:
-    """Each point's kind and label, and whether the fault struck there."""
+def points_of(stage: Path, driver: int) -> list[Point]:
     file = stage / f"points.{driver}"
-    return [tuple(json.loads(line)) for line in file.read_text().splitlines()]
+    return [Point(*json.loads(line)) for line in file.read_text().splitlines()]

@@ -2,21 +2,23 @@
 
 from typing import NamedTuple
 
+from tests.crash.features import Features
+
 # Commands append, so work that is done twice, or on top of half of itself, shows in a tree. Not so
 # the prompt, which may go on from its own edits, or an ignored file, which Baton leaves alone.
-WORKFLOW = """
+_WORKFLOW = """
 outputs: {files: steps.join.outputs.files}
 setup: {command: '. "$RIG"; put one .deps; pause; put two .ready'}
 steps:
   - id: plan
-    command: . "$RIG"; begin; pause; echo '{"items":["a","b"]}'
+    command: . "$RIG"; begin; pause; echo "$PRIVATE" >&2; echo '{"items":["a","b"]}'
   - id: left
     needs: [plan]
     workspace: new
     artifacts: [.built]
     command: |
       . "$RIG"; begin; put first left.txt; try git add left.txt; try git commit -qm Left
-      pause; put second left.txt; try write built .built; echo done
+      pause; put second left.txt; try write "$PRIVATE" .built; echo done
   - id: right
     needs: [plan]
     workspace: new
@@ -24,6 +26,7 @@ steps:
   - id: grow
     needs: [left, right]
     workspace: new
+    # deliver grow
     workflow:
       steps:
         - id: edit
@@ -31,10 +34,15 @@ steps:
           command: |
             . "$RIG"; begin; put more grown.txt; pause; echo "{\\"lines\\":$(wc -l < grown.txt)}"
           loop: {back_to: edit, max_iterations: 3, while: steps.edit.outputs.lines < 2}
+        - id: last
+          needs: [edit]
+          workspace: continue
+          command: . "$RIG"; begin; put last grown.txt; pause; echo done
   - id: each
     needs: [plan, grow]
     for_each: steps.plan.outputs.items
     workspace: new
+    # deliver each
     env: {ITEM: "{{ item }}"}
     command: . "$RIG"; begin; put "$ITEM" "$ITEM.txt"; pause; echo done
   - id: join
@@ -56,14 +64,31 @@ custom_tools:
       put '{"outputs": {"side": "right"}, "tokens": 7, "session": "s1"}' "$BATON_RESULT"
 """,
 }
-ANSWER = {"files": "a b more more first second right two built"}
+# It is in an output, a log and a built file, and in no commit.
+PRIVATE = "confidential"
+ANSWER = {"files": f"a b more more last first second right two {PRIVATE}"}
+BUILDER = ("left", 1)
+
+# The items push to where `grow` went: to main, or to its pull request.
+_DELIVERIES = {
+    "push": {"grow": "push", "each": "push"},
+    "request": {"grow": "pr", "each": "push"},
+}
 
 # The steps of one stage need all of those before it.
-STAGES = (("plan",), ("left", "right"), ("grow.edit",), ("each[0]", "each[1]"), ("join",))
+STAGES = (
+    ("plan",),
+    ("left", "right"),
+    ("grow.edit",),
+    ("grow.last",),
+    ("each[0]", "each[1]"),
+    ("join",),
+)
 
 # A step whose own write fails has really failed. These make room instead, so that every failure
 # that a trial finds is Baton's. A step that has outlived its driver stays until it is stopped.
-LIBRARY = """
+LIBRARY = f"PRIVATE={PRIVATE}"
+LIBRARY += """
 begin() { echo "$DRIVER $BATON_STEP $BATON_PASS" >> "$STAGE/marks"; }
 try() { "$@" 2>/dev/null || { mount -o remount,size=64m,nr_inodes=64k "$DISK"; "$@"; }; }
 write() { echo "$1" > "$2"; }
@@ -80,21 +105,20 @@ class Turn(NamedTuple):
     arguments: tuple[str, ...]
 
 
-# Built files travel only in a handoff, so they are made by a job that leaves nothing else.
-_BUILD = Turn("build", ("flow", "--no-push", "--handoff", "--only", "plan,left"))
+def workflow(delivery: str | None) -> str:
+    text = _WORKFLOW
+    for step, kind in _DELIVERIES.get(delivery, {}).items():
+        text = text.replace(f"# deliver {step}", f"deliver: {kind}")
+    return text
 
-SHAPES = {
-    "local": (Turn("laptop", ("--push",)),),
-    "jobs": (
-        _BUILD,
-        Turn("grow", ("--handoff", "--only", "right,grow.*")),
-        Turn("finish", ()),
-    ),
-    "shards": (
-        _BUILD,
-        Turn("scatter", ("--scatter",)),
-        Turn("shard1", ("--shard", "1/2")),
-        Turn("shard2", ("--shard", "2/2")),
-        Turn("merge", ()),
-    ),
-}
+
+def turns(features: Features) -> list[Turn]:
+    if features.setup.shape == "local":
+        return [Turn("laptop", ("--push",))]
+    # Where the run ref has the build's report, its files can be lost without it.
+    no_push = ["--no-push"] * (features.built_files_lost != "with a runner")
+    build = Turn("build", ("flow", *no_push, "--handoff", "--only", "plan,left"))
+    if features.setup.shape == "jobs":
+        return [build, Turn("grow", ("--handoff", "--only", "right,grow.edit")), Turn("finish", ())]
+    shards = (Turn(f"shard{number}", ("--shard", f"{number}/2")) for number in (1, 2))
+    return [build, Turn("scatter", ("--scatter",)), *shards, Turn("merge", ())]

@@ -7,8 +7,22 @@ import pytest
 
 from runner.store.database import Database
 from tests.crash.faults import Fault
+from tests.crash.features import Features, Setup, draw_features
+from tests.crash.flow import PRIVATE
+from tests.crash.pipeline import Pipeline
 from tests.crash.trial import reference, trial, workers
+from tests.rigs.repos import git, write
 from tests.rigs.tools import need, unavailable
+
+# The tests keep to three setups, since each costs an undisturbed run.
+LOCAL = Setup("local", "request")
+JOBS = Setup("jobs", "request", encrypted=True)
+SHARDS = Setup("shards", "request")
+SEEDS = {
+    3: ["local", "delivery by request", "main moves"],
+    4: ["shards", "delivery by request", "main moves"],
+    5: ["jobs", "delivery by request", "encrypted", "main moves"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,40 +40,74 @@ def passed(outcome):
     return outcome
 
 
-@pytest.mark.parametrize("seed", [1, 2, 5, 13])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_seeded_trial(pool, seed):
-    passed(pool.submit(trial, seed).result())
+    assert draw_features(seed).setup in (LOCAL, JOBS, SHARDS)
+    assert set(SEEDS[seed]) <= set(passed(pool.submit(trial, seed).result()).features)
 
 
 @pytest.mark.parametrize("call", ["checkout", "commit-tree"])
 def test_a_full_disk_under_git_stops_the_driver_and_fails_no_step(pool, call):
     plan = {"laptop": [Fault("full clone", "git", 2, 2, call)]}  # in `grow`, which runs alone
-    assert "The step did not fail" in passed(pool.submit(trial, 0, "local", plan).result()).story
+    assert (
+        "The step did not fail"
+        in passed(pool.submit(trial, 0, Features(LOCAL), plan).result()).story
+    )
 
 
 def test_a_lost_origin_stops_the_driver_and_fails_no_step(pool):
     plan = {"shard2": [Fault("lost remote", "remote", 0, 0)]}
-    assert "The step did not fail" in passed(pool.submit(trial, 0, "shards", plan).result()).story
+    assert (
+        "The step did not fail"
+        in passed(pool.submit(trial, 0, Features(SHARDS), plan).result()).story
+    )
 
 
 def test_a_shard_that_dies_in_its_first_update_leaves_a_handoff_that_can_be_read(pool):
     plan = {"shard2": [Fault("kill tree", "write", 1, 1, "open in state")]}
-    (strike,) = passed(pool.submit(trial, 1, "shards", plan).result()).strikes
+    (strike,) = passed(pool.submit(trial, 1, Features(SHARDS), plan).result()).strikes
     assert "no handoff" not in strike.then
 
 
 def with_a_store_that_forgets(plan):
-    reference("local")
+    reference(LOCAL)
     lines = Database.lines
 
     def opening(cls, path, clock, real=Database.open):
         return cls.restore(path, lines(real(path, clock))[:2], clock)
 
     with patch.object(Database, "open", classmethod(opening)):
-        return trial(0, "local", plan)
+        return trial(0, Features(LOCAL), plan)
 
 
 def test_the_rig_notices_a_step_that_runs_again(pool):
     plan = {"laptop": [Fault("kill tree", "step", 0, 0, "grow.edit")]}
     outcome = pool.submit(with_a_store_that_forgets, plan).result()
     assert "driver 2 ran ('plan', 1) again" in outcome.problems
+
+
+def with_harm_done_at_the_end(plan):
+    reference(JOBS)
+
+    def concluding(pipeline, done, real=Pipeline._conclude):
+        world, branch = pipeline.world, pipeline.world.requests[0].branch
+        world.ci.forge.add_request(branch)
+        world.server.person_pushes("main")
+        git(world.origin, "update-ref", "refs/heads/main", "main~1")
+        # The run's commits are replaced by one that has their files.
+        squashed = git(world.origin, "commit-tree", "-m", "All", f"{branch}^{{tree}}")
+        for name in git(
+            world.origin, "for-each-ref", "--format=%(refname)", "refs/heads/baton"
+        ).split():
+            git(world.origin, "update-ref", name, squashed)
+        write(world.uploaded[-1], {"summary.md": PRIVATE})
+        return real(pipeline, done)
+
+    with patch.object(Pipeline, "_conclude", concluding):
+        return trial(0, Features(JOBS), plan)
+
+
+def test_a_trial_applies_the_checks_of_work_and_deliveries(pool):
+    problems = "\n".join(pool.submit(with_harm_done_at_the_end, {"finish": []}).result().problems)
+    for words in ("is lost", "was undone", "had that work already", "requests is", "can be read"):
+        assert words in problems

@@ -1,0 +1,33 @@
+"""What a seed draws besides its faults."""
+
+from random import Random
+from typing import NamedTuple
+
+
+class Setup(NamedTuple):
+    """The features that change an undisturbed run. Trials with one setup share that run."""
+
+    shape: str  # "local", "jobs" or "shards"
+    delivery: str | None = None  # "push" or "request"
+    encrypted: bool = False
+
+
+class Features(NamedTuple):
+    setup: Setup
+    built_files_lost: str | None = None  # "with a runner" or "by expiry"
+    main_moves: bool = False
+    person: str | None = None  # the step to whose branch someone pushes
+
+
+def draw_features(seed: int) -> Features:
+    random = Random(f"features {seed}")
+    shape = random.choice((*("local", "jobs") * 3, "shards", "shards"))
+    delivery = random.choice((None, "push", "request"))
+    encrypted = random.random() < 0.4
+    lost = random.choice((None, None, None, "with a runner", "by expiry"))
+    # A `deliver: push` moves main itself, and is meant to fail if someone else has.
+    main_moves = random.random() < 0.5 and delivery != "push"
+    person = random.choice((*[None] * 6, "grow", "grow", "grow", "right", "each.0"))
+    in_ci = shape != "local"
+    setup = Setup(shape, delivery, encrypted and in_ci)
+    return Features(setup, lost if in_ci else None, main_moves, person)
