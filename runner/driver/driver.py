@@ -20,6 +20,7 @@ from runner.engine.facts import Entry
 from runner.engine.requests import Offer
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED
+from runner.system.temporary import clear_abandoned
 
 
 class Driver:
@@ -41,6 +42,7 @@ class Driver:
         bench = self._bench
         await clear_after_driver(bench.project, bench.folder, left_leases=bool(bench.run.leased))
         shutil.rmtree(bench.folder.scratch, ignore_errors=True)
+        clear_abandoned(bench.project.home.root, bench.folder.path)
         with bench.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
             reports.stop_waiting(run)

@@ -7,13 +7,13 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from io import BufferedReader
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from runner.engine.messages import Artifact
 from runner.errors import BatonError, Code
 from runner.language.globs import Globs
 from runner.store.paths import blocks, is_plain, make_room, open_regular
 from runner.system.masker import Masker
+from runner.system.temporary import TemporaryFolder
 
 
 def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> list[Artifact]:
@@ -24,10 +24,10 @@ def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> 
     paths = _matches(folder, globs)
     store.mkdir(parents=True, exist_ok=True)
     # Beside the store, so that no handoff picks up a file before it has been searched.
-    with TemporaryDirectory(dir=store.parent) as staging:
-        found = [_take(folder, path, Path(staging), masker) for path in paths]
+    with TemporaryFolder(store.parent) as staging:
+        found = [_take(folder, path, staging, masker) for path in paths]
         for digest in {artifact["sha256"] for artifact in found}:
-            Path(staging, digest).replace(store / digest)
+            (staging / digest).replace(store / digest)
     return found
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from runner.errors import BatonError, Code
 from runner.store import packs
@@ -23,6 +22,7 @@ from runner.store.manifest import (
 from runner.store.paths import make_room
 from runner.store.seal import StateKey, parse
 from runner.store.segments import Reader, decode
+from runner.system.temporary import TemporaryFolder
 
 SIZE_LIMIT = 10 * 1024**3
 HISTORY_LIMIT = 2 * 1024**3
@@ -73,9 +73,9 @@ class Handoff:
         for section in SECTIONS:
             with self._refusing(), self._writing(run_folder / section):
                 (run_folder / section).mkdir(parents=True, exist_ok=True)
-                with TemporaryDirectory(dir=run_folder) as staging:
-                    for path in packs.replay(self._stream(self.manifest[section]), Path(staging)):
-                        Path(staging, path).replace(make_room(run_folder / section, path))
+                with TemporaryFolder(run_folder) as staging:
+                    for path in packs.replay(self._stream(self.manifest[section]), staging):
+                        (staging / path).replace(make_room(run_folder / section, path))
 
     def verify(self, limit: int) -> None:
         manifest = self.manifest

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from runner.engine.messages import Failure
 from runner.errors import Code
 from runner.system.git import Git
+from runner.system.temporary import TemporaryFolder
 from runner.workspace.files import fingerprint, naming, stamp
 from runner.workspace.guard import Guard
 from runner.workspace.status import inside, nested, status, submodules
@@ -30,9 +30,9 @@ class Tree:
         self._excluded = inside(git, excluded)
         self._index = Path(git.env.get("GIT_INDEX_FILE") or Path(git.env["GIT_DIR"], "index"))
         self._index_stamp: object = "unseen"
-        self._scratch = tempfile.TemporaryDirectory(prefix="baton-index-")
+        self._scratch = TemporaryFolder()
         # In a copy of the index git can note which files it has already compared.
-        self._copy = Path(self._scratch.name, "index")
+        self._copy = self._scratch.path / "index"
         self._git = git.using({"GIT_INDEX_FILE": str(self._copy)})
         self._cut_short = False  # the last look's git may have been killed, holding its lock
         self._hidden: dict[str, str] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from providers.command import as_edited
@@ -22,6 +21,7 @@ from runner.engine.refusals import refused_gates
 from runner.engine.summary import latest_nodes, run_status
 from runner.engine.work import reported_branches
 from runner.errors import BatonError
+from runner.system.temporary import TemporaryFolder
 from runner.views.markdown import reply_markdown, status_comments, summary_markdown
 
 
@@ -118,10 +118,8 @@ def announce_no_run(context: Context, reason: str) -> None:
     outputs = {"status": "skipped", **empty} | dict.fromkeys(
         ("branches", "pr-urls", "shards"), "[]"
     )
-    with TemporaryDirectory() as scratch:
-        places = _Places(
-            None if context.state_key else request.state, Path(scratch), request.dotenv
-        )
+    with TemporaryFolder() as scratch:
+        places = _Places(None if context.state_key else request.state, scratch, request.dotenv)
         _write(context.job, outputs, lambda: f"⏭️ {inline(reason)}\n", places, context.say)
 
 

@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from runner.agents.versions import PACKAGES
 from runner.errors import BatonError, Code
@@ -12,6 +11,7 @@ from runner.system.environment import proxies, step_environment
 from runner.system.keys import Keys
 from runner.system.process import Command, capture
 from runner.system.shell import shell
+from runner.system.temporary import TemporaryFolder, clear_abandoned
 
 _PROGRAMS = "node_modules/.bin"
 # Each program comes as an optional package, which an install script puts in place. A job's own npm
@@ -49,9 +49,10 @@ async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
     keep = [*_REGISTRY_KEYS, *npm_settings, *proxies(env)]
     variables = step_environment(Keys(env), keep=keep).variables
     folder.parent.mkdir(parents=True, exist_ok=True)
+    clear_abandoned(folder.parent)
     # Outside the checkout, whose .npmrc a step could have written.
-    with TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        draft = Path(scratch, name)
+    with TemporaryFolder(folder.parent) as scratch:
+        draft = scratch / name
         draft.mkdir()
         manifest = {"dependencies": {package: version}, "allowScripts": {package: True}}
         (draft / "package.json").write_text(json.dumps(manifest))

@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 
 from runner.driver.forge_link import ForgeLink
 from runner.driver.project import Project
@@ -20,6 +20,7 @@ from runner.store.home import RunFolder
 from runner.store.manifest import Writer, describe
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip
 from runner.store.seal import StateKey
+from runner.system.temporary import TemporaryFolder
 from runner.workspace.bundle import read_bundle
 
 WITHOUT_REF = (
@@ -169,8 +170,8 @@ async def sources_of(
     project: Project, run: str, say: Callable[[str], None], key: StateKey | None
 ) -> AsyncIterator[Sources]:
     """An error or a signal releases the claim, so that the next job need not wait for it."""
-    with TemporaryDirectory(prefix="sources-", dir=project.home.root) as scratch:
-        sources = Sources(project, run, key, Path(scratch), say)
+    with TemporaryFolder(project.home.root) as scratch:
+        sources = Sources(project, run, key, scratch, say)
         try:
             yield sources
         except BaseException:

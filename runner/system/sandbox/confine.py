@@ -2,16 +2,15 @@
 
 import asyncio
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from runner.errors import BatonError, Code
-from runner.system.files import remove
 from runner.system.process import Command
 from runner.system.sandbox import bubblewrap
 from runner.system.sandbox.policy import Policy, Support, Wrap, fault_of
+from runner.system.temporary import TemporaryFolder
 
 
 async def probe(env: Mapping[str, str]) -> Support:
@@ -37,9 +36,9 @@ async def confined(policy: Policy, support: Support | None = None) -> AsyncItera
         return
     async with AsyncExitStack() as stack:
         try:
-            scratch = Path(tempfile.mkdtemp(prefix="baton-sandbox-")).resolve()
-            stack.push_async_callback(asyncio.to_thread, remove, scratch)
-            wrap = await _prepare(policy, support or await probe(policy.env), scratch, stack)
+            scratch = TemporaryFolder()
+            stack.push_async_callback(asyncio.to_thread, scratch.close)
+            wrap = await _prepare(policy, support or await probe(policy.env), scratch.path, stack)
             # A back end's own failure looks like a step that fails, so rule it out first.
             fault = await fault_of(wrap(Command(["/bin/sh", "-c", ":"], policy.folder, {})))
         except (OSError, BatonError) as error:

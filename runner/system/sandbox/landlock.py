@@ -27,6 +27,7 @@ from runner.system.sandbox.policy import (
     loader_variables,
     with_loader_variables,
 )
+from runner.system.temporary import TemporaryFolder
 
 OLDEST_ABI = 2  # Linux 5.19. Before it, a confined program cannot move a file to another folder.
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
@@ -44,10 +45,10 @@ async def probe(env: Mapping[str, str]) -> Support:
         return Support(None, "Landlock needs Linux 5.19 or later, with `landlock` in its `lsm`")
     support = Support("Landlock", abi=abi, shared=tuple(filter(_is_unused, SHARED)))
     grants: list[tuple[Path, Access]] = [(Path(name), "read") for name in files.SYSTEM]
-    with tempfile.TemporaryDirectory(prefix="baton-sandbox-") as name:
+    with TemporaryFolder() as folder:
         script = 'if (: > "$0/file") 2>&-; then echo it enforces nothing >&2; exit 1; fi'
-        trial = Command(["/bin/sh", "-c", script, name], Path("/"), {})
-        fault = await fault_of(_launch(trial, _plan(support, grants, True), Path(name), env))
+        trial = Command(["/bin/sh", "-c", script, str(folder)], Path("/"), {})
+        fault = await fault_of(_launch(trial, _plan(support, grants, True), folder, env))
     return Support(None, f"Landlock does not work here ({fault})") if fault else support
 
 
