@@ -10,14 +10,12 @@ from runner.system.git_leftovers import clear_leftovers
 
 
 async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
-    """Stop its steps, and remove their git's locks. The caller holds the run's driver lock."""
-    repository = project.repository
-    git_folders = [repository.pinned.common_dir] if repository else []
-    await clear_leftovers(folder.processes, *git_folders)
-    if repository and left_leases:
-        from runner.workspace.slots import Slots
+    """Stop its steps, and tidy the idle worktrees. The caller holds the run's driver lock."""
+    await clear_leftovers(folder.processes)
+    if project.repository and left_leases:
+        from runner.workspace.copies import tidy_pool
 
-        Slots(repository.home).clear_index_locks()
+        tidy_pool(project.repository)
 
 
 async def clear_unless_driven(project: Project, folder: RunFolder, *, left_leases: bool) -> None:

@@ -6,6 +6,7 @@ from copy import copy
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.system.git_leftovers import ledger_of
 from runner.system.process import Command, Completed, capture, find, stream
 
 Settings = list[tuple[str, str]]
@@ -25,8 +26,6 @@ _FIXED = {
     "LC_ALL": "C",
     "SSH_ASKPASS_REQUIRE": "never",
 }
-# These change a worktree or take a lock in the repository, so they must not outlive their Baton.
-_RECORDED = frozenset({"checkout", "clean", "fetch", "merge", "update-index", "update-ref"})
 _OVERRIDES = [
     ("core.hookspath", os.devnull),
     ("core.fsmonitor", "false"),
@@ -86,7 +85,7 @@ class Git:
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> Completed:
         """Call git, whatever its exit status."""
-        ledger = self.ledger if args[0] in _RECORDED else None
+        ledger = ledger_of(self.ledger, args[0]) if self.ledger else None
         return await capture(self._command(args, stdin, env), ledger)
 
     async def run(

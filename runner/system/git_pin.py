@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.system.git import Git, Settings, user_environment, with_settings, words
-from runner.system.git_leftovers import clear_leftovers
+from runner.system.git_leftovers import clear_dead_calls
 from runner.system.git_logins import without_logins_in_urls
 
 # Includes are already expanded. The rest would widen a fetch or a push, tie the settings to one
@@ -35,6 +35,7 @@ class Setting(NamedTuple):
     file: Path | None
     key: str
     value: str
+    scope: str = "local"
 
     @property
     def mark(self) -> str:
@@ -50,6 +51,22 @@ class Pinned(NamedTuple):
     settings: Settings  # all that were trusted, in git's order
     sources: frozenset[Path]  # the files that they came from
     left_out: list[Setting]
+    outer: list[Setting]  # those of the user and of the machine
+
+    @property
+    def git_crypt(self) -> Path | None:
+        """Its keys, which its filter looks for in the git directory of each working tree."""
+        folders = (folder / "git-crypt" for folder in (self.git_dir, self.common_dir))
+        return next(filter(Path.is_dir, folders), None)
+
+    def info(self, name: str) -> bytes:
+        """A file of `.git/info`."""
+        file = Path(self.git.env["GIT_COMMON_DIR"], "info", name)
+        return file.read_bytes() if file.exists() else b""
+
+    @property
+    def has_reftable(self) -> bool:
+        return self.setting("extensions.refstorage") == "reftable"
 
     def setting(self, key: str) -> str | None:
         return dict(self.settings).get(key)
@@ -66,12 +83,12 @@ async def read_settings(folder: Path, env: Mapping[str, str]) -> list[Setting]:
     """Each setting that the user's own git would see now, in a working tree's top folder."""
     git = Git(folder, {})
     git.env = user_environment(env)
-    fields = await git.items("config", "--list", "-z", "--show-origin")
+    fields = await git.items("config", "--list", "-z", "--show-scope", "--show-origin")
     found = []
-    for source, entry in zip(fields[::2], fields[1::2], strict=True):
+    for scope, source, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         key, has_value, value = entry.partition("\n")
         file = folder / source[5:] if source.startswith("file:") else None
-        found.append(Setting(file, key, value if has_value else "true"))
+        found.append(Setting(file, key, value if has_value else "true", scope))
     return found
 
 
@@ -121,10 +138,11 @@ async def pin(
         }
     )
     git.ledger = scratch.absolute() / "calls" / hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
-    await clear_leftovers(git.ledger, common_dir, stand_in)
+    await clear_dead_calls(git.ledger, common_dir)
     sources = frozenset(row.file for row in listed if row.file)
-    settings = [(key, value) for _, key, value in listed]
-    return Pinned(git, root, git_dir, common_dir, settings, sources, left_out)
+    settings = [(row.key, row.value) for row in listed]
+    outer = [row for row in listed if row.scope in ("system", "global")]
+    return Pinned(git, root, git_dir, common_dir, settings, sources, left_out, outer)
 
 
 def _overridden(git: Git) -> set[str]:
@@ -135,7 +153,7 @@ def _divide(listed: list[Setting], root: Path) -> tuple[Settings, Settings]:
     """The settings that describe this repository and are safe on disk, and all the others."""
     stored: Settings = []
     passed: Settings = []
-    for _, key, value in listed:
+    for _, key, value, _ in listed:
         if re.match(_DROPPED, key):
             continue
         if re.fullmatch(r"remote\..*\.(push)?url", key):

@@ -4,11 +4,11 @@ import os
 from typing import NamedTuple
 
 from runner.engine.messages import Work
-from runner.system.git import Settings, joined, with_settings
-from runner.system.git_pin import Pinned
+from runner.system.git import joined, with_settings
 from runner.workspace.repository import Repository
 from runner.workspace.slots import Slots
 from runner.workspace.status import Entry, status
+from runner.workspace.step_settings import missing_identity as missing_identity
 from runner.workspace.trailers import stamp, workflow_of
 from runner.workspace.worktree import Worktree
 
@@ -22,13 +22,6 @@ class Attempt(NamedTuple):
     id: str
     workflow: str | None = None  # the run's, if it delivers: see `trailers`
     pushes: bool = False  # whether any of its steps has `deliver: push`
-
-
-def missing_identity(pinned: Pinned) -> Settings:
-    """What git needs to commit where the user has not said who they are."""
-    name = [] if pinned.setting("user.name") else [("user.name", "Baton")]
-    known = pinned.setting("user.email") or pinned.git.env.get("EMAIL")
-    return name + ([] if known else [("user.email", "baton@localhost")])
 
 
 class Author:

@@ -9,7 +9,6 @@ from runner.errors import BatonError
 from runner.system.git import joined
 from runner.workspace.repository import FETCHED, Repository, is_run_branch
 from runner.workspace.slots import Slots
-from runner.workspace.status import status
 from runner.workspace.worktree import Worktree
 
 _HEADS = "refs/heads/"
@@ -95,8 +94,7 @@ async def _remove_copy(
     async with slots.turn(branch):
         if slot := slots.of(branch):
             tree = Worktree(repository, slot)
-            inspectable = tree.intact and (tree.git_dir / "HEAD").exists()
-            if not force and inspectable and tree.without_overlay((await status(tree.git)).entries):
+            if not force and await tree.has_unsaved_work():
                 return False
             await tree.destroy()
             result.removed.append(str(tree.path))

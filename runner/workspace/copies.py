@@ -21,8 +21,8 @@ from runner.errors import BatonError, Code
 from runner.workspace.author import Attempt, Author
 from runner.workspace.checkout import Checkout
 from runner.workspace.paths import Rules
-from runner.workspace.place import Place, Wishes, base_and_start, branch_to_write, keep_unreported
-from runner.workspace.repository import Repository, is_run_branch
+from runner.workspace.place import Place, Wishes, base_and_start, branch_to_write
+from runner.workspace.repository import Head, Repository, is_run_branch
 from runner.workspace.slots import Slot, Slots
 from runner.workspace.status import status
 from runner.workspace.worktree import Worktree
@@ -72,9 +72,9 @@ class Copies:
             lived_in = bool(own) and tree.intact
             kept = await self._keep_leftovers(tree, author, spec, attempt, lived_in=lived_in)
             if lived_in:
-                await tree.move(start, branch_to_write(spec))
+                await tree.move(start)
             else:
-                await tree.renew(start, branch_to_write(spec))
+                await tree.renew(start)
             if branch and not own:
                 self._slots.assign(slot, branch)
                 slot.unlock()  # the branch's turn guards it from here on
@@ -82,7 +82,6 @@ class Copies:
             place = Place(tree, author, spec, self._rules, wishes)
             place.notes += [f"Work that no step reported was saved as {ref}." for ref in kept]
             await place.prepare(lived_in=lived_in)
-            stack.push_async_callback(self._repository.guard.notice)
             yield place
             if branch and place.tidy:
                 self._tidy.add(branch)
@@ -107,8 +106,8 @@ class Copies:
         slot = self._slots.take()
         try:
             tree = Worktree(self._repository, slot)
-            await tree.renew(commit, None)
-            await tree.hand_over([])
+            await tree.renew(commit)
+            await tree.hand_over(Head(commit, None), [])
             yield Checkout(tree.step_git, self._repository.guard)
         finally:
             self._leave(slot)
@@ -135,6 +134,8 @@ class Copies:
         kept = []
         if lived_in and branch not in self._tidy:
             await tree.attach(start)
+            for commit in (await tree.other_commits([start])).values():
+                kept.append(await author.keep(commit, "unreported"))
             if loose := tree.without_overlay((await status(tree.git)).entries):
                 kept.append(await author.keep_files(loose, start, "files"))
         self._tidy.discard(branch)
@@ -146,6 +147,18 @@ class Copies:
                     "Switch to another branch there, and retry.",
                 )
             self._slots.note(attempt.run, f"refs/heads/{branch}")
-            if ref := await keep_unreported(tree, author, branch, start):
-                kept.append(ref)
-        return kept
+            options = (f"--no-merged={start}", "--format=%(objectname)", "--count=1")
+            if tip := await self._repository.git.text(
+                "for-each-ref", *options, f"refs/heads/{branch}"
+            ):
+                kept.append(await author.keep(tip, "unreported"))
+        return list(dict.fromkeys(kept))
+
+
+def tidy_pool(repository: Repository) -> None:
+    """In an idle worktree, a git directory or a lock is one that a killed process left."""
+    for slot in Slots(repository.home).pool():
+        try:
+            Worktree(repository, slot).detach()
+        finally:
+            slot.unlock()

@@ -1,4 +1,4 @@
-"""Keeps hooks and settings that one step planted away from later steps' own git calls.
+"""Keeps what a step planted in the checkout away from the git calls of later steps there.
 
 Baton's calls are safe through `git_pin`. What is noticed here is also noted on disk, so that the
 next process does not pin it as the user's own.
@@ -56,13 +56,8 @@ class Guard:
         self._folder = folder
         home = Path(env.get("HOME", "/"))
         shared = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git")
-
-        def place(key: str, usual: Path) -> Path:
-            named = pinned.setting(key) or str(usual)
-            return home / named[2:] if named.startswith("~/") else pinned.root / named
-
-        self._hooks = place("core.hookspath", pinned.common_dir / "hooks")
-        self._ignores = place("core.excludesfile", shared / "ignore")
+        hooks = pinned.setting("core.hookspath") or str(pinned.common_dir / "hooks")
+        self._hooks = home / hooks[2:] if hooks.startswith("~/") else pinned.root / hooks
         self._files = {
             *pinned.sources,
             pinned.common_dir / "config",
@@ -84,23 +79,17 @@ class Guard:
             f"If they are yours, delete {self._folder / 'distrusted-v1'}."
         )
 
-    def own_ignores(self) -> bytes:
-        """The user's personal ignore patterns."""
-        return self._ignores.read_bytes() if self._ignores.is_file() else b""
-
     async def notice(self) -> None:
         """After a step: note what it planted."""
         with suppress(BatonError):  # a file that git cannot parse must not cost the step's result
-            await self.overrides(self._pinned.root)
+            await self._overrides(self._pinned.root)
 
     async def environment(self, folder: Path) -> dict[str, str]:
         """Variables for a step in this working tree: none, unless something was planted."""
-        return self.variables(await self.overrides(folder))
-
-    def variables(self, settings: Settings) -> dict[str, str]:
+        settings = await self._overrides(folder)
         return with_settings(self._env, settings) if settings else {}
 
-    async def overrides(self, folder: Path) -> Settings:
+    async def _overrides(self, folder: Path) -> Settings:
         planted = list(self._read_hooks() - self._own_hooks)
         overrides = [_NO_HOOKS] if planted else []
         if self._pinned.left_out or self._stamp_files() != self._stamps:

@@ -1,6 +1,5 @@
 """What a step left in a worktree, and what becomes of it."""
 
-import os
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,7 +11,8 @@ from runner.workspace.author import Author
 from runner.workspace.files import fingerprint, naming
 from runner.workspace.leaks import leak_in_commits
 from runner.workspace.overlay import Overlay
-from runner.workspace.status import Entry, Status, status
+from runner.workspace.repository import Head
+from runner.workspace.status import Entry, Status
 from runner.workspace.submodules import edited
 from runner.workspace.worktree import Worktree
 
@@ -43,8 +43,8 @@ class Handover(NamedTuple):
     unmerged: list[Work]
 
 
-def _failed(code: Code, message: str) -> Result:
-    return Result(failure=Failure(code=code, message=message))
+def _failed(code: Code, message: str, notes: tuple[str, ...] = ()) -> Result:
+    return Result(failure=Failure(code=code, message=message), notes=notes)
 
 
 def _loose(now: Status, passed_over: set[str]) -> list[Entry]:
@@ -54,8 +54,7 @@ def _loose(now: Status, passed_over: set[str]) -> list[Entry]:
 async def touched(given: Handover) -> list[str]:
     """All that is no longer as it was given, ignored files aside."""
     tree = given.tree
-    tree.restore_links()
-    now = await status(tree.git)
+    now = await tree.left()
     untouched = given.overlay.untouched()
     paths = {entry.path for entry in _loose(now, untouched)} | given.overlay.laid.keys() - untouched
     paths |= {*await tree.staged(), *await edited(tree.git)}
@@ -67,9 +66,10 @@ async def check_read_only(given: Handover) -> Result:
     paths = await touched(given)
     if not paths:
         return Result()
-    now = await status(given.tree.git)
+    now = await given.tree.left()
     ref = await given.author.keep_files(_loose(now, given.overlay.untouched()), now.commit)
-    await given.tree.move(given.tip, None)
+    await given.tree.move(given.tip)
+    await given.tree.show(Head(given.tip, None))
     return _failed(
         Code.READ_ONLY_DIRTY,
         f"This read-only step changed {naming(paths)}. The change was saved as {ref}, and undone. "
@@ -81,12 +81,12 @@ async def commit_work(
     given: Handover, branch: str, masker: Masker, merge_rest: bool, built: Collection[str]
 ) -> Result:
     tree, repository = given.tree, given.tree.repository
-    tree.restore_links()
     passed_over = given.overlay.untouched() | given.overlay.assets
-    now = await status(tree.git)
+    now = await tree.left()
+    notes = await _keep_other_commits(given, now.commit)
     if staged := {p: rows for p, rows in (await tree.staged()).items() if p not in passed_over}:
         await tree.adopt(staged, given.tip)
-        now = await status(tree.git)
+        now = await tree.left()
     passed_over |= {e.path for e in now.entries if e.in_tree == "?" and e.path in built}
     loose = _loose(now, passed_over)
     head = now.commit
@@ -94,8 +94,8 @@ async def commit_work(
         # A conflict can be saved only with every file of it.
         loose += [entry for entry in now.entries if entry.unmerged and entry.path in passed_over]
         ref = await given.author.keep_files(loose, head)
-        await _set_branch(given, given.start)
-        return _failed(refusal[0], f"{refusal[1]} What it left was saved as {ref}.")
+        await end_at(given, given.start)
+        return _failed(refusal[0], f"{refusal[1]} What it left was saved as {ref}.", notes)
     assert head
     only_ours = head == given.tip and not given.unmerged
     tip = await _commit(given, head, loose) if loose or staged or not only_ours else head
@@ -103,14 +103,13 @@ async def commit_work(
         tip = await _merge_rest(given, tip)
     commits = [tip] * (tip != head) if only_ours else await repository.commits([tip], [given.tip])
     if leak := await leak_in_commits(repository, commits, masker):
-        await _set_branch(given, given.start)
+        await end_at(given, given.start)
         return _failed(
             Code.SECRET_IN_COMMIT,
             f"The value of {leak.key} is in {leak.where}, so this step's work was left off its "
             "branch. Keep the value out, or add the file to .gitignore, and retry.",
         )
-    if tip != head:
-        await _set_branch(given, tip)
+    await end_at(given, tip)
     start = await _after_the_merges(given, tip) if given.unmerged else given.tip
     if start != given.tip:
         commits = await repository.commits([tip], [start])
@@ -121,11 +120,15 @@ async def commit_work(
         "to": tip,
         "commits": commits,
     }
-    return Result(changes, await _unmerged(given, tip), await _notes(tree, loose))
+    return Result(changes, await _unmerged(given, tip), notes + await _notes(tree, loose))
 
 
 async def _refusal(given: Handover, now: Status) -> tuple[Code, str] | None:
-    if now.branch != given.branch or now.commit is None:
+    # Agents like to make a branch of their own, and what they leave there is the step's work.
+    is_own = now.branch == given.branch or (
+        now.branch and not given.tree.step_dir.was_given(now.branch)
+    )
+    if not is_own or now.commit is None:
         where = now.branch or "a detached HEAD"
         return Code.WORKSPACE_BASE, f"The step left {given.branch} for {where}. It must stay on it."
     if now.commit != given.tip and await given.tree.repository.commits([given.tip], [now.commit]):
@@ -154,13 +157,10 @@ def _has_markers(given: Handover, path: str) -> bool:
 
 
 async def _commit(given: Handover, head: str, loose: list[Entry]) -> str:
-    merge_head = given.tree.git_dir / "MERGE_HEAD"
-    merging = os.fsdecode(merge_head.read_bytes()).split() if merge_head.is_file() else []
-    if merging:
+    if merging := given.tree.merging():
         # The merge takes only what settles it, so that the step's other edits are in its range.
         settling = [e for e in loose if e.unmerged or e.path in given.conflicted]
         head = await given.author.commit(await given.author.stage(settling), [head, *merging])
-        merge_head.unlink()
     tree = await given.author.stage(loose)
     is_committed = tree == await given.tree.git.text("rev-parse", f"{head}^{{tree}}")
     if is_committed and (head == given.tip or not await given.author.lacks_trailers(head)):
@@ -176,7 +176,7 @@ async def _after_the_merges(given: Handover, tip: str) -> str:
 
 async def _merge_rest(given: Handover, tip: str) -> str:
     """Merge what came after the conflict, as far as that goes without another."""
-    await given.tree.move(tip, given.branch)
+    await given.tree.move(tip)
     for work in given.unmerged[1:]:
         if await given.author.merge(work):
             await given.tree.git.run("reset", "--quiet", "--hard")
@@ -184,9 +184,22 @@ async def _merge_rest(given: Handover, tip: str) -> str:
     return await given.tree.git.text("rev-parse", "HEAD")
 
 
-async def _set_branch(given: Handover, commit: str) -> None:
-    given.tree.unlock_branch(given.branch)
-    await given.tree.git.run("update-ref", "--no-deref", f"refs/heads/{given.branch}", commit)
+async def end_at(given: Handover, commit: str) -> None:
+    """Put the step's branch there, in the user's repository and in the worktree's."""
+    if given.branch:
+        await given.tree.hold(commit, given.branch)
+    await given.tree.show(Head(commit, given.branch))
+
+
+async def _keep_other_commits(given: Handover, head: str | None) -> tuple[str, ...]:
+    others = await given.tree.other_commits(filter(None, [given.tip, head]))
+    return tuple(
+        [
+            f"The commits that the step left on {naming([name])} were saved as "
+            f"{await given.author.keep(commit, 'side')}."
+            for name, commit in others.items()
+        ]
+    )
 
 
 async def _unmerged(given: Handover, tip: str) -> Failure | None:

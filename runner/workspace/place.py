@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from runner.engine.messages import SetupSpec, Work, WorkspaceSpec
 from runner.errors import BatonError, Code
-from runner.system.files import put, remove
-from runner.system.git_pin import config_text
+from runner.system.files import remove
 from runner.system.masker import Masker
-from runner.workspace.author import Author, missing_identity
+from runner.workspace.author import Author
 from runner.workspace.files import file_clock, fingerprint, naming
 from runner.workspace.leaks import leak_in_files
 from runner.workspace.leavings import (
@@ -22,10 +21,12 @@ from runner.workspace.leavings import (
     Result,
     check_read_only,
     commit_work,
+    end_at,
     touched,
 )
 from runner.workspace.overlay import Overlay
 from runner.workspace.paths import Rules, matching
+from runner.workspace.repository import Head
 from runner.workspace.worktree import Worktree, sandbox_home
 
 _IN_SANDBOX = " sandbox"
@@ -49,7 +50,6 @@ class Place:
         self, tree: Worktree, author: Author, spec: WorkspaceSpec, rules: Rules, wishes: Wishes
     ) -> None:
         self.path = tree.path
-        self.git_dir = tree.git_dir
         self.setup_due = False
         self.conflict: Conflict | None = None  # only ever for a writing prompt
         self.assets_digest: str | None = None
@@ -74,7 +74,7 @@ class Place:
         self.setup_due = await self._is_setup_due()
         if self.setup_due and self.conflict:
             # Setup could not read a file with conflict markers, so that merge is made again later.
-            await self._tree.move(tip, self._branch)
+            await self._tree.move(tip)
             unmerged = []
         await self._hand_over(tip, unmerged, lived_in=lived_in)
         if self.setup_due:
@@ -83,12 +83,8 @@ class Place:
             slot.save()
 
     async def environment(self) -> dict[str, str]:
-        """Variables for the step or its setup. They shape git in this worktree, and no other."""
-        guard = self._tree.repository.guard
-        file = self.git_dir / "baton-step.config"
-        scoped = (f"includeif.gitdir:**/worktrees/{self.git_dir.name}.path", str(file))
-        settings = await guard.overrides(self.path)
-        return guard.variables([scoped, *settings] if file.exists() else settings)
+        """Variables for the step or its setup."""
+        return self._tree.step_dir.variables
 
     async def end_setup(self, succeeded: bool, keys: Masker | None) -> None:
         """Check what setup left. `keys` knows the values of the setup's own keys, if it has any.
@@ -112,13 +108,10 @@ class Place:
             done[in_sandbox] = self._watched
         slot.save()
         self.setup_due = False
-        if self.conflict or self._gets_assets():
-            if self.conflict:
-                await self._tree.move(self._given.tip, self._branch)
-            tip, unmerged = await self._merge_incoming(self._given.tip)
-            await self._hand_over(tip, unmerged, lived_in=True)
-        else:
-            await self._given.overlay.remove_untracked_configuration()
+        if self.conflict:
+            await self._tree.move(self._given.tip)
+        tip, unmerged = await self._merge_incoming(self._given.tip)
+        await self._hand_over(tip, unmerged, lived_in=True)  # without setup's hooks and logins
 
     @asynccontextmanager
     async def guarding_home(self, keys: Masker | None) -> AsyncIterator[None]:
@@ -159,16 +152,16 @@ class Place:
             )
         else:
             result = await check_read_only(self._given)
-        self._tree.share_index()
         self.tidy = True
         return result
 
     async def abandon(self) -> None:
         """Undo an interrupted command. Commits that it made go under refs/baton/kept/."""
-        if self._branch:
-            await keep_unreported(self._tree, self._author, self._branch, self._given.tip)
-        await self._tree.move(self._start, self._branch)
-        self._tree.share_index()
+        self._tree.restore_links()
+        for commit in (await self._tree.other_commits([self._given.tip])).values():
+            await self._author.keep(commit, "unreported")
+        await self._tree.move(self._start)
+        await end_at(self._given, self._start)
         self.tidy = True
 
     async def _merge_incoming(self, tip: str | None = None) -> tuple[str, list[Work]]:
@@ -187,7 +180,7 @@ class Place:
                     await self._tree.git.run("reset", "--quiet", "--hard")
                     continue
                 if not (self._branch and self._wishes.prompt):
-                    await self._tree.move(self._start, self._branch)
+                    await self._tree.move(self._start)
                     raise BatonError(
                         Code.MERGE_CONFLICT,
                         f"Merging {work['branch']} gave a conflict in {naming(files)}. "
@@ -211,8 +204,10 @@ class Place:
         if overlay.laid or tree.slot.record.get("laid"):
             tree.slot.record["laid"] = overlay.laid
             tree.slot.save()
-        await tree.hand_over(await overlay.tracked())
-        self._write_step_settings(overlay)
+        if self._branch or tip != self._start:
+            await tree.hold(tip, self._branch)
+        head = Head(tip, self._branch)
+        await tree.hand_over(head, await overlay.tracked(), overlay.ignore_patterns())
         files = self.conflict.files if self.conflict and unmerged else []
         conflicted = {path: fingerprint(self.path / path) for path in files}
         commits = (self._base, self._start, tip)
@@ -227,18 +222,6 @@ class Place:
             bool(wishes.prompt or wishes.assets)
             or (self.path / self._rules.folder / "assets").is_dir()
         )
-
-    def _write_step_settings(self, overlay: Overlay) -> None:
-        repository = self._tree.repository
-        settings = missing_identity(repository.pinned)
-        if not (repository.pinned.setting("core.hookspath") or "/").startswith(("/", "~")):
-            settings.append(("core.hookspath", os.devnull))  # they would come from the branch
-        if overlay.laid:
-            ignores = self.git_dir / "baton-step.ignore"
-            put(ignores, repository.guard.own_ignores() + b"\n" + overlay.ignore_patterns())
-            settings.append(("core.excludesfile", str(ignores)))
-        if settings:
-            put(self.git_dir / "baton-step.config", config_text(settings))
 
     async def _is_setup_due(self) -> bool:
         setup, slot = self._wishes.setup, self._tree.slot
@@ -300,13 +283,6 @@ def base_and_start(spec: WorkspaceSpec) -> tuple[str, str]:
 
 def branch_to_write(spec: WorkspaceSpec) -> str | None:
     return spec["branch"] if spec["mode"] in ("new", "continue") else None
-
-
-async def keep_unreported(tree: Worktree, author: Author, branch: str, start: str) -> str | None:
-    """Before a branch is put at `start`, keep any commits that it would lose. Gives the ref."""
-    options = (f"--no-merged={start}", "--format=%(objectname)", "--count=1")
-    tip = await tree.repository.git.text("for-each-ref", *options, f"refs/heads/{branch}")
-    return await author.keep(tip, "unreported") if tip else None
 
 
 def _setup_names(setup: SetupSpec) -> tuple[str, str]:

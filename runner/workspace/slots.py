@@ -28,6 +28,7 @@ class Record(TypedDict, total=False):
     setups: dict[str, str]  # each setup that finished, and the state of what it watches
     setup_began: int  # until it has been checked, however many tries that takes
     keys_since: int  # a sandboxed step has had keys since then, and its home is not yet checked
+    holds: bool  # a ref in the user's repository keeps, or has kept, its commit from gc
     laid: dict[str, str]  # the fingerprints of the overlay's files
 
 
@@ -119,14 +120,6 @@ class Slots:
                     slot.unlock()
                 else:
                     yield slot
-
-    def clear_index_locks(self) -> None:
-        """In the pool, a lock on an index is that of a git which was killed while it made one."""
-        for slot in self.pool():
-            try:
-                (slot.folder / "index.lock").unlink(missing_ok=True)
-            finally:
-                slot.unlock()
 
     def assign(self, slot: Slot, branch: str) -> None:
         self._pointer(branch).write_text(slot.folder.name)

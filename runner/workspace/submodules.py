@@ -1,11 +1,9 @@
 """Submodules in a worktree: those that the user's checkout has, borrowing its objects."""
 
-import os
-
-from runner.system.files import put, remove, vacate
+from runner.system.files import remove
 from runner.system.git import Git
-from runner.system.git_pin import config_text
-from runner.workspace.repository import Repository
+from runner.workspace.git_dir import GitDir
+from runner.workspace.repository import Head, Repository
 from runner.workspace.status import nested, status, submodules
 
 
@@ -18,24 +16,12 @@ async def populate(repository: Repository, git: Git) -> None:
         if source is None or not folder.is_dir() or folder.is_symlink():
             continue
         await source.ensure(commit)
-        # A repository of its own: in a linked worktree, a step's `git submodule update` would
-        # point the user's submodule at this folder.
-        git_dir = folder / ".git"
-        remove(git_dir)
+        git_dir = GitDir(source, folder / ".git", folder)
+        remove(git_dir.path)
+        await git_dir.write(Head(commit, None))
+        # With the user's objects first, so that what a partial clone fetches is kept.
         objects = source.pinned.common_dir / "objects"
-        put(vacate(folder, ".git/objects/info/alternates"), bytes(objects) + b"\n")
-        (git_dir / "refs").mkdir()
-        put(git_dir / "HEAD", f"{commit}\n".encode())
-        settings = [("core.repositoryformatversion", "1"), ("remote.origin.url", source.origin.url)]
-        settings += [("remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")]
-        settings += [
-            pair for pair in source.pinned.settings if pair[0] == "extensions.objectformat"
-        ]
-        put(git_dir / "config", config_text(settings))
-        if boundary := source.origin.boundary():
-            put(git_dir / "shallow", os.fsencode("\n".join(boundary) + "\n"))
-        places = {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(folder)}
-        inner = source.git.using(places, folder)
+        inner = git_dir.git.using({"GIT_OBJECT_DIRECTORY": str(objects)})
         # Read first and compare, so that files which are right keep their times.
         await inner.run("read-tree", commit)
         await inner.attempt("update-index", "-q", "--refresh")

@@ -1,25 +1,28 @@
-"""One linked worktree, put into a known state.
+"""One worktree, put into a known state.
 
-Baton writes the worktree's entry in `.git/worktrees` itself (see gitrepository-layout). That takes
-no lock, mends a half-made one, and wipes whatever a step put there. Baton also has an index of its
-own, and a step gets a copy, so that a step cannot hide a change.
+Its folder holds the files, the steps' git directory, and a git directory and an index that only
+Baton uses, so that a step cannot hide a change. Baton's own has a detached HEAD and no other ref,
+and writes objects straight to the user's repository.
 """
 
 import asyncio
+import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from runner.errors import BatonError
 from runner.system.files import put, remove, walk
 from runner.system.git import Git, joined
-from runner.system.git_pin import config_text
 from runner.workspace.files import file_clock, fingerprint, stamp
-from runner.workspace.repository import Repository
+from runner.workspace.git_dir import GitDir, init_reftable
+from runner.workspace.objects import GITLINK
+from runner.workspace.repository import Head, Repository
 from runner.workspace.slots import Slot
-from runner.workspace.status import Entry
+from runner.workspace.status import Entry, Status, status
 from runner.workspace.submodules import populate
 
-_LINKS = ("HEAD", "commondir", "gitdir")
+_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE")
 
 
 def sandbox_home(worktree: Path) -> Path:
@@ -32,9 +35,13 @@ class Worktree:
         self.repository = repository
         self.slot = slot
         self.path = slot.folder / "tree"
-        self.git_dir = repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"
+        self.step_dir = GitDir(repository, slot.folder / "git", self.path)
+        self.git_dir = slot.folder / "baton-git"
         self._index = slot.folder / "index"
+        # Baton 1.0 made linked worktrees, each with such an entry in the user's repository.
+        self._entry = repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"
         self._handed: object = None
+        self._held: tuple[str, str | None] | None = None
         places = {
             "GIT_DIR": self.git_dir,
             "GIT_WORK_TREE": self.path,
@@ -44,14 +51,14 @@ class Worktree:
 
     @property
     def step_git(self) -> Git:
-        """Git with the index that the step sees."""
-        return self.git.using({"GIT_INDEX_FILE": str(self.git_dir / "index")})
+        """Git with the index and the refs that the step sees."""
+        return self.step_dir.git
 
     @property
     def intact(self) -> bool:
         return self._index.exists() and self.path.is_dir() and not self.path.is_symlink()
 
-    async def renew(self, commit: str, branch: str | None) -> None:
+    async def renew(self, commit: str) -> None:
         """Make it the same as a worktree that was just added, by changing only what differs."""
         record = self.slot.record
         pristine = record.pop("pristine", None)
@@ -68,89 +75,121 @@ class Worktree:
             self._index.unlink(missing_ok=True)
             await asyncio.to_thread(remove, self.path)
         self.detach()
-        await self.move(commit, branch, ignored_too=True)
+        await self.move(commit, ignored_too=True)
         record["pristine"] = (commit, file_clock(self.slot.folder))
         self.slot.save()
 
-    async def move(self, commit: str, branch: str | None, *, ignored_too: bool = False) -> None:
-        """Put the branch and the files at a commit, whatever state they were left in."""
+    async def move(self, commit: str, *, ignored_too: bool = False) -> None:
+        """Put the files at a commit, whatever state they were left in."""
         used = self._index.exists()
         await self.attach(commit)
-        self.unlock_branch(branch)
-        target = ("--no-track", "-B", branch) if branch else ("--detach",)
-        await self.git.run("checkout", "--quiet", "--force", *target, commit, "--")
+        await self.git.run("checkout", "--quiet", "--force", "--detach", commit, "--")
         if used:
             await self.git.run("clean", "--quiet", "-ffdx" if ignored_too else "-ffd")
 
-    def unlock_branch(self, branch: str | None) -> None:
-        """Only who has the branch's turn moves it, so a lock on it is a killed process's."""
-        if branch:
-            remove(self.repository.pinned.common_dir / f"refs/heads/{branch}.lock")
+    async def hold(self, commit: str, branch: str | None) -> None:
+        """Put the branch there in the user's repository, or else a ref that keeps it from gc."""
+        if self._held == (commit, branch):
+            return
+        if not branch:
+            self.slot.record["holds"] = True
+            self.slot.save()
+        ref = f"refs/heads/{branch}" if branch else self._own_ref
+        await self.repository.git.run("update-ref", "--no-deref", ref, commit)
+        self._held = (commit, branch)
 
     async def attach(self, commit: str) -> None:
-        """Write the links between the repository and this folder afresh. HEAD is left detached."""
-        pinned, git_dir = self.repository.pinned, self.git_dir
-        reftable = pinned.setting("extensions.refstorage") == "reftable"
-        if not git_dir.is_dir() or git_dir.is_symlink():
-            remove(git_dir)
-            git_dir.mkdir(parents=True)
-        for entry in git_dir.iterdir():
-            if entry.name not in (*_LINKS, "modules"):
-                remove(entry)
+        """Write Baton's own git directory afresh."""
+        repository, git_dir = self.repository, self.git_dir
+        remove(git_dir)
+        git_dir.mkdir()
+        remove(self._entry / "gitdir")  # git passes over an entry that lacks it
         self.restore_links()
-        put(git_dir / "HEAD", b"ref: refs/heads/.invalid\n" if reftable else f"{commit}\n".encode())
         Path(f"{self._index}.lock").unlink(missing_ok=True)
-        if self.repository.sparse_patterns is not None:
+        if repository.sparse_patterns is not None:
             (git_dir / "info").mkdir()
-            put(git_dir / "info/sparse-checkout", self.repository.sparse_patterns)
-            sparse = [pair for pair in pinned.settings if pair[0].startswith("core.sparsecheckout")]
-            put(git_dir / "config.worktree", config_text(sparse))
-        if reftable:
-            (git_dir / "reftable").mkdir()
-            put(git_dir / "reftable/tables.list", b"")
+            (git_dir / "info/sparse-checkout").write_bytes(repository.sparse_patterns)
+        if keys := repository.pinned.git_crypt:
+            (git_dir / "git-crypt").symlink_to(keys)
+        if repository.pinned.has_reftable:
+            init_reftable(git_dir)
             await self.git.run("update-ref", "--no-deref", "HEAD", commit)
+        else:
+            (git_dir / "HEAD").write_text(f"{commit}\n")
 
     def restore_links(self) -> None:
         if self.path.is_symlink():
             self.path.unlink()
         self.path.mkdir(exist_ok=True)
-        self.git_dir.mkdir(parents=True, exist_ok=True)
-        # Git passes over an entry until it has `gitdir`, so that comes last.
-        put(self.git_dir / "commondir", b"../..\n")
-        put(self.path / ".git", b"gitdir: " + bytes(self.git_dir) + b"\n")
-        put(self.git_dir / "gitdir", bytes(self.path / ".git") + b"\n")
+        put(self.path / ".git", b"gitdir: " + bytes(self.step_dir.path) + b"\n")
+        self.step_dir.mend()
 
     def detach(self) -> None:
-        """Take it off the repository's list of worktrees. The files stay."""
-        remove(self.git_dir / "gitdir")
-        remove(self.git_dir)
+        """Remove its git directories. The files stay."""
+        for path in (self._entry / "gitdir", self._entry, self.step_dir.path, self.git_dir):
+            remove(path)
+        Path(f"{self._index}.lock").unlink(missing_ok=True)
 
     async def destroy(self) -> None:
+        if self.slot.record.get("holds"):
+            await self.repository.git.run("update-ref", "--no-deref", "-d", self._own_ref)
         self.detach()
         (self.slot.folder / "slot.json").unlink(missing_ok=True)
         await asyncio.to_thread(remove, self.slot.folder)
 
-    async def hand_over(self, hidden: list[str]) -> None:
+    async def hand_over(self, head: Head, hidden: list[str], ignored: bytes = b"") -> None:
         """Get ready for a step, whose own git will not see a change in the `hidden` paths."""
         await populate(self.repository, self.git)
-        self.share_index()
+        await self.step_dir.write(head, ignored)
+        for name in _MERGE_STATE:
+            if (self.git_dir / name).exists():
+                shutil.copyfile(self.git_dir / name, self.step_dir.path / name)
+        self._share_index()
         if hidden:
             options = ("--assume-unchanged", "-z", "--stdin")
             await self.step_git.run("update-index", *options, stdin=joined(hidden))
-        self._handed = stamp(self.git_dir / "index")
+        self._handed = stamp(self.step_dir.path / "index")
 
-    def share_index(self) -> None:
-        """Give whoever works in the folder a copy of Baton's index."""
-        # By a rename, since half an index in any worktree stops the user's own `git gc`.
-        draft, shared = self.git_dir / "index.draft", self.git_dir / "index"
-        remove(draft)
-        shutil.copy2(self._index, draft)
-        remove(shared)
-        draft.replace(shared)
+    async def show(self, head: Head) -> None:
+        """After a step: let whoever looks into the folder find it at that commit."""
+        if self.step_dir.exists:
+            for name in _MERGE_STATE:
+                remove(self.step_dir.path / name)
+            await self.step_dir.set_head(head)
+            self._share_index()
+
+    async def left(self) -> Status:
+        """The step's HEAD, which the user's repository then has too, and the files that differ."""
+        self.restore_links()
+        head = await self.step_dir.head() if self.step_dir.exists else Head(None, None)
+        await self.step_dir.send([*filter(None, [head.commit]), *self.merging()])
+        entries = (await status(self.git)).entries
+        if (self.step_dir.path / "info/sparse-checkout").exists():
+            # What the step's own `git sparse-checkout` took away is not deleted.
+            outside = {
+                r[2:] for r in await self.step_git.items("ls-files", "-z", "-t") if r[0] == "S"
+            }
+            entries = [e for e in entries if not (e.in_tree == "D" and e.path in outside)]
+        return Status(*head, entries)
+
+    def merging(self) -> list[str]:
+        """The commits of a merge that the step has under way."""
+        file = self.step_dir.path / "MERGE_HEAD"
+        return os.fsdecode(file.read_bytes()).split() if file.is_file() else []
+
+    async def other_commits(self, besides: Iterable[str]) -> dict[str, str]:
+        """The step's branches and stash that have new commits, which those commits lack."""
+        tips = await self._new_tips()
+        new = set(await self.repository.lacking(tips.values()))
+        await self.step_dir.send(new)
+        new &= set(await self.repository.commits(new, besides) if new else ())
+        # Of two names for one commit, the first counts.
+        names = {commit: ref for ref, commit in reversed(tips.items()) if commit in new}
+        return {ref.removeprefix("refs/heads/"): commit for commit, ref in reversed(names.items())}
 
     async def staged(self) -> dict[str, list[str]]:
         """Each path whose entries the step changed in its index, with the entries it has now."""
-        if stamp(self.git_dir / "index") == self._handed:
+        if stamp(self.step_dir.path / "index") == self._handed or not self.step_dir.exists:
             return {}
         listing = ("ls-files", "-z", "--stage", "-t")
         ours, theirs = await self.git.items(*listing), await self.step_git.items(*listing)
@@ -160,6 +199,15 @@ class Worktree:
             if (path := row.partition("\t")[2]) in changed:
                 changed[path].append(row)
         return changed
+
+    async def has_unsaved_work(self) -> bool:
+        """Whether someone has edited or committed here since the last step."""
+        if not self.intact:
+            return False
+        await self.attach((await self.repository.head()).commit or self.slot.record["pristine"][0])
+        if self.without_overlay((await status(self.git)).entries):
+            return True
+        return bool(await self.repository.lacking((await self._new_tips()).values()))
 
     def without_overlay(self, entries: list[Entry]) -> list[Entry]:
         """The files that differ from the index, less those that the last overlay explains."""
@@ -174,12 +222,36 @@ class Worktree:
     async def adopt(self, staged: dict[str, list[str]], head: str) -> None:
         """Take entries from `staged` into Baton's index."""
         rows = [row for entries in staged.values() for row in entries]
+        entries = (row.split()[:3] for row in rows)
+        await self.step_dir.send(
+            blob for tag, mode, blob in entries if tag != "S" and mode != GITLINK
+        )
         lines = [f"0 {'0' * len(head)}\t{path}" for path in staged] + [row[2:] for row in rows]
         await self.git.run("update-index", "-z", "--index-info", stdin=joined(lines))
         outside = [row.partition("\t")[2] for row in rows if row[0] == "S"]
         if outside and self.repository.sparse_patterns is not None:
             options = ("--skip-worktree", "-z", "--stdin")
             await self.git.run("update-index", *options, stdin=joined(outside))
+
+    @property
+    def _own_ref(self) -> str:
+        return f"refs/baton/worktrees/{self.slot.folder.name}"
+
+    async def _new_tips(self) -> dict[str, str]:
+        """HEAD, the stash and the branches that steps moved, less those that they only fetched."""
+        step_dir = self.step_dir
+        if not (step_dir.exists and step_dir.has_new_refs()):
+            return {}
+        refs = await step_dir.own_refs()
+        fetched = {commit for ref, commit in refs.items() if ref.startswith("refs/remotes/")}
+        tips = {r: c for r, c in refs.items() if r.startswith(("refs/heads/", "refs/stash"))}
+        if head := (await step_dir.head()).commit:
+            tips["HEAD"] = head
+        return {ref: commit for ref, commit in tips.items() if commit not in fetched}
+
+    def _share_index(self) -> None:
+        remove(self.step_dir.path / "index")
+        shutil.copy2(self._index, self.step_dir.path / "index")
 
     async def _same_attributes(self, old: str, new: str) -> bool:
         """Attributes decide the bytes of files that git would otherwise see no need to write."""

@@ -14,6 +14,8 @@ import pytest
 from runner.driver.ci.keeper import HandoffKeeper
 from runner.errors import BatonError
 from runner.store.home import RunFolder
+from runner.system.family import LEDGER_FORMAT
+from runner.system.git_leftovers import clear_dead_calls, ledger_of
 from tests.crash.checks import troubles_git
 from tests.driver.forked import Forked
 from tests.rigs.repos import commit, git, shallow_clone, write
@@ -48,16 +50,29 @@ def test_a_git_call_is_stopped_once_its_driver_is_dead_and_not_before(checking_o
     assert baton.survivors() == []
 
 
-def test_a_dead_calls_locks_go_and_the_users_own_stay(checking_out):
+def test_a_dead_checkout_is_no_reason_to_remove_a_lock(checking_out):
     baton, driver = checking_out
     kill(driver)
-    ours = ["packed-refs.lock", "refs/baton/fetched/0.lock", "refs/heads/baton/r1/a/p1.lock"]
-    theirs = ["index.lock", "refs/heads/main.lock", "shallow.lock"]
+    theirs = ["index.lock", "packed-refs.lock", "refs/heads/main.lock", "shallow.lock"]
     folder = baton.repo / ".git"
-    write(folder, dict.fromkeys([*ours, *theirs], ""))
-    os.utime(folder / "shallow.lock", (time.time() - 3600,) * 2)
+    write(folder, dict.fromkeys(theirs, ""))
     assert baton.resume().status == 0
     assert sorted(str(path.relative_to(folder)) for path in folder.rglob("*.lock")) == theirs
+
+
+@pytest.mark.parametrize("shallow_lock", ["ours", "old", "open"])
+@in_loop
+async def test_a_dead_fetchs_locks_go_and_the_users_own_stay(tmp_path, shallow_lock):
+    folder = tmp_path / "git"
+    write(ledger_of(tmp_path / "calls", "fetch"), {f"{LEDGER_FORMAT}-{2**40}": ""})
+    theirs = ["index.lock", "objects/maintenance.lock", "packed-refs.lock", "refs/heads/main.lock"]
+    write(folder, dict.fromkeys([*theirs, "shallow.lock", "refs/baton/fetched/0.lock"], ""))
+    if shallow_lock == "old":
+        os.utime(folder / "shallow.lock", (time.time() - 3600,) * 2)
+    with (folder / ("shallow.lock" if shallow_lock == "open" else "index.lock")).open():
+        await clear_dead_calls(tmp_path / "calls", folder)
+    left = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.lock"))
+    assert left == theirs + ["shallow.lock"] * (shallow_lock != "ours")
 
 
 @in_loop
@@ -109,16 +124,6 @@ async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, mon
     assert troubles_git(repo) == ""
 
 
-def test_the_lock_of_a_killed_steps_own_git_goes(tmp_path):
-    body = "steps: [{id: a, workspace: new, command: hold a}]"
-    with closing(Forked.with_workflow(tmp_path / "in", body)) as baton:
-        kill(baton.begin(until="a"))
-        write(baton.repo, {".git/objects/maintenance.lock": ""})
-        baton.release("a")
-        assert baton.resume().status == 0
-        assert list(baton.repo.rglob("*.lock")) == []
-
-
 @in_loop
 async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_path):
     bench, writer = Mock(folder=RunFolder(tmp_path)), Mock(left_out=[])
@@ -145,10 +150,11 @@ def test_a_worktree_that_is_not_used_again_keeps_no_lock(checking_out):
     assert list(baton.home.glob("worktrees/*/*/index.lock")) == []
 
 
-def test_cancelling_a_killed_drivers_run_leaves_no_step_and_no_lock(tmp_path):
+def test_cancelling_a_killed_drivers_run_leaves_no_step_and_the_users_lock(tmp_path):
     body = "steps: [{id: a, workspace: new, command: hold a}]"
     with closing(Forked.with_workflow(tmp_path / "in", body)) as baton:
         kill(baton.begin(until="a"))
         write(baton.repo, {".git/objects/maintenance.lock": ""})
         assert baton("cancel", "last").status == 0
-        assert (baton.survivors(), list(baton.repo.rglob("*.lock"))) == ([], [])
+        assert baton.survivors() == []
+        assert (baton.repo / ".git/objects/maintenance.lock").exists()

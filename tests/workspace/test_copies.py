@@ -81,7 +81,7 @@ async def test_the_users_identity_and_signing_are_used(tmp_path):
 
 @pytest.mark.parametrize(
     "script",
-    ["git checkout -qb other", "git checkout -q --detach", "git commit -q --amend -m rewritten"],
+    ["git checkout -q main", "git checkout -q --detach", "git commit -q --amend -m rewritten"],
 )
 @in_loop
 async def test_leaving_the_branch_or_rewriting_it_fails_and_loses_nothing(tmp_path, script):
@@ -253,7 +253,7 @@ async def test_the_next_process_starts_from_the_report_and_saves_what_was_unrepo
     job = await Job.start(checkout)
     await job.step("copy", "ls", after=first, mode="continue")
     assert job.printed.split() == ["a.txt", "deps.log", "one", "src"]
-    files, commits = (note.split()[-1][:-1] for note in job.place.notes)
+    commits, files = (note.split()[-1][:-1] for note in job.place.notes)
     git(checkout, "show", f"{files}:three", f"{commits}:two")
 
 
@@ -315,11 +315,12 @@ async def test_what_a_killed_process_left_is_mended(tmp_path, damage):
     checkout = project(tmp_path)
     job = await Job.start(checkout)
     first = await job.step("copy", "echo >one")
-    tree, entry = job.place.path, job.place.git_dir
+    tree = job.place.path
+    entry = tree.with_name("git")
     if damage == "locks":
         write(entry, {"HEAD.lock": "", "index.lock": "", "commondir": ""})
         write(tree.parent, {"index.lock": ""})
-        write(checkout / ".git/refs/heads", {f"{branch('copy')}.lock": ""})
+        write(entry / "refs/heads", {f"{branch('copy')}.lock": ""})
     elif damage == "record":
         write(tree.parent, {"slot.json": '{"for'})
     else:

@@ -61,14 +61,13 @@ TRAPS = """common=$(git rev-parse --path-format=absolute --git-common-dir)
     mkdir -p $common/hooks $common/info
     for hook in pre-commit post-commit post-checkout post-merge pre-push reference-transaction; do
         cp $TRAP $common/hooks/$hook; done
-    echo '* filter=x merge=x diff=x' | tee $common/info/attributes >.gitattributes
+    echo '* filter=x merge=x diff=x' >$common/info/attributes
     git config filter.x.clean $TRAP; git config filter.x.smudge $TRAP
     git config merge.x.driver $TRAP; git config diff.x.textconv $TRAP
     git config --global commit.gpgsign true; git config --global gpg.program $TRAP
     git config -f $common/more core.fsmonitor $TRAP; git config include.path more
     git config remote.origin.pushurl $ELSEWHERE; git config remote.origin.receivepack $TRAP
-    git config url.$ELSEWHERE.insteadOf $(git config remote.origin.url)
-    echo "gitdir: $ELSEWHERE" >.git"""
+    git config url.$ELSEWHERE.insteadOf $(git config remote.origin.url)"""
 
 
 @pytest.mark.parametrize("same_process", [True, False])
@@ -78,7 +77,11 @@ async def test_nothing_planted_runs_or_redirects_a_push(tmp_path, same_process):
     write(tmp_path, {"trap": f'#!/bin/sh\necho "$0 $*" >>{tmp_path}/sprung\n'})
     job = await Job.start(checkout)
     side = await job.step("side", "echo top >src/b.txt; echo >side")
-    first = await job.step("plant", f"TRAP={tmp_path}/trap ELSEWHERE={elsewhere}; {TRAPS}")
+    plant = f"TRAP={tmp_path}/trap ELSEWHERE={elsewhere}; {TRAPS}"
+    first = await job.step("next", f"{plant}; echo '* filter=x merge=x diff=x' >.gitattributes")
+    watch = Checkout(job.repository.git, job.repository.guard)
+    await sh(checkout, plant, await watch.begin("plant"))
+    await watch.end("plant")
     if not same_process:
         job = await Job.start(checkout)
         assert "filter.x.clean" in job.repository.guard.warning()
@@ -96,9 +99,9 @@ async def test_nothing_planted_runs_or_redirects_a_push(tmp_path, same_process):
 
 
 @in_loop
-async def test_the_users_failing_hook_stops_a_steps_commit_and_not_batons(tmp_path):
+async def test_the_users_failing_hook_stops_no_commit(tmp_path):
     checkout = project(tmp_path)
     write(checkout / ".git/hooks", {"pre-commit": "#!/bin/sh\nexit 1\n"})
     job = await Job.start(checkout)
     result = await job.step("edit", "echo z >a.txt; git commit -qam own || echo stopped")
-    assert job.printed == "stopped" and len(result.changes["commits"]) == 1
+    assert job.printed == "" and len(result.changes["commits"]) == 1

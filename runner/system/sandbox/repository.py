@@ -54,9 +54,14 @@ async def show_repository(
         common, own, top = map(Path, os.fsdecode(found.stdout).splitlines())
         mounts.show([top / ".git"])  # a worktree's link, which the step must not redirect
         mounts.hide([common, own])
-        # The submodules in Baton's worktrees borrow the objects of the checkout's.
-        for modules in (common / "modules", *common.glob("worktrees/*/modules")):
-            mounts.show(each / "objects" for each in _submodules(modules))
+        # Baton's worktrees, and their submodules, borrow the objects of the user's repository.
+        for lender in (objects.parent for objects in _alternates(common / "objects")):
+            if (config := lender / "config").is_file():
+                inner = await _settings(git, "--file", str(config), "--includes")
+                mounts.hide([lender, *_credential_files(inner, env)])
+            mounts.show(lender.glob("lfs/objects"))
+            for modules in (lender / "modules", *lender.glob("worktrees/*/modules")):
+                mounts.show(each / "objects" for each in _submodules(modules))
         places = {common: (common, None), own: (common, top)}
         places |= {each: (each, None) for each in _submodules(own / "modules")}
         for path, (its_common, work_tree) in places.items():
@@ -118,7 +123,11 @@ def _submodules(modules: Path) -> Iterator[Path]:
             names[:] = [name for name in names if name == "modules"]
 
 
-def _alternates(objects: Path) -> list[Path]:
+def _alternates(objects: Path, depth: int = 6) -> list[Path]:
+    """As deep as git follows them."""
     file = objects / "info" / "alternates"
     lines = os.fsdecode(file.read_bytes()).splitlines() if file.is_file() else []
-    return [objects / line for line in lines if line and not line.startswith("#")]
+    found = [(objects / line).resolve() for line in lines if line and not line.startswith("#")]
+    return (
+        [each for near in found for each in (near, *_alternates(near, depth - 1))] if depth else []
+    )

@@ -1,0 +1,205 @@
+"""Each worktree's own git directory: what a step sees of the user's, and what it cannot change."""
+
+import os
+import shutil
+
+import pytest
+
+from runner.workspace.clean import clean_pool, clean_run
+from tests.rigs.repos import commit, git, shallow_clone, write
+from tests.workspace.rig import MASKER, Job, branch, contents, in_loop, project, sh, use_lfs
+
+ORDINARY = """
+    git status; git log --all; git describe --tags; git blame a.txt; git diff side; git show v1
+    echo 1 >a.txt; git stash; git stash pop; git commit -qam own; git commit -q --amend -m again
+    git stash clear; git tag -f v1; git tag -a -m note v2; git tag -d old; git notes add -m n
+    git branch -D side; git branch -f main; git branch new; git branch -m new newer
+    git config user.email bot@example.invalid; git config --global user.name Bot
+    git config core.hooksPath .hooks; git remote add other ../other; git remote set-head origin main
+    git fetch --prune --tags --force origin; git pull -q --rebase origin main
+    git cherry-pick --allow-empty --keep-redundant-commits v2; git revert --no-edit v2
+    git merge -q origin/main; git rebase -q origin/main; git reset -q --hard v2
+    git bisect start; git bisect reset; git worktree add -q --detach "$PWD/build/tree"
+    git worktree remove build/tree; git replace HEAD HEAD~; git replace -d HEAD
+    git sparse-checkout set src; git sparse-checkout disable; git clean -fdxq; git lfs install
+    git remote set-url origin /nowhere; git remote remove origin; git update-ref refs/x HEAD
+    git reflog expire --all --expire=now; git pack-refs --all; git gc -q --prune=now
+    git commit-graph write --reachable; git maintenance run --quiet; git fsck
+"""
+
+
+def users_part(checkout):
+    """All of the git directory but its objects and Baton's refs, and the user's own settings."""
+    found = contents(checkout / ".git", skip=("objects",))
+    found = {path: facts for path, facts in found.items() if "/baton" not in path}
+    return found, git(checkout, "config", "--global", "--list")
+
+
+@in_loop
+async def test_no_ordinary_git_command_changes_the_users_git_directory(tmp_path):
+    use_lfs()
+    checkout = project(tmp_path)
+    await sh(checkout, "git tag v1; git tag old; git branch side; git lfs install")
+    write(checkout, {"a.txt": "private\n"})
+    git(checkout, "stash")
+    before, objects = users_part(checkout), contents(checkout / ".git/objects")
+    job = await Job.start(checkout)
+    result = await job.step("edit", ORDINARY)
+    assert result.failure is None
+    assert git(checkout, "show", f"{branch('edit')}:a.txt") == "1"
+    assert users_part(checkout) == before
+    assert objects.items() <= contents(checkout / ".git/objects").items()
+    git(checkout, "fsck")
+
+
+@in_loop
+async def test_a_step_reads_history_and_gets_no_stash_hook_or_login(tmp_path):
+    checkout = project(tmp_path)
+    write(tmp_path, {"hooks/pre-commit": "#!/bin/sh\nexit 1\n"})
+    write(tmp_path, {"logins": "https://me:pw-4711@forge.invalid\n"})
+    script = f"""git tag -a -m one v1; git branch side; git remote set-head origin main
+        echo private >a.txt; git stash -q
+        git remote set-url origin https://me:pw-4711@forge.invalid/r.git
+        git config http.extraHeader 'Authorization: pw-4711'
+        git config --global url.https://pw-4711@forge.invalid/.insteadOf https://forge.invalid/
+        git config --global core.hooksPath {tmp_path}/hooks
+        git config --global credential.https://forge.invalid.helper 'store --file {tmp_path}/logins'
+        """
+    await sh(checkout, script, {"EMAIL": "me@example.invalid", "GIT_COMMITTER_NAME": "Me"})
+    job = await Job.start(checkout)
+    script = """git describe; git rev-parse --abbrev-ref side origin/HEAD; git stash list
+        git remote get-url origin; git commit -q --allow-empty -m own
+        echo url=https://me@forge.invalid | GIT_TERMINAL_PROMPT=0 git credential fill || true
+        git config --list | grep pw-4711 || true"""
+    await job.step("look", script)
+    assert job.printed.split() == ["v1", "side", "origin/main", "https://forge.invalid/r.git"]
+
+
+@in_loop
+async def test_a_copy_keeps_tags_and_names_and_sees_new_branches_but_no_hook(tmp_path):
+    job = await Job.start(project(tmp_path))
+    script = """git tag v1; git config user.name Bot; git config --global user.email bot@b.invalid
+        git remote add up https://me:pw@forge.invalid/r; git config alias.st status; git gc -q
+        mkdir .hooks; printf '#!/bin/sh\\nexit 1' >.hooks/pre-commit; chmod +x .hooks/*
+        git config core.hooksPath .hooks"""
+    first = await job.step("copy", script)
+    await job.step("other", "git tag; git remote; echo >other")
+    assert job.printed == "origin"
+    second = await job.step("copy", "true", after=first, mode="continue")
+    script = f"""git tag; git commit -q --allow-empty -m x; git log -1 --format='%an %ae'
+        git remote get-url up; git ls-tree --name-only {branch("other")} other; ! git st"""
+    await job.step("copy", script, after=second, mode="continue")
+    assert job.printed.split() == ["v1", "Bot", "bot@b.invalid", "https://forge.invalid/r", "other"]
+
+
+@in_loop
+async def test_work_on_a_branch_of_the_steps_own_is_its_work(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    result = await job.step(
+        "edit", "git switch -qc fix; echo >one; git add .; git commit -qm 1; >two"
+    )
+    assert (result.failure, result.notes, len(result.changes["commits"])) == (None, (), 2)
+    assert git(checkout, "diff", "--name-only", "main", branch("edit")).split() == ["one", "two"]
+    assert git(job.place.path, "status", "-sb") == f"## {branch('edit')}"
+
+
+@in_loop
+async def test_commits_on_another_branch_or_in_the_stash_are_saved(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    script = """git switch -qc idea; echo idea >a.txt; git commit -qam idea; git switch -q -
+        echo stashed >a.txt; git stash -q; git branch same"""
+    result = await job.step("edit", script)
+    assert result.changes["commits"] == []
+    saved = [git(checkout, "show", f"{note.split()[-1][:-1]}:a.txt") for note in result.notes]
+    assert saved == ["idea", "stashed"]
+    assert (await job.step("edit", "git rev-parse idea", after=result, mode="continue")).notes == ()
+
+
+@in_loop
+async def test_a_steps_own_sparse_checkout_deletes_nothing(tmp_path):
+    checkout = project(tmp_path, {"far/x": "x\n"})
+    job = await Job.start(checkout)
+    first = await job.step("edit", "git sparse-checkout set src; test ! -e far; echo >src/one")
+    assert git(checkout, "diff", "--name-only", "main", branch("edit")) == "src/one"
+    await job.step("edit", "cat far/x", after=first, mode="continue")
+
+
+@in_loop
+async def test_the_users_gc_takes_nothing_from_a_step(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    one, two = await job.step("one", "echo >one"), await job.step("two", "echo >two")
+    gc = f"git -C {checkout} reflog expire --all --expire=now; git -C {checkout} gc -q --prune=now"
+    look = f"{gc}; git fsck; git log -p"
+    assert not (await job.step(None, look, after=one, merge=[two], mode="read-only")).failure
+    script = f"echo >a; git add a; git commit -qm a; echo >b; git add b; {look}"
+    result = await job.step("both", script, after=one, merge=[two])
+    await sh(checkout, look)
+    assert git(checkout, "diff", "--name-only", job.base, result.changes["to"]).split() == [
+        *("a", "b", "one", "two")
+    ]
+    await job.copies.release(branch("both"))
+    await clean_pool(job.repository)
+    assert git(checkout, "for-each-ref", "refs/baton/worktrees") == ""
+
+
+@pytest.mark.parametrize("fetch", ["--unshallow", "--deepen=2"])
+@in_loop
+async def test_a_step_may_fetch_history_and_merge_it_in_a_shallow_clone(tmp_path, fetch):
+    source = project(tmp_path)
+    line = [commit(source, {"a.txt": f"{n}\n"}) for n in range(5)]
+    git(source, "switch", "-c", "old", line[2])
+    commit(source, {"old": ""})
+    git(source, "push", "origin", "main", "old")
+    clone = shallow_clone(tmp_path / "origin.git", tmp_path / "clone")
+    job = await Job.start(clone)
+    script = f"git fetch -q {fetch}; git fetch -q origin old; git merge -q --no-edit FETCH_HEAD"
+    first = await job.step("edit", script)
+    assert first.failure is None
+    await job.step("edit", f"git merge-base --is-ancestor {line[2]} main", after=first)
+    assert git(clone, "rev-list", "--count", "HEAD") == "1"
+    git(clone, "fsck")
+    assert (await job.push(first))[branch("edit")].ok
+
+
+@in_loop
+async def test_an_lfs_file_that_the_step_committed_reaches_the_users_store(tmp_path):
+    use_lfs()
+    checkout = project(tmp_path, {".gitattributes": "*.bin filter=lfs -text\n"})
+    job = await Job.start(checkout)
+    first = await job.step("edit", "echo big >a.bin; git add .; git commit -qm own")
+    await job.copies.release(branch("edit"))
+    await job.step("next", "rm a.bin; git checkout a.bin; cat a.bin", after=first)
+    assert job.printed == "big"
+
+
+@in_loop
+async def test_a_persons_commit_in_a_kept_copy_is_neither_cleaned_away_nor_lost(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    first = await job.step("copy", "true")
+    mine = commit(job.place.path, {"fix": "mine\n"})
+    cleaned = await clean_run(job.repository, "r1", {"ref": "main", "commit": job.base})
+    assert list(cleaned.kept) == [f"refs/heads/{branch('copy')}"]
+    job = await Job.start(checkout)
+    await job.step("copy", "true", after=first, mode="continue")
+    assert mine in [git(checkout, "rev-parse", n.split()[-1][:-1]) for n in job.place.notes]
+
+
+@in_loop
+async def test_a_copy_works_after_the_repository_has_moved(tmp_path):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    async with job.open("copy") as place:
+        await sh(place.path, "echo >one; echo >deps.log")
+        first = await place.finish(MASKER)
+    moved = await Job.start(checkout.rename(tmp_path / "moved"))
+    if moved.repository.home != job.repository.home:
+        shutil.move(job.repository.home, moved.repository.home)
+    await moved.step("copy", "cat deps.log; git log -p; git status", after=first, mode="continue")
+    assert (
+        os.fspath(tmp_path / "moved")
+        in (moved.place.path.with_name("git") / "objects/info/alternates").read_text()
+    )
