@@ -7,17 +7,18 @@ from pathlib import Path
 
 from runner.driver.project import Project
 from runner.errors import BatonError, Code
-from runner.system.origin import UnreachableError
+from runner.system.git_failures import Failure, failure_of
 
 # Git often leaves out the system's reason, and frees what it wrote before the disk can be asked.
 _GIT_CANNOT_WRITE = (
     r"(?i)no space left|quota exceeded|out of diskspace|write (error|failure)"
     r"|(unable to|could not|couldn't|cannot|failed to) (write|set '|create (leading )?director)"
 )
+_CURES = {Failure.TRANSIENT: "Wait until origin answers", Failure.CREDENTIALS: "Renew the token"}
 
 
 def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
-    """A full disk or a lost origin must stop the driver, which puts the step back.
+    """A full disk, a lost origin or an expired token stops the driver, which puts the step back.
 
     Stored as the step's failure, it would skip what needs the step, or start its repair.
     """
@@ -25,7 +26,7 @@ def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
     while cause and not _is_outage(cause, project):
         cause = cause.__cause__ or cause.__context__
     if cause:
-        cure = "Wait until origin answers" if isinstance(cause, UnreachableError) else "Make room"
+        cure = _CURES.get(failure_of(cause), "Make room")
         raise BatonError(
             Code.SYSTEM_ERROR,
             f"{cause}\nThe step did not fail. {cure}, then run this job again or "
@@ -36,7 +37,7 @@ def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
 def _is_outage(error: BaseException, project: Project) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    if isinstance(error, UnreachableError):
+    if failure_of(error) in _CURES:
         return True
     if not (isinstance(error, BatonError) and error.code is Code.GIT_FAILED):
         return False

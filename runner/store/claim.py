@@ -3,19 +3,24 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.store.handoff import Handoff
 from runner.store.handoff_writer import digest_of
 from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
-from runner.store.run_ref import RefMoved, RefUnavailable, RunRef, Tip
+from runner.store.run_ref import RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
+from runner.system.git_failures import Failure
 
 _RACES = 5
+
+
+class CredentialsExpired(BatonError):
+    """Origin no longer takes the credentials that the claim was made with."""
 
 
 class Clock(NamedTuple):
@@ -49,6 +54,8 @@ class Claim:
         self._renewed = 0.0
         self._lost: str | None = "it was never claimed"
         self._released = False
+        self._refused_since: float | None = None  # when origin began to refuse our credentials
+        self._expired: CredentialsExpired | None = None
         self._unchecked: Handoff | None = None  # the state that the first write must extend
         self._read: tuple[Tip, Handoff | None] | None = None
         self._tree: TreeWriter
@@ -70,12 +77,12 @@ class Claim:
         now, periods = self._clock.now, self._periods
         friends = {*handed_by, self._writer["nonce"]}
         started = changed = answered = now()
-        last = self._tip
+        last, heartbeat = self._tip, None
         while True:
             try:
                 tip = await self._ref.look()
-                if tip.commit != last.commit:
-                    changed = now()
+                if (tip.commit, self._ref.heartbeat) != (last.commit, heartbeat):
+                    changed, heartbeat = now(), self._ref.heartbeat
                 holder, stale = tip.holder, now() - changed >= periods.stale
                 if not holder or takeover or stale or holder["nonce"] in friends:
                     return await self._take(tip, again=takeover)
@@ -105,7 +112,7 @@ class Claim:
                 await self._clock.sleep(due)
                 continue
             try:
-                await self._push(None, self._writer, limit=periods.renew)
+                await self._push(None, self._writer)
             except BatonError:
                 if not self._released:
                     await self._clock.sleep(min(periods.poll, self._time_left()))
@@ -180,26 +187,79 @@ class Claim:
         entries: Entries | None,
         holder: Writer | None,
         branches: Mapping[str, str] | None = None,
-        limit: float = float("inf"),
     ) -> None:
+        """Without `entries`, it only renews or releases the claim."""
         async with self._pushing:
             while True:
                 left, began = self._time_left(), self._clock.now()
+                swap = self._ref.swap(self._tip, entries or self._tip.entries, holder, branches)
                 try:
-                    async with asyncio.timeout(min(left, limit)):
-                        self._tip = await self._ref.swap(
-                            self._tip, entries or self._tip.entries, holder, branches
-                        )
+                    if entries is None:
+                        async with asyncio.timeout(min(left, self._periods.renew)):
+                            self._tip = await swap
+                    else:
+                        self._tip = await self._with_heartbeats(swap, releasing=not holder)
                 except RefMoved as moved:
                     self._follow(moved.tip)
+                except RefForbidden as error:
+                    self._note_refusal(error)
+                    raise
                 except TimeoutError:
                     self._time_left()
                     raise RefUnavailable(Code.GIT_FAILED, "Origin did not answer.") from None
                 else:
-                    self._renewed = began  # another job's watch may have started that early
-                    if not holder:
-                        self._released, self._lost = True, "it was released"
-                    return
+                    break
+            # Another job's watch may have started as early as `began`.
+            self._renewed, self._refused_since = max(self._renewed, began), None
+            if not holder:
+                self._released, self._lost = True, "it was released"
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._periods.renew):
+                    await self._ref.remove_heartbeat()
+
+    async def _with_heartbeats(self, swap: Coroutine[Any, Any, Tip], *, releasing: bool) -> Tip:
+        """Wait for a push however long it takes, unless the claim is lost meanwhile."""
+        push = asyncio.create_task(swap)
+        heartbeats = asyncio.create_task(self._send_heartbeats(releasing=releasing))
+        try:
+            await asyncio.wait([push, heartbeats], return_when=asyncio.FIRST_COMPLETED)
+            if not push.done():
+                await heartbeats  # it only ends by raising
+            return push.result()
+        finally:
+            push.cancel()
+            heartbeats.cancel()
+            await asyncio.gather(push, heartbeats, return_exceptions=True)
+
+    async def _send_heartbeats(self, *, releasing: bool) -> None:
+        periods = self._periods
+        while True:
+            async with asyncio.timeout(self._time_left()):
+                await asyncio.sleep(periods.poll)
+                if self._clock.now() < self._renewed + periods.renew:
+                    continue
+                with suppress(RefForbidden, RefUnavailable, TimeoutError):
+                    async with asyncio.timeout(periods.renew):
+                        await self._beat(releasing=releasing)
+
+    async def _beat(self, *, releasing: bool) -> None:
+        began, tip = self._clock.now(), await self._ref.look()
+        # A release that has landed, and is not yet answered, looks like a takeover.
+        if not releasing and tip.holder != self._writer:
+            self._follow(tip)
+            self._time_left()
+        if await self._ref.beat():
+            self._renewed = began
+
+    def _note_refusal(self, error: RefForbidden) -> None:
+        """A single 401 may be a glitch. One that lasts means that the claim cannot be kept."""
+        if error.failure is not Failure.CREDENTIALS:
+            return
+        if self._refused_since is None:
+            self._refused_since = self._clock.now()
+        if self._clock.now() - self._refused_since >= self._periods.poll:
+            self._expired = CredentialsExpired(Code.CLAIM_LOST, error.message)
+            raise self._expired from error
 
     def _follow(self, tip: Tip) -> None:
         if not tip.holder:
@@ -209,6 +269,8 @@ class Claim:
         self._tip = tip  # if it is still ours, a push that seemed to fail did land
 
     def _time_left(self) -> float:
+        if self._expired:
+            raise self._expired
         left = self._renewed + self._periods.lost - self._clock.now()
         if left <= 0 and not self._lost:
             self._lost = f"it could not be renewed for {self._periods.lost:g} seconds"

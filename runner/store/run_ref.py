@@ -20,6 +20,8 @@ from runner.system.git_failures import Failure, OriginError, failure_of
 from runner.system.origin import Origin, Pushed
 
 PREFIX = "refs/baton/runs/"
+# A push in progress holds a lease on the run ref, so meanwhile the claim is renewed on this one.
+HEARTBEATS = "refs/baton/heartbeats/"
 _CLAIM = "claim.json"
 _IDENTITY = {
     f"GIT_{role}_{field}": value
@@ -73,6 +75,8 @@ class RunRef:
         if not re.fullmatch(r"[A-Za-z0-9][\w-]*(\.(?!lock$)[\w-]+)*", run, re.ASCII):
             raise BatonError(Code.RUN_NOT_FOUND, f"{run[:200]!r} is not a run's id.")
         self.run, self.name = run, PREFIX + run
+        self.heartbeat: str | None = None  # its commit, as last seen
+        self._heartbeat_ref = HEARTBEATS + run
         self._origin, self._git, self._key = origin, origin.git, key
         self._scratch = scratch.absolute()
         self._source = f"{self.name} on origin"
@@ -81,7 +85,8 @@ class RunRef:
     async def look(self) -> Tip:
         """Where the ref is, and who holds it."""
         try:
-            commit = (await self._origin.ls_remote(self.name)).get(self.name)
+            refs = await self._origin.ls_remote(self.name, self._heartbeat_ref)
+            commit, self.heartbeat = refs.get(self.name), refs.get(self._heartbeat_ref)
             if commit and commit != self._seen.commit:
                 await self._fetch()
                 entries = await ref_tree.listed(self._git, commit)
@@ -138,8 +143,20 @@ class RunRef:
             raise BranchRefused(results)
         raise _fault(f"{self._source} cannot be written", own.failure, own.reason)
 
+    async def beat(self) -> bool:
+        """Move the heartbeat, which tells waiting jobs that the holder is alive. `look` first."""
+        name, old = self._heartbeat_ref, self.heartbeat
+        self.heartbeat = await self._commit(Tip(None, {}, None), {}, None)
+        return (await self._origin.push({name: self.heartbeat}, leases={name: old}))[name].ok
+
+    async def remove_heartbeat(self) -> None:
+        if self.heartbeat:
+            self.heartbeat = None
+            await self._origin.push({self._heartbeat_ref: None})
+
     async def delete(self, tip: Tip) -> None:
         """Remove the ref, if it is still at `tip`."""
+        await self.remove_heartbeat()
         if not tip.commit:
             return
         (own,) = (

@@ -91,5 +91,5 @@ def origin_error(what: str, said: str) -> OriginError:
     return kind(failure, f"{what}: {with_hint(failure, said)}")
 
 
-def failure_of(error: BatonError) -> Failure:
+def failure_of(error: BaseException) -> Failure:
     return error.failure if isinstance(error, OriginError) else Failure.UNKNOWN

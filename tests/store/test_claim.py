@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from runner.store.claim import Periods
-from runner.store.run_ref import RefUnavailable
+from runner.store.claim import CredentialsExpired, Periods
+from runner.store.run_ref import HEARTBEATS, RefForbidden, RefUnavailable
+from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
-from tests.store.handoffs import job, refused
+from tests.store.handoffs import RUN, job, refused
 from tests.store.refs import REF, World, in_a_loop
 
 COARSE = Periods(poll=30)
@@ -95,6 +96,65 @@ async def test_a_push_that_hangs_is_given_up_when_the_claim_runs_out(world):
     world.time.seconds = 89.8
     with pytest.raises(RefUnavailable, match="did not answer"):
         await first.write(["1"], bundle=None)
+
+
+async def slow_write(world, **options):
+    """A holder, and its write, which origin holds up until the file `go` appears there."""
+    first = await world.holder(periods=Periods(poll=0.05))
+    wait = "touch began; until [ -e go ]; do sleep 0.05; done"
+    world.hook("pre-receive", f"if grep -q refs/heads/; then {wait}; fi")
+    branches = {"refs/heads/b": world.work()}
+    world.time.seconds += 30
+    write = asyncio.create_task(first.write(["1"], bundle=None, branches=branches, **options))
+    while not (world.bare / "began").exists():
+        await asyncio.sleep(0.02)
+    return first, write
+
+
+@pytest.mark.parametrize("release", [False, True])
+@in_a_loop
+async def test_a_push_of_many_minutes_lands_and_keeps_other_jobs_out(world, release):
+    first, write = await slow_write(world, release=release)
+
+    async def a_heartbeat():
+        while first._renewed < world.time.seconds:
+            assert not write.done()
+            await asyncio.sleep(0.02)
+
+    await a_heartbeat()
+    world.time.meanwhile = a_heartbeat
+    second = await world.claim("second", periods=Periods(poll=60, give_up=240))
+    with refused("run_claimed"):
+        await second.acquire()
+    (world.bare / "go").touch()
+    await write
+    assert "refs/heads/b" in world.refs() and HEARTBEATS + RUN not in world.refs()
+    assert await world.lines() == ["0", "1"]
+
+
+@in_a_loop
+async def test_a_takeover_is_noticed_during_a_long_push(world):
+    _, write = await slow_write(world)
+    await (await world.claim("second")).acquire(takeover=True)
+    world.time.seconds += 30
+    with refused("claim_lost", "'second'"):
+        await write
+
+
+@in_a_loop
+async def test_credentials_that_stay_refused_end_the_claim_within_seconds(world):
+    with GitServer(world.bare) as server:
+        git(world.clone, "remote", "set-url", "origin", server.remote)
+        first = await world.holder()
+        server.expired = lambda: True
+        with pytest.raises(RefForbidden):
+            await first.write(["1"], bundle=None)
+        server.expired = lambda: False
+        await first.write(["2"], bundle=None)
+        server.expired = lambda: True
+        with pytest.raises(CredentialsExpired, match="token has expired"):
+            await first.keep()
+    assert world.time.seconds == 30 + 5
 
 
 @in_a_loop
