@@ -9,7 +9,7 @@ from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.cli.driving import drive_here, local_settings
 from runner.driver.changed_files import changed_since_start, pinned_notice
-from runner.driver.runs import is_from_ci, refuse_from_inside
+from runner.driver.runs import is_from_ci, refuse_from_inside, refuse_from_other_folder
 from runner.store.database import Database
 from runner.store.lock import driver_lock
 
@@ -18,7 +18,7 @@ async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     settings = local_settings(options, project)
     source = Path(options.source).resolve() if options.source else None
-    folder = None if source else project.home.find(options.run)
+    folder = None if source else project.home.find(options.run, anywhere=True)
     async with AsyncExitStack() as stack:
         store, sources = None, None
         if folder:
@@ -26,6 +26,8 @@ async def main(options: Namespace, console: Console) -> int:
             stack.enter_context(driver_lock(folder.lock, folder.id))
             store = stack.enter_context(closing(Database.open(folder.database, time.time)))
             project.follow(store.run)
+            if not is_from_ci(store.run):
+                await refuse_from_other_folder(project, folder, store.run)
         if not (folder and store) or is_from_ci(store.run):
             from runner.driver.ci.remote import take_up
 

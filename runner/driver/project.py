@@ -20,7 +20,7 @@ from runner.language.config import (
 )
 from runner.language.folder import Folder, read_folder
 from runner.language.pull import Pulled, pull
-from runner.store.home import ProjectHome, home_folder
+from runner.store.home import ProjectHome, home_folder, make_home
 from runner.system.keychain import Keychain
 from runner.system.keys import Keys
 from runner.system.masker import Masker
@@ -65,10 +65,11 @@ class Project:
 
         `mapped_agents` are those that `--tools` gives a tool.
         """
-        home = home_folder(env)
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs are nobody else's business
-        repository = await Repository.discover(cwd, env, home, token=token)
-        return cls(cwd, env, repository, folder, mapped_agents)
+        repository = await Repository.discover(cwd, env, make_home(env), token=token)
+        project = cls(cwd, env, repository, folder, mapped_agents)
+        if repository and (project.home.path / "runs").is_dir():  # they may be from 1.0
+            await repository.clone_id.keep()
+        return project
 
     @property
     def folder_name(self) -> str:

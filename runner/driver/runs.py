@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
 from typing import Literal
 
 from runner.driver.project import Project
@@ -12,6 +13,7 @@ from runner.engine.reports import stop_waiting
 from runner.engine.run import Run, is_built_in
 from runner.engine.summary import RunSummary, summarise
 from runner.errors import BatonError, Code
+from runner.language.pull import pins_the_same
 from runner.store.database import Database
 from runner.store.home import RunFolder
 from runner.store.lock import is_held
@@ -64,6 +66,29 @@ async def open_run(project: Project, name: str, *, to_change: bool) -> AsyncIter
     with closing(Database.open(folder.database, time.time)) as store:
         project.follow(store.run)
         yield OpenRun(folder, store)
+
+
+async def refuse_from_other_folder(project: Project, folder: RunFolder, run: Run) -> None:
+    """Unless the run's own folder is gone, and this one has what the run needs.
+
+    That is how a run is known whose folder was moved with no id: one of 1.0, or outside git.
+    """
+    if folder.path.is_relative_to(project.home.path):
+        return
+    repository = project.repository
+    drivers = (each["driver"] for node in run.attempts.values() for each in node.attempts)
+    places = [Path(driver["workspace"]) for driver in drivers if is_built_in(driver)]
+    if repository and (owner := repository.clone_id.ids_elsewhere().get(folder.path.parts[-3])):
+        places.append(owner.parent if owner.name == ".git" else owner)
+    own = next((each for each in places if each != project.root and each.exists()), None)
+    commits = [*filter(None, (run.base["commit"], *(copy.tip for copy in run.copies.values())))]
+    if commits:
+        fits = repository is not None and not await repository.lacking(commits)
+    else:
+        fits = pins_the_same(project.files, {}, run.definitions)
+    if own or not fits:
+        where = f"the folder {own}" if own else "another folder"
+        raise BatonError(Code.RUN_NOT_FOUND, f"Run {run.id} belongs to {where}. Resume it there.")
 
 
 def is_from_ci(run: Run) -> bool:

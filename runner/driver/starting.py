@@ -76,6 +76,8 @@ async def begin_run(
 ) -> Run:
     """The run, not yet stored. Changes in the `excluded` folders draw no warning."""
     run = controls.start(draft.header, draft.definitions)
+    if project.repository and "pipeline" not in draft.header["origin"]:
+        await project.repository.clone_id.keep()
     uses_worktrees = any(step.workspace == "new" for step in all_steps(draft.definitions))
     if project.repository and uses_worktrees:
         pinned = {f"{project.folder_name}/{path}" for path in draft.definitions.files}

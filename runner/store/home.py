@@ -1,5 +1,6 @@
 """What Baton keeps under $BATON_HOME, and where."""
 
+import errno
 import json
 import os
 import re
@@ -20,6 +21,21 @@ def home_folder(env: Mapping[str, str]) -> Path:
     import platformdirs
 
     return platformdirs.user_data_path("baton").resolve()
+
+
+def make_home(env: Mapping[str, str]) -> Path:
+    home = home_folder(env)
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs are nobody else's business
+        if not os.access(home, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        raise BatonError(
+            Code.SYSTEM_ERROR,
+            f"Cannot write to {home}, where Baton keeps its runs: {error.strerror}. "
+            "Set BATON_HOME to a folder that you can write to.",
+        ) from None
+    return home
 
 
 class RunFolder:

@@ -1,6 +1,5 @@
 """The user's repository: what it holds, and fetching what it lacks."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ from runner.errors import BatonError, Code
 from runner.system.git import joined
 from runner.system.git_pin import Pinned, pin
 from runner.system.origin import Origin
+from runner.workspace.clone_id import CloneId
 from runner.workspace.guard import Guard, distrusted_marks
 from runner.workspace.objects import checked, list_tree, read_blobs
 from runner.workspace.status import status
@@ -36,19 +36,21 @@ class Repository:
         self.origin = Origin(pinned)
         self.guard = Guard(pinned, env, home / "git")
         self.submodules: dict[str, Repository] = {}  # those that are checked out, by path
-        common = pinned.common_dir.resolve()
-        name = re.sub(
-            r"[^A-Za-z0-9]+", "-", (common.parent if common.name == ".git" else common).name
-        )
-        # The same from every folder and linked worktree of one clone.
-        self.id = (
-            f"{name.strip('-')[:30] or 'repo'}-{hashlib.sha256(bytes(common)).hexdigest()[:12]}"
-        )
-        self.home = home / "worktrees" / self.id
+        self.clone_id = CloneId(pinned.git, pinned.common_dir, home)
+        self._worktrees = home / "worktrees"
         patterns = pinned.git_dir / "info/sparse-checkout"
         sparse = pinned.enabled("core.sparsecheckout") and patterns.exists()
         self.sparse_patterns = patterns.read_bytes() if sparse else None
         self._present: set[str] = set()
+
+    @property
+    def id(self) -> str:
+        """The same from every folder and linked worktree of one clone, and after it is moved."""
+        return self.clone_id.value
+
+    @property
+    def home(self) -> Path:
+        return self._worktrees / self.id
 
     @classmethod
     async def discover(
@@ -61,6 +63,7 @@ class Repository:
         if pinned is None:
             return None
         repository = cls(pinned, env, home)
+        await repository.clone_id.recall()
         if (pinned.root / ".gitmodules").exists():
             for entry in await pinned.git.items("ls-files", "-z", "--stage"):
                 path = entry.partition("\t")[2]
