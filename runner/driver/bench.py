@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from runner.driver.offers import Settings
 from runner.driver.project import Project
+from runner.driver.push_rounds import PushRounds
 from runner.driver.runs import is_from_ci
 from runner.engine.run import Run
 from runner.engine.states import Status
@@ -25,6 +26,7 @@ from runner.workspace.repository import Repository
 if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
     from runner.system.sandbox.policy import Support
+    from runner.workspace.bundler import Bundler
     from runner.workspace.copies import Copies
     from runner.workspace.paths import Rules
     from runner.workspace.publish import Publisher
@@ -45,6 +47,7 @@ class Bench:
     ) -> None:
         self.project, self.folder, self.store, self.settings = project, folder, store, settings
         self.keys, self.masker, self.progress = keys, masker, progress
+        self.push_rounds = PushRounds()
         self._support: Support | None = None
 
     @property
@@ -80,6 +83,13 @@ class Bench:
         record, base = self.folder.user_branches, run.base["commit"] or ""
         unpushed = UnpushedCommits(repository, run.base, record, in_ci=is_from_ci(run))
         return Publisher(repository, run.id, base, self.rules, self.masker, unpushed)
+
+    @cached_property
+    def bundler(self) -> Bundler:
+        from runner.workspace.bundler import Bundler
+
+        run, base = self.run.id, self.run.base["commit"] or ""
+        return Bundler(self.repository, run, base, self.publisher, self.masker)
 
     @cached_property
     def sessions(self) -> SessionStore:

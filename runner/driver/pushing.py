@@ -38,6 +38,7 @@ class Pushing:
         self._reasons: dict[str, str] = {}
         self._turn = asyncio.Lock()
         self._news = asyncio.Event()
+        bench.push_rounds.expected = not why_not
         bench.store.listeners.append(self._notice)
 
     async def prepare(self) -> None:
@@ -121,7 +122,7 @@ class Pushing:
 
     async def _push(self, names: set[str]) -> None:
         bench = self._bench
-        async with self._turn:
+        async with self._turn, bench.push_rounds.round(names, bench.run.revision):
             tips = {name: bench.run.copies[name].tip for name in names}
             self._due.difference_update(tips)
             open_ = {

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.store.bundle_segments import bundle_segments
 from runner.store.handoff import SIZE_LIMIT, find_handoffs, read_handoff
 from runner.store.manifest import (
     BUNDLE,
@@ -26,7 +27,7 @@ from runner.store.manifest import (
 from runner.store.packs import Pack
 from runner.store.paths import BLOCK, blocks
 from runner.store.seal import Cipher, StateKey, wrap
-from runner.store.segments import NAME, Stream, encode, next_bundle_is
+from runner.store.segments import NAME, Stream, decode, encode, next_bundle_is
 
 _SEGMENT = 32 * BLOCK
 _EARLIER = 16
@@ -199,13 +200,16 @@ class HandoffWriter:
         self._settle_bundle()
         with bundle.open("rb") as source:
             if not self._run_folder:
-                return self._stream("bundle").plus(blocks(source)).segments
+                return bundle_segments(source, self.manifest["bundle"], self._stream, self._read)
             digest = hashlib.sha256()
             with (self._folder / NEXT_BUNDLE).open("xb") as file:
                 for block in encode(blocks(source), self._cipher()):
                     digest.update(block)
                     file.write(block)
                 return [{"name": BUNDLE, "size": file.tell(), "sha256": digest.hexdigest()}]
+
+    def _read(self, segment: Segment) -> Iterator[bytes]:
+        return decode(self._folder, [segment], self._cipher())
 
     def _settle_bundle(self) -> None:
         if any(next_bundle_is(self._folder, segment) for segment in self.manifest["bundle"]):

@@ -1,72 +1,87 @@
-"""The commits that origin lacks, as one ordinary git bundle (see gitformat-bundle).
+"""The commits that origin lacks, as one ordinary git bundle.
 
-It always reaches back to what origin has, so the newest bundle is the only one needed. Baton writes
-the header itself, because `git bundle` takes only refs, and a branch may be past what was reported.
-LFS objects travel in it as a tree of blobs.
+It always reaches back to what origin has, so the newest bundle is the only one needed. LFS objects
+travel in it as a tree of blobs.
 """
 
+import asyncio
 import hashlib
 import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from runner.errors import BatonError, Code
+from runner.errors import BatonError
 from runner.system.git import Git, joined, words
 from runner.workspace import lfs
+from runner.workspace.bundle_file import Header, damaged, extract_pack, read_header, write_file
+from runner.workspace.kept import is_kept_ref, keep
 from runner.workspace.objects import changes_in, checked
 from runner.workspace.repository import FROM_ORIGIN, Repository
 from runner.workspace.slots import Slots
 
 _BASE = "refs/baton/base"
 _LFS = "refs/baton/lfs"
-_LONGEST_LINE = 4096
+
+
+class _Pack(NamedTuple):
+    file: Path
+    objects: set[str]
+    needed: list[str]
 
 
 async def write_bundle(
     repository: Repository,
     file: Path,
     base: str,
-    branches: Mapping[str, str],
+    refs: Mapping[str, str],
     on_origin: Sequence[str],
+    earlier: Path | None = None,
 ) -> bool:
-    """Use `Bundler.write`, which checks the branches first."""
+    """Use `Bundler.write`, which checks the refs first.
+
+    If the `earlier` bundle has any of the objects, the new one starts with the bytes of all of its.
+    """
     git = repository.git
-    heads = {f"refs/heads/{branch}": checked(commit) for branch, commit in branches.items()}
+    heads = {ref: checked(commit) for ref, commit in refs.items()}
     known = [*on_origin, *repository.origin.boundary()]
     if not await repository.lacking([base]):
         if await _only_here(repository, base, known):
             heads[_BASE] = base
         else:
             known.append(base)
+    if not heads:
+        file.unlink(missing_ok=True)
+        return False
     revisions = joined([*heads.values(), *(f"^{commit}" for commit in known)], "\n")
     options = ("--boundary", "--stdin", "--not", *FROM_ORIGIN)
-    listed = (await git.text("rev-list", *options, stdin=revisions)).split() if heads else []
+    listed = (await git.text("rev-list", *options, stdin=revisions)).split()
     commits = [commit for commit in listed if commit[0] != "-"]
     needed = [commit[1:] for commit in listed if commit[0] == "-"]
     # A branch may point to a commit that origin has only under another name.
     needed += sorted(set(heads.values()) - {*commits, *needed})
-    if not heads:
-        file.unlink(missing_ok=True)
-        return False
-    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+    object_format = repository.pinned.setting("extensions.objectformat") or "sha1"
+    with tempfile.TemporaryDirectory(dir=file.parent.absolute()) as folder:
+        scratch = Path(folder)
         if lfs.in_use(repository):
-            git = await _add_lfs_tree(repository, commits, heads, Path(scratch))
-        header = ["# v2 git bundle"]
-        if repository.pinned.setting("extensions.objectformat") == "sha256":
-            header = ["# v3 git bundle", "@object-format=sha256"]
-        header += [
-            *(f"-{commit} " for commit in needed),
-            *(f"{c} {r}" for r, c in heads.items()),
-            "",
-        ]
-        draft = Path(scratch, "bundle")
-        with draft.open("wb") as output:
-            output.write(joined(header, "\n"))
-            wanted = joined([*heads.values(), *(f"^{commit}" for commit in needed)], "\n")
-            packing = ("--revs", "--stdout", "--quiet", "--delta-base-offset")
+            git = await _add_lfs_tree(repository, commits, heads, scratch)
+        objects = await _objects(git, Header(needed, heads))
+        old = await _pack_of(git, earlier, scratch, object_format) if earlier else None
+        packs = [scratch / "new.pack"]
+        if old and not old.objects.isdisjoint(objects):
+            objects = {name: row for name, row in objects.items() if name not in old.objects}
+            # Its other commits still have their parents, so that none is ever read in half.
+            still = (commit for commit in old.needed if commit not in objects)
+            needed = list(dict.fromkeys([*needed, *still]))
+            packs.insert(0, old.file)
+        with packs[-1].open("wb") as output:
+            packing = ("--stdout", "--quiet", "--delta-base-offset")
+            wanted = joined(objects.values(), "\n")
             await git.pipe("pack-objects", *packing, into=output.write, stdin=wanted)
+        draft = scratch / "bundle"
+        await asyncio.to_thread(write_file, draft, Header(needed, heads), packs, object_format)
         draft.replace(file)
     return True
 
@@ -74,9 +89,9 @@ async def write_bundle(
 async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> list[str]:
     """Take in a bundle's commits, after fetching what they grew from, and give their tips.
 
-    It moves no branch.
+    Kept refs come back under their names. It moves no branch.
     """
-    needed, heads = _read_header(file)
+    needed, heads = read_header(file)
     if _BASE in heads:
         await repository.ensure(*needed)
     else:
@@ -89,7 +104,7 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
         options = ("--objects", "--quiet", "--stdin")
         done = await repository.git.attempt("rev-list", *options, stdin=revisions)
     if done.returncode:
-        raise _damaged(file, words(done))
+        raise damaged(file, words(done))
     if tree:
         await _store_lfs_objects(repository, tree, file)
     refs = {f"refs/baton/received/{_digest(run)}/{commit}": commit for commit in tips}
@@ -97,7 +112,28 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
         Slots(repository.home).note(run, ref)
     updates = (f"update {ref} {commit}" for ref, commit in refs.items())
     await repository.git.run("update-ref", "--stdin", stdin=joined(updates, "\n"))
+    for ref in filter(is_kept_ref, heads):
+        await keep(repository, run, ref, heads[ref])
     return tips
+
+
+async def _objects(git: Git, header: Header) -> dict[str, str]:
+    """Each object's id, and its row for pack-objects, whose path helps to find deltas."""
+    revisions = joined([*header.heads.values(), *(f"^{c}" for c in header.needed)], "\n")
+    rows = (await git.text("rev-list", "--objects", "--stdin", stdin=revisions)).split("\n")
+    return {row.partition(" ")[0]: row for row in rows if row}
+
+
+async def _pack_of(git: Git, bundle: Path, scratch: Path, object_format: str) -> _Pack | None:
+    """None if it cannot be read, which only costs space."""
+    pack, option = scratch / "old.pack", f"--object-format={object_format}"
+    try:
+        await asyncio.to_thread(extract_pack, bundle, pack)
+        await git.run("index-pack", option, str(pack))
+        index = await git.text("show-index", option, stdin=pack.with_suffix(".idx").read_bytes())
+    except BatonError:
+        return None
+    return _Pack(pack, {row.split()[1] for row in index.splitlines()}, read_header(bundle).needed)
 
 
 async def _only_here(repository: Repository, base: str, known: list[str]) -> bool:
@@ -129,7 +165,7 @@ async def _add_lfs_tree(
 async def _store_lfs_objects(repository: Repository, tree: str, file: Path) -> None:
     for oid in await repository.git.items("ls-tree", "-z", "--name-only", tree):
         if not re.fullmatch("[0-9a-f]{64}", oid):
-            raise _damaged(file, "an LFS object has no valid name")
+            raise damaged(file, "an LFS object has no valid name")
         target = lfs.object_path(repository, oid)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f"draft-{os.getpid()}")
@@ -138,33 +174,11 @@ async def _store_lfs_objects(repository: Repository, tree: str, file: Path) -> N
                 await repository.git.pipe("cat-file", "blob", f"{tree}:{oid}", into=output.write)
                 output.seek(0)
                 if hashlib.file_digest(output, "sha256").hexdigest() != oid:
-                    raise _damaged(file, f"the LFS object {oid} has other content")
+                    raise damaged(file, f"the LFS object {oid} has other content")
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 
 
-def _read_header(file: Path) -> tuple[list[str], dict[str, str]]:
-    """The commits that it needs, and those that it brings, by ref."""
-    needed, heads = [], {}
-    with file.open("rb") as bundle:
-        if not re.fullmatch(rb"# v[23] git bundle\n", bundle.readline(_LONGEST_LINE)):
-            raise _damaged(file, "it is not a git bundle")
-        while (line := os.fsdecode(bundle.readline(_LONGEST_LINE))) != "\n":
-            found = re.fullmatch(r"@.*\n|(-?)([0-9a-f]{40}|[0-9a-f]{64}) (.*)\n", line)
-            if not found:
-                raise _damaged(file, "its header is cut off")
-            if found[1]:
-                needed.append(found[2])
-            elif found[2]:
-                heads[found[3]] = found[2]
-    return needed, heads
-
-
 def _digest(run: str) -> str:
     return hashlib.sha256(run.encode()).hexdigest()[:12]
-
-
-def _damaged(file: Path, cause: str) -> BatonError:
-    message = f"Cannot read {file}: {cause}. Use another handoff of this run, or download it again."
-    return BatonError(Code.RUN_UNREADABLE, message)

@@ -83,7 +83,7 @@ class Job:
         job.base = base or (await job.repository.head()).commit
         job.copies = Copies(job.repository, rules or Rules(), assets)
         job.publisher = Publisher(job.repository, "r1", job.base, rules or Rules(), MASKER)
-        job.bundler = Bundler(job.repository, "r1", job.base, job.publisher)
+        job.bundler = Bundler(job.repository, "r1", job.base, job.publisher, MASKER)
         return job
 
     def open(self, name, *, after=None, merge=(), mode="new", **options):

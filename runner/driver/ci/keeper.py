@@ -6,8 +6,11 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.driver.bench import Bench
+from runner.driver.ci.ref_bundle import RefBundle
+from runner.driver.kept_work import kept_work
 from runner.driver.task import Task
 from runner.engine.facts import Entry
 from runner.engine.work import reported_branches
@@ -17,62 +20,48 @@ from runner.store.handoff_writer import HandoffWriter
 from runner.store.logs import StepLog
 from runner.store.run_ref import BranchRefused, RefForbidden, RefUnavailable
 from runner.system.origin import Pushed
-from runner.workspace.bundler import Bundler
 
 _REF_PAUSE = 2.0  # so that a report is on origin within 5 seconds, and a burst is one write
+_POLL = 0.02
 _LONGEST_REST = 2.0
 _REST_PER_SECOND_OF_WORK = 9  # updates take at most a tenth of the time
 
 
-class _Bundle:
-    """The commits that origin lacks, written again only when they change."""
+class _Report(NamedTuple):
+    """A line of history that moved a branch."""
 
-    def __init__(self, bench: Bench, file: Path, *, for_origin: bool) -> None:
-        self._bench, self._file, self._for_origin = bench, file, for_origin
-        self._holds: dict[str, str] | None = None
-        self._exists = False
-
-    async def update(self, being_pushed: Mapping[str, str]) -> Path | None:
-        """As of the moment of the call, so that it matches history that was read just before."""
-        bench, run = self._bench, self._bench.run
-        branches = {
-            branch: commit
-            for branch, commit in reported_branches(run).items()
-            if commit not in (run.copies[branch].pushed, being_pushed.get(f"refs/heads/{branch}"))
-        }
-        if branches != self._holds and bench.project.repository and run.base["commit"]:
-            self._holds = None
-            bundler = Bundler(bench.repository, run.id, run.base["commit"], bench.publisher)
-            self._exists = await bundler.write(self._file, branches, for_origin=self._for_origin)
-            self._holds = branches
-        return self._file if self._exists else None
+    line: int
+    branch: str
+    commit: str
 
 
 class _Follower:
-    def __init__(self, bench: Bench, bundle: Path, *, for_origin: bool) -> None:
+    def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._bundle = _Bundle(bench, bundle, for_origin=for_origin)
-        self._sent = 0  # lines of history
+        self._has_commits = bool(bench.project.repository and bench.run.base["commit"])
+        self._sent = 0  # lines of history. The writers keep those that they could not write.
         self._turn = asyncio.Lock()
         self._news = asyncio.Event()
         self._news.set()
         bench.store.listeners.append(self._notice)
 
-    def _notice(self, _: Entry) -> None:
+    def _notice(self, entry: Entry) -> None:
         self._news.set()
 
-    async def _new_state(self, being_pushed: Mapping[str, str]) -> tuple[list[str], Path | None]:
-        self._news.clear()
-        lines = self._bench.store.lines(self._sent)[: self._bench.run.revision - self._sent]
-        bundle = await self._bundle.update(being_pushed)
-        self._sent += len(lines)  # the writers keep what they could not write
-        return lines, bundle
+    def _lines_before(self, revision: int) -> list[str]:
+        return self._bench.store.lines(self._sent)[: revision - self._sent]
+
+    def _unpushed(self, tips: Mapping[str, str]) -> dict[str, str]:
+        copies = self._bench.run.copies
+        return {branch: tip for branch, tip in tips.items() if tip != copies[branch].pushed}
 
 
 class HandoffKeeper(_Follower):
     def __init__(self, bench: Bench, writer: HandoffWriter, scratch: Path) -> None:
-        super().__init__(bench, scratch / "handoff.bundle", for_origin=False)
+        super().__init__(bench)
         self._writer = writer
+        self._file = scratch / "handoff.bundle"
+        self._bundled: object = None  # what the file was written for
         self._changed: list[Path] = []
 
     def after_report(self, task: Task) -> None:
@@ -101,7 +90,11 @@ class HandoffKeeper(_Follower):
 
     async def _save(self) -> None:
         async with self._turn:
-            lines, bundle = await self._new_state({})
+            self._news.clear()
+            run = self._bench.run
+            lines = self._lines_before(run.revision)
+            bundle = await self._bundle(self._unpushed(reported_branches(run)))
+            self._sent += len(lines)
             await asyncio.sleep(0)  # `after_report` comes a turn of the loop after its line
             changed, self._changed = self._changed, []
             await asyncio.to_thread(self._writer.update, lines, bundle=bundle, changed=changed)
@@ -111,14 +104,41 @@ class HandoffKeeper(_Follower):
                     "handoff's limits, so later jobs will not have them."
                 )
 
+    async def _bundle(self, branches: dict[str, str]) -> Path | None:
+        """Written again only when its contents change."""
+        if self._has_commits:
+            kept = await kept_work(self._bench)
+            if (branches, kept) != self._bundled:
+                self._bundled = None
+                await self._bench.bundler.write(self._file, branches, kept)
+                self._bundled = branches, kept
+        return self._file if self._file.exists() else None
+
 
 class RefKeeper(_Follower):
-    """Every write is made under the claim, and raises `claim_lost` once that is gone."""
+    """Every write is made under the claim, and raises `claim_lost` once that is gone.
+
+    A report is never in the ref without its commits. Those that are about to be pushed on their
+    branch are not bundled as well: the history from that report on waits, and goes with the push.
+    """
 
     def __init__(self, bench: Bench, claim: Claim, scratch: Path) -> None:
-        super().__init__(bench, scratch / "ref.bundle", for_origin=True)
+        super().__init__(bench)
         self.claim = claim
-        self._behind = False  # a write failed, or was cut short
+        self._bundle = RefBundle(bench, claim, scratch)
+        self._start = bench.run.revision  # the first write has at least these lines
+        self._written = 0  # lines that origin is known to have
+        self._tips: dict[str, str] = {}  # as of those lines
+        self._reports = [_Report(0, *each) for each in reported_branches(bench.run).items()]
+        self._pushed: dict[str, str] = {}  # branch -> the reported tip that went with a write
+        bench.push_rounds.listeners.append(self._news.set)
+
+    def _notice(self, entry: Entry) -> None:
+        super()._notice(entry)
+        run = self._bench.run
+        for key, _, facts in entry["nodes"]:
+            if facts.get("tip") not in (None, run.base["commit"]):
+                self._reports.append(_Report(entry["n"], run.branch(run.nodes[key]), facts["tip"]))
 
     async def keep_up(self) -> None:
         while True:
@@ -128,44 +148,79 @@ class RefKeeper(_Follower):
             await asyncio.sleep(_REF_PAUSE)
 
     async def save(self) -> None:
-        if self._behind or self._sent < self._bench.run.revision:
-            await self._write({})
-        else:
-            self._news.clear()
+        await self._write({}, 0)
 
     async def hand_back(self) -> None:
         """The last write, which also releases the claim."""
-        await self._write({}, release=True)
+        await self._write({}, self._bench.run.revision, release=True)
 
     async def save_surely(self) -> None:
         """Before a `once` step starts."""
-        while True:
-            with suppress(RefForbidden, RefUnavailable):
-                return await self.save()
-            await asyncio.sleep(_REF_PAUSE)
+        revision = self._bench.run.revision
+        while self._written < revision:
+            if any(each.line < revision and self._is_due(each) for each in self._reports):
+                await asyncio.sleep(_POLL)
+                continue
+            try:
+                await self._write({}, revision)
+            except (RefForbidden, RefUnavailable):
+                await asyncio.sleep(_REF_PAUSE)
 
     async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
         """Push branches, in one atomic push with the history that records them."""
+        last = max((each.line for each in self._going_with(updates)), default=0)
+        revision = max(last + 1, self._start)
         try:
             try:
-                await self._write(updates)
-            except BranchRefused:
+                await self._write(updates, revision)
+            except BranchRefused as refusal:
+                if all(result.stale for result in refusal.results.values()):
+                    return refusal.results  # they may yet be merged with what is there
                 # One refused branch must not hold back the history, or the other branches.
-                await self._write({})
+                await self._write({}, revision)
                 return await self._bench.repository.origin.push(updates)
         except BatonError as error:
             if error.code is Code.CLAIM_LOST:
                 self._news.set()  # `keep_up` then stops the job
-            return dict.fromkeys(updates, Pushed(False, reason=error.message))
+            return dict.fromkeys(updates, Pushed.failed_by(error))
         return dict.fromkeys(updates, Pushed(True))
 
-    async def _write(self, branches: Mapping[str, str], *, release: bool = False) -> None:
+    def _going_with(self, updates: Mapping[str, str]) -> list[_Report]:
+        rounds = self._bench.push_rounds
+        pushed = (each for each in self._reports if f"refs/heads/{each.branch}" in updates)
+        return [each for each in pushed if rounds.is_under_way(each.branch, each.line)]
+
+    def _is_due(self, report: _Report) -> bool:
+        bench = self._bench
+        is_there = report.commit == bench.run.copies[report.branch].pushed
+        return not is_there and bench.push_rounds.is_due(report.branch, report.line)
+
+    async def _write(
+        self, updates: Mapping[str, str], at_least: int, *, release: bool = False
+    ) -> None:
+        """Write the history up to the first report whose push is still due, or `at_least` lines."""
         async with self._turn:
-            self._behind = True
+            self._news.clear()
+            going = dict.fromkeys(self._going_with(updates))
+            due = [each for each in self._reports if self._is_due(each) and each not in going]
+            revision = max(due[0].line if due else self._bench.run.revision, at_least)
+            is_news = revision > self._written or self._bundle.has_deferred
+            if not (updates or release or (is_news and revision >= max(self._sent, self._start))):
+                return
+            revision = max(revision, self._sent)
+            tips = self._tips | {r.branch: r.commit for r in self._reports if r.line < revision}
+            pushed = self._pushed | {each.branch: each.commit for each in going}
+            held = {b: tip for b, tip in self._unpushed(tips).items() if tip != pushed.get(b)}
+            later = [each.commit for each in due if each.line >= revision]
             try:
-                lines, bundle = await self._new_state(branches)
-                await self.claim.write(lines, bundle=bundle, branches=branches, release=release)
+                lines, bundle = self._lines_before(revision), None
+                if self._has_commits:
+                    bundle = await self._bundle.update(held, list(updates.values()), later)
+                self._sent = revision
+                await self.claim.write(lines, bundle=bundle, branches=updates, release=release)
             except BaseException:
                 self._news.set()
                 raise
-            self._behind = False
+            self._bundle.accept()
+            self._written, self._tips, self._pushed = revision, tips, pushed
+            self._reports = [each for each in self._reports if each.line >= revision]

@@ -1,0 +1,61 @@
+"""The bundle in the run ref. Each grows from the last that origin took, to be stored only once."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from runner.driver.bench import Bench
+from runner.driver.kept_work import kept_work
+from runner.errors import BatonError
+from runner.store.claim import Claim
+from runner.workspace.bundle_file import read_header
+
+_Contents = tuple[Mapping[str, str], Mapping[str, str]]  # the branches, and the kept refs
+
+
+class RefBundle:
+    def __init__(self, bench: Bench, claim: Claim, scratch: Path) -> None:
+        self._bench, self._inherited = bench, claim._unchecked
+        self._stored, self._spare = scratch / "ref-1.bundle", scratch / "ref-2.bundle"
+        self._contents: _Contents | None = None  # of the stored one, if this job wrote it
+        self._drafted: _Contents | None = None  # of the spare one
+        self.has_deferred = False  # whether a kept ref waits for a later write
+
+    async def update(
+        self, branches: Mapping[str, str], being_pushed: Collection[str], later: Collection[str]
+    ) -> Path | None:
+        """The bundle for a write that also pushes those commits. The `later` ones will follow."""
+        if self._inherited:
+            await asyncio.to_thread(self._inherited.write_bundle, self._stored)
+            self._inherited = None
+        self._drafted, file = None, self._stored
+        contents = branches, await self._kept(later)
+        if contents != self._contents:
+            earlier, file = self._stored if self._stored.exists() else None, self._spare
+            file.unlink(missing_ok=True)
+            await self._bench.bundler.write(
+                file, *contents, for_origin=True, being_pushed=being_pushed, earlier=earlier
+            )
+            self._drafted = contents
+        return file if file.exists() else None
+
+    def accept(self) -> None:
+        """Origin has taken the last update."""
+        if self._drafted:
+            self._contents, self._drafted = self._drafted, None
+            self._stored, self._spare = self._spare, self._stored
+
+    async def _kept(self, later: Collection[str]) -> dict[str, str]:
+        """A new kept ref waits for the push of any commit that it shares with a branch."""
+        kept, stored = await kept_work(self._bench), {}
+        if kept and later and self._stored.exists():
+            with suppress(BatonError):
+                stored = read_header(self._stored).heads
+        ready = {
+            ref: commit
+            for ref, commit in kept.items()
+            if ref in stored or not await self._bench.bundler.overlaps(commit, later)
+        }
+        self.has_deferred = ready != kept
+        return ready

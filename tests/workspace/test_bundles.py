@@ -1,0 +1,97 @@
+"""What a bundle carries beside branches, and how one grows."""
+
+import random
+
+import pytest
+
+from runner.store.handoff import read_handoff
+from runner.store.handoff_writer import HandoffWriter
+from runner.workspace.bundle import read_bundle
+from runner.workspace.kept import KEPT, keep, kept_refs
+from tests.rigs.repos import bare_origin, commit, git, seeded_repo, shallow_clone, write
+from tests.store.handoffs import KEY, RUN, job
+from tests.workspace.rig import SECRET, Job, branch, in_loop, project, use_lfs
+
+SIZE = 200_000
+
+
+def beside(checkout, files, start="main"):
+    """A commit on no branch."""
+    git(checkout, "switch", "--quiet", "--detach", start)
+    write(checkout, files)
+    made = commit(checkout, {})
+    git(checkout, "switch", "--quiet", "main")
+    return made
+
+
+def noise(seed):
+    return random.Random(seed).randbytes(SIZE)
+
+
+@in_loop
+async def test_kept_refs_come_back_by_name_unless_they_hold_a_secret(tmp_path):
+    checkout, bundle = project(tmp_path), tmp_path / "bundle"
+    first = await Job.start(checkout)
+    hidden = beside(checkout, {"conf": None}, beside(checkout, {"conf": SECRET}))
+    safe = {
+        f"{KEPT}a1": beside(checkout, {"draft": "x"}),
+        f"{KEPT}a2-orphan": git(checkout, "commit-tree", "-m", "Anew", "main^{tree}"),
+    }
+    unsafe = {f"{KEPT}a3": hidden, f"{KEPT}a4-{SECRET}": safe[f"{KEPT}a1"]}
+    assert await first.bundler.write(bundle, {}, safe | unsafe)
+
+    clone = shallow_clone(tmp_path / "origin.git", tmp_path / "clone")
+    second = await Job.start(clone)
+    await read_bundle(second.repository, bundle, "r1", second.base)
+    assert await kept_refs(second.repository, "r1") == safe
+    assert await kept_refs(second.repository, "r2") == {}
+    assert await second.repository.lacking([hidden])
+    git(clone, "fsck")
+
+
+@in_loop
+async def test_two_jobs_that_made_the_same_attempt_both_keep_their_work(tmp_path):
+    checkout = project(tmp_path)
+    repository = (await Job.start(checkout)).repository
+    one, other = beside(checkout, {"f": "1"}), beside(checkout, {"f": "2"})
+    names = [await keep(repository, "r1", f"{KEPT}a1", each) for each in (one, other, one, other)]
+    assert names[:2] == names[2:] == [f"{KEPT}a1", f"{KEPT}a1-{other[:12]}"]
+    assert await kept_refs(repository, "r1") == {names[0]: one, names[1]: other}
+
+
+@pytest.mark.parametrize("kind", ["plain", "encrypted", "lfs", "sha256"])
+@in_loop
+async def test_a_growing_bundle_stores_each_file_once_from_job_to_job(tmp_path, monkeypatch, kind):
+    files = {"a": "a"}
+    if kind == "lfs":
+        use_lfs()
+        files[".gitattributes"] = "*.bin filter=lfs -text\n"
+    if kind == "sha256":
+        monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    origin = bare_origin(tmp_path / "origin.git")
+    checkout = seeded_repo(tmp_path / "checkout", files, origin)
+    first, key = await Job.start(checkout), KEY if kind == "encrypted" else None
+    tips = {branch("a"): beside(checkout, {"1.bin": noise(1)})}
+    rounds = [tips]
+    rounds.append(tips := {branch("a"): beside(checkout, {"note": "x"}, tips[branch("a")])})
+    rounds.append(tips := tips | {branch("b"): beside(checkout, {"2.bin": noise(2)})})
+    rounds.append({branch("b"): beside(checkout, {"copy.bin": noise(1)}, tips[branch("b")])})
+    stored, earlier, folder = {}, None, tmp_path / "ref"
+    for number, tips in enumerate(rounds):
+        assert await first.bundler.write(tmp_path / "new", tips, earlier=earlier)
+        writer = HandoffWriter(folder, RUN, job(str(number)), None, key)
+        writer.update(["{}"], bundle=tmp_path / "new")
+        stored |= {each["sha256"]: each["size"] for each in writer.manifest["bundle"]}
+        earlier = tmp_path / "earlier"
+        assert read_handoff(folder, key).write_bundle(earlier)
+    assert sum(stored.values()) < 2.1 * SIZE * (4 / 3 if key else 1)
+
+    second = await Job.start(shallow_clone(origin, tmp_path / "clone"))
+    await read_bundle(second.repository, earlier, "r1", second.base)
+    git(second.repository.root, "fsck", "--strict")
+    git(second.repository.root, "switch", "--quiet", "--detach", tips[branch("b")])
+    assert (second.repository.root / "copy.bin").read_bytes() == noise(1)
+
+    other = {branch("c"): beside(checkout, {"small": "other"})}
+    await first.bundler.write(tmp_path / "new", other, earlier=earlier)
+    assert (tmp_path / "new").stat().st_size < 2000, "what nothing needs any more is dropped"
