@@ -37,7 +37,10 @@ READ_ACCOUNTS = Need(
 
 
 class GitHubApi(Api):
-    token_cure = "Give a valid token as `token`, GH_TOKEN or GITHUB_TOKEN."
+    token_cure = (
+        "Give a valid token as `token`, GH_TOKEN or GITHUB_TOKEN. An App's token expires after "
+        "one hour, so a longer run goes on in a new job with a new one."
+    )
     cures = {  # noqa: RUF012
         "not permitted to create": 'Turn on "Allow GitHub Actions to create and approve pull '
         "requests\" in Settings > Actions > General, or give an App's token as `token`.",

@@ -131,11 +131,11 @@ def _exit_status(ending: Ending, options: Namespace, console: Console) -> int:
     if status != Exit.UNFINISHED:
         return status
     unpushed = ending.unpushed
-    early = ending.answer_is_early
+    why = ending.why_unfinished
     if is_excused(run, continued=_is_continued(options), park=options.park, unpushed=unpushed):
-        if early:
-            console.log.annotate("warning", console.masker.text(early))
+        if why:
+            console.log.annotate("warning", console.masker.text(why))
         return Exit.OK
-    why = early or f"{what_is_missing(run, still_held(run), unpushed=unpushed)}."
+    why = why or f"{what_is_missing(run, still_held(run), unpushed=unpushed)}."
     console.log.annotate("error", console.masker.text(f"The run is unfinished. {why}"))
     return status

@@ -37,6 +37,12 @@ class Driver:
         if self._supervisor:
             self._supervisor.leave()
 
+    def wind_down(self) -> None:
+        """As `leave`, but the deliveries that have begun are finished."""
+        self._leaving = True
+        if self._supervisor:
+            self._supervisor.wind_down()
+
     async def take_over(self) -> None:
         """Clear away what an earlier built-in driver left, however it ended."""
         bench = self._bench

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from providers.errors import ProviderError
@@ -32,6 +33,7 @@ class ForgeLink:
         """Without `repository`, it is the one behind origin's URL."""
         self._project, self._keys = project, keys
         self._repository, self._token = repository, token
+        self.refuses_token = False  # in the last call
         self._turn = asyncio.Lock()  # so that a cancelled call stops no other
 
     @cached_property
@@ -65,9 +67,11 @@ class ForgeLink:
 
         # A daemon, because a job that is told to stop cannot wait for a reply.
         threading.Thread(target=work, daemon=True).start()
+        self.refuses_token = False
         try:
             return await asyncio.wrap_future(future)
         except ProviderError as error:
+            self.refuses_token = error.status == HTTPStatus.UNAUTHORIZED
             raise BatonError(code, str(error)) from error
         except asyncio.CancelledError:
             if abandoned := vars(self).pop("_forge", None):

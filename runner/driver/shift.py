@@ -17,6 +17,7 @@ from runner.driver.task import StoppedError
 from runner.engine.messages import Lease
 from runner.engine.requests import Result
 from runner.errors import BatonError, Code
+from runner.system.git_failures import CredentialsExpired
 
 if TYPE_CHECKING:
     from runner.driver.ci.keeper import HandoffKeeper, RefKeeper
@@ -60,6 +61,7 @@ class Shift:
         self._stopped = asyncio.Event()
         self._stopped_at = 0.0
         self._left = False
+        self.token_expiry: str | None = None  # what to say, if that made the driver leave
         signals.listeners.append(self._on_signal)
 
     async def work(self) -> bool:
@@ -112,16 +114,20 @@ class Shift:
         await self._pushing.push_the_rest()
         if self._duties.set_aside and not self._duties.why_not_push:
             await push_set_aside(self._bench, self._pushing, self._duties.set_aside)
+        if self._duties.ref:
+            await self._duties.ref.claim.finish_writes()
 
     async def _watch_the_time(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
         self._bench.note("--max-duration is up. Stopping the steps, for the next job to go on.")
-        self._leave()
+        self._driver.wind_down()
 
     async def _hand_back_ref(self) -> None:
         if ref := self._duties.ref:
             try:
                 await ref.hand_back()
+            except CredentialsExpired as error:
+                self._fail(error)
             except BatonError as error:
                 if error.code is Code.CLAIM_LOST:
                     raise
@@ -147,7 +153,14 @@ class Shift:
         await self._before_once()  # a displaced job must learn of it before it delivers
         if lease["attempt"] not in self._bench.run.leased:
             raise StoppedError
-        return await deliver(self._bench, self._pushing, self._duties.forge, lease)
+        forge, origin = self._duties.forge, self._bench.repository.origin
+        try:
+            return await deliver(self._bench, self._pushing, forge, lease)
+        except BatonError as error:
+            if not (self._duties.handoff and (forge.refuses_token or origin.refuses_credentials)):
+                raise
+            self._fail(CredentialsExpired(error.code, error.message))
+            raise StoppedError from error
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def reap(task: asyncio.Task[None]) -> None:
@@ -158,9 +171,13 @@ class Shift:
         self._background[-1].add_done_callback(reap)
 
     def _fail(self, fault: BaseException) -> None:
-        self._fault = self._fault or fault
         self._leave()
-        self._stop()
+        if not isinstance(fault, CredentialsExpired):
+            self._fault = self._fault or fault
+            self._stop()
+        elif not self.token_expiry:
+            self.token_expiry = f"{fault.message}\nThe work so far is kept, and no step has failed."
+            self._bench.note(f"warning: stopping here. {self.token_expiry}")
 
     def _on_signal(self) -> None:
         if self._stopped.is_set():

@@ -44,6 +44,7 @@ class Supervisor:
         self._answer: tuple[Question, Response] | None = None
         self._fault: BaseException | None = None
         self._leaving = False
+        self._winding_down = False
         self._woken = asyncio.Event()
 
     def leave(self) -> None:
@@ -55,6 +56,15 @@ class Supervisor:
         self._leaving = True
         for task in self._tasks.values():
             task.stop("interrupted")
+        self._woken.set()
+
+    def wind_down(self) -> None:
+        """As `leave`, but a delivery goes on to its end, since a push that is cut off is lost."""
+        self._winding_down = True
+        for task in self._tasks.values():
+            if "deliver" not in task.lease:
+                task.stop("interrupted")
+                asyncio.get_running_loop().call_later(TIDY_SECONDS, self._executions[task].cancel)
         self._woken.set()
 
     async def drive(self) -> None:
@@ -113,7 +123,7 @@ class Supervisor:
 
     def _lease(self, run: Run) -> list[Task]:
         leased: list[Task] = []
-        while not self._leaving:
+        while not (self._leaving or self._winding_down):
             if self._auto_approve:
                 controls.auto_approve(run)
             if len(self._tasks) >= self._workers:

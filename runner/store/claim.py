@@ -14,13 +14,9 @@ from runner.store.handoff_writer import digest_of
 from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.run_ref import RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
-from runner.system.git_failures import Failure
+from runner.system.git_failures import CredentialsExpired, Failure
 
 _RACES = 5
-
-
-class CredentialsExpired(BatonError):
-    """Origin no longer takes the credentials that the claim was made with."""
 
 
 class Clock(NamedTuple):
@@ -150,6 +146,11 @@ class Claim:
             self._tree.add(lines)
             holder = None if release else self._writer
             await self._push(await self._tree.entries(bundle), holder, branches)
+
+    async def finish_writes(self) -> None:
+        """Wait for those that are under way."""
+        async with self._writing:
+            pass
 
     def come_after(self, writers: list[Writer]) -> None:
         """As `HandoffWriter.come_after`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.errors import BatonError, Code
 from runner.system.git_leftovers import ledger_of
-from runner.system.process import Command, Completed, capture, find, stream
+from runner.system.process import Command, Completed, Sink, capture, find, stream
 
 Settings = list[tuple[str, str]]
 
@@ -82,11 +82,15 @@ class Git:
         return other
 
     async def attempt(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+        self,
+        *args: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        on_output: Sink | None = None,
     ) -> Completed:
         """Call git, whatever its exit status."""
         ledger = ledger_of(self.ledger, args[0]) if self.ledger else None
-        return await capture(self._command(args, stdin, env), ledger)
+        return await capture(self._command(args, stdin, env), ledger, on_output)
 
     async def run(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None

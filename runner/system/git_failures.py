@@ -32,6 +32,10 @@ class UnreachableError(OriginError):
     """Retries are exhausted on a transient error."""
 
 
+class CredentialsExpired(BatonError):
+    """The job cannot go on with its token. Another job can, so this fails no step."""
+
+
 _STATUS = r"(error:|HTTP) "
 # The first that matches counts. A refusal often ends with a hang-up, so it comes before those.
 _PATTERNS = (

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,12 @@ from runner.system.git_pin import Pinned, without_credentials
 from runner.system.process import Completed
 
 __all__ = ["Failure", "Origin", "OriginError", "Pushed", "UnreachableError"]
+
+# Git's and git-lfs's progress meters, which are asked for only as a sign of life.
+_PROGRESS = (
+    rb"(?m)(^|(?<=\r))(remote: )?(\w+( \w+)* (objects|deltas|connectivity): +\d"
+    rb"|Delta compression using|Total \d+ \(delta).*?(\r|\n|\Z)"
+)
 
 
 class Pushed(NamedTuple):
@@ -48,10 +55,11 @@ class Origin:
     def __init__(
         self, pinned: Pinned, *, time_limit: float = 600, pauses: Sequence[float] = (1, 4)
     ) -> None:
-        """`time_limit` bounds each try, and `pauses` are the waits before the further ones."""
+        """A try ends after `time_limit` seconds without progress. `pauses` come between tries."""
         self.git = pinned.git
         self.url = without_credentials(pinned.setting("remote.origin.url") or "")
         self.exists = bool(self.url)
+        self.refuses_credentials = False  # since the last push that it took
         self._shallow = pinned.common_dir / "shallow"
         self._time_limit = time_limit
         self._pauses = pauses
@@ -130,7 +138,7 @@ class Origin:
         self, updates: Mapping[str, str | None], leases: Mapping[str, str | None], atomic: bool
     ) -> dict[str, Pushed]:
         options = ["--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
-        options += ["--atomic"] if atomic else []
+        options += ["--progress", "--atomic"] if atomic else ["--progress"]
         options += [f"--force-with-lease={ref}:{old or ''}" for ref, old in leases.items()]
         refspecs = [f"{commit or ''}:{ref}" for ref, commit in updates.items()]
         done = await self._call("push", *options, "origin", *refspecs)
@@ -176,11 +184,25 @@ class Origin:
     async def _call(self, *args: str, stdin: bytes = b"") -> Completed:
         if not self.exists:
             raise OriginError(Failure.REFUSED, "This repository has no remote named origin.")
+        clock, limit = asyncio.get_running_loop().time, self._time_limit
+
+        def on_progress(_: bytes) -> None:
+            if not silence.expired():
+                silence.reschedule(clock() + limit)
+
         try:
-            async with asyncio.timeout(self._time_limit):
-                return await self.git.attempt(*args, stdin=stdin)
+            async with asyncio.timeout(limit) as silence:
+                done = await self.git.attempt(
+                    *args, stdin=stdin, env={"GIT_LFS_FORCE_PROGRESS": "1"}, on_output=on_progress
+                )
         except TimeoutError:
-            return Completed(1, b"", f"timed out after {self._time_limit:g} seconds".encode())
+            return Completed(1, b"", f"timed out after {limit:g} seconds of silence".encode())
+        done = done._replace(stderr=re.sub(_PROGRESS, b"", done.stderr))
+        if done.returncode:
+            self.refuses_credentials |= classify(words(done)) is Failure.CREDENTIALS
+        elif args[0] == "push":
+            self.refuses_credentials = False
+        return done
 
 
 def _failed(failure: Failure, said: str) -> Pushed:

@@ -8,7 +8,7 @@ import subprocess
 import termios
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,21 +39,33 @@ Sink = Callable[[bytes], None]
 Runner = Callable[[Command, Sink, Sink], Awaitable[int]]
 
 
-async def capture(command: Command, ledger: Path | None = None) -> Completed:
+async def capture(
+    command: Command, ledger: Path | None = None, on_output: Sink | None = None
+) -> Completed:
     """Run a short helper. A daemon that it starts on purpose, such as gpg-agent, may stay.
 
     One that a runner's SIGTERM ends is run once more, for it may be saving a finished step's work.
     """
-    done = await _capture(command, ledger)
-    return await _capture(command, ledger) if done.returncode == -signal.SIGTERM else done
+    done = await _capture(command, ledger, on_output)
+    if done.returncode == -signal.SIGTERM:
+        return await _capture(command, ledger, on_output)
+    return done
 
 
-async def _capture(command: Command, ledger: Path | None) -> Completed:
+async def _capture(command: Command, ledger: Path | None, on_output: Sink | None) -> Completed:
     stdout: list[bytes] = []
     stderr: list[bytes] = []
+
+    def keep(chunks: list[bytes], chunk: bytes) -> None:
+        chunks.append(chunk)
+        if on_output:
+            on_output(chunk)
+
     family = Family(ledger)
     try:
-        returncode = await _run(command, stdout.append, stderr.append, family, sweep=False)
+        returncode = await _run(
+            command, partial(keep, stdout), partial(keep, stderr), family, sweep=False
+        )
     finally:
         family.forget()
     return Completed(returncode, b"".join(stdout), b"".join(stderr))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from runner.store.claim import CredentialsExpired, Periods
+from runner.store.claim import Periods
 from runner.store.run_ref import HEARTBEATS, RefForbidden, RefUnavailable
+from runner.system.git_failures import CredentialsExpired
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
 from tests.store.handoffs import RUN, job, refused

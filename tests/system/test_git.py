@@ -77,6 +77,16 @@ async def test_only_a_passing_fault_is_tried_again(tmp_path, status, tries):
 
 
 @in_loop
+async def test_a_push_that_shows_progress_has_no_time_limit_and_its_meter_is_not_quoted(tmp_path):
+    checkout = project(tmp_path)
+    meter = r"for n in $(seq 25); do printf 'Resolving deltas: %s%%\r' $n; sleep 0.1; done"
+    write(tmp_path / "origin.git/hooks", {"update": f"#!/bin/sh\n{meter}\necho No.; exit 1\n"})
+    origin = await origin_of(checkout, time_limit=2, pauses=())
+    result = (await origin.push({MAIN: commit(checkout, {"new": "file"})}))[MAIN]
+    assert result.reason.split("\n")[:2] == ["[remote rejected] (hook declined)", "remote: No."]
+
+
+@in_loop
 async def test_a_push_that_hangs_is_stopped(tmp_path):
     checkout = project(tmp_path)
     write(tmp_path / "origin.git/hooks", {"pre-receive": "#!/bin/sh\nsleep 60\n"})

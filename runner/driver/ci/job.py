@@ -37,7 +37,7 @@ class Ending(NamedTuple):
     run: Run
     unpushed: bool  # a push failed
     signal: int | None
-    answer_is_early: str | None  # why the job's own answer did not count
+    why_unfinished: str | None  # its token expired, or its own answer did not count
 
 
 async def work(context: Context, settings: Settings) -> Ending:
@@ -133,17 +133,18 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         with bench.store.change("orders", clock_ran=False) as run:
             context.orders.apply(run, context.masker.text, context.say)
     with catching_signals(steps_hear_first=context.job.kind != "github") as signals:
+        shift = Shift(bench, duties, signals)
         try:
-            unpushed = await Shift(bench, duties, signals).work()
+            unpushed = await shift.work()
         finally:
             request.remove_dotenv_files()
-        early = context.orders.answer_is_early
-        announcer.outputs_and_summary(request.shards, request.dotenv, early)
+        why = shift.token_expiry or context.orders.answer_is_early
+        announcer.outputs_and_summary(request.shards, request.dotenv, why)
     if not signals.received:
         await announcer.comment(driver_at_work=False)
         if not request.shard:
             await announcer.page()
-    return Ending(bench.run, unpushed, signals.received, early)
+    return Ending(bench.run, unpushed, signals.received, why)
 
 
 def _follow_orders(context: Context, arrival: Arrival, unrecorded: Settings | None) -> None:

@@ -1,0 +1,52 @@
+"""A token may expire, and a push may take minutes. Neither costs finished work."""
+
+import pytest
+
+from tests.ci.forges import hasty  # noqa: F401
+from tests.rigs.baton import wait_until
+from tests.rigs.git_server import GitServer
+from tests.rigs.repos import git
+
+FLOW = "steps: [{id: a, workspace: new, command: 'mark a; hold a; echo a > a', deliver: %s}]"
+
+
+@pytest.mark.parametrize(("options", "status"), [(["--handoff"], 0), (["--no-checkpoint"], 3)])
+def test_a_job_whose_git_token_expires_hands_off_and_the_next_delivers(pipeline, options, status):
+    ci = pipeline(FLOW % "push")
+    ci.periods = {"poll": 0.2}
+    with GitServer(ci.origin) as server:
+        first = ci.job(origin=server.remote)
+        process = first.start("flow", *options, until="a")
+        server.expired = lambda: True
+        ci.release("a")
+        done = process.finish()
+    assert (done.status, done.data["status"]) == (status, "waiting"), done.err
+    assert "token has expired" in done.err and "token has expired" in first.summary
+    assert ci.job("next", given=[first]).run().status == 0
+    assert (git(ci.origin, "show", "main:a"), ci.marks) == ("a", ["a"])
+
+
+def test_so_does_one_whose_api_token_expires(pipeline):
+    ci = pipeline(FLOW % "pr")
+    first = ci.job()
+    process = first.start("flow", until="a")
+    tokens, ci.forge.tokens = ci.forge.tokens, {}
+    ci.release("a")
+    done = process.finish()
+    assert (done.status, done.data["status"]) == (3, "waiting") and "one hour" in done.err
+    ci.forge.tokens = tokens
+    assert ci.job("next", given=[first]).run().status == 0
+    assert (len(ci.forge.requests), ci.marks) == (1, ["a"])
+
+
+def test_max_duration_lets_a_delivery_finish_its_push(pipeline):
+    ci = pipeline("steps: [{id: a, workspace: new, command: echo a > a, deliver: push}]")
+    first = ci.job()
+    first.run("flow", "--no-push", "--handoff")
+    wait = "echo >> tries; until [ -e go ]; do sleep 0.05; done"
+    ci.hook(f"if grep -q refs/heads/main; then {wait}; fi")
+    process = ci.job("next", given=[first]).start("--max-duration", "5s")
+    wait_until(lambda: "--max-duration is up" in process.printed(2))
+    (ci.origin / "go").touch()
+    assert process.finish().status == 0
+    assert (git(ci.origin, "show", "main:a"), (ci.origin / "tries").read_text()) == ("a", "\n")
