@@ -138,7 +138,7 @@ class Forge(ABC):
             return Answer("", None, f"Comment {comment_id} is not in this thread. Post a new one.")
         command = parse_command(comment.id, comment.body)
         # Any writer can edit anyone's comment.
-        if command != as_posted if as_posted else comment.edited:
+        if command != as_posted if as_posted else self._was_edited(comment):
             refusal: str | None = f"Comment {comment_id} has been edited. Post a new one."
         elif command is None:
             refusal = f"Comment {comment_id} does not start with /baton."
@@ -174,6 +174,9 @@ class Forge(ABC):
     @abstractmethod
     def request_head(self, number: int) -> Revision:
         """Where a request's branch is now. A comment's event does not say."""
+
+    def _was_edited(self, comment: Comment) -> bool:
+        return comment.edited
 
     def _guarded(self, proposal: Proposal, prefix: str) -> Proposal:
         """The proposal as it is sent, with `prefix` before its title."""

@@ -1,12 +1,13 @@
 """GitLab's API through python-gitlab, and the role and scope that each call needs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import requests
 from gitlab import Gitlab, GitlabError
 
-from providers.api import Api, Fields, Need, Patience, Reply, reply_of
+from providers.api import Api, Fields, Need, Patience, Reply, T, reply_of
 from providers.errors import ProviderError
 from providers.repository import Repository
 
@@ -29,6 +30,14 @@ READ_ARTIFACTS = _need("read artifacts", "read_api", "Developer")
 READ_ACCOUNTS = _need("look up an account", "read_api", "Reporter")
 READ_JOB = Need("ask who started this job", "Leave CI_JOB_TOKEN as the runner sets it.")
 
+GRAPHQL = "/graphql"
+# Of the usual pauses, so 75 seconds. GitLab has been seen to take 37 to learn of a pushed branch.
+_ROUNDS_FOR_A_BRANCH = 5
+
+
+class UnknownBranchError(ProviderError):
+    """The branch is missing, or was pushed a moment ago. The call had no effect."""
+
 
 class GitLabApi(Api):
     token_cure = (
@@ -44,6 +53,22 @@ class GitLabApi(Api):
         # The library's errors leave out the headers that say how long to wait.
         self._client.session.hooks["response"].append(self._remember)
 
+    def awaiting_branches(self, attempt: Callable[[], T]) -> T:
+        for pause in self.patience.pauses * _ROUNDS_FOR_A_BRANCH:
+            with suppress(UnknownBranchError):
+                return attempt()
+            self._stopped.wait(pause)
+        return attempt()
+
+    def _failure(self, need: Need, reply: Reply) -> ProviderError:
+        error = super()._failure(need, reply)
+        fields = reply.data.get("message") if isinstance(reply.data, dict) else None
+        if isinstance(fields, dict) and any(
+            "does not exist" in fields.get(name, ()) for name in ("source_branch", "target_branch")
+        ):
+            return UnknownBranchError(error.reason, error.cure, error.status)
+        return error
+
     def _connect(self, token: str) -> Gitlab:
         return Gitlab(self.repository.server_url, private_token=token or None, user_agent="baton")
 
@@ -56,10 +81,11 @@ class GitLabApi(Api):
     def _request(self, verb: str, path: str, **options: Any) -> requests.Response:
         if not self.has_token:
             raise ProviderError("There is no GitLab token", self.token_cure)
+        root = self.repository.api_url
         with suppress(GitlabError):
             self._client.http_request(
                 verb,
-                self.repository.api_url + path,
+                (root.removesuffix("/v4") if path == GRAPHQL else root) + path,
                 timeout=self.patience.timeout,
                 obey_rate_limit=False,
                 retry_transient_errors=False,

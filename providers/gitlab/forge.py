@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 from urllib.parse import quote
 
 from providers.api import Patience
+from providers.errors import ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.gitlab import api
 from providers.job import Revision, Thread
@@ -17,6 +19,7 @@ _DEVELOPER = 30
 _THREADS = {"issue": "issues", "request": "merge_requests"}
 # A request is locked while it is being merged.
 _STATES: dict[str, State] = {"opened": "open", "merged": "merged", "locked": "merged"}
+_LAST_EDITOR = "query($id: NoteID!) { note(id: $id) { lastEditedBy { id } } }"
 
 
 class GitLabForge(Forge):
@@ -112,7 +115,21 @@ class GitLabForge(Forge):
             "description": proposal.body,
             "labels": ",".join(proposal.labels),
         }
-        return _request(self._api.once(api.OPEN_REQUEST, "POST", self._requests, fields).data)
+        reply = self._api.awaiting_branches(
+            lambda: self._api.once(api.OPEN_REQUEST, "POST", self._requests, fields)
+        )
+        return Request(
+            number=reply.data["iid"],
+            url=reply.data["web_url"],
+            branch=proposal.branch,
+            author=reply.data["author"]["username"],
+            body=reply.data["description"] or "",
+            labels=tuple(reply.data["labels"]),
+            title=reply.data["title"],
+            target=proposal.target,
+            state="open",
+            fork=False,
+        )
 
     def _request(self, number: int) -> Request:
         return _request(self._api.get(api.READ_REQUESTS, f"{self._requests}/{number}"))
@@ -120,7 +137,8 @@ class GitLabForge(Forge):
     def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "description": body}
         fields |= {"target_branch": target} if target else {}
-        self._api.send(api.EDIT_REQUEST, "PUT", f"{self._requests}/{number}", fields)
+        path = f"{self._requests}/{number}"
+        self._api.awaiting_branches(lambda: self._api.send(api.EDIT_REQUEST, "PUT", path, fields))
 
     def _add_labels(self, number: int, labels: list[str]) -> None:
         fields = {"add_labels": ",".join(labels)}
@@ -133,6 +151,15 @@ class GitLabForge(Forge):
     def _comment(self, thread: Thread, comment_id: int) -> Comment | None:
         data = self._api.find(api.READ_COMMENTS, f"{self._notes(thread)}/{comment_id}")
         return _note(data) if data and not data["system"] else None
+
+    def _was_edited(self, comment: Comment) -> bool:
+        """A reaction also moves a note's `updated_at`. Only GraphQL tells that from an edit."""
+        if comment.edited:
+            query = {"query": _LAST_EDITOR, "variables": {"id": f"gid://gitlab/Note/{comment.id}"}}
+            with suppress(ProviderError, LookupError, TypeError):  # In doubt, it was.
+                reply = self._api.send(api.READ_COMMENTS, "POST", api.GRAPHQL, query)
+                return bool(reply.get("errors") or reply["data"]["note"]["lastEditedBy"])
+        return comment.edited
 
     def _create_comment(self, thread: Thread, body: str) -> Comment:
         reply = self._api.once(api.COMMENT, "POST", self._notes(thread), {"body": body})

@@ -1,6 +1,7 @@
 """A self-managed GitLab on loopback. See forge_server.py for its use."""
 
 import re
+import time
 
 from tests.rigs.forge_server import Account, FakeForge, RefusedError, Reply, Token, route, timestamp
 
@@ -11,7 +12,11 @@ KINDS = {"issues": "issue", "merge_requests": "request"}
 
 
 class FakeGitLab(FakeForge):
-    """`quick_actions` lists each line that GitLab could have taken for an order."""
+    """`quick_actions` lists each line that GitLab could have taken for an order.
+
+    It learns of a branch only after the first request from it, and `branch_lag` seconds later.
+    `reactions` has the ids of the notes that someone has reacted to.
+    """
 
     api_path = "/api/v4"
     job_token = "job-token-for-tests"
@@ -25,6 +30,12 @@ class FakeGitLab(FakeForge):
         self.job_user = "writer"  # Who really started or played the job.
         self.job_pipeline = 7
         self.quick_actions = []
+        self.branch_lag, self.clock, self._first_asked = 0, time.monotonic, {}
+        self.reactions = set()
+
+    def use_personal_token(self, login="writer"):
+        """As on GitLab.com's free plan, where Baton's account is a person's."""
+        self.login = self.tokens[self.token].login = login
 
     def job_env(self, event="push", pipeline=7, actor="writer"):
         """A job's variables, with the tokens."""
@@ -53,6 +64,15 @@ class FakeGitLab(FakeForge):
             pipeline["created_at"] = timestamp(self.pipelines_created[self.job_pipeline])
         user = self._full_user(self.job_user)
         return Reply(200, {"id": 70, "name": "work", "user": user, "pipeline": pipeline})
+
+    @route("POST", "/graphql")
+    def graphql(self, call):
+        self._allow(call)
+        assert "lastEditedBy" in call.body["query"]
+        wanted = call.body["variables"]["id"]
+        notes = [note for note in self.comments if f"gid://gitlab/Note/{note.id}" == wanted]
+        editor = {"id": "gid://gitlab/User/1"} if notes and notes[0].edits else None
+        return Reply(200, {"data": {"note": {"lastEditedBy": editor} if notes else None}})
 
     @route("GET", "/user")
     def user(self, call):
@@ -103,7 +123,7 @@ class FakeGitLab(FakeForge):
     def create_request(self, call, project):
         login, sent = self._allow(call, project, "write"), call.body
         branch, target, title = sent["source_branch"], sent["target_branch"], sent["title"]
-        if not self.has_branch(branch):
+        if not self._knows_branch(branch):
             raise RefusedError(400, {"source_branch": ["does not exist"]})
         if self._is_taken(branch, target):
             raise RefusedError(
@@ -174,7 +194,7 @@ class FakeGitLab(FakeForge):
             raise RefusedError(401, "401 Unauthorized")
         if token.permissions.get("scope") not in (
             "api",
-            "read_api" if call.verb == "GET" else "api",
+            "read_api" if call.verb == "GET" or call.path == "/api/graphql" else "api",
         ):
             raise RefusedError(403, None, error="insufficient_scope")
         held = self.accounts[token.login].role
@@ -183,6 +203,11 @@ class FakeGitLab(FakeForge):
         if role not in (None, held):
             raise RefusedError(403, "403 Forbidden")
         return token.login
+
+    def _knows_branch(self, name):
+        was_asked = name in self._first_asked
+        since = self._first_asked.setdefault(name, self.clock())
+        return self.has_branch(name) and was_asked and self.clock() - since >= self.branch_lag
 
     def _allowed_note(self, call, project, threads, number, note_id):
         login = self._allow(call, project)
@@ -229,7 +254,10 @@ class FakeGitLab(FakeForge):
 
     def _note(self, note):
         author = self._user(note.author)
-        return self._times(note) | {
+        times = self._times(note)
+        if note.id in self.reactions:
+            times["updated_at"] = timestamp(note.posted + note.edits + 1)
+        return times | {
             "id": note.id,
             "body": note.body,
             "author": author,
