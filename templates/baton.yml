@@ -47,7 +47,8 @@ spec:
     expand-variables:
       description: >-
         Whether $NAME in inputs, input, run, key, respond and note stands for that CI/CD variable.
-        Its value goes in as it is, so use input, not inputs, for free text.
+        Baton does not quote its value, so use input, not inputs, for free text. Unless the variable
+        is raw, GitLab has expanded $5 and $name in it by then: write $$ for a dollar sign.
       type: boolean
       default: false
     workflow:
@@ -205,6 +206,10 @@ spec:
     - ".$[[ inputs.job ]] needs $[[ inputs.needs ]]"
     - ".$[[ inputs.job ]] tags $[[ inputs.tags ]]"
     - ".$[[ inputs.job ]] parallel $[[ inputs.parallel ]]"
+  # The project's default scripts, services and cache are meant for another image, and would bring
+  # the repository's code, or an agent's files, into a job that holds a token.
+  inherit:
+    default: [tags, retry]
   stage: $[[ inputs.stage ]]
   image: $[[ inputs.image ]]
   when: $[[ inputs.when ]]

@@ -138,8 +138,8 @@ class OnGitLab(Team):
                 **self.env,
                 "CI_JOB_TOKEN": self.forge.job_token,
                 "CI_PROJECT_ID": "1",
-                **variables,
             },
+            typed=variables,
         )
         return self._finish(pipeline)
 

@@ -260,7 +260,7 @@ def test_rounds_takes_its_goal_as_text_and_the_second_job_pushes_its_branches(te
     if team.platform == "github":
         pipeline = team.run("workflow_dispatch", {"inputs": {"goal": goal}})
     else:
-        pipeline = team.run("web", GOAL=goal)
+        pipeline = team.run("web", GOAL=goal.replace("$", "$$"))  # GitLab expands what is typed
 
     assert verdicts(pipeline) == {"agent": True, "publish": True}, pipeline.log
     assert json.dumps(goal)[1:-1] in team.model.requests[0].text

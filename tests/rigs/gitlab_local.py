@@ -18,6 +18,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tests.rigs import repos
+from tests.rigs.gitlab_variables import expanded
 from tests.rigs.pipelines import JOBS_AT_ONCE, REPOSITORY, Job, Pipeline, Runner
 from tests.rigs.tools import need
 
@@ -40,6 +41,7 @@ class GitLabLocal(Runner):
         file: str = ".gitlab-ci.yml",
         *,
         variables: Mapping[str, str] | None = None,
+        typed: Mapping[str, str] | None = None,
         scoped: Mapping[str, Mapping[str, str]] | None = None,
         branch: str = "main",
         source: str = "push",
@@ -51,10 +53,13 @@ class GitLabLocal(Runner):
     ) -> Pipeline:
         """Run the pipeline with its `manual` jobs played, or one `job` on the artifacts so far.
 
-        `variables` are the project's and the pipeline's, secrets too, and are not expanded.
+        `variables` are the project's, secrets too, and are raw. `typed` are the pipeline's, which
+        GitLab expands.
         `scoped` gives further variables' values by environment: {"KEY": {"signing": "value"}}.
         """
         clone = self._clone(pipeline_id, branch)
+        raw = dict(variables or {})
+        variables = raw | {name: expanded(value, raw) for name, value in (typed or {}).items()}
         if scoped is not None:
             values = {name: {"values": scopes} for name, scopes in scoped.items()}
             repos.write(clone, {VARIABLES: json.dumps(values)})
@@ -70,7 +75,7 @@ class GitLabLocal(Runner):
             "CI_PIPELINE_SOURCE": source,
             "BATON_SOURCE": str(self.baton),
             "BASH_ENV": str(self.folder / "job-start.sh"),
-            **{name: value.replace("$", "$$") for name, value in (variables or {}).items()},
+            **{name: value.replace("$", "$$") for name, value in variables.items()},
             "HOME": f"{self.folder}/job-homes/$CI_JOB_ID",
             "BATON_HOME": f"{self.folder}/job-homes/$CI_JOB_ID/baton",
         }
@@ -88,7 +93,7 @@ class GitLabLocal(Runner):
         ):
             folder = clone / STATE / "artifacts" / _folder_name(name)
             output = clone / STATE / "output" / f"{_folder_name(name)}.log"
-            jobs[name] = Job(verdict == "PASS", output.read_text(), _dotenv(folder))
+            jobs[name] = Job(verdict == "PASS", output.read_text(), _dotenv(folder, variables))
             if folder.is_dir():
                 artifacts[name] = folder
         return Pipeline(ok, log, jobs, artifacts)
@@ -128,6 +133,8 @@ def _folder_name(job: str) -> str:
     return re.sub(r"[^\w-]+", lambda m: urlsafe_b64encode(m[0].encode()).decode().rstrip("="), job)
 
 
-def _dotenv(artifact: Path) -> dict[str, str]:
+def _dotenv(artifact: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """As a later job on GitLab would get it. This runner does not know %NAME%."""
     reports = (path for path in artifact.glob(".gitlab-ci-reports/dotenv/**/*") if path.is_file())
-    return dict(line.split("=", 1) for path in reports for line in path.read_text().splitlines())
+    rows = (line.split("=", 1) for path in reports for line in path.read_text().splitlines())
+    return {name: expanded(value, variables) for name, value in rows}

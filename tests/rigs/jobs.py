@@ -32,6 +32,7 @@ from tests.driver.forked import Forked, Process
 from tests.rigs.baton import Done, workflow
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
+from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
@@ -118,6 +119,15 @@ class Ci(Forked):
         job.env |= env
         return job
 
+    def jobs_for_pushes(self, before: dict[str, str]) -> list["Job"]:
+        """A push with a GitLab access token starts a pipeline. `before` is from `refs()`."""
+        moved = [name for name, commit in self.refs().items() if before.get(name) != commit]
+        branches = [name.removeprefix("heads/") for name in moved if name.startswith("heads/")]
+        return [
+            self.job(branch=branch, pipeline=1000 + next(self._numbers), actor=self.forge.login)
+            for branch in branches
+        ]
+
     def laptop(self, branch="main", **env) -> "Clone":
         """Someone's own clone: `ci.laptop()("status", run)`."""
         clone = Clone(self, next(self._numbers), self.origin, branch)
@@ -200,7 +210,8 @@ class Job(Clone):
         rows = re.findall(
             r"(?m)^BATON_(\w+?)(?:_ID)?=(.*)$", (self.state / "baton.env").read_text()
         )
-        return {name.lower().replace("_", "-"): value.replace("$$", "$") for name, value in rows}
+        variables = {name: str(value) for name, value in self.env.items()}
+        return {name.lower().replace("_", "-"): expanded(value, variables) for name, value in rows}
 
     @property
     def summary(self) -> str:

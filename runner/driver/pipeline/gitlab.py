@@ -26,6 +26,7 @@ _GLOBAL = """
 # The inputs that become keywords.
 _KEYWORDS = ("stage", "image", "tags", "needs", "when", "rules", "parallel")
 _EXPANDABLE = ("inputs", "input", "run", "key", "respond", "note")
+_INHERITED = ["tags", "retry"]  # what the template takes from `default`
 _TEMPLATE = r"(^|/)templates/baton\.yml($|\?)"
 _INTERPOLATION = r"\$\[\[ *inputs\.([\w-]+)[^\]\n]*\]\]"
 _VARIABLE = r"\$\{\w+\}|\$[A-Za-z_]\w*"
@@ -208,6 +209,10 @@ def _needs(draft: _Draft) -> list[Spot]:
 def _copies(name: str, draft: _Draft, default: Mapping[str, Spot]) -> Iterator[Job]:
     if not draft.is_baton:
         return
+    inherited = draft.at("inherit").at("default").value
+    if text_of(inherited).lower() != "true":
+        names = inherited if isinstance(inherited, list) else _INHERITED * (inherited is None)
+        default = {name: spot for name, spot in default.items() if name in names}
     keywords = {**default, **draft.keywords}
     environment = draft.at("environment")
     whens = [draft.at("when"), *(rule.at("when") for rule in elements(draft.at("rules")))]
