@@ -56,6 +56,23 @@ def test_a_run_whose_files_are_now_refused_finishes_as_it_would_have(opened, nam
     assert outputs(fixture) == json.loads((REFUSED / f"{name}.json").read_bytes())
 
 
+def test_a_run_that_waits_in_a_linked_worktree_finishes_and_is_cleaned(opened):
+    fixture = opened("store")
+    # The archive has no `.git`, so the worktree is linked to this clone as 1.0 linked it.
+    slots = {file: json.loads(file.read_bytes()) for file in fixture.home.rglob("slot.json")}
+    ((slot, branch),) = ((f.parent, it["branch"]) for f, it in slots.items() if "branch" in it)
+    entry = fixture.repo / ".git/worktrees" / f"baton-{slot.name}"
+    links = {"commondir": "../..\n", "gitdir": f"{slot}/tree/.git\n"}
+    write(entry, links | {"HEAD": f"ref: refs/heads/{branch}\n"})
+    write(slot / "tree", {".git": f"gitdir: {entry}\n"})
+    assert branch in git(fixture.repo, "worktree", "list")
+
+    assert fixture.finish().data["status"] == "succeeded"
+    assert fixture.baton("clean", "--force").status == 0
+    assert (entry.exists(), slot.exists()) == (False, False)
+    assert len(git(fixture.repo, "worktree", "list").splitlines()) == 1
+
+
 def test_a_kept_copy_still_starts(opened):
     fixture = opened("store")
     write(fixture.repo, {".baton/workflows/grow.yaml": "steps: ["})

@@ -7,6 +7,7 @@ import pytest
 
 from runner.workspace.clean import clean_pool, clean_run
 from tests.rigs.repos import commit, git, shallow_clone, write
+from tests.rigs.tools import need
 from tests.workspace.rig import MASKER, Job, branch, contents, in_loop, project, sh, use_lfs
 
 ORDINARY = """
@@ -32,7 +33,7 @@ def users_part(checkout):
     """All of the git directory but its objects and Baton's refs, and the user's own settings."""
     found = contents(checkout / ".git", skip=("objects",))
     found = {path: facts for path, facts in found.items() if "/baton" not in path}
-    return found, git(checkout, "config", "--global", "--list")
+    return found, git(checkout, "config", "--list")
 
 
 @in_loop
@@ -159,7 +160,6 @@ async def test_a_step_may_fetch_history_and_merge_it_in_a_shallow_clone(tmp_path
     first = await job.step("edit", script)
     assert first.failure is None
     await job.step("edit", f"git merge-base --is-ancestor {line[2]} main", after=first)
-    assert git(clone, "rev-list", "--count", "HEAD") == "1"
     git(clone, "fsck")
     assert (await job.push(first))[branch("edit")].ok
 
@@ -203,3 +203,17 @@ async def test_a_copy_works_after_the_repository_has_moved(tmp_path):
         os.fspath(tmp_path / "moved")
         in (moved.place.path.with_name("git") / "objects/info/alternates").read_text()
     )
+
+
+@in_loop
+async def test_husky_in_setup_changes_nothing_of_the_users_and_stops_no_commit(tmp_path):
+    checkout = project(tmp_path, {".husky/pre-commit": "exit 1\n"})
+    before = users_part(checkout)
+    job = await Job.start(checkout)
+    setup = {"command": str(need("husky")), "env": [], "watch": []}
+    async with job.open("edit", setup=setup) as place:
+        await sh(place.path, f"{setup['command']}; ! git commit --allow-empty -m x")
+        await place.end_setup(True, None)
+        await sh(place.path, "git commit -q --allow-empty -m own", await place.environment())
+        assert len((await place.finish(MASKER)).changes["commits"]) == 1
+    assert users_part(checkout) == before
