@@ -128,7 +128,7 @@ def steps_back(started: list[Pass]) -> list[Pass]:
 
 def checkout(repo: Path) -> dict[str, object]:
     """The user's files, index, settings and refs. Locks are looked for apart."""
-    ours = r"\.git/(objects|worktrees|(logs/)?refs/((heads|remotes/origin)/)?baton)/"
+    ours = r"\.git/(objects|(logs/)?refs/((heads|remotes/origin)/)?baton)/"
     files = {str(path.relative_to(repo)): path for path in _beneath(repo)}
     return {
         name: (path.stat().st_mode, path.read_bytes())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import runner
-from tests.crash import checks, machine, stored
+from tests.crash import checks, machine, stored, warm
 from tests.crash.faults import Fault, Point, Saboteur, points_of
 from tests.crash.flow import BUILDER, PRIVATE
 from tests.crash.stored import Pass
@@ -55,17 +55,20 @@ class Drivers:
             Saboteur(fault, stage, driver).install()
             status = main(arguments)
             gc.collect()  # a fork ends without the finalizers that Python runs at exit
+            if not fault:
+                tell_what_was_needed()
             return status
 
         with (
+            warm.learning() as tell_what_was_needed,
             patch.object(runner, "main", sabotaged),
             patch("cryptography.hazmat.primitives.kdf.scrypt.Scrypt", _Scrypt),
         ):
             start = where.fork if self._world.is_local else where.start
             process = start(*arguments, **env)
-        if not machine.has_exited(process.pid, PATIENCE):
-            process.signal(9)
-            self._problems.append("a driver hung")
+            if not machine.has_exited(process.pid, PATIENCE):
+                process.signal(9)
+                self._problems.append("a driver hung")
         process.has_ended()
         if fault and fault.what == "kill tree":
             machine.kill_orphans()

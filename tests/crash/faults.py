@@ -157,8 +157,8 @@ class Saboteur:
         path = os.fsdecode(arguments[0])
         if getattr(self._inside, "hook", False) or path == os.devnull or ".pyc" in path:
             return
-        place = re.search(r"/machine-\d+/(state|home|repo)/", path)
-        label = event.removeprefix("os.") + (f" in {place[1]}" if place else "")
+        place = re.search(r"/machine-\d+/(state|home/baton/worktrees|home|repo)/", path)
+        label = event.removeprefix("os.") + (f" in {place[1].split('/')[-1]}" if place else "")
         if "bytecode" not in path and self._is_due("write", label):
             self._inside.hook = True
             if event == "open" and "kill" in self._fault.what and self._random.random() < 0.5:
@@ -172,6 +172,8 @@ class Saboteur:
         is_git = Path(argv[0]).name == "git"
         label = argv[1] if is_git else env.get("BATON_STEP", argv[0])
         kind = _REMOTE.get(label, "git") if is_git else "step"
+        if kind == "remote" and "origin" not in argv:
+            kind, label = "git", "fetch from a worktree"
         if self._is_due(kind, label):
             what = self._fault.what
             if what.startswith("kill"):
@@ -194,7 +196,11 @@ class Saboteur:
         if self._random.random() < 0.25:
             self._strike()
             return argv
-        if not is_git:
+        if not is_git and self._fault.what == "kill tree" and "git commit" in argv[-1]:
+            # The step's own git dies, with its locks in the worktree's git directory.
+            verb = self._random.choice(("add", "commit"))
+            script = f'FATAL_GIT={verb} DIE={shlex.quote(die)} exec "$@"'
+        elif not is_git:
             script = f'{die}; exec "$@"'
         elif self._fault.what == "kill tree":
             # Git dies as it writes past that size, with its locks in hand, or else just after.

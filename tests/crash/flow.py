@@ -94,6 +94,8 @@ try() { "$@" 2>/dev/null || { mount -o remount,size=64m,nr_inodes=64k "$DISK"; "
 write() { echo "$1" > "$2"; }
 append() { echo "$1" >> "$2"; }
 put() { try append "$@"; }
+git() { test "$1" = "${FATAL_GIT-}" && { prlimit --core=0 --fsize=0: git "$@"; eval "$DIE"; pause; }
+        command git "$@"; }
 pause() { test ! -e "$STAGE/dead.$DRIVER" || exec sleep 1000; }
 """
 

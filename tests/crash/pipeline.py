@@ -61,7 +61,8 @@ class Pipeline:
         features = self._features
         if turn.name == "build":
             return features.built_files_lost == "with a runner"
-        return bool(features.person or features.main_moves) or turn == self._turns[-1]
+        # Baton adds its last commit to `grow` when it scatters, or else in the last turn.
+        return turn == self._turns[-1] or (turn.name, features.person) == ("scatter", "grow")
 
     @property
     def _turn_without_handoffs(self) -> Turn | None:

@@ -111,3 +111,9 @@ def test_a_trial_applies_the_checks_of_work_and_deliveries(pool):
     problems = "\n".join(pool.submit(with_harm_done_at_the_end, {"finish": []}).result().problems)
     for words in ("is lost", "was undone", "had that work already", "requests is", "can be read"):
         assert words in problems
+
+
+def test_a_step_whose_git_dies_with_its_locks_starts_afresh(pool):
+    plan = {"laptop": [Fault("kill tree", "step", 1, 0, "left")]}  # its setup comes first
+    outcome = passed(pool.submit(trial, 0, Features(LOCAL), plan).result())
+    assert outcome.strikes[0].then == "same machine"
