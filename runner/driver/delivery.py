@@ -9,6 +9,7 @@ from providers.markers import marked
 from providers.provenance import Provenance, read_provenance
 from providers.records import Proposal, Request
 from runner.driver.bench import Bench
+from runner.driver.branch_updates import rejoiner_for
 from runner.driver.ci.orders import thread_of
 from runner.driver.forge_link import ForgeLink
 from runner.driver.proposal import proposal_for
@@ -19,7 +20,10 @@ from runner.engine.node import Node
 from runner.engine.requests import Result
 from runner.errors import BatonError, Code
 from runner.system.origin import UnreachableError
-from runner.workspace.merging import Maker
+from runner.workspace.base_branch import BaseBranch, Landing
+from runner.workspace.files import naming
+from runner.workspace.merging import ConflictError, Maker
+from runner.workspace.push_records import recorded_commits
 from runner.workspace.repository import is_branch_name, is_run_branch
 from runner.workspace.request_branch import Recorded, RequestBranch, Target
 
@@ -64,15 +68,18 @@ class _Delivery:
         if ended := await self._ended_request_of_event(target):
             return self._not_pushed(ended, f"is {ended.state}")
         await self._bench.publisher.check_delivery(self._commit)
-        # Or the push would also bring commits that are not the run's, and were never checked.
-        if not await self._repository.is_ancestor(self._base, await self._tip_of(target)):
-            raise _failed(
-                f"Could not push to {target}. It does not have the run's base, "
-                f"{self._base[:12]}. Push that first, then retry."
-            )
+        by, thread = self._maker(), thread_of(self._bench.run)
+        is_request = bool(thread and thread.kind == "request")
+        branch = BaseBranch(self._repository, self._bench.publisher, target, by, self._base)
+        await branch.tip()  # nothing is pushed for a target that cannot take it
         await self._push_own_branch()
-        await self._bench.publisher.fast_forward(target, self._commit)
-        delivered = Delivered(result="pushed", branch=target, commit=self._commit)
+        commit = await self._with_others()
+        known = {each.tip for each in self._bench.run.copies.values() if each.tip}
+        async with self._bench.publisher.lock(target):
+            landed = await branch.add(
+                Landing(self._branch, self._commit, commit), known, merge_others=is_request
+            )
+        delivered = Delivered(result="pushed", branch=target, commit=landed)
         return Result(outcome="success", delivery=delivered)
 
     async def _push_to_request(self, below: Node) -> Result:
@@ -81,9 +88,10 @@ class _Delivery:
             return self._not_pushed(request, fate)
         await self._bench.publisher.check_delivery(self._commit)
         await self._push_own_branch()
+        commit = await self._with_others()
         start = await self._shared_with(below)
         async with self._bench.publisher.lock(request.branch):
-            update = await self._branch_of(request).add(self._commit, start, _recorded(request))
+            update = await self._branch_of(request).add(commit, start, _recorded(request))
         return _in_request(request, Delivered(result="updated", commit=update.tip))
 
     async def _propose(self, below: Node | None) -> Result:
@@ -119,7 +127,10 @@ class _Delivery:
         )
         if recorded := _recorded(request):
             *earlier, _ = await self._repository.commits([self._commit], [self._base])
-            if recorded.work in earlier:
+            if recorded.work != self._commit and (
+                recorded.work in earlier
+                or recorded.work in await recorded_commits(self._repository.origin, self._branch)
+            ):
                 await self._describe(request, proposal._replace(target=request.target), delivered)
         return _in_request(request, delivered)
 
@@ -138,7 +149,7 @@ class _Delivery:
             for copy in self._bench.run.copies.values()
             if copy.tip and copy.step.deliver and copy.step.deliver.key and copy.is_current
         }
-        update = await branch.replace(self._commit, recorded, target, siblings)
+        update = await branch.replace(await self._with_others(), recorded, target, siblings)
         if update.outcome == "updated":
             assert proposal.provenance
             since = recorded.since or self._base
@@ -211,11 +222,10 @@ class _Delivery:
         has_key = name.startswith("baton/") and is_branch_name(name) and marked("key", request.body)
         if not (has_key or is_run_branch(name, self._bench.run.id)):
             raise _failed(f"{request.url} is from {name}, which is not a branch of Baton's.")
-        return self._named(name)
+        return RequestBranch(self._repository, name, self._maker(), self._base)
 
-    def _named(self, branch: str) -> RequestBranch:
-        by = Maker(self._bench.run.id, self._bench.run.definitions.name)
-        return RequestBranch(self._repository, branch, by, self._base)
+    def _maker(self) -> Maker:
+        return Maker(self._bench.run.id, self._bench.run.definitions.name)
 
     def _base_branch(self) -> str:
         if (name := self._bench.run.base["ref"]) is None:
@@ -233,6 +243,17 @@ class _Delivery:
     async def _push_own_branch(self) -> None:
         if reason := await self._pushing.push_now(self._branch):
             raise _failed(f"Could not push {self._branch}. {reason}")
+
+    async def _with_others(self) -> str:
+        """The work as its branch on origin now has it, with whatever people have pushed there."""
+        rejoiner = rejoiner_for(self._bench)
+        try:
+            return await rejoiner.with_origin(self._branch, self._commit, self._commit)
+        except ConflictError as conflict:
+            raise _failed(
+                f"It conflicts with what others have pushed to {self._branch}, in "
+                f"{naming(conflict.paths)}. Merge {self._commit[:12]} into it by hand, and retry."
+            ) from None
 
 
 def _recorded(request: Request) -> Recorded | None:

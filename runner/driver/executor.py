@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from runner.driver.bench import Bench
+from runner.driver.branch_updates import BranchUpdates
 from runner.driver.checkouts import Checkouts
 from runner.driver.commands import run_command, run_setup
 from runner.driver.outage import raise_if_outage
@@ -49,6 +50,7 @@ class StepExecutor:
         self._bench, self._hooks = bench, hooks
         self.checkouts = Checkouts(bench, stack)
         self._scratch = Scratch(bench.folder.scratch)
+        self._updates = BranchUpdates(bench)
         stack.callback(self._scratch.close)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by step
         steps = all_steps(bench.run.definitions)
@@ -132,7 +134,7 @@ class StepExecutor:
             name = self._bench.run.definitions.name
             attempt = attempt._replace(workflow=name, pushes="push" in self._deliveries)
         opening = self._bench.copies.open(
-            lease["workspace"],
+            await task.until_stopped(self._updates.workspace_for(lease, site.output.line)),
             attempt,
             setup=lease.get("setup"),
             prompt="prompt" in lease,

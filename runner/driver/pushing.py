@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runner.driver.bench import Bench
+from runner.driver.branch_updates import rejoiner_for
 from runner.driver.runs import is_from_ci
 from runner.engine.facts import Entry
 from runner.engine.needs import all_steps
@@ -141,22 +142,10 @@ class Pushing:
 
     async def publish(self, tips: Mapping[str, str]) -> dict[str, str]:
         """Gives the reason for each branch that origin still lacks."""
-        publisher = self._bench.publisher
-        plan = await publisher.plan(tips)
-        results = await publisher.push(plan.ready, send=self._send)
-        behind = {name: tips[name] for name, result in results.items() if result.stale}
-        if behind and is_from_ci(self._bench.run):
-            results |= await publisher.push(await self._rejoined(behind), send=self._send)
-        return plan.refused | {name: r.reason for name, r in results.items() if not r.ok}
+        from runner.workspace.branch_push import BranchPush
 
-    async def _rejoined(self, tips: Mapping[str, str]) -> dict[str, str]:
-        from runner.workspace.merging import Maker
-        from runner.workspace.rejoin import rejoin
-
-        run, joined = self._bench.run, {}
-        by = Maker(run.id, run.definitions.name)
-        for name, tip in tips.items():
-            last, base = run.copies[name].pushed if name in run.copies else None, run.base["commit"]
-            if commit := await rejoin(self._bench.repository, by, base or "", name, tip, last):
-                joined[name] = commit
-        return joined
+        bench, copies = self._bench, self._bench.run.copies
+        # A local run's history is on disk, and the run ref's goes in the same push.
+        records = is_from_ci(bench.run) and not self._send
+        push = BranchPush(bench.publisher, rejoiner_for(bench), self._send, records=records)
+        return await push.push(tips, {name: copies[name].pushed for name in tips if name in copies})

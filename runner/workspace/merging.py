@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from runner.system.git import Git, with_settings
+from runner.system.git import Git, joined, with_settings
 from runner.workspace.author import missing_identity
 from runner.workspace.repository import Repository
 from runner.workspace.trailers import stamp
@@ -27,6 +27,22 @@ class Maker(NamedTuple):
     workflow: str
 
 
+class Logged(NamedTuple):
+    id: str
+    parents: list[str]
+    lines: list[str]  # of its message
+
+
+async def log(repository: Repository, tip: str, without: str) -> list[Logged]:
+    """The commits in `tip` and not in `without`, newest first."""
+    if not (commits := await repository.commits([tip], [without])):
+        return []
+    options = ("--no-walk=unsorted", "--stdin", "--format=%P%n%B%x00")
+    listed = await repository.git.items("rev-list", *options, stdin=joined(commits[::-1], "\n"))
+    entries = (entry.lstrip("\n").split("\n") for entry in listed)
+    return [Logged(head.split()[1], parents.split(), lines) for head, parents, *lines in entries]
+
+
 async def write_commit(
     repository: Repository,
     tree: str,
@@ -34,13 +50,21 @@ async def write_commit(
     subject: str,
     by: Maker,
     trailer: str = "",
+    at: int | None = None,
 ) -> str:
-    """It is signed if the user's commits are."""
-    git, stamped = await stamp(_with_identity(repository), by.workflow)
+    """It is signed if the user's commits are. `at` is its time, if that is not to be now."""
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{at} +0000") if at else {}
+    git, stamped = await stamp(_with_identity(repository).using(dates), by.workflow)
     signing = "-S" if repository.pinned.enabled("commit.gpgsign") else "--no-gpg-sign"
     options = [signing, *(word for parent in parents for word in ("-p", parent))]
     message = f"{subject}\n\nBaton-Run: {by.run}\n{stamped}" + (trailer and f"{trailer}\n")
     return await git.text("commit-tree", *options, tree, stdin=os.fsencode(message))
+
+
+async def scratch_commit(repository: Repository, tree: str, parents: Sequence[str]) -> str:
+    """One that serves only to work out a merge."""
+    options = ["--no-gpg-sign", "-m", "-", *(word for each in parents for word in ("-p", each))]
+    return await _with_identity(repository).text("commit-tree", *options, tree)
 
 
 async def tree_of(repository: Repository, commit: str) -> str:
@@ -56,9 +80,8 @@ async def merged_tree(
     """
     await repository.connect(ours, theirs, *filter(None, [shared]))
     if shared:
-        git, flags = _with_identity(repository), ("--no-gpg-sign", "-m", "-", "-p", shared)
         ours, theirs = [
-            await git.text("commit-tree", *flags, "-p", side, f"{side}^{{tree}}")
+            await scratch_commit(repository, f"{side}^{{tree}}", [shared, side])
             for side in (ours, theirs)
         ]
     options = ("--write-tree", "-z", "--name-only", "--no-messages")

@@ -8,16 +8,21 @@ from typing import NamedTuple
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
 from runner.system.masker import Masker
-from runner.system.origin import Pushed
+from runner.system.origin import Failure, Pushed
 from runner.workspace import lfs
 from runner.workspace.files import naming
 from runner.workspace.leaks import leak_in_commits
-from runner.workspace.objects import changes_in
 from runner.workspace.paths import Rules
-from runner.workspace.repository import Repository, is_branch_name, is_run_branch
+from runner.workspace.push_records import record_name
+from runner.workspace.repository import Repository, is_run_branch
 from runner.workspace.unpushed import UnpushedCommits
 
 _HEADS = "refs/heads/"
+_WORKFLOWS_HINT = (
+    "GitHub refuses a branch whose .github/workflows differs from the default branch's, even if "
+    "the run did not change it. The work is kept. Go on in a job whose `token` has the `workflows` "
+    "permission (a GitHub App's or a personal token), or with `baton resume --push` in your clone."
+)
 
 Send = Callable[[Mapping[str, str]], Awaitable[dict[str, Pushed]]]
 
@@ -49,6 +54,7 @@ class Publisher:
         self._rules = rules
         self._masker = masker
         self.on_origin: dict[str, str] = {}  # branch -> a commit that origin was seen to have
+        self._takes_records = True  # origin, as far as is known
         self._unsafe: dict[str, str | None] = {}  # by commit
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -78,20 +84,26 @@ class Publisher:
                 plan.refused[branch] = error.message
         return plan
 
-    async def push(self, ready: Mapping[str, str], send: Send | None = None) -> dict[str, Pushed]:
+    async def push(
+        self,
+        ready: Mapping[str, str],
+        send: Send | None = None,
+        merges: Mapping[str, str] | None = None,
+    ) -> dict[str, Pushed]:
         """Push a plan's `ready` branches, never by force. Results are by branch.
 
-        `send` stands in for `Origin.push`, so that the run ref can go in the same push.
+        `send` stands in for `Origin.push`, so that a record can go in the same push. `merges` go
+        in place of their branches' commits, and add only what origin has.
         """
         results, updates = {}, {}
         for branch, commit in ready.items():
             try:
-                await self._upload_lfs(commit)
-                updates[_HEADS + branch] = commit
+                await lfs.upload(self._repository, commit, self._base)
+                updates[_HEADS + branch] = (merges or {}).get(branch, commit)
             except BatonError as error:
                 results[branch] = Pushed(False, reason=error.message)
         refs = list(updates)
-        at_once = 1000  # so that the arguments fit
+        at_once = 500  # so that the arguments fit
         for first in range(0, len(refs), at_once):
             group = {ref: updates[ref] for ref in refs[first : first + at_once]}
             pushed = await (send or self._origin.push)(group)
@@ -99,39 +111,37 @@ class Publisher:
         self.on_origin |= {branch: ready[branch] for branch in ready if results[branch].ok}
         return results
 
+    async def send_with_records(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
+        """A `Send` for a job that may be lost with its history. See `push_records`."""
+        if not self._takes_records:
+            return await self._origin.push(updates)
+        records = {record_name(ref.removeprefix(_HEADS), c): c for ref, c in updates.items()}
+        results = await self._origin.push({**records, **updates})
+        if any(results[ref].failure in (Failure.REFUSED, Failure.UNKNOWN) for ref in records):
+            # A hook that allows only branches declines the whole push.
+            results |= await self._origin.push(
+                {r: updates[r] for r in updates if not results[r].ok}
+            )
+            self._takes_records = not any(results[ref].ok for ref in updates)
+        return {ref: results[ref] for ref in updates}
+
     async def check_delivery(self, commit: str) -> None:
         """Raises `protected_path` or `delivery_failed` unless the commit may be delivered."""
         await self._repository.ensure(commit, base=self._base)
-        changed = await self._repository.changed_paths(self._base, commit)
-        if paths := self._rules.protected(changed):
-            raise BatonError(
-                Code.PROTECTED_PATH,
-                f"Not delivered, since it changes protected files: {naming(paths)}. Deliver it by "
-                "hand, or list them under `unprotected` in config.yaml.",
-            )
+        await self.check_paths(self._base, commit)
         if reason := await self.danger(commit):
             raise BatonError(Code.DELIVERY_FAILED, f"Not delivered. {reason}")
         if reason := await self.unpushed.in_work(commit):
             raise BatonError(Code.DELIVERY_FAILED, f"{reason} A retry then only delivers.")
 
-    async def fast_forward(self, branch: str, commit: str) -> None:
-        """For `deliver: push`: check the commit, and move a branch of origin's forward to it."""
-        await self.check_delivery(commit)
-        ref = _HEADS + branch
-        try:
-            tip = (await self._origin.ls_remote(ref)).get(ref) if is_branch_name(branch) else None
-            if tip is None:
-                raise BatonError(Code.DELIVERY_FAILED, "Origin has no such branch.")
-            if await self._contains(tip, commit):
-                return
-            await self._upload_lfs(commit)
-            result = (await self._origin.push({ref: commit}))[ref]
-        except BatonError as error:
-            result = Pushed(False, reason=error.message)
-        if not result.ok:
-            cure = "It has moved past the run's base: start a new run from its tip. "
-            message = f"Could not push to {branch}. {cure * result.stale}{result.reason}"
-            raise BatonError(Code.DELIVERY_FAILED, message)
+    async def check_paths(self, old: str, new: str) -> None:
+        """Raises `protected_path` if a protected file differs."""
+        if paths := self._rules.protected(await self._repository.changed_paths(old, new)):
+            raise BatonError(
+                Code.PROTECTED_PATH,
+                f"Not delivered, since it changes protected files: {naming(paths)}. Deliver it by "
+                "hand, or list them under `unprotected` in config.yaml.",
+            )
 
     def _not_on_origin(self, branches: Mapping[str, str]) -> dict[str, str]:
         return {b: c for b, c in branches.items() if c not in (self._base, self.on_origin.get(b))}
@@ -154,9 +164,8 @@ class Publisher:
         if tip is None or tip == commit:
             return tip == commit
         await self._repository.ensure(tip, base=self._base)
-        # All that grew from the base is now here, so there is no need to deepen.
-        absent = await self._repository.lacking([commit])
-        return not absent and not await self._repository.commits([commit], [tip])
+        absent = await self._repository.lacking([commit])  # then origin's tip does not have it
+        return not absent and await self._repository.is_ancestor(commit, tip)
 
     async def _refusal(self, branch: str, commit: str) -> str | None:
         if not is_run_branch(branch, self._run):
@@ -176,7 +185,7 @@ class Publisher:
         if commit not in self._unsafe:
             repository, reason = self._repository, None
             await repository.ensure(self._base)
-            if await repository.commits([self._base], [commit]):
+            if not await repository.is_ancestor(self._base, commit):
                 reason = "It did not grow from the run's base."
             elif leak := await leak_in_commits(
                 repository, await repository.commits([commit], [self._base]), self._masker
@@ -185,10 +194,11 @@ class Publisher:
             self._unsafe[commit] = reason
         return self._unsafe[commit]
 
-    async def _upload_lfs(self, commit: str) -> None:
-        repository = self._repository
-        if lfs.in_use(repository):
-            changes = await changes_in(
-                repository.git, await repository.commits([commit], [self._base])
-            )
-            await lfs.upload(repository, list(await lfs.stored_objects(repository, changes)))
+
+def explained(result: Pushed) -> str:
+    """Why a push failed, with the cure where origin's own words would mislead."""
+    return (
+        f"{_WORKFLOWS_HINT}\n{result.reason}"
+        if result.failure is Failure.WORKFLOWS
+        else result.reason
+    )

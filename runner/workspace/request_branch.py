@@ -1,9 +1,9 @@
 """Updating an open pull request's branch, without force and without undoing people's commits.
 
 The branch is Baton's work plus whatever people have added. The work is always one commit that holds
-nothing of theirs: at first the one that the request's description names, and then the second parent
-of the last update, which names it in a trailer. An update applies the difference between the old
-work and the new to the tip. Authors and committers play no part.
+nothing of theirs but what `others` marks: at first the one that the request's description names,
+and then the second parent of the last update, which names it in a trailer. An update applies the
+difference between the old work and the new to the tip. Authors and committers play no part.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -12,7 +12,9 @@ from typing import Literal, NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.workspace.files import naming
-from runner.workspace.merging import ConflictError, Maker, merged_tree, tree_of, write_commit
+from runner.workspace.merging import ConflictError, Maker, log, merged_tree, tree_of, write_commit
+from runner.workspace.others import others_trailer, without_others
+from runner.workspace.publish import explained
 from runner.workspace.repository import Repository
 
 _TRIES = 5  # when others push meanwhile
@@ -103,7 +105,8 @@ class RequestBranch:
                     "same `key`. Give each a key of its own."
                 )
             try:
-                tree = await merged_tree(repository, tip, work, earlier)
+                own = await without_others(repository, earlier, work)
+                tree = await merged_tree(repository, tip, work, own)
             except ConflictError:
                 if not await repository.is_ancestor(work, tip):
                     raise
@@ -145,7 +148,7 @@ class RequestBranch:
                 return update
             if not result.stale:
                 break
-        raise _failed(f"Could not push to {self._name}. {result.reason}")
+        raise _failed(f"Could not push to {self._name}. {explained(result)}")
 
     async def _work_at(self, tip: str, recorded: Recorded, *compared: str) -> _Work | None:
         """It also fetches the history that relates the work to the tip and to `compared`."""
@@ -154,14 +157,10 @@ class RequestBranch:
             await repository.ensure(recorded.work, base=self._base)
         named = await repository.resolve(recorded.work)
         await repository.connect(tip, *compared, *filter(None, [named]))
-        options = ("--merges", "--topo-order", "--format=%P%n%B%x00")
-        for entry in await repository.git.items(
-            "rev-list", *options, tip, f"^{named or self._base}"
-        ):
-            heading, parents, *lines = entry.strip("\n").split("\n")
+        for commit, parents, lines in await log(repository, tip, named or self._base):
             # A commit that was rebased or squashed may keep the trailer, but not the parent.
-            if self._trailer(work := parents.split()[1]) in lines:
-                return _Work(work, heading.split()[1], f"Baton-Run: {self._run}" in lines)
+            if parents[1:] and self._trailer(parents[1]) in lines:
+                return _Work(parents[1], commit, f"Baton-Run: {self._run}" in lines)
         return _Work(named) if named else None
 
     async def _on_target(self, commit: str, earlier: str, target: Target) -> tuple[str, str]:
@@ -204,12 +203,25 @@ class RequestBranch:
         if await repository.is_ancestor(ours, theirs):
             return theirs
         if since and not await repository.is_ancestor(since, ours):
-            tree, parents = await merged_tree(repository, ours, theirs, since), [ours]
-            if tree == await tree_of(repository, ours):
-                return ours
-        else:
-            tree, parents = await merged_tree(repository, ours, theirs), [ours, theirs]
-        return await write_commit(repository, tree, parents, subject, self._by)
+            return await self._squash(ours, theirs, subject, since)
+        tree = await merged_tree(repository, ours, theirs)
+        return await write_commit(repository, tree, [ours, theirs], subject, self._by)
+
+    async def _squash(self, ours: str, theirs: str, subject: str, since: str) -> str:
+        """Other people's changes in `theirs` get a commit of their own, which marks them."""
+        repository = self._repository
+        whole = await merged_tree(repository, ours, theirs, since)
+        try:
+            own = await without_others(repository, theirs, since)
+            tree = whole if own == theirs else await merged_tree(repository, ours, own, since)
+        except ConflictError:
+            tree = await tree_of(repository, ours)  # all of it then counts as theirs
+        if tree != await tree_of(repository, ours):
+            ours = await write_commit(repository, tree, [ours], subject, self._by)
+        if whole != tree:
+            trailer = others_trailer(ours, self._name)
+            ours = await write_commit(repository, whole, [ours], subject, self._by, trailer)
+        return ours
 
     async def _record(self, tree: str, tip: str, work: str, subject: str) -> Update:
         trailer = self._trailer(work)

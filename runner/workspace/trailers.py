@@ -37,5 +37,11 @@ async def workflow_of(git: Git, commit: str) -> str | None:
     return None
 
 
+async def is_of_run(git: Git, commit: str, run: str) -> bool:
+    """Whether that run made this very commit."""
+    lines = (await git.text("cat-file", "commit", checked(commit))).split("\n")
+    return f"Baton-Run: {run}" in lines and await workflow_of(git, commit) is not None
+
+
 def _digest(committer: bytes) -> str:
     return hashlib.sha256(committer.strip()).hexdigest()[:12]

@@ -149,23 +149,6 @@ def test_protected_paths(path):
 
 
 @in_loop
-async def test_deliver_push_only_moves_forward_and_guards_renames(tmp_path):
-    job = await Job.start(project(tmp_path, {"CODEOWNERS": "* @team\n"}))
-    scripts = {"one": "echo >one", "two": "echo >two", "move": "mv CODEOWNERS elsewhere"}
-    one, two, move = [(await job.step(*pair)).changes["to"] for pair in scripts.items()]
-    with pytest.raises(BatonError, match="protected files: CODEOWNERS") as caught:
-        await job.publisher.fast_forward("main", move)
-    assert caught.value.code == "protected_path"
-    await job.publisher.fast_forward("main", one)
-    await job.publisher.fast_forward("main", one)
-    for target, cause in (("main", "It has moved"), ("gone", "no such branch")):
-        with pytest.raises(BatonError, match=cause) as caught:
-            await job.publisher.fast_forward(target, two)
-        assert caught.value.code == "delivery_failed"
-    assert git(tmp_path / "origin.git", "rev-parse", "main") == one
-
-
-@in_loop
 async def test_clean_removes_only_what_is_batons_and_safe(tmp_path):
     checkout, origin = project(tmp_path), tmp_path / "origin.git"
     git(checkout, "branch", branch("by-hand"))
@@ -176,7 +159,7 @@ async def test_clean_removes_only_what_is_batons_and_safe(tmp_path):
     await job.step("empty", "true")
     await job.copies.release(branch("empty"))
     await job.push(merged, pushed, edited)
-    await job.publisher.fast_forward("main", merged.changes["to"])
+    git(job.repository.root, "push", "origin", f"{merged.changes['to']}:refs/heads/main")
     write(job.copies.path(branch("edited")), {"by-hand": ""})
 
     def left(repo):
