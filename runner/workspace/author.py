@@ -10,6 +10,7 @@ from runner.workspace.slots import Slots
 from runner.workspace.status import Entry, status
 from runner.workspace.step_settings import missing_identity as missing_identity
 from runner.workspace.trailers import stamp, workflow_of
+from runner.workspace.unnormalised import mark_clean
 from runner.workspace.worktree import Worktree
 
 KEPT = "refs/baton/kept/"
@@ -27,12 +28,13 @@ class Attempt(NamedTuple):
 class Author:
     def __init__(self, tree: Worktree, attempt: Attempt, slots: Slots) -> None:
         self._repository: Repository = tree.repository
+        self._tree = tree
         self._attempt = attempt
         self._slots = slots
         identity = missing_identity(tree.repository.pinned)
         self._git = tree.git.using(with_settings(tree.git.env, identity))
 
-    async def merge(self, work: Work) -> list[str]:
+    async def merge(self, work: Work, *, again: bool = True) -> list[str]:
         """Merge a commit. Gives the files in conflict, which are then left so in the tree."""
         git, trailers = await stamp(self._git, self._attempt.workflow)
         done = await git.attempt(
@@ -44,6 +46,8 @@ class Author:
             return []
         if files := [entry.path for entry in (await status(self._git)).entries if entry.unmerged]:
             return files
+        if again and await mark_clean(self._tree):  # git took such a file for a local change
+            return await self.merge(work, again=False)
         raise self._git.failure("merge", done)
 
     async def stage(self, entries: list[Entry]) -> str:

@@ -25,6 +25,7 @@ from runner.workspace.place import Place, Wishes, base_and_start, branch_to_writ
 from runner.workspace.repository import Head, Repository, is_run_branch
 from runner.workspace.slots import Slot, Slots
 from runner.workspace.status import status
+from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
 
 
@@ -46,12 +47,15 @@ class Copies:
         setup: SetupSpec | None = None,
         prompt: bool = False,
         sandboxed: bool = False,
+        has_secrets: bool = True,
+        setup_has_secrets: bool = True,
     ) -> AsyncIterator[Place]:
         """A worktree as `spec` describes it, for any spec but the checkout's.
 
-        It waits for any other step on the branch. A `prompt` gets the assets and, if it writes, any
-        conflict; for other steps a conflict raises `merge_conflict`. A `sandboxed` step and its
-        setup have the worktree's sandbox home.
+        It waits for any other step on the branch. A `prompt`, and a step or setup that has secrets,
+        gets the base's agent configuration. A prompt that writes gets any conflict; for other steps
+        a conflict raises `merge_conflict`. A `sandboxed` step and its setup have the worktree's
+        sandbox home.
         """
         base, start = base_and_start(spec)
         branch = spec["branch"]
@@ -78,7 +82,7 @@ class Copies:
             if branch and not own:
                 self._slots.assign(slot, branch)
                 slot.unlock()  # the branch's turn guards it from here on
-            wishes = Wishes(setup, prompt, self._assets, sandboxed)
+            wishes = Wishes(setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets)
             place = Place(tree, author, spec, self._rules, wishes)
             place.notes += [f"Work that no step reported was saved as {ref}." for ref in kept]
             await place.prepare(lived_in=lived_in)
@@ -136,7 +140,8 @@ class Copies:
             await tree.attach(start)
             for commit in (await tree.other_commits([start])).values():
                 kept.append(await author.keep(commit, "unreported"))
-            if loose := tree.without_overlay((await status(tree.git)).entries):
+            differing = tree.without_overlay((await status(tree.git)).entries)
+            if loose := await really_changed(tree, differing):
                 kept.append(await author.keep_files(loose, start, "files"))
         self._tidy.discard(branch)
         if branch_to_write(spec):

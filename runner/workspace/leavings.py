@@ -14,6 +14,7 @@ from runner.workspace.overlay import Overlay
 from runner.workspace.repository import Head
 from runner.workspace.status import Entry, Status
 from runner.workspace.submodules import edited
+from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
 
 
@@ -27,6 +28,7 @@ class Result(NamedTuple):
     changes: Changes | None = None
     failure: Failure | None = None
     notes: tuple[str, ...] = ()  # for the step's log
+    ignored_files: tuple[str, ...] = ()  # what it wrote that is never committed
 
 
 class Handover(NamedTuple):
@@ -47,8 +49,9 @@ def _failed(code: Code, message: str, notes: tuple[str, ...] = ()) -> Result:
     return Result(failure=Failure(code=code, message=message), notes=notes)
 
 
-def _loose(now: Status, passed_over: set[str]) -> list[Entry]:
-    return [e for e in now.entries if e.in_tree != "." and e.path not in passed_over]
+async def _loose(tree: Worktree, now: Status, passed_over: set[str]) -> list[Entry]:
+    differing = [e for e in now.entries if e.in_tree != "." and e.path not in passed_over]
+    return await really_changed(tree, differing)
 
 
 async def touched(given: Handover) -> list[str]:
@@ -56,7 +59,8 @@ async def touched(given: Handover) -> list[str]:
     tree = given.tree
     now = await tree.left()
     untouched = given.overlay.untouched()
-    paths = {entry.path for entry in _loose(now, untouched)} | given.overlay.laid.keys() - untouched
+    paths = {entry.path for entry in await _loose(tree, now, untouched)}
+    paths |= given.overlay.laid.keys() - untouched
     paths |= {*await tree.staged(), *await edited(tree.git)}
     moved = (now.commit, now.branch) != (given.tip, given.branch)
     return sorted(paths) + ["HEAD"] * moved
@@ -67,7 +71,8 @@ async def check_read_only(given: Handover) -> Result:
     if not paths:
         return Result()
     now = await given.tree.left()
-    ref = await given.author.keep_files(_loose(now, given.overlay.untouched()), now.commit)
+    loose = await _loose(given.tree, now, given.overlay.untouched())
+    ref = await given.author.keep_files(loose, now.commit)
     await given.tree.move(given.tip)
     await given.tree.show(Head(given.tip, None))
     return _failed(
@@ -81,18 +86,21 @@ async def commit_work(
     given: Handover, branch: str, masker: Masker, merge_rest: bool, built: Collection[str]
 ) -> Result:
     tree, repository = given.tree, given.tree.repository
-    passed_over = given.overlay.untouched() | given.overlay.assets
+    tree.restore_links()
+    passed_over, clashing, assets = await given.overlay.merge_edits()
     now = await tree.left()
     notes = await _keep_other_commits(given, now.commit)
     if staged := {p: rows for p, rows in (await tree.staged()).items() if p not in passed_over}:
         await tree.adopt(staged, given.tip)
         now = await tree.left()
     passed_over |= {e.path for e in now.entries if e.in_tree == "?" and e.path in built}
-    loose = _loose(now, passed_over)
+    loose = await _loose(tree, now, passed_over)
     head = now.commit
-    if refusal := await _refusal(given, now):
+    if refusal := await _refusal(given, now) or _clash(clashing):
         # A conflict can be saved only with every file of it.
         loose += [entry for entry in now.entries if entry.unmerged and entry.path in passed_over]
+        listed = {entry.path for entry in loose}  # an ignored one is not among them
+        loose += [Entry(path, "?") for path in clashing if path not in listed]
         ref = await given.author.keep_files(loose, head)
         await end_at(given, given.start)
         return _failed(refusal[0], f"{refusal[1]} What it left was saved as {ref}.", notes)
@@ -120,7 +128,20 @@ async def commit_work(
         "to": tip,
         "commits": commits,
     }
-    return Result(changes, await _unmerged(given, tip), notes + await _notes(tree, loose))
+    notes += await _notes(tree, loose)
+    if assets:
+        notes += (f"Not committed, being assets: {naming(assets)}.",)
+    return Result(changes, await _unmerged(given, tip), notes, tuple(assets))
+
+
+def _clash(paths: list[str]) -> tuple[Code, str] | None:
+    if not paths:
+        return None
+    return Code.MERGE_CONFLICT, (
+        f"The step edited {naming(paths)}, where it saw the base's version or an asset, and the "
+        "edit conflicts with the branch's own version. Make the edits of such a file in one step, "
+        "or in a command that has no secrets. If an asset hides the file, rename the asset."
+    )
 
 
 async def _refusal(given: Handover, now: Status) -> tuple[Code, str] | None:

@@ -14,6 +14,7 @@ from runner.system.files import remove
 from runner.system.masker import Masker
 from runner.workspace.author import Author
 from runner.workspace.files import file_clock, fingerprint, naming
+from runner.workspace.ignored import IgnoredFiles, grouped
 from runner.workspace.leaks import leak_in_files
 from runner.workspace.leavings import (
     Conflict,
@@ -24,9 +25,10 @@ from runner.workspace.leavings import (
     end_at,
     touched,
 )
-from runner.workspace.overlay import Overlay
+from runner.workspace.overlay import Overlay, lift_overlay
 from runner.workspace.paths import Rules, matching
 from runner.workspace.repository import Head
+from runner.workspace.unnormalised import has_attributes, mark_clean
 from runner.workspace.worktree import Worktree, sandbox_home
 
 _IN_SANDBOX = " sandbox"
@@ -37,6 +39,8 @@ class Wishes(NamedTuple):
     prompt: bool
     assets: Path | None
     sandboxed: bool
+    has_secrets: bool
+    setup_has_secrets: bool
 
 
 class Place:
@@ -52,6 +56,7 @@ class Place:
         self.path = tree.path
         self.setup_due = False
         self.conflict: Conflict | None = None  # only ever for a writing prompt
+        self.hidden_conflicts: list[str] = []  # those of its files that show the base's version
         self.assets_digest: str | None = None
         self.merges_the_rest = False  # set for a prompt that cannot run `git merge` itself
         self.notes: list[str] = []  # for the step's log
@@ -64,12 +69,16 @@ class Place:
         self._base, self._start = base_and_start(spec)
         self._branch = branch_to_write(spec)
         self._watched = ""
+        self._ignored = IgnoredFiles(tree.git)
         self._given: Handover
 
     async def prepare(self, *, lived_in: bool) -> None:
         """With the tree at `start`: merge, and lay the overlay."""
         if "keys_since" in self._tree.slot.record:  # that step was cut off
             await self._empty_home()
+        if not lived_in:
+            self._tree.slot.record.pop("prompt_began", None)
+        await lift_overlay(self._tree)
         tip, unmerged = await self._merge_incoming()
         self.setup_due = await self._is_setup_due()
         if self.setup_due and self.conflict:
@@ -108,6 +117,7 @@ class Place:
             done[in_sandbox] = self._watched
         slot.save()
         self.setup_due = False
+        await lift_overlay(self._tree)
         if self.conflict:
             await self._tree.move(self._given.tip)
         tip, unmerged = await self._merge_incoming(self._given.tip)
@@ -152,6 +162,8 @@ class Place:
             )
         else:
             result = await check_read_only(self._given)
+        if self._wishes.prompt:
+            result = result._replace(ignored_files=await self._new_ignored(result.ignored_files))
         self.tidy = True
         return result
 
@@ -192,36 +204,63 @@ class Place:
         return await self._tree.git.text("rev-parse", "HEAD") if waiting else tip, []
 
     async def _hand_over(self, tip: str, unmerged: list[Work], *, lived_in: bool) -> None:
-        tree, source = self._tree, self._spec["configFrom"] or self._base
-        overlay = Overlay(tree, self._rules, source)
-        if tip != source or unmerged:
-            await overlay.lay_configuration()
-        if lived_in:
-            await overlay.remove_untracked_configuration()
-        if self._gets_assets() and not self.setup_due:
-            self.assets_digest = await overlay.lay_assets(self._wishes.assets)
-        await overlay.note_displaced()
-        if overlay.laid or tree.slot.record.get("laid"):
-            tree.slot.record["laid"] = overlay.laid
-            tree.slot.save()
+        tree = self._tree
+        files = self.conflict.files if self.conflict and unmerged else []
+        if has_attributes(tree):
+            await mark_clean(tree)
+        overlay = await self._lay_overlay(tip, files, lived_in=lived_in)
         if self._branch or tip != self._start:
             await tree.hold(tip, self._branch)
         head = Head(tip, self._branch)
-        await tree.hand_over(head, await overlay.tracked(), overlay.ignore_patterns())
-        files = self.conflict.files if self.conflict and unmerged else []
+        await tree.hand_over(head, overlay.hidden, overlay.ignore_patterns())
         conflicted = {path: fingerprint(self.path / path) for path in files}
         commits = (self._base, self._start, tip)
         self._given = Handover(
             tree, self._author, overlay, *commits, self._branch, conflicted, unmerged
         )
+        if self._wishes.prompt and not self.setup_due:
+            await self._remember_ignored()
 
-    def _gets_assets(self) -> bool:
-        """For a command a look at the tree spares a git call, in a project that has none."""
-        wishes = self._wishes
-        return (
-            bool(wishes.prompt or wishes.assets)
-            or (self.path / self._rules.folder / "assets").is_dir()
+    async def _lay_overlay(self, tip: str, conflicted: list[str], *, lived_in: bool) -> Overlay:
+        """An earlier step must not steer an agent, or a command that has a secret.
+
+        Any other command may be a test of what is delivered, so it sees the branch's own files.
+        """
+        wishes, source = self._wishes, self._spec["configFrom"] or self._base
+        overlay = Overlay(self._tree, self._rules, source)
+        guarded = (
+            wishes.setup_has_secrets if self.setup_due else wishes.prompt or wishes.has_secrets
         )
+        differs = tip != source or bool(conflicted)
+        if guarded and lived_in:
+            await overlay.remove_ignored_configuration()
+        if guarded and differs:
+            await overlay.lay_configuration(conflicted)
+        # A look at the tree spares a git call, in a project that has no assets.
+        in_tree = (self.path / self._rules.folder / "assets").is_dir()
+        if not self.setup_due and (wishes.prompt or wishes.assets or differs or in_tree):
+            self.assets_digest = await overlay.lay_assets(
+                wishes.assets, conflicted, over_tracked=guarded
+            )
+        await overlay.record()
+        self.hidden_conflicts = [path for path in conflicted if path in overlay.laid]
+        if overlay.left_out:
+            self.notes.append(f"The branch's files win over the assets {naming(overlay.left_out)}.")
+        return overlay
+
+    async def _remember_ignored(self) -> None:
+        """What a prompt that crashed wrote is still there, and no result has named it yet."""
+        slot = self._tree.slot
+        now = file_clock(slot.folder)
+        await self._ignored.remember(now, only_before=slot.record.get("prompt_began"))
+        slot.record.setdefault("prompt_began", file_clock(slot.folder))
+        slot.save()
+
+    async def _new_ignored(self, edited_assets: Collection[str]) -> tuple[str, ...]:
+        added = await self._ignored.added(besides=self._given.overlay.laid)
+        self._tree.slot.record.pop("prompt_began", None)
+        self._tree.slot.save()
+        return tuple(grouped(added | {path: path for path in edited_assets}))
 
     async def _is_setup_due(self) -> bool:
         setup, slot = self._wishes.setup, self._tree.slot

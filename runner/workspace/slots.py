@@ -30,6 +30,7 @@ class Record(TypedDict, total=False):
     keys_since: int  # a sandboxed step has had keys since then, and its home is not yet checked
     holds: bool  # a ref in the user's repository keeps, or has kept, its commit from gc
     laid: dict[str, str]  # the fingerprints of the overlay's files
+    prompt_began: int  # until the ignored files that it wrote have been named
 
 
 def _try_lock(file: Path) -> int | None:

@@ -96,6 +96,7 @@ class Job:
             "configFrom": self.base,
         }
         self.attempt = f"a{next(_attempts)}"
+        options = {"has_secrets": False, "setup_has_secrets": False, **options}
         return self.copies.open(spec, Attempt("r1", name or "look", 1, self.attempt), **options)
 
     async def step(self, name, script, **options):

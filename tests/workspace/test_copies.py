@@ -237,7 +237,7 @@ async def test_a_throw_away_worktree_has_the_work_and_its_diff_and_leaves_no_tra
     async with job.open(None, after=first, mode="read-only") as place:
         await sh(place.path, "test -f one; echo >x.log; git status")
         assert await place.write_diff(tmp_path / "diff")
-        assert await place.finish(MASKER) == (None, None, ())
+        assert not any(await place.finish(MASKER))
     assert "+hello" in (tmp_path / "diff").read_text()
     assert len(git(checkout, "worktree", "list").splitlines()) == 1
 

@@ -9,7 +9,7 @@ from tests.workspace.rig import Job, branch, in_loop, project, sh
 
 BASE = {"AGENTS.md": "base\n", ".claude/rules/r.md": "rule\n", "ci/flows/w.yaml": "w\n"}
 PLANT = """echo evil >AGENTS.md; echo evil >src/CLAUDE.md; echo evil >ci/flows/w.yaml
-    rm -r .claude; ln -s src .claude; mkdir -p build/.codex; echo evil >build/.codex/config.toml"""
+    rm -r .claude; ln -s src .claude; mkdir .codex; echo evil >.codex/config.log"""
 
 
 @pytest.mark.parametrize("name", ["plant", "other"])
@@ -20,20 +20,12 @@ async def test_the_base_is_laid_over_a_branch_and_not_committed(tmp_path, name, 
     job = await Job.start(checkout, rules=Rules("ci/flows"))
     first = await job.step("plant", PLANT)
     look = "cat AGENTS.md .claude/rules/r.md ci/flows/w.yaml; ! grep -rq evil .; ls src; echo >new"
-    second = await job.step(name, f"{look}; {ending}", after=first)
+    second = await job.step(name, f"{look}; {ending}", after=first, prompt=True)
     assert job.printed.split() == ["base", "rule", "w", "b.txt"]
-    assert not (job.place.path / "build/.codex/config.toml").exists()
     assert git(checkout, "diff", "--name-only", first.changes["to"], second.changes["to"]) == "new"
-    assert (await job.step(name, "true", after=second, mode="read-only")).failure is None
-
-
-@in_loop
-async def test_a_steps_own_edit_of_an_overlaid_file_is_committed(tmp_path):
-    checkout = project(tmp_path, BASE)
-    job = await Job.start(checkout)
-    first = await job.step("one", "echo one >AGENTS.md")
-    await job.step("two", "echo two >>AGENTS.md", after=first)
-    assert git(checkout, "show", f"{branch('two')}:AGENTS.md") == "base\ntwo"
+    for prompt in True, False:
+        looked = await job.step(name, "true", after=second, mode="read-only", prompt=prompt)
+        assert looked.failure is None
 
 
 @in_loop
@@ -43,7 +35,7 @@ async def test_assets_reach_a_prompt_and_are_never_committed(tmp_path):
     (tmp_path / "outside").mkdir()
     job = await Job.start(checkout, assets=tmp_path / "extra")
     first = await job.step("one", f"ln -s {tmp_path}/outside link")
-    script = "cat docs/* a.txt link/x; echo >>a.txt; echo >new; git add docs a.txt new || true"
+    script = "cat docs/* a.txt link/x; echo | tee -a docs/* >new; git add docs a.txt new || true"
     second = await job.step("two", f"{script}; git commit -qm own", after=first, prompt=True)
     assert job.printed.split() == ["team", "extra", "x"]
     assert (

@@ -1,0 +1,49 @@
+"""An edit of the version that a step saw, applied to the branch's version."""
+
+import asyncio
+import os
+
+import pytest
+
+from runner.system.git import Git
+from runner.workspace.file_merge import Version, merge_file
+
+
+def merged(folder, path, shown, edited, own):
+    shown, edited, own = (
+        Version("file", each.encode()) if isinstance(each, str) else each
+        for each in (shown, edited, own)
+    )
+    git = Git(folder, os.environ)
+    return asyncio.run(merge_file(git, path, shown=shown, edited=edited, own=own))
+
+
+@pytest.mark.parametrize(
+    ("path", "shown", "edited", "own", "expected"),
+    [
+        ("x.json", "a\nb\nc\n", "a\nb\nC\n", "A\nb\nc\n", "A\nb\nC\n"),
+        ("x.md", "a\n", "a\nsecond\n", "a\nfirst\n", "a\nfirst\nsecond\n"),
+        ("x.md", "a\r\n", "a\r\nsecond\r\n", "a\r\nfirst\r\n", "a\r\nfirst\r\nsecond\r\n"),
+        ("x.md", "team\n", "top\nteam\nend\n", "own\n", "top\nown\nend\n"),
+        ("x.md", "a\n", "a\nfirst\nsecond\n", "a\nfirst\n", "a\nfirst\nsecond\n"),
+        ("x.md", "team\n", "own\nend\n", "own\n", "own\nend\n"),
+        ("x.md", "a\n", "a\n=======\n", "a\n<<<<<<< x\n", "a\n<<<<<<< x\n=======\n"),
+        ("x.bin", "\0a", "\0b", "\0a", "\0b"),
+        ("x.json", "a\n", "a\nsecond\n", "a\nfirst\n", None),
+        ("x.md", "a\n", "second\n", "first\n", None),
+        ("x.md", "team\nrules\n", "team\nlaws\n", "own\n", None),
+        ("x.bin", "\0a", "\0b", "\0c", None),
+        ("x.md", Version("absent"), "second\n", "first\n", None),
+        ("x.md", "a\n", Version("absent"), "first\n", None),
+        ("x.md", "a\n", "b\n", Version("link", b"y.md"), None),
+    ],
+)
+def test_both_changes_are_kept_or_there_is_no_result(tmp_path, path, shown, edited, own, expected):
+    result = merged(tmp_path, path, shown, edited, own)
+    assert result == (expected and Version("file", expected.encode()))
+
+
+def test_a_change_of_mode_is_merged_too(tmp_path):
+    script = Version("file", b"\0a", executable=True)
+    assert merged(tmp_path, "x", "\0a", script, "\0b") == script._replace(content=b"\0b")
+    assert merged(tmp_path, "x", "\0a", "\0b", script) == script._replace(content=b"\0b")
