@@ -26,14 +26,22 @@ class BranchPush:
         """Gives the reason for each branch that origin still lacks."""
         publisher = self._publisher
         plan = await publisher.plan(tips)
-        results = await publisher.push(
-            plan.ready, publisher.send_with_records if self._records else self._send
-        )
-        # Origin had this very commit. If it has no longer, someone meant to change it.
-        results = {
-            b: r for b, r in results.items() if not (r.stale and last_pushed.get(b) == tips[b])
+        offered, stopped = {}, {}
+        for branch, commit in plan.ready.items():
+            try:
+                if last_pushed.get(branch) not in (None, commit):
+                    await self._rejoiner.check_kept(branch, commit)
+                offered[branch] = commit
+            except (ConflictError, BatonError) as error:
+                stopped[branch] = await self._stopped(branch, commit, error)
+        send = publisher.send_with_records if self._records else self._send
+        results = stopped | {
+            branch: result
+            for branch, result in (await publisher.push(offered, send)).items()
+            # If origin had this very commit, and has no longer, someone meant to change it.
+            if not (result.stale and last_pushed.get(branch) == tips[branch])
         }
-        offered, open_ = dict(plan.ready), list(results)
+        open_ = list(results)
         for _ in range(_ROUNDS):
             merges = {}
             for branch in open_:
@@ -48,24 +56,24 @@ class BranchPush:
                         )
                     ):
                         merges[branch] = merge
-                except ConflictError as conflict:
-                    results[branch] = await self._set_aside(branch, tips[branch], conflict)
-                except BatonError as error:
-                    results[branch] = Pushed.failed_by(error)
+                except (ConflictError, BatonError) as error:
+                    results[branch] = await self._stopped(branch, tips[branch], error)
             if not merges:
                 break
             results |= await publisher.push({b: tips[b] for b in merges}, self._send, merges)
             offered, open_ = offered | merges, list(merges)
         return plan.refused | {b: explained(r) for b, r in results.items() if not r.ok}
 
-    async def _set_aside(self, branch: str, commit: str, conflict: ConflictError) -> Pushed:
-        """Put the work where a person can merge it."""
+    async def _stopped(self, branch: str, commit: str, error: ConflictError | BatonError) -> Pushed:
+        """After a conflict, the work goes where a person can merge it."""
+        if isinstance(error, BatonError):
+            return Pushed(False, reason=error.message)
         aside = "/".join([*branch.split("/")[:2], "set-aside", commit[:12]])
         is_there = (await self._publisher.push({aside: commit}, self._send))[aside].ok
         return Pushed(
             False,
             reason=f"It conflicts with what others have pushed to {branch}, in "
-            f"{naming(conflict.paths)}. Nothing there was changed, and the work is kept. Merge "
+            f"{naming(error.paths)}. Nothing there was changed, and the work is kept. Merge "
             f"{f'origin/{aside}' if is_there else commit} into it by hand, or revert those "
-            "commits. Push that, and resume the run.",
+            "commits, and push. Then resume the run, or retry the step if it was to deliver.",
         )

@@ -36,3 +36,26 @@ async def without_others(repository: Repository, work: str, successor: str) -> s
             tree = await merged_tree(repository, work, ours, commit.id)
             work = await scratch_commit(repository, tree, [work])
     return work
+
+
+async def undone_paths(repository: Repository, merge: Logged, theirs: str, ours: str) -> list[str]:
+    """The files in which `ours` takes back a change that `merge` brought and `theirs` still has.
+
+    That is a line of theirs that is gone, or one that they removed and is back. Spacing is ignored.
+    """
+    differing = set(await repository.changed_paths(theirs, ours))
+    undone = []
+    for path in await repository.changed_paths(merge.parents[0], merge.id):
+        if path in differing:
+            commits = (merge.parents[0], merge.id, theirs, ours)
+            before, after, now, new = [await _lines(repository, each, path) for each in commits]
+            if (after - before) & (now - new) or (before - after) & (new - now):
+                undone.append(path)
+    return undone
+
+
+async def _lines(repository: Repository, commit: str, path: str) -> set[bytes]:
+    """An empty line stands for the file itself."""
+    done = await repository.git.attempt("cat-file", "blob", f"{commit}:{path}")
+    lines = (b"".join(line.split()) for line in done.stdout.splitlines())
+    return set() if done.returncode else {b"", *lines}

@@ -6,7 +6,7 @@ part. The record is the run's history, `push_records`, and the merges that are m
 
 from runner.engine.messages import Base
 from runner.workspace.merging import ConflictError, Logged, Maker, log, merged_tree, write_commit
-from runner.workspace.others import brings_others, others_trailer, without_others
+from runner.workspace.others import brings_others, others_trailer, undone_paths, without_others
 from runner.workspace.push_records import recorded_commits
 from runner.workspace.repository import Repository
 
@@ -38,6 +38,18 @@ class Rejoiner:
             subject = f"Merge what others pushed to {branch}"
         tree = await merged_tree(repository, ours, theirs, shared)
         return await self._merge(tree, ours, theirs, subject, branch)
+
+    async def check_kept(self, branch: str, ours: str) -> None:
+        """Raises ConflictError if a step was given others' changes, and wrote over them.
+
+        Git sees no conflict there, as when a command generates a file that a person has mended.
+        """
+        repository, base = self._repository, self._base["commit"] or ours
+        merges = [each for each in await log(repository, ours, base) if brings_others(each, branch)]
+        if merges and (theirs := await repository.fetch_branch(branch, base)):
+            found = [await undone_paths(repository, each, theirs, ours) for each in merges]
+            if paths := sorted(set().union(*found)):
+                raise ConflictError(paths)
 
     async def with_current_workflows(self, branch: str, ours: str) -> str | None:
         """`ours`, merged with the default branch, if that gives it that branch's workflow files.

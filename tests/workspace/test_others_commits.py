@@ -162,6 +162,30 @@ async def test_a_conflict_stops_the_push_and_the_cure_that_it_names_works(team):
     assert (await team.push(job, second, first), team.changed()) == (None, {"a": "mine", "b": ""})
 
 
+@pytest.mark.parametrize(
+    ("step", "undone"),
+    [
+        ({"a": "generated\n"}, "a"),
+        ({"unwanted": ""}, "unwanted"),
+        ({"a": "first\n  mended\nlast\n"}, None),
+    ],
+)
+@in_loop
+async def test_a_step_may_build_on_a_persons_change_but_not_write_over_it(team, step, undone):
+    job = await team.job()
+    await team.push(job, first := await team.work(job, {"a": "faulty\n", "unwanted": ""}))
+    theirs = team.by_hand(A, {"a": "mended\n", "unwanted": None})
+    second = await team.work(job, step, on=await job.rejoiner.with_origin(A, first, first))
+    reason = await team.push(job, second, first)
+    if undone:
+        assert f"in {undone}. Nothing there was changed" in reason and team.tip() == theirs
+        team.by_hand(A, {}, "merge", f"origin/baton/r1/set-aside/{second[:12]}")
+        assert await team.push(job, second, first) is None
+    third = await team.work(job, {"b": ""}, on=second)
+    assert await team.push(job, third, second) is None
+    assert team.changed().keys() >= {"a", "b"}
+
+
 @in_loop
 async def test_an_origin_that_takes_only_branches_still_gets_them(team):
     write(team.origin, {"hooks/pre-receive": "#!/bin/sh\n! grep -qv refs/heads/\n"})
