@@ -53,6 +53,7 @@ class Job(NamedTuple):
     manual: bool = False  # A person played this job, after the pipeline was started.
     workflow_file: WorkflowFile | None = None  # Where the job is defined, or called from.
     environment: str | None = None  # As the pipeline's author gave it to Baton.
+    workspace: Path | None = None  # Where the runner has put this job's checkouts.
     outputs_file: Path | None = None
     summary_file: Path | None = None
 
@@ -86,6 +87,10 @@ def required(env: Mapping[str, str], name: str) -> str:
             "Pass the runner's own variables on to Baton, for example into its container.",
         )
     return env[name]
+
+
+def folder(env: Mapping[str, str], name: str) -> Path | None:
+    return Path(env[name]) if env.get(name, "").startswith("/") else None
 
 
 def number(env: Mapping[str, str], name: str, default: int) -> int:

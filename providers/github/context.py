@@ -7,7 +7,7 @@ from typing import Any
 
 from providers.command import Command, as_edited, parse_command
 from providers.errors import ProviderError
-from providers.job import Job, Revision, Thread, WorkflowFile, identity, number, required
+from providers.job import Job, Revision, Thread, WorkflowFile, folder, identity, number, required
 from providers.markers import OPENING
 from providers.platforms import GITHUB
 from providers.repository import locate
@@ -66,6 +66,7 @@ def github_job(env: Mapping[str, str]) -> Job:
         pushed=_checked_out(env) if event == "push" else _pushed(event, payload, head),
         workflow_file=_workflow_file(env, path),
         environment=env.get("BATON_JOB_ENVIRONMENT") or None,
+        workspace=folder(env, "GITHUB_WORKSPACE"),
         outputs_file=Path(outputs) if outputs else None,
         summary_file=Path(summary) if summary else None,
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from providers.command import Command, as_edited, parse_command
 from providers.errors import ProviderError
-from providers.job import Job, Revision, Thread, identity, number, required
+from providers.job import Job, Revision, Thread, folder, identity, number, required
 from providers.markers import OPENING
 from providers.platforms import GITLAB
 from providers.repository import locate
@@ -52,6 +52,7 @@ def gitlab_job(env: Mapping[str, str]) -> Job:
         command=_command(note) if thread else None,
         on_own_comment=str(note.get("note")).startswith(OPENING),
         pushed=_pushed(env, head, payload),
+        workspace=folder(env, "CI_PROJECT_DIR"),
         manual=env.get("CI_JOB_MANUAL") == "true",
     )
 

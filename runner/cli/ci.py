@@ -20,6 +20,7 @@ from runner.driver.ci.excuse import is_excused, what_is_missing
 from runner.driver.ci.installing import install_tools
 from runner.driver.ci.job import Ending, work
 from runner.driver.ci.own_events import NothingToStart
+from runner.driver.ci.ownership import trust_checkout
 from runner.driver.ci.request import Context, Request
 from runner.driver.offers import Settings
 from runner.driver.project import Project
@@ -48,6 +49,7 @@ async def main(options: Namespace, console: Console) -> int:
     except ProviderError as error:
         raise BatonError(Code.PLATFORM_FAILED, str(error)) from error
     console.log = open_log(job.platform, console.write_error)
+    env |= await trust_checkout(Path.cwd(), job.workspace, env)
     project = await Project.open(Path.cwd(), env, options.dir, request.token, options.tools)
     settings = _settings(options, job, project)
     if tools := await install_tools(options.install, project.home.root, env, console.say):
