@@ -15,6 +15,7 @@ from providers.repository import from_origin
 from runner.agents import tools
 from runner.agents.machine import locate
 from runner.agents.versions import PACKAGES
+from runner.driver.preflight import problems_here, problems_on_origin
 from runner.driver.project import Project
 from runner.errors import BatonError
 from runner.store.home import home_folder
@@ -49,7 +50,7 @@ async def examine(cwd: Path, env: Mapping[str, str], folder: str | None) -> list
             checks.append(_broken("settings", error.message, None))
         else:
             checks.append(await _repository(project))
-            probes += [_push(project), _requests(project)]
+            probes += [_branches(project), _push(project), _requests(project)]
     return checks + await asyncio.gather(*probes)
 
 
@@ -81,6 +82,17 @@ async def _repository(project: Project) -> Check:
         detail = "It has no commit for a branch to start from."
         return _missing("repository", detail, "Run `git add --all && git commit -m Start`.")
     return _ok("repository", str(project.root))
+
+
+async def _branches(project: Project) -> Check:
+    """What a run with branches would be refused for."""
+    if not (repository := project.repository):
+        return _missing("branches", "They need a git repository.", None)
+    origin = Origin(repository.pinned, time_limit=PATIENCE, pauses=())
+    if problems := await problems_here(repository) + await problems_on_origin(origin):
+        details, cures = zip(*problems, strict=True)
+        return _missing("branches", " ".join(details), " ".join(cures))
+    return _ok("branches", "Nothing was found in the way of steps' branches")
 
 
 async def _tool(name: str, env: Mapping[str, str]) -> Check:

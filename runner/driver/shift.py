@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runner.driver.bench import Bench
 from runner.driver.driver import Driver
 from runner.driver.executor import Hooks
+from runner.driver.preflight import check_run
 from runner.driver.pushing import Pushing
 from runner.driver.set_aside import push_set_aside
 from runner.driver.signals import Signals
@@ -96,8 +97,12 @@ class Shift:
         await self._driver.take_over()
         if duties.handoff:
             await duties.handoff.save()  # a folder that cannot take it is refused before any step
+        was_settled = self._bench.run.root.settled
+        await self._preflight()
         if duties.before:
             await self._unless_stopped(duties.before())
+        if was_settled:  # a retry may have opened it again
+            await self._preflight()
         await self._unless_stopped(self._pushing.prepare())
         for keeper in (duties.handoff, duties.ref, duties.watch, self._pushing):
             if keeper:
@@ -109,6 +114,9 @@ class Shift:
         await self._driver.drive()
         if duties.after:
             duties.after()
+
+    async def _preflight(self) -> None:
+        await self._unless_stopped(check_run(self._bench, pushes=not self._duties.why_not_push))
 
     async def _push_the_rest(self) -> None:
         await self._pushing.push_the_rest()

@@ -1,7 +1,10 @@
 """A token may expire, and a push may take minutes. Neither costs finished work."""
 
+import asyncio
+
 import pytest
 
+from runner.driver.shift import Shift
 from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.git_server import GitServer
@@ -39,13 +42,21 @@ def test_so_does_one_whose_api_token_expires(pipeline):
     assert (len(ci.forge.requests), ci.marks) == (1, ["a"])
 
 
-def test_max_duration_lets_a_delivery_finish_its_push(pipeline):
+def test_max_duration_lets_a_delivery_finish_its_push(pipeline, monkeypatch):
     ci = pipeline("steps: [{id: a, workspace: new, command: echo a > a, deliver: push}]")
     first = ci.job()
     first.run("flow", "--no-push", "--handoff")
     wait = "echo >> tries; until [ -e go ]; do sleep 0.05; done"
     ci.hook(f"if grep -q refs/heads/main; then {wait}; fi")
-    process = ci.job("next", given=[first]).start("--max-duration", "5s")
+    watch = Shift._watch_the_time
+
+    async def up_during_the_push(shift, _):
+        while not (ci.origin / "tries").exists():
+            await asyncio.sleep(0.02)
+        await watch(shift, 0)
+
+    monkeypatch.setattr(Shift, "_watch_the_time", up_during_the_push)
+    process = ci.job("next", given=[first]).start("--max-duration", "1h")
     wait_until(lambda: "--max-duration is up" in process.printed(2))
     (ci.origin / "go").touch()
     assert process.finish().status == 0
