@@ -13,6 +13,7 @@ from runner.driver.bench import Bench
 from runner.driver.branch_updates import BranchUpdates
 from runner.driver.checkouts import Checkouts
 from runner.driver.commands import run_command, run_setup
+from runner.driver.format1 import has_old_commands
 from runner.driver.outage import raise_if_outage
 from runner.driver.output import Output
 from runner.driver.scratch import Scratch
@@ -133,20 +134,23 @@ class StepExecutor:
         if self._deliveries:
             name = self._bench.run.definitions.name
             attempt = attempt._replace(workflow=name, pushes="push" in self._deliveries)
+        inherits = has_old_commands(self._bench.run)  # 1.0 passed on undeclared credentials
         opening = self._bench.copies.open(
             await task.until_stopped(self._updates.workspace_for(lease, site.output.line)),
             attempt,
             setup=lease.get("setup"),
             prompt="prompt" in lease,
             sandboxed=site.sandboxed,
+            has_secrets=inherits or bool(lease["envScope"]["provide"]),
+            setup_has_secrets=inherits or ("setup" in lease and bool(lease["setup"]["env"])),
         )
         async with AsyncExitStack() as stack:
             place = await task.until_stopped(stack.enter_async_context(opening))
             site = site._replace(path=place.path)
-            for note in place.notes:
-                site.output.line(f"baton: {note}")
+            _log_notes(site, place.notes)
             if place.setup_due and (fault := await task.until_stopped(self._set_up(site, place))):
                 return _failed(fault)
+            _log_notes(site, place.notes)
             if place.assets_digest:
                 task.result["assets"] = place.assets_digest
             site = site._replace(git_variables=await place.environment())
@@ -161,8 +165,9 @@ class StepExecutor:
                 result = Result(outcome="released")
             built = {artifact["path"] for artifact in result.get("artifacts", ())}
             left = await place.finish(self._bench.masker, built)
-            for note in left.notes:
-                site.output.line(f"baton: {note}")
+            _log_notes(site, list(left.notes))
+            if left.ignored_files:
+                task.result["ignored_files"] = list(left.ignored_files)
             task.result["changes"] = left.changes
             return _unless(left.failure, result)
 
@@ -234,6 +239,12 @@ class StepExecutor:
         except BatonError as error:
             return _unless(self._blame(error), result)
         return result
+
+
+def _log_notes(site: Site, notes: list[str]) -> None:
+    """Empties the list, so that each is logged once."""
+    while notes:
+        site.output.line(f"baton: {notes.pop(0)}")
 
 
 def _failed(cause: Failure) -> Result:

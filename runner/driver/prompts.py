@@ -117,6 +117,12 @@ async def _about_the_tree(site: Site, place: Place | None) -> list[str]:
         # Git is read-only in a sandbox.
         place.merges_the_rest = site.sandboxed
         notes.append(_conflict_note(place.conflict, place.merges_the_rest))
+        if place.hidden_conflicts:
+            notes.append(
+                f"{', '.join(place.hidden_conflicts)}: agent configuration is shown as it was "
+                "before the conflict, without markers. Read both sides with `git show :2:FILE` and "
+                "`git show :3:FILE`, and write the merged text to the file."
+            )
     if "artifactsFrom" in site.task.lease:
         notes.append(f"Files that earlier steps built are under {site.scratch / 'artifacts'}.")
     return notes
