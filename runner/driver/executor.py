@@ -169,6 +169,9 @@ class StepExecutor:
             if left.ignored_files:
                 task.result["ignored_files"] = list(left.ignored_files)
             task.result["changes"] = left.changes
+            if left.failure and result["outcome"] == "released" and not place.conflict:
+                # Its work is off the branch, and a resumed agent would not know.
+                return result | _failed(left.failure)
             return _unless(left.failure, result)
 
     async def _set_up(self, site: Site, place: Place) -> Failure | None:

@@ -1,5 +1,7 @@
 """What a run's steps see of an earlier step's configuration, and what it says of ignored files."""
 
+import signal
+
 TOOL = """#!/bin/sh -e
     echo {} > "$BATON_RESULT"; head -1 | sh -e
 """
@@ -35,3 +37,16 @@ def test_a_test_sees_the_branch_and_a_step_with_a_secret_the_base(project):
     assert baton.marks == ["setup base", "setup base", "test branch", "deploy base"], done.err
     assert done.steps["change.edit"]["ignored_files"] == ["lib/util.sh"]
     assert "git ignores them: lib/util.sh" in done.err
+
+
+def test_an_interrupted_prompt_whose_edit_cannot_be_merged_is_not_resumed_without_it(project):
+    body = """
+        steps:
+          - {id: one, workspace: new, command: echo one > .mcp.json}
+          - {id: two, needs: one, workspace: new, prompt: "echo two > .mcp.json; hold two"}
+    """
+    baton = project(body, FILES)
+    driver = baton.begin(until="two")
+    driver.signal(signal.SIGTERM)
+    driver.finish()
+    assert baton("status", "last", "--json").steps["two"]["code"] == "merge_conflict"
