@@ -16,6 +16,7 @@ from runner.system.files import put, remove, walk
 from runner.system.git import Git, joined
 from runner.workspace.files import file_clock, fingerprint, stamp
 from runner.workspace.git_dir import GitDir, init_reftable
+from runner.workspace.lfs_folder import refer_to_origin
 from runner.workspace.objects import GITLINK
 from runner.workspace.repository import Head, Repository
 from runner.workspace.slots import Slot
@@ -109,6 +110,7 @@ class Worktree:
         if repository.sparse_patterns is not None:
             (git_dir / "info").mkdir()
             (git_dir / "info/sparse-checkout").write_bytes(repository.sparse_patterns)
+        refer_to_origin(repository, git_dir)
         if keys := repository.pinned.git_crypt:
             (git_dir / "git-crypt").symlink_to(keys)
         if repository.pinned.has_reftable:

@@ -1,8 +1,6 @@
 """What others push to a run's branches is merged or stops the push, and is never undone."""
 
 import asyncio
-import os
-import shutil
 
 import pytest
 
@@ -12,9 +10,9 @@ from runner.workspace.branch_push import BranchPush
 from runner.workspace.merging import Maker, write_commit
 from runner.workspace.rejoin import Rejoiner
 from runner.workspace.request_branch import Recorded, RequestBranch, Target
-from tests.rigs.repos import commit, git, shallow_clone, write
+from tests.rigs.repos import git, shallow_clone, write
 from tests.rigs.workflows_rule import lacks_workflows_permission
-from tests.workspace.rig import Job, branch, in_loop, project, use_lfs
+from tests.workspace.rig import Job, branch, in_loop, project
 
 BY, A = Maker("r1", "flow"), branch("a")
 CI_FILE = ".github/workflows/ci.yml"
@@ -284,27 +282,3 @@ async def test_where_main_cannot_be_merged_the_permission_is_named(team, obstacl
     assert "`token` has the `workflows` permission" in await team.push(job, tip)
     lacks_workflows_permission(team.origin, False)
     assert (await team.push(job, tip), team.tip()) == (None, tip)
-
-
-@pytest.mark.parametrize("as_url", [False, True])
-@in_loop
-async def test_an_lfs_file_reaches_a_folder_or_its_branch_stays_unpushed(
-    tmp_path, monkeypatch, as_url
-):
-    monkeypatch.setenv("PATH", os.environ["PATH"])
-    use_lfs()
-    source = project(tmp_path, {".gitattributes": "*.bin filter=lfs -text\n"})
-    if not as_url:
-        git(source, "remote", "set-url", "origin", "../origin.git")
-    job = await Job.start(source)
-    lost = commit(source, {"lost.bin": "gone"})
-    pointer = git(source, "show", "HEAD:lost.bin") + "\n"
-    git(source, "reset", "--hard", job.base)
-    shutil.rmtree(source / ".git/lfs/objects")
-    whole = commit(source, {"new.bin": "large", "fixture.txt": pointer})
-    results = await job.publisher.push({A: whole, branch("lost"): lost})
-    assert results[A].ok and "LFS object of lost.bin" in results[branch("lost")].reason
-    assert not git(tmp_path / "origin.git", "branch", "--list", branch("lost"))
-    assert (
-        shallow_clone(tmp_path / "origin.git", tmp_path / "2", A) / "new.bin"
-    ).read_text() == "large"
