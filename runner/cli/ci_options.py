@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from string import Template
 
-from runner.cli.options import positive, words
+from runner.cli.options import duration, positive, words
 from runner.errors import BatonError, Code
 
 PREFIX = "BATON_INPUT_"
@@ -39,7 +39,7 @@ def add(parser: ArgumentParser) -> None:
     option("--from", dest="sources", metavar="DIR", action="append", default=[], help=searched)
     option("--run", metavar="ID", help="resume that run, from an earlier pipeline")
     option("--key", metavar="NAME", default="", help="which run, where a pipeline has several")
-    option("--max-duration", metavar="TIME", type=_duration, help="hand off then, as in 50m")
+    option("--max-duration", metavar="TIME", type=duration, help="hand off then, as in 50m")
     option("--respond", metavar="STEP=CHOICE", type=_answer, help="answer a gate first")
     option("--note", metavar="TEXT", help="a note for that answer")
     flag("--retry-failed", "retry what failed the run")
@@ -90,15 +90,6 @@ def _expanded(line: str, env: Mapping[str, str]) -> list[str]:
     """`issue=$TEXT` is one input, whatever TEXT holds. A bare `$PAIRS` gives one for each line."""
     text = Template(line).safe_substitute(defaultdict(str, env))
     return [text] if "=" in line else _lines(text)
-
-
-def _duration(text: str) -> float:
-    from runner.language.durations import parse_duration
-
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
 
 
 def _answer(text: str) -> tuple[str, str]:

@@ -13,6 +13,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def duration(text: str) -> float:
+    from runner.language.durations import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
 def tool_names(text: str) -> dict[str, str]:
     pairs = [word.partition("=") for word in words(text)]
     if not all(name and tool for name, _, tool in pairs):

@@ -12,6 +12,7 @@ from runner.cli.options import (
     add_optional_step,
     add_run,
     add_starting,
+    duration,
     positive,
 )
 from runner.errors import BatonError, Code
@@ -76,9 +77,13 @@ def _env(parser: ArgumentParser) -> None:
 
 def _clean(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", nargs="?", help="by default, every finished run")
-    parser.add_argument("--force", action="store_true", help="also remove unpushed work")
+    force = "also remove unpushed work and, with --remote, failed runs and unmerged branches"
+    parser.add_argument("--force", action="store_true", help=force)
     remote = "also remove merged or empty branches, and run refs, on origin"
     parser.add_argument("--remote", action="store_true", help=remote)
+    age = "only runs that have not changed for this long, as in 30d"
+    parser.add_argument("--older-than", metavar="TIME", type=duration, help=age)
+    parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
 
 
 _COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {

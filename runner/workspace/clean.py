@@ -1,13 +1,15 @@
 """Removing what Baton made for a finished run, and nothing else."""
 
 import os
-from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.engine.messages import Base
 from runner.errors import BatonError
 from runner.system.git import joined
-from runner.workspace.repository import FETCHED, Repository, is_run_branch
+from runner.workspace.merged import merged_into
+from runner.workspace.origin_branches import target_tip
+from runner.workspace.repository import FETCHED, Repository
 from runner.workspace.slots import Slots
 from runner.workspace.worktree import Worktree
 
@@ -21,7 +23,7 @@ class Cleaned(NamedTuple):
 
 
 async def clean_run(
-    repository: Repository, run: str, base: Base, *, force: bool = False
+    repository: Repository, run: str, base: Base, *, force: bool = False, dry_run: bool = False
 ) -> Cleaned:
     """Remove a finished run's worktrees and refs. Only `force` removes work that origin lacks."""
     slots, result = Slots(repository.home), Cleaned([], {})
@@ -30,29 +32,34 @@ async def clean_run(
         return result
     recorded = list(dict.fromkeys(os.fsdecode(notes.read_bytes()).split("\n")[:-1]))
     present = await _refs(repository, f"{_HEADS}baton/{run}", "refs/baton")
-    safe = [] if force else await _safe_commits(repository, run, base)
+    tips = {present[ref] for ref in recorded if ref in present}
+    safe = tips if force or not tips else await _safe_tips(repository, run, base, tips)
     for ref in recorded:
         branch, tip = ref.removeprefix(_HEADS), present.get(ref)
-        if tip and not force and await repository.commits([tip], safe):
+        if tip and tip not in safe:
             result.kept[ref] = _UNPUSHED
         elif ref != branch and await repository.has_checked_out(branch):
             result.kept[ref] = "you have it checked out"
-        elif ref != branch and not await _remove_copy(repository, slots, branch, result, force):
+        elif ref != branch and not await _remove_copy(
+            repository, slots, branch, result, force, dry_run
+        ):
             result.kept[ref] = "its worktree has changes that are not committed"
         elif tip:
-            await repository.git.run("update-ref", "--no-deref", "-d", ref, tip)
+            if not dry_run:
+                await repository.git.run("update-ref", "--no-deref", "-d", ref, tip)
             result.removed.append(ref)
-    if not result.kept:
+    if not (result.kept or dry_run):
         notes.unlink()
     return result
 
 
-async def clean_pool(repository: Repository) -> int:
+async def clean_pool(repository: Repository, *, dry_run: bool = False) -> int:
     """Remove the idle worktrees that wait to be reused, and give their number."""
     count = 0
     for slot in Slots(repository.home).pool():
         try:
-            await Worktree(repository, slot).destroy()
+            if not dry_run:
+                await Worktree(repository, slot).destroy()
         finally:
             slot.unlock()
         count += 1
@@ -65,40 +72,19 @@ async def forget_fetched(repository: Repository) -> None:
     await repository.git.run("update-ref", "--stdin", stdin=joined(deletions, "\n"))
 
 
-async def clean_remote(
-    repository: Repository, run: str, base: Base, branches: Iterable[str]
-) -> Cleaned:
-    """Of the `branches` that the run reported, remove from origin the empty and the merged."""
-    result = Cleaned([], {})
-    tips = await repository.origin.ls_remote(f"{_HEADS}baton/{run}/*")
-    safe = await _base_commits(repository, base)
-    spent: dict[str, str] = {}
-    for ref in (_HEADS + branch for branch in branches if is_run_branch(branch, run)):
-        if tip := tips.get(ref):
-            await repository.ensure(tip, base=base["commit"])
-            if await repository.commits([tip], safe):
-                result.kept[ref] = "it is not merged"
-            else:
-                spent[ref] = tip
-    for ref, pushed in (await repository.origin.push(dict.fromkeys(spent), leases=spent)).items():
-        if pushed.ok:
-            result.removed.append(ref)
-        else:
-            result.kept[ref] = pushed.reason
-    return result
-
-
 async def _remove_copy(
-    repository: Repository, slots: Slots, branch: str, result: Cleaned, force: bool
+    repository: Repository, slots: Slots, branch: str, result: Cleaned, force: bool, dry_run: bool
 ) -> bool:
     async with slots.turn(branch):
         if slot := slots.of(branch):
             tree = Worktree(repository, slot)
             if not force and await tree.has_unsaved_work():
                 return False
-            await tree.destroy()
+            if not dry_run:
+                await tree.destroy()
             result.removed.append(str(tree.path))
-        slots.forget(branch)
+        if not dry_run:
+            slots.forget(branch)
     return True
 
 
@@ -110,23 +96,15 @@ async def _refs(repository: Repository, *prefixes: str) -> dict[str, str]:
     return {ref: commit for ref, _, commit in rows}
 
 
-async def _base_commits(repository: Repository, base: Base) -> list[str]:
-    """The base, and the tip of its branch on origin."""
-    await repository.ensure(*filter(None, [base["commit"]]))
-    tip = await repository.fetch_branch(base["ref"], base["commit"]) if base["ref"] else None
-    return [commit for commit in (base["commit"], tip) if commit]
-
-
-async def _safe_commits(repository: Repository, run: str, base: Base) -> list[str]:
-    """Whatever these contain is not lost with a ref: origin has it, or the user has merged it."""
-    commits = [base["commit"]] if base["commit"] else []
-    if base["ref"]:
-        commits += (await _refs(repository, _HEADS + base["ref"])).values()
-    try:
-        commits += (await repository.origin.ls_remote(f"{_HEADS}baton/{run}/*")).values()
-        commits += await _base_commits(repository, base)
-        await repository.ensure(*commits, base=base["commit"])
-    except BatonError:
-        pass  # with no origin to ask, its commits count as unpushed
-    absent = await repository.lacking(commits)
-    return [commit for commit in commits if commit not in absent]
+async def _safe_tips(repository: Repository, run: str, base: Base, tips: set[str]) -> set[str]:
+    """Those that are not lost with their refs: origin has them, or they have been merged."""
+    held = [base["commit"]] if base["commit"] else []
+    targets = [*(await _refs(repository, _HEADS + base["ref"])).values()] if base["ref"] else []
+    with suppress(BatonError):  # with no origin to ask, its commits count as unpushed
+        held += (await repository.origin.ls_remote(f"{_HEADS}baton/{run}/*")).values()
+        targets += filter(None, [await target_tip(repository, base)])
+        await repository.ensure(*held, base=base["commit"])
+    absent = await repository.lacking(held)
+    held = [commit for commit in held if commit not in absent]
+    safe = {tip for tip in tips if not await repository.visible_commits([tip], [*held, *targets])}
+    return safe if safe == tips else safe | await merged_into(repository, tips, targets)

@@ -25,12 +25,15 @@ def scattered(pipeline):
     return ci, scatter, run
 
 
-def test_a_queued_shard_starts_nothing(scattered):
+@pytest.mark.parametrize("is_cleaned", [False, True])
+def test_a_queued_shard_starts_nothing(scattered, is_cleaned):
     ci, scatter, run = scattered
     ci.laptop()("cancel", run)
+    if is_cleaned:
+        ci.laptop()("clean", "--remote")
     before, done = ci.refs(), ci.job("shard", given=[scatter]).run(*SHARD)
     assert (done.status, ci.marks, ci.refs()) == (0, [], before)
-    assert "The run was cancelled" in done.err
+    assert ("removed from origin" if is_cleaned else "was cancelled") in done.err
 
 
 @pytest.mark.parametrize("step", [(), ("each",)])
