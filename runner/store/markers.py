@@ -9,18 +9,13 @@ import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runner.store import ref_tree
 from runner.store.manifest import Shard
+from runner.store.ref_tree import empty_commit
 from runner.system.origin import Origin, Pushed
 
 PREFIX = "refs/baton/markers/"
 _SHARD = re.compile(r"shard-v1-(\d{1,12})-([1-9]\d{0,8})-of-([1-9]\d{0,8})-(\w+)", re.ASCII)
 _CANCELLED = "cancelled-v1-"
-_IDENTITY = {
-    f"GIT_{role}_{field}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for field, value in (("NAME", "Baton"), ("EMAIL", "baton@localhost"))
-}
 
 
 class Markers(NamedTuple):
@@ -60,10 +55,6 @@ async def listed(origin: Origin, run: str) -> list[str]:
 
 
 async def put(origin: Origin, run: str, name: str, replacing: Iterable[str] = ()) -> Pushed:
-    git, ref = origin.git, f"{PREFIX}{run}/{name}"
-    tree = await ref_tree.tree(git, {})
-    commit = await git.text(
-        "commit-tree", "--no-gpg-sign", "-m", "Baton marker", tree, env=_IDENTITY
-    )
+    ref, commit = f"{PREFIX}{run}/{name}", await empty_commit(origin.git, "Baton marker")
     gone = {f"{PREFIX}{run}/{each}": None for each in replacing}
     return (await origin.push({ref: commit, **gone}, atomic=bool(gone)))[ref]

@@ -20,6 +20,11 @@ from runner.system.git import Git, joined
 Entries = Mapping[str, str]
 
 _FILE_LIMIT = 20_000
+IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "Baton"), ("EMAIL", "baton@localhost"))
+}
 
 
 async def blob(git: Git, data: bytes) -> str:
@@ -29,6 +34,13 @@ async def blob(git: Git, data: bytes) -> str:
 async def tree(git: Git, entries: Entries) -> str:
     listing = joined(f"{entry}\t{name}" for name, entry in entries.items())
     return await git.text("mktree", "-z", stdin=listing)
+
+
+async def empty_commit(git: Git, message: str) -> str:
+    """Its id follows from the message alone, on any machine."""
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
+    options = ("--no-gpg-sign", "-m", message, await tree(git, {}))
+    return await git.text("commit-tree", *options, env=IDENTITY | dates)
 
 
 async def listed(git: Git, commit: str, *options: str) -> dict[str, str]:

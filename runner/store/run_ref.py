@@ -23,11 +23,6 @@ PREFIX = "refs/baton/runs/"
 # A push in progress holds a lease on the run ref, so meanwhile the claim is renewed on this one.
 HEARTBEATS = "refs/baton/heartbeats/"
 _CLAIM = "claim.json"
-_IDENTITY = {
-    f"GIT_{role}_{field}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for field, value in (("NAME", "Baton"), ("EMAIL", "baton@localhost"))
-}
 
 
 class RefForbidden(OriginError):
@@ -207,7 +202,7 @@ class RunRef:
         parent = ["-p", old.commit] if old.commit else []
         tree = await ref_tree.tree(self._git, entries)
         return await self._git.text(
-            "commit-tree", "--no-gpg-sign", *parent, "-m", message, tree, env=_IDENTITY
+            "commit-tree", "--no-gpg-sign", *parent, "-m", message, tree, env=ref_tree.IDENTITY
         )
 
     async def _descends(self, commit: str, ancestor: str) -> bool:
