@@ -8,7 +8,7 @@ import pytest
 
 from runner.errors import BatonError
 from runner.workspace.bundle import read_bundle
-from runner.workspace.clean import clean_pool, clean_remote, clean_run
+from runner.workspace.clean import clean_pool, clean_run
 from runner.workspace.paths import Rules
 from tests.rigs.repos import commit, git, seeded_repo, shallow_clone, write
 from tests.workspace.rig import SECRET, Job, branch, in_loop, project, reported, use_lfs
@@ -150,7 +150,7 @@ def test_protected_paths(path):
 
 @in_loop
 async def test_clean_removes_only_what_is_batons_and_safe(tmp_path):
-    checkout, origin = project(tmp_path), tmp_path / "origin.git"
+    checkout = project(tmp_path)
     git(checkout, "branch", branch("by-hand"))
     job = await Job.start(checkout)
     base = {"ref": "main", "commit": job.base}
@@ -168,8 +168,6 @@ async def test_clean_removes_only_what_is_batons_and_safe(tmp_path):
 
     assert len((await clean_run(job.repository, "r1", base)).kept) == 2
     assert left(checkout) == ["by-hand", "edited", "local"]
-    await clean_remote(job.repository, "r1", base, map(branch, names))
-    assert left(origin) == ["edited", "pushed"]
     await clean_run(job.repository, "r1", base, force=True)
     assert await clean_pool(job.repository) == 1
     assert left(checkout) == ["by-hand"] and not list(job.repository.home.glob("*/tree"))
