@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 
 from providers.markers import marked
 from providers.provenance import Provenance, read_provenance
@@ -19,6 +19,7 @@ from runner.engine.messages import Delivered, Lease
 from runner.engine.node import Node
 from runner.engine.requests import Result
 from runner.errors import BatonError, Code
+from runner.store.origin_lock import origin_lock
 from runner.system.origin import UnreachableError
 from runner.workspace.base_branch import BaseBranch, Landing
 from runner.workspace.files import naming
@@ -110,15 +111,21 @@ class _Delivery:
         provenance = Provenance(base or "", self._base, self._commit)
         proposal = proposal._replace(target=target.name, provenance=provenance)
         if not found or found.branch == self._branch:
-            found = await self._forge.call(
-                lambda api: api.open_request(proposal), Code.DELIVERY_FAILED
-            )
+            found = await self._find_or_open(proposal)
         if found.branch != self._branch:  # also if another has opened it since the look above
             target, *beneath = [each async for each in self._targets(below, found)]
             target = target._replace(beneath=[each.tip for each in beneath])
             async with self._bench.publisher.lock(found.branch):
                 return await self._replace(found, proposal, target)
         return await self._opened(found, proposal)
+
+    async def _find_or_open(self, proposal: Proposal) -> Request:
+        """No forge refuses a second request with one key, so racing runs take turns."""
+        name, origin = f"{self._bench.run.base['ref']} {proposal.key}", self._repository.origin
+        async with origin_lock(origin, name, self._branch) if proposal.key else nullcontext():
+            return await self._forge.call(
+                lambda api: api.open_request(proposal), Code.DELIVERY_FAILED
+            )
 
     async def _opened(self, request: Request, proposal: Proposal) -> Result:
         """The request from the step's own branch, to which a retried step may have added."""

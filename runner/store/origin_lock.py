@@ -1,12 +1,14 @@
 """A lock that machines share: a ref on origin, which only one of them can create."""
 
+from __future__ import annotations
+
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from runner.errors import BatonError
-from runner.store.claim import Clock
+from runner.store import claim
 from runner.store.ref_tree import empty_commit
 from runner.system.origin import Origin
 
@@ -18,7 +20,7 @@ _RELEASE_SECONDS = 5
 
 @asynccontextmanager
 async def origin_lock(
-    origin: Origin, name: str, holder: str, clock: Clock | None = None
+    origin: Origin, name: str, holder: str, clock: claim.Clock | None = None
 ) -> AsyncIterator[None]:
     """For a few calls to a forge. Where origin refuses the ref, they are made without it.
 
@@ -28,7 +30,7 @@ async def origin_lock(
     own = await empty_commit(origin.git, f"Baton lock of {holder}")
     may_hold = True
     try:
-        may_hold = await _acquire(origin, ref, own, clock or Clock())
+        may_hold = await _acquire(origin, ref, own, clock or claim.Clock())
         yield
     finally:
         if may_hold:
@@ -37,7 +39,7 @@ async def origin_lock(
                     await origin.push({ref: None}, leases={ref: own})
 
 
-async def _acquire(origin: Origin, ref: str, own: str, clock: Clock) -> bool:
+async def _acquire(origin: Origin, ref: str, own: str, clock: claim.Clock) -> bool:
     seen, since, refusals = None, clock.now(), 0
     while refusals < 2:
         is_stale = clock.now() - since >= _STALE_SECONDS
