@@ -15,6 +15,7 @@ class Platform(NamedTuple):
     body_bytes: int = 1_000_000
     summary_bytes: int = 1024 * 1024
     output_bytes: int = 1_000_000
+    pushes_per_minute: int | None = None  # The most that it recommends, for one repository.
     quick_actions: bool = False  # Whether a line that starts with a slash is an order.
 
 
@@ -25,6 +26,7 @@ GITHUB = Platform(
     title_characters=256,
     label_characters=50,
     body_bytes=65_536,
+    pushes_per_minute=6,
     output_bytes=500_000,  # The 1 MB that a job may have is counted in UTF-16.
 )
 GITLAB = Platform(

@@ -25,6 +25,7 @@ from runner.workspace.repository import Repository
 
 if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
+    from runner.driver.push_pace import PushPace
     from runner.system.sandbox.policy import Support
     from runner.workspace.bundler import Bundler
     from runner.workspace.copies import Copies
@@ -90,6 +91,12 @@ class Bench:
 
         run, base = self.run.id, self.run.base["commit"] or ""
         return Bundler(self.repository, run, base, self.publisher, self.masker)
+
+    @cached_property
+    def push_pace(self) -> PushPace:
+        from runner.driver.push_pace import PushPace
+
+        return PushPace.of_origin(self.repository.origin.url, self.project.env)
 
     @cached_property
     def sessions(self) -> SessionStore:

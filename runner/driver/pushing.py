@@ -89,6 +89,7 @@ class Pushing:
         while not self._why_not:
             await self._push(self._due)
             await self._news.wait()
+            await self._bench.push_pace.wait()
             self._news.clear()
 
     async def push_the_rest(self) -> None:

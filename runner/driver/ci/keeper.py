@@ -143,6 +143,7 @@ class RefKeeper(_Follower):
     async def keep_up(self) -> None:
         while True:
             await self._news.wait()
+            await self._bench.push_pace.wait()
             with suppress(RefForbidden, RefUnavailable):  # if it lasts, the claim runs out
                 await self.save()
             await asyncio.sleep(_REF_PAUSE)
@@ -159,7 +160,8 @@ class RefKeeper(_Follower):
         revision = self._bench.run.revision
         while self._written < revision:
             if any(each.line < revision and self._is_due(each) for each in self._reports):
-                await asyncio.sleep(_POLL)
+                with self._bench.push_pace.hurrying():
+                    await asyncio.sleep(_POLL)
                 continue
             try:
                 await self._write({}, revision)

@@ -1,0 +1,51 @@
+"""Keeping the pushes that nothing waits for to the rate that the forge recommends."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from providers.errors import ProviderError
+from providers.repository import from_origin
+
+
+class PushPace:
+    """A token bucket that holds one minute's pushes. What is reported meanwhile goes in one."""
+
+    def __init__(self, per_minute: float | None, minute: float = 60) -> None:
+        self._interval = minute / per_minute if per_minute else 0
+        self._burst = minute - self._interval
+        self._full_at = 0.0
+        self._hurrying = 0
+        self._hurry = asyncio.Event()
+
+    @classmethod
+    def of_origin(cls, url: str, env: Mapping[str, str]) -> "PushPace":
+        try:
+            return cls(from_origin(url, env).platform.pushes_per_minute)
+        except ProviderError:
+            return cls(None)
+
+    def reserve(self, now: float) -> float:
+        """Count one push, and give the seconds until its turn."""
+        wait = max(0.0, self._full_at - self._burst - now)
+        self._full_at = max(self._full_at, now) + self._interval
+        return wait
+
+    async def wait(self) -> None:
+        if not self._hurrying and (seconds := self.reserve(asyncio.get_running_loop().time())):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._hurry.wait()
+                self._full_at -= self._interval  # or later pushes would pay for the hurried ones
+
+    @contextmanager
+    def hurrying(self) -> Iterator[None]:
+        """While a step waits for origin to be up to date."""
+        self._hurrying += 1
+        self._hurry.set()
+        try:
+            yield
+        finally:
+            self._hurrying -= 1
+            if not self._hurrying:
+                self._hurry.clear()
