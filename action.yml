@@ -163,10 +163,24 @@ runs:
       run: bash "$GITHUB_ACTION_PATH/scripts/prepare-sandbox.sh"
 
     - name: Download the handoffs
+      id: download
+      continue-on-error: true
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
         pattern: baton-*
-        path: ${{ steps.install.outputs.from }}
+        path: ${{ steps.install.outputs.from }}/first
+
+    # With a token it uses the REST API, which serves what the runner's own service may refuse to a
+    # re-run. That takes `actions: read`.
+    - name: Download the handoffs through the API
+      id: again
+      if: steps.download.outcome == 'failure'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: baton-*
+        path: ${{ steps.install.outputs.from }}/again
+        github-token: ${{ github.token }}
 
     - name: Run Baton
       id: baton
@@ -209,7 +223,10 @@ runs:
         BATON_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         BATON_INPUT_DIR: ${{ inputs.dir }}
         BATON_INPUT_STATE: ${{ steps.install.outputs.state }}
-        BATON_INPUT_FROM: ${{ steps.install.outputs.from }}
+        # A download that fails may leave a part of a handoff behind.
+        BATON_INPUT_FROM: >-
+          ${{ steps.install.outputs.from }}/${{ steps.download.outcome != 'failure' && 'first' ||
+          steps.again.outcome != 'failure' && 'again' || 'none' }}
         BATON_INPUT_ARTIFACT: ${{ steps.install.outputs.artifact }}
         # What this version starts. A handoff that claims an older format would get older rules.
         BATON_INPUT_MIN_FORMAT: "2"
@@ -218,6 +235,8 @@ runs:
         # composite step these contexts, but all give them to an input's default.
         BATON_JOB_INDEX: ${{ strategy.job-index }}
         BATON_JOB_MATRIX: ${{ inputs.variant }}
+        BATON_JOB_DOWNLOAD_FAILED: ${{ steps.again.outcome == 'failure' }}
+        BATON_JOB_STEP_STARTED: ${{ steps.install.outputs.started }}
         GITHUB_TOKEN: ${{ env.GITHUB_TOKEN || github.token }}
       # The runner signals only the step's first process, so Baton has to be that process.
       run: exec sh "$BATON_ENVIRONMENT/share/baton/scripts/run-job.sh"

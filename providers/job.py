@@ -54,6 +54,8 @@ class Job(NamedTuple):
     workflow_file: WorkflowFile | None = None  # Where the job is defined, or called from.
     environment: str | None = None  # As the pipeline's author gave it to Baton.
     workspace: Path | None = None  # Where the runner has put this job's checkouts.
+    step_started: int | None = None  # When the Action's step began, in Unix time.
+    download_failed: bool = False  # Earlier jobs may have left handoffs that this one lacks.
     outputs_file: Path | None = None
     summary_file: Path | None = None
 

@@ -12,6 +12,8 @@ from providers.markers import OPENING
 from providers.platforms import GITHUB
 from providers.repository import locate
 
+# What a step's `uses` says where it is Baton's Action.
+ACTION_PATTERN = r"(?i)[^/]+/baton(-ci)?@.+|\./(.*/)?baton/?|\./"
 # Causing these takes write access. Any other event, also one that is added later, is open.
 CLOSED_EVENTS = (
     "branch_protection_rule",
@@ -67,6 +69,8 @@ def github_job(env: Mapping[str, str]) -> Job:
         workflow_file=_workflow_file(env, path),
         environment=env.get("BATON_JOB_ENVIRONMENT") or None,
         workspace=folder(env, "GITHUB_WORKSPACE"),
+        step_started=number(env, "BATON_JOB_STEP_STARTED", 0) or None,
+        download_failed=env.get("BATON_JOB_DOWNLOAD_FAILED") == "true",
         outputs_file=Path(outputs) if outputs else None,
         summary_file=Path(summary) if summary else None,
     )

@@ -22,6 +22,7 @@ from runner.driver.ci.job import Ending, work
 from runner.driver.ci.own_events import NothingToStart
 from runner.driver.ci.ownership import trust_checkout
 from runner.driver.ci.request import Context, Request
+from runner.driver.ci.step_timeout import deadline_of_step
 from runner.driver.offers import Settings
 from runner.driver.project import Project
 from runner.driver.starting import Start
@@ -51,6 +52,8 @@ async def main(options: Namespace, console: Console) -> int:
     console.log = open_log(job.platform, console.write_error)
     env |= await trust_checkout(Path.cwd(), job.workspace, env)
     project = await Project.open(Path.cwd(), env, options.dir, request.token, options.tools)
+    if (limit := await deadline_of_step(job, project)) is not None:
+        request = request._replace(deadline=min(limit, request.deadline or limit))
     settings = _settings(options, job, project)
     if tools := await install_tools(options.install, project.home.root, env, console.say):
         env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])

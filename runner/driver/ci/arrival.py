@@ -51,6 +51,8 @@ async def run_id(context: Context) -> str:
 async def arrive(context: Context, sources: Sources, folder: RunFolder) -> Arrival:
     context.writer["began"] = context.orders.pipeline_began
     sources.read_handoffs(context.folders)
+    if context.job.download_failed:
+        await _refuse_unless_recorded(context, sources)
     # What can refuse a start comes before the claim, which would leave an empty run ref behind.
     known = await sources.ref_exists() or bool(sources.handoffs)
     may_clear_up = isinstance(sources.fault, RefUnavailable)
@@ -64,6 +66,26 @@ async def arrive(context: Context, sources: Sources, folder: RunFolder) -> Arriv
         run, context.job, await lost_jobs.read_markers(context.project, sources, run)
     )
     return Arrival(Database.create(folder.database, run, time.time), [])
+
+
+async def _refuse_unless_recorded(context: Context, sources: Sources) -> None:
+    """To go on without a handoff that is ahead of the run ref would set its work aside.
+
+    None is ahead if an earlier attempt of this job took them in, and then released the run.
+    """
+    await sources.read_ref()
+    job, state = context.job, sources.recorded
+    writers = [state.writer, *state.manifest["earlier"]] if state else []
+    own = (w for w in writers if (w["pipeline"], w["job"]) == (job.pipeline, job.identity))
+    failed = "The handoffs of this pipeline's jobs could not be downloaded"
+    if sources.is_claimed or not any(writer["attempt"] < job.attempt for writer in own):
+        raise BatonError(
+            Code.PLATFORM_FAILED,
+            f"{failed}, so this job has done nothing, and their work is still in them. Run it "
+            'again. If that fails too, use "Re-run all jobs", which repeats what the run ref does '
+            "not have. With `actions: read`, the Action has a second way to download them.",
+        )
+    context.say(f"warning: {failed}. Going on from the run ref.")
 
 
 def _missing(context: Context, fault: BatonError | None = None) -> BatonError:

@@ -17,18 +17,23 @@ async def own_environment(job: Job, project: Project) -> str | None:
     """Empty for a job that has none. None if that cannot be told."""
     if job.environment is not None:
         return job.environment
+    names = {_environment(each) for each in await own_definitions(job, project)}
+    return names.pop() if len(names) == 1 else None
+
+
+async def own_definitions(job: Job, project: Project) -> list[Any]:
+    """The jobs in the workflow file that this one may be. Empty if the file cannot be read."""
     repository, source = project.repository, job.workflow_file
     if not (repository and source):
-        return None
+        return []
     try:
         # From the commit that GitHub ran, whatever this job has checked out.
         await repository.ensure(source.commit)
         files = await repository.files_at(source.commit, _FOLDER)
     except BatonError:
-        return None
+        return []
     path = source.path.removeprefix(f"{_FOLDER}/")
-    names = {_environment(each) for each in _jobs_named(job.name, path, files, set())}
-    return names.pop() if len(names) == 1 else None
+    return list(_jobs_named(job.name, path, files, set()))
 
 
 def _jobs_named(name: str, path: str, files: Mapping[str, bytes], seen: set[str]) -> Iterator[Any]:

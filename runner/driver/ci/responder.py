@@ -16,7 +16,8 @@ from runner.engine.states import STOPPED
 from runner.errors import BatonError, Code
 
 _CURES = {
-    "github": "Give this job an `environment` that has required reviewers",
+    "github": "Give this job an `environment` that has required reviewers (a private repository "
+    "needs GitHub Enterprise for those)",
     "gitlab": "Give this job `when: manual`",
 }
 

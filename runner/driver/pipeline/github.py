@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import Any
 
+from providers.github.context import ACTION_PATTERN
 from runner.driver.pipeline.findings import Finding, error, warn
 from runner.driver.pipeline.job import UNSURE, Input, Job, elements, entries, text_of
 from runner.driver.pipeline.order import check_need, in_running_order
@@ -15,7 +16,6 @@ from runner.language.diagnostics import Spot
 
 MAX_MATRIX = 256  # GitHub's own limit
 
-_ACTION = r"(?i)[^/]+/baton(-ci)?@.+|\./(.*/)?baton/?|\./"
 _EXPRESSION = r"\$\{\{((?:(?!\$\{\{).)*?)\}\}"
 _OWN_TOKEN = r"\$\{\{\s*(github\.token|secrets\.GITHUB_TOKEN)\s*\}\}|"
 
@@ -99,7 +99,7 @@ def _stores_credentials(step: Spot) -> bool:
 
 
 def _is_baton(step: Spot) -> bool:
-    return bool(re.fullmatch(_ACTION, text_of(step.at("uses").value).strip()))
+    return bool(re.fullmatch(ACTION_PATTERN, text_of(step.at("uses").value).strip()))
 
 
 def _filled(spot: Spot, known: Mapping[str, str]) -> str:

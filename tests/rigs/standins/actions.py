@@ -1,7 +1,8 @@
 """Offline stand-ins for GitHub's own actions, which keep the rules that act's server does not.
 
 Inputs come as WITH_*. An artifact is the folder RIG_ARTIFACTS/<run id>/<name>. An upload takes one
-file or folder, and no globs.
+file or folder, and no globs. RIG_BROKEN_DOWNLOADS names the ways that fail half way, as they may on
+a re-run: `service`, the runner's own, and `api`, which a `github-token` chooses.
 """
 
 import base64
@@ -107,6 +108,11 @@ def download_artifact():
     for artifact in found:
         target = Path(given("path"), "" if flat else artifact.name)
         shutil.copytree(artifact, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        way = "api" if given("github-token") else "service"
+        if way in os.environ.get("RIG_BROKEN_DOWNLOADS", ""):
+            for file in files_under(target):
+                file.write_bytes(file.read_bytes()[:10])
+            sys.exit("Unable to download artifact(s): (404) Not Found: workflow run not found")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ inputs:
   pattern: { default: "" }
   path: { default: "." }
   merge-multiple: { default: "false" }
+  github-token: { default: "" }
   run-id: { default: "" }
 runs:
   using: composite
@@ -15,5 +16,6 @@ runs:
         WITH_PATTERN: ${{ inputs.pattern }}
         WITH_PATH: ${{ inputs.path }}
         WITH_MERGE_MULTIPLE: ${{ inputs.merge-multiple }}
+        WITH_GITHUB_TOKEN: ${{ inputs.github-token }}
         WITH_RUN_ID: ${{ inputs.run-id }}
       run: '"$RIG_PYTHON" -I "$RIG_STANDINS/actions.py" download-artifact'
