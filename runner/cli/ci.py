@@ -52,8 +52,10 @@ async def main(options: Namespace, console: Console) -> int:
     console.log = open_log(job.platform, console.write_error)
     env |= await trust_checkout(Path.cwd(), job.workspace, env)
     project = await Project.open(Path.cwd(), env, options.dir, request.token, options.tools)
-    if (limit := await deadline_of_step(job, project)) is not None:
-        request = request._replace(deadline=min(limit, request.deadline or limit))
+    limit = await deadline_of_step(job, project)
+    if limit is not None and (request.deadline is None or limit < request.deadline):
+        request, minutes = request._replace(deadline=limit), max(0, limit - time.monotonic()) / 60
+        console.say(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
     settings = _settings(options, job, project)
     if tools := await install_tools(options.install, project.home.root, env, console.say):
         env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])
