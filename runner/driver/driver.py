@@ -15,7 +15,7 @@ from runner.driver.offers import (
     unenforced_warning,
 )
 from runner.driver.supervisor import Asker, Supervisor
-from runner.engine import leasing, reports
+from runner.engine import leasing, rebuilds, reports
 from runner.engine.facts import Entry
 from runner.engine.requests import Offer
 from runner.engine.run import is_built_in
@@ -52,6 +52,10 @@ class Driver:
         with bench.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
             reports.stop_waiting(run)
+            if run.lost:
+                from runner.store.artifacts import is_stored
+
+                rebuilds.note_found(run, lambda files: is_stored(files, bench.folder.artifacts))
 
     async def drive(self) -> None:
         """Take every step that this driver can, after `take_over`."""

@@ -103,12 +103,23 @@ class StepExecutor:
             return await task.until_stopped(self._hooks.deliver(lease))
         async with self._scratch.folder(lease["attempt"]) as scratch:
             site = Site(bench, task, output, scratch, bench.project.root, {})
+            if lost := await self._lay_out_artifacts(site):
+                return Result(outcome="released", lost=lost)  # the engine has them built again
             if lease["workspace"]["start"]:
                 return await self._in_worktree(site)
             if bench.project.repository:
                 return await self._in_checkout(site)
             task.result["unenforced"] = ["read_only"]
             return await self._with_artifacts(site, await self._act(site, None))
+
+    async def _lay_out_artifacts(self, site: Site) -> list[str]:
+        """Gives the folders of those that are lost."""
+        if not (wanted := site.task.lease.get("artifactsFrom")):
+            return []
+        from runner.store.artifacts import lay_out
+
+        store, target = self._bench.folder.artifacts, site.scratch / "artifacts"
+        return await site.task.until_stopped(asyncio.to_thread(lay_out, wanted, store, target))
 
     async def _in_checkout(self, site: Site) -> Result:
         task, lease = site.task, site.task.lease
@@ -158,11 +169,15 @@ class StepExecutor:
                 async with place.guarding_home(self._masker_of(lease["envScope"]["provide"])):
                     result = await self._with_artifacts(site, await self._act(site, place))
             except StoppedError:
+                if "rebuildFor" in lease:
+                    raise
                 # An interrupted command starts again. Anything else keeps what it has done.
                 if "command" in lease and task.stopping == "interrupted":
                     await place.abandon()
                     raise
                 result = Result(outcome="released")
+            if "rebuildFor" in lease:
+                return result  # whatever else it did goes when the worktree is next used
             built = {artifact["path"] for artifact in result.get("artifacts", ())}
             left = await place.finish(self._bench.masker, built)
             _log_notes(site, list(left.notes))
@@ -203,13 +218,6 @@ class StepExecutor:
 
     async def _run_action(self, site: Site, place: Place | None) -> Result:
         lease = site.task.lease
-        if "artifactsFrom" in lease:
-            from runner.store.artifacts import lay_out
-
-            target = site.scratch / "artifacts"
-            await asyncio.to_thread(
-                lay_out, lease["artifactsFrom"], self._bench.folder.artifacts, target
-            )
         if lease.get("once") and self._hooks.before_once:
             await self._hooks.before_once()
         await self._confirm(site.task)

@@ -67,6 +67,7 @@ def abilities(settings: Settings, *, in_git: bool, confines: bool) -> Can:
         hitl=settings.hitl,
         setup=settings.setup,
         tokens=True,
+        rebuild=True,
         network=confines,
         deliver=list(settings.deliver),
         workspace=["read-only", "new", "continue"] if in_git else ["read-only"],

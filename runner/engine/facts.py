@@ -59,6 +59,12 @@ class Attempt(TypedDict):
     ended: NotRequired[float]
     tokens: NotRequired[int]
     delivery: NotRequired[bool]
+    rebuild: NotRequired[Key]  # the step whose action it runs instead, for that step's lost files
+
+
+class FailedRebuild(TypedDict):
+    message: str
+    retries: int  # the run's, at the time: it stands until the next retry
 
 
 class Answer(TypedDict):
@@ -129,11 +135,18 @@ class Facts(TypedDict, total=False):
     log: str
     unenforced: list[str]
     artifacts: list[Artifact]
+    built_on: str
+    lost: bool
+    failed_rebuild: FailedRebuild | None
+    losses: int
+    rebuilds: int
+    strays: list[str]
     assets: str
     lost_jobs: list[LostJob]
     cleared: list[str]
     held: list[Held]
     unpushed: dict[str, str]
+    kept: dict[str, str]
     scattered: list[list[Key]] | None
     comments: list[str]
     retries: int

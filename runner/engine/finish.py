@@ -97,6 +97,9 @@ def close_attempt(run: Run, node: Node, attempt: Attempt, *, reported: bool) -> 
     closed["state"] = "reported" if reported else "cancelled"
     closed["ended"] = run.now
     run.update_attempt(node, closed)
+    if "rebuild" in attempt and attempt["state"] == "open":
+        run.update(node, started=None, budget_from=node.spent)  # its own limits start afresh
+        run.schedule.ready.reconsider()  # other steps may wait for the same files
 
 
 def exhaust(run: Run, node: Node, limit: int) -> None:

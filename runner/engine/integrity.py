@@ -53,6 +53,8 @@ def _faults(run: Run, node: Node) -> Iterator[str]:
         yield "has an answer, but asks nothing"
     if node.to_deliver and not (_can_deliver(node) and (node.attempts or node.children)):
         yield "has nothing to deliver"
+    if (node.lost or node.rebuilding) and (node.rebuilding or node).is_container:
+        yield "builds no files of its own"
     if not _attempts_fit(run, node):
         yield "has an attempt that does not fit it"
     if not all(map(COMMIT.fullmatch, _commits(node))):
@@ -104,6 +106,7 @@ def _attempts_fit(run: Run, node: Node) -> bool:
     expected = Status.DELIVERING if last.get("delivery") else Status.LEASED
     return all(
         run.attempts[each["id"]] is node
+        and ("rebuild" not in each or each["rebuild"] in run.nodes)
         and each.get("tokens", 0) >= 0
         and (each["state"] != "open" or (each is last and node.status is expected))
         and (each["id"] in run.leased) == (each["state"] == "open")
@@ -115,7 +118,8 @@ def _commits(node: Node) -> list[str]:
     commits = [work["commit"] for work in node.stored_work()]
     if changes := node.changes:
         commits += (changes["from"], changes["to"], *changes["commits"])
-    return commits + [commit for commit in (node.tip, node.first_from) if commit is not None]
+    single = (node.tip, node.first_from, node.built_on)
+    return [*commits, *node.strays, *(commit for commit in single if commit is not None)]
 
 
 def _are_items(run: Run, root: Node) -> bool:

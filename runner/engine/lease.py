@@ -1,32 +1,38 @@
 """A lease: all that a driver must know to do one step, so that it never reads the graph."""
 
 from datetime import UTC, datetime
-from graphlib import TopologicalSorter
 
-from runner.engine.contents import builds, holds
+from runner.engine.builders import builders_for
 from runner.engine.delivery import delivery_of
 from runner.engine.facts import Attempt
 from runner.engine.limits import seconds_left, tokens_left
-from runner.engine.messages import Artifact, Lease, SessionRef, SetupSpec
+from runner.engine.messages import Lease, SessionRef, SetupSpec
 from runner.engine.negotiate import Terms
 from runner.engine.node import Node
 from runner.engine.reads import Reads
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
-from runner.engine.work import workspace_for
+from runner.engine.work import workspace_for, workspace_for_rebuild
 from runner.language.types import as_written
 
 _LAST_TIMESTAMP = 253_402_300_799  # datetime ends with the year 9999
+_REBUILD_NOTE = (
+    "\n\nThis task has been done before, and whatever it changed in the repository is already "
+    "here. But these files that it produced were lost: {globs}. Produce them again. Nothing else "
+    "that you change will be kept."
+)
 
 
 def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Lease:
+    builder = node.rebuilding
+    actor = builder or node  # whose action it is. The limits are always the leased node's.
     lease: Lease = {
         "run": run.id,
-        "step": node.path,
-        "pass": node.number,
+        "step": actor.path,
+        "pass": actor.number,
         "attempt": attempt["id"],
         "revision": attempt["revision"],
-        "workspace": workspace_for(run, node),
+        "workspace": workspace_for_rebuild(run, builder) if builder else workspace_for(run, node),
     }
     if (seconds := seconds_left(run, node)) is not None:
         expiry = datetime.fromtimestamp(min(run.now + seconds, _LAST_TIMESTAMP), UTC)
@@ -34,7 +40,9 @@ def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Leas
     if node.status is Status.DELIVERING:
         lease["deliver"] = delivery_of(run, node)
         return lease
-    step, reads = node.step, Reads(run, node)
+    if builder:
+        lease["rebuildFor"] = node.path
+    step, reads = actor.step, Reads(run, actor)
     if step.command is None:
         _add_prompt(lease, run, node, terms)
     else:
@@ -46,8 +54,8 @@ def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Leas
         lease["once"] = True
     if step.artifacts:
         lease["artifacts"] = list(step.artifacts)
-    if run.has_artifacts and (built := _artifacts_for(run, node)):
-        lease["artifactsFrom"] = built
+    if builders := builders_for(run, actor):
+        lease["artifactsFrom"] = {folder: list(each.artifacts) for folder, each in builders.items()}
     _add_terms(lease, terms)
     return lease
 
@@ -64,10 +72,11 @@ def _add_terms(lease: Lease, terms: Terms) -> None:
 
 
 def _add_prompt(lease: Lease, run: Run, node: Node, terms: Terms) -> None:
-    step = node.step
+    actor = node.rebuilding or node
+    step = actor.step
     assert step.prompt
     agent = run.definitions.agents.get(step.agent or "")
-    lease["prompt"] = step.prompt.render(Reads(run, node))
+    lease["prompt"] = step.prompt.render(Reads(run, actor))
     lease["agent"] = step.agent
     lease["model"] = step.model or (agent and agent.model) or terms.model
     if agent:
@@ -81,7 +90,9 @@ def _add_prompt(lease: Lease, run: Run, node: Node, terms: Terms) -> None:
         lease["maxTurns"] = step.max_turns
     if (tokens := tokens_left(run, node)) is not None:
         lease["tokensLeft"] = tokens
-    if session := _session_for(run, node):
+    if node.rebuilding:  # in a new session, so that the old one stays as later steps knew it
+        lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
+    elif session := _session_for(run, node):
         lease["session"] = session
 
 
@@ -106,36 +117,3 @@ def _session_for(run: Run, node: Node) -> SessionRef | None:
     if "handle" in session:
         reference["handle"] = session["handle"]
     return reference
-
-
-def _artifacts_for(run: Run, node: Node) -> dict[str, list[Artifact]]:
-    """What the steps that it needs, directly or not, have built."""
-    found: dict[str, list[Artifact]] = {}
-    for each in node.lineage():
-        if each.is_step:
-            for name in _builders_before(run, each.parent)[each.step.id]:
-                _gather(each.parent.children[name], name, found)
-        elif not each.is_root:
-            for index in each.after:
-                _gather(each.parent.children[index], f"{each.step.id}/{index}", found)
-    return found
-
-
-def _gather(node: Node, folder: str, found: dict[str, list[Artifact]]) -> None:
-    if node.artifacts:
-        found.setdefault(folder, list(node.artifacts))
-    for name, child in node.children.items():
-        _gather(child, f"{folder}/{name}", found)
-
-
-def _builders_before(run: Run, scope: Node) -> dict[str, frozenset[str]]:
-    steps, memo = scope.flow.steps, run.schedule.builders
-    if id(steps) not in memo:
-        builders = {name for name, step in steps.items() if holds(run, step, builds)}
-        before: dict[str, frozenset[str]] = {}
-        for name in TopologicalSorter({s.id: s.needs for s in steps.values()}).static_order():
-            needs = steps[name].needs
-            direct = frozenset(builders.intersection(needs))
-            before[name] = direct.union(*(before[need] for need in needs))
-        memo[id(steps)] = before
-    return memo[id(steps)]

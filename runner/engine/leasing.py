@@ -9,6 +9,7 @@ from runner.engine.lease import describe_lease
 from runner.engine.messages import Identity, Lease
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate
 from runner.engine.node import Node
+from runner.engine.rebuilds import next_action
 from runner.engine.requests import Offer
 from runner.engine.run import Run
 from runner.engine.settle import in_share, settle
@@ -32,7 +33,7 @@ def held_steps(run: Run, offer: Offer) -> list[Held]:
     """The ready steps that this driver cannot take. A shard tells only of its own."""
     own = (node for node in run.schedule.ready.members if in_share(run, node))
     nodes = sorted(own, key=lambda node: node.order)
-    decisions = (negotiate(run, node, offer) for node in nodes)
+    decisions = (next_action(run, node, offer)[0] for node in nodes)
     return [decision.held for decision in decisions if isinstance(decision, Hold)]
 
 
@@ -43,7 +44,7 @@ def leases_of(run: Run, identity: Identity) -> list[Node]:
 def hand_back(run: Run, node: Node, offer: Offer) -> Lease | None:
     """Give a driver a lease of its own again, if it still qualifies."""
     decision = negotiate(run, node, offer)
-    if isinstance(decision, Terms):
+    if isinstance(decision, Terms) and not node.rebuilding:
         if decision.unenforced != list(node.unenforced):
             run.update(node, unenforced=decision.unenforced)
         return describe_lease(run, node, node.attempts[-1], decision)
@@ -56,7 +57,7 @@ def put_back(run: Run, node: Node, *, began: bool) -> None:
     """Free a step whose attempt is closed, in the same pass."""
     if node.status is Status.DELIVERING:
         run.schedule.ready.add(node)
-    elif node.step.once and began:
+    elif node.step.once and began and "rebuild" not in node.attempts[-1]:
         message = (
             "It was interrupted and is marked `once`, so it may have taken effect. "
             f"Check that, then run `baton retry {run.id} '{node.path}'` to run it again."
@@ -88,14 +89,16 @@ def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
     run.schedule.ready.reconsider()
 
 
-def _first_to_take(run: Run, offer: Offer, stopping: Container[Node]) -> tuple[Node, Terms] | None:
+def _first_to_take(
+    run: Run, offer: Offer, stopping: Container[Node]
+) -> tuple[Node, Terms, Node | None] | None:
     ready = run.schedule.ready
     if ready.offer != offer:
         ready.offer = offer
         ready.reconsider()
     busy = _Busy(run, stopping)
     while node := ready.pop(busy, copy_used_by):
-        decision = negotiate(run, node, offer)
+        decision, builder = next_action(run, node, offer)
         if isinstance(decision, Hold):
             ready.held[node] = decision.held
         elif isinstance(decision, Fail):
@@ -106,7 +109,7 @@ def _first_to_take(run: Run, offer: Offer, stopping: Container[Node]) -> tuple[N
             finish.fail(run, node, finish.failure(Code.WORKSPACE_BASE, message))
             settle(run)
         else:
-            return node, decision
+            return node, decision, builder
     return None
 
 
@@ -122,7 +125,7 @@ class _Busy:
         return copy in self._stopping or copy.occupant in self._run.leased
 
 
-def _grant(run: Run, node: Node, terms: Terms, offer: Offer) -> Lease:
+def _grant(run: Run, node: Node, terms: Terms, builder: Node | None, offer: Offer) -> Lease:
     run.schedule.ready.discard(node)
     attempt = Attempt(
         id=attempt_id(run.id, node.path, node.number, len(node.attempts) + 1),
@@ -131,6 +134,16 @@ def _grant(run: Run, node: Node, terms: Terms, offer: Offer) -> Lease:
         state="open",
         began=run.now,
     )
+    if builder:
+        _begin_rebuild(run, node, builder, attempt)
+    else:
+        _begin(run, node, terms, attempt)
+    for each in node.lineage():
+        limits.start_clock(run, each)
+    return describe_lease(run, node, attempt, terms)
+
+
+def _begin(run: Run, node: Node, terms: Terms, attempt: Attempt) -> None:
     if node.status is Status.DELIVERING:
         attempt["delivery"] = True
     else:
@@ -139,7 +152,18 @@ def _grant(run: Run, node: Node, terms: Terms, offer: Offer) -> Lease:
             run.update(node, unenforced=terms.unenforced)
     run.update(node, attempts=[*node.attempts, attempt])
     if copy := copy_used_by(node):
-        run.update(copy, occupant=attempt["id"], owner=offer.identity)
-    for each in node.lineage():
-        limits.start_clock(run, each)
-    return describe_lease(run, node, attempt, terms)
+        run.update(copy, occupant=attempt["id"], owner=attempt["driver"])
+        if node.step.artifacts and copy.tip and not node.writes:
+            run.update(node, built_on=copy.tip)
+
+
+def _begin_rebuild(run: Run, node: Node, builder: Node, attempt: Attempt) -> None:
+    attempt["id"] = attempt_id(run.id, f"{node.path} rebuild", node.number, node.rebuilds + 1)
+    attempt["rebuild"] = builder.key
+    earlier = list(node.attempts)
+    # Each line of history lists all the attempts, and one step may rebuild for thousands of items.
+    last = earlier[-1] if earlier else None
+    if last and "rebuild" in last and last["state"] == "reported" and not last.get("tokens"):
+        earlier.pop()
+    run.update(node, status=Status.LEASED, attempts=[*earlier, attempt], rebuilds=node.rebuilds + 1)
+    run.update(node, started=None, budget_from=node.spent)  # the builder's limits apply

@@ -10,12 +10,17 @@ from runner.language.durations import format_duration
 
 
 def timeout_of(node: Node) -> float | None:
+    if node.rebuilding:
+        return min(filter(None, map(timeout_of, _around_builder(node))), default=None)
     # A step's limit covers all its items together, and a child workflow's covers each apart.
     limits = (node.is_step and node.step.timeout, node.workflow and node.workflow.timeout)
     return min((limit for limit in limits if limit), default=None)
 
 
 def budget_of(run: Run, node: Node) -> int | None:
+    if node.rebuilding:
+        budgets = (budget_of(run, each) for each in _around_builder(node))
+        return min((limit for limit in budgets if limit is not None), default=None)
     if node in run.budget_shares:
         return run.budget_shares[node]
     own = node.step.budget if node.is_step else None
@@ -51,7 +56,7 @@ def overdue(run: Run) -> list[list[Node]]:
     deadlines, due = run.schedule.deadlines, {}
     while deadlines and deadlines[0][0] <= run.elapsed:
         deadline, _, node = heappop(deadlines)
-        if not node.settled:
+        if not node.settled and deadline == _deadline(node):  # a rebuild restarts its clock
             due[node] = deadline
     groups: dict[float, list[Node]] = {}
     for node, deadline in due.items():
@@ -63,7 +68,7 @@ def overdue(run: Run) -> list[list[Node]]:
 def expire(run: Run, node: Node) -> None:
     if not node.settled:
         limit = format_duration(timeout_of(node) or 0)
-        stop(run, node, Code.TIMEOUT, f"The timeout of {node.title}, {limit}, has passed.")
+        stop(run, node, Code.TIMEOUT, f"The timeout of {_title(node)}, {limit}, has passed.")
 
 
 def tokens_left(run: Run, node: Node) -> int | None:
@@ -96,9 +101,20 @@ def overspent(run: Run, holder: Node) -> str | None:
     if left is None or left >= 0:
         return None
     used = holder.spent - holder.budget_from
-    return f"The budget of {holder.title} is {used + left:,} tokens, and {used:,} were used."
+    return f"The budget of {_title(holder)} is {used + left:,} tokens, and {used:,} were used."
 
 
 def _deadline(node: Node) -> float | None:
     timeout = timeout_of(node)
     return None if timeout is None or node.started is None else node.started + timeout
+
+
+def _around_builder(node: Node) -> list[Node]:
+    """A rebuild has the limits of its builder, and of all around that but not around the step."""
+    assert node.rebuilding
+    shared = set(node.lineage())
+    return [each for each in node.rebuilding.lineage() if each not in shared and each.settled]
+
+
+def _title(node: Node) -> str:
+    return f"{node.rebuilding.title}, run again for its files" if node.rebuilding else node.title

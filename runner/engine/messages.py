@@ -165,6 +165,7 @@ Lease = TypedDict(
         "once": NotRequired[bool],
         "artifacts": NotRequired[list[str]],
         "artifactsFrom": NotRequired[dict[str, list[Artifact]]],  # by folder in $BATON_ARTIFACTS
+        "rebuildFor": NotRequired[str],  # the step that needs its lost files: only those count
         "unenforced": NotRequired[list[str]],
     },
 )

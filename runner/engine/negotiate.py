@@ -53,6 +53,24 @@ def negotiate(run: Run, node: Node, offer: Offer) -> Terms | Hold | Fail:
         gaps = [*_delivery_gaps(run, node, offer), *_share_gaps(run, node, offer)]
         nothing = EnvScope(provide=[], withhold=[])
         return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
+    return _terms(run, node, offer, list(_share_gaps(run, node, offer)))
+
+
+def negotiate_rebuild(run: Run, node: Node, builder: Node, offer: Offer) -> Terms | Hold | Fail:
+    """The builder's needs count, but for which shard may run it: any whose own step needs it."""
+    if gaps := list(_share_gaps(run, node, offer)):
+        return _hold(node, gaps)
+    decision = _terms(run, builder, offer, [])
+    lost = f"The files that {builder.title} built are lost, so that step has to run again."
+    if isinstance(decision, Hold):
+        reason = f"{lost} {decision.held['reason']}"
+        return Hold(Held(step=node.path, reason=reason, missing=decision.held["missing"]))
+    if isinstance(decision, Fail):
+        return Fail(failure(decision.failure["code"], f"{lost} {decision.failure['message']}"))
+    return decision
+
+
+def _terms(run: Run, node: Node, offer: Offer, share_gaps: list[Gap]) -> Terms | Hold | Fail:
     ask = _Ask(run, node, offer)
     if fault := ask.env_conflict() or ask.unnamed_workspace() or masked_input(run, node):
         return Fail(fault)
@@ -60,7 +78,7 @@ def negotiate(run: Run, node: Node, offer: Offer) -> Terms | Hold | Fail:
         return _hold(node, gaps)
     unconfined = list(ask.confinement_gaps())
     best_effort = unconfined + list(ask.best_effort_gaps())
-    gaps = [*ask.key_gaps(), *ask.place_gaps(), *ask.prompt_gaps(), *_share_gaps(run, node, offer)]
+    gaps = [*ask.key_gaps(), *ask.place_gaps(), *ask.prompt_gaps(), *share_gaps]
     gaps += best_effort if offer.strict else [] if offer.best_effort else unconfined
     if gaps:
         return _hold(node, gaps, offer.confinement_advice if set(unconfined) & set(gaps) else "")
@@ -146,7 +164,8 @@ class _Ask:
         for mode in dict.fromkeys([*opens, mode_of(self.run, node)]):
             if mode != "checkout" and mode not in can.get("workspace", ()):
                 yield f"workspace.{mode}", f"a `{mode}` workspace"
-        if copy and copy.owner and copy.owner != self.offer.identity:
+        # A settled step runs only to build its files again, which takes no copy.
+        if copy and copy.owner and copy.owner != self.offer.identity and not node.settled:
             yield "workspace.owner", f"its copy, which is with {copy.owner['machine']}"
         for label in self.requires.labels:
             if label not in can.get("labels", ()):

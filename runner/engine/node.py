@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from runner.engine.facts import Answer, Attempt, Held, Key, LostJob, Skip
+from runner.engine.facts import Answer, Attempt, FailedRebuild, Held, Key, LostJob, Skip
 from runner.engine.messages import (
     Artifact,
     Changes,
@@ -75,6 +75,12 @@ class Node:
     log: str | None = None
     unenforced: Sequence[str] = ()
     artifacts: Sequence[Artifact] = ()
+    built_on: str | None = None  # the tip of the copy that it built them in, if it only read that
+    lost = False  # a driver lacked them: see rebuilds.py
+    failed_rebuild: FailedRebuild | None = None
+    losses = 0  # how often its driver lacked the files of other steps
+    rebuilds = 0  # how many of its attempts were to build those again
+    strays: Sequence[str] = ()  # commits that it reported too late for its branch
     assets: str | None = None
     lost_jobs: Sequence[LostJob] = ()  # of the root or an item: see once.py
     cleared: Sequence[str] = ()  # the lost jobs despite which a person has asked for this pass
@@ -89,6 +95,7 @@ class Node:
     # Of the root.
     held: Sequence[Held] = ()
     unpushed: dict[str, str] | None = None
+    kept: dict[str, str] | None = None  # a ref with work on no branch -> how to get it
     scattered: list[list[Key]] | None = None
     comments: Sequence[str] = ()
     retries = 0
@@ -96,6 +103,7 @@ class Node:
     # Counted by the run as facts are written.
     open_children = 0
     spent = 0
+    rebuilding: Node | None = None  # the step whose action its open attempt runs
 
     def __init__(self, path: str, number: int, order: tuple[int, ...]) -> None:
         self.path = path

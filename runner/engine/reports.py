@@ -4,7 +4,7 @@ import json
 
 from typing_extensions import TypedDict
 
-from runner.engine import finish, limits, tidying
+from runner.engine import finish, limits, rebuilds, tidying
 from runner.engine.branches import COMMIT
 from runner.engine.delivery import record_delivery
 from runner.engine.facts import Attempt, Facts
@@ -36,7 +36,7 @@ class Receipt(TypedDict):
 
 def report(run: Run, result: Report) -> Receipt:
     node, attempt = _match(run, result)
-    if not attempt.get("delivery"):
+    if not (attempt.get("delivery") or "rebuild" in attempt):
         _check_changes(run, node, result)
     usage = result.get("usage", {})
     if not all(
@@ -52,7 +52,12 @@ def report(run: Run, result: Report) -> Receipt:
     finish.close_attempt(run, node, attempt, reported=True)
     _record(run, node, attempt, result, was_open=was_open)
     if was_open and result["outcome"] == "released":
-        put_back(run, node, began=result.get("began", True))
+        lost = result.get("lost")
+        if not lost or rebuilds.note_lost(run, node, attempt, lost):
+            put_back(run, node, began=result.get("began", not lost))
+    elif was_open and "rebuild" in attempt:
+        if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
+            put_back(run, node, began=False)
     elif was_open and (cause := _failure(run, node, result)):
         finish.fail(run, node, cause)
     elif was_open:
@@ -64,7 +69,7 @@ def report(run: Run, result: Report) -> Receipt:
         run=run.id,
         step=node.path,
         revision=run.revision + 1,
-        cleanup=_is_done_with_copy(run, node),
+        cleanup="rebuild" in attempt or _is_done_with_copy(run, node),
         unenforced=list(node.unenforced),
     )
 
@@ -94,7 +99,7 @@ def _count_against_budgets(run: Run, node: Node) -> None:
     if run.budget_shares:
         for each in list(run.leased.values()):
             if (
-                each.step.prompt
+                (each.rebuilding or each).step.prompt
                 and each.status is Status.LEASED
                 and limits.share_is_spent(run, each)
             ):
@@ -147,11 +152,15 @@ def _record(run: Run, node: Node, attempt: Attempt, result: Result, *, was_open:
         return
     if usage := result.get("usage"):
         run.update(node, usage=_added(node.usage or {}, usage))
+    if "rebuild" in attempt:
+        return
     # A cancelled attempt's report must not undo what a later attempt has done since.
     if attempt["id"] == node.attempts[-1]["id"]:
         run.update(node, **_kept(node, result, with_results=was_open))
         if changes:
             _record_changes(run, node, attempt, changes)
+    if changes and changes["commits"] and node.copy and node.copy.tip != changes["to"]:
+        run.update(node, strays=[*node.strays, changes["to"]])
 
 
 def _added(earlier: Usage, usage: Usage) -> Usage:

@@ -15,6 +15,7 @@ class Can(TypedDict, total=False):
     hitl: bool
     setup: bool
     tokens: bool
+    rebuild: bool
     max_turns: bool | list[str]  # or the tools for which it can
     network: bool | Literal["commands"]  # "commands": it can only cut a command off altogether
     deliver: bool | list[Literal["pr", "push"]]
@@ -62,6 +63,7 @@ class Result(TypedDict):
     denied: NotRequired[list[str]]  # the calls that an agent's tool did not allow
     ignored_files: NotRequired[list[str]]  # what a prompt wrote that git ignores
     masked: NotRequired[list[str]]  # the keys whose values were masked in `outputs`
+    lost: NotRequired[list[str]]  # with `released`: the folders of `artifactsFrom` that it lacks
     began: NotRequired[bool]  # False: released before its action started, so `once` is not spent
 
 

@@ -55,10 +55,10 @@ def retry_unasked(run: Run) -> list[str]:
 def _check_named(node: Node) -> None:
     if not node.is_current:
         raise _refused(f'"{node.path}" belongs to an earlier pass of what encloses it.')
-    if not (node.status in STOPPED or node.open_attempt or node.answer):
+    if not (node.status in STOPPED or node.open_attempt or node.answer or node.lost):
         raise _refused(
             f'"{node.path}" is {node.status}. Only a step that stopped, '
-            "is leased or was answered can be retried."
+            "is leased, was answered or has lost its built files can be retried."
         )
     for each in node.lineage():
         if each is not node and each.skip not in (None, "refused"):

@@ -44,6 +44,8 @@ class Run:
         # By the path of a gate and of all around it: the gates whose last answer is a refusal.
         self.refusals: dict[str, dict[str, Node]] = {}
         self.has_artifacts = False
+        self.lost: set[Node] = set()  # the steps whose built files are lost
+        self.strays: dict[str, None] = {}  # reported commits that are on no branch
         self.masked_keys: set[str] = set()  # those that were masked in any step's outputs
         self.paths_with_sessions: set[str] = set()
         self.copies: dict[str, Node] = {}  # by branch, once a step has reported on it
@@ -181,6 +183,10 @@ class Run:
             self.paths_with_sessions.add(node.path)
         if "artifacts" in facts:
             self.has_artifacts = True
+        if "lost" in facts:
+            (self.lost.add if facts["lost"] else self.lost.discard)(node)
+        if "strays" in facts:
+            self.strays.update(dict.fromkeys(facts["strays"]))
         if "masked" in facts:
             self.masked_keys.update(facts["masked"])
         if "tip" in facts:
@@ -211,12 +217,17 @@ class Run:
         for attempt in node.attempts:
             more -= attempt.get("tokens", 0)
             self.leased.pop(attempt["id"], None)
+            if "rebuild" in attempt:  # it may be left out now
+                self.attempts.pop(attempt["id"], None)
+                node.rebuilding = None
             self.tidying.pop(attempt["id"], None)
         for attempt in attempts:
             more += attempt.get("tokens", 0)
             self.attempts[attempt["id"]] = node
             if attempt["state"] == "open":
                 self.leased[attempt["id"]] = node
+                if "rebuild" in attempt:
+                    node.rebuilding = self.nodes[attempt["rebuild"]]
             elif attempt["state"] == "cancelled" and is_built_in(attempt["driver"]):
                 self.tidying[attempt["id"]] = node
         if more:

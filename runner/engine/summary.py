@@ -48,6 +48,11 @@ class Unpushed(TypedDict):
     reason: str
 
 
+class Kept(TypedDict):
+    ref: str
+    note: str  # where it is, and how to get it
+
+
 class RunSummary(TypedDict):
     run: str
     workflow: str
@@ -59,6 +64,7 @@ class RunSummary(TypedDict):
     base: Base
     held: list[Held]
     unpushed: list[Unpushed]
+    kept: list[Kept]
     gates: list[Question]
     steps: list[StepSummary]
 
@@ -88,6 +94,7 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         base=run.base,
         held=still_held(run),
         unpushed=[Unpushed(branch=branch, reason=reason) for branch, reason in unpushed],
+        kept=[Kept(ref=ref, note=note) for ref, note in (root.kept or {}).items()],
         gates=questions(run),
         steps=[summarise_step(run, node, with_passes=True) for node in latest_nodes(run)],
     )

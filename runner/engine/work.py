@@ -109,6 +109,25 @@ def workspace_for(run: Run, node: Node) -> WorkspaceSpec:
     return spec
 
 
+def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
+    """What the builder saw, on no branch. An agent gets its commits, to build what fits them."""
+    spec, copy = workspace_for(run, builder), copy_used_by(builder)
+    if not copy:
+        return spec
+    merge: list[Work] = []
+    if changes := builder.changes:
+        spec["start"] = changes["to"] if builder.step.prompt else changes["from"]
+    elif builder.built_on:
+        spec["start"] = builder.built_on
+        merge = [work for work in builder.incoming if work["branch"] != spec["branch"]]
+    else:
+        merge = _distinct(run, [*copy.incoming, *builder.incoming])
+        spec["start"] = merge[0]["commit"] if merge else run.base["commit"]
+    spec["merge"] = [work for work in merge if work["commit"] != spec["start"]]
+    spec["branch"] = None
+    return spec
+
+
 def reported_branches(run: Run) -> dict[str, str]:
     """Every branch that has commits, with the last commit that a step reported on it."""
     base = run.base["commit"]

@@ -31,33 +31,43 @@ def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> 
     return found
 
 
-def lay_out(wanted: Mapping[str, Iterable[Artifact]], store: Path, target: Path) -> None:
-    """Copy a lease's `artifactsFrom` out of `store`, each to `target/FOLDER/PATH`."""
+def lay_out(wanted: Mapping[str, Sequence[Artifact]], store: Path, target: Path) -> list[str]:
+    """Copy a lease's `artifactsFrom` out of `store`, each to `target/FOLDER/PATH`.
+
+    Gives the folders whose files are lost or damaged. If there are any, the copy is not whole.
+    """
+    if lost := [folder for folder, files in wanted.items() if not is_stored(files, store)]:
+        return lost
     target.mkdir(parents=True, exist_ok=True)
     for folder, artifacts in wanted.items():
         for artifact in artifacts:
             name = f"{folder}/{artifact['path']}"
             try:
-                _put(artifact, store, make_room(target, name))
+                if not _put(artifact, store, make_room(target, name)):
+                    return [folder]
             except (OSError, ValueError) as error:
-                raise BatonError(
-                    Code.MISSING_ARTIFACT,
-                    f"The built file {name!r} is not available: {error}. Built files travel in "
-                    "the handoff, not the run ref: give this job the handoff of the job that "
-                    "built it, or run that step again.",
-                ) from error
+                message = f"The built file {name!r} could not be given to this step: {error}."
+                raise BatonError(Code.MISSING_ARTIFACT, message) from error
+    return []
 
 
-def _put(artifact: Artifact, store: Path, target: Path) -> None:
-    if not re.fullmatch(r"[0-9a-f]{64}", artifact["sha256"]):
-        raise ValueError("its digest is not a SHA-256")
+def is_stored(artifacts: Iterable[Artifact], store: Path) -> bool:
+    digests = (artifact["sha256"] for artifact in artifacts)
+    return all(re.fullmatch(r"[0-9a-f]{64}", each) and (store / each).is_file() for each in digests)
+
+
+def _put(artifact: Artifact, store: Path, target: Path) -> bool:
+    """False if the stored copy is not the one described."""
     with open_regular(store / artifact["sha256"]) as source:
         target.unlink(missing_ok=True)
         copied = _copy(source, target, lambda _: None)
     if copied != (artifact["sha256"], artifact["size"]):
         target.unlink()
-        raise ValueError("the stored copy does not match its digest")
+        if copied[0] != artifact["sha256"]:
+            (store / artifact["sha256"]).unlink(missing_ok=True)
+        return False
     target.chmod(artifact["mode"] & 0o777)
+    return True
 
 
 def _take(folder: Path, path: str, staging: Path, masker: Masker) -> Artifact:

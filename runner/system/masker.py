@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # The fields of a report or a run's summary that masking never changes, because the engine made
 # them and reads them back. A list's items go by the list's name. All else is masked.
 _OF_A_STEP = """
-    run step path pass attempt revision status outcome end tokens unenforced worktree assets
+    run step path pass attempt revision status outcome end tokens unenforced worktree assets lost
     driver.kind driver.machine driver.workspace driver.can answer.choice answer.at answer.channel
     changes.branch changes.base changes.from changes.to changes.commits
     session.tool session.id session.how session.handle

@@ -61,7 +61,7 @@ class LiveProgress(Progress):
         super().note(plain(text))
 
     def started(self, lease: Lease) -> None:
-        if lease.get("unenforced"):  # the tree says the rest
+        if lease.get("unenforced") or "rebuildFor" in lease:  # the tree says the rest
             super().started(lease)
 
     def lines(self, lease: Lease, text: str) -> None:

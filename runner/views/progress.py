@@ -65,6 +65,8 @@ class Progress:
 
     def started(self, lease: Lease) -> None:
         what = "delivering" if "deliver" in lease else "started"
+        if "rebuildFor" in lease:
+            what = f"started again, to build the lost files that {lease['rebuildFor']} needs"
         gaps = ", ".join(lease.get("unenforced", ()))
         self.note(
             f"[{label(lease['step'], lease['pass'])}] {what}"
@@ -95,6 +97,8 @@ class Progress:
     def changed(self, run: Run, entry: Entry) -> None:
         for key, _, facts in entry["nodes"]:
             status = facts.get("status")
+            if "artifacts" in facts and "lost" in facts:
+                self.note(f"[{label(*key)}] built its files again")
             if "denied" in facts:
                 self.note(f"[{label(*key)}] {denied_words(run.nodes[key])}")
             if "ignored_files" in facts:

@@ -125,5 +125,5 @@ def test_a_forks_artifact_is_not_taken_even_under_the_name_that_the_ref_has(pipe
     work.upload("baton-work")
     ci.forge.artifacts[0].fork = True
     done = ci.job("sign", pipeline=8).run("--labels", "signer", "--run", work.outputs["run"])
-    assert done.steps["sign"]["code"] == "missing_artifact"
-    assert (ci.marks, ci.forge.store_calls) == ([], [])
+    assert (done.status, ci.forge.store_calls) == (0, [])
+    assert "built its files again" in done.err

@@ -21,7 +21,7 @@ from runner.store.database import Store
 
 RUN, BASE = "r0123456789ab", "base"
 FULL = {
-    **dict.fromkeys(("setup", "tokens", "max_turns", "network", "deliver", "env"), True),
+    **dict.fromkeys(("setup", "tokens", "max_turns", "network", "deliver", "env", "rebuild"), True),
     "workspace": ["read-only", "new", "continue"],
     "isolation": "sandbox",
 }
@@ -144,7 +144,7 @@ class Bench:
         answer = self.do(lambda run: answer_next(run, request, driver))
         running[:] = [each for each in running if each not in answer["cancelled"]]
         if lease := answer.get("lease"):
-            self.leases[lease["step"]] = lease
+            self.leases[lease.get("rebuildFor", lease["step"])] = lease
             running.append(lease["attempt"])
         return answer
 

@@ -1,7 +1,7 @@
 """Drives the engine and the model side by side on one generated workflow.
 
 `python -m tests.engine.compare 20000` tries that many, and `… 1 SEED` just one. A third
-argument of 1 makes them thick with gates.
+argument of 1 makes them thick with gates, and a fourth has them build files and lose them.
 """
 
 import json
@@ -26,9 +26,9 @@ MAX_OPERATIONS = 2000
 class Trial:
     """The model knows no retry. After one, only what must hold of any run is checked."""
 
-    def __init__(self, seed, gated=False):
+    def __init__(self, seed, gated=False, builds=False):
         self.random = Random(seed)
-        self.made = Generator(self.random, gated)
+        self.made = Generator(self.random, gated, builds)
         with patch.object(WorkTrace, "check"):  # the engine can merge a fan-out's work unasked
             self.bench = Bench(inputs=self.made.inputs, **self.made.files)
         self.model = Model({**self.made.files, "inputs": self.made.inputs})
@@ -87,15 +87,22 @@ class Trial:
         self.log.append(("lease", lease and lease["step"]))
         assert lease or run.leased or run.gates or run.root.settled, "it waits for nothing"
         assert "wait" not in answer or answer["wait"]["reason"] != "Steps: "
+        path = lease and lease.get("rebuildFor", lease["step"])
         if lease:
-            self.check_refusals(run.latest[lease["step"]], "deliver" in lease)
+            self.check_refusals(run.latest[path], "deliver" in lease)
         if self.model:
-            node = self.model.offered()
-            assert (node and node.path) == (lease and lease["step"]), node and node.path
+            node, builder = self.model.offered()
+            assert (node and node.path) == path, node and node.path
             if node:
-                self.model.lease(node)
+                self.model.lease(node, builder)
+                assert lease["step"] == (builder or node).path
                 assert ("deliver" in lease) == (node.status == "delivering")
                 if "deliver" not in lease:
+                    given = {files[0]["path"] for files in lease.get("artifactsFrom", {}).values()}
+                    assert given == {each.path for each in self.model.builders(builder or node)}
+                if builder:
+                    assert lease["workspace"]["branch"] is None
+                elif "deliver" not in lease:
                     self.check_work(node, lease["workspace"])
 
     def check_refusals(self, node, delivers):
@@ -142,15 +149,26 @@ class Trial:
         outputs = {"ok": self.random.random() < 0.6}
         fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
         place, commit = lease["workspace"], None
-        if place["mode"] in ("new", "continue") and outcome != "released":
+        given, lost = lease.get("artifactsFrom", {}), []
+        if given and self.random.random() < 0.4:
+            outcome, lost = "released", self.random.sample(list(given), (len(given) + 1) // 2)
+            fields["lost"] = lost
+        if "artifacts" in lease and outcome != "released" and self.random.random() < 0.95:
+            fields["artifacts"] = [{"path": lease["step"], "mode": 0, "size": 0, "sha256": ""}]
+        if "rebuildFor" in lease:
+            self.seen[f"rebuild {outcome}"] += 1
+            fields["changes"] = None
+        elif place["mode"] in ("new", "continue") and outcome != "released":
             commit = f"c{len(self.contents)}"
             parents = {place["start"], *(work["commit"] for work in place["merge"])}
             self.contents[commit] = parents.union(*(self.contents[each] for each in parents))
             fields["changes"] = changes(lease, commit)
-        self.log.append(("report", path, outcome, outputs, commit, fields["tokens"]))
+        self.log.append(("report", path, outcome, outputs, commit, fields["tokens"], lost))
         self.bench.report(lease, outcome, **fields)
         if self.model:
-            self.model.report(self.twin_of(path), outcome, outputs, commit, fields["tokens"])
+            builders = [self.twin_of(given[folder][0]["path"]) for folder in lost]
+            said = (outcome, outputs, commit, fields["tokens"])
+            self.model.report(self.twin_of(path), *said, files="artifacts" in fields, lost=builders)
         self.acknowledge()
 
     def acknowledge(self):
@@ -224,14 +242,14 @@ def is_beyond_retry(node, path):
     return True
 
 
-def compare(runs, first_seed=0, gated=False):
+def compare(runs, first_seed=0, gated=False, builds=False):
     """Plays that many valid workflows, and counts what they came across."""
     seen = Counter()
     seeds = count(first_seed)
     while seen["runs"] < runs:
         seed = next(seeds)
         try:
-            trial = Trial(seed, gated)
+            trial = Trial(seed, gated, builds)
         except BatonError as error:
             assert error.code == Code.WORKFLOW_INVALID
             seen["invalid"] += 1

@@ -6,8 +6,12 @@ ENDS = {"good": "succeeded", "bad": "failed"}
 
 
 class Generator:
-    def __init__(self, random, gated=False):
-        """A `gated` workflow is thick with approvals, sub-workflows and deliveries."""
+    def __init__(self, random, gated=False, builds=False):
+        """A `gated` workflow is thick with approvals, sub-workflows and deliveries.
+
+        One that `builds` has steps with `artifacts`.
+        """
+        self.builds = builds
         self.random, self.count, self.gated = random, 0, gated
         self.files, self.inputs = {}, {}
         self.with_limits, self.with_copies = self.chance(0.35), gated or self.chance(0.5)
@@ -71,6 +75,8 @@ class Generator:
         in_copy = step.get("workspace", "new" if in_copy else "") in ("new", "continue")
         if kind != "workflow":
             step |= {kind: "work", "output": {"ok": "boolean"}}
+            if self.builds and self.chance(0.6):
+                step["artifacts"] = ["out"]
         elif self.chance(0.3):
             step["workflow"] = name = self.name("w")
             self.files[name] = self.workflow(depth + 1, [], in_copy, True)

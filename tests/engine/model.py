@@ -40,7 +40,9 @@ class Pass:
         self.children, self.stops, self.reached = {}, set(), []
         self.incoming, self.carried, self.inside, self.after = [], [], [], []
         self.turn = self.round = 1
-        self.tokens = 0
+        self.tokens = self.tokens_before = self.losses = 0
+        self.has_files = self.lost = self.failed_to_rebuild = False
+        self.rebuilding = None
 
     @property
     def settled(self):
@@ -92,6 +94,9 @@ class Pass:
         return [self, *(each for child in self.children.values() for each in child.down())]
 
     def limit(self, key):
+        if self.rebuilding:
+            limits = [each.limit(key) for each in self.rebuilding.up() if each not in self.up()]
+            return min((each for each in limits if each is not None), default=None)
         given = [{} if self.is_item else self.step, self.flow or {}]
         limits = [each[key] for each in given if key in each]
         numbers = [each["tokens"] if key == "budget" else int(each[:-1]) for each in limits]
@@ -110,45 +115,112 @@ class Model:
     # What drivers and people do.
 
     def offered(self):
-        """The first ready step whose copy is free."""
+        """The first ready step whose copy is free, and the builder that it must run first."""
         nodes = self.root.down()
-        busy = [n.copy for n in nodes if n.status == "leased" and n.mode != "checkout" and n.copy]
-        ready = [n for n in nodes if n.status == "pending" and n.ready]
-        free = [n for n in ready if n.mode == "checkout" or n.copy not in busy]
-        free += [n for n in nodes if n.status == "delivering" and not n.is_leased]
-        return next((node for node in nodes if node in free), None)
+        at_work = [n for n in nodes if n.status == "leased" and not n.rebuilding]
+        busy = [n.copy for n in at_work if n.mode != "checkout" and n.copy]
+        being_built = [n.rebuilding for n in nodes if n.status == "leased"]
+        for node in nodes:
+            if node.status == "delivering" and not node.is_leased:
+                return node, None
+            if node.status != "pending" or not node.ready:
+                continue
+            if node.mode != "checkout" and node.copy in busy:
+                continue
+            lost = self.lost_before(node)
+            if not lost:
+                return node, None
+            free = [n for n in nodes if n in lost and not (n in being_built or self.lost_before(n))]
+            if free and all(map(self.may_run_again, lost)):
+                return node, free[0]
+            if free:
+                self.fail(node, "missing_artifact")
+                self.settle()
+                return self.offered()
+        return None, None
 
-    def lease(self, node):
+    def builders(self, node):
+        before = []
+        for each in node.up()[:-1]:
+            names = each.after if each.is_item else ancestors(each.parent.steps, each.step["id"])
+            before += [each.parent.children[name] for name in names]
+        return {inner for each in before for inner in each.down() if inner.has_files}
+
+    def lost_before(self, node):
+        lost = {each for each in self.builders(node) if each.lost}
+        return lost.union(*map(self.lost_before, lost))
+
+    def may_run_again(self, builder):
+        later = [n for each in builder.up()[:-1] for n in self.followers(each)]
+        was_judged = any(inner.choice for each in later for inner in each.down())
+        step = builder.step
+        return not (
+            builder.failed_to_rebuild or (was_judged if "prompt" in step else "approve" in step)
+        )
+
+    def followers(self, node):
+        siblings = node.parent.children
+        direct = [
+            each
+            for each in siblings.values()
+            if node in (siblings[n] for n in (each.after if each.is_item else self.waits(each)))
+        ]
+        return set(direct).union(*map(self.followers, direct))
+
+    def lease(self, node, builder=None):
         node.status = "leased" if node.status == "pending" else node.status
         node.begun = node.is_leased = True
+        if builder:
+            node.rebuilding, node.started, node.tokens_before = builder, None, node.tokens
         for each in node.up():
             each.started = self.elapsed if each.started is None else each.started
 
-    def report(self, node, outcome, outputs, commit, tokens):
+    def report(self, node, outcome, outputs, commit, tokens, *, files=False, lost=()):
         for each in node.up():
             each.tokens += tokens
+        builder, node.rebuilding = node.rebuilding, None
+        if builder:
+            node.started, node.tokens_before = None, node.tokens
+        for each in lost:
+            each.lost, node.started = True, None
+        node.losses += bool(lost)
         if commit:
             node.commit = node.copy.tip = commit
         node.is_leased = False
-        if node.status == "delivering":
-            if outcome == "failed":
-                self.fail(node, "delivery_failed")
-            elif outcome == "success":
-                self.succeed(node)
+        if lost and node.losses > 5:
+            self.fail(node, "missing_artifact")
         elif outcome == "released":
-            node.status = "pending"
+            node.status = "pending" if node.status == "leased" else node.status
+        elif builder:
+            self.end_rebuild(node, builder, outcome, files)
         else:
-            node.outputs = outputs
-            if outcome == "failed":
-                self.fail(node, "tool_failed" if "prompt" in node.step else "command_failed")
-            elif self.overspent(node):
-                self.fail(node, "budget_exceeded")
-            else:
-                self.succeed(node)
+            self.end_attempt(node, outcome, outputs, files)
         for each in reversed(node.up()):
             if not each.settled and self.overspent(each):
                 self.stop(each, "budget_exceeded")
         self.settle()
+
+    def end_attempt(self, node, outcome, outputs, files):
+        if node.status == "delivering":
+            if outcome == "failed":
+                self.fail(node, "delivery_failed")
+            else:
+                self.succeed(node)
+            return
+        node.outputs, node.has_files = outputs, files
+        if outcome == "failed":
+            self.fail(node, "tool_failed" if "prompt" in node.step else "command_failed")
+        elif self.overspent(node):
+            self.fail(node, "budget_exceeded")
+        else:
+            self.succeed(node)
+
+    def end_rebuild(self, node, builder, outcome, files):
+        if files and (outcome == "success" or builder.status != "succeeded"):
+            node.status, builder.lost = "pending", False
+        else:
+            builder.failed_to_rebuild = True
+            self.fail(node, "missing_artifact")
 
     def respond(self, node, choice):
         node.choice, node.status = choice, "pending"
@@ -177,7 +249,8 @@ class Model:
             self.settle()
 
     def overspent(self, node):
-        return node.limit("budget") is not None and node.tokens > node.limit("budget")
+        budget = node.limit("budget")
+        return budget is not None and node.tokens - node.tokens_before > budget
 
     # The rules.
 

@@ -31,6 +31,12 @@ def test_with_gates_at_every_depth_nothing_that_a_refusal_stops_runs_or_is_deliv
     assert [each for each in kinds if not seen[each]] == []
 
 
+def test_they_agree_on_what_is_built_again_when_files_are_lost():
+    seen = compare(150, builds=True)
+    kinds = ("rebuild success", "rebuild failed", "rebuild released", "missing_artifact")
+    assert [each for each in kinds if not seen[each]] == []
+
+
 def test_the_comparison_notices_a_refusal_that_stays_inside(monkeypatch):
     monkeypatch.setattr(finish, "is_refused", lambda run, node: False)
     with pytest.raises(AssertionError):

@@ -1,0 +1,124 @@
+"""Building lost files again.
+
+A driver that lacks a step's `artifactsFrom` gives the lease back and names them, and their builders
+are marked `lost`. A step that needs such files is then leased to run a builder's action first, as
+an attempt of its own. Only the files count. So the builder keeps its status, outputs and commits,
+and nothing else that followed from it runs again.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from runner.engine import finish
+from runner.engine.builders import builders_for
+from runner.engine.facts import Attempt, FailedRebuild, Held
+from runner.engine.messages import Artifact
+from runner.engine.negotiate import Fail, Hold, Terms, negotiate, negotiate_rebuild
+from runner.engine.node import Node
+from runner.engine.requests import Offer, Result
+from runner.engine.retry_plan import dependents_of
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.errors import Code
+
+MAX_LOSSES = 5  # in one pass, so that a driver which cannot store files does not build for ever
+
+
+def next_action(run: Run, node: Node, offer: Offer) -> tuple[Terms | Hold | Fail, Node | None]:
+    """How a driver takes a ready step, and the builder whose action it is to run first, if any."""
+    may_rebuild = run.lost and offer.can.get("rebuild") and node.status is not Status.DELIVERING
+    if not (may_rebuild and (lost := _lost_before(run, node))):
+        return negotiate(run, node, offer), None
+    busy = {each.rebuilding for each in run.leased.values()}
+    free = (each for each in lost if each not in busy and not _lost_before(run, each))
+    if not (builder := next(free, None)):
+        reason = "It needs files that are being built again."
+        return Hold(Held(step=node.path, reason=reason, missing=["artifacts"])), None
+    if why := next(filter(None, (_why_not(run, each) for each in lost)), None):
+        own = negotiate(run, node, offer)  # a driver that can take it may yet have the files
+        refusal = Fail(finish.failure(Code.MISSING_ARTIFACT, why))
+        return refusal if isinstance(own, Terms) else own, None
+    return negotiate_rebuild(run, node, builder, offer), builder
+
+
+def note_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) -> bool:
+    """Record what a closed attempt could not find. False if that has failed the step."""
+    builders = builders_for(run, run.nodes[attempt["rebuild"]] if "rebuild" in attempt else node)
+    for folder in folders:
+        if folder in builders and not builders[folder].lost:
+            run.update(builders[folder], lost=True)
+    run.update(node, losses=node.losses + 1, started=None)  # its time is not for the wait
+    run.schedule.ready.reconsider()
+    if node.losses > MAX_LOSSES:
+        message = f"The built files that it needs were lost {node.losses} times. Retry it."
+        finish.fail(run, node, finish.failure(Code.MISSING_ARTIFACT, message))
+    return not node.settled
+
+
+def note_found(run: Run, is_here: Callable[[Sequence[Artifact]], bool]) -> None:
+    """A driver has come that may have what an earlier one lacked."""
+    for builder in sorted(run.lost, key=lambda each: each.key):
+        if is_here(builder.artifacts):
+            run.update(builder, lost=False, failed_rebuild=None)
+            run.schedule.ready.reconsider()
+
+
+def record_rebuild(run: Run, node: Node, builder: Node, result: Result) -> bool:
+    """Take the files of a rebuild that ran to its end. False if it has failed the step instead."""
+    # A step that failed, as tests may, is expected to leave its files and fail again.
+    as_before = result["outcome"] == "success" or builder.status is not Status.SUCCEEDED
+    if as_before and (files := result.get("artifacts")):
+        run.update(builder, artifacts=files, lost=False, failed_rebuild=None)
+        return True
+    cause = result.get("failure")
+    why = f"{cause['code']}: {cause['message']}" if cause else "It left no files."
+    message = (
+        f"The files that {builder.title} built are lost, and building them again failed. {why}"
+    )
+    run.update(builder, failed_rebuild=FailedRebuild(message=message, retries=run.root.retries))
+    finish.fail(run, node, finish.failure(Code.MISSING_ARTIFACT, message))
+    return False
+
+
+def _lost_before(run: Run, node: Node) -> list[Node]:
+    """The builders of the lost files that it needs, and of those that they need, in file order."""
+    found: set[Node] = set()
+    readers = [node]
+    while readers:
+        new = {each for each in builders_for(run, readers.pop()).values() if each.lost} - found
+        found |= new
+        readers += new
+    return sorted(found, key=lambda each: each.order)
+
+
+def _why_not(run: Run, builder: Node) -> str | None:
+    if builder.failed_rebuild and builder.failed_rebuild["retries"] == run.root.retries:
+        return builder.failed_rebuild["message"]
+    if not (builder.settled and builder.has_action and _has_run(builder)):
+        why = "it has not run to its end"
+    elif builder.step.once:
+        why = "it is a `once` step"
+    elif builder.step.interactive:
+        why = "a person took part in it"
+    elif builder.step.prompt and (gate := _answered_after(builder)):
+        why = f'an agent would not write what was there when "{gate.path}" was answered'
+    else:
+        return None
+    return (
+        f"The files that {builder.title} built are lost, and are not built again unasked, since "
+        f"{why}. Give a job the handoff that has them and retry, or run that step and all that "
+        f"follows it again with `baton retry {run.id} '{builder.path}'`."
+    )
+
+
+def _has_run(builder: Node) -> bool:
+    """As the audit sees it, so that a forged `lost` cannot start a step that a gate holds back."""
+    return bool(builder.attempts) and builder.status is not Status.SKIPPED
+
+
+def _answered_after(builder: Node) -> Node | None:
+    """A gate that follows it, and that a person has answered."""
+    around = (each for each in builder.lineage() if not each.is_root)
+    later = (step for each in around for step in dependents_of(each.parent, [each]))
+    inside = (each for step in later for each in (step, *step.descendants()))
+    answered = (each for each in inside if each.answer and each.answer["channel"] != "auto")
+    return min(answered, key=lambda each: each.order, default=None)
