@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.driver.bench import Bench
 from runner.driver.driver import Driver
 from runner.driver.executor import Hooks
+from runner.driver.kept_work import push_set_aside, record_kept
 from runner.driver.preflight import check_run
 from runner.driver.pushing import Pushing
-from runner.driver.set_aside import push_set_aside
 from runner.driver.signals import Signals
 from runner.driver.supervisor import Asker
 from runner.driver.task import StoppedError
@@ -40,7 +40,6 @@ class Duties(NamedTuple):
     before: Callable[[], Awaitable[None]] | None = None  # once the run is taken over
     after: Callable[[], None] | None = None  # once the steps are done
     seconds: float | None = None  # after which it puts its steps back
-    set_aside: Collection[str] = ()  # commits of jobs whose history lost to another's
     watch: ShardWatch | None = None  # a shard's, which has no `ref`
 
 
@@ -80,6 +79,7 @@ class Shift:
                     task.cancel()
                 await asyncio.gather(*self._background, return_exceptions=True)
             unpushed = self._pushing.record()
+            await self._unless_stopped(self._record_kept(), within=_STEPS_SECONDS)
         finally:
             try:
                 if self._duties.handoff:
@@ -104,6 +104,8 @@ class Shift:
         if was_settled:  # a retry may have opened it again
             await self._preflight()
         await self._unless_stopped(self._pushing.prepare())
+        if not (duties.why_not_push or duties.watch):  # before the run ref would carry it as well
+            await self._unless_stopped(push_set_aside(self._bench))
         for keeper in (duties.handoff, duties.ref, duties.watch, self._pushing):
             if keeper:
                 self._spawn(keeper.keep_up())
@@ -120,10 +122,12 @@ class Shift:
 
     async def _push_the_rest(self) -> None:
         await self._pushing.push_the_rest()
-        if self._duties.set_aside and not self._duties.why_not_push:
-            await push_set_aside(self._bench, self._pushing, self._duties.set_aside)
         if self._duties.ref:
             await self._duties.ref.claim.finish_writes()
+
+    async def _record_kept(self) -> None:
+        ref, handoff = self._duties.ref, self._duties.handoff
+        await record_kept(self._bench, in_run_ref=bool(ref), in_handoff=bool(handoff))
 
     async def _watch_the_time(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -52,6 +52,7 @@ class Claim:
         self._released = False
         self._refused_since: float | None = None  # when origin began to refuse our credentials
         self._expired: CredentialsExpired | None = None
+        self.inherited: Handoff | None = None  # the ref's state when it was claimed
         self._unchecked: Handoff | None = None  # the state that the first write must extend
         self._read: tuple[Tip, Handoff | None] | None = None
         self._tree: TreeWriter
@@ -180,7 +181,7 @@ class Claim:
                 tip = moved.tip
         state = read[1] if read[0].entries == tip.entries else await self._ref.state(tip)
         self._tree = await self._ref.tree_writer(tip, self._writer)
-        self._lost, self._unchecked = None, state
+        self._lost, self._unchecked, self.inherited = None, state, state
         return state
 
     async def _push(

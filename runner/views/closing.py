@@ -190,6 +190,7 @@ def _waits(run: RunSummary) -> Iterator[list[Remark]]:
         (f"Not on origin: {count(len(names), 'branch') if names[1:] else names[0]}.", reason)
         for reason, names in by_reason.items()
     ]
+    yield [(f"Work on no branch is kept as {each['ref']}", each["note"]) for each in run["kept"]]
 
 
 def _told(remarks: Sequence[Remark], *, whole: bool = False) -> Iterator[str]:

@@ -123,6 +123,7 @@ def _pages(
         *_refusals(run, passes, masker, job),
         *_holds(run, masker),
         *_unpushed(run, masker),
+        *_kept(run, masker),
         *_deliveries(passes, masker),
         *_ignored_files(passes, masker),
         *_denied(passes, masker),
@@ -249,6 +250,13 @@ def _holds(run: Run, masker: Masker) -> Iterator[str]:
     if groups:
         yield "#### ⏸️ Held for another job"
         yield "\n".join(within(_PART_BYTES, lines, len(groups), "reason"))
+
+
+def _kept(run: Run, masker: Masker) -> Iterator[str]:
+    if kept := run.root.kept:
+        yield "#### 📦 Work that is on no branch"
+        lines = (f"- {said(ref, masker)}: {said(note, masker)}" for ref, note in kept.items())
+        yield "\n".join(within(_PART_BYTES, lines, len(kept), "ref"))
 
 
 def _unpushed(run: Run, masker: Masker) -> Iterator[str]:

@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 from runner.engine.messages import Work
 from runner.system.git import joined, with_settings
+from runner.workspace.kept import KEPT, keep
 from runner.workspace.repository import Repository
-from runner.workspace.slots import Slots
 from runner.workspace.status import Entry, status
 from runner.workspace.step_settings import missing_identity as missing_identity
 from runner.workspace.trailers import stamp, workflow_of
 from runner.workspace.unnormalised import mark_clean
 from runner.workspace.worktree import Worktree
-
-KEPT = "refs/baton/kept/"
 
 
 class Attempt(NamedTuple):
@@ -26,11 +24,10 @@ class Attempt(NamedTuple):
 
 
 class Author:
-    def __init__(self, tree: Worktree, attempt: Attempt, slots: Slots) -> None:
+    def __init__(self, tree: Worktree, attempt: Attempt) -> None:
         self._repository: Repository = tree.repository
         self._tree = tree
         self._attempt = attempt
-        self._slots = slots
         identity = missing_identity(tree.repository.pinned)
         self._git = tree.git.using(with_settings(tree.git.env, identity))
 
@@ -81,9 +78,7 @@ class Author:
     async def keep(self, commit: str, suffix: str = "") -> str:
         """A `suffix` is followed by the commit, since one attempt may find several to keep."""
         ref = f"{KEPT}{self._attempt.id}" + (f"-{suffix}-{commit[:12]}" if suffix else "")
-        self._slots.note(self._attempt.run, ref)
-        await self._repository.git.run("update-ref", ref, commit)
-        return ref
+        return await keep(self._repository, self._attempt.run, ref, commit)
 
     async def _commit(self, tree: str, parents: list[str], subject: str, signing: str) -> str:
         options = [signing, *(word for parent in parents for word in ("-p", parent))]

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from runner.errors import BatonError
 from runner.system.git import Git, joined, words
 from runner.workspace import lfs
 from runner.workspace.bundle_file import Header, damaged, extract_pack, read_header, write_file
-from runner.workspace.kept import is_kept_ref, keep
+from runner.workspace.kept import SET_ASIDE, is_kept_ref, keep, kept_refs
 from runner.workspace.objects import changes_in, checked
 from runner.workspace.repository import FROM_ORIGIN, Repository
 from runner.workspace.slots import Slots
@@ -86,8 +86,8 @@ async def write_bundle(
     return True
 
 
-async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> list[str]:
-    """Take in a bundle's commits, after fetching what they grew from, and give their tips.
+async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> None:
+    """Take in a bundle's commits, after fetching what they grew from.
 
     Kept refs come back under their names. It moves no branch.
     """
@@ -114,7 +114,19 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
     await repository.git.run("update-ref", "--stdin", stdin=joined(updates, "\n"))
     for ref in filter(is_kept_ref, heads):
         await keep(repository, run, ref, heads[ref])
-    return tips
+
+
+async def read_bundle_aside(
+    repository: Repository, file: Path, run: str, base: str, reported: Container[str]
+) -> None:
+    """For a job whose history did not all count: keep its branches that were not `reported`."""
+    heads = read_header(file).heads
+    aside = {c for ref, c in heads.items() if ref.startswith("refs/heads/") and c not in reported}
+    here = (await kept_refs(repository, run)).values()
+    if aside or any(is_kept_ref(ref) and commit not in here for ref, commit in heads.items()):
+        await read_bundle(repository, file, run, base)
+    for commit in sorted(aside):
+        await keep(repository, run, f"{SET_ASIDE}{commit[:12]}", commit)
 
 
 async def _objects(git: Git, header: Header) -> dict[str, str]:

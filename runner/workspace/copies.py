@@ -72,7 +72,7 @@ class Copies:
             if not own:
                 stack.callback(self._leave, slot)
             tree = Worktree(self._repository, slot)
-            author = Author(tree, attempt, self._slots)
+            author = Author(tree, attempt)
             lived_in = bool(own) and tree.intact
             kept = await self._keep_leftovers(tree, author, spec, attempt, lived_in=lived_in)
             if lived_in:

@@ -37,8 +37,14 @@ def test_kept_work_goes_from_job_to_job_and_through_shards_but_not_with_a_secret
     assert scatter.run("flow", "--scatter", "--no-push", "--env", "KEY").status == 0
     shard = ci.job("shard", given=[scatter])
     assert shard.run("--shard", "1/1", "--no-push").status == 0
+    by_hand = ci.laptop().repo
+    git(by_hand, "fetch", "--quiet", shard.state / "branches.bundle", "refs/baton/kept/*:refs/k/*")
+    assert len(git(by_hand, "for-each-ref", "refs/k").splitlines()) == 2
     merge = ci.job("merge", given=[shard])
     done = merge.run()
+    notes = {each["ref"]: each["note"] for each in done.data["kept"]}
+    assert "The value of KEY is in the file note" in notes[named_ref(done.steps["leak"])]
+    assert f"`baton diff {done.data['run']}`" in notes[named_ref(done.steps["first"])]
     laptop = ci.laptop()
     assert laptop("diff", done.data["run"]).status == 0
     for clone in (merge.repo, laptop.repo):
@@ -97,3 +103,72 @@ def test_a_report_waits_for_its_push_and_is_never_in_the_run_ref_without_its_com
     done = ci.job("second").run("--takeover")
     assert (done.status, ci.marks) == (0, ["a"])
     assert git(ci.origin, "show", f"baton/{run}/a/p1:a") == "a"
+
+
+def test_a_shard_that_came_too_late_is_set_aside_until_a_job_may_push(pipeline):
+    ci = pipeline("""
+        steps:
+          - {id: list, command: "echo '[1]'"}
+          - {id: each, needs: list, for_each: steps.list.outputs, workspace: new,
+             command: echo $JOB > by}
+    """)
+    scatter = ci.job("scatter")
+    scatter.run("flow", "--scatter")
+    late, merge = ci.job("shard", given=[scatter], JOB="late"), ci.job("merge", given=[scatter])
+    late.run("--shard", "1/1", "--no-push")
+    assert merge.run(JOB="merge").status == 0
+    reader = ci.job("reader", given=[merge, late])
+    done = reader.run("--no-push", as_json=False)
+    assert "Work on no branch is kept as refs/baton/kept/set-aside-" in done.out
+    assert "branches.bundle" in done.out
+    last = ci.job("last", given=[reader])
+    done = last.run()
+    [(name, tip)] = ci.refs(f"refs/heads/baton/{done.data['run']}/set-aside/").items()
+    assert git(ci.origin, "show", f"{tip}:by") == "late"
+    assert name in done.data["kept"][0]["note"]
+    assert not (last.state / "branches.bundle").exists()
+
+
+def test_a_commit_that_a_stopped_step_reports_too_late_for_its_branch_is_kept(pipeline):
+    ci = pipeline("""
+        steps:
+          - id: w
+            workspace: new
+            workflow:
+              ends: {done: succeeded}
+              steps:
+                - {id: slow, workspace: continue, command: echo half > file; hold slow}
+                - {id: quick, needs: [], workspace: checkout, command: hold quick, end: done}
+    """)
+    process = ci.job().start("flow", until="slow")
+    ci.reach("quick", process)
+    ci.release("quick")
+    done, laptop = process.finish(), ci.laptop()
+    assert laptop("diff", done.data["run"]).status == 0
+    [kept] = done.data["kept"]
+    assert git(laptop.repo, "rev-parse", kept["ref"]) == done.steps["w.slow"]["changes"]["to"]
+
+
+def test_lost_files_are_built_again_from_what_their_builders_saw(pipeline):
+    ci = pipeline(
+        """
+        steps:
+          - {id: tool, command: mark tool; echo tool > built, artifacts: [built]}
+          - id: bump
+            needs: tool
+            workspace: new
+            command: mark bump; echo + >> version; cat $BATON_ARTIFACTS/tool/built version > app
+            artifacts: [app]
+          - {id: test, needs: bump, command: mark test}
+          - {id: ship, needs: test, workspace: read-only, once: true, requires: {labels: [late]},
+             command: 'mark "$(cat $BATON_ARTIFACTS/bump/app version | xargs | tr -d " ")"'}
+        """,
+        {".gitignore": "built\n", "version": "1\n"},
+    )
+    first = ci.job().run("flow", "--handoff")
+    branches = ci.refs("refs/heads/")
+    done = ci.job("second").run("--labels", "late")  # with no handoff
+    assert done.status == 0
+    assert ci.marks == ["tool", "bump", "test", "tool", "bump", "tool1+1+"]
+    assert (done.steps["bump"], ci.refs("refs/heads/")) == (first.steps["bump"], branches)
+    assert done.data["kept"] == []

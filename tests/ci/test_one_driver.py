@@ -101,7 +101,9 @@ def test_a_job_gives_up_on_a_live_holder_and_one_that_is_displaced_pushes_nothin
     ci = pipeline(CHAIN.replace("hold c;", "hold $JOB;"))
     first = ci.job(JOB="first")
     process = first.start("flow", until="first")
-    wait_until(lambda: ci.refs("refs/heads/baton/"))
+    # A write that was still to come would tell it of the takeover before its step is done.
+    log = ("log", "--patch", "--glob=refs/baton/runs/*")
+    wait_until(lambda: all(each in git(ci.origin, *log) for each in ('"pushed"', '["c",1],null')))
     ci.periods = {"give_up": 0}
     error = ci.job("patient").run().error
     assert (error["code"], holder(ci)) == ("run_claimed", "work")

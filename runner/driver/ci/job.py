@@ -124,7 +124,6 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         before=before,
         after=lambda: _scatter(bench),
         seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
-        set_aside=sources.set_aside,
         watch=watch,
     )
     context.say(f"Run {bench.run.id} of {bench.run.definitions.name}")

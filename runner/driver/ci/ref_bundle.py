@@ -16,7 +16,7 @@ _Contents = tuple[Mapping[str, str], Mapping[str, str]]  # the branches, and the
 
 class RefBundle:
     def __init__(self, bench: Bench, claim: Claim, scratch: Path) -> None:
-        self._bench, self._inherited = bench, claim._unchecked
+        self._bench, self._inherited = bench, claim.inherited
         self._stored, self._spare = scratch / "ref-1.bundle", scratch / "ref-2.bundle"
         self._contents: _Contents | None = None  # of the stored one, if this job wrote it
         self._drafted: _Contents | None = None  # of the spare one

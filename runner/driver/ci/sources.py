@@ -21,7 +21,7 @@ from runner.store.manifest import Writer, describe
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip
 from runner.store.seal import StateKey
 from runner.system.temporary import TemporaryFolder
-from runner.workspace.bundle import read_bundle
+from runner.workspace.bundle import read_bundle, read_bundle_aside
 
 WITHOUT_REF = (
     "so nothing stops a second job from driving this run too, and what this job does is lost if "
@@ -60,7 +60,6 @@ class Sources:
         self.recorded: Handoff | None = None  # the run ref's state
         self.claim: Claim | None = None  # our own
         self.fault: BatonError | None = None  # why the run ref cannot be read
-        self.set_aside: list[str] = []  # the tips in losing handoffs' bundles
         self._project, self._say = project, say
         self._ref: RunRef | None = None
         self._tip: Tip | None = None  # at the last look
@@ -143,15 +142,27 @@ class Sources:
             await self._read_bundle(handoff, run)
         for handoff in choice.losers:
             self._say(f"The run went on without what {describe(handoff.writer)} did last.")
-            with suppress(BatonError):
-                self.set_aside += await self._read_bundle(handoff, run)
+        # A shard may have come too late, or have worked on an item that was cancelled meanwhile.
+        if rest := [*choice.losers, *choice.shards]:
+            reported = {node.changes["to"] for node in run.nodes.values() if node.changes}
+            for handoff in rest:
+                await self._set_aside(handoff, run, reported)
 
-    async def _read_bundle(self, handoff: Handoff, run: Run) -> list[str]:
+    async def _read_bundle(self, handoff: Handoff, run: Run) -> None:
         file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
         written = await asyncio.to_thread(handoff.write_bundle, file)
         if repository and base["commit"] and written:
-            return await read_bundle(repository, file, run.id, base["commit"])
-        return []
+            await read_bundle(repository, file, run.id, base["commit"])
+
+    async def _set_aside(self, handoff: Handoff, run: Run, reported: set[str]) -> None:
+        file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
+        written = await asyncio.to_thread(handoff.write_bundle, file)
+        if repository and base["commit"] and written:
+            try:
+                await read_bundle_aside(repository, file, run.id, base["commit"], reported)
+            except BatonError as error:
+                whose = describe(handoff.writer)
+                self._say(f"warning: what {whose} left is only in its own handoff. {error}")
 
     async def _download(self, forge: ForgeLink, writer: Writer) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
