@@ -37,6 +37,7 @@ class Job(NamedTuple):
     identity: str  # The same in every attempt, and safe as a file's or an artifact's name.
     attempt: int = 1  # Greater in a later attempt. On GitLab it is the job's id.
     rerun: bool = False  # As far as the platform says: see `repeats`.
+    retries: int = 0  # How often this very job ran before, where `attempt` does not tell.
     pipeline: str | None = None  # The same in every attempt.
     repository: Repository | None = None
     url: str | None = None

@@ -37,6 +37,7 @@ def gitlab_job(env: Mapping[str, str]) -> Job:
         identity=identity(name, str(index)),
         attempt=number(env, "CI_JOB_ID", 1),
         rerun=number(env, "CI_JOB_RETRY_COUNT", 0) > 0,  # From GitLab 19.3.
+        retries=number(env, "CI_JOB_RETRY_COUNT", 0),
         pipeline=required(env, "CI_PIPELINE_ID"),
         repository=locate(GITLAB, server_url, path, env.get("CI_API_V4_URL", "")),
         url=env.get("CI_JOB_URL"),

@@ -39,6 +39,7 @@ class Writer(TypedDict):
     artifact: str  # the name that it uploads its handoff under
     shard: NotRequired[Shard]
     began: NotRequired[float]  # when its job started, in seconds
+    retries: NotRequired[int]  # how often its job ran before, where `attempt` does not tell
 
 
 class Segment(TypedDict):

@@ -40,6 +40,14 @@ def test_a_job_that_may_not_push_needs_its_last_attempts_handoff(pipeline, is_gi
     assert ci.marks == ["pay"] * is_given_its_handoff
 
 
+def test_on_gitlab_an_older_attempts_handoff_does_not_answer_for_the_last(pipeline):
+    ci = pipeline(PAY, platform="gitlab")
+    (first := ci.job()).run("flow", "--no-push", "--only", "none")
+    second, third = (ci.job(given=[first], CI_JOB_RETRY_COUNT=n) for n in (1, 2))
+    assert [job.run("--no-push").status for job in (second, third)] == [0, 1]
+    assert ci.marks == ["pay"]
+
+
 def test_the_lost_attempt_of_a_job_that_cannot_take_the_step_does_not_stop_it(pipeline):
     ci = pipeline(PAY.replace("once:", "requires: {labels: [prod]}, once:"))
     ci.job("start").run("flow", "--handoff")

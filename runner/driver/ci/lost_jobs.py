@@ -81,6 +81,6 @@ def _attempt_id(job: Job) -> str:
 def _is_last_attempt(job: Job, writer: Writer) -> bool:
     if (writer["pipeline"], writer["job"]) != (job.pipeline, job.identity):
         return False
-    if job.kind == "gitlab":  # which numbers jobs, and not attempts
-        return writer["attempt"] < job.attempt
+    if job.retries:
+        return writer.get("retries", 0) == job.retries - 1
     return writer["attempt"] == job.attempt - 1

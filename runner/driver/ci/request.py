@@ -70,6 +70,8 @@ class Context:
         artifact = job.name if job.kind == "gitlab" and request.artifact else request.artifact
         pipeline = job.pipeline or ""
         self.writer = new_writer(job.identity, request.key, pipeline, job.attempt, artifact)
+        if job.retries:
+            self.writer["retries"] = job.retries
 
     def learn_secrets_of(self, run: Run) -> None:
         self.keys, self.masker = self._learn_secrets(run)
