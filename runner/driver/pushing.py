@@ -23,14 +23,23 @@ _WARNING_SECONDS = 20  # that the steps may wait for origin to answer
 
 
 class Pushing:
-    def __init__(self, bench: Bench, why_not: str | None, send: Send | None = None) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        why_not: str | None,
+        send: Send | None = None,
+        *,
+        sends_history: bool = False,
+    ) -> None:
         """`why_not` is the reason where this driver is not to push, except to deliver.
 
-        `send` sets refs on origin, in place of a plain push.
+        `send` sets refs on origin, in place of a plain push, and may be one that `sends_history`.
         """
         if why_not is None and not bench.project.has_origin:
             why_not = "This repository has no remote named origin."
         self._bench, self._why_not, self._send = bench, why_not, send
+        # A local run's history is on disk before the push.
+        self._needs_records = is_from_ci(bench.run) and not sends_history
         self._due = set(bench.run.copies)
         # The tips seen on origin. A request's branch that people then deleted is to stay deleted.
         self._checked = {
@@ -146,7 +155,7 @@ class Pushing:
         from runner.workspace.branch_push import BranchPush
 
         bench, copies = self._bench, self._bench.run.copies
-        # A local run's history is on disk, and the run ref's goes in the same push.
-        records = is_from_ci(bench.run) and not self._send
-        push = BranchPush(bench.publisher, rejoiner_for(bench), self._send, records=records)
+        push = BranchPush(
+            bench.publisher, rejoiner_for(bench), self._send, records=self._needs_records
+        )
         return await push.push(tips, {name: copies[name].pushed for name in tips if name in copies})

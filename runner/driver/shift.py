@@ -47,7 +47,12 @@ class Shift:
     def __init__(self, bench: Bench, duties: Duties, signals: Signals) -> None:
         self._bench, self._duties = bench, duties
         sender, handoff = duties.ref or duties.watch, duties.handoff
-        self._pushing = Pushing(bench, duties.why_not_push, sender.push if sender else None)
+        self._pushing = Pushing(
+            bench,
+            duties.why_not_push,
+            sender.push if sender else None,
+            sends_history=bool(duties.ref),
+        )
         hooks = Hooks(
             self._deliver,
             self._before_once,

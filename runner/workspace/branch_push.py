@@ -1,6 +1,7 @@
 """Pushing a run's branches, and getting past the refusals that a merge can cure."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from runner.errors import BatonError
 from runner.system.origin import Failure, Pushed
@@ -34,7 +35,7 @@ class BranchPush:
                 offered[branch] = commit
             except (ConflictError, BatonError) as error:
                 stopped[branch] = await self._stopped(branch, commit, error)
-        send = publisher.send_with_records if self._records else self._send
+        send = partial(publisher.send_with_records, self._send) if self._records else self._send
         results = stopped | {
             branch: result
             for branch, result in (await publisher.push(offered, send)).items()

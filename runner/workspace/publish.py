@@ -111,17 +111,18 @@ class Publisher:
         self.on_origin |= {branch: ready[branch] for branch in ready if results[branch].ok}
         return results
 
-    async def send_with_records(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
-        """A `Send` for a job that may be lost with its history. See `push_records`."""
+    async def send_with_records(
+        self, send: Send | None, updates: Mapping[str, str]
+    ) -> dict[str, Pushed]:
+        """For a job that may be lost with its history. See `push_records`."""
+        send = send or self._origin.push
         if not self._takes_records:
-            return await self._origin.push(updates)
+            return await send(updates)
         records = {record_name(ref.removeprefix(_HEADS), c): c for ref, c in updates.items()}
-        results = await self._origin.push({**records, **updates})
+        results = await send({**records, **updates})
         if any(results[ref].failure in (Failure.REFUSED, Failure.UNKNOWN) for ref in records):
             # A hook that allows only branches declines the whole push.
-            results |= await self._origin.push(
-                {r: updates[r] for r in updates if not results[r].ok}
-            )
+            results |= await send({r: updates[r] for r in updates if not results[r].ok})
             self._takes_records = not any(results[ref].ok for ref in updates)
         return {ref: results[ref] for ref in updates}
 

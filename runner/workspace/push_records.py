@@ -13,6 +13,13 @@ def record_name(branch: str, commit: str) -> str:
     return f"{_PREFIX}{branch.removeprefix('baton/')}/{commit}"
 
 
+def branch_of(ref: str) -> str:
+    """The branch that a full ref name is, or is a record for."""
+    if ref.startswith(_PREFIX):
+        return f"baton/{ref.removeprefix(_PREFIX).rpartition('/')[0]}"
+    return ref.removeprefix("refs/heads/")
+
+
 async def recorded_commits(origin: Origin, branch: str) -> set[str]:
     """Each was Baton's work on that branch, though its push may have been refused."""
     refs = await origin.ls_remote(record_name(branch, "*"))

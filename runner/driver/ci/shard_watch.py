@@ -20,6 +20,7 @@ from runner.errors import BatonError
 from runner.store.ref_tree import Entries
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
 from runner.system.origin import Pushed
+from runner.workspace.push_records import branch_of
 
 _POLL_SECONDS = 5.0
 _POLLS_IN_OUTAGE = 9
@@ -66,7 +67,7 @@ class ShardWatch:
 
     def _is_given_up(self, ref: str) -> bool:
         run = self._bench.run
-        copy = run.copies.get(ref.removeprefix("refs/heads/"), run.root)
+        copy = run.copies.get(branch_of(ref), run.root)
         return any(node.path in self._given_up for node in copy.lineage())
 
     async def _look(self) -> None:
