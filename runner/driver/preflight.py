@@ -15,7 +15,7 @@ from typing import NamedTuple
 from runner.driver.bench import Bench
 from runner.driver.runs import is_from_ci
 from runner.engine.needs import all_steps
-from runner.engine.negotiate import _is_within
+from runner.engine.negotiate import is_within
 from runner.errors import BatonError, Code
 from runner.system.origin import Origin
 from runner.workspace.repository import Repository
@@ -55,7 +55,7 @@ def _may_commit(bench: Bench) -> bool:
     return any(
         (node.mode in ("new", "continue") or node.step.workflow)
         and labels.issuperset(node.step.requires.labels)
-        and (only is None or node.step.workflow or _is_within(node, tuple(only)))
+        and (only is None or node.step.workflow or is_within(node, tuple(only)))
         for node in bench.run.nodes.values()
         if node.is_step and not node.settled
     )

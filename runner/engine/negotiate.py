@@ -170,7 +170,7 @@ class _Ask:
         for label in self.requires.labels:
             if label not in can.get("labels", ()):
                 yield f"label.{label}", f"the label {label}"
-        if "only" in can and not _is_within(node, tuple(can["only"])):
+        if "only" in can and not is_within(node, tuple(can["only"])):
             yield "only", "a driver whose --only includes it"
 
     def prompt_gaps(self) -> Iterator[Gap]:
@@ -276,7 +276,7 @@ def _hold(node: Node, gaps: list[Gap], advice: str = "") -> Hold:
     return Hold(Held(step=node.path, reason=reason, missing=missing))
 
 
-def _is_within(node: Node, globs: tuple[str, ...]) -> bool:
+def is_within(node: Node, globs: tuple[str, ...]) -> bool:
     pattern = _glob_pattern(globs)
     return any(pattern.fullmatch(each.path) for each in node.lineage() if not each.is_root)
 
