@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 
-from benchmarks import chain, fan_out, install, language, output, startup, workspaces
+from benchmarks import chain, fan_out, install, language, origin, output, startup, workspaces
 from benchmarks.lab import Lab, Manner, NotDoneError, open_lab
 from benchmarks.table import HEAD, Row
 
@@ -14,6 +14,7 @@ CASES: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "long-chain": chain.growth,
     "checkout": workspaces.checkout_step,
     "new": workspaces.new_step,
+    "origin": origin.growth,
     "install": install.from_warm_cache,
     "flood": output.flood,
     "masking": output.masking,

@@ -172,3 +172,30 @@ def test_lost_files_are_built_again_from_what_their_builders_saw(pipeline):
     assert ci.marks == ["tool", "bump", "test", "tool", "bump", "tool1+1+"]
     assert (done.steps["bump"], ci.refs("refs/heads/")) == (first.steps["bump"], branches)
     assert done.data["kept"] == []
+
+
+def test_a_shard_has_an_agent_write_its_lost_file_again_once_for_all_its_items(pipeline):
+    config = """
+        tools: {default: agent}
+        custom_tools:
+          agent:
+            command: |
+              mark agent; echo line >> code; git add code; git commit -qm Edit
+              wc -l < code > report; echo {} > "$BATON_RESULT"
+    """
+    body = """
+        steps:
+          - {id: write, workspace: new, prompt: Write it., artifacts: [report]}
+          - {id: list, needs: write, command: "echo '[1, 2, 3]'"}
+          - {id: each, needs: list, for_each: steps.list.outputs, workspace: new,
+             command: test -s $BATON_ARTIFACTS/write/report -a ! -e report; wc -l < code}
+    """
+    ci = pipeline(body, {".baton/config.yaml": config})
+    ci.job().run("flow", "--only", "write,list", "--handoff")
+    scatter = ci.job("scatter")  # with no handoff
+    scatter.run("--scatter")
+    shard = ci.job("shard", given=[scatter])
+    assert shard.run("--shard", "1/1").status == 0
+    done = ci.job("merge", given=[shard]).run()
+    assert (done.status, ci.marks, done.data["kept"]) == (0, ["agent"] * 2, [])
+    assert [done.steps[f"each[{n}]"]["outputs"] for n in range(3)] == [1, 1, 1]
