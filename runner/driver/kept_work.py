@@ -18,6 +18,11 @@ async def kept_work(bench: Bench) -> dict[str, str]:
     return kept
 
 
+def may_be_the_users(bench: Bench, commit: str) -> bool:
+    """On a laptop, what no step reported may be a person's own work, which is theirs to push."""
+    return bench.settings.identity["kind"] == "local" and commit not in bench.run.strays
+
+
 async def push_set_aside(bench: Bench) -> None:
     """Put the branches of a job whose history lost on origin, where they outlast any handoff."""
     refs = {r: c for r, c in (await kept_work(bench)).items() if r.startswith(SET_ASIDE)}
@@ -40,8 +45,9 @@ async def record_kept(bench: Bench, *, in_run_ref: bool, in_handoff: bool) -> No
     """Store how to get at each kept ref, for the closing text and for `status`."""
     notes = {}
     for ref, commit in (await kept_work(bench)).items():
-        if not (in_run_ref or in_handoff):
-            notes[ref] = f"It is only in the clone at {bench.project.root}. {_IN_THE_CLONE}"
+        if not (in_run_ref or in_handoff) or may_be_the_users(bench, commit):
+            note = f"It is only in the clone at {bench.project.root}. {_IN_THE_CLONE}"
+            notes[ref] = (bench.run.root.kept or {}).get(ref, note)
         elif secret := await bench.bundler.secret_in(ref, commit):
             notes[ref] = f"{secret} So it is only in the clone at {bench.project.root}."
         elif in_run_ref and not await bench.bundler.is_private(commit):

@@ -199,3 +199,18 @@ def test_a_shard_has_an_agent_write_its_lost_file_again_once_for_all_its_items(p
     done = ci.job("merge", given=[shard]).run()
     assert (done.status, ci.marks, done.data["kept"]) == (0, ["agent"] * 2, [])
     assert [done.steps[f"each[{n}]"]["outputs"] for n in range(3)] == [1, 1, 1]
+
+
+def test_a_laptop_passes_on_the_run_refs_kept_work_and_adds_none_of_its_own(pipeline):
+    ci = pipeline(f"""
+        steps:
+          - {{id: edit, workspace: new, command: echo x > x}}
+          - {{id: job, needs: edit, {SCRIBBLES}, command: echo job > note}}
+          - {{id: home, needs: job, {SCRIBBLES}, command: echo home > note}}
+    """)
+    run = ci.job().run("flow", "--only", "edit,job", "--handoff").data["run"]
+    done, other = ci.laptop()("resume", run, "--json"), ci.laptop()
+    assert ["only in the clone" in each["note"] for each in done.data["kept"]] == [False, True]
+    assert other("diff", run).status == 0
+    refs = git(other.repo, "for-each-ref", "--format=%(refname)", "refs/baton/kept")
+    assert refs == named_ref(done.steps["job"])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.driver.bench import Bench
-from runner.driver.kept_work import kept_work
+from runner.driver.kept_work import kept_work, may_be_the_users
 from runner.errors import BatonError
 from runner.store.claim import Claim
 from runner.workspace.bundle_file import read_header
@@ -48,14 +48,12 @@ class RefBundle:
 
     async def _kept(self, later: Collection[str]) -> dict[str, str]:
         """A new kept ref waits for the push of any commit that it shares with a branch."""
-        kept, stored = await kept_work(self._bench), {}
-        if kept and later and self._stored.exists():
+        bench = self._bench
+        kept, stored = await kept_work(bench), {}
+        if kept and self._stored.exists():
             with suppress(BatonError):
                 stored = read_header(self._stored).heads
-        ready = {
-            ref: commit
-            for ref, commit in kept.items()
-            if ref in stored or not await self._bench.bundler.overlaps(commit, later)
-        }
-        self.has_deferred = ready != kept
-        return ready
+        new = {r: c for r, c in kept.items() if r not in stored and not may_be_the_users(bench, c)}
+        waiting = {r for r, commit in new.items() if await bench.bundler.overlaps(commit, later)}
+        self.has_deferred = bool(waiting)
+        return {r: c for r, c in kept.items() if r in stored or (r in new and r not in waiting)}
