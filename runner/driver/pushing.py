@@ -57,7 +57,8 @@ class Pushing:
         steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
         if not (steps and bench.project.repository and run.base["commit"]):
             return
-        if not run.copies:
+        # A run from CI may come to a laptop when it already has branches.
+        if not run.copies or bench.settings.identity["kind"] == "local":
             await bench.publisher.unpushed.record_branches()
         delivers = bool(bench.settings.deliver) and any(step.deliver for step in steps)
         if run.root.settled or (self._why_not and not delivers):
@@ -141,7 +142,7 @@ class Pushing:
             }
             if not open_:
                 return
-            failed = await self.publish(open_)
+            failed = await self._publish(open_)
             with bench.store.change("push") as run:
                 for name in open_.keys() - failed.keys():
                     self._checked[name] = open_[name]
@@ -150,7 +151,7 @@ class Pushing:
                         run.update(run.copies[name], pushed=open_[name])
             self._reasons |= failed
 
-    async def publish(self, tips: Mapping[str, str]) -> dict[str, str]:
+    async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:
         """Gives the reason for each branch that origin still lacks."""
         from runner.workspace.branch_push import BranchPush
 

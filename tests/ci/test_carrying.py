@@ -5,7 +5,7 @@ import signal
 
 from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
-from tests.rigs.repos import git
+from tests.rigs.repos import commit, git
 
 SIZE = 300_000
 LARGE = f"head -c {SIZE} /dev/urandom"
@@ -214,3 +214,18 @@ def test_a_laptop_passes_on_the_run_refs_kept_work_and_adds_none_of_its_own(pipe
     assert other("diff", run).status == 0
     refs = git(other.repo, "for-each-ref", "--format=%(refname)", "refs/baton/kept")
     assert refs == named_ref(done.steps["job"])
+
+
+def test_a_laptop_that_takes_up_a_run_keeps_its_own_branches_out_of_the_run_ref(pipeline):
+    ci = pipeline("""
+        steps:
+          - {id: edit, workspace: new, command: echo x > x}
+          - {id: home, needs: edit, workspace: new, command: git merge --no-edit mine}
+    """)
+    run = ci.job().run("flow", "--only", "edit", "--handoff").data["run"]
+    laptop = ci.laptop()
+    git(laptop.repo, "switch", "--quiet", "--create", "mine")
+    commit(laptop.repo, {"private": "notes"})
+    git(laptop.repo, "switch", "--quiet", "main")
+    assert laptop("resume", run, "--json").data["status"] == "succeeded"
+    assert "bundle" not in git(ci.origin, "log", "--name-only", f"refs/baton/runs/{run}")
