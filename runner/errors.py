@@ -75,6 +75,7 @@ class Code(StrEnum):
     WORKSPACE_BASE = auto()
     MERGE_CONFLICT = auto()
     SECRET_IN_COMMIT = auto()
+    COMMIT_FAILED = auto()
     PROTECTED_PATH = auto()
     DELIVERY_FAILED = auto()
 

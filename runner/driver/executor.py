@@ -13,6 +13,7 @@ from runner.driver.bench import Bench
 from runner.driver.branch_updates import BranchUpdates
 from runner.driver.checkouts import Checkouts
 from runner.driver.commands import run_command, run_setup
+from runner.driver.committing import commit_only, commit_step, with_cure
 from runner.driver.format1 import has_old_commands
 from runner.driver.outage import raise_if_outage
 from runner.driver.output import Output
@@ -32,7 +33,10 @@ if TYPE_CHECKING:
     from runner.workspace.place import Place
 
 # Failures around a step's action that a signal to one of Baton's children can cause.
-_AROUND_THE_ACTION = (Code.GIT_FAILED, Code.SETUP_FAILED, Code.SANDBOX_FAILED, Code.DELIVERY_FAILED)
+_AROUND_THE_ACTION = (
+    *(Code.GIT_FAILED, Code.COMMIT_FAILED, Code.SETUP_FAILED, Code.SANDBOX_FAILED),
+    Code.DELIVERY_FAILED,
+)
 
 
 class Hooks(NamedTuple):
@@ -86,7 +90,7 @@ class StepExecutor:
         try:
             result = await self._attempt(task, output)
         except BatonError as error:
-            result = _failed(self._blame(error))
+            result = _failed(with_cure(self._blame(error), task.result))
         if (cause := result.get("failure")) and cause["code"] in _AROUND_THE_ACTION:
             await self._rule_out_stop(task, began)
         return result
@@ -145,6 +149,8 @@ class StepExecutor:
         if self._deliveries:
             name = self._bench.run.definitions.name
             attempt = attempt._replace(workflow=name, pushes="push" in self._deliveries)
+        if earlier := lease.get("commitOnly"):
+            task.result |= {"uncommitted": earlier["work"], "outputs": earlier["outputs"]}
         inherits = has_old_commands(self._bench.run)  # 1.0 passed on undeclared credentials
         opening = self._bench.copies.open(
             await task.until_stopped(self._updates.workspace_for(lease, site.output.line)),
@@ -154,11 +160,14 @@ class StepExecutor:
             sandboxed=site.sandboxed,
             has_secrets=inherits or bool(lease["envScope"]["provide"]),
             setup_has_secrets=inherits or ("setup" in lease and bool(lease["setup"]["env"])),
+            uncommitted=earlier["work"] if earlier else None,
         )
         async with AsyncExitStack() as stack:
             place = await task.until_stopped(stack.enter_async_context(opening))
             site = site._replace(path=place.path)
             _log_notes(site, place.notes)
+            if earlier and (ended := await commit_only(site, place)):
+                return ended
             if place.setup_due and (fault := await task.until_stopped(self._set_up(site, place))):
                 return _failed(fault)
             _log_notes(site, place.notes)
@@ -178,8 +187,7 @@ class StepExecutor:
                 result = Result(outcome="released")
             if "rebuildFor" in lease:
                 return result  # whatever else it did goes when the worktree is next used
-            built = {artifact["path"] for artifact in result.get("artifacts", ())}
-            left = await place.finish(self._bench.masker, built)
+            left = await commit_step(site, place, result)
             _log_notes(site, list(left.notes))
             if left.ignored_files:
                 task.result["ignored_files"] = list(left.ignored_files)

@@ -12,6 +12,7 @@ from runner.engine.messages import (
     Failure,
     Identity,
     Session,
+    Uncommitted,
     Usage,
     Work,
 )
@@ -140,6 +141,7 @@ class Facts(TypedDict, total=False):
     failed_rebuild: FailedRebuild | None
     losses: int
     rebuilds: int
+    uncommitted: Uncommitted | None
     strays: list[str]
     assets: str
     lost_jobs: list[LostJob]

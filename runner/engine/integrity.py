@@ -118,8 +118,13 @@ def _commits(node: Node) -> list[str]:
     commits = [work["commit"] for work in node.stored_work()]
     if changes := node.changes:
         commits += (changes["from"], changes["to"], *changes["commits"])
-    single = (node.tip, node.first_from, node.built_on)
-    return [*commits, *node.strays, *(commit for commit in single if commit is not None)]
+    single = (
+        node.tip,
+        node.first_from,
+        node.built_on,
+        node.uncommitted and node.uncommitted["from"],
+    )
+    return [*commits, *node.strays, *(commit for commit in single if isinstance(commit, str))]
 
 
 def _are_items(run: Run, root: Node) -> bool:

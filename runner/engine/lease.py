@@ -42,6 +42,8 @@ def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Leas
         return lease
     if builder:
         lease["rebuildFor"] = node.path
+    elif node.uncommitted:
+        lease["commitOnly"] = {"work": node.uncommitted, "outputs": node.outputs}
     step, reads = actor.step, Reads(run, actor)
     if step.command is None:
         _add_prompt(lease, run, node, terms)

@@ -134,6 +134,17 @@ class Delivered(TypedDict):
     answer: NotRequired[str]  # the agent's, in a summary where nothing was delivered
 
 
+# Work that git could not commit: the attempt that did it, and the commit that it started from.
+Uncommitted = TypedDict("Uncommitted", {"attempt": str, "from": str})
+
+
+class CommitOnly(TypedDict):
+    """For a step that has run: the work to commit, and the outputs to report with it."""
+
+    work: Uncommitted
+    outputs: Any
+
+
 Lease = TypedDict(
     "Lease",
     {
@@ -165,6 +176,7 @@ Lease = TypedDict(
         "once": NotRequired[bool],
         "artifacts": NotRequired[list[str]],
         "artifactsFrom": NotRequired[dict[str, list[Artifact]]],  # by folder in $BATON_ARTIFACTS
+        "commitOnly": NotRequired[CommitOnly],
         "rebuildFor": NotRequired[str],  # the step that needs its lost files: only those count
         "unenforced": NotRequired[list[str]],
     },

@@ -13,6 +13,7 @@ from runner.engine.messages import (
     Failure,
     Identity,
     Session,
+    Uncommitted,
     Usage,
     Work,
 )
@@ -64,6 +65,7 @@ class Node:
     carried: Sequence[Work] = ()  # from the previous turn of a loop
     work: Sequence[Work] | None = None  # what it passes on, where that is not `incoming`
     changes: Changes | None = None
+    uncommitted: Uncommitted | None = None  # it has run, and only its commit is left to do
     pr_url: str | None = None
     delivery: Delivered | None = None
     worktree: str | None = None

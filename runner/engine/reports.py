@@ -54,7 +54,7 @@ def report(run: Run, result: Report) -> Receipt:
     if was_open and result["outcome"] == "released":
         lost = result.get("lost")
         if not lost or rebuilds.note_lost(run, node, attempt, lost):
-            put_back(run, node, began=result.get("began", not lost))
+            put_back(run, node, began=result.get("began", not lost) and not node.uncommitted)
     elif was_open and "rebuild" in attempt:
         if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
             put_back(run, node, began=False)
@@ -159,8 +159,20 @@ def _record(run: Run, node: Node, attempt: Attempt, result: Result, *, was_open:
         run.update(node, **_kept(node, result, with_results=was_open))
         if changes:
             _record_changes(run, node, attempt, changes)
+        if was_open:
+            _record_uncommitted(run, node, result)
     if changes and changes["commits"] and node.copy and node.copy.tip != changes["to"]:
         run.update(node, strays=[*node.strays, changes["to"]])
+
+
+def _record_uncommitted(run: Run, node: Node, result: Result) -> None:
+    if (work := result.get("uncommitted")) and node.writes:
+        if not COMMIT.fullmatch(work["from"]):
+            raise BatonError(Code.INVALID_REPORT, "`uncommitted` must name a commit by its id.")
+        outputs = None if _output_problem(node, result.get("outputs")) else result.get("outputs")
+        run.update(node, uncommitted=work, outputs=outputs)
+    elif node.uncommitted and (result["outcome"] != "released" or result.get("began")):
+        run.update(node, uncommitted=None, outputs=None)
 
 
 def _added(earlier: Usage, usage: Usage) -> Usage:

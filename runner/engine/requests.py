@@ -5,7 +5,16 @@ from typing import Any, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
-from runner.engine.messages import Artifact, Changes, Delivered, Failure, Identity, Session, Usage
+from runner.engine.messages import (
+    Artifact,
+    Changes,
+    Delivered,
+    Failure,
+    Identity,
+    Session,
+    Uncommitted,
+    Usage,
+)
 from runner.language.definition import Isolation, Mode
 
 
@@ -62,6 +71,7 @@ class Result(TypedDict):
     delivery: NotRequired[Delivered]
     denied: NotRequired[list[str]]  # the calls that an agent's tool did not allow
     ignored_files: NotRequired[list[str]]  # what a prompt wrote that git ignores
+    uncommitted: NotRequired[Uncommitted]  # it ended well, but git could not commit its work
     masked: NotRequired[list[str]]  # the keys whose values were masked in `outputs`
     lost: NotRequired[list[str]]  # with `released`: the folders of `artifactsFrom` that it lacks
     began: NotRequired[bool]  # False: released before its action started, so `once` is not spent

@@ -11,6 +11,7 @@ from runner.engine.refusals import refused_gates
 from runner.engine.retry_plan import (
     Plan,
     dependents_of,
+    is_at_commit,
     is_at_delivery,
     led_to_end,
     ran_out_of_rounds,
@@ -145,6 +146,9 @@ def _restart(run: Run, node: Node) -> list[Node]:
         _cancel_attempt(run, node)
         run.update(node, **_reopened(Status.DELIVERING))
         run.update(node, started=run.elapsed, budget_from=node.spent)
+    elif is_at_commit(node):
+        run.update(node, **_reopened(Status.PENDING))
+        run.update(node, started=None, budget_from=node.spent, admitted=False, owner=None)
     elif ran_out_of_rounds(node):
         _reopen(run, node)
         next_round(run, node, 1)

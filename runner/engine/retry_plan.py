@@ -88,6 +88,10 @@ def is_at_delivery(node: Node) -> bool:
     return not (node.failure and node.failure["code"] == Code.PROTECTED_PATH)
 
 
+def is_at_commit(node: Node) -> bool:
+    return bool(node.uncommitted and node.failure)
+
+
 def was_cut_short(node: Node) -> bool:
     """Whether a deadline, a budget or a cancel stopped a workflow or a fan-out."""
     causes = (Code.TIMEOUT, Code.BUDGET_EXCEEDED, Code.CANCELLED)
@@ -115,7 +119,8 @@ def dependents_of(scope: Node, children: Iterable[Node]) -> set[Node]:
 
 def _goes_on(node: Node) -> bool:
     """Whether a retry takes it up where it stopped, and so begins no new pass."""
-    return is_at_delivery(node) or ran_out_of_rounds(node) or was_cut_short(node)
+    checks = (is_at_commit, is_at_delivery, ran_out_of_rounds, was_cut_short)
+    return any(check(node) for check in checks)
 
 
 def _reached(starts: list[Name], edges: Mapping[Any, Sequence[Name]]) -> set[Name]:

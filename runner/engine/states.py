@@ -27,8 +27,8 @@ MOVES: dict[Status, frozenset[Status]] = {
     Status.RUNNING: SETTLED | {Status.DELIVERING},
     Status.DELIVERING: SETTLED | {Status.RUNNING},
     Status.SUCCEEDED: frozenset({Status.FAILED, Status.RUNNING}),
-    Status.FAILED: frozenset({Status.RUNNING, Status.DELIVERING}),
-    Status.CANCELLED: frozenset({Status.RUNNING, Status.DELIVERING}),
+    Status.FAILED: frozenset({Status.RUNNING, Status.DELIVERING, Status.PENDING}),
+    Status.CANCELLED: frozenset({Status.RUNNING, Status.DELIVERING, Status.PENDING}),
     Status.SKIPPED: frozenset({Status.PENDING, Status.RUNNING}),
 }
 

@@ -4,7 +4,8 @@ import os
 from typing import NamedTuple
 
 from runner.engine.messages import Work
-from runner.system.git import joined, with_settings
+from runner.errors import BatonError, Code
+from runner.system.git import joined, with_settings, words
 from runner.workspace.kept import KEPT, keep
 from runner.workspace.repository import Repository
 from runner.workspace.status import Entry, status
@@ -27,13 +28,13 @@ class Author:
     def __init__(self, tree: Worktree, attempt: Attempt) -> None:
         self._repository: Repository = tree.repository
         self._tree = tree
-        self._attempt = attempt
+        self.attempt = attempt
         identity = missing_identity(tree.repository.pinned)
         self._git = tree.git.using(with_settings(tree.git.env, identity))
 
     async def merge(self, work: Work, *, again: bool = True) -> list[str]:
         """Merge a commit. Gives the files in conflict, which are then left so in the tree."""
-        git, trailers = await stamp(self._git, self._attempt.workflow)
+        git, trailers = await stamp(self._git, self.attempt.workflow)
         done = await git.attempt(
             *("merge", "--quiet", "--ff", "--no-edit", "--no-log", "--no-stat", "--no-autostash"),
             *("--no-verify-signatures", "-m", self._message(f"Merge {work['branch']}") + trailers),
@@ -45,6 +46,8 @@ class Author:
             return files
         if again and await mark_clean(self._tree):  # git took such a file for a local change
             return await self.merge(work, again=False)
+        if self._repository.pinned.enabled("commit.gpgsign"):
+            await self.commit("HEAD^{tree}", [])  # raises if it was the signature that failed
         raise self._git.failure("merge", done)
 
     async def stage(self, entries: list[Entry]) -> str:
@@ -61,31 +64,45 @@ class Author:
 
     async def commit(self, tree: str, parents: list[str]) -> str:
         signed = self._repository.pinned.enabled("commit.gpgsign")
-        subject = f"Apply step {self._attempt.step}"
+        subject = f"Apply step {self.attempt.step}"
         return await self._commit(tree, parents, subject, "-S" if signed else "--no-gpg-sign")
 
     async def lacks_trailers(self, tip: str) -> bool:
         """Whether a step's own commit needs ours on top, or its push would start another run."""
-        return self._attempt.pushes and await workflow_of(self._git, tip) != self._attempt.workflow
+        return self.attempt.pushes and await workflow_of(self._git, tip) != self.attempt.workflow
 
     async def keep_files(self, entries: list[Entry], head: str | None, suffix: str = "") -> str:
         """Save the tree as it is, on no branch. Gives the ref."""
-        subject = f"Keep what step {self._attempt.step} left"
-        parents = [head] if head else []
-        commit = await self._commit(await self.stage(entries), parents, subject, "--no-gpg-sign")
+        commit = await self.unsigned(await self.stage(entries), [head] if head else [])
         return await self.keep(commit, suffix)
+
+    async def keep_patch(self, patch: bytes) -> str:
+        """Save it as the file `changes.patch`, on top of where the step started. Gives the ref."""
+        blob = await self._git.text("hash-object", "-w", "--stdin", stdin=patch)
+        tree = await self._git.text("mktree", stdin=f"100644 blob {blob}\tchanges.patch\n".encode())
+        return await self.keep(await self.unsigned(tree, ["HEAD"]), "patch")
+
+    async def unsigned(self, tree: str, parents: list[str]) -> str:
+        subject = f"Keep what step {self.attempt.step} left"
+        return await self._commit(tree, parents, subject, "--no-gpg-sign")
 
     async def keep(self, commit: str, suffix: str = "") -> str:
         """A `suffix` is followed by the commit, since one attempt may find several to keep."""
-        ref = f"{KEPT}{self._attempt.id}" + (f"-{suffix}-{commit[:12]}" if suffix else "")
-        return await keep(self._repository, self._attempt.run, ref, commit)
+        ref = f"{KEPT}{self.attempt.id}" + (f"-{suffix}-{commit[:12]}" if suffix else "")
+        return await keep(self._repository, self.attempt.run, ref, commit)
 
     async def _commit(self, tree: str, parents: list[str], subject: str, signing: str) -> str:
         options = [signing, *(word for parent in parents for word in ("-p", parent))]
-        git, trailers = await stamp(self._git, self._attempt.workflow)
+        git, trailers = await stamp(self._git, self.attempt.workflow)
         message = os.fsencode(self._message(subject) + trailers)
-        return await git.text("commit-tree", *options, tree, stdin=message)
+        done = await git.attempt("commit-tree", *options, tree, stdin=message)
+        if done.returncode and signing == "-S":
+            await self.unsigned(tree, parents)  # raises if the signature was not the cause
+            raise BatonError(Code.COMMIT_FAILED, f"Git could not sign a commit: {words(done)}")
+        if done.returncode:
+            raise git.failure("commit-tree", done)
+        return done.stdout.decode().strip()
 
     def _message(self, subject: str) -> str:
-        run, step, number, *_ = self._attempt
+        run, step, number, *_ = self.attempt
         return f"{subject}\n\nBaton-Run: {run}\nBaton-Step: {step}\nBaton-Pass: {number}\n"

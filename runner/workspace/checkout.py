@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from runner.engine.messages import Failure
@@ -94,11 +94,16 @@ class Checkout:
     def __init__(
         self,
         git: Git,
-        guard: Guard,
+        guard: Guard | None,
         excluded: Sequence[Path] = (),
         clock: Callable[[], float] = time.monotonic,
+        variables: Mapping[str, str] = {},
     ) -> None:
-        """Changes in the `excluded` folders, such as a state folder, do not count."""
+        """Changes in the `excluded` folders, such as a state folder, do not count.
+
+        The user's own checkout has a `guard`, and a worktree has `variables` for its steps.
+        """
+        self._variables = variables
         self.path = git.folder
         self._tree = Tree(git, excluded)
         self._guard = guard
@@ -113,7 +118,7 @@ class Checkout:
         """Start watching for a step. Gives the variables to add to its environment."""
         await self.refresh()
         self._running[step] = (set(), set())
-        return await self._guard.environment(self.path)
+        return await self._guard.environment(self.path) if self._guard else dict(self._variables)
 
     async def refresh(self) -> None:
         async with self._turn:
@@ -138,7 +143,8 @@ class Checkout:
                     await self._look()
         finally:
             paths, others = self._running.pop(step)
-        await self._guard.notice()
+        if self._guard:
+            await self._guard.notice()
         if not paths:
             return None
         message = f"The checkout changed while this read-only step ran: {naming(sorted(paths))}."

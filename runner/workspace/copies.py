@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from runner.engine.messages import SetupSpec, WorkspaceSpec
+from runner.engine.messages import SetupSpec, Uncommitted, WorkspaceSpec
 from runner.errors import BatonError, Code
 from runner.workspace.author import Attempt, Author
 from runner.workspace.checkout import Checkout
@@ -25,6 +25,7 @@ from runner.workspace.place import Place, Wishes, base_and_start, branch_to_writ
 from runner.workspace.repository import Head, Repository, is_run_branch
 from runner.workspace.slots import Slot, Slots
 from runner.workspace.status import status
+from runner.workspace.uncommitted import find_saved, save_uncommitted, starting_as_before
 from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
 
@@ -49,13 +50,14 @@ class Copies:
         sandboxed: bool = False,
         has_secrets: bool = True,
         setup_has_secrets: bool = True,
+        uncommitted: Uncommitted | None = None,
     ) -> AsyncIterator[Place]:
         """A worktree as `spec` describes it, for any spec but the checkout's.
 
         It waits for any other step on the branch. A `prompt`, and a step or setup that has secrets,
         gets the base's agent configuration. A prompt that writes gets any conflict; for other steps
         a conflict raises `merge_conflict`. A `sandboxed` step and its setup have the worktree's
-        sandbox home.
+        sandbox home. If the `uncommitted` work of an earlier attempt is here, the place is `saved`.
         """
         base, start = base_and_start(spec)
         branch = spec["branch"]
@@ -64,6 +66,9 @@ class Copies:
             raise BatonError(Code.WORKSPACE_BASE, message)
         incoming = [work["commit"] for work in spec["merge"]]
         await self._repository.ensure(start, spec["configFrom"] or base, *incoming, base=base)
+        before = uncommitted and await starting_as_before(self._repository, spec, uncommitted)
+        if before:
+            spec, start = before, base_and_start(before)[1]
         async with AsyncExitStack() as stack:
             if branch:
                 await stack.enter_async_context(self._slots.turn(branch))
@@ -82,8 +87,13 @@ class Copies:
             if branch and not own:
                 self._slots.assign(slot, branch)
                 slot.unlock()  # the branch's turn guards it from here on
+            saved = (
+                await find_saved(self._repository, uncommitted) if uncommitted and before else None
+            )
+            setup = None if saved else setup
             wishes = Wishes(setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets)
             place = Place(tree, author, spec, self._rules, wishes)
+            place.saved = saved
             place.notes += [f"Work that no step reported was saved as {ref}." for ref in kept]
             await place.prepare(lived_in=lived_in)
             yield place
@@ -112,7 +122,7 @@ class Copies:
             tree = Worktree(self._repository, slot)
             await tree.renew(commit)
             await tree.hand_over(Head(commit, None), [])
-            yield Checkout(tree.step_git, self._repository.guard)
+            yield Checkout(tree.step_git, None, variables=tree.step_dir.variables)
         finally:
             self._leave(slot)
 
@@ -138,6 +148,7 @@ class Copies:
         kept = []
         if lived_in and branch not in self._tidy:
             await tree.attach(start)
+            await save_uncommitted(tree, author)
             for commit in (await tree.other_commits([start])).values():
                 kept.append(await author.keep(commit, "unreported"))
             differing = tree.without_overlay((await status(tree.git)).entries)

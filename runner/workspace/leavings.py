@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.engine.messages import Changes, Failure, Work
-from runner.errors import Code
+from runner.errors import BatonError, Code
 from runner.system.masker import Masker
 from runner.workspace.author import Author
 from runner.workspace.files import fingerprint, naming
 from runner.workspace.leaks import leak_in_commits
-from runner.workspace.overlay import Overlay
+from runner.workspace.overlay import Edits, Overlay
 from runner.workspace.repository import Head
 from runner.workspace.status import Entry, Status
-from runner.workspace.submodules import edited
+from runner.workspace.submodules import Submodule, changed_submodules, edited
+from runner.workspace.uncommitted import CommitError, save_uncommitted
 from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
 
@@ -85,9 +87,46 @@ async def check_read_only(given: Handover) -> Result:
 async def commit_work(
     given: Handover, branch: str, masker: Masker, merge_rest: bool, built: Collection[str]
 ) -> Result:
-    tree, repository = given.tree, given.tree.repository
+    tree = given.tree
     tree.restore_links()
-    passed_over, clashing, assets = await given.overlay.merge_edits()
+    edits = await given.overlay.merge_edits()
+    try:
+        return await _commit_work(given, branch, masker, merge_rest, built, edits)
+    except BatonError as error:
+        attempt = given.author.attempt.id
+        tree.slot.record["uncommitted"] = (attempt, sorted({*edits.passed_over, *built}))
+        tree.slot.save()
+        with suppress(BatonError):
+            await save_uncommitted(tree, given.author)
+        raise CommitError(error, {"attempt": attempt, "from": given.tip}) from error
+
+
+async def commit_saved(given: Handover, branch: str, masker: Masker, ref: str) -> Result:
+    """As `commit_work`, for what an earlier attempt could not commit."""
+    tree = given.tree
+    saved, *parents = (await tree.repository.git.text("rev-list", "-1", "--parents", ref)).split()
+    await tree.move(saved)
+    if refusal := await _refusal(given, Status(next(iter(parents), None), branch, [])):
+        return _failed(refusal[0], f"{refusal[1]} What it left was saved as {ref}.")
+    tip = await _commit_tree(given, await tree.git.text("rev-parse", "HEAD^{tree}"), parents)
+    if tip != parents[0]:  # so that it no longer counts as work that is on no branch
+        await tree.repository.git.run("update-ref", ref, tip)
+    await tree.move(tip)
+    tip = await _merge_rest(given, tip) if given.unmerged[1:] else tip
+    commits = await tree.repository.commits([tip], [given.tip])
+    return await _report(given, branch, masker, tip, commits)
+
+
+async def _commit_work(
+    given: Handover,
+    branch: str,
+    masker: Masker,
+    merge_rest: bool,
+    built: Collection[str],
+    edits: Edits,
+) -> Result:
+    tree, repository = given.tree, given.tree.repository
+    passed_over, clashing, assets = set(edits.passed_over), edits.conflicts, edits.assets
     now = await tree.left()
     notes = await _keep_other_commits(given, now.commit)
     if staged := {p: rows for p, rows in (await tree.staged()).items() if p not in passed_over}:
@@ -96,7 +135,9 @@ async def commit_work(
     passed_over |= {e.path for e in now.entries if e.in_tree == "?" and e.path in built}
     loose = await _loose(tree, now, passed_over)
     head = now.commit
-    if refusal := await _refusal(given, now) or _clash(clashing):
+    inside = await changed_submodules(repository, tree.git, given.tip)
+    notes += tuple([await _keep_patch(given, each) for each in inside if each.patch])
+    if refusal := await _refusal(given, now) or _clash(clashing) or _unpushed(inside):
         # A conflict can be saved only with every file of it.
         loose += [entry for entry in now.entries if entry.unmerged and entry.path in passed_over]
         listed = {entry.path for entry in loose}  # an ignored one is not among them
@@ -110,6 +151,21 @@ async def commit_work(
     if merge_rest and given.unmerged[1:]:
         tip = await _merge_rest(given, tip)
     commits = [tip] * (tip != head) if only_ours else await repository.commits([tip], [given.tip])
+    result = await _report(given, branch, masker, tip, commits)
+    others = [entry.path for entry in loose if entry.path[-1] == "/"]
+    others += [f"{each.path}/{file}" for each in inside for file in each.files]
+    if others:
+        notes += (f"Not committed, being in another repository: {naming(others)}.",)
+    if assets:
+        notes += (f"Not committed, being assets: {naming(assets)}.",)
+    return result._replace(notes=notes, ignored_files=(*assets, *others))
+
+
+async def _report(
+    given: Handover, branch: str, masker: Masker, tip: str, commits: list[str]
+) -> Result:
+    """Put the branch at `tip`, unless one of the step's commits holds a secret."""
+    repository = given.tree.repository
     if leak := await leak_in_commits(repository, commits, masker):
         await end_at(given, given.start)
         return _failed(
@@ -128,10 +184,22 @@ async def commit_work(
         "to": tip,
         "commits": commits,
     }
-    notes += await _notes(tree, loose)
-    if assets:
-        notes += (f"Not committed, being assets: {naming(assets)}.",)
-    return Result(changes, await _unmerged(given, tip), notes, tuple(assets))
+    return Result(changes, await _unmerged(given, tip))
+
+
+async def _keep_patch(given: Handover, submodule: Submodule) -> str:
+    ref = await given.author.keep_patch(submodule.patch)
+    where = naming([submodule.path])
+    return f"What the step changed in {where} was saved. `git show {ref}:changes.patch` prints it."
+
+
+def _unpushed(submodules: list[Submodule]) -> tuple[Code, str] | None:
+    if not (paths := [each.path for each in submodules if each.has_unpushed_commit]):
+        return None
+    return Code.WORKSPACE_BASE, (
+        f"The step committed in the submodule {naming(paths)}, whose origin lacks that commit, so "
+        "nobody could check its branch out. Make that change in the submodule's own repository."
+    )
 
 
 def _clash(paths: list[str]) -> tuple[Code, str] | None:
@@ -182,11 +250,15 @@ async def _commit(given: Handover, head: str, loose: list[Entry]) -> str:
         # The merge takes only what settles it, so that the step's other edits are in its range.
         settling = [e for e in loose if e.unmerged or e.path in given.conflicted]
         head = await given.author.commit(await given.author.stage(settling), [head, *merging])
-    tree = await given.author.stage(loose)
-    is_committed = tree == await given.tree.git.text("rev-parse", f"{head}^{{tree}}")
+    return await _commit_tree(given, await given.author.stage(loose), [head])
+
+
+async def _commit_tree(given: Handover, tree: str, parents: list[str]) -> str:
+    head, *merged = parents
+    is_committed = not merged and tree == await given.tree.git.text("rev-parse", f"{head}^{{tree}}")
     if is_committed and (head == given.tip or not await given.author.lacks_trailers(head)):
         return head
-    return await given.author.commit(tree, [head])
+    return await given.author.commit(tree, parents)
 
 
 async def _after_the_merges(given: Handover, tip: str) -> str:
@@ -230,8 +302,3 @@ async def _unmerged(given: Handover, tip: str) -> Failure | None:
     if left := [work["branch"] for work in given.unmerged if work["commit"] in outside]:
         return Failure(code=Code.MERGE_CONFLICT, message=f"The step left {naming(left)} unmerged.")
     return None
-
-
-async def _notes(tree: Worktree, loose: list[Entry]) -> tuple[str, ...]:
-    inside = [entry.path for entry in loose if entry.path[-1] == "/"] + await edited(tree.git)
-    return (f"Not committed, being in another repository: {naming(inside)}.",) if inside else ()

@@ -21,6 +21,7 @@ from runner.workspace.leavings import (
     Handover,
     Result,
     check_read_only,
+    commit_saved,
     commit_work,
     end_at,
     touched,
@@ -60,6 +61,7 @@ class Place:
         self.assets_digest: str | None = None
         self.merges_the_rest = False  # set for a prompt that cannot run `git merge` itself
         self.notes: list[str] = []  # for the step's log
+        self.saved: str | None = None  # the ref of an earlier attempt's work: see `commit_saved`
         self.tidy = False  # the step is over, and all that it left is committed or saved
         self._tree = tree
         self._author = author
@@ -164,6 +166,16 @@ class Place:
             result = await check_read_only(self._given)
         if self._wishes.prompt:
             result = result._replace(ignored_files=await self._new_ignored(result.ignored_files))
+        else:  # those of a command are in its log
+            result = result._replace(ignored_files=())
+        self.tidy = True
+        return result
+
+    async def commit_saved(self, masker: Masker) -> Result:
+        """In place of the step and `finish`, if an earlier attempt's work is `saved`."""
+        assert self._branch
+        assert self.saved
+        result = await commit_saved(self._given, self._branch, masker, self.saved)
         self.tidy = True
         return result
 

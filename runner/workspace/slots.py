@@ -28,6 +28,7 @@ class Record(TypedDict, total=False):
     setups: dict[str, str]  # each setup that finished, and the state of what it watches
     setup_began: int  # until it has been checked, however many tries that takes
     keys_since: int  # a sandboxed step has had keys since then, and its home is not yet checked
+    uncommitted: tuple[str, list[str]]  # an attempt whose work waits here, and the paths not its
     holds: bool  # a ref in the user's repository keeps, or has kept, its commit from gc
     laid: dict[str, str]  # the fingerprints of the overlay's files
     prompt_began: int  # until the ignored files that it wrote have been named

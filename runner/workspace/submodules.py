@@ -1,5 +1,9 @@
 """Submodules in a worktree: those that the user's checkout has, borrowing its objects."""
 
+from contextlib import suppress
+from typing import NamedTuple
+
+from runner.errors import BatonError
 from runner.system.files import remove
 from runner.system.git import Git
 from runner.workspace.git_dir import GitDir
@@ -38,3 +42,47 @@ async def edited(git: Git) -> list[str]:
             within = [entry.path for entry in (await status(inner)).entries] + await edited(inner)
             found += [f"{path}/{name}" for name in within]
     return found
+
+
+class Submodule(NamedTuple):
+    """One that a step has changed."""
+
+    path: str
+    files: list[str]  # those that are not as its HEAD has them
+    has_unpushed_commit: bool
+    patch: bytes  # of all that would be lost
+
+
+async def changed_submodules(repository: Repository, git: Git, given: str) -> list[Submodule]:
+    """`given` is the commit from which the step started."""
+    found = []
+    for path in await submodules(git):
+        if not (inner := nested(git, path)):
+            continue
+        now = await status(inner)
+        files = [entry.path for entry in now.entries] + await edited(inner)
+        was = (
+            (await git.attempt("rev-parse", "--verify", f"{given}:{path}")).stdout.decode().strip()
+        )
+        head = now.commit
+        unpushed = head not in (None, was) and not await _is_published(
+            repository.submodules.get(path), inner, head or ""
+        )
+        if head and (files or unpushed):
+            await inner.run("add", "--all")  # its index is written afresh for the next step
+            since = was if unpushed and was else head
+            options = ("--cached", "--patch", "--text", "--no-ext-diff", "--no-textconv")
+            patch = await inner.run("diff-index", *options, since, "--")
+            found.append(Submodule(path, files, unpushed, patch))
+    return found
+
+
+async def _is_published(source: Repository | None, inner: Git, commit: str) -> bool:
+    shallow = {"GIT_SHALLOW_FILE": f"{inner.env['GIT_DIR']}/shallow"}
+    if not await inner.text("rev-list", "-1", commit, "--not", "--remotes", env=shallow):
+        return True
+    if source:  # it may have been fetched by its id, or by a tag
+        with suppress(BatonError):
+            await source.ensure(commit)
+            return True
+    return False

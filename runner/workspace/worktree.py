@@ -67,6 +67,7 @@ class Worktree:
         record.pop("setup_began", None)
         record.pop("keys_since", None)
         record.pop("laid", None)
+        record.pop("uncommitted", None)
         self.slot.save()
         if (home := sandbox_home(self.path)).exists():
             await asyncio.to_thread(remove, home)

@@ -98,7 +98,7 @@ async def test_submodules_are_there_and_watched(tmp_path):
     commit(checkout, {})
     job = await Job.start(checkout)
     first = await job.step("edit", "cat vendor/lib/l.txt; git status -s; echo >vendor/lib/junk")
-    assert job.printed == "l" and "vendor/lib/junk" in first.notes[0]
+    assert job.printed == "l" and "vendor/lib/junk" in first.notes[-1]
     look = await job.step("edit", "echo z >vendor/lib/l.txt", after=first, mode="read-only")
     assert "changed vendor/lib/l.txt." in look.failure["message"]
     await job.step("edit", "cat vendor/lib/*; git submodule -q update", after=first)
@@ -111,6 +111,33 @@ async def test_submodules_are_there_and_watched(tmp_path):
     await sh(checkout / "vendor/lib", f"{plant}; echo 2 >l.txt")
     assert "vendor/lib/l.txt" in (await watch.end("step"))["message"]
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("echo fix >l.txt", None),
+        ("echo fix >l.txt; git commit -qam fix", "workspace_base"),
+        ("echo fix >l.txt; git commit -qam fix; git push -q origin HEAD:refs/heads/fix", None),
+    ],
+)
+@in_loop
+async def test_work_in_a_submodule_is_pushed_there_or_saved(tmp_path, script, code):
+    checkout, library = project(tmp_path), seeded_repo(tmp_path / "library", {"l.txt": "l\n"})
+    git(checkout, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    commit(checkout, {})
+    job = await Job.start(checkout)
+    result = await job.step("edit", f"cd lib; {script}", prompt=True)
+    assert (result.failure or {}).get("code") == code
+    if "push" in script:
+        assert git(checkout, "rev-parse", f"{branch('edit')}:lib") == git(
+            library, "rev-parse", "fix"
+        )
+    else:
+        await sh(checkout, result.notes[0].split("`")[1] + " | git -C lib apply")
+        assert (checkout / "lib/l.txt").read_text() == "fix\n"
+        assert git(checkout, "rev-parse", branch("edit")) == job.base
+        assert result.ignored_files == ("lib/l.txt",) * (not code)
 
 
 @in_loop
