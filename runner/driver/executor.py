@@ -173,7 +173,7 @@ class StepExecutor:
             _log_notes(site, place.notes)
             if place.assets_digest:
                 task.result["assets"] = place.assets_digest
-            site = site._replace(git_variables=await place.environment())
+            site = site._replace(git_variables=place.environment)
             try:
                 async with place.guarding_home(self._masker_of(lease["envScope"]["provide"])):
                     result = await self._with_artifacts(site, await self._act(site, place))
@@ -200,7 +200,7 @@ class StepExecutor:
     async def _set_up(self, site: Site, place: Place) -> Failure | None:
         setup = site.task.lease["setup"]
         await self._confirm(site.task)
-        fault = await run_setup(site._replace(git_variables=await place.environment()), setup)
+        fault = await run_setup(site._replace(git_variables=place.environment), setup)
         await place.end_setup(fault is None, self._masker_of(setup["env"]))
         return fault
 

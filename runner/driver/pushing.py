@@ -57,6 +57,10 @@ class Pushing:
         steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
         if not (steps and bench.project.repository and run.base["commit"]):
             return
+        if not (run.copies or run.root.settled or is_from_ci(run)):
+            from runner.workspace.kept import hold_base
+
+            await hold_base(bench.repository, run.id, run.base["commit"])
         # A run from CI may come to a laptop when it already has branches.
         if not run.copies or bench.settings.identity["kind"] == "local":
             await bench.publisher.unpushed.record_branches()

@@ -4,7 +4,7 @@
         if place.setup_due:
             ...  # run the setup in place.path
             await place.end_setup(succeeded, its_keys)
-        ...  # run the step in place.path, with `await place.environment()`
+        ...  # run the step in place.path, with `place.environment`
         result = await place.finish(masker)
     await copies.release(branch)  # once no later step can use the copy
 

@@ -40,3 +40,10 @@ async def _listed(repository: Repository, pattern: str) -> dict[str, str]:
     )
     rows = (row.partition(" ") for row in listing.split("\n") if row)
     return {ref: commit for ref, _, commit in rows}
+
+
+async def hold_base(repository: Repository, run: str, base: str) -> None:
+    """Keep the base from `git gc`, since its author may amend or rebase it while the run waits."""
+    if is_branch_name(ref := f"refs/baton/bases/{run}") and not await repository.lacking([base]):
+        Slots(repository.home).note(run, ref)
+        await repository.git.run("update-ref", ref, base)

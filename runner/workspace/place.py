@@ -48,13 +48,14 @@ class Place:
     """Get one from `Copies.open`.
 
     If `setup_due`, run the setup in `path` and call `end_setup`. Then run the step there, with
-    `await environment()` added to its own, and call `finish` or `abandon`.
+    `environment` added to its own, and call `finish` or `abandon`.
     """
 
     def __init__(
         self, tree: Worktree, author: Author, spec: WorkspaceSpec, rules: Rules, wishes: Wishes
     ) -> None:
         self.path = tree.path
+        self.environment = tree.step_dir.variables  # for the step and its setup
         self.setup_due = False
         self.conflict: Conflict | None = None  # only ever for a writing prompt
         self.hidden_conflicts: list[str] = []  # those of its files that show the base's version
@@ -92,10 +93,6 @@ class Place:
             slot = self._tree.slot
             slot.record.setdefault("setup_began", file_clock(slot.folder))
             slot.save()
-
-    async def environment(self) -> dict[str, str]:
-        """Variables for the step or its setup."""
-        return self._tree.step_dir.variables
 
     async def end_setup(self, succeeded: bool, keys: Masker | None) -> None:
         """Check what setup left. `keys` knows the values of the setup's own keys, if it has any.

@@ -50,14 +50,14 @@ def test_gits_stored_credentials_are_masked_and_never_committed(pipeline):
     ci = pipeline("""
         steps:
           - {id: shows, command: git config --list; git remote -v}
-          - {id: copies, needs: [], workspace: new, command: git remote -v > remotes}
+          - {id: copies, needs: [], workspace: new, command: cp $CHECKOUT/.git/config .}
     """)
     job, basic = ci.job(), encoded("x-access-token:header-4711")
     included = job.folder / "credentials.config"
     included.write_text(f'[http "http://127.0.0.1/"]\nextraheader = AUTHORIZATION: basic {basic}\n')
     git(job.repo, "config", f"includeIf.gitdir:{job.repo}/.git.path", included)
     git(job.repo, "remote", "add", "mirror", "http://ci:userinfo-4711@127.0.0.1/demo.git")
-    done = job.run("flow")
+    done = job.run("flow", CHECKOUT=job.repo)
     everything = published(ci, job, done)
     assert [each for each in (basic, "header-4711", "userinfo-4711") if each in everything] == []
     assert "basic <REDACTED:GIT_CREDENTIAL>" in everything

@@ -1,7 +1,7 @@
 """With nothing but a clone, a person can look at a CI run, steer it and finish it."""
 
 from tests.rigs.baton import wait_until
-from tests.rigs.repos import git
+from tests.rigs.repos import commit, git
 
 GATED = """
 steps:
@@ -116,3 +116,20 @@ def test_clean_removes_the_refs_of_runs_that_are_over_and_hold_no_unpushed_work(
     assert laptop("clean", waiting, "--remote", "--json").error["code"] == "invalid_state"
     assert laptop("clean", unpushed[:8], "--remote", "--force").status == 0
     assert list(ci.refs("refs/baton/runs/")) == [waiting]
+
+
+def test_a_waiting_run_outlasts_an_amended_base_and_a_gc(pipeline):
+    ci = pipeline("""
+    steps:
+      - {id: ok, approve: Go on}
+      - {id: use, needs: ok, workspace: new, command: mark $(cat local)}
+    """)
+    baton = ci.laptop()
+    commit(baton.repo, {"local": "first"})
+    assert baton("run", "flow", "--json").data["status"] == "waiting"
+    git(baton.repo, "reset", "--quiet", "--hard", "HEAD~")
+    git(baton.repo, "reflog", "expire", "--all", "--expire=now")
+    git(baton.repo, "gc", "--quiet", "--prune=now")
+    assert (baton("resume", "last", "--auto-approve").status, ci.marks) == (0, ["first"])
+    baton("clean")
+    assert git(baton.repo, "for-each-ref", "refs/baton/bases") == ""

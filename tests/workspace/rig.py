@@ -102,7 +102,7 @@ class Job:
     async def step(self, name, script, **options):
         async with self.open(name, **options) as place:
             self.place = place
-            self.printed = await sh(place.path, script, await place.environment())
+            self.printed = await sh(place.path, script, place.environment)
             return await place.finish(MASKER)
 
     async def push(self, *results):

@@ -201,7 +201,7 @@ async def test_baton_s_own_words_in_a_commit_are_no_leak(tmp_path):
         ("told", "git commit --allow-empty -qm 'Apply step localhost'", "secret_in_commit"),
     ):
         async with job.open(name) as place:
-            await sh(place.path, script, await place.environment())
+            await sh(place.path, script, place.environment)
             assert ((await place.finish(masker)).failure or {}).get("code") == code
 
 
@@ -249,7 +249,7 @@ async def test_the_next_process_starts_from_the_report_and_saves_what_was_unrepo
     first = await job.step("copy", "echo >one; echo >deps.log")
     async with job.open("copy", after=first, mode="continue") as place:
         script = "echo >two; git add two; git commit -qm two; echo >three"
-        await sh(place.path, script, await place.environment())
+        await sh(place.path, script, place.environment)
     job = await Job.start(checkout)
     await job.step("copy", "ls", after=first, mode="continue")
     assert job.printed.split() == ["a.txt", "deps.log", "one", "src"]
@@ -262,7 +262,7 @@ async def test_an_abandoned_command_leaves_nothing_on_its_branch(tmp_path):
     checkout = project(tmp_path)
     job = await Job.start(checkout)
     async with job.open("edit") as place:
-        await sh(place.path, "git commit -q --allow-empty -m x; echo >n", await place.environment())
+        await sh(place.path, "git commit -q --allow-empty -m x; echo >n", place.environment)
         await place.abandon()
     assert git(checkout, "rev-parse", branch("edit")) == job.base
     assert not (place.path / "n").exists()

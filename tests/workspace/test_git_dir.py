@@ -214,6 +214,6 @@ async def test_husky_in_setup_changes_nothing_of_the_users_and_stops_no_commit(t
     async with job.open("edit", setup=setup) as place:
         await sh(place.path, f"{setup['command']}; ! git commit --allow-empty -m x")
         await place.end_setup(True, None)
-        await sh(place.path, "git commit -q --allow-empty -m own", await place.environment())
+        await sh(place.path, "git commit -q --allow-empty -m own", place.environment)
         assert len((await place.finish(MASKER)).changes["commits"]) == 1
     assert users_part(checkout) == before

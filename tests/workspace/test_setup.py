@@ -15,7 +15,7 @@ async def step(job, script, setup="echo >deps.log", name="copy", **options):
         if due := place.setup_due:
             await sh(place.path, setup)
             await place.end_setup(True, MASKER)
-        await sh(place.path, f"test -f deps.log; {script}", await place.environment())
+        await sh(place.path, f"test -f deps.log; {script}", place.environment)
         return due, await place.finish(MASKER)
 
 
