@@ -18,8 +18,11 @@ async def clean(project: Project, options: CleanOptions) -> Cleaned:
     was_on_origin = False
     if options.remote and project.has_origin:
         from runner.driver.ci.cleaning import OriginCleaner
+        from runner.workspace.push_records import remove_spent_records
 
         was_on_origin = await OriginCleaner(project, options, total).clean()
+        if not options.dry_run:
+            await remove_spent_records(repository.origin)
     runs = project.home.runs()
     names = [name] if name else [folder.id for folder, about in runs if about.status in _OVER]
     for each in names:

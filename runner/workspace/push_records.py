@@ -26,6 +26,12 @@ async def recorded_commits(origin: Origin, branch: str) -> set[str]:
     return {commit for ref, commit in refs.items() if ref == record_name(branch, commit)}
 
 
-async def records_of_run(origin: Origin, run: str) -> dict[str, str]:
-    """Full ref name -> commit."""
-    return await origin.ls_remote(f"{_PREFIX}{run}/*")
+async def remove_spent_records(origin: Origin) -> None:
+    """Those of branches that are gone. Any that origin keeps are tried again the next time."""
+    if not (records := await origin.ls_remote(f"{_PREFIX}*")):
+        return
+    branches = set(map(branch_of, await origin.ls_remote("refs/heads/baton/*")))
+    spent = [ref for ref in records if branch_of(ref) not in branches]
+    at_once = 500  # so that the arguments fit
+    for first in range(0, len(spent), at_once):
+        await origin.push(dict.fromkeys(spent[first : first + at_once]))

@@ -82,3 +82,14 @@ def test_a_request_is_opened_or_the_cure_named_after_mains_workflows_change(pipe
     [request] = ci.forge.requests
     assert (done.status, ci.marks) == (0, ["a"])
     assert git(ci.origin, "diff", "--name-only", f"main...{request.branch}") == "a"
+
+
+def test_the_record_of_a_push_lasts_as_long_as_its_branch(pipeline):
+    ci = pipeline("steps: [{id: a, workspace: new, command: echo 1 > a}]", platform="generic")
+    changes = ci.job().run("flow", "--no-checkpoint").steps["a"]["changes"]
+    laptop = ci.laptop()
+    laptop("clean", "--remote")
+    assert list(ci.refs("refs/baton-pushed/").values()) == [changes["to"]]
+    git(ci.origin, "update-ref", "refs/heads/main", changes["to"])
+    laptop("clean", "--remote")
+    assert list(ci.refs()) == ["heads/main"]
