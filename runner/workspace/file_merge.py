@@ -4,11 +4,11 @@ import os
 import re
 import stat
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from runner.system.files import vacate
 from runner.system.git import Git
+from runner.system.temporary import TemporaryFolder
 
 # In these, lines that two sides add at one place can both stay. In JSON or code they might clash.
 _PROSE = (".md", ".mdc", ".markdown", ".rst", ".txt")
@@ -79,8 +79,8 @@ async def merge_file(
 async def _merge_text(
     git: Git, own: bytes, shown: bytes, edited: bytes, is_prose: bool
 ) -> bytes | None:
-    with TemporaryDirectory(prefix="baton-merge-") as scratch:
-        files = [Path(scratch, name) for name in ("own", "shown", "edited")]
+    with TemporaryFolder() as scratch:
+        files = [scratch / name for name in ("own", "shown", "edited")]
         for file, content in zip(files, (own, shown, edited), strict=True):
             file.write_bytes(content)
         options = ("--stdout", "--diff3", f"--marker-size={_MARKER_SIZE}")

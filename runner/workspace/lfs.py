@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from runner.errors import BatonError, Code
 from runner.system.git import joined
+from runner.system.temporary import TemporaryFolder
 from runner.workspace.files import naming
 from runner.workspace.objects import Change, changes_in, read_blobs
 from runner.workspace.repository import FROM_ORIGIN, Repository
@@ -83,7 +84,7 @@ async def _is_on_origin(
     git = repository.git
     if not await git.text("rev-list", "-1", change.commit, "--not", *FROM_ORIGIN):
         return True  # whoever pushed that commit has seen to it
-    with TemporaryDirectory(prefix="baton-lfs-") as scratch:
+    with TemporaryFolder() as scratch:
         indexed = git.using({"GIT_INDEX_FILE": f"{scratch}/index"})
         await indexed.run("read-tree", change.commit)
         options = ("--cached", "-z", "--stdin", "filter")

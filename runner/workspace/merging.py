@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from runner.system.git import Git, joined, with_settings
+from runner.system.temporary import TemporaryFolder
 from runner.workspace.author import missing_identity
 from runner.workspace.repository import Repository
 from runner.workspace.trailers import stamp
@@ -98,8 +97,8 @@ async def merged_tree(
 
 async def _merged_by_old_git(repository: Repository, ours: str, theirs: str) -> str:
     """Before 2.38 a merge needs an index and a folder, though the folder may be empty."""
-    with TemporaryDirectory(prefix="baton-merge-") as scratch:
-        folder = Path(scratch, "tree")
+    with TemporaryFolder() as scratch:
+        folder = scratch / "tree"
         folder.mkdir()
         places = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
         whole = with_settings(repository.git.env, [("core.sparsecheckout", "false")])

@@ -21,13 +21,13 @@ class Features(NamedTuple):
 
 def draw_features(seed: int) -> Features:
     random = Random(f"features {seed}")
-    shape = random.choice((*("local", "jobs") * 3, "shards", "shards"))
-    delivery = random.choice((None, "push", "request"))
+    shape = random.choice((*("local", "jobs") * 3, "shards"))
+    delivery = random.choice((None, None, None, "push", "request"))
     encrypted = random.random() < 0.4
-    lost = random.choice((None, None, None, "with a runner", "by expiry"))
+    lost = random.choice((*[None] * 4, "with a runner", "by expiry"))
     # A `deliver: push` moves main itself, and is meant to fail if someone else has.
     main_moves = random.random() < 0.5 and delivery != "push"
-    person = random.choice((*[None] * 6, "grow", "grow", "grow", "right", "each.0"))
+    person = random.choice((*[None] * 10, "grow", "grow", "grow", "right", "each.0"))
     in_ci = shape != "local"
     setup = Setup(shape, delivery, encrypted and in_ci)
     return Features(setup, lost if in_ci else None, main_moves, person)

@@ -63,7 +63,7 @@ class Server:
         self.path, self._stage = path, stage
         write(stage, {"serve": _SERVE, "person": _PERSON})
         with (path / "config").open("a") as file:
-            file.write("[core]\nlogAllRefUpdates = true\n")
+            file.write("[core]\nlogAllRefUpdates = true\n[receive]\nautogc = false\n")
         self.client_settings = (
             f'[remote "origin"]\nuploadpack = {stage}/serve upload-pack\n'
             f"receivepack = {stage}/serve receive-pack\n"
