@@ -14,7 +14,7 @@ from runner.driver.ci.orders import thread_of
 from runner.driver.forge_link import ForgeLink
 from runner.driver.proposal import proposal_for
 from runner.driver.pushing import Pushing
-from runner.engine.delivery import ancestor_without_request, delivered_ancestor
+from runner.engine.delivery import ancestor_without_request, ancestors, delivered_ancestor
 from runner.engine.messages import Delivered, Lease
 from runner.engine.node import Node
 from runner.engine.requests import Result
@@ -78,7 +78,9 @@ class _Delivery:
         known = {each.tip for each in self._bench.run.copies.values() if each.tip}
         async with self._bench.publisher.lock(target):
             landed = await branch.add(
-                Landing(self._branch, self._commit, commit), known, merge_others=is_request
+                Landing(self._branch, self._commit, commit, self._pushed_below()),
+                known,
+                merge_others=is_request,
             )
         delivered = Delivered(result="pushed", branch=target, commit=landed)
         return Result(outcome="success", delivery=delivered)
@@ -92,7 +94,9 @@ class _Delivery:
         commit = await self._with_others()
         start = await self._shared_with(below)
         async with self._bench.publisher.lock(request.branch):
-            update = await self._branch_of(request).add(commit, start, _recorded(request))
+            update = await self._branch_of(request).add(
+                commit, start, _recorded(request), self._pushed_below()
+            )
         return _in_request(request, Delivered(result="updated", commit=update.tip))
 
     async def _propose(self, below: Node | None) -> Result:
@@ -195,6 +199,13 @@ class _Delivery:
             below = delivered_ancestor(self._bench.run, below)
         name = self._base_branch()
         yield Target(name, await self._tip_of(name), None)
+
+    def _pushed_below(self) -> set[str]:
+        return {
+            each.tip
+            for each in ancestors(self._bench.run, self._node)
+            if each.tip and each.step.deliver and each.step.deliver.kind == "push"
+        }
 
     async def _shared_with(self, below: Node) -> str | None:
         is_ours = below.tip and await self._repository.is_ancestor(below.tip, self._commit)

@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.workspace.files import naming
-from runner.workspace.merging import ConflictError, Maker, merged_tree, tree_of, write_commit
+from runner.workspace.merging import (
+    ConflictError,
+    Maker,
+    merged_tree,
+    tree_of,
+    with_repeated_work,
+    write_commit,
+)
 from runner.workspace.publish import Publisher, explained
 from runner.workspace.repository import Repository, is_branch_name
 from runner.workspace.trailers import is_of_run
@@ -20,6 +27,7 @@ class Landing(NamedTuple):
     branch: str  # the step's own, which origin has with its LFS objects
     reported: str  # the step's commit
     commit: str  # the same, with what people have pushed to that branch
+    delivered: Collection[str] = ()  # the commits under it that the run has delivered by push
 
 
 class BaseBranch:
@@ -51,7 +59,8 @@ class BaseBranch:
         for tries in range(_TRIES):
             tip = await self.tip()
             if not (commit := await self._on(tip, work, known, merge_others)):
-                return work.reported
+                has_landed = await self._repository.is_ancestor(work.reported, tip)
+                return work.reported if has_landed else tip
             await self._publisher.check_paths(tip, commit)
             result = (await self._repository.origin.push({ref: commit}))[ref]
             if result.ok:
@@ -85,6 +94,9 @@ class BaseBranch:
             if await repository.is_ancestor(tip, work.commit):
                 tree, commit = await tree_of(repository, work.commit), work.commit
             else:
+                tip = await with_repeated_work(
+                    repository, tip, work.commit, work.delivered, self._by
+                )
                 tree, commit = await merged_tree(repository, tip, work.commit), None
         except ConflictError as conflict:
             raise _failed(
@@ -92,7 +104,7 @@ class BaseBranch:
                 f"{naming(conflict.paths)}. Nothing there was changed. Merge {name} into "
                 f"{work.branch} by hand, push that, and retry."
             ) from None
-        if has_landed and tree == await tree_of(repository, tip):
+        if (has_landed or not commit) and tree == await tree_of(repository, tip):
             return None
         parents, subject = [tip, work.commit], f"Merge {work.branch}"
         return commit or await write_commit(repository, tree, parents, subject, self._by)

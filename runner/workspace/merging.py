@@ -1,7 +1,8 @@
 """Merges and commits that are made without a worktree."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.system.git import Git, joined, with_settings
@@ -93,6 +94,24 @@ async def merged_tree(
     if done.returncode:
         raise ConflictError(paths)
     return tree
+
+
+async def with_repeated_work(
+    repository: Repository, tip: str, work: str, delivered: Collection[str], by: Maker
+) -> str:
+    """`tip`, merged with those `delivered` commits under `work` whose changes it has already.
+
+    A step that ran again after its job was lost pushes nothing, if its first result had landed.
+    So its commit is merged only now, or a later edit of its files would conflict.
+    """
+    for commit in await repository.commits([work], [tip]) if delivered else ():
+        if commit in delivered:
+            with suppress(ConflictError):
+                tree = await merged_tree(repository, tip, commit)
+                if tree == await tree_of(repository, tip):
+                    subject = "Merge work that had landed already"
+                    tip = await write_commit(repository, tree, [tip, commit], subject, by)
+    return tip
 
 
 async def _merged_by_old_git(repository: Repository, ours: str, theirs: str) -> str:

@@ -6,13 +6,21 @@ and then the second parent of the last update, which names it in a trailer. An u
 difference between the old work and the new to the tip. Authors and committers play no part.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.workspace.files import naming
-from runner.workspace.merging import ConflictError, Maker, log, merged_tree, tree_of, write_commit
+from runner.workspace.merging import (
+    ConflictError,
+    Maker,
+    log,
+    merged_tree,
+    tree_of,
+    with_repeated_work,
+    write_commit,
+)
 from runner.workspace.others import others_trailer, without_others
 from runner.workspace.publish import explained
 from runner.workspace.repository import Repository
@@ -55,20 +63,34 @@ class RequestBranch:
         self._repository, self._name = repository, name
         self._by, self._run, self._base = by, by.run, base
 
-    async def add(self, commit: str, below: str | None, recorded: Recorded | None) -> Update:
+    async def add(
+        self,
+        commit: str,
+        below: str | None,
+        recorded: Recorded | None,
+        delivered: Collection[str] = (),
+    ) -> Update:
         """Add what `commit` changes since `below`, which was delivered here.
 
-        With `recorded` it becomes part of Baton's work, for a later run to replace.
+        With `recorded` it becomes part of Baton's work, for a later run to replace. `delivered` are
+        the commits under it that the run has delivered by push.
         """
+        repository, subject = self._repository, f"Add the work of run {self._run}"
+
+        async def joined(ours: str) -> str:
+            """`ours` itself if it has these changes, as from a job that was lost."""
+            start = await with_repeated_work(repository, ours, commit, delivered, self._by)
+            work = await self._join(start, commit, subject, below)
+            is_same = await tree_of(repository, work) == await tree_of(repository, ours)
+            return ours if is_same and work != commit else work
 
         async def added(tip: str) -> Update:
             await self._repository.connect(tip, commit)
             if await self._repository.is_ancestor(commit, tip):
                 return Update("updated", tip, commit)
-            subject = f"Add the work of run {self._run}"
             if not (earlier := recorded and await self._work_at(tip, recorded, commit)):
-                return Update("updated", await self._join(tip, commit, subject, below), commit)
-            work = await self._join(earlier.commit, commit, subject, below)
+                return Update("updated", await joined(tip), commit)
+            work = await joined(earlier.commit)
             if work == earlier.commit:
                 return Update("updated", tip, work)
             tree = await merged_tree(self._repository, tip, work, earlier.commit)

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from runner.driver.ci.adoption import last_scatter, local_lines
 from runner.driver.ci.remote import note_the_end
@@ -20,6 +18,7 @@ from runner.errors import BatonError, Code
 from runner.store import markers
 from runner.store.lock import is_held
 from runner.store.run_ref import RunRef, Tip, remote_runs
+from runner.system.temporary import TemporaryFolder
 from runner.workspace import origin_branches
 from runner.workspace.clean import Cleaned, clean_run
 
@@ -42,10 +41,10 @@ class OriginCleaner:
             message = f'"{name}" fits several runs ({", ".join(runs[:5])}). Give more of the id.'
             raise BatonError(Code.RUN_NOT_FOUND, message)
         for run in runs:
-            with TemporaryDirectory(prefix="clean-", dir=home.root) as scratch:
+            with TemporaryFolder(home.root) as scratch:
                 try:
                     key = state_key(self._project)
-                    ref = RunRef(self._repository.origin, run, Path(scratch), key)
+                    ref = RunRef(self._repository.origin, run, scratch, key)
                     await self._clean_one(ref, branches.get(run, {}))
                 except BatonError as error:
                     if name:
