@@ -3,9 +3,12 @@
 import sys
 from argparse import ArgumentParser
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-from tests.crash.trial import Outcome, trial, workers
+from tests.crash import machine
+from tests.crash.features import draw_features
+from tests.crash.trial import Outcome, reference, trial, workers
 
 
 def main() -> int:
@@ -20,6 +23,10 @@ def main() -> int:
     options = parser.parse_args()
     last = options.first if options.last is None else options.last
     seeds = [seed for seed in range(options.first, last + 1) for _ in range(options.times)]
+    machine.set_apart()
+    for setup in {draw_features(seed).setup for seed in seeds}:  # once, and not in each worker
+        with suppress(AssertionError):  # its trials will tell
+            reference(setup)
     outcomes = []
     with workers(min(options.workers, len(seeds))) as pool:
         for outcome in pool.map(trial, seeds):
