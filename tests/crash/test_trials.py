@@ -15,13 +15,20 @@ from tests.rigs.repos import git, write
 from tests.rigs.tools import need, unavailable
 
 # The tests keep to three setups, since each costs an undisturbed run.
-LOCAL = Setup("local", "request")
+LOCAL = Setup("local", "push")
 JOBS = Setup("jobs", "request", encrypted=True)
-SHARDS = Setup("shards", "request")
+SHARDS = Setup("shards")
 SEEDS = {
-    3: ["local", "delivery by request", "main moves"],
-    4: ["shards", "delivery by request", "main moves"],
-    5: ["jobs", "delivery by request", "encrypted", "main moves"],
+    38: ["local", "delivery by push"],
+    181: ["shards", "built files lost with a runner", "main moves"],
+    6334: [
+        "jobs",
+        "delivery by request",
+        "encrypted",
+        "built files lost by expiry",
+        "main moves",
+        "a person pushes before Baton",
+    ],
 }
 
 
@@ -43,7 +50,7 @@ def passed(outcome):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_seeded_trial(pool, seed):
     assert draw_features(seed).setup in (LOCAL, JOBS, SHARDS)
-    assert set(SEEDS[seed]) <= set(passed(pool.submit(trial, seed).result()).features)
+    assert passed(pool.submit(trial, seed).result()).features == SEEDS[seed]
 
 
 @pytest.mark.parametrize("call", ["checkout", "commit-tree"])
