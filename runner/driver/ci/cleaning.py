@@ -153,6 +153,8 @@ class OriginCleaner:
 def _reason_to_keep(name: str, run: Run | None, tip: Tip, *, has_bundle: bool) -> str | None:
     if tip.holder:
         return "a job still holds it"
+    if has_bundle and run and run.root.kept and not run.root.unpushed:
+        return f"it has kept work that is on no branch: see `baton status {name}`"
     if has_bundle:
         return f"it has commits that no branch has: `baton resume {name} --push`"
     if run and run.root.status is Status.FAILED:
