@@ -43,6 +43,8 @@ def local_settings(pinned: Pinned, git_dir: Path) -> Settings:
         if _COPIED.fullmatch(key):
             is_path = re.fullmatch(r"remote\..*\.url", key) and not re.search(":|^~", value)
             settings.append((key, str(pinned.root / value) if is_path else without_login(value)))
+        elif key.startswith("url.") and not _holds_login(key, value):
+            settings.append((key, value))  # origin's address may mean nothing without it
     return settings + _overrides(pinned, git_dir)
 
 

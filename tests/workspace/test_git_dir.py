@@ -77,6 +77,16 @@ async def test_a_step_reads_history_and_gets_no_stash_hook_or_login(tmp_path):
 
 
 @in_loop
+async def test_a_step_reaches_an_origin_whose_address_is_rewritten(tmp_path):
+    checkout = project(tmp_path)
+    git(checkout, "config", f"url.{tmp_path}/.insteadOf", "mirror:")
+    git(checkout, "remote", "set-url", "origin", "mirror:origin.git")
+    job = await Job.start(checkout)
+    await job.step("look", "git ls-remote origin main")
+    assert job.printed.split() == [job.base, "refs/heads/main"]
+
+
+@in_loop
 async def test_a_copy_keeps_tags_and_names_and_sees_new_branches_but_no_hook(tmp_path):
     job = await Job.start(project(tmp_path))
     script = """git tag v1; git config user.name Bot; git config --global user.email bot@b.invalid
