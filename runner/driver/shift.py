@@ -41,6 +41,7 @@ class Duties(NamedTuple):
     after: Callable[[], None] | None = None  # once the steps are done
     seconds: float | None = None  # after which it puts its steps back
     watch: ShardWatch | None = None  # a shard's, which has no `ref`
+    unwritable_ref: BatonError | None = None  # why there is no `ref`, though the job may push
 
 
 class Shift:
@@ -152,6 +153,16 @@ class Shift:
                 await ref.claim.release()
 
     async def _before_once(self) -> None:
+        if cause := self._duties.unwritable_ref:  # the next job would go by the ref, and repeat it
+            message = (
+                "A `once` step was not started, since the run ref cannot record that. "
+                f"{cause.message}\nRun this job again when origin takes pushes."
+            )
+            self._fail(BatonError(Code.GIT_FAILED, message))
+            raise StoppedError
+        await self._before_side_effect()
+
+    async def _before_side_effect(self) -> None:
         try:
             if self._duties.handoff:
                 await self._duties.handoff.save()
@@ -167,7 +178,7 @@ class Shift:
         from runner.driver.delivery import deliver
 
         assert self._duties.forge
-        await self._before_once()  # a displaced job must learn of it before it delivers
+        await self._before_side_effect()  # a displaced job must learn of it before it delivers
         if lease["attempt"] not in self._bench.run.leased:
             raise StoppedError
         forge, origin = self._duties.forge, self._bench.repository.origin

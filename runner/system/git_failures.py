@@ -11,13 +11,14 @@ class Failure(Enum):
     TRANSIENT = auto()  # a write may or may not have landed
     CREDENTIALS = auto()  # missing, wrong, revoked or expired
     WORKFLOWS = auto()  # GitHub wants the `workflows` permission for this push
-    REFUSED = auto()  # any other refusal: a permission, a hook, a protected branch, a size limit
+    DECLINED = auto()  # the token may push, but a hook or a rule is against this one
+    REFUSED = auto()  # any other refusal: a permission, a hidden ref, a size limit
     UNKNOWN = auto()
 
     @property
     def is_refusal(self) -> bool:
         """Whether origin would say the same to this job again."""
-        return self in (Failure.CREDENTIALS, Failure.WORKFLOWS, Failure.REFUSED)
+        return self in (Failure.CREDENTIALS, Failure.WORKFLOWS, Failure.DECLINED, Failure.REFUSED)
 
 
 class OriginError(BatonError):
@@ -49,9 +50,11 @@ _PATTERNS = (
     ),
     # GitLab reports its own outage through a hook, which then declines the push.
     (Failure.TRANSIENT, r"GitLab: internal API (unreachable|error \(5)"),
+    (Failure.REFUSED, r"not allowed to push code to this project"),  # GitLab's, through a hook
+    (Failure.DECLINED, r"declined"),
     (
         Failure.REFUSED,
-        rf"{_STATUS}(40[0-4]|413|422)\b|permission|denied|declined|forbidden|not allowed|refusing"
+        rf"{_STATUS}(40[0-4]|413|422)\b|permission|denied|forbidden|not allowed|refusing"
         r"|hidden ref|read-only|not found|does not support --atomic|not appear to be a git repo"
         r"|exists; cannot create|unable to create temporary object directory",
     ),

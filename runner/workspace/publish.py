@@ -120,7 +120,10 @@ class Publisher:
             return await send(updates)
         records = {record_name(ref.removeprefix(_HEADS), c): c for ref, c in updates.items()}
         results = await send({**records, **updates})
-        if any(results[ref].failure in (Failure.REFUSED, Failure.UNKNOWN) for ref in records):
+        if any(
+            results[ref].failure in (Failure.DECLINED, Failure.REFUSED, Failure.UNKNOWN)
+            for ref in records
+        ):
             # A hook that allows only branches declines the whole push.
             results |= await send({r: updates[r] for r in updates if not results[r].ok})
             self._takes_records = not any(results[ref].ok for ref in updates)

@@ -62,3 +62,12 @@ def test_a_cancelled_item_is_stopped_midway_and_the_rest_go_on(scattered, monkey
     steps = ci.job("merge", given=[scatter, shard]).run().steps
     assert [steps[f"each[{n}]"]["status"] for n in (0, 1)] == ["cancelled", "succeeded"]
     assert (ci.marks, len(ci.forge.requests)) == (["a", "b"], 1)
+
+
+def test_the_merge_tells_what_a_shard_delivered_before_the_cancel(scattered):
+    ci, scatter, run = scattered
+    ci.release("a")
+    ci.release("b")
+    (shard := ci.job("shard", given=[scatter])).run(*SHARD)
+    ci.laptop()("cancel", run)
+    assert "each[1] was delivered by" in ci.job("merge", given=[shard]).run().err

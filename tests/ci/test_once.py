@@ -75,3 +75,29 @@ def test_the_merge_knows_of_a_shards_later_attempt_that_was_lost(pipeline):
     shutil.rmtree(lost.state)
     assert ci.job("merge", given=[scatter, idle], attempt=2).run().status == 1
     assert sorted(ci.marks) == ["a", "b"]
+
+
+GATED = "steps: [{id: ok, approve: Go on}, {id: pay, needs: ok, once: true, command: mark pay}]"
+
+
+def test_it_does_not_start_while_origin_declines_the_run_ref(pipeline):
+    ci = pipeline(GATED)
+    run = ci.job().run("flow", "--park").data["run"]
+    assert ci.laptop()("respond", run, "ok", "yes").status == 0
+    ci.hook("echo 'Push freeze until ten.'; exit 1")
+    done = ci.job().run("--run", run, as_json=False)
+    assert (done.status, ci.marks, "Push freeze" in done.err) == (2, [], True)
+    assert "token that may push" not in done.err
+    ci.hook(None)
+    assert (ci.job().run("--run", run).status, ci.marks) == (0, ["pay"])
+
+
+def test_a_handoff_that_the_run_went_on_without_still_tells_of_it(pipeline):
+    ci = pipeline(GATED)
+    run = ci.job().run("flow", "--park").data["run"]
+    (first := ci.job()).run("--run", run, "--no-push", "--respond", "ok=yes")
+    assert ci.laptop()("respond", run, "ok", "yes").status == 0
+    done = ci.job(given=[first]).run("--run", run)
+    assert (done.steps["pay"]["code"], ci.marks) == ("interrupted", ["pay"])
+    assert ci.laptop()("retry", run, "pay").status == 0
+    assert (ci.job(given=[first]).run("--run", run).status, ci.marks) == (0, ["pay", "pay"])

@@ -47,7 +47,7 @@ def test_the_kind_of_a_failure(said, failure):
         (Rejection("Internal Server Error"), Failure.TRANSIENT, 3),
         (Rejection("failure", "fatal error in commit_refs"), Failure.TRANSIENT, 3),
         (Rejection(WORKFLOWS), Failure.WORKFLOWS, 1),
-        (Rejection("pre-receive hook declined", "Closed temporarily."), Failure.REFUSED, 1),
+        (Rejection("pre-receive hook declined", "Closed temporarily."), Failure.DECLINED, 1),
     ],
 )
 @in_loop

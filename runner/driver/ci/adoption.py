@@ -68,9 +68,14 @@ async def adopt(
     await sources.bring_in(choice, run, folder, merged)
     # What shards wrote is read again, so that it passes the checks that any history does.
     store = Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
-    if markers.removals:
+    # The shards of a run that was cancelled meanwhile are not merged.
+    left_out = [*choice.losers, *(choice.shards if closes_scatter and not merged else ())]
+    if markers.removals or left_out:
         with store.change("lost jobs", clock_ran=False) as restored:
             lost_jobs.note_removals(restored, markers)
+            for handoff in left_out:
+                for line in lost_jobs.note_left_out(restored, handoff):
+                    sources.say(line)
     return store
 
 

@@ -125,6 +125,7 @@ async def _drive(context: Context, bench: Bench, sources: Sources, arrival: Arri
         after=lambda: _scatter(bench),
         seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
         watch=watch,
+        unwritable_ref=sources.declined,
     )
     context.say(f"Run {bench.run.id} of {bench.run.definitions.name}")
     if (command := context.orders.command) and command.verb == "cancel":

@@ -9,14 +9,15 @@ from providers.job import Job
 from runner.driver.ci.sources import Sources
 from runner.driver.offers import Settings
 from runner.driver.project import Project
-from runner.engine import shards
+from runner.engine import history, shards
 from runner.engine.facts import LostJob
 from runner.engine.node import Node
 from runner.engine.once import holds_once_step, note_lost_job
 from runner.engine.requests import Can
 from runner.engine.run import Run
 from runner.store import markers
-from runner.store.manifest import Shard, Writer
+from runner.store.handoff import Handoff
+from runner.store.manifest import Shard, Writer, describe
 from runner.store.markers import Markers
 
 
@@ -68,6 +69,23 @@ def note_lost_shards(
             items = shards.current_items(run, shard["index"], shard["count"])
             items = [item for item in items if among is None or item in among]
             note_lost_job(run, items, LostJob(id=nonce, why=_is_missing(shard)))
+
+
+def note_left_out(run: Run, handoff: Handoff) -> list[str]:
+    """For a job whose last part the run goes on without. Gives what of that cannot be undone."""
+    told, whose = [], describe(handoff.writer)
+    for key, node in history.load(handoff.lines()).nodes.items():
+        ours = run.nodes.get(key)
+        if node.delivery and node.delivery["result"] != "nothing" and not (ours and ours.delivery):
+            told.append(f"{node.path} was delivered by {whose}, which the run's record lacks.")
+        if not (node.has_action and node.step.once and node.attempts):
+            continue
+        if not (ours and len(ours.attempts) >= len(node.attempts)):
+            # Its own node may not have been made yet.
+            nearest = next(run.latest[n.path] for n in node.lineage() if n.path in run.latest)
+            why = f"It was started by {whose}, which the run went on without"
+            note_lost_job(run, [nearest], LostJob(id=handoff.writer["nonce"], why=why))
+    return told
 
 
 def _is_missing(shard: Shard) -> str:

@@ -20,6 +20,7 @@ from runner.store.home import RunFolder
 from runner.store.manifest import Writer, describe
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip
 from runner.store.seal import StateKey
+from runner.system.git_failures import Failure, failure_of
 from runner.system.temporary import TemporaryFolder
 from runner.workspace.bundle import read_bundle, read_bundle_aside
 
@@ -60,7 +61,8 @@ class Sources:
         self.recorded: Handoff | None = None  # the run ref's state
         self.claim: Claim | None = None  # our own
         self.fault: BatonError | None = None  # why the run ref cannot be read
-        self._project, self._say = project, say
+        self.declined: BatonError | None = None  # why it is there, but takes no push for now
+        self._project, self.say = project, say
         self._ref: RunRef | None = None
         self._tip: Tip | None = None  # at the last look
         if project.repository and project.has_origin:
@@ -96,10 +98,12 @@ class Sources:
             self.recorded = await claim.acquire(
                 [handoff.writer["nonce"] for handoff in self.handoffs],
                 takeover=takeover,
-                on_wait=lambda by: self._say(f"Waiting for {describe(by)}, which has the run."),
+                on_wait=lambda by: self.say(f"Waiting for {describe(by)}, which has the run."),
             )
         except (RefForbidden, RefUnavailable) as error:
             await self.read_ref()
+            if self.recorded and failure_of(error) is Failure.DECLINED:
+                self.declined = error
             return error.message
         self.claim = claim
         return None
@@ -121,7 +125,7 @@ class Sources:
                     if await self._download(forge, writer):
                         return
                 except BatonError as error:
-                    self._say(f"warning: earlier jobs' sessions and logs are left out. {error}")
+                    self.say(f"warning: earlier jobs' sessions and logs are left out. {error}")
                     return
 
     async def bring_in(
@@ -141,7 +145,7 @@ class Sources:
         for handoff in filter(None, (choice.winner, *merged)):
             await self._read_bundle(handoff, run)
         for handoff in choice.losers:
-            self._say(f"The run went on without what {describe(handoff.writer)} did last.")
+            self.say(f"The run went on without what {describe(handoff.writer)} did last.")
         # A shard may have come too late, or have worked on an item that was cancelled meanwhile.
         if rest := [*choice.losers, *choice.shards]:
             reported = {node.changes["to"] for node in run.nodes.values() if node.changes}
@@ -162,7 +166,7 @@ class Sources:
                 await read_bundle_aside(repository, file, run.id, base["commit"], reported)
             except BatonError as error:
                 whose = describe(handoff.writer)
-                self._say(f"warning: what {whose} left is only in its own handoff. {error}")
+                self.say(f"warning: what {whose} left is only in its own handoff. {error}")
 
     async def _download(self, forge: ForgeLink, writer: Writer) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
