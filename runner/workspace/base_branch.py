@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.workspace.files import naming
+from runner.workspace.merged import merged_into
 from runner.workspace.merging import (
     ConflictError,
     Maker,
@@ -84,11 +85,13 @@ class BaseBranch:
             or await repository.is_ancestor(tip, work.reported)
             or await is_of_run(repository.git, tip, self._by.run)
         ):
-            if has_landed:
+            # A lost job may have delivered the same change, as another commit.
+            if has_landed or await merged_into(repository, [work.commit], [tip]):
                 return None
             raise _failed(
                 f"Could not push to {name}. It has moved past the run's base, by commits that are "
-                f"not the run's. Start a new run from its tip, or merge {work.branch} by hand."
+                f"not the run's. Merge {work.branch} into it by hand, push that, and retry; or "
+                "start a new run from its tip."
             )
         try:
             if await repository.is_ancestor(tip, work.commit):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rigs.repos import git
+from tests.rigs.repos import commit, git
 
 BODY = """
     inputs: {names: [string]}
@@ -42,3 +42,14 @@ def test_repeated_work_moves_no_target_and_a_later_step_can_edit_it(pipeline, ki
     ]
     trees = git(ci.origin, "log", "--walk-reflogs", "--format=%T", target).split()
     assert len(trees) == len(set(trees)) == 4
+
+
+def test_repeated_work_counts_as_delivered_after_someone_else_has_pushed(pipeline):
+    ci = pipeline(BODY.replace("KIND", "push").partition("      - id: edit")[0])
+    scatter = ci.job("scatter")
+    scatter.run("flow", "--scatter", "--input", 'names=["x"]')
+    ci.job("shard", given=[scatter], GIT_COMMITTER_DATE="1800000000 +0000").run("--shard", "1/1")
+    theirs = commit(person := ci.laptop().repo, {"other": ""})
+    git(person, "push", "--quiet")
+    done = ci.job("merge", given=[scatter]).run()
+    assert (done.status, ci.refs()["heads/main"]) == (0, theirs), done.err
