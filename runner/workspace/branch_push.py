@@ -8,7 +8,7 @@ from runner.system.origin import Failure, Pushed
 from runner.workspace.files import naming
 from runner.workspace.merging import ConflictError
 from runner.workspace.publish import Publisher, Send, explained
-from runner.workspace.rejoin import Rejoiner
+from runner.workspace.rejoin import OverwrittenError, Rejoiner
 
 _ROUNDS = 5  # when others push meanwhile
 
@@ -71,10 +71,18 @@ class BranchPush:
             return Pushed(False, reason=error.message)
         aside = "/".join([*branch.split("/")[:2], "set-aside", commit[:12]])
         is_there = (await self._publisher.push({aside: commit}, self._send))[aside].ok
-        return Pushed(
-            False,
-            reason=f"It conflicts with what others have pushed to {branch}, in "
-            f"{naming(error.paths)}. Nothing there was changed, and the work is kept. Merge "
-            f"{f'origin/{aside}' if is_there else commit} into it by hand, or revert those "
-            "commits, and push. Then resume the run, or retry the step if it was to deliver.",
-        )
+        work, paths = f"origin/{aside}" if is_there else commit, naming(error.paths)
+        if isinstance(error, OverwrittenError):
+            why = (
+                f"A step wrote over changes that others have pushed to {branch}, in {paths}. "
+                f"Nothing there was changed, and the work is kept as {work}. Merging that shows no "
+                "conflict and drops their lines, so put back those that are to stay, and push."
+            )
+        else:
+            why = (
+                f"It conflicts with what others have pushed to {branch}, in {paths}. Nothing there "
+                f"was changed, and the work is kept. Merge {work} into it by hand, or revert those "
+                "commits, and push."
+            )
+        then = "Then resume the run, or retry the step if it was to deliver."
+        return Pushed(False, reason=f"{why} {then}")

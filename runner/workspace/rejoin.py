@@ -13,6 +13,10 @@ from runner.workspace.repository import Repository
 _WORKFLOWS = ".github/workflows/"
 
 
+class OverwrittenError(ConflictError):
+    """The work has others' commits, and takes back changes of theirs."""
+
+
 class Rejoiner:
     def __init__(self, repository: Repository, by: Maker, base: Base) -> None:
         self._repository, self._by, self._base = repository, by, base
@@ -40,7 +44,7 @@ class Rejoiner:
         return await self._merge(tree, ours, theirs, subject, branch)
 
     async def check_kept(self, branch: str, ours: str) -> None:
-        """Raises ConflictError if a step was given others' changes, and wrote over them.
+        """Raises OverwrittenError if a step was given others' changes, and wrote over them.
 
         Git sees no conflict there, as when a command generates a file that a person has mended.
         """
@@ -49,7 +53,7 @@ class Rejoiner:
         if merges and (theirs := await repository.fetch_branch(branch, base)):
             found = [await undone_paths(repository, each, theirs, ours) for each in merges]
             if paths := sorted(set().union(*found)):
-                raise ConflictError(paths)
+                raise OverwrittenError(paths)
 
     async def with_current_workflows(self, branch: str, ours: str) -> str | None:
         """`ours`, merged with the default branch, if that gives it that branch's workflow files.

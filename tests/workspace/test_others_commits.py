@@ -177,6 +177,7 @@ async def test_a_step_may_build_on_a_persons_change_but_not_write_over_it(team, 
     reason = await team.push(job, second, first)
     if undone:
         assert f"in {undone}. Nothing there was changed" in reason and team.tip() == theirs
+        assert reason.startswith("A step wrote over") and "drops their lines" in reason
         team.by_hand(A, {}, "merge", f"origin/baton/r1/set-aside/{second[:12]}")
         assert await team.push(job, second, first) is None
     third = await team.work(job, {"b": ""}, on=second)
