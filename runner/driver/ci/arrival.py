@@ -98,8 +98,9 @@ def _missing(context: Context, fault: BatonError | None = None) -> BatonError:
         rest = "origin has no run ref. Check the id, or give its handoff with --from."
     else:
         rest = (
-            "origin has no run ref. Make this job need the one that starts the run, with the "
-            "same `key`; or name a workflow, to start one."
+            "found no run ref under its pipeline's name. Make this job need the one that starts "
+            "the run, with the same `key`; give the run's id with --run; or name a workflow, to "
+            "start one."
         )
     return BatonError(
         Code.RUN_NOT_FOUND,
