@@ -28,6 +28,7 @@ from runner.engine.requests import Result
 from runner.engine.work import must_see_base
 from runner.errors import BatonError, Code
 from runner.system.masker import Masker
+from runner.workspace.files import naming
 
 if TYPE_CHECKING:
     from runner.workspace.place import Place
@@ -93,7 +94,17 @@ class StepExecutor:
             result = _failed(with_cure(self._blame(error), task.result))
         if (cause := result.get("failure")) and cause["code"] in _AROUND_THE_ACTION:
             await self._rule_out_stop(task, began)
+        if "rebuildFor" in task.lease:
+            self._compare_with_lost(task.lease, result)
         return result
+
+    def _compare_with_lost(self, lease: Lease, result: Result) -> None:
+        lost = self._bench.run.nodes[lease["step"], lease["pass"]].artifacts
+        if paths := [each["path"] for each in result.get("artifacts", ()) if each not in lost]:
+            self._bench.note(
+                f"warning: {lease['step']} built {naming(paths)} again, with other content than "
+                "the lost files had. Steps that have already run saw the old content."
+            )
 
     async def _rule_out_stop(self, task: Task, began: float) -> None:
         """Raises StoppedError if the failure comes with a stop of the job, its likely cause."""

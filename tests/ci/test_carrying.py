@@ -229,3 +229,34 @@ def test_a_laptop_that_takes_up_a_run_keeps_its_own_branches_out_of_the_run_ref(
     git(laptop.repo, "switch", "--quiet", "main")
     assert laptop("resume", run, "--json").data["status"] == "succeeded"
     assert "bundle" not in git(ci.origin, "log", "--name-only", f"refs/baton/runs/{run}")
+
+
+def test_a_rebuilt_file_with_other_content_is_named(pipeline):
+    ci = pipeline(
+        f"""
+        steps:
+          - {{id: build, command: {LARGE} > app; echo > same, artifacts: [app, same]}}
+          - {{id: ship, needs: build, requires: {{labels: [late]}}, command: mark ship}}
+        """,
+        {".gitignore": "app\nsame\n"},
+    )
+    run = ci.job().run("flow", "--handoff").data["run"]
+    done = ci.job().run("--run", run, "--labels", "late")
+    assert (done.status, "build built app again, with other content" in done.err) == (0, True)
+
+
+def test_clean_removes_a_run_once_its_kept_work_is_merged(pipeline):
+    ci = pipeline(f"""
+        steps:
+          - {{id: edit, workspace: new, command: echo x > x, deliver: push}}
+          - {{id: note, needs: edit, {SCRIBBLES}, command: echo kept > note}}
+    """)
+    done = ci.job().run("flow")
+    laptop = ci.laptop()
+    assert laptop("diff", done.data["run"], "edit").status == 0
+    laptop("clean", "--remote")
+    assert ci.refs("refs/baton/runs/")
+    git(laptop.repo, "cherry-pick", named_ref(done.steps["note"]))
+    git(laptop.repo, "push", "--quiet")
+    laptop("clean", "--remote")
+    assert ci.refs("refs/baton/runs/") == {}

@@ -16,10 +16,12 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
 from runner.store import markers
+from runner.store.handoff import Handoff
 from runner.store.lock import is_held
 from runner.store.run_ref import RunRef, Tip, remote_runs
 from runner.system.temporary import TemporaryFolder
 from runner.workspace import origin_branches
+from runner.workspace.bundle_file import read_header
 from runner.workspace.clean import Cleaned, clean_run
 
 
@@ -69,7 +71,7 @@ class OriginCleaner:
             if options.run:
                 self._keep(label, TOO_RECENT)
             return
-        has_bundle = bool(state and state.manifest["bundle"])
+        has_bundle = bool(state and not options.force and await self._has_work(state, run))
         if not options.force and (why := _reason_to_keep(ref.run, run, tip, has_bundle=has_bundle)):
             self._keep(label, why)
             return
@@ -88,6 +90,16 @@ class OriginCleaner:
                 await self._leave_marker(run, lines)
                 await ref.delete(tip)
             self._total.removed.append(f"{label} on origin")
+
+    async def _has_work(self, state: Handoff, run: Run | None) -> bool:
+        """Whether its bundle has commits that are not merged. Only who has them can have merged."""
+        with TemporaryFolder(self._project.home.root) as scratch:
+            if not state.write_bundle(scratch / "bundle"):
+                return False
+            tips = set(read_header(scratch / "bundle").heads.values())
+        if not run or await self._repository.lacking(tips):
+            return True
+        return tips != await origin_branches.spent_tips(self._repository, run.base, tips)
 
     async def _last_change(self, run: Run | None, tip: Tip, branches: Mapping[str, str]) -> float:
         if run:
