@@ -4,6 +4,7 @@ import gc
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -44,7 +45,8 @@ class Drivers:
     ) -> tuple[Done, list[Point]]:
         self.count += 1
         stage, driver = self._world.stage, self.count
-        self._done[driver] = self._visible(where, is_shard="--shard" in arguments)
+        shard = dict(pairwise(arguments)).get("--shard")
+        self._done[driver] = self._visible(where, shard)
         # So that a step that runs again makes another commit, however soon.
         env = {"DRIVER": driver, "GIT_COMMITTER_DATE": f"{1_800_000_000 + driver} +0000"}
         if disk := fault and _disk(where, fault):
@@ -84,14 +86,16 @@ class Drivers:
         self._story += [done.out] * (done.status == 2)
         return done, points
 
-    def _visible(self, where: Clone, *, is_shard: bool) -> set[Pass]:
+    def _visible(self, where: Clone, shard: str | None) -> set[Pass]:
         """The passes that a driver on that machine must not start."""
         history = stored.in_store(where.home)
         if self._world.is_local:
             return stored.reported(history)
         handoffs = [where.state, *where.given.glob("*")]
         history += (line for folder in handoffs for line in stored.in_handoff(folder))
-        if not is_shard:
+        if shard:  # each builds lost files for itself
+            handoffs = [each for each in handoffs if stored.shard_of(each) in (None, shard)]
+        else:
             history += stored.in_run_ref(self._world.origin)
         packs = (stored.part_of_handoff(folder, "artifacts") for folder in handoffs)
         kept = (file.read_bytes() for file in where.home.glob("baton/repos/*/runs/*/artifacts/*"))

@@ -48,6 +48,13 @@ def part_of_handoff(folder: Path, part: str) -> bytes:
     return _part(lambda names: [(folder / name).read_bytes() for name in names], part)
 
 
+def shard_of(folder: Path) -> str | None:
+    """The shard that wrote a handoff, as in "1/2"."""
+    file = folder / "run.json"
+    shard = file.exists() and _index(file.read_bytes())[0]["writer"].get("shard")
+    return f"{shard['index']}/{shard['count']}" if shard else None
+
+
 def in_run_ref(origin: Path) -> History:
     def files(ref: str, names: list[str]) -> list[bytes | None]:
         return read(origin, (f"{ref}:{name}" for name in names))
@@ -60,16 +67,20 @@ def _part(files: Callable[[list[str]], list[bytes | None]], part: str) -> bytes:
     (document,) = files(["run.json"])
     if document is None:  # a claim on a run that has not begun
         return b""
-    index, cipher = json.loads(document), None
-    if "sealed" in index:
-        salt = f"baton-state-1:{index['run']}".encode()
-        key = stretched(STATE_KEY.encode(), salt, 32, 2**15, 8, 3)
-        cipher = Fernet(base64.urlsafe_b64encode(key))
-        index = json.loads(cipher.decrypt(index["sealed"]))
+    index, cipher = _index(document)
     segments = index[part]
     contents = files([each["name"] for each in segments])
     data = b"".join(whole[: each["size"]] for each, whole in zip(segments, contents, strict=True))
     return b"".join(map(cipher.decrypt, data.splitlines())) if cipher else data
+
+
+def _index(document: bytes) -> tuple[dict, Fernet | None]:
+    index = json.loads(document)
+    if "sealed" not in index:
+        return index, None
+    key = stretched(STATE_KEY.encode(), f"baton-state-1:{index['run']}".encode(), 32, 2**15, 8, 3)
+    cipher = Fernet(base64.urlsafe_b64encode(key))
+    return json.loads(cipher.decrypt(index["sealed"])), cipher
 
 
 def run_refs(origin: Path) -> list[str]:
