@@ -33,6 +33,8 @@ class BranchUpdates:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._is_reachable = True
+        # Since an earlier driver left these, a person may have pushed them, with a fix on top.
+        self._resumed = {branch for branch, copy in bench.run.copies.items() if copy.tip}
         self._found: dict[tuple[Key, str], Work | None] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -49,7 +51,8 @@ class BranchUpdates:
         for branch in filter(None, branches):
             copy = run.copies.get(branch)
             # A pull request's branch is also moved by deliveries, which merge with it themselves.
-            if copy and copy.tip and copy.tip in used and copy.pushed and not copy.pr_url:
+            may_be_there = copy and (copy.pushed or branch in self._resumed)
+            if copy and copy.tip and copy.tip in used and may_be_there and not copy.pr_url:
                 is_shared = items and items[-1] not in copy.lineage()
                 key = (items[-1].parent.key if is_shared else node.key, f"{branch} {copy.tip}")
                 async with self._locks[branch]:

@@ -64,6 +64,8 @@ class Pushing:
         # A run from CI may come to a laptop when it already has branches.
         if not run.copies or bench.settings.identity["kind"] == "local":
             await bench.publisher.unpushed.record_branches()
+        if run.copies and not run.root.settled and bench.settings.identity["kind"] == "local":
+            await self._warn_of_local_commits()
         delivers = bool(bench.settings.deliver) and any(step.deliver for step in steps)
         if run.root.settled or (self._why_not and not delivers):
             return
@@ -71,6 +73,26 @@ class Pushing:
             async with asyncio.timeout(_WARNING_SECONDS):
                 if obstacle := await self._obstacle(delivers):
                     bench.note(f"warning: {obstacle}")
+
+    async def _warn_of_local_commits(self) -> None:
+        bench, run = self._bench, self._bench.run
+        prefix, tips = f"baton/{run.id}/", reported_branches(run)
+        listing = await bench.repository.git.text(
+            *("for-each-ref", "--format=%(refname) %(objectname)"),
+            *(f"refs/heads/{prefix}", f"refs/remotes/origin/{prefix}"),
+        )
+        refs = dict(line.split(" ") for line in listing.split("\n") if line)
+        for branch, tip in tips.items():
+            here = refs.get(f"refs/heads/{branch}", tip)
+            if here in (tip, refs.get(f"refs/remotes/origin/{branch}")):
+                continue
+            if not await bench.repository.lacking([tip]) and await bench.repository.commits(
+                [here], [tip]
+            ):
+                bench.note(
+                    f"warning: {branch} has commits that no step reported, and the run goes on "
+                    f"without them. It takes yours from origin: `git push origin {branch}`."
+                )
 
     async def _obstacle(self, delivers: bool) -> str | None:
         bench, target = self._bench, self._bench.run.base["ref"]

@@ -82,7 +82,7 @@ class BaseBranch:
         if not (
             merge_others
             or tip in known
-            or await repository.is_ancestor(tip, work.reported)
+            or await repository.is_ancestor(tip, work.commit)
             or await is_of_run(repository.git, tip, self._by.run)
         ):
             # A lost job may have delivered the same change, as another commit.
@@ -90,7 +90,7 @@ class BaseBranch:
                 return None
             raise _failed(
                 f"Could not push to {name}. It has moved past the run's base, by commits that are "
-                f"not the run's. Merge {work.branch} into it by hand, push that, and retry; or "
+                f"not the run's. Merge {name} into {work.branch} by hand, push that, and retry; or "
                 "start a new run from its tip."
             )
         try:

@@ -93,3 +93,33 @@ def test_the_record_of_a_push_lasts_as_long_as_its_branch(pipeline):
     git(ci.origin, "update-ref", "refs/heads/main", changes["to"])
     laptop("clean", "--remote")
     assert list(ci.refs()) == ["heads/main"]
+
+
+def test_a_fix_by_hand_mends_a_local_run_once_it_is_pushed(pipeline):
+    ci = pipeline(REVIEWED.replace("approve: Go on", "command: test -e fix"))
+    baton = ci.laptop()
+    branch = f"baton/{baton('run', 'flow', '--json').data['run']}/change/p1"
+    git(baton.repo, "switch", "--quiet", branch)
+    commit(baton.repo, {"fix": ""})
+    git(baton.repo, "switch", "--quiet", "-")
+    baton("retry", "last")
+    assert f"`git push origin {branch}`" in baton("resume", "last").err
+    git(baton.repo, "push", "--quiet", "origin", branch)
+    baton("retry", "last")
+    done = baton("resume", "last", "--json")
+    assert (done.status, done.data["kept"]) == (0, []), done.err
+    assert git(ci.origin, "show", "main:list").split() == ["draft", "fix", "list"]
+
+
+def test_a_delivery_goes_on_once_a_person_has_merged_the_moved_main_into_it(pipeline):
+    ci = pipeline(REVIEWED)
+    run = ci.job().run("flow", "--park").data["run"]
+    theirs = push_by_hand(ci, "main", {"other": ""})
+    done = ci.job(pipeline=8).run("--run", run, "--respond", "change.ok=yes")
+    branch = f"baton/{run}/change/p1"
+    assert f"Merge main into {branch}" in done.steps["change"]["message"]
+    git(ci.fetched(), "switch", "--quiet", "--detach", f"origin/{branch}")
+    git(ci.repo, "merge", "--quiet", "--no-edit", theirs)
+    git(ci.repo, "push", "--quiet", "origin", f"HEAD:{branch}")
+    assert ci.job(pipeline=9).run("--run", run, "--retry-failed").status == 0
+    assert {"list", "other"} <= set(git(ci.origin, "ls-tree", "--name-only", "main").split())
