@@ -144,7 +144,8 @@ class Publisher:
             raise BatonError(
                 Code.PROTECTED_PATH,
                 f"Not delivered, since it changes protected files: {naming(paths)}. Deliver it by "
-                "hand, or list them under `unprotected` in config.yaml.",
+                "hand, or list them under `unprotected` in config.yaml and start a new run. A "
+                "retry runs the step again, under the same list.",
             )
 
     def _not_on_origin(self, branches: Mapping[str, str]) -> dict[str, str]:
@@ -180,7 +181,8 @@ class Publisher:
         if paths := self._rules.ci_files(await self._repository.changed_paths(self._base, commit)):
             return (
                 f"It changes CI files, which a push would run: {naming(paths)}. "
-                "Push it yourself, or list them under `unprotected` in config.yaml."
+                "Push it yourself. To let later runs push them, list them under `unprotected` in "
+                "config.yaml."
             )
         return None
 
