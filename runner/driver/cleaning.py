@@ -62,3 +62,10 @@ async def _clean_one(
         for node in run.nodes.values():
             if node.worktree and node.worktree in removed:
                 run.update(node, worktree=None)
+        # Or `status` would go on offering to push, and to show, what is no longer here.
+        root = run.root
+        if root.unpushed and any(f"refs/heads/{branch}" in removed for branch in root.unpushed):
+            left = {b: why for b, why in root.unpushed.items() if f"refs/heads/{b}" not in removed}
+            run.update(root, unpushed=left)
+        if root.kept and root.kept.keys() & removed:
+            run.update(root, kept={r: note for r, note in root.kept.items() if r not in removed})

@@ -1,6 +1,7 @@
 """A run's commits that are on none of its branches: finding them, and saying where they are."""
 
 from runner.driver.bench import Bench
+from runner.engine.work import reported_branches
 from runner.workspace.kept import KEPT, SET_ASIDE, keep, kept_refs
 
 _IN_THE_CLONE = "To work on it, run `git switch -c NAME REF`."
@@ -43,13 +44,15 @@ async def push_set_aside(bench: Bench) -> None:
 
 async def record_kept(bench: Bench, *, in_run_ref: bool, in_handoff: bool) -> None:
     """Store how to get at each kept ref, for the closing text and for `status`."""
-    notes = {}
+    notes, on_a_branch = {}, []
     for ref, commit in (await kept_work(bench)).items():
-        if not (in_run_ref or in_handoff) or may_be_the_users(bench, commit):
-            note = f"It is only in the clone at {bench.project.root}. {_IN_THE_CLONE}"
+        if await _is_on_a_branch(bench, commit):  # as after a retry that only committed
+            on_a_branch.append(ref)
+        elif not (in_run_ref or in_handoff) or may_be_the_users(bench, commit):
+            note = f"It is only in the clone that made it. {_IN_THE_CLONE}"
             notes[ref] = (bench.run.root.kept or {}).get(ref, note)
         elif secret := await bench.bundler.secret_in(ref, commit):
-            notes[ref] = f"{secret} So it is only in the clone at {bench.project.root}."
+            notes[ref] = f"{secret} So it is only in the clone that made it."
         elif in_run_ref and not await bench.bundler.is_private(commit):
             fetch = f"`baton diff {bench.run.id}`"
             notes[ref] = f"It is in the run ref: {fetch} brings it into any clone. {_IN_THE_CLONE}"
@@ -59,8 +62,19 @@ async def record_kept(bench: Bench, *, in_run_ref: bool, in_handoff: bool) -> No
                 fetch = f"`baton resume {bench.run.id} --from DIR --no-push --only nothing`"
             notes[ref] = f"It is in the handoff: {fetch} brings it into any clone. {_IN_THE_CLONE}"
         else:
-            notes[ref] = f"It has your unpushed commits, so it is only in {bench.project.root}."
+            notes[ref] = "It has your unpushed commits, so it is only in your clone."
     _record(bench, notes)
+    if (known := bench.run.root.kept) and known.keys() & on_a_branch:
+        with bench.store.change("keep") as run:
+            run.update(
+                run.root, kept={r: note for r, note in known.items() if r not in on_a_branch}
+            )
+
+
+async def _is_on_a_branch(bench: Bench, commit: str) -> bool:
+    tips = set(reported_branches(bench.run).values())
+    tips -= set(await bench.repository.lacking(tips))
+    return not await bench.repository.visible_commits([commit], tips)
 
 
 def _record(bench: Bench, notes: dict[str, str], *, only_known: bool = False) -> None:

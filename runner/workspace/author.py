@@ -32,21 +32,25 @@ class Author:
         identity = missing_identity(tree.repository.pinned)
         self._git = tree.git.using(with_settings(tree.git.env, identity))
 
-    async def merge(self, work: Work, *, again: bool = True) -> list[str]:
-        """Merge a commit. Gives the files in conflict, which are then left so in the tree."""
+    async def merge(self, work: Work, *, lasts: bool = True, again: bool = True) -> list[str]:
+        """Merge a commit. Gives the files in conflict, which are then left so in the tree.
+
+        Only a merge that `lasts` beyond the step is signed.
+        """
+        signed = lasts and self._repository.pinned.enabled("commit.gpgsign")
         git, trailers = await stamp(self._git, self.attempt.workflow)
         done = await git.attempt(
             *("merge", "--quiet", "--ff", "--no-edit", "--no-log", "--no-stat", "--no-autostash"),
             *("--no-verify-signatures", "-m", self._message(f"Merge {work['branch']}") + trailers),
-            work["commit"],
+            *("--gpg-sign" if signed else "--no-gpg-sign", work["commit"]),
         )
         if not done.returncode:
             return []
         if files := [entry.path for entry in (await status(self._git)).entries if entry.unmerged]:
             return files
         if again and await mark_clean(self._tree):  # git took such a file for a local change
-            return await self.merge(work, again=False)
-        if self._repository.pinned.enabled("commit.gpgsign"):
+            return await self.merge(work, lasts=lasts, again=False)
+        if signed:
             await self.commit("HEAD^{tree}", [])  # raises if it was the signature that failed
         raise self._git.failure("merge", done)
 

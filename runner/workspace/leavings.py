@@ -154,6 +154,8 @@ async def _commit_work(
     result = await _report(given, branch, masker, tip, commits)
     others = [entry.path for entry in loose if entry.path[-1] == "/"]
     others += [f"{each.path}/{file}" for each in inside for file in each.files]
+    if tags := await tree.tags_on(set(commits) if head != given.tip else ()):
+        notes += (f"Tags stay in the worktree, and are not delivered: {naming(tags)}.",)
     if others:
         notes += (f"Not committed, being in another repository: {naming(others)}.",)
     if assets:

@@ -194,7 +194,7 @@ class Place:
         outside = set(await commits((work["commit"] for work in self._spec["merge"]), [tip]))
         waiting = [work for work in self._spec["merge"] if work["commit"] in outside]
         for at, work in enumerate(waiting):
-            if files := await self._author.merge(work):
+            if files := await self._author.merge(work, lasts=bool(self._branch)):
                 later = [each["commit"] for each in waiting[at + 1 :]]
                 if later and not await commits([work["commit"]], later):
                     # Later work contains it, and may have settled this very conflict.

@@ -8,7 +8,7 @@ and writes objects straight to the user's repository.
 import asyncio
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runner.errors import BatonError
@@ -189,6 +189,15 @@ class Worktree:
         # Of two names for one commit, the first counts.
         names = {commit: ref for ref, commit in reversed(tips.items()) if commit in new}
         return {ref.removeprefix("refs/heads/"): commit for commit, ref in reversed(names.items())}
+
+    async def tags_on(self, commits: Collection[str]) -> list[str]:
+        """The names of the step's tags that point to these commits."""
+        if not commits:
+            return []
+        fields = "--format=%(refname:strip=2) %(objectname) %(*objectname)"
+        listing = await self.step_git.attempt("for-each-ref", fields, "refs/tags")
+        rows = map(str.split, os.fsdecode(listing.stdout).splitlines())
+        return [row[0] for row in rows if row[-1] in commits]
 
     async def staged(self) -> dict[str, list[str]]:
         """Each path whose entries the step changed in its index, with the entries it has now."""

@@ -107,3 +107,14 @@ def test_a_job_that_is_run_again_after_clean_repeats_no_once_step(pipeline):
         assert [name.split("/")[0] for name in on_origin(ci)] == ["markers"]
         assert ci.job(given=given).run("flow").steps["pay"]["code"] == "interrupted"
     assert ci.marks == ["pay"]
+
+
+def test_status_no_longer_offers_what_was_cleaned(pipeline):
+    script = "echo >a; git add a; git commit -qm A; git tag v2; echo b >a; git stash"
+    baton = pipeline(f"steps: [{{id: a, workspace: new, command: '{script}'}}]").laptop()
+    done = baton("run", "flow", "--json")
+    assert (len(done.data["unpushed"]), len(done.data["kept"])) == (1, 1)
+    assert "are not delivered: v2." in done.err
+    baton("clean", "--force")
+    after = baton("status", "last", "--json").data
+    assert (after["unpushed"], after["kept"]) == ([], [])

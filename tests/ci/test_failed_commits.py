@@ -73,7 +73,7 @@ def test_a_retry_only_commits(breaking, cause):
     names = git(baton.repo, "diff", "--name-status", "--no-renames", changes["from"], changes["to"])
     assert (names.split(), len(changes["commits"])) == (["A", "a.dat", "D", "left", "A", "own"], 2)
     signed = "gpgsig" in git(baton.repo, "cat-file", "commit", changes["to"])
-    assert (signed, "refs/baton/kept" in done.err) == (cause == "signature", False)
+    assert (signed, done.data["kept"]) == (cause == "signature", [])
 
 
 @pytest.mark.parametrize("is_saved", [True, False])
@@ -106,3 +106,15 @@ def test_a_merge_that_cannot_be_signed_is_not_taken_for_a_full_disk(pipeline, tm
     done = configured(ci.laptop(), tmp_path / "program", "signature")("run", "flow", "--json")
     assert (done.steps["edit"]["code"], ci.marks) == ("commit_failed", [])
     assert "could not sign" in done.err
+
+
+def test_a_merge_for_a_read_only_step_needs_no_signature(pipeline, tmp_path):
+    write(tmp_path, {"program": SIGNER})
+    ci = pipeline(f"""
+        steps:
+          - {{id: a, workspace: new, command: echo >a}}
+          - {{id: b, needs: [], workspace: new, command: echo >b}}
+          - {{id: lapse, needs: [a, b], workspace: checkout, command: touch {tmp_path}/program.off}}
+          - {{id: test, needs: [a, b, lapse], command: cat a b}}
+    """)
+    assert configured(ci.laptop(), tmp_path / "program", "signature")("run", "flow").status == 0
