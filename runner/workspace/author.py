@@ -9,7 +9,7 @@ from runner.system.git import joined, with_settings, words
 from runner.workspace.kept import KEPT, keep
 from runner.workspace.repository import Repository
 from runner.workspace.status import Entry, status
-from runner.workspace.step_settings import missing_identity as missing_identity
+from runner.workspace.step_settings import missing_identity
 from runner.workspace.trailers import stamp, workflow_of
 from runner.workspace.unnormalised import mark_clean
 from runner.workspace.worktree import Worktree

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from runner.system.git import Git, joined, with_settings
 from runner.system.temporary import TemporaryFolder
-from runner.workspace.author import missing_identity
 from runner.workspace.repository import Repository
+from runner.workspace.step_settings import missing_identity
 from runner.workspace.trailers import stamp
 
 _USAGE = 129

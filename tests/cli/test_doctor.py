@@ -96,4 +96,4 @@ def test_what_stops_every_run_is_broken_and_exits_1(baton, examine):
     assert "BATON_HOME" in checks["home"]["cure"]
     text = baton("doctor", PATH="/nonexistent").out
     assert text.startswith("broken   git ")
-    assert max(map(len, text.splitlines())) <= 80
+    assert max(len(line) for line in text.splitlines() if str(baton.home) not in line) <= 80

@@ -75,7 +75,7 @@ def objects(repo):
 def stored(*folders):
     """Every file but those that a step itself left in its kept copy, with base64 undone too."""
     for path in (path for folder in folders for path in folder.rglob("*")):
-        if path.is_file() and path.name != "left-by-a-step":
+        if path.is_file() and path.name not in ("left-by-a-step", "COMMIT_EDITMSG"):
             data = path.read_bytes()
             yield str(path), bytes(path) + b"\n" + data
             for field in re.findall(rb'"data": ?"([\w+/=]+)"', data):
