@@ -37,6 +37,8 @@ async def commit_only(site: Site, place: Place) -> Result | None:
         site.output.line("baton: This step has already run. Its saved work is committed now.")
         left = await place.commit_saved(site.bench.masker)
         del report["uncommitted"]
+        for note in left.notes:
+            site.output.line(f"baton: {note}")
         outcome = Result(outcome="failed", failure=left.failure) if left.failure else None
         return (outcome or Result(outcome="success")) | {"changes": left.changes, "tokens": 0}
     del report["uncommitted"], report["outputs"]

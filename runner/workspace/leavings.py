@@ -93,6 +93,8 @@ async def commit_work(
     try:
         return await _commit_work(given, branch, masker, merge_rest, built, edits)
     except BatonError as error:
+        if edits.conflicts:  # the files are not what may be committed
+            raise
         attempt = given.author.attempt.id
         tree.slot.record["uncommitted"] = (attempt, sorted({*edits.passed_over, *built}))
         tree.slot.save()
@@ -160,7 +162,7 @@ async def _commit_work(
         notes += (f"Not committed, being in another repository: {naming(others)}.",)
     if assets:
         notes += (f"Not committed, being assets: {naming(assets)}.",)
-    return result._replace(notes=notes, ignored_files=(*assets, *others))
+    return result._replace(notes=result.notes + notes, ignored_files=(*assets, *others))
 
 
 async def _report(
@@ -175,7 +177,7 @@ async def _report(
             f"The value of {leak.key} is in {leak.where}, so this step's work was left off its "
             "branch. Keep the value out, or add the file to .gitignore, and retry.",
         )
-    await end_at(given, tip)
+    notes = await end_at(given, tip)
     start = await _after_the_merges(given, tip) if given.unmerged else given.tip
     if start != given.tip:
         commits = await repository.commits([tip], [start])
@@ -186,7 +188,7 @@ async def _report(
         "to": tip,
         "commits": commits,
     }
-    return Result(changes, await _unmerged(given, tip))
+    return Result(changes, await _unmerged(given, tip), notes)
 
 
 async def _keep_patch(given: Handover, submodule: Submodule) -> str:
@@ -279,11 +281,14 @@ async def _merge_rest(given: Handover, tip: str) -> str:
     return await given.tree.git.text("rev-parse", "HEAD")
 
 
-async def end_at(given: Handover, commit: str) -> None:
-    """Put the step's branch there, in the user's repository and in the worktree's."""
-    if given.branch:
-        await given.tree.hold(commit, given.branch)
+async def end_at(given: Handover, commit: str) -> tuple[str, ...]:
+    """Put the step's branch there, in the user's repository and in the worktree's. Gives notes."""
+    notes: tuple[str, ...] = ()
+    if given.branch and not await given.tree.hold(commit, given.branch):
+        ref = await given.author.keep(commit, "branch")
+        notes = (f"You have checked out or moved {given.branch}, so this work is at {ref}.",)
     await given.tree.show(Head(commit, given.branch))
+    return notes
 
 
 async def _keep_other_commits(given: Handover, head: str | None) -> tuple[str, ...]:

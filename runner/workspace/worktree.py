@@ -42,7 +42,7 @@ class Worktree:
         # Baton 1.0 made linked worktrees, each with such an entry in the user's repository.
         self._entry = repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"
         self._handed: object = None
-        self._held: tuple[str, str | None] | None = None
+        self._held: str | None = None
         places = {
             "GIT_DIR": self.git_dir,
             "GIT_WORK_TREE": self.path,
@@ -89,16 +89,29 @@ class Worktree:
         if used:
             await self.git.run("clean", "--quiet", "-ffdx" if ignored_too else "-ffd")
 
-    async def hold(self, commit: str, branch: str | None) -> None:
-        """Put the branch there in the user's repository, or else a ref that keeps it from gc."""
-        if self._held == (commit, branch):
-            return
+    async def hold(self, commit: str, branch: str | None) -> bool:
+        """Put the branch there in the user's repository, or else a ref that keeps it from gc.
+
+        False, with the branch left alone, if the user has taken it since the last call.
+        """
+        repository, held = self.repository, self._held
+        if held == commit:
+            return True
         if not branch:
             self.slot.record["holds"] = True
             self.slot.save()
+        elif held and await repository.has_checked_out(branch):
+            return False
         ref = f"refs/heads/{branch}" if branch else self._own_ref
-        await self.repository.git.run("update-ref", "--no-deref", ref, commit)
-        self._held = (commit, branch)
+        expected = [held] if held else []
+        done = await repository.git.attempt("update-ref", "--no-deref", ref, commit, *expected)
+        if done.returncode:
+            now = await repository.git.text("for-each-ref", "--format=%(objectname)", ref)
+            if held and now != held:
+                return False
+            raise repository.git.failure("update-ref", done)
+        self._held = commit
+        return True
 
     async def attach(self, commit: str) -> None:
         """Write Baton's own git directory afresh."""

@@ -198,6 +198,21 @@ async def test_a_persons_commit_in_a_kept_copy_is_neither_cleaned_away_nor_lost(
     assert mine in [git(checkout, "rev-parse", n.split()[-1][:-1]) for n in job.place.notes]
 
 
+@pytest.mark.parametrize("script", ["true", "git commit -q --allow-empty -m mine; git switch -q -"])
+@in_loop
+async def test_a_branch_that_the_user_takes_during_a_step_is_left_to_them(tmp_path, script):
+    checkout = project(tmp_path)
+    job = await Job.start(checkout)
+    async with job.open("edit") as place:
+        await sh(checkout, f"git switch -q {branch('edit')}; {script}", place.environment)
+        theirs = git(checkout, "rev-parse", branch("edit"))
+        await sh(place.path, "echo >one")
+        result = await place.finish(MASKER)
+    assert git(checkout, "rev-parse", branch("edit")) == theirs
+    assert git(checkout, "status", "--porcelain") == ""
+    assert git(checkout, "rev-parse", result.notes[0].split()[-1][:-1]) == result.changes["to"]
+
+
 @in_loop
 async def test_a_copy_works_after_the_repository_has_moved(tmp_path):
     checkout = project(tmp_path)
