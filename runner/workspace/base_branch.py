@@ -107,7 +107,9 @@ class BaseBranch:
                 f"{naming(conflict.paths)}. Nothing there was changed. Merge {name} into "
                 f"{work.branch} by hand, push that, and retry."
             ) from None
-        if (has_landed or not commit) and tree == await tree_of(repository, tip):
+        # Commits that change no file are pushed only if the step itself put them on the tip.
+        is_same = tree == await tree_of(repository, tip)
+        if is_same and not await repository.is_ancestor(tip, work.reported):
             return None
         parents, subject = [tip, work.commit], f"Merge {work.branch}"
         return commit or await write_commit(repository, tree, parents, subject, self._by)

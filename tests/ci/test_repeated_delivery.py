@@ -53,3 +53,16 @@ def test_repeated_work_counts_as_delivered_after_someone_else_has_pushed(pipelin
     git(person, "push", "--quiet")
     done = ci.job("merge", given=[scatter]).run()
     assert (done.status, ci.refs()["heads/main"]) == (0, theirs), done.err
+
+
+def test_nor_does_it_move_a_target_that_stands_at_the_lost_shards_own_commit(pipeline):
+    ci = pipeline(BODY.replace("KIND", "push").replace("tee -a x y", "tee -a x"))
+    git(ci.origin, "config", "core.logAllRefUpdates", "true")
+    scatter = ci.job("scatter")
+    assert scatter.run("flow", "--scatter", "--input", 'names=["x"]').status == 0
+    shard = ci.job("shard", given=[scatter], GIT_COMMITTER_DATE="1800000000 +0000")
+    assert shard.run("--shard", "1/1").status == 0
+    assert ci.job("merge", given=[scatter]).run().status == 0
+    assert git(ci.origin, "show", "main:x").split() == ["x", "more"]
+    trees = git(ci.origin, "log", "--walk-reflogs", "--format=%T", "main").split()
+    assert len(trees) == len(set(trees)) == 3
