@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from runner.driver.bench import Bench
 from runner.engine.facts import Key
-from runner.engine.messages import Lease, Work, WorkspaceSpec
+from runner.engine.messages import Lease, Work
 from runner.engine.node import Node
 from runner.errors import BatonError
 
@@ -38,8 +38,8 @@ class BranchUpdates:
         self._found: dict[tuple[Key, str], Work | None] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def workspace_for(self, lease: Lease, log: Callable[[str], object]) -> WorkspaceSpec:
-        """The lease's workspace, with their changes as further merges."""
+    async def merges_for(self, lease: Lease, log: Callable[[str], object]) -> list[Work]:
+        """Their changes, to be merged after the lease's own."""
         spec, run = lease["workspace"], self._bench.run
         node = run.nodes[lease["step"], lease["pass"]]
         used = {spec["start"], *(work["commit"] for work in spec["merge"])}
@@ -61,7 +61,7 @@ class BranchUpdates:
                 if work := self._found[key]:
                     log(f"baton: This step also has what others pushed to {branch}.")
                     more.append(work)
-        return spec | {"merge": [*spec["merge"], *more]}
+        return more
 
     async def _update_of(
         self, branch: str, copy: Node, log: Callable[[str], object]

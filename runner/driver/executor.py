@@ -164,7 +164,7 @@ class StepExecutor:
             task.result |= {"uncommitted": earlier["work"], "outputs": earlier["outputs"]}
         inherits = has_old_commands(self._bench.run)  # 1.0 passed on undeclared credentials
         opening = self._bench.copies.open(
-            await task.until_stopped(self._updates.workspace_for(lease, site.output.line)),
+            lease["workspace"],
             attempt,
             setup=lease.get("setup"),
             prompt="prompt" in lease,
@@ -172,6 +172,7 @@ class StepExecutor:
             has_secrets=inherits or bool(lease["envScope"]["provide"]),
             setup_has_secrets=inherits or ("setup" in lease and bool(lease["setup"]["env"])),
             uncommitted=earlier["work"] if earlier else None,
+            more_merges=lambda: self._updates.merges_for(lease, site.output.line),
         )
         async with AsyncExitStack() as stack:
             place = await task.until_stopped(stack.enter_async_context(opening))

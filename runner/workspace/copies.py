@@ -12,11 +12,11 @@ All of it may be cancelled at any point: the next `open` mends what was left.
 """
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from runner.engine.messages import SetupSpec, Uncommitted, WorkspaceSpec
+from runner.engine.messages import SetupSpec, Uncommitted, Work, WorkspaceSpec
 from runner.errors import BatonError, Code
 from runner.workspace.author import Attempt, Author
 from runner.workspace.checkout import Checkout
@@ -51,6 +51,7 @@ class Copies:
         has_secrets: bool = True,
         setup_has_secrets: bool = True,
         uncommitted: Uncommitted | None = None,
+        more_merges: Callable[[], Awaitable[list[Work]]] | None = None,
     ) -> AsyncIterator[Place]:
         """A worktree as `spec` describes it, for any spec but the checkout's.
 
@@ -58,6 +59,7 @@ class Copies:
         gets the base's agent configuration. A prompt that writes gets any conflict; for other steps
         a conflict raises `merge_conflict`. A `sandboxed` step and its setup have the worktree's
         sandbox home. If the `uncommitted` work of an earlier attempt is here, the place is `saved`.
+        That work grew from what its step was given, so it gets no `more_merges`.
         """
         base, start = base_and_start(spec)
         branch = spec["branch"]
@@ -90,7 +92,10 @@ class Copies:
             saved = (
                 await find_saved(self._repository, uncommitted) if uncommitted and before else None
             )
-            setup = None if saved else setup
+            if saved:
+                setup = None
+            elif more_merges:
+                spec = spec | {"merge": [*spec["merge"], *await more_merges()]}
             wishes = Wishes(setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets)
             place = Place(tree, author, spec, self._rules, wishes)
             place.saved = saved

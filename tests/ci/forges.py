@@ -10,6 +10,7 @@ from providers.markers import marked
 from runner.store.handoff import read_handoff
 from runner.store.handoff_writer import HandoffWriter
 from tests.rigs.forge_server import Token
+from tests.rigs.repos import commit, git
 
 HASTY = api.Patience(pauses=(0,) * 8, write_gap=0)
 ISSUE = {"event": "issues", "payload": {"issue": {"number": 42}}}
@@ -21,6 +22,13 @@ on_both = pytest.mark.parametrize("platform", ["github", "gitlab"])
 def hasty(monkeypatch):
     """Jobs do not pause between calls. A module that imports this fixture has it."""
     monkeypatch.setattr(api, "Patience", lambda: HASTY)
+
+
+def push_by_hand(ci, branch, files):
+    git(ci.fetched(), "switch", "--quiet", "--detach", f"origin/{branch}")
+    theirs = commit(ci.repo, files)
+    git(ci.repo, "push", "--quiet", "origin", f"HEAD:{branch}")
+    return theirs
 
 
 def thread_job(ci, name="work", *, user="writer", **options):

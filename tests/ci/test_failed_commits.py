@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.ci.forges import hasty  # noqa: F401
+from tests.ci.forges import hasty, push_by_hand  # noqa: F401
 from tests.rigs.repos import git, write
 
 SIGNER = r"""#!/bin/sh
@@ -93,6 +93,17 @@ def test_the_next_job_commits_it_and_a_once_step_whose_work_is_lost_is_not_repea
         done = second.run("--run", run, "--retry-failed")
     assert ci.marks == ["edit", "7 work"][: 1 + is_saved], done
     assert done.steps["edit"]["code"] == (None if is_saved else "interrupted")
+
+
+def test_a_push_by_hand_before_the_retry_costs_neither_the_saved_work_nor_itself(breaking):
+    ci, program, broken = breaking("signature")
+    first = configured(ci.job(), program, "signature")
+    run = first.run("flow").data["run"]
+    theirs = push_by_hand(ci, f"baton/{run}/right/p1", {"fix": "mine"})
+    broken.unlink()
+    done = ci.job(given=[first]).run("--run", run, "--retry-failed")
+    assert (done.status, ci.marks) == (0, ["edit", "7 work"]), done.err
+    assert ci.refs()[f"heads/baton/{run}/right/p1"] == theirs
 
 
 def test_a_merge_that_cannot_be_signed_is_not_taken_for_a_full_disk(pipeline, tmp_path):

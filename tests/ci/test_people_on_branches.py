@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.ci.forges import push_by_hand
 from tests.rigs.repos import commit, git
 from tests.rigs.workflows_rule import lacks_workflows_permission
 
@@ -26,13 +27,6 @@ EACH = """
         command: echo "$NAME" > "$NAME"
         deliver: push
 """
-
-
-def push_by_hand(ci, branch, files):
-    git(ci.fetched(), "switch", "--quiet", "--detach", f"origin/{branch}")
-    theirs = commit(ci.repo, files)
-    git(ci.repo, "push", "--quiet", "origin", f"HEAD:{branch}")
-    return theirs
 
 
 def test_later_steps_and_the_delivery_have_a_reviewers_commit(pipeline):
