@@ -77,7 +77,9 @@ class World:
                 settings += f'[url "{self.origin.as_uri()}"]\ninsteadOf = {address}\n'
                 where.env |= {"GH_HOST": forge.url, "GH_TOKEN": forge.token}
         else:
-            where = self.ci.job(job, given=self.uploaded, attempt=attempt)
+            # A pipeline's own commit stays, however main moves and however often a job runs.
+            event = git(self.origin, "rev-list", "--max-parents=0", "main")
+            where = self.ci.job(job, given=self.uploaded, attempt=attempt, GITHUB_SHA=event)
         with (where.repo / ".git/config").open("a") as file:
             file.write(settings)
         (where.folder / "tmp").mkdir()
