@@ -78,13 +78,14 @@ class BaseBranch:
         repository, name = self._repository, self._name
         if await repository.is_ancestor(work.commit, tip):
             return None
-        has_landed = await repository.is_ancestor(work.reported, tip)
+        is_fast_forward = await repository.is_ancestor(tip, work.commit)
         if not (
             merge_others
             or tip in known
-            or await repository.is_ancestor(tip, work.commit)
+            or is_fast_forward
             or await is_of_run(repository.git, tip, self._by.run)
         ):
+            has_landed = await repository.is_ancestor(work.reported, tip)
             # A lost job may have delivered the same change, as another commit.
             if has_landed or await merged_into(repository, [work.commit], [tip]):
                 return None
@@ -94,7 +95,7 @@ class BaseBranch:
                 "start a new run from its tip."
             )
         try:
-            if await repository.is_ancestor(tip, work.commit):
+            if is_fast_forward:
                 tree, commit = await tree_of(repository, work.commit), work.commit
             else:
                 tip = await with_repeated_work(
