@@ -1,8 +1,11 @@
 """A shard delivers and is lost. Its items run again, and their work still lands only once."""
 
+import json
+
 import pytest
 
-from tests.rigs.repos import commit, git
+from tests.ci.forges import push_by_hand
+from tests.rigs.repos import git
 
 BODY = """
     inputs: {names: [string]}
@@ -18,30 +21,30 @@ BODY = """
       - id: edit
         needs: each
         workspace: new
-        command: echo more | tee -a x y
+        command: echo more | tee -a FILES
         deliver: push
 """
 
 
-@pytest.mark.parametrize("kind", ["push", "pr"])
-def test_repeated_work_moves_no_target_and_a_later_step_can_edit_it(pipeline, kind):
-    ci = pipeline(BODY.replace("KIND", kind))
+# With one item, the target stands at the lost shard's own commit.
+@pytest.mark.parametrize(
+    ("kind", "names", "moves"), [("push", ["x", "y"], 4), ("pr", ["x", "y"], 4), ("push", ["x"], 3)]
+)
+def test_repeated_work_moves_no_target_and_a_later_step_can_edit_it(pipeline, kind, names, moves):
+    ci = pipeline(BODY.replace("KIND", kind).replace("FILES", " ".join(names)))
     git(ci.origin, "config", "core.logAllRefUpdates", "true")
     scatter = ci.job("scatter")
-    assert scatter.run("flow", "--scatter", "--input", 'names=["x", "y"]').status == 0
+    assert scatter.run("flow", "--scatter", "--input", f"names={json.dumps(names)}").status == 0
     shard = ci.job("shard", given=[scatter], GIT_COMMITTER_DATE="1800000000 +0000")
     assert shard.run("--shard", "1/1").status == 0
     done = ci.job("merge", given=[scatter]).run()
     assert done.status == 0, done.err
     target = done.steps["edit"]["delivery"]["branch"]
-    assert git(ci.origin, "show", f"{target}:x", f"{target}:y").split() == [
-        "x",
-        "more",
-        "y",
-        "more",
-    ]
+    assert target == "main" or kind == "pr"
+    for name in names:
+        assert git(ci.origin, "show", f"{target}:{name}").split() == [name, "more"]
     trees = git(ci.origin, "log", "--walk-reflogs", "--format=%T", target).split()
-    assert len(trees) == len(set(trees)) == 4
+    assert len(trees) == len(set(trees)) == moves
 
 
 def test_repeated_work_counts_as_delivered_after_someone_else_has_pushed(pipeline):
@@ -49,20 +52,6 @@ def test_repeated_work_counts_as_delivered_after_someone_else_has_pushed(pipelin
     scatter = ci.job("scatter")
     scatter.run("flow", "--scatter", "--input", 'names=["x"]')
     ci.job("shard", given=[scatter], GIT_COMMITTER_DATE="1800000000 +0000").run("--shard", "1/1")
-    theirs = commit(person := ci.laptop().repo, {"other": ""})
-    git(person, "push", "--quiet")
+    theirs = push_by_hand(ci, "main", {"other": ""})
     done = ci.job("merge", given=[scatter]).run()
     assert (done.status, ci.refs()["heads/main"]) == (0, theirs), done.err
-
-
-def test_nor_does_it_move_a_target_that_stands_at_the_lost_shards_own_commit(pipeline):
-    ci = pipeline(BODY.replace("KIND", "push").replace("tee -a x y", "tee -a x"))
-    git(ci.origin, "config", "core.logAllRefUpdates", "true")
-    scatter = ci.job("scatter")
-    assert scatter.run("flow", "--scatter", "--input", 'names=["x"]').status == 0
-    shard = ci.job("shard", given=[scatter], GIT_COMMITTER_DATE="1800000000 +0000")
-    assert shard.run("--shard", "1/1").status == 0
-    assert ci.job("merge", given=[scatter]).run().status == 0
-    assert git(ci.origin, "show", "main:x").split() == ["x", "more"]
-    trees = git(ci.origin, "log", "--walk-reflogs", "--format=%T", "main").split()
-    assert len(trees) == len(set(trees)) == 3
