@@ -140,7 +140,8 @@ class Family:
         # in a session can join its groups, and a step with the terminal is in the person's.
         sessions = {self._start.pid} if self._start else set()
         reached: set[int] = set()
-        for seen in sorted(members, key=_leaders_first):
+        # Oldest first: a parent that saw its child die would go on, to a command or a paid request.
+        for seen in sorted(members, key=lambda seen: (seen.born, seen.pid)):
             if not self._census.lives(seen):
                 continue
             if seen.pid == seen.session:
@@ -159,7 +160,3 @@ class Family:
 
 def _name(seen: Seen) -> tuple[int, float]:
     return seen.pid, seen.born
-
-
-def _leaders_first(seen: Seen) -> tuple[bool, bool]:
-    return seen.pid != seen.session, seen.pid != seen.group

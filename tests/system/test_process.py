@@ -142,6 +142,32 @@ def test_a_stopping_step_may_clean_up_and_is_waited_for_no_longer(platform, scri
     assert asyncio.run(scenario()).endswith(b"\ncleaned\n")
 
 
+@pytest.mark.parametrize("terminal", [False, True], ids=["headless", "with the terminal"])
+@pytest.mark.parametrize("move", ["os.setsid()", "os.setpgid(0, 0)", "pass"])
+def test_a_stopped_parent_does_not_go_on_as_if_its_child_had_failed(
+    platform, script, tmp_path, monkeypatch, terminal, move
+):
+    def slowly(send):  # as on a busy machine, where each process runs before the next is signalled
+        def signal_and_pause(pid, number):
+            send(pid, number)
+            time.sleep(0.03 if number == signal.SIGTERM else 0)
+
+        return signal_and_pause
+
+    monkeypatch.setattr(os, "kill", slowly(os.kill))
+    monkeypatch.setattr(os, "killpg", slowly(os.killpg))
+
+    async def scenario():
+        command = script(f"{sleeper(move)} > pid || : > went-on", terminal=terminal)
+        task, _ = await started(command, 0)
+        while not ((tmp_path / "pid").exists() and (tmp_path / "pid").read_text()):
+            await asyncio.sleep(0.005)
+        await cancelled(task)
+
+    asyncio.run(scenario())
+    assert not (tmp_path / "went-on").exists()
+
+
 @pytest.mark.parametrize("again", [False, True], ids=["after its grace", "on a further cancel"])
 def test_a_step_that_ignores_sigterm_is_killed(script, monkeypatch, again):
     monkeypatch.setattr(process, "STOP_GRACE", LONG if again else 0.3)
