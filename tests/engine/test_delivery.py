@@ -97,6 +97,16 @@ def test_finished_work_is_not_redone_when_the_run_stopped_before_its_delivery_be
     assert bench.take()["deliver"]["branch"] == f"baton/{RUN}/a/p1"
 
 
+def test_finished_work_is_not_redone_after_a_timeout_during_its_delivery():
+    bench = Bench(ONE.replace("command: x", "command: x, timeout: 10s"))
+    bench.report(bench.take())
+    first = bench.take()
+    bench.wait(10)
+    assert bench.state("a") == "failed:timeout"
+    bench.retry()
+    assert bench.take()["deliver"] == first["deliver"]
+
+
 def test_retrying_a_delivery_that_is_under_way_only_delivers_again():
     bench = Bench(ONE)
     bench.report(bench.take())
