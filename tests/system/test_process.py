@@ -68,6 +68,11 @@ async def started(command, lines, **more):
     return task, output
 
 
+async def until_written(path):
+    while not (path.exists() and path.read_text()):
+        await asyncio.sleep(0.005)
+
+
 async def cancelled(task):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -160,8 +165,7 @@ def test_a_stopped_parent_does_not_go_on_as_if_its_child_had_failed(
     async def scenario():
         command = script(f"{sleeper(move)} > pid || : > went-on", terminal=terminal)
         task, _ = await started(command, 0)
-        while not ((tmp_path / "pid").exists() and (tmp_path / "pid").read_text()):
-            await asyncio.sleep(0.005)
+        await until_written(tmp_path / "pid")
         await cancelled(task)
 
     asyncio.run(scenario())
@@ -187,8 +191,7 @@ def test_a_step_that_ignores_sigterm_is_killed(script, monkeypatch, again):
 def test_a_cancelled_helper_is_stopped_too(script, tmp_path):
     async def scenario():
         task = asyncio.create_task(capture(script(f"{sleeper('os.setsid()')} > pid & wait")))
-        while not ((tmp_path / "pid").exists() and (tmp_path / "pid").read_text()):
-            await asyncio.sleep(0.005)
+        await until_written(tmp_path / "pid")
         await cancelled(task)
 
     asyncio.run(scenario())
