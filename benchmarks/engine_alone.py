@@ -6,22 +6,22 @@ from collections import deque
 
 from benchmarks.projects import FAN_OUT
 from runner.engine import controls, history, leasing, reports
-from runner.engine.facts import FORMAT, Header
+from runner.engine.events import FORMAT, RunHeader
 from runner.engine.messages import Identity, Lease
-from runner.engine.requests import Driver, Offer, Report
+from runner.engine.requests import DriverInfo, DriverProfile, Report
 from runner.engine.states import Status
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 from runner.store.database import Store
 
 WORKERS = 4
-OFFER = Offer(Identity(kind="benchmark", machine="here", workspace="/"), {})
+OFFER = DriverProfile(Identity(kind="benchmark", machine="here", workspace="/"), {})
 
 
 def drive(items: int) -> int:
     """As the built-in driver does: one operation for each report. Counts the reports."""
     definitions = pull(folder_of({"workflows/flow.yaml": FAN_OUT}), {}).pin("flow")
-    header = Header(
+    header = RunHeader(
         format=FORMAT,
         run="r0123456789ab",
         workflow="flow",
@@ -47,7 +47,7 @@ def drive(items: int) -> int:
 
 
 def _success(lease: Lease) -> Report:
-    driver = Driver(**OFFER.identity, can=OFFER.can)
+    driver = DriverInfo(**OFFER.identity, can=OFFER.can)
     return Report(
         driver=driver, attempt=lease["attempt"], revision=lease["revision"], outcome="success"
     )

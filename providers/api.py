@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 import requests
 
 from providers.errors import ProviderError
-from providers.guard import plain
-from providers.repository import Repository
+from providers.repository import HostedRepository
+from providers.sanitize import plain
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
@@ -23,21 +23,21 @@ Fields = Mapping[str, Any]
 PAGE_SIZE = 100
 
 
-class Patience(NamedTuple):
+class RetryPolicy(NamedTuple):
     timeout: int = 15  # Seconds of silence that end one try.
     pauses: tuple[float, ...] = (1, 2, 4, 8)  # Between tries.
     longest_pause: float = 90  # A rate limit that lasts longer is an error.
     write_gap: float = 1  # GitHub asks for a second between writes.
 
 
-class Need(NamedTuple):
+class Permission(NamedTuple):
     """What a call is for, and the setting that allows it."""
 
     action: str
-    cure: str
+    hint: str
 
 
-class Reply(NamedTuple):
+class ApiResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]  # With names in lower case.
     data: Any  # Parsed JSON, or None.
@@ -49,27 +49,27 @@ class TransientError(ProviderError):
     pause: float = 0
 
 
-def reply_of(response: requests.Response) -> Reply:
+def reply_of(response: requests.Response) -> ApiResponse:
     headers = {name.lower(): value for name, value in response.headers.items()}
     with suppress(ValueError):
-        return Reply(response.status_code, headers, response.json())
-    return Reply(response.status_code, headers, None)
+        return ApiResponse(response.status_code, headers, response.json())
+    return ApiResponse(response.status_code, headers, None)
 
 
 class Api(ABC):
     """One repository's API, with one token. Safe to call from any thread."""
 
-    token_cure: str
+    token_hint: str
     cures: Mapping[str, str]  # By words in the platform's reason.
 
-    def __init__(self, repository: Repository, patience: Patience) -> None:
+    def __init__(self, repository: HostedRepository, retry_policy: RetryPolicy) -> None:
         self.repository = repository
-        self.patience = patience
+        self.retry_policy = retry_policy
         self._lock = threading.Lock()  # A client keeps the call in progress on itself.
         self._stopped = threading.Event()
 
     @abstractmethod
-    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> Reply: ...
+    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> ApiResponse: ...
 
     @abstractmethod
     def _stream(self, path: str) -> requests.Response:
@@ -78,10 +78,10 @@ class Api(ABC):
     def stop(self) -> None:
         self._stopped.set()
 
-    def get(self, need: Need, path: str, **query: object) -> Any:
+    def get(self, need: Permission, path: str, **query: object) -> Any:
         return self.retrying(lambda: self.once(need, "GET", path, None, **query)).data
 
-    def find(self, need: Need, path: str) -> Any:
+    def find(self, need: Permission, path: str) -> Any:
         """Like `get`, but None for what is not there."""
         try:
             return self.get(need, path)
@@ -90,14 +90,14 @@ class Api(ABC):
                 raise
             return None
 
-    def send(self, need: Need, verb: str, path: str, body: Fields | None = None) -> Any:
+    def send(self, need: Permission, verb: str, path: str, body: Fields | None = None) -> Any:
         """A write that does no harm when it is repeated."""
         return self.retrying(lambda: self.once(need, verb, path, body)).data
 
-    def each(self, need: Need, path: str, inside: str = "", **query: object) -> Iterator[Any]:
+    def each(self, need: Permission, path: str, inside: str = "", **query: object) -> Iterator[Any]:
         """Every entry of a list. Pages are asked for by number, as links may name another host."""
 
-        def page(number: int) -> Reply:
+        def page(number: int) -> ApiResponse:
             paged = {**query, "per_page": PAGE_SIZE, "page": number}
             return self.retrying(lambda: self.once(need, "GET", path, None, **paged))
 
@@ -107,15 +107,15 @@ class Api(ABC):
                 return
 
     def once(
-        self, need: Need, verb: str, path: str, body: Fields | None = None, **query: object
-    ) -> Reply:
+        self, need: Permission, verb: str, path: str, body: Fields | None = None, **query: object
+    ) -> ApiResponse:
         with self._network(need), self._lock:
             reply = self._send(verb, path, query, body)
         if reply.status >= 300 or (reply.status != 204 and reply.data is None):
             raise self._failure(need, reply)
         return reply
 
-    def chunks(self, need: Need, path: str) -> Iterator[bytes]:
+    def chunks(self, need: Permission, path: str) -> Iterator[bytes]:
         """One try at a download."""
         with self._network(need):
             with self._lock:
@@ -126,11 +126,11 @@ class Api(ABC):
                 yield from response.iter_content(1 << 16)
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        for pause in self.patience.pauses:
+        for pause in self.retry_policy.pauses:
             try:
                 return attempt()
             except TransientError as error:
-                too_long = error.pause > self.patience.longest_pause
+                too_long = error.pause > self.retry_policy.longest_pause
                 if too_long or self._stopped.wait(max(pause, error.pause)):
                     raise self._final(error) from error
         try:
@@ -141,10 +141,10 @@ class Api(ABC):
     @staticmethod
     def _final(error: TransientError) -> ProviderError:
         """No longer transient, so that a retry around this one does not multiply the tries."""
-        return ProviderError(error.reason, error.cure, error.status)
+        return ProviderError(error.reason, error.hint, error.status)
 
     @contextmanager
-    def _network(self, need: Need) -> Iterator[None]:
+    def _network(self, need: Permission) -> Iterator[None]:
         failed = f"Could not {need.action}: {self.repository.api_url}"
         if self._stopped.is_set():
             raise ProviderError(f"Could not {need.action}: the job is stopping", "Run it again.")
@@ -162,25 +162,25 @@ class Api(ABC):
                 "Check the network and the server's status, then try again.",
             ) from error
 
-    def _failure(self, need: Need, reply: Reply) -> ProviderError:
+    def _failure(self, need: Permission, reply: ApiResponse) -> ProviderError:
         said = " ".join(plain(_words(reply.data)).split())[:400] or "no reason given"
         name, status = self.repository.platform.name, reply.status
         reason = f"Could not {need.action}: {name} answered {status} ({said})"
         limited = status == 429 or (status == 403 and _is_rate_limit(reply, said))
         if limited or status >= 500 or status == 408:
             pause = _asked_pause(reply.headers, default=60 if limited else 0)
-            cure = f"Try again in {pause:.0f} seconds." if pause else "Try again later."
-            error = TransientError(reason, cure, status)
+            hint = f"Try again in {pause:.0f} seconds." if pause else "Try again later."
+            error = TransientError(reason, hint, status)
             error.pause = pause
             return error
         if status < 400:
-            cure = f"Check that {self.repository.api_url} is the API, and origin has not moved."
+            hint = f"Check that {self.repository.api_url} is the API, and origin has not moved."
         elif status == 401:
-            cure = self.token_cure
+            hint = self.token_hint
         else:
-            usual = need.cure if status in (403, 404) else "Mend that, then try again."
-            cure = next((cure for words, cure in self.cures.items() if words in said), usual)
-        return ProviderError(reason, cure, status)
+            usual = need.hint if status in (403, 404) else "Mend that, then try again."
+            hint = next((hint for words, hint in self.cures.items() if words in said), usual)
+        return ProviderError(reason, hint, status)
 
 
 def _words(data: Any) -> str:
@@ -193,7 +193,7 @@ def _words(data: Any) -> str:
     return str(data or "")
 
 
-def _is_rate_limit(reply: Reply, said: str) -> bool:
+def _is_rate_limit(reply: ApiResponse, said: str) -> bool:
     spent = reply.headers.get("x-ratelimit-remaining") == "0"
     return spent or "retry-after" in reply.headers or "rate limit" in said.lower()
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from providers.errors import ProviderError
-from providers.records import Artifact
+from providers.records import CiArtifact
 
 MAX_BYTES = 2 * 1024**3
 MAX_FILES = 500_000
@@ -18,7 +18,7 @@ MAX_FILES = 500_000
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
-def unpack(artifact: Artifact, chunks: Iterable[bytes], target: Path, limit: int) -> None:
+def unpack(artifact: CiArtifact, chunks: Iterable[bytes], target: Path, limit: int) -> None:
     """Make the folder `target` from a zip file's bytes, whole or not at all."""
     if artifact.size > limit:
         raise _too_large(artifact, limit)
@@ -38,7 +38,7 @@ def unpack(artifact: Artifact, chunks: Iterable[bytes], target: Path, limit: int
         ) from error
 
 
-def _save(artifact: Artifact, chunks: Iterable[bytes], file: IO[bytes], limit: int) -> None:
+def _save(artifact: CiArtifact, chunks: Iterable[bytes], file: IO[bytes], limit: int) -> None:
     digest = hashlib.sha256()
     for chunk in chunks:
         if file.tell() + len(chunk) > limit:
@@ -49,7 +49,7 @@ def _save(artifact: Artifact, chunks: Iterable[bytes], file: IO[bytes], limit: i
         raise _refused(artifact, "does not match the platform's digest of it")
 
 
-def _extract(artifact: Artifact, file: IO[bytes], folder: Path, limit: int) -> None:
+def _extract(artifact: CiArtifact, file: IO[bytes], folder: Path, limit: int) -> None:
     try:
         with zipfile.ZipFile(file) as archive:
             entries = archive.infolist()
@@ -71,13 +71,13 @@ def _extract(artifact: Artifact, file: IO[bytes], folder: Path, limit: int) -> N
         raise _refused(artifact, "is not a whole zip file") from error
 
 
-def _refused(artifact: Artifact, fault: str) -> ProviderError:
+def _refused(artifact: CiArtifact, fault: str) -> ProviderError:
     return ProviderError(
         f"The artifact {artifact.name} {fault}", "Re-run the job that uploaded it."
     )
 
 
-def _too_large(artifact: Artifact, limit: int) -> ProviderError:
+def _too_large(artifact: CiArtifact, limit: int) -> ProviderError:
     return ProviderError(
         f"The artifact {artifact.name} is over the limit of {limit:,} bytes in {MAX_FILES:,} files",
         "Narrow the steps' `artifacts`, and upload nothing else with the handoff.",

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING
 
 from providers.errors import ProviderError
 from providers.platforms import GITHUB
-from providers.repository import Repository
+from providers.repository import HostedRepository
 
 if TYPE_CHECKING:
-    from providers.api import Patience
+    from providers.api import RetryPolicy
     from providers.forge import Forge
 
 
 def connect(
-    repository: Repository,
+    repository: HostedRepository,
     env: Mapping[str, str],
     token: str | None,
-    patience: "Patience | None" = None,
+    retry_policy: "RetryPolicy | None" = None,
 ) -> "Forge":
     """The forge of `job.repository` or `from_origin(...)`. This makes no call yet.
 
     With no token, each call that needs one fails and says which to provide.
     """
-    from providers.api import Patience
+    from providers.api import RetryPolicy
 
     token = (token or "").strip()
     if not re.fullmatch(r"[!-~]*", token):  # requests would quote a bad header in its error.
@@ -34,7 +34,7 @@ def connect(
     if repository.platform is GITHUB:
         from providers.github.forge import GitHubForge
 
-        return GitHubForge(repository, env, token, patience or Patience())
+        return GitHubForge(repository, env, token, retry_policy or RetryPolicy())
     from providers.gitlab.forge import GitLabForge
 
-    return GitLabForge(repository, env, token, patience or Patience())
+    return GitLabForge(repository, env, token, retry_policy or RetryPolicy())

@@ -4,8 +4,8 @@
 class ProviderError(Exception):
     """What went wrong, in the platform's words where it gave any, and what to do about it."""
 
-    def __init__(self, reason: str, cure: str, status: int | None = None) -> None:
-        super().__init__(f"{reason.rstrip('.')}. {cure}")
+    def __init__(self, reason: str, hint: str, status: int | None = None) -> None:
+        super().__init__(f"{reason.rstrip('.')}. {hint}")
         self.reason = reason
-        self.cure = cure
+        self.hint = hint
         self.status = status  # The HTTP status, if the platform answered.

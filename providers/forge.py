@@ -9,13 +9,21 @@ from pathlib import Path
 
 from providers.api import Api, TransientError
 from providers.archive import MAX_BYTES, unpack
-from providers.command import Command, parse_command
+from providers.comment_command import CommentCommand, parse_command
 from providers.errors import ProviderError
 from providers.job import Revision, Thread
 from providers.markdown import guard_body, guard_label, guard_title
 from providers.markers import OPENING, Name, fitted, marked, marker
 from providers.provenance import Provenance, digest, read_provenance, without_markers
-from providers.records import Access, Answer, Approval, Artifact, Comment, Proposal, Request
+from providers.records import (
+    Access,
+    CiArtifact,
+    CommandComment,
+    Comment,
+    EnvironmentApproval,
+    NewPullRequest,
+    PullRequest,
+)
 
 NOT_A_PERSON = "{} is a bot, and only a person may do this."
 NOT_A_WRITER = "{} does not have write access to {}."
@@ -35,9 +43,9 @@ class Forge(ABC):
         """End the pauses between tries, and refuse further calls. For a job that was cancelled."""
         self._api.stop()
 
-    def find_request(
+    def find_pull_request(
         self, branch: str, key: str | None = None, base: str | None = None
-    ) -> Request | None:
+    ) -> PullRequest | None:
         """The open request from `branch`, or else our own with `key`. Never one from a fork.
 
         A key counts only among runs that start from the same `base` branch.
@@ -51,7 +59,7 @@ class Forge(ABC):
                 return request
         return None
 
-    def request_at(self, url: str) -> Request:
+    def pull_request_at(self, url: str) -> PullRequest:
         """This repository's request with that address, open or not."""
         number = re.search(r"/(?:pulls?|merge_requests)/(\d{1,12})/?$", url)
         request = number and self._request(int(number[1]))
@@ -62,20 +70,20 @@ class Forge(ABC):
             )
         return request
 
-    def ended_request(self, number: int, branch: str) -> Request | None:
+    def ended_pull_request(self, number: int, branch: str) -> PullRequest | None:
         """That request, if it is from `branch` and over, and the branch has no other open."""
         request = self._request(number)
         if request.state == "open" or request.fork or request.branch != branch:
             return None
-        return None if self.find_request(branch) else request
+        return None if self.find_pull_request(branch) else request
 
-    def open_request(self, proposal: Proposal) -> Request:
+    def open_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
         """Find the request, or else open it. One that is found keeps its title and body."""
-        guarded = self._guarded(proposal, self._draft_prefix if proposal.draft else "")
-        base = proposal.provenance and proposal.provenance.base
+        guarded = self._guarded(new_pr, self._draft_prefix if new_pr.draft else "")
+        base = new_pr.provenance and new_pr.provenance.base
 
-        def find_or_create() -> Request:
-            if found := self.find_request(proposal.branch, proposal.key, base):
+        def find_or_create() -> PullRequest:
+            if found := self.find_pull_request(new_pr.branch, new_pr.key, base):
                 return found
             try:
                 return self._create_request(guarded)
@@ -86,22 +94,22 @@ class Forge(ABC):
 
         with self._writing:
             request = self._api.retrying(find_or_create)
-        if request.branch == proposal.branch and self._is_ours(request.author):
+        if request.branch == new_pr.branch and self._is_ours(request.author):
             return self._labelled(request, guarded.labels)
         return request
 
-    def update_request(self, request: Request, proposal: Proposal) -> None:
+    def update_pull_request(self, request: PullRequest, new_pr: NewPullRequest) -> None:
         """Make a request with a key describe new work. A title or body that was edited stays."""
         prefix = self._draft_prefix if request.title.startswith(self._draft_prefix) else ""
-        guarded = self._guarded(proposal, prefix)
+        guarded = self._guarded(new_pr, prefix)
         title, body, new = guarded.title, guarded.body, guarded.provenance
         old, text = read_provenance(request.body), without_markers(request.body)
-        assert proposal.key and new
+        assert new_pr.key and new
         if old and old.title and old.title != digest(request.title.removeprefix(prefix)):
             title = request.title
         if old and old.body and old.body != digest(text):
-            body = guard_body(self.repository.platform, text, _markers(proposal.key, new))
-        target = proposal.target if proposal.target != request.target else None
+            body = guard_body(self.repository.platform, text, _markers(new_pr.key, new))
+        target = new_pr.target if new_pr.target != request.target else None
         self._edit_request(request.number, title, body, target)
         self._labelled(request, guarded.labels)
 
@@ -128,14 +136,18 @@ class Forge(ABC):
         """The ids of the runs that have a status comment in the thread, oldest first."""
         return list(dict.fromkeys(run for run, _ in self._marked("run", self._comments(thread))))
 
-    def answer(self, thread: Thread, comment_id: int, as_posted: Command | None = None) -> Answer:
+    def answer(
+        self, thread: Thread, comment_id: int, as_posted: CommentCommand | None = None
+    ) -> CommandComment:
         """A `/baton` comment, if it stands unedited in this thread and its author may answer.
 
         `as_posted` is from the comment's own event, and shows better than a time that it stands.
         """
         comment = self._comment(thread, comment_id)
         if comment is None:
-            return Answer("", None, f"Comment {comment_id} is not in this thread. Post a new one.")
+            return CommandComment(
+                "", None, f"Comment {comment_id} is not in this thread. Post a new one."
+            )
         command = parse_command(comment.id, comment.body)
         # Any writer can edit anyone's comment.
         if command != as_posted if as_posted else self._was_edited(comment):
@@ -145,14 +157,14 @@ class Forge(ABC):
         else:
             refusal = self.access(comment.author).refusal or command.problem
         posted = datetime.fromisoformat(comment.posted).timestamp() + 1  # GitHub rounds down.
-        return Answer(comment.author, None if refusal else command, refusal, posted)
+        return CommandComment(comment.author, None if refusal else command, refusal, posted)
 
-    def download(self, artifact: Artifact, target: Path, limit: int = MAX_BYTES) -> None:
+    def download(self, artifact: CiArtifact, target: Path, limit: int = MAX_BYTES) -> None:
         """Unpack one of `artifacts` as the folder `target`, which must be absent or empty."""
         self._api.retrying(lambda: unpack(artifact, self._archive(artifact), target, limit))
 
     @abstractmethod
-    def artifacts(self, pipeline: str, name: str) -> list[Artifact]:
+    def artifacts(self, pipeline: str, name: str) -> list[CiArtifact]:
         """A pipeline's artifacts of that name, last upload first, and never a fork's."""
 
     @abstractmethod
@@ -163,7 +175,7 @@ class Forge(ABC):
     def starter(self) -> Access:
         """Who started, played or re-ran this job, and their access."""
 
-    def approvals(self) -> list[Approval]:
+    def approvals(self) -> list[EnvironmentApproval]:
         """Who let this pipeline's jobs into protected environments, where the platform tells."""
         return []
 
@@ -178,22 +190,22 @@ class Forge(ABC):
     def _was_edited(self, comment: Comment) -> bool:
         return comment.edited
 
-    def _guarded(self, proposal: Proposal, prefix: str) -> Proposal:
+    def _guarded(self, new_pr: NewPullRequest, prefix: str) -> NewPullRequest:
         """The proposal as it is sent, with `prefix` before its title."""
-        platform, key, provenance = self.repository.platform, proposal.key, proposal.provenance
-        title = guard_title(platform, prefix + (proposal.title.strip() or proposal.branch))
+        platform, key, provenance = self.repository.platform, new_pr.key, new_pr.provenance
+        title = guard_title(platform, prefix + (new_pr.title.strip() or new_pr.branch))
         if key and provenance:
             # The body's digest is of the text as it is cut to fit, beside a marker of this length.
             provenance = provenance._replace(title=digest(title.removeprefix(prefix)))
             sized = _markers(key, provenance._replace(body=digest("")))
-            text = without_markers(guard_body(platform, proposal.body, sized))
+            text = without_markers(guard_body(platform, new_pr.body, sized))
             provenance = provenance._replace(body=digest(text))
-        body = guard_body(platform, proposal.body, _markers(key, provenance) if key else "")
-        labels = (guard_label(platform, label) for label in proposal.labels)
+        body = guard_body(platform, new_pr.body, _markers(key, provenance) if key else "")
+        labels = (guard_label(platform, label) for label in new_pr.labels)
         unique = tuple(dict.fromkeys(filter(None, labels)))
-        return proposal._replace(title=title, body=body, labels=unique, provenance=provenance)
+        return new_pr._replace(title=title, body=body, labels=unique, provenance=provenance)
 
-    def _labelled(self, request: Request, labels: tuple[str, ...]) -> Request:
+    def _labelled(self, request: PullRequest, labels: tuple[str, ...]) -> PullRequest:
         if missing := [label for label in labels if label not in request.labels]:
             self._add_labels(request.number, missing)
         return request._replace(labels=(*request.labels, *missing))
@@ -241,15 +253,15 @@ class Forge(ABC):
     def _is_ours(self, login: str) -> bool: ...
 
     @abstractmethod
-    def _open_requests(self, branch: str | None) -> Iterator[Request]:
+    def _open_requests(self, branch: str | None) -> Iterator[PullRequest]:
         """Those from this repository's own branches, or from one of them, oldest first."""
 
     @abstractmethod
-    def _create_request(self, proposal: Proposal) -> Request:
+    def _create_request(self, new_pr: NewPullRequest) -> PullRequest:
         """One try."""
 
     @abstractmethod
-    def _request(self, number: int) -> Request: ...
+    def _request(self, number: int) -> PullRequest: ...
 
     @abstractmethod
     def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None: ...
@@ -274,14 +286,14 @@ class Forge(ABC):
     def _delete_comment(self, thread: Thread, comment_id: int) -> None: ...
 
     @abstractmethod
-    def _archive(self, artifact: Artifact) -> Iterator[bytes]: ...
+    def _archive(self, artifact: CiArtifact) -> Iterator[bytes]: ...
 
 
 def _markers(key: str, provenance: Provenance | None) -> str:
     return marker("key", key) + (f"\n{provenance.marker}" if provenance else "")
 
 
-def _is_for(request: Request, base: str) -> bool:
+def _is_for(request: PullRequest, base: str) -> bool:
     provenance = read_provenance(request.body)
     if provenance and provenance.base:
         return provenance.base == base

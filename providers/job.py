@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from providers.command import Command
+from providers.comment_command import CommentCommand
 from providers.errors import ProviderError
 from providers.platforms import Kind, Platform
-from providers.repository import Repository
+from providers.repository import HostedRepository
 
 
 class Thread(NamedTuple):
@@ -39,7 +39,7 @@ class Job(NamedTuple):
     rerun: bool = False  # As far as the platform says: see `repeats`.
     retries: int = 0  # How often this very job ran before, where `attempt` does not tell.
     pipeline: str | None = None  # The same in every attempt.
-    repository: Repository | None = None
+    repository: HostedRepository | None = None
     url: str | None = None
     commit: str | None = None  # What the platform checks out, which may be a trial merge.
     base: Revision | None = None  # Where a new run starts. None: ask the checkout.
@@ -48,7 +48,7 @@ class Job(NamedTuple):
     event: str = ""
     open_to_outsiders: bool = False  # Whether someone without write access can cause the event.
     actor: str | None = None  # Who caused the event. None: whoever started the job.
-    command: Command | None = None
+    command: CommentCommand | None = None
     on_own_comment: bool = False  # The event is about a comment that Baton wrote.
     pushed: Revision | None = None  # The commit whose push caused the event, if a push did.
     manual: bool = False  # A person played this job, after the pipeline was started.

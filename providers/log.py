@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
-from providers.guard import Guard, plain
 from providers.platforms import Platform
+from providers.sanitize import LogSanitizer, plain
 
 Level = Literal["error", "warning", "notice"]
 Write = Callable[[str], object]
@@ -20,7 +20,7 @@ class Log:
     def __init__(self, write: Write, clock: Callable[[], float]) -> None:
         self._write = write
         self._clock = clock
-        self._guard = Guard()
+        self._guard = LogSanitizer()
         self._groups = 0
         self._in_group = False
 
@@ -65,7 +65,7 @@ class Log:
 
     def _command(self, command: str) -> None:
         self._write(command if self._guard.at_line_start else f"\n{command}")
-        self._guard = Guard()
+        self._guard = LogSanitizer()
 
 
 class GitHubLog(Log):

@@ -2,13 +2,13 @@
 
 from typing import Literal, NamedTuple
 
-from providers.command import Command
+from providers.comment_command import CommentCommand
 from providers.provenance import Provenance
 
 State = Literal["open", "merged", "closed"]
 
 
-class Proposal(NamedTuple):
+class NewPullRequest(NamedTuple):
     """A pull or merge request to open."""
 
     branch: str
@@ -21,7 +21,7 @@ class Proposal(NamedTuple):
     provenance: Provenance | None = None  # Recorded with the key.
 
 
-class Request(NamedTuple):
+class PullRequest(NamedTuple):
     number: int
     url: str
     branch: str  # Not the proposal's, if it was found by its key.
@@ -47,16 +47,16 @@ class Access(NamedTuple):
     refusal: str | None = None  # None for a person with write access, else a sentence.
 
 
-class Answer(NamedTuple):
+class CommandComment(NamedTuple):
     """A `/baton` comment as the platform has it now. There is a command or a refusal."""
 
     login: str
-    command: Command | None
+    command: CommentCommand | None
     refusal: str | None = None
     posted: float = 0  # In seconds, and never before the true time.
 
 
-class Approval(NamedTuple):
+class EnvironmentApproval(NamedTuple):
     """A review that let a job into a protected environment."""
 
     login: str
@@ -64,7 +64,7 @@ class Approval(NamedTuple):
     environments: tuple[str, ...]
 
 
-class Artifact(NamedTuple):
+class CiArtifact(NamedTuple):
     id: int
     name: str  # On GitLab, the name of the job that uploaded it.
     size: int

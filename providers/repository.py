@@ -9,7 +9,7 @@ from providers.errors import ProviderError
 from providers.platforms import GITHUB, GITLAB, Platform
 
 
-class Repository(NamedTuple):
+class HostedRepository(NamedTuple):
     platform: Platform
     server_url: str
     api_url: str
@@ -23,7 +23,7 @@ class Repository(NamedTuple):
         return f"{self.url}{self.platform.page_prefix}/compare/{quote(start)}...{quote(end)}"
 
 
-def locate(platform: Platform, server_url: str, path: str, api_url: str = "") -> Repository:
+def locate(platform: Platform, server_url: str, path: str, api_url: str = "") -> HostedRepository:
     """A repository whose API is at `api_url`, or else where that server usually has it."""
     server_url = server_url.rstrip("/")
     scheme, _, host = server_url.partition("://")
@@ -33,10 +33,10 @@ def locate(platform: Platform, server_url: str, path: str, api_url: str = "") ->
         usual = f"{scheme}://api.{host}"
     else:
         usual = f"{server_url}/api/v3"
-    return Repository(platform, server_url, api_url.rstrip("/") or usual, path)
+    return HostedRepository(platform, server_url, api_url.rstrip("/") or usual, path)
 
 
-def from_origin(url: str, env: Mapping[str, str]) -> Repository:
+def from_origin(url: str, env: Mapping[str, str]) -> HostedRepository:
     """The repository behind a git remote's URL, for use outside a GitHub or GitLab job.
 
     A self-hosted server must be named by GH_HOST or GITLAB_HOST. Guessing from its name could

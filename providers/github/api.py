@@ -6,13 +6,13 @@ from contextlib import suppress
 import requests
 from github import Auth, Github
 
-from providers.api import Api, Fields, Need, Patience, Reply
+from providers.api import Api, ApiResponse, Fields, Permission, RetryPolicy
 from providers.errors import ProviderError
-from providers.repository import Repository
+from providers.repository import HostedRepository
 
 
-def _need(action: str, permission: str) -> Need:
-    return Need(
+def _need(action: str, permission: str) -> Permission:
+    return Permission(
         action,
         f"Add `{permission}` to the job's `permissions`, or give that to the token. "
         "A job for a fork's or Dependabot's pull request can only read.",
@@ -30,14 +30,14 @@ COMMENT = {
 }
 READ_ARTIFACTS = _need("read artifacts", "actions: read")
 READ_APPROVALS = _need("read who approved the environment", "actions: read")
-READ_ACCOUNTS = Need(
+READ_ACCOUNTS = Permission(
     "look up an account",
     "Give the token this repository, with `Metadata: read` or, if it is classic, the `repo` scope.",
 )
 
 
 class GitHubApi(Api):
-    token_cure = (
+    token_hint = (
         "Give a valid token as `token`, GH_TOKEN or GITHUB_TOKEN. An App's token expires after "
         "one hour, so a longer run goes on in a new job with a new one."
     )
@@ -53,21 +53,21 @@ class GitHubApi(Api):
         "Artifact has expired": "Raise `retention-days`.",
     }
 
-    def __init__(self, repository: Repository, token: str, patience: Patience) -> None:
-        super().__init__(repository, patience)
+    def __init__(self, repository: HostedRepository, token: str, retry_policy: RetryPolicy) -> None:
+        super().__init__(repository, retry_policy)
         self._token = token
         self._requester = Github(
             auth=Auth.Token(token) if token else None,
             base_url=repository.api_url,
-            timeout=patience.timeout,
+            timeout=retry_policy.timeout,
             user_agent="baton",
             retry=None,
             seconds_between_requests=None,
-            seconds_between_writes=patience.write_gap,
+            seconds_between_writes=retry_policy.write_gap,
         ).requester
         self.graphql_url = self._requester.graphql_url
 
-    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> Reply:
+    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> ApiResponse:
         try:
             status, headers, text = self._requester.requestJson(
                 verb, path, dict(query), self._headers(), body
@@ -78,8 +78,8 @@ class GitHubApi(Api):
                 "Set GITHUB_API_URL, or on your own machine GH_HOST, to the server's own address.",
             ) from error
         with suppress(ValueError):
-            return Reply(status, headers, json.loads(text))
-        return Reply(status, headers, None)
+            return ApiResponse(status, headers, json.loads(text))
+        return ApiResponse(status, headers, None)
 
     def _stream(self, path: str) -> requests.Response:
         # PyGithub refuses the redirect to the artifact store. requests drops the token there.
@@ -91,11 +91,11 @@ class GitHubApi(Api):
             self.repository.api_url + path,
             headers=self._headers(),
             auth=authorize,
-            timeout=self.patience.timeout,
+            timeout=self.retry_policy.timeout,
             stream=True,
         )
 
     def _headers(self) -> dict[str, str]:
         if not self._token:
-            raise ProviderError("There is no GitHub token", self.token_cure)
+            raise ProviderError("There is no GitHub token", self.token_hint)
         return {"Accept": "application/vnd.github+json"}

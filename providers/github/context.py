@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from providers.command import Command, as_edited, parse_command
+from providers.comment_command import CommentCommand, as_edited, parse_command
 from providers.errors import ProviderError
 from providers.job import Job, Revision, Thread, WorkflowFile, folder, identity, number, required
 from providers.markers import OPENING
@@ -158,6 +158,6 @@ def _thread(payload: Any) -> Thread | None:
     return None
 
 
-def _command(payload: Any) -> Command | None:
+def _command(payload: Any) -> CommentCommand | None:
     command = parse_command(_at(payload, "comment", "id"), _at(payload, "comment", "body") or "")
     return as_edited(command) if command and _at(payload, "action") != "created" else command

@@ -5,14 +5,21 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from providers.api import Patience
+from providers.api import RetryPolicy
 from providers.errors import ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.github import api
 from providers.github.context import request_head
 from providers.job import Revision, Thread, required
-from providers.records import Access, Approval, Artifact, Comment, Proposal, Request
-from providers.repository import Repository
+from providers.records import (
+    Access,
+    CiArtifact,
+    Comment,
+    EnvironmentApproval,
+    NewPullRequest,
+    PullRequest,
+)
+from providers.repository import HostedRepository
 
 _JOB_ACCOUNT = "github-actions[bot]"
 
@@ -21,18 +28,22 @@ class GitHubForge(Forge):
     _api: api.GitHubApi
 
     def __init__(
-        self, repository: Repository, env: Mapping[str, str], token: str, patience: Patience
+        self,
+        repository: HostedRepository,
+        env: Mapping[str, str],
+        token: str,
+        retry_policy: RetryPolicy,
     ) -> None:
-        super().__init__(api.GitHubApi(repository, token, patience))
+        super().__init__(api.GitHubApi(repository, token, retry_policy))
         self._env = env
         self._root = f"/repos/{quote(repository.path)}"
 
-    def artifacts(self, pipeline: str, name: str) -> list[Artifact]:
+    def artifacts(self, pipeline: str, name: str) -> list[CiArtifact]:
         path = f"{self._root}/actions/runs/{quote(pipeline, safe='')}/artifacts"
         # By name, since a run with a large matrix has many pages of them.
         listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts", name=name)
         found = [
-            Artifact(
+            CiArtifact(
                 data["id"],
                 data["name"],
                 data["size_in_bytes"],
@@ -59,9 +70,9 @@ class GitHubForge(Forge):
         again = self._env.get("GITHUB_TRIGGERING_ACTOR")
         return self.access(again or required(self._env, "GITHUB_ACTOR"))
 
-    def approvals(self) -> list[Approval]:
+    def approvals(self) -> list[EnvironmentApproval]:
         return [
-            Approval(
+            EnvironmentApproval(
                 _author(review),
                 review["comment"],
                 tuple(each.get("name", "") for each in review["environments"]),
@@ -92,10 +103,10 @@ class GitHubForge(Forge):
         query = {"query": "query { viewer { login } }"}
         reply = self._api.send(api.READ_ACCOUNTS, "POST", self._api.graphql_url, query)
         if not reply.get("data"):
-            raise ProviderError("GitHub does not say whose token this is", api.READ_ACCOUNTS.cure)
+            raise ProviderError("GitHub does not say whose token this is", api.READ_ACCOUNTS.hint)
         return str(reply["data"]["viewer"]["login"]).removesuffix("[bot]") + "[bot]"
 
-    def _open_requests(self, branch: str | None) -> Iterator[Request]:
+    def _open_requests(self, branch: str | None) -> Iterator[PullRequest]:
         query = {"state": "open", "sort": "created", "direction": "asc"}
         if branch:
             query["head"] = f"{self.repository.path.partition('/')[0]}:{branch}"
@@ -105,19 +116,19 @@ class GitHubForge(Forge):
             if not head.fork and branch in (None, head.ref):
                 yield _request(data)
 
-    def _create_request(self, proposal: Proposal) -> Request:
+    def _create_request(self, new_pr: NewPullRequest) -> PullRequest:
         fields = {
-            "head": proposal.branch,
-            "base": proposal.target,
-            "title": proposal.title,
-            "body": proposal.body,
-            "draft": proposal.draft,
+            "head": new_pr.branch,
+            "base": new_pr.target,
+            "title": new_pr.title,
+            "body": new_pr.body,
+            "draft": new_pr.draft,
         }
         return _request(
             self._api.once(api.OPEN_REQUEST, "POST", f"{self._root}/pulls", fields).data
         )
 
-    def _request(self, number: int) -> Request:
+    def _request(self, number: int) -> PullRequest:
         return _request(self._api.get(api.READ_REQUESTS, f"{self._root}/pulls/{number}"))
 
     def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None:
@@ -148,7 +159,7 @@ class GitHubForge(Forge):
     def _delete_comment(self, thread: Thread, comment_id: int) -> None:
         self._api.send(api.COMMENT[thread.kind], "DELETE", self._one(comment_id))
 
-    def _archive(self, artifact: Artifact) -> Iterator[bytes]:
+    def _archive(self, artifact: CiArtifact) -> Iterator[bytes]:
         path = f"{self._root}/actions/artifacts/{artifact.id}/zip"
         return self._api.chunks(api.READ_ARTIFACTS, path)
 
@@ -172,8 +183,8 @@ def _author(data: Any) -> str:
     return str((data["user"] or {}).get("login", "ghost"))  # A deleted account is null.
 
 
-def _request(data: Any) -> Request:
-    return Request(
+def _request(data: Any) -> PullRequest:
+    return PullRequest(
         number=data["number"],
         url=data["html_url"],
         branch=data["head"]["ref"],

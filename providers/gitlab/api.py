@@ -7,13 +7,13 @@ from typing import Any
 import requests
 from gitlab import Gitlab, GitlabError
 
-from providers.api import Api, Fields, Need, Patience, Reply, T, reply_of
+from providers.api import Api, ApiResponse, Fields, Permission, RetryPolicy, T, reply_of
 from providers.errors import ProviderError
-from providers.repository import Repository
+from providers.repository import HostedRepository
 
 
-def _need(action: str, scope: str, role: str) -> Need:
-    return Need(
+def _need(action: str, scope: str, role: str) -> Permission:
+    return Permission(
         action,
         f"Give GITLAB_TOKEN the `{scope}` scope and at least the {role} role in this project "
         "(Settings > Access tokens).",
@@ -28,7 +28,7 @@ READ_COMMENTS = _need("read comments", "read_api", "Reporter")
 COMMENT = _need("comment", "api", "Reporter")
 READ_ARTIFACTS = _need("read artifacts", "read_api", "Developer")
 READ_ACCOUNTS = _need("look up an account", "read_api", "Reporter")
-READ_JOB = Need("ask who started this job", "Leave CI_JOB_TOKEN as the runner sets it.")
+READ_JOB = Permission("ask who started this job", "Leave CI_JOB_TOKEN as the runner sets it.")
 
 GRAPHQL = "/graphql"
 # Of the usual pauses, so 75 seconds. GitLab has been seen to take 37 to learn of a pushed branch.
@@ -40,39 +40,39 @@ class UnknownBranchError(ProviderError):
 
 
 class GitLabApi(Api):
-    token_cure = (
+    token_hint = (
         "Set GITLAB_TOKEN to a valid access token with the `api` scope, for CI_JOB_TOKEN cannot "
         "do this. A protected variable reaches only protected branches."
     )
     cures = {"does not exist": "The branch and its target must both be on origin."}  # noqa: RUF012
 
-    def __init__(self, repository: Repository, token: str, patience: Patience) -> None:
-        super().__init__(repository, patience)
+    def __init__(self, repository: HostedRepository, token: str, retry_policy: RetryPolicy) -> None:
+        super().__init__(repository, retry_policy)
         self.has_token = bool(token)
         self._client = self._connect(token)
         # The library's errors leave out the headers that say how long to wait.
         self._client.session.hooks["response"].append(self._remember)
 
     def awaiting_branches(self, attempt: Callable[[], T]) -> T:
-        for pause in self.patience.pauses * _ROUNDS_FOR_A_BRANCH:
+        for pause in self.retry_policy.pauses * _ROUNDS_FOR_A_BRANCH:
             with suppress(UnknownBranchError):
                 return attempt()
             self._stopped.wait(pause)
         return attempt()
 
-    def _failure(self, need: Need, reply: Reply) -> ProviderError:
+    def _failure(self, need: Permission, reply: ApiResponse) -> ProviderError:
         error = super()._failure(need, reply)
         fields = reply.data.get("message") if isinstance(reply.data, dict) else None
         if isinstance(fields, dict) and any(
             "does not exist" in fields.get(name, ()) for name in ("source_branch", "target_branch")
         ):
-            return UnknownBranchError(error.reason, error.cure, error.status)
+            return UnknownBranchError(error.reason, error.hint, error.status)
         return error
 
     def _connect(self, token: str) -> Gitlab:
         return Gitlab(self.repository.server_url, private_token=token or None, user_agent="baton")
 
-    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> Reply:
+    def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> ApiResponse:
         return reply_of(self._request(verb, path, query_data=dict(query), post_data=body))
 
     def _stream(self, path: str) -> requests.Response:
@@ -80,13 +80,13 @@ class GitLabApi(Api):
 
     def _request(self, verb: str, path: str, **options: Any) -> requests.Response:
         if not self.has_token:
-            raise ProviderError("There is no GitLab token", self.token_cure)
+            raise ProviderError("There is no GitLab token", self.token_hint)
         root = self.repository.api_url
         with suppress(GitlabError):
             self._client.http_request(
                 verb,
                 (root.removesuffix("/v4") if path == GRAPHQL else root) + path,
-                timeout=self.patience.timeout,
+                timeout=self.retry_policy.timeout,
                 obey_rate_limit=False,
                 retry_transient_errors=False,
                 **options,
@@ -102,7 +102,7 @@ class GitLabApi(Api):
 class JobApi(GitLabApi):
     """The little that a job's own token may ask."""
 
-    token_cure = READ_JOB.cure
+    token_hint = READ_JOB.hint
 
     def _connect(self, token: str) -> Gitlab:
         return Gitlab(self.repository.server_url, job_token=token or None, user_agent="baton")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from providers.command import Command, as_edited, parse_command
+from providers.comment_command import CommentCommand, as_edited, parse_command
 from providers.errors import ProviderError
 from providers.job import Job, Revision, Thread, folder, identity, number, required
 from providers.markers import OPENING
@@ -58,7 +58,7 @@ def gitlab_job(env: Mapping[str, str]) -> Job:
     )
 
 
-def _command(note: dict[str, Any]) -> Command | None:
+def _command(note: dict[str, Any]) -> CommentCommand | None:
     if not isinstance(note.get("id"), int):
         return None
     command = parse_command(note["id"], str(note.get("note")))

@@ -7,13 +7,13 @@ from functools import cache, cached_property
 from typing import Any
 from urllib.parse import quote
 
-from providers.api import Patience
+from providers.api import RetryPolicy
 from providers.errors import ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.gitlab import api
 from providers.job import Revision, Thread
-from providers.records import Access, Artifact, Comment, Proposal, Request, State
-from providers.repository import Repository
+from providers.records import Access, CiArtifact, Comment, NewPullRequest, PullRequest, State
+from providers.repository import HostedRepository
 
 _DEVELOPER = 30
 _THREADS = {"issue": "issues", "request": "merge_requests"}
@@ -27,10 +27,14 @@ class GitLabForge(Forge):
     _draft_prefix = "Draft: "
 
     def __init__(
-        self, repository: Repository, env: Mapping[str, str], token: str, patience: Patience
+        self,
+        repository: HostedRepository,
+        env: Mapping[str, str],
+        token: str,
+        retry_policy: RetryPolicy,
     ) -> None:
-        super().__init__(api.GitLabApi(repository, token, patience))
-        self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), patience)
+        super().__init__(api.GitLabApi(repository, token, retry_policy))
+        self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), retry_policy)
         self._root = f"/projects/{quote(repository.path, safe='')}"
         self._requests = f"{self._root}/merge_requests"
 
@@ -38,7 +42,7 @@ class GitLabForge(Forge):
         super().stop()
         self._job_api.stop()
 
-    def artifacts(self, pipeline: str, name: str) -> list[Artifact]:
+    def artifacts(self, pipeline: str, name: str) -> list[CiArtifact]:
         path = f"{self._root}/pipelines/{quote(pipeline, safe='')}/jobs"
         jobs = self._api.each(api.READ_ARTIFACTS, path, include_retried="true")
 
@@ -49,7 +53,7 @@ class GitLabForge(Forge):
             return not (request and self.request_head(int(request[1])).fork)
 
         found = [
-            Artifact(job["id"], job["name"], archive["size"])
+            CiArtifact(job["id"], job["name"], archive["size"])
             for job in jobs
             if (archive := job.get("artifacts_file"))
             and job["name"] == name
@@ -101,37 +105,37 @@ class GitLabForge(Forge):
     def _login(self) -> str:
         return str(self._api.get(api.READ_ACCOUNTS, "/user")["username"])
 
-    def _open_requests(self, branch: str | None) -> Iterator[Request]:
+    def _open_requests(self, branch: str | None) -> Iterator[PullRequest]:
         query = {"state": "opened", "order_by": "created_at", "sort": "asc"}
         query |= {"source_branch": branch} if branch else {"author_username": self._login}
         listed = self._api.each(api.READ_REQUESTS, self._requests, **query)
         return (_request(data) for data in listed if not _is_fork(data))
 
-    def _create_request(self, proposal: Proposal) -> Request:
+    def _create_request(self, new_pr: NewPullRequest) -> PullRequest:
         fields = {
-            "source_branch": proposal.branch,
-            "target_branch": proposal.target,
-            "title": proposal.title,
-            "description": proposal.body,
-            "labels": ",".join(proposal.labels),
+            "source_branch": new_pr.branch,
+            "target_branch": new_pr.target,
+            "title": new_pr.title,
+            "description": new_pr.body,
+            "labels": ",".join(new_pr.labels),
         }
         reply = self._api.awaiting_branches(
             lambda: self._api.once(api.OPEN_REQUEST, "POST", self._requests, fields)
         )
-        return Request(
+        return PullRequest(
             number=reply.data["iid"],
             url=reply.data["web_url"],
-            branch=proposal.branch,
+            branch=new_pr.branch,
             author=reply.data["author"]["username"],
             body=reply.data["description"] or "",
             labels=tuple(reply.data["labels"]),
             title=reply.data["title"],
-            target=proposal.target,
+            target=new_pr.target,
             state="open",
             fork=False,
         )
 
-    def _request(self, number: int) -> Request:
+    def _request(self, number: int) -> PullRequest:
         return _request(self._api.get(api.READ_REQUESTS, f"{self._requests}/{number}"))
 
     def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None:
@@ -172,7 +176,7 @@ class GitLabForge(Forge):
     def _delete_comment(self, thread: Thread, comment_id: int) -> None:
         self._api.send(api.COMMENT, "DELETE", f"{self._notes(thread)}/{comment_id}")
 
-    def _archive(self, artifact: Artifact) -> Iterator[bytes]:
+    def _archive(self, artifact: CiArtifact) -> Iterator[bytes]:
         return self._api.chunks(api.READ_ARTIFACTS, f"{self._root}/jobs/{artifact.id}/artifacts")
 
     def _notes(self, thread: Thread) -> str:
@@ -188,8 +192,8 @@ def _note(data: Any) -> Comment:
     return Comment(data["id"], author, data["body"], data["updated_at"] != posted, posted)
 
 
-def _request(data: Any) -> Request:
-    return Request(
+def _request(data: Any) -> PullRequest:
+    return PullRequest(
         number=data["iid"],
         url=data["web_url"],
         branch=data["source_branch"],

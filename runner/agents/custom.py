@@ -9,15 +9,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from runner.agents.job import PromptJob, Spent
+from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.lines import MaskedLines
 from runner.agents.records import MISSHAPEN
-from runner.agents.sessions import Saved, UnusableSessionError
-from runner.agents.tool import Json, Reply, Tool
+from runner.agents.sessions import SavedSession, UnusableSessionError
+from runner.agents.tool import Json, Tool, ToolReply
 from runner.errors import BatonError, Code
 from runner.language.values import parse_json
-from runner.system.process import Command
-from runner.system.shell import ending, shell
+from runner.process.shell import ending, shell
+from runner.process.spawn import Command
 
 UNNAMED = "unnamed"  # the id of a session that the tool keeps by its folder alone
 RESULT_LIMIT = 17 * 2**20  # a step's outputs, and room for the rest
@@ -34,7 +34,9 @@ class OwnFailureError(Exception):
 
 
 class Custom(Tool):
-    def __init__(self, job: PromptJob, spent: Spent, folder: Path, schema: Json | None) -> None:
+    def __init__(
+        self, job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None
+    ) -> None:
         super().__init__(job, spent, folder, schema)
         self._name = job.lease["tool"]
         self._files = folder / "session"
@@ -44,7 +46,7 @@ class Custom(Tool):
         self.id = UNNAMED
         self._turns: list[Json] = []
 
-    async def restore(self, saved: Saved) -> None:
+    async def restore(self, saved: SavedSession) -> None:
         if not _is_id(saved.id):
             raise UnusableSessionError("its id is not a plain word")
         try:
@@ -53,10 +55,10 @@ class Custom(Tool):
             raise UnusableSessionError(f"its files are damaged ({error})") from error
         self.id = saved.id
 
-    async def ask(self, prompt: str) -> Reply:
+    async def ask(self, prompt: str) -> ToolReply:
         return await self._run(prompt, terminal=False)
 
-    async def converse(self, prompt: str) -> Reply:
+    async def converse(self, prompt: str) -> ToolReply:
         return await self._run(prompt, terminal=True)
 
     def records(self) -> list[Json]:
@@ -84,7 +86,7 @@ class Custom(Tool):
                 (self._files / path).parent.mkdir(parents=True, exist_ok=True)
                 (self._files / path).write_bytes(base64.b64decode(record["data"]))
 
-    async def _run(self, prompt: str, *, terminal: bool) -> Reply:
+    async def _run(self, prompt: str, *, terminal: bool) -> ToolReply:
         job, lease = self.job, self.job.lease
         if lease.get("instructions") and not self._asks:
             prompt = f"{lease['instructions']}\n\n{prompt}"
@@ -135,7 +137,7 @@ class Custom(Tool):
             return "wrote a result whose `tokens` is not a whole number, 0 or more"
         return result
 
-    def _reply(self, result: Json | str, status: int) -> Reply:
+    def _reply(self, result: Json | str, status: int) -> ToolReply:
         exited = ending(status)
         match result:
             case str():
@@ -154,7 +156,7 @@ class Custom(Tool):
                 outputs = result.get("outputs")
                 said = "" if outputs is None else json.dumps(outputs, ensure_ascii=False)
                 self._turns.append({"speaker": "assistant", "text": said})
-                return Reply("", outputs)
+                return ToolReply("", outputs)
         raise BatonError(Code.TOOL_FAILED, f"The tool {self._name} {problem}.")
 
 

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
     from runner.engine.messages import Failure, Lease, Session, Usage
     from runner.language.definition import CustomTool
-    from runner.system.masker import Masker
-    from runner.system.process import Runner
+    from runner.process.spawn import Runner
+    from runner.secrets.masker import Masker
 
 
 class PromptJob(NamedTuple):
@@ -33,7 +33,7 @@ class PromptJob(NamedTuple):
     enter_sandbox: Callable[[], Awaitable[None]] | None = None
 
 
-class Spent:
+class PromptUsage:
     """What an attempt has used and left so far. It is complete however the attempt ends."""
 
     def __init__(self) -> None:
@@ -43,6 +43,6 @@ class Spent:
         self.denied: dict[str, str] = {}  # the calls that the tool did not allow, by their ids
 
 
-class Answer(NamedTuple):
+class PromptResult(NamedTuple):
     outputs: Any = None
     failure: Failure | None = None

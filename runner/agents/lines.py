@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Self
 
-from runner.system.masker import Masker
+from runner.secrets.masker import Masker
 
 EVENT_LIMIT = 64 * 2**20
 TEXT_LIMIT = 64 * 2**10

@@ -8,43 +8,43 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from runner.agents import answers, tools
-from runner.agents.continuity import Continuity
+from runner.agents import json_output, registry
 from runner.agents.custom import OwnFailureError
-from runner.agents.job import Answer, PromptJob, Spent
+from runner.agents.job import PromptJob, PromptResult, PromptUsage
+from runner.agents.resume import SessionResumer
 from runner.agents.sessions import UnusableSessionError
-from runner.agents.tool import Reply, Tool
+from runner.agents.tool import Tool, ToolReply
 from runner.errors import BatonError, Code
 from runner.language.types import Type, json_schema, parse_type
 
 
-async def run_prompt(job: PromptJob, spent: Spent) -> Answer:
+async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
     """Run the lease's prompt, keeping `spent` up to date.
 
     When this is cancelled, it stops the tool and saves the session before it lets the
     cancellation through. So wait for it, and then read `spent`.
     """
     try:
-        return Answer(outputs=await _attempt(job, spent))
+        return PromptResult(outputs=await _attempt(job, spent))
     except (BatonError, OwnFailureError) as error:
         code, message = error.code, error.message
     except (OSError, UnusableSessionError) as error:
         code, message = Code.TOOL_FAILED, f"Could not run {job.lease['tool']}: {error}"
-    return Answer(failure={"code": code, "message": job.masker.text(message)})
+    return PromptResult(failure={"code": code, "message": job.masker.text(message)})
 
 
-async def _attempt(job: PromptJob, spent: Spent) -> Any:
+async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
     wanted = parse_type(job.lease["output"]) if "output" in job.lease else None
     schema = None if wanted is None else json_schema(wanted)
-    prompt = job.prompt if schema is None else answers.with_request(job.prompt, schema)
+    prompt = job.prompt if schema is None else json_output.with_request(job.prompt, schema)
     with ExitStack() as stack:
 
         def new_tool() -> Tool:
             folder = Path(tempfile.mkdtemp(prefix="tool-", dir=job.scratch))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            return tools.create(job, spent, folder, schema)
+            return registry.create(job, spent, folder, schema)
 
-        tool, continuity = new_tool(), Continuity(job, stack)
+        tool, continuity = new_tool(), SessionResumer(job, stack)
         try:
             try:
                 reply = await _open(tool, await continuity.take(tool, prompt))
@@ -57,18 +57,18 @@ async def _attempt(job: PromptJob, spent: Spent) -> Any:
             await continuity.leave(tool)
 
 
-async def _open(tool: Tool, prompt: str) -> Reply:
+async def _open(tool: Tool, prompt: str) -> ToolReply:
     return await (tool.converse if tool.job.lease.get("interactive") else tool.ask)(prompt)
 
 
-async def _outputs(tool: Tool, reply: Reply, wanted: Type | None) -> Any:
+async def _outputs(tool: Tool, reply: ToolReply, wanted: Type | None) -> Any:
     if wanted is None or tool.schema is None:
         return {"text": reply.text} if reply.data is None else reply.data
-    value, problem = answers.check(reply, wanted, tool.job.masker)
+    value, problem = json_output.check(reply, wanted, tool.job.masker)
     if problem:
         tool.log("asking again", problem)
-        reply = await tool.ask(answers.correction(problem, tool.schema))
-        value, problem = answers.check(reply, wanted, tool.job.masker)
+        reply = await tool.ask(json_output.correction(problem, tool.schema))
+        value, problem = json_output.check(reply, wanted, tool.job.masker)
     if problem:
         raise BatonError(
             Code.INVALID_OUTPUT,

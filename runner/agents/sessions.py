@@ -21,7 +21,7 @@ class UnusableSessionError(Exception):
     """The session cannot be had or read. The message says why."""
 
 
-class Saved(NamedTuple):
+class SavedSession(NamedTuple):
     """A session at rest. Whoever makes one has masked `records` and `transcript`."""
 
     tool: str
@@ -30,7 +30,7 @@ class Saved(NamedTuple):
     transcript: str  # for another tool
 
 
-class Hold:
+class SessionHandle:
     """One step's use of a stored session."""
 
     def __init__(self, shared: bool) -> None:
@@ -46,13 +46,13 @@ class SessionStore:
 
     def __init__(self, folder: Path, *, parallel_jobs: bool = False) -> None:
         self._folder = folder
-        self._holds: dict[str, list[Hold]] = {}
+        self._holds: dict[str, list[SessionHandle]] = {}
         self._inherited = {path.stem for path in folder.glob("*.json")} if parallel_jobs else set()
 
     @contextmanager
-    def hold(self, handle: str) -> Iterator[Hold]:
+    def hold(self, handle: str) -> Iterator[SessionHandle]:
         holds = self._holds.setdefault(handle, [])
-        mine = Hold(shared=bool(holds) or handle in self._inherited)
+        mine = SessionHandle(shared=bool(holds) or handle in self._inherited)
         for other in holds:
             other.shared = True
         holds.append(mine)
@@ -64,7 +64,7 @@ class SessionStore:
     def has(self, handle: str) -> bool:
         return self._path(handle).is_file()
 
-    def load(self, handle: str) -> Saved:
+    def load(self, handle: str) -> SavedSession:
         path = self._path(handle)
         if path.is_symlink() or not path.is_file():
             raise UnusableSessionError("it is neither on this machine nor in the handoff")
@@ -78,10 +78,10 @@ class SessionStore:
             case {"tool": str(), "id": str(), "records": list(records), "transcript": str()} if all(
                 isinstance(record, dict) for record in records
             ):
-                return Saved(*(stored[field] for field in Saved._fields))
+                return SavedSession(*(stored[field] for field in SavedSession._fields))
         raise UnusableSessionError("its file is damaged")
 
-    def save(self, handle: str, session: Saved) -> None:
+    def save(self, handle: str, session: SavedSession) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         partial = self._folder / f"{new_handle()}.partial"
         try:
@@ -100,6 +100,6 @@ def new_handle() -> str:
     return uuid.uuid4().hex
 
 
-def offshoot_handle(source: Saved, step: str, tool: str) -> str:
+def offshoot_handle(source: SavedSession, step: str, tool: str) -> str:
     """Where a step keeps its fork or copy. A retry finds it again until the source moves on."""
     return hashlib.sha256(json.dumps([source, step, tool]).encode()).hexdigest()[:32]

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runner.engine.reports import MAX_DENIED
 
 if TYPE_CHECKING:
-    from runner.agents.job import PromptJob, Spent
-    from runner.agents.sessions import Saved
+    from runner.agents.job import PromptJob, PromptUsage
+    from runner.agents.sessions import SavedSession
 
 Json = dict[str, Any]
 LINE_LIMIT = 240
 
 
-class Facts(NamedTuple):
+class ToolInfo(NamedTuple):
     """What a driver needs to know of a tool, in one environment, before it starts it."""
 
     installed: bool
@@ -28,7 +28,7 @@ class Facts(NamedTuple):
     enforces_max_turns: bool = False
 
 
-class Reply(NamedTuple):
+class ToolReply(NamedTuple):
     """A tool's final answer: `data` where the tool gives JSON apart from its text."""
 
     text: str
@@ -39,7 +39,9 @@ class Reply(NamedTuple):
 class Tool(ABC):
     """One attempt's conversation with a tool. A failure is raised as a BatonError."""
 
-    def __init__(self, job: PromptJob, spent: Spent, folder: Path, schema: Json | None) -> None:
+    def __init__(
+        self, job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None
+    ) -> None:
         self.job = job
         self.spent = spent
         self.folder = folder  # private, and removed when the attempt ends
@@ -48,15 +50,15 @@ class Tool(ABC):
         self._counts: dict[str, tuple[int, int]] = {}
 
     @abstractmethod
-    async def restore(self, saved: Saved) -> None:
+    async def restore(self, saved: SavedSession) -> None:
         """Make `saved` the session to go on in, or raise UnusableSessionError."""
 
     @abstractmethod
-    async def ask(self, prompt: str) -> Reply:
+    async def ask(self, prompt: str) -> ToolReply:
         """Run headless, in the session if there is one."""
 
     @abstractmethod
-    async def converse(self, prompt: str) -> Reply:
+    async def converse(self, prompt: str) -> ToolReply:
         """Run on the person's terminal."""
 
     @abstractmethod

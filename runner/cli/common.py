@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import cast
 
 from runner.cli.console import Console
-from runner.driver.project import Project
-from runner.driver.runs import OpenRun, Purpose, is_from_ci, open_run
-from runner.driver.starting import Draft, Start, draft_run
 from runner.engine.run import Run
 from runner.engine.summary import RunSummary
-from runner.system.keys import Keys
-from runner.system.masker import Masker
-from runner.views.closing import closing_text
+from runner.project.new_run import NewRun, RunRequest, draft_run
+from runner.project.project import Project
+from runner.project.runs import OpenRun, Purpose, is_from_ci, open_run
+from runner.secrets.masker import Masker
+from runner.secrets.sources import SecretSources
+from runner.views.summary_text import summary_text
 
 _PURPOSES: dict[str, Purpose] = {
     "logs": "inspect",
@@ -32,7 +32,7 @@ async def open_project(options: Namespace, console: Console) -> Project:
     return await Project.open(Path.cwd(), console.env, options.dir, mapped_agents=agents)
 
 
-def learn_secrets(project: Project, console: Console, run: Run | None = None) -> Keys:
+def learn_secrets(project: Project, console: Console, run: Run | None = None) -> SecretSources:
     """Read the project's keys, and mask them from here on."""
     keys = project.keys(run)
     console.masker = Masker(keys.secrets(), keys.log_secrets(), console.log.mask)
@@ -56,7 +56,7 @@ async def opened(
             opening = open_run(project, options.run, to_change=to_change)
             found = await stack.enter_async_context(opening)
         if found is None or is_from_ci(found.run):
-            from runner.driver.ci.remote import open_remote
+            from runner.ci.remote import open_remote
 
             opening = open_remote(project, options.run, found, purpose, console.say, trial)
             found = await stack.enter_async_context(opening)
@@ -64,9 +64,9 @@ async def opened(
         yield project, found
 
 
-async def drafted(project: Project, options: Namespace, console: Console, *, keep: bool) -> Draft:
+async def drafted(project: Project, options: Namespace, console: Console, *, keep: bool) -> NewRun:
     """The run that the starting options describe. Call `learn_secrets` first."""
-    start = Start(options.name, options.inputs, options.input, options.last_valid)
+    start = RunRequest(options.name, options.inputs, options.input, options.last_valid)
     draft = await draft_run(project, start, console.masker, keep=keep)
     for warning in draft.warnings:
         console.say(str(warning))
@@ -81,7 +81,7 @@ def show_run(summary: RunSummary, console: Console, *, handed_on: bool = False) 
     if console.as_json:
         console.data(masked(summary, console))
     else:
-        console.show(closing_text(masked(summary, console), handed_on=handed_on))
+        console.show(summary_text(masked(summary, console), handed_on=handed_on))
 
 
 def user_name(project: Project) -> str:

@@ -14,8 +14,8 @@ from runner.errors import BatonError
 
 if TYPE_CHECKING:
     from providers.log import Log
-    from runner.system.masker import Masker
-    from runner.system.outlet import Outlet
+    from runner.process.buffered_writer import BufferedWriter
+    from runner.secrets.masker import Masker
 
 STALL_SECONDS = 3.0  # a reader that takes nothing for this long is not waited for
 HURRIED_SECONDS = 1.0
@@ -30,10 +30,10 @@ class Console:
     @cached_property
     def masker(self) -> Masker:
         """Knows the environment's secrets, until a project's keys replace it."""
-        from runner.system.keys import Keys
-        from runner.system.masker import Masker
+        from runner.secrets.masker import Masker
+        from runner.secrets.sources import SecretSources
 
-        return Masker(Keys(self.env).secrets())
+        return Masker(SecretSources(self.env).secrets())
 
     @cached_property
     def log(self) -> Log:
@@ -49,7 +49,7 @@ class Console:
 
     def show(self, text: str) -> None:
         """A command's result as text. It was built from masked parts, to spare ids and paths."""
-        from providers.guard import plain
+        from providers.sanitize import plain
 
         self.write(plain(text).encode(errors="replace") + b"\n")
 
@@ -106,15 +106,15 @@ class Console:
                 errors.close()
 
     @cached_property
-    def _errors(self) -> Outlet | None:
+    def _errors(self) -> BufferedWriter | None:
         """None where no reader can stall it."""
         try:
             fd = sys.stderr.fileno()
         except (AttributeError, OSError):  # closed, or replaced by a caller of `runner.main`
             return None
-        from runner.system.outlet import Outlet
+        from runner.process.buffered_writer import BufferedWriter
 
-        return None if stat.S_ISREG(os.fstat(fd).st_mode) else Outlet(fd)
+        return None if stat.S_ISREG(os.fstat(fd).st_mode) else BufferedWriter(fd)
 
     def _envelope(self, envelope: dict[str, Any]) -> None:
         import json

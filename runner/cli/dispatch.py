@@ -100,7 +100,7 @@ def _run(arguments: list[str], console: Console) -> int:
     options = parse(arguments, console.env)
     import asyncio
 
-    command = import_module(f"runner.cli.{options.module}")
+    command = import_module(f"runner.cli.commands.{options.module}")
 
     def on_stray_error(_: object, context: dict[str, Any]) -> None:
         # asyncio would print a traceback, and unmasked.

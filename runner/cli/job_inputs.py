@@ -7,9 +7,9 @@ from runner.agents.versions import PACKAGES
 from runner.cli.ci_options import PREFIX, from_environment
 from runner.cli.parser import parse
 from runner.cli.settings import declared_by_job
-from runner.driver.pipeline.declared import ASSUMED, Declared, literal_inputs
-from runner.driver.pipeline.findings import Finding, error
-from runner.driver.pipeline.job import Job
+from runner.dryrun.pipeline.findings import Finding, error
+from runner.dryrun.pipeline.job import PipelineJob
+from runner.dryrun.pipeline.job_capabilities import ASSUMED, DeclaredJob, literal_inputs
 from runner.engine.messages import Identity
 from runner.errors import BatonError
 from runner.language.diagnostics import suggest
@@ -21,15 +21,15 @@ OF_THE_WRAPPERS = """
 """.split()  # noqa: SIM905
 
 
-def declare(job: Job) -> Declared:
+def declare(job: PipelineJob) -> DeclaredJob:
     options = _options({n: v for n, v in literal_inputs(job).items() if _is_sound(job, n, v)})
     if options.scatter and options.shard:
-        error(job.spot_of("scatter"), Finding.INVALID_INPUT, "a shard cannot also scatter")
+        error(job.location_of("scatter"), Finding.INVALID_INPUT, "a shard cannot also scatter")
     for name in options.install:
         if name not in PACKAGES:
             message = f'Baton cannot install "{name}"{suggest(name, PACKAGES)}'
-            error(job.spot_of("install"), Finding.INVALID_INPUT, message)
-    return Declared(
+            error(job.location_of("install"), Finding.INVALID_INPUT, message)
+    return DeclaredJob(
         job,
         declared_by_job(options, Identity(kind="dry-run", machine=job.name, workspace="")),
         install=options.install,
@@ -47,16 +47,16 @@ def is_input(name: str) -> bool:
     return name in OF_THE_WRAPPERS or ("_" not in name and any(probes))
 
 
-def _is_sound(job: Job, name: str, value: str) -> bool:
+def _is_sound(job: PipelineJob, name: str, value: str) -> bool:
     if not is_input(name):
         hint = suggest(name, [*ASSUMED, *OF_THE_WRAPPERS], "remove it")
-        error(job.spot_of(name), Finding.UNKNOWN_INPUT, f"is not an input of Baton's{hint}")
+        error(job.location_of(name), Finding.UNKNOWN_INPUT, f"is not an input of Baton's{hint}")
         return False
     try:
         _options({name: value})
     except BatonError as refusal:
         message = refusal.message.removeprefix(f"argument --{name}: ").partition(". See `")[0]
-        error(job.spot_of(name), Finding.INVALID_INPUT, message)
+        error(job.location_of(name), Finding.INVALID_INPUT, message)
         return False
     return True
 

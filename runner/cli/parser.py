@@ -22,7 +22,7 @@ PROTOCOL = frozenset({"start", "next", "report", "respond"})  # these always ans
 _Add = Callable[[ArgumentParser], object]
 
 
-class _Parser(ArgumentParser):
+class _ArgumentParser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BatonError(Code.INVALID_USAGE, f"{message}. See `{self.prog} --help`.")
 
@@ -143,8 +143,8 @@ def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
     return options
 
 
-def _parser(program: str, description: str, module: str) -> _Parser:
-    parser = _Parser(
+def _parser(program: str, description: str, module: str) -> _ArgumentParser:
+    parser = _ArgumentParser(
         prog=program,
         description=description,
         formatter_class=RawDescriptionHelpFormatter,

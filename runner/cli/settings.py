@@ -5,15 +5,15 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from runner.driver.offers import Settings
-from runner.driver.project import Project
+from runner.driver.capabilities import DriverSettings
 from runner.engine.messages import Identity
 from runner.errors import BatonError, Code
+from runner.project.project import Project
 
 
-def declared(options: Namespace, identity: Identity) -> Settings:
+def declared(options: Namespace, identity: Identity) -> DriverSettings:
     """What the options say, on any machine."""
-    return Settings(
+    return DriverSettings(
         identity,
         workers=options.max_parallel,
         tools=options.tools,
@@ -25,7 +25,7 @@ def declared(options: Namespace, identity: Identity) -> Settings:
     )
 
 
-def declared_by_job(options: Namespace, identity: Identity) -> Settings:
+def declared_by_job(options: Namespace, identity: Identity) -> DriverSettings:
     return declared(options, identity)._replace(
         env=options.env,
         setup=not options.no_setup,
@@ -34,7 +34,7 @@ def declared_by_job(options: Namespace, identity: Identity) -> Settings:
     )
 
 
-def with_machine(settings: Settings, options: Namespace, project: Project) -> Settings:
+def with_machine(settings: DriverSettings, options: Namespace, project: Project) -> DriverSettings:
     """A mistake in `--assets`, or in the machine's config, comes before any run."""
     assets = Path(options.assets).resolve() if options.assets else None
     if assets and not assets.is_dir():

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from runner.driver.bench import Bench
-from runner.engine.facts import Key
+from runner.driver.run_context import RunContext
+from runner.engine.events import NodeKey
 from runner.engine.messages import Lease, Work
 from runner.engine.node import Node
 from runner.errors import BatonError
@@ -19,28 +19,28 @@ if TYPE_CHECKING:
 _SECONDS = 60  # that a step may wait for origin
 
 
-def rejoiner_for(bench: Bench) -> Rejoiner:
+def rejoiner_for(run_context: RunContext) -> Rejoiner:
     from runner.workspace.merging import Maker
     from runner.workspace.rejoin import Rejoiner
 
-    run = bench.run
-    return Rejoiner(bench.repository, Maker(run.id, run.definitions.name), run.base)
+    run = run_context.run
+    return Rejoiner(run_context.repository, Maker(run.id, run.definitions.name), run.base)
 
 
 class BranchUpdates:
     """Whatever a step does not get here is still merged when the branch is next pushed."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, run_context: RunContext) -> None:
+        self._run_context = run_context
         self._is_reachable = True
         # Since an earlier driver left these, a person may have pushed them, with a fix on top.
-        self._resumed = {branch for branch, copy in bench.run.copies.items() if copy.tip}
-        self._found: dict[tuple[Key, str], Work | None] = {}
+        self._resumed = {branch for branch, copy in run_context.run.copies.items() if copy.tip}
+        self._found: dict[tuple[NodeKey, str], Work | None] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def merges_for(self, lease: Lease, log: Callable[[str], object]) -> list[Work]:
         """Their changes, to be merged after the lease's own."""
-        spec, run = lease["workspace"], self._bench.run
+        spec, run = lease["workspace"], self._run_context.run
         node = run.nodes[lease["step"], lease["pass"]]
         used = {spec["start"], *(work["commit"] for work in spec["merge"])}
         works = (*node.incoming, *spec["merge"], *(node.copy.incoming if node.copy else ()))
@@ -66,15 +66,15 @@ class BranchUpdates:
     async def _update_of(
         self, branch: str, copy: Node, log: Callable[[str], object]
     ) -> Work | None:
-        from runner.workspace.files import naming
+        from runner.fs.tree_files import naming
         from runner.workspace.merging import ConflictError
 
-        bench, ours = self._bench, copy.tip
-        if not (self._is_reachable and bench.project.has_origin and ours):
+        run_context, ours = self._run_context, copy.tip
+        if not (self._is_reachable and run_context.project.has_origin and ours):
             return None
         try:
             async with asyncio.timeout(_SECONDS):
-                commit = await rejoiner_for(bench).with_origin(branch, ours, copy.pushed)
+                commit = await rejoiner_for(run_context).with_origin(branch, ours, copy.pushed)
         except ConflictError as conflict:
             why = f"it conflicts with the run's work in {naming(conflict.paths)}"
         except (BatonError, TimeoutError):
@@ -85,12 +85,12 @@ class BranchUpdates:
             # Once the tip has moved, what origin has beyond `ours` may be the run's own.
             if commit == ours or copy.tip != ours:
                 return None
-            if not (changed := await bench.repository.changed_paths(ours, commit)):
+            if not (changed := await run_context.repository.changed_paths(ours, commit)):
                 return None
             # With either of these, the step's own work could never be delivered.
-            if paths := bench.rules.protected(changed):
+            if paths := run_context.rules.protected(changed):
                 why = f"it changes protected files: {naming(paths)}"
-            elif await bench.publisher.danger(commit):
+            elif await run_context.publisher.danger(commit):
                 why = "it holds a secret"
             else:
                 return Work(branch=branch, commit=commit)

@@ -5,30 +5,30 @@ from __future__ import annotations
 import shutil
 from contextlib import AsyncExitStack
 
-from runner.driver.bench import Bench
-from runner.driver.executor import Hooks, StepExecutor
-from runner.driver.leftovers import clear_after_driver
-from runner.driver.offers import (
+from runner.driver.capabilities import (
     DEFAULT_WORKERS,
-    built_in_offer,
+    built_in_profile,
     needs_confinement,
     unenforced_warning,
 )
-from runner.driver.supervisor import Asker, Supervisor
+from runner.driver.lease_loop import Asker, LeaseLoop
+from runner.driver.run_context import RunContext
+from runner.driver.steps.executor import Hooks, StepExecutor
 from runner.engine import leasing, rebuilds, reports
-from runner.engine.facts import Entry
-from runner.engine.requests import Offer
+from runner.engine.events import HistoryEvent
+from runner.engine.requests import DriverProfile
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED
-from runner.system.temporary import clear_abandoned
+from runner.fs.temporary import clear_abandoned
+from runner.project.crash_cleanup import clear_after_driver
 
 
 class Driver:
     """The caller holds the run's driver lock."""
 
-    def __init__(self, bench: Bench, hooks: Hooks, ask: Asker | None = None) -> None:
-        self._bench, self._hooks, self._ask = bench, hooks, ask
-        self._supervisor: Supervisor | None = None
+    def __init__(self, run_context: RunContext, hooks: Hooks, ask: Asker | None = None) -> None:
+        self._run_context, self._hooks, self._ask = run_context, hooks, ask
+        self._supervisor: LeaseLoop | None = None
         self._leaving = False
 
     def leave(self) -> None:
@@ -45,33 +45,37 @@ class Driver:
 
     async def take_over(self) -> None:
         """Clear away what an earlier built-in driver left, however it ended."""
-        bench = self._bench
-        await clear_after_driver(bench.project, bench.folder, left_leases=bool(bench.run.leased))
-        shutil.rmtree(bench.folder.scratch, ignore_errors=True)
-        clear_abandoned(bench.project.home.root, bench.folder.path)
-        with bench.store.change("take over", clock_ran=False) as run:
+        run_context = self._run_context
+        await clear_after_driver(
+            run_context.project, run_context.folder, left_leases=bool(run_context.run.leased)
+        )
+        shutil.rmtree(run_context.folder.scratch, ignore_errors=True)
+        clear_abandoned(run_context.project.home.root, run_context.folder.path)
+        with run_context.store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
             reports.stop_waiting(run)
             if run.lost:
                 from runner.store.artifacts import is_stored
 
-                rebuilds.note_found(run, lambda files: is_stored(files, bench.folder.artifacts))
+                rebuilds.note_found(
+                    run, lambda files: is_stored(files, run_context.folder.artifacts)
+                )
 
     async def drive(self) -> None:
         """Take every step that this driver can, after `take_over`."""
-        bench, settings = self._bench, self._bench.settings
-        offer = await self._offer()
-        if bench.run.tidying:  # merged in from a shard that was cut off
-            with bench.store.change("take over") as run:
+        run_context, settings = self._run_context, self._run_context.settings
+        profile = await self._profile()
+        if run_context.run.draining:  # merged in from a shard that was cut off
+            with run_context.store.change("take over") as run:
                 reports.stop_waiting(run)
-        bench.store.listeners.append(self._show)
+        run_context.store.listeners.append(self._show)
         async with AsyncExitStack() as stack:
-            executor = StepExecutor(bench, self._hooks, stack)
+            executor = StepExecutor(run_context, self._hooks, stack)
             await executor.checkouts.compare_with_base()
-            await stack.enter_async_context(bench.progress.showing(lambda: bench.run))
-            self._supervisor = Supervisor(
-                bench.store,
-                offer,
+            await stack.enter_async_context(run_context.progress.showing(lambda: run_context.run))
+            self._supervisor = LeaseLoop(
+                run_context.store,
+                profile,
                 executor,
                 workers=settings.workers or DEFAULT_WORKERS,
                 auto_approve=settings.auto_approve,
@@ -80,43 +84,47 @@ class Driver:
             if self._leaving:
                 self._supervisor.leave()
             await self._supervisor.drive()
-        await self._sign_off(offer)
+        await self._sign_off(profile)
 
-    async def _offer(self) -> Offer:
-        bench, run = self._bench, self._bench.run
-        in_git = bool(bench.project.repository and run.base["commit"])
-        machine = bench.project.machine
-        support = await bench.support() if needs_confinement(run, machine) else None
-        offer = built_in_offer(
-            bench.settings, machine, bench.keys, run.definitions, support, in_git=in_git
+    async def _profile(self) -> DriverProfile:
+        run_context, run = self._run_context, self._run_context.run
+        in_git = bool(run_context.project.repository and run.base["commit"])
+        machine = run_context.project.machine
+        support = await run_context.support() if needs_confinement(run, machine) else None
+        profile = built_in_profile(
+            run_context.settings, machine, run_context.keys, run.definitions, support, in_git=in_git
         )
-        warnings = list(bench.keys.warnings)
-        if support and offer.best_effort and (why := unenforced_warning(run, machine, support)):
+        warnings = list(run_context.keys.warnings)
+        if support and profile.best_effort and (why := unenforced_warning(run, machine, support)):
             warnings.append(why)
-        if bench.project.repository and (planted := bench.repository.guard.warning()):
+        if run_context.project.repository and (planted := run_context.repository.guard.warning()):
             warnings.append(planted)
         for warning in warnings:
-            bench.note(f"warning: {warning}")
-        return offer
+            run_context.note(f"warning: {warning}")
+        return profile
 
-    def _show(self, entry: Entry) -> None:
-        self._bench.progress.changed(self._bench.run, entry)
+    def _show(self, entry: HistoryEvent) -> None:
+        self._run_context.progress.changed(self._run_context.run, entry)
 
-    async def _sign_off(self, offer: Offer) -> None:
+    async def _sign_off(self, profile: DriverProfile) -> None:
         """Give up the copies, keep those of stopped steps, and record what was held."""
-        bench, kept = self._bench, {}
-        for holder in [node for node in bench.run.nodes.values() if node.occupant]:
-            branch = bench.run.branch(holder)
-            if holder.settled and bench.project.repository and (path := bench.copies.path(branch)):
+        run_context, kept = self._run_context, {}
+        for holder in [node for node in run_context.run.nodes.values() if node.occupant]:
+            branch = run_context.run.branch(holder)
+            if (
+                holder.settled
+                and run_context.project.repository
+                and (path := run_context.copies.path(branch))
+            ):
                 if holder.status in STOPPED:
                     kept[holder.key] = str(path)
                 else:
-                    await bench.copies.release(branch)
-        with bench.store.change("sign off") as run:
-            leasing.release_drivers(run, lambda driver: driver == offer.identity)
+                    await run_context.copies.release(branch)
+        with run_context.store.change("sign off") as run:
+            leasing.release_drivers(run, lambda driver: driver == profile.identity)
             for node in run.nodes.values():
                 if node.occupant and node.worktree != kept.get(node.key):
                     run.update(node, worktree=kept.get(node.key))
-            held = leasing.held_steps(run, offer)
+            held = leasing.held_steps(run, profile)
             if held != list(run.root.held):
                 run.update(run.root, held=held)

@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.driver.bench import Bench
-from runner.driver.runs import is_from_ci
-from runner.engine.needs import all_steps
+from runner.driver.run_context import RunContext
 from runner.engine.negotiate import is_within
+from runner.engine.requirements import all_steps
 from runner.errors import BatonError, Code
-from runner.system.origin import Origin
+from runner.git.remote import Origin
+from runner.project.runs import is_from_ci
 from runner.workspace.repository import Repository
 
 _ORIGIN_SECONDS = 20  # that the steps may wait for origin to answer
@@ -25,55 +25,57 @@ _HEADS = "refs/heads/"
 _SIGNERS = {"openpgp": "gpg", "x509": "gpgsm", "ssh": "ssh-keygen"}
 
 
-class Problem(NamedTuple):
+class PreflightProblem(NamedTuple):
     detail: str
-    cure: str
+    hint: str
 
 
-async def check_run(bench: Bench, *, pushes: bool) -> None:
+async def check_run(run_context: RunContext, *, pushes: bool) -> None:
     """Raises `git_failed`, and leaves the run as it is. `pushes`: also without a delivery."""
-    run, repository = bench.run, bench.project.repository
+    run, repository = run_context.run, run_context.project.repository
     steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
     if run.root.settled or not (steps and repository and run.base["commit"]):
         return
-    problems = await problems_here(repository, run.id) if _may_commit(bench) else []
+    problems = await problems_here(repository, run.id) if _may_commit(run_context) else []
     # In CI, a job that may not push leaves the delivery to a later one.
-    delivers = any(step.deliver for step in steps) and (bench.settings.deliver or is_from_ci(run))
+    delivers = any(step.deliver for step in steps) and (
+        run_context.settings.deliver or is_from_ci(run)
+    )
     if pushes or delivers:
         problems += await problems_on_origin(repository.origin, run.id)
-    text = "\n".join(f"{each.detail} {each.cure}" for each in problems)
+    text = "\n".join(f"{each.detail} {each.hint}" for each in problems)
     if text and run.definitions.run_format == 1:  # what 1.0 began must be able to finish
-        bench.note(f"warning: {text}")
+        run_context.note(f"warning: {text}")
     elif text:
         again = f"No step was started. Then run this job again, or `baton resume {run.id}`."
         raise BatonError(Code.GIT_FAILED, f"{text}\n{again}")
 
 
-def _may_commit(bench: Bench) -> bool:
+def _may_commit(run_context: RunContext) -> bool:
     """Whether a step that is left, and that this driver can take, may have a branch."""
-    only, labels = bench.settings.only, set(bench.settings.labels)
+    only, labels = run_context.settings.only, set(run_context.settings.labels)
     return any(
         (node.mode in ("new", "continue") or node.step.workflow)
         and labels.issuperset(node.step.requires.labels)
         and (only is None or node.step.workflow or is_within(node, tuple(only)))
-        for node in bench.run.nodes.values()
+        for node in run_context.run.nodes.values()
         if node.is_step and not node.settled
     )
 
 
-async def problems_here(repository: Repository, run: str | None = None) -> list[Problem]:
+async def problems_here(repository: Repository, run: str | None = None) -> list[PreflightProblem]:
     branches, filters = await asyncio.gather(_branches_here(repository, run), _filters(repository))
     return [*branches, *filters, *_signer(repository), *_write_access(repository)]
 
 
-async def problems_on_origin(origin: Origin, run: str | None = None) -> list[Problem]:
+async def problems_on_origin(origin: Origin, run: str | None = None) -> list[PreflightProblem]:
     """None where origin cannot be read, which a push will report."""
     names, found = _names_in_the_way(run), {}
     with suppress(BatonError, TimeoutError):
         async with asyncio.timeout(_ORIGIN_SECONDS):
             found = await origin.ls_remote(*names)
-    cure = "Rename it there, or delete it with `git push origin --delete {}`."
-    return [_in_the_way("Origin", name, cure) for name in names if name in found]
+    hint = "Rename it there, or delete it with `git push origin --delete {}`."
+    return [_in_the_way("Origin", name, hint) for name in names if name in found]
 
 
 def _names_in_the_way(run: str | None) -> list[str]:
@@ -81,22 +83,22 @@ def _names_in_the_way(run: str | None) -> list[str]:
     return [f"{_HEADS}baton", *([f"{_HEADS}baton/{run}"] if run else [])]
 
 
-def _in_the_way(where: str, ref: str, cure: str) -> Problem:
+def _in_the_way(where: str, ref: str, hint: str) -> PreflightProblem:
     name = ref.removeprefix(_HEADS)
     detail = f"{where} has a branch named {name}, so git cannot make Baton's, under {name}/."
-    return Problem(detail, cure.format(name))
+    return PreflightProblem(detail, hint.format(name))
 
 
-async def _branches_here(repository: Repository, run: str | None) -> list[Problem]:
+async def _branches_here(repository: Repository, run: str | None) -> list[PreflightProblem]:
     # As globs, or each would also list all the branches beneath it.
     globs = [f"{name[:-1]}[{name[-1]}]" for name in _names_in_the_way(run)]
     options = ["--ignore-case"] if repository.pinned.enabled("core.ignorecase") else []
     listed = await repository.git.text("for-each-ref", "--format=%(refname)", *options, *globs)
-    cure = "Rename it with `git branch -m {} NEW-NAME`."
-    return [_in_the_way("This repository", ref, cure) for ref in listed.split()]
+    hint = "Rename it with `git branch -m {} NEW-NAME`."
+    return [_in_the_way("This repository", ref, hint) for ref in listed.split()]
 
 
-async def _filters(repository: Repository) -> list[Problem]:
+async def _filters(repository: Repository) -> list[PreflightProblem]:
     """Without its filter, git would give steps LFS pointers, and commit their files raw."""
     problems = []
     for name, file in (await _filters_in_use(repository)).items():
@@ -109,11 +111,11 @@ async def _filters(repository: Repository) -> list[Problem]:
                 f"{file} puts files in Git LFS, but {lack}. Steps would read pointers in their "
                 "place, and commit raw files."
             )
-            cure = "Install git-lfs, and run" if missing else "Run"
-            problems.append(Problem(detail, f"{cure} `git lfs install`."))
+            hint = "Install git-lfs, and run" if missing else "Run"
+            problems.append(PreflightProblem(detail, f"{hint} `git lfs install`."))
         elif missing and repository.pinned.enabled(f"{key}.required"):
             detail = f"{file} names the filter {name}, whose program {missing} is not installed."
-            problems.append(Problem(detail, "Install it, or put it on PATH."))
+            problems.append(PreflightProblem(detail, "Install it, or put it on PATH."))
     return problems
 
 
@@ -128,21 +130,23 @@ async def _filters_in_use(repository: Repository) -> dict[str, str]:
     return found
 
 
-def _signer(repository: Repository) -> Iterator[Problem]:
+def _signer(repository: Repository) -> Iterator[PreflightProblem]:
     setting = repository.pinned.setting
     kind = setting("gpg.format") or "openpgp"
     general = setting("gpg.program") if kind == "openpgp" else None
     program = setting(f"gpg.{kind}.program") or general or _SIGNERS.get(kind, "")
     if repository.pinned.enabled("commit.gpgsign") and not _is_installed(repository, program):
         detail = f"commit.gpgsign is set, but {program or kind}, which signs, is not installed."
-        yield Problem(detail, "Install it, or run `git config commit.gpgsign false`.")
+        yield PreflightProblem(detail, "Install it, or run `git config commit.gpgsign false`.")
 
 
-def _write_access(repository: Repository) -> Iterator[Problem]:
+def _write_access(repository: Repository) -> Iterator[PreflightProblem]:
     folder = repository.pinned.common_dir
     if not os.access(folder / "objects", os.W_OK):
-        cure = "Run Baton as its owner. In a container job, that is `--user`, or else root."
-        yield Problem(f"This user cannot write to {folder}, where steps' commits are kept.", cure)
+        hint = "Run Baton as its owner. In a container job, that is `--user`, or else root."
+        yield PreflightProblem(
+            f"This user cannot write to {folder}, where steps' commits are kept.", hint
+        )
 
 
 def _missing_program(repository: Repository, command: str) -> str | None:

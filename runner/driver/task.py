@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from runner.engine.messages import Lease
 from runner.engine.reports import Receipt
-from runner.engine.requests import Result
+from runner.engine.requests import StepResult
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class StoppedError(Exception):
 class Task:
     def __init__(self, lease: Lease, wake: Callable[[], None]) -> None:
         self.lease = lease
-        self.result = Result(outcome="released", began=False)  # filled in as the work goes on
+        self.result = StepResult(outcome="released", began=False)  # filled in as the work goes on
         self.stopping: Stop | None = None
         self.tokens = 0
         self._wake = wake

@@ -6,11 +6,11 @@ sandbox. A copy counts from its first step, so that setup runs where its later s
 
 from collections.abc import Sequence
 
-from runner.engine.contents import holds, prompts
+from runner.engine.lineage import copy_used_by, runs_in_worktree
 from runner.engine.messages import Work
+from runner.engine.nested_steps import holds, prompts
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.engine.work import copy_used_by, runs_in_worktree
 
 
 def meets_agent_work(run: Run, node: Node) -> bool:

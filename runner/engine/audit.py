@@ -4,12 +4,12 @@ from collections.abc import Container, Iterator
 
 from runner.engine.format1 import follows_old_refusal_rules
 from runner.engine.integrity import check_nodes
-from runner.engine.needs import all_steps
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
+from runner.engine.requirements import all_steps
 from runner.engine.run import Run
+from runner.engine.skip_rules import verdict
 from runner.engine.states import WENT_WELL, Status
-from runner.engine.verdict import verdict
 
 
 def passed_required_gates(run: Run) -> list[Node]:

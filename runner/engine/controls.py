@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from typing_extensions import TypedDict
 
-from runner.engine import finish
-from runner.engine.facts import Answer, Header
+from runner.engine import transitions
+from runner.engine.advance import open_workflow, settle
+from runner.engine.events import GateAnswer, RunHeader
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.engine.settle import open_workflow, settle
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions
@@ -37,7 +37,7 @@ class Response(NamedTuple):
     evidence: str | None = None
 
 
-def start(header: Header, definitions: Definitions) -> Run:
+def start(header: RunHeader, definitions: Definitions) -> Run:
     run = Run(header, definitions)
     if problem := check_inputs(run.root.flow.inputs, header["inputs"]):
         raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
@@ -103,18 +103,18 @@ def cancel(run: Run, path: str | None, by: str | None = None) -> None:
         return
     if node.settled:
         raise BatonError(Code.INVALID_STATE, f"Nothing to cancel: {node.title} is {node.status}.")
-    finish.stop(run, node, Code.CANCELLED, f"{by or 'Someone'} cancelled {node.title}.")
+    transitions.stop(run, node, Code.CANCELLED, f"{by or 'Someone'} cancelled {node.title}.")
     settle(run)
 
 
 def _answer(run: Run, node: Node, response: Response) -> None:
     choice, channel, by, note, evidence = response
-    answer = Answer(choice=choice, note=note, at=run.now, channel=channel, by=by)
+    answer = GateAnswer(choice=choice, note=note, at=run.now, channel=channel, by=by)
     if evidence:
         answer["evidence"] = evidence
     run.update(node, answer=answer)
     if node.step.gate and node.step.gate.kind == "approve" and choice == "no":
-        finish.refuse(run, node)
+        transitions.refuse(run, node)
     else:
         run.update(node, status=Status.PENDING)
         run.schedule.agenda.append(node)

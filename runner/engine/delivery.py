@@ -6,9 +6,9 @@ from typing import Literal
 
 from runner.engine.messages import Delivered, DeliverySpec, Work
 from runner.engine.node import Node
-from runner.engine.reads import Reads
-from runner.engine.requests import Result
+from runner.engine.requests import StepResult
 from runner.engine.run import Run
+from runner.engine.scope import NodeScope
 from runner.engine.states import Status
 from runner.language.values import to_text
 
@@ -23,7 +23,7 @@ def has_something_to_deliver(run: Run, node: Node) -> bool:
 
 
 def delivery_of(run: Run, node: Node) -> DeliverySpec:
-    delivery, copy, reads = node.step.deliver, node.copy, Reads(run, node)
+    delivery, copy, reads = node.step.deliver, node.copy, NodeScope(run, node)
     assert delivery and copy and copy.tip
     below = delivered_ancestor(run, copy)
     return DeliverySpec(
@@ -72,7 +72,7 @@ def ancestors(run: Run, holder: Node) -> Iterator[Node]:
                 queue.append(source)
 
 
-def record_delivery(run: Run, node: Node, result: Result) -> None:
+def record_delivery(run: Run, node: Node, result: StepResult) -> None:
     changes = result.get("changes")
     if url := result.get("pr_url") or (changes and changes.get("pr_url")):
         run.update(node, pr_url=url)

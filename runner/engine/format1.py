@@ -3,12 +3,12 @@
 What such a run has done stands. What it has only begun is brought under today's rules.
 """
 
-from runner.engine import finish
+from runner.engine import transitions
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused, refusals_before
 from runner.engine.run import Run
+from runner.engine.skip_rules import unread_refusals
 from runner.engine.states import Status
-from runner.engine.verdict import unread_refusals
 from runner.errors import Code
 
 
@@ -26,10 +26,12 @@ def withdraw_refused(run: Run) -> None:
     for node in list(run.root.descendants()):
         if node.status is Status.DELIVERING and is_refused(run, node):
             run.update(node, to_deliver=False)
-            finish.refuse(run, node)
+            transitions.refuse(run, node)
         elif node.status in (Status.WAITING, Status.RUNNING, Status.DELIVERING) and (
             stops := node.is_step and unread_refusals(run, node)
         ):
-            finish.cut_children(run, node, finish.failure(Code.CANCELLED, "It was refused."))
+            transitions.cut_children(
+                run, node, transitions.failure(Code.CANCELLED, "It was refused.")
+            )
             run.update(node, to_deliver=False)
-            finish.skip(run, node, "stop", stops)
+            transitions.skip(run, node, "stop", stops)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from runner.engine.audit import audit_before_retry
 from runner.engine.branches import COMMIT, RUN_ID
-from runner.engine.facts import FORMAT, Entry, Header
+from runner.engine.events import FORMAT, HistoryEvent, RunHeader
 from runner.engine.integrity import check_definitions, check_nodes
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -33,7 +33,7 @@ def load(lines: Sequence[str]) -> Run:
     return run
 
 
-def extend(run: Run, lines: Sequence[str]) -> list[Entry]:
+def extend(run: Run, lines: Sequence[str]) -> list[HistoryEvent]:
     """Apply what another process has added to the history."""
     if not lines:
         return []
@@ -45,7 +45,7 @@ def extend(run: Run, lines: Sequence[str]) -> list[Entry]:
         return added
 
 
-def entries(lines: Iterable[str]) -> Iterator[Entry]:
+def entries(lines: Iterable[str]) -> Iterator[HistoryEvent]:
     for line in lines:
         entry = _entry_reader().validate_json(line)
         if _MAY_NOT_BE_FINITE.search(line):
@@ -53,7 +53,7 @@ def entries(lines: Iterable[str]) -> Iterator[Entry]:
         yield entry
 
 
-def read_header(line: str) -> Header:
+def read_header(line: str) -> RunHeader:
     with unreadable_if_damaged():
         header = json.loads(line)
         if header["format"] > FORMAT:
@@ -83,7 +83,7 @@ def unreadable_if_damaged() -> Iterator[None]:
         raise BatonError(Code.RUN_UNREADABLE, message) from None
 
 
-def _replay(run: Run, entry: Entry) -> None:
+def _replay(run: Run, entry: HistoryEvent) -> None:
     if not (0 <= entry["at"] < _LAST_TIME and 0 <= entry["elapsed"] < _LAST_TIME):
         raise ValueError(f"line {entry['n']} of its history has an impossible time")
     if any("retries" in facts for _, _, facts in entry["nodes"]):
@@ -92,10 +92,10 @@ def _replay(run: Run, entry: Entry) -> None:
 
 
 @cache
-def _entry_reader() -> TypeAdapter[Entry]:
-    return TypeAdapter(Entry)
+def _entry_reader() -> TypeAdapter[HistoryEvent]:
+    return TypeAdapter(HistoryEvent)
 
 
 @cache
-def _header_reader() -> TypeAdapter[Header]:
-    return TypeAdapter(Header)
+def _header_reader() -> TypeAdapter[RunHeader]:
+    return TypeAdapter(RunHeader)

@@ -2,17 +2,17 @@
 
 from datetime import UTC, datetime
 
-from runner.engine.builders import builders_for
+from runner.engine.artifact_sources import builders_for
 from runner.engine.delivery import delivery_of
-from runner.engine.facts import Attempt
+from runner.engine.events import Attempt
 from runner.engine.limits import seconds_left, tokens_left
+from runner.engine.lineage import workspace_for, workspace_for_rebuild
 from runner.engine.messages import Lease, SessionRef, SetupSpec
 from runner.engine.negotiate import Terms
 from runner.engine.node import Node
-from runner.engine.reads import Reads
 from runner.engine.run import Run
+from runner.engine.scope import NodeScope
 from runner.engine.states import STOPPED, Status
-from runner.engine.work import workspace_for, workspace_for_rebuild
 from runner.language.types import as_written
 
 _LAST_TIMESTAMP = 253_402_300_799  # datetime ends with the year 9999
@@ -44,7 +44,7 @@ def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Leas
         lease["rebuildFor"] = node.path
     elif node.uncommitted:
         lease["commitOnly"] = {"work": node.uncommitted, "outputs": node.outputs}
-    step, reads = actor.step, Reads(run, actor)
+    step, reads = actor.step, NodeScope(run, actor)
     if step.command is None:
         _add_prompt(lease, run, node, terms)
     else:
@@ -78,7 +78,7 @@ def _add_prompt(lease: Lease, run: Run, node: Node, terms: Terms) -> None:
     step = actor.step
     assert step.prompt
     agent = run.definitions.agents.get(step.agent or "")
-    lease["prompt"] = step.prompt.render(Reads(run, actor))
+    lease["prompt"] = step.prompt.render(NodeScope(run, actor))
     lease["agent"] = step.agent
     lease["model"] = step.model or (agent and agent.model) or terms.model
     if agent:
@@ -107,7 +107,7 @@ def _session_for(run: Run, node: Node) -> SessionRef | None:
         source = earlier
     elif step.session_from:
         is_retry = earlier and earlier.session and earlier.status in STOPPED
-        source = earlier if is_retry else Reads(run, node).resolve(step.session_from)
+        source = earlier if is_retry else NodeScope(run, node).resolve(step.session_from)
     if source and source.path not in run.paths_with_sessions:
         return None
     while source and not source.session:

@@ -2,38 +2,38 @@
 
 from collections.abc import Callable, Container
 
-from runner.engine import finish, limits
+from runner.engine import limits, transitions
+from runner.engine.advance import in_share, settle
 from runner.engine.branches import attempt_id
-from runner.engine.facts import Attempt, Held
+from runner.engine.events import Attempt, Held
 from runner.engine.lease import describe_lease
+from runner.engine.lineage import copy_used_by
 from runner.engine.messages import Identity, Lease
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate
 from runner.engine.node import Node
 from runner.engine.rebuilds import next_action
-from runner.engine.requests import Offer
+from runner.engine.requests import DriverProfile
 from runner.engine.run import Run
-from runner.engine.settle import in_share, settle
 from runner.engine.states import Status
-from runner.engine.work import copy_used_by
 from runner.errors import Code
 
 
-def take(run: Run, offer: Offer, stopping: Container[Node] = ()) -> Lease | None:
+def take(run: Run, profile: DriverProfile, stopping: Container[Node] = ()) -> Lease | None:
     """Lease the first ready step that this driver may take.
 
     `stopping` are copies in which a cancelled attempt is still being stopped.
     """
-    if offer.max_leases and len(leases_of(run, offer.identity)) >= offer.max_leases:
+    if profile.max_leases and len(leases_of(run, profile.identity)) >= profile.max_leases:
         return None
-    found = _first_to_take(run, offer, stopping)
-    return _grant(run, *found, offer) if found else None
+    found = _first_to_take(run, profile, stopping)
+    return _grant(run, *found, profile) if found else None
 
 
-def held_steps(run: Run, offer: Offer) -> list[Held]:
+def held_steps(run: Run, profile: DriverProfile) -> list[Held]:
     """The ready steps that this driver cannot take. A shard tells only of its own."""
     own = (node for node in run.schedule.ready.members if in_share(run, node))
     nodes = sorted(own, key=lambda node: node.order)
-    decisions = (next_action(run, node, offer)[0] for node in nodes)
+    decisions = (next_action(run, node, profile)[0] for node in nodes)
     return [decision.held for decision in decisions if isinstance(decision, Hold)]
 
 
@@ -41,9 +41,9 @@ def leases_of(run: Run, identity: Identity) -> list[Node]:
     return [node for node in run.leased.values() if node.attempts[-1]["driver"] == identity]
 
 
-def hand_back(run: Run, node: Node, offer: Offer) -> Lease | None:
+def hand_back(run: Run, node: Node, profile: DriverProfile) -> Lease | None:
     """Give a driver a lease of its own again, if it still qualifies."""
-    decision = negotiate(run, node, offer)
+    decision = negotiate(run, node, profile)
     if isinstance(decision, Terms) and not node.rebuilding:
         if decision.unenforced != list(node.unenforced):
             run.update(node, unenforced=decision.unenforced)
@@ -62,7 +62,7 @@ def put_back(run: Run, node: Node, *, began: bool) -> None:
             "It was interrupted and is marked `once`, so it may have taken effect. "
             f"Check that, then run `baton retry {run.id} '{node.path}'` to run it again."
         )
-        finish.fail(run, node, finish.failure(Code.INTERRUPTED, message))
+        transitions.fail(run, node, transitions.failure(Code.INTERRUPTED, message))
     else:
         run.update(node, status=Status.PENDING)
         run.schedule.agenda.append(node)
@@ -74,7 +74,7 @@ def put_back(run: Run, node: Node, *, began: bool) -> None:
 
 def take_back(run: Run, node: Node) -> None:
     """Cancel a step's open attempt, and free the step."""
-    finish.close_attempt(run, node, node.attempts[-1], reported=False)
+    transitions.close_attempt(run, node, node.attempts[-1], reported=False)
     put_back(run, node, began=True)
 
 
@@ -90,23 +90,23 @@ def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
 
 
 def _first_to_take(
-    run: Run, offer: Offer, stopping: Container[Node]
+    run: Run, profile: DriverProfile, stopping: Container[Node]
 ) -> tuple[Node, Terms, Node | None] | None:
     ready = run.schedule.ready
-    if ready.offer != offer:
-        ready.offer = offer
+    if ready.profile != profile:
+        ready.profile = profile
         ready.reconsider()
     busy = _Busy(run, stopping)
     while node := ready.pop(busy, copy_used_by):
-        decision, builder = next_action(run, node, offer)
+        decision, builder = next_action(run, node, profile)
         if isinstance(decision, Hold):
             ready.held[node] = decision.held
         elif isinstance(decision, Fail):
-            finish.fail(run, node, decision.failure)
+            transitions.fail(run, node, decision.failure)
             settle(run)
         elif node.mode == "continue" and node.copy is None:
             message = "`workspace: continue` needs an enclosing step with `workspace: new`."
-            finish.fail(run, node, finish.failure(Code.WORKSPACE_BASE, message))
+            transitions.fail(run, node, transitions.failure(Code.WORKSPACE_BASE, message))
             settle(run)
         else:
             return node, decision, builder
@@ -125,11 +125,13 @@ class _Busy:
         return copy in self._stopping or copy.occupant in self._run.leased
 
 
-def _grant(run: Run, node: Node, terms: Terms, builder: Node | None, offer: Offer) -> Lease:
+def _grant(
+    run: Run, node: Node, terms: Terms, builder: Node | None, profile: DriverProfile
+) -> Lease:
     run.schedule.ready.discard(node)
     attempt = Attempt(
         id=attempt_id(run.id, node.path, node.number, len(node.attempts) + 1),
-        driver=offer.identity,
+        driver=profile.identity,
         revision=run.revision + 1,
         state="open",
         began=run.now,

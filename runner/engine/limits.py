@@ -2,9 +2,9 @@
 
 from heapq import heappop, heappush
 
-from runner.engine.finish import stop
 from runner.engine.node import Node
 from runner.engine.run import Run
+from runner.engine.transitions import stop
 from runner.errors import Code
 from runner.language.durations import format_duration
 

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from runner.engine import needs
+from runner.engine import requirements
+from runner.engine.advance import in_share
 from runner.engine.agent_work import meets_agent_work
 from runner.engine.delivery import delivery_capability
-from runner.engine.facts import Held
-from runner.engine.finish import failure
+from runner.engine.events import Held
 from runner.engine.limits import share_is_spent, tokens_left
+from runner.engine.lineage import copy_used_by, mode_of, runs_in_worktree, takes_default_workspace
 from runner.engine.masks import masked_input
 from runner.engine.messages import Confinement, EnvScope, Failure
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
-from runner.engine.requests import Can, Offer
+from runner.engine.requests import Capabilities, DriverProfile
 from runner.engine.run import Run
-from runner.engine.settle import in_share
 from runner.engine.shards import scattered_item
 from runner.engine.states import Status
-from runner.engine.work import copy_used_by, mode_of, runs_in_worktree, takes_default_workspace
+from runner.engine.transitions import failure
 from runner.errors import Code
-from runner.language.definition import Requires, Setup
+from runner.language.definition import Requirements, SetupCommand
 
 _LEVELS = ("none", "worktree", "sandbox")
 
@@ -34,7 +34,7 @@ class Terms(NamedTuple):
 
     tool: str | None
     model: str | None
-    setup: Setup | None
+    setup: SetupCommand | None
     env_scope: EnvScope
     confine: Confinement
     unenforced: list[str]
@@ -48,19 +48,21 @@ class Fail(NamedTuple):
     failure: Failure
 
 
-def negotiate(run: Run, node: Node, offer: Offer) -> Terms | Hold | Fail:
+def negotiate(run: Run, node: Node, profile: DriverProfile) -> Terms | Hold | Fail:
     if node.status is Status.DELIVERING:
-        gaps = [*_delivery_gaps(run, node, offer), *_share_gaps(run, node, offer)]
+        gaps = [*_delivery_gaps(run, node, profile), *_share_gaps(run, node, profile)]
         nothing = EnvScope(provide=[], withhold=[])
         return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
-    return _terms(run, node, offer, list(_share_gaps(run, node, offer)))
+    return _terms(run, node, profile, list(_share_gaps(run, node, profile)))
 
 
-def negotiate_rebuild(run: Run, node: Node, builder: Node, offer: Offer) -> Terms | Hold | Fail:
+def negotiate_rebuild(
+    run: Run, node: Node, builder: Node, profile: DriverProfile
+) -> Terms | Hold | Fail:
     """The builder's needs count, but for which shard may run it: any whose own step needs it."""
-    if gaps := list(_share_gaps(run, node, offer)):
+    if gaps := list(_share_gaps(run, node, profile)):
         return _hold(node, gaps)
-    decision = _terms(run, builder, offer, [])
+    decision = _terms(run, builder, profile, [])
     lost = f"The files that {builder.title} built are lost, so that step has to run again."
     if isinstance(decision, Hold):
         reason = f"{lost} {decision.held['reason']}"
@@ -70,8 +72,10 @@ def negotiate_rebuild(run: Run, node: Node, builder: Node, offer: Offer) -> Term
     return decision
 
 
-def _terms(run: Run, node: Node, offer: Offer, share_gaps: list[Gap]) -> Terms | Hold | Fail:
-    ask = _Ask(run, node, offer)
+def _terms(
+    run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap]
+) -> Terms | Hold | Fail:
+    ask = _Ask(run, node, profile)
     if fault := ask.env_conflict() or ask.unnamed_workspace() or masked_input(run, node):
         return Fail(fault)
     if gaps := list(ask.policy_gaps()):
@@ -79,9 +83,9 @@ def _terms(run: Run, node: Node, offer: Offer, share_gaps: list[Gap]) -> Terms |
     unconfined = list(ask.confinement_gaps())
     best_effort = unconfined + list(ask.best_effort_gaps())
     gaps = [*ask.key_gaps(), *ask.place_gaps(), *ask.prompt_gaps(), *share_gaps]
-    gaps += best_effort if offer.strict else [] if offer.best_effort else unconfined
+    gaps += best_effort if profile.strict else [] if profile.best_effort else unconfined
     if gaps:
-        return _hold(node, gaps, offer.confinement_advice if set(unconfined) & set(gaps) else "")
+        return _hold(node, gaps, profile.confinement_hint if set(unconfined) & set(gaps) else "")
     if fault := ask.may_have_run() or ask.missing_env():
         return Fail(fault)
     unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
@@ -91,28 +95,30 @@ def _terms(run: Run, node: Node, offer: Offer, share_gaps: list[Gap]) -> Terms |
 class _Ask:
     """One step's needs, set against one offer."""
 
-    def __init__(self, run: Run, node: Node, offer: Offer) -> None:
-        self.run, self.node, self.offer = run, node, offer
-        self.step, self.can = node.step, offer.can
-        requires, setup, self.model = needs.inherited(node)
+    def __init__(self, run: Run, node: Node, profile: DriverProfile) -> None:
+        self.run, self.node, self.profile = run, node, profile
+        self.step, self.can = node.step, profile.can
+        requires, setup, self.model = requirements.inherited(node)
         self.defaults_to_sandbox = (
             run.is_open_to_outsiders and not requires.isolation and meets_agent_work(run, node)
         )
         if self.defaults_to_sandbox:
             requires = requires._replace(isolation="sandbox")
-        self.requires: Requires = requires
+        self.requires: Requirements = requires
         self.setup = setup if runs_in_worktree(run, node) else None
         self.keys = list(dict.fromkeys((*requires.env, *(self.setup.env if self.setup else ()))))
         self.is_prompt = self.step.prompt is not None
         self.tool = None
         if self.is_prompt:
             installed = self.can.get("tools")
-            self.tool = needs.tool_for(self.step, run.definitions, offer.tool_names, installed)
+            self.tool = requirements.tool_for(
+                self.step, run.definitions, profile.tool_names, installed
+            )
         self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
         provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]
-        if run.schedule.guarded_keys is None:
-            run.schedule.guarded_keys = needs.guarded_keys(run.definitions)
-        withhold = sorted(run.schedule.guarded_keys.difference(provide))
+        if run.schedule.guarded_secrets is None:
+            run.schedule.guarded_secrets = requirements.guarded_secrets(run.definitions)
+        withhold = sorted(run.schedule.guarded_secrets.difference(provide))
         self.env_scope = EnvScope(provide=list(dict.fromkeys(provide)), withhold=withhold)
         env = self.can.get("env", False)
         self.scopes_env = env is not False and not (env == "commands" and self.is_prompt)
@@ -139,12 +145,12 @@ class _Ask:
         return None
 
     def policy_gaps(self) -> Iterator[Gap]:
-        allowed = self.offer.allow_env
+        allowed = self.profile.allow_env
         # A custom tool's keys count, or the project's config could lift the machine's ceiling.
         keys = dict.fromkeys([*self.keys, *self.env_scope["provide"]])
         if allowed is not None and (refused := [key for key in keys if key not in allowed]):
             yield "policy.env", f"{', '.join(refused)} in this machine's allow.env"
-        if self.requires.network and not self.offer.allow_network:
+        if self.requires.network and not self.profile.allow_network:
             yield "policy.network", "the network, which this machine's allow.network refuses"
 
     def key_gaps(self) -> Iterator[Gap]:
@@ -165,7 +171,7 @@ class _Ask:
             if mode != "checkout" and mode not in can.get("workspace", ()):
                 yield f"workspace.{mode}", f"a `{mode}` workspace"
         # A settled step runs only to build its files again, which takes no copy.
-        if copy and copy.owner and copy.owner != self.offer.identity and not node.settled:
+        if copy and copy.owner and copy.owner != self.profile.identity and not node.settled:
             yield "workspace.owner", f"its copy, which is with {copy.owner['machine']}"
         for label in self.requires.labels:
             if label not in can.get("labels", ()):
@@ -188,7 +194,7 @@ class _Ask:
 
     def confinement_gaps(self) -> Iterator[Gap]:
         if self._network() is not None and not self._can_limit_network():
-            why = "" if self.offer.allow_network else ", as this machine's allow.network asks"
+            why = "" if self.profile.allow_network else ", as this machine's allow.network asks"
             yield "network", f"a driver that can limit the network{why}"
         if self.requires.isolation == "sandbox" and self.can.get("isolation") != "sandbox":
             why = ", since outsiders can cause the event that started this run"
@@ -218,20 +224,20 @@ class _Ask:
                 return failure(Code.INTERRUPTED, message)
         return None
 
-    def _fits(self, declared: Can) -> bool:
+    def _fits(self, declared: Capabilities) -> bool:
         """Whether a driver that declared this, and was otherwise like ours, could take it."""
         can = self.can.copy()
         can.pop("only", None)
-        ask = _Ask(self.run, self.node, self.offer._replace(can=can | declared))
+        ask = _Ask(self.run, self.node, self.profile._replace(can=can | declared))
         return not any([*ask.key_gaps(), *ask.place_gaps()])
 
     def missing_env(self) -> Failure | None:
         for key in self.keys:
-            if key not in self.offer.keys:
+            if key not in self.profile.keys:
                 secret = self.run.definitions.secrets.get(key)
                 about = f" ({secret.description})" if secret and secret.description else ""
                 source = f" Get one at {secret.url}" if secret and secret.url else ""
-                advice = self.offer.key_advice.format(key=key)
+                advice = self.profile.secret_hint.format(key=key)
                 message = f"It requires {key}{about}, which is unset or empty. {advice}{source}"
                 return failure(Code.MISSING_ENV, message)
         return None
@@ -253,18 +259,18 @@ class _Ask:
 
     def _network(self) -> tuple[str, ...] | None:
         """The only hosts that it may reach, or None for any."""
-        network = self.requires.network if self.offer.allow_network else False
+        network = self.requires.network if self.profile.allow_network else False
         return None if network is None or network is True else network or ()
 
 
-def _delivery_gaps(run: Run, node: Node, offer: Offer) -> Iterator[Gap]:
-    kind, can = delivery_capability(run, node), offer.can.get("deliver", False)
+def _delivery_gaps(run: Run, node: Node, profile: DriverProfile) -> Iterator[Gap]:
+    kind, can = delivery_capability(run, node), profile.can.get("deliver", False)
     if not (can is True or (can and kind in can)):
         yield "deliver", "a driver that may push" + " and has a forge token" * (kind == "pr")
 
 
-def _share_gaps(run: Run, node: Node, offer: Offer) -> Iterator[Gap]:
-    if not in_share(run, node) or (offer.scatter and scattered_item(node)):
+def _share_gaps(run: Run, node: Node, profile: DriverProfile) -> Iterator[Gap]:
+    if not in_share(run, node) or (profile.scatter and scattered_item(node)):
         yield "shard", "the job that it is shared out to"
     elif run.budget_shares and node.status is not Status.DELIVERING and share_is_spent(run, node):
         yield "shard", "more of the budget than this shard's part"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from runner.engine.facts import Answer, Attempt, FailedRebuild, Held, Key, LostJob, Skip
+from runner.engine.events import Attempt, FailedRebuild, GateAnswer, Held, LostJob, NodeKey, Skip
 from runner.engine.messages import (
     Artifact,
     Changes,
@@ -57,7 +57,7 @@ class Node:
     inputs: dict[str, Any] | None = None
     question: str | None = None
     asked = 0.0  # when, so that an answer given earlier is not taken for it
-    answer: Answer | None = None
+    answer: GateAnswer | None = None
     attempts: Sequence[Attempt] = ()
     started: float | None = None  # on the run's elapsed time
     budget_from = 0
@@ -98,7 +98,7 @@ class Node:
     held: Sequence[Held] = ()
     unpushed: dict[str, str] | None = None
     kept: dict[str, str] | None = None  # a ref with work on no branch -> how to get it
-    scattered: list[list[Key]] | None = None
+    scattered: list[list[NodeKey]] | None = None
     comments: Sequence[str] = ()
     retries = 0
 
@@ -117,7 +117,7 @@ class Node:
         return f"<{self.path or 'run'} pass {self.number} {self.status}>"
 
     @property
-    def key(self) -> Key:
+    def key(self) -> NodeKey:
         return self.path, self.number
 
     @property

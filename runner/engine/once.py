@@ -6,7 +6,7 @@ fails instead of starting, until a retry names it.
 
 from collections.abc import Iterable, Iterator
 
-from runner.engine.facts import LostJob
+from runner.engine.events import LostJob
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import Step, Workflow

@@ -4,25 +4,25 @@ from typing import Any
 
 from runner.engine import leasing
 from runner.engine.controls import auto_approve, question
+from runner.engine.lineage import copy_used_by
 from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.reports import count_tokens
-from runner.engine.requests import NextRequest, Offer
+from runner.engine.requests import DriverProfile, NextRequest
 from runner.engine.run import Run
-from runner.engine.work import copy_used_by
 
 
-def answer_next(run: Run, request: NextRequest, offer: Offer) -> dict[str, Any]:
+def answer_next(run: Run, request: NextRequest, profile: DriverProfile) -> dict[str, Any]:
     running: dict[str, None] = {}
     for entry in request.get("running", ()):
         name = entry if isinstance(entry, str) else entry["attempt"]
         running[name] = None
-        if not isinstance(entry, str) and _holds(run, name, offer):
+        if not isinstance(entry, str) and _holds(run, name, profile):
             count_tokens(run, name, entry.get("tokens", 0))
     if request.get("autoApprove"):
         auto_approve(run)
-    answer = _first_that_applies(run, request, offer, running)
-    return {**answer, "cancelled": [name for name in running if not _holds(run, name, offer)]}
+    answer = _first_that_applies(run, request, profile, running)
+    return {**answer, "cancelled": [name for name in running if not _holds(run, name, profile)]}
 
 
 def copies_being_stopped(run: Run, running: list[str]) -> set[Node]:
@@ -31,51 +31,53 @@ def copies_being_stopped(run: Run, running: list[str]) -> set[Node]:
     return {copy for node in nodes if (copy := copy_used_by(node))}
 
 
-def _holds(run: Run, attempt: str, offer: Offer) -> bool:
-    return attempt in run.leased and run.leased[attempt].attempts[-1]["driver"] == offer.identity
+def _holds(run: Run, attempt: str, profile: DriverProfile) -> bool:
+    return attempt in run.leased and run.leased[attempt].attempts[-1]["driver"] == profile.identity
 
 
 def _first_that_applies(
-    run: Run, request: NextRequest, offer: Offer, running: dict[str, None]
+    run: Run, request: NextRequest, profile: DriverProfile, running: dict[str, None]
 ) -> dict[str, Any]:
-    if lease := _lease(run, request, offer, running):
+    if lease := _lease(run, request, profile, running):
         return {"lease": lease}
     root = run.root
     if root.settled:
         optional = {"end": root.end, "failure": root.failure}
         present = {name: value for name, value in optional.items() if value}
         return {"done": {"run": run.id, "outcome": str(root.status), **present}}
-    if run.gates and offer.can.get("hitl"):
+    if run.gates and profile.can.get("hitl"):
         asked: dict[str, Any] = {"run": run.id, **question(min(run.gates, key=lambda n: n.order))}
         if asked["default"] is None:
             del asked["default"]
         return {"hitl": asked}
-    held = leasing.held_steps(run, offer)
+    held = leasing.held_steps(run, profile)
     if not run.leased and held != list(run.root.held):
         run.update(run.root, held=held)  # so that `status` can say why the run stands still
     return {"wait": {"reason": _reason(run, held=len(held)), "held": held}}
 
 
-def _lease(run: Run, request: NextRequest, offer: Offer, running: dict[str, None]) -> Lease | None:
-    for node in leasing.leases_of(run, offer.identity):
+def _lease(
+    run: Run, request: NextRequest, profile: DriverProfile, running: dict[str, None]
+) -> Lease | None:
+    for node in leasing.leases_of(run, profile.identity):
         forgotten = node.open_attempt and node.attempts[-1]["id"] not in running
-        if forgotten and (lease := leasing.hand_back(run, node, offer)):
+        if forgotten and (lease := leasing.hand_back(run, node, profile)):
             return lease
     if not request.get("canTakeLease", True):
         return None
     stopping = copies_being_stopped(run, list(running))
-    lease = leasing.take(run, offer, stopping)
+    lease = leasing.take(run, profile, stopping)
     # A step that failed in negotiation may have led to another gate.
     while not lease and request.get("autoApprove") and run.schedule.optional_gates:
         auto_approve(run)
-        lease = leasing.take(run, offer, stopping)
+        lease = leasing.take(run, profile, stopping)
     return lease
 
 
 def _reason(run: Run, held: int) -> str:
     counts = {
         "under way": len(run.leased),
-        "being stopped": len(run.tidying),
+        "being stopped": len(run.draining),
         "waiting for an answer": len(run.gates),
         "held for another driver": held,
         "waiting for a free worker": len(run.schedule.ready.members) - held,

@@ -8,13 +8,13 @@ and nothing else that followed from it runs again.
 
 from collections.abc import Callable, Iterable, Sequence
 
-from runner.engine import finish
-from runner.engine.builders import builders_for
-from runner.engine.facts import Attempt, FailedRebuild, Held
+from runner.engine import transitions
+from runner.engine.artifact_sources import builders_for
+from runner.engine.events import Attempt, FailedRebuild, Held
 from runner.engine.messages import Artifact
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate, negotiate_rebuild
 from runner.engine.node import Node
-from runner.engine.requests import Offer, Result
+from runner.engine.requests import DriverProfile, StepResult
 from runner.engine.retry_plan import dependents_of
 from runner.engine.run import Run
 from runner.engine.states import Status
@@ -23,21 +23,23 @@ from runner.errors import Code
 MAX_LOSSES = 5  # in one pass, so that a driver which cannot store files does not build for ever
 
 
-def next_action(run: Run, node: Node, offer: Offer) -> tuple[Terms | Hold | Fail, Node | None]:
+def next_action(
+    run: Run, node: Node, profile: DriverProfile
+) -> tuple[Terms | Hold | Fail, Node | None]:
     """How a driver takes a ready step, and the builder whose action it is to run first, if any."""
-    may_rebuild = run.lost and offer.can.get("rebuild") and node.status is not Status.DELIVERING
+    may_rebuild = run.lost and profile.can.get("rebuild") and node.status is not Status.DELIVERING
     if not (may_rebuild and (lost := _lost_before(run, node))):
-        return negotiate(run, node, offer), None
+        return negotiate(run, node, profile), None
     busy = {each.rebuilding for each in run.leased.values()}
     free = (each for each in lost if each not in busy and not _lost_before(run, each))
     if not (builder := next(free, None)):
         reason = "It needs files that are being built again."
         return Hold(Held(step=node.path, reason=reason, missing=["artifacts"])), None
     if why := next(filter(None, (_why_not(run, each) for each in lost)), None):
-        own = negotiate(run, node, offer)  # a driver that can take it may yet have the files
-        refusal = Fail(finish.failure(Code.MISSING_ARTIFACT, why))
+        own = negotiate(run, node, profile)  # a driver that can take it may yet have the files
+        refusal = Fail(transitions.failure(Code.MISSING_ARTIFACT, why))
         return refusal if isinstance(own, Terms) else own, None
-    return negotiate_rebuild(run, node, builder, offer), builder
+    return negotiate_rebuild(run, node, builder, profile), builder
 
 
 def note_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) -> bool:
@@ -50,7 +52,7 @@ def note_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) ->
     run.schedule.ready.reconsider()
     if node.losses > MAX_LOSSES:
         message = f"The built files that it needs were lost {node.losses} times. Retry it."
-        finish.fail(run, node, finish.failure(Code.MISSING_ARTIFACT, message))
+        transitions.fail(run, node, transitions.failure(Code.MISSING_ARTIFACT, message))
     return not node.settled
 
 
@@ -62,7 +64,7 @@ def note_found(run: Run, is_here: Callable[[Sequence[Artifact]], bool]) -> None:
             run.schedule.ready.reconsider()
 
 
-def record_rebuild(run: Run, node: Node, builder: Node, result: Result) -> bool:
+def record_rebuild(run: Run, node: Node, builder: Node, result: StepResult) -> bool:
     """Take the files of a rebuild that ran to its end. False if it has failed the step instead."""
     # A step that failed, as tests may, is expected to leave its files and fail again.
     as_before = result["outcome"] == "success" or builder.status is not Status.SUCCEEDED
@@ -75,7 +77,7 @@ def record_rebuild(run: Run, node: Node, builder: Node, result: Result) -> bool:
         f"The files that {builder.title} built are lost, and building them again failed. {why}"
     )
     run.update(builder, failed_rebuild=FailedRebuild(message=message, retries=run.root.retries))
-    finish.fail(run, node, finish.failure(Code.MISSING_ARTIFACT, message))
+    transitions.fail(run, node, transitions.failure(Code.MISSING_ARTIFACT, message))
     return False
 
 

@@ -4,19 +4,19 @@ import json
 
 from typing_extensions import TypedDict
 
-from runner.engine import finish, limits, rebuilds, tidying
+from runner.engine import draining, limits, rebuilds, transitions
+from runner.engine.advance import settle
 from runner.engine.branches import COMMIT
 from runner.engine.delivery import record_delivery
-from runner.engine.facts import Attempt, Facts
+from runner.engine.events import Attempt, NodeChanges
 from runner.engine.leasing import put_back, take_back
+from runner.engine.lineage import copy_used_by, runs_in_worktree
 from runner.engine.messages import Changes, Failure, Usage
 from runner.engine.node import Node
-from runner.engine.reads import log_tail
-from runner.engine.requests import Report, Result, identity_of
+from runner.engine.requests import Report, StepResult, identity_of
 from runner.engine.run import Run, is_built_in
-from runner.engine.settle import settle
+from runner.engine.scope import log_tail
 from runner.engine.states import WENT_WELL, Status
-from runner.engine.work import copy_used_by, runs_in_worktree
 from runner.errors import BatonError, Code
 from runner.language.types import mismatch
 
@@ -49,7 +49,7 @@ def report(run: Run, result: Report) -> Receipt:
             raise BatonError(Code.INVALID_REPORT, f"`tokens` must be from 0 to {MAX_TOKENS:,}.")
         attempt = attempt.copy()
         attempt["tokens"] = tokens
-    finish.close_attempt(run, node, attempt, reported=True)
+    transitions.close_attempt(run, node, attempt, reported=True)
     _record(run, node, attempt, result, was_open=was_open)
     if was_open and result["outcome"] == "released":
         lost = result.get("lost")
@@ -59,11 +59,11 @@ def report(run: Run, result: Report) -> Receipt:
         if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
             put_back(run, node, began=False)
     elif was_open and (cause := _failure(run, node, result)):
-        finish.fail(run, node, cause)
+        transitions.fail(run, node, cause)
     elif was_open:
-        finish.succeed(run, node)
+        transitions.succeed(run, node)
     else:
-        tidying.go_on(run, node)
+        draining.go_on(run, node)
     _count_against_budgets(run, node)
     return Receipt(
         run=run.id,
@@ -76,11 +76,11 @@ def report(run: Run, result: Report) -> Receipt:
 
 def stop_waiting(run: Run) -> None:
     """No built-in driver is at work, so the reports of its cancelled attempts will never come."""
-    for name, node in list(run.tidying.items()):
+    for name, node in list(run.draining.items()):
         (attempt,) = (each.copy() for each in node.attempts if each["id"] == name)
         attempt["state"] = "reported"
         run.update_attempt(node, attempt)
-        tidying.go_on(run, node)
+        draining.go_on(run, node)
     settle(run)
 
 
@@ -128,7 +128,7 @@ def _match(run: Run, result: Report) -> tuple[Node, Attempt]:
     return node, attempt
 
 
-def _check_changes(run: Run, node: Node, result: Result) -> None:
+def _check_changes(run: Run, node: Node, result: StepResult) -> None:
     changes, problem = result.get("changes"), None
     if not (node.writes and node.copy):
         problem = "is read-only, so it reports no `changes`" if changes else None
@@ -145,7 +145,7 @@ def _check_changes(run: Run, node: Node, result: Result) -> None:
         raise BatonError(Code.INVALID_REPORT, f'Step "{node.path}" {problem}.')
 
 
-def _record(run: Run, node: Node, attempt: Attempt, result: Result, *, was_open: bool) -> None:
+def _record(run: Run, node: Node, attempt: Attempt, result: StepResult, *, was_open: bool) -> None:
     changes = result.get("changes")
     if attempt.get("delivery"):
         record_delivery(run, node, result)
@@ -165,7 +165,7 @@ def _record(run: Run, node: Node, attempt: Attempt, result: Result, *, was_open:
         run.update(node, strays=[*node.strays, changes["to"]])
 
 
-def _record_uncommitted(run: Run, node: Node, result: Result) -> None:
+def _record_uncommitted(run: Run, node: Node, result: StepResult) -> None:
     if (work := result.get("uncommitted")) and node.writes:
         if not COMMIT.fullmatch(work["from"]):
             raise BatonError(Code.INVALID_REPORT, "`uncommitted` must name a commit by its id.")
@@ -185,8 +185,8 @@ def _added(earlier: Usage, usage: Usage) -> Usage:
     return total
 
 
-def _kept(node: Node, result: Result, *, with_results: bool) -> Facts:
-    facts = Facts()
+def _kept(node: Node, result: StepResult, *, with_results: bool) -> NodeChanges:
+    facts = NodeChanges()
     if session := result.get("session"):
         facts["session"] = session
     if denied := result.get("denied"):
@@ -228,11 +228,11 @@ def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) ->
         run.schedule.results.pop(copy.parent, None)
 
 
-def _failure(run: Run, node: Node, result: Result) -> Failure | None:
+def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
     """Why the step fails, if it does. Keeps its outputs where they are sound."""
     is_prompt = node.step.prompt is not None
     if node.status is Status.DELIVERING:
-        default = finish.failure(Code.DELIVERY_FAILED, "The driver could not deliver it.")
+        default = transitions.failure(Code.DELIVERY_FAILED, "The driver could not deliver it.")
         return (result.get("failure") or default) if result["outcome"] == "failed" else None
     outputs = result.get("outputs")
     problem = _output_problem(node, outputs)
@@ -240,15 +240,15 @@ def _failure(run: Run, node: Node, result: Result) -> Failure | None:
         run.update(node, outputs=outputs)
     if result["outcome"] == "failed":
         code = Code.TOOL_FAILED if is_prompt else Code.COMMAND_FAILED
-        return result.get("failure") or finish.failure(code, "The driver gave no cause.")
+        return result.get("failure") or transitions.failure(code, "The driver gave no cause.")
     if problem:
-        return finish.failure(Code.INVALID_OUTPUT, problem)
+        return transitions.failure(Code.INVALID_OUTPUT, problem)
     if is_prompt and not node.step.interactive and limits.tokens_left(run, node) is not None:
         if result.get("tokens") is None:
             message = "It has a budget, but its tool gave no token count."
-            return finish.failure(Code.BUDGET_UNMEASURED, message)
+            return transitions.failure(Code.BUDGET_UNMEASURED, message)
         if overspent := limits.overspent(run, node):
-            return finish.failure(Code.BUDGET_EXCEEDED, overspent)
+            return transitions.failure(Code.BUDGET_EXCEEDED, overspent)
     return None
 
 

@@ -18,7 +18,7 @@ from runner.engine.messages import (
 from runner.language.definition import Isolation, Mode
 
 
-class Can(TypedDict, total=False):
+class Capabilities(TypedDict, total=False):
     """What it leaves out, it cannot do; but `tools` and `only`, left out, mean any."""
 
     hitl: bool
@@ -36,8 +36,8 @@ class Can(TypedDict, total=False):
     only: list[str]
 
 
-class Driver(Identity):
-    can: NotRequired[Can]
+class DriverInfo(Identity):
+    can: NotRequired[Capabilities]
 
 
 class Running(TypedDict):
@@ -46,13 +46,13 @@ class Running(TypedDict):
 
 
 class NextRequest(TypedDict):
-    driver: Driver
+    driver: DriverInfo
     running: NotRequired[list[str | Running]]
     canTakeLease: NotRequired[bool]
     autoApprove: NotRequired[bool]
 
 
-class Result(TypedDict):
+class StepResult(TypedDict):
     """How an attempt went."""
 
     outcome: Literal["success", "failed", "released"]
@@ -77,28 +77,28 @@ class Result(TypedDict):
     began: NotRequired[bool]  # False: released before its action started, so `once` is not spent
 
 
-class Report(Result):
-    driver: Driver
+class Report(StepResult):
+    driver: DriverInfo
     attempt: str
     revision: int
 
 
-class Offer(NamedTuple):
+class DriverProfile(NamedTuple):
     """A driver as negotiation sees it: what it declares, and the rules of its machine."""
 
     identity: Identity
-    can: Can
+    can: Capabilities
     keys: frozenset[str] = frozenset()  # the required keys that have a value there
-    key_advice: str = "Set {key} in the environment, or run `baton env set {key}`."
+    secret_hint: str = "Set {key} in the environment, or run `baton env set {key}`."
     tool_names: Mapping[str, str] = {}  # agent name -> tool, above the project's
     strict: bool = False  # it takes no step with any limit unenforced
     best_effort: bool = True  # it takes a step whose sandbox or network limit it cannot enforce
-    confinement_advice: str = ""  # why it cannot enforce those, and the fix
+    confinement_hint: str = ""  # why it cannot enforce those, and the fix
     allow_network: bool = True
     allow_env: tuple[str, ...] | None = None
     max_leases: int | None = None
     scatter: bool = False  # it leaves fan-outs' items to shards
 
 
-def identity_of(driver: Driver) -> Identity:
+def identity_of(driver: DriverInfo) -> Identity:
     return Identity(kind=driver["kind"], machine=driver["machine"], workspace=driver["workspace"])

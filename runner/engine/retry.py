@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from runner.engine import finish
+from runner.engine import transitions
+from runner.engine.advance import next_round, reschedule, settle
 from runner.engine.audit import audit_before_retry
-from runner.engine.facts import Facts
+from runner.engine.events import NodeChanges
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
 from runner.engine.refusals import refused_gates
 from runner.engine.retry_plan import (
-    Plan,
+    RetryPlan,
     dependents_of,
     is_at_commit,
     is_at_delivery,
@@ -18,7 +19,6 @@ from runner.engine.retry_plan import (
     was_cut_short,
 )
 from runner.engine.run import Run
-from runner.engine.settle import next_round, reschedule, settle
 from runner.engine.states import STOPPED, Status
 from runner.errors import BatonError, Code
 
@@ -37,7 +37,7 @@ def retry(run: Run, path: str | None) -> list[str]:
     else:
         target = run.find(path)
         _check_named(target)
-    plan = Plan(target, asked=True, share=run.share)
+    plan = RetryPlan(target, asked=True, share=run.share)
     if not plan.seeds:
         once = "".join(f" `baton retry {run.id} '{node.path}'`" for node in plan.spared)
         hint = f" A `once` step runs again only when it is named:{once}." if once else ""
@@ -49,7 +49,7 @@ def retry_unasked(run: Run) -> list[str]:
     """What a re-run job does by itself: no `once` step, no cancelled run, none that ended."""
     if run.root.status in (Status.SUCCEEDED, Status.CANCELLED) or run.root.ended_by:
         return []
-    plan = Plan(run.root, asked=False, share=run.share)
+    plan = RetryPlan(run.root, asked=False, share=run.share)
     return _carry_out(run, plan) if plan.seeds else []
 
 
@@ -76,7 +76,7 @@ def _refused(message: str) -> BatonError:
     return BatonError(Code.INVALID_STATE, message)
 
 
-def _carry_out(run: Run, plan: Plan) -> list[str]:
+def _carry_out(run: Run, plan: RetryPlan) -> list[str]:
     audit_before_retry(run)
     run.update(run.root, retries=run.root.retries + 1)
     paths = [node.path for node in plan.seeds if node.status is not Status.SKIPPED]
@@ -95,7 +95,7 @@ def _carry_out(run: Run, plan: Plan) -> list[str]:
     # An end that lost a tie, or was overtaken by a spent budget, still holds.
     for node in kept:
         if node.is_step and node.status is Status.SUCCEEDED:
-            finish.note_end(run, node)
+            transitions.note_end(run, node)
     settle(run)
     return paths
 
@@ -107,14 +107,14 @@ def _clear_doubts(run: Run, node: Node) -> None:
 
 
 def _reopen(run: Run, scope: Node) -> None:
-    facts = Facts(round=1, started=run.elapsed, budget_from=scope.spent)
+    facts = NodeChanges(round=1, started=run.elapsed, budget_from=scope.spent)
     if scope.settled or scope.status is Status.DELIVERING:
         _cancel_attempt(run, scope)
         facts |= _reopened(Status.RUNNING)
-        facts |= Facts(end=None, ended_by=None, outputs=None, work=None, admitted=False)
+        facts |= NodeChanges(end=None, ended_by=None, outputs=None, work=None, admitted=False)
         facts["to_deliver"] = False
     if scope.skip:  # for a refusal inside it
-        facts |= Facts(skip=None, stopped_by=[])
+        facts |= NodeChanges(skip=None, stopped_by=[])
     if scope.index is not None and scope.settled:
         facts["started"] = None
     if scope.owner:
@@ -124,10 +124,10 @@ def _reopen(run: Run, scope: Node) -> None:
 
 def _cancel_attempt(run: Run, node: Node) -> None:
     if attempt := node.open_attempt:
-        finish.close_attempt(run, node, attempt, reported=False)
+        transitions.close_attempt(run, node, attempt, reported=False)
 
 
-def _restart_children(run: Run, plan: Plan, scope: Node) -> Iterator[Node]:
+def _restart_children(run: Run, plan: RetryPlan, scope: Node) -> Iterator[Node]:
     """Gives the children that the retry has no bearing on."""
     dependents = dependents_of(scope, plan.marked.get(scope, ()))
     for child in list(scope.children.values()):
@@ -167,13 +167,13 @@ def _begin_again(run: Run, node: Node) -> None:
         run.update(node, **_reopened(Status.PENDING))
         run.update(node, skip=None, stopped_by=[], turn=1, admitted=False)
         return
-    facts = Facts(carried=list(node.carried)) if node.carried else Facts()
+    facts = NodeChanges(carried=list(node.carried)) if node.carried else NodeChanges()
     if node.index is not None:
-        facts |= Facts(item=node.item, after=list(node.after))
+        facts |= NodeChanges(item=node.item, after=list(node.after))
     if node.lost_jobs:
         facts["lost_jobs"] = list(node.lost_jobs)
-    finish.renew(run, node, "A retry began a new pass.", **facts)
+    transitions.renew(run, node, "A retry began a new pass.", **facts)
 
 
-def _reopened(status: Status) -> Facts:
-    return Facts(status=status, failure=None, timed_out=False, cut=False)
+def _reopened(status: Status) -> NodeChanges:
+    return NodeChanges(status=status, failure=None, timed_out=False, cut=False)

@@ -11,7 +11,7 @@ from runner.errors import Code
 Name = str | int  # of a step in its workflow, or an item in its fan-out
 
 
-class Plan:
+class RetryPlan:
     """For one step, or for the root. `asked` is false where a re-run job retries by itself.
 
     A shard retries the stopped items of its `share`, though their fan-out is still open.

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Unpack
 
 from runner.engine.branches import branch_name
-from runner.engine.facts import Attempt, Birth, Entry, Facts, Header, Key, Patch
+from runner.engine.events import (
+    Attempt,
+    HistoryEvent,
+    NodeChanges,
+    NodeCreation,
+    NodeKey,
+    Patch,
+    RunHeader,
+)
 from runner.engine.messages import Identity
 from runner.engine.node import Node
 from runner.engine.schedule import Schedule
@@ -21,7 +29,7 @@ def is_built_in(driver: Identity) -> bool:
 
 
 class Run:
-    def __init__(self, header: Header, definitions: Definitions) -> None:
+    def __init__(self, header: RunHeader, definitions: Definitions) -> None:
         self.header = header
         self.id = header["run"]
         self.base = header["base"]
@@ -35,11 +43,11 @@ class Run:
         self.root.is_root = True
         self.root.workflow = definitions.workflows[definitions.name]
         self.root.inputs = header["inputs"]
-        self.nodes: dict[Key, Node] = {self.root.key: self.root}
+        self.nodes: dict[NodeKey, Node] = {self.root.key: self.root}
         self.latest: dict[str, Node] = {}
         self.attempts: dict[str, Node] = {}
         self.leased: dict[str, Node] = {}  # by open attempt
-        self.tidying: dict[str, Node] = {}  # by a cancelled attempt whose report is sure to come
+        self.draining: dict[str, Node] = {}  # by a cancelled attempt whose report is sure to come
         self.gates: dict[Node, None] = {}  # those that wait
         # By the path of a gate and of all around it: the gates whose last answer is a refusal.
         self.refusals: dict[str, dict[str, Node]] = {}
@@ -54,7 +62,7 @@ class Run:
         self.schedule = Schedule()
         self.share: set[Node] | None = None
         self.budget_shares: dict[Node, int] = {}
-        self.is_rehearsal = False
+        self.is_dry_run = False
         self.checkout_is_base = False  # the driver has seen that it has no uncommitted edits
         self.doubts: dict[Node, str] = {}  # an `if` that may be false
         self.guesses: dict[Node, str] = {}  # a `while` or `break` that may be true
@@ -75,14 +83,14 @@ class Run:
     def branch(self, holder: Node) -> str:
         return branch_name(self.id, holder.path, holder.number)
 
-    def add(self, parent: Node, name: str | int, **facts: Unpack[Facts]) -> Node:
+    def add(self, parent: Node, name: str | int, **facts: Unpack[NodeChanges]) -> Node:
         """Begin the next pass of a step or an item, in place of any earlier one."""
         node = self._create(parent, name)
         self._journal[node] = (node.key, (parent.key, name), facts)
         self._write(node, facts)
         return node
 
-    def update(self, node: Node, **facts: Unpack[Facts]) -> None:
+    def update(self, node: Node, **facts: Unpack[NodeChanges]) -> None:
         if not facts:
             return
         status = facts.get("status", node.status)
@@ -95,44 +103,44 @@ class Run:
 
     def adopt(self, patch: Patch) -> None:
         """Take over what another copy of this run decided, as part of the current operation."""
-        key, birth, facts = patch
-        self._record(self._locate(key, birth), birth, facts)
+        key, creation, facts = patch
+        self._record(self._locate(key, creation), creation, facts)
 
-    def seal(self, operation: str) -> Entry | None:
+    def seal(self, operation: str) -> HistoryEvent | None:
         """End the current operation, giving its line of history if it changed anything."""
         if not self._journal:
             return None
         patches = list(self._journal.values())
         self._journal = {}
-        entry = Entry(
+        entry = HistoryEvent(
             n=self.revision, op=operation, at=self.now, elapsed=self.elapsed, nodes=patches
         )
         self.revision += 1
         return entry
 
-    def replay(self, entry: Entry) -> None:
+    def replay(self, entry: HistoryEvent) -> None:
         """Apply a stored line. It decides nothing, so any release reads a history alike."""
         if entry["n"] != self.revision:
             raise ValueError(f"line {self.revision} of its history is numbered {entry['n']}")
-        for key, birth, facts in entry["nodes"]:
-            self._write(self._locate(key, birth), facts)
+        for key, creation, facts in entry["nodes"]:
+            self._write(self._locate(key, creation), facts)
         self.revision += 1
         self.now, self.elapsed = entry["at"], entry["elapsed"]
         self.schedule.stale = True
 
-    def _locate(self, key: Key, birth: Birth | None) -> Node:
-        if birth is None:
+    def _locate(self, key: NodeKey, creation: NodeCreation | None) -> Node:
+        if creation is None:
             return self.nodes[key]
-        node = self._create(self.nodes[birth[0]], birth[1])
+        node = self._create(self.nodes[creation[0]], creation[1])
         if node.key != key:
             raise ValueError(f"its history names {key} where {node.key} belongs")
         return node
 
-    def _record(self, node: Node, birth: Birth | None, facts: Facts) -> None:
+    def _record(self, node: Node, creation: NodeCreation | None, facts: NodeChanges) -> None:
         if node in self._journal:
             self._journal[node][2].update(facts)
         else:
-            self._journal[node] = (node.key, birth, facts)
+            self._journal[node] = (node.key, creation, facts)
         self._write(node, facts)
 
     def _create(self, parent: Node, name: str | int) -> Node:
@@ -170,7 +178,7 @@ class Run:
             node.workflow = step.workflow
         node.copy = node if node.mode == "new" and not node.is_fan_out else parent.copy
 
-    def _write(self, node: Node, facts: Facts) -> None:
+    def _write(self, node: Node, facts: NodeChanges) -> None:
         if node.answer and facts.get("answer", node.answer) != node.answer:
             raise ValueError(f"the answer at {node.title} was changed")
         if "status" in facts:
@@ -220,7 +228,7 @@ class Run:
             if "rebuild" in attempt:  # it may be left out now
                 self.attempts.pop(attempt["id"], None)
                 node.rebuilding = None
-            self.tidying.pop(attempt["id"], None)
+            self.draining.pop(attempt["id"], None)
         for attempt in attempts:
             more += attempt.get("tokens", 0)
             self.attempts[attempt["id"]] = node
@@ -229,7 +237,7 @@ class Run:
                 if "rebuild" in attempt:
                     node.rebuilding = self.nodes[attempt["rebuild"]]
             elif attempt["state"] == "cancelled" and is_built_in(attempt["driver"]):
-                self.tidying[attempt["id"]] = node
+                self.draining[attempt["id"]] = node
         if more:
             for holder in node.lineage():
                 holder.spent += more

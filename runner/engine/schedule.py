@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
-from runner.engine.facts import Held
+from runner.engine.events import Held
 from runner.engine.node import Node
 
 _Heap = list[tuple[tuple[int, ...], int, Node]]
@@ -23,7 +23,7 @@ class ReadyQueue:
     def __init__(self) -> None:
         self.members: set[Node] = set()
         self.held: dict[Node, Held] = {}
-        self.offer: object = None  # for which `held` was worked out
+        self.profile: object = None  # for which `held` was worked out
         self._main: _Heap = []
         self._by_copy: dict[Node, _Heap] = {}
         self._ties = count()
@@ -62,7 +62,7 @@ class ReadyQueue:
             heappush(self._by_copy.setdefault(copy, []), entry)
 
 
-class Slots:
+class FanOutQueue:
     """A fan-out's items: who waits for whom, who waits for room, and who has it."""
 
     def __init__(self, followers: dict[int, list[int]]) -> None:
@@ -77,7 +77,7 @@ class Schedule:
         self.agenda: deque[Node] = deque()
         self.cursors: dict[Node, int] = {}  # how many of a step's waits have settled
         self.ready = ReadyQueue()
-        self.slots: dict[Node, Slots] = {}
+        self.slots: dict[Node, FanOutQueue] = {}
         self.paused: set[Node] = set()  # open items that wait for room in their fan-out
         self.reached: dict[Node, list[Node]] = {}  # a workflow -> its steps that end or break it
         self.opened: set[Node] = set()  # during this settling
@@ -87,7 +87,7 @@ class Schedule:
 
         # Worked out once, since every item of a fan-out may ask for the same.
         self.results: dict[Node, dict[str, Any]] = {}  # a fan-out's `results` and `branches`
-        self.guarded_keys: frozenset[str] | None = None
+        self.guarded_secrets: frozenset[str] | None = None
         self.builders: dict[int, dict[str, frozenset[str]]] = {}  # by the id() of a workflow
         self.contents: dict[tuple[int, object], bool] = {}  # the same, and a test of its steps
         self.dependents: dict[tuple[int, str], set[str]] = {}  # the same, and a step's id

@@ -4,12 +4,12 @@ from collections.abc import Container, Iterable
 from heapq import heappop, heappush
 
 from runner.engine import limits
-from runner.engine.facts import Entry, Key, LostJob
+from runner.engine.advance import expire_and_settle, reschedule, settle
+from runner.engine.events import HistoryEvent, LostJob, NodeKey
 from runner.engine.integrity import check_nodes
 from runner.engine.node import Node
 from runner.engine.once import note_lost_job
 from runner.engine.run import Run
-from runner.engine.settle import expire_and_settle, reschedule, settle
 from runner.errors import BatonError, Code
 
 
@@ -24,7 +24,7 @@ def scattered_item(node: Node) -> Node | None:
 
 def scatter(run: Run) -> int:
     """Record the open items in order, those joined by `after` as one group. Counts the groups."""
-    groups: list[list[Key]] = []
+    groups: list[list[NodeKey]] = []
     for node in run.root.descendants():
         if node.is_fan_out and not node.settled:
             items = [item for item in node.children.values() if not item.settled]
@@ -63,7 +63,7 @@ def give_up(run: Run, scope: Node) -> None:
     reschedule(run)
 
 
-def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> set[Node]:
+def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[HistoryEvent]) -> set[Node]:
     """Adopt what a shard decided about its own items, and give those.
 
     An item that was cancelled meanwhile stays so. Call `close_scatter` after the last shard.
@@ -72,11 +72,11 @@ def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[Entry]) -> 
     for entry in entries:
         run.elapsed = max(run.elapsed, entry["elapsed"])
         for patch in entry["nodes"]:
-            key, birth, _ = patch
-            place = run.nodes.get(birth[0] if birth else key)
+            key, creation, _ = patch
+            place = run.nodes.get(creation[0] if creation else key)
             if place and not share.isdisjoint(place.lineage()):
                 run.adopt(patch)
-            elif place and birth and place.children.get(birth[1]) in share:  # a retried item
+            elif place and creation and place.children.get(creation[1]) in share:  # a retried item
                 run.adopt(patch)
                 share.add(run.nodes[key])
     return share
@@ -113,7 +113,7 @@ def _share(run: Run, shard: int, shards: int) -> set[Node]:
     return share
 
 
-def _joined(items: list[Node]) -> list[list[Key]]:
+def _joined(items: list[Node]) -> list[list[NodeKey]]:
     leader = {item.order[-1]: item.order[-1] for item in items}
 
     def find(index: int) -> int:
@@ -126,7 +126,7 @@ def _joined(items: list[Node]) -> list[list[Key]]:
         for earlier in item.after:
             if earlier in leader:
                 leader[find(item.order[-1])] = find(earlier)
-    groups: dict[int, list[Key]] = {}
+    groups: dict[int, list[NodeKey]] = {}
     for item in items:
         groups.setdefault(find(item.order[-1]), []).append(item.key)
     return list(groups.values())

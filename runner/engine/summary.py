@@ -6,11 +6,11 @@ from typing_extensions import TypedDict
 
 from runner.engine.controls import Question, questions
 from runner.engine.delivery import delivery_summary
-from runner.engine.facts import Answer, Held, Skip
+from runner.engine.events import GateAnswer, Held, Skip
 from runner.engine.messages import Base, Delivered, Failure, Identity, Session, Usage
 from runner.engine.node import Node
-from runner.engine.reads import changes_of
 from runner.engine.run import Run
+from runner.engine.scope import changes_of
 from runner.engine.states import Status
 
 StepSummary = TypedDict(
@@ -32,7 +32,7 @@ StepSummary = TypedDict(
         "denied": list[str],
         "ignored_files": list[str],
         "session": Session | None,
-        "answer": Answer | None,
+        "answer": GateAnswer | None,
         "changes": dict[str, Any] | None,
         "delivery": Delivered | None,
         "assets": str | None,

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from runner.language import config
 from runner.language.definition import BUILT_IN_TOOLS
-from runner.language.diagnostics import Diagnostic, Problem, Spot, is_like
-from runner.language.draft import Draft
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_like
+from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
-from runner.language.misplaced import misplaced_agent
+from runner.language.misplaced_files import misplaced_agent
 from runner.language.template_checks import check_instructions, names_in
 
 
@@ -29,7 +29,7 @@ class Agents:
         names = [*project.tools, *self._mapped, *project.custom_tools, *BUILT_IN_TOOLS, "default"]
         return None if any("protected" not in each.field for each in found) else names
 
-    def check(self, draft: Draft, found: list[Diagnostic]) -> None:
+    def check(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
         folder = self._folder
         steps = [each for each, _ in draft.all_steps() if each.step.agent and each.step.prompt]
         if not (steps and draft.body) or folder.run_format == 1:
@@ -43,12 +43,15 @@ class Agents:
             if isinstance(entry, str) and use not in seen:
                 seen.add(use)
                 check_instructions(
-                    config.instructions_in(entry), Spot(found, folder.shown(path)), each, names
+                    config.instructions_in(entry),
+                    SourceLocation(found, folder.shown(path)),
+                    each,
+                    names,
                 )
             elif entry is None and "{{" not in name:
-                self._check_name(name, each.spot._replace(found=found).at("agent"))
+                self._check_name(name, each.location._replace(found=found).at("agent"))
 
-    def _check_name(self, name: str, spot: Spot) -> None:
+    def _check_name(self, name: str, location: SourceLocation) -> None:
         folder = self._folder
         right = folder.shown(config.agent_path(name))
         files = config.agent_names(folder)
@@ -65,27 +68,27 @@ class Agents:
             if "/" in name or name.endswith(".md"):
                 advice = f"give the bare name of a file right in {folder.shown('agents')}"
             known = [*files, *self._with_tools]
-            message = f'there is no agent or tool "{name}"{spot.suggest(name, known, advice)}'
-        spot.error(Problem.MISSING_AGENT, message)
+            message = f'there is no agent or tool "{name}"{location.suggest(name, known, advice)}'
+        location.error(DiagnosticCode.MISSING_AGENT, message)
 
 
 def check_tool_entries(folder: Folder, found: list[Diagnostic]) -> None:
     """A slip in an entry of `tools` would leave its agent to another tool, or to none."""
-    given, top = config.read_shape(folder, config.CONFIG, "Project", [])
+    given, top = config.read_shape(folder, config.CONFIG, "ProjectFile", [])
     if top is None:
         return
-    entries, spot = given.get("tools", {}), top._replace(found=found).at("tools")
+    entries, location = given.get("tools", {}), top._replace(found=found).at("tools")
     agents = ["default", *config.agent_names(folder)]
     tools = [*BUILT_IN_TOOLS, *given.get("custom_tools", ())]
     for agent, tool in entries.items():
         meant = _slip_for(agent, agents)
         if meant and meant not in entries and not _is_used(agent, folder):
             message = f'no step or file has this agent; did you mean "{meant}"?'
-            spot.at(agent).error(Problem.MISSING_AGENT, message, since=2)
+            location.at(agent).error(DiagnosticCode.MISSING_AGENT, message, since=2)
         # Any other name may be the tool of an outside driver.
         if meant := _slip_for(tool, tools):
             message = f'there is no tool "{tool}"; did you mean "{meant}"?'
-            spot.at(agent).error(Problem.INVALID_VALUE, message, since=2)
+            location.at(agent).error(DiagnosticCode.INVALID_VALUE, message, since=2)
 
 
 def _slip_for(name: str, known: Collection[str]) -> str | None:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from runner.language import shapes
-from runner.language.definition import Loop, Setup, Workflow
-from runner.language.diagnostics import Diagnostic, Problem, Spot
-from runner.language.draft import Body, Draft, StepDraft, Use
+from runner.language.definition import Loop, SetupCommand, Workflow
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
+from runner.language.draft import Body, StepDraft, Use, WorkflowDraft
 from runner.language.folder import Folder
 from runner.language.graph import build_graph, trace_needs
-from runner.language.near_misses import unescaped
 from runner.language.step_compiler import StepCompiler, requires_of, use_of
+from runner.language.template_typos import unescaped
 from runner.language.types import read_type
 from runner.language.validation import validated
 from runner.language.yaml_reader import read_yaml
@@ -17,26 +17,26 @@ from runner.language.yaml_reader import read_yaml
 MAX_STEPS = 10_000
 
 
-def compile_file(folder: Folder, name: str, path: str) -> Draft:
+def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
     """A key with a mistake is left out of the result, so that the rest can still be checked."""
     found: list[Diagnostic] = []
     text = folder.text(path, found)
     top = None if text is None else read_yaml(text, folder.shown(path), found)
     if text is None or top is None:
-        return Draft(None, {}, found)
+        return WorkflowDraft(None, {}, found)
     top = top._replace(run_format=folder.run_format)
     if not isinstance(top.value, dict):
         start = "is empty" if top.value is None else "is not a map"
         message = f"{start}; a workflow has schemaVersion, name, description and steps"
-        top.error(Problem.INVALID_VALUE, message)
+        top.error(DiagnosticCode.INVALID_VALUE, message)
     elif _count_steps(top.value) > MAX_STEPS:
         message = f"is past the limit of {MAX_STEPS:,} steps a file; use for_each or sub-workflows"
-        top.at("steps").error(Problem.LIMIT, message)
+        top.at("steps").error(DiagnosticCode.LIMIT, message)
     else:
         compiler = _Compiler(folder, {path: text})
         body = compiler.body(validated(shapes.File, top), top, name, in_fan_out=False)
-        return Draft(body, compiler.files, found)
-    return Draft(None, {}, found)
+        return WorkflowDraft(body, compiler.files, found)
+    return WorkflowDraft(None, {}, found)
 
 
 def _count_steps(workflow: Any) -> int:
@@ -52,30 +52,32 @@ class _Compiler:
         self.files = files
         self._folder = folder
 
-    def body(self, given: dict[str, Any], spot: Spot, name: str | None, in_fan_out: bool) -> Body:
-        steps = self._steps(spot.at("steps"), in_fan_out) if "steps" in given else {}
+    def body(
+        self, given: dict[str, Any], location: SourceLocation, name: str | None, in_fan_out: bool
+    ) -> Body:
+        steps = self._steps(location.at("steps"), in_fan_out) if "steps" in given else {}
         ancestry = trace_needs(steps)
-        graph = build_graph(steps, ancestry, loops="loop" in spot.value)
+        graph = build_graph(steps, ancestry, loops="loop" in location.value)
         outputs = {
             key: use
             for key, source in given.get("outputs", {}).items()
-            if (use := use_of(source, spot.at("outputs").at(key), "after"))
+            if (use := use_of(source, location.at("outputs").at(key), "after"))
         }
         loop, setup, defaults = given.get("loop", {}), given.get("setup"), given.get("defaults", {})
-        condition = use_of(loop.get("while"), spot.at("loop").at("while"), "while")
+        condition = use_of(loop.get("while"), location.at("loop").at("while"), "while")
         expression = condition.expression if condition else None
         workflow = Workflow(
             name=name,
-            description=unescaped(given.get("description", ""), spot.run_format),
+            description=unescaped(given.get("description", ""), location.run_format),
             steps={key: draft.step for key, draft in steps.items()},
             graph=graph,
-            inputs=read_type(given.get("inputs", {}), spot.at("inputs")).fields,
+            inputs=read_type(given.get("inputs", {}), location.at("inputs")).fields,
             outputs={key: use.expression for key, use in outputs.items()},
             ends=given.get("ends", {}),
             loop=Loop(loop["max_iterations"], expression, None, tuple(steps)) if loop else None,
             timeout=given.get("timeout"),
             budget=given.get("budget", {}).get("tokens"),
-            setup=_setup(setup, spot.run_format) if setup else None,
+            setup=_setup(setup, location.run_format) if setup else None,
             requires=requires_of(defaults.get("requires", {})),
             model=defaults.get("model"),
             paths_read=_paths_read(steps, [*outputs.values(), *filter(None, [condition])]),
@@ -84,45 +86,49 @@ class _Compiler:
             *(draft.reads for draft in steps.values()),
             *(use.expression.steps_read for use in (*outputs.values(), condition) if use),
         )
-        return Body(workflow, spot, steps, ancestry, outputs, condition, reads.difference(steps))
+        return Body(
+            workflow, location, steps, ancestry, outputs, condition, reads.difference(steps)
+        )
 
-    def _steps(self, listing: Spot, in_fan_out: bool) -> dict[str, StepDraft]:
+    def _steps(self, listing: SourceLocation, in_fan_out: bool) -> dict[str, StepDraft]:
         steps: dict[str, StepDraft] = {}
         for position in range(len(listing.value)):
-            spot = listing.at(position)
-            given = validated(shapes.Step, spot)
-            if not isinstance(spot.value, dict):
+            location = listing.at(position)
+            given = validated(shapes.Step, location)
+            if not isinstance(location.value, dict):
                 continue
             if twin := steps.get(given.get("id", "")):
-                message = f'"{twin.step.id}" is also the id at line {twin.spot.line}; rename one'
-                spot.at("id").error(Problem.DUPLICATE_ID, message)
+                message = (
+                    f'"{twin.step.id}" is also the id at line {twin.location.line}; rename one'
+                )
+                location.at("id").error(DiagnosticCode.DUPLICATE_ID, message)
             if twin or "id" not in given:
-                given["id"] = spot.field  # no real id looks like this, and the checks can go on
-            inside = in_fan_out or "for_each" in spot.value
-            steps[given["id"]] = self._step(given, spot, position, inside)
+                given["id"] = location.field  # no real id looks like this, and the checks can go on
+            inside = in_fan_out or "for_each" in location.value
+            steps[given["id"]] = self._step(given, location, position, inside)
         return steps
 
     def _step(
-        self, given: dict[str, Any], spot: Spot, position: int, in_fan_out: bool
+        self, given: dict[str, Any], location: SourceLocation, position: int, in_fan_out: bool
     ) -> StepDraft:
         child, inline = given.get("workflow"), None
         if isinstance(child, dict):
-            at = spot.at("workflow")
+            at = location.at("workflow")
             inline = self.body(validated(shapes.Inline, at), at, None, in_fan_out)
             child = inline.workflow
         elif child and isinstance(child, str):
             child = str(child)
         elif child is not None:
             message = "must be the name of a workflow file, or a map with `steps`"
-            spot.at("workflow").error(Problem.INVALID_VALUE, message)
+            location.at("workflow").error(DiagnosticCode.INVALID_VALUE, message)
             child = None
-        compiler = StepCompiler(given, spot, in_fan_out)
+        compiler = StepCompiler(given, location, in_fan_out)
         step = compiler.step(position, compiler.prompt(self._folder, self.files), child)
         reads = frozenset(filter(None, [step.session_from])).union(
             inline.outer_reads if inline else (),
             *(use.expression.steps_read for use in compiler.uses),
         )
-        return StepDraft(step, spot, compiler.uses, inline, reads, compiler.texts, in_fan_out)
+        return StepDraft(step, location, compiler.uses, inline, reads, compiler.texts, in_fan_out)
 
 
 def _paths_read(
@@ -138,8 +144,8 @@ def _paths_read(
     return found
 
 
-def _setup(given: dict[str, Any], run_format: int) -> Setup:
+def _setup(given: dict[str, Any], run_format: int) -> SetupCommand:
     keys = given.get("requires", {}).get("env", ())
-    return Setup(
+    return SetupCommand(
         unescaped(given["command"], run_format), tuple(keys), tuple(given.get("watch", ()))
     )

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from runner.errors import Code
 from runner.language.definition import Agent, CustomTool, ProjectConfig, Secret
-from runner.language.diagnostics import Diagnostic, Problem, Spot, refuse
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, refuse
 from runner.language.folder import Folder, read_file
-from runner.language.misplaced import has_key, is_named_like, misplaced_files
-from runner.language.near_misses import unescaped
+from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
 from runner.language.template_checks import check_setting
+from runner.language.template_typos import unescaped
 from runner.language.validation import MACHINE_KEYS, check_globs, validated
 from runner.language.yaml_reader import read_yaml
 
@@ -40,7 +40,7 @@ def read_machine_config(path: Path, likely_folders: Iterable[Path] = ()) -> Mach
         return MachineConfig()
     folder = Folder(str(path.parent), {path.name: entry})
     given = _strictly(
-        lambda folder, found: read_shape(folder, path.name, "Machine", found)[0], folder
+        lambda folder, found: read_shape(folder, path.name, "MachineFile", found)[0], folder
     )
     allow = given.pop("allow", {})
     keys = tuple(allow["env"]) if "env" in allow else None
@@ -58,7 +58,7 @@ def _refuse_misplaced(right: Path, others: Iterable[Path]) -> None:
         for path in (folder / name for name in names if not name.startswith(".")):
             if path != right and _looks_meant(path, is_in_home=folder == right.parent):
                 message = f"is not read; this machine's settings go in {right}"
-                Spot(found, str(path)).error(Problem.MISPLACED_FILE, message)
+                SourceLocation(found, str(path)).error(DiagnosticCode.MISPLACED_FILE, message)
     refuse(Code.INVALID_CONFIG, found)
 
 
@@ -89,7 +89,7 @@ def read_variables(folder: Folder) -> dict[str, str]:
 
 
 def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConfig:
-    given, top = read_shape(folder, CONFIG, "Project", found)
+    given, top = read_shape(folder, CONFIG, "ProjectFile", found)
     custom_tools = {
         name: CustomTool(
             unescaped(tool["command"], folder.run_format),
@@ -105,13 +105,15 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
         for key in (*globs, "tools"):
             check_setting(top.at(key))
         for name in custom_tools:
-            spot = top.at("custom_tools").at(name).at("command")
-            check_setting(spot, _TOOL_PLACEHOLDERS, "read the BATON_ variables that a tool gets")
+            location = top.at("custom_tools").at(name).at("command")
+            check_setting(
+                location, _TOOL_PLACEHOLDERS, "read the BATON_ variables that a tool gets"
+            )
     return ProjectConfig(given.get("tools", {}), custom_tools, **globs)
 
 
 def check_secrets(folder: Folder, found: list[Diagnostic]) -> dict[str, Secret]:
-    entries = _by_key(*read_shape(folder, SECRETS, "Secrets", found), "secrets")
+    entries = _by_key(*read_shape(folder, SECRETS, "SecretsFile", found), "secrets")
     return {key: Secret(each.get("description"), each.get("url")) for key, each in entries.items()}
 
 
@@ -122,8 +124,10 @@ def check_variables(folder: Folder, found: list[Diagnostic]) -> None:
             check_setting(top.at("variables").at(index).at("value"))
 
 
-def _variables(folder: Folder, found: list[Diagnostic]) -> tuple[dict[str, str], Spot | None]:
-    given, top = read_shape(folder, VARIABLES, "Variables", found)
+def _variables(
+    folder: Folder, found: list[Diagnostic]
+) -> tuple[dict[str, str], SourceLocation | None]:
+    given, top = read_shape(folder, VARIABLES, "VariablesFile", found)
     entries = _by_key(given, top, "variables").items()
     return {key: unescaped(each["value"], folder.run_format) for key, each in entries}, top
 
@@ -148,13 +152,15 @@ def check_agent(folder: Folder, path: str, found: list[Diagnostic]) -> Agent | N
     head, *body = re.split(r"(?m)^---[ \t]*$", text[opening.end() :], maxsplit=1)
     if not body:
         message = "the front matter is never closed; add a line of --- after it"
-        Spot(found, folder.shown(path)).error(Problem.YAML_SYNTAX, message)
+        SourceLocation(found, folder.shown(path)).error(DiagnosticCode.YAML_SYNTAX, message)
         return None
     top = read_yaml(head, folder.shown(path), found, first_line=opening[0].count("\n") + 1)
     model = _validated("FrontMatter", top).get("model")
     if top and model and "{{" in model:
-        spot = top._replace(run_format=folder.run_format).at("model")
-        spot.error(Problem.INVALID_TEMPLATE, "takes no template; name the model", since=2)
+        location = top._replace(run_format=folder.run_format).at("model")
+        location.error(
+            DiagnosticCode.INVALID_TEMPLATE, "takes no template; name the model", since=2
+        )
     return Agent(unescaped(body[0].strip(), folder.run_format), model)
 
 
@@ -173,14 +179,14 @@ def _strictly(check: Callable[[Folder, list[Diagnostic]], T], folder: Folder) ->
 
 def read_shape(
     folder: Folder, path: str, shape: str, found: list[Diagnostic]
-) -> tuple[dict[str, Any], Spot | None]:
+) -> tuple[dict[str, Any], SourceLocation | None]:
     text = folder.text(path, found)
     top = read_yaml(text, folder.shown(path), found) if text else None
     top = top._replace(run_format=folder.run_format) if top else None
     return _validated(shape, top), top
 
 
-def _validated(shape: str, top: Spot | None) -> dict[str, Any]:
+def _validated(shape: str, top: SourceLocation | None) -> dict[str, Any]:
     if top is None or top.value is None:
         return {}
     from runner.language import config_shapes  # most runs have none of these files
@@ -188,10 +194,12 @@ def _validated(shape: str, top: Spot | None) -> dict[str, Any]:
     return validated(getattr(config_shapes, shape), top)
 
 
-def _by_key(given: dict[str, Any], top: Spot | None, name: str) -> dict[str, dict[str, Any]]:
+def _by_key(
+    given: dict[str, Any], top: SourceLocation | None, name: str
+) -> dict[str, dict[str, Any]]:
     entries: dict[str, dict[str, Any]] = {}
     for index, entry in enumerate(given.get(name, ())):
         if top and entries.setdefault(entry["key"], entry) is not entry:
             message = f'"{entry["key"]}" is listed twice; remove one of the two'
-            top.at(name).at(index).at("key").error(Problem.DUPLICATE_KEY, message)
+            top.at(name).at(index).at("key").error(DiagnosticCode.DUPLICATE_KEY, message)
     return entries

@@ -18,7 +18,7 @@ class Allow(TypedDict, total=False):
 
 
 @with_config(CLOSED)
-class Machine(TypedDict, total=False):
+class MachineFile(TypedDict, total=False):
     max_parallel: Count
     auto_approve: Flag
     best_effort: Flag
@@ -28,42 +28,42 @@ class Machine(TypedDict, total=False):
 
 
 @with_config(CLOSED)
-class CustomTool(TypedDict):
+class CustomToolEntry(TypedDict):
     command: Text
     env: NotRequired[list[EnvName]]
     tokens: NotRequired[Flag]
 
 
 @with_config(_OPTIONAL)
-class Project(TypedDict, total=False):
+class ProjectFile(TypedDict, total=False):
     tools: dict[Name, Name]
-    custom_tools: dict[Name, CustomTool]
+    custom_tools: dict[Name, CustomToolEntry]
     protected: list[Glob]
     unprotected: list[Glob]
 
 
 @with_config(CLOSED)
-class Secret(TypedDict):
+class SecretEntry(TypedDict):
     key: EnvName
     description: NotRequired[AnyText]
     url: NotRequired[AnyText]
 
 
 @with_config(_OPTIONAL)
-class Secrets(TypedDict, total=False):
-    secrets: list[Secret]
+class SecretsFile(TypedDict, total=False):
+    secrets: list[SecretEntry]
 
 
 @with_config(CLOSED)
-class Variable(TypedDict):
+class VariableEntry(TypedDict):
     key: EnvName
     value: AnyText
     description: NotRequired[AnyText]
 
 
 @with_config(_OPTIONAL)
-class Variables(TypedDict, total=False):
-    variables: list[Variable]
+class VariablesFile(TypedDict, total=False):
+    variables: list[VariableEntry]
 
 
 @with_config(_OPTIONAL)

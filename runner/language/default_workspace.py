@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from runner.language.definition import Mode
-from runner.language.diagnostics import Diagnostic, Problem
+from runner.language.diagnostics import Diagnostic, DiagnosticCode
 from runner.language.draft import Body, StepDraft
 
 
@@ -47,7 +47,9 @@ class WorkTrace:
     def check(self, found: list[Diagnostic]) -> None:
         for draft, path, work, reason in self._workflow(self._body, _Inherited()).findings:
             message = f'"{path}" {reason.format(work.writer)}'
-            draft.spot._replace(found=found).error(Problem.MISSING_WORKSPACE, message, since=2)
+            draft.location._replace(found=found).error(
+                DiagnosticCode.MISSING_WORKSPACE, message, since=2
+            )
 
     def _workflow(self, body: Body, given: _Inherited) -> _Outcome:
         if (id(body), given) not in self._known:

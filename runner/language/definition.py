@@ -17,14 +17,14 @@ Isolation = Literal["none", "worktree", "sandbox"]
 BUILT_IN_TOOLS = ("claude", "codex", "opencode")
 
 
-class Requires(NamedTuple):
+class Requirements(NamedTuple):
     env: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     network: bool | tuple[str, ...] | None = None
     isolation: Isolation | None = None
 
 
-class Setup(NamedTuple):
+class SetupCommand(NamedTuple):
     command: str
     env: tuple[str, ...]
     watch: tuple[str, ...]
@@ -38,7 +38,7 @@ class Gate(NamedTuple):
     required: bool
 
 
-class FanOut(NamedTuple):
+class ForEach(NamedTuple):
     items: Expression
     max_parallel: int | None
 
@@ -72,7 +72,7 @@ class Step(NamedTuple):
     env: Mapping[str, Template]
     arguments: Mapping[str, ValueTemplate]  # `with`
     output: Type | None
-    for_each: FanOut | None
+    for_each: ForEach | None
     loop: Loop | None
     gate: Gate | None
     allow_failure: bool
@@ -87,7 +87,7 @@ class Step(NamedTuple):
     session_from: str | None
     max_turns: int | None
     interactive: bool
-    requires: Requires
+    requires: Requirements
     timeout: float | None  # seconds
     budget: int | None  # tokens
     has_scorers: bool
@@ -121,8 +121,8 @@ class Workflow(NamedTuple):
     loop: Loop | None
     timeout: float | None
     budget: int | None
-    setup: Setup | None
-    requires: Requires  # `defaults.requires`
+    setup: SetupCommand | None
+    requires: Requirements  # `defaults.requires`
     model: str | None  # `defaults.model`
     # What is read inside it of each step, its own or an outer one: ("log",), ("outputs", "n")
     paths_read: Mapping[str, set[tuple[str | int, ...]]]

@@ -14,7 +14,7 @@ from runner.errors import BatonError, Code
 RUN_FORMAT = 2
 
 
-class Problem(StrEnum):
+class DiagnosticCode(StrEnum):
     """The code of a diagnostic."""
 
     UNREADABLE = auto()
@@ -71,7 +71,7 @@ class Diagnostic(NamedTuple):
         return ": ".join(part for part in parts if part)
 
 
-class Spot(NamedTuple):
+class SourceLocation(NamedTuple):
     """A value in a file, and the list that takes what is said about it."""
 
     found: list[Diagnostic]
@@ -81,22 +81,26 @@ class Spot(NamedTuple):
     field: str = ""
     run_format: int = RUN_FORMAT
 
-    def at(self, key: str | int) -> Spot:
+    def at(self, key: str | int) -> SourceLocation:
         """The spot of a key or element. One that is not there has this spot's line."""
         line = getattr(self.value, "lines", {}).get(key)
         field = f"{self.field}[{key}]" if isinstance(key, int) else join(self.field, key)
         value = None if line is None else self.value[key]
-        return Spot(self.found, self.file, value, line or self.line, field, self.run_format)
+        return SourceLocation(
+            self.found, self.file, value, line or self.line, field, self.run_format
+        )
 
-    def error(self, code: Problem, message: str, *, since: int = 1) -> None:
+    def error(self, code: DiagnosticCode, message: str, *, since: int = 1) -> None:
         """`since` is the first run format with this check. The files of older runs are spared."""
         if self.run_format >= since:
             self._say("error", code, message)
 
-    def warn(self, code: Problem, message: str) -> None:
+    def warn(self, code: DiagnosticCode, message: str) -> None:
         self._say("warning", code, message)
 
-    def _say(self, severity: Literal["error", "warning"], code: Problem, message: str) -> None:
+    def _say(
+        self, severity: Literal["error", "warning"], code: DiagnosticCode, message: str
+    ) -> None:
         field, message = _one_line(self.field), _one_line(message)
         self.found.append(Diagnostic(self.file, self.line, field, severity, code.value, message))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from runner.language.definition import Step, Workflow
-from runner.language.diagnostics import Diagnostic, Spot
+from runner.language.diagnostics import Diagnostic, SourceLocation
 from runner.language.expressions import Expression
 from runner.language.templates import Template
 
@@ -17,7 +17,7 @@ class Use(NamedTuple):
     """An expression, and the kind of field that holds it. "after" is a `break` or an output."""
 
     expression: Expression
-    spot: Spot
+    location: SourceLocation
     role: Role
 
 
@@ -25,17 +25,17 @@ class Text(NamedTuple):
     """A template, and the field that holds it or names its file."""
 
     template: Template
-    spot: Spot
+    location: SourceLocation
     role: Role
     file: str = ""
 
-    def at(self, line: int) -> Spot:
-        return self.spot._replace(file=self.file, line=line + 1) if self.file else self.spot
+    def at(self, line: int) -> SourceLocation:
+        return self.location._replace(file=self.file, line=line + 1) if self.file else self.location
 
 
 class StepDraft(NamedTuple):
     step: Step
-    spot: Spot
+    location: SourceLocation
     uses: list[Use]
     inline: Body | None
     reads: frozenset[str]  # with those of its inline child that reach outside it
@@ -57,7 +57,7 @@ class Body(NamedTuple):
     """The steps of a file or of an inline workflow."""
 
     workflow: Workflow
-    spot: Spot
+    location: SourceLocation
     steps: dict[str, StepDraft]
     ancestry: Ancestry
     outputs: dict[str, Use]
@@ -72,7 +72,7 @@ class Body(NamedTuple):
                 yield from draft.inline.all_steps(depth + 1)
 
 
-class Draft(NamedTuple):
+class WorkflowDraft(NamedTuple):
     body: Body | None  # None if the file cannot be read at all
     files: dict[str, str]  # the workflow's file and its prompt files
     found: list[Diagnostic]

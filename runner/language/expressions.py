@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from typing import Protocol
 
-from runner.language.syntax import ELEMENT, Node, parse
+from runner.language.syntax import ELEMENT, ExpressionNode, parse
 from runner.language.values import UNKNOWN, Json, is_number, number_kept_as_text, truthy
 
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -37,7 +37,7 @@ class Expression:
         return evaluate(self.tree, scope)
 
 
-def evaluate(node: Node, scope: Scope, element: Json = None) -> Json:
+def evaluate(node: ExpressionNode, scope: Scope, element: Json = None) -> Json:
     op = node.op
     if op == "literal":
         return node.value
@@ -118,7 +118,7 @@ def equal(left: Json, right: Json) -> Json:
     return result
 
 
-def _of_list(call: Node, items: list[Json], scope: Scope) -> Json:
+def _of_list(call: ExpressionNode, items: list[Json], scope: Scope) -> Json:
     if call.op == "length":
         return len(items)
     tests = (evaluate(call.operands[1], scope, item) for item in items)

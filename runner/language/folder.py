@@ -5,7 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from runner.language.diagnostics import RUN_FORMAT, Diagnostic, Problem, Spot, is_like
+from runner.language.diagnostics import (
+    RUN_FORMAT,
+    Diagnostic,
+    DiagnosticCode,
+    SourceLocation,
+    is_like,
+)
 
 MAX_FILE_BYTES = 2 * 2**20
 _FOLDERS = ("workflows", "prompts", "agents", "env")
@@ -18,12 +24,14 @@ _MAX_DEPTH = 8
 class Fault(NamedTuple):
     """Why a file has no text."""
 
-    code: Problem
+    code: DiagnosticCode
     message: str
     line: int = 1
 
 
-SYMLINK = Fault(Problem.SYMLINK, "is a symlink, which Baton does not follow; put the real one here")
+SYMLINK = Fault(
+    DiagnosticCode.SYMLINK, "is a symlink, which Baton does not follow; put the real one here"
+)
 
 
 class Folder(NamedTuple):
@@ -47,7 +55,7 @@ class Folder(NamedTuple):
         """The text of a file that may be absent. A fault is added to `found`."""
         at, entry = self.find(path)
         if isinstance(entry, Fault):
-            Spot(found, self.shown(at), line=entry.line).error(entry.code, entry.message)
+            SourceLocation(found, self.shown(at), line=entry.line).error(entry.code, entry.message)
             return None
         return entry
 
@@ -76,7 +84,7 @@ def read_file(path: Path) -> str | Fault | None:
     try:
         if not path.is_file():
             message = "is not a regular file; put one here"
-            return Fault(Problem.UNREADABLE, message) if os.path.lexists(path) else None
+            return Fault(DiagnosticCode.UNREADABLE, message) if os.path.lexists(path) else None
         with path.open("rb") as file:
             return _decoded(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
@@ -148,19 +156,21 @@ def _is_in_sight(path: PurePosixPath) -> bool:
 
 
 def _unreadable(error: OSError) -> Fault:
-    return Fault(Problem.UNREADABLE, f"cannot be read: {error.strerror}")
+    return Fault(DiagnosticCode.UNREADABLE, f"cannot be read: {error.strerror}")
 
 
 def _decoded(content: str | bytes) -> str | Fault:
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     if len(data) > MAX_FILE_BYTES:
-        return Fault(Problem.LIMIT, "is larger than the limit of 2 MiB a file; split it up")
+        return Fault(DiagnosticCode.LIMIT, "is larger than the limit of 2 MiB a file; split it up")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        return Fault(Problem.UNREADABLE, "is not UTF-8 text; save it as UTF-8", line)
+        return Fault(DiagnosticCode.UNREADABLE, "is not UTF-8 text; save it as UTF-8", line)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        return Fault(Problem.UNREADABLE, "holds NUL bytes, as UTF-16 does; save it as UTF-8", line)
+        return Fault(
+            DiagnosticCode.UNREADABLE, "holds NUL bytes, as UTF-16 does; save it as UTF-8", line
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")

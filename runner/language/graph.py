@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runner.language.definition import Graph
-from runner.language.diagnostics import Problem, listed
+from runner.language.diagnostics import DiagnosticCode, listed
 from runner.language.draft import Ancestry, StepDraft
 from runner.language.ordering import components, cycle_through
 
@@ -14,12 +14,12 @@ def trace_needs(steps: Steps) -> Ancestry:
     """Report unknown needs and cycles. Unknown needs are taken off their steps."""
     for name, draft in steps.items():
         if unknown := [need for need in draft.step.needs if need not in steps]:
-            spot = draft.spot.at("needs")
+            location = draft.location.at("needs")
             for need in unknown:
-                advice = spot.suggest(
+                advice = location.suggest(
                     need, steps, "a step can need only steps of the same workflow"
                 )
-                spot.error(Problem.INVALID_NEED, f'there is no step "{need}"{advice}')
+                location.error(DiagnosticCode.INVALID_NEED, f'there is no step "{need}"{advice}')
             known = tuple(need for need in draft.step.needs if need in steps)
             steps[name] = draft._replace(step=draft.step._replace(needs=known))
 
@@ -35,7 +35,7 @@ def trace_needs(steps: Steps) -> Ancestry:
         if len(group) > 1 or group[0] in needs[group[0]]:
             cycle = listed(cycle_through(group[0], group, needs.__getitem__), " -> ")
             message = f"the needs form a cycle, {cycle}; remove one, and use `loop` to repeat steps"
-            steps[group[0]].spot.at("needs").error(Problem.CYCLE, message)
+            steps[group[0]].location.at("needs").error(DiagnosticCode.CYCLE, message)
     return ancestry
 
 
@@ -76,17 +76,19 @@ def _claim_ranges(steps: Steps, ancestry: Ancestry) -> dict[str, str]:
 def _claim_range(
     draft: StepDraft, steps: Steps, ancestry: Ancestry, looper: dict[str, str]
 ) -> Iterator[str]:
-    step, spot = draft.step, draft.spot.at("loop").at("back_to")
+    step, location = draft.step, draft.location.at("loop").at("back_to")
     assert step.loop
     assert step.loop.back_to
     if step.loop.back_to not in steps:
-        advice = spot.suggest(step.loop.back_to, steps)
-        spot.error(Problem.INVALID_LOOP, f'there is no step "{step.loop.back_to}"{advice}')
+        advice = location.suggest(step.loop.back_to, steps)
+        location.error(
+            DiagnosticCode.INVALID_LOOP, f'there is no step "{step.loop.back_to}"{advice}'
+        )
         return
     first = steps[step.loop.back_to].step
     if first.id != step.id and not ancestry.needs(step, first):
         message = f'"{step.id}" does not need "{first.id}"; go back to itself or a step it needs'
-        spot.error(Problem.INVALID_LOOP, message)
+        location.error(DiagnosticCode.INVALID_LOOP, message)
         return
     pending = [step]
     while pending:
@@ -101,7 +103,7 @@ def _claim_range(
                 f'its range overlaps that of "{looper[member.id]}" at "{member.id}"; '
                 "to nest loops, move the inner one into a sub-workflow"
             )
-            spot.error(Problem.INVALID_LOOP, message)
+            location.error(DiagnosticCode.INVALID_LOOP, message)
 
 
 def _report_deadlocks(
@@ -114,4 +116,4 @@ def _report_deadlocks(
                 f"the loops of {listed(loopers)} wait for each other, since a step that needs or "
                 "reads another loop's range waits until that loop is over; make them one loop"
             )
-            steps[loopers[0]].spot.at("loop").error(Problem.INVALID_LOOP, message)
+            steps[loopers[0]].location.at("loop").error(DiagnosticCode.INVALID_LOOP, message)

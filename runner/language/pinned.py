@@ -7,7 +7,7 @@ from runner.language import config
 from runner.language.compiler import compile_file
 from runner.language.definition import Definitions, Workflow
 from runner.language.diagnostics import RUN_FORMAT, Diagnostic, refuse
-from runner.language.draft import Draft
+from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
 from runner.language.templates import ValueTemplate
 from runner.language.types import JSON
@@ -19,7 +19,7 @@ def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMA
     """Compile without the checks, so that a release with stricter ones still opens an old run."""
     folder = Folder(".baton", files, run_format)
     paths = folder.workflow_paths()
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, WorkflowDraft] = {}
     pending = [name]
     while pending:
         each = pending.pop()
@@ -37,7 +37,7 @@ def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMA
 
 
 def assemble(
-    name: str, drafts: Mapping[str, Draft], folder: Folder, found: list[Diagnostic]
+    name: str, drafts: Mapping[str, WorkflowDraft], folder: Folder, found: list[Diagnostic]
 ) -> Definitions:
     """The workflows, with the agents and configuration of the folder."""
     workflows = {each: draft.body.workflow for each, draft in drafts.items() if draft.body}

@@ -10,11 +10,11 @@ from runner.language.agent_checks import Agents, check_tool_entries
 from runner.language.definition import Definitions
 from runner.language.diagnostics import Diagnostic, in_order, refuse, suggest
 from runner.language.folder import Folder
-from runner.language.misplaced import Misplaced, misplaced_files
+from runner.language.misplaced_files import Misplaced, misplaced_files
 from runner.language.ordering import components
 from runner.language.pinned import agents_named, assemble
 from runner.language.rules import gate_warnings
-from runner.language.settling import Settlement
+from runner.language.select_version import Settlement
 from runner.language.template_checks import template_warnings
 from runner.language.values import Json
 from runner.language.versions import Linked

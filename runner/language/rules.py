@@ -1,6 +1,6 @@
 """Which keys go together, within one workflow file."""
 
-from runner.language.diagnostics import Diagnostic, Problem, Spot
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import Body, StepDraft
 from runner.language.shapes import ACTIONS
 from runner.language.template_checks import check_templates
@@ -30,12 +30,12 @@ _NOT_FOR_A_GATE = {
 
 
 def check_file(body: Body, name: str) -> None:
-    written = body.spot.at("name")
+    written = body.location.at("name")
     if isinstance(written.value, str) and written.value.strip() and written.value != name:
         message = f'is "{written.value}", but the file is named "{name}"; make them the same'
-        written.error(Problem.NAME_MISMATCH, message)
+        written.error(DiagnosticCode.NAME_MISMATCH, message)
     if body.workflow.setup:
-        check_globs(body.workflow.setup.watch, body.spot.at("setup"), "watch")
+        check_globs(body.workflow.setup.watch, body.location.at("setup"), "watch")
     _check_body(body)
     check_templates(body)
 
@@ -44,21 +44,23 @@ def gate_warnings(body: Body) -> list[Diagnostic]:
     """Keys that would be for an action, on a gate that has none."""
     found: list[Diagnostic] = []
     for draft, _ in body.all_steps():
-        keys = draft.spot.value.keys()
+        keys = draft.location.value.keys()
         if draft.step.gate and keys.isdisjoint(ACTIONS):
             for key in sorted(keys & _NOT_FOR_A_GATE.keys()):
-                spot = draft.spot._replace(found=found).at(key)
-                spot.warn(Problem.NO_EFFECT, f"has no effect on a gate; {_NOT_FOR_A_GATE[key]}")
+                location = draft.location._replace(found=found).at(key)
+                location.warn(
+                    DiagnosticCode.NO_EFFECT, f"has no effect on a gate; {_NOT_FOR_A_GATE[key]}"
+                )
     return found
 
 
 def _check_body(body: Body) -> None:
     for draft in body.steps.values():
-        _check_action(draft.spot)
+        _check_action(draft.location)
         _check_placement(draft)
         _check_needs(draft, body)
         _check_loop(draft, body)
-        check_globs(draft.step.artifacts, draft.spot, "artifacts")
+        check_globs(draft.step.artifacts, draft.location, "artifacts")
         if draft.step.gate and draft.step.gate.kind == "choose":
             _check_choice(draft)
         if draft.inline:
@@ -66,91 +68,99 @@ def _check_body(body: Body) -> None:
     _check_ends(body)
     for use in body.outputs.values():
         if use.expression.tree.op != "read":
-            use.spot.error(
-                Problem.INVALID_VALUE, "must be a bare path, as in steps.ID.outputs.NAME"
+            use.location.error(
+                DiagnosticCode.INVALID_VALUE, "must be a bare path, as in steps.ID.outputs.NAME"
             )
 
 
-def _check_action(spot: Spot) -> None:
-    keys = spot.value
+def _check_action(location: SourceLocation) -> None:
+    keys = location.value
     actions = [key for key in ACTIONS if key in keys]
     if len(actions) > 1:
         message = f"a step has one action, and this one has `{actions[0]}`; split it in two"
-        spot.at(actions[1]).error(Problem.INVALID_ACTION, message)
+        location.at(actions[1]).error(DiagnosticCode.INVALID_ACTION, message)
     elif not actions and keys.keys().isdisjoint(("end", *_GATES)):
         message = f"does nothing; give it one of {', '.join(ACTIONS)}, end, approve or choose"
-        spot.error(Problem.INVALID_ACTION, message)
+        location.error(DiagnosticCode.INVALID_ACTION, message)
     if "choose" in keys and (actions or "approve" in keys):
         message = "stands alone, with no action or approval; let another step read its choice"
-        spot.at("choose").error(Problem.INVALID_ACTION, message)
+        location.at("choose").error(DiagnosticCode.INVALID_ACTION, message)
 
 
 def _check_placement(draft: StepDraft) -> None:
-    spot, keys = draft.spot, draft.spot.value.keys()
+    location, keys = draft.location, draft.location.value.keys()
     for key in keys:
         if key in _GOES_WITH and keys.isdisjoint(_GOES_WITH[key][0]):
-            spot.at(key).error(Problem.MISPLACED_KEY, f"goes only on {_GOES_WITH[key][1]}")
+            location.at(key).error(
+                DiagnosticCode.MISPLACED_KEY, f"goes only on {_GOES_WITH[key][1]}"
+            )
     if draft.inline and "with" in keys:
         message = "an inline workflow takes none: it reads the inputs and steps around it"
-        spot.at("with").error(Problem.MISPLACED_KEY, message)
+        location.at("with").error(DiagnosticCode.MISPLACED_KEY, message)
     if "for_each" in keys:
         for key in sorted(keys & {"loop", "end", "break", *_GATES}):
             message = "cannot share a step with `for_each`; move one of them into a sub-workflow"
-            code = Problem.INVALID_LOOP if key == "loop" else Problem.MISPLACED_KEY
-            spot.at(key).error(code, message)
+            code = DiagnosticCode.INVALID_LOOP if key == "loop" else DiagnosticCode.MISPLACED_KEY
+            location.at(key).error(code, message)
     if "deliver" in keys and (draft.step.workspace != "new" or keys.isdisjoint(ACTIONS)):
         message = "goes only on the step that opens the branch: an action with `workspace: new`"
-        spot.at("deliver").error(Problem.INVALID_DELIVERY, message)
+        location.at("deliver").error(DiagnosticCode.INVALID_DELIVERY, message)
 
 
 def _check_needs(draft: StepDraft, body: Body) -> None:
-    if draft.step.position and "needs" not in draft.spot.value:
+    if draft.step.position and "needs" not in draft.location.value:
         message = (
             "is required on every step but the first, since file order implies nothing; "
             "list the steps before this one, or write `needs: []`"
         )
-        draft.spot.at("needs").error(Problem.MISSING_NEEDS, message)
+        draft.location.at("needs").error(DiagnosticCode.MISSING_NEEDS, message)
     for need in draft.step.needs:
-        keys = body.steps[need].spot.value.keys()
+        keys = body.steps[need].location.value.keys()
         if "end" in keys and keys.isdisjoint((*ACTIONS, *_GATES)):
             message = f'"{need}" only ends the workflow, so nothing follows it; need its needs'
-            draft.spot.at("needs").error(Problem.INVALID_NEED, message)
+            draft.location.at("needs").error(DiagnosticCode.INVALID_NEED, message)
 
 
 def _check_loop(draft: StepDraft, body: Body) -> None:
-    step, at = draft.step, draft.spot.at
+    step, at = draft.step, draft.location.at
     if step.loop and body.workflow.loop:
         message = "its workflow loops too; to nest loops, move this one into a sub-workflow"
-        at("loop").error(Problem.INVALID_LOOP, message)
+        at("loop").error(DiagnosticCode.INVALID_LOOP, message)
     if step.loop and step.end:
         message = "cannot go on a step that loops; put it on a step that needs this one"
-        at("end").error(Problem.INVALID_LOOP, message)
+        at("end").error(DiagnosticCode.INVALID_LOOP, message)
     if step.break_if and (looper := body.workflow.graph.looper.get(step.id)):
         message = f'cannot stand in the range of the loop of "{looper}"; use that loop\'s `while`'
-        at("break").error(Problem.INVALID_LOOP, message)
+        at("break").error(DiagnosticCode.INVALID_LOOP, message)
 
 
 def _check_choice(draft: StepDraft) -> None:
-    gate, at = draft.step.gate, draft.spot.at("choose").at
+    gate, at = draft.step.gate, draft.location.at("choose").at
     assert gate
     if not gate.options or len(set(gate.options)) < len(gate.options):
-        at("options").error(Problem.INVALID_VALUE, "must list distinct words, as in [ship, hold]")
+        at("options").error(
+            DiagnosticCode.INVALID_VALUE, "must list distinct words, as in [ship, hold]"
+        )
     if gate.default is not None and gate.default not in gate.options:
-        advice = draft.spot.suggest(gate.default, gate.options)
-        at("default").error(Problem.INVALID_VALUE, f'"{gate.default}" is not an option{advice}')
+        advice = draft.location.suggest(gate.default, gate.options)
+        at("default").error(
+            DiagnosticCode.INVALID_VALUE, f'"{gate.default}" is not an option{advice}'
+        )
 
 
 def _check_ends(body: Body) -> None:
-    declared = body.spot.at("ends")
+    declared = body.location.at("ends")
     names = declared.value if isinstance(declared.value, dict) else {}
     for draft in body.steps.values():
         if (end := draft.step.end) and end not in names:
             advice = declared.suggest(
                 end, names, f"add `ends: {{{end}: succeeded}}` to its workflow"
             )
-            draft.spot.at("end").error(Problem.INVALID_END, f'"{end}" is not declared{advice}')
+            draft.location.at("end").error(
+                DiagnosticCode.INVALID_END, f'"{end}" is not declared{advice}'
+            )
     used = {draft.step.end for draft in body.steps.values()}
     for end in body.workflow.ends:
         if end not in used:
             message = f"no step reaches this end; put `end: {end}` on one, or remove it"
-            declared.at(end).error(Problem.INVALID_END, message)
+            declared.at(end).error(DiagnosticCode.INVALID_END, message)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from runner.language.diagnostics import Problem, Spot
-from runner.language.syntax import ELEMENT, ORDERINGS, Node, spelled
+from runner.language.diagnostics import DiagnosticCode, SourceLocation
+from runner.language.syntax import ELEMENT, ORDERINGS, ExpressionNode, spelled
 from runner.language.types import BOOLEAN, JSON, NUMBER, Type, describe, type_of
 
 Path = tuple[str | int, ...]
@@ -12,11 +12,11 @@ Path = tuple[str | int, ...]
 class Inference:
     """`start` gives the type of a read's root, or of `steps.ID.FIELD`."""
 
-    def __init__(self, spot: Spot, start: Callable[[Path], Type]) -> None:
-        self._spot = spot
+    def __init__(self, location: SourceLocation, start: Callable[[Path], Type]) -> None:
+        self._location = location
         self._start = start
 
-    def of(self, node: Node, element: Type = JSON) -> Type:
+    def of(self, node: ExpressionNode, element: Type = JSON) -> Type:
         op = node.op
         if op == "literal":
             return type_of(node.value)
@@ -37,12 +37,12 @@ class Inference:
             self._check_word(node.operands[1], types[1], node.operands[0])
         return BOOLEAN
 
-    def expect(self, kind: str, node: Node, type: Type, rule: str) -> None:
+    def expect(self, kind: str, node: ExpressionNode, type: Type, rule: str) -> None:
         if type.kind not in (kind, "json"):
             message = f"{rule}, but {_named(node)} is {describe(type)}"
-            self._spot.error(Problem.TYPE_MISMATCH, message)
+            self._location.error(DiagnosticCode.TYPE_MISMATCH, message)
 
-    def _call(self, node: Node, element: Type) -> Type:
+    def _call(self, node: ExpressionNode, element: Type) -> Type:
         items = self.of(node.operands[0], element)
         self.expect("list", node.operands[0], items, f"{node.op} takes a list")
         if node.op == "length":
@@ -68,25 +68,25 @@ class Inference:
         if type.kind != "map" or isinstance(part, int):
             advice = "; pick an element with [0], or use any, all or filter" if type.element else ""
             message = f"reads {spelled(path)}, but {holder} is {describe(type)}{advice}"
-            self._spot.error(Problem.TYPE_MISMATCH, message)
+            self._location.error(DiagnosticCode.TYPE_MISMATCH, message)
             return
         owners = {"inputs": "`inputs`", "with": "this step's `with`", "run": "`run`"}
         owner = f'"{path[1]}"' if path[0] == "steps" else owners.get(str(path[0]), "its type")
-        advice = self._spot.suggest(part, type.fields) or "; declare it there"
-        code = Problem.UNDECLARED_BY_CHILD if type.by_child else Problem.INVALID_READ
-        self._spot.error(code, f"reads {spelled(path)}, which {owner} does not declare{advice}")
+        advice = self._location.suggest(part, type.fields) or "; declare it there"
+        code = DiagnosticCode.UNDECLARED_BY_CHILD if type.by_child else DiagnosticCode.INVALID_READ
+        self._location.error(code, f"reads {spelled(path)}, which {owner} does not declare{advice}")
 
-    def _check_word(self, node: Node, type: Type, other: Node) -> None:
+    def _check_word(self, node: ExpressionNode, type: Type, other: ExpressionNode) -> None:
         word = other.value
         if type.kind != "words" or other.op != "literal" or word is None or word in type.words:
             return
         if isinstance(word, str):
-            message = f"can never be '{word}'{self._spot.suggest(word, type.words)}"
+            message = f"can never be '{word}'{self._location.suggest(word, type.words)}"
         else:
             message = f"is {describe(type)}; compare it with one of those, in single quotes"
-        code = Problem.UNDECLARED_BY_CHILD if type.by_child else Problem.TYPE_MISMATCH
-        self._spot.error(code, f"{_named(node)} {message}")
+        code = DiagnosticCode.UNDECLARED_BY_CHILD if type.by_child else DiagnosticCode.TYPE_MISMATCH
+        self._location.error(code, f"{_named(node)} {message}")
 
 
-def _named(node: Node) -> str:
+def _named(node: ExpressionNode) -> str:
     return spelled(node.value) if node.op == "read" else "the value"

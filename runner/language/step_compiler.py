@@ -3,21 +3,21 @@
 import posixpath
 from typing import Any
 
-from runner.language.definition import Delivery, FanOut, Gate, Loop, Requires, Step, Workflow
-from runner.language.diagnostics import Problem, Spot
+from runner.language.definition import Delivery, ForEach, Gate, Loop, Requirements, Step, Workflow
+from runner.language.diagnostics import DiagnosticCode, SourceLocation
 from runner.language.draft import Role, Text, Use
 from runner.language.expressions import Expression
 from runner.language.folder import Fault, Folder
-from runner.language.near_misses import unescaped
 from runner.language.scalars import Scalar
-from runner.language.templates import Hole, Template, ValueTemplate
+from runner.language.template_typos import unescaped
+from runner.language.templates import Placeholder, Template, ValueTemplate
 from runner.language.types import read_type
 from runner.language.values import Json
 
 
-def requires_of(given: dict[str, Any]) -> Requires:
+def requires_of(given: dict[str, Any]) -> Requirements:
     network = given.get("network")
-    return Requires(
+    return Requirements(
         tuple(given.get("env", ())),
         tuple(given.get("labels", ())),
         tuple(network) if isinstance(network, list) else network,
@@ -25,15 +25,16 @@ def requires_of(given: dict[str, Any]) -> Requires:
     )
 
 
-def use_of(source: str | None, spot: Spot, role: Role) -> Use | None:
+def use_of(source: str | None, location: SourceLocation, role: Role) -> Use | None:
     """The expression, or None if there is none or it has a mistake."""
     if source is None:
         return None
     try:
-        return Use(Expression(unescaped(source, spot.run_format)), spot, role)
+        return Use(Expression(unescaped(source, location.run_format)), location, role)
     except ValueError as error:
-        spot.error(
-            Problem.INVALID_LOOP if role == "while" else Problem.INVALID_EXPRESSION, str(error)
+        location.error(
+            DiagnosticCode.INVALID_LOOP if role == "while" else DiagnosticCode.INVALID_EXPRESSION,
+            str(error),
         )
         return None
 
@@ -41,25 +42,25 @@ def use_of(source: str | None, spot: Spot, role: Role) -> Use | None:
 class StepCompiler:
     """Every templated field is compiled here, so that `uses` is all that the engine evaluates."""
 
-    def __init__(self, given: dict[str, Any], spot: Spot, in_fan_out: bool) -> None:
+    def __init__(self, given: dict[str, Any], location: SourceLocation, in_fan_out: bool) -> None:
         self.uses: list[Use] = []
         self.texts: list[Text] = []
         self._given = given
-        self._spot = spot
+        self._location = location
         self._in_fan_out = in_fan_out
 
     def step(self, position: int, prompt: Template | None, child: Workflow | str | None) -> Step:
-        given, at = self._given, self._spot.at
+        given, at = self._given, self._location.at
         session, command = given.get("session"), given.get("command")
         return Step(
             id=given["id"],
             position=position,
             needs=tuple(dict.fromkeys(given.get("needs", ()))),
-            command=command and unescaped(command, self._spot.run_format),
+            command=command and unescaped(command, self._location.run_format),
             prompt=prompt,
             workflow=child,
-            condition=self._expression(given, self._spot, "if", "if"),
-            break_if=self._expression(given, self._spot, "break", "after"),
+            condition=self._expression(given, self._location, "if", "if"),
+            break_if=self._expression(given, self._location, "break", "after"),
             end=given.get("end"),
             env={
                 name: self._template(text, at("env").at(name))
@@ -94,67 +95,74 @@ class StepCompiler:
     def prompt(self, folder: Folder, files: dict[str, str]) -> Template | None:
         """Its prompt. The text of a prompt file is added to `files`."""
         if "prompt" in self._given:
-            return self._template(self._given["prompt"], self._spot.at("prompt"), "prompt")
+            return self._template(self._given["prompt"], self._location.at("prompt"), "prompt")
         if "prompt_file" not in self._given:
             return None
-        spot = self._spot.at("prompt_file")
-        path, text = _prompt_file(self._given["prompt_file"], spot, folder)
+        location = self._location.at("prompt_file")
+        path, text = _prompt_file(self._given["prompt_file"], location, folder)
         if text:
             files[path] = text
-        return self._template(text, spot, "prompt", folder.shown(path))
+        return self._template(text, location, "prompt", folder.shown(path))
 
     def _expression(
-        self, given: dict[str, Any], spot: Spot, key: str, role: Role
+        self, given: dict[str, Any], location: SourceLocation, key: str, role: Role
     ) -> Expression | None:
-        if use := key in given and use_of(given[key], spot.at(key), role):
+        if use := key in given and use_of(given[key], location.at(key), role):
             self.uses.append(use)
             return use.expression
         return None
 
-    def _template(self, text: str, spot: Spot, role: Role = "template", file: str = "") -> Template:
-        template = Template(text, in_fan_out=self._in_fan_out, run_format=spot.run_format)
-        self.texts.append(placed := Text(template, spot, role, file))
+    def _template(
+        self, text: str, location: SourceLocation, role: Role = "template", file: str = ""
+    ) -> Template:
+        template = Template(text, in_fan_out=self._in_fan_out, run_format=location.run_format)
+        self.texts.append(placed := Text(template, location, role, file))
         for mistake in template.mistakes:
-            placed.at(mistake.line).error(Problem.INVALID_TEMPLATE, mistake.message)
-        holes = (part for part in template.parts if isinstance(part, Hole))
-        self.uses += (Use(hole.expression, placed.at(hole.line), role) for hole in holes)
+            placed.at(mistake.line).error(DiagnosticCode.INVALID_TEMPLATE, mistake.message)
+        placeholders = (part for part in template.parts if isinstance(part, Placeholder))
+        self.uses += (
+            Use(placeholder.expression, placed.at(placeholder.line), role)
+            for placeholder in placeholders
+        )
         return template
 
-    def _tree(self, spot: Spot) -> Json:
-        value = spot.value
+    def _tree(self, location: SourceLocation) -> Json:
+        value = location.value
         if isinstance(value, dict):
             for key in value:
-                if Template(key, in_fan_out=self._in_fan_out).without_holes() != key:
+                if Template(key, in_fan_out=self._in_fan_out).without_placeholders() != key:
                     message = "a key takes no template; put the value in a field of its own"
-                    spot.at(key).error(Problem.INVALID_TEMPLATE, message, since=2)
-            return {key: self._tree(spot.at(key)) for key in value}
+                    location.at(key).error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
+            return {key: self._tree(location.at(key)) for key in value}
         if isinstance(value, list):
-            return [self._tree(spot.at(index)) for index in range(len(value))]
-        return value if isinstance(value, Scalar) else self._template(value, spot)
+            return [self._tree(location.at(index)) for index in range(len(value))]
+        return value if isinstance(value, Scalar) else self._template(value, location)
 
-    def _fan_out(self, given: dict[str, Any]) -> FanOut | None:
-        spot = self._spot.at("for_each")
-        use = use_of(given["items"], _within(spot, "items"), "for_each")
+    def _fan_out(self, given: dict[str, Any]) -> ForEach | None:
+        location = self._location.at("for_each")
+        use = use_of(given["items"], _within(location, "items"), "for_each")
         self.uses += filter(None, [use])
-        return FanOut(use.expression, given.get("max_parallel")) if use else None
+        return ForEach(use.expression, given.get("max_parallel")) if use else None
 
     def _loop(self, given: dict[str, Any]) -> Loop:
-        condition = self._expression(given, self._spot.at("loop"), "while", "while")
+        condition = self._expression(given, self._location.at("loop"), "while", "while")
         return Loop(given["max_iterations"], condition, given["back_to"], ())
 
     def _gate(self) -> Gate | None:
         if given := self._given.get("approve"):
-            message = self._template(given["message"], _within(self._spot.at("approve"), "message"))
+            message = self._template(
+                given["message"], _within(self._location.at("approve"), "message")
+            )
             return Gate("approve", message, ("yes", "no"), None, given.get("required", False))
         if given := self._given.get("choose"):
-            message = self._template(given["message"], self._spot.at("choose").at("message"))
+            message = self._template(given["message"], self._location.at("choose").at("message"))
             return Gate("choose", message, tuple(given["options"]), given.get("default"), False)
         return None
 
     def _delivery(self, given: Any) -> Delivery:
         if isinstance(given, str):
             return Delivery("push" if given == "push" else "pr", None, None, False, (), None)
-        at = self._spot.at("deliver").at
+        at = self._location.at("deliver").at
         title, body, key = (
             self._template(given[name], at(name), "deliver") if name in given else None
             for name in ("title", "body", "key")
@@ -166,12 +174,12 @@ class StepCompiler:
         return Delivery("pr", title, body, given.get("draft", False), labels, key)
 
 
-def _within(spot: Spot, key: str) -> Spot:
+def _within(location: SourceLocation, key: str) -> SourceLocation:
     """The spot of a key that a shorthand may stand for."""
-    return spot.at(key) if isinstance(spot.value, dict) else spot
+    return location.at(key) if isinstance(location.value, dict) else location
 
 
-def _prompt_file(written: str, spot: Spot, folder: Folder) -> tuple[str, str]:
+def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:
     path = posixpath.normpath(written)
     if not path.startswith("prompts/"):
         path = posixpath.normpath(posixpath.join("prompts", written))
@@ -184,10 +192,12 @@ def _prompt_file(written: str, spot: Spot, folder: Folder) -> tuple[str, str]:
         message = "this key takes no template; name the file, and put the template in it"
     elif entry is None:
         known = [each for each in folder.files if each.startswith("prompts/")]
-        message = f"there is no file {folder.shown(path)}{spot.suggest(path, known, 'create it')}"
+        message = (
+            f"there is no file {folder.shown(path)}{location.suggest(path, known, 'create it')}"
+        )
     elif not entry.strip():
         message = f"{folder.shown(path)} is empty; write the prompt in it"
     else:
         return path, entry
-    spot.error(Problem.INVALID_PROMPT_FILE, message)
+    location.error(DiagnosticCode.INVALID_PROMPT_FILE, message)
     return path, ""

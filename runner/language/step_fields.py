@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from runner.language.definition import Step
-from runner.language.diagnostics import Problem, Spot
+from runner.language.diagnostics import DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft
 from runner.language.types import JSON, NUMBER, STRING, Type
 
@@ -24,10 +24,12 @@ _FIELDS = (*_PLAIN, "outputs", "end", "passes", "results", "choice")
 Child = Callable[[], tuple[Type, Type]]
 
 
-def field_type(draft: StepDraft, field: str, child: Child, item: Type, spot: Spot) -> Type:
+def field_type(
+    draft: StepDraft, field: str, child: Child, item: Type, location: SourceLocation
+) -> Type:
     step = draft.step
-    if problem := _why_not(draft, field, spot):
-        spot.error(Problem.INVALID_READ, f"reads steps.{step.id}.{field}, but {problem}")
+    if problem := _why_not(draft, field, location):
+        location.error(DiagnosticCode.INVALID_READ, f"reads steps.{step.id}.{field}, but {problem}")
         return JSON
     if field in _PLAIN:
         return _PLAIN[field]
@@ -48,11 +50,11 @@ def _declared(step: Step) -> Type:
     return JSON if step.output is None else step.output
 
 
-def _why_not(draft: StepDraft, field: str, spot: Spot) -> str | None:
-    keys, name = draft.spot.value.keys(), draft.step.id
+def _why_not(draft: StepDraft, field: str, location: SourceLocation) -> str | None:
+    keys, name = draft.location.value.keys(), draft.step.id
     if field not in _FIELDS:
         advice = f"its outputs are under steps.{name}.outputs"
-        return f'a step has no "{field}"{spot.suggest(field, _FIELDS, advice)}'
+        return f'a step has no "{field}"{location.suggest(field, _FIELDS, advice)}'
     if field in ("outputs", "end") and "for_each" in keys:
         return f'"{name}" is a fan-out; read steps.{name}.results'
     if field in ("results", "branches") and "for_each" not in keys:

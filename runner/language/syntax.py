@@ -36,18 +36,18 @@ _ADVICE = {
 }
 
 
-class Node(NamedTuple):
+class ExpressionNode(NamedTuple):
     """`op` is an operator, a function's name, "literal", "read" or "select".
 
     A read's value is its path, from the root on. A select's is the path into its operand.
     """
 
     op: str
-    operands: tuple[Node, ...] = ()
+    operands: tuple[ExpressionNode, ...] = ()
     value: Json = None
     height: int = 0
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[ExpressionNode]:
         pending = [self]
         while pending:
             node = pending.pop()
@@ -55,9 +55,9 @@ class Node(NamedTuple):
             pending.extend(node.operands)
 
 
-def parse(source: str) -> Node:
+def parse(source: str) -> ExpressionNode:
     """The tree of an expression, or ValueError."""
-    parser = _Parser(source)
+    parser = _ExpressionParser(source)
     tree = parser.expression(0, 0)
     parser.expect("")
     return tree
@@ -69,11 +69,11 @@ def spelled(path: tuple[str | int, ...]) -> str:
     return rest if path[0] == ELEMENT and rest.startswith(".") else f"{path[0]}{rest}"
 
 
-def _node(op: str, operands: list[Node], value: Json = None) -> Node:
+def _node(op: str, operands: list[ExpressionNode], value: Json = None) -> ExpressionNode:
     height = 1 + max((each.height for each in operands), default=0)
     if height > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
-    return Node(op, tuple(operands), value, height)
+    return ExpressionNode(op, tuple(operands), value, height)
 
 
 def _unexpected(token: str, wanted: str) -> ValueError:
@@ -83,7 +83,7 @@ def _unexpected(token: str, wanted: str) -> ValueError:
     )
 
 
-class _Parser:
+class _ExpressionParser:
     def __init__(self, source: str) -> None:
         self._tokens = (match[0] for match in re.finditer(_TOKEN, source))
         self._next = next(self._tokens, "")
@@ -98,7 +98,7 @@ class _Parser:
             raise _unexpected(self._next, f"`{token}`" if token else "an operator or the end")
         self._take()
 
-    def expression(self, floor: int, depth: int) -> Node:
+    def expression(self, floor: int, depth: int) -> ExpressionNode:
         """Read on for as long as operators bind tighter than `floor`."""
         if depth > MAX_DEPTH:
             raise ValueError(TOO_DEEP)
@@ -116,7 +116,7 @@ class _Parser:
             left = _node(op, operands)
         return left
 
-    def _operand(self, depth: int) -> Node:
+    def _operand(self, depth: int) -> ExpressionNode:
         token = self._take()
         if token in ROOTS:
             return _read((token, *self._path()))
@@ -130,7 +130,7 @@ class _Parser:
         elif token in FUNCTIONS:
             node = self._call(token, depth)
         else:
-            node = Node("literal", value=self._literal(token))
+            node = ExpressionNode("literal", value=self._literal(token))
         path = self._path()
         return _node("select", [node], path) if path else node
 
@@ -156,7 +156,7 @@ class _Parser:
         )
         raise ValueError(f'"{token}" is unknown{suggest(token, [*ROOTS, *_CONSTANTS], advice)}')
 
-    def _call(self, name: str, depth: int) -> Node:
+    def _call(self, name: str, depth: int) -> ExpressionNode:
         self.expect("(")
         operands = [self.expression(0, depth + 1)] if FUNCTIONS[name] else []
         if FUNCTIONS[name] == 2:
@@ -184,7 +184,7 @@ class _Parser:
         return tuple(path)
 
 
-def _read(path: tuple[str | int, ...]) -> Node:
+def _read(path: tuple[str | int, ...]) -> ExpressionNode:
     if path[0] == "steps" and [type(part) for part in path[1:3]] != [str, str]:
         raise ValueError(f"{spelled(path)} is not a value; read a field, as in steps.ID.outcome")
-    return Node("read", value=path)
+    return ExpressionNode("read", value=path)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import reduce
 
-from runner.language.diagnostics import Diagnostic, Problem, Spot
-from runner.language.draft import Body, Draft, StepDraft, Text, Use
-from runner.language.near_misses import ANY_NAME, Names, has_braces, near_misses
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
+from runner.language.draft import Body, StepDraft, Text, Use, WorkflowDraft
+from runner.language.template_typos import ANY_NAME, Names, has_braces, near_misses
 from runner.language.templates import openings
 from runner.language.values import Json
 
@@ -35,25 +35,27 @@ def check_templates(top: Body) -> None:
     uses = (use for draft in steps for use in draft.uses)
     # A command may hold placeholders for another program, so only an unused input looks meant.
     names = names_in(top)._replace(bare=_unread("inputs", top.workflow.inputs, uses))
-    reported = {each.field for each in top.spot.found}
+    reported = {each.field for each in top.location.found}
     if top.workflow.setup:
-        _check_command(top.spot.at("setup").at("command"), names)
-    _check_fields(top.spot, _OF_A_WORKFLOW, names, reported)
+        _check_command(top.location.at("setup").at("command"), names)
+    _check_fields(top.location, _OF_A_WORKFLOW, names, reported)
     for draft in steps:
         own = _of_step(draft, names)
         if draft.step.command:
-            _check_command(draft.spot.at("command"), own)
-        _check_fields(draft.spot, _OF_A_STEP + ("workflow",) * bool(draft.inline), own, reported)
+            _check_command(draft.location.at("command"), own)
+        _check_fields(
+            draft.location, _OF_A_STEP + ("workflow",) * bool(draft.inline), own, reported
+        )
         if draft.inline:
-            _check_fields(draft.inline.spot, _OF_A_WORKFLOW, own, reported)
+            _check_fields(draft.inline.location, _OF_A_WORKFLOW, own, reported)
         for name in draft.step.env:
-            spot = draft.spot.at("env").at(name)
-            if "$" in spot.value:  # both compile a pattern for this name
-                check_variable(spot, name)
-                _check_not_for_shell(spot, name)
+            location = draft.location.at("env").at(name)
+            if "$" in location.value:  # both compile a pattern for this name
+                check_variable(location, name)
+                _check_not_for_shell(location, name)
         for text in draft.texts:
             _check_not_bare(text, names)
-        if any(has_braces(text.template.without_holes()) for text in draft.texts):
+        if any(has_braces(text.template.without_placeholders()) for text in draft.texts):
             bare = {} if "run" in _roots(draft.uses) else dict(_RUN_ID)
             bare |= _unread("inputs", top.workflow.inputs, draft.uses)
             bare |= _unread("with", draft.step.arguments, draft.uses) if draft.step.prompt else {}
@@ -65,7 +67,7 @@ def names_in(top: Body) -> Names:
     return Names(top.workflow.inputs, {draft.step.id for draft, _ in top.all_steps()})
 
 
-def check_instructions(text: str, spot: Spot, draft: StepDraft, names: Names) -> None:
+def check_instructions(text: str, location: SourceLocation, draft: StepDraft, names: Names) -> None:
     """An agent's file, for one step that uses it."""
     for miss in near_misses(text, _of_step(draft, names)):
         if miss.can_be_escaped:
@@ -73,35 +75,41 @@ def check_instructions(text: str, spot: Spot, draft: StepDraft, names: Names) ->
                 f"`{miss.written}` is not filled in: an agent's file takes no template; move it "
                 f'to the prompt of "{draft.step.id}", or {_TO_ESCAPE}'
             )
-            spot._replace(line=miss.line + 1).error(Problem.INVALID_TEMPLATE, message, since=2)
+            location._replace(line=miss.line + 1).error(
+                DiagnosticCode.INVALID_TEMPLATE, message, since=2
+            )
 
 
-def check_setting(spot: Spot, bare: Collection[str] = (), advice: str = "write the value") -> None:
+def check_setting(
+    location: SourceLocation, bare: Collection[str] = (), advice: str = "write the value"
+) -> None:
     """A value in a configuration file, which may be a list or a map."""
     names = ANY_NAME._replace(bare={word: word for word in bare})
-    for path, text in _with_braces(spot.value):
+    for path, text in _with_braces(location.value):
         if "${{" in text or _has_template(text, names):
             message = f"this file takes no template; {advice}, or {_TO_ESCAPE}"
-            reduce(Spot.at, path, spot).error(Problem.INVALID_TEMPLATE, message, since=2)
+            reduce(SourceLocation.at, path, location).error(
+                DiagnosticCode.INVALID_TEMPLATE, message, since=2
+            )
 
 
-def check_variable(spot: Spot, name: str) -> None:
-    if re.fullmatch(rf"\$\{{\{{ *(?:secrets|env|vars)\.{name} *\}}\}}", spot.value):
+def check_variable(location: SourceLocation, name: str) -> None:
+    if re.fullmatch(rf"\$\{{\{{ *(?:secrets|env|vars)\.{name} *\}}\}}", location.value):
         message = (
             "only GitHub fills in ${{ }}, and only in its own files; set the variable in the "
             f"job, and give this step `requires: {{env: [{name}]}}` in place of this line"
         )
-        spot.error(Problem.INVALID_TEMPLATE, message, since=2)
+        location.error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
 
 
-def _check_not_for_shell(spot: Spot, name: str) -> None:
+def _check_not_for_shell(location: SourceLocation, name: str) -> None:
     whole, itself = r"\A\$(?:[A-Z_]\w*|\{[A-Z_]\w*\})\Z", rf"\$\{{?{re.escape(name)}\b\}}?"
-    if used := re.search(f"{whole}|{itself}", spot.value):
+    if used := re.search(f"{whole}|{itself}", location.value):
         message = (
             f"no shell reads this, so {used[0]} would stay as text; set {name} in the command, "
             "or use a template. To get a secret, list it under `requires.env`"
         )
-        spot.error(Problem.INVALID_TEMPLATE, message, since=2)
+        location.error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
 
 
 def _check_not_bare(text: Text, names: Names) -> None:
@@ -113,11 +121,11 @@ def _check_not_bare(text: Text, names: Names) -> None:
     )
     if is_read and re.fullmatch(r"[\w.-]+", source):
         message = f'this is text, and no read; write "{{{{ {source} }}}}"'
-        text.spot.error(Problem.INVALID_TEMPLATE, message, since=2)
+        text.location.error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
 
 
 def check_items_are_passed(
-    draft: Draft, files: Mapping[str, Draft], found: list[Diagnostic]
+    draft: WorkflowDraft, files: Mapping[str, WorkflowDraft], found: list[Diagnostic]
 ) -> None:
     """A file that a fan-out runs has no `item`. `files` has those that `draft` runs."""
     for step, _ in draft.all_steps():
@@ -127,18 +135,19 @@ def check_items_are_passed(
         texts = (text for inner, _ in files[name].all_steps() for text in inner.texts)
         if text := next(filter(_reads_no_item, texts), None):
             message = (
-                f'"{name}" has {{{{ item }}}} at {text.spot.file}:{text.spot.line}, but a file '
+                f'"{name}" has {{{{ item }}}} at {text.location.file}:{text.location.line}, '
+                "but a file "
                 f"sees only its inputs; pass the item through `with`, or {_TO_ESCAPE}"
             )
-            spot = step.spot._replace(found=found).at("workflow")
-            spot.error(Problem.WITH_MISMATCH, message, since=2)
+            location = step.location._replace(found=found).at("workflow")
+            location.error(DiagnosticCode.WITH_MISMATCH, message, since=2)
 
 
 def template_warnings(top: Body) -> list[Diagnostic]:
     """Outside a prompt, these braces are more often meant than quoted."""
     found: list[Diagnostic] = []
     texts = (text for draft, _ in top.all_steps() for text in draft.texts if text.role != "prompt")
-    faulty = {each.field for each in top.spot.found}
+    faulty = {each.field for each in top.location.found}
     for text in texts:
         if "${{" in text.template.source:
             cause = "only GitHub fills in ${{ }}; pass the value as an input"
@@ -146,14 +155,14 @@ def template_warnings(top: Body) -> list[Diagnostic]:
             cause = "there is no `item` outside a fan-out; add `for_each`"
         else:
             continue
-        if text.spot.field not in faulty:
+        if text.location.field not in faulty:
             message = f"the braces stay as they are, since {cause}, or {_TO_ESCAPE}"
-            text.spot._replace(found=found).warn(Problem.UNFILLED_BRACES, message)
+            text.location._replace(found=found).warn(DiagnosticCode.UNFILLED_BRACES, message)
     return found
 
 
 def _reads_no_item(text: Text) -> bool:
-    unfilled = openings(text.template.without_holes(), in_fan_out=True)
+    unfilled = openings(text.template.without_placeholders(), in_fan_out=True)
     return not text.template.mistakes and next(unfilled, None) is not None
 
 
@@ -179,10 +188,10 @@ def _unread(root: str, declared: Iterable[str], uses: Iterable[Use]) -> dict[str
 def _check_text(text: Text, names: Names) -> None:
     if text.template.mistakes:
         return
-    for miss in near_misses(text.template.without_holes(), names):
+    for miss in near_misses(text.template.without_placeholders(), names):
         message = f"`{miss.written}` is not a template; write {{{{ {miss.read} }}}}"
         message += f", or {_TO_ESCAPE}" * miss.can_be_escaped
-        text.at(miss.line).error(Problem.INVALID_TEMPLATE, message, since=2)
+        text.at(miss.line).error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
 
 
 def _has_template(text: str, names: Names) -> bool:
@@ -190,17 +199,19 @@ def _has_template(text: str, names: Names) -> bool:
     return opens or any(miss.can_be_escaped for miss in near_misses(text, names))
 
 
-def _check_command(spot: Spot, names: Names) -> None:
-    if spot.run_format == 1:
-        refused = next(openings(spot.value, names.has_item, run_format=1), None) is not None
+def _check_command(location: SourceLocation, names: Names) -> None:
+    if location.run_format == 1:
+        refused = next(openings(location.value, names.has_item, run_format=1), None) is not None
     else:
-        refused = _has_template(spot.value, names)
-    if refused or "${{" in spot.value:
-        spot.error(Problem.INVALID_TEMPLATE, f"{_IN_A_COMMAND}; or {_TO_ESCAPE}")
+        refused = _has_template(location.value, names)
+    if refused or "${{" in location.value:
+        location.error(DiagnosticCode.INVALID_TEMPLATE, f"{_IN_A_COMMAND}; or {_TO_ESCAPE}")
 
 
-def _check_fields(spot: Spot, skipped: Collection[str], names: Names, reported: set[str]) -> None:
-    for key, value in spot.value.items():
+def _check_fields(
+    location: SourceLocation, skipped: Collection[str], names: Names, reported: set[str]
+) -> None:
+    for key, value in location.value.items():
         if key in skipped or key.startswith("x-"):
             continue
         for path, text in _with_braces(value, (key,)):
@@ -210,10 +221,10 @@ def _check_fields(spot: Spot, skipped: Collection[str], names: Names, reported: 
             is_name = "model" in path or "labels" in path or key == "agent"
             is_foreign = "${{" in text and not is_expression and key != "description"
             if is_name or is_foreign or _has_template(text, names):
-                at = reduce(Spot.at, path, spot)
-                if reported.isdisjoint((at.field, spot.at(key).field)):
+                at = reduce(SourceLocation.at, path, location)
+                if reported.isdisjoint((at.field, location.at(key).field)):
                     message = _IN_AN_EXPRESSION if is_expression else _TAKES_NONE
-                    at.error(Problem.INVALID_TEMPLATE, message, since=2)
+                    at.error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
 
 
 def _with_braces(value: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:

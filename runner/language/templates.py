@@ -19,7 +19,7 @@ _OPENING = (
 _REST = r"((?:'[^']*+'|[^'}]|\}(?!\}))*+)\}\}"
 
 
-class Hole(NamedTuple):
+class Placeholder(NamedTuple):
     expression: Expression
     written: str  # with its braces
     line: int  # in the template, from 0
@@ -53,7 +53,7 @@ class Template:
             return text if run_format == 1 else text.replace(ESCAPE, "{{")
 
         self.source = source
-        self.parts: list[str | Hole] = []
+        self.parts: list[str | Placeholder] = []
         self.mistakes: list[Mistake] = []
         done = line = 0
         for start in openings(source, in_fan_out, run_format):
@@ -68,21 +68,24 @@ class Template:
                 break
             written = source[start : match.end()]
             try:
-                hole = Hole(Expression(match[1]), written, line, start)
-                self.parts += plain(source[done:start]), hole
+                placeholder = Placeholder(Expression(match[1]), written, line, start)
+                self.parts += plain(source[done:start]), placeholder
             except ValueError as error:
                 self.mistakes.append(Mistake(f"in {written}: {error}", line))
             line += written.count("\n")
             done = match.end()
         self.parts = [part for part in (*self.parts, plain(source[done:])) if part]
 
-    def without_holes(self) -> str:
+    def without_placeholders(self) -> str:
         """The source, with only the line ends left of each hole."""
         pieces, done = [], 0
-        for hole in self.parts:
-            if isinstance(hole, Hole):
-                pieces += [self.source[done : hole.start], "\0" + "\n" * hole.written.count("\n")]
-                done = hole.start + len(hole.written)
+        for placeholder in self.parts:
+            if isinstance(placeholder, Placeholder):
+                pieces += [
+                    self.source[done : placeholder.start],
+                    "\0" + "\n" * placeholder.written.count("\n"),
+                ]
+                done = placeholder.start + len(placeholder.written)
         return "".join([*pieces, self.source[done:]])
 
     def render(self, scope: Scope) -> str:
@@ -91,17 +94,17 @@ class Template:
 
     def value(self, scope: Scope) -> Json:
         """As `render`, but one whole template keeps the type of its value."""
-        holes = [part for part in self.parts if isinstance(part, Hole)]
-        if len(self.parts) == len(holes) == 1:
-            return holes[0].expression.evaluate(scope)
-        if any(has_unknown(hole.expression.evaluate(scope)) for hole in holes):
+        placeholders = [part for part in self.parts if isinstance(part, Placeholder)]
+        if len(self.parts) == len(placeholders) == 1:
+            return placeholders[0].expression.evaluate(scope)
+        if any(has_unknown(placeholder.expression.evaluate(scope)) for placeholder in placeholders):
             return UNKNOWN
         return self.render(scope)
 
 
-def _fill(hole: Hole, scope: Scope) -> str:
-    value = hole.expression.evaluate(scope)
-    return hole.written if has_unknown(value) else to_text(value)
+def _fill(placeholder: Placeholder, scope: Scope) -> str:
+    value = placeholder.expression.evaluate(scope)
+    return placeholder.written if has_unknown(value) else to_text(value)
 
 
 class ValueTemplate(NamedTuple):

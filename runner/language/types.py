@@ -6,7 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from runner.language.diagnostics import Diagnostic, Problem, Spot, join, listed, suggest
+from runner.language.diagnostics import (
+    Diagnostic,
+    DiagnosticCode,
+    SourceLocation,
+    join,
+    listed,
+    suggest,
+)
 from runner.language.scalars import Scalar
 from runner.language.values import UNKNOWN, Json, is_number, to_text
 
@@ -39,36 +46,38 @@ _FORMS = "a type is string, number, boolean, json, a union such as `low | high`,
 def parse_type(written: Json) -> Type:
     """The type that `as_written` gave, or ValueError."""
     found: list[Diagnostic] = []
-    parsed = read_type(written, Spot(found, ""))
+    parsed = read_type(written, SourceLocation(found, ""))
     if found:
         raise ValueError(": ".join(filter(None, (found[0].field, found[0].message))))
     return parsed
 
 
-def read_type(written: Json, spot: Spot) -> Type:
+def read_type(written: Json, location: SourceLocation) -> Type:
     """A type from a file. A part with a mistake is reported, and stands as `json`."""
     if isinstance(written, dict):
-        fields = {key: read_type(each, spot.at(key)) for key, each in written.items()}
+        fields = {key: read_type(each, location.at(key)) for key, each in written.items()}
         return Type("map", fields=fields)
     if isinstance(written, list) and len(written) == 1:
-        return Type("list", element=read_type(written[0], spot.at(0)))
+        return Type("list", element=read_type(written[0], location.at(0)))
     if not isinstance(written, str):
-        spot.error(Problem.INVALID_VALUE, f"is not a type; {_FORMS}")
+        location.error(DiagnosticCode.INVALID_VALUE, f"is not a type; {_FORMS}")
     elif "|" in written:
         words = tuple(word.strip() for word in written.split("|"))
         if not {"string", "number", "boolean"}.isdisjoint(words):
-            spot.error(
-                Problem.INVALID_VALUE, "a union joins words, not types; use `json` for a mix"
+            location.error(
+                DiagnosticCode.INVALID_VALUE, "a union joins words, not types; use `json` for a mix"
             )
         elif len(set(words)) == len(words) and all(re.fullmatch(r"\S+", word) for word in words):
             return Type("words", words)
         else:
-            spot.error(Problem.INVALID_VALUE, "a union lists distinct words, as in `low | high`")
+            location.error(
+                DiagnosticCode.INVALID_VALUE, "a union lists distinct words, as in `low | high`"
+            )
     elif written in _NAMED:
         return _NAMED[written]
     else:
         advice = suggest(written, _NAMED, _FORMS)
-        spot.error(Problem.INVALID_VALUE, f'"{written}" is not a type{advice}')
+        location.error(DiagnosticCode.INVALID_VALUE, f'"{written}" is not a type{advice}')
     return JSON
 
 

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from typing_extensions import is_typeddict
 
 from runner.language import globs
-from runner.language.diagnostics import Problem, Spot, listed
+from runner.language.diagnostics import DiagnosticCode, SourceLocation, listed
 
 _EXPECTED = {
     "string_type": "must be text; put quotes around a value that starts with [ or {",
@@ -40,17 +40,17 @@ _GOING_ON = (
 )
 
 
-def validated(shape: Any, spot: Spot) -> dict[str, Any]:
+def validated(shape: Any, location: SourceLocation) -> dict[str, Any]:
     """The map's valid keys, converted. The others are reported and left out."""
-    if not isinstance(spot.value, dict):
+    if not isinstance(location.value, dict):
         keys = listed(shape.__annotations__)
-        spot.error(Problem.INVALID_VALUE, f"must be a map, with keys among {keys}")
+        location.error(DiagnosticCode.INVALID_VALUE, f"must be a map, with keys among {keys}")
         return {}
     rules = shape.__pydantic_config__.get("json_schema_extra", {})
     for key in rules.get("required", ()):
-        if key not in spot.value:
-            spot.at(key).error(Problem.MISSING_KEY, "is required; add it")
-    given = spot.value
+        if key not in location.value:
+            location.at(key).error(DiagnosticCode.MISSING_KEY, "is required; add it")
+    given = location.value
     if "patternProperties" in rules:
         given = {key: value for key, value in given.items() if not key.startswith("x-")}
     try:
@@ -58,14 +58,14 @@ def validated(shape: Any, spot: Spot) -> dict[str, Any]:
     except ValidationError as error:
         mistakes = error.errors(include_url=False, include_input=False)
     for mistake in mistakes:
-        _report(mistake, shape, spot)
+        _report(mistake, shape, location)
     faulty = {mistake["loc"][0] for mistake in mistakes}
     return _adapter(shape).validate_python({k: v for k, v in given.items() if k not in faulty})
 
 
-def check_globs(given: Sequence[str], holder: Spot, key: str) -> None:
+def check_globs(given: Sequence[str], holder: SourceLocation, key: str) -> None:
     for index, message in globs.problems(given, key):
-        holder.at(key).at(index).error(Problem.INVALID_VALUE, message, since=2)
+        holder.at(key).at(index).error(DiagnosticCode.INVALID_VALUE, message, since=2)
 
 
 @cache
@@ -73,35 +73,38 @@ def _adapter(shape: Any) -> TypeAdapter[dict[str, Any]]:
     return TypeAdapter(shape)
 
 
-def _report(mistake: ErrorDetails, shape: Any, spot: Spot) -> None:
+def _report(mistake: ErrorDetails, shape: Any, location: SourceLocation) -> None:
     path, kind = mistake["loc"], mistake["type"]
     for part in path:
-        if part != "[key]" and not isinstance(spot.value, str):  # a shorthand has no parts
-            spot = spot.at(part)
+        if part != "[key]" and not isinstance(location.value, str):  # a shorthand has no parts
+            location = location.at(part)
     if kind == "extra_forbidden":
         key, known = str(path[-1]), _keys_at(shape, path[:-1])
-        advice = spot.suggest(_ELSEWHERE[key] if _ELSEWHERE.get(key) in known else key, known)
+        advice = location.suggest(_ELSEWHERE[key] if _ELSEWHERE.get(key) in known else key, known)
         if "allow_failure" in known and re.search("(?i)error|fail", key):
             advice = _GOING_ON
         elif "requires" in known and key in ("isolation", "network", "labels"):
             advice = f" here; write `requires: {{{key}: ...}}`"
         elif "protected" in known and key in MACHINE_KEYS:
             advice = " here; it goes in the machine's config, $BATON_HOME/config.yaml"
-        spot.error(Problem.UNKNOWN_KEY, f"is not a known key{advice}")
+        location.error(DiagnosticCode.UNKNOWN_KEY, f"is not a known key{advice}")
         return
     if kind == "missing":
-        code, message = Problem.MISSING_KEY, "is required; add it"
+        code, message = DiagnosticCode.MISSING_KEY, "is required; add it"
     elif kind == "value_error":
-        code, message = Problem.INVALID_VALUE, str(mistake["ctx"]["error"])
+        code, message = DiagnosticCode.INVALID_VALUE, str(mistake["ctx"]["error"])
     elif kind == "dict_type" and path == ("for_each",):
-        code, message = Problem.INVALID_VALUE, _NO_LITERAL_LIST
+        code, message = DiagnosticCode.INVALID_VALUE, _NO_LITERAL_LIST
     elif kind == "dict_type" and (keys := _keys_at(shape, path)):
-        code, message = Problem.INVALID_VALUE, f"must be a map, with keys among {listed(keys)}"
+        code, message = (
+            DiagnosticCode.INVALID_VALUE,
+            f"must be a map, with keys among {listed(keys)}",
+        )
     else:
-        code, message = Problem.INVALID_VALUE, _EXPECTED.get(kind, mistake["msg"])
-    if isinstance(spot.value, str) and "{{" in spot.value:
+        code, message = DiagnosticCode.INVALID_VALUE, _EXPECTED.get(kind, mistake["msg"])
+    if isinstance(location.value, str) and "{{" in location.value:
         message += "; this key takes no template"
-    spot.error(Problem.INVALID_LOOP if path[0] == "loop" else code, message)
+    location.error(DiagnosticCode.INVALID_LOOP if path[0] == "loop" else code, message)
 
 
 def _keys_at(shape: Any, path: Sequence[str | int]) -> list[str]:

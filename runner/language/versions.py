@@ -8,10 +8,10 @@ from typing import NamedTuple
 from runner.language.compiler import compile_file
 from runner.language.default_workspace import WorkTrace
 from runner.language.definition import Workflow
-from runner.language.diagnostics import Diagnostic, Problem
-from runner.language.draft import Draft, StepDraft
+from runner.language.diagnostics import Diagnostic, DiagnosticCode
+from runner.language.draft import StepDraft, WorkflowDraft
 from runner.language.folder import Folder
-from runner.language.read_checks import Offer, check_reads
+from runner.language.read_checks import StepInterface, check_reads
 from runner.language.rules import check_file
 
 MAX_LEVELS = 32
@@ -29,14 +29,14 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class Version:
+class WorkflowVersion:
     """A file's text, compiled and put through its own checks."""
 
     @_collector_paused()
     def __init__(self, folder: Folder, name: str, path: str) -> None:
-        self.draft: Draft = compile_file(folder, name, path)
+        self.draft: WorkflowDraft = compile_file(folder, name, path)
         self.runs = self.draft.runs()
-        self.offer: Offer | None = None
+        self.offer: StepInterface | None = None
         if body := self.draft.body:
             check_file(body, name)
             self.offer = check_reads(body, {}, self.draft.found)
@@ -45,15 +45,15 @@ class Version:
 class Linked(NamedTuple):
     """A version that fits all that it runs."""
 
-    version: Version
+    version: WorkflowVersion
     workflow: Workflow
-    offer: Offer
+    offer: StepInterface
     levels: int  # of sub-workflow beneath it
     trace: WorkTrace
 
 
 def link(
-    version: Version, children: Mapping[str, Linked | None], found: list[Diagnostic]
+    version: WorkflowVersion, children: Mapping[str, Linked | None], found: list[Diagnostic]
 ) -> Linked | None:
     """Check it against `children`, which has every file's name. Mistakes are added to `found`."""
     body, offer, before = version.draft.body, version.offer, len(found)
@@ -64,12 +64,12 @@ def link(
         name = draft.step.workflow
         if name is None:
             continue
-        draft = draft._replace(spot=draft.spot._replace(found=found))
+        draft = draft._replace(location=draft.location._replace(found=found))
         child = _check_call(draft, name, children) if isinstance(name, str) else None
         reach = depth + 1 + (child.levels if child else 0)
         if reach > MAX_LEVELS >= levels:
             message = f"is past the limit of {MAX_LEVELS} levels of sub-workflow; flatten some"
-            draft.spot.at("workflow").error(Problem.LIMIT, message)
+            draft.location.at("workflow").error(DiagnosticCode.LIMIT, message)
         levels = max(levels, reach)
     called = {name: child for name in version.runs if (child := children.get(name))}
     if called:
@@ -83,21 +83,23 @@ def link(
 def _check_call(
     draft: StepDraft, name: str, children: Mapping[str, Linked | None]
 ) -> Linked | None:
-    child, spot = children.get(name), draft.spot.at("workflow")
+    child, location = children.get(name), draft.location.at("workflow")
     if child is None:
         if name in children:
             message = f'the workflow "{name}" has no valid version; correct that file first'
         else:
-            advice = spot.suggest(name, children, f"create workflows/{name}.yaml")
+            advice = location.suggest(name, children, f"create workflows/{name}.yaml")
             message = f'there is no workflow "{name}"{advice}'
-        spot.error(Problem.MISSING_CHILD, message)
+        location.error(DiagnosticCode.MISSING_CHILD, message)
         return None
-    inputs, given, spot = child.workflow.inputs, draft.step.arguments, draft.spot.at("with")
+    inputs, given, location = child.workflow.inputs, draft.step.arguments, draft.location.at("with")
     for key in given:
         if key not in inputs:
-            message = f'"{name}" has no such input{spot.suggest(key, inputs) or "; remove it"}'
-            spot.at(key).error(Problem.WITH_MISMATCH, message)
+            message = f'"{name}" has no such input{location.suggest(key, inputs) or "; remove it"}'
+            location.at(key).error(DiagnosticCode.WITH_MISMATCH, message)
     for key in inputs:
         if key not in given:
-            spot.error(Problem.WITH_MISMATCH, f'lacks "{key}", an input of "{name}"; add it')
+            location.error(
+                DiagnosticCode.WITH_MISMATCH, f'lacks "{key}", an input of "{name}"; add it'
+            )
     return child

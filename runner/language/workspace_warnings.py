@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from runner.language.diagnostics import Diagnostic, Problem
+from runner.language.diagnostics import Diagnostic, DiagnosticCode
 from runner.language.draft import Body, StepDraft
 
 
@@ -19,14 +19,14 @@ def workspace_warnings(bodies: Mapping[str, Body]) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     for name in (name for name in steps if name not in in_a_copy):
         for draft, is_inside in steps[name]:
-            step, keys = draft.step, draft.spot.value.keys()
+            step, keys = draft.step, draft.location.value.keys()
             says_it_reads = step.interactive or not keys.isdisjoint(("workspace", "output"))
             if step.prompt and not (is_inside or says_it_reads):
                 message = (
                     f'the prompt "{step.id}" cannot edit files; add `workspace: new` to let it, '
                     "or `workspace: read-only` or an `output` if it only reads"
                 )
-                draft.spot._replace(found=found).warn(Problem.CANNOT_EDIT, message)
+                draft.location._replace(found=found).warn(DiagnosticCode.CANNOT_EDIT, message)
     return found
 
 

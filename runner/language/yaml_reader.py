@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from runner.language.diagnostics import Diagnostic, Problem, Spot
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.scalars import resolve
 from runner.language.values import MAX_DEPTH, TOO_DEEP, whole_characters
 
@@ -31,13 +31,15 @@ class Seq(list[Any]):
     lines: dict[int, int]
 
 
-def read_yaml(text: str, file: str, found: list[Diagnostic], first_line: int = 1) -> Spot | None:
+def read_yaml(
+    text: str, file: str, found: list[Diagnostic], first_line: int = 1
+) -> SourceLocation | None:
     """The document, or None if it cannot be read. Mistakes are added to `found`.
 
     Every scalar is text: see `Scalar`. An empty document has the value None.
     """
     text = whole_characters(text.removeprefix("\ufeff"))
-    top = Spot(found, file, line=first_line)
+    top = SourceLocation(found, file, line=first_line)
     builder = _Builder(top)
     try:
         for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
@@ -47,13 +49,13 @@ def read_yaml(text: str, file: str, found: list[Diagnostic], first_line: int = 1
     except yaml.MarkedYAMLError as error:
         line, message = _explain(error, text)
         if "nesting depth" in str(error.problem):  # a newer libyaml's own limit, met looking ahead
-            top._replace(line=first_line + line).error(Problem.LIMIT, TOO_DEEP)
+            top._replace(line=first_line + line).error(DiagnosticCode.LIMIT, TOO_DEEP)
         else:
-            top._replace(line=first_line + line).error(Problem.YAML_SYNTAX, message)
+            top._replace(line=first_line + line).error(DiagnosticCode.YAML_SYNTAX, message)
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n")
         message = f"a control character (U+{error.character:04X}) is not allowed; remove it"
-        top._replace(line=first_line + line).error(Problem.YAML_SYNTAX, message)
+        top._replace(line=first_line + line).error(DiagnosticCode.YAML_SYNTAX, message)
     else:
         return top._replace(value=builder.document)
     return None
@@ -103,7 +105,7 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, top: Spot) -> None:
+    def __init__(self, top: SourceLocation) -> None:
         self.document: Any = None
         self.line = top.line
         self._top = top
@@ -117,7 +119,7 @@ class _Builder:
         if tag and tag not in _TAGS:
             # The text stays out of this message and the next: it may be a secret's value.
             message = "YAML reads a value that starts with ! as a tag; put quotes around it"
-            raise _Refused(Problem.YAML_SYNTAX, message)
+            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
         if isinstance(event, yaml.ScalarEvent):
             self._scalar(event)
         elif isinstance(event, yaml.CollectionStartEvent):
@@ -143,7 +145,7 @@ class _Builder:
     def _alias(self, name: str) -> None:
         if name not in self._anchors:
             message = "this * names no anchor that is complete above; define one, or add quotes"
-            raise _Refused(Problem.YAML_SYNTAX, message)
+            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
         value, nodes, characters, height = self._anchors[name]
         self._count(nodes, characters, height)
         self._add(value, self.line, height)
@@ -162,11 +164,11 @@ class _Builder:
         self._nodes += nodes
         self._characters += characters
         if len(self._open) + height > MAX_DEPTH:
-            raise _Refused(Problem.LIMIT, TOO_DEEP)
+            raise _Refused(DiagnosticCode.LIMIT, TOO_DEEP)
         if self._nodes > MAX_NODES or self._characters > MAX_EXPANDED_TEXT:
             limit = f"{MAX_NODES:,} YAML nodes" if self._nodes > MAX_NODES else "16 MiB of text"
             message = f"with its aliases expanded it is past the limit of {limit}; split it up"
-            raise _Refused(Problem.LIMIT, message)
+            raise _Refused(DiagnosticCode.LIMIT, message)
 
     def _add(self, value: Any, line: int, height: int, *, merges: bool = False) -> None:
         if not self._open:
@@ -183,7 +185,7 @@ class _Builder:
             parent.key, parent.key_line, parent.merges = str(value), line, merges
         else:
             message = "a key must be text; put quotes around a value that starts with {{"
-            raise _Refused(Problem.YAML_SYNTAX, message)
+            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
         return None
 
     def _finish(self, value: Any, line: int) -> None:
@@ -192,18 +194,18 @@ class _Builder:
         if self.document is not None:
             self.line = line
             message = "a second YAML document starts here; remove the --- above it"
-            raise _Refused(Problem.YAML_SYNTAX, message)
+            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
         self.document = value
 
     def _pair(self, parent: _Open, key: str, value: Any) -> None:
         if parent.merges:
             sources = value if isinstance(value, Seq) else [value]
             if not all(isinstance(each, Map) for each in sources):
-                raise _Refused(Problem.YAML_SYNTAX, "<< takes a map, or a list of maps")
+                raise _Refused(DiagnosticCode.YAML_SYNTAX, "<< takes a map, or a list of maps")
             parent.merged += sources
         elif key in parent.value:
             message = f"is repeated from line {parent.value.lines[key]}; remove one of the two"
-            spot = self._top._replace(line=parent.key_line, field=key)
-            spot.error(Problem.DUPLICATE_KEY, message)
+            location = self._top._replace(line=parent.key_line, field=key)
+            location.error(DiagnosticCode.DUPLICATE_KEY, message)
         else:
             parent.value[key], parent.value.lines[key] = value, parent.key_line

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from runner.engine.messages import Artifact
 from runner.errors import BatonError, Code
+from runner.fs.temporary import TemporaryFolder
+from runner.fs.untrusted_paths import blocks, is_plain, make_room, open_regular
 from runner.language.globs import Globs
-from runner.store.paths import blocks, is_plain, make_room, open_regular
-from runner.system.masker import Masker
-from runner.system.temporary import TemporaryFolder
+from runner.secrets.masker import Masker
 
 
 def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> list[Artifact]:

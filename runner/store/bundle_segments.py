@@ -7,8 +7,8 @@ those two have segments of their own, and the others are used again.
 from collections.abc import Callable, Iterable, Iterator
 from io import SEEK_END, BufferedReader
 
+from runner.fs.untrusted_paths import BLOCK
 from runner.store.manifest import Segment
-from runner.store.paths import BLOCK
 from runner.store.segments import Stream
 
 _PACK_HEADER = 12

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.errors import BatonError, Code
+from runner.git.errors import CredentialsExpired, FailureKind
 from runner.store.handoff import Handoff
 from runner.store.handoff_writer import digest_of
 from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.run_ref import RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
-from runner.system.git_failures import CredentialsExpired, Failure
 
 _RACES = 5
 
@@ -255,7 +255,7 @@ class Claim:
 
     def _note_refusal(self, error: RefForbidden) -> None:
         """A single 401 may be a glitch. One that lasts means that the claim cannot be kept."""
-        if error.failure is not Failure.CREDENTIALS:
+        if error.failure is not FailureKind.CREDENTIALS:
             return
         if self._refused_since is None:
             self._refused_since = self._clock.now()

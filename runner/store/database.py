@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.engine import history
-from runner.engine.facts import Entry
+from runner.engine.advance import catch_up, settle
+from runner.engine.events import HistoryEvent
 from runner.engine.run import Run
-from runner.engine.settle import catch_up, settle
 from runner.errors import BatonError, Code
 
 FORMAT = 1
@@ -40,7 +40,9 @@ class Store:
 
     def __init__(self, run: Run, clock: Clock) -> None:
         self.run = run
-        self.listeners: list[Callable[[Entry], None]] = []  # told of each line once it is safe
+        self.listeners: list[
+            Callable[[HistoryEvent], None]
+        ] = []  # told of each line once it is safe
         self._clock = clock
 
     @contextmanager
@@ -64,11 +66,11 @@ class Store:
             raise refusal
 
     @contextmanager
-    def _transaction(self) -> Iterator[list[Entry]]:
+    def _transaction(self) -> Iterator[list[HistoryEvent]]:
         """Gives the lines that other processes have added."""
         yield []
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, entry: HistoryEvent) -> None:
         pass
 
 
@@ -132,7 +134,7 @@ class Database(Store):
                 return cls(path, connection, run, clock)
 
     @contextmanager
-    def _transaction(self) -> Iterator[list[Entry]]:
+    def _transaction(self) -> Iterator[list[HistoryEvent]]:
         connection = self._connection
         try:
             with _explained(self.path), connection:
@@ -152,7 +154,7 @@ class Database(Store):
             raise
         self._generation = generation
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, entry: HistoryEvent) -> None:
         row = (entry["n"], history.encode(entry))
         self._connection.execute("INSERT INTO history VALUES (?, ?)", row)
 

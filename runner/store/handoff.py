@@ -8,7 +8,10 @@ from itertools import islice
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.fs.temporary import TemporaryFolder
+from runner.fs.untrusted_paths import make_room
 from runner.store import packs
+from runner.store.encryption import StateKey, parse
 from runner.store.manifest import (
     INDEX,
     SECTIONS,
@@ -19,10 +22,7 @@ from runner.store.manifest import (
     segments_of,
     unreadable,
 )
-from runner.store.paths import make_room
-from runner.store.seal import StateKey, parse
 from runner.store.segments import Reader, decode
-from runner.system.temporary import TemporaryFolder
 
 SIZE_LIMIT = 10 * 1024**3
 HISTORY_LIMIT = 2 * 1024**3

@@ -12,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.fs.untrusted_paths import BLOCK, blocks
 from runner.store.bundle_segments import bundle_segments
+from runner.store.encryption import Cipher, StateKey, wrap
 from runner.store.handoff import SIZE_LIMIT, find_handoffs, read_handoff
 from runner.store.manifest import (
     BUNDLE,
@@ -25,8 +27,6 @@ from runner.store.manifest import (
     segments_of,
 )
 from runner.store.packs import Pack
-from runner.store.paths import BLOCK, blocks
-from runner.store.seal import Cipher, StateKey, wrap
 from runner.store.segments import NAME, Stream, decode, encode, next_bundle_is
 
 _SEGMENT = 32 * BLOCK

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from runner.errors import BatonError, Code
-from runner.store.paths import open_regular
-from runner.store.seal import DOCUMENT_LIMIT, StateKey, unwrap
+from runner.fs.untrusted_paths import open_regular
+from runner.store.encryption import DOCUMENT_LIMIT, StateKey, unwrap
 
 INDEX = "run.json"
 BUNDLE = "branches.bundle"

@@ -9,9 +9,9 @@ import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from runner.git.remote import Origin, Pushed
 from runner.store.manifest import Shard
 from runner.store.ref_tree import empty_commit
-from runner.system.origin import Origin, Pushed
 
 PREFIX = "refs/baton/markers/"
 _SHARD = re.compile(r"shard-v1-(\d{1,12})-([1-9]\d{0,8})-of-([1-9]\d{0,8})-(\w+)", re.ASCII)

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from runner.errors import BatonError
+from runner.git.remote import Origin
 from runner.store import claim
 from runner.store.ref_tree import empty_commit
-from runner.system.origin import Origin
 
 PREFIX = "refs/baton/locks/v1-"
 _STALE_SECONDS = 120  # longer than a forge's retries take

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.store.paths import BLOCK, blocks, is_plain, make_room, open_regular
+from runner.fs.untrusted_paths import BLOCK, blocks, is_plain, make_room, open_regular
 from runner.store.segments import Reader, Stream
 
 FILE_LIMIT = 1_000_000

@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+from runner.fs.untrusted_paths import BLOCK
+from runner.git.client import Git, joined
+from runner.store.encryption import StateKey
 from runner.store.handoff import SIZE_LIMIT
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.manifest import INDEX, Segment, Writer, unreadable
-from runner.store.paths import BLOCK
-from runner.store.seal import StateKey
 from runner.store.segments import NAME
-from runner.system.git import Git, joined
 
 # The top level of a tree: name -> "MODE TYPE ID".
 Entries = Mapping[str, str]

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from runner.errors import BatonError, Code
+from runner.git.errors import FailureKind, OriginError, failure_of
+from runner.git.remote import Origin, Pushed
 from runner.store import ref_tree
+from runner.store.encryption import DOCUMENT_LIMIT, StateKey, wrap
 from runner.store.handoff import Handoff, read_handoff
 from runner.store.manifest import Writer, load, unreadable
 from runner.store.ref_tree import Entries, TreeWriter
-from runner.store.seal import DOCUMENT_LIMIT, StateKey, wrap
-from runner.system.git_failures import Failure, OriginError, failure_of
-from runner.system.origin import Origin, Pushed
 
 PREFIX = "refs/baton/runs/"
 # A push in progress holds a lease on the run ref, so meanwhile the claim is renewed on this one.
@@ -216,9 +216,9 @@ async def remote_runs(origin: Origin) -> list[str]:
     return sorted(name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX))
 
 
-def _fault(what: str, failure: Failure | None, said: str) -> BatonError:
+def _fault(what: str, failure: FailureKind | None, said: str) -> BatonError:
     if not (failure and failure.is_refusal):
         return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {said}")
-    if failure is Failure.REFUSED:
+    if failure is FailureKind.REFUSED:
         said += "\nGive the job a token that may push (on GitHub, `contents: write`)."
     return RefForbidden(failure, f"{what} from here: {said}")

@@ -8,9 +8,9 @@ from copy import copy
 from pathlib import Path
 from typing import Self
 
+from runner.fs.untrusted_paths import BLOCK, open_regular
+from runner.store.encryption import Cipher
 from runner.store.manifest import BUNDLE, NEXT_BUNDLE, Segment
-from runner.store.paths import BLOCK, open_regular
-from runner.store.seal import Cipher
 
 NAME = r"(history|bundle|artifacts|sessions|logs)/[0-9]{6}-[0-9a-f]{12}\.seg"
 _TOKEN_LIMIT = 2 * BLOCK

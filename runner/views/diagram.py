@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import Definitions, Loop, Step, Workflow
-from runner.views.telling import URGENCY, held_paths, most_telling, rank, standing, tally
-from runner.views.words import clipped
+from runner.views.phrases import clipped
+from runner.views.priority import URGENCY, held_paths, most_telling, rank, standing, tally
 
 MOST_BOXES = 150
 MOST_ARROWS = 400  # Mermaid refuses more than 500

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from runner.views.closing import wrapped
+from runner.views.summary_text import wrapped
 
 _INDENT = " " * 21
 

@@ -14,15 +14,15 @@ from zlib import crc32
 from rich.console import Console
 from rich.style import Style
 
-from providers.guard import plain
+from providers.sanitize import plain
 from runner.engine.delivery import delivery_summary
-from runner.engine.facts import Entry
+from runner.engine.events import HistoryEvent
 from runner.engine.messages import Lease
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.views.priority import is_cause
 from runner.views.progress import Progress, denied_words, describe, ignored_words, label
-from runner.views.telling import is_cause
-from runner.views.tree import Tree
+from runner.views.tree import LiveTree
 
 FRAME_SECONDS = 0.1
 _MOST_PENDING = 64 * 1024  # characters of output that may wait for the next frame
@@ -41,14 +41,14 @@ class LiveProgress(Progress):
             color_system="standard" if colour else None,
             no_color=not colour,
         )
-        self._tree: Tree | None = None
+        self._tree: LiveTree | None = None
         self._pending: list[str] = []
         self._pending_size = 0
         self._drawn = False
 
     @asynccontextmanager
     async def showing(self, run: Callable[[], Run]) -> AsyncIterator[None]:
-        self._tree = Tree(run, time.time())
+        self._tree = LiveTree(run, time.time())
         frames = asyncio.create_task(self._animate(self._tree))
         try:
             yield
@@ -69,7 +69,7 @@ class LiveProgress(Progress):
         colour = _LABEL_COLOURS[crc32(name.encode()) % len(_LABEL_COLOURS)]
         self._labelled(name, colour, text)
 
-    def changed(self, run: Run, entry: Entry) -> None:
+    def changed(self, run: Run, entry: HistoryEvent) -> None:
         for key, _, facts in entry["nodes"]:
             node = run.nodes[key]
             if self._tree:
@@ -99,13 +99,13 @@ class LiveProgress(Progress):
     def _clear(self) -> None:
         self._paint("")
 
-    async def _animate(self, tree: Tree) -> None:
+    async def _animate(self, tree: LiveTree) -> None:
         while True:
             await asyncio.sleep(FRAME_SECONDS)
             if self._waiting is None:
                 self._paint(self._frame(tree))
 
-    def _frame(self, tree: Tree) -> str:
+    def _frame(self, tree: LiveTree) -> str:
         try:
             columns, rows = os.get_terminal_size(2)
         except OSError:  # it has hung up

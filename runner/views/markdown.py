@@ -10,30 +10,21 @@ from shlex import quote
 from providers.job import Job
 from providers.markdown import fenced, inline
 from providers.platforms import GITHUB
-from providers.repository import Repository
+from providers.repository import HostedRepository
 from runner.engine.delivery import ancestors, delivered_ancestor, delivery_summary
 from runner.engine.messages import Delivered
 from runner.engine.node import Node
-from runner.engine.reads import changes_of
 from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
+from runner.engine.scope import changes_of
 from runner.engine.states import Status
 from runner.engine.summary import run_status, still_held
 from runner.language.values import to_text
-from runner.system.masker import Masker
+from runner.secrets.masker import Masker
 from runner.views.markdown_gates import GATE_BYTES, gates_markdown, takes_comments
 from runner.views.markdown_parts import code, link, quoted, said, sentence, size, step_name, within
 from runner.views.mermaid import mermaid
-from runner.views.telling import (
-    causes,
-    held_paths,
-    leaves,
-    passes_inside,
-    standing,
-    tally,
-    telling_nodes,
-)
-from runner.views.words import (
+from runner.views.phrases import (
     clipped,
     count,
     delivery_words,
@@ -42,6 +33,15 @@ from runner.views.words import (
     short_range,
     some,
     time_taken,
+)
+from runner.views.priority import (
+    causes,
+    held_paths,
+    leaves,
+    passes_inside,
+    standing,
+    tally,
+    telling_nodes,
 )
 
 MOST_ROWS = 100
@@ -77,7 +77,7 @@ def status_comments(run: Run, masker: Masker, job: Job, *, driver_at_work: bool)
     return _pages(run, masker, job, driver_at_work, job.platform.body_bytes, MOST_CONTINUED)
 
 
-def request_body(run: Run, node: Node, masker: Masker, repository: Repository) -> str:
+def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRepository) -> str:
     """The steps that made a delivered node's branch."""
     passes = [node, *(each for each in passes_inside(node) if each.attempts or each.answer)]
     spent = f", using {count(node.spent, 'token')}" if node.spent else ""
@@ -275,7 +275,7 @@ def _table(
     run: Run,
     passes: Sequence[Node],
     masker: Masker,
-    repository: Repository | None,
+    repository: HostedRepository | None,
     limit: int,
     delivered: Node | None = None,
 ) -> str:
@@ -300,7 +300,7 @@ def _row(
     run: Run,
     node: Node,
     masker: Masker,
-    repository: Repository | None,
+    repository: HostedRepository | None,
     held: set[str],
     delivered: Node | None,
 ) -> tuple[str, ...]:

@@ -10,11 +10,11 @@ from providers.job import Job
 from providers.markdown import block, blocks
 from runner.engine.controls import Question, questions
 from runner.engine.run import Run
-from runner.system.masker import Masker
-from runner.views.advice import likely_answer, respond_command
+from runner.secrets.masker import Masker
 from runner.views.markdown_parts import MOST_OF_A_KIND, code, size, step_name
+from runner.views.next_steps import likely_answer, respond_command
+from runner.views.phrases import count
 from runner.views.question import revealed
-from runner.views.words import count
 
 GATE_BYTES = 14_000  # for all that is said of the gates, but their questions
 _NOTICE_BYTES = 400  # for what stands in place of a question

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from providers.markdown import block, inline
-from runner.system.masker import Masker
+from runner.secrets.masker import Masker
+from runner.views.phrases import clipped, count
 from runner.views.progress import label
-from runner.views.words import clipped, count
 
 MOST_OF_A_KIND = 8
 

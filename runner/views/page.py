@@ -14,18 +14,16 @@ from typing import Any
 
 from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
-from runner.engine.reads import changes_of
 from runner.engine.run import Run
+from runner.engine.scope import changes_of
 from runner.engine.summary import summarise
-from runner.system.masker import Masker
-from runner.views import words
-from runner.views.advice import next_commands
+from runner.secrets.masker import Masker
+from runner.views import phrases
 from runner.views.diagram import diagram
 from runner.views.excerpts import Evidence, file_diffs
 from runner.views.layout import LINE, lay_out
-from runner.views.progress import label, why_skipped
-from runner.views.question import revealed
-from runner.views.telling import (
+from runner.views.next_steps import next_commands
+from runner.views.priority import (
     causes,
     held_paths,
     leaves,
@@ -34,6 +32,8 @@ from runner.views.telling import (
     tally,
     telling_nodes,
 )
+from runner.views.progress import label, why_skipped
+from runner.views.question import revealed
 from runner.views.timeline import Timeline
 
 MOST_PASSES = 300
@@ -87,7 +87,7 @@ def page_html(
     }
     style = (files("runner.views") / "templates/page.css").read_text("utf-8")
     body = templates.get_template("page.html").render(
-        _facts(run, evidence, driver_at_work), words=words, line_height=LINE
+        _facts(run, evidence, driver_at_work), words=phrases, line_height=LINE
     )
     body = re.sub(_RUNNER_COMMAND, lambda match: f"&#{ord(match[0])};", body)
     digest = b64encode(sha256(style.encode()).digest()).decode()

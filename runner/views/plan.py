@@ -10,8 +10,8 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.durations import format_duration
 from runner.language.values import UNKNOWN
+from runner.views.phrases import count
 from runner.views.progress import describe, label
-from runner.views.words import count
 
 _TEXT_LINES = 12
 

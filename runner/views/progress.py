@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from providers.guard import with_newlines
+from providers.sanitize import with_newlines
 from runner.engine.delivery import delivery_summary
-from runner.engine.facts import Entry
+from runner.engine.events import HistoryEvent
 from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
+from runner.views.phrases import delivery_words, some
 from runner.views.question import revealed
-from runner.views.words import delivery_words, some
 
 if TYPE_CHECKING:
     from runner.views.spool import Spool
@@ -94,7 +94,7 @@ class Progress:
         if lease["attempt"] in self._partial:
             self.output(lease, "\n")
 
-    def changed(self, run: Run, entry: Entry) -> None:
+    def changed(self, run: Run, entry: HistoryEvent) -> None:
         for key, _, facts in entry["nodes"]:
             status = facts.get("status")
             if "artifacts" in facts and "lost" in facts:

@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runner.engine.facts import Attempt
+from runner.engine.events import Attempt
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.views.telling import URGENCY
+from runner.views.priority import URGENCY
 
 MOST_JOBS = 40
 MOST_NAMED = 40  # with more attempts than this, they share rows

@@ -6,13 +6,13 @@ from itertools import islice
 
 from rich.text import Text
 
-from providers.guard import plain
+from providers.sanitize import plain
 from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.views.phrases import count, delivery_words, duration, time_taken
 from runner.views.progress import label
-from runner.views.words import count, delivery_words, duration, time_taken
 
 _WIDEST = 100
 _FAILURES_SHOWN = 3
@@ -30,7 +30,7 @@ _MARKS = {
 }
 
 
-class Tree:
+class LiveTree:
     def __init__(self, run: Callable[[], Run], began: float) -> None:
         self._current, self._began = run, began
         self._read(run())

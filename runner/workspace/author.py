@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from runner.engine.messages import Work
 from runner.errors import BatonError, Code
-from runner.system.git import joined, with_settings, words
-from runner.workspace.kept import KEPT, keep
+from runner.git.client import joined, with_settings, words
+from runner.git.status import StatusEntry, status
+from runner.workspace.kept_refs import KEPT, keep
 from runner.workspace.repository import Repository
-from runner.workspace.status import Entry, status
 from runner.workspace.step_settings import missing_identity
 from runner.workspace.trailers import stamp, workflow_of
 from runner.workspace.unnormalised import mark_clean
 from runner.workspace.worktree import Worktree
 
 
-class Attempt(NamedTuple):
+class AttemptInfo(NamedTuple):
     run: str
     step: str
     pass_: int
@@ -25,7 +25,7 @@ class Attempt(NamedTuple):
 
 
 class Author:
-    def __init__(self, tree: Worktree, attempt: Attempt) -> None:
+    def __init__(self, tree: Worktree, attempt: AttemptInfo) -> None:
         self._repository: Repository = tree.repository
         self._tree = tree
         self.attempt = attempt
@@ -54,7 +54,7 @@ class Author:
             await self.commit("HEAD^{tree}", [])  # raises if it was the signature that failed
         raise self._git.failure("merge", done)
 
-    async def stage(self, entries: list[Entry]) -> str:
+    async def stage(self, entries: list[StatusEntry]) -> str:
         """Put these files in the index as they are now, and give its tree.
 
         `git add` would look through the whole tree again, and enter submodules.
@@ -75,7 +75,9 @@ class Author:
         """Whether a step's own commit needs ours on top, or its push would start another run."""
         return self.attempt.pushes and await workflow_of(self._git, tip) != self.attempt.workflow
 
-    async def keep_files(self, entries: list[Entry], head: str | None, suffix: str = "") -> str:
+    async def keep_files(
+        self, entries: list[StatusEntry], head: str | None, suffix: str = ""
+    ) -> str:
         """Save the tree as it is, on no branch. Gives the ref."""
         commit = await self.unsigned(await self.stage(entries), [head] if head else [])
         return await self.keep(commit, suffix)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.workspace.files import naming
+from runner.fs.tree_files import naming
 from runner.workspace.merged import merged_into
 from runner.workspace.merging import (
     ConflictError,

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 
 from runner.errors import BatonError
-from runner.system.origin import Failure, Pushed
-from runner.workspace.files import naming
+from runner.fs.tree_files import naming
+from runner.git.errors import FailureKind
+from runner.git.remote import Pushed
 from runner.workspace.merging import ConflictError
 from runner.workspace.publish import Publisher, Send, explained
 from runner.workspace.rejoin import OverwrittenError, Rejoiner
@@ -51,7 +52,7 @@ class BranchPush:
                         merges[branch] = await self._rejoiner.with_origin(
                             branch, tips[branch], last_pushed.get(branch)
                         )
-                    elif results[branch].failure is Failure.WORKFLOWS and (
+                    elif results[branch].failure is FailureKind.WORKFLOWS and (
                         merge := await self._rejoiner.with_current_workflows(
                             branch, offered[branch]
                         )

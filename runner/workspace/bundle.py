@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError
-from runner.system.git import Git, joined, words
+from runner.git.bundle_format import BundleHeader, damaged, extract_pack, read_header, write_file
+from runner.git.client import Git, joined, words
+from runner.git.objects import changes_in, checked
 from runner.workspace import lfs
-from runner.workspace.bundle_file import Header, damaged, extract_pack, read_header, write_file
-from runner.workspace.kept import SET_ASIDE, is_kept_ref, keep, kept_refs
-from runner.workspace.objects import changes_in, checked
+from runner.workspace.kept_refs import SET_ASIDE, is_kept_ref, keep, kept_refs
+from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import FROM_ORIGIN, Repository
-from runner.workspace.slots import Slots
 
 _BASE = "refs/baton/base"
 _LFS = "refs/baton/lfs"
@@ -67,7 +67,7 @@ async def write_bundle(
         scratch = Path(folder)
         if lfs.in_use(repository):
             git = await _add_lfs_tree(repository, commits, heads, scratch)
-        objects = await _objects(git, Header(needed, heads))
+        objects = await _objects(git, BundleHeader(needed, heads))
         old = await _pack_of(git, earlier, scratch, object_format) if earlier else None
         packs = [scratch / "new.pack"]
         if old and not old.objects.isdisjoint(objects):
@@ -81,7 +81,9 @@ async def write_bundle(
             wanted = joined(objects.values(), "\n")
             await git.pipe("pack-objects", *packing, into=output.write, stdin=wanted)
         draft = scratch / "bundle"
-        await asyncio.to_thread(write_file, draft, Header(needed, heads), packs, object_format)
+        await asyncio.to_thread(
+            write_file, draft, BundleHeader(needed, heads), packs, object_format
+        )
         draft.replace(file)
     return True
 
@@ -109,7 +111,7 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
         await _store_lfs_objects(repository, tree, file)
     refs = {f"refs/baton/received/{_digest(run)}/{commit}": commit for commit in tips}
     for ref in refs:
-        Slots(repository.home).note(run, ref)
+        WorktreePool(repository.home).note(run, ref)
     updates = (f"update {ref} {commit}" for ref, commit in refs.items())
     await repository.git.run("update-ref", "--stdin", stdin=joined(updates, "\n"))
     for ref in filter(is_kept_ref, heads):
@@ -129,7 +131,7 @@ async def read_bundle_aside(
         await keep(repository, run, f"{SET_ASIDE}{commit[:12]}", commit)
 
 
-async def _objects(git: Git, header: Header) -> dict[str, str]:
+async def _objects(git: Git, header: BundleHeader) -> dict[str, str]:
     """Each object's id, and its row for pack-objects, whose path helps to find deltas."""
     revisions = joined([*header.heads.values(), *(f"^{c}" for c in header.needed)], "\n")
     rows = (await git.text("rev-list", "--objects", "--stdin", stdin=revisions)).split("\n")

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.system.git import joined
-from runner.system.masker import Masker
+from runner.git.client import joined
+from runner.secrets.masker import Masker
 from runner.workspace.bundle import write_bundle
-from runner.workspace.leaks import leak_in_commits
 from runner.workspace.publish import Publisher
 from runner.workspace.repository import FROM_ORIGIN, Repository, is_run_branch
+from runner.workspace.secret_scan import leak_in_commits
 
 _HEADS = "refs/heads/"
 

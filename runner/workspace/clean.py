@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from runner.engine.messages import Base
 from runner.errors import BatonError
-from runner.system.git import joined
+from runner.git.client import joined
 from runner.workspace.merged import merged_into
 from runner.workspace.origin_branches import target_tip
+from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import FETCHED, Repository
-from runner.workspace.slots import Slots
 from runner.workspace.worktree import Worktree
 
 _HEADS = "refs/heads/"
@@ -26,7 +26,7 @@ async def clean_run(
     repository: Repository, run: str, base: Base, *, force: bool = False, dry_run: bool = False
 ) -> Cleaned:
     """Remove a finished run's worktrees and refs. Only `force` removes work that origin lacks."""
-    slots, result = Slots(repository.home), Cleaned([], {})
+    slots, result = WorktreePool(repository.home), Cleaned([], {})
     notes = slots.notes(run)
     if not notes.exists():
         return result
@@ -56,7 +56,7 @@ async def clean_run(
 async def clean_pool(repository: Repository, *, dry_run: bool = False) -> int:
     """Remove the idle worktrees that wait to be reused, and give their number."""
     count = 0
-    for slot in Slots(repository.home).pool():
+    for slot in WorktreePool(repository.home).pool():
         try:
             if not dry_run:
                 await Worktree(repository, slot).destroy()
@@ -73,7 +73,12 @@ async def forget_fetched(repository: Repository) -> None:
 
 
 async def _remove_copy(
-    repository: Repository, slots: Slots, branch: str, result: Cleaned, force: bool, dry_run: bool
+    repository: Repository,
+    slots: WorktreePool,
+    branch: str,
+    result: Cleaned,
+    force: bool,
+    dry_run: bool,
 ) -> bool:
     async with slots.turn(branch):
         if slot := slots.of(branch):

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from runner.errors import BatonError, Code
-from runner.system.files import put
-from runner.system.git import Git
+from runner.fs.files import put
+from runner.git.client import Git
 
 _PREFIX = "refs/baton/clone/"
 _FORMAT = 1

@@ -6,9 +6,9 @@ import stat
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from runner.system.files import vacate
-from runner.system.git import Git
-from runner.system.temporary import TemporaryFolder
+from runner.fs.files import vacate
+from runner.fs.temporary import TemporaryFolder
+from runner.git.client import Git
 
 # In these, lines that two sides add at one place can both stay. In JSON or code they might clash.
 _PROSE = (".md", ".mdc", ".markdown", ".rst", ".txt")
@@ -21,31 +21,31 @@ _CONFLICT = re.compile(
 _MOST_CONFLICTS = 127  # `git merge-file` exits with their number, or with more for a binary file
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     kind: Literal["absent", "file", "link", "other"]
     content: bytes = b""
     executable: bool = False
 
 
-def read_version(top: Path, path: str) -> Version:
+def read_version(top: Path, path: str) -> FileVersion:
     """What git would find at a path. No symlink is followed."""
     file = top / path
     if not has_real_parents(top, path):
-        return Version("absent")
+        return FileVersion("absent")
     try:
         mode = file.lstat().st_mode
         if stat.S_ISLNK(mode):
-            return Version("link", os.fsencode(file.readlink()))
+            return FileVersion("link", os.fsencode(file.readlink()))
         if stat.S_ISREG(mode):
-            return Version("file", file.read_bytes(), bool(mode & stat.S_IXUSR))
+            return FileVersion("file", file.read_bytes(), bool(mode & stat.S_IXUSR))
     except (FileNotFoundError, NotADirectoryError):
-        return Version("absent")
+        return FileVersion("absent")
     except PermissionError:
         pass
-    return Version("other")
+    return FileVersion("other")
 
 
-def write_version(top: Path, path: str, version: Version) -> None:
+def write_version(top: Path, path: str, version: FileVersion) -> None:
     """Write a version of the kind `file`."""
     file = vacate(top, path)
     file.write_bytes(version.content)
@@ -58,8 +58,8 @@ def has_real_parents(top: Path, path: str) -> bool:
 
 
 async def merge_file(
-    git: Git, path: str, *, shown: Version, edited: Version, own: Version
-) -> Version | None:
+    git: Git, path: str, *, shown: FileVersion, edited: FileVersion, own: FileVersion
+) -> FileVersion | None:
     """`own` with the change from `shown` to `edited`, or None at a conflict."""
     if own in (shown, edited):
         return edited
@@ -73,7 +73,7 @@ async def merge_file(
     else:
         is_prose = path.lower().endswith(_PROSE)
         content = await _merge_text(git, own.content, shown.content, edited.content, is_prose)
-    return None if content is None else Version("file", content, executable)
+    return None if content is None else FileVersion("file", content, executable)
 
 
 async def _merge_text(

@@ -11,11 +11,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.system.files import put, remove, vacate, walk
-from runner.system.git import Git, Settings, joined, with_settings
-from runner.system.git_pin import config_text
+from runner.fs.files import put, remove, vacate, walk
+from runner.fs.tree_files import stamp
+from runner.git.client import Git, Settings, joined, with_settings
+from runner.git.config import config_text
 from runner.workspace import lfs
-from runner.workspace.files import stamp
 from runner.workspace.repository import Head, Repository
 from runner.workspace.step_settings import (
     LASTING,

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.system.git import Settings, with_settings
-from runner.system.git_pin import Pinned, Setting, read_settings, without_credentials
-from runner.workspace.files import fingerprint, naming, stamp
+from runner.fs.tree_files import fingerprint, naming, stamp
+from runner.git.client import Settings, with_settings
+from runner.git.config import PinnedConfig, Setting, read_settings, without_credentials
 
 _NO_HOOKS = ("core.hookspath", "/dev/null")
 
@@ -49,8 +49,8 @@ def distrusted_marks(folder: Path) -> set[str]:
     return set(file.read_text().split()) if file.exists() else set()
 
 
-class Guard:
-    def __init__(self, pinned: Pinned, env: Mapping[str, str], folder: Path) -> None:
+class CheckoutGuard:
+    def __init__(self, pinned: PinnedConfig, env: Mapping[str, str], folder: Path) -> None:
         self._pinned = pinned
         self._env = env
         self._folder = folder

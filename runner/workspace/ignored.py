@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.system.git import Git
+from runner.git.client import Git
 
 MOST_NAMES = 30
 _MOST_OF_A_GROUP = 3

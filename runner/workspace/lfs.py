@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
 from runner.errors import BatonError, Code
-from runner.system.git import joined
-from runner.system.temporary import TemporaryFolder
-from runner.workspace.files import naming
-from runner.workspace.objects import Change, changes_in, read_blobs
+from runner.fs.temporary import TemporaryFolder
+from runner.fs.tree_files import naming
+from runner.git.client import joined
+from runner.git.objects import Change, changes_in, read_blobs
 from runner.workspace.repository import FROM_ORIGIN, Repository
 
 _LARGEST_POINTER = 1024

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from urllib.parse import unquote
 
-from runner.system.git import joined
+from runner.git.client import joined
 from runner.workspace.repository import Repository
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 
 from runner.errors import BatonError
-from runner.system.git import joined
+from runner.git.client import joined
 from runner.workspace.merging import ConflictError, merged_tree, tree_of
 from runner.workspace.repository import Repository
 

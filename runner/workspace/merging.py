@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from runner.system.git import Git, joined, with_settings
-from runner.system.temporary import TemporaryFolder
+from runner.fs.temporary import TemporaryFolder
+from runner.git.client import Git, joined, with_settings
 from runner.workspace.repository import Repository
 from runner.workspace.step_settings import missing_identity
 from runner.workspace.trailers import stamp

@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.system.files import remove, vacate, walk
-from runner.system.git import joined
+from runner.fs.files import remove, vacate, walk
+from runner.fs.tree_files import fingerprint
+from runner.git.client import joined
+from runner.git.objects import GITLINK, exists, list_tree
+from runner.git.status import status
 from runner.workspace.file_merge import (
-    Version,
+    FileVersion,
     has_real_parents,
     merge_file,
     read_version,
     write_version,
 )
-from runner.workspace.files import fingerprint
 from runner.workspace.ignored import list_ignored
-from runner.workspace.objects import GITLINK, exists, list_tree
-from runner.workspace.paths import Rules
-from runner.workspace.status import status
+from runner.workspace.protected_paths import PathRules
 from runner.workspace.unnormalised import checked_out
 from runner.workspace.worktree import Worktree
 
@@ -41,7 +41,7 @@ class Edits(NamedTuple):
 class Overlay:
     """Lay what the step is to get, then call `record`."""
 
-    def __init__(self, tree: Worktree, rules: Rules, base: str) -> None:
+    def __init__(self, tree: Worktree, rules: PathRules, base: str) -> None:
         self._tree = tree
         self._rules = rules
         self._base = base
@@ -49,7 +49,7 @@ class Overlay:
         self.laid: dict[str, str] = {}  # path -> fingerprint, of all that was written or removed
         self.left_out: list[str] = []  # assets that would have hidden a file of the project
         self._assets: set[str] = set()
-        self._shown: dict[str, Version] = {}  # what is in place of each of the branch's files
+        self._shown: dict[str, FileVersion] = {}  # what is in place of each of the branch's files
         # For each laid file that is in conflict, the lines of either side that the base lacks.
         self._conflicts: dict[str, set[bytes]] = {}
 
@@ -152,8 +152,8 @@ class Overlay:
                 write_version(top, path, version)
         return Edits(passed_over, conflicts, [p for p in assets if os.path.lexists(top / p)])
 
-    async def _merged(self, edits: dict[str, Version]) -> dict[str, Version | None]:
-        merged: dict[str, Version | None] = {}
+    async def _merged(self, edits: dict[str, FileVersion]) -> dict[str, FileVersion | None]:
+        merged: dict[str, FileVersion | None] = {}
         for path, edited in edits.items():
             if path in self._conflicts:
                 merged[path] = edited if self._resolves(path, edited) else None
@@ -168,7 +168,7 @@ class Overlay:
                     )
         return merged
 
-    def _resolves(self, path: str, edited: Version) -> bool:
+    def _resolves(self, path: str, edited: FileVersion) -> bool:
         """The step saw no markers. An edit with nothing of either side was made without them."""
         added = self._conflicts[path]
         return not added or not added.isdisjoint(_lines(edited))
@@ -239,7 +239,7 @@ async def _tracked(tree: Worktree) -> dict[str, bool]:
     return {row[2:]: row[0] != "S" for row in rows if row[0] != "M"}
 
 
-def _lines(version: Version) -> set[bytes]:
+def _lines(version: FileVersion) -> set[bytes]:
     lines = map(bytes.strip, version.content.splitlines())
     return {line for line in lines if line and not _MARKER.match(line)}
 

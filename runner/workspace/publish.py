@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
-from runner.system.masker import Masker
-from runner.system.origin import Failure, Pushed
+from runner.fs.tree_files import naming
+from runner.git.errors import FailureKind
+from runner.git.remote import Pushed
+from runner.secrets.masker import Masker
 from runner.workspace import lfs
-from runner.workspace.files import naming
-from runner.workspace.leaks import leak_in_commits
-from runner.workspace.paths import Rules
+from runner.workspace.protected_paths import PathRules
 from runner.workspace.push_records import record_name
 from runner.workspace.repository import Repository, is_run_branch
+from runner.workspace.secret_scan import leak_in_commits
 from runner.workspace.unpushed import UnpushedCommits
 
 _HEADS = "refs/heads/"
@@ -27,7 +28,7 @@ _WORKFLOWS_HINT = (
 Send = Callable[[Mapping[str, str]], Awaitable[dict[str, Pushed]]]
 
 
-class Plan(NamedTuple):
+class PushPlan(NamedTuple):
     """A branch with no commits, or that origin has, is in neither."""
 
     ready: dict[str, str]  # branch -> commit
@@ -42,7 +43,7 @@ class Publisher:
         repository: Repository,
         run: str,
         base: str,
-        rules: Rules,
+        rules: PathRules,
         masker: Masker,
         unpushed: UnpushedCommits | None = None,
     ) -> None:
@@ -62,14 +63,14 @@ class Publisher:
         """Held while a delivery updates that branch, so that this run's do not race."""
         return self._locks[branch]
 
-    async def plan(self, branches: Mapping[str, str], *, ask_origin: bool = True) -> Plan:
+    async def plan(self, branches: Mapping[str, str], *, ask_origin: bool = True) -> PushPlan:
         """Which branches origin lacks, and which of those may go there.
 
         An origin that cannot be read, or is not asked, is taken to have only what it was seen to.
         """
         open_ = self._not_on_origin(branches)
         tips = await self._tips() if open_ and ask_origin and self._origin.exists else {}
-        plan = Plan({}, {})
+        plan = PushPlan({}, {})
         # Asked once for all, since each asking may go to origin.
         unpushed = await self._or_error(self.unpushed.in_base()) if open_ else None
         for branch, commit in open_.items():
@@ -121,7 +122,7 @@ class Publisher:
         records = {record_name(ref.removeprefix(_HEADS), c): c for ref, c in updates.items()}
         results = await send({**records, **updates})
         if any(
-            results[ref].failure in (Failure.DECLINED, Failure.REFUSED, Failure.UNKNOWN)
+            results[ref].failure in (FailureKind.DECLINED, FailureKind.REFUSED, FailureKind.UNKNOWN)
             for ref in records
         ):
             # A hook that allows only branches declines the whole push.
@@ -205,6 +206,6 @@ def explained(result: Pushed) -> str:
     """Why a push failed, with the cure where origin's own words would mislead."""
     return (
         f"{_WORKFLOWS_HINT}\n{result.reason}"
-        if result.failure is Failure.WORKFLOWS
+        if result.failure is FailureKind.WORKFLOWS
         else result.reason
     )

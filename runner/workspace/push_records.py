@@ -4,7 +4,7 @@ A job that writes the run ref needs none, since its history goes in the same pus
 be lost with its history, and the next job must still tell its commits from a person's.
 """
 
-from runner.system.origin import Origin
+from runner.git.remote import Origin
 
 _PREFIX = "refs/baton-pushed/"
 

@@ -5,8 +5,13 @@ part. The record is the run's history, `push_records`, and the merges that are m
 """
 
 from runner.engine.messages import Base
+from runner.workspace.foreign_commits import (
+    brings_others,
+    others_trailer,
+    undone_paths,
+    without_others,
+)
 from runner.workspace.merging import ConflictError, Logged, Maker, log, merged_tree, write_commit
-from runner.workspace.others import brings_others, others_trailer, undone_paths, without_others
 from runner.workspace.push_records import recorded_commits
 from runner.workspace.repository import Repository
 

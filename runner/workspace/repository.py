@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.system.git import joined
-from runner.system.git_pin import Pinned, pin
-from runner.system.origin import Origin
+from runner.git.client import joined
+from runner.git.config import PinnedConfig, pin
+from runner.git.objects import checked, list_tree, read_blobs
+from runner.git.remote import Origin
+from runner.git.status import status
 from runner.workspace.clone_id import CloneId
-from runner.workspace.guard import Guard, distrusted_marks
-from runner.workspace.objects import checked, list_tree, read_blobs
-from runner.workspace.status import status
+from runner.workspace.guard import CheckoutGuard, distrusted_marks
 
 FETCHED = "refs/baton/fetched/"  # holds on to what was fetched, and tells origin that we have it
 # For rev-list: the refs that this clone got from origin.
@@ -29,12 +29,12 @@ class Head(NamedTuple):
 class Repository:
     """Make one with `discover`, before any step runs, and keep it for the whole process."""
 
-    def __init__(self, pinned: Pinned, env: Mapping[str, str], home: Path) -> None:
+    def __init__(self, pinned: PinnedConfig, env: Mapping[str, str], home: Path) -> None:
         self.pinned = pinned
         self.git = pinned.git
         self.root = pinned.root
         self.origin = Origin(pinned)
-        self.guard = Guard(pinned, env, home / "git")
+        self.guard = CheckoutGuard(pinned, env, home / "git")
         self.submodules: dict[str, Repository] = {}  # those that are checked out, by path
         self.clone_id = CloneId(pinned.git, pinned.common_dir, home)
         self._worktrees = home / "worktrees"

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from runner.system.git import Settings
-from runner.system.git_pin import Pinned, without_credentials
+from runner.git.client import Settings
+from runner.git.config import PinnedConfig, without_credentials
 
 # What decides how the repository reads and how a commit is made.
 _COPIED = re.compile(
@@ -25,14 +25,14 @@ _LOGINS = re.compile(r"credential\.(.*\.)?helper|http\.(.*\.)?extraheader")
 _LEFT_OUT = re.compile(r"include(if)?\.|hook\.|core\.hookspath$|http\.(.*\.)?extraheader$")
 
 
-def missing_identity(pinned: Pinned) -> Settings:
+def missing_identity(pinned: PinnedConfig) -> Settings:
     """What git needs to commit where the user has not said who they are."""
     name = [] if pinned.setting("user.name") else [("user.name", "Baton")]
     known = pinned.setting("user.email") or pinned.git.env.get("EMAIL")
     return name + ([] if known else [("user.email", "baton@localhost")])
 
 
-def local_settings(pinned: Pinned, git_dir: Path) -> Settings:
+def local_settings(pinned: PinnedConfig, git_dir: Path) -> Settings:
     """For the step's repository: a part of the user's, and none of their logins or hooks."""
     settings = [("core.repositoryformatversion", "1"), ("core.bare", "false")]
     # A maintenance run in the background would outlive the step.
@@ -48,7 +48,7 @@ def local_settings(pinned: Pinned, git_dir: Path) -> Settings:
     return settings + _overrides(pinned, git_dir)
 
 
-def global_settings(pinned: Pinned) -> Settings:
+def global_settings(pinned: PinnedConfig) -> Settings:
     """In place of the user's own file, so that a step's `git config --global` lands here.
 
     Credential helpers stay, since a setup may need them for a private dependency.
@@ -72,7 +72,7 @@ def _holds_login(key: str, value: str) -> bool:
     return bool(has_password or in_url)
 
 
-def _overrides(pinned: Pinned, git_dir: Path) -> Settings:
+def _overrides(pinned: PinnedConfig, git_dir: Path) -> Settings:
     """Switches off, for this repository, the hooks and logins that it would still inherit."""
     overrides = {}
     for row in pinned.outer:

@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner.errors import BatonError
-from runner.system.files import remove
-from runner.system.git import Git
+from runner.fs.files import remove
+from runner.git.client import Git
+from runner.git.status import nested, status, submodules
 from runner.workspace.git_dir import GitDir
 from runner.workspace.repository import Head, Repository
-from runner.workspace.status import nested, status, submodules
 
 
 async def populate(repository: Repository, git: Git) -> None:

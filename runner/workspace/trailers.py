@@ -8,8 +8,8 @@ import hashlib
 import re
 from typing import NamedTuple
 
-from runner.system.git import Git
-from runner.workspace.objects import checked
+from runner.git.client import Git
+from runner.git.objects import checked
 
 
 class Stamp(NamedTuple):

@@ -9,9 +9,9 @@ import re
 from runner.engine.messages import Uncommitted, WorkspaceSpec
 from runner.errors import BatonError, Code
 from runner.workspace.author import Author
-from runner.workspace.kept import KEPT
+from runner.workspace.kept_refs import KEPT
+from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import Repository
-from runner.workspace.slots import Slots
 from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
 
@@ -42,7 +42,7 @@ async def save_uncommitted(tree: Worktree, author: Author) -> None:
     commit = await author.unsigned(
         await author.stage(await really_changed(tree, differing)), parents
     )
-    Slots(tree.repository.home).note(author.attempt.run, ref_for(attempt))
+    WorktreePool(tree.repository.home).note(author.attempt.run, ref_for(attempt))
     await tree.repository.git.run("update-ref", ref_for(attempt), commit)
     del tree.slot.record["uncommitted"]
     tree.slot.save()

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from runner.system.files import remove
-from runner.system.git import joined
-from runner.workspace.files import file_clock, fingerprint
-from runner.workspace.status import Entry
+from runner.fs.files import remove
+from runner.fs.tree_files import file_clock, fingerprint
+from runner.git.client import joined
+from runner.git.status import StatusEntry
 from runner.workspace.worktree import Worktree
 
 _SECOND = 10**9
@@ -33,7 +33,7 @@ async def checked_out(tree: Worktree, paths: Collection[str]) -> AsyncIterator[P
         remove(folder)
 
 
-async def really_changed(tree: Worktree, entries: list[Entry]) -> list[Entry]:
+async def really_changed(tree: Worktree, entries: list[StatusEntry]) -> list[StatusEntry]:
     """The entries, less the files that are byte for byte what a checkout writes."""
     same = await _as_checked_out(tree, [entry.path for entry in entries if entry.in_tree == "M"])
     return [entry for entry in entries if entry.path not in same]

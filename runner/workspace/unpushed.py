@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runner.engine.messages import Base
-from runner.system.git import joined
+from runner.git.client import joined
 from runner.workspace.repository import FROM_ORIGIN, Repository
 
 _HEADS, _TRACKING = "refs/heads/", "refs/remotes/origin/"

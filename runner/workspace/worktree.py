@@ -12,15 +12,15 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.system.files import put, remove, walk
-from runner.system.git import Git, joined
-from runner.workspace.files import file_clock, fingerprint, stamp
+from runner.fs.files import put, remove, walk
+from runner.fs.tree_files import file_clock, fingerprint, stamp
+from runner.git.client import Git, joined
+from runner.git.objects import GITLINK
+from runner.git.status import StatusEntry, WorkingTreeStatus, status
 from runner.workspace.git_dir import GitDir, init_reftable
 from runner.workspace.lfs_folder import refer_to_origin
-from runner.workspace.objects import GITLINK
+from runner.workspace.pool import Slot
 from runner.workspace.repository import Head, Repository
-from runner.workspace.slots import Slot
-from runner.workspace.status import Entry, Status, status
 from runner.workspace.submodules import populate
 
 _MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE")
@@ -174,7 +174,7 @@ class Worktree:
             await self.step_dir.set_head(head)
             self._share_index()
 
-    async def left(self) -> Status:
+    async def left(self) -> WorkingTreeStatus:
         """The step's HEAD, which the user's repository then has too, and the files that differ."""
         self.restore_links()
         head = await self.step_dir.head() if self.step_dir.exists else Head(None, None)
@@ -186,7 +186,7 @@ class Worktree:
                 r[2:] for r in await self.step_git.items("ls-files", "-z", "-t") if r[0] == "S"
             }
             entries = [e for e in entries if not (e.in_tree == "D" and e.path in outside)]
-        return Status(*head, entries)
+        return WorkingTreeStatus(*head, entries)
 
     def merging(self) -> list[str]:
         """The commits of a merge that the step has under way."""
@@ -234,7 +234,7 @@ class Worktree:
             return True
         return bool(await self.repository.lacking((await self._new_tips()).values()))
 
-    def without_overlay(self, entries: list[Entry]) -> list[Entry]:
+    def without_overlay(self, entries: list[StatusEntry]) -> list[StatusEntry]:
         """The files that differ from the index, less those that the last overlay explains."""
         laid = self.slot.record.get("laid", {})
         return [

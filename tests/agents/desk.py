@@ -8,11 +8,11 @@ from tempfile import mkdtemp
 
 import pytest
 
-from runner.agents.job import PromptJob, Spent
+from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.prompt import run_prompt
 from runner.agents.sessions import SessionStore
-from runner.system.masker import Masker
-from runner.system.process import stream
+from runner.process.spawn import stream
+from runner.secrets.masker import Masker
 from tests.rigs.model_server import KEY
 from tests.rigs.tools import need
 
@@ -29,7 +29,7 @@ quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
 
 class Attempt:
     def __init__(self):
-        self.spent, self.log, self.counts = Spent(), [], []
+        self.spent, self.log, self.counts = PromptUsage(), [], []
         self.outputs = self.failure = self.task = None
 
     @property

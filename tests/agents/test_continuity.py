@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from runner.agents.continuity import TRANSCRIPT_LIMIT
-from runner.agents.sessions import Saved, SessionStore
+from runner.agents.resume import TRANSCRIPT_LIMIT
+from runner.agents.sessions import SavedSession, SessionStore
 from runner.language.definition import CustomTool
 from tests.agents.desk import Desk
 
@@ -71,7 +71,7 @@ def test_parallel_jobs_leave_an_inherited_session_as_it_is(desk):
 
 
 def stored(**changes):
-    return json.dumps({"format": 1, **Saved("mine", "s", [], "")._asdict(), **changes})
+    return json.dumps({"format": 1, **SavedSession("mine", "s", [], "")._asdict(), **changes})
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_session_that_cannot_be_had_is_left_alone_and_the_log_says_why(
 
 @pytest.mark.parametrize("session_id", ["../../x", "--help", ""])
 def test_a_stored_id_never_becomes_a_path_or_an_option(desk, tool, session_id):
-    desk.store.save(HANDLE, Saved(tool, session_id, [{}], ""))
+    desk.store.save(HANDLE, SavedSession(tool, session_id, [{}], ""))
     attempt = desk.run("a", tool=tool, session={"step": "earlier", "handle": HANDLE})
     assert "its id is not" in attempt.log[0]
     assert f"{tool} is not on PATH" in attempt.failure["message"]

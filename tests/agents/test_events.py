@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from runner.agents.answers import strict_schema
-from runner.agents.opencode import OpenCode
+from runner.agents.json_output import strict_schema
+from runner.agents.opencode.tool import OpenCode
 from runner.language.types import json_schema, parse_type
 from tests.agents.desk import SECRET, Desk, write_files
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runner.agents.machine import read_config
-from runner.agents.tools import BUILT_IN, facts
+from runner.agents.installation import read_config
+from runner.agents.registry import BUILT_IN, facts
 from runner.agents.versions import PACKAGES
 from runner.language.definition import CustomTool
 from tests.agents.desk import Desk, write_files

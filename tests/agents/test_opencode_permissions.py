@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.agents import opencode_permissions, opencode_settings
+from runner.agents.opencode import permissions, settings
 from runner.errors import BatonError
 from tests.agents.desk import write_files
 
@@ -18,9 +18,9 @@ def decide(folder, files, env=(), **step):
     """What OpenCode would do with `git push x` in its shell: the last matching rule decides."""
     write_files(folder, {name: json.dumps(content) for name, content in files.items()})
     env = {"HOME": str(folder / "home"), **dict(env)}
-    config = opencode_settings.for_step(env, folder / "work", folder / "own")
+    config = settings.for_step(env, folder / "work", folder / "own")
     step = {"read_only": False, "interactive": False} | step
-    config |= opencode_permissions.for_step(config, Path("/scratch"), **step)
+    config |= permissions.for_step(config, Path("/scratch"), **step)
     agent = config["agent"].get(config["default_agent"], {})
     return [
         action

@@ -1,9 +1,9 @@
 """A tool's facts are all that a sandbox needs to know to run it."""
 
-from runner.agents.tools import facts
-from runner.system.process import stream
-from runner.system.sandbox.confine import confined
-from runner.system.sandbox.policy import Policy
+from runner.agents.registry import facts
+from runner.process.spawn import stream
+from runner.sandbox.backends import confined
+from runner.sandbox.policy import Policy
 from tests.agents.desk import MODELS
 from tests.rigs.model_script import Read, Say
 from tests.rigs.tools import need

@@ -5,7 +5,7 @@ import shutil
 import psutil
 import pytest
 
-from runner.agents.sessions import Saved
+from runner.agents.sessions import SavedSession
 from runner.agents.versions import PACKAGES
 from tests.agents.desk import MODELS, SECRET, Desk, only_claude, quick_tools
 from tests.rigs.model_script import Answer, Refuse, Say, Shell
@@ -153,7 +153,7 @@ def test_a_session_passes_through_every_tool(desk, model):
 
 def test_a_session_that_the_tool_cannot_open_gives_way_to_a_fresh_one(desk, model):
     session_id = "ses_abc" if desk.tool == "opencode" else "0" * 32
-    desk.store.save("a" * 32, Saved(desk.tool, session_id, [{"type": "nonsense"}], ""))
+    desk.store.save("a" * 32, SavedSession(desk.tool, session_id, [{"type": "nonsense"}], ""))
     model.on("Anyway", Say("Done anyway."))
     attempt = desk.run("Anyway", session={"step": "earlier", "handle": "a" * 32})
 

@@ -12,7 +12,7 @@ from runner.store.handoff_writer import HandoffWriter
 from tests.rigs.forge_server import Token
 from tests.rigs.repos import commit, git
 
-HASTY = api.Patience(pauses=(0,) * 8, write_gap=0)
+HASTY = api.RetryPolicy(pauses=(0,) * 8, write_gap=0)
 ISSUE = {"event": "issues", "payload": {"issue": {"number": 42}}}
 
 on_both = pytest.mark.parametrize("platform", ["github", "gitlab"])
@@ -21,7 +21,7 @@ on_both = pytest.mark.parametrize("platform", ["github", "gitlab"])
 @pytest.fixture(autouse=True)
 def hasty(monkeypatch):
     """Jobs do not pause between calls. A module that imports this fixture has it."""
-    monkeypatch.setattr(api, "Patience", lambda: HASTY)
+    monkeypatch.setattr(api, "RetryPolicy", lambda: HASTY)
 
 
 def push_by_hand(ci, branch, files):

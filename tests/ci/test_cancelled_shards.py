@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.driver.ci import shard_watch
+from runner.ci import shard_watch
 
 FLOW = """
 inputs: {names: [string]}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from providers.command import is_near, parse_command
-from runner.driver.ci.comment_words import meaning_of, other_gate_named
+from providers.comment_command import is_near, parse_command
+from runner.ci.comment_arguments import meaning_of, other_gate_named
 from tests.ci.forges import (  # noqa: F401
     answers,
     comment_job,
@@ -14,7 +14,7 @@ from tests.ci.forges import (  # noqa: F401
     statuses,
 )
 from tests.ci.test_gates import RELEASE, parked
-from tests.engine.bench import RUN
+from tests.engine.harness import RUN
 from tests.rigs.baton import workflow
 from tests.rigs.repos import commit, git
 from tests.views.scenes import Scene

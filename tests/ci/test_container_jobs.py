@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from runner.driver.ci.ownership import trust_checkout
-from runner.system.git import Git
+from runner.ci.safe_directory import trust_checkout
+from runner.git.client import Git
 from tests.ci.forges import on_both
 from tests.rigs.repos import git, seeded_repo, write
 from tests.workspace.rig import in_loop

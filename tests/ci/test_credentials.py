@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.rigs.repos import git
-from tests.system.variables import CREDENTIALS, HARMLESS, encoded
+from tests.secrets.variables import CREDENTIALS, HARMLESS, encoded
 
 
 def published(ci, job, done):

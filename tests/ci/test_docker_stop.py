@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from runner.system import sentinel
+from runner.process import sentinel
 from tests.rigs.baton import wait_until
 from tests.rigs.docker_stop import enter, in_container, stop_job
 from tests.rigs.repos import git, write
@@ -91,7 +91,7 @@ def test_a_step_whose_process_is_signalled_first_is_put_back(pipeline, monkeypat
 
 def test_the_state_is_saved_though_the_runner_would_never_get_to_baton(pipeline, monkeypatch):
     """Each of these processes would take the runner 6 of its 10 seconds."""
-    monkeypatch.setattr("runner.system.process.STOP_GRACE", 0.2)
+    monkeypatch.setattr("runner.process.spawn.STOP_GRACE", 0.2)
     deaf = "(trap '' TERM; exec sleep 600) & " * 2
     ci = pipeline(f'steps:\n  - {{id: a, command: "{deaf} hold a"}}{HANDLERS}', platform="gitlab")
     process = (job := ci.job()).start("flow", until="a")
@@ -131,7 +131,7 @@ def test_a_step_that_fails_or_kills_itself_has_failed(pipeline, monkeypatch, com
 
 WATCHER = """
 import asyncio
-from runner.system import sentinel
+from runner.process import sentinel
 
 async def main():
     sentinel.RUNNER_LIMIT = 600

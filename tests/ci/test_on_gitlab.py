@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from runner.cli.ci_options import from_environment
-from runner.driver.pipeline.gitlab import read_jobs
-from runner.driver.pipeline.reading import read_documents
+from runner.dryrun.pipeline.gitlab import read_jobs
+from runner.dryrun.pipeline.yaml_file import read_documents
 from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs import repos
 from tests.rigs.gitlab_variables import expanded

@@ -22,7 +22,7 @@ FLOW = """
 @pytest.mark.parametrize("fault", ["502", "429", "timeout", "lost"])
 def test_every_call_of_two_pipelines_fails_before_it_works(pipeline, monkeypatch, platform, fault):
     if fault == "timeout":
-        monkeypatch.setattr(api, "Patience", lambda: HASTY._replace(timeout=1))
+        monkeypatch.setattr(api, "RetryPolicy", lambda: HASTY._replace(timeout=1))
     ci, tries = pipeline(FLOW, platform=platform), Counter()
 
     def first_try(call):

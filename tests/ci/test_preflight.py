@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from runner.driver import doctor
 from runner.driver.preflight import problems_here
-from runner.driver.project import Project
+from runner.project import doctor
+from runner.project.project import Project
 from runner.workspace.repository import Repository
 from tests.rigs.repos import git
 from tests.rigs.tools import need
@@ -34,7 +34,7 @@ def path_with(folder, *programs):
 
 
 @pytest.mark.parametrize(
-    ("files", "settings", "programs", "cure"),
+    ("files", "settings", "programs", "hint"),
     [
         (LFS, {}, [], "Install git-lfs"),
         (LFS, LFS_FILTER, [], "Install git-lfs"),
@@ -47,13 +47,13 @@ def path_with(folder, *programs):
     ],
 )
 @in_loop
-async def test_a_program_that_commits_need(tmp_path, files, settings, programs, cure):
+async def test_a_program_that_commits_need(tmp_path, files, settings, programs, hint):
     checkout = project(tmp_path, files)
     for setting in settings.items():
         git(checkout, "config", *setting)
     env = {**os.environ, "PATH": path_with(tmp_path, *programs)}
     problems = await problems_here(await Repository.discover(checkout, env, tmp_path / "home"))
-    assert [cure in each.cure for each in problems] == ([True] if cure else [])
+    assert [hint in each.hint for each in problems] == ([True] if hint else [])
 
 
 @pytest.mark.parametrize(

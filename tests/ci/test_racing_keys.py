@@ -1,7 +1,7 @@
 """Runs that deliver with one `key` at the same moment end with one pull request."""
 
 from providers.forge import Forge
-from runner.system.origin import Origin
+from runner.git.remote import Origin
 from tests.ci.forges import hasty, on_both  # noqa: F401
 from tests.ci.test_delivery import with_branches
 from tests.rigs.baton import wait_until

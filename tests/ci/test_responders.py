@@ -82,9 +82,9 @@ def test_starting_a_pipeline_does_not_answer_its_required_gate_and_loses_nothing
         job = ci.job("release", given=[first], attempt=attempt)
         done = job.run(*YES)
         assert (done.status, done.steps["release"]["status"]) == (3, "waiting")
-        cure = {"github": "required reviewers", "gitlab": "when: manual"}[platform]
+        hint = {"github": "required reviewers", "gitlab": "when: manual"}[platform]
         [error] = (line for line in done.err.splitlines() if "The run is unfinished" in line)
-        assert cure in error and cure in job.summary.partition("\n")[0]
+        assert hint in error and hint in job.summary.partition("\n")[0]
     assert ci.job(pipeline=8).run("--run", run, *YES).status == 0
     assert ci.marks == ["build", "release"]
 

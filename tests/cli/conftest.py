@@ -3,11 +3,12 @@ from importlib import import_module
 import pytest
 
 from tests.driver.conftest import project  # noqa: F401
-from tests.driver.forked import Forked
+from tests.rigs.forked import Forked
 
 ON_FIRST_USE = """
-    cli.plans cli.init cli.doctor cli.dry_run cli.job_inputs cli.check cli.clean cli.diff cli.runs
-    cli.dispatch driver.ci.remote views.jobs
+    cli.commands.plans cli.commands.init cli.commands.doctor cli.commands.dry_run cli.job_inputs
+    cli.commands.check cli.commands.clean cli.commands.diff cli.commands.runs cli.dispatch
+    ci.remote views.pipeline_jobs
 """
 
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from runner.cli.parser import _COMMANDS, parse
-from runner.driver.pipeline.findings import Finding
+from runner.dryrun.pipeline.findings import Finding
 from runner.engine.summary import RunSummary, StepSummary
 from runner.errors import Code
-from runner.language.diagnostics import Problem
+from runner.language.diagnostics import DiagnosticCode
 from tests.rigs.tools import ROOT
 
 CLI, ERRORS, CI = ((ROOT / f"docs/{name}.md").read_text() for name in ("cli", "errors", "ci"))
@@ -46,4 +46,4 @@ def test_every_field_of_a_run_and_of_a_step_is_described():
 
 def test_every_code_has_one_row_with_a_cause_and_a_cure():
     rows = re.findall(r"(?m)^\| `(\w+)` \| .{10,} \| .{5,} \|$", ERRORS)
-    assert sorted(rows) == sorted([*Code, *Problem, *Finding])
+    assert sorted(rows) == sorted([*Code, *DiagnosticCode, *Finding])

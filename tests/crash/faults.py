@@ -20,8 +20,8 @@ from typing import NamedTuple
 import requests
 from requests.adapters import HTTPAdapter
 
-from providers.api import Patience
-from runner.system.origin import Origin
+from providers.api import RetryPolicy
+from runner.git.remote import Origin
 from tests.crash import machine
 
 _WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.truncate"}
@@ -104,7 +104,7 @@ class Saboteur:
         self._log = os.open(self._stage / f"points.{self._driver}", os.O_WRONLY | os.O_CREAT)
         tempfile.tempdir = None
         Origin.__init__.__kwdefaults__["pauses"] = (0.01, 0.04)
-        Patience.__new__.__defaults__ = tuple(Patience(pauses=(0.01,) * 4, write_gap=0))
+        RetryPolicy.__new__.__defaults__ = tuple(RetryPolicy(pauses=(0.01,) * 4, write_gap=0))
         popen, connect, send = subprocess.Popen.__init__, sqlite3.connect, HTTPAdapter.send
 
         def starting(process, argv, **options):

@@ -11,13 +11,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from runner.driver.ci.keeper import HandoffKeeper
+from runner.ci.checkpoints import HandoffCheckpoint
 from runner.errors import BatonError
+from runner.git.crash_cleanup import clear_dead_calls, ledger_of
+from runner.process.tree import LEDGER_FORMAT
 from runner.store.home import RunFolder
-from runner.system.family import LEDGER_FORMAT
-from runner.system.git_leftovers import clear_dead_calls, ledger_of
 from tests.crash.checks import troubles_git
-from tests.driver.forked import Forked
+from tests.rigs.forked import Forked
 from tests.rigs.repos import commit, git, shallow_clone, write
 from tests.rigs.tools import need
 from tests.workspace.rig import Job, in_loop, project, reported
@@ -128,7 +128,7 @@ async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, mon
 async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_path):
     bench, writer = Mock(folder=RunFolder(tmp_path)), Mock(left_out=[])
     bench.run.revision, bench.run.copies, bench.run.base = 1, {}, {"commit": None}
-    keeper = HandoffKeeper(bench, writer, tmp_path)
+    keeper = HandoffCheckpoint(bench, writer, tmp_path)
     task = Mock(lease={"step": "a", "pass": 1}, result={"artifacts": [{"sha256": "built"}]})
 
     def just_stored(_):  # the keeper hears of the files in the loop's next turn

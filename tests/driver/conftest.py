@@ -3,7 +3,7 @@ from tempfile import mkdtemp
 
 import pytest
 
-from tests.driver.forked import Forked
+from tests.rigs.forked import Forked
 
 
 @pytest.fixture

@@ -154,7 +154,7 @@ def test_a_failure_in_a_pipe_fails_a_command_setup_and_a_custom_tool(project):
 def test_the_commands_of_a_run_in_format_1_keep_the_rules_that_they_were_written_for(project):
     command = 'yes | head -1; echo a=1 > "$BATON_OUTPUT"; mark $PGPASSWORD $GH_TOKEN; env'
     baton = project(steps_of({"a": command}))
-    with patch("runner.driver.starting.FORMAT", 1):
+    with patch("runner.project.new_run.FORMAT", 1):
         baton("start", "flow")
     done = baton.resume(PGPASSWORD="pass-w0rd", GH_TOKEN="token-4711")
     assert (done.status, baton.marks, "pass-w0rd" in done.err) == (0, ["pass-w0rd"], False)

@@ -10,9 +10,9 @@ import sys
 import psutil
 import pytest
 
-from runner.cli import logs
-from runner.system import outlet
-from runner.system.outlet import Outlet
+from runner.cli.commands import logs
+from runner.process import buffered_writer
+from runner.process.buffered_writer import BufferedWriter
 from tests.rigs.baton import COMMAND, wait_until
 
 FLOOD = "head -c 200000000 <(yes $(printf %0999d 0))"
@@ -102,10 +102,10 @@ def test_an_error_that_nothing_awaits_is_shown_masked_and_with_no_traceback(proj
 
 @pytest.mark.parametrize("blocking", [True, False])
 def test_what_is_dropped_is_the_oldest_whole_lines_and_is_counted(monkeypatch, blocking):
-    monkeypatch.setattr(outlet, "CAPACITY", 2**16)
+    monkeypatch.setattr(buffered_writer, "CAPACITY", 2**16)
     reading, writing = os.pipe()
     os.set_blocking(writing, blocking)
-    writer, lines = Outlet(writing), [b"<%d ::%s>\n" % (n, b"x" * 999) for n in range(2000)]
+    writer, lines = BufferedWriter(writing), [b"<%d ::%s>\n" % (n, b"x" * 999) for n in range(2000)]
     for line in lines:
         for piece in line.partition(b"::"):
             writer.write(piece)

@@ -7,8 +7,9 @@ from itertools import product
 
 import pytest
 
-from runner.driver import site, supervisor
-from runner.system import process
+from runner.driver import lease_loop
+from runner.driver.steps import step_context
+from runner.process import spawn
 from tests.rigs.baton import wait_until, workflow
 from tests.rigs.repos import bare_origin, git, write
 
@@ -189,7 +190,7 @@ def test_a_deadline_fires_by_the_real_clock_while_another_step_is_in_setup(proje
 
 
 def test_a_step_that_was_cancelled_during_setup_never_starts(project, monkeypatch):
-    monkeypatch.setattr(supervisor, "POLL_SECONDS", 600)
+    monkeypatch.setattr(lease_loop, "POLL_SECONDS", 600)
     baton = project("setup: {command: hold setup}\nsteps: [{id: a, workspace: new, command: mark}]")
     driver = baton.begin(until="setup")
     baton("cancel", "last")
@@ -216,8 +217,8 @@ def test_cancelling_one_step_leaves_the_others_and_keeps_its_work(project):
 def test_a_step_that_ignores_sigterm_is_killed_after_its_grace_or_a_second_signal(
     project, monkeypatch, second_signal
 ):
-    monkeypatch.setattr(process, "STOP_GRACE", 600 if second_signal else 0.2)
-    monkeypatch.setattr(supervisor, "TIDY_SECONDS", 600)
+    monkeypatch.setattr(spawn, "STOP_GRACE", 600 if second_signal else 0.2)
+    monkeypatch.setattr(lease_loop, "DRAIN_SECONDS", 600)
     baton = project("""steps: [{id: a, command: "trap '' TERM; hold a"}]""")
     driver = baton.begin(until="a")
     driver.signal(signal.SIGINT)
@@ -229,7 +230,7 @@ def test_a_step_that_ignores_sigterm_is_killed_after_its_grace_or_a_second_signa
 
 @pytest.mark.parametrize(("way", "status"), [("own deadline", 1), ("SIGTERM", 143)])
 def test_git_that_hangs_on_a_stopped_steps_work_is_given_up(project, monkeypatch, way, status):
-    monkeypatch.setattr(supervisor, "TIDY_SECONDS", 0.2)
+    monkeypatch.setattr(lease_loop, "DRAIN_SECONDS", 0.2)
     body = "steps: [{id: a, workspace: new, timeout: 1h, command: echo x > slow}]"
     baton = project(body, {".gitattributes": "slow filter=slow\n"})
     git(baton.repo, "config", "filter.slow.clean", "hold commit; cat")
@@ -251,7 +252,7 @@ def test_a_step_that_finished_before_a_signal_keeps_its_result(project):
 
 
 def test_a_step_that_is_signalled_just_before_baton_is_put_back_not_failed(project, monkeypatch):
-    monkeypatch.setattr(site, "_OWN_SIGNAL_GRACE", 600)
+    monkeypatch.setattr(step_context, "_OWN_SIGNAL_GRACE", 600)
     baton = project("steps: [{id: a, command: exec hold a}]")
     driver = baton.begin(until="a")
     for step in baton.survivors():

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from tests.driver.forked import Forked
 from tests.e2e.teams import EXAMPLES, files_of
+from tests.rigs.forked import Forked
 from tests.rigs.repos import seeded_repo
 
 NAMES = ("issue", "repair", "rounds", "sign", "upgrade")

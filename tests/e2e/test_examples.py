@@ -200,7 +200,7 @@ def test_a_failed_upgrade_hides_no_other_and_a_second_night_opens_no_duplicate(t
     assert re.search(rf"/{requests['lib-a'].number}\b", second.jobs["publish"].log)
 
 
-def update_request(team, request):
+def update_pull_request(team, request):
     """The pipeline of a push to a request's branch, which GitHub runs on a trial merge."""
     head = team.git("rev-parse", request.branch)
     if team.platform == "gitlab":
@@ -231,7 +231,7 @@ def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(t
     repos.git(team.clone, "push", "--quiet", "origin", "main", "feature")
     request = team.forge.add_request("feature")
 
-    first = update_request(team, request)
+    first = update_pull_request(team, request)
     assert verdicts(first) == {"test": False, "agent": True, "publish": True}, first.log
     assert team.git("rev-parse", "feature^@", "main").split() == [broken, main]
     assert team.changed(broken, "feature") == ["cart.sh"]
@@ -241,12 +241,12 @@ def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(t
         ("request", request.number)
     ]
 
-    assert verdicts(update_request(team, request)) == {"test": True}
+    assert verdicts(update_pull_request(team, request)) == {"test": True}
 
     # Had the fix's own pipeline failed too, for a reason outside the branch:
     fixed, asked = team.git("rev-parse", "feature"), len(team.model.requests)
     team.env["MAKEFLAGS"] = "SHELL=false"
-    second = update_request(team, request)
+    second = update_pull_request(team, request)
     assert team.output(second.jobs["agent"], "status") == "skipped", second.log
     assert (team.git("rev-parse", "feature"), len(team.model.requests)) == (fixed, asked)
 

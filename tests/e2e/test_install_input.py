@@ -11,8 +11,8 @@ import shutil
 import pytest
 
 from runner.agents.versions import PACKAGES
-from tests.driver.forked import Forked
 from tests.rigs import repos
+from tests.rigs.forked import Forked
 from tests.rigs.npm_registry import NpmRegistry
 from tests.rigs.tools import TOOLS, need
 

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from tests.agents.desk import MODELS
-from tests.driver.forked import Forked
 from tests.e2e.forges import GitHub, GitLab, Stage, reported_ranges, work_on_origin
 from tests.rigs import repos
 from tests.rigs.baton import workflow
+from tests.rigs.forked import Forked
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import KEY, ModelServer
 from tests.rigs.npm_registry import NpmRegistry

@@ -13,11 +13,11 @@ from random import Random
 from unittest.mock import patch
 
 from runner.engine.audit import irregularities
-from runner.engine.outlook import sure_failure
+from runner.engine.certain_failure import sure_failure
 from runner.errors import BatonError, Code
 from runner.language.default_workspace import WorkTrace
-from tests.engine.bench import BASE, Bench, changes
 from tests.engine.generate import Generator
+from tests.engine.harness import BASE, Bench, changes
 from tests.engine.model import Model, ancestors, reads_answer
 
 MAX_OPERATIONS = 2000

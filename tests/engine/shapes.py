@@ -6,7 +6,7 @@ from runner.engine import controls, history, leasing, reports, retry, shards
 from runner.engine.audit import irregularities
 from runner.engine.summary import summarise
 from runner.store.database import Store
-from tests.engine.bench import DRIVER, offer, report_of, started
+from tests.engine.harness import DRIVER, offer, report_of, started
 
 WORK = {"command": "work"}
 EACH = {"id": "each", "for_each": "inputs.items"}

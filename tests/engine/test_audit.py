@@ -9,7 +9,7 @@ import pytest
 from runner.engine.audit import irregularities, passed_required_gates
 from runner.engine.retry import retry_unasked
 from runner.errors import BatonError, Code
-from tests.engine.bench import DRIVER, Bench, load, refused
+from tests.engine.harness import DRIVER, Bench, load, refused
 
 FLOW = """
 - {id: build, workspace: new, command: x}

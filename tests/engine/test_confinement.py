@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.bench import Bench, offer
+from tests.engine.harness import Bench, offer
 
 OUTSIDERS = {"open_to_outsiders": True}
 CANNOT = {"can": {"isolation": "worktree"}, "without": ["network"]}

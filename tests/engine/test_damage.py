@@ -13,8 +13,8 @@ from runner.engine.states import Status
 from runner.engine.summary import summarise
 from runner.errors import BatonError, Code
 from runner.store.database import Store
-from tests.engine.bench import DRIVER, Bench, load, refused, report_of
 from tests.engine.compare import Trial
+from tests.engine.harness import DRIVER, Bench, load, refused, report_of
 
 WORK = [{"branch": "b", "commit": "c1"}]
 ATTEMPT = {"id": "a-1", "driver": DRIVER.identity, "revision": 1, "began": 0}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.bench import RUN, Bench, changes, offer
+from tests.engine.harness import RUN, Bench, changes, offer
 
 ONE = """
 - {id: a, workspace: new, command: x, deliver: pr}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.bench import Bench
+from tests.engine.harness import Bench
 
 
 def fan_out(items):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.bench import DRIVER, Bench, offer
+from tests.engine.harness import DRIVER, Bench, offer
 
 CONFIG = """
 tools: {reviewer: codex}

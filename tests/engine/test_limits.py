@@ -2,8 +2,8 @@
 
 import pytest
 
-from runner.engine.settle import catch_up
-from tests.engine.bench import Bench, offer, refused
+from runner.engine.advance import catch_up
+from tests.engine.harness import Bench, offer, refused
 
 PLACES = ["run", "each", "call", "file", "step"]
 HOLDERS = dict(

@@ -7,7 +7,7 @@ from runner.engine.once import note_lost_job
 from runner.engine.retry import retry_unasked
 from runner.errors import Code
 from tests.engine import shapes
-from tests.engine.bench import Bench, load, offer, refused
+from tests.engine.harness import Bench, load, offer, refused
 
 NESTED = """
 - {id: build, command: x}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.engine import finish, verdict
+from runner.engine import skip_rules, transitions
 from tests.engine.compare import compare
 
 CODES = (
@@ -38,13 +38,13 @@ def test_they_agree_on_what_is_built_again_when_files_are_lost():
 
 
 def test_the_comparison_notices_a_refusal_that_stays_inside(monkeypatch):
-    monkeypatch.setattr(finish, "is_refused", lambda run, node: False)
+    monkeypatch.setattr(transitions, "is_refused", lambda run, node: False)
     with pytest.raises(AssertionError):
         compare(200, gated=True)
 
 
 def test_the_comparison_notices_a_broken_rule(monkeypatch):
-    monkeypatch.setattr(verdict, "_counts_as_skipped", lambda need: need.status == "skipped")
+    monkeypatch.setattr(skip_rules, "_counts_as_skipped", lambda need: need.status == "skipped")
     with pytest.raises(AssertionError, match="model"):
         compare(500)
 

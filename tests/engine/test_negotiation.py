@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.bench import Bench, offer
+from tests.engine.harness import Bench, offer
 
 SECRETS = {"env/secrets.yaml": "secrets: [{key: S, description: signs, url: 'https://k.test'}]"}
 SETUP = "setup: {command: make, watch: [lock], requires: {env: [K]}}"

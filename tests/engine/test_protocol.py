@@ -4,7 +4,7 @@ import pytest
 
 from runner.engine import leasing
 from runner.errors import Code
-from tests.engine.bench import RUN, Bench, changes, offer, refused
+from tests.engine.harness import RUN, Bench, changes, offer, refused
 
 ONE = "[{id: a, command: x}]"
 TWO = "[{id: a, command: x}, {id: b, needs: [], command: y}]"

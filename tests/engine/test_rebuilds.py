@@ -5,7 +5,7 @@ import json
 import pytest
 
 from runner.engine import rebuilds
-from tests.engine.bench import BASE, Bench, changes, offer
+from tests.engine.harness import BASE, Bench, changes, offer
 
 
 def files(digest):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from runner.engine.audit import irregularities
-from tests.engine.bench import Bench, load
+from tests.engine.harness import Bench, load
 from tests.engine.test_audit import answer, edit, forged, skipped
 
 OK = "{id: ok, needs: edit, approve: {message: m, required: true}%s}"

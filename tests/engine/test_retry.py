@@ -5,7 +5,7 @@ import pytest
 from runner.engine import leasing
 from runner.engine.retry import retry_unasked
 from runner.errors import Code
-from tests.engine.bench import Bench, refused
+from tests.engine.harness import Bench, refused
 
 GRAPH = """
 - {id: a, command: x}

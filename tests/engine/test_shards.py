@@ -8,7 +8,7 @@ from runner.engine import history, shards
 from runner.engine.audit import irregularities
 from runner.errors import Code
 from tests.engine import shapes
-from tests.engine.bench import Bench, load, offer, refused
+from tests.engine.harness import Bench, load, offer, refused
 
 ITEMS = [{"id": str(n), "after": [str(n - 3)] * (n in (4, 7))} for n in range(9)]
 FAILING = ["each[2].edit", "each[4].test"]

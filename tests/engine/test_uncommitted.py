@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.bench import BASE, Bench
+from tests.engine.harness import BASE, Bench
 
 FAILURE = {"code": "commit_failed", "message": "No signature."}
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from runner.engine import leasing
 from runner.engine.branches import branch_name
-from runner.engine.work import reported_branches
-from tests.engine.bench import RUN, Bench, changes, offer
+from runner.engine.lineage import reported_branches
+from tests.engine.harness import RUN, Bench, changes, offer
 
 OTHER = offer("m2")
 COPY = """

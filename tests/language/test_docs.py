@@ -12,7 +12,7 @@ from textwrap import dedent
 import pytest
 from jsonschema import Draft202012Validator
 
-from runner.language.diagnostics import Problem
+from runner.language.diagnostics import DiagnosticCode
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 from runner.language.schema import workflow_schema
@@ -62,5 +62,9 @@ def test_the_schema_takes_every_key_and_no_other():
 
 def test_the_reference_has_every_key_and_diagnostic_code():
     page = (ROOT / "docs/language.md").read_text()
-    words = [*Problem, *SCHEMA.schema["properties"], *SCHEMA.schema["$defs"]["Step"]["properties"]]
+    words = [
+        *DiagnosticCode,
+        *SCHEMA.schema["properties"],
+        *SCHEMA.schema["$defs"]["Step"]["properties"],
+    ]
     assert [word for word in words if f"`{word}`" not in page] == []

@@ -4,7 +4,7 @@ import pytest
 
 from runner.errors import BatonError
 from runner.language.config import MachineConfig, read_machine_config
-from runner.language.config_shapes import Machine
+from runner.language.config_shapes import MachineFile
 from runner.language.folder import folder_of, read_folder
 from runner.language.pinned import changed_files
 from runner.language.pull import pins_the_same, pull
@@ -139,7 +139,7 @@ def test_a_machine_config_in_a_likely_folder_is_refused_unless_it_is_someone_els
 
 
 def test_a_key_of_the_machine_in_the_projects_config_says_where_it_goes():
-    assert sorted(MACHINE_KEYS) == sorted(Machine.__annotations__)
+    assert sorted(MACHINE_KEYS) == sorted(MachineFile.__annotations__)
     [found] = errors(VALID, {"config.yaml": "sandbox: true"})
     assert "$BATON_HOME/config.yaml" in found.message
 

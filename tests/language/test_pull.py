@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runner.errors import BatonError, Code
-from runner.language import settling
+from runner.language import select_version
 from runner.language.folder import folder_of, read_folder
 from runner.language.pinned import load_pinned
 from runner.language.pull import pull
@@ -168,8 +168,10 @@ def test_a_kept_child_keeps_its_own_text_of_a_shared_prompt():
 
 def test_a_start_does_not_parse_an_unrelated_file_that_is_as_it_was_kept(monkeypatch):
     others = {"workflows/c.yaml": child("c")}
-    kept, parsed, real = pulled(VALID, others).kept, [], settling.Version
-    monkeypatch.setattr(settling, "Version", lambda *args: parsed.append(args[1]) or real(*args))
+    kept, parsed, real = pulled(VALID, others).kept, [], select_version.WorkflowVersion
+    monkeypatch.setattr(
+        select_version, "WorkflowVersion", lambda *args: parsed.append(args[1]) or real(*args)
+    )
     result = pulled(VALID, others, kept)
     result.pin("w")
     assert (result.kept, parsed) == (kept, ["w"])

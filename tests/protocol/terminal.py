@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from unittest.mock import patch
 
 from runner.cli.dispatch import dispatch
-from tests.engine.bench import workflow_file
+from tests.engine.harness import workflow_file
 from tests.rigs.repos import seeded_repo
 
 DRIVER = {"kind": "test", "machine": "m1", "workspace": "/src"}

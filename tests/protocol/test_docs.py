@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.driver.conformance.scenarios import SCENARIOS
+from runner.conformance.scenarios import SCENARIOS
 from runner.engine import messages, reports, requests
 from tests.protocol.terminal import baton
 from tests.rigs.repos import git, seeded_repo
@@ -51,7 +51,13 @@ def test_the_session_plays_as_shown(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "shape",
     [
-        *(requests.Can, requests.NextRequest, requests.Report, reports.Receipt, messages.Lease),
+        *(
+            requests.Capabilities,
+            requests.NextRequest,
+            requests.Report,
+            reports.Receipt,
+            messages.Lease,
+        ),
         *(messages.WorkspaceSpec, messages.Changes, messages.DeliverySpec),
     ],
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from providers.api import Patience
+from providers.api import RetryPolicy
 from providers.connect import connect
 from providers.context import detect
 from providers.job import Thread
@@ -10,13 +10,13 @@ from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
 
 ISSUE = Thread("issue", 42)
-HASTY = Patience(pauses=(0, 0, 0, 0), write_gap=0)
+HASTY = RetryPolicy(pauses=(0, 0, 0, 0), write_gap=0)
 
 github_only = pytest.mark.parametrize("server", [FakeGitHub], indirect=True, ids=["github"])
 gitlab_only = pytest.mark.parametrize("server", [FakeGitLab], indirect=True, ids=["gitlab"])
 
 
-def client(server, patience=HASTY, token=None, **changes):
+def client(server, retry_policy=HASTY, token=None, **changes):
     env = server.job_env() | changes
     token = server.token if token is None else token
-    return connect(detect(env).repository, env, token, patience)
+    return connect(detect(env).repository, env, token, retry_policy)

@@ -7,11 +7,11 @@ import pytest
 
 from providers.archive import unpack
 from providers.errors import ProviderError
-from providers.records import Artifact
+from providers.records import CiArtifact
 from tests.providers.forges import github_only
 from tests.rigs.forge_server import zipped
 
-ARTIFACT = Artifact(1, "baton", size=0)
+ARTIFACT = CiArtifact(1, "baton", size=0)
 
 
 def test_forks_expired_and_other_artifacts_are_not_listed(server, forge):

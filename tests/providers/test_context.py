@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from providers.command import parse_command
+from providers.comment_command import parse_command
 from providers.context import detect
 from providers.errors import ProviderError
 from providers.job import Revision, Thread

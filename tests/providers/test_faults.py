@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from providers.errors import ProviderError
-from providers.records import Proposal
+from providers.records import NewPullRequest
 from tests.providers.forges import HASTY, ISSUE, client, github_only, gitlab_only
 from tests.rigs.forge_server import Reply
 
-PROPOSAL = Proposal("baton/r1/fix", "main", "Fix it", labels=("bot",), key="nightly")
+PROPOSAL = NewPullRequest("baton/r1/fix", "main", "Fix it", labels=("bot",), key="nightly")
 
 
-def whole_job(server, target, patience=HASTY):
+def whole_job(server, target, retry_policy=HASTY):
     """Make every kind of call, check the result, and return how many calls it took."""
     for state in (
         server.requests,
@@ -26,13 +26,13 @@ def whole_job(server, target, patience=HASTY):
         state.clear()
     server.add_artifact("baton", 7, {"run.json": "{}"})
     answer = server.add_comment(42, "writer", "/baton approve")
-    forge = client(server, patience)
+    forge = client(server, retry_policy)
     assert forge.starter().refusal is None
     assert forge.answer(ISSUE, answer.id).command.verb == "approve"
     forge.download(forge.artifacts("7", "baton")[0], target)
     forge.set_status(ISSUE, "r1", "running")
     assert len(server.comments) == 2
-    opened = forge.open_request(PROPOSAL)
+    opened = forge.open_pull_request(PROPOSAL)
     forge.set_status(ISSUE, "r1", "done")
     [request], [_, status] = server.requests, server.comments
     assert (request.number, request.labels) == (opened.number, ["bot"])
@@ -77,7 +77,7 @@ def test_faults_at_every_call_at_once_change_nothing(server, tmp_path):
 def test_an_outage_ends_after_five_tries_with_the_reason(server, forge):
     server.fault = lambda call: "502"
     with pytest.raises(ProviderError, match=r"answered 502.*Try again later"):
-        forge.open_request(PROPOSAL)
+        forge.open_pull_request(PROPOSAL)
     assert len(server.calls) == 5
 
 
@@ -118,7 +118,7 @@ def test_a_short_rate_limit_is_waited_for_until_the_job_stops(server, forge):
 def test_a_sign_in_page_in_place_of_the_api_is_named(server, forge):
     server.fault = lambda call: Reply(200, b"<html>Sign in</html>")
     with pytest.raises(ProviderError, match="is the API"):
-        forge.find_request("b")
+        forge.find_pull_request("b")
 
 
 def test_a_redirect_to_another_host_never_gets_the_token(server, forge):
@@ -126,7 +126,7 @@ def test_a_redirect_to_another_host_never_gets_the_token(server, forge):
     moved = Reply(301, None, {"Location": f"{server.store_url}/{artifact.id}"})
     server.fault = lambda call: moved if call.path.startswith("/api") else None
     with pytest.raises(ProviderError):
-        forge.find_request("b")
+        forge.find_pull_request("b")
     assert server.token not in repr(server.store_calls)
 
 
@@ -144,13 +144,13 @@ def test_a_rate_limit_does_not_make_a_person_pass_for_an_app(server, forge):
 def test_a_redirected_write_is_not_taken_for_a_success(server, forge):
     server.fault = lambda call: call.verb == "POST" and Reply(301, None, {"Location": call.path})
     with pytest.raises(ProviderError, match=r"301.*has not moved"):
-        forge.open_request(PROPOSAL)
+        forge.open_pull_request(PROPOSAL)
 
 
 @pytest.mark.parametrize("token", ["", "expired", "two\nlines"])
 def test_a_missing_or_bad_token_says_what_to_set_and_is_not_quoted(server, token):
     with pytest.raises(ProviderError, match=r"_TOKEN|token alone") as caught:
-        client(server, token=token).open_request(PROPOSAL)
+        client(server, token=token).open_pull_request(PROPOSAL)
     assert "lines" not in str(caught.value) and "expired" not in str(caught.value)
 
 
@@ -163,14 +163,14 @@ def test_a_token_for_another_repository_is_not_taken_for_a_reader(server):
 def test_a_branch_that_is_not_on_origin_is_named_as_the_cause(server, forge):
     server.has_branch = lambda name: name == "main"
     with pytest.raises(ProviderError, match="origin"):
-        forge.open_request(PROPOSAL)
+        forge.open_pull_request(PROPOSAL)
 
 
 @github_only
 @pytest.mark.parametrize(
     ("permission", "level", "needed", "act"),
     [
-        ("pull-requests", "read", "write", lambda forge: forge.open_request(PROPOSAL)),
+        ("pull-requests", "read", "write", lambda forge: forge.open_pull_request(PROPOSAL)),
         ("pull-requests", "none", "read", lambda forge: forge.request_head(1)),
         ("issues", "read", "write", lambda forge: forge.set_status(ISSUE, "r1", "x")),
         ("issues", "none", "read", lambda forge: forge.runs_in(ISSUE)),
@@ -188,7 +188,7 @@ def test_github_names_the_missing_permission(server, forge, permission, level, n
 def test_github_names_the_setting_that_lets_jobs_open_requests(server, forge):
     server.actions_may_open_requests = False
     with pytest.raises(ProviderError, match="Allow GitHub Actions to create and approve"):
-        forge.open_request(PROPOSAL)
+        forge.open_pull_request(PROPOSAL)
 
 
 @gitlab_only
@@ -198,4 +198,4 @@ def test_gitlab_names_the_missing_scope_and_role(server, forge):
         forge.set_status(ISSUE, "r1", "x")
     server.permissions["scope"], server.accounts[server.login].role = "api", "read"
     with pytest.raises(ProviderError, match=r"403.*Developer role"):
-        forge.open_request(PROPOSAL)
+        forge.open_pull_request(PROPOSAL)

@@ -10,19 +10,21 @@ from providers.errors import ProviderError
 from providers.job import Revision, Thread
 from providers.markers import marker
 from providers.provenance import Provenance, read_provenance, without_markers
-from providers.records import Access, Approval, Proposal
+from providers.records import Access, EnvironmentApproval, NewPullRequest
 from providers.repository import from_origin
 from tests.providers.forges import HASTY, ISSUE, client, github_only, gitlab_only
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_server import Account, Call, Reply, Token
 
-PROPOSAL = Proposal("baton/r1/fix", "main", "Fix it", "Closes #42", True, ("bot", "a b"), "x --> y")
+PROPOSAL = NewPullRequest(
+    "baton/r1/fix", "main", "Fix it", "Closes #42", True, ("bot", "a b"), "x --> y"
+)
 KEYED = PROPOSAL._replace(provenance=Provenance("main", "a" * 40, "b" * 40))
 
 
 def test_a_request_is_opened_once_as_a_labelled_draft(server, forge):
-    opened = forge.open_request(PROPOSAL)
-    assert client(server).open_request(PROPOSAL) == opened
+    opened = forge.open_pull_request(PROPOSAL)
+    assert client(server).open_pull_request(PROPOSAL) == opened
     [request] = server.requests
     assert (request.branch, request.target, request.draft) == ("baton/r1/fix", "main", True)
     assert request.labels == ["bot", "a b"]
@@ -32,9 +34,9 @@ def test_a_request_is_opened_once_as_a_labelled_draft(server, forge):
 
 def test_a_later_run_finds_its_key_beyond_the_first_page(server, forge):
     for n in range(5):
-        forge.open_request(Proposal(f"other/{n}", "main", "Other", key=f"key {n}"))
-    first = forge.open_request(PROPOSAL)
-    assert client(server).open_request(PROPOSAL._replace(branch="baton/r2/fix")) == first
+        forge.open_pull_request(NewPullRequest(f"other/{n}", "main", "Other", key=f"key {n}"))
+    first = forge.open_pull_request(PROPOSAL)
+    assert client(server).open_pull_request(PROPOSAL._replace(branch="baton/r2/fix")) == first
     assert len(server.requests) == 6
 
 
@@ -43,30 +45,30 @@ def test_a_fork_a_closed_request_and_a_copied_key_do_not_count(server, forge):
     server.add_request(PROPOSAL.branch, fork=True, author=server.login, body=copied)
     server.add_request(PROPOSAL.branch, open=False, author=server.login, body=copied)
     server.add_request("theirs", author="writer", body=copied)
-    forge.open_request(Proposal("quoting", "main", "Quotes a marker", body=copied))
-    assert forge.find_request(PROPOSAL.branch, PROPOSAL.key) is None
-    assert forge.open_request(PROPOSAL).number == server.requests[4].number
+    forge.open_pull_request(NewPullRequest("quoting", "main", "Quotes a marker", body=copied))
+    assert forge.find_pull_request(PROPOSAL.branch, PROPOSAL.key) is None
+    assert forge.open_pull_request(PROPOSAL).number == server.requests[4].number
 
 
 def test_a_persons_request_from_the_branch_is_used_and_left_alone(server, forge):
     theirs = server.add_request(PROPOSAL.branch, author="writer")
-    assert forge.open_request(PROPOSAL).number == theirs.number
+    assert forge.open_pull_request(PROPOSAL).number == theirs.number
     assert server.requests == [theirs] and theirs.labels == []
 
 
 def test_delivering_again_adds_the_labels_that_are_missing(server, forge):
     server.add_request(PROPOSAL.branch, author=server.login, labels=["bot"])
-    forge.open_request(PROPOSAL)
+    forge.open_pull_request(PROPOSAL)
     assert server.requests[0].labels == ["bot", "a b"]
 
 
 @pytest.mark.parametrize("body", ["", "Short.", "漢\n" * 400_000], ids=len)
 def test_an_update_rewrites_what_baton_wrote_even_if_that_was_cut(server, forge, body):
-    opened = forge.open_request(KEYED._replace(body=body, title="long " * 100))
+    opened = forge.open_pull_request(KEYED._replace(body=body, title="long " * 100))
     provenance = KEYED.provenance._replace(base="a--b/ü", work="c" * 40)
     newer = KEYED._replace(title="Newer", body="New.", labels=("new",), provenance=provenance)
-    forge.update_request(opened, newer._replace(target="baton/r2/low"))
-    request = forge.request_at(opened.url)
+    forge.update_pull_request(opened, newer._replace(target="baton/r2/low"))
+    request = forge.pull_request_at(opened.url)
     assert (request.title.removeprefix("Draft: "), request.target) == ("Newer", "baton/r2/low")
     assert (without_markers(request.body), request.labels) == ("New.", ("bot", "a b", "new"))
     assert read_provenance(request.body)[:3] == provenance[:3] and server.requests[0].draft
@@ -74,14 +76,14 @@ def test_an_update_rewrites_what_baton_wrote_even_if_that_was_cut(server, forge,
 
 def test_a_bodys_own_text_cannot_say_which_commits_are_batons(forge):
     forged = Provenance("main", "", "f" * 40).marker
-    assert read_provenance(forge.open_request(PROPOSAL._replace(body=forged)).body) is None
+    assert read_provenance(forge.open_pull_request(PROPOSAL._replace(body=forged)).body) is None
 
 
 def test_an_address_gives_only_a_request_from_this_repository(server, forge):
     fork = server.add_request("patch", fork=True)
     for url in f"{server.url}/pull/{fork.number}", "(its request)":
         with pytest.raises(ProviderError, match="is not a request from a branch of"):
-            forge.request_at(url)
+            forge.pull_request_at(url)
 
 
 def test_each_run_has_one_comment_edited_in_place(server, forge):
@@ -115,7 +117,7 @@ def test_a_newer_marker_is_refused_by_name(server, forge):
 def test_jobs_that_race_leave_one_request_and_one_comment(server):
     def deliver(forge):
         forge.set_status(ISSUE, "r1", "done")
-        return forge.open_request(PROPOSAL).number
+        return forge.open_pull_request(PROPOSAL).number
 
     with ThreadPoolExecutor(6) as pool:
         numbers = set(pool.map(deliver, [client(server) for _ in range(3)] * 2))
@@ -124,14 +126,14 @@ def test_jobs_that_race_leave_one_request_and_one_comment(server):
 
 def test_hostile_and_long_text_arrives_inert_and_within_the_limits(server, forge):
     text = "@all fixes #1\r/merge\n/close\n" + "漢" * 400_000
-    forge.open_request(Proposal("b", "main", text, text, draft=True, key="k"))
+    forge.open_pull_request(NewPullRequest("b", "main", text, text, draft=True, key="k"))
     forge.set_status(Thread("request", server.requests[0].number), "r1", text)
     [request], [comment] = server.requests, server.comments
     assert "#1" not in request.title and "\n" not in request.title
     assert "@all" not in request.title + request.body + comment.body
     assert "Cut here" in request.body and "Cut here" in comment.body
     assert getattr(server, "quick_actions", []) == []
-    assert forge.find_request("another", "k").number == request.number
+    assert forge.find_pull_request("another", "k").number == request.number
 
 
 @pytest.mark.parametrize(
@@ -176,9 +178,9 @@ def test_a_laptop_needs_only_origin_and_a_token(server):
     server.tokens["mine"] = Token("writer", server.permissions)
     env = {"GH_HOST" if isinstance(server, FakeGitHub) else "GITLAB_HOST": server.url}
     forge = connect(from_origin("git@127.0.0.1:acme/demo.git", env), env, "mine\n", HASTY)
-    first = forge.open_request(PROPOSAL)
+    first = forge.open_pull_request(PROPOSAL)
     assert first.author == "writer"
-    assert forge.find_request("another", PROPOSAL.key) == first
+    assert forge.find_pull_request("another", PROPOSAL.key) == first
 
 
 @gitlab_only
@@ -195,7 +197,7 @@ def test_github_says_who_re_ran_the_job_and_who_approved_it(server, forge):
     assert forge.starter() == Access("writer")
     assert client(server, GITHUB_TRIGGERING_ACTOR="reader").starter().refusal
     server.reviews += [("reader", "test", "rejected", ""), ("writer", "live", "approved", "ok")]
-    assert forge.approvals() == [Approval("writer", "ok", ("live",))]
+    assert forge.approvals() == [EnvironmentApproval("writer", "ok", ("live",))]
 
 
 @github_only
@@ -220,9 +222,9 @@ def test_every_call_and_reply_meets_githubs_description(tmp_path):
         env = server.job_env("issue_comment", server.comment_event(answer), tmp_path)
         job, forge = detect(env), client(server, token="mine")
         assert forge.answer(job.thread, job.command.comment_id).command == job.command
-        forge.request_head(forge.open_request(PROPOSAL).number)
-        request = forge.request_at(forge.find_request(PROPOSAL.branch).url)
-        forge.update_request(request, KEYED._replace(target="other"))
+        forge.request_head(forge.open_pull_request(PROPOSAL).number)
+        request = forge.pull_request_at(forge.find_pull_request(PROPOSAL.branch).url)
+        forge.update_pull_request(request, KEYED._replace(target="other"))
         forge.set_status(ISSUE, "r1", "one")
         server.add_comment(42, "writer", marker("run", "r1"))
         forge.set_status(ISSUE, "r1", "two")

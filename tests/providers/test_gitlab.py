@@ -2,21 +2,21 @@
 
 import pytest
 
-from providers.api import Patience
+from providers.api import RetryPolicy
 from providers.errors import ProviderError
-from providers.records import Proposal
+from providers.records import NewPullRequest
 from tests.providers.forges import ISSUE, client, gitlab_only
 from tests.rigs.forge_server import Reply
 
 pytestmark = gitlab_only
 
-PROPOSAL = Proposal("baton/r1/a", "main", "A change")
+PROPOSAL = NewPullRequest("baton/r1/a", "main", "A change")
 
 
 @pytest.fixture
 def patient(server, monkeypatch):
     """A client with the real pauses, which only move the server's clock."""
-    forge, pauses = client(server, Patience()), []
+    forge, pauses = client(server, RetryPolicy()), []
     monkeypatch.setattr(forge._api._stopped, "wait", pauses.append)
     server.clock = lambda: sum(pauses)
     return forge
@@ -25,7 +25,7 @@ def patient(server, monkeypatch):
 @pytest.mark.parametrize("lag", [0, 37, 60])
 def test_a_request_is_opened_once_gitlab_has_learnt_of_its_branch(server, patient, lag):
     server.branch_lag = lag
-    assert patient.open_request(PROPOSAL).branch == PROPOSAL.branch
+    assert patient.open_pull_request(PROPOSAL).branch == PROPOSAL.branch
     assert len(server.requests) == 1
     assert lag <= server.clock() <= lag + 8
 
@@ -33,7 +33,7 @@ def test_a_request_is_opened_once_gitlab_has_learnt_of_its_branch(server, patien
 def test_a_branch_that_never_comes_is_given_up(server, patient):
     server.has_branch = lambda name: False
     with pytest.raises(ProviderError, match=r"does not exist.*must both be on origin"):
-        patient.open_request(PROPOSAL)
+        patient.open_pull_request(PROPOSAL)
     assert server.clock() == 75
 
 
@@ -41,15 +41,15 @@ def test_another_refusal_is_not_waited_for(server, patient):
     refusal = Reply(400, {"message": {"title": ["does not exist"]}})
     server.fault = lambda call: refusal if call.verb == "POST" else None
     with pytest.raises(ProviderError):
-        patient.open_request(PROPOSAL)
+        patient.open_pull_request(PROPOSAL)
     assert server.clock() == 0
 
 
 def test_a_stop_ends_the_wait_for_a_branch(server):
-    forge = client(server, Patience(pauses=(600,)))
+    forge = client(server, RetryPolicy(pauses=(600,)))
     server.fault = lambda call: forge.stop() if call.verb == "POST" else None
     with pytest.raises(ProviderError, match="stopping"):
-        forge.open_request(PROPOSAL)
+        forge.open_pull_request(PROPOSAL)
 
 
 @pytest.mark.parametrize("edits", [0, 1])
@@ -90,5 +90,5 @@ def test_a_personal_tokens_owner_may_answer_but_nothing_that_baton_posts_does(se
 def test_a_personal_tokens_owner_keeps_their_own_requests(server, forge):
     server.use_personal_token()
     theirs = server.add_request("by-hand", author="writer", body="Mine")
-    assert forge.open_request(PROPOSAL._replace(key="k")).number != theirs.number
+    assert forge.open_pull_request(PROPOSAL._replace(key="k")).number != theirs.number
     assert (theirs.body, theirs.labels) == ("Mine", [])

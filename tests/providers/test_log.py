@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from providers.context import detect
 from providers.errors import ProviderError
-from providers.guard import Guard, plain
 from providers.log import open_log
 from providers.outputs import write_outputs, write_summary
 from providers.platforms import GENERIC, GITHUB, GITLAB
+from providers.sanitize import LogSanitizer, plain
 
 PIECES = [":", "::", "#", "##", "[", "error]", "section_start", "section_", "end", "vso", "x", "0K"]
 PIECES += [" ", "\t", "\xa0", "\n", "\r", "\x1b", "\x1b[", "\x1b[31m", "\0", "\x85", "\ufeff"]
@@ -38,7 +38,7 @@ def test_the_guard_leaves_no_command_however_the_stream_is_cut(text):
     whole = plain(text)
     assert commands(whole) == []
     for chunks in [text, *((text[:at], text[at:]) for at in range(len(text)))]:
-        assert "".join(map(Guard().feed, chunks)) == whole
+        assert "".join(map(LogSanitizer().feed, chunks)) == whole
 
 
 def test_the_guard_changes_only_what_could_act():

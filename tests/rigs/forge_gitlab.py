@@ -137,7 +137,7 @@ class FakeGitLab(FakeForge):
         return Reply(201, self._request(request))
 
     @route("PUT", PROJECT + "/merge_requests/{iid}")
-    def update_request(self, call, project, number):
+    def update_pull_request(self, call, project, number):
         self._allow(call, project, "write")
         request, sent = self._one(self.requests, number=number), call.body
         added = filter(None, sent.get("add_labels", "").split(","))

@@ -28,15 +28,21 @@ from unittest.mock import patch
 import jinja2
 
 from runner.store import claim
-from tests.driver.forked import Forked, Process
 from tests.rigs.baton import Done, workflow
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
+from tests.rigs.forked import Forked, Process
 from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
-ON_FIRST_USE = ("cli.ci", "cli.diff", "cli.clean", "driver.ci.remote", "driver.page")
+ON_FIRST_USE = (
+    "cli.commands.ci",
+    "cli.commands.diff",
+    "cli.commands.clean",
+    "ci.remote",
+    "project.run_page",
+)
 
 
 @cache

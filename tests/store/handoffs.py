@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 
 from runner.errors import BatonError
+from runner.store.encryption import StateKey
 from runner.store.handoff import read_handoff
 from runner.store.handoff_writer import HandoffWriter
-from runner.store.seal import StateKey
 
 RUN = "run-1"
 KEY = StateKey("a long passphrase")

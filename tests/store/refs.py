@@ -5,10 +5,10 @@ import functools
 import os
 from itertools import count
 
+from runner.git.config import pin
+from runner.git.remote import Origin
 from runner.store.claim import Claim, Clock
 from runner.store.run_ref import PREFIX, RunRef
-from runner.system.git_pin import pin
-from runner.system.origin import Origin
 from tests.rigs.repos import bare_origin, commit, git, seeded_repo, shallow_clone, write
 from tests.store.handoffs import RUN, job
 

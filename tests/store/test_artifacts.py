@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 
 from runner.errors import BatonError
+from runner.secrets.masker import Masker
 from runner.store.artifacts import collect, is_stored, lay_out
-from runner.system.masker import Masker
 
 SECRET = b"correct-horse-battery"
 MASKER = Masker([("KEY", SECRET.decode())])

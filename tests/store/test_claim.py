@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from runner.git.errors import CredentialsExpired
 from runner.store.claim import Periods
 from runner.store.run_ref import HEARTBEATS, RefForbidden, RefUnavailable
-from runner.system.git_failures import CredentialsExpired
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
 from tests.store.handoffs import RUN, job, refused
@@ -223,8 +223,8 @@ import asyncio, os, sys
 from pathlib import Path
 from runner.store.claim import Claim, Periods
 from runner.store.run_ref import RunRef
-from runner.system.git_pin import pin
-from runner.system.origin import Origin
+from runner.git.config import pin
+from runner.git.remote import Origin
 
 async def main(clone):
     origin = Origin(await pin(clone, os.environ, clone / "pin"), pauses=())

@@ -9,7 +9,7 @@ from runner.engine import controls, leasing, reports
 from runner.engine.summary import summarise
 from runner.errors import Code
 from runner.store.database import Database, read_about
-from tests.engine.bench import DRIVER, refused, report_of, started
+from tests.engine.harness import DRIVER, refused, report_of, started
 
 FLOW = "[{id: a, command: x, timeout: 10s}, {id: b, needs: [], command: x}]"
 

@@ -3,9 +3,9 @@
 import pytest
 
 from runner.language.globs import problems
+from runner.secrets.masker import Masker
 from runner.store.artifacts import collect
-from runner.system.masker import Masker
-from runner.workspace.paths import Rules, matching
+from runner.workspace.protected_paths import PathRules, matching
 
 FILES = """
     !x .env a.sql a/b app/[id]/page b.sql db/.keep db/old/c.sql db/x.sql db/x.txt {p,q}/t
@@ -44,7 +44,7 @@ def built(tmp_path):
 
 
 def freed(globs):
-    kept = Rules(protected=["**"], unprotected=globs).protected(FILES)
+    kept = PathRules(protected=["**"], unprotected=globs).protected(FILES)
     return [path for path in FILES if path not in kept]
 
 
@@ -53,7 +53,7 @@ def test_a_glob_means_the_same_in_every_list(built, glob):
     wanted = MEANINGS[glob].split()
     assert not list(problems([glob], "protected"))
     assert built([glob]) == matching([glob], FILES) == freed([glob]) == wanted
-    assert Rules(protected=[glob]).protected(FILES) == wanted
+    assert PathRules(protected=[glob]).protected(FILES) == wanted
 
 
 def test_the_last_glob_that_matches_decides_whether_a_path_is_excluded(built):
@@ -66,7 +66,7 @@ def test_the_last_glob_that_matches_decides_whether_a_path_is_excluded(built):
 def test_an_exclusion_under_protected_is_refused_and_frees_nothing_in_a_stored_run():
     globs = ["db", "!db/x.sql", "!x"]
     assert [index for index, _ in problems(globs, "protected")] == [1, 2]
-    assert Rules(protected=globs).protected(FILES) == ["!x", *DB.split()]
+    assert PathRules(protected=globs).protected(FILES) == ["!x", *DB.split()]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from runner.errors import BatonError
 from runner.store import handoff as reading
 from runner.store import packs
+from runner.store.encryption import StateKey
 from runner.store.handoff import find_handoffs, read_handoff
-from runner.store.seal import StateKey
 from tests.rigs.repos import write
 from tests.store.handoffs import KEY, RUN, contents, edit, job, made, plant, refused
 

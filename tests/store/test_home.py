@@ -7,9 +7,9 @@ import pytest
 
 from runner.errors import Code
 from runner.store.database import Database
+from runner.store.driver_lock import driver_lock, is_held
 from runner.store.home import ProjectHome, home_folder
-from runner.store.lock import driver_lock, is_held
-from tests.engine.bench import refused, started
+from tests.engine.harness import refused, started
 
 OLD, NEW = "raa0000000000", "rab0000000000"
 
@@ -68,7 +68,7 @@ def test_a_newer_cache_is_refused_by_name_and_untouched(home):
 def test_a_second_driver_is_refused_until_the_first_is_dead(home):
     lock = home.run_folder(OLD).lock
     assert not is_held(lock)
-    code = "import pathlib, sys; from runner.store.lock import driver_lock\n"
+    code = "import pathlib, sys; from runner.store.driver_lock import driver_lock\n"
     code += "with driver_lock(pathlib.Path(sys.argv[1]), 'r'): print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, lock], **pipes) as first:

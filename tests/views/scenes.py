@@ -4,9 +4,9 @@ from contextlib import contextmanager
 from functools import cache
 
 from runner.engine import leasing, reports
+from runner.secrets.masker import Masker
 from runner.store.database import Store
-from runner.system.masker import Masker
-from tests.engine.bench import DRIVER, report_of, started
+from tests.engine.harness import DRIVER, report_of, started
 
 SECRET = "s3cr3t-t0ken-value"
 MASKER = Masker([("KEY", SECRET)])

@@ -7,25 +7,25 @@ from providers.platforms import GITLAB
 from runner.engine.retry import retry
 from runner.engine.summary import summarise
 from runner.errors import BatonError
-from runner.views.advice import next_commands
-from runner.views.closing import closing_text
 from runner.views.markdown import summary_markdown
-from runner.views.telling import causes, passes_inside
-from runner.views.tree import Tree
-from tests.engine.bench import load
+from runner.views.next_steps import next_commands
+from runner.views.priority import causes, passes_inside
+from runner.views.summary_text import summary_text
+from runner.views.tree import LiveTree
 from tests.engine.compare import Trial
+from tests.engine.harness import load
 from tests.views.scenes import MASKER
 
 
 class Watched(Trial):
     def check(self):
         run, self.model = self.bench.run, None  # the model is the engine's tests' business
-        assert len(Tree(lambda: run, 0).lines(79, 12, run.now)) > 1
+        assert len(LiveTree(lambda: run, 0).lines(79, 12, run.now)) > 1
         assert sorted(node.key for node in passes_inside(run.root)) == sorted(run.nodes)[1:]
         if not run.root.settled and len(self.log) % 5:
             return
         summary = summarise(run)
-        text = closing_text(summary)
+        text = summary_text(summary)
         assert "```mermaid" in summary_markdown(run, MASKER, Job(GITLAB, "job", "job"))
         is_done = summary["status"] == "succeeded" and "# asks again" not in text
         assert ("\nNext:\n" in text) != is_done

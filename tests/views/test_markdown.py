@@ -5,13 +5,13 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from providers.command import parse_command
+from providers.comment_command import parse_command
 from providers.job import Job
 from providers.platforms import GENERIC, GITHUB, GITLAB
 from providers.repository import locate
 from runner.engine.controls import Response, respond
-from runner.views.markdown import request_body, summary_markdown
-from tests.engine.bench import RUN
+from runner.views.markdown import pull_request_body, summary_markdown
+from tests.engine.harness import RUN
 from tests.views.scenes import HOSTILE, MASKER, SECRET, Scene, failing, fan_out, huge_run
 
 REPOSITORY = locate(GITHUB, "https://github.com", "team/shop")
@@ -98,7 +98,7 @@ def test_hostile_text_in_every_field_stays_text():
     run.latest["__ok__"].pr_url, run.latest["__ok__"].unenforced = "javascript:x", [HOSTILE]
     summary = summary_markdown(run, MASKER, job())
     assert summary.count("the-end") == 6
-    for markdown in summary, request_body(run, run.latest["__ok__"], MASKER, REPOSITORY):
+    for markdown in summary, pull_request_body(run, run.latest["__ok__"], MASKER, REPOSITORY):
         for kind in ("html_block", "html_inline", "link_open", "image", "strong_open", "em_open"):
             assert not tokens(markdown, kind), kind
         assert {heading.tag for heading in tokens(markdown, "heading_open")} <= {"h3", "h4"}
@@ -115,7 +115,7 @@ def test_a_huge_run_fits_a_comment_and_keeps_every_part():
     for words in ("/baton approve", "more gates", "more failures", "1,497 more steps", "mermaid"):
         assert words in markdown
     assert rows(markdown)
-    body = request_body(run, run.root.children["长" * 100], MASKER, REPOSITORY)
+    body = pull_request_body(run, run.root.children["长" * 100], MASKER, REPOSITORY)
     assert len(body.encode()) < GITHUB.body_bytes // 3
 
 
@@ -137,7 +137,7 @@ def test_a_request_has_only_its_own_steps_turn_by_turn():
     while "deliver" not in (lease := scene.take()):
         fails = lease["step"].endswith("test") and lease["pass"] == 1
         scene.report(lease, **(failing() if fails else {"tokens": 40}))
-    table = rows(request_body(scene.run, scene.run.latest["each[0]"], MASKER, REPOSITORY))
+    table = rows(pull_request_body(scene.run, scene.run.latest["each[0]"], MASKER, REPOSITORY))
     assert [(name.replace("\u2060", ""), row["Tokens"]) for name, row in table.items()] == [
         ("each[0]", "80"),
         ("each[0].test", ""),
@@ -173,5 +173,5 @@ def test_a_delivery_says_what_it_came_to_and_denied_calls_are_listed(result):
     words = result.replace("nothing", "nothing to deliver")
     assert rows(markdown)["fix"]["Outcome"] == f"✅ succeeded, {words}"
     assert ("It is **fixed** already." in markdown) == (result == "nothing")
-    for text in markdown, request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY):
+    for text in markdown, pull_request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY):
         assert "fix: Bash(curl &lt;b&gt;" in PARSER.render(text) and SECRET not in text

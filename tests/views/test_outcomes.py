@@ -11,14 +11,14 @@ from providers.repository import from_origin
 from runner.engine import controls
 from runner.engine.retry import retry
 from runner.engine.summary import summarise
-from runner.views.closing import closing_text
 from runner.views.live import LiveProgress
-from runner.views.markdown import request_body, summary_markdown
+from runner.views.markdown import pull_request_body, summary_markdown
 from runner.views.progress import Progress
-from runner.views.tree import Tree
-from tests.engine.bench import changes
+from runner.views.summary_text import summary_text
+from runner.views.tree import LiveTree
+from tests.engine.harness import changes
 from tests.views.scenes import HOSTILE, MASKER, SECRET, Scene, failing
-from tests.views.test_folded import watch
+from tests.views.test_ci_log import watch
 from tests.views.test_page import page_of
 
 REPOSITORY = from_origin("https://github.com/acme/demo.git", {})
@@ -36,8 +36,8 @@ def views(scene, folder, act):
     return {
         "lines": "".join(lines),
         "live": "".join(live),
-        "tree": "\n".join(line.plain for line in Tree(lambda: run, 0).lines(79, 20, scene.now)),
-        "closing": closing_text(summarise(run)),
+        "tree": "\n".join(line.plain for line in LiveTree(lambda: run, 0).lines(79, 20, scene.now)),
+        "closing": summary_text(summarise(run)),
         "page": html.unescape(re.sub("<[^>]*>", "", page_of(run, folder).partition("<body>")[2])),
     }
 
@@ -135,7 +135,7 @@ def test_a_request_shows_the_yes_that_followed_a_no():
         retry(run, "fix.ask")
     with scene.change() as run:
         controls.respond(run, "fix.ask", controls.Response("yes", "cli", "bob", "Fine now."))
-    body = request_body(scene.run, scene.run.find("fix"), MASKER, REPOSITORY)
+    body = pull_request_body(scene.run, scene.run.find("fix"), MASKER, REPOSITORY)
     assert re.findall(r"answered (\w+) by (\w+)", body) == [("no", "ann"), ("yes", "bob")]
 
 
@@ -176,7 +176,7 @@ def test_a_pull_request_names_the_ignored_files_of_all_the_work_that_it_adds():
     scene.report(scene.take(), ignored_files=["lib/", f"{SECRET}.log", "<img src=x>"])
     scene.report(scene.take(), outcome="released", ignored_files=["first.log"])
     scene.report(scene.take(), ignored_files=["first.log", *(f"{n:0>150}" for n in range(200))])
-    body = request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY)
+    body = pull_request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY)
     assert "- draft: `lib/`" in body and "- fix: `first.log`, `0" in body and "90 more" in body
     assert not re.search(f"below.log|(?<!\\\\)<img|{SECRET}", body)
 

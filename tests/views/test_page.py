@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from runner.driver.page import build_page
+from runner.project.run_page import build_page
 from runner.store.home import RunFolder
 from runner.store.logs import StepLog
 from runner.views.excerpts import file_diffs
 from runner.views.timeline import Timeline
-from tests.engine.bench import offer
+from tests.engine.harness import offer
 from tests.rigs.baton import Baton
 from tests.views.browser import Browser
 from tests.views.scenes import HOSTILE, MASKER, SECRET, failing, fan_out, huge_run

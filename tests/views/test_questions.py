@@ -4,16 +4,16 @@ from html import unescape
 
 import pytest
 
-from providers.guard import plain
 from providers.markdown import guard_body
 from providers.markers import marker
 from providers.platforms import GITHUB, GITLAB
+from providers.sanitize import plain
 from runner.engine.summary import summarise
-from runner.views.closing import closing_text
 from runner.views.markdown import status_comments, summary_markdown
 from runner.views.page import page_html
 from runner.views.progress import describe
 from runner.views.question import revealed
+from runner.views.summary_text import summary_text
 from tests.views.scenes import MASKER, SECRET, Scene, huge_run
 from tests.views.test_markdown import job, tokens
 
@@ -36,7 +36,7 @@ def squeezed(text):
 
 VIEWS = {
     "summary": lambda run: fenced([summary_markdown(run, MASKER, job())]),
-    "closing": lambda run: plain(closing_text(summarise(run))),
+    "closing": lambda run: plain(summary_text(summarise(run))),
     "progress": lambda run: plain(describe(run.latest["g0"])),
     "page": lambda run: unescape(page_html(run, {}, MASKER, driver_at_work=False)),
 }

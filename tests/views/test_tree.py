@@ -7,12 +7,12 @@ import pytest
 from runner.engine.retry import retry
 from runner.views import spool
 from runner.views.progress import Progress
-from runner.views.tree import Tree
+from runner.views.tree import LiveTree
 from tests.views.scenes import Scene, failing, fan_out, huge_run
 
 
 def watching(scene):
-    tree = Tree(lambda: scene.run, 0)
+    tree = LiveTree(lambda: scene.run, 0)
     scene.store.listeners.append(
         lambda entry: [tree.notice(scene.run.nodes[key]) for key, _, _ in entry["nodes"]]
     )
@@ -49,7 +49,7 @@ def test_a_long_chain_shows_the_steps_around_the_one_at_work():
 
 @pytest.mark.parametrize(("width", "height"), [(79, 16), (20, 3), (1, 1), (300, 100), (40, 0)])
 def test_it_fits_any_window(width, height):
-    lines = Tree(huge_run, 0).lines(width, height, 0)
+    lines = LiveTree(huge_run, 0).lines(width, height, 0)
     assert min(height, 2) <= len(lines) <= height
     assert all(line.cell_len <= width for line in lines)
 

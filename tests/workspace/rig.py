@@ -6,12 +6,12 @@ import itertools
 import os
 from pathlib import Path
 
-from runner.system.masker import Masker
-from runner.system.process import Command, capture
-from runner.workspace.author import Attempt
+from runner.process.spawn import Command, capture
+from runner.secrets.masker import Masker
+from runner.workspace.author import AttemptInfo
 from runner.workspace.bundler import Bundler
-from runner.workspace.copies import Copies
-from runner.workspace.paths import Rules
+from runner.workspace.manager import WorktreeManager
+from runner.workspace.protected_paths import PathRules
 from runner.workspace.publish import Publisher
 from runner.workspace.repository import Repository
 from tests.rigs.repos import bare_origin, git, seeded_repo
@@ -81,8 +81,8 @@ class Job:
         home = Path(os.environ["BATON_HOME"])
         job.repository = await Repository.discover(checkout, os.environ, home, token=token)
         job.base = base or (await job.repository.head()).commit
-        job.copies = Copies(job.repository, rules or Rules(), assets)
-        job.publisher = Publisher(job.repository, "r1", job.base, rules or Rules(), MASKER)
+        job.copies = WorktreeManager(job.repository, rules or PathRules(), assets)
+        job.publisher = Publisher(job.repository, "r1", job.base, rules or PathRules(), MASKER)
         job.bundler = Bundler(job.repository, "r1", job.base, job.publisher, MASKER)
         return job
 
@@ -97,7 +97,7 @@ class Job:
         }
         self.attempt = f"a{next(_attempts)}"
         options = {"has_secrets": False, "setup_has_secrets": False, **options}
-        return self.copies.open(spec, Attempt("r1", name or "look", 1, self.attempt), **options)
+        return self.copies.open(spec, AttemptInfo("r1", name or "look", 1, self.attempt), **options)
 
     async def step(self, name, script, **options):
         async with self.open(name, **options) as place:

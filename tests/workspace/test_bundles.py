@@ -7,7 +7,7 @@ import pytest
 from runner.store.handoff import read_handoff
 from runner.store.handoff_writer import HandoffWriter
 from runner.workspace.bundle import read_bundle
-from runner.workspace.kept import KEPT, keep, kept_refs
+from runner.workspace.kept_refs import KEPT, keep, kept_refs
 from tests.rigs.repos import bare_origin, commit, git, seeded_repo, shallow_clone, write
 from tests.store.handoffs import KEY, RUN, job
 from tests.workspace.rig import SECRET, Job, branch, in_loop, project, use_lfs

@@ -5,13 +5,13 @@ import os
 
 import pytest
 
-from runner.system.git import Git
-from runner.workspace.file_merge import Version, merge_file
+from runner.git.client import Git
+from runner.workspace.file_merge import FileVersion, merge_file
 
 
 def merged(folder, path, shown, edited, own):
     shown, edited, own = (
-        Version("file", each.encode()) if isinstance(each, str) else each
+        FileVersion("file", each.encode()) if isinstance(each, str) else each
         for each in (shown, edited, own)
     )
     git = Git(folder, os.environ)
@@ -33,17 +33,17 @@ def merged(folder, path, shown, edited, own):
         ("x.md", "a\n", "second\n", "first\n", None),
         ("x.md", "team\nrules\n", "team\nlaws\n", "own\n", None),
         ("x.bin", "\0a", "\0b", "\0c", None),
-        ("x.md", Version("absent"), "second\n", "first\n", None),
-        ("x.md", "a\n", Version("absent"), "first\n", None),
-        ("x.md", "a\n", "b\n", Version("link", b"y.md"), None),
+        ("x.md", FileVersion("absent"), "second\n", "first\n", None),
+        ("x.md", "a\n", FileVersion("absent"), "first\n", None),
+        ("x.md", "a\n", "b\n", FileVersion("link", b"y.md"), None),
     ],
 )
 def test_both_changes_are_kept_or_there_is_no_result(tmp_path, path, shown, edited, own, expected):
     result = merged(tmp_path, path, shown, edited, own)
-    assert result == (expected and Version("file", expected.encode()))
+    assert result == (expected and FileVersion("file", expected.encode()))
 
 
 def test_a_change_of_mode_is_merged_too(tmp_path):
-    script = Version("file", b"\0a", executable=True)
+    script = FileVersion("file", b"\0a", executable=True)
     assert merged(tmp_path, "x", "\0a", script, "\0b") == script._replace(content=b"\0b")
     assert merged(tmp_path, "x", "\0a", "\0b", script) == script._replace(content=b"\0b")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runner.workspace.checkout import Checkout
-from runner.workspace.paths import Rules
+from runner.workspace.protected_paths import PathRules
+from runner.workspace.readonly_check import Checkout
 from tests.rigs.repos import bare_origin, git, write
 from tests.workspace.rig import Job, branch, in_loop, project, sh
 
@@ -17,7 +17,7 @@ PLANT = """echo evil >AGENTS.md; echo evil >src/CLAUDE.md; echo evil >ci/flows/w
 @in_loop
 async def test_the_base_is_laid_over_a_branch_and_not_committed(tmp_path, name, ending):
     checkout = project(tmp_path, BASE)
-    job = await Job.start(checkout, rules=Rules("ci/flows"))
+    job = await Job.start(checkout, rules=PathRules("ci/flows"))
     first = await job.step("plant", PLANT)
     look = "cat AGENTS.md .claude/rules/r.md ci/flows/w.yaml; ! grep -rq evil .; ls src; echo >new"
     second = await job.step(name, f"{look}; {ending}", after=first, prompt=True)

@@ -9,7 +9,7 @@ import pytest
 from runner.errors import BatonError
 from runner.workspace.bundle import read_bundle
 from runner.workspace.clean import clean_pool, clean_run
-from runner.workspace.paths import Rules
+from runner.workspace.protected_paths import PathRules
 from tests.rigs.repos import commit, git, seeded_repo, shallow_clone, write
 from tests.workspace.rig import SECRET, Job, branch, in_loop, project, reported, use_lfs
 
@@ -17,7 +17,7 @@ from tests.workspace.rig import SECRET, Job, branch, in_loop, project, reported,
 @in_loop
 async def test_the_plan_says_what_may_go_and_why_the_rest_may_not(tmp_path):
     checkout = project(tmp_path)
-    job = await Job.start(checkout, rules=Rules(unprotected=[".github/workflows/free.yml"]))
+    job = await Job.start(checkout, rules=PathRules(unprotected=[".github/workflows/free.yml"]))
     ci = "mkdir -p .github/workflows; echo >.github/workflows"
     scripts = {"empty": "true", "there": "echo >t", "ci": f"{ci}/x.yml", "free": f"{ci}/free.yml"}
     steps = {name: await job.step(name, script) for name, script in scripts.items()}
@@ -144,7 +144,7 @@ async def test_lfs_objects_travel_in_the_bundle_and_are_pushed(tmp_path, gitea):
 )
 def test_protected_paths(path):
     plain = ["README.md", "src/deploy/x", "NOT_AGENTS.md", ".github/dependabot.yml", ".batons"]
-    rules = Rules(".baton", ["deploy/**", "[z-a]["], [".github/dependabot.yml"])
+    rules = PathRules(".baton", ["deploy/**", "[z-a]["], [".github/dependabot.yml"])
     assert rules.protected([path, *plain]) == [path]
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from runner.errors import BatonError
-from runner.workspace.checkout import Checkout
+from runner.workspace.readonly_check import Checkout
 from runner.workspace.repository import Repository
 from tests.rigs.repos import commit, git, seeded_repo, shallow_clone, write
 from tests.workspace.rig import SECRET, Job, branch, in_loop, project, sh, use_lfs

@@ -1,0 +1,165 @@
+"""OpenCode's permission rules: the project's and the person's, within what the step may do.
+
+A rule set maps a tool to an action, or to patterns with an action each. Tools may be wildcards
+too, and the last rule that matches decides, so the order of keys matters throughout.
+"""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from runner.agents.installation import read_config, table
+from runner.agents.tool import Json
+from runner.errors import BatonError, Code
+
+Rules = dict[str, dict[str, str]]
+
+ACTIONS = ("allow", "ask", "deny")
+BUILT_IN = ("build", "general", "explore")
+READING = ("read", "glob", "grep", "skill")
+NEEDS_A_PERSON = ("question", "plan_enter", "plan_exit")
+OUTSIDE = "external_directory"
+
+
+def declared(config: Json, source: object) -> Json:
+    """The rules in a configuration, in one spelling: `permission`, and the same for each agent."""
+    agents = {**table(config, "mode"), **table(config, "agent")}
+    own = {name: _rules(table(agents, name), source) for name in agents}
+    return {
+        "permission": _rules(config, source),
+        "agent": {name: {"permission": rules} for name, rules in own.items() if rules},
+    }
+
+
+def in_agent_files(folder: Path) -> list[Json]:
+    """The rules in the front matter of the agents in a configuration folder."""
+    return [
+        declared({"agent": {path.stem: read_config(path, _front_matter, strict=True)}}, path)
+        for name in ("agent", "agents", "mode", "modes")
+        for path in sorted((folder / name).glob("*.md"))
+    ]
+
+
+def for_step(config: Json, scratch: Path, *, read_only: bool, interactive: bool) -> Json:
+    """The settings that hold a step to the rules in `config`, and to its own."""
+
+    def rules_of(holder: Json) -> Rules:
+        rules = _in_full(table(holder, "permission"))
+        return rules if interactive else _unattended(rules)
+
+    agents = table(config, "agent")
+    # An agent of which only the rules were read does not exist here. `build` stands in for it.
+    loaded = {name: agents[name] for name in agents if agents[name].keys() - {"permission"}}
+    loaded |= {name: agents[name] for name in BUILT_IN if name in agents}
+    chosen = str(config.get("default_agent", "build"))
+    main = chosen if chosen in loaded else "build"
+    own = {name: rules_of(loaded[name]) for name in loaded}
+    if main != chosen:
+        own[main] = _joined(own.get(main, {}), rules_of(table(agents, chosen)))
+
+    shared, last = rules_of(config), {OUTSIDE: {f"{scratch}/*": "allow"}}
+    if read_only or not interactive:
+        shared = _joined({"*": {"*": "allow"}}, shared)
+        last |= {tool: {"*": "deny"} for tool in NEEDS_A_PERSON}
+    if read_only:
+        rules = _joined(shared, own.get(main, {}))
+        shared = {"*": {"*": "deny"}} | {tool: _patterns(rules, tool) for tool in READING}
+        own = {name: {} for name in own}
+    return {
+        "permission": _short(_joined(shared, last)),
+        "agent": {
+            name: loaded.get(name, {}) | {"permission": _short(_joined(own[name], last))}
+            for name in own
+        },
+        "default_agent": main,
+    }
+
+
+def _rules(config: Json, source: object) -> Json:
+    rules: Json = {
+        "edit" if tool in ("write", "patch") else str(tool): "allow" if enabled else "deny"
+        for tool, enabled in table(config, "tools").items()
+    }
+    given = config.get("permission") or {}
+    rules |= given if isinstance(given, dict) else {"*": given}
+    for tool, patterns in _in_full(rules).items():
+        for action in patterns.values():
+            if action not in ACTIONS:
+                raise BatonError(
+                    Code.TOOL_FAILED,
+                    f"In {source}, the permission for {tool} is {action!r}. "
+                    "Write allow, ask or deny.",
+                )
+    return rules
+
+
+def _in_full(rules: Json) -> Rules:
+    return {tool: rule if isinstance(rule, dict) else {"*": rule} for tool, rule in rules.items()}
+
+
+def _short(rules: Rules) -> Json:
+    """For some tools OpenCode takes an action alone, and no patterns."""
+    return {
+        tool: patterns["*"] if list(patterns)[-1] == "*" else patterns
+        for tool, patterns in rules.items()
+        if patterns
+    }
+
+
+def _front_matter(text: str) -> Any:
+    """Its rules alone: OpenCode takes descriptions that are not valid YAML."""
+    import yaml
+
+    head = re.match(r"---[ \t]*\n(.*?\n)---", text, re.DOTALL)
+    lines = head[1] if head else ""
+    blocks = re.findall(r"(?m)^(?:permission|tools):.*\n(?:[ \t#].*\n|\n)*", lines)
+    try:
+        return yaml.safe_load("".join(blocks))
+    except yaml.YAMLError as error:
+        raise ValueError(f"its rules are not valid YAML: {error}") from error
+
+
+def _unattended(rules: Rules) -> Rules:
+    """Nobody can answer `ask`. Running the step is a yes to a tool, but not to a named call."""
+    return {
+        tool: {
+            pattern: "deny" if action == "ask" else action
+            for pattern, action in patterns.items()
+            if (pattern, action) != ("*", "ask")
+        }
+        for tool, patterns in rules.items()
+    }
+
+
+def _joined(*rule_sets: Rules) -> Rules:
+    """One after the other. A tool that comes again moves to the end, with its earlier rules."""
+    joined: Rules = {}
+    for rules in rule_sets:
+        for tool, patterns in rules.items():
+            if tool not in joined:
+                joined[tool] = patterns
+            elif "*" in tool:  # moved, it would override the rules for single tools
+                spelling = tool
+                while spelling in joined:
+                    spelling = spelling.replace("*", "**", 1)
+                joined[spelling] = patterns
+            else:
+                earlier = _patterns(joined, tool)
+                del joined[tool]
+                joined[tool] = _followed_by(earlier, patterns)
+    return joined
+
+
+def _patterns(rules: Rules, tool: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, patterns in rules.items():
+        if fnmatchcase(tool, name):
+            found = _followed_by(found, patterns)
+    return found
+
+
+def _followed_by(first: dict[str, str], then: dict[str, str]) -> dict[str, str]:
+    return {pattern: action for pattern, action in first.items() if pattern not in then} | then

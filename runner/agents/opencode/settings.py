@@ -1,0 +1,198 @@
+"""OpenCode's configuration: it loads no file by itself, and is given the parts that run nothing."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from runner.agents.installation import (
+    endpoints,
+    existing,
+    home,
+    installation,
+    parse_commented,
+    read_config,
+    table,
+    taking,
+)
+from runner.agents.opencode import permissions
+from runner.agents.records import parse_record
+from runner.agents.tool import Json, ToolInfo
+
+PROVIDERS = {
+    "anthropic": ("ANTHROPIC_API_KEY", "https://api.anthropic.com"),
+    "openai": ("OPENAI_API_KEY", "https://api.openai.com"),
+    "google": ("GOOGLE_GENERATIVE_AI_API_KEY", "https://generativelanguage.googleapis.com"),
+    "openrouter": ("OPENROUTER_API_KEY", "https://openrouter.ai"),
+    "opencode": ("OPENCODE_API_KEY", "https://opencode.ai"),
+}
+KEYS = tuple(key for key, _ in PROVIDERS.values())
+PASSIVE = (
+    *("model", "small_model", "provider", "enabled_providers", "disabled_providers"),
+    *("instructions", "skills"),
+)
+FILES = ("opencode.json", "opencode.jsonc")
+SKILLS = (".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills")
+OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS")
+
+
+def facts(env: Mapping[str, str], model: str | None) -> ToolInfo:
+    program, config = installation("opencode", env), _settings(env, _own_files(env))
+    login = Path(env.get("XDG_DATA_HOME") or home(env) / ".local/share") / "opencode/auth.json"
+    if model:
+        names = [model.partition("/")[0]]
+    else:
+        keyed = [name for name, (key, _) in PROVIDERS.items() if env.get(key)]
+        names = [*keyed, *read_config(login), *table(config, "provider")] or ["opencode"]
+    urls = [
+        table(config, "provider", name, "options").get("baseURL") or PROVIDERS.get(name, ("",))[-1]
+        for name in names
+    ]
+    return ToolInfo(
+        installed=bool(program),
+        credentials=tuple(PROVIDERS[name][0] for name in names if name in PROVIDERS)
+        if model
+        else KEYS,
+        endpoints=endpoints(*map(str, urls)),
+        reads=(*program, *installation("rg", env), *existing(_config_folder(env) / "AGENTS.md")),
+        writes=existing(login),
+    )
+
+
+def for_step(env: Mapping[str, str], cwd: Path, own: Path) -> Json:
+    """`own` is the folder that stands in for the person's configuration."""
+    project = [folder / name for folder in (cwd, cwd / ".opencode") for name in FILES]
+    config = _settings(env, [*_own_files(env), *project], strict=True)
+    config = _with_permissions(config, env, cwd, [*_own_files(env), *project])
+    rules = [*existing(_config_folder(env) / "AGENTS.md")]
+    rules += existing(cwd / "AGENTS.md", cwd / "CLAUDE.md")[:1]
+    # With the project's files off, it expands a relative pattern from its own folder.
+    way = glob.escape(os.path.relpath(cwd, own))
+    patterns = [
+        entry if entry.startswith(("/", "http://", "https://")) else f"{way}/{entry}"
+        for entry in _paths(env, config.get("instructions"))
+    ]
+    skills = [*SKILLS, *_paths(env, table(config, "skills").get("paths"))]
+    return {
+        **config,
+        "instructions": [*map(str, rules), *patterns],
+        "skills": {"paths": list(map(str, existing(*(cwd / name for name in skills))))},
+        "share": "disabled",
+        "snapshot": False,
+        # Both would start programs that they find in the worktree.
+        "formatter": False,
+        "lsp": False,
+    }
+
+
+def make_own_folder(folder: Path) -> Path:
+    """One that has its plugin library, to all appearances. Loading npm would take it a second."""
+    own = folder / "config/opencode"
+    (own / "node_modules").mkdir(parents=True, exist_ok=True)
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (own / "package-lock.json").write_text(json.dumps(lock))
+    return own
+
+
+def variables(folder: Path, own: Path, config: Json) -> dict[str, str]:
+    # It reads the path in a `{file:}` as it stands, so only a lone surrogate may be escaped.
+    content = json.dumps(config, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return {
+        **{f"OPENCODE_DISABLE_{name}": "1" for name in OFF},
+        "OPENCODE_DB": str(folder / "sessions.db"),
+        "OPENCODE_CONFIG": "",
+        "OPENCODE_CONFIG_DIR": str(own),  # empty would mean the worktree, and run its plugins/
+        "OPENCODE_CONFIG_CONTENT": content,
+        "OPENCODE_PERMISSION": "",  # its rules are in the content, in their order
+        "XDG_CONFIG_HOME": str(own.parent),
+        "OPENCODE_TEST_HOME": str(folder),  # the one way to keep it out of ~/.opencode
+        "npm_config_offline": "true",  # it is to install nothing
+    }
+
+
+def shell_script(shell: str, env: Mapping[str, str], changed: list[str], hidden: list[str]) -> str:
+    """A shell for the agent that has the step's own environment back, less the tool's keys."""
+    lines = ["#!/bin/sh", " ".join(["unset", *changed, *hidden])]
+    lines += [f"export {name}={shlex.quote(env[name])}" for name in changed if name in env]
+    return "\n".join([*lines, f'exec {shlex.quote(shell)} "$@"\n'])
+
+
+def _config_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("XDG_CONFIG_HOME") or home(env) / ".config") / "opencode"
+
+
+def _own_files(env: Mapping[str, str]) -> list[Path]:
+    named = [Path(env["OPENCODE_CONFIG"])] if env.get("OPENCODE_CONFIG") else []
+    return [*(_config_folder(env) / name for name in ("config.json", *FILES)), *named]
+
+
+def _read(env: Mapping[str, str], path: Path, strict: bool) -> Json:
+    """OpenCode fills in variables before it parses, and finds a `{file:}` from the file's place."""
+
+    def parse(text: str) -> Any:
+        text = re.sub(r"\{env:([^}]+)\}", lambda found: env.get(found[1], ""), text)
+        return parse_commented(re.sub(r"\{file:(?!~?/)", lambda _: f"{{file:{path.parent}/", text))
+
+    return read_config(path, parse, strict=strict)
+
+
+def _paths(env: Mapping[str, str], listed: Any) -> list[str]:
+    entries = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+    return [str(home(env) / each[2:]) if each.startswith("~/") else each for each in entries]
+
+
+def _settings(env: Mapping[str, str], files: list[Path], *, strict: bool = False) -> Json:
+    """The parts of these files that run nothing, with the gateways that the environment names."""
+    stored: Json = {}
+    for path in files:
+        stored = _merged(stored, taking(_read(env, path, strict), PASSIVE))
+    urls = {"openai": env.get("OPENAI_BASE_URL")}
+    if url := env.get("ANTHROPIC_BASE_URL"):
+        urls["anthropic"] = url.rstrip("/").removesuffix("/v1") + "/v1"
+    gateways = {
+        name: {"options": {"baseURL": url}}
+        for name, url in urls.items()
+        if url and (env.get(PROVIDERS[name][0]) or name in table(stored, "provider"))
+    }
+    given = parse_record(env.get("OPENCODE_CONFIG_CONTENT", ""))
+    return _merged(_merged(stored, {"provider": gateways}), given)
+
+
+def _with_permissions(config: Json, env: Mapping[str, str], cwd: Path, files: list[Path]) -> Json:
+    """`config` with the rules from every source, merged as OpenCode would merge them."""
+
+    def part(given: Json, source: object) -> Json:
+        return permissions.declared(given, source) | taking(given, ["default_agent"])
+
+    def without_rules(given: Json) -> Json:
+        return taking(given, given.keys() - {"permission", "tools"})
+
+    agents = {**table(config, "mode"), **table(config, "agent")}
+    rest: Json = without_rules(config) | {"mode": {}}
+    rest["agent"] = {name: without_rules(table(agents, name)) for name in agents}
+    content, variable = "OPENCODE_CONFIG_CONTENT", "OPENCODE_PERMISSION"
+    parts = [
+        *(part(_read(env, path, True), path) for path in files),
+        *permissions.in_agent_files(_config_folder(env)),
+        *permissions.in_agent_files(cwd / ".opencode"),
+        part(parse_record(env.get(content, "")), content),
+        part({"permission": parse_record(env.get(variable, ""))}, variable),
+    ]
+    return reduce(_merged, parts, rest)
+
+
+def _merged(under: Json, over: Json) -> Json:
+    merged = under | over
+    for name, value in over.items():
+        if isinstance(value, dict):
+            merged[name] = _merged(table(under, name), value)
+        elif name == "instructions" and all(isinstance(c.get(name), list) for c in (under, over)):
+            merged[name] = under[name] + value
+    return merged

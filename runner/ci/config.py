@@ -1,0 +1,80 @@
+"""What a pipeline asks of one job, and what that job has to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from providers.job import Job
+from providers.log import Log
+from providers.outputs import DOTENV_NAME
+from runner.ci.comment_commands import RunCommands
+from runner.ci.sources import new_writer, state_key
+from runner.engine.run import Run
+from runner.fs.files import remove
+from runner.project.forge_client import ForgeClient
+from runner.project.new_run import RunRequest
+from runner.project.project import Project
+from runner.secrets.masker import Masker
+from runner.secrets.sources import SecretSources
+
+
+class JobConfig(NamedTuple):
+    start: RunRequest | None
+    run: str | None
+    key: str
+    state: Path | None
+    searched: list[Path]
+    push: bool
+    checkpoint: bool
+    comment: bool
+    takeover: bool
+    allow_any_actor: bool
+    respond: tuple[str, str] | None
+    note: str | None
+    retry_failed: bool
+    shard: tuple[int, int] | None
+    shards: int
+    deadline: float | None  # on the monotonic clock
+    token: str | None
+    artifact: str
+    dotenv: Path | None
+    min_format: int
+
+    def remove_dotenv_files(self) -> None:
+        """A step may have put a file, a link or a folder there, which later jobs would read."""
+        for path in filter(None, (self.dotenv, self.state and self.state / DOTENV_NAME)):
+            with suppress(OSError):  # writing the outputs reports it
+                remove(path)
+
+
+class JobContext:
+    def __init__(
+        self,
+        project: Project,
+        job: Job,
+        request: JobConfig,
+        log: Log,
+        learn_secrets: Callable[[Run | None], tuple[SecretSources, Masker]],
+    ) -> None:
+        self.project, self.job, self.request, self.log = project, job, request, log
+        self._learn_secrets = learn_secrets
+        self.keys, self.masker = learn_secrets(None)
+        self.forge = ForgeClient(project, self.keys, job.repository, request.token)
+        self.orders = RunCommands(job, self.forge, request.respond, request.note)
+        self.state_key = state_key(project)
+        self.folders = [*filter(None, [request.state]), *request.searched]
+        # GitLab's API knows an artifact by its job's name.
+        artifact = job.name if job.kind == "gitlab" and request.artifact else request.artifact
+        pipeline = job.pipeline or ""
+        self.writer = new_writer(job.identity, request.key, pipeline, job.attempt, artifact)
+        if job.retries:
+            self.writer["retries"] = job.retries
+
+    def learn_secrets_of(self, run: Run) -> None:
+        self.keys, self.masker = self._learn_secrets(run)
+
+    def say(self, text: str) -> None:
+        self.log.text(self.masker.text(text) + "\n")

@@ -1,0 +1,114 @@
+"""Which run a job, or a person, means."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from providers.comment_command import CommentCommand
+from providers.job import Job, Thread
+from runner.ci.comment_arguments import meaning_of, names_run
+from runner.ci.config import JobContext
+from runner.ci.sources import sources_of
+from runner.engine import history
+from runner.engine.branches import RUN_ID
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.project.project import Project
+from runner.store.encryption import StateKey
+from runner.store.handoff import find_handoffs, read_handoff
+from runner.store.run_ref import remote_runs
+
+_RECENT_RUNS = 20  # of a thread, among which a comment that names none is looked for
+
+
+def pipeline_run(job: Job, key: str) -> str | None:
+    """The id of this pipeline's own run, which every job and attempt works out alike."""
+    seed = job.run_seed
+    return seed and f"r{hashlib.sha256(ascii((seed, key)).encode()).hexdigest()[:12]}"
+
+
+def handed_runs(
+    folders: Sequence[Path],
+    key: StateKey | None,
+    pipeline: str | None = None,
+    name: str | None = None,
+) -> list[str]:
+    """The runs that have a handoff there; if asked, only those of one pipeline and --key."""
+    handoffs = (read_handoff(folder, key) for folder in find_handoffs(folders))
+    return sorted(
+        {
+            handoff.run
+            for handoff in handoffs
+            if pipeline in (None, handoff.writer["pipeline"])
+            and name in (None, handoff.writer["key"])
+        }
+    )
+
+
+def the_one(runs: Sequence[str], advice: str) -> str | None:
+    if len(runs) > 1:
+        message = f"Several runs fit ({', '.join(runs[:5])}). {advice}"
+        raise BatonError(Code.RUN_NOT_FOUND, message)
+    return runs[0] if runs else None
+
+
+async def named_run(
+    project: Project, name: str, folders: Sequence[Path], key: StateKey | None
+) -> str | None:
+    """By its id or a prefix, among handoffs and then on origin. `last` is the one handed over."""
+    if RUN_ID.fullmatch(name):
+        return name
+    runs = [run for run in handed_runs(folders, key) if name == "last" or run.startswith(name)]
+    if not runs and name.startswith("r") and project.repository and project.has_origin:
+        runs = [run for run in await remote_runs(project.repository.origin) if run.startswith(name)]
+    return the_one(runs, "Give more of the id.")
+
+
+async def commented_run(context: JobContext, thread: Thread, command: CommentCommand) -> str:
+    runs = await context.forge.call(lambda api: api.runs_in(thread))
+    runs = [run for run in runs if RUN_ID.fullmatch(run)]
+    named = [run for run in runs if any(names_run(target, run) for target in command.targets)]
+    if not named and (stranger := next(filter(RUN_ID.fullmatch, command.targets), None)):
+        message = f"Run {stranger} has no status comment in this thread. Comment where it has."
+        raise BatonError(Code.RUN_NOT_FOUND, message)
+    if not runs:
+        raise BatonError(
+            Code.RUN_NOT_FOUND,
+            "No run has a status comment in this thread, and a /baton comment never starts one.",
+        )
+    runs = named or runs
+    if len(runs) > 1:
+        loaded = []
+        for name in runs[-_RECENT_RUNS:]:
+            async with sources_of(context.project, name, context.say, context.state_key) as sources:
+                sources.read_handoffs(context.folders)
+                await sources.read_ref()
+                winner = sources.choose().winner
+                run = history.load(winner.lines()) if winner else None
+            if run and str(command.comment_id) in run.root.comments:
+                return name  # an earlier job has applied it
+            loaded += [run] if run else []
+        runs = [run.id for run in _meant(command, loaded) if context.orders.fits(run)]
+    if found := the_one(runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."):
+        return found
+    raise BatonError(Code.RUN_NOT_FOUND, "No run of this thread waits for that comment.")
+
+
+def _meant(command: CommentCommand, runs: list[Run]) -> list[Run]:
+    """A word that is one run's step, or is like one, is not a note for another run."""
+    meanings = [(run, meaning_of(command, run)) for run in runs]
+    if with_step := [run for run, meaning in meanings if meaning.step and not meaning.problem]:
+        return with_step
+    if problems := [meaning.problem for _, meaning in meanings if meaning.problem]:
+        raise BatonError(Code.INVALID_RESPONSE, problems[-1])
+    for run, meaning in meanings:
+        for word, name in meaning.note_may_name:
+            if not all(name in dict(other.note_may_name).values() for _, other in meanings):
+                raise BatonError(
+                    Code.INVALID_RESPONSE,
+                    f'"{word[:100]}" may mean the step "{name}" of run {run.id}. Put the id of '
+                    "the run that you mean right after the command.",
+                )
+    return runs

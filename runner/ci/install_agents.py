@@ -1,0 +1,81 @@
+"""Installing agent CLIs for a job, at the versions that Baton is tested with."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from runner.agents.versions import PACKAGES
+from runner.errors import BatonError, Code
+from runner.fs.temporary import TemporaryFolder, clear_abandoned
+from runner.process.shell import shell
+from runner.process.spawn import Command, capture
+from runner.secrets.environment import proxies, step_environment
+from runner.secrets.sources import SecretSources
+
+_PROGRAMS = "node_modules/.bin"
+# Each program comes as an optional package, which an install script puts in place. A job's own npm
+# settings may turn off either.
+_INSTALL = ("install", "--include=optional", "--ignore-scripts=false", "--no-audit", "--no-fund")
+_REGISTRY_KEYS = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
+
+
+async def install_tools(
+    names: Sequence[str], home: Path, env: Mapping[str, str], say: Callable[[str], None]
+) -> list[Path]:
+    """Gives the folders to put first on the steps' PATH. The job's own PATH is left alone."""
+    if unknown := [name for name in names if name not in PACKAGES]:
+        message = f"Baton cannot install {unknown[0]!r}. It knows {', '.join(PACKAGES)}."
+        raise BatonError(Code.INVALID_USAGE, message)
+    folders = {name: home / "tools" / f"{name}-{PACKAGES[name][1]}" for name in names}
+    for name, folder in folders.items():
+        if not folder.exists():
+            say("Installing {}@{}".format(*PACKAGES[name]))
+            await _install(name, folder, env)
+    return [folder / _PROGRAMS for folder in folders.values()]
+
+
+async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
+    """The folder appears whole or not at all, since jobs may share a home."""
+    npm = shutil.which("npm", path=env.get("PATH"))
+    if npm is None:
+        raise BatonError(
+            Code.SYSTEM_ERROR,
+            f"Installing {name} takes npm, and this job has none. Use an image with Node.js, "
+            f"or put {name} on PATH yourself and leave `install` out.",
+        )
+    package, version = PACKAGES[name]
+    npm_settings = (name for name in env if name.lower().startswith("npm_config_"))
+    keep = [*_REGISTRY_KEYS, *npm_settings, *proxies(env)]
+    variables = step_environment(SecretSources(env), keep=keep).variables
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    clear_abandoned(folder.parent)
+    # Outside the checkout, whose .npmrc a step could have written.
+    with TemporaryFolder(folder.parent) as scratch:
+        draft = scratch / name
+        draft.mkdir()
+        manifest = {"dependencies": {package: version}, "allowScripts": {package: True}}
+        (draft / "package.json").write_text(json.dumps(manifest))
+        await _run(
+            Command([npm, *_INSTALL, "--prefix", str(draft)], draft, variables),
+            f"npm could not install {package}@{version}. Check that this job reaches its registry.",
+        )
+        # npm passes over an optional package that it could not download, and still exits 0. What
+        # is left is a stub with no #! line, which explains itself only to a shell.
+        await _run(
+            Command(shell(f"{_PROGRAMS}/{name} --version", variables), draft, variables),
+            f"{package}@{version} was installed, but does not start. Check that the registry has "
+            "its package for this platform and that the disk has room, then run the job again.",
+        )
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+async def _run(command: Command, failure: str) -> None:
+    result = await capture(command)
+    if result.returncode:
+        said = (result.stdout + result.stderr).decode(errors="replace").strip()
+        raise BatonError(Code.SYSTEM_ERROR, "\n".join([failure, *said.splitlines()[-20:]]))

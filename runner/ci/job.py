@@ -1,0 +1,206 @@
+"""`baton ci`, stage by stage: find the run, take it up, drive it, and tell of it."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from runner.ci import lost_jobs, restore, start
+from runner.ci.checkpoints import HandoffCheckpoint, RefCheckpoint
+from runner.ci.config import JobContext
+from runner.ci.open_run import JobRun, open_for_job, run_id
+from runner.ci.own_events import NothingToStart
+from runner.ci.reporting import Reporter, reply, report_no_run
+from runner.ci.sharding import begin_shard
+from runner.ci.sources import Sources, sources_of
+from runner.driver.capabilities import DriverSettings
+from runner.driver.lifecycle import Duties, Lifecycle
+from runner.driver.run_context import RunContext
+from runner.engine import shards
+from runner.engine.retry import retry, retry_unasked
+from runner.engine.run import Run
+from runner.errors import BatonError
+from runner.process.signals import catching_signals
+from runner.project.changed_files import changed_since_start, pinned_notice
+from runner.project.forge_client import deliveries
+from runner.project.runs import refuse_from_inside
+from runner.store.database import Database
+from runner.store.driver_lock import driver_lock
+from runner.store.handoff_writer import HandoffWriter
+from runner.store.home import RunFolder
+from runner.store.manifest import Writer
+from runner.views.ci_log import CiLogProgress
+
+
+class JobResult(NamedTuple):
+    run: Run
+    unpushed: bool  # a push failed
+    signal: int | None
+    why_unfinished: str | None  # its token expired, or its own answer did not count
+
+
+async def work(context: JobContext, settings: DriverSettings) -> JobResult:
+    """Raises NothingToStart where Baton's own push or comment caused the job."""
+    try:
+        return await _work(context, settings)
+    except NothingToStart as nothing:
+        report_no_run(context, str(nothing))
+        raise
+    except BatonError as error:
+        if not context.orders.comment_is_applied:
+            await reply(context, error.message)
+        raise
+
+
+async def _work(context: JobContext, settings: DriverSettings) -> JobResult:
+    project, shard = context.project, context.request.shard
+    context.request.remove_dotenv_files()  # a job that is refused must not leave the last one's
+    await context.orders.check(project)
+    context.job = await start.with_head(context.job, context.forge)
+    name = await run_id(context)
+    refuse_from_inside(project, name)
+    folder = project.home.run_folder(name)
+    if shard:  # shards may share a machine
+        folder = RunFolder(project.home.path / "shards" / "{}-of-{}".format(*shard) / name)
+    with driver_lock(folder.lock, name):
+        async with sources_of(project, name, context.say, context.state_key) as sources:
+            job_run = await open_for_job(context, sources, folder)
+            with closing(job_run.store):
+                run_context = await _run_context(context, settings, sources, folder, job_run.store)
+                return await _drive(context, run_context, sources, job_run)
+
+
+async def _run_context(
+    context: JobContext,
+    settings: DriverSettings,
+    sources: Sources,
+    folder: RunFolder,
+    store: Database,
+) -> RunContext:
+    project = context.project
+    context.learn_secrets_of(store.run)
+    settings = settings._replace(
+        at_base=await project.has_moved_from(store.run),
+        deliver=deliveries(project, context.forge) if context.request.push else (),
+        excluded=context.folders,
+    )
+    progress = CiLogProgress(context.log, sources.scratch / "spool")
+    return RunContext(project, folder, store, settings, context.keys, context.masker, progress)
+
+
+async def _drive(
+    context: JobContext, run_context: RunContext, sources: Sources, job_run: JobRun
+) -> JobResult:
+    request, scratch = context.request, sources.scratch
+    reporter = Reporter(
+        run_context,
+        context.job,
+        context.forge if request.comment and not request.shard else None,
+        None if context.state_key else request.state,
+        scratch,
+    )
+
+    watch, is_marked = await begin_shard(context, run_context, sources, job_run)
+
+    async def before() -> None:
+        _follow_orders(
+            context, job_run, None if sources.claim or is_marked else run_context.settings
+        )
+        if watch:
+            await watch.before_step()
+        if why := context.orders.comment_is_void:
+            await reply(context, why)
+        if job_run.earlier and (changed := changed_since_start(context.project, run_context.run)):
+            context.log.annotate(
+                "warning", context.masker.text(pinned_notice(run_context.run, changed))
+            )
+        await reporter.comment(driver_at_work=True)
+
+    handoff = None
+    if request.state:
+        writer = HandoffWriter(
+            request.state,
+            run_context.run.id,
+            context.writer,
+            run_context.folder.path,
+            context.state_key,
+        )
+        writer.come_after(job_run.earlier)
+        handoff = HandoffCheckpoint(run_context, writer, scratch)
+    if sources.claim:
+        sources.claim.come_after(job_run.earlier)
+    duties = Duties(
+        None if request.push and not job_run.is_late else "This job may not push; a later one can.",
+        context.forge,
+        handoff,
+        RefCheckpoint(run_context, sources.claim, scratch) if sources.claim else None,
+        before=before,
+        after=lambda: _scatter(run_context),
+        seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
+        watch=watch,
+        unwritable_ref=sources.declined,
+    )
+    context.say(f"Run {run_context.run.id} of {run_context.run.definitions.name}")
+    if (command := context.orders.command) and command.verb == "cancel":
+        # Before the displaced job's steps are put back, which would fail a `once` step instead.
+        with run_context.store.change("orders", clock_ran=False) as run:
+            context.orders.apply(run, context.masker.text, context.say)
+    with catching_signals(steps_hear_first=context.job.kind != "github") as signals:
+        shift = Lifecycle(run_context, duties, signals)
+        try:
+            unpushed = await shift.work()
+        finally:
+            request.remove_dotenv_files()
+        why = shift.token_expiry or context.orders.answer_is_early
+        reporter.outputs_and_summary(request.shards, request.dotenv, why)
+    if not signals.received:
+        await reporter.comment(driver_at_work=False)
+        if not request.shard:
+            await reporter.page()
+    return JobResult(run_context.run, unpushed, signals.received, why)
+
+
+def _follow_orders(context: JobContext, job_run: JobRun, unrecorded: DriverSettings | None) -> None:
+    """`unrecorded` are the settings of a job that leaves no trace on origin."""
+    request, retried = context.request, []
+    with job_run.store.change("orders") as run:
+        context.orders.apply(run, context.masker.text, context.say)
+        if request.shard:
+            _take_share(context, job_run, *request.shard)
+        if unrecorded:
+            lost_jobs.note_last_attempt(run, context.job, job_run.earlier, unrecorded)
+        if request.retry_failed:
+            with suppress(BatonError):  # nothing has failed
+                retried = retry(run, None)
+        elif _is_first_of_rerun(context, job_run.earlier):
+            retried = retry_unasked(run)
+        if retried:
+            context.orders.answer_after_retry(run, context.masker.text, context.say)
+    if retried:
+        context.say(f"Trying again: {', '.join(filter(None, retried[:20]))}")
+
+
+def _take_share(context: JobContext, job_run: JobRun, index: int, count: int) -> None:
+    store, run = job_run.store, job_run.store.run
+    is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
+    if is_past or job_run.is_late:
+        context.say("The run has gone on without this shard, which has nothing to do.")
+        shards.take_nothing(run)
+    else:
+        shards.take_share(run, index, count)
+
+
+def _is_first_of_rerun(context: JobContext, earlier: list[Writer]) -> bool:
+    """Only that job retries, or the next would retry what has just failed a second time."""
+    job = context.job
+    own = [writer for writer in earlier if writer["pipeline"] == context.writer["pipeline"]]
+    if any(writer["attempt"] == job.attempt for writer in own):
+        return False
+    return job.repeats({writer["job"]: writer["attempt"] for writer in reversed(own)})
+
+
+def _scatter(run_context: RunContext) -> None:
+    if run_context.settings.scatter and not run_context.run.root.settled:
+        with run_context.store.change("scatter") as run:
+            shards.scatter(run)

@@ -1,0 +1,149 @@
+"""A CI run from a laptop: read from its run ref or a downloaded handoff, and written back."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
+
+from runner.ci import find_run, restore, verify
+from runner.ci.sources import WITHOUT_REF, Sources, new_writer, sources_of, state_key
+from runner.engine import history
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.project.forge_client import ForgeClient
+from runner.project.project import Project
+from runner.project.runs import OpenRun, Purpose, not_found, refuse_from_inside
+from runner.store.database import Database, Store
+from runner.store.driver_lock import driver_lock
+from runner.store.home import RunFolder
+
+Say = Callable[[str], None]
+_CHANGES = ("change", "cancel")
+
+
+@asynccontextmanager
+async def open_remote(
+    project: Project,
+    name: str,
+    local: OpenRun | None,
+    purpose: Purpose,
+    say: Say,
+    trial: Callable[[Run], object] | None = None,
+) -> AsyncIterator[OpenRun]:
+    """The run as origin has it, or `local` where that is as new.
+
+    A cancel is first tried out with `trial`, so that one which is refused displaces no job.
+    """
+    key = state_key(project)
+    run = local.run.id if local else await find_run.named_run(project, name, [], key)
+    if run is None:
+        raise not_found(name)
+    async with sources_of(project, run, say, key) as sources:
+        await sources.read_ref()
+        if sources.recorded is None or (local and _is_ahead(local, sources)):
+            if local is None:
+                raise sources.fault or not_found(name)
+            if sources.fault:
+                say(f"warning: this is the run as this machine last had it. {sources.fault}")
+            elif sources.recorded and purpose in _CHANGES and not local.driver_at_work:
+                say(f"This machine is ahead of origin, which `baton resume {run}` will update.")
+            yield local
+            return
+        if purpose in _CHANGES:
+            refuse_from_inside(project, run)
+            if trial and sources.is_claimed:
+                with Store(history.load(sources.recorded.lines()), time.time).change("try") as copy:
+                    trial(copy)
+            await _claim(sources, takeover=purpose == "cancel")
+        folder = RunFolder(sources.scratch / run)
+        with closing(
+            Database.restore(folder.database, sources.recorded.lines(), time.time)
+        ) as store:
+            found = OpenRun(folder, store, claimed=sources.is_claimed and not sources.claim)
+            if purpose == "inspect":
+                found.folder = await _with_files(project, sources, found, local)
+            yield found
+            if sources.claim:
+                bundle = sources.scratch / "same.bundle"
+                kept = bundle if sources.recorded.write_bundle(bundle) else None
+                await sources.claim.write(store.lines(), bundle=kept, release=True)
+            if local and store.run.root.settled:
+                note_the_end(local.folder, store.lines())
+
+
+def note_the_end(folder: RunFolder, lines: list[str]) -> None:
+    """Tell this machine's copy of a run how it ended, unless that has work which origin lacks."""
+    with suppress(BatonError), driver_lock(folder.lock, folder.id):
+        own = restore.local_lines(folder)
+        if own and len(own) < len(lines) and lines[: len(own)] == own:
+            Database.restore(folder.database, lines, time.time).close()
+
+
+@asynccontextmanager
+async def take_up(
+    project: Project, name: str, source: Path | None, push: bool | None, say: Say
+) -> AsyncIterator[tuple[RunFolder, Database, Sources]]:
+    """The run in this machine's store, locked, and claimed where it has a run ref."""
+    key, folders = state_key(project), [source] if source else []
+    run = await find_run.named_run(project, name, folders, key)
+    if run is None:
+        raise not_found(name)
+    refuse_from_inside(project, run)
+    folder = project.home.run_folder(run)
+    with driver_lock(folder.lock, run):
+        async with sources_of(project, run, say, key) as sources:
+            sources.read_handoffs(folders)
+            if await sources.ref_exists():
+                await (sources.read_ref() if push is False else _claim(sources, takeover=False))
+            if sources.fault and (sources.handoffs or folder.about()):
+                say(f"warning: going on without the run ref, {WITHOUT_REF}. {sources.fault}")
+            await _fetch_artifact(project, sources)
+            with closing(await _store(project, name, sources, folder)) as store:
+                yield folder, store, sources
+
+
+async def _store(project: Project, name: str, sources: Sources, folder: RunFolder) -> Database:
+    choice = sources.choose()
+    if choice.winner is None:
+        if not folder.about():
+            raise sources.fault or not_found(name)
+        return Database.open(folder.database, time.time)
+    candidate = await restore.read_candidate(project, sources, choice.winner, folder)
+    # What this machine has was checked when it came, or was done here: an answer, say.
+    own, known = restore.local_lines(folder), candidate.recorded
+    if len(own) > len(known) and candidate.lines[: len(own)] == own:
+        known = own
+    witnesses = verify.Witnesses([], [], known)
+    return await restore.restore_run(project, sources, choice, candidate, witnesses, folder)
+
+
+def _is_ahead(local: OpenRun, sources: Sources) -> bool:
+    if local.driver_at_work:
+        return True
+    recorded = sources.recorded.lines() if sources.recorded else []
+    return local.run.revision > len(recorded) and local.store.lines()[: len(recorded)] == recorded
+
+
+async def _claim(sources: Sources, *, takeover: bool) -> None:
+    if obstacle := await sources.claim_ref(new_writer(os.uname().nodename), takeover=takeover):
+        message = f"Changing a CI run takes the right to push its run ref. {obstacle}"
+        raise BatonError(Code.GIT_FAILED, message)
+
+
+async def _fetch_artifact(project: Project, sources: Sources) -> None:
+    forge = ForgeClient(project, project.keys())
+    if forge.token:
+        await sources.fetch_artifact(forge)
+
+
+async def _with_files(
+    project: Project, sources: Sources, found: OpenRun, local: OpenRun | None
+) -> RunFolder:
+    """The run's commits, and its logs as far as they can be had."""
+    await _fetch_artifact(project, sources)
+    choice = sources.choose()
+    await sources.bring_in(choice, found.run, found.folder)
+    return local.folder if local and not choice.files else found.folder

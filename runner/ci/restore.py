@@ -1,0 +1,136 @@
+"""From a run's handoffs and run ref to a run in this machine's store."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from runner.ci import lost_jobs, verify
+from runner.ci.sources import Sources
+from runner.engine import history, shards
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.project.project import Project
+from runner.store.database import Database, Store, read_lines
+from runner.store.handoff import Handoff
+from runner.store.home import RunFolder
+from runner.store.markers import Markers
+from runner.store.select_state import StateSelection
+
+
+class Candidate(NamedTuple):
+    """A run that has been read, and is not yet trusted."""
+
+    run: Run
+    lines: list[str]
+    recorded: list[str]  # the start of `lines` that the run ref holds too
+
+
+async def read_candidate(
+    project: Project, sources: Sources, handoff: Handoff, folder: RunFolder
+) -> Candidate:
+    """`folder` may hold more of the same history, which a killed job had not yet handed off."""
+    lines = handoff.lines()
+    local = local_lines(folder)
+    is_ahead = len(local) > len(lines) and local[: len(lines)] == lines
+    if is_ahead and await _has_commits_of(project, local[len(lines) :]):
+        lines = local
+    run = history.load(lines)
+    if run.id != sources.run:
+        message = f"{handoff.source} holds the history of another run, and is left as it is."
+        raise BatonError(Code.RUN_UNREADABLE, message)
+    ref, agreed = sources.recorded, 0
+    if ref and "shard" in handoff.writer:
+        handoff = handoff.until(handoff.writer["shard"]["since"])
+    if ref and (handoff.extends(ref) or ref.extends(handoff)):
+        agreed = min(ref.sequence, handoff.sequence)
+    return Candidate(run, lines, lines[:agreed])
+
+
+async def restore_run(
+    project: Project,
+    sources: Sources,
+    choice: StateSelection,
+    candidate: Candidate,
+    witnesses: verify.Witnesses,
+    folder: RunFolder,
+    *,
+    is_shard: bool = False,
+) -> Database:
+    """Nothing of the run enters the repository or the store before it is trusted."""
+    run, lines = candidate.run, candidate.lines
+    closes_scatter = run.root.scattered is not None and not is_shard
+    markers = await lost_jobs.read_markers(project, sources, run)
+    merged = _merge_shards(candidate, choice, markers) if closes_scatter else []
+    await verify.verify(project, run, witnesses)
+    await sources.bring_in(choice, run, folder, merged)
+    # What shards wrote is read again, so that it passes the checks that any history does.
+    store = Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
+    # The shards of a run that was cancelled meanwhile are not merged.
+    left_out = [*choice.losers, *(choice.shards if closes_scatter and not merged else ())]
+    if markers.removals or left_out:
+        with store.change("lost jobs", clock_ran=False) as restored:
+            lost_jobs.note_removals(restored, markers)
+            for handoff in left_out:
+                for line in lost_jobs.note_left_out(restored, handoff):
+                    sources.say(line)
+    return store
+
+
+def _merge_shards(candidate: Candidate, choice: StateSelection, markers: Markers) -> list[Handoff]:
+    """Close an open scatter with the shards that have come, and give those."""
+    run, lines = candidate.run, candidate.lines
+    merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
+    store = Store(run, time.time)
+    store.listeners.append(lambda entry: lines.append(history.encode(entry)))
+    with history.unreadable_if_damaged(), store.change("merge", clock_ran=False):
+        items: set[Node] = set()
+        for handoff in merged:
+            shard = handoff.writer["shard"]
+            entries = history.entries(handoff.lines(shard["since"]))
+            items |= shards.merge_shard(run, shard["index"], shard["count"], entries)
+        known = [w for each in merged for w in (each.writer, *each.manifest["earlier"])]
+        lost_jobs.note_lost_shards(run, markers, last_scatter(lines), known)
+        shards.close_scatter(run, items)
+    return merged
+
+
+def shards_of_open_scatter(lines: list[str], choice: StateSelection) -> list[Handoff]:
+    """One for each index. If the pipeline was run again with another count, the later count's."""
+    scattered_at = last_scatter(lines)
+    fitting = [each for each in choice.shards if each.writer["shard"]["since"] > scattered_at]
+    fitting.sort(key=lambda each: each.writer["attempt"])
+    count = fitting[-1].writer["shard"]["count"] if fitting else 0
+    latest = {s.writer["shard"]["index"]: s for s in fitting if s.writer["shard"]["count"] == count}
+    return [latest[index] for index in sorted(latest)]
+
+
+def merges(lines: list[str]) -> bool:
+    """Whether a scatter is closed in these lines of a history."""
+    return any(_is(line, "merge") for line in lines)
+
+
+def last_scatter(lines: list[str]) -> int:
+    """The number of its line in a history."""
+    marks = (n for n in reversed(range(1, len(lines))) if _is(lines[n], "scatter"))
+    return next(marks, len(lines))
+
+
+def _is(line: str, operation: str) -> bool:
+    return f',"op":"{operation}"' in line[:40]  # far cheaper than to parse the line
+
+
+async def _has_commits_of(project: Project, lines: list[str]) -> bool:
+    """A runner may keep its home from job to job, and yet clone afresh."""
+    patches = (patch for entry in history.entries(lines) for patch in entry["nodes"])
+    tips = [tip for _, _, facts in patches if (tip := facts.get("tip"))]
+    return not (project.repository and await project.repository.lacking(tips))
+
+
+def local_lines(folder: RunFolder) -> list[str]:
+    if folder.about():
+        with suppress(BatonError):
+            return read_lines(folder.database)
+    return []

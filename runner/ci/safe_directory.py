@@ -1,0 +1,44 @@
+"""In a container, a job's checkout belongs to the runner's user, and git refuses to use it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from runner.git.client import Git, with_settings, words
+
+
+async def trust_checkout(
+    cwd: Path, workspace: Path | None, env: Mapping[str, str]
+) -> dict[str, str]:
+    """The variables that let Baton's git and a step's use the checkout and its submodules.
+
+    Only what lies in the job's own `workspace` is trusted, since the runner has put it there.
+    """
+    if workspace is None:
+        return {}
+    cwd, workspace = cwd.resolve(), workspace.resolve()
+    inside = (each for each in (cwd, *cwd.parents) if each.is_relative_to(workspace))
+    root = next((each for each in inside if (each / ".git").exists()), None)
+    if root is None or {root.stat().st_uid, (root / ".git").stat().st_uid} == {os.geteuid()}:
+        return {}
+    outside = Git(Path("/"), env)
+    # A clone from the checkout checks its git directory by that name.
+    folders = [*map(str, await _with_submodules(outside, root)), str(root / ".git")]
+    variables = with_settings(env, [("safe.directory", folder) for folder in folders])
+    trial = await Git(root, {**env, **variables}).attempt("rev-parse", "--git-dir")
+    if trial.returncode and "safe.directory" in words(trial):
+        for folder in folders:  # before 2.38, git reads this setting only from the user's file
+            await outside.attempt("config", "--global", "--add", "safe.directory", folder)
+    return variables
+
+
+async def _with_submodules(git: Git, root: Path) -> list[Path]:
+    found, file = [root], root / ".gitmodules"
+    if file.is_file():
+        paths = ("--get-regexp", r"^submodule\..*\.path$")
+        listed = await git.attempt("config", "--file", str(file), "-z", *paths)
+        for row in os.fsdecode(listed.stdout).split("\0")[:-1]:
+            folder = (root / row.partition("\n")[2]).resolve()
+            if root in folder.parents and (folder / ".git").exists():
+                found += await _with_submodules(git, folder)
+    return found

@@ -1,0 +1,148 @@
+"""A shard holds no claim, so it watches the run ref to learn of a cancel or of the merge."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from itertools import takewhile
+
+from runner.ci.restore import merges
+from runner.driver.run_context import RunContext
+from runner.engine import history, shards
+from runner.engine.advance import in_share, settle
+from runner.engine.controls import cancel
+from runner.engine.events import NodeKey
+from runner.engine.leasing import take_back
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.errors import BatonError
+from runner.git.remote import Pushed
+from runner.store.ref_tree import Entries
+from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
+from runner.workspace.push_records import branch_of
+
+_POLL_SECONDS = 5.0
+_POLLS_IN_OUTAGE = 9
+
+
+class ShardWatch:
+    def __init__(
+        self, run_context: RunContext, ref: RunRef, since: int, *, ref_existed: bool
+    ) -> None:
+        """`since` is the length of the scattered history."""
+        self._run_context, self._ref, self._existed = run_context, ref, ref_existed
+        self._scattered = run_context.store.lines()[:since]
+        self._seen: Entries | None = None
+        self._given_up: set[str] = set()  # the paths of scopes in which it does nothing more
+        self._lock = asyncio.Lock()
+        self._looks_begun = 0
+        self._fault: BatonError | None = None  # of the last look
+
+    async def keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self._look()
+
+    async def before_step(self) -> None:
+        """An outage does not hold up plain steps. The polls find out when it is over."""
+        if not self._fault:
+            await self._look()
+
+    async def before_side_effect(self) -> None:
+        """Raises unless origin has answered."""
+        await self._look()
+        for _ in range(_POLLS_IN_OUTAGE):
+            if isinstance(self._fault, RefUnavailable):
+                await asyncio.sleep(_POLL_SECONDS)
+                await self._look()
+        if self._fault:
+            raise self._fault
+
+    async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
+        """Push only the branches of items that are still this shard's."""
+        await self._look()
+        reason = self._fault.message if self._fault else "The shard was stopped before its push."
+        results = dict.fromkeys(updates, Pushed(False, reason=reason))
+        own = {ref: commit for ref, commit in updates.items() if not self._is_given_up(ref)}
+        return (
+            results
+            if self._fault
+            else results | await self._run_context.repository.origin.push(own)
+        )
+
+    def _is_given_up(self, ref: str) -> bool:
+        run = self._run_context.run
+        copy = run.copies.get(branch_of(ref), run.root)
+        return any(node.path in self._given_up for node in copy.lineage())
+
+    async def _look(self) -> None:
+        """Those who ask while a look is under way share the next one."""
+        asked_after = self._looks_begun
+        async with self._lock:
+            if self._looks_begun > asked_after:
+                return
+            self._looks_begun += 1
+            try:
+                await self._read()
+                self._fault = None
+            except (RefForbidden, RefUnavailable) as error:
+                self._fault = error
+            except asyncio.CancelledError:
+                self._looks_begun -= 1
+                raise
+
+    async def _read(self) -> None:
+        tip = await self._ref.look()
+        if tip.entries == self._seen:
+            return
+        if state := await self._ref.state(tip):
+            self._follow(state.lines())
+        elif self._existed:
+            self._stop("The run has been removed from origin")
+        self._seen, self._existed = tip.entries, bool(state)
+
+    def _follow(self, lines: list[str]) -> None:
+        pairs = zip(lines, self._scattered, strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        news = lines[max(shared, 1) :]
+        cancelled = _cancelled_in(news)
+        if self._run_context.run.root.key in cancelled:
+            self._stop("The run was cancelled")
+        elif shared == len(self._scattered) and merges(news):
+            self._stop("The run has gone on without this shard")
+        elif cancelled:
+            self._cancel_steps(cancelled)
+
+    def _stop(self, why: str) -> None:
+        if "" not in self._given_up:
+            self._run_context.note(f"{why}, so this shard does nothing more.")
+            with self._run_context.store.change("leave") as run:
+                self._give_up(run, run.root)
+
+    def _cancel_steps(self, keys: list[NodeKey]) -> None:
+        with self._run_context.store.change("leave") as run:
+            for node in filter(None, map(run.nodes.get, keys)):
+                if not in_share(run, node.parent):
+                    self._give_up(run, node)
+                elif not node.settled:
+                    cancel(run, node.path)
+
+    def _give_up(self, run: Run, scope: Node) -> None:
+        """The supervisor stops the steps whose leases are taken back."""
+        self._given_up.add(scope.path)
+        shards.give_up(run, scope)
+        for node in list(run.leased.values()):
+            if not in_share(run, node):
+                take_back(run, node)
+        settle(run)
+
+
+def _cancelled_in(lines: list[str]) -> list[NodeKey]:
+    with history.unreadable_if_damaged():
+        return [
+            key
+            for entry in history.entries(lines)
+            for key, _, facts in entry["nodes"]
+            if facts.get("status") is Status.CANCELLED and not facts.get("cut")
+        ]

@@ -1,0 +1,196 @@
+"""Where a run may be found outside this machine's store: handoffs, and the run ref on origin."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+from runner.engine.run import Run
+from runner.errors import BatonError
+from runner.fs.temporary import TemporaryFolder
+from runner.git.errors import FailureKind, failure_of
+from runner.project.forge_client import ForgeClient
+from runner.project.project import Project
+from runner.store.claim import Claim
+from runner.store.encryption import StateKey
+from runner.store.handoff import Handoff, find_handoffs, read_handoff
+from runner.store.home import RunFolder
+from runner.store.manifest import Writer, describe
+from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip
+from runner.store.select_state import StateSelection, select_state
+from runner.workspace.bundle import read_bundle, read_bundle_aside
+
+WITHOUT_REF = (
+    "so nothing stops a second job from driving this run too, and what this job does is lost if "
+    "it dies before its handoff is uploaded"
+)
+_RELEASE_SECONDS = 5
+
+
+def state_key(project: Project) -> StateKey | None:
+    passphrase = project.env.get("BATON_STATE_KEY")
+    return None if passphrase is None else StateKey(passphrase)
+
+
+def new_writer(
+    job: str, key: str = "", pipeline: str = "", attempt: int = 1, artifact: str = ""
+) -> Writer:
+    nonce = os.urandom(12).hex()
+    return Writer(
+        key=key, pipeline=pipeline, job=job, attempt=attempt, nonce=nonce, artifact=artifact
+    )
+
+
+class Sources:
+    """All that is known of one run. Get one from `sources_of`."""
+
+    def __init__(
+        self,
+        project: Project,
+        run: str,
+        key: StateKey | None,
+        scratch: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self.run, self.key, self.scratch = run, key, scratch
+        self.handoffs: list[Handoff] = []
+        self.recorded: Handoff | None = None  # the run ref's state
+        self.claim: Claim | None = None  # our own
+        self.fault: BatonError | None = None  # why the run ref cannot be read
+        self.declined: BatonError | None = None  # why it is there, but takes no push for now
+        self._project, self.say = project, say
+        self._ref: RunRef | None = None
+        self._tip: Tip | None = None  # at the last look
+        if project.repository and project.has_origin:
+            self._ref = RunRef(project.repository.origin, run, scratch, key)
+
+    @property
+    def is_claimed(self) -> bool:
+        """By anyone, at the last look."""
+        return bool(self._tip and self._tip.holder)
+
+    def read_handoffs(self, folders: Iterable[Path]) -> None:
+        self.handoffs += (read_handoff(each, self.key) for each in find_handoffs(folders, self.run))
+
+    async def ref_exists(self) -> bool:
+        """False also where origin cannot be read, which leaves a `fault`."""
+        if self._ref and not (self._tip or self.fault):
+            try:
+                self._tip = await self._ref.look()
+            except (RefForbidden, RefUnavailable) as error:
+                self.fault = error
+        return bool(self._tip and self._tip.entries)
+
+    async def read_ref(self) -> None:
+        if await self.ref_exists() and self._ref and self._tip:
+            self.recorded = await self._ref.state(self._tip)
+
+    async def claim_ref(self, writer: Writer, *, takeover: bool = False) -> str | None:
+        """Claim the run and read its state. Where it cannot be claimed, gives the reason."""
+        if self._ref is None or isinstance(self.fault, RefForbidden):
+            return self.fault.message if self.fault else None
+        claim, self._tip, self.fault = Claim(self._ref, writer), None, None
+        try:
+            self.recorded = await claim.acquire(
+                [handoff.writer["nonce"] for handoff in self.handoffs],
+                takeover=takeover,
+                on_wait=lambda by: self.say(f"Waiting for {describe(by)}, which has the run."),
+            )
+        except (RefForbidden, RefUnavailable) as error:
+            await self.read_ref()
+            if self.recorded and failure_of(error) is FailureKind.DECLINED:
+                self.declined = error
+            return error.message
+        self.claim = claim
+        return None
+
+    def choose(self) -> StateSelection:
+        return select_state(self.handoffs, self.recorded)
+
+    async def fetch_artifact(self, forge: ForgeClient) -> None:
+        """The run ref has no logs, sessions or built files, but names the artifact that does."""
+        whole = (handoff for handoff in self.handoffs if "shard" not in handoff.writer)
+        if self.recorded is None or any(handoff.extends(self.recorded) for handoff in whole):
+            return
+        given = [handoff.writer for handoff in self.handoffs]
+        for writer in (self.recorded.writer, *self.recorded.manifest["earlier"]):
+            if writer in given:
+                return
+            if writer["artifact"] and writer["pipeline"]:
+                try:
+                    if await self._download(forge, writer):
+                        return
+                except BatonError as error:
+                    self.say(f"warning: earlier jobs' sessions and logs are left out. {error}")
+                    return
+
+    async def bring_in(
+        self, choice: StateSelection, run: Run, folder: RunFolder, merged: Sequence[Handoff] = ()
+    ) -> None:
+        """Take the commits into the repository, and the files into the run's folder.
+
+        `merged` are the shards that this driver has just merged.
+        """
+        # The job that merged the others may have left no handoff, but only the run ref.
+        others = choice.shards if choice.winner is self.recorded and not merged else ()
+        for handoff in filter(None, (*others, choice.files, *merged)):
+            await asyncio.to_thread(handoff.unpack, folder.path)
+        if choice.files and choice.files is not choice.winner and choice.files not in choice.losers:
+            with suppress(BatonError):  # it has what the run ref may not: see workspace/unpushed.py
+                await self._read_bundle(choice.files, run)
+        for handoff in filter(None, (choice.winner, *merged)):
+            await self._read_bundle(handoff, run)
+        for handoff in choice.losers:
+            self.say(f"The run went on without what {describe(handoff.writer)} did last.")
+        # A shard may have come too late, or have worked on an item that was cancelled meanwhile.
+        if rest := [*choice.losers, *choice.shards]:
+            reported = {node.changes["to"] for node in run.nodes.values() if node.changes}
+            for handoff in rest:
+                await self._set_aside(handoff, run, reported)
+
+    async def _read_bundle(self, handoff: Handoff, run: Run) -> None:
+        file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
+        written = await asyncio.to_thread(handoff.write_bundle, file)
+        if repository and base["commit"] and written:
+            await read_bundle(repository, file, run.id, base["commit"])
+
+    async def _set_aside(self, handoff: Handoff, run: Run, reported: set[str]) -> None:
+        file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
+        written = await asyncio.to_thread(handoff.write_bundle, file)
+        if repository and base["commit"] and written:
+            try:
+                await read_bundle_aside(repository, file, run.id, base["commit"], reported)
+            except BatonError as error:
+                whose = describe(handoff.writer)
+                self.say(f"warning: what {whose} left is only in its own handoff. {error}")
+
+    async def _download(self, forge: ForgeClient, writer: Writer) -> bool:
+        listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
+        for artifact in listed:
+            target = Path(mkdtemp(dir=self.scratch))
+            await forge.call(lambda api: api.download(artifact, target))  # noqa: B023  awaited here
+            found = (read_handoff(each, self.key) for each in find_handoffs([target], self.run))
+            if own := [handoff for handoff in found if handoff.writer == writer]:
+                self.handoffs += own
+                return True
+        return False
+
+
+@asynccontextmanager
+async def sources_of(
+    project: Project, run: str, say: Callable[[str], None], key: StateKey | None
+) -> AsyncIterator[Sources]:
+    """An error or a signal releases the claim, so that the next job need not wait for it."""
+    with TemporaryFolder(project.home.root) as scratch:
+        sources = Sources(project, run, key, scratch, say)
+        try:
+            yield sources
+        except BaseException:
+            if sources.claim:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(sources.claim.release(), _RELEASE_SECONDS)
+            raise

@@ -1,0 +1,77 @@
+"""Starting a run from a CI job, whose checkout is often shallow, detached or a trial merge."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from providers.job import Job, Revision
+from runner.ci.comment_commands import thread_name
+from runner.engine.messages import Base
+from runner.errors import BatonError, Code
+from runner.project.forge_client import ForgeClient
+from runner.project.new_run import NewRun
+from runner.project.project import Project
+
+
+async def with_head(job: Job, forge: ForgeClient) -> Job:
+    """The event of a comment on a pull request does not name its branch, so ask, if we may."""
+    thread = job.thread
+    if job.event == "issue_comment" and thread and thread.kind == "request":
+        with suppress(BatonError):
+            return job._replace(head=await forge.call(lambda api: api.request_head(thread.number)))
+    return job
+
+
+async def place_in_pipeline(project: Project, job: Job, draft: NewRun, run: str) -> None:
+    """Give a draft its id, its base and what the event says of it."""
+    header = draft.header
+    checkout = header["base"]
+    for ref in (checkout["ref"], job.base and job.base.ref, job.head and job.head.ref):
+        if ref and ref.startswith("baton/"):
+            raise BatonError(
+                Code.NESTED_WORKFLOW,
+                f"{ref} is one of Baton's own branches, and no run starts from one. Leave "
+                "`baton/**` out of this pipeline's triggers.",
+            )
+    header["run"], header["base"] = run, _base(job, checkout)
+    header["origin"]["pipeline"] = job.pipeline or ""
+    header["origin"]["thread"] = job.thread and thread_name(job.thread)
+    header["origin"]["open_to_outsiders"] = job.open_to_outsiders
+    if project.repository and header["base"]["commit"]:
+        await project.repository.ensure(header["base"]["commit"])
+
+
+async def refuse_outsider(job: Job, forge: ForgeClient) -> None:
+    if job.open_to_outsiders:
+        actor = job.actor
+        access = await forge.call(lambda api: api.starter() if actor is None else api.access(actor))
+        if access.refusal:
+            raise BatonError(
+                Code.ACTOR_REFUSED,
+                f"No run was started. {access.refusal} To let anyone who can cause a "
+                f"{job.event} event start one, set `allow-any-actor`.",
+            )
+
+
+def own_branches(job: Job) -> list[str]:
+    """The branch that the event is about. A job for a request does not vouch for its target."""
+    revision = job.head or job.base
+    return [name] if revision and (name := _branch(revision)) else []
+
+
+def _base(job: Job, checkout: Base) -> Base:
+    commit, head = checkout["commit"], job.head
+    if commit is None:
+        return checkout
+    if head and head.commit == commit and (head.fork or not checkout["ref"]):
+        return Base(ref=_branch(head), commit=commit)
+    if job.base and commit == job.commit and (job.base == head or not checkout["ref"]):
+        return Base(ref=_branch(job.base), commit=job.base.commit)  # and not a trial merge
+    if checkout["ref"] or head or not job.base:
+        return checkout
+    return Base(ref=_branch(job.base), commit=commit)
+
+
+def _branch(revision: Revision) -> str | None:
+    # A fork's branch may share its name with one of origin's.
+    return None if revision.fork or revision.tag else revision.ref

@@ -1,0 +1,118 @@
+"""A handoff is data, not authority: an agent ran in the job that wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from runner.engine import history
+from runner.engine.audit import irregularities, passed_required_gates
+from runner.engine.events import NodeKey
+from runner.engine.node import Node
+from runner.engine.requirements import all_steps
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.fs.untrusted_paths import is_plain
+from runner.language.folder import folder_of
+from runner.language.pull import pins_the_same
+from runner.project.project import Project
+
+
+class Witnesses(NamedTuple):
+    """What this driver knows without the handoff's word."""
+
+    branches: Collection[str]  # that its own context names
+    commits: Collection[str]
+    recorded: list[str]  # the start of the history, as far as the run ref holds the same
+    confirms: Callable[[Node], Awaitable[bool]] | None = None  # an answer, by other means
+    difference: Callable[[], Awaitable[str | None]] | None = None  # from the run that it starts
+
+
+async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
+    """Raises `handoff_untrusted` unless this run may be driven here."""
+    with history.unreadable_if_damaged():
+        problem = next(chain(irregularities(run), _stray_files(run)), None)
+    if problem:
+        raise _untrusted(run, f"by its history, {problem}")
+    head = await project.head()
+    branches = {*witnesses.branches, head["ref"], run.base["ref"] if witnesses.recorded else None}
+    target = run.base["ref"]
+    known_target = target in branches and not (target or "").startswith("baton/")
+    if target and not known_target and any(step.deliver for step in all_steps(run.definitions)):
+        raise _untrusted(
+            run,
+            f"it delivers to the branch {target!r}, which neither this checkout nor the run ref "
+            "names. Run this on that branch",
+        )
+    own = {*witnesses.commits, head["commit"]}
+    base = run.base["commit"]
+    kept = project.home.read_kept(project.folder_name)
+    own_definitions = pins_the_same(project.files, kept, run.definitions)
+    # Steps run on the base, and protected paths are compared with it, so it always needs a witness.
+    if not (base in own or (own_definitions and witnesses.recorded)):
+        branch = target if known_target else None
+        if not await _in_history(project, base, head["commit"], branch):
+            raise _untrusted(
+                run, f"its base, {base}, is in the history of neither this checkout nor its branch"
+            )
+    if not own_definitions and not await _is_pinned_at_base(project, run):
+        raise _untrusted(
+            run,
+            f"its workflow files differ from those in {project.folder_name}, both in this checkout "
+            "and at its base commit. Commit changes to them before the run starts",
+        )
+    if not witnesses.recorded and witnesses.difference and (found := await witnesses.difference()):
+        raise _untrusted(run, found)
+    await _confirm_gates(run, witnesses)
+
+
+def _stray_files(run: Run) -> Iterator[str]:
+    for node in run.nodes.values() if run.has_artifacts else ():
+        for path in (artifact["path"] for artifact in node.artifacts):
+            if not is_plain(path):
+                yield f"{node.title} built {path[:200]!r}, which is outside its folder"
+
+
+async def _in_history(
+    project: Project, commit: str | None, head: str | None, branch: str | None
+) -> bool:
+    repository = project.repository
+    if not (repository and commit):
+        return False
+    if head and await repository.is_ancestor(commit, head):
+        return True
+    tip = await repository.fetch_branch(branch) if branch and project.has_origin else None
+    return bool(tip and await repository.is_ancestor(commit, tip))
+
+
+async def _is_pinned_at_base(project: Project, run: Run) -> bool:
+    repository, base = project.repository, run.base["commit"]
+    if not (repository and base and project.folder.is_relative_to(project.root)):
+        return False
+    await repository.ensure(base)
+    files = await repository.files_at(base, project.folder_name)
+    return pins_the_same(folder_of(files), {}, run.definitions)
+
+
+async def _confirm_gates(run: Run, witnesses: Witnesses) -> None:
+    passed = passed_required_gates(run)
+    on_record: dict[NodeKey, object] = {}
+    if passed:
+        lines = (line for line in witnesses.recorded[1:] if '"answer"' in line)
+        patches = (patch for entry in history.entries(lines) for patch in entry["nodes"])
+        on_record = {key: facts["answer"] for key, _, facts in patches if "answer" in facts}
+    for node in passed:
+        if on_record.get(node.key) == node.answer:
+            continue
+        if not (witnesses.confirms and await witnesses.confirms(node)):
+            raise _untrusted(
+                run,
+                f'it has passed the required gate "{node.path}", and neither the run ref, this '
+                "job's --respond nor a comment confirms that. Answer it in a job that may push, "
+                "or give this job the same --respond",
+            )
+
+
+def _untrusted(run: Run, reason: str) -> BatonError:
+    return BatonError(Code.HANDOFF_UNTRUSTED, f"Nothing of run {run.id} was run here: {reason}.")

@@ -1,0 +1,40 @@
+"""`baton check`."""
+
+from argparse import Namespace
+
+from runner.cli.common import open_project
+from runner.cli.console import Console
+from runner.errors import Exit
+from runner.language.pull import Pulled
+from runner.project.project import Project
+from runner.views.init_text import how_to_begin
+
+_STATES = {"current": "valid", "kept": "invalid; its last valid version is kept", "none": "invalid"}
+
+
+async def main(options: Namespace, console: Console) -> int:
+    project = await open_project(options, console)
+    return show_checks(project, project.pull(), console)
+
+
+def show_checks(project: Project, pulled: Pulled, console: Console) -> int:
+    if console.as_json:
+        console.data(checks_data(pulled, console))
+    else:
+        lines = [str(diagnostic) for diagnostic in pulled.diagnostics]
+        lines += [f"{name}: {_STATES[state]}" for name, state in pulled.workflows.items()]
+        console.show(console.masker.text("\n".join(lines) or how_to_begin(project.folder_name)))
+    return checks_status(pulled)
+
+
+def checks_data(pulled: Pulled, console: Console) -> dict[str, object]:
+    diagnostics = [
+        each._replace(message=console.masker.text(each.message))._asdict()
+        for each in pulled.diagnostics
+    ]
+    return {"workflows": pulled.workflows, "diagnostics": diagnostics}
+
+
+def checks_status(pulled: Pulled) -> int:
+    invalid = any(diagnostic.severity == "error" for diagnostic in pulled.diagnostics)
+    return Exit.FAILED if invalid else Exit.OK

@@ -1,0 +1,56 @@
+"""`baton run --dry-run`."""
+
+from argparse import Namespace
+
+from runner.cli.common import drafted, learn_secrets
+from runner.cli.console import Console
+from runner.driver.capabilities import held_here
+from runner.dryrun.simulator import Simulator, profile_for_all_steps
+from runner.errors import Exit
+from runner.project.new_run import NewRun
+from runner.project.project import Project
+from runner.views.phrases import held_by_reason, some
+from runner.views.plan import plan_data, plan_text
+
+
+async def dry_run(project: Project, options: Namespace, console: Console) -> int:
+    learn_secrets(project, console)
+    draft = await drafted(project, options, console, keep=False)
+    if options.pipeline:
+        return await _through_pipeline(project, draft, options, console)
+    simulator = Simulator(draft.header, draft.definitions, options.assume)
+    profile = profile_for_all_steps(draft.definitions)._replace(tool_names=options.tools)
+    await simulator.play(profile)
+    simulator.check_assumptions()
+    profile = profile._replace(best_effort=options.best_effort or project.machine.best_effort)
+    held = await held_here(simulator.run, simulator.leases, profile, project.machine, project.env)
+    plan = console.masker.json(plan_data(simulator.run, simulator.leases) | {"held": held})
+    if console.as_json:
+        console.data(plan)
+    else:
+        holds = (
+            f"This machine would hold {some(steps, 'step')}. {reason}"
+            for (_, reason), steps in held_by_reason(plan["held"]).items()
+        )
+        console.show("\n\n".join([plan_text(plan), *holds]))
+    return Exit.OK
+
+
+async def _through_pipeline(
+    project: Project, draft: NewRun, options: Namespace, console: Console
+) -> int:
+    from runner.cli.job_inputs import declare
+    from runner.dryrun.pipeline import play_pipeline
+    from runner.views.pipeline_jobs import jobs_text
+
+    simulator, jobs, rest, found = await play_pipeline(
+        project, draft, options.assume, options.pipeline, declare
+    )
+    simulator.check_assumptions()
+    more = {"jobs": jobs, "not_played": rest, "diagnostics": [each._asdict() for each in found]}
+    plan = console.masker.json(plan_data(simulator.run, simulator.leases) | more)
+    if console.as_json:
+        console.data(plan)
+    else:
+        console.show(f"{plan_text(plan)}\n\n{jobs_text(plan)}")
+    return Exit.FAILED if any(each.severity == "error" for each in found) else Exit.OK

@@ -1,0 +1,37 @@
+"""`baton logs`."""
+
+from argparse import Namespace
+
+from runner.cli.common import opened
+from runner.cli.console import Console
+from runner.engine.summary import passes_within
+from runner.errors import Exit
+from runner.project.runs import OpenRun, is_from_ci
+from runner.store.logs import StepLog
+from runner.views.progress import label
+
+
+async def main(options: Namespace, console: Console) -> int:
+    async with opened(options, console) as (_, found):  # a CI run's files go when it is closed
+        _show(found, options.step, console)
+    return Exit.OK
+
+
+def _show(found: OpenRun, step: str | None, console: Console) -> None:
+    nodes, logs = [node for node in passes_within(found.run, step) if node.attempts], []
+    for node in nodes:
+        stored = b"".join(StepLog(found.folder.logs, node.path, node.number).read())
+        # A run from its ref has only the ends of the logs that an expression reads.
+        text = console.masker.text(stored.decode(errors="replace") or node.log or "")
+        if console.as_json:
+            logs.append({"step": node.path, "pass": node.number, "log": text})
+        elif text:
+            heading = f"== {label(node.path, node.number)}\n" if len(nodes) > 1 else ""
+            console.show(heading + text.removesuffix("\n"))
+    if console.as_json:
+        console.data({"run": found.run.id, "logs": logs})
+    elif nodes and is_from_ci(found.run) and not found.folder.logs.exists():
+        console.say(
+            "A CI run's logs are in its handoff. Baton downloads that if GH_TOKEN or GITLAB_TOKEN "
+            "is set, and it has not expired."
+        )

@@ -1,0 +1,33 @@
+"""`baton next`."""
+
+from argparse import Namespace
+
+from runner.cli.common import learn_secrets, open_project
+from runner.cli.console import Console
+from runner.cli.payload import read_payload
+from runner.driver.capabilities import on_this_machine
+from runner.engine.protocol import answer_next
+from runner.engine.requests import NextRequest, identity_of
+from runner.engine.run import is_built_in
+from runner.errors import BatonError, Code, Exit
+from runner.project.runs import open_run
+
+
+async def main(options: Namespace, console: Console) -> int:
+    request, ignored = read_payload(options.payload, NextRequest)
+    driver = request["driver"]
+    if is_built_in(driver):
+        message = f'driver.kind: "{driver["kind"]}" is a kind of Baton\'s own. Choose another.'
+        raise BatonError(Code.INVALID_JSON, message)
+    project = await open_project(options, console)
+    if project.machine.auto_approve:
+        request["autoApprove"] = True
+    async with open_run(project, options.run, to_change=True) as found:
+        keys = learn_secrets(project, console, found.run)
+        profile = on_this_machine(
+            identity_of(driver), driver.get("can", {}), project.machine, keys, found.run.definitions
+        )
+        with found.change("next") as run:
+            answer = answer_next(run, request, profile)
+    console.data(answer | {"ignored": console.masker.json(ignored)})
+    return Exit.OK

@@ -1,0 +1,27 @@
+"""`baton report`."""
+
+from argparse import Namespace
+from typing import cast
+
+from runner.cli.common import opened
+from runner.cli.console import Console
+from runner.cli.payload import read_payload
+from runner.engine.reports import report
+from runner.engine.requests import Report
+from runner.engine.scope import log_tail
+from runner.errors import Exit
+from runner.store.logs import StepLog
+
+
+async def main(options: Namespace, console: Console) -> int:
+    result, ignored = read_payload(options.payload, Report)
+    async with opened(options, console, to_change=True) as (_, found):
+        masked = cast(Report, console.masker.report(result))
+        with found.change("report") as run:
+            receipt = report(run, masked)
+            if text := masked.get("log"):
+                node = run.attempts[masked["attempt"]]
+                with StepLog(found.folder.logs, node.path, node.number) as log:
+                    log.write(log_tail(text).encode())
+    console.data({**receipt, "ignored": console.masker.json(ignored)})
+    return Exit.OK

@@ -1,0 +1,26 @@
+"""`baton retry`."""
+
+from argparse import Namespace
+
+from runner.cli.common import opened
+from runner.cli.console import Console
+from runner.engine.retry import retry
+from runner.errors import Exit
+from runner.project.changed_files import changed_since_start, pinned_notice
+
+
+async def main(options: Namespace, console: Console) -> int:
+    async with opened(options, console, to_change=True) as (project, found):
+        with found.change("retry") as run:
+            steps = retry(run, options.step)
+    if changed := changed_since_start(project, run):
+        console.say(f"warning: {pinned_notice(run, changed)}")
+    if console.as_json:
+        console.data(
+            {"run": run.id, "steps": steps, "revision": run.revision, "changed_files": changed}
+        )
+    else:
+        names = ", ".join(filter(None, steps[:20])) + (", …" if steps[20:] else "")
+        hint = "" if found.driver_at_work else f"\nNext:\n  baton resume {run.id}"
+        console.show(f"Run {run.id} will try again{': ' + names if names else ''}.{hint}")
+    return Exit.OK

@@ -1,0 +1,33 @@
+"""`baton run`."""
+
+import time
+from argparse import Namespace
+from contextlib import closing
+
+from runner.cli.common import drafted, learn_secrets, open_project
+from runner.cli.console import Console
+from runner.cli.local_driver import drive_here, local_settings
+from runner.errors import BatonError, Code
+from runner.project.new_run import begin_run
+from runner.store.database import Database
+from runner.store.driver_lock import driver_lock
+
+
+async def main(options: Namespace, console: Console) -> int:
+    project = await open_project(options, console)
+    if options.dry_run:
+        from runner.cli.commands.dry_run import dry_run
+
+        return await dry_run(project, options, console)
+    if options.assume or options.pipeline:
+        raise BatonError(Code.INVALID_USAGE, "--assume and --pipeline go with --dry-run.")
+    settings = local_settings(options, project)
+    learn_secrets(project, console)
+    draft = await drafted(project, options, console, keep=True)
+    run = await begin_run(project, draft, console.say)
+    folder = project.home.run_folder(run.id)
+    with (
+        driver_lock(folder.lock, run.id),
+        closing(Database.create(folder.database, run, time.time)) as store,
+    ):
+        return await drive_here(project, folder, store, settings, options, console)

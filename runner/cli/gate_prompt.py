@@ -1,0 +1,88 @@
+"""Asking the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+from contextlib import suppress
+
+from runner.cli.console import Console
+from runner.engine.controls import Question, Response
+from runner.views.progress import Progress, label
+from runner.views.question import revealed
+from runner.views.summary_text import wrapped
+
+
+def has_terminal() -> bool:
+    # A job in the background would be stopped by its first read.
+    try:
+        return os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+class TerminalAsker:
+    def __init__(self, console: Console, progress: Progress, person: str) -> None:
+        self._console, self._progress, self._person = console, progress, person
+
+    async def __call__(self, question: Question) -> Response | None:
+        """None once the person closes the input, which leaves the gates waiting."""
+        async with self._progress.terminal():
+            _forget_typing()  # what was typed earlier approves nothing
+            try:
+                return await self._ask(question)
+            except asyncio.CancelledError:
+                self._console.say("\nThe question is withdrawn.")
+                raise
+            finally:
+                _forget_typing()  # nor may half an answer reach the shell
+                self._console.say("")
+
+    async def _ask(self, question: Question) -> Response | None:
+        console, options, default = self._console, question["options"], question["default"]
+        name = label(question["step"], question["pass"])
+        # Masked first: a secret that is broken over two lines would not be found.
+        asked = revealed(console.masker.text(f"? {name} asks: {question['message'].strip()}"))
+        enter = f"Enter means {default}. " if default else ""
+        console.say("\n" + "\n".join(wrapped(asked, "  ")).lstrip())
+        console.say(f"  {enter}A note may follow the answer. Ctrl-D leaves it for later.")
+        while True:
+            console.log.text(f"  {' / '.join(options)} > ")
+            line = await _read_line()
+            if not line.endswith("\n"):
+                console.say("")
+                return None
+            word, _, note = line.strip().partition(" ")
+            if choice := _meant(word.rstrip(",:"), options) if word else default:
+                note = console.masker.text(note.strip())
+                return Response(choice, "terminal", self._person, note or None)
+            console.say(f"  Type {' or '.join(options)}.")
+
+
+def _meant(word: str, options: list[str]) -> str | None:
+    """The option itself, else the only one that it spells in another case, or begins."""
+    folded = word.casefold()
+    fitting = (
+        [option for option in options if option == word]
+        or [option for option in options if option.casefold() == folded]
+        or [option for option in options if option.casefold().startswith(folded)]
+    )
+    return fitting[0] if word and len(fitting) == 1 else None
+
+
+def _forget_typing() -> None:
+    with suppress(termios.error):  # the terminal has hung up
+        termios.tcflush(0, termios.TCIFLUSH)
+
+
+async def _read_line() -> str:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(0, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(0)
+    try:
+        return os.read(0, 65536).decode(sys.stdin.encoding, errors="replace")
+    except OSError:
+        return ""

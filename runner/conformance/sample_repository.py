@@ -1,0 +1,78 @@
+"""A scenario's repository, home and run, made in an empty folder."""
+
+import os
+import shlex
+import sys
+import textwrap
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.conformance.scenarios import KEY, TEXT, Scenario
+from runner.engine import controls
+from runner.git.client import Git
+from runner.project.new_run import RunRequest, draft_run
+from runner.project.project import Project
+from runner.secrets.masker import Masker
+from runner.store.database import Database
+
+_GIT_SETTINGS = """
+[user]
+name = Baton
+email = baton@example.invalid
+[commit]
+gpgsign = false
+"""
+
+
+class SampleRepository(NamedTuple):
+    run: str
+    database: Path
+    git: Git
+    env: Mapping[str, str]  # for the driver
+
+
+async def set_stage(scenario: Scenario, folder: Path, env: Mapping[str, str]) -> SampleRepository:
+    git = await _repository(scenario, folder / "repo", env)
+    env = {
+        **env,
+        "BATON_HOME": str(folder / "home"),
+        "PATH": f"{_this_baton(folder / 'bin')}{os.pathsep}{env.get('PATH', os.defpath)}",
+        KEY: os.urandom(8).hex(),
+    }
+    project = await Project.open(git.folder, env, None)
+    start = RunRequest(scenario.name, pairs=[f"text={TEXT}"])
+    draft = await draft_run(project, start, Masker(()), keep=False)
+    run = controls.start(draft.header, draft.definitions)
+    database = project.home.run_folder(run.id).database
+    Database.create(database, run, time.time).close()
+    return SampleRepository(run.id, database, git, env)
+
+
+async def _repository(scenario: Scenario, folder: Path, env: Mapping[str, str]) -> Git:
+    workflows = folder / ".baton/workflows"
+    workflows.mkdir(parents=True)
+    head = f"schemaVersion: v1alpha1\nname: {scenario.name}\ndescription: It {scenario.shows}.\n"
+    steps = textwrap.indent(textwrap.dedent(scenario.steps), "  ")
+    text = f"{head}inputs: {{ text: string }}\nsteps:\n{steps}\n"
+    (workflows / f"{scenario.name}.yaml").write_text(text, "utf-8")
+    (folder / "text.txt").write_text(TEXT, "utf-8")
+    git = Git(folder, env)
+    await git.run("init", "--quiet", "--template=", "--initial-branch=main")
+    with (folder / ".git/config").open("a") as config:
+        config.write(_GIT_SETTINGS)
+    await git.run("add", "--force", "--all")
+    await git.run("commit", "--quiet", "--message=Start")
+    return git
+
+
+def _this_baton(folder: Path) -> Path:
+    """A folder for PATH, so that the driver's `baton` is the one that judges it."""
+    root = shlex.quote(str(Path(__file__).parents[2]))  # holds the `runner` package
+    folder.mkdir()
+    script = folder / "baton"
+    python = shlex.quote(sys.executable)
+    script.write_text(f'#!/bin/sh\nPYTHONPATH={root} exec {python} -P -m runner "$@"\n', "utf-8")
+    script.chmod(0o755)
+    return folder

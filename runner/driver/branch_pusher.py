@@ -1,0 +1,193 @@
+"""Pushing reported branches, off the steps' path."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from runner.driver.branch_updates import rejoiner_for
+from runner.driver.run_context import RunContext
+from runner.engine.events import HistoryEvent
+from runner.engine.lineage import reported_branches
+from runner.engine.requirements import all_steps
+from runner.errors import BatonError
+from runner.project.runs import is_from_ci
+
+if TYPE_CHECKING:
+    from runner.workspace.publish import Send
+
+_CUT_SHORT = "Baton stopped before it was pushed. Resume the run to push it."
+_WARNING_SECONDS = 20  # that the steps may wait for origin to answer
+
+
+class BranchPusher:
+    def __init__(
+        self,
+        run_context: RunContext,
+        why_not: str | None,
+        send: Send | None = None,
+        *,
+        sends_history: bool = False,
+    ) -> None:
+        """`why_not` is the reason where this driver is not to push, except to deliver.
+
+        `send` sets refs on origin, in place of a plain push, and may be one that `sends_history`.
+        """
+        if why_not is None and not run_context.project.has_origin:
+            why_not = "This repository has no remote named origin."
+        self._run_context, self._why_not, self._send = run_context, why_not, send
+        # A local run's history is on disk before the push.
+        self._needs_records = is_from_ci(run_context.run) and not sends_history
+        self._due = set(run_context.run.copies)
+        # The tips seen on origin. A request's branch that people then deleted is to stay deleted.
+        self._checked = {
+            name: copy.pushed for name, copy in run_context.run.copies.items() if copy.pr_url
+        }
+        self._reasons: dict[str, str] = {}
+        self._turn = asyncio.Lock()
+        self._news = asyncio.Event()
+        run_context.push_rounds.expected = not why_not
+        run_context.store.listeners.append(self._notice)
+
+    async def prepare(self) -> None:
+        """Before any step runs, so that the user can push while the steps work."""
+        run_context, run = self._run_context, self._run_context.run
+        steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
+        if not (steps and run_context.project.repository and run.base["commit"]):
+            return
+        if not (run.copies or run.root.settled or is_from_ci(run)):
+            from runner.workspace.kept_refs import hold_base
+
+            await hold_base(run_context.repository, run.id, run.base["commit"])
+        # A run from CI may come to a laptop when it already has branches.
+        if not run.copies or run_context.settings.identity["kind"] == "local":
+            await run_context.publisher.unpushed.record_branches()
+        if run.copies and not run.root.settled and run_context.settings.identity["kind"] == "local":
+            await self._warn_of_local_commits()
+        delivers = bool(run_context.settings.deliver) and any(step.deliver for step in steps)
+        if run.root.settled or (self._why_not and not delivers):
+            return
+        with suppress(BatonError, TimeoutError):  # an origin that cannot be read is told of later
+            async with asyncio.timeout(_WARNING_SECONDS):
+                if obstacle := await self._obstacle(delivers):
+                    run_context.note(f"warning: {obstacle}")
+
+    async def _warn_of_local_commits(self) -> None:
+        run_context, run = self._run_context, self._run_context.run
+        prefix, tips = f"baton/{run.id}/", reported_branches(run)
+        listing = await run_context.repository.git.text(
+            *("for-each-ref", "--format=%(refname) %(objectname)"),
+            *(f"refs/heads/{prefix}", f"refs/remotes/origin/{prefix}"),
+        )
+        refs = dict(line.split(" ") for line in listing.split("\n") if line)
+        for branch, tip in tips.items():
+            here = refs.get(f"refs/heads/{branch}", tip)
+            if here in (tip, refs.get(f"refs/remotes/origin/{branch}")):
+                continue
+            if not await run_context.repository.lacking(
+                [tip]
+            ) and await run_context.repository.commits([here], [tip]):
+                run_context.note(
+                    f"warning: {branch} has commits that no step reported, and the run goes on "
+                    f"without them. It takes yours from origin: `git push origin {branch}`."
+                )
+
+    async def _obstacle(self, delivers: bool) -> str | None:
+        run_context, target = self._run_context, self._run_context.run.base["ref"]
+        if reason := await run_context.publisher.unpushed.in_base():
+            return f"{reason} Until then the steps run, but nothing is pushed or delivered."
+        if not delivers or is_from_ci(run_context.run):
+            return None
+        if target is None:
+            return "The run starts from a detached HEAD, so it has no branch to deliver to."
+        ref = f"refs/heads/{target}"
+        if not (tip := (await run_context.repository.origin.ls_remote(ref)).get(ref)):
+            return f"Origin has no branch {target} to deliver to. Push it while the steps run."
+        if await self._is_behind(tip):
+            return (
+                f"Origin's {target} has commits that your checkout lacks, so `deliver: push` will "
+                "fail. Pull, and start a new run."
+            )
+        return None
+
+    async def _is_behind(self, tip: str) -> bool:
+        run, repository = self._run_context.run, self._run_context.repository
+        # After a request, a push may go to its branch. After a first step, the tip may be ours.
+        kinds = {step.deliver.kind for step in all_steps(run.definitions) if step.deliver}
+        if kinds != {"push"} or run.copies or not (base := run.base["commit"]) or tip == base:
+            return False
+        return bool(await repository.lacking([tip])) or not await repository.is_ancestor(tip, base)
+
+    async def keep_up(self) -> None:
+        """Push as steps report, until cancelled."""
+        while not self._why_not:
+            await self._push(self._due)
+            await self._news.wait()
+            await self._run_context.push_pace.wait()
+            self._news.clear()
+
+    async def push_the_rest(self) -> None:
+        """Also tries once more each branch that was refused."""
+        if not self._why_not:
+            await self._push(set(self._run_context.run.copies))
+
+    async def push_now(self, branch: str) -> str | None:
+        """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
+        await self._push({branch})
+        return self._reasons.get(branch)
+
+    def record(self) -> bool:
+        """Store what origin lacks, and why. True if that leaves the driver's work unfinished."""
+        run_context = self._run_context
+        with run_context.store.change("push") as run:
+            unpushed = {
+                branch: run_context.masker.text(
+                    self._reasons.get(branch) or self._why_not or _CUT_SHORT
+                )
+                for branch, commit in reported_branches(run).items()
+                if run.copies[branch].pushed != commit
+            }
+            if unpushed != (run.root.unpushed or {}):
+                run.update(run.root, unpushed=unpushed)
+        return bool(unpushed) and not self._why_not
+
+    def _notice(self, entry: HistoryEvent) -> None:
+        run = self._run_context.run
+        moved = [run.branch(run.nodes[key]) for key, _, facts in entry["nodes"] if "tip" in facts]
+        if moved:
+            self._due.update(moved)
+            self._news.set()
+
+    async def _push(self, names: set[str]) -> None:
+        run_context = self._run_context
+        async with self._turn, run_context.push_rounds.round(names, run_context.run.revision):
+            tips = {name: run_context.run.copies[name].tip for name in names}
+            self._due.difference_update(tips)
+            open_ = {
+                name: tip for name, tip in tips.items() if tip and tip != self._checked.get(name)
+            }
+            if not open_:
+                return
+            failed = await self._publish(open_)
+            with run_context.store.change("push") as run:
+                for name in open_.keys() - failed.keys():
+                    self._checked[name] = open_[name]
+                    self._reasons.pop(name, None)
+                    if run.copies[name].pushed != open_[name]:
+                        run.update(run.copies[name], pushed=open_[name])
+            self._reasons |= failed
+
+    async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:
+        """Gives the reason for each branch that origin still lacks."""
+        from runner.workspace.branch_push import BranchPush
+
+        run_context, copies = self._run_context, self._run_context.run.copies
+        push = BranchPush(
+            run_context.publisher,
+            rejoiner_for(run_context),
+            self._send,
+            records=self._needs_records,
+        )
+        return await push.push(tips, {name: copies[name].pushed for name in tips if name in copies})

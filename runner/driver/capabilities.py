@@ -1,0 +1,178 @@
+"""What a driver on this machine offers the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from runner.engine.events import Held
+from runner.engine.messages import Identity
+from runner.engine.negotiate import Hold, negotiate
+from runner.engine.node import Node
+from runner.engine.requests import Capabilities, DriverProfile
+from runner.engine.requirements import all_requires, all_steps, required_secrets
+from runner.engine.run import Run
+from runner.language.config import MachineConfig
+from runner.language.definition import Definitions
+from runner.secrets.sources import SecretSources
+
+if TYPE_CHECKING:
+    from runner.sandbox.policy import Support
+
+DEFAULT_WORKERS = 4
+
+
+class DriverSettings(NamedTuple):
+    """How the built-in driver works. A laptop, a CI job and a shard differ only in these."""
+
+    identity: Identity
+    workers: int | None = None
+    tools: Mapping[str, str] = {}
+    labels: Sequence[str] = ()
+    only: list[str] | None = None
+    auto_approve: bool = False
+    strict: bool = False
+    best_effort: bool = False
+    assets: Path | None = None
+    env: Literal[True] | list[str] = True  # the keys that it provides
+    secret_hint: str | None = None  # how to set {key} here
+    setup: bool = True
+    hitl: bool = False
+    deliver: Sequence[Literal["pr", "push"]] = ()
+    scatter: bool = False
+    is_shard: bool = False
+    at_base: bool = False  # the checkout has moved, so checkout steps run in a worktree
+    excluded: Sequence[Path] = ()  # handoffs: no change in them counts, and a sandbox hides them
+
+
+def on_this_machine(
+    identity: Identity,
+    can: Capabilities,
+    machine: MachineConfig,
+    keys: SecretSources,
+    definitions: Definitions,
+) -> DriverProfile:
+    """Any driver's declaration, under this machine's rules and with its keys."""
+    return DriverProfile(
+        identity,
+        can,
+        keys=frozenset(filter(keys.source, required_secrets(definitions))),
+        tool_names=machine.tools,
+        allow_network=machine.allow_network,
+        allow_env=machine.allow_env,
+        max_leases=machine.max_parallel,
+    )
+
+
+def capabilities(settings: DriverSettings, *, in_git: bool, confines: bool) -> Capabilities:
+    """What the built-in driver declares, less its tools. `confines`: it has a working sandbox."""
+    can = Capabilities(
+        hitl=settings.hitl,
+        setup=settings.setup,
+        tokens=True,
+        rebuild=True,
+        network=confines,
+        deliver=list(settings.deliver),
+        workspace=["read-only", "new", "continue"] if in_git else ["read-only"],
+        isolation="sandbox" if confines else "worktree" if in_git else "none",
+        labels=list(settings.labels),
+        env=settings.env,
+    )
+    if settings.only is not None:
+        can["only"] = settings.only
+    return can
+
+
+def needs_confinement(run: Run, machine: MachineConfig) -> bool:
+    """Whether any step may, so that the sandbox is worth probing."""
+    definitions = run.definitions
+    by_default = run.is_open_to_outsiders and any(step.prompt for step in all_steps(definitions))
+    asked = any(each.isolation == "sandbox" for each in all_requires(definitions))
+    return _limits_network(definitions, machine) or ((by_default or asked) and not machine.sandbox)
+
+
+def _limits_network(definitions: Definitions, machine: MachineConfig) -> bool:
+    asked = any(each.network not in (None, True) for each in all_requires(definitions))
+    return asked or not machine.allow_network
+
+
+def with_confinement(
+    profile: DriverProfile, machine: MachineConfig, support: Support | None
+) -> DriverProfile:
+    """Add what this machine can enforce to an offer that claims no sandbox."""
+    can, advice = profile.can.copy(), ""
+    if support and support.back_end:
+        can["isolation"] = "sandbox"
+        can["network"] = support.back_end == "bubblewrap" or "commands"
+    if machine.sandbox:
+        can["isolation"] = "sandbox"
+    if support and support.shortfall:
+        advice = f"{support.shortfall} To run the step without that limit, pass --best-effort."
+    return profile._replace(can=can, confinement_hint=advice)
+
+
+def unenforced_warning(run: Run, machine: MachineConfig, support: Support) -> str:
+    """For --best-effort, under which no hold gives the reason."""
+    matters = not support.back_end or _limits_network(run.definitions, machine)
+    return support.shortfall if matters else ""
+
+
+def built_in_profile(
+    settings: DriverSettings,
+    machine: MachineConfig,
+    keys: SecretSources,
+    definitions: Definitions,
+    support: Support | None,
+    *,
+    in_git: bool,
+) -> DriverProfile:
+    """`support` is None where no step needs confinement."""
+    can = capabilities(settings, in_git=in_git, confines=False)
+    if any(step.prompt for step in all_steps(definitions)):
+        can["tools"], can["max_turns"] = installed_tools(keys.environ, definitions)
+    profile = on_this_machine(settings.identity, can, machine, keys, definitions)
+    return with_confinement(profile, machine, support)._replace(
+        tool_names={**machine.tools, **settings.tools},
+        secret_hint=settings.secret_hint or profile.secret_hint,
+        strict=settings.strict,
+        best_effort=settings.best_effort,
+        scatter=settings.scatter,
+    )
+
+
+async def held_here(
+    run: Run,
+    nodes: Iterable[Node],
+    profile: DriverProfile,
+    machine: MachineConfig,
+    env: Mapping[str, str],
+) -> list[Held]:
+    """For a dry run, whose `profile` claims all: what this machine's isolation would hold."""
+    support = None
+    if needs_confinement(run, machine):
+        from runner.sandbox.backends import probe
+
+        support = await probe(env)
+    profile = profile._replace(
+        can=profile.can | Capabilities(network=False, isolation="worktree"),
+        allow_network=machine.allow_network,
+        allow_env=machine.allow_env,
+    )
+    profile = with_confinement(profile, machine, support)
+    decisions = (negotiate(run, node, profile) for node in nodes)
+    return list({d.held["step"]: d.held for d in decisions if isinstance(d, Hold)}.values())
+
+
+def installed_tools(
+    env: Mapping[str, str], definitions: Definitions
+) -> tuple[list[str], list[str]]:
+    """The tools that are installed, and those that can limit turns."""
+    from runner.agents import registry
+
+    custom = definitions.config.custom_tools
+    facts = {name: registry.facts(name, env, custom) for name in (*registry.BUILT_IN, *custom)}
+    return (
+        [name for name, each in facts.items() if each.installed],
+        [name for name, each in facts.items() if each.enforces_max_turns],
+    )

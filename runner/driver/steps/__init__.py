@@ -1,0 +1,1 @@
+"""Executes one leased step: the executor, and one handler for each kind of step."""

@@ -1,0 +1,139 @@
+"""Running a command step, and a worktree's setup."""
+
+from runner.driver.steps.command_outputs import TOO_LARGE, check_fields, read_outputs
+from runner.driver.steps.format1 import has_old_commands, inherited_by_old_commands
+from runner.driver.steps.step_context import SandboxAccess, StepContext
+from runner.engine.messages import Confinement, EnvScope, Failure, SetupSpec
+from runner.engine.reports import MAX_OUTPUT_BYTES
+from runner.engine.requests import StepResult
+from runner.engine.transitions import failure
+from runner.errors import Code
+from runner.language.types import parse_type
+from runner.process.shell import ending, shell
+from runner.process.shell_syntax import scan
+from runner.process.spawn import Command, Sink
+from runner.secrets.environment import StepEnvironment, proxies, withheld_named_in
+
+
+async def run_command(step_context: StepContext) -> StepResult:
+    lease = step_context.task.lease
+    env = _environment(step_context, lease["envScope"])
+    file = step_context.scratch / f"{lease['attempt']}.json"
+    env.variables.update(lease["env"], BATON_OUTPUT=str(file))
+    if fault := uses_withheld(step_context, "The command", lease["command"], env, "requires"):
+        return StepResult(outcome="failed", failure=fault)
+    printed = bytearray()
+
+    def keep(chunk: bytes) -> None:
+        if len(printed) <= MAX_OUTPUT_BYTES:
+            printed.extend(chunk)
+
+    status = await _run_script(step_context, lease["command"], env, lease.get("confine", {}), keep)
+    result = StepResult(outcome="success")
+    declared = parse_type(lease["output"]) if "output" in lease else None
+    node = step_context.run_context.run.nodes[lease["step"], lease["pass"]]
+    try:
+        outputs = read_outputs(file, printed, declared, are_read=node.are_outputs_read)
+        if not (declared or has_old_commands(step_context.run_context.run)):
+            check_fields(node.fields_read, outputs, printed)
+        result["outputs"] = outputs
+    except ValueError as error:
+        if (
+            has_old_commands(step_context.run_context.run)
+            and not declared
+            and error.args != (TOO_LARGE,)
+        ):
+            step_context.output.line(f"baton: the step has no outputs, since {error}")
+        else:
+            result["failure"] = failure(Code.INVALID_OUTPUT, f"The command succeeded, but {error}.")
+    if status:
+        result["failure"] = failure(
+            Code.COMMAND_FAILED, f"The command {_ending(step_context, status)}."
+        )
+    if cause := result.get("failure"):
+        cause["message"] += _withheld_hint(step_context, lease["command"], env, "requires.env")
+        result["outcome"] = "failed"
+    return result
+
+
+async def run_setup(step_context: StepContext, setup: SetupSpec) -> Failure | None:
+    lease = step_context.task.lease
+    guarded = [*lease["envScope"]["provide"], *lease["envScope"]["withhold"]]
+    env = _environment(step_context, EnvScope(provide=setup["env"], withhold=guarded))
+    if fault := uses_withheld(step_context, "Setup", setup["command"], env, "setup.requires"):
+        return fault
+    # Setup fetches dependencies, so only the machine's own ceiling takes the network from it.
+    confine = lease.get("confine", {}).copy()
+    if step_context.run_context.project.machine.allow_network:
+        confine.pop("network", None)
+    step_context.output.line(f"baton: setup: {setup['command'].strip()}")
+    status = await _run_script(step_context, setup["command"], env, confine)
+    if not status:
+        return None
+    hint = _withheld_hint(step_context, setup["command"], env, "setup.requires.env")
+    return failure(Code.SETUP_FAILED, f"Setup {_ending(step_context, status)}.{hint}")
+
+
+def uses_withheld(
+    step_context: StepContext, subject: str, script: str, env: StepEnvironment, field: str
+) -> Failure | None:
+    """The failure of a script that would run with a variable silently empty.
+
+    `field` is the one whose `env` provides keys to it.
+    """
+    named = withheld_named_in(script, env.withheld.difference(env.variables))
+    if not named or has_old_commands(step_context.run_context.run):
+        return None
+    if not (used := sorted(scan(script).needs.intersection(named))):
+        return None
+    message = (
+        f"{subject} uses {', '.join(used)}, which Baton withheld, so it was not run. "
+        f"Add `env: [{', '.join(used)}]` under `{field}`, or write ${{{used[0]}:-}} if it may be "
+        "empty."
+    )
+    if "GITHUB_OUTPUT" in used:
+        message += " A step's own outputs go to $BATON_OUTPUT, as JSON."
+    return failure(Code.MISSING_ENV, message)
+
+
+def _environment(step_context: StepContext, scope: EnvScope) -> StepEnvironment:
+    keys = step_context.run_context.keys
+    if not has_old_commands(step_context.run_context.run):
+        return step_context.environment(scope)
+    inherited = inherited_by_old_commands(keys).difference(keys.declared, scope["withhold"])
+    return step_context.environment(scope, inherited)
+
+
+async def _run_script(
+    step_context: StepContext,
+    script: str,
+    env: StepEnvironment,
+    confine: Confinement,
+    also_stdout: Sink | None = None,
+) -> int:
+    # The step's own `env` may set PATH, which must not choose the shell.
+    argv = shell(
+        script,
+        step_context.run_context.project.env,
+        pipefail=not has_old_commands(step_context.run_context.run),
+    )
+    async with step_context.runner(confine, SandboxAccess(readable=env.key_files)) as run:
+        with step_context.output.of_process(also_stdout) as sinks:
+            return await run(Command(argv, step_context.path, env.variables), *sinks)
+
+
+def _ending(step_context: StepContext, status: int) -> str:
+    """A file that the sandbox hides looks like any missing file, so name the sandbox."""
+    return ending(status) + " in the sandbox" * step_context.sandboxed
+
+
+def _withheld_hint(step_context: StepContext, script: str, env: StepEnvironment, field: str) -> str:
+    withheld = env.withheld.difference(env.variables)
+    # Programs use a proxy without naming it.
+    names = {
+        *withheld_named_in(f"{script}\n{step_context.output.tail()}", withheld),
+        *proxies(withheld),
+    }
+    listed = ", ".join(sorted(names))
+    hint = f" It may need {listed}, which Baton withheld; list what it needs under `{field}`."
+    return hint if names else ""

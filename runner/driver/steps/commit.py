@@ -1,0 +1,63 @@
+"""Committing a step's work, so that a failed commit never costs the step's action again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from runner.driver.steps.step_context import StepContext
+from runner.engine.messages import Failure
+from runner.engine.requests import StepResult
+from runner.engine.transitions import failure
+from runner.errors import Code
+
+if TYPE_CHECKING:
+    from runner.workspace import commit
+    from runner.workspace.step_worktree import StepWorktree
+
+
+async def commit_step(
+    step_context: StepContext, place: StepWorktree, result: StepResult
+) -> commit.CommitResult:
+    """If the commit fails after a success, the task's report says what is left to do."""
+    from runner.workspace.uncommitted import CommitError
+
+    built = {artifact["path"] for artifact in result.get("artifacts", ())}
+    try:
+        return await place.finish(step_context.run_context.masker, built)
+    except CommitError as error:
+        report = step_context.task.result
+        report |= result | {"outcome": report["outcome"]}
+        if result["outcome"] == "success":
+            report["uncommitted"] = error.saved
+        raise
+
+
+async def commit_only(step_context: StepContext, place: StepWorktree) -> StepResult | None:
+    """For a lease with `commitOnly`. None if the work was lost, so that the step runs again."""
+    lease, report = step_context.task.lease, step_context.task.result
+    if place.saved:
+        step_context.output.line(
+            "baton: This step has already run. Its saved work is committed now."
+        )
+        left = await place.commit_saved(step_context.run_context.masker)
+        del report["uncommitted"]
+        for note in left.notes:
+            step_context.output.line(f"baton: {note}")
+        outcome = StepResult(outcome="failed", failure=left.failure) if left.failure else None
+        return (outcome or StepResult(outcome="success")) | {"changes": left.changes, "tokens": 0}
+    del report["uncommitted"], report["outputs"]
+    if lease.get("once"):
+        message = (
+            "It has run and is marked `once`, but its uncommitted work is not on this machine. "
+            f"To run it again: `baton retry {lease['run']} '{lease['step']}'`."
+        )
+        return StepResult(outcome="failed", failure=failure(Code.INTERRUPTED, message))
+    step_context.output.line("baton: This step's uncommitted work is not here, so it runs again.")
+    return None
+
+
+def with_hint(cause: Failure, report: StepResult) -> Failure:
+    if "uncommitted" not in report:
+        return cause
+    hint = "The work is saved. Mend the cause and retry: that only commits it."
+    return failure(Code.COMMIT_FAILED, f"{cause['message']}\n{hint}")

@@ -1,0 +1,302 @@
+"""Doing one lease's work: find its place, run its action, and see what it left."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from weakref import WeakValueDictionary
+
+from runner.driver.branch_updates import BranchUpdates
+from runner.driver.run_context import RunContext
+from runner.driver.steps.checkouts import Checkouts
+from runner.driver.steps.command import run_command, run_setup
+from runner.driver.steps.commit import commit_only, commit_step, with_hint
+from runner.driver.steps.format1 import has_old_commands
+from runner.driver.steps.log_output import LogOutput
+from runner.driver.steps.outage import raise_if_outage
+from runner.driver.steps.scratch import Scratch
+from runner.driver.steps.step_context import StepContext
+from runner.driver.task import StoppedError, Task
+from runner.engine.lineage import must_see_base
+from runner.engine.messages import Failure, Lease
+from runner.engine.reports import Receipt
+from runner.engine.requests import StepResult
+from runner.engine.requirements import all_steps
+from runner.engine.transitions import failure
+from runner.errors import BatonError, Code
+from runner.fs.tree_files import naming
+from runner.secrets.masker import Masker
+
+if TYPE_CHECKING:
+    from runner.workspace.step_worktree import StepWorktree
+
+# Failures around a step's action that a signal to one of Baton's children can cause.
+_AROUND_THE_ACTION = (
+    *(Code.GIT_FAILED, Code.COMMIT_FAILED, Code.SETUP_FAILED, Code.SANDBOX_FAILED),
+    Code.DELIVERY_FAILED,
+)
+
+
+class Hooks(NamedTuple):
+    """What the caller adds to a step's course."""
+
+    deliver: Callable[[Lease], Coroutine[Any, Any, StepResult]] | None = None
+    before_once: Callable[[], Awaitable[None]] | None = None  # makes its start known beyond here
+    after_report: Callable[[Task], None] | None = None
+    before_failure: Callable[[float], Coroutine[Any, Any, None]] | None = None  # given its seconds
+    before_step: Callable[[], Awaitable[None]] | None = None  # may take its lease back
+
+
+class StepExecutor:
+    def __init__(self, run_context: RunContext, hooks: Hooks, stack: AsyncExitStack) -> None:
+        """`stack` is closed once the driver is done."""
+        self._run_context, self._hooks = run_context, hooks
+        self.checkouts = Checkouts(run_context, stack)
+        self._scratch = Scratch(run_context.folder.scratch)
+        self._updates = BranchUpdates(run_context)
+        stack.callback(self._scratch.close)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by step
+        steps = all_steps(run_context.run.definitions)
+        self._deliveries = {step.deliver.kind for step in steps if step.deliver}
+
+    async def execute(self, task: Task) -> None:
+        run_context, lease = self._run_context, task.lease
+        run_context.progress.started(lease)
+        output = LogOutput(run_context, lease)
+        # A retry leases a step's next pass while the last one may still be stopping.
+        turn = self._turns.setdefault(lease["step"], asyncio.Lock())
+        try:
+            async with turn:
+                task.result |= await self._outcome(task, output)
+        except StoppedError:
+            pass  # the result still says `released`
+        finally:
+            task.result = cast(StepResult, run_context.masker.report(task.result))
+            output.close()
+            if run_context.run.nodes[lease["step"], lease["pass"]].is_log_read:
+                task.result["log"] = output.tail()
+
+    async def reported(self, task: Task, receipt: Receipt) -> None:
+        if self._hooks.after_report:
+            self._hooks.after_report(task)
+        branch = task.lease["workspace"]["branch"]
+        if receipt["cleanup"] and branch:
+            await self._run_context.copies.release(branch)
+
+    async def _outcome(self, task: Task, output: LogOutput) -> StepResult:
+        began = time.monotonic()
+        try:
+            result = await self._attempt(task, output)
+        except BatonError as error:
+            result = _failed(with_hint(self._blame(error), task.result))
+        if (cause := result.get("failure")) and cause["code"] in _AROUND_THE_ACTION:
+            await self._rule_out_stop(task, began)
+        if "rebuildFor" in task.lease:
+            self._compare_with_lost(task.lease, result)
+        return result
+
+    def _compare_with_lost(self, lease: Lease, result: StepResult) -> None:
+        lost = self._run_context.run.nodes[lease["step"], lease["pass"]].artifacts
+        if paths := [each["path"] for each in result.get("artifacts", ()) if each not in lost]:
+            self._run_context.note(
+                f"warning: {lease['step']} built {naming(paths)} again, with other content than "
+                "the lost files had. Steps that have already run saw the old content."
+            )
+
+    async def _rule_out_stop(self, task: Task, began: float) -> None:
+        """Raises StoppedError if the failure comes with a stop of the job, its likely cause."""
+        if self._hooks.before_failure:
+            await task.until_stopped(self._hooks.before_failure(time.monotonic() - began))
+
+    async def _attempt(self, task: Task, output: LogOutput) -> StepResult:
+        run_context, lease = self._run_context, task.lease
+        if "deliver" in lease:
+            assert self._hooks.deliver
+            return await task.until_stopped(self._hooks.deliver(lease))
+        async with self._scratch.folder(lease["attempt"]) as scratch:
+            step_context = StepContext(
+                run_context, task, output, scratch, run_context.project.root, {}
+            )
+            if lost := await self._lay_out_artifacts(step_context):
+                return StepResult(outcome="released", lost=lost)  # the engine has them built again
+            if lease["workspace"]["start"]:
+                return await self._in_worktree(step_context)
+            if run_context.project.repository:
+                return await self._in_checkout(step_context)
+            task.result["unenforced"] = ["read_only"]
+            return await self._with_artifacts(step_context, await self._act(step_context, None))
+
+    async def _lay_out_artifacts(self, step_context: StepContext) -> list[str]:
+        """Gives the folders of those that are lost."""
+        if not (wanted := step_context.task.lease.get("artifactsFrom")):
+            return []
+        from runner.store.artifacts import lay_out
+
+        store, target = self._run_context.folder.artifacts, step_context.scratch / "artifacts"
+        return await step_context.task.until_stopped(
+            asyncio.to_thread(lay_out, wanted, store, target)
+        )
+
+    async def _in_checkout(self, step_context: StepContext) -> StepResult:
+        task, lease = step_context.task, step_context.task.lease
+        run = self._run_context.run
+        checkout = await task.until_stopped(self.checkouts.for_step(lease))
+        try:
+            variables = await task.until_stopped(checkout.begin(lease["step"]))
+            node = run.nodes[lease["step"], lease["pass"]]
+            if must_see_base(run, node) and not self.checkouts.is_base(checkout):
+                raise StoppedError  # edited since the lease: the next one names a worktree
+            step_context = step_context._replace(path=checkout.path, git_variables=variables)
+            result = await self._act(step_context, None)
+            dirty = None if lease.get("keepEdits") else await checkout.end(lease["step"])
+        finally:
+            checkout.forget(lease["step"])
+        return await self._with_artifacts(step_context, _unless(dirty, result))
+
+    async def _in_worktree(self, step_context: StepContext) -> StepResult:
+        from runner.workspace.author import AttemptInfo
+
+        task, lease = step_context.task, step_context.task.lease
+        attempt = AttemptInfo(lease["run"], lease["step"], lease["pass"], lease["attempt"])
+        if self._deliveries:
+            name = self._run_context.run.definitions.name
+            attempt = attempt._replace(workflow=name, pushes="push" in self._deliveries)
+        if earlier := lease.get("commitOnly"):
+            task.result |= {"uncommitted": earlier["work"], "outputs": earlier["outputs"]}
+        inherits = has_old_commands(self._run_context.run)  # 1.0 passed on undeclared credentials
+        opening = self._run_context.copies.open(
+            lease["workspace"],
+            attempt,
+            setup=lease.get("setup"),
+            prompt="prompt" in lease,
+            sandboxed=step_context.sandboxed,
+            has_secrets=inherits or bool(lease["envScope"]["provide"]),
+            setup_has_secrets=inherits or ("setup" in lease and bool(lease["setup"]["env"])),
+            uncommitted=earlier["work"] if earlier else None,
+            more_merges=lambda: self._updates.merges_for(lease, step_context.output.line),
+        )
+        async with AsyncExitStack() as stack:
+            place = await task.until_stopped(stack.enter_async_context(opening))
+            step_context = step_context._replace(path=place.path)
+            _log_notes(step_context, place.notes)
+            if earlier and (ended := await commit_only(step_context, place)):
+                return ended
+            if place.setup_due and (
+                fault := await task.until_stopped(self._set_up(step_context, place))
+            ):
+                return _failed(fault)
+            _log_notes(step_context, place.notes)
+            if place.assets_digest:
+                task.result["assets"] = place.assets_digest
+            step_context = step_context._replace(git_variables=place.environment)
+            try:
+                async with place.guarding_home(self._masker_of(lease["envScope"]["provide"])):
+                    result = await self._with_artifacts(
+                        step_context, await self._act(step_context, place)
+                    )
+            except StoppedError:
+                if "rebuildFor" in lease:
+                    raise
+                # An interrupted command starts again. Anything else keeps what it has done.
+                if "command" in lease and task.stopping == "interrupted":
+                    await place.abandon()
+                    raise
+                result = StepResult(outcome="released")
+            if "rebuildFor" in lease:
+                return result  # whatever else it did goes when the worktree is next used
+            left = await commit_step(step_context, place, result)
+            _log_notes(step_context, list(left.notes))
+            if left.ignored_files:
+                task.result["ignored_files"] = list(left.ignored_files)
+            task.result["changes"] = left.changes
+            if left.failure and result["outcome"] == "released" and not place.conflict:
+                # Its work is off the branch, and a resumed agent would not know.
+                return result | _failed(left.failure)
+            return _unless(left.failure, result)
+
+    async def _set_up(self, step_context: StepContext, place: StepWorktree) -> Failure | None:
+        setup = step_context.task.lease["setup"]
+        await self._confirm(step_context.task)
+        fault = await run_setup(step_context._replace(git_variables=place.environment), setup)
+        await place.end_setup(fault is None, self._masker_of(setup["env"]))
+        return fault
+
+    def _masker_of(self, names: list[str]) -> Masker | None:
+        own = (
+            [pair for pair in self._run_context.keys.secrets() if pair[0] in names] if names else []
+        )
+        return Masker(own) if own else None
+
+    async def _act(self, step_context: StepContext, place: StepWorktree | None) -> StepResult:
+        began = time.monotonic()
+        try:
+            result = await step_context.task.until_stopped(self._run_action(step_context, place))
+        except BatonError as error:  # what it left until then is still looked at
+            return _failed(self._blame(error))
+        if result["outcome"] == "failed":
+            await self._rule_out_stop(step_context.task, began)
+        return result
+
+    def _blame(self, error: BatonError) -> Failure:
+        if error.code is Code.RUN_UNREADABLE:  # what a newer Baton left is no fault of the step's
+            raise error
+        raise_if_outage(error, self._run_context.project, self._run_context.run.id)
+        return failure(error.code, error.message)
+
+    async def _run_action(
+        self, step_context: StepContext, place: StepWorktree | None
+    ) -> StepResult:
+        lease = step_context.task.lease
+        if lease.get("once") and self._hooks.before_once:
+            await self._hooks.before_once()
+        await self._confirm(step_context.task)
+        step_context.task.result["began"] = True
+        if "command" in lease:
+            return await run_command(step_context)
+        from runner.driver.steps.prompt import run_prompt_step
+
+        return await run_prompt_step(step_context, place)
+
+    async def _confirm(self, task: Task) -> None:
+        """Start nothing on a lease that another process took back since the last poll."""
+        if self._hooks.before_step:
+            await self._hooks.before_step()
+        with self._run_context.store.change("drive") as run:
+            taken_back = task.lease["attempt"] not in run.leased
+        if taken_back:
+            raise StoppedError
+
+    async def _with_artifacts(self, step_context: StepContext, result: StepResult) -> StepResult:
+        globs, run_context = step_context.task.lease.get("artifacts"), self._run_context
+        if not globs:
+            return result
+        from runner.store.artifacts import collect
+
+        try:
+            result["artifacts"] = await asyncio.to_thread(
+                collect, step_context.path, globs, run_context.folder.artifacts, run_context.masker
+            )
+        except BatonError as error:
+            return _unless(self._blame(error), result)
+        return result
+
+
+def _log_notes(step_context: StepContext, notes: list[str]) -> None:
+    """Empties the list, so that each is logged once."""
+    while notes:
+        step_context.output.line(f"baton: {notes.pop(0)}")
+
+
+def _failed(cause: Failure) -> StepResult:
+    return StepResult(outcome="failed", failure=cause)
+
+
+def _unless(fault: Failure | None, result: StepResult) -> StepResult:
+    """The result, unless what the step left fails it. Its own failure comes first, as a rule."""
+    if fault is None:
+        return result
+    outweighs = fault["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE)
+    return result | _failed(fault) if outweighs or result["outcome"] == "success" else result

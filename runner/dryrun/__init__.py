@@ -1,0 +1,1 @@
+"""Dry runs: simulates a workflow, alone or through the jobs of a CI pipeline."""

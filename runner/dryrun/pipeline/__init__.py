@@ -1,0 +1,94 @@
+"""A dry run through the jobs of GitHub or GitLab pipeline files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from providers.github.context import CLOSED_EVENTS
+from runner.dryrun.pipeline import github, gitlab
+from runner.dryrun.pipeline.findings import Finding, error
+from runner.dryrun.pipeline.job import PipelineJob
+from runner.dryrun.pipeline.job_capabilities import ASSUMED, DeclaredJob, run_inputs
+from runner.dryrun.pipeline.lint import review
+from runner.dryrun.pipeline.lint_safety import check_safety
+from runner.dryrun.pipeline.rounds import check_strays, first_round, later_rounds
+from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
+from runner.dryrun.pipeline.yaml_file import read_documents, read_text
+from runner.dryrun.simulator import Simulator
+from runner.language.config import read_variables
+from runner.language.diagnostics import Diagnostic, SourceLocation, in_order, listed
+from runner.project.new_run import NewRun
+from runner.project.project import Project
+
+
+class Played(NamedTuple):
+    simulator: Simulator
+    jobs: list[dict[str, Any]]
+    not_played: list[str]
+    diagnostics: list[Diagnostic]
+
+
+async def play_pipeline(
+    project: Project,
+    draft: NewRun,
+    assumed: Sequence[str],
+    names: Sequence[str],
+    declare: Callable[[PipelineJob], DeclaredJob],
+) -> Played:
+    """`declare` reads a job's inputs as `baton ci` does."""
+    found: list[Diagnostic] = []
+    files = [list(map(declare, _read(project, name, found))) for name in dict.fromkeys(names)]
+    header, definitions = draft.header.copy(), draft.definitions
+    check_strays(files)
+    first, later = first_round(files, definitions.name), later_rounds(files, definitions.name)
+    if first:
+        declared = definitions.workflows[definitions.name].inputs
+        header["inputs"] = run_inputs(first.jobs[0].job, declared) | header["inputs"]
+        if first.event:  # a GitLab file does not say
+            is_open = first.event not in CLOSED_EVENTS
+            header["origin"] = {**header["origin"], "open_to_outsiders": is_open}
+    simulation = PipelineSimulator(Simulator(header, definitions, assumed), later)
+    await simulation.play(first)
+    if not (first or simulation.turns):
+        others = {each.job.given("workflow"): None for file in files for each in file}
+        others.pop("", None)
+        hint = f"its jobs start {listed(others)}" if others else "give one the input `workflow`"
+        if not any(files):
+            hint = "none uses Baton's Action or template. `baton init` writes one that does"
+        message = f'no job starts "{definitions.name}"; {hint}'
+        error(SourceLocation(found, names[0]), Finding.NOT_STARTED, message)
+    review(simulation, list(read_variables(project.files)))
+    check_safety(simulation)
+    played = {turn.declared.job.name for turn in simulation.turns}
+    rest = [each.job.name for file in files for each in file if each.job.name not in played]
+    return Played(
+        simulation.simulator, list(map(_job_data, simulation.turns)), rest, in_order(found)
+    )
+
+
+def _read(project: Project, name: str, found: list[Diagnostic]) -> list[PipelineJob]:
+    path = Path(name)
+    _, top = read_documents(read_text(path, name), name, found)
+    jobs = top.at("jobs").value
+    if isinstance(jobs, dict) and "script" not in jobs:  # GitLab may have a job of that name
+        return github.read_jobs(top)
+    return gitlab.read_jobs(top, project.root)
+
+
+def _job_data(turn: SimulatedJob) -> dict[str, Any]:
+    job = turn.declared.job
+    return {
+        "name": job.name,
+        "file": job.location.file,
+        "line": job.location.line,
+        "pipeline": turn.pipeline,
+        "took": turn.took,
+        "leaves": turn.leaves,
+        "not_literal": [
+            {"input": name, "written": job.written(name), "assumed": assumed}
+            for name, assumed in ASSUMED.items()
+            if job.is_unsure(name)
+        ],
+    }

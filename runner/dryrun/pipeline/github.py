@@ -1,0 +1,181 @@
+"""The jobs of a GitHub workflow that use the Action."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, product
+from typing import Any
+
+from providers.github.context import ACTION_PATTERN
+from runner.dryrun.pipeline.findings import Finding, error, warn
+from runner.dryrun.pipeline.job import UNSURE, Input, PipelineJob, elements, entries, text_of
+from runner.dryrun.pipeline.order import check_need, in_running_order
+from runner.language.diagnostics import SourceLocation
+
+MAX_MATRIX = 256  # GitHub's own limit
+
+_EXPRESSION = r"\$\{\{((?:(?!\$\{\{).)*?)\}\}"
+_OWN_TOKEN = r"\$\{\{\s*(github\.token|secrets\.GITHUB_TOKEN)\s*\}\}|"
+
+
+def read_jobs(top: SourceLocation) -> list[PipelineJob]:
+    written = entries(top.at("jobs"))
+    needs = {
+        name: [text_of(need.value) for need in elements(job.at("needs"))]
+        for name, job in written.items()
+    }
+    for need in (need for job in written.values() for need in elements(job.at("needs"))):
+        check_need(need, text_of(need.value), written)
+    jobs = [each for name, job in written.items() for each in _uses(top, name, job)]
+    return in_running_order(top.file, needs, jobs)
+
+
+def _uses(top: SourceLocation, name: str, job: SourceLocation) -> Iterator[PipelineJob]:
+    """One for each step that uses the Action, in each copy of the job."""
+    steps = elements(job.at("steps"))
+    if job.at("uses").value:
+        warn(job.at("uses"), Finding.NOT_FOLLOWED, "a reusable workflow is not followed")
+    for step in steps:
+        if re.search(r"\b(baton|runner) ci\b", text_of(step.at("run").value)):
+            warn(step.at("run"), Finding.NOT_FOLLOWED, "`baton ci` in a script is not followed")
+    places = [at for at, step in enumerate(steps) if _is_baton(step)]
+    copies = _matrix(job.at("strategy").at("matrix")) if places else []
+    for index, matrix in enumerate(copies):
+        known = {f"matrix.{key}": value for key, value in _flat(matrix or {})}
+        label = f"{name} ({', '.join(known.values())})" if known else name
+        if matrix is not None:
+            known |= {"strategy.job-index": str(index), "strategy.job-total": str(len(copies))}
+        for count, at in enumerate(places):
+            use = _use(top, job, steps[: at + 1], known)
+            yield use._replace(
+                name=f"{label}, step {at + 1}" if places[1:] else label,
+                group=name,
+                after=frozenset([name] if count else []),
+            )
+
+
+def _use(
+    top: SourceLocation, job: SourceLocation, steps: list[SourceLocation], known: Mapping[str, str]
+) -> PipelineJob:
+    *before, step = steps
+    known, variables = dict(known), {"GITHUB_TOKEN"}
+    for holder in (top, job, step):
+        for name, location in entries(holder.at("env")).items():
+            known[f"env.{name}".lower()] = value = _filled(location, known)
+            variables.update([name] if value else [])
+    inputs = {}
+    for name, location in entries(step.at("with")).items():
+        if isinstance(location.value, dict | list):
+            error(
+                location, Finding.INVALID_INPUT, "GitHub takes only text here; quote it, or use |"
+            )
+            location = location._replace(value=UNSURE)
+        inputs[name.lower()] = Input(_filled(location, known), location)
+    condition = f"{text_of(job.at('if').value)} && {text_of(step.at('if').value)}"
+    actions = [text_of(each.at("uses").value) for each in before if not _is_baton(each)]
+    machine = str(job.at("runs-on").value)
+    computed_env = any(text_of(holder.at("env").value) for holder in (top, job, step))
+    return PipelineJob(
+        forge="github",
+        name="",
+        location=step._replace(field=job.field),
+        group="",
+        inputs=inputs,
+        events=_events(top.at("on"), condition),
+        condition=condition,
+        variables=None if computed_env else frozenset(variables),
+        preparation="\n".join(text_of(each.at("run").value) for each in before),
+        has_setup_actions=any(name and not name.startswith("actions/") for name in actions),
+        has_own_machine=bool(job.at("container").value)
+        or not re.match(r"\W*(ubuntu|macos)-", machine),
+        permissions=_permissions(top, job, steps),
+        stores_credentials=next(filter(_stores_credentials, before), None),
+        may_await_a_person=bool(job.at("environment").value),
+    )
+
+
+def _stores_credentials(step: SourceLocation) -> bool:
+    is_checkout = text_of(step.at("uses").value).lower().startswith("actions/checkout@")
+    persists = text_of(step.at("with").at("persist-credentials").value)
+    return is_checkout and persists.lower() != "false"
+
+
+def _is_baton(step: SourceLocation) -> bool:
+    return bool(re.fullmatch(ACTION_PATTERN, text_of(step.at("uses").value).strip()))
+
+
+def _filled(location: SourceLocation, known: Mapping[str, str]) -> str:
+    def fill(match: re.Match[str]) -> str:
+        read = match[1].strip().lower()
+        absent = read.startswith("matrix.") and "strategy.job-total" in known
+        return known.get(read, "" if absent and re.fullmatch(r"[\w.-]+", read) else UNSURE)
+
+    return re.sub(_EXPRESSION, fill, text_of(location.value), flags=re.S)
+
+
+def _events(on: SourceLocation, condition: str) -> tuple[str, ...]:
+    """The file's events, less those that a plain test of the event's name rules out."""
+    events = list(entries(on)) or [text_of(each.value) for each in elements(on)] or [""]
+    bare = re.sub(r"\$\{\{|\}\}", "", condition)
+    for _ in range(10):  # what is in brackets is not looked into
+        bare = re.sub(r"\([^()]*\)", "", bare)
+
+    def allows(alternative: str, event: str) -> bool:
+        tests = re.findall(r"github\.event_name\s*([=!])=\s*'(\w+)'", alternative)
+        return all((name == event) == (sign == "=") for sign, name in tests)
+
+    return tuple(event for event in events if any(allows(a, event) for a in bare.split("||")))
+
+
+def _matrix(location: SourceLocation) -> Sequence[dict[str, Any] | None]:
+    """Each copy's values. One that is computed has a single copy, None, which stands for all."""
+    if not location.value:
+        return [{}]
+    lists = {name: each.value for name, each in entries(location).items()}
+    if not lists or not all(isinstance(each, list) for each in lists.values()):
+        return [None]
+    added, dropped = (
+        [each for each in lists.pop(name, ()) if isinstance(each, dict)]
+        for name in ("include", "exclude")
+    )
+    combinations = islice(product(*lists.values()), 16 * MAX_MATRIX) if lists else ()
+    copies = [dict(zip(lists, values, strict=True)) for values in combinations]
+    copies = [c for c in copies if not any(d.items() <= c.items() for d in dropped[:MAX_MATRIX])]
+    alone = []
+    for extra in added[:MAX_MATRIX]:
+        fitting = [c for c in copies if all(c[key] == extra[key] for key in lists.keys() & extra)]
+        for copy in fitting:
+            copy.update(extra)
+        alone += [] if fitting else [extra]
+    return [*copies, *alone][:MAX_MATRIX] if copies or alone else [None]
+
+
+def _flat(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from ((f"{key.lower()}.{inner}", each) for inner, each in _flat(value))
+        else:
+            text = text_of(value)
+            yield key.lower(), UNSURE if isinstance(value, list) or "${{" in text else text
+
+
+def _permissions(
+    top: SourceLocation, job: SourceLocation, steps: list[SourceLocation]
+) -> Mapping[str, str] | None:
+    """None where the repository's settings decide, or the job has another token or key."""
+    for step in steps:
+        tokens = (step.at("with").at("token"), step.at("with").at("ssh-key"))
+        for location in (
+            *tokens,
+            *(holder.at("env").at("GH_TOKEN") for holder in (top, job, step)),
+        ):
+            if not re.fullmatch(_OWN_TOKEN, text_of(location.value).strip()):
+                return None
+    location = (
+        job.at("permissions") if job.at("permissions").value is not None else top.at("permissions")
+    )
+    if location.value is None or location.value == "write-all":
+        return None
+    return defaultdict(str, {name: text_of(each.value) for name, each in entries(location).items()})

@@ -1,0 +1,134 @@
+"""What would let an agent in one of a pipeline's jobs reach the right to write, or a later key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from runner.dryrun.pipeline.findings import Finding, warn
+from runner.dryrun.pipeline.job import PipelineJob
+from runner.dryrun.pipeline.job_capabilities import DeclaredJob
+from runner.dryrun.pipeline.rounds import names_a_run
+from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
+from runner.engine.agent_work import meets_agent_work
+from runner.engine.negotiate import Terms, negotiate
+from runner.engine.node import Node
+from runner.engine.requirements import inherited
+from runner.engine.states import Status
+
+_START = ("workflow", "inputs", "input")
+
+
+def check_safety(simulation: PipelineSimulator) -> None:
+    # One turn stands for all the copies of a matrix, and for the same job in later pipelines.
+    groups: dict[tuple[str, int, str], list[SimulatedJob]] = {}
+    for turn in simulation.turns:
+        location = turn.declared.job.location
+        groups.setdefault((location.file, location.line, location.field), []).append(turn)
+    jobs = [turns[0].declared for turns in groups.values()]
+    has_agent_run = False
+    for at, (declared, turns) in enumerate(zip(jobs, groups.values(), strict=True)):
+        job, steps = declared.job, _steps_of(simulation, turns)
+        if any(node.step.prompt is not None for node in steps):
+            has_agent_run = True
+            _check_agents_job(declared, jobs)
+            if job.forge == "gitlab" and any(map(_is_trusted, jobs[at + 1 :])):
+                _check_sandbox(simulation, job, steps)
+        elif has_agent_run and _is_trusted(declared) and not job.given("only"):
+            message = (
+                "has a key or may write, and would run any step that the agent's job left, such "
+                "as the tests of its code. Give it `only`, with its own steps or `none`"
+            )
+            warn(job.location, Finding.AGENT_CAN_WRITE, message)
+        if has_agent_run and turns[0].pipeline == 1 and at and _is_trusted(declared):
+            _check_start(job, jobs[:at])
+
+
+def _steps_of(simulation: PipelineSimulator, turns: Sequence[SimulatedJob]) -> list[Node]:
+    """Those that the job takes, or could where this plan skips them."""
+    names = {turn.declared.job.name for turn in turns}
+
+    def is_taken(node: Node) -> bool:
+        if node.status is Status.SKIPPED and not (node.workflow or node.is_fan_out):
+            return isinstance(negotiate(simulation.run, node, turns[0].profile), Terms)
+        own = (each for each in node.attempts if not each.get("delivery"))
+        return any(each["driver"]["machine"] in names for each in own)
+
+    return [node for node in simulation.run.nodes.values() if node.has_action and is_taken(node)]
+
+
+def _may_write(declared: DeclaredJob) -> bool:
+    job = declared.job
+    if job.forge == "gitlab":
+        return declared.push
+    granted = job.permissions
+    return granted is None or any(
+        granted[name] == "write" for name in granted.keys() - {"id-token"}
+    )
+
+
+def _is_trusted(declared: DeclaredJob) -> bool:
+    return _may_write(declared) or bool(declared.job.given("env"))
+
+
+def _check_agents_job(declared: DeclaredJob, jobs: Sequence[DeclaredJob]) -> None:
+    job = declared.job
+    if _may_write(declared):
+        hint = "`push: false`"
+        if job.forge == "github":
+            hint += ", `permissions` that only read and no token but its own"
+        message = (
+            f"runs an agent, and may write to the repository. Give it {hint}, and let a later job "
+            "with `only: none` push"
+        )
+        warn(job.location, Finding.AGENT_CAN_WRITE, message)
+    elif job.forge == "gitlab":
+        writers = (each.job for each in jobs if each.push and each.job.given("token"))
+        if other := next((w for w in writers if w.environment in ("", job.environment)), None):
+            message = (
+                f"runs an agent, and GitLab gives it the token of {other.name} too. Give that job "
+                "an `environment` of its own, and scope the variable to it"
+            )
+            warn(job.location, Finding.AGENT_CAN_WRITE, message)
+    if job.stores_credentials:
+        message = (
+            "leaves a token in the checkout, where the agent can read it. Give it "
+            "`persist-credentials: false`, and give Baton `token: ${{ github.token }}`"
+        )
+        warn(job.stores_credentials, Finding.STORED_CREDENTIALS, message)
+
+
+def _check_sandbox(simulation: PipelineSimulator, job: PipelineJob, steps: Sequence[Node]) -> None:
+    for node in steps:
+        if (
+            meets_agent_work(simulation.run, node)
+            and inherited(node).requires.isolation != "sandbox"
+        ):
+            message = (
+                f"runs {node.path} outside the sandbox, where an agent can take the job's token "
+                "and send variables to later jobs. Give the workflow "
+                "`defaults: {requires: {isolation: sandbox}}`"
+            )
+            warn(job.location, Finding.NO_SANDBOX, message)
+            return
+
+
+def _check_start(job: PipelineJob, earlier: Sequence[DeclaredJob]) -> None:
+    first = earlier[0].job
+    if any(each.writes_run_ref for each in earlier) or not first.given("workflow"):
+        return
+    lacking = [f"`{name}`" for name in _START if not _is_same(first, job, name)]
+    if lacking:
+        message = (
+            f"cannot tell the run that {first.name} starts from one that an agent made up. "
+            f"Give it the same {' and '.join(lacking)}"
+        )
+        warn(job.location, Finding.START_NOT_CHECKED, message)
+    elif job.given("run") and not names_a_run(job):
+        message = "lets the agent's job choose the run. Remove it: a job finds its pipeline's run"
+        warn(job.location_of("run"), Finding.START_NOT_CHECKED, message)
+
+
+def _is_same(first: PipelineJob, job: PipelineJob, name: str) -> bool:
+    if first.is_unsure(name):
+        return job.is_unsure(name) and first.written(name) == job.written(name)
+    return first.given(name) == job.given(name)

@@ -1,0 +1,123 @@
+"""Which of the files' jobs work on one run, and in which pipeline."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from runner.dryrun.pipeline.findings import Finding, error
+from runner.dryrun.pipeline.job import COMMENT, UNSURE, PipelineJob
+from runner.dryrun.pipeline.job_capabilities import DeclaredJob
+
+Jobs = Sequence[DeclaredJob]
+
+
+class Round(NamedTuple):
+    """The jobs that one pipeline runs, in order."""
+
+    jobs: Jobs
+    event: str
+
+
+def first_round(files: Sequence[Jobs], workflow: str) -> Round | None:
+    """The pipeline that starts the run."""
+    starters = [(file, each.job) for file in files for each in file if _starts(each.job, workflow)]
+    if not starters:
+        return None
+    file, first = min(starters, key=lambda pair: pair[1].is_unsure("workflow"))
+    event = next(event for event in first.events if event != COMMENT)
+    # A job under the same rules as one that only resumes belongs to that later pipeline.
+    resuming = [each.job for each in file if _only_resumes(each.job)]
+    later = {job.condition for job in resuming} - {first.condition}
+    # An answer that comes with a run's id is empty in the pipeline that starts the run.
+    answers = {each.job.written("respond") for each in file if names_a_run(each.job)}
+    jobs = [
+        each._replace(answers=each.job.written("respond") not in answers or bool(each.respond))
+        for each in file
+        if each.job.key == first.key
+        and not (_only_resumes(each.job) or _is_of_another(each.job, workflow))
+        and not (each.job.condition in later and each.job.after)
+    ]
+    return Round(list(_following(jobs, event, lambda job: _starts(job, workflow))), event)
+
+
+def later_rounds(files: Sequence[Jobs], workflow: str) -> list[Round]:
+    """The pipelines that take up a run of an earlier one: by a comment, or by its id."""
+    rounds = []
+    for file in files:
+        own = [each for each in file if not _is_of_another(each.job, workflow)]
+        for event in dict.fromkeys(event for each in own for event in each.job.events):
+            is_root = _is_first if event == COMMENT else names_a_run
+            if jobs := list(_following(own, event, is_root)):
+                rounds.append(Round(jobs, event))
+    return rounds
+
+
+def check_strays(files: Sequence[Jobs]) -> None:
+    """Report each job that has no run to resume, or would find that of another workflow."""
+    for file in files:
+        groups: dict[str, dict[str, PipelineJob]] = {}  # by key: the job that began each one's run
+        for job in (each.job for each in file):
+            runs = {key: first for g in sorted(job.after) for key, first in groups[g].items()}
+            first = runs.get(job.key)
+            if first is None and not _finds_a_run_itself(job) and not _may_match(job, runs):
+                message = (
+                    "has no run to resume. Make it need the job that starts the run, with the "
+                    "same `key`, or give it a `workflow`"
+                )
+                error(job.location, Finding.NO_RUN, message)
+            elif first and first.condition == job.condition and _collides(first, job):
+                other = first.given("workflow")
+                message = f'would find the run of "{other}". Give each run its own `key`'
+                error(job.location_of("workflow"), Finding.NO_RUN, message)
+            groups.setdefault(job.group, {}).update({job.key: job} | runs)
+
+
+def _finds_a_run_itself(job: PipelineJob) -> bool:
+    return bool(job.given("workflow") or job.given("run")) or COMMENT in job.events
+
+
+def _may_match(job: PipelineJob, runs: Mapping[str, PipelineJob]) -> bool:
+    """Two ways to write a key may give the same one."""
+    return bool(runs) and any(each.is_unsure("key") for each in (job, *runs.values()))
+
+
+def _collides(first: PipelineJob, job: PipelineJob) -> bool:
+    names = {first.given("workflow"), job.given("workflow")}
+    is_sure = all(name and UNSURE not in name for name in names)
+    return is_sure and len(names) > 1 and not job.given("run")
+
+
+def _following(
+    jobs: Jobs, event: str, is_root: Callable[[PipelineJob], bool]
+) -> Iterator[DeclaredJob]:
+    groups: set[str] = set()
+    for each in jobs:
+        if event in each.job.events and (is_root(each.job) or each.job.after & groups):
+            groups.add(each.job.group)
+            yield each
+
+
+def _starts(job: PipelineJob, workflow: str) -> bool:
+    named = job.given("workflow") and not _is_of_another(job, workflow)
+    return bool(named and set(job.events) - {COMMENT})
+
+
+def _is_of_another(job: PipelineJob, workflow: str) -> bool:
+    return job.given("workflow") not in ("", workflow) and not job.is_unsure("workflow")
+
+
+def _is_first(job: PipelineJob) -> bool:
+    return not job.after or not job.given("workflow")
+
+
+def names_a_run(job: PipelineJob) -> bool:
+    """One that is not this pipeline's own, which an earlier job's output would be."""
+    return bool(job.given("run")) and not re.search(
+        r"\.outputs\.|BATON_RUN(_ID)?\b", job.written("run")
+    )
+
+
+def _only_resumes(job: PipelineJob) -> bool:
+    return names_a_run(job) and not job.given("workflow")

@@ -1,0 +1,156 @@
+"""The dry run's executor: it starts nothing, and reports what it was told to assume."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from runner.driver.lease_loop import LeaseLoop
+from runner.driver.task import Task
+from runner.engine import controls, leasing
+from runner.engine.controls import Question, Response
+from runner.engine.events import RunHeader
+from runner.engine.messages import Identity, Lease
+from runner.engine.node import Node
+from runner.engine.reports import Receipt
+from runner.engine.requests import Capabilities, DriverProfile, StepResult
+from runner.engine.requirements import all_requires, required_secrets
+from runner.engine.transitions import failure
+from runner.errors import BatonError, Code
+from runner.language.definition import Definitions
+from runner.language.values import UNKNOWN, parse_json
+from runner.store.database import Store
+
+
+def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverProfile:
+    """A driver that can take every step."""
+    labels = {label for requires in all_requires(definitions) for label in requires.labels}
+    can = Capabilities(
+        hitl=True,
+        setup=True,
+        tokens=True,
+        max_turns=True,
+        network=True,
+        deliver=True,
+        workspace=["read-only", "new", "continue"],
+        isolation="sandbox",
+        labels=sorted(labels),
+        env=True,
+    )
+    identity = Identity(kind="dry-run", machine=name, workspace="")
+    return DriverProfile(identity, can, keys=required_secrets(definitions))
+
+
+class Simulator:
+    def __init__(self, header: RunHeader, definitions: Definitions, assumed: Sequence[str]) -> None:
+        """`assumed` are PATH=VALUE. Inputs that the header lacks are unknown."""
+        header = header.copy()
+        declared = definitions.workflows[definitions.name].inputs
+        header["inputs"] = dict.fromkeys(declared, UNKNOWN) | header["inputs"]
+        header["base"] = {
+            "ref": header["base"]["ref"],
+            "commit": header["base"]["commit"] or "0" * 40,
+        }
+        self.run = controls.start(header, definitions)
+        self.run.is_dry_run = self.run.checkout_is_base = True
+        self.store = Store(self.run, lambda: header["at"])
+        self.leases: dict[Node, Lease] = {}
+        self._assumed: dict[str, str] = {}
+        self._used: set[str] = set()
+        for assumption in assumed:
+            path, equals, value = assumption.partition("=")
+            if not (path and equals):
+                raise _usage(f'--assume takes PATH=JSON or PATH=failed, not "{assumption}".')
+            self._assumed[path] = value
+
+    async def play(
+        self, profile: DriverProfile, *, answers: bool = True, auto_approve: bool = False
+    ) -> None:
+        """Take every step that a driver with this offer would, and leave the run to the next."""
+
+        async def ask(question: Question) -> Response:
+            return self.answer(question)._replace(by=profile.identity["machine"])
+
+        asker = ask if answers else None
+        await LeaseLoop(
+            self.store, profile, self, workers=1, auto_approve=auto_approve, ask=asker
+        ).drive()
+        with self.store.change("sign off") as run:
+            leasing.release_drivers(run, lambda _: True)
+
+    def check_assumptions(self) -> None:
+        for path in self._assumed.keys() - self._used:
+            node = self.run.latest.get(path)
+            if node is None or node.workflow:
+                raise _usage(
+                    f'--assume names "{path}", which is no command, prompt or gate of this plan. '
+                    "A step inside a workflow step goes by its whole path, as in upgrade.test."
+                )
+
+    async def execute(self, task: Task) -> None:
+        lease = task.lease
+        node = self.run.nodes[lease["step"], lease["pass"]]
+        task.result = result = StepResult(outcome="success", tokens=0)
+        if "deliver" in lease:
+            result["pr_url"] = "(its request)"
+            return
+        self.leases[node] = lease
+        place = lease["workspace"]
+        if node.writes:
+            assert place["branch"] and place["start"] and place["base"]["commit"]
+            commit = f"{len(self.leases):040x}"
+            result["changes"] = {
+                "branch": place["branch"],
+                "base": place["base"]["commit"],
+                "from": place["start"],
+                "to": commit,
+                "commits": [commit],
+            }
+        assumed = self._assumption(node)
+        if assumed == "failed":
+            code = Code.COMMAND_FAILED if "command" in lease else Code.TOOL_FAILED
+            result["outcome"], result["failure"] = "failed", failure(code, "It is assumed to fail.")
+        elif assumed is None or (node.step.gate and assumed in node.step.gate.options):
+            result["outputs"] = UNKNOWN
+        else:
+            result["outputs"] = _outputs(node, assumed)
+
+    async def reported(self, task: Task, receipt: Receipt) -> None:
+        """There is nothing to tidy."""
+
+    def answer(self, question: Question) -> Response:
+        """What a person is assumed to say."""
+        assumed = self._assumption(self.run.nodes[question["step"], question["pass"]])
+        if assumed in question["options"]:
+            return Response(assumed, channel="assumed")
+        if question["kind"] == "approve":
+            return Response("yes", channel="assumed")
+        if assumed is not None:
+            raise _usage(f'--assume: "{question["step"]}" offers {", ".join(question["options"])}.')
+        return Response(UNKNOWN, channel="assumed")
+
+    def _assumption(self, node: Node) -> str | None:
+        for path in (node.path, general_path(node)):
+            if path in self._assumed:
+                self._used.add(path)
+                return self._assumed[path]
+        return None
+
+
+def general_path(node: Node) -> str:
+    """Its path without indexes, which stands for every item."""
+    return ".".join(each.step.id for each in reversed(list(node.lineage())) if each.is_step)
+
+
+def _outputs(node: Node, text: str) -> object:
+    try:
+        outputs = parse_json(text)
+    except ValueError as error:
+        raise _usage(
+            f'--assume {node.path}: give its outputs as JSON, or "failed": {error}.'
+        ) from None
+    declared = node.step.output.fields if node.step.output else {}
+    return dict.fromkeys(declared, UNKNOWN) | outputs if isinstance(outputs, dict) else outputs
+
+
+def _usage(message: str) -> BatonError:
+    return BatonError(Code.INVALID_USAGE, message)

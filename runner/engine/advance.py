@@ -1,0 +1,285 @@
+"""Apply the graph's rules to what changed, until nothing more follows."""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+from runner.engine import draining, limits, transitions
+from runner.engine.events import NodeChanges
+from runner.engine.format1 import withdraw_refused
+from runner.engine.items import followers_of_items, item_order
+from runner.engine.lineage import incoming_work, is_same, work_inside
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.schedule import FanOutQueue, Schedule
+from runner.engine.scope import NodeScope
+from runner.engine.skip_rules import verdict
+from runner.engine.states import Status
+from runner.errors import BatonError, Code
+from runner.language.inputs import check_inputs
+from runner.language.values import UNKNOWN
+
+
+def catch_up(run: Run, now: float, *, clock_ran: bool = True) -> None:
+    """What every operation does first: move the clock, expire what is due, and settle."""
+    if run.leased and clock_ran:
+        run.elapsed += max(0.0, now - run.now)
+    run.now = now
+    if run.schedule.stale:
+        reschedule(run)
+        settle(run)
+    expire_and_settle(run)
+
+
+def expire_and_settle(run: Run) -> None:
+    # One moment at a time, so that the end that was reached first wins however late this is.
+    for nodes in limits.overdue(run):
+        for node in nodes:
+            limits.expire(run, node)
+        settle(run)
+    settle(run)
+
+
+def settle(run: Run) -> None:
+    schedule = run.schedule
+    while schedule.agenda or schedule.reached:
+        while schedule.agenda:
+            _visit(run, schedule.agenda.popleft())
+        # Ends wait for the agenda, so that a tie goes by file order and not by order of visit.
+        if schedule.reached:
+            depth = max(len(scope.order) for scope in schedule.reached)
+            for scope in [each for each in schedule.reached if len(each.order) == depth]:
+                _end(run, scope, min(schedule.reached.pop(scope), key=lambda each: each.order))
+    schedule.opened.clear()
+
+
+def reschedule(run: Run) -> None:
+    """Work out the schedule from the tree alone."""
+    schedule = run.schedule = Schedule()
+    for node in (run.root, *run.root.descendants()):
+        if node.settled:
+            continue
+        schedule.agenda.append(node)
+        limits.watch_deadline(run, node)
+        if node.status is Status.WAITING:
+            _note_gate(run, node)
+        elif node.status is Status.DELIVERING and not node.open_attempt:
+            schedule.ready.add(node)
+        elif node.is_fan_out and node.status is Status.RUNNING:
+            _make_slots(run, node)
+    withdraw_refused(run)
+
+
+def open_workflow(run: Run, node: Node) -> None:
+    _open(run, node)
+    run.schedule.agenda.extend(run.add(node, name) for name in node.flow.steps)
+
+
+def next_round(run: Run, scope: Node, number: int) -> None:
+    work = work_inside(run, scope, with_stopped=True)
+    run.update(scope, round=number)
+    for child in list(scope.children.values()):
+        facts = NodeChanges(carried=list(work)) if work and not child.step.needs else NodeChanges()
+        transitions.renew(run, child, "Its workflow went on to the next round.", **facts)
+
+
+def _visit(run: Run, node: Node) -> None:
+    if run.schedule.paused and not run.schedule.paused.isdisjoint(node.lineage()):
+        return
+    if run.draining and draining.holds_up(run, node):
+        return
+    if node.status is Status.PENDING and node not in run.schedule.ready.members:
+        if node.index is None:
+            _decide_step(run, node)
+        else:
+            _decide_item(run, node)
+    elif node.status is Status.RUNNING and node not in run.schedule.reached:
+        if node.is_fan_out:
+            _admit_items(run, node)
+        if not node.open_children:
+            _close(run, node)
+
+
+def _all_settled(run: Run, node: Node, waits: Sequence[str | int]) -> bool:
+    # Going on from the last look keeps a step with thousands of needs linear.
+    siblings, cursors = node.parent.children, run.schedule.cursors
+    at = cursors.get(node, 0)
+    while at < len(waits) and siblings[waits[at]].settled:
+        at += 1
+    if at:
+        cursors[node] = at
+    return at == len(waits)
+
+
+def _decide_step(run: Run, node: Node) -> None:
+    step = node.step
+    waits = node.parent.flow.graph.waits[step.id]
+    if not _all_settled(run, node, waits):
+        return
+    if any(ender.step.id in waits for ender in run.schedule.reached.get(node.parent, ())):
+        return  # it comes after that end, so it cannot tie with it
+    _take_incoming(run, node)
+    if skipped := verdict(run, node):
+        transitions.skip(run, node, *skipped)
+    elif step.loop and node.turn > step.loop.max_iterations:
+        run.update(node, outputs=node.previous and node.previous.outputs)
+        transitions.exhaust(run, node, step.loop.max_iterations)
+    elif step.gate and not node.answer:
+        question = step.gate.message.render(NodeScope(run, node))
+        run.update(node, status=Status.WAITING, question=question, asked=run.now)
+        _note_gate(run, node)
+    else:
+        _start(run, node)
+
+
+def _note_gate(run: Run, node: Node) -> None:
+    gate = node.step.gate
+    if gate and not gate.required and (gate.kind == "approve" or gate.default is not None):
+        run.schedule.optional_gates.append(node)
+
+
+def _take_incoming(run: Run, node: Node) -> None:
+    incoming = incoming_work(run, node)
+    if not is_same(incoming, node.incoming):
+        run.update(node, incoming=list(incoming))
+
+
+def _start(run: Run, node: Node) -> None:
+    try:
+        if node.is_fan_out:
+            _open_fan_out(run, node)
+        elif node.workflow:
+            _take_inputs(run, node)
+            open_workflow(run, node)
+        elif node.has_action:
+            run.schedule.ready.add(node)
+        else:
+            transitions.succeed(run, node)
+    except BatonError as error:
+        transitions.fail(run, node, transitions.failure(error.code, error.message))
+
+
+def _open(run: Run, node: Node) -> None:
+    run.update(node, status=Status.RUNNING)
+    run.schedule.opened.add(node)
+    # An item may queue long for a worker, so its clock starts with the first lease inside it.
+    if node.is_root or (node.index is None and node.parent.started is not None):
+        limits.start_clock(run, node)
+
+
+def _take_inputs(run: Run, node: Node) -> None:
+    if node.flow.name is not None:
+        inputs = NodeScope(run, node).arguments()
+        if problem := check_inputs(node.flow.inputs, inputs):
+            message = f'`with` does not fit workflow "{node.flow.name}": {problem}'
+            raise BatonError(Code.INVALID_INPUTS, message)
+        run.update(node, inputs=inputs)
+
+
+def _open_fan_out(run: Run, node: Node) -> None:
+    assert node.step.for_each
+    expression = node.step.for_each.items
+    items = expression.evaluate(NodeScope(run, node))
+    if items is UNKNOWN:
+        items = [UNKNOWN]  # a dry run shows one item for all
+    order = item_order(items, expression.source)
+    _open(run, node)
+    for index, item in enumerate(items):
+        facts = (
+            NodeChanges(item=item, after=order[index]) if index in order else NodeChanges(item=item)
+        )
+        run.schedule.agenda.append(run.add(node, index, **facts))
+    _make_slots(run, node)
+    run.schedule.agenda.append(node)
+
+
+def _make_slots(run: Run, fan_out: Node) -> None:
+    slots = run.schedule.slots[fan_out] = FanOutQueue(followers_of_items(fan_out))
+    for index, item in enumerate(fan_out.children.values()):
+        if item.settled or item.status is Status.DELIVERING or not in_share(run, item):
+            continue
+        if item.admitted:
+            slots.active.add(item)
+        elif item.status is Status.RUNNING and _is_limited(fan_out):
+            # A retry reopened it, and it waits for room like any other.
+            run.schedule.paused.add(item)
+            heappush(slots.eligible, index)
+
+
+def in_share(run: Run, node: Node) -> bool:
+    return run.share is None or not run.share.isdisjoint(node.lineage())
+
+
+def _decide_item(run: Run, item: Node) -> None:
+    fan_out = item.parent
+    if not _all_settled(run, item, item.after):
+        return
+    if any(fan_out.children[index].status is not Status.SUCCEEDED for index in item.after):
+        _take_incoming(run, item)
+        transitions.skip(run, item, "stop", [])
+    elif item.admitted or not _is_limited(fan_out):
+        _take_incoming(run, item)
+        _start(run, item)
+    elif in_share(run, item):
+        heappush(run.schedule.slots[fan_out].eligible, item.order[-1])
+        run.schedule.agenda.append(fan_out)
+
+
+def _is_limited(fan_out: Node) -> bool:
+    return bool(fan_out.step.for_each and fan_out.step.for_each.max_parallel)
+
+
+def _admit_items(run: Run, fan_out: Node) -> None:
+    assert fan_out.step.for_each
+    slots, limit = run.schedule.slots[fan_out], fan_out.step.for_each.max_parallel
+    while limit and slots.eligible and len(slots.active) < limit:
+        item = fan_out.children[heappop(slots.eligible)]
+        if item.settled or item.admitted:
+            continue
+        run.update(item, admitted=True)
+        slots.active.add(item)
+        run.schedule.paused.discard(item)
+        run.schedule.agenda.extend((item, *item.descendants()))
+
+
+def _close(run: Run, scope: Node) -> None:
+    """Nothing is left to run in a workflow or a fan-out."""
+    loop = scope.workflow and scope.workflow.loop
+    if loop and _goes_round_again(run, scope):
+        if scope.round < loop.max_iterations:
+            next_round(run, scope, scope.round + 1)
+        else:
+            transitions.exhaust(run, scope, loop.max_iterations)
+        return
+    stopped = [child for child in scope.children.values() if child.fails_parent]
+    if not stopped:
+        transitions.succeed(run, scope)
+        return
+    first = stopped[0]
+    assert first.failure
+    message = first.failure["message"]
+    if not first.children:
+        message = f"{first.path}: {message}"
+    if len(stopped) > 1:
+        message += f" ({len(stopped) - 1:,} more stopped too.)"
+    transitions.fail(run, scope, transitions.failure(first.failure["code"], message))
+
+
+def _goes_round_again(run: Run, scope: Node) -> bool:
+    assert scope.flow.loop
+    if any(child in run.doubts or child in run.guesses for child in scope.children.values()):
+        return False  # a dry run cannot tell, and shows one round
+    condition = scope.flow.loop.condition
+    return condition is None or NodeScope(run, scope, inside=True).holds(condition, assume=False)
+
+
+def _end(run: Run, scope: Node, ender: Node) -> None:
+    if scope.status is not Status.RUNNING:
+        return
+    end = ender.step.end
+    message = f'{ender.path} reached the end "{end}".' if end else f"{ender.path} broke off."
+    transitions.cut_children(run, scope, transitions.failure(Code.CANCELLED, message))
+    run.update(scope, end=end, ended_by=ender.step.id)
+    if end and scope.flow.ends[end] == "failed":
+        transitions.fail(run, scope, transitions.failure(Code.FAILED_END, message))
+    else:
+        transitions.succeed(run, scope)

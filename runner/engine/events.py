@@ -1,0 +1,170 @@
+"""What a run stores. These shapes are the history's format, so they may only gain optional keys."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from runner.engine.messages import (
+    Artifact,
+    Base,
+    Changes,
+    Delivered,
+    Failure,
+    Identity,
+    Session,
+    Uncommitted,
+    Usage,
+    Work,
+)
+from runner.engine.requests import Capabilities
+from runner.engine.states import Status
+
+FORMAT = 2
+
+NodeKey = tuple[str, int]  # a path and a pass
+
+# Why a step was skipped: a need stopped or was refused, all its needs were skipped, its `if` was
+# false, its approval or one inside it was refused, or what encloses it was over first.
+Skip = Literal["stop", "needs", "if", "refused", "cut"]
+
+
+class RunOrigin(TypedDict, total=False):
+    """Where a run was started, beyond its base."""
+
+    folder: str  # Baton's folder, from the repository's root
+    checkout: str | None  # differs from the base on a pull request's trial merge
+    thread: str | None  # the issue or request that gets the status comment
+    pipeline: str  # only where a CI job started it
+    open_to_outsiders: bool  # people without write access can cause the event that started it
+
+
+class RunHeader(TypedDict):
+    """The first line of a history."""
+
+    format: int
+    run: str
+    workflow: str
+    at: float
+    files: dict[str, str]
+    inputs: dict[str, Any]
+    base: Base
+    origin: RunOrigin
+
+
+class Attempt(TypedDict):
+    id: str
+    driver: Identity
+    revision: int
+    state: Literal["open", "cancelled", "reported"]
+    began: float
+    ended: NotRequired[float]
+    tokens: NotRequired[int]
+    delivery: NotRequired[bool]
+    rebuild: NotRequired[
+        NodeKey
+    ]  # the step whose action it runs instead, for that step's lost files
+
+
+class FailedRebuild(TypedDict):
+    message: str
+    retries: int  # the run's, at the time: it stands until the next retry
+
+
+class GateAnswer(TypedDict):
+    choice: str
+    note: str | None
+    at: float
+    channel: str
+    by: str | None
+    evidence: NotRequired[str]  # where the platform keeps its own record, such as a comment's id
+
+
+class Held(TypedDict):
+    step: str
+    reason: str
+    missing: list[str]
+
+
+class LostJob(TypedDict):
+    """A job that may have run steps, and whose record is not in this history."""
+
+    id: str
+    why: str  # for people
+    can: NotRequired[Capabilities]  # what limited the steps that it could take, where that is known
+
+
+class NodeChanges(TypedDict, total=False):
+    """What one operation decided about one pass of a step. `Node` explains the fields."""
+
+    status: Status
+    failure: Failure | None
+    timed_out: bool
+    cut: bool
+    skip: Skip | None
+    stopped_by: list[str]
+    outputs: Any
+    end: str | None
+    ended_by: str | None
+    turn: int
+    round: int
+    item: Any
+    after: list[int]
+    admitted: bool
+    to_deliver: bool
+    inputs: dict[str, Any]
+    question: str
+    asked: float
+    answer: GateAnswer
+    attempts: list[Attempt]
+    started: float | None
+    budget_from: int
+    incoming: list[Work]
+    carried: list[Work]
+    work: list[Work] | None
+    changes: Changes
+    tip: str
+    first_from: str
+    pushed: str
+    owner: Identity | None
+    occupant: str
+    pr_url: str
+    delivery: Delivered
+    worktree: str | None
+    session: Session
+    usage: Usage
+    denied: list[str]
+    ignored_files: list[str]
+    masked: list[str]
+    log: str
+    unenforced: list[str]
+    artifacts: list[Artifact]
+    built_on: str
+    lost: bool
+    failed_rebuild: FailedRebuild | None
+    losses: int
+    rebuilds: int
+    uncommitted: Uncommitted | None
+    strays: list[str]
+    assets: str
+    lost_jobs: list[LostJob]
+    cleared: list[str]
+    held: list[Held]
+    unpushed: dict[str, str]
+    kept: dict[str, str]
+    scattered: list[list[NodeKey]] | None
+    comments: list[str]
+    retries: int
+
+
+NodeCreation = tuple[NodeKey, str | int]  # the parent, and a step's id or an item's index
+Patch = tuple[NodeKey, NodeCreation | None, NodeChanges]
+
+
+class HistoryEvent(TypedDict):
+    """Every later line of a history: what one operation changed."""
+
+    n: int
+    op: str
+    at: float
+    elapsed: float
+    nodes: list[Patch]

@@ -1,0 +1,83 @@
+"""What a step needs of a driver, with all that it inherits."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from runner.engine.node import Node
+from runner.language.definition import (
+    BUILT_IN_TOOLS,
+    Definitions,
+    Requirements,
+    SetupCommand,
+    Step,
+    Workflow,
+)
+
+
+class Inherited(NamedTuple):
+    requires: Requirements
+    setup: SetupCommand | None
+    model: str | None
+
+
+def inherited(node: Node) -> Inherited:
+    layers: list[Requirements] = []  # nearest first
+    setup, model = None, None
+    for each in node.lineage():
+        if each.workflow:
+            layers.append(each.workflow.requires)
+            setup, model = setup or each.workflow.setup, model or each.workflow.model
+        if each.is_step:
+            layers.append(each.step.requires)
+    requires = Requirements(
+        env=tuple(dict.fromkeys(key for layer in reversed(layers) for key in layer.env)),
+        labels=tuple(dict.fromkeys(name for layer in reversed(layers) for name in layer.labels)),
+        network=next((layer.network for layer in layers if layer.network is not None), None),
+        isolation=next((layer.isolation for layer in layers if layer.isolation), None),
+    )
+    return Inherited(requires, setup, model)
+
+
+def all_workflows(definitions: Definitions) -> Iterator[Workflow]:
+    """The pinned files' workflows, and those written inline in them."""
+    left = list(definitions.workflows.values())
+    while left:
+        workflow = left.pop()
+        yield workflow
+        left += (s.workflow for s in workflow.steps.values() if isinstance(s.workflow, Workflow))
+
+
+def all_steps(definitions: Definitions) -> Iterator[Step]:
+    return (step for workflow in all_workflows(definitions) for step in workflow.steps.values())
+
+
+def all_requires(definitions: Definitions) -> Iterator[Requirements]:
+    for workflow in all_workflows(definitions):
+        yield workflow.requires
+        yield Requirements(env=workflow.setup.env if workflow.setup else ())
+        yield from (step.requires for step in workflow.steps.values())
+
+
+def required_secrets(definitions: Definitions) -> frozenset[str]:
+    return frozenset(key for requires in all_requires(definitions) for key in requires.env)
+
+
+def guarded_secrets(definitions: Definitions) -> frozenset[str]:
+    """The keys that a step gets only by requiring them."""
+    of_tools = (key for tool in definitions.config.custom_tools.values() for key in tool.env)
+    return required_secrets(definitions).union(definitions.secrets, of_tools)
+
+
+def tool_for(
+    step: Step, definitions: Definitions, chosen: Mapping[str, str], installed: list[str] | None
+) -> str | None:
+    """The tool that runs a prompt. None leaves the choice to a driver that lists no tools."""
+    config = definitions.config
+    names = {**config.tools, **chosen}
+    if step.agent in names:
+        return names[step.agent]
+    if step.agent in BUILT_IN_TOOLS or step.agent in config.custom_tools:
+        return step.agent
+    if "default" in names or installed is None:
+        return names.get("default")
+    return next((tool for tool in BUILT_IN_TOOLS if tool in installed), BUILT_IN_TOOLS[0])

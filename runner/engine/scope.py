@@ -1,0 +1,177 @@
+"""What an expression sees from one place in the tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.language.expressions import Expression
+from runner.language.values import UNKNOWN, Json, truthy
+
+LOG_TAIL = 16 * 2**10
+
+
+class NodeScope:
+    """The scope of a node's own expressions or, with `inside`, of its workflow's."""
+
+    def __init__(self, run: Run, node: Node, *, inside: bool = False) -> None:
+        self._run = run
+        self._node = node
+        self._inside = inside
+
+    def root(self, name: str) -> Json:
+        if name == "with":
+            return self.arguments()
+        if name == "run":
+            return {"id": UNKNOWN if self._run.is_dry_run else self._run.id}
+        if name == "inputs":
+            return list(self._workflows())[-1][0].inputs
+        if not self._inside and self._node.index is not None:
+            return self._node.item
+        inline = (scope for scope, _ in self._workflows() if scope.flow.name is None)
+        return next((scope.item for scope in inline if scope.index is not None), None)
+
+    def step(self, step_id: str, field: str) -> Json:
+        node = self.resolve(step_id)
+        if node is None:
+            return [] if field == "passes" else None
+        if field == "passes":
+            return [_pass(each) for each in node.passes() if each.settled]
+        if self._run.is_dry_run and self._is_doubtful(node, field):
+            return UNKNOWN
+        return self._field(node, field)
+
+    def arguments(self) -> dict[str, Json]:
+        return {name: value.render(self) for name, value in self._node.step.arguments.items()}
+
+    def resolve(self, step_id: str) -> Node | None:
+        """The pass of that step which this place reads."""
+        for scope, reader in self._workflows():
+            node = scope.children.get(step_id)
+            if node is None:
+                continue
+            if reader and step_id in scope.flow.graph.looks_back.get(reader.step.id, ()):
+                earlier = node.previous
+                return earlier if earlier and earlier.parent is scope else None
+            return node
+        return None
+
+    def holds(self, expression: Expression, *, assume: bool) -> bool:
+        """Whether it is true. A dry run may not know, and then notes the doubt and assumes."""
+        value = expression.evaluate(self)
+        if value is not UNKNOWN:
+            return truthy(value)
+        (self._run.doubts if assume else self._run.guesses)[self._node] = expression.source
+        return assume
+
+    def _workflows(self) -> Iterator[tuple[Node, Node | None]]:
+        """The workflows in sight, innermost first, each with its step that this place is in."""
+        node = self._node
+        if self._inside:
+            yield node, None
+            if node.flow.name is not None:
+                return
+        while True:
+            reader = node if node.index is None else node.parent
+            node = reader.parent
+            yield node, reader
+            if node.flow.name is not None:
+                return
+
+    def _is_doubtful(self, node: Node, field: str) -> bool:
+        doubts = self._run.doubts
+        if field == "end":
+            return any(child in doubts and child.step.end for child in node.children.values())
+        if field in ("results", "branches"):
+            return any(child.item is UNKNOWN for child in node.children.values())
+        return field in ("log", "changes") or (field in ("outcome", "code") and node in doubts)
+
+    def _field(self, node: Node, field: str) -> Json:
+        if field in ("results", "branches"):
+            return self._of_items(node, field) if node.is_fan_out else None
+        if field in ("choice", "note"):
+            return node.answer and dict(node.answer)[field]
+        if field == "code":
+            return node.failure and node.failure["code"]
+        if field == "changes":
+            return changes_of(self._run, node)
+        if field == "log":
+            return _log_of(node)
+        return {"outcome": node.outcome, "end": node.end, "outputs": node.outputs}[field]
+
+    def _of_items(self, fan_out: Node, field: str) -> Json:
+        memo = self._run.schedule.results
+        if fan_out not in memo:
+            results = [_result(self._run, item) for item in fan_out.children.values()]
+            branches = [result["branch"] for result in results if "branch" in result]
+            memo[fan_out] = {"results": results, "branches": branches}
+        return memo[fan_out][field]
+
+
+def log_tail(log: str) -> str:
+    return log.encode()[-LOG_TAIL:].decode(errors="ignore")
+
+
+def _log_of(node: Node) -> str | None:
+    """A workflow or fan-out has the logs of what stopped in it, or else of all that is in it."""
+    if not node.children:
+        return node.log
+    children = list(node.children.values())
+    log = ""
+    for child in reversed([child for child in children if child.stopped] or children):
+        if len(log) >= LOG_TAIL:
+            break
+        if own := _log_of(child):
+            log = own.removesuffix("\n") + "\n" + log
+    return log_tail(log) or None
+
+
+def changes_of(run: Run, node: Node) -> dict[str, Any] | None:
+    """A step's commit range. A workflow that opened a copy spans all its steps' ranges."""
+    changes: dict[str, Any] | None = dict(node.changes) if node.changes else None
+    if node.is_container and node.tip:
+        changes = {
+            "branch": run.branch(node),
+            "base": run.base["commit"],
+            "from": node.first_from,
+            "to": node.tip,
+            "commits": _commits_in(node),
+        }
+    if changes and node.pr_url:
+        changes["pr_url"] = node.pr_url
+    return changes
+
+
+def _commits_in(holder: Node) -> list[str]:
+    ranges = []
+    scopes = [holder]
+    while scopes:
+        scope = scopes.pop()
+        for child in scope.children.values():
+            for each in child.passes():
+                if each.parent is scope and each.copy is holder:
+                    scopes.append(each)
+                    if each.changes:
+                        ranges.append((each.attempts[0]["revision"], each.changes["commits"]))
+    return [commit for _, commits in sorted(ranges) for commit in commits]
+
+
+def _pass(node: Node) -> Json:
+    optional = {"outputs": node.outputs, "end": node.end}
+    return {"pass": node.number, "outcome": node.outcome, **_present(optional)}
+
+
+def _result(run: Run, item: Node) -> Json:
+    optional = {
+        "outputs": item.outputs,
+        "branch": run.branch(item) if item.tip else None,
+        "code": item.failure and item.failure["code"],
+        "pr_url": item.pr_url,
+    }
+    return {"item": item.item, "outcome": item.outcome, **_present(optional)}
+
+
+def _present(fields: dict[str, Json]) -> dict[str, Json]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,1 @@
+"""File operations: atomic writes, temporary folders and untrusted paths."""

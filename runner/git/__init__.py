@@ -1,0 +1,1 @@
+"""Calls git: the client, its configuration, the remote, objects and typed errors."""

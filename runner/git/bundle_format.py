@@ -1,0 +1,88 @@
+"""The layout of a git bundle (see gitformat-bundle and gitformat-pack).
+
+Baton writes it itself, because `git bundle` takes only refs, and a branch may be past what was
+reported. Also, a bundle that grows keeps the bytes of its old objects, which the run ref then need
+not store again.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from runner.errors import BatonError, Code
+from runner.git.client import joined
+
+_LONGEST_LINE = 4096
+_BLOCK = 1 << 20
+_PACK_HEADER = struct.Struct(">4sII")  # "PACK", the version, and the number of objects
+
+
+class BundleHeader(NamedTuple):
+    needed: list[str]  # the commits that its reader must have
+    heads: dict[str, str]  # ref -> object
+
+
+def read_header(file: Path) -> BundleHeader:
+    with file.open("rb") as bundle:
+        return _read_header(bundle, file)
+
+
+def extract_pack(file: Path, target: Path) -> None:
+    with file.open("rb") as bundle, target.open("wb") as pack:
+        _read_header(bundle, file)
+        shutil.copyfileobj(bundle, pack)
+
+
+def write_file(file: Path, header: BundleHeader, packs: Sequence[Path], object_format: str) -> None:
+    """The packs are joined into one. Their deltas refer by distance, so they stay valid."""
+    lines = ["# v2 git bundle"]
+    if object_format != "sha1":
+        lines = ["# v3 git bundle", f"@object-format={object_format}"]
+    lines += (f"-{commit} " for commit in header.needed)
+    lines += (f"{name} {ref}" for ref, name in header.heads.items())
+    checksum = hashlib.new(object_format, usedforsecurity=False)
+    with file.open("wb") as output:
+        output.write(joined([*lines, ""], "\n"))
+        for block in _joined_packs(packs, checksum.digest_size):
+            checksum.update(block)
+            output.write(block)
+        output.write(checksum.digest())
+
+
+def damaged(file: Path, cause: str) -> BatonError:
+    message = f"Cannot read {file}: {cause}. Use another handoff of this run, or download it again."
+    return BatonError(Code.RUN_UNREADABLE, message)
+
+
+def _joined_packs(packs: Sequence[Path], checksum_size: int) -> Iterator[bytes]:
+    count = 0
+    for path in packs:
+        with path.open("rb") as pack:
+            count += _PACK_HEADER.unpack(pack.read(_PACK_HEADER.size))[2]
+    yield _PACK_HEADER.pack(b"PACK", 2, count)
+    for path in packs:
+        end = path.stat().st_size - checksum_size
+        with path.open("rb") as pack:
+            pack.seek(_PACK_HEADER.size)
+            for at in range(_PACK_HEADER.size, end, _BLOCK):
+                yield pack.read(min(_BLOCK, end - at))
+
+
+def _read_header(bundle: BinaryIO, file: Path) -> BundleHeader:
+    header = BundleHeader([], {})
+    if not re.fullmatch(rb"# v[23] git bundle\n", bundle.readline(_LONGEST_LINE)):
+        raise damaged(file, "it is not a git bundle")
+    while (line := os.fsdecode(bundle.readline(_LONGEST_LINE))) != "\n":
+        found = re.fullmatch(r"@.*\n|(-?)([0-9a-f]{40}|[0-9a-f]{64}) (.*)\n", line)
+        if not found:
+            raise damaged(file, "its header is cut off")
+        if found[1]:
+            header.needed.append(found[2])
+        elif found[2]:
+            header.heads[found[3]] = found[2]
+    return header

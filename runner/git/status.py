@@ -1,0 +1,88 @@
+"""What `git status` and the index say about a working tree."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.git.client import Git
+from runner.git.objects import GITLINK
+
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
+
+
+class StatusEntry(NamedTuple):
+    path: str  # an untracked repository has a final slash
+    facts: str  # all that git said but the path
+
+    @property
+    def unmerged(self) -> bool:
+        return self.facts[0] == "u"
+
+    @property
+    def in_tree(self) -> str:
+        """How the file differs from the index: `.` for not at all, `D` for deleted."""
+        return self.facts[3] if self.facts[0] == "1" else self.facts[0]
+
+
+class WorkingTreeStatus(NamedTuple):
+    commit: str | None
+    branch: str | None
+    entries: list[StatusEntry]
+
+
+async def status(
+    git: Git, excluded: Iterable[Path] = (), *, refresh: bool = False
+) -> WorkingTreeStatus:
+    """Submodules are not entered, since git would obey their configuration: see `nested`.
+
+    `refresh` lets git write what it learned to the index, which must then be Baton's own.
+    """
+    lines = await git.items(
+        *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
+        *("--untracked-files=all", "--ignore-submodules=dirty", "--"),
+        *(f":(exclude,literal){path.relative_to(git.folder)}" for path in inside(git, excluded)),
+        env={"GIT_OPTIONAL_LOCKS": str(int(refresh))},
+    )
+    headers, entries = {}, []
+    for line in lines:
+        if line[0] == "#":
+            _, name, value = line.split(" ", 2)
+            headers[name] = None if value in ("(initial)", "(detached)") else value
+        else:
+            *facts, path = line.split(" ", _FIELDS_BEFORE_PATH[line[0]])
+            entries.append(StatusEntry(path, " ".join(facts)))
+    return WorkingTreeStatus(headers["branch.oid"], headers["branch.head"], entries)
+
+
+def inside(git: Git, paths: Iterable[Path]) -> list[Path]:
+    """Those that lie in the working tree, resolved."""
+    return [path for path in map(Path.resolve, paths) if git.folder in path.parents]
+
+
+async def submodules(git: Git) -> dict[str, str]:
+    """Path -> commit of each submodule in the index."""
+    if not (git.folder / ".gitmodules").exists():
+        return {}
+    listed = await git.items("ls-files", "-z", "--stage")
+    return {row.partition("\t")[2]: row.split()[1] for row in listed if row.startswith(GITLINK)}
+
+
+def nested(git: Git, path: str) -> Git | None:
+    """Git for a repository inside this tree. It has the outer one's settings, not its own."""
+    folder = git.folder / path
+    git_dir = folder / ".git"
+    if git_dir.is_file():
+        git_dir = folder / os.fsdecode(git_dir.read_bytes()).removeprefix("gitdir: ").strip()
+    common = git_dir
+    if (git_dir / "commondir").is_file():
+        common = git_dir / os.fsdecode((git_dir / "commondir").read_bytes()).strip()
+    if folder.is_symlink() or not ((git_dir / "HEAD").exists() and (common / "objects").is_dir()):
+        return None
+    places = {
+        "GIT_DIR": git_dir,
+        "GIT_WORK_TREE": folder,
+        "GIT_INDEX_FILE": git_dir / "index",
+        "GIT_OBJECT_DIRECTORY": common / "objects",
+    }
+    return git.using({name: str(place) for name, place in places.items()}, folder)

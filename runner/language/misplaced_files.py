@@ -1,0 +1,129 @@
+"""Files that look meant for Baton, but have a name or a place that it does not read."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_like
+from runner.language.folder import SYMLINK, Fault, Folder
+
+_SETTINGS = {
+    "config": "config.yaml",
+    "configuration": "config.yaml",
+    "settings": "config.yaml",
+    "secrets": "env/secrets.yaml",
+    "env": "env/env.yaml",
+    "variables": "env/env.yaml",
+    "vars": "env/env.yaml",
+}
+# The key that gives each away, whatever the file is called.
+_KEYS = {
+    "config.yaml": "tools|custom_tools|protected|unprotected",
+    "env/secrets.yaml": "secrets",
+    "env/env.yaml": "variables",
+}
+_YAML = ("yaml", "yml")
+_SET_ASIDE = r"(?i)(?<![a-z])(examples?|samples?|template|dist|bak|backup|old|orig|disabled)\b|~$"
+
+
+class Misplaced(NamedTuple):
+    path: str
+    belongs_at: str
+
+    @property
+    def is_workflow(self) -> bool:
+        return self.belongs_at.startswith("workflows/")
+
+    def report(self, folder: Folder, found: list[Diagnostic]) -> None:
+        right = folder.shown(self.belongs_at)
+        if folder.unread.get(self.path) is SYMLINK:
+            message = SYMLINK.message
+        elif self.belongs_at in folder.files:
+            message = f"is not read, since Baton reads {right}; merge it into that, or remove it"
+        else:
+            message = f"is not read under this name or in this place; move it to {right}"
+        SourceLocation(found, folder.shown(self.path)).error(DiagnosticCode.MISPLACED_FILE, message)
+
+
+def misplaced_files(folder: Folder) -> Iterator[Misplaced]:
+    """Workflows, settings and assets. An agent's file counts only once a step names that agent."""
+    if folder.run_format == 1:
+        return
+    for paths in folder.workflow_paths().values():
+        if right := _as_settings(PurePosixPath(paths[0]), folder.files[paths[0]]):
+            yield Misplaced(paths[0], right)
+    for name, entry in folder.unread.items():
+        path = PurePosixPath(name)
+        if right := _as_workflow(path, entry) or _as_settings(path, entry) or _as_assets(path):
+            yield Misplaced(name, right)
+
+
+def misplaced_agent(folder: Folder, name: str) -> Misplaced | None:
+    right = f"agents/{name}.md"
+    for each in folder.unread:
+        path = PurePosixPath(each)
+        stem, *suffixes = path.name.lower().split(".")
+        stem = path.parent.name.lower() if stem in ("agent", "index") else stem
+        is_there = len(path.parts) == 1 or is_like(path.parts[0], "agents")
+        is_text = {*suffixes} <= {"md", "markdown", "txt", "agent", *_YAML}
+        if is_there and is_text and stem == name.lower() and (suffixes or path.parts[1:]):
+            return Misplaced(each, right)
+    return None
+
+
+def is_named_like(name: str, stem: str) -> bool:
+    """Whether it is a slip away from STEM.yaml."""
+    own, *suffixes = name.lower().strip().removeprefix(".").split(".")
+    return is_like(own, stem) and {*suffixes} <= {*_YAML, "txt", "json", "toml"}
+
+
+def has_key(entry: str | Fault | None, keys: str) -> bool:
+    """Whether it is YAML or JSON with one of those keys at or near its top."""
+    pattern = rf'(?m)^(?:{keys}):|^[ \t{{]{{0,4}}"(?:{keys})":'
+    return isinstance(entry, str) and bool(re.search(pattern, entry))
+
+
+def _as_workflow(path: PurePosixPath, entry: str | Fault) -> str | None:
+    stem, *suffixes = path.name.split(".")
+    endings = {each.lower().strip() for each in suffixes}
+    inside = is_like(path.parts[0], "workflows") and len(path.parts) > 1
+    if inside and entry is SYMLINK and not suffixes:
+        return f"workflows/{stem}.yaml"
+    if not stem or not endings <= {*_YAML, "txt", "json"}:
+        return None
+    if stem.lower() == "workflow" and len(path.parts) > 2 and inside and endings & {*_YAML}:
+        return f"workflows/{path.parent.name}.yaml"
+    is_workflow = has_key(entry, "schemaVersion|steps" if inside else "steps") and (
+        inside or has_key(entry, "schemaVersion")
+    )
+    is_unreadable = inside and isinstance(entry, Fault) and endings & {*_YAML}
+    return f"workflows/{stem}.yaml" if is_workflow or is_unreadable else None
+
+
+def _as_settings(path: PurePosixPath, entry: str | Fault) -> str | None:
+    place = path.parts[0] if len(path.parts) > 1 else ""
+    if re.search(_SET_ASIDE, path.name) or has_key(entry, "steps"):
+        return None
+    is_yaml = not {*path.name.lower().strip().split(".")[1:]}.isdisjoint(_YAML)
+    by_name = [right for stem, right in _SETTINGS.items() if is_named_like(path.name, stem)]
+    if not (is_yaml or by_name):
+        return None
+    by_key = [right for right, keys in _KEYS.items() if has_key(entry, keys)]
+    if by_key and (by_name or is_like(place, "env")):
+        return by_key[0]
+    if is_like(place, "agents") or is_like(place, "workflows"):
+        return None
+    # A `settings.yaml` or a `config.json` with none of Baton's keys may be a script's own.
+    own_name = [right for right in by_name if is_like(path.name.split(".")[0], _stem(right))]
+    is_toml = path.suffix == ".toml" and re.search(r"(?m)^\[?(tools|protected)\b", str(entry))
+    return own_name[0] if own_name and (is_yaml or is_toml) else None
+
+
+def _as_assets(path: PurePosixPath) -> str | None:
+    is_near = path.parts[0].lower() in ("asset", "assets") and len(path.parts) > 1
+    return str(PurePosixPath("assets", *path.parts[1:])) if is_near else None
+
+
+def _stem(path: str) -> str:
+    return PurePosixPath(path).stem

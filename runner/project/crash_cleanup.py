@@ -1,0 +1,25 @@
+"""Clearing away what a killed driver left on this machine."""
+
+from contextlib import suppress
+
+from runner.errors import BatonError
+from runner.git.crash_cleanup import clear_leftovers
+from runner.project.project import Project
+from runner.store.driver_lock import driver_lock, is_held
+from runner.store.home import RunFolder
+
+
+async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
+    """Stop its steps, and tidy the idle worktrees. The caller holds the run's driver lock."""
+    await clear_leftovers(folder.processes)
+    if project.repository and left_leases:
+        from runner.workspace.manager import tidy_pool
+
+        tidy_pool(project.repository)
+
+
+async def clear_unless_driven(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
+    """A live driver stops its own steps."""
+    if folder.lock.exists() and not is_held(folder.lock):
+        with suppress(BatonError), driver_lock(folder.lock, folder.id):
+            await clear_after_driver(project, folder, left_leases=left_leases)

@@ -1,0 +1,92 @@
+"""The forge's API, reached only when needed and never on the driver's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cached_property
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from providers.errors import ProviderError
+from providers.repository import HostedRepository, from_origin
+from runner.errors import BatonError, Code
+from runner.project.project import Project
+from runner.secrets.sources import SecretSources
+
+if TYPE_CHECKING:
+    from providers.forge import Forge
+
+T = TypeVar("T")
+
+
+class ForgeClient:
+    def __init__(
+        self,
+        project: Project,
+        keys: SecretSources,
+        repository: HostedRepository | None = None,
+        token: str | None = None,
+    ) -> None:
+        """Without `repository`, it is the one behind origin's URL."""
+        self._project, self._keys = project, keys
+        self._repository, self._token = repository, token
+        self.refuses_token = False  # in the last call
+        self._turn = asyncio.Lock()  # so that a cancelled call stops no other
+
+    @cached_property
+    def repository(self) -> HostedRepository:
+        local = self._project.repository
+        return self._repository or from_origin(local.origin.url if local else "", self._project.env)
+
+    @property
+    def token(self) -> str | None:
+        """None also where origin is no forge that Baton knows."""
+        try:
+            names = self.repository.platform.token_variables
+        except ProviderError:
+            return None
+        return self._token or next(filter(None, map(self._keys.value, names)), None)
+
+    async def call(self, ask: Callable[[Forge], T], code: Code = Code.PLATFORM_FAILED) -> T:
+        """Raises a BatonError with that code, the platform's reason and the cure."""
+        async with self._turn:
+            return await self._call(ask, code)
+
+    async def _call(self, ask: Callable[[Forge], T], code: Code) -> T:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(ask(self._forge))
+            except Exception as error:
+                future.set_exception(error)
+
+        # A daemon, because a job that is told to stop cannot wait for a reply.
+        threading.Thread(target=work, daemon=True).start()
+        self.refuses_token = False
+        try:
+            return await asyncio.wrap_future(future)
+        except ProviderError as error:
+            self.refuses_token = error.status == HTTPStatus.UNAUTHORIZED
+            raise BatonError(code, str(error)) from error
+        except asyncio.CancelledError:
+            if abandoned := vars(self).pop("_forge", None):
+                abandoned.stop()
+            raise
+
+    @cached_property
+    def _forge(self) -> Forge:
+        from providers.connect import connect
+
+        return connect(self.repository, self._project.env, self.token)
+
+
+def deliveries(project: Project, forge: ForgeClient) -> list[Literal["pr", "push"]]:
+    """What a driver that may push can deliver from here."""
+    if not project.has_origin:
+        return []
+    return ["pr", "push"] if forge.token else ["push"]

@@ -1,0 +1,120 @@
+"""Making a run from a workflow's name, its inputs and the checkout."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.engine import controls
+from runner.engine.events import FORMAT, RunHeader, RunOrigin
+from runner.engine.messages import Base
+from runner.engine.requirements import all_steps
+from runner.engine.run import Run
+from runner.errors import BatonError, Code
+from runner.language.definition import Definitions
+from runner.language.diagnostics import Diagnostic
+from runner.language.inputs import read_inputs
+from runner.language.values import Json
+from runner.project.project import Project
+from runner.secrets.git_credentials import LABEL as GIT_LABEL
+from runner.secrets.masker import Masker
+
+MAX_INPUT_BYTES = 16 * 2**20
+
+
+class RunRequest(NamedTuple):
+    """What the person or the pipeline asked for."""
+
+    name: str
+    inputs: str | None = None  # JSON or YAML, or @FILE
+    pairs: Sequence[str] = ()  # NAME=VALUE
+    last_valid: bool = False
+
+
+class NewRun(NamedTuple):
+    header: RunHeader
+    definitions: Definitions
+    warnings: list[Diagnostic]
+
+
+async def draft_run(project: Project, start: RunRequest, masker: Masker, *, keep: bool) -> NewRun:
+    """All that a run would begin with. `keep` stores the last valid versions, as `pull` does."""
+    pulled = project.pull()
+    if keep:
+        project.keep(pulled, masker)
+    definitions = pulled.pin(start.name, last_valid=start.last_valid)
+    inputs = given_inputs(start, definitions)
+    _refuse_secrets(masker, inputs, definitions)
+    header = new_header(project, definitions, inputs, await project.head())
+    return NewRun(header, definitions, pulled.warnings(start.name))
+
+
+def new_run_id() -> str:
+    return f"r{os.urandom(6).hex()}"
+
+
+def new_header(
+    project: Project, definitions: Definitions, inputs: dict[str, Json], base: Base
+) -> RunHeader:
+    return RunHeader(
+        format=FORMAT,
+        run=new_run_id(),
+        workflow=definitions.name,
+        at=time.time(),
+        files=dict(definitions.files),
+        inputs=inputs,
+        base=base,
+        origin=RunOrigin(folder=project.folder_name, checkout=base["commit"]),
+    )
+
+
+async def begin_run(
+    project: Project, draft: NewRun, warn: Callable[[str], None], excluded: Sequence[Path] = ()
+) -> Run:
+    """The run, not yet stored. Changes in the `excluded` folders draw no warning."""
+    run = controls.start(draft.header, draft.definitions)
+    if project.repository and "pipeline" not in draft.header["origin"]:
+        await project.repository.clone_id.keep()
+    uses_worktrees = any(step.workspace == "new" for step in all_steps(draft.definitions))
+    if project.repository and uses_worktrees:
+        pinned = {f"{project.folder_name}/{path}" for path in draft.definitions.files}
+        changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]
+        if changed:
+            more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
+            warn(
+                f"warning: worktrees start from the last commit, so they will not have your "
+                f"uncommitted changes to {', '.join(changed[:3])}{more}."
+            )
+    return run
+
+
+def given_inputs(start: RunRequest, definitions: Definitions) -> dict[str, Json]:
+    document, source = start.inputs, "--inputs"
+    if document and document.startswith("@"):
+        source = document[1:]
+        try:
+            with Path(source).open("rb") as file:
+                data = file.read(MAX_INPUT_BYTES + 1)
+            if len(data) > MAX_INPUT_BYTES:
+                raise ValueError("it is over the limit of 16 MiB")
+            document = data.decode("utf-8-sig")
+        except (OSError, ValueError) as error:
+            cause = "it is not UTF-8; save it as that" if isinstance(error, UnicodeError) else error
+            raise BatonError(Code.INVALID_INPUTS, f"Cannot read {source}: {cause}.") from None
+    declared = definitions.workflows[definitions.name].inputs
+    return read_inputs(declared, document, start.pairs, source)
+
+
+def _refuse_secrets(masker: Masker, inputs: dict[str, Json], definitions: Definitions) -> None:
+    places = {f'The input "{name}"': value for name, value in inputs.items()}
+    for place, value in (places | dict(definitions.files)).items():
+        if key := masker.find_in(value):
+            hint = f", and give the step `requires: {{env: [{key}]}}`" * (key != GIT_LABEL)
+            raise BatonError(
+                Code.INVALID_INPUTS,
+                f"{place} holds the value of the secret {key}, and a run stores no secret. "
+                f"Remove it{hint}.",
+            )

@@ -1,0 +1,145 @@
+"""The repository that Baton was started in, with its workflow folder, keys and home."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from runner.engine.messages import Base
+from runner.engine.requirements import guarded_secrets
+from runner.engine.run import Run
+from runner.language.config import (
+    MachineConfig,
+    read_machine_config,
+    read_secrets,
+    read_variables,
+    refuse_misplaced_secrets,
+)
+from runner.language.folder import Folder, read_folder
+from runner.language.pull import Pulled, pull
+from runner.secrets.masker import Masker
+from runner.secrets.sources import SecretSources
+from runner.secrets.system_keyring import SystemKeyring
+from runner.store.home import ProjectHome, home_folder, make_home
+from runner.workspace.repository import Repository
+
+DEFAULT_FOLDER = ".baton"
+
+
+class Project:
+    def __init__(
+        self,
+        cwd: Path,
+        env: Mapping[str, str],
+        repository: Repository | None,
+        folder: str | None,
+        mapped_agents: Collection[str] = (),
+    ) -> None:
+        self.env = env
+        self._mapped_agents = mapped_agents
+        self.repository = repository
+        if repository:
+            self.root, name = repository.root, repository.id
+        else:
+            holders = (each for each in (cwd, *cwd.parents) if (each / DEFAULT_FOLDER).is_dir())
+            self.root = next(holders, cwd)
+            name = f"folder-{hashlib.sha256(bytes(self.root)).hexdigest()[:12]}"
+        self.home = ProjectHome(home_folder(env), name)
+        self.keyring = SystemKeyring(self.home.root, name)
+        self._folder_was_given = folder is not None
+        self.folder = Path(os.path.normpath(cwd / folder)) if folder else self.root / DEFAULT_FOLDER
+
+    @classmethod
+    async def open(
+        cls,
+        cwd: Path,
+        env: Mapping[str, str],
+        folder: str | None,
+        token: str | None = None,
+        mapped_agents: Collection[str] = (),
+    ) -> Project:
+        """`folder` replaces .baton, and `token` the checkout's credentials for origin.
+
+        `mapped_agents` are those that `--tools` gives a tool.
+        """
+        repository = await Repository.discover(cwd, env, make_home(env), token=token)
+        project = cls(cwd, env, repository, folder, mapped_agents)
+        if repository and (project.home.path / "runs").is_dir():  # they may be from 1.0
+            await repository.clone_id.keep()
+        return project
+
+    @property
+    def folder_name(self) -> str:
+        """Baton's folder from the root, or in full if it lies outside."""
+        inside = self.folder.is_relative_to(self.root)
+        return str(self.folder.relative_to(self.root) if inside else self.folder)
+
+    @property
+    def has_origin(self) -> bool:
+        return self.repository is not None and self.repository.origin.exists
+
+    @cached_property
+    def files(self) -> Folder:
+        return read_folder(self.folder, self.folder_name)
+
+    @cached_property
+    def machine(self) -> MachineConfig:
+        likely = []
+        if not self.env.get("BATON_HOME") and (home := self.env.get("HOME")):
+            settings = self.env.get("XDG_CONFIG_HOME") or Path(home, ".config")
+            likely = [Path(settings, "baton"), Path(home, ".baton")]
+        return read_machine_config(self.home.root / "config.yaml", likely)
+
+    def follow(self, run: Run) -> None:
+        """Use the folder that a local run was started with, unless another was asked for."""
+        origin = run.header["origin"]
+        if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
+            self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
+
+    def pull(self) -> Pulled:
+        agents = [*self.machine.tools, *self._mapped_agents]
+        return pull(self.files, self.home.read_kept(self.folder_name), agents)
+
+    def keep(self, pulled: Pulled, masker: Masker) -> dict[str, str]:
+        """Store the last valid versions. Gives those left out, with the secret that each holds."""
+        copies = pulled.kept["workflows"]
+        unsafe = {name: key for name in copies if (key := masker.find_in(copies[name]["files"]))}
+        safe = {name: copy for name, copy in copies.items() if name not in unsafe}
+        self.home.write_kept(self.folder_name, {**pulled.kept, "workflows": safe})
+        return unsafe
+
+    def keys(self, run: Run | None = None) -> SecretSources:
+        if run and run.definitions.run_format > 1:
+            refuse_misplaced_secrets(self.files)
+        declared = {*read_secrets(self.files), *(run.definitions.secrets if run else ())}
+        return SecretSources(
+            self.env,
+            declared,
+            read_variables(self.files),
+            self.keyring,
+            required=guarded_secrets(run.definitions) if run else (),
+            git_settings=_git_settings(self.repository) if self.repository else (),
+            root=self.root,
+        )
+
+    async def head(self) -> Base:
+        if self.repository is None:
+            return Base(ref=None, commit=None)
+        commit, branch = await self.repository.head()
+        return Base(ref=branch, commit=commit)
+
+    async def has_moved_from(self, run: Run) -> bool:
+        """Whether the checkout is neither at the run's base nor where the run was started."""
+        known = (run.base["commit"], run.header["origin"].get("checkout"))
+        return bool(run.base["commit"]) and (await self.head())["commit"] not in known
+
+
+def _git_settings(repository: Repository) -> Iterator[tuple[str, str]]:
+    """All that a step's git could show, also those that Baton's own git ignores."""
+    yield from repository.pinned.settings
+    yield from ((row.key, row.value) for row in repository.pinned.left_out)
+    for submodule in repository.submodules.values():
+        yield from _git_settings(submodule)

@@ -1,0 +1,79 @@
+"""Gathering the logs and diffs that a run's page shows."""
+
+import asyncio
+
+from runner.engine.messages import Changes
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.errors import BatonError
+from runner.project.project import Project
+from runner.secrets.masker import Masker
+from runner.store.driver_lock import is_held
+from runner.store.home import RunFolder
+from runner.store.logs import StepLog
+from runner.views.excerpts import Evidence, Excerpt
+from runner.views.page import page_html, passes_to_show
+from runner.workspace.repository import Repository
+
+# In bytes: for one pass, and for all of them together.
+LOG_ROOM = 128 * 1024, 2 * 2**20
+DIFF_ROOM = 256 * 1024, 2 * 2**20
+_FETCH_SECONDS = 20
+_FETCH_FAILURES = 3  # after so many, origin is not asked again
+
+
+async def build_page(project: Project, run: Run, folder: RunFolder, masker: Masker) -> str:
+    nodes = passes_to_show(run)
+    log_room = _share(LOG_ROOM, sum(bool(node.attempts) for node in nodes))
+    diff_room = _share(DIFF_ROOM, sum(bool(_range(node)) for node in nodes))
+    diffs = _Diffs(project.repository, masker)
+    evidence = {}
+    for node in nodes:
+        log, diff = Excerpt(log_room // 4, log_room - log_room // 4), Excerpt(diff_room, 0)
+        await _read_log(folder, node, masker, log)
+        changes = _range(node)
+        evidence[node] = Evidence(log, diff, await diffs.read(changes, diff) if changes else None)
+    at_work = bool(run.leased) and is_held(folder.lock)
+    return page_html(run, evidence, masker, driver_at_work=at_work)
+
+
+def _share(room: tuple[int, int], passes: int) -> int:
+    return min(room[0], room[1] // max(passes, 1))
+
+
+def _range(node: Node) -> Changes | None:
+    return node.changes if node.changes and node.changes["from"] != node.changes["to"] else None
+
+
+async def _read_log(folder: RunFolder, node: Node, masker: Masker, into: Excerpt) -> None:
+    mask = masker.stream()  # again, for this driver may know more secrets
+    for block in StepLog(folder.logs, node.path, node.number).read() if node.attempts else ():
+        into.add(mask.feed(block))
+        await asyncio.sleep(0)
+    into.add(mask.finish())
+    if node.log and not into.size:  # a run from its ref has only this much
+        into.add(masker.data(node.log.encode(errors="replace")))
+
+
+class _Diffs:
+    def __init__(self, repository: Repository | None, masker: Masker) -> None:
+        self._repository, self._masker = repository, masker
+        self._failures = 0
+
+    async def read(self, changes: Changes, into: Excerpt) -> str | None:
+        """Gives the reason, if the diff cannot be had."""
+        if self._repository is None:
+            return "This page was made outside the run's repository."
+        ends, mask = (changes["from"], changes["to"]), self._masker.stream()
+        try:
+            if await self._repository.lacking(ends):
+                if self._failures >= _FETCH_FAILURES:
+                    return "Its commits are not in this clone, and fetching others had failed."
+                async with asyncio.timeout(_FETCH_SECONDS):
+                    await self._repository.ensure(*ends, base=changes["base"])
+            await self._repository.pipe_diff(*ends, lambda data: into.add(mask.feed(data)))
+        except (BatonError, TimeoutError) as error:
+            self._failures += 1
+            return str(error) or "Origin did not answer in time."
+        into.add(mask.finish())
+        return None

@@ -1,0 +1,138 @@
+"""The files that a sandboxed step sees: the system and its tools to read, its copy to write."""
+
+import asyncio
+import os
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.git.config import config_text
+from runner.sandbox.home import PROGRAM_FOLDERS, Home
+from runner.sandbox.mounts import Mounts
+from runner.sandbox.policy import Policy
+from runner.sandbox.repository import GitFolder, show_repository
+from runner.sandbox.toolchains import installation, toolchains
+
+# Not /home, /run, /tmp or /var, where the users' files and the host's sockets are.
+SYSTEM = """
+    /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /etc/resolv.conf /opt /snap /nix/store /sys
+""".split()  # noqa: SIM905
+SYSTEM_SECRETS = ("/etc/environment", "/etc/gitlab-runner", "/etc/ssh")
+# Variables that name what the step may not see, or what it needs in order to trust a server.
+PRIVATE_FOLDERS = ("BATON_HOME", "RUNNER_TEMP", "GITHUB_WORKSPACE", "CI_BUILDS_DIR")
+CERTIFICATES = """
+    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO
+""".split()  # noqa: SIM905
+# By prefix: ways to the host's credentials and sockets.
+DROPPED = ("GIT_CONFIG", "GIT_ASKPASS", "GIT_SSH", "SSH_", "GPG_AGENT", "DBUS_", "XDG_RUNTIME_DIR")
+TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP", "RUNNER_TEMP", "GOTMPDIR")
+# Where tools keep what they fetch. Without these, they keep it in the sandbox's home.
+HOME_VARIABLES = """
+    HOME XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR
+    POETRY_CACHE_DIR PIPX_HOME PIPX_BIN_DIR PRE_COMMIT_HOME NPM_CONFIG_CACHE npm_config_cache
+    YARN_CACHE_FOLDER CARGO_HOME CARGO_TARGET_DIR GOPATH GOCACHE GOMODCACHE GRADLE_USER_HOME
+    CCACHE_DIR NUGET_PACKAGES COMPOSER_CACHE_DIR
+""".split()  # noqa: SIM905
+
+
+class View(NamedTuple):
+    mounts: Mounts
+    git_folders: list[GitFolder]
+    git_config: Path
+    home: Path
+    real_home: Path
+    temp: Path
+    writable: list[Path]
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        inside = {name: value for name, value in env.items() if not name.startswith(DROPPED)}
+        for name in (*HOME_VARIABLES, *TEMP_VARIABLES):
+            if name in env and not self._can_write(Path(env[name])):
+                del inside[name]
+                if name in TEMP_VARIABLES:
+                    inside[name] = str(self.temp)
+        inside.setdefault("HOME", str(self.home))
+        # Last, so that what one step installs cannot stand in for a program of the machine's.
+        installed = (str(self.home / name) for name in PROGRAM_FOLDERS)
+        inside["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *installed])
+        if "PYTHONPATH" in env:  # pip stops at a folder that is there but closed
+            entries = env["PYTHONPATH"].split(os.pathsep)
+            inside["PYTHONPATH"] = os.pathsep.join(filter(self._can_read, entries))
+        # Java reads neither HOME nor TMPDIR.
+        java = f'-Duser.home="{inside["HOME"]}" -Djava.io.tmpdir="{self.temp}"'
+        inside["JAVA_TOOL_OPTIONS"] = f"{java} {env.get('JAVA_TOOL_OPTIONS', '')}".rstrip()
+        return inside | {"GIT_CONFIG_SYSTEM": str(self.git_config), "GIT_OPTIONAL_LOCKS": "0"}
+
+    def _can_read(self, name: str) -> bool:
+        return not Path(name).is_absolute() or self.mounts.shows(Path(os.path.realpath(name)))
+
+    def _can_write(self, path: Path) -> bool:
+        return not path.is_absolute() or any(map(path.is_relative_to, self.writable))
+
+
+async def view(policy: Policy, scratch: Path, temp: Path, stack: AsyncExitStack) -> View:
+    """`temp` is where the back end gives the step a temporary folder."""
+    real_home = _real_home(policy.env)
+    home = Home(policy.home or scratch / "home", real_home)
+    stack.callback(home.take_back)
+    mounts = await asyncio.to_thread(_host_mounts, policy, real_home.resolve(), home)
+    mounts.show([policy.folder], writable=not policy.read_only)
+    mounts.show([*policy.writable, home.path], writable=True)
+    writable = [*([] if policy.read_only else [policy.folder]), *policy.writable]
+    git_folders, settings = await show_repository(mounts, policy.folder, policy.env, scratch)
+    # git-lfs writes to its storage even to show a status.
+    settings += [("safe.directory", "*"), ("lfs.storage", str(temp / "git-lfs"))]
+    git_config = scratch / "gitconfig"
+    git_config.write_bytes(config_text(settings))
+    mounts.show([git_config])
+    return View(mounts, git_folders, git_config, home.path, real_home.resolve(), temp, writable)
+
+
+def _real_home(env: Mapping[str, str]) -> Path:
+    home = Path(env.get("HOME") or "/").absolute()
+    usable = os.path.isdir(home) and str(home.resolve()) not in ("/", "/tmp", *SYSTEM)  # noqa: PTH112
+    return home if usable else Path("/home/baton")
+
+
+def _host_mounts(policy: Policy, real_home: Path, home: Home) -> Mounts:
+    env = policy.env
+    mounts = Mounts()
+    mounts.show(map(Path, SYSTEM))
+    hidden = [*map(Path, SYSTEM_SECRETS), *_closed_to_others(), *_runner_files(env), *policy.hidden]
+    mounts.hide([*hidden, real_home])
+    python = Path(sys.executable).resolve()
+    tools = [*toolchains(env, real_home, mounts.shows), *installation(python, real_home)]
+    # A .venv in the step's own folder stays writable.
+    tools = [path for path in tools if not path.is_relative_to(policy.folder)]
+    mounts.show(tools)
+    mounts.show(Path(env[name]) for name in CERTIFICATES if env.get(name))
+    mounts.hide(hidden)
+    mounts.show(policy.readable)
+    home.link_tools(tools)
+    lent = (*policy.readable, *policy.writable)
+    home.lend(path for path in lent if not any(map(path.is_relative_to, policy.hidden)))
+    return mounts
+
+
+def _runner_files(env: Mapping[str, str]) -> Iterator[Path]:
+    yield from (Path(env[name]) for name in PRIVATE_FOLDERS if env.get(name))
+    if project := env.get("CI_PROJECT_DIR"):
+        yield from (Path(project), Path(f"{project}.tmp"))  # GitLab's file variables
+    if workspace := env.get("RUNNER_WORKSPACE"):
+        # A self-hosted GitHub runner keeps its own login beside its work folder.
+        above = Path(workspace).parents
+        yield from (folder for folder in above if os.access(folder / ".credentials", os.F_OK))
+
+
+def _closed_to_others() -> Iterator[Path]:
+    """What root could read in /etc and an ordinary user could not."""
+    if os.geteuid() != 0:
+        return
+    for folder, names, files in os.walk("/etc"):
+        for name in (*names, *files):
+            with suppress(FileNotFoundError):
+                if not os.lstat(f"{folder}/{name}").st_mode & (stat.S_IROTH | stat.S_IXOTH):
+                    yield Path(folder, name)

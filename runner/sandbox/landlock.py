@@ -1,0 +1,136 @@
+"""The back end without namespaces: Landlock for files, and a seccomp filter for what it leaves."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import landlockpy
+import seccompy
+
+from runner.fs.temporary import TemporaryFolder
+from runner.process.spawn import Command
+from runner.sandbox import files, launcher, network, syscalls
+from runner.sandbox.git_wrapper import stand_in_for_git
+from runner.sandbox.launcher import LaunchPlan
+from runner.sandbox.mounts import Access
+from runner.sandbox.policy import (
+    ROOT_KEEPS,
+    ROOT_KEEPS_UNSANDBOXED,
+    Policy,
+    Support,
+    Wrap,
+    fault_of,
+    loader_variables,
+    with_loader_variables,
+)
+
+OLDEST_ABI = 2  # Linux 5.19. Before it, a confined program cannot move a file to another folder.
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
+# Semaphores and pseudo-terminals. All of a machine's programs have theirs in these same folders.
+SHARED = (Path("/dev/shm"), Path("/dev/pts"))
+
+
+async def probe(env: Mapping[str, str]) -> Support:
+    """Confine a shell, and see that it cannot read a file that it was not given."""
+    try:
+        abi = landlockpy.abi_version()
+    except OSError as error:  # an old seccomp profile
+        return Support(None, f"Landlock is forbidden here ({error.strerror})")
+    if abi < OLDEST_ABI:
+        return Support(None, "Landlock needs Linux 5.19 or later, with `landlock` in its `lsm`")
+    support = Support("Landlock", abi=abi, shared=tuple(filter(_is_unused, SHARED)))
+    grants: list[tuple[Path, Access]] = [(Path(name), "read") for name in files.SYSTEM]
+    with TemporaryFolder() as folder:
+        script = 'if (: > "$0/file") 2>&-; then echo it enforces nothing >&2; exit 1; fi'
+        trial = Command(["/bin/sh", "-c", script, str(folder)], Path("/"), {})
+        fault = await fault_of(_launch(trial, _plan(support, grants, True), folder, env))
+    return Support(None, f"Landlock does not work here ({fault})") if fault else support
+
+
+def limits(support: Support) -> Iterator[str]:
+    """What a user should know of it on this machine."""
+    yield "A step with a list of hosts, and a prompt with any network limit, is held."
+    if support.abi < syscalls.SOCKET_FILES_ABI:
+        yield "A step cannot open Unix sockets."
+    if support.abi < syscalls.SIGNALS_ABI:
+        yield "It can signal other processes of its user."
+    if closed := [str(folder) for folder in SHARED if folder not in support.shared]:
+        yield f"It cannot use {' or '.join(closed)}, which other programs are using."
+
+
+async def prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncExitStack) -> Wrap:
+    offline = "network" in policy.confine
+    if offline and (policy.confine["network"] or policy.endpoints):
+        raise OSError("Landlock cannot limit the network to hosts")
+    view = grants = programs = None
+    if policy.sandboxed:
+        temp = scratch / "tmp"
+        temp.mkdir()
+        view = await files.view(policy, scratch, temp, stack)
+        view.mounts.show([temp], writable=True)
+        # One read-only file would keep an agent from making any other in the folder of its login.
+        inside = (p for p in policy.readable if any(map(p.is_relative_to, policy.writable)))
+        view.mounts.show(inside, writable=True)
+        programs = stand_in_for_git(view, policy, scratch / "git", stack)
+        grants = await asyncio.to_thread(_grants, view, support)
+    plan = _plan(support, grants, offline)
+
+    def wrap(command: Command) -> Command:
+        env = network.without_proxies(command.env) if offline else dict(command.env)
+        if view:
+            env = view.environment(env)
+            # Claude Code ignores TMPDIR, as Java does.
+            env |= dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), env.get("TMPDIR", str(temp)))
+        if programs:
+            env["PATH"] = f"{programs}{os.pathsep}{env['PATH']}"
+        return _launch(command._replace(env=env), plan, scratch, policy.env)
+
+    return wrap
+
+
+def _grants(view: files.View, support: Support) -> list[tuple[Path, Access]]:
+    mounts = view.mounts.copy()
+    mounts.show(support.shared, writable=True)
+    # Landlock itself closes the environment, memory and open files of the processes outside.
+    devices: list[tuple[Path, Access]] = [(Path("/dev", name), "write") for name in DEVICES]
+    return [*mounts.grants(), (Path("/proc"), "read"), *devices]
+
+
+def _plan(
+    support: Support, grants: Iterable[tuple[Path, Access]] | None, offline: bool
+) -> LaunchPlan:
+    sandboxed = grants is not None
+    return LaunchPlan(
+        libraries=[str(Path(each.__path__[0]).parent) for each in (landlockpy, seccompy)],
+        abi=support.abi,
+        grants=None if grants is None else [(str(path), access) for path, access in grants],
+        rules=syscalls.rules(support.abi, sandboxed=sandboxed, offline=offline),
+        capabilities=ROOT_KEEPS if sandboxed else ROOT_KEEPS_UNSANDBOXED,
+        replaced=[],
+        variables={},
+    )
+
+
+def _launch(
+    command: Command, plan: LaunchPlan, scratch: Path, own_env: Mapping[str, str]
+) -> Command:
+    """The launcher starts unconfined, so it loads only what Baton's own variables say."""
+    plan = plan.copy()
+    plan["replaced"] = list(loader_variables(own_env))
+    plan["variables"] = loader_variables(command.env)
+    with tempfile.NamedTemporaryFile("w", dir=scratch, suffix=".json", delete=False) as file:
+        json.dump(plan, file)
+    argv = [sys.executable, "-I", "-S", launcher.__file__, file.name, str(command.cwd)]
+    env = with_loader_variables(command.env, own_env)
+    return command._replace(argv=[*argv, *command.argv], cwd=Path("/"), env=env)
+
+
+def _is_unused(folder: Path) -> bool:
+    with suppress(OSError):
+        return all(entry.name == "ptmx" for entry in folder.iterdir())
+    return False

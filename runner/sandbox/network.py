@@ -1,0 +1,113 @@
+"""The only way out of a step's own network: sockets on its loopback that Baton answers."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from runner.sandbox import entrypoint
+from runner.sandbox.hosts import LOOPBACK, allowed_targets
+from runner.sandbox.policy import Policy
+from runner.sandbox.proxy import Proxy
+
+# Above the ports that Linux gives out by itself, and clear of those that servers favour.
+PROXY_PORTS = range(63128, 65536)
+FIRST_UNPRIVILEGED_PORT = 1024
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+
+
+def without_proxies(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name.lower() not in PROXY_VARIABLES}
+
+
+class Gateway:
+    """A proxy for the allowed hosts, and the same port inside for each one on the host's loopback.
+
+    Many clients never send a loopback address to a proxy, so those are forwarded directly.
+    """
+
+    def __init__(self, policy: Policy, door: Path) -> None:
+        try:
+            allowed = allowed_targets(policy.confine.get("network") or (), policy.endpoints)
+        except ValueError as error:
+            raise OSError(f"`network` takes a host or host:port, and {error}") from error
+        local = [target for target in allowed if target.host in LOOPBACK]
+        self._forwarded = {
+            each.port: each for each in local if each.port and each.port >= FIRST_UNPRIVILEGED_PORT
+        }
+        self._proxies_loopback = any(each.port not in self._forwarded for each in local)
+        self._proxy = Proxy(allowed, policy.env, policy.on_refused)
+        self._proxy_port = next(port for port in PROXY_PORTS if port not in self._forwarded)
+        self.ports = [self._proxy_port, *self._forwarded] if allowed else []
+        self._door = door
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._inbox.setblocking(False)
+        folder = os.open(self._door, os.O_RDONLY)
+        try:
+            self._inbox.bind(entrypoint.address(folder))
+        finally:
+            os.close(folder)
+        self._listeners: list[socket.socket] = []
+        self._loop.add_reader(self._inbox, self._receive)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for each in (self._inbox, *self._listeners):
+            self._loop.remove_reader(each)
+            each.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        kept = without_proxies(env)
+        if not self.ports:
+            return kept
+        url = f"http://127.0.0.1:{self._proxy_port}"
+        direct = "" if self._proxies_loopback else ",".join(LOOPBACK)
+        ours = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
+        upper = {name.upper(): value for name, value in ours.items()}
+        return kept | ours | upper | {"NODE_USE_ENV_PROXY": "1"}
+
+    def _receive(self) -> None:
+        for fd in socket.recv_fds(self._inbox, 1, 1)[1]:
+            try:
+                listener = socket.socket(fileno=fd)
+            except OSError:
+                os.close(fd)
+                continue
+            listener.setblocking(False)
+            self._listeners.append(listener)
+            self._loop.add_reader(listener, self._accept, listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            client, _ = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:  # it would stay readable, and spin the loop
+            self._loop.remove_reader(listener)
+            listener.close()
+            self._listeners.remove(listener)
+            return
+        task = self._loop.create_task(self._serve(client))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, client: socket.socket) -> None:
+        with suppress(OSError, EOFError):  # either side hung up
+            target = self._forwarded.get(client.getsockname()[1])
+            reader, writer = await asyncio.open_connection(sock=client)
+            try:
+                await self._proxy.serve(reader, writer, target)
+                writer.close()
+                await writer.wait_closed()
+            finally:
+                writer.transport.abort()

@@ -1,0 +1,1 @@
+"""Finds secrets, decides which a step gets, and masks them in output."""

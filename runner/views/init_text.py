@@ -1,0 +1,86 @@
+"""What `baton init` wrote, and the way from there to a first branch."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import join, quote
+from typing import NamedTuple, TypedDict
+
+from runner.views.next_steps import NextSteps
+from runner.views.summary_text import next_lines, wrapped
+
+_IN_CI = {
+    "github": "Push to the default branch. On GitHub, choose Actions > Baton > Run workflow.",
+    "gitlab": "On GitLab, let the second job push: add an access token with the scopes api and "
+    "write_repository as the masked variable BATON_WRITE_TOKEN, with the environment scope "
+    "baton-write. Then push, and play the job hello.",
+}
+
+
+class StarterFile(TypedDict):
+    path: str  # from the repository's root
+    written: bool
+    add: str | None  # what the person has to add to a file that was there
+    fill_in: list[str]
+
+
+class StartingPoint(NamedTuple):
+    workflow: str
+    files: list[StarterFile]
+    forges: list[str]
+    in_git: bool
+    has_commit: bool
+    has_origin: bool
+    has_identity: bool
+    root: Path
+    folder: Path | None  # if it is not the default one
+
+
+def welcome_text(start: StartingPoint, cwd: Path) -> str:
+    parts = [
+        [
+            f"Wrote {file['path']}" if file["written"] else f"Left {file['path']} as it is"
+            for file in start.files
+        ]
+    ]
+    for file in start.files:
+        if file["add"]:
+            how = (
+                f"Add this to {file['path']}, under its own `include:` if it has one. If it lists "
+                "`stages` without `test`, also name one of them in the input `stage`."
+            )
+            parts += [wrapped(how, ""), file["add"].splitlines()]
+        if file["fill_in"]:
+            lines = (line for advice in file["fill_in"] for line in wrapped(advice, "  "))
+            parts.append([f"To fill in, in {file['path']}:", *lines])
+    parts.append(next_lines(list(first_commands(start, cwd))))
+    if start.forges and not start.has_origin:
+        parts.append(["For CI the repository needs a remote:", "  git remote add origin URL"])
+    parts += (wrapped(_IN_CI[forge], "") for forge in start.forges)
+    if not start.forges:
+        parts.append(["For a pipeline that runs it: baton init --github, or baton init --gitlab"])
+    return "\n\n".join(map("\n".join, parts))
+
+
+def first_commands(start: StartingPoint, cwd: Path) -> Iterator[NextSteps]:
+    if not start.in_git:
+        yield NextSteps("git init")
+    uncommitted = (f for f in start.files if f["written"] or f["add"] or not start.has_commit)
+    paths = [start.root / file["path"] for file in uncommitted]
+    inside = [os.path.relpath(path, cwd) for path in paths if path.is_relative_to(start.root)]
+    if inside or not start.has_commit:
+        if not start.has_identity:
+            yield NextSteps("git config user.name 'YOUR NAME'", ("unless git knows you already",))
+            yield NextSteps("git config user.email 'YOUR ADDRESS'")
+        yield NextSteps(f"git add {join(inside) or '--all'}")
+        yield NextSteps("git commit -m 'Add a Baton workflow'", ("branches start from a commit",))
+    folder = f" --dir {quote(os.path.relpath(start.folder, cwd))}" if start.folder else ""
+    yield NextSteps(f"baton run {start.workflow}{folder}")
+    yield NextSteps("baton diff last", ("shows what it changed",))
+
+
+def how_to_begin(folder: str) -> str:
+    return (
+        f"There is no workflow in {folder}/workflows yet. To write a first one:\n"
+        "  baton init            # add --github or --gitlab for the pipeline that runs it"
+    )

@@ -1,0 +1,225 @@
+"""A run as text: its steps, branches and ranges, what went wrong or waits, and what to type."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from textwrap import wrap
+
+from runner.engine.events import GateAnswer
+from runner.engine.summary import RunSummary, StepSummary
+from runner.language.values import to_text
+from runner.views.next_steps import NextSteps, next_commands
+from runner.views.phrases import (
+    clipped,
+    count,
+    delivery_words,
+    headline,
+    held_by_reason,
+    short_range,
+    some,
+)
+from runner.views.priority import most_telling, rank, spoken, tally
+from runner.views.progress import REFUSED_INSIDE, label
+from runner.views.question import revealed
+from runner.views.table import cells, table
+
+WIDTH = 80
+MOST_ROWS = 40
+MOST_REMARKS = 10
+_LONGEST_MESSAGE = 4000
+_HEADS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "DELIVERY")
+
+Remark = tuple[str, str]  # a heading, and any text to go under it
+
+
+def summary_text(run: RunSummary, *, handed_on: bool = False) -> str:
+    """`run` is already masked. `handed_on`: a later job continues it."""
+    refused = any(step["skip"] == "refused" for step in run["steps"])
+    title = headline(
+        run["run"], run["workflow"], run["status"], run["end"], run["tokens"], refused=refused
+    )
+    parts = [wrapped(title, ""), *_tables(run)]
+    if run["outputs"]:
+        parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
+    parts += (
+        list(_told(remarks))
+        for remarks in (*_deliveries(run), *_refusals(run), *_problems(run), *_waits(run))
+    )
+    asked = [(f"{gate['step']} asks:", revealed(gate["message"])) for gate in run["gates"]]
+    parts.append(list(_told(asked, whole=True)))
+    if advice := next_commands(run, handed_on=handed_on):
+        parts.append(next_lines(advice))
+    if handed_on and (run["status"] == "waiting" or run["unpushed"]):
+        parts.append(["A later job continues the run."])
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def next_lines(advice: Sequence[NextSteps]) -> list[str]:
+    return ["Next:", *(line for each in advice for line in _command(each))]
+
+
+def _tables(run: RunSummary) -> Iterator[list[str]]:
+    passes = [each for step in run["steps"] for each in (*step["passes"], step)]
+    held = {each["step"] for each in run["held"]}
+    shown = passes
+    if len(passes) > MOST_ROWS:
+        shown = [step for step in passes if _tells_more_than_the_tally(step)] or passes
+        shown = most_telling(shown, MOST_ROWS, lambda step: rank(_state(step), step["path"]))
+    rows = [_row(step, held) for step in shown]
+    lines, branches = table(_HEADS, rows), []
+    if max(map(cells, lines)) > WIDTH:
+        # Steps share branches, so each is said once, beside the first step on it.
+        branches, rows = _branches(rows), [(*row[:3], "", row[4], "") for row in rows]
+        lines = table(_HEADS, rows)
+    if max(map(cells, lines)) > WIDTH:  # without the codes, for the causes follow
+        lines = table(_HEADS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
+    if more := len(passes) - len(shown):
+        lines += wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
+        lines.append(f"`baton status {run['run']} --json` has them all.")
+    yield from (lines, branches)
+
+
+def _tells_more_than_the_tally(step: StepSummary) -> bool:
+    uneventful = _state(step) in ("succeeded", "skipped", "pending") and not step["changes"]
+    return not (uneventful and "[" in step["path"])
+
+
+def _state(step: StepSummary) -> str:
+    return "refused" if step["skip"] == "refused" else spoken(step["status"])
+
+
+def _row(step: StepSummary, held: set[str]) -> tuple[str, ...]:
+    changes, status = step["changes"] or {}, _state(step)
+    url, delivered = changes.get("pr_url", ""), step["delivery"]
+    if step["code"] not in (None, status):
+        status += f" ({step['code']}{', tolerated' * step['tolerated']})"
+    elif step["path"] in held and not step["outcome"]:
+        status = "held" if status == "pending" else f"{status} (held)"
+    return (
+        label(step["path"], step["pass"]),
+        status,
+        f"{step['tokens']:,}" if step["tokens"] else "",
+        changes.get("branch", ""),
+        short_range(changes),
+        delivery_words(delivered, url) if delivered else url,
+    )
+
+
+def _branches(rows: Sequence[Sequence[str]]) -> list[str]:
+    first: dict[str, str] = {}
+    for step, _, _, branch, _, _ in rows:
+        if branch:
+            first.setdefault(branch, step)
+    delivered = {branch: words for _, _, _, branch, _, words in rows if words}
+    listed = []
+    for branch, step in first.items():
+        listed += [(step, branch), *([("", delivered[branch])] if branch in delivered else [])]
+    return table(("STEP", "BRANCH"), listed)
+
+
+def _deliveries(run: RunSummary) -> Iterator[list[Remark]]:
+    """What the table has no room for."""
+    remarks = []
+    for step in run["steps"]:
+        if delivered := step["delivery"]:
+            answer = delivered.get("answer")
+            said = [delivered.get("note"), answer and f"The agent answered: {answer}"]
+            if text := "\n".join(filter(None, said)):
+                remarks.append((f"{step['path']}: {delivery_words(delivered)}.", text))
+    yield remarks
+
+
+def _refusals(run: RunSummary) -> Iterator[list[Remark]]:
+    refused = (step for step in run["steps"] if step["skip"] == "refused")
+    yield [(f"{step['path']} was refused:", _why_refused(step["answer"])) for step in refused]
+    yield [
+        (f"{step['path']} was denied {count(len(calls), 'call')}:", "\n".join(calls))
+        for step in run["steps"]
+        if (calls := step["denied"])
+    ]
+
+
+def _why_refused(answer: GateAnswer | None) -> str:
+    if not answer or answer["choice"] != "no":
+        return f"{REFUSED_INSIDE}."
+    who = f"{answer['by']} answered no" if answer["by"] else "the answer was no"
+    return f"{who}. {answer['note'] or ''}"
+
+
+def _problems(run: RunSummary) -> Iterator[list[Remark]]:
+    failed = [step for step in run["steps"] if step["status"] == "failed"]
+    # A workflow or fan-out repeats the message of the step in it that failed, which comes next.
+    own = [
+        (
+            f"{step['path']} failed{', which is tolerated' * step['tolerated']}:",
+            step["message"] or "",
+        )
+        for step, inner in zip_longest(failed, failed[1:])
+        if step["driver"] or not (inner and (inner["message"] or "") in (step["message"] or ""))
+    ]
+    failure = run["failure"]
+    if failure and not any(message in failure["message"] for _, message in own):
+        own.insert(0, (f"{failure['code']}:", failure["message"]))
+    yield own
+    kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
+    yield [(f"The copy of {path} is kept at", str(place)) for place, path in kept.items()]
+    gaps = [step for step in run["steps"] if step["unenforced"]]
+    yield [(f"{step['path']} ran without:", ", ".join(step["unenforced"])) for step in gaps]
+    yield [
+        (f"{step['path']} wrote ignored files, which are not committed:", ", ".join(paths))
+        for step in run["steps"]
+        if (paths := list(dict.fromkeys(_ignored_files(step))))
+    ]
+
+
+def _ignored_files(step: StepSummary) -> Iterator[str]:
+    """Those of a loop's earlier passes are still in the worktree."""
+    for each in (*step["passes"], step):
+        yield from each["ignored_files"]
+
+
+def _waits(run: RunSummary) -> Iterator[list[Remark]]:
+    yield [
+        (f"{some(steps, 'step')} {'are' if steps[1:] else 'is'} held, missing {missing}.", reason)
+        for (missing, reason), steps in held_by_reason(run["held"]).items()
+    ]
+    by_reason: dict[str, list[str]] = {}
+    for unpushed in run["unpushed"]:
+        by_reason.setdefault(unpushed["reason"], []).append(unpushed["branch"])
+    yield [
+        (f"Not on origin: {count(len(names), 'branch') if names[1:] else names[0]}.", reason)
+        for reason, names in by_reason.items()
+    ]
+    yield [(f"Work on no branch is kept as {each['ref']}", each["note"]) for each in run["kept"]]
+
+
+def _told(remarks: Sequence[Remark], *, whole: bool = False) -> Iterator[str]:
+    for heading, text in remarks[:MOST_REMARKS]:
+        text = text.strip() if whole else clipped(text.strip(), _LONGEST_MESSAGE)
+        if "\n" not in text and cells(line := f"{heading} {text}") <= WIDTH:
+            yield line
+        else:
+            yield from wrapped(heading, "")
+            yield from wrapped(text, "  ")
+    if len(remarks) > MOST_REMARKS:
+        yield f"… and {len(remarks) - MOST_REMARKS:,} more like these."
+
+
+def _command(advice: NextSteps) -> Iterator[str]:
+    command, remarks = advice
+    if len(remarks) == 1 and cells(line := f"  {command}  # {remarks[0]}") <= WIDTH:
+        yield line
+    else:
+        yield from (line for remark in remarks for line in wrapped(remark, "  # "))
+        yield f"  {command}"
+
+
+def wrapped(text: str, indent: str) -> list[str]:
+    """Paths, links and commands in backquotes stay whole, so that they can be copied."""
+    glued = re.sub(r"`[^`\n]*`", lambda span: span[0].replace(" ", "\0"), text.replace("\0", ""))
+    width = WIDTH - len(indent)
+    return [
+        (indent + piece.replace("\0", " ")).rstrip()
+        for line in glued.splitlines()
+        for piece in wrap(line, width, break_long_words=False, break_on_hyphens=False) or [""]
+    ]

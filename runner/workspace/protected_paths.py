@@ -1,0 +1,59 @@
+"""The paths that give control over a later step or a pipeline."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from runner.language.globs import Globs
+
+# What the supported agent tools, and git, load by themselves. These count at any depth.
+_CONFIGURATION = (
+    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "CONTEXT.md"),
+    *(".agents", ".claude", ".codex", ".opencode", "opencode.json", "opencode.jsonc"),
+    *(".mcp.json", ".githooks"),
+)
+_CI = (
+    *(".github/workflows", ".github/actions", ".github/dependabot.y*ml"),
+    *("**/*.gitlab-ci.y*ml", ".gitlab/ci", ".gitea/workflows", ".forgejo/workflows"),
+    *(".circleci", ".buildkite", ".woodpecker*", ".drone.yml", ".travis.yml", "**/Jenkinsfile"),
+    *("azure-pipelines.y*ml", "bitbucket-pipelines.yml"),
+)
+_HOOKS_AND_OWNERS = ("**/CODEOWNERS", ".husky", ".pre-commit-config.y*ml", "*lefthook.y*ml")
+
+
+def matching(globs: Iterable[str], paths: Iterable[str]) -> list[str]:
+    return list(filter(Globs(globs).matches, paths))
+
+
+def _guarding(globs: Iterable[str], *, ignore_case: bool = True) -> Globs:
+    """Nothing is excluded from these lists: a leading ! is part of a name."""
+    return Globs((f"./{glob}" for glob in globs), ignore_case=ignore_case)
+
+
+class PathRules:
+    def __init__(
+        self, folder: str = ".baton", protected: Sequence[str] = (), unprotected: Sequence[str] = ()
+    ) -> None:
+        """`folder` is Baton's own, from the repository's root. The others hold globs."""
+        self.folder = folder
+        own = {"**/.baton", re.sub(r"([*?[{])", r"[\1]", folder)} - {"."}
+        self.configuration_globs = [*(f"**/{name}" for name in _CONFIGURATION), *sorted(own)]
+        self._protected = protected
+        self._unprotected = unprotected
+
+    def configuration(self, paths: Iterable[str], *, fold_case: bool) -> list[str]:
+        """Those that a worktree takes from the base."""
+        globs = _guarding(self.configuration_globs, ignore_case=fold_case)
+        return list(filter(globs.matches, paths))
+
+    def ci_files(self, paths: Iterable[str]) -> list[str]:
+        """Those that keep a branch from being pushed."""
+        return self._guarded(_CI, paths)
+
+    def protected(self, paths: Iterable[str]) -> list[str]:
+        """Those that keep a branch from being delivered."""
+        globs = (*_CI, *_HOOKS_AND_OWNERS, *self.configuration_globs, *self._protected)
+        return self._guarded(globs, paths)
+
+    def _guarded(self, globs: Iterable[str], paths: Iterable[str]) -> list[str]:
+        guarded, freed = _guarding(globs), Globs(self._unprotected)
+        return [path for path in paths if guarded.matches(path) and not freed.matches(path)]

@@ -1,0 +1,164 @@
+"""Sound drivers pass the scenarios, by either route, and faulty ones do not."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir, closing
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from runner.conformance.check import judge
+from runner.conformance.run_scenario import put_through
+from runner.conformance.sample_repository import set_stage
+from runner.conformance.scenarios import KEY, SCENARIOS
+from runner.engine.protocol import answer_next
+from runner.engine.reports import report
+from runner.engine.requests import DriverProfile, identity_of
+from runner.errors import BatonError
+from runner.store.database import Database
+from tests.protocol.terminal import baton
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = (ROOT / "examples/driver/driver.py").read_text()
+NAMED = {scenario.name: scenario for scenario in SCENARIOS}
+MODES = {"workspace": ["read-only", "new", "continue"]}
+
+
+def through_the_engine(stage):
+    def call(verb, run_id, payload):
+        driver = payload["driver"]
+        offer = DriverProfile(identity_of(driver), driver["can"], frozenset({KEY}))
+        try:
+            with (
+                closing(Database.open(stage.database, time.time)) as store,
+                store.change(verb) as run,
+            ):
+                return {
+                    "data": answer_next(run, payload, offer)
+                    if verb == "next"
+                    else report(run, payload)
+                }
+        except BatonError as error:
+            return {"error": {"code": error.code}}
+
+    return call
+
+
+def through_the_command_line(stage):
+    return lambda verb, run_id, payload: baton(verb, run_id, "--json", payload)
+
+
+def play(scenario, folder, route=through_the_engine, can=None, source=EXAMPLE):
+    """The example driver in this process, with a stand-in for an agent."""
+    stage = asyncio.run(set_stage(scenario, folder, os.environ))
+    with chdir(stage.git.folder), patch.dict(os.environ, stage.env):
+        exec(source, driver := {"__name__": "driver"})
+        call, execute = route(stage), driver["execute"]
+        declared = {"driver": driver["DRIVER"] | {"can": driver["CAN"] if can is None else can}}
+        answer = {"outcome": "success", "outputs": {"sum": 5}, "tokens": driver.get("TOKENS", 9)}
+        driver["baton"] = lambda verb, run_id, payload: call(verb, run_id, declared | payload)
+        driver["execute"] = lambda lease, *more: (
+            answer if "prompt" in lease else execute(lease, *more)
+        )
+        driver["drive"](stage.run)
+    return asyncio.run(judge(scenario, stage))
+
+
+@pytest.mark.parametrize("route", [through_the_engine, through_the_command_line])
+@pytest.mark.parametrize(
+    ("can", "declined"),
+    [
+        (MODES | {"env": True, "tokens": True, "setup": True, "hitl": True}, {}),
+        (MODES | {"tokens": True, "hitl": True}, {"keys": "env"}),
+        (
+            {},
+            {
+                "branches": "workspace.new",
+                "conflict": "workspace.new",
+                "keys": "env",
+                "tokens": "tokens",
+            },
+        ),
+    ],
+    ids=["full", "run-by-an-agent", "without-tokens-or-env"],
+)
+def test_a_driver_passes_what_it_declares_and_declines_the_rest(tmp_path, route, can, declined):
+    found = {each.name: play(each, tmp_path / each.name, route, can)[1:] for each in SCENARIOS}
+    expected = {
+        name: ("declined", [f"It does not declare {word}."]) for name, word in declined.items()
+    }
+    assert found == dict.fromkeys(NAMED, ("passed", [])) | expected
+
+
+@pytest.mark.parametrize(
+    ("scenario", "right", "wrong", "words"),
+    [
+        ("commands", 'lease["env"] | ', "", "command_failed"),
+        ("commands", "output.read_bytes() if output.exists() else printed", "printed", "outputs"),
+        ("commands", "        reply = ", "        return\n        reply = ", "left its lease"),
+        ("failure", '"-e", ', "", "should be command_failed"),
+        ("read-only", '"It changed files.") if dirty', '"") if False', "should be read_only_dirty"),
+        (
+            "read-only",
+            '    if place["mode"] not',
+            "    git('.', 'clean', '-f')\n    if place[\"mode\"] not",
+            "never cleans",
+        ),
+        ("deadline", "timeout=seconds", "", "expiresAt"),
+        (
+            "gate",
+            "    return answer\n",
+            "    run(['baton', 'respond', run_id, 'release', 'no'])\n",
+            "should be waiting",
+        ),
+        ("branches", 'in place["merge"]', "in []", "command_failed"),
+        ("branches", '{"from": start,', '{"from": place["start"],', "do not list"),
+        ("branches", '"--force", place["branch"]', '"--force", "other"', "not on the branch"),
+        ("branches", 'if place["start"]:', "if False:", "HEAD"),
+        ("conflict", '"--no-edit", ', '"--no-edit", "-Xours", ', "should be merge_conflict"),
+        ("keys", 'if k not in lease["envScope"]["withhold"]', "", '"lacks"'),
+        ("tokens", '"tools": []}', '"tokens": True}; TOKENS = 0', "no tokens"),
+    ],
+)
+def test_a_faulty_driver_fails(tmp_path, scenario, right, wrong, words):
+    assert EXAMPLE.count(right) == 1
+    quicker = NAMED[scenario]._replace(steps=NAMED[scenario].steps.replace("sleep 8", "sleep 1"))
+    verdict = play(quicker, tmp_path, source=EXAMPLE.replace(right, wrong))
+    assert (verdict.result, words in " ".join(verdict.notes)) == ("failed", True), verdict
+
+
+def conformance(*words):
+    command = [sys.executable, "-m", "runner", "conformance", *words]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+def test_the_example_passes_as_a_program_of_its_own():
+    done = conformance("--", sys.executable, "examples/driver/driver.py")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "8 passed, 1 declined."), (
+        done.stdout
+    )
+
+
+def test_a_driver_that_does_nothing_fails_every_scenario_and_is_quoted():
+    done = conformance("--json", "--", "sh", "-c", "echo no such thing; exit 7")
+    found = json.loads(done.stdout)["data"]
+    assert (done.returncode, {each["result"] for each in found["scenarios"]}) == (1, {"failed"})
+    assert found["scenarios"][0]["notes"][-2:] == [
+        "It exited with status 7.",
+        "It last printed:\nno such thing",
+    ]
+
+
+def test_a_command_that_does_not_exist_is_refused():
+    done = conformance("--", "no-such-driver")
+    assert (done.returncode, "no-such-driver" in done.stderr) == (2, True)
+
+
+def test_a_driver_that_never_exits_is_stopped():
+    verdict = asyncio.run(put_through(SCENARIOS[0], ["sh", "-c", "sleep 60"], os.environ, 0.1))
+    assert (verdict.result, "had not exited" in verdict.notes[0]) == ("failed", True)

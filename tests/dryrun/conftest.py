@@ -1,0 +1,1 @@
+from tests.cli.conftest import _imported, baton, project  # noqa: F401

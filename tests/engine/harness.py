@@ -1,0 +1,204 @@
+"""A run under test. It is saved and loaded after every operation, beside a twin that never is."""
+
+import json
+from contextlib import contextmanager
+from functools import lru_cache
+from unittest.mock import patch
+
+import pytest
+import yaml
+
+from runner.engine import controls, history, reports, retry
+from runner.engine.events import FORMAT
+from runner.engine.protocol import answer_next
+from runner.engine.requests import DriverProfile
+from runner.engine.summary import summarise
+from runner.errors import BatonError
+from runner.language.folder import folder_of
+from runner.language.pinned import load_pinned
+from runner.language.pull import pull
+from runner.store.database import Store
+
+RUN, BASE = "r0123456789ab", "base"
+FULL = {
+    **dict.fromkeys(("setup", "tokens", "max_turns", "network", "deliver", "env", "rebuild"), True),
+    "workspace": ["read-only", "new", "continue"],
+    "isolation": "sandbox",
+}
+
+
+def offer(machine="m1", can=None, without=(), **rules):
+    """A driver that can do all but ask a person, with `can` added and `without` taken away."""
+    declared = {key: value for key, value in (FULL | (can or {})).items() if key not in without}
+    return DriverProfile(
+        {"kind": "test", "machine": machine, "workspace": "/src"}, declared, **rules
+    )
+
+
+DRIVER = offer()
+
+
+def workflow_file(name, workflow):
+    """A whole file, from its other keys as YAML or a dictionary, or from its list of steps."""
+    body = yaml.load(workflow, yaml.CSafeLoader) if isinstance(workflow, str) else workflow
+    body = {"steps": body} if isinstance(body, list) else body
+    head = {"schemaVersion": "v1alpha1", "name": name, "description": "A test."}
+    return json.dumps(head | body, ensure_ascii=False)
+
+
+def started(main, inputs=None, files=None, origin=None, **children):
+    workflows = {"main": main, **children}.items()
+    texts = {f"workflows/{name}.yaml": workflow_file(name, each) for name, each in workflows}
+    definitions = pull(folder_of(texts | (files or {})), {}).pin("main")
+    header = {"format": FORMAT, "run": RUN, "workflow": "main", "at": 0.0}
+    header |= {"files": dict(definitions.files), "inputs": inputs or {}}
+    header |= {"base": {"ref": "main", "commit": BASE}, "origin": origin or {}}
+    return controls.start(header, definitions)
+
+
+@lru_cache(maxsize=4)
+def _compiled(name, files, *rest):
+    return load_pinned(name, dict(files), *rest)
+
+
+def load(lines):
+    """`history.load`, less the cost of compiling the same files each time."""
+
+    def compiled(name, files, *rest):
+        return _compiled(name, tuple(files.items()), *rest)
+
+    with patch.object(history, "load_pinned", compiled):
+        return history.load(lines)
+
+
+def changes(lease, to):
+    place = lease["workspace"]
+    made = [to] * (to != place["start"])
+    return {
+        "branch": place["branch"],
+        "base": BASE,
+        "from": place["start"],
+        "to": to,
+        "commits": made,
+    }
+
+
+def report_of(lease, outcome="success", driver=DRIVER, **fields):
+    """A sound report. A writing step's has a commit named after the step and its pass."""
+    if lease["workspace"]["mode"] in ("new", "continue") and outcome != "released":
+        name = "".join(filter(str.isalnum, lease["step"]))[-50:]
+        fields.setdefault("changes", changes(lease, f"{name}P{lease['pass']}"))
+    held = {"driver": driver.identity, "attempt": lease["attempt"], "revision": lease["revision"]}
+    return held | {"outcome": outcome} | fields
+
+
+@contextmanager
+def refused(code, words=""):
+    with pytest.raises(BatonError) as caught:
+        yield
+    assert (caught.value.code, words in caught.value.message) == (code, True), caught.value
+
+
+class Bench:
+    def __init__(self, main, inputs=None, files=None, origin=None, **children):
+        run = started(main, inputs, files, origin, **children)
+        self._open([history.encode(run.header), history.encode(run.seal("start"))])
+        self.twin = run
+
+    @classmethod
+    def of(cls, lines):
+        bench = cls.__new__(cls)
+        bench._open(lines)
+        bench.twin = load(lines)
+        return bench
+
+    def _open(self, lines):
+        self.lines, self.run = list(lines), load(lines)
+        self.now = self.run.now
+        self.leases = {}  # the last one of each step
+        self.running = {}  # by machine
+
+    def do(self, operation):
+        """Apply it to the loaded run and to the twin, which must answer and store the same."""
+        answer, added = self._apply(self.run, operation)
+        other, stored = self._apply(self.twin, operation)
+        assert repr(answer) == repr(other) if isinstance(other, BatonError) else answer == other
+        assert list(map(json.loads, added)) == list(map(json.loads, stored)), "the twin differs"
+        self.lines += added
+        self.run = load(self.lines)
+        if isinstance(answer, BatonError):
+            raise answer
+        return answer
+
+    def _apply(self, run, operation):
+        store, added = Store(run, lambda: self.now), []
+        store.listeners.append(lambda entry: added.append(history.encode(entry)))
+        try:
+            with store.change("test"):
+                answer = operation(run)
+        except BatonError as error:
+            answer = error
+        return answer, added
+
+    def next(self, driver=DRIVER, **fields):
+        running = self.running.setdefault(driver.identity["machine"], [])
+        request = {"driver": driver.identity, "running": list(running), **fields}
+        answer = self.do(lambda run: answer_next(run, request, driver))
+        running[:] = [each for each in running if each not in answer["cancelled"]]
+        if lease := answer.get("lease"):
+            self.leases[lease.get("rebuildFor", lease["step"])] = lease
+            running.append(lease["attempt"])
+        return answer
+
+    def take(self, driver=DRIVER):
+        return self.next(driver)["lease"]
+
+    def take_all(self, driver=DRIVER):
+        """The paths of all the steps that the driver gets, one after another."""
+        return [each["step"] for each in iter(lambda: self.next(driver).get("lease"), None)]
+
+    def held(self, driver=DRIVER):
+        return {each["step"]: each["missing"] for each in self.next(driver)["wait"]["held"]}
+
+    def report(self, step, outcome="success", driver=DRIVER, **fields):
+        lease = self.leases[step] if isinstance(step, str) else step
+        sent = report_of(lease, outcome, driver, **fields)
+        receipt = self.do(lambda run: reports.report(run, sent))
+        running = self.running.get(driver.identity["machine"], [])
+        running[:] = [each for each in running if each != lease["attempt"]]
+        return receipt
+
+    def play(self, failing=(), driver=DRIVER, **fields):
+        """Do every step that can be done, one at a time. Gives their paths."""
+        done = []
+        while lease := self.next(driver).get("lease"):
+            done.append(lease["step"])
+            self.report(
+                lease, "failed" if lease["step"] in failing else "success", driver, **fields
+            )
+        return done
+
+    def respond(self, step, choice, number=None, note=None):
+        response = controls.Response(choice, "test", "ann", note)
+        self.do(lambda run: controls.respond(run, step, response, number))
+
+    def cancel(self, step=None):
+        self.do(lambda run: controls.cancel(run, step))
+
+    def retry(self, step=None):
+        return self.do(lambda run: retry.retry(run, step))
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.do(lambda run: None)
+
+    def __getitem__(self, path):
+        return self.run.latest[path] if path else self.run.root
+
+    def state(self, *paths):
+        """Each one's status, with its code if it has one. "" is the run."""
+        nodes = (self[path] for path in paths or [""])
+        return " ".join(f"{n.status}:{n.failure['code']}" if n.failure else n.status for n in nodes)
+
+    def summary(self):
+        return summarise(self.run)

@@ -1,0 +1,41 @@
+"""However late a built-in driver reports its stopped steps, the run goes on, and ends in order."""
+
+from tests.engine import compare
+from tests.engine.harness import DRIVER, changes
+
+
+class Late(compare.Trial):
+    """The model waits for no report, so only what must hold of any run is checked."""
+
+    waited = 0
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.model, self.given = None, {}
+
+    def lease(self):
+        run = self.bench.run
+        if run.draining and self.random.random() < 0.3:
+            lease = self.given[self.random.choice(list(run.draining))]
+            left = {}
+            if lease["workspace"]["mode"] in ("new", "continue"):
+                left["changes"] = changes(lease, commit := f"c{len(self.contents)}")
+                self.contents[commit] = set()
+            self.bench.report(lease, "released", tokens=2, **left)
+            Late.waited += 1
+        elif lease := self.bench.next().get("lease"):
+            self.given[lease["attempt"]] = lease
+            stopping = {node.path for node in self.bench.run.draining.values()}
+            assert "deliver" in lease or lease["step"] not in stopping
+        else:
+            run = self.bench.run
+            assert run.leased or run.gates or run.draining or run.root.settled, "it is stuck"
+        self.log.append("lease")
+        self.acknowledge()
+
+
+def test_a_run_never_stays_waiting_for_a_report_that_has_come(monkeypatch):
+    monkeypatch.setitem(DRIVER.identity, "kind", "local")
+    monkeypatch.setattr(compare, "Trial", Late)
+    compare.compare(100)
+    assert Late.waited > 10

@@ -1,0 +1,90 @@
+"""Origin's failures get their kind at the call, and the transient ones are tried again."""
+
+import pytest
+
+from runner.git.errors import FailureKind, OriginError, classify
+from tests.git.test_client import MAIN, origin_of
+from tests.rigs.git_server import GitServer, Rejection
+from tests.rigs.repos import commit, git
+from tests.workspace.rig import in_loop, project
+
+OTHER = "refs/heads/other"
+WORKFLOWS = (
+    "refusing to allow a GitHub App to create or update workflow `.github/workflows/ci.yml` "
+    "without `workflows` permission"
+)
+
+
+@pytest.fixture
+def served(tmp_path):
+    checkout = project(tmp_path)
+    with GitServer(tmp_path / "origin.git") as server:
+        git(checkout, "remote", "set-url", "origin", server.remote)
+        yield checkout, server
+
+
+@pytest.mark.parametrize(
+    ("said", "failure"),
+    [
+        (
+            "remote: Invalid username or token.\nfatal: Authentication failed",
+            FailureKind.CREDENTIALS,
+        ),
+        ("git@github.com: Permission denied (publickey).", FailureKind.CREDENTIALS),
+        ("batch response: Bad credentials", FailureKind.CREDENTIALS),
+        ("remote: Permission to a/b.git denied to bot.\nreturned error: 403", FailureKind.REFUSED),
+        (
+            "error: RPC failed; HTTP 413\nfatal: the remote hung up unexpectedly",
+            FailureKind.REFUSED,
+        ),
+        ("GitLab: Internal API unreachable\n(pre-receive hook declined)", FailureKind.TRANSIENT),
+        ("fatal: unable to access 'https://h/permission.git/': Empty reply", FailureKind.TRANSIENT),
+        ("fatal: Unable to create '/r/shallow.lock': File exists.", FailureKind.TRANSIENT),
+        ("fatal: couldn't find remote ref refs/heads/temporary", FailureKind.UNKNOWN),
+    ],
+)
+def test_the_kind_of_a_failure(said, failure):
+    assert classify(said) is failure
+
+
+@pytest.mark.parametrize(
+    ("rejection", "failure", "tries"),
+    [
+        (Rejection("Internal Server Error"), FailureKind.TRANSIENT, 3),
+        (Rejection("failure", "fatal error in commit_refs"), FailureKind.TRANSIENT, 3),
+        (Rejection(WORKFLOWS), FailureKind.WORKFLOWS, 1),
+        (Rejection("pre-receive hook declined", "Closed temporarily."), FailureKind.DECLINED, 1),
+    ],
+)
+@in_loop
+async def test_only_a_transient_rejection_is_tried_again(served, rejection, failure, tries):
+    checkout, server = served
+    server.rejections = [rejection] * 3
+    origin = await origin_of(checkout, pauses=(0, 0))
+    result = (await origin.push({MAIN: commit(checkout, {})}))[MAIN]
+    assert (result.ok, result.failure, len(server.pushes)) == (False, failure, tries)
+
+
+@pytest.mark.parametrize(("lands", "pauses"), [(False, (0,)), (True, (0,)), (True, ())])
+@in_loop
+async def test_a_push_succeeds_whether_or_not_the_rejected_try_landed(served, lands, pauses):
+    checkout, server = served
+    old, new = git(checkout, "rev-parse", "HEAD"), commit(checkout, {})
+    git(server.origin, "update-ref", OTHER, old)
+    server.rejections = [Rejection(lands=lands)]
+    origin = await origin_of(checkout, pauses=pauses)
+    results = await origin.push({MAIN: new, OTHER: None}, leases={MAIN: old, OTHER: old})
+    assert results[MAIN].ok and results[OTHER].ok
+    assert await origin.ls_remote("refs/heads/*") == {MAIN: new}
+
+
+@in_loop
+async def test_an_expired_token_is_named_by_reads_and_pushes(served):
+    checkout, server = served
+    server.expired = lambda: True
+    origin = await origin_of(checkout)
+    result = (await origin.push({MAIN: commit(checkout, {})}))[MAIN]
+    with pytest.raises(OriginError, match="token has expired") as raised:
+        await origin.ls_remote(MAIN)
+    assert result.failure is raised.value.failure is FailureKind.CREDENTIALS
+    assert "token has expired" in result.reason

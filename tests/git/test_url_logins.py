@@ -1,0 +1,71 @@
+"""A login in origin's URL reaches the server, and no command line."""
+
+import asyncio
+import base64
+import os
+from http.server import BaseHTTPRequestHandler
+
+import psutil
+import pytest
+
+from runner.git.config import pin
+from runner.git.remote import Origin
+from tests.rigs.loopback import LoopbackServer
+from tests.rigs.repos import git, seeded_repo
+
+
+class Challenge(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.commands += [" ".join(p.cmdline()) for p in psutil.Process().children(True)]
+        if given := self.headers["Authorization"]:
+            self.server.logins.add(base64.b64decode(given.split()[1]).decode())
+        self.send_response(404 if given else 401)
+        self.send_header("WWW-Authenticate", 'Basic realm="git"')
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+OWN_HELPER = {"credential.helper": "!f() { echo username=me; echo password=stored; }; f"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "login"),
+    [
+        ({"remote.origin.url": "http://me:hunter%402@HOST/a", **OWN_HELPER}, "me:hunter@2"),
+        ({"remote.origin.url": "http://hunter2@HOST/a"}, "hunter2:"),
+        ({"remote.origin.url": "http://me@HOST/a", **OWN_HELPER}, "me:stored"),
+        (
+            {
+                "remote.origin.url": "git@forge.invalid:team/a",
+                "url.http://me:hunter1@HOST/.insteadOf": "git@forge.invalid:",
+                "url.http://me:hunter2@HOST/team/.insteadOf": "git@forge.invalid:team/",
+                "url.http://me:hunter3@HOST/other/.insteadOf": "git@forge.invalid:other/deep/",
+            },
+            "me:hunter2",
+        ),
+        (
+            {
+                "remote.origin.url": "http://me:hunter1@HOST/a.git",
+                "remote.origin.pushurl": "http://me:hunter2@HOST/a",
+            },
+            "me:hunter2",
+        ),
+    ],
+)
+def test_a_login_in_a_url_is_sent_but_is_no_argument(isolated, tmp_path, settings, login):
+    async def push():
+        pinned = await pin(repo, os.environ, tmp_path / "scratch")
+        await Origin(pinned, pauses=()).attempt("push", "origin", "HEAD")
+
+    repo = seeded_repo(tmp_path / "repo")
+    with LoopbackServer(Challenge) as server:
+        server.commands, server.logins = [], set()
+        host = server.url.removeprefix("http://")
+        for key, value in settings.items():
+            git(repo, "config", key.replace("HOST", host), value.replace("HOST", host))
+        asyncio.run(push())
+    assert server.logins == {login}
+    assert any("remote-http" in line for line in server.commands)
+    assert [line for line in server.commands if "hunter" in line] == []

@@ -1,0 +1,359 @@
+"""Real processes: all their output arrives, and none of them outlives its step."""
+
+import asyncio
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import termios
+import threading
+import time
+import tracemalloc
+
+import psutil
+import pytest
+
+from runner.errors import BatonError, Code
+from runner.git.crash_cleanup import clear_leftovers
+from runner.process import scan, spawn
+from runner.process.shell import shell
+from runner.process.spawn import Command, capture, stream
+from tests.rigs.tools import ROOT
+
+ENV = {"PATH": os.environ["PATH"]}
+LONG = 600  # a test that waited for this many seconds would time out
+
+
+@pytest.fixture(params=["native", "portable"])
+def platform(request, monkeypatch):
+    """Runs a test again in the way of a system with no /proc and no pidfd, such as macOS."""
+    if request.param == "portable":
+        monkeypatch.setattr(scan, "local_scanner", scan.PortableScanner)
+        monkeypatch.delattr(os, "pidfd_open", raising=False)
+        monkeypatch.delattr(os, "waitid", raising=False)
+
+
+@pytest.fixture
+def script(tmp_path):
+    def command(text, env=ENV, **more):
+        return Command(shell(text, env), tmp_path, env, **more)
+
+    return command
+
+
+def alive(pids):
+    def lives(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [pid for pid in map(int, pids) if lives(pid)]
+
+
+def sleeper(before="pass"):
+    """A command that prints its pid once it has done `before`, and sleeps."""
+    code = f"import os, time; {before}; os.write(1, b'%d\\n' % os.getpid()); time.sleep({LONG})"
+    return f'{sys.executable} -Sc "{code}"'
+
+
+async def started(command, lines, **more):
+    """A running step and its output, once it has printed so many lines."""
+    output = bytearray()
+    task = asyncio.create_task(stream(command, output.extend, output.extend, **more))
+    while output.count(b"\n") < lines and not task.done():
+        await asyncio.sleep(0.005)
+    return task, output
+
+
+async def until_written(path):
+    while not (path.exists() and path.read_text()):
+        await asyncio.sleep(0.005)
+
+
+async def cancelled(task):
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+def run(command, **more):
+    output = bytearray()
+    return asyncio.run(stream(command, output.extend, output.extend, **more)), bytes(output)
+
+
+def test_input_output_and_status_pass_through_whole(platform, script):
+    data = os.urandom(3_000_000)
+    done = asyncio.run(capture(script("cat; echo oops >&2; exit 3", stdin=data)))
+    assert done == (3, data, b"oops\n")
+
+
+def test_input_is_empty_by_default_and_need_not_be_read(script):
+    assert run(script("cat; kill -9 $$")) == (-signal.SIGKILL, b"")
+    assert run(script("exec <&-; echo ok", stdin=bytes(3_000_000))) == (0, b"ok\n")
+
+
+def test_a_script_stops_at_its_first_failure(script):
+    assert run(script("[[ a ]]; false; echo on")) == (1, b"")
+
+
+def test_a_cancel_stops_descendants_in_other_groups_and_sessions_and_orphans(platform, script):
+    text = f"""
+        {sleeper()} &
+        {sleeper("os.setpgid(0, 0)")} &
+        env -i {sleeper("os.setsid()")} &
+        (env -i {sleeper("os.setpgid(0, 0)")} &)
+        ({sleeper("os.setsid()")} &)
+        echo $$; wait
+    """
+
+    async def scenario():
+        task, output = await started(script(text), 6)
+        assert len(alive(output.split())) == 6
+        await cancelled(task)
+        return output.split()
+
+    assert alive(asyncio.run(scenario())) == []
+
+
+def test_a_process_that_is_still_exiting_is_counted_without_proc(monkeypatch):
+    def environ(self):
+        raise psutil.NoSuchProcess(self.pid)
+
+    monkeypatch.setattr(psutil.Process, "environ", environ)
+    assert os.getpid() in [seen.pid for seen in scan.PortableScanner().take(1, None)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the mark is in the environment")
+@pytest.mark.parametrize("brief", [scan.BRIEF, 0], ids=["brief", "long"])
+def test_a_daemon_with_no_parent_session_or_environment_is_found(script, monkeypatch, brief):
+    monkeypatch.setattr(scan, "BRIEF", brief)
+    status, output = run(script(f"env -i setsid sleep {LONG} &>/dev/null & echo $!"))
+    assert (status, alive([output])) == (0, [])
+
+
+def test_a_stopping_step_may_clean_up_and_is_waited_for_no_longer(platform, script, monkeypatch):
+    monkeypatch.setattr(spawn, "STOP_GRACE", LONG)
+
+    async def scenario():
+        text = f"trap 'sleep 0.1 && echo cleaned; exit' TERM; {sleeper()} & wait"
+        task, output = await started(script(text), 1)
+        os.kill(int(output), signal.SIGSTOP)
+        await cancelled(task)
+        return output
+
+    assert asyncio.run(scenario()).endswith(b"\ncleaned\n")
+
+
+@pytest.mark.parametrize("terminal", [False, True], ids=["headless", "with the terminal"])
+@pytest.mark.parametrize("move", ["os.setsid()", "os.setpgid(0, 0)", "pass"])
+def test_a_stopped_parent_does_not_go_on_as_if_its_child_had_failed(
+    platform, script, tmp_path, monkeypatch, terminal, move
+):
+    def slowly(send):  # as on a busy machine, where each process runs before the next is signalled
+        def signal_and_pause(pid, number):
+            send(pid, number)
+            time.sleep(0.03 if number == signal.SIGTERM else 0)
+
+        return signal_and_pause
+
+    monkeypatch.setattr(os, "kill", slowly(os.kill))
+    monkeypatch.setattr(os, "killpg", slowly(os.killpg))
+
+    async def scenario():
+        command = script(f"{sleeper(move)} > pid || : > went-on", terminal=terminal)
+        task, _ = await started(command, 0)
+        await until_written(tmp_path / "pid")
+        await cancelled(task)
+
+    asyncio.run(scenario())
+    assert not (tmp_path / "went-on").exists()
+
+
+@pytest.mark.parametrize("again", [False, True], ids=["after its grace", "on a further cancel"])
+def test_a_step_that_ignores_sigterm_is_killed(script, monkeypatch, again):
+    monkeypatch.setattr(spawn, "STOP_GRACE", LONG if again else 0.3)
+
+    async def scenario():
+        task, output = await started(script(f"trap '' TERM; {sleeper()} & echo $$; wait"), 2)
+        began = time.monotonic()
+        while task.cancel():
+            await asyncio.wait([task], timeout=0.01 if again else None)
+        assert task.cancelled()
+        assert again or time.monotonic() - began >= 0.3
+        return output.split()
+
+    assert alive(asyncio.run(scenario())) == []
+
+
+def test_a_cancelled_helper_is_stopped_too(script, tmp_path):
+    async def scenario():
+        task = asyncio.create_task(capture(script(f"{sleeper('os.setsid()')} > pid & wait")))
+        await until_written(tmp_path / "pid")
+        await cancelled(task)
+
+    asyncio.run(scenario())
+    assert alive([(tmp_path / "pid").read_text()]) == []
+
+
+def test_a_leftover_that_holds_the_pipes_and_ignores_sigterm_is_killed(platform, script):
+    status, output = run(script(f"trap '' TERM; sleep {LONG} & echo $!; exit 4"))
+    assert (status, alive([output])) == (4, [])
+
+
+def test_a_filter_may_pass_on_the_last_lines(script, monkeypatch):
+    monkeypatch.setattr(spawn, "FLUSH_GRACE", LONG)
+    assert run(script("exec > >(sleep 0.05; cat); echo last")) == (0, b"last\n")
+
+
+def test_a_helpers_daemon_stays_and_holds_nothing_up(script):
+    pid = int(asyncio.run(capture(script(f"sleep {LONG} & echo $!"))).stdout)
+    assert alive([pid])
+    os.kill(pid, signal.SIGKILL)
+
+
+def test_stopping_one_step_spares_another(platform, script):
+    async def scenario():
+        text = f"({sleeper('os.setsid()')} &); sleep {LONG}"
+        (first, one), (second, two) = [await started(script(text), 1) for _ in range(2)]
+        await cancelled(first)
+        assert alive([one, two]) == [int(two)]
+        await cancelled(second)
+
+    asyncio.run(scenario())
+
+
+def test_a_failing_sink_stops_the_step_and_is_raised(script):
+    pids = []
+
+    def sink(data):
+        pids.append(data)
+        raise OSError("disk full")
+
+    with pytest.raises(OSError, match="disk full"):
+        asyncio.run(stream(script(sleeper()), sink, sink))
+    assert alive(pids) == []
+
+
+def test_a_flood_takes_constant_memory_and_lets_the_loop_turn(script):
+    sizes = []
+
+    async def scenario():
+        command = script("head -c 100000000 /dev/zero")
+        task = asyncio.create_task(stream(command, lambda data: sizes.append(len(data)), print))
+        while not task.done():
+            before = len(sizes)
+            await asyncio.sleep(0)
+            assert len(sizes) - before <= 2
+
+    tracemalloc.start()
+    asyncio.run(scenario())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sum(sizes) == 100_000_000
+    assert peak < 5_000_000
+
+
+def test_steps_leave_no_thread_descriptor_zombie_or_record(script, tmp_path):
+    def held():
+        me = psutil.Process()
+        return threading.active_count(), me.num_fds(), me.children()
+
+    async def scenario():
+        before = held()
+        task, _ = await started(script(sleeper(), stdin=bytes(10**6)), 1, ledger=tmp_path / "l")
+        assert held()[0] == before[0]
+        await cancelled(task)
+        with pytest.raises(BatonError):
+            await stream(Command(["/gone"], tmp_path, {}), print, print, tmp_path / "l")
+        assert held() == before
+
+    asyncio.run(scenario())
+    assert list((tmp_path / "l").iterdir()) == []
+
+
+@pytest.mark.parametrize("value", ["x" * 3_000_000, "a\0b", "\ud800"], ids=["big", "nul", "half"])
+def test_a_value_that_cannot_be_passed_is_refused_by_name(script, value):
+    with pytest.raises(BatonError, match="The variable ODD ") as raised:
+        run(script("true", env={**ENV, "ODD": value}))
+    assert raised.value.code == Code.ENV_TOO_LARGE
+
+
+def test_a_missing_program_or_folder_is_named(tmp_path):
+    with pytest.raises(BatonError, match="no-such-program"):
+        run(Command(["no-such-program"], tmp_path, ENV))
+    with pytest.raises(BatonError, match="no-such-folder"):
+        run(Command(["true"], tmp_path / "no-such-folder", ENV))
+
+
+def driver(text, arguments):
+    """The command line of a separate process that runs one step."""
+    code = f"""if True:
+        import asyncio, os, pathlib
+        from runner.process import scan as census
+        from runner.process.spawn import *
+        from runner.process.shell import shell
+        census.local_scanner = census.{scan.local_scanner.__name__}
+        command = Command(shell({text!r}, os.environ), pathlib.Path(), os.environ)
+        out = lambda data: os.write(1, data)
+        asyncio.run(stream({arguments}))
+    """
+    return [sys.executable, "-c", code]
+
+
+def test_what_a_killed_driver_left_is_stopped(platform, tmp_path):
+    ledger = tmp_path / "ledger"
+    text = f"({sleeper('os.setsid()')} &); exec env -i {sleeper()}"
+    argv = driver(text, f"command, out, out, pathlib.Path({str(ledger)!r})")
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, cwd=ROOT) as killed:
+        pids = [killed.stdout.readline() for _ in range(2)]
+        killed.kill()
+    assert len(alive(pids)) == 2
+    asyncio.run(clear_leftovers(ledger))
+    assert (alive(pids), list(ledger.iterdir())) == ([], [])
+
+
+def test_a_stranger_with_a_recorded_pid_is_spared(platform, tmp_path):
+    with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as stranger:
+        (tmp_path / f"1-{2**60}").write_text(f"{stranger.pid} 1.5")
+        asyncio.run(clear_leftovers(tmp_path))
+        spared = stranger.poll() is None
+        stranger.kill()
+    assert spared
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux marks a process with a limit")
+def test_a_stranger_whose_other_limit_equals_a_mark_is_spared(tmp_path):
+    mark = 2**60 + 1
+    with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as stranger:
+        resource.prlimit(stranger.pid, resource.RLIMIT_FSIZE, (mark, mark))
+        (tmp_path / f"1-{mark}").touch()
+        asyncio.run(clear_leftovers(tmp_path))
+        spared = stranger.poll() is None
+        stranger.kill()
+    assert spared
+
+
+def test_no_ledger_is_fine_and_a_newer_one_is_refused_untouched(tmp_path):
+    asyncio.run(clear_leftovers(tmp_path / "none"))
+    (tmp_path / "2-7").touch()
+    with pytest.raises(BatonError, match="format 2"):
+        asyncio.run(clear_leftovers(tmp_path))
+    assert (tmp_path / "2-7").exists()
+
+
+def test_an_interactive_step_gets_the_terminal_and_its_modes_are_restored():
+    person, terminal = pty.openpty()
+    modes = termios.tcgetattr(terminal)
+    text = 'test -t 1; read line; stty raw -echo; echo "got $line"'
+    argv = driver(text, "command._replace(terminal=True), None, None")
+    os.write(person, b"hello\n")
+    done = subprocess.run(argv, stdin=terminal, stdout=subprocess.PIPE, stderr=terminal, cwd=ROOT)
+    shown = b""
+    while b"got hello" not in shown:
+        shown += os.read(person, 1000)
+    assert (done.returncode, done.stdout, termios.tcgetattr(terminal)) == (0, b"", modes)
+    os.close(person)
+    os.close(terminal)

@@ -1,0 +1,60 @@
+"""The real agent tools work in the sandbox: with no network but the way to their model, and
+under the filter that the oldest Landlock needs."""
+
+import socket
+
+import pytest
+
+from runner.agents.registry import facts
+from runner.process.spawn import stream
+from runner.sandbox.backends import confined
+from runner.sandbox.policy import Policy, Support
+from tests.agents.desk import MODELS, Desk
+from tests.rigs.container import need_back_end
+from tests.rigs.model_script import Say, Shell
+from tests.rigs.model_server import ModelServer
+
+
+@pytest.mark.parametrize(
+    ("host", "support"),
+    [
+        ("127.0.0.1", Support("bubblewrap")),
+        ("model.invalid", Support("bubblewrap")),
+        ("127.0.0.1", Support("Landlock", abi=2)),
+    ],
+    ids=["forwarded", "proxied", "old Landlock"],
+)
+@pytest.mark.parametrize("tool", ["claude", "codex", "opencode"])
+def test_an_agent_reaches_its_model_and_edits_its_copy(
+    isolated, tmp_path, monkeypatch, tool, host, support
+):
+    need_back_end(support.back_end)
+    network = {"network": False} if support.back_end == "bubblewrap" else {}
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
+    with ModelServer() as model:
+        desk = Desk(tmp_path, tool, model)
+        desk.env = {name: value.replace("127.0.0.1", host) for name, value in desk.env.items()}
+        (desk.home / "diary").touch()
+        needs = facts(tool, desk.env, {}, MODELS[tool])
+
+        async def run(command, on_stdout, on_stderr):
+            policy = Policy(
+                {"isolation": "sandbox", **network},
+                desk.cwd,
+                desk.env,
+                writable=[*tmp_path.glob("scratch*"), *needs.writes],
+                home=tmp_path / "sandbox home",
+                readable=needs.reads,
+                endpoints=needs.endpoints,
+            )
+            async with confined(policy, support) as wrap:
+                return await stream(wrap(command), on_stdout, on_stderr)
+
+        desk.runner = run
+        script = f"! cat {desk.home}/diary && git log --format=%s > seen"
+        model.on("Look", Shell(script), Say("Done."))
+        attempt = desk.run("Look")
+
+    assert (attempt.failure, attempt.outputs) == (None, {"text": "Done."})
+    assert (desk.cwd / "seen").read_text() == "Base\n"

@@ -1,0 +1,54 @@
+"""Secrets that become known while output is under way."""
+
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from providers.log import open_log
+from providers.platforms import GITHUB, GITLAB
+from runner.secrets.add_mask import AddMaskFilter
+from runner.secrets.masker import Masker
+
+PRINTED = (
+    b"one\n  ::add-mask::first value\r\n::group::two\n+ echo ::add-mask::traced\n"
+    b"##[add-mask]{%0Along-line-1%0A}\n::add-mask::abc\ngrep: '::add-mask::$X'\n::add-mask::100%25"
+)
+
+
+@given(st.lists(st.integers(0, len(PRINTED))))
+def test_the_commands_are_taken_out_however_the_stream_is_cut(cuts):
+    values = []
+    stream, edges = AddMaskFilter(values.append), [0, *sorted(cuts), len(PRINTED)]
+    shown = b"".join(stream.feed(PRINTED[a:b]) for a, b in pairwise(edges))
+    assert shown + stream.finish() == (
+        b"one\n::group::two\n+ echo ::add-mask::***\ngrep: '::add-mask::$X'\n"
+    )
+    lines = ["{\nlong-line-1\n}", "{%0Along-line-1%0A}", "long-line-1"]
+    assert values == ["first value", *lines, "100%", "100%25"]
+
+
+def test_a_line_that_is_no_command_is_not_held_back():
+    assert AddMaskFilter(print).feed(b"done\nworking...") == b"done\nworking..."
+
+
+def test_a_stream_that_is_under_way_masks_each_secret_that_is_added():
+    told = []
+    masker = Masker([], [("WORD", "postgres")], told.append)
+    streams = masker.stream(), masker.for_logs.stream()
+    values = [f"value-{number:02}" for number in range(40)]
+    for count, value in enumerate(values, 1):
+        masker.add("NEW", value), masker.add("NEW", value)
+        for stream in streams:
+            text = " ".join(values[:count]) + "\n"
+            assert stream.feed(text.encode()).split() == [b"<REDACTED:NEW>"] * count
+    assert [stream.finish(b"postgres") for stream in streams] == [b"postgres", b"<REDACTED:WORD>"]
+    assert told == values
+
+
+def test_github_is_told_of_a_value_unless_that_would_hide_ordinary_text():
+    for platform, expected in ((GITHUB, ["::add-mask::100%25-secret\n"]), (GITLAB, [])):
+        written = []
+        for value in ("100%-secret", "main", "{\nlong-line-1\n}"):
+            open_log(platform, written.append).mask(value)
+        assert written == expected

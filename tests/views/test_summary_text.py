@@ -1,0 +1,160 @@
+"""The text that closes a run fits 80 columns, and ends with a command that can be typed."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from runner.cli.parser import parse
+from runner.engine import controls
+from runner.engine.summary import summarise
+from runner.views.phrases import duration
+from runner.views.summary_text import summary_text
+from runner.views.table import cells
+from tests.engine.harness import RUN, offer
+from tests.views.scenes import Scene, failing, fan_out, huge_run
+
+RESUME = f"baton resume {RUN}"
+
+
+def text_of(run, **how):
+    return summary_text(summarise(run, **how))
+
+
+def commands(text):
+    """What follows `Next:`. The real parser must take each."""
+    lines = [line.split("  #")[0].strip() for line in text.partition("\nNext:\n")[2].splitlines()]
+    for line in filter(None, lines):
+        for command in line.split(" && "):
+            parse(shlex.split(command)[1:], {})
+    return list(filter(None, lines))
+
+
+def test_a_narrow_run_is_one_table_and_a_clean_success_needs_no_command():
+    run = Scene([{"id": "edit", "command": "x", "workspace": "new"}]).play()
+    assert text_of(run).splitlines() == [
+        f"Run {RUN} of main succeeded.",
+        "",
+        "STEP  STATUS     BRANCH                       RANGE",
+        f"edit  succeeded  baton/{RUN}/edit/p1  base..editP1",
+    ]
+
+
+def test_a_wide_run_keeps_every_branch_range_and_request_within_80_columns():
+    inner = {"steps": [{"id": "repair-the-tests", "prompt": "Go."}]}
+    steps = [{"id": "upgrade-packages", "workspace": "new", "workflow": inner}]
+    steps.append({"id": "检查", "needs": [], "command": "x"})
+    message = "Some long words about it. " * 4 + "Run `baton env set A_RATHER_LONG_NAME` now."
+    run = Scene(steps).play(lambda path: failing(message) if path == "检查" else {"tokens": 10**6})
+    run.latest["upgrade-packages"].pr_url = url = "https://github.com/team/shop/pull/1234"
+    text = text_of(run)
+    assert max(map(cells, text.splitlines())) <= 80
+    for whole in (f"baton/{RUN}/upgrade-packages/p1", url, "`baton env set A_RATHER_LONG_NAME`"):
+        assert text.count(whole) == 1
+    assert "base..upgradepac" in text
+
+
+@pytest.mark.parametrize(
+    ("keys", "driver", "expected", "words"),
+    [
+        ({"requires": {"labels": ["b", "a"]}}, offer(), [f"{RESUME} --labels a,b"], "label.a"),
+        (
+            {"requires": {"env": ["K"]}},
+            offer(can={"env": []}),
+            ["baton env set K", RESUME],
+            "--env K",
+        ),
+        ({"requires": {"env": ["K"]}}, offer(allow_env=()), [RESUME], "# first add the key"),
+        (
+            {"requires": {"network": True}},
+            offer(allow_network=False),
+            [RESUME],
+            "# first set allow",
+        ),
+        ({}, offer(can={"only": ["other"]}), [RESUME], "# without --only"),
+        ({"workspace": "new"}, offer(without=["workspace"]), [RESUME], "git repository"),
+        (
+            {"workspace": "new", "deliver": "pr"},
+            offer(without=["deliver"]),
+            [f"{RESUME} --push"],
+            "GH_TOKEN",
+        ),
+        ({}, offer(can={"tools": []}), ["baton doctor", RESUME], "# install claude"),
+        ({"interactive": True}, offer(), [RESUME], "# at a terminal"),
+        ({"budget": {"tokens": 9}}, offer(without=["tokens"]), [RESUME], "--tools"),
+        ({"max_turns": 2}, offer(without=["max_turns"], strict=True), [RESUME], "without --strict"),
+    ],
+)
+def test_each_kind_of_hold_ends_with_its_cure(keys, driver, expected, words):
+    text = text_of(Scene([{"id": "a", "prompt": "Go."} | keys]).play(driver=driver))
+    assert commands(text) == expected
+    assert words in text
+    assert max(map(cells, text.splitlines())) <= 80
+
+
+def test_a_gate_offers_its_default_and_a_name_that_looks_like_an_option_still_works():
+    choose = {"message": "How?", "options": ["fast", "slow"], "default": "slow"}
+    text = text_of(Scene([{"id": "-pick", "choose": choose}]).run)
+    assert commands(text) == [f"baton respond {RUN} -- -pick slow", RESUME]
+    assert "# or fast" in text
+
+
+def test_a_failure_is_told_once_and_leads_to_its_log_and_a_retry():
+    text = text_of(
+        fan_out(3).play(lambda path: failing(f"{path} broke") if "[0" not in path else {})
+    )
+    assert (text.count("each[1] broke"), text.count("each[2] broke")) == (1, 1)
+    assert commands(text) == [f"baton logs {RUN} 'each[1]'", f"baton retry {RUN} && {RESUME}"]
+
+
+def test_an_interrupted_once_step_is_named_since_a_plain_retry_spares_it():
+    scene = Scene([{"id": "pay", "command": "x", "once": True}])
+    scene.report(scene.take(), "released")
+    assert commands(text_of(scene.run))[-1] == f"baton retry {RUN} pay && {RESUME}"
+
+
+def test_the_other_ways_to_stop_have_their_commands():
+    ended = Scene({"ends": {"no": "failed"}, "steps": [{"id": "a", "end": "no"}]}).run
+    assert commands(text_of(ended)) == ["baton run main"]
+    scene = fan_out(1)
+    assert commands(text_of(scene.run, driver_at_work=True)) == [f"baton status {RUN}"]
+    with scene.change() as run:
+        controls.cancel(run, None)
+    assert commands(text_of(run)) == [f"baton retry {RUN} && {RESUME}"]
+    unpushed = fan_out(2, workspace="new").play()
+    unpushed.root.unpushed = dict.fromkeys(unpushed.copies, "No.")
+    assert "Not on origin: 2 branches. No." in text_of(unpushed)
+    assert commands(text_of(unpushed)) == [f"{RESUME} --push"]
+
+
+def test_items_that_went_well_are_only_counted_in_a_long_table():
+    text = text_of(fan_out(60).play(lambda path: failing("Broke.") if "[50" in path else {}))
+    assert ("each[50] " in text, "each[0]" in text, "59 succeeded" in text) == (True, False, True)
+
+
+def test_a_huge_run_closes_in_a_few_screens():
+    text = text_of(huge_run())
+    assert len(text.splitlines()) < 200
+    assert "1,500 waiting" in text.replace("\n", " ")
+    assert commands(text)[-1] == f"{RESUME} --labels mac"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "said"),
+    [(0.04, "0.0s"), (59.9, "59s"), (185, "3m05s"), (7800, "2h10m"), (273600, "3d04h")],
+)
+def test_a_duration_is_rounded_for_reading(seconds, said):
+    assert duration(seconds) == said
+
+
+def test_a_pipe_imports_neither_rich_nor_jinja():
+    script = (
+        "import sys, runner.views.summary_text as closing, runner.views.select_progress as choose\n"
+        "closing.table(['A'], [['b']])\n"
+        "choose.progress_for(print, print, {'TERM': 'xterm'}, terminal=False)\n"
+        "choose.progress_for(print, print, {'TERM': 'dumb'}, terminal=True)\n"
+        "choose.progress_for(print, print, {'TERM': 'xterm', 'CI': 'true'}, terminal=True)\n"
+        "sys.exit(' '.join({'rich', 'jinja2'} & set(sys.modules)) or None)"
+    )
+    subprocess.run([sys.executable, "-I", "-c", script], check=True)
