@@ -8,7 +8,7 @@ JOB_LOCKS := requirements/runtime.txt requirements/build.txt requirements/uv.txt
 COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-.PHONY: test trials demo lint bench lock venv wheels
+.PHONY: test trials demo lint generate bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
 	scripts/with-namespaces.sh $(BIN)/pytest -n auto --dist worksteal $(ARGS)
@@ -24,6 +24,10 @@ lint: $(VENV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the files that are derived from the source. A test fails while one is stale.
+generate: $(VENV)
+	$(BIN)/python -m generate
 
 bench: $(VENV) $(WHEELS)
 	scripts/with-namespaces.sh $(BIN)/python -m benchmarks $(ARGS)

@@ -2,112 +2,114 @@ name: Baton
 description: Run a graph of shell commands and coding-agent prompts, from one CI job to the next.
 branding: { icon: git-merge, color: purple }
 
+# The inputs come from runner/ci/inputs.py.
 inputs:
+  # BEGIN inputs: written by `make generate`
   workflow:
-    description: >-
-      The workflow to start, or to resume if this pipeline has its run. Empty only resumes.
+    description: The workflow to start, or to resume if this pipeline has its run. Empty only
+      resumes.
   inputs:
     description: The workflow's inputs, as YAML or JSON.
   input:
     description: More inputs, one NAME=VALUE a line, each read by its declared type.
   last-valid:
-    description: Start from the kept copy of a workflow whose file is invalid.
-    default: "false"
+    description: Start from the last valid version of a workflow whose file is invalid.
+    default: 'false'
   env:
-    description: Names of the keys that this job provides, with commas between them.
+    description: The names of the secrets that this job provides, with commas between them.
   labels:
-    description: This job's labels, with commas between them.
-  tools:
-    description: Which agent tool each name stands for, such as default=claude,review=codex.
+    description: The labels of this job or machine, with commas between them.
   install:
     description: Agent CLIs to install at their tested versions, such as claude,codex.
+  tools:
+    description: Which agent tool each name stands for, such as default=claude,review=codex.
   only:
     description: Take only the steps whose paths match these globs.
-  setup:
-    description: Whether this job runs setup. If not, the steps that need it are held.
-    default: "true"
-  push:
-    description: Whether this job may push and deliver.
-    default: "true"
-  checkpoint:
-    description: Whether this job writes the run ref on origin.
-    default: "true"
-  comment:
-    description: Whether this job keeps a status comment on the issue or request.
-    default: "true"
-  strict:
-    description: Hold a step if any of its limits cannot be enforced.
-    default: "false"
-  best-effort:
-    description: Run a step without the sandbox or network limit that this job cannot enforce.
-    default: "false"
-  auto-approve:
-    description: Pass the gates that are not required.
-    default: "false"
-  max-parallel:
-    description: The most steps that run at once.
-  max-duration:
-    description: Stop the steps and hand off after this long, such as 50m.
   assets:
-    description: A folder of team assets for agents.
-  handoff:
-    description: A later job continues, so an unfinished run does not fail this one.
-    default: "false"
-  park:
-    description: A run that waits only for a person does not fail this job.
-    default: "false"
+    description: A folder of team assets for agents, delivered into every worktree.
+  respond:
+    description: Answer a gate first, as STEP=CHOICE.
+  note:
+    description: A note to record with the answer.
   run:
     description: The id of a run to resume, from an earlier pipeline.
   key:
-    description: Tells apart several runs in one pipeline.
-  respond:
-    description: An answer to a gate, as STEP=CHOICE.
-  note:
-    description: A note to record with the answer.
-  retry-failed:
-    description: Retry what failed the run. A job that is run again does so anyway.
-    default: "false"
-  takeover:
-    description: Take a run that another job has claimed, without waiting.
-    default: "false"
-  scatter:
-    description: Run up to the fan-outs, and leave their items to shards.
-    default: "false"
-  shards:
-    description: With scatter, the most shards that the shards output lists.
-    default: "16"
+    description: Which run, where a pipeline has several.
   shard:
     description: This job's share of the scattered items, as I/N.
+  shards:
+    description: With scatter, the most shards that the shards output lists.
+    default: '16'
+  setup:
+    description: Run setup. If false, the steps that need it are held.
+    default: 'true'
+  push:
+    description: Let this job push and deliver.
+    default: 'true'
+  checkpoint:
+    description: Write the run ref on origin.
+    default: 'true'
+  comment:
+    description: Keep a status comment on the issue or pull request.
+    default: 'true'
+  handoff:
+    description: A later job continues, so an unfinished run does not fail this one.
+    default: 'false'
+  park:
+    description: A run that waits only for a person does not fail this job.
+    default: 'false'
+  scatter:
+    description: Run up to the fan-outs, and leave their items to shards.
+    default: 'false'
+  strict:
+    description: Hold a step if any of its limits cannot be enforced.
+    default: 'false'
+  best-effort:
+    description: Run a step without a sandbox or network limit that cannot be enforced here.
+    default: 'false'
+  auto-approve:
+    description: Pass the gates that are not required, and take defaults.
+    default: 'false'
+  max-parallel:
+    description: The most steps that run at once, by default 4.
+  max-duration:
+    description: Stop the steps and hand off after this long, such as 50m.
+  retry-failed:
+    description: Retry what failed the run. A job that is run again does so anyway.
+    default: 'false'
+  takeover:
+    description: Take a run that another job has claimed, without waiting.
+    default: 'false'
   allow-any-actor:
     description: Let someone without write access start a run.
-    default: "false"
-  token:
-    description: >-
-      The token for pushes, requests and comments. Without it, pushes use the checkout's
-      credentials, and the rest GH_TOKEN or the job's own token.
-  state-key:
-    description: >-
-      A secret that encrypts the handoff and the run ref. One that turns out empty is an error.
-    default: none
-  retention-days:
-    description: How many days the handoff is kept.
-  working-directory:
-    description: The checkout to work in.
-    default: "."
+    default: 'false'
   dir:
     description: Baton's folder in the checkout, if not .baton.
+  token:
+    description: The token for pushes, pull requests and comments. Without it, pushes use the
+      checkout's credentials, and the rest GH_TOKEN or the job's own token.
+  state-key:
+    description: A secret that encrypts the handoff and the run ref. One that turns out empty
+      is an error.
+    default: none
+  retention-days:
+    description: How many days the handoff is kept. By default, the repository's setting.
+  working-directory:
+    description: The checkout to work in.
+    default: .
   sandbox:
-    description: >-
-      Whether to make bubblewrap work on a GitHub-hosted runner, which takes sudo. With auto, only
-      if a file in Baton's folder has a prompt, asks for a sandbox or limits the network.
+    description: Whether to make bubblewrap work on a GitHub-hosted runner, which takes sudo.
+      With auto, only if a file in Baton's folder has a prompt, asks for a sandbox or limits
+      the network.
     default: auto
   variant:
-    description: >-
-      What tells this job from others of the same name. Set it only where a pipeline calls one
-      reusable workflow twice.
+    description: What tells this job from others of the same name. Set it only where a pipeline
+      calls one reusable workflow twice.
     default: ${{ toJSON(matrix) }}
+  # END inputs
 
 outputs:
+  # BEGIN outputs: written by `make generate`
   run:
     description: The run's id.
     value: ${{ steps.baton.outputs.run }}
@@ -121,20 +123,21 @@ outputs:
     description: Whether a refused approval stopped a part of the run, as true or false.
     value: ${{ steps.baton.outputs.refused }}
   outputs:
-    description: The workflow's outputs, as JSON.
+    description: The workflow's outputs, as a JSON object.
     value: ${{ steps.baton.outputs.outputs }}
   branches:
-    description: The run's branches, as JSON.
+    description: The run's branches, as a JSON list.
     value: ${{ steps.baton.outputs.branches }}
   pr-urls:
-    description: The pull requests that the run delivered, as JSON.
+    description: The pull requests that the run delivered, as a JSON list.
     value: ${{ steps.baton.outputs.pr-urls }}
   tokens:
-    description: How many tokens the run has used.
+    description: How many tokens the run has used, in all its jobs.
     value: ${{ steps.baton.outputs.tokens }}
   shards:
-    description: After a scatter, the shards for a matrix, as JSON.
+    description: After a scatter, the shards for a matrix, as a JSON list such as ["1/2","2/2"].
     value: ${{ steps.baton.outputs.shards }}
+  # END outputs
 
 runs:
   using: composite
@@ -186,42 +189,44 @@ runs:
       id: baton
       shell: bash
       env:
+        # BEGIN variables: written by `make generate`
         BATON_INPUT_WORKFLOW: ${{ inputs.workflow }}
         BATON_INPUT_INPUTS: ${{ inputs.inputs }}
         BATON_INPUT_INPUT: ${{ inputs.input }}
         BATON_INPUT_LAST_VALID: ${{ inputs.last-valid }}
         BATON_INPUT_ENV: ${{ inputs.env }}
         BATON_INPUT_LABELS: ${{ inputs.labels }}
-        BATON_INPUT_TOOLS: ${{ inputs.tools }}
         BATON_INPUT_INSTALL: ${{ inputs.install }}
+        BATON_INPUT_TOOLS: ${{ inputs.tools }}
         BATON_INPUT_ONLY: ${{ inputs.only }}
+        BATON_INPUT_ASSETS: ${{ inputs.assets }}
+        BATON_INPUT_RESPOND: ${{ inputs.respond }}
+        BATON_INPUT_NOTE: ${{ inputs.note }}
+        BATON_INPUT_RUN: ${{ inputs.run }}
+        BATON_INPUT_KEY: ${{ inputs.key }}
+        BATON_INPUT_SHARD: ${{ inputs.shard }}
+        BATON_INPUT_SHARDS: ${{ inputs.shards }}
         BATON_INPUT_SETUP: ${{ inputs.setup }}
         BATON_INPUT_PUSH: ${{ inputs.push }}
         BATON_INPUT_CHECKPOINT: ${{ inputs.checkpoint }}
         BATON_INPUT_COMMENT: ${{ inputs.comment }}
+        BATON_INPUT_HANDOFF: ${{ inputs.handoff }}
+        BATON_INPUT_PARK: ${{ inputs.park }}
+        BATON_INPUT_SCATTER: ${{ inputs.scatter }}
         BATON_INPUT_STRICT: ${{ inputs.strict }}
         BATON_INPUT_BEST_EFFORT: ${{ inputs.best-effort }}
         BATON_INPUT_AUTO_APPROVE: ${{ inputs.auto-approve }}
         BATON_INPUT_MAX_PARALLEL: ${{ inputs.max-parallel }}
         BATON_INPUT_MAX_DURATION: ${{ inputs.max-duration }}
-        BATON_INPUT_ASSETS: ${{ inputs.assets }}
-        BATON_INPUT_HANDOFF: ${{ inputs.handoff }}
-        BATON_INPUT_PARK: ${{ inputs.park }}
-        BATON_INPUT_RUN: ${{ inputs.run }}
-        BATON_INPUT_KEY: ${{ inputs.key }}
-        BATON_INPUT_RESPOND: ${{ inputs.respond }}
-        BATON_INPUT_NOTE: ${{ inputs.note }}
         BATON_INPUT_RETRY_FAILED: ${{ inputs.retry-failed }}
         BATON_INPUT_TAKEOVER: ${{ inputs.takeover }}
-        BATON_INPUT_SCATTER: ${{ inputs.scatter }}
-        BATON_INPUT_SHARDS: ${{ inputs.shards }}
-        BATON_INPUT_SHARD: ${{ inputs.shard }}
         BATON_INPUT_ALLOW_ANY_ACTOR: ${{ inputs.allow-any-actor }}
+        BATON_INPUT_DIR: ${{ inputs.dir }}
         BATON_INPUT_TOKEN: ${{ inputs.token }}
         BATON_INPUT_STATE_KEY: ${{ inputs.state-key }}
         BATON_INPUT_RETENTION_DAYS: ${{ inputs.retention-days }}
         BATON_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
-        BATON_INPUT_DIR: ${{ inputs.dir }}
+        # END variables
         BATON_INPUT_STATE: ${{ steps.install.outputs.state }}
         # A download that fails may leave a part of a handoff behind.
         BATON_INPUT_FROM: >-

@@ -1,8 +1,138 @@
 # One include of this file makes one job that runs `baton ci`.
+# The inputs come from runner/ci/inputs.py.
 spec:
   inputs:
+    # BEGIN inputs: written by `make generate`
+    workflow:
+      description: The workflow to start, or to resume if this pipeline has its run. Empty only
+        resumes.
+      default: ''
+    inputs:
+      description: The workflow's inputs, as YAML or JSON.
+      default: ''
+    input:
+      description: More inputs, one NAME=VALUE a line, each read by its declared type.
+      default: ''
+    last-valid:
+      description: Start from the last valid version of a workflow whose file is invalid.
+      type: boolean
+      default: false
+    env:
+      description: The names of the secrets that this job provides, with commas between them.
+      default: ''
+    labels:
+      description: The labels of this job or machine, with commas between them.
+      default: ''
+    install:
+      description: Agent CLIs to install at their tested versions, such as claude,codex.
+      default: ''
+    tools:
+      description: Which agent tool each name stands for, such as default=claude,review=codex.
+      default: ''
+    only:
+      description: Take only the steps whose paths match these globs.
+      default: ''
+    assets:
+      description: A folder of team assets for agents, delivered into every worktree.
+      default: ''
+    respond:
+      description: Answer a gate first, as STEP=CHOICE.
+      default: ''
+    note:
+      description: A note to record with the answer.
+      default: ''
+    run:
+      description: The id of a run to resume, from an earlier pipeline.
+      default: ''
+    key:
+      description: Which run, where a pipeline has several.
+      default: ''
+    shard:
+      description: This job's share of the scattered items, as I/N.
+      default: ''
+    shards:
+      description: With scatter, the most shards that the shards output lists.
+      type: number
+      default: 16
+    setup:
+      description: Run setup. If false, the steps that need it are held.
+      type: boolean
+      default: true
+    push:
+      description: Let this job push and deliver.
+      type: boolean
+      default: true
+    checkpoint:
+      description: Write the run ref on origin.
+      type: boolean
+      default: true
+    comment:
+      description: Keep a status comment on the issue or pull request.
+      type: boolean
+      default: true
+    handoff:
+      description: A later job continues, so an unfinished run does not fail this one.
+      type: boolean
+      default: false
+    park:
+      description: A run that waits only for a person does not fail this job.
+      type: boolean
+      default: false
+    scatter:
+      description: Run up to the fan-outs, and leave their items to shards.
+      type: boolean
+      default: false
+    strict:
+      description: Hold a step if any of its limits cannot be enforced.
+      type: boolean
+      default: false
+    best-effort:
+      description: Run a step without a sandbox or network limit that cannot be enforced here.
+      type: boolean
+      default: false
+    auto-approve:
+      description: Pass the gates that are not required, and take defaults.
+      type: boolean
+      default: false
+    max-parallel:
+      description: The most steps that run at once, by default 4.
+      type: number
+      default: 4
+    max-duration:
+      description: Stop the steps and hand off after this long, such as 50m.
+      default: 50m
+    retry-failed:
+      description: Retry what failed the run. A job that is run again does so anyway.
+      type: boolean
+      default: false
+    takeover:
+      description: Take a run that another job has claimed, without waiting.
+      type: boolean
+      default: false
+    allow-any-actor:
+      description: Let someone without write access start a run.
+      type: boolean
+      default: false
+    dir:
+      description: Baton's folder in the checkout, if not .baton.
+      default: ''
+    token:
+      description: The token for pushes, pull requests and comments. Name a masked variable, as
+        $NAME.
+      default: ''
+    state-key:
+      description: A secret that encrypts the handoff and the run ref. One that turns out empty
+        is an error. Name a masked variable, as $NAME.
+      default: none
+    retention-days:
+      description: How many days the handoff is kept.
+      type: number
+      default: 30
+    working-directory:
+      description: The checkout to work in.
+      default: .
     job:
-      description: The job's name.
+      description: The job's name. Two includes need two names.
       default: baton
     stage:
       description: The job's stage.
@@ -20,15 +150,18 @@ spec:
       default: []
     when:
       description: When the job runs.
-      options: [on_success, on_failure, always, manual]
+      options:
+      - on_success
+      - on_failure
+      - always
+      - manual
       default: on_success
     rules:
-      description: >-
-        The job's rules. The default leaves out Baton's own branches, and merge request pipelines,
-        which would repeat the branch's.
+      description: The job's rules. The default leaves out Baton's own branches, and merge request
+        pipelines, which would repeat the branch's.
       type: array
       default:
-        - if: $CI_COMMIT_REF_NAME !~ /^baton\// && $CI_PIPELINE_SOURCE != "merge_request_event"
+      - if: $CI_COMMIT_REF_NAME !~ /^baton\// && $CI_PIPELINE_SOURCE != "merge_request_event"
     parallel:
       description: Above 1, that many jobs, each of which runs one shard.
       type: number
@@ -40,145 +173,17 @@ spec:
       description: When the runner stops Baton. Keep it between max-duration and timeout.
       default: 55m
     source:
-      description: >-
-        Where Baton is installed from: a git URL, with #REF for a tag, branch or commit, or the path
-        of a wheel or of a checkout. Variables are expanded.
+      description: 'Where Baton is installed from: a git URL, with #REF for a tag, branch or commit,
+        or the path of a wheel or of a checkout. Variables are expanded.'
       default: $BATON_SOURCE
     expand-variables:
-      description: >-
-        Whether $NAME in inputs, input, run, key, respond and note stands for that CI/CD variable.
-        Baton does not quote its value, so use input, not inputs, for free text. Unless the variable
-        is raw, GitLab has expanded $5 and $name in it by then: write $$ for a dollar sign.
+      description: 'Whether $NAME in inputs, input, respond, note, run and key stands for that
+        CI/CD variable. Baton does not quote its value, so use input, not inputs, for free text.
+        Unless the variable is raw, GitLab has expanded $5 and $name in it by then: write $$ for
+        a dollar sign.'
       type: boolean
       default: false
-    workflow:
-      description: >-
-        The workflow to start, or to resume if this pipeline has its run. Empty only resumes.
-      default: ""
-    inputs:
-      description: The workflow's inputs, as YAML or JSON.
-      default: ""
-    input:
-      description: More inputs, one NAME=VALUE a line, each read by its declared type.
-      default: ""
-    last-valid:
-      description: Start from the kept copy of a workflow whose file is invalid.
-      type: boolean
-      default: false
-    env:
-      description: Names of the keys that this job provides, with commas between them.
-      default: ""
-    labels:
-      description: This job's labels, with commas between them.
-      default: ""
-    tools:
-      description: Which agent tool each name stands for, such as default=claude,review=codex.
-      default: ""
-    install:
-      description: Agent CLIs to install at their tested versions, such as claude,codex.
-      default: ""
-    only:
-      description: Take only the steps whose paths match these globs.
-      default: ""
-    setup:
-      description: Whether this job runs setup. If not, the steps that need it are held.
-      type: boolean
-      default: true
-    push:
-      description: Whether this job may push and deliver.
-      type: boolean
-      default: true
-    checkpoint:
-      description: Whether this job writes the run ref on origin.
-      type: boolean
-      default: true
-    comment:
-      description: Whether this job keeps a status comment on the issue or request.
-      type: boolean
-      default: true
-    strict:
-      description: Hold a step if any of its limits cannot be enforced.
-      type: boolean
-      default: false
-    best-effort:
-      description: Run a step without the sandbox or network limit that this job cannot enforce.
-      type: boolean
-      default: false
-    auto-approve:
-      description: Pass the gates that are not required.
-      type: boolean
-      default: false
-    max-parallel:
-      description: The most steps that run at once.
-      type: number
-      default: 4
-    max-duration:
-      description: Stop the steps and hand off after this long, such as 50m.
-      default: 50m
-    assets:
-      description: A folder of team assets for agents.
-      default: ""
-    handoff:
-      description: A later job continues, so an unfinished run does not fail this one.
-      type: boolean
-      default: false
-    park:
-      description: A run that waits only for a person does not fail this job.
-      type: boolean
-      default: false
-    run:
-      description: The id of a run to resume, from an earlier pipeline.
-      default: ""
-    key:
-      description: Tells apart several runs in one pipeline.
-      default: ""
-    respond:
-      description: An answer to a gate, as STEP=CHOICE.
-      default: ""
-    note:
-      description: A note to record with the answer.
-      default: ""
-    retry-failed:
-      description: Retry what failed the run. A job that is run again does so anyway.
-      type: boolean
-      default: false
-    takeover:
-      description: Take a run that another job has claimed, without waiting.
-      type: boolean
-      default: false
-    scatter:
-      description: Run up to the fan-outs, and leave their items to shards.
-      type: boolean
-      default: false
-    shards:
-      description: With scatter, the most shards that BATON_SHARDS lists.
-      type: number
-      default: 16
-    shard:
-      description: This job's share of the scattered items, as I/N.
-      default: ""
-    allow-any-actor:
-      description: Let someone without write access start a run.
-      type: boolean
-      default: false
-    token:
-      description: The token for pushes, requests and comments. Name a masked variable, as $NAME.
-      default: ""
-    state-key:
-      description: >-
-        A secret that encrypts the handoff and the run ref. Name a masked variable, as $NAME. One
-        that turns out empty is an error.
-      default: none
-    retention-days:
-      description: How many days the handoff is kept.
-      type: number
-      default: 30
-    working-directory:
-      description: The checkout to work in.
-      default: "."
-    dir:
-      description: Baton's folder in the checkout, if not .baton.
-      default: ""
+    # END inputs
 ---
 # An input cannot leave a keyword out, and `needs: []` is not the same as no `needs`. So the job
 # extends a hidden job that is named after the value. With the default value, the second name of
@@ -219,11 +224,44 @@ spec:
     # Git reads the job token from the environment, and the runner stores none in the checkout.
     FF_GIT_URLS_WITHOUT_TOKENS: "true"
     RUNNER_SCRIPT_TIMEOUT: $[[ inputs.script-timeout ]]
-    BATON_INPUT_SOURCE: $[[ inputs.source ]]
-    BATON_INPUT_TOKEN: $[[ inputs.token ]]
-    BATON_INPUT_STATE_KEY: $[[ inputs.state-key ]]
+    # What this version starts. A handoff that claims an older format would get older rules.
+    BATON_INPUT_MIN_FORMAT: "2"
+    # A variable cannot hold a boolean. Joined to an empty variable, the value is text.
+    BATON_EMPTY: ""
+    # BEGIN variables: written by `make generate`
+    BATON_INPUT_WORKFLOW:
+      value: $[[ inputs.workflow ]]
+      expand: false
     BATON_INPUT_INPUTS:
       value: $[[ inputs.inputs ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_INPUT:
+      value: $[[ inputs.input ]]
+      expand: false
+    BATON_INPUT_LAST_VALID: $[[ inputs.last-valid ]]$BATON_EMPTY
+    BATON_INPUT_ENV:
+      value: $[[ inputs.env ]]
+      expand: false
+    BATON_INPUT_LABELS:
+      value: $[[ inputs.labels ]]
+      expand: false
+    BATON_INPUT_INSTALL:
+      value: $[[ inputs.install ]]
+      expand: false
+    BATON_INPUT_TOOLS:
+      value: $[[ inputs.tools ]]
+      expand: false
+    BATON_INPUT_ONLY:
+      value: $[[ inputs.only ]]
+      expand: false
+    BATON_INPUT_ASSETS:
+      value: $[[ inputs.assets ]]
+      expand: false
+    BATON_INPUT_RESPOND:
+      value: $[[ inputs.respond ]]
+      expand: $[[ inputs.expand-variables ]]
+    BATON_INPUT_NOTE:
+      value: $[[ inputs.note ]]
       expand: $[[ inputs.expand-variables ]]
     BATON_INPUT_RUN:
       value: $[[ inputs.run ]]
@@ -231,48 +269,36 @@ spec:
     BATON_INPUT_KEY:
       value: $[[ inputs.key ]]
       expand: $[[ inputs.expand-variables ]]
-    BATON_INPUT_RESPOND:
-      value: $[[ inputs.respond ]]
-      expand: $[[ inputs.expand-variables ]]
-    BATON_INPUT_NOTE:
-      value: $[[ inputs.note ]]
-      expand: $[[ inputs.expand-variables ]]
-    # Baton expands this one line by line, so that a value may have several lines.
-    BATON_INPUT_INPUT:
-      value: $[[ inputs.input ]]
-      expand: false
-    BATON_INPUT_WORKFLOW: { value: "$[[ inputs.workflow ]]", expand: false }
-    BATON_INPUT_ENV: { value: "$[[ inputs.env ]]", expand: false }
-    BATON_INPUT_LABELS: { value: "$[[ inputs.labels ]]", expand: false }
-    BATON_INPUT_TOOLS: { value: "$[[ inputs.tools ]]", expand: false }
-    BATON_INPUT_INSTALL: { value: "$[[ inputs.install ]]", expand: false }
-    BATON_INPUT_ONLY: { value: "$[[ inputs.only ]]", expand: false }
-    BATON_INPUT_MAX_DURATION: { value: "$[[ inputs.max-duration ]]", expand: false }
-    BATON_INPUT_ASSETS: { value: "$[[ inputs.assets ]]", expand: false }
-    BATON_INPUT_WORKING_DIRECTORY: { value: "$[[ inputs.working-directory ]]", expand: false }
-    BATON_INPUT_DIR: { value: "$[[ inputs.dir ]]", expand: false }
-    # What this version starts. A handoff that claims an older format would get older rules.
-    BATON_INPUT_MIN_FORMAT: "2"
-    # A variable cannot hold a boolean. Joined to an empty variable, the value is text.
-    BATON_EMPTY: ""
-    BATON_INPUT_EXPAND_VARIABLES: $[[ inputs.expand-variables ]]$BATON_EMPTY
-    BATON_INPUT_LAST_VALID: $[[ inputs.last-valid ]]$BATON_EMPTY
+    BATON_INPUT_SHARDS: $[[ inputs.shards ]]$BATON_EMPTY
     BATON_INPUT_SETUP: $[[ inputs.setup ]]$BATON_EMPTY
     BATON_INPUT_PUSH: $[[ inputs.push ]]$BATON_EMPTY
     BATON_INPUT_CHECKPOINT: $[[ inputs.checkpoint ]]$BATON_EMPTY
     BATON_INPUT_COMMENT: $[[ inputs.comment ]]$BATON_EMPTY
+    BATON_INPUT_HANDOFF: $[[ inputs.handoff ]]$BATON_EMPTY
+    BATON_INPUT_PARK: $[[ inputs.park ]]$BATON_EMPTY
+    BATON_INPUT_SCATTER: $[[ inputs.scatter ]]$BATON_EMPTY
     BATON_INPUT_STRICT: $[[ inputs.strict ]]$BATON_EMPTY
     BATON_INPUT_BEST_EFFORT: $[[ inputs.best-effort ]]$BATON_EMPTY
     BATON_INPUT_AUTO_APPROVE: $[[ inputs.auto-approve ]]$BATON_EMPTY
     BATON_INPUT_MAX_PARALLEL: $[[ inputs.max-parallel ]]$BATON_EMPTY
-    BATON_INPUT_HANDOFF: $[[ inputs.handoff ]]$BATON_EMPTY
-    BATON_INPUT_PARK: $[[ inputs.park ]]$BATON_EMPTY
+    BATON_INPUT_MAX_DURATION:
+      value: $[[ inputs.max-duration ]]
+      expand: false
     BATON_INPUT_RETRY_FAILED: $[[ inputs.retry-failed ]]$BATON_EMPTY
     BATON_INPUT_TAKEOVER: $[[ inputs.takeover ]]$BATON_EMPTY
-    BATON_INPUT_SCATTER: $[[ inputs.scatter ]]$BATON_EMPTY
-    BATON_INPUT_SHARDS: $[[ inputs.shards ]]$BATON_EMPTY
     BATON_INPUT_ALLOW_ANY_ACTOR: $[[ inputs.allow-any-actor ]]$BATON_EMPTY
+    BATON_INPUT_DIR:
+      value: $[[ inputs.dir ]]
+      expand: false
+    BATON_INPUT_TOKEN: $[[ inputs.token ]]
+    BATON_INPUT_STATE_KEY: $[[ inputs.state-key ]]
     BATON_INPUT_RETENTION_DAYS: $[[ inputs.retention-days ]]$BATON_EMPTY
+    BATON_INPUT_WORKING_DIRECTORY:
+      value: $[[ inputs.working-directory ]]
+      expand: false
+    BATON_INPUT_SOURCE: $[[ inputs.source ]]
+    BATON_INPUT_EXPAND_VARIABLES: $[[ inputs.expand-variables ]]$BATON_EMPTY
+    # END variables
   script:
     - |
       # Install Baton

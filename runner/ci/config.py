@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
 from providers.job import Job
 from providers.log import Log
 from providers.outputs import DOTENV_NAME
 from runner.ci.comment_commands import RunCommands
+from runner.ci.inputs import JobInputs, all_inputs
 from runner.ci.sources import new_writer, state_key
 from runner.engine.run import Run
+from runner.errors import BatonError, Code
 from runner.fs.files import remove
 from runner.project.forge_client import ForgeClient
 from runner.project.new_run import RunRequest
@@ -21,27 +23,30 @@ from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 
 
-class JobConfig(NamedTuple):
+class JobConfig(JobInputs):
+    """The value of each input in `JobInputs`, and what follows from them."""
+
     start: RunRequest | None
-    run: str | None
-    key: str
-    state: Path | None
-    searched: list[Path]
-    push: bool
-    checkpoint: bool
-    comment: bool
-    takeover: bool
-    allow_any_actor: bool
-    respond: tuple[str, str] | None
-    note: str | None
-    retry_failed: bool
-    shard: tuple[int, int] | None
-    shards: int
     deadline: float | None  # on the monotonic clock
-    token: str | None
-    artifact: str
-    dotenv: Path | None
-    min_format: int
+
+    def __init__(self, options: Namespace, env: Mapping[str, str]) -> None:
+        for attribute, row in all_inputs().items():
+            if row.group:
+                setattr(self, attribute, getattr(options, attribute))
+            elif row.exported:
+                setattr(self, attribute, env.get(row.variable, "").strip() or None)
+        if self.scatter and self.shard:
+            raise BatonError(Code.INVALID_USAGE, "A job either scatters or is a shard, not both.")
+        if (self.scatter or self.shard) and not self.state:
+            raise BatonError(Code.INVALID_USAGE, "Shards travel as handoffs, so give --state DIR.")
+        name = options.name or self.workflow
+        self.start = RunRequest(name, self.inputs, self.input, self.last_valid) if name else None
+        self.deadline = self.max_duration and time.monotonic() + self.max_duration
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether a later job is expected to take the run further."""
+        return bool(self.handoff or self.scatter or self.shard)
 
     def remove_dotenv_files(self) -> None:
         """A step may have put a file, a link or a folder there, which later jobs would read."""

@@ -1,85 +1,72 @@
-"""The options of `baton ci`, which the Action and the GitLab job give as BATON_INPUT_*."""
+"""The table of job inputs as command-line options, and BATON_INPUT_* variables as arguments."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, BooleanOptionalAction
 from collections import defaultdict
 from collections.abc import Mapping
 from string import Template
+from typing import Any
 
-from runner.cli.options import duration, positive, words
+from runner.ci.input_types import Group, JobInput, variable_name
+from runner.ci.inputs import all_inputs
 from runner.errors import BatonError, Code
 
-PREFIX = "BATON_INPUT_"
-DEFAULT_SHARDS = 16
 
-_VALUES = """
-    inputs max-parallel tools labels only assets dir env state from run key max-duration respond
-    note shard shards install artifact dotenv min-format
-""".split()  # noqa: SIM905
-_FLAGS = """
-    last-valid auto-approve strict best-effort handoff park retry-failed scatter takeover
-    allow-any-actor
-""".split()  # noqa: SIM905
-_ON_BY_DEFAULT = ("push", "setup", "checkpoint", "comment")
+def add_group(parser: ArgumentParser, group: Group) -> None:
+    section = parser if group == "general" else parser.add_argument_group(group)
+    for attribute, row in all_inputs().items():
+        if row.group != group:
+            continue
+        name = flag(row)
+        how: dict[str, Any] = {"type": row.parse, "metavar": row.metavar, "default": row.default}
+        if row.name == "push":  # a local run tells "not given" from both --push and --no-push
+            name, how = "--push", {"action": BooleanOptionalAction}
+        elif row.is_switch:
+            how = {"action": "store_false" if row.default else "store_true"}
+        elif row.repeatable:
+            how |= {"action": "append", "default": []}
+        section.add_argument(name, dest=attribute, help=_help(row), **how)
 
 
-def add(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", nargs="?", help="the workflow to resume or start")
-    option = parser.add_argument_group("this job").add_argument
+def flag(row: JobInput[Any]) -> str:
+    """The option that changes the input from its default."""
+    return f"--no-{row.name}" if row.default is True else f"--{row.name}"
 
-    def flag(name: str, text: str) -> None:
-        option(name, action="store_true", help=text)
 
-    option("--env", metavar="A,B", type=words, default=[], help="the keys that it provides")
-    flag("--no-setup", "it runs no setup, so steps that need it are held")
-    option("--install", metavar="TOOLS", type=words, default=[], help="agent CLIs to install")
-    flag("--handoff", "a later job continues, so an unfinished run is exit 0")
-    flag("--park", "exit 0 if the run waits only for a person")
-    option("--state", metavar="DIR", help="the handoff that it reads and writes")
-    searched = "a folder to search for handoffs; repeatable"
-    option("--from", dest="sources", metavar="DIR", action="append", default=[], help=searched)
-    option("--run", metavar="ID", help="resume that run, from an earlier pipeline")
-    option("--key", metavar="NAME", default="", help="which run, where a pipeline has several")
-    option("--max-duration", metavar="TIME", type=duration, help="hand off then, as in 50m")
-    option("--respond", metavar="STEP=CHOICE", type=_answer, help="answer a gate first")
-    option("--note", metavar="TEXT", help="a note for that answer")
-    flag("--retry-failed", "retry what failed the run")
-    flag("--scatter", "run up to the fan-outs, and leave their items to shards")
-    most = f"the most shards that the `shards` output lists (default {DEFAULT_SHARDS})"
-    option("--shards", metavar="N", type=positive, default=DEFAULT_SHARDS, help=most)
-    option("--shard", metavar="I/N", type=_shard, help="run this share of the scattered items")
-    flag("--takeover", "take a run that another job has claimed, without waiting")
-    flag("--no-checkpoint", "do not write the run ref")
-    flag("--no-comment", "keep no status comment")
-    flag("--allow-any-actor", "let someone without write access start a run")
-    oldest = "refuse a handoff of this pipeline's run in an older format"
-    option("--min-format", metavar="N", type=positive, default=1, help=oldest)
-    option("--artifact", default="", help=SUPPRESS)  # the name that the handoff is uploaded under
-    option("--dotenv", help=SUPPRESS)
+def _help(row: JobInput[Any]) -> str:
+    sentence = row.description.partition(". ")[0].removesuffix(".").replace("%", "%%")
+    if not sentence.startswith("Baton"):
+        sentence = sentence[0].lower() + sentence[1:]
+    text = row.help or (f"do not {sentence}" if row.default is True else sentence)
+    if row.default and not row.is_switch:
+        text += f" (default {row.default})"
+    return f"{text}; repeatable" if row.repeatable else text
 
 
 def from_environment(env: Mapping[str, str]) -> list[str]:
     """The inputs as arguments. Each value is joined to its option, so it can never be one."""
+    arguments = []
+    expands = _boolean("expand-variables", env)
+    for row in all_inputs().values():
+        text = env.get(row.variable, "")
+        if not (row.group and text.strip()):
+            continue
+        if row.is_switch:
+            arguments += [flag(row)] if _boolean(row.name, env) != row.default else []
+            continue
+        values = [text if row.name == "inputs" else text.strip()]  # YAML needs its indentation
+        if row.repeatable and row.forges != ():  # a wrapper's input gives one value a line
+            values = _lines(text)
+            if expands and row.expand == "optional":
+                values = [value for line in values for value in _expanded(line, env)]
+        arguments += [f"--{row.name}={value}" for value in values]
+    return arguments
 
-    def given(name: str) -> str:
-        return env.get(PREFIX + name.upper().replace("-", "_"), "")
 
-    def truth(name: str) -> bool | None:
-        word = given(name).strip().lower()
-        if word not in ("", "true", "false"):
-            raise BatonError(Code.INVALID_USAGE, f"The input `{name}` must be true or false.")
-        return word == "true" if word else None
-
-    arguments = [
-        f"--{name}={value if name == 'inputs' else value.strip()}"
-        for name in _VALUES
-        if (value := given(name)).strip()
-    ]
-    pairs = _lines(given("input"))
-    if truth("expand-variables"):
-        pairs = [pair for line in pairs for pair in _expanded(line, env)]
-    arguments += [f"--input={pair}" for pair in pairs]
-    arguments += [f"--{name}" for name in _FLAGS if truth(name)]
-    return arguments + [f"--no-{name}" for name in _ON_BY_DEFAULT if truth(name) is False]
+def _boolean(name: str, env: Mapping[str, str]) -> bool:
+    word = env.get(variable_name(name), "").strip().lower()
+    if word not in ("", "true", "false"):
+        raise BatonError(Code.INVALID_USAGE, f"The input `{name}` must be true or false.")
+    return word == "true"
 
 
 def _lines(text: str) -> list[str]:
@@ -90,17 +77,3 @@ def _expanded(line: str, env: Mapping[str, str]) -> list[str]:
     """`issue=$TEXT` is one input, whatever TEXT holds. A bare `$PAIRS` gives one for each line."""
     text = Template(line).safe_substitute(defaultdict(str, env))
     return [text] if "=" in line else _lines(text)
-
-
-def _answer(text: str) -> tuple[str, str]:
-    step, _, choice = (part.strip() for part in text.partition("="))
-    if not (step and choice):
-        raise ArgumentTypeError(f"expected STEP=CHOICE, as in release=yes, not {text!r}")
-    return step, choice
-
-
-def _shard(text: str) -> tuple[int, int]:
-    index, _, count = text.partition("/")
-    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count) <= 1000):
-        raise ArgumentTypeError(f"expected I/N, from 1/N to N/N and at most 1000, not {text!r}")
-    return int(index), int(count)

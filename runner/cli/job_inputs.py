@@ -4,25 +4,20 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from runner.agents.versions import PACKAGES
-from runner.cli.ci_options import PREFIX, from_environment
+from runner.ci.input_types import variable_name
+from runner.ci.inputs import all_inputs, inputs_of
 from runner.cli.parser import parse
 from runner.cli.settings import declared_by_job
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import PipelineJob
-from runner.dryrun.pipeline.job_capabilities import ASSUMED, DeclaredJob, literal_inputs
+from runner.dryrun.pipeline.job_capabilities import DeclaredJob, literal_inputs
 from runner.engine.messages import Identity
 from runner.errors import BatonError
 from runner.language.diagnostics import suggest
 
-# What the Action or the template takes, and `baton ci` has no option for.
-OF_THE_WRAPPERS = """
-    workflow token state-key retention-days working-directory sandbox variant job stage image tags
-    needs when rules parallel timeout script-timeout source expand-variables
-""".split()  # noqa: SIM905
-
 
 def declare(job: PipelineJob) -> DeclaredJob:
-    options = _options({n: v for n, v in literal_inputs(job).items() if _is_sound(job, n, v)})
+    options = _options({n: v for n, v in literal_inputs(job).items() if _is_valid(job, n, v)})
     if options.scatter and options.shard:
         error(job.location_of("scatter"), Finding.INVALID_INPUT, "a shard cannot also scatter")
     for name in options.install:
@@ -33,8 +28,8 @@ def declare(job: PipelineJob) -> DeclaredJob:
         job,
         declared_by_job(options, Identity(kind="dry-run", machine=job.name, workspace="")),
         install=options.install,
-        push=options.push is not False,
-        checkpoint=not options.no_checkpoint,
+        push=options.push,
+        checkpoint=options.checkpoint,
         handoff=options.handoff,
         park=options.park,
         respond=options.respond,
@@ -42,15 +37,27 @@ def declare(job: PipelineJob) -> DeclaredJob:
     )
 
 
-def is_input(name: str) -> bool:
-    probes = (from_environment(_variables({name: word})) for word in ("true", "false"))
-    return name in OF_THE_WRAPPERS or ("_" not in name and any(probes))
+def _unknown_input(job: PipelineJob, name: str) -> str | None:
+    """Why the job cannot be given an input of that name, or None if it can."""
+    rows = {row.name: row for row in all_inputs().values()}
+    known = list(inputs_of(job.forge))
+    if job.inputs[name].is_variable:  # it bypasses the wrapper's inputs, and so can set any option
+        known = [n for n, row in rows.items() if row.group or (row.exported and n in known)]
+    if name in known:
+        return None
+    if name not in rows:
+        return f"is not an input of Baton's{suggest(name, known, 'remove it')}"
+    if rows[name].is_on(job.forge):
+        return f"is not read from a variable; give it as the input `{name}`"
+    if forges := rows[name].forges:
+        return f"is an input on {' and '.join(forges)}, but not on {job.forge}; remove it"
+    return "is an option of `baton ci` that the job sets itself, and not an input; remove it"
 
 
-def _is_sound(job: PipelineJob, name: str, value: str) -> bool:
-    if not is_input(name):
-        hint = suggest(name, [*ASSUMED, *OF_THE_WRAPPERS], "remove it")
-        error(job.location_of(name), Finding.UNKNOWN_INPUT, f"is not an input of Baton's{hint}")
+def _is_valid(job: PipelineJob, name: str, value: str) -> bool:
+    """Check one input's name and value, and report what is wrong."""
+    if reason := _unknown_input(job, name):
+        error(job.location_of(name), Finding.UNKNOWN_INPUT, reason)
         return False
     try:
         _options({name: value})
@@ -62,8 +69,4 @@ def _is_sound(job: PipelineJob, name: str, value: str) -> bool:
 
 
 def _options(inputs: Mapping[str, str]) -> Namespace:
-    return parse(["ci"], _variables(inputs))
-
-
-def _variables(inputs: Mapping[str, str]) -> dict[str, str]:
-    return {PREFIX + name.upper().replace("-", "_"): value for name, value in inputs.items()}
+    return parse(["ci"], {variable_name(name): value for name, value in inputs.items()})

@@ -5,16 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from runner import __version__
-from runner.cli import ci_options
-from runner.cli.options import (
-    add_driving,
-    add_json,
-    add_optional_step,
-    add_run,
-    add_starting,
-    duration,
-    positive,
-)
+from runner.ci.input_types import duration, positive
+from runner.cli.ci_options import add_group, from_environment
 from runner.errors import BatonError, Code
 
 PROTOCOL = frozenset({"start", "next", "report", "respond"})  # these always answer in JSON
@@ -25,6 +17,33 @@ _Add = Callable[[ArgumentParser], object]
 class _ArgumentParser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BatonError(Code.INVALID_USAGE, f"{message}. See `{self.prog} --help`.")
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON envelope")
+
+
+def _run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's id, a unique prefix of it, or `last`")
+
+
+def _optional_step(parser: ArgumentParser) -> None:
+    _run(parser)
+    parser.add_argument("step", metavar="STEP", nargs="?", help="a step's path")
+
+
+def _starting(parser: ArgumentParser) -> None:
+    add_group(parser, "starting")
+
+
+def _driving(parser: ArgumentParser) -> None:
+    add_group(parser, "driving")
+
+
+def _job(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the workflow to resume or start")
+    add_group(parser, "this job")
+    parser.set_defaults(push=True)
 
 
 def _name(parser: ArgumentParser) -> None:
@@ -87,32 +106,32 @@ def _clean(parser: ArgumentParser) -> None:
 
 
 _COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
-    "init": ("Write a first workflow and its pipeline", (_init, add_json)),
-    "check": ("Check every workflow file", (add_json,)),
-    "pull": ("Check, and keep each workflow's last valid version", (add_json,)),
+    "init": ("Write a first workflow and its pipeline", (_init, _json)),
+    "check": ("Check every workflow file", (_json,)),
+    "pull": ("Check, and keep each workflow's last valid version", (_json,)),
     "run": (
         "Start a run and drive it here",
-        (_name, add_json, add_starting, add_driving, _dry_run),
+        (_name, _json, _starting, _driving, _dry_run),
     ),
-    "resume": ("Drive a run further", (add_run, _from, add_json, add_driving)),
-    "ci": ("Drive a run as one CI job", (add_json, add_starting, add_driving, ci_options.add)),
-    "runs": ("List this repository's runs", (add_json,)),
-    "status": ("Show a run's steps, branches and commit ranges", (add_run, add_json)),
-    "logs": ("Print what a run's steps printed", (add_optional_step, add_json)),
-    "diff": ("Print what a run's steps changed", (add_optional_step, add_json)),
-    "graph": ("Print a workflow or a run as Mermaid", (_graph, add_json)),
-    "page": ("Print a run as one HTML page", (add_run, add_json)),
-    "respond": ("Answer a gate", (add_run, _respond, add_json)),
-    "retry": ("Start stopped steps again", (add_optional_step, add_json)),
-    "cancel": ("Stop a step, or the whole run", (add_optional_step, add_json)),
-    "start": ("Make a run for an outside driver", (_name, add_json, add_starting)),
-    "next": ("Ask for a lease, as an outside driver", (add_run, _payload)),
-    "report": ("Report on a lease, as an outside driver", (add_run, _payload)),
-    "conformance": ("Check an outside driver", (add_json, _conformance)),
-    "env": ("Set, unset or list keys in the system keyring", (_env, add_json)),
-    "clean": ("Remove finished runs' worktrees and branches", (_clean, add_json)),
-    "schema": ("Print the JSON Schema of a workflow file", (add_json,)),
-    "doctor": ("Show what this machine can do", (add_json,)),
+    "resume": ("Drive a run further", (_run, _from, _json, _driving)),
+    "ci": ("Drive a run as one CI job", (_json, _starting, _driving, _job)),
+    "runs": ("List this repository's runs", (_json,)),
+    "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
+    "logs": ("Print what a run's steps printed", (_optional_step, _json)),
+    "diff": ("Print what a run's steps changed", (_optional_step, _json)),
+    "graph": ("Print a workflow or a run as Mermaid", (_graph, _json)),
+    "page": ("Print a run as one HTML page", (_run, _json)),
+    "respond": ("Answer a gate", (_run, _respond, _json)),
+    "retry": ("Start stopped steps again", (_optional_step, _json)),
+    "cancel": ("Stop a step, or the whole run", (_optional_step, _json)),
+    "start": ("Make a run for an outside driver", (_name, _json, _starting)),
+    "next": ("Ask for a lease, as an outside driver", (_run, _payload)),
+    "report": ("Report on a lease, as an outside driver", (_run, _payload)),
+    "conformance": ("Check an outside driver", (_json, _conformance)),
+    "env": ("Set, unset or list keys in the system keyring", (_env, _json)),
+    "clean": ("Remove finished runs' worktrees and branches", (_clean, _json)),
+    "schema": ("Print the JSON Schema of a workflow file", (_json,)),
+    "doctor": ("Show what this machine can do", (_json,)),
 }
 
 
@@ -125,11 +144,11 @@ def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
         parser = _parser(f"baton {name}", f"{summary}.", name)
         for add in adders:
             add(parser)
-        return parser.parse_args(ci_options.from_environment(env) + rest if name == "ci" else rest)
+        return parser.parse_args(from_environment(env) + rest if name == "ci" else rest)
     parser = _parser("baton", _overview(), "plans")
     parser.usage = "baton [COMMAND] [OPTIONS]"
     parser.add_argument("--version", action="version", version=f"baton {__version__}")
-    add_json(parser)
+    _json(parser)
     if arguments and not arguments[0].startswith("-"):
         from difflib import get_close_matches
 
@@ -151,7 +170,7 @@ def _parser(program: str, description: str, module: str) -> _ArgumentParser:
         allow_abbrev=False,  # or a later release's new option could break a script
     )
     parser.set_defaults(module=module)
-    parser.add_argument("--dir", metavar="DIR", help="Baton's folder (default .baton)")
+    add_group(parser, "general")
     return parser
 
 

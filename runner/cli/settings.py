@@ -28,7 +28,7 @@ def declared(options: Namespace, identity: Identity) -> DriverSettings:
 def declared_by_job(options: Namespace, identity: Identity) -> DriverSettings:
     return declared(options, identity)._replace(
         env=options.env,
-        setup=not options.no_setup,
+        setup=options.setup,
         scatter=options.scatter,
         is_shard=options.shard is not None,
     )

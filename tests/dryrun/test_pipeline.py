@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 import yaml
 
-from runner.cli.job_inputs import declare, is_input
+from runner.cli.job_inputs import declare
 from runner.dryrun.pipeline import github as on_github
 from runner.dryrun.pipeline import gitlab as on_gitlab
 from runner.dryrun.pipeline.rounds import check_strays, first_round
@@ -289,8 +289,48 @@ def test_a_mistake_in_a_jobs_inputs_is_found(plan, inputs, code, words):
     assert words in played.said
 
 
-def test_every_input_of_the_action_and_the_template_is_known():
-    assert [name for name in (*ACTION["inputs"], *TEMPLATE_INPUTS) if not is_input(name)] == []
+def input_errors(text, folder):
+    found = []
+    _, top = read_documents(text, "ci.yml", found)
+    jobs = on_gitlab.read_jobs(top, folder) if "include:" in text else on_github.read_jobs(top)
+    for job in jobs:
+        declare(job)
+    return [each.message for each in found if each.code == "unknown_input"]
+
+
+@pytest.mark.parametrize(
+    ("forge", "names"), [(github, ACTION["inputs"]), (gitlab, TEMPLATE_INPUTS)]
+)
+def test_each_input_of_a_wrapper_is_known_and_is_suggested_for_a_typo(forge, names, tmp_path):
+    for name in names:
+        assert input_errors(forge(one={name: "test"}), tmp_path) == []
+        typo = name.replace("-", "_") if "-" in name else f"{name}_"
+        [message] = input_errors(forge(one={typo: "test"}), tmp_path)
+        assert f'did you mean "{name}"' in message
+
+
+@pytest.mark.parametrize(
+    ("forge", "name", "words"),
+    [
+        (github, "timeout", "on gitlab, but not on github"),
+        (github, "expand-variables", "on gitlab, but not on github"),
+        (gitlab, "sandbox", "on github, but not on gitlab"),
+        (gitlab, "variant", "on github, but not on gitlab"),
+        (github, "state", "the job sets itself"),
+        (gitlab, "min-format", "the job sets itself"),
+        (github, "imagee", "remove it"),
+        (gitlab, "sandboxx", "remove it"),
+    ],
+)
+def test_an_input_that_this_forges_wrapper_lacks_is_unknown(forge, name, words, tmp_path):
+    [message] = input_errors(forge(one={name: "1"}), tmp_path)
+    assert words in message
+
+
+def test_a_gitlab_variable_may_set_any_option_but_no_job_keyword(tmp_path):
+    variables = "{BATON_INPUT_MIN_FORMAT: '1', BATON_INPUT_TOKEN: $T, BATON_INPUT_TIMEOUT: 5m}"
+    errors = input_errors(gitlab(one={}) + f"one: {{variables: {variables}}}", tmp_path)
+    assert errors == ["is not read from a variable; give it as the input `timeout`"]
 
 
 @both

@@ -1,4 +1,4 @@
-"""The Action and the GitLab job take the same inputs, and hand each one over as a variable."""
+"""The Action and the GitLab job use their inputs safely, and pipelines give only those."""
 
 import json
 import re
@@ -11,44 +11,13 @@ from tests.packaging.pipeline_files import (
     EXAMPLE_PIPELINES,
     EXAMPLE_WORKFLOWS,
     OWN_WORKFLOWS,
-    TEMPLATE,
     TEMPLATE_INPUTS,
     TEMPLATE_JOB,
     guide_pipelines,
 )
 from tests.rigs import repos
 
-GITLAB_KEYWORDS = {"job", "stage", "image", "tags", "needs", "when", "rules", "parallel", "timeout"}
-GITLAB_ONLY = GITLAB_KEYWORDS | {"script-timeout", "source", "expand-variables"}
-SHARED = ACTION["inputs"].keys() - {"sandbox", "variant"}
 STEPS = ACTION["runs"]["steps"]
-
-
-def variable(name):
-    return f"BATON_INPUT_{name.upper().replace('-', '_')}"
-
-
-def test_both_wrappers_take_the_same_inputs_with_the_same_defaults():
-    assert TEMPLATE_INPUTS.keys() - GITLAB_ONLY == SHARED
-    differing = {
-        name
-        for name in SHARED
-        if str(TEMPLATE_INPUTS[name]["default"]).lower()
-        != ACTION["inputs"][name].get("default", "")
-    }
-    # On GitLab a number cannot be empty, and a job that times out uploads nothing.
-    assert differing == {"max-parallel", "retention-days", "max-duration"}
-
-
-def test_each_input_reaches_baton_under_its_own_name():
-    [action] = [step["env"] for step in STEPS if step.get("id") == "baton"]
-    template = {
-        **TEMPLATE[".$[[ inputs.job ]] parallel 1"]["variables"],
-        **TEMPLATE_JOB["variables"],
-    }
-    for name in SHARED:
-        assert action[variable(name)] == f"${{{{ inputs.{name} }}}}"
-        assert f"$[[ inputs.{name} ]]" in str(template[variable(name)])
 
 
 def test_no_input_becomes_script_text():
@@ -56,10 +25,8 @@ def test_no_input_becomes_script_text():
     assert not [script for script in TEMPLATE_JOB["script"] if "$[[" in script]
 
 
-def test_the_action_uses_only_the_inputs_and_passes_on_the_outputs_that_it_declares():
+def test_the_action_uses_only_the_inputs_that_it_declares():
     assert set(re.findall(r"\binputs\.([\w-]+)", json.dumps(STEPS))) == ACTION["inputs"].keys()
-    for name, output in ACTION["outputs"].items():
-        assert output["value"] == f"${{{{ steps.baton.outputs.{name} }}}}"
 
 
 def test_pipelines_give_only_inputs_that_exist():

@@ -13,12 +13,12 @@ from providers.job import Job
 from providers.log import open_log
 from runner.ci.config import JobConfig, JobContext
 from runner.ci.exit_policy import may_end_unfinished, what_is_missing
+from runner.ci.input_types import PREFIX
 from runner.ci.install_agents import install_tools
 from runner.ci.job import JobResult, work
 from runner.ci.own_events import NothingToStart
 from runner.ci.safe_directory import trust_checkout
 from runner.ci.step_timeout import deadline_of_step
-from runner.cli.ci_options import PREFIX
 from runner.cli.common import learn_secrets, show_run
 from runner.cli.console import Console
 from runner.cli.local_driver import exit_status
@@ -29,7 +29,6 @@ from runner.engine.messages import Identity
 from runner.engine.run import Run
 from runner.engine.summary import latest_nodes, still_held, summarise
 from runner.errors import BatonError, Code, Exit
-from runner.project.new_run import RunRequest
 from runner.project.project import Project
 
 _KEY_ADVICE = {
@@ -41,28 +40,28 @@ _KEY_ADVICE = {
 
 
 async def main(options: Namespace, console: Console) -> int:
-    request = _request(options, console)
+    config = JobConfig(options, console.env)
     # Steps inherit this environment. Under this name the token is masked, and withheld from them.
     env = {name: value for name, value in console.env.items() if not name.startswith(PREFIX)}
-    env |= {"BATON_TOKEN": request.token} if request.token else {}
+    env |= {"BATON_TOKEN": config.token} if config.token else {}
     try:
         job = detect(env)
     except ProviderError as error:
         raise BatonError(Code.PLATFORM_FAILED, str(error)) from error
     console.log = open_log(job.platform, console.write_error)
     env |= await trust_checkout(Path.cwd(), job.workspace, env)
-    project = await Project.open(Path.cwd(), env, options.dir, request.token, options.tools)
+    project = await Project.open(Path.cwd(), env, config.dir, config.token, config.tools)
     limit = await deadline_of_step(job, project)
-    if limit is not None and (request.deadline is None or limit < request.deadline):
-        request, minutes = request._replace(deadline=limit), max(0, limit - time.monotonic()) / 60
+    if limit is not None and (config.deadline is None or limit < config.deadline):
+        config.deadline, minutes = limit, max(0, limit - time.monotonic()) / 60
         console.say(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
     settings = _settings(options, job, project)
-    if tools := await install_tools(options.install, project.home.root, env, console.say):
+    if tools := await install_tools(config.install, project.home.root, env, console.say):
         env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])
     context = JobContext(
         project,
         job,
-        request,
+        config,
         console.log,
         lambda run: (learn_secrets(project, console, run), console.masker),
     )
@@ -74,38 +73,8 @@ async def main(options: Namespace, console: Console) -> int:
         else:
             console.show(str(nothing))
         return Exit.OK
-    _close(ending.run, options, console)
-    return _exit_status(ending, options, console)
-
-
-def _request(options: Namespace, console: Console) -> JobConfig:
-    if options.scatter and options.shard:
-        raise BatonError(Code.INVALID_USAGE, "A job either scatters or is a shard, not both.")
-    if (options.scatter or options.shard) and not options.state:
-        raise BatonError(Code.INVALID_USAGE, "Shards travel as handoffs, so give --state DIR.")
-    name = options.name or console.env.get(f"{PREFIX}WORKFLOW", "").strip()
-    return JobConfig(
-        start=RunRequest(name, options.inputs, options.input, options.last_valid) if name else None,
-        run=options.run,
-        key=options.key,
-        state=Path(options.state).resolve() if options.state else None,
-        searched=[Path(folder).resolve() for folder in options.sources],
-        push=options.push is not False,
-        checkpoint=not options.no_checkpoint,
-        comment=not options.no_comment,
-        takeover=options.takeover,
-        allow_any_actor=options.allow_any_actor,
-        respond=options.respond,
-        note=options.note,
-        retry_failed=options.retry_failed,
-        shard=options.shard,
-        shards=options.shards,
-        deadline=options.max_duration and time.monotonic() + options.max_duration,
-        token=console.env.get(f"{PREFIX}TOKEN", "").strip() or None,
-        artifact=options.artifact,
-        dotenv=Path(options.dotenv).resolve() if options.dotenv else None,
-        min_format=options.min_format,
-    )
+    _close(ending.run, config, console)
+    return _exit_status(ending, config, console)
 
 
 def _settings(options: Namespace, job: Job, project: Project) -> DriverSettings:
@@ -118,30 +87,24 @@ def _settings(options: Namespace, job: Job, project: Project) -> DriverSettings:
     return settings._replace(secret_hint=_KEY_ADVICE[job.kind])
 
 
-def _close(run: Run, options: Namespace, console: Console) -> None:
+def _close(run: Run, config: JobConfig, console: Console) -> None:
     summary = summarise(run)
     if run.share is not None and not console.as_json:
         own = {node.path for node in latest_nodes(run) if in_share(run, node)}
         summary["steps"] = [step for step in summary["steps"] if step["path"] in own]
-    show_run(summary, console, handed_on=_is_continued(options))
+    show_run(summary, console, handed_on=config.is_continued)
 
 
-def _is_continued(options: Namespace) -> bool:
-    return bool(options.handoff or options.scatter or options.shard)
-
-
-def _exit_status(ending: JobResult, options: Namespace, console: Console) -> int:
+def _exit_status(ending: JobResult, config: JobConfig, console: Console) -> int:
     run = ending.run
     if ending.signal:
         return Exit.SIGNALLED + ending.signal
-    status = Exit.OK if options.shard else exit_status(run, unpushed=ending.unpushed)
+    status = Exit.OK if config.shard else exit_status(run, unpushed=ending.unpushed)
     if status != Exit.UNFINISHED:
         return status
     unpushed = ending.unpushed
     why = ending.why_unfinished
-    if may_end_unfinished(
-        run, continued=_is_continued(options), park=options.park, unpushed=unpushed
-    ):
+    if may_end_unfinished(run, continued=config.is_continued, park=config.park, unpushed=unpushed):
         if why:
             console.log.annotate("warning", console.masker.text(why))
         return Exit.OK

@@ -10,6 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from runner.ci.input_types import PREFIX
+from runner.ci.inputs import expandable_inputs
 from runner.dryrun.pipeline.findings import Finding, warn
 from runner.dryrun.pipeline.job import UNSURE, Input, PipelineJob, elements, entries, text_of
 from runner.dryrun.pipeline.order import check_need, in_running_order
@@ -25,7 +27,6 @@ _GLOBAL = """
 """.split()  # noqa: SIM905
 # The inputs that become keywords.
 _KEYWORDS = ("stage", "image", "tags", "needs", "when", "rules", "parallel")
-_EXPANDABLE = ("inputs", "input", "run", "key", "respond", "note")
 _INHERITED = ["tags", "retry"]  # what the template takes from `default`
 _TEMPLATE = r"(^|/)templates/baton\.yml($|\?)"
 _INTERPOLATION = r"\$\[\[ *inputs\.([\w-]+)[^\]\n]*\]\]"
@@ -168,12 +169,12 @@ class _Files:
         keywords = {key: arguments[key] for key in _KEYWORDS if key in arguments}
         keywords = {key: location for key, location in keywords.items() if location.value}
         expands = "expand-variables" in arguments and arguments["expand-variables"].value != "false"
-        inputs = {}
+        inputs, expandable = {}, expandable_inputs()
         for key, location in arguments.items():
             value = re.sub(_INTERPOLATION, UNSURE, text_of(location.value))
-            if key == "shard" or (expands and key in _EXPANDABLE):
+            if key == "shard" or (expands and key in expandable):
                 value = re.sub(_VARIABLE, UNSURE, value)
-            elif key in _EXPANDABLE and re.search(r"\$\{?[A-Z_]{2}", value):
+            elif key in expandable and re.search(r"\$\{?[A-Z_]{2}", value):
                 message = "its variable stays as it is written, unless `expand-variables` is true"
                 warn(location, Finding.NOT_EXPANDED, message)
             inputs[key] = Input(value, location)
@@ -206,11 +207,11 @@ def _overrides(variables: SourceLocation) -> dict[str, Input]:
     """A job's own BATON_INPUT_* variables replace the template's."""
     inputs = {}
     for name, location in entries(variables).items():
-        if name.startswith("BATON_INPUT_"):
+        if name.startswith(PREFIX):
             text = text_of(location.value) or text_of(location.at("value").value)
             value = re.sub(f"{_INTERPOLATION}|{_VARIABLE}", UNSURE, text)
-            key = name.removeprefix("BATON_INPUT_").lower().replace("_", "-")
-            inputs[key] = Input(value, location._replace(value=text))
+            key = name.removeprefix(PREFIX).lower().replace("_", "-")
+            inputs[key] = Input(value, location._replace(value=text), is_variable=True)
     return inputs
 
 

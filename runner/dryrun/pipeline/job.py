@@ -15,6 +15,7 @@ COMMENT = "issue_comment"
 class Input(NamedTuple):
     value: str
     location: SourceLocation  # holds the value as it was written
+    is_variable: bool = False  # given as a BATON_INPUT_* variable, not to the wrapper
 
     @property
     def is_literal(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runner.agents.versions import PACKAGES
+from runner.ci.inputs import all_inputs
 from runner.driver.capabilities import DriverSettings, capabilities, installed_tools
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import UNSURE, PipelineJob
@@ -18,22 +19,7 @@ from runner.language.types import Type
 from runner.language.values import UNKNOWN, Json
 
 # For each input that bears on the plan: what is assumed where it is not literal.
-ASSUMED = {
-    "workflow": "this workflow",
-    "inputs": "unknown values",
-    "input": "unknown values",
-    "env": "every key",
-    "labels": "every label",
-    "install": "every tool",
-    "tools": "every tool",
-    "only": "every step",
-    "respond": "an answer, if one is due",
-    "run": "this run",
-    "key": "one run for each way it is written",
-    "shard": "one shard for all",
-    **dict.fromkeys(("setup", "push", "checkpoint", "handoff", "park", "scatter"), "true"),
-    **dict.fromkeys(("strict", "best-effort", "auto-approve"), "false"),
-}
+ASSUMED = {row.name: row.assumed for row in all_inputs().values() if row.assumed}
 
 
 class DeclaredJob(NamedTuple):
