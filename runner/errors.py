@@ -81,9 +81,23 @@ class Code(StrEnum):
 
 
 class BatonError(Exception):
-    """A fault that the user can act on. The message gives the cause and what to do next."""
+    """An error that the user can act on. The message says what went wrong and what to do next.
 
-    def __init__(self, code: Code, message: str) -> None:
+    The message is for people: code decides by `code`, by the class, or by `root_cause`.
+    """
+
+    def __init__(self, code: Code, message: str, *, cause: Exception | None = None) -> None:
+        """Give `cause` when this error only rewords another one.
+
+        If that one is an outage, such as a full disk, the driver then stops and no step fails.
+        Leave it out to fail the step whatever lay behind the error.
+        """
         super().__init__(message)
         self.code = code
         self.message = message
+        self._cause: Exception | None = cause.root_cause if isinstance(cause, BatonError) else cause
+
+    @property
+    def root_cause(self) -> Exception:
+        """The first error of those that were passed on as `cause`, or else this one."""
+        return self._cause or self

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runner.git.client import Git, with_settings, words
+from runner.git.errors import LocalFailure, classify_local
 
 
 async def trust_checkout(
@@ -26,7 +27,7 @@ async def trust_checkout(
     folders = [*map(str, await _with_submodules(outside, root)), str(root / ".git")]
     variables = with_settings(env, [("safe.directory", folder) for folder in folders])
     trial = await Git(root, {**env, **variables}).attempt("rev-parse", "--git-dir")
-    if trial.returncode and "safe.directory" in words(trial):
+    if trial.returncode and classify_local(words(trial)) is LocalFailure.UNSAFE_DIRECTORY:
         for folder in folders:  # before 2.38, git reads this setting only from the user's file
             await outside.attempt("config", "--global", "--add", "safe.directory", folder)
     return variables

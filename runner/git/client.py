@@ -1,12 +1,12 @@
-"""The one door to the git program."""
+"""Runs git. Every call to it goes through here."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from pathlib import Path
 
-from runner.errors import BatonError, Code
 from runner.git.crash_cleanup import ledger_of
+from runner.git.errors import GitError
 from runner.process.spawn import Command, Completed, Sink, capture, find, stream
 
 Settings = list[tuple[str, str]]
@@ -65,13 +65,13 @@ def words(done: Completed) -> str:
 class Git:
     """Calls git in one folder. It never prompts, and runs no hook or file monitor.
 
-    Once steps run, use the one that `git_pin.pin` gives: it also ignores any configuration
+    Once steps run, use the one that `config.pin` gives: it also ignores any configuration
     that is written later.
     """
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self.folder = folder
-        self.ledger: Path | None = None  # see git_leftovers
+        self.ledger: Path | None = None  # see crash_cleanup.py
         self.env = user_environment(env)
         self.env |= with_settings(self.env, _OVERRIDES)
 
@@ -124,8 +124,9 @@ class Git:
         if status:
             raise self.failure(args[0], Completed(status, b"", bytes(errors)))
 
-    def failure(self, verb: str, done: Completed) -> BatonError:
-        return BatonError(Code.GIT_FAILED, f"git {verb} failed in {self.folder}: {words(done)}")
+    def failure(self, verb: str, done: Completed) -> GitError:
+        """The classified error for a call that failed."""
+        return GitError(f"git {verb} failed in {self.folder}: {words(done)}", words(done))
 
     def _command(
         self, args: tuple[str, ...], stdin: bytes, env: Mapping[str, str] | None

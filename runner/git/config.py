@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.git.client import Git, Settings, user_environment, with_settings, words
+from runner.git.client import Git, Settings, user_environment, with_settings
 from runner.git.crash_cleanup import clear_dead_calls
+from runner.git.errors import LocalFailure
 from runner.git.url_logins import without_logins_in_urls
 
 # Includes are already expanded. The rest would widen a fetch or a push, tie the settings to one
@@ -109,9 +110,10 @@ async def pin(
     places = ("--show-toplevel", "--git-dir", "--git-common-dir")
     found = await plain.attempt("rev-parse", "--path-format=absolute", *places)
     if found.returncode:
-        if re.search("not a git repository|must be run in a work tree", words(found)):
+        error = plain.failure("rev-parse", found)
+        if error.local_failure is LocalFailure.NO_REPOSITORY:
             return None
-        raise plain.failure("rev-parse", found)
+        raise error
     lines = os.fsdecode(found.stdout).split("\n")[:-1]
     if len(lines) != len(places):
         message = f"Cannot use {folder}: Baton needs git 2.32 or later, and a path on one line."

@@ -1,4 +1,4 @@
-"""Why a call to origin failed. This is the only place that reads that from git's words."""
+"""Why a git call failed. This is the only module that interprets git's error messages."""
 
 import re
 from enum import Enum, auto
@@ -6,13 +6,24 @@ from enum import Enum, auto
 from runner.errors import BatonError, Code
 
 
+class LocalFailure(Enum):
+    """What went wrong on this machine."""
+
+    CANNOT_WRITE = auto()  # most likely the disk is full
+    NO_REPOSITORY = auto()  # the folder is in no working tree
+    UNSAFE_DIRECTORY = auto()  # the repository belongs to another user
+
+
 class FailureKind(Enum):
+    """Why a call to origin failed."""
+
     STALE = auto()  # a lease, or a fast-forward, did not hold: someone else moved the ref
     TRANSIENT = auto()  # a write may or may not have landed
     CREDENTIALS = auto()  # missing, wrong, revoked or expired
     WORKFLOWS = auto()  # GitHub wants the `workflows` permission for this push
     DECLINED = auto()  # the token may push, but a hook or a rule is against this one
     REFUSED = auto()  # any other refusal: a permission, a hidden ref, a size limit
+    MISSING_COMMIT = auto()  # origin does not have a commit that was asked for by id
     UNKNOWN = auto()
 
     @property
@@ -26,11 +37,19 @@ class FailureKind(Enum):
         )
 
 
-class OriginError(BatonError):
+class GitError(BatonError):
+    """A git call failed. `output` is what git printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(Code.GIT_FAILED, message)
+        self.local_failure = classify_local(output)
+
+
+class OriginError(GitError):
     """A call to origin failed."""
 
-    def __init__(self, failure: FailureKind, message: str) -> None:
-        super().__init__(Code.GIT_FAILED, message)
+    def __init__(self, failure: FailureKind, message: str, output: str = "") -> None:
+        super().__init__(message, output)
         self.failure = failure
 
 
@@ -42,9 +61,15 @@ class CredentialsExpired(BatonError):
     """The job cannot go on with its token. Another job can, so this fails no step."""
 
 
+# Git often leaves out the system's reason, and frees what it wrote before the disk can be asked.
+_CANNOT_WRITE = (
+    r"(?i)no space left|quota exceeded|out of diskspace|write (error|failure)"
+    r"|(unable to|could not|couldn't|cannot|failed to) (write|set '|create (leading )?director)"
+)
 _STATUS = r"(error:|HTTP) "
 # The first that matches counts. A refusal often ends with a hang-up, so it comes before those.
 _PATTERNS = (
+    (FailureKind.MISSING_COMMIT, r"not our ref"),
     (FailureKind.WORKFLOWS, r"`workflows?` (permission|scope)"),
     (
         FailureKind.CREDENTIALS,
@@ -78,29 +103,39 @@ _CREDENTIALS_HINT = (
 )
 
 
-def classify(said: str) -> FailureKind:
-    text = re.sub(r"\S*/\S*", "", said)  # a URL, a path or a ref may hold any of the words
+def classify_local(output: str) -> LocalFailure | None:
+    """What git's output says is wrong on this machine, if anything."""
+    if re.search(_CANNOT_WRITE, output) and "Permission denied" not in output:
+        return LocalFailure.CANNOT_WRITE
+    if re.search("not a git repository|must be run in a work tree", output):
+        return LocalFailure.NO_REPOSITORY
+    return LocalFailure.UNSAFE_DIRECTORY if "safe.directory" in output else None
+
+
+def classify(output: str) -> FailureKind:
+    """Why a call to origin failed, going by git's output."""
+    text = re.sub(r"\S*/\S*", "", output)  # a URL, a path or a ref may hold any of the words
     matches = (kind for kind, pattern in _PATTERNS if re.search(pattern, text, re.IGNORECASE))
     return next(matches, FailureKind.UNKNOWN)
 
 
-def classify_rejection(ref: str, summary: str, said: str) -> FailureKind:
-    """`summary` is the ref's own line of `push --porcelain`. `said` is about all the refs."""
-    raced = re.search(f"'{re.escape(ref)}': (is at|reference already exists)", said)
+def classify_rejection(ref: str, summary: str, output: str) -> FailureKind:
+    """`summary` is the ref's own line of `push --porcelain`. `output` is about all the refs."""
+    raced = re.search(f"'{re.escape(ref)}': (is at|reference already exists)", output)
     if raced or re.search(r"\((stale info|fetch first|non-fast-forward)\)", summary):
         return FailureKind.STALE
     own = classify(summary)
-    return own if own is FailureKind.TRANSIENT else classify(f"{summary}\n{said}")
+    return own if own is FailureKind.TRANSIENT else classify(f"{summary}\n{output}")
 
 
-def with_hint(failure: FailureKind, said: str) -> str:
-    return f"{said}\n{_CREDENTIALS_HINT}" if failure is FailureKind.CREDENTIALS else said
+def with_hint(failure: FailureKind, output: str) -> str:
+    return f"{output}\n{_CREDENTIALS_HINT}" if failure is FailureKind.CREDENTIALS else output
 
 
-def origin_error(what: str, said: str) -> OriginError:
-    failure = classify(said)
+def origin_error(what: str, output: str) -> OriginError:
+    failure = classify(output)
     kind = UnreachableError if failure is FailureKind.TRANSIENT else OriginError
-    return kind(failure, f"{what}: {with_hint(failure, said)}")
+    return kind(failure, f"{what}: {with_hint(failure, output)}", output)
 
 
 def failure_of(error: BaseException) -> FailureKind:

@@ -135,8 +135,8 @@ def _start(
 
 def _refusal(command: Command, error: OSError | ValueError) -> BatonError:
     if isinstance(error, OSError) and error.errno != errno.E2BIG:
-        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-        return BatonError(Code.SYSTEM_ERROR, f"Cannot start {command.argv[0]}. {cause}.")
+        why = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        return BatonError(Code.SYSTEM_ERROR, f"Cannot start {command.argv[0]}. {why}.", cause=error)
     parts = {f"The variable {name}": value for name, value in command.env.items()}
     parts["The command"] = " ".join(command.argv)
     if isinstance(error, OSError):

@@ -47,7 +47,7 @@ def lay_out(wanted: Mapping[str, Sequence[Artifact]], store: Path, target: Path)
                     return [folder]
             except (OSError, ValueError) as error:
                 message = f"The built file {name!r} could not be given to this step: {error}."
-                raise BatonError(Code.MISSING_ARTIFACT, message) from error
+                raise BatonError(Code.MISSING_ARTIFACT, message, cause=error) from error
     return []
 
 
@@ -84,7 +84,9 @@ def _take(folder: Path, path: str, staging: Path, masker: Masker) -> Artifact:
             digest, size = _copy(source, copy, search.feed)
     except (OSError, ValueError) as error:
         raise BatonError(
-            Code.MISSING_ARTIFACT, f"The built file {path!r} could not be kept: {error}."
+            Code.MISSING_ARTIFACT,
+            f"The built file {path!r} could not be kept: {error}.",
+            cause=error,
         ) from error
     search.finish()
     if search.found:
@@ -114,7 +116,9 @@ def _matches(folder: Path, globs: Sequence[str]) -> list[str]:
         paths = sorted(_walk(folder, Globs(globs)))
     except OSError as error:
         raise BatonError(
-            Code.MISSING_ARTIFACT, f"The files for `artifacts` could not be listed: {error}."
+            Code.MISSING_ARTIFACT,
+            f"The files for `artifacts` could not be listed: {error}.",
+            cause=error,
         ) from error
     for glob in globs:
         if not glob.startswith("!") and not any(map(Globs([glob]).matches, paths)):

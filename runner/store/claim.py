@@ -260,7 +260,7 @@ class Claim:
         if self._refused_since is None:
             self._refused_since = self._clock.now()
         if self._clock.now() - self._refused_since >= self._periods.poll:
-            self._expired = CredentialsExpired(Code.CLAIM_LOST, error.message)
+            self._expired = CredentialsExpired(Code.CLAIM_LOST, error.message, cause=error)
             raise self._expired from error
 
     def _follow(self, tip: Tip) -> None:

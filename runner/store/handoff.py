@@ -125,7 +125,7 @@ class Handoff:
             yield
         except OSError as error:
             message = f"The run in {self.source} could not be copied to {target}: {error}."
-            raise BatonError(Code.SYSTEM_ERROR, message) from error
+            raise BatonError(Code.SYSTEM_ERROR, message, cause=error) from error
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -102,6 +102,7 @@ class HandoffWriter:
                     Code.SYSTEM_ERROR,
                     f"The handoff in {self._folder} could not be brought up to date: {error}. "
                     "It is whole as of its last update. Free some space, or give another --state.",
+                    cause=error,
                 ) from error
 
     def _mark(self, path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from runner.errors import BatonError, Code
-from runner.git.errors import FailureKind, OriginError, failure_of
+from runner.git.errors import FailureKind, OriginError
 from runner.git.remote import Origin, Pushed
 from runner.store import ref_tree
 from runner.store.encryption import DOCUMENT_LIMIT, StateKey, wrap
@@ -30,7 +30,7 @@ class RefForbidden(OriginError):
 
 
 class RefUnavailable(BatonError):
-    """A passing fault. A write may or may not have landed."""
+    """A transient error. A write may or may not have landed."""
 
 
 class RefMoved(BatonError):
@@ -86,9 +86,8 @@ class RunRef:
                 await self._fetch()
                 entries = await ref_tree.listed(self._git, commit)
         except BatonError as error:
-            raise _fault(
-                f"{self._source} cannot be read", failure_of(error), error.message
-            ) from error
+            what = f"{self._source} cannot be read"
+            raise _ref_error(what, Pushed.failed_by(error), error) from error
         if not commit:
             return Tip(None, {}, None)
         if commit != self._seen.commit:
@@ -136,7 +135,7 @@ class RunRef:
         own = results.pop(self.name)
         if any(each.stale or each.refused for each in results.values()):
             raise BranchRefused(results)
-        raise _fault(f"{self._source} cannot be written", own.failure, own.reason)
+        raise _ref_error(f"{self._source} cannot be written", own)
 
     async def beat(self) -> bool:
         """Move the heartbeat, which tells waiting jobs that the holder is alive. `look` first."""
@@ -161,7 +160,7 @@ class RunRef:
             return
         if now.commit != tip.commit:
             raise RefMoved(self.name, now)
-        raise _fault(f"{self._source} cannot be removed", own.failure, own.reason)
+        raise _ref_error(f"{self._source} cannot be removed", own)
 
     async def _fetch(self) -> None:
         # No depth, which would mark the clone shallow; and no filter, for a partial one.
@@ -190,7 +189,7 @@ class RunRef:
                 await ref_tree.extract(self._git, tip.commit, folder, self._source)
         except OSError as error:
             message = f"{self._source} could not be copied to {self._scratch}: {error}."
-            raise BatonError(Code.SYSTEM_ERROR, message) from error
+            raise BatonError(Code.SYSTEM_ERROR, message, cause=error) from error
         return folder
 
     async def _commit(self, old: Tip, entries: Entries, holder: Writer | None) -> str:
@@ -216,9 +215,11 @@ async def remote_runs(origin: Origin) -> list[str]:
     return sorted(name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX))
 
 
-def _fault(what: str, failure: FailureKind | None, said: str) -> BatonError:
+def _ref_error(what: str, result: Pushed, cause: BatonError | None = None) -> BatonError:
+    """`RefForbidden` if origin refused, and otherwise `RefUnavailable`."""
+    failure, reason = result.failure, result.reason
     if not (failure and failure.is_refusal):
-        return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {said}")
+        return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {reason}", cause=cause)
     if failure is FailureKind.REFUSED:
-        said += "\nGive the job a token that may push (on GitHub, `contents: write`)."
-    return RefForbidden(failure, f"{what} from here: {said}")
+        reason += "\nGive the job a token that may push (on GitHub, `contents: write`)."
+    return RefForbidden(failure, f"{what} from here: {reason}", result.reason)

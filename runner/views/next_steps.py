@@ -35,8 +35,13 @@ class NextSteps(NamedTuple):
     remarks: tuple[str, ...] = ()
 
 
-def next_commands(run: RunSummary, *, handed_on: bool = False) -> list[NextSteps]:
-    """`handed_on`: a later job continues, so nobody has to resume or push."""
+def next_commands(
+    run: RunSummary, *, handed_on: bool = False, has_origin: bool | None = None
+) -> list[NextSteps]:
+    """`handed_on`: a later job continues, so nobody has to resume or push.
+
+    `has_origin`: whether the repository has that remote. Without it, the stored reasons decide.
+    """
     name, status = run["run"], run["status"]
     advice = [_answer(name, gate) for gate in run["gates"][:MOST_OF_A_KIND]]
     if status != "succeeded":
@@ -56,7 +61,9 @@ def next_commands(run: RunSummary, *, handed_on: bool = False) -> list[NextSteps
     elif status == "running":
         advice.append(NextSteps(f"baton status {name}", ("a driver is at work",)))
     elif run["unpushed"] and not refused:
-        if any("no remote named origin" in each["reason"] for each in run["unpushed"]):
+        if has_origin is None:
+            has_origin = not any("no remote named origin" in u["reason"] for u in run["unpushed"])
+        if not has_origin:
             advice.append(NextSteps("git remote add origin URL"))
         advice.append(NextSteps(f"baton resume {name} --push", ("pushes the branches",)))
     return advice

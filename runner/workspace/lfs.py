@@ -139,7 +139,7 @@ def _copy(source: Path, target: Path, oids: list[str]) -> None:
                 shutil.copyfile(_in_store(source, oid), Path(scratch, oid)).replace(file)
         except OSError as error:
             message = f"An LFS object could not be copied to origin: {error}."
-            raise BatonError(Code.GIT_FAILED, message) from None
+            raise BatonError(Code.GIT_FAILED, message, cause=error) from None
 
 
 def _in_store(store: Path, oid: str) -> Path:

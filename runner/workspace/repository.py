@@ -9,6 +9,7 @@ from typing import NamedTuple
 from runner.errors import BatonError, Code
 from runner.git.client import joined
 from runner.git.config import PinnedConfig, pin
+from runner.git.errors import FailureKind, failure_of
 from runner.git.objects import checked, list_tree, read_blobs
 from runner.git.remote import Origin
 from runner.git.status import status
@@ -137,7 +138,7 @@ class Repository:
             try:
                 await self.ensure(ancestor)
             except BatonError as error:
-                if "not our ref" in error.message:
+                if failure_of(error.root_cause) is FailureKind.MISSING_COMMIT:
                     return False
                 raise
         step = _FIRST_DEEPENING
@@ -263,4 +264,5 @@ def _unavailable(commit: str, error: BatonError) -> BatonError:
         Code.GIT_FAILED,
         f"Commit {commit} is not in this clone and could not be fetched. Push it, or give this "
         f"job the handoff that holds it and the right to read origin. {error.message}",
+        cause=error,
     )

@@ -23,7 +23,7 @@ def ref_for(attempt: str) -> str:
 class CommitError(BatonError):
     def __init__(self, cause: BatonError, saved: Uncommitted) -> None:
         message = f"The step's work could not be committed. {cause.message}"
-        super().__init__(Code.COMMIT_FAILED, message)
+        super().__init__(Code.COMMIT_FAILED, message, cause=cause)
         self.saved = saved
 
 

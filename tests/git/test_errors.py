@@ -1,12 +1,24 @@
-"""Origin's failures get their kind at the call, and the transient ones are tried again."""
+"""Git's failures get their kind at the call, and the transient ones are tried again."""
+
+import os
 
 import pytest
 
-from runner.git.errors import FailureKind, OriginError, classify
+from runner.errors import BatonError
+from runner.git.client import Git
+from runner.git.errors import (
+    FailureKind,
+    GitError,
+    LocalFailure,
+    OriginError,
+    classify,
+    classify_local,
+    failure_of,
+)
 from tests.git.test_client import MAIN, origin_of
 from tests.rigs.git_server import GitServer, Rejection
 from tests.rigs.repos import commit, git
-from tests.workspace.rig import in_loop, project
+from tests.workspace.rig import Job, in_loop, project
 
 OTHER = "refs/heads/other"
 WORKFLOWS = (
@@ -40,11 +52,43 @@ def served(tmp_path):
         ("GitLab: Internal API unreachable\n(pre-receive hook declined)", FailureKind.TRANSIENT),
         ("fatal: unable to access 'https://h/permission.git/': Empty reply", FailureKind.TRANSIENT),
         ("fatal: Unable to create '/r/shallow.lock': File exists.", FailureKind.TRANSIENT),
+        ("fatal: remote error: upload-pack: not our ref 1234", FailureKind.MISSING_COMMIT),
         ("fatal: couldn't find remote ref refs/heads/temporary", FailureKind.UNKNOWN),
     ],
 )
 def test_the_kind_of_a_failure(said, failure):
     assert classify(said) is failure
+
+
+@pytest.mark.parametrize(
+    ("output", "failure"),
+    [
+        ("error: unable to write file a.txt", LocalFailure.CANNOT_WRITE),
+        ("fatal: sha1 file 'x': Disk quota exceeded", LocalFailure.CANNOT_WRITE),
+        ("error: unable to write file a.txt: Permission denied", None),
+        ("fatal: this operation must be run in a work tree", LocalFailure.NO_REPOSITORY),
+        ("git config --global --add safe.directory /repo", LocalFailure.UNSAFE_DIRECTORY),
+        ("fatal: bad revision 'x'", None),
+    ],
+)
+def test_a_local_failure_is_classified_from_gits_output(output, failure):
+    assert classify_local(output) is failure
+
+
+@in_loop
+async def test_a_git_error_is_classified_by_its_output_and_not_by_its_folder(tmp_path):
+    (folder := tmp_path / "no space left").mkdir()
+    with pytest.raises(GitError) as raised:
+        await Git(folder, {**os.environ, "GIT_CEILING_DIRECTORIES": str(tmp_path)}).run("status")
+    assert raised.value.local_failure is LocalFailure.NO_REPOSITORY
+
+
+@in_loop
+async def test_fetching_a_commit_that_origin_lacks_fails_as_a_missing_commit(tmp_path):
+    job = await Job.start(project(tmp_path))
+    with pytest.raises(BatonError, match="is not in this clone") as raised:
+        await job.repository.ensure("1" * 40)
+    assert failure_of(raised.value.root_cause) is FailureKind.MISSING_COMMIT
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Running a command step, and a worktree's setup."""
 
-from runner.driver.steps.command_outputs import TOO_LARGE, check_fields, read_outputs
+from runner.driver.steps.command_outputs import OutputsTooLargeError, check_fields, read_outputs
 from runner.driver.steps.format1 import has_old_commands, inherited_by_old_commands
 from runner.driver.steps.step_context import SandboxAccess, StepContext
 from runner.engine.messages import Confinement, EnvScope, Failure, SetupSpec
@@ -20,8 +20,8 @@ async def run_command(step_context: StepContext) -> StepResult:
     env = _environment(step_context, lease["envScope"])
     file = step_context.scratch / f"{lease['attempt']}.json"
     env.variables.update(lease["env"], BATON_OUTPUT=str(file))
-    if fault := uses_withheld(step_context, "The command", lease["command"], env, "requires"):
-        return StepResult(outcome="failed", failure=fault)
+    if refusal := uses_withheld(step_context, "The command", lease["command"], env, "requires"):
+        return StepResult(outcome="failed", failure=refusal)
     printed = bytearray()
 
     def keep(chunk: bytes) -> None:
@@ -32,17 +32,14 @@ async def run_command(step_context: StepContext) -> StepResult:
     result = StepResult(outcome="success")
     declared = parse_type(lease["output"]) if "output" in lease else None
     node = step_context.run_context.run.nodes[lease["step"], lease["pass"]]
+    is_lenient = not declared and has_old_commands(step_context.run_context.run)
     try:
         outputs = read_outputs(file, printed, declared, are_read=node.are_outputs_read)
         if not (declared or has_old_commands(step_context.run_context.run)):
             check_fields(node.fields_read, outputs, printed)
         result["outputs"] = outputs
     except ValueError as error:
-        if (
-            has_old_commands(step_context.run_context.run)
-            and not declared
-            and error.args != (TOO_LARGE,)
-        ):
+        if is_lenient and not isinstance(error, OutputsTooLargeError):
             step_context.output.line(f"baton: the step has no outputs, since {error}")
         else:
             result["failure"] = failure(Code.INVALID_OUTPUT, f"The command succeeded, but {error}.")
@@ -60,8 +57,8 @@ async def run_setup(step_context: StepContext, setup: SetupSpec) -> Failure | No
     lease = step_context.task.lease
     guarded = [*lease["envScope"]["provide"], *lease["envScope"]["withhold"]]
     env = _environment(step_context, EnvScope(provide=setup["env"], withhold=guarded))
-    if fault := uses_withheld(step_context, "Setup", setup["command"], env, "setup.requires"):
-        return fault
+    if refusal := uses_withheld(step_context, "Setup", setup["command"], env, "setup.requires"):
+        return refusal
     # Setup fetches dependencies, so only the machine's own ceiling takes the network from it.
     confine = lease.get("confine", {}).copy()
     if step_context.run_context.project.machine.allow_network:

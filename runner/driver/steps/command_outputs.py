@@ -8,9 +8,12 @@ from runner.fs.untrusted_paths import open_regular
 from runner.language.types import Type
 from runner.language.values import Json, parse_json, to_text
 
-TOO_LARGE = "its outputs are over the limit of 16 MiB; pass large files as `artifacts`"
 _VERSION = rb"(?=\D*\d)\S+"  # one word with a digit
 _NUMBER = r"-?\d+(\.\d+)?([eE][+-]?\d+)?"
+
+
+class OutputsTooLargeError(ValueError):
+    """Unlike other invalid outputs, these also fail a command in a run of format 1."""
 
 
 def read_outputs(file: Path, printed: bytearray, declared: Type | None, *, are_read: bool) -> Json:
@@ -26,7 +29,9 @@ def read_outputs(file: Path, printed: bytearray, declared: Type | None, *, are_r
     from_file = data is written
     if len(data) > MAX_OUTPUT_BYTES:
         if from_file or declared:
-            raise ValueError(TOO_LARGE)
+            raise OutputsTooLargeError(
+                "its outputs are over the limit of 16 MiB; pass large files as `artifacts`"
+            )
         return None
     try:
         return _value(data.decode(), declared) if data or declared else None
@@ -57,7 +62,7 @@ def read_outputs(file: Path, printed: bytearray, declared: Type | None, *, are_r
 def check_fields(names: list[str], outputs: Json, printed: bytearray) -> None:
     """Raises ValueError if it seems to have meant one of the names that are read from it.
 
-    To give no outputs is no fault, since a command may have them only sometimes.
+    To give no outputs is no error, since a command may have them only sometimes.
     """
     if isinstance(outputs, dict | list):
         return

@@ -1,20 +1,14 @@
-"""Telling a fault of the machine from a failure of the step."""
+"""Tells an outage of the machine or of origin from a failure of the step."""
 
 import errno
 import os
-import re
 from pathlib import Path
 
 from runner.errors import BatonError, Code
-from runner.git.errors import FailureKind, failure_of
+from runner.git.errors import FailureKind, GitError, LocalFailure, failure_of
 from runner.project.project import Project
 
-# Git often leaves out the system's reason, and frees what it wrote before the disk can be asked.
-_GIT_CANNOT_WRITE = (
-    r"(?i)no space left|quota exceeded|out of diskspace|write (error|failure)"
-    r"|(unable to|could not|couldn't|cannot|failed to) (write|set '|create (leading )?director)"
-)
-_HINTS = {
+_ORIGIN_HINTS = {
     FailureKind.TRANSIENT: "Wait until origin answers",
     FailureKind.CREDENTIALS: "Renew the token",
 }
@@ -25,28 +19,25 @@ def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
 
     Stored as the step's failure, it would skip what needs the step, or start its repair.
     """
-    cause: BaseException | None = error
-    while cause and not _is_outage(cause, project):
-        cause = cause.__cause__ or cause.__context__
-    if cause:
-        hint = _HINTS.get(failure_of(cause), "Make room")
+    if error.code is Code.DELIVERY_FAILED and isinstance(error.__cause__, BatonError):
+        error = error.__cause__  # `deliver` gives its cause with `raise ... from`
+    cause = error.root_cause
+    hint = _ORIGIN_HINTS.get(failure_of(cause))
+    if hint or _is_out_of_space(cause, project):
         raise BatonError(
             Code.SYSTEM_ERROR,
-            f"{cause}\nThe step did not fail. {hint}, then run this job again or "
+            f"{cause}\nThe step did not fail. {hint or 'Make room'}, then run this job again or "
             f"`baton resume {run}`.",
         ) from error
 
 
-def _is_outage(error: BaseException, project: Project) -> bool:
+def _is_out_of_space(error: Exception, project: Project) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    if failure_of(error) in _HINTS:
+    if isinstance(error, GitError) and error.local_failure is LocalFailure.CANNOT_WRITE:
         return True
-    if not (isinstance(error, BatonError) and error.code is Code.GIT_FAILED):
-        return False
-    if re.search(_GIT_CANNOT_WRITE, error.message) and "Permission denied" not in error.message:
-        return True
-    return _is_full(project.home.root) or _is_full(project.root)
+    is_from_git = isinstance(error, BatonError) and error.code is Code.GIT_FAILED
+    return is_from_git and (_is_full(project.home.root) or _is_full(project.root))
 
 
 def _is_full(folder: Path) -> bool:

@@ -1,0 +1,67 @@
+"""An outage stops the driver, and any other error fails the step."""
+
+import errno
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from runner.driver.steps.outage import raise_if_outage
+from runner.errors import BatonError, Code
+from runner.git.errors import GitError, origin_error
+
+UNREACHABLE = origin_error("git fetch failed", "fatal: Could not resolve host")
+EXPIRED = origin_error("git fetch failed", "fatal: Authentication failed")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return SimpleNamespace(root=tmp_path, home=SimpleNamespace(root=tmp_path))
+
+
+def reworded(cause):
+    inner = BatonError(Code.GIT_FAILED, "Inner.", cause=cause)
+    return BatonError(Code.COMMIT_FAILED, "Outer.", cause=inner)
+
+
+def stops_the_driver(error, project):
+    try:
+        raise_if_outage(error, project, "r1")
+    except BatonError as stop:
+        return stop.code is Code.SYSTEM_ERROR
+    return False
+
+
+@pytest.mark.parametrize(
+    ("cause", "hint"),
+    [
+        (OSError(errno.ENOSPC, "Full"), "Make room"),
+        (GitError("git add failed", "error: unable to write file"), "Make room"),
+        (UNREACHABLE, "Wait until origin answers"),
+        (EXPIRED, "Renew the token"),
+    ],
+)
+def test_an_outage_is_reported_with_its_root_cause_and_a_hint(project, cause, hint):
+    with pytest.raises(BatonError) as raised:
+        raise_if_outage(reworded(cause), project, "r1")
+    assert raised.value.code is Code.SYSTEM_ERROR
+    assert raised.value.message.startswith(f"{cause}\nThe step did not fail. {hint},")
+
+
+def test_the_text_of_a_message_never_makes_an_outage(project):
+    error = BatonError(Code.GIT_FAILED, "The repository lacks the file 'no space left'.")
+    assert not stops_the_driver(error, project)
+
+
+def test_an_error_that_does_not_pass_on_its_cause_fails_the_step(project):
+    error = BatonError(Code.DELIVERY_FAILED, UNREACHABLE.message)
+    error.__context__ = UNREACHABLE
+    assert not stops_the_driver(error, project)
+
+
+def test_any_git_failure_is_an_outage_while_the_disk_is_full(project, monkeypatch):
+    error = reworded(GitError("git add failed", "fatal: adding files failed"))
+    assert not stops_the_driver(error, project)
+    full = SimpleNamespace(f_blocks=1, f_bavail=0, f_files=0, f_favail=0)
+    monkeypatch.setattr(os, "statvfs", lambda _: full)
+    assert stops_the_driver(error, project)
