@@ -1,4 +1,4 @@
-"""Every error code and exit status."""
+"""Every error code and exit status, and the error that carries a code."""
 
 from enum import IntEnum, StrEnum, auto
 
@@ -101,3 +101,20 @@ class BatonError(Exception):
     def root_cause(self) -> Exception:
         """The first error of those that were passed on as `cause`, or else this one."""
         return self._cause or self
+
+
+def check_format(what: object, found: int, newest: int, code: Code = Code.RUN_UNREADABLE) -> None:
+    """Refuse stored data that a newer Baton wrote. `what` names it, usually by its path."""
+    if found > newest:
+        raise unknown_format(what, found, newest, code)
+
+
+def unknown_format(
+    what: object, found: object, newest: object, code: Code = Code.RUN_UNREADABLE
+) -> BatonError:
+    """The error for stored data in a format that this Baton cannot read."""
+    return BatonError(
+        code,
+        f"{what} has format {found}, and this Baton reads up to format {newest}. "
+        "It was left as it is. Upgrade Baton.",
+    )

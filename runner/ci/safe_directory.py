@@ -1,10 +1,12 @@
 """In a container, a job's checkout belongs to the runner's user, and git refuses to use it."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from runner.git.client import Git, with_settings, words
+from runner.git.config import settings_in
 from runner.git.errors import LocalFailure, classify_local
 
 
@@ -36,10 +38,9 @@ async def trust_checkout(
 async def _with_submodules(git: Git, root: Path) -> list[Path]:
     found, file = [root], root / ".gitmodules"
     if file.is_file():
-        paths = ("--get-regexp", r"^submodule\..*\.path$")
-        listed = await git.attempt("config", "--file", str(file), "-z", *paths)
-        for row in os.fsdecode(listed.stdout).split("\0")[:-1]:
-            folder = (root / row.partition("\n")[2]).resolve()
+        settings = await settings_in(git, file)
+        for path in (value for key, value in settings if re.fullmatch(r"submodule\..*\.path", key)):
+            folder = (root / path).resolve()
             if root in folder.parents and (folder / ".git").exists():
                 found += await _with_submodules(git, folder)
     return found

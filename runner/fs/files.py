@@ -1,4 +1,4 @@
-"""Changing a folder that a step may have tampered with. Nothing here follows a symlink."""
+"""Walks and removes folders, whatever a step did to them. Nothing here follows a symlink."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def remove(path: Path) -> None:
 
 
 def walk(top: Path) -> Iterator[os.DirEntry[str]]:
-    """All beneath a folder. A folder comes before its content, and may be mended or removed."""
+    """All beneath a folder. A folder comes before its content, and may be changed or removed."""
     folders = [str(top)]
     while folders:
         try:
@@ -34,27 +34,3 @@ def walk(top: Path) -> Iterator[os.DirEntry[str]]:
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
             yield entry
-
-
-def vacate(top: Path, relative: str) -> Path:
-    """Clear the way for a new file beneath `top`, and give its path."""
-    *parents, name = relative.split("/")
-    for part in parents:
-        top /= part
-        if top.is_symlink() or not top.is_dir():
-            remove(top)
-            top.mkdir()
-    remove(top / name)
-    return top / name
-
-
-def put(path: Path, content: bytes) -> None:
-    """Make a file hold this, so that no reader sees half of it."""
-    if not path.is_symlink() and path.is_file() and path.read_bytes() == content:
-        return
-    draft = path.with_name(f".baton-draft-{os.getpid()}")
-    remove(draft)  # a step may have left a link of that name
-    draft.write_bytes(content)
-    if path.is_dir():
-        remove(path)
-    draft.replace(path)

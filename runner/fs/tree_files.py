@@ -1,4 +1,4 @@
-"""Files in a tree that a step may have tampered with. Nothing here follows a symlink unasked."""
+"""Describes files: names for messages, and stamps and fingerprints that detect a change."""
 
 import hashlib
 import os
@@ -9,9 +9,14 @@ from pathlib import Path
 _NAMED = 20
 
 
+def printable(path: str) -> str:
+    """The path, quoted and escaped if it holds a control character."""
+    return path if path.isprintable() else ascii(path)
+
+
 def naming(paths: Sequence[str]) -> str:
     """Paths for a message."""
-    shown = [path if path.isprintable() else ascii(path) for path in paths[:_NAMED]]
+    shown = map(printable, paths[:_NAMED])
     more = len(paths) - _NAMED
     return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
 

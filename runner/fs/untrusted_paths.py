@@ -1,4 +1,4 @@
-"""Paths and files that come from a step or a handoff, which nobody has vouched for."""
+"""Opens and creates files at paths that a step or a handoff controls, through no symlink."""
 
 import os
 import stat
@@ -7,6 +7,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.fs.files import remove
 
 BLOCK = 1024 * 1024
 
@@ -34,7 +35,7 @@ def is_plain(relative: str) -> bool:
 
 
 def make_room(folder: Path, relative: str) -> Path:
-    """Make the folders for a new file beneath `folder`, through no symlink, and give its path."""
+    """Make the folders for a new file beneath `folder`, and give its path. Removes nothing."""
     if not is_plain(relative):
         raise _refusal(relative)
     *parents, name = relative.split("/")
@@ -45,6 +46,18 @@ def make_room(folder: Path, relative: str) -> Path:
                 raise _refusal(relative)
         except FileNotFoundError:
             folder.mkdir(exist_ok=True)
+    return folder / name
+
+
+def vacate(folder: Path, relative: str) -> Path:
+    """As `make_room`, for a path known to be plain, but removes whatever is in the way."""
+    *parents, name = relative.split("/")
+    for part in parents:
+        folder /= part
+        if folder.is_symlink() or not folder.is_dir():
+            remove(folder)
+            folder.mkdir()
+    remove(folder / name)
     return folder / name
 
 

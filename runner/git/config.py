@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
+from runner.fs.atomic import replacing, write_atomic
 from runner.git.client import Git, Settings, user_environment, with_settings
 from runner.git.crash_cleanup import clear_dead_calls
-from runner.git.errors import LocalFailure
+from runner.git.errors import GitError, LocalFailure
 from runner.git.url_logins import without_logins_in_urls
 
 # Includes are already expanded. The rest would widen a fetch or a push, tie the settings to one
@@ -84,11 +85,24 @@ async def read_settings(folder: Path, env: Mapping[str, str]) -> list[Setting]:
     """Each setting that the user's own git would see now, in a working tree's top folder."""
     git = Git(folder, {})
     git.env = user_environment(env)
-    fields = await git.items("config", "--list", "-z", "--show-scope", "--show-origin")
+    return await list_settings(git)
+
+
+async def settings_in(git: Git, file: Path) -> Settings:
+    """The settings in one file, without its includes. Empty if git cannot read it."""
+    try:
+        return [(row.key, row.value) for row in await list_settings(git, "--file", str(file))]
+    except GitError:
+        return []
+
+
+async def list_settings(git: Git, *options: str) -> list[Setting]:
+    """Run `git config --list` with these options, and parse its output."""
+    fields = await git.items("config", *options, "--list", "-z", "--show-scope", "--show-origin")
     found = []
     for scope, source, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         key, has_value, value = entry.partition("\n")
-        file = folder / source[5:] if source.startswith("file:") else None
+        file = git.folder / source[5:] if source.startswith("file:") else None
         found.append(Setting(file, key, value if has_value else "true", scope))
     return found
 
@@ -216,12 +230,8 @@ def _write_stand_in(scratch: Path, common_dir: Path, stored: Settings) -> Path:
     for name in ("info", "refs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        draft = folder / f"draft-{os.getpid()}"
-        draft.write_bytes(content)
-        draft.replace(folder / name)
+        write_atomic(folder / name, content)
     for name in ("objects", "shallow"):
-        draft = folder / f"link-{os.getpid()}"
-        draft.unlink(missing_ok=True)
-        draft.symlink_to(common_dir / name)
-        draft.replace(folder / name)
+        with replacing(folder / name) as draft:
+            draft.symlink_to(common_dir / name)
     return folder

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from runner.errors import BatonError, Code
+from runner.errors import unknown_format
 from runner.process import scan
 from runner.process.scan import ProcessStart, Seen
 
@@ -40,11 +40,7 @@ class ProcessTree:
         for entry in ledger.glob("[0-9]*-[0-9]*"):
             version, _, mark = entry.name.partition("-")
             if version != LEDGER_FORMAT or not mark.isdecimal():
-                raise BatonError(
-                    Code.RUN_UNREADABLE,
-                    f"{entry} lists processes in format {version}, and this Baton reads format "
-                    f"{LEDGER_FORMAT}. Upgrade Baton.",
-                )
+                raise unknown_format(entry, version, LEDGER_FORMAT)
             family = cls(ledger, int(mark))
             with suppress(FileNotFoundError, BlockingIOError), entry.open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

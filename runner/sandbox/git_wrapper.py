@@ -10,7 +10,7 @@ import shutil
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from runner.fs.files import put
+from runner.fs.atomic import write_atomic
 from runner.git.config import config_text
 from runner.process.spawn import find
 from runner.sandbox.files import View
@@ -56,7 +56,7 @@ def stand_in_for_git(view: View, policy: Policy, place: Path, stack: AsyncExitSt
             link = folder.work_tree / ".git"
             view.mounts.show([link], writable=True)
             stack.callback(_restore, link, link.read_bytes())
-            put(link, b"gitdir: " + bytes(stand_in) + b"\n")
+            write_atomic(link, b"gitdir: " + bytes(stand_in) + b"\n")
         else:
             top, git_dir = shlex.quote(str(folder.work_tree)), shlex.quote(str(stand_in))
             cases += f"  {top}) export GIT_DIR={git_dir} GIT_WORK_TREE={top} ;;\n"
@@ -72,7 +72,7 @@ def stand_in_for_git(view: View, policy: Policy, place: Path, stack: AsyncExitSt
 
 def _restore(link: Path, content: bytes) -> None:
     link.parent.chmod(link.parent.stat().st_mode | 0o700)  # the step may have closed it
-    put(link, content)
+    write_atomic(link, content)
 
 
 def _build(folder: GitFolder, stand_in: Path, common: Path, has_submodules: bool) -> None:
@@ -85,8 +85,8 @@ def _build(folder: GitFolder, stand_in: Path, common: Path, has_submodules: bool
         else:  # a rule holds for one inode, and git replaces these files as it works
             shutil.copy2(path, target)
     if common != stand_in:
-        put(stand_in / "commondir", bytes(common) + b"\n")
+        write_atomic(stand_in / "commondir", bytes(common) + b"\n")
     for name, settings in folder.settings.items():
         kept = [pair for pair in settings if pair[0] != "core.worktree"]
         kept += [("diff.ignoresubmodules", "dirty")] * has_submodules
-        put(stand_in / name, config_text(kept))
+        write_atomic(stand_in / name, config_text(kept))

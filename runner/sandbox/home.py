@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.fs.files import vacate
+from runner.fs.untrusted_paths import vacate
 
 # Package managers install programs here, so these stay writable, with a link to each real program.
 PROGRAM_FOLDERS = (".local/bin", ".cargo/bin", "go/bin")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.git.client import Git
-from runner.git.config import config_text
+from runner.git.config import Setting, config_text, list_settings
 from runner.sandbox.mounts import Mounts
 
 # All else in a git folder stays out: its config, hooks, logs, FETCH_HEAD and other worktrees.
@@ -24,13 +24,6 @@ HARMLESS = r"""(?x)
 """
 
 
-class ConfigEntry(NamedTuple):
-    scope: str
-    file: Path
-    key: str
-    value: str
-
-
 class GitFolder(NamedTuple):
     path: Path
     common: Path  # itself, unless it is a linked worktree's
@@ -44,11 +37,11 @@ async def show_repository(
 ) -> tuple[list[GitFolder], list[tuple[str, str]]]:
     """Add the repository of `folder`, if it has one. Gives its parts, and the global settings."""
     git = Git(folder, env)
-    settings = await _settings(git)
+    settings = await list_settings(git)
     found = await git.attempt(
         "rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir", "--show-toplevel"
     )
-    mounts.hide(_credential_files(settings, env))
+    mounts.hide(_credential_files(settings, folder, env))
     parts: list[GitFolder] = []
     if found.returncode == 0:
         common, own, top = map(Path, os.fsdecode(found.stdout).splitlines())
@@ -57,8 +50,8 @@ async def show_repository(
         # Baton's worktrees, and their submodules, borrow the objects of the user's repository.
         for lender in (objects.parent for objects in _alternates(common / "objects")):
             if (config := lender / "config").is_file():
-                inner = await _settings(git, "--file", str(config), "--includes")
-                mounts.hide([lender, *_credential_files(inner, env)])
+                inner = await list_settings(git, "--file", str(config), "--includes")
+                mounts.hide([lender, *_credential_files(inner, folder, env)])
             mounts.show(lender.glob("lfs/objects"))
             for modules in (lender / "modules", *lender.glob("worktrees/*/modules")):
                 mounts.show(each / "objects" for each in _submodules(modules))
@@ -70,8 +63,8 @@ async def show_repository(
             kept = {}
             for name in ("config", "config.worktree"):
                 if (file := path / name).is_file():
-                    inner = await _settings(git, "--file", str(file), "--includes")
-                    mounts.hide(_credential_files(inner, env))
+                    inner = await list_settings(git, "--file", str(file), "--includes")
+                    mounts.hide(_credential_files(inner, folder, env))
                     kept[name] = _harmless(inner)
                     copy = scratch / f"{name}-{len(parts)}"
                     copy.write_bytes(config_text(kept[name]))
@@ -85,23 +78,15 @@ async def show_repository(
     return parts, _harmless(outer)
 
 
-async def _settings(git: Git, *source: str) -> list[ConfigEntry]:
-    fields = await git.items("config", *source, "--list", "-z", "--show-scope", "--show-origin")
-    settings = []
-    for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-        key, has_value, value = entry.partition("\n")
-        file = git.folder / origin.removeprefix("file:")
-        settings.append(ConfigEntry(scope, file, key, value if has_value else "true"))
-    return settings
-
-
-def _harmless(settings: list[ConfigEntry]) -> list[tuple[str, str]]:
+def _harmless(settings: list[Setting]) -> list[tuple[str, str]]:
     return [(row.key, row.value) for row in settings if re.fullmatch(HARMLESS, row.key)]
 
 
-def _credential_files(settings: list[ConfigEntry], env: Mapping[str, str]) -> Iterator[Path]:
+def _credential_files(
+    settings: list[Setting], folder: Path, env: Mapping[str, str]
+) -> Iterator[Path]:
     """The files that hold configuration, and those that it names, in case they lie in sight."""
-    for _, file, key, value in settings:
+    for file, key, value, _ in settings:
         named = []
         if re.fullmatch(r"include(if\..*)?\.path|http\.(.*\.)?(sslkey|cookiefile)", key):
             named = [value]
@@ -109,9 +94,10 @@ def _credential_files(settings: list[ConfigEntry], env: Mapping[str, str]) -> It
             found = re.findall(r"""(?:--file[= ]|-i )\s*(?:"([^"]+)"|'([^']+)'|(\S+))""", value)
             named = ["".join(groups) for groups in found]
         home = env.get("HOME", "")
-        paths = [file.parent / (home + name[1:] if name[:2] == "~/" else name) for name in named]
+        start = file.parent if file else folder
+        paths = [start / (home + name[1:] if name[:2] == "~/" else name) for name in named]
         # A repository's own files are replaced, not hidden.
-        if file.name not in ("config", "config.worktree") or not (file.parent / "HEAD").exists():
+        if file and not (file.name in ("config", "config.worktree") and (start / "HEAD").exists()):
             paths.append(file)
         yield from filter(os.path.isfile, paths)
 

@@ -1,4 +1,4 @@
-"""Colour codes and control characters. Whatever shows text drops them, and joins what they part."""
+"""Terminals strip ANSI codes and control characters, which can rejoin a split secret."""
 
 import re
 from bisect import bisect_right

@@ -12,7 +12,7 @@ from runner.engine import history
 from runner.engine.advance import catch_up, settle
 from runner.engine.events import HistoryEvent
 from runner.engine.run import Run
-from runner.errors import BatonError, Code
+from runner.errors import BatonError, Code, check_format
 
 FORMAT = 1
 _BUSY_SECONDS = 120
@@ -182,12 +182,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise BatonError(
-                Code.RUN_UNREADABLE,
-                f"{path} has store format {found}, and this Baton reads up to format {FORMAT}. "
-                "Upgrade Baton; the run was left as it is.",
-            )
+        check_format(f"The store {path}", found, FORMAT)
         connection.execute("PRAGMA synchronous = FULL")
         # The log then soon stops growing, and is quicker to sync.
         connection.execute("PRAGMA wal_autocheckpoint = 64")

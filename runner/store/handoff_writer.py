@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.fs.atomic import replacing
 from runner.fs.untrusted_paths import BLOCK, blocks
 from runner.store.bundle_segments import bundle_segments
 from runner.store.encryption import Cipher, StateKey, wrap
@@ -218,10 +219,8 @@ class HandoffWriter:
         (self._folder / NEXT_BUNDLE).unlink(missing_ok=True)
 
     def _publish(self, manifest: Manifest) -> None:
-        draft = self._folder / f"{INDEX}.next"
-        draft.unlink(missing_ok=True)
-        draft.write_bytes(wrap(self._run, manifest, self._key))
-        draft.replace(self._folder / INDEX)
+        with replacing(self._folder / INDEX, f"{INDEX}.next") as draft:
+            draft.write_bytes(wrap(self._run, manifest, self._key))
 
     def _tidy(self) -> None:
         """Remove those of our own files that run.json does not name."""

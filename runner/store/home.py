@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.engine.branches import RUN_ID
-from runner.errors import BatonError, Code
+from runner.errors import BatonError, Code, check_format
+from runner.fs.atomic import write_atomic
 from runner.store.database import About, read_about
 
 KEPT_FORMAT = 1
@@ -101,21 +102,14 @@ class ProjectHome:
         folders = self._kept()
         if folders.get(folder, {}) != kept:
             self.path.mkdir(parents=True, exist_ok=True)
-            draft = self.path / f"kept.{os.getpid()}"
             document = {"format": KEPT_FORMAT, "folders": {**folders, folder: kept}}
-            draft.write_text(json.dumps(document), "utf-8")
-            draft.replace(self.path / "kept.json")
+            write_atomic(self.path / "kept.json", json.dumps(document).encode())
 
     def _kept(self) -> dict[str, Any]:
         path = self.path / "kept.json"
         try:
             document = json.loads(path.read_bytes())
-            if document["format"] <= KEPT_FORMAT:
-                return dict(document["folders"])
+            check_format(path, document["format"], KEPT_FORMAT, Code.INVALID_STATE)
+            return dict(document["folders"])
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return {}  # a cache: the next pull fills it again
-        raise BatonError(
-            Code.INVALID_STATE,
-            f"{path} has format {document['format']}, and this Baton reads up to format "
-            f"{KEPT_FORMAT}. Upgrade Baton.",
-        )

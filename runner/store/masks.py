@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from runner.errors import BatonError, Code
+from runner.errors import check_format
 
 FORMAT = 1
 
@@ -19,9 +19,7 @@ def read_masks(file: Path) -> list[str]:
     for line in file.read_bytes().splitlines() if file.exists() else ():
         with suppress(ValueError):  # a line that a crash cut short
             record = json.loads(line)
-            if record["format"] > FORMAT:
-                message = f"{file} has format {record['format']}, from a newer Baton. Upgrade."
-                raise BatonError(Code.RUN_UNREADABLE, message)
+            check_format(file, record["format"], FORMAT)
             values.append(record["value"])
     return values
 

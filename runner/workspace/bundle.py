@@ -6,7 +6,6 @@ travel in it as a tree of blobs.
 
 import asyncio
 import hashlib
-import os
 import re
 import tempfile
 from collections.abc import Container, Mapping, Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError
+from runner.fs.atomic import replacing
 from runner.git.bundle_format import BundleHeader, damaged, extract_pack, read_header, write_file
 from runner.git.client import Git, joined, words
 from runner.git.objects import changes_in, checked
@@ -182,16 +182,11 @@ async def _store_lfs_objects(repository: Repository, tree: str, file: Path) -> N
             raise damaged(file, "an LFS object has no valid name")
         target = lfs.object_path(repository, oid)
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f"draft-{os.getpid()}")
-        try:
-            with draft.open("w+b") as output:
-                await repository.git.pipe("cat-file", "blob", f"{tree}:{oid}", into=output.write)
-                output.seek(0)
-                if hashlib.file_digest(output, "sha256").hexdigest() != oid:
-                    raise damaged(file, f"the LFS object {oid} has other content")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(target) as draft, draft.open("w+b") as output:
+            await repository.git.pipe("cat-file", "blob", f"{tree}:{oid}", into=output.write)
+            output.seek(0)
+            if hashlib.file_digest(output, "sha256").hexdigest() != oid:
+                raise damaged(file, f"the LFS object {oid} has other content")
 
 
 def _digest(run: str) -> str:

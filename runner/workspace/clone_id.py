@@ -13,8 +13,8 @@ from itertools import count
 from pathlib import Path
 from typing import TypedDict
 
-from runner.errors import BatonError, Code
-from runner.fs.files import put
+from runner.errors import check_format
+from runner.fs.atomic import write_atomic
 from runner.git.client import Git
 
 _PREFIX = "refs/baton/clone/"
@@ -82,15 +82,13 @@ class CloneId:
             record: _Record = json.loads(file.read_bytes())
         except (OSError, ValueError):
             return None
-        if record["format"] > _FORMAT:
-            message = f"{file} has format {record['format']}, and this Baton reads up to {_FORMAT}."
-            raise BatonError(Code.RUN_UNREADABLE, f"{message} Upgrade Baton.")
+        check_format(file, record["format"], _FORMAT)
         return record
 
     def _write(self, name: str) -> None:
         self._records.mkdir(parents=True, exist_ok=True)
         record = _Record(format=_FORMAT, id=self.value, path=str(self._path))
-        put(self._records / name, json.dumps(record).encode())
+        write_atomic(self._records / name, json.dumps(record).encode())
 
 
 def _from_path(common: Path) -> str:

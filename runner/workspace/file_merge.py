@@ -6,8 +6,8 @@ import stat
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from runner.fs.files import vacate
 from runner.fs.temporary import TemporaryFolder
+from runner.fs.untrusted_paths import vacate
 from runner.git.client import Git
 
 # In these, lines that two sides add at one place can both stay. In JSON or code they might clash.

@@ -11,10 +11,12 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.fs.files import put, remove, vacate, walk
+from runner.fs.atomic import replacing, write_atomic
+from runner.fs.files import remove, walk
 from runner.fs.tree_files import stamp
+from runner.fs.untrusted_paths import vacate
 from runner.git.client import Git, Settings, joined, with_settings
-from runner.git.config import config_text
+from runner.git.config import config_text, settings_in
 from runner.workspace import lfs
 from runner.workspace.repository import Head, Repository
 from runner.workspace.step_settings import (
@@ -99,7 +101,7 @@ class GitDir:
         else:
             if head.branch:
                 vacate(self.path, ref).write_text(f"{head.commit}\n")
-            put(
+            write_atomic(
                 self.path / "HEAD",
                 joined([f"ref: {ref}" if head.branch else f"{head.commit}"], "\n"),
             )
@@ -144,7 +146,8 @@ class GitDir:
         for file in self.path.glob("lfs/objects/??/??/" + "[0-9a-f]" * 64):
             if not (target := lfs.object_path(repository, file.name)).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, target.with_name(f"draft-{os.getpid()}")).replace(target)
+                with replacing(target) as draft:
+                    shutil.copyfile(file, draft)
 
     def mend(self) -> None:
         """After a step, or a move of the user's repository."""
@@ -155,7 +158,7 @@ class GitDir:
     def _borrow_objects(self) -> None:
         (self.path / "objects/info").mkdir(parents=True, exist_ok=True)
         objects = self._repository.pinned.common_dir / "objects"
-        put(self.path / "objects/info/alternates", bytes(objects) + b"\n")
+        write_atomic(self.path / "objects/info/alternates", bytes(objects) + b"\n")
 
     def _clear(self) -> None:
         remove(self.path if self.path.is_symlink() else self.path / _GIVEN)
@@ -184,7 +187,7 @@ class GitDir:
         for name, content in reversed(self._settings([]).items()):
             file = self.path / name
             if file.is_file() and file.read_bytes() != content:
-                rows = await self._settings_in(file)
+                rows = await settings_in(self._repository.git, file)
                 found |= {k: v for k, v in rows if LASTING.fullmatch(k) and (k, v) not in given}
         return [(key, without_login(v)) for key, v in found.items() if key not in dict(settings)]
 
@@ -195,15 +198,9 @@ class GitDir:
             "global-config": config_text(global_settings(pinned)),
         }
 
-    async def _settings_in(self, file: Path) -> Settings:
-        """None of a file that git cannot read."""
-        done = await self._repository.git.attempt("config", "--file", str(file), "--list", "-z")
-        rows = (row.partition("\n") for row in os.fsdecode(done.stdout).split("\0")[:-1])
-        return [(key, value) for key, _, value in rows]
-
     async def _restore_settings(self) -> None:
         """The git that serves a fetch reads the directory's own settings."""
-        put(self.path / "config", self._settings(await self._lasting_settings())["config"])
+        write_atomic(self.path / "config", self._settings(await self._lasting_settings())["config"])
 
     def _stamp_refs(self) -> object:
         files = [*walk(self.path / "refs"), *walk(self.path / "reftable")]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from runner.fs.tree_files import printable
 from runner.git.client import Git
 
 MOST_NAMES = 30
@@ -116,7 +117,7 @@ def grouped(added: dict[str, str]) -> list[str]:
             names.add(f"**/{_name(folder)}/")
         else:
             names.update([folder] if len(paths) > _MOST_OF_A_GROUP else paths)
-    return [name if name.isprintable() else ascii(name) for name in _shortened(names)]
+    return [printable(name) for name in _shortened(names)]
 
 
 def _shortened(names: set[str]) -> list[str]:

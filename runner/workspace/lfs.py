@@ -6,10 +6,10 @@ import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
 from runner.errors import BatonError, Code
+from runner.fs.atomic import replacing
 from runner.fs.temporary import TemporaryFolder
 from runner.fs.tree_files import naming
 from runner.git.client import joined
@@ -135,8 +135,8 @@ def _copy(source: Path, target: Path, oids: list[str]) -> None:
             continue
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=target.parent) as scratch:
-                shutil.copyfile(_in_store(source, oid), Path(scratch, oid)).replace(file)
+            with replacing(file) as draft:
+                shutil.copyfile(_in_store(source, oid), draft)
         except OSError as error:
             message = f"An LFS object could not be copied to origin: {error}."
             raise BatonError(Code.GIT_FAILED, message, cause=error) from None

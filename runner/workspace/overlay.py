@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.fs.files import remove, vacate, walk
+from runner.fs.files import remove, walk
 from runner.fs.tree_files import fingerprint
+from runner.fs.untrusted_paths import vacate
 from runner.git.client import joined
 from runner.git.objects import GITLINK, exists, list_tree
 from runner.git.status import status

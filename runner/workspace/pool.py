@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TypedDict
 from weakref import WeakValueDictionary
 
-from runner.errors import BatonError, Code
-from runner.fs.files import put
+from runner.errors import check_format
+from runner.fs.atomic import write_atomic
 
 _FORMAT = 1
 _POLL = 0.05
@@ -64,16 +64,16 @@ class Slot:
             self._lock = None
 
     def save(self) -> None:
-        put(self.folder / "slot.json", json.dumps(self.record | {"format": _FORMAT}).encode())
+        write_atomic(
+            self.folder / "slot.json", json.dumps(self.record | {"format": _FORMAT}).encode()
+        )
 
     def _read(self) -> Record:
         try:
             record: Record = json.loads((self.folder / "slot.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return {}  # half made, so it is built anew
-        if record.get("format", 0) > _FORMAT:
-            message = f"{self.folder} was made by a newer Baton (format {record['format']})."
-            raise BatonError(Code.RUN_UNREADABLE, f"{message} Upgrade Baton to use it.")
+        check_format(self.folder, record.get("format", 0), _FORMAT)
         return record
 
 

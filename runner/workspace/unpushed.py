@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runner.engine.messages import Base
+from runner.fs.atomic import write_atomic
 from runner.git.client import joined
 from runner.workspace.repository import FROM_ORIGIN, Repository
 
@@ -30,9 +31,7 @@ class UnpushedCommits:
             )
             rows = (line.partition(" ") for line in listing.split("\n") if line)
             tips = {tip for tip, _, ref in rows if not ref.startswith(f"{_HEADS}baton/")}
-            draft = self._record.with_suffix(".draft")
-            draft.write_text("\n".join(sorted(tips - {self._base["commit"]})))
-            draft.replace(self._record)
+            write_atomic(self._record, "\n".join(sorted(tips - {self._base["commit"]})).encode())
 
     async def in_base(self) -> str | None:
         """Why nothing of the run may go to origin yet, if that is so."""

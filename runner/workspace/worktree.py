@@ -12,7 +12,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.fs.files import put, remove, walk
+from runner.fs.atomic import write_atomic
+from runner.fs.files import remove, walk
 from runner.fs.tree_files import file_clock, fingerprint, stamp
 from runner.git.client import Git, joined
 from runner.git.objects import GITLINK
@@ -137,7 +138,7 @@ class Worktree:
         if self.path.is_symlink():
             self.path.unlink()
         self.path.mkdir(exist_ok=True)
-        put(self.path / ".git", b"gitdir: " + bytes(self.step_dir.path) + b"\n")
+        write_atomic(self.path / ".git", b"gitdir: " + bytes(self.step_dir.path) + b"\n")
         self.step_dir.mend()
 
     def detach(self) -> None:

@@ -89,7 +89,7 @@ def test_after_a_failed_write_nothing_is_lost_and_the_report_can_be_sent_again(p
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "store format 2"),
+        (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2"),
         (lambda path: execute(path, "UPDATE history SET line = '{\"format\": 7}'"), "format 7"),
         (lambda path: execute(path, "UPDATE history SET line = '{' WHERE n = 1"), "damaged"),
         (lambda path: execute(path, "UPDATE history SET line = CAST(x'ff' AS TEXT)"), "damaged"),
