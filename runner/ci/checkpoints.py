@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from runner.ci.ref_bundle import RefBundle
 from runner.driver.kept_work import kept_work
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.driver.task import Task
 from runner.engine.events import HistoryEvent
 from runner.engine.lineage import reported_branches
+from runner.engine.messages import Lease
 from runner.errors import BatonError, Code
+from runner.git.errors import CredentialsExpired
 from runner.git.remote import Pushed
 from runner.store.claim import Claim
 from runner.store.handoff_writer import HandoffWriter
@@ -35,12 +38,14 @@ class _Report(NamedTuple):
     commit: str
 
 
-class _Follower:
+class _Checkpoint(Plugin):
+    """Follows the run's history, to copy it somewhere that outlasts this machine."""
+
     def __init__(self, run_context: RunContext) -> None:
         self._run_context = run_context
         self._has_commits = bool(run_context.project.repository and run_context.run.base["commit"])
         self._sent = 0  # lines of history. The writers keep those that they could not write.
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._news = asyncio.Event()
         self._news.set()
         run_context.store.listeners.append(self._notice)
@@ -56,7 +61,11 @@ class _Follower:
         return {branch: tip for branch, tip in tips.items() if tip != copies[branch].pushed}
 
 
-class HandoffCheckpoint(_Follower):
+class HandoffCheckpoint(_Checkpoint):
+    """Keeps the handoff folder up to date, for the next job."""
+
+    hands_off = True
+
     def __init__(self, run_context: RunContext, writer: HandoffWriter, scratch: Path) -> None:
         super().__init__(run_context)
         self._writer = writer
@@ -85,11 +94,14 @@ class HandoffCheckpoint(_Follower):
                 warned = True
             await asyncio.sleep(min((clock() - began) * _REST_PER_SECOND_OF_WORK, _LONGEST_REST))
 
+    async def before_side_effect(self, lease: Lease) -> None:
+        await self.save()
+
     async def save(self) -> None:
         await asyncio.shield(self._save())  # a thread cannot be cancelled, and order matters
 
     async def _save(self) -> None:
-        async with self._turn:
+        async with self._lock:
             self._news.clear()
             run = self._run_context.run
             lines = self._lines_before(run.revision)
@@ -115,8 +127,10 @@ class HandoffCheckpoint(_Follower):
         return self._file if self._file.exists() else None
 
 
-class RefCheckpoint(_Follower):
-    """Every write is made under the claim, and raises `claim_lost` once that is gone.
+class RefCheckpoint(_Checkpoint):
+    """Keeps the run ref on origin up to date.
+
+    Every write is made under the claim, and raises `claim_lost` once that is gone.
 
     A report is never in the ref without its commits. Those that are about to be pushed on their
     branch are not bundled as well: the history from that report on waits, and goes with the push.
@@ -124,7 +138,7 @@ class RefCheckpoint(_Follower):
 
     def __init__(self, run_context: RunContext, claim: Claim, scratch: Path) -> None:
         super().__init__(run_context)
-        self.claim = claim
+        self._claim = claim
         self._bundle = RefBundle(run_context, claim, scratch)
         self._start = run_context.run.revision  # the first write has at least these lines
         self._written = 0  # lines that origin is known to have
@@ -140,23 +154,19 @@ class RefCheckpoint(_Follower):
             if facts.get("tip") not in (None, run.base["commit"]):
                 self._reports.append(_Report(entry["n"], run.branch(run.nodes[key]), facts["tip"]))
 
+    async def start(self) -> None:
+        await self._claim.keep()
+
     async def keep_up(self) -> None:
         while True:
             await self._news.wait()
             await self._run_context.push_pace.wait()
             with suppress(RefForbidden, RefUnavailable):  # if it lasts, the claim runs out
-                await self.save()
+                await self._write({}, 0)
             await asyncio.sleep(_REF_PAUSE)
 
-    async def save(self) -> None:
-        await self._write({}, 0)
-
-    async def hand_back(self) -> None:
-        """The last write, which also releases the claim."""
-        await self._write({}, self._run_context.run.revision, release=True)
-
-    async def save_surely(self) -> None:
-        """Before a `once` step starts."""
+    async def before_side_effect(self, lease: Lease) -> None:
+        """Wait until origin has all the history so far."""
         revision = self._run_context.run.revision
         while self._written < revision:
             if any(each.line < revision and self._is_due(each) for each in self._reports):
@@ -167,6 +177,19 @@ class RefCheckpoint(_Follower):
                 await self._write({}, revision)
             except (RefForbidden, RefUnavailable):
                 await asyncio.sleep(_REF_PAUSE)
+
+    async def finish(self) -> None:
+        await self._claim.finish_writes()
+
+    async def release(self) -> None:
+        """Make the last write, which also releases the claim."""
+        try:
+            await self._write({}, self._run_context.run.revision, release=True)
+        except BatonError as error:
+            if isinstance(error, CredentialsExpired) or error.code is Code.CLAIM_LOST:
+                raise
+            self._run_context.note(f"warning: the run ref lacks this job's last reports. {error}")
+            await self._claim.release()
 
     async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
         """Push branches, in one atomic push with the history that records them."""
@@ -201,7 +224,7 @@ class RefCheckpoint(_Follower):
         self, updates: Mapping[str, str], at_least: int, *, release: bool = False
     ) -> None:
         """Write the history up to the first report whose push is still due, or `at_least` lines."""
-        async with self._turn:
+        async with self._lock:
             self._news.clear()
             going = dict.fromkeys(self._going_with(updates))
             due = [each for each in self._reports if self._is_due(each) and each not in going]
@@ -219,7 +242,7 @@ class RefCheckpoint(_Follower):
                 if self._has_commits:
                     bundle = await self._bundle.update(held, list(updates.values()), later)
                 self._sent = revision
-                await self.claim.write(lines, bundle=bundle, branches=updates, release=release)
+                await self._claim.write(lines, bundle=bundle, branches=updates, release=release)
             except BaseException:
                 self._news.set()
                 raise

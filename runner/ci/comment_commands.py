@@ -9,11 +9,11 @@ from itertools import islice
 from shlex import quote
 
 from providers.comment_command import CommentCommand
-from providers.job import Job, Thread
+from providers.job import Job
 from providers.records import CommandComment
 from runner.ci.comment_arguments import meaning_of, names_run, other_gate_named
 from runner.ci.responder import Responder, find_responder, refuse_unless_writer, why_unread
-from runner.engine import controls
+from runner.engine import bookkeeping, controls
 from runner.engine.controls import Response
 from runner.engine.node import Node
 from runner.engine.refusals import refused_gates
@@ -21,7 +21,7 @@ from runner.engine.retry import retry
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
 from runner.errors import BatonError, Code
-from runner.project.forge_client import ForgeClient
+from runner.project.forge_client import ForgeClient, thread_of
 from runner.project.project import Project
 
 _CHOICES = {"approve": "yes", "reject": "no"}
@@ -103,7 +103,7 @@ class RunCommands:
                 self.comment_is_void = why
                 say(f"The comment changes nothing. {why}")
                 return
-            run.update(run.root, comments=[*run.root.comments, str(command.comment_id)])
+            bookkeeping.record_comment(run, str(command.comment_id))
         self.comment_is_applied = True
 
     def answer_after_retry(
@@ -232,17 +232,6 @@ def _is_for_retry(run: Run, node: Node) -> bool:
 
 def _evidence(node: Node) -> str | None:
     return node.answer.get("evidence") if node.answer else None
-
-
-def thread_name(thread: Thread) -> str:
-    return f"{thread.kind}:{thread.number}"
-
-
-def thread_of(run: Run) -> Thread | None:
-    kind, _, number = (run.header["origin"].get("thread") or "").partition(":")
-    if not re.fullmatch("[0-9]{1,20}", number):
-        return None
-    return Thread("issue" if kind == "issue" else "request", int(number))
 
 
 def _choice_of(command: CommentCommand) -> str | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from runner.ci import lost_jobs, restore, start
@@ -12,15 +14,21 @@ from runner.ci.config import JobContext
 from runner.ci.open_run import JobRun, open_for_job, run_id
 from runner.ci.own_events import NothingToStart
 from runner.ci.reporting import Reporter, reply, report_no_run
+from runner.ci.shard_watch import ShardWatch
 from runner.ci.sharding import begin_shard
 from runner.ci.sources import Sources, sources_of
+from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
-from runner.driver.lifecycle import Duties, Lifecycle
+from runner.driver.driver import Driver
+from runner.driver.kept_work import KeptWork
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
+from runner.driver.steps.delivery import Deliverer
 from runner.engine import shards
+from runner.engine.messages import Lease
 from runner.engine.retry import retry, retry_unasked
 from runner.engine.run import Run
-from runner.errors import BatonError
+from runner.errors import BatonError, Code
 from runner.process.signals import catching_signals
 from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.forge_client import deliveries
@@ -100,68 +108,106 @@ async def _drive(
         None if context.state_key else request.state,
         scratch,
     )
-
     watch, is_marked = await begin_shard(context, run_context, sources, job_run)
-
-    async def before() -> None:
-        _follow_orders(
-            context, job_run, None if sources.claim or is_marked else run_context.settings
-        )
-        if watch:
-            await watch.before_step()
-        if why := context.orders.comment_is_void:
-            await reply(context, why)
-        if job_run.earlier and (changed := changed_since_start(context.project, run_context.run)):
-            context.log.annotate(
-                "warning", context.masker.text(pinned_notice(run_context.run, changed))
-            )
-        await reporter.comment(driver_at_work=True)
-
-    handoff = None
-    if request.state:
-        writer = HandoffWriter(
-            request.state,
-            run_context.run.id,
-            context.writer,
-            run_context.folder.path,
-            context.state_key,
-        )
-        writer.come_after(job_run.earlier)
-        handoff = HandoffCheckpoint(run_context, writer, scratch)
+    job = _JobPlugin(context, run_context, job_run, sources, reporter, watch, is_marked)
+    handoff = _handoff(context, run_context, job_run.earlier, scratch)
+    ref = None
     if sources.claim:
         sources.claim.come_after(job_run.earlier)
-    duties = Duties(
-        None if request.push and not job_run.is_late else "This job may not push; a later one can.",
-        context.forge,
-        handoff,
-        RefCheckpoint(run_context, sources.claim, scratch) if sources.claim else None,
-        before=before,
-        after=lambda: _scatter(run_context),
-        seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
-        watch=watch,
-        unwritable_ref=sources.declined,
-    )
+        ref = RefCheckpoint(run_context, sources.claim, scratch)
     context.say(f"Run {run_context.run.id} of {run_context.run.definitions.name}")
     if (command := context.orders.command) and command.verb == "cancel":
         # Before the displaced job's steps are put back, which would fail a `once` step instead.
         with run_context.store.change("orders", clock_ran=False) as run:
             context.orders.apply(run, context.masker.text, context.say)
+    pushes, sender = request.push and not job_run.is_late, ref or watch
+    pusher = BranchPusher(
+        run_context,
+        None if pushes else "This job may not push; a later one can.",
+        sender.push if sender else None,
+        sends_history=bool(ref),
+    )
+    kept = KeptWork(
+        run_context, pushes=pushes and not watch, in_run_ref=bool(ref), in_handoff=bool(handoff)
+    )
     with catching_signals(steps_hear_first=context.job.kind != "github") as signals:
-        shift = Lifecycle(run_context, duties, signals)
+        driver = Driver(
+            run_context,
+            # The checkpoints come last, since they save what the others have changed.
+            [plugin for plugin in (job, pusher, kept, handoff, ref, watch) if plugin],
+            signals,
+            pushes=pushes,
+            deliverer=Deliverer(run_context, context.forge, pusher),
+            max_seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
+        )
         try:
-            unpushed = await shift.work()
+            await driver.work()
         finally:
             request.remove_dotenv_files()
-        why = shift.token_expiry or context.orders.answer_is_early
+        why = driver.token_expiry or context.orders.answer_is_early
         reporter.outputs_and_summary(request.shards, request.dotenv, why)
     if not signals.received:
         await reporter.comment(driver_at_work=False)
         if not request.shard:
             await reporter.page()
-    return JobResult(run_context.run, unpushed, signals.received, why)
+    return JobResult(run_context.run, pusher.has_failed, signals.received, why)
 
 
-def _follow_orders(context: JobContext, job_run: JobRun, unrecorded: DriverSettings | None) -> None:
+def _handoff(
+    context: JobContext, run_context: RunContext, earlier: list[Writer], scratch: Path
+) -> HandoffCheckpoint | None:
+    if not (folder := context.request.state):
+        return None
+    writer = HandoffWriter(
+        folder, run_context.run.id, context.writer, run_context.folder.path, context.state_key
+    )
+    writer.come_after(earlier)
+    return HandoffCheckpoint(run_context, writer, scratch)
+
+
+@dataclass
+class _JobPlugin(Plugin):
+    """Applies the job's commands and posts its comments before the steps, and scatters after."""
+
+    context: JobContext
+    run_context: RunContext
+    job_run: JobRun
+    sources: Sources
+    reporter: Reporter
+    watch: ShardWatch | None
+    is_marked: bool  # origin has a marker of this shard's start
+
+    async def prepare(self) -> None:
+        context, run_context = self.context, self.run_context
+        is_recorded = self.sources.claim or self.is_marked
+        _apply_commands(context, self.job_run, None if is_recorded else run_context.settings)
+        if self.watch:
+            await self.watch.before_step()
+        if why := context.orders.comment_is_void:
+            await reply(context, why)
+        run = run_context.run
+        if self.job_run.earlier and (changed := changed_since_start(context.project, run)):
+            context.log.annotate("warning", context.masker.text(pinned_notice(run, changed)))
+        await self.reporter.comment(driver_at_work=True)
+
+    async def before_side_effect(self, lease: Lease) -> None:
+        """Refuse a `once` step that the run ref cannot record: the next job would repeat it."""
+        if (cause := self.sources.declined) and "deliver" not in lease:
+            message = (
+                "A `once` step was not started, since the run ref cannot record that. "
+                f"{cause.message}\nRun this job again when origin takes pushes."
+            )
+            raise BatonError(Code.GIT_FAILED, message)
+
+    async def finish(self) -> None:
+        if self.run_context.settings.scatter and not self.run_context.run.root.settled:
+            with self.run_context.store.change("scatter") as run:
+                shards.scatter(run)
+
+
+def _apply_commands(
+    context: JobContext, job_run: JobRun, unrecorded: DriverSettings | None
+) -> None:
     """`unrecorded` are the settings of a job that leaves no trace on origin."""
     request, retried = context.request, []
     with job_run.store.change("orders") as run:
@@ -198,9 +244,3 @@ def _is_first_of_rerun(context: JobContext, earlier: list[Writer]) -> bool:
     if any(writer["attempt"] == job.attempt for writer in own):
         return False
     return job.repeats({writer["job"]: writer["attempt"] for writer in reversed(own)})
-
-
-def _scatter(run_context: RunContext) -> None:
-    if run_context.settings.scatter and not run_context.run.root.settled:
-        with run_context.store.change("scatter") as run:
-            shards.scatter(run)

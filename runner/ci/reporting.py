@@ -12,7 +12,6 @@ from providers.errors import ProviderError
 from providers.job import Job
 from providers.markdown import inline
 from providers.outputs import DOTENV_NAME, write_outputs, write_summary
-from runner.ci.comment_commands import thread_of
 from runner.ci.config import JobContext
 from runner.driver.run_context import RunContext
 from runner.engine.history import encode
@@ -21,7 +20,7 @@ from runner.engine.refusals import refused_gates
 from runner.engine.summary import latest_nodes, run_status
 from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
-from runner.project.forge_client import ForgeClient
+from runner.project.forge_client import ForgeClient, thread_of
 from runner.views.markdown import reply_markdown, status_comments, summary_markdown
 
 

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from runner.ci.restore import merges
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.engine import history, shards
 from runner.engine.advance import in_share, settle
 from runner.engine.controls import cancel
 from runner.engine.events import NodeKey
 from runner.engine.leasing import take_back
+from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
@@ -26,7 +28,9 @@ _POLL_SECONDS = 5.0
 _POLLS_IN_OUTAGE = 9
 
 
-class ShardWatch:
+class ShardWatch(Plugin):
+    """Polls the run ref, and gives up the items that are no longer this shard's."""
+
     def __init__(
         self, run_context: RunContext, ref: RunRef, since: int, *, ref_existed: bool
     ) -> None:
@@ -37,7 +41,7 @@ class ShardWatch:
         self._given_up: set[str] = set()  # the paths of scopes in which it does nothing more
         self._lock = asyncio.Lock()
         self._looks_begun = 0
-        self._fault: BatonError | None = None  # of the last look
+        self._error: BatonError | None = None  # of the last look
 
     async def keep_up(self) -> None:
         while True:
@@ -46,28 +50,28 @@ class ShardWatch:
 
     async def before_step(self) -> None:
         """An outage does not hold up plain steps. The polls find out when it is over."""
-        if not self._fault:
+        if not self._error:
             await self._look()
 
-    async def before_side_effect(self) -> None:
+    async def before_side_effect(self, lease: Lease) -> None:
         """Raises unless origin has answered."""
         await self._look()
         for _ in range(_POLLS_IN_OUTAGE):
-            if isinstance(self._fault, RefUnavailable):
+            if isinstance(self._error, RefUnavailable):
                 await asyncio.sleep(_POLL_SECONDS)
                 await self._look()
-        if self._fault:
-            raise self._fault
+        if self._error:
+            raise self._error
 
     async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
         """Push only the branches of items that are still this shard's."""
         await self._look()
-        reason = self._fault.message if self._fault else "The shard was stopped before its push."
+        reason = self._error.message if self._error else "The shard was stopped before its push."
         results = dict.fromkeys(updates, Pushed(False, reason=reason))
         own = {ref: commit for ref, commit in updates.items() if not self._is_given_up(ref)}
         return (
             results
-            if self._fault
+            if self._error
             else results | await self._run_context.repository.origin.push(own)
         )
 
@@ -85,9 +89,9 @@ class ShardWatch:
             self._looks_begun += 1
             try:
                 await self._read()
-                self._fault = None
+                self._error = None
             except (RefForbidden, RefUnavailable) as error:
-                self._fault = error
+                self._error = error
             except asyncio.CancelledError:
                 self._looks_begun -= 1
                 raise
@@ -129,7 +133,7 @@ class ShardWatch:
                     cancel(run, node.path)
 
     def _give_up(self, run: Run, scope: Node) -> None:
-        """The supervisor stops the steps whose leases are taken back."""
+        """The lease loop stops the steps whose leases are taken back."""
         self._given_up.add(scope.path)
         shards.give_up(run, scope)
         for node in list(run.leased.values()):

@@ -5,10 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 
 from providers.job import Job, Revision
-from runner.ci.comment_commands import thread_name
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
-from runner.project.forge_client import ForgeClient
+from runner.project.forge_client import ForgeClient, thread_name
 from runner.project.new_run import NewRun
 from runner.project.project import Project
 

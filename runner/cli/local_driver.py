@@ -10,9 +10,12 @@ from runner.cli.common import learn_secrets, show_run, user_name
 from runner.cli.console import Console
 from runner.cli.gate_prompt import TerminalAsker, has_terminal
 from runner.cli.settings import declared, with_machine
+from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
-from runner.driver.lifecycle import Duties, Lifecycle
+from runner.driver.driver import Driver
+from runner.driver.kept_work import KeptWork
 from runner.driver.run_context import RunContext
+from runner.driver.steps.delivery import Deliverer
 from runner.engine.messages import Identity
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
@@ -46,32 +49,35 @@ async def drive_here(
     """`sources` are those of a run that came from CI."""
     run = store.run
     keys = learn_secrets(project, console, run)
-    duties = Duties(None if options.push else "A local run pushes only with --push.")
+    forge, ref, pushes = None, None, bool(options.push)
     if options.push is not False and any(step.deliver for step in all_steps(run.definitions)):
         from runner.project.forge_client import ForgeClient, deliveries
 
         forge = ForgeClient(project, keys)
-        duties, settings = (
-            duties._replace(forge=forge),
-            settings._replace(deliver=deliveries(project, forge)),
-        )
+        settings = settings._replace(deliver=deliveries(project, forge))
     progress = progress_for(
         console.log.text, console.write_error, console.env, terminal=os.isatty(2)
     )
     run_context = RunContext(project, folder, store, settings, keys, console.masker, progress)
-    if settings.hitl:
-        duties = duties._replace(ask=TerminalAsker(console, progress, user_name(project)))
+    ask = TerminalAsker(console, progress, user_name(project)) if settings.hitl else None
     if sources and sources.claim:
         from runner.ci.checkpoints import RefCheckpoint
 
-        duties = duties._replace(ref=RefCheckpoint(run_context, sources.claim, sources.scratch))
+        ref = RefCheckpoint(run_context, sources.claim, sources.scratch)
     console.log.text(f"Run {run.id} of {run.definitions.name}\n")
+    why_not = None if pushes else "A local run pushes only with --push."
+    pusher = BranchPusher(run_context, why_not, ref.push if ref else None, sends_history=bool(ref))
+    kept = KeptWork(run_context, pushes=pushes, in_run_ref=bool(ref))
+    plugins = [plugin for plugin in (pusher, kept, ref) if plugin]
+    deliverer = Deliverer(run_context, forge, pusher) if forge else None
     with catching_signals() as signals:
-        unpushed = await Lifecycle(run_context, duties, signals).work()
+        await Driver(
+            run_context, plugins, signals, pushes=pushes, deliverer=deliverer, ask=ask
+        ).work()
     show_run(summarise(store.run), console)
     if signals.received:
         return Exit.SIGNALLED + signals.received
-    return exit_status(store.run, unpushed=unpushed)
+    return exit_status(store.run, unpushed=pusher.has_failed)
 
 
 def exit_status(run: Run, *, unpushed: bool) -> int:

@@ -8,7 +8,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runner.driver.branch_updates import rejoiner_for
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
+from runner.engine import bookkeeping
 from runner.engine.events import HistoryEvent
 from runner.engine.lineage import reported_branches
 from runner.engine.requirements import all_steps
@@ -22,7 +24,9 @@ _CUT_SHORT = "Baton stopped before it was pushed. Resume the run to push it."
 _WARNING_SECONDS = 20  # that the steps may wait for origin to answer
 
 
-class BranchPusher:
+class BranchPusher(Plugin):
+    """Pushes each branch as steps report on it, and records those that origin lacks."""
+
     def __init__(
         self,
         run_context: RunContext,
@@ -45,8 +49,9 @@ class BranchPusher:
         self._checked = {
             name: copy.pushed for name, copy in run_context.run.copies.items() if copy.pr_url
         }
+        self.has_failed = False  # whether it ended with a branch that it should have pushed
         self._reasons: dict[str, str] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._news = asyncio.Event()
         run_context.push_rounds.expected = not why_not
         run_context.store.listeners.append(self._notice)
@@ -128,8 +133,8 @@ class BranchPusher:
             await self._run_context.push_pace.wait()
             self._news.clear()
 
-    async def push_the_rest(self) -> None:
-        """Also tries once more each branch that was refused."""
+    async def finish(self) -> None:
+        """Push the rest, and try once more each branch that was refused."""
         if not self._why_not:
             await self._push(set(self._run_context.run.copies))
 
@@ -138,8 +143,8 @@ class BranchPusher:
         await self._push({branch})
         return self._reasons.get(branch)
 
-    def record(self) -> bool:
-        """Store what origin lacks, and why. True if that leaves the driver's work unfinished."""
+    async def record(self) -> None:
+        """Store what origin lacks, and why."""
         run_context = self._run_context
         with run_context.store.change("push") as run:
             unpushed = {
@@ -149,9 +154,8 @@ class BranchPusher:
                 for branch, commit in reported_branches(run).items()
                 if run.copies[branch].pushed != commit
             }
-            if unpushed != (run.root.unpushed or {}):
-                run.update(run.root, unpushed=unpushed)
-        return bool(unpushed) and not self._why_not
+            bookkeeping.record_unpushed(run, unpushed)
+        self.has_failed = bool(unpushed) and not self._why_not
 
     def _notice(self, entry: HistoryEvent) -> None:
         run = self._run_context.run
@@ -162,21 +166,20 @@ class BranchPusher:
 
     async def _push(self, names: set[str]) -> None:
         run_context = self._run_context
-        async with self._turn, run_context.push_rounds.round(names, run_context.run.revision):
+        async with self._lock, run_context.push_rounds.round(names, run_context.run.revision):
             tips = {name: run_context.run.copies[name].tip for name in names}
             self._due.difference_update(tips)
-            open_ = {
+            pending = {
                 name: tip for name, tip in tips.items() if tip and tip != self._checked.get(name)
             }
-            if not open_:
+            if not pending:
                 return
-            failed = await self._publish(open_)
+            failed = await self._publish(pending)
             with run_context.store.change("push") as run:
-                for name in open_.keys() - failed.keys():
-                    self._checked[name] = open_[name]
+                for name in pending.keys() - failed.keys():
+                    self._checked[name] = pending[name]
                     self._reasons.pop(name, None)
-                    if run.copies[name].pushed != open_[name]:
-                        run.update(run.copies[name], pushed=open_[name])
+                    bookkeeping.record_pushed(run, name, pending[name])
             self._reasons |= failed
 
     async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:

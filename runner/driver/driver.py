@@ -1,9 +1,15 @@
-"""The built-in driver: take a run over, work on it, and leave it fit for the next driver."""
+"""The built-in driver: take a run over, work on it, and leave it fit for the next driver.
+
+Read `Driver.work` first. The order of its phases is what makes a crash or a signal safe.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import shutil
+from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
+from typing import Any
 
 from runner.driver.capabilities import (
     DEFAULT_WORKERS,
@@ -12,38 +18,139 @@ from runner.driver.capabilities import (
     unenforced_warning,
 )
 from runner.driver.lease_loop import Asker, LeaseLoop
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
-from runner.driver.steps.executor import Hooks, StepExecutor
-from runner.engine import leasing, rebuilds, reports
+from runner.driver.shutdown import ALL_SECONDS, STEPS_SECONDS, Shutdown
+from runner.driver.steps.delivery import Deliverer
+from runner.driver.steps.executor import StepExecutor
+from runner.engine import bookkeeping, leasing, rebuilds, reports
 from runner.engine.events import HistoryEvent
 from runner.engine.requests import DriverProfile
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED
 from runner.fs.temporary import clear_abandoned
+from runner.git.errors import CredentialsExpired
+from runner.process.signals import Signals
 from runner.project.crash_cleanup import clear_after_driver
+from runner.project.preflight import check_run
 
 
 class Driver:
-    """The caller holds the run's driver lock."""
+    """Drives one run, once. The caller holds the run's driver lock."""
 
-    def __init__(self, run_context: RunContext, hooks: Hooks, ask: Asker | None = None) -> None:
-        self._run_context, self._hooks, self._ask = run_context, hooks, ask
-        self._supervisor: LeaseLoop | None = None
-        self._leaving = False
+    def __init__(
+        self,
+        run_context: RunContext,
+        plugins: Sequence[Plugin],
+        signals: Signals,
+        *,
+        pushes: bool = False,
+        deliverer: Deliverer | None = None,
+        ask: Asker | None = None,
+        max_seconds: float | None = None,
+    ) -> None:
+        """`pushes`: a plug-in pushes the steps' branches, so preflight checks origin too.
 
-    def leave(self) -> None:
-        """Stop the steps and put them back. Asked again, it stops waiting for them."""
-        self._leaving = True
-        if self._supervisor:
-            self._supervisor.leave()
+        `ask` puts a gate's question to a person. After `max_seconds` the steps are put back.
+        """
+        self._run_context, self._plugins, self._pushes = run_context, plugins, pushes
+        self._deliverer, self._ask, self._max_seconds = deliverer, ask, max_seconds
+        hands_off = any(plugin.hands_off for plugin in plugins)
+        self._shutdown = Shutdown(signals, run_context.note, hands_off=hands_off)
+        self._background: list[asyncio.Task[None]] = []
 
-    def wind_down(self) -> None:
-        """As `leave`, but the deliveries that have begun are finished."""
-        self._leaving = True
-        if self._supervisor:
-            self._supervisor.wind_down()
+    @property
+    def token_expiry(self) -> str | None:
+        """The message for the user, if an expired token ended the work early."""
+        return self._shutdown.token_expiry
 
-    async def take_over(self) -> None:
+    async def work(self) -> None:
+        """Take every step that this driver can. However that ends, save and release the run."""
+        with self._run_context.keeping_masks():
+            try:
+                try:
+                    await self._start()
+                    await self._prepare()
+                    await self._run_steps()
+                    await self._finish()
+                finally:
+                    await self._cancel_background()
+                await self._record()
+            finally:
+                try:
+                    await self._save()
+                finally:
+                    await self._release()
+            if self._shutdown.error:
+                raise self._shutdown.error
+
+    # The phases, in order.
+
+    async def _start(self) -> None:
+        for plugin in self._plugins:  # first, since taking over may outlast a claim's period
+            self._spawn(plugin.start())
+        await asyncio.sleep(0)  # let them begin
+        await self._take_over()
+        await self._save()  # a folder that cannot take the handoff is refused before any step
+
+    async def _prepare(self) -> None:
+        was_settled = self._run_context.run.root.settled  # then there is nothing to check yet
+        await self._shutdown.unless_stopped(self._preflight())
+        for plugin in self._plugins:
+            await self._shutdown.unless_stopped(plugin.prepare())
+            if was_settled and not self._run_context.run.root.settled:  # a retry has reopened it
+                was_settled = False
+                await self._shutdown.unless_stopped(self._preflight())
+
+    async def _run_steps(self) -> None:
+        # In reverse, so that the checkpoints, which are listed last, begin before the first push.
+        for plugin in reversed(self._plugins):
+            self._spawn(plugin.keep_up())
+        if self._max_seconds is not None:
+            self._spawn(self._wind_down_after(self._max_seconds))
+        if self._max_seconds == 0:
+            self._shutdown.leave()
+        profile = await self._profile()
+        await self._run_lease_loop(profile)
+        await self._sign_off(profile)
+
+    async def _finish(self) -> None:
+        for plugin in self._plugins:
+            await self._shutdown.unless_stopped(plugin.finish())
+
+    async def _cancel_background(self) -> None:
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+    async def _record(self) -> None:
+        for plugin in self._plugins:
+            await self._shutdown.unless_stopped(plugin.record(), within=STEPS_SECONDS)
+
+    async def _save(self) -> None:
+        for plugin in self._plugins:
+            await plugin.save()
+
+    async def _release(self) -> None:
+        for plugin in self._plugins:
+            try:
+                await self._shutdown.unless_stopped(plugin.release(), within=ALL_SECONDS)
+            except CredentialsExpired as error:
+                self._shutdown.fail(error)
+
+    # Their parts.
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start a background task, whose error stops the driver."""
+
+        def reap(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._shutdown.fail(error)
+
+        self._background.append(asyncio.create_task(work))
+        self._background[-1].add_done_callback(reap)
+
+    async def _take_over(self) -> None:
         """Clear away what an earlier built-in driver left, however it ended."""
         run_context = self._run_context
         await clear_after_driver(
@@ -61,19 +168,39 @@ class Driver:
                     run, lambda files: is_stored(files, run_context.folder.artifacts)
                 )
 
-    async def drive(self) -> None:
-        """Take every step that this driver can, after `take_over`."""
+    async def _preflight(self) -> None:
         run_context, settings = self._run_context, self._run_context.settings
-        profile = await self._profile()
+        warning = await check_run(
+            run_context.run,
+            run_context.project.repository,
+            labels=settings.labels,
+            only=settings.only,
+            pushes=self._pushes,
+            may_deliver=bool(settings.deliver),
+        )
+        if warning:
+            run_context.note(f"warning: {warning}")
+
+    async def _wind_down_after(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self._run_context.note(
+            "--max-duration is up. Stopping the steps, for the next job to go on."
+        )
+        self._shutdown.wind_down()
+
+    async def _run_lease_loop(self, profile: DriverProfile) -> None:
+        run_context, settings = self._run_context, self._run_context.settings
         if run_context.run.draining:  # merged in from a shard that was cut off
             with run_context.store.change("take over") as run:
                 reports.stop_waiting(run)
         run_context.store.listeners.append(self._show)
         async with AsyncExitStack() as stack:
-            executor = StepExecutor(run_context, self._hooks, stack)
+            executor = StepExecutor(
+                run_context, self._plugins, self._shutdown, self._deliverer, stack
+            )
             await executor.checkouts.compare_with_base()
             await stack.enter_async_context(run_context.progress.showing(lambda: run_context.run))
-            self._supervisor = LeaseLoop(
+            lease_loop = LeaseLoop(
                 run_context.store,
                 profile,
                 executor,
@@ -81,12 +208,11 @@ class Driver:
                 auto_approve=settings.auto_approve,
                 ask=self._ask,
             )
-            if self._leaving:
-                self._supervisor.leave()
-            await self._supervisor.drive()
-        await self._sign_off(profile)
+            self._shutdown.control(lease_loop)
+            await lease_loop.drive()
 
     async def _profile(self) -> DriverProfile:
+        """Work out what this driver can do here, and warn of what it cannot enforce."""
         run_context, run = self._run_context, self._run_context.run
         in_git = bool(run_context.project.repository and run.base["commit"])
         machine = run_context.project.machine
@@ -107,7 +233,7 @@ class Driver:
         self._run_context.progress.changed(self._run_context.run, entry)
 
     async def _sign_off(self, profile: DriverProfile) -> None:
-        """Give up the copies, keep those of stopped steps, and record what was held."""
+        """Release the worktrees, except those of stopped steps, and record the held steps."""
         run_context, kept = self._run_context, {}
         for holder in [node for node in run_context.run.nodes.values() if node.occupant]:
             branch = run_context.run.branch(holder)
@@ -122,9 +248,5 @@ class Driver:
                     await run_context.copies.release(branch)
         with run_context.store.change("sign off") as run:
             leasing.release_drivers(run, lambda driver: driver == profile.identity)
-            for node in run.nodes.values():
-                if node.occupant and node.worktree != kept.get(node.key):
-                    run.update(node, worktree=kept.get(node.key))
-            held = leasing.held_steps(run, profile)
-            if held != list(run.root.held):
-                run.update(run.root, held=held)
+            bookkeeping.record_worktrees(run, kept)
+            bookkeeping.record_held(run, leasing.held_steps(run, profile))

@@ -1,10 +1,32 @@
 """A run's commits that are on none of its branches: finding them, and saying where they are."""
 
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
+from runner.engine import bookkeeping
 from runner.engine.lineage import reported_branches
 from runner.workspace.kept_refs import KEPT, SET_ASIDE, keep, kept_refs
 
 _IN_THE_CLONE = "To work on it, run `git switch -c NAME REF`."
+
+
+class KeptWork(Plugin):
+    """Pushes the work that was set aside, and records where each kept ref can be found."""
+
+    def __init__(
+        self, run_context: RunContext, *, pushes: bool, in_run_ref: bool, in_handoff: bool = False
+    ) -> None:
+        """`in_run_ref` and `in_handoff` say which checkpoints carry the kept refs."""
+        self._run_context, self._pushes = run_context, pushes
+        self._in_run_ref, self._in_handoff = in_run_ref, in_handoff
+
+    async def prepare(self) -> None:
+        if self._pushes:  # now, before the run ref would carry it as well
+            await _push_set_aside(self._run_context)
+
+    async def record(self) -> None:
+        await _record_kept(
+            self._run_context, in_run_ref=self._in_run_ref, in_handoff=self._in_handoff
+        )
 
 
 async def kept_work(run_context: RunContext) -> dict[str, str]:
@@ -24,7 +46,7 @@ def may_be_the_users(run_context: RunContext, commit: str) -> bool:
     return run_context.settings.identity["kind"] == "local" and commit not in run_context.run.strays
 
 
-async def push_set_aside(run_context: RunContext) -> None:
+async def _push_set_aside(run_context: RunContext) -> None:
     """Put the branches of a job whose history lost on origin, where they outlast any handoff."""
     refs = {r: c for r, c in (await kept_work(run_context)).items() if r.startswith(SET_ASIDE)}
     if not (refs and run_context.project.has_origin):
@@ -46,7 +68,7 @@ async def push_set_aside(run_context: RunContext) -> None:
             _record(run_context, {ref: f"It was pushed as the branch {name}."}, only_known=True)
 
 
-async def record_kept(run_context: RunContext, *, in_run_ref: bool, in_handoff: bool) -> None:
+async def _record_kept(run_context: RunContext, *, in_run_ref: bool, in_handoff: bool) -> None:
     """Store how to get at each kept ref, for the closing text and for `status`."""
     notes, on_a_branch = {}, []
     for ref, commit in (await kept_work(run_context)).items():
@@ -70,9 +92,7 @@ async def record_kept(run_context: RunContext, *, in_run_ref: bool, in_handoff: 
     _record(run_context, notes)
     if (known := run_context.run.root.kept) and known.keys() & on_a_branch:
         with run_context.store.change("keep") as run:
-            run.update(
-                run.root, kept={r: note for r, note in known.items() if r not in on_a_branch}
-            )
+            bookkeeping.record_kept(run, {r: n for r, n in known.items() if r not in on_a_branch})
 
 
 async def _is_on_a_branch(run_context: RunContext, commit: str) -> bool:
@@ -87,4 +107,4 @@ def _record(run_context: RunContext, notes: dict[str, str], *, only_known: bool 
     new = {mask(ref): mask(note) for ref, note in notes.items() if ref in known or not only_known}
     if known | new != known:
         with run_context.store.change("keep") as run:
-            run.update(run.root, kept=known | new)
+            bookkeeping.record_kept(run, known | new)

@@ -1,15 +1,15 @@
-"""Keeping the pushes that nothing waits for to the rate that the forge recommends."""
+"""When branches and the run ref are pushed: the forge's rate limit, and the pushes still due."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-
-from providers.errors import ProviderError
-from providers.repository import from_origin
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 
 class PushPace:
-    """A token bucket that holds one minute's pushes. What is reported meanwhile goes in one."""
+    """Keeps the pushes that nothing waits for to the rate that the forge recommends.
+
+    A token bucket that holds one minute's pushes. What is reported meanwhile goes in one.
+    """
 
     def __init__(self, per_minute: float | None, minute: float = 60) -> None:
         self._interval = minute / per_minute if per_minute else 0
@@ -20,6 +20,9 @@ class PushPace:
 
     @classmethod
     def of_origin(cls, url: str, env: Mapping[str, str]) -> "PushPace":
+        from providers.errors import ProviderError
+        from providers.repository import from_origin
+
         try:
             return cls(from_origin(url, env).platform.pushes_per_minute)
         except ProviderError:
@@ -49,3 +52,34 @@ class PushPace:
             self._hurrying -= 1
             if not self._hurrying:
                 self._hurry.clear()
+
+
+class PushRounds:
+    """How far the pushing of branches has come, so that the run ref need not carry their commits.
+
+    A round tries to push some branches, as they stand at one revision of the run.
+    """
+
+    def __init__(self) -> None:
+        self.expected = False  # whether this driver pushes each branch that a step reports on
+        self.listeners: list[Callable[[], None]] = []  # told when a round ends
+        self._current: Mapping[str, int] = {}  # branch -> revision
+        self._done: dict[str, int] = {}
+
+    @asynccontextmanager
+    async def round(self, branches: Iterable[str], revision: int) -> AsyncIterator[None]:
+        self._current = dict.fromkeys(branches, revision)
+        try:
+            yield
+        finally:
+            self._done.update(self._current)
+            self._current = {}
+            for listener in self.listeners:
+                listener()
+
+    def is_due(self, branch: str, line: int) -> bool:
+        """Whether what that line of history reports on the branch has its push still to come."""
+        return self.expected and line >= self._done.get(branch, 0)
+
+    def is_under_way(self, branch: str, line: int) -> bool:
+        return line < self._current.get(branch, 0)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from runner.driver.capabilities import DriverSettings
-from runner.driver.push_rounds import PushRounds
+from runner.driver.push_pace import PushPace, PushRounds
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
@@ -25,7 +25,6 @@ from runner.workspace.repository import Repository
 
 if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
-    from runner.driver.push_pace import PushPace
     from runner.sandbox.policy import Support
     from runner.workspace.bundler import Bundler
     from runner.workspace.manager import WorktreeManager
@@ -94,8 +93,6 @@ class RunContext:
 
     @cached_property
     def push_pace(self) -> PushPace:
-        from runner.driver.push_pace import PushPace
-
         return PushPace.of_origin(self.repository.origin.url, self.project.env)
 
     @cached_property

@@ -15,12 +15,12 @@ from providers.repository import from_origin
 from runner.agents import registry
 from runner.agents.installation import locate
 from runner.agents.versions import PACKAGES
-from runner.driver.preflight import problems_here, problems_on_origin
 from runner.errors import BatonError
 from runner.git.client import words
 from runner.git.config import without_credentials
 from runner.git.remote import Origin
 from runner.process.spawn import Command, capture
+from runner.project.preflight import problems_here, problems_on_origin
 from runner.project.project import Project
 from runner.sandbox.backends import probe
 from runner.sandbox.policy import Support

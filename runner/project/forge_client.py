@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,7 +12,9 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from providers.errors import ProviderError
+from providers.job import Thread
 from providers.repository import HostedRepository, from_origin
+from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.project.project import Project
 from runner.secrets.sources import SecretSources
@@ -90,3 +93,16 @@ def deliveries(project: Project, forge: ForgeClient) -> list[Literal["pr", "push
     if not project.has_origin:
         return []
     return ["pr", "push"] if forge.token else ["push"]
+
+
+def thread_name(thread: Thread) -> str:
+    """How a run's header stores the thread."""
+    return f"{thread.kind}:{thread.number}"
+
+
+def thread_of(run: Run) -> Thread | None:
+    """The issue or pull request whose event started the run, if any."""
+    kind, _, number = (run.header["origin"].get("thread") or "").partition(":")
+    if not re.fullmatch("[0-9]{1,20}", number):
+        return None
+    return Thread("issue" if kind == "issue" else "request", int(number))

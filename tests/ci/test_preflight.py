@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from runner.driver.preflight import problems_here
 from runner.project import doctor
+from runner.project.preflight import problems_here
 from runner.project.project import Project
 from runner.workspace.repository import Repository
 from tests.rigs.repos import git

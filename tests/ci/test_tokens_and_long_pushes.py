@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runner.driver.lifecycle import Lifecycle
+from runner.driver.driver import Driver
 from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.git_server import GitServer
@@ -48,14 +48,14 @@ def test_max_duration_lets_a_delivery_finish_its_push(pipeline, monkeypatch):
     first.run("flow", "--no-push", "--handoff")
     wait = "echo >> tries; until [ -e go ]; do sleep 0.05; done"
     ci.hook(f"if grep -q refs/heads/main; then {wait}; fi")
-    watch = Lifecycle._watch_the_time
+    watch = Driver._wind_down_after
 
-    async def up_during_the_push(shift, _):
+    async def up_during_the_push(driver, _):
         while not (ci.origin / "tries").exists():
             await asyncio.sleep(0.02)
-        await watch(shift, 0)
+        await watch(driver, 0)
 
-    monkeypatch.setattr(Lifecycle, "_watch_the_time", up_during_the_push)
+    monkeypatch.setattr(Driver, "_wind_down_after", up_during_the_push)
     process = ci.job("next", given=[first]).start("--max-duration", "1h")
     wait_until(lambda: "--max-duration is up" in process.printed(2))
     (ci.origin / "go").touch()

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 from weakref import WeakValueDictionary
 
 from runner.driver.branch_updates import BranchUpdates
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
+from runner.driver.shutdown import Shutdown
 from runner.driver.steps.checkouts import Checkouts
 from runner.driver.steps.command import run_command, run_setup
 from runner.driver.steps.commit import commit_only, commit_step, with_hint
+from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.format1 import has_old_commands
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.steps.outage import raise_if_outage
@@ -28,6 +31,7 @@ from runner.engine.requirements import all_steps
 from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
 from runner.fs.tree_files import naming
+from runner.git.errors import CredentialsExpired
 from runner.secrets.masker import Masker
 
 if TYPE_CHECKING:
@@ -40,20 +44,20 @@ _AROUND_THE_ACTION = (
 )
 
 
-class Hooks(NamedTuple):
-    """What the caller adds to a step's course."""
-
-    deliver: Callable[[Lease], Coroutine[Any, Any, StepResult]] | None = None
-    before_once: Callable[[], Awaitable[None]] | None = None  # makes its start known beyond here
-    after_report: Callable[[Task], None] | None = None
-    before_failure: Callable[[float], Coroutine[Any, Any, None]] | None = None  # given its seconds
-    before_step: Callable[[], Awaitable[None]] | None = None  # may take its lease back
-
-
 class StepExecutor:
-    def __init__(self, run_context: RunContext, hooks: Hooks, stack: AsyncExitStack) -> None:
+    """The lease loop's executor for real runs."""
+
+    def __init__(
+        self,
+        run_context: RunContext,
+        plugins: Sequence[Plugin],
+        shutdown: Shutdown,
+        deliverer: Deliverer | None,
+        stack: AsyncExitStack,
+    ) -> None:
         """`stack` is closed once the driver is done."""
-        self._run_context, self._hooks = run_context, hooks
+        self._run_context, self._plugins = run_context, plugins
+        self._shutdown, self._deliverer = shutdown, deliverer
         self.checkouts = Checkouts(run_context, stack)
         self._scratch = Scratch(run_context.folder.scratch)
         self._updates = BranchUpdates(run_context)
@@ -80,8 +84,8 @@ class StepExecutor:
                 task.result["log"] = output.tail()
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
-        if self._hooks.after_report:
-            self._hooks.after_report(task)
+        for plugin in self._plugins:
+            plugin.after_report(task)
         branch = task.lease["workspace"]["branch"]
         if receipt["cleanup"] and branch:
             await self._run_context.copies.release(branch)
@@ -108,14 +112,12 @@ class StepExecutor:
 
     async def _rule_out_stop(self, task: Task, began: float) -> None:
         """Raises StoppedError if the failure comes with a stop of the job, its likely cause."""
-        if self._hooks.before_failure:
-            await task.until_stopped(self._hooks.before_failure(time.monotonic() - began))
+        await task.until_stopped(self._shutdown.signals.before_failure(time.monotonic() - began))
 
     async def _attempt(self, task: Task, output: LogOutput) -> StepResult:
         run_context, lease = self._run_context, task.lease
         if "deliver" in lease:
-            assert self._hooks.deliver
-            return await task.until_stopped(self._hooks.deliver(lease))
+            return await task.until_stopped(self._deliver(lease))
         async with self._scratch.folder(lease["attempt"]) as scratch:
             step_context = StepContext(
                 run_context, task, output, scratch, run_context.project.root, {}
@@ -128,6 +130,28 @@ class StepExecutor:
                 return await self._in_checkout(step_context)
             task.result["unenforced"] = ["read_only"]
             return await self._with_artifacts(step_context, await self._act(step_context, None))
+
+    async def _deliver(self, lease: Lease) -> StepResult:
+        assert self._deliverer
+        await self._before_side_effect(lease)  # a displaced job must learn of it before it delivers
+        if lease["attempt"] not in self._run_context.run.leased:
+            raise StoppedError
+        try:
+            return await self._deliverer.deliver(lease)
+        except BatonError as error:
+            if not (self._shutdown.hands_off and self._deliverer.is_token_refused):
+                raise
+            self._shutdown.fail(CredentialsExpired(error.code, error.message))
+            raise StoppedError from error
+
+    async def _before_side_effect(self, lease: Lease) -> None:
+        """If a plug-in objects, the driver stops and the step is put back, not failed."""
+        try:
+            for plugin in self._plugins:
+                await plugin.before_side_effect(lease)
+        except BatonError as error:
+            self._shutdown.fail(error)
+            raise StoppedError from error
 
     async def _lay_out_artifacts(self, step_context: StepContext) -> list[str]:
         """Gives the folders of those that are lost."""
@@ -250,8 +274,8 @@ class StepExecutor:
         self, step_context: StepContext, place: StepWorktree | None
     ) -> StepResult:
         lease = step_context.task.lease
-        if lease.get("once") and self._hooks.before_once:
-            await self._hooks.before_once()
+        if lease.get("once"):
+            await self._before_side_effect(lease)
         await self._confirm(step_context.task)
         step_context.task.result["began"] = True
         if "command" in lease:
@@ -262,8 +286,8 @@ class StepExecutor:
 
     async def _confirm(self, task: Task) -> None:
         """Start nothing on a lease that another process took back since the last poll."""
-        if self._hooks.before_step:
-            await self._hooks.before_step()
+        for plugin in self._plugins:
+            await plugin.before_step()
         with self._run_context.store.change("drive") as run:
             taken_back = task.lease["attempt"] not in run.leased
         if taken_back:

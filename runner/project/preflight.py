@@ -7,14 +7,14 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.driver.run_context import RunContext
 from runner.engine.negotiate import is_within
 from runner.engine.requirements import all_steps
+from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.git.remote import Origin
 from runner.project.runs import is_from_ci
@@ -30,35 +30,44 @@ class PreflightProblem(NamedTuple):
     hint: str
 
 
-async def check_run(run_context: RunContext, *, pushes: bool) -> None:
-    """Raises `git_failed`, and leaves the run as it is. `pushes`: also without a delivery."""
-    run, repository = run_context.run, run_context.project.repository
+async def check_run(
+    run: Run,
+    repository: Repository | None,
+    *,
+    labels: Collection[str],
+    only: Sequence[str] | None,
+    pushes: bool,
+    may_deliver: bool,
+) -> str | None:
+    """Check the run for a driver with these `labels` and `only`. The run is left as it is.
+
+    A problem raises `git_failed`, or is returned as a warning if the run is of format 1.
+    `pushes`: the driver pushes branches even without a delivery.
+    """
     steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
     if run.root.settled or not (steps and repository and run.base["commit"]):
-        return
-    problems = await problems_here(repository, run.id) if _may_commit(run_context) else []
-    # In CI, a job that may not push leaves the delivery to a later one.
-    delivers = any(step.deliver for step in steps) and (
-        run_context.settings.deliver or is_from_ci(run)
+        return None
+    problems = (
+        await problems_here(repository, run.id) if _may_commit(run, set(labels), only) else []
     )
+    # In CI, a job that may not push leaves the delivery to a later one.
+    delivers = any(step.deliver for step in steps) and (may_deliver or is_from_ci(run))
     if pushes or delivers:
         problems += await problems_on_origin(repository.origin, run.id)
     text = "\n".join(f"{each.detail} {each.hint}" for each in problems)
-    if text and run.definitions.run_format == 1:  # what 1.0 began must be able to finish
-        run_context.note(f"warning: {text}")
-    elif text:
-        again = f"No step was started. Then run this job again, or `baton resume {run.id}`."
-        raise BatonError(Code.GIT_FAILED, f"{text}\n{again}")
+    if not text or run.definitions.run_format == 1:  # what 1.0 began must be able to finish
+        return text or None
+    again = f"No step was started. Then run this job again, or `baton resume {run.id}`."
+    raise BatonError(Code.GIT_FAILED, f"{text}\n{again}")
 
 
-def _may_commit(run_context: RunContext) -> bool:
+def _may_commit(run: Run, labels: set[str], only: Sequence[str] | None) -> bool:
     """Whether a step that is left, and that this driver can take, may have a branch."""
-    only, labels = run_context.settings.only, set(run_context.settings.labels)
     return any(
         (node.mode in ("new", "continue") or node.step.workflow)
         and labels.issuperset(node.step.requires.labels)
         and (only is None or node.step.workflow or is_within(node, tuple(only)))
-        for node in run_context.run.nodes.values()
+        for node in run.nodes.values()
         if node.is_step and not node.settled
     )
 

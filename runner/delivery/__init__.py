@@ -1,0 +1,1 @@
+"""Delivering a finished branch: as a pull request, or by a push."""

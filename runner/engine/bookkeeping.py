@@ -1,0 +1,48 @@
+"""Facts that a driver records for later drivers and for `status`. No step's state depends on them.
+
+Each function writes only what has changed, so a call that brings no news adds no history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from runner.engine.events import Held, NodeKey
+from runner.engine.run import Run
+
+
+def record_pushed(run: Run, branch: str, commit: str) -> None:
+    """Record that origin has the branch at this commit."""
+    if run.copies[branch].pushed != commit:
+        run.update(run.copies[branch], pushed=commit)
+
+
+def record_unpushed(run: Run, reasons: dict[str, str]) -> None:
+    """Record all the branches that origin lacks, each with the reason."""
+    if reasons != (run.root.unpushed or {}):
+        run.update(run.root, unpushed=reasons)
+
+
+def record_kept(run: Run, notes: dict[str, str]) -> None:
+    """Record all the refs that keep commits which are on no branch, each with how to get it."""
+    if notes != (run.root.kept or {}):
+        run.update(run.root, kept=notes)
+
+
+def record_worktrees(run: Run, paths: Mapping[NodeKey, str]) -> None:
+    """Record the worktrees that are left on disk for people to inspect, and forget the others."""
+    for node in run.nodes.values():
+        if node.occupant and node.worktree != paths.get(node.key):
+            run.update(node, worktree=paths.get(node.key))
+
+
+def record_held(run: Run, held: list[Held]) -> None:
+    """Record the steps that the last driver could not take."""
+    if held != list(run.root.held):
+        run.update(run.root, held=held)
+
+
+def record_comment(run: Run, comment_id: str) -> None:
+    """Record that a comment's command has been applied, so that no later job repeats it."""
+    if comment_id not in run.root.comments:
+        run.update(run.root, comments=[*run.root.comments, comment_id])
