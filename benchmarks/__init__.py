@@ -1,1 +1,1 @@
-"""Baton's speed and memory, against their targets. The method is in docs/benchmarks.md."""
+"""Baton's speed and memory against their targets. See docs/reference/benchmarks.md."""

@@ -113,8 +113,8 @@ def play(folder: Path) -> None:
     show_ranges(laptop, origin, steps)
 
     console.print("\nThe same two jobs as real pipelines", style="bold")
-    console.print("  examples/demo/.github/workflows/release.yml   see docs/github.md")
-    console.print("  examples/demo/.gitlab-ci.yml                  see docs/gitlab.md")
+    console.print("  examples/demo/.github/workflows/release.yml   see docs/reference/github.md")
+    console.print("  examples/demo/.gitlab-ci.yml                  see docs/reference/gitlab.md")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from runner.errors import Code
 from runner.language.diagnostics import DiagnosticCode
 from tests.rigs.tools import ROOT
 
-CLI, ERRORS, CI = ((ROOT / f"docs/{name}.md").read_text() for name in ("cli", "errors", "ci"))
+CLI, ERRORS, CI = (
+    (ROOT / f"docs/reference/{name}.md").read_text() for name in ("cli", "errors", "ci")
+)
 OPTION = r"(?<![\w-])--[a-z][a-z-]*"
 
 

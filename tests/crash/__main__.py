@@ -1,4 +1,4 @@
-"""Runs crash trials by their seeds, and prints a tally. See docs/crashes.md."""
+"""Runs crash trials by their seeds, and prints a tally. See docs/reference/crashes.md."""
 
 import sys
 from argparse import ArgumentParser

@@ -1,4 +1,4 @@
-"""Reads stored runs without Baton, which is what is being tested. See docs/handoff.md."""
+"""Reads stored runs without Baton, which is what is being tested. See docs/reference/handoff.md."""
 
 import base64
 import hashlib

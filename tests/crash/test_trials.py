@@ -1,4 +1,4 @@
-"""Whatever happens to its drivers, a run ends as an undisturbed one does. See docs/crashes.md."""
+"""A run ends as an undisturbed one does, whatever happens to its drivers."""
 
 import subprocess
 from unittest.mock import patch

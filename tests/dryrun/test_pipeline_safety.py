@@ -9,8 +9,9 @@ from tests.dryrun.test_pipeline import Plan
 from tests.packaging.pipeline_files import (
     EXAMPLE_PIPELINES,
     EXAMPLE_WORKFLOWS,
+    MANUAL,
     OWN_WORKFLOWS,
-    guide_pipelines,
+    page_pipelines,
     yaml_blocks,
 )
 from tests.rigs import repos
@@ -19,7 +20,8 @@ from tests.rigs.tools import ROOT
 
 README, STARTER = ROOT / "README.md", ROOT / "runner/project/starter"
 [SHIP] = (each for each in yaml_blocks(ROOT / "docs/github.md") if "schemaVersion" in each)
-ON_GITHUB, ON_GITLAB = (guide_pipelines(f"{forge}.md")[0] for forge in ("github", "gitlab"))
+FORGES = ("github", "gitlab")
+[ON_GITHUB], [ON_GITLAB] = (page_pipelines(ROOT / f"docs/{forge}.md", forge) for forge in FORGES)
 FAN_OUT = """
     steps:
       - { id: list, command: x, output: { names: [string] } }
@@ -31,9 +33,10 @@ SHIPPED = {
         for file in (*OWN_WORKFLOWS, *EXAMPLE_WORKFLOWS, *EXAMPLE_PIPELINES, *STARTER.glob("*.yml"))
     },
     **{
-        f"{page}-{index}": text
-        for page in ("github.md", "gitlab.md", "../README.md")
-        for index, text in enumerate(guide_pipelines(page))
+        f"{page.relative_to(ROOT)}-{forge}-{index}": text
+        for page in MANUAL
+        for forge in FORGES
+        for index, text in enumerate(page_pipelines(page, forge))
     },
 }
 

@@ -12,7 +12,6 @@ from textwrap import dedent
 import pytest
 from jsonschema import Draft202012Validator
 
-from runner.language.diagnostics import DiagnosticCode
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 from runner.language.schema import workflow_schema
@@ -20,7 +19,7 @@ from runner.language.types import JSON, as_declared
 from runner.language.yaml_reader import read_yaml
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SCHEMA = Draft202012Validator(workflow_schema())
 
 
@@ -60,11 +59,7 @@ def test_the_schema_takes_every_key_and_no_other():
         assert not SCHEMA.is_valid(as_json(text.replace(old, new)))
 
 
-def test_the_reference_has_every_key_and_diagnostic_code():
-    page = (ROOT / "docs/language.md").read_text()
-    words = [
-        *DiagnosticCode,
-        *SCHEMA.schema["properties"],
-        *SCHEMA.schema["$defs"]["Step"]["properties"],
-    ]
+def test_the_reference_has_every_key():
+    page = (ROOT / "docs/reference/language.md").read_text()
+    words = [*SCHEMA.schema["properties"], *SCHEMA.schema["$defs"]["Step"]["properties"]]
     assert [word for word in words if f"`{word}`" not in page] == []

@@ -15,13 +15,19 @@ TEMPLATE_JOB = TEMPLATE["$[[ inputs.job ]]"]
 OWN_WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
 EXAMPLE_WORKFLOWS = sorted(ROOT.glob("examples/*/.github/workflows/*.yml"))
 EXAMPLE_PIPELINES = sorted(ROOT.glob("examples/*/.gitlab-ci.yml"))
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def yaml_blocks(file):
     return re.findall(r"(?ms)^```yaml\n(.*?)^```", file.read_text())
 
 
-def guide_pipelines(page):
-    """The text of each whole pipeline on a page of the docs."""
-    blocks = yaml_blocks(ROOT / "docs" / page)
-    return [block for block in blocks if re.search(r"(?m)^(jobs|include):", block)]
+def page_pipelines(page, forge):
+    """The text of each whole pipeline for that forge on one page."""
+    top_key = {"github": "jobs", "gitlab": "include"}[forge]
+    return [block for block in yaml_blocks(page) if re.search(rf"(?m)^{top_key}:", block)]
+
+
+def manual_pipelines(forge):
+    """The text of each whole pipeline for that forge in the README, guides and reference."""
+    return [text for page in MANUAL for text in page_pipelines(page, forge)]

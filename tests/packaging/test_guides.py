@@ -1,11 +1,15 @@
-"""The guides' pipelines are among those that are linted."""
+"""The manual's pipelines are among those that are linted."""
 
-from tests.packaging.pipeline_files import guide_pipelines
+import pytest
+
+from tests.packaging.pipeline_files import page_pipelines
 from tests.rigs.tools import ROOT
 
 
-def test_every_yaml_block_of_a_guide_is_a_workflow_or_a_pipeline_that_is_linted():
-    for page in ("github.md", "gitlab.md"):
-        text = (ROOT / "docs" / page).read_text()
-        workflows = text.count("\nschemaVersion:")
-        assert len(guide_pipelines(page)) == text.count("```yaml") - workflows > 0
+@pytest.mark.parametrize("folder", ["docs", "docs/reference"])
+@pytest.mark.parametrize("forge", ["github", "gitlab"])
+def test_every_yaml_block_on_a_forges_page_is_a_workflow_or_a_linted_pipeline(folder, forge):
+    page = ROOT / folder / f"{forge}.md"
+    text = page.read_text()
+    workflows = text.count("\nschemaVersion:")
+    assert len(page_pipelines(page, forge)) == text.count("```yaml") - workflows > 0

@@ -12,7 +12,7 @@ from tests.packaging.pipeline_files import (
     EXAMPLE_WORKFLOWS,
     OWN_WORKFLOWS,
     TEMPLATE_JOB,
-    guide_pipelines,
+    manual_pipelines,
 )
 from tests.rigs import repos
 from tests.rigs.tools import ROOT, need
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("isolated")
 
 @pytest.fixture
 def workflows(tmp_path):
-    guide = guide_pipelines("github.md") + guide_pipelines("../README.md")
+    guide = manual_pipelines("github")
     files = {f".github/workflows/guide-{index}.yml": text for index, text in enumerate(guide)}
     repos.write(tmp_path, files)
     return [*OWN_WORKFLOWS, *EXAMPLE_WORKFLOWS, *(tmp_path / name for name in files)]
@@ -61,7 +61,7 @@ def test_the_action_and_every_workflow_fit_githubs_schemas(workflows):
 def test_the_template_and_every_pipeline_fit_gitlabs_schema(gitlab, tmp_path):
     bare = {"include": [{"component": "$CI_SERVER_FQDN/GROUP/baton/baton@2"}]}
     repos.write(tmp_path, {"pipelines/template/.gitlab-ci.yml": json.dumps(bare)})
-    for index, text in enumerate(guide_pipelines("gitlab.md")):
+    for index, text in enumerate(manual_pipelines("gitlab")):
         repos.write(tmp_path, {f"pipelines/guide-{index}/.gitlab-ci.yml": text})
     for file in EXAMPLE_PIPELINES:
         shutil.copytree(file.parent, tmp_path / "pipelines" / file.parent.name)

@@ -13,7 +13,7 @@ from tests.packaging.pipeline_files import (
     OWN_WORKFLOWS,
     TEMPLATE_INPUTS,
     TEMPLATE_JOB,
-    guide_pipelines,
+    manual_pipelines,
 )
 from tests.rigs import repos
 
@@ -32,12 +32,12 @@ def test_the_action_uses_only_the_inputs_that_it_declares():
 def test_pipelines_give_only_inputs_that_exist():
     """Neither actionlint nor gitlab-ci-local notices a misspelt one."""
     workflows = [file.read_text() for file in OWN_WORKFLOWS + EXAMPLE_WORKFLOWS]
-    for text in workflows + guide_pipelines("github.md"):
+    for text in workflows + manual_pipelines("github"):
         for job in yaml.safe_load(text)["jobs"].values():
             for step in job.get("steps", []):
                 if re.search(r"/baton@|^\./$", step.get("uses", "")):
                     assert step.get("with", {}).keys() <= ACTION["inputs"].keys(), text
-    for text in [file.read_text() for file in EXAMPLE_PIPELINES] + guide_pipelines("gitlab.md"):
+    for text in [file.read_text() for file in EXAMPLE_PIPELINES] + manual_pipelines("gitlab"):
         *_, pipeline = yaml.safe_load_all(text)
         for include in pipeline.get("include", []):
             assert include.get("inputs", {}).keys() <= TEMPLATE_INPUTS.keys(), text

@@ -1,4 +1,4 @@
-"""docs/protocol.md is true: its session plays as shown, and it names every field."""
+"""docs/reference/protocol.md is true: its session plays as shown, and it names every field."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from runner.engine import messages, reports, requests
 from tests.protocol.terminal import baton
 from tests.rigs.repos import git, seeded_repo
 
-PAGE = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/protocol.md").read_text()
 
 
 def blocks(language):
