@@ -12,13 +12,13 @@ from providers.log import Log
 from providers.outputs import DOTENV_NAME
 from runner.ci.comment_commands import RunCommands
 from runner.ci.inputs import JobInputs, all_inputs
-from runner.ci.sources import new_writer, state_key
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.fs.files import remove
 from runner.project.forge_client import ForgeClient
 from runner.project.new_run import RunRequest
 from runner.project.project import Project
+from runner.project.remote.sources import new_writer, state_key
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 

@@ -1,24 +1,18 @@
-"""Which run a job, or a person, means."""
+"""Which run a job means: its pipeline's own, or the one that a comment is about."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from pathlib import Path
 
 from providers.comment_command import CommentCommand
 from providers.job import Job, Thread
 from runner.ci.comment_arguments import meaning_of, names_run
 from runner.ci.config import JobContext
-from runner.ci.sources import sources_of
 from runner.engine import history
 from runner.engine.branches import RUN_ID
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
-from runner.project.project import Project
-from runner.store.encryption import StateKey
-from runner.store.handoff import find_handoffs, read_handoff
-from runner.store.run_ref import remote_runs
+from runner.project.remote.sources import sources_of, the_one
 
 _RECENT_RUNS = 20  # of a thread, among which a comment that names none is looked for
 
@@ -27,43 +21,6 @@ def pipeline_run(job: Job, key: str) -> str | None:
     """The id of this pipeline's own run, which every job and attempt works out alike."""
     seed = job.run_seed
     return seed and f"r{hashlib.sha256(ascii((seed, key)).encode()).hexdigest()[:12]}"
-
-
-def handed_runs(
-    folders: Sequence[Path],
-    key: StateKey | None,
-    pipeline: str | None = None,
-    name: str | None = None,
-) -> list[str]:
-    """The runs that have a handoff there; if asked, only those of one pipeline and --key."""
-    handoffs = (read_handoff(folder, key) for folder in find_handoffs(folders))
-    return sorted(
-        {
-            handoff.run
-            for handoff in handoffs
-            if pipeline in (None, handoff.writer["pipeline"])
-            and name in (None, handoff.writer["key"])
-        }
-    )
-
-
-def the_one(runs: Sequence[str], advice: str) -> str | None:
-    if len(runs) > 1:
-        message = f"Several runs fit ({', '.join(runs[:5])}). {advice}"
-        raise BatonError(Code.RUN_NOT_FOUND, message)
-    return runs[0] if runs else None
-
-
-async def named_run(
-    project: Project, name: str, folders: Sequence[Path], key: StateKey | None
-) -> str | None:
-    """By its id or a prefix, among handoffs and then on origin. `last` is the one handed over."""
-    if RUN_ID.fullmatch(name):
-        return name
-    runs = [run for run in handed_runs(folders, key) if name == "last" or run.startswith(name)]
-    if not runs and name.startswith("r") and project.repository and project.has_origin:
-        runs = [run for run in await remote_runs(project.repository.origin) if run.startswith(name)]
-    return the_one(runs, "Give more of the id.")
 
 
 async def commented_run(context: JobContext, thread: Thread, command: CommentCommand) -> str:

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.ci import lost_jobs, restore, start
+from runner.ci import reruns, start
 from runner.ci.checkpoints import HandoffCheckpoint, RefCheckpoint
 from runner.ci.config import JobContext
-from runner.ci.open_run import JobRun, open_for_job, run_id
+from runner.ci.job_run import JobRun, open_for_job, run_id
 from runner.ci.own_events import NothingToStart
 from runner.ci.reporting import Reporter, reply, report_no_run
 from runner.ci.shard_watch import ShardWatch
 from runner.ci.sharding import begin_shard
-from runner.ci.sources import Sources, sources_of
 from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
 from runner.driver.driver import Driver
@@ -32,9 +31,9 @@ from runner.errors import BatonError, Code
 from runner.process.signals import catching_signals
 from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.forge_client import deliveries
-from runner.project.runs import refuse_from_inside
+from runner.project.remote import restore
+from runner.project.remote.sources import Sources, locked_sources
 from runner.store.database import Database
-from runner.store.driver_lock import driver_lock
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.home import RunFolder
 from runner.store.manifest import Writer
@@ -67,16 +66,14 @@ async def _work(context: JobContext, settings: DriverSettings) -> JobResult:
     await context.orders.check(project)
     context.job = await start.with_head(context.job, context.forge)
     name = await run_id(context)
-    refuse_from_inside(project, name)
     folder = project.home.run_folder(name)
     if shard:  # shards may share a machine
         folder = RunFolder(project.home.path / "shards" / "{}-of-{}".format(*shard) / name)
-    with driver_lock(folder.lock, name):
-        async with sources_of(project, name, context.say, context.state_key) as sources:
-            job_run = await open_for_job(context, sources, folder)
-            with closing(job_run.store):
-                run_context = await _run_context(context, settings, sources, folder, job_run.store)
-                return await _drive(context, run_context, sources, job_run)
+    async with locked_sources(project, folder, context.say, context.state_key) as sources:
+        job_run = await open_for_job(context, sources, folder)
+        with closing(job_run.store):
+            run_context = await _run_context(context, settings, sources, folder, job_run.store)
+            return await _drive(context, run_context, sources, job_run)
 
 
 async def _run_context(
@@ -215,7 +212,7 @@ def _apply_commands(
         if request.shard:
             _take_share(context, job_run, *request.shard)
         if unrecorded:
-            lost_jobs.note_last_attempt(run, context.job, job_run.earlier, unrecorded)
+            reruns.note_last_attempt(run, context.job, job_run.earlier, unrecorded)
         if request.retry_failed:
             with suppress(BatonError):  # nothing has failed
                 retried = retry(run, None)

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Mapping
 from itertools import takewhile
 
-from runner.ci.restore import merges
 from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.engine import history, shards
@@ -20,6 +19,7 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError
 from runner.git.remote import Pushed
+from runner.project.remote.restore import merges
 from runner.store.ref_tree import Entries
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
 from runner.workspace.push_records import branch_of

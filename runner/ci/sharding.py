@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from runner.ci import lost_jobs, restore
 from runner.ci.config import JobContext
-from runner.ci.open_run import JobRun
+from runner.ci.job_run import JobRun
 from runner.ci.shard_watch import ShardWatch
-from runner.ci.sources import Sources
 from runner.driver.run_context import RunContext
 from runner.engine import shards
 from runner.engine.once import holds_once_step
+from runner.project.remote import lost_jobs, restore
+from runner.project.remote.sources import Sources
 from runner.store import markers
 from runner.store.run_ref import RefForbidden, RunRef
 

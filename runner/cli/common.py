@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import cast
 
@@ -13,18 +13,12 @@ from runner.cli.console import Console
 from runner.engine.run import Run
 from runner.engine.summary import RunSummary
 from runner.project.new_run import NewRun, RunRequest, draft_run
+from runner.project.open_run import open_run
 from runner.project.project import Project
-from runner.project.runs import OpenRun, Purpose, is_from_ci, open_run
+from runner.project.runs import OpenRun, Purpose
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.views.summary_text import summary_text
-
-_PURPOSES: dict[str, Purpose] = {
-    "logs": "inspect",
-    "diff": "inspect",
-    "page": "inspect",
-    "cancel": "cancel",
-}
 
 
 async def open_project(options: Namespace, console: Console) -> Project:
@@ -33,35 +27,24 @@ async def open_project(options: Namespace, console: Console) -> Project:
 
 
 def learn_secrets(project: Project, console: Console, run: Run | None = None) -> SecretSources:
-    """Read the project's keys, and mask them from here on."""
+    """Read the project's secrets, and mask them from here on."""
     keys = project.keys(run)
     console.masker = Masker(keys.secrets(), keys.log_secrets(), console.log.mask)
     return keys
 
 
 @asynccontextmanager
-async def opened(
+async def open_named_run(
     options: Namespace,
     console: Console,
-    *,
-    to_change: bool = False,
+    purpose: Purpose,
     trial: Callable[[Run], object] | None = None,
-) -> AsyncIterator[tuple[Project, OpenRun]]:
-    """The run that the command names: on this machine, or else in its run ref on origin."""
+) -> AsyncIterator[OpenRun]:
+    """Open the project and the run that the command line names, and mask the run's secrets."""
     project = await open_project(options, console)
-    purpose = _PURPOSES.get(options.module, "change" if to_change else "look")
-    async with AsyncExitStack() as stack:
-        found = None
-        if project.home.find(options.run, anywhere=True):
-            opening = open_run(project, options.run, to_change=to_change)
-            found = await stack.enter_async_context(opening)
-        if found is None or is_from_ci(found.run):
-            from runner.ci.remote import open_remote
-
-            opening = open_remote(project, options.run, found, purpose, console.say, trial)
-            found = await stack.enter_async_context(opening)
+    async with open_run(project, options.run, purpose, console.say, trial=trial) as found:
         learn_secrets(project, console, found.run)
-        yield project, found
+        yield found
 
 
 async def drafted(project: Project, options: Namespace, console: Console, *, keep: bool) -> NewRun:

@@ -29,7 +29,7 @@ from runner.store.home import RunFolder
 from runner.views.select_progress import progress_for
 
 if TYPE_CHECKING:
-    from runner.ci.sources import Sources
+    from runner.project.remote.sources import Sources
 
 
 def local_settings(options: Namespace, project: Project) -> DriverSettings:

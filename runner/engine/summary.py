@@ -9,7 +9,7 @@ from runner.engine.delivery import delivery_summary
 from runner.engine.events import GateAnswer, Held, Skip
 from runner.engine.messages import Base, Delivered, Failure, Identity, Session, Usage
 from runner.engine.node import Node
-from runner.engine.run import Run
+from runner.engine.run import Run, is_built_in
 from runner.engine.scope import changes_of
 from runner.engine.states import Status
 
@@ -69,10 +69,19 @@ class RunSummary(TypedDict):
     steps: list[StepSummary]
 
 
+def is_running(run: Run, *, driver_at_work: bool) -> bool:
+    """The one definition of "running": a built-in driver is at work, or an outside one has a lease.
+
+    The history cannot show the former. See `driver_at_work` in project/runs.py.
+    """
+    drivers = (node.attempts[-1]["driver"] for node in run.leased.values())
+    return driver_at_work or not all(map(is_built_in, drivers))
+
+
 def run_status(run: Run, *, driver_at_work: bool) -> str:
     if run.root.settled:
         return str(run.root.status)
-    return "running" if driver_at_work else "waiting"
+    return "running" if is_running(run, driver_at_work=driver_at_work) else "waiting"
 
 
 def latest_nodes(run: Run) -> list[Node]:

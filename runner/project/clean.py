@@ -1,13 +1,50 @@
-"""Removing the worktrees and branches of runs that are over."""
+"""Removing what finished runs left: worktrees and branches here, and their refs on origin."""
 
-from runner.project.clean_options import TOO_RECENT, CleanOptions, not_over
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from runner.engine import history
+from runner.engine.messages import Base
+from runner.engine.requirements import all_steps
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.errors import BatonError, Code
+from runner.fs.temporary import TemporaryFolder
+from runner.git.bundle_format import read_header
+from runner.project.forge_client import ForgeClient
+from runner.project.open_run import open_run
 from runner.project.project import Project
-from runner.project.runs import OpenRun, open_run
+from runner.project.remote.open import record_end_locally
+from runner.project.remote.restore import last_scatter, local_lines
+from runner.project.remote.sources import state_key
+from runner.project.runs import FINISHED, OpenRun, Purpose, driver_at_work
+from runner.store import markers
 from runner.store.driver_lock import driver_lock
+from runner.store.handoff import Handoff
+from runner.store.run_ref import RunRef, Tip, remote_runs
+from runner.workspace import origin_branches
 from runner.workspace.clean import Cleaned, clean_pool, clean_run, forget_fetched
+from runner.workspace.push_records import remove_spent_records
 from runner.workspace.repository import Repository
 
-_OVER = ("succeeded", "failed", "cancelled")
+TOO_RECENT = "it is not as old as --older-than asks"
+
+
+class CleanOptions(NamedTuple):
+    run: str | None = None  # None: every run that is over
+    force: bool = False
+    remote: bool = False
+    older_than: float | None = None  # seconds
+    dry_run: bool = False
+
+    def is_too_recent(self, last_change: float) -> bool:
+        return self.older_than is not None and time.time() - last_change < self.older_than
+
+
+def not_over(run: str) -> BatonError:
+    return BatonError(Code.INVALID_STATE, f"Run {run} is not over. First run `baton cancel {run}`.")
 
 
 async def clean(project: Project, options: CleanOptions) -> Cleaned:
@@ -17,18 +54,15 @@ async def clean(project: Project, options: CleanOptions) -> Cleaned:
         return total
     was_on_origin = False
     if options.remote and project.has_origin:
-        from runner.ci.clean_origin import OriginCleaner
-        from runner.workspace.push_records import remove_spent_records
-
         was_on_origin = await OriginCleaner(project, options, total).clean()
         if not options.dry_run:
             await remove_spent_records(repository.origin)
     runs = project.home.runs()
-    names = [name] if name else [folder.id for folder, about in runs if about.status in _OVER]
+    names = [name] if name else [folder.id for folder, about in runs if about.status in FINISHED]
     for each in names:
         if was_on_origin and not project.home.find(each):
             continue
-        async with open_run(project, each, to_change=True) as found:
+        async with open_run(project, each, Purpose.CHANGE_LOCAL) as found:
             if not found.run.root.settled:
                 if was_on_origin and options.dry_run:
                     continue  # it ended elsewhere, which a dry run does not note here
@@ -40,7 +74,7 @@ async def clean(project: Project, options: CleanOptions) -> Cleaned:
                 total.kept[f"run {found.run.id}"] = TOO_RECENT
     if idle := await clean_pool(repository, dry_run=options.dry_run):
         total.removed.append(f"{idle} idle worktree{'s' * (idle > 1)}")
-    if all(about.status in _OVER for _, about in runs) and not options.dry_run:
+    if all(about.status in FINISHED for _, about in runs) and not options.dry_run:
         await forget_fetched(repository)
     return total
 
@@ -69,3 +103,155 @@ async def _clean_one(
             run.update(root, unpushed=left)
         if root.kept and root.kept.keys() & removed:
             run.update(root, kept={r: note for r, note in root.kept.items() if r not in removed})
+
+
+class OriginCleaner:
+    """Removes finished runs from origin: their branches, and then their run refs."""
+
+    def __init__(self, project: Project, options: CleanOptions, total: Cleaned) -> None:
+        assert project.repository
+        self._project, self._repository = project, project.repository
+        self._options, self._total = options, total
+
+    async def clean(self) -> bool:
+        """Whether origin had anything of the run, or runs, that were asked for."""
+        name, home = self._options.run, self._project.home
+        local = home.find(name, anywhere=True) if name else None
+        wanted = local.id if local else name or ""
+        branches = await origin_branches.branches_by_run(self._repository)
+        known = {*branches, *await remote_runs(self._repository.origin)}
+        runs = sorted(run for run in known if run.startswith(wanted))
+        if name and len(runs) > 1:
+            message = f'"{name}" fits several runs ({", ".join(runs[:5])}). Give more of the id.'
+            raise BatonError(Code.RUN_NOT_FOUND, message)
+        for run in runs:
+            with TemporaryFolder(home.root) as scratch:
+                try:
+                    key = state_key(self._project)
+                    ref = RunRef(self._repository.origin, run, scratch, key)
+                    await self._clean_one(ref, branches.get(run, {}))
+                except BatonError as error:
+                    if name:
+                        raise
+                    if error.code is not Code.INVALID_STATE:
+                        self._keep(f"run {run}", error.message)
+        return bool(runs)
+
+    async def _clean_one(self, ref: RunRef, branches: Mapping[str, str]) -> None:
+        options, tip = self._options, await ref.look()
+        label = ref.name if tip.commit else f"the branches of {ref.run}"
+        folder = self._project.home.find(ref.run, anywhere=True)
+        state = await ref.state(tip)
+        lines = state.lines() if state else local_lines(folder) if folder else []
+        run = history.load(lines) if lines else None
+        # A claim on a run that is known to be finished is only a reason to keep it: see below.
+        claimed = bool(tip.holder) and run is None
+        if driver_at_work(folder, claimed=claimed) or (run and not run.root.settled):
+            raise not_over(ref.run)
+        if options.older_than and options.is_too_recent(
+            await self._last_change(run, tip, branches)
+        ):
+            if options.run:
+                self._keep(label, TOO_RECENT)
+            return
+        has_bundle = bool(state and not options.force and await self._has_work(state, run))
+        if not options.force and (why := _reason_to_keep(ref.run, run, tip, has_bundle=has_bundle)):
+            self._keep(label, why)
+            return
+        if run and state and folder and not options.dry_run:
+            record_end_locally(folder, lines)
+        all_gone = await self._clean_branches(run, branches)
+        if run and not folder:  # `diff` leaves refs here even so
+            cleaned = await clean_run(
+                self._repository, run.id, run.base, force=options.force, dry_run=options.dry_run
+            )
+            self._total.removed.extend(cleaned.removed)
+        if tip.commit and not all_gone:
+            self._keep(label, "origin still has a branch of the run")
+        elif tip.commit:
+            if not options.dry_run:
+                await self._leave_marker(run, lines)
+                await ref.delete(tip)
+            self._total.removed.append(f"{label} on origin")
+
+    async def _has_work(self, state: Handoff, run: Run | None) -> bool:
+        """Whether its bundle has commits that are not merged. Only who has them can have merged."""
+        with TemporaryFolder(self._project.home.root) as scratch:
+            if not state.write_bundle(scratch / "bundle"):
+                return False
+            tips = set(read_header(scratch / "bundle").heads.values())
+        if not run or await self._repository.lacking(tips):
+            return True
+        return tips != await origin_branches.spent_tips(self._repository, run.base, tips)
+
+    async def _last_change(self, run: Run | None, tip: Tip, branches: Mapping[str, str]) -> float:
+        if run:
+            return run.now
+        if tip.commit:
+            return await origin_branches.last_commit_time(self._repository, [tip.commit])
+        return await origin_branches.last_commit_time(self._repository, [*branches.values()])
+
+    async def _clean_branches(self, run: Run | None, branches: Mapping[str, str]) -> bool:
+        """Whether none is left. With no record of the run, they are set against origin's HEAD."""
+        base = run.base if run else Base(ref=None, commit=None)
+        reported = [copy.tip for copy in run.copies.values() if copy.tip] if run else []
+        spent = await origin_branches.spent_tips(
+            self._repository, base, set(branches.values()), reported
+        )
+        kept = {}
+        for ref, tip in branches.items():
+            if tip not in spent and (why := await self._reason_to_keep_unmerged(run, ref)):
+                kept[ref] = why
+        doomed = {ref: tip for ref, tip in branches.items() if ref not in kept}
+        if not self._options.dry_run:
+            kept |= await origin_branches.remove_branches(self._repository, doomed)
+        self._total.removed.extend(f"{ref} on origin" for ref in doomed if ref not in kept)
+        for ref, why in kept.items():
+            self._keep(ref, why)
+        return not kept
+
+    async def _reason_to_keep_unmerged(self, run: Run | None, ref: str) -> str | None:
+        """To delete a branch closes its pull request, which a sweep must not do."""
+        if not self._options.force:
+            return "it is not merged"
+        if self._options.run:
+            return None
+        branch = ref.removeprefix("refs/heads/")
+        hint = f"To remove it, run `baton clean {branch.split('/')[1]} --remote --force`"
+        if self._forge.token:
+            pull_request = await self._forge.call(lambda api: api.find_pull_request(branch))
+            return pull_request and f"{pull_request.url} is open. {hint}"
+        copy = run.copies.get(branch) if run else None
+        url = copy and copy.pr_url
+        return f"{url} may be open, and there is no token to ask with. {hint}" if url else None
+
+    async def _leave_marker(self, run: Run | None, lines: list[str]) -> None:
+        """So that a job which starts later repeats no `once` step, and undoes no cancel."""
+        if run is None:
+            return
+        cancelled = run.root.status is Status.CANCELLED and last_scatter(lines) < len(lines)
+        if cancelled or any(step.once for step in all_steps(run.definitions)):
+            origin, name = self._repository.origin, markers.removal_marker(cancelled=cancelled)
+            pushed = await markers.put(origin, run.id, name, await markers.listed(origin, run.id))
+            if not pushed.ok:
+                message = f"Origin refused the marker that must replace it: {pushed.reason}"
+                raise BatonError(Code.GIT_FAILED, message)
+
+    def _keep(self, name: str, why: str) -> None:
+        self._total.kept[f"{name} on origin"] = why
+
+    @cached_property
+    def _forge(self) -> ForgeClient:
+        return ForgeClient(self._project, self._project.keys())
+
+
+def _reason_to_keep(name: str, run: Run | None, tip: Tip, *, has_bundle: bool) -> str | None:
+    if tip.holder:
+        return "a job still holds it"
+    if has_bundle and run and run.root.kept and not run.root.unpushed:
+        return f"it has kept work that is on no branch: see `baton status {name}`"
+    if has_bundle:
+        return f"it has commits that no branch has: `baton resume {name} --push`"
+    if run and run.root.status is Status.FAILED:
+        return "the run failed, and can still be retried"
+    return None

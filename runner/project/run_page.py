@@ -8,7 +8,6 @@ from runner.engine.run import Run
 from runner.errors import BatonError
 from runner.project.project import Project
 from runner.secrets.masker import Masker
-from runner.store.driver_lock import is_held
 from runner.store.home import RunFolder
 from runner.store.logs import StepLog
 from runner.views.excerpts import Evidence, Excerpt
@@ -16,29 +15,30 @@ from runner.views.page import page_html, passes_to_show
 from runner.workspace.repository import Repository
 
 # In bytes: for one pass, and for all of them together.
-LOG_ROOM = 128 * 1024, 2 * 2**20
-DIFF_ROOM = 256 * 1024, 2 * 2**20
+LOG_LIMITS = 128 * 1024, 2 * 2**20
+DIFF_LIMITS = 256 * 1024, 2 * 2**20
 _FETCH_SECONDS = 20
 _FETCH_FAILURES = 3  # after so many, origin is not asked again
 
 
-async def build_page(project: Project, run: Run, folder: RunFolder, masker: Masker) -> str:
+async def build_page(
+    project: Project, run: Run, folder: RunFolder, masker: Masker, *, driver_at_work: bool = False
+) -> str:
     nodes = passes_to_show(run)
-    log_room = _share(LOG_ROOM, sum(bool(node.attempts) for node in nodes))
-    diff_room = _share(DIFF_ROOM, sum(bool(_range(node)) for node in nodes))
+    log_limit = _share(LOG_LIMITS, sum(bool(node.attempts) for node in nodes))
+    diff_limit = _share(DIFF_LIMITS, sum(bool(_range(node)) for node in nodes))
     diffs = _Diffs(project.repository, masker)
     evidence = {}
     for node in nodes:
-        log, diff = Excerpt(log_room // 4, log_room - log_room // 4), Excerpt(diff_room, 0)
+        log, diff = Excerpt(log_limit // 4, log_limit - log_limit // 4), Excerpt(diff_limit, 0)
         await _read_log(folder, node, masker, log)
         changes = _range(node)
         evidence[node] = Evidence(log, diff, await diffs.read(changes, diff) if changes else None)
-    at_work = bool(run.leased) and is_held(folder.lock)
-    return page_html(run, evidence, masker, driver_at_work=at_work)
+    return page_html(run, evidence, masker, driver_at_work=driver_at_work)
 
 
-def _share(room: tuple[int, int], passes: int) -> int:
-    return min(room[0], room[1] // max(passes, 1))
+def _share(limits: tuple[int, int], passes: int) -> int:
+    return min(limits[0], limits[1] // max(passes, 1))
 
 
 def _range(node: Node) -> Changes | None:

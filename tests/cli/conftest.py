@@ -8,7 +8,7 @@ from tests.rigs.forked import Forked
 ON_FIRST_USE = """
     cli.commands.plans cli.commands.init cli.commands.doctor cli.commands.dry_run cli.job_inputs
     cli.commands.check cli.commands.clean cli.commands.diff cli.commands.runs cli.dispatch
-    ci.remote views.pipeline_jobs
+    project.remote.open views.pipeline_jobs
 """
 
 

@@ -40,7 +40,7 @@ ON_FIRST_USE = (
     "cli.commands.ci",
     "cli.commands.diff",
     "cli.commands.clean",
-    "ci.remote",
+    "project.remote.open",
     "project.run_page",
 )
 

@@ -5,8 +5,7 @@ from argparse import Namespace
 from runner.cli.common import learn_secrets, open_project
 from runner.cli.console import Console
 from runner.errors import Exit
-from runner.project.clean import clean
-from runner.project.clean_options import CleanOptions
+from runner.project.clean import CleanOptions, clean
 
 
 async def main(options: Namespace, console: Console) -> int:

@@ -2,23 +2,23 @@
 
 from argparse import Namespace
 
-from runner.cli.common import opened
+from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.summary import passes_within
 from runner.errors import Exit
+from runner.project.runs import Purpose
 from runner.views.progress import label
 
 
 async def main(options: Namespace, console: Console) -> int:
     diffs = []
-    async with opened(options, console) as (project, found):
+    async with open_named_run(options, console, Purpose.READ_FILES) as found:
+        repository = found.project.repository
         for node in passes_within(found.run, options.step):
             changes = node.changes
-            if project.repository and changes and changes["from"] != changes["to"]:
-                await project.repository.ensure(
-                    changes["from"], changes["to"], base=changes["base"]
-                )
-                patch = await project.repository.diff(changes["from"], changes["to"])
+            if repository and changes and changes["from"] != changes["to"]:
+                await repository.ensure(changes["from"], changes["to"], base=changes["base"])
+                patch = await repository.diff(changes["from"], changes["to"])
                 diffs.append((node, changes, console.masker.data(patch)))
     if console.as_json:
         rows = [

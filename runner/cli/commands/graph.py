@@ -3,9 +3,11 @@
 import re
 from argparse import Namespace
 
-from runner.cli.common import open_project, opened
+from runner.cli.common import learn_secrets, open_project
 from runner.cli.console import Console
 from runner.errors import BatonError, Code, Exit
+from runner.project.open_run import open_run
+from runner.project.runs import Purpose
 from runner.views.mermaid import mermaid
 
 
@@ -26,7 +28,8 @@ async def _graph(options: Namespace, console: Console) -> dict[str, str]:
     except BatonError as error:
         if error.code is not Code.WORKFLOW_NOT_FOUND or not re.fullmatch("last|r[0-9a-f]+", name):
             raise
-    async with opened(Namespace(**vars(options), run=name), console) as (_, found):
+    async with open_run(project, name, Purpose.READ, console.say) as found:
         run = found.run
+    learn_secrets(project, console, run)
     graph = mermaid(run.definitions, run)
     return {"workflow": run.definitions.name, "run": run.id, "mermaid": graph}

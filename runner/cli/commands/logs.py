@@ -2,18 +2,18 @@
 
 from argparse import Namespace
 
-from runner.cli.common import opened
+from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.summary import passes_within
 from runner.errors import Exit
-from runner.project.runs import OpenRun, is_from_ci
+from runner.project.runs import OpenRun, Purpose, is_from_ci
 from runner.store.logs import StepLog
 from runner.views.progress import label
 
 
 async def main(options: Namespace, console: Console) -> int:
-    async with opened(options, console) as (_, found):  # a CI run's files go when it is closed
-        _show(found, options.step, console)
+    async with open_named_run(options, console, Purpose.READ_FILES) as found:
+        _show(found, options.step, console)  # a CI run's files go when it is closed
     return Exit.OK
 
 

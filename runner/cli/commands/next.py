@@ -10,7 +10,8 @@ from runner.engine.protocol import answer_next
 from runner.engine.requests import NextRequest, identity_of
 from runner.engine.run import is_built_in
 from runner.errors import BatonError, Code, Exit
-from runner.project.runs import open_run
+from runner.project.open_run import open_run
+from runner.project.runs import Purpose
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -22,7 +23,7 @@ async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     if project.machine.auto_approve:
         request["autoApprove"] = True
-    async with open_run(project, options.run, to_change=True) as found:
+    async with open_run(project, options.run, Purpose.CHANGE_LOCAL) as found:
         keys = learn_secrets(project, console, found.run)
         profile = on_this_machine(
             identity_of(driver), driver.get("can", {}), project.machine, keys, found.run.definitions

@@ -3,19 +3,20 @@
 from argparse import Namespace
 from typing import cast
 
-from runner.cli.common import opened
+from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
 from runner.engine.reports import report
 from runner.engine.requests import Report
 from runner.engine.scope import log_tail
 from runner.errors import Exit
+from runner.project.runs import Purpose
 from runner.store.logs import StepLog
 
 
 async def main(options: Namespace, console: Console) -> int:
     result, ignored = read_payload(options.payload, Report)
-    async with opened(options, console, to_change=True) as (_, found):
+    async with open_named_run(options, console, Purpose.CHANGE) as found:
         masked = cast(Report, console.masker.report(result))
         with found.change("report") as run:
             receipt = report(run, masked)

@@ -2,22 +2,23 @@
 
 from argparse import Namespace
 
-from runner.cli.common import opened, user_name
+from runner.cli.common import open_named_run, user_name
 from runner.cli.console import Console
 from runner.engine.controls import Response, respond
 from runner.errors import Exit
 from runner.language.values import whole_characters
+from runner.project.runs import Purpose
 
 
 async def main(options: Namespace, console: Console) -> int:
-    async with opened(options, console, to_change=True) as (project, found):
+    async with open_named_run(options, console, Purpose.CHANGE) as found:
         note = options.note and console.masker.text(whole_characters(options.note))
         with found.change("respond") as run:
-            response = Response(options.choice, "cli", user_name(project), note)
+            response = Response(options.choice, "cli", user_name(found.project), note)
             respond(run, options.step, response, options.number)
             number = run.find(options.step).number
     answer = {"run": run.id, "step": options.step, "pass": number, "choice": options.choice}
     console.data(answer | {"revision": run.revision})
-    if not (run.root.settled or found.driver_at_work):
+    if not (run.root.settled or found.is_running):
         console.say(f"Next:\n  baton resume {run.id}")
     return Exit.OK

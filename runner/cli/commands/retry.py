@@ -2,18 +2,19 @@
 
 from argparse import Namespace
 
-from runner.cli.common import opened
+from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.retry import retry
 from runner.errors import Exit
 from runner.project.changed_files import changed_since_start, pinned_notice
+from runner.project.runs import Purpose
 
 
 async def main(options: Namespace, console: Console) -> int:
-    async with opened(options, console, to_change=True) as (project, found):
+    async with open_named_run(options, console, Purpose.CHANGE) as found:
         with found.change("retry") as run:
             steps = retry(run, options.step)
-    if changed := changed_since_start(project, run):
+    if changed := changed_since_start(found.project, run):
         console.say(f"warning: {pinned_notice(run, changed)}")
     if console.as_json:
         console.data(
@@ -21,6 +22,6 @@ async def main(options: Namespace, console: Console) -> int:
         )
     else:
         names = ", ".join(filter(None, steps[:20])) + (", …" if steps[20:] else "")
-        hint = "" if found.driver_at_work else f"\nNext:\n  baton resume {run.id}"
+        hint = "" if found.is_running else f"\nNext:\n  baton resume {run.id}"
         console.show(f"Run {run.id} will try again{': ' + names if names else ''}.{hint}")
     return Exit.OK

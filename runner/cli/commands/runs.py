@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.errors import Exit
-from runner.store.driver_lock import is_held
+from runner.project.list_runs import list_runs
 from runner.views.table import table
 
 
@@ -16,10 +16,10 @@ async def main(options: Namespace, console: Console) -> int:
         {
             "run": folder.id,
             "workflow": workflow,
-            "status": "waiting" if status == "running" and not is_held(folder.lock) else status,
+            "status": status,
             "started": datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
-        for folder, (workflow, started, status) in project.home.runs()
+        for folder, (workflow, started, status) in await list_runs(project)
     ]
     if console.as_json:
         console.data({"runs": runs})

@@ -2,12 +2,13 @@
 
 from argparse import Namespace
 
-from runner.cli.common import opened, show_run
+from runner.cli.common import open_named_run, show_run
 from runner.cli.console import Console
 from runner.errors import Exit
+from runner.project.runs import Purpose
 
 
 async def main(options: Namespace, console: Console) -> int:
-    async with opened(options, console) as (_, found):
+    async with open_named_run(options, console, Purpose.READ) as found:
         show_run(found.summary(), console)
     return Exit.OK

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
+from runner.engine import history
+from runner.engine.branches import RUN_ID
 from runner.engine.run import Run
-from runner.errors import BatonError
+from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.git.errors import FailureKind, failure_of
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
+from runner.project.runs import refuse_from_inside
 from runner.store.claim import Claim
+from runner.store.database import Store
+from runner.store.driver_lock import driver_lock
 from runner.store.encryption import StateKey
 from runner.store.handoff import Handoff, find_handoffs, read_handoff
 from runner.store.home import RunFolder
 from runner.store.manifest import Writer, describe
-from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip
+from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip, remote_runs
 from runner.store.select_state import StateSelection, select_state
 from runner.workspace.bundle import read_bundle, read_bundle_aside
 
@@ -43,6 +49,43 @@ def new_writer(
     return Writer(
         key=key, pipeline=pipeline, job=job, attempt=attempt, nonce=nonce, artifact=artifact
     )
+
+
+def handed_runs(
+    folders: Sequence[Path],
+    key: StateKey | None,
+    pipeline: str | None = None,
+    name: str | None = None,
+) -> list[str]:
+    """The runs that have a handoff there; if asked, only those of one pipeline and --key."""
+    handoffs = (read_handoff(folder, key) for folder in find_handoffs(folders))
+    return sorted(
+        {
+            handoff.run
+            for handoff in handoffs
+            if pipeline in (None, handoff.writer["pipeline"])
+            and name in (None, handoff.writer["key"])
+        }
+    )
+
+
+def the_one(runs: Sequence[str], advice: str) -> str | None:
+    if len(runs) > 1:
+        message = f"Several runs fit ({', '.join(runs[:5])}). {advice}"
+        raise BatonError(Code.RUN_NOT_FOUND, message)
+    return runs[0] if runs else None
+
+
+async def named_run(
+    project: Project, name: str, folders: Sequence[Path], key: StateKey | None
+) -> str | None:
+    """By its id or a prefix, among handoffs and then on origin. `last` is the one handed over."""
+    if RUN_ID.fullmatch(name):
+        return name
+    runs = [run for run in handed_runs(folders, key) if name == "last" or run.startswith(name)]
+    if not runs and name.startswith("r") and project.repository and project.has_origin:
+        runs = [run for run in await remote_runs(project.repository.origin) if run.startswith(name)]
+    return the_one(runs, "Give more of the id.")
 
 
 class Sources:
@@ -107,6 +150,13 @@ class Sources:
             return error.message
         self.claim = claim
         return None
+
+    @contextmanager
+    def trial(self) -> Iterator[Run]:
+        """A throwaway copy of the run ref's state, to try a cancel on before it displaces a job."""
+        assert self.recorded
+        with Store(history.load(self.recorded.lines()), time.time).change("trial") as run:
+            yield run
 
     def choose(self) -> StateSelection:
         return select_state(self.handoffs, self.recorded)
@@ -194,3 +244,14 @@ async def sources_of(
                 with suppress(TimeoutError):
                     await asyncio.wait_for(sources.claim.release(), _RELEASE_SECONDS)
             raise
+
+
+@asynccontextmanager
+async def locked_sources(
+    project: Project, folder: RunFolder, say: Callable[[str], None], key: StateKey | None
+) -> AsyncIterator[Sources]:
+    """The first step towards driving a CI run, in a job or with `baton resume`."""
+    refuse_from_inside(project, folder.id)
+    with driver_lock(folder.lock, folder.id):
+        async with sources_of(project, folder.id, say, key) as sources:
+            yield sources

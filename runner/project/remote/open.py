@@ -1,4 +1,4 @@
-"""A CI run from a laptop: read from its run ref or a downloaded handoff, and written back."""
+"""The part of `open_run` for a CI run: read from its run ref or a handoff, and written back."""
 
 from __future__ import annotations
 
@@ -8,20 +8,26 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from runner.ci import find_run, restore, verify
-from runner.ci.sources import WITHOUT_REF, Sources, new_writer, sources_of, state_key
-from runner.engine import history
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
+from runner.project.remote import restore, verify
+from runner.project.remote.sources import (
+    WITHOUT_REF,
+    Sources,
+    locked_sources,
+    named_run,
+    new_writer,
+    sources_of,
+    state_key,
+)
 from runner.project.runs import OpenRun, Purpose, not_found, refuse_from_inside
-from runner.store.database import Database, Store
+from runner.store.database import Database
 from runner.store.driver_lock import driver_lock
 from runner.store.home import RunFolder
 
 Say = Callable[[str], None]
-_CHANGES = ("change", "cancel")
 
 
 @asynccontextmanager
@@ -33,12 +39,9 @@ async def open_remote(
     say: Say,
     trial: Callable[[Run], object] | None = None,
 ) -> AsyncIterator[OpenRun]:
-    """The run as origin has it, or `local` where that is as new.
-
-    A cancel is first tried out with `trial`, so that one which is refused displaces no job.
-    """
+    """The run as origin has it, or `local` where that is as new."""
     key = state_key(project)
-    run = local.run.id if local else await find_run.named_run(project, name, [], key)
+    run = await named_run(project, name, [], key)
     if run is None:
         raise not_found(name)
     async with sources_of(project, run, say, key) as sources:
@@ -48,22 +51,24 @@ async def open_remote(
                 raise sources.fault or not_found(name)
             if sources.fault:
                 say(f"warning: this is the run as this machine last had it. {sources.fault}")
-            elif sources.recorded and purpose in _CHANGES and not local.driver_at_work:
+            elif sources.recorded and purpose.writes and not local.is_running:
                 say(f"This machine is ahead of origin, which `baton resume {run}` will update.")
+            local.sources = sources
             yield local
             return
-        if purpose in _CHANGES:
+        if purpose.writes:
             refuse_from_inside(project, run)
             if trial and sources.is_claimed:
-                with Store(history.load(sources.recorded.lines()), time.time).change("try") as copy:
+                with sources.trial() as copy:
                     trial(copy)
-            await _claim(sources, takeover=purpose == "cancel")
+            await _claim(sources, takeover=purpose is Purpose.CANCEL)
         folder = RunFolder(sources.scratch / run)
+        claimed = sources.is_claimed and not sources.claim
         with closing(
             Database.restore(folder.database, sources.recorded.lines(), time.time)
         ) as store:
-            found = OpenRun(folder, store, claimed=sources.is_claimed and not sources.claim)
-            if purpose == "inspect":
+            found = OpenRun(project, folder, store, sources, claimed=claimed)
+            if purpose is Purpose.READ_FILES:
                 found.folder = await _with_files(project, sources, found, local)
             yield found
             if sources.claim:
@@ -71,10 +76,10 @@ async def open_remote(
                 kept = bundle if sources.recorded.write_bundle(bundle) else None
                 await sources.claim.write(store.lines(), bundle=kept, release=True)
             if local and store.run.root.settled:
-                note_the_end(local.folder, store.lines())
+                record_end_locally(local.folder, store.lines())
 
 
-def note_the_end(folder: RunFolder, lines: list[str]) -> None:
+def record_end_locally(folder: RunFolder, lines: list[str]) -> None:
     """Tell this machine's copy of a run how it ended, unless that has work which origin lacks."""
     with suppress(BatonError), driver_lock(folder.lock, folder.id):
         own = restore.local_lines(folder)
@@ -83,29 +88,27 @@ def note_the_end(folder: RunFolder, lines: list[str]) -> None:
 
 
 @asynccontextmanager
-async def take_up(
-    project: Project, name: str, source: Path | None, push: bool | None, say: Say
-) -> AsyncIterator[tuple[RunFolder, Database, Sources]]:
+async def restore_to_drive(
+    project: Project, name: str, handoff: Path | None, push: bool | None, say: Say
+) -> AsyncIterator[OpenRun]:
     """The run in this machine's store, locked, and claimed where it has a run ref."""
-    key, folders = state_key(project), [source] if source else []
-    run = await find_run.named_run(project, name, folders, key)
+    key, folders = state_key(project), [handoff] if handoff else []
+    run = await named_run(project, name, folders, key)
     if run is None:
         raise not_found(name)
-    refuse_from_inside(project, run)
     folder = project.home.run_folder(run)
-    with driver_lock(folder.lock, run):
-        async with sources_of(project, run, say, key) as sources:
-            sources.read_handoffs(folders)
-            if await sources.ref_exists():
-                await (sources.read_ref() if push is False else _claim(sources, takeover=False))
-            if sources.fault and (sources.handoffs or folder.about()):
-                say(f"warning: going on without the run ref, {WITHOUT_REF}. {sources.fault}")
-            await _fetch_artifact(project, sources)
-            with closing(await _store(project, name, sources, folder)) as store:
-                yield folder, store, sources
+    async with locked_sources(project, folder, say, key) as sources:
+        sources.read_handoffs(folders)
+        if await sources.ref_exists():
+            await (sources.read_ref() if push is False else _claim(sources, takeover=False))
+        if sources.fault and (sources.handoffs or folder.about()):
+            say(f"warning: going on without the run ref, {WITHOUT_REF}. {sources.fault}")
+        await _fetch_artifact(project, sources)
+        with closing(await _restore(project, name, sources, folder)) as store:
+            yield OpenRun(project, folder, store, sources)
 
 
-async def _store(project: Project, name: str, sources: Sources, folder: RunFolder) -> Database:
+async def _restore(project: Project, name: str, sources: Sources, folder: RunFolder) -> Database:
     choice = sources.choose()
     if choice.winner is None:
         if not folder.about():
@@ -121,7 +124,7 @@ async def _store(project: Project, name: str, sources: Sources, folder: RunFolde
 
 
 def _is_ahead(local: OpenRun, sources: Sources) -> bool:
-    if local.driver_at_work:
+    if local.is_running:
         return True
     recorded = sources.recorded.lines() if sources.recorded else []
     return local.run.revision > len(recorded) and local.store.lines()[: len(recorded)] == recorded

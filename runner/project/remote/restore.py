@@ -6,13 +6,13 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from runner.ci import lost_jobs, verify
-from runner.ci.sources import Sources
 from runner.engine import history, shards
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.project.project import Project
+from runner.project.remote import lost_jobs, verify
+from runner.project.remote.sources import Sources
 from runner.store.database import Database, Store, read_lines
 from runner.store.handoff import Handoff
 from runner.store.home import RunFolder

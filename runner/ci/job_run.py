@@ -1,4 +1,7 @@
-"""How a job comes by its run: it starts one, or takes up one that it can trust."""
+"""How a job gets its run: it starts one, or restores one that it can trust.
+
+The steps are those of `open_run` (see project/remote/), with a job's checks between them.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,15 @@ from collections.abc import Iterable
 from copy import copy
 from typing import NamedTuple
 
-from runner.ci import find_run, lost_jobs, restore, run_match, start, verify
+from runner.ci import find_run, reruns, run_match, start
 from runner.ci.config import JobContext
 from runner.ci.own_events import pass_over_own_event
-from runner.ci.sources import WITHOUT_REF, Sources
-from runner.engine import history
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic
 from runner.project.new_run import NewRun, begin_run, draft_run, new_run_id
-from runner.store.database import Database, Store
+from runner.project.remote import lost_jobs, restore, verify
+from runner.project.remote.sources import WITHOUT_REF, Sources, handed_runs, named_run, the_one
+from runner.store.database import Database
 from runner.store.handoff import find_handoffs
 from runner.store.home import RunFolder
 from runner.store.manifest import Shard, Writer
@@ -35,13 +38,13 @@ async def run_id(context: JobContext) -> str:
     if command and job.thread and not request.run:
         return await find_run.commented_run(context, job.thread, command)
     if request.run:
-        found = await find_run.named_run(project, request.run, folders, key)
+        found = await named_run(project, request.run, folders, key)
     else:
         found = find_run.pipeline_run(job, request.key)
         if not found or not (request.start or find_handoffs(folders, found)):
             # An earlier job of this pipeline may have taken up an older run.
-            handed = find_run.handed_runs(folders, key, job.pipeline, request.key)
-            found = find_run.the_one(handed, "Name one with --run or --key.") or found
+            handed = handed_runs(folders, key, job.pipeline, request.key)
+            found = the_one(handed, "Name one with --run or --key.") or found
     if not found and (request.run or not request.start):
         await pass_over_own_event(context)
         raise _missing(context)
@@ -62,7 +65,7 @@ async def open_for_job(context: JobContext, sources: Sources, folder: RunFolder)
         return await _resume(context, sources, folder)
     draft = draft or await _draft(context, sources)
     run = await begin_run(context.project, draft, context.say, context.folders)
-    lost_jobs.note_new_start(
+    reruns.note_new_start(
         run, context.job, await lost_jobs.read_markers(context.project, sources, run)
     )
     return JobRun(Database.create(folder.database, run, time.time), [])
@@ -159,9 +162,8 @@ async def _is_to_cancel(context: JobContext, sources: Sources) -> bool:
     await sources.read_ref()
     if sources.recorded is None:
         return True
-    trial = history.load(sources.recorded.lines())
-    before = len(trial.root.comments)
-    with Store(trial, time.time).change("trial"):
+    with sources.trial() as trial:
+        before = len(trial.root.comments)
         copy(context.orders).apply(trial, context.masker.text, lambda _: None)
     return len(trial.root.comments) > before
 
