@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from runner.driver.steps.actions import EXECUTORS
+from runner.engine.actions import capabilities_for
 from runner.engine.events import Held
 from runner.engine.messages import Identity
 from runner.engine.negotiate import Hold, negotiate
+from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requests import Capabilities, DriverProfile
 from runner.engine.requirements import all_requires, all_steps, required_secrets
@@ -79,6 +82,7 @@ def capabilities(settings: DriverSettings, *, in_git: bool, confines: bool) -> C
         labels=list(settings.labels),
         env=settings.env,
     )
+    can |= capabilities_for(kind for kind in EXECUTORS if EXECUTORS[kind].is_available(settings))
     if settings.only is not None:
         can["only"] = settings.only
     return can
@@ -87,7 +91,7 @@ def capabilities(settings: DriverSettings, *, in_git: bool, confines: bool) -> C
 def needs_confinement(run: Run, machine: MachineConfig) -> bool:
     """Whether any step may, so that the sandbox is worth probing."""
     definitions = run.definitions
-    by_default = run.is_open_to_outsiders and any(step.prompt for step in all_steps(definitions))
+    by_default = run.is_open_to_outsiders and any(map(prompts, all_steps(definitions)))
     asked = any(each.isolation == "sandbox" for each in all_requires(definitions))
     return _limits_network(definitions, machine) or ((by_default or asked) and not machine.sandbox)
 
@@ -129,7 +133,7 @@ def built_in_profile(
 ) -> DriverProfile:
     """`support` is None where no step needs confinement."""
     can = capabilities(settings, in_git=in_git, confines=False)
-    if any(step.prompt for step in all_steps(definitions)):
+    if any(map(prompts, all_steps(definitions))):
         can["tools"], can["max_turns"] = installed_tools(keys.environ, definitions)
     profile = on_this_machine(settings.identity, can, machine, keys, definitions)
     return with_confinement(profile, machine, support)._replace(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from runner.driver.lease_loop import LeaseLoop
 from runner.driver.task import Task
 from runner.engine import controls, leasing
+from runner.engine.actions import HANDLERS, capabilities_for
 from runner.engine.controls import Question, Response
 from runner.engine.events import RunHeader
 from runner.engine.messages import Identity, Lease
@@ -36,6 +37,7 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
         labels=sorted(labels),
         env=True,
     )
+    can |= capabilities_for(HANDLERS)
     identity = Identity(kind="dry-run", machine=name, workspace="")
     return DriverProfile(identity, can, keys=required_secrets(definitions))
 
@@ -106,11 +108,12 @@ class Simulator:
                 "commits": [commit],
             }
         assumed = self._assumption(node)
+        handler = HANDLERS[node.step.action.kind]
         if assumed == "failed":
-            code = Code.COMMAND_FAILED if "command" in lease else Code.TOOL_FAILED
+            code = handler.failure_code
             result["outcome"], result["failure"] = "failed", failure(code, "It is assumed to fail.")
         elif assumed is None or (node.step.gate and assumed in node.step.gate.options):
-            result["outputs"] = UNKNOWN
+            result["outputs"] = handler.dry_run_outputs
         else:
             result["outputs"] = _outputs(node, assumed)
 

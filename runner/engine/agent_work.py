@@ -14,7 +14,7 @@ from runner.engine.run import Run
 
 
 def meets_agent_work(run: Run, node: Node) -> bool:
-    if node.step.prompt is not None:
+    if prompts(node.step):
         return True
     copy = copy_used_by(node)
     if copy and (holds(run, copy.step, prompts) or _holds_agent_work(run, copy.incoming)):

@@ -10,7 +10,8 @@ from runner.engine.run import Run
 def builders_for(run: Run, node: Node) -> dict[str, Node]:
     """The steps with built files that it needs, directly or not, by folder in $BATON_ARTIFACTS."""
     found: dict[str, Node] = {}
-    for each in node.lineage() if run.has_artifacts else ():
+    may_read = run.has_artifacts and node.step.action.uses_workspace
+    for each in node.lineage() if may_read else ():
         if each.is_step:
             for name in _builders_before(run, each.parent)[each.step.id]:
                 _gather(each.parent.children[name], name, found)

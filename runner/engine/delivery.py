@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from runner.engine.messages import Delivered, DeliverySpec, Work
+from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requests import StepResult
 from runner.engine.run import Run
@@ -144,7 +145,7 @@ def _passes(scope: Node, node: Node) -> list[Node]:
 
 
 def _has_answer(node: Node) -> bool:
-    return node.has_action and node.step.command is None and bool(node.attempts and node.outputs)
+    return node.has_action and prompts(node.step) and bool(node.attempts and node.outputs)
 
 
 def _as_text(prompt: Node) -> str:

@@ -7,7 +7,7 @@ from runner.engine.branches import COMMIT
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
-from runner.language.definition import Definitions, Workflow
+from runner.language.definition import Definitions, Workflow, WorkflowAction
 
 
 def check_definitions(definitions: Definitions) -> None:
@@ -30,10 +30,11 @@ def check_nodes(run: Run, nodes: Iterable[Node]) -> None:
 
 def _files_run_by(workflow: Workflow) -> Iterator[str]:
     for step in workflow.steps.values():
-        if isinstance(step.workflow, str):
-            yield step.workflow
-        elif step.workflow:
-            yield from _files_run_by(step.workflow)
+        match step.action:
+            case WorkflowAction(str(name)):
+                yield name
+            case WorkflowAction(Workflow() as inline):
+                yield from _files_run_by(inline)
 
 
 def _faults(run: Run, node: Node) -> Iterator[str]:

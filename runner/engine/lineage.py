@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from runner.engine.messages import Work, WorkspaceSpec
-from runner.engine.nested_steps import delivers, has_step
+from runner.engine.nested_steps import delivers, has_step, prompts
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
 from runner.engine.run import Run
@@ -66,7 +66,7 @@ def copy_used_by(node: Node) -> Node | None:
 
 def takes_default_workspace(run: Run, node: Node) -> bool:
     """An interactive prompt stays in the checkout, as does every such step of a 1.0 run."""
-    return not (node.names_workspace or node.step.interactive) and run.header["format"] > 1
+    return not (node.names_workspace or node.step.is_interactive) and run.header["format"] > 1
 
 
 def must_see_base(run: Run, node: Node) -> bool:
@@ -80,6 +80,8 @@ def must_see_base(run: Run, node: Node) -> bool:
 def runs_in_worktree(run: Run, node: Node) -> bool:
     if copy_used_by(node):
         return True
+    if not node.step.action.uses_workspace:
+        return False
     if node.incoming:
         return node.mode == "read-only" or takes_default_workspace(run, node)
     return not run.checkout_is_base and must_see_base(run, node)
@@ -116,7 +118,7 @@ def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
         return spec
     merge: list[Work] = []
     if changes := builder.changes:
-        spec["start"] = changes["to"] if builder.step.prompt else changes["from"]
+        spec["start"] = changes["to"] if prompts(builder.step) else changes["from"]
     elif builder.built_on:
         spec["start"] = builder.built_on
         merge = [work for work in builder.incoming if work["branch"] != spec["branch"]]

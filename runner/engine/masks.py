@@ -19,7 +19,7 @@ class _WithoutLogs(NodeScope):
 
 def masked_input(run: Run, node: Node) -> Failure | None:
     """The failure of a command whose `env` reads a value that masking has altered."""
-    if not run.masked_keys or node.step.command is None:
+    if not run.masked_keys:
         return None
     reads = _WithoutLogs(run, node)
     for name, template in node.step.env.items():

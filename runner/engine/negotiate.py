@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from runner.engine import requirements
+from runner.engine.actions import HANDLERS
 from runner.engine.advance import in_share
 from runner.engine.agent_work import meets_agent_work
 from runner.engine.delivery import delivery_capability
@@ -22,7 +23,7 @@ from runner.engine.shards import scattered_item
 from runner.engine.states import Status
 from runner.engine.transitions import failure
 from runner.errors import Code
-from runner.language.definition import Requirements, SetupCommand
+from runner.language.definition import CommandAction, PromptAction, Requirements, SetupCommand
 
 _LEVELS = ("none", "worktree", "sandbox")
 
@@ -51,9 +52,12 @@ class Fail(NamedTuple):
 def negotiate(run: Run, node: Node, profile: DriverProfile) -> Terms | Hold | Fail:
     if node.status is Status.DELIVERING:
         gaps = [*_delivery_gaps(run, node, profile), *_share_gaps(run, node, profile)]
-        nothing = EnvScope(provide=[], withhold=[])
-        return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
-    return _terms(run, node, profile, list(_share_gaps(run, node, profile)))
+    elif node.step.action.uses_workspace:
+        return _terms(run, node, profile, list(_share_gaps(run, node, profile)))
+    else:
+        gaps = [*_action_gaps(node, profile), *_share_gaps(run, node, profile)]
+    nothing = EnvScope(provide=[], withhold=[])
+    return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
 
 
 def negotiate_rebuild(
@@ -82,7 +86,8 @@ def _terms(
         return _hold(node, gaps)
     unconfined = list(ask.confinement_gaps())
     best_effort = unconfined + list(ask.best_effort_gaps())
-    gaps = [*ask.key_gaps(), *ask.place_gaps(), *ask.prompt_gaps(), *share_gaps]
+    gaps = [*_action_gaps(node, profile), *ask.key_gaps(), *ask.place_gaps()]
+    gaps += [*ask.prompt_gaps(), *share_gaps]
     gaps += best_effort if profile.strict else [] if profile.best_effort else unconfined
     if gaps:
         return _hold(node, gaps, profile.confinement_hint if set(unconfined) & set(gaps) else "")
@@ -107,12 +112,14 @@ class _Ask:
         self.requires: Requirements = requires
         self.setup = setup if runs_in_worktree(run, node) else None
         self.keys = list(dict.fromkeys((*requires.env, *(self.setup.env if self.setup else ()))))
-        self.is_prompt = self.step.prompt is not None
+        action = self.step.action
+        self.is_command = isinstance(action, CommandAction)
+        self.prompt = action if isinstance(action, PromptAction) else None
         self.tool = None
-        if self.is_prompt:
+        if self.prompt:
             installed = self.can.get("tools")
             self.tool = requirements.tool_for(
-                self.step, run.definitions, profile.tool_names, installed
+                self.prompt.agent, run.definitions, profile.tool_names, installed
             )
         self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
         provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]
@@ -121,7 +128,7 @@ class _Ask:
         withhold = sorted(run.schedule.guarded_secrets.difference(provide))
         self.env_scope = EnvScope(provide=list(dict.fromkeys(provide)), withhold=withhold)
         env = self.can.get("env", False)
-        self.scopes_env = env is not False and not (env == "commands" and self.is_prompt)
+        self.scopes_env = env is not False and (env != "commands" or self.is_command)
 
     def env_conflict(self) -> Failure | None:
         for name in self.step.env:
@@ -180,11 +187,11 @@ class _Ask:
             yield "only", "a driver whose --only includes it"
 
     def prompt_gaps(self) -> Iterator[Gap]:
-        if not self.is_prompt:
+        if not self.prompt:
             return
         if "tools" in self.can and not self.custom_tool and self.tool not in self.can["tools"]:
             yield f"tool.{self.tool}", f"{self.tool} to be installed"
-        if self.step.interactive:
+        if self.prompt.interactive:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"
         elif tokens_left(self.run, self.node) is not None and not (
@@ -205,11 +212,15 @@ class _Ask:
         if self.requires.isolation == "worktree" and can.get("isolation", "none") == "none":
             yield "isolation", "worktree isolation"
         turns = can.get("max_turns", False)
-        if self.step.max_turns and not (turns is True or (turns and self.tool in turns)):
+        if (
+            self.prompt
+            and self.prompt.max_turns
+            and not (turns is True or (turns and self.tool in turns))
+        ):
             yield "max_turns", "a tool that limits turns"
         if self.env_scope["withhold"] and not self.scopes_env:
             yield "env", "a driver that withholds other steps' keys"
-        if self.step.interactive and tokens_left(self.run, self.node) is not None:
+        if self.step.is_interactive and tokens_left(self.run, self.node) is not None:
             yield "budget", "its tokens counted, which cannot be done at a terminal"
 
     def may_have_run(self) -> Failure | None:
@@ -255,12 +266,18 @@ class _Ask:
 
     def _can_limit_network(self) -> bool:
         can = self.can.get("network", False)
-        return can is True or (can == "commands" and not self.is_prompt and not self._network())
+        return can is True or (can == "commands" and self.is_command and not self._network())
 
     def _network(self) -> tuple[str, ...] | None:
         """The only hosts that it may reach, or None for any."""
         network = self.requires.network if self.profile.allow_network else False
         return None if network is None or network is True else network or ()
+
+
+def _action_gaps(node: Node, profile: DriverProfile) -> Iterator[Gap]:
+    capability = HANDLERS[node.step.action.kind].capability
+    if capability and not profile.can.get(capability.name):
+        yield capability
 
 
 def _delivery_gaps(run: Run, node: Node, profile: DriverProfile) -> Iterator[Gap]:

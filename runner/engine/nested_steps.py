@@ -3,13 +3,12 @@
 from collections.abc import Callable
 
 from runner.engine.run import Run
-from runner.language.definition import Step, Workflow
+from runner.language.definition import PromptAction, Step, Workflow
 
 
 def holds(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:
     """Whether the step, or one inside it, passes the test. Answers are cached by the function."""
-    child = step.workflow
-    flow = run.definitions.workflows[child] if isinstance(child, str) else child
+    flow = run.definitions.child_of(step)
     return test(step) or (flow is not None and has_step(run, flow, test))
 
 
@@ -28,5 +27,9 @@ def delivers(step: Step) -> bool:
     return step.deliver is not None
 
 
+def runs_once(step: Step) -> bool:
+    return step.once
+
+
 def prompts(step: Step) -> bool:
-    return step.prompt is not None
+    return isinstance(step.action, PromptAction)

@@ -139,7 +139,8 @@ class Node:
 
     @property
     def has_action(self) -> bool:
-        return not self.is_container and (self.step.command, self.step.prompt) != (None, None)
+        """Whether it is leased to a driver."""
+        return not self.is_container and self.step.action.is_leased
 
     @property
     def writes(self) -> bool:

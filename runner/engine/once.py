@@ -7,14 +7,14 @@ fails instead of starting, until a retry names it.
 from collections.abc import Iterable, Iterator
 
 from runner.engine.events import LostJob
+from runner.engine.nested_steps import has_step, holds, runs_once
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.language.definition import Step, Workflow
 
 
 def holds_once_step(run: Run, node: Node) -> bool:
     """Whether it is a `once` step, or has one inside, opened or not."""
-    return _in_workflow(run, node.flow) if node.is_root else _in_step(run, node.step)
+    return has_step(run, node.flow, runs_once) if node.is_root else holds(run, node.step, runs_once)
 
 
 def note_lost_job(run: Run, nodes: Iterable[Node], job: LostJob) -> None:
@@ -26,13 +26,3 @@ def note_lost_job(run: Run, nodes: Iterable[Node], job: LostJob) -> None:
 
 def lost_jobs_around(node: Node) -> Iterator[LostJob]:
     return (job for each in node.lineage() for job in each.lost_jobs)
-
-
-def _in_step(run: Run, step: Step) -> bool:
-    inner = step.workflow
-    workflow = run.definitions.workflows[inner] if isinstance(inner, str) else inner
-    return _in_workflow(run, workflow) if workflow else step.once
-
-
-def _in_workflow(run: Run, workflow: Workflow) -> bool:
-    return any(_in_step(run, step) for step in workflow.steps.values())

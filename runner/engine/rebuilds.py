@@ -13,6 +13,7 @@ from runner.engine.artifact_sources import builders_for
 from runner.engine.events import Attempt, FailedRebuild, Held
 from runner.engine.messages import Artifact
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate, negotiate_rebuild
+from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requests import DriverProfile, StepResult
 from runner.engine.retry_plan import dependents_of
@@ -99,9 +100,9 @@ def _why_not(run: Run, builder: Node) -> str | None:
         why = "it has not run to its end"
     elif builder.step.once:
         why = "it is a `once` step"
-    elif builder.step.interactive:
+    elif builder.step.is_interactive:
         why = "a person took part in it"
-    elif builder.step.prompt and (gate := _answered_after(builder)):
+    elif prompts(builder.step) and (gate := _answered_after(builder)):
         why = f'an agent would not write what was there when "{gate.path}" was answered'
     else:
         return None

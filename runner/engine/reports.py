@@ -5,6 +5,7 @@ import json
 from typing_extensions import TypedDict
 
 from runner.engine import draining, limits, rebuilds, transitions
+from runner.engine.actions import HANDLERS
 from runner.engine.advance import settle
 from runner.engine.branches import COMMIT
 from runner.engine.delivery import record_delivery
@@ -12,6 +13,7 @@ from runner.engine.events import Attempt, NodeChanges
 from runner.engine.leasing import put_back, take_back
 from runner.engine.lineage import copy_used_by, runs_in_worktree
 from runner.engine.messages import Changes, Failure, Usage
+from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requests import Report, StepResult, identity_of
 from runner.engine.run import Run, is_built_in
@@ -99,7 +101,7 @@ def _count_against_budgets(run: Run, node: Node) -> None:
     if run.budget_shares:
         for each in list(run.leased.values()):
             if (
-                (each.rebuilding or each).step.prompt
+                prompts((each.rebuilding or each).step)
                 and each.status is Status.LEASED
                 and limits.share_is_spent(run, each)
             ):
@@ -230,7 +232,6 @@ def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) ->
 
 def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
     """Why the step fails, if it does. Keeps its outputs where they are sound."""
-    is_prompt = node.step.prompt is not None
     if node.status is Status.DELIVERING:
         default = transitions.failure(Code.DELIVERY_FAILED, "The driver could not deliver it.")
         return (result.get("failure") or default) if result["outcome"] == "failed" else None
@@ -239,11 +240,12 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
     if outputs is not None and not problem:
         run.update(node, outputs=outputs)
     if result["outcome"] == "failed":
-        code = Code.TOOL_FAILED if is_prompt else Code.COMMAND_FAILED
+        code = HANDLERS[node.step.action.kind].failure_code
         return result.get("failure") or transitions.failure(code, "The driver gave no cause.")
     if problem:
         return transitions.failure(Code.INVALID_OUTPUT, problem)
-    if is_prompt and not node.step.interactive and limits.tokens_left(run, node) is not None:
+    counts_tokens = prompts(node.step) and not node.step.is_interactive
+    if counts_tokens and limits.tokens_left(run, node) is not None:
         if result.get("tokens") is None:
             message = "It has a budget, but its tool gave no token count."
             return transitions.failure(Code.BUDGET_UNMEASURED, message)

@@ -44,7 +44,8 @@ def all_workflows(definitions: Definitions) -> Iterator[Workflow]:
     while left:
         workflow = left.pop()
         yield workflow
-        left += (s.workflow for s in workflow.steps.values() if isinstance(s.workflow, Workflow))
+        children = map(definitions.child_of, workflow.steps.values())
+        left += (child for child in children if child and child.name is None)
 
 
 def all_steps(definitions: Definitions) -> Iterator[Step]:
@@ -69,15 +70,18 @@ def guarded_secrets(definitions: Definitions) -> frozenset[str]:
 
 
 def tool_for(
-    step: Step, definitions: Definitions, chosen: Mapping[str, str], installed: list[str] | None
+    agent: str | None,
+    definitions: Definitions,
+    chosen: Mapping[str, str],
+    installed: list[str] | None,
 ) -> str | None:
     """The tool that runs a prompt. None leaves the choice to a driver that lists no tools."""
     config = definitions.config
     names = {**config.tools, **chosen}
-    if step.agent in names:
-        return names[step.agent]
-    if step.agent in BUILT_IN_TOOLS or step.agent in config.custom_tools:
-        return step.agent
+    if agent in names:
+        return names[agent]
+    if agent in BUILT_IN_TOOLS or agent in config.custom_tools:
+        return agent
     if "default" in names or installed is None:
         return names.get("default")
     return next((tool for tool in BUILT_IN_TOOLS if tool in installed), BUILT_IN_TOOLS[0])

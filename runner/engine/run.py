@@ -172,10 +172,8 @@ class Run:
             node.names_workspace = True
         if step.for_each and node.index is None:
             node.is_fan_out = True
-        elif isinstance(step.workflow, str):
-            node.workflow = self.definitions.workflows[step.workflow]
-        elif step.workflow:
-            node.workflow = step.workflow
+        elif child := self.definitions.child_of(step):
+            node.workflow = child
         node.copy = node if node.mode == "new" and not node.is_fan_out else parent.copy
 
     def _write(self, node: Node, facts: NodeChanges) -> None:
@@ -244,8 +242,10 @@ class Run:
 
 
 def _mode(step: Step, parent: Node) -> Mode:
+    if not step.action.uses_workspace:
+        return "checkout"
     if step.workspace:
         return step.workspace
     if parent.mode in ("new", "continue"):
-        return "continue" if step.command is None else "read-only"
+        return "continue" if step.action.writes_by_default else "read-only"
     return parent.mode

@@ -31,12 +31,15 @@ class Agents:
 
     def check(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
         folder = self._folder
-        steps = [each for each, _ in draft.all_steps() if each.step.agent and each.step.prompt]
+        steps = [
+            (each, each.prompt.agent)
+            for each, _ in draft.all_steps()
+            if each.prompt and each.prompt.agent
+        ]
         if not (steps and draft.body) or folder.run_format == 1:
             return
         names, seen = names_in(draft.body), set()
-        for each in steps:
-            name = str(each.step.agent)
+        for each, name in steps:
             path = config.agent_path(name)
             entry = folder.find(path)[1]
             use = (name, each.in_fan_out, *each.step.arguments)

@@ -33,7 +33,7 @@ def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
         message = f"is past the limit of {MAX_STEPS:,} steps a file; use for_each or sub-workflows"
         top.at("steps").error(DiagnosticCode.LIMIT, message)
     else:
-        compiler = _Compiler(folder, {path: text})
+        compiler = FileCompiler(folder, {path: text})
         body = compiler.body(validated(shapes.File, top), top, name, in_fan_out=False)
         return WorkflowDraft(body, compiler.files, found)
     return WorkflowDraft(None, {}, found)
@@ -47,10 +47,12 @@ def _count_steps(workflow: Any) -> int:
     return len(steps) + sum(map(_count_steps, children))
 
 
-class _Compiler:
+class FileCompiler:
+    """Compiles one workflow file, and collects in `files` the texts that a run must pin."""
+
     def __init__(self, folder: Folder, files: dict[str, str]) -> None:
         self.files = files
-        self._folder = folder
+        self.folder = folder
 
     def body(
         self, given: dict[str, Any], location: SourceLocation, name: str | None, in_fan_out: bool
@@ -92,9 +94,10 @@ class _Compiler:
 
     def _steps(self, listing: SourceLocation, in_fan_out: bool) -> dict[str, StepDraft]:
         steps: dict[str, StepDraft] = {}
+        shape = shapes.step_shape()
         for position in range(len(listing.value)):
             location = listing.at(position)
-            given = validated(shapes.Step, location)
+            given = validated(shape, location)
             if not isinstance(location.value, dict):
                 continue
             if twin := steps.get(given.get("id", "")):
@@ -105,30 +108,8 @@ class _Compiler:
             if twin or "id" not in given:
                 given["id"] = location.field  # no real id looks like this, and the checks can go on
             inside = in_fan_out or "for_each" in location.value
-            steps[given["id"]] = self._step(given, location, position, inside)
+            steps[given["id"]] = StepCompiler(self, given, location, inside).draft(position)
         return steps
-
-    def _step(
-        self, given: dict[str, Any], location: SourceLocation, position: int, in_fan_out: bool
-    ) -> StepDraft:
-        child, inline = given.get("workflow"), None
-        if isinstance(child, dict):
-            at = location.at("workflow")
-            inline = self.body(validated(shapes.Inline, at), at, None, in_fan_out)
-            child = inline.workflow
-        elif child and isinstance(child, str):
-            child = str(child)
-        elif child is not None:
-            message = "must be the name of a workflow file, or a map with `steps`"
-            location.at("workflow").error(DiagnosticCode.INVALID_VALUE, message)
-            child = None
-        compiler = StepCompiler(given, location, in_fan_out)
-        step = compiler.step(position, compiler.prompt(self._folder, self.files), child)
-        reads = frozenset(filter(None, [step.session_from])).union(
-            inline.outer_reads if inline else (),
-            *(use.expression.steps_read for use in compiler.uses),
-        )
-        return StepDraft(step, location, compiler.uses, inline, reads, compiler.texts, in_fan_out)
 
 
 def _paths_read(

@@ -93,9 +93,9 @@ class WorkTrace:
         work, findings = given.work, list[_Finding]()
         if draft.inline:
             work, findings = self._workflow(draft.inline, given)
-        elif isinstance(step.workflow, str):
-            work, findings = self._children[step.workflow]._as_child(draft, given)
-        elif step.command is None and step.prompt is None:
+        elif isinstance(draft.child, str):
+            work, findings = self._children[draft.child]._as_child(draft, given)
+        elif not (step.action.is_leased and step.action.uses_workspace):
             return _Outcome(around.work, [])
         elif work and (reason := _reason(draft, given)):
             findings = [_Finding(draft, step.id, work, reason)]
@@ -133,7 +133,7 @@ def _reason(draft: StepDraft, given: _Inherited) -> str | None:
         effect = "to run on that work, which can then read the key"
     elif given.work.of_fan_out:
         cause, effect = 'follows the fan-out "{}"', "to see its branches merged"
-    elif draft.step.interactive:
+    elif draft.step.is_interactive:
         cause, effect = 'is interactive, and follows the work of "{}"', "to see that work"
     else:
         return None

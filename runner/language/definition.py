@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from runner.language.expressions import Expression
@@ -59,13 +60,67 @@ class Delivery(NamedTuple):
     key: Template | None
 
 
+class Action:
+    """What a step does. Each kind is a frozen subclass, tagged by `kind`.
+
+    The tag finds its syntax in `language.actions`. If it is leased, the tag also finds its handler
+    in `engine.actions` and its executor in `driver.steps.actions`.
+    """
+
+    kind: ClassVar[str]
+    label: ClassVar[str] = ""  # how a graph marks the step
+    is_leased: ClassVar[bool] = True  # False if the engine carries it out by itself
+    # False if it touches no file of the project. It then gets no worktree, merges nothing and
+    # inherits no `requires`, and a driver takes it whatever its `only` says.
+    uses_workspace: ClassVar[bool] = True
+    writes_by_default: ClassVar[bool] = False  # inside a step that has opened a branch
+
+
+@dataclass(frozen=True)
+class CommandAction(Action):
+    kind = "command"
+
+    script: str
+
+
+@dataclass(frozen=True)
+class PromptAction(Action):
+    kind = "prompt"
+    label = "agent"
+    writes_by_default = True
+
+    template: Template  # of `prompt`, or the text of `prompt_file`
+    agent: str | None
+    model: str | None
+    continues_session: bool
+    session_from: str | None
+    max_turns: int | None
+    interactive: bool
+
+
+@dataclass(frozen=True)
+class WorkflowAction(Action):
+    kind = "workflow"
+    is_leased = False
+    writes_by_default = True
+
+    workflow: Workflow | str  # inline, or a name in Definitions.workflows
+
+
+@dataclass(frozen=True)
+class NoAction(Action):
+    """The action of a step that only asks at a gate, or ends its workflow."""
+
+    kind = "none"
+    is_leased = False
+    writes_by_default = True  # it keeps the mode of the step around it
+
+
 class Step(NamedTuple):
     id: str
     position: int  # in its workflow, from 0
     needs: tuple[str, ...]
-    command: str | None
-    prompt: Template | None  # also the text of `prompt_file`
-    workflow: Workflow | str | None  # inline, or a name in Definitions.workflows
+    action: Action
     condition: Expression | None  # `if`
     break_if: Expression | None
     end: str | None
@@ -81,16 +136,14 @@ class Step(NamedTuple):
     once: bool  # also true for a command with its own `approve`
     workspace: Mode | None
     deliver: Delivery | None
-    agent: str | None
-    model: str | None
-    continues_session: bool
-    session_from: str | None
-    max_turns: int | None
-    interactive: bool
     requires: Requirements
     timeout: float | None  # seconds
     budget: int | None  # tokens
     has_scorers: bool
+
+    @property
+    def is_interactive(self) -> bool:
+        return isinstance(self.action, PromptAction) and self.action.interactive
 
 
 class Graph(NamedTuple):
@@ -161,3 +214,10 @@ class Definitions(NamedTuple):
     secrets: Mapping[str, Secret]
     config: ProjectConfig
     run_format: int  # whose rules the files were read by
+
+    def child_of(self, step: Step) -> Workflow | None:
+        """The workflow that a step runs, whether it is inline or a file."""
+        if not isinstance(step.action, WorkflowAction):
+            return None
+        child = step.action.workflow
+        return self.workflows[child] if isinstance(child, str) else child

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from runner.language.definition import Step, Workflow
+from runner.language.definition import Action, PromptAction, Step, Workflow, WorkflowAction
 from runner.language.diagnostics import Diagnostic, SourceLocation
 from runner.language.expressions import Expression
 from runner.language.templates import Template
@@ -36,11 +36,23 @@ class Text(NamedTuple):
 class StepDraft(NamedTuple):
     step: Step
     location: SourceLocation
+    actions: list[Action]  # several are a mistake, but each is checked, so that it hides no other
     uses: list[Use]
     inline: Body | None
+    session_from: str | None  # checked even where it is misplaced
     reads: frozenset[str]  # with those of its inline child that reach outside it
     texts: list[Text]
     in_fan_out: bool
+
+    @property
+    def prompt(self) -> PromptAction | None:
+        return next((each for each in self.actions if isinstance(each, PromptAction)), None)
+
+    @property
+    def child(self) -> Workflow | str | None:
+        """The workflow that it runs: an inline one, or a file's name."""
+        children = (each.workflow for each in self.actions if isinstance(each, WorkflowAction))
+        return next(children, None)
 
 
 class Ancestry(NamedTuple):
@@ -82,5 +94,5 @@ class WorkflowDraft(NamedTuple):
 
     def runs(self) -> list[str]:
         """The names of the workflow files that it runs."""
-        children = (draft.step.workflow for draft, _ in self.all_steps())
+        children = (draft.child for draft, _ in self.all_steps())
         return sorted({child for child in children if isinstance(child, str)})

@@ -1,11 +1,11 @@
 """The definitions that a run pins: putting them together, and opening them again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from runner.errors import BatonError, Code
 from runner.language import config
 from runner.language.compiler import compile_file
-from runner.language.definition import Definitions, Workflow
+from runner.language.definition import Definitions, PromptAction, Step
 from runner.language.diagnostics import RUN_FORMAT, Diagnostic, refuse
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
@@ -41,17 +41,17 @@ def assemble(
 ) -> Definitions:
     """The workflows, with the agents and configuration of the folder."""
     workflows = {each: draft.body.workflow for each, draft in drafts.items() if draft.body}
-    steps = [each.step for draft in drafts.values() for each, _ in draft.all_steps()]
+    steps = [each for draft in drafts.values() for each, _ in draft.all_steps()]
     for step in steps:
-        if isinstance(step.workflow, str) and step.workflow in workflows:
+        if isinstance(step.child, str) and step.child in workflows:
             # Only now is it known where the child wants text.
-            inputs = workflows[step.workflow].inputs
-            assert isinstance(step.arguments, dict)
-            for key, value in step.arguments.items():
-                step.arguments[key] = ValueTemplate(value.tree, inputs.get(key, JSON))
+            inputs, arguments = workflows[step.child].inputs, step.step.arguments
+            assert isinstance(arguments, dict)
+            for key, value in arguments.items():
+                arguments[key] = ValueTemplate(value.tree, inputs.get(key, JSON))
     agents = {
         each: agent
-        for each in sorted({step.agent for step in steps if step.agent})
+        for each in sorted(_agents_of(step.step for step in steps))
         if (agent := config.check_agent(folder, config.agent_path(each), found))
     }
     files = {
@@ -73,9 +73,14 @@ def agents_named(definitions: Definitions) -> set[str]:
     names, pending = set(), list(definitions.workflows.values())
     while pending:
         steps = pending.pop().steps.values()
-        names |= {step.agent for step in steps if step.agent}
-        pending += (step.workflow for step in steps if isinstance(step.workflow, Workflow))
+        names |= _agents_of(steps)
+        pending += (flow for flow in map(definitions.child_of, steps) if flow and not flow.name)
     return names
+
+
+def _agents_of(steps: Iterable[Step]) -> set[str]:
+    actions = (step.action for step in steps)
+    return {each.agent for each in actions if isinstance(each, PromptAction) and each.agent}
 
 
 def changed_files(definitions: Definitions, folder: Folder) -> list[str]:

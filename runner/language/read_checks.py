@@ -76,8 +76,8 @@ class _Checker:
         for use in draft.uses:
             if use.role != "for_each":
                 self._type(use, place if use.role == "if" else inner)
-        if draft.step.session_from:
-            self._check_session(draft.step.session_from, place)
+        if draft.session_from:
+            self._check_session(draft.session_from, place)
 
     def _type(self, use: Use, place: _Place) -> Type:
         location, tree = self._here(use.location), use.expression.tree
@@ -131,7 +131,7 @@ class _Checker:
     def _offer_of(self, draft: StepDraft) -> StepInterface:
         if draft.inline:
             return self._offers.get(draft.location.field) or _offer(draft.inline, {})
-        return self._children.get(str(draft.step.workflow), _ANYTHING)
+        return self._children.get(str(draft.child), _ANYTHING)
 
     def _check_session(self, name: str, place: _Place) -> None:
         assert place.reader
@@ -146,7 +146,7 @@ class _Checker:
             message = "is not among the steps that this one needs; add it to `needs`"
         elif "for_each" in source.location.value:
             message = "is a fan-out, with a session for each item; put both in one item's workflow"
-        elif not source.step.prompt:
+        elif not source.prompt:
             message = "is not a prompt, so it has no session"
         else:
             return

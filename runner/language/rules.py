@@ -1,8 +1,8 @@
 """Which keys go together, within one workflow file."""
 
+from runner.language.actions import ACTIONS, action_keys
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import Body, StepDraft
-from runner.language.shapes import ACTIONS
 from runner.language.template_checks import check_templates
 from runner.language.validation import check_globs
 
@@ -14,12 +14,11 @@ _ONLY_A_LEAF = (
     "a command or a prompt; in a sub-workflow, on its own steps",
 )
 # A key, the keys of which it needs one beside it, and those in words.
-_GOES_WITH = {
+_GOES_WITH: dict[str, tuple[tuple[str, ...], str]] = {
     "env": (("command",), "a command; a prompt or workflow file takes `with`"),
     "with": ((*_PROMPTS, "workflow"), "a prompt or a workflow file; a command takes `env`"),
     "output": (("command", *_PROMPTS), "a command or a prompt; a workflow declares `outputs`"),
     "budget": ((*_PROMPTS, "workflow", "for_each"), "a prompt, a workflow step or a fan-out"),
-    "continue_on_failure": ((*ACTIONS, *_GATES), "a step with an action or a gate"),
     **dict.fromkeys(("artifacts", "once"), _ONLY_A_LEAF),
     **dict.fromkeys(("agent", "model", "session", "max_turns", "interactive"), _ONLY_A_PROMPT),
 }
@@ -45,7 +44,7 @@ def gate_warnings(body: Body) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     for draft, _ in body.all_steps():
         keys = draft.location.value.keys()
-        if draft.step.gate and keys.isdisjoint(ACTIONS):
+        if draft.step.gate and keys.isdisjoint(action_keys()):
             for key in sorted(keys & _NOT_FOR_A_GATE.keys()):
                 location = draft.location._replace(found=found).at(key)
                 location.warn(
@@ -58,6 +57,9 @@ def _check_body(body: Body) -> None:
     for draft in body.steps.values():
         _check_action(draft.location)
         _check_placement(draft)
+        for action in draft.actions:
+            if check := ACTIONS[action.kind].check:
+                check(draft)
         _check_needs(draft, body)
         _check_loop(draft, body)
         check_globs(draft.step.artifacts, draft.location, "artifacts")
@@ -75,12 +77,12 @@ def _check_body(body: Body) -> None:
 
 def _check_action(location: SourceLocation) -> None:
     keys = location.value
-    actions = [key for key in ACTIONS if key in keys]
+    actions = [key for key in action_keys() if key in keys]
     if len(actions) > 1:
         message = f"a step has one action, and this one has `{actions[0]}`; split it in two"
         location.at(actions[1]).error(DiagnosticCode.INVALID_ACTION, message)
     elif not actions and keys.keys().isdisjoint(("end", *_GATES)):
-        message = f"does nothing; give it one of {', '.join(ACTIONS)}, end, approve or choose"
+        message = f"does nothing; give it one of {', '.join(action_keys())}, end, approve or choose"
         location.error(DiagnosticCode.INVALID_ACTION, message)
     if "choose" in keys and (actions or "approve" in keys):
         message = "stands alone, with no action or approval; let another step read its choice"
@@ -89,11 +91,18 @@ def _check_action(location: SourceLocation) -> None:
 
 def _check_placement(draft: StepDraft) -> None:
     location, keys = draft.location, draft.location.value.keys()
+    goes_with = _GOES_WITH | {
+        "continue_on_failure": ((*action_keys(), *_GATES), "a step with an action or a gate")
+    }
+    action = draft.step.action
     for key in keys:
-        if key in _GOES_WITH and keys.isdisjoint(_GOES_WITH[key][0]):
+        if key in goes_with and keys.isdisjoint(goes_with[key][0]):
             location.at(key).error(
-                DiagnosticCode.MISPLACED_KEY, f"goes only on {_GOES_WITH[key][1]}"
+                DiagnosticCode.MISPLACED_KEY, f"goes only on {goes_with[key][1]}"
             )
+        elif key in ("workspace", "requires") and not action.uses_workspace:
+            message = f"does not go with `{action.kind}`, which runs in no workspace; remove it"
+            location.at(key).error(DiagnosticCode.MISPLACED_KEY, message)
     if draft.inline and "with" in keys:
         message = "an inline workflow takes none: it reads the inputs and steps around it"
         location.at("with").error(DiagnosticCode.MISPLACED_KEY, message)
@@ -102,7 +111,7 @@ def _check_placement(draft: StepDraft) -> None:
             message = "cannot share a step with `for_each`; move one of them into a sub-workflow"
             code = DiagnosticCode.INVALID_LOOP if key == "loop" else DiagnosticCode.MISPLACED_KEY
             location.at(key).error(code, message)
-    if "deliver" in keys and (draft.step.workspace != "new" or keys.isdisjoint(ACTIONS)):
+    if "deliver" in keys and (draft.step.workspace != "new" or keys.isdisjoint(action_keys())):
         message = "goes only on the step that opens the branch: an action with `workspace: new`"
         location.at("deliver").error(DiagnosticCode.INVALID_DELIVERY, message)
 
@@ -116,7 +125,7 @@ def _check_needs(draft: StepDraft, body: Body) -> None:
         draft.location.at("needs").error(DiagnosticCode.MISSING_NEEDS, message)
     for need in draft.step.needs:
         keys = body.steps[need].location.value.keys()
-        if "end" in keys and keys.isdisjoint((*ACTIONS, *_GATES)):
+        if "end" in keys and keys.isdisjoint((*action_keys(), *_GATES)):
             message = f'"{need}" only ends the workflow, so nothing follows it; need its needs'
             draft.location.at("needs").error(DiagnosticCode.INVALID_NEED, message)
 

@@ -5,12 +5,11 @@ from pydantic import TypeAdapter
 from runner.language import shapes
 from runner.language.values import Json
 
-_NESTED = (shapes.File, shapes.Inline, shapes.Step)
-
 
 def workflow_schema() -> dict[str, Json]:
+    nested = (shapes.File, shapes.Inline, shapes.step_shape())
     _, schema = TypeAdapter.json_schemas(
-        [(shape, "validation", TypeAdapter(shape)) for shape in _NESTED]
+        [(shape, "validation", TypeAdapter(shape)) for shape in nested]
     )
     parts = schema["$defs"]
     # The compiler goes down these three links itself, a level at a time.

@@ -101,7 +101,7 @@ class Settlement:
             version, found = self._trying[name], list[Diagnostic]()
             assert version
             steps = (draft for draft, _ in version.draft.all_steps())
-            location = next(draft.location for draft in steps if draft.step.workflow == cycle[1])
+            location = next(draft.location for draft in steps if draft.child == cycle[1])
             message = f"runs itself, {listed(cycle, ' -> ')}; use `loop` to repeat a workflow"
             location._replace(found=found).at("workflow").error(DiagnosticCode.RECURSION, message)
             self._fall_back(name, found)

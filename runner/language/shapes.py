@@ -1,10 +1,12 @@
 """The keys of a workflow file. The same shapes check a file and give its JSON Schema."""
 
+from functools import cache
 from typing import Annotated, Any, NotRequired
 
 from pydantic import ConfigDict, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
+from runner.language.actions import action_keys
 from runner.language.fields import (
     CLOSED,
     AnyText,
@@ -21,8 +23,6 @@ from runner.language.fields import (
     one_of,
     shorthand,
 )
-
-ACTIONS = ("command", "prompt", "prompt_file", "workflow")
 
 
 def requiring(*keys: str, extensions: bool = False) -> ConfigDict:
@@ -123,14 +123,12 @@ Deliver: Any = keyword_or(Request, "pr", "push")
 Session: Any = keyword_or(SessionFrom, "continue")
 
 
-@with_config(requiring("id"))
-class Step(Keywords, total=False):
+class _BeforeAction(Keywords, total=False):
     id: Word
     needs: Annotated[Needs, Field(description="The steps before this one; [] for none.")]
-    command: Annotated[Text, Field(description="A shell script. Pass values through `env`.")]
-    prompt: Annotated[Text, Field(description="What a coding agent is asked. A template.")]
-    prompt_file: Annotated[Text, Field(description="A file under prompts/.")]
-    workflow: Annotated[Any, WithJsonSchema({"description": "A file's name, or inline steps."})]
+
+
+class _AfterAction(TypedDict, total=False):
     end: Annotated[Word, Field(description="The end that the workflow reaches on success.")]
     env: dict[EnvName, AnyText]
     output: WrittenType
@@ -158,6 +156,19 @@ class Step(Keywords, total=False):
     timeout: Duration
     budget: Budget
     scorers: Any
+
+
+def step_shape() -> Any:
+    """The shape of a step, with the keys of every registered action."""
+    return _step_shape(tuple(action_keys()))
+
+
+@cache
+def _step_shape(actions: tuple[str, ...]) -> Any:
+    """Cached by the actions' keys, since each new shape has to build a validator."""
+    keys = _BeforeAction.__annotations__ | action_keys() | _AfterAction.__annotations__
+    shape = TypedDict("Step", keys, total=False)  # type: ignore[misc]
+    return with_config(requiring("id"))(shape)
 
 
 @with_config(requiring("steps"))

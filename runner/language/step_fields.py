@@ -35,7 +35,7 @@ def field_type(
         return _PLAIN[field]
     if field == "choice":
         return Type("words", step.gate.options) if step.gate else JSON
-    outputs, end = child() if step.workflow else (_declared(step), JSON)
+    outputs, end = child() if draft.child else (_declared(step), JSON)
     if field in ("outputs", "end"):
         return outputs if field == "outputs" else end
     fields = {"outcome": _OUTCOME, "outputs": outputs}

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import reduce
 
+from runner.language.actions import ACTIONS
+from runner.language.definition import CommandAction
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import Body, StepDraft, Text, Use, WorkflowDraft
 from runner.language.template_typos import ANY_NAME, Names, has_braces, near_misses
@@ -24,7 +26,7 @@ _TAKES_NONE = (
 _IN_AN_EXPRESSION = "an expression takes no template; write the read bare, outside the quotes"
 _EXPRESSIONS = ("if", "break", "while", "for_each", "items")
 # Keys that take templates, that are checked apart, or that have no effect.
-_OF_A_STEP = ("prompt", "env", "with", "approve", "choose", "deliver", "command", "scorers")
+_OF_A_STEP = ("env", "with", "approve", "choose", "deliver", "command", "scorers")
 _OF_A_WORKFLOW = ("steps", "invoke", "alias")
 _OFTEN_PASSED = ("outputs", "outcome", "log", "choice", "note", "changes", "results")
 _RUN_ID = dict.fromkeys(("run_id", "run-id", "runId", "RUN_ID"), "run.id")
@@ -39,13 +41,12 @@ def check_templates(top: Body) -> None:
     if top.workflow.setup:
         _check_command(top.location.at("setup").at("command"), names)
     _check_fields(top.location, _OF_A_WORKFLOW, names, reported)
+    skipped = _OF_A_STEP + tuple(key for each in ACTIONS.values() for key in each.template_keys)
     for draft in steps:
         own = _of_step(draft, names)
-        if draft.step.command:
+        if isinstance(draft.step.action, CommandAction):
             _check_command(draft.location.at("command"), own)
-        _check_fields(
-            draft.location, _OF_A_STEP + ("workflow",) * bool(draft.inline), own, reported
-        )
+        _check_fields(draft.location, skipped + ("workflow",) * bool(draft.inline), own, reported)
         if draft.inline:
             _check_fields(draft.inline.location, _OF_A_WORKFLOW, own, reported)
         for name in draft.step.env:
@@ -58,7 +59,7 @@ def check_templates(top: Body) -> None:
         if any(has_braces(text.template.without_placeholders()) for text in draft.texts):
             bare = {} if "run" in _roots(draft.uses) else dict(_RUN_ID)
             bare |= _unread("inputs", top.workflow.inputs, draft.uses)
-            bare |= _unread("with", draft.step.arguments, draft.uses) if draft.step.prompt else {}
+            bare |= _unread("with", draft.step.arguments, draft.uses) if draft.prompt else {}
             for text in draft.texts:
                 _check_text(text, own._replace(bare=bare))
 
@@ -129,7 +130,7 @@ def check_items_are_passed(
 ) -> None:
     """A file that a fan-out runs has no `item`. `files` has those that `draft` runs."""
     for step, _ in draft.all_steps():
-        name = step.step.workflow
+        name = step.child
         if not (step.in_fan_out and isinstance(name, str) and name in files):
             continue
         texts = (text for inner, _ in files[name].all_steps() for text in inner.texts)

@@ -61,7 +61,7 @@ def link(
         return None
     levels = 0
     for draft, depth in body.all_steps():
-        name = draft.step.workflow
+        name = draft.child
         if name is None:
             continue
         draft = draft._replace(location=draft.location._replace(found=found))

@@ -12,16 +12,16 @@ def workspace_warnings(bodies: Mapping[str, Body]) -> list[Diagnostic]:
     in_a_copy: set[str] = set()
     left = [draft for each in steps.values() for draft, is_inside in each if is_inside]
     while left:
-        child = left.pop().step.workflow
+        child = left.pop().child
         if isinstance(child, str) and child in steps and child not in in_a_copy:
             in_a_copy.add(child)
             left += (draft for draft, _ in steps[child])
     found: list[Diagnostic] = []
     for name in (name for name in steps if name not in in_a_copy):
         for draft, is_inside in steps[name]:
-            step, keys = draft.step, draft.location.value.keys()
-            says_it_reads = step.interactive or not keys.isdisjoint(("workspace", "output"))
-            if step.prompt and not (is_inside or says_it_reads):
+            step, prompt, keys = draft.step, draft.prompt, draft.location.value.keys()
+            says_it_reads = not keys.isdisjoint(("workspace", "output"))
+            if prompt and not (prompt.interactive or is_inside or says_it_reads):
                 message = (
                     f'the prompt "{step.id}" cannot edit files; add `workspace: new` to let it, '
                     "or `workspace: read-only` or an `output` if it only reads"

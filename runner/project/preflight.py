@@ -17,6 +17,7 @@ from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.git.remote import Origin
+from runner.language.definition import WorkflowAction
 from runner.project.runs import is_from_ci
 from runner.workspace.repository import Repository
 
@@ -64,9 +65,13 @@ async def check_run(
 def _may_commit(run: Run, labels: set[str], only: Sequence[str] | None) -> bool:
     """Whether a step that is left, and that this driver can take, may have a branch."""
     return any(
-        (node.mode in ("new", "continue") or node.step.workflow)
+        (node.mode in ("new", "continue") or isinstance(node.step.action, WorkflowAction))
         and labels.issuperset(node.step.requires.labels)
-        and (only is None or node.step.workflow or is_within(node, tuple(only)))
+        and (
+            only is None
+            or isinstance(node.step.action, WorkflowAction)
+            or is_within(node, tuple(only))
+        )
         for node in run.nodes.values()
         if node.is_step and not node.settled
     )

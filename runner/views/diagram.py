@@ -6,7 +6,7 @@ workflow, never the run, and a workflow that is too large is cut.
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from runner.engine.node import Node
 from runner.engine.run import Run
@@ -18,8 +18,6 @@ MOST_BOXES = 150
 MOST_ARROWS = 400  # Mermaid refuses more than 500
 _LONGEST_LINE = 48
 
-Shape = Literal["command", "prompt", "workflow", "gate", "end", "more"]
-
 
 class Arrow(NamedTuple):
     start: str
@@ -28,10 +26,10 @@ class Arrow(NamedTuple):
 
 
 class Box:
-    def __init__(self, key: str, title: str, shape: Shape) -> None:
+    def __init__(self, key: str, title: str, shape: str) -> None:
         self.key = key  # ours, so it is safe in any syntax
         self.title = clipped(title, _LONGEST_LINE)
-        self.shape = shape
+        self.shape = shape  # "gate", "end", "more", or the kind of the step's action
         self.remarks: list[str] = []
         self.many = False  # a fan-out
         self.status: str | None = None
@@ -62,8 +60,7 @@ def diagram(definitions: Definitions, run: Run | None = None, most: int = MOST_B
         for step in steps:
             nodes = [scope.children[step.id] for scope in scopes if step.id in scope.children]
             members = [i for n in nodes for i in n.children.values()] if step.for_each else nodes
-            name = step.workflow
-            inner = definitions.workflows[name] if isinstance(name, str) else name
+            inner = definitions.child_of(step)
             box = _box(f"{holder.key}_{step.position}", step, inner)
             if run:
                 _mark(box, nodes, members, held)
@@ -93,14 +90,13 @@ def _chosen(flow: Workflow, scopes: Sequence[Node], most: int) -> list[Step]:
 
 
 def _box(key: str, step: Step, inner: Workflow | None) -> Box:
-    action: Shape = "workflow" if inner else "command" if step.prompt is None else "prompt"
-    box = Box(key, step.id, "gate" if step.gate else "end" if step.end else action)
+    box = Box(key, step.id, "gate" if step.gate else "end" if step.end else step.action.kind)
     box.many = step.for_each is not None
     gate = step.gate
     traits = (
         gate and ("approval" if gate.kind == "approve" else " / ".join(gate.options)),
         step.for_each and "for each item",
-        step.prompt is not None and "agent",
+        step.action.label,
         inner and inner.name and f"runs {inner.name}",
         inner and inner.loop and _repeats(inner.loop),
         step.condition and "conditional",

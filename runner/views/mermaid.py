@@ -9,8 +9,8 @@ from runner.views.diagram import MOST_BOXES, Box, diagram
 
 MOST_BYTES = 45_000  # Mermaid refuses more than 50,000 characters
 
+_RECTANGLE = '["{}"]'
 _SHAPES = {
-    "command": '["{}"]',
     "prompt": '("{}")',
     "workflow": '[["{}"]]',
     "gate": '{{{{"{}"}}}}',
@@ -59,7 +59,7 @@ def _contents(holder: Box, indent: str) -> Iterator[str]:
             yield from _subgraph(box, indent)
         else:
             text = "<br>".join(map(_escaped, (box.title, *box.remarks)))
-            shape = '[/"{}"/]' if box.many else _SHAPES[box.shape]
+            shape = '[/"{}"/]' if box.many else _SHAPES.get(box.shape, _RECTANGLE)
             yield indent + box.key + shape.format(text)
     for start, end, loop in holder.arrows:
         link = f'-. "{loop}" .->' if loop else "-->"

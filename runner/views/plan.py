@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from runner.engine.actions import HANDLERS
 from runner.engine.limits import budget_of, timeout_of
 from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.language.definition import Action, PromptAction
 from runner.language.durations import format_duration
 from runner.language.values import UNKNOWN
 from runner.views.phrases import count
@@ -78,7 +80,7 @@ def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
         "limits": _limits(run, node),
     }
     if not skipped:
-        data |= _control(run, node) | (_action(lease) if lease else {})
+        data |= _control(run, node) | (_action(step.action, lease) if lease else {})
     return {name: value for name, value in data.items() if value not in (None, "", [], {})}
 
 
@@ -112,11 +114,11 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
     return data
 
 
-def _action(lease: Lease) -> dict[str, Any]:
+def _action(action: Action, lease: Lease) -> dict[str, Any]:
     place = lease["workspace"]
-    shown = ("command", "env", "prompt", "agent", "tool", "model", "confine", "artifacts")
+    shown = (*HANDLERS[action.kind].plan_fields, "confine", "artifacts")
     return {name: value for name, value in lease.items() if name in shown} | {
-        "workspace": place["mode"],
+        "workspace": place["mode"] if action.uses_workspace else None,
         "branch": place["branch"],
         "merges": [work["branch"] for work in place["merge"]],
         "setup": lease["setup"]["command"] if "setup" in lease else None,
@@ -126,7 +128,8 @@ def _action(lease: Lease) -> dict[str, Any]:
 
 def _limits(run: Run, node: Node) -> dict[str, str]:
     timeout, budget = timeout_of(node), budget_of(run, node)
-    turns = None if node.is_root or node.is_container else node.step.max_turns
+    action = None if node.is_container else node.step.action
+    turns = action.max_turns if isinstance(action, PromptAction) else None
     limits = {
         "timeout": timeout and format_duration(timeout),
         "budget": budget and f"{budget:,} tokens",

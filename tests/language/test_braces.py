@@ -99,7 +99,7 @@ def test_a_near_miss_in_a_prompt_file_has_that_files_line():
 def test_another_languages_braces_reach_the_prompt(text):
     result = pulled(flow(FAN_OUT + FIELDS["prompt"], text))
     assert result.diagnostics == []
-    assert result.pin("w").workflows["w"].steps["b"].prompt.render(SCOPE) == text
+    assert result.pin("w").workflows["w"].steps["b"].action.template.render(SCOPE) == text
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_another_languages_braces_reach_the_prompt(text):
     ],
 )
 def test_a_prompt_is_filled_in(text, filled):
-    assert loaded(flow("prompt: %s", text)).steps["b"].prompt.render(SCOPE) == filled
+    assert loaded(flow("prompt: %s", text)).steps["b"].action.template.render(SCOPE) == filled
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_command_takes_no_template(text):
 )
 def test_a_command_keeps_its_braces(text, run):
     step = "command: %s, env: {BUG: '{{ inputs.bug }}'}"
-    assert loaded(flow(step, text)).steps["b"].command == (run or text)
+    assert loaded(flow(step, text)).steps["b"].action.script == (run or text)
 
 
 @pytest.mark.parametrize(

@@ -71,5 +71,5 @@ def test_the_escape_and_run_id_are_plain_text_in_format_1(run_format, prompt, co
         r"id: b, command: '\{{ input.x }}'",
     ]
     a, b = load_pinned("w", {W: workflow(steps)}, run_format).workflows["w"].steps.values()
-    assert a.prompt.render(Values(inputs={"x": "X"}, run={"id": "r1"})) == prompt
-    assert b.command == command
+    assert a.action.template.render(Values(inputs={"x": "X"}, run={"id": "r1"})) == prompt
+    assert b.action.script == command

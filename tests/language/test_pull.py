@@ -160,7 +160,10 @@ def test_a_kept_child_keeps_its_own_text_of_a_shared_prompt():
     changed = {"workflows/c.yaml": "[", "prompts/p.md": "new"}
     pinned = pulled(text, changed, pulled(text, files).kept).pin("w", last_valid=True)
     flows = load_pinned("w", pinned.files).workflows
-    assert [flows["w"].steps["a"].prompt.source, flows["c"].steps["c"].prompt.source] == [
+    assert [
+        flows["w"].steps["a"].action.template.source,
+        flows["c"].steps["c"].action.template.source,
+    ] == [
         "new",
         "old",
     ]

@@ -43,10 +43,10 @@ saved_ways = pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_a_workflow_reads_the_same(save):
     flow = loaded(save(TEXT))
     build, test, ask = flow.steps.values()
-    assert (flow.description, build.id, build.command) == ("2026-01-01", "构建", "true")
+    assert (flow.description, build.id, build.action.script) == ("2026-01-01", "构建", "true")
     env = {name: value.render(Values()) for name, value in test.env.items()}
     assert env == {"PY": "3.10", "AT": "1:30", "ON": "on", "OCTAL": "010", "EMPTY": ""}
-    assert (test.command, test.needs) == ("one\ntwo\n", ("构建",))
+    assert (test.action.script, test.needs) == ("one\ntwo\n", ("构建",))
     assert (ask.gate.options, ask.gate.default) == (("yes", "no"), "no")
 
 

@@ -13,8 +13,9 @@ from runner.driver.branch_updates import BranchUpdates
 from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.driver.shutdown import Shutdown
+from runner.driver.steps.actions import EXECUTORS
 from runner.driver.steps.checkouts import Checkouts
-from runner.driver.steps.command import run_command, run_setup
+from runner.driver.steps.command import run_setup
 from runner.driver.steps.commit import commit_only, commit_step, with_hint
 from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.format1 import has_old_commands
@@ -32,6 +33,7 @@ from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
 from runner.fs.tree_files import naming
 from runner.git.errors import CredentialsExpired
+from runner.language.definition import Action
 from runner.secrets.masker import Masker
 
 if TYPE_CHECKING:
@@ -124,6 +126,8 @@ class StepExecutor:
             )
             if lost := await self._lay_out_artifacts(step_context):
                 return StepResult(outcome="released", lost=lost)  # the engine has them built again
+            if not self._action_of(lease).uses_workspace:
+                return await self._act(step_context, None)
             if lease["workspace"]["start"]:
                 return await self._in_worktree(step_context)
             if run_context.project.repository:
@@ -225,7 +229,8 @@ class StepExecutor:
                 if "rebuildFor" in lease:
                     raise
                 # An interrupted command starts again. Anything else keeps what it has done.
-                if "command" in lease and task.stopping == "interrupted":
+                restarts = EXECUTORS[self._action_of(lease).kind].restarts
+                if restarts and task.stopping == "interrupted":
                     await place.abandon()
                     raise
                 result = StepResult(outcome="released")
@@ -278,11 +283,10 @@ class StepExecutor:
             await self._before_side_effect(lease)
         await self._confirm(step_context.task)
         step_context.task.result["began"] = True
-        if "command" in lease:
-            return await run_command(step_context)
-        from runner.driver.steps.prompt import run_prompt_step
+        return await EXECUTORS[self._action_of(lease).kind].run(step_context, place)
 
-        return await run_prompt_step(step_context, place)
+    def _action_of(self, lease: Lease) -> Action:
+        return self._run_context.run.nodes[lease["step"], lease["pass"]].step.action
 
     async def _confirm(self, task: Task) -> None:
         """Start nothing on a lease that another process took back since the last poll."""

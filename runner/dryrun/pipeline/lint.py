@@ -9,6 +9,7 @@ from runner.dryrun.pipeline.findings import Finding, error, warn
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob
 from runner.dryrun.pipeline.simulate import NOBODY, PipelineSimulator, SimulatedJob
 from runner.dryrun.simulator import general_path
+from runner.engine.actions import HANDLERS
 from runner.engine.negotiate import Hold, negotiate
 from runner.engine.node import Node
 from runner.engine.requests import Capabilities
@@ -107,6 +108,9 @@ def _missing(
 
 def _hint(word: str) -> str:
     kind, _, name = word.partition(".")
+    for handler in HANDLERS.values():
+        if handler.capability and handler.capability.name == word:
+            return f"make it {handler.capability.need}"
     return _HINTS.get(kind, "drop its `strict`").format(name)
 
 

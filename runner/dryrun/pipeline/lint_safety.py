@@ -11,6 +11,7 @@ from runner.dryrun.pipeline.rounds import names_a_run
 from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
 from runner.engine.agent_work import meets_agent_work
 from runner.engine.negotiate import Terms, negotiate
+from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requirements import inherited
 from runner.engine.states import Status
@@ -28,7 +29,7 @@ def check_safety(simulation: PipelineSimulator) -> None:
     has_agent_run = False
     for at, (declared, turns) in enumerate(zip(jobs, groups.values(), strict=True)):
         job, steps = declared.job, _steps_of(simulation, turns)
-        if any(node.step.prompt is not None for node in steps):
+        if any(prompts(node.step) for node in steps):
             has_agent_run = True
             _check_agents_job(declared, jobs)
             if job.forge == "gitlab" and any(map(_is_trusted, jobs[at + 1 :])):

@@ -1,0 +1,121 @@
+"""The registry of leased actions: what each kind needs of a driver, and puts in its lease."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from runner.engine.limits import tokens_left
+from runner.engine.messages import Lease, SessionRef
+from runner.engine.node import Node
+from runner.engine.requests import Capabilities
+from runner.engine.run import Run
+from runner.engine.scope import NodeScope
+from runner.engine.states import STOPPED
+from runner.errors import Code
+from runner.language.definition import CommandAction, PromptAction, Step
+from runner.language.values import UNKNOWN, Json
+
+if TYPE_CHECKING:
+    from runner.engine.negotiate import Terms
+
+_REBUILD_NOTE = (
+    "\n\nThis task has been done before, and whatever it changed in the repository is already "
+    "here. But these files that it produced were lost: {globs}. Produce them again. Nothing else "
+    "that you change will be kept."
+)
+
+
+class LeaseContext(NamedTuple):
+    """What a handler may read to fill in a lease."""
+
+    run: Run
+    node: Node  # the leased one, whose limits apply
+    step: Step  # whose action runs: the node's own, or the one that rebuilds lost files for it
+    scope: NodeScope  # of that step's templates
+    terms: Terms
+
+
+class Capability(NamedTuple):
+    """A flag that a driver must declare to be given a kind of action."""
+
+    name: str  # in `Capabilities`, and in a held step's `missing`
+    need: str  # completes "It needs ..."
+
+
+class ActionHandler(NamedTuple):
+    """What the engine knows of one kind of leased action."""
+
+    fill_lease: Callable[[Lease, Any, LeaseContext], None]  # given an action of its own kind
+    plan_fields: tuple[str, ...]  # the lease's fields that a dry run's plan shows
+    failure_code: Code  # for a failure that comes with no cause
+    # Only commands and prompts may go without: an outside driver knows no other kind unasked.
+    capability: Capability | None
+    dry_run_outputs: Json = UNKNOWN  # unless `--assume` gives others
+
+
+def capabilities_for(kinds: Iterable[str]) -> Capabilities:
+    """What a driver declares in order to be given these kinds of action."""
+    needed = (HANDLERS[kind].capability for kind in kinds)
+    return cast(Capabilities, {capability.name: True for capability in needed if capability})
+
+
+def _fill_command(lease: Lease, command: CommandAction, context: LeaseContext) -> None:
+    lease["command"] = command.script
+    lease["env"] = {name: value.render(context.scope) for name, value in context.step.env.items()}
+
+
+def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> None:
+    run, node, step, scope, terms = context
+    agent = run.definitions.agents.get(prompt.agent or "")
+    lease["prompt"] = prompt.template.render(scope)
+    lease["agent"] = prompt.agent
+    lease["model"] = prompt.model or (agent and agent.model) or terms.model
+    if agent:
+        lease["instructions"] = agent.instructions
+    if terms.tool:
+        lease["tool"] = terms.tool
+    if prompt.interactive:
+        lease["interactive"] = True
+        lease["keepEdits"] = not node.names_workspace
+    if prompt.max_turns and "max_turns" not in terms.unenforced:
+        lease["maxTurns"] = prompt.max_turns
+    if (tokens := tokens_left(run, node)) is not None:
+        lease["tokensLeft"] = tokens
+    if node.rebuilding:  # in a new session, so that the old one stays as later steps knew it
+        lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
+    elif session := _session_for(run, node, prompt):
+        lease["session"] = session
+
+
+def _session_for(run: Run, node: Node, prompt: PromptAction) -> SessionRef | None:
+    earlier = node.previous
+    source: Node | None = None
+    if node.session:
+        source = node  # an interrupted attempt goes on
+    elif prompt.continues_session:
+        source = earlier
+    elif prompt.session_from:
+        is_retry = earlier and earlier.session and earlier.status in STOPPED
+        source = earlier if is_retry else NodeScope(run, node).resolve(prompt.session_from)
+    if source and source.path not in run.paths_with_sessions:
+        return None
+    while source and not source.session:
+        source = source.previous
+    if not (source and source.session):
+        return None
+    session, driver = source.session, source.attempts[-1]["driver"]
+    reference = SessionRef(step=source.path, tool=session["tool"], id=session["id"], driver=driver)
+    if "handle" in session:
+        reference["handle"] = session["handle"]
+    return reference
+
+
+HANDLERS: dict[str, ActionHandler] = {
+    CommandAction.kind: ActionHandler(
+        _fill_command, ("command", "env"), Code.COMMAND_FAILED, capability=None
+    ),
+    PromptAction.kind: ActionHandler(
+        _fill_prompt, ("prompt", "agent", "tool", "model"), Code.TOOL_FAILED, capability=None
+    ),
+}

@@ -1,0 +1,111 @@
+"""The registry of actions as they are written: each kind's keys, and how they are compiled."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from pydantic import Field, WithJsonSchema
+
+from runner.language.definition import Action, CommandAction, PromptAction, WorkflowAction
+from runner.language.diagnostics import DiagnosticCode, SourceLocation
+from runner.language.draft import StepDraft
+from runner.language.fields import Text
+from runner.language.folder import Fault, Folder
+from runner.language.template_typos import unescaped
+from runner.language.types import Type
+
+if TYPE_CHECKING:
+    from runner.language.step_compiler import StepCompiler
+
+
+class ActionSyntax(NamedTuple):
+    """How one kind of action is written in a step."""
+
+    # The keys that select it, each with the shape that checks its value and gives its schema.
+    keys: Mapping[str, Any]
+    # Called if one of them is valid. It gives None after reporting a mistake.
+    compile: Callable[[StepCompiler], Action | None]
+    template_keys: tuple[str, ...] = ()  # a template in any other of its keys is a mistake
+    output: Type | None = None  # of its outputs, if the step does not declare them
+    check: Callable[[StepDraft], None] | None = None  # rules that a pinned run is not held to
+
+
+def action_keys() -> dict[str, Any]:
+    """Every key that gives a step an action, with its shape."""
+    return {key: shape for syntax in ACTIONS.values() for key, shape in syntax.keys.items()}
+
+
+def _compile_command(step: StepCompiler) -> CommandAction:
+    return CommandAction(unescaped(step.given["command"], step.location.run_format))
+
+
+def _compile_prompt(step: StepCompiler) -> PromptAction:
+    given = step.given
+    if "prompt" in given:
+        template = step.template(given["prompt"], step.location.at("prompt"), "prompt")
+    else:
+        location, folder = step.location.at("prompt_file"), step.file.folder
+        path, text = _prompt_file(given["prompt_file"], location, folder)
+        if text:
+            step.file.files[path] = text
+        template = step.template(text, location, "prompt", folder.shown(path))
+    return PromptAction(
+        template,
+        agent=given.get("agent"),
+        model=given.get("model"),
+        continues_session=given.get("session") == "continue",
+        session_from=step.session_from,
+        max_turns=given.get("max_turns"),
+        interactive=given.get("interactive", False),
+    )
+
+
+def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:
+    path = posixpath.normpath(written)
+    if not path.startswith("prompts/"):
+        path = posixpath.normpath(posixpath.join("prompts", written))
+    at, entry = folder.find(path)
+    if not path.startswith("prompts/"):
+        message = f'"{written}" is outside {folder.shown("prompts")}/; move it there'
+    elif isinstance(entry, Fault):
+        message = f"{folder.shown(at)} {entry.message}"
+    elif entry is None and "{{" in written:
+        message = "this key takes no template; name the file, and put the template in it"
+    elif entry is None:
+        known = [each for each in folder.files if each.startswith("prompts/")]
+        message = (
+            f"there is no file {folder.shown(path)}{location.suggest(path, known, 'create it')}"
+        )
+    elif not entry.strip():
+        message = f"{folder.shown(path)} is empty; write the prompt in it"
+    else:
+        return path, entry
+    location.error(DiagnosticCode.INVALID_PROMPT_FILE, message)
+    return path, ""
+
+
+def _compile_workflow(step: StepCompiler) -> WorkflowAction | None:
+    child, location = step.given["workflow"], step.location.at("workflow")
+    if isinstance(child, dict):
+        return WorkflowAction(step.inline_workflow(location))
+    if child and isinstance(child, str):
+        return WorkflowAction(str(child))
+    message = "must be the name of a workflow file, or a map with `steps`"
+    location.error(DiagnosticCode.INVALID_VALUE, message)
+    return None
+
+
+_Script = Annotated[Text, Field(description="A shell script. Pass values through `env`.")]
+_Prompt = Annotated[Text, Field(description="What a coding agent is asked. A template.")]
+_PromptFile = Annotated[Text, Field(description="A file under prompts/.")]
+_Child = Annotated[Any, WithJsonSchema({"description": "A file's name, or inline steps."})]
+
+ACTIONS: dict[str, ActionSyntax] = {
+    CommandAction.kind: ActionSyntax({"command": _Script}, _compile_command),
+    PromptAction.kind: ActionSyntax(
+        {"prompt": _Prompt, "prompt_file": _PromptFile}, _compile_prompt, template_keys=("prompt",)
+    ),
+    WorkflowAction.kind: ActionSyntax({"workflow": _Child}, _compile_workflow),
+}
