@@ -15,7 +15,7 @@ from runner.language.pull import pull
 from runner.store.database import Store
 
 WORKERS = 4
-OFFER = DriverProfile(Identity(kind="benchmark", machine="here", workspace="/"), {})
+OFFER = DriverProfile(Identity(kind="benchmark", machine="here", workspace="/"), {}, ())
 
 
 def drive(items: int) -> int:

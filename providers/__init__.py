@@ -1,1 +1,1 @@
-"""What differs between GitHub, GitLab and any other CI."""
+"""What differs between forges. `registry` lists them, and `provider` is their interface."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import requests
 
-from providers.errors import ProviderError
+from providers.errors import ForgeErrorKind, ProviderError
 from providers.repository import HostedRepository
 from providers.sanitize import plain
 
@@ -49,7 +49,7 @@ class TransientError(ProviderError):
     pause: float = 0
 
 
-def reply_of(response: requests.Response) -> ApiResponse:
+def parse_response(response: requests.Response) -> ApiResponse:
     headers = {name.lower(): value for name, value in response.headers.items()}
     with suppress(ValueError):
         return ApiResponse(response.status_code, headers, response.json())
@@ -60,7 +60,7 @@ class Api(ABC):
     """One repository's API, with one token. Safe to call from any thread."""
 
     token_hint: str
-    cures: Mapping[str, str]  # By words in the platform's reason.
+    hints: Mapping[str, str]  # By words in the forge's error message.
 
     def __init__(self, repository: HostedRepository, retry_policy: RetryPolicy) -> None:
         self.repository = repository
@@ -75,31 +75,43 @@ class Api(ABC):
     def _stream(self, path: str) -> requests.Response:
         """Follow redirects, and give the token to no other host."""
 
+    def classify(self, reply: ApiResponse, message: str) -> ForgeErrorKind:
+        """The kind of an error that is not transient. A subclass adds its forge's own cases."""
+        if reply.status == 401:
+            return ForgeErrorKind.UNAUTHORIZED
+        if reply.status == 404:
+            return ForgeErrorKind.NOT_FOUND
+        if "already exists" in message:
+            return ForgeErrorKind.ALREADY_EXISTS
+        return ForgeErrorKind.OTHER
+
     def stop(self) -> None:
         self._stopped.set()
 
-    def get(self, need: Permission, path: str, **query: object) -> Any:
-        return self.retrying(lambda: self.once(need, "GET", path, None, **query)).data
+    def get(self, permission: Permission, path: str, **query: object) -> Any:
+        return self.retrying(lambda: self.once(permission, "GET", path, None, **query)).data
 
-    def find(self, need: Permission, path: str) -> Any:
+    def find(self, permission: Permission, path: str) -> Any:
         """Like `get`, but None for what is not there."""
         try:
-            return self.get(need, path)
+            return self.get(permission, path)
         except ProviderError as error:
-            if error.status != 404:
+            if error.kind is not ForgeErrorKind.NOT_FOUND:
                 raise
             return None
 
-    def send(self, need: Permission, verb: str, path: str, body: Fields | None = None) -> Any:
+    def send(self, permission: Permission, verb: str, path: str, body: Fields | None = None) -> Any:
         """A write that does no harm when it is repeated."""
-        return self.retrying(lambda: self.once(need, verb, path, body)).data
+        return self.retrying(lambda: self.once(permission, verb, path, body)).data
 
-    def each(self, need: Permission, path: str, inside: str = "", **query: object) -> Iterator[Any]:
+    def each(
+        self, permission: Permission, path: str, inside: str = "", **query: object
+    ) -> Iterator[Any]:
         """Every entry of a list. Pages are asked for by number, as links may name another host."""
 
         def page(number: int) -> ApiResponse:
             paged = {**query, "per_page": PAGE_SIZE, "page": number}
-            return self.retrying(lambda: self.once(need, "GET", path, None, **paged))
+            return self.retrying(lambda: self.once(permission, "GET", path, None, **paged))
 
         for _, headers, data in map(page, count(1)):
             yield from data[inside] if inside else data
@@ -107,22 +119,27 @@ class Api(ABC):
                 return
 
     def once(
-        self, need: Permission, verb: str, path: str, body: Fields | None = None, **query: object
+        self,
+        permission: Permission,
+        verb: str,
+        path: str,
+        body: Fields | None = None,
+        **query: object,
     ) -> ApiResponse:
-        with self._network(need), self._lock:
+        with self._network(permission), self._lock:
             reply = self._send(verb, path, query, body)
         if reply.status >= 300 or (reply.status != 204 and reply.data is None):
-            raise self._failure(need, reply)
+            raise self._error(permission, reply)
         return reply
 
-    def chunks(self, need: Permission, path: str) -> Iterator[bytes]:
+    def chunks(self, permission: Permission, path: str) -> Iterator[bytes]:
         """One try at a download."""
-        with self._network(need):
+        with self._network(permission):
             with self._lock:
                 response = self._stream(path)
             with response:
                 if response.status_code != 200:
-                    raise self._failure(need, reply_of(response))
+                    raise self._error(permission, parse_response(response))
                 yield from response.iter_content(1 << 16)
 
     def retrying(self, attempt: Callable[[], T]) -> T:
@@ -144,10 +161,12 @@ class Api(ABC):
         return ProviderError(error.reason, error.hint, error.status)
 
     @contextmanager
-    def _network(self, need: Permission) -> Iterator[None]:
-        failed = f"Could not {need.action}: {self.repository.api_url}"
+    def _network(self, permission: Permission) -> Iterator[None]:
+        failed = f"Could not {permission.action}: {self.repository.api_url}"
         if self._stopped.is_set():
-            raise ProviderError(f"Could not {need.action}: the job is stopping", "Run it again.")
+            raise ProviderError(
+                f"Could not {permission.action}: the job is stopping", "Run it again."
+            )
         # An exception's own text is left out, for it may hold a signed download address.
         try:
             yield
@@ -162,11 +181,11 @@ class Api(ABC):
                 "Check the network and the server's status, then try again.",
             ) from error
 
-    def _failure(self, need: Permission, reply: ApiResponse) -> ProviderError:
-        said = " ".join(plain(_words(reply.data)).split())[:400] or "no reason given"
-        name, status = self.repository.platform.name, reply.status
-        reason = f"Could not {need.action}: {name} answered {status} ({said})"
-        limited = status == 429 or (status == 403 and _is_rate_limit(reply, said))
+    def _error(self, permission: Permission, reply: ApiResponse) -> ProviderError:
+        message = " ".join(plain(_error_text(reply.data)).split())[:400] or "no reason given"
+        name, status = self.repository.provider.name, reply.status
+        reason = f"Could not {permission.action}: {name} answered {status} ({message})"
+        limited = status == 429 or (status == 403 and _is_rate_limit(reply, message))
         if limited or status >= 500 or status == 408:
             pause = _asked_pause(reply.headers, default=60 if limited else 0)
             hint = f"Try again in {pause:.0f} seconds." if pause else "Try again later."
@@ -178,24 +197,24 @@ class Api(ABC):
         elif status == 401:
             hint = self.token_hint
         else:
-            usual = need.hint if status in (403, 404) else "Mend that, then try again."
-            hint = next((hint for words, hint in self.cures.items() if words in said), usual)
-        return ProviderError(reason, hint, status)
+            usual = permission.hint if status in (403, 404) else "Mend that, then try again."
+            hint = next((hint for words, hint in self.hints.items() if words in message), usual)
+        return ProviderError(reason, hint, status, self.classify(reply, message))
 
 
-def _words(data: Any) -> str:
+def _error_text(data: Any) -> str:
     """The text in an error's body, whose shape varies."""
     if isinstance(data, dict):
         noise = ("documentation_url", "status", "resource")
         data = [value for key, value in data.items() if key not in noise]
     if isinstance(data, list):
-        return "; ".join(filter(None, map(_words, data)))
+        return "; ".join(filter(None, map(_error_text, data)))
     return str(data or "")
 
 
-def _is_rate_limit(reply: ApiResponse, said: str) -> bool:
+def _is_rate_limit(reply: ApiResponse, message: str) -> bool:
     spent = reply.headers.get("x-ratelimit-remaining") == "0"
-    return spent or "retry-after" in reply.headers or "rate limit" in said.lower()
+    return spent or "retry-after" in reply.headers or "rate limit" in message.lower()
 
 
 def _asked_pause(headers: Mapping[str, str], default: float) -> float:

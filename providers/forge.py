@@ -10,7 +10,7 @@ from pathlib import Path
 from providers.api import Api, TransientError
 from providers.archive import MAX_BYTES, unpack
 from providers.comment_command import CommentCommand, parse_command
-from providers.errors import ProviderError
+from providers.errors import ForgeErrorKind, ProviderError
 from providers.job import Revision, Thread
 from providers.markdown import guard_body, guard_label, guard_title
 from providers.markers import OPENING, Name, fitted, marked, marker
@@ -30,7 +30,7 @@ NOT_A_WRITER = "{} does not have write access to {}."
 
 
 class Forge(ABC):
-    """The rules that both forges share. A subclass adds the calls that they are made of."""
+    """The rules that all forges share. A subclass adds the calls that they are made of."""
 
     _draft_prefix = ""
 
@@ -46,39 +46,39 @@ class Forge(ABC):
     def find_pull_request(
         self, branch: str, key: str | None = None, base: str | None = None
     ) -> PullRequest | None:
-        """The open request from `branch`, or else our own with `key`. Never one from a fork.
+        """The open pull request from `branch`, or else our own with `key`. Never one from a fork.
 
         A key counts only among runs that start from the same `base` branch.
         """
-        if found := next(self._open_requests(branch), None):
+        if found := next(self._list_pull_requests(branch), None):
             return found
         key = key and fitted(key)
-        for request in self._open_requests(None) if key else ():
-            is_keyed = self._is_ours(request.author) and marked("key", request.body) == key
-            if is_keyed and (not base or _is_for(request, base)):
-                return request
+        for pr in self._list_pull_requests(None) if key else ():
+            is_keyed = self._is_ours(pr.author) and marked("key", pr.body) == key
+            if is_keyed and (not base or _is_for(pr, base)):
+                return pr
         return None
 
     def pull_request_at(self, url: str) -> PullRequest:
-        """This repository's request with that address, open or not."""
+        """This repository's pull request with that address, open or not."""
         number = re.search(r"/(?:pulls?|merge_requests)/(\d{1,12})/?$", url)
-        request = number and self._request(int(number[1]))
-        if not request or request.fork:
+        pr = number and self._get_pull_request(int(number[1]))
+        if not pr or pr.fork:
             raise ProviderError(
                 f"{url} is not a request from a branch of {self.repository.path}",
                 "Deliver this step's branch by hand.",
             )
-        return request
+        return pr
 
     def ended_pull_request(self, number: int, branch: str) -> PullRequest | None:
-        """That request, if it is from `branch` and over, and the branch has no other open."""
-        request = self._request(number)
-        if request.state == "open" or request.fork or request.branch != branch:
+        """That pull request, if it is from `branch` and over, and the branch has no other open."""
+        pr = self._get_pull_request(number)
+        if pr.state == "open" or pr.fork or pr.branch != branch:
             return None
-        return None if self.find_pull_request(branch) else request
+        return None if self.find_pull_request(branch) else pr
 
     def open_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
-        """Find the request, or else open it. One that is found keeps its title and body."""
+        """Find the pull request, or else open it. An existing one keeps its title and body."""
         guarded = self._guarded(new_pr, self._draft_prefix if new_pr.draft else "")
         base = new_pr.provenance and new_pr.provenance.base
 
@@ -86,32 +86,32 @@ class Forge(ABC):
             if found := self.find_pull_request(new_pr.branch, new_pr.key, base):
                 return found
             try:
-                return self._create_request(guarded)
+                return self._create_pull_request(guarded)
             except ProviderError as error:
-                if "already exists" in error.reason:  # An earlier try, or another job, got there.
+                if error.kind is ForgeErrorKind.ALREADY_EXISTS:  # By an earlier try or another job.
                     raise TransientError(error.reason, "Try again.", error.status) from error
                 raise
 
         with self._writing:
-            request = self._api.retrying(find_or_create)
-        if request.branch == new_pr.branch and self._is_ours(request.author):
-            return self._labelled(request, guarded.labels)
-        return request
+            pr = self._api.retrying(find_or_create)
+        if pr.branch == new_pr.branch and self._is_ours(pr.author):
+            return self._labelled(pr, guarded.labels)
+        return pr
 
-    def update_pull_request(self, request: PullRequest, new_pr: NewPullRequest) -> None:
-        """Make a request with a key describe new work. A title or body that was edited stays."""
-        prefix = self._draft_prefix if request.title.startswith(self._draft_prefix) else ""
+    def update_pull_request(self, pr: PullRequest, new_pr: NewPullRequest) -> None:
+        """Make a keyed pull request describe new work. An edited title or body stays."""
+        prefix = self._draft_prefix if pr.title.startswith(self._draft_prefix) else ""
         guarded = self._guarded(new_pr, prefix)
         title, body, new = guarded.title, guarded.body, guarded.provenance
-        old, text = read_provenance(request.body), without_markers(request.body)
+        old, text = read_provenance(pr.body), without_markers(pr.body)
         assert new_pr.key and new
-        if old and old.title and old.title != digest(request.title.removeprefix(prefix)):
-            title = request.title
+        if old and old.title and old.title != digest(pr.title.removeprefix(prefix)):
+            title = pr.title
         if old and old.body and old.body != digest(text):
-            body = guard_body(self.repository.platform, text, _markers(new_pr.key, new))
-        target = new_pr.target if new_pr.target != request.target else None
-        self._edit_request(request.number, title, body, target)
-        self._labelled(request, guarded.labels)
+            body = guard_body(self.repository.provider, text, _markers(new_pr.key, new))
+        target = new_pr.target if new_pr.target != pr.target else None
+        self._edit_pull_request(pr.number, title, body, target)
+        self._labelled(pr, guarded.labels)
 
     def set_status(
         self, thread: Thread, run: str, markdown: str, continued: Sequence[str] = ()
@@ -184,37 +184,37 @@ class Forge(ABC):
         """When this job's pipeline was first started, in ISO 8601, if the platform tells."""
 
     @abstractmethod
-    def request_head(self, number: int) -> Revision:
-        """Where a request's branch is now. A comment's event does not say."""
+    def pull_request_head(self, number: int) -> Revision:
+        """Where a pull request's branch is now. A comment's event does not say."""
 
     def _was_edited(self, comment: Comment) -> bool:
         return comment.edited
 
     def _guarded(self, new_pr: NewPullRequest, prefix: str) -> NewPullRequest:
-        """The proposal as it is sent, with `prefix` before its title."""
-        platform, key, provenance = self.repository.platform, new_pr.key, new_pr.provenance
-        title = guard_title(platform, prefix + (new_pr.title.strip() or new_pr.branch))
+        """The pull request as it is sent, with `prefix` before its title."""
+        provider, key, provenance = self.repository.provider, new_pr.key, new_pr.provenance
+        title = guard_title(provider, prefix + (new_pr.title.strip() or new_pr.branch))
         if key and provenance:
             # The body's digest is of the text as it is cut to fit, beside a marker of this length.
             provenance = provenance._replace(title=digest(title.removeprefix(prefix)))
             sized = _markers(key, provenance._replace(body=digest("")))
-            text = without_markers(guard_body(platform, new_pr.body, sized))
+            text = without_markers(guard_body(provider, new_pr.body, sized))
             provenance = provenance._replace(body=digest(text))
-        body = guard_body(platform, new_pr.body, _markers(key, provenance) if key else "")
-        labels = (guard_label(platform, label) for label in new_pr.labels)
+        body = guard_body(provider, new_pr.body, _markers(key, provenance) if key else "")
+        labels = (guard_label(provider, label) for label in new_pr.labels)
         unique = tuple(dict.fromkeys(filter(None, labels)))
         return new_pr._replace(title=title, body=body, labels=unique, provenance=provenance)
 
-    def _labelled(self, request: PullRequest, labels: tuple[str, ...]) -> PullRequest:
-        if missing := [label for label in labels if label not in request.labels]:
-            self._add_labels(request.number, missing)
-        return request._replace(labels=(*request.labels, *missing))
+    def _labelled(self, pr: PullRequest, labels: tuple[str, ...]) -> PullRequest:
+        if missing := [label for label in labels if label not in pr.labels]:
+            self._add_labels(pr.number, missing)
+        return pr._replace(labels=(*pr.labels, *missing))
 
     def _keep_one(
         self, thread: Thread, name: Name, value: str, markdown: str, *, edit: bool = True
     ) -> tuple[Comment, list[Comment]]:
         """Leave one comment with this marker. Gives it, and the thread as it was last listed."""
-        body = guard_body(self.repository.platform, markdown, marker(name, value))
+        body = guard_body(self.repository.provider, markdown, marker(name, value))
         listed: list[Comment] = []
 
         def existing() -> list[Comment]:
@@ -228,7 +228,7 @@ class Forge(ABC):
             return existing() or [created]
 
         kept, *extra = self._api.retrying(find_or_create)
-        # Neither forge can refuse a second comment, from a try that landed late or from
+        # No forge can refuse a second comment, from a try that landed late or from
         # another job. Everyone keeps the oldest.
         for comment in extra:
             self._remove(thread, comment)
@@ -240,7 +240,7 @@ class Forge(ABC):
         try:
             self._delete_comment(thread, comment.id)
         except ProviderError as error:
-            if error.status != 404:
+            if error.kind is not ForgeErrorKind.NOT_FOUND:
                 raise
 
     def _marked(self, name: Name, comments: Iterable[Comment]) -> Iterator[tuple[str, Comment]]:
@@ -253,18 +253,20 @@ class Forge(ABC):
     def _is_ours(self, login: str) -> bool: ...
 
     @abstractmethod
-    def _open_requests(self, branch: str | None) -> Iterator[PullRequest]:
+    def _list_pull_requests(self, branch: str | None) -> Iterator[PullRequest]:
         """Those from this repository's own branches, or from one of them, oldest first."""
 
     @abstractmethod
-    def _create_request(self, new_pr: NewPullRequest) -> PullRequest:
+    def _create_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
         """One try."""
 
     @abstractmethod
-    def _request(self, number: int) -> PullRequest: ...
+    def _get_pull_request(self, number: int) -> PullRequest: ...
 
     @abstractmethod
-    def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None: ...
+    def _edit_pull_request(
+        self, number: int, title: str, body: str, target: str | None
+    ) -> None: ...
 
     @abstractmethod
     def _add_labels(self, number: int, labels: list[str]) -> None: ...
@@ -293,8 +295,8 @@ def _markers(key: str, provenance: Provenance | None) -> str:
     return marker("key", key) + (f"\n{provenance.marker}" if provenance else "")
 
 
-def _is_for(request: PullRequest, base: str) -> bool:
-    provenance = read_provenance(request.body)
+def _is_for(pr: PullRequest, base: str) -> bool:
+    provenance = read_provenance(pr.body)
     if provenance and provenance.base:
         return provenance.base == base
-    return request.target == base or request.target.startswith("baton/")
+    return pr.target == base or pr.target.startswith("baton/")

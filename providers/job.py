@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 from providers.comment_command import CommentCommand
 from providers.errors import ProviderError
-from providers.platforms import Kind, Platform
+from providers.provider import Provider
 from providers.repository import HostedRepository
 
 
 class Thread(NamedTuple):
     """An issue, or a pull or merge request. GitLab numbers the two separately."""
 
-    kind: Literal["issue", "request"]
+    kind: Literal["issue", "request"]  # Stored in runs. "request" is a pull request.
     number: int
 
 
@@ -32,7 +32,7 @@ class WorkflowFile(NamedTuple):
 
 
 class Job(NamedTuple):
-    platform: Platform
+    provider: Provider
     name: str
     identity: str  # The same in every attempt, and safe as a file's or an artifact's name.
     attempt: int = 1  # Greater in a later attempt. On GitLab it is the job's id.
@@ -61,8 +61,8 @@ class Job(NamedTuple):
     summary_file: Path | None = None
 
     @property
-    def kind(self) -> Kind:
-        return self.platform.kind
+    def kind(self) -> str:
+        return self.provider.kind
 
     @property
     def run_seed(self) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from providers.platforms import Platform
+from providers.provider import Provider
 
 # Forges look for mentions in the rendered page, where backslashes are gone, and for closing
 # references even in code. Only a character in between stops both. This one has no width.
@@ -87,31 +87,31 @@ def fill(around: Sequence[str], values: Sequence[str], limit: int) -> str:
     return re.sub("\0", filled, draft)
 
 
-def guard_label(platform: Platform, label: str) -> str:
+def guard_label(provider: Provider, label: str) -> str:
     """One label. GitLab would make two of one that has a comma."""
     words = _printable(label).replace(",", " ").split()
-    return " ".join(words)[: platform.label_characters].rstrip()
+    return " ".join(words)[: provider.label_characters].rstrip()
 
 
-def guard_title(platform: Platform, title: str) -> str:
+def guard_title(provider: Provider, title: str) -> str:
     """One line that mentions nobody and closes nothing, also as a merge commit's subject."""
     title = _broken(" ".join(_printable(title).split()), _MENTION)
     if re.search(_CLOSING_WORD, title):
         title = _broken(title, _CLOSING_BY_KEY, _REFERENCE)
-    limit = platform.title_characters
+    limit = provider.title_characters
     return title if len(title) <= limit else title[: limit - 1] + "…"
 
 
-def guard_body(platform: Platform, body: str, marker: str = "") -> str:
+def guard_body(provider: Provider, body: str, marker: str = "") -> str:
     """A body or comment that mentions nobody, gives no order and fits, after its hidden marker.
 
     Markdown and `Closes #12` are left to work, for a workflow's author may mean them. Values from
     elsewhere go through `inline`, `block` or `fill` first.
     """
     body = _broken(_printable(body), _MENTION, _MARKER)
-    if platform.quick_actions:
+    if provider.quick_actions:
         body = _broken(body, _QUICK_ACTION)
-    return cut(f"{marker}\n\n{body}" if marker else body, platform.body_bytes).rstrip()
+    return cut(f"{marker}\n\n{body}" if marker else body, provider.body_bytes).rstrip()
 
 
 def cut(markdown: str, limit: int) -> str:

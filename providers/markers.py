@@ -1,4 +1,4 @@
-"""Hidden markers, by which Baton knows its own comments and requests again."""
+"""Hidden markers, by which Baton knows its own comments and pull requests again."""
 
 import hashlib
 import re

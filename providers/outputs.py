@@ -1,6 +1,5 @@
 """What a job leaves for later jobs and for people: its outputs and its summary."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,11 +19,11 @@ _JSON_ESCAPES = str.maketrans({"$": r"\u0024", "%": r"\u0025", "`": r"\u0060"})
 def write_outputs(job: Job, values: Mapping[str, str], folder: Path) -> list[str]:
     """Publish outputs, and return a sentence for each that the platform cannot hold.
 
-    They go to GitHub's outputs file, or else to a dotenv file in `folder`. A value is whole or
+    They go to the runner's outputs file, or else to a dotenv file in `folder`. A value is whole or
     absent. The shortest go first, so that one large value costs no other its place.
     """
-    entry = _github_entry if job.outputs_file else _dotenv_entry
-    room = job.platform.output_bytes
+    entry = job.provider.output_entry if job.outputs_file else dotenv_entry
+    room = job.provider.output_bytes
     written, left_out = [], []
     for name, value in sorted(values.items(), key=lambda pair: len(pair[1])):
         data = entry(name, value).encode(errors="replace")
@@ -33,7 +32,7 @@ def write_outputs(job: Job, values: Mapping[str, str], folder: Path) -> list[str
         elif len(data) > room:
             left_out.append(
                 f"The output {name} was left out: it takes {len(data):,} bytes, and all of a "
-                f"job's outputs must fit in {job.platform.output_bytes:,}."
+                f"job's outputs must fit in {job.provider.output_bytes:,}."
             )
         else:
             written.append(data)
@@ -43,8 +42,8 @@ def write_outputs(job: Job, values: Mapping[str, str], folder: Path) -> list[str
 
 
 def write_summary(job: Job, markdown: str, folder: Path) -> None:
-    """Publish the summary on GitHub, or else as a file in `folder`, cut to the limit."""
-    data = cut(markdown, job.platform.summary_bytes).encode()
+    """Publish the summary, cut to the limit, in the runner's file or else in `folder`."""
+    data = cut(markdown, job.provider.summary_bytes).encode()
     _save(data, job.summary_file, folder / SUMMARY_NAME, append=False)
 
 
@@ -53,12 +52,7 @@ def dotenv_name(output: str) -> str:
     return "BATON_RUN_ID" if output == "run" else f"BATON_{output.upper().replace('-', '_')}"
 
 
-def _github_entry(name: str, value: str) -> str:
-    delimiter = f"baton_{os.urandom(16).hex()}"
-    return f"{name}<<{delimiter}\n{value}\n{delimiter}\n"
-
-
-def _dotenv_entry(name: str, value: str) -> str:
+def dotenv_entry(name: str, value: str) -> str:
     if any(character in value for character in "\r\n\0"):
         return ""
     return f"{dotenv_name(name)}={value.translate(_JSON_ESCAPES)}\n"

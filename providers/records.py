@@ -17,14 +17,14 @@ class NewPullRequest(NamedTuple):
     body: str = ""
     draft: bool = False
     labels: tuple[str, ...] = ()
-    key: str | None = None  # An open request of ours with this key counts as this one.
+    key: str | None = None  # An open pull request of ours with this key counts as this one.
     provenance: Provenance | None = None  # Recorded with the key.
 
 
 class PullRequest(NamedTuple):
     number: int
     url: str
-    branch: str  # Not the proposal's, if it was found by its key.
+    branch: str  # Not the one asked for, if it was found by its key.
     author: str
     body: str
     labels: tuple[str, ...]

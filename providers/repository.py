@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from providers.errors import ProviderError
-from providers.platforms import GITHUB, GITLAB, Platform
+from providers.provider import Provider
+from providers.registry import PROVIDERS, forge_names, of_all_forges
+
+if TYPE_CHECKING:
+    from providers.api import RetryPolicy
+    from providers.forge import Forge
 
 
 class HostedRepository(NamedTuple):
-    platform: Platform
+    provider: Provider
     server_url: str
     api_url: str
     path: str  # owner/name, or group/subgroup/name
@@ -20,47 +25,55 @@ class HostedRepository(NamedTuple):
         return f"{self.server_url}/{quote(self.path)}"
 
     def range_url(self, start: str, end: str) -> str:
-        return f"{self.url}{self.platform.page_prefix}/compare/{quote(start)}...{quote(end)}"
+        return f"{self.url}{self.provider.page_prefix}/compare/{quote(start)}...{quote(end)}"
+
+    def connect(
+        self, env: Mapping[str, str], token: str | None, retry_policy: "RetryPolicy | None" = None
+    ) -> "Forge":
+        """The client for its forge's API. This imports the HTTP libraries, but makes no call yet.
+
+        With no token, each call that needs one fails and says which to provide.
+        """
+        from providers.api import RetryPolicy
+
+        token = (token or "").strip()
+        if not re.fullmatch(r"[!-~]*", token):  # requests would quote a bad header in its error.
+            raise ProviderError(
+                "The forge token holds a space, a line break or a character outside ASCII",
+                "Store the token alone in its secret.",
+            )
+        return self.provider.connect(self, env, token, retry_policy or RetryPolicy())
 
 
-def locate(platform: Platform, server_url: str, path: str, api_url: str = "") -> HostedRepository:
+def locate(provider: Provider, server_url: str, path: str, api_url: str = "") -> HostedRepository:
     """A repository whose API is at `api_url`, or else where that server usually has it."""
     server_url = server_url.rstrip("/")
-    scheme, _, host = server_url.partition("://")
-    if platform is GITLAB:
-        usual = f"{server_url}/api/v4"
-    elif _is_github_cloud(host):
-        usual = f"{scheme}://api.{host}"
-    else:
-        usual = f"{server_url}/api/v3"
-    return HostedRepository(platform, server_url, api_url.rstrip("/") or usual, path)
+    api_url = api_url.rstrip("/") or provider.api_url(server_url)
+    return HostedRepository(provider, server_url, api_url, path)
 
 
 def from_origin(url: str, env: Mapping[str, str]) -> HostedRepository:
-    """The repository behind a git remote's URL, for use outside a GitHub or GitLab job.
+    """The repository behind a git remote's URL, for use outside a forge's own job.
 
-    A self-hosted server must be named by GH_HOST or GITLAB_HOST. Guessing from its name could
+    A self-hosted server must be named by its forge's `host_variable`. Guessing from its name could
     send a token to a server that did not issue it.
     """
     host, path = _host_and_path(url)
-    for platform, variable in (GITHUB, "GH_HOST"), (GITLAB, "GITLAB_HOST"):
-        named = env.get(variable, "").rstrip("/")
+    for provider in PROVIDERS.values():
+        named = env.get(provider.host_variable, "").rstrip("/")
         server_url = named if "://" in named else f"https://{named}"
         named_host, subfolder = _host_and_path(server_url)
         if host and named_host == host:
-            return locate(platform, server_url, path.removeprefix(f"{subfolder}/"))
-    if host in ("gitlab.com", "altssh.gitlab.com"):
-        return locate(GITLAB, "https://gitlab.com", path)
-    if _is_github_cloud(host := host.removeprefix("ssh.")):
-        return locate(GITHUB, f"https://{host}", path)
+            return locate(provider, server_url, path.removeprefix(f"{subfolder}/"))
+    for provider in PROVIDERS.values():
+        if public := provider.server_of(host):
+            return locate(provider, public, path)
+    shown = host.removeprefix("ssh.") or "a local path"
+    variables = of_all_forges(lambda provider: provider.host_variable)
     raise ProviderError(
-        f"Origin ({host or 'a local path'}) is not known to be GitHub or GitLab",
-        "For a self-hosted server, set GH_HOST or GITLAB_HOST to its address.",
+        f"Origin ({shown}) is not known to be {forge_names()}",
+        f"For a self-hosted server, set {variables} to its address.",
     )
-
-
-def _is_github_cloud(host: str) -> bool:
-    return host == "github.com" or host.endswith(".ghe.com")
 
 
 def _host_and_path(url: str) -> tuple[str, str]:

@@ -7,11 +7,11 @@ import requests
 from github import Auth, Github
 
 from providers.api import Api, ApiResponse, Fields, Permission, RetryPolicy
-from providers.errors import ProviderError
+from providers.errors import ForgeErrorKind, ProviderError
 from providers.repository import HostedRepository
 
 
-def _need(action: str, permission: str) -> Permission:
+def _permission(action: str, permission: str) -> Permission:
     return Permission(
         action,
         f"Add `{permission}` to the job's `permissions`, or give that to the token. "
@@ -19,17 +19,20 @@ def _need(action: str, permission: str) -> Permission:
     )
 
 
-READ_REQUESTS = _need("read pull requests", "pull-requests: read")
-OPEN_REQUEST = _need("open the pull request", "pull-requests: write")
-EDIT_REQUEST = _need("edit the pull request", "pull-requests: write")
-LABEL = _need("label the pull request", "pull-requests: write")
-READ_COMMENTS = {"issue": _need("read comments", "issues: read"), "request": READ_REQUESTS}
-COMMENT = {
-    "issue": _need("comment on the issue", "issues: write"),
-    "request": _need("comment on the pull request", "pull-requests: write"),
+READ_PULL_REQUESTS = _permission("read pull requests", "pull-requests: read")
+OPEN_PULL_REQUEST = _permission("open the pull request", "pull-requests: write")
+EDIT_PULL_REQUEST = _permission("edit the pull request", "pull-requests: write")
+LABEL = _permission("label the pull request", "pull-requests: write")
+READ_COMMENTS = {
+    "issue": _permission("read comments", "issues: read"),
+    "request": READ_PULL_REQUESTS,
 }
-READ_ARTIFACTS = _need("read artifacts", "actions: read")
-READ_APPROVALS = _need("read who approved the environment", "actions: read")
+COMMENT = {
+    "issue": _permission("comment on the issue", "issues: write"),
+    "request": _permission("comment on the pull request", "pull-requests: write"),
+}
+READ_ARTIFACTS = _permission("read artifacts", "actions: read")
+READ_APPROVALS = _permission("read who approved the environment", "actions: read")
 READ_ACCOUNTS = Permission(
     "look up an account",
     "Give the token this repository, with `Metadata: read` or, if it is classic, the `repo` scope.",
@@ -41,7 +44,7 @@ class GitHubApi(Api):
         "Give a valid token as `token`, GH_TOKEN or GITHUB_TOKEN. An App's token expires after "
         "one hour, so a longer run goes on in a new job with a new one."
     )
-    cures = {  # noqa: RUF012
+    hints = {  # noqa: RUF012
         "not permitted to create": 'Turn on "Allow GitHub Actions to create and approve pull '
         "requests\" in Settings > Actions > General, or give an App's token as `token`.",
         "Draft pull requests are not supported": "Remove `draft` from `deliver`.",
@@ -66,6 +69,11 @@ class GitHubApi(Api):
             seconds_between_writes=retry_policy.write_gap,
         ).requester
         self.graphql_url = self._requester.graphql_url
+
+    def classify(self, reply: ApiResponse, message: str) -> ForgeErrorKind:
+        if "by integration" in message:
+            return ForgeErrorKind.NOT_FOR_APPS
+        return super().classify(reply, message)
 
     def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> ApiResponse:
         try:

@@ -9,34 +9,18 @@ from providers.comment_command import CommentCommand, as_edited, parse_command
 from providers.errors import ProviderError
 from providers.job import Job, Revision, Thread, WorkflowFile, folder, identity, number, required
 from providers.markers import OPENING
-from providers.platforms import GITHUB
+from providers.provider import Provider
 from providers.repository import locate
 
-# What a step's `uses` says where it is Baton's Action.
-ACTION_PATTERN = r"(?i)[^/]+/baton(-ci)?@.+|\./(.*/)?baton/?|\./"
-# Causing these takes write access. Any other event, also one that is added later, is open.
-CLOSED_EVENTS = (
-    "branch_protection_rule",
-    "create",
-    "delete",
-    "deployment",
-    "deployment_status",
-    "merge_group",
-    "push",
-    "release",
-    "repository_dispatch",
-    "schedule",
-    "workflow_dispatch",
-)
-_REQUEST_EVENTS = ("pull_request", "pull_request_target")
+_PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
 # Not pull_request_target: it holds secrets, so it must stay on the trusted commit.
 _TRIAL_MERGE_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
 
 
-def github_job(env: Mapping[str, str]) -> Job:
+def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
     server_url = env.get("GITHUB_SERVER_URL") or "https://github.com"
     path = required(env, "GITHUB_REPOSITORY")
-    repository = locate(GITHUB, server_url, path, env.get("GITHUB_API_URL", ""))
+    repository = locate(provider, server_url, path, env.get("GITHUB_API_URL", ""))
     pipeline = required(env, "GITHUB_RUN_ID")
     attempt = number(env, "GITHUB_RUN_ATTEMPT", 1)
     name = env.get("GITHUB_JOB") or "job"
@@ -47,7 +31,7 @@ def github_job(env: Mapping[str, str]) -> Job:
     on_trial_merge = event in _TRIAL_MERGE_EVENTS and not merged
     outputs, summary = env.get("GITHUB_OUTPUT"), env.get("GITHUB_STEP_SUMMARY")
     return Job(
-        GITHUB,
+        provider,
         name=name,
         # The runner sets nothing that tells matrix jobs apart, so the Action passes these two.
         identity=identity(name, env.get("BATON_JOB_INDEX", ""), env.get("BATON_JOB_MATRIX", "")),
@@ -61,7 +45,7 @@ def github_job(env: Mapping[str, str]) -> Job:
         head=head,
         thread=_thread(payload),
         event=event,
-        open_to_outsiders=event not in CLOSED_EVENTS,
+        open_to_outsiders=event not in provider.closed_events,
         actor=_at(payload, "sender", "login") or env.get("GITHUB_ACTOR"),
         command=_command(payload) if event == "issue_comment" else None,
         on_own_comment=(_at(payload, "comment", "body") or "").startswith(OPENING),
@@ -76,11 +60,11 @@ def github_job(env: Mapping[str, str]) -> Job:
     )
 
 
-def request_head(request: Any) -> Revision:
+def pull_request_head(pr: Any) -> Revision:
     """The head of a pull request, as an event or the API gives it. A deleted fork has no repo."""
-    source = _at(request, "head", "repo", "full_name")
-    fork = source is None or source != _at(request, "base", "repo", "full_name")
-    return Revision(request["head"]["ref"], request["head"]["sha"], fork=fork)
+    source = _at(pr, "head", "repo", "full_name")
+    fork = source is None or source != _at(pr, "base", "repo", "full_name")
+    return Revision(pr["head"]["ref"], pr["head"]["sha"], fork=fork)
 
 
 def _payload(path: str | None) -> Any:
@@ -107,9 +91,9 @@ def _checked_out(env: Mapping[str, str]) -> Revision | None:
 
 
 def _head(payload: Any) -> Revision | None:
-    request, run = _at(payload, "pull_request"), _at(payload, "workflow_run")
-    if _at(request, "head", "ref") and _at(request, "head", "sha"):
-        return request_head(request)
+    pr, run = _at(payload, "pull_request"), _at(payload, "workflow_run")
+    if _at(pr, "head", "ref") and _at(pr, "head", "sha"):
+        return pull_request_head(pr)
     if _at(run, "head_branch") and _at(run, "head_sha"):
         source = _at(run, "head_repository", "full_name")
         fork = source is None or source != _at(run, "repository", "full_name")
@@ -119,10 +103,10 @@ def _head(payload: Any) -> Revision | None:
 
 def _pushed(event: str, payload: Any, head: Revision | None) -> Revision | None:
     """For the events that follow from a push with no person's act in between."""
-    if event in _REQUEST_EVENTS:
+    if event in _PULL_REQUEST_EVENTS:
         return head if _at(payload, "action") in ("opened", "synchronize") else None
     if event == "workflow_run":
-        causes = ("push", "workflow_run", *_REQUEST_EVENTS)
+        causes = ("push", "workflow_run", *_PULL_REQUEST_EVENTS)
         return head if _at(payload, "workflow_run", "event") in causes else None
     if event in ("check_suite", "check_run") and _at(payload, "action") == "completed":
         suite = _at(payload, "check_suite") or _at(payload, "check_run", "check_suite")
@@ -150,11 +134,11 @@ def _thread(payload: Any) -> Thread | None:
         return Thread("request" if "pull_request" in payload["issue"] else "issue", found)
     if found := _at(payload, "pull_request", "number"):
         return Thread("request", found)
-    # A run also lists requests that other repositories have opened from its branch.
+    # A run also lists pull requests that other repositories have opened from its branch.
     home = _at(payload, "workflow_run", "repository", "id")
-    for request in _at(payload, "workflow_run", "pull_requests") or ():
-        if _at(request, "base", "repo", "id") == home:
-            return Thread("request", request["number"])
+    for pr in _at(payload, "workflow_run", "pull_requests") or ():
+        if _at(pr, "base", "repo", "id") == home:
+            return Thread("request", pr["number"])
     return None
 
 

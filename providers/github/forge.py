@@ -1,4 +1,4 @@
-"""Requests, comments, accounts and artifacts on GitHub."""
+"""Pull requests, comments, accounts and artifacts on GitHub."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -6,10 +6,10 @@ from typing import Any
 from urllib.parse import quote
 
 from providers.api import RetryPolicy
-from providers.errors import ProviderError
+from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.github import api
-from providers.github.context import request_head
+from providers.github.context import pull_request_head
 from providers.job import Revision, Thread, required
 from providers.records import (
     Access,
@@ -85,8 +85,10 @@ class GitHubForge(Forge):
         data = self._api.find(api.READ_APPROVALS, self._pipeline())
         return data["created_at"] if data else None
 
-    def request_head(self, number: int) -> Revision:
-        return request_head(self._api.get(api.READ_REQUESTS, f"{self._root}/pulls/{number}"))
+    def pull_request_head(self, number: int) -> Revision:
+        return pull_request_head(
+            self._api.get(api.READ_PULL_REQUESTS, f"{self._root}/pulls/{number}")
+        )
 
     def _is_ours(self, login: str) -> bool:
         # One job of a run may use the job's own token, and another an App's.
@@ -97,7 +99,7 @@ class GitHubForge(Forge):
         try:
             return str(self._api.get(api.READ_ACCOUNTS, "/user")["login"])
         except ProviderError as error:
-            if "by integration" not in error.reason:
+            if error.kind is not ForgeErrorKind.NOT_FOR_APPS:
                 raise
         # An App's token, which a job's own is too, may ask only this way.
         query = {"query": "query { viewer { login } }"}
@@ -106,17 +108,17 @@ class GitHubForge(Forge):
             raise ProviderError("GitHub does not say whose token this is", api.READ_ACCOUNTS.hint)
         return str(reply["data"]["viewer"]["login"]).removesuffix("[bot]") + "[bot]"
 
-    def _open_requests(self, branch: str | None) -> Iterator[PullRequest]:
+    def _list_pull_requests(self, branch: str | None) -> Iterator[PullRequest]:
         query = {"state": "open", "sort": "created", "direction": "asc"}
         if branch:
             query["head"] = f"{self.repository.path.partition('/')[0]}:{branch}"
-        for data in self._api.each(api.READ_REQUESTS, f"{self._root}/pulls", **query):
-            head = request_head(data)
+        for data in self._api.each(api.READ_PULL_REQUESTS, f"{self._root}/pulls", **query):
+            head = pull_request_head(data)
             # GitHub ignores a `head` filter whose owner it does not know, as after a rename.
             if not head.fork and branch in (None, head.ref):
-                yield _request(data)
+                yield _pull_request(data)
 
-    def _create_request(self, new_pr: NewPullRequest) -> PullRequest:
+    def _create_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
         fields = {
             "head": new_pr.branch,
             "base": new_pr.target,
@@ -124,16 +126,16 @@ class GitHubForge(Forge):
             "body": new_pr.body,
             "draft": new_pr.draft,
         }
-        return _request(
-            self._api.once(api.OPEN_REQUEST, "POST", f"{self._root}/pulls", fields).data
+        return _pull_request(
+            self._api.once(api.OPEN_PULL_REQUEST, "POST", f"{self._root}/pulls", fields).data
         )
 
-    def _request(self, number: int) -> PullRequest:
-        return _request(self._api.get(api.READ_REQUESTS, f"{self._root}/pulls/{number}"))
+    def _get_pull_request(self, number: int) -> PullRequest:
+        return _pull_request(self._api.get(api.READ_PULL_REQUESTS, f"{self._root}/pulls/{number}"))
 
-    def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None:
+    def _edit_pull_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "body": body} | ({"base": target} if target else {})
-        self._api.send(api.EDIT_REQUEST, "PATCH", f"{self._root}/pulls/{number}", fields)
+        self._api.send(api.EDIT_PULL_REQUEST, "PATCH", f"{self._root}/pulls/{number}", fields)
 
     def _add_labels(self, number: int, labels: list[str]) -> None:
         self._api.send(
@@ -149,12 +151,12 @@ class GitHubForge(Forge):
         return _comment(data) if here else None
 
     def _create_comment(self, thread: Thread, body: str) -> Comment:
-        need = api.COMMENT[thread.kind]
-        return _comment(self._api.once(need, "POST", self._all(thread), {"body": body}).data)
+        permission = api.COMMENT[thread.kind]
+        return _comment(self._api.once(permission, "POST", self._all(thread), {"body": body}).data)
 
     def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment:
-        need = api.COMMENT[thread.kind]
-        return _comment(self._api.send(need, "PATCH", self._one(comment_id), {"body": body}))
+        permission = api.COMMENT[thread.kind]
+        return _comment(self._api.send(permission, "PATCH", self._one(comment_id), {"body": body}))
 
     def _delete_comment(self, thread: Thread, comment_id: int) -> None:
         self._api.send(api.COMMENT[thread.kind], "DELETE", self._one(comment_id))
@@ -183,7 +185,7 @@ def _author(data: Any) -> str:
     return str((data["user"] or {}).get("login", "ghost"))  # A deleted account is null.
 
 
-def _request(data: Any) -> PullRequest:
+def _pull_request(data: Any) -> PullRequest:
     return PullRequest(
         number=data["number"],
         url=data["html_url"],
@@ -194,7 +196,7 @@ def _request(data: Any) -> PullRequest:
         title=data["title"],
         target=data["base"]["ref"],
         state="merged" if data.get("merged_at") else data["state"],
-        fork=request_head(data).fork,
+        fork=pull_request_head(data).fork,
     )
 
 

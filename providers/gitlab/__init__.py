@@ -1,1 +1,110 @@
 """GitLab.com and self-managed GitLab."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from providers.provider import Env, InstallSource, Provider, Starter
+
+if TYPE_CHECKING:
+    from providers.api import RetryPolicy
+    from providers.forge import Forge
+    from providers.job import Job
+    from providers.log import Log, Write
+    from providers.repository import HostedRepository
+
+_COMPONENT = "component: $CI_SERVER_FQDN/GROUP/baton/baton@2"
+_SOURCE = "$BATON_SOURCE"
+
+
+class GitLab(Provider):
+    kind = "gitlab"
+    name = "GitLab"
+    starter = Starter(
+        ".gitlab-ci.yml",
+        Path(__file__).with_name("starter.yml"),
+        next_step="On GitLab, let the second job push: add an access token with the scopes api and "
+        "write_repository as the masked variable BATON_WRITE_TOKEN, with the environment scope "
+        "baton-write. Then push, and play the job hello.",
+        placeholders={
+            _COMPONENT: "Replace GROUP/baton with the project on your GitLab that holds a copy of "
+            "Baton.",
+            _SOURCE: f"Replace {_SOURCE} with Baton's git URL, as in "
+            "https://HOST/GROUP/baton.git#v2.",
+        },
+        merge_hint="Add this to .gitlab-ci.yml, under its own `include:` if it has one. If it "
+        "lists `stages` without `test`, also name one of them in the input `stage`.",
+    )
+
+    host_variable = "GITLAB_HOST"
+    token_variables = ("GITLAB_TOKEN",)
+    page_prefix = "/-"
+
+    output_bytes = 5_000
+
+    quick_actions = True
+    artifacts_named_by_job = True
+    jobs_share_variables = True
+
+    private_variables = (
+        *("CI_REPOSITORY_URL", "CI_BUILD_REPO", "CI_JOB_JWT", "CI_JOB_JWT_V1", "CI_JOB_JWT_V2"),
+        *("CI_SERVER_TLS_KEY_FILE", "GITLAB_ENV"),
+    )
+    free_text_variables = r"""(?x)
+        CI_(COMMIT|MERGE_REQUEST|EXTERNAL_PULL_REQUEST)_\w*
+            (MESSAGE|TITLE|DESCRIPTION|AUTHOR|NAME|SLUG|BRANCH|TAG|LABELS|MILESTONE)
+      | CI_(PROJECT|RELEASE|PIPELINE|RUNNER|JOB)_(SCHEDULE_)?(TITLE|DESCRIPTION|NAME)
+      | CHAT_INPUT | TRIGGER_PAYLOAD
+    """
+    pipeline_globs = ("**/*.gitlab-ci.y*ml", ".gitlab/ci")
+
+    secret_hint = (
+        "Add {key} as a masked CI/CD variable. A protected one is absent on other branches."
+    )
+    gate_hint = "Give this job `when: manual`"
+
+    def read_job(self, env: Env) -> Job | None:
+        from providers.gitlab.context import read_job
+
+        # Any value counts: gitlab-ci-local sets it to "false".
+        return read_job(self, env) if env.get("GITLAB_CI") else None
+
+    def server_of(self, host: str) -> str | None:
+        return "https://gitlab.com" if host in ("gitlab.com", "altssh.gitlab.com") else None
+
+    def api_url(self, server_url: str) -> str:
+        return f"{server_url}/api/v4"
+
+    def connect(
+        self, repository: HostedRepository, env: Env, token: str, retry_policy: RetryPolicy
+    ) -> Forge:
+        from providers.gitlab.forge import GitLabForge
+
+        return GitLabForge(repository, env, token, retry_policy)
+
+    def open_log(self, write: Write, clock: Callable[[], float] = time.time) -> Log:
+        from providers.gitlab.log import GitLabLog
+
+        return GitLabLog(write, clock)
+
+    def private_paths(self, env: Env) -> Iterator[Path]:
+        yield Path("/etc/gitlab-runner")
+        if builds := env.get("CI_BUILDS_DIR"):
+            yield Path(builds)
+        if project := env.get("CI_PROJECT_DIR"):
+            yield from (Path(project), Path(f"{project}.tmp"))  # The second holds File variables.
+
+    def fill_in_starter(self, text: str, source: InstallSource) -> str:
+        host, path, commit, on_origins_server = source
+        text = text.replace(_SOURCE, f"https://{host}/{path}.git#{commit}")
+        if host == "github.com":
+            url = f"https://raw.githubusercontent.com/{path}/{commit}/templates/baton.yml"
+            return text.replace(_COMPONENT, f"remote: {url}")
+        component = f"component: $CI_SERVER_FQDN/{path}/baton@{commit}"
+        return text.replace(_COMPONENT, component) if on_origins_server else text
+
+
+PROVIDER = GitLab()

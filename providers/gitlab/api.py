@@ -7,12 +7,12 @@ from typing import Any
 import requests
 from gitlab import Gitlab, GitlabError
 
-from providers.api import Api, ApiResponse, Fields, Permission, RetryPolicy, T, reply_of
-from providers.errors import ProviderError
+from providers.api import Api, ApiResponse, Fields, Permission, RetryPolicy, T, parse_response
+from providers.errors import ForgeErrorKind, ProviderError
 from providers.repository import HostedRepository
 
 
-def _need(action: str, scope: str, role: str) -> Permission:
+def _permission(action: str, scope: str, role: str) -> Permission:
     return Permission(
         action,
         f"Give GITLAB_TOKEN the `{scope}` scope and at least the {role} role in this project "
@@ -20,14 +20,14 @@ def _need(action: str, scope: str, role: str) -> Permission:
     )
 
 
-READ_REQUESTS = _need("read merge requests", "read_api", "Reporter")
-OPEN_REQUEST = _need("open the merge request", "api", "Developer")
-EDIT_REQUEST = _need("edit the merge request", "api", "Developer")
-LABEL = _need("label the merge request", "api", "Developer")
-READ_COMMENTS = _need("read comments", "read_api", "Reporter")
-COMMENT = _need("comment", "api", "Reporter")
-READ_ARTIFACTS = _need("read artifacts", "read_api", "Developer")
-READ_ACCOUNTS = _need("look up an account", "read_api", "Reporter")
+READ_PULL_REQUESTS = _permission("read merge requests", "read_api", "Reporter")
+OPEN_PULL_REQUEST = _permission("open the merge request", "api", "Developer")
+EDIT_PULL_REQUEST = _permission("edit the merge request", "api", "Developer")
+LABEL = _permission("label the merge request", "api", "Developer")
+READ_COMMENTS = _permission("read comments", "read_api", "Reporter")
+COMMENT = _permission("comment", "api", "Reporter")
+READ_ARTIFACTS = _permission("read artifacts", "read_api", "Developer")
+READ_ACCOUNTS = _permission("look up an account", "read_api", "Reporter")
 READ_JOB = Permission("ask who started this job", "Leave CI_JOB_TOKEN as the runner sets it.")
 
 GRAPHQL = "/graphql"
@@ -35,16 +35,12 @@ GRAPHQL = "/graphql"
 _ROUNDS_FOR_A_BRANCH = 5
 
 
-class UnknownBranchError(ProviderError):
-    """The branch is missing, or was pushed a moment ago. The call had no effect."""
-
-
 class GitLabApi(Api):
     token_hint = (
         "Set GITLAB_TOKEN to a valid access token with the `api` scope, for CI_JOB_TOKEN cannot "
         "do this. A protected variable reaches only protected branches."
     )
-    cures = {"does not exist": "The branch and its target must both be on origin."}  # noqa: RUF012
+    hints = {"does not exist": "The branch and its target must both be on origin."}  # noqa: RUF012
 
     def __init__(self, repository: HostedRepository, token: str, retry_policy: RetryPolicy) -> None:
         super().__init__(repository, retry_policy)
@@ -55,25 +51,27 @@ class GitLabApi(Api):
 
     def awaiting_branches(self, attempt: Callable[[], T]) -> T:
         for pause in self.retry_policy.pauses * _ROUNDS_FOR_A_BRANCH:
-            with suppress(UnknownBranchError):
+            try:
                 return attempt()
+            except ProviderError as error:
+                if error.kind is not ForgeErrorKind.UNKNOWN_BRANCH:
+                    raise
             self._stopped.wait(pause)
         return attempt()
 
-    def _failure(self, need: Permission, reply: ApiResponse) -> ProviderError:
-        error = super()._failure(need, reply)
+    def classify(self, reply: ApiResponse, message: str) -> ForgeErrorKind:
         fields = reply.data.get("message") if isinstance(reply.data, dict) else None
         if isinstance(fields, dict) and any(
             "does not exist" in fields.get(name, ()) for name in ("source_branch", "target_branch")
         ):
-            return UnknownBranchError(error.reason, error.hint, error.status)
-        return error
+            return ForgeErrorKind.UNKNOWN_BRANCH
+        return super().classify(reply, message)
 
     def _connect(self, token: str) -> Gitlab:
         return Gitlab(self.repository.server_url, private_token=token or None, user_agent="baton")
 
     def _send(self, verb: str, path: str, query: Fields, body: Fields | None) -> ApiResponse:
-        return reply_of(self._request(verb, path, query_data=dict(query), post_data=body))
+        return parse_response(self._request(verb, path, query_data=dict(query), post_data=body))
 
     def _stream(self, path: str) -> requests.Response:
         return self._request("GET", path, streamed=True)

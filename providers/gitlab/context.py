@@ -9,7 +9,7 @@ from providers.comment_command import CommentCommand, as_edited, parse_command
 from providers.errors import ProviderError
 from providers.job import Job, Revision, Thread, folder, identity, number, required
 from providers.markers import OPENING
-from providers.platforms import GITLAB
+from providers.provider import Provider
 from providers.repository import locate
 
 _OPEN_EVENTS = ("merge_request_event", "external_pull_request_event")
@@ -22,7 +22,7 @@ _HOOK_THREADS: dict[str, Literal["issue", "request"]] = {
 }
 
 
-def gitlab_job(env: Mapping[str, str]) -> Job:
+def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
     server_url, path = required(env, "CI_SERVER_URL"), required(env, "CI_PROJECT_PATH")
     name = env.get("CI_JOB_NAME") or "job"
     event = env.get("CI_PIPELINE_SOURCE", "")
@@ -32,21 +32,21 @@ def gitlab_job(env: Mapping[str, str]) -> Job:
     note = (hook.get("object_attributes") or {}) if hook.get("object_kind") == "note" else {}
     index = number(env, "CI_NODE_INDEX", 0)
     return Job(
-        GITLAB,
+        provider,
         name=name,
         identity=identity(name, str(index)),
         attempt=number(env, "CI_JOB_ID", 1),
         rerun=number(env, "CI_JOB_RETRY_COUNT", 0) > 0,  # From GitLab 19.3.
         retries=number(env, "CI_JOB_RETRY_COUNT", 0),
         pipeline=required(env, "CI_PIPELINE_ID"),
-        repository=locate(GITLAB, server_url, path, env.get("CI_API_V4_URL", "")),
+        repository=locate(provider, server_url, path, env.get("CI_API_V4_URL", "")),
         url=env.get("CI_JOB_URL"),
         commit=env.get("CI_COMMIT_SHA"),
         base=head or _checked_out(env),
         head=head,
         thread=thread,
         event=event,
-        # A request's child pipeline has the source parent_pipeline, but keeps its variables.
+        # A merge request's child pipeline has the source parent_pipeline, but keeps its variables.
         open_to_outsiders=event in _OPEN_EVENTS or head is not None or bool(hook),
         # A triggered job runs as the trigger's owner. GITLAB_USER_LOGIN can be overridden.
         actor=(hook.get("user") or {}).get("username", "") if hook else None,
@@ -74,11 +74,11 @@ def _pushed(env: Mapping[str, str], head: Revision | None, hook: dict[str, Any])
         return head or _checked_out(env)
     if kind == "push" and hook.get("checkout_sha"):
         return Revision(str(hook.get("ref")).removeprefix("refs/heads/"), hook["checkout_sha"])
-    request = hook.get("object_attributes") or {}
-    if kind == "merge_request" and (request.get("oldrev") or request.get("action") == "open"):
-        fork = request.get("source_project_id") != request.get("target_project_id")
-        commit = (request.get("last_commit") or {}).get("id")
-        return Revision(request.get("source_branch", ""), commit, fork=fork) if commit else None
+    mr = hook.get("object_attributes") or {}
+    if kind == "merge_request" and (mr.get("oldrev") or mr.get("action") == "open"):
+        fork = mr.get("source_project_id") != mr.get("target_project_id")
+        commit = (mr.get("last_commit") or {}).get("id")
+        return Revision(mr.get("source_branch", ""), commit, fork=fork) if commit else None
     return None
 
 
@@ -122,7 +122,7 @@ def _thread(env: Mapping[str, str], hook: dict[str, Any]) -> Thread | None:
         for name, kind in _HOOK_THREADS.items():
             if iid := (about.get(name) or {}).get("iid"):
                 return Thread(kind, int(iid))
-    request = number(env, "CI_MERGE_REQUEST_IID", 0)
-    # In a fork's own pipeline the number is that of a request in the parent project.
+    mr = number(env, "CI_MERGE_REQUEST_IID", 0)
+    # In a fork's own pipeline the number is that of a merge request in the parent project.
     ours = env.get("CI_MERGE_REQUEST_PROJECT_ID") in (None, env.get("CI_PROJECT_ID"))
-    return Thread("request", request) if request and ours else None
+    return Thread("request", mr) if mr and ours else None

@@ -1,4 +1,4 @@
-"""Requests, notes, accounts and artifacts on GitLab."""
+"""Merge requests, notes, accounts and artifacts on GitLab."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ from providers.repository import HostedRepository
 
 _DEVELOPER = 30
 _THREADS = {"issue": "issues", "request": "merge_requests"}
-# A request is locked while it is being merged.
+# A merge request is locked while it is being merged.
 _STATES: dict[str, State] = {"opened": "open", "merged": "merged", "locked": "merged"}
 _LAST_EDITOR = "query($id: NoteID!) { note(id: $id) { lastEditedBy { id } } }"
 
@@ -36,7 +36,7 @@ class GitLabForge(Forge):
         super().__init__(api.GitLabApi(repository, token, retry_policy))
         self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), retry_policy)
         self._root = f"/projects/{quote(repository.path, safe='')}"
-        self._requests = f"{self._root}/merge_requests"
+        self._merge_requests = f"{self._root}/merge_requests"
 
     def stop(self) -> None:
         super().stop()
@@ -49,8 +49,8 @@ class GitLabForge(Forge):
         @cache
         def is_own(ref: str) -> bool:
             # A maintainer can run a fork's merge request as a pipeline of this project.
-            request = re.match(r"refs/merge-requests/(\d+)/", ref)
-            return not (request and self.request_head(int(request[1])).fork)
+            mr = re.match(r"refs/merge-requests/(\d+)/", ref)
+            return not (mr and self.pull_request_head(int(mr[1])).fork)
 
         found = [
             CiArtifact(job["id"], job["name"], archive["size"])
@@ -80,8 +80,8 @@ class GitLabForge(Forge):
         pipeline = self._job_api.get(api.READ_JOB, "/job").get("pipeline")
         return pipeline.get("created_at") if pipeline else None
 
-    def request_head(self, number: int) -> Revision:
-        data = self._api.get(api.READ_REQUESTS, f"{self._requests}/{number}")
+    def pull_request_head(self, number: int) -> Revision:
+        data = self._api.get(api.READ_PULL_REQUESTS, f"{self._merge_requests}/{number}")
         return Revision(data["source_branch"], data["sha"], fork=_is_fork(data))
 
     def _access(self, user: Any) -> Access:
@@ -105,13 +105,13 @@ class GitLabForge(Forge):
     def _login(self) -> str:
         return str(self._api.get(api.READ_ACCOUNTS, "/user")["username"])
 
-    def _open_requests(self, branch: str | None) -> Iterator[PullRequest]:
+    def _list_pull_requests(self, branch: str | None) -> Iterator[PullRequest]:
         query = {"state": "opened", "order_by": "created_at", "sort": "asc"}
         query |= {"source_branch": branch} if branch else {"author_username": self._login}
-        listed = self._api.each(api.READ_REQUESTS, self._requests, **query)
-        return (_request(data) for data in listed if not _is_fork(data))
+        listed = self._api.each(api.READ_PULL_REQUESTS, self._merge_requests, **query)
+        return (_pull_request(data) for data in listed if not _is_fork(data))
 
-    def _create_request(self, new_pr: NewPullRequest) -> PullRequest:
+    def _create_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
         fields = {
             "source_branch": new_pr.branch,
             "target_branch": new_pr.target,
@@ -120,7 +120,7 @@ class GitLabForge(Forge):
             "labels": ",".join(new_pr.labels),
         }
         reply = self._api.awaiting_branches(
-            lambda: self._api.once(api.OPEN_REQUEST, "POST", self._requests, fields)
+            lambda: self._api.once(api.OPEN_PULL_REQUEST, "POST", self._merge_requests, fields)
         )
         return PullRequest(
             number=reply.data["iid"],
@@ -135,18 +135,22 @@ class GitLabForge(Forge):
             fork=False,
         )
 
-    def _request(self, number: int) -> PullRequest:
-        return _request(self._api.get(api.READ_REQUESTS, f"{self._requests}/{number}"))
+    def _get_pull_request(self, number: int) -> PullRequest:
+        return _pull_request(
+            self._api.get(api.READ_PULL_REQUESTS, f"{self._merge_requests}/{number}")
+        )
 
-    def _edit_request(self, number: int, title: str, body: str, target: str | None) -> None:
+    def _edit_pull_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "description": body}
         fields |= {"target_branch": target} if target else {}
-        path = f"{self._requests}/{number}"
-        self._api.awaiting_branches(lambda: self._api.send(api.EDIT_REQUEST, "PUT", path, fields))
+        path = f"{self._merge_requests}/{number}"
+        self._api.awaiting_branches(
+            lambda: self._api.send(api.EDIT_PULL_REQUEST, "PUT", path, fields)
+        )
 
     def _add_labels(self, number: int, labels: list[str]) -> None:
         fields = {"add_labels": ",".join(labels)}
-        self._api.send(api.LABEL, "PUT", f"{self._requests}/{number}", fields)
+        self._api.send(api.LABEL, "PUT", f"{self._merge_requests}/{number}", fields)
 
     def _comments(self, thread: Thread) -> Iterator[Comment]:
         notes = self._api.each(api.READ_COMMENTS, self._notes(thread), sort="asc")
@@ -183,8 +187,8 @@ class GitLabForge(Forge):
         return f"{self._root}/{_THREADS[thread.kind]}/{thread.number}/notes"
 
 
-def _is_fork(request: Any) -> bool:
-    return bool(request["source_project_id"] != request["target_project_id"])
+def _is_fork(mr: Any) -> bool:
+    return bool(mr["source_project_id"] != mr["target_project_id"])
 
 
 def _note(data: Any) -> Comment:
@@ -192,7 +196,7 @@ def _note(data: Any) -> Comment:
     return Comment(data["id"], author, data["body"], data["updated_at"] != posted, posted)
 
 
-def _request(data: Any) -> PullRequest:
+def _pull_request(data: Any) -> PullRequest:
     return PullRequest(
         number=data["iid"],
         url=data["web_url"],

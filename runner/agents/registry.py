@@ -1,22 +1,39 @@
-"""The table of agent tools."""
+"""The built-in agents. To add one, add its package to `_PACKAGES`.
+
+Most commands import this module, so it imports an agent's code only when that is used.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from runner.agents.claude.tool import Claude
-from runner.agents.codex.tool import Codex
-from runner.agents.custom import Custom
-from runner.agents.job import PromptJob, PromptUsage
-from runner.agents.json_events import BuiltIn
-from runner.agents.opencode.tool import OpenCode
-from runner.agents.tool import Json, Tool, ToolInfo
+from runner.agents.spec import ToolSpec
 from runner.errors import BatonError, Code
-from runner.language.definition import CustomTool
 
-# In order of preference, for a step that names none.
-BUILT_IN: Mapping[str, type[BuiltIn]] = {"claude": Claude, "codex": Codex, "opencode": OpenCode}
+if TYPE_CHECKING:
+    from runner.agents.job import PromptJob, PromptUsage
+    from runner.agents.tool import Json, Tool, ToolInfo
+    from runner.language.definition import CustomTool
+
+# Each has a `SPEC`. They are in order of preference, for a step that names none.
+_PACKAGES = (
+    "runner.agents.claude",
+    "runner.agents.codex",
+    "runner.agents.opencode",
+)
+TOOLS: dict[str, ToolSpec] = {
+    spec.name: spec for spec in (import_module(name).SPEC for name in _PACKAGES)
+}
+
+
+def agent_settings(variables: Iterable[str]) -> list[str]:
+    """The variables that lead to a model. Every tool gets all: one may use another's provider."""
+    patterns = [spec.setting_variables for spec in TOOLS.values() if spec.setting_variables]
+    return [name for name in variables if any(re.fullmatch(each, name) for each in patterns)]
 
 
 def facts(
@@ -26,21 +43,25 @@ def facts(
     model: str | None = None,
 ) -> ToolInfo:
     """Look a tool up without starting it. A custom tool hides a built-in one of its name."""
+    from runner.agents.tool import ToolInfo
+
     if name in custom_tools:
         return ToolInfo(installed=True, credentials=custom_tools[name].env, enforces_max_turns=True)
-    if name in BUILT_IN:
-        return BUILT_IN[name].facts(env, model)
+    if name in TOOLS:
+        return TOOLS[name].load().facts(env, model)
     return ToolInfo(installed=False)
 
 
 def create(job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None) -> Tool:
+    from runner.agents.custom import Custom
+
     name = job.lease["tool"]
     if name in job.custom_tools:
         return Custom(job, spent, folder, schema)
-    if name in BUILT_IN:
-        return BUILT_IN[name](job, spent, folder, schema)
+    if name in TOOLS:
+        return TOOLS[name].load()(job, spent, folder, schema)
     raise BatonError(
         Code.TOOL_FAILED,
-        f"There is no tool named {name!r}. Use one of {', '.join(BUILT_IN)}, or add it to "
+        f"There is no tool named {name!r}. Use one of {', '.join(TOOLS)}, or add it to "
         "`custom_tools` in .baton/config.yaml.",
     )

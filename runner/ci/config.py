@@ -71,8 +71,11 @@ class JobContext:
         self.orders = RunCommands(job, self.forge, request.respond, request.note)
         self.state_key = state_key(project)
         self.folders = [*filter(None, [request.state]), *request.searched]
-        # GitLab's API knows an artifact by its job's name.
-        artifact = job.name if job.kind == "gitlab" and request.artifact else request.artifact
+        artifact = (
+            job.name
+            if job.provider.artifacts_named_by_job and request.artifact
+            else request.artifact
+        )
         pipeline = job.pipeline or ""
         self.writer = new_writer(job.identity, request.key, pipeline, job.attempt, artifact)
         if job.retries:

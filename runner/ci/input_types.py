@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
+from runner.agents.registry import TOOLS
+
 PREFIX = "BATON_INPUT_"
 
 T = TypeVar("T")
@@ -98,7 +100,8 @@ def optional_path(text: str) -> Path | None:
 def tool_names(text: str) -> dict[str, str]:
     pairs = [word.partition("=") for word in words(text)]
     if not all(name and tool for name, _, tool in pairs):
-        raise ArgumentTypeError(f"expected NAME=TOOL, as in default=claude, not {text!r}")
+        example = f"default={next(iter(TOOLS))}"
+        raise ArgumentTypeError(f"expected NAME=TOOL, as in {example}, not {text!r}")
     return {name: tool for name, _, tool in pairs}
 
 

@@ -9,9 +9,11 @@ from argparse import SUPPRESS
 from pathlib import Path
 from typing import Any
 
+from runner.agents.registry import TOOLS
 from runner.ci import input_types as types
 from runner.ci.input_types import JobInput
 
+_TOOLS = list(TOOLS)
 _MASKED = {"gitlab": "Name a masked variable, as $NAME."}
 _GITLAB_RULE = '$CI_COMMIT_REF_NAME !~ /^baton\\// && $CI_PIPELINE_SOURCE != "merge_request_event"'
 
@@ -53,13 +55,13 @@ class JobInputs:
         default="", group="driving", metavar="A,B", parse=types.words, assumed="every label",
     )
     install = JobInput[list[str]](
-        "Agent CLIs to install at their tested versions, such as claude,codex.",
-        "Any of `claude`, `codex` and `opencode`, for Baton's steps only. "
-        "OpenCode also needs ripgrep on the runner.",
+        f"Agent CLIs to install at their tested versions, such as {_TOOLS[0]},{_TOOLS[1]}.",
+        f"Any of `{'`, `'.join(_TOOLS[:-1])}` and `{_TOOLS[-1]}`, for Baton's steps only. "
+        + " ".join(spec.install_note for spec in TOOLS.values() if spec.install_note),
         default="", metavar="TOOLS", parse=types.words, assumed="every tool",
     )
     tools = JobInput[dict[str, str]](
-        "Which agent tool each name stands for, such as default=claude,review=codex.",
+        f"Which agent tool each name stands for, such as default={_TOOLS[0]},review={_TOOLS[1]}.",
         default="", group="driving", metavar="NAME=TOOL,…", parse=types.tool_names,
         assumed="every tool",
     )

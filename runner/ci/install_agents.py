@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from runner.agents.versions import PACKAGES
+from runner.agents.registry import TOOLS
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder, clear_abandoned
 from runner.process.shell import shell
@@ -24,13 +24,13 @@ async def install_tools(
     names: Sequence[str], home: Path, env: Mapping[str, str], say: Callable[[str], None]
 ) -> list[Path]:
     """Gives the folders to put first on the steps' PATH. The job's own PATH is left alone."""
-    if unknown := [name for name in names if name not in PACKAGES]:
-        message = f"Baton cannot install {unknown[0]!r}. It knows {', '.join(PACKAGES)}."
+    if unknown := [name for name in names if name not in TOOLS]:
+        message = f"Baton cannot install {unknown[0]!r}. It knows {', '.join(TOOLS)}."
         raise BatonError(Code.INVALID_USAGE, message)
-    folders = {name: home / "tools" / f"{name}-{PACKAGES[name][1]}" for name in names}
+    folders = {name: home / "tools" / f"{name}-{TOOLS[name].version}" for name in names}
     for name, folder in folders.items():
         if not folder.exists():
-            say("Installing {}@{}".format(*PACKAGES[name]))
+            say(f"Installing {TOOLS[name].package}@{TOOLS[name].version}")
             await _install(name, folder, env)
     return [folder / _PROGRAMS for folder in folders.values()]
 
@@ -44,7 +44,7 @@ async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
             f"Installing {name} takes npm, and this job has none. Use an image with Node.js, "
             f"or put {name} on PATH yourself and leave `install` out.",
         )
-    package, version = PACKAGES[name]
+    package, version = TOOLS[name].package, TOOLS[name].version
     npm_settings = (name for name in env if name.lower().startswith("npm_config_"))
     keep = [*_REGISTRY_KEYS, *npm_settings, *proxies(env)]
     variables = step_environment(SecretSources(env), keep=keep).variables

@@ -127,7 +127,7 @@ async def _drive(
     kept = KeptWork(
         run_context, pushes=pushes and not watch, in_run_ref=bool(ref), in_handoff=bool(handoff)
     )
-    with catching_signals(steps_hear_first=context.job.kind != "github") as signals:
+    with catching_signals(steps_hear_first=context.job.provider.cancel_signals_steps) as signals:
         driver = Driver(
             run_context,
             # The checkpoints come last, since they save what the others have changed.

@@ -66,7 +66,7 @@ class Reporter:
         top = f"⚠️ {inline(run_context.masker.text(warning))}\n\n" if warning else ""
 
         def summary() -> str:
-            limit = job.platform.summary_bytes - len(top.encode())
+            limit = job.provider.summary_bytes - len(top.encode())
             return top + summary_markdown(run_context.run, run_context.masker, job, limit=limit)
 
         places = _Places(self._public, self._scratch, dotenv)

@@ -6,20 +6,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from providers.job import Job
+from providers.provider import Provider
 from providers.records import EnvironmentApproval
-from runner.ci.protected_environment import own_environment
+from runner.ci.job_definition import own_environment
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import STOPPED
 from runner.errors import BatonError, Code
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
-
-_HINTS = {
-    "github": "Give this job an `environment` that has required reviewers (a private repository "
-    "needs GitHub Enterprise for those)",
-    "gitlab": "Give this job `when: manual`",
-}
 
 
 class Responder(NamedTuple):
@@ -69,13 +64,13 @@ def why_unread(responder: Responder, job: Job, began: float, run: Run, gate: Nod
             f"{', '.join(responder.unplaced)}, and Baton cannot tell which environment is this "
             "job's. Set BATON_JOB_ENVIRONMENT to its name, in the `env` of this step.",
         )
-    return asked_too_late(gate.path, job.kind)
+    return asked_too_late(gate.path, job.provider)
 
 
-def asked_too_late(path: str, platform: str) -> str:
+def asked_too_late(path: str, provider: Provider) -> str:
     return (
         f'"{path}" is a required gate that asks after this pipeline starts, so starting it is no '
-        f"answer. {_HINTS[platform]}, or answer from a new pipeline or a clone."
+        f"answer. {provider.gate_hint}, or answer from a new pipeline or a clone."
     )
 
 

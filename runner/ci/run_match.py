@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 
+from runner.agents.registry import TOOLS
 from runner.ci import find_run
 from runner.ci.config import JobContext
 from runner.ci.start import place_in_pipeline
@@ -120,7 +121,7 @@ async def _has_own_base(context: JobContext, run: Run, own: RunHeader) -> bool:
         repository = project.repository
         return bool(repository and commit and await repository.is_ancestor(job.base.commit, commit))
     # Nothing says how far back the first job was, but an older workflow must not come back.
-    return pins_the_same(project.files, {}, run.definitions)
+    return pins_the_same(project.files, {}, run.definitions, TOOLS)
 
 
 def _origin_difference(context: JobContext, header: RunHeader, own: RunHeader) -> str | None:

@@ -17,7 +17,9 @@ async def with_head(job: Job, forge: ForgeClient) -> Job:
     thread = job.thread
     if job.event == "issue_comment" and thread and thread.kind == "request":
         with suppress(BatonError):
-            return job._replace(head=await forge.call(lambda api: api.request_head(thread.number)))
+            return job._replace(
+                head=await forge.call(lambda api: api.pull_request_head(thread.number))
+            )
     return job
 
 

@@ -38,10 +38,9 @@ class Console:
     @cached_property
     def log(self) -> Log:
         """Standard error, for text that is already masked. A CI job sets its platform's own."""
-        from providers.log import open_log
-        from providers.platforms import GENERIC
+        from providers.provider import GENERIC
 
-        return open_log(GENERIC, self.write_error)
+        return GENERIC.open_log(self.write_error)
 
     def say(self, text: str) -> None:
         """A line for the person, on standard error."""

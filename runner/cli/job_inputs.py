@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Mapping
 
-from runner.agents.versions import PACKAGES
+from runner.agents.registry import TOOLS
 from runner.ci.input_types import variable_name
 from runner.ci.inputs import all_inputs, inputs_of
 from runner.cli.parser import parse
@@ -21,8 +21,8 @@ def declare(job: PipelineJob) -> DeclaredJob:
     if options.scatter and options.shard:
         error(job.location_of("scatter"), Finding.INVALID_INPUT, "a shard cannot also scatter")
     for name in options.install:
-        if name not in PACKAGES:
-            message = f'Baton cannot install "{name}"{suggest(name, PACKAGES)}'
+        if name not in TOOLS:
+            message = f'Baton cannot install "{name}"{suggest(name, TOOLS)}'
             error(job.location_of("install"), Finding.INVALID_INPUT, message)
     return DeclaredJob(
         job,
@@ -40,17 +40,17 @@ def declare(job: PipelineJob) -> DeclaredJob:
 def _unknown_input(job: PipelineJob, name: str) -> str | None:
     """Why the job cannot be given an input of that name, or None if it can."""
     rows = {row.name: row for row in all_inputs().values()}
-    known = list(inputs_of(job.forge))
+    known = list(inputs_of(job.provider.kind))
     if job.inputs[name].is_variable:  # it bypasses the wrapper's inputs, and so can set any option
         known = [n for n, row in rows.items() if row.group or (row.exported and n in known)]
     if name in known:
         return None
     if name not in rows:
         return f"is not an input of Baton's{suggest(name, known, 'remove it')}"
-    if rows[name].is_on(job.forge):
+    if rows[name].is_on(job.provider.kind):
         return f"is not read from a variable; give it as the input `{name}`"
     if forges := rows[name].forges:
-        return f"is an input on {' and '.join(forges)}, but not on {job.forge}; remove it"
+        return f"is an input on {' and '.join(forges)}, but not on {job.provider.kind}; remove it"
     return "is an option of `baton ci` that the job sets itself, and not an input; remove it"
 
 

@@ -2,8 +2,10 @@
 
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NoReturn
 
+from providers.registry import PROVIDERS, forge_names
 from runner import __version__
 from runner.ci.input_types import duration, positive
 from runner.cli.ci_options import add_group, from_environment
@@ -51,8 +53,10 @@ def _name(parser: ArgumentParser) -> None:
 
 
 def _init(parser: ArgumentParser) -> None:
-    parser.add_argument("--github", action="store_true", help="write a GitHub pipeline")
-    parser.add_argument("--gitlab", action="store_true", help="write a GitLab pipeline")
+    add = partial(parser.add_argument, dest="forges", action="append_const", default=[])
+    for kind, provider in PROVIDERS.items():
+        if provider.starter:
+            add(f"--{kind}", const=kind, help=f"write a {provider.name} pipeline")
 
 
 def _dry_run(parser: ArgumentParser) -> None:
@@ -60,7 +64,7 @@ def _dry_run(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show the plan; run and store nothing")
     assume = "a step's outputs, its failure or a gate's answer; repeatable"
     add("--assume", metavar="PATH=JSON|failed", action="append", default=[], help=assume)
-    pipeline = "show which job of this GitHub or GitLab file takes which step; repeatable"
+    pipeline = f"show which job of this {forge_names()} file takes which step; repeatable"
     add("--pipeline", metavar="FILE", action="append", default=[], help=pipeline)
 
 

@@ -18,7 +18,7 @@ def new_pull_request(
     run: Run, masker: Masker, node: Node, spec: DeliverySpec, repository: HostedRepository
 ) -> NewPullRequest:
     ranges = pull_request_body(run, node, masker, repository)
-    room = repository.platform.body_bytes - len(ranges.encode()) - _MARKER_BYTES
+    room = repository.provider.body_bytes - len(ranges.encode()) - _MARKER_BYTES
     mask = masker.text
     return NewPullRequest(
         spec["branch"],

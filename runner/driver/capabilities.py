@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from runner.agents import registry
 from runner.driver.steps.actions import EXECUTORS
 from runner.engine.actions import capabilities_for
 from runner.engine.events import Held
@@ -60,6 +61,7 @@ def on_this_machine(
     return DriverProfile(
         identity,
         can,
+        tuple(registry.TOOLS),
         keys=frozenset(filter(keys.source, required_secrets(definitions))),
         tool_names=machine.tools,
         allow_network=machine.allow_network,
@@ -172,10 +174,8 @@ def installed_tools(
     env: Mapping[str, str], definitions: Definitions
 ) -> tuple[list[str], list[str]]:
     """The tools that are installed, and those that can limit turns."""
-    from runner.agents import registry
-
     custom = definitions.config.custom_tools
-    facts = {name: registry.facts(name, env, custom) for name in (*registry.BUILT_IN, *custom)}
+    facts = {name: registry.facts(name, env, custom) for name in (*registry.TOOLS, *custom)}
     return (
         [name for name, each in facts.items() if each.installed],
         [name for name, each in facts.items() if each.enforces_max_turns],

@@ -24,7 +24,7 @@ class PushPace:
         from providers.repository import from_origin
 
         try:
-            return cls(from_origin(url, env).platform.pushes_per_minute)
+            return cls(from_origin(url, env).provider.pushes_per_minute)
         except ProviderError:
             return cls(None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from runner.agents.registry import TOOLS
 from runner.driver.lease_loop import LeaseLoop
 from runner.driver.task import Task
 from runner.engine import controls, leasing
@@ -39,7 +40,7 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
     )
     can |= capabilities_for(HANDLERS)
     identity = Identity(kind="dry-run", machine=name, workspace="")
-    return DriverProfile(identity, can, keys=required_secrets(definitions))
+    return DriverProfile(identity, can, tuple(TOOLS), keys=required_secrets(definitions))
 
 
 class Simulator:

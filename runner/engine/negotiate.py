@@ -117,10 +117,7 @@ class _Ask:
         self.prompt = action if isinstance(action, PromptAction) else None
         self.tool = None
         if self.prompt:
-            installed = self.can.get("tools")
-            self.tool = requirements.tool_for(
-                self.prompt.agent, run.definitions, profile.tool_names, installed
-            )
+            self.tool = requirements.tool_for(self.prompt.agent, run.definitions, profile)
         self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
         provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]
         if run.schedule.guarded_secrets is None:

@@ -88,6 +88,7 @@ class DriverProfile(NamedTuple):
 
     identity: Identity
     can: Capabilities
+    built_in_tools: tuple[str, ...]  # in order of preference, installed or not
     keys: frozenset[str] = frozenset()  # the required keys that have a value there
     secret_hint: str = "Set {key} in the environment, or run `baton env set {key}`."
     tool_names: Mapping[str, str] = {}  # agent name -> tool, above the project's

@@ -1,11 +1,11 @@
 """What a step needs of a driver, with all that it inherits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.engine.node import Node
+from runner.engine.requests import DriverProfile
 from runner.language.definition import (
-    BUILT_IN_TOOLS,
     Definitions,
     Requirements,
     SetupCommand,
@@ -69,19 +69,15 @@ def guarded_secrets(definitions: Definitions) -> frozenset[str]:
     return required_secrets(definitions).union(definitions.secrets, of_tools)
 
 
-def tool_for(
-    agent: str | None,
-    definitions: Definitions,
-    chosen: Mapping[str, str],
-    installed: list[str] | None,
-) -> str | None:
+def tool_for(agent: str | None, definitions: Definitions, profile: DriverProfile) -> str | None:
     """The tool that runs a prompt. None leaves the choice to a driver that lists no tools."""
     config = definitions.config
-    names = {**config.tools, **chosen}
+    names = {**config.tools, **profile.tool_names}
+    built_in, installed = profile.built_in_tools, profile.can.get("tools")
     if agent in names:
         return names[agent]
-    if agent in BUILT_IN_TOOLS or agent in config.custom_tools:
+    if agent in built_in or agent in config.custom_tools:
         return agent
     if "default" in names or installed is None:
         return names.get("default")
-    return next((tool for tool in BUILT_IN_TOOLS if tool in installed), BUILT_IN_TOOLS[0])
+    return next((tool for tool in built_in if tool in installed), built_in[0])

@@ -21,11 +21,18 @@ from runner.engine.states import MOVES, SETTLED, Status
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, Mode, Step
 
-BUILT_IN_KINDS = frozenset({"local", "github", "gitlab", "generic"})
+# Stored runs have these kinds of Baton's own drivers. Any other has the prefix.
+_BARE_KINDS = frozenset({"local", "github", "gitlab", "generic"})
+_KIND_PREFIX = "baton:"
+
+
+def built_in_kind(name: str) -> str:
+    """The `kind` for one of Baton's own drivers, which no outside driver may take."""
+    return name if name in _BARE_KINDS else _KIND_PREFIX + name
 
 
 def is_built_in(driver: Identity) -> bool:
-    return driver["kind"] in BUILT_IN_KINDS
+    return driver["kind"] in _BARE_KINDS or driver["kind"].startswith(_KIND_PREFIX)
 
 
 class Run:

@@ -3,6 +3,7 @@
 import re
 from enum import Enum, auto
 
+from providers.registry import of_all_forges
 from runner.errors import BatonError, Code
 
 
@@ -79,7 +80,7 @@ _PATTERNS = (
         r"|credentials for .*not found",
     ),
     # GitLab reports its own outage through a hook, which then declines the push.
-    (FailureKind.TRANSIENT, r"GitLab: internal API (unreachable|error \(5)"),
+    (FailureKind.TRANSIENT, r": internal API (unreachable|error \(5)"),
     (FailureKind.REFUSED, r"not allowed to push code to this project"),  # GitLab's, through a hook
     (FailureKind.DECLINED, r"declined"),
     (
@@ -97,9 +98,10 @@ _PATTERNS = (
         r"|remote failed to report status|temporar|file exists|shallow file has changed",
     ),
 )
+_TOKEN_LIFETIMES = of_all_forges(lambda provider: provider.token_lifetime_hint, "; ")
 _CREDENTIALS_HINT = (
     "Origin did not accept git's credentials. If they worked earlier, the token has expired or "
-    "was revoked (a GitHub App's lasts one hour). Go on with a new token: in CI, in a new job."
+    f"was revoked ({_TOKEN_LIFETIMES}). Go on with a new token: in CI, in a new job."
 )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from functools import cached_property
 
 from runner.language import config
-from runner.language.definition import BUILT_IN_TOOLS
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_like
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
@@ -17,16 +16,19 @@ from runner.language.template_checks import check_instructions, names_in
 class Agents:
     """The agents of a folder. `mapped` are those that the machine or `--tools` gives a tool."""
 
-    def __init__(self, folder: Folder, mapped: Collection[str]) -> None:
+    def __init__(
+        self, folder: Folder, mapped: Collection[str], built_in_tools: Collection[str]
+    ) -> None:
         self._folder = folder
         self._mapped = mapped
+        self._built_in = built_in_tools
 
     @cached_property
     def _with_tools(self) -> list[str] | None:
         """None if a mistake in the configuration, reported in its own right, may hide some."""
         found: list[Diagnostic] = []
         project = config.check_project_config(self._folder, found)
-        names = [*project.tools, *self._mapped, *project.custom_tools, *BUILT_IN_TOOLS, "default"]
+        names = [*project.tools, *self._mapped, *project.custom_tools, *self._built_in, "default"]
         return None if any("protected" not in each.field for each in found) else names
 
     def check(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
@@ -75,14 +77,16 @@ class Agents:
         location.error(DiagnosticCode.MISSING_AGENT, message)
 
 
-def check_tool_entries(folder: Folder, found: list[Diagnostic]) -> None:
+def check_tool_entries(
+    folder: Folder, built_in_tools: Collection[str], found: list[Diagnostic]
+) -> None:
     """A slip in an entry of `tools` would leave its agent to another tool, or to none."""
     given, top = config.read_shape(folder, config.CONFIG, "ProjectFile", [])
     if top is None:
         return
     entries, location = given.get("tools", {}), top._replace(found=found).at("tools")
     agents = ["default", *config.agent_names(folder)]
-    tools = [*BUILT_IN_TOOLS, *given.get("custom_tools", ())]
+    tools = [*built_in_tools, *given.get("custom_tools", ())]
     for agent, tool in entries.items():
         meant = _slip_for(agent, agents)
         if meant and meant not in entries and not _is_used(agent, folder):

@@ -15,9 +15,6 @@ Mode = Literal["checkout", "read-only", "new", "continue"]
 Isolation = Literal["none", "worktree", "sandbox"]
 
 
-BUILT_IN_TOOLS = ("claude", "codex", "opencode")
-
-
 class Requirements(NamedTuple):
     env: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()

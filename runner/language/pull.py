@@ -26,7 +26,12 @@ Kept: TypeAlias = Mapping[str, Json]
 _FORMAT = 1
 
 
-def pull(folder: Folder, kept: Kept, mapped_agents: Collection[str] = ()) -> "Pulled":
+def pull(
+    folder: Folder,
+    kept: Kept,
+    mapped_agents: Collection[str] = (),
+    built_in_tools: Collection[str] = (),
+) -> "Pulled":
     """`mapped_agents` are those that the machine's `tools` or `--tools` gives a tool."""
     if kept.get("format", _FORMAT) != _FORMAT:
         message = (
@@ -34,15 +39,18 @@ def pull(folder: Folder, kept: Kept, mapped_agents: Collection[str] = ()) -> "Pu
             f"and this release reads format {_FORMAT}. Upgrade Baton."
         )
         raise BatonError(Code.INVALID_STATE, message)
-    return Pulled(folder, kept.get("workflows", {}), Agents(folder, mapped_agents))
+    return Pulled(folder, kept.get("workflows", {}), mapped_agents, built_in_tools)
 
 
-def pins_the_same(folder: Folder, kept: Kept, pinned: Definitions) -> bool:
+def pins_the_same(
+    folder: Folder, kept: Kept, pinned: Definitions, built_in_tools: Collection[str]
+) -> bool:
     """Whether a start from this folder, under the rules of the run's format, pins those files."""
     # The machine that started the run may have had tools for agents that this one does not know.
     agents = agents_named(pinned)
     try:
-        pulled = pull(folder._replace(run_format=pinned.run_format, unread={}), kept, agents)
+        folder = folder._replace(run_format=pinned.run_format, unread={})
+        pulled = pull(folder, kept, agents, built_in_tools)
         return pulled.pin(pinned.name, last_valid=True).files == pinned.files
     except BatonError:
         return False
@@ -51,11 +59,18 @@ def pins_the_same(folder: Folder, kept: Kept, pinned: Definitions) -> bool:
 class Pulled:
     """Files are parsed on first use, so a start pays only for what it runs and what changed."""
 
-    def __init__(self, folder: Folder, copies: Mapping[str, Json], agents: Agents) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        copies: Mapping[str, Json],
+        mapped_agents: Collection[str],
+        built_in_tools: Collection[str],
+    ) -> None:
+        self._built_in_tools = built_in_tools
         self._folder = folder
         self._copies = copies
         files = {name: each["files"] for name, each in copies.items()}
-        self._settled = Settlement(folder, files, agents)
+        self._settled = Settlement(folder, files, Agents(folder, mapped_agents, built_in_tools))
 
     @cached_property
     def kept(self) -> Kept:
@@ -85,7 +100,7 @@ class Pulled:
         config.check_project_config(self._folder, found)
         config.check_secrets(self._folder, found)
         config.check_variables(self._folder, found)
-        check_tool_entries(self._folder, found)
+        check_tool_entries(self._folder, self._built_in_tools, found)
         self._report(self._misplaced, found)
         for path in self._folder.files:
             if path == "agents" or (path.startswith("agents/") and path.endswith(".md")):
@@ -112,7 +127,7 @@ class Pulled:
         found: list[Diagnostic] = []
         definitions = assemble(name, drafts, self._folder, found)
         config.check_variables(self._folder, found)
-        check_tool_entries(self._folder, found)
+        check_tool_entries(self._folder, self._built_in_tools, found)
         others = {each.belongs_at for each in self._misplaced if each.is_workflow}
         others -= {f"workflows/{each}.yaml" for each in drafts}
         self._report((each for each in self._misplaced if each.belongs_at not in others), found)

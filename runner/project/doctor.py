@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from providers.errors import ProviderError
+from providers.registry import forge_names
 from providers.repository import from_origin
 from runner.agents import registry
 from runner.agents.installation import locate
-from runner.agents.versions import PACKAGES
+from runner.agents.registry import TOOLS
 from runner.errors import BatonError
 from runner.git.client import words
 from runner.git.config import without_credentials
@@ -41,7 +42,7 @@ print(chosen.name if chosen.priority > 0 else "")
 
 async def examine(cwd: Path, env: Mapping[str, str], folder: str | None) -> list[Check]:
     checks = [await _git(env), _home(env)]
-    probes = [*(_tool(name, env) for name in PACKAGES), _keyring(env), _sandbox(env)]
+    probes = [*(_tool(name, env) for name in TOOLS), _keyring(env), _sandbox(env)]
     if all(check["status"] == "ok" for check in checks):
         try:
             project = await Project.open(cwd, env, folder)
@@ -96,7 +97,7 @@ async def _branches(project: Project) -> Check:
 
 
 async def _tool(name: str, env: Mapping[str, str]) -> Check:
-    package, tested = PACKAGES[name]
+    package, tested = TOOLS[name].package, TOOLS[name].version
     install = f"`npm install -g {package}@{tested}`"
     if not (path := locate(name, env)):
         return _missing(name, "It is not on PATH. A prompt needs one agent.", f"Run {install}.")
@@ -158,16 +159,16 @@ async def _push(project: Project) -> Check:
 async def _requests(project: Project) -> Check:
     url = project.repository.origin.url if project.repository else ""
     if not url:
-        return _missing("requests", "`deliver: pr` needs an origin on GitHub or GitLab.", None)
+        return _missing("requests", f"`deliver: pr` needs an origin on {forge_names()}.", None)
     try:
-        platform = from_origin(url, project.env).platform
+        provider = from_origin(url, project.env).provider
     except ProviderError as error:
         return _missing("requests", str(error), None)
-    names = platform.token_variables
+    names = provider.token_variables
     stored = project.keyring.names()  # reading a value could ask for the keyring's password
     if found := next((name for name in names if project.env.get(name) or name in stored), None):
-        return _ok("requests", f"{platform.name}, with {found} (not tried)")
-    detail = f"`deliver: pr` needs a {platform.name} token."
+        return _ok("requests", f"{provider.name}, with {found} (not tried)")
+    detail = f"`deliver: pr` needs a {provider.name} token."
     return _missing("requests", detail, f"Set {names[0]}, or run `baton env set {names[0]}`.")
 
 

@@ -8,10 +8,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
-from http import HTTPStatus
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from providers.errors import ProviderError
+from providers.errors import ForgeErrorKind, ProviderError
 from providers.job import Thread
 from providers.repository import HostedRepository, from_origin
 from runner.engine.run import Run
@@ -48,7 +47,7 @@ class ForgeClient:
     def token(self) -> str | None:
         """None also where origin is no forge that Baton knows."""
         try:
-            names = self.repository.platform.token_variables
+            names = self.repository.provider.token_variables
         except ProviderError:
             return None
         return self._token or next(filter(None, map(self._keys.value, names)), None)
@@ -74,7 +73,7 @@ class ForgeClient:
         try:
             return await asyncio.wrap_future(future)
         except ProviderError as error:
-            self.refuses_token = error.status == HTTPStatus.UNAUTHORIZED
+            self.refuses_token = error.kind is ForgeErrorKind.UNAUTHORIZED
             raise BatonError(code, str(error)) from error
         except asyncio.CancelledError:
             if abandoned := vars(self).pop("_forge", None):
@@ -83,9 +82,8 @@ class ForgeClient:
 
     @cached_property
     def _forge(self) -> Forge:
-        from providers.connect import connect
 
-        return connect(self.repository, self._project.env, self.token)
+        return self.repository.connect(self._project.env, self.token)
 
 
 def deliveries(project: Project, forge: ForgeClient) -> list[Literal["pr", "push"]]:

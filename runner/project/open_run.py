@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 
+from runner.agents.registry import TOOLS
 from runner.engine.run import Run, is_built_in
 from runner.errors import BatonError, Code
 from runner.language.pull import pins_the_same
@@ -85,7 +86,7 @@ async def _refuse_from_other_folder(found: OpenRun) -> None:
     if commits:
         fits = repository is not None and not await repository.lacking(commits)
     else:
-        fits = pins_the_same(project.files, {}, run.definitions)
+        fits = pins_the_same(project.files, {}, run.definitions, TOOLS)
     if own or not fits:
         where = f"the folder {own}" if own else "another folder"
         raise BatonError(Code.RUN_NOT_FOUND, f"Run {run.id} belongs to {where}. Resume it there.")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from runner.agents.registry import TOOLS
 from runner.engine.messages import Base
 from runner.engine.requirements import guarded_secrets
 from runner.engine.run import Run
@@ -101,7 +102,7 @@ class Project:
 
     def pull(self) -> Pulled:
         agents = [*self.machine.tools, *self._mapped_agents]
-        return pull(self.files, self.home.read_kept(self.folder_name), agents)
+        return pull(self.files, self.home.read_kept(self.folder_name), agents, TOOLS)
 
     def keep(self, pulled: Pulled, masker: Masker) -> dict[str, str]:
         """Store the last valid versions. Gives those left out, with the secret that each holds."""

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from providers.registry import PROVIDERS
 from runner.git.config import config_text
 from runner.sandbox.home import PROGRAM_FOLDERS, Home
 from runner.sandbox.mounts import Mounts
@@ -20,9 +21,8 @@ from runner.sandbox.toolchains import installation, toolchains
 SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /etc/resolv.conf /opt /snap /nix/store /sys
 """.split()  # noqa: SIM905
-SYSTEM_SECRETS = ("/etc/environment", "/etc/gitlab-runner", "/etc/ssh")
-# Variables that name what the step may not see, or what it needs in order to trust a server.
-PRIVATE_FOLDERS = ("BATON_HOME", "RUNNER_TEMP", "GITHUB_WORKSPACE", "CI_BUILDS_DIR")
+SYSTEM_SECRETS = ("/etc/environment", "/etc/ssh")
+# Variables that name what the step needs in order to trust a server.
 CERTIFICATES = """
     SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO
 """.split()  # noqa: SIM905
@@ -118,13 +118,10 @@ def _host_mounts(policy: Policy, real_home: Path, home: Home) -> Mounts:
 
 
 def _runner_files(env: Mapping[str, str]) -> Iterator[Path]:
-    yield from (Path(env[name]) for name in PRIVATE_FOLDERS if env.get(name))
-    if project := env.get("CI_PROJECT_DIR"):
-        yield from (Path(project), Path(f"{project}.tmp"))  # GitLab's file variables
-    if workspace := env.get("RUNNER_WORKSPACE"):
-        # A self-hosted GitHub runner keeps its own login beside its work folder.
-        above = Path(workspace).parents
-        yield from (folder for folder in above if os.access(folder / ".credentials", os.F_OK))
+    if home := env.get("BATON_HOME"):
+        yield Path(home)
+    for provider in PROVIDERS.values():
+        yield from provider.private_paths(env)
 
 
 def _closed_to_others() -> Iterator[Path]:

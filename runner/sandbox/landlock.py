@@ -12,6 +12,7 @@ from pathlib import Path
 import landlockpy
 import seccompy
 
+from runner.agents.registry import TOOLS
 from runner.fs.temporary import TemporaryFolder
 from runner.process.spawn import Command
 from runner.sandbox import files, launcher, network, syscalls
@@ -84,8 +85,8 @@ async def prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncE
         env = network.without_proxies(command.env) if offline else dict(command.env)
         if view:
             env = view.environment(env)
-            # Claude Code ignores TMPDIR, as Java does.
-            env |= dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), env.get("TMPDIR", str(temp)))
+            of_agents = (name for spec in TOOLS.values() for name in spec.temp_variables)
+            env |= dict.fromkeys(("TMPDIR", *of_agents), env.get("TMPDIR", str(temp)))
         if programs:
             env["PATH"] = f"{programs}{os.pathsep}{env['PATH']}"
         return _launch(command._replace(env=env), plan, scratch, policy.env)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from providers.registry import is_free_text
 from runner.secrets.credential_names import Name, kind_of
 from runner.secrets.credential_values import looks_random, passwords_in, tokens_in
 
@@ -14,13 +15,7 @@ SHORTEST_GUESSED = 8  # a shorter value turns up in ordinary files by chance
 LARGEST_KEY_FILE = 64 * 1024
 
 # People write these, outsiders among them. What they quote must not withhold or mask anything.
-_WRITTEN_BY_PEOPLE = r"""(?x)
-    CI_(COMMIT|MERGE_REQUEST|EXTERNAL_PULL_REQUEST)_\w*
-        (MESSAGE|TITLE|DESCRIPTION|AUTHOR|NAME|SLUG|BRANCH|TAG|LABELS|MILESTONE)
-  | CI_(PROJECT|RELEASE|PIPELINE|RUNNER|JOB)_(SCHEDULE_)?(TITLE|DESCRIPTION|NAME)
-  | CHAT_INPUT | TRIGGER_PAYLOAD
-  | GITHUB_(REF|REF_NAME|HEAD_REF|BASE_REF|WORKFLOW) | GIT_(AUTHOR|COMMITTER)_\w+ | BASH_FUNC_.*
-"""
+_WRITTEN_BY_PEOPLE = r"GIT_(AUTHOR|COMMITTER)_\w+|BASH_FUNC_.*"
 _BOOLEAN = r"(?i)true|false|yes|no|on|off"
 _NUMBER = r"[-+v]?\d+(\.\d+)*(ms|[smhdk])?"
 _URL = r"[a-z][a-z0-9+.-]*://[^\s@]*"
@@ -46,7 +41,7 @@ def as_password(value: str) -> DetectedSecret:
 
 def guess(name: str, value: str, root: Path) -> list[DetectedSecret]:
     """What is secret in a variable. `root` is where a relative path starts."""
-    if not value.strip() or re.fullmatch(_WRITTEN_BY_PEOPLE, name):
+    if not value.strip() or re.fullmatch(_WRITTEN_BY_PEOPLE, name) or is_free_text(name):
         return []
     if re.fullmatch(r"GPG_KEYS?=(\s*[0-9A-F]{40})+\s*", f"{name}={value}"):
         return []  # the fingerprints that official container images set

@@ -2,23 +2,16 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from providers.registry import PROVIDERS
 from runner.engine.messages import EnvScope
 from runner.secrets.sources import SecretSources
 
-# Baton's and the platforms' credentials, and the files that command a runner.
-PLATFORM = frozenset(
-    """
-    BATON_STATE_KEY BATON_TOKEN
-    GITHUB_ENV GITHUB_PATH GITHUB_OUTPUT GITHUB_STATE GITHUB_STEP_SUMMARY
-    ACTIONS_RUNTIME_URL ACTIONS_RESULTS_URL ACTIONS_CACHE_URL
-    CI_REPOSITORY_URL CI_BUILD_REPO CI_JOB_JWT CI_JOB_JWT_V1 CI_JOB_JWT_V2
-    CI_SERVER_TLS_KEY_FILE GITLAB_ENV DOCKER_AUTH_CONFIG SYSTEM_ACCESSTOKEN
-    """.split()  # noqa: SIM905
-)
+# Baton's credentials, and those of CI systems in general. Each provider adds its own.
+_PRIVATE = ("BATON_STATE_KEY", "BATON_TOKEN", "DOCKER_AUTH_CONFIG", "SYSTEM_ACCESSTOKEN")
 # Set when Baton runs from a git hook or alias, these would turn a step's git on the checkout.
 GIT_LOCATION = frozenset(
     """
@@ -32,7 +25,6 @@ STALE = ("PWD", "OLDPWD", "BATON_OUTPUT", "BATON_RESULT")
 # Git's settings come as numbered pairs, and git stops if one is missing. They are only masked.
 _GIT_SETTING = r"GIT_CONFIG_(KEY_\d+|VALUE_\d+|PARAMETERS)"
 _PROXY = r"(?i)(HTTPS?|ALL)_PROXY"
-_AGENT_SETTING = r"(ANTHROPIC|OPENAI)_\w*BASE_URL|ANTHROPIC_CUSTOM_HEADERS|OPENCODE_CONFIG_CONTENT"
 
 
 class StepEnvironment(NamedTuple):
@@ -49,7 +41,7 @@ def step_environment(
     required = scope["provide"] if scope else []
     scoped = keys.declared.union(scope["withhold"] if scope else ())
     withheld = {name for name in keys.credentials if not re.fullmatch(_GIT_SETTING, name)}
-    withheld.update((PLATFORM | GIT_LOCATION).intersection(keys.environ))
+    withheld.update((private_variables() | GIT_LOCATION).intersection(keys.environ))
     withheld.update(filter(keys.source, scoped))
     variables = {
         name: value
@@ -73,9 +65,9 @@ def proxies(names: Iterable[str]) -> list[str]:
     return [name for name in names if re.fullmatch(_PROXY, name)]
 
 
-def agent_settings(environ: Mapping[str, str]) -> list[str]:
-    """What an agent needs to reach its model, even if it holds a password."""
-    return [*proxies(environ), *(name for name in environ if re.fullmatch(_AGENT_SETTING, name))]
+def private_variables() -> frozenset[str]:
+    """Baton's and the CI systems' credentials, and the files that command a runner."""
+    return frozenset(_PRIVATE).union(*(each.private_variables for each in PROVIDERS.values()))
 
 
 def withheld_named_in(text: str, withheld: Iterable[str]) -> list[str]:

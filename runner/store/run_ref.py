@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
+from providers.registry import of_all_forges
 from runner.errors import BatonError, Code
 from runner.git.errors import FailureKind, OriginError
 from runner.git.remote import Origin, Pushed
@@ -221,5 +222,6 @@ def _ref_error(what: str, result: Pushed, cause: BatonError | None = None) -> Ba
     if not (failure and failure.is_refusal):
         return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {reason}", cause=cause)
     if failure is FailureKind.REFUSED:
-        reason += "\nGive the job a token that may push (on GitHub, `contents: write`)."
+        how = of_all_forges(lambda provider: provider.push_permission_hint, "; ")
+        reason += f"\nGive the job a token that may push ({how})."
     return RefForbidden(failure, f"{what} from here: {reason}", result.reason)

@@ -6,15 +6,10 @@ from pathlib import Path
 from shlex import join, quote
 from typing import NamedTuple, TypedDict
 
+from providers.provider import Starter
+from providers.registry import PROVIDERS
 from runner.views.next_steps import NextSteps
 from runner.views.summary_text import next_lines, wrapped
-
-_IN_CI = {
-    "github": "Push to the default branch. On GitHub, choose Actions > Baton > Run workflow.",
-    "gitlab": "On GitLab, let the second job push: add an access token with the scopes api and "
-    "write_repository as the masked variable BATON_WRITE_TOKEN, with the environment scope "
-    "baton-write. Then push, and play the job hello.",
-}
 
 
 class StarterFile(TypedDict):
@@ -27,7 +22,7 @@ class StarterFile(TypedDict):
 class StartingPoint(NamedTuple):
     workflow: str
     files: list[StarterFile]
-    forges: list[str]
+    pipelines: list[Starter]
     in_git: bool
     has_commit: bool
     has_origin: bool
@@ -45,20 +40,18 @@ def welcome_text(start: StartingPoint, cwd: Path) -> str:
     ]
     for file in start.files:
         if file["add"]:
-            how = (
-                f"Add this to {file['path']}, under its own `include:` if it has one. If it lists "
-                "`stages` without `test`, also name one of them in the input `stage`."
-            )
+            how = next(each.merge_hint for each in start.pipelines if each.path == file["path"])
             parts += [wrapped(how, ""), file["add"].splitlines()]
         if file["fill_in"]:
             lines = (line for advice in file["fill_in"] for line in wrapped(advice, "  "))
             parts.append([f"To fill in, in {file['path']}:", *lines])
     parts.append(next_lines(list(first_commands(start, cwd))))
-    if start.forges and not start.has_origin:
+    if start.pipelines and not start.has_origin:
         parts.append(["For CI the repository needs a remote:", "  git remote add origin URL"])
-    parts += (wrapped(_IN_CI[forge], "") for forge in start.forges)
-    if not start.forges:
-        parts.append(["For a pipeline that runs it: baton init --github, or baton init --gitlab"])
+    parts += (wrapped(each.next_step, "") for each in start.pipelines)
+    if not start.pipelines:
+        commands = ", or ".join(f"baton init {flag}" for flag in _forge_flags())
+        parts.append([f"For a pipeline that runs it: {commands}"])
     return "\n\n".join(map("\n".join, parts))
 
 
@@ -82,5 +75,9 @@ def first_commands(start: StartingPoint, cwd: Path) -> Iterator[NextSteps]:
 def how_to_begin(folder: str) -> str:
     return (
         f"There is no workflow in {folder}/workflows yet. To write a first one:\n"
-        "  baton init            # add --github or --gitlab for the pipeline that runs it"
+        f"  baton init            # add {' or '.join(_forge_flags())} for the pipeline that runs it"
     )
+
+
+def _forge_flags() -> list[str]:
+    return [f"--{kind}" for kind, provider in PROVIDERS.items() if provider.starter]

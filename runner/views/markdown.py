@@ -9,7 +9,7 @@ from shlex import quote
 
 from providers.job import Job
 from providers.markdown import fenced, inline
-from providers.platforms import GITHUB
+from providers.registry import PROVIDERS
 from providers.repository import HostedRepository
 from runner.engine.delivery import ancestors, delivered_ancestor, delivery_summary
 from runner.engine.messages import Delivered
@@ -46,7 +46,7 @@ from runner.views.priority import (
 
 MOST_ROWS = 100
 MOST_CONTINUED = 16  # comments that a run adds for its questions
-_LEAST_BYTES = GITHUB.body_bytes
+_LEAST_BYTES = min(provider.body_bytes for provider in PROVIDERS.values())
 _MARKER_BYTES = 1000
 _TABLE_BYTES, _REQUEST_TABLE_BYTES, _LEAST_TABLE_BYTES = 20_000, 18_000, 4000
 _GRAPH_BYTES, _FAILURE_BYTES, _PART_BYTES = 10_000, 7000, 3000
@@ -74,7 +74,7 @@ def summary_markdown(
 
 def status_comments(run: Run, masker: Masker, job: Job, *, driver_at_work: bool) -> list[str]:
     """The status comment, and then any that hold a question which is too long for it."""
-    return _pages(run, masker, job, driver_at_work, job.platform.body_bytes, MOST_CONTINUED)
+    return _pages(run, masker, job, driver_at_work, job.provider.body_bytes, MOST_CONTINUED)
 
 
 def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRepository) -> str:

@@ -51,7 +51,7 @@ def gates_markdown(run: Run, masker: Masker, job: Job, room: int, most_continued
 
 
 def _as_comments(text: str, title: str, job: Job, most: int) -> list[str]:
-    pieces = list(islice(blocks(text, job.platform.body_bytes - _HEADING_BYTES), most + 1))
+    pieces = list(islice(blocks(text, job.provider.body_bytes - _HEADING_BYTES), most + 1))
     if len(pieces) > most:
         return []
     return [
@@ -105,5 +105,8 @@ def _ways_to_answer(run: Run, gate: Question, job: Job) -> str:
 
 
 def takes_comments(run: Run, job: Job) -> bool:
-    """On GitLab only a webhook brings a comment, so that is known only once one has come."""
-    return bool((job.kind == "github" or job.command) and run.header["origin"].get("thread"))
+    """Where only a webhook brings a comment, that is known only once one has come."""
+    return bool(
+        (job.provider.comments_start_pipelines or job.command)
+        and run.header["origin"].get("thread")
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from shlex import quote
 from typing import NamedTuple
 
+from providers.registry import token_names
 from runner.engine.controls import Question
 from runner.engine.summary import RunSummary, StepSummary
 from runner.errors import Code
@@ -22,7 +23,7 @@ _CONDITIONS = {
     "hitl": "at a terminal",
     "shard": "or in the shard's job, and then a job that merges",
     "tokens": "with --tools naming a tool that counts tokens",
-    "deliver": "a request needs GH_TOKEN or GITLAB_TOKEN: see `baton env set`",
+    "deliver": f"a request needs {token_names()}: see `baton env set`",
     "workspace.owner": "once the driver that has the copy has released it",
     **dict.fromkeys(_WORKSPACES, "in a clone of its git repository"),
     **dict.fromkeys(("network", "isolation"), "where it can be enforced: see `baton doctor`"),

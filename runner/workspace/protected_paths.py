@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
+from providers.registry import PROVIDERS
+from runner.agents.registry import TOOLS
 from runner.language.globs import Globs
 
-# What the supported agent tools, and git, load by themselves. These count at any depth.
-_CONFIGURATION = (
-    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "CONTEXT.md"),
-    *(".agents", ".claude", ".codex", ".opencode", "opencode.json", "opencode.jsonc"),
-    *(".mcp.json", ".githooks"),
-)
-_CI = (
-    *(".github/workflows", ".github/actions", ".github/dependabot.y*ml"),
-    *("**/*.gitlab-ci.y*ml", ".gitlab/ci", ".gitea/workflows", ".forgejo/workflows"),
+# What git and several agents load by themselves. Each agent adds its own. They count at any depth.
+_CONFIGURATION = ("AGENTS.md", ".agents", ".mcp.json", ".githooks")
+# The pipeline files of CI systems that have no provider.
+_OTHER_CI = (
+    *(".gitea/workflows", ".forgejo/workflows"),
     *(".circleci", ".buildkite", ".woodpecker*", ".drone.yml", ".travis.yml", "**/Jenkinsfile"),
     *("azure-pipelines.y*ml", "bitbucket-pipelines.yml"),
 )
@@ -36,7 +35,9 @@ class PathRules:
         """`folder` is Baton's own, from the repository's root. The others hold globs."""
         self.folder = folder
         own = {"**/.baton", re.sub(r"([*?[{])", r"[\1]", folder)} - {"."}
-        self.configuration_globs = [*(f"**/{name}" for name in _CONFIGURATION), *sorted(own)]
+        names = chain(_CONFIGURATION, *(spec.config_paths for spec in TOOLS.values()))
+        self.configuration_globs = [*(f"**/{name}" for name in names), *sorted(own)]
+        self._ci_globs = list(chain(_OTHER_CI, *(p.pipeline_globs for p in PROVIDERS.values())))
         self._protected = protected
         self._unprotected = unprotected
 
@@ -47,11 +48,11 @@ class PathRules:
 
     def ci_files(self, paths: Iterable[str]) -> list[str]:
         """Those that keep a branch from being pushed."""
-        return self._guarded(_CI, paths)
+        return self._guarded(self._ci_globs, paths)
 
     def protected(self, paths: Iterable[str]) -> list[str]:
         """Those that keep a branch from being delivered."""
-        globs = (*_CI, *_HOOKS_AND_OWNERS, *self.configuration_globs, *self._protected)
+        globs = (*self._ci_globs, *_HOOKS_AND_OWNERS, *self.configuration_globs, *self._protected)
         return self._guarded(globs, paths)
 
     def _guarded(self, globs: Iterable[str], paths: Iterable[str]) -> list[str]:

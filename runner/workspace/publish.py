@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
+from providers.registry import of_all_forges
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
 from runner.fs.tree_files import naming
@@ -19,11 +20,7 @@ from runner.workspace.secret_scan import leak_in_commits
 from runner.workspace.unpushed import UnpushedCommits
 
 _HEADS = "refs/heads/"
-_WORKFLOWS_HINT = (
-    "GitHub refuses a branch whose .github/workflows differs from the default branch's, even if "
-    "the run did not change it. The work is kept. Go on in a job whose `token` has the `workflows` "
-    "permission (a GitHub App's or a personal token), or with `baton resume --push` in your clone."
-)
+_WORKFLOWS_HINT = of_all_forges(lambda provider: provider.workflows_permission_hint, " ")
 
 Send = Callable[[Mapping[str, str]], Awaitable[dict[str, Pushed]]]
 

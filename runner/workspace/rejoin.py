@@ -4,6 +4,7 @@ Whatever is not recorded as Baton's is someone else's, and is kept. Names and ad
 part. The record is the run's history, `push_records`, and the merges that are made here.
 """
 
+from providers.registry import PROVIDERS
 from runner.engine.messages import Base
 from runner.workspace.foreign_commits import (
     brings_others,
@@ -14,8 +15,6 @@ from runner.workspace.foreign_commits import (
 from runner.workspace.merging import ConflictError, Logged, Maker, log, merged_tree, write_commit
 from runner.workspace.push_records import recorded_commits
 from runner.workspace.repository import Repository
-
-_WORKFLOWS = ".github/workflows/"
 
 
 class OverwrittenError(ConflictError):
@@ -76,7 +75,8 @@ class Rejoiner:
             tree = await merged_tree(repository, ours, tip)
         except ConflictError:
             return None
-        if any(path.startswith(_WORKFLOWS) for path in await repository.changed_paths(tip, tree)):
+        folders = tuple(f"{p.workflows_folder}/" for p in PROVIDERS.values() if p.workflows_folder)
+        if any(path.startswith(folders) for path in await repository.changed_paths(tip, tree)):
             return None
         return await self._merge(tree, ours, tip, f"Merge {name} for its workflow files", branch)
 

@@ -3,14 +3,9 @@
 import pytest
 
 from runner.agents.installation import read_config
-from runner.agents.registry import BUILT_IN, facts
-from runner.agents.versions import PACKAGES
+from runner.agents.registry import facts
 from runner.language.definition import CustomTool
 from tests.agents.desk import Desk, write_files
-
-
-def test_every_built_in_tool_is_pinned():
-    assert list(PACKAGES) == list(BUILT_IN)
 
 
 def test_a_tool_is_found_on_the_given_path_but_not_in_a_relative_folder(

@@ -5,8 +5,8 @@ import shutil
 import psutil
 import pytest
 
+from runner.agents.registry import TOOLS
 from runner.agents.sessions import SavedSession
-from runner.agents.versions import PACKAGES
 from tests.agents.desk import MODELS, SECRET, Desk, only_claude, quick_tools
 from tests.rigs.model_script import Answer, Refuse, Say, Shell
 from tests.rigs.model_server import KEY
@@ -63,7 +63,7 @@ def test_a_session_goes_on_under_another_home_and_path(desk, tool, model, tmp_pa
     for attempt in (first, second):
         usage = attempt.spent.usage
         assert usage["cache_reads"] == 30 * attempt.spent.tokens // 125
-        assert (usage["model"], usage["tool_version"]) == (MODELS[tool], PACKAGES[tool][1])
+        assert (usage["model"], usage["tool_version"]) == (MODELS[tool], TOOLS[tool].version)
     if tool != "codex":
         rate = first.spent.usage["cost_usd"] / first.spent.tokens
         assert second.spent.usage["cost_usd"] == pytest.approx(rate * second.spent.tokens)

@@ -6,7 +6,7 @@ from base64 import b64encode
 
 from markdown_it import MarkdownIt
 
-from providers.platforms import GITHUB
+from providers.github import PROVIDER as GITHUB
 from tests.ci.forges import hasty, on_both, statuses, thread_job  # noqa: F401
 
 HOSTILE = """hostile ##[error]legacy

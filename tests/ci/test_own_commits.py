@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from providers.context import detect
+from providers.registry import detect
 from tests.ci.forges import hasty  # noqa: F401
 from tests.providers.test_context import ON_GITHUB, ON_GITLAB
 from tests.rigs.baton import workflow

@@ -17,7 +17,7 @@ def test_a_run_waits_while_another_opens_the_request_and_then_updates_it(
     ci = with_branches(pipeline(FLOW, platform=platform))
     opening, raced = ci.stage / "opening", ci.stage / "raced"
     (forge,) = (kind for kind in Forge.__subclasses__() if platform in kind.__module__)
-    create, push = forge._create_request, Origin.push
+    create, push = forge._create_pull_request, Origin.push
 
     def create_once_the_other_has_come(self, proposal):
         (raced if opening.exists() else opening).touch()
@@ -30,7 +30,7 @@ def test_a_run_waits_while_another_opens_the_request_and_then_updates_it(
             raced.touch()
         return results
 
-    monkeypatch.setattr(forge, "_create_request", create_once_the_other_has_come)
+    monkeypatch.setattr(forge, "_create_pull_request", create_once_the_other_has_come)
     monkeypatch.setattr(Origin, "push", push_and_tell_of_a_race)
     first = ci.job(pipeline=1, V="first").start("flow")
     wait_until(opening.exists, 60)

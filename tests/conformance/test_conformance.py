@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import pytest
 
+from runner.agents.registry import TOOLS
 from runner.conformance.check import judge
 from runner.conformance.run_scenario import put_through
 from runner.conformance.sample_repository import set_stage
@@ -32,7 +33,7 @@ MODES = {"workspace": ["read-only", "new", "continue"]}
 def through_the_engine(stage):
     def call(verb, run_id, payload):
         driver = payload["driver"]
-        offer = DriverProfile(identity_of(driver), driver["can"], frozenset({KEY}))
+        offer = DriverProfile(identity_of(driver), driver["can"], tuple(TOOLS), frozenset({KEY}))
         try:
             with (
                 closing(Database.open(stage.database, time.time)) as store,

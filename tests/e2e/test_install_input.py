@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 
-from runner.agents.versions import PACKAGES
+from runner.agents import registry
 from tests.rigs import repos
 from tests.rigs.forked import Forked
 from tests.rigs.npm_registry import NpmRegistry
@@ -34,7 +34,7 @@ def publish(npm, folder):
 
 def publish_maker(npm, tool, *, with_program=True):
     need(tool)
-    folder = MODULES / PACKAGES[tool][0]
+    folder = MODULES / registry.TOOLS[tool].package
     platforms = json.loads((folder / "package.json").read_text())["optionalDependencies"]
     for name in platforms:
         if with_program and (MODULES / name).exists():
@@ -56,15 +56,17 @@ def baton(npm, tmp_path):
 
 
 def test_each_agent_starts_whatever_npm_is_set_to_and_is_installed_once(baton, npm):
-    for tool in PACKAGES:
+    for tool in registry.TOOLS:
         publish_maker(npm, tool)
     repos.write(baton.home.parent, {".npmrc": "ignore-scripts=true\nomit=optional\n"})
 
-    done = baton("ci", "flow", "--install", ",".join(PACKAGES), WANTED=" ".join(PACKAGES))
+    done = baton(
+        "ci", "flow", "--install", ",".join(registry.TOOLS), WANTED=" ".join(registry.TOOLS)
+    )
 
     assert done.status == 0, done
     printed = done.err.partition("[versions] started")[2]
-    assert [version for _, version in PACKAGES.values() if version not in printed] == []
+    assert [t.version for t in registry.TOOLS.values() if t.version not in printed] == []
     npm.served.clear()
     again = baton("ci", "flow", "--install", "claude", WANTED="claude")
     assert (again.status, "Installing" in again.err) == (0, False), again

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 import yaml
 
+from runner.agents import registry
 from runner.engine import controls, history, reports, retry
 from runner.engine.events import FORMAT
 from runner.engine.protocol import answer_next
@@ -31,7 +32,10 @@ def offer(machine="m1", can=None, without=(), **rules):
     """A driver that can do all but ask a person, with `can` added and `without` taken away."""
     declared = {key: value for key, value in (FULL | (can or {})).items() if key not in without}
     return DriverProfile(
-        {"kind": "test", "machine": machine, "workspace": "/src"}, declared, **rules
+        {"kind": "test", "machine": machine, "workspace": "/src"},
+        declared,
+        tuple(registry.TOOLS),
+        **rules,
     )
 
 
@@ -49,7 +53,9 @@ def workflow_file(name, workflow):
 def started(main, inputs=None, files=None, origin=None, **children):
     workflows = {"main": main, **children}.items()
     texts = {f"workflows/{name}.yaml": workflow_file(name, each) for name, each in workflows}
-    definitions = pull(folder_of(texts | (files or {})), {}).pin("main")
+    definitions = pull(folder_of(texts | (files or {})), {}, built_in_tools=registry.TOOLS).pin(
+        "main"
+    )
     header = {"format": FORMAT, "run": RUN, "workflow": "main", "at": 0.0}
     header |= {"files": dict(definitions.files), "inputs": inputs or {}}
     header |= {"base": {"ref": "main", "commit": BASE}, "origin": origin or {}}

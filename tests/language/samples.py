@@ -1,5 +1,6 @@
 """Small workflows for the language's tests."""
 
+from runner.agents import registry
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 
@@ -11,7 +12,11 @@ def workflow(steps, header="", name="w"):
 
 
 def pulled(text, others=(), kept=()):
-    return pull(folder_of({"workflows/w.yaml": text, **dict(others)}), dict(kept))
+    return pull(
+        folder_of({"workflows/w.yaml": text, **dict(others)}),
+        dict(kept),
+        built_in_tools=registry.TOOLS,
+    )
 
 
 def errors(text, others=()):

@@ -12,6 +12,7 @@ from textwrap import dedent
 import pytest
 from jsonschema import Draft202012Validator
 
+from runner.agents import registry
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 from runner.language.schema import workflow_schema
@@ -47,7 +48,7 @@ def test_an_example_is_valid(page, name, text):
         files[f"prompts/{path}"] = "A prompt."
     for agent in re.findall(r"agent: *([\w-]+)", text):
         files[f"agents/{agent}.md"] = "Instructions."
-    assert pull(folder_of(files), {}).pin(name).name == name
+    assert pull(folder_of(files), {}, built_in_tools=registry.TOOLS).pin(name).name == name
     SCHEMA.validate(as_json(text))
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runner.agents import registry
 from runner.language.folder import folder_of
 from runner.language.pinned import load_pinned
 from runner.language.pull import pins_the_same, pull
@@ -49,16 +50,19 @@ NOW_REFUSED = {
 @pytest.mark.parametrize(("pinned", "beside"), NOW_REFUSED.values(), ids=NOW_REFUSED)
 def test_what_is_now_refused_still_opens_and_matches_its_commit(pinned, beside):
     folder = folder_of(pinned | beside)
-    assert any(each.severity == "error" for each in pull(folder, {}).diagnostics)
+    assert any(
+        each.severity == "error"
+        for each in pull(folder, {}, built_in_tools=registry.TOOLS).diagnostics
+    )
     definitions = load_pinned("w", pinned, 1)
-    assert pins_the_same(folder, {}, definitions)
+    assert pins_the_same(folder, {}, definitions, registry.TOOLS)
     edited = folder_of(pinned | beside | {W: pinned[W] + "timeout: 1h\n"})
-    assert not pins_the_same(edited, {}, definitions)
+    assert not pins_the_same(edited, {}, definitions, registry.TOOLS)
 
 
 def test_what_1_0_refused_matches_no_commit():
     files = {W: workflow(["id: a, approve: Go on", "id: b, command: x"])}
-    assert not pins_the_same(folder_of(files), {}, load_pinned("w", files, 1))
+    assert not pins_the_same(folder_of(files), {}, load_pinned("w", files, 1), registry.TOOLS)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runner.agents import registry
 from runner.errors import BatonError
 from runner.language.config import MachineConfig, read_machine_config
 from runner.language.config_shapes import MachineFile
@@ -21,8 +22,10 @@ def on_disk(tmp_path, files):
     """Pulled from a disk, which must give what a commit with those files does."""
     files = {"workflows/w.yaml": VALID} | files
     write(tmp_path, files)
-    result = pull(read_folder(tmp_path, ".baton"), {})
-    assert result.diagnostics == pull(folder_of(files), {}).diagnostics
+    result = pull(read_folder(tmp_path, ".baton"), {}, built_in_tools=registry.TOOLS)
+    assert (
+        result.diagnostics == pull(folder_of(files), {}, built_in_tools=registry.TOOLS).diagnostics
+    )
     return result
 
 
@@ -95,7 +98,7 @@ def test_a_misplaced_twin_refuses_its_namesake():
 def test_a_linked_subfolder_of_workflows_is_named(tmp_path):
     write(tmp_path, {"workflows/w.yaml": VALID, "elsewhere/n.yaml": OTHER})
     (tmp_path / "workflows/shared").symlink_to("../elsewhere")
-    [found] = pull(read_folder(tmp_path, ".baton"), {}).diagnostics
+    [found] = pull(read_folder(tmp_path, ".baton"), {}, built_in_tools=registry.TOOLS).diagnostics
     assert (found.file, "symlink" in found.message) == (".baton/workflows/shared", True)
 
 
@@ -154,9 +157,9 @@ MAPPED = {"config.yaml": "tools: {reviewer: codex}\ncustom_tools: {mine: {comman
 @pytest.mark.parametrize("agent", ["critic", "reviewer", "mine", "claude", "local"])
 def test_an_agent_is_a_file_a_tool_or_an_entry_of_tools(agent):
     folder = folder_of({"workflows/w.yaml": asking(agent), "agents/critic.md": "x"} | MAPPED)
-    result = pull(folder, {}, ["local"])
+    result = pull(folder, {}, ["local"], built_in_tools=registry.TOOLS)
     assert result.diagnostics == []
-    assert pins_the_same(folder, {}, result.pin("w")), "where `local` has no tool"
+    assert pins_the_same(folder, {}, result.pin("w"), registry.TOOLS), "where `local` has no tool"
 
 
 @pytest.mark.parametrize(
@@ -203,7 +206,7 @@ def test_changed_files_are_those_that_the_run_uses_or_would_have():
         "workflows/w.yaml": workflow(["id: a, prompt_file: p.md, agent: codex"]),
         "prompts/p.md": "One\n",
     }
-    pinned = pull(folder_of(files), {}).pin("w")
+    pinned = pull(folder_of(files), {}, built_in_tools=registry.TOOLS).pin("w")
     same = {"prompts/p.md": "One\r\n", "prompts/q.md": "x", "workflows/n.yaml": OTHER}
     assert changed_files(pinned, folder_of(files | same)) == []
     other = {"prompts/p.md": "Two", "agents/codex.md": "x", "config.yaml": TOOLS}

@@ -101,7 +101,7 @@ def test_a_new_row_reaches_the_pipeline_linter(new_row, given, codes, tmp_path):
     found = []
     workflow = f"jobs: {{a: {{steps: [{{uses: o/baton@v2, with: {{{given}}}}}]}}}}"
     pipeline = f"include: [{{component: host/g/baton/baton@2, inputs: {{{given}}}}}]"
-    jobs = github.read_jobs(read_documents(workflow, "a.yml", found)[1])
+    jobs = github.read_jobs(read_documents(workflow, "a.yml", found)[1], ROOT)
     jobs += gitlab.read_jobs(read_documents(pipeline, "b.yml", found)[1], tmp_path)
     assert len([declare(job) for job in jobs]) == 2
     assert [each.code for each in found] == codes * 2

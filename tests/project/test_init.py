@@ -142,9 +142,8 @@ def test_its_files_are_in_the_wheel(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = set(wheel.namelist())
-    assert {
-        f"runner/project/starter/{n}" for n in ("hello.yaml", "github.yml", "gitlab.yml")
-    } < names
+    pipelines = {f"providers/{kind}/starter.yml" for kind in ("github", "gitlab")}
+    assert {"runner/project/starter/hello.yaml", *pipelines} < names
 
 
 @pytest.mark.parametrize("forge", ["github", "gitlab"])

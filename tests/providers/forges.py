@@ -3,9 +3,8 @@
 import pytest
 
 from providers.api import RetryPolicy
-from providers.connect import connect
-from providers.context import detect
 from providers.job import Thread
+from providers.registry import detect
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
 
@@ -19,4 +18,4 @@ gitlab_only = pytest.mark.parametrize("server", [FakeGitLab], indirect=True, ids
 def client(server, retry_policy=HASTY, token=None, **changes):
     env = server.job_env() | changes
     token = server.token if token is None else token
-    return connect(detect(env).repository, env, token, retry_policy)
+    return detect(env).repository.connect(env, token, retry_policy)

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from providers.comment_command import parse_command
-from providers.context import detect
 from providers.errors import ProviderError
 from providers.job import Revision, Thread
+from providers.registry import detect
 from providers.repository import from_origin
 from tests.rigs.tools import ROOT
 
@@ -61,7 +61,7 @@ def pull(source=HOME, **fields):
 
 def test_the_context_and_log_import_no_http_library_and_nothing_of_the_runner():
     code = (
-        "import sys, providers.context, providers.log, providers.outputs, providers.connect,"
+        "import sys, providers.github.context, providers.gitlab.context, providers.outputs,"
         "providers.records; print({'github', 'gitlab', 'requests', 'runner'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"

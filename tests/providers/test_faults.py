@@ -171,7 +171,7 @@ def test_a_branch_that_is_not_on_origin_is_named_as_the_cause(server, forge):
     ("permission", "level", "needed", "act"),
     [
         ("pull-requests", "read", "write", lambda forge: forge.open_pull_request(PROPOSAL)),
-        ("pull-requests", "none", "read", lambda forge: forge.request_head(1)),
+        ("pull-requests", "none", "read", lambda forge: forge.pull_request_head(1)),
         ("issues", "read", "write", lambda forge: forge.set_status(ISSUE, "r1", "x")),
         ("issues", "none", "read", lambda forge: forge.runs_in(ISSUE)),
         ("actions", "none", "read", lambda forge: forge.artifacts("7", "baton")),

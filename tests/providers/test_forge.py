@@ -4,13 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from providers.connect import connect
-from providers.context import detect
 from providers.errors import ProviderError
 from providers.job import Revision, Thread
 from providers.markers import marker
 from providers.provenance import Provenance, read_provenance, without_markers
 from providers.records import Access, EnvironmentApproval, NewPullRequest
+from providers.registry import detect
 from providers.repository import from_origin
 from tests.providers.forges import HASTY, ISSUE, client, github_only, gitlab_only
 from tests.rigs.forge_github import FakeGitHub
@@ -170,14 +169,14 @@ def test_an_unknown_account_has_no_access(forge, login):
 
 def test_a_requests_head_is_its_branch_and_says_if_it_is_a_forks(server, forge):
     own, fork = server.add_request("fix"), server.add_request("main", fork=True)
-    assert forge.request_head(own.number) == Revision("fix", own.commit)
-    assert forge.request_head(fork.number) == Revision("main", fork.commit, fork=True)
+    assert forge.pull_request_head(own.number) == Revision("fix", own.commit)
+    assert forge.pull_request_head(fork.number) == Revision("main", fork.commit, fork=True)
 
 
 def test_a_laptop_needs_only_origin_and_a_token(server):
     server.tokens["mine"] = Token("writer", server.permissions)
     env = {"GH_HOST" if isinstance(server, FakeGitHub) else "GITLAB_HOST": server.url}
-    forge = connect(from_origin("git@127.0.0.1:acme/demo.git", env), env, "mine\n", HASTY)
+    forge = from_origin("git@127.0.0.1:acme/demo.git", env).connect(env, "mine\n", HASTY)
     first = forge.open_pull_request(PROPOSAL)
     assert first.author == "writer"
     assert forge.find_pull_request("another", PROPOSAL.key) == first
@@ -222,7 +221,7 @@ def test_every_call_and_reply_meets_githubs_description(tmp_path):
         env = server.job_env("issue_comment", server.comment_event(answer), tmp_path)
         job, forge = detect(env), client(server, token="mine")
         assert forge.answer(job.thread, job.command.comment_id).command == job.command
-        forge.request_head(forge.open_pull_request(PROPOSAL).number)
+        forge.pull_request_head(forge.open_pull_request(PROPOSAL).number)
         request = forge.pull_request_at(forge.find_pull_request(PROPOSAL.branch).url)
         forge.update_pull_request(request, KEYED._replace(target="other"))
         forge.set_status(ISSUE, "r1", "one")

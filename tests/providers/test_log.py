@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from providers.context import detect
 from providers.errors import ProviderError
-from providers.log import open_log
+from providers.github import PROVIDER as GITHUB
+from providers.gitlab import PROVIDER as GITLAB
 from providers.outputs import write_outputs, write_summary
-from providers.platforms import GENERIC, GITHUB, GITLAB
+from providers.provider import GENERIC
+from providers.registry import detect
 from providers.sanitize import LogSanitizer, plain
 
 PIECES = [":", "::", "#", "##", "[", "error]", "section_start", "section_", "end", "vso", "x", "0K"]
@@ -29,7 +30,7 @@ def commands(log):
 
 def written(platform, act):
     parts = []
-    act(open_log(platform, parts.append, clock=lambda: 99.5))
+    act(platform.open_log(parts.append, clock=lambda: 99.5))
     return "".join(parts)
 
 
@@ -88,7 +89,7 @@ def test_gitlab_sections_pair_up_and_a_step_cannot_end_one():
 
 
 def test_a_github_output_cannot_set_another(tmp_path):
-    job = detect({})._replace(platform=GITHUB, outputs_file=tmp_path / "out")
+    job = detect({})._replace(provider=GITHUB, outputs_file=tmp_path / "out")
     job.outputs_file.write_text("earlier=1\n")
     values = {"end": "a\nEOF\nstatus=succeeded\n::error::", "run": "r1"}
     [note] = write_outputs(job, values | {"outputs": "x" * 500_000}, tmp_path)
@@ -100,7 +101,7 @@ def test_a_github_output_cannot_set_another(tmp_path):
 
 
 def test_dotenv_holds_what_fits_on_a_line_and_expands_nothing(tmp_path):
-    job = detect({})._replace(platform=GITLAB)
+    job = detect({})._replace(provider=GITLAB)
     urls = ["$KEY ${KEY} %KEY% $$ %% \\$KEY"]
     values = {"outputs": "漢" * 1700, "run": "r1", "end": "a\nPATH=x", "pr-urls": json.dumps(urls)}
     for _ in range(2):
@@ -119,7 +120,7 @@ def test_a_shell_that_sources_the_dotenv_file_runs_nothing_in_it(tmp_path):
 
 
 def test_the_summary_is_cut_to_the_limit_and_says_so(tmp_path):
-    job = detect({})._replace(platform=GITHUB, summary_file=tmp_path / "summary")
+    job = detect({})._replace(provider=GITHUB, summary_file=tmp_path / "summary")
     for _ in range(2):
         write_summary(job, "| 漢字 |\n" * 200_000, tmp_path)
     assert 1_000_000 < job.summary_file.stat().st_size <= 1024 * 1024

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from providers.github import PROVIDER as GITHUB
+from providers.gitlab import PROVIDER as GITLAB
 from providers.markdown import block, cut, fill, guard_body, guard_title, inline
-from providers.platforms import GITHUB, GITLAB
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>|~&$#!-+=:.@/1 \n\r\ta漢", "```", "~~~", "    ", "---", "1. ", "<b>", "<!--"]

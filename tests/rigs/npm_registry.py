@@ -16,7 +16,7 @@ import tarfile
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
-from runner.agents.versions import PACKAGES
+from runner.agents.registry import TOOLS
 from tests.rigs.environment import CACHE
 from tests.rigs.loopback import LoopbackServer
 from tests.rigs.tools import need
@@ -53,7 +53,9 @@ class NpmRegistry(LoopbackServer):
     def publish_agent(self, tool):
         """Under the tool's own name and version, a package that starts the tests' real copy."""
         launcher = f'#!/bin/sh\nexec {shlex.quote(str(need(tool).resolve()))} "$@"\n'
-        self.publish(*PACKAGES[tool], {"launcher": launcher}, bin={tool: "launcher"})
+        self.publish(
+            TOOLS[tool].package, TOOLS[tool].version, {"launcher": launcher}, bin={tool: "launcher"}
+        )
 
 
 def _tarball(files):

@@ -5,8 +5,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from providers.log import open_log
-from providers.platforms import GITHUB, GITLAB
+from providers.github import PROVIDER as GITHUB
+from providers.gitlab import PROVIDER as GITLAB
 from runner.secrets.add_mask import AddMaskFilter
 from runner.secrets.masker import Masker
 
@@ -50,5 +50,5 @@ def test_github_is_told_of_a_value_unless_that_would_hide_ordinary_text():
     for platform, expected in ((GITHUB, ["::add-mask::100%25-secret\n"]), (GITLAB, [])):
         written = []
         for value in ("100%-secret", "main", "{\nlong-line-1\n}"):
-            open_log(platform, written.append).mask(value)
+            platform.open_log(written.append).mask(value)
         assert written == expected

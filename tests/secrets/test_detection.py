@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.secrets.environment import agent_settings, step_environment
+from runner.secrets.environment import proxies, step_environment
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from tests.secrets.variables import CREDENTIALS, HARMLESS, encoded, noise, private_key
@@ -192,5 +192,5 @@ def test_gits_numbered_settings_stay_whole_and_an_agent_keeps_its_way_to_the_mod
     proxy = {"https_proxy": "http://me:pass-w0rd@proxy.example.invalid"}
     keys = SecretSources(git | proxy | {"DB": "postgres://app:pass-w0rd@host/db"})
     assert step_environment(keys).variables == git
-    assert step_environment(keys, keep=agent_settings(keys.environ)).variables == git | proxy
+    assert step_environment(keys, keep=proxies(keys.environ)).variables == git | proxy
     assert tier(git, "a-4711") == IN_LOGS

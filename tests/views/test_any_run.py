@@ -2,8 +2,8 @@
 
 import shlex
 
+from providers.gitlab import PROVIDER as GITLAB
 from providers.job import Job
-from providers.platforms import GITLAB
 from runner.engine.retry import retry
 from runner.engine.summary import summarise
 from runner.errors import BatonError

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from providers.log import open_log
-from providers.platforms import GITHUB
+from providers.github import PROVIDER as GITHUB
 from runner.views import spool
 from runner.views.ci_log import CiLogProgress
 from tests.views.scenes import Scene, failing, fan_out
@@ -18,7 +17,7 @@ from tests.views.scenes import Scene, failing, fan_out
 def watch(scene, folder, act, write=None):
     """The log of `act(progress)`."""
     written = []
-    progress = CiLogProgress(open_log(GITHUB, write or written.append), folder)
+    progress = CiLogProgress(GITHUB.open_log(write or written.append), folder)
     scene.store.listeners.append(lambda entry: progress.changed(scene.run, entry))
 
     async def main():

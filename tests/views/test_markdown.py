@@ -6,8 +6,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from providers.comment_command import parse_command
+from providers.github import PROVIDER as GITHUB
+from providers.gitlab import PROVIDER as GITLAB
 from providers.job import Job
-from providers.platforms import GENERIC, GITHUB, GITLAB
+from providers.provider import GENERIC
 from providers.repository import locate
 from runner.engine.controls import Response, respond
 from runner.views.markdown import pull_request_body, summary_markdown

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from providers.gitlab import PROVIDER as GITLAB
 from providers.job import Job
-from providers.platforms import GITLAB
 from providers.repository import from_origin
 from runner.engine import controls
 from runner.engine.retry import retry

@@ -4,9 +4,10 @@ from html import unescape
 
 import pytest
 
+from providers.github import PROVIDER as GITHUB
+from providers.gitlab import PROVIDER as GITLAB
 from providers.markdown import guard_body
 from providers.markers import marker
-from providers.platforms import GITHUB, GITLAB
 from providers.sanitize import plain
 from runner.engine.summary import summarise
 from runner.views.markdown import status_comments, summary_markdown

@@ -1,1 +1,13 @@
 """The Claude Code agent."""
+
+from runner.agents.spec import ToolSpec
+
+SPEC = ToolSpec(
+    name="claude",
+    package="@anthropic-ai/claude-code",
+    version="2.1.358",
+    tool_class="runner.agents.claude.tool:Claude",
+    config_paths=("CLAUDE.md", "CLAUDE.local.md", ".claude"),
+    setting_variables=r"ANTHROPIC_(\w*BASE_URL|CUSTOM_HEADERS)",
+    temp_variables=("CLAUDE_CODE_TMPDIR",),
+)

@@ -1,1 +1,12 @@
 """The Codex agent."""
+
+from runner.agents.spec import ToolSpec
+
+SPEC = ToolSpec(
+    name="codex",
+    package="@openai/codex",
+    version="0.177.3",
+    tool_class="runner.agents.codex.tool:Codex",
+    config_paths=("AGENTS.override.md", ".codex"),
+    setting_variables=r"OPENAI_\w*BASE_URL",
+)

@@ -1,1 +1,13 @@
 """The OpenCode agent."""
+
+from runner.agents.spec import ToolSpec
+
+SPEC = ToolSpec(
+    name="opencode",
+    package="opencode-ai",
+    version="1.19.5",
+    tool_class="runner.agents.opencode.tool:OpenCode",
+    config_paths=("CONTEXT.md", ".opencode", "opencode.json", "opencode.jsonc"),
+    setting_variables="OPENCODE_CONFIG_CONTENT",
+    install_note="OpenCode also needs ripgrep on the runner.",
+)

@@ -7,18 +7,17 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from providers.context import detect
 from providers.errors import ProviderError
 from providers.job import Job
-from providers.log import open_log
+from providers.registry import detect
 from runner.ci.config import JobConfig, JobContext
 from runner.ci.exit_policy import may_end_unfinished, what_is_missing
 from runner.ci.input_types import PREFIX
 from runner.ci.install_agents import install_tools
 from runner.ci.job import JobResult, work
+from runner.ci.job_definition import deadline_of_step
 from runner.ci.own_events import NothingToStart
 from runner.ci.safe_directory import trust_checkout
-from runner.ci.step_timeout import deadline_of_step
 from runner.cli.common import learn_secrets, show_run
 from runner.cli.console import Console
 from runner.cli.local_driver import exit_status
@@ -26,17 +25,10 @@ from runner.cli.settings import declared_by_job, with_machine
 from runner.driver.capabilities import DriverSettings
 from runner.engine.advance import in_share
 from runner.engine.messages import Identity
-from runner.engine.run import Run
+from runner.engine.run import Run, built_in_kind
 from runner.engine.summary import latest_nodes, still_held, summarise
 from runner.errors import BatonError, Code, Exit
 from runner.project.project import Project
-
-_KEY_ADVICE = {
-    "github": "Add the secret {key}, and pass it in the `env` of the step that uses Baton. "
-    "A fork's or Dependabot's pull request gets no secrets.",
-    "gitlab": "Add {key} as a masked CI/CD variable. A protected one is absent on other branches.",
-    "generic": "Set {key} in this job's environment.",
-}
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -48,7 +40,7 @@ async def main(options: Namespace, console: Console) -> int:
         job = detect(env)
     except ProviderError as error:
         raise BatonError(Code.PLATFORM_FAILED, str(error)) from error
-    console.log = open_log(job.platform, console.write_error)
+    console.log = job.provider.open_log(console.write_error)
     env |= await trust_checkout(Path.cwd(), job.workspace, env)
     project = await Project.open(Path.cwd(), env, config.dir, config.token, config.tools)
     limit = await deadline_of_step(job, project)
@@ -82,9 +74,9 @@ def _settings(options: Namespace, job: Job, project: Project) -> DriverSettings:
     if job.pipeline:
         shard = " {}/{}".format(*options.shard) if options.shard else ""
         machine = f"{job.name}{shard} ({job.pipeline}.{job.attempt})"
-    identity = Identity(kind=job.kind, machine=machine, workspace=str(project.root))
+    identity = Identity(kind=built_in_kind(job.kind), machine=machine, workspace=str(project.root))
     settings = with_machine(declared_by_job(options, identity), options, project)
-    return settings._replace(secret_hint=_KEY_ADVICE[job.kind])
+    return settings._replace(secret_hint=job.provider.secret_hint)
 
 
 def _close(run: Run, config: JobConfig, console: Console) -> None:

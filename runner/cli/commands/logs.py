@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from providers.registry import token_names
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.summary import passes_within
@@ -32,6 +33,6 @@ def _show(found: OpenRun, step: str | None, console: Console) -> None:
         console.data({"run": found.run.id, "logs": logs})
     elif nodes and is_from_ci(found.run) and not found.folder.logs.exists():
         console.say(
-            "A CI run's logs are in its handoff. Baton downloads that if GH_TOKEN or GITLAB_TOKEN "
+            f"A CI run's logs are in its handoff. Baton downloads that if {token_names()} "
             "is set, and it has not expired."
         )

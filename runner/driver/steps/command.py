@@ -1,5 +1,6 @@
 """Running a command step, and a worktree's setup."""
 
+from providers.registry import PROVIDERS
 from runner.driver.steps.command_outputs import OutputsTooLargeError, check_fields, read_outputs
 from runner.driver.steps.format1 import has_old_commands, inherited_by_old_commands
 from runner.driver.steps.step_context import SandboxAccess, StepContext
@@ -88,7 +89,7 @@ def uses_withheld(
         f"Add `env: [{', '.join(used)}]` under `{field}`, or write ${{{used[0]}:-}} if it may be "
         "empty."
     )
-    if "GITHUB_OUTPUT" in used:
+    if any(provider.output_variable in used for provider in PROVIDERS.values()):
         message += " A step's own outputs go to $BATON_OUTPUT, as JSON."
     return failure(Code.MISSING_ENV, message)
 

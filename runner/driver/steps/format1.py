@@ -3,7 +3,7 @@
 import re
 
 from runner.engine.run import Run
-from runner.secrets.environment import PLATFORM
+from runner.secrets.environment import private_variables
 from runner.secrets.sources import SecretSources
 
 _WITHHELD = r"(?i)(^|[^a-z])(token|secret|passw(or)?d|passphrase|credentials)([^a-z]|$)|_(key|pat)$"
@@ -15,4 +15,6 @@ def has_old_commands(run: Run) -> bool:
 
 def inherited_by_old_commands(keys: SecretSources) -> set[str]:
     """The credentials that such a command had no need to require. They are masked all the same."""
-    return {name for name in keys.credentials - PLATFORM if not re.search(_WITHHELD, name)}
+    return {
+        name for name in keys.credentials - private_variables() if not re.search(_WITHHELD, name)
+    }

@@ -14,7 +14,7 @@ from runner.driver.steps.step_context import SandboxAccess, StepContext
 from runner.engine.messages import Confinement
 from runner.engine.requests import StepResult
 from runner.process.spawn import Command, Runner, Sink
-from runner.secrets.environment import agent_settings
+from runner.secrets.environment import proxies
 
 if TYPE_CHECKING:
     from runner.workspace.commit import Conflict
@@ -28,7 +28,11 @@ async def run_prompt_step(step_context: StepContext, place: StepWorktree | None)
     credentials = registry.facts(
         lease["tool"], run_context.project.env, custom_tools, lease["model"]
     )
-    kept = [*credentials.credentials, *agent_settings(run_context.project.env)]
+    kept = [
+        *credentials.credentials,
+        *proxies(run_context.project.env),
+        *registry.agent_settings(run_context.project.env),
+    ]
     step_env = step_context.environment(lease["envScope"], kept)
     name, env = lease["tool"], step_env.variables
     if name in custom_tools:

@@ -1,13 +1,14 @@
-"""A dry run through the jobs of GitHub or GitLab pipeline files."""
+"""A dry run through the jobs of pipeline files."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from providers.github.context import CLOSED_EVENTS
-from runner.dryrun.pipeline import github, gitlab
+from providers.registry import PROVIDERS
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import PipelineJob
 from runner.dryrun.pipeline.job_capabilities import ASSUMED, DeclaredJob, run_inputs
@@ -47,7 +48,7 @@ async def play_pipeline(
         declared = definitions.workflows[definitions.name].inputs
         header["inputs"] = run_inputs(first.jobs[0].job, declared) | header["inputs"]
         if first.event:  # a GitLab file does not say
-            is_open = first.event not in CLOSED_EVENTS
+            is_open = first.event not in first.jobs[0].job.provider.closed_events
             header["origin"] = {**header["origin"], "open_to_outsiders": is_open}
     simulation = PipelineSimulator(Simulator(header, definitions, assumed), later)
     await simulation.play(first)
@@ -71,10 +72,12 @@ async def play_pipeline(
 def _read(project: Project, name: str, found: list[Diagnostic]) -> list[PipelineJob]:
     path = Path(name)
     _, top = read_documents(read_text(path, name), name, found)
-    jobs = top.at("jobs").value
-    if isinstance(jobs, dict) and "script" not in jobs:  # GitLab may have a job of that name
-        return github.read_jobs(top)
-    return gitlab.read_jobs(top, project.root)
+    for kind in PROVIDERS:
+        # A forge may have a reader here, in a module that is named for its kind.
+        module = f"{__name__}.{kind}"
+        if find_spec(module) and (reader := import_module(module)).recognizes(top):
+            return list(reader.read_jobs(top, project.root))
+    return []
 
 
 def _job_data(turn: SimulatedJob) -> dict[str, Any]:

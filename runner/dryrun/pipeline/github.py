@@ -6,9 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
+from pathlib import Path
 from typing import Any
 
-from providers.github.context import ACTION_PATTERN
+from providers.github import PROVIDER
+from providers.github.workflow_file import ACTION_PATTERN
 from runner.dryrun.pipeline.findings import Finding, error, warn
 from runner.dryrun.pipeline.job import UNSURE, Input, PipelineJob, elements, entries, text_of
 from runner.dryrun.pipeline.order import check_need, in_running_order
@@ -20,7 +22,12 @@ _EXPRESSION = r"\$\{\{((?:(?!\$\{\{).)*?)\}\}"
 _OWN_TOKEN = r"\$\{\{\s*(github\.token|secrets\.GITHUB_TOKEN)\s*\}\}|"
 
 
-def read_jobs(top: SourceLocation) -> list[PipelineJob]:
+def recognizes(top: SourceLocation) -> bool:
+    jobs = top.at("jobs").value
+    return isinstance(jobs, dict) and "script" not in jobs  # elsewhere, a job may have that name
+
+
+def read_jobs(top: SourceLocation, root: Path) -> list[PipelineJob]:
     written = entries(top.at("jobs"))
     needs = {
         name: [text_of(need.value) for need in elements(job.at("needs"))]
@@ -78,7 +85,7 @@ def _use(
     machine = str(job.at("runs-on").value)
     computed_env = any(text_of(holder.at("env").value) for holder in (top, job, step))
     return PipelineJob(
-        forge="github",
+        provider=PROVIDER,
         name="",
         location=step._replace(field=job.field),
         group="",

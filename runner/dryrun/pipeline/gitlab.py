@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from providers.gitlab import PROVIDER
 from runner.ci.input_types import PREFIX
 from runner.ci.inputs import expandable_inputs
 from runner.dryrun.pipeline.findings import Finding, warn
@@ -53,6 +54,12 @@ class _Draft:
 
     def at(self, keyword: str) -> SourceLocation:
         return self.keywords.get(keyword) or self.location._replace(value=None)
+
+
+def recognizes(top: SourceLocation) -> bool:
+    """Jobs are at the top level, so `jobs` can only be the name of one."""
+    jobs = top.at("jobs").value
+    return not isinstance(jobs, dict) or "script" in jobs
 
 
 def read_jobs(top: SourceLocation, root: Path) -> list[PipelineJob]:
@@ -232,7 +239,7 @@ def _copies(
     environment = draft.at("environment")
     whens = [draft.at("when"), *(rule.at("when") for rule in elements(draft.at("rules")))]
     job = PipelineJob(
-        forge="gitlab",
+        provider=PROVIDER,
         name=name,
         location=draft.location,
         group=name,

@@ -1,10 +1,11 @@
-"""One use of Baton in a pipeline file, in terms that both platforms share."""
+"""One use of Baton in a pipeline file, in terms that all forges share."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from providers.provider import Provider
 from runner.language.diagnostics import SourceLocation
 from runner.language.scalars import Scalar
 
@@ -23,7 +24,7 @@ class Input(NamedTuple):
 
 
 class PipelineJob(NamedTuple):
-    forge: Literal["github", "gitlab"]
+    provider: Provider
     name: str
     location: SourceLocation
     group: str  # what other jobs need it by; the copies of a matrix share it

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from runner.agents.versions import PACKAGES
+from runner.agents.registry import TOOLS
 from runner.ci.inputs import all_inputs
 from runner.driver.capabilities import DriverSettings, capabilities, installed_tools
 from runner.dryrun.pipeline.findings import Finding, error
@@ -67,7 +67,7 @@ def offer_of(
     )
     can = capabilities(settings, in_git=True, confines=True)
     custom, can["max_turns"] = installed_tools({}, definitions)
-    can["tools"] = [*custom, *(PACKAGES if may_have_tools else known_tools(declared))]
+    can["tools"] = [*custom, *(TOOLS if may_have_tools else known_tools(declared))]
     return whole._replace(
         identity=settings.identity,
         can=can,
@@ -81,11 +81,11 @@ def offer_of(
 def known_tools(declared: DeclaredJob) -> list[str]:
     job = declared.job
     if job.is_unsure("install") or job.is_unsure("tools"):
-        return list(PACKAGES)
+        return list(TOOLS)
     return [
         name
-        for name, (package, _) in PACKAGES.items()
-        if name in declared.install or package in job.preparation
+        for name, spec in TOOLS.items()
+        if name in declared.install or spec.package in job.preparation
     ]
 
 

@@ -158,7 +158,7 @@ def _check_keys(
     leases = simulation.simulator.leases
     used = {lease.get("tool", "") for node, lease in leases.items() if _was_with(node, job.name)}
     custom = simulation.run.definitions.config.custom_tools
-    for tool in sorted(used.intersection(registry.BUILT_IN).difference(custom)):
+    for tool in sorted(used.intersection(registry.TOOLS).difference(custom)):
         keys = registry.facts(tool, dict.fromkeys(job.variables, "1"), {}).credentials
         if not (any(map(is_passed, keys)) or job.has_setup_actions or job.has_own_machine):
             warn(

@@ -32,7 +32,7 @@ def check_safety(simulation: PipelineSimulator) -> None:
         if any(prompts(node.step) for node in steps):
             has_agent_run = True
             _check_agents_job(declared, jobs)
-            if job.forge == "gitlab" and any(map(_is_trusted, jobs[at + 1 :])):
+            if job.provider.jobs_share_variables and any(map(_is_trusted, jobs[at + 1 :])):
                 _check_sandbox(simulation, job, steps)
         elif has_agent_run and _is_trusted(declared) and not job.given("only"):
             message = (
@@ -59,7 +59,7 @@ def _steps_of(simulation: PipelineSimulator, turns: Sequence[SimulatedJob]) -> l
 
 def _may_write(declared: DeclaredJob) -> bool:
     job = declared.job
-    if job.forge == "gitlab":
+    if not job.provider.has_token_permissions:
         return declared.push
     granted = job.permissions
     return granted is None or any(
@@ -75,26 +75,24 @@ def _check_agents_job(declared: DeclaredJob, jobs: Sequence[DeclaredJob]) -> Non
     job = declared.job
     if _may_write(declared):
         hint = "`push: false`"
-        if job.forge == "github":
+        if job.provider.has_token_permissions:
             hint += ", `permissions` that only read and no token but its own"
         message = (
             f"runs an agent, and may write to the repository. Give it {hint}, and let a later job "
             "with `only: none` push"
         )
         warn(job.location, Finding.AGENT_CAN_WRITE, message)
-    elif job.forge == "gitlab":
+    elif job.provider.jobs_share_variables:
         writers = (each.job for each in jobs if each.push and each.job.given("token"))
         if other := next((w for w in writers if w.environment in ("", job.environment)), None):
             message = (
-                f"runs an agent, and GitLab gives it the token of {other.name} too. Give that job "
-                "an `environment` of its own, and scope the variable to it"
+                f"runs an agent, and {job.provider.name} gives it the token of {other.name} too. "
+                "Give that job an `environment` of its own, and scope the variable to it"
             )
             warn(job.location, Finding.AGENT_CAN_WRITE, message)
     if job.stores_credentials:
-        message = (
-            "leaves a token in the checkout, where the agent can read it. Give it "
-            "`persist-credentials: false`, and give Baton `token: ${{ github.token }}`"
-        )
+        message = "leaves a token in the checkout, where the agent can read it. "
+        message += job.provider.checkout_token_hint
         warn(job.stores_credentials, Finding.STORED_CREDENTIALS, message)
 
 

@@ -165,7 +165,9 @@ class PipelineSimulator:
         counts = path in self._answered or (path, job.given("respond")) in self._unconfirmed
         if counts and gate not in self._asked_before and not job.may_await_a_person:
             error(
-                job.location_of("respond"), Finding.ORDER_REFUSED, asked_too_late(path, job.forge)
+                job.location_of("respond"),
+                Finding.ORDER_REFUSED,
+                asked_too_late(path, job.provider),
             )
         if not declared.writes_run_ref:
             self._unconfirmed[path, job.given("respond")] = job.name

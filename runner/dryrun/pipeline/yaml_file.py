@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from providers.registry import of_all_forges
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic, SourceLocation, refuse
 from runner.language.folder import Fault, read_file
@@ -36,5 +37,6 @@ def read_documents(
     refuse(Code.INVALID_USAGE, mistakes)
     assert first and body
     if not isinstance(body.value, dict):
-        raise BatonError(Code.INVALID_USAGE, f"{shown} is no GitHub workflow or GitLab pipeline.")
+        kinds = of_all_forges(lambda provider: f"{provider.name} {provider.pipeline_noun}")
+        raise BatonError(Code.INVALID_USAGE, f"{shown} is no {kinds}.")
     return first._replace(found=found), body._replace(found=found)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from runner.agents.registry import TOOLS
 from runner.engine import history
 from runner.engine.audit import irregularities, passed_required_gates
 from runner.engine.events import NodeKey
@@ -48,7 +49,7 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
     own = {*witnesses.commits, head["commit"]}
     base = run.base["commit"]
     kept = project.home.read_kept(project.folder_name)
-    own_definitions = pins_the_same(project.files, kept, run.definitions)
+    own_definitions = pins_the_same(project.files, kept, run.definitions, TOOLS)
     # Steps run on the base, and protected paths are compared with it, so it always needs a witness.
     if not (base in own or (own_definitions and witnesses.recorded)):
         branch = target if known_target else None
@@ -92,7 +93,7 @@ async def _is_pinned_at_base(project: Project, run: Run) -> bool:
         return False
     await repository.ensure(base)
     files = await repository.files_at(base, project.folder_name)
-    return pins_the_same(folder_of(files), {}, run.definitions)
+    return pins_the_same(folder_of(files), {}, run.definitions, TOOLS)
 
 
 async def _confirm_gates(run: Run, witnesses: Witnesses) -> None:

@@ -1,0 +1,1 @@
+run: baton ci hello
