@@ -26,7 +26,7 @@ inputs:
   only:
     description: Take only the steps whose paths match these globs.
   assets:
-    description: A folder of team assets for agents, delivered into every worktree.
+    description: A folder of team assets for agents, copied into every worktree.
   respond:
     description: Answer a gate first, as STEP=CHOICE.
   note:
@@ -68,7 +68,7 @@ inputs:
     description: Run a step without a sandbox or network limit that cannot be enforced here.
     default: 'false'
   auto-approve:
-    description: Pass the gates that are not required, and take defaults.
+    description: Approve the gates that are not required, and take each choice's default.
     default: 'false'
   max-parallel:
     description: The most steps that run at once, by default 4.

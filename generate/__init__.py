@@ -6,7 +6,7 @@ To generate another file, write a function that renders it, and add it to `FILES
 from collections.abc import Callable
 from pathlib import Path
 
-from generate import job_inputs_page, wrappers
+from generate import errors_page, job_inputs_page, options_page, workflow_keys_page, wrappers
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -16,6 +16,9 @@ FILES: dict[str, Callable[[str], str]] = {
     "action.yml": wrappers.github_action,
     "templates/baton.yml": wrappers.gitlab_template,
     "docs/reference/job-inputs.md": job_inputs_page.render,
+    "docs/reference/options.md": options_page.render,
+    "docs/reference/errors.md": errors_page.render,
+    "docs/reference/workflow-keys.md": workflow_keys_page.render,
 }
 
 

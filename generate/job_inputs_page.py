@@ -1,7 +1,6 @@
 """The reference page of a job's inputs and outputs."""
 
 import re
-from argparse import SUPPRESS
 from typing import Any
 
 from generate.text import listed, page, table
@@ -23,6 +22,8 @@ not declare is held for another job.
 
 The Option column gives the same setting for `baton ci`, which takes the workflow as its argument.
 It also reads each option from a variable, such as `BATON_INPUT_MAX_DURATION` for `max-duration`.
+[Commands and options](options.md#baton-ci) links options to their full rules, and has those that
+the Action and the GitLab job set themselves.
 """
 
 _EXPANSION = """
@@ -40,9 +41,11 @@ before Baton sees it, so type `$$` for a dollar sign, or pass a pipeline input w
 
 _ABOUT_OUTPUTS = r"""
 Outputs are set when a run fails too, but not when the job is refused before it has a run. The
-status is `skipped` on a commit that the workflow itself made. A run with a refused approval still
-succeeds, so a job of your own that ships must check `refused` too. An agent may have written what
-is in `outputs`, so give it to a script through an environment variable.
+status is `skipped` on [a commit that the workflow itself made](ci.md#a-workflows-own-commits), and
+`end` is empty unless the run reached an [end](language.md#ends). A run with a
+[refused approval](language.md#refusals) still succeeds, so a job of your own that ships must check
+`refused` too. An agent may have written what is in `outputs`, so give it to a script through an
+environment variable.
 
 ### On GitHub
 
@@ -57,8 +60,8 @@ artifacts other names.
 
 Later jobs get the outputs as variables, through a dotenv report. GitLab allows 5,000 bytes in all,
 so the longest may be left out, with a warning. `rules` cannot read them. GitLab would expand
-`$NAME` and `%NAME%` in a value, so the JSON has those two signs as `\u0024` and `\u0025`. Read it
-with a JSON parser, such as `jq`.
+`$NAME` and `%NAME%` in a value, so the JSON has [escapes](platforms.md#untrusted-text) such as
+`\u0024` for those signs. Read it with a JSON parser, such as `jq`.
 
 Each step's output is a collapsed section of the log. The artifact's folder,
 `.baton-state/baton-JOB_ID/`, also has the run as `summary.md` and `page.html`, unless it is
@@ -73,16 +76,12 @@ def render(_: str) -> str:
         own = [row for row in rows if forge in (row.forges or ())]
         blocks += [f"## More inputs on {title}", _inputs(own)]
     always = [f"`{name}`" for name, row in inputs_of("gitlab").items() if row.expand == "always"]
-    options = [row for row in rows if row.forges == () and row.help != SUPPRESS]
     outputs = [(f"`{name}`", f"`{dotenv_name(name)}`", text) for name, text in OUTPUTS.items()]
     return page(
         "runner/ci/inputs.py and generate/job_inputs_page.py",
         _INTRODUCTION,
         *blocks,
         _EXPANSION.format(always=listed(always)),
-        "## More options of `baton ci`",
-        "The Action and the GitLab job set these themselves.",
-        table(("Option", "Default", "Meaning"), map(_cells, options)),
         "## Outputs",
         table(("On GitHub", "On GitLab", "Value"), outputs),
         _ABOUT_OUTPUTS,

@@ -33,7 +33,7 @@ spec:
       description: Take only the steps whose paths match these globs.
       default: ''
     assets:
-      description: A folder of team assets for agents, delivered into every worktree.
+      description: A folder of team assets for agents, copied into every worktree.
       default: ''
     respond:
       description: Answer a gate first, as STEP=CHOICE.
@@ -91,7 +91,7 @@ spec:
       type: boolean
       default: false
     auto-approve:
-      description: Pass the gates that are not required, and take defaults.
+      description: Approve the gates that are not required, and take each choice's default.
       type: boolean
       default: false
     max-parallel:

@@ -72,7 +72,7 @@ class JobInputs:
         group="driving", metavar="GLOBS", parse=types.words, assumed="every step",
     )
     assets = JobInput[str | None](
-        "A folder of team assets for agents, delivered into every worktree.",
+        "A folder of team assets for agents, copied into every worktree.",
         group="driving", metavar="DIR",
     )
     respond = JobInput[tuple[str, str] | None](
@@ -134,7 +134,7 @@ class JobInputs:
         "Otherwise such a step is held.", default=False, group="driving", assumed="false",
     )
     auto_approve = JobInput[bool](
-        "Pass the gates that are not required, and take defaults.",
+        "Approve the gates that are not required, and take each choice's default.",
         default=False, group="driving", assumed="false",
     )
     max_parallel = JobInput[int | None](

@@ -24,7 +24,7 @@ def add_group(parser: ArgumentParser, group: Group) -> None:
             how = {"action": "store_false" if row.default else "store_true"}
         elif row.repeatable:
             how |= {"action": "append", "default": []}
-        section.add_argument(name, dest=attribute, help=_help(row), **how)
+        section.add_argument(name, dest=attribute, help=help_text(row), **how)
 
 
 def flag(row: JobInput[Any]) -> str:
@@ -32,7 +32,7 @@ def flag(row: JobInput[Any]) -> str:
     return f"--no-{row.name}" if row.default is True else f"--{row.name}"
 
 
-def _help(row: JobInput[Any]) -> str:
+def help_text(row: JobInput[Any]) -> str:
     sentence = row.description.partition(". ")[0].removesuffix(".").replace("%", "%%")
     if not sentence.startswith("Baton"):
         sentence = sentence[0].lower() + sentence[1:]

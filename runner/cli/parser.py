@@ -22,7 +22,11 @@ class _ArgumentParser(ArgumentParser):
 
 
 def _json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON envelope")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def _version(parser: ArgumentParser) -> None:
+    parser.add_argument("--version", action="version", version=f"baton {__version__}")
 
 
 def _run(parser: ArgumentParser) -> None:
@@ -78,13 +82,13 @@ def _graph(parser: ArgumentParser) -> None:
 
 def _respond(parser: ArgumentParser) -> None:
     parser.add_argument("step", metavar="STEP", help="the gate's path")
-    parser.add_argument("choice", metavar="CHOICE", help="yes, no, or one of its options")
+    parser.add_argument("choice", metavar="CHOICE", help="`yes`, `no`, or one of its options")
     parser.add_argument("--note", metavar="TEXT", help="later steps read it as steps.ID.note")
     parser.add_argument("--pass", dest="number", metavar="N", type=positive, help="only this pass")
 
 
 def _payload(parser: ArgumentParser) -> None:
-    text = "the request, or - to read it from standard input"
+    text = "the JSON payload, or - to read it from standard input"
     parser.add_argument("--json", dest="payload", metavar="PAYLOAD", required=True, help=text)
 
 
@@ -109,15 +113,15 @@ def _clean(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
 
 
-_COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
+COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "init": ("Write a first workflow and its pipeline", (_init, _json)),
     "check": ("Check every workflow file", (_json,)),
-    "pull": ("Check, and keep each workflow's last valid version", (_json,)),
+    "pull": ("Check, and save each workflow's last valid version", (_json,)),
     "run": (
         "Start a run and drive it here",
         (_name, _json, _starting, _driving, _dry_run),
     ),
-    "resume": ("Drive a run further", (_run, _from, _json, _driving)),
+    "resume": ("Continue a run", (_run, _from, _json, _driving)),
     "ci": ("Drive a run as one CI job", (_json, _starting, _driving, _job)),
     "runs": ("List this repository's runs", (_json,)),
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
@@ -126,13 +130,13 @@ _COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "graph": ("Print a workflow or a run as Mermaid", (_graph, _json)),
     "page": ("Print a run as one HTML page", (_run, _json)),
     "respond": ("Answer a gate", (_run, _respond, _json)),
-    "retry": ("Start stopped steps again", (_optional_step, _json)),
+    "retry": ("Retry unsuccessful steps", (_optional_step, _json)),
     "cancel": ("Stop a step, or the whole run", (_optional_step, _json)),
-    "start": ("Make a run for an outside driver", (_name, _json, _starting)),
+    "start": ("Create a run for an outside driver", (_name, _json, _starting)),
     "next": ("Ask for a lease, as an outside driver", (_run, _payload)),
     "report": ("Report on a lease, as an outside driver", (_run, _payload)),
     "conformance": ("Check an outside driver", (_json, _conformance)),
-    "env": ("Set, unset or list keys in the system keyring", (_env, _json)),
+    "env": ("Set, unset or list secrets in the system keyring", (_env, _json)),
     "clean": ("Remove finished runs' worktrees and branches", (_clean, _json)),
     "schema": ("Print the JSON Schema of a workflow file", (_json,)),
     "doctor": ("Show what this machine can do", (_json,)),
@@ -142,44 +146,42 @@ _COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
 def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:2], "--help"]
-    if arguments and arguments[0] in _COMMANDS:
+    if arguments and arguments[0] in COMMANDS:
         name, rest = arguments[0], arguments[1:]
-        summary, adders = _COMMANDS[name]
-        parser = _parser(f"baton {name}", f"{summary}.", name)
-        for add in adders:
-            add(parser)
-        return parser.parse_args(from_environment(env) + rest if name == "ci" else rest)
-    parser = _parser("baton", _overview(), "plans")
-    parser.usage = "baton [COMMAND] [OPTIONS]"
-    parser.add_argument("--version", action="version", version=f"baton {__version__}")
-    _json(parser)
+        return build_parser(name).parse_args(from_environment(env) + rest if name == "ci" else rest)
+    parser = build_parser()
     if arguments and not arguments[0].startswith("-"):
         from difflib import get_close_matches
 
-        near = "".join(f"; did you mean {n}" for n in get_close_matches(arguments[0], _COMMANDS, 1))
+        near = "".join(f"; did you mean {n}" for n in get_close_matches(arguments[0], COMMANDS, 1))
         parser.error(f"There is no command {arguments[0]!r}{near}")
     options, rest = parser.parse_known_args(arguments)
-    if command := next((word for word in rest if word in _COMMANDS), None):
+    if command := next((word for word in rest if word in COMMANDS), None):
         parser.error(f"Options follow the command, as in `baton {command} {arguments[0]}`")
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return options
 
 
-def _parser(program: str, description: str, module: str) -> _ArgumentParser:
+def build_parser(command: str = "") -> ArgumentParser:
+    """The parser of that command, or else of plain `baton`."""
+    summary, adders = COMMANDS[command] if command else ("", (_version, _json))
     parser = _ArgumentParser(
-        prog=program,
-        description=description,
+        prog=f"baton {command}".strip(),
+        usage=None if command else "baton [COMMAND] [OPTIONS]",
+        description=f"{summary}." if command else _overview(),
         formatter_class=RawDescriptionHelpFormatter,
         allow_abbrev=False,  # or a later release's new option could break a script
     )
-    parser.set_defaults(module=module)
+    parser.set_defaults(module=command or "plans")
     add_group(parser, "general")
+    for add in adders:
+        add(parser)
     return parser
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<12} {text}" for name, (text, _) in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<12} {text}" for name, (text, _) in COMMANDS.items())
     return (
         "Run a graph of shell commands and coding-agent prompts, here or in CI.\n"
         "With no command, check every workflow and show its plan. Options follow the command.\n\n"

@@ -54,13 +54,7 @@ def test_an_example_is_valid(page, name, text):
 
 def test_the_schema_takes_every_key_and_no_other():
     Draft202012Validator.check_schema(SCHEMA.schema)
-    text = Path(__file__).with_name("every_key.yaml").read_text()
+    text = (ROOT / "tests/language/every_key.yaml").read_text()
     SCHEMA.validate(as_json(text))
     for old, new in [("session:", "sesion:"), ("5m", "5"), ("description:", "x-description:")]:
         assert not SCHEMA.is_valid(as_json(text.replace(old, new)))
-
-
-def test_the_reference_has_every_key():
-    page = (ROOT / "docs/reference/language.md").read_text()
-    words = [*SCHEMA.schema["properties"], *SCHEMA.schema["$defs"]["Step"]["properties"]]
-    assert [word for word in words if f"`{word}`" not in page] == []

@@ -1,0 +1,213 @@
+# The text of docs/reference/workflow-keys.md. The keys, their types and which are required come from
+# the JSON Schema. Each key has a `meaning`, and may have a `default`. Links are relative to
+# docs/reference/.
+
+introduction: |
+  # Workflow keys
+
+  Every key of a workflow file. [The language reference](language.md) explains how they work together,
+  and `baton schema` prints them as a JSON Schema for an editor.
+
+  `a.b` is the key `b` in the map under `a`. If it is marked as required, it is required only when that
+  map is present. Where a string is expected, a number or boolean is taken exactly as you typed it.
+
+headings:
+  file: "## In a workflow file"
+  step: |
+    ## In a step
+
+    A step has one action: `command`, `prompt`, `prompt_file` or `workflow`. A step with `end` or `approve`
+    may have no action, and a step with `choose` must have none.
+
+# The rows of the page are in this order.
+file:
+  schemaVersion:
+    meaning: The version of the file format.
+  name:
+    meaning: The file's name without its extension.
+  description:
+    meaning: What the workflow does.
+  steps:
+    meaning: The workflow's [steps](#in-a-step).
+  inputs:
+    meaning: A [type](language.md#types) for each input's name. A run needs all of these inputs, and accepts no others.
+  outputs:
+    meaning: A plain reference for each output's name, such as `steps.build.outputs.version`. They are read when the workflow finishes, even if it failed.
+  ends:
+    meaning: The workflow's outcome for each named [end](language.md#ends).
+  loop:
+    meaning: Repeats all the steps [in rounds](language.md#loops).
+  loop.max_iterations:
+    meaning: The most rounds. A loop that runs out of them fails with `loop_exhausted`.
+  loop.while:
+    meaning: An [expression](language.md#expressions). The loop ends after a round if it is false.
+  timeout:
+    meaning: A [time limit](limits.md#time) on the whole workflow, such as `90s` or `1h30m`.
+    default: No limit
+  budget:
+    meaning: A [token limit](limits.md#tokens) on the whole workflow.
+    default: No limit
+  budget.tokens: &tokens
+    meaning: The most input and output tokens, in total.
+  setup:
+    meaning: "[Prepares each worktree](limits.md#setup) before its first step."
+    default: The calling workflow's, if any
+  setup.command:
+    meaning: A shell script, such as `npm ci`.
+  setup.requires:
+    meaning: What setup needs from a driver.
+  setup.requires.env:
+    meaning: The secrets that setup gets. A step gets them only if it also requires them.
+  setup.watch:
+    meaning: "[Globs](language.md#globs). Setup runs again when a tracked file that matches one changes."
+  defaults:
+    meaning: Settings for every step.
+  defaults.model:
+    meaning: The model for prompts, unless the step or its agent's file sets one.
+  defaults.requires:
+    meaning: Requirements that every step [inherits](limits.md#requirements).
+  defaults.requires.env:
+    meaning: Added to each step's `requires.env`.
+  defaults.requires.labels:
+    meaning: Added to each step's `requires.labels`.
+  defaults.requires.network:
+    meaning: The default for a step's `requires.network`.
+  defaults.requires.isolation:
+    meaning: The default for a step's `requires.isolation`.
+  defaults.scorers: &no-effect
+    meaning: Accepted, but has no effect.
+  invoke: *no-effect
+  alias: *no-effect
+  x-…:
+    meaning: Any key that starts with `x-` is ignored. Use it for YAML anchors that steps share.
+
+step:
+  id:
+    meaning: The step's name, unique within its workflow. It may have letters in any script, digits, `_` and `-`.
+  needs:
+    meaning: The ids of the steps that it [depends on](language.md#when-a-step-runs). Only the first step may leave it out. With `[]`, the step starts at once.
+  if:
+    meaning: An [expression](language.md#expressions). The step is skipped if it is false.
+  command:
+    meaning: A [shell script](language.md#commands).
+  prompt:
+    meaning: What a coding agent is asked to do. It is a [template](language.md#templates).
+  prompt_file:
+    meaning: A prompt that is read from a file under `prompts/`. `review.md` and `prompts/review.md` name the same file.
+  workflow:
+    meaning: A [sub-workflow](language.md#sub-workflows). Give a workflow file's name, or an inline workflow as a map.
+  workflow.steps:
+    meaning: The inline workflow's steps.
+  workflow.outputs: &inline
+    meaning: As [in a workflow file](#in-a-workflow-file).
+  workflow.ends: *inline
+  workflow.loop: *inline
+  workflow.loop.max_iterations: *inline
+  workflow.loop.while: *inline
+  workflow.timeout: *inline
+  workflow.budget: *inline
+  workflow.budget.tokens: *inline
+  env:
+    meaning: A command's environment variables. The values are templates.
+  with:
+    meaning: The inputs of the workflow file that the step runs, or values that its prompt reads as `with.NAME`.
+  output:
+    meaning: The [type](language.md#types) that the outputs of a command or prompt must have.
+  artifacts:
+    meaning: "[Globs](language.md#globs) of files that a command or prompt builds. Steps that depend on it find them under `$BATON_ARTIFACTS/ID/`, in any job, and lost files are [built again](handoff.md#lost-built-files). A step that may write does not commit those that git does not track. A read-only step needs them in `.gitignore`. A glob with no match fails the step with `missing_artifact`."
+  end:
+    meaning: The [end](language.md#ends) with which the workflow finishes when this step succeeds.
+  break:
+    meaning: An expression. If it is true when this step succeeds, the workflow [finishes successfully](language.md#ends).
+  for_each:
+    meaning: Runs the step [once for each item](language.md#fan-out) of a list. A string is short for `for_each.items`.
+  for_each.items:
+    meaning: An expression that gives the list.
+  for_each.max_parallel:
+    meaning: The most items that run at once.
+    default: Only the driver's limit
+  loop:
+    meaning: "[Goes back to an earlier step](language.md#loops) each time this step succeeds."
+  loop.back_to:
+    meaning: The id of the first step to repeat. It is this step, or one that this step depends on.
+  loop.max_iterations:
+    meaning: The most times that this step runs. A loop that needs more fails with `loop_exhausted`.
+  loop.while:
+    meaning: An expression. The loop ends if it is false.
+  approve:
+    meaning: "[Asks a person](language.md#gates) for `yes` or `no` before the step runs. A string is short for `approve.message`."
+  approve.message: &question
+    meaning: The question. It is a template.
+  approve.required:
+    meaning: With `true`, `--auto-approve` does not pass this gate.
+    default: "`false`"
+  choose:
+    meaning: "[Asks a person](language.md#gates) to pick an option. Later steps read it as `steps.ID.choice`."
+  choose.message: *question
+  choose.options:
+    meaning: The possible answers.
+  choose.default:
+    meaning: The option that `--auto-approve` takes.
+  allow_failure:
+    meaning: With `true`, a failure or timeout neither skips the steps that depend on this one nor fails the workflow. Expressions can still read it.
+    default: "`false`"
+  continue_on_failure:
+    meaning: With `true`, the step's failure, timeout, cancellation or [refusal](language.md#refusals) does not affect its workflow's outcome. Steps that depend on it are still skipped, unless their `if` reads it. Allowed on a step with an action or a gate.
+    default: "`false`"
+  once:
+    meaning: With `true`, a command or prompt that is interrupted fails with `interrupted`, and only a `baton retry` that names it runs it again. A command with its own `approve` is always `once`.
+    default: "`false`"
+  workspace:
+    meaning: "[Where the step runs, and whether it may edit files](workspaces.md#choosing-a-workspace)."
+    default: From the enclosing step, or else `read-only`
+  deliver:
+    meaning: "[Publishes the commits](delivery.md) of a step with `workspace: new`, as a pull request or by a push. A map describes a pull request, and its strings are templates."
+  deliver.title:
+    meaning: The pull request's title.
+    default: "`WORKFLOW: STEP`"
+  deliver.body:
+    meaning: Its description, in Markdown. Baton appends each step's commit range and tokens.
+  deliver.draft:
+    meaning: With `true`, it is opened as a draft.
+    default: "`false`"
+  deliver.labels:
+    meaning: Labels to add to it.
+  deliver.key:
+    meaning: An identifier. If an open pull request was created with the same one, Baton [updates that pull request](delivery.md#updating-by-key).
+  agent:
+    meaning: For a prompt. Selects the instructions in `agents/NAME.md`, and [the tool](agents.md#tools).
+  model:
+    meaning: For a prompt. The model to use.
+    default: The one in the agent's file, or else `defaults.model`, or else the tool's choice
+  session:
+    meaning: For a prompt. `continue` resumes the [session](agents.md#sessions) of this step's previous pass.
+    default: A new session
+  session.from:
+    meaning: The id of a prompt whose session this step resumes. This step must depend on it, and it may not be a fan-out.
+  max_turns:
+    meaning: For a prompt. Limits the agent's turns, if the tool supports that.
+  interactive:
+    meaning: For a prompt. `true` [opens the tool in the user's terminal](agents.md#interactive-steps).
+    default: "`false`"
+  requires:
+    meaning: What the step [needs from a driver](limits.md#requirements).
+    default: From the enclosing steps and `defaults.requires`
+  requires.env:
+    meaning: The [secrets](secrets.md) that the step gets.
+  requires.labels:
+    meaning: The labels that its driver must have.
+  requires.network:
+    meaning: Whether it may use the network, or [the hosts that it may reach](sandbox.md#the-network).
+    default: Not limited
+  requires.isolation:
+    meaning: "`worktree` keeps the step out of your checkout, and `sandbox` runs it in [the sandbox](sandbox.md)."
+    default: "`none`, unless [an outsider starts the run](sandbox.md#when-outsiders-start-the-run)"
+  timeout:
+    meaning: A [time limit](limits.md#time) on the step, such as `90s` or `1h30m`.
+    default: No limit
+  budget:
+    meaning: A [token limit](limits.md#tokens) on a prompt, a sub-workflow or a fan-out.
+    default: No limit
+  budget.tokens: *tokens
+  scorers:
+    meaning: Accepted, but not enforced. The run reports that it was not.
