@@ -1,1 +1,1 @@
-"""Starts, watches and stops process trees."""
+"""Starts, watches and stops process trees. Start reading at spawn.py."""

@@ -1,7 +1,7 @@
-"""A child's pipes and its exit, watched by the event loop with no thread.
+"""Reads and writes a child's pipes and waits for its exit, on the event loop.
 
-asyncio's own subprocesses take a thread each before Python 3.12, and do not report an exit
-until every process that inherited the pipes has closed them.
+asyncio's own subprocesses need a thread each before Python 3.12, and do not report an exit until
+every process that inherited the pipes has closed them.
 """
 
 import asyncio
@@ -9,9 +9,9 @@ import os
 from collections.abc import Callable
 from typing import Self
 
-CHUNK = 1 << 16  # one read for each turn of the loop, so that a flood starves nothing
-PIPE_CAPACITY = 1 << 20  # the most that a pipe can be made to hold
-LONGEST_POLL = 0.02
+CHUNK = 1 << 16  # one read per event loop iteration, so heavy output starves no other task
+PIPE_CAPACITY = 1 << 20  # the largest size that a pipe can be given
+MAX_POLL_INTERVAL = 0.02
 
 
 class Pipes:
@@ -20,7 +20,7 @@ class Pipes:
         self._sinks: dict[int, Callable[[bytes], None]] = {}
         self._input: int | None = None
         self._child_ends: list[int] = []
-        self._failure: Exception | None = None
+        self._sink_error: Exception | None = None
         self._changed = asyncio.Event()
 
     def __enter__(self) -> Self:
@@ -33,72 +33,69 @@ class Pipes:
             self._close_output(fd)
 
     def collect(self, sink: Callable[[bytes], None]) -> int:
-        """A descriptor for the child to write to."""
-        ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
-        self._child_ends.append(theirs)
-        self._sinks[ours] = sink
-        return theirs
+        """Return a descriptor for the child to write to. Its output is passed to `sink`."""
+        parent_end, child_end = os.pipe()
+        os.set_blocking(parent_end, False)
+        self._child_ends.append(child_end)
+        self._sinks[parent_end] = sink
+        return child_end
 
     def feed(self, data: bytes) -> int:
-        """A descriptor for the child to read `data` from."""
-        theirs, self._input = os.pipe()
+        """Return a descriptor from which the child can read `data`."""
+        child_end, self._input = os.pipe()
         os.set_blocking(self._input, False)
-        self._child_ends.append(theirs)
+        self._child_ends.append(child_end)
         self._unsent = memoryview(data)
         self._loop.add_writer(self._input, self._write, self._input)
-        return theirs
+        return child_end
 
-    def started(self) -> None:
-        """Begin to read. It is put off until now, when the child is busy starting."""
+    def start_reading(self) -> None:
+        """Start reading. Call it after the spawn, so that it overlaps with the child's start-up."""
         self._close_child_ends()
         for fd in self._sinks:
             self._loop.add_reader(fd, self._read, fd, CHUNK)
 
     async def until_exit(self, pid: int) -> None:
-        """The child is left unreaped, so that no other process can be given its id."""
+        """Wait for the child to exit. It is not reaped, so its pid cannot be reused yet."""
         try:
-            exited = getattr(os, "pidfd_open")(pid)  # noqa: B009 (Linux only)
+            pidfd = getattr(os, "pidfd_open")(pid)  # noqa: B009 (Linux only)
         except (AttributeError, OSError):
-            await self._poll(pid)
+            start = self._loop.time()
+            while not _has_exited(pid):
+                await self._wait_at_most(min((self._loop.time() - start) / 4, MAX_POLL_INTERVAL))
             return
-        self._loop.add_reader(exited, self._changed.set)
+        self._loop.add_reader(pidfd, self._changed.set)
         try:
             while not _has_exited(pid):
-                await self._change()
+                await self._wait_for_change()
         finally:
-            self._loop.remove_reader(exited)
-            os.close(exited)
+            self._loop.remove_reader(pidfd)
+            os.close(pidfd)
 
     async def until_closed(self, seconds: float) -> None:
         deadline = self._loop.time() + seconds
-        while self._sinks and (left := deadline - self._loop.time()) > 0:
-            await self._change_within(left)
+        while self._sinks and (remaining := deadline - self._loop.time()) > 0:
+            await self._wait_at_most(remaining)
 
     def drain(self) -> None:
-        """Pass on what the pipes hold now, without waiting for whoever still has them open."""
+        """Read what the pipes hold now, without waiting for the writers to close them."""
         for fd in list(self._sinks):
             self._read(fd, PIPE_CAPACITY)
 
-    def check(self) -> None:
-        """Raise what a sink raised."""
-        if self._failure:
-            raise self._failure
+    def raise_sink_error(self) -> None:
+        """Re-raise the exception that a sink raised, if any."""
+        if self._sink_error:
+            raise self._sink_error
 
-    async def _poll(self, pid: int) -> None:
-        began = self._loop.time()
-        while not _has_exited(pid):
-            await self._change_within(min((self._loop.time() - began) / 4, LONGEST_POLL))
-
-    async def _change(self) -> None:
+    async def _wait_for_change(self) -> None:
         await self._changed.wait()
         self._changed.clear()
-        self.check()
+        self.raise_sink_error()
 
-    async def _change_within(self, seconds: float) -> None:
+    async def _wait_at_most(self, seconds: float) -> None:
         timer = self._loop.call_later(seconds, self._changed.set)
         try:
-            await self._change()
+            await self._wait_for_change()
         finally:
             timer.cancel()
 
@@ -111,11 +108,11 @@ class Pipes:
             self._close_output(fd)
             if not self._sinks:
                 self._changed.set()
-        elif not self._failure:
+        elif not self._sink_error:
             try:
                 self._sinks[fd](data)
             except Exception as error:
-                self._failure = error
+                self._sink_error = error
                 self._changed.set()
 
     def _write(self, fd: int) -> None:

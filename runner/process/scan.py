@@ -1,4 +1,4 @@
-"""Marks that a process hands down to all its descendants, and the search for them."""
+"""Finds a step's descendants in the process table, by a mark that they all inherit."""
 
 import os
 import resource
@@ -9,21 +9,25 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple, Protocol
 
-RLIMIT_LOCKS = 10  # Linux keeps this limit and hands it down, but has not enforced it since 2.4
+RLIMIT_LOCKS = 10  # inherited by children, but not enforced since Linux 2.4
 MARK_VARIABLE = "BATON_PROCESS_MARK"
-FEW_PIDS = 512
-BRIEF = 1.0  # seconds; too short for process ids to come full circle
-RECOUNTS = 4
+MAX_PID_RANGE = 512
+SHORT_STEP_SECONDS = 1.0  # too short for pids to wrap around
+MAX_PASSES = 4
 
 
-class Seen(NamedTuple):
+class ProcessInfo(NamedTuple):
     pid: int
-    born: float  # with the id, this names one process for good
+    start_time: float
     parent: int
     group: int
     session: int
     marked: bool
     is_bubblewrap: bool = False
+
+    @property
+    def identity(self) -> tuple[int, float]:
+        return self.pid, self.start_time  # unique even after the pid is reused
 
 
 class ProcessStart(NamedTuple):
@@ -34,20 +38,20 @@ class ProcessStart(NamedTuple):
 class ProcessScanner(Protocol):
     @contextmanager
     def marking(self, mark: int, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
-        """A process that starts in this block, with the environment yielded, bears the mark."""
+        """Mark any process that is started in this block with the yielded environment."""
 
-    def take(self, mark: int, since: ProcessStart | None) -> list[Seen]:
-        """Living processes: at least all those that began with `since` or after it."""
+    def scan(self, mark: int, since: ProcessStart | None) -> list[ProcessInfo]:
+        """List live processes, including at least all that started at or after `since`."""
 
-    def creation(self, pid: int) -> float | None:
-        """When a process began, where its mark alone may not be enough to find it again."""
+    def start_time(self, pid: int) -> float | None:
+        """Return a process's start time, or None if the mark is enough to find it again."""
 
-    def lives(self, seen: Seen) -> bool:
-        """Whether its id still names the same process."""
+    def is_alive(self, process: ProcessInfo) -> bool:
+        """Return whether the process is still running, and its pid has not been reused."""
 
 
 class LinuxScanner:
-    """The mark is a resource limit, which outlasts setsid, `env -i` and a rewritten title."""
+    """Marks with a resource limit, which survives setsid, `env -i` and a changed process title."""
 
     @contextmanager
     def marking(self, mark: int, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
@@ -58,58 +62,58 @@ class LinuxScanner:
         finally:
             resource.setrlimit(RLIMIT_LOCKS, before)
 
-    def take(self, mark: int, since: ProcessStart | None) -> list[Seen]:
-        # Ids are given out in order, so a brief step's descendants lie in a short range.
+    def scan(self, mark: int, since: ProcessStart | None) -> list[ProcessInfo]:
+        # Pids are assigned in order, so a short step's descendants lie in a small range.
         last = last_pid()
         pids: Iterable[int]
-        if since and time.monotonic() - since.clock < BRIEF and 0 <= last - since.pid < FEW_PIDS:
+        is_recent = since and time.monotonic() - since.clock < SHORT_STEP_SECONDS
+        if since and is_recent and 0 <= last - since.pid < MAX_PID_RANGE:
             pids = range(since.pid, last + 1)
         else:
             pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]  # noqa: PTH208
-        seen: list[Seen] = []
-        for _ in range(RECOUNTS):  # a daemon may fork and exit while we look
-            seen += filter(None, (_inspect(pid, mark) for pid in pids))
+        found: list[ProcessInfo] = []
+        for _ in range(MAX_PASSES):  # a daemon may fork and exit during the scan
+            found += filter(None, (_read_process(pid, mark) for pid in pids))
             first, last = last + 1, last_pid()
-            if not (pids := range(first, last + 1)[:FEW_PIDS]):
+            if not (pids := range(first, last + 1)[:MAX_PID_RANGE]):
                 break
-        return seen
+        return found
 
-    def creation(self, pid: int) -> float | None:
+    def start_time(self, pid: int) -> float | None:
         return None
 
-    def lives(self, seen: Seen) -> bool:
-        now = _inspect(seen.pid, 0)
-        return now is not None and now.born == seen.born
+    def is_alive(self, process: ProcessInfo) -> bool:
+        current = _read_process(process.pid, 0)
+        return current is not None and current.start_time == process.start_time
 
 
 class PortableScanner:
-    """The mark is an environment variable, which a process can drop."""
+    """Marks with an environment variable, which a process can unset."""
 
     @contextmanager
     def marking(self, mark: int, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
         yield {**env, MARK_VARIABLE: str(mark)}
 
-    def take(self, mark: int, since: ProcessStart | None) -> list[Seen]:
+    def scan(self, mark: int, since: ProcessStart | None) -> list[ProcessInfo]:
         import psutil
 
-        # Birth times are coarse, and the wall clock drifts: allow a minute.
+        # Start times are coarse and the wall clock drifts, so allow a minute's margin.
         oldest = time.time() - (time.monotonic() - since.clock) - 60 if since else 0
-        seen = []
+        found = []
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                born = process.create_time()
-                if born < oldest or process.status() == psutil.STATUS_ZOMBIE:
+                start_time = process.create_time()
+                if start_time < oldest or process.status() == psutil.STATUS_ZOMBIE:
                     continue
                 marked = False
-                with suppress(psutil.Error):  # one that is exiting has none, but is not yet gone
+                with suppress(psutil.Error):  # an exiting process has no environment
                     marked = process.environ().get(MARK_VARIABLE) == str(mark)
-                seen.append(
-                    Seen(pid, born, process.ppid(), os.getpgid(pid), os.getsid(pid), marked)
-                )
-        return seen
+                group, session = os.getpgid(pid), os.getsid(pid)
+                found.append(ProcessInfo(pid, start_time, process.ppid(), group, session, marked))
+        return found
 
-    def creation(self, pid: int) -> float | None:
+    def start_time(self, pid: int) -> float | None:
         import psutil
 
         try:
@@ -117,8 +121,8 @@ class PortableScanner:
         except psutil.Error:
             return None
 
-    def lives(self, seen: Seen) -> bool:
-        return self.creation(seen.pid) == seen.born
+    def is_alive(self, process: ProcessInfo) -> bool:
+        return self.start_time(process.pid) == process.start_time
 
 
 @cache
@@ -132,7 +136,7 @@ def last_pid() -> int:
     return int(_read("/proc/loadavg").split()[-1])
 
 
-def _inspect(pid: int, mark: int) -> Seen | None:
+def _read_process(pid: int, mark: int) -> ProcessInfo | None:
     try:
         name, _, fields = _read(f"/proc/{pid}/stat").rpartition(b")")
         stat = fields.split()  # from field 3 of proc(5)
@@ -144,7 +148,7 @@ def _inspect(pid: int, mark: int) -> Seen | None:
     except (OSError, IndexError):
         return None
     parent, group, session = map(int, stat[1:4])
-    return Seen(pid, int(stat[19]), parent, group, session, marked, name.endswith(b"(bwrap"))
+    return ProcessInfo(pid, int(stat[19]), parent, group, session, marked, name.endswith(b"(bwrap"))
 
 
 def _read(path: str) -> bytes:

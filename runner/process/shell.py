@@ -1,4 +1,4 @@
-"""The shell that runs commands, setup and custom tools."""
+"""Builds the shell command line for commands, setup and custom tools."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from runner.process.shell_syntax import scan
 from runner.process.spawn import find
 
-# On the script's first line, so that the shell's messages keep their line numbers.
+# Prepended without a newline, so that the shell's error messages keep their line numbers.
 _SH_PIPEFAIL = (
     "(set -o pipefail) 2>/dev/null || { echo 'baton: this command has a pipe, and sh here has no "
     "pipefail, so a failure in it would go unseen. Install bash.' >&2; exit 2; }; set -o pipefail; "
@@ -15,14 +15,14 @@ _SH_PIPEFAIL = (
 
 
 def shell(script: str, env: Mapping[str, str], *, pipefail: bool = True) -> list[str]:
-    """The arguments that run a script with bash, or with sh on a machine that has no bash."""
+    """Return the argv that runs a script with bash, or with sh if bash is not installed."""
     if bash := find("bash", env.get("PATH", os.defpath)) or find("bash", os.defpath):
         return [bash, "-e", *(["-o", "pipefail"] if pipefail else []), "-c", script]
     return ["/bin/sh", "-e", "-c", _SH_PIPEFAIL * (pipefail and scan(script).has_pipe) + script]
 
 
 def ending(status: int) -> str:
-    """How a script ended, to follow its name in a sentence."""
+    """Describe an exit status, as a phrase to follow the script's name."""
     if status == 128 + signal.SIGPIPE:
         return (
             f"exited with status {status}: a program wrote to a pipe whose reader, such as `head` "

@@ -1,28 +1,28 @@
-"""Just enough of the shell's syntax to tell what a script expands, assigns and pipes."""
+"""A minimal shell parser that finds the variables a script reads, and whether it has a pipe."""
 
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_BEFORE_A_COMMAND = frozenset(
+_COMMAND_PREFIXES = frozenset(
     ["if", "then", "else", "elif", "while", "until", "do", "time", "!", "{", "command", "builtin"]
 )
-_DECLARE = frozenset(["export", "local", "declare", "typeset", "readonly"])
-# Every bare name among their arguments is taken as one that they set.
-_SET = frozenset(["read", "mapfile", "readarray", "getopts", "local", "unset"])
+_DECLARERS = frozenset(["export", "local", "declare", "typeset", "readonly"])
+# Every bare name among these commands' arguments counts as assigned.
+_ASSIGNERS = frozenset(["read", "mapfile", "readarray", "getopts", "local", "unset"])
 
 
-class Script(NamedTuple):
-    needs: frozenset[str]  # what it reads as $NAME or ${NAME}, and never sets
+class ScriptInfo(NamedTuple):
+    needs: frozenset[str]  # variables that it reads as $NAME or ${NAME} and never assigns
     has_pipe: bool
 
 
-def scan(script: str) -> Script:
+def scan(script: str) -> ScriptInfo:
     scanner = _Scanner(script)
     with suppress(RecursionError):
         scanner.commands()
-    return Script(frozenset(scanner.used) - scanner.assigned, scanner.has_pipe)
+    return ScriptInfo(frozenset(scanner.used) - scanner.assigned, scanner.has_pipe)
 
 
 class _Scanner:
@@ -30,98 +30,102 @@ class _Scanner:
         self.used: list[str] = []
         self.assigned: set[str] = set()
         self.has_pipe = False
-        self._text, self._at = text, 0
-        self._documents: list[tuple[str, bool]] = []  # here-documents: the end, and if it expands
+        self._text, self._pos = text, 0
+        self._heredocs: list[tuple[str, bool]] = []  # pending (delimiter, whether it expands)
 
     def commands(self, closing: str = "") -> None:
-        """Read up to `closing`, or to the end."""
+        """Parse commands up to `closing`, or to the end of the script."""
         words: list[str] = []
-        cases = 0  # within one, a ) may end a pattern and a | may part two
+        case_depth = 0  # depth of `case` statements, in whose patterns ) and | are not operators
         in_pattern = False
-        while self._at < len(self._text):
-            if self._take(r"(?:[ \t]|\\\n)+|#.*") or self._redirection():
+        while self._pos < len(self._text):
+            if self._consume(r"(?:[ \t]|\\\n)+|#.*") or self._redirection():
                 continue
-            if not (in_pattern and closing == ")") and closing and self._take(re.escape(closing)):
+            ends_pattern = in_pattern and closing == ")"
+            if closing and not ends_pattern and self._consume(re.escape(closing)):
                 return
-            if self._take(r"\(\("):
-                self._expanding("))")
-            elif operator := self._take(r";;&?|;&|\|\||[\n;&|()]"):
+            if self._consume(r"\(\("):
+                self._expandable_text("))")
+            elif operator := self._consume(r";;&?|;&|\|\||[\n;&|()]"):
                 words = []
                 self.has_pipe |= operator[0] == "|" and not in_pattern
                 if operator[0] == "\n":
-                    self._here_documents()
+                    self._heredoc_bodies()
                 elif operator[0] == "(" and not in_pattern:
                     self.commands(")")
                 elif operator[0] in (")", ";;", ";;&", ";&"):
-                    in_pattern = operator[0] != ")" and cases > 0
+                    in_pattern = operator[0] != ")" and case_depth > 0
             elif (word := self._word(words, closing)) == "esac" and not words:
-                cases, in_pattern = cases - 1, False
+                case_depth, in_pattern = case_depth - 1, False
             elif word == "in" and words[:1] == ["case"]:
-                cases, in_pattern, words = cases + 1, True, []
-            elif words or not (word in _BEFORE_A_COMMAND or re.match(rf"{_NAME}\+?=", word)):
+                case_depth, in_pattern, words = case_depth + 1, True, []
+            elif words or not (word in _COMMAND_PREFIXES or re.match(rf"{_NAME}\+?=", word)):
                 words = [] if words[:1] == ["function"] else [*words[:1], word]
 
     def _redirection(self) -> bool:
-        if document := self._take(r"""<<(?!<)-?[ \t]*((?:'.*?'|".*?"|[^\s;&|<>()])+)"""):
-            end = re.sub(r"""["'\\]""", "", document[1])
-            self._documents.append((end, end == document[1]))
-        return bool(document or self._take(r"<<<|[<>]&|&>|>\||[<>]"))
+        if heredoc := self._consume(r"""<<(?!<)-?[ \t]*((?:'.*?'|".*?"|[^\s;&|<>()])+)"""):
+            end = re.sub(r"""["'\\]""", "", heredoc[1])
+            self._heredocs.append((end, end == heredoc[1]))
+        return bool(heredoc or self._consume(r"<<<|[<>]&|&>|>\||[<>]"))
 
     def _word(self, before: list[str], closing: str) -> str:
-        """Read one word. `before` has the first and the last of its command so far."""
-        start, first_use = self._at, len(self.used)
-        while self._at < len(self._text) and self._text[self._at] not in " \t\n;&|()<>" + closing:
-            if self._take('"'):
-                self._expanding('"')
-            elif not (self._take(r"(?s)'[^']*'?|\$'(?:[^'\\]|\\.)*'?") or self._expansion()):
-                self._at += 1
-        word = self._text[start : self._at]
+        """Parse one word. `before` holds the first and the latest word of the current command."""
+        start, first_use = self._pos, len(self.used)
+        delimiters = " \t\n;&|()<>" + closing
+        while self._pos < len(self._text) and self._text[self._pos] not in delimiters:
+            if self._consume('"'):
+                self._expandable_text('"')
+            elif not (self._consume(r"(?s)'[^']*'?|\$'(?:[^'\\]|\\.)*'?") or self._expansion()):
+                self._pos += 1
+        word = self._text[start : self._pos]
         command = before[0] if before else ""
         if assignment := re.match(rf"""["']?({_NAME})\+?=""", word):
-            # Neither `make TOKEN=x` nor `TOKEN=$TOKEN` gives it a value.
-            if (not command or command in _DECLARE) and assignment[1] not in self.used[first_use:]:
+            # Neither `make TOKEN=x` nor `TOKEN=$TOKEN` gives the variable a value.
+            if (not command or command in _DECLARERS) and assignment[1] not in self.used[
+                first_use:
+            ]:
                 self.assigned.add(assignment[1])
-        elif command in _SET or before in (["for"], ["select"], ["printf", "-v"]):
+        elif command in _ASSIGNERS or before in (["for"], ["select"], ["printf", "-v"]):
             self.assigned.add(word)
         return word
 
-    def _expanding(self, closing: str, end: int | None = None) -> None:
-        """Read text in which only expansions count, up to `closing` or to the place `end`."""
-        while self._at < (len(self._text) if end is None else end):
-            if closing and self._take(re.escape(closing)):
+    def _expandable_text(self, closing: str, end: int | None = None) -> None:
+        """Parse text in which only expansions matter, up to `closing` or the offset `end`."""
+        while self._pos < (len(self._text) if end is None else end):
+            if closing and self._consume(re.escape(closing)):
                 return
             if not self._expansion():
-                self._at += 1
+                self._pos += 1
 
     def _expansion(self) -> bool:
-        if self._text[self._at] not in "\\$`":
+        if self._text[self._pos] not in "\\$`":
             return False
-        if plain := self._take(rf"\$({_NAME})|\$\{{({_NAME})\}}"):
+        if plain := self._consume(rf"\$({_NAME})|\$\{{({_NAME})\}}"):
             self.used.append(plain[1] or plain[2])
-        elif self._take(r"\$\(\("):
-            self._expanding("))")
-        elif opening := self._take(r"\$\(|`"):
+        elif self._consume(r"\$\(\("):
+            self._expandable_text("))")
+        elif opening := self._consume(r"\$\(|`"):
             self.commands("`" if opening[0] == "`" else ")")
-        elif other := self._take(rf"\$\{{(?:({_NAME}):?=)?"):
+        elif other := self._consume(rf"\$\{{(?:({_NAME}):?=)?"):
             # What is inside `${A:-$B}` or `${A:+$A}` may never be expanded.
             self.assigned.add(other[1] or "")
             first_use = len(self.used)
-            self._expanding("}")
+            self._expandable_text("}")
             del self.used[first_use:]
         else:
-            return bool(self._take(r"(?s)\\.|\$[$#]"))
+            return bool(self._consume(r"(?s)\\.|\$[$#]"))
         return True
 
-    def _here_documents(self) -> None:
-        documents, self._documents = self._documents, []
-        for word, expands in documents:
-            last = re.compile(rf"(?m)^\t*{re.escape(word)}$").search(self._text, self._at)
+    def _heredoc_bodies(self) -> None:
+        heredocs, self._heredocs = self._heredocs, []
+        for word, expands in heredocs:
+            last = re.compile(rf"(?m)^\t*{re.escape(word)}$").search(self._text, self._pos)
             start, end = last.span() if last else (len(self._text),) * 2
             if expands:
-                self._expanding("", start)
-            self._at = end
+                self._expandable_text("", start)
+            self._pos = end
 
-    def _take(self, pattern: str) -> re.Match[str] | None:
-        if match := re.compile(pattern).match(self._text, self._at):
-            self._at = match.end()
+    def _consume(self, pattern: str) -> re.Match[str] | None:
+        if match := re.compile(pattern).match(self._text, self._pos):
+            self._pos = match.end()
         return match

@@ -1,4 +1,4 @@
-"""The one door to processes: start one, carry its output, and leave nothing of it behind."""
+"""Runs every child process: starts it, streams its output, and stops what it leaves running."""
 
 import errno
 import os
@@ -17,16 +17,16 @@ from runner.process.pipes import Pipes
 from runner.process.tree import ProcessTree
 
 STOP_GRACE = 5.0  # seconds from SIGTERM to SIGKILL
-LEFTOVER_GRACE = 0.5  # the same, for what a finished step left running
-FLUSH_GRACE = 0.2  # for a filter such as `> >(tee log)` to pass on the step's last lines
+LEFTOVER_GRACE = 0.5  # the same, for processes that a finished step left running
+FLUSH_GRACE = 0.2  # time for a filter such as `> >(tee log)` to write the step's last lines
 
 
 class Command(NamedTuple):
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    stdin: bytes | int | None = None  # what it reads, or a descriptor that the caller closes
-    terminal: bool = False  # it gets the person's terminal, and the sinks get nothing
+    stdin: bytes | int | None = None  # input data, or a descriptor that the caller closes
+    terminal: bool = False  # attach the user's terminal; the sinks then receive nothing
 
 
 class Completed(NamedTuple):
@@ -40,84 +40,73 @@ Runner = Callable[[Command, Sink, Sink], Awaitable[int]]
 
 
 async def capture(
-    command: Command, ledger: Path | None = None, on_output: Sink | None = None
+    command: Command, pid_registry: Path | None = None, on_output: Sink | None = None
 ) -> Completed:
-    """Run a short helper. A daemon that it starts on purpose, such as gpg-agent, may stay.
+    """Run a short helper program and return its output. Its daemons (gpg-agent) keep running.
 
-    One that a runner's SIGTERM ends is run once more, for it may be saving a finished step's work.
+    Retry once if a CI runner's SIGTERM kills it, since it may be saving a finished step's work.
     """
-    done = await _capture(command, ledger, on_output)
-    if done.returncode == -signal.SIGTERM:
-        return await _capture(command, ledger, on_output)
-    return done
 
-
-async def _capture(command: Command, ledger: Path | None, on_output: Sink | None) -> Completed:
-    stdout: list[bytes] = []
-    stderr: list[bytes] = []
-
-    def keep(chunks: list[bytes], chunk: bytes) -> None:
+    def collect(chunks: list[bytes], chunk: bytes) -> None:
         chunks.append(chunk)
         if on_output:
             on_output(chunk)
 
-    family = ProcessTree(ledger)
-    try:
-        returncode = await _run(
-            command, partial(keep, stdout), partial(keep, stderr), family, sweep=False
-        )
-    finally:
-        family.forget()
+    for _ in range(2):
+        stdout: list[bytes] = []
+        stderr: list[bytes] = []
+        on_stdout, on_stderr = partial(collect, stdout), partial(collect, stderr)
+        tree = ProcessTree(pid_registry)
+        returncode = await _run(command, on_stdout, on_stderr, tree, stop_leftovers=False)
+        if returncode != -signal.SIGTERM:
+            break
     return Completed(returncode, b"".join(stdout), b"".join(stderr))
 
 
 async def stream(
-    command: Command, on_stdout: Sink, on_stderr: Sink, ledger: Path | None = None
+    command: Command, on_stdout: Sink, on_stderr: Sink, pid_registry: Path | None = None
 ) -> int:
-    """Run a step, then stop what it left running. Gives its exit status, or -N after signal N.
+    """Run a step, then stop what it left running. Return its exit status, or -N after signal N.
 
-    `ledger` is a folder, made on demand, that lists the running steps for `clear_leftovers`.
+    `pid_registry` is a folder, created on demand, that lists running steps for `clear_leftovers`.
     """
-    family = ProcessTree(ledger)
-    try:
-        return await _run(command, on_stdout, on_stderr, family, sweep=True)
-    finally:
-        family.forget()
+    return await _run(command, on_stdout, on_stderr, ProcessTree(pid_registry), stop_leftovers=True)
 
 
 async def _run(
-    command: Command, on_stdout: Sink, on_stderr: Sink, family: ProcessTree, *, sweep: bool
+    command: Command, on_stdout: Sink, on_stderr: Sink, tree: ProcessTree, *, stop_leftovers: bool
 ) -> int:
     with ExitStack() as stack:
+        stack.callback(tree.forget)
         pipes = stack.enter_context(Pipes())
         if command.terminal:
             streams = stack.enter_context(_terminal())
         else:
-            given = command.stdin or subprocess.DEVNULL
-            stdin = pipes.feed(given) if isinstance(given, bytes) else given
+            source = command.stdin or subprocess.DEVNULL
+            stdin = pipes.feed(source) if isinstance(source, bytes) else source
             streams = (stdin, pipes.collect(on_stdout), pipes.collect(on_stderr))
-        process = _start(command, streams, family)
+        process = _start(command, streams, tree)
         try:
-            pipes.started()
+            pipes.start_reading()
             await pipes.until_exit(process.pid)
-            if sweep:
+            if stop_leftovers:
                 await pipes.until_closed(FLUSH_GRACE)
-                await family.stop(LEFTOVER_GRACE)
+                await tree.stop(LEFTOVER_GRACE)
         except BaseException:
-            await family.stop(STOP_GRACE)
+            await tree.stop(STOP_GRACE)
             raise
         finally:
             process.poll()
             pipes.drain()
-        pipes.check()
+        pipes.raise_sink_error()
         return process.wait()
 
 
 def _start(
-    command: Command, streams: tuple[int, int, int], family: ProcessTree
+    command: Command, streams: tuple[int, int, int], tree: ProcessTree
 ) -> subprocess.Popen[bytes]:
     try:
-        with family.marking(command.env) as env:
+        with tree.marking(command.env) as env:
             process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
@@ -128,12 +117,12 @@ def _start(
                 start_new_session=not command.terminal,
             )
     except (OSError, ValueError) as error:
-        raise _refusal(command, error) from error
-    family.begin(process.pid)
+        raise _spawn_error(command, error) from error
+    tree.set_root(process.pid)
     return process
 
 
-def _refusal(command: Command, error: OSError | ValueError) -> BatonError:
+def _spawn_error(command: Command, error: OSError | ValueError) -> BatonError:
     if isinstance(error, OSError) and error.errno != errno.E2BIG:
         why = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
         return BatonError(Code.SYSTEM_ERROR, f"Cannot start {command.argv[0]}. {why}.", cause=error)
@@ -143,14 +132,14 @@ def _refusal(command: Command, error: OSError | ValueError) -> BatonError:
         name = max(parts, key=lambda name: len(parts[name]))
         cause = f"{name} has {len(parts[name]):,} characters, which is too much"
     else:
-        name = next((name for name in parts if not _passable(parts[name])), "A variable's name")
+        name = next((name for name in parts if not _is_valid_arg(parts[name])), "A variable's name")
         cause = f"{name} holds a NUL or another character that is impossible"
     return BatonError(
         Code.ENV_TOO_LARGE, f"{cause} for the system to pass to a process. Pass it in a file."
     )
 
 
-def _passable(value: str) -> bool:
+def _is_valid_arg(value: str) -> bool:
     try:
         return b"\0" not in os.fsencode(value)
     except UnicodeError:
@@ -159,10 +148,10 @@ def _passable(value: str) -> bool:
 
 @contextmanager
 def _terminal() -> Iterator[tuple[int, int, int]]:
-    """Lend the terminal, and restore its modes, which a stopped full-screen program leaves raw."""
+    """Yield the terminal's descriptors, then restore its modes: a killed TUI leaves them raw."""
     modes = termios.tcgetattr(0) if os.isatty(0) else None
     try:
-        yield 0, 1 if os.isatty(1) else 2, 2  # a redirected standard output is kept for --json
+        yield 0, 1 if os.isatty(1) else 2, 2  # a redirected stdout is reserved for --json
     finally:
         if modes:
             with suppress(termios.error):  # the terminal has hung up
@@ -171,6 +160,6 @@ def _terminal() -> Iterator[tuple[int, int, int]]:
 
 @lru_cache(maxsize=8)
 def find(program: str, path: str) -> str | None:
-    """Where a program is on that PATH. It is looked for once, and not for each of many steps."""
+    """Return a program's absolute path on `path`. Cached, since every step looks up its shell."""
     found = shutil.which(program, path=path)
     return found and str(Path(found).absolute())

@@ -1,4 +1,4 @@
-"""A process with all its descendants, wherever they have moved, and how to stop them."""
+"""Tracks a process and all its descendants, even daemonized ones, and stops them."""
 
 import asyncio
 import fcntl
@@ -13,146 +13,144 @@ from typing import Self
 
 from runner.errors import unknown_format
 from runner.process import scan
-from runner.process.scan import ProcessStart, Seen
+from runner.process.scan import ProcessInfo, ProcessStart
 
-LEDGER_FORMAT = "1"  # a file named FORMAT-MARK for each step, empty or holding "PID BIRTH"
-KILL_PATIENCE = 2.0  # a process that waits on a dead disk outlasts even SIGKILL
-LONGEST_PAUSE = 0.05
+LEDGER_FORMAT = "1"  # a file FORMAT-MARK per step, empty or holding "PID START_TIME"
+KILL_TIMEOUT = 2.0  # a process blocked on a dead disk survives even SIGKILL
+MAX_POLL_INTERVAL = 0.05
 
 
 class ProcessTree:
-    """Those that bear one mark, those in their sessions, and the children of all these."""
+    """The processes that carry one mark, the members of their sessions, and their descendants."""
 
-    def __init__(self, ledger: Path | None = None, mark: int | None = None) -> None:
-        self._census = scan.local_scanner()
+    def __init__(self, pid_registry: Path | None = None, mark: int | None = None) -> None:
+        self._scanner = scan.local_scanner()
         self._mark = mark or (1 << 60) + int.from_bytes(os.urandom(7))
-        self._entry = ledger / f"{LEDGER_FORMAT}-{self._mark}" if ledger else None
-        self._held: int | None = None  # the entry, locked for as long as this Baton lives
-        self.recorded_at = 0.0  # of one that was abandoned, by the file system's clock
+        self._entry = pid_registry / f"{LEDGER_FORMAT}-{self._mark}" if pid_registry else None
+        self._entry_fd: int | None = None  # holds the entry's lock while this process lives
+        self.recorded_at = 0.0  # an abandoned entry's modification time
         self._start: ProcessStart | None = None
         self._known: set[tuple[int, float]] = set()
-        self._out_of_reach: set[tuple[int, float]] = set()
+        self._unkillable: set[tuple[int, float]] = set()
 
     @classmethod
-    def recorded(cls, ledger: Path) -> list[Self]:
-        """Those on record whose Baton has died."""
-        families = []
-        for entry in ledger.glob("[0-9]*-[0-9]*"):
+    def recorded(cls, pid_registry: Path) -> list[Self]:
+        """Return the registered trees whose Baton process has died."""
+        trees = []
+        for entry in pid_registry.glob("[0-9]*-[0-9]*"):
             version, _, mark = entry.name.partition("-")
             if version != LEDGER_FORMAT or not mark.isdecimal():
                 raise unknown_format(entry, version, LEDGER_FORMAT)
-            family = cls(ledger, int(mark))
+            tree = cls(pid_registry, int(mark))
             with suppress(FileNotFoundError, BlockingIOError), entry.open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                facts = os.fstat(file.fileno())
-                if not facts.st_nlink:  # it has just ended in the usual way
+                stat = os.fstat(file.fileno())
+                if not stat.st_nlink:  # its step has just ended normally
                     continue
-                family.recorded_at = facts.st_mtime
+                tree.recorded_at = stat.st_mtime
                 with suppress(ValueError):
-                    pid, born = file.read().split()
-                    family._known.add((int(pid), float(born)))
-                families.append(family)
-        return families
+                    pid, start_time = file.read().split()
+                    tree._known.add((int(pid), float(start_time)))
+                trees.append(tree)
+        return trees
 
     @contextmanager
     def marking(self, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
-        """Start the first process in this block. It is on record before it exists."""
+        """Register the tree, then mark the root process, which must be started in this block."""
         if self._entry:
             if not self._entry.parent.is_dir():
                 self._entry.parent.mkdir(parents=True, exist_ok=True)
-            # Locked before it has its name, or another Baton might take it for abandoned.
+            # Lock before renaming, or another Baton process could consider it abandoned.
             draft = self._entry.with_name(f"draft{self._mark}")
-            self._held = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600)
-            fcntl.flock(self._held, fcntl.LOCK_EX)
+            self._entry_fd = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600)
+            fcntl.flock(self._entry_fd, fcntl.LOCK_EX)
             draft.rename(self._entry)
-        with self._census.marking(self._mark, env) as marked:
+        with self._scanner.marking(self._mark, env) as marked:
             yield marked
 
-    def begin(self, pid: int) -> None:
-        """The caller must not reap it before `stop`, or its id could pass to a stranger."""
+    def set_root(self, pid: int) -> None:
+        """Record the root process. Do not reap it before `stop`, or its pid could be reused."""
         self._start = ProcessStart(pid, time.monotonic())
-        if self._entry and (born := self._census.creation(pid)):
-            with suppress(OSError):  # the mark is on record already
-                self._entry.write_text(f"{pid} {born!r}")
+        if self._entry and (start_time := self._scanner.start_time(pid)):
+            with suppress(OSError):  # the file's name already records the mark
+                self._entry.write_text(f"{pid} {start_time!r}")
 
     def forget(self) -> None:
         if self._entry:
             with suppress(OSError):  # a stale entry matches no process
                 self._entry.unlink()
-        if self._held is not None:
-            os.close(self._held)
-            self._held = None
+        if self._entry_fd is not None:
+            os.close(self._entry_fd)
+            self._entry_fd = None
 
     async def stop(self, grace: float) -> None:
-        """SIGTERM, and SIGKILL after `grace` seconds. A cancel cuts that short, and is itself
-        put off until all are gone."""
-        began = time.monotonic()
-        asked: set[int] = set()
+        """Send SIGTERM, then SIGKILL after `grace` seconds, and wait for the processes to exit.
+        Cancellation skips the rest of the grace period, and is re-raised afterwards."""
+        start = time.monotonic()
+        terminated: set[int] = set()
         cancel: asyncio.CancelledError | None = None
         while members := self._members():
-            waited = time.monotonic() - began
-            if waited > grace + KILL_PATIENCE:
+            waited = time.monotonic() - start
+            if waited > grace + KILL_TIMEOUT:
                 break
-            # A sandbox's first process is deaf to SIGTERM, and might yet start the step.
-            working = {member.pid for member in members if not member.is_bubblewrap}
-            if waited > grace or cancel or not working:
+            # Bubblewrap's init process ignores SIGTERM, and might still start the step.
+            workers = {member.pid for member in members if not member.is_bubblewrap}
+            if waited > grace or cancel or not workers:
                 self._signal(members, signal.SIGKILL)
-            elif asked.isdisjoint(working):
-                # What a process starts in order to clean up is spared while that process lives.
+            elif terminated.isdisjoint(workers):
+                # Signal again only when these have exited, to spare their clean-up commands.
                 self._signal(members, signal.SIGTERM)
                 self._signal(members, signal.SIGCONT)
-                asked = working
+                terminated = workers
             try:
-                await asyncio.sleep(min(0.001 + waited / 4, LONGEST_PAUSE))
+                await asyncio.sleep(min(0.001 + waited / 4, MAX_POLL_INTERVAL))
             except asyncio.CancelledError as error:
                 cancel = error
         if cancel:
             raise cancel
 
-    def _members(self) -> list[Seen]:
-        everyone = self._census.take(self._mark, self._start)
-        first = self._start.pid if self._start else None
-        followers: defaultdict[int, list[Seen]] = defaultdict(list)
+    def _members(self) -> list[ProcessInfo]:
+        processes = self._scanner.scan(self._mark, self._start)
+        root_pid = self._start.pid if self._start else None
+        dependents: defaultdict[int, list[ProcessInfo]] = defaultdict(list)
         pending = []
-        for seen in everyone:
-            followers[seen.parent].append(seen)
-            followers[seen.session].append(seen)
-            if seen.marked or first in (seen.pid, seen.session) or _name(seen) in self._known:
-                pending.append(seen)
-        members: dict[tuple[int, float], Seen] = {}
+        for process in processes:
+            dependents[process.parent].append(process)
+            dependents[process.session].append(process)
+            is_known = process.identity in self._known
+            if process.marked or is_known or root_pid in (process.pid, process.session):
+                pending.append(process)
+        members: dict[tuple[int, float], ProcessInfo] = {}
         while pending:
-            seen = pending.pop()
-            if seen.pid == os.getpid() or _name(seen) in members:
+            process = pending.pop()
+            if process.pid == os.getpid() or process.identity in members:
                 continue
-            members[_name(seen)] = seen
-            # A census takes time, in which an id may pass from one process to another.
-            if seen.pid in followers and self._census.lives(seen):
-                pending += (each for each in followers[seen.pid] if each.born >= seen.born)
+            members[process.identity] = process
+            # A scan takes time, during which a pid may be reused.
+            if process.pid in dependents and self._scanner.is_alive(process):
+                candidates = dependents[process.pid]
+                pending += (each for each in candidates if each.start_time >= process.start_time)
         self._known.update(members)
-        return [seen for name, seen in members.items() if name not in self._out_of_reach]
+        return [each for each in members.values() if each.identity not in self._unkillable]
 
-    def _signal(self, members: list[Seen], number: signal.Signals) -> None:
-        # A signal to a group also reaches a child that is being forked at that moment. But anyone
-        # in a session can join its groups, and a step with the terminal is in the person's.
+    def _signal(self, members: list[ProcessInfo], number: signal.Signals) -> None:
+        # Signalling a group also reaches a child that is being forked. But any process in a session
+        # can join its groups, and an interactive step shares the user's session.
         sessions = {self._start.pid} if self._start else set()
-        reached: set[int] = set()
-        # Oldest first: a parent that saw its child die would go on, to a command or a paid request.
-        for seen in sorted(members, key=lambda seen: (seen.born, seen.pid)):
-            if not self._census.lives(seen):
+        signalled_groups: set[int] = set()
+        # Oldest first: a parent that saw its child die could start a command or a paid API call.
+        for process in sorted(members, key=lambda process: (process.start_time, process.pid)):
+            if not self._scanner.is_alive(process):
                 continue
-            if seen.pid == seen.session:
-                sessions.add(seen.pid)
+            if process.pid == process.session:
+                sessions.add(process.pid)
             try:
-                if seen.pid == seen.group != os.getpgrp() and seen.session in sessions:
-                    os.killpg(seen.pid, number)
-                    reached.add(seen.pid)
+                if process.pid == process.group != os.getpgrp() and process.session in sessions:
+                    os.killpg(process.pid, number)
+                    signalled_groups.add(process.pid)
                 else:
-                    os.kill(seen.pid, 0 if seen.group in reached else number)
+                    os.kill(process.pid, 0 if process.group in signalled_groups else number)
             except ProcessLookupError:
                 pass
             except PermissionError:  # started through sudo
-                self._out_of_reach.add(_name(seen))
-
-
-def _name(seen: Seen) -> tuple[int, float]:
-    return seen.pid, seen.born
+                self._unkillable.add(process.identity)

@@ -1,1 +1,1 @@
-"""Real isolation for a step, with bubblewrap or Landlock. `confine` is the way in."""
+"""Isolates a step with bubblewrap or Landlock. Start reading at `confined` in backends.py."""

@@ -1,4 +1,4 @@
-"""Chooses a back end, and confines a step with it."""
+"""Chooses a sandbox backend and confines a step with it."""
 
 import asyncio
 import sys
@@ -10,26 +10,26 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.process.spawn import Command
 from runner.sandbox import bubblewrap
-from runner.sandbox.policy import Policy, Support, Wrap, fault_of
+from runner.sandbox.policy import Policy, Support, Wrap, try_command
 
 
 async def probe(env: Mapping[str, str]) -> Support:
-    """Try each back end for real. Bubblewrap comes first, since it enforces more."""
+    """Find a working backend by running each. Bubblewrap is preferred, as it enforces more."""
     if sys.platform != "linux":
         return Support(None, "the sandbox needs Linux")
-    if not (obstacle := await bubblewrap.probe(env)):
+    if not (bubblewrap_error := await bubblewrap.probe(env)):
         return Support("bubblewrap")
     from runner.sandbox import landlock
 
     support = await landlock.probe(env)
-    return support._replace(obstacle="; ".join(filter(None, (support.obstacle, obstacle))))
+    return support._replace(obstacle="; ".join(filter(None, (support.obstacle, bubblewrap_error))))
 
 
 @asynccontextmanager
 async def confined(policy: Policy, support: Support | None = None) -> AsyncIterator[Wrap]:
-    """Yield what turns a command into its confined form. Run it before the block ends.
+    """Yield a function that wraps a command in the sandbox. Run the command inside this block.
 
-    A policy that asks for nothing costs nothing. One that cannot be set up is `sandbox_failed`.
+    A policy with no limits sets up nothing. A failed set-up raises `sandbox_failed`.
     """
     if "network" not in policy.confine and not policy.sandboxed:
         yield lambda command: command
@@ -39,14 +39,14 @@ async def confined(policy: Policy, support: Support | None = None) -> AsyncItera
             scratch = TemporaryFolder()
             stack.push_async_callback(asyncio.to_thread, scratch.close)
             wrap = await _prepare(policy, support or await probe(policy.env), scratch.path, stack)
-            # A back end's own failure looks like a step that fails, so rule it out first.
-            fault = await fault_of(wrap(Command(["/bin/sh", "-c", ":"], policy.folder, {})))
+            # A backend failure would look like a failing step, so run a no-op command first.
+            failure = await try_command(wrap(Command(["/bin/sh", "-c", ":"], policy.folder, {})))
         except (OSError, BatonError) as error:
-            fault = str(error).removesuffix(".")
-        if fault:
+            failure = str(error).removesuffix(".")
+        if failure:
             raise BatonError(
                 Code.SANDBOX_FAILED,
-                f"The step's isolation could not be set up: {fault}. Run `baton doctor`.",
+                f"The step's isolation could not be set up: {failure}. Run `baton doctor`.",
             )
         yield wrap
 

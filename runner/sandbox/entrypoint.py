@@ -1,7 +1,7 @@
-"""The first program inside the sandbox: `entrypoint.py FOLDER PORTS COMMAND...`.
+"""The first program inside a bubblewrap sandbox: `entrypoint.py SOCKET_DIR PORTS COMMAND...`.
 
-It listens on each of PORTS on the sandbox's loopback, hands the sockets to Baton through FOLDER,
-and becomes the command. So no relay runs inside. It is a script, and imports nothing of Baton's.
+It listens on PORTS on the sandbox's loopback, sends the sockets to Baton through SOCKET_DIR, and
+execs the command, so no relay runs inside. It is a standalone script that imports nothing of Baton.
 """
 
 import os
@@ -15,24 +15,24 @@ LANDLOCK_RESTRICT_SELF = 446
 LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET = 1
 
 
-def address(folder: int) -> str:
-    """A name for the socket that is short enough, however long its folder's path."""
-    return f"/proc/self/fd/{folder}/{SOCKET_NAME}"
+def address(dir_fd: int) -> str:
+    """Return a socket path that fits the length limit, however long the folder's path is."""
+    return f"/proc/self/fd/{dir_fd}/{SOCKET_NAME}"
 
 
-def hand_over_listeners(door: str, ports: list[int]) -> None:
+def send_listeners(socket_dir: str, ports: list[int]) -> None:
     import socket
 
-    folder = os.open(door, os.O_RDONLY)
+    dir_fd = os.open(socket_dir, os.O_RDONLY)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as baton:
-        baton.connect(address(folder))
+        baton.connect(address(dir_fd))
         for port in ports:
             with socket.create_server(("127.0.0.1", port)) as listener:
                 socket.send_fds(baton, [b"."], [listener.fileno()])
 
 
-def shut_out_abstract_sockets() -> None:
-    """These have no file to hide, and come with the host's network. Needs Linux 6.12."""
+def block_abstract_sockets() -> None:
+    """Block the host's abstract Unix sockets, which have no file to hide. Needs Linux 6.12."""
     import ctypes
 
     libc = ctypes.CDLL(None)
@@ -42,12 +42,12 @@ def shut_out_abstract_sockets() -> None:
         libc.syscall(LANDLOCK_RESTRICT_SELF, ruleset, 0)
 
 
-def main(door: str, ports: str, *command: str) -> None:
+def main(socket_dir: str, ports: str, *command: str) -> None:
     if ports:
-        hand_over_listeners(door, [int(port) for port in ports.split(",")])
+        send_listeners(socket_dir, [int(port) for port in ports.split(",")])
     else:
-        shut_out_abstract_sockets()
-    # Undo what Python did at its start: it ignored these signals, and may have set a locale.
+        block_abstract_sockets()
+    # Undo Python's start-up changes: it ignores these signals, and may set a locale variable.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     with open("/proc/self/environ", "rb") as file:  # noqa: PTH123 (pathlib is slow to import)

@@ -1,4 +1,4 @@
-"""The files that a sandboxed step sees: the system and its tools to read, its copy to write."""
+"""Decides which files a sandboxed step can read and write, and adapts its environment to them."""
 
 import asyncio
 import os
@@ -11,25 +11,25 @@ from typing import NamedTuple
 
 from providers.registry import PROVIDERS
 from runner.git.config import config_text
-from runner.sandbox.home import PROGRAM_FOLDERS, Home
+from runner.sandbox.home import PROGRAM_FOLDERS, SandboxHome
 from runner.sandbox.mounts import Mounts
 from runner.sandbox.policy import Policy
-from runner.sandbox.repository import GitFolder, show_repository
+from runner.sandbox.repository import GitFolder, mount_repository
 from runner.sandbox.toolchains import installation, toolchains
 
-# Not /home, /run, /tmp or /var, where the users' files and the host's sockets are.
-SYSTEM = """
+# Leaves out /home, /run, /tmp and /var, which hold users' files and the host's sockets.
+SYSTEM_PATHS = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /etc/resolv.conf /opt /snap /nix/store /sys
 """.split()  # noqa: SIM905
 SYSTEM_SECRETS = ("/etc/environment", "/etc/ssh")
-# Variables that name what the step needs in order to trust a server.
-CERTIFICATES = """
+# Variables that point to CA certificates, which the step needs for TLS.
+CERTIFICATE_VARIABLES = """
     SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO
 """.split()  # noqa: SIM905
-# By prefix: ways to the host's credentials and sockets.
+# Variables with these prefixes are dropped: they lead to the host's credentials and sockets.
 DROPPED = ("GIT_CONFIG", "GIT_ASKPASS", "GIT_SSH", "SSH_", "GPG_AGENT", "DBUS_", "XDG_RUNTIME_DIR")
 TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP", "RUNNER_TEMP", "GOTMPDIR")
-# Where tools keep what they fetch. Without these, they keep it in the sandbox's home.
+# Tools' cache and data folders. When these are unset, tools use the sandbox's home.
 HOME_VARIABLES = """
     HOME XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR
     POETRY_CACHE_DIR PIPX_HOME PIPX_BIN_DIR PRE_COMMIT_HOME NPM_CONFIG_CACHE npm_config_cache
@@ -38,7 +38,7 @@ HOME_VARIABLES = """
 """.split()  # noqa: SIM905
 
 
-class View(NamedTuple):
+class FileView(NamedTuple):
     mounts: Mounts
     git_folders: list[GitFolder]
     git_config: Path
@@ -55,10 +55,10 @@ class View(NamedTuple):
                 if name in TEMP_VARIABLES:
                     inside[name] = str(self.temp)
         inside.setdefault("HOME", str(self.home))
-        # Last, so that what one step installs cannot stand in for a program of the machine's.
+        # Append them, so that a program that a step installs cannot shadow a system program.
         installed = (str(self.home / name) for name in PROGRAM_FOLDERS)
         inside["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *installed])
-        if "PYTHONPATH" in env:  # pip stops at a folder that is there but closed
+        if "PYTHONPATH" in env:  # pip fails on a folder that exists but is unreadable
             entries = env["PYTHONPATH"].split(os.pathsep)
             inside["PYTHONPATH"] = os.pathsep.join(filter(self._can_read, entries))
         # Java reads neither HOME nor TMPDIR.
@@ -67,53 +67,53 @@ class View(NamedTuple):
         return inside | {"GIT_CONFIG_SYSTEM": str(self.git_config), "GIT_OPTIONAL_LOCKS": "0"}
 
     def _can_read(self, name: str) -> bool:
-        return not Path(name).is_absolute() or self.mounts.shows(Path(os.path.realpath(name)))
+        return not Path(name).is_absolute() or self.mounts.is_visible(Path(os.path.realpath(name)))
 
     def _can_write(self, path: Path) -> bool:
         return not path.is_absolute() or any(map(path.is_relative_to, self.writable))
 
 
-async def view(policy: Policy, scratch: Path, temp: Path, stack: AsyncExitStack) -> View:
-    """`temp` is where the back end gives the step a temporary folder."""
+async def build_view(policy: Policy, scratch: Path, temp: Path, stack: AsyncExitStack) -> FileView:
+    """Build a step's view of the filesystem. `temp` is its temporary folder inside the sandbox."""
     real_home = _real_home(policy.env)
-    home = Home(policy.home or scratch / "home", real_home)
-    stack.callback(home.take_back)
+    home = SandboxHome(policy.home or scratch / "home", real_home)
+    stack.callback(home.unlink_login)
     mounts = await asyncio.to_thread(_host_mounts, policy, real_home.resolve(), home)
     mounts.show([policy.folder], writable=not policy.read_only)
     mounts.show([*policy.writable, home.path], writable=True)
     writable = [*([] if policy.read_only else [policy.folder]), *policy.writable]
-    git_folders, settings = await show_repository(mounts, policy.folder, policy.env, scratch)
+    git_folders, settings = await mount_repository(mounts, policy.folder, policy.env, scratch)
     # git-lfs writes to its storage even to show a status.
     settings += [("safe.directory", "*"), ("lfs.storage", str(temp / "git-lfs"))]
     git_config = scratch / "gitconfig"
     git_config.write_bytes(config_text(settings))
     mounts.show([git_config])
-    return View(mounts, git_folders, git_config, home.path, real_home.resolve(), temp, writable)
+    return FileView(mounts, git_folders, git_config, home.path, real_home.resolve(), temp, writable)
 
 
 def _real_home(env: Mapping[str, str]) -> Path:
     home = Path(env.get("HOME") or "/").absolute()
-    usable = os.path.isdir(home) and str(home.resolve()) not in ("/", "/tmp", *SYSTEM)  # noqa: PTH112
+    usable = os.path.isdir(home) and str(home.resolve()) not in ("/", "/tmp", *SYSTEM_PATHS)  # noqa: PTH112
     return home if usable else Path("/home/baton")
 
 
-def _host_mounts(policy: Policy, real_home: Path, home: Home) -> Mounts:
+def _host_mounts(policy: Policy, real_home: Path, home: SandboxHome) -> Mounts:
     env = policy.env
     mounts = Mounts()
-    mounts.show(map(Path, SYSTEM))
-    hidden = [*map(Path, SYSTEM_SECRETS), *_closed_to_others(), *_runner_files(env), *policy.hidden]
+    mounts.show(map(Path, SYSTEM_PATHS))
+    hidden = [*map(Path, SYSTEM_SECRETS), *_root_only_files(), *_runner_files(env), *policy.hidden]
     mounts.hide([*hidden, real_home])
     python = Path(sys.executable).resolve()
-    tools = [*toolchains(env, real_home, mounts.shows), *installation(python, real_home)]
+    tools = [*toolchains(env, real_home, mounts.is_visible), *installation(python, real_home)]
     # A .venv in the step's own folder stays writable.
     tools = [path for path in tools if not path.is_relative_to(policy.folder)]
     mounts.show(tools)
-    mounts.show(Path(env[name]) for name in CERTIFICATES if env.get(name))
+    mounts.show(Path(env[name]) for name in CERTIFICATE_VARIABLES if env.get(name))
     mounts.hide(hidden)
     mounts.show(policy.readable)
     home.link_tools(tools)
-    lent = (*policy.readable, *policy.writable)
-    home.lend(path for path in lent if not any(map(path.is_relative_to, policy.hidden)))
+    logins = (*policy.readable, *policy.writable)
+    home.link_login(path for path in logins if not any(map(path.is_relative_to, policy.hidden)))
     return mounts
 
 
@@ -124,8 +124,8 @@ def _runner_files(env: Mapping[str, str]) -> Iterator[Path]:
         yield from provider.private_paths(env)
 
 
-def _closed_to_others() -> Iterator[Path]:
-    """What root could read in /etc and an ordinary user could not."""
+def _root_only_files() -> Iterator[Path]:
+    """Yield the paths in /etc that root can read and an ordinary user cannot."""
     if os.geteuid() != 0:
         return
     for folder, names, files in os.walk("/etc"):

@@ -1,7 +1,7 @@
-"""Git under Landlock, which can close a repository's configuration but not replace it.
+"""Makes git work under Landlock, which can deny access to a git config but cannot replace it.
 
-Git stops at a configuration that it cannot read. So each git folder gets a stand-in with the
-harmless settings, and git is led there.
+Git fails on a config that it cannot read. So each git directory gets a substitute that has only the
+safe settings, and git is redirected to it.
 """
 
 import os
@@ -13,12 +13,12 @@ from pathlib import Path
 from runner.fs.atomic import write_atomic
 from runner.git.config import config_text
 from runner.process.spawn import find
-from runner.sandbox.files import View
+from runner.sandbox.files import FileView
 from runner.sandbox.policy import Policy
 from runner.sandbox.repository import GitFolder
 
-# Finds the working tree as git would. GIT_DIR for the whole step would capture every other
-# repository too, such as those that a test suite makes.
+# Finds the working tree as git does. Setting GIT_DIR for the whole step would also redirect other
+# repositories, such as those that a test suite creates.
 _WRAPPER = """#!/bin/sh
 top=$(
   while [ $# -gt 0 ]; do
@@ -40,53 +40,54 @@ exec {git} "$@"
 """
 
 
-def stand_in_for_git(view: View, policy: Policy, place: Path, stack: AsyncExitStack) -> Path | None:
-    """Build the stand-ins in `place`. Gives a folder to put first on PATH, if one is needed."""
-    stand_ins = {each.path: place / str(at) for at, each in enumerate(view.git_folders)}
-    # Git would start in each submodule by itself, past the wrapper, to look for changes.
+def redirect_git(view: FileView, policy: Policy, root: Path, stack: AsyncExitStack) -> Path | None:
+    """Build the substitutes in `root`. Return a folder to prepend to PATH, if one is needed."""
+    substitutes = {each.path: root / str(index) for index, each in enumerate(view.git_folders)}
+    # To look for changes, git runs itself in each submodule, which bypasses the wrapper.
     has_submodules = sum(each.work_tree is not None for each in view.git_folders) > 1
     cases = ""
     for folder in view.git_folders:
-        stand_in = stand_ins[folder.path]
-        _build(folder, stand_in, stand_ins[folder.common], has_submodules)
+        substitute = substitutes[folder.path]
+        _populate(folder, substitute, substitutes[folder.common], has_submodules)
         if folder.work_tree is None:
             continue
         if policy.home and folder.work_tree == policy.folder.resolve():
-            # In Baton's own worktree the link can lead there, for libraries as well as for git.
-            link = folder.work_tree / ".git"
-            view.mounts.show([link], writable=True)
-            stack.callback(_restore, link, link.read_bytes())
-            write_atomic(link, b"gitdir: " + bytes(stand_in) + b"\n")
+            # In Baton's own worktree, redirect the .git file. That also works for git libraries.
+            git_file = folder.work_tree / ".git"
+            view.mounts.show([git_file], writable=True)
+            stack.callback(_restore_git_file, git_file, git_file.read_bytes())
+            write_atomic(git_file, b"gitdir: " + bytes(substitute) + b"\n")
         else:
-            top, git_dir = shlex.quote(str(folder.work_tree)), shlex.quote(str(stand_in))
+            top, git_dir = shlex.quote(str(folder.work_tree)), shlex.quote(str(substitute))
             cases += f"  {top}) export GIT_DIR={git_dir} GIT_WORK_TREE={top} ;;\n"
-    view.mounts.show([place])
+    view.mounts.show([root])
     if not (cases and (git := find("git", policy.env.get("PATH", os.defpath)))):
         return None
-    wrapper = place / "bin/git"
+    wrapper = root / "bin/git"
     wrapper.parent.mkdir()
     wrapper.write_bytes(os.fsencode(_WRAPPER.format(cases=cases, git=shlex.quote(git))))
     wrapper.chmod(0o755)
     return wrapper.parent
 
 
-def _restore(link: Path, content: bytes) -> None:
-    link.parent.chmod(link.parent.stat().st_mode | 0o700)  # the step may have closed it
-    write_atomic(link, content)
+def _restore_git_file(git_file: Path, content: bytes) -> None:
+    folder = git_file.parent
+    folder.chmod(folder.stat().st_mode | 0o700)  # the step may have removed access
+    write_atomic(git_file, content)
 
 
-def _build(folder: GitFolder, stand_in: Path, common: Path, has_submodules: bool) -> None:
-    stand_in.mkdir(parents=True)
+def _populate(folder: GitFolder, substitute: Path, common: Path, has_submodules: bool) -> None:
+    substitute.mkdir(parents=True)
     for path in folder.shown:
-        target = stand_in / path.relative_to(folder.path)
+        target = substitute / path.relative_to(folder.path)
         target.parent.mkdir(exist_ok=True)
         if path.is_dir():
             target.symlink_to(path)
-        else:  # a rule holds for one inode, and git replaces these files as it works
+        else:  # a Landlock rule applies to one inode, and git replaces these files
             shutil.copy2(path, target)
-    if common != stand_in:
-        write_atomic(stand_in / "commondir", bytes(common) + b"\n")
+    if common != substitute:
+        write_atomic(substitute / "commondir", bytes(common) + b"\n")
     for name, settings in folder.settings.items():
         kept = [pair for pair in settings if pair[0] != "core.worktree"]
         kept += [("diff.ignoresubmodules", "dirty")] * has_submodules
-        write_atomic(stand_in / name, config_text(kept))
+        write_atomic(substitute / name, config_text(kept))

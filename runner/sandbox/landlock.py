@@ -1,4 +1,4 @@
-"""The back end without namespaces: Landlock for files, and a seccomp filter for what it leaves."""
+"""The backend for machines without namespaces: Landlock for files, and seccomp for the rest."""
 
 import asyncio
 import json
@@ -16,45 +16,45 @@ from runner.agents.registry import TOOLS
 from runner.fs.temporary import TemporaryFolder
 from runner.process.spawn import Command
 from runner.sandbox import files, launcher, network, syscalls
-from runner.sandbox.git_wrapper import stand_in_for_git
+from runner.sandbox.git_wrapper import redirect_git
 from runner.sandbox.launcher import LaunchPlan
-from runner.sandbox.mounts import Access
+from runner.sandbox.mounts import AccessLevel
 from runner.sandbox.policy import (
-    ROOT_KEEPS,
-    ROOT_KEEPS_UNSANDBOXED,
+    ROOT_CAPABILITIES,
+    UNSANDBOXED_CAPABILITIES,
     Policy,
     Support,
     Wrap,
-    fault_of,
     loader_variables,
+    try_command,
     with_loader_variables,
 )
 
-OLDEST_ABI = 2  # Linux 5.19. Before it, a confined program cannot move a file to another folder.
+MIN_ABI = 2  # Linux 5.19. Before that, a confined program cannot move files between folders.
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
-# Semaphores and pseudo-terminals. All of a machine's programs have theirs in these same folders.
+# Semaphores and pseudo-terminals. Every program on the machine shares these folders.
 SHARED = (Path("/dev/shm"), Path("/dev/pts"))
 
 
 async def probe(env: Mapping[str, str]) -> Support:
-    """Confine a shell, and see that it cannot read a file that it was not given."""
+    """Check that Landlock works: a confined shell must fail to create a file outside its rules."""
     try:
         abi = landlockpy.abi_version()
     except OSError as error:  # an old seccomp profile
         return Support(None, f"Landlock is forbidden here ({error.strerror})")
-    if abi < OLDEST_ABI:
+    if abi < MIN_ABI:
         return Support(None, "Landlock needs Linux 5.19 or later, with `landlock` in its `lsm`")
     support = Support("Landlock", abi=abi, shared=tuple(filter(_is_unused, SHARED)))
-    grants: list[tuple[Path, Access]] = [(Path(name), "read") for name in files.SYSTEM]
+    grants: list[tuple[Path, AccessLevel]] = [(Path(name), "read") for name in files.SYSTEM_PATHS]
     with TemporaryFolder() as folder:
         script = 'if (: > "$0/file") 2>&-; then echo it enforces nothing >&2; exit 1; fi'
         trial = Command(["/bin/sh", "-c", script, str(folder)], Path("/"), {})
-        fault = await fault_of(_launch(trial, _plan(support, grants, True), folder, env))
-    return Support(None, f"Landlock does not work here ({fault})") if fault else support
+        failure = await try_command(_launch(trial, _plan(support, grants, True), folder, env))
+    return Support(None, f"Landlock does not work here ({failure})") if failure else support
 
 
 def limits(support: Support) -> Iterator[str]:
-    """What a user should know of it on this machine."""
+    """Yield messages that describe Landlock's limitations on this machine."""
     yield "A step with a list of hosts, and a prompt with any network limit, is held."
     if support.abi < syscalls.SOCKET_FILES_ABI:
         yield "A step cannot open Unix sockets."
@@ -68,16 +68,16 @@ async def prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncE
     offline = "network" in policy.confine
     if offline and (policy.confine["network"] or policy.endpoints):
         raise OSError("Landlock cannot limit the network to hosts")
-    view = grants = programs = None
+    view = grants = git_wrapper_dir = None
     if policy.sandboxed:
         temp = scratch / "tmp"
         temp.mkdir()
-        view = await files.view(policy, scratch, temp, stack)
+        view = await files.build_view(policy, scratch, temp, stack)
         view.mounts.show([temp], writable=True)
-        # One read-only file would keep an agent from making any other in the folder of its login.
+        # One read-only file would prevent an agent from creating any file in its login folder.
         inside = (p for p in policy.readable if any(map(p.is_relative_to, policy.writable)))
         view.mounts.show(inside, writable=True)
-        programs = stand_in_for_git(view, policy, scratch / "git", stack)
+        git_wrapper_dir = redirect_git(view, policy, scratch / "git", stack)
         grants = await asyncio.to_thread(_grants, view, support)
     plan = _plan(support, grants, offline)
 
@@ -85,25 +85,25 @@ async def prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncE
         env = network.without_proxies(command.env) if offline else dict(command.env)
         if view:
             env = view.environment(env)
-            of_agents = (name for spec in TOOLS.values() for name in spec.temp_variables)
-            env |= dict.fromkeys(("TMPDIR", *of_agents), env.get("TMPDIR", str(temp)))
-        if programs:
-            env["PATH"] = f"{programs}{os.pathsep}{env['PATH']}"
+            agent_variables = (name for spec in TOOLS.values() for name in spec.temp_variables)
+            env |= dict.fromkeys(("TMPDIR", *agent_variables), env.get("TMPDIR", str(temp)))
+        if git_wrapper_dir:
+            env["PATH"] = f"{git_wrapper_dir}{os.pathsep}{env['PATH']}"
         return _launch(command._replace(env=env), plan, scratch, policy.env)
 
     return wrap
 
 
-def _grants(view: files.View, support: Support) -> list[tuple[Path, Access]]:
+def _grants(view: files.FileView, support: Support) -> list[tuple[Path, AccessLevel]]:
     mounts = view.mounts.copy()
     mounts.show(support.shared, writable=True)
-    # Landlock itself closes the environment, memory and open files of the processes outside.
-    devices: list[tuple[Path, Access]] = [(Path("/dev", name), "write") for name in DEVICES]
+    # Landlock itself protects the environment, memory and open files of outside processes.
+    devices: list[tuple[Path, AccessLevel]] = [(Path("/dev", name), "write") for name in DEVICES]
     return [*mounts.grants(), (Path("/proc"), "read"), *devices]
 
 
 def _plan(
-    support: Support, grants: Iterable[tuple[Path, Access]] | None, offline: bool
+    support: Support, grants: Iterable[tuple[Path, AccessLevel]] | None, offline: bool
 ) -> LaunchPlan:
     sandboxed = grants is not None
     return LaunchPlan(
@@ -111,23 +111,23 @@ def _plan(
         abi=support.abi,
         grants=None if grants is None else [(str(path), access) for path, access in grants],
         rules=syscalls.rules(support.abi, sandboxed=sandboxed, offline=offline),
-        capabilities=ROOT_KEEPS if sandboxed else ROOT_KEEPS_UNSANDBOXED,
+        capabilities=ROOT_CAPABILITIES if sandboxed else UNSANDBOXED_CAPABILITIES,
         replaced=[],
         variables={},
     )
 
 
 def _launch(
-    command: Command, plan: LaunchPlan, scratch: Path, own_env: Mapping[str, str]
+    command: Command, plan: LaunchPlan, scratch: Path, baton_env: Mapping[str, str]
 ) -> Command:
-    """The launcher starts unconfined, so it loads only what Baton's own variables say."""
+    """Wrap a command in the launcher, which starts unconfined and so uses Baton's loader paths."""
     plan = plan.copy()
-    plan["replaced"] = list(loader_variables(own_env))
+    plan["replaced"] = list(loader_variables(baton_env))
     plan["variables"] = loader_variables(command.env)
     with tempfile.NamedTemporaryFile("w", dir=scratch, suffix=".json", delete=False) as file:
         json.dump(plan, file)
     argv = [sys.executable, "-I", "-S", launcher.__file__, file.name, str(command.cwd)]
-    env = with_loader_variables(command.env, own_env)
+    env = with_loader_variables(command.env, baton_env)
     return command._replace(argv=[*argv, *command.argv], cwd=Path("/"), env=env)
 
 

@@ -1,6 +1,6 @@
-"""Confines itself and becomes the command: `launcher.py PLAN FOLDER COMMAND...`.
+"""Applies Landlock and seccomp, then execs the command: `launcher.py PLAN FOLDER COMMAND...`.
 
-It is a script, and imports nothing of Baton's.
+It is a standalone script that imports nothing of Baton.
 """
 
 import ctypes
@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import TypedDict
 
-# A system call, its error or None to allow it, and what its arguments are: (index, mask, value).
+# A system call, its errno (None to allow it), and argument conditions as (index, mask, value).
 Rule = tuple[str, int | None, list[tuple[int, int, int]]]
 
 CAPABILITIES = {
@@ -33,10 +33,10 @@ X32_OWN_CALLS = range(512, 548)
 class LaunchPlan(TypedDict):
     libraries: list[str]
     abi: int
-    grants: list[tuple[str, str]] | None  # None leaves the files alone
+    grants: list[tuple[str, str]] | None  # None leaves file access unrestricted
     rules: list[Rule]
     capabilities: Sequence[str]
-    replaced: list[str]  # variables that are the launcher's, and not the command's
+    replaced: list[str]  # variables that are set for the launcher only
     variables: dict[str, str]
 
 
@@ -44,10 +44,10 @@ def restrict_files(abi: int, grants: list[tuple[str, str]]) -> None:
     from landlockpy import AccessFS, AccessNet, Ruleset, fs_for_abi, scope_for_abi
 
     handled = fs_for_abi(abi)
-    # A socket that the step made itself needs no rule, so no other can be reached.
+    # Never grant RESOLVE_UNIX: the step's own sockets need no rule, and others stay unreachable.
     never = AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK | AccessFS.RESOLVE_UNIX
     read = AccessFS.EXECUTE | AccessFS.READ_FILE
-    of_a_file = read | AccessFS.WRITE_FILE | AccessFS.TRUNCATE | AccessFS.IOCTL_DEV
+    file_rights = read | AccessFS.WRITE_FILE | AccessFS.TRUNCATE | AccessFS.IOCTL_DEV
     rights = {
         "list": AccessFS.READ_DIR,
         "read": read | AccessFS.READ_DIR,
@@ -59,25 +59,25 @@ def restrict_files(abi: int, grants: list[tuple[str, str]]) -> None:
     ) as ruleset:
         for path, access in (*grants, *terminals):
             if os.path.exists(path):  # noqa: PTH110 (pathlib is slow to import)
-                possible = handled if os.path.isdir(path) else of_a_file  # noqa: PTH112
-                ruleset.allow_path(path, rights[access] & possible)
+                applicable = handled if os.path.isdir(path) else file_rights  # noqa: PTH112
+                ruleset.allow_path(path, rights[access] & applicable)
         ruleset.restrict()
 
 
-def filter_calls(rules: list[Rule]) -> None:
+def install_seccomp_filter(rules: list[Rule]) -> None:
     from seccompy import ArgCmp, CmpOp, Filter, syscalls
 
     calls, x32_calls = Filter(), Filter()
     numbers = set(X32_OWN_CALLS)
     for name, error, arguments in rules:
-        conditions = [ArgCmp(at, CmpOp.MASKED_EQ, value, mask) for at, mask, value in arguments]
+        conditions = [ArgCmp(arg, CmpOp.MASKED_EQ, value, mask) for arg, mask, value in arguments]
         if error is None:
             calls.allow(name, args=conditions)
         else:
             calls.errno(name, error, args=conditions)
         numbers.add(syscalls.syscall_nr(name))
     calls.load()
-    # The library checks the architecture, but x32 shares x86-64's and numbers the calls otherwise.
+    # seccompy checks the architecture, but x32 reports x86-64 and uses other call numbers.
     if syscalls.arch() == "x86_64":
         for number in numbers:
             x32_calls.errno(number | X32_BIT, errno.ENOSYS)
@@ -85,7 +85,7 @@ def filter_calls(rules: list[Rule]) -> None:
 
 
 def drop_capabilities(kept: Sequence[str]) -> None:
-    """Under no_new_privs they stay dropped, even when root starts a program."""
+    """Drop all capabilities except `kept`. With no_new_privs, even root cannot regain them."""
     libc = ctypes.CDLL(None, use_errno=True)
     header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0)
     sets = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, in two halves
@@ -99,13 +99,13 @@ def drop_capabilities(kept: Sequence[str]) -> None:
 def main(plan_file: str, folder: str, *command: str) -> None:
     with open(plan_file, "rb") as file:  # noqa: PTH123
         plan: LaunchPlan = json.load(file)
-    # Python may have added a locale to its own copy.
+    # Read the original environment: Python may have added a locale variable to os.environ.
     with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
         entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")[:-1])
     env = {name: value for name, _, value in entries if name not in plan["replaced"]}
     sys.path += plan["libraries"]
     try:
-        filter_calls(plan["rules"])  # which sets no_new_privs
+        install_seccomp_filter(plan["rules"])  # which sets no_new_privs
         if plan["grants"] is not None:
             restrict_files(plan["abi"], plan["grants"])
         drop_capabilities(plan["capabilities"])

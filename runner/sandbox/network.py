@@ -1,4 +1,4 @@
-"""The only way out of a step's own network: sockets on its loopback that Baton answers."""
+"""Connects a step's network namespace to the allowed hosts, through sockets that Baton serves."""
 
 import asyncio
 import os
@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Self
 
 from runner.sandbox import entrypoint
-from runner.sandbox.hosts import LOOPBACK, allowed_targets
 from runner.sandbox.policy import Policy
-from runner.sandbox.proxy import Proxy
+from runner.sandbox.proxy import LOOPBACK, Endpoint, Proxy
 
-# Above the ports that Linux gives out by itself, and clear of those that servers favour.
+# Above Linux's ephemeral port range, and clear of the ports that servers commonly use.
 PROXY_PORTS = range(63128, 65536)
 FIRST_UNPRIVILEGED_PORT = 1024
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -24,14 +23,14 @@ def without_proxies(env: Mapping[str, str]) -> dict[str, str]:
 
 
 class Gateway:
-    """A proxy for the allowed hosts, and the same port inside for each one on the host's loopback.
+    """Serves a proxy for the allowed hosts, and forwards allowed ports of the host's loopback.
+    Forwarding is needed because many clients bypass the proxy for loopback addresses."""
 
-    Many clients never send a loopback address to a proxy, so those are forwarded directly.
-    """
-
-    def __init__(self, policy: Policy, door: Path) -> None:
+    def __init__(self, policy: Policy, socket_dir: Path) -> None:
+        hosts = policy.confine.get("network") or ()
+        models = (str(Endpoint(*pair)) for pair in policy.endpoints)
         try:
-            allowed = allowed_targets(policy.confine.get("network") or (), policy.endpoints)
+            allowed = [Endpoint.parse(each) for each in (*hosts, *models)]
         except ValueError as error:
             raise OSError(f"`network` takes a host or host:port, and {error}") from error
         local = [target for target in allowed if target.host in LOOPBACK]
@@ -42,24 +41,24 @@ class Gateway:
         self._proxy = Proxy(allowed, policy.env, policy.on_refused)
         self._proxy_port = next(port for port in PROXY_PORTS if port not in self._forwarded)
         self.ports = [self._proxy_port, *self._forwarded] if allowed else []
-        self._door = door
+        self._socket_dir = socket_dir
         self._tasks: set[asyncio.Task[object]] = set()
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        self._inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._inbox.setblocking(False)
-        folder = os.open(self._door, os.O_RDONLY)
+        self._control_socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._control_socket.setblocking(False)
+        dir_fd = os.open(self._socket_dir, os.O_RDONLY)
         try:
-            self._inbox.bind(entrypoint.address(folder))
+            self._control_socket.bind(entrypoint.address(dir_fd))
         finally:
-            os.close(folder)
+            os.close(dir_fd)
         self._listeners: list[socket.socket] = []
-        self._loop.add_reader(self._inbox, self._receive)
+        self._loop.add_reader(self._control_socket, self._receive_listener)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for each in (self._inbox, *self._listeners):
+        for each in (self._control_socket, *self._listeners):
             self._loop.remove_reader(each)
             each.close()
         for task in self._tasks:
@@ -72,12 +71,12 @@ class Gateway:
             return kept
         url = f"http://127.0.0.1:{self._proxy_port}"
         direct = "" if self._proxies_loopback else ",".join(LOOPBACK)
-        ours = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
-        upper = {name.upper(): value for name, value in ours.items()}
-        return kept | ours | upper | {"NODE_USE_ENV_PROXY": "1"}
+        proxy_env = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
+        upper = {name.upper(): value for name, value in proxy_env.items()}
+        return kept | proxy_env | upper | {"NODE_USE_ENV_PROXY": "1"}
 
-    def _receive(self) -> None:
-        for fd in socket.recv_fds(self._inbox, 1, 1)[1]:
+    def _receive_listener(self) -> None:
+        for fd in socket.recv_fds(self._control_socket, 1, 1)[1]:
             try:
                 listener = socket.socket(fileno=fd)
             except OSError:

@@ -1,4 +1,4 @@
-"""What a confined step may do, and what this machine can enforce."""
+"""The sandbox policy for a step, and what this machine is able to enforce."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,10 +10,10 @@ from runner.process.spawn import Command, capture
 
 Wrap = Callable[[Command], Command]
 
-# Root may go on owning and writing any file that it is shown. It can do nothing else of root's.
-ROOT_KEEPS = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER")
-ROOT_KEEPS_UNSANDBOXED = (
-    *ROOT_KEEPS,
+# The capabilities that root keeps: enough to own and write any visible file, and nothing else.
+ROOT_CAPABILITIES = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER")
+UNSANDBOXED_CAPABILITIES = (
+    *ROOT_CAPABILITIES,
     *("CAP_SETFCAP", "CAP_SETUID", "CAP_SETGID", "CAP_KILL", "CAP_NET_BIND_SERVICE"),
 )
 
@@ -21,16 +21,16 @@ ROOT_KEEPS_UNSANDBOXED = (
 class Policy(NamedTuple):
     confine: Confinement
     folder: Path  # the step's checkout or worktree
-    env: Mapping[str, str]  # Baton's own: it tells of the home, the runner and an upstream proxy
-    # The next three count only under `isolation: sandbox`, and only where they exist at the start.
-    # Of two that enclose a path, the nearer one decides.
+    env: Mapping[str, str]  # Baton's own, to locate the home, CI runner files and upstream proxy
+    # The next three apply only with `isolation: sandbox`, and only to paths that exist at the
+    # start. Where they are nested, the innermost applies.
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
-    endpoints: Sequence[tuple[str, int]] = ()  # a model's host and port, open under any `network`
-    on_refused: Callable[[str], None] = lambda target: None  # "host:port", once for each
-    read_only: bool = False  # the folder is a checkout, where later steps would run what it planted
-    home: Path | None = None  # the lasting home of a worktree that the step has to itself
+    endpoints: Sequence[tuple[str, int]] = ()  # model API hosts and ports, always allowed
+    on_refused: Callable[[str], None] = lambda target: None  # called once per "host:port"
+    read_only: bool = False  # for a checkout, where later steps would run files that it planted
+    home: Path | None = None  # the persistent home, if the step has a worktree to itself
 
     @property
     def sandboxed(self) -> bool:
@@ -38,16 +38,16 @@ class Policy(NamedTuple):
 
 
 class Support(NamedTuple):
-    """What the probe found."""
+    """The result of probing this machine for a sandbox backend."""
 
     back_end: Literal["bubblewrap", "Landlock"] | None
     obstacle: str = ""  # why bubblewrap is not used, and the fix
-    abi: int = 0  # Landlock's version
-    shared: tuple[Path, ...] = ()  # what Landlock cannot make private, but nothing else was using
+    abi: int = 0  # Landlock's ABI version
+    shared: tuple[Path, ...] = ()  # machine-wide folders that are unused, and so safe to allow
 
     @property
     def shortfall(self) -> str:
-        """What cannot be enforced, why, and the fix. Empty if all can."""
+        """A message on what cannot be enforced, why, and the fix. Empty if everything can be."""
         if self.back_end == "Landlock":
             return (
                 "This machine's sandbox is Landlock, which can cut a command off from the network "
@@ -57,7 +57,7 @@ class Support(NamedTuple):
 
 
 def loader_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Those that make a program load other code. A step's own must wait until it is confined."""
+    """Return the variables that load code. A step's values must not apply until it is confined."""
     return {
         name: value
         for name, value in env.items()
@@ -71,8 +71,8 @@ def with_loader_variables(env: Mapping[str, str], source: Mapping[str, str]) -> 
     return kept | loader_variables(source)
 
 
-async def fault_of(command: Command) -> str | None:
-    """What a trial command said, if it failed."""
+async def try_command(command: Command) -> str | None:
+    """Run a trial command. Return its error message, or None if it succeeds."""
     try:
         done = await capture(command)
     except BatonError as error:

@@ -1,8 +1,7 @@
-"""An HTTP proxy that reaches the allowed hosts alone. It never looks inside TLS.
+"""An HTTP proxy that connects only to a step's allowed hosts. It never decrypts TLS.
 
-It is Baton's own because every step has its own list, log of refusals and lifetime, on sockets that
-the driver hands over. A program such as tinyproxy or squid would have to be installed in every job,
-and started for every step.
+Each step needs its own allowlist, refusal log and lifetime, on sockets that the driver supplies. An
+external proxy such as tinyproxy or squid would have to be installed per job and started per step.
 """
 
 import asyncio
@@ -11,16 +10,39 @@ import re
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
-from runner.sandbox.hosts import LOOPBACK, Endpoint
-
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 CHUNK = 1 << 16
 CONNECT_TIMEOUT = 30
-MOST_REFUSALS_LOGGED = 100
+MAX_REFUSALS_LOGGED = 100
 _REQUEST_LINE = r"(?:CONNECT ([!-~]+)|([A-Z-]+) http://([^/?\s]+)([!-~]*)) (HTTP/1\.[01])"
 _REPLACED_HEADERS = ("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization")
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int | None  # in an allowlist, None matches any port
+
+    @classmethod
+    def parse(cls, authority: str) -> Self:
+        """Parse `host`, `host:port` or `[::1]:port`. Raise ValueError for anything else."""
+        parts = urlsplit(f"//{authority}")
+        if not parts.hostname or parts.netloc != authority or "@" in authority:
+            raise ValueError(f"{authority} is not a host")
+        return cls(parts.hostname.removesuffix(".").encode("idna").decode(), parts.port)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port is None else f"{host}:{self.port}"
+
+    def covers(self, other: Self) -> bool:
+        if self.port not in (None, other.port):
+            return False
+        if self.host.startswith("*."):
+            return other.host.endswith(self.host[1:])
+        return self.host == other.host
 
 
 class RejectedError(Exception):
@@ -38,28 +60,28 @@ class ProxyRequest(NamedTuple):
     headers: list[tuple[str, str]]
 
     def head(self, upstream: SplitResult | None) -> bytes:
-        """As it is sent on. It names the host that was checked, and is the connection's last."""
+        """Return the request head to forward, with the checked Host and `Connection: close`."""
         host = str(self.target).removesuffix(":80")
         if self.method == "CONNECT":
-            where, headers = str(self.target), [("Host", str(self.target))]
+            request_target, headers = str(self.target), [("Host", str(self.target))]
         else:
-            where = f"http://{host}{self.path}" if upstream else self.path
+            request_target = f"http://{host}{self.path}" if upstream else self.path
             headers = [("Host", host), *self.headers, ("Connection", "close")]
         if upstream and upstream.username:
             login = unquote_to_bytes(f"{upstream.username}:{upstream.password or ''}")
             headers.append(("Proxy-Authorization", f"Basic {base64.b64encode(login).decode()}"))
-        lines = [f"{self.method} {where} {self.version}", *map(": ".join, headers), "", ""]
+        lines = [f"{self.method} {request_target} {self.version}", *map(": ".join, headers), "", ""]
         return "\r\n".join(lines).encode("latin-1")
 
     def body_length(self) -> int:
-        stated = [
+        lengths = [
             value if name.lower() == "content-length" else "unknown"
             for name, value in self.headers
             if name.lower() in ("content-length", "transfer-encoding")
         ] or ["0"]
-        if len(stated) > 1 or not re.fullmatch(r"[0-9]{1,18}", stated[0]):
+        if len(lengths) > 1 or not re.fullmatch(r"[0-9]{1,18}", lengths[0]):
             raise RejectedError(HTTPStatus.LENGTH_REQUIRED, "send Content-Length, or use HTTPS")
-        return int(stated[0])
+        return int(lengths[0])
 
 
 class Proxy:
@@ -72,26 +94,26 @@ class Proxy:
         self._refused: set[Endpoint] = set()
 
     async def serve(self, reader: StreamReader, writer: StreamWriter, to: Endpoint | None) -> None:
-        """Answer one connection: as a proxy, or by passing its bytes straight on `to` a target."""
+        """Serve one connection: forward it to `to` if that is given, or else act as a proxy."""
         if to:
             await _relay((reader, writer), await asyncio.open_connection(*to))
             return
         try:
-            await self._answer(await _read_request(reader), reader, writer)
+            await self._handle_request(await _read_request(reader), reader, writer)
         except RejectedError as error:
             writer.write(error.reply)
 
-    async def _answer(
+    async def _handle_request(
         self, request: ProxyRequest, reader: StreamReader, writer: StreamWriter
     ) -> None:
-        self._check(request.target)
+        self._check_allowed(request.target)
         tunnel = request.method == "CONNECT"
         try:
             upstream = self._upstream(request.target, "https" if tunnel else "http")
-            # An upstream proxy would take whatever follows the body as a request to any host.
+            # An upstream proxy would treat data after the body as a new, unchecked request.
             length = request.body_length() if upstream and not tunnel else None
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                far = await _connect(request, upstream)
+                server = await _connect(request, upstream)
         except (OSError, ValueError, EOFError, asyncio.LimitOverrunError) as error:
             # A ValueError may quote the upstream proxy's URL, with its password.
             cause = error if isinstance(error, OSError) else "the upstream proxy is unusable"
@@ -100,27 +122,27 @@ class Proxy:
             ) from error
         if tunnel:
             writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        await _relay((reader, writer), far, length)
+        await _relay((reader, writer), server, length)
 
-    def _check(self, target: Endpoint) -> None:
+    def _check_allowed(self, target: Endpoint) -> None:
         if any(each.covers(target) for each in self._allowed):
             return
-        if target not in self._refused and len(self._refused) < MOST_REFUSALS_LOGGED:
+        if target not in self._refused and len(self._refused) < MAX_REFUSALS_LOGGED:
             self._refused.add(target)
             self._on_refused(str(target))
         raise RejectedError(HTTPStatus.FORBIDDEN, f"{target} is not in the step's requires.network")
 
     def _upstream(self, target: Endpoint, scheme: str) -> SplitResult | None:
-        url = self._variable(f"{scheme}_proxy")
+        url = self._getenv(f"{scheme}_proxy")
         if not url or target.host in LOOPBACK:
             return None
-        for entry in self._variable("no_proxy").lower().replace(",", " ").split():
+        for entry in self._getenv("no_proxy").lower().replace(",", " ").split():
             suffix = "." + entry.lstrip("*.")
             if entry == "*" or f".{target.host}".endswith(suffix) or f".{target}".endswith(suffix):
                 return None
         return urlsplit(url if "://" in url else f"http://{url}")
 
-    def _variable(self, name: str) -> str:
+    def _getenv(self, name: str) -> str:
         return self._env.get(name) or self._env.get(name.upper(), "")
 
 
@@ -167,19 +189,19 @@ async def _connect(
 
 
 async def _relay(
-    near: tuple[StreamReader, StreamWriter],
-    far: tuple[StreamReader, StreamWriter],
+    client: tuple[StreamReader, StreamWriter],
+    server: tuple[StreamReader, StreamWriter],
     length: int | None = None,
 ) -> None:
-    """Carry both ways until the far side has had its say. Send it at most `length` bytes."""
-    sending = asyncio.create_task(_send(near[0], far[1], length))
+    """Relay both ways until the server closes. Send the server at most `length` bytes."""
+    sending = asyncio.create_task(_send(client[0], server[1], length))
     try:
-        while data := await far[0].read(CHUNK):
-            near[1].write(data)
-            await near[1].drain()
+        while data := await server[0].read(CHUNK):
+            client[1].write(data)
+            await client[1].drain()
     finally:
         sending.cancel()
-        far[1].transport.abort()
+        server[1].transport.abort()
 
 
 async def _send(reader: StreamReader, writer: StreamWriter, length: int | None) -> None:

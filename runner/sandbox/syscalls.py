@@ -1,4 +1,4 @@
-"""The seccomp rules that go with Landlock. For a system call, the first that fits decides."""
+"""The seccomp rules that complement Landlock. The first rule that matches a system call applies."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from errno import EACCES, ENOSYS, EPERM
 from runner.process.scan import RLIMIT_LOCKS
 from runner.sandbox.launcher import Rule
 
-# The versions of Landlock that first control these.
+# The Landlock ABI versions that first restrict each of these.
 TRUNCATION_ABI = 3
 SIGNALS_ABI = 6
 SOCKET_FILES_ABI = 9
@@ -20,8 +20,8 @@ SOCKET_FILES_ABI = 9
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of such an argument
 _POINTER = 0xFFFFFFFFFFFFFFFF
 _SOCKET_TYPE = 0xF
-# Stores that all of a user's processes share, and that have no path for Landlock to go by.
-_SHARED_STORES = """
+# Keyrings and IPC that all of a user's processes share, with no path for Landlock to check.
+_SHARED_IPC_CALLS = """
     add_key keyctl request_key shmget shmat shmctl semget semop semtimedop semctl
     msgget msgsnd msgrcv msgctl mq_open mq_unlink
 """.split()  # noqa: SIM905
@@ -32,9 +32,9 @@ _SIGNAL_ARGUMENT = {
 
 
 def rules(abi: int, *, sandboxed: bool, offline: bool) -> list[Rule]:
-    found: list[Rule] = [("io_uring_setup", ENOSYS, [])]  # its requests pass no filter
+    found: list[Rule] = [("io_uring_setup", ENOSYS, [])]  # io_uring bypasses seccomp
     if sandboxed:
-        found += [*_for_any_version(), *_for_old_versions(abi)]
+        found += [*_common_rules(), *_old_abi_rules(abi)]
     if offline:
         for call in ("socket", "socketpair"):
             local = (socket.AF_UNIX, socket.AF_NETLINK)
@@ -43,11 +43,11 @@ def rules(abi: int, *, sandboxed: bool, offline: bool) -> list[Rule]:
     return found
 
 
-def _for_any_version() -> Iterator[Rule]:
-    yield from ((call, ENOSYS, []) for call in _SHARED_STORES)
-    for request in (termios.TIOCSTI, termios.TIOCLINUX):  # typing into the person's terminal
+def _common_rules() -> Iterator[Rule]:
+    yield from ((call, ENOSYS, []) for call in _SHARED_IPC_CALLS)
+    for request in (termios.TIOCSTI, termios.TIOCLINUX):  # keystroke injection
         yield "ioctl", EPERM, [(1, _INT, request)]
-    # Every process keeps the mark that Baton finds it by, and changes no other's limits.
+    # A process cannot remove the mark that Baton finds it by, or change another's limits.
     yield "setrlimit", 0, [(0, _INT, RLIMIT_LOCKS)]
     yield "prlimit64", None, [(2, _POINTER, 0)]
     yield "prlimit64", 0, [(1, _INT, RLIMIT_LOCKS)]
@@ -55,23 +55,23 @@ def _for_any_version() -> Iterator[Rule]:
     yield "prlimit64", EPERM, []
 
 
-def _for_old_versions(abi: int) -> Iterator[Rule]:
+def _old_abi_rules(abi: int) -> Iterator[Rule]:
     if abi < SOCKET_FILES_ABI:
-        # A filter cannot read an address, so all sockets that could take one are refused.
+        # seccomp cannot read an address, so refuse every Unix socket that could connect to one.
         unix = (0, _INT, socket.AF_UNIX)
         yield "socket", EACCES, [unix]
         for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
             yield "socketpair", None, [unix, (1, _SOCKET_TYPE, kind)]
         yield "socketpair", EACCES, []
     if abi < SIGNALS_ABI:
-        # Node answers this one by opening its debugger, which would run code outside the sandbox.
-        for call, at in _SIGNAL_ARGUMENT.items():
-            yield call, EPERM, [(at, _INT, signal.SIGUSR1)]
+        # Node opens its debugger on SIGUSR1, which would run code outside the sandbox.
+        for call, index in _SIGNAL_ARGUMENT.items():
+            yield call, EPERM, [(index, _INT, signal.SIGUSR1)]
         yield "fcntl", EPERM, [(1, _INT, fcntl.F_SETSIG), (2, _INT, signal.SIGUSR1)]
     if abi < TRUNCATION_ABI:
         yield "truncate", EACCES, []
         yield "openat2", ENOSYS, []
         opens = {"openat": 2} | ({"open": 1} if platform.machine() == "x86_64" else {})
-        for call, at in opens.items():
-            for mode in (os.O_RDONLY, os.O_ACCMODE):  # neither asks for the right to write
-                yield call, EACCES, [(at, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC)]
+        for call, index in opens.items():
+            for mode in (os.O_RDONLY, os.O_ACCMODE):  # neither needs write permission
+                yield call, EACCES, [(index, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC)]

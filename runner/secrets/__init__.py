@@ -1,1 +1,1 @@
-"""Finds secrets, decides which a step gets, and masks them in output."""
+"""Finds secrets, decides which ones a step gets, and masks them. Start reading at sources.py."""

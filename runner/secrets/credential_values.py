@@ -1,4 +1,4 @@
-"""Credentials that text gives away by their form, whatever its name."""
+"""Recognizes credentials by their format: tokens, private keys, and passwords inside text."""
 
 import base64
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
-from runner.secrets.credential_names import Name, kind_of
+from runner.secrets.credential_names import NameKind, classify_name
 
 _TOKEN = r"""(?x) (?<![\w-]) (?:
     gh[pousr]_\w{30,} | github_pat_\w{30,}                               # GitHub
@@ -27,7 +27,7 @@ _PRIVATE_KEY = (
     r"(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?!-----).){16,}(?:-----END [A-Z0-9 ]*-----)?"
 )
-# A password may hold an @ or a / that nobody escaped, but `host:8080/a@b` holds none.
+# A password may contain an unescaped @ or /, but `host:8080/a@b` has no password.
 _USERINFO = r"""(?x) (?<=\w)://(?:
     ([^\s/:@"']*):([^\s/"]+|(?!\d+/)(?:(?!://)[^\s@"]){1,200})@ | ([^\s/:@"']+)@
 )"""
@@ -46,31 +46,31 @@ _FIELD_VALUE = r"""(?x)
   | (?<==)([^\s;="'][^\n;=]{0,200})(?=;[\w ]{1,40}=)  # in a connection string, spaces too
   | ((?:(?![;,&][\w .-]{1,40}=)[^\s"'])+)
 """
-_FIELD_KINDS = {"pwd": Name.PASSWORD, "sig": Name.VAGUE, "signature": Name.VAGUE}
+_FIELD_KINDS = {"pwd": NameKind.PASSWORD} | dict.fromkeys(("sig", "signature"), NameKind.AMBIGUOUS)
 _PLACEHOLDER = r"\$\{.*|\$\(.*|\$[A-Z_]+|<.*>|\{.*\}|%s|%\w+%|\*+|x-oauth-basic|[|>\[{(].?"
 
 
 def looks_random(text: str) -> bool:
-    """Whether it has a long run of letters and digits, as keys do and names do not."""
+    """Return whether the text has a long run of mixed letters and digits, as tokens do."""
     runs = re.findall(r"[A-Za-z0-9+]{16,}", text)
     return any(len(re.findall(r"\d+", run)) >= 2 and not run.isdigit() for run in runs)
 
 
 def tokens_in(text: str) -> Iterator[str]:
-    """Private keys, and tokens of a known shape."""
+    """Yield the private keys, and the tokens of a known format, in the text."""
     if len(text) < 16:
         return
     yield from re.findall(_TOKEN, text, re.ASCII)
     if keys := _private_keys(text):
         yield from keys
-    elif keys := _private_keys(_decoded(text)):
+    elif keys := _private_keys(_decode_base64(text)):
         yield from (text, *keys)
 
 
 def passwords_in(text: str) -> Iterator[str]:
-    """Those of URLs, connection strings, options, headers and JSON or YAML fields."""
+    """Yield the passwords in URLs, connection strings, options, headers and JSON or YAML fields."""
     if re.search(r"[:= ]", text):
-        found = (*_of_urls(text), *_of_headers(text), *_of_fields(text))
+        found = (*_url_passwords(text), *_header_passwords(text), *_field_passwords(text))
         logins = (each for pattern in _LOGINS for each in re.findall(pattern, text))
         yield from (p for p in (*found, *logins) if p and not re.fullmatch(_PLACEHOLDER, p))
 
@@ -80,45 +80,45 @@ def _private_keys(text: str) -> list[str]:
     return [block.strip() for block in re.findall(_PRIVATE_KEY, text)]
 
 
-def _of_urls(text: str) -> Iterator[str]:
-    for user, password, alone in re.findall(_USERINFO, text):
+def _url_passwords(text: str) -> Iterator[str]:
+    for user, password, user_only in re.findall(_USERINFO, text):
         yield from (password, unquote(password))
-        name = user or alone
-        if looks_random(name) or password == "x-oauth-basic":  # a token in the user's place
+        name = user or user_only
+        if looks_random(name) or password == "x-oauth-basic":  # a token as the user name
             yield name
 
 
-def _of_headers(text: str) -> Iterator[str]:
+def _header_passwords(text: str) -> Iterator[str]:
     for scheme, value in re.findall(_AUTHORIZATION, text):
         yield value
         if scheme.lower() == "basic":
-            yield from _of_login(value)
+            yield from _basic_auth_secret(value)
 
 
-def _of_fields(text: str) -> Iterator[str]:
-    at = 0
-    while field := re.compile(_FIELD).search(text, at):
-        name, at = field[1], field.end()
-        kind = _FIELD_KINDS.get(name.lower()) or kind_of(name)
-        if kind not in (Name.PASSWORD, Name.VAGUE):
+def _field_passwords(text: str) -> Iterator[str]:
+    position = 0
+    while field := re.compile(_FIELD).search(text, position):
+        name, position = field[1], field.end()
+        kind = _FIELD_KINDS.get(name.lower()) or classify_name(name)
+        if kind not in (NameKind.PASSWORD, NameKind.AMBIGUOUS):
             continue
-        if not (match := re.compile(_FIELD_VALUE).match(text, at)):
+        if not (match := re.compile(_FIELD_VALUE).match(text, position)):
             continue
-        value, at = match[match.lastindex or 0].rstrip(";"), match.end()
-        if kind is Name.PASSWORD or looks_random(value):
+        value, position = match[match.lastindex or 0].rstrip(";"), match.end()
+        if kind is NameKind.PASSWORD or looks_random(value):
             yield from (value, unquote(value))
-        if name.endswith("auth") and (login := list(_of_login(value))):  # Docker's and npm's
+        if name.endswith("auth") and (login := list(_basic_auth_secret(value))):  # Docker, npm
             yield from (value, *login)
 
 
-def _of_login(encoded: str) -> Iterator[str]:
-    """What is secret in `user:password`, in base64."""
-    user, colon, password = _decoded(encoded).partition(":")
+def _basic_auth_secret(encoded: str) -> Iterator[str]:
+    """Yield the secret part of a base64-encoded `user:password`."""
+    user, colon, password = _decode_base64(encoded).partition(":")
     if colon and (user + password).isprintable():
         yield password if password not in ("", "x-oauth-basic") else user
 
 
-def _decoded(text: str) -> str:
+def _decode_base64(text: str) -> str:
     with suppress(ValueError):
         return base64.b64decode("".join(text.split()), validate=True).decode()
     return ""

@@ -1,4 +1,4 @@
-"""The ways in which a program may print a secret."""
+"""Lists the encodings in which a program may print a secret: JSON, URL, base64 and quoting."""
 
 import base64
 import json
@@ -8,55 +8,55 @@ from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
 BREAKS = b"\r\n"
-SHORTEST = 4
+MIN_LENGTH = 4
 WRAP = 60  # base64 is wrapped at 60, 64 or 76 columns
 BASE64_ALPHABETS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_="
-KEY_MATERIAL = 32  # a line of base64 this long gives a secret away by itself
+MIN_KEY_LINE = 32  # a base64 line of a private key is sensitive on its own from this length
 
-# What JSON writers escape beyond the minimum: most, PHP, Go, Gson and .NET.
+# Extra characters that JSON encoders escape. In order: most encoders, PHP, Go, Gson and .NET.
 _JSON_EXTRAS = ("", "/", "<>&\u2028\u2029", "<>&='\u2028\u2029", "<>&'+`\"")
 _APOSTROPHES = ("'", "&#x27;", "&#39;", "&apos;")
-# What URL encoders leave alone: most, Python, encodeURIComponent, encodeURI, forms and Go's paths.
+# Characters left unescaped by: most encoders, Python, encodeURIComponent, encodeURI, forms, Go.
 _URL_SAFE = ("", "/", "!*'()", "!*'();/?:@&=+$,#", "*", "$&+=:@")
 
 
 class Match(NamedTuple):
     start: int
     end: int
-    key: str
+    name: str
 
-    def moved(self, by: int) -> "Match":
-        return Match(self.start + by, self.end + by, self.key)
+    def shifted(self, by: int) -> "Match":
+        return Match(self.start + by, self.end + by, self.name)
 
 
-def in_order(matches: list[Match]) -> list[Match]:
-    """By start, and the longest first."""
-    return sorted(matches, key=lambda match: (match.start, -match.end, match.key))
+def sorted_matches(matches: list[Match]) -> list[Match]:
+    """Sort matches by start offset, the longest first."""
+    return sorted(matches, key=lambda match: (match.start, -match.end, match.name))
 
 
 class Encoding(NamedTuple):
     text: bytes  # without line breaks
-    key: str
-    slack: int  # how many bytes of line breaks may lie within it
-    first_line: int | None  # where the first of them lies; None for base64, which wraps anywhere
+    name: str
+    max_breaks: int  # the maximum number of line break bytes inside it
+    first_break: int | None  # offset of the first line break; None for base64, which wraps anywhere
 
     def allows_breaks(self, data: bytes, start: int, end: int) -> bool:
-        """Whether the line breaks in `data[start:end]`, which is this text or its start, fit."""
+        """Return whether `data[start:end]`, this text or a prefix, has plausible line breaks."""
         printed = data[start:end].replace(b"\r", b"\n")
         breaks = printed.count(b"\n")
-        if not breaks or breaks > self.slack:
+        if not breaks or breaks > self.max_breaks:
             return not breaks
         first = printed.index(b"\n")
-        if self.first_line is not None:
-            return first == self.first_line
+        if self.first_break is not None:
+            return first == self.first_break
         column = start + first
         return column >= WRAP and _is_base64(data[column - WRAP : column])
 
 
-def spellings(key: str, value: str) -> Iterator[Encoding]:
+def encodings_of(name: str, value: str) -> Iterator[Encoding]:
     lines = value.strip().replace("\r\n", "\n").split("\n")
     values = {value, *(separator.join(lines) for separator in ("\n", "\r\n"))}
-    values = {each for each in values if each == value or len(each) >= SHORTEST}
+    values = {each for each in values if each == value or len(each) >= MIN_LENGTH}
     raw = {_encode(each) for each in values}
 
     quoted = values | {form for each in values for form in _quoted(each)}
@@ -67,18 +67,18 @@ def spellings(key: str, value: str) -> Iterator[Encoding]:
     if len(lines) > 1:
         literal.add(_encode(" ".join(value.split())))  # echo $KEY, without quotes
         trimmed = (_encode(line.strip()) for line in lines)  # indented, or in a diff
-        literal |= {line for line in trimmed if len(line) >= KEY_MATERIAL and _is_base64(line)}
+        literal |= {line for line in trimmed if len(line) >= MIN_KEY_LINE and _is_base64(line)}
 
     for text in {form for each in raw for form in _base64(each)}:
         for each in {text, text.replace(b"+", b"-").replace(b"/", b"_")}:
-            yield Encoding(each, key, 2 * (len(each) // WRAP + 1), None)
+            yield Encoding(each, name, 2 * (len(each) // WRAP + 1), None)
         literal |= _embedded(text)
 
     for each in literal:
         printed = each.strip(BREAKS).replace(b"\r", b"\n")
-        if len(text := printed.replace(b"\n", b"")) >= min(SHORTEST, len(value) // 2) and text:
+        if len(text := printed.replace(b"\n", b"")) >= min(MIN_LENGTH, len(value) // 2) and text:
             # A terminal turns the LF of a CRLF into another CRLF.
-            yield Encoding(text, key, 3 * printed.count(b"\n"), printed.find(b"\n"))
+            yield Encoding(text, name, 3 * printed.count(b"\n"), printed.find(b"\n"))
 
 
 def _encode(text: str) -> bytes:
@@ -109,10 +109,10 @@ def _json_escaped(text: str) -> set[str]:
 
 
 def _quoted(text: str) -> set[str]:
-    """As it stands in a string of a programming language, a shell, SQL, CSV or markup."""
-    import html  # its table of entities would slow every start
+    """Return the text as quoted by programming languages, shells, SQL, CSV and markup."""
+    import html  # imported late: its entity table would slow every start-up
 
-    in_code = repr(f'{text}"')[1:-2]  # with both kinds of quote about, ' is escaped
+    in_code = repr(f'{text}"')[1:-2]  # repr escapes ' only if both kinds of quote occur
     in_markup = html.escape(text, quote=False)
     return {
         in_code,
@@ -133,18 +133,18 @@ def _url_encoded(data: bytes) -> set[bytes]:
 
 
 def _base64(data: bytes) -> Iterator[bytes]:
-    """The characters that depend on `data` alone, at each alignment; and `data` encoded whole."""
+    """Yield the characters that depend only on `data`, at each alignment, and its full encoding."""
     for before in range(3):
         encoded = base64.b64encode(bytes(before) + data)
         core = encoded[(before * 8 + 5) // 6 : (before + len(data)) * 8 // 6]
-        if len(core) >= SHORTEST:
+        if len(core) >= MIN_LENGTH:
             yield core
     yield base64.b64encode(data)
     yield base64.b64encode(data + b"\n")
 
 
 def _embedded(encoded: bytes) -> set[bytes]:
-    """Base64 as it stands in a URL or a JSON string, where it differs."""
+    """Return the forms that base64 takes in a URL or a JSON string, where they differ from it."""
     wrapped = b"\\n".join(encoded[at : at + 76] for at in range(0, len(encoded), 76))
     in_url = encoded.replace(b"+", b"%2B").replace(b"/", b"%2F").replace(b"=", b"%3D")
     return {wrapped, in_url, encoded.replace(b"/", b"\\/")} - {encoded}

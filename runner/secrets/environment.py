@@ -1,4 +1,4 @@
-"""The environment that a step gets: Baton's own, less what the step has no claim to."""
+"""Builds a step's environment: Baton's own, without the secrets that the step does not require."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from runner.secrets.sources import SecretSources
 
 # Baton's credentials, and those of CI systems in general. Each provider adds its own.
 _PRIVATE = ("BATON_STATE_KEY", "BATON_TOKEN", "DOCKER_AUTH_CONFIG", "SYSTEM_ACCESSTOKEN")
-# Set when Baton runs from a git hook or alias, these would turn a step's git on the checkout.
+# Set when Baton runs from a git hook or alias. They would point a step's git at the checkout.
 GIT_LOCATION = frozenset(
     """
     GIT_DIR GIT_WORK_TREE GIT_IMPLICIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_PREFIX
@@ -20,44 +20,44 @@ GIT_LOCATION = frozenset(
     GIT_GRAFT_FILE GIT_SHALLOW_FILE GIT_CONFIG
     """.split()  # noqa: SIM905
 )
-# These tell of Baton's own folder, or of a step that Baton itself runs in.
+# These describe Baton's own working directory, or a step that Baton itself is running in.
 STALE = ("PWD", "OLDPWD", "BATON_OUTPUT", "BATON_RESULT")
-# Git's settings come as numbered pairs, and git stops if one is missing. They are only masked.
+# Git's settings are numbered pairs, and git fails if one is missing. Mask them, but pass them on.
 _GIT_SETTING = r"GIT_CONFIG_(KEY_\d+|VALUE_\d+|PARAMETERS)"
 _PROXY = r"(?i)(HTTPS?|ALL)_PROXY"
 
 
 class StepEnvironment(NamedTuple):
     variables: dict[str, str]
-    withheld: frozenset[str]  # what it could have had by requiring it
-    missing: list[str]  # the required keys that are unset or empty
-    key_files: list[Path]  # those that its required keys name, as a GitLab File variable does
+    withheld: frozenset[str]  # variables that the step would get by requiring them
+    missing: list[str]  # required variables that are unset or empty
+    key_files: list[Path]  # files that required variables point to, as GitLab File variables do
 
 
 def step_environment(
-    keys: SecretSources, scope: EnvScope | None = None, keep: Collection[str] = ()
+    sources: SecretSources, scope: EnvScope | None = None, keep: Collection[str] = ()
 ) -> StepEnvironment:
-    """`keep` names further variables that it gets where they are set: a tool's credentials."""
+    """Build the environment. `keep` names extra variables to pass, such as an agent's API key."""
     required = scope["provide"] if scope else []
-    scoped = keys.declared.union(scope["withhold"] if scope else ())
-    withheld = {name for name in keys.credentials if not re.fullmatch(_GIT_SETTING, name)}
-    withheld.update((private_variables() | GIT_LOCATION).intersection(keys.environ))
-    withheld.update(filter(keys.source, scoped))
+    scoped = sources.declared.union(scope["withhold"] if scope else ())
+    withheld = {name for name in sources.credentials if not re.fullmatch(_GIT_SETTING, name)}
+    withheld.update((private_variables() | GIT_LOCATION).intersection(sources.environ))
+    withheld.update(filter(sources.source, scoped))
     variables = {
         name: value
-        for name, value in keys.environ.items()
+        for name, value in sources.environ.items()
         if name not in withheld and name not in scoped and name not in STALE
     }
-    given = {name: value for name in (*required, *keep) if (value := keys.value(name))}
+    provided = {name: value for name in (*required, *keep) if (value := sources.value(name))}
     return StepEnvironment(
-        variables | given,
-        frozenset(withheld.difference(given)),
-        [key for key in required if key not in given],
-        [Path(given[key]) for key in required if _names_a_file(given.get(key, ""))],
+        variables | provided,
+        frozenset(withheld.difference(provided)),
+        [name for name in required if name not in provided],
+        [Path(provided[name]) for name in required if _is_file_path(provided.get(name, ""))],
     )
 
 
-def _names_a_file(value: str) -> bool:
+def _is_file_path(value: str) -> bool:
     return value.startswith("/") and os.path.isfile(value)  # noqa: PTH113 (it never raises)
 
 
@@ -66,11 +66,11 @@ def proxies(names: Iterable[str]) -> list[str]:
 
 
 def private_variables() -> frozenset[str]:
-    """Baton's and the CI systems' credentials, and the files that command a runner."""
+    """Return the variables that hold Baton's or a CI system's credentials, or control a runner."""
     return frozenset(_PRIVATE).union(*(each.private_variables for each in PROVIDERS.values()))
 
 
 def withheld_named_in(text: str, withheld: Iterable[str]) -> list[str]:
-    """The withheld variables that a command or its log names, to explain its failure."""
+    """Return the withheld variables that a command or its log mentions, to explain a failure."""
     words = re.findall(r"\b(?<!<REDACTED:)\w+", text, re.ASCII)
     return sorted(set(words).intersection(withheld))

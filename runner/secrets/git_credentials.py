@@ -1,4 +1,4 @@
-"""The credentials that git has stored, which any step can print with `git config --list`."""
+"""Finds the credentials that git has stored, which any step can print with `git config --list`."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,16 +6,16 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from runner.secrets.credential_names import Name, kind_of
-from runner.secrets.detection import DetectedSecret, as_password, guess, read_small, secrets_in
+from runner.secrets.credential_names import NameKind, classify_name
+from runner.secrets.detection import DetectedSecret, as_password, guess, read_small_file, secrets_in
 
 LABEL = "GIT_CREDENTIAL"
 
 
-def stored_by_git(
+def find(
     settings: Iterable[tuple[str, str]], env: Mapping[str, str], root: Path
 ) -> Iterator[DetectedSecret]:
-    """Those in its settings, in the files of its `store` helper, and in .netrc."""
+    """Yield the credentials in git's settings, its `store` helper's files, and .netrc."""
     home = Path(env.get("HOME") or "/")
     config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
     files = {home / ".git-credentials", config / "git/credentials", home / ".netrc"}
@@ -24,20 +24,20 @@ def stored_by_git(
         if section in ("alias", "branch", "user"):
             continue
         yield from secrets_in(key, root)  # url.https://user:password@host/.insteadOf
-        yield from guess(name if kind_of(name) is Name.PASSWORD else "", value, root)
+        yield from guess(name if classify_name(name) is NameKind.PASSWORD else "", value, root)
         if name == "extraheader":
             header, _, content = value.partition(":")
-            if content.strip() and kind_of(header) in (Name.PASSWORD, Name.VAGUE):
+            if content.strip() and classify_name(header) in (NameKind.PASSWORD, NameKind.AMBIGUOUS):
                 yield as_password(content.split()[-1])
         elif (section, name) == ("credential", "helper"):
             files.update(
-                home / each[2:] if each[:2] == "~/" else root / each for each in _files(value)
+                home / each[2:] if each[:2] == "~/" else root / each for each in _store_files(value)
             )
     for file in files:
-        yield from secrets_in(read_small(file), root)
+        yield from secrets_in(read_small_file(file), root)
 
 
-def _files(helper: str) -> Iterator[str]:
+def _store_files(helper: str) -> Iterator[str]:
     with suppress(ValueError):
         words = shlex.split(helper.replace("--file=", "--file "))
         yield from (path for option, path in pairwise(words) if option == "--file")

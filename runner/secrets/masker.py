@@ -1,4 +1,4 @@
-"""The one door for text on its way out: every known secret becomes `<REDACTED:KEY>`."""
+"""Masks outgoing text and JSON: every known secret is replaced with `<REDACTED:NAME>`."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from runner.errors import Code
-from runner.secrets.encodings import Match, in_order
+from runner.secrets.encodings import Match, sorted_matches
 from runner.secrets.streams import MaskPair, MaskStream
 
 if TYPE_CHECKING:
-    from runner.secrets.search import Search
+    from runner.secrets.search import SecretSearch
 
-# The fields of a report or a run's summary that masking never changes, because the engine made
-# them and reads them back. A list's items go by the list's name. All else is masked.
-_OF_A_STEP = """
+# Fields of a report or run summary that are never masked, because the engine generates them and
+# reads them back. List items use the list's name. Every other field is masked.
+_STEP_IDS = """
     run step path pass attempt revision status outcome end tokens unenforced worktree assets lost
     driver.kind driver.machine driver.workspace driver.can answer.choice answer.at answer.channel
     changes.branch changes.base changes.from changes.to changes.commits
@@ -23,16 +23,16 @@ _OF_A_STEP = """
     usage.cache_reads usage.cost_usd
     artifacts.path artifacts.mode artifacts.size artifacts.sha256
 """.split()  # noqa: SIM905
-_OF_A_RUN = """
+_RUN_IDS = """
     workflow base.ref base.commit held.step held.missing unpushed.branch
     gates.step gates.pass gates.kind gates.options gates.default gates.required
 """.split()  # noqa: SIM905
-_STEPS = ("", "steps.", "steps.passes.")
-IDENTIFIERS = frozenset([*_OF_A_RUN, *(at + name for at in _STEPS for name in _OF_A_STEP)])
-# These stay only where they hold one of Baton's own codes, since a custom tool may write any.
-_CODES = frozenset(at + name for at in _STEPS for name in ("code", "failure.code"))
-_LOGS = frozenset(["log", "failure.message", "denied"])  # they quote what a step printed
-_CONTAINERS = frozenset(name.rpartition(".")[0] for name in IDENTIFIERS | _CODES)
+_STEP_PATHS = ("", "steps.", "steps.passes.")
+IDENTIFIERS = frozenset([*_RUN_IDS, *(path + name for path in _STEP_PATHS for name in _STEP_IDS)])
+# These are left unmasked only if they hold a Baton error code: a custom tool may write anything.
+_CODE_FIELDS = frozenset(path + name for path in _STEP_PATHS for name in ("code", "failure.code"))
+_LOG_FIELDS = frozenset(["log", "failure.message", "denied"])  # these quote a step's output
+_CONTAINERS = frozenset(name.rpartition(".")[0] for name in IDENTIFIERS | _CODE_FIELDS)
 
 
 class Masker:
@@ -44,33 +44,33 @@ class Masker:
         *,
         is_for_logs: bool = False,
     ) -> None:
-        """Both are (key, value) pairs. Nothing is built until there is text to mask."""
-        self._secrets = [(key, value) for key, value in secrets if value]
+        """Take (name, value) pairs. The search index is built only when there is text to mask."""
+        self._secrets = [(name, value) for name, value in secrets if value]
         self._values = {value for _, value in self._secrets}
-        self.listeners = [on_added] if on_added else []  # told of each value that is added
-        self._built: Search | None = None
-        more = [(key, value) for key, value in log_secrets if value not in self._values]
-        # It also masks what ordinary text may spell, and so must never touch data.
+        self.listeners = [on_added] if on_added else []  # called with each added value
+        self._cached_search: SecretSearch | None = None
+        log_only = [(name, value) for name, value in log_secrets if value not in self._values]
+        # This one also masks values that ordinary text may contain, so never use it on data.
         self.for_logs: Masker = (
-            self if is_for_logs else Masker([*self._secrets, *more], is_for_logs=True)
+            self if is_for_logs else Masker([*self._secrets, *log_only], is_for_logs=True)
         )
 
-    def add(self, key: str, value: str) -> None:
-        """Mask one more secret from here on, in streams that are under way too."""
+    def add(self, name: str, value: str) -> None:
+        """Mask another secret from now on, including in streams that are already open."""
         if value not in self._values:
             self._values.add(value)
-            self._secrets.append((key, value))
+            self._secrets.append((name, value))
             if self.for_logs is not self:
-                self.for_logs.add(key, value)
+                self.for_logs.add(name, value)
             for listener in self.listeners:
                 listener(value)
 
-    def _search(self) -> Search | None:
-        if self._secrets and not self._built:
-            from runner.secrets.search import Search
+    def _search(self) -> SecretSearch | None:
+        if self._secrets and not self._cached_search:
+            from runner.secrets.search import SecretSearch
 
-            self._built = Search(self._secrets, shortened=self.for_logs is self)
-        return self._built
+            self._cached_search = SecretSearch(self._secrets, truncated=self.for_logs is self)
+        return self._cached_search
 
     def stream(self) -> MaskStream:
         return MaskStream(self._search)
@@ -89,26 +89,26 @@ class Masker:
         return text if masked == data else masked.decode(errors="replace")
 
     def find(self, data: bytes) -> str | None:
-        """The key of a secret that the data holds, in any spelling."""
+        """Return the name of the first secret in the data, in any encoding, or None."""
         matches = self._matches(data)
-        return in_order(matches)[0].key if matches else None
+        return sorted_matches(matches)[0].name if matches else None
 
     def _matches(self, data: bytes) -> list[Match]:
         search = self._search()
         return search.scan(data, more=False)[0] if search else []
 
     def find_in(self, value: Any) -> str | None:
-        """The key of a secret in any key, string or number of a JSON value."""
+        """Return the name of a secret in any key, string or number of a JSON value, or None."""
         if not self._secrets:
             return None
         return self.find(_all_text(value))
 
     def json(self, value: Any) -> Any:
-        """Mask keys and values. A number that spells a secret becomes a string."""
-        # One search of all its text costs far less than one for each of a million strings.
-        return self._json(value) if self.find_in(value) else value
+        """Mask a JSON value's keys and values. A number that contains a secret becomes a string."""
+        # One search of all the text is far cheaper than one search per string.
+        return self._mask_json(value) if self.find_in(value) else value
 
-    def _json(self, value: Any) -> Any:
+    def _mask_json(self, value: Any) -> Any:
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, str):
@@ -116,51 +116,51 @@ class Masker:
         if isinstance(value, Mapping):
             members: dict[Any, Any] = {}
             for key, member in value.items():
-                name = masked = self._json(key)
-                while name in members:  # two spellings of one secret: keep both members
+                name = masked = self._mask_json(key)
+                while name in members:  # two encodings of one secret: keep both members
                     name = f"{masked}#{len(members)}" if name == masked else f"{name}#"
-                members[name] = self._json(member)
+                members[name] = self._mask_json(member)
             return members
         if isinstance(value, list | tuple):
-            return list(map(self._json, value))
-        spelled = json.dumps(value)
-        masked = self.text(spelled)
-        return value if masked == spelled else masked
+            return list(map(self._mask_json, value))
+        serialized = json.dumps(value)
+        masked = self.text(serialized)
+        return value if masked == serialized else masked
 
     def record(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Mask a protocol report or a run's summary, all but its IDENTIFIERS and field names."""
-        return dict(self._field("", record) if self.for_logs._secrets else record)
+        """Mask a protocol report or a run summary, except its IDENTIFIERS and field names."""
+        return dict(self._mask_field("", record) if self.for_logs._secrets else record)
 
     def report(self, report: Mapping[str, Any]) -> dict[str, Any]:
-        """As `record`, and it lists under `masked` the keys that were in the outputs."""
+        """Mask like `record`, and list under `masked` the secrets that the outputs contained."""
         masked = self.record(report)
         if masked.get("outputs") != report.get("outputs"):
-            found = {match.key for match in self._matches(_all_text(report["outputs"]))}
+            found = {match.name for match in self._matches(_all_text(report["outputs"]))}
             masked["masked"] = sorted(found.union(masked.get("masked", ())))
         return masked
 
-    def _field(self, name: str, value: Any) -> Any:
-        if name in IDENTIFIERS or (name in _CODES and value in list(Code)):
+    def _mask_field(self, name: str, value: Any) -> Any:
+        if name in IDENTIFIERS or (name in _CODE_FIELDS and value in list(Code)):
             return value
         if name in _CONTAINERS and isinstance(value, Mapping):
             prefix = f"{name}." if name else ""
-            return {key: self._field(prefix + key, member) for key, member in value.items()}
+            return {key: self._mask_field(prefix + key, member) for key, member in value.items()}
         if name in _CONTAINERS and isinstance(value, list):
-            return [self._field(name, item) for item in value]
-        return (self.for_logs if name in _LOGS else self).json(value)
+            return [self._mask_field(name, item) for item in value]
+        return (self.for_logs if name in _LOG_FIELDS else self).json(value)
 
 
 def _all_text(value: Any) -> bytes:
-    """Every key, string and number in it."""
-    leaves, waiting = [], [value]
-    while waiting:
-        each = waiting.pop()
+    """Join every key, string and number in a JSON value."""
+    leaves, pending = [], [value]
+    while pending:
+        each = pending.pop()
         if isinstance(each, str):
             leaves.append(each)
         elif isinstance(each, int | float):
             leaves.append(repr(each))
         elif isinstance(each, list | tuple):
-            waiting += each
+            pending += each
         elif isinstance(each, Mapping):
-            waiting += (*each, *each.values())
+            pending += (*each, *each.values())
     return "\t".join(leaves).encode(errors="surrogatepass")

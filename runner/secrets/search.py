@@ -1,60 +1,62 @@
-"""Finds secrets, and the starts of secrets, in bytes."""
+"""Searches bytes for secrets in every encoding, and for a partial secret at the end of a chunk."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from runner.secrets.control_chars import origins, seen
-from runner.secrets.encodings import BREAKS, Encoding, Match, spellings
-from runner.secrets.truncated import Shortened
+from runner.secrets.control_chars import original_offsets, strip_controls
+from runner.secrets.encodings import BREAKS, Encoding, Match, encodings_of
+from runner.secrets.truncated import TruncatedSearch
 
-# The automaton knows only the start of each spelling, so that a long secret is as cheap as a short.
-ANCHOR = 16
-# It reads only every few bytes of the data, as long as that shows it this many of each anchor.
-SAMPLED = 4
-MOST_UNSEEN = 2**14  # bytes of colour codes inside one secret that are waited for
+# The automaton holds only this prefix of each encoding, so long secrets cost no more than short.
+ANCHOR_LENGTH = 16
+# It reads every nth byte of the data, with n chosen so that it sees this many bytes of an anchor.
+MIN_SAMPLES = 4
+MAX_CONTROL_BYTES = 2**14  # the most bytes of colour codes to buffer inside a partial secret
 
 
-class Search:
-    """Secrets can be added at any time, and streams that are under way then find them too."""
+class SecretSearch:
+    """An index of a growing list of secrets. Open streams also find those that are added later."""
 
-    def __init__(self, secrets: list[tuple[str, str]], *, shortened: bool) -> None:
+    def __init__(self, secrets: list[tuple[str, str]], *, truncated: bool) -> None:
         self._secrets = secrets  # the caller's list, which only grows
-        self._shortened = shortened
-        self._batches: list[tuple[int, _Batch]] = []  # each with where in the list it starts
-        self._built = 0
+        self._truncated = truncated
+        self._batches: list[tuple[int, _Batch]] = []  # (index of its first secret, batch)
+        self._indexed_count = 0
 
     def scan(self, data: bytes, *, more: bool) -> tuple[list[Match], int]:
-        """The matches, as it is and as it reads; and from where `more` data could add one."""
-        if self._built < len(self._secrets):
+        """Return the matches, with and without control characters, and the first undecided offset.
+        If `more` data follows, it could complete a match that starts at or after that offset."""
+        if self._indexed_count < len(self._secrets):
             self._build()
         found = [batch.scan(data, more=more) for _, batch in self._batches]
         undecided = min((each for _, each in found), default=len(data))
         return [match for matches, _ in found for match in matches], undecided
 
     def _build(self) -> None:
-        # A batch is built again only to grow by half, so adding n secrets costs n log n.
-        start, self._built = self._built, len(self._secrets)
-        while self._batches and start - self._batches[-1][0] <= 2 * (self._built - start):
+        # A batch is rebuilt only when it grows by half, so adding n secrets costs O(n log n).
+        start, self._indexed_count = self._indexed_count, len(self._secrets)
+        while self._batches and start - self._batches[-1][0] <= 2 * (self._indexed_count - start):
             start = self._batches.pop()[0]
-        self._batches.append((start, _Batch(self._secrets[start:], self._shortened)))
+        self._batches.append((start, _Batch(self._secrets[start:], self._truncated)))
 
 
 class _Batch:
-    """One pass over the data less its line breaks serves LF, CRLF and wrapped base64 alike."""
+    """Searches with line breaks removed, so one pass handles LF, CRLF and wrapped base64."""
 
-    def __init__(self, secrets: list[tuple[str, str]], shortened: bool) -> None:
-        self._shortened = Shortened(secrets) if shortened else None
+    def __init__(self, secrets: list[tuple[str, str]], truncated: bool) -> None:
+        self._truncated = TruncatedSearch(secrets) if truncated else None
         by_anchor: defaultdict[bytes, list[Encoding]] = defaultdict(list)
-        for key, value in secrets:
-            for spelling in set(spellings(key, value)):
-                by_anchor[spelling.text[:ANCHOR]].append(spelling)
+        for name, value in secrets:
+            for encoding in set(encodings_of(name, value)):
+                by_anchor[encoding.text[:ANCHOR_LENGTH]].append(encoding)
         self._anchors = sorted(by_anchor)
-        self._spellings = [by_anchor[anchor] for anchor in self._anchors]
-        self._slack = max((each.slack for group in self._spellings for each in group), default=0)
-        self._stride = max(min(map(len, self._anchors), default=0) // SAMPLED, 1)
+        self._encodings = [by_anchor[anchor] for anchor in self._anchors]
+        encodings = chain.from_iterable(self._encodings)
+        self._max_breaks = max((each.max_breaks for each in encodings), default=0)
+        self._stride = max(min(map(len, self._anchors), default=0) // MIN_SAMPLES, 1)
         self._samples = list(product(range(len(self._anchors)), range(self._stride)))
         self._automaton = BytesAhoCorasick(
             [self._anchors[anchor][skip :: self._stride] for anchor, skip in self._samples],
@@ -63,27 +65,28 @@ class _Batch:
 
     def scan(self, data: bytes, *, more: bool) -> tuple[list[Match], int]:
         matches, undecided = self._scan(data, more)
-        if len(visible := seen(data)) == len(data):
+        if len(visible := strip_controls(data)) == len(data):
             return matches, undecided
-        hidden, open_from = self._scan(visible, more)
+        hidden, undecided_from = self._scan(visible, more)
         if hidden:
-            ends = origins(data, visible, [at for m in hidden for at in (m.start, m.end - 1)])
+            visible_ends = [offset for m in hidden for offset in (m.start, m.end - 1)]
+            ends = original_offsets(data, visible, visible_ends)
             matches += (
-                Match(ends[2 * n], ends[2 * n + 1] + 1, m.key) for n, m in enumerate(hidden)
+                Match(ends[2 * n], ends[2 * n + 1] + 1, m.name) for n, m in enumerate(hidden)
             )
-        if open_from < len(visible):
-            [start] = origins(data, visible, [open_from])
-            if (len(data) - start) - (len(visible) - open_from) <= MOST_UNSEEN:
+        if undecided_from < len(visible):
+            [start] = original_offsets(data, visible, [undecided_from])
+            if (len(data) - start) - (len(visible) - undecided_from) <= MAX_CONTROL_BYTES:
                 undecided = min(undecided, start)
         return matches, undecided
 
     def _scan(self, data: bytes, more: bool) -> tuple[list[Match], int]:
         flat = data.replace(b"\n", b"").replace(b"\r", b"")
-        undecided = self._short_start(data) if more else len(data)
+        undecided = self._partial_anchor_start(data) if more else len(data)
         matches: list[Match] = []
-        if self._shortened:
-            matches, open_from = self._shortened.scan(data, more=more)
-            undecided = min(undecided, open_from)
+        if self._truncated:
+            matches, undecided_from = self._truncated.scan(data, more=more)
+            undecided = min(undecided, undecided_from)
         hits = self._anchors_in(flat)
         if not hits:
             return matches, undecided
@@ -91,49 +94,48 @@ class _Batch:
         line_ends = list(accumulate(map(len, data.replace(b"\r", b"\n").split(b"\n"))))
         for anchor, at in hits:
             start = at + bisect_right(line_ends, at)
-            for spelling in self._spellings[anchor]:
-                last = at + len(spelling.text) - 1
-                if flat.startswith(spelling.text, at):
+            for encoding in self._encodings[anchor]:
+                last = at + len(encoding.text) - 1
+                if flat.startswith(encoding.text, at):
                     end = last + bisect_right(line_ends, last) + 1
-                    if end - start == len(spelling.text) or spelling.allows_breaks(
-                        data, start, end
-                    ):
-                        matches.append(Match(start, end, spelling.key))
+                    unbroken = end - start == len(encoding.text)
+                    if unbroken or encoding.allows_breaks(data, start, end):
+                        matches.append(Match(start, end, encoding.name))
                 elif (
                     more
                     and last >= len(flat)
-                    and spelling.text.startswith(flat[at:])
-                    and spelling.allows_breaks(data, start, len(data))
+                    and encoding.text.startswith(flat[at:])
+                    and encoding.allows_breaks(data, start, len(data))
                 ):
                     undecided = min(undecided, start)
         return matches, undecided
 
     def _anchors_in(self, flat: bytes) -> list[tuple[int, int]]:
-        """Each anchor that occurs, and where."""
+        """Return (anchor index, offset) for each occurrence of an anchor."""
         stride, hits = self._stride, []
         found = self._automaton.find_matches_as_indexes(flat[::stride], overlapping=True)
-        for sample, place, _ in found:
+        for sample, sampled_offset, _ in found:
             anchor, skip = self._samples[sample]
-            at = place * stride - skip
+            at = sampled_offset * stride - skip
             if at >= 0 and flat.startswith(self._anchors[anchor], at):
                 hits.append((anchor, at))
         return hits
 
-    def _short_start(self, data: bytes) -> int:
-        """Where the data ends in the start of a spelling, too short for the automaton to see."""
+    def _partial_anchor_start(self, data: bytes) -> int:
+        """Return the offset of a trailing partial secret that is shorter than an anchor."""
         earliest = size = len(data)
         tail = b""
-        for start in range(size - 1, max(size - ANCHOR - self._slack, 0) - 1, -1):
+        for start in range(size - 1, max(size - ANCHOR_LENGTH - self._max_breaks, 0) - 1, -1):
             if data[start] in BREAKS:
                 continue
             tail = data[start : start + 1] + tail
-            if len(tail) == ANCHOR:
+            if len(tail) == ANCHOR_LENGTH:
                 break
             index = bisect_left(self._anchors, tail)
             while index < len(self._anchors) and self._anchors[index].startswith(tail):
                 if any(
-                    len(spelling.text) > len(tail) and spelling.allows_breaks(data, start, size)
-                    for spelling in self._spellings[index]
+                    len(encoding.text) > len(tail) and encoding.allows_breaks(data, start, size)
+                    for encoding in self._encodings[index]
                 ):
                     earliest = start
                     break

@@ -1,4 +1,4 @@
-"""Where a key's value comes from, and which values are known secrets."""
+"""Looks up secrets in the environment, the keyring and env.yaml, and lists the values to mask."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -8,11 +8,11 @@ from typing import Literal
 from runner.errors import BatonError
 from runner.secrets import git_credentials
 from runner.secrets.detection import (
-    SHORTEST_GUESSED,
-    SHORTEST_MASKED,
+    MIN_GUESSED_LENGTH,
+    MIN_MASKED_LENGTH,
     DetectedSecret,
+    file_secrets,
     guess,
-    in_key_file,
     is_path,
     is_plain_word,
     secrets_in,
@@ -23,7 +23,7 @@ Source = Literal["environment", "keyring", "env.yaml"]
 
 
 class SecretSources:
-    """Every source is read once, here. Build it before the driver's loop: a keyring may block."""
+    """Reads every source once. Create it before the driver's loop, since a keyring may block."""
 
     def __init__(
         self,
@@ -36,10 +36,8 @@ class SecretSources:
         git_settings: Iterable[tuple[str, str]] = (),
         root: Path | None = None,
     ) -> None:
-        """`declared` are the keys of env/secrets.yaml, and `variables` those of env/env.yaml.
-
-        `required` are those that the run's steps ask for, and `root` is the project's folder.
-        """
+        """`declared` are the names in env/secrets.yaml, and `variables` come from env/env.yaml.
+        `required` are the names that the run's steps require, and `root` is the project folder."""
         self._required, self._git_settings = required, list(git_settings)
         self._root = root or Path.cwd()
         self.environ = environ
@@ -47,70 +45,71 @@ class SecretSources:
         self.warnings: list[str] = []
         self._sources: dict[Source, Mapping[str, str]] = {
             "environment": environ,
-            "keyring": self._stored(keyring) if keyring else {},
+            "keyring": self._read_keyring(keyring) if keyring else {},
             "env.yaml": variables or {},
         }
-        self.warnings += [
-            f"The value of {key} has fewer than {SHORTEST_MASKED} characters, so it is not "
-            "masked. Use a longer one."
-            for key in sorted(self.declared)
-            if any(0 < len(each.get(key, "")) < SHORTEST_MASKED for each in self._sources.values())
-        ]
+        for name in sorted(self.declared):
+            values = (source.get(name, "") for source in self._sources.values())
+            if any(0 < len(value) < MIN_MASKED_LENGTH for value in values):
+                self.warnings.append(
+                    f"The value of {name} has fewer than {MIN_MASKED_LENGTH} characters, so it is "
+                    "not masked. Use a longer one."
+                )
 
-    def source(self, key: str) -> Source | None:
-        """The first source that has the key. An empty value counts as none."""
-        return next((name for name, values in self._sources.items() if values.get(key)), None)
+    def source(self, name: str) -> Source | None:
+        """Return the first source that has a non-empty value for `name`."""
+        return next((source for source, values in self._sources.items() if values.get(name)), None)
 
-    def value(self, key: str) -> str | None:
-        source = self.source(key)
-        return self._sources[source][key] if source else None
+    def value(self, name: str) -> str | None:
+        source = self.source(name)
+        return self._sources[source][name] if source else None
 
     @cached_property
     def credentials(self) -> frozenset[str]:
-        """The variables of the environment that seem to hold one."""
+        """The names of the environment variables that seem to hold a credential."""
         return frozenset(k for k, value in self.environ.items() if guess(k, value, self._root))
 
     def secrets(self) -> list[tuple[str, str]]:
-        """The known secrets, for a Masker. A value that another source overrides is still one."""
-        return self._listed(logs_only=False)
+        """Return the (name, value) pairs to mask, even values that another source overrides."""
+        return self._pairs(logs_only=False)
 
     def log_secrets(self) -> list[tuple[str, str]]:
-        """The values that are masked in logs, and nowhere else."""
-        return self._listed(logs_only=True)
+        """Return the (name, value) pairs to mask in logs only."""
+        return self._pairs(logs_only=True)
 
-    def _listed(self, *, logs_only: bool) -> list[tuple[str, str]]:
+    def _pairs(self, *, logs_only: bool) -> list[tuple[str, str]]:
         return sorted(
-            (key, secret.value)
-            for key, secret in self._found
-            if secret.logs_only == logs_only and len(secret.value) >= SHORTEST_MASKED
+            (name, secret.value)
+            for name, secret in self._detected
+            if secret.logs_only == logs_only and len(secret.value) >= MIN_MASKED_LENGTH
         )
 
     @cached_property
-    def _found(self) -> set[tuple[str, DetectedSecret]]:
+    def _detected(self) -> set[tuple[str, DetectedSecret]]:
         found = {
-            (key, secret)
+            (name, secret)
             for values in self._sources.values()
-            for key, value in values.items()
-            for secret in self._secrets_of(key, value)
+            for name, value in values.items()
+            for secret in self._secrets_of(name, value)
         }
-        stored = set(git_credentials.stored_by_git(self._git_settings, self.environ, self._root))
-        stored -= {secret for _, secret in found}  # a variable's name says more
+        stored = set(git_credentials.find(self._git_settings, self.environ, self._root))
+        stored -= {secret for _, secret in found}  # prefer a variable's name as the label
         return found | {(git_credentials.LABEL, secret) for secret in stored}
 
-    def _secrets_of(self, key: str, value: str) -> Iterator[DetectedSecret]:
-        root, declared = self._root, key in self.declared
-        yield from in_key_file(key, value, root, declared=declared)
+    def _secrets_of(self, name: str, value: str) -> Iterator[DetectedSecret]:
+        root, declared = self._root, name in self.declared
+        yield from file_secrets(name, value, root, declared=declared)
         if declared:
             yield from (DetectedSecret(value), *secrets_in(value, root))
             return
-        yield from guess(key, value, root)
-        is_long = key in self._required and len(value) >= SHORTEST_GUESSED
+        yield from guess(name, value, root)
+        is_long = name in self._required and len(value) >= MIN_GUESSED_LENGTH
         if is_long and not (is_plain_word(value) or is_path(value, root)):
             yield DetectedSecret(value, logs_only=True)
 
-    def _stored(self, keyring: SystemKeyring) -> dict[str, str]:
+    def _read_keyring(self, keyring: SystemKeyring) -> dict[str, str]:
         try:
-            return {key: keyring.get(key) or "" for key in keyring.names()}
+            return {name: keyring.get(name) or "" for name in keyring.names()}
         except BatonError as error:
             self.warnings.append(error.message)
             return {}

@@ -1,41 +1,41 @@
-"""Masking output that comes in pieces, from one stream or from two that are shown as one."""
+"""Masks chunked output, from one stream or from stdout and stderr interleaved."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from runner.secrets.encodings import WRAP, Match, in_order
+from runner.secrets.encodings import WRAP, Match, sorted_matches
 
 if TYPE_CHECKING:
-    from runner.secrets.search import Search
+    from runner.secrets.search import SecretSearch
 
-CONTEXT = 8 * WRAP  # a line of wrapped base64, with room for colour codes
+CONTEXT_BYTES = 8 * WRAP  # a line of wrapped base64, with room for colour codes
 
 
 class MaskStream:
-    """Masks data that comes in pieces. How it is cut makes no difference to the result."""
+    """Masks a stream. The result does not depend on where the chunks are split."""
 
-    def __init__(self, search: Callable[[], Search | None]) -> None:
+    def __init__(self, search: Callable[[], SecretSearch | None]) -> None:
         self.found: set[str] = set()
         self._search = search
-        self._kept = b""  # a little that is decided, to tell wrapped base64 by; then all the rest
-        self._decided = 0  # every match that starts before this has been dealt with
-        self._sent = 0  # all before this has gone out, as itself or as a label
-        self._last_key = ""
-        self._parts: list[Match] = []  # of secrets whose other parts are in another stream
+        self._buffer = b""  # recent context, to recognize wrapped base64, then the undecided data
+        self._decided = 0  # every match that starts before this offset has been handled
+        self._sent = 0  # everything before this offset has been emitted, as is or masked
+        self._last_name = ""
+        self._parts: list[Match] = []  # fragments of secrets that continue in the other stream
 
     @property
     def held(self) -> bytes:
-        return self._kept[self._decided :]
+        return self._buffer[self._decided :]
 
     def feed(self, data: bytes, parts: Sequence[Match] = (), hold: int = 0) -> bytes:
-        """All that is safe to show: only what may be the start of a secret is held back.
+        """Return the masked output so far, holding back only what may be the start of a secret.
 
-        `parts` are masked as well, and the last `hold` bytes held. Both count from the end.
+        Also mask `parts` and hold back the last `hold` bytes. Both count from the end of `data`.
         """
-        end = len(self._kept) + len(data)
-        self._parts += (part.moved(end) for part in parts)
+        end = len(self._buffer) + len(data)
+        self._parts += (part.shifted(end) for part in parts)
         return self._mask(data, more=True, hold=hold)
 
     def finish(self, data: bytes = b"") -> bytes:
@@ -44,55 +44,55 @@ class MaskStream:
     def _mask(self, data: bytes, *, more: bool, hold: int) -> bytes:
         if not (search := self._search()):
             return data
-        data = self._kept + data
+        data = self._buffer + data
         matches, undecided = search.scan(data, more=more)
         undecided = max(min(undecided, len(data) - hold), self._decided)
         pieces: list[bytes] = []
         sent = self._sent
-        for start, end, key in in_order(matches + self._parts):
+        for start, end, name in sorted_matches(matches + self._parts):
             if not self._decided <= start < undecided:
                 continue
-            self.found.add(key)
+            self.found.add(name)
             if end <= sent:
                 continue
-            if start >= sent or key != self._last_key:
-                pieces += data[sent:start], f"<REDACTED:{key}>".encode(errors="replace")
-            sent, self._last_key = end, key
+            if start >= sent or name != self._last_name:
+                pieces += data[sent:start], f"<REDACTED:{name}>".encode(errors="replace")
+            sent, self._last_name = end, name
         pieces.append(data[sent:undecided])
-        dropped = max(undecided - CONTEXT, 0)
-        self._kept = data[dropped:]
+        dropped = max(undecided - CONTEXT_BYTES, 0)
+        self._buffer = data[dropped:]
         self._decided = undecided - dropped
         self._sent = max(sent, undecided) - dropped
-        self._parts = [part.moved(-dropped) for part in self._parts if part.start >= undecided]
+        self._parts = [part.shifted(-dropped) for part in self._parts if part.start >= undecided]
         return b"".join(pieces)
 
 
-Piece = tuple[int, bytes]  # the stream, 0 or 1, and some of its data
+Piece = tuple[int, bytes]  # the stream's index (0 or 1) and a chunk of its data
 
 
 class MaskPair:
-    """Standard output and error. A secret is found in each alone, and in both as they came."""
+    """Masks stdout and stderr. Finds a secret in either stream, or split across the two."""
 
-    def __init__(self, search: Callable[[], Search | None]) -> None:
+    def __init__(self, search: Callable[[], SecretSearch | None]) -> None:
         self._search = search
         self._streams = (MaskStream(search), MaskStream(search))
-        self._open: list[Piece] = []  # the last that came, as far as it may be a secret's start
+        self._pending: list[Piece] = []  # the latest chunks, if they may start a secret
 
     def feed(self, stream: int, data: bytes) -> list[Piece]:
-        """What is now safe to show, of either stream."""
-        if any(source != stream for source, _ in self._open) and (search := self._search()):
-            return self._join(search, stream, data)
+        """Return the output of both streams that is now safe to show."""
+        if any(source != stream for source, _ in self._pending) and (search := self._search()):
+            return self._feed_interleaved(search, stream, data)
         safe = self._streams[stream].feed(data)
-        unbroken = len(data) + sum(len(piece) for _, piece in self._open)
+        unbroken = len(data) + sum(len(piece) for _, piece in self._pending)
         held = self._streams[stream].held
-        self._open = [(stream, held[-unbroken:])] if held and unbroken else []
+        self._pending = [(stream, held[-unbroken:])] if held and unbroken else []
         return [(stream, safe)]
 
     def finish(self) -> list[Piece]:
         return [(index, stream.finish()) for index, stream in enumerate(self._streams)]
 
-    def _join(self, search: Search, stream: int, data: bytes) -> list[Piece]:
-        pieces, self._open = [*self._open, (stream, data)], []
+    def _feed_interleaved(self, search: SecretSearch, stream: int, data: bytes) -> list[Piece]:
+        pieces, self._pending = [*self._pending, (stream, data)], []
         joined = b"".join(piece for _, piece in pieces)
         matches, undecided = search.scan(joined, more=True)
         crossing = [match for match in matches if match.start < len(joined) - len(data)]
@@ -100,12 +100,12 @@ class MaskPair:
         later, hold, end = [0, 0], [0, 0], len(joined)
         for source, piece in reversed(pieces):
             start = end - len(piece)
-            for first, last, key in crossing:
+            for first, last, name in crossing:
                 if first < end and last > start:
-                    part = Match(max(first, start), min(last, end), key)
-                    parts[source].append(part.moved(-end - later[source]))
+                    part = Match(max(first, start), min(last, end), name)
+                    parts[source].append(part.shifted(-end - later[source]))
             if rest := joined[max(undecided, start) : end]:
-                self._open.insert(0, (source, rest))
+                self._pending.insert(0, (source, rest))
                 hold[source] += len(rest)
             later[source] += len(piece)
             end = start

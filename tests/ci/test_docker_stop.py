@@ -71,7 +71,7 @@ def with_filter(job, way):
 
 @pytest.mark.parametrize("victim", FLOWS)
 def test_a_step_whose_process_is_signalled_first_is_put_back(pipeline, monkeypatch, victim):
-    monkeypatch.setattr(sentinel, "SHORT_STEP", 0)
+    monkeypatch.setattr(sentinel, "SHORT_STEP_SECONDS", 0)
     monkeypatch.setattr(sentinel, "RUNNER_PAUSE", 600)
     ci = pipeline(FLOWS[victim] + HANDLERS, FILES | {"slow": "x\n"}, platform="gitlab")
     first = ci.job()
@@ -122,7 +122,7 @@ def test_batons_own_signal_is_no_second_one_and_cuts_no_commit_short(pipeline):
 
 @pytest.mark.parametrize("command", ["exit 2", "kill -TERM 0"])
 def test_a_step_that_fails_or_kills_itself_has_failed(pipeline, monkeypatch, command):
-    monkeypatch.setattr(sentinel, "SHORT_STEP", 600)
+    monkeypatch.setattr(sentinel, "SHORT_STEP_SECONDS", 600)
     monkeypatch.setattr(sentinel, "RUNNER_PAUSE", 600)
     ci = pipeline(f"steps:\n  - {{id: a, command: {command}}}{HANDLERS}", platform="gitlab")
     done = ci.job().run("flow")

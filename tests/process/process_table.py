@@ -93,7 +93,7 @@ class Table:
         self.churn(3)
         return seen
 
-    def creation(self, pid):
+    def birth(self, pid):
         return self.processes[pid].born
 
     def lives(self, seen):
