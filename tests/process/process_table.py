@@ -1,6 +1,6 @@
-"""A kernel's process table, with so few ids that they are reused within one look at it.
+"""A simulated process table, with so few pids that they are reused during a single scan.
 
-It knows who really started each process. It stands in for both the census and `os`.
+It records who really started each process, and replaces both the process scanner and `os`.
 """
 
 import signal
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from random import Random
 
-from runner.process.scan import Seen
+from runner.process.scan import ProcessInfo
 
 IDS = range(2, 26)
 
@@ -17,13 +17,13 @@ IDS = range(2, 26)
 @dataclass
 class Process:
     pid: int
-    born: int
+    start_time: int
     parent: int
     group: int
     session: int
     mark: int | None = None
-    starter: str = "a stranger"
-    deaf: bool = False
+    starter: str = "unrelated"
+    ignores_sigterm: bool = False
     zombie: bool = False
 
 
@@ -32,7 +32,7 @@ class Table:
         self.random, self._births = Random(seed), count(1)
         self.processes = {1: Process(1, 0, 0, 1, 1)}
         self.signalled: list[Process] = []
-        self.unreaped: set[int] = set()  # their parent does not wait for them yet
+        self.unreaped: set[int] = set()  # pids that stay zombies after they exit
         self.shell = self.fork(self.processes[1], session=True)
         self.baton = self.fork(self.shell, group=True)
 
@@ -43,7 +43,9 @@ class Table:
         if not (free := [pid for pid in IDS if pid not in taken]):
             return None
         pid = self.random.choice(free)
-        child = replace(parent, pid=pid, born=next(self._births), parent=parent.pid, **changes)
+        child = replace(
+            parent, pid=pid, start_time=next(self._births), parent=parent.pid, **changes
+        )
         child.group = pid if session or group else child.group
         child.session = pid if session else child.session
         self.processes[pid] = child
@@ -62,43 +64,52 @@ class Table:
     def churn(self, events: int) -> None:
         random = self.random
         for _ in range(events):
-            one = random.choice([each for each in self.living() if each is not self.baton])
-            event = random.choice(["fork"] * 3 + ["exit"] * 3 + ["join", "unmark", "deafen"])
+            process = random.choice([each for each in self.living() if each is not self.baton])
+            event = random.choice(
+                ["fork"] * 3 + ["exit"] * 3 + ["join", "unmark", "ignore SIGTERM"]
+            )
             if event == "fork":
-                self.fork(one, session=random.random() < 0.3, group=random.random() < 0.3)
-            elif one.pid == 1 or one is self.shell:
+                self.fork(process, session=random.random() < 0.3, group=random.random() < 0.3)
+            elif process.pid == 1 or process is self.shell:
                 continue
             elif event == "exit":
-                self.exit(one)
-            elif event == "join" and one.session != one.pid:
-                peers = [each for each in self.living() if each.session == one.session]
-                one.group = random.choice(peers).group
+                self.exit(process)
+            elif event == "join" and process.session != process.pid:
+                peers = [each for each in self.living() if each.session == process.session]
+                process.group = random.choice(peers).group
             elif event == "unmark":
-                one.mark = None
-            elif event == "deafen":
-                one.deaf = True
+                process.mark = None
+            elif event == "ignore SIGTERM":
+                process.ignores_sigterm = True
 
     @contextmanager
     def marking(self, mark, env):
         yield {"mark": mark}
 
-    def take(self, mark, since):
-        seen = []
+    def scan(self, mark, since):
+        found = []
         for pid in IDS:
             self.churn(self.random.randrange(2))
-            if (one := self.processes.get(pid)) and not one.zombie:
-                seen.append(
-                    Seen(pid, one.born, one.parent, one.group, one.session, one.mark == mark)
+            if (process := self.processes.get(pid)) and not process.zombie:
+                found.append(
+                    ProcessInfo(
+                        pid,
+                        process.start_time,
+                        process.parent,
+                        process.group,
+                        process.session,
+                        process.mark == mark,
+                    )
                 )
         self.churn(3)
-        return seen
+        return found
 
-    def birth(self, pid):
-        return self.processes[pid].born
+    def start_time(self, pid):
+        return self.processes[pid].start_time
 
-    def lives(self, seen):
-        one = self.processes.get(seen.pid)
-        return bool(one and one.born == seen.born and not one.zombie)
+    def is_alive(self, info):
+        process = self.processes.get(info.pid)
+        return bool(process and process.start_time == info.start_time and not process.zombie)
 
     def getpid(self):
         return self.baton.pid
@@ -117,7 +128,9 @@ class Table:
             raise ProcessLookupError
         self.signalled += targets if number else []
         for each in targets:
-            is_fatal = number == signal.SIGKILL or (number == signal.SIGTERM and not each.deaf)
+            is_fatal = number == signal.SIGKILL or (
+                number == signal.SIGTERM and not each.ignores_sigterm
+            )
             if is_fatal and each.pid != 1 and each is not self.baton:
                 self.exit(each)
         self.churn(1)

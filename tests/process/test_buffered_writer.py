@@ -1,17 +1,17 @@
-"""What is written reaches the reader, whatever came before it."""
+"""BufferedWriter delivers everything that is written."""
 
 import os
 
 from runner.process.buffered_writer import BufferedWriter
 
 
-def test_an_empty_write_does_not_end_the_writing():
+def test_buffered_writer_keeps_writing_after_an_empty_write():
     reader, writer = os.pipe()
-    outlet = BufferedWriter(writer)
+    buffered = BufferedWriter(writer)
     for data in (b"", b"after\n"):
-        outlet.write(data)
-        assert outlet.drain(at_most=30)
-    outlet.close()
+        buffered.write(data)
+        assert buffered.drain(at_most=30)
+    buffered.close()
     assert os.read(reader, 100) == b"after\n"
     os.close(reader)
     os.close(writer)

@@ -24,8 +24,8 @@ SEEDS = range(400)
 STEP = "the step"
 
 
-def stop_on_a_table(seed, ledger, table_class=Table, is_reaped_early=False):
-    """Gives those that were wrongly signalled, and how many signals the step got."""
+def stop_simulated_step(seed, pid_registry, table_class=Table, is_reaped_early=False):
+    """Stop a simulated step. Return the wrongly signalled processes and the step's signal count."""
     table, ticks = table_class(seed), count()
     random, system = table.random, SimpleNamespace(**vars(os))
     for name in ("getpid", "getpgrp", "kill", "killpg"):
@@ -43,28 +43,30 @@ def stop_on_a_table(seed, ledger, table_class=Table, is_reaped_early=False):
             asyncio=SimpleNamespace(sleep=sleep, CancelledError=asyncio.CancelledError),
         ),
     ):
-        step = ProcessTree(ledger)
+        step = ProcessTree(pid_registry)
         with step.marking({}) as env:
             has_terminal = random.random() < 0.4
             first = table.fork(table.baton, session=not has_terminal, starter=STEP, **env)
-        step.begin(first.pid)
+        step.set_root(first.pid)
         table.unreaped = set() if is_reaped_early else {first.pid}
         table.fork(table.baton, session=True, starter="another step", mark=env["mark"] + 1)
         for _ in range(3):
             table.fork(first, session=random.random() < 0.2, group=random.random() < 0.5)
         table.churn(random.randrange(40))
         if random.random() < 0.4:
-            step = after_a_kill(table, step, first, ledger)
+            step = recover_after_crash(table, step, first, pid_registry)
         with suppress(StopIteration):
             step.stop(0.2).send(None)
         step.forget()
-    wronged = [each for each in table.signalled if each.starter != STEP or each is table.baton]
-    return wronged, sum(each.starter == STEP for each in table.signalled)
+    wrongly_signalled = [
+        each for each in table.signalled if each.starter != STEP or each is table.baton
+    ]
+    return wrongly_signalled, sum(each.starter == STEP for each in table.signalled)
 
 
-def after_a_kill(table, step, first, ledger):
-    """The next driver finds the record. It may itself run in a shell that the step opened."""
-    os.close(step._held)
+def recover_after_crash(table, step, first, pid_registry):
+    """Kill Baton and return the tree that the next one finds. It may run in the step's shell."""
+    os.close(step._entry_fd)
     table.unreaped = set()
     if first.zombie and table.processes.get(first.pid) is first:
         del table.processes[first.pid]
@@ -73,35 +75,40 @@ def after_a_kill(table, step, first, ledger):
     while not (baton := table.fork(table.random.choice(table.living()))):
         table.churn(5)
     table.baton = baton
-    [recorded] = ProcessTree.recorded(ledger)
+    [recorded] = ProcessTree.recorded(pid_registry)
     return recorded
 
 
-def test_on_generated_tables(tmp_path):
-    results = {seed: stop_on_a_table(seed, tmp_path) for seed in SEEDS}
-    assert {seed: wronged for seed, (wronged, _) in results.items() if wronged} == {}
+def test_stop_signals_only_the_steps_processes_in_simulated_tables(tmp_path):
+    results = {seed: stop_simulated_step(seed, tmp_path) for seed in SEEDS}
+    assert {
+        seed: wrongly_signalled
+        for seed, (wrongly_signalled, _) in results.items()
+        if wrongly_signalled
+    } == {}
     assert sum(bool(signals) for _, signals in results.values()) > len(SEEDS) * 0.7
 
 
-class TrustsIds(Table):
-    def lives(self, seen):
+class IgnoresPidReuse(Table):
+    def is_alive(self, seen):
         return True
 
 
-class TakesAnyMark(Table):
-    def take(self, mark, since):
-        return super().take(mark, since) + super().take(mark + 1, since)
+class MatchesAnyMark(Table):
+    def scan(self, mark, since):
+        return super().scan(mark, since) + super().scan(mark + 1, since)
 
 
 @pytest.mark.parametrize(
-    "flaw", [{"table_class": TrustsIds}, {"table_class": TakesAnyMark}, {"is_reaped_early": True}]
+    "flaw",
+    [{"table_class": IgnoresPidReuse}, {"table_class": MatchesAnyMark}, {"is_reaped_early": True}],
 )
-def test_the_tables_show_a_flaw(tmp_path, flaw):
-    assert any(stop_on_a_table(seed, tmp_path, **flaw)[0] for seed in SEEDS)
+def test_simulated_tables_detect_an_injected_flaw(tmp_path, flaw):
+    assert any(stop_simulated_step(seed, tmp_path, **flaw)[0] for seed in SEEDS)
 
 
-# Each prints the id of a process that stays.
-SHAPES = [
+# Each prints the pid of a process that keeps running.
+BACKGROUND_COMMANDS = [
     f"sleep {LONG} & echo $!",
     f"(sleep {LONG} & echo $!)",
     f"env -i sleep {LONG} & echo $!",
@@ -111,10 +118,16 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_among_real_processes(platform, script, tmp_path, monkeypatch, seed):  # noqa: F811
-    """Three steps share a ledger, beside strangers. A wrong signal is noted, and not sent."""
-    random, allowed, wronged = Random(seed), set(), []
-    strangers = [
+def test_stop_signals_only_the_steps_processes_among_real_ones(
+    platform,  # noqa: F811
+    script,  # noqa: F811
+    tmp_path,
+    monkeypatch,
+    seed,
+):
+    """Three steps share a pid registry. A signal to any other process is recorded, not sent."""
+    random, allowed, wrongly_signalled = Random(seed), set(), []
+    unrelated = [
         subprocess.Popen(["sleep", str(LONG)], env=env, **where)
         for where in ({}, {"process_group": 0}, {"start_new_session": True})
         for env in [os.environ | {scan.MARK_VARIABLE: str(2**60)}]
@@ -126,7 +139,7 @@ def test_among_real_processes(platform, script, tmp_path, monkeypatch, seed):  #
                 is_own = os.getsid(target) in allowed
             except ProcessLookupError:
                 return None
-            return send(target, number) if is_own else wronged.append(target)
+            return send(target, number) if is_own else wrongly_signalled.append(target)
 
         return call
 
@@ -136,11 +149,13 @@ def test_among_real_processes(platform, script, tmp_path, monkeypatch, seed):  #
     async def scenario():
         steps = []
         for _ in range(3):
-            text = "\n".join(["echo $$", *random.choices(SHAPES, k=3), "exec sleep 600"])
-            task, output = await started(script(text), 4, ledger=tmp_path / "ledger")
+            text = "\n".join(
+                ["echo $$", *random.choices(BACKGROUND_COMMANDS, k=3), "exec sleep 600"]
+            )
+            task, output = await started(script(text), 4, pid_registry=tmp_path / "pids")
             steps.append((task, list(map(int, output.split()))))
-        (tmp_path / f"ledger/1-{2**60 + 1}").write_text(f"{strangers[-1].pid} 1.5")
-        [stale] = ProcessTree.recorded(tmp_path / "ledger")
+        (tmp_path / f"pids/1-{2**60 + 1}").write_text(f"{unrelated[-1].pid} 1.5")
+        [stale] = ProcessTree.recorded(tmp_path / "pids")
         await stale.stop(0)
         random.shuffle(steps)
         while steps:
@@ -149,30 +164,30 @@ def test_among_real_processes(platform, script, tmp_path, monkeypatch, seed):  #
             allowed.add(pids[0])
             await cancelled(task)
             others = [pid for _, each in steps for pid in each]
-            assert (alive(pids), alive(others), wronged) == ([], others, [])
+            assert (alive(pids), alive(others), wrongly_signalled) == ([], others, [])
 
     try:
         asyncio.run(scenario())
-        assert [each.poll() for each in strangers] == [None] * 3
+        assert [each.poll() for each in unrelated] == [None] * 3
     finally:
-        for each in strangers:
+        for each in unrelated:
             each.send_signal(signal.SIGKILL)
             each.wait()
 
 
-TAKES_THE_ID = """
+REUSE_PID_SCRIPT = """
 import asyncio, os, pathlib, subprocess
-from runner.process import spawn as process
+from runner.process import spawn
 
 async def main():
-    process.FLUSH_GRACE = 600
-    said = bytearray()
+    spawn.FLUSH_GRACE = 600
+    output = bytearray()
     text = "sleep 600 & echo $$ $!"
-    command = process.Command(["sh", "-c", f"setsid {text}"], pathlib.Path(), os.environ)
-    step = asyncio.create_task(process.stream(command, said.extend, print))
-    while not said:
+    command = spawn.Command(["sh", "-c", f"setsid {text}"], pathlib.Path(), os.environ)
+    step = asyncio.create_task(spawn.stream(command, output.extend, print))
+    while not output:
         await asyncio.sleep(0.01)
-    first, daemon = map(int, said.split())
+    first, daemon = map(int, output.split())
     while os.getsid(daemon) == first:
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.1)
@@ -188,6 +203,6 @@ asyncio.run(main())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a test choose the next id")
-def test_a_stranger_cannot_come_by_the_id_of_a_step_that_has_just_ended():
-    argv = in_container(sys.executable, "-c", TAKES_THE_ID)
+def test_pid_of_a_just_finished_step_is_not_reused_during_cleanup():
+    argv = in_container(sys.executable, "-c", REUSE_PID_SCRIPT)
     assert subprocess.check_output(argv, cwd=ROOT, text=True) == "None\n"

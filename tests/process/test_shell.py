@@ -1,4 +1,4 @@
-"""The shell that runs a script, and what Baton can tell about a script beforehand."""
+"""Choosing the shell for a script, and finding the variables that a script reads."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from runner.process import shell as module
 from runner.process.shell_syntax import scan
 from tests.rigs.tools import need
 
-USES = [
+READS_T = [
     "echo $T",
     'rm -rf "cache/${T}"',
     'echo "it\'s $T"',
@@ -34,7 +34,7 @@ USES = [
     "echo ${OTHER:-x} $T",
     "diff <(echo $T) file",
 ]
-DOES_NOT = [
+DOES_NOT_READ_T = [
     "echo '$T'",
     "echo \\$T \"\\$T\" $'\\'$T'",
     "true # $T",
@@ -60,13 +60,13 @@ DOES_NOT = [
 ]
 
 
-@pytest.mark.parametrize("script", [*USES, *DOES_NOT])
-def test_only_a_plain_use_of_a_variable_that_the_script_does_not_set_counts(script):
-    assert ("T" in scan(script).needs) == (script in USES)
+@pytest.mark.parametrize("script", [*READS_T, *DOES_NOT_READ_T])
+def test_scan_reports_only_variables_that_are_read_and_never_assigned(script):
+    assert ("T" in scan(script).needs) == (script in READS_T)
 
 
 @given(st.lists(st.sampled_from([*"'\"`\\$(){}<>|&;#\n T=", "case a in", "esac", "<<E"])))
-def test_any_text_can_be_scanned(pieces):
+def test_scan_accepts_arbitrary_text(pieces):
     script = "".join(pieces)
     assert all(name in script for name in scan(script).needs)
 
@@ -75,12 +75,12 @@ def run(script, env=os.environ):
     return subprocess.run(module.shell(script, env), capture_output=True, text=True)
 
 
-def test_bash_is_found_even_where_path_lacks_it(tmp_path):
+def test_bash_is_found_when_it_is_not_on_path(tmp_path):
     done = run('echo "$BASH"; false | true; echo on', {"PATH": str(tmp_path)})
     assert (done.returncode, done.stdout.endswith("bash\n")) == (1, True)
 
 
-def test_with_only_sh_a_failure_in_a_pipe_is_never_green(monkeypatch):
+def test_sh_fallback_never_hides_a_failure_in_a_pipe(monkeypatch):
     monkeypatch.setattr(module, "find", lambda *_: None)
     assert run("case a in a|b) false || echo '|';; esac").stdout == "|\n"
     assert run("false | true").returncode != 0

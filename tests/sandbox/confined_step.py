@@ -1,6 +1,6 @@
-"""Runs one confined script, as described by JSON on standard input, and prints what happened.
+"""Runs one confined script, described by JSON on stdin, and prints the result as JSON.
 
-It is a program, so that a test can run it as another user.
+It is a separate program so that a test can run it as another user.
 """
 
 import asyncio

@@ -19,9 +19,9 @@ from tests.rigs.tools import ROOT, need
 
 
 class Machine:
-    """A home, a checkout and a linked worktree, all belonging to one user.
+    """A home, a checkout and a linked worktree, all owned by one user.
 
-    For Landlock it is a container that has bubblewrap, but not the right to use it.
+    For Landlock, steps run in a container where bubblewrap is installed but not permitted.
     """
 
     def __init__(self, root, user, back_end, library):
@@ -30,7 +30,7 @@ class Machine:
         self.home = root / "home"
         self.checkout = root / "checkout"
         self.baton_home = self.home / ".local/share/baton"
-        self.copy = self.baton_home / "worktrees/one/tree"
+        self.worktree = self.baton_home / "worktrees/one/tree"
         self.python = sys.executable
         self.account, self.container = {}, [*CONTAINER]
         if user == "nobody" and os.geteuid() == 0:
@@ -53,7 +53,7 @@ class Machine:
             mkdir -p home tmp; git init -q checkout; cd checkout
             git config --global user.name Tester; git config --global user.email t@example.com
             echo one > file; git add file; git commit -qm first
-            git worktree add -q -b work {self.copy}
+            git worktree add -q -b work {self.worktree}
         """)
 
     def run(self, argv, stdin=""):
@@ -74,9 +74,15 @@ class Machine:
         return self.run(["bash", "-ec", script])
 
     def step(self, script, confine, **more):
-        job = {"script": script, "confine": confine, "folder": self.copy, "abi": self.abi, **more}
-        if job["folder"] == self.copy:
-            job["home"] = self.copy.with_name("home")
+        job = {
+            "script": script,
+            "confine": confine,
+            "folder": self.worktree,
+            "abi": self.abi,
+            **more,
+        }
+        if job["folder"] == self.worktree:
+            job["home"] = self.worktree.with_name("home")
         printed = self.run([self.python, "-m", "confined_step"], json.dumps(job, default=str))
         step = SimpleNamespace(**json.loads(printed))
         assert step.back_end == self.back_end
@@ -85,11 +91,12 @@ class Machine:
 
 @pytest.fixture(scope="session")
 def library():
-    """The code that a confined step needs, where any user can read it."""
+    """A copy of the code that confined_step.py imports, readable by any user."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
-        shutil.copytree(ROOT / "runner", folder / "runner")
+        for name in ("runner", "providers"):
+            shutil.copytree(ROOT / name, folder / name)
         for name in ("landlockpy", "seccompy"):
             shutil.copytree(pytest.importorskip(name).__path__[0], folder / name)
         shutil.copy(typing_extensions.__file__, folder)
@@ -100,13 +107,13 @@ def library():
 
 @pytest.fixture(params=["bubblewrap", "Landlock"])
 def back_end(request):
-    """A test can also ask for "old Landlock", held to the oldest version that Baton accepts."""
+    """The sandbox backend. "old Landlock" limits it to the oldest ABI that Baton supports."""
     return request.param
 
 
 @pytest.fixture(params=["root", "nobody"])
 def machine(request, back_end, library):
-    """When the tests do not run as root, their own user stands for `nobody`."""
+    """A Machine for each user. If the tests do not run as root, their user replaces `nobody`."""
     if request.param == "root" and os.geteuid() != 0:
         pytest.skip("the tests do not run as root")
     need_back_end(back_end.removeprefix("old "))
@@ -128,7 +135,7 @@ class Echo(BaseHTTPRequestHandler):
         self.do_GET()
 
     def do_CONNECT(self):
-        """As an upstream proxy: open the tunnel, and play the server at its end."""
+        """Act as an upstream proxy: accept the tunnel, then serve the request inside it."""
         self.server.requests.append((self.requestline, self.headers))
         self.send_response(200)
         self.end_headers()
@@ -140,7 +147,7 @@ class Echo(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def serve():
-    """Starts servers on loopback. Each has a `port`, and the `requests` that it got."""
+    """Return a function that starts a loopback server, which has `port` and `requests`."""
 
     def start():
         server = servers.enter_context(LoopbackServer(Echo))

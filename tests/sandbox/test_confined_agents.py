@@ -1,5 +1,4 @@
-"""The real agent tools work in the sandbox: with no network but the way to their model, and
-under the filter that the oldest Landlock needs."""
+"""Real agent CLIs work in the sandbox, with access only to their model or under old Landlock."""
 
 import socket
 
@@ -25,7 +24,7 @@ from tests.rigs.model_server import ModelServer
     ids=["forwarded", "proxied", "old Landlock"],
 )
 @pytest.mark.parametrize("tool", ["claude", "codex", "opencode"])
-def test_an_agent_reaches_its_model_and_edits_its_copy(
+def test_sandboxed_agent_reaches_its_model_and_edits_its_worktree(
     isolated, tmp_path, monkeypatch, tool, host, support
 ):
     need_back_end(support.back_end)

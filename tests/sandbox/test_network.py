@@ -5,8 +5,7 @@ import base64
 
 import pytest
 
-from runner.sandbox.hosts import Endpoint
-from runner.sandbox.proxy import Proxy
+from runner.sandbox.proxy import Endpoint, Proxy
 from tests.rigs.tools import need
 
 
@@ -25,7 +24,7 @@ def isolation(request):
     return request.param
 
 
-def test_without_a_network_a_step_reaches_its_model_alone(machine, serve, curl, isolation):
+def test_offline_step_reaches_only_its_model(machine, serve, curl, isolation):
     model, other = serve(), serve()
     script = f"""
         {curl} http://127.0.0.1:{model.port} -d one || echo -n 'none '
@@ -40,7 +39,7 @@ def test_without_a_network_a_step_reaches_its_model_alone(machine, serve, curl, 
     assert (step.refused, other.requests) == ([f"127.0.0.1:{other.port}"], [])
 
 
-def test_a_step_reaches_listed_hosts_and_each_refusal_is_logged_once(machine, serve, curl):
+def test_step_reaches_listed_hosts_and_each_refusal_is_logged_once(machine, serve, curl):
     listed, other = serve(), serve()
     script = f"""
         head -c 3000000 /dev/zero > big
@@ -56,7 +55,7 @@ def test_a_step_reaches_listed_hosts_and_each_refusal_is_logged_once(machine, se
     assert (step.refused, other.requests) == ([f"127.0.0.1:{other.port}"], [])
 
 
-def test_an_upstream_proxy_is_used_and_its_login_stays_outside(machine, serve, curl):
+def test_upstream_proxy_is_used_without_exposing_its_password_to_the_step(machine, serve, curl):
     upstream = serve()
     url = f"http://me:p%40ss@127.0.0.1:{upstream.port}"
     machine.env |= {"HTTPS_PROXY": url, "http_proxy": url}
@@ -89,12 +88,12 @@ def test_an_upstream_proxy_is_used_and_its_login_stays_outside(machine, serve, c
         ("[::1]:8080", "[::1]:8080", True),
     ],
 )
-def test_an_entry_covers_only_what_it_names(entry, target, covered):
+def test_allowlist_entry_matches_only_its_host_and_port(entry, target, covered):
     assert Endpoint.parse(entry).covers(Endpoint.parse(target)) is covered
 
 
 async def through_proxy(request):
-    """The proxy's reply, and all that its upstream proxy was sent."""
+    """Send a request to the proxy. Return its reply and what it sent to the upstream proxy."""
     sent = bytearray()
 
     async def record(reader, writer):
@@ -132,12 +131,12 @@ async def through_proxy(request):
         (b"POST http://listed.invalid/ HTTP/1.1\r\nTransfer-Encoding: chunked", 411),
     ],
 )
-def test_a_malformed_or_unlisted_request_goes_nowhere(request_head, status):
+def test_proxy_rejects_a_malformed_or_unlisted_request_without_forwarding_it(request_head, status):
     reply, sent = asyncio.run(through_proxy(request_head + b"\r\n\r\n"))
     assert (int(reply.split()[1]), sent) == (status, b"")
 
 
-def test_a_connection_carries_only_the_request_that_was_checked():
+def test_proxy_forwards_only_the_first_request_of_a_connection():
     first = b"POST http://listed.invalid/ HTTP/1.1\r\nHost: other.invalid\r\nContent-Length: 2\r\n"
     second = b"GET http://other.invalid/ HTTP/1.1\r\n\r\n"
     reply, sent = asyncio.run(through_proxy(first + b"\r\nhi" + second))

@@ -1,4 +1,4 @@
-"""What a step can and cannot do under `isolation: sandbox`, on each back end."""
+"""What a step can and cannot do under `isolation: sandbox`, on each backend."""
 
 import asyncio
 import os
@@ -20,18 +20,18 @@ from tests.rigs.tools import need
 
 SANDBOX = {"isolation": "sandbox"}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
-any_version = pytest.mark.parametrize("back_end", ["bubblewrap", "Landlock", "old Landlock"])
+all_backends = pytest.mark.parametrize("back_end", ["bubblewrap", "Landlock", "old Landlock"])
 
 
 def python(machine, code):
     return f"{os.path.realpath(machine.python)} -I - <<'END'\n{dedent(code)}\nEND\n"
 
 
-@any_version
-def test_a_step_writes_only_its_copy_its_private_folders_and_what_it_is_given(machine):
+@all_backends
+def test_step_writes_only_to_its_worktree_private_folders_and_writable_paths(machine):
     machine.sh("mkdir given shown; echo text > shown/file")
     given, shown = machine.root / "given", machine.root / "shown"
-    link = (machine.copy / ".git").read_text()
+    link = (machine.worktree / ".git").read_text()
     truncate = f"""
         import contextlib, os
         with contextlib.suppress(OSError): os.truncate("{shown}/file", 0)
@@ -53,16 +53,16 @@ def test_a_step_writes_only_its_copy_its_private_folders_and_what_it_is_given(ma
         readable=[shown],
     )
     assert (step.status, step.output) == (0, "text\n")
-    assert (machine.copy / "made").exists()
+    assert (machine.worktree / "made").exists()
     assert (given / "made").exists()
     assert [path.read_text() for path in shown.iterdir()] == ["text\n"]
     assert (machine.checkout / "file").read_text() == "one\n"
-    assert (machine.copy / ".git").read_text() == link
+    assert (machine.worktree / ".git").read_text() == link
     assert not (machine.home / "private").exists()
     assert list((machine.root / "tmp").iterdir()) == []
 
 
-def test_a_checkout_is_read_only_and_git_works_in_it_and_in_other_repositories(machine):
+def test_checkout_is_read_only_and_git_works_in_it_and_in_other_repositories(machine):
     machine.sh("cd checkout; mkdir inner state; echo two > file; echo run > state/run")
     script = f"""
         exec 2> /dev/null
@@ -77,7 +77,7 @@ def test_a_checkout_is_read_only_and_git_works_in_it_and_in_other_repositories(m
     assert step.output.split() == ["closed", "hidden", "file", "first", "own", "first"]
 
 
-def test_a_step_cannot_change_the_repository_that_its_copy_shares(machine):
+def test_step_cannot_change_the_repository_that_its_worktree_shares(machine):
     machine.sh("cd checkout; git pack-refs --all; git branch loose")
     listing = "cd checkout/.git; find . -type f | sort | xargs sha1sum"
     before = machine.sh(listing)
@@ -93,7 +93,7 @@ def test_a_step_cannot_change_the_repository_that_its_copy_shares(machine):
     assert machine.sh(listing) == before
 
 
-@pytest.mark.parametrize("where", ["copy", "checkout"])
+@pytest.mark.parametrize("where", ["worktree", "checkout"])
 def test_git_reads_history_but_no_credential_or_private_file_can_be_found(machine, where):
     folder = getattr(machine, where)
     machine.env |= {
@@ -111,7 +111,7 @@ def test_git_reads_history_but_no_credential_or_private_file_can_be_found(machin
         git config --global http.extraheader canary-global
         git config http.https://example.com/.extraheader 'AUTHORIZATION: basic canary-header'
         git remote add origin https://x:canary-url@example.com/repo
-        git config -f ../runner.secrets.git_credentials-1.config http.extraheader canary-include
+        git config -f ../runner/git-credentials-1.config http.extraheader canary-include
         git config includeIf.gitdir:$PWD/.git.path $RUNNER_TEMP/git-credentials-1.config
         git config -f {folder}/near.config http.extraheader canary-near
         git config includeIf.gitdir:/elsewhere/.path {folder}/near.config
@@ -134,9 +134,9 @@ def test_git_reads_history_but_no_credential_or_private_file_can_be_found(machin
     assert (step.status, step.output) == (0, " M file\n1\t1\tfile\nfirst\n")
 
 
-def test_a_submodule_reads_without_its_credentials(machine):
+def test_submodule_is_readable_without_its_credentials(machine):
     machine.sh(f"""
-        cd {machine.copy}
+        cd {machine.worktree}
         git -c protocol.file.allow=always submodule -q add {machine.checkout} deep/inner
         git commit -qm second; git -C deep/inner config http.extraheader canary
     """)
@@ -146,7 +146,7 @@ def test_a_submodule_reads_without_its_credentials(machine):
     assert machine.step(script, SANDBOX).output == f"{seen_from_above} M file\nfirst\nnone\n"
 
 
-def test_a_shallow_sparse_clone_with_large_files_reads_as_it_does_outside(machine):
+def test_git_works_in_a_shallow_sparse_clone_with_lfs_files(machine):
     machine.sh("mkdir bin")
     shutil.copy(need("git-lfs"), machine.root / "bin")
     machine.env["PATH"] += f":{machine.root}/bin"
@@ -161,8 +161,8 @@ def test_a_shallow_sparse_clone_with_large_files_reads_as_it_does_outside(machin
     assert (step.status, step.output) == (0, " M in/b.big\nsecond\n")
 
 
-@any_version
-def test_a_step_cannot_look_into_batons_process(machine):
+@all_backends
+def test_step_cannot_inspect_batons_process(machine):
     script = """
         exec 2> /dev/null; cd /proc/$BATONS_PID || exit 0
         grep -aq batons-own environ && echo environment
@@ -172,7 +172,7 @@ def test_a_step_cannot_look_into_batons_process(machine):
         true
     """
     assert machine.step(script, {}).output.startswith("environment")
-    if machine.back_end == "bubblewrap":  # where the number would be another process's
+    if machine.back_end == "bubblewrap":  # in a pid namespace, that pid is not Baton's
         names = machine.step("cat /proc/[0-9]*/comm", SANDBOX).output.split()
         assert set(names) - {"cat"} <= {"bwrap", "bash"}
     else:
@@ -180,7 +180,7 @@ def test_a_step_cannot_look_into_batons_process(machine):
 
 
 @pytest.mark.parametrize("back_end", ["Landlock", "old Landlock"])
-def test_a_step_neither_signals_nor_limits_a_process_outside(machine):
+def test_step_cannot_signal_or_set_limits_on_an_outside_process(machine):
     code = """
         import os, resource, signal
         outside, files = int(os.environ["BATONS_PID"]), resource.RLIMIT_NOFILE
@@ -200,7 +200,7 @@ def test_a_step_neither_signals_nor_limits_a_process_outside(machine):
     assert step.output.split() == ["signal"] * (step.abi < 6) + ["own"]
 
 
-def test_a_step_has_no_privilege_but_over_the_files_that_it_is_given(machine):
+def test_step_keeps_only_file_capabilities_and_cannot_gain_more(machine):
     script = "grep -E '^(CapEff|CapPrm|NoNewPrivs)' /proc/self/status | cut -f2"
     kept = 0
     if not machine.account and os.geteuid() == 0:  # CHOWN, DAC_OVERRIDE, FOWNER, and SETFCAP
@@ -209,13 +209,11 @@ def test_a_step_has_no_privilege_but_over_the_files_that_it_is_given(machine):
     assert found == [kept, kept, 1]
 
 
-@any_version
-def test_a_step_reaches_no_socket_of_the_host(machine):
+@all_backends
+def test_step_reaches_no_socket_of_the_host(machine):
     streams = [str(machine.home / "agent.socket")]
-    if machine.back_end == "Landlock" or tuple(map(int, os.uname().release.split(".")[:2])) >= (
-        6,
-        12,
-    ):
+    kernel = tuple(map(int, os.uname().release.split(".")[:2]))
+    if machine.back_end == "Landlock" or kernel >= (6, 12):
         streams.append(f"\0{machine.root}")
     servers = [socket.create_server(address, family=socket.AF_UNIX) for address in streams]
     servers.append(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
@@ -237,8 +235,8 @@ def test_a_step_reaches_no_socket_of_the_host(machine):
         server.close()
 
 
-@any_version
-def test_a_step_has_pipes_semaphores_and_terminals_of_its_own(machine):
+@all_backends
+def test_step_has_pipes_semaphores_and_terminals_of_its_own(machine):
     if machine.back_end == "Landlock" and os.geteuid() != 0:
         pytest.skip("only root can give the container its own /dev/shm and /dev/pts")
     code = """
@@ -255,9 +253,9 @@ def test_a_step_has_pipes_semaphores_and_terminals_of_its_own(machine):
     assert (step.status, step.output) == (0, "a\n" + "sockets\n" * has_sockets)
 
 
-@any_version
+@all_backends
 @pytest.mark.parametrize("isolation", [{}, SANDBOX], ids=["plain", "sandbox"])
-def test_without_a_network_a_command_sends_nothing(machine, isolation):
+def test_offline_command_sends_no_tcp_or_udp(machine, isolation):
     with (
         socket.create_server(("127.0.0.1", 0)) as tcp,
         socket.socket(type=socket.SOCK_DGRAM) as udp,
@@ -272,20 +270,20 @@ def test_without_a_network_a_command_sends_nothing(machine, isolation):
         assert select([tcp, udp], [], [], 0)[0] == [tcp, udp]
 
 
-def test_a_steps_own_loader_variables_take_effect_only_inside(machine):
+def test_steps_own_loader_variables_take_effect_only_inside(machine):
     source = f"""
         #include <fcntl.h>
         __attribute__((constructor)) static void load(void) {{
             creat("{machine.checkout}/outside", 0600);
-            creat("{machine.copy}/inside", 0600);
+            creat("{machine.worktree}/inside", 0600);
         }}"""
-    machine.run([need("gcc"), "-shared", "-xc", "-o", machine.copy / "a.so", "-"], source)
-    machine.step("true", SANDBOX, variables={"LD_PRELOAD": machine.copy / "a.so"})
-    assert (machine.copy / "inside").exists()
+    machine.run([need("gcc"), "-shared", "-xc", "-o", machine.worktree / "a.so", "-"], source)
+    machine.step("true", SANDBOX, variables={"LD_PRELOAD": machine.worktree / "a.so"})
+    assert (machine.worktree / "inside").exists()
     assert not (machine.checkout / "outside").exists()
 
 
-def test_toolchains_under_the_home_folder_run_without_their_logins(machine):
+def test_toolchains_in_the_home_folder_run_without_exposing_their_credentials(machine):
     machine.sh("""
         cd ~; mkdir -p .cargo/bin .cargo/lib .local/bin .local/share/tools/b/{bin,lib}
         echo login > .cargo/credentials.toml; echo A > .cargo/lib/data
@@ -301,7 +299,7 @@ def test_toolchains_under_the_home_folder_run_without_their_logins(machine):
     assert (step.status, step.output) == (0, "A\nB\n")
 
 
-def test_a_folder_outside_git_that_is_reached_by_a_link_works(machine):
+def test_step_runs_in_a_symlinked_folder_outside_git(machine):
     machine.sh("mkdir plain; ln -s plain link")
     link = machine.root / "link"
     step = machine.step(f"touch {link}/made; yes | head -1", SANDBOX, folder=link)
@@ -316,14 +314,14 @@ def test_sigterm_reaches_the_step_and_it_may_clean_up(machine, confine):
     assert (step.status, step.output) == (None, "ready\ncleaned\n")
 
 
-def test_a_daemon_in_the_sandbox_ends_with_the_step(machine):
+def test_daemon_in_the_sandbox_ends_with_the_step(machine):
     step = machine.step("exec 9> lock; flock 9; (ulimit -x 5; setsid sleep 60 &)", SANDBOX)
     assert step.status == 0
-    assert machine.sh(f"flock -n {machine.copy}/lock echo free") == "free\n"
+    assert machine.sh(f"flock -n {machine.worktree}/lock echo free") == "free\n"
 
 
 @linux_only
-def test_the_probe_falls_back_to_landlock_and_says_why(tmp_path):
+def test_probe_falls_back_to_landlock_and_reports_why(tmp_path):
     need_back_end("Landlock")
     env = {"PATH": str(tmp_path)}
     support = asyncio.run(probe(env))
@@ -336,7 +334,7 @@ def test_the_probe_falls_back_to_landlock_and_says_why(tmp_path):
 @pytest.mark.parametrize(
     ("network", "endpoints"), [(["a.invalid"], []), (False, [("a.invalid", 443)])]
 )
-def test_landlock_refuses_a_network_limit_that_it_cannot_keep(tmp_path, network, endpoints):
+def test_landlock_rejects_a_host_allowlist(tmp_path, network, endpoints):
     async def enter():
         policy = Policy({"network": network}, tmp_path, {}, endpoints=endpoints)
         async with confined(policy, Support("Landlock", abi=11)):
@@ -352,7 +350,7 @@ def test_landlock_refuses_a_network_limit_that_it_cannot_keep(tmp_path, network,
     ("confine", "folder", "cause"),
     [(SANDBOX, "gone", "gone"), ({"network": ["a/b"]}, "", "a/b is not a host")],
 )
-def test_isolation_that_cannot_be_set_up_fails_before_the_step(tmp_path, confine, folder, cause):
+def test_sandbox_setup_failure_is_raised_before_the_step_runs(tmp_path, confine, folder, cause):
     async def enter():
         env = {"PATH": f"{need('bwrap').parent}:{os.defpath}"}
         async with confined(Policy(confine, tmp_path / folder, env)):
@@ -364,7 +362,7 @@ def test_isolation_that_cannot_be_set_up_fails_before_the_step(tmp_path, confine
     assert raised.value.code == Code.SANDBOX_FAILED
 
 
-def test_a_policy_that_asks_for_nothing_needs_no_bubblewrap(tmp_path):
+def test_policy_without_limits_leaves_the_command_unchanged(tmp_path):
     async def wrapped(command):
         async with confined(Policy({"isolation": "worktree"}, tmp_path, {"PATH": ""})) as wrap:
             return wrap(command)

@@ -1,4 +1,4 @@
-"""What setup installs in a worktree's sandbox home is there for its steps."""
+"""What setup installs in a worktree's sandbox home is available to its steps."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ OFFLINE = SANDBOX | {"network": False}
 
 
 def system_program(name):
-    """One that an ordinary user can run, as the tests' own may lie in root's home."""
+    """Find a program that any user can run. The one on the tests' PATH may be in root's home."""
     return shutil.which(name, path=f"/usr/local/bin:{os.defpath}") or unavailable(
         f"{name} is not installed: run .ci/install-tools"
     )
@@ -31,11 +31,11 @@ def write_wheel(folder):
             wheel.writestr(name, text)
 
 
-def test_pip_installs_for_the_user_beside_what_the_real_home_has(machine):
+def test_pip_user_install_goes_to_the_sandbox_home_and_real_packages_stay_visible(machine):
     python = "/usr/bin/python3"
     if not os.access(python, os.X_OK):
         unavailable("python3 is not installed: run .ci/install-tools")
-    write_wheel(machine.copy)
+    write_wheel(machine.worktree)
     machine.sh(f"""
         site=$({python} -m site --user-site); mkdir -p $site ~/.local/bin
         echo 'print("from the real home")' > $site/mine.py
@@ -51,7 +51,7 @@ def test_pip_installs_for_the_user_beside_what_the_real_home_has(machine):
 
 def test_npm_installs_from_a_registry_and_later_from_its_cache(machine):
     machine.env["PATH"] += f":{os.path.dirname(system_program('npm'))}"  # noqa: PTH120
-    machine.run(["tee", machine.copy / "package.json"], '{"scripts": {"test": "greet"}}')
+    machine.run(["tee", machine.worktree / "package.json"], '{"scripts": {"test": "greet"}}')
     with NpmRegistry() as registry:
         program = {"cli.js": "#!/usr/bin/env node\nconsole.log('from npm')"}
         registry.publish("greet", "1.0.0", program, bin={"greet": "cli.js"})
@@ -63,7 +63,7 @@ def test_npm_installs_from_a_registry_and_later_from_its_cache(machine):
     assert step.output == "from npm\n"
 
 
-def test_a_c_program_links_to_the_library_that_setup_built(machine):
+def test_c_program_links_to_the_library_that_setup_built(machine):
     gcc = need("gcc")
     setup = f"""
         mkdir -p ~/.local/lib
@@ -78,13 +78,13 @@ def test_a_c_program_links_to_the_library_that_setup_built(machine):
     assert (step.status, step.output) == (42, "")
 
 
-def test_a_step_in_the_checkout_has_a_home_that_ends_with_it(machine):
+def test_step_in_the_checkout_gets_a_temporary_home(machine):
     for _ in range(2):
         step = machine.step("mkdir ~/once", SANDBOX, folder=machine.checkout, read_only=True)
         assert step.status == 0
 
 
-def test_version_managers_find_their_programs_by_the_home_folder(machine):
+def test_version_manager_files_are_visible_in_the_sandbox_home(machine):
     machine.sh("mkdir -p ~/.rustup ~/.cargo/bin; echo stable > ~/.rustup/a; touch ~/.cargo/bin/b")
     machine.env["PATH"] += f":{machine.home}/.cargo/bin"
     script = "cat ~/.rustup/a ~/.cargo/bin/b; mkdir ~/.cargo/registry; touch ~/.cargo/bin/new"
@@ -93,7 +93,7 @@ def test_version_managers_find_their_programs_by_the_home_folder(machine):
     assert os.listdir(machine.home / ".cargo") == ["bin"]  # noqa: PTH208
 
 
-def test_an_agents_login_is_lent_to_its_step_and_follows_no_link_that_was_left(machine):
+def test_agent_login_is_linked_for_one_step_and_ignores_a_planted_symlink(machine):
     machine.sh("mkdir outside ~/.agent; echo mine > outside/login; echo real > ~/.agent/login")
     outside, login = machine.root / "outside", machine.home / ".agent/login"
     assert machine.step(f"ln -s {outside} ~/.agent", SANDBOX).status == 0

@@ -17,7 +17,7 @@ BUS = """<busconfig><listen>unix:path={folder}/bus</listen><policy context="defa
 
 @contextmanager
 def secret_service(home):
-    """Gives the variables that lead to it."""
+    """Start the service, and yield the environment variables that point to it."""
     if sys.platform != "linux":
         pytest.skip("it would use the real keychain")
     bare = {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"}

@@ -1,4 +1,4 @@
-"""Generated secrets, and the ways in which programs print them."""
+"""Generated secrets, and the encodings in which programs print them."""
 
 import base64
 import html
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 CHARACTERS = st.sampled_from("abcXYZ019 \"'\\/+&=%~?*\té漢😀")
 LINES = st.text(CHARACTERS, min_size=4, max_size=30).filter(lambda line: line == line.strip())
 SECRETS = st.lists(LINES, min_size=1, max_size=3).map("\n".join)
-UNSEEN = ["\x1b[01;31m\x1b[K", "\x1b[m", "\0", "\x07", "\x85", "\ufeff"]
+CONTROL_SEQUENCES = ["\x1b[01;31m\x1b[K", "\x1b[m", "\0", "\x07", "\x85", "\ufeff"]
 SPELLINGS = [
     lambda text: text,
     lambda text: text.replace("\n", "\r\n"),

@@ -1,4 +1,4 @@
-"""Secrets that become known while output is under way."""
+"""Secrets that a step registers at run time with `::add-mask::`."""
 
 from itertools import pairwise
 
@@ -17,7 +17,7 @@ PRINTED = (
 
 
 @given(st.lists(st.integers(0, len(PRINTED))))
-def test_the_commands_are_taken_out_however_the_stream_is_cut(cuts):
+def test_add_mask_commands_are_removed_wherever_the_stream_is_split(cuts):
     values = []
     stream, edges = AddMaskFilter(values.append), [0, *sorted(cuts), len(PRINTED)]
     shown = b"".join(stream.feed(PRINTED[a:b]) for a, b in pairwise(edges))
@@ -28,13 +28,13 @@ def test_the_commands_are_taken_out_however_the_stream_is_cut(cuts):
     assert values == ["first value", *lines, "100%", "100%25"]
 
 
-def test_a_line_that_is_no_command_is_not_held_back():
+def test_add_mask_filter_does_not_buffer_an_ordinary_line():
     assert AddMaskFilter(print).feed(b"done\nworking...") == b"done\nworking..."
 
 
-def test_a_stream_that_is_under_way_masks_each_secret_that_is_added():
-    told = []
-    masker = Masker([], [("WORD", "postgres")], told.append)
+def test_open_stream_masks_secrets_that_are_added_later():
+    notified = []
+    masker = Masker([], [("WORD", "postgres")], notified.append)
     streams = masker.stream(), masker.for_logs.stream()
     values = [f"value-{number:02}" for number in range(40)]
     for count, value in enumerate(values, 1):
@@ -43,10 +43,10 @@ def test_a_stream_that_is_under_way_masks_each_secret_that_is_added():
             text = " ".join(values[:count]) + "\n"
             assert stream.feed(text.encode()).split() == [b"<REDACTED:NEW>"] * count
     assert [stream.finish(b"postgres") for stream in streams] == [b"postgres", b"<REDACTED:WORD>"]
-    assert told == values
+    assert notified == values
 
 
-def test_github_is_told_of_a_value_unless_that_would_hide_ordinary_text():
+def test_added_secret_is_passed_to_github_unless_it_would_mask_ordinary_text():
     for platform, expected in ((GITHUB, ["::add-mask::100%25-secret\n"]), (GITLAB, [])):
         written = []
         for value in ("100%-secret", "main", "{\nlong-line-1\n}"):

@@ -1,4 +1,4 @@
-"""No known secret gets out, however it is spelled or cut, and nothing else is changed."""
+"""The masker hides every known secret, in any encoding or chunking, and changes nothing else."""
 
 import base64
 import copy
@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from providers.sanitize import plain
-from runner.secrets.control_chars import seen
+from runner.secrets.control_chars import strip_controls
 from runner.secrets.masker import Masker
-from runner.secrets.search import MOST_UNSEEN
+from runner.secrets.search import MAX_CONTROL_BYTES
 from tests.rigs.tools import ROOT
-from tests.secrets.secret_samples import SECRETS, SPELLINGS, UNSEEN
+from tests.secrets.secret_samples import CONTROL_SEQUENCES, SECRETS, SPELLINGS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 LABEL = b"<REDACTED:KEY>"
@@ -32,10 +32,10 @@ def bytewise(masker, data):
 
 @settings(seeded, max_examples=20)
 @given(SECRETS)
-def test_every_spelling_is_masked_wherever_it_is_cut(secret):
+def test_every_encoding_is_masked_wherever_the_stream_is_split(secret):
     masker = Masker([("KEY", secret)])
-    for spell in SPELLINGS:
-        data = b"[" + spell(secret).encode() + b"]\n"
+    for encode_as in SPELLINGS:
+        data = b"[" + encode_as(secret).encode() + b"]\n"
         expected = b"[" + LABEL + b"]\n"
         assert masker.find(data) == "KEY"
         assert masker.data(data) == bytewise(masker, data) == expected
@@ -45,7 +45,7 @@ def test_every_spelling_is_masked_wherever_it_is_cut(secret):
 
 @seeded
 @given(SECRETS, st.integers(0, 120), st.sampled_from([60, 64, 76]), st.sampled_from(["\n", "\r\n"]))
-def test_a_secret_inside_wrapped_base64_is_masked_at_any_offset(secret, offset, width, line_end):
+def test_secret_inside_wrapped_base64_is_masked_at_any_offset(secret, offset, width, line_end):
     masker = Masker([("KEY", secret)])
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         flat = encode(bytes(offset) + secret.encode() + bytes(40)).decode()
@@ -73,17 +73,23 @@ def test_nested_and_overlapping_secrets_hide_exactly_the_bytes_that_they_cover(s
 
 
 @seeded
-@given(st.lists(st.sampled_from([*UNSEEN, "\x1b", "[", "3", ";", "m", "é", "\n"])).map("".join))
-def test_the_masker_reads_text_as_the_log_guard_shows_it(text):
-    assert seen(text.encode() + b".") == plain(text + ".").encode()
+@given(
+    st.lists(st.sampled_from([*CONTROL_SEQUENCES, "\x1b", "[", "3", ";", "m", "é", "\n"])).map(
+        "".join
+    )
+)
+def test_masker_strips_the_same_control_characters_as_the_log_sanitizer(text):
+    assert strip_controls(text.encode() + b".") == plain(text + ".").encode()
 
 
 @settings(seeded, max_examples=40)
 @given(SECRETS, st.sampled_from(SPELLINGS), st.data())
-def test_colour_codes_and_controls_inside_a_secret_do_not_hide_it(secret, spell, draw):
-    masker, chars = Masker([("KEY", secret), ("INNER", secret[1:] + "!")]), list(spell(secret))
+def test_secret_with_colour_codes_or_control_characters_inside_is_masked(secret, encode_as, draw):
+    masker, chars = Masker([("KEY", secret), ("INNER", secret[1:] + "!")]), list(encode_as(secret))
     for _ in range(draw.draw(st.integers(1, 5))):
-        chars.insert(draw.draw(st.integers(1, len(chars) - 1)), draw.draw(st.sampled_from(UNSEEN)))
+        chars.insert(
+            draw.draw(st.integers(1, len(chars) - 1)), draw.draw(st.sampled_from(CONTROL_SEQUENCES))
+        )
     before = b"\x1b[1mfirst\x1b[m\n\0second\n("
     data, expected = before + "".join(chars).encode() + b")\n", before + LABEL + b")\n"
     assert masker.data(data) == bytewise(masker, data) == expected
@@ -91,14 +97,14 @@ def test_colour_codes_and_controls_inside_a_secret_do_not_hide_it(secret, spell,
         assert streamed(masker, data[:cut], data[cut:]) == expected
 
 
-def test_a_broken_colour_code_takes_nothing_from_the_secret_after_it():
+def test_secret_after_an_incomplete_colour_code_is_masked():
     assert Masker([("KEY", "12mark")]).data(b"\x1b[12mark") == b"\x1b[" + LABEL
 
 
-def test_endless_colour_codes_are_not_held_back_for_ever():
+def test_stream_stops_buffering_after_too_many_colour_codes():
     stream = Masker([("KEY", "secret")]).stream()
     assert stream.feed(b"sec\x1b[0m") == b""
-    assert stream.feed(b"\x1b[0m" * MOST_UNSEEN).startswith(b"sec")
+    assert stream.feed(b"\x1b[0m" * MAX_CONTROL_BYTES).startswith(b"sec")
 
 
 def paired(masker, pieces):
@@ -113,15 +119,15 @@ def paired(masker, pieces):
     st.lists(st.text("ab", min_size=4, max_size=7), min_size=1, max_size=3),
     st.lists(st.tuples(st.integers(0, 1), st.text("aab.", min_size=1, max_size=4)), max_size=12),
 )
-def test_two_streams_hide_exactly_what_spells_a_secret_in_either_or_in_both(secrets, pieces):
+def test_stream_pair_masks_exactly_the_secrets_in_either_stream_or_across_both(secrets, pieces):
     chars = [(stream, char) for stream, text in pieces for char in text]
     covered = set()
     for view in ({0}, {1}, {0, 1}):
-        places = [at for at, (stream, _) in enumerate(chars) if stream in view]
-        text = "".join(chars[at][1] for at in places)
+        positions = [at for at, (stream, _) in enumerate(chars) if stream in view]
+        text = "".join(chars[at][1] for at in positions)
         for secret in secrets:
             for at in range(len(text)):
-                covered.update(places[at : at + len(secret)] * text.startswith(secret, at))
+                covered.update(positions[at : at + len(secret)] * text.startswith(secret, at))
     left = [pair for at, pair in enumerate(chars) if at not in covered]
     shown = paired(Masker(("KEY", s) for s in secrets), [(n, t.encode()) for n, t in pieces])
     assert [data.replace(LABEL, b"").decode() for data in shown] == [
@@ -129,14 +135,14 @@ def test_two_streams_hide_exactly_what_spells_a_secret_in_either_or_in_both(secr
     ]
 
 
-def test_what_one_stream_holds_back_does_not_hold_up_the_other():
+def test_partial_secret_in_one_stream_does_not_delay_the_other():
     pair = Masker([("KEY", "secret")]).pair()
     assert pair.feed(0, b"sec") == [(0, b"")]
     assert pair.feed(1, b"a warning\n") == [(0, b""), (1, b"a warning\n")]
     assert pair.feed(0, b"ret\n") == [(0, LABEL + b"\n")]
 
 
-def test_the_outer_secret_names_the_mask_and_overlapping_ones_each_do():
+def test_label_names_the_outer_of_nested_secrets_and_each_overlapping_one():
     stream = Masker([("IN", "cdef"), ("OUT", "abcdefgh"), ("NEXT", "ghij")]).stream()
     assert stream.finish(b"abcdefgh abcdefghij") == (
         b"<REDACTED:OUT> <REDACTED:OUT><REDACTED:NEXT>"
@@ -162,11 +168,11 @@ def test_the_outer_secret_names_the_mask_and_overlapping_ones_each_do():
         ("BEGIN\n" + "Qk" * 32 + "\nEND", b"Qk" * 32),
     ],
 )
-def test_what_real_programs_print_is_masked(secret, printed):
+def test_encodings_of_real_programs_are_masked(secret, printed):
     assert Masker([("KEY", secret)]).data(printed) == LABEL
 
 
-def test_a_stream_holds_back_only_the_possible_start_of_a_secret():
+def test_stream_holds_back_only_the_possible_start_of_a_secret():
     stream = Masker([("KEY", "secret-value"), ("PEM", "-----\nbody")]).stream()
     for line in (b"all tests pass\n", b"a secret\n", b"---\n", b"c\r\n", b"\n", b"\xff 50%"):
         assert stream.feed(line) == line
@@ -178,7 +184,7 @@ def test_a_stream_holds_back_only_the_possible_start_of_a_secret():
 
 
 @pytest.mark.parametrize("filler", [b"\n", b"a", b"QUJD" * 19 + b"\n"])
-def test_a_stream_takes_constant_memory(filler):
+def test_mask_stream_uses_constant_memory(filler):
     stream = Masker([("KEY", "aaaa"), ("PEM", "start\nend")]).stream()
     stream.feed(b"start")
     chunk = filler * (200 // len(filler))
@@ -199,7 +205,7 @@ def test_json_is_masked_in_keys_values_and_numbers_and_loses_no_member():
     }
 
 
-def test_a_record_keeps_its_identifiers_and_nothing_else():
+def test_record_is_masked_except_for_its_identifiers():
     masker = Masker([("KEY", "1234"), ("WORD", "time"), ("NAME", "path")])
     step = {
         "path": "x1234",
@@ -225,7 +231,7 @@ def test_a_record_keeps_its_identifiers_and_nothing_else():
     assert summary == original
 
 
-def test_with_no_secrets_nothing_is_changed_or_loaded():
+def test_masker_without_secrets_changes_nothing_and_imports_no_search_library():
     code = """if True:
         import sys
         from runner.secrets.masker import Masker
@@ -237,7 +243,7 @@ def test_with_no_secrets_nothing_is_changed_or_loaded():
 
 @settings(seeded, max_examples=40)
 @given(st.text("abcXYZ019-_", min_size=17, max_size=50), st.integers(8, 16), st.integers(8, 16))
-def test_a_secret_shortened_with_dots_is_masked_in_logs_wherever_it_is_cut(secret, head, tail):
+def test_truncated_secret_is_masked_in_logs_wherever_the_stream_is_split(secret, head, tail):
     masker = Masker([("KEY", secret)])
     for text, expected in (
         (f"'{secret[:head]}...{secret[-tail:]}'", b"'" + LABEL + b"..." + LABEL + b"'"),
@@ -253,7 +259,7 @@ def test_a_secret_shortened_with_dots_is_masked_in_logs_wherever_it_is_cut(secre
         assert masker.find(data) is None  # a manual may well show `sk-ant-api03-...`
 
 
-def test_dots_beside_other_text_or_a_short_part_are_shown_at_once():
+def test_ellipsis_next_to_other_text_or_a_short_fragment_is_not_buffered():
     stream = Masker([("KEY", "Xk7dummy-Pw-4f9q")]).for_logs.stream()
     for text in (b"tests ...", b"... ok\n", b"Xk7dumm...Pw-4f9q\n", b"Xk7dummy-Pw.\n"):
         assert stream.feed(text) == text
@@ -273,7 +279,7 @@ def test_pytests_report_of_a_failed_comparison_shows_no_long_part_of_a_secret(tm
 
 
 @pytest.mark.parametrize("secret", ["Tr0ub4dor'3-h0rse", "Tr0ub4dor \"&'$(\\<3-h0rse"])
-def test_a_password_with_quotes_is_masked_as_real_programs_quote_it(secret):
+def test_password_with_quotes_is_masked_as_real_programs_quote_it(secret):
     python = """
 import csv, os, shlex, sqlite3, sys, xml.etree.ElementTree as xml
 word = os.environ["PW"]

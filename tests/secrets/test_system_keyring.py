@@ -1,4 +1,4 @@
-"""Keys in a real Secret Service on a private bus, and on a machine with no keyring."""
+"""SystemKeyring with a real Secret Service on a private bus, and with no keyring."""
 
 import ast
 import os
@@ -18,7 +18,7 @@ PREAMBLE = """
 import pathlib, sys
 from runner.errors import BatonError
 from runner.secrets.system_keyring import SystemKeyring
-from runner.secrets.sources import SecretSources as Keys
+from runner.secrets.sources import SecretSources
 one, two = (SystemKeyring(pathlib.Path.home() / "baton", name) for name in ("one", "two"))
 try:
     print(repr([{}]))
@@ -28,37 +28,38 @@ except BatonError as error:
 
 
 def evaluate(env, expressions):
-    """In a new process, since the keyring library picks its back end once."""
+    """Evaluate expressions in a new process, since the keyring library picks its backend once."""
     argv = [sys.executable, "-c", PREAMBLE.format(expressions)]
     return ast.literal_eval(subprocess.check_output(argv, env=env, cwd=ROOT, text=True))
 
 
 @pytest.fixture
-def bare(tmp_path):
+def bare_env(tmp_path):
     return {"HOME": str(tmp_path), "PATH": os.defpath, "LANG": "C.UTF-8"}
 
 
 @pytest.fixture
-def desktop(bare, tmp_path):
+def desktop(bare_env, tmp_path):
     with secret_service(tmp_path) as bus:
-        yield bare | bus
+        yield bare_env | bus
 
 
-def test_a_stored_key_serves_its_own_repository_until_it_is_unset(desktop, bare, tmp_path):
+def test_stored_secret_is_available_to_its_own_repository_until_unset(desktop, bare_env, tmp_path):
     evaluate(desktop, r"one.set('SIGN', 'two\nlines-é'), one.set('B', 'bbbb')")
     assert evaluate(
         desktop,
         """one.names(), two.names(), two.get('SIGN'),
-        (keys := Keys({'B': 'from-env'}, ['SIGN', 'B'], {'SIGN': 'yaml'}, one)).value('SIGN'),
-        keys.value('B'), keys.secrets()""",
+        (s := SecretSources({'B': 'from-env'}, ['SIGN', 'B'], {'SIGN': 'yaml'}, one)).value('SIGN'),
+        s.value('B'), s.secrets()""",
     ) == [
         *(["B", "SIGN"], [], None, "two\nlines-é", "from-env"),
         [("B", "bbbb"), ("B", "from-env"), ("SIGN", "two\nlines-é"), ("SIGN", "yaml")],
     ]
     assert all(file.stat().st_size == 0 for file in tmp_path.glob("baton/*/*/*"))
 
-    # As over ssh, where the desktop's keyring is out of reach.
-    value, [warning] = evaluate(bare, "(k := Keys({'B': 'x'}, (), {}, one)).value('B'), k.warnings")
+    # As over ssh, where the desktop's keyring is unreachable.
+    expressions = "(s := SecretSources({'B': 'x'}, (), {}, one)).value('B'), s.warnings"
+    value, [warning] = evaluate(bare_env, expressions)
     assert (value, "cannot read B" in warning) == ("x", True)
 
     assert evaluate(
@@ -68,23 +69,23 @@ def test_a_stored_key_serves_its_own_repository_until_it_is_unset(desktop, bare,
     ) == [True, False, ["B"], None]
 
 
-def test_with_nothing_stored_the_keyring_is_never_loaded(bare):
-    expressions = "Keys({}, ['A'], {'A': 'yaml'}, one).value('A'), 'keyring' in sys.modules"
-    assert evaluate(bare, expressions) == ["yaml", False]
+def test_keyring_library_is_not_imported_when_nothing_is_stored(bare_env):
+    lookup = "SecretSources({}, ['A'], {'A': 'yaml'}, one).value('A')"
+    assert evaluate(bare_env, f"{lookup}, 'keyring' in sys.modules") == ["yaml", False]
 
 
 @pytest.mark.parametrize(
     ("env", "cause"),
     [({}, "has none"), ({"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}, "discards")],
 )
-def test_storing_with_no_real_keyring_is_refused(bare, tmp_path, env, cause):
-    code, message = evaluate(bare | env, "one.set('A', 'value')")
+def test_storing_a_secret_fails_without_a_working_keyring(bare_env, tmp_path, env, cause):
+    code, message = evaluate(bare_env | env, "one.set('A', 'value')")
     assert (code, cause in message) == ("keyring_unavailable", True)
     assert SystemKeyring(tmp_path / "baton", "one").names() == []
 
 
-@pytest.mark.parametrize(("key", "value"), [("../A", "v"), ("A=hunter2", "v"), ("A", "")])
-def test_a_bad_name_or_an_empty_value_is_refused_without_being_shown(tmp_path, key, value):
-    with pytest.raises(BatonError, match=r"not a key's name|is empty") as raised:
-        SystemKeyring(tmp_path, "one").set(key, value)
+@pytest.mark.parametrize(("name", "value"), [("../A", "v"), ("A=hunter2", "v"), ("A", "")])
+def test_invalid_secret_name_or_empty_value_is_rejected_without_being_echoed(tmp_path, name, value):
+    with pytest.raises(BatonError, match=r"not a secret's name|is empty") as raised:
+        SystemKeyring(tmp_path, "one").set(name, value)
     assert "hunter2" not in raised.value.message

@@ -69,7 +69,7 @@ BY_VALUE = {
 }
 _DOCKER = {"auths": {"example.invalid": {"auth": encoded(f"ci:{noise('docker')}")}}}
 _KEY_PART = noise("gcp", 64)
-# By name: the value, and the part of it that must not get out.
+# By variable name: the value, and the part of it that must be masked.
 CREDENTIALS = {
     **{name: (noise(name),) * 2 for names in BY_NAME.values() for name in names.split()},
     **{name: (v.replace("@@", noise(name), 1), noise(name)) for name, v in BY_VALUE.items()},
