@@ -1,4 +1,4 @@
-"""Every error code and exit status, and the error that carries a code."""
+"""Error codes, exit statuses, and `BatonError`, the base class of user-facing errors."""
 
 from enum import IntEnum, StrEnum, auto
 
@@ -83,14 +83,14 @@ class Code(StrEnum):
 class BatonError(Exception):
     """An error that the user can act on. The message says what went wrong and what to do next.
 
-    The message is for people: code decides by `code`, by the class, or by `root_cause`.
+    Never branch on the message: use `code`, the class or `root_cause`.
     """
 
     def __init__(self, code: Code, message: str, *, cause: Exception | None = None) -> None:
-        """Give `cause` when this error only rewords another one.
+        """Pass `cause` when this error only rewords another one.
 
-        If that one is an outage, such as a full disk, the driver then stops and no step fails.
-        Leave it out to fail the step whatever lay behind the error.
+        If the cause is an outage, such as a full disk, the driver stops without failing the step.
+        Omit it to fail the step regardless of the underlying error.
         """
         super().__init__(message)
         self.code = code
@@ -99,12 +99,12 @@ class BatonError(Exception):
 
     @property
     def root_cause(self) -> Exception:
-        """The first error of those that were passed on as `cause`, or else this one."""
+        """The innermost error in the chain of `cause` arguments, or this error if it has none."""
         return self._cause or self
 
 
 def check_format(what: object, found: int, newest: int, code: Code = Code.RUN_UNREADABLE) -> None:
-    """Refuse stored data that a newer Baton wrote. `what` names it, usually by its path."""
+    """Raise if a newer Baton wrote the data. `what` names the data, usually by its path."""
     if found > newest:
         raise unknown_format(what, found, newest, code)
 
@@ -112,9 +112,6 @@ def check_format(what: object, found: int, newest: int, code: Code = Code.RUN_UN
 def unknown_format(
     what: object, found: object, newest: object, code: Code = Code.RUN_UNREADABLE
 ) -> BatonError:
-    """The error for stored data in a format that this Baton cannot read."""
-    return BatonError(
-        code,
-        f"{what} has format {found}, and this Baton reads up to format {newest}. "
-        "It was left as it is. Upgrade Baton.",
-    )
+    """Return the error for stored data in a format that this Baton cannot read."""
+    message = f"{what} has format {found}, and this Baton reads up to format {newest}."
+    return BatonError(code, f"{message} It was left as it is. Upgrade Baton.")

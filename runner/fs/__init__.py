@@ -1,1 +1,1 @@
-"""File operations: atomic writes, temporary folders and untrusted paths."""
+"""File operations that are safe against crashes and symlinks. Start with `untrusted_paths`."""

@@ -1,4 +1,4 @@
-"""Atomic writes: a reader sees a file's old content or its new content, and never half."""
+"""Atomic file writes: a reader sees the old content or the new content, never a partial file."""
 
 import os
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from runner.fs.files import remove
 
 @contextmanager
 def replacing(path: Path, draft_name: str | None = None) -> Iterator[Path]:
-    """Yield a path for a draft, which replaces `path` if the block ends without an error.
+    """Yield a temporary path, and rename it to `path` if the block succeeds.
 
-    A file with only one writer can have a fixed `draft_name`, so that crashes leave no pile.
+    A file with a single writer can use a fixed `draft_name`, so that crashes leave at most one.
     """
     draft = path.with_name(draft_name or f".baton-draft-{os.urandom(6).hex()}")
     remove(draft)
@@ -25,7 +25,7 @@ def replacing(path: Path, draft_name: str | None = None) -> Iterator[Path]:
 
 
 def write_atomic(path: Path, content: bytes) -> None:
-    """Make `path` a file with this content. A symlink or a folder there is replaced."""
+    """Write `content` to `path` atomically, replacing any symlink or folder there."""
     if not path.is_symlink() and path.is_file() and path.read_bytes() == content:
         return
     with replacing(path) as draft:

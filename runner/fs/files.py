@@ -1,4 +1,4 @@
-"""Walks and removes folders, whatever a step did to them. Nothing here follows a symlink."""
+"""Walk and remove directory trees without following symlinks."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def remove(path: Path) -> None:
-    """Remove whatever is there, read-only folders too."""
+    """Remove a file, symlink or folder if it exists, including read-only folders."""
     if path.is_symlink() or not path.is_dir():
         if os.path.lexists(path):
             path.unlink()
@@ -22,9 +22,9 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
-def walk(top: Path) -> Iterator[os.DirEntry[str]]:
-    """All beneath a folder. A folder comes before its content, and may be changed or removed."""
-    folders = [str(top)]
+def walk(root: Path) -> Iterator[os.DirEntry[str]]:
+    """Yield each entry under `root`, parents first. The caller may change or remove an entry."""
+    folders = [str(root)]
     while folders:
         try:
             entries = list(os.scandir(folders.pop()))

@@ -1,14 +1,14 @@
-"""Temporary folders that the next driver removes, should their process be killed.
+"""Temporary folders that the next driver removes if their process is killed.
 
-Each has a lock file, which the system frees when the process dies. So a folder that is in use is
-safe from every other Baton, also from one in another container.
+Each has a lock file, which the OS releases when the process dies. That protects a folder in use
+from every other Baton process, even one in another container.
 """
 
 import fcntl
 import os
 import tempfile
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from runner.fs.files import remove
@@ -17,16 +17,16 @@ _PREFIX = "baton-tmp-"
 
 
 class TemporaryFolder:
-    """An empty, private folder. It lasts until it is closed, or this object is collected."""
+    """An empty, private folder that is removed when closed or garbage-collected."""
 
     def __init__(self, parent: Path | None = None) -> None:
-        """`parent` must be one that `clear_abandoned` is given. By default it is the system's."""
+        """`parent` defaults to the system's. Any other must also be passed to `clear_abandoned`."""
         lock = None
-        while lock is None:  # until it is locked, another Baton may take it for abandoned
-            top = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).resolve()
-            lock = _lock(top)
-        self._finalizer = weakref.finalize(self, _release, top, lock)
-        self.path = top / "in"  # short, since a socket's path has room for about 100 bytes
+        while lock is None:  # another process may remove it as abandoned before it is locked
+            root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).resolve()
+            lock = _try_lock(root)
+        self._finalizer = weakref.finalize(self, _remove_and_unlock, root, lock)
+        self.path = root / "in"  # short, because socket paths are limited to about 100 bytes
         self.path.mkdir(mode=0o700)
 
     def close(self) -> None:
@@ -40,37 +40,33 @@ class TemporaryFolder:
 
 
 def clear_abandoned(*parents: Path) -> None:
-    """Remove this user's folders whose process is dead, from these and from the system's."""
+    """Remove this user's unlocked folders from `parents` and the system's temporary folder."""
     with suppress(OSError):
         parents += (Path(tempfile.gettempdir()),)
     for parent in parents:
-        for top in parent.glob(f"{_PREFIX}*"):
+        for root in parent.glob(f"{_PREFIX}*"):
             with suppress(OSError):
-                is_ours = not top.is_symlink() and top.stat().st_uid == os.geteuid()
-                if is_ours and (lock := _lock(top)) is not None:
-                    _release(top, lock)
+                is_ours = not root.is_symlink() and root.stat().st_uid == os.geteuid()
+                if is_ours and (lock := _try_lock(root)) is not None:
+                    _remove_and_unlock(root, lock)
 
 
-def _lock(top: Path) -> int | None:
-    """The open lock file. None if another process has it, or has removed the folder."""
+def _try_lock(root: Path) -> int | None:
+    """Lock a folder and return the descriptor, or None if it is already locked or was removed."""
     try:
-        lock = os.open(top / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        lock = os.open(root / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     except FileNotFoundError:
         return None
-    try:
+    with ExitStack() as cleanup, suppress(BlockingIOError, FileNotFoundError):
+        cleanup.callback(os.close, lock)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.path.samestat(os.fstat(lock), (top / "lock").stat()):
+        if os.path.samestat(os.fstat(lock), (root / "lock").stat()):
+            cleanup.pop_all()
             return lock
-    except (BlockingIOError, FileNotFoundError):
-        pass
-    except OSError:
-        os.close(lock)
-        raise
-    os.close(lock)
     return None
 
 
-def _release(top: Path, lock: int) -> None:
-    with suppress(OSError):  # what is left is the next driver's to remove
-        remove(top)
+def _remove_and_unlock(root: Path, lock: int) -> None:
+    with suppress(OSError):  # the next driver removes anything that is left
+        remove(root)
     os.close(lock)

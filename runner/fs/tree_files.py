@@ -1,4 +1,4 @@
-"""Describes files: names for messages, and stamps and fingerprints that detect a change."""
+"""Detect changes to files by metadata or content, and format paths for messages."""
 
 import hashlib
 import os
@@ -6,32 +6,32 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-_NAMED = 20
+_MAX_PATHS_SHOWN = 20
 
 
 def printable(path: str) -> str:
-    """The path, quoted and escaped if it holds a control character."""
+    """Return the path, quoted and escaped if it contains a control character."""
     return path if path.isprintable() else ascii(path)
 
 
 def naming(paths: Sequence[str]) -> str:
-    """Paths for a message."""
-    shown = map(printable, paths[:_NAMED])
-    more = len(paths) - _NAMED
+    """Join paths with commas for a message, shortening a long list with "and N more"."""
+    shown = map(printable, paths[:_MAX_PATHS_SHOWN])
+    more = len(paths) - _MAX_PATHS_SHOWN
     return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
 def stamp(path: Path, *, follow: bool = False) -> tuple[int, ...] | None:
-    """Changes whenever the file does."""
+    """Return metadata that changes whenever the file does, or None if `stat` fails."""
     try:
-        facts = os.stat(path, follow_symlinks=follow)  # noqa: PTH116 (quicker)
+        info = os.stat(path, follow_symlinks=follow)  # noqa: PTH116 (quicker)
     except OSError:
         return None
-    return (facts.st_ino, facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+    return (info.st_ino, info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
 
 def fingerprint(path: Path) -> str:
-    """Its kind and content, as far as git would care."""
+    """Return a summary of what git tracks for a path: type, executable bit and content."""
     try:
         mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
@@ -47,6 +47,6 @@ def fingerprint(path: Path) -> str:
 
 
 def file_clock(folder: Path) -> int:
-    """The time now, as the file system would put it on a file."""
+    """Return the current time by the file system's clock, in nanoseconds. Touches `folder`."""
     os.utime(folder)
     return folder.stat().st_ctime_ns

@@ -1,4 +1,4 @@
-"""Opens and creates files at paths that a step or a handoff controls, through no symlink."""
+"""Open and create files at paths that a step or a handoff controls, without following symlinks."""
 
 import os
 import stat
@@ -9,11 +9,11 @@ from pathlib import Path
 from runner.errors import BatonError, Code
 from runner.fs.files import remove
 
-BLOCK = 1024 * 1024
+BLOCK_SIZE = 1024 * 1024
 
 
 def open_regular(path: Path) -> BufferedReader:
-    """Open a file that is not a symlink, nor a pipe or device on which a read could hang."""
+    """Open a regular file. Reject symlinks, and pipes and devices, where a read could hang."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -21,36 +21,36 @@ def open_regular(path: Path) -> BufferedReader:
     return os.fdopen(descriptor, "rb")
 
 
-def blocks(file: BufferedReader) -> Iterator[bytes]:
-    while block := file.read(BLOCK):
+def read_blocks(file: BufferedReader) -> Iterator[bytes]:
+    while block := file.read(BLOCK_SIZE):
         yield block
 
 
 def is_plain(relative: str) -> bool:
-    """Whether a path with forward slashes stays beneath its folder, and out of any `.git`."""
+    """Return whether a slash-separated path stays inside its folder and outside any `.git`."""
     parts = relative.lower().split("/")
     if len(relative) > 2048 or len(parts) > 100 or "\0" in relative:
         return False
     return {"", ".", "..", ".git"}.isdisjoint(parts)
 
 
-def make_room(folder: Path, relative: str) -> Path:
-    """Make the folders for a new file beneath `folder`, and give its path. Removes nothing."""
+def create_parents(folder: Path, relative: str) -> Path:
+    """Validate `relative`, create its parent folders and return the full path. Removes nothing."""
     if not is_plain(relative):
-        raise _refusal(relative)
+        raise _unsafe_path_error(relative)
     *parents, name = relative.split("/")
     for part in parents:
         folder = folder / part
         try:
             if not stat.S_ISDIR(folder.lstat().st_mode):
-                raise _refusal(relative)
+                raise _unsafe_path_error(relative)
         except FileNotFoundError:
             folder.mkdir(exist_ok=True)
     return folder / name
 
 
 def vacate(folder: Path, relative: str) -> Path:
-    """As `make_room`, for a path known to be plain, but removes whatever is in the way."""
+    """Like `create_parents`, but remove anything in the way. Does not validate `relative`."""
     *parents, name = relative.split("/")
     for part in parents:
         folder /= part
@@ -61,7 +61,7 @@ def vacate(folder: Path, relative: str) -> Path:
     return folder / name
 
 
-def _refusal(relative: str) -> BatonError:
+def _unsafe_path_error(relative: str) -> BatonError:
     return BatonError(
         Code.RUN_UNREADABLE,
         f"The run names the file {relative[:200]!r}, which is not a plain path inside its folder. "

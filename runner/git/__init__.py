@@ -1,1 +1,1 @@
-"""Calls git: the client, its configuration, the remote, objects and typed errors."""
+"""Run git, isolated from settings that a step could change. Start with `client`, then `config`."""

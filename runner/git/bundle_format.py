@@ -1,8 +1,7 @@
-"""The layout of a git bundle (see gitformat-bundle and gitformat-pack).
+"""Read and write the git bundle file format (see gitformat-bundle and gitformat-pack).
 
-Baton writes it itself, because `git bundle` takes only refs, and a branch may be past what was
-reported. Also, a bundle that grows keeps the bytes of its old objects, which the run ref then need
-not store again.
+`git bundle` accepts only refs, and a branch may have moved past the reported commit. Writing the
+file here also keeps the bytes of old objects unchanged, so the run ref does not store them again.
 """
 
 import hashlib
@@ -17,13 +16,13 @@ from typing import BinaryIO, NamedTuple
 from runner.errors import BatonError, Code
 from runner.git.client import joined
 
-_LONGEST_LINE = 4096
-_BLOCK = 1 << 20
+_MAX_LINE_LENGTH = 4096
+_BLOCK_SIZE = 1 << 20
 _PACK_HEADER = struct.Struct(">4sII")  # "PACK", the version, and the number of objects
 
 
 class BundleHeader(NamedTuple):
-    needed: list[str]  # the commits that its reader must have
+    needed: list[str]  # commits that a repository must have before it can read the bundle
     heads: dict[str, str]  # ref -> object
 
 
@@ -39,7 +38,7 @@ def extract_pack(file: Path, target: Path) -> None:
 
 
 def write_file(file: Path, header: BundleHeader, packs: Sequence[Path], object_format: str) -> None:
-    """The packs are joined into one. Their deltas refer by distance, so they stay valid."""
+    """Write a bundle that concatenates `packs`. Delta offsets are relative, so they stay valid."""
     lines = ["# v2 git bundle"]
     if object_format != "sha1":
         lines = ["# v3 git bundle", f"@object-format={object_format}"]
@@ -48,7 +47,7 @@ def write_file(file: Path, header: BundleHeader, packs: Sequence[Path], object_f
     checksum = hashlib.new(object_format, usedforsecurity=False)
     with file.open("wb") as output:
         output.write(joined([*lines, ""], "\n"))
-        for block in _joined_packs(packs, checksum.digest_size):
+        for block in _concatenate_packs(packs, checksum.digest_size):
             checksum.update(block)
             output.write(block)
         output.write(checksum.digest())
@@ -59,7 +58,7 @@ def damaged(file: Path, cause: str) -> BatonError:
     return BatonError(Code.RUN_UNREADABLE, message)
 
 
-def _joined_packs(packs: Sequence[Path], checksum_size: int) -> Iterator[bytes]:
+def _concatenate_packs(packs: Sequence[Path], checksum_size: int) -> Iterator[bytes]:
     count = 0
     for path in packs:
         with path.open("rb") as pack:
@@ -69,20 +68,20 @@ def _joined_packs(packs: Sequence[Path], checksum_size: int) -> Iterator[bytes]:
         end = path.stat().st_size - checksum_size
         with path.open("rb") as pack:
             pack.seek(_PACK_HEADER.size)
-            for at in range(_PACK_HEADER.size, end, _BLOCK):
-                yield pack.read(min(_BLOCK, end - at))
+            for offset in range(_PACK_HEADER.size, end, _BLOCK_SIZE):
+                yield pack.read(min(_BLOCK_SIZE, end - offset))
 
 
 def _read_header(bundle: BinaryIO, file: Path) -> BundleHeader:
     header = BundleHeader([], {})
-    if not re.fullmatch(rb"# v[23] git bundle\n", bundle.readline(_LONGEST_LINE)):
+    if not re.fullmatch(rb"# v[23] git bundle\n", bundle.readline(_MAX_LINE_LENGTH)):
         raise damaged(file, "it is not a git bundle")
-    while (line := os.fsdecode(bundle.readline(_LONGEST_LINE))) != "\n":
-        found = re.fullmatch(r"@.*\n|(-?)([0-9a-f]{40}|[0-9a-f]{64}) (.*)\n", line)
-        if not found:
+    while (line := os.fsdecode(bundle.readline(_MAX_LINE_LENGTH))) != "\n":
+        match = re.fullmatch(r"@.*\n|(-?)([0-9a-f]{40}|[0-9a-f]{64}) (.*)\n", line)
+        if not match:
             raise damaged(file, "its header is cut off")
-        if found[1]:
-            header.needed.append(found[2])
-        elif found[2]:
-            header.heads[found[3]] = found[2]
+        if match[1]:
+            header.needed.append(match[2])
+        elif match[2]:
+            header.heads[match[3]] = match[2]
     return header

@@ -1,4 +1,4 @@
-"""Runs git. Every call to it goes through here."""
+"""The `Git` class, through which every git subprocess is started."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -10,14 +10,15 @@ from runner.git.errors import GitError
 from runner.process.spawn import Command, Completed, Sink, capture, find, stream
 
 Settings = list[tuple[str, str]]
+_ExtraEnv = Mapping[str, str] | None
 
-# Every other GIT_ variable could point a call at another repository, or change what it prints.
-_INHERITED = (
+# Other GIT_ variables are dropped: they could select another repository or change git's output.
+_INHERITED_PREFIXES = (
     *("GIT_ALLOW_PROTOCOL", "GIT_ASKPASS", "GIT_AUTHOR_", "GIT_CEILING_DIRECTORIES"),
     *("GIT_COMMITTER_", "GIT_CONFIG_", "GIT_DISCOVERY_", "GIT_EXEC_PATH", "GIT_HTTP_"),
     *("GIT_LFS_", "GIT_PROXY_", "GIT_SSH", "GIT_SSL_"),
 )
-_FIXED = {
+_FIXED_ENV = {
     "GCM_INTERACTIVE": "never",
     "GIT_EDITOR": "true",
     "GIT_NO_REPLACE_OBJECTS": "1",
@@ -38,7 +39,7 @@ _OVERRIDES = [
 
 
 def with_settings(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """The variables that add git settings to those that `env` already gives."""
+    """Return GIT_CONFIG_* variables that append `settings` to those already in `env`."""
     first = int(env.get("GIT_CONFIG_COUNT") or 0)
     added = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings, first):
@@ -47,90 +48,81 @@ def with_settings(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
 
 
 def user_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """What git may see of the environment that Baton was started in."""
-    kept = {k: v for k, v in env.items() if not k.startswith("GIT_") or k.startswith(_INHERITED)}
-    return kept | _FIXED
+    """Return the user's environment, filtered for git and with prompts turned off."""
+    kept = {
+        k: v
+        for k, v in env.items()
+        if not k.startswith("GIT_") or k.startswith(_INHERITED_PREFIXES)
+    }
+    return kept | _FIXED_ENV
 
 
 def joined(items: Iterable[str], end: str = "\0") -> bytes:
-    """A list for standard input."""
+    """Encode items for git's standard input, each terminated by `end`."""
     return os.fsencode("".join(item + end for item in items))
 
 
 def words(done: Completed) -> str:
-    """What git said when it failed."""
+    """Return the error text of a failed call: its stderr, or else its stdout."""
     return (done.stderr or done.stdout).decode(errors="replace").strip()
 
 
 class Git:
-    """Calls git in one folder. It never prompts, and runs no hook or file monitor.
+    """Runs git in one folder, with prompts, hooks and the file monitor disabled.
 
-    Once steps run, use the one that `config.pin` gives: it also ignores any configuration
-    that is written later.
+    Once steps run, use the instance from `config.pin`, which also ignores later config changes.
     """
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self.folder = folder
-        self.ledger: Path | None = None  # see crash_cleanup.py
+        self.pid_registry: Path | None = None  # records running calls: see crash_cleanup.py
         self.env = user_environment(env)
         self.env |= with_settings(self.env, _OVERRIDES)
 
     def using(self, env: Mapping[str, str], folder: Path | None = None) -> "Git":
-        """The same, with more variables or in another folder."""
+        """Return a copy with extra environment variables, and optionally another folder."""
         other = copy(self)
         other.folder, other.env = folder or self.folder, {**self.env, **env}
         return other
 
     async def attempt(
-        self,
-        *args: str,
-        stdin: bytes = b"",
-        env: Mapping[str, str] | None = None,
-        on_output: Sink | None = None,
+        self, *args: str, stdin: bytes = b"", env: _ExtraEnv = None, on_output: Sink | None = None
     ) -> Completed:
-        """Call git, whatever its exit status."""
-        ledger = ledger_of(self.ledger, args[0]) if self.ledger else None
-        return await capture(self._command(args, stdin, env), ledger, on_output)
+        """Run git and return the result, without raising on a non-zero exit status."""
+        pid_registry = ledger_of(self.pid_registry, args[0]) if self.pid_registry else None
+        return await capture(self._command(args, stdin, env), pid_registry, on_output)
 
-    async def run(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> bytes:
-        """Call git and give its output. A failure is `git_failed`, in git's words."""
+    async def run(self, *args: str, stdin: bytes = b"", env: _ExtraEnv = None) -> bytes:
+        """Run git and return its stdout. Raises `GitError` on failure."""
         done = await self.attempt(*args, stdin=stdin, env=env)
         if done.returncode:
             raise self.failure(args[0], done)
         return done.stdout
 
-    async def text(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> str:
-        """As `run`, decoded and without the last line end."""
+    async def text(self, *args: str, stdin: bytes = b"", env: _ExtraEnv = None) -> str:
+        """Like `run`, but decode the output and strip the final newline."""
         return os.fsdecode(await self.run(*args, stdin=stdin, env=env)).removesuffix("\n")
 
-    async def items(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> list[str]:
-        """As `run`, for a call that was given `-z`."""
+    async def items(self, *args: str, stdin: bytes = b"", env: _ExtraEnv = None) -> list[str]:
+        """Like `run`, but split the NUL-terminated output of a `-z` command."""
         return os.fsdecode(await self.run(*args, stdin=stdin, env=env)).split("\0")[:-1]
 
     async def pipe(self, *args: str, into: Callable[[bytes], object], stdin: bytes = b"") -> None:
-        """As `run`, for output that may be too large to hold."""
-        errors = bytearray()
+        """Like `run`, but stream stdout to `into` instead of holding it in memory."""
+        stderr = bytearray()
 
         def on_output(chunk: bytes) -> None:
             into(chunk)
 
-        status = await stream(self._command(args, stdin, None), on_output, errors.extend)
+        status = await stream(self._command(args, stdin, None), on_output, stderr.extend)
         if status:
-            raise self.failure(args[0], Completed(status, b"", bytes(errors)))
+            raise self.failure(args[0], Completed(status, b"", bytes(stderr)))
 
-    def failure(self, verb: str, done: Completed) -> GitError:
-        """The classified error for a call that failed."""
-        return GitError(f"git {verb} failed in {self.folder}: {words(done)}", words(done))
+    def failure(self, subcommand: str, done: Completed) -> GitError:
+        """Return the classified error for a failed call."""
+        return GitError(f"git {subcommand} failed in {self.folder}: {words(done)}", words(done))
 
-    def _command(
-        self, args: tuple[str, ...], stdin: bytes, env: Mapping[str, str] | None
-    ) -> Command:
-        given = {**self.env, **(env or {})}
-        program = find("git", given.get("PATH", os.defpath)) or "git"
-        return Command([program, *args], self.folder, given, stdin)
+    def _command(self, args: tuple[str, ...], stdin: bytes, env: _ExtraEnv) -> Command:
+        full_env = {**self.env, **(env or {})}
+        program = find("git", full_env.get("PATH", os.defpath)) or "git"
+        return Command([program, *args], self.folder, full_env, stdin)

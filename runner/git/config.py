@@ -1,9 +1,9 @@
-"""A repository as it was configured before any step ran.
+"""Read git's configuration and pin it, so that a step cannot change how Baton's git calls behave.
 
-Git has no switch to ignore `.git/config`. But it reads that file, `info/` and `hooks/` from
-GIT_COMMON_DIR, while it finds refs through GIT_DIR. So Baton's calls get a stand-in common folder,
-which holds a copy of the settings and links to the real objects. Settings that may hold a
-credential are passed in the environment, and never written down.
+Git has no option to ignore `.git/config`. But it reads that file, `info/` and `hooks/` from
+GIT_COMMON_DIR, and finds refs through GIT_DIR. So Baton's calls use a substitute common directory,
+with a copy of the settings and a symlink to the real objects. Settings that may contain a
+credential are passed in the environment and never written to disk.
 """
 
 import base64
@@ -13,13 +13,13 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from runner.errors import BatonError, Code
 from runner.fs.atomic import replacing, write_atomic
 from runner.git.client import Git, Settings, user_environment, with_settings
 from runner.git.crash_cleanup import clear_dead_calls
 from runner.git.errors import GitError, LocalFailure
-from runner.git.url_logins import without_logins_in_urls
 
 # Includes are already expanded. The rest would widen a fetch or a push, tie the settings to one
 # working tree, or let an index hide a change.
@@ -29,8 +29,9 @@ _DROPPED = (
     r"|core\.(worktree|bare|splitindex|ignorestat|untrackedcache|checkstat|trustctime)$"
     r"|index\.sparse"
 )
-_PLAIN = r"(core|extensions|remote|submodule|filter|index|sparse)\."
+_SAFE_ON_DISK = r"(core|extensions|remote|submodule|filter|index|sparse)\."
 _USERINFO = r"(?<=://)[^/@\s]+@"
+_REWRITE_WITH_LOGIN = r"url\.(https?://)([^/@\s]+)@([^/]+)(.*)\.(pushinsteadof|insteadof)"
 
 
 class Setting(NamedTuple):
@@ -41,7 +42,7 @@ class Setting(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """Names it without giving its value away."""
+        """A hash that identifies the setting without revealing its value."""
         return hashlib.sha256(os.fsencode(f"{self.file}\n{self.key}\n{self.value}")).hexdigest()
 
 
@@ -50,19 +51,19 @@ class PinnedConfig(NamedTuple):
     root: Path
     git_dir: Path
     common_dir: Path
-    settings: Settings  # all that were trusted, in git's order
+    settings: Settings  # the trusted settings, in git's order
     sources: frozenset[Path]  # the files that they came from
-    left_out: list[Setting]
-    outer: list[Setting]  # those of the user and of the machine
+    left_out: list[Setting]  # the distrusted settings
+    outer: list[Setting]  # the global and system settings
 
     @property
     def git_crypt(self) -> Path | None:
-        """Its keys, which its filter looks for in the git directory of each working tree."""
+        """The git-crypt key folder, which its filter expects in each worktree's git directory."""
         folders = (folder / "git-crypt" for folder in (self.git_dir, self.common_dir))
         return next(filter(Path.is_dir, folders), None)
 
     def info(self, name: str) -> bytes:
-        """A file of `.git/info`."""
+        """Return the pinned content of a file in `.git/info`, or nothing if it is missing."""
         file = Path(self.git.env["GIT_COMMON_DIR"], "info", name)
         return file.read_bytes() if file.exists() else b""
 
@@ -82,14 +83,14 @@ def without_credentials(text: str) -> str:
 
 
 async def read_settings(folder: Path, env: Mapping[str, str]) -> list[Setting]:
-    """Each setting that the user's own git would see now, in a working tree's top folder."""
+    """Return the settings that the user's own git sees now. `folder` is a worktree's root."""
     git = Git(folder, {})
     git.env = user_environment(env)
     return await list_settings(git)
 
 
 async def settings_in(git: Git, file: Path) -> Settings:
-    """The settings in one file, without its includes. Empty if git cannot read it."""
+    """Return the settings in one file, without its includes. Empty if git cannot read it."""
     try:
         return [(row.key, row.value) for row in await list_settings(git, "--file", str(file))]
     except GitError:
@@ -115,60 +116,56 @@ async def pin(
     token: str | None = None,
     distrusted: Collection[str] = (),
 ) -> PinnedConfig | None:
-    """Pin the repository that holds `folder`, if any. `scratch` gets the stand-in folder.
+    """Pin the configuration of the repository that contains `folder`. Return None if none does.
 
-    `token` replaces the stored credentials for origin's host. `distrusted` holds the `mark` of
-    each setting to leave out.
+    The substitute common directory is created in `scratch`. `token` replaces the stored credentials
+    for origin's host. `distrusted` has the `mark` of each setting to leave out.
     """
-    plain = Git(folder, env)
-    places = ("--show-toplevel", "--git-dir", "--git-common-dir")
-    found = await plain.attempt("rev-parse", "--path-format=absolute", *places)
+    unpinned = Git(folder, env)
+    path_options = ("--show-toplevel", "--git-dir", "--git-common-dir")
+    found = await unpinned.attempt("rev-parse", "--path-format=absolute", *path_options)
     if found.returncode:
-        error = plain.failure("rev-parse", found)
+        error = unpinned.failure("rev-parse", found)
         if error.local_failure is LocalFailure.NO_REPOSITORY:
             return None
         raise error
     lines = os.fsdecode(found.stdout).split("\n")[:-1]
-    if len(lines) != len(places):
+    if len(lines) != len(path_options):
         message = f"Cannot use {folder}: Baton needs git 2.32 or later, and a path on one line."
         raise BatonError(Code.GIT_FAILED, message)
     root, git_dir, common_dir = map(Path, lines)
     listed = await read_settings(root, env)
     left_out = [row for row in listed if row.mark in distrusted] if distrusted else []
     listed = [row for row in listed if row not in left_out]
-    stored, passed = _divide(listed, root)
-    passed = without_logins_in_urls(passed, stored)
+    on_disk, in_env = _split_settings(listed, root)
+    in_env = _move_logins_to_helper(in_env, on_disk)
     if token:
-        passed = _with_token(passed, stored, token)
-    stand_in = _write_stand_in(scratch, common_dir, stored)
+        in_env = _with_token(in_env, on_disk, token)
+    substitute = _write_common_dir(scratch, common_dir, on_disk)
     git = Git(root, {k: v for k, v in env.items() if not k.startswith("GIT_CONFIG_")})
-    overrides = [(key, value) for key, value in passed if key not in _overridden(git)]
-    git = git.using(
-        {
-            **with_settings(git.env, overrides),
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_COMMON_DIR": str(stand_in),
-            "GIT_DIR": str(git_dir),
-            "GIT_WORK_TREE": str(root),
-        }
-    )
-    git.ledger = scratch.absolute() / "calls" / hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
-    await clear_dead_calls(git.ledger, common_dir)
+    overridden = {value for name, value in git.env.items() if name.startswith("GIT_CONFIG_KEY_")}
+    overrides = [(key, value) for key, value in in_env if key not in overridden]
+    git.env |= {
+        **with_settings(git.env, overrides),
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_COMMON_DIR": str(substitute),
+        "GIT_DIR": str(git_dir),
+        "GIT_WORK_TREE": str(root),
+    }
+    repository_id = hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
+    git.pid_registry = scratch.absolute() / "calls" / repository_id
+    await clear_dead_calls(git.pid_registry, common_dir)
     sources = frozenset(row.file for row in listed if row.file)
     settings = [(row.key, row.value) for row in listed]
     outer = [row for row in listed if row.scope in ("system", "global")]
     return PinnedConfig(git, root, git_dir, common_dir, settings, sources, left_out, outer)
 
 
-def _overridden(git: Git) -> set[str]:
-    return {value for name, value in git.env.items() if name.startswith("GIT_CONFIG_KEY_")}
-
-
-def _divide(listed: list[Setting], root: Path) -> tuple[Settings, Settings]:
-    """The settings that describe this repository and are safe on disk, and all the others."""
-    stored: Settings = []
-    passed: Settings = []
+def _split_settings(listed: list[Setting], root: Path) -> tuple[Settings, Settings]:
+    """Split settings into repository settings that are safe on disk, and the rest."""
+    on_disk: Settings = []
+    in_env: Settings = []
     for _, key, value, _ in listed:
         if re.match(_DROPPED, key):
             continue
@@ -176,21 +173,22 @@ def _divide(listed: list[Setting], root: Path) -> tuple[Settings, Settings]:
             if ":" not in value and not value.startswith("~"):
                 value = str(root / value)  # it must also work from a worktree
             public = without_credentials(value) if value.startswith("http") else value
-            stored.append((key, public))
+            on_disk.append((key, public))
             if public != value:
-                # Of two equal prefixes git takes the first, and the one for pushing can do both.
-                at = 0 if key.endswith("pushurl") else len(passed)
-                passed.insert(at, (f"url.{value}.insteadof", public))
-        elif re.match(_PLAIN, key) and not re.search(_USERINFO, key + value):
-            stored.append((key, value))
+                # Git uses the first of two equal prefixes, and the push login can also fetch.
+                index = 0 if key.endswith("pushurl") else len(in_env)
+                in_env.insert(index, (f"url.{value}.insteadof", public))
+        elif re.match(_SAFE_ON_DISK, key) and not re.search(_USERINFO, key + value):
+            on_disk.append((key, value))
         else:
-            passed.append((key, value))
-    return stored, passed
+            in_env.append((key, value))
+    return on_disk, in_env
 
 
-def _with_token(passed: Settings, stored: Settings, token: str) -> Settings:
-    urls = [value for key, value in stored if re.fullmatch(r"remote\.origin\.(push)?url", key)]
-    for key, prefix in passed:
+def _with_token(in_env: Settings, on_disk: Settings, token: str) -> Settings:
+    """Replace any Authorization headers with one that sends `token` to origin's hosts."""
+    urls = [value for key, value in on_disk if re.fullmatch(r"remote\.origin\.(push)?url", key)]
+    for key, prefix in in_env:
         if key.endswith(".insteadof"):
             target = without_credentials(key[4:].rpartition(".")[0])
             urls += [target + url[len(prefix) :] for url in urls if url.startswith(prefix)]
@@ -198,7 +196,7 @@ def _with_token(passed: Settings, stored: Settings, token: str) -> Settings:
     basic = base64.b64encode(f"x-access-token:{token}".encode()).decode()
     others = [
         (key, value)
-        for key, value in passed
+        for key, value in in_env
         if not (key.endswith(".extraheader") and value.lower().startswith("authorization:"))
     ]
     header = f"Authorization: Basic {basic}"
@@ -206,7 +204,7 @@ def _with_token(passed: Settings, stored: Settings, token: str) -> Settings:
 
 
 def config_text(settings: Settings) -> bytes:
-    """Settings as a git configuration file."""
+    """Serialise settings as a git configuration file."""
 
     def quoted(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
@@ -220,12 +218,12 @@ def config_text(settings: Settings) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def _write_stand_in(scratch: Path, common_dir: Path, stored: Settings) -> Path:
-    files = {"config": config_text([("lfs.storage", str(common_dir / "lfs")), *stored])}
+def _write_common_dir(scratch: Path, common_dir: Path, on_disk: Settings) -> Path:
+    files = {"config": config_text([("lfs.storage", str(common_dir / "lfs")), *on_disk])}
     for name in ("info/attributes", "info/exclude"):
         if (common_dir / name).is_file():
             files[name] = (common_dir / name).read_bytes()
-    # Named by content, so that processes can share it and nothing has to remove it.
+    # Named by content hash, so that processes can share it and it needs no clean-up.
     folder = scratch.absolute() / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
     for name in ("info", "refs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -235,3 +233,38 @@ def _write_stand_in(scratch: Path, common_dir: Path, stored: Settings) -> Path:
         with replacing(folder / name) as draft:
             draft.symlink_to(common_dir / name)
     return folder
+
+
+def _move_logins_to_helper(in_env: Settings, on_disk: Settings) -> Settings:
+    """Move logins from origin's URL rewrite rules to a credential helper.
+
+    Git passes the whole URL to its HTTP helper as an argument, which any process can read, even
+    under Landlock. `on_disk` has the URLs without logins, and `in_env` the rules that add them.
+    """
+    push_urls = [value for key, value in on_disk if key == "remote.origin.pushurl"]
+    urls = [*push_urls, *(value for key, value in on_disk if key == "remote.origin.url")]
+    settings: Settings = []
+    logins: dict[str, list[tuple[tuple[bool, int], str]]] = {}
+    for key, prefix in in_env:
+        found = re.fullmatch(_REWRITE_WITH_LOGIN, key)
+        if found and any(url.startswith(prefix) for url in urls):
+            scheme, login, host, path, kind = found.groups()
+            key = f"url.{scheme}{host}{path}.{kind}"
+            # Prefer the push login, which can also fetch, then the longest prefix, as git does.
+            rank = (kind == "pushinsteadof" or prefix in push_urls, len(prefix))
+            logins.setdefault(scheme + host, []).append((rank, login))
+        settings.append((key, prefix))
+    for number, (server, ranked) in enumerate(logins.items()):
+        settings += _credential_helper(server, max(ranked, key=lambda each: each[0])[1], number)
+    return settings
+
+
+def _credential_helper(server: str, login: str, number: int) -> Settings:
+    user, has_password, password = map(unquote, login.partition(":"))
+    name, helper = f"baton.login{number}", f"credential.{server}.helper"
+    return [
+        (name, f"username={user}\npassword={password}"),
+        # A login without a password is a token, or an account that the user's own helper knows.
+        (helper, "") if has_password else (f"credential.{server}.username", user),
+        (helper, f'!f() {{ test "$1" != get || git config {name}; }}; f'),
+    ]

@@ -1,8 +1,8 @@
-"""What a killed Baton leaves in a repository: a git call that goes on, or that call's locks.
+"""Stop the git processes that a killed Baton left running, and remove their stale lock files.
 
-Each call that changes the repository or a worktree is in a ledger while it runs. An entry that no
-living Baton holds is therefore a dead call, and the ledger that it is in says what it may have
-locked. No other lock is ever removed.
+Each call that changes the repository or a worktree is in a pid registry while it runs. An entry
+that no live Baton holds is an orphan, and its registry tells which files it may have locked. No
+other lock file is ever removed.
 """
 
 import asyncio
@@ -14,64 +14,68 @@ from pathlib import Path
 from runner.process.spawn import STOP_GRACE
 from runner.process.tree import ProcessTree
 
-_REFS = ("refs/baton/**/*.lock", "refs/heads/baton/**/*.lock", "reftable/tables.list.lock")
-_LOCKS = {"fetch": ("shallow.lock", *_REFS), "update-ref": _REFS}
-_IN_A_WORKTREE = frozenset({"checkout", "clean", "merge", "update-index"})
-_SHARED_WITHIN = 60  # seconds after a call's start, for a lock that the user's git takes too
-_STAYS = 1.0  # longer than a living git keeps a lock that it has closed
+_REF_LOCKS = ("refs/baton/**/*.lock", "refs/heads/baton/**/*.lock", "reftable/tables.list.lock")
+_LOCKS_BY_SUBCOMMAND = {"fetch": ("shallow.lock", *_REF_LOCKS), "update-ref": _REF_LOCKS}
+_WORKTREE_SUBCOMMANDS = ("checkout", "clean", "merge", "update-index")
+_SHARED_LOCK_WINDOW = 60  # seconds from a call's start, for locks that the user's git takes too
+_SETTLE_SECONDS = 1.0  # longer than a live git keeps a lock file after closing it
 
 
-def ledger_of(ledger: Path, verb: str) -> Path | None:
-    """Where a call is recorded, if it must not outlive its Baton."""
-    if verb in _LOCKS:
-        return ledger.with_name(f"{ledger.name}-{verb}")
-    return ledger if verb in _IN_A_WORKTREE else None
+def ledger_of(pid_registry: Path, subcommand: str) -> Path | None:
+    """Return the registry for a git subcommand, or None if it is harmless as an orphan."""
+    if subcommand in _LOCKS_BY_SUBCOMMAND:
+        return pid_registry.with_name(f"{pid_registry.name}-{subcommand}")
+    return pid_registry if subcommand in _WORKTREE_SUBCOMMANDS else None
 
 
-async def clear_leftovers(ledger: Path) -> None:
-    """Stop the steps or calls whose Baton has died."""
-    for family in await _stopped(ledger):
-        family.forget()
+async def clear_leftovers(pid_registry: Path) -> None:
+    """Stop the registered steps or git calls whose Baton process has died."""
+    for tree in await _stop_registered(pid_registry):
+        tree.forget()
 
 
-async def clear_dead_calls(ledger: Path, common_dir: Path) -> None:
-    """Stop the calls whose Baton has died, and remove the locks that they took."""
-    await clear_leftovers(ledger)
-    for verb, globs in _LOCKS.items():
-        calls = await _stopped(ledger_of(ledger, verb) or ledger)
-        began = [call.recorded_at for call in calls]
-        if calls and (suspects := set(_locks(common_dir, globs, began))):
-            await asyncio.sleep(_STAYS)
-            for lock, _ in suspects.intersection(_locks(common_dir, globs, began)):
+async def clear_dead_calls(pid_registry: Path, common_dir: Path) -> None:
+    """Stop the git calls whose Baton process has died, and remove their lock files."""
+    await clear_leftovers(pid_registry)
+    for subcommand, globs in _LOCKS_BY_SUBCOMMAND.items():
+        calls = await _stop_registered(ledger_of(pid_registry, subcommand) or pid_registry)
+        start_times = [call.recorded_at for call in calls]
+        if calls and (suspects := set(_find_locks(common_dir, globs, start_times))):
+            await asyncio.sleep(_SETTLE_SECONDS)
+            for lock, _ in suspects.intersection(_find_locks(common_dir, globs, start_times)):
                 if "baton" in lock.relative_to(common_dir).parts or _nobody_has_open(lock):
                     lock.unlink(missing_ok=True)
         for call in calls:
             call.forget()
 
 
-async def _stopped(ledger: Path) -> list[ProcessTree]:
-    families = ProcessTree.recorded(ledger)
-    await asyncio.gather(*(family.stop(STOP_GRACE) for family in families))
-    return families
+async def _stop_registered(pid_registry: Path) -> list[ProcessTree]:
+    trees = ProcessTree.recorded(pid_registry)
+    await asyncio.gather(*(tree.stop(STOP_GRACE) for tree in trees))
+    return trees
 
 
-def _locks(
-    folder: Path, globs: tuple[str, ...], began: list[float]
+def _find_locks(
+    folder: Path, globs: tuple[str, ...], start_times: list[float]
 ) -> Iterator[tuple[Path, float]]:
+    """Yield the path and mtime of each lock file that one of the calls could have created."""
     for glob in globs:
         for lock in folder.glob(glob):
             with suppress(FileNotFoundError):
-                made = lock.stat().st_mtime
-                ages = [made - each for each in began if made - each >= -_STAYS]
-                if ages and ("baton" in glob or min(ages) <= _SHARED_WITHIN):
-                    yield lock, made
+                mtime = lock.stat().st_mtime
+                ages = [mtime - start for start in start_times if mtime - start >= -_SETTLE_SECONDS]
+                if ages and ("baton" in glob or min(ages) <= _SHARED_LOCK_WINDOW):
+                    yield lock, mtime
 
 
 def _nobody_has_open(lock: Path) -> bool:
-    """Git keeps these two open while it holds them. False where the system does not tell."""
-    own, name = Path("/proc/self/fd"), str(lock.resolve())
+    """Return whether no process has the file open, as git does with a shared lock that it holds.
+
+    Returns False on systems without /proc, where this cannot be checked.
+    """
+    own_fds, name = Path("/proc/self/fd"), str(lock.resolve())
     for folder in Path("/proc").glob("[0-9]*/fd"):
-        with suppress(OSError):  # it has ended, or is another user's
+        with suppress(OSError):  # the process has exited, or belongs to another user
             if any(os.path.realpath(link) == name for link in folder.iterdir()):
                 return False
-    return own.is_dir()
+    return own_fds.is_dir()

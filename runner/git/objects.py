@@ -1,4 +1,4 @@
-"""Reading trees, blobs and what commits changed."""
+"""Read trees and blobs from git's object database, and list the files that commits change."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -18,26 +18,26 @@ class Change(NamedTuple):
 
 
 def checked(commit: str) -> str:
-    """A commit's id may come from a handoff, so it must never be read as an option or a name."""
+    """Return `commit` if it is a full id. One from a handoff must not act as an option or ref."""
     if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
         raise BatonError(Code.GIT_FAILED, f"{commit[:80]!r} is not the full id of a commit.")
     return commit
 
 
 def exists(mode: str) -> bool:
+    """Return whether a mode in git's raw diff output belongs to a file that is present."""
     return mode != "000000"
 
 
 async def list_tree(git: Git, commit: str, folder: str) -> dict[str, tuple[str, str]]:
-    """Mode and object of all that is beneath a folder, by path within it."""
+    """Return the mode and object id of each file under `folder`, by path relative to it."""
     prefix = "" if folder in ("", ".") else folder.rstrip("/") + "/"
     paths = [f":(literal){prefix}"] if prefix else []
     found = {}
-    for entry in await git.items(
-        "ls-tree", "-r", "-z", "--full-tree", checked(commit), "--", *paths
-    ):
-        facts, _, path = entry.partition("\t")
-        mode, _, name = facts.split()
+    options = ("-r", "-z", "--full-tree")
+    for entry in await git.items("ls-tree", *options, checked(commit), "--", *paths):
+        header, _, path = entry.partition("\t")
+        mode, _, name = header.split()
         found[path.removeprefix(prefix)] = (mode, name)
     return found
 
@@ -45,26 +45,26 @@ async def list_tree(git: Git, commit: str, folder: str) -> dict[str, tuple[str, 
 async def stream_objects(
     git: Git, names: Iterable[str], receive: Callable[[str, bytes, bool], object]
 ) -> None:
-    """Give `receive` each object's name, its content piece by piece, and whether that was all."""
+    """Stream the objects' content in chunks, calling `receive(name, chunk, is_last)`."""
     pending = b""
-    name, left = "", 0  # what is left includes the line end that git adds
+    name, remaining = "", 0  # `remaining` includes the newline that git appends
 
     def on_output(chunk: bytes) -> None:
-        nonlocal pending, name, left
-        data, at = pending + chunk, 0
-        while at < len(data):
-            if not left:
-                end = data.find(b"\n", at)
+        nonlocal pending, name, remaining
+        data, offset = pending + chunk, 0
+        while offset < len(data):
+            if not remaining:
+                end = data.find(b"\n", offset)
                 if end < 0:
                     break
-                name, *facts = data[at:end].decode().split()
-                if len(facts) != 2:
+                name, *header = data[offset:end].decode().split()
+                if len(header) != 2:
                     raise BatonError(Code.GIT_FAILED, f"The repository lacks the object {name}.")
-                left, at = int(facts[1]) + 1, end + 1
-            piece = data[at : at + left]
-            at, left = at + len(piece), left - len(piece)
-            receive(name, piece if left else piece[:-1], not left)
-        pending = data[at:]
+                remaining, offset = int(header[1]) + 1, end + 1
+            piece = data[offset : offset + remaining]
+            offset, remaining = offset + len(piece), remaining - len(piece)
+            receive(name, piece if remaining else piece[:-1], not remaining)
+        pending = data[offset:]
 
     if listed := joined(dict.fromkeys(names), "\n"):
         await git.pipe("cat-file", "--batch", "--buffer", into=on_output, stdin=listed)
@@ -77,7 +77,7 @@ async def read_blobs(git: Git, names: Iterable[str]) -> dict[str, bytes]:
 
 
 async def changes_in(git: Git, commits: Sequence[str]) -> list[Change]:
-    """What each commit adds or changes. For a merge, that is what none of its parents had."""
+    """Return the files that each commit adds or changes. A merge must differ from all parents."""
     if not commits:
         return []
     options = ("--stdin", "-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev")
@@ -87,10 +87,12 @@ async def changes_in(git: Git, commits: Sequence[str]) -> list[Change]:
         if not field.startswith(":"):
             commit = field
             continue
-        facts, path = field.lstrip(":").split()[:-1], next(fields)
-        half = len(facts) // 2
-        *old, (mode, blob) = zip(facts[:half], facts[half:], strict=True)
+        header, path = field.lstrip(":").split()[:-1], next(fields)
+        half = len(header) // 2
+        *old, (mode, blob) = zip(header[:half], header[half:], strict=True)
         if exists(mode):
-            before = tuple(name for was, name in old if exists(was) and was != GITLINK)
+            before = tuple(
+                name for old_mode, name in old if exists(old_mode) and old_mode != GITLINK
+            )
             found.append(Change(commit, path, None if mode == GITLINK else blob, before))
     return found

@@ -1,4 +1,4 @@
-"""The remote `origin`, as it was configured before any step ran."""
+"""Fetch from and push to `origin`, with timeouts and retries, using the pinned configuration."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ from runner.git.errors import (
 )
 from runner.process.spawn import Completed
 
-# Git's and git-lfs's progress meters, which are asked for only as a sign of life.
+# Progress output of git and git-lfs. It only resets the timeout, and is removed from messages.
 _PROGRESS = (
     rb"(?m)(^|(?<=\r))(remote: )?(\w+( \w+)* (objects|deltas|connectivity): +\d"
     rb"|Delta compression using|Total \d+ \(delta).*?(\r|\n|\Z)"
@@ -29,11 +29,11 @@ _PROGRESS = (
 
 
 class Pushed(NamedTuple):
-    """What became of one ref."""
+    """The result of pushing one ref."""
 
     ok: bool
     failure: FailureKind | None = None
-    reason: str = ""  # git's and the remote's own words
+    reason: str = ""  # the output of git and the remote
 
     @property
     def stale(self) -> bool:
@@ -52,58 +52,50 @@ class Origin:
     def __init__(
         self, pinned: PinnedConfig, *, time_limit: float = 600, pauses: Sequence[float] = (1, 4)
     ) -> None:
-        """A try ends after `time_limit` seconds without progress. `pauses` come between tries."""
+        """A call times out after `time_limit` idle seconds. `pauses` are the retry delays."""
         self.git = pinned.git
         self.url = without_credentials(pinned.setting("remote.origin.url") or "")
         self.exists = bool(self.url)
-        self.refuses_credentials = False  # since the last push that it took
-        self._shallow = pinned.common_dir / "shallow"
+        self.refuses_credentials = False  # reset by a successful push
+        self._shallow_file = pinned.common_dir / "shallow"
         self._time_limit = time_limit
         self._pauses = pauses
-        self._fetching = asyncio.Lock()
+        self._fetch_lock = asyncio.Lock()
 
     @property
     def shallow(self) -> bool:
-        return self._shallow.exists()
+        return self._shallow_file.exists()
 
     def boundary(self) -> set[str]:
-        """The commits whose parents a shallow clone lacks."""
-        return set(self._shallow.read_text().split()) if self.shallow else set()
+        """Return the commits whose parents are missing from a shallow clone."""
+        return set(self._shallow_file.read_text().split()) if self.shallow else set()
 
     async def ls_remote(self, *patterns: str) -> dict[str, str]:
-        """Full ref name -> commit. Raises `git_failed` if origin cannot be read."""
+        """Return the commit of each matching ref, by full name. Raises `OriginError`."""
         only_heads = patterns and all(name.startswith("refs/heads/") for name in patterns)
         options = ["--heads"] if only_heads else []
-        listing = await self.run("ls-remote", *options, "origin", *patterns)
-        return _refs_in(listing)
+        return _parse_refs(await self.run("ls-remote", *options, "origin", *patterns))
 
     async def fetch(self, *refspecs: str, depth: int = 0, deepen: int = 0) -> None:
-        """Fetch commits or refs. Only a ref that a refspec names after its colon is written.
+        """Fetch commits or refs. A local ref is written only if a refspec names it as its target.
 
-        `depth` and `deepen` count only in a clone that is already shallow.
+        `depth` and `deepen` apply only to a clone that is already shallow.
         """
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
-        # As one pack, or a fetch that is cut short leaves a commit that lacks its files.
-        options.append("--keep")
-        async with self._fetching:
+        # Keep one pack. Unpacked, an interrupted fetch could leave a commit without its files.
+        options += ["--keep", "--refmap=", "--stdin"]
+        async with self._fetch_lock:
             if (depth or deepen) and self.shallow:
                 options.append(f"--depth={depth}" if depth else f"--deepen={deepen}")
-            # When history becomes whole, git removes the stand-in's link, not the file behind it.
+            # Once the history is complete, git removes the pinned symlink but not the real file.
             link = Path(self.git.env["GIT_COMMON_DIR"], "shallow")
             linked = (depth or deepen) and link.exists()
             try:
-                await self.run(
-                    "fetch",
-                    *options,
-                    "--refmap=",
-                    "--stdin",
-                    "origin",
-                    stdin=joined(refspecs, "\n"),
-                )
+                await self.run("fetch", *options, "origin", stdin=joined(refspecs, "\n"))
             finally:
                 if linked and link.parent.exists() and not link.is_symlink():
-                    self._shallow.unlink(missing_ok=True)
-                    link.symlink_to(self._shallow)
+                    self._shallow_file.unlink(missing_ok=True)
+                    link.symlink_to(self._shallow_file)
 
     async def push(
         self,
@@ -112,23 +104,25 @@ class Origin:
         leases: Mapping[str, str | None] | None = None,
         atomic: bool = False,
     ) -> dict[str, Pushed]:
-        """Set each full ref name to a commit, or delete it for None. A refusal is a result.
+        """Set each full ref name to a commit, or delete it for None. Rejections do not raise.
 
-        Only a ref in `leases` can move other than forward, and only from the commit given there,
-        where None means that it must not exist.
+        Only refs in `leases` are force-pushed, and only if they are still at the commit given
+        there. A lease of None means that the ref must not exist.
         """
         results: dict[str, Pushed] = {}
-        todo, pauses, in_doubt = dict(updates), list(self._pauses), set[str]()
-        while todo:
-            results |= await self._push_once(todo, leases or {}, atomic)
-            again = [ref for ref in todo if results[ref].failure is FailureKind.TRANSIENT]
-            in_doubt.update(todo if atomic and again else again)
-            doomed = atomic and any(each.stale or each.refused for each in results.values())
-            if doomed or not (again and pauses):
+        pending, pauses, uncertain = dict(updates), list(self._pauses), set[str]()
+        while pending:
+            results |= await self._push_once(pending, leases or {}, atomic)
+            retryable = [ref for ref in pending if results[ref].failure is FailureKind.TRANSIENT]
+            uncertain.update(pending if atomic and retryable else retryable)
+            rejected = atomic and any(each.stale or each.refused for each in results.values())
+            if rejected or not (retryable and pauses):
                 break
-            todo = todo if atomic else {ref: updates[ref] for ref in again}
+            pending = pending if atomic else {ref: updates[ref] for ref in retryable}
             await asyncio.sleep(pauses.pop(0))
-        landed = await self._landed({ref: updates[ref] for ref in in_doubt if not results[ref].ok})
+        landed = await self._confirm_updates(
+            {ref: updates[ref] for ref in uncertain if not results[ref].ok}
+        )
         return results | dict.fromkeys(landed, Pushed(True))
 
     async def _push_once(
@@ -140,43 +134,43 @@ class Origin:
         refspecs = [f"{commit or ''}:{ref}" for ref, commit in updates.items()]
         done = await self._call("push", *options, "origin", *refspecs)
         lines = without_credentials(done.stderr.decode(errors="replace")).splitlines()
-        said = "\n".join(line.rstrip() for line in lines if not line.startswith("hint:"))
+        stderr = "\n".join(line.rstrip() for line in lines if not line.startswith("hint:"))
         results: dict[str, Pushed] = {}
         for line in os.fsdecode(done.stdout).split("\n"):
             if line.count("\t") >= 2:
                 flag, refspec, summary = line.split("\t", 2)
                 ref = refspec.partition(":")[2]
                 if flag == "!":
-                    failure = classify_rejection(ref, summary, said)
-                    results[ref] = _failed(failure, f"{summary}\n{said}".strip())
+                    failure = classify_rejection(ref, summary, stderr)
+                    results[ref] = _failed_push(failure, f"{summary}\n{stderr}".strip())
                 else:
                     results.setdefault(ref, Pushed(True))
-        return {ref: results.get(ref) or _failed(classify(said), said) for ref in updates}
+        return {ref: results.get(ref) or _failed_push(classify(stderr), stderr) for ref in updates}
 
-    async def _landed(self, updates: Mapping[str, str | None]) -> list[str]:
-        """The refs that origin has as asked, although it reported an error."""
+    async def _confirm_updates(self, updates: Mapping[str, str | None]) -> list[str]:
+        """Return the refs that origin did update, although it reported an error."""
         if not updates:
             return []
         done = await self._call("ls-remote", "origin", *updates)
-        tips = _refs_in(done.stdout)
+        tips = _parse_refs(done.stdout)
         return [ref for ref in updates if not done.returncode and tips.get(ref) == updates[ref]]
 
     async def run(self, *args: str, stdin: bytes = b"") -> bytes:
-        """As `attempt`, but a failure is an `OriginError`."""
+        """Like `attempt`, but return stdout and raise `OriginError` on failure."""
         done = await self.attempt(*args, stdin=stdin)
         if done.returncode:
-            said = without_credentials(words(done))
-            raise origin_error(f"git {args[0]} failed for {self.url}", said)
+            stderr = without_credentials(words(done))
+            raise origin_error(f"git {args[0]} failed for {self.url}", stderr)
         return done.stdout
 
     async def attempt(self, *args: str, stdin: bytes = b"") -> Completed:
-        """A git call that talks to origin: limited in time, and repeated on a transient error."""
-        pauses = list(self._pauses)
-        while True:
+        """Run a git command that contacts origin, with a timeout. Retries transient errors."""
+        for pause in self._pauses:
             done = await self._call(*args, stdin=stdin)
-            if not (done.returncode and pauses and classify(words(done)) is FailureKind.TRANSIENT):
+            if not done.returncode or classify(words(done)) is not FailureKind.TRANSIENT:
                 return done
-            await asyncio.sleep(pauses.pop(0))
+            await asyncio.sleep(pause)
+        return await self._call(*args, stdin=stdin)
 
     async def _call(self, *args: str, stdin: bytes = b"") -> Completed:
         if not self.exists:
@@ -184,11 +178,11 @@ class Origin:
         clock, limit = asyncio.get_running_loop().time, self._time_limit
 
         def on_progress(_: bytes) -> None:
-            if not silence.expired():
-                silence.reschedule(clock() + limit)
+            if not idle_timeout.expired():
+                idle_timeout.reschedule(clock() + limit)
 
         try:
-            async with asyncio.timeout(limit) as silence:
+            async with asyncio.timeout(limit) as idle_timeout:
                 done = await self.git.attempt(
                     *args, stdin=stdin, env={"GIT_LFS_FORCE_PROGRESS": "1"}, on_output=on_progress
                 )
@@ -202,10 +196,10 @@ class Origin:
         return done
 
 
-def _failed(failure: FailureKind, said: str) -> Pushed:
-    return Pushed(False, failure, with_hint(failure, said))
+def _failed_push(failure: FailureKind, stderr: str) -> Pushed:
+    return Pushed(False, failure, with_hint(failure, stderr))
 
 
-def _refs_in(listing: bytes) -> dict[str, str]:
+def _parse_refs(listing: bytes) -> dict[str, str]:
     rows = (line.split("\t") for line in os.fsdecode(listing).split("\n") if line)
     return {ref: commit for commit, ref in rows}

@@ -1,4 +1,4 @@
-"""What `git status` and the index say about a working tree."""
+"""Parse `git status`, and find a worktree's submodules and nested repositories."""
 
 import os
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 
 class StatusEntry(NamedTuple):
-    path: str  # an untracked repository has a final slash
-    facts: str  # all that git said but the path
+    path: str  # ends with a slash for an untracked repository
+    facts: str  # the porcelain v2 line without the path
 
     @property
     def unmerged(self) -> bool:
@@ -21,7 +21,7 @@ class StatusEntry(NamedTuple):
 
     @property
     def in_tree(self) -> str:
-        """How the file differs from the index: `.` for not at all, `D` for deleted."""
+        """How the file differs from the index: `.` unchanged, `D` deleted, `?` untracked, etc."""
         return self.facts[3] if self.facts[0] == "1" else self.facts[0]
 
 
@@ -34,9 +34,9 @@ class WorkingTreeStatus(NamedTuple):
 async def status(
     git: Git, excluded: Iterable[Path] = (), *, refresh: bool = False
 ) -> WorkingTreeStatus:
-    """Submodules are not entered, since git would obey their configuration: see `nested`.
+    """Return the worktree's status. Submodules are skipped, since git would obey their config.
 
-    `refresh` lets git write what it learned to the index, which must then be Baton's own.
+    Use `nested` for those. `refresh` lets git update the index, which must then be Baton's own.
     """
     lines = await git.items(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
@@ -56,12 +56,12 @@ async def status(
 
 
 def inside(git: Git, paths: Iterable[Path]) -> list[Path]:
-    """Those that lie in the working tree, resolved."""
+    """Return the resolved form of those `paths` that are inside the worktree."""
     return [path for path in map(Path.resolve, paths) if git.folder in path.parents]
 
 
 async def submodules(git: Git) -> dict[str, str]:
-    """Path -> commit of each submodule in the index."""
+    """Return the commit of each submodule in the index, by path."""
     if not (git.folder / ".gitmodules").exists():
         return {}
     listed = await git.items("ls-files", "-z", "--stage")
@@ -69,7 +69,7 @@ async def submodules(git: Git) -> dict[str, str]:
 
 
 def nested(git: Git, path: str) -> Git | None:
-    """Git for a repository inside this tree. It has the outer one's settings, not its own."""
+    """Return a client for a nested repository, if any. It uses the outer repository's settings."""
     folder = git.folder / path
     git_dir = folder / ".git"
     if git_dir.is_file():
@@ -79,10 +79,10 @@ def nested(git: Git, path: str) -> Git | None:
         common = git_dir / os.fsdecode((git_dir / "commondir").read_bytes()).strip()
     if folder.is_symlink() or not ((git_dir / "HEAD").exists() and (common / "objects").is_dir()):
         return None
-    places = {
+    locations = {
         "GIT_DIR": git_dir,
         "GIT_WORK_TREE": folder,
         "GIT_INDEX_FILE": git_dir / "index",
         "GIT_OBJECT_DIRECTORY": common / "objects",
     }
-    return git.using({name: str(place) for name, place in places.items()}, folder)
+    return git.using({name: str(location) for name, location in locations.items()}, folder)

@@ -1,4 +1,4 @@
-"""Files that steps build, kept in a run's `artifacts` folder under their SHA-256."""
+"""Save a step's `artifacts` in the run's folder under their SHA-256, and restore them later."""
 
 import hashlib
 import os
@@ -11,21 +11,21 @@ from pathlib import Path
 from runner.engine.messages import Artifact
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
-from runner.fs.untrusted_paths import blocks, is_plain, make_room, open_regular
+from runner.fs.untrusted_paths import create_parents, is_plain, open_regular, read_blocks
 from runner.language.globs import Globs
 from runner.secrets.masker import Masker
 
 
 def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> list[Artifact]:
-    """Copy the files beneath `folder` that `globs` match into `store`: all of them, or none.
+    """Copy the files under `folder` that match `globs` into `store`. On error, copy none.
 
-    A folder that matches stands for all that is in it. Symlinks and `.git` never match.
+    A matching folder includes everything in it. Symlinks and `.git` never match.
     """
-    paths = _matches(folder, globs)
+    paths = _matching_paths(folder, globs)
     store.mkdir(parents=True, exist_ok=True)
-    # Beside the store, so that no handoff picks up a file before it has been searched.
+    # Stage outside the store, so that no handoff includes a file before it is scanned for secrets.
     with TemporaryFolder(store.parent) as staging:
-        found = [_take(folder, path, staging, masker) for path in paths]
+        found = [_stage_file(folder, path, staging, masker) for path in paths]
         for digest in {artifact["sha256"] for artifact in found}:
             (staging / digest).replace(store / digest)
     return found
@@ -34,7 +34,7 @@ def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> 
 def lay_out(wanted: Mapping[str, Sequence[Artifact]], store: Path, target: Path) -> list[str]:
     """Copy a lease's `artifactsFrom` out of `store`, each to `target/FOLDER/PATH`.
 
-    Gives the folders whose files are lost or damaged. If there are any, the copy is not whole.
+    Returns the folders whose files are missing or damaged. If there are any, `target` is partial.
     """
     if lost := [folder for folder, files in wanted.items() if not is_stored(files, store)]:
         return lost
@@ -43,7 +43,7 @@ def lay_out(wanted: Mapping[str, Sequence[Artifact]], store: Path, target: Path)
         for artifact in artifacts:
             name = f"{folder}/{artifact['path']}"
             try:
-                if not _put(artifact, store, make_room(target, name)):
+                if not _restore_file(artifact, store, create_parents(target, name)):
                     return [folder]
             except (OSError, ValueError) as error:
                 message = f"The built file {name!r} could not be given to this step: {error}."
@@ -56,8 +56,8 @@ def is_stored(artifacts: Iterable[Artifact], store: Path) -> bool:
     return all(re.fullmatch(r"[0-9a-f]{64}", each) and (store / each).is_file() for each in digests)
 
 
-def _put(artifact: Artifact, store: Path, target: Path) -> bool:
-    """False if the stored copy is not the one described."""
+def _restore_file(artifact: Artifact, store: Path, target: Path) -> bool:
+    """Copy one artifact to `target`. Return False if its digest or size does not match."""
     with open_regular(store / artifact["sha256"]) as source:
         target.unlink(missing_ok=True)
         copied = _copy(source, target, lambda _: None)
@@ -70,56 +70,48 @@ def _put(artifact: Artifact, store: Path, target: Path) -> bool:
     return True
 
 
-def _take(folder: Path, path: str, staging: Path, masker: Masker) -> Artifact:
+def _stage_file(folder: Path, path: str, staging: Path, masker: Masker) -> Artifact:
+    """Copy one file into `staging` under its digest, checking its name and content for secrets."""
     if re.search("[\ud800-\udfff]", path):
-        raise BatonError(
-            Code.MISSING_ARTIFACT,
-            f"The name of the built file {path!r} is not UTF-8. Rename the file.",
-        )
-    search, copy = masker.stream(), staging / "copy"
-    search.feed(path.encode() + b"\n")
+        message = f"The name of the built file {path!r} is not UTF-8. Rename the file."
+        raise BatonError(Code.MISSING_ARTIFACT, message)
+    scanner, staged = masker.stream(), staging / "copy"
+    scanner.feed(path.encode() + b"\n")
     try:
         with open_regular(folder / path) as source:
             mode = os.fstat(source.fileno()).st_mode & 0o777
-            digest, size = _copy(source, copy, search.feed)
+            digest, size = _copy(source, staged, scanner.feed)
     except (OSError, ValueError) as error:
-        raise BatonError(
-            Code.MISSING_ARTIFACT,
-            f"The built file {path!r} could not be kept: {error}.",
-            cause=error,
-        ) from error
-    search.finish()
-    if search.found:
+        message = f"The built file {path!r} could not be kept: {error}."
+        raise BatonError(Code.MISSING_ARTIFACT, message, cause=error) from error
+    scanner.finish()
+    if scanner.found:
         raise BatonError(
             Code.SECRET_IN_COMMIT,
             f"The built file {path!r} holds a secret, so none of this step's files were kept. "
             "Keep the secret out of it, or narrow `artifacts`.",
         )
-    copy.replace(staging / digest)
+    staged.replace(staging / digest)
     return {"path": path, "mode": mode, "size": size, "sha256": digest}
 
 
-def _copy(
-    source: BufferedReader, target: Path, watch: Callable[[bytes], object]
-) -> tuple[str, int]:
+def _copy(source: BufferedReader, target: Path, scan: Callable[[bytes], object]) -> tuple[str, int]:
+    """Copy a file, passing each block to `scan`. Return its SHA-256 and size."""
     digest = hashlib.sha256()
     with target.open("xb") as file:
-        for block in blocks(source):
-            watch(block)
+        for block in read_blocks(source):
+            scan(block)
             digest.update(block)
             file.write(block)
         return digest.hexdigest(), file.tell()
 
 
-def _matches(folder: Path, globs: Sequence[str]) -> list[str]:
+def _matching_paths(folder: Path, globs: Sequence[str]) -> list[str]:
     try:
         paths = sorted(_walk(folder, Globs(globs)))
     except OSError as error:
-        raise BatonError(
-            Code.MISSING_ARTIFACT,
-            f"The files for `artifacts` could not be listed: {error}.",
-            cause=error,
-        ) from error
+        message = f"The files for `artifacts` could not be listed: {error}."
+        raise BatonError(Code.MISSING_ARTIFACT, message, cause=error) from error
     for glob in globs:
         if not glob.startswith("!") and not any(map(Globs([glob]).matches, paths)):
             raise BatonError(
@@ -132,15 +124,15 @@ def _matches(folder: Path, globs: Sequence[str]) -> list[str]:
 
 
 def _walk(folder: Path, globs: Globs) -> Iterator[str]:
-    waiting = [""]
-    while waiting:
-        prefix = waiting.pop()
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
         for entry in (folder / prefix).iterdir():
             path = prefix + entry.name
             if not (globs.may_match_in(path) and is_plain(path)):
                 continue
             mode = entry.lstat().st_mode
             if stat.S_ISDIR(mode):
-                waiting.append(f"{path}/")
+                pending.append(f"{path}/")
             elif stat.S_ISREG(mode) and globs.matches(path):
                 yield path

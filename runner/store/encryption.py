@@ -1,4 +1,4 @@
-"""Encryption with BATON_STATE_KEY, and the envelope of each JSON document in a handoff."""
+"""Encrypt run state with BATON_STATE_KEY, and wrap a handoff's JSON documents in an envelope."""
 
 import base64
 import json
@@ -15,15 +15,15 @@ DOCUMENT_LIMIT = 16 * 1024 * 1024
 
 
 class Cipher:
-    """Encrypts and authenticates the data of one run. A token is one line of ASCII."""
+    """Encrypts and authenticates the data of one run. Each ciphertext is one line of ASCII."""
 
     def __init__(self, fernet: "Fernet") -> None:
         self._fernet = fernet
 
-    def seal(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         return self._fernet.encrypt(data)
 
-    def open(self, token: bytes) -> bytes:
+    def decrypt(self, token: bytes) -> bytes:
         from cryptography.fernet import InvalidToken
 
         try:
@@ -35,10 +35,10 @@ class Cipher:
 
 
 class StateKey:
-    """The passphrase in BATON_STATE_KEY. Share one: it stretches the passphrase once a run."""
+    """The passphrase in BATON_STATE_KEY. Share an instance: it caches each run's derived key."""
 
     def __init__(self, passphrase: str) -> None:
-        # A secret pasted into one CI setting often has a final newline that another lacks.
+        # Pasted CI secrets often differ only by a trailing newline.
         self._passphrase = passphrase.strip().encode(errors="surrogateescape")
         if not self._passphrase:
             raise BatonError(
@@ -54,7 +54,7 @@ class StateKey:
         from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
         if run not in self._ciphers:
-            # With the id as salt, nothing sealed for one run opens in another.
+            # The run id is the salt, so one run's data cannot be decrypted as another's.
             scrypt = Scrypt(f"baton-state-1:{run}".encode(), length=32, n=2**15, r=8, p=3)
             secret = base64.urlsafe_b64encode(scrypt.derive(self._passphrase))
             self._ciphers[run] = Cipher(Fernet(secret))
@@ -62,14 +62,14 @@ class StateKey:
 
 
 def wrap(run: str, body: Mapping[str, Any], key: StateKey | None) -> bytes:
-    """A document in which, with a key, only the format and the run's id can be read."""
+    """Serialise a document. With a key, everything but the format and the run id is encrypted."""
     if key:
-        body = {"sealed": key.cipher(run).seal(json.dumps(body).encode()).decode()}
+        body = {"sealed": key.cipher(run).encrypt(json.dumps(body).encode()).decode()}
     return json.dumps({"format": FORMAT, "run": run, **body}).encode() + b"\n"
 
 
 def unwrap(data: bytes, key: StateKey | None) -> dict[str, Any]:
-    """The reverse of `wrap`. A ValueError says why a document cannot be read."""
+    """Parse and decrypt the output of `wrap`. Raises ValueError with the reason if it cannot."""
     document = parse(data)
     if (found := document.get("format")) != FORMAT:
         raise ValueError(
@@ -87,7 +87,7 @@ def unwrap(data: bytes, key: StateKey | None) -> dict[str, Any]:
         return document
     if not key:
         raise ValueError("it is encrypted. Set BATON_STATE_KEY to the key that it was written with")
-    body = key.cipher(document["run"]).open(str(document["sealed"]).encode())
+    body = key.cipher(document["run"]).decrypt(str(document["sealed"]).encode())
     return {**parse(body), "run": document["run"]}
 
 

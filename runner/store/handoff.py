@@ -1,4 +1,4 @@
-"""Finding and reading handoffs. Nothing here changes one."""
+"""Find, verify and read handoffs: the state folders that pass a run from one CI job to the next."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
-from runner.fs.untrusted_paths import make_room
+from runner.fs.untrusted_paths import create_parents
 from runner.store import packs
 from runner.store.encryption import StateKey, parse
 from runner.store.manifest import (
@@ -17,12 +17,12 @@ from runner.store.manifest import (
     SECTIONS,
     Manifest,
     Segment,
+    all_segments,
     load,
     read_document,
-    segments_of,
     unreadable,
 )
-from runner.store.segments import Reader, decode
+from runner.store.segments import BlockReader, decode
 
 SIZE_LIMIT = 10 * 1024**3
 HISTORY_LIMIT = 2 * 1024**3
@@ -31,7 +31,7 @@ SEQUENCE_LIMIT = 20_000_000
 
 
 class Handoff:
-    """A verified handoff. It reads its folder on demand, so use it before a writer starts there."""
+    """A verified handoff. It reads its folder lazily, so use it before a writer changes that."""
 
     def __init__(self, folder: Path, manifest: Manifest, key: StateKey | None, source: str) -> None:
         self.folder = folder
@@ -44,47 +44,52 @@ class Handoff:
         self._digests = {self.sequence: manifest["digest"]}
 
     def lines(self, start: int = 0) -> list[str]:
-        """The history, from line `start`."""
-        with self._refusing():
+        """Return the history's lines, from index `start`."""
+        with self._as_unreadable():
             lines = [line[:-1].decode() for line in islice(self._lines(), start, None)]
         return lines[: max(self.sequence - start, 0)]
 
     def extends(self, other: "Handoff") -> bool:
-        """Whether this history is the other's, or the other's and then more."""
+        """Return whether this history starts with, or equals, the history of `other`."""
         if self.run != other.run or self.sequence < other.sequence:
             return False
         return self._digest(other.sequence) == other.manifest["digest"]
 
     def until(self, sequence: int) -> "Handoff":
-        """This handoff, with only the start of its history."""
-        cut: Manifest = {**self.manifest, "sequence": sequence, "digest": self._digest(sequence)}
-        return Handoff(self.folder, cut, self._key, self.source)
+        """Return a view of this handoff with only the first `sequence` lines of history."""
+        truncated: Manifest = {
+            **self.manifest,
+            "sequence": sequence,
+            "digest": self._digest(sequence),
+        }
+        return Handoff(self.folder, truncated, self._key, self.source)
 
     def write_bundle(self, target: Path) -> bool:
-        """Write the git bundle to `target`, or say that there is none."""
+        """Write the git bundle to `target`. Return False if the handoff has none."""
         if not self.manifest["bundle"]:
             return False
-        with self._writing(target), target.open("wb") as file:
+        with self._as_write_error(target), target.open("wb") as file:
             file.writelines(self._stream(self.manifest["bundle"]))
         return True
 
     def unpack(self, run_folder: Path) -> None:
-        """Add its logs, sessions and artifacts to a run's folder, in place of any namesakes."""
+        """Extract logs, sessions and artifacts into a run's folder, overwriting existing files."""
         for section in SECTIONS:
-            with self._refusing(), self._writing(run_folder / section):
+            with self._as_unreadable(), self._as_write_error(run_folder / section):
                 (run_folder / section).mkdir(parents=True, exist_ok=True)
                 with TemporaryFolder(run_folder) as staging:
                     for path in packs.replay(self._stream(self.manifest[section]), staging):
-                        (staging / path).replace(make_room(run_folder / section, path))
+                        (staging / path).replace(create_parents(run_folder / section, path))
 
     def verify(self, limit: int) -> None:
+        """Check every size limit, digest and file record. Raises `run_unreadable`."""
         manifest = self.manifest
-        with self._refusing():
-            _check_size(segments_of(manifest), limit, "it")
+        with self._as_unreadable():
+            _check_size(all_segments(manifest), limit, "it")
             _check_size(manifest["history"], HISTORY_LIMIT, "its history")
             if not 0 <= self.sequence <= SEQUENCE_LIMIT:
                 raise ValueError(f"its history is over the limit of {SEQUENCE_LIMIT:,} lines")
-            shard = self.sequence and self.writer.get("shard")  # each is empty at first
+            shard = self.sequence and self.writer.get("shard")  # a new handoff has no history yet
             if shard and not (
                 1 <= shard["index"] <= shard["count"] and 0 <= shard["since"] <= self.sequence
             ):
@@ -104,23 +109,23 @@ class Handoff:
     def _digest(self, sequence: int) -> str:
         if sequence not in self._digests:
             digest = hashlib.sha256()
-            with self._refusing():
+            with self._as_unreadable():
                 for line in islice(self._lines(), sequence):
                     digest.update(line)
             self._digests[sequence] = digest.hexdigest()
         return self._digests[sequence]
 
     def _lines(self) -> Iterator[bytes]:
-        reader = Reader(self._stream(self.manifest["history"]))
+        reader = BlockReader(self._stream(self.manifest["history"]))
         return iter(lambda: reader.line(LINE_LIMIT), b"")
 
     def _stream(self, segments: list[Segment]) -> Iterator[bytes]:
         cipher = self._key.cipher(self.run) if self._key else None
-        with self._refusing():
+        with self._as_unreadable():
             yield from decode(self.folder, segments, cipher)
 
     @contextmanager
-    def _writing(self, target: Path) -> Iterator[None]:
+    def _as_write_error(self, target: Path) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -128,7 +133,7 @@ class Handoff:
             raise BatonError(Code.SYSTEM_ERROR, message, cause=error) from error
 
     @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def _as_unreadable(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, RecursionError) as error:
@@ -157,22 +162,22 @@ def read_handoff(
 
 
 def find_handoffs(folders: Iterable[Path], run: str | None = None) -> list[Path]:
-    """The folders in or beneath these that hold a handoff, whole or not, and not another run's."""
+    """Return the handoff folders under `folders`, even damaged ones, except other runs'."""
     found: dict[Path, Path] = {}
-    for top in folders:
-        for name, children, files in os.walk(top):
+    for root in folders:
+        for name, children, files in os.walk(root):
             children[:] = sorted(set(children) - {".git"})
-            if (INDEX in files or "history" in children) and _holds(Path(name), run):
+            if (INDEX in files or "history" in children) and _is_handoff_of(Path(name), run):
                 found.setdefault(Path(name).resolve(), Path(name))
     return list(found.values())
 
 
-def _holds(folder: Path, run: str | None) -> bool:
+def _is_handoff_of(folder: Path, run: str | None) -> bool:
     try:
         document = parse(read_document(folder / INDEX))
     except (OSError, ValueError):
         document = {}
     if "format" in document and isinstance(document.get("run"), str):
         return run in (None, document["run"])
-    # To pass over a damaged handoff would start its run again. Another tool's run.json is no sign.
+    # Skipping a damaged handoff would restart its run. But ignore another tool's run.json.
     return document.keys() == {"format"} or any(folder.glob("history/*-*.seg"))

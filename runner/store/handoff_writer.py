@@ -1,7 +1,7 @@
-"""Keeping a state folder up to date.
+"""Write a run's handoff to a state folder, and update it incrementally.
 
-An update only adds bytes that run.json does not yet count, and then replaces run.json in one
-rename. So the folder is a whole handoff at every moment.
+An update appends bytes that run.json does not yet refer to, and then replaces run.json with one
+rename. So the folder is a valid handoff at every moment.
 """
 
 import hashlib
@@ -9,39 +9,41 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import SEEK_END, BufferedReader
 from pathlib import Path
 
 from runner.errors import BatonError, Code
 from runner.fs.atomic import replacing
-from runner.fs.untrusted_paths import BLOCK, blocks
-from runner.store.bundle_segments import bundle_segments
+from runner.fs.untrusted_paths import BLOCK_SIZE, read_blocks
 from runner.store.encryption import Cipher, StateKey, wrap
 from runner.store.handoff import SIZE_LIMIT, find_handoffs, read_handoff
-from runner.store.manifest import (
+from runner.store.manifest import INDEX, SECTIONS, Manifest, Segment, Writer, all_segments
+from runner.store.packs import FolderPack
+from runner.store.segments import (
     BUNDLE,
-    INDEX,
     NEXT_BUNDLE,
-    SECTIONS,
-    Manifest,
-    Segment,
-    Writer,
-    segments_of,
+    SEGMENT_PATTERN,
+    SegmentStream,
+    decode,
+    encode,
+    is_pending_bundle,
 )
-from runner.store.packs import Pack
-from runner.store.segments import NAME, Stream, decode, encode, next_bundle_is
 
-_SEGMENT = 32 * BLOCK
-_EARLIER = 16
+_MAX_SEGMENT_SIZE = 32 * BLOCK_SIZE
+_MAX_EARLIER_WRITERS = 16
+_PACK_HEADER_SIZE = 12
+_MAX_CHECKSUM_SIZE = 32
+_MIN_REUSED_SIZE = 16 * 1024  # smaller bundle segments are rewritten, to keep their number low
 
 
 class HandoffWriter:
-    """Writes one run to one folder. Any thread may call it.
+    """Writes one run to one folder. Thread-safe.
 
-    A handoff of the same run that is already there stays whole until the first update replaces
-    it. Another run's, or one that cannot be read, is refused and left alone.
+    An existing handoff of the same run stays valid until the first update replaces it. One that is
+    unreadable, or belongs to another run, is rejected and left unchanged.
 
-    With no `run_folder` it writes the run ref's form: no logs, sessions or artifacts, and small
-    files, since git stores a file again whenever it grows and forges refuse large ones.
+    Without `run_folder` it writes the run ref's layout: no logs, sessions or artifacts, and small
+    files, because git stores a file again whenever it grows and forges reject large ones.
     """
 
     def __init__(
@@ -53,12 +55,12 @@ class HandoffWriter:
         self._pending: list[str] = []
         self._digest = hashlib.sha256()
         self._sequence = 0
-        self._history: Stream | None = None
-        self._packs: dict[str, Pack] = {}
-        self._bundle_seen: tuple[int, ...] | None = None
-        self._untidy = True
-        self._forerunners: list[Writer] = []
-        self.left_out: list[str] = []  # sections that outgrew the limits: tell the user
+        self._history: SegmentStream | None = None
+        self._packs: dict[str, FolderPack] = {}
+        self._bundle_stamp: tuple[int, ...] | None = None
+        self._needs_cleanup = True
+        self._previous_writers: list[Writer] = []
+        self.left_out: list[str] = []  # sections dropped for their size; the caller warns the user
         self.manifest: Manifest = {
             "run": run,
             "sequence": 0,
@@ -73,32 +75,30 @@ class HandoffWriter:
         }
 
     def come_after(self, writers: list[Writer]) -> None:
-        """Name the jobs that had the run before, the latest first, whatever this folder held."""
-        self._forerunners = writers
+        """Record the jobs that drove the run earlier, newest first, even if this folder is new."""
+        self._previous_writers = writers
 
     def update(
         self, lines: Iterable[str] = (), *, bundle: Path | None, changed: Iterable[Path] = ()
     ) -> None:
-        """Bring the folder up to date, in one atomic step.
+        """Update the folder atomically. After a `system_error`, the next call writes this data too.
 
-        `lines` are the history's new lines: all of it, the first time. `bundle` is the run's
-        bundle as it now stands, or None if it needs none; it is copied only if it has changed.
-        `changed` are files or folders beneath the run's folder that may have been added, changed
-        or removed. The first update looks at everything, as does naming the run's folder itself.
-
-        If it raises `system_error`, the next call also writes what this one was given.
+        `lines` are the new history lines (the whole history on the first call). `bundle` is the
+        run's current bundle, if any; it is copied only if it has changed. `changed` lists paths in
+        the run's folder that may have been added, changed or removed. The first update scans
+        everything, as does listing the run's folder itself.
         """
         with self._lock:
             self._pending += lines
             for path in changed:
-                self._mark(path)
+                self._mark_changed(path)
             try:
                 self._write(self._history or self._start(), bundle)
             except OSError as error:
-                self._untidy = True
+                self._needs_cleanup = True
                 if self._history:
                     with suppress(OSError):
-                        self._tidy()  # gives back the space that this update took
+                        self._remove_unused_files()  # free the disk space that this update used
                 raise BatonError(
                     Code.SYSTEM_ERROR,
                     f"The handoff in {self._folder} could not be brought up to date: {error}. "
@@ -106,7 +106,7 @@ class HandoffWriter:
                     cause=error,
                 ) from error
 
-    def _mark(self, path: Path) -> None:
+    def _mark_changed(self, path: Path) -> None:
         parts = path.relative_to(self._run_folder).parts if self._run_folder else ()
         for section, pack in self._packs.items():
             if not parts or parts[0] == section:
@@ -115,29 +115,34 @@ class HandoffWriter:
     def _cipher(self) -> Cipher | None:
         return self._key.cipher(self._run) if self._key else None
 
-    def _stream(self, kind: str, closed: Iterable[Segment] = ()) -> Stream:
-        enough = _SEGMENT if self._run_folder else BLOCK // 4
-        return Stream(self._folder, kind, self._cipher(), enough, _SEGMENT, closed)
+    def _stream(self, kind: str, closed: Iterable[Segment] = ()) -> SegmentStream:
+        soft_limit = _MAX_SEGMENT_SIZE if self._run_folder else BLOCK_SIZE // 4
+        return SegmentStream(
+            self._folder, kind, self._cipher(), soft_limit, _MAX_SEGMENT_SIZE, closed
+        )
 
-    def _start(self) -> Stream:
+    def _start(self) -> SegmentStream:
         self._folder.mkdir(parents=True, exist_ok=True)
         for kind in ("history", "bundle", *SECTIONS):
             if (self._folder / kind).is_symlink():
                 raise OSError(f"{kind} is a symlink")
         if (self._folder / INDEX).exists() or self._folder in find_handoffs([self._folder]):
-            self._adopt()
+            self._load_existing()
         else:
-            # First, so that segments without a run.json always mean damage.
-            self._publish(self.manifest)
+            # Write run.json first, so that segments without it always indicate damage.
+            self._write_manifest(self.manifest)
         if self._run_folder:
             self._packs = {
-                name: Pack(self._run_folder / name, self._stream(name), only_grows=name == "logs")
+                name: FolderPack(
+                    self._run_folder / name, self._stream(name), only_grows=name == "logs"
+                )
                 for name in SECTIONS
             }
         self._history = self._stream("history", self.manifest["history"] if self._sequence else ())
         return self._history
 
-    def _adopt(self) -> None:
+    def _load_existing(self) -> None:
+        """Continue the folder's handoff, reusing its history if the pending lines extend it."""
         old = read_handoff(self._folder, self._key)
         if old.run != self._run:
             raise BatonError(
@@ -146,101 +151,134 @@ class HandoffWriter:
                 "Give each run a --state folder of its own.",
             )
         self.manifest = old.manifest
-        digest = digest_of(self._pending[: old.sequence])
+        digest = history_digest(self._pending[: old.sequence])
         if digest.hexdigest() == old.manifest["digest"]:
             self._digest, self._sequence = digest, old.sequence
             del self._pending[: old.sequence]
 
-    def _write(self, history: Stream, bundle: Path | None) -> None:
-        digest = digest_of(self._pending, self._digest)
-        history = history.plus(_encoded(self._pending))
+    def _write(self, history: SegmentStream, bundle: Path | None) -> None:
+        digest = history_digest(self._pending, self._digest)
+        history = history.extended(_encode_lines(self._pending))
         manifest: Manifest = {
             **self.manifest,
             "sequence": self._sequence + len(self._pending),
             "digest": digest.hexdigest(),
             "writer": self._writer,
-            "earlier": self._earlier(),
+            "earlier": self._earlier_writers(),
             "history": history.segments,
         }
-        found = bundle and bundle.stat()
-        seen = (found.st_ino, found.st_ctime_ns, found.st_size) if found else ()
-        if seen != self._bundle_seen:
+        info = bundle and bundle.stat()
+        stamp = (info.st_ino, info.st_ctime_ns, info.st_size) if info else ()
+        if stamp != self._bundle_stamp:
             manifest["bundle"] = self._copy_bundle(bundle) if bundle else []
-            self._untidy = True
+            self._needs_cleanup = True
         self._add_packs(manifest)
 
-        self._publish(manifest)
-        self.manifest, self._history, self._bundle_seen = manifest, history, seen
+        self._write_manifest(manifest)
+        self.manifest, self._history, self._bundle_stamp = manifest, history, stamp
         self._digest, self._sequence, self._pending = digest, manifest["sequence"], []
         for pack in self._packs.values():
-            self._untidy |= pack.accept()
-        if self._untidy:
-            self._tidy()
+            self._needs_cleanup |= pack.accept()
+        if self._needs_cleanup:
+            self._remove_unused_files()
 
     def _add_packs(self, manifest: Manifest) -> None:
-        """A section that would make the handoff too large to read is given up, to save the run."""
-        room = SIZE_LIMIT - sum(each["size"] for each in manifest["history"] + manifest["bundle"])
+        """Add the sections to `manifest`, dropping any that would make the handoff unreadable."""
+        space_left = SIZE_LIMIT - sum(
+            each["size"] for each in manifest["history"] + manifest["bundle"]
+        )
         for section in SECTIONS:
             manifest[section] = []
             if pack := self._packs.get(section):
                 segments = pack.draft().segments
                 size = sum(each["size"] for each in segments)
-                if size > room or pack.is_crowded():
+                if size > space_left or pack.has_too_many_files():
                     del self._packs[section]
                     self.left_out.append(section)
-                    self._untidy = True
+                    self._needs_cleanup = True
                 else:
                     manifest[section] = segments
-                    room -= size
+                    space_left -= size
 
-    def _earlier(self) -> list[Writer]:
-        known = [*self._forerunners, self.manifest["writer"], *self.manifest["earlier"]]
+    def _earlier_writers(self) -> list[Writer]:
+        known = [*self._previous_writers, self.manifest["writer"], *self.manifest["earlier"]]
         jobs = {each["nonce"]: each for each in known if each["pipeline"] or each["artifact"]}
-        return [each for each in jobs.values() if each != self._writer][:_EARLIER]
+        return [each for each in jobs.values() if each != self._writer][:_MAX_EARLIER_WRITERS]
 
     def _copy_bundle(self, bundle: Path) -> list[Segment]:
-        self._settle_bundle()
+        self._finish_bundle_rename()
         with bundle.open("rb") as source:
             if not self._run_folder:
-                return bundle_segments(source, self.manifest["bundle"], self._stream, self._read)
+                return self._bundle_segments(source)
             digest = hashlib.sha256()
             with (self._folder / NEXT_BUNDLE).open("xb") as file:
-                for block in encode(blocks(source), self._cipher()):
+                for block in encode(read_blocks(source), self._cipher()):
                     digest.update(block)
                     file.write(block)
                 return [{"name": BUNDLE, "size": file.tell(), "sha256": digest.hexdigest()}]
 
-    def _read(self, segment: Segment) -> Iterator[bytes]:
-        return decode(self._folder, [segment], self._cipher())
+    def _bundle_segments(self, bundle: BufferedReader) -> list[Segment]:
+        """Split a bundle for the run ref, which keeps old files forever, reusing old segments.
 
-    def _settle_bundle(self) -> None:
-        if any(next_bundle_is(self._folder, segment) for segment in self.manifest["bundle"]):
+        When a bundle grows, its header and checksum change but the old objects between them do
+        not. So the header and the checksum get segments of their own.
+        """
+
+        def append(segments: list[Segment], start: int, end: int) -> list[Segment]:
+            bundle.seek(start)
+            pieces = (
+                bundle.read(min(BLOCK_SIZE, end - at)) for at in range(start, end, BLOCK_SIZE)
+            )
+            return self._stream("bundle", segments).extended(pieces).segments
+
+        while bundle.readline(BLOCK_SIZE) not in (b"\n", b""):
+            pass
+        header_end, size = bundle.tell() + _PACK_HEADER_SIZE, bundle.seek(0, SEEK_END)
+        offset = min(header_end, size)
+        segments = append([], 0, offset)
+        for segment in self.manifest["bundle"][1:]:
+            if segment["size"] < _MIN_REUSED_SIZE or not self._continues_with(bundle, segment):
+                break
+            segments.append(segment)
+            offset = bundle.tell()
+        checksum_start = max(offset, size - _MAX_CHECKSUM_SIZE)
+        return append(append(segments, offset, checksum_start), checksum_start, size)
+
+    def _continues_with(self, bundle: BufferedReader, segment: Segment) -> bool:
+        stored = decode(self._folder, [segment], self._cipher())
+        try:
+            return all(bundle.read(len(block)) == block for block in stored)
+        except (OSError, ValueError):
+            return False
+
+    def _finish_bundle_rename(self) -> None:
+        if any(is_pending_bundle(self._folder, segment) for segment in self.manifest["bundle"]):
             (self._folder / NEXT_BUNDLE).replace(self._folder / BUNDLE)
         (self._folder / NEXT_BUNDLE).unlink(missing_ok=True)
 
-    def _publish(self, manifest: Manifest) -> None:
+    def _write_manifest(self, manifest: Manifest) -> None:
         with replacing(self._folder / INDEX, f"{INDEX}.next") as draft:
             draft.write_bytes(wrap(self._run, manifest, self._key))
 
-    def _tidy(self) -> None:
-        """Remove those of our own files that run.json does not name."""
-        self._settle_bundle()
-        named = {segment["name"] for segment in segments_of(self.manifest)}
+    def _remove_unused_files(self) -> None:
+        """Remove the segment and bundle files that run.json no longer refers to."""
+        self._finish_bundle_rename()
+        in_use = {segment["name"] for segment in all_segments(self.manifest)}
         for path in [self._folder / BUNDLE, *self._folder.glob("*/*.seg")]:
             name = path.relative_to(self._folder).as_posix()
-            if name not in named and (name == BUNDLE or re.fullmatch(NAME, name)):
+            if name not in in_use and (name == BUNDLE or re.fullmatch(SEGMENT_PATTERN, name)):
                 path.unlink(missing_ok=True)
-        self._untidy = False
+        self._needs_cleanup = False
 
 
-def digest_of(lines: Iterable[str], before: "hashlib._Hash | None" = None) -> "hashlib._Hash":
+def history_digest(lines: Iterable[str], before: "hashlib._Hash | None" = None) -> "hashlib._Hash":
     digest = before.copy() if before else hashlib.sha256()
-    for line in _encoded(lines):
+    for line in _encode_lines(lines):
         digest.update(line)
     return digest
 
 
-def _encoded(lines: Iterable[str]) -> Iterator[bytes]:
+def _encode_lines(lines: Iterable[str]) -> Iterator[bytes]:
     for line in lines:
         if "\n" in line:
             raise ValueError("A line of history holds a newline.")

@@ -1,7 +1,7 @@
-"""A step's stored log: the first and last 8 MiB of what one pass printed.
+"""Store and read step logs, keeping the first and last 8 MiB of each pass's output.
 
-The output is cut into parts of `KEEP` bytes. Part 0 is `NAME.log`, and the newest two of the rest
-are `NAME.tail/NUMBER`. Files are only added to or removed, so every moment is a readable log.
+The output is split into parts of `PART_SIZE` bytes. Part 0 is `NAME.log`, and the newest two of the
+rest are `NAME.tail/NUMBER`. Files are only appended to or removed, so a log is always readable.
 """
 
 import hashlib
@@ -12,22 +12,22 @@ from io import FileIO
 from pathlib import Path
 from typing import Self
 
-KEEP = 8 * 1024 * 1024
+PART_SIZE = 8 * 1024 * 1024
 TAIL = 16 * 1024
-_BLOCK = 256 * 1024
+_BLOCK_SIZE = 256 * 1024
 
 
 class StepLog:
-    """The log of one pass of one step, in a run's `logs` folder. It is given masked bytes."""
+    """The log of one pass of a step, in a run's `logs` folder. The caller masks secrets first."""
 
     def __init__(self, logs: Path, step: str, pass_: int) -> None:
-        # The digest keeps apart paths that differ only in case, or in characters dropped here.
+        # The digest separates step paths that differ only in case or in characters dropped here.
         digest = hashlib.sha256(step.encode(errors="surrogatepass")).hexdigest()[:20]
-        hint = re.sub(r"[^a-z0-9]+", "-", step[-48:].lower()).strip("-") or "step"
-        self._head = logs / f"{hint}-{digest}-{pass_}.log"
-        self._rest = self._head.with_suffix(".tail")
+        slug = re.sub(r"[^a-z0-9]+", "-", step[-48:].lower()).strip("-") or "step"
+        self._head = logs / f"{slug}-{digest}-{pass_}.log"
+        self._tail_folder = self._head.with_suffix(".tail")
         self._file: FileIO | None = None
-        self._room = 0
+        self._space_left = 0
 
     def __enter__(self) -> Self:
         return self
@@ -37,17 +37,17 @@ class StepLog:
 
     @property
     def paths(self) -> list[Path]:
-        """Where it is kept, for `HandoffWriter.update`. They need not exist."""
-        return [self._head, self._rest]
+        """The log's paths, for `HandoffWriter.update`. They may not exist."""
+        return [self._head, self._tail_folder]
 
     def write(self, data: bytes) -> None:
-        """Add to the log, after whatever earlier attempts printed. Nothing is buffered."""
+        """Append to the log, after the output of earlier attempts. Nothing is buffered."""
         rest = memoryview(data)
         while rest:
-            if self._file is None or not self._room:
+            if self._file is None or not self._space_left:
                 self._file = self._open_part()
-            written = self._file.write(rest[: self._room])
-            self._room -= written
+            written = self._file.write(rest[: self._space_left])
+            self._space_left -= written
             rest = rest[written:]
 
     def close(self) -> None:
@@ -56,68 +56,67 @@ class StepLog:
             self._file = None
 
     def read(self) -> Iterator[bytes]:
-        """The log in blocks, with a note in place of what was cut."""
-        return self._last(2 * KEEP)
+        """Yield the log in blocks, with a note in place of any output that was dropped."""
+        return self._read_up_to(2 * PART_SIZE)
 
     def tail(self) -> str:
-        """The last 16 KiB, less any half of a character at the start."""
-        data = b"".join(self._last(TAIL))
+        """Return the last 16 KiB as text, without a partial character at the start."""
+        data = b"".join(self._read_up_to(TAIL))
         if len(data) == TAIL:
             data = data[:3].lstrip(bytes(range(0x80, 0xC0))) + data[3:]
         return data.decode(errors="replace")
 
-    def _part(self, number: int) -> Path:
-        return self._rest / str(number) if number else self._head
+    def _part_path(self, number: int) -> Path:
+        return self._tail_folder / str(number) if number else self._head
 
-    def _numbers(self) -> list[int]:
-        try:
-            names = [path.name for path in self._rest.iterdir()]
-        except (FileNotFoundError, NotADirectoryError):
-            names = []
-        return [0, *sorted(int(name) for name in names if name.isdecimal())]
+    def _part_numbers(self) -> list[int]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = [path.name for path in self._tail_folder.iterdir()]
+            return [0, *sorted(int(name) for name in names if name.isdecimal())]
+        return [0]
 
     def _open_part(self) -> FileIO:
         self.close()
-        numbers = self._numbers()
+        numbers = self._part_numbers()
         number = numbers[-1]
         with suppress(FileNotFoundError):
-            number += self._part(number).stat().st_size >= KEEP
-        self._part(number).parent.mkdir(parents=True, exist_ok=True)
-        file = FileIO(self._part(number), "ab")
-        self._room = KEEP - file.tell()
+            number += self._part_path(number).stat().st_size >= PART_SIZE
+        self._part_path(number).parent.mkdir(parents=True, exist_ok=True)
+        file = FileIO(self._part_path(number), "ab")
+        self._space_left = PART_SIZE - file.tell()
         for old in numbers[1:]:
             if old < number - 1:
-                self._part(old).unlink()
+                self._part_path(old).unlink()
         return file
 
     def _open_parts(self, stack: ExitStack) -> dict[int, FileIO]:
         while True:
-            numbers = self._numbers()
+            numbers = self._part_numbers()
             parts = {}
             for number in sorted({0, *numbers[-2:]}):
                 with suppress(FileNotFoundError):
-                    parts[number] = stack.enter_context(FileIO(self._part(number)))
-            if numbers == self._numbers():  # else the writer moved on meanwhile
+                    parts[number] = stack.enter_context(FileIO(self._part_path(number)))
+            if numbers == self._part_numbers():  # otherwise the writer started a new part meanwhile
                 return parts
 
-    def _last(self, limit: int) -> Iterator[bytes]:
+    def _read_up_to(self, limit: int) -> Iterator[bytes]:
         with ExitStack() as stack:
             parts = self._open_parts(stack)
             if not parts:
                 return
-            total = max(parts) * KEEP + parts[max(parts)].seek(0, 2)
-            if limit <= KEEP or total <= limit:
-                yield from _span(parts, max(total - limit, 0), total)
+            total = max(parts) * PART_SIZE + parts[max(parts)].seek(0, 2)
+            if limit <= PART_SIZE or total <= limit:
+                yield from _read_range(parts, max(total - limit, 0), total)
                 return
-            yield from _span(parts, 0, KEEP)
+            yield from _read_range(parts, 0, PART_SIZE)
             yield f"\n[baton: {total - limit:,} bytes of output were cut here]\n".encode()
-            yield from _span(parts, total - KEEP, total)
+            yield from _read_range(parts, total - PART_SIZE, total)
 
 
-def _span(parts: dict[int, FileIO], start: int, end: int) -> Iterator[bytes]:
+def _read_range(parts: dict[int, FileIO], start: int, end: int) -> Iterator[bytes]:
     for number, file in parts.items():
-        at = file.seek(min(max(start - number * KEEP, 0), KEEP))
-        left = min(end - number * KEEP, KEEP) - at
-        while left > 0 and (block := file.read(min(left, _BLOCK))):
-            left -= len(block)
+        offset = file.seek(min(max(start - number * PART_SIZE, 0), PART_SIZE))
+        remaining = min(end - number * PART_SIZE, PART_SIZE) - offset
+        while remaining > 0 and (block := file.read(min(remaining, _BLOCK_SIZE))):
+            remaining -= len(block)
             yield block

@@ -1,4 +1,4 @@
-"""The shapes of run.json."""
+"""The schema of a handoff's manifest, run.json, and how it is loaded and validated."""
 
 from functools import cache
 from pathlib import Path
@@ -12,38 +12,34 @@ from runner.fs.untrusted_paths import open_regular
 from runner.store.encryption import DOCUMENT_LIMIT, StateKey, unwrap
 
 INDEX = "run.json"
-BUNDLE = "branches.bundle"
-# A new bundle has this name from just before run.json names it until just after.
-NEXT_BUNDLE = "branches.bundle.next"
-
 Section = Literal["artifacts", "sessions", "logs"]
 SECTIONS: tuple[Section, ...] = ("artifacts", "sessions", "logs")
 
-Shape = TypeVar("Shape")
+Schema = TypeVar("Schema")
 
 
 class Shard(TypedDict):
     index: int  # from 1
     count: int
-    since: int  # the sequence number of the scattered state
+    since: int  # the length of the history when the run was split into shards
 
 
 class Writer(TypedDict):
-    """Who wrote a handoff. Where a CI has no such thing, a text is empty and `attempt` is 1."""
+    """The CI job that wrote a handoff. Fields that a CI lacks are empty, and `attempt` is 1."""
 
     key: str
     pipeline: str
     job: str
     attempt: int
-    nonce: str  # of its claim on the run ref
+    nonce: str  # identifies the job's claim on the run ref
     artifact: str  # the name that it uploads its handoff under
     shard: NotRequired[Shard]
     began: NotRequired[float]  # when its job started, in seconds
-    retries: NotRequired[int]  # how often its job ran before, where `attempt` does not tell
+    retries: NotRequired[int]  # earlier runs of the job, if `attempt` does not count them
 
 
 class Segment(TypedDict):
-    """The first `size` bytes of a file. What follows them is an update that was not finished."""
+    """The first `size` bytes of a file. Any bytes after them belong to an unfinished update."""
 
     name: str
     size: int
@@ -52,10 +48,10 @@ class Segment(TypedDict):
 
 class Manifest(TypedDict):
     run: str
-    sequence: int
-    digest: str  # of the history's lines, however they are stored
+    sequence: int  # the number of history lines
+    digest: str  # SHA-256 of the history's lines, independent of segments and encryption
     writer: Writer
-    earlier: list[Writer]
+    earlier: list[Writer]  # previous writers, newest first
     history: list[Segment]
     bundle: list[Segment]
     artifacts: list[Segment]
@@ -63,7 +59,7 @@ class Manifest(TypedDict):
     logs: list[Segment]
 
 
-def segments_of(manifest: Manifest) -> list[Segment]:
+def all_segments(manifest: Manifest) -> list[Segment]:
     packs = [segment for section in SECTIONS for segment in manifest[section]]
     return [*manifest["history"], *manifest["bundle"], *packs]
 
@@ -73,19 +69,19 @@ def read_document(path: Path) -> bytes:
         return file.read(DOCUMENT_LIMIT + 1)
 
 
-def load(shape: type[Shape], data: bytes, key: StateKey | None) -> Shape:
-    """Decrypt and check a document. A ValueError says what is wrong with it."""
+def load(schema: type[Schema], data: bytes, key: StateKey | None) -> Schema:
+    """Decrypt a document and validate it against `schema`. Raises ValueError with the reason."""
     try:
-        checked: Shape = _adapter(shape).validate_python(unwrap(data, key), strict=True)  # type: ignore[arg-type]
+        checked: Schema = _adapter(schema).validate_python(unwrap(data, key), strict=True)  # type: ignore[arg-type]
     except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        raise ValueError(f"its index has no valid {place}") from None
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ValueError(f"its index has no valid {field}") from None
     return checked
 
 
 @cache
-def _adapter(shape: type) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
+def _adapter(schema: type) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)
 
 
 def describe(writer: Writer) -> str:

@@ -1,7 +1,7 @@
-"""Empty commits at refs/baton/markers/RUN/NAME on origin, for what no run ref can record.
+"""Marker refs on origin, refs/baton/markers/RUN/NAME, for events that the run ref cannot record.
 
-A shard does not write the run ref, and `clean` removes it. Only the names matter. A marker can
-keep Baton from doing something, and never makes it do more.
+Shards do not write the run ref, and `clean` deletes it. A marker is an empty commit, so only its
+name matters. It can stop Baton from doing something, but never makes it do more.
 """
 
 import re
@@ -19,10 +19,10 @@ _CANCELLED = "cancelled-v1-"
 
 
 class Markers(NamedTuple):
-    """One run's."""
+    """The markers of one run."""
 
-    shards: dict[str, Shard]  # those that began with `once` steps in their share, by nonce
-    removals: list[str]  # of the run ref. A marker of an unknown kind counts as one.
+    shards: dict[str, Shard]  # by nonce: shards that started with `once` steps assigned to them
+    removals: list[str]  # deletions of the run ref, and markers of an unknown kind
 
     @property
     def was_cancelled(self) -> bool:
@@ -55,6 +55,7 @@ async def listed(origin: Origin, run: str) -> list[str]:
 
 
 async def put(origin: Origin, run: str, name: str, replacing: Iterable[str] = ()) -> Pushed:
+    """Push a marker, and atomically delete the markers named in `replacing`."""
     ref, commit = f"{PREFIX}{run}/{name}", await empty_commit(origin.git, "Baton marker")
-    gone = {f"{PREFIX}{run}/{each}": None for each in replacing}
-    return (await origin.push({ref: commit, **gone}, atomic=bool(gone)))[ref]
+    deletions = {f"{PREFIX}{run}/{each}": None for each in replacing}
+    return (await origin.push({ref: commit, **deletions}, atomic=bool(deletions)))[ref]

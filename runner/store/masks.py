@@ -1,12 +1,13 @@
-"""What a run's steps gave to `::add-mask::`, for the drivers that go on with it on this machine.
+"""Save the values that steps pass to `::add-mask::`, so that later local drivers mask them too.
 
-A file that a step left may still hold such a value after a gate or a retry. The list is in no
-handoff or run ref.
+After a gate or a retry, a file that a step wrote may still contain such a value. The list is never
+put in a handoff or the run ref.
 """
 
 import json
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from runner.errors import check_format
@@ -17,7 +18,7 @@ FORMAT = 1
 def read_masks(file: Path) -> list[str]:
     values = []
     for line in file.read_bytes().splitlines() if file.exists() else ():
-        with suppress(ValueError):  # a line that a crash cut short
+        with suppress(ValueError):  # a line truncated by a crash
             record = json.loads(line)
             check_format(file, record["format"], FORMAT)
             values.append(record["value"])
@@ -25,9 +26,5 @@ def read_masks(file: Path) -> list[str]:
 
 
 def add_mask(file: Path, value: str) -> None:
-    with open(file, "a", encoding="ascii", opener=_for_owner_only) as opened:
+    with open(file, "a", encoding="ascii", opener=partial(os.open, mode=0o600)) as opened:
         opened.write("\n" + json.dumps({"format": FORMAT, "value": value}))
-
-
-def _for_owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -1,6 +1,4 @@
-"""A lock that machines share: a ref on origin, which only one of them can create."""
-
-from __future__ import annotations
+"""A lock across machines, held by creating a ref on origin."""
 
 import asyncio
 import hashlib
@@ -22,39 +20,40 @@ _RELEASE_SECONDS = 5
 async def origin_lock(
     origin: Origin, name: str, holder: str, clock: claim.Clock | None = None
 ) -> AsyncIterator[None]:
-    """For a few calls to a forge. Where origin refuses the ref, they are made without it.
+    """Hold a lock around a few forge API calls. If origin rejects the ref, go on without it.
 
-    The same `holder` gets back at once a lock that it left behind. Others wait until it is stale.
+    The same `holder` takes back a lock that it left behind at once. Others wait until it is stale.
     """
     ref = PREFIX + hashlib.sha256(ascii(name).encode()).hexdigest()[:32]
-    own = await empty_commit(origin.git, f"Baton lock of {holder}")
+    own_commit = await empty_commit(origin.git, f"Baton lock of {holder}")
     may_hold = True
     try:
-        may_hold = await _acquire(origin, ref, own, clock or claim.Clock())
+        may_hold = await _acquire(origin, ref, own_commit, clock or claim.Clock())
         yield
     finally:
         if may_hold:
-            with suppress(BatonError, TimeoutError):  # it then goes stale
+            with suppress(BatonError, TimeoutError):  # an unreleased lock goes stale
                 async with asyncio.timeout(_RELEASE_SECONDS):
-                    await origin.push({ref: None}, leases={ref: own})
+                    await origin.push({ref: None}, leases={ref: own_commit})
 
 
-async def _acquire(origin: Origin, ref: str, own: str, clock: claim.Clock) -> bool:
+async def _acquire(origin: Origin, ref: str, own_commit: str, clock: claim.Clock) -> bool:
+    """Wait for the lock and take it. Return False if origin keeps rejecting the ref."""
     seen, since, refusals = None, clock.now(), 0
     while refusals < 2:
         is_stale = clock.now() - since >= _STALE_SECONDS
         if seen is None or is_stale:
-            pushed = (await origin.push({ref: own}, leases={ref: seen}))[ref]
+            pushed = (await origin.push({ref: own_commit}, leases={ref: seen}))[ref]
             if pushed.ok:
                 return True
         else:
             pushed = None
             await clock.sleep(_POLL_SECONDS)
-        now = (await origin.ls_remote(ref)).get(ref)
-        if now == own:
+        current = (await origin.ls_remote(ref)).get(ref)
+        if current == own_commit:
             return True
-        if now != seen:
-            seen, since = now, clock.now()
+        if current != seen:
+            seen, since = current, clock.now()
         elif pushed and not pushed.stale:
-            refusals += 1  # the first may have lost to a holder that has left since
+            refusals += 1  # the first may be a race lost to a holder that has since released
     return False

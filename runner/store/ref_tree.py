@@ -1,4 +1,4 @@
-"""A handoff as a git tree, and back. Only objects are written: no index, and no ref."""
+"""Convert a handoff to a git tree and back. Only objects are written, never the index or a ref."""
 
 import asyncio
 import re
@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from runner.fs.untrusted_paths import BLOCK
+from runner.fs.untrusted_paths import BLOCK_SIZE
 from runner.git.client import Git, joined
 from runner.store.encryption import StateKey
 from runner.store.handoff import SIZE_LIMIT
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.manifest import INDEX, Segment, Writer, unreadable
-from runner.store.segments import NAME
+from runner.store.segments import SEGMENT_PATTERN
 
 # The top level of a tree: name -> "MODE TYPE ID".
 Entries = Mapping[str, str]
@@ -37,7 +37,7 @@ async def tree(git: Git, entries: Entries) -> str:
 
 
 async def empty_commit(git: Git, message: str) -> str:
-    """Its id follows from the message alone, on any machine."""
+    """Create an empty commit whose id depends only on `message`, on any machine."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
     options = ("--no-gpg-sign", "-m", message, await tree(git, {}))
     return await git.text("commit-tree", *options, env=IDENTITY | dates)
@@ -49,33 +49,36 @@ async def listed(git: Git, commit: str, *options: str) -> dict[str, str]:
 
 
 async def extract(git: Git, commit: str, folder: Path, source: str) -> None:
-    """Write those of a commit's files that belong to a handoff, and no others, to `folder`."""
+    """Write a commit's handoff files to `folder`, ignoring any other files."""
     files = {
         name: entry.split()
         for name, entry in (await listed(git, commit, "-r", "--long")).items()
-        if (name == INDEX or re.fullmatch(NAME, name)) and entry.startswith("100644 blob")
+        if (name == INDEX or re.fullmatch(SEGMENT_PATTERN, name))
+        and entry.startswith("100644 blob")
     }
     if len(files) > _FILE_LIMIT or sum(int(size) for *_, size in files.values()) > SIZE_LIMIT:
         raise unreadable(source, f"it is over {SIZE_LIMIT:,} bytes or {_FILE_LIMIT:,} files")
     with TemporaryFile(dir=folder) as batch:
-        wanted = joined((content for _, _, content, _ in files.values()), "\n")
+        wanted = joined((object_id for _, _, object_id, _ in files.values()), "\n")
         await git.pipe("cat-file", "--batch", stdin=wanted, into=batch.write)
-        await asyncio.to_thread(_split, batch, folder, files)
+        await asyncio.to_thread(_split_batch, batch, folder, files)
 
 
-def _split(batch: IO[bytes], folder: Path, names: Iterable[str]) -> None:
-    """`cat-file --batch` prints each blob between a line that ends in its size, and a newline."""
+def _split_batch(batch: IO[bytes], folder: Path, names: Iterable[str]) -> None:
+    """Split `cat-file --batch` output into files. Each blob follows a line ending in its size."""
     batch.seek(0)
     for name in names:
         size = int(batch.readline().split()[-1])
         (folder / name).parent.mkdir(exist_ok=True)
         with (folder / name).open("xb") as file:
-            file.writelines(batch.read(min(BLOCK, size - at)) for at in range(0, size, BLOCK))
+            file.writelines(
+                batch.read(min(BLOCK_SIZE, size - at)) for at in range(0, size, BLOCK_SIZE)
+            )
         batch.readline()
 
 
 class TreeWriter:
-    """Keeps a handoff in a scratch folder, and stores in git only the files that change."""
+    """Maintains a handoff in a scratch folder, and stores only its changed files in git."""
 
     def __init__(
         self, git: Git, folder: Path, run: str, writer: Writer, key: StateKey | None
@@ -89,27 +92,25 @@ class TreeWriter:
         self._lines.extend(lines)
 
     async def entries(self, bundle: Path | None) -> Entries:
-        await asyncio.to_thread(self.writer.update, self._taken(), bundle=bundle)
+        await asyncio.to_thread(self.writer.update, self._drain_lines(), bundle=bundle)
         manifest = self.writer.manifest
         entries = {INDEX: await blob(self._git, (self._folder / INDEX).read_bytes())}
         for name, segments in (("history", manifest["history"]), ("bundle", manifest["bundle"])):
             if segments:
-                entries[name] = "040000 tree " + await self._tree(segments)
+                entries[name] = "040000 tree " + await self._segment_tree(segments)
         return entries
 
-    def _taken(self) -> Iterator[str]:
-        # Taken only once the thread runs, so that a cancelled call loses none.
+    def _drain_lines(self) -> Iterator[str]:
+        # Lazy, so that lines leave the queue only in the thread and a cancelled call loses none.
         while self._lines:
             yield self._lines.popleft()
 
-    async def _tree(self, segments: list[Segment]) -> str:
+    async def _segment_tree(self, segments: list[Segment]) -> str:
         if new := [each for each in segments if each["sha256"] not in self._blobs]:
             paths = joined((str(self._folder / each["name"]) for each in new), "\n")
-            ids = await self._git.text(
-                "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths
-            )
-            for segment, stored in zip(new, ids.split(), strict=True):
-                self._blobs[segment["sha256"]] = f"100644 blob {stored}"
-        return await tree(
-            self._git, {Path(each["name"]).name: self._blobs[each["sha256"]] for each in segments}
-        )
+            options = ("-w", "--no-filters", "--stdin-paths")
+            ids = await self._git.text("hash-object", *options, stdin=paths)
+            for segment, blob_id in zip(new, ids.split(), strict=True):
+                self._blobs[segment["sha256"]] = f"100644 blob {blob_id}"
+        entries = {Path(each["name"]).name: self._blobs[each["sha256"]] for each in segments}
+        return await tree(self._git, entries)

@@ -1,4 +1,4 @@
-"""Which of a run's handoffs, or its run ref, to go on from."""
+"""Choose the state to resume a run from, among its handoffs and its run ref."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,27 +11,27 @@ from runner.store.manifest import describe
 class StateSelection(NamedTuple):
     winner: Handoff | None  # None if nothing has been recorded yet
     files: Handoff | None  # the best source of logs, sessions and artifacts; never the run ref
-    losers: list[Handoff]  # with history that the winner lacks: keep their bundles' commits
-    shards: list[Handoff]  # of a scatter in the winner's history, in order, latest attempts only
+    losers: list[Handoff]  # have history that the winner lacks; their commits must be kept
+    shards: list[Handoff]  # split from the winner's history; in order, latest attempts only
 
 
 def select_state(handoffs: Iterable[Handoff], ref: Handoff | None = None) -> StateSelection:
     """Choose among the states of one run, or raise `state_diverged`."""
     ref = ref if ref and ref.sequence else None
-    given = sorted((each for each in handoffs if each.sequence), key=_rank, reverse=True)
-    if len(runs := sorted({each.run for each in [*given, *([ref] if ref else [])]})) > 1:
+    ranked = sorted((each for each in handoffs if each.sequence), key=_rank, reverse=True)
+    if len(runs := sorted({each.run for each in [*ranked, *([ref] if ref else [])]})) > 1:
         raise BatonError(
             Code.INVALID_USAGE,
             f"There are handoffs of several runs: {', '.join(map(repr, runs))}. "
             "Name one with --run or --key.",
         )
-    whole = [each for each in given if "shard" not in each.writer]
-    winner = _newest([each for each in whole if not ref or each.extends(ref)]) or ref
+    unsharded = [each for each in ranked if "shard" not in each.writer]
+    winner = _newest([each for each in unsharded if not ref or each.extends(ref)]) or ref
 
     starts = {
-        each: each.until(each.writer["shard"]["since"]) for each in given if "shard" in each.writer
+        each: each.until(each.writer["shard"]["since"]) for each in ranked if "shard" in each.writer
     }
-    # A job may be given the shards alone. Each of them starts with the scattered state.
+    # A job may receive only shards. Each starts with the state from before the split.
     ahead = [
         start
         for start in starts.values()
@@ -41,11 +41,11 @@ def select_state(handoffs: Iterable[Handoff], ref: Handoff | None = None) -> Sta
     if not winner:
         return StateSelection(None, None, [], [])
 
-    ours = [each for each, start in starts.items() if winner.extends(start)]
-    shards, losers = _latest_shards(ours)
-    behind = [each for each in whole if winner.extends(each)]
-    losers += [each for each in given if each not in behind and each not in ours]
-    files = winner if winner is not ref else _nearest(winner, behind, whole)
+    own_shards = [each for each, start in starts.items() if winner.extends(start)]
+    shards, losers = _latest_shards(own_shards)
+    behind = [each for each in unsharded if winner.extends(each)]
+    losers += [each for each in ranked if each not in behind and each not in own_shards]
+    files = winner if winner is not ref else _best_file_source(winner, behind, unsharded)
     return StateSelection(winner, files, losers, shards)
 
 
@@ -54,22 +54,22 @@ def _rank(handoff: Handoff) -> tuple[int, int]:
 
 
 def _newest(longest_first: list[Handoff]) -> Handoff | None:
-    """The one that extends all the rest, if need be once earlier attempts are set aside."""
+    """Return the handoff that extends all others, ignoring earlier job attempts if necessary."""
     if not longest_first:
         return None
-    for field in (longest_first, _without_earlier_attempts(longest_first)):
-        rival = next((each for each in field if not field[0].extends(each)), None)
+    for candidates in (longest_first, _without_earlier_attempts(longest_first)):
+        rival = next((each for each in candidates if not candidates[0].extends(each)), None)
         if not rival:
-            return field[0]
+            return candidates[0]
     first, second = (
         f"{each.source} ({describe(each.writer)}, sequence {each.sequence})"
-        for each in (field[0], rival)
+        for each in (candidates[0], rival)
         if each
     )
     raise BatonError(
         Code.STATE_DIVERGED,
-        f"Two jobs took run {field[0].run!r} different ways: {first} and {second}. Run this job "
-        "with --takeover and only the one to keep, and order the jobs with `needs`.",
+        f"Two jobs took run {candidates[0].run!r} different ways: {first} and {second}. Run this "
+        "job with --takeover and only the one to keep, and order the jobs with `needs`.",
     )
 
 
@@ -98,8 +98,10 @@ def _latest_shards(longest_first: list[Handoff]) -> tuple[list[Handoff], list[Ha
     return latest, losers
 
 
-def _nearest(ref: Handoff, behind: list[Handoff], whole: list[Handoff]) -> Handoff | None:
-    """The handoff of the last job that wrote the ref, else the longest that the ref extends."""
+def _best_file_source(
+    ref: Handoff, behind: list[Handoff], unsharded: list[Handoff]
+) -> Handoff | None:
+    """Return the handoff of the ref's last writer, or else the longest that the ref extends."""
     writers = [ref.writer, *ref.manifest["earlier"]]
-    own = [each for writer in writers for each in whole if each.writer == writer]
-    return next(iter([*own, *behind, *whole]), None)
+    own = [each for writer in writers for each in unsharded if each.writer == writer]
+    return next(iter([*own, *behind, *unsharded]), None)

@@ -1,4 +1,4 @@
-"""A temporary folder outlives its process only until the next driver starts."""
+"""Clean-up of temporary folders whose process was killed."""
 
 import os
 import signal
@@ -23,7 +23,7 @@ with TemporaryFolder(pathlib.Path(sys.argv[1])) as folder:
 """
 
 
-def test_a_folder_is_removed_once_its_process_is_dead_and_not_before(tmp_path):
+def test_temporary_folder_is_cleared_only_after_its_process_dies(tmp_path):
     parent = tmp_path / "parent"
     parent.mkdir()
     command, pipe = [sys.executable, "-c", HOLDER, parent], subprocess.PIPE
@@ -36,7 +36,7 @@ def test_a_folder_is_removed_once_its_process_is_dead_and_not_before(tmp_path):
     assert list(parent.iterdir()) == []
 
 
-def test_other_folders_stay_and_no_link_is_followed(tmp_path):
+def test_clearing_keeps_live_folders_unrelated_files_and_symlink_targets(tmp_path):
     parent = tmp_path / "parent"
     write(parent, {"baton-notes/mine": "", "baton-tmp-file": ""})
     (parent / "baton-tmp-link").symlink_to(parent / "baton-notes")
@@ -48,7 +48,7 @@ def test_other_folders_stay_and_no_link_is_followed(tmp_path):
     assert sorted(parent.rglob("*")) == before
 
 
-def test_a_folder_that_is_cleared_before_it_is_locked_is_made_again(tmp_path, monkeypatch):
+def test_temporary_folder_is_recreated_if_cleared_before_it_is_locked(tmp_path, monkeypatch):
     make = tempfile.mkdtemp
 
     def cleared_at_once(**options):
@@ -63,7 +63,7 @@ def test_a_folder_that_is_cleared_before_it_is_locked_is_made_again(tmp_path, mo
 
 
 @pytest.mark.parametrize("command", [("resume", "last"), ("run", "flow")])
-def test_the_next_driver_removes_a_killed_ones_copy_of_the_index(tmp_path, monkeypatch, command):
+def test_next_driver_removes_a_killed_drivers_temporary_index(tmp_path, monkeypatch, command):
     system = tmp_path / "system"
     system.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(system))

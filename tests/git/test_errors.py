@@ -1,4 +1,4 @@
-"""Git's failures get their kind at the call, and the transient ones are tried again."""
+"""Classification of git errors, and retries of the transient ones."""
 
 import os
 
@@ -15,7 +15,7 @@ from runner.git.errors import (
     classify_local,
     failure_of,
 )
-from tests.git.test_client import MAIN, origin_of
+from tests.git.test_remote import MAIN, origin_of
 from tests.rigs.git_server import GitServer, Rejection
 from tests.rigs.repos import commit, git
 from tests.workspace.rig import Job, in_loop, project
@@ -28,7 +28,7 @@ WORKFLOWS = (
 
 
 @pytest.fixture
-def served(tmp_path):
+def http_origin(tmp_path):
     checkout = project(tmp_path)
     with GitServer(tmp_path / "origin.git") as server:
         git(checkout, "remote", "set-url", "origin", server.remote)
@@ -36,7 +36,7 @@ def served(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("said", "failure"),
+    ("output", "failure"),
     [
         (
             "remote: Invalid username or token.\nfatal: Authentication failed",
@@ -56,8 +56,8 @@ def served(tmp_path):
         ("fatal: couldn't find remote ref refs/heads/temporary", FailureKind.UNKNOWN),
     ],
 )
-def test_the_kind_of_a_failure(said, failure):
-    assert classify(said) is failure
+def test_remote_failure_is_classified_from_gits_output(output, failure):
+    assert classify(output) is failure
 
 
 @pytest.mark.parametrize(
@@ -101,8 +101,8 @@ async def test_fetching_a_commit_that_origin_lacks_fails_as_a_missing_commit(tmp
     ],
 )
 @in_loop
-async def test_only_a_transient_rejection_is_tried_again(served, rejection, failure, tries):
-    checkout, server = served
+async def test_push_retries_only_transient_rejections(http_origin, rejection, failure, tries):
+    checkout, server = http_origin
     server.rejections = [rejection] * 3
     origin = await origin_of(checkout, pauses=(0, 0))
     result = (await origin.push({MAIN: commit(checkout, {})}))[MAIN]
@@ -111,8 +111,10 @@ async def test_only_a_transient_rejection_is_tried_again(served, rejection, fail
 
 @pytest.mark.parametrize(("lands", "pauses"), [(False, (0,)), (True, (0,)), (True, ())])
 @in_loop
-async def test_a_push_succeeds_whether_or_not_the_rejected_try_landed(served, lands, pauses):
-    checkout, server = served
+async def test_push_succeeds_whether_or_not_a_rejected_attempt_updated_the_ref(
+    http_origin, lands, pauses
+):
+    checkout, server = http_origin
     old, new = git(checkout, "rev-parse", "HEAD"), commit(checkout, {})
     git(server.origin, "update-ref", OTHER, old)
     server.rejections = [Rejection(lands=lands)]
@@ -123,8 +125,8 @@ async def test_a_push_succeeds_whether_or_not_the_rejected_try_landed(served, la
 
 
 @in_loop
-async def test_an_expired_token_is_named_by_reads_and_pushes(served):
-    checkout, server = served
+async def test_expired_token_is_reported_by_ls_remote_and_push(http_origin):
+    checkout, server = http_origin
     server.expired = lambda: True
     origin = await origin_of(checkout)
     result = (await origin.push({MAIN: commit(checkout, {})}))[MAIN]

@@ -1,4 +1,4 @@
-"""A login in origin's URL reaches the server, and no command line."""
+"""A login in origin's URL is sent to the server, but never appears on a command line."""
 
 import asyncio
 import base64
@@ -14,7 +14,7 @@ from tests.rigs.loopback import LoopbackServer
 from tests.rigs.repos import git, seeded_repo
 
 
-class Challenge(BaseHTTPRequestHandler):
+class BasicAuthHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.commands += [" ".join(p.cmdline()) for p in psutil.Process().children(True)]
         if given := self.headers["Authorization"]:
@@ -27,15 +27,15 @@ class Challenge(BaseHTTPRequestHandler):
         pass
 
 
-OWN_HELPER = {"credential.helper": "!f() { echo username=me; echo password=stored; }; f"}
+USER_HELPER = {"credential.helper": "!f() { echo username=me; echo password=stored; }; f"}
 
 
 @pytest.mark.parametrize(
     ("settings", "login"),
     [
-        ({"remote.origin.url": "http://me:hunter%402@HOST/a", **OWN_HELPER}, "me:hunter@2"),
+        ({"remote.origin.url": "http://me:hunter%402@HOST/a", **USER_HELPER}, "me:hunter@2"),
         ({"remote.origin.url": "http://hunter2@HOST/a"}, "hunter2:"),
-        ({"remote.origin.url": "http://me@HOST/a", **OWN_HELPER}, "me:stored"),
+        ({"remote.origin.url": "http://me@HOST/a", **USER_HELPER}, "me:stored"),
         (
             {
                 "remote.origin.url": "git@forge.invalid:team/a",
@@ -54,13 +54,15 @@ OWN_HELPER = {"credential.helper": "!f() { echo username=me; echo password=store
         ),
     ],
 )
-def test_a_login_in_a_url_is_sent_but_is_no_argument(isolated, tmp_path, settings, login):
+def test_url_login_is_sent_to_the_server_but_not_passed_as_an_argument(
+    isolated, tmp_path, settings, login
+):
     async def push():
         pinned = await pin(repo, os.environ, tmp_path / "scratch")
         await Origin(pinned, pauses=()).attempt("push", "origin", "HEAD")
 
     repo = seeded_repo(tmp_path / "repo")
-    with LoopbackServer(Challenge) as server:
+    with LoopbackServer(BasicAuthHandler) as server:
         server.commands, server.logins = [], set()
         host = server.url.removeprefix("http://")
         for key, value in settings.items():

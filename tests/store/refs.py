@@ -1,7 +1,5 @@
-"""Jobs that share a run ref, on a clock that tests move."""
+"""A test rig for jobs that share a run ref on one origin, with a fake clock."""
 
-import asyncio
-import functools
 import os
 from itertools import count
 
@@ -15,34 +13,32 @@ from tests.store.handoffs import RUN, job
 REF = PREFIX + RUN
 
 
-def in_a_loop(test):
-    return functools.wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
-
-
 async def origin_of(clone, token=None):
     pinned = await pin(clone, os.environ, clone.with_name(f"{clone.name}-pin"), token=token)
     return Origin(pinned, pauses=())
 
 
-class Time:
-    """Passes only when slept on, and then runs what a test has put in `meanwhile`."""
+class FakeTime:
+    """A clock that advances only in `sleep`, which then awaits the `on_sleep` callback."""
 
     def __init__(self):
         self.seconds = 0
-        self.meanwhile = None
+        self.on_sleep = None
 
     async def sleep(self, seconds):
         self.seconds += seconds
-        if self.meanwhile:
-            await self.meanwhile()
+        if self.on_sleep:
+            await self.on_sleep()
 
     def clock(self):
         return Clock(lambda: self.seconds, self.sleep)
 
 
-class World:
+class RunRefRig:
+    """A bare origin, a full clone of it, and factories for the jobs that use it."""
+
     def __init__(self, folder):
-        self.folder, self.time, self._numbers = folder, Time(), count()
+        self.folder, self.time, self._numbers = folder, FakeTime(), count()
         self.bare = bare_origin(folder / "origin.git")
         self.clone = seeded_repo(folder / "full", origin=self.bare)
 
@@ -54,6 +50,7 @@ class World:
         return Claim(await self.ref(clone, key), job(name), self.time.clock(), periods)
 
     async def holder(self, lines=("0",), key=None, periods=None):
+        """Return the claim of a job named "first", which has already written `lines`."""
         claim = await self.claim("first", self.clone, key, periods)
         await claim.acquire()
         await claim.write(lines, bundle=None)
@@ -67,16 +64,16 @@ class World:
         rows = git(self.bare, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
         return dict(map(str.split, rows))
 
-    def work(self):
+    def new_commit(self):
         return commit(self.clone, {"work": str(next(self._numbers))})
 
     def hook(self, name, script):
         write(self.bare, {f"hooks/{name}": f"#!/bin/sh\n{script}\n"})
 
-    def go_away(self):
-        """Have origin fail each push as an overloaded server does."""
+    def start_outage(self):
+        """Make origin fail every push, as an overloaded server does."""
         self.hook("proc-receive", "exit 1")
         git(self.bare, "config", "receive.procReceiveRefs", "refs/")
 
-    def come_back(self):
+    def end_outage(self):
         git(self.bare, "config", "--unset", "receive.procReceiveRefs")

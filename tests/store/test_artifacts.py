@@ -1,3 +1,5 @@
+"""Collecting a step's artifacts, and restoring them for a later step."""
+
 import base64
 import os
 from contextlib import suppress
@@ -42,7 +44,7 @@ def work(tmp_path):
         ("**/**/app", ["dist/app"]),
     ],
 )
-def test_globs_match_regular_files_inside_the_folder(work, store, glob, paths):
+def test_artifact_globs_match_regular_files_inside_the_folder(work, store, glob, paths):
     assert [each["path"] for each in collect(work, [glob, glob], store, MASKER)] == paths
 
 
@@ -51,7 +53,7 @@ def test_globs_match_regular_files_inside_the_folder(work, store, glob, paths):
     ["", "no", "../out/*", "/a.txt", "link/*", "link", "dist/link.txt", ".git/*", "dist/pipe",
      "a.txt/*"],
 )  # fmt: skip
-def test_a_glob_that_matches_nothing_allowed_is_missing(work, store, glob):
+def test_artifact_glob_without_an_allowed_match_fails_as_missing_artifact(work, store, glob):
     with pytest.raises(BatonError, match="matches no file") as caught:
         collect(work, ["a.txt", glob], store, MASKER)
     assert caught.value.code == "missing_artifact"
@@ -62,14 +64,14 @@ def test_a_glob_that_matches_nothing_allowed_is_missing(work, store, glob):
     [("z", b"." * (2**20 - 5) + SECRET), ("z", base64.b64encode(SECRET)), (SECRET.decode(), b"")],
     ids=["across blocks", "encoded", "in the name"],
 )
-def test_nothing_is_kept_if_a_file_holds_a_secret(work, store, name, content):
+def test_no_artifact_is_stored_if_one_contains_a_secret(work, store, name, content):
     (work / name).write_bytes(content)
     with pytest.raises(BatonError, match="holds a secret"):
         collect(work, ["a.txt", name], store, MASKER)
     assert list(store.parent.rglob("*")) == [store]
 
 
-def test_files_come_back_with_their_modes(work, store, tmp_path):
+def test_artifacts_are_restored_with_their_content_and_mode(work, store, tmp_path):
     found = collect(work, ["dist"], store, MASKER)
     for _ in range(2):
         lay_out({"build": found, "again": found}, store, tmp_path / "in")
@@ -91,7 +93,7 @@ def test_files_come_back_with_their_modes(work, store, tmp_path):
         ("b", {"size": 1}),
     ],
 )
-def test_an_edited_record_writes_no_file(work, store, tmp_path, folder, edit):
+def test_tampered_artifact_record_writes_no_file(work, store, tmp_path, folder, edit):
     (artifact,) = collect(work, ["a.txt"], store, MASKER)
     before = {path for path in tmp_path.rglob("*") if path.is_file()}
     with suppress(BatonError):
@@ -99,7 +101,7 @@ def test_an_edited_record_writes_no_file(work, store, tmp_path, folder, edit):
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
-def test_a_changed_copy_counts_as_lost(work, store, tmp_path):
+def test_corrupted_artifact_is_reported_as_lost_and_removed(work, store, tmp_path):
     found, other = (collect(work, [glob], store, MASKER) for glob in ("a.txt", "dist"))
     (store / found[0]["sha256"]).write_text("b.txt")
     assert is_stored(found, store)

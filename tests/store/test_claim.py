@@ -1,3 +1,5 @@
+"""Acquiring, renewing, losing and releasing the claim on a run."""
+
 import asyncio
 import subprocess
 import sys
@@ -11,142 +13,143 @@ from runner.store.run_ref import HEARTBEATS, RefForbidden, RefUnavailable
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
 from tests.store.handoffs import RUN, job, refused
-from tests.store.refs import REF, World, in_a_loop
+from tests.store.refs import REF, RunRefRig
+from tests.workspace.rig import in_loop
 
-COARSE = Periods(poll=30)
+SLOW_POLL = Periods(poll=30)
 
 
 @pytest.fixture
-def world(tmp_path):
-    return World(tmp_path)
+def rig(tmp_path):
+    return RunRefRig(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("options", "waited"),
     [({"handed_by": ["first-1"]}, 0), ({"takeover": True}, 0), ({"handed_by": ["other"]}, 120)],
 )
-@in_a_loop
-async def test_a_second_job_goes_on_and_the_first_pushes_nothing_more(world, options, waited):
-    first, second, told = await world.holder(), await world.claim("second", periods=COARSE), []
-    state = await second.acquire(**options, on_wait=told.append)
-    assert (state.lines(), world.time.seconds) == (["0"], waited)
-    assert told == ([job("first")] if waited else [])
-    before = world.refs()
+@in_loop
+async def test_previous_holder_cannot_push_after_another_job_takes_the_claim(rig, options, waited):
+    first, second, waited_for = await rig.holder(), await rig.claim("second", periods=SLOW_POLL), []
+    state = await second.acquire(**options, on_wait=waited_for.append)
+    assert (state.lines(), rig.time.seconds) == (["0"], waited)
+    assert waited_for == ([job("first")] if waited else [])
+    before = rig.refs()
     with refused("claim_lost", "could not be renewed" if waited else "'second'.* took it over"):
-        await first.write(["1"], bundle=None, branches={"refs/heads/b": world.work()})
+        await first.write(["1"], bundle=None, branches={"refs/heads/b": rig.new_commit()})
     with refused("claim_lost"):
         await first.keep()
     assert not await first.release()
-    assert world.refs() == before
+    assert rig.refs() == before
 
 
-@in_a_loop
-async def test_a_waiting_job_goes_on_from_what_the_holder_released(world):
-    first = await world.holder()
+@in_loop
+async def test_waiting_job_gets_the_state_that_the_holder_released(rig):
+    first = await rig.holder()
 
     async def finish():
         await first.write(["1"], bundle=None)
         await first.release()
 
-    world.time.meanwhile = finish
-    state = await (await world.claim("second")).acquire()
-    assert (state.lines(), world.time.seconds) == (["0", "1"], 5)
+    rig.time.on_sleep = finish
+    state = await (await rig.claim("second")).acquire()
+    assert (state.lines(), rig.time.seconds) == (["0", "1"], 5)
 
 
-@in_a_loop
-async def test_a_job_gives_up_on_a_live_holder_after_ten_minutes(world):
-    first = await world.holder()
-    world.time.meanwhile = lambda: first.write([], bundle=None)
+@in_loop
+async def test_acquire_gives_up_on_a_live_holder_after_ten_minutes(rig):
+    first = await rig.holder()
+    rig.time.on_sleep = lambda: first.write([], bundle=None)
     with refused("run_claimed", "'first'.*--takeover"):
-        await (await world.claim("second", periods=Periods(poll=75))).acquire()
-    assert world.time.seconds == 600
+        await (await rig.claim("second", periods=Periods(poll=75))).acquire()
+    assert rig.time.seconds == 600
 
 
-@in_a_loop
-async def test_a_claim_is_renewed_every_30_seconds_until_it_is_released(world):
-    first = await world.holder()
+@in_loop
+async def test_a_claim_is_renewed_every_30_seconds_until_it_is_released(rig):
+    first = await rig.holder()
 
-    async def release_in_the_end():
-        if world.time.seconds == 150:
-            assert git(world.bare, "rev-list", "--count", REF) == str(2 + 4)
+    async def release_after_150_seconds():
+        if rig.time.seconds == 150:
+            assert git(rig.bare, "rev-list", "--count", REF) == str(2 + 4)
             await first.release()
 
-    world.time.meanwhile = release_in_the_end
+    rig.time.on_sleep = release_after_150_seconds
     await first.keep()
-    assert (await world.lines(), (await (await world.ref()).look()).holder) == (["0"], None)
+    assert (await rig.lines(), (await (await rig.ref()).look()).holder) == (["0"], None)
 
 
-@in_a_loop
-async def test_a_holder_that_cannot_renew_for_90_seconds_stops_for_good(world):
-    first = await world.holder(periods=Periods(poll=25))
-    before = world.refs()
-    world.go_away()
+@in_loop
+async def test_claim_is_lost_permanently_after_90_seconds_without_renewal(rig):
+    first = await rig.holder(periods=Periods(poll=25))
+    before = rig.refs()
+    rig.start_outage()
     with refused("claim_lost", "90 seconds"):
         await first.keep()
-    assert world.time.seconds == 90
-    world.come_back()
+    assert rig.time.seconds == 90
+    rig.end_outage()
     with refused("claim_lost"):
         await first.write(["1"], bundle=None)
-    assert world.refs() == before
+    assert rig.refs() == before
 
 
-@in_a_loop
-async def test_a_push_that_hangs_is_given_up_when_the_claim_runs_out(world):
-    first = await world.holder()
-    world.hook("pre-receive", "exec sleep 600")
-    world.time.seconds = 89.8
+@in_loop
+async def test_hanging_push_is_abandoned_when_the_claim_expires(rig):
+    first = await rig.holder()
+    rig.hook("pre-receive", "exec sleep 600")
+    rig.time.seconds = 89.8
     with pytest.raises(RefUnavailable, match="did not answer"):
         await first.write(["1"], bundle=None)
 
 
-async def slow_write(world, **options):
-    """A holder, and its write, which origin holds up until the file `go` appears there."""
-    first = await world.holder(periods=Periods(poll=0.05))
+async def slow_write(rig, **options):
+    """Start a write that origin blocks until the file `go` exists. Return the claim and task."""
+    first = await rig.holder(periods=Periods(poll=0.05))
     wait = "touch began; until [ -e go ]; do sleep 0.05; done"
-    world.hook("pre-receive", f"if grep -q refs/heads/; then {wait}; fi")
-    branches = {"refs/heads/b": world.work()}
-    world.time.seconds += 30
+    rig.hook("pre-receive", f"if grep -q refs/heads/; then {wait}; fi")
+    branches = {"refs/heads/b": rig.new_commit()}
+    rig.time.seconds += 30
     write = asyncio.create_task(first.write(["1"], bundle=None, branches=branches, **options))
-    while not (world.bare / "began").exists():
+    while not (rig.bare / "began").exists():
         await asyncio.sleep(0.02)
     return first, write
 
 
 @pytest.mark.parametrize("release", [False, True])
-@in_a_loop
-async def test_a_push_of_many_minutes_lands_and_keeps_other_jobs_out(world, release):
-    first, write = await slow_write(world, release=release)
+@in_loop
+async def test_heartbeats_keep_the_claim_during_a_long_push(rig, release):
+    first, write = await slow_write(rig, release=release)
 
-    async def a_heartbeat():
-        while first._renewed < world.time.seconds:
+    async def wait_for_heartbeat():
+        while first._renewed_at < rig.time.seconds:
             assert not write.done()
             await asyncio.sleep(0.02)
 
-    await a_heartbeat()
-    world.time.meanwhile = a_heartbeat
-    second = await world.claim("second", periods=Periods(poll=60, give_up=240))
+    await wait_for_heartbeat()
+    rig.time.on_sleep = wait_for_heartbeat
+    second = await rig.claim("second", periods=Periods(poll=60, give_up=240))
     with refused("run_claimed"):
         await second.acquire()
-    (world.bare / "go").touch()
+    (rig.bare / "go").touch()
     await write
-    assert "refs/heads/b" in world.refs() and HEARTBEATS + RUN not in world.refs()
-    assert await world.lines() == ["0", "1"]
+    assert "refs/heads/b" in rig.refs() and HEARTBEATS + RUN not in rig.refs()
+    assert await rig.lines() == ["0", "1"]
 
 
-@in_a_loop
-async def test_a_takeover_is_noticed_during_a_long_push(world):
-    _, write = await slow_write(world)
-    await (await world.claim("second")).acquire(takeover=True)
-    world.time.seconds += 30
+@in_loop
+async def test_a_takeover_is_noticed_during_a_long_push(rig):
+    _, write = await slow_write(rig)
+    await (await rig.claim("second")).acquire(takeover=True)
+    rig.time.seconds += 30
     with refused("claim_lost", "'second'"):
         await write
 
 
-@in_a_loop
-async def test_credentials_that_stay_refused_end_the_claim_within_seconds(world):
-    with GitServer(world.bare) as server:
-        git(world.clone, "remote", "set-url", "origin", server.remote)
-        first = await world.holder()
+@in_loop
+async def test_rejected_credentials_end_the_claim_only_if_they_stay_rejected(rig):
+    with GitServer(rig.bare) as server:
+        git(rig.clone, "remote", "set-url", "origin", server.remote)
+        first = await rig.holder()
         server.expired = lambda: True
         with pytest.raises(RefForbidden):
             await first.write(["1"], bundle=None)
@@ -155,67 +158,67 @@ async def test_credentials_that_stay_refused_end_the_claim_within_seconds(world)
         server.expired = lambda: True
         with pytest.raises(CredentialsExpired, match="token has expired"):
             await first.keep()
-    assert world.time.seconds == 30 + 5
+    assert rig.time.seconds == 30 + 5
 
 
-@in_a_loop
-async def test_lines_outlast_a_passing_fault_and_a_cancelled_write(world):
-    first = await world.holder()
-    world.go_away()
+@in_loop
+async def test_history_lines_survive_a_transient_error_and_cancelled_writes(rig):
+    first = await rig.holder()
+    rig.start_outage()
     with pytest.raises(RefUnavailable):
         await first.write(["1"], bundle=None)
     with pytest.raises(RefUnavailable):
-        await (await world.claim("second", periods=COARSE)).acquire(takeover=True)
-    world.time.seconds = 0
-    world.come_back()
+        await (await rig.claim("second", periods=SLOW_POLL)).acquire(takeover=True)
+    rig.time.seconds = 0
+    rig.end_outage()
     writes = [asyncio.create_task(first.write([line], bundle=None)) for line in "234"]
     await asyncio.sleep(0)
     for each in writes[:2]:
         each.cancel()
     await writes[2]
-    assert await world.lines() == list("01234")
+    assert await rig.lines() == list("01234")
 
 
-@in_a_loop
-async def test_the_refs_history_is_never_rewritten(world):
-    await world.holder(["0", "1"])
-    second = await world.claim("second")
+@in_loop
+async def test_write_rejects_a_history_that_does_not_extend_the_run_ref(rig):
+    await rig.holder(["0", "1"])
+    second = await rig.claim("second")
     await second.acquire(takeover=True)
     for lines in (["0"], ["0", "x", "y"]):
         with refused("state_diverged"):
             await second.write(lines, bundle=None)
-    assert await world.lines() == ["0", "1"]
+    assert await rig.lines() == ["0", "1"]
 
 
-@in_a_loop
-async def test_a_takeover_in_the_middle_of_a_push_keeps_its_branches_back_too(world):
+@in_loop
+async def test_takeover_during_a_push_also_blocks_its_branch_updates(rig):
     """Git's own check of the lease has passed by then, so only the server can refuse."""
-    first = await world.holder()
-    held = world.refs()
-    await (await world.claim("second")).acquire(takeover=True)
-    taken = world.refs()
-    git(world.bare, "update-ref", REF, held[REF])
-    world.hook("pre-receive", f"env -u GIT_QUARANTINE_PATH git update-ref {REF} {taken[REF]}")
+    first = await rig.holder()
+    held = rig.refs()
+    await (await rig.claim("second")).acquire(takeover=True)
+    taken = rig.refs()
+    git(rig.bare, "update-ref", REF, held[REF])
+    rig.hook("pre-receive", f"env -u GIT_QUARANTINE_PATH git update-ref {REF} {taken[REF]}")
     with refused("claim_lost", "'second'"):
-        await first.write(["1"], bundle=None, branches={"refs/heads/b": world.work()})
-    assert world.refs() == taken
+        await first.write(["1"], bundle=None, branches={"refs/heads/b": rig.new_commit()})
+    assert rig.refs() == taken
 
 
-@in_a_loop
-async def test_a_takeover_that_loses_a_race_to_the_holder_tries_again_at_once(world):
-    await world.holder()
-    renewal = git(world.bare, "commit-tree", "-p", REF, "-m", "Renew", f"{REF}^{{tree}}")
-    world.hook("pre-receive", f"env -u GIT_QUARANTINE_PATH git update-ref {REF} {renewal}")
-    await (await world.claim("second")).acquire(takeover=True)
-    assert (git(world.bare, "rev-parse", f"{REF}^"), world.time.seconds) == (renewal, 0)
+@in_loop
+async def test_a_takeover_that_loses_a_race_to_the_holder_tries_again_at_once(rig):
+    await rig.holder()
+    renewal = git(rig.bare, "commit-tree", "-p", REF, "-m", "Renew", f"{REF}^{{tree}}")
+    rig.hook("pre-receive", f"env -u GIT_QUARANTINE_PATH git update-ref {REF} {renewal}")
+    await (await rig.claim("second")).acquire(takeover=True)
+    assert (git(rig.bare, "rev-parse", f"{REF}^"), rig.time.seconds) == (renewal, 0)
 
 
-@in_a_loop
-async def test_a_last_write_releases_the_claim_in_the_same_push(world):
-    first = await world.holder()
+@in_loop
+async def test_write_with_release_frees_the_claim_in_the_same_push(rig):
+    first = await rig.holder()
     await first.write(["1"], bundle=None, release=True)
-    assert git(world.bare, "rev-list", "--count", REF) == "3"
-    assert (await world.lines(), (await (await world.ref()).look()).holder) == (["0", "1"], None)
+    assert git(rig.bare, "rev-list", "--count", REF) == "3"
+    assert (await rig.lines(), (await (await rig.ref()).look()).holder) == (["0", "1"], None)
 
 
 RACER = """
@@ -241,11 +244,11 @@ asyncio.run(main(Path(sys.argv[1])))
 """
 
 
-@in_a_loop
-async def test_processes_that_race_for_a_run_drive_it_one_at_a_time(world):
+@in_loop
+async def test_processes_that_race_for_a_run_drive_it_one_at_a_time(rig):
     racers = [
         subprocess.Popen(
-            [sys.executable, "-c", RACER, shallow_clone(world.bare, world.folder / name)],
+            [sys.executable, "-c", RACER, shallow_clone(rig.bare, rig.folder / name)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[2],
@@ -258,6 +261,6 @@ async def test_processes_that_race_for_a_run_drive_it_one_at_a_time(world):
     for racer in racers:
         racer.stdin.close()
     assert [racer.wait() for racer in racers] == [0] * 4
-    lines = await world.lines()
+    lines = await rig.lines()
     assert lines[::2] == lines[1::2]
     assert sorted(lines[::2]) == list("abcd")

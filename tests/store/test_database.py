@@ -1,4 +1,4 @@
-"""A run in SQLite: atomic, shared between processes, and never harmed by a fault."""
+"""The SQLite store: atomic changes, concurrent connections and recovery from errors."""
 
 import sqlite3
 from contextlib import closing
@@ -36,20 +36,20 @@ def execute(path, statement):
 
 def test_two_connections_see_each_others_changes_and_listeners_hear_every_line(path):
     with opened(path) as one, opened(path) as other:
-        heard = []
-        other.listeners.append(lambda entry: heard.append(entry["n"]))
+        events = []
+        other.listeners.append(lambda entry: events.append(entry["n"]))
         assert (take(one)["step"], take(other)["step"], take(one)) == ("a", "b", None)
-        assert (heard, summarise(one.run)) == ([2, 3], summarise(other.run))
+        assert (events, summarise(one.run)) == ([2, 3], summarise(other.run))
 
 
-def test_a_list_of_runs_follows_the_status(path):
+def test_run_listing_reflects_the_current_status(path):
     assert read_about(path) == ("main", 0, "running")
     with opened(path) as store, store.change("cancel") as run:
         controls.cancel(run, None)
     assert read_about(path).status == "cancelled"
 
 
-def test_what_expired_is_stored_even_if_the_operation_is_refused(path):
+def test_expired_lease_is_stored_even_if_the_operation_is_refused(path):
     with opened(path) as store:
         lease = take(store)
     with (
@@ -62,7 +62,7 @@ def test_what_expired_is_stored_even_if_the_operation_is_refused(path):
         assert store.run.find("a").outcome == "timeout"
 
 
-def test_an_operation_that_breaks_off_leaves_no_trace(path):
+def test_interrupted_operation_is_rolled_back(path):
     with opened(path) as store:
         with pytest.raises(KeyboardInterrupt), store.change("next") as run:
             leasing.take(run, DRIVER)
@@ -70,15 +70,15 @@ def test_an_operation_that_breaks_off_leaves_no_trace(path):
         assert take(store)["step"] == "a"
 
 
-def test_after_a_failed_write_nothing_is_lost_and_the_report_can_be_sent_again(path):
+def test_report_can_be_resent_after_a_failed_database_write(path):
     with opened(path) as store:
         sent = report_of(take(store), outputs="x" * 100_000)
-        heard, before = [], store.lines()
-        store.listeners.append(heard.append)
+        events, before = [], store.lines()
+        store.listeners.append(events.append)
         store._connection.execute("PRAGMA max_page_count = 1")  # as on a full disk
         with refused(Code.SYSTEM_ERROR, "space"), store.change("report") as run:
             reports.report(run, sent)
-        assert (store.lines(), heard, store.run.find("a").status) == (before, [], "leased")
+        assert (store.lines(), events, store.run.find("a").status) == (before, [], "leased")
         store._connection.execute("PRAGMA max_page_count = 100000")
         with store.change("report") as run:
             reports.report(run, sent)
@@ -87,7 +87,7 @@ def test_after_a_failed_write_nothing_is_lost_and_the_report_can_be_sent_again(p
 
 
 @pytest.mark.parametrize(
-    ("damage", "words"),
+    ("damage", "message"),
     [
         (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2"),
         (lambda path: execute(path, "UPDATE history SET line = '{\"format\": 7}'"), "format 7"),
@@ -98,31 +98,45 @@ def test_after_a_failed_write_nothing_is_lost_and_the_report_can_be_sent_again(p
         (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
     ],
 )
-def test_a_newer_or_damaged_file_is_refused_and_untouched(path, damage, words):
+def test_newer_or_damaged_database_is_rejected_and_left_unchanged(path, damage, message):
     damage(path)
     before = path.read_bytes()
-    with refused(Code.RUN_UNREADABLE, words):
+    with refused(Code.RUN_UNREADABLE, message):
         Database.open(path, lambda: 0.0)
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
 
-def test_restoring_replaces_a_history_but_never_with_a_damaged_one_nor_over_a_newer(path):
+@pytest.fixture
+def histories(path):
+    """The stored history before and after a step is leased."""
     with opened(path) as store:
         early = store.lines()
         take(store)
-        late = store.lines()
+        return early, store.lines()
+
+
+def test_restore_replaces_the_stored_history(path, histories):
+    early, _ = histories
+    with closing(Database.restore(path, early, lambda: 0.0)) as store:
+        assert store.lines() == early
+
+
+def test_restore_rejects_a_damaged_history_and_keeps_the_stored_one(path, histories):
+    early, late = histories
     with refused(Code.RUN_UNREADABLE):
         Database.restore(path, [*early, "{"], lambda: 0.0)
     with opened(path) as store:
         assert store.lines() == late
-    with closing(Database.restore(path, early, lambda: 0.0)) as store:
-        assert store.lines() == early
+
+
+def test_restore_does_not_overwrite_a_database_of_a_newer_format(path, histories):
+    _, late = histories
     execute(path, "PRAGMA user_version = 2")
     with refused(Code.RUN_UNREADABLE, "format 2"):
         Database.restore(path, late, lambda: 0.0)
 
 
-def test_a_connection_that_was_open_during_a_restore_goes_on_from_the_new_history(path):
+def test_open_connection_reloads_the_history_after_a_restore(path):
     with opened(path) as store:
         early = store.lines()
         take(store)

@@ -1,4 +1,4 @@
-"""Every list of path globs reads a glob in the same way."""
+"""Globs have the same syntax and meaning in `artifacts`, `watch` and the protected paths."""
 
 import pytest
 
@@ -11,7 +11,7 @@ FILES = """
     !x .env a.sql a/b app/[id]/page b.sql db/.keep db/old/c.sql db/x.sql db/x.txt {p,q}/t
 """.split()  # noqa: SIM905
 DB = "db/.keep db/old/c.sql db/x.sql db/x.txt"
-MEANINGS = {
+EXPECTED_MATCHES = {
     "*.sql": "a.sql b.sql",
     "?.sql": "a.sql b.sql",
     "**/*.sql": "a.sql b.sql db/old/c.sql db/x.sql",
@@ -34,7 +34,7 @@ MEANINGS = {
 
 
 @pytest.fixture
-def built(tmp_path):
+def collected(tmp_path):
     for name in FILES:
         (tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "work" / name).touch()
@@ -43,27 +43,27 @@ def built(tmp_path):
     ]
 
 
-def freed(globs):
+def unprotected_by(globs):
     kept = PathRules(protected=["**"], unprotected=globs).protected(FILES)
     return [path for path in FILES if path not in kept]
 
 
-@pytest.mark.parametrize("glob", MEANINGS)
-def test_a_glob_means_the_same_in_every_list(built, glob):
-    wanted = MEANINGS[glob].split()
+@pytest.mark.parametrize("glob", EXPECTED_MATCHES)
+def test_a_glob_means_the_same_in_every_list(collected, glob):
+    expected = EXPECTED_MATCHES[glob].split()
     assert not list(problems([glob], "protected"))
-    assert built([glob]) == matching([glob], FILES) == freed([glob]) == wanted
-    assert PathRules(protected=[glob]).protected(FILES) == wanted
+    assert collected([glob]) == matching([glob], FILES) == unprotected_by([glob]) == expected
+    assert PathRules(protected=[glob]).protected(FILES) == expected
 
 
-def test_the_last_glob_that_matches_decides_whether_a_path_is_excluded(built):
+def test_the_last_glob_that_matches_decides_whether_a_path_is_excluded(collected):
     globs = ["db", "!**/*.sql", "db/old"]
     assert not list(problems(globs, "artifacts"))
-    wanted = ["db/.keep", "db/old/c.sql", "db/x.txt"]
-    assert built(globs) == matching(globs, FILES) == freed(globs) == wanted
+    expected = ["db/.keep", "db/old/c.sql", "db/x.txt"]
+    assert collected(globs) == matching(globs, FILES) == unprotected_by(globs) == expected
 
 
-def test_an_exclusion_under_protected_is_refused_and_frees_nothing_in_a_stored_run():
+def test_exclusion_in_protected_is_invalid_and_unprotects_nothing_in_a_stored_run():
     globs = ["db", "!db/x.sql", "!x"]
     assert [index for index, _ in problems(globs, "protected")] == [1, 2]
     assert PathRules(protected=globs).protected(FILES) == ["!x", *DB.split()]
@@ -89,23 +89,23 @@ def test_an_exclusion_under_protected_is_refused_and_frees_nothing_in_a_stored_r
         ("{a,b}" * 40, "more than 256"),
     ],
 )
-def test_a_glob_of_another_dialect_is_refused_with_the_cause(glob, cause):
+def test_unsupported_glob_syntax_is_rejected_with_the_reason(glob, cause):
     [(index, message)] = problems(["**", glob], "watch")
     assert index == 1
     assert cause in message
 
 
-def test_a_list_cannot_start_with_an_exclusion():
+def test_glob_list_cannot_start_with_an_exclusion():
     [(_, message)] = problems(["!db", "**"], "watch")
     assert "nothing to exclude from" in message
 
 
-def test_stars_within_a_name_do_not_swallow_the_slash_after_them():
+def test_double_star_inside_a_name_still_requires_the_following_slash():
     assert matching(["a**/b"], ["ab", "a/b", "ax/y/b"]) == ["a/b", "ax/y/b"]
 
 
-def test_artifacts_list_only_the_folders_that_can_hold_a_match(built, tmp_path, monkeypatch):
+def test_artifact_collection_scans_only_folders_that_can_match(collected, tmp_path, monkeypatch):
     listed, iterdir = [], type(tmp_path).iterdir
     monkeypatch.setattr(type(tmp_path), "iterdir", lambda at: listed.append(at.name) or iterdir(at))
-    built(["db/*.txt", "a.sql"])
+    collected(["db/*.txt", "a.sql"])
     assert listed == ["work", "db"]

@@ -1,4 +1,4 @@
-"""Finding runs under the home, the kept workflows, and the driver's lock."""
+"""Finding runs under $BATON_HOME, the workflow cache, and the driver lock."""
 
 import subprocess
 import sys
@@ -24,16 +24,25 @@ def home(tmp_path):
     return home
 
 
-def test_the_variable_names_the_home(tmp_path):
+def test_home_folder_comes_from_baton_home_unless_it_is_empty(tmp_path):
     assert home_folder({"BATON_HOME": str(tmp_path / "a/../b")}) == tmp_path.resolve() / "b"
     assert home_folder({"BATON_HOME": ""}).name == "baton"
 
 
 def test_a_run_is_found_by_id_by_unique_prefix_or_as_the_last(home):
     assert [home.find(name).id for name in (OLD, "raa", "last")] == [OLD, OLD, NEW]
+
+
+def test_unknown_or_malformed_run_name_finds_nothing(home):
     assert [home.find(name) for name in ("rf", "*", "../x", "")] == [None] * 4
+
+
+def test_ambiguous_run_prefix_is_rejected_with_the_matching_ids(home):
     with refused(Code.RUN_NOT_FOUND, OLD):
         home.find("ra")
+
+
+def test_run_folder_rejects_a_path_as_the_run_id(home):
     with refused(Code.RUN_NOT_FOUND):
         home.run_folder("../elsewhere")
 
@@ -44,21 +53,24 @@ def test_another_repositorys_run_is_found_only_on_request(home):
     assert other.find(OLD, anywhere=True).path == home.run_folder(OLD).path
 
 
-def test_a_damaged_run_is_listed_as_such_and_one_that_never_began_is_not(home):
+def test_run_list_marks_a_damaged_run_unreadable_and_omits_an_empty_one(home):
     home.run_folder(OLD).database.write_bytes(b"junk" * 100)
     home.run_folder(NEW).database.write_bytes(b"")
     assert [(folder.id, about.status) for folder, about in home.runs()] == [(OLD, "unreadable")]
 
 
-def test_kept_workflows_are_per_folder_and_a_damaged_cache_is_empty(home):
+def test_workflow_cache_is_separate_for_each_folder(home):
     home.write_kept(".baton", {"a": 1})
     home.write_kept("ci", {"b": 2})
     assert (home.read_kept(".baton"), home.read_kept("ci")) == ({"a": 1}, {"b": 2})
+
+
+def test_damaged_workflow_cache_reads_as_empty(home):
     (home.path / "kept.json").write_text("{")
     assert home.read_kept(".baton") == {}
 
 
-def test_a_newer_cache_is_refused_by_name_and_untouched(home):
+def test_workflow_cache_of_a_newer_format_is_rejected_and_left_unchanged(home):
     (path := home.path / "kept.json").write_text('{"format": 2}')
     with refused(Code.INVALID_STATE, "format 2"):
         home.write_kept(".baton", {"a": 1})

@@ -1,3 +1,5 @@
+"""Storing, truncating and reading step logs."""
+
 import random
 import re
 import tracemalloc
@@ -8,17 +10,17 @@ from runner.store import logs
 from runner.store.logs import StepLog
 
 
-def whole(log):
+def read_all(log):
     return b"".join(log.read())
 
 
-def test_a_step_that_prints_nothing_has_no_file(tmp_path):
+def test_step_without_output_creates_no_log_file(tmp_path):
     with StepLog(tmp_path / "logs", "a", 1) as log:
         log.write(b"")
-    assert (whole(log), log.tail(), list(tmp_path.iterdir())) == (b"", "", [])
+    assert (read_all(log), log.tail(), list(tmp_path.iterdir())) == (b"", "", [])
 
 
-def test_every_path_and_pass_has_a_safe_name_of_its_own(tmp_path):
+def test_each_step_path_and_pass_gets_a_unique_safe_log_name(tmp_path):
     steps = ["a", "A", "a/b", "a-b", "../..", '.x["<:|*?>\n"]', "构建", "测试", "x" * 999, "\ud800"]
     keys = [(step, number) for step in steps for number in (1, 2)]
     for key in keys:
@@ -28,32 +30,32 @@ def test_every_path_and_pass_has_a_safe_name_of_its_own(tmp_path):
     assert all(re.fullmatch(r"[a-z0-9-]{1,90}\.log", path.name) for path in tmp_path.iterdir())
 
 
-def test_the_ends_are_kept_at_every_moment_across_attempts(tmp_path, monkeypatch):
-    monkeypatch.setattr(logs, "KEEP", 50)
+def test_log_keeps_its_start_and_end_after_every_write_across_attempts(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "PART_SIZE", 50)
     monkeypatch.setattr(logs, "TAIL", 20)
-    chance, printed = random.Random(1), b""
+    rng, printed = random.Random(1), b""
     for _ in range(30):
         with StepLog(tmp_path, "a", 1) as log:
             for _ in range(3):
-                data = bytes(chance.choices(b"abcdefgh", k=chance.choice([1, 5, 10, 50, 130])))
+                data = bytes(rng.choices(b"abcdefgh", k=rng.choice([1, 5, 10, 50, 130])))
                 log.write(data)
                 printed += data
                 note = f"\n[baton: {len(printed) - 100:,} bytes of output were cut here]\n".encode()
                 cut = printed[:50] + note + printed[-50:]
                 reader = StepLog(tmp_path, "a", 1)
-                assert whole(reader) == (printed if len(printed) <= 100 else cut)
+                assert read_all(reader) == (printed if len(printed) <= 100 else cut)
                 assert reader.tail() == printed[-20:].decode()
     assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) <= 150
 
 
 @pytest.mark.parametrize("padding", range(3))
-def test_the_tail_starts_on_a_whole_character(tmp_path, padding):
+def test_log_tail_starts_at_a_character_boundary(tmp_path, padding):
     with StepLog(tmp_path, "a", 1) as log:
         log.write("构".encode() * 9000 + b"." * padding)
     assert log.tail() == "构" * ((16384 - padding) // 3) + "." * padding
 
 
-def test_memory_does_not_grow_with_output(tmp_path):
+def test_log_memory_use_does_not_grow_with_output(tmp_path):
     block = b"x" * 65536
     tracemalloc.start()
     with StepLog(tmp_path, "a", 1) as log:

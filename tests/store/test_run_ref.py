@@ -1,3 +1,5 @@
+"""Reading, writing and deleting the run ref on origin."""
+
 import random
 import shutil
 
@@ -13,133 +15,134 @@ from runner.store.run_ref import (
     remote_runs,
 )
 from tests.rigs.repos import commit, git, seeded_repo, shallow_clone, write
-from tests.store.handoffs import KEY, RUN, contents, job, refused
-from tests.store.refs import REF, World, in_a_loop, origin_of
+from tests.store.handoffs import KEY, RUN, job, read_files, refused
+from tests.store.refs import REF, RunRefRig, origin_of
+from tests.workspace.rig import in_loop
 
 
 @pytest.fixture
-def world(tmp_path):
-    return World(tmp_path)
+def rig(tmp_path):
+    return RunRefRig(tmp_path)
 
 
 @pytest.mark.parametrize("key", [None, KEY], ids=["plain", "encrypted"])
-@in_a_loop
-async def test_the_next_job_gets_the_history_and_the_bundle(world, tmp_path, key):
+@in_loop
+async def test_run_ref_passes_the_history_and_bundle_to_the_next_job(rig, tmp_path, key):
     bundle = b"telltale" + random.Random(1).randbytes(1000)
     write(tmp_path, {"bundle": bundle})
-    first = await world.holder(["telltale" * 40_000], key)
+    first = await rig.holder(["telltale" * 40_000], key)
     await first.write(["1", "2"], bundle=tmp_path / "bundle")
     assert await first.release()
-    before = set(git(world.bare, "ls-tree", f"{REF}:history").splitlines())
+    before = set(git(rig.bare, "ls-tree", f"{REF}:history").splitlines())
 
-    second = await world.claim("telltale", key=key)
+    second = await rig.claim("telltale", key=key)
     state = await second.acquire()
     assert (state.lines(1), state.writer) == (["1", "2"], job("first"))
     assert state.write_bundle(tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == bundle
     await second.write([*state.lines(), "3"], bundle=None)
 
-    ref = await world.ref(key=key)
+    ref = await rig.ref(key=key)
     state = await ref.state(await ref.look())
     assert (state.lines(1), state.manifest["earlier"]) == (["1", "2", "3"], [job("first")])
     assert not state.write_bundle(tmp_path / "back")
     assert len(before) == 2
-    assert before < set(git(world.bare, "ls-tree", f"{REF}:history").splitlines())
-    assert git(world.bare, "rev-list", "--count", REF) == "6"
-    git(world.bare, "fsck", "--strict")
+    assert before < set(git(rig.bare, "ls-tree", f"{REF}:history").splitlines())
+    assert git(rig.bare, "rev-list", "--count", REF) == "6"
+    git(rig.bare, "fsck", "--strict")
     if key:
-        assert "telltale" not in git(world.bare, "log", "--patch", "--text", REF)
+        assert "telltale" not in git(rig.bare, "log", "--patch", "--text", REF)
         with refused("run_unreadable", "encrypted"):
-            await world.lines()
+            await rig.lines()
 
 
 @pytest.mark.parametrize("option", ["--no-local", "--depth=1", "--filter=blob:none"])
-@in_a_loop
-async def test_a_clone_gains_objects_and_nothing_else(world, tmp_path, option):
-    git(world.clone, "push", "origin", f"{world.work()}:refs/heads/main")
-    await (await world.holder()).release()
-    git(world.bare, "config", "uploadpack.allowFilter", "true")
-    git(tmp_path, "clone", option, world.bare.as_uri(), "clone")
+@in_loop
+async def test_using_the_run_ref_changes_only_the_clones_objects(rig, tmp_path, option):
+    git(rig.clone, "push", "origin", f"{rig.new_commit()}:refs/heads/main")
+    await (await rig.holder()).release()
+    git(rig.bare, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", option, rig.bare.as_uri(), "clone")
     git(tmp_path / "clone", "config", "--add", "remote.origin.fetch", "+refs/*:refs/mirror/*")
 
     def outside_objects():
-        found = contents(tmp_path / "clone")
+        found = read_files(tmp_path / "clone")
         return {name: data for name, data in found.items() if not name.startswith(".git/objects")}
 
     before = outside_objects()
-    claim = await world.claim("second", tmp_path / "clone")
+    claim = await rig.claim("second", tmp_path / "clone")
     await claim.write([*(await claim.acquire()).lines(), "1"], bundle=None)
-    assert await world.lines() == ["0", "1"]
+    assert await rig.lines() == ["0", "1"]
     assert outside_objects() == before
     git(tmp_path / "clone", "fsck")
 
 
 @pytest.mark.parametrize("obstacle", ["moved", "hook", "name"])
-@in_a_loop
-async def test_branches_and_the_ref_move_together_or_not_at_all(world, obstacle):
-    claim, one, two = await world.holder(), world.work(), world.work()
+@in_loop
+async def test_branches_and_the_run_ref_are_pushed_atomically(rig, obstacle):
+    claim, one, two = await rig.holder(), rig.new_commit(), rig.new_commit()
     await claim.write(["1"], bundle=None, branches={"refs/heads/b": two})
-    assert world.refs()["refs/heads/b"] == two
-    before = world.refs()
+    assert rig.refs()["refs/heads/b"] == two
+    before = rig.refs()
     if obstacle == "hook":
-        world.hook("update", 'test "$1" != refs/heads/c')
+        rig.hook("update", 'test "$1" != refs/heads/c')
     name = {"moved": "b", "hook": "c", "name": "b/c"}[obstacle]
     with pytest.raises(BranchRefused):
         await claim.write(["2"], bundle=None, branches={f"refs/heads/{name}": one})
-    assert world.refs() == before
+    assert rig.refs() == before
     await claim.write(["3"], bundle=None)
-    assert (await world.lines(), world.refs()["refs/heads/b"]) == (list("0123"), two)
+    assert (await rig.lines(), rig.refs()["refs/heads/b"]) == (list("0123"), two)
 
 
 @pytest.mark.parametrize("then", ["nothing", "origin is unreachable", "another job writes"])
-@in_a_loop
-async def test_a_push_that_lands_but_loses_its_reply_is_recognised(world, then):
-    claim = await world.holder()
-    away = world.bare / "HEAD.away"
+@in_loop
+async def test_successful_push_with_a_lost_reply_is_recognised(rig, then):
+    claim = await rig.holder()
+    away = rig.bare / "HEAD.away"
     action = {
         "nothing": "",
         "origin is unreachable": "echo broken > packed-refs",
         "another job writes": f"git update-ref {REF} $(git -c user.name=a -c user.email=a@b "
         f"commit-tree -p {REF} -m later {REF}^{{tree}})",
     }[then]
-    world.hook(
+    rig.hook(
         "reference-transaction",
         f'test "$1" = committed || exit 0\nrm "$0"\n{action}\ntouch {away}\nkill -KILL $PPID',
     )
     if then == "origin is unreachable":
         with pytest.raises(RefUnavailable):
             await claim.write(["1"], bundle=None)
-        (world.bare / "packed-refs").unlink()
+        (rig.bare / "packed-refs").unlink()
     else:
         await claim.write(["1"], bundle=None)
     assert away.exists()
     await claim.write(["2"], bundle=None)
-    assert await world.lines() == ["0", "1", "2"]
+    assert await rig.lines() == ["0", "1", "2"]
 
 
-@in_a_loop
-async def test_no_permission_a_passing_fault_and_a_lost_race_are_told_apart(world):
-    ref, rival = await world.ref(), await world.ref()
+@in_loop
+async def test_run_ref_update_distinguishes_refusal_transient_error_and_lost_race(rig):
+    ref, rival = await rig.ref(), await rig.ref()
     tip = await ref.look()
-    world.hook("pre-receive", "exit 1")
+    rig.hook("pre-receive", "exit 1")
     with pytest.raises(RefForbidden):
         await ref.swap(tip, {}, job())
-    world.hook("pre-receive", "exit 0")
-    write(world.bare, {f"{REF}.lock": ""})
+    rig.hook("pre-receive", "exit 0")
+    write(rig.bare, {f"{REF}.lock": ""})
     with pytest.raises(RefUnavailable):
         await ref.swap(tip, {}, job())
-    write(world.bare, {f"{REF}.lock": None})
+    write(rig.bare, {f"{REF}.lock": None})
     await rival.swap(tip, {}, job("rival"))
     with pytest.raises(RefMoved) as caught:
         await ref.swap(tip, {}, job())
     assert caught.value.tip.holder == job("rival")
 
 
-@in_a_loop
-async def test_runs_are_listed_and_deleted_only_as_they_were_seen(world):
-    claim, ref = await world.holder(), await world.ref()
-    git(world.bare, "update-ref", f"refs/heads/{REF}-not", "main")
-    origin, seen = await origin_of(world.clone), await ref.look()
+@in_loop
+async def test_run_ref_is_listed_until_deleted_and_deleting_needs_the_current_tip(rig):
+    claim, ref = await rig.holder(), await rig.ref()
+    git(rig.bare, "update-ref", f"refs/heads/{REF}-not", "main")
+    origin, seen = await origin_of(rig.clone), await ref.look()
     assert await remote_runs(origin) == [RUN]
     await claim.write(["1"], bundle=None)
     with pytest.raises(RefMoved):
@@ -150,12 +153,12 @@ async def test_runs_are_listed_and_deleted_only_as_they_were_seen(world):
         await claim.write(["2"], bundle=None)
 
 
-@in_a_loop
-async def test_an_id_is_never_a_pattern_or_a_refspec(world):
-    origin = await origin_of(world.clone)
+@in_loop
+async def test_run_ref_rejects_ids_that_are_patterns_or_refspecs(rig):
+    origin = await origin_of(rig.clone)
     for run in ["", "*", "a:refs/heads/main", "../x", "a/b", "a..b", "a.lock", "-a", "a\n"]:
         with refused("run_not_found"):
-            RunRef(origin, run, world.folder, None)
+            RunRef(origin, run, rig.folder, None)
 
 
 @pytest.mark.parametrize(
@@ -163,23 +166,23 @@ async def test_an_id_is_never_a_pattern_or_a_refspec(world):
     [{"run.json": '{"format": 2}'}, {"claim.json": '{"format": 2}'}, {"history": None}, {}],
     ids=["newer", "newer claim", "cut off", "another run's"],
 )
-@in_a_loop
-async def test_a_ref_that_cannot_be_read_is_not_claimed(world, files):
-    await world.holder()
-    git(world.clone, "checkout", "--quiet", world.refs()[REF])
+@in_loop
+async def test_unreadable_run_ref_is_not_claimed(rig, files):
+    await rig.holder()
+    git(rig.clone, "checkout", "--quiet", rig.refs()[REF])
     if "history" in files:
-        shutil.rmtree(world.clone / "history")
-    edited = commit(world.clone, {name: text for name, text in files.items() if text})
+        shutil.rmtree(rig.clone / "history")
+    edited = commit(rig.clone, {name: text for name, text in files.items() if text})
     run = RUN if files else "run-2"
-    git(world.clone, "push", "origin", f"{edited}:{REF.replace(RUN, run)}")
-    before = world.refs()
+    git(rig.clone, "push", "origin", f"{edited}:{REF.replace(RUN, run)}")
+    before = rig.refs()
     with refused("run_unreadable"):
-        await Claim(await world.ref(run=run), job()).acquire(takeover=True)
-    assert world.refs() == before
+        await Claim(await rig.ref(run=run), job()).acquire(takeover=True)
+    assert rig.refs() == before
 
 
-@in_a_loop
-async def test_over_http_a_token_decides_who_may_write(gitea, tmp_path):
+@in_loop
+async def test_writing_the_run_ref_over_http_needs_a_valid_token_with_write_access(gitea, tmp_path):
     url, token = gitea.new_repo(), gitea.new_token()
     seeded_repo(tmp_path / "seed", origin=gitea.with_token(url))
 
