@@ -2,9 +2,11 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
+from typing import IO
 
 from runner.errors import BatonError, Code
 from runner.fs.files import remove
@@ -21,8 +23,10 @@ def open_regular(path: Path) -> BufferedReader:
     return os.fdopen(descriptor, "rb")
 
 
-def read_blocks(file: BufferedReader) -> Iterator[bytes]:
-    while block := file.read(BLOCK_SIZE):
+def read_blocks(file: IO[bytes], limit: int = sys.maxsize) -> Iterator[bytes]:
+    """Yield blocks from the file's position, up to its end or `limit` bytes."""
+    while limit > 0 and (block := file.read(min(limit, BLOCK_SIZE))):
+        limit -= len(block)
         yield block
 
 

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from runner.errors import BatonError, Code
+from runner.fs.untrusted_paths import read_blocks
 from runner.git.client import joined
 
 _MAX_LINE_LENGTH = 4096
-_BLOCK_SIZE = 1 << 20
 _PACK_HEADER = struct.Struct(">4sII")  # "PACK", the version, and the number of objects
 
 
@@ -68,8 +68,7 @@ def _concatenate_packs(packs: Sequence[Path], checksum_size: int) -> Iterator[by
         end = path.stat().st_size - checksum_size
         with path.open("rb") as pack:
             pack.seek(_PACK_HEADER.size)
-            for offset in range(_PACK_HEADER.size, end, _BLOCK_SIZE):
-                yield pack.read(min(_BLOCK_SIZE, end - offset))
+            yield from read_blocks(pack, end - _PACK_HEADER.size)
 
 
 def _read_header(bundle: BinaryIO, file: Path) -> BundleHeader:

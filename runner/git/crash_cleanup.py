@@ -69,13 +69,10 @@ def _find_locks(
 
 
 def _nobody_has_open(lock: Path) -> bool:
-    """Return whether no process has the file open, as git does with a shared lock that it holds.
-
-    Returns False on systems without /proc, where this cannot be checked.
-    """
+    """Return whether /proc shows no process with the file open. Git keeps its locks open."""
     own_fds, name = Path("/proc/self/fd"), str(lock.resolve())
     for folder in Path("/proc").glob("[0-9]*/fd"):
         with suppress(OSError):  # the process has exited, or belongs to another user
             if any(os.path.realpath(link) == name for link in folder.iterdir()):
                 return False
-    return own_fds.is_dir()
+    return own_fds.is_dir()  # without /proc, assume that the lock is in use

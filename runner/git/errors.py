@@ -1,4 +1,4 @@
-"""Why a git call failed. This is the only module that interprets git's error messages."""
+"""Typed git errors, and their classification. Only this module interprets git's error messages."""
 
 import re
 from enum import Enum, auto
@@ -11,31 +11,27 @@ class LocalFailure(Enum):
     """What went wrong on this machine."""
 
     CANNOT_WRITE = auto()  # most likely the disk is full
-    NO_REPOSITORY = auto()  # the folder is in no working tree
+    NO_REPOSITORY = auto()  # the folder is not inside a worktree
     UNSAFE_DIRECTORY = auto()  # the repository belongs to another user
 
 
 class FailureKind(Enum):
     """Why a call to origin failed."""
 
-    STALE = auto()  # a lease, or a fast-forward, did not hold: someone else moved the ref
-    TRANSIENT = auto()  # a write may or may not have landed
+    STALE = auto()  # a lease or fast-forward check failed: someone else moved the ref
+    TRANSIENT = auto()  # worth a retry; a write may or may not have been applied
     CREDENTIALS = auto()  # missing, wrong, revoked or expired
     WORKFLOWS = auto()  # GitHub wants the `workflows` permission for this push
-    DECLINED = auto()  # the token may push, but a hook or a rule is against this one
+    DECLINED = auto()  # the token may push, but a hook or a rule rejected this push
     REFUSED = auto()  # any other refusal: a permission, a hidden ref, a size limit
     MISSING_COMMIT = auto()  # origin does not have a commit that was asked for by id
     UNKNOWN = auto()
 
     @property
     def is_refusal(self) -> bool:
-        """Whether origin would say the same to this job again."""
-        return self in (
-            FailureKind.CREDENTIALS,
-            FailureKind.WORKFLOWS,
-            FailureKind.DECLINED,
-            FailureKind.REFUSED,
-        )
+        """Whether origin rejected the call, so that a retry by this job cannot succeed."""
+        kind = FailureKind
+        return self in (kind.CREDENTIALS, kind.WORKFLOWS, kind.DECLINED, kind.REFUSED)
 
 
 class GitError(BatonError):
@@ -59,16 +55,16 @@ class UnreachableError(OriginError):
 
 
 class CredentialsExpired(BatonError):
-    """The job cannot go on with its token. Another job can, so this fails no step."""
+    """The job's token no longer works. Another job can resume the run, so no step fails."""
 
 
-# Git often leaves out the system's reason, and frees what it wrote before the disk can be asked.
+# Matches any failed write: git often omits the errno, and frees the space before we can check it.
 _CANNOT_WRITE = (
     r"(?i)no space left|quota exceeded|out of diskspace|write (error|failure)"
     r"|(unable to|could not|couldn't|cannot|failed to) (write|set '|create (leading )?director)"
 )
 _STATUS = r"(error:|HTTP) "
-# The first that matches counts. A refusal often ends with a hang-up, so it comes before those.
+# The first match wins. A refusal often ends in a disconnect, so refusals come before those.
 _PATTERNS = (
     (FailureKind.MISSING_COMMIT, r"not our ref"),
     (FailureKind.WORKFLOWS, r"`workflows?` (permission|scope)"),
@@ -106,7 +102,7 @@ _CREDENTIALS_HINT = (
 
 
 def classify_local(output: str) -> LocalFailure | None:
-    """What git's output says is wrong on this machine, if anything."""
+    """Return the problem on this machine that git's output reports, if any."""
     if re.search(_CANNOT_WRITE, output) and "Permission denied" not in output:
         return LocalFailure.CANNOT_WRITE
     if re.search("not a git repository|must be run in a work tree", output):
@@ -115,19 +111,19 @@ def classify_local(output: str) -> LocalFailure | None:
 
 
 def classify(output: str) -> FailureKind:
-    """Why a call to origin failed, going by git's output."""
+    """Return why a call to origin failed, based on git's output."""
     text = re.sub(r"\S*/\S*", "", output)  # a URL, a path or a ref may hold any of the words
     matches = (kind for kind, pattern in _PATTERNS if re.search(pattern, text, re.IGNORECASE))
     return next(matches, FailureKind.UNKNOWN)
 
 
 def classify_rejection(ref: str, summary: str, output: str) -> FailureKind:
-    """`summary` is the ref's own line of `push --porcelain`. `output` is about all the refs."""
+    """Classify a rejected ref from its `push --porcelain` line and the whole push's output."""
     raced = re.search(f"'{re.escape(ref)}': (is at|reference already exists)", output)
     if raced or re.search(r"\((stale info|fetch first|non-fast-forward)\)", summary):
         return FailureKind.STALE
-    own = classify(summary)
-    return own if own is FailureKind.TRANSIENT else classify(f"{summary}\n{output}")
+    ref_failure = classify(summary)
+    return ref_failure if ref_failure is FailureKind.TRANSIENT else classify(f"{summary}\n{output}")
 
 
 def with_hint(failure: FailureKind, output: str) -> str:
@@ -136,8 +132,8 @@ def with_hint(failure: FailureKind, output: str) -> str:
 
 def origin_error(what: str, output: str) -> OriginError:
     failure = classify(output)
-    kind = UnreachableError if failure is FailureKind.TRANSIENT else OriginError
-    return kind(failure, f"{what}: {with_hint(failure, output)}", output)
+    error_class = UnreachableError if failure is FailureKind.TRANSIENT else OriginError
+    return error_class(failure, f"{what}: {with_hint(failure, output)}", output)
 
 
 def failure_of(error: BaseException) -> FailureKind:

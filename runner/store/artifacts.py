@@ -5,8 +5,8 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from io import BufferedReader
 from pathlib import Path
+from typing import IO
 
 from runner.engine.messages import Artifact
 from runner.errors import BatonError, Code
@@ -95,7 +95,7 @@ def _stage_file(folder: Path, path: str, staging: Path, masker: Masker) -> Artif
     return {"path": path, "mode": mode, "size": size, "sha256": digest}
 
 
-def _copy(source: BufferedReader, target: Path, scan: Callable[[bytes], object]) -> tuple[str, int]:
+def _copy(source: IO[bytes], target: Path, scan: Callable[[bytes], object]) -> tuple[str, int]:
     """Copy a file, passing each block to `scan`. Return its SHA-256 and size."""
     digest = hashlib.sha256()
     with target.open("xb") as file:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +14,9 @@ from runner.store.handoff import Handoff
 from runner.store.handoff_writer import history_digest
 from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
-from runner.store.run_ref import RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
+from runner.store.run_ref import Branches, RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
 
 _TAKEOVER_ATTEMPTS = 5
-_Branches = Mapping[str, str] | None
 
 
 class Clock(NamedTuple):
@@ -121,7 +120,7 @@ class Claim:
         lines: Iterable[str],
         *,
         bundle: Path | None,
-        branches: _Branches = None,
+        branches: Branches = None,
         release: bool = False,
     ) -> None:
         """Append history lines (the whole history on the first call) and push branches atomically.
@@ -186,7 +185,7 @@ class Claim:
         return state
 
     async def _push(
-        self, entries: Entries | None, holder: Writer | None, branches: _Branches = None
+        self, entries: Entries | None, holder: Writer | None, branches: Branches = None
     ) -> None:
         """Push `entries` to the run ref. If they are None, only renew or release the claim."""
         async with self._push_lock:
@@ -248,7 +247,7 @@ class Claim:
         if not releasing and tip.holder != self._writer:
             self._accept_tip(tip)
             self._time_left()
-        if await self._ref.beat():
+        if await self._ref.send_heartbeat():
             self._renewed_at = began
 
     def _check_credentials(self, error: RefForbidden) -> None:

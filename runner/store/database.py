@@ -1,4 +1,4 @@
-"""A run on this machine: its history in SQLite, changed one atomic operation at a time."""
+"""Store a run's history in SQLite, and apply each operation to it in one transaction."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from runner.errors import BatonError, Code, check_format
 FORMAT = 1
 _BUSY_SECONDS = 120
 _SCHEMA = (
-    "DROP TABLE IF EXISTS history",  # which other connections notice: see _generation
+    "DROP TABLE IF EXISTS history",  # other connections detect this through `_generation`
     "DROP TABLE IF EXISTS about",
     "CREATE TABLE history (n INTEGER PRIMARY KEY, line TEXT NOT NULL)",
     "CREATE TABLE about (workflow TEXT, started REAL, status TEXT)",
@@ -28,7 +28,7 @@ Clock = Callable[[], float]
 
 
 class About(NamedTuple):
-    """What a list of runs shows, kept beside the history so that listing loads no run."""
+    """The fields that a list of runs shows, stored separately so that listing loads no history."""
 
     workflow: str
     started: float
@@ -36,84 +36,84 @@ class About(NamedTuple):
 
 
 class Store:
-    """A run that is kept in memory alone, as a dry run's is."""
+    """Holds a run and applies operations to it. This base class is in-memory, for dry runs."""
 
     def __init__(self, run: Run, clock: Clock) -> None:
         self.run = run
-        self.listeners: list[
-            Callable[[HistoryEvent], None]
-        ] = []  # told of each line once it is safe
+        self.listeners: list[Callable[[HistoryEvent], None]] = []  # called after each commit
         self._clock = clock
 
     @contextmanager
     def change(self, operation: str, *, clock_ran: bool = True) -> Iterator[Run]:
-        """One atomic operation. If the engine refuses it, what expired first is still stored."""
+        """Apply one operation atomically. If the engine refuses it, expiries are still stored."""
         refusal = None
-        with self._transaction() as entries:
+        with self._transaction() as events:
             catch_up(self.run, self._clock(), clock_ran=clock_ran)
             try:
                 yield self.run
             except BatonError as error:
                 refusal = error
             settle(self.run)
-            if entry := self.run.seal(operation):
-                self._append(entry)
-                entries.append(entry)
-        for entry in entries:
+            if event := self.run.seal(operation):
+                self._append(event)
+                events.append(event)
+        for event in events:
             for listener in self.listeners:
-                listener(entry)
+                listener(event)
         if refusal:
             raise refusal
 
     @contextmanager
     def _transaction(self) -> Iterator[list[HistoryEvent]]:
-        """Gives the lines that other processes have added."""
+        """Open a transaction, and yield the events that other processes have added."""
         yield []
 
-    def _append(self, entry: HistoryEvent) -> None:
+    def _append(self, event: HistoryEvent) -> None:
         pass
 
 
 class Database(Store):
+    """A `Store` backed by a SQLite file, which several processes can share."""
+
     def __init__(self, path: Path, connection: sqlite3.Connection, run: Run, clock: Clock) -> None:
         super().__init__(run, clock)
         self.path = path
         self._connection = connection
-        # Of the history that the run in memory follows. None while it has unstored changes.
+        # The generation that `self.run` was loaded from. None while it has uncommitted changes.
         self._generation: int | None = _generation(connection)
 
     @classmethod
     def create(cls, path: Path, run: Run, clock: Clock) -> Database:
         """Store a run that has just been started."""
-        entry = run.seal("start")
-        return cls._write(path, run, [history.encode(run.header), history.encode(entry)], clock)
+        event = run.seal("start")
+        return cls._write(path, run, [history.encode(run.header), history.encode(event)], clock)
 
     @classmethod
     def restore(
         cls, path: Path, lines: Sequence[str], clock: Clock, loaded: Run | None = None
     ) -> Database:
-        """Store a history from elsewhere, in place of any that is here. Hold the driver's lock.
+        """Replace any stored history with `lines`. The caller must hold the driver lock.
 
-        `loaded` is the run as just read from these lines, which saves reading them again.
+        Pass the run as `loaded` if it was already parsed from `lines`, to avoid parsing them again.
         """
         return cls._write(path, loaded or history.load(lines), lines, clock)
 
     @classmethod
     def open(cls, path: Path, clock: Clock) -> Database:
-        with _explained(path):
+        with _convert_errors(path):
             connection = _connect(path)
             try:
                 with connection:
-                    connection.execute("BEGIN")  # one view, for the lines and their generation
-                    return cls(path, connection, history.load(_lines(connection, 0)), clock)
+                    connection.execute("BEGIN")  # read the lines and generation from one snapshot
+                    return cls(path, connection, history.load(_select_lines(connection, 0)), clock)
             except BaseException:
                 connection.close()
                 raise
 
     def lines(self, start: int = 0) -> list[str]:
-        """The history from that line on."""
-        with _explained(self.path):
-            return _lines(self._connection, start)
+        """Return the history's lines, from index `start`."""
+        with _convert_errors(self.path):
+            return _select_lines(self._connection, start)
 
     def close(self) -> None:
         self._connection.close()
@@ -121,7 +121,7 @@ class Database(Store):
     @classmethod
     def _write(cls, path: Path, run: Run, lines: Sequence[str], clock: Clock) -> Database:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _explained(path):
+        with _convert_errors(path):
             connection = _connect(path)
             connection.execute("PRAGMA journal_mode = WAL")
             with connection:
@@ -137,45 +137,43 @@ class Database(Store):
     def _transaction(self) -> Iterator[list[HistoryEvent]]:
         connection = self._connection
         try:
-            with _explained(self.path), connection:
+            with _convert_errors(self.path), connection:
                 connection.execute("BEGIN IMMEDIATE")
                 generation = _generation(connection)
                 if generation != self._generation:
-                    self.run = history.load(_lines(connection, 0))
+                    self.run = history.load(_select_lines(connection, 0))
                 self._generation = None
-                foreign = history.extend(self.run, _lines(connection, self.run.revision))
+                external_events = history.extend(
+                    self.run, _select_lines(connection, self.run.revision)
+                )
                 status = self.run.root.status
-                yield foreign
+                yield external_events
                 if self.run.root.status is not status:
                     connection.execute("UPDATE about SET status = ?", (self.run.root.status,))
         except BatonError:
-            with suppress(BatonError):  # so that what is shown next is what was stored
+            with suppress(BatonError):  # discard the changes that were rolled back
                 self.run = history.load(self.lines())
             raise
         self._generation = generation
 
-    def _append(self, entry: HistoryEvent) -> None:
-        row = (entry["n"], history.encode(entry))
+    def _append(self, event: HistoryEvent) -> None:
+        row = (event["n"], history.encode(event))
         self._connection.execute("INSERT INTO history VALUES (?, ?)", row)
 
 
 def read_about(path: Path) -> About | None:
-    """None where a start was killed before it stored anything."""
-    with _explained(path):
-        connection = _connect(path)
-        try:
-            if connection.execute("PRAGMA user_version").fetchone() == (0,):
-                return None
-            row = connection.execute("SELECT * FROM about").fetchone()
-            return About(*row) if row else None
-        finally:
-            connection.close()
+    """Return a run's listing, or None if its start was killed before anything was stored."""
+    with _convert_errors(path), closing(_connect(path)) as connection:
+        if connection.execute("PRAGMA user_version").fetchone() == (0,):
+            return None
+        row = connection.execute("SELECT * FROM about").fetchone()
+        return About(*row) if row else None
 
 
 def read_lines(path: Path) -> list[str]:
-    """The history as it is stored, unchecked."""
-    with _explained(path), closing(_connect(path)) as connection:
-        return _lines(connection, 0)
+    """Return the stored history without validating it."""
+    with _convert_errors(path), closing(_connect(path)) as connection:
+        return _select_lines(connection, 0)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -184,7 +182,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         check_format(f"The store {path}", found, FORMAT)
         connection.execute("PRAGMA synchronous = FULL")
-        # The log then soon stops growing, and is quicker to sync.
+        # A small write-ahead log soon stops growing, which makes it quicker to sync.
         connection.execute("PRAGMA wal_autocheckpoint = 64")
     except BaseException:
         connection.close()
@@ -192,19 +190,20 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _lines(connection: sqlite3.Connection, start: int) -> list[str]:
+def _select_lines(connection: sqlite3.Connection, start: int) -> list[str]:
     query = "SELECT line FROM history WHERE n >= ? ORDER BY n"
     with closing(connection.execute(query, (start,))) as rows:
         return [line for (line,) in rows]
 
 
 def _generation(connection: sqlite3.Connection) -> int:
-    """Changes when a restore replaces the history, and not when lines are added."""
+    """Return a number that changes when a restore replaces the history, but not on appends."""
     return int(connection.execute("PRAGMA schema_version").fetchone()[0])
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _convert_errors(path: Path) -> Iterator[None]:
+    """Convert SQLite errors to `run_unreadable` or `system_error`."""
     try:
         yield
     except sqlite3.Error as error:

@@ -1,4 +1,4 @@
-"""One built-in driver per run and machine. The system frees a dead driver's lock."""
+"""A file lock that allows one built-in driver per run and machine. The OS releases it on exit."""
 
 import fcntl
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.errors import BatonError, Code
 
-_TRIES, _PAUSE = 10, 0.02  # `is_held` takes the lock for an instant
+_TRIES, _PAUSE = 10, 0.02  # retry, because `is_held` takes the lock briefly
 
 
 @contextmanager

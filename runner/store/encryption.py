@@ -61,16 +61,16 @@ class StateKey:
         return self._ciphers[run]
 
 
-def wrap(run: str, body: Mapping[str, Any], key: StateKey | None) -> bytes:
+def encode_document(run: str, body: Mapping[str, Any], key: StateKey | None) -> bytes:
     """Serialise a document. With a key, everything but the format and the run id is encrypted."""
     if key:
         body = {"sealed": key.cipher(run).encrypt(json.dumps(body).encode()).decode()}
     return json.dumps({"format": FORMAT, "run": run, **body}).encode() + b"\n"
 
 
-def unwrap(data: bytes, key: StateKey | None) -> dict[str, Any]:
-    """Parse and decrypt the output of `wrap`. Raises ValueError with the reason if it cannot."""
-    document = parse(data)
+def decode_document(data: bytes, key: StateKey | None) -> dict[str, Any]:
+    """Parse and decrypt a document. Raises ValueError with the reason if it cannot."""
+    document = parse_document(data)
     if (found := document.get("format")) != FORMAT:
         raise ValueError(
             f"it has format {found!r:.20}, and this Baton reads format {FORMAT}. "
@@ -88,10 +88,10 @@ def unwrap(data: bytes, key: StateKey | None) -> dict[str, Any]:
     if not key:
         raise ValueError("it is encrypted. Set BATON_STATE_KEY to the key that it was written with")
     body = key.cipher(document["run"]).decrypt(str(document["sealed"]).encode())
-    return {**parse(body), "run": document["run"]}
+    return {**parse_document(body), "run": document["run"]}
 
 
-def parse(data: bytes) -> dict[str, Any]:
+def parse_document(data: bytes) -> dict[str, Any]:
     if len(data) > DOCUMENT_LIMIT:
         raise ValueError(f"its index is over the limit of {DOCUMENT_LIMIT >> 20} MiB")
     try:

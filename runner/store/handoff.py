@@ -11,16 +11,16 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.fs.untrusted_paths import create_parents
 from runner.store import packs
-from runner.store.encryption import StateKey, parse
+from runner.store.encryption import StateKey, parse_document
 from runner.store.manifest import (
-    INDEX,
+    MANIFEST_FILE,
     SECTIONS,
     Manifest,
     Segment,
     all_segments,
-    load,
+    load_document,
     read_document,
-    unreadable,
+    unreadable_error,
 )
 from runner.store.segments import BlockReader, decode
 
@@ -45,7 +45,7 @@ class Handoff:
 
     def lines(self, start: int = 0) -> list[str]:
         """Return the history's lines, from index `start`."""
-        with self._as_unreadable():
+        with _as_unreadable(self.source):
             lines = [line[:-1].decode() for line in islice(self._lines(), start, None)]
         return lines[: max(self.sequence - start, 0)]
 
@@ -57,11 +57,8 @@ class Handoff:
 
     def until(self, sequence: int) -> "Handoff":
         """Return a view of this handoff with only the first `sequence` lines of history."""
-        truncated: Manifest = {
-            **self.manifest,
-            "sequence": sequence,
-            "digest": self._digest(sequence),
-        }
+        digest = self._digest(sequence)
+        truncated: Manifest = {**self.manifest, "sequence": sequence, "digest": digest}
         return Handoff(self.folder, truncated, self._key, self.source)
 
     def write_bundle(self, target: Path) -> bool:
@@ -75,7 +72,7 @@ class Handoff:
     def unpack(self, run_folder: Path) -> None:
         """Extract logs, sessions and artifacts into a run's folder, overwriting existing files."""
         for section in SECTIONS:
-            with self._as_unreadable(), self._as_write_error(run_folder / section):
+            with _as_unreadable(self.source), self._as_write_error(run_folder / section):
                 (run_folder / section).mkdir(parents=True, exist_ok=True)
                 with TemporaryFolder(run_folder) as staging:
                     for path in packs.replay(self._stream(self.manifest[section]), staging):
@@ -84,7 +81,7 @@ class Handoff:
     def verify(self, limit: int) -> None:
         """Check every size limit, digest and file record. Raises `run_unreadable`."""
         manifest = self.manifest
-        with self._as_unreadable():
+        with _as_unreadable(self.source):
             _check_size(all_segments(manifest), limit, "it")
             _check_size(manifest["history"], HISTORY_LIMIT, "its history")
             if not 0 <= self.sequence <= SEQUENCE_LIMIT:
@@ -100,7 +97,7 @@ class Handoff:
                 digest.update(line)
                 line.decode()
             if (count, digest.hexdigest()) != (self.sequence, manifest["digest"]):
-                raise ValueError(f"its history is not the one that {INDEX} describes")
+                raise ValueError(f"its history is not the one that {MANIFEST_FILE} describes")
             for _ in self._stream(manifest["bundle"]):
                 pass
             for section in SECTIONS:
@@ -109,7 +106,7 @@ class Handoff:
     def _digest(self, sequence: int) -> str:
         if sequence not in self._digests:
             digest = hashlib.sha256()
-            with self._as_unreadable():
+            with _as_unreadable(self.source):
                 for line in islice(self._lines(), sequence):
                     digest.update(line)
             self._digests[sequence] = digest.hexdigest()
@@ -121,7 +118,7 @@ class Handoff:
 
     def _stream(self, segments: list[Segment]) -> Iterator[bytes]:
         cipher = self._key.cipher(self.run) if self._key else None
-        with self._as_unreadable():
+        with _as_unreadable(self.source):
             yield from decode(self.folder, segments, cipher)
 
     @contextmanager
@@ -132,12 +129,13 @@ class Handoff:
             message = f"The run in {self.source} could not be copied to {target}: {error}."
             raise BatonError(Code.SYSTEM_ERROR, message, cause=error) from error
 
-    @contextmanager
-    def _as_unreadable(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, RecursionError) as error:
-            raise unreadable(self.source, error) from error
+
+@contextmanager
+def _as_unreadable(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RecursionError) as error:
+        raise unreadable_error(source, error) from error
 
 
 def _check_size(segments: list[Segment], limit: int, what: str) -> None:
@@ -152,10 +150,8 @@ def read_handoff(
 ) -> Handoff:
     """Read a handoff and verify all of it, or raise `run_unreadable`."""
     source = source or str(folder)
-    try:
-        manifest = load(Manifest, read_document(folder / INDEX), key)
-    except (OSError, ValueError) as error:
-        raise unreadable(source, error) from error
+    with _as_unreadable(source):
+        manifest = load_document(Manifest, read_document(folder / MANIFEST_FILE), key)
     handoff = Handoff(folder, manifest, key, source)
     handoff.verify(limit)
     return handoff
@@ -167,14 +163,15 @@ def find_handoffs(folders: Iterable[Path], run: str | None = None) -> list[Path]
     for root in folders:
         for name, children, files in os.walk(root):
             children[:] = sorted(set(children) - {".git"})
-            if (INDEX in files or "history" in children) and _is_handoff_of(Path(name), run):
-                found.setdefault(Path(name).resolve(), Path(name))
+            folder = Path(name)
+            if (MANIFEST_FILE in files or "history" in children) and _is_handoff_of(folder, run):
+                found.setdefault(folder.resolve(), folder)
     return list(found.values())
 
 
 def _is_handoff_of(folder: Path, run: str | None) -> bool:
     try:
-        document = parse(read_document(folder / INDEX))
+        document = parse_document(read_document(folder / MANIFEST_FILE))
     except (OSError, ValueError):
         document = {}
     if "format" in document and isinstance(document.get("run"), str):

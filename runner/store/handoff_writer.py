@@ -15,9 +15,9 @@ from pathlib import Path
 from runner.errors import BatonError, Code
 from runner.fs.atomic import replacing
 from runner.fs.untrusted_paths import BLOCK_SIZE, read_blocks
-from runner.store.encryption import Cipher, StateKey, wrap
+from runner.store.encryption import Cipher, StateKey, encode_document
 from runner.store.handoff import SIZE_LIMIT, find_handoffs, read_handoff
-from runner.store.manifest import INDEX, SECTIONS, Manifest, Segment, Writer, all_segments
+from runner.store.manifest import MANIFEST_FILE, SECTIONS, Manifest, Segment, Writer, all_segments
 from runner.store.packs import FolderPack
 from runner.store.segments import (
     BUNDLE,
@@ -116,26 +116,23 @@ class HandoffWriter:
         return self._key.cipher(self._run) if self._key else None
 
     def _stream(self, kind: str, closed: Iterable[Segment] = ()) -> SegmentStream:
-        soft_limit = _MAX_SEGMENT_SIZE if self._run_folder else BLOCK_SIZE // 4
-        return SegmentStream(
-            self._folder, kind, self._cipher(), soft_limit, _MAX_SEGMENT_SIZE, closed
-        )
+        hard_limit = _MAX_SEGMENT_SIZE
+        soft_limit = hard_limit if self._run_folder else BLOCK_SIZE // 4
+        return SegmentStream(self._folder, kind, self._cipher(), soft_limit, hard_limit, closed)
 
     def _start(self) -> SegmentStream:
         self._folder.mkdir(parents=True, exist_ok=True)
         for kind in ("history", "bundle", *SECTIONS):
             if (self._folder / kind).is_symlink():
                 raise OSError(f"{kind} is a symlink")
-        if (self._folder / INDEX).exists() or self._folder in find_handoffs([self._folder]):
+        if (self._folder / MANIFEST_FILE).exists() or self._folder in find_handoffs([self._folder]):
             self._load_existing()
         else:
             # Write run.json first, so that segments without it always indicate damage.
             self._write_manifest(self.manifest)
-        if self._run_folder:
+        if root := self._run_folder:
             self._packs = {
-                name: FolderPack(
-                    self._run_folder / name, self._stream(name), only_grows=name == "logs"
-                )
+                name: FolderPack(root / name, self._stream(name), only_grows=name == "logs")
                 for name in SECTIONS
             }
         self._history = self._stream("history", self.manifest["history"] if self._sequence else ())
@@ -184,9 +181,8 @@ class HandoffWriter:
 
     def _add_packs(self, manifest: Manifest) -> None:
         """Add the sections to `manifest`, dropping any that would make the handoff unreadable."""
-        space_left = SIZE_LIMIT - sum(
-            each["size"] for each in manifest["history"] + manifest["bundle"]
-        )
+        required = manifest["history"] + manifest["bundle"]
+        space_left = SIZE_LIMIT - sum(each["size"] for each in required)
         for section in SECTIONS:
             manifest[section] = []
             if pack := self._packs.get(section):
@@ -226,9 +222,7 @@ class HandoffWriter:
 
         def append(segments: list[Segment], start: int, end: int) -> list[Segment]:
             bundle.seek(start)
-            pieces = (
-                bundle.read(min(BLOCK_SIZE, end - at)) for at in range(start, end, BLOCK_SIZE)
-            )
+            pieces = read_blocks(bundle, end - start)
             return self._stream("bundle", segments).extended(pieces).segments
 
         while bundle.readline(BLOCK_SIZE) not in (b"\n", b""):
@@ -257,8 +251,8 @@ class HandoffWriter:
         (self._folder / NEXT_BUNDLE).unlink(missing_ok=True)
 
     def _write_manifest(self, manifest: Manifest) -> None:
-        with replacing(self._folder / INDEX, f"{INDEX}.next") as draft:
-            draft.write_bytes(wrap(self._run, manifest, self._key))
+        with replacing(self._folder / MANIFEST_FILE, f"{MANIFEST_FILE}.next") as draft:
+            draft.write_bytes(encode_document(self._run, manifest, self._key))
 
     def _remove_unused_files(self) -> None:
         """Remove the segment and bundle files that run.json no longer refers to."""

@@ -1,4 +1,4 @@
-"""What Baton keeps under $BATON_HOME, and where."""
+"""The layout of $BATON_HOME: run folders, finding a run by id, and the workflow cache."""
 
 import errno
 import json
@@ -13,7 +13,7 @@ from runner.errors import BatonError, Code, check_format
 from runner.fs.atomic import write_atomic
 from runner.store.database import About, read_about
 
-KEPT_FORMAT = 1
+CACHE_FORMAT = 1
 
 
 def home_folder(env: Mapping[str, str]) -> Path:
@@ -27,7 +27,7 @@ def home_folder(env: Mapping[str, str]) -> Path:
 def make_home(env: Mapping[str, str]) -> Path:
     home = home_folder(env)
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs are nobody else's business
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs must be private
         if not os.access(home, os.W_OK | os.X_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     except OSError as error:
@@ -40,6 +40,8 @@ def make_home(env: Mapping[str, str]) -> Path:
 
 
 class RunFolder:
+    """The paths of one run's files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
@@ -51,7 +53,7 @@ class RunFolder:
         self.processes = path / "processes"
         self.scratch = path / "scratch"
         self.masks = path / "masks"
-        self.user_branches = path / "user-branches"  # their tips when the run began
+        self.user_branches = path / "user-branches"  # their commits when the run started
 
     def about(self) -> About | None:
         try:
@@ -61,7 +63,7 @@ class RunFolder:
 
 
 class ProjectHome:
-    """One repository's part of the home."""
+    """One repository's folder under $BATON_HOME."""
 
     def __init__(self, home: Path, repository_id: str) -> None:
         self.root = home
@@ -73,13 +75,13 @@ class ProjectHome:
         return RunFolder(self.path / "runs" / run)
 
     def runs(self) -> list[tuple[RunFolder, About]]:
-        """Newest first."""
+        """Return the runs and their listings, newest first."""
         folders = (RunFolder(path.parent) for path in self.path.glob("runs/*/run.db"))
         found = [(folder, about) for folder in folders if (about := folder.about())]
         return sorted(found, key=lambda pair: pair[1].started, reverse=True)
 
     def find(self, name: str, *, anywhere: bool = False) -> RunFolder | None:
-        """The run with this id or unique prefix, or `last`. `anywhere` adds other repositories."""
+        """Find a run by id, unique prefix or `last`. `anywhere` also tries other repositories."""
         if name == "last":
             return next((folder for folder, _ in self.runs()), None)
         if not re.fullmatch(r"r[0-9a-f]*", name):
@@ -95,21 +97,21 @@ class ProjectHome:
         return found[0] if found else None
 
     def read_kept(self, folder: str) -> Any:
-        """The last valid version of each workflow of that Baton folder."""
-        return self._kept().get(folder, {})
+        """Return the cached last valid version of each workflow in a Baton folder."""
+        return self._read_cache().get(folder, {})
 
-    def write_kept(self, folder: str, kept: Any) -> None:
-        folders = self._kept()
-        if folders.get(folder, {}) != kept:
+    def write_kept(self, folder: str, workflows: Any) -> None:
+        folders = self._read_cache()
+        if folders.get(folder, {}) != workflows:
             self.path.mkdir(parents=True, exist_ok=True)
-            document = {"format": KEPT_FORMAT, "folders": {**folders, folder: kept}}
+            document = {"format": CACHE_FORMAT, "folders": {**folders, folder: workflows}}
             write_atomic(self.path / "kept.json", json.dumps(document).encode())
 
-    def _kept(self) -> dict[str, Any]:
+    def _read_cache(self) -> dict[str, Any]:
         path = self.path / "kept.json"
         try:
             document = json.loads(path.read_bytes())
-            check_format(path, document["format"], KEPT_FORMAT, Code.INVALID_STATE)
+            check_format(path, document["format"], CACHE_FORMAT, Code.INVALID_STATE)
             return dict(document["folders"])
         except (FileNotFoundError, ValueError, LookupError, TypeError):
-            return {}  # a cache: the next pull fills it again
+            return {}  # only a cache: it is rebuilt when workflows are next loaded

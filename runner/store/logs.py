@@ -7,17 +7,16 @@ rest are `NAME.tail/NUMBER`. Files are only appended to or removed, so a log is 
 import hashlib
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from io import FileIO
 from pathlib import Path
-from typing import Self
 
 PART_SIZE = 8 * 1024 * 1024
 TAIL = 16 * 1024
 _BLOCK_SIZE = 256 * 1024
 
 
-class StepLog:
+class StepLog(AbstractContextManager["StepLog"]):
     """The log of one pass of a step, in a run's `logs` folder. The caller masks secrets first."""
 
     def __init__(self, logs: Path, step: str, pass_: int) -> None:
@@ -28,9 +27,6 @@ class StepLog:
         self._tail_folder = self._head.with_suffix(".tail")
         self._file: FileIO | None = None
         self._space_left = 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

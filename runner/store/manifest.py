@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from runner.errors import BatonError, Code
 from runner.fs.untrusted_paths import open_regular
-from runner.store.encryption import DOCUMENT_LIMIT, StateKey, unwrap
+from runner.store.encryption import DOCUMENT_LIMIT, StateKey, decode_document
 
-INDEX = "run.json"
+MANIFEST_FILE = "run.json"
 Section = Literal["artifacts", "sessions", "logs"]
 SECTIONS: tuple[Section, ...] = ("artifacts", "sessions", "logs")
 
@@ -69,10 +69,10 @@ def read_document(path: Path) -> bytes:
         return file.read(DOCUMENT_LIMIT + 1)
 
 
-def load(schema: type[Schema], data: bytes, key: StateKey | None) -> Schema:
+def load_document(schema: type[Schema], data: bytes, key: StateKey | None) -> Schema:
     """Decrypt a document and validate it against `schema`. Raises ValueError with the reason."""
     try:
-        checked: Schema = _adapter(schema).validate_python(unwrap(data, key), strict=True)  # type: ignore[arg-type]
+        checked: Schema = _adapter(schema).validate_python(decode_document(data, key), strict=True)  # type: ignore[arg-type]
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise ValueError(f"its index has no valid {field}") from None
@@ -90,7 +90,7 @@ def describe(writer: Writer) -> str:
     return f"{job}{pipeline}, attempt {writer['attempt']}"
 
 
-def unreadable(source: object, reason: object) -> BatonError:
+def unreadable_error(source: object, reason: object) -> BatonError:
     return BatonError(
         Code.RUN_UNREADABLE,
         f"The run in {source} cannot be read as format 1, and is left as it is: {reason}.",

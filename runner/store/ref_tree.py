@@ -8,12 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from runner.fs.untrusted_paths import BLOCK_SIZE
+from runner.fs.untrusted_paths import read_blocks
 from runner.git.client import Git, joined
 from runner.store.encryption import StateKey
 from runner.store.handoff import SIZE_LIMIT
 from runner.store.handoff_writer import HandoffWriter
-from runner.store.manifest import INDEX, Segment, Writer, unreadable
+from runner.store.manifest import MANIFEST_FILE, Segment, Writer, unreadable_error
 from runner.store.segments import SEGMENT_PATTERN
 
 # The top level of a tree: name -> "MODE TYPE ID".
@@ -27,11 +27,11 @@ IDENTITY = {
 }
 
 
-async def blob(git: Git, data: bytes) -> str:
+async def write_blob(git: Git, data: bytes) -> str:
     return "100644 blob " + await git.text("hash-object", "-w", "--stdin", stdin=data)
 
 
-async def tree(git: Git, entries: Entries) -> str:
+async def write_tree(git: Git, entries: Entries) -> str:
     listing = joined(f"{entry}\t{name}" for name, entry in entries.items())
     return await git.text("mktree", "-z", stdin=listing)
 
@@ -39,11 +39,11 @@ async def tree(git: Git, entries: Entries) -> str:
 async def empty_commit(git: Git, message: str) -> str:
     """Create an empty commit whose id depends only on `message`, on any machine."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
-    options = ("--no-gpg-sign", "-m", message, await tree(git, {}))
+    options = ("--no-gpg-sign", "-m", message, await write_tree(git, {}))
     return await git.text("commit-tree", *options, env=IDENTITY | dates)
 
 
-async def listed(git: Git, commit: str, *options: str) -> dict[str, str]:
+async def list_entries(git: Git, commit: str, *options: str) -> dict[str, str]:
     rows = await git.items("ls-tree", "-z", "--full-tree", *options, commit)
     return {name: entry for entry, _, name in (row.partition("\t") for row in rows)}
 
@@ -52,12 +52,12 @@ async def extract(git: Git, commit: str, folder: Path, source: str) -> None:
     """Write a commit's handoff files to `folder`, ignoring any other files."""
     files = {
         name: entry.split()
-        for name, entry in (await listed(git, commit, "-r", "--long")).items()
-        if (name == INDEX or re.fullmatch(SEGMENT_PATTERN, name))
+        for name, entry in (await list_entries(git, commit, "-r", "--long")).items()
+        if (name == MANIFEST_FILE or re.fullmatch(SEGMENT_PATTERN, name))
         and entry.startswith("100644 blob")
     }
     if len(files) > _FILE_LIMIT or sum(int(size) for *_, size in files.values()) > SIZE_LIMIT:
-        raise unreadable(source, f"it is over {SIZE_LIMIT:,} bytes or {_FILE_LIMIT:,} files")
+        raise unreadable_error(source, f"it is over {SIZE_LIMIT:,} bytes or {_FILE_LIMIT:,} files")
     with TemporaryFile(dir=folder) as batch:
         wanted = joined((object_id for _, _, object_id, _ in files.values()), "\n")
         await git.pipe("cat-file", "--batch", stdin=wanted, into=batch.write)
@@ -71,9 +71,7 @@ def _split_batch(batch: IO[bytes], folder: Path, names: Iterable[str]) -> None:
         size = int(batch.readline().split()[-1])
         (folder / name).parent.mkdir(exist_ok=True)
         with (folder / name).open("xb") as file:
-            file.writelines(
-                batch.read(min(BLOCK_SIZE, size - at)) for at in range(0, size, BLOCK_SIZE)
-            )
+            file.writelines(read_blocks(batch, size))
         batch.readline()
 
 
@@ -94,7 +92,8 @@ class TreeWriter:
     async def entries(self, bundle: Path | None) -> Entries:
         await asyncio.to_thread(self.writer.update, self._drain_lines(), bundle=bundle)
         manifest = self.writer.manifest
-        entries = {INDEX: await blob(self._git, (self._folder / INDEX).read_bytes())}
+        encoded = (self._folder / MANIFEST_FILE).read_bytes()
+        entries = {MANIFEST_FILE: await write_blob(self._git, encoded)}
         for name, segments in (("history", manifest["history"]), ("bundle", manifest["bundle"])):
             if segments:
                 entries[name] = "040000 tree " + await self._segment_tree(segments)
@@ -113,4 +112,4 @@ class TreeWriter:
             for segment, blob_id in zip(new, ids.split(), strict=True):
                 self._blobs[segment["sha256"]] = f"100644 blob {blob_id}"
         entries = {Path(each["name"]).name: self._blobs[each["sha256"]] for each in segments}
-        return await tree(self._git, entries)
+        return await write_tree(self._git, entries)

@@ -1,4 +1,4 @@
-"""A run's state on origin, at refs/baton/runs/RUN, as a chain of commits."""
+"""The run ref: a run's state stored on origin as a chain of commits at refs/baton/runs/RUN."""
 
 import asyncio
 import re
@@ -15,23 +15,24 @@ from runner.errors import BatonError, Code
 from runner.git.errors import FailureKind, OriginError
 from runner.git.remote import Origin, Pushed
 from runner.store import ref_tree
-from runner.store.encryption import DOCUMENT_LIMIT, StateKey, wrap
+from runner.store.encryption import DOCUMENT_LIMIT, StateKey, encode_document
 from runner.store.handoff import Handoff, read_handoff
-from runner.store.manifest import Writer, load, unreadable
+from runner.store.manifest import Writer, load_document, unreadable_error
 from runner.store.ref_tree import Entries, TreeWriter
 
 PREFIX = "refs/baton/runs/"
-# A push in progress holds a lease on the run ref, so meanwhile the claim is renewed on this one.
-HEARTBEATS = "refs/baton/heartbeats/"
-_CLAIM = "claim.json"
+# Moving the run ref would fail the lease of a push in progress, so these refs renew the claim then.
+HEARTBEAT_PREFIX = "refs/baton/heartbeats/"
+_CLAIM_FILE = "claim.json"
+Branches = Mapping[str, str] | None  # full ref name -> commit
 
 
 class RefForbidden(OriginError):
-    """Origin will not let this job use the ref. Trying again will not help."""
+    """Origin denies this job access to the run ref. Retrying will not help."""
 
 
 class RefUnavailable(BatonError):
-    """A transient error. A write may or may not have landed."""
+    """A transient error. A write may or may not have been applied."""
 
 
 class RefMoved(BatonError):
@@ -43,105 +44,99 @@ class RefMoved(BatonError):
 
 
 class BranchRefused(BatonError):
-    """Origin refused a push with branches in it, so nothing was pushed. Write without them."""
+    """Origin rejected a push that included branches, so nothing was pushed. Retry without them."""
 
     def __init__(self, results: dict[str, Pushed]) -> None:
-        said = "\n".join(f"{name}: {result.reason}" for name, result in results.items())
-        super().__init__(Code.GIT_FAILED, f"Origin refused the push.\n{said}")
+        reasons = "\n".join(f"{name}: {result.reason}" for name, result in results.items())
+        super().__init__(Code.GIT_FAILED, f"Origin refused the push.\n{reasons}")
         self.results = results
 
 
 class Tip(NamedTuple):
-    """The ref at one moment."""
+    """A snapshot of the run ref."""
 
     commit: str | None  # None if it does not exist
     entries: Entries  # the handoff's files, without the claim
     holder: Writer | None
 
 
-class _Claimed(TypedDict):
+class _ClaimDocument(TypedDict):
     run: str
     holder: Writer
 
 
 class RunRef:
-    """`scratch` is a folder that the caller removes once done with all that was read."""
+    """Reads and writes one run's ref. The caller removes `scratch` after using what was read."""
 
     def __init__(self, origin: Origin, run: str, scratch: Path, key: StateKey | None) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w-]*(\.(?!lock$)[\w-]+)*", run, re.ASCII):
             raise BatonError(Code.RUN_NOT_FOUND, f"{run[:200]!r} is not a run's id.")
         self.run, self.name = run, PREFIX + run
         self.heartbeat: str | None = None  # its commit, as last seen
-        self._heartbeat_ref = HEARTBEATS + run
+        self._heartbeat_ref = HEARTBEAT_PREFIX + run
         self._origin, self._git, self._key = origin, origin.git, key
         self._scratch = scratch.absolute()
         self._source = f"{self.name} on origin"
-        self._seen = Tip(None, {}, None)
+        self._last_tip = Tip(None, {}, None)
 
     async def look(self) -> Tip:
-        """Where the ref is, and who holds it."""
+        """Fetch the ref and return its current commit, files and claim holder."""
         try:
             refs = await self._origin.ls_remote(self.name, self._heartbeat_ref)
             commit, self.heartbeat = refs.get(self.name), refs.get(self._heartbeat_ref)
-            if commit and commit != self._seen.commit:
+            if commit and commit != self._last_tip.commit:
                 await self._fetch()
-                entries = await ref_tree.listed(self._git, commit)
+                entries = await ref_tree.list_entries(self._git, commit)
         except BatonError as error:
             what = f"{self._source} cannot be read"
             raise _ref_error(what, Pushed.failed_by(error), error) from error
         if not commit:
             return Tip(None, {}, None)
-        if commit != self._seen.commit:
-            holder = await self._holder(entries.pop(_CLAIM, None))
-            self._seen = Tip(commit, entries, holder)
-        return self._seen
+        if commit != self._last_tip.commit:
+            holder = await self._read_holder(entries.pop(_CLAIM_FILE, None))
+            self._last_tip = Tip(commit, entries, holder)
+        return self._last_tip
 
     async def state(self, tip: Tip) -> Handoff | None:
+        """Return the verified handoff at `tip`, or None if it has none."""
         if not tip.entries:
             return None
         folder = await self._extract(tip)
         state = await asyncio.to_thread(read_handoff, folder, self._key, source=self._source)
         if state.run != self.run:
-            raise unreadable(self._source, f"it holds another run, {state.run!r}")
+            raise unreadable_error(self._source, f"it holds another run, {state.run!r}")
         return state
 
     async def tree_writer(self, tip: Tip, writer: Writer) -> TreeWriter:
-        """A writer that goes on from the files at `tip`, so that they are not sent again."""
+        """Return a writer that reuses the files at `tip`, so that they are not pushed again."""
         return TreeWriter(self._git, await self._extract(tip), self.run, writer, self._key)
 
     async def swap(
-        self,
-        old: Tip,
-        entries: Entries,
-        holder: Writer | None,
-        branches: Mapping[str, str] | None = None,
+        self, old: Tip, entries: Entries, holder: Writer | None, branches: Branches = None
     ) -> Tip:
-        """Add a commit to `old` if the ref is still there, in one atomic push with `branches`."""
-        commit = await self._commit(old, entries, holder)
-        results = await self._origin.push(
-            {**(branches or {}), self.name: commit},
-            leases={self.name: old.commit},
-            atomic=True,
-        )
+        """Push a new commit, atomically with `branches`, if the ref is still at `old`."""
+        commit = await self._write_commit(old, entries, holder)
+        updates = {**(branches or {}), self.name: commit}
+        results = await self._origin.push(updates, leases={self.name: old.commit}, atomic=True)
         new = Tip(commit, entries, holder)
         if all(result.ok for result in results.values()):
-            self._seen = new
+            self._last_tip = new
             return new
-        # What became of the ref says more than the reply, which may have been lost.
-        now = await self.look()
-        if now.commit != old.commit:
-            if now.commit and await self._descends(now.commit, commit):
+        # The reply may have been lost, so check where the ref really is.
+        current = await self.look()
+        if current.commit != old.commit:
+            if current.commit and await self._is_descendant(current.commit, commit):
                 return new
-            raise RefMoved(self.name, now)
-        own = results.pop(self.name)
+            raise RefMoved(self.name, current)
+        result = results.pop(self.name)
         if any(each.stale or each.refused for each in results.values()):
             raise BranchRefused(results)
-        raise _ref_error(f"{self._source} cannot be written", own)
+        raise _ref_error(f"{self._source} cannot be written", result)
 
-    async def beat(self) -> bool:
-        """Move the heartbeat, which tells waiting jobs that the holder is alive. `look` first."""
+    async def send_heartbeat(self) -> bool:
+        """Move the heartbeat ref to show that the holder is alive. Read the tip first."""
         name, old = self._heartbeat_ref, self.heartbeat
-        self.heartbeat = await self._commit(Tip(None, {}, None), {}, None)
+        self.heartbeat = await self._write_commit(Tip(None, {}, None), {}, None)
         return (await self._origin.push({name: self.heartbeat}, leases={name: old}))[name].ok
 
     async def remove_heartbeat(self) -> None:
@@ -154,33 +149,32 @@ class RunRef:
         await self.remove_heartbeat()
         if not tip.commit:
             return
-        (own,) = (
-            await self._origin.push({self.name: None}, leases={self.name: tip.commit})
-        ).values()
-        if own.ok or not (now := await self.look()).commit:
+        results = await self._origin.push({self.name: None}, leases={self.name: tip.commit})
+        result = results[self.name]
+        if result.ok or not (current := await self.look()).commit:
             return
-        if now.commit != tip.commit:
-            raise RefMoved(self.name, now)
-        raise _ref_error(f"{self._source} cannot be removed", own)
+        if current.commit != tip.commit:
+            raise RefMoved(self.name, current)
+        raise _ref_error(f"{self._source} cannot be removed", result)
 
     async def _fetch(self) -> None:
-        # No depth, which would mark the clone shallow; and no filter, for a partial one.
+        # --depth would make the clone shallow. --no-filter gets the blobs in a partial clone.
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-filter", "--refmap="]
         options += ["--no-recurse-submodules"]
-        options += [f"--negotiation-tip={self._seen.commit}"] if self._seen.commit else []
+        options += [f"--negotiation-tip={self._last_tip.commit}"] if self._last_tip.commit else []
         await self._origin.run("fetch", *options, "origin", self.name)
 
-    async def _holder(self, entry: str | None) -> Writer | None:
+    async def _read_holder(self, entry: str | None) -> Writer | None:
         if not entry:
             return None
-        content = entry.split()[2]
+        object_id = entry.split()[2]
         try:
-            if int(await self._git.text("cat-file", "-s", content)) > DOCUMENT_LIMIT:
+            if int(await self._git.text("cat-file", "-s", object_id)) > DOCUMENT_LIMIT:
                 raise ValueError("its claim is too large")
-            data = await self._git.run("cat-file", "-p", content)
-            return load(_Claimed, data, self._key)["holder"]
+            data = await self._git.run("cat-file", "-p", object_id)
+            return load_document(_ClaimDocument, data, self._key)["holder"]
         except ValueError as error:
-            raise unreadable(self._source, error) from error
+            raise unreadable_error(self._source, error) from error
 
     async def _extract(self, tip: Tip) -> Path:
         try:
@@ -193,31 +187,30 @@ class RunRef:
             raise BatonError(Code.SYSTEM_ERROR, message, cause=error) from error
         return folder
 
-    async def _commit(self, old: Tip, entries: Entries, holder: Writer | None) -> str:
+    async def _write_commit(self, old: Tip, entries: Entries, holder: Writer | None) -> str:
         if holder:
-            claim = wrap(self.run, {"holder": holder}, self._key)
-            entries = {**entries, _CLAIM: await ref_tree.blob(self._git, claim)}
-        # Unique, so that a writer who finds its commit on origin knows that it put it there.
+            claim = encode_document(self.run, {"holder": holder}, self._key)
+            entries = {**entries, _CLAIM_FILE: await ref_tree.write_blob(self._git, claim)}
+        # A unique message, so that finding this commit on origin proves that this push succeeded.
         message = f"Baton checkpoint {secrets.token_hex(8)}"
         parent = ["-p", old.commit] if old.commit else []
-        tree = await ref_tree.tree(self._git, entries)
-        return await self._git.text(
-            "commit-tree", "--no-gpg-sign", *parent, "-m", message, tree, env=ref_tree.IDENTITY
-        )
+        tree = await ref_tree.write_tree(self._git, entries)
+        options = ("--no-gpg-sign", *parent, "-m", message, tree)
+        return await self._git.text("commit-tree", *options, env=ref_tree.IDENTITY)
 
-    async def _descends(self, commit: str, ancestor: str) -> bool:
+    async def _is_descendant(self, commit: str, ancestor: str) -> bool:
         done = await self._git.attempt("merge-base", "--is-ancestor", ancestor, commit)
         return done.returncode == 0
 
 
 async def remote_runs(origin: Origin) -> list[str]:
-    """The ids of the runs that have a ref on origin."""
+    """Return the ids of the runs that have a ref on origin."""
     names = await origin.ls_remote(f"{PREFIX}*")
     return sorted(name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX))
 
 
 def _ref_error(what: str, result: Pushed, cause: BatonError | None = None) -> BatonError:
-    """`RefForbidden` if origin refused, and otherwise `RefUnavailable`."""
+    """Return `RefForbidden` if origin refused the call, and otherwise `RefUnavailable`."""
     failure, reason = result.failure, result.reason
     if not (failure and failure.is_refusal):
         return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {reason}", cause=cause)

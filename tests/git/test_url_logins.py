@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 import psutil
@@ -16,7 +17,9 @@ from tests.rigs.repos import git, seeded_repo
 
 class BasicAuthHandler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.commands += [" ".join(p.cmdline()) for p in psutil.Process().children(True)]
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # it has exited, or is an earlier test's zombie
+                self.server.commands.append(" ".join(process.cmdline()))
         if given := self.headers["Authorization"]:
             self.server.logins.add(base64.b64decode(given.split()[1]).decode())
         self.send_response(404 if given else 401)

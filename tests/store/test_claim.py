@@ -9,7 +9,7 @@ import pytest
 
 from runner.git.errors import CredentialsExpired
 from runner.store.claim import Periods
-from runner.store.run_ref import HEARTBEATS, RefForbidden, RefUnavailable
+from runner.store.run_ref import HEARTBEAT_PREFIX, RefForbidden, RefUnavailable
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
 from tests.store.handoffs import RUN, job, refused
@@ -132,7 +132,7 @@ async def test_heartbeats_keep_the_claim_during_a_long_push(rig, release):
         await second.acquire()
     (rig.bare / "go").touch()
     await write
-    assert "refs/heads/b" in rig.refs() and HEARTBEATS + RUN not in rig.refs()
+    assert "refs/heads/b" in rig.refs() and HEARTBEAT_PREFIX + RUN not in rig.refs()
     assert await rig.lines() == ["0", "1"]
 
 
