@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from runner.errors import BatonError
 from runner.git.client import joined, words
@@ -44,7 +44,7 @@ class Pushed(NamedTuple):
         return bool(self.failure and self.failure.is_refusal)
 
     @classmethod
-    def failed_by(cls, error: BatonError) -> "Pushed":
+    def failed_by(cls, error: BatonError) -> Self:
         return cls(False, failure_of(error), error.message)
 
 
