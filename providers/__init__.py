@@ -1,1 +1,1 @@
-"""What differs between forges. `registry` lists them, and `provider` is their interface."""
+"""Forge integrations. Start at `provider` (the interface) and `registry` (the list)."""

@@ -1,4 +1,4 @@
-"""Unpack a downloaded artifact, which is untrusted."""
+"""Safely unpack a downloaded CI artifact, which is an untrusted zip file."""
 
 import hashlib
 import stat
@@ -15,11 +15,11 @@ from providers.records import CiArtifact
 MAX_BYTES = 2 * 1024**3
 MAX_FILES = 500_000
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
 def unpack(artifact: CiArtifact, chunks: Iterable[bytes], target: Path, limit: int) -> None:
-    """Make the folder `target` from a zip file's bytes, whole or not at all."""
+    """Extract the zip file in `chunks` into the folder `target`, completely or not at all."""
     if artifact.size > limit:
         raise _too_large(artifact, limit)
     try:
@@ -60,21 +60,19 @@ def _extract(artifact: CiArtifact, file: IO[bytes], folder: Path, limit: int) ->
                 path = PurePosixPath(entry.filename)
                 if path.is_absolute() or ".." in path.parts:
                     raise _refused(artifact, f"has a path outside it, {entry.filename!r}")
-                # The other methods can inflate without bound in one read.
+                # Other compression methods can expand without limit in a single read.
                 if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise _refused(artifact, "uses a compression that no CI runner does")
-            # A GitLab job may upload links beside its handoff. A handoff itself has none.
-            archive.extractall(
-                folder, (e for e in entries if not stat.S_ISLNK(e.external_attr >> 16))
-            )
-    except _DAMAGE as error:
+            # Skip symlinks: a GitLab job may upload some next to its handoff, which has none.
+            files = (entry for entry in entries if not stat.S_ISLNK(entry.external_attr >> 16))
+            archive.extractall(folder, files)
+    except _ZIP_ERRORS as error:
         raise _refused(artifact, "is not a whole zip file") from error
 
 
-def _refused(artifact: CiArtifact, fault: str) -> ProviderError:
-    return ProviderError(
-        f"The artifact {artifact.name} {fault}", "Re-run the job that uploaded it."
-    )
+def _refused(artifact: CiArtifact, problem: str) -> ProviderError:
+    hint = "Re-run the job that uploaded it."
+    return ProviderError(f"The artifact {artifact.name} {problem}", hint)
 
 
 def _too_large(artifact: CiArtifact, limit: int) -> ProviderError:

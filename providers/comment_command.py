@@ -1,10 +1,10 @@
-"""A `/baton ...` comment."""
+"""Parse `/baton ...` commands in issue and pull request comments."""
 
 import re
 from typing import NamedTuple
 
 VERBS = ("approve", "reject", "choose", "retry", "cancel")
-TAKE_A_NOTE = ("approve", "reject")  # on their own line
+TAKE_A_NOTE = ("approve", "reject")  # Their note may start on the first line.
 USAGE = (
     "Write `/baton approve`, `/baton reject`, `/baton choose OPTION`, `/baton retry` or "
     "`/baton cancel`, then a run id or a step if needed. A note goes on the next lines."
@@ -17,15 +17,15 @@ _QUOTED = r"""(?:'[^']*'|"[^"]*")++(?!\S)"""
 class CommentCommand(NamedTuple):
     comment_id: int
     verb: str  # One of VERBS, unless there is a problem.
-    option: str | None  # Of `choose`.
-    # The line's other words. Only a run can tell its id and its steps from the start of a note.
+    option: str | None  # The option of `choose`.
+    # The rest of the first line. Telling a run id or a step from the start of a note needs the run.
     targets: tuple[str, ...]
     note: str  # The lines after the first.
     problem: str | None  # Why the comment cannot be applied, and how to write it.
 
 
 def parse_command(comment_id: int, body: str) -> CommentCommand | None:
-    """The command on a comment's first line, or None if the comment is not addressed to Baton."""
+    """Parse a comment's first line. Return None if the comment is not addressed to Baton."""
     first, *rest = body.strip().splitlines() or [""]
     # Phones type curly quotes.
     line = first.replace("\u201c", '"').replace("\u201d", '"')
@@ -48,44 +48,43 @@ def parse_command(comment_id: int, body: str) -> CommentCommand | None:
     option = _unquoted(words.pop(0)) if verb == "choose" else None
     if len(words) > 2 and verb not in TAKE_A_NOTE:
         return refused("The comment's first line has too many words.")
-    return CommentCommand(
-        comment_id, verb, option, (*map(_unquoted, words[:2]), *words[2:]), note, None
-    )
+    targets = (*map(_unquoted, words[:2]), *words[2:])
+    return CommentCommand(comment_id, verb, option, targets, note, None)
 
 
 def as_edited(command: CommentCommand) -> CommentCommand:
-    """The command of an event that edits or deletes its comment."""
+    """Mark a command as invalid because its event edits or deletes the comment."""
     problem = "Editing or deleting a comment gives no order. Post a new one."
     return command._replace(verb="", problem=problem)
 
 
 def is_near(word: str, name: str) -> bool:
-    """Whether a word is the name, or a slip for it: one wrong key, or two in a long name."""
+    """Return whether `word` equals `name` apart from one typo, or two in a long name."""
     word, name = word.casefold(), name.casefold()
     shorter, longer = sorted((len(word), len(name)))
-    if shorter < 3 or longer < 4:  # Most short words are one key apart: only a swap or a repeat.
-        return set(word) == set(name) and _within(word, name, 1)
-    return _within(word, name, 2 if shorter >= 8 else 1)
+    if shorter < 3 or longer < 4:  # Short words are all similar: allow only a swap or a repeat.
+        return set(word) == set(name) and _within_distance(word, name, 1)
+    return _within_distance(word, name, 2 if shorter >= 8 else 1)
 
 
-def _within(one: str, other: str, slips: int) -> bool:
-    """Whether so many insertions, deletions, changes or swaps make them equal."""
-    if one == other or not slips or abs(len(one) - len(other)) > slips:
+def _within_distance(one: str, other: str, typos: int) -> bool:
+    """Return whether at most `typos` insertions, deletions, changes or swaps make them equal."""
+    if one == other or not typos or abs(len(one) - len(other)) > typos:
         return one == other
     at = next(at for at in range(len(one) + 1) if one[at : at + 1] != other[at : at + 1])
     one, other = one[at:], other[at:]
     rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
     if one[:2] == other[:2][::-1]:
         rests.append((one[2:], other[2:]))
-    return any(_within(*rest, slips - 1) for rest in rests)
+    return any(_within_distance(*rest, typos - 1) for rest in rests)
 
 
 def _is_misspelled_address(address: str, following: str) -> bool:
     if address.startswith("/baton"):
         joined = address.removeprefix("/baton").strip(f"{PUNCTUATION}-_/")
         return not joined or any(is_near(joined, verb) for verb in VERBS)
-    is_slip = address.startswith("/") and is_near(address[1:], "baton")
-    return is_slip and any(is_near(following, verb) for verb in VERBS)
+    is_typo = address.startswith("/") and is_near(address[1:], "baton")
+    return is_typo and any(is_near(following, verb) for verb in VERBS)
 
 
 def _unquoted(word: str) -> str:

@@ -1,21 +1,21 @@
-"""The one error that leaves this package."""
+"""The only exception that this package raises to its callers, and its kinds."""
 
 from enum import Enum, auto
 
 
 class ForgeErrorKind(Enum):
-    """What callers branch on. `Api.classify` decides it once, from the forge's response."""
+    """The cases that callers handle. `Api.classify` picks one from the forge's response."""
 
     UNAUTHORIZED = auto()  # The token is wrong, revoked or expired.
     NOT_FOUND = auto()
     ALREADY_EXISTS = auto()
-    UNKNOWN_BRANCH = auto()  # It is missing, or was pushed a moment ago. The call had no effect.
+    UNKNOWN_BRANCH = auto()  # Missing, or pushed a moment ago. The call had no effect.
     NOT_FOR_APPS = auto()  # An app's token may not make this call.
     OTHER = auto()
 
 
 class ProviderError(Exception):
-    """What went wrong, in the forge's words where it gave any, and what to do about it."""
+    """A failure with a reason, which quotes the forge if possible, and a hint on how to fix it."""
 
     def __init__(
         self,

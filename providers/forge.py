@@ -1,4 +1,4 @@
-"""What Baton asks of a forge. Every call blocks, and a refusal or an outage is a ProviderError."""
+"""Forge operations: pull requests, status comments, access checks and artifact downloads."""
 
 import re
 import threading
@@ -13,8 +13,8 @@ from providers.comment_command import CommentCommand, parse_command
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.job import Revision, Thread
 from providers.markdown import guard_body, guard_label, guard_title
-from providers.markers import OPENING, Name, fitted, marked, marker
-from providers.provenance import Provenance, digest, read_provenance, without_markers
+from providers.markers import MARKER_PREFIX, MarkerName, marked, marker, shorten_value
+from providers.provenance import Provenance, read_provenance, text_digest, without_markers
 from providers.records import (
     Access,
     CiArtifact,
@@ -30,48 +30,51 @@ NOT_A_WRITER = "{} does not have write access to {}."
 
 
 class Forge(ABC):
-    """The rules that all forges share. A subclass adds the calls that they are made of."""
+    """The logic that all forges share. Subclasses implement the API calls.
+
+    Every method blocks, and raises ProviderError if the forge refuses or is unavailable.
+    """
 
     _draft_prefix = ""
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self.repository = api.repository
-        self._writing = threading.Lock()  # Looking and then creating is one act.
+        self._write_lock = threading.Lock()  # Makes find-or-create atomic between threads.
 
     def stop(self) -> None:
-        """End the pauses between tries, and refuse further calls. For a job that was cancelled."""
+        """Interrupt retry waits and refuse further calls, because the job was cancelled."""
         self._api.stop()
 
     def find_pull_request(
         self, branch: str, key: str | None = None, base: str | None = None
     ) -> PullRequest | None:
-        """The open pull request from `branch`, or else our own with `key`. Never one from a fork.
+        """Find the open pull request from `branch`, or else Baton's own with `key`.
 
-        A key counts only among runs that start from the same `base` branch.
+        Forks never match, and a key only matches among runs that start from the same `base` branch.
         """
         if found := next(self._list_pull_requests(branch), None):
             return found
-        key = key and fitted(key)
+        key = key and shorten_value(key)
         for pr in self._list_pull_requests(None) if key else ():
             is_keyed = self._is_ours(pr.author) and marked("key", pr.body) == key
-            if is_keyed and (not base or _is_for(pr, base)):
+            if is_keyed and (not base or _starts_from(pr, base)):
                 return pr
         return None
 
     def pull_request_at(self, url: str) -> PullRequest:
-        """This repository's pull request with that address, open or not."""
+        """Fetch this repository's pull request at `url`, in any state."""
         number = re.search(r"/(?:pulls?|merge_requests)/(\d{1,12})/?$", url)
         pr = number and self._get_pull_request(int(number[1]))
         if not pr or pr.fork:
             raise ProviderError(
-                f"{url} is not a request from a branch of {self.repository.path}",
+                f"{url} is not a pull request from a branch of {self.repository.path}",
                 "Deliver this step's branch by hand.",
             )
         return pr
 
     def ended_pull_request(self, number: int, branch: str) -> PullRequest | None:
-        """That pull request, if it is from `branch` and over, and the branch has no other open."""
+        """Return the pull request if it is from `branch` and has ended, and no other is open."""
         pr = self._get_pull_request(number)
         if pr.state == "open" or pr.fork or pr.branch != branch:
             return None
@@ -79,77 +82,77 @@ class Forge(ABC):
 
     def open_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
         """Find the pull request, or else open it. An existing one keeps its title and body."""
-        guarded = self._guarded(new_pr, self._draft_prefix if new_pr.draft else "")
+        sanitized = self._sanitized(new_pr, self._draft_prefix if new_pr.draft else "")
         base = new_pr.provenance and new_pr.provenance.base
 
         def find_or_create() -> PullRequest:
             if found := self.find_pull_request(new_pr.branch, new_pr.key, base):
                 return found
             try:
-                return self._create_pull_request(guarded)
+                return self._create_pull_request(sanitized)
             except ProviderError as error:
                 if error.kind is ForgeErrorKind.ALREADY_EXISTS:  # By an earlier try or another job.
                     raise TransientError(error.reason, "Try again.", error.status) from error
                 raise
 
-        with self._writing:
+        with self._write_lock:
             pr = self._api.retrying(find_or_create)
         if pr.branch == new_pr.branch and self._is_ours(pr.author):
-            return self._labelled(pr, guarded.labels)
+            return self._ensure_labels(pr, sanitized.labels)
         return pr
 
     def update_pull_request(self, pr: PullRequest, new_pr: NewPullRequest) -> None:
-        """Make a keyed pull request describe new work. An edited title or body stays."""
+        """Update a keyed pull request for new work. Keep a title or body that a person edited."""
         prefix = self._draft_prefix if pr.title.startswith(self._draft_prefix) else ""
-        guarded = self._guarded(new_pr, prefix)
-        title, body, new = guarded.title, guarded.body, guarded.provenance
+        sanitized = self._sanitized(new_pr, prefix)
+        title, body, new = sanitized.title, sanitized.body, sanitized.provenance
         old, text = read_provenance(pr.body), without_markers(pr.body)
         assert new_pr.key and new
-        if old and old.title and old.title != digest(pr.title.removeprefix(prefix)):
+        if old and old.title and old.title != text_digest(pr.title.removeprefix(prefix)):
             title = pr.title
-        if old and old.body and old.body != digest(text):
+        if old and old.body and old.body != text_digest(text):
             body = guard_body(self.repository.provider, text, _markers(new_pr.key, new))
         target = new_pr.target if new_pr.target != pr.target else None
         self._edit_pull_request(pr.number, title, body, target)
-        self._labelled(pr, guarded.labels)
+        self._ensure_labels(pr, sanitized.labels)
 
     def set_status(
         self, thread: Thread, run: str, markdown: str, continued: Sequence[str] = ()
     ) -> Comment:
-        """Make `markdown` the run's one status comment in the thread, with `continued` after it."""
+        """Create or update the run's status comment, plus one for each part of `continued`."""
         parts = {f"{run}/{number}": text for number, text in enumerate(continued, 1)}
-        with self._writing:
-            status, listed = self._keep_one(thread, "run", run, markdown)
+        with self._write_lock:
+            status, listed = self._upsert_comment(thread, "run", run, markdown)
             for value, text in parts.items():
-                self._keep_one(thread, "part", value, text)
-            for value, comment in self._marked("part", listed):
+                self._upsert_comment(thread, "part", value, text)
+            for value, comment in self._with_marker("part", listed):
                 if value.startswith(f"{run}/") and value not in parts:
                     self._remove(thread, comment)
         return status
 
     def reply(self, thread: Thread, subject: str, markdown: str) -> None:
-        """Comment, unless the thread already has our reply on this subject."""
-        with self._writing:
-            self._keep_one(thread, "reply", subject, markdown, edit=False)
+        """Post a comment, unless Baton has already replied to `subject` in this thread."""
+        with self._write_lock:
+            self._upsert_comment(thread, "reply", subject, markdown, edit=False)
 
     def runs_in(self, thread: Thread) -> list[str]:
-        """The ids of the runs that have a status comment in the thread, oldest first."""
-        return list(dict.fromkeys(run for run, _ in self._marked("run", self._comments(thread))))
+        """Return the ids of the runs that have a status comment in the thread, oldest first."""
+        statuses = self._with_marker("run", self._list_comments(thread))
+        return list(dict.fromkeys(run for run, _ in statuses))
 
     def answer(
         self, thread: Thread, comment_id: int, as_posted: CommentCommand | None = None
     ) -> CommandComment:
-        """A `/baton` comment, if it stands unedited in this thread and its author may answer.
+        """Fetch a `/baton` comment, and check that it is unedited and its author has write access.
 
-        `as_posted` is from the comment's own event, and shows better than a time that it stands.
+        `as_posted`, the command in the comment's event, detects edits better than timestamps do.
         """
-        comment = self._comment(thread, comment_id)
+        comment = self._get_comment(thread, comment_id)
         if comment is None:
-            return CommandComment(
-                "", None, f"Comment {comment_id} is not in this thread. Post a new one."
-            )
+            gone = f"Comment {comment_id} is not in this thread. Post a new one."
+            return CommandComment("", None, gone)
         command = parse_command(comment.id, comment.body)
-        # Any writer can edit anyone's comment.
+        # Anyone with write access can edit anyone's comment, so an edit voids the command.
         if command != as_posted if as_posted else self._was_edited(comment):
             refusal: str | None = f"Comment {comment_id} has been edited. Post a new one."
         elif command is None:
@@ -160,66 +163,66 @@ class Forge(ABC):
         return CommandComment(comment.author, None if refusal else command, refusal, posted)
 
     def download(self, artifact: CiArtifact, target: Path, limit: int = MAX_BYTES) -> None:
-        """Unpack one of `artifacts` as the folder `target`, which must be absent or empty."""
-        self._api.retrying(lambda: unpack(artifact, self._archive(artifact), target, limit))
+        """Download an artifact and unpack it into `target`, which must be absent or empty."""
+        self._api.retrying(lambda: unpack(artifact, self._stream_artifact(artifact), target, limit))
 
     @abstractmethod
     def artifacts(self, pipeline: str, name: str) -> list[CiArtifact]:
-        """A pipeline's artifacts of that name, last upload first, and never a fork's."""
+        """List a pipeline's artifacts with this name, newest first. Exclude those from forks."""
 
     @abstractmethod
     def access(self, login: str) -> Access:
-        """Whether an account is a person with write access."""
+        """Check whether an account is a person with write access."""
 
     @abstractmethod
     def starter(self) -> Access:
-        """Who started, played or re-ran this job, and their access."""
+        """Check the access of the user who started, played or re-ran this job."""
 
     def approvals(self) -> list[EnvironmentApproval]:
-        """Who let this pipeline's jobs into protected environments, where the platform tells."""
+        """List this pipeline's approvals for protected environments, if the forge has them."""
         return []
 
     @abstractmethod
     def pipeline_created(self) -> str | None:
-        """When this job's pipeline was first started, in ISO 8601, if the platform tells."""
+        """Return when this job's pipeline first started, in ISO 8601, if the forge reports it."""
 
     @abstractmethod
     def pull_request_head(self, number: int) -> Revision:
-        """Where a pull request's branch is now. A comment's event does not say."""
+        """Fetch a pull request's current head, which a comment event does not include."""
 
     def _was_edited(self, comment: Comment) -> bool:
         return comment.edited
 
-    def _guarded(self, new_pr: NewPullRequest, prefix: str) -> NewPullRequest:
-        """The pull request as it is sent, with `prefix` before its title."""
+    def _sanitized(self, new_pr: NewPullRequest, prefix: str) -> NewPullRequest:
+        """Return the pull request with its text sanitized, and `prefix` before its title."""
         provider, key, provenance = self.repository.provider, new_pr.key, new_pr.provenance
         title = guard_title(provider, prefix + (new_pr.title.strip() or new_pr.branch))
         if key and provenance:
-            # The body's digest is of the text as it is cut to fit, beside a marker of this length.
-            provenance = provenance._replace(title=digest(title.removeprefix(prefix)))
-            sized = _markers(key, provenance._replace(body=digest("")))
+            # Hash the body as it will be stored: truncated to fit next to markers of this length.
+            provenance = provenance._replace(title=text_digest(title.removeprefix(prefix)))
+            sized = _markers(key, provenance._replace(body=text_digest("")))
             text = without_markers(guard_body(provider, new_pr.body, sized))
-            provenance = provenance._replace(body=digest(text))
+            provenance = provenance._replace(body=text_digest(text))
         body = guard_body(provider, new_pr.body, _markers(key, provenance) if key else "")
         labels = (guard_label(provider, label) for label in new_pr.labels)
         unique = tuple(dict.fromkeys(filter(None, labels)))
         return new_pr._replace(title=title, body=body, labels=unique, provenance=provenance)
 
-    def _labelled(self, pr: PullRequest, labels: tuple[str, ...]) -> PullRequest:
+    def _ensure_labels(self, pr: PullRequest, labels: tuple[str, ...]) -> PullRequest:
         if missing := [label for label in labels if label not in pr.labels]:
             self._add_labels(pr.number, missing)
         return pr._replace(labels=(*pr.labels, *missing))
 
-    def _keep_one(
-        self, thread: Thread, name: Name, value: str, markdown: str, *, edit: bool = True
+    def _upsert_comment(
+        self, thread: Thread, name: MarkerName, value: str, markdown: str, *, edit: bool = True
     ) -> tuple[Comment, list[Comment]]:
-        """Leave one comment with this marker. Gives it, and the thread as it was last listed."""
+        """Ensure that exactly one comment has this marker. Return it and the thread's comments."""
         body = guard_body(self.repository.provider, markdown, marker(name, value))
         listed: list[Comment] = []
 
         def existing() -> list[Comment]:
-            listed[:] = self._comments(thread)
-            return [comment for its, comment in self._marked(name, listed) if its == value]
+            listed[:] = self._list_comments(thread)
+            return [each for found, each in self._with_marker(name, listed) if found == value]
 
         def find_or_create() -> list[Comment]:
             if found := existing():
@@ -228,8 +231,7 @@ class Forge(ABC):
             return existing() or [created]
 
         kept, *extra = self._api.retrying(find_or_create)
-        # No forge can refuse a second comment, from a try that landed late or from
-        # another job. Everyone keeps the oldest.
+        # A delayed retry or another job can still post a duplicate. All jobs keep the oldest.
         for comment in extra:
             self._remove(thread, comment)
         if edit and kept.body != body:
@@ -243,9 +245,12 @@ class Forge(ABC):
             if error.kind is not ForgeErrorKind.NOT_FOUND:
                 raise
 
-    def _marked(self, name: Name, comments: Iterable[Comment]) -> Iterator[tuple[str, Comment]]:
-        for comment in sorted(comments):
-            is_ours = comment.body.startswith(OPENING) and self._is_ours(comment.author)
+    def _with_marker(
+        self, name: MarkerName, listed: Iterable[Comment]
+    ) -> Iterator[tuple[str, Comment]]:
+        """Yield (marker value, comment) for Baton's own comments with this marker, oldest first."""
+        for comment in sorted(listed):
+            is_ours = comment.body.startswith(MARKER_PREFIX) and self._is_ours(comment.author)
             if is_ours and (value := marked(name, comment.body)):
                 yield value, comment
 
@@ -254,11 +259,11 @@ class Forge(ABC):
 
     @abstractmethod
     def _list_pull_requests(self, branch: str | None) -> Iterator[PullRequest]:
-        """Those from this repository's own branches, or from one of them, oldest first."""
+        """List open pull requests (from `branch`, if given), oldest first. Exclude forks."""
 
     @abstractmethod
     def _create_pull_request(self, new_pr: NewPullRequest) -> PullRequest:
-        """One try."""
+        """Create a pull request. Do not retry: the caller first checks whether it now exists."""
 
     @abstractmethod
     def _get_pull_request(self, number: int) -> PullRequest: ...
@@ -272,14 +277,14 @@ class Forge(ABC):
     def _add_labels(self, number: int, labels: list[str]) -> None: ...
 
     @abstractmethod
-    def _comments(self, thread: Thread) -> Iterator[Comment]: ...
+    def _list_comments(self, thread: Thread) -> Iterator[Comment]: ...
 
     @abstractmethod
-    def _comment(self, thread: Thread, comment_id: int) -> Comment | None: ...
+    def _get_comment(self, thread: Thread, comment_id: int) -> Comment | None: ...
 
     @abstractmethod
     def _create_comment(self, thread: Thread, body: str) -> Comment:
-        """One try."""
+        """Create a comment. Do not retry: the caller first checks whether it now exists."""
 
     @abstractmethod
     def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment: ...
@@ -288,14 +293,14 @@ class Forge(ABC):
     def _delete_comment(self, thread: Thread, comment_id: int) -> None: ...
 
     @abstractmethod
-    def _archive(self, artifact: CiArtifact) -> Iterator[bytes]: ...
+    def _stream_artifact(self, artifact: CiArtifact) -> Iterator[bytes]: ...
 
 
 def _markers(key: str, provenance: Provenance | None) -> str:
     return marker("key", key) + (f"\n{provenance.marker}" if provenance else "")
 
 
-def _is_for(pr: PullRequest, base: str) -> bool:
+def _starts_from(pr: PullRequest, base: str) -> bool:
     provenance = read_provenance(pr.body)
     if provenance and provenance.base:
         return provenance.base == base

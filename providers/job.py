@@ -1,4 +1,4 @@
-"""What a CI job knows about itself, the same on every platform."""
+"""The forge-independent description of a CI job, and helpers to read it from variables."""
 
 import hashlib
 import re
@@ -23,40 +23,40 @@ class Revision(NamedTuple):
     ref: str  # A branch or tag, without refs/heads/ or refs/tags/.
     commit: str
     tag: bool = False
-    fork: bool = False  # The branch is another repository's, even if origin has one of that name.
+    fork: bool = False  # The branch is in a fork, even if origin has one of the same name.
 
 
 class WorkflowFile(NamedTuple):
-    path: str  # From the repository's root. Empty if the file is another repository's.
+    path: str  # Relative to the repository root. Empty if the file is in another repository.
     commit: str
 
 
 class Job(NamedTuple):
     provider: Provider
     name: str
-    identity: str  # The same in every attempt, and safe as a file's or an artifact's name.
-    attempt: int = 1  # Greater in a later attempt. On GitLab it is the job's id.
-    rerun: bool = False  # As far as the platform says: see `repeats`.
-    retries: int = 0  # How often this very job ran before, where `attempt` does not tell.
-    pipeline: str | None = None  # The same in every attempt.
+    identity: str  # Stable across attempts, and safe as a file or artifact name.
+    attempt: int = 1  # Increases with each attempt. On GitLab it is the job id.
+    rerun: bool = False  # As reported by the forge. `repeats` is more reliable.
+    retries: int = 0  # Earlier attempts of this job, where `attempt` does not count them.
+    pipeline: str | None = None  # The pipeline id, stable across attempts.
     repository: HostedRepository | None = None
     url: str | None = None
-    commit: str | None = None  # What the platform checks out, which may be a trial merge.
-    base: Revision | None = None  # Where a new run starts. None: ask the checkout.
+    commit: str | None = None  # The commit that CI checks out, which may be a test merge.
+    base: Revision | None = None  # Where a new run starts. If None, use the checkout.
     head: Revision | None = None  # The branch that the event is about, if the event names one.
     thread: Thread | None = None
     event: str = ""
-    open_to_outsiders: bool = False  # Whether someone without write access can cause the event.
+    open_to_outsiders: bool = False  # Someone without write access can cause the event.
     actor: str | None = None  # Who caused the event. None: whoever started the job.
     command: CommentCommand | None = None
     on_own_comment: bool = False  # The event is about a comment that Baton wrote.
     pushed: Revision | None = None  # The commit whose push caused the event, if a push did.
-    manual: bool = False  # A person played this job, after the pipeline was started.
+    manual: bool = False  # A person started this job by hand within its pipeline.
     workflow_file: WorkflowFile | None = None  # Where the job is defined, or called from.
-    environment: str | None = None  # As the pipeline's author gave it to Baton.
-    workspace: Path | None = None  # Where the runner has put this job's checkouts.
+    environment: str | None = None  # The deployment environment, as passed by the pipeline.
+    workspace: Path | None = None  # The folder that holds this job's checkouts.
     step_started: int | None = None  # When the Action's step began, in Unix time.
-    download_failed: bool = False  # Earlier jobs may have left handoffs that this one lacks.
+    download_failed: bool = False  # Handoffs from earlier jobs may be missing.
     outputs_file: Path | None = None
     summary_file: Path | None = None
 
@@ -66,24 +66,23 @@ class Job(NamedTuple):
 
     @property
     def run_seed(self) -> str | None:
-        """Text that only this pipeline has, in all its jobs and attempts, to make a run id from."""
-        if self.repository is None:
-            return None
-        return f"{self.repository.url} {self.pipeline}"
+        """The seed for the run id: unique to the pipeline, and shared by its jobs and attempts."""
+        return f"{self.repository.url} {self.pipeline}" if self.repository else None
 
     def repeats(self, earlier_attempts: Mapping[str, int]) -> bool:
-        """Whether this is a re-run, given the attempt that the run last saw of each identity."""
+        """Return whether this is a re-run, given the last recorded attempt of each identity."""
         return self.rerun or earlier_attempts.get(self.identity, self.attempt) < self.attempt
 
 
 def identity(name: str, *variant: str) -> str:
-    """A readable name, and a digest that keeps apart what the readable part cannot."""
+    """Build a job identity: a readable slug, plus a hash that makes it unique."""
     digest = hashlib.sha256(ascii((name, *variant)).encode()).hexdigest()[:10]
     readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
     return f"{readable or 'job'}-{digest}"
 
 
-def required(env: Mapping[str, str], name: str) -> str:
+def env_str(env: Mapping[str, str], name: str) -> str:
+    """Return a variable that the CI runner must have set."""
     if not env.get(name):
         raise ProviderError(
             f"This looks like a CI job, but {name} is not set",
@@ -92,14 +91,13 @@ def required(env: Mapping[str, str], name: str) -> str:
     return env[name]
 
 
-def folder(env: Mapping[str, str], name: str) -> Path | None:
+def env_path(env: Mapping[str, str], name: str) -> Path | None:
     return Path(env[name]) if env.get(name, "").startswith("/") else None
 
 
-def number(env: Mapping[str, str], name: str, default: int) -> int:
+def env_int(env: Mapping[str, str], name: str, default: int) -> int:
     try:
         return int(env.get(name) or default)
     except ValueError:
-        raise ProviderError(
-            f"{name} is not a whole number", "Remove the variable that overrides the runner's."
-        ) from None
+        hint = "Remove the variable that overrides the runner's."
+        raise ProviderError(f"{name} is not a whole number", hint) from None

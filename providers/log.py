@@ -1,4 +1,4 @@
-"""A job's log: text, folded groups and annotations."""
+"""Write a CI job's log: text, collapsible groups and annotations."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -10,31 +10,31 @@ Write = Callable[[str], object]
 
 
 class Log:
-    """The log of a CI that has no commands. All of a job's output goes through one Log."""
+    """A plain-text log, which forges subclass. All of a job's output goes through one Log."""
 
     def __init__(self, write: Write, clock: Callable[[], float]) -> None:
         self._write = write
         self._clock = clock
-        self._guard = LogSanitizer()
+        self._sanitizer = LogSanitizer()
         self._groups = 0
         self._in_group = False
 
     def text(self, chunk: str) -> None:
-        """Write any text, cut anywhere. Nothing in it acts as a command."""
-        if guarded := self._guard.feed(chunk):
-            self._write(guarded)
+        """Write a chunk of untrusted text, sanitized so that it cannot act as a runner command."""
+        if sanitized := self._sanitizer.feed(chunk):
+            self._write(sanitized)
 
     def group(self, title: str) -> None:
-        """Start a folded group. Groups do not nest, so this ends one that is open."""
+        """Start a collapsible group. Groups do not nest, so this ends any open one."""
         self.end_group()
         self._groups += 1
         self._in_group = True
-        self._command(self._opening(plain(" ".join(title.split()))))
+        self._command(self._group_start(plain(" ".join(title.split()))))
 
     def end_group(self) -> None:
         if self._in_group:
             self._in_group = False
-            self._command(self._closing())
+            self._command(self._group_end())
 
     def annotate(
         self,
@@ -46,18 +46,21 @@ class Log:
         title: str = "",
     ) -> None:
         """Report a diagnostic. `file` is relative to the repository's root."""
-        place = f"{file}:{line}" if file and line else file
-        self._command(plain(": ".join(filter(None, (place, level, title, message)))) + "\n")
+        self._command(self._annotation(level, message, file, line, title))
 
     def mask(self, value: str) -> None:
-        """Have the platform hide a value for the rest of the job, if it can."""
+        """Ask the CI runner to mask a value for the rest of the job, if it supports that."""
 
-    def _opening(self, title: str) -> str:
+    def _annotation(self, level: Level, text: str, file: str, line: int | None, title: str) -> str:
+        location = f"{file}:{line}" if file and line else file
+        return plain(": ".join(filter(None, (location, level, title, text)))) + "\n"
+
+    def _group_start(self, title: str) -> str:
         return f"== {title}\n"
 
-    def _closing(self) -> str:
+    def _group_end(self) -> str:
         return ""
 
     def _command(self, command: str) -> None:
-        self._write(command if self._guard.at_line_start else f"\n{command}")
-        self._guard = LogSanitizer()
+        self._write(command if self._sanitizer.at_line_start else f"\n{command}")
+        self._sanitizer = LogSanitizer()

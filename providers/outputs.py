@@ -1,4 +1,4 @@
-"""What a job leaves for later jobs and for people: its outputs and its summary."""
+"""Write a CI job's outputs and its summary."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,17 +10,17 @@ from providers.markdown import cut
 DOTENV_NAME = "baton.env"
 SUMMARY_NAME = "summary.md"
 
-# GitLab expands $NAME and %NAME%, perhaps to a secret, and has no escape that holds everywhere.
-# A shell that is given the file would also run what is in backticks.
-# An output can have these signs only inside a JSON string, where this changes nothing.
+# GitLab expands $NAME and %NAME%, possibly to a secret, and has no reliable escape. A shell that
+# sources the file also runs backticks. Outputs only have these characters inside JSON strings,
+# where escaping them does not change the value.
 _JSON_ESCAPES = str.maketrans({"$": r"\u0024", "%": r"\u0025", "`": r"\u0060"})
 
 
 def write_outputs(job: Job, values: Mapping[str, str], folder: Path) -> list[str]:
-    """Publish outputs, and return a sentence for each that the platform cannot hold.
+    """Write outputs to the runner's outputs file, or else to a dotenv file in `folder`.
 
-    They go to the runner's outputs file, or else to a dotenv file in `folder`. A value is whole or
-    absent. The shortest go first, so that one large value costs no other its place.
+    Return a warning for each one that does not fit: values are never truncated. The shortest are
+    written first, so that a large value does not crowd out the others.
     """
     entry = job.provider.output_entry if job.outputs_file else dotenv_entry
     room = job.provider.output_bytes
@@ -42,13 +42,13 @@ def write_outputs(job: Job, values: Mapping[str, str], folder: Path) -> list[str
 
 
 def write_summary(job: Job, markdown: str, folder: Path) -> None:
-    """Publish the summary, cut to the limit, in the runner's file or else in `folder`."""
+    """Write the summary, truncated to fit, to the runner's file or else to one in `folder`."""
     data = cut(markdown, job.provider.summary_bytes).encode()
     _save(data, job.summary_file, folder / SUMMARY_NAME, append=False)
 
 
 def dotenv_name(output: str) -> str:
-    """The variable for an output. Steps already have a BATON_RUN, so `run` is BATON_RUN_ID."""
+    """Return an output's variable name. `run` is BATON_RUN_ID, as steps already have BATON_RUN."""
     return "BATON_RUN_ID" if output == "run" else f"BATON_{output.upper().replace('-', '_')}"
 
 
@@ -65,7 +65,5 @@ def _save(data: bytes, runners_file: Path | None, own_file: Path, append: bool =
         with path.open("ab" if runners_file and append else "wb") as file:
             file.write(data)
     except OSError as error:
-        raise ProviderError(
-            f"{path} cannot be written: {error.strerror}",
-            "Check the folder's permissions and the free space.",
-        ) from error
+        hint = "Check the folder's permissions and the free space."
+        raise ProviderError(f"{path} cannot be written: {error.strerror}", hint) from error

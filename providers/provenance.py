@@ -1,35 +1,35 @@
-"""What a pull request with a key records of Baton's part in it, in a second hidden marker."""
+"""The second hidden marker of a keyed pull request, which records what Baton contributed."""
 
 import hashlib
 import re
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from providers.markers import FORMAT, OPENING
+from providers.markers import FORMAT, MARKER_PREFIX, encode_value
 
 _COMMIT = "([0-9a-f]{10,64})"
 _MARKERS = (
-    rf"{OPENING}\d+ key=\S+ -->(?:\r?\n{OPENING}\d+ base=(\S*) since=([0-9a-f]*) work={_COMMIT} "
-    r"title=(\w*) body=(\w*) -->)?"
+    rf"{MARKER_PREFIX}\d+ key=\S+ -->(?:\r?\n{MARKER_PREFIX}\d+ base=(\S*) since=([0-9a-f]*) "
+    rf"work={_COMMIT} title=(\w*) body=(\w*) -->)?"
 )
-# Version 1.0 wrote no such marker. The first row of its table has the delivered range.
-_FIRST_RANGE = (
+# Baton 1.0 wrote no provenance marker, but the first row of its table has the delivered range.
+_VERSION_1_RANGE = (
     rf"(?s).*Made by Baton in run (?:[^\n]*\n){{4}}\|[^\n]*?`[0-9a-f]{{10}}\.\.{_COMMIT}`"
 )
 
 
 class Provenance(NamedTuple):
-    base: str  # The branch that its runs start from. Empty where that was not recorded.
-    since: str  # The first run's base commit, which is as far back as a shallow clone must fetch.
+    base: str  # The branch that its runs start from. Empty if not recorded.
+    since: str  # The first run's base commit: a shallow clone must fetch back to here.
     work: str  # A commit with all of Baton's work and nobody else's. It may be abbreviated.
-    title: str = ""  # Digests of what Baton wrote, which show a person's edits.
+    title: str = ""  # Digests of the title and body that Baton wrote, to detect edits.
     body: str = ""
 
     @property
     def marker(self) -> str:
-        base = quote(self.base, safe="").replace("-", "%2D")  # "--" may end an HTML comment.
-        fields = " ".join(f"{k}={v}" for k, v in self._replace(base=base)._asdict().items())
-        return f"{OPENING}{FORMAT} {fields} -->"
+        values = self._replace(base=encode_value(self.base))._asdict()
+        fields = " ".join(f"{name}={value}" for name, value in values.items())
+        return f"{MARKER_PREFIX}{FORMAT} {fields} -->"
 
 
 def read_provenance(body: str) -> Provenance | None:
@@ -37,7 +37,7 @@ def read_provenance(body: str) -> Provenance | None:
         return None
     if found[3]:
         return Provenance(unquote(found[1]), *found.groups()[1:])
-    found = re.match(_FIRST_RANGE, body)
+    found = re.match(_VERSION_1_RANGE, body)
     return Provenance("", "", found[1]) if found else None
 
 
@@ -45,6 +45,6 @@ def without_markers(body: str) -> str:
     return re.sub(rf"\A{_MARKERS}\s*", "", body)
 
 
-def digest(text: str) -> str:
-    """Forges change line ends and trim text, and that is no edit."""
+def text_digest(text: str) -> str:
+    """Hash text, ignoring whitespace, because forges trim it and change its line endings."""
     return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:12]

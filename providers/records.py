@@ -1,4 +1,4 @@
-"""What is asked of a forge, and what it answers."""
+"""The data types that `Forge` methods take and return."""
 
 from typing import Literal, NamedTuple
 
@@ -17,14 +17,14 @@ class NewPullRequest(NamedTuple):
     body: str = ""
     draft: bool = False
     labels: tuple[str, ...] = ()
-    key: str | None = None  # An open pull request of ours with this key counts as this one.
+    key: str | None = None  # If Baton has an open pull request with this key, it is reused.
     provenance: Provenance | None = None  # Recorded with the key.
 
 
 class PullRequest(NamedTuple):
     number: int
     url: str
-    branch: str  # Not the one asked for, if it was found by its key.
+    branch: str  # May differ from the requested branch if it was found by key.
     author: str
     body: str
     labels: tuple[str, ...]
@@ -44,16 +44,16 @@ class Comment(NamedTuple):
 
 class Access(NamedTuple):
     login: str
-    refusal: str | None = None  # None for a person with write access, else a sentence.
+    refusal: str | None = None  # Why access is refused. None for a person with write access.
 
 
 class CommandComment(NamedTuple):
-    """A `/baton` comment as the platform has it now. There is a command or a refusal."""
+    """A verified `/baton` comment. Exactly one of `command` and `refusal` is set."""
 
     login: str
     command: CommentCommand | None
     refusal: str | None = None
-    posted: float = 0  # In seconds, and never before the true time.
+    posted: float = 0  # Unix time, rounded up.
 
 
 class EnvironmentApproval(NamedTuple):

@@ -1,4 +1,4 @@
-"""The forges that Baton knows. To add one, add its package to `_PACKAGES`."""
+"""The registry of forges. To add one, add its package to `_PACKAGES`."""
 
 import re
 from collections.abc import Callable
@@ -10,18 +10,15 @@ from providers.provider import GENERIC, Env, Provider
 if TYPE_CHECKING:
     from providers.job import Job
 
-# Each has a `PROVIDER`. They are asked in this order.
-_PACKAGES = (
-    "providers.github",
-    "providers.gitlab",
-)
+# Each package defines `PROVIDER`. Detection tries them in this order.
+_PACKAGES = ("providers.github", "providers.gitlab")
 PROVIDERS: dict[str, Provider] = {
     provider.kind: provider for provider in (import_module(name).PROVIDER for name in _PACKAGES)
 }
 
 
 def detect(env: Env) -> "Job":
-    """The CI job that `env` describes. Nothing is asked of the network."""
+    """Detect the current CI job from `env`, without using the network."""
     from providers.job import Job, identity
 
     for provider in PROVIDERS.values():
@@ -31,13 +28,13 @@ def detect(env: Env) -> "Job":
 
 
 def is_free_text(variable: str) -> bool:
-    """Whether some forge fills this variable with what people wrote, such as a branch's name."""
+    """Return whether a forge fills this variable with user-written text, such as a branch name."""
     patterns = filter(None, (provider.free_text_variables for provider in PROVIDERS.values()))
     return any(re.fullmatch(pattern, variable) for pattern in patterns)
 
 
 def of_all_forges(text: Callable[[Provider], str], separator: str = " or ") -> str:
-    """For a message that does not know its forge: the text of each that has one, joined."""
+    """Join every forge's non-empty `text`, for a message that is not specific to one forge."""
     return separator.join(filter(None, map(text, PROVIDERS.values())))
 
 

@@ -1,12 +1,11 @@
-"""Where a repository lives on its forge, and links to its pages."""
+"""A repository's URLs on its forge, and how to derive them from a git remote."""
 
 import re
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from providers.errors import ProviderError
-from providers.provider import Provider
+from providers.provider import Env, Provider
 from providers.registry import PROVIDERS, forge_names, of_all_forges
 
 if TYPE_CHECKING:
@@ -27,12 +26,10 @@ class HostedRepository(NamedTuple):
     def range_url(self, start: str, end: str) -> str:
         return f"{self.url}{self.provider.page_prefix}/compare/{quote(start)}...{quote(end)}"
 
-    def connect(
-        self, env: Mapping[str, str], token: str | None, retry_policy: "RetryPolicy | None" = None
-    ) -> "Forge":
-        """The client for its forge's API. This imports the HTTP libraries, but makes no call yet.
+    def connect(self, env: Env, token: str | None, policy: "RetryPolicy | None" = None) -> "Forge":
+        """Create the API client. This imports the HTTP libraries, but makes no call.
 
-        With no token, each call that needs one fails and says which to provide.
+        Without a token, each call that needs one fails with a hint on which to provide.
         """
         from providers.api import RetryPolicy
 
@@ -42,21 +39,21 @@ class HostedRepository(NamedTuple):
                 "The forge token holds a space, a line break or a character outside ASCII",
                 "Store the token alone in its secret.",
             )
-        return self.provider.connect(self, env, token, retry_policy or RetryPolicy())
+        return self.provider.connect(self, env, token, policy or RetryPolicy())
 
 
 def locate(provider: Provider, server_url: str, path: str, api_url: str = "") -> HostedRepository:
-    """A repository whose API is at `api_url`, or else where that server usually has it."""
+    """Build a HostedRepository. `api_url` defaults to the provider's usual one for the server."""
     server_url = server_url.rstrip("/")
     api_url = api_url.rstrip("/") or provider.api_url(server_url)
     return HostedRepository(provider, server_url, api_url, path)
 
 
-def from_origin(url: str, env: Mapping[str, str]) -> HostedRepository:
-    """The repository behind a git remote's URL, for use outside a forge's own job.
+def from_origin(url: str, env: Env) -> HostedRepository:
+    """Derive the repository from a git remote's URL, for use outside the forge's own CI.
 
-    A self-hosted server must be named by its forge's `host_variable`. Guessing from its name could
-    send a token to a server that did not issue it.
+    A self-hosted server must be named in its provider's `host_variable`. Guessing from the host
+    name could send a token to a server that did not issue it.
     """
     host, path = _host_and_path(url)
     for provider in PROVIDERS.values():

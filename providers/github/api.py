@@ -1,4 +1,4 @@
-"""GitHub's API through PyGithub, and the permission that each call needs."""
+"""The GitHub API transport (PyGithub), its error hints, and the permission for each call."""
 
 import json
 from contextlib import suppress
@@ -80,7 +80,7 @@ class GitHubApi(Api):
             status, headers, text = self._requester.requestJson(
                 verb, path, dict(query), self._headers(), body
             )
-        except RuntimeError as error:  # PyGithub's refusal to follow a redirect elsewhere.
+        except RuntimeError as error:  # PyGithub refuses to follow a redirect to another host.
             raise ProviderError(
                 f"{self.repository.api_url} redirects to another address",
                 "Set GITHUB_API_URL, or on your own machine GH_HOST, to the server's own address.",
@@ -90,7 +90,7 @@ class GitHubApi(Api):
         return ApiResponse(status, headers, None)
 
     def _stream(self, path: str) -> requests.Response:
-        # PyGithub refuses the redirect to the artifact store. requests drops the token there.
+        # PyGithub refuses the redirect to the artifact store. requests follows it, minus the token.
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
             request.headers["Authorization"] = f"Bearer {self._token}"
             return request

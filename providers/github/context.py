@@ -1,39 +1,38 @@
-"""A GitHub Actions job, from its variables and its event."""
+"""Read a GitHub Actions job from its environment variables and event payload."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from providers.comment_command import CommentCommand, as_edited, parse_command
 from providers.errors import ProviderError
-from providers.job import Job, Revision, Thread, WorkflowFile, folder, identity, number, required
-from providers.markers import OPENING
-from providers.provider import Provider
+from providers.job import Job, Revision, Thread, WorkflowFile, env_int, env_path, env_str, identity
+from providers.markers import MARKER_PREFIX
+from providers.provider import Env, Provider
 from providers.repository import locate
 
 _PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
-# Not pull_request_target: it holds secrets, so it must stay on the trusted commit.
+# pull_request_target is excluded: it has secrets, so it must stay on the trusted commit.
 _TRIAL_MERGE_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
 
 
-def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
+def read_job(provider: Provider, env: Env) -> Job:
     server_url = env.get("GITHUB_SERVER_URL") or "https://github.com"
-    path = required(env, "GITHUB_REPOSITORY")
+    path = env_str(env, "GITHUB_REPOSITORY")
     repository = locate(provider, server_url, path, env.get("GITHUB_API_URL", ""))
-    pipeline = required(env, "GITHUB_RUN_ID")
-    attempt = number(env, "GITHUB_RUN_ATTEMPT", 1)
+    pipeline = env_str(env, "GITHUB_RUN_ID")
+    attempt = env_int(env, "GITHUB_RUN_ATTEMPT", 1)
     name = env.get("GITHUB_JOB") or "job"
     event = env.get("GITHUB_EVENT_NAME", "")
     payload = _payload(env.get("GITHUB_EVENT_PATH"))
     head = _head(payload)
-    merged = _at(payload, "pull_request", "merged") and event == "pull_request"
+    merged = _dig(payload, "pull_request", "merged") and event == "pull_request"
     on_trial_merge = event in _TRIAL_MERGE_EVENTS and not merged
     outputs, summary = env.get("GITHUB_OUTPUT"), env.get("GITHUB_STEP_SUMMARY")
     return Job(
         provider,
         name=name,
-        # The runner sets nothing that tells matrix jobs apart, so the Action passes these two.
+        # No runner variable distinguishes matrix jobs, so the Action passes these two.
         identity=identity(name, env.get("BATON_JOB_INDEX", ""), env.get("BATON_JOB_MATRIX", "")),
         attempt=attempt,
         rerun=attempt > 1,
@@ -46,14 +45,14 @@ def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
         thread=_thread(payload),
         event=event,
         open_to_outsiders=event not in provider.closed_events,
-        actor=_at(payload, "sender", "login") or env.get("GITHUB_ACTOR"),
+        actor=_dig(payload, "sender", "login") or env.get("GITHUB_ACTOR"),
         command=_command(payload) if event == "issue_comment" else None,
-        on_own_comment=(_at(payload, "comment", "body") or "").startswith(OPENING),
+        on_own_comment=(_dig(payload, "comment", "body") or "").startswith(MARKER_PREFIX),
         pushed=_checked_out(env) if event == "push" else _pushed(event, payload, head),
         workflow_file=_workflow_file(env, path),
         environment=env.get("BATON_JOB_ENVIRONMENT") or None,
-        workspace=folder(env, "GITHUB_WORKSPACE"),
-        step_started=number(env, "BATON_JOB_STEP_STARTED", 0) or None,
+        workspace=env_path(env, "GITHUB_WORKSPACE"),
+        step_started=env_int(env, "BATON_JOB_STEP_STARTED", 0) or None,
         download_failed=env.get("BATON_JOB_DOWNLOAD_FAILED") == "true",
         outputs_file=Path(outputs) if outputs else None,
         summary_file=Path(summary) if summary else None,
@@ -61,9 +60,9 @@ def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
 
 
 def pull_request_head(pr: Any) -> Revision:
-    """The head of a pull request, as an event or the API gives it. A deleted fork has no repo."""
-    source = _at(pr, "head", "repo", "full_name")
-    fork = source is None or source != _at(pr, "base", "repo", "full_name")
+    """Read a pull request's head from an event or API response. A deleted fork has no repo."""
+    source = _dig(pr, "head", "repo", "full_name")
+    fork = source is None or source != _dig(pr, "base", "repo", "full_name")
     return Revision(pr["head"]["ref"], pr["head"]["sha"], fork=fork)
 
 
@@ -77,13 +76,13 @@ def _payload(path: str | None) -> Any:
         ) from error
 
 
-def _at(value: Any, *keys: str) -> Any:
+def _dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _checked_out(env: Mapping[str, str]) -> Revision | None:
+def _checked_out(env: Env) -> Revision | None:
     ref, commit = env.get("GITHUB_REF", ""), env.get("GITHUB_SHA")
     if not commit or not ref.startswith(("refs/heads/", "refs/tags/")):
         return None
@@ -91,37 +90,35 @@ def _checked_out(env: Mapping[str, str]) -> Revision | None:
 
 
 def _head(payload: Any) -> Revision | None:
-    pr, run = _at(payload, "pull_request"), _at(payload, "workflow_run")
-    if _at(pr, "head", "ref") and _at(pr, "head", "sha"):
+    pr, run = _dig(payload, "pull_request"), _dig(payload, "workflow_run")
+    if _dig(pr, "head", "ref") and _dig(pr, "head", "sha"):
         return pull_request_head(pr)
-    if _at(run, "head_branch") and _at(run, "head_sha"):
-        source = _at(run, "head_repository", "full_name")
-        fork = source is None or source != _at(run, "repository", "full_name")
+    if _dig(run, "head_branch") and _dig(run, "head_sha"):
+        source = _dig(run, "head_repository", "full_name")
+        fork = source is None or source != _dig(run, "repository", "full_name")
         return Revision(run["head_branch"], run["head_sha"], fork=fork)
     return None
 
 
 def _pushed(event: str, payload: Any, head: Revision | None) -> Revision | None:
-    """For the events that follow from a push with no person's act in between."""
+    """Return the pushed commit, if the event follows from a push with no human action between."""
     if event in _PULL_REQUEST_EVENTS:
-        return head if _at(payload, "action") in ("opened", "synchronize") else None
+        return head if _dig(payload, "action") in ("opened", "synchronize") else None
     if event == "workflow_run":
         causes = ("push", "workflow_run", *_PULL_REQUEST_EVENTS)
-        return head if _at(payload, "workflow_run", "event") in causes else None
-    if event in ("check_suite", "check_run") and _at(payload, "action") == "completed":
-        suite = _at(payload, "check_suite") or _at(payload, "check_run", "check_suite")
-        branch, commit = _at(suite, "head_branch"), _at(suite, "head_sha")
+        return head if _dig(payload, "workflow_run", "event") in causes else None
+    if event in ("check_suite", "check_run") and _dig(payload, "action") == "completed":
+        suite = _dig(payload, "check_suite") or _dig(payload, "check_run", "check_suite")
+        branch, commit = _dig(suite, "head_branch"), _dig(suite, "head_sha")
     elif event == "status":
-        branch, commit = (
-            _at(next(iter(_at(payload, "branches") or ()), None), "name"),
-            _at(payload, "sha"),
-        )
+        branches = _dig(payload, "branches") or [None]
+        branch, commit = _dig(branches[0], "name"), _dig(payload, "sha")
     else:
         return None
-    return Revision(branch, commit) if branch and commit else None  # a fork's has no branch
+    return Revision(branch, commit) if branch and commit else None  # A fork's commit has no branch.
 
 
-def _workflow_file(env: Mapping[str, str], repository: str) -> WorkflowFile | None:
+def _workflow_file(env: Env, repository: str) -> WorkflowFile | None:
     ref, commit = env.get("GITHUB_WORKFLOW_REF"), env.get("GITHUB_WORKFLOW_SHA")
     if not (ref and commit):
         return None
@@ -130,18 +127,18 @@ def _workflow_file(env: Mapping[str, str], repository: str) -> WorkflowFile | No
 
 
 def _thread(payload: Any) -> Thread | None:
-    if found := _at(payload, "issue", "number"):
+    if found := _dig(payload, "issue", "number"):
         return Thread("request" if "pull_request" in payload["issue"] else "issue", found)
-    if found := _at(payload, "pull_request", "number"):
+    if found := _dig(payload, "pull_request", "number"):
         return Thread("request", found)
-    # A run also lists pull requests that other repositories have opened from its branch.
-    home = _at(payload, "workflow_run", "repository", "id")
-    for pr in _at(payload, "workflow_run", "pull_requests") or ():
-        if _at(pr, "base", "repo", "id") == home:
+    # A workflow run also lists pull requests from its branch into other repositories.
+    home = _dig(payload, "workflow_run", "repository", "id")
+    for pr in _dig(payload, "workflow_run", "pull_requests") or ():
+        if _dig(pr, "base", "repo", "id") == home:
             return Thread("request", pr["number"])
     return None
 
 
 def _command(payload: Any) -> CommentCommand | None:
-    command = parse_command(_at(payload, "comment", "id"), _at(payload, "comment", "body") or "")
-    return as_edited(command) if command and _at(payload, "action") != "created" else command
+    command = parse_command(_dig(payload, "comment", "id"), _dig(payload, "comment", "body") or "")
+    return as_edited(command) if command and _dig(payload, "action") != "created" else command

@@ -1,6 +1,6 @@
 """Pull requests, comments, accounts and artifacts on GitHub."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -10,7 +10,8 @@ from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.github import api
 from providers.github.context import pull_request_head
-from providers.job import Revision, Thread, required
+from providers.job import Revision, Thread, env_str
+from providers.provider import Env
 from providers.records import (
     Access,
     CiArtifact,
@@ -27,32 +28,18 @@ _JOB_ACCOUNT = "github-actions[bot]"
 class GitHubForge(Forge):
     _api: api.GitHubApi
 
-    def __init__(
-        self,
-        repository: HostedRepository,
-        env: Mapping[str, str],
-        token: str,
-        retry_policy: RetryPolicy,
-    ) -> None:
-        super().__init__(api.GitHubApi(repository, token, retry_policy))
+    def __init__(self, repository: HostedRepository, env: Env, token: str, policy: RetryPolicy):
+        super().__init__(api.GitHubApi(repository, token, policy))
         self._env = env
         self._root = f"/repos/{quote(repository.path)}"
+        self._pulls = f"{self._root}/pulls"
 
     def artifacts(self, pipeline: str, name: str) -> list[CiArtifact]:
         path = f"{self._root}/actions/runs/{quote(pipeline, safe='')}/artifacts"
-        # By name, since a run with a large matrix has many pages of them.
+        # Filter by name on the server: a large matrix has many pages of artifacts.
         listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts", name=name)
-        found = [
-            CiArtifact(
-                data["id"],
-                data["name"],
-                data["size_in_bytes"],
-                (data.get("digest") or "").partition("sha256:")[2] or None,
-            )
-            for data in listed
-            if data["name"] == name and not data["expired"] and _is_own(data)
-        ]
-        return sorted(found, reverse=True)
+        usable = (d for d in listed if d["name"] == name and not d["expired"] and _is_own(d))
+        return sorted(map(_artifact, usable), reverse=True)
 
     def access(self, login: str) -> Access:
         if login.endswith("[bot]"):
@@ -60,35 +47,26 @@ class GitHubForge(Forge):
         path = f"{self._root}/collaborators/{quote(login, safe='')}/permission"
         data = self._api.find(api.READ_ACCOUNTS, path)
         if data is None:
-            self._api.get(api.READ_ACCOUNTS, self._root)  # Or is it the token that is shut out?
+            self._api.get(api.READ_ACCOUNTS, self._root)  # Raises if the token cannot see it.
         if data is None or data["permission"] not in ("admin", "write"):
             return Access(login, NOT_A_WRITER.format(login, self.repository.path))
         is_person = (data["user"] or {}).get("type") == "User"
         return Access(login, None if is_person else NOT_A_PERSON.format(login))
 
     def starter(self) -> Access:
-        again = self._env.get("GITHUB_TRIGGERING_ACTOR")
-        return self.access(again or required(self._env, "GITHUB_ACTOR"))
+        rerun_by = self._env.get("GITHUB_TRIGGERING_ACTOR")
+        return self.access(rerun_by or env_str(self._env, "GITHUB_ACTOR"))
 
     def approvals(self) -> list[EnvironmentApproval]:
-        return [
-            EnvironmentApproval(
-                _author(review),
-                review["comment"],
-                tuple(each.get("name", "") for each in review["environments"]),
-            )
-            for review in self._api.get(api.READ_APPROVALS, f"{self._pipeline()}/approvals")
-            if review["state"] == "approved"
-        ]
+        reviews = self._api.get(api.READ_APPROVALS, f"{self._pipeline_path()}/approvals")
+        return [_approval(review) for review in reviews if review["state"] == "approved"]
 
     def pipeline_created(self) -> str | None:
-        data = self._api.find(api.READ_APPROVALS, self._pipeline())
+        data = self._api.find(api.READ_APPROVALS, self._pipeline_path())
         return data["created_at"] if data else None
 
     def pull_request_head(self, number: int) -> Revision:
-        return pull_request_head(
-            self._api.get(api.READ_PULL_REQUESTS, f"{self._root}/pulls/{number}")
-        )
+        return pull_request_head(self._api.get(api.READ_PULL_REQUESTS, f"{self._pulls}/{number}"))
 
     def _is_ours(self, login: str) -> bool:
         # One job of a run may use the job's own token, and another an App's.
@@ -101,7 +79,7 @@ class GitHubForge(Forge):
         except ProviderError as error:
             if error.kind is not ForgeErrorKind.NOT_FOR_APPS:
                 raise
-        # An App's token, which a job's own is too, may ask only this way.
+        # App tokens, including the job's own, can only get their login through GraphQL.
         query = {"query": "query { viewer { login } }"}
         reply = self._api.send(api.READ_ACCOUNTS, "POST", self._api.graphql_url, query)
         if not reply.get("data"):
@@ -112,7 +90,7 @@ class GitHubForge(Forge):
         query = {"state": "open", "sort": "created", "direction": "asc"}
         if branch:
             query["head"] = f"{self.repository.path.partition('/')[0]}:{branch}"
-        for data in self._api.each(api.READ_PULL_REQUESTS, f"{self._root}/pulls", **query):
+        for data in self._api.each(api.READ_PULL_REQUESTS, self._pulls, **query):
             head = pull_request_head(data)
             # GitHub ignores a `head` filter whose owner it does not know, as after a rename.
             if not head.fork and branch in (None, head.ref):
@@ -126,52 +104,51 @@ class GitHubForge(Forge):
             "body": new_pr.body,
             "draft": new_pr.draft,
         }
-        return _pull_request(
-            self._api.once(api.OPEN_PULL_REQUEST, "POST", f"{self._root}/pulls", fields).data
-        )
+        reply = self._api.once(api.OPEN_PULL_REQUEST, "POST", self._pulls, fields)
+        return _pull_request(reply.data)
 
     def _get_pull_request(self, number: int) -> PullRequest:
-        return _pull_request(self._api.get(api.READ_PULL_REQUESTS, f"{self._root}/pulls/{number}"))
+        return _pull_request(self._api.get(api.READ_PULL_REQUESTS, f"{self._pulls}/{number}"))
 
     def _edit_pull_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "body": body} | ({"base": target} if target else {})
-        self._api.send(api.EDIT_PULL_REQUEST, "PATCH", f"{self._root}/pulls/{number}", fields)
+        self._api.send(api.EDIT_PULL_REQUEST, "PATCH", f"{self._pulls}/{number}", fields)
 
     def _add_labels(self, number: int, labels: list[str]) -> None:
-        self._api.send(
-            api.LABEL, "POST", f"{self._root}/issues/{number}/labels", {"labels": labels}
-        )
+        path = f"{self._root}/issues/{number}/labels"
+        self._api.send(api.LABEL, "POST", path, {"labels": labels})
 
-    def _comments(self, thread: Thread) -> Iterator[Comment]:
-        return map(_comment, self._api.each(api.READ_COMMENTS[thread.kind], self._all(thread)))
+    def _list_comments(self, thread: Thread) -> Iterator[Comment]:
+        path = self._comments_path(thread)
+        return map(_comment, self._api.each(api.READ_COMMENTS[thread.kind], path))
 
-    def _comment(self, thread: Thread, comment_id: int) -> Comment | None:
-        data = self._api.find(api.READ_COMMENTS[thread.kind], self._one(comment_id))
+    def _get_comment(self, thread: Thread, comment_id: int) -> Comment | None:
+        data = self._api.find(api.READ_COMMENTS[thread.kind], self._comment_path(comment_id))
         here = data and data["issue_url"].endswith(f"/issues/{thread.number}")
         return _comment(data) if here else None
 
     def _create_comment(self, thread: Thread, body: str) -> Comment:
-        permission = api.COMMENT[thread.kind]
-        return _comment(self._api.once(permission, "POST", self._all(thread), {"body": body}).data)
+        permission, path = api.COMMENT[thread.kind], self._comments_path(thread)
+        return _comment(self._api.once(permission, "POST", path, {"body": body}).data)
 
     def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment:
-        permission = api.COMMENT[thread.kind]
-        return _comment(self._api.send(permission, "PATCH", self._one(comment_id), {"body": body}))
+        permission, path = api.COMMENT[thread.kind], self._comment_path(comment_id)
+        return _comment(self._api.send(permission, "PATCH", path, {"body": body}))
 
     def _delete_comment(self, thread: Thread, comment_id: int) -> None:
-        self._api.send(api.COMMENT[thread.kind], "DELETE", self._one(comment_id))
+        self._api.send(api.COMMENT[thread.kind], "DELETE", self._comment_path(comment_id))
 
-    def _archive(self, artifact: CiArtifact) -> Iterator[bytes]:
+    def _stream_artifact(self, artifact: CiArtifact) -> Iterator[bytes]:
         path = f"{self._root}/actions/artifacts/{artifact.id}/zip"
         return self._api.chunks(api.READ_ARTIFACTS, path)
 
-    def _pipeline(self) -> str:
-        return f"{self._root}/actions/runs/{required(self._env, 'GITHUB_RUN_ID')}"
+    def _pipeline_path(self) -> str:
+        return f"{self._root}/actions/runs/{env_str(self._env, 'GITHUB_RUN_ID')}"
 
-    def _all(self, thread: Thread) -> str:
+    def _comments_path(self, thread: Thread) -> str:
         return f"{self._root}/issues/{thread.number}/comments"
 
-    def _one(self, comment_id: int) -> str:
+    def _comment_path(self, comment_id: int) -> str:
         return f"{self._root}/issues/comments/{comment_id}"
 
 
@@ -179,6 +156,16 @@ def _is_own(artifact: Any) -> bool:
     run = artifact.get("workflow_run") or {}
     home = run.get("repository_id")
     return home is not None and run.get("head_repository_id") == home
+
+
+def _artifact(data: Any) -> CiArtifact:
+    sha256 = (data.get("digest") or "").partition("sha256:")[2] or None
+    return CiArtifact(data["id"], data["name"], data["size_in_bytes"], sha256)
+
+
+def _approval(review: Any) -> EnvironmentApproval:
+    environments = tuple(each.get("name", "") for each in review["environments"])
+    return EnvironmentApproval(_author(review), review["comment"], environments)
 
 
 def _author(data: Any) -> str:
@@ -202,5 +189,4 @@ def _pull_request(data: Any) -> PullRequest:
 
 def _comment(data: Any) -> Comment:
     posted, body = data["created_at"], data.get("body") or ""
-    edited = data["updated_at"] != posted
-    return Comment(data["id"], _author(data), body, edited, posted)
+    return Comment(data["id"], _author(data), body, data["updated_at"] != posted, posted)

@@ -1,4 +1,4 @@
-"""A job's log with GitHub's workflow commands."""
+"""The job log format of GitHub Actions: groups, annotations and masks as workflow commands."""
 
 from providers.log import Level, Log
 from providers.sanitize import plain
@@ -8,36 +8,28 @@ _SHORTEST_MASK = 8
 
 
 class GitHubLog(Log):
-    def annotate(
-        self,
-        level: Level,
-        message: str,
-        *,
-        file: str = "",
-        line: int | None = None,
-        title: str = "",
-    ) -> None:
+    def _annotation(self, level: Level, text: str, file: str, line: int | None, title: str) -> str:
         given = {"file": file, "line": str(line or ""), "title": title}
-        properties = ",".join(f"{key}={_property(value)}" for key, value in given.items() if value)
-        name = f"{level} {properties}".rstrip()
-        self._command(f"::{name}::{_data(plain(message)[:_ANNOTATION_CHARACTERS])}\n")
+        properties = (f"{key}={_escape_property(value)}" for key, value in given.items() if value)
+        name = f"{level} {','.join(properties)}".rstrip()
+        return f"::{name}::{_escape_data(plain(text)[:_ANNOTATION_CHARACTERS])}\n"
 
     def mask(self, value: str) -> None:
-        # The runner hides each line of a value by itself, even a lone brace, and drops every job
-        # output that holds what it hides.
+        # The runner masks each line of a value separately, even a lone brace, and drops any job
+        # output that contains masked text.
         if len(value) >= _SHORTEST_MASK and value.isprintable():
-            self._command(f"::add-mask::{_data(value)}\n")
+            self._command(f"::add-mask::{_escape_data(value)}\n")
 
-    def _opening(self, title: str) -> str:
-        return f"::group::{_data(title)}\n"
+    def _group_start(self, title: str) -> str:
+        return f"::group::{_escape_data(title)}\n"
 
-    def _closing(self) -> str:
+    def _group_end(self) -> str:
         return "::endgroup::\n"
 
 
-def _data(text: str) -> str:
+def _escape_data(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _property(text: str) -> str:
-    return _data(plain(text)).replace(":", "%3A").replace(",", "%2C")
+def _escape_property(text: str) -> str:
+    return _escape_data(plain(text)).replace(":", "%3A").replace(",", "%2C")

@@ -1,4 +1,4 @@
-"""What the workflow file says about the running job. The runner's variables do not tell it."""
+"""Read the job's environment and timeout from its workflow file: no variable has them."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,22 +7,22 @@ from typing import Any
 from providers.job import Job
 from providers.provider import JobDefinition
 
-# What a step's `uses` says where it is Baton's Action.
+# Matches the `uses` of a step that runs Baton's Action.
 ACTION_PATTERN = r"(?i)[^/]+/baton(-ci)?@.+|\./(.*/)?baton/?|\./"
 
 
 def job_definition(job: Job, load: Callable[[str], Any]) -> JobDefinition:
-    """Several jobs may have this one's name. A value counts only if they all agree on it."""
+    """Look the job up by name. If several jobs match, use only the values that they agree on."""
     assert job.workflow_file
     folder, seen = job.provider.workflows_folder, set()
 
     def candidates(path: str) -> Iterator[dict[str, Any]]:
-        """In a workflow file, and in the reusable workflows of this repository that it calls."""
+        """Yield the matching jobs in a file and in the local reusable workflows that it calls."""
         if path in seen:
             return
         seen.add(path)
-        for key, each in _map(_map(load(path)).get("jobs")).items():
-            if "uses" in _map(each):
+        for key, each in _as_dict(_as_dict(load(path)).get("jobs")).items():
+            if "uses" in _as_dict(each):
                 yield from candidates(str(each["uses"]).removeprefix(f"./{folder}/"))
             elif key == job.name and isinstance(each, dict):
                 yield each
@@ -37,7 +37,7 @@ def job_definition(job: Job, load: Callable[[str], Any]) -> JobDefinition:
     )
 
 
-def _map(value: Any) -> dict[str, Any]:
+def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
@@ -48,5 +48,5 @@ def _environment(job: dict[str, Any]) -> str | None:
 
 
 def _action_steps(job: dict[str, Any]) -> list[dict[str, Any]]:
-    steps = map(_map, job["steps"]) if isinstance(job.get("steps"), list) else ()
+    steps = map(_as_dict, job["steps"]) if isinstance(job.get("steps"), list) else ()
     return [step for step in steps if re.fullmatch(ACTION_PATTERN, str(step.get("uses")).strip())]

@@ -1,4 +1,4 @@
-"""GitLab's API through python-gitlab, and the role and scope that each call needs."""
+"""The GitLab API transport (python-gitlab), and the role and scope that each call needs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,7 +31,7 @@ READ_ACCOUNTS = _permission("look up an account", "read_api", "Reporter")
 READ_JOB = Permission("ask who started this job", "Leave CI_JOB_TOKEN as the runner sets it.")
 
 GRAPHQL = "/graphql"
-# Of the usual pauses, so 75 seconds. GitLab has been seen to take 37 to learn of a pushed branch.
+# Rounds of retry pauses, 75 seconds in all. GitLab has taken 37 seconds to see a pushed branch.
 _ROUNDS_FOR_A_BRANCH = 5
 
 
@@ -46,10 +46,11 @@ class GitLabApi(Api):
         super().__init__(repository, retry_policy)
         self.has_token = bool(token)
         self._client = self._connect(token)
-        # The library's errors leave out the headers that say how long to wait.
-        self._client.session.hooks["response"].append(self._remember)
+        # Keep the raw response: the library's exceptions omit the rate limit headers.
+        self._client.session.hooks["response"].append(self._record_response)
 
-    def awaiting_branches(self, attempt: Callable[[], T]) -> T:
+    def retry_unknown_branch(self, attempt: Callable[[], T]) -> T:
+        """Call `attempt`, and retry while GitLab does not yet see a branch that was just pushed."""
         for pause in self.retry_policy.pauses * _ROUNDS_FOR_A_BRANCH:
             try:
                 return attempt()
@@ -90,15 +91,15 @@ class GitLabApi(Api):
                 **options,
             )
         response = self._response
-        # A redirected write is repeated as a GET, whose success must not pass for the write's.
+        # A redirect turns a write into a GET, whose success must not count as the write's.
         return response.history[0] if verb != "GET" and response.history else response
 
-    def _remember(self, response: requests.Response, **_: Any) -> None:
+    def _record_response(self, response: requests.Response, **_: Any) -> None:
         self._response = response
 
 
 class JobApi(GitLabApi):
-    """The little that a job's own token may ask."""
+    """A client for the few endpoints that accept CI_JOB_TOKEN."""
 
     token_hint = READ_JOB.hint
 

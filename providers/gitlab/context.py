@@ -1,19 +1,18 @@
-"""A GitLab CI job, from its variables."""
+"""Read a GitLab CI job from its environment variables and webhook payload."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from providers.comment_command import CommentCommand, as_edited, parse_command
 from providers.errors import ProviderError
-from providers.job import Job, Revision, Thread, folder, identity, number, required
-from providers.markers import OPENING
-from providers.provider import Provider
+from providers.job import Job, Revision, Thread, env_int, env_path, env_str, identity
+from providers.markers import MARKER_PREFIX
+from providers.provider import Env, Provider
 from providers.repository import locate
 
 _OPEN_EVENTS = ("merge_request_event", "external_pull_request_event")
-# Causing these takes the Developer role. Any other kind, also one that is added later, is open.
+# These webhooks need the Developer role. All others, including future ones, are open to outsiders.
 _CLOSED_HOOKS = ("access_token", "deployment", "feature_flag", "push", "release", "tag_push")
 _HOOK_THREADS: dict[str, Literal["issue", "request"]] = {
     "issue": "issue",
@@ -22,23 +21,23 @@ _HOOK_THREADS: dict[str, Literal["issue", "request"]] = {
 }
 
 
-def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
-    server_url, path = required(env, "CI_SERVER_URL"), required(env, "CI_PROJECT_PATH")
+def read_job(provider: Provider, env: Env) -> Job:
+    server_url, path = (env_str(env, "CI_SERVER_URL"), env_str(env, "CI_PROJECT_PATH"))
     name = env.get("CI_JOB_NAME") or "job"
     event = env.get("CI_PIPELINE_SOURCE", "")
     head, payload = _head(env), _webhook(env)
     hook = payload if payload.get("object_kind") not in (None, *_CLOSED_HOOKS) else {}
     thread = _thread(env, hook)
     note = (hook.get("object_attributes") or {}) if hook.get("object_kind") == "note" else {}
-    index = number(env, "CI_NODE_INDEX", 0)
+    index = env_int(env, "CI_NODE_INDEX", 0)
     return Job(
         provider,
         name=name,
         identity=identity(name, str(index)),
-        attempt=number(env, "CI_JOB_ID", 1),
-        rerun=number(env, "CI_JOB_RETRY_COUNT", 0) > 0,  # From GitLab 19.3.
-        retries=number(env, "CI_JOB_RETRY_COUNT", 0),
-        pipeline=required(env, "CI_PIPELINE_ID"),
+        attempt=env_int(env, "CI_JOB_ID", 1),
+        rerun=env_int(env, "CI_JOB_RETRY_COUNT", 0) > 0,  # From GitLab 19.3.
+        retries=env_int(env, "CI_JOB_RETRY_COUNT", 0),
+        pipeline=env_str(env, "CI_PIPELINE_ID"),
         repository=locate(provider, server_url, path, env.get("CI_API_V4_URL", "")),
         url=env.get("CI_JOB_URL"),
         commit=env.get("CI_COMMIT_SHA"),
@@ -51,9 +50,9 @@ def read_job(provider: Provider, env: Mapping[str, str]) -> Job:
         # A triggered job runs as the trigger's owner. GITLAB_USER_LOGIN can be overridden.
         actor=(hook.get("user") or {}).get("username", "") if hook else None,
         command=_command(note) if thread else None,
-        on_own_comment=str(note.get("note")).startswith(OPENING),
+        on_own_comment=str(note.get("note")).startswith(MARKER_PREFIX),
         pushed=_pushed(env, head, payload),
-        workspace=folder(env, "CI_PROJECT_DIR"),
+        workspace=env_path(env, "CI_PROJECT_DIR"),
         manual=env.get("CI_JOB_MANUAL") == "true",
     )
 
@@ -65,10 +64,10 @@ def _command(note: dict[str, Any]) -> CommentCommand | None:
     return as_edited(command) if command and note.get("action", "create") != "create" else command
 
 
-def _pushed(env: Mapping[str, str], head: Revision | None, hook: dict[str, Any]) -> Revision | None:
-    """For the pipelines that follow from a push with no person's act in between."""
+def _pushed(env: Env, head: Revision | None, hook: dict[str, Any]) -> Revision | None:
+    """Return the pushed commit, if the pipeline follows from a push with no human action."""
     source, kind = env.get("CI_PIPELINE_SOURCE"), hook.get("object_kind")
-    # A child pipeline has its parent's commits, and only a push has one before it.
+    # A child pipeline inherits its parent's commits. CI_COMMIT_BEFORE_SHA is zeros unless pushed.
     child_of_push = source == "parent_pipeline" and env.get("CI_COMMIT_BEFORE_SHA", "").strip("0")
     if head or source == "push" or child_of_push:
         return head or _checked_out(env)
@@ -82,29 +81,26 @@ def _pushed(env: Mapping[str, str], head: Revision | None, hook: dict[str, Any])
     return None
 
 
-def _checked_out(env: Mapping[str, str]) -> Revision | None:
+def _checked_out(env: Env) -> Revision | None:
     ref, commit = env.get("CI_COMMIT_REF_NAME"), env.get("CI_COMMIT_SHA")
     return Revision(ref, commit, tag=bool(env.get("CI_COMMIT_TAG"))) if ref and commit else None
 
 
-def _head(env: Mapping[str, str]) -> Revision | None:
+def _head(env: Env) -> Revision | None:
+    external = "CI_EXTERNAL_PULL_REQUEST"
     for prefix, source, home in (
         ("CI_MERGE_REQUEST", "SOURCE_PROJECT_ID", "CI_PROJECT_ID"),
-        (
-            "CI_EXTERNAL_PULL_REQUEST",
-            "SOURCE_REPOSITORY",
-            "CI_EXTERNAL_PULL_REQUEST_TARGET_REPOSITORY",
-        ),
+        (external, "SOURCE_REPOSITORY", f"{external}_TARGET_REPOSITORY"),
     ):
         if branch := env.get(f"{prefix}_SOURCE_BRANCH_NAME"):
-            # The source's commit is given only where CI_COMMIT_SHA may be a trial merge.
-            commit = env.get(f"{prefix}_SOURCE_BRANCH_SHA") or required(env, "CI_COMMIT_SHA")
+            # The source commit is only set when CI_COMMIT_SHA may be a test merge.
+            commit = env.get(f"{prefix}_SOURCE_BRANCH_SHA") or env_str(env, "CI_COMMIT_SHA")
             return Revision(branch, commit, fork=env.get(f"{prefix}_{source}") != env.get(home))
     return None
 
 
-def _webhook(env: Mapping[str, str]) -> dict[str, Any]:
-    """The event, if a webhook triggered the pipeline."""
+def _webhook(env: Env) -> dict[str, Any]:
+    """Return the webhook payload that triggered the pipeline, or an empty dict."""
     path = env.get("TRIGGER_PAYLOAD")
     try:
         payload = json.loads(Path(path).read_bytes()) if path else {}
@@ -116,13 +112,13 @@ def _webhook(env: Mapping[str, str]) -> dict[str, Any]:
     return payload if isinstance(payload, dict) else {}
 
 
-def _thread(env: Mapping[str, str], hook: dict[str, Any]) -> Thread | None:
+def _thread(env: Env, hook: dict[str, Any]) -> Thread | None:
     if str((hook.get("project") or {}).get("id", "")) == env.get("CI_PROJECT_ID"):
         about = hook | {hook["object_kind"]: hook.get("object_attributes")}
         for name, kind in _HOOK_THREADS.items():
             if iid := (about.get(name) or {}).get("iid"):
                 return Thread(kind, int(iid))
-    mr = number(env, "CI_MERGE_REQUEST_IID", 0)
+    mr = env_int(env, "CI_MERGE_REQUEST_IID", 0)
     # In a fork's own pipeline the number is that of a merge request in the parent project.
     ours = env.get("CI_MERGE_REQUEST_PROJECT_ID") in (None, env.get("CI_PROJECT_ID"))
     return Thread("request", mr) if mr and ours else None

@@ -1,9 +1,9 @@
 """Merge requests, notes, accounts and artifacts on GitLab."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +12,7 @@ from providers.errors import ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.gitlab import api
 from providers.job import Revision, Thread
+from providers.provider import Env
 from providers.records import Access, CiArtifact, Comment, NewPullRequest, PullRequest, State
 from providers.repository import HostedRepository
 
@@ -26,15 +27,9 @@ class GitLabForge(Forge):
     _api: api.GitLabApi
     _draft_prefix = "Draft: "
 
-    def __init__(
-        self,
-        repository: HostedRepository,
-        env: Mapping[str, str],
-        token: str,
-        retry_policy: RetryPolicy,
-    ) -> None:
-        super().__init__(api.GitLabApi(repository, token, retry_policy))
-        self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), retry_policy)
+    def __init__(self, repository: HostedRepository, env: Env, token: str, policy: RetryPolicy):
+        super().__init__(api.GitLabApi(repository, token, policy))
+        self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), policy)
         self._root = f"/projects/{quote(repository.path, safe='')}"
         self._merge_requests = f"{self._root}/merge_requests"
 
@@ -70,10 +65,10 @@ class GitLabForge(Forge):
 
     def starter(self) -> Access:
         user = self._job_api.get(api.READ_JOB, "/job")["user"]
-        if self._api.has_token:
-            return self.access(user["username"])
-        # A job's token cannot read members, but GitLab lets only a Developer start or play a job.
         login = user["username"]
+        if self._api.has_token:
+            return self.access(login)
+        # A job token cannot read members, but only a Developer or above can start or play a job.
         return Access(login, NOT_A_PERSON.format(login) if user.get("bot", True) else None)
 
     def pipeline_created(self) -> str | None:
@@ -90,7 +85,7 @@ class GitLabForge(Forge):
             return Access(login, NOT_A_PERSON.format(login))
         member = self._api.find(api.READ_ACCOUNTS, f"{self._root}/members/all/{user['id']}")
         if member is None:
-            self._api.get(api.READ_ACCOUNTS, self._root)  # Or is it the token that is shut out?
+            self._api.get(api.READ_ACCOUNTS, self._root)  # Raises if the token cannot see it.
         elif (
             member["access_level"] >= _DEVELOPER
             and member["state"] == member.get("membership_state", "active") == "active"
@@ -119,7 +114,7 @@ class GitLabForge(Forge):
             "description": new_pr.body,
             "labels": ",".join(new_pr.labels),
         }
-        reply = self._api.awaiting_branches(
+        reply = self._api.retry_unknown_branch(
             lambda: self._api.once(api.OPEN_PULL_REQUEST, "POST", self._merge_requests, fields)
         )
         return PullRequest(
@@ -136,54 +131,52 @@ class GitLabForge(Forge):
         )
 
     def _get_pull_request(self, number: int) -> PullRequest:
-        return _pull_request(
-            self._api.get(api.READ_PULL_REQUESTS, f"{self._merge_requests}/{number}")
-        )
+        path = f"{self._merge_requests}/{number}"
+        return _pull_request(self._api.get(api.READ_PULL_REQUESTS, path))
 
     def _edit_pull_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "description": body}
         fields |= {"target_branch": target} if target else {}
         path = f"{self._merge_requests}/{number}"
-        self._api.awaiting_branches(
-            lambda: self._api.send(api.EDIT_PULL_REQUEST, "PUT", path, fields)
-        )
+        edit = partial(self._api.send, api.EDIT_PULL_REQUEST, "PUT", path, fields)
+        self._api.retry_unknown_branch(edit)
 
     def _add_labels(self, number: int, labels: list[str]) -> None:
         fields = {"add_labels": ",".join(labels)}
         self._api.send(api.LABEL, "PUT", f"{self._merge_requests}/{number}", fields)
 
-    def _comments(self, thread: Thread) -> Iterator[Comment]:
-        notes = self._api.each(api.READ_COMMENTS, self._notes(thread), sort="asc")
+    def _list_comments(self, thread: Thread) -> Iterator[Comment]:
+        notes = self._api.each(api.READ_COMMENTS, self._notes_path(thread), sort="asc")
         return (_note(data) for data in notes if not data["system"])
 
-    def _comment(self, thread: Thread, comment_id: int) -> Comment | None:
-        data = self._api.find(api.READ_COMMENTS, f"{self._notes(thread)}/{comment_id}")
+    def _get_comment(self, thread: Thread, comment_id: int) -> Comment | None:
+        data = self._api.find(api.READ_COMMENTS, f"{self._notes_path(thread)}/{comment_id}")
         return _note(data) if data and not data["system"] else None
 
     def _was_edited(self, comment: Comment) -> bool:
-        """A reaction also moves a note's `updated_at`. Only GraphQL tells that from an edit."""
+        """Ask GraphQL whether the note was edited, because a reaction also changes `updated_at`."""
         if comment.edited:
             query = {"query": _LAST_EDITOR, "variables": {"id": f"gid://gitlab/Note/{comment.id}"}}
-            with suppress(ProviderError, LookupError, TypeError):  # In doubt, it was.
+            with suppress(ProviderError, LookupError, TypeError):  # If unsure, assume an edit.
                 reply = self._api.send(api.READ_COMMENTS, "POST", api.GRAPHQL, query)
                 return bool(reply.get("errors") or reply["data"]["note"]["lastEditedBy"])
         return comment.edited
 
     def _create_comment(self, thread: Thread, body: str) -> Comment:
-        reply = self._api.once(api.COMMENT, "POST", self._notes(thread), {"body": body})
+        reply = self._api.once(api.COMMENT, "POST", self._notes_path(thread), {"body": body})
         return _note(reply.data)
 
     def _edit_comment(self, thread: Thread, comment_id: int, body: str) -> Comment:
-        path = f"{self._notes(thread)}/{comment_id}"
+        path = f"{self._notes_path(thread)}/{comment_id}"
         return _note(self._api.send(api.COMMENT, "PUT", path, {"body": body}))
 
     def _delete_comment(self, thread: Thread, comment_id: int) -> None:
-        self._api.send(api.COMMENT, "DELETE", f"{self._notes(thread)}/{comment_id}")
+        self._api.send(api.COMMENT, "DELETE", f"{self._notes_path(thread)}/{comment_id}")
 
-    def _archive(self, artifact: CiArtifact) -> Iterator[bytes]:
+    def _stream_artifact(self, artifact: CiArtifact) -> Iterator[bytes]:
         return self._api.chunks(api.READ_ARTIFACTS, f"{self._root}/jobs/{artifact.id}/artifacts")
 
-    def _notes(self, thread: Thread) -> str:
+    def _notes_path(self, thread: Thread) -> str:
         return f"{self._root}/{_THREADS[thread.kind]}/{thread.number}/notes"
 
 

@@ -1,13 +1,13 @@
-"""A job's log with GitLab's collapsible sections."""
+"""The job log format of GitLab CI: groups as collapsible sections."""
 
 from providers.log import Log
 
 
 class GitLabLog(Log):
-    def _opening(self, title: str) -> str:
+    def _group_start(self, title: str) -> str:
         return f"{self._marker('start')}[collapsed=true]\r\x1b[0K{title}\n"
 
-    def _closing(self) -> str:
+    def _group_end(self) -> str:
         return f"{self._marker('end')}\r\x1b[0K\n"
 
     def _marker(self, edge: str) -> str:

@@ -7,7 +7,7 @@ from tests.rigs.forge_gitlab import FakeGitLab
 
 @pytest.fixture(params=[FakeGitHub, FakeGitLab], ids=["github", "gitlab"])
 def server(request):
-    """Each forge in turn, with pages so short that most lists have several."""
+    """A fake server for each forge, with pages so short that most lists span several."""
     with request.param(page_size=2) as started:
         yield started
 

@@ -1,4 +1,4 @@
-"""What the tests of the forges share."""
+"""Shared helpers for tests against the fake forges."""
 
 import pytest
 
@@ -9,13 +9,13 @@ from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
 
 ISSUE = Thread("issue", 42)
-HASTY = RetryPolicy(pauses=(0, 0, 0, 0), write_gap=0)
+NO_WAIT = RetryPolicy(pauses=(0, 0, 0, 0), write_gap=0)
 
 github_only = pytest.mark.parametrize("server", [FakeGitHub], indirect=True, ids=["github"])
 gitlab_only = pytest.mark.parametrize("server", [FakeGitLab], indirect=True, ids=["gitlab"])
 
 
-def client(server, retry_policy=HASTY, token=None, **changes):
+def client(server, retry_policy=NO_WAIT, token=None, **changes):
     env = server.job_env() | changes
     token = server.token if token is None else token
     return detect(env).repository.connect(env, token, retry_policy)

@@ -1,4 +1,4 @@
-"""Only the repository's own artifacts are taken, and unpacking one writes only its target."""
+"""Listing, downloading and safely unpacking CI artifacts."""
 
 import stat
 import zipfile
@@ -14,7 +14,7 @@ from tests.rigs.forge_server import zipped
 ARTIFACT = CiArtifact(1, "baton", size=0)
 
 
-def test_forks_expired_and_other_artifacts_are_not_listed(server, forge):
+def test_artifact_list_excludes_forks_expired_ones_and_other_names(server, forge):
     first = server.add_artifact("baton-work", 7, {})
     retried = server.add_artifact("baton-work", 7, {})
     server.add_artifact("baton-work", 7, {}, expired=True)
@@ -26,7 +26,7 @@ def test_forks_expired_and_other_artifacts_are_not_listed(server, forge):
     assert forge.artifacts("9", "baton-work") == []
 
 
-def test_a_download_is_whole_and_the_store_sees_no_token(server, forge, tmp_path):
+def test_download_unpacks_the_artifact_and_sends_no_token_to_the_store(server, forge, tmp_path):
     server.add_artifact("baton", 7, {"run.json": "{}", "history/漢": "x"})
     forge.download(forge.artifacts("7", "baton")[0], tmp_path / "a" / "b")
     assert (tmp_path / "a/b/history/漢").read_text() == "x"
@@ -35,7 +35,7 @@ def test_a_download_is_whole_and_the_store_sees_no_token(server, forge, tmp_path
     assert server.token not in repr(call)
 
 
-def test_a_failed_download_does_not_quote_its_signed_address(server, forge, tmp_path):
+def test_download_error_omits_the_signed_url(server, forge, tmp_path):
     server.add_artifact("baton", 7, {"run.json": "{}"})
     [artifact] = forge.artifacts("7", "baton")
     server.fault = lambda call: "lost" if "sig" in call.query else None
@@ -45,7 +45,7 @@ def test_a_failed_download_does_not_quote_its_signed_address(server, forge, tmp_
 
 
 @github_only
-def test_an_artifact_that_differs_from_its_digest_is_refused(server, forge, tmp_path):
+def test_artifact_that_differs_from_its_digest_is_refused(server, forge, tmp_path):
     stored = server.add_artifact("baton", 7, {"run.json": "{}"})
     [artifact] = forge.artifacts("7", "baton")
     stored.data = zipped({"run.json": "[]"})
@@ -74,19 +74,19 @@ def entry(name, **fields):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path, data, cause):
+def test_bad_archive_is_refused_and_leaves_no_files(tmp_path, data, cause):
     with pytest.raises(ProviderError, match=cause):
         unpack(ARTIFACT, [data], tmp_path / "got", 10_000)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_link_is_left_out(tmp_path):
+def test_unpack_skips_symlinks(tmp_path):
     link = entry("link", external_attr=(stat.S_IFLNK | 0o777) << 16)
     unpack(ARTIFACT, [zipped({link: "..", "link/file": "x"})], tmp_path / "got", 10_000)
     assert (tmp_path / "got/link/file").exists() and not (tmp_path / "file").exists()
 
 
-def test_a_folder_that_holds_files_is_not_replaced(tmp_path):
+def test_unpack_refuses_a_target_that_is_not_empty(tmp_path):
     (tmp_path / "mine").write_text("kept")
     with pytest.raises(ProviderError, match="is empty"):
         unpack(ARTIFACT, [zipped({"mine": "lost"})], tmp_path, 10_000)

@@ -1,4 +1,4 @@
-"""A job's context is the same shape on every platform."""
+"""Detecting a CI job and its repository from the environment, on each forge."""
 
 import json
 import re
@@ -59,7 +59,7 @@ def pull(source=HOME, **fields):
     return {"pull_request": {"number": 5, "head": head, "base": {"repo": HOME}, **fields}}
 
 
-def test_the_context_and_log_import_no_http_library_and_nothing_of_the_runner():
+def test_reading_a_job_imports_no_http_library_and_no_runner_module():
     code = (
         "import sys, providers.github.context, providers.gitlab.context, providers.outputs,"
         "providers.records; print({'github', 'gitlab', 'requests', 'runner'} & set(sys.modules))"
@@ -67,7 +67,7 @@ def test_the_context_and_log_import_no_http_library_and_nothing_of_the_runner():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
 
 
-def test_any_other_ci_is_generic():
+def test_unknown_ci_is_detected_as_generic():
     job = detect({"CI": "true"})
     assert (job.kind, job.run_seed, job.base, job.repository) == ("generic", None, None, None)
 
@@ -76,7 +76,7 @@ def test_any_other_ci_is_generic():
     ("env", "again"),
     [(ON_GITHUB, {"GITHUB_RUN_ATTEMPT": "2"}), (ON_GITLAB, {"CI_JOB_ID": "81"})],
 )
-def test_a_rerun_keeps_its_pipeline_and_identity_and_has_a_later_attempt(env, again):
+def test_rerun_keeps_its_run_seed_and_identity_and_has_a_later_attempt(env, again):
     first, second = detect(env), detect(env | again)
     assert (first.run_seed, first.identity) == (second.run_seed, second.identity)
     seen = {first.identity: first.attempt}
@@ -88,11 +88,11 @@ def test_a_rerun_keeps_its_pipeline_and_identity_and_has_a_later_attempt(env, ag
         assert detect(env | other).run_seed != first.run_seed
 
 
-def test_a_newer_gitlab_says_itself_that_a_job_is_retried():
+def test_gitlab_retry_count_marks_a_rerun():
     assert detect(ON_GITLAB | {"CI_JOB_RETRY_COUNT": "1"}).repeats({})
 
 
-def test_matrix_and_parallel_jobs_have_identities_of_their_own_that_are_safe_names():
+def test_matrix_and_parallel_jobs_get_distinct_file_safe_identities():
     jobs = [
         detect(ON_GITHUB | {"BATON_JOB_INDEX": i, "BATON_JOB_MATRIX": m})
         for i in "01"
@@ -105,7 +105,7 @@ def test_matrix_and_parallel_jobs_have_identities_of_their_own_that_are_safe_nam
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]*", job.identity) for job in jobs)
 
 
-def test_a_tag_is_not_a_branch():
+def test_tag_pipeline_has_a_tag_as_its_base():
     tag = Revision("v1/x", "main1", tag=True)
     assert detect(ON_GITHUB | {"GITHUB_REF": "refs/tags/v1/x"}).base == tag
     assert detect(ON_GITLAB | {"CI_COMMIT_REF_NAME": "v1/x", "CI_COMMIT_TAG": "v1/x"}).base == tag
@@ -114,12 +114,12 @@ def test_a_tag_is_not_a_branch():
 @pytest.mark.parametrize(
     ("source", "fork"), [(HOME, False), ({"full_name": "x/y"}, True), (None, True)]
 )
-def test_a_pull_request_starts_from_its_head_not_the_trial_merge(event, source, fork):
+def test_pull_request_job_starts_from_the_head_not_the_test_merge(event, source, fork):
     job = event("pull_request", pull(source), GITHUB_REF="refs/pull/5/merge")
     assert (job.base, job.thread) == (Revision("fix", "head1", fork=fork), Thread("request", 5))
 
 
-def test_events_that_run_on_a_trusted_commit_stay_on_it(event):
+def test_privileged_events_start_from_the_trusted_commit(event):
     run = {"head_branch": "fix", "head_sha": "head1", "repository": HOME, "head_repository": HOME}
     run["pull_requests"] = [{"number": n, "base": {"repo": {"id": i}}} for n, i in ((9, 2), (5, 1))]
     for job in (
@@ -131,7 +131,7 @@ def test_events_that_run_on_a_trusted_commit_stay_on_it(event):
         assert job.thread == Thread("request", 5)
 
 
-def test_a_merge_request_starts_from_its_head_not_the_trial_merge():
+def test_merge_request_job_starts_from_the_head_not_the_test_merge():
     job = detect(MERGE_REQUEST)
     assert (job.base, job.thread) == (Revision("fix", "head1"), Thread("request", 5))
     assert detect(MERGE_REQUEST | {"CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": ""}).base.commit == "main1"
@@ -141,14 +141,14 @@ def test_a_merge_request_starts_from_its_head_not_the_trial_merge():
     assert not inside_fork.base.fork and inside_fork.thread is None
 
 
-def test_an_event_is_open_to_outsiders_unless_it_is_known_not_to_be(event):
+def test_unknown_events_count_as_open_to_outsiders(event):
     names = ("push", "schedule", "workflow_dispatch", "issues", "pull_request", "something_new")
     assert [event(name, {}).open_to_outsiders for name in names] == [False] * 3 + [True] * 3
     assert detect(MERGE_REQUEST | {"CI_PIPELINE_SOURCE": "parent_pipeline"}).open_to_outsiders
     assert not detect(ON_GITLAB | {"CI_PIPELINE_SOURCE": "web"}).open_to_outsiders
 
 
-def test_only_a_new_comment_is_a_command(event):
+def test_new_comment_is_a_command_and_an_edited_one_is_refused(event):
     payload = {"issue": {"number": 5, "pull_request": {}}, "sender": {"login": "writer"}}
     payload["comment"] = {"id": 9, "body": "/baton retry"}
     job = event("issue_comment", payload | {"action": "created"})
@@ -167,13 +167,16 @@ def test_only_a_new_comment_is_a_command(event):
         ("/baton choose “plan b” r1", ("choose", "plan b", ("r1",), "", None)),
     ],
 )
-def test_a_command_is_read_as_people_type_it(body, parsed):
+def test_comment_command_tolerates_case_spacing_and_curly_quotes(body, parsed):
     assert parse_command(1, body)[1:] == parsed
 
 
-def test_other_comments_are_no_command_and_mistakes_say_how_to_write_one():
+def test_comment_not_addressed_to_baton_is_not_a_command():
     for body in "", "/batons approve", "> /baton approve", "thanks\n/baton approve":
         assert parse_command(1, body) is None
+
+
+def test_malformed_comment_command_gets_a_usage_hint():
     for body in (
         "/baton",
         "/baton run x",
@@ -192,12 +195,12 @@ def test_other_comments_are_no_command_and_mistakes_say_how_to_write_one():
         (ON_GITLAB | {"CI_NODE_INDEX": "one"}, "CI_NODE_INDEX"),
     ],
 )
-def test_a_broken_environment_names_the_variable(env, named):
+def test_invalid_job_environment_error_names_the_variable(env, named):
     with pytest.raises(ProviderError, match=named):
         detect(env)
 
 
-def test_links_are_escaped_and_follow_the_platform():
+def test_job_and_compare_urls_follow_the_forge():
     hub, lab = detect(ON_GITHUB), detect(ON_GITLAB).repository
     assert hub.url == "https://github.com/acme/demo/actions/runs/7/attempts/1"
     assert lab.range_url("a", "b") == "https://git.example/sub/acme/team/demo/-/compare/a...b"
@@ -218,14 +221,14 @@ def test_links_are_escaped_and_follow_the_platform():
         ),
     ],
 )
-def test_origin_gives_the_api(origin, env, api):
+def test_api_url_is_derived_from_origin(origin, env, api):
     assert from_origin(origin, env)[2:] == (api, "a/b")
 
 
 @pytest.mark.parametrize(
     "origin", ["/srv/a.git", "https://x:secret@github.com.example/a/b", "http://["]
 )
-def test_an_unknown_host_is_not_guessed_and_gets_no_token(origin):
+def test_unknown_origin_host_is_refused_without_quoting_credentials(origin):
     with pytest.raises(ProviderError, match="GH_HOST or GITLAB_HOST") as caught:
         from_origin(origin, {})
     assert "secret" not in str(caught.value)
@@ -242,7 +245,7 @@ def test_an_unknown_host_is_not_guessed_and_gets_no_token(origin):
         ("a_new_kind", 2, None),
     ],
 )
-def test_a_gitlab_webhook_gives_its_user_and_only_this_projects_thread(
+def test_gitlab_webhook_sets_the_actor_and_only_a_thread_of_this_project(
     tmp_path, kind, project, thread
 ):
     hook = {"object_kind": kind, "project": {"id": project}, "user": {"username": "stranger"}}

@@ -1,4 +1,4 @@
-"""A forge's error gets its kind once, from the response."""
+"""Classifying a forge's error responses."""
 
 import pytest
 
@@ -22,6 +22,6 @@ from providers.repository import from_origin
         (GitLabApi, 400, {"milestone": ["does not exist"]}, Kind.OTHER),
     ],
 )
-def test_an_error_response_is_classified(api, status, message, kind):
+def test_error_response_is_classified(api, status, message, kind):
     client = api(from_origin("git@github.com:a/b", {}), "", RetryPolicy())  # it makes no call
     assert client.classify(ApiResponse(status, {}, {"message": message}), str(message)) is kind

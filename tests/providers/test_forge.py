@@ -1,4 +1,4 @@
-"""Requests, status comments and answers, with the real libraries against loopback servers."""
+"""Pull requests, status comments and access checks, with the real libraries and fake servers."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,81 +11,81 @@ from providers.provenance import Provenance, read_provenance, without_markers
 from providers.records import Access, EnvironmentApproval, NewPullRequest
 from providers.registry import detect
 from providers.repository import from_origin
-from tests.providers.forges import HASTY, ISSUE, client, github_only, gitlab_only
+from tests.providers.forges import ISSUE, NO_WAIT, client, github_only, gitlab_only
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_server import Account, Call, Reply, Token
 
-PROPOSAL = NewPullRequest(
+NEW_PR = NewPullRequest(
     "baton/r1/fix", "main", "Fix it", "Closes #42", True, ("bot", "a b"), "x --> y"
 )
-KEYED = PROPOSAL._replace(provenance=Provenance("main", "a" * 40, "b" * 40))
+KEYED = NEW_PR._replace(provenance=Provenance("main", "a" * 40, "b" * 40))
 
 
-def test_a_request_is_opened_once_as_a_labelled_draft(server, forge):
-    opened = forge.open_pull_request(PROPOSAL)
-    assert client(server).open_pull_request(PROPOSAL) == opened
-    [request] = server.requests
-    assert (request.branch, request.target, request.draft) == ("baton/r1/fix", "main", True)
-    assert request.labels == ["bot", "a b"]
-    assert request.title.endswith("Fix it") and request.body.endswith("\n\nCloses #42")
-    assert opened.url.endswith(f"/{request.number}")
+def test_pull_request_is_opened_once_as_a_labelled_draft(server, forge):
+    opened = forge.open_pull_request(NEW_PR)
+    assert client(server).open_pull_request(NEW_PR) == opened
+    [pr] = server.requests
+    assert (pr.branch, pr.target, pr.draft) == ("baton/r1/fix", "main", True)
+    assert pr.labels == ["bot", "a b"]
+    assert pr.title.endswith("Fix it") and pr.body.endswith("\n\nCloses #42")
+    assert opened.url.endswith(f"/{pr.number}")
 
 
-def test_a_later_run_finds_its_key_beyond_the_first_page(server, forge):
+def test_keyed_pull_request_is_found_beyond_the_first_page(server, forge):
     for n in range(5):
         forge.open_pull_request(NewPullRequest(f"other/{n}", "main", "Other", key=f"key {n}"))
-    first = forge.open_pull_request(PROPOSAL)
-    assert client(server).open_pull_request(PROPOSAL._replace(branch="baton/r2/fix")) == first
+    first = forge.open_pull_request(NEW_PR)
+    assert client(server).open_pull_request(NEW_PR._replace(branch="baton/r2/fix")) == first
     assert len(server.requests) == 6
 
 
-def test_a_fork_a_closed_request_and_a_copied_key_do_not_count(server, forge):
-    copied = marker("key", PROPOSAL.key)
-    server.add_request(PROPOSAL.branch, fork=True, author=server.login, body=copied)
-    server.add_request(PROPOSAL.branch, open=False, author=server.login, body=copied)
+def test_key_does_not_match_forks_closed_pull_requests_or_copied_markers(server, forge):
+    copied = marker("key", NEW_PR.key)
+    server.add_request(NEW_PR.branch, fork=True, author=server.login, body=copied)
+    server.add_request(NEW_PR.branch, open=False, author=server.login, body=copied)
     server.add_request("theirs", author="writer", body=copied)
     forge.open_pull_request(NewPullRequest("quoting", "main", "Quotes a marker", body=copied))
-    assert forge.find_pull_request(PROPOSAL.branch, PROPOSAL.key) is None
-    assert forge.open_pull_request(PROPOSAL).number == server.requests[4].number
+    assert forge.find_pull_request(NEW_PR.branch, NEW_PR.key) is None
+    assert forge.open_pull_request(NEW_PR).number == server.requests[4].number
 
 
-def test_a_persons_request_from_the_branch_is_used_and_left_alone(server, forge):
-    theirs = server.add_request(PROPOSAL.branch, author="writer")
-    assert forge.open_pull_request(PROPOSAL).number == theirs.number
+def test_users_pull_request_from_the_branch_is_reused_unchanged(server, forge):
+    theirs = server.add_request(NEW_PR.branch, author="writer")
+    assert forge.open_pull_request(NEW_PR).number == theirs.number
     assert server.requests == [theirs] and theirs.labels == []
 
 
-def test_delivering_again_adds_the_labels_that_are_missing(server, forge):
-    server.add_request(PROPOSAL.branch, author=server.login, labels=["bot"])
-    forge.open_pull_request(PROPOSAL)
+def test_reopening_a_pull_request_adds_missing_labels(server, forge):
+    server.add_request(NEW_PR.branch, author=server.login, labels=["bot"])
+    forge.open_pull_request(NEW_PR)
     assert server.requests[0].labels == ["bot", "a b"]
 
 
 @pytest.mark.parametrize("body", ["", "Short.", "漢\n" * 400_000], ids=len)
-def test_an_update_rewrites_what_baton_wrote_even_if_that_was_cut(server, forge, body):
+def test_update_rewrites_batons_title_and_body_even_if_they_were_truncated(server, forge, body):
     opened = forge.open_pull_request(KEYED._replace(body=body, title="long " * 100))
     provenance = KEYED.provenance._replace(base="a--b/ü", work="c" * 40)
     newer = KEYED._replace(title="Newer", body="New.", labels=("new",), provenance=provenance)
     forge.update_pull_request(opened, newer._replace(target="baton/r2/low"))
-    request = forge.pull_request_at(opened.url)
-    assert (request.title.removeprefix("Draft: "), request.target) == ("Newer", "baton/r2/low")
-    assert (without_markers(request.body), request.labels) == ("New.", ("bot", "a b", "new"))
-    assert read_provenance(request.body)[:3] == provenance[:3] and server.requests[0].draft
+    pr = forge.pull_request_at(opened.url)
+    assert (pr.title.removeprefix("Draft: "), pr.target) == ("Newer", "baton/r2/low")
+    assert (without_markers(pr.body), pr.labels) == ("New.", ("bot", "a b", "new"))
+    assert read_provenance(pr.body)[:3] == provenance[:3] and server.requests[0].draft
 
 
-def test_a_bodys_own_text_cannot_say_which_commits_are_batons(forge):
+def test_body_text_cannot_forge_a_provenance_marker(forge):
     forged = Provenance("main", "", "f" * 40).marker
-    assert read_provenance(forge.open_pull_request(PROPOSAL._replace(body=forged)).body) is None
+    assert read_provenance(forge.open_pull_request(NEW_PR._replace(body=forged)).body) is None
 
 
-def test_an_address_gives_only_a_request_from_this_repository(server, forge):
+def test_pull_request_at_refuses_forks_and_invalid_urls(server, forge):
     fork = server.add_request("patch", fork=True)
     for url in f"{server.url}/pull/{fork.number}", "(its request)":
-        with pytest.raises(ProviderError, match="is not a request from a branch of"):
+        with pytest.raises(ProviderError, match="is not a pull request from a branch of"):
             forge.pull_request_at(url)
 
 
-def test_each_run_has_one_comment_edited_in_place(server, forge):
+def test_each_run_has_one_status_comment_edited_in_place(server, forge):
     for n in range(5):
         server.add_comment(42, "reader", f"chatter {n}")
     first = forge.set_status(ISSUE, "r1", "running")
@@ -98,7 +98,7 @@ def test_each_run_has_one_comment_edited_in_place(server, forge):
     assert forge.runs_in(Thread("issue", 43)) == []
 
 
-def test_a_marker_in_anothers_comment_or_in_our_text_is_not_trusted(server, forge):
+def test_marker_in_another_users_comment_or_in_quoted_text_is_ignored(server, forge):
     for author in "stranger", "writer", "robot":
         server.add_comment(42, author, marker("run", "r1"))
     assert forge.runs_in(ISSUE) == []
@@ -107,32 +107,32 @@ def test_a_marker_in_anothers_comment_or_in_our_text_is_not_trusted(server, forg
     assert [comment.edits for comment in server.comments] == [0, 0, 0, 0]
 
 
-def test_a_newer_marker_is_refused_by_name(server, forge):
+def test_marker_in_a_newer_format_asks_for_an_upgrade(server, forge):
     server.add_comment(42, server.login, "<!-- baton:2 run=r1 -->")
     with pytest.raises(ProviderError, match=r"format 2.*Upgrade"):
         forge.runs_in(ISSUE)
 
 
-def test_jobs_that_race_leave_one_request_and_one_comment(server):
+def test_racing_jobs_leave_one_pull_request_and_one_comment(server):
     def deliver(forge):
         forge.set_status(ISSUE, "r1", "done")
-        return forge.open_pull_request(PROPOSAL).number
+        return forge.open_pull_request(NEW_PR).number
 
     with ThreadPoolExecutor(6) as pool:
         numbers = set(pool.map(deliver, [client(server) for _ in range(3)] * 2))
     assert (len(numbers), len(server.requests), len(server.comments)) == (1, 1, 1)
 
 
-def test_hostile_and_long_text_arrives_inert_and_within_the_limits(server, forge):
+def test_hostile_and_long_text_is_sanitized_and_truncated(server, forge):
     text = "@all fixes #1\r/merge\n/close\n" + "漢" * 400_000
     forge.open_pull_request(NewPullRequest("b", "main", text, text, draft=True, key="k"))
     forge.set_status(Thread("request", server.requests[0].number), "r1", text)
-    [request], [comment] = server.requests, server.comments
-    assert "#1" not in request.title and "\n" not in request.title
-    assert "@all" not in request.title + request.body + comment.body
-    assert "Cut here" in request.body and "Cut here" in comment.body
+    [pr], [comment] = server.requests, server.comments
+    assert "#1" not in pr.title and "\n" not in pr.title
+    assert "@all" not in pr.title + pr.body + comment.body
+    assert "Cut here" in pr.body and "Cut here" in comment.body
     assert getattr(server, "quick_actions", []) == []
-    assert forge.find_pull_request("another", "k").number == request.number
+    assert forge.find_pull_request("another", "k").number == pr.number
 
 
 @pytest.mark.parametrize(
@@ -147,13 +147,15 @@ def test_hostile_and_long_text_arrives_inert_and_within_the_limits(server, forge
         ("writer", "/baton aprove", 0, "Write `/baton approve`"),
     ],
 )
-def test_only_a_writers_unedited_command_is_an_answer(server, forge, author, body, edits, refusal):
+def test_comment_command_is_refused_unless_valid_unedited_and_from_a_writer(
+    server, forge, author, body, edits, refusal
+):
     comment = server.add_comment(42, author or server.login, body, edits=edits)
     answer = forge.answer(ISSUE, comment.id)
     assert answer.command is None and refusal in answer.refusal
 
 
-def test_an_answer_is_confirmed_only_in_its_own_thread(server, forge):
+def test_comment_command_is_accepted_only_in_its_own_thread(server, forge):
     comment = server.add_comment(42, "writer", "/baton choose beta r1\r\nShip it")
     login, command, refusal, _ = forge.answer(ISSUE, comment.id)
     assert (login, command.option, command.note, refusal) == ("writer", "beta", "Ship it", None)
@@ -163,28 +165,28 @@ def test_an_answer_is_confirmed_only_in_its_own_thread(server, forge):
 
 
 @pytest.mark.parametrize("login", ["nobody", "", "../../writer", "writer?x="])
-def test_an_unknown_account_has_no_access(forge, login):
+def test_unknown_account_has_no_access(forge, login):
     assert "does not have write access" in forge.access(login).refusal
 
 
-def test_a_requests_head_is_its_branch_and_says_if_it_is_a_forks(server, forge):
+def test_pull_request_head_reports_the_branch_and_whether_it_is_a_fork(server, forge):
     own, fork = server.add_request("fix"), server.add_request("main", fork=True)
     assert forge.pull_request_head(own.number) == Revision("fix", own.commit)
     assert forge.pull_request_head(fork.number) == Revision("main", fork.commit, fork=True)
 
 
-def test_a_laptop_needs_only_origin_and_a_token(server):
+def test_local_client_needs_only_origin_and_a_token(server):
     server.tokens["mine"] = Token("writer", server.permissions)
     env = {"GH_HOST" if isinstance(server, FakeGitHub) else "GITLAB_HOST": server.url}
-    forge = from_origin("git@127.0.0.1:acme/demo.git", env).connect(env, "mine\n", HASTY)
-    first = forge.open_pull_request(PROPOSAL)
+    forge = from_origin("git@127.0.0.1:acme/demo.git", env).connect(env, "mine\n", NO_WAIT)
+    first = forge.open_pull_request(NEW_PR)
     assert first.author == "writer"
-    assert forge.find_pull_request("another", PROPOSAL.key) == first
+    assert forge.find_pull_request("another", NEW_PR.key) == first
 
 
 @gitlab_only
 @pytest.mark.parametrize("token", [None, ""])
-def test_gitlab_says_who_played_the_job_whatever_the_variables_say(server, token):
+def test_gitlab_job_starter_comes_from_the_api_not_from_variables(server, token):
     forge = client(server, token=token, GITLAB_USER_LOGIN="someone-else")
     assert forge.starter() == Access("writer")
     server.job_user = "robot"
@@ -192,15 +194,19 @@ def test_gitlab_says_who_played_the_job_whatever_the_variables_say(server, token
 
 
 @github_only
-def test_github_says_who_re_ran_the_job_and_who_approved_it(server, forge):
+def test_github_job_starter_is_the_user_who_reran_it(server, forge):
     assert forge.starter() == Access("writer")
     assert client(server, GITHUB_TRIGGERING_ACTOR="reader").starter().refusal
+
+
+@github_only
+def test_github_lists_only_approved_environment_reviews(server, forge):
     server.reviews += [("reader", "test", "rejected", ""), ("writer", "live", "approved", "ok")]
     assert forge.approvals() == [EnvironmentApproval("writer", "ok", ("live",))]
 
 
 @github_only
-def test_an_apps_token_knows_its_own_comments_and_the_jobs(server, forge):
+def test_app_token_recognizes_its_own_comments_and_the_job_tokens(server, forge):
     server.accounts["app[bot]"] = Account(9, "none", bot=True)
     server.tokens["app"] = Token("app[bot]", server.permissions)
     forge.set_status(ISSUE, "r1", "one")
@@ -209,7 +215,7 @@ def test_an_apps_token_knows_its_own_comments_and_the_jobs(server, forge):
     assert [comment.author for comment in server.comments] == [server.login, "app[bot]"]
 
 
-def test_every_call_and_reply_meets_githubs_description(tmp_path):
+def test_every_call_and_reply_matches_githubs_openapi_description(tmp_path):
     from tests.rigs.forge_openapi import check, description
 
     description()
@@ -221,9 +227,9 @@ def test_every_call_and_reply_meets_githubs_description(tmp_path):
         env = server.job_env("issue_comment", server.comment_event(answer), tmp_path)
         job, forge = detect(env), client(server, token="mine")
         assert forge.answer(job.thread, job.command.comment_id).command == job.command
-        forge.pull_request_head(forge.open_pull_request(PROPOSAL).number)
-        request = forge.pull_request_at(forge.find_pull_request(PROPOSAL.branch).url)
-        forge.update_pull_request(request, KEYED._replace(target="other"))
+        forge.pull_request_head(forge.open_pull_request(NEW_PR).number)
+        pr = forge.pull_request_at(forge.find_pull_request(NEW_PR.branch).url)
+        forge.update_pull_request(pr, KEYED._replace(target="other"))
         forge.set_status(ISSUE, "r1", "one")
         server.add_comment(42, "writer", marker("run", "r1"))
         forge.set_status(ISSUE, "r1", "two")

@@ -1,4 +1,4 @@
-"""Where GitLab's API is less obliging than it looks."""
+"""GitLab API quirks: slow branch visibility, reactions that look like edits, personal tokens."""
 
 import pytest
 
@@ -10,12 +10,12 @@ from tests.rigs.forge_server import Reply
 
 pytestmark = gitlab_only
 
-PROPOSAL = NewPullRequest("baton/r1/a", "main", "A change")
+NEW_PR = NewPullRequest("baton/r1/a", "main", "A change")
 
 
 @pytest.fixture
-def patient(server, monkeypatch):
-    """A client with the real pauses, which only move the server's clock."""
+def fake_clock_forge(server, monkeypatch):
+    """A client with the default retry pauses, which advance the server's clock without sleeping."""
     forge, pauses = client(server, RetryPolicy()), []
     monkeypatch.setattr(forge._api._stopped, "wait", pauses.append)
     server.clock = lambda: sum(pauses)
@@ -23,37 +23,37 @@ def patient(server, monkeypatch):
 
 
 @pytest.mark.parametrize("lag", [0, 37, 60])
-def test_a_request_is_opened_once_gitlab_has_learnt_of_its_branch(server, patient, lag):
+def test_merge_request_is_opened_once_gitlab_sees_the_branch(server, fake_clock_forge, lag):
     server.branch_lag = lag
-    assert patient.open_pull_request(PROPOSAL).branch == PROPOSAL.branch
+    assert fake_clock_forge.open_pull_request(NEW_PR).branch == NEW_PR.branch
     assert len(server.requests) == 1
     assert lag <= server.clock() <= lag + 8
 
 
-def test_a_branch_that_never_comes_is_given_up(server, patient):
+def test_wait_for_a_missing_branch_ends_after_75_seconds(server, fake_clock_forge):
     server.has_branch = lambda name: False
     with pytest.raises(ProviderError, match=r"does not exist.*must both be on origin"):
-        patient.open_pull_request(PROPOSAL)
+        fake_clock_forge.open_pull_request(NEW_PR)
     assert server.clock() == 75
 
 
-def test_another_refusal_is_not_waited_for(server, patient):
+def test_other_validation_errors_are_not_retried(server, fake_clock_forge):
     refusal = Reply(400, {"message": {"title": ["does not exist"]}})
     server.fault = lambda call: refusal if call.verb == "POST" else None
     with pytest.raises(ProviderError):
-        patient.open_pull_request(PROPOSAL)
+        fake_clock_forge.open_pull_request(NEW_PR)
     assert server.clock() == 0
 
 
-def test_a_stop_ends_the_wait_for_a_branch(server):
+def test_stop_interrupts_the_wait_for_a_branch(server):
     forge = client(server, RetryPolicy(pauses=(600,)))
     server.fault = lambda call: forge.stop() if call.verb == "POST" else None
     with pytest.raises(ProviderError, match="stopping"):
-        forge.open_pull_request(PROPOSAL)
+        forge.open_pull_request(NEW_PR)
 
 
 @pytest.mark.parametrize("edits", [0, 1])
-def test_a_reaction_is_no_edit_and_hides_none(server, forge, edits):
+def test_reaction_neither_counts_as_an_edit_nor_hides_one(server, forge, edits):
     note = server.add_comment(42, "writer", "/baton approve", edits=edits)
     server.reactions.add(note.id)
     answer = forge.answer(ISSUE, note.id)
@@ -68,14 +68,14 @@ def test_a_reaction_is_no_edit_and_hides_none(server, forge, edits):
         Reply(200, {"data": {"note": {"lastEditedBy": None}}, "errors": [{"message": "No"}]}),
     ],
 )
-def test_a_changed_note_counts_as_edited_where_graphql_does_not_tell(server, forge, reply):
+def test_updated_note_counts_as_edited_if_graphql_fails(server, forge, reply):
     note = server.add_comment(42, "writer", "/baton approve")
     server.reactions.add(note.id)
     server.fault = lambda call: reply if call.path == "/api/graphql" else None
     assert "has been edited" in forge.answer(ISSUE, note.id).refusal
 
 
-def test_a_personal_tokens_owner_may_answer_but_nothing_that_baton_posts_does(server, forge):
+def test_personal_token_owner_can_give_commands_but_batons_comments_cannot(server, forge):
     server.use_personal_token()
     own = server.add_comment(42, "writer", "/baton approve")
     status = forge.set_status(ISSUE, "r1", "/baton approve")
@@ -87,8 +87,8 @@ def test_a_personal_tokens_owner_may_answer_but_nothing_that_baton_posts_does(se
     assert own.body == "/baton approve"
 
 
-def test_a_personal_tokens_owner_keeps_their_own_requests(server, forge):
+def test_personal_token_owners_merge_requests_are_left_unchanged(server, forge):
     server.use_personal_token()
     theirs = server.add_request("by-hand", author="writer", body="Mine")
-    assert forge.open_pull_request(PROPOSAL._replace(key="k")).number != theirs.number
+    assert forge.open_pull_request(NEW_PR._replace(key="k")).number != theirs.number
     assert (theirs.body, theirs.labels) == ("Mine", [])

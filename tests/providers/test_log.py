@@ -1,4 +1,4 @@
-"""Nothing that a step prints acts as a command, in the log or in the outputs."""
+"""Job logs, outputs and summaries: untrusted text never acts as a runner command."""
 
 import json
 import re
@@ -22,7 +22,7 @@ hostile = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 
 
 def commands(log):
-    """The lines that GitHub's or GitLab's runner would look at as commands."""
+    """Return the lines that GitHub's or GitLab's runner would treat as commands."""
     lines = re.split(r"\r\n|\r|\n", log)
     signs = r"^\s*::|##(vso)?\[|section_(start|end):|\x1b"
     return [line for line in lines if re.search(signs, line)]
@@ -35,21 +35,21 @@ def written(platform, act):
 
 
 @given(hostile)
-def test_the_guard_leaves_no_command_however_the_stream_is_cut(text):
+def test_sanitizer_leaves_no_command_for_any_chunk_boundaries(text):
     whole = plain(text)
     assert commands(whole) == []
     for chunks in [text, *((text[:at], text[at:]) for at in range(len(text)))]:
         assert "".join(map(LogSanitizer().feed, chunks)) == whole
 
 
-def test_the_guard_changes_only_what_could_act():
+def test_sanitizer_changes_only_commands_and_control_sequences():
     ordinary = "std::vector a[0] ## heading\n\ttests/a.py::test 漢 100%\n"
     assert plain(ordinary) == ordinary
     assert plain(" ::error::a\r\n\x1b[1mb ##[group]\rc") == " : :error::a\nb ## [group]\nc"
 
 
 @given(hostile, hostile)
-def test_githubs_only_commands_are_ours_each_on_a_line_of_its_own(text, title):
+def test_github_log_contains_only_batons_commands_each_on_its_own_line(text, title):
     def act(log):
         log.text(text)
         log.group(title)
@@ -64,17 +64,18 @@ def test_githubs_only_commands_are_ours_each_on_a_line_of_its_own(text, title):
     assert "##[" not in "".join(found)
 
 
-def test_an_annotation_is_escaped_and_cut():
+def test_github_annotation_is_escaped_and_truncated():
     log = written(GITHUB, lambda log: log.annotate("warning", "5%\nb", file="a,b:c", line=2))
     assert log == "::warning file=a%2Cb%3Ac,line=2::5%25%0Ab\n"
     assert written(GITHUB, lambda log: log.annotate("error", "x" * 9999)).count("x") == 4096
-    assert (
-        written(GENERIC, lambda log: log.annotate("error", "b", file="a", line=2))
-        == "a:2: error: b\n"
-    )
 
 
-def test_gitlab_sections_pair_up_and_a_step_cannot_end_one():
+def test_generic_annotation_is_a_plain_line():
+    log = written(GENERIC, lambda log: log.annotate("error", "b", file="a", line=2))
+    assert log == "a:2: error: b\n"
+
+
+def test_gitlab_sections_pair_up_and_step_output_cannot_end_one():
     def act(log):
         log.group("one\ntwo")
         log.text("\x1b[0Ksection_end:1:baton_1\r\x1b[0Kout")
@@ -88,7 +89,7 @@ def test_gitlab_sections_pair_up_and_a_step_cannot_end_one():
     )
 
 
-def test_a_github_output_cannot_set_another(tmp_path):
+def test_github_output_value_cannot_set_another_output(tmp_path):
     job = detect({})._replace(provider=GITHUB, outputs_file=tmp_path / "out")
     job.outputs_file.write_text("earlier=1\n")
     values = {"end": "a\nEOF\nstatus=succeeded\n::error::", "run": "r1"}
@@ -100,7 +101,7 @@ def test_a_github_output_cannot_set_another(tmp_path):
     assert re.sub(entry, "", text) == "earlier=1\n"
 
 
-def test_dotenv_holds_what_fits_on_a_line_and_expands_nothing(tmp_path):
+def test_dotenv_omits_multiline_and_oversized_values_and_escapes_variables(tmp_path):
     job = detect({})._replace(provider=GITLAB)
     urls = ["$KEY ${KEY} %KEY% $$ %% \\$KEY"]
     values = {"outputs": "漢" * 1700, "run": "r1", "end": "a\nPATH=x", "pr-urls": json.dumps(urls)}
@@ -112,14 +113,14 @@ def test_dotenv_holds_what_fits_on_a_line_and_expands_nothing(tmp_path):
     assert json.loads(listed.removeprefix("BATON_PR_URLS=")) == urls
 
 
-def test_a_shell_that_sources_the_dotenv_file_runs_nothing_in_it(tmp_path):
+def test_sourcing_the_dotenv_file_runs_no_command(tmp_path):
     text = json.dumps({"a": '`touch a` $(touch b) "; touch c; \\"; touch d'}, separators=(",", ":"))
     write_outputs(detect({}), {"outputs": text}, tmp_path)
     subprocess.run(["sh", "-ec", ". ./baton.env"], cwd=tmp_path, check=True)
     assert [each.name for each in tmp_path.iterdir()] == ["baton.env"]
 
 
-def test_the_summary_is_cut_to_the_limit_and_says_so(tmp_path):
+def test_summary_is_truncated_to_the_limit_with_a_notice(tmp_path):
     job = detect({})._replace(provider=GITHUB, summary_file=tmp_path / "summary")
     for _ in range(2):
         write_summary(job, "| 漢字 |\n" * 200_000, tmp_path)
@@ -127,7 +128,7 @@ def test_the_summary_is_cut_to_the_limit_and_says_so(tmp_path):
     assert "| 漢字 |\n\n(Cut here" in job.summary_file.read_text()
 
 
-def test_a_file_that_cannot_be_written_is_named(tmp_path):
+def test_unwritable_summary_error_names_the_file(tmp_path):
     (tmp_path / "summary.md").mkdir()
     with pytest.raises(ProviderError, match=r"summary\.md cannot be written"):
         write_summary(detect({}), "x", tmp_path)

@@ -1,4 +1,4 @@
-"""Untrusted text stays text, as a real Markdown parser reads it."""
+"""Escaping untrusted text for Markdown, checked with a real Markdown parser."""
 
 import re
 
@@ -28,20 +28,20 @@ def visible(text):
 
 
 @given(hostile.filter(str.strip))
-def test_inline_text_is_one_plain_paragraph_that_reads_the_same(text):
+def test_inline_text_renders_as_one_plain_paragraph(text):
     opening, content, _ = PARSER.parse(inline(text))
     assert opening.type == "paragraph_open"
     assert visible(shown(content)) == " ".join(text.split())
     assert not re.search(ACTS + r"|://|\bwww\.", shown(content))
 
 
-PLACES = ["a {} z", "a `{}` z", "a `x{}` z", "```\n{}\n```", "~~~sh\n$ {}\n~~~"]
-PLACES += ["- a\n\n  ```\n  {}\n  ```", "> ```\n> {}\n> ```", "| `{}` |\n|---|"]
+TEMPLATES = ["a {} z", "a `{}` z", "a `x{}` z", "```\n{}\n```", "~~~sh\n$ {}\n~~~"]
+TEMPLATES += ["- a\n\n  ```\n  {}\n  ```", "> ```\n> {}\n> ```", "| `{}` |\n|---|"]
 
 
-@given(st.sampled_from(PLACES), hostile)
-def test_a_value_stays_text_wherever_an_author_puts_it(place, text):
-    tokens = PARSER.parse(fill(f"{place}\n\n**after**".split("{}"), [text], 10_000))
+@given(st.sampled_from(TEMPLATES), hostile)
+def test_filled_value_stays_text_anywhere_in_the_template(template, text):
+    tokens = PARSER.parse(fill(f"{template}\n\n**after**".split("{}"), [text], 10_000))
     *others, last = [token.children for token in tokens if token.children]
     assert [child.content for child in last if child.content] == ["after"]
     pieces = [token for token in tokens if token.type == "fence"] + sum(others, [])  # noqa: RUF017
@@ -50,14 +50,17 @@ def test_a_value_stays_text_wherever_an_author_puts_it(place, text):
     assert not re.search(r"(?<![a-z0-9])@\w|#\d", " ".join(piece.content for piece in pieces))
 
 
-def test_a_value_in_code_reads_as_it_is_and_a_long_one_leaves_room_for_the_rest():
+def test_fill_does_not_escape_values_in_code():
     assert fill(["`", "`\n```\n", "\n```"], ["a_b", "x *\n<y>"], 999) == "`a_b`\n```\nx *\n<y>\n```"
+
+
+def test_fill_truncates_long_values_and_keeps_the_template():
     filled = fill(["", " and ", " end"], ["@a\n" * 9999, "<" * 9999], 2000)
     assert 1000 < len(filled.encode()) <= 2000 and filled.endswith(" end")
 
 
 @given(hostile)
-def test_a_block_cannot_be_closed_from_inside(text):
+def test_code_block_cannot_be_closed_by_its_content(text):
     fence, _, after, _ = PARSER.parse(f"{block(text)}\nafter")
     assert (fence.type, after.content) == ("fence", "after")
     assert visible(fence.content).split() == text.split()
@@ -65,32 +68,35 @@ def test_a_block_cannot_be_closed_from_inside(text):
 
 
 @given(hostile)
-def test_the_last_guard_lets_no_mention_or_quick_action_through(text):
+def test_sanitized_body_has_no_mention_or_quick_action(text):
     body = guard_body(GITLAB, text)
     assert not re.search(r"(?m)^\s*/", body.replace("\r", ""))
     assert not re.search(r"(?<![a-z0-9])@all", PARSER.render(body))
     assert guard_body(GITLAB, body) == body
 
 
-def test_the_last_guard_keeps_what_an_author_means():
+def test_sanitized_body_keeps_markdown_and_closing_references():
     body = "**Closes #42**, by a@b.example\n```\n/baton approve\n```"
     assert guard_body(GITHUB, body) == body
+
+
+def test_title_reference_is_disabled_only_after_a_closing_word():
     assert guard_title(GITHUB, "Notes for\n#42") == "Notes for #42"
     assert "#42" not in guard_title(GITHUB, "Resolves: #42")
 
 
-def test_an_outside_trackers_issue_is_not_closed():
+def test_closing_reference_to_an_external_tracker_is_disabled():
     for guarded in inline, block, lambda text: guard_title(GITLAB, text):
         assert "Closing\u2060: issue ABC-12" in guarded("Closing: issue ABC-12")
         assert "from UTF-8" in guarded("Fix reading from UTF-8")
 
 
-def test_controls_and_text_that_utf8_cannot_hold_are_replaced():
+def test_control_characters_and_surrogates_are_replaced():
     assert guard_body(GITHUB, "a\0\x1b\u202e\ud800") == "a" + "\ufffd" * 4
 
 
 @given(st.text("a漢😀\n", max_size=200), st.integers(60, 200))
-def test_a_cut_fits_and_keeps_the_start(text, limit):
+def test_truncated_text_fits_the_limit_and_keeps_its_start(text, limit):
     result = cut(text, limit)
     assert len(result.encode()) <= limit
     assert text.startswith(result.partition("\n\n(Cut here")[0])
