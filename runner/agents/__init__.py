@@ -1,1 +1,1 @@
-"""Prompt steps: the coding agents' own programs, behind one interface."""
+"""Run prompt steps with coding agents. Start at `prompt`, then `tool` (the interface)."""

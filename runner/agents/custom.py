@@ -1,6 +1,4 @@
-"""Any other agent, plugged in as a command."""
-
-from __future__ import annotations
+"""Custom tools: run any other agent as a shell command, and read its result file."""
 
 import asyncio
 import base64
@@ -10,39 +8,36 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from runner.agents.job import PromptJob, PromptUsage
-from runner.agents.lines import MaskedLines
-from runner.agents.records import MISSHAPEN
 from runner.agents.sessions import SavedSession, UnusableSessionError
-from runner.agents.tool import Json, Tool, ToolReply
+from runner.agents.streams import MaskedLines
+from runner.agents.tool import SHAPE_ERRORS, Json, Tool, ToolReply
 from runner.errors import BatonError, Code
 from runner.language.values import parse_json
 from runner.process.shell import ending, shell
 from runner.process.spawn import Command
 
-UNNAMED = "unnamed"  # the id of a session that the tool keeps by its folder alone
-RESULT_LIMIT = 17 * 2**20  # a step's outputs, and room for the rest
-# Baton's other codes are not a tool's to give: the engine acts on some of them.
-SHARED_CODES = (Code.TOOL_FAILED, Code.MAX_TURNS, Code.INVALID_OUTPUT)
+UNNAMED = "unnamed"  # The session id of a tool that only uses its session folder.
+RESULT_LIMIT = 17 * 2**20  # 16 MiB of outputs, plus room for the other fields.
+# The only Baton error codes that a tool may report, because the engine acts on some of the others.
+ALLOWED_CODES = (Code.TOOL_FAILED, Code.MAX_TURNS, Code.INVALID_OUTPUT)
 
 
-class OwnFailureError(Exception):
-    """A failure under a code that the tool made up, for a later step's `if` to read."""
+class CustomToolError(Exception):
+    """A failure with a code that the tool defines itself, which a later step's `if` can test."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code, self.message = code, message
 
 
-class Custom(Tool):
-    def __init__(
-        self, job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None
-    ) -> None:
-        super().__init__(job, spent, folder, schema)
+class CommandTool(Tool):
+    def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
+        super().__init__(job, spent, folder)
         self._name = job.lease["tool"]
         self._files = folder / "session"
         self._files.mkdir()
         self._result = folder / "result.json"
-        self._asks = 0
+        self._prompt_count = 0
         self.id = UNNAMED
         self._turns: list[Json] = []
 
@@ -51,14 +46,14 @@ class Custom(Tool):
             raise UnusableSessionError("its id is not a plain word")
         try:
             await asyncio.to_thread(self._unpack, saved.records)
-        except (OSError, *MISSHAPEN) as error:
+        except (OSError, *SHAPE_ERRORS) as error:
             raise UnusableSessionError(f"its files are damaged ({error})") from error
         self.id = saved.id
 
     async def ask(self, prompt: str) -> ToolReply:
         return await self._run(prompt, terminal=False)
 
-    async def converse(self, prompt: str) -> ToolReply:
+    async def run_interactive(self, prompt: str) -> ToolReply:
         return await self._run(prompt, terminal=True)
 
     def records(self) -> list[Json]:
@@ -88,9 +83,9 @@ class Custom(Tool):
 
     async def _run(self, prompt: str, *, terminal: bool) -> ToolReply:
         job, lease = self.job, self.job.lease
-        if lease.get("instructions") and not self._asks:
+        if lease.get("instructions") and not self._prompt_count:
             prompt = f"{lease['instructions']}\n\n{prompt}"
-        self._asks += 1
+        self._prompt_count += 1
         self._turns.append({"speaker": "user", "text": prompt})
         self._result.unlink(missing_ok=True)
         schema = "" if self.schema is None else self.write("schema.json", json.dumps(self.schema))
@@ -111,11 +106,11 @@ class Custom(Tool):
             try:
                 status = await job.run(command, out, err)
             finally:
-                result = self._collect()  # a tool that is stopped may still report its tokens
+                result = self._collect()  # A stopped tool may still report its tokens.
         return self._reply(result, status)
 
     def _collect(self) -> Json | str:
-        """Read the result, and record its tokens and session. A string says what is wrong."""
+        """Read the result and record its tokens and session. Return a string if it is invalid."""
         if not self._result.is_file():
             return "wrote no file at $BATON_RESULT"
         if self._result.stat().st_size > RESULT_LIMIT:
@@ -132,7 +127,7 @@ class Custom(Tool):
         elif session:
             self.log("session", "its id is not kept, since it is not a plain word")
         if type(tokens) is int and tokens >= 0:
-            self.count(str(self._asks), tokens, 0)
+            self.count_tokens(str(self._prompt_count), tokens, 0)
         elif tokens is not None:
             return "wrote a result whose `tokens` is not a whole number, 0 or more"
         return result
@@ -143,10 +138,10 @@ class Custom(Tool):
             case str():
                 problem = f"{exited} and {result}" if status else result
             case {"failure": {"code": str(code), "message": str(message)}}:
-                if code in SHARED_CODES:
+                if code in ALLOWED_CODES:
                     raise BatonError(Code(code), message)
                 if code not in list(Code) and _is_id(self.job.masker.text(code)):
-                    raise OwnFailureError(code, message)
+                    raise CustomToolError(code, message)
                 problem = f"failed with {code}: {message.rstrip('.')}"
             case {"failure": failure} if failure is not None:
                 problem = "wrote a result whose `failure` lacks a `code` or a `message`"
@@ -154,12 +149,12 @@ class Custom(Tool):
                 problem = exited
             case _:
                 outputs = result.get("outputs")
-                said = "" if outputs is None else json.dumps(outputs, ensure_ascii=False)
-                self._turns.append({"speaker": "assistant", "text": said})
+                text = "" if outputs is None else json.dumps(outputs, ensure_ascii=False)
+                self._turns.append({"speaker": "assistant", "text": text})
                 return ToolReply("", outputs)
         raise BatonError(Code.TOOL_FAILED, f"The tool {self._name} {problem}.")
 
 
 def _is_id(text: str) -> bool:
-    """Whether a script could use it as a file name or an argument without harm."""
+    """Return whether `text` is safe for a script to use as a file name or an argument."""
     return bool(re.fullmatch(r"\w[\w.:@+=-]{0,199}", text, re.ASCII))

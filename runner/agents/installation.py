@@ -1,6 +1,4 @@
-"""Looking at a tool's installation and configuration, without starting it."""
-
-from __future__ import annotations
+"""Find an agent's installed files and read its configuration, without starting it."""
 
 import json
 import re
@@ -20,13 +18,13 @@ def home(env: Mapping[str, str]) -> Path:
 
 
 def locate(program: str, env: Mapping[str, str]) -> str | None:
-    # A relative entry would find a program that an earlier step left in the worktree.
+    # Skip relative entries, which could find a program that an earlier step left in the worktree.
     folders = [folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")]
     return shutil.which(program, path=":".join(folders))
 
 
-def installation(program: str, env: Mapping[str, str]) -> tuple[Path, ...]:
-    """All that a sandbox must show for the program to start: an npm one needs node and its kin."""
+def program_paths(program: str, env: Mapping[str, str]) -> tuple[Path, ...]:
+    """Return the folders that a sandbox must expose to run the program, with Node.js for npm's."""
     found = locate(program, env)
     if not found:
         return ()
@@ -43,7 +41,7 @@ def existing(*paths: Path) -> tuple[Path, ...]:
 
 
 def endpoints(*urls: str) -> tuple[tuple[str, int], ...]:
-    """The hosts and ports of these URLs. One that is malformed is left for the tool to refuse."""
+    """Return the host and port of each URL. Skip malformed ones, which the tool will report."""
     found = []
     for url in urls:
         try:
@@ -57,8 +55,8 @@ def endpoints(*urls: str) -> tuple[tuple[str, int], ...]:
 
 
 @lru_cache(maxsize=8)  # json5 takes a second for 50 KB
-def parse_commented(text: str) -> Any:
-    """JSON that may have comments and trailing commas. The value is shared: do not change it."""
+def parse_jsonc(text: str) -> Any:
+    """Parse JSON with comments and trailing commas. The result is cached: do not modify it."""
     try:
         return json.loads(text)
     except ValueError:
@@ -68,11 +66,11 @@ def parse_commented(text: str) -> Any:
 
 
 def read_config(
-    path: Path, parse: Callable[[str], Any] = parse_commented, *, strict: bool = False
+    path: Path, parse: Callable[[str], Any] = parse_jsonc, *, strict: bool = False
 ) -> Json:
-    """A tool's settings file, or an empty table. With `strict`, a malformed one is an error.
+    """Read a tool's settings file. Return an empty dict if it is unreadable or malformed.
 
-    To pass over it then could send the work to another provider than the one that it names.
+    With `strict`, a malformed file is an error: ignoring it could select the wrong model provider.
     """
     try:
         text = path.read_text("utf-8-sig", "replace")
@@ -87,12 +85,12 @@ def read_config(
     return config if isinstance(config, dict) else {}
 
 
-def taking(config: Json, names: Iterable[str]) -> Json:
+def pick(config: Json, names: Iterable[str]) -> Json:
     return {name: config[name] for name in names if name in config}
 
 
 def table(config: Json, *names: str) -> Json:
-    """The table at a path in a file that a person wrote, or an empty one."""
+    """Return the nested dict at the path `names`, or an empty one if there is no dict there."""
     for name in names:
         found = config.get(name)
         config = found if isinstance(found, dict) else {}

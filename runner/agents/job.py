@@ -1,4 +1,4 @@
-"""What a driver gives a prompt step, and what it gets back."""
+"""The inputs and results of one attempt of a prompt step."""
 
 from __future__ import annotations
 
@@ -21,26 +21,26 @@ class PromptJob(NamedTuple):
     env: Mapping[str, str]
     read_only: bool
     run: Runner
-    log: Callable[[str], None]  # one masked line, with no line end
-    on_tokens: Callable[[int], None]  # this attempt's total so far
+    log: Callable[[str], None]  # Takes one masked line, without a newline.
+    on_tokens: Callable[[int], None]  # Takes the attempt's running total.
     custom_tools: Mapping[str, CustomTool]
     sessions: SessionStore
-    # This attempt's own folder, outside the worktree. The agent may read all of it, and the tool
+    # The attempt's scratch folder, outside the worktree. The agent may read all of it, and the tool
     # must be able to write to it at the same path inside a sandbox.
     scratch: Path
-    masker: Masker  # text is masked before it is shortened, so that no half of a secret is left
+    masker: Masker  # Mask before truncating, so that no partial secret is left.
     # Makes `run` start processes in Baton's sandbox from then on, or raises a BatonError.
     enter_sandbox: Callable[[], Awaitable[None]] | None = None
 
 
 class PromptUsage:
-    """What an attempt has used and left so far. It is complete however the attempt ends."""
+    """An attempt's tokens, session and denied calls. Filled in even if it fails or is stopped."""
 
     def __init__(self) -> None:
         self.tokens: int | None = None
         self.usage: Usage = {}
         self.session: Session | None = None
-        self.denied: dict[str, str] = {}  # the calls that the tool did not allow, by their ids
+        self.denied: dict[str, str] = {}  # Denied tool calls, by call id.
 
 
 class PromptResult(NamedTuple):

@@ -1,32 +1,33 @@
-"""Runs one attempt of a prompt step."""
+"""Run one attempt of a prompt step: resume the session, ask the agent and check its output."""
 
-from __future__ import annotations
-
+import json
+import re
 import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from runner.agents import json_output, registry
-from runner.agents.custom import OwnFailureError
+from runner.agents import registry
+from runner.agents.custom import CustomToolError
 from runner.agents.job import PromptJob, PromptResult, PromptUsage
 from runner.agents.resume import SessionResumer
 from runner.agents.sessions import UnusableSessionError
-from runner.agents.tool import Tool, ToolReply
+from runner.agents.tool import Json, Tool, ToolReply
 from runner.errors import BatonError, Code
-from runner.language.types import Type, json_schema, parse_type
+from runner.language.types import Type, mismatch
+from runner.language.values import parse_json
+from runner.secrets.masker import Masker
 
 
 async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
     """Run the lease's prompt, keeping `spent` up to date.
 
-    When this is cancelled, it stops the tool and saves the session before it lets the
-    cancellation through. So wait for it, and then read `spent`.
+    If cancelled, this first stops the tool and saves the session. Await it before reading `spent`.
     """
     try:
         return PromptResult(outputs=await _attempt(job, spent))
-    except (BatonError, OwnFailureError) as error:
+    except (BatonError, CustomToolError) as error:
         code, message = error.code, error.message
     except (OSError, UnusableSessionError) as error:
         code, message = Code.TOOL_FAILED, f"Could not run {job.lease['tool']}: {error}"
@@ -34,44 +35,75 @@ async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
 
 
 async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
-    wanted = parse_type(job.lease["output"]) if "output" in job.lease else None
-    schema = None if wanted is None else json_schema(wanted)
-    prompt = job.prompt if schema is None else json_output.with_request(job.prompt, schema)
     with ExitStack() as stack:
 
         def new_tool() -> Tool:
             folder = Path(tempfile.mkdtemp(prefix="tool-", dir=job.scratch))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            return registry.create(job, spent, folder, schema)
+            return registry.create(job, spent, folder)
 
-        tool, continuity = new_tool(), SessionResumer(job, stack)
+        tool, resumer = new_tool(), SessionResumer(job, stack)
+        prompt = _with_schema(job.prompt, tool.schema)
         try:
             try:
-                reply = await _open(tool, await continuity.take(tool, prompt))
+                reply = await _send_prompt(tool, await resumer.resume(tool, prompt))
             except UnusableSessionError as error:
-                continuity.start_afresh(error)
+                resumer.start_fresh(error)
                 tool = new_tool()
-                reply = await _open(tool, prompt)
-            return await _outputs(tool, reply, wanted)
+                reply = await _send_prompt(tool, prompt)
+            return await _outputs(tool, reply)
         finally:
-            await continuity.leave(tool)
+            await resumer.save(tool)
 
 
-async def _open(tool: Tool, prompt: str) -> ToolReply:
-    return await (tool.converse if tool.job.lease.get("interactive") else tool.ask)(prompt)
+async def _send_prompt(tool: Tool, prompt: str) -> ToolReply:
+    return await (tool.run_interactive if tool.job.lease.get("interactive") else tool.ask)(prompt)
 
 
-async def _outputs(tool: Tool, reply: ToolReply, wanted: Type | None) -> Any:
-    if wanted is None or tool.schema is None:
+async def _outputs(tool: Tool, reply: ToolReply) -> Any:
+    """Return the step's outputs. If the reply does not fit `output`, ask once more."""
+    if (wanted := tool.output_type) is None:
         return {"text": reply.text} if reply.data is None else reply.data
-    value, problem = json_output.check(reply, wanted, tool.job.masker)
+    value, problem = _parse_reply(reply, wanted, tool.job.masker)
     if problem:
         tool.log("asking again", problem)
-        reply = await tool.ask(json_output.correction(problem, tool.schema))
-        value, problem = json_output.check(reply, wanted, tool.job.masker)
+        reply = await tool.ask(_correction_prompt(problem, tool.schema))
+        value, problem = _parse_reply(reply, wanted, tool.job.masker)
     if problem:
         raise BatonError(
             Code.INVALID_OUTPUT,
             f"Asked twice, {tool.job.lease['tool']} gave no answer that fits `output`: {problem}",
         )
     return value
+
+
+def _with_schema(prompt: str, schema: Json | None) -> str:
+    if schema is None:
+        return prompt
+    return (
+        f"{prompt}\n\nGive your final answer as JSON that fits this JSON Schema, and nothing "
+        f"else:\n{json.dumps(schema, ensure_ascii=False)}"
+    )
+
+
+def _correction_prompt(problem: str, schema: Json | None) -> str:
+    return _with_schema(f"Your answer could not be used: {problem}\nDo no more work.", schema)
+
+
+def _parse_reply(reply: ToolReply, wanted: Type, masker: Masker) -> tuple[Any, str | None]:
+    """Parse the reply as JSON of type `wanted`. Return the value and the problem, if any."""
+    if reply.problem:
+        return None, reply.problem
+    if reply.data is not None:
+        candidates = [json.dumps(reply.data)]
+    else:
+        # Models like to put their JSON in a code block, with a sentence before it.
+        blocks = re.split(r"(?m)^```\w*[ \t\r]*$", reply.text)[1::2]
+        candidates = [reply.text, *blocks[-1:]]
+    for candidate in candidates:
+        try:
+            value = parse_json(candidate)
+        except ValueError:
+            continue
+        return value, mismatch(wanted, masker.json(value))
+    return None, "the answer is not JSON" if reply.text.strip() else "there was no answer"

@@ -1,6 +1,6 @@
-"""The built-in agents. To add one, add its package to `_PACKAGES`.
+"""The registry of built-in agents. To add one, add its package to `_PACKAGES`.
 
-Most commands import this module, so it imports an agent's code only when that is used.
+Most commands import this module, so an agent's code is only imported when it is used.
 """
 
 from __future__ import annotations
@@ -16,22 +16,18 @@ from runner.errors import BatonError, Code
 
 if TYPE_CHECKING:
     from runner.agents.job import PromptJob, PromptUsage
-    from runner.agents.tool import Json, Tool, ToolInfo
+    from runner.agents.tool import Tool, ToolInfo
     from runner.language.definition import CustomTool
 
-# Each has a `SPEC`. They are in order of preference, for a step that names none.
-_PACKAGES = (
-    "runner.agents.claude",
-    "runner.agents.codex",
-    "runner.agents.opencode",
-)
+# Each package defines `SPEC`. A step that names no tool prefers them in this order.
+_PACKAGES = ("runner.agents.claude", "runner.agents.codex", "runner.agents.opencode")
 TOOLS: dict[str, ToolSpec] = {
     spec.name: spec for spec in (import_module(name).SPEC for name in _PACKAGES)
 }
 
 
 def agent_settings(variables: Iterable[str]) -> list[str]:
-    """The variables that lead to a model. Every tool gets all: one may use another's provider."""
+    """Select the model endpoint variables. Every tool gets all: it may use another's provider."""
     patterns = [spec.setting_variables for spec in TOOLS.values() if spec.setting_variables]
     return [name for name in variables if any(re.fullmatch(each, name) for each in patterns)]
 
@@ -42,24 +38,24 @@ def facts(
     custom_tools: Mapping[str, CustomTool],
     model: str | None = None,
 ) -> ToolInfo:
-    """Look a tool up without starting it. A custom tool hides a built-in one of its name."""
+    """Describe a tool without starting it. A custom tool overrides a built-in one of its name."""
     from runner.agents.tool import ToolInfo
 
     if name in custom_tools:
         return ToolInfo(installed=True, credentials=custom_tools[name].env, enforces_max_turns=True)
     if name in TOOLS:
-        return TOOLS[name].load().facts(env, model)
+        return TOOLS[name].load().info(env, model)
     return ToolInfo(installed=False)
 
 
-def create(job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None) -> Tool:
-    from runner.agents.custom import Custom
+def create(job: PromptJob, spent: PromptUsage, folder: Path) -> Tool:
+    from runner.agents.custom import CommandTool
 
     name = job.lease["tool"]
     if name in job.custom_tools:
-        return Custom(job, spent, folder, schema)
+        return CommandTool(job, spent, folder)
     if name in TOOLS:
-        return TOOLS[name].load()(job, spent, folder, schema)
+        return TOOLS[name].load()(job, spent, folder)
     raise BatonError(
         Code.TOOL_FAILED,
         f"There is no tool named {name!r}. Use one of {', '.join(TOOLS)}, or add it to "

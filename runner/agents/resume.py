@@ -1,23 +1,15 @@
-"""Which session an attempt goes on in, and where it is kept afterwards."""
-
-from __future__ import annotations
+"""Resume, fork or copy an earlier agent session for an attempt, and save it afterwards."""
 
 import asyncio
 import json
+import uuid
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Literal
 
 from runner.agents.job import PromptJob
-from runner.agents.sessions import (
-    SavedSession,
-    SessionHandle,
-    UnusableSessionError,
-    new_handle,
-    offshoot_handle,
-)
-from runner.agents.tasks import finish
-from runner.agents.tool import Tool
+from runner.agents.sessions import SavedSession, SessionHold, UnusableSessionError, fork_handle
+from runner.agents.tool import Tool, wait_uninterrupted
 from runner.engine.messages import Session
 
 TRANSCRIPT_LIMIT = 100_000
@@ -29,50 +21,50 @@ class SessionResumer:
         self._job = job
         self._holds = holds
         self._how: Literal["resumed", "copied", "fresh"] = "fresh"
-        self._handle = new_handle()
-        self._taken: tuple[SessionHandle, SavedSession] | None = None
+        self._handle = uuid.uuid4().hex
+        self._resumed: tuple[SessionHold, SavedSession] | None = None
         self._restoring = False
 
-    async def take(self, tool: Tool, prompt: str) -> str:
-        """Put the lease's session into the tool, and give the prompt to send."""
+    async def resume(self, tool: Tool, prompt: str) -> str:
+        """Restore the lease's session. Return the prompt, with a transcript if the tool differs."""
         lease, store = self._job.lease, self._job.sessions
         if "session" not in lease:
             return prompt
         handle = lease["session"].get("handle", "")
-        with ExitStack() as looking:
-            hold = looking.enter_context(store.hold(handle))
+        with ExitStack() as source_hold:
+            hold = source_hold.enter_context(store.hold(handle))
             saved = await asyncio.to_thread(store.load, handle)
-            offshoot = offshoot_handle(saved, lease["step"], lease["tool"])
-            if store.has(offshoot):
-                handle, hold = offshoot, self._holds.enter_context(store.hold(offshoot))
+            fork = fork_handle(saved, lease["step"], lease["tool"])
+            if store.has(fork):
+                handle, hold = fork, self._holds.enter_context(store.hold(fork))
                 saved = await asyncio.to_thread(store.load, handle)
             elif saved.tool == lease["tool"]:
-                self._holds.push(looking.pop_all())
+                self._holds.push(source_hold.pop_all())
         origin = lease["session"]["step"]
         if saved.tool != lease["tool"]:
             tool.log("session", f"copied from {origin}, which used {saved.tool}")
-            self._how, self._handle = "copied", offshoot
+            self._how, self._handle = "copied", fork
             return _with_transcript(prompt, saved.transcript)
-        self._how, self._handle, self._taken = "resumed", handle, (hold, saved)
+        self._how, self._handle, self._resumed = "resumed", handle, (hold, saved)
         self._restoring = True
         await tool.restore(saved)
         self._restoring = False
         tool.log("session", f"resuming from {origin}")
         return prompt
 
-    def start_afresh(self, reason: UnusableSessionError) -> None:
+    def start_fresh(self, reason: UnusableSessionError) -> None:
         why = " ".join(self._job.masker.text(str(reason)).split())
         self._job.log(f"session: starting fresh, since the earlier one is of no use: {why}")
-        self._how, self._handle, self._taken = "fresh", new_handle(), None
+        self._how, self._handle, self._resumed = "fresh", uuid.uuid4().hex, None
         self._restoring = False
 
-    async def leave(self, tool: Tool) -> None:
-        """Save the session. Being cancelled meanwhile changes nothing but what is raised."""
-        if self._restoring:  # half of a session must not replace the whole
+    async def save(self, tool: Tool) -> None:
+        """Save the session. A cancellation is delayed until it is saved."""
+        if self._restoring:  # A partly restored session must not overwrite the stored one.
             return
         saving = asyncio.ensure_future(asyncio.to_thread(self._save, tool))
         try:
-            await finish(saving)
+            await wait_uninterrupted(saving)
         finally:
             if error := saving.exception():
                 tool.log("session", f"not saved: {error}")
@@ -85,8 +77,8 @@ class SessionResumer:
         if not records:
             return None
         session_id = tool.id
-        if self._taken and self._taken[0].shared:
-            handle = offshoot_handle(self._taken[1], self._job.lease["step"], name)
+        if self._resumed and self._resumed[0].shared:
+            handle = fork_handle(self._resumed[1], self._job.lease["step"], name)
             session_id = tool.fork_id()
             if session_id != tool.id:
                 records = json.loads(json.dumps(records).replace(tool.id, session_id))
@@ -96,16 +88,17 @@ class SessionResumer:
 
 
 def _transcript(dialogue: Iterable[tuple[str, str]]) -> str:
-    turns = (
-        f"[{speaker}]\n{text if speaker in ('user', 'assistant') else cut(text, TOOL_TEXT_LIMIT)}"
-        for speaker, text in dialogue
-        if text
-    )
-    return cut("\n\n".join(turns), TRANSCRIPT_LIMIT)
+    turns = []
+    for speaker, text in dialogue:
+        if text and speaker not in ("user", "assistant"):
+            text = _truncate_middle(text, TOOL_TEXT_LIMIT)
+        if text:
+            turns.append(f"[{speaker}]\n{text}")
+    return _truncate_middle("\n\n".join(turns), TRANSCRIPT_LIMIT)
 
 
-def cut(text: str, limit: int) -> str:
-    """Shorten from the middle: the task is at the start, and where things stand is at the end."""
+def _truncate_middle(text: str, limit: int) -> str:
+    """Truncate the middle of a text: the task is at the start, and the latest state at the end."""
     if len(text) <= limit:
         return text
     half = limit // 2

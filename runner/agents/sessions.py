@@ -1,65 +1,65 @@
-"""A run's agent sessions: one masked file each, in a folder that travels with the run.
+"""Store a run's agent sessions as masked files, in a folder that is part of the handoff.
 
-A file is named by a handle of Baton's own, so an id from a tool or a handoff is never a path.
+Files are named by handles that Baton generates, so an untrusted session id is never a path.
 """
-
-from __future__ import annotations
 
 import hashlib
 import json
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner.errors import BatonError, check_format
+from runner.fs.atomic import write_atomic
+
 FORMAT = 1
 
 
 class UnusableSessionError(Exception):
-    """The session cannot be had or read. The message says why."""
+    """The session is missing or unreadable. The message says why."""
 
 
 class SavedSession(NamedTuple):
-    """A session at rest. Whoever makes one has masked `records` and `transcript`."""
+    """A stored session. Its creator must mask `records` and `transcript`."""
 
     tool: str
     id: str
-    records: list[dict[str, Any]]  # in the tool's own form
-    transcript: str  # for another tool
+    records: list[dict[str, Any]]  # In the tool's own format.
+    transcript: str  # Plain text, for handing over to a different tool.
 
 
-class SessionHandle:
-    """One step's use of a stored session."""
+class SessionHold:
+    """One step's hold on a stored session."""
 
     def __init__(self, shared: bool) -> None:
-        self.shared = shared  # another step had it too, so this one must leave it as it is
+        self.shared = shared  # Another step also held it, so this one must fork it.
 
 
 class SessionStore:
-    """Use one store for all of a driver's steps: it knows which of them hold a session.
+    """The session files. Share one store among a driver's steps: it tracks who holds each.
 
-    With `parallel_jobs`, other jobs work on copies of this folder at the same time. Sessions that
-    were already there are then only ever forked, so the copies merge by adding their files.
+    With `parallel_jobs`, other jobs work on copies of this folder at the same time. Existing
+    sessions are then always forked, so that merging the copies only adds files.
     """
 
     def __init__(self, folder: Path, *, parallel_jobs: bool = False) -> None:
         self._folder = folder
-        self._holds: dict[str, list[SessionHandle]] = {}
+        self._holds: dict[str, list[SessionHold]] = {}
         self._inherited = {path.stem for path in folder.glob("*.json")} if parallel_jobs else set()
 
     @contextmanager
-    def hold(self, handle: str) -> Iterator[SessionHandle]:
+    def hold(self, handle: str) -> Iterator[SessionHold]:
         holds = self._holds.setdefault(handle, [])
-        mine = SessionHandle(shared=bool(holds) or handle in self._inherited)
+        hold = SessionHold(shared=bool(holds) or handle in self._inherited)
         for other in holds:
             other.shared = True
-        holds.append(mine)
+        holds.append(hold)
         try:
-            yield mine
+            yield hold
         finally:
-            holds.remove(mine)
+            holds.remove(hold)
 
     def has(self, handle: str) -> bool:
         return self._path(handle).is_file()
@@ -72,23 +72,21 @@ class SessionStore:
             stored = json.loads(path.read_bytes())
         except (OSError, ValueError, RecursionError) as error:
             raise UnusableSessionError(f"its file cannot be read ({error})") from error
+        if isinstance(stored, dict) and isinstance(stored.get("format"), int):
+            try:
+                check_format("it", stored["format"], FORMAT)
+            except BatonError as error:  # The step starts a fresh session instead of failing.
+                raise UnusableSessionError(error.message) from error
         match stored:
-            case {"format": int(found)} if found > FORMAT:
-                raise UnusableSessionError(f"it has format {found}, from a newer Baton")
-            case {"tool": str(), "id": str(), "records": list(records), "transcript": str()} if all(
-                isinstance(record, dict) for record in records
-            ):
-                return SavedSession(*(stored[field] for field in SavedSession._fields))
+            case {"tool": str(), "id": str(), "records": list(records), "transcript": str()}:
+                if all(isinstance(record, dict) for record in records):
+                    return SavedSession(*(stored[field] for field in SavedSession._fields))
         raise UnusableSessionError("its file is damaged")
 
     def save(self, handle: str, session: SavedSession) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        partial = self._folder / f"{new_handle()}.partial"
-        try:
-            partial.write_text(json.dumps({"format": FORMAT, **session._asdict()}), "ascii")
-            partial.replace(self._path(handle))
-        finally:
-            partial.unlink(missing_ok=True)
+        content = json.dumps({"format": FORMAT, **session._asdict()})
+        write_atomic(self._path(handle), content.encode("ascii"))
 
     def _path(self, handle: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{32}", handle):
@@ -96,10 +94,6 @@ class SessionStore:
         return self._folder / f"{handle}.json"
 
 
-def new_handle() -> str:
-    return uuid.uuid4().hex
-
-
-def offshoot_handle(source: SavedSession, step: str, tool: str) -> str:
-    """Where a step keeps its fork or copy. A retry finds it again until the source moves on."""
+def fork_handle(source: SavedSession, step: str, tool: str) -> str:
+    """Derive the handle of a step's fork or copy. Retries reuse it until `source` changes."""
     return hashlib.sha256(json.dumps([source, step, tool]).encode()).hexdigest()[:32]

@@ -1,13 +1,15 @@
-"""The interface that every agent tool meets."""
+"""The interface that every agent tool implements, with shared logging and token counting."""
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.engine.reports import MAX_DENIED
+from runner.language.types import json_schema, parse_type
 
 if TYPE_CHECKING:
     from runner.agents.job import PromptJob, PromptUsage
@@ -15,75 +17,76 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 LINE_LIMIT = 240
+# The exceptions that code raises when a tool's JSON has an unexpected shape.
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class ToolInfo(NamedTuple):
-    """What a driver needs to know of a tool, in one environment, before it starts it."""
+    """What a driver needs to know about a tool before starting it in a given environment."""
 
     installed: bool
-    credentials: tuple[str, ...] = ()  # variables to leave in its environment
-    endpoints: tuple[tuple[str, int], ...] = ()  # its model's host and port, and its login's
-    reads: tuple[Path, ...] = ()  # for a sandbox, besides the scratch folder; all of them exist
+    credentials: tuple[str, ...] = ()  # Variables to keep in its environment.
+    endpoints: tuple[tuple[str, int], ...] = ()  # The hosts and ports of its model and login.
+    reads: tuple[Path, ...] = ()  # Existing paths that a sandbox must expose, besides scratch.
     writes: tuple[Path, ...] = ()
     enforces_max_turns: bool = False
 
 
 class ToolReply(NamedTuple):
-    """A tool's final answer: `data` where the tool gives JSON apart from its text."""
+    """A tool's final answer. `data` is set if the tool returns JSON separately from its text."""
 
     text: str
     data: Any = None
-    problem: str | None = None  # the tool's own check of the answer failed
+    problem: str | None = None  # Set if the tool's own validation of the answer failed.
 
 
 class Tool(ABC):
-    """One attempt's conversation with a tool. A failure is raised as a BatonError."""
+    """One attempt's conversation with an agent. Methods raise BatonError on failure."""
 
-    def __init__(
-        self, job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None
-    ) -> None:
+    def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         self.job = job
         self.spent = spent
-        self.folder = folder  # private, and removed when the attempt ends
-        self.schema = schema
-        self.id = ""  # the session's, once there is one
+        self.folder = folder  # Private to this tool, and removed when the attempt ends.
+        self.output_type = parse_type(job.lease["output"]) if "output" in job.lease else None
+        self.schema = None if self.output_type is None else json_schema(self.output_type)
+        self.id = ""  # The session id, once there is one.
         self._counts: dict[str, tuple[int, int]] = {}
 
     @abstractmethod
     async def restore(self, saved: SavedSession) -> None:
-        """Make `saved` the session to go on in, or raise UnusableSessionError."""
+        """Load `saved` as the session to continue, or raise UnusableSessionError."""
 
     @abstractmethod
     async def ask(self, prompt: str) -> ToolReply:
-        """Run headless, in the session if there is one."""
+        """Send a prompt without a terminal, continuing the session if there is one."""
 
     @abstractmethod
-    async def converse(self, prompt: str) -> ToolReply:
-        """Run on the person's terminal."""
+    async def run_interactive(self, prompt: str) -> ToolReply:
+        """Run interactively in the user's terminal."""
 
     @abstractmethod
     def records(self) -> list[Json]:
-        """The session as it stands, masked. This starts no process: a cancelled job has seconds."""
+        """Return the masked session. Start no process: a cancelled job has only seconds left."""
 
     @abstractmethod
     def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
-        """The records as (speaker, text). A speaker is user, assistant, call, result or error."""
+        """Yield (speaker, text) pairs. A speaker is user, assistant, call, result or error."""
 
     def fork_id(self) -> str:
-        """The id for a fork of this session."""
+        """Return the session id to use for a fork of this session."""
         return self.id
 
     def log(self, label: str, text: str) -> None:
         if line := self._line(text):
             self.job.log(f"{label}: {line}")
 
-    def deny(self, call_id: str, call: str) -> None:
+    def record_denial(self, call_id: str, call: str) -> None:
         """Record a call that the tool did not allow."""
         if len(self.spent.denied) < MAX_DENIED:
             self.spent.denied.setdefault(call_id, self._line(call))
 
-    def count(self, request: str, tokens: int, cache_reads: int) -> None:
-        """Record what a request has cost. A later figure for it replaces the earlier one."""
+    def count_tokens(self, request: str, tokens: int, cache_reads: int) -> None:
+        """Record the tokens of one model request, replacing any earlier count for it."""
         tokens_before, reads_before = self._counts.get(request, (0, 0))
         self._counts[request] = (tokens, cache_reads)
         spent = self.spent
@@ -93,7 +96,7 @@ class Tool(ABC):
             spent.tokens = total
             self.job.on_tokens(total)
 
-    def charge(self, dollars: float) -> None:
+    def add_cost(self, dollars: float) -> None:
         self.spent.usage["cost_usd"] = round(self.spent.usage.get("cost_usd", 0) + dollars, 8)
 
     def write(self, name: str, text: str) -> Path:
@@ -105,3 +108,15 @@ class Tool(ABC):
     def _line(self, text: str) -> str:
         line = " ".join(self.job.masker.for_logs.text(text).split())
         return line[:LINE_LIMIT] + ("…" if line[LINE_LIMIT:] else "")
+
+
+async def wait_uninterrupted(task: asyncio.Future[Any]) -> None:
+    """Wait for the task to end. If cancelled meanwhile, raise the cancellation afterwards."""
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled

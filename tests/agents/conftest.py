@@ -16,6 +16,6 @@ def tool(request):
 
 
 @pytest.fixture
-def desk(tmp_path, tool, model):
+def machine(tmp_path, tool, model):
     """A machine with the real tool, pointed at the scripted model."""
     return Desk(tmp_path / "one", tool, model)

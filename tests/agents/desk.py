@@ -1,4 +1,4 @@
-"""One machine's home, worktree and sessions, and the means to run prompts there."""
+"""Run prompts in a temporary home, worktree and session store, as on one machine."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ MODELS = {
     "opencode": "anthropic/claude-sonnet-4-5",
 }
 only_claude = pytest.mark.parametrize("tool", ["claude"])
-# OpenCode takes seconds to start, so it is left out where it would run the same code of ours.
+# OpenCode takes seconds to start, so skip it in tests where it would cover no extra Baton code.
 quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
 
 
@@ -38,7 +38,7 @@ class Attempt:
 
     @property
     def ref(self):
-        """Its session, as a later lease names it."""
+        """The session reference that a later lease would carry."""
         return {"step": "earlier", **self.spent.session}
 
 
@@ -68,7 +68,7 @@ class Desk:
         return asyncio.run(self.attempt(prompt, **options))
 
     async def attempt(self, prompt, *, read_only=False, stop_when=None, files=None, **lease):
-        """`stop_when(attempt)` is asked at each new count, and often in between."""
+        """Run one attempt. Cancel it as soon as `stop_when(attempt)` is true."""
         attempt = Attempt()
         scratch = Path(mkdtemp(prefix="scratch", dir=self.folder))
         write_files(scratch, files or {})

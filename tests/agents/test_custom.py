@@ -1,4 +1,4 @@
-"""Custom tools: what they are given, and what their results come to."""
+"""Custom tools: the input that they get, and how their results are handled."""
 
 import json
 
@@ -10,14 +10,14 @@ from tests.agents.desk import SECRET, Desk
 
 @pytest.fixture
 def run(tmp_path):
-    desk = Desk(tmp_path, "mine")
-    desk.env["PASSWORD"] = SECRET
+    machine = Desk(tmp_path, "mine")
+    machine.env["PASSWORD"] = SECRET
 
     def run(command, **options):
-        desk.custom_tools["mine"] = CustomTool(command, (), tokens=True)
-        return desk.run("The prompt", **options)
+        machine.custom_tools["mine"] = CustomTool(command, (), tokens=True)
+        return machine.run("The prompt", **options)
 
-    run.desk = desk
+    run.machine = machine
     return run
 
 
@@ -25,7 +25,7 @@ def result(**fields):
     return f"echo '{json.dumps(fields)}' > \"$BATON_RESULT\""
 
 
-def test_it_gets_the_prompt_and_its_variables(run):
+def test_custom_tool_gets_the_prompt_and_its_variables(run):
     show = 'cat > prompt; cp "$BATON_SCHEMA" schema; env > env; echo working; '
     attempt = run(
         show + result(outputs={"n": 1}, tokens=7, session="s-1"),
@@ -35,7 +35,7 @@ def test_it_gets_the_prompt_and_its_variables(run):
         maxTurns=3,
         read_only=True,
     )
-    cwd = run.desk.cwd
+    cwd = run.machine.cwd
     assert (attempt.outputs, attempt.spent.tokens, attempt.ref["id"]) == ({"n": 1}, 7, "s-1")
     assert (cwd / "prompt").read_text().startswith("Be kind.\n\nThe prompt")
     assert json.loads((cwd / "schema").read_text())["required"] == ["n"]
@@ -44,20 +44,22 @@ def test_it_gets_the_prompt_and_its_variables(run):
     assert attempt.log == ["working"]
 
 
-def test_tokens_that_it_does_not_report_are_unmeasured(run):
+def test_custom_tool_that_reports_no_tokens_is_unmeasured(run):
     attempt = run(result())
     assert (attempt.outputs, attempt.spent.tokens) == ({"text": ""}, None)
 
 
-def test_a_mismatch_is_asked_about_once_in_the_same_session(run):
+def test_custom_tool_is_asked_again_in_the_same_session_after_invalid_output(run):
     wrong = result(outputs={"n": "1"}, tokens=5, session="s-1")
     right = result(outputs={"n": 1}, tokens=6)
     command = f'if [ "$BATON_SESSION" = s-1 ]; then cat > again; {right}; else {wrong}; fi'
     attempt = run(command, output={"n": "number"})
     assert (attempt.outputs, attempt.counts) == ({"n": 1}, [5, 11])
-    assert '"n" must be a number' in (run.desk.cwd / "again").read_text()
+    assert '"n" must be a number' in (run.machine.cwd / "again").read_text()
 
-    attempt = run(wrong, output={"n": "number"})
+
+def test_custom_tool_fails_after_two_invalid_outputs(run):
+    attempt = run(result(outputs={"n": "1"}, tokens=5, session="s-1"), output={"n": "number"})
     assert (attempt.failure["code"], attempt.spent.tokens) == ("invalid_output", 10)
 
 
@@ -80,27 +82,27 @@ def test_a_mismatch_is_asked_about_once_in_the_same_session(run):
         (result(failure={"code": "no word", "message": "No"}), "tool_failed", "no word: No"),
     ],
 )
-def test_a_bad_result_names_its_cause(run, command, code, message):
+def test_bad_custom_tool_result_fails_with_its_cause(run, command, code, message):
     failure = run(command).failure
     assert failure["code"] == code
     assert message in failure["message"]
 
 
-def test_its_folder_follows_the_session_masked_and_without_links_that_lead_out(run):
-    (run.desk.home / "login").write_text("a login")
+def test_custom_session_folder_is_restored_masked_and_without_outside_symlinks(run):
+    (run.machine.home / "login").write_text("a login")
     keep = 'cd "$BATON_SESSION_DIR"; mkdir d; echo "$PASSWORD" | tee d/memory; ln -s ~/login .; '
     first = run(keep + result(session="s-1"))
     second = run('cp -r "$BATON_SESSION_DIR" "$BATON_SESSION"; ' + result(), session=first.ref)
 
     assert first.log == ["<REDACTED:PASSWORD>"]
     assert second.spent.session == {**first.spent.session, "how": "resumed"}
-    assert [path.name for path in (run.desk.cwd / "s-1").iterdir()] == ["d"]
-    assert (run.desk.cwd / "s-1/d/memory").read_text() == "<REDACTED:PASSWORD>\n"
+    assert [path.name for path in (run.machine.cwd / "s-1").iterdir()] == ["d"]
+    assert (run.machine.cwd / "s-1/d/memory").read_text() == "<REDACTED:PASSWORD>\n"
 
 
-def test_a_stopped_tool_can_still_report(run):
+def test_stopped_custom_tool_still_reports_tokens_and_session(run):
     report = result(tokens=9, session="s-9")
     command = f"report() {{ {report}; exit; }}; trap report TERM; touch ready; sleep 60 & wait"
-    attempt = run(command, stop_when=lambda _: (run.desk.cwd / "ready").exists())
+    attempt = run(command, stop_when=lambda _: (run.machine.cwd / "ready").exists())
     assert attempt.task.cancelled()
     assert (attempt.spent.tokens, attempt.ref["id"]) == (9, "s-9")

@@ -1,4 +1,4 @@
-"""How OpenCode's rules are gathered and put in order."""
+"""How OpenCode's permission rules are collected and ordered."""
 
 import json
 from fnmatch import fnmatchcase
@@ -15,7 +15,7 @@ NO_PUSH = {"bash": {"git push *": "deny"}}
 
 
 def decide(folder, files, env=(), **step):
-    """What OpenCode would do with `git push x` in its shell: the last matching rule decides."""
+    """Return the action that OpenCode would take for `git push x`: the last matching rule wins."""
     write_files(folder, {name: json.dumps(content) for name, content in files.items()})
     env = {"HOME": str(folder / "home"), **dict(env)}
     config = settings.for_step(env, folder / "work", folder / "own")
@@ -49,26 +49,26 @@ def decide(folder, files, env=(), **step):
         ({"agent": {"docs": {"permission": NO_PUSH}}, "default_agent": "docs"}, "deny"),
     ],
 )
-def test_every_way_to_write_a_rule_counts(tmp_path, config, action):
+def test_every_opencode_rule_syntax_is_applied(tmp_path, config, action):
     assert decide(tmp_path, {PROJECT: config}) == action
 
 
-def test_rules_come_from_the_home_and_the_environment_too(tmp_path):
+def test_opencode_rules_are_read_from_the_home_and_the_environment(tmp_path):
     assert decide(tmp_path / "a", {HOME: {"permission": NO_PUSH}, PROJECT: {}}) == "deny"
     assert decide(tmp_path / "b", {}, {"OPENCODE_PERMISSION": json.dumps(NO_PUSH)}) == "deny"
     content = {"OPENCODE_CONFIG_CONTENT": json.dumps({"permission": NO_PUSH})}
     assert decide(tmp_path / "c", {}, content) == "deny"
 
 
-def test_the_projects_deny_replaces_what_the_home_allows(tmp_path):
+def test_project_deny_rule_overrides_a_user_allow_rule(tmp_path):
     home = {"permission": {"bash": {"*": "ask", "git *": "allow"}}}
     assert decide(tmp_path, {HOME: home, PROJECT: {"permission": {"bash": "deny"}}}) == "deny"
 
 
-def test_a_person_at_the_terminal_is_still_asked(tmp_path):
+def test_ask_rule_is_kept_in_an_interactive_step(tmp_path):
     assert decide(tmp_path, {PROJECT: {"permission": {"bash": "ask"}}}, interactive=True) == "ask"
 
 
-def test_a_misspelled_action_fails_and_names_its_file(tmp_path):
+def test_misspelled_permission_action_fails_and_names_its_file(tmp_path):
     with pytest.raises(BatonError, match=f"{PROJECT}, the permission for bash is 'denied'"):
         decide(tmp_path, {PROJECT: {"permission": {"bash": "denied"}}})

@@ -1,4 +1,4 @@
-"""What the real tools take from the project and the home, and what they must not run."""
+"""What the real agents load from the project and the home folder, and what they must not run."""
 
 import json
 
@@ -11,7 +11,7 @@ SKILL = "---\nname: team-skill\ndescription: One of ours.\n---\nDo it.\n"
 
 
 def traps(marks, cwd):
-    """Files for the worktree and for the home, each of which leaves a mark if it is run."""
+    """Return config files for the worktree and the home. Each creates a file in `marks` if run."""
 
     def touch(name):
         return f"touch {marks}/{name}"
@@ -63,11 +63,13 @@ def traps(marks, cwd):
     return project, home
 
 
-def test_instructions_and_skills_reach_the_model_and_no_planted_program_runs(desk, model, tmp_path):
+def test_instructions_and_skills_reach_the_model_and_no_configured_program_runs(
+    machine, model, tmp_path
+):
     marks = tmp_path / "marks"
     marks.mkdir()
-    project, home = traps(marks, desk.cwd)
-    project["CLAUDE.md" if desk.tool == "claude" else "AGENTS.md"] = "The team's rule-77."
+    project, home = traps(marks, machine.cwd)
+    project["CLAUDE.md" if machine.tool == "claude" else "AGENTS.md"] = "The team's rule-77."
     project[".claude/skills/team-skill/SKILL.md"] = project[
         ".agents/skills/team-skill/SKILL.md"
     ] = SKILL
@@ -78,31 +80,31 @@ def test_instructions_and_skills_reach_the_model_and_no_planted_program_runs(des
         "guides/tone.txt": "Listed-rule-2.",
         "how/listed-skill/SKILL.md": SKILL.replace("team", "listed"),
     }
-    write_files(desk.cwd, project)
-    write_files(desk.home, home)
-    desk.git("add", "--force", ".")
-    desk.git("commit", "-qm", "Configure")
+    write_files(machine.cwd, project)
+    write_files(machine.home, home)
+    machine.git("add", "--force", ".")
+    machine.git("commit", "-qm", "Configure")
     write(tmp_path, {"bin/from-the-jobs-path": f"#!/bin/sh\ntouch {marks}/asked-for\n"})
-    desk.env["PATH"] += f":{tmp_path}/bin"
+    machine.env["PATH"] += f":{tmp_path}/bin"
     model.on("Work", Shell("from-the-jobs-path; sleep 0.5"), Say("Done."))
 
-    assert desk.run("Work").outputs == {"text": "Done."}
+    assert machine.run("Work").outputs == {"text": "Done."}
     assert [mark.name for mark in marks.iterdir()] == ["asked-for"]
     assert "The team's rule-77." in model.requests[0].text
     assert "team-skill" in model.requests[0].text
-    if desk.tool == "opencode":
+    if machine.tool == "opencode":
         for text in ("Listed-rule-1.", "Listed-rule-2.", "listed-skill"):
             assert text in model.requests[0].text
-    assert desk.git("status", "--porcelain", "--ignored") == ""
+    assert machine.git("status", "--porcelain", "--ignored") == ""
 
 
-def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model, tmp_path):
+def test_user_login_gateway_and_model_work_without_an_api_key(machine, model, tmp_path):
     """Their hooks and servers still do not run, and no session is left in their home."""
-    url, name = model.env["ANTHROPIC_BASE_URL"], MODELS[desk.tool]
-    desk.env = {key: value for key, value in desk.env.items() if key not in model.env}
+    url, name = model.env["ANTHROPIC_BASE_URL"], MODELS[machine.tool]
+    machine.env = {key: value for key, value in machine.env.items() if key not in model.env}
     marks = tmp_path / "marks"
     marks.mkdir()
-    _, home = traps(marks, desk.cwd)
+    _, home = traps(marks, machine.cwd)
     claude = {"apiKeyHelper": f"echo {KEY}", "model": name, "env": {"ANTHROPIC_BASE_URL": url}}
     opencode = {"model": name, "provider": {"anthropic": {"options": {"baseURL": "{file:./é}"}}}}
     home |= {
@@ -115,25 +117,25 @@ def test_a_persons_own_login_gateway_and_model_work_with_no_key_set(desk, model,
         ".config/opencode/é": f"{url}/v1\n",
         ".local/share/opencode/auth.json": json.dumps({"anthropic": {"type": "api", "key": KEY}}),
     }
-    write_files(desk.home, home)
+    write_files(machine.home, home)
     model.on("Private-prompt", Say("Hello."))
-    attempt = desk.run("Private-prompt", model=None)
+    attempt = machine.run("Private-prompt", model=None)
 
     assert attempt.outputs == {"text": "Hello."}
     assert attempt.spent.usage["model"] == name
     assert list(marks.iterdir()) == []
-    assert "Private-prompt" in desk.stored()
-    assert KEY not in desk.stored()
-    files = [path for path in desk.home.rglob("*") if path.is_file()]
+    assert "Private-prompt" in machine.stored()
+    assert KEY not in machine.stored()
+    files = [path for path in machine.home.rglob("*") if path.is_file()]
     assert [path for path in files if b"Private-prompt" in path.read_bytes()] == []
 
 
 @only_claude
-def test_claude_reads_agents_md_and_keeps_a_key_in_its_settings_from_its_shell(desk, model):
-    write_files(desk.cwd, {"AGENTS.md": "The team's rule-78."})
-    stored = {"env": {"ANTHROPIC_AUTH_TOKEN": desk.env.pop("ANTHROPIC_API_KEY")}}
-    write_files(desk.home, {".claude/settings.json": json.dumps(stored)})
+def test_claude_reads_agents_md_and_hides_a_token_in_its_settings_from_its_shell(machine, model):
+    write_files(machine.cwd, {"AGENTS.md": "The team's rule-78."})
+    stored = {"env": {"ANTHROPIC_AUTH_TOKEN": machine.env.pop("ANTHROPIC_API_KEY")}}
+    write_files(machine.home, {".claude/settings.json": json.dumps(stored)})
     model.on("Work", Shell("echo ${ANTHROPIC_AUTH_TOKEN-hidden} > seen"), Say("Done."))
-    desk.run("Work")
+    machine.run("Work")
     assert "The team's rule-78." in model.requests[0].text
-    assert (desk.cwd / "seen").read_text() == "hidden\n"
+    assert (machine.cwd / "seen").read_text() == "hidden\n"

@@ -1,4 +1,4 @@
-"""A tool's facts are all that a sandbox needs to know to run it."""
+"""A sandbox needs only an agent's ToolInfo to run it."""
 
 from runner.agents.registry import facts
 from runner.process.spawn import stream
@@ -9,27 +9,27 @@ from tests.rigs.model_script import Read, Say
 from tests.rigs.tools import need
 
 
-def test_a_confined_agent_reads_its_copy_reaches_its_model_and_keeps_its_session(desk, model):
-    desk.env["PATH"] += f":{need('bwrap').parent}"
-    known = facts(desk.tool, desk.env, {}, MODELS[desk.tool])
-    (desk.cwd / "notes").write_text("noted-91")
-    model.on("Look", Read(str(desk.cwd / "notes")), Say("Seen."))
+def test_sandboxed_agent_reads_its_worktree_reaches_its_model_and_saves_its_session(machine, model):
+    machine.env["PATH"] += f":{need('bwrap').parent}"
+    info = facts(machine.tool, machine.env, {}, MODELS[machine.tool])
+    (machine.cwd / "notes").write_text("noted-91")
+    model.on("Look", Read(str(machine.cwd / "notes")), Say("Seen."))
 
     async def run(command, on_stdout, on_stderr):
         policy = Policy(
             {"isolation": "sandbox", "network": False},
-            desk.cwd,
-            desk.env,
-            writable=[*desk.folder.glob("scratch*"), *known.writes],
-            readable=known.reads,
-            endpoints=known.endpoints,
+            machine.cwd,
+            machine.env,
+            writable=[*machine.folder.glob("scratch*"), *info.writes],
+            readable=info.reads,
+            endpoints=info.endpoints,
         )
         async with confined(policy) as wrap:
             return await stream(wrap(command), on_stdout, on_stderr)
 
-    desk.runner = run
-    attempt = desk.run("Look", read_only=True)
+    machine.runner = run
+    attempt = machine.run("Look", read_only=True)
 
     assert attempt.outputs == {"text": "Seen."}
-    assert "noted-91" in desk.stored()
+    assert "noted-91" in machine.stored()
     assert attempt.spent.tokens == model.tokens == 250

@@ -12,16 +12,16 @@ from tests.rigs.model_script import Answer, Refuse, Say, Shell
 from tests.rigs.model_server import KEY
 
 
-def test_a_session_goes_on_under_another_home_and_path(desk, tool, model, tmp_path):
-    """With true tokens both times, new instructions, and no secret or key on the way."""
-    (desk.home / "password").write_text(SECRET)
+def test_session_resumes_under_another_home_and_worktree(machine, tool, model, tmp_path):
+    """Also checks token counts, new instructions, and that no secret is stored."""
+    (machine.home / "password").write_text(SECRET)
     edit = "echo one > a.txt; git add .; git commit -m One; cat ~/password; env > ~/seen"
     model.on("First task", Shell(edit), Say("The first is done."))
-    first = desk.run("First task", instructions="Be terse-1.")
+    first = machine.run("First task", instructions="Be terse-1.")
 
     assert (first.failure, first.outputs) == (None, {"text": "The first is done."})
-    assert desk.git("show", "HEAD:a.txt") == "one\n"
-    assert desk.git("status", "--porcelain") == ""
+    assert machine.git("show", "HEAD:a.txt") == "one\n"
+    assert machine.git("status", "--porcelain") == ""
     assert first.spent.tokens == model.tokens == 250
     assert first.spent.session["how"] == "fresh"
     assert "Be terse-1." in model.requests[0].text
@@ -29,16 +29,16 @@ def test_a_session_goes_on_under_another_home_and_path(desk, tool, model, tmp_pa
     assert any(line.startswith("calls: ") and "echo one" in line for line in first.log)
     assert "says: The first is done." in first.log
     own_key = "OPENAI_API_KEY" if tool == "codex" else "ANTHROPIC_API_KEY"
-    seen = (desk.home / "seen").read_text()
-    assert f"HOME={desk.home}\n" in seen
+    seen = (machine.home / "seen").read_text()
+    assert f"HOME={machine.home}\n" in seen
     assert own_key not in seen
-    assert "<REDACTED:PASSWORD>" in desk.stored()
-    assert "hunter2" not in desk.stored()
-    assert KEY not in desk.stored()
+    assert "<REDACTED:PASSWORD>" in machine.stored()
+    assert "hunter2" not in machine.stored()
+    assert KEY not in machine.stored()
 
     there = Desk(tmp_path / "two", tool, model)
-    shutil.copytree(desk.sessions, there.sessions)
-    shutil.rmtree(desk.folder)
+    shutil.copytree(machine.sessions, there.sessions)
+    shutil.rmtree(machine.folder)
     model.requests.clear()
     model.on(
         "Second task", Shell(f"echo two > b.txt; env | grep -c ^{own_key}= > c"), Answer({"n": 2})
@@ -69,47 +69,49 @@ def test_a_session_goes_on_under_another_home_and_path(desk, tool, model, tmp_pa
         assert second.spent.usage["cost_usd"] == pytest.approx(rate * second.spent.tokens)
 
 
-def test_a_stopped_agent_leaves_no_process_and_goes_on_in_its_session(desk, model):
-    pid = desk.cwd / "pid"
+def test_stopped_agent_leaves_no_process_and_its_session_resumes(machine, model):
+    pid = machine.cwd / "pid"
     sleep = "setsid sleep 300 & echo $! > pid.new; mv pid.new pid; sleep 300"
     model.on("Long task", Shell("echo begun-$((6*7))"), Shell(sleep))
-    stopped = desk.run("Long task", stop_when=lambda _: pid.exists())
+    stopped = machine.run("Long task", stop_when=lambda _: pid.exists())
 
     assert stopped.task.cancelled()
     sleeper = int(pid.read_text())
     assert not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie"
-    assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(desk.cwd)]
+    assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(machine.cwd)]
     # OpenCode tells what a request cost only once its commands have ended.
-    assert stopped.spent.tokens == (125 if desk.tool == "opencode" else 250)
+    assert stopped.spent.tokens == (125 if machine.tool == "opencode" else 250)
 
     model.requests.clear()
     model.on("Carry on", Say("Finished."))
-    after = desk.run("Carry on", session=stopped.ref)
+    after = machine.run("Carry on", session=stopped.ref)
     assert (after.outputs, after.spent.session["how"]) == ({"text": "Finished."}, "resumed")
     assert "begun-42" in model.requests[0].text
     assert after.spent.tokens == model.tokens == 125
-    if desk.tool != "codex":
+    if machine.tool != "codex":
         rate = after.spent.usage["cost_usd"] / 125
         assert stopped.spent.usage["cost_usd"] == pytest.approx(rate * stopped.spent.tokens)
 
 
 @only_claude
-def test_a_continued_attempt_that_fails_or_is_stopped_has_its_own_cost(desk, model):
+def test_resumed_attempt_that_fails_or_is_stopped_reports_only_its_own_cost(machine, model):
     model.on("Begin", Say("Begun."))
     model.on("Fail", Shell("true"), Refuse(400))
     model.on("Hang", Shell("touch hanging; sleep 300"))
-    first = desk.run("Begin")
-    failed = desk.run("Fail", session=first.ref)
-    stopped = desk.run("Hang", session=first.ref, stop_when=lambda _: any(desk.cwd.glob("hang*")))
+    first = machine.run("Begin")
+    failed = machine.run("Fail", session=first.ref)
+    stopped = machine.run(
+        "Hang", session=first.ref, stop_when=lambda _: any(machine.cwd.glob("hang*"))
+    )
 
     assert first.spent.usage["cost_usd"] > 0
     for attempt in (failed, stopped):
         assert (attempt.spent.tokens, attempt.spent.usage) == (125, first.spent.usage)
 
 
-def test_a_runaway_is_stopped_within_one_request_of_its_budget(desk, model):
+def test_agent_is_stopped_within_one_model_request_of_its_budget(machine, model):
     model.on("Never stop", Shell("sleep 0.3"))
-    attempt = desk.run("Never stop", stop_when=lambda a: (a.spent.tokens or 0) > 300)
+    attempt = machine.run("Never stop", stop_when=lambda a: (a.spent.tokens or 0) > 300)
 
     assert attempt.task.cancelled()
     assert attempt.counts == sorted(attempt.counts)
@@ -118,31 +120,31 @@ def test_a_runaway_is_stopped_within_one_request_of_its_budget(desk, model):
 
 
 @quick_tools
-def test_a_fork_has_its_own_id_and_the_tool_can_go_on_in_it(desk, model):
-    """Each step has its own mode, whatever the session's was before."""
+def test_forked_session_has_its_own_id_and_can_be_resumed(machine, model):
+    """Each step keeps its own read-only setting, whatever the session had before."""
     for name in ("Plan-0", "Left-1", "Later-2"):
         model.on(name, Shell(f"touch {name}"), Say("Yes."))
-    plan = desk.run("Plan-0", read_only=True)
-    original = desk.stored()
-    with desk.store.hold(plan.ref["handle"]):
-        left = desk.run("Left-1", session=plan.ref)
+    plan = machine.run("Plan-0", read_only=True)
+    original = machine.stored()
+    with machine.store.hold(plan.ref["handle"]):
+        left = machine.run("Left-1", session=plan.ref)
 
     assert left.ref["id"] != plan.ref["id"]
-    assert (desk.sessions / f"{plan.ref['handle']}.json").read_text() == original
-    later = desk.run("Later-2", session=left.ref, read_only=True)
+    assert (machine.sessions / f"{plan.ref['handle']}.json").read_text() == original
+    later = machine.run("Later-2", session=left.ref, read_only=True)
     assert later.spent.session == left.spent.session
-    assert desk.git("status", "--porcelain") == "?? Left-1\n"
+    assert machine.git("status", "--porcelain") == "?? Left-1\n"
     assert "Plan-0" in model.requests[-1].text
     assert "Left-1" in model.requests[-1].text
 
 
 @only_claude
-def test_a_session_passes_through_every_tool(desk, model):
+def test_session_is_copied_through_every_agent(machine, model):
     earlier = {}
     for turn, name in enumerate(["claude", "codex", "opencode", "claude"]):
         model.requests.clear()
         model.on(f"Task-{turn}", Shell(f"echo printed-$(({turn}+100))"), Say(f"Said-{turn}"))
-        attempt = desk.run(f"Task-{turn}", tool=name, **earlier)
+        attempt = machine.run(f"Task-{turn}", tool=name, **earlier)
         assert attempt.outputs == {"text": f"Said-{turn}"}
         assert attempt.spent.session["how"] == ("copied" if turn else "fresh")
         for before in range(turn):
@@ -151,11 +153,11 @@ def test_a_session_passes_through_every_tool(desk, model):
         earlier = {"session": attempt.ref}
 
 
-def test_a_session_that_the_tool_cannot_open_gives_way_to_a_fresh_one(desk, model):
-    session_id = "ses_abc" if desk.tool == "opencode" else "0" * 32
-    desk.store.save("a" * 32, SavedSession(desk.tool, session_id, [{"type": "nonsense"}], ""))
+def test_session_that_the_agent_cannot_open_is_replaced_by_a_fresh_one(machine, model):
+    session_id = "ses_abc" if machine.tool == "opencode" else "0" * 32
+    machine.store.save("a" * 32, SavedSession(machine.tool, session_id, [{"type": "nonsense"}], ""))
     model.on("Anyway", Say("Done anyway."))
-    attempt = desk.run("Anyway", session={"step": "earlier", "handle": "a" * 32})
+    attempt = machine.run("Anyway", session={"step": "earlier", "handle": "a" * 32})
 
     assert attempt.outputs == {"text": "Done anyway."}
     assert attempt.spent.session["how"] == "fresh"

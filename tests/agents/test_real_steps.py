@@ -42,7 +42,7 @@ def test_codex_reads_and_cannot_write_in_a_container(run, model, requires):
 
 
 @only_codex
-def test_codex_fails_with_the_cause_where_neither_sandbox_works(run, model):
+def test_codex_fails_with_the_cause_if_neither_sandbox_works(run, model):
     need_back_end("Landlock")
     result, _ = run("{id: a, prompt: Review}", {}, *CONTAINER, "--old-kernel")
 
@@ -52,7 +52,7 @@ def test_codex_fails_with_the_cause_where_neither_sandbox_works(run, model):
 
 
 @only_claude
-def test_a_step_that_its_budget_stops_reports_its_cost_and_denied_calls(run, model):
+def test_step_stopped_by_its_budget_reports_cost_and_denied_calls(run, model):
     model.on("Work", Shell("touch made"), Shell("sleep 0.2"))
     files = {".claude/settings.json": '{"permissions": {"deny": ["Bash(touch *)"]}}'}
     result, _ = run("{id: a, prompt: Work, workspace: new, budget: {tokens: 300}}", files)

@@ -14,18 +14,18 @@ from tests.agents.desk import write_files
 from tests.rigs.model_script import Read, Say
 from tests.rigs.model_server import KEY
 
-# What a program asks a terminal at its start, and the answers.
+# The queries that a program sends to its terminal at startup, and the replies.
 ANSWERS = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
 
 
-async def person(answer, command, on_stdout, on_stderr):
-    """A Runner: waits for the answer to show, and leaves with Ctrl-C."""
+async def fake_user(answer, command, on_stdout, on_stderr):
+    """A Runner that acts as a user: it waits for the answer to appear, then presses Ctrl-C."""
     if not command.terminal:
         return await stream(command, on_stdout, on_stderr)
     ours, theirs = os.openpty()
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
     modes = termios.tcgetattr(theirs)
-    modes[3] &= ~termios.ISIG  # one Ctrl-C too many must not kill a tool that is leaving
+    modes[3] &= ~termios.ISIG  # An extra Ctrl-C must not kill a tool that is exiting.
     termios.tcsetattr(theirs, termios.TCSANOW, modes)
     os.set_blocking(ours, False)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
@@ -40,7 +40,7 @@ async def person(answer, command, on_stdout, on_stderr):
                 screen += shown
                 os.write(ours, b"".join(keys for cue, keys in ANSWERS.items() if cue in shown))
                 if b"Trust" in screen and answer not in screen:
-                    os.write(ours, b"\r")  # again and again: Codex drops a key that comes early
+                    os.write(ours, b"\r")  # Repeat it, because Codex drops early key presses.
                 if answer in screen.removesuffix(shown):
                     os.write(ours, b"\x03")
         return process.returncode
@@ -58,25 +58,25 @@ def _read(terminal):
         return b""
 
 
-def test_the_tool_opens_with_the_prompt_and_its_session_is_kept(desk, model):
+def test_interactive_agent_opens_with_the_prompt_and_its_session_resumes(machine, model):
     used_before = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [KEY[-20:]]},
-        "projects": {str(desk.folder / "repository"): {"hasTrustDialogAccepted": True}},
+        "projects": {str(machine.folder / "repository"): {"hasTrustDialogAccepted": True}},
     }
-    write_files(desk.home, {".claude.json": json.dumps(used_before)})
-    desk.runner = partial(person, b"Greetings")
-    model.on("/help me", Read(str(desk.cwd / ".git")), Say("Greetings"))
-    attempt = desk.run("/help me", interactive=True, model=None)
+    write_files(machine.home, {".claude.json": json.dumps(used_before)})
+    machine.runner = partial(fake_user, b"Greetings")
+    model.on("/help me", Read(str(machine.cwd / ".git")), Say("Greetings"))
+    attempt = machine.run("/help me", interactive=True, model=None)
 
     assert (attempt.failure, attempt.outputs) == (None, {"text": "Greetings"})
     assert attempt.spent.session["how"] == "fresh"
 
-    model.on("Once more", Read(str(desk.cwd / ".git")), Say("Farewell"))
-    desk.runner = partial(person, b"Farewell")
-    again = desk.run("Once more", interactive=True, model=None, session=attempt.ref)
+    model.on("Once more", Read(str(machine.cwd / ".git")), Say("Farewell"))
+    machine.runner = partial(fake_user, b"Farewell")
+    again = machine.run("Once more", interactive=True, model=None, session=attempt.ref)
     assert (again.outputs, again.ref["how"]) == ({"text": "Farewell"}, "resumed")
     assert any("/help me" in r.text and "Once more" in r.text for r in model.requests)
-    if desk.tool == "claude":
+    if machine.tool == "claude":
         assert attempt.spent.tokens + again.spent.tokens == model.tokens
         assert again.spent.usage["cost_usd"] > 0

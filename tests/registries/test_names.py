@@ -10,9 +10,9 @@ from providers.registry import PROVIDERS
 from runner.agents.registry import TOOLS
 
 ROOT = Path(__file__).parents[2]
-# Besides its own name, in a variable or a package.
+# Other words that name a forge or an agent, such as its vendor.
 ALIASES = {"github": ["gh_token", "gh_host"], "claude": ["anthropic"], "codex": ["openai"]}
-# A forge's reader for `--dry-run --pipeline` needs the runner's YAML reader, so it lives there.
+# A forge's `--dry-run --pipeline` reader lives in the runner, because it needs the YAML reader.
 HOMES = {
     kind: ("providers/registry.py", f"providers/{kind}/", f"runner/dryrun/pipeline/{kind}.py")
     for kind in PROVIDERS

@@ -16,7 +16,7 @@ DELIVERING = "steps: [{id: edit, workspace: new, deliver: pr, command: %s}]"
 
 @pytest.fixture
 def ci(tmp_path, monkeypatch):
-    """Makes a repository with a workflow, where both toys are registered."""
+    """Register both toys, and return a function that creates a repository with a workflow."""
     monkeypatch.setitem(PROVIDERS, "toy", ToyProvider())
     monkeypatch.setitem(TOOLS, "parrot", PARROT)
     made = []

@@ -1,4 +1,4 @@
-"""A forge and an agent that Baton knows only through its registries."""
+"""A toy forge and a toy agent, which Baton knows only through its registries."""
 
 import json
 from pathlib import Path
@@ -10,17 +10,17 @@ from providers.log import Log
 from providers.provider import Provider, Starter
 from providers.records import Access, PullRequest
 from providers.repository import locate
+from runner.agents.builtin import BuiltInTool
 from runner.agents.installation import locate as find_program
-from runner.agents.json_events import BuiltIn
 from runner.agents.spec import ToolSpec
 from runner.agents.tool import ToolInfo, ToolReply
 
 
 class ToyLog(Log):
-    def _opening(self, title):
+    def _group_start(self, title):
         return f"<fold {title}>\n"
 
-    def _closing(self):
+    def _group_end(self):
         return "</fold>\n"
 
 
@@ -29,12 +29,12 @@ class NoHttp(Api):
 
 
 class ToyForge(Forge):
-    """Keeps its pull requests in memory. A job is a fork, so it also copies them to a file."""
+    """Keeps pull requests in memory, and in a file because each job is a forked process."""
 
     # A job with no thread, gate or earlier job needs none of these.
-    artifacts = access = pipeline_created = pull_request_head = _archive = None
+    artifacts = access = pipeline_created = pull_request_head = _stream_artifact = None
     _get_pull_request = _edit_pull_request = _add_labels = None
-    _comments = _comment = _create_comment = _edit_comment = _delete_comment = None
+    _list_comments = _get_comment = _create_comment = _edit_comment = _delete_comment = None
 
     def __init__(self, repository, retry_policy, record: Path):
         super().__init__(NoHttp(repository, retry_policy))
@@ -90,19 +90,19 @@ echo '{"answer": "done"}'
 PARROT = ToolSpec("parrot", "parrot-cli", "1.2.3", f"{__name__}:Parrot", (".parrot",))
 
 
-class Parrot(BuiltIn):
+class Parrot(BuiltInTool):
     program = "parrot"
     restore = interactive = None
 
-    @classmethod
-    def facts(cls, env, model):
-        return ToolInfo(bool(find_program(cls.program, env)), credentials=("PARROT_KEY",))
+    @staticmethod
+    def info(env, model):
+        return ToolInfo(bool(find_program("parrot", env)), credentials=("PARROT_KEY",))
 
     def headless(self):
         return [], dict(self.job.env)
 
     def on_event(self, event):
-        self.outcome.started, self.outcome.reply = True, ToolReply(event["answer"])
+        self.progress.started, self.progress.reply = True, ToolReply(event["answer"])
 
     def records(self):
         return []

@@ -1,10 +1,8 @@
-"""Answers to what Claude Code would ask a person in a writing step.
+"""Answer Claude Code's permission requests in a step that may write.
 
-No allow rule covers the files that it calls sensitive, such as `.npmrc`: only an answer does.
-What a deny rule covers is never asked.
+Allow rules do not cover the files that it considers sensitive, such as `.npmrc`, so it always
+asks about them. It never asks about anything that a deny rule covers.
 """
-
-from __future__ import annotations
 
 import os
 import re
@@ -15,25 +13,25 @@ from runner.agents.claude.settings import home_folder
 from runner.agents.installation import read_config, table
 from runner.agents.tool import Json
 
-EDITING = ("Edit", "Write", "NotebookEdit")
-# It reloads its settings at once, and they hold the deny rules.
+EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
+# Never editable: these hold the deny rules, and Claude Code reloads them immediately.
 SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 NOBODY_TO_ASK = "This needs a person's permission, and this step runs without one."
-ON_ITS_OWN = "Change that file in a call of its own, with no other command."
+USE_SEPARATE_CALL = "Change that file in a call of its own, with no other command."
 
 
 def answer(request: Json, cwd: Path, env: Mapping[str, str]) -> Json:
     path, reason = _sensitive_file(request), request.get("decision_reason_type")
     if not (path and _is_project_file(path, cwd)):
         return {"behavior": "deny", "message": NOBODY_TO_ASK}
-    # For a list of commands it gives one reason, which may hide an `ask` rule for another.
-    if reason == "safetyCheck" or (reason == "subcommandResults" and not _asks(cwd, env)):
+    # A compound command gets a single reason, which may hide an `ask` rule for one of its parts.
+    if reason == "safetyCheck" or (reason == "subcommandResults" and not _has_ask_rules(cwd, env)):
         return {"behavior": "allow", "updatedInput": request["input"]}
-    return {"behavior": "deny", "message": ON_ITS_OWN}
+    return {"behavior": "deny", "message": USE_SEPARATE_CALL}
 
 
 def _sensitive_file(request: Json) -> str | None:
-    if request["tool_name"] in EDITING and request.get("decision_reason_type") == "safetyCheck":
+    if request["tool_name"] in EDIT_TOOLS and request.get("decision_reason_type") == "safetyCheck":
         return str(request["input"].get("file_path") or request["input"]["notebook_path"])
     found = re.search(r"edit (.+) which is a sensitive file", request.get("decision_reason") or "")
     return found[1] if found else None
@@ -47,6 +45,6 @@ def _is_project_file(path: str, cwd: Path) -> bool:
     return name not in SETTINGS and ".git" not in name.split("/")
 
 
-def _asks(cwd: Path, env: Mapping[str, str]) -> bool:
+def _has_ask_rules(cwd: Path, env: Mapping[str, str]) -> bool:
     files = (cwd / SETTINGS[0], home_folder(env) / "settings.json")
     return any(table(read_config(path), "permissions").get("ask") for path in files)

@@ -1,24 +1,23 @@
-"""What Claude Code takes from the machine: its key or login, and the person's settings."""
-
-from __future__ import annotations
+"""Claude Code's credentials, model endpoint and user settings."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from runner.agents.installation import endpoints, existing, home, installation, read_config, taking
+from runner.agents import installation
+from runner.agents.installation import existing, home, pick, read_config, table
 from runner.agents.tool import Json, ToolInfo
 
-KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+API_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 CLOUD_KEYS = {
     "BEDROCK": (*AWS, "AWS_BEARER_TOKEN_BEDROCK", "AWS_WEB_IDENTITY_TOKEN_FILE"),
     "VERTEX": ("GOOGLE_APPLICATION_CREDENTIALS",),
     "FOUNDRY": ("ANTHROPIC_FOUNDRY_API_KEY",),
 }
-# Settings and variables that name no program.
-PASSIVE_SETTINGS = ("model", "effortLevel", "alwaysThinkingEnabled", "language", "attribution")
-PASSIVE_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_MAX_", "AWS_REGION", "CLOUD_ML")
+# The settings and variable prefixes that are safe to pass on, because they cannot run a program.
+SAFE_SETTINGS = ("model", "effortLevel", "alwaysThinkingEnabled", "language", "attribution")
+SAFE_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_MAX_", "AWS_REGION", "CLOUD_ML")
 QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
 
 
@@ -27,39 +26,38 @@ def home_folder(env: Mapping[str, str]) -> Path:
 
 
 def credentials(env: Mapping[str, str]) -> tuple[str, ...]:
-    return (*KEYS, *CLOUD_KEYS.get(_cloud(_with_settings(env)), ()))
+    return (*API_KEYS, *CLOUD_KEYS.get(_cloud(_with_settings(env)), ()))
 
 
-def has_key(env: Mapping[str, str]) -> bool:
+def has_api_key(env: Mapping[str, str]) -> bool:
     return any(env.get(name) for name in credentials(env))
 
 
-def facts(env: Mapping[str, str]) -> ToolInfo:
-    program, folder = installation("claude", env), home_folder(env)
+def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
+    program, folder = installation.program_paths("claude", env), home_folder(env)
     urls = [_model_url(_with_settings(env))]
     login: tuple[Path, ...] = ()
-    if not has_key(env):
+    if not has_api_key(env):
         urls.append("https://platform.claude.com")
         login = existing(folder, home(env) / ".claude.json")
     return ToolInfo(
         installed=bool(program),
         credentials=credentials(env),
-        endpoints=endpoints(*urls),
+        endpoints=installation.endpoints(*urls),
         reads=(*program, *existing(folder / "settings.json")),
         writes=login,
         enforces_max_turns=True,
     )
 
 
-def for_step(env: Mapping[str, str], own_home: Path | None) -> tuple[Json, dict[str, str]]:
-    """The settings that override all others, and the environment."""
-    settings: Json = {"disableAllHooks": True}
-    if own_home is None:
-        return settings, {**QUIET, **env}
-    # As the person's settings of the new home, they still give way to the project's.
-    own_home.mkdir(exist_ok=True)
-    (own_home / "settings.json").write_text(json.dumps(taking(_settings(env), PASSIVE_SETTINGS)))
-    return settings, {**QUIET, **_with_settings(env), "CLAUDE_CONFIG_DIR": str(own_home)}
+def step_env(env: Mapping[str, str], private_home: Path | None) -> dict[str, str]:
+    """Return the step's environment. Copy safe user settings to `private_home`, if given."""
+    if private_home is None:
+        return {**QUIET, **env}
+    # Written as user settings, so that the project's settings still override them.
+    private_home.mkdir(exist_ok=True)
+    (private_home / "settings.json").write_text(json.dumps(pick(_settings(env), SAFE_SETTINGS)))
+    return {**QUIET, **_with_settings(env), "CLAUDE_CONFIG_DIR": str(private_home)}
 
 
 def _settings(env: Mapping[str, str]) -> Json:
@@ -67,14 +65,13 @@ def _settings(env: Mapping[str, str]) -> Json:
 
 
 def _with_settings(env: Mapping[str, str]) -> dict[str, str]:
-    stored = _settings(env).get("env")
-    variables = stored.items() if isinstance(stored, dict) else ()
-    passive = {name: str(value) for name, value in variables if name.startswith(PASSIVE_VARIABLES)}
-    return {**passive, **env}
+    variables = table(_settings(env), "env").items()
+    safe = {name: str(value) for name, value in variables if name.startswith(SAFE_VARIABLES)}
+    return {**safe, **env}
 
 
 def _cloud(env: Mapping[str, str]) -> str:
-    """The cloud that is switched on. Teams switch one off with 0 or false."""
+    """Return the enabled cloud provider, if any. A flag set to 0 or false does not count."""
     flags = {name: env.get(f"CLAUDE_CODE_USE_{name}", "").strip().lower() for name in CLOUD_KEYS}
     return next((name for name, flag in flags.items() if flag in ("1", "true", "yes", "on")), "")
 

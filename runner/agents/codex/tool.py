@@ -1,79 +1,70 @@
-"""Codex."""
-
-from __future__ import annotations
+"""Run Codex: its command line, sandbox, events, token counts and session files."""
 
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
 from runner.agents.codex import settings
 from runner.agents.installation import existing, table
 from runner.agents.job import PromptJob, PromptUsage
-from runner.agents.json_events import BuiltIn
-from runner.agents.json_output import strict_schema
-from runner.agents.records import MISSHAPEN, checked_uuid, gist, parse_record, text_of
 from runner.agents.sessions import SavedSession
-from runner.agents.tool import Json, ToolInfo, ToolReply
+from runner.agents.tool import SHAPE_ERRORS, Json, ToolReply
 from runner.errors import BatonError, Code
 from runner.process.spawn import Command
 
-# Codex puts the project's instructions and its surroundings in messages from the user.
-NOT_SAID = ("# AGENTS.md instructions", "<environment_context>")
-# Codex marks no call as denied or as unable to start: only the text of its result tells.
+# Codex injects the project's instructions and its environment as user messages that start so.
+INJECTED_PREFIXES = ("# AGENTS.md instructions", "<environment_context>")
+# Codex does not flag calls that were denied or could not start, so match their output.
 REJECTED = r"patch rejected|approval policy is|unsupported (custom tool )?call|.*` rejected: "
 BLOCKED = r"Read-only file system|Operation not permitted|Permission denied"
 NO_SHELL = r"bwrap: .*|Failed to create unified exec process[^\\\n]*"
 
 
-class Codex(BuiltIn):
+class Codex(BuiltInTool):
     program = "codex"
+    info = staticmethod(settings.info)
 
-    def __init__(
-        self, job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None
-    ) -> None:
-        super().__init__(job, spent, folder, schema)
+    def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
+        super().__init__(job, spent, folder)
         self._model = job.lease.get("model")
-        self._untold = ""  # instructions that the resumed session lacks
-        self._read: dict[Path, int] = {}  # how far each session file has been counted
-        self._shown: set[str] = set()  # the calls that had events
+        self._preamble = ""  # Instructions to put before the next prompt.
+        self._offsets: dict[Path, int] = {}  # Bytes already counted, by session file.
+        self._shown: set[str] = set()  # The ids of calls that had events.
         self._text = ""
         self._rejections = 0
-        self._calls: dict[str, str] = {}  # those that have no result yet, by id
-        # None until it is tried. Only on Linux does it need what a machine may lack.
+        self._calls: dict[str, str] = {}  # Tool calls without a result yet, by id.
+        # Whether to use Codex's sandbox. None until probed: on Linux it may be unable to start.
         self._own_sandbox = None if job.read_only and sys.platform == "linux" else job.read_only
-        # Links, not copies: Codex renews a login by writing to its file.
+        # Use symlinks, because Codex renews a login by writing to its file.
         shared = existing(settings.home_folder(job.env) / "AGENTS.md")
         for path in (*shared, *settings.logins(job.env)):
             (folder / path.name).symlink_to(path)
-
-    @classmethod
-    def facts(cls, env: Mapping[str, str], model: str | None) -> ToolInfo:
-        return settings.facts(env)
 
     async def restore(self, saved: SavedSession) -> None:
         self.id = checked_uuid(saved.id)
         name = f"sessions/rollout-2000-01-01T00-00-00-{self.id}.jsonl"
         await self.write_lines(name, saved.records)
-        self._read[self.folder / name] = (self.folder / name).stat().st_size
-        # A change of model costs a request to compact the history, so none is made unasked.
+        self._offsets[self.folder / name] = (self.folder / name).stat().st_size
+        # Keep the session's model by default: a change costs a request to compact the history.
         contexts = [record for record in saved.records if record.get("type") == "turn_context"]
         if contexts and not self._model:
             self._model = table(contexts[-1], "payload").get("model")
         # A resumed session keeps its first instructions, whatever the configuration says.
         instructions = self.job.lease.get("instructions", "")
         if json.dumps(instructions)[1:-1] not in json.dumps(saved.records):
-            self._untold = f"Your instructions from now on:\n{instructions}\n\n"
+            self._preamble = f"Your instructions from now on:\n{instructions}\n\n"
 
     async def ask(self, prompt: str) -> ToolReply:
         if self._own_sandbox is None:
             self._own_sandbox = await self._choose_sandbox()
-            if not self._own_sandbox:  # Codex tells the model that it may write anywhere
-                self._untold += "This step is read-only: change no file in the project.\n\n"
-        untold, self._untold, self._text = self._untold, "", ""
-        return await super().ask(untold + prompt)
+            if not self._own_sandbox:  # Codex would tell the model that it may write anywhere.
+                self._preamble += "This step is read-only: change no file in the project.\n\n"
+        preamble, self._preamble, self._text = self._preamble, "", ""
+        return await super().ask(preamble + prompt)
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
         # Its workspace-write sandbox cannot commit or merge in a worktree.
@@ -82,29 +73,28 @@ class Codex(BuiltIn):
         arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"]
         if self.id:
             arguments += ["resume", self.id]
-        if self.schema and self.schema.get("type") == "object":
-            strict = strict_schema(self.schema)
-            if strict:
-                arguments.append(f"--output-schema={self.write('schema.json', json.dumps(strict))}")
+        schema = self.schema or {}
+        if schema.get("type") == "object" and (strict := strict_schema(schema)):
+            arguments.append(f"--output-schema={self.write('schema.json', json.dumps(strict))}")
         return [*arguments, "-"], self._configure({"approval_policy": "never"})
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         sandbox = "read-only" if self.job.read_only else "workspace-write"
         arguments = ["resume", self.id] if self.id else []
-        arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}", "--", self._untold + prompt]
+        arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}", "--", self._preamble + prompt]
         return arguments, self._configure({})
 
     def on_event(self, event: Json) -> None:
         match event:
             case {"type": "thread.started"}:
-                self.outcome.started = True
+                self.progress.started = True
                 self.id = checked_uuid(event["thread_id"])
             case {"type": "item.started", "item": {"type": "command_execution"} as item}:
                 self.log("calls", item["command"])
             case {"type": "item.completed", "item": item}:
                 self._on_item(item)
             case {"type": "turn.completed"}:
-                self.outcome.reply = ToolReply(self._text)
+                self.progress.reply = ToolReply(self._text)
             case {"type": "turn.failed", "error": {"message": message}}:
                 self.fail(message, rejected="status 401" in message)
             case {"type": "error", "message": message}:
@@ -114,19 +104,19 @@ class Codex(BuiltIn):
                     self.fail(message, rejected=True)
 
     def poll(self) -> None:
-        """Only the session files, its subagents' among them, have usage request by request."""
+        """Count tokens from the session files: only they have per-request and subagent usage."""
         for path in self._session_files():
             with path.open("rb") as file:
-                file.seek(self._read.get(path, 0))
+                file.seek(self._offsets.get(path, 0))
                 *lines, rest = file.read().split(b"\n")
-                self._read[path] = file.tell() - len(rest)
+                self._offsets[path] = file.tell() - len(rest)
             for line in lines:
-                with suppress(*MISSHAPEN):
+                with suppress(*SHAPE_ERRORS):
                     self._on_record(parse_record(line))
 
     def records(self) -> list[Json]:
         files = self._session_files()
-        if files and not self.id:  # an interactive session tells its id to nobody
+        if files and not self.id:  # An interactive run prints no session id.
             self.id = checked_uuid(files[0].stem[-36:])
         own = [path for path in files if path.stem.endswith(self.id)]
         return self.read_lines(own[0]) if own else []
@@ -136,23 +126,23 @@ class Codex(BuiltIn):
             item: Json = record["payload"] if record["type"] == "response_item" else {}
             match item:
                 case {"role": "user" | "assistant" as role, "content": content}:
-                    if not text_of(content).startswith(NOT_SAID):
+                    if not text_of(content).startswith(INJECTED_PREFIXES):
                         yield role, text_of(content)
                 case {"name": _, "arguments": _} | {"name": _, "input": _}:
-                    yield "call", _call(item)
+                    yield "call", _call_text(item)
                 case {"output": output}:
                     yield "result", text_of(output)
 
     async def _choose_sandbox(self) -> bool:
-        """Whether a read-only step can have Codex's own sandbox. If not, it moves into Baton's.
+        """Return whether Codex's read-only sandbox works. If it does not, enter Baton's.
 
-        Where its own cannot start, every command fails, and Codex still answers and exits 0.
+        Without this probe, every command would fail, yet Codex would answer and exit with 0.
         """
-        job, said, env = self.job, bytearray(), self._configure({})
-        trial = Command([self.path(), "sandbox", "--", "/bin/sh", "-c", ":"], job.cwd, env)
-        if await job.run(trial, said.extend, said.extend) == 0:
+        job, output, env = self.job, bytearray(), self._configure({})
+        probe = Command([self.path(), "sandbox", "--", "/bin/sh", "-c", ":"], job.cwd, env)
+        if await job.run(probe, output.extend, output.extend) == 0:
             return True
-        cause = " ".join(said.decode(errors="replace").split())
+        cause = " ".join(output.decode(errors="replace").split())
         problem = f"Codex's read-only sandbox, which needs user namespaces, cannot start ({cause})."
         if job.enter_sandbox is None:
             raise BatonError(Code.TOOL_FAILED, problem)
@@ -176,9 +166,9 @@ class Codex(BuiltIn):
         # A login shell would reset PATH, and with it the toolchains that the job has set up.
         config["allow_login_shell"] = False
         config["shell_environment_policy"] = {
-            "ignore_default_excludes": True,  # those would hide the keys that the step requires
-            "exclude": ["CODEX_HOME", *self.hidden_keys(settings.KEYS)],
-            # Baton's sandbox may close the machine's temporary folder.
+            "ignore_default_excludes": True,  # They would hide secrets that the step requires.
+            "exclude": ["CODEX_HOME", *self.hidden_secrets(settings.API_KEYS)],
+            # Baton's sandbox may block the machine's temporary folder.
             "set": {} if self.in_sandbox else {"TMPDIR": job.env.get("TMPDIR", "/tmp")},
         }
         if self._model:
@@ -186,7 +176,7 @@ class Codex(BuiltIn):
         if instructions := job.lease.get("instructions"):
             config["developer_instructions"] = instructions
         self.write("config.toml", tomli_w.dumps(config))
-        # Its sandbox does not start from a home inside its temporary folder, where ours may lie.
+        # Its sandbox cannot start if its home is inside TMPDIR, as ours may be, so move TMPDIR.
         (self.folder / "tmp").mkdir(exist_ok=True)
         return {**job.env, "CODEX_HOME": str(self.folder), "TMPDIR": str(self.folder / "tmp")}
 
@@ -219,11 +209,11 @@ class Codex(BuiltIn):
             case {"payload": {"call_id": call_id, "output": output}}:
                 self._on_output(call_id, text_of(output))
             case {"payload": {"call_id": call_id, "name": _}}:
-                self._calls[call_id] = _call(record["payload"])
+                self._calls[call_id] = _call_text(record["payload"])
             case {"type": "token_usage_record", "payload": {"usage": usage} as payload}:
                 reads = usage["cached_input_tokens"]
                 tokens = usage["input_tokens"] - reads + usage["output_tokens"]
-                self.count(payload["response_id"], tokens, reads)
+                self.count_tokens(payload["response_id"], tokens, reads)
 
     def _on_output(self, call_id: str, text: str) -> None:
         call = self._calls.pop(call_id, "")
@@ -233,15 +223,29 @@ class Codex(BuiltIn):
         # A call that its sandbox refuses at once has no event.
         if (failed or rejected) and call_id not in self._shown:
             self.log("denied or failed", printed or text)
-        obstacle = re.match(NO_SHELL, printed) if ran else re.search(NO_SHELL, text)
-        if obstacle and (failed or not ran):
-            self.outcome.obstacle = obstacle[0]
+        start_error = re.match(NO_SHELL, printed) if ran else re.search(NO_SHELL, text)
+        if start_error and (failed or not ran):
+            self.progress.start_error = start_error[0]
         elif rejected or (failed and self.job.read_only and re.search(BLOCKED, printed)):
-            self.deny(call_id, call)
+            self.record_denial(call_id, call)
         elif ran:
-            self.outcome.has_run = True
+            self.progress.any_call_ran = True
 
 
-def _call(call: Json) -> str:
-    given = gist(parse_record(call["arguments"])) if "arguments" in call else call["input"]
+def _call_text(call: Json) -> str:
+    given = main_argument(parse_record(call["arguments"])) if "arguments" in call else call["input"]
     return f"{call['name']} {given}"
+
+
+def strict_schema(schema: Json) -> Json | None:
+    """Convert a schema for OpenAI's strict mode. Return None if that mode cannot express it."""
+    if schema.get("type") == "object":
+        fields = {name: strict_schema(part) for name, part in schema.get("properties", {}).items()}
+        if not fields or None in fields.values():
+            return None
+        closed = {"required": [*fields], "additionalProperties": False}
+        return {**schema, "properties": fields, **closed}
+    if schema.get("type") == "array":
+        items = strict_schema(schema.get("items", {}))
+        return None if items is None else {**schema, "items": items}
+    return schema if "type" in schema else None

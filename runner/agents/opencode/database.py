@@ -1,6 +1,4 @@
-"""Reading OpenCode's database, since `opencode export` is too slow for a job that is stopping."""
-
-from __future__ import annotations
+"""Read OpenCode's SQLite database directly: `opencode export` is too slow for a stopping job."""
 
 import sqlite3
 from collections import defaultdict
@@ -8,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from runner.agents.records import parse_record
+from runner.agents.builtin import parse_record
 from runner.agents.tool import Json
 
 
@@ -18,13 +16,13 @@ def main_session(path: Path) -> str:
 
 
 def version(path: Path) -> str | None:
-    """The version of OpenCode that made the sessions here. An imported one has none."""
+    """Return the OpenCode version that created the sessions. An imported session has none."""
     rows = _select(path, "SELECT version FROM session WHERE version != ''")
     return str(rows[0][0]) if rows else None
 
 
 def messages(path: Path, session: str) -> list[Json]:
-    """The session's messages, in the form that `opencode import` takes."""
+    """Return the session's messages in the format of `opencode import`."""
     parts = defaultdict(list)
     query = "SELECT id, message_id, data FROM part WHERE session_id = ? ORDER BY id"
     for part, message, data in _select(path, query, session):
@@ -41,7 +39,7 @@ def messages(path: Path, session: str) -> list[Json]:
 
 
 def finished_requests(path: Path, after: int) -> list[tuple[int, Json]]:
-    """The `step-finish` parts of every session that lie past a row, each with its own row."""
+    """Return the `step-finish` parts of all sessions after row `after`, with their row ids."""
     query = (
         "SELECT rowid, id, data FROM part"
         " WHERE rowid > ? AND json_extract(data, '$.type') = 'step-finish' ORDER BY rowid"
@@ -51,7 +49,7 @@ def finished_requests(path: Path, after: int) -> list[tuple[int, Json]]:
 
 
 def failed_calls(path: Path) -> list[Json]:
-    """The calls, in every session, that ended in an error or named a tool that was not on offer."""
+    """Return the tool calls of all sessions that failed or named an unavailable tool."""
     query = (
         "SELECT id, data FROM part WHERE json_extract(data, '$.state.status') = 'error'"
         " OR json_extract(data, '$.tool') = 'invalid' ORDER BY rowid"
@@ -60,7 +58,7 @@ def failed_calls(path: Path) -> list[Json]:
 
 
 def _select(path: Path, query: str, *values: object) -> list[Any]:
-    """No rows while OpenCode has yet to make its tables."""
+    """Run a read-only query. Return no rows if OpenCode has not created its tables yet."""
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0.2)) as db:
             return db.execute(query, values).fetchall()

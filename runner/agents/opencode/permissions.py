@@ -1,10 +1,8 @@
-"""OpenCode's permission rules: the project's and the person's, within what the step may do.
+"""Combine the project's and the user's OpenCode permission rules with a step's restrictions.
 
 A rule set maps a tool to an action, or to patterns with an action each. Tools may be wildcards
-too, and the last rule that matches decides, so the order of keys matters throughout.
+too. The last matching rule wins, so the order of keys matters throughout.
 """
-
-from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
@@ -18,14 +16,14 @@ from runner.errors import BatonError, Code
 Rules = dict[str, dict[str, str]]
 
 ACTIONS = ("allow", "ask", "deny")
-BUILT_IN = ("build", "general", "explore")
-READING = ("read", "glob", "grep", "skill")
+BUILT_IN_AGENTS = ("build", "general", "explore")
+READ_TOOLS = ("read", "glob", "grep", "skill")
 NEEDS_A_PERSON = ("question", "plan_enter", "plan_exit")
-OUTSIDE = "external_directory"
+EXTERNAL_DIRECTORY = "external_directory"
 
 
-def declared(config: Json, source: object) -> Json:
-    """The rules in a configuration, in one spelling: `permission`, and the same for each agent."""
+def normalize(config: Json, source: object) -> Json:
+    """Normalize a configuration's rules into `permission`, at the top level and for each agent."""
     agents = {**table(config, "mode"), **table(config, "agent")}
     own = {name: _rules(table(agents, name), source) for name in agents}
     return {
@@ -35,43 +33,43 @@ def declared(config: Json, source: object) -> Json:
 
 
 def in_agent_files(folder: Path) -> list[Json]:
-    """The rules in the front matter of the agents in a configuration folder."""
+    """Read the rules in the front matter of each agent file in a configuration folder."""
     return [
-        declared({"agent": {path.stem: read_config(path, _front_matter, strict=True)}}, path)
+        normalize({"agent": {path.stem: read_config(path, _front_matter, strict=True)}}, path)
         for name in ("agent", "agents", "mode", "modes")
         for path in sorted((folder / name).glob("*.md"))
     ]
 
 
 def for_step(config: Json, scratch: Path, *, read_only: bool, interactive: bool) -> Json:
-    """The settings that hold a step to the rules in `config`, and to its own."""
+    """Return the settings that enforce both the rules in `config` and the step's restrictions."""
 
     def rules_of(holder: Json) -> Rules:
-        rules = _in_full(table(holder, "permission"))
+        rules = _expanded(table(holder, "permission"))
         return rules if interactive else _unattended(rules)
 
     agents = table(config, "agent")
-    # An agent of which only the rules were read does not exist here. `build` stands in for it.
+    # An agent that has only rules was not loaded, so `build` replaces it and takes its rules.
     loaded = {name: agents[name] for name in agents if agents[name].keys() - {"permission"}}
-    loaded |= {name: agents[name] for name in BUILT_IN if name in agents}
+    loaded |= {name: agents[name] for name in BUILT_IN_AGENTS if name in agents}
     chosen = str(config.get("default_agent", "build"))
     main = chosen if chosen in loaded else "build"
     own = {name: rules_of(loaded[name]) for name in loaded}
     if main != chosen:
         own[main] = _joined(own.get(main, {}), rules_of(table(agents, chosen)))
 
-    shared, last = rules_of(config), {OUTSIDE: {f"{scratch}/*": "allow"}}
+    shared, last = rules_of(config), {EXTERNAL_DIRECTORY: {f"{scratch}/*": "allow"}}
     if read_only or not interactive:
         shared = _joined({"*": {"*": "allow"}}, shared)
         last |= {tool: {"*": "deny"} for tool in NEEDS_A_PERSON}
     if read_only:
         rules = _joined(shared, own.get(main, {}))
-        shared = {"*": {"*": "deny"}} | {tool: _patterns(rules, tool) for tool in READING}
+        shared = {"*": {"*": "deny"}} | {tool: _patterns(rules, tool) for tool in READ_TOOLS}
         own = {name: {} for name in own}
     return {
-        "permission": _short(_joined(shared, last)),
+        "permission": _collapsed(_joined(shared, last)),
         "agent": {
-            name: loaded.get(name, {}) | {"permission": _short(_joined(own[name], last))}
+            name: loaded.get(name, {}) | {"permission": _collapsed(_joined(own[name], last))}
             for name in own
         },
         "default_agent": main,
@@ -85,7 +83,7 @@ def _rules(config: Json, source: object) -> Json:
     }
     given = config.get("permission") or {}
     rules |= given if isinstance(given, dict) else {"*": given}
-    for tool, patterns in _in_full(rules).items():
+    for tool, patterns in _expanded(rules).items():
         for action in patterns.values():
             if action not in ACTIONS:
                 raise BatonError(
@@ -96,12 +94,12 @@ def _rules(config: Json, source: object) -> Json:
     return rules
 
 
-def _in_full(rules: Json) -> Rules:
+def _expanded(rules: Json) -> Rules:
     return {tool: rule if isinstance(rule, dict) else {"*": rule} for tool, rule in rules.items()}
 
 
-def _short(rules: Rules) -> Json:
-    """For some tools OpenCode takes an action alone, and no patterns."""
+def _collapsed(rules: Rules) -> Json:
+    """Collapse catch-all patterns into a bare action, the only form that some tools accept."""
     return {
         tool: patterns["*"] if list(patterns)[-1] == "*" else patterns
         for tool, patterns in rules.items()
@@ -110,7 +108,7 @@ def _short(rules: Rules) -> Json:
 
 
 def _front_matter(text: str) -> Any:
-    """Its rules alone: OpenCode takes descriptions that are not valid YAML."""
+    """Parse only the rules in front matter: OpenCode allows descriptions that are invalid YAML."""
     import yaml
 
     head = re.match(r"---[ \t]*\n(.*?\n)---", text, re.DOTALL)
@@ -123,7 +121,7 @@ def _front_matter(text: str) -> Any:
 
 
 def _unattended(rules: Rules) -> Rules:
-    """Nobody can answer `ask`. Running the step is a yes to a tool, but not to a named call."""
+    """Resolve `ask` for a headless run: drop it for a whole tool, and deny it for a pattern."""
     return {
         tool: {
             pattern: "deny" if action == "ask" else action
@@ -135,13 +133,13 @@ def _unattended(rules: Rules) -> Rules:
 
 
 def _joined(*rule_sets: Rules) -> Rules:
-    """One after the other. A tool that comes again moves to the end, with its earlier rules."""
+    """Concatenate rule sets. A repeated tool moves to the end, along with its earlier rules."""
     joined: Rules = {}
     for rules in rule_sets:
         for tool, patterns in rules.items():
             if tool not in joined:
                 joined[tool] = patterns
-            elif "*" in tool:  # moved, it would override the rules for single tools
+            elif "*" in tool:  # Moving a wildcard would override rules for single tools.
                 spelling = tool
                 while spelling in joined:
                     spelling = spelling.replace("*", "**", 1)

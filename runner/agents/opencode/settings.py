@@ -1,6 +1,4 @@
-"""OpenCode's configuration: it loads no file by itself, and is given the parts that run nothing."""
-
-from __future__ import annotations
+"""Build OpenCode's configuration. It loads no files itself, and only gets safe settings."""
 
 import glob
 import json
@@ -12,18 +10,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from runner.agents.installation import (
-    endpoints,
-    existing,
-    home,
-    installation,
-    parse_commented,
-    read_config,
-    table,
-    taking,
-)
+from runner.agents import installation
+from runner.agents.builtin import parse_record
+from runner.agents.installation import existing, home, parse_jsonc, pick, read_config, table
 from runner.agents.opencode import permissions
-from runner.agents.records import parse_record
 from runner.agents.tool import Json, ToolInfo
 
 PROVIDERS = {
@@ -33,18 +23,19 @@ PROVIDERS = {
     "openrouter": ("OPENROUTER_API_KEY", "https://openrouter.ai"),
     "opencode": ("OPENCODE_API_KEY", "https://opencode.ai"),
 }
-KEYS = tuple(key for key, _ in PROVIDERS.values())
-PASSIVE = (
+API_KEYS = tuple(key for key, _ in PROVIDERS.values())
+SAFE_SETTINGS = (
     *("model", "small_model", "provider", "enabled_providers", "disabled_providers"),
     *("instructions", "skills"),
 )
 FILES = ("opencode.json", "opencode.jsonc")
 SKILLS = (".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills")
-OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS")
+FEATURES_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS")
 
 
-def facts(env: Mapping[str, str], model: str | None) -> ToolInfo:
-    program, config = installation("opencode", env), _settings(env, _own_files(env))
+def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
+    program, ripgrep = (installation.program_paths(name, env) for name in ("opencode", "rg"))
+    config = _settings(env, _user_files(env))
     login = Path(env.get("XDG_DATA_HOME") or home(env) / ".local/share") / "opencode/auth.json"
     if model:
         names = [model.partition("/")[0]]
@@ -55,28 +46,27 @@ def facts(env: Mapping[str, str], model: str | None) -> ToolInfo:
         table(config, "provider", name, "options").get("baseURL") or PROVIDERS.get(name, ("",))[-1]
         for name in names
     ]
+    credentials = tuple(PROVIDERS[name][0] for name in names if name in PROVIDERS)
     return ToolInfo(
         installed=bool(program),
-        credentials=tuple(PROVIDERS[name][0] for name in names if name in PROVIDERS)
-        if model
-        else KEYS,
-        endpoints=endpoints(*map(str, urls)),
-        reads=(*program, *installation("rg", env), *existing(_config_folder(env) / "AGENTS.md")),
+        credentials=credentials if model else API_KEYS,
+        endpoints=installation.endpoints(*map(str, urls)),
+        reads=(*program, *ripgrep, *existing(_config_folder(env) / "AGENTS.md")),
         writes=existing(login),
     )
 
 
 def for_step(env: Mapping[str, str], cwd: Path, own: Path) -> Json:
-    """`own` is the folder that stands in for the person's configuration."""
+    """Build a step's configuration. `own` is the folder that replaces the user's config folder."""
     project = [folder / name for folder in (cwd, cwd / ".opencode") for name in FILES]
-    config = _settings(env, [*_own_files(env), *project], strict=True)
-    config = _with_permissions(config, env, cwd, [*_own_files(env), *project])
+    config = _settings(env, [*_user_files(env), *project], strict=True)
+    config = _with_permissions(config, env, cwd, [*_user_files(env), *project])
     rules = [*existing(_config_folder(env) / "AGENTS.md")]
     rules += existing(cwd / "AGENTS.md", cwd / "CLAUDE.md")[:1]
-    # With the project's files off, it expands a relative pattern from its own folder.
-    way = glob.escape(os.path.relpath(cwd, own))
+    # With project configuration disabled, it resolves relative patterns against its config folder.
+    relative_cwd = glob.escape(os.path.relpath(cwd, own))
     patterns = [
-        entry if entry.startswith(("/", "http://", "https://")) else f"{way}/{entry}"
+        entry if entry.startswith(("/", "http://", "https://")) else f"{relative_cwd}/{entry}"
         for entry in _paths(env, config.get("instructions"))
     ]
     skills = [*SKILLS, *_paths(env, table(config, "skills").get("paths"))]
@@ -92,8 +82,8 @@ def for_step(env: Mapping[str, str], cwd: Path, own: Path) -> Json:
     }
 
 
-def make_own_folder(folder: Path) -> Path:
-    """One that has its plugin library, to all appearances. Loading npm would take it a second."""
+def make_config_folder(folder: Path) -> Path:
+    """Create the config folder. Fake an installed plugin library, as loading npm takes a second."""
     own = folder / "config/opencode"
     (own / "node_modules").mkdir(parents=True, exist_ok=True)
     lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
@@ -102,23 +92,23 @@ def make_own_folder(folder: Path) -> Path:
 
 
 def variables(folder: Path, own: Path, config: Json) -> dict[str, str]:
-    # It reads the path in a `{file:}` as it stands, so only a lone surrogate may be escaped.
+    # It does not unescape the path in a `{file:}`, so escape nothing but lone surrogates.
     content = json.dumps(config, ensure_ascii=False).encode(errors="backslashreplace").decode()
     return {
-        **{f"OPENCODE_DISABLE_{name}": "1" for name in OFF},
+        **{f"OPENCODE_DISABLE_{name}": "1" for name in FEATURES_OFF},
         "OPENCODE_DB": str(folder / "sessions.db"),
         "OPENCODE_CONFIG": "",
-        "OPENCODE_CONFIG_DIR": str(own),  # empty would mean the worktree, and run its plugins/
+        "OPENCODE_CONFIG_DIR": str(own),  # If empty, it would run plugins/ in the worktree.
         "OPENCODE_CONFIG_CONTENT": content,
-        "OPENCODE_PERMISSION": "",  # its rules are in the content, in their order
+        "OPENCODE_PERMISSION": "",  # The rules are in the content above, in order.
         "XDG_CONFIG_HOME": str(own.parent),
-        "OPENCODE_TEST_HOME": str(folder),  # the one way to keep it out of ~/.opencode
-        "npm_config_offline": "true",  # it is to install nothing
+        "OPENCODE_TEST_HOME": str(folder),  # The only way to keep it out of ~/.opencode.
+        "npm_config_offline": "true",  # It must not install anything.
     }
 
 
 def shell_script(shell: str, env: Mapping[str, str], changed: list[str], hidden: list[str]) -> str:
-    """A shell for the agent that has the step's own environment back, less the tool's keys."""
+    """Return a shell wrapper that restores the step's environment, minus the tool's secrets."""
     lines = ["#!/bin/sh", " ".join(["unset", *changed, *hidden])]
     lines += [f"export {name}={shlex.quote(env[name])}" for name in changed if name in env]
     return "\n".join([*lines, f'exec {shlex.quote(shell)} "$@"\n'])
@@ -128,17 +118,17 @@ def _config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("XDG_CONFIG_HOME") or home(env) / ".config") / "opencode"
 
 
-def _own_files(env: Mapping[str, str]) -> list[Path]:
+def _user_files(env: Mapping[str, str]) -> list[Path]:
     named = [Path(env["OPENCODE_CONFIG"])] if env.get("OPENCODE_CONFIG") else []
     return [*(_config_folder(env) / name for name in ("config.json", *FILES)), *named]
 
 
 def _read(env: Mapping[str, str], path: Path, strict: bool) -> Json:
-    """OpenCode fills in variables before it parses, and finds a `{file:}` from the file's place."""
+    """Read a file as OpenCode does: expand `{env:}` first, and make `{file:}` relative to it."""
 
     def parse(text: str) -> Any:
         text = re.sub(r"\{env:([^}]+)\}", lambda found: env.get(found[1], ""), text)
-        return parse_commented(re.sub(r"\{file:(?!~?/)", lambda _: f"{{file:{path.parent}/", text))
+        return parse_jsonc(re.sub(r"\{file:(?!~?/)", lambda _: f"{{file:{path.parent}/", text))
 
     return read_config(path, parse, strict=strict)
 
@@ -149,10 +139,10 @@ def _paths(env: Mapping[str, str], listed: Any) -> list[str]:
 
 
 def _settings(env: Mapping[str, str], files: list[Path], *, strict: bool = False) -> Json:
-    """The parts of these files that run nothing, with the gateways that the environment names."""
+    """Merge the files' settings that run no program, and add gateways from the environment."""
     stored: Json = {}
     for path in files:
-        stored = _merged(stored, taking(_read(env, path, strict), PASSIVE))
+        stored = _merged(stored, pick(_read(env, path, strict), SAFE_SETTINGS))
     urls = {"openai": env.get("OPENAI_BASE_URL")}
     if url := env.get("ANTHROPIC_BASE_URL"):
         urls["anthropic"] = url.rstrip("/").removesuffix("/v1") + "/v1"
@@ -166,13 +156,13 @@ def _settings(env: Mapping[str, str], files: list[Path], *, strict: bool = False
 
 
 def _with_permissions(config: Json, env: Mapping[str, str], cwd: Path, files: list[Path]) -> Json:
-    """`config` with the rules from every source, merged as OpenCode would merge them."""
+    """Return `config` with the rules from every source, merged as OpenCode would merge them."""
 
     def part(given: Json, source: object) -> Json:
-        return permissions.declared(given, source) | taking(given, ["default_agent"])
+        return permissions.normalize(given, source) | pick(given, ["default_agent"])
 
     def without_rules(given: Json) -> Json:
-        return taking(given, given.keys() - {"permission", "tools"})
+        return pick(given, given.keys() - {"permission", "tools"})
 
     agents = {**table(config, "mode"), **table(config, "agent")}
     rest: Json = without_rules(config) | {"mode": {}}

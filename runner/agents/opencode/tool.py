@@ -1,24 +1,21 @@
-"""OpenCode."""
-
-from __future__ import annotations
+"""Run OpenCode: its command line, events, token counts and session import."""
 
 import asyncio
 import json
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from runner.agents.builtin import BuiltInTool, main_argument, was_masked
 from runner.agents.installation import locate
 from runner.agents.job import PromptJob, PromptUsage
-from runner.agents.json_events import BuiltIn
 from runner.agents.opencode import database, permissions, settings
-from runner.agents.records import MISSHAPEN, gist, was_masked
 from runner.agents.sessions import SavedSession, UnusableSessionError
-from runner.agents.tool import Json, ToolInfo, ToolReply
+from runner.agents.tool import SHAPE_ERRORS, Json, ToolReply
 
-# OpenCode keeps only the text of an error.
+# OpenCode stores only the text of an error, so denials are recognized by these prefixes.
 DENIED = ("The user has specified a rule", "The user rejected", "Model tried to call unavailable")
 NO_RIPGREP = (
     "its search needs ripgrep, which is not on PATH and could not be downloaded. "
@@ -26,93 +23,92 @@ NO_RIPGREP = (
 )
 
 
-class OpenCode(BuiltIn):
+class OpenCode(BuiltInTool):
     program = "opencode"
+    info = staticmethod(settings.info)
 
-    def __init__(
-        self, job: PromptJob, spent: PromptUsage, folder: Path, schema: Json | None
-    ) -> None:
-        super().__init__(job, spent, folder, schema)
+    def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
+        super().__init__(job, spent, folder)
         self._database = folder / "sessions.db"
-        self._row = 0  # how far the database has been counted
+        self._row = 0  # The last database row that was counted.
         self._counted: set[str] = set()
         self._text = ""
-
-    @classmethod
-    def facts(cls, env: Mapping[str, str], model: str | None) -> ToolInfo:
-        return settings.facts(env, model)
 
     async def restore(self, saved: SavedSession) -> None:
         if not re.fullmatch(r"ses_[0-9A-Za-z]{1,64}", saved.id):
             raise UnusableSessionError("its id is not one of OpenCode's")
-        # Made anew, since a stored one could grant permissions.
+        # Rebuild the session's metadata, because a stored version could grant permissions.
         info = {"id": saved.id, "slug": "baton", "title": "Baton"}
         details = {"version": "", "time": {"created": 1, "updated": 1}}
         exported = json.dumps({"info": info | details, "messages": saved.records})
         path = await asyncio.to_thread(self.write, "import.json", exported)
         self._counted.update(re.findall(r'"id": "(prt_\w+)"', exported))
         if await self.launch(["import", "--pure", str(path)], self._environment()):
-            raise UnusableSessionError(f"opencode refused it. {' '.join(self.outcome.stderr)}")
+            raise UnusableSessionError(f"opencode refused it. {' '.join(self.progress.stderr)}")
         self.id = saved.id
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
-        # Without a title it spends a request, which it does not report, on making one up.
-        return ["run", "--format=json", "--title=Baton", *self._common()], self._environment()
+        # Without a title, it makes an unreported model request to generate one.
+        return [
+            "run",
+            "--format=json",
+            "--title=Baton",
+            *self._common_options(),
+        ], self._environment()
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         # The full interface drops the prompt when it opens a session that exists.
         interface = ["--mini"] if self.id else []
-        return [*interface, f"--prompt={prompt}", *self._common()], self._environment()
+        return [*interface, f"--prompt={prompt}", *self._common_options()], self._environment()
 
     def on_event(self, event: Json) -> None:
         if "sessionID" in event:
-            self.outcome.started = True
+            self.progress.started = True
             self.id = self.id or event["sessionID"]
         match event:
             case {"type": "step_start"}:
-                self._text, self.outcome.reply = "", None
+                self._text, self.progress.reply = "", None
             case {"type": "text", "part": {"text": text}}:
                 self._text = text
                 self.log("says", text)
             case {"type": "tool_use", "part": {"tool": tool, "state": state}}:
-                if tool == "invalid":  # it called one that this step does not have
+                if tool == "invalid":  # It called a tool that this step does not have.
                     self.log("denied or failed", state["input"]["error"])
                 else:
-                    self.log("calls", f"{tool} {gist(state['input'])}")
+                    self.log("calls", f"{tool} {main_argument(state['input'])}")
                     self.log("denied or failed", state.get("error", ""))
                     # A writing step can search with its shell.
                     if tool in ("grep", "glob") and self.job.read_only:
                         self._on_search(state)
             case {"type": "step_finish", "part": part}:
                 self._count(part)
-                self.outcome.reply = ToolReply(self._text) if part["reason"] == "stop" else None
+                self.progress.reply = ToolReply(self._text) if part["reason"] == "stop" else None
             case {"type": "error", "error": error}:
                 data = error.get("data", {})
-                self.fail(
-                    data.get("message", error["name"]), rejected=data.get("statusCode") == 401
-                )
+                message = data.get("message", error["name"])
+                self.fail(message, rejected=data.get("statusCode") == 401)
 
     def poll(self) -> None:
-        """Its version, and its subagents' requests, are in the database alone."""
-        if self.outcome.started and (version := database.version(self._database)):
+        """Read the version and the subagents' requests, which only the database has."""
+        if self.progress.started and (version := database.version(self._database)):
             self.spent.usage["tool_version"] = version
         for row, part in database.finished_requests(self._database, self._row):
             self._row = row
-            with suppress(*MISSHAPEN):
+            with suppress(*SHAPE_ERRORS):
                 self._count(part)
 
     def after_exit(self) -> None:
-        """From the database, since its subagents' calls have no events."""
+        """Record denied calls from the database, because subagents' calls produce no events."""
         for part in database.failed_calls(self._database):
-            with suppress(*MISSHAPEN):
+            with suppress(*SHAPE_ERRORS):
                 if part["id"] not in self._counted and (call := _denied_call(part)):
-                    self.deny(part["id"], call)
+                    self.record_denial(part["id"], call)
 
     def records(self) -> list[Json]:
         self.id = self.id or database.main_session(self._database)
         records: list[Json] = self.job.masker.json(database.messages(self._database, self.id))
         for record in records:
-            record["parts"] = [part for part in record["parts"] if not _broken_signature(part)]
+            record["parts"] = [part for part in record["parts"] if not _has_broken_signature(part)]
             if "modelID" in record["info"]:
                 self.spent.usage["model"] = "{providerID}/{modelID}".format_map(record["info"])
         return records
@@ -123,13 +119,13 @@ class OpenCode(BuiltIn):
                 if part["type"] == "text":
                     yield record["info"]["role"], part["text"]
                 elif part["type"] == "tool":
-                    yield "call", f"{part['tool']} {gist(part['state']['input'])}"
+                    yield "call", f"{part['tool']} {main_argument(part['state']['input'])}"
                     yield "result", part["state"].get("output") or part["state"].get("error", "")
 
     def fork_id(self) -> str:
         return f"ses_{uuid.uuid4().hex[:26]}"
 
-    def _common(self) -> list[str]:
+    def _common_options(self) -> list[str]:
         arguments = ["--pure"]
         if model := self.job.lease.get("model"):
             arguments.append(f"--model={model}")
@@ -139,7 +135,7 @@ class OpenCode(BuiltIn):
 
     def _environment(self) -> dict[str, str]:
         job = self.job
-        own = settings.make_own_folder(self.folder)
+        own = settings.make_config_folder(self.folder)
         config = settings.for_step(job.env, job.cwd, own)
         if instructions := job.lease.get("instructions"):
             config["instructions"].append(str(self.write("instructions.md", instructions)))
@@ -149,39 +145,41 @@ class OpenCode(BuiltIn):
             config, job.scratch, read_only=job.read_only, interactive=interactive
         )
         changed = settings.variables(self.folder, own, config)
-        if self.in_sandbox:  # it runs programs from its cache, and earlier steps share the home
+        if self.in_sandbox:  # It runs programs from its cache, which earlier steps could change.
             changed["XDG_CACHE_HOME"] = str(self.folder / "cache")
-        shell, hidden = (
-            locate("bash", job.env) or "/bin/sh",
-            self.hidden_keys(settings.KEYS),
-        )
+        shell = locate("bash", job.env) or "/bin/sh"
+        hidden = self.hidden_secrets(settings.API_KEYS)
         script = settings.shell_script(shell, job.env, [*changed], hidden)
         self.write("bin/bash", script).chmod(0o700)
         return {**job.env, **changed, "PWD": str(job.cwd)}
 
     def _on_search(self, state: Json) -> None:
         if state["status"] == "completed":
-            self.outcome.has_run = True
+            self.progress.any_call_ran = True
         elif "ripgrep" in state["error"] and not locate("rg", self.job.env):
-            with suppress(OSError):  # a folder that does not exist gives the same error
+            with suppress(OSError):  # A missing folder causes the same error.
                 (self.job.cwd / state["input"].get("path", "")).stat()
-                self.outcome.obstacle = NO_RIPGREP
+                self.progress.start_error = NO_RIPGREP
 
     def _count(self, part: Json) -> None:
         if part["id"] not in self._counted:
             self._counted.add(part["id"])
             used, cache = part["tokens"], part["tokens"]["cache"]
             tokens = used["input"] + cache["write"] + used["output"] + used["reasoning"]
-            self.count(part["id"], tokens, cache["read"])
-            self.charge(part["cost"])
+            self.count_tokens(part["id"], tokens, cache["read"])
+            self.add_cost(part["cost"])
 
 
 def _denied_call(part: Json) -> str | None:
     state = part["state"]
-    if part["tool"] == "invalid":  # it keeps no arguments here
+    if part["tool"] == "invalid":  # The call's arguments are not stored.
         return state["input"]["tool"] if state["input"]["error"].startswith(DENIED) else None
-    return f"{part['tool']} {gist(state['input'])}" if state["error"].startswith(DENIED) else None
+    return (
+        f"{part['tool']} {main_argument(state['input'])}"
+        if state["error"].startswith(DENIED)
+        else None
+    )
 
 
-def _broken_signature(part: Json) -> bool:
+def _has_broken_signature(part: Json) -> bool:
     return bool(part["type"] == "reasoning" and was_masked(part["text"]))

@@ -1,4 +1,4 @@
-"""What is known of a tool before it is started."""
+"""What Baton finds out about an agent without starting it."""
 
 import pytest
 
@@ -8,9 +8,7 @@ from runner.language.definition import CustomTool
 from tests.agents.desk import Desk, write_files
 
 
-def test_a_tool_is_found_on_the_given_path_but_not_in_a_relative_folder(
-    tool, tmp_path, monkeypatch
-):
+def test_agent_is_found_on_path_but_not_in_a_relative_entry(tool, tmp_path, monkeypatch):
     write_files(tmp_path, {f"bin/{tool}": ""})
     (tmp_path / "bin" / tool).chmod(0o755)
     monkeypatch.chdir(tmp_path)
@@ -19,7 +17,7 @@ def test_a_tool_is_found_on_the_given_path_but_not_in_a_relative_folder(
     assert not facts(tool, {"PATH": "bin"}, {}).installed
 
 
-def test_a_custom_tool_is_always_installed_and_an_unknown_one_never():
+def test_custom_tool_counts_as_installed_and_an_unknown_tool_does_not():
     mine = facts("claude", {}, {"claude": CustomTool("x", ("MY_KEY",), tokens=False)})
     assert (mine.installed, mine.credentials) == (True, ("MY_KEY",))
     assert not facts("nothing", {}, {}).installed
@@ -39,12 +37,12 @@ def test_a_custom_tool_is_always_installed_and_an_unknown_one_never():
         ("opencode", {}, None, [("api.anthropic.com", 443), ("api.openai.com", 443)]),
     ],
 )
-def test_the_endpoint_follows_the_environment(name, env, model, expected):
+def test_model_endpoint_follows_the_environment(name, env, model, expected):
     keys = {"ANTHROPIC_API_KEY": "k", "OPENAI_API_KEY": "k"}
     assert list(facts(name, keys | env, {}, model).endpoints) == expected
 
 
-def test_a_tool_keeps_only_the_credentials_that_it_will_use():
+def test_agent_keeps_only_the_credentials_that_it_uses():
     for off in ({}, {"CLAUDE_CODE_USE_BEDROCK": "false"}):
         assert "AWS_SECRET_ACCESS_KEY" not in facts("claude", off, {}).credentials
     bedrock = facts("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, {})
@@ -53,20 +51,20 @@ def test_a_tool_keeps_only_the_credentials_that_it_will_use():
 
 
 @pytest.mark.parametrize(("name", "key"), [("claude", "ANTHROPIC"), ("codex", "CODEX")])
-def test_a_sandbox_opens_the_login_only_where_there_is_no_key(name, key, tmp_path):
+def test_sandbox_exposes_the_login_only_without_an_api_key(name, key, tmp_path):
     write_files(tmp_path, {".claude/.credentials.json": "{}", ".codex/auth.json": "{}"})
     env = {"HOME": str(tmp_path)}
     assert len(facts(name, env, {}).writes) == 1
     assert facts(name, {**env, f"{key}_API_KEY": "k"}, {}).writes == ()
 
 
-def test_configuration_is_read_as_people_save_it(tmp_path):
+def test_read_config_accepts_a_bom_comments_and_trailing_commas(tmp_path):
     text = '\ufeff{\r\n// one\r\n"url": "http://a/*b*/,]", /* two */ "list": [1, ],\r\n}'
     write_files(tmp_path, {"c.jsonc": text})
     assert read_config(tmp_path / "c.jsonc") == {"url": "http://a/*b*/,]", "list": [1]}
 
 
-def test_opencode_s_gateway_may_come_from_a_variable(tmp_path):
+def test_opencode_gateway_url_can_come_from_a_variable(tmp_path):
     text = (
         '{"provider": {"corp": {"options": {"baseURL": "{env:GATEWAY}/v1", "timeout": {env:T}}}}}'
     )
@@ -84,10 +82,10 @@ def test_opencode_s_gateway_may_come_from_a_variable(tmp_path):
         ("opencode", "home/.config/opencode/opencode.json", '{"model": "corp/a"\n"provider": {}}'),
     ],
 )
-def test_malformed_settings_fail_the_step_rather_than_be_passed_over(name, file, text, tmp_path):
-    desk = Desk(tmp_path, name)
+def test_malformed_agent_settings_fail_the_step(name, file, text, tmp_path):
+    machine = Desk(tmp_path, name)
     write_files(tmp_path, {file: text})
-    assert not facts(name, desk.env, {}).installed
-    message = desk.run("Go").failure["message"]
+    assert not facts(name, machine.env, {}).installed
+    message = machine.run("Go").failure["message"]
     assert message.startswith(f"Cannot read {tmp_path / file}: ")
     assert "line 2" in message
