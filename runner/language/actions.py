@@ -1,4 +1,4 @@
-"""The registry of actions as they are written: each kind's keys, and how they are compiled."""
+"""The registry of step actions: the keys of each kind, and how to compile them."""
 
 from __future__ import annotations
 
@@ -13,32 +13,32 @@ from runner.language.diagnostics import DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft
 from runner.language.fields import Text
 from runner.language.folder import Fault, Folder
-from runner.language.template_typos import unescaped
+from runner.language.template_typos import unescape
 from runner.language.types import Type
 
 if TYPE_CHECKING:
-    from runner.language.step_compiler import StepCompiler
+    from runner.language.compiler import StepCompiler
 
 
 class ActionSyntax(NamedTuple):
     """How one kind of action is written in a step."""
 
-    # The keys that select it, each with the shape that checks its value and gives its schema.
+    # The keys that select this action, each with the type that validates its value.
     keys: Mapping[str, Any]
-    # Called if one of them is valid. It gives None after reporting a mistake.
+    # Called if one of the keys is valid. Returns None after reporting an error.
     compile: Callable[[StepCompiler], Action | None]
-    template_keys: tuple[str, ...] = ()  # a template in any other of its keys is a mistake
-    output: Type | None = None  # of its outputs, if the step does not declare them
-    check: Callable[[StepDraft], None] | None = None  # rules that a pinned run is not held to
+    template_keys: tuple[str, ...] = ()  # those of its keys that may hold templates
+    output: Type | None = None  # the type of its outputs, unless the step declares one
+    check: Callable[[StepDraft], None] | None = None  # extra checks, skipped for a pinned run
 
 
 def action_keys() -> dict[str, Any]:
-    """Every key that gives a step an action, with its shape."""
+    """Return every key that selects an action, with the type of its value."""
     return {key: shape for syntax in ACTIONS.values() for key, shape in syntax.keys.items()}
 
 
 def _compile_command(step: StepCompiler) -> CommandAction:
-    return CommandAction(unescaped(step.given["command"], step.location.run_format))
+    return CommandAction(unescape(step.given["command"], step.location.run_format))
 
 
 def _compile_prompt(step: StepCompiler) -> PromptAction:
@@ -63,6 +63,7 @@ def _compile_prompt(step: StepCompiler) -> PromptAction:
 
 
 def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:
+    """Return the path and text of a prompt file. After an error, the text is empty."""
     path = posixpath.normpath(written)
     if not path.startswith("prompts/"):
         path = posixpath.normpath(posixpath.join("prompts", written))
@@ -75,9 +76,8 @@ def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tupl
         message = "this key takes no template; name the file, and put the template in it"
     elif entry is None:
         known = [each for each in folder.files if each.startswith("prompts/")]
-        message = (
-            f"there is no file {folder.shown(path)}{location.suggest(path, known, 'create it')}"
-        )
+        hint = location.suggest(path, known, "create it")
+        message = f"there is no file {folder.shown(path)}{hint}"
     elif not entry.strip():
         message = f"{folder.shown(path)} is empty; write the prompt in it"
     else:

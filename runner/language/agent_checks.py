@@ -1,4 +1,4 @@
-"""Whether each `agent` names an agent's file or a tool, and each entry of `tools` both."""
+"""Checks that each step's `agent` exists, and that `tools` in config.yaml has no typos."""
 
 import re
 import unicodedata
@@ -6,26 +6,24 @@ from collections.abc import Collection
 from functools import cached_property
 
 from runner.language import config
-from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_like
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
 from runner.language.misplaced_files import misplaced_agent
 from runner.language.template_checks import check_instructions, names_in
 
 
-class Agents:
-    """The agents of a folder. `mapped` are those that the machine or `--tools` gives a tool."""
+class AgentChecker:
+    """Checks the `agent` of steps. `mapped` agents get a tool from the machine or `--tools`."""
 
-    def __init__(
-        self, folder: Folder, mapped: Collection[str], built_in_tools: Collection[str]
-    ) -> None:
+    def __init__(self, folder: Folder, mapped: Collection[str], built_in: Collection[str]) -> None:
         self._folder = folder
         self._mapped = mapped
-        self._built_in = built_in_tools
+        self._built_in = built_in
 
     @cached_property
-    def _with_tools(self) -> list[str] | None:
-        """None if a mistake in the configuration, reported in its own right, may hide some."""
+    def _tool_names(self) -> list[str] | None:
+        """The names that need no agent file. None if an error in config.yaml may hide some."""
         found: list[Diagnostic] = []
         project = config.check_project_config(self._folder, found)
         names = [*project.tools, *self._mapped, *project.custom_tools, *self._built_in, "default"]
@@ -33,11 +31,8 @@ class Agents:
 
     def check(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
         folder = self._folder
-        steps = [
-            (each, each.prompt.agent)
-            for each, _ in draft.all_steps()
-            if each.prompt and each.prompt.agent
-        ]
+        prompts = ((each, each.prompt) for each, _ in draft.all_steps())
+        steps = [(each, prompt.agent) for each, prompt in prompts if prompt and prompt.agent]
         if not (steps and draft.body) or folder.run_format == 1:
             return
         names, seen = names_in(draft.body), set()
@@ -47,64 +42,63 @@ class Agents:
             use = (name, each.in_fan_out, *each.step.arguments)
             if isinstance(entry, str) and use not in seen:
                 seen.add(use)
-                check_instructions(
-                    config.instructions_in(entry),
-                    SourceLocation(found, folder.shown(path)),
-                    each,
-                    names,
-                )
+                location = SourceLocation(found, folder.shown(path))
+                check_instructions(config.instructions_in(entry), location, each, names)
             elif entry is None and "{{" not in name:
                 self._check_name(name, each.location._replace(found=found).at("agent"))
 
     def _check_name(self, name: str, location: SourceLocation) -> None:
+        """Report an agent without a file, unless it is a tool or is mapped to one."""
         folder = self._folder
-        right = folder.shown(config.agent_path(name))
+        expected = folder.shown(config.agent_path(name))
         files = config.agent_names(folder)
-        twin = next((each for each in files if each.lower() == name.lower()), None)
+        other = next((each for each in files if each.lower() == name.lower()), None)
         if "/" not in name and (misplaced := misplaced_agent(folder, name)):
-            message = f"{folder.shown(misplaced.path)} is not read; put the instructions in {right}"
-        elif twin:
-            message = f'there is no {right}; did you mean "{twin}"?'
-        elif self._with_tools is None or name in self._with_tools:
+            message = (
+                f"{folder.shown(misplaced.path)} is not read; put the instructions in {expected}"
+            )
+        elif other:
+            message = f'there is no {expected}; did you mean "{other}"?'
+        elif self._tool_names is None or name in self._tool_names:
             return
         else:
             settings = folder.shown(config.CONFIG)
-            advice = f"create {right}, or give it a tool under `tools` in {settings}"
+            hint = f"create {expected}, or give it a tool under `tools` in {settings}"
             if "/" in name or name.endswith(".md"):
-                advice = f"give the bare name of a file right in {folder.shown('agents')}"
-            known = [*files, *self._with_tools]
-            message = f'there is no agent or tool "{name}"{location.suggest(name, known, advice)}'
+                hint = f"give the bare name of a file right in {folder.shown('agents')}"
+            known = [*files, *self._tool_names]
+            message = f'there is no agent or tool "{name}"{location.suggest(name, known, hint)}'
         location.error(DiagnosticCode.MISSING_AGENT, message)
 
-
-def check_tool_entries(
-    folder: Folder, built_in_tools: Collection[str], found: list[Diagnostic]
-) -> None:
-    """A slip in an entry of `tools` would leave its agent to another tool, or to none."""
-    given, top = config.read_shape(folder, config.CONFIG, "ProjectFile", [])
-    if top is None:
-        return
-    entries, location = given.get("tools", {}), top._replace(found=found).at("tools")
-    agents = ["default", *config.agent_names(folder)]
-    tools = [*built_in_tools, *given.get("custom_tools", ())]
-    for agent, tool in entries.items():
-        meant = _slip_for(agent, agents)
-        if meant and meant not in entries and not _is_used(agent, folder):
-            message = f'no step or file has this agent; did you mean "{meant}"?'
-            location.at(agent).error(DiagnosticCode.MISSING_AGENT, message, since=2)
-        # Any other name may be the tool of an outside driver.
-        if meant := _slip_for(tool, tools):
-            message = f'there is no tool "{tool}"; did you mean "{meant}"?'
-            location.at(agent).error(DiagnosticCode.INVALID_VALUE, message, since=2)
+    def check_tool_entries(self, found: list[Diagnostic]) -> None:
+        """Report typos in `tools`, which would leave an agent with the wrong tool or none."""
+        given, root = config.parse_config(self._folder, config.CONFIG, "ProjectFile", [])
+        if root is None:
+            return
+        entries, location = given.get("tools", {}), root._replace(found=found).at("tools")
+        agents = ["default", *config.agent_names(self._folder)]
+        tools = [*self._built_in, *given.get("custom_tools", ())]
+        for agent, tool in entries.items():
+            meant = _typo_of(agent, agents)
+            if meant and meant not in entries and not _is_used(agent, self._folder):
+                message = f'no step or file has this agent; did you mean "{meant}"?'
+                location.at(agent).error(DiagnosticCode.MISSING_AGENT, message, since=2)
+            # Any other unknown name may be a tool of an external driver.
+            if meant := _typo_of(tool, tools):
+                message = f'there is no tool "{tool}"; did you mean "{meant}"?'
+                location.at(agent).error(DiagnosticCode.INVALID_VALUE, message, since=2)
 
 
-def _slip_for(name: str, known: Collection[str]) -> str | None:
+def _typo_of(name: str, known: Collection[str]) -> str | None:
+    """Return the known name that `name` is a typo of, if any."""
     plain = unicodedata.normalize("NFKC", name)
-    return None if name in known else next((each for each in known if is_like(plain, each)), None)
+    return (
+        None if name in known else next((each for each in known if is_similar(plain, each)), None)
+    )
 
 
 def _is_used(agent: str, folder: Folder) -> bool:
-    """By the files' text, since a start parses only the workflows that it runs."""
+    """Whether a workflow names the agent. Searches text, to avoid parsing every workflow."""
     use = re.compile(rf"""agent["']?: *["']?{re.escape(agent)}(?![\w-])""")
     texts = (text for path, text in folder.files.items() if path.startswith("workflows/"))
     return any(isinstance(text, str) and use.search(text) for text in texts)

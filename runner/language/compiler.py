@@ -1,40 +1,62 @@
-"""From a workflow file to a Workflow, reporting only what stands in the way of that."""
+"""Compiles a workflow file into a draft. Reports only the errors that prevent compiling."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 from runner.language import shapes
-from runner.language.definition import Loop, SetupCommand, Workflow
+from runner.language.actions import ACTIONS
+from runner.language.definition import (
+    Action,
+    CommandAction,
+    Delivery,
+    ForEach,
+    Gate,
+    Loop,
+    NoAction,
+    Requirements,
+    SetupCommand,
+    Step,
+    Workflow,
+)
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
-from runner.language.draft import Body, StepDraft, Use, WorkflowDraft
+from runner.language.draft import (
+    ExpressionUse,
+    Role,
+    StepDraft,
+    TemplateUse,
+    WorkflowBody,
+    WorkflowDraft,
+)
+from runner.language.expressions import Expression, ReadPath
 from runner.language.folder import Folder
 from runner.language.graph import build_graph, trace_needs
-from runner.language.step_compiler import StepCompiler, requires_of, use_of
-from runner.language.template_typos import unescaped
+from runner.language.scalars import Scalar
+from runner.language.template_typos import unescape
+from runner.language.templates import Template, ValueTemplate
 from runner.language.types import read_type
-from runner.language.validation import validated
-from runner.language.yaml_reader import read_yaml
+from runner.language.validation import validate_map
+from runner.language.values import Json
 
 MAX_STEPS = 10_000
 
 
 def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
-    """A key with a mistake is left out of the result, so that the rest can still be checked."""
+    """Compile one file. Invalid keys are left out, so that the rest can still be checked."""
     found: list[Diagnostic] = []
     text = folder.text(path, found)
-    top = None if text is None else read_yaml(text, folder.shown(path), found)
-    if text is None or top is None:
+    if text is None or (root := folder.parse_yaml(path, text, found)) is None:
         return WorkflowDraft(None, {}, found)
-    top = top._replace(run_format=folder.run_format)
-    if not isinstance(top.value, dict):
-        start = "is empty" if top.value is None else "is not a map"
+    if not isinstance(root.value, dict):
+        start = "is empty" if root.value is None else "is not a map"
         message = f"{start}; a workflow has schemaVersion, name, description and steps"
-        top.error(DiagnosticCode.INVALID_VALUE, message)
-    elif _count_steps(top.value) > MAX_STEPS:
+        root.error(DiagnosticCode.INVALID_VALUE, message)
+    elif _count_steps(root.value) > MAX_STEPS:
         message = f"is past the limit of {MAX_STEPS:,} steps a file; use for_each or sub-workflows"
-        top.at("steps").error(DiagnosticCode.LIMIT, message)
+        root.at("steps").error(DiagnosticCode.LIMIT, message)
     else:
         compiler = FileCompiler(folder, {path: text})
-        body = compiler.body(validated(shapes.File, top), top, name, in_fan_out=False)
+        body = compiler.body(validate_map(shapes.File, root), root, name, in_fan_out=False)
         return WorkflowDraft(body, compiler.files, found)
     return WorkflowDraft(None, {}, found)
 
@@ -47,30 +69,31 @@ def _count_steps(workflow: Any) -> int:
     return len(steps) + sum(map(_count_steps, children))
 
 
-class FileCompiler:
-    """Compiles one workflow file, and collects in `files` the texts that a run must pin."""
+class FileCompiler(NamedTuple):
+    """Compiles the workflow in one file, with its inline sub-workflows."""
 
-    def __init__(self, folder: Folder, files: dict[str, str]) -> None:
-        self.files = files
-        self.folder = folder
+    folder: Folder
+    files: dict[str, str]  # collects the texts that a run must pin
 
     def body(
         self, given: dict[str, Any], location: SourceLocation, name: str | None, in_fan_out: bool
-    ) -> Body:
+    ) -> WorkflowBody:
+        """Compile the file's workflow or an inline one. `given` holds its valid keys."""
         steps = self._steps(location.at("steps"), in_fan_out) if "steps" in given else {}
         ancestry = trace_needs(steps)
         graph = build_graph(steps, ancestry, loops="loop" in location.value)
         outputs = {
             key: use
             for key, source in given.get("outputs", {}).items()
-            if (use := use_of(source, location.at("outputs").at(key), "after"))
+            if (use := _parse(source, location.at("outputs").at(key), "after"))
         }
         loop, setup, defaults = given.get("loop", {}), given.get("setup"), given.get("defaults", {})
-        condition = use_of(loop.get("while"), location.at("loop").at("while"), "while")
+        condition = _parse(loop.get("while"), location.at("loop").at("while"), "while")
         expression = condition.expression if condition else None
+        uses = [use for use in (*outputs.values(), condition) if use]
         workflow = Workflow(
             name=name,
-            description=unescaped(given.get("description", ""), location.run_format),
+            description=unescape(given.get("description", ""), location.run_format),
             steps={key: draft.step for key, draft in steps.items()},
             graph=graph,
             inputs=read_type(given.get("inputs", {}), location.at("inputs")).fields,
@@ -80,53 +103,218 @@ class FileCompiler:
             timeout=given.get("timeout"),
             budget=given.get("budget", {}).get("tokens"),
             setup=_setup(setup, location.run_format) if setup else None,
-            requires=requires_of(defaults.get("requires", {})),
+            requires=_requirements(defaults.get("requires", {})),
             model=defaults.get("model"),
-            paths_read=_paths_read(steps, [*outputs.values(), *filter(None, [condition])]),
+            paths_read=_paths_read(steps, uses),
         )
-        reads = frozenset[str]().union(
-            *(draft.reads for draft in steps.values()),
-            *(use.expression.steps_read for use in (*outputs.values(), condition) if use),
-        )
-        return Body(
-            workflow, location, steps, ancestry, outputs, condition, reads.difference(steps)
-        )
+        reads = {name for draft in steps.values() for name in draft.reads}
+        reads.update(name for use in uses for name in use.expression.steps_read)
+        outer_reads = frozenset(reads.difference(steps))
+        return WorkflowBody(workflow, location, steps, ancestry, outputs, condition, outer_reads)
 
     def _steps(self, listing: SourceLocation, in_fan_out: bool) -> dict[str, StepDraft]:
         steps: dict[str, StepDraft] = {}
         shape = shapes.step_shape()
         for position in range(len(listing.value)):
             location = listing.at(position)
-            given = validated(shape, location)
+            given = validate_map(shape, location)
             if not isinstance(location.value, dict):
                 continue
-            if twin := steps.get(given.get("id", "")):
-                message = (
-                    f'"{twin.step.id}" is also the id at line {twin.location.line}; rename one'
-                )
+            if other := steps.get(given.get("id", "")):
+                line = other.location.line
+                message = f'"{other.step.id}" is also the id at line {line}; rename one'
                 location.at("id").error(DiagnosticCode.DUPLICATE_ID, message)
-            if twin or "id" not in given:
-                given["id"] = location.field  # no real id looks like this, and the checks can go on
+            if other or "id" not in given:
+                given["id"] = location.field  # a stand-in that no real id can equal
             inside = in_fan_out or "for_each" in location.value
             steps[given["id"]] = StepCompiler(self, given, location, inside).draft(position)
         return steps
 
 
-def _paths_read(
-    steps: dict[str, StepDraft], uses: list[Use]
-) -> dict[str, set[tuple[str | int, ...]]]:
+def _paths_read(steps: dict[str, StepDraft], uses: list[ExpressionUse]) -> dict[str, set[ReadPath]]:
+    """Collect what the expressions read of each step, for `Workflow.paths_read`."""
     uses = uses + [use for draft in steps.values() for use in draft.uses]
-    found: dict[str, set[tuple[str | int, ...]]] = {}
+    paths: dict[str, set[ReadPath]] = {}
     for path in (path for use in uses for path in use.expression.step_paths):
-        found.setdefault(path[0], set()).add(path[1:])
+        paths.setdefault(path[0], set()).add(path[1:])
     for flow in (draft.inline.workflow for draft in steps.values() if draft.inline):
         for step in flow.paths_read.keys() - flow.steps.keys():
-            found.setdefault(step, set()).update(flow.paths_read[step])
-    return found
+            paths.setdefault(step, set()).update(flow.paths_read[step])
+    return paths
 
 
 def _setup(given: dict[str, Any], run_format: int) -> SetupCommand:
-    keys = given.get("requires", {}).get("env", ())
-    return SetupCommand(
-        unescaped(given["command"], run_format), tuple(keys), tuple(given.get("watch", ()))
+    secrets, watch = given.get("requires", {}).get("env", ()), given.get("watch", ())
+    return SetupCommand(unescape(given["command"], run_format), tuple(secrets), tuple(watch))
+
+
+def _requirements(given: dict[str, Any]) -> Requirements:
+    network = given.get("network")
+    return Requirements(
+        tuple(given.get("env", ())),
+        tuple(given.get("labels", ())),
+        tuple(network) if isinstance(network, list) else network,
+        given.get("isolation"),
     )
+
+
+def _parse(source: str | None, location: SourceLocation, role: Role) -> ExpressionUse | None:
+    """Parse an expression. Return None if there is none, or after reporting a syntax error."""
+    if source is None:
+        return None
+    try:
+        return ExpressionUse(Expression(unescape(source, location.run_format)), location, role)
+    except ValueError as error:
+        code = DiagnosticCode.INVALID_LOOP if role == "while" else DiagnosticCode.INVALID_EXPRESSION
+        location.error(code, str(error))
+        return None
+
+
+class StepCompiler:
+    """Compiles one step, and records every expression and template in it for the checks."""
+
+    def __init__(
+        self, file: FileCompiler, given: dict[str, Any], location: SourceLocation, in_fan_out: bool
+    ) -> None:
+        self.file = file
+        self.given = given  # the step's valid keys
+        self.location = location
+        session = given.get("session")
+        self.session_from: str | None = session["from"] if isinstance(session, dict) else None
+        self._in_fan_out = in_fan_out
+        self._uses: list[ExpressionUse] = []
+        self._texts: list[TemplateUse] = []
+        self._inline: WorkflowBody | None = None
+
+    def draft(self, position: int) -> StepDraft:
+        """Compile the step at that position in its workflow."""
+        actions = [
+            action
+            for syntax in ACTIONS.values()
+            if not self.given.keys().isdisjoint(syntax.keys) and (action := syntax.compile(self))
+        ]
+        step = self._step(position, actions[0] if actions else NoAction())
+        reads = frozenset(filter(None, [self.session_from])).union(
+            self._inline.outer_reads if self._inline else (),
+            *(use.expression.steps_read for use in self._uses),
+        )
+        return StepDraft(
+            step=step,
+            location=self.location,
+            actions=actions,
+            uses=self._uses,
+            inline=self._inline,
+            session_from=self.session_from,
+            reads=reads,
+            texts=self._texts,
+            in_fan_out=self._in_fan_out,
+        )
+
+    def inline_workflow(self, location: SourceLocation) -> Workflow:
+        """Compile the sub-workflow that is written inside this step."""
+        given = validate_map(shapes.Inline, location)
+        self._inline = self.file.body(given, location, None, self._in_fan_out)
+        return self._inline.workflow
+
+    def template(
+        self, text: str, location: SourceLocation, role: Role = "template", file: str = ""
+    ) -> Template:
+        """Compile a template, and record its reads so that they are checked and waited for."""
+        template = Template(text, in_fan_out=self._in_fan_out, run_format=location.run_format)
+        self._texts.append(use := TemplateUse(template, location, role, file))
+        for error in template.errors:
+            use.at(error.line).error(DiagnosticCode.INVALID_TEMPLATE, error.message)
+        for part in template.placeholders:
+            self._uses.append(ExpressionUse(part.expression, use.at(part.line), role))
+        return template
+
+    def value(self, location: SourceLocation) -> ValueTemplate:
+        """Compile a value of any shape, in which each string is a template."""
+        return ValueTemplate(self._tree(location))
+
+    def _step(self, position: int, action: Action) -> Step:
+        given, at, env = self.given, self.location.at, self.given.get("env", {})
+        output = ACTIONS[action.kind].output if action.is_leased else None
+        return Step(
+            id=given["id"],
+            position=position,
+            needs=tuple(dict.fromkeys(given.get("needs", ()))),
+            action=action,
+            condition=self._expression(given.get("if"), at("if"), "if"),
+            break_if=self._expression(given.get("break"), at("break"), "after"),
+            end=given.get("end"),
+            env={name: self.template(env[name], at("env").at(name)) for name in env},
+            arguments={name: self.value(at("with").at(name)) for name in given.get("with", ())},
+            output=read_type(given["output"], at("output")) if "output" in given else output,
+            for_each=self._fan_out(given["for_each"]) if "for_each" in given else None,
+            loop=self._loop(given["loop"]) if "loop" in given else None,
+            gate=self._gate(),
+            allow_failure=given.get("allow_failure", False),
+            continue_on_failure=given.get("continue_on_failure", False),
+            artifacts=tuple(given.get("artifacts", ())),
+            once=given.get("once", False)
+            or (isinstance(action, CommandAction) and "approve" in given),
+            workspace=given.get("workspace"),
+            deliver=self._delivery(given["deliver"]) if "deliver" in given else None,
+            requires=_requirements(given.get("requires", {})),
+            timeout=given.get("timeout"),
+            budget=given.get("budget", {}).get("tokens"),
+            has_scorers=bool(given.get("scorers")),
+        )
+
+    def _expression(self, source: str | None, at: SourceLocation, role: Role) -> Expression | None:
+        if use := _parse(source, at, role):
+            self._uses.append(use)
+            return use.expression
+        return None
+
+    def _tree(self, location: SourceLocation) -> Json:
+        value = location.value
+        if isinstance(value, dict):
+            for key in value:
+                if Template(key, in_fan_out=self._in_fan_out).without_placeholders() != key:
+                    message = "a key takes no template; put the value in a field of its own"
+                    location.at(key).error(DiagnosticCode.INVALID_TEMPLATE, message, since=2)
+            return {key: self._tree(location.at(key)) for key in value}
+        if isinstance(value, list):
+            return [self._tree(location.at(index)) for index in range(len(value))]
+        return value if isinstance(value, Scalar) else self.template(value, location)
+
+    def _fan_out(self, given: dict[str, Any]) -> ForEach | None:
+        location = _within(self.location.at("for_each"), "items")
+        items = self._expression(given["items"], location, "for_each")
+        return ForEach(items, given.get("max_parallel")) if items else None
+
+    def _loop(self, given: dict[str, Any]) -> Loop:
+        location = self.location.at("loop").at("while")
+        condition = self._expression(given.get("while"), location, "while")
+        return Loop(given["max_iterations"], condition, given["back_to"], ())
+
+    def _gate(self) -> Gate | None:
+        at = self.location.at
+        if given := self.given.get("approve"):
+            message = self.template(given["message"], _within(at("approve"), "message"))
+            return Gate("approve", message, ("yes", "no"), None, given.get("required", False))
+        if given := self.given.get("choose"):
+            message = self.template(given["message"], at("choose").at("message"))
+            return Gate("choose", message, tuple(given["options"]), given.get("default"), False)
+        return None
+
+    def _delivery(self, given: Any) -> Delivery:
+        if isinstance(given, str):
+            return Delivery("push" if given == "push" else "pr", None, None, False, (), None)
+        at = self.location.at("deliver").at
+        title, body, key = (
+            self.template(given[name], at(name), "deliver") if name in given else None
+            for name in ("title", "body", "key")
+        )
+        labels = tuple(
+            self.template(label, at("labels").at(index), "deliver")
+            for index, label in enumerate(given.get("labels", ()))
+        )
+        return Delivery("pr", title, body, given.get("draft", False), labels, key)
+
+
+def _within(location: SourceLocation, key: str) -> SourceLocation:
+    """Return the location of `key`, or of the whole value if that is written in shorthand."""
+    return location.at(key) if isinstance(location.value, dict) else location

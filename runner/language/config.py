@@ -1,25 +1,25 @@
-"""Configuration: the project's, the machine's, secrets, variables and agent definitions."""
+"""Reads the configuration files: project, machine, secrets, variables and agents.
+
+The `check_` functions add diagnostics to `found`, and the `read_` functions raise on an error.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from runner.errors import Code
 from runner.language.definition import Agent, CustomTool, ProjectConfig, Secret
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, refuse
 from runner.language.folder import Folder, read_file
 from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
-from runner.language.template_checks import check_setting
-from runner.language.template_typos import unescaped
-from runner.language.validation import MACHINE_KEYS, check_globs, validated
-from runner.language.yaml_reader import read_yaml
+from runner.language.template_checks import check_setting, template_error
+from runner.language.template_typos import unescape
+from runner.language.validation import MACHINE_KEYS, check_globs, validate_map
 
 CONFIG, SECRETS, VARIABLES = "config.yaml", "env/secrets.yaml", "env/env.yaml"
 _TOOL_PLACEHOLDERS = ("prompt", "prompt_file", "model", "instructions", "result", "output")
-
-T = TypeVar("T")
 
 
 class MachineConfig(NamedTuple):
@@ -29,41 +29,41 @@ class MachineConfig(NamedTuple):
     tools: Mapping[str, str] = {}
     sandbox: bool = False
     allow_network: bool = True
-    allow_env: tuple[str, ...] | None = None  # None allows every key
+    allow_env: tuple[str, ...] | None = None  # None allows every secret
 
 
 def read_machine_config(path: Path, likely_folders: Iterable[Path] = ()) -> MachineConfig:
-    """`likely_folders` are where someone might have put it instead."""
+    """Read the machine's config. Raise if it seems to be misnamed, or in `likely_folders`."""
     entry = read_file(path)
     _refuse_misplaced(path, likely_folders if entry is None else ())
     if entry is None:
         return MachineConfig()
     folder = Folder(str(path.parent), {path.name: entry})
-    given = _strictly(
-        lambda folder, found: read_shape(folder, path.name, "MachineFile", found)[0], folder
-    )
-    allow = given.pop("allow", {})
-    keys = tuple(allow["env"]) if "env" in allow else None
-    return MachineConfig(**given, allow_network=allow.get("network", True), allow_env=keys)
-
-
-def _refuse_misplaced(right: Path, others: Iterable[Path]) -> None:
     found: list[Diagnostic] = []
-    for folder in (right.parent, *others):
+    given, _ = parse_config(folder, path.name, "MachineFile", found)
+    refuse(Code.INVALID_CONFIG, found)
+    allow = given.pop("allow", {})
+    secrets = tuple(allow["env"]) if "env" in allow else None
+    return MachineConfig(**given, allow_network=allow.get("network", True), allow_env=secrets)
+
+
+def _refuse_misplaced(expected: Path, others: Iterable[Path]) -> None:
+    found: list[Diagnostic] = []
+    for folder in (expected.parent, *others):
         names: list[str] = []
         with suppress(OSError):
             names = [each.name for each in folder.iterdir()]
-        if "workflows" in names and folder != right.parent:
+        if "workflows" in names and folder != expected.parent:
             continue  # a project's folder
         for path in (folder / name for name in names if not name.startswith(".")):
-            if path != right and _looks_meant(path, is_in_home=folder == right.parent):
-                message = f"is not read; this machine's settings go in {right}"
+            if path != expected and _is_machine_config(path, is_in_home=folder == expected.parent):
+                message = f"is not read; this machine's settings go in {expected}"
                 SourceLocation(found, str(path)).error(DiagnosticCode.MISPLACED_FILE, message)
     refuse(Code.INVALID_CONFIG, found)
 
 
-def _looks_meant(path: Path, *, is_in_home: bool) -> bool:
-    """Outside Baton's home, a `config.yaml` may be another program's, so its keys decide."""
+def _is_machine_config(path: Path, *, is_in_home: bool) -> bool:
+    """Whether a file seems to be a machine config. Outside Baton's home, its keys decide."""
     is_config = is_named_like(path.name, "config")
     if is_in_home and is_config and path.suffix:
         return True
@@ -72,7 +72,10 @@ def _looks_meant(path: Path, *, is_in_home: bool) -> bool:
 
 
 def read_secrets(folder: Folder) -> dict[str, Secret]:
-    return _strictly(check_secrets, folder)
+    found: list[Diagnostic] = []
+    secrets = check_secrets(folder, found)
+    refuse(Code.INVALID_CONFIG, found)
+    return secrets
 
 
 def refuse_misplaced_secrets(folder: Folder) -> None:
@@ -84,28 +87,29 @@ def refuse_misplaced_secrets(folder: Folder) -> None:
 
 
 def read_variables(folder: Folder) -> dict[str, str]:
-    """Every run reads these as they are now, so only `check_variables` has the later checks."""
-    return _strictly(lambda folder, found: _variables(folder, found)[0], folder)
+    """Read env/env.yaml. It is not pinned, so checks that could break old runs are skipped."""
+    found: list[Diagnostic] = []
+    variables, _ = _variables(folder, found)
+    refuse(Code.INVALID_CONFIG, found)
+    return variables
 
 
 def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConfig:
-    given, top = read_shape(folder, CONFIG, "ProjectFile", found)
-    custom_tools = {
-        name: CustomTool(
-            unescaped(tool["command"], folder.run_format),
-            tuple(tool.get("env", ())),
-            tool.get("tokens", False),
+    given, root = parse_config(folder, CONFIG, "ProjectFile", found)
+    custom_tools = {}
+    for name, tool in given.get("custom_tools", {}).items():
+        command = unescape(tool["command"], folder.run_format)
+        custom_tools[name] = CustomTool(
+            command, tuple(tool.get("env", ())), tool.get("tokens", False)
         )
-        for name, tool in given.get("custom_tools", {}).items()
-    }
     globs = {key: tuple(given.get(key, ())) for key in ("protected", "unprotected")}
-    if top:
+    if root:
         for key, each in globs.items():
-            check_globs(each, top, key)
+            check_globs(each, root, key)
         for key in (*globs, "tools"):
-            check_setting(top.at(key))
+            check_setting(root.at(key))
         for name in custom_tools:
-            location = top.at("custom_tools").at(name).at("command")
+            location = root.at("custom_tools").at(name).at("command")
             check_setting(
                 location, _TOOL_PLACEHOLDERS, "read the BATON_ variables that a tool gets"
             )
@@ -113,23 +117,23 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
 
 
 def check_secrets(folder: Folder, found: list[Diagnostic]) -> dict[str, Secret]:
-    entries = _by_key(*read_shape(folder, SECRETS, "SecretsFile", found), "secrets")
+    entries = _by_key(*parse_config(folder, SECRETS, "SecretsFile", found), "secrets")
     return {key: Secret(each.get("description"), each.get("url")) for key, each in entries.items()}
 
 
 def check_variables(folder: Folder, found: list[Diagnostic]) -> None:
-    variables, top = _variables(folder, found)
-    if top:
+    variables, root = _variables(folder, found)
+    if root:
         for index in range(len(variables)):
-            check_setting(top.at("variables").at(index).at("value"))
+            check_setting(root.at("variables").at(index).at("value"))
 
 
 def _variables(
     folder: Folder, found: list[Diagnostic]
 ) -> tuple[dict[str, str], SourceLocation | None]:
-    given, top = read_shape(folder, VARIABLES, "VariablesFile", found)
-    entries = _by_key(given, top, "variables").items()
-    return {key: unescaped(each["value"], folder.run_format) for key, each in entries}, top
+    given, root = parse_config(folder, VARIABLES, "VariablesFile", found)
+    entries = _by_key(given, root, "variables").items()
+    return {key: unescape(each["value"], folder.run_format) for key, each in entries}, root
 
 
 def agent_names(folder: Folder) -> list[str]:
@@ -142,64 +146,55 @@ def agent_path(name: str) -> str:
 
 
 def check_agent(folder: Folder, path: str, found: list[Diagnostic]) -> Agent | None:
-    """The agent that a file defines, or None if there is no such file."""
+    """Parse an agent's file. Return None if it is missing or cannot be parsed."""
     text = folder.text(path, found)
     if text is None:
         return None
     opening = re.match(r"\s*^---[ \t]*\n", text, re.MULTILINE)
     if not opening:
-        return Agent(unescaped(text.strip(), folder.run_format), None)
+        return Agent(unescape(text.strip(), folder.run_format), None)
     head, *body = re.split(r"(?m)^---[ \t]*$", text[opening.end() :], maxsplit=1)
     if not body:
         message = "the front matter is never closed; add a line of --- after it"
         SourceLocation(found, folder.shown(path)).error(DiagnosticCode.YAML_SYNTAX, message)
         return None
-    top = read_yaml(head, folder.shown(path), found, first_line=opening[0].count("\n") + 1)
-    model = _validated("FrontMatter", top).get("model")
-    if top and model and "{{" in model:
-        location = top._replace(run_format=folder.run_format).at("model")
-        location.error(
-            DiagnosticCode.INVALID_TEMPLATE, "takes no template; name the model", since=2
-        )
-    return Agent(unescaped(body[0].strip(), folder.run_format), model)
+    root = folder.parse_yaml(path, head, found, first_line=opening[0].count("\n") + 1)
+    model = _validated("FrontMatter", root).get("model")
+    if root and model and "{{" in model:
+        template_error(root.at("model"), "takes no template; name the model")
+    return Agent(unescape(body[0].strip(), folder.run_format), model)
 
 
 def instructions_in(text: str) -> str:
-    """An agent's file, with only the line ends left of its front matter."""
+    """Return an agent's file with its front matter blanked, so that line numbers still match."""
     front_matter = r"(?ms)\A\s*^---[ \t]*\n.*?^---[ \t]*$"
     return re.sub(front_matter, lambda match: "\n" * match[0].count("\n"), text)
 
 
-def _strictly(check: Callable[[Folder, list[Diagnostic]], T], folder: Folder) -> T:
-    found: list[Diagnostic] = []
-    result = check(folder, found)
-    refuse(Code.INVALID_CONFIG, found)
-    return result
-
-
-def read_shape(
+def parse_config(
     folder: Folder, path: str, shape: str, found: list[Diagnostic]
 ) -> tuple[dict[str, Any], SourceLocation | None]:
+    """Return the valid keys of an optional file, and its root. `shape` is in `config_shapes`."""
     text = folder.text(path, found)
-    top = read_yaml(text, folder.shown(path), found) if text else None
-    top = top._replace(run_format=folder.run_format) if top else None
-    return _validated(shape, top), top
+    root = folder.parse_yaml(path, text, found) if text else None
+    return _validated(shape, root), root
 
 
-def _validated(shape: str, top: SourceLocation | None) -> dict[str, Any]:
-    if top is None or top.value is None:
+def _validated(shape: str, root: SourceLocation | None) -> dict[str, Any]:
+    if root is None or root.value is None:
         return {}
-    from runner.language import config_shapes  # most runs have none of these files
+    from runner.language import config_shapes  # lazy: most runs have none of these files
 
-    return validated(getattr(config_shapes, shape), top)
+    return validate_map(getattr(config_shapes, shape), root)
 
 
 def _by_key(
-    given: dict[str, Any], top: SourceLocation | None, name: str
+    given: dict[str, Any], root: SourceLocation | None, name: str
 ) -> dict[str, dict[str, Any]]:
+    """Index the list under `name` by each entry's `key`, and report duplicates."""
     entries: dict[str, dict[str, Any]] = {}
     for index, entry in enumerate(given.get(name, ())):
-        if top and entries.setdefault(entry["key"], entry) is not entry:
+        if root and entries.setdefault(entry["key"], entry) is not entry:
             message = f'"{entry["key"]}" is listed twice; remove one of the two'
-            top.at(name).at(index).at("key").error(DiagnosticCode.DUPLICATE_KEY, message)
+            root.at(name).at(index).at("key").error(DiagnosticCode.DUPLICATE_KEY, message)
     return entries

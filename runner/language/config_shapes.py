@@ -1,4 +1,4 @@
-"""The keys of the configuration files."""
+"""The allowed keys of the configuration files, and the types of their values."""
 
 from typing import Any, NotRequired
 
@@ -6,13 +6,12 @@ from pydantic import with_config
 from typing_extensions import TypedDict
 
 from runner.language.fields import CLOSED, AnyText, Count, EnvName, Flag, Glob, Name, Text
-from runner.language.shapes import requiring
+from runner.language.shapes import Closed, requiring
 
 _OPTIONAL = requiring(extensions=True)
 
 
-@with_config(CLOSED)
-class Allow(TypedDict, total=False):
+class Allow(Closed, total=False):
     network: Flag
     env: list[EnvName]
 
@@ -27,8 +26,7 @@ class MachineFile(TypedDict, total=False):
     allow: Allow
 
 
-@with_config(CLOSED)
-class CustomToolEntry(TypedDict):
+class CustomToolEntry(Closed):
     command: Text
     env: NotRequired[list[EnvName]]
     tokens: NotRequired[Flag]
@@ -42,8 +40,7 @@ class ProjectFile(TypedDict, total=False):
     unprotected: list[Glob]
 
 
-@with_config(CLOSED)
-class SecretEntry(TypedDict):
+class SecretEntry(Closed):
     key: EnvName
     description: NotRequired[AnyText]
     url: NotRequired[AnyText]
@@ -54,8 +51,7 @@ class SecretsFile(TypedDict, total=False):
     secrets: list[SecretEntry]
 
 
-@with_config(CLOSED)
-class VariableEntry(TypedDict):
+class VariableEntry(Closed):
     key: EnvName
     value: AnyText
     description: NotRequired[AnyText]

@@ -1,7 +1,7 @@
-"""Steps that must name a workspace, since neither default is safe for them.
+"""Finds the steps that must set `workspace`, because no default is safe for them.
 
-A step with none sees the work of its needs. That would hand a key to code that an agent wrote,
-or merge a fan-out's branches, which are often meant to stay apart.
+By default a step sees the commits (the "work") of the steps that it needs. That could expose a
+secret to code that an agent wrote, or merge a fan-out's branches, which often must stay apart.
 """
 
 from __future__ import annotations
@@ -11,51 +11,53 @@ from typing import NamedTuple
 
 from runner.language.definition import Mode
 from runner.language.diagnostics import Diagnostic, DiagnosticCode
-from runner.language.draft import Body, StepDraft
+from runner.language.draft import StepDraft, WorkflowBody
 
 
 class _Work(NamedTuple):
-    writer: str  # empty for the work that a file's caller passes in
+    writer: str  # the step that committed it; empty if it comes from the file's caller
     of_fan_out: bool = False
 
 
 class _Inherited(NamedTuple):
     work: _Work | None = None
-    key: str | None = None
+    secret: str | None = None
     mode: Mode | None = None
 
 
 class _Finding(NamedTuple):
-    draft: StepDraft  # where it is reported: the step, or the one that runs its file
+    draft: StepDraft  # where to report it: the step itself, or the step that calls its file
     path: str
     work: _Work
     reason: str  # with {} in place of the writer
 
 
-class _Outcome(NamedTuple):
-    work: _Work | None  # what is passed on
+class _TraceResult(NamedTuple):
+    work: _Work | None  # what later steps see
     findings: list[_Finding]
 
 
 class WorkTrace:
-    """Follows work through one file's steps, and those of the files that it runs."""
+    """Traces whose work each step sees, through one file and the files that it calls."""
 
-    def __init__(self, body: Body, children: Mapping[str, WorkTrace]) -> None:
+    def __init__(self, body: WorkflowBody, children: Mapping[str, WorkTrace]) -> None:
         self._body, self._children = body, children
-        self._known: dict[tuple[int, _Inherited], _Outcome] = {}
+        self._known: dict[tuple[int, _Inherited], _TraceResult] = {}
 
     def check(self, found: list[Diagnostic]) -> None:
         for draft, path, work, reason in self._workflow(self._body, _Inherited()).findings:
             message = f'"{path}" {reason.format(work.writer)}'
-            draft.location._replace(found=found).error(
-                DiagnosticCode.MISSING_WORKSPACE, message, since=2
-            )
+            location = draft.location._replace(found=found)
+            location.error(DiagnosticCode.MISSING_WORKSPACE, message, since=2)
 
-    def _workflow(self, body: Body, given: _Inherited) -> _Outcome:
+    def _workflow(self, body: WorkflowBody, given: _Inherited) -> _TraceResult:
+        """Trace a workflow until its loops carry back nothing new. The result is cached."""
         if (id(body), given) not in self._known:
-            inside = given._replace(key=given.key or next(iter(body.workflow.requires.env), None))
+            inside = given._replace(
+                secret=given.secret or next(iter(body.workflow.requires.env), None)
+            )
             carried: dict[str, _Work | None] = {}
-            while True:  # a loop carries work back, which can change what it carries, at most twice
+            while True:  # ends, since the rank of what a step carries can rise only twice
                 outcome, again = self._steps(body, inside, carried)
                 if all(_rank(work) <= _rank(carried.get(name)) for name, work in again.items()):
                     break
@@ -64,9 +66,9 @@ class WorkTrace:
         return self._known[id(body), given]
 
     def _steps(
-        self, body: Body, given: _Inherited, carried: Mapping[str, _Work | None]
-    ) -> tuple[_Outcome, dict[str, _Work | None]]:
-        """One pass over the steps, and what its loops carry into the next."""
+        self, body: WorkflowBody, given: _Inherited, carried: Mapping[str, _Work | None]
+    ) -> tuple[_TraceResult, dict[str, _Work | None]]:
+        """Trace one pass. Also return the work that loops carry into the next, by step."""
         passed_on: dict[str, _Work | None] = {}
         findings: list[_Finding] = []
         for name in body.ancestry.order:
@@ -81,14 +83,14 @@ class WorkTrace:
         again = {s.loop.back_to: passed_on[s.id] for s in steps if s.loop and s.loop.back_to}
         if body.workflow.loop:
             again = {step.id: last for step in steps if not step.needs}
-        return _Outcome(last, findings), again
+        return _TraceResult(last, findings), again
 
-    def _step(self, draft: StepDraft, around: _Inherited) -> _Outcome:
+    def _step(self, draft: StepDraft, outer: _Inherited) -> _TraceResult:
         step = draft.step
         given = _Inherited(
-            work=None if step.workspace == "checkout" else around.work,
-            key=around.key or next(iter(step.requires.env), None),
-            mode=step.workspace or around.mode,
+            work=None if step.workspace == "checkout" else outer.work,
+            secret=outer.secret or next(iter(step.requires.env), None),
+            mode=step.workspace or outer.mode,
         )
         work, findings = given.work, list[_Finding]()
         if draft.inline:
@@ -96,17 +98,17 @@ class WorkTrace:
         elif isinstance(draft.child, str):
             work, findings = self._children[draft.child]._as_child(draft, given)
         elif not (step.action.is_leased and step.action.uses_workspace):
-            return _Outcome(around.work, [])
+            return _TraceResult(outer.work, [])
         elif work and (reason := _reason(draft, given)):
             findings = [_Finding(draft, step.id, work, reason)]
         if step.workspace == "new":
             work = _Work(step.id)
         if work is None or work == given.work:
-            return _Outcome(around.work, findings)
-        return _Outcome(_Work(step.id, True) if step.for_each else work, findings)
+            return _TraceResult(outer.work, findings)
+        return _TraceResult(_Work(step.id, True) if step.for_each else work, findings)
 
-    def _as_child(self, caller: StepDraft, given: _Inherited) -> _Outcome:
-        # Without the writer's name, every caller shares one walk through this file.
+    def _as_child(self, caller: StepDraft, given: _Inherited) -> _TraceResult:
+        # Dropping the writer's name lets all callers share one cached trace of this file.
         incoming = given.work and given.work._replace(writer="")
         outcome = self._workflow(self._body, given._replace(work=incoming))
 
@@ -119,17 +121,18 @@ class WorkTrace:
             _Finding(caller, f"{caller.step.id}.{path}", named(work), reason)
             for _, path, work, reason in outcome.findings[:1]
         ]
-        return _Outcome(outcome.work and named(outcome.work), findings)
+        return _TraceResult(outcome.work and named(outcome.work), findings)
 
 
 def _reason(draft: StepDraft, given: _Inherited) -> str | None:
+    """Return why the step must set `workspace`, or None if the default is safe."""
     assert given.work
     if given.mode == "checkout":
         cause, effect = 'inherits `checkout`, and follows the work of "{}"', "to see that work"
     elif given.mode:
         return None
-    elif given.key:
-        cause = f'requires {given.key}, and follows the work of "{{}}"'
+    elif given.secret:
+        cause = f'requires {given.secret}, and follows the work of "{{}}"'
         effect = "to run on that work, which can then read the key"
     elif given.work.of_fan_out:
         cause, effect = 'follows the fan-out "{}"', "to see its branches merged"
@@ -145,4 +148,5 @@ def _merged(works: Iterable[_Work | None]) -> _Work | None:
 
 
 def _rank(work: _Work | None) -> int:
+    """Rank work by how much it restricts later steps: none, one branch, or a fan-out's."""
     return 0 if work is None else 1 + work.of_fan_out

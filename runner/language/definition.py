@@ -1,4 +1,4 @@
-"""A checked workflow, in the form that the engine runs."""
+"""The data model of a compiled workflow, which is what the engine runs."""
 
 from __future__ import annotations
 
@@ -60,17 +60,17 @@ class Delivery(NamedTuple):
 class Action:
     """What a step does. Each kind is a frozen subclass, tagged by `kind`.
 
-    The tag finds its syntax in `language.actions`. If it is leased, the tag also finds its handler
-    in `engine.actions` and its executor in `driver.steps.actions`.
+    `kind` is the key of its syntax in `language.actions` and, if it is leased to a driver, of its
+    handler in `engine.actions` and its executor in `driver.steps.actions`.
     """
 
     kind: ClassVar[str]
     label: ClassVar[str] = ""  # how a graph marks the step
-    is_leased: ClassVar[bool] = True  # False if the engine carries it out by itself
+    is_leased: ClassVar[bool] = True  # False if the engine runs it without a driver
     # False if it touches no file of the project. It then gets no worktree, merges nothing and
-    # inherits no `requires`, and a driver takes it whatever its `only` says.
+    # inherits no `requires`, and a driver runs it regardless of its `only` filter.
     uses_workspace: ClassVar[bool] = True
-    writes_by_default: ClassVar[bool] = False  # inside a step that has opened a branch
+    writes_by_default: ClassVar[bool] = False  # when nested in a step that opened a branch
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class NoAction(Action):
 
     kind = "none"
     is_leased = False
-    writes_by_default = True  # it keeps the mode of the step around it
+    writes_by_default = True  # it inherits the mode of the enclosing step
 
 
 class Step(NamedTuple):
@@ -144,20 +144,20 @@ class Step(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """How one workflow's steps relate. Every id here is of that workflow.
+    """The dependencies among one workflow's steps, by step id.
 
-    A read made inside an inline child counts as a read by the step that holds the child, and
-    `session.from` counts as a read.
+    A read inside an inline sub-workflow counts as a read by the enclosing step. `session.from`
+    also counts as a read.
     """
 
-    # What must have settled before a step is decided: its needs, the earlier steps that it reads,
-    # and the looping step of any range that these are in and it is not.
+    # The steps that must settle before a step can start: its needs, the earlier steps that it
+    # reads, and the step with the `loop` of any other loop that these are in.
     waits: Mapping[str, tuple[str, ...]]
     waited_by: Mapping[str, tuple[str, ...]]  # the reverse, with a key for every step
-    # The other steps of its loop that a step reads and does not need: it sees their previous pass.
-    # Only steps that have such reads are keys.
+    # The steps of its loop that a step reads but does not need, and so sees the previous pass of.
+    # Steps without such reads have no entry.
     looks_back: Mapping[str, frozenset[str]]
-    looper: Mapping[str, str]  # a step in a step loop's range -> the step that has the `loop`
+    looper: Mapping[str, str]  # each step in a step loop -> the step that has the `loop` key
 
 
 class Workflow(NamedTuple):
@@ -174,7 +174,7 @@ class Workflow(NamedTuple):
     setup: SetupCommand | None
     requires: Requirements  # `defaults.requires`
     model: str | None  # `defaults.model`
-    # What is read inside it of each step, its own or an outer one: ("log",), ("outputs", "n")
+    # The paths that it reads of each step, its own or an outer one: ("log",), ("outputs", "n")
     paths_read: Mapping[str, set[tuple[str | int, ...]]]
 
 
@@ -202,18 +202,18 @@ class ProjectConfig(NamedTuple):
 
 
 class Definitions(NamedTuple):
-    """All that a run pins. `files` is the stored form, and the rest is parsed from it."""
+    """Everything that a run pins. Only `files` is stored; the rest is parsed from it."""
 
     name: str
     files: Mapping[str, str]  # path under the Baton folder -> text, with no BOM and LF line ends
-    workflows: Mapping[str, Workflow]  # `name` and all that it runs, directly or not
+    workflows: Mapping[str, Workflow]  # `name` and every workflow that it calls, transitively
     agents: Mapping[str, Agent]
     secrets: Mapping[str, Secret]
     config: ProjectConfig
-    run_format: int  # whose rules the files were read by
+    run_format: int  # selects the language rules that apply to the files
 
     def child_of(self, step: Step) -> Workflow | None:
-        """The workflow that a step runs, whether it is inline or a file."""
+        """Return the sub-workflow that a step runs, whether inline or a file."""
         if not isinstance(step.action, WorkflowAction):
             return None
         child = step.action.workflow

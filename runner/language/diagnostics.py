@@ -1,4 +1,4 @@
-"""What a check says about a file, and where."""
+"""Errors and warnings about files: their codes, locations and "did you mean" hints."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from runner.errors import BatonError, Code
 
 # The format in which new runs are stored. A run's files are read by the rules of its own format.
 RUN_FORMAT = 2
+
+Severity = Literal["error", "warning"]
 
 
 class DiagnosticCode(StrEnum):
@@ -61,7 +63,7 @@ class Diagnostic(NamedTuple):
     file: str
     line: int
     field: str
-    severity: Literal["error", "warning"]
+    severity: Severity
     code: str
     message: str
 
@@ -72,7 +74,7 @@ class Diagnostic(NamedTuple):
 
 
 class SourceLocation(NamedTuple):
-    """A value in a file, and the list that takes what is said about it."""
+    """A value in a file, with its position and the list that collects its diagnostics."""
 
     found: list[Diagnostic]
     file: str
@@ -82,39 +84,36 @@ class SourceLocation(NamedTuple):
     run_format: int = RUN_FORMAT
 
     def at(self, key: str | int) -> SourceLocation:
-        """The spot of a key or element. One that is not there has this spot's line."""
+        """Return the location of a key or element. A missing one gets this location's line."""
         line = getattr(self.value, "lines", {}).get(key)
-        field = f"{self.field}[{key}]" if isinstance(key, int) else join(self.field, key)
+        field = f"{self.field}[{key}]" if isinstance(key, int) else join_field(self.field, key)
         value = None if line is None else self.value[key]
-        return SourceLocation(
-            self.found, self.file, value, line or self.line, field, self.run_format
-        )
+        line = line or self.line
+        return SourceLocation(self.found, self.file, value, line, field, self.run_format)
 
     def error(self, code: DiagnosticCode, message: str, *, since: int = 1) -> None:
-        """`since` is the first run format with this check. The files of older runs are spared."""
+        """Report an error, unless the run's format is older than `since`, which added the check."""
         if self.run_format >= since:
-            self._say("error", code, message)
+            self._add("error", code, message)
 
     def warn(self, code: DiagnosticCode, message: str) -> None:
-        self._say("warning", code, message)
+        self._add("warning", code, message)
 
-    def _say(
-        self, severity: Literal["error", "warning"], code: DiagnosticCode, message: str
-    ) -> None:
+    def _add(self, severity: Severity, code: DiagnosticCode, message: str) -> None:
         field, message = _one_line(self.field), _one_line(message)
         self.found.append(Diagnostic(self.file, self.line, field, severity, code.value, message))
 
     def suggest(self, word: str, known: Collection[str], otherwise: str = "") -> str:
-        # A search costs as much as there are names, so a flood of mistakes goes without.
+        # Each search scans all names, so skip the hints once there are very many errors.
         return suggest(word, known, otherwise) if len(self.found) < 50 else ""
 
 
-def join(field: str, key: str) -> str:
+def join_field(field: str, key: str) -> str:
     return f"{field}.{key}" if field else key
 
 
 def suggest(word: str, known: Collection[str], otherwise: str = "") -> str:
-    """The end of a message: the nearest known word, else the advice given, else the choices."""
+    """Return a hint to append to a message: the closest word, `otherwise`, or the choices."""
     from difflib import get_close_matches
 
     if nearest := get_close_matches(word[:80].lower(), known, n=1):
@@ -125,8 +124,8 @@ def suggest(word: str, known: Collection[str], otherwise: str = "") -> str:
 
 
 @lru_cache(maxsize=1024)
-def is_like(word: str, known: str) -> bool:
-    """Whether it is that word, but for its case or a slip of the hand."""
+def is_similar(word: str, known: str) -> bool:
+    """Whether `word` equals `known`, apart from case or a small typo."""
     from difflib import SequenceMatcher
 
     return abs(len(word) - len(known)) < 3 and (
@@ -135,22 +134,24 @@ def is_like(word: str, known: str) -> bool:
 
 
 def listed(words: Collection[str], separator: str = ", ") -> str:
+    """Join the first 12 words for a message, and count the rest."""
     shown = separator.join(islice(words, 12))
     return shown if len(words) <= 12 else f"{shown} and {len(words) - 12:,} more"
 
 
 def in_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Sort by file and line, and drop duplicates."""
     return sorted(dict.fromkeys(diagnostics), key=lambda each: (each.file, each.line))
 
 
 def refuse(code: Code, diagnostics: Iterable[Diagnostic], heading: str = "") -> None:
-    """Raise the errors among the diagnostics, if there are any."""
+    """Raise a BatonError that lists the errors among the diagnostics, if there are any."""
     if errors := [str(each) for each in in_order(diagnostics) if each.severity == "error"]:
         raise BatonError(code, "\n".join([heading, *errors] if heading else errors))
 
 
 def _one_line(text: str) -> str:
-    """Text from a file may be of any length and hold control characters."""
+    """Shorten text from a file, and escape its control characters."""
     if len(text) > 600:
         text = f"{text[:300]}…{text[-300:]}"
     if text.isprintable():

@@ -1,4 +1,4 @@
-"""A compiled workflow file, with the places in the text that the checks need."""
+"""Drafts: compiled workflows and steps, with the source locations that the checks need."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from runner.language.templates import Template
 Role = Literal["if", "for_each", "prompt", "template", "while", "after", "deliver"]
 
 
-class Use(NamedTuple):
-    """An expression, and the kind of field that holds it. "after" is a `break` or an output."""
+class ExpressionUse(NamedTuple):
+    """An expression, and the kind of field that holds it. "after" means `break` or an output."""
 
     expression: Expression
     location: SourceLocation
     role: Role
 
 
-class Text(NamedTuple):
-    """A template, and the field that holds it or names its file."""
+class TemplateUse(NamedTuple):
+    """A template, and the field that holds it. `file` is set if it came from a prompt file."""
 
     template: Template
     location: SourceLocation
@@ -36,12 +36,12 @@ class Text(NamedTuple):
 class StepDraft(NamedTuple):
     step: Step
     location: SourceLocation
-    actions: list[Action]  # several are a mistake, but each is checked, so that it hides no other
-    uses: list[Use]
-    inline: Body | None
-    session_from: str | None  # checked even where it is misplaced
-    reads: frozenset[str]  # with those of its inline child that reach outside it
-    texts: list[Text]
+    actions: list[Action]  # more than one is an error, but all are still checked
+    uses: list[ExpressionUse]
+    inline: WorkflowBody | None
+    session_from: str | None  # checked even on a step that may not have it
+    reads: frozenset[str]  # the steps that it reads, including from its inline sub-workflow
+    texts: list[TemplateUse]
     in_fan_out: bool
 
     @property
@@ -50,34 +50,34 @@ class StepDraft(NamedTuple):
 
     @property
     def child(self) -> Workflow | str | None:
-        """The workflow that it runs: an inline one, or a file's name."""
+        """The sub-workflow that the step runs: an inline one, or a file's name."""
         children = (each.workflow for each in self.actions if isinstance(each, WorkflowAction))
         return next(children, None)
 
 
 class Ancestry(NamedTuple):
-    """Which steps each step needs, directly or not, as one bit for each step's position."""
+    """The transitive needs of each step, as a bit set indexed by step position."""
 
     bits: dict[str, int]
-    order: list[str]  # each step after its needs
+    order: list[str]  # topological: each step comes after its needs
 
     def needs(self, step: Step, other: Step) -> bool:
         return bool(self.bits[step.id] >> other.position & 1)
 
 
-class Body(NamedTuple):
-    """The steps of a file or of an inline workflow."""
+class WorkflowBody(NamedTuple):
+    """The draft of one workflow, either a file's or an inline one."""
 
     workflow: Workflow
     location: SourceLocation
     steps: dict[str, StepDraft]
     ancestry: Ancestry
-    outputs: dict[str, Use]
-    condition: Use | None  # its loop's `while`
+    outputs: dict[str, ExpressionUse]
+    condition: ExpressionUse | None  # its loop's `while`
     outer_reads: frozenset[str]
 
     def all_steps(self, depth: int = 0) -> Iterator[tuple[StepDraft, int]]:
-        """Its steps and its inline children's, each with its level of sub-workflow."""
+        """Yield every step, including those of inline sub-workflows, with its nesting depth."""
         for draft in self.steps.values():
             yield draft, depth
             if draft.inline:
@@ -85,7 +85,7 @@ class Body(NamedTuple):
 
 
 class WorkflowDraft(NamedTuple):
-    body: Body | None  # None if the file cannot be read at all
+    body: WorkflowBody | None  # None if the file cannot be read at all
     files: dict[str, str]  # the workflow's file and its prompt files
     found: list[Diagnostic]
 
@@ -93,6 +93,6 @@ class WorkflowDraft(NamedTuple):
         return self.body.all_steps() if self.body else iter(())
 
     def runs(self) -> list[str]:
-        """The names of the workflow files that it runs."""
+        """Return the names of the workflow files that this one calls."""
         children = (draft.child for draft, _ in self.all_steps())
         return sorted({child for child in children if isinstance(child, str)})

@@ -1,4 +1,4 @@
-"""Durations such as 500ms, 30s and 1h30m."""
+"""Parses and formats durations such as 500ms, 30s and 1h30m."""
 
 import re
 
@@ -7,7 +7,7 @@ PATTERN = "".join(rf"(?:([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?){unit})?" for unit in _
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in a duration, or ValueError."""
+    """Return a duration in seconds, or raise ValueError."""
     match = re.fullmatch(PATTERN, text)
     if not text or not match:
         raise ValueError(

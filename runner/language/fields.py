@@ -1,4 +1,4 @@
-"""The kinds of value that the keys of Baton's files take."""
+"""Pydantic types for the values in Baton's files: names, counts, flags, globs and others."""
 
 import re
 import unicodedata
@@ -14,17 +14,21 @@ from runner.language.scalars import Scalar
 CLOSED = ConfigDict(extra="forbid", strict=True)
 ENV_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _HOST = r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?(?::[0-9]{1,5})?|\[[0-9a-fA-F:]+\](?::[0-9]{1,5})?"
+_BAD_ENV_NAME = "{} is not a variable's name; use A-Z, a-z, digits and _, and no digit first"
+_BAD_HOST = "{} is not a host; write its name alone, with no scheme or path"
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 
 def _is_word(text: str) -> bool:
-    # Many scripts write their vowels as marks, which are not alphanumeric.
+    # Many writing systems use combining marks for vowels, and \w does not match those.
     return bool(re.fullmatch(r"[\w-]+", text)) or (
         bool(text) and all(char in "_-" or unicodedata.category(char)[0] in "LMN" for char in text)
     )
 
 
 def _text(check: Callable[[str], Any], problem: str) -> AfterValidator:
+    """Return a validator for non-blank text. In `problem`, {} stands for the value."""
+
     def validate(text: str) -> str:
         if not text.strip():
             raise ValueError("is empty; give it a value, or remove it")
@@ -65,12 +69,8 @@ def one_of(*words: str) -> Any:
     return Annotated[str, check, WithJsonSchema({"enum": list(words)})]
 
 
-def keyword_or(long: Any, *words: str) -> Any:
-    return _short_or(one_of(*words), lambda text: _keyword(words, text), long)
-
-
 def _short_or(short: Any, convert: Callable[[Any], Any], long: Any) -> Any:
-    """A value that is written in full, or as one scalar that `convert` spells out."""
+    """Return a type that accepts the `long` form, or a scalar whose value `convert` returns."""
 
     def validate(value: Any, in_full: Callable[[Any], Any]) -> Any:
         return convert(value) if isinstance(value, str) else in_full(value)
@@ -78,8 +78,12 @@ def _short_or(short: Any, convert: Callable[[Any], Any], long: Any) -> Any:
     return Annotated[long, WrapValidator(validate, json_schema_input_type=short | long)]
 
 
+def keyword_or(long: Any, *words: str) -> Any:
+    return _short_or(one_of(*words), lambda text: _keyword(words, text), long)
+
+
 def shorthand(short: Any, expand: Callable[[str], Any], long: Any) -> Any:
-    """A value that is written in full, or as one scalar that stands for `expand(scalar)`."""
+    """Return a type that accepts the `long` form, or a scalar that `expand` turns into it."""
 
     def validate(value: Any) -> Any:
         return expand(value) if isinstance(value, str) else value
@@ -101,22 +105,13 @@ Name = Annotated[
 ]
 EnvName = Annotated[
     str,
-    _text(
-        lambda text: re.fullmatch(ENV_NAME, text),
-        "{} is not a variable's name; use A-Z, a-z, digits and _, and no digit first",
-    ),
+    _text(lambda text: re.fullmatch(ENV_NAME, text), _BAD_ENV_NAME),
     WithJsonSchema({"type": "string", "pattern": f"^{ENV_NAME}$"}),
 ]
 Glob = Annotated[
     str, _text(_is_inside, "{} must be a path inside the repository, with no leading / and no ..")
 ]
-Host = Annotated[
-    str,
-    _text(
-        lambda text: re.fullmatch(_HOST, text),
-        "{} is not a host; write its name alone, with no scheme or path",
-    ),
-]
+Host = Annotated[str, _text(lambda text: re.fullmatch(_HOST, text), _BAD_HOST)]
 Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": "integer", "minimum": 1})]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Duration = Annotated[

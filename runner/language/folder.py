@@ -1,4 +1,4 @@
-"""The files of a Baton folder, from a disk or from memory."""
+"""Loads the files of a Baton folder (`.baton`), from disk or from memory."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,19 +10,20 @@ from runner.language.diagnostics import (
     Diagnostic,
     DiagnosticCode,
     SourceLocation,
-    is_like,
+    is_similar,
 )
+from runner.language.yaml_reader import read_yaml
 
 MAX_FILE_BYTES = 2 * 2**20
 _FOLDERS = ("workflows", "prompts", "agents", "env")
 _SUFFIXES = {"workflows": (".yaml", ".yml"), "agents": (".md",)}
-_NEAR = ("env", "config", "secrets", "assets")
-_TEXT = ("", ".yaml", ".yml", ".json", ".toml", ".txt")
+_SETTINGS_FOLDERS = ("env", "config", "secrets", "assets")
+_TEXT_SUFFIXES = ("", ".yaml", ".yml", ".json", ".toml", ".txt")
 _MAX_DEPTH = 8
 
 
 class Fault(NamedTuple):
-    """Why a file has no text."""
+    """Why a file could not be read. It takes the place of the file's text."""
 
     code: DiagnosticCode
     message: str
@@ -36,15 +37,15 @@ SYMLINK = Fault(
 
 class Folder(NamedTuple):
     shown_as: str
-    files: Mapping[str, str | Fault]  # by path under the folder; a subfolder may be a Fault too
-    run_format: int = RUN_FORMAT  # whose rules its files are read by
+    files: Mapping[str, str | Fault]  # by relative path; an unreadable subfolder is listed too
+    run_format: int = RUN_FORMAT  # selects the language rules that apply
     unread: Mapping[str, str | Fault] = {}  # other files, which may be misnamed or misplaced
 
     def shown(self, path: str) -> str:
         return str(PurePosixPath(self.shown_as, path))
 
     def find(self, path: str) -> tuple[str, str | Fault | None]:
-        """The file at that path, or else the fault of a folder above it, with its own path."""
+        """Return the path and its entry, or else an unreadable parent folder and its error."""
         for each in (path, *map(str, PurePosixPath(path).parents)):
             entry = self.files.get(each)
             if isinstance(entry, Fault) or (each == path and entry is not None):
@@ -52,15 +53,21 @@ class Folder(NamedTuple):
         return path, None
 
     def text(self, path: str, found: list[Diagnostic]) -> str | None:
-        """The text of a file that may be absent. A fault is added to `found`."""
+        """Return a file's text, or None if it is missing or unreadable. Reports the latter."""
         at, entry = self.find(path)
         if isinstance(entry, Fault):
             SourceLocation(found, self.shown(at), line=entry.line).error(entry.code, entry.message)
             return None
         return entry
 
+    def parse_yaml(
+        self, path: str, text: str, found: list[Diagnostic], first_line: int = 1
+    ) -> SourceLocation | None:
+        root = read_yaml(text, self.shown(path), found, first_line)
+        return root._replace(run_format=self.run_format) if root else None
+
     def workflow_paths(self) -> dict[str, list[str]]:
-        """Each workflow's name, in order, with its files: more than one is a mistake."""
+        """Return each workflow's files, sorted by name. More than one file is an error."""
         paths: dict[str, list[str]] = {}
         for path in sorted(self.files):
             folder, _, file = path.partition("/")
@@ -70,17 +77,18 @@ class Folder(NamedTuple):
 
 
 def folder_of(files: Mapping[str, str | bytes], shown_as: str = ".baton") -> Folder:
-    paths = (path for path in files if _is_in_sight(PurePosixPath(path)))
-    return _sorted_into(shown_as, ((path, _decoded(files[path])) for path in paths))
+    """Build a Folder from file contents by path, such as those of a commit."""
+    paths = (path for path in files if _is_scanned(PurePosixPath(path)))
+    return _build_folder(shown_as, ((path, _decoded(files[path])) for path in paths))
 
 
 def read_folder(path: Path, shown_as: str) -> Folder:
-    """What the language reads of the folder. One that does not exist is empty."""
-    return _sorted_into(shown_as, _walk(path))
+    """Read a Baton folder from disk. A missing folder counts as empty."""
+    return _build_folder(shown_as, _walk(path))
 
 
 def read_file(path: Path) -> str | Fault | None:
-    """The text of one file, or None if there is none."""
+    """Return a file's text, the reason why it is unreadable, or None if it is missing."""
     try:
         if not path.is_file():
             message = "is not a regular file; put one here"
@@ -105,29 +113,28 @@ def _walk(root: Path) -> Iterator[tuple[str, str | Fault]]:
             continue
         for name, is_link, is_folder in entries:
             path = folder / name
-            if not _is_in_sight(path):
+            if not _is_scanned(path):
                 continue
             if is_link:
                 if _is_read(path) or is_folder or path.suffix:
                     yield str(path), SYMLINK
-            elif is_folder and not (_is_read(path) and _is_a_files_name(path)):
-                if _is_in_sight(path / "file"):
+            elif is_folder and not (_is_read(path) and _must_be_file(path)):
+                if _is_scanned(path / "file"):
                     pending.append(path)
-            elif not _is_read(path) and path.suffix.lower().strip() not in _TEXT:
-                yield str(path), ""  # only its name can matter
+            elif not _is_read(path) and path.suffix.lower().strip() not in _TEXT_SUFFIXES:
+                yield str(path), ""  # the checks need only its name
             elif (entry := read_file(root / path)) is not None:
                 yield str(path), entry
 
 
-def _sorted_into(shown_as: str, entries: Iterable[tuple[str, str | Fault]]) -> Folder:
-    files: dict[str, str | Fault] = {}
-    unread: dict[str, str | Fault] = {}
-    for path, entry in sorted(entries):
-        (files if _is_read(PurePosixPath(path)) else unread)[path] = entry
+def _build_folder(shown_as: str, entries: Iterable[tuple[str, str | Fault]]) -> Folder:
+    unread = dict(sorted(entries))
+    files = {path: unread.pop(path) for path in list(unread) if _is_read(PurePosixPath(path))}
     return Folder(shown_as, files, unread=unread)
 
 
 def _is_read(path: PurePosixPath) -> bool:
+    """Whether Baton uses the file or folder at this path."""
     if len(path.parts) < 2:
         return path.name in ("", *_FOLDERS, "config.yaml")
     folder = path.parts[0]
@@ -137,21 +144,21 @@ def _is_read(path: PurePosixPath) -> bool:
     return folder == "prompts" or (is_listed and not path.name.startswith("."))
 
 
-def _is_a_files_name(path: PurePosixPath) -> bool:
+def _must_be_file(path: PurePosixPath) -> bool:
     return str(path) not in _FOLDERS and path.parts[0] != "prompts"
 
 
-def _is_in_sight(path: PurePosixPath) -> bool:
-    """Whether it is read, or lies where a misnamed or misplaced file is looked for."""
+def _is_scanned(path: PurePosixPath) -> bool:
+    """Whether Baton uses the path, or looks there for misnamed and misplaced files."""
     if _is_read(path):
         return True
     # Editors and macOS leave hidden files beside the real ones.
     if any(part.startswith(".") for part in path.parts):
         return False
     folder, depth = path.parts[0], len(path.parts)
-    if is_like(folder, "workflows") or is_like(folder, "agents"):
+    if is_similar(folder, "workflows") or is_similar(folder, "agents"):
         return depth <= _MAX_DEPTH
-    is_near = folder != "assets" and any(is_like(folder, each) for each in _NEAR)
+    is_near = folder != "assets" and any(is_similar(folder, each) for each in _SETTINGS_FOLDERS)
     return depth == 1 or (depth == 2 and is_near)
 
 
@@ -170,7 +177,6 @@ def _decoded(content: str | bytes) -> str | Fault:
         return Fault(DiagnosticCode.UNREADABLE, "is not UTF-8 text; save it as UTF-8", line)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        return Fault(
-            DiagnosticCode.UNREADABLE, "holds NUL bytes, as UTF-16 does; save it as UTF-8", line
-        )
+        message = "holds NUL bytes, as UTF-16 does; save it as UTF-8"
+        return Fault(DiagnosticCode.UNREADABLE, message, line)
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,7 +1,8 @@
-"""The one dialect of path globs, which `artifacts`, `watch`, `protected` and `unprotected` share.
+"""Matches and validates the path globs of `artifacts`, `watch`, `protected` and `unprotected`.
 
-No library fits: fnmatch's `*` crosses folders, pathspec has no braces, and neither it nor wcmatch
-finds `db/old/a.sql` with `db/**.sql` or a folder named `[id]` with its name, so both protect less.
+No library fits: fnmatch's `*` crosses folders, and pathspec has no braces. Neither pathspec nor
+wcmatch matches `db/old/a.sql` with `db/**.sql`, or a folder named `[id]` with its own name, so
+both would protect fewer files.
 """
 
 import re
@@ -12,8 +13,8 @@ MAX_EXPANSIONS = 256
 _CLASS = r"\[[^]/]+\]"
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _NOTHING = "(?!)"
-# What other dialects give a meaning, with the advice. Classes are hidden before the search.
-_FOREIGN = {
+# Syntax of other glob dialects, with a hint for each. Searched with character classes masked.
+_UNSUPPORTED = {
     r"\\": "has a backslash; separate folders with /, and write a literal * as [*]",
     r"\[": "has a [ that opens no class; close it, or write a literal one as [[]",
     r"[@!+]\(.*\)|\(.*\|.*\)": "has a group in parentheses; write the choices as {a,b}",
@@ -25,14 +26,14 @@ _FOREIGN = {
 
 
 class Globs:
-    """A list of globs. The last one that matches a path, or a folder above it, decides."""
+    """A list of globs. The last one that matches a path or one of its parents wins."""
 
     def __init__(self, globs: Iterable[str], *, ignore_case: bool = False) -> None:
         flags = re.DOTALL | (re.IGNORECASE if ignore_case else 0)
         self._rules: list[tuple[bool, re.Pattern[str]]] = []
         folders: list[str] = []
         for glob in globs:
-            paths = _readings(glob.removeprefix("!"))
+            paths = _variants(glob.removeprefix("!"))
             choices = "|".join(map(_translate, paths)) or _NOTHING
             self._rules.insert(0, (glob[:1] != "!", re.compile(rf"(?:{choices})(?:/|\Z)", flags)))
             folders += [] if glob[:1] == "!" else map(_folders, paths)
@@ -46,7 +47,7 @@ class Globs:
 
 
 def problems(globs: Sequence[str], key: str) -> Iterator[tuple[int, str]]:
-    """The globs under `key` that would not do what they appear to, by index, with the cause."""
+    """Yield the index and a message for each glob that would not do what it appears to."""
     for index, glob in enumerate(globs):
         if glob.startswith("!") and key == "protected":
             problem = "cannot exclude here; list it under `unprotected`, without the !"
@@ -67,14 +68,14 @@ def _problem(glob: str) -> str:
     for path in paths:
         if not path or path.startswith("/") or ".." in path.split("/"):
             return "must name a path inside the repository, with no leading / and no .."
-        for foreign, advice in _FOREIGN.items():
+        for foreign, hint in _UNSUPPORTED.items():
             if re.search(foreign, re.sub(_CLASS, "x", path)):
-                return advice
+                return hint
     return ""
 
 
 def _expand(glob: str) -> list[str]:
-    """The glob with each choice of its braces, or nothing if there are too many."""
+    """Expand the braces in a glob. Return [] if there are too many combinations."""
     waiting, done = [glob], dict[str, None]()
     for _ in range(8 * MAX_EXPANSIONS):
         text = waiting.pop()
@@ -91,8 +92,8 @@ def _expand(glob: str) -> list[str]:
     return []
 
 
-def _readings(glob: str) -> list[str]:
-    """Braces may also be part of a name, so the glob counts as it is written too."""
+def _variants(glob: str) -> list[str]:
+    """Return the normalized expansions, and the glob itself, since a name may hold braces."""
     readings = dict.fromkeys([glob, *_expand(glob)])
     split = (each.split("/") for each in readings if each and not each.startswith("/"))
     return ["/".join(name for name in names if name not in ("", ".")) or "**" for names in split]
@@ -100,7 +101,7 @@ def _readings(glob: str) -> list[str]:
 
 def _translate(path: str) -> str:
     path = re.sub(r"(?<![^/])(?:\*\*/)+", "**/", path)
-    # Only as a whole name may `**/` stand for no folder: `a**/b` does not match `ab`.
+    # `**/` can match nothing only as a whole path segment: `a**/b` does not match `ab`.
     parts = re.split(rf"((?<![^/])\*\*/|\*\*|\*|\?|{_CLASS})", path)
     return "".join(map(_translate_part, parts))
 
@@ -116,7 +117,7 @@ def _translate_part(part: str) -> str:
 
 
 def _folders(path: str) -> str:
-    """A pattern for the folders that can hold a match: those on the way to one, and within one."""
+    """Return a regex for the folders that may hold a match: its parents, and those inside it."""
     pattern = ".*"
     for name in reversed(path.split("/")):
         pattern = ".*" if "**" in name else f"{_translate(name)}(?:/{pattern})?"

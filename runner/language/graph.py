@@ -1,31 +1,32 @@
-"""How a workflow's steps relate: needs, loop ranges, and what waits for what."""
+"""Builds a workflow's dependency graph, and finds cycles and invalid loops in it."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 
 from runner.language.definition import Graph
 from runner.language.diagnostics import DiagnosticCode, listed
 from runner.language.draft import Ancestry, StepDraft
-from runner.language.ordering import components, cycle_through
 
 Steps = dict[str, StepDraft]
+Edges = Callable[[str], Iterable[str]]
 
 
 def trace_needs(steps: Steps) -> Ancestry:
-    """Report unknown needs and cycles. Unknown needs are taken off their steps."""
+    """Compute each step's transitive needs. Report cycles, and report and drop unknown needs."""
     for name, draft in steps.items():
         if unknown := [need for need in draft.step.needs if need not in steps]:
             location = draft.location.at("needs")
             for need in unknown:
-                advice = location.suggest(
+                hint = location.suggest(
                     need, steps, "a step can need only steps of the same workflow"
                 )
-                location.error(DiagnosticCode.INVALID_NEED, f'there is no step "{need}"{advice}')
+                location.error(DiagnosticCode.INVALID_NEED, f'there is no step "{need}"{hint}')
             known = tuple(need for need in draft.step.needs if need in steps)
             steps[name] = draft._replace(step=draft.step._replace(needs=known))
 
     needs = {name: draft.step.needs for name, draft in steps.items()}
     ancestry = Ancestry({}, [])
-    for group in components(steps, needs.__getitem__):
+    for group in strong_components(steps, needs.__getitem__):
         bits = 0
         for name in group:
             for need in needs[name]:
@@ -40,8 +41,8 @@ def trace_needs(steps: Steps) -> Ancestry:
 
 
 def build_graph(steps: Steps, ancestry: Ancestry, *, loops: bool) -> Graph:
-    """The graph of a workflow, which `loops` or not. Each step's loop gets its range."""
-    looper = _claim_ranges(steps, ancestry)
+    """Build the graph, and fill in each step loop's range. `loops` means the workflow loops."""
+    looper = _assign_loop_ranges(steps, ancestry)
     waits: dict[str, tuple[str, ...]] = {}
     waited_by: dict[str, list[str]] = {name: [] for name in steps}
     looks_back = {}
@@ -62,30 +63,30 @@ def build_graph(steps: Steps, ancestry: Ancestry, *, loops: bool) -> Graph:
     return Graph(waits, {name: tuple(each) for name, each in waited_by.items()}, looks_back, looper)
 
 
-def _claim_ranges(steps: Steps, ancestry: Ancestry) -> dict[str, str]:
+def _assign_loop_ranges(steps: Steps, ancestry: Ancestry) -> dict[str, str]:
+    """Set the range of each step loop. Return the map for `Graph.looper`."""
     looper: dict[str, str] = {}
     for name, draft in steps.items():
         if draft.step.loop:
-            members = _claim_range(draft, steps, ancestry, looper)
+            members = _loop_members(draft, steps, ancestry, looper)
             in_order = sorted(members, key=lambda member: steps[member].step.position)
             loop = draft.step.loop._replace(range=tuple(in_order))
             steps[name] = draft._replace(step=draft.step._replace(loop=loop))
     return looper
 
 
-def _claim_range(
+def _loop_members(
     draft: StepDraft, steps: Steps, ancestry: Ancestry, looper: dict[str, str]
 ) -> Iterator[str]:
+    """Yield the steps from `back_to` to this step, and record them in `looper`."""
     step, location = draft.step, draft.location.at("loop").at("back_to")
-    assert step.loop
-    assert step.loop.back_to
-    if step.loop.back_to not in steps:
-        advice = location.suggest(step.loop.back_to, steps)
-        location.error(
-            DiagnosticCode.INVALID_LOOP, f'there is no step "{step.loop.back_to}"{advice}'
-        )
+    back_to = step.loop and step.loop.back_to
+    assert back_to
+    if back_to not in steps:
+        hint = location.suggest(back_to, steps)
+        location.error(DiagnosticCode.INVALID_LOOP, f'there is no step "{back_to}"{hint}')
         return
-    first = steps[step.loop.back_to].step
+    first = steps[back_to].step
     if first.id != step.id and not ancestry.needs(step, first):
         message = f'"{step.id}" does not need "{first.id}"; go back to itself or a step it needs'
         location.error(DiagnosticCode.INVALID_LOOP, message)
@@ -109,7 +110,7 @@ def _claim_range(
 def _report_deadlocks(
     steps: Steps, waits: dict[str, tuple[str, ...]], looper: dict[str, str]
 ) -> None:
-    for group in components(steps, waits.__getitem__):
+    for group in strong_components(steps, waits.__getitem__):
         loopers = sorted(name for name in group if looper.get(name) == name)
         if len(loopers) > 1:
             message = (
@@ -117,3 +118,48 @@ def _report_deadlocks(
                 "reads another loop's range waits until that loop is over; make them one loop"
             )
             steps[loopers[0]].location.at("loop").error(DiagnosticCode.INVALID_LOOP, message)
+
+
+def strong_components(starts: Iterable[str], edges: Edges) -> Iterator[list[str]]:
+    """Yield the strongly connected components, dependencies first, without recursion."""
+    position: dict[str, int] = {}  # each visited node's position on `stack`
+    done: set[str] = set()
+    stack: list[str] = []
+    bounds: list[int] = []  # where on the stack each candidate component starts
+    path: list[tuple[str | None, Iterator[str]]] = [(None, iter(starts))]
+    while path:
+        node, rest = path[-1]
+        target = next(rest, None)
+        if target is None:
+            path.pop()
+            if node is not None and bounds[-1] == position[node]:
+                group = stack[bounds.pop() :]
+                del stack[-len(group) :]
+                done.update(group)
+                yield group
+        elif target not in position:
+            position[target] = len(stack)
+            bounds.append(len(stack))
+            stack.append(target)
+            path.append((target, iter(edges(target))))
+        elif target not in done:
+            while bounds[-1] > position[target]:
+                bounds.pop()
+
+
+def cycle_through(start: str, group: Iterable[str], edges: Edges) -> list[str]:
+    """Return a shortest cycle through `start` within `group`, or [] if there is none."""
+    unseen, came_from, pending = set(group), {}, deque([start])
+    while pending and start in unseen:
+        node = pending.popleft()
+        for target in edges(node):
+            if target in unseen:
+                unseen.remove(target)
+                came_from[target] = node
+                pending.append(target)
+    if start in unseen:
+        return []
+    cycle = [start, came_from[start]]
+    while cycle[-1] != start:
+        cycle.append(came_from[cycle[-1]])
+    return cycle[::-1]

@@ -1,4 +1,4 @@
-"""The inputs of a run: reading them, and checking them against what a workflow declares."""
+"""Parses a run's inputs, and checks them against the types that the workflow declares."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from runner.language.yaml_reader import read_yaml
 
 
 def check_inputs(declared: Mapping[str, Type], values: Mapping[str, Json]) -> str | None:
-    """All that is missing, extra or mistyped, in one message."""
+    """Return one message that lists all missing, unknown and mistyped inputs, or None."""
     problems = [
         _mismatch(type, values[name], name)
         if name in values
@@ -29,7 +29,7 @@ def check_inputs(declared: Mapping[str, Type], values: Mapping[str, Json]) -> st
 
 def _mismatch(type: Type, value: Json, name: str) -> str | None:
     problem = mismatch(type, value, name)
-    if problem and "type" in type.fields and not isinstance(value, dict):  # as GitHub declares one
+    if problem and "type" in type.fields and not isinstance(value, dict):  # GitHub's input syntax
         meant = type.fields["type"].kind
         problem += f". If the workflow means no object, it should say `{name}: {meant}`"
     return problem
@@ -38,7 +38,7 @@ def _mismatch(type: Type, value: Json, name: str) -> str | None:
 def read_inputs(
     declared: Mapping[str, Type], document: str | None, pairs: Sequence[str], source: str
 ) -> dict[str, Json]:
-    """Inputs from a JSON or YAML document that `source` names, and then from NAME=VALUE pairs."""
+    """Parse a JSON or YAML document, then apply NAME=VALUE pairs. `source` is for messages."""
     values = _read(document or "", Type("map", fields=declared), source)
     if values is None:
         values = {}
@@ -64,21 +64,21 @@ def _from_text(text: str, type: Type | None, source: str) -> Json:
 
 
 def _read(text: str, type: Type, source: str) -> Json:
-    # JSON goes first: YAML parsers refuse some of it, such as escaped surrogate pairs.
+    # Try JSON first: YAML parsers reject some valid JSON, such as escaped surrogate pairs.
     try:
         parse_json(text)
     except ValueError:
         found: list[Diagnostic] = []
-        top = read_yaml(text, source, found)
+        root = read_yaml(text, source, found)
         refuse(Code.INVALID_INPUTS, found)
-        return as_declared(top and top.value, type)
+        return as_declared(root and root.value, type)
     typed = json.loads(
         text.removeprefix("\ufeff"),
         parse_int=resolve,
         parse_float=resolve,
         object_pairs_hook=lambda pairs: _without_repeats(pairs, source),
     )
-    return parse_json(json.dumps(as_declared(typed, type)))  # mends lone surrogates
+    return parse_json(json.dumps(as_declared(typed, type)))  # replaces lone surrogates
 
 
 def _without_repeats(pairs: list[tuple[str, Json]], source: str) -> dict[str, Json]:

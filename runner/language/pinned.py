@@ -1,4 +1,4 @@
-"""The definitions that a run pins: putting them together, and opening them again."""
+"""Assembles the files that a run pins when it starts, and loads them again later."""
 
 from collections.abc import Iterable, Mapping
 
@@ -16,7 +16,7 @@ _VERSIONS = "versions/"
 
 
 def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMAT) -> Definitions:
-    """Compile without the checks, so that a release with stricter ones still opens an old run."""
+    """Compile a run's pinned files. Skips the checks, so a stricter release opens old runs."""
     folder = Folder(".baton", files, run_format)
     paths = folder.workflow_paths()
     drafts: dict[str, WorkflowDraft] = {}
@@ -26,7 +26,7 @@ def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMA
         if each not in paths:
             raise BatonError(Code.RUN_UNREADABLE, f'The run lacks its pinned workflow "{each}".')
         if each not in drafts:
-            own = _as_seen_by(each, files)
+            own = _files_for(each, files)
             drafts[each] = compile_file(folder._replace(files=own), each, paths[each][0])
             pending += drafts[each].runs()
     found = [diagnostic for draft in drafts.values() for diagnostic in draft.found]
@@ -39,12 +39,12 @@ def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMA
 def assemble(
     name: str, drafts: Mapping[str, WorkflowDraft], folder: Folder, found: list[Diagnostic]
 ) -> Definitions:
-    """The workflows, with the agents and configuration of the folder."""
+    """Combine compiled workflows with the folder's agents and configuration."""
     workflows = {each: draft.body.workflow for each, draft in drafts.items() if draft.body}
     steps = [each for draft in drafts.values() for each, _ in draft.all_steps()]
     for step in steps:
         if isinstance(step.child, str) and step.child in workflows:
-            # Only now is it known where the child wants text.
+            # The child's input types, known only now, decide which scalars stay text.
             inputs, arguments = workflows[step.child].inputs, step.step.arguments
             assert isinstance(arguments, dict)
             for key, value in arguments.items():
@@ -62,7 +62,7 @@ def assemble(
     for each, draft in sorted(drafts.items()):
         for path, text in draft.files.items():
             if files.setdefault(path, text) != text:
-                files[_own_folder(each) + path] = text
+                files[_version_prefix(each) + path] = text
     secrets = config.check_secrets(folder, found)
     project = config.check_project_config(folder, found)
     files = dict(sorted(files.items()))
@@ -84,7 +84,7 @@ def _agents_of(steps: Iterable[Step]) -> set[str]:
 
 
 def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
-    """The files that a run pinned, or would have pinned, and that the folder has otherwise."""
+    """Return the files that differ from those pinned, or that a new run would also pin."""
     could_be_added = [config.CONFIG, *map(config.agent_path, agents_named(definitions))]
     pinned: list[tuple[str, str | None]] = [
         (path.split("/", 2)[2] if path.startswith(_VERSIONS) else path, text)
@@ -94,12 +94,13 @@ def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
     return sorted({folder.shown(path) for path, text in pinned if folder.files.get(path) != text})
 
 
-def _own_folder(name: str) -> str:
-    """Where a workflow's prompt goes when a kept copy and a current file differ about its text."""
+def _version_prefix(name: str) -> str:
+    """Return where to pin a workflow's prompt file if a kept copy has a different text of it."""
     return f"{_VERSIONS}{name}/"
 
 
-def _as_seen_by(name: str, files: Mapping[str, str]) -> dict[str, str]:
-    prefix = _own_folder(name)
+def _files_for(name: str, files: Mapping[str, str]) -> dict[str, str]:
+    """Return the pinned files, with the workflow's own versions of prompt files on top."""
+    prefix = _version_prefix(name)
     own = {path.removeprefix(prefix): files[path] for path in files if path.startswith(prefix)}
     return {**files, **own}

@@ -1,146 +1,165 @@
-"""What each expression may read from where it stands."""
+"""Checks expressions statically: reads out of scope, type errors and always-false conditions."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from runner.language.constant_conditions import is_always_false
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
-from runner.language.draft import Body, StepDraft, Use
-from runner.language.static_types import Inference, Path
-from runner.language.step_fields import field_type
-from runner.language.types import JSON, STRING, Type
+from runner.language.draft import ExpressionUse, StepDraft, WorkflowBody
+from runner.language.expressions import (
+    ELEMENT,
+    ORDERINGS,
+    ExpressionNode,
+    ReadPath,
+    equal,
+    evaluate,
+    format_path,
+)
+from runner.language.types import BOOLEAN, JSON, NUMBER, STRING, Type, describe, type_of
+from runner.language.values import UNKNOWN, Json, truthy
+
+_OUTCOME = Type("words", ("success", "failed", "skipped", "cancelled", "timeout"))
+_TEXTS = Type("list", element=STRING)
+_CHANGES = dict.fromkeys(("branch", "base", "from", "to", "pr_url"), STRING) | {"commits": _TEXTS}
+_FIXED_TYPES = {
+    "outcome": _OUTCOME,
+    "log": STRING,
+    "code": STRING,
+    "note": STRING,
+    "branches": _TEXTS,
+    "changes": Type("map", fields=_CHANGES),
+}
+_FIELDS = (*_FIXED_TYPES, "outputs", "end", "passes", "results", "choice")
 
 
 class StepInterface(NamedTuple):
-    """What a workflow's step can read of it."""
+    """The types of a sub-workflow's outputs and end, as its calling step exposes them."""
 
     outputs: Type
     end: Type
 
 
-_ANYTHING = StepInterface(JSON, JSON)
-# Any mistake in these fields is a bad template or a bad loop, which decides what `pull` keeps.
-_CODES = {
+_ANY_INTERFACE = StepInterface(JSON, JSON)
+# All errors in these fields get one code, since the code decides whether a kept copy is dropped.
+_CODE_BY_ROLE = {
     **dict.fromkeys(("prompt", "template", "deliver"), DiagnosticCode.INVALID_TEMPLATE),
     "while": DiagnosticCode.INVALID_LOOP,
 }
 
 
-class _Place(NamedTuple):
-    body: Body
+class _ReadScope(NamedTuple):
+    body: WorkflowBody
     reader: StepDraft | None  # None for the workflow's own `outputs` and `while`
-    outer: _Place | None
+    outer: _ReadScope | None
     item: Type | None
 
 
 def check_reads(
-    body: Body, children: Mapping[str, StepInterface], found: list[Diagnostic]
+    body: WorkflowBody, children: Mapping[str, StepInterface], found: list[Diagnostic]
 ) -> StepInterface:
-    """Check a file's reads. A workflow file that is not among `children` may offer anything."""
-    return _Checker(body, children, found).check(_Place(body, None, None, None))
+    """Check a file's expressions. Any read of a workflow missing from `children` is allowed."""
+    return _ReadChecker(body, children, found).check(_ReadScope(body, None, None, None))
 
 
-class _Checker:
+class _ReadChecker:
     def __init__(
-        self, top: Body, children: Mapping[str, StepInterface], found: list[Diagnostic]
+        self, body: WorkflowBody, children: Mapping[str, StepInterface], found: list[Diagnostic]
     ) -> None:
-        inputs = top.workflow.inputs
-        has_mistake = "inputs" in top.location.value and top.location.value["inputs"] and not inputs
-        self._inputs = JSON if has_mistake else Type("map", fields=inputs)
+        inputs = body.workflow.inputs
+        has_error = "inputs" in body.location.value and body.location.value["inputs"] and not inputs
+        self._inputs = JSON if has_error else Type("map", fields=inputs)
         self._children = children
         self._found = found
-        # By each step's field, once it is checked. Only a read of a later step finds nothing.
-        self._offers: dict[str, StepInterface] = {}
+        # Keyed by a step's field path, and filled in order, so steps later in a loop are missing.
+        self._interfaces: dict[str, StepInterface] = {}
         self._items: dict[str, Type] = {}
 
-    def check(self, place: _Place) -> StepInterface:
-        body = place.body
+    def check(self, scope: _ReadScope) -> StepInterface:
+        body = scope.body
         for name in body.ancestry.order:
-            self._check_step(body.steps[name], place)
+            self._check_step(body.steps[name], scope)
         if body.condition:
-            self._type(body.condition, place)
-        outputs = {name: self._type(use, place) for name, use in body.outputs.items()}
-        return _offer(body, outputs)
+            self._type(body.condition, scope)
+        outputs = {name: self._type(use, scope) for name, use in body.outputs.items()}
+        return _interface(body, outputs)
 
-    def _check_step(self, draft: StepDraft, around: _Place) -> None:
-        place = inner = _Place(around.body, draft, around.outer, around.item)
+    def _check_step(self, draft: StepDraft, workflow: _ReadScope) -> None:
+        scope = inner = workflow._replace(reader=draft)
         if "for_each" in draft.location.value:
-            lists = [self._type(use, place) for use in draft.uses if use.role == "for_each"]
+            lists = [self._type(use, scope) for use in draft.uses if use.role == "for_each"]
             item = self._items[draft.location.field] = (lists and lists[0].element) or JSON
-            inner = place._replace(item=item)
+            inner = scope._replace(item=item)
         if draft.inline:
-            offer = self.check(_Place(draft.inline, None, inner, inner.item))
-            self._offers[draft.location.field] = offer
+            interface = self.check(_ReadScope(draft.inline, None, inner, inner.item))
+            self._interfaces[draft.location.field] = interface
         for use in draft.uses:
             if use.role != "for_each":
-                self._type(use, place if use.role == "if" else inner)
+                self._type(use, scope if use.role == "if" else inner)
         if draft.session_from:
-            self._check_session(draft.session_from, place)
+            self._check_session(draft.session_from, scope)
 
-    def _type(self, use: Use, place: _Place) -> Type:
-        location, tree = self._here(use.location), use.expression.tree
+    def _type(self, use: ExpressionUse, scope: _ReadScope) -> Type:
+        """Check one expression, and return its type."""
+        location, tree = use.location._replace(found=self._found), use.expression.tree
         before = len(self._found)
-        inference = Inference(location, lambda path: self._start(path, use, place, location))
+        inference = _TypeInference(location, lambda path: self._root(path, use, scope, location))
         type = inference.of(tree)
         if use.role == "for_each":
             inference.expect("list", tree, type, "a fan-out takes a list")
-        if use.role == "if" and is_always_false(tree):
+        if use.role == "if" and _is_always_false(tree):
             message = "is always false, so the step could never run; correct it, or remove the step"
             location.error(DiagnosticCode.ALWAYS_FALSE, message)
         if use.role != "if" and use.expression.calls_always:
-            location.error(
-                DiagnosticCode.INVALID_EXPRESSION, "always() has a meaning only in an `if`"
-            )
-        if code := _CODES.get(use.role):
+            message = "always() has a meaning only in an `if`"
+            location.error(DiagnosticCode.INVALID_EXPRESSION, message)
+        if code := _CODE_BY_ROLE.get(use.role):
             self._found[before:] = (each._replace(code=code.value) for each in self._found[before:])
         return type
 
-    def _here(self, location: SourceLocation) -> SourceLocation:
-        return SourceLocation(self._found, *location[1:])
-
-    def _start(self, path: Path, use: Use, place: _Place, location: SourceLocation) -> Type:
+    def _root(
+        self, path: ReadPath, use: ExpressionUse, scope: _ReadScope, location: SourceLocation
+    ) -> Type:
+        """Return the type of a read's root, or of `steps.ID.FIELD`."""
         if path[0] == "inputs":
             return self._inputs
         if path[0] == "run":
             return Type("map", fields={"id": STRING})
         if path[0] == "steps":
             itself = use.role in ("while", "after", "deliver")
-            found = _resolve(
-                str(path[1]), place, location, DiagnosticCode.INVALID_READ, itself=itself
-            )
-            if not found:
+            code = DiagnosticCode.INVALID_READ
+            resolved = _resolve(str(path[1]), scope, location, code, itself=itself)
+            if not resolved:
                 return JSON
-            read = found[0]
+            read = resolved[0]
             item = self._items.get(read.location.field, JSON)
-            return field_type(read, str(path[2]), lambda: self._offer_of(read), item, location)
+            return _field_type(read, str(path[2]), self._interface_of(read), item, location)
         if path[0] == "item":
-            if place.item is None:
+            if scope.item is None:
                 message = (
                     "reads `item` outside a fan-out; a step's own `if` and list come before it"
                 )
                 location.error(DiagnosticCode.INVALID_READ, message)
-            return place.item or JSON
-        if use.role == "prompt" and place.reader:
-            return Type("map", fields=dict.fromkeys(place.reader.step.arguments, JSON))
+            return scope.item or JSON
+        if use.role == "prompt" and scope.reader:
+            return Type("map", fields=dict.fromkeys(scope.reader.step.arguments, JSON))
         message = "only a step's prompt reads `with`; a workflow file reads it as `inputs`"
         location.error(DiagnosticCode.INVALID_READ, message)
         return JSON
 
-    def _offer_of(self, draft: StepDraft) -> StepInterface:
+    def _interface_of(self, draft: StepDraft) -> StepInterface:
         if draft.inline:
-            return self._offers.get(draft.location.field) or _offer(draft.inline, {})
-        return self._children.get(str(draft.child), _ANYTHING)
+            return self._interfaces.get(draft.location.field) or _interface(draft.inline, {})
+        return self._children.get(str(draft.child), _ANY_INTERFACE)
 
-    def _check_session(self, name: str, place: _Place) -> None:
-        assert place.reader
-        location = self._here(place.reader.location.at("session").at("from"))
-        found = _resolve(name, place, location, DiagnosticCode.INVALID_SESSION, itself=True)
-        if not found:
+    def _check_session(self, name: str, scope: _ReadScope) -> None:
+        assert scope.reader
+        location = scope.reader.location._replace(found=self._found).at("session").at("from")
+        resolved = _resolve(name, scope, location, DiagnosticCode.INVALID_SESSION, itself=True)
+        if not resolved:
             return
-        source, is_needed = found
-        if source is place.reader:
+        source, is_needed = resolved
+        if source is scope.reader:
             message = "is this step itself; write `session: continue`"
         elif not is_needed:
             message = "is not among the steps that this one needs; add it to `needs`"
@@ -153,31 +172,30 @@ class _Checker:
         location.error(DiagnosticCode.INVALID_SESSION, f'"{name}" {message}')
 
 
-def _offer(body: Body, types: Mapping[str, Type]) -> StepInterface:
+def _interface(body: WorkflowBody, types: Mapping[str, Type]) -> StepInterface:
     outputs, ends = (body.location.value.get(key) for key in ("outputs", "ends"))
     fields = {name: types.get(name, JSON) for name in outputs} if isinstance(outputs, dict) else {}
     words = tuple(ends) if isinstance(ends, dict) else ()
-    return StepInterface(
-        Type("map", fields=fields, by_child=True), Type("words", words, by_child=True)
-    )
+    end = Type("words", words, from_child=True)
+    return StepInterface(Type("map", fields=fields, from_child=True), end)
 
 
 def _resolve(
-    name: str, place: _Place, location: SourceLocation, code: DiagnosticCode, *, itself: bool
+    name: str, scope: _ReadScope, location: SourceLocation, code: DiagnosticCode, *, itself: bool
 ) -> tuple[StepDraft, bool] | None:
-    """The step that a name means here, and whether the reader needs it. Reports a bad read."""
-    level: _Place | None = place
+    """Find a step by name, and whether the reader needs it. Report it if it is out of scope."""
+    level: _ReadScope | None = scope
     while level and name not in level.body.steps:
         level = level.outer
     if level is None:
-        advice = location.suggest(name, place.body.steps)
-        location.error(code, f'there is no step "{name}" in sight{advice}')
+        hint = location.suggest(name, scope.body.steps)
+        location.error(code, f'there is no step "{name}" in sight{hint}')
         return None
     read, reader = level.body.steps[name], level.reader
     if reader is None or level.body.ancestry.needs(reader.step, read.step):
         return read, True
     looks_back = level.body.workflow.graph.looks_back.get(reader.step.id, ())
-    if name in looks_back or (read is place.reader and itself):
+    if name in looks_back or (read is scope.reader and itself):
         return read, False
     if read is reader:
         message = f'"{name}" reads itself, which only its `while`, `break` and `deliver` may do'
@@ -185,3 +203,168 @@ def _resolve(
         message = f'reads "{name}", which "{reader.step.id}" does not need; add it to its `needs`'
     location.error(code, message)
     return None
+
+
+def _field_type(
+    draft: StepDraft, field: str, child: StepInterface, item: Type, location: SourceLocation
+) -> Type:
+    """Return the type of `steps.ID.FIELD`. `item` is the element type if the step fans out."""
+    step = draft.step
+    if problem := _field_error(draft, field, location):
+        location.error(DiagnosticCode.INVALID_READ, f"reads steps.{step.id}.{field}, but {problem}")
+        return JSON
+    if field in _FIXED_TYPES:
+        return _FIXED_TYPES[field]
+    if field == "choice":
+        return Type("words", step.gate.options) if step.gate else JSON
+    outputs, end = child if draft.child else (step.output or JSON, JSON)
+    if field in ("outputs", "end"):
+        return outputs if field == "outputs" else end
+    fields = {"outcome": _OUTCOME, "outputs": outputs}
+    if field == "passes":
+        fields |= {"pass": NUMBER, "end": end}
+    else:
+        fields |= {"item": item, "branch": STRING, "code": STRING, "pr_url": STRING}
+    return Type("list", element=Type("map", fields=fields))
+
+
+def _field_error(draft: StepDraft, field: str, location: SourceLocation) -> str | None:
+    """Return why the step has no such field, or None if it has."""
+    keys, name = draft.location.value.keys(), draft.step.id
+    if field not in _FIELDS:
+        hint = f"its outputs are under steps.{name}.outputs"
+        return f'a step has no "{field}"{location.suggest(field, _FIELDS, hint)}'
+    if field in ("outputs", "end") and "for_each" in keys:
+        return f'"{name}" is a fan-out; read steps.{name}.results'
+    if field in ("results", "branches") and "for_each" not in keys:
+        return f'"{name}" has no `for_each`; read its outputs or its changes'
+    if field in ("choice", "note") and keys.isdisjoint(("approve", "choose")):
+        return f'"{name}" has no `approve` or `choose`'
+    if field == "end" and "workflow" not in keys:
+        return f'"{name}" runs no workflow, so it has no end; read its outcome'
+    return None
+
+
+class _TypeInference:
+    """Infers types and reports mismatches. `start` types a read's root or `steps.ID.FIELD`."""
+
+    def __init__(self, location: SourceLocation, start: Callable[[ReadPath], Type]) -> None:
+        self._location = location
+        self._start = start
+
+    def of(self, node: ExpressionNode, element: Type = JSON) -> Type:
+        op = node.op
+        if op == "literal":
+            return type_of(node.value)
+        if op == "read":
+            path = node.value
+            start = element if path[0] == ELEMENT else self._start(path)
+            return self._select(start, path, 3 if path[0] == "steps" else 1)
+        if op in ("length", "any", "all", "filter"):
+            return self._call(node, element)
+        types = [self.of(each, element) for each in node.operands]
+        if op == "select":
+            return self._select(types[0], (f"{node.operands[0].op}(…)", *node.value), 1)
+        if op in ORDERINGS:
+            for operand, type in zip(node.operands, types, strict=True):
+                self.expect("number", operand, type, f"`{op}` compares numbers")
+        elif op in ("==", "!="):
+            self._check_word(node.operands[0], types[0], node.operands[1])
+            self._check_word(node.operands[1], types[1], node.operands[0])
+        return BOOLEAN
+
+    def expect(self, kind: str, node: ExpressionNode, type: Type, rule: str) -> None:
+        if type.kind not in (kind, "json"):
+            message = f"{rule}, but {_describe_operand(node)} is {describe(type)}"
+            self._location.error(DiagnosticCode.TYPE_MISMATCH, message)
+
+    def _call(self, node: ExpressionNode, element: Type) -> Type:
+        items = self.of(node.operands[0], element)
+        self.expect("list", node.operands[0], items, f"{node.op} takes a list")
+        if node.op == "length":
+            return NUMBER
+        inner = items.element or JSON
+        self.of(node.operands[1], inner)
+        return Type("list", element=inner) if node.op == "filter" else BOOLEAN
+
+    def _select(self, type: Type, path: ReadPath, start: int) -> Type:
+        for index in range(start, len(path)):
+            part = path[index]
+            if type.kind == "json":
+                break
+            inner = type.element if isinstance(part, int) else type.fields.get(part)
+            if inner is None:
+                self._report_missing(type, path[: index + 1])
+                return JSON
+            type = inner
+        return type
+
+    def _report_missing(self, type: Type, path: ReadPath) -> None:
+        part, holder = path[-1], format_path(path[:-1])
+        if type.kind != "map" or isinstance(part, int):
+            hint = "; pick an element with [0], or use any, all or filter" if type.element else ""
+            message = f"reads {format_path(path)}, but {holder} is {describe(type)}{hint}"
+            self._location.error(DiagnosticCode.TYPE_MISMATCH, message)
+            return
+        owners = {"inputs": "`inputs`", "with": "this step's `with`", "run": "`run`"}
+        owner = f'"{path[1]}"' if path[0] == "steps" else owners.get(str(path[0]), "its type")
+        hint = self._location.suggest(part, type.fields) or "; declare it there"
+        code = (
+            DiagnosticCode.UNDECLARED_BY_CHILD if type.from_child else DiagnosticCode.INVALID_READ
+        )
+        self._location.error(
+            code, f"reads {format_path(path)}, which {owner} does not declare{hint}"
+        )
+
+    def _check_word(self, node: ExpressionNode, type: Type, other: ExpressionNode) -> None:
+        """Report comparing a union of words with a literal that is not one of them."""
+        word = other.value
+        if type.kind != "words" or other.op != "literal" or word is None or word in type.words:
+            return
+        if isinstance(word, str):
+            message = f"can never be '{word}'{self._location.suggest(word, type.words)}"
+        else:
+            message = f"is {describe(type)}; compare it with one of those, in single quotes"
+        code = (
+            DiagnosticCode.UNDECLARED_BY_CHILD if type.from_child else DiagnosticCode.TYPE_MISMATCH
+        )
+        self._location.error(code, f"{_describe_operand(node)} {message}")
+
+
+def _describe_operand(node: ExpressionNode) -> str:
+    return format_path(node.value) if node.op == "read" else "the value"
+
+
+class _NothingKnown:
+    def root(self, name: str) -> Json:
+        return UNKNOWN
+
+    def step(self, step_id: str, field: str) -> Json:
+        return UNKNOWN
+
+
+def _is_always_false(node: ExpressionNode) -> bool:
+    """Whether a condition is false for every possible input and step result."""
+    if node.op == "||":
+        return all(map(_is_always_false, node.operands))
+    if node.op == "&&":
+        return any(map(_is_always_false, node.operands)) or _contradict(node.operands)
+    value = evaluate(node, _NothingKnown())
+    return value is not UNKNOWN and not truthy(value)
+
+
+def _contradict(terms: tuple[ExpressionNode, ...]) -> bool:
+    """Whether the terms include both `x` and `!x`, or equate one read with two values."""
+    held = {repr(term) for term in terms}
+    wanted: dict[Json, Json] = {}
+    for term in terms:
+        if term.op == "!" and repr(term.operands[0]) in held:
+            return True
+        if term.op == "!=" and repr(term._replace(op="==")) in held:
+            return True
+        sides = {each.op: each.value for each in term.operands}
+        if term.op == "==" and sides.keys() == {"read", "literal"}:
+            first = wanted.setdefault(sides["read"], sides["literal"])
+            if not equal(first, sides["literal"]):
+                return True
+    return False

@@ -1,8 +1,10 @@
-"""Which keys go together, within one workflow file."""
+"""Checks which keys may be combined in a workflow file, and warns of likely oversights."""
+
+from collections.abc import Iterator, Mapping
 
 from runner.language.actions import ACTIONS, action_keys
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
-from runner.language.draft import Body, StepDraft
+from runner.language.draft import StepDraft, WorkflowBody
 from runner.language.template_checks import check_templates
 from runner.language.validation import check_globs
 
@@ -13,7 +15,7 @@ _ONLY_A_LEAF = (
     ("command", *_PROMPTS),
     "a command or a prompt; in a sub-workflow, on its own steps",
 )
-# A key, the keys of which it needs one beside it, and those in words.
+# key -> (the keys of which the step must also have one, how the message names them)
 _GOES_WITH: dict[str, tuple[tuple[str, ...], str]] = {
     "env": (("command",), "a command; a prompt or workflow file takes `with`"),
     "with": ((*_PROMPTS, "workflow"), "a prompt or a workflow file; a command takes `env`"),
@@ -28,7 +30,8 @@ _NOT_FOR_A_GATE = {
 }
 
 
-def check_file(body: Body, name: str) -> None:
+def check_file(body: WorkflowBody, name: str) -> None:
+    """Run the checks that need no other workflow file."""
     written = body.location.at("name")
     if isinstance(written.value, str) and written.value.strip() and written.value != name:
         message = f'is "{written.value}", but the file is named "{name}"; make them the same'
@@ -39,21 +42,19 @@ def check_file(body: Body, name: str) -> None:
     check_templates(body)
 
 
-def gate_warnings(body: Body) -> list[Diagnostic]:
-    """Keys that would be for an action, on a gate that has none."""
+def gate_warnings(body: WorkflowBody) -> list[Diagnostic]:
+    """Warn of keys that have no effect on a gate without an action."""
     found: list[Diagnostic] = []
     for draft, _ in body.all_steps():
         keys = draft.location.value.keys()
         if draft.step.gate and keys.isdisjoint(action_keys()):
             for key in sorted(keys & _NOT_FOR_A_GATE.keys()):
-                location = draft.location._replace(found=found).at(key)
-                location.warn(
-                    DiagnosticCode.NO_EFFECT, f"has no effect on a gate; {_NOT_FOR_A_GATE[key]}"
-                )
+                message = f"has no effect on a gate; {_NOT_FOR_A_GATE[key]}"
+                draft.location._replace(found=found).at(key).warn(DiagnosticCode.NO_EFFECT, message)
     return found
 
 
-def _check_body(body: Body) -> None:
+def _check_body(body: WorkflowBody) -> None:
     for draft in body.steps.values():
         _check_action(draft.location)
         _check_placement(draft)
@@ -70,9 +71,8 @@ def _check_body(body: Body) -> None:
     _check_ends(body)
     for use in body.outputs.values():
         if use.expression.tree.op != "read":
-            use.location.error(
-                DiagnosticCode.INVALID_VALUE, "must be a bare path, as in steps.ID.outputs.NAME"
-            )
+            message = "must be a bare path, as in steps.ID.outputs.NAME"
+            use.location.error(DiagnosticCode.INVALID_VALUE, message)
 
 
 def _check_action(location: SourceLocation) -> None:
@@ -97,9 +97,8 @@ def _check_placement(draft: StepDraft) -> None:
     action = draft.step.action
     for key in keys:
         if key in goes_with and keys.isdisjoint(goes_with[key][0]):
-            location.at(key).error(
-                DiagnosticCode.MISPLACED_KEY, f"goes only on {goes_with[key][1]}"
-            )
+            message = f"goes only on {goes_with[key][1]}"
+            location.at(key).error(DiagnosticCode.MISPLACED_KEY, message)
         elif key in ("workspace", "requires") and not action.uses_workspace:
             message = f"does not go with `{action.kind}`, which runs in no workspace; remove it"
             location.at(key).error(DiagnosticCode.MISPLACED_KEY, message)
@@ -116,7 +115,7 @@ def _check_placement(draft: StepDraft) -> None:
         location.at("deliver").error(DiagnosticCode.INVALID_DELIVERY, message)
 
 
-def _check_needs(draft: StepDraft, body: Body) -> None:
+def _check_needs(draft: StepDraft, body: WorkflowBody) -> None:
     if draft.step.position and "needs" not in draft.location.value:
         message = (
             "is required on every step but the first, since file order implies nothing; "
@@ -130,7 +129,7 @@ def _check_needs(draft: StepDraft, body: Body) -> None:
             draft.location.at("needs").error(DiagnosticCode.INVALID_NEED, message)
 
 
-def _check_loop(draft: StepDraft, body: Body) -> None:
+def _check_loop(draft: StepDraft, body: WorkflowBody) -> None:
     step, at = draft.step, draft.location.at
     if step.loop and body.workflow.loop:
         message = "its workflow loops too; to nest loops, move this one into a sub-workflow"
@@ -147,29 +146,60 @@ def _check_choice(draft: StepDraft) -> None:
     gate, at = draft.step.gate, draft.location.at("choose").at
     assert gate
     if not gate.options or len(set(gate.options)) < len(gate.options):
-        at("options").error(
-            DiagnosticCode.INVALID_VALUE, "must list distinct words, as in [ship, hold]"
-        )
+        message = "must list distinct words, as in [ship, hold]"
+        at("options").error(DiagnosticCode.INVALID_VALUE, message)
     if gate.default is not None and gate.default not in gate.options:
-        advice = draft.location.suggest(gate.default, gate.options)
+        hint = draft.location.suggest(gate.default, gate.options)
         at("default").error(
-            DiagnosticCode.INVALID_VALUE, f'"{gate.default}" is not an option{advice}'
+            DiagnosticCode.INVALID_VALUE, f'"{gate.default}" is not an option{hint}'
         )
 
 
-def _check_ends(body: Body) -> None:
+def _check_ends(body: WorkflowBody) -> None:
     declared = body.location.at("ends")
     names = declared.value if isinstance(declared.value, dict) else {}
     for draft in body.steps.values():
         if (end := draft.step.end) and end not in names:
-            advice = declared.suggest(
-                end, names, f"add `ends: {{{end}: succeeded}}` to its workflow"
-            )
-            draft.location.at("end").error(
-                DiagnosticCode.INVALID_END, f'"{end}" is not declared{advice}'
-            )
+            hint = declared.suggest(end, names, f"add `ends: {{{end}: succeeded}}` to its workflow")
+            message = f'"{end}" is not declared{hint}'
+            draft.location.at("end").error(DiagnosticCode.INVALID_END, message)
     used = {draft.step.end for draft in body.steps.values()}
     for end in body.workflow.ends:
         if end not in used:
             message = f"no step reaches this end; put `end: {end}` on one, or remove it"
             declared.at(end).error(DiagnosticCode.INVALID_END, message)
+
+
+def workspace_warnings(bodies: Mapping[str, WorkflowBody]) -> list[Diagnostic]:
+    """Warn of prompts that cannot edit files, unless a caller gives their file a branch."""
+    steps = {name: list(_steps_with_access(body)) for name, body in bodies.items()}
+    writable: set[str] = set()
+    pending = [draft for each in steps.values() for draft, can_edit in each if can_edit]
+    while pending:
+        child = pending.pop().child
+        if isinstance(child, str) and child in steps and child not in writable:
+            writable.add(child)
+            pending += (draft for draft, _ in steps[child])
+    found: list[Diagnostic] = []
+    for name in (name for name in steps if name not in writable):
+        for draft, can_edit in steps[name]:
+            step, prompt, keys = draft.step, draft.prompt, draft.location.value.keys()
+            is_explicit = not keys.isdisjoint(("workspace", "output"))
+            if prompt and not (prompt.interactive or can_edit or is_explicit):
+                message = (
+                    f'the prompt "{step.id}" cannot edit files; add `workspace: new` to let it, '
+                    "or `workspace: read-only` or an `output` if it only reads"
+                )
+                draft.location._replace(found=found).warn(DiagnosticCode.CANNOT_EDIT, message)
+    return found
+
+
+def _steps_with_access(
+    body: WorkflowBody, writable: bool = False
+) -> Iterator[tuple[StepDraft, bool]]:
+    """Yield every step, and whether it runs in a writable worktree."""
+    for draft in body.steps.values():
+        can_edit = writable or draft.step.workspace in ("new", "continue")
+        yield draft, can_edit
+        if draft.inline:
+            yield from _steps_with_access(draft.inline, can_edit)

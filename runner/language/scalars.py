@@ -1,4 +1,4 @@
-"""What a plain YAML scalar means under the 1.2 core schema."""
+"""Resolves plain YAML scalars to numbers, booleans and null, by the YAML 1.2 core schema."""
 
 import math
 import re
@@ -15,13 +15,13 @@ _FRACTION = r"[-+]?(?:\.[0-9]+|[0-9]++(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 
 
 class Scalar(str):
-    """A number, boolean or null. It is the text that was typed, and `value` is what that means."""
+    """The source text of a number, boolean or null, with the parsed value in `value`."""
 
     value: Json
 
 
 def resolve(text: str) -> str:
-    """A Scalar, or the text itself. What JSON cannot hold, such as .inf, is text."""
+    """Return a Scalar, or the text if it is a string. Non-JSON values like .inf are strings."""
     if text in _WORDS:
         value: Json = _WORDS[text]
     elif text[0] not in "+-.0123456789":

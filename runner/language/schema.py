@@ -12,7 +12,7 @@ def workflow_schema() -> dict[str, Json]:
         [(shape, "validation", TypeAdapter(shape)) for shape in nested]
     )
     parts = schema["$defs"]
-    # The compiler goes down these three links itself, a level at a time.
+    # The shapes omit these recursive references, since the compiler validates one level at a time.
     for holder in ("File", "Inline"):
         parts[holder]["properties"]["steps"]["items"] = {"$ref": "#/$defs/Step"}
     child = parts["Step"]["properties"]["workflow"]

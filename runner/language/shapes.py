@@ -1,4 +1,4 @@
-"""The keys of a workflow file. The same shapes check a file and give its JSON Schema."""
+"""The allowed keys of a workflow file. These shapes validate it and generate its JSON Schema."""
 
 from functools import cache
 from typing import Annotated, Any, NotRequired
@@ -6,166 +6,155 @@ from typing import Annotated, Any, NotRequired
 from pydantic import ConfigDict, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
+from runner.language import fields
 from runner.language.actions import action_keys
-from runner.language.fields import (
-    CLOSED,
-    AnyText,
-    Count,
-    Duration,
-    EnvName,
-    Flag,
-    Glob,
-    Name,
-    Network,
-    Text,
-    Word,
-    keyword_or,
-    one_of,
-    shorthand,
-)
 
 
 def requiring(*keys: str, extensions: bool = False) -> ConfigDict:
-    """For a shape whose keys are checked one by one, so that a mistake hides no other."""
+    """Return a config whose required keys are checked separately, so no error hides another."""
     extra: dict[str, Any] = {"required": list(keys)}
     if extensions:
         extra["patternProperties"] = {"^x-": {}}
-    return ConfigDict(**CLOSED, json_schema_extra=extra)
+    return ConfigDict(**fields.CLOSED, json_schema_extra=extra)
 
 
 WrittenType = Annotated[Any, WithJsonSchema({"type": ["string", "object", "array"]})]
-Isolation: Any = one_of("none", "worktree", "sandbox")
-Outcome: Any = one_of("succeeded", "failed")
-Mode: Any = one_of("checkout", "read-only", "new", "continue")
-Version: Any = one_of("v1alpha1")
+Isolation: Any = fields.one_of("none", "worktree", "sandbox")
+Outcome: Any = fields.one_of("succeeded", "failed")
+Mode: Any = fields.one_of("checkout", "read-only", "new", "continue")
+Version: Any = fields.one_of("v1alpha1")
 
 
-@with_config(CLOSED)
-class Requires(TypedDict, total=False):
-    env: list[EnvName]
-    labels: list[Name]
-    network: Network
+@with_config(fields.CLOSED)
+class Closed(TypedDict):
+    """The base of nested shapes, which reject unknown keys."""
+
+
+class Requires(Closed, total=False):
+    env: list[fields.EnvName]
+    labels: list[fields.Name]
+    network: fields.Network
     isolation: Isolation
 
 
-@with_config(CLOSED)
-class SetupRequires(TypedDict, total=False):
-    env: list[EnvName]
+class SetupRequires(Closed, total=False):
+    env: list[fields.EnvName]
 
 
-@with_config(CLOSED)
-class Setup(TypedDict):
-    command: Text
+class Setup(Closed):
+    command: fields.Text
     requires: NotRequired[SetupRequires]
-    watch: NotRequired[list[Glob]]
+    watch: NotRequired[list[fields.Glob]]
 
 
-@with_config(CLOSED)
-class Budget(TypedDict):
-    tokens: Count
+class Budget(Closed):
+    tokens: fields.Count
 
 
-@with_config(CLOSED)
-class Defaults(TypedDict, total=False):
+class Defaults(Closed, total=False):
     requires: Requires
-    model: Text
+    model: fields.Text
     scorers: Any
 
 
-@with_config(CLOSED)
-class FanOut(TypedDict):
-    items: Text
-    max_parallel: NotRequired[Count]
+class FanOut(Closed):
+    items: fields.Text
+    max_parallel: NotRequired[fields.Count]
 
 
-@with_config(CLOSED)
-class Approval(TypedDict):
-    message: Text
-    required: NotRequired[Flag]
+class Approval(Closed):
+    message: fields.Text
+    required: NotRequired[fields.Flag]
 
 
-@with_config(CLOSED)
-class Choice(TypedDict):
-    message: Text
-    options: list[Word]
-    default: NotRequired[Word]
+class Choice(Closed):
+    message: fields.Text
+    options: list[fields.Word]
+    default: NotRequired[fields.Word]
 
 
-@with_config(CLOSED)
-class Request(TypedDict, total=False):
-    title: Text
-    body: Text
-    draft: Flag
-    labels: list[Text]
-    key: Text
+class Request(Closed, total=False):
+    title: fields.Text
+    body: fields.Text
+    draft: fields.Flag
+    labels: list[fields.Text]
+    key: fields.Text
 
 
 # These have keys that are keywords in Python.
 StepLoop = TypedDict(
-    "StepLoop", {"back_to": Word, "max_iterations": Count, "while": NotRequired[Text]}
+    "StepLoop",
+    {"back_to": fields.Word, "max_iterations": fields.Count, "while": NotRequired[fields.Text]},
 )
-WorkflowLoop = TypedDict("WorkflowLoop", {"max_iterations": Count, "while": NotRequired[Text]})
-SessionFrom = TypedDict("SessionFrom", {"from": Word})
+WorkflowLoop = TypedDict(
+    "WorkflowLoop", {"max_iterations": fields.Count, "while": NotRequired[fields.Text]}
+)
+SessionFrom = TypedDict("SessionFrom", {"from": fields.Word})
 Keywords = TypedDict(
     "Keywords",
     {
-        "if": Annotated[Text, Field(description="An expression. False skips the step.")],
-        "break": Annotated[Text, Field(description="An expression. True ends the workflow.")],
-        "with": Annotated[dict[Word, Any], Field(description="Values for a workflow or prompt.")],
+        "if": Annotated[fields.Text, Field(description="An expression. False skips the step.")],
+        "break": Annotated[
+            fields.Text, Field(description="An expression. True ends the workflow.")
+        ],
+        "with": Annotated[
+            dict[fields.Word, Any], Field(description="Values for a workflow or prompt.")
+        ],
     },
     total=False,
 )
 
-Needs: Any = shorthand(Word, lambda need: [need], list[Word])
-ForEach: Any = shorthand(Text, lambda items: {"items": items}, FanOut)
-Approve: Any = shorthand(Text, lambda message: {"message": message}, Approval)
-Deliver: Any = keyword_or(Request, "pr", "push")
-Session: Any = keyword_or(SessionFrom, "continue")
+Needs: Any = fields.shorthand(fields.Word, lambda need: [need], list[fields.Word])
+ForEach: Any = fields.shorthand(fields.Text, lambda items: {"items": items}, FanOut)
+Approve: Any = fields.shorthand(fields.Text, lambda message: {"message": message}, Approval)
+Deliver: Any = fields.keyword_or(Request, "pr", "push")
+Session: Any = fields.keyword_or(SessionFrom, "continue")
 
 
 class _BeforeAction(Keywords, total=False):
-    id: Word
+    id: fields.Word
     needs: Annotated[Needs, Field(description="The steps before this one; [] for none.")]
 
 
 class _AfterAction(TypedDict, total=False):
-    end: Annotated[Word, Field(description="The end that the workflow reaches on success.")]
-    env: dict[EnvName, AnyText]
+    end: Annotated[fields.Word, Field(description="The end that the workflow reaches on success.")]
+    env: dict[fields.EnvName, fields.AnyText]
     output: WrittenType
     for_each: ForEach
     loop: StepLoop
     approve: Approve
     choose: Choice
     allow_failure: Annotated[
-        Flag, Field(description="A failure or timeout does not count, and what needs it runs.")
+        fields.Flag,
+        Field(description="A failure or timeout does not count, and what needs it runs."),
     ]
     continue_on_failure: Annotated[
-        Flag,
+        fields.Flag,
         Field(description="A stop or a refusal does not count, but what needs it is skipped."),
     ]
-    artifacts: list[Glob]
-    once: Annotated[Flag, Field(description="Never run again unless a retry names it.")]
+    artifacts: list[fields.Glob]
+    once: Annotated[fields.Flag, Field(description="Never run again unless a retry names it.")]
     workspace: Mode
     deliver: Deliver
-    agent: Name
-    model: Text
+    agent: fields.Name
+    model: fields.Text
     session: Session
-    max_turns: Count
-    interactive: Flag
+    max_turns: fields.Count
+    interactive: fields.Flag
     requires: Requires
-    timeout: Duration
+    timeout: fields.Duration
     budget: Budget
     scorers: Any
 
 
 def step_shape() -> Any:
-    """The shape of a step, with the keys of every registered action."""
+    """Return the shape of a step, including the keys of every registered action."""
     return _step_shape(tuple(action_keys()))
 
 
 @cache
 def _step_shape(actions: tuple[str, ...]) -> Any:
-    """Cached by the actions' keys, since each new shape has to build a validator."""
+    """Build the shape once per set of action keys, since each shape needs a new validator."""
     keys = _BeforeAction.__annotations__ | action_keys() | _AfterAction.__annotations__
     shape = TypedDict("Step", keys, total=False)  # type: ignore[misc]
     return with_config(requiring("id"))(shape)
@@ -174,19 +163,19 @@ def _step_shape(actions: tuple[str, ...]) -> Any:
 @with_config(requiring("steps"))
 class Inline(TypedDict, total=False):
     steps: Annotated[list[Any], Field(min_length=1)]
-    outputs: dict[Word, Text]
-    ends: dict[Word, Outcome]
+    outputs: dict[fields.Word, fields.Text]
+    ends: dict[fields.Word, Outcome]
     loop: WorkflowLoop
-    timeout: Duration
+    timeout: fields.Duration
     budget: Budget
 
 
 @with_config(requiring("schemaVersion", "name", "description", "steps", extensions=True))
 class File(Inline, total=False):
     schemaVersion: Version
-    name: Annotated[Text, Field(description="The file's name, without .yaml.")]
-    description: Text
-    inputs: dict[Word, WrittenType]
+    name: Annotated[fields.Text, Field(description="The file's name, without .yaml.")]
+    description: fields.Text
+    inputs: dict[fields.Word, WrittenType]
     setup: Setup
     defaults: Defaults
     invoke: Any

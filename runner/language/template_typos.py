@@ -1,16 +1,12 @@
-"""Braces that are no template, but name something that only a template could read.
-
-Text may quote Helm, Go, Jinja or GitHub Actions, so the names decide: `${{ inputs.x }}` is a near
-miss only where `x` is a declared input.
-"""
+"""Detects mistyped templates: braces that are not a template, but name something in scope."""
 
 import re
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
-from runner.language.diagnostics import is_like
-from runner.language.syntax import NAME, ROOTS
-from runner.language.templates import ESCAPE, openings
+from runner.language.diagnostics import is_similar
+from runner.language.expressions import NAME, ROOTS
+from runner.language.templates import ESCAPE, template_starts
 
 _INSIDE = r"(?:(?!\{\{|\}\}).){0,300}+"
 _BRACES = (
@@ -24,15 +20,15 @@ _PATH = rf"[.$]?{NAME}+(?:\.{NAME}+|\[['\"]{NAME}+['\"]\])*"
 _KEYWORDS = ("end", "else", "break", "continue", "this")  # of Go and Handlebars
 
 
-class Names(NamedTuple):
-    """What a template could read from one place."""
+class ScopeNames(NamedTuple):
+    """The names that a template could read at one location."""
 
     inputs: Container[str] = ()
     steps: Container[str] = ()
     needs: Container[str] = ()
     arguments: Container[str] = ()  # `with`
     has_item: bool = False
-    bare: Mapping[str, str] = {}  # a word that stands for a read when it is alone in braces
+    bare: Mapping[str, str] = {}  # word -> the read that `{{ word }}` probably means
 
 
 class _Everything:
@@ -40,12 +36,12 @@ class _Everything:
         return True
 
 
-ANY_NAME = Names(_Everything(), _Everything(), _Everything(), _Everything(), has_item=True)
+ANY_NAME = ScopeNames(_Everything(), _Everything(), _Everything(), _Everything(), has_item=True)
 
 
 class NearMiss(NamedTuple):
     written: str
-    read: str  # what it seems to mean
+    read: str  # the expression that was probably meant
     line: int  # from 0
 
     @property
@@ -57,8 +53,12 @@ def has_braces(text: str) -> bool:
     return "{" in text or "$[[" in text
 
 
-def near_misses(text: str, names: Names) -> Iterator[NearMiss]:
-    """In text that has no templates of its own."""
+def near_misses(text: str, names: ScopeNames) -> Iterator[NearMiss]:
+    """Yield braces that look like a mistyped template. `text` must have no real templates.
+
+    Text may quote Helm, Go, Jinja or GitHub Actions, so the names decide: `${{ inputs.x }}` is a
+    near miss only if `x` is a declared input.
+    """
     if not has_braces(text):
         return
     line = counted = 0
@@ -69,16 +69,16 @@ def near_misses(text: str, names: Names) -> Iterator[NearMiss]:
             yield NearMiss(match[0], read, line)
 
 
-def unescaped(text: str, run_format: int) -> str:
-    """The text of a field that takes no template.
+def unescape(text: str, run_format: int) -> str:
+    """Remove the escapes from a field that takes no template.
 
-    The backslash goes only where the braces would be refused without it. Elsewhere it may well
+    A backslash is removed only where the braces would be an error without it. Elsewhere it may
     belong to a regular expression.
     """
 
     def replace(match: re.Match[str]) -> str:
         braces = match[0].replace("\\", "", 1)
-        reads = any(near_misses(braces, ANY_NAME)) or 0 in openings(braces, in_fan_out=True)
+        reads = any(near_misses(braces, ANY_NAME)) or 0 in template_starts(braces, in_fan_out=True)
         return braces if reads or braces.startswith("$") else match[0]
 
     if run_format == 1 or ESCAPE not in text:
@@ -86,7 +86,8 @@ def unescaped(text: str, run_format: int) -> str:
     return re.sub(rf"\$?\\\{{\{{{_INSIDE}(?:\}}\}})?", replace, text, flags=re.DOTALL)
 
 
-def _read_in(inside: str, names: Names) -> str | None:
+def _read_in(inside: str, names: ScopeNames) -> str | None:
+    """Return the read that the text between braces probably means, if any."""
     alone = inside.strip().removeprefix("-").removesuffix("-").strip()
     if alone in names.bare and alone not in _KEYWORDS:
         return names.bare[alone]
@@ -94,21 +95,21 @@ def _read_in(inside: str, names: Names) -> str | None:
         return "".join(("item", *alone.partition(".")[1:]))
     if re.fullmatch(r"(?i)\.?runs?\.id", alone) and not alone.startswith(".R"):
         return "run.id"
-    # Text in quotes is no read, but a name in brackets is part of one.
+    # Skip quoted strings, but not the quoted name in a path such as inputs['x'].
     for match in re.finditer(rf"'[^']*'|\"[^\"]*\"|({_PATH})", alone):
         if match[1] and (read := _read_of(match[1], names)):
             return read
     return None
 
 
-def _read_of(written: str, names: Names) -> str | None:
+def _read_of(written: str, names: ScopeNames) -> str | None:
     path = re.findall(f"{NAME}+", written.removeprefix("github.event."))
     root, name, rest = path[0], "".join(path[1:2]), path[2:]
     if written[0] in ".$" and (root not in ROOTS or root == "item"):
-        return None  # a field or variable of Go's
-    if name and name in names.inputs and is_like(root, "inputs"):
+        return None  # a Go template's field or variable
+    if name and name in names.inputs and is_similar(root, "inputs"):
         return ".".join(["inputs", name, *rest])
-    is_step = (name in names.steps and is_like(root, "steps")) or (
+    is_step = (name in names.steps and is_similar(root, "steps")) or (
         root == "needs" and name in names.needs
     )
     if name and is_step:

@@ -1,12 +1,11 @@
-"""Text with `{{ expression }}` in it."""
+"""Parses and renders `{{ expression }}` templates."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runner.language.diagnostics import RUN_FORMAT
-from runner.language.expressions import Expression, Scope
-from runner.language.syntax import NAME
+from runner.language.expressions import NAME, Expression, Scope
 from runner.language.types import Type, as_declared
 from runner.language.values import UNKNOWN, Json, has_unknown, to_text
 
@@ -26,13 +25,13 @@ class Placeholder(NamedTuple):
     start: int
 
 
-class Mistake(NamedTuple):
+class TemplateError(NamedTuple):
     message: str
     line: int
 
 
-def openings(text: str, in_fan_out: bool, run_format: int = RUN_FORMAT) -> Iterator[int]:
-    """Where braces open a template. Format 1 has neither the escape nor `run.id`."""
+def template_starts(text: str, in_fan_out: bool, run_format: int = RUN_FORMAT) -> Iterator[int]:
+    """Yield the offset of each `{{` that opens a template. Format 1 has no escape or `run.id`."""
     if "{{" in text:
         pattern = _OPENING if run_format == 1 else f"{re.escape(ESCAPE)}|{_OPENING}"
         for match in re.finditer(pattern, text):
@@ -42,9 +41,9 @@ def openings(text: str, in_fan_out: bool, run_format: int = RUN_FORMAT) -> Itera
 
 
 class Template:
-    """Parsed text. Braces that hold no valid expression are listed in `mistakes`."""
+    """A parsed template. Placeholders with a syntax error are listed in `errors`."""
 
-    __slots__ = ("mistakes", "parts", "source")
+    __slots__ = ("errors", "parts", "placeholders", "source")
 
     def __init__(
         self, source: str, *, in_fan_out: bool = False, run_format: int = RUN_FORMAT
@@ -54,9 +53,9 @@ class Template:
 
         self.source = source
         self.parts: list[str | Placeholder] = []
-        self.mistakes: list[Mistake] = []
+        self.errors: list[TemplateError] = []
         done = line = 0
-        for start in openings(source, in_fan_out, run_format):
+        for start in template_starts(source, in_fan_out, run_format):
             if start < done:
                 continue
             line += source.count("\n", done, start)
@@ -64,40 +63,37 @@ class Template:
             if not match:
                 shown = source[start : start + 40].partition("\n")[0]
                 message = f"`{shown}` is never closed; end its quotes, and end it with }}}}"
-                self.mistakes.append(Mistake(message, line))
+                self.errors.append(TemplateError(message, line))
                 break
             written = source[start : match.end()]
             try:
                 placeholder = Placeholder(Expression(match[1]), written, line, start)
                 self.parts += plain(source[done:start]), placeholder
             except ValueError as error:
-                self.mistakes.append(Mistake(f"in {written}: {error}", line))
+                self.errors.append(TemplateError(f"in {written}: {error}", line))
             line += written.count("\n")
             done = match.end()
         self.parts = [part for part in (*self.parts, plain(source[done:])) if part]
+        self.placeholders = [part for part in self.parts if isinstance(part, Placeholder)]
 
     def without_placeholders(self) -> str:
-        """The source, with only the line ends left of each hole."""
+        """Return the source with each placeholder replaced by a NUL and its line breaks."""
         pieces, done = [], 0
-        for placeholder in self.parts:
-            if isinstance(placeholder, Placeholder):
-                pieces += [
-                    self.source[done : placeholder.start],
-                    "\0" + "\n" * placeholder.written.count("\n"),
-                ]
-                done = placeholder.start + len(placeholder.written)
+        for placeholder in self.placeholders:
+            line_breaks = "\n" * placeholder.written.count("\n")
+            pieces += [self.source[done : placeholder.start], "\0", line_breaks]
+            done = placeholder.start + len(placeholder.written)
         return "".join([*pieces, self.source[done:]])
 
     def render(self, scope: Scope) -> str:
-        """The filled-in text. A hole whose value is unknown stays as it was written."""
+        """Fill in the placeholders. One whose value is unknown stays as it was written."""
         return "".join(part if isinstance(part, str) else _fill(part, scope) for part in self.parts)
 
     def value(self, scope: Scope) -> Json:
-        """As `render`, but one whole template keeps the type of its value."""
-        placeholders = [part for part in self.parts if isinstance(part, Placeholder)]
-        if len(self.parts) == len(placeholders) == 1:
-            return placeholders[0].expression.evaluate(scope)
-        if any(has_unknown(placeholder.expression.evaluate(scope)) for placeholder in placeholders):
+        """Like `render`, but a template that is a single placeholder keeps its value's type."""
+        if len(self.parts) == len(self.placeholders) == 1:
+            return self.placeholders[0].expression.evaluate(scope)
+        if any(has_unknown(each.expression.evaluate(scope)) for each in self.placeholders):
             return UNKNOWN
         return self.render(scope)
 
@@ -111,7 +107,7 @@ class ValueTemplate(NamedTuple):
     """A `with` value: JSON with a Template in place of each string."""
 
     tree: Json
-    declared: Type | None = None  # by the workflow file that takes it
+    declared: Type | None = None  # the input's type in the called workflow file
 
     def render(self, scope: Scope) -> Json:
         return _map(as_declared(self.tree, self.declared), lambda template: template.value(scope))

@@ -1,4 +1,4 @@
-"""The types of inputs and outputs."""
+"""The types of inputs and outputs: parsing them, and checking values against them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from runner.language.diagnostics import (
     Diagnostic,
     DiagnosticCode,
     SourceLocation,
-    join,
+    join_field,
     listed,
     suggest,
 )
@@ -23,7 +23,7 @@ class Type(NamedTuple):
     words: tuple[str, ...] = ()
     fields: Mapping[str, Type] = {}
     element: Type | None = None
-    by_child: bool = False  # its fields or words are what a child workflow declares
+    from_child: bool = False  # its fields or words are declared by a sub-workflow
 
     @property
     def is_text(self) -> bool:
@@ -44,7 +44,7 @@ _FORMS = "a type is string, number, boolean, json, a union such as `low | high`,
 
 
 def parse_type(written: Json) -> Type:
-    """The type that `as_written` gave, or ValueError."""
+    """Parse a type in the form that `as_written` returns, or raise ValueError."""
     found: list[Diagnostic] = []
     parsed = read_type(written, SourceLocation(found, ""))
     if found:
@@ -53,31 +53,27 @@ def parse_type(written: Json) -> Type:
 
 
 def read_type(written: Json, location: SourceLocation) -> Type:
-    """A type from a file. A part with a mistake is reported, and stands as `json`."""
+    """Parse a type in a file. An invalid part is reported, and treated as `json`."""
     if isinstance(written, dict):
         fields = {key: read_type(each, location.at(key)) for key, each in written.items()}
         return Type("map", fields=fields)
     if isinstance(written, list) and len(written) == 1:
         return Type("list", element=read_type(written[0], location.at(0)))
     if not isinstance(written, str):
-        location.error(DiagnosticCode.INVALID_VALUE, f"is not a type; {_FORMS}")
+        message = f"is not a type; {_FORMS}"
     elif "|" in written:
         words = tuple(word.strip() for word in written.split("|"))
         if not {"string", "number", "boolean"}.isdisjoint(words):
-            location.error(
-                DiagnosticCode.INVALID_VALUE, "a union joins words, not types; use `json` for a mix"
-            )
+            message = "a union joins words, not types; use `json` for a mix"
         elif len(set(words)) == len(words) and all(re.fullmatch(r"\S+", word) for word in words):
             return Type("words", words)
         else:
-            location.error(
-                DiagnosticCode.INVALID_VALUE, "a union lists distinct words, as in `low | high`"
-            )
+            message = "a union lists distinct words, as in `low | high`"
     elif written in _NAMED:
         return _NAMED[written]
     else:
-        advice = suggest(written, _NAMED, _FORMS)
-        location.error(DiagnosticCode.INVALID_VALUE, f'"{written}" is not a type{advice}')
+        message = f'"{written}" is not a type{suggest(written, _NAMED, _FORMS)}'
+    location.error(DiagnosticCode.INVALID_VALUE, message)
     return JSON
 
 
@@ -105,14 +101,14 @@ def describe(type: Type) -> str:
 
 
 def mismatch(type: Type, value: Json, field: str = "") -> str | None:
-    """Why the value is not of that type, naming the first field at fault."""
+    """Return why the value is not of that type, naming the first bad field, or None."""
     if value is UNKNOWN or type.kind == "json":
         return None
     if type.kind == "map" and isinstance(value, dict):
         for name, inner in type.fields.items():
             if name not in value:
-                return f'"{join(field, name)}" is missing; it must be {describe(inner)}'
-            if problem := mismatch(inner, value[name], join(field, name)):
+                return f'"{join_field(field, name)}" is missing; it must be {describe(inner)}'
+            if problem := mismatch(inner, value[name], join_field(field, name)):
                 return problem
         return None
     if type.element and isinstance(value, list):
@@ -121,7 +117,7 @@ def mismatch(type: Type, value: Json, field: str = "") -> str | None:
     kind = type_of(value).kind
     if kind == type.kind or (kind == "string" and value in type.words):
         return None
-    # The value itself stays out of the message: cut short, a secret would escape the masker.
+    # Never quote a truncated value: the masker would not recognize part of a secret.
     actual = "null" if value is None else "a boolean" if kind == "boolean" else _NOUNS[kind]
     if kind == "string" and type.words:
         actual = f'"{value}"' if len(value) <= 60 else "other text"
@@ -130,7 +126,7 @@ def mismatch(type: Type, value: Json, field: str = "") -> str | None:
 
 
 def type_of(value: Json) -> Type:
-    """The outermost type of a value."""
+    """Return the type of a value, without looking inside lists and maps."""
     if isinstance(value, list):
         return Type("list", element=JSON)
     if isinstance(value, dict):
@@ -141,9 +137,9 @@ def type_of(value: Json) -> Type:
 
 
 def as_declared(value: Json, type: Type | None) -> Json:
-    """What was read from YAML as JSON values, with scalars as typed where the type is text.
+    """Convert parsed YAML to JSON. Scalars keep their source text where the type is text.
 
-    With no type, the value is bound for a prompt: a number that would print differently stays text.
+    With no type, the value is for a prompt, and a number that would print differently stays text.
     """
     if isinstance(value, dict):
         return {

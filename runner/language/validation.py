@@ -1,4 +1,4 @@
-"""Checking a YAML map against its shape, with a diagnostic for every mistake."""
+"""Validates a YAML map against its shape, and turns Pydantic's errors into diagnostics."""
 
 import re
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ _NO_LITERAL_LIST = (
     "must be an expression, as in inputs.targets, or {items, max_parallel}; "
     "for a fixed list, let an earlier command print it as JSON"
 )
-# What people who know other workflow languages write.
-_ELSEWHERE = {
+# Keys of other workflow languages, and Baton's equivalents.
+_FOREIGN_KEYS = {
     "run": "command",
     "script": "command",
     "name": "id",
@@ -34,14 +34,14 @@ _ELSEWHERE = {
     "matrix": "for_each",
 }
 MACHINE_KEYS = ("max_parallel", "auto_approve", "best_effort", "tools", "sandbox", "allow")
-_GOING_ON = (
+_FAILURE_HINT = (
     "; with `allow_failure` the steps that need this one run, "
     "and with `continue_on_failure` they are skipped"
 )
 
 
-def validated(shape: Any, location: SourceLocation) -> dict[str, Any]:
-    """The map's valid keys, converted. The others are reported and left out."""
+def validate_map(shape: Any, location: SourceLocation) -> dict[str, Any]:
+    """Return the map's valid keys with converted values. Report and omit the others."""
     if not isinstance(location.value, dict):
         keys = listed(shape.__annotations__)
         location.error(DiagnosticCode.INVALID_VALUE, f"must be a map, with keys among {keys}")
@@ -55,12 +55,12 @@ def validated(shape: Any, location: SourceLocation) -> dict[str, Any]:
         given = {key: value for key, value in given.items() if not key.startswith("x-")}
     try:
         return _adapter(shape).validate_python(given)
-    except ValidationError as error:
-        mistakes = error.errors(include_url=False, include_input=False)
-    for mistake in mistakes:
-        _report(mistake, shape, location)
-    faulty = {mistake["loc"][0] for mistake in mistakes}
-    return _adapter(shape).validate_python({k: v for k, v in given.items() if k not in faulty})
+    except ValidationError as failure:
+        errors = failure.errors(include_url=False, include_input=False)
+    for error in errors:
+        _report(error, shape, location)
+    invalid = {error["loc"][0] for error in errors}
+    return _adapter(shape).validate_python({k: v for k, v in given.items() if k not in invalid})
 
 
 def check_globs(given: Sequence[str], holder: SourceLocation, key: str) -> None:
@@ -73,41 +73,42 @@ def _adapter(shape: Any) -> TypeAdapter[dict[str, Any]]:
     return TypeAdapter(shape)
 
 
-def _report(mistake: ErrorDetails, shape: Any, location: SourceLocation) -> None:
-    path, kind = mistake["loc"], mistake["type"]
+def _report(error: ErrorDetails, shape: Any, location: SourceLocation) -> None:
+    path, kind = error["loc"], error["type"]
     for part in path:
         if part != "[key]" and not isinstance(location.value, str):  # a shorthand has no parts
             location = location.at(part)
     if kind == "extra_forbidden":
         key, known = str(path[-1]), _keys_at(shape, path[:-1])
-        advice = location.suggest(_ELSEWHERE[key] if _ELSEWHERE.get(key) in known else key, known)
+        hint = location.suggest(
+            _FOREIGN_KEYS[key] if _FOREIGN_KEYS.get(key) in known else key, known
+        )
         if "allow_failure" in known and re.search("(?i)error|fail", key):
-            advice = _GOING_ON
+            hint = _FAILURE_HINT
         elif "requires" in known and key in ("isolation", "network", "labels"):
-            advice = f" here; write `requires: {{{key}: ...}}`"
+            hint = f" here; write `requires: {{{key}: ...}}`"
         elif "protected" in known and key in MACHINE_KEYS:
-            advice = " here; it goes in the machine's config, $BATON_HOME/config.yaml"
-        location.error(DiagnosticCode.UNKNOWN_KEY, f"is not a known key{advice}")
+            hint = " here; it goes in the machine's config, $BATON_HOME/config.yaml"
+        location.error(DiagnosticCode.UNKNOWN_KEY, f"is not a known key{hint}")
         return
+    code = DiagnosticCode.INVALID_VALUE
     if kind == "missing":
         code, message = DiagnosticCode.MISSING_KEY, "is required; add it"
     elif kind == "value_error":
-        code, message = DiagnosticCode.INVALID_VALUE, str(mistake["ctx"]["error"])
+        message = str(error["ctx"]["error"])
     elif kind == "dict_type" and path == ("for_each",):
-        code, message = DiagnosticCode.INVALID_VALUE, _NO_LITERAL_LIST
+        message = _NO_LITERAL_LIST
     elif kind == "dict_type" and (keys := _keys_at(shape, path)):
-        code, message = (
-            DiagnosticCode.INVALID_VALUE,
-            f"must be a map, with keys among {listed(keys)}",
-        )
+        message = f"must be a map, with keys among {listed(keys)}"
     else:
-        code, message = DiagnosticCode.INVALID_VALUE, _EXPECTED.get(kind, mistake["msg"])
+        message = _EXPECTED.get(kind, error["msg"])
     if isinstance(location.value, str) and "{{" in location.value:
         message += "; this key takes no template"
     location.error(DiagnosticCode.INVALID_LOOP if path[0] == "loop" else code, message)
 
 
 def _keys_at(shape: Any, path: Sequence[str | int]) -> list[str]:
+    """Return the keys that are allowed at a path in a shape, or [] if it is not a map."""
     for part in path:
         shape = _map_in(shape.__annotations__.get(part, shape))
         if shape is None:

@@ -1,4 +1,4 @@
-"""JSON values, as expressions and templates see them."""
+"""JSON values in expressions and templates: parsing, truthiness and conversion to text."""
 
 import json
 import math
@@ -16,7 +16,7 @@ class _Unknown:
         return "UNKNOWN"
 
     def __reduce__(self) -> str:
-        return "UNKNOWN"  # a copy is the same object
+        return "UNKNOWN"  # copying or pickling keeps the singleton
 
 
 UNKNOWN: Final[Json] = _Unknown()
@@ -32,7 +32,7 @@ def is_number(value: Json) -> bool:
 
 
 def number_kept_as_text(text: str) -> int | float | None:
-    """The number in text such as `80.50` or `007`, which a number would print differently."""
+    """Parse text such as `80.50` or `007`, which stayed text to keep its digits. Else None."""
     if len(text) > 400 or not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", text):
         return None
     number = int(text) if text.lstrip("-").isdigit() else float(text)
@@ -51,7 +51,7 @@ def has_unknown(value: Json) -> bool:
 
 
 def to_text(value: Json) -> str:
-    """Text as it is, null as nothing, and anything else as compact JSON."""
+    """Return a string unchanged, null as "", and anything else as compact JSON."""
     if value is None:
         return ""
     if isinstance(value, str):
@@ -60,7 +60,7 @@ def to_text(value: Json) -> str:
 
 
 def parse_json(text: str) -> Json:
-    """Read one JSON value, or raise ValueError. Half a surrogate pair becomes U+FFFD."""
+    """Parse one JSON value, or raise ValueError. A lone surrogate becomes U+FFFD."""
     try:
         value = json.loads(text.removeprefix("\ufeff"), parse_constant=_refuse, parse_float=_finite)
     except RecursionError:
@@ -74,7 +74,7 @@ def parse_json(text: str) -> Json:
 
 
 def whole_characters(text: str) -> str:
-    """The text without lone surrogates, which cannot be encoded."""
+    """Replace lone surrogates, which cannot be encoded, with U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

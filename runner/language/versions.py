@@ -1,25 +1,39 @@
-"""One version of a workflow file: its own checks, and those against the files that it runs."""
+"""Links workflow files to those that they call, and chooses a valid version of each."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from runner.language.agent_checks import AgentChecker
 from runner.language.compiler import compile_file
 from runner.language.default_workspace import WorkTrace
-from runner.language.definition import Workflow
-from runner.language.diagnostics import Diagnostic, DiagnosticCode
-from runner.language.draft import StepDraft, WorkflowDraft
-from runner.language.folder import Folder
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, listed
+from runner.language.draft import StepDraft, WorkflowBody, WorkflowDraft
+from runner.language.folder import Fault, Folder, folder_of
+from runner.language.graph import cycle_through, strong_components
 from runner.language.read_checks import StepInterface, check_reads
 from runner.language.rules import check_file
+from runner.language.template_checks import check_items_are_passed
+from runner.language.types import Type
+from runner.language.values import Json
 
 MAX_LEVELS = 32
+# If the current file has one of these errors, its kept copy is dropped too.
+_DROPS_KEPT_COPY = {
+    DiagnosticCode.SYMLINK,
+    DiagnosticCode.MISSING_NEEDS,
+    DiagnosticCode.UNKNOWN_KEY,
+    DiagnosticCode.ALWAYS_FALSE,
+    DiagnosticCode.INVALID_TEMPLATE,
+    DiagnosticCode.INVALID_LOOP,
+    DiagnosticCode.UNDECLARED_BY_CHILD,
+}
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling builds one big tree, and collections that rescan it cost more than its size."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection, which would repeatedly rescan the tree being compiled."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -30,35 +44,33 @@ def _collector_paused() -> Iterator[None]:
 
 
 class WorkflowVersion:
-    """A file's text, compiled and put through its own checks."""
+    """One version of a workflow file, compiled and checked without the files that it calls."""
 
-    @_collector_paused()
+    @_gc_paused()
     def __init__(self, folder: Folder, name: str, path: str) -> None:
         self.draft: WorkflowDraft = compile_file(folder, name, path)
         self.runs = self.draft.runs()
-        self.offer: StepInterface | None = None
+        self.interface: StepInterface | None = None
         if body := self.draft.body:
             check_file(body, name)
-            self.offer = check_reads(body, {}, self.draft.found)
+            self.interface = check_reads(body, {}, self.draft.found)
 
 
-class Linked(NamedTuple):
-    """A version that fits all that it runs."""
+class LinkedVersion(NamedTuple):
+    """A version that has passed the checks against every workflow that it calls."""
 
     version: WorkflowVersion
-    workflow: Workflow
-    offer: StepInterface
-    levels: int  # of sub-workflow beneath it
+    inputs: Mapping[str, Type]
+    interface: StepInterface
+    levels: int  # the depth of sub-workflows below it
     trace: WorkTrace
 
 
-def link(
-    version: WorkflowVersion, children: Mapping[str, Linked | None], found: list[Diagnostic]
-) -> Linked | None:
-    """Check it against `children`, which has every file's name. Mistakes are added to `found`."""
-    body, offer, before = version.draft.body, version.offer, len(found)
-    if not (body and offer):
-        return None
+Children = Mapping[str, LinkedVersion | None]  # every workflow; None if it has no valid version
+
+
+def _check_calls(body: WorkflowBody, children: Children, found: list[Diagnostic]) -> int:
+    """Check every sub-workflow call, and return the depth of the deepest."""
     levels = 0
     for draft, depth in body.all_steps():
         name = draft.child
@@ -71,35 +83,137 @@ def link(
             message = f"is past the limit of {MAX_LEVELS} levels of sub-workflow; flatten some"
             draft.location.at("workflow").error(DiagnosticCode.LIMIT, message)
         levels = max(levels, reach)
-    called = {name: child for name in version.runs if (child := children.get(name))}
-    if called:
-        offer = check_reads(body, {name: child.offer for name, child in called.items()}, found)
-    trace = WorkTrace(body, {name: child.trace for name, child in called.items()})
-    if len(found) == before and not version.draft.found:
-        trace.check(found)
-    return Linked(version, body.workflow, offer, levels, trace) if len(found) == before else None
+    return levels
 
 
-def _check_call(
-    draft: StepDraft, name: str, children: Mapping[str, Linked | None]
-) -> Linked | None:
+def _check_call(draft: StepDraft, name: str, children: Children) -> LinkedVersion | None:
     child, location = children.get(name), draft.location.at("workflow")
     if child is None:
         if name in children:
             message = f'the workflow "{name}" has no valid version; correct that file first'
         else:
-            advice = location.suggest(name, children, f"create workflows/{name}.yaml")
-            message = f'there is no workflow "{name}"{advice}'
+            hint = location.suggest(name, children, f"create workflows/{name}.yaml")
+            message = f'there is no workflow "{name}"{hint}'
         location.error(DiagnosticCode.MISSING_CHILD, message)
         return None
-    inputs, given, location = child.workflow.inputs, draft.step.arguments, draft.location.at("with")
+    inputs, given, location = child.inputs, draft.step.arguments, draft.location.at("with")
     for key in given:
         if key not in inputs:
             message = f'"{name}" has no such input{location.suggest(key, inputs) or "; remove it"}'
             location.at(key).error(DiagnosticCode.WITH_MISMATCH, message)
     for key in inputs:
         if key not in given:
-            location.error(
-                DiagnosticCode.WITH_MISMATCH, f'lacks "{key}", an input of "{name}"; add it'
-            )
+            message = f'lacks "{key}", an input of "{name}"; add it'
+            location.error(DiagnosticCode.WITH_MISMATCH, message)
     return child
+
+
+class VersionResolver:
+    """Chooses each workflow's version on demand: the current file, its kept copy, or none."""
+
+    def __init__(self, folder: Folder, copies: Mapping[str, Json], agents: AgentChecker) -> None:
+        self.paths = folder.workflow_paths()
+        entry = folder.find("workflows")[1]
+        if isinstance(entry, Fault) and entry.code is DiagnosticCode.UNREADABLE:
+            self.paths = {name: [f"workflows/{name}.yaml"] for name in sorted(copies)}
+        self.chosen: dict[str, LinkedVersion | None] = dict.fromkeys(self.paths)
+        self.current: dict[str, WorkflowVersion] = {}  # each file as it is now, valid or not
+        self.found: dict[str, list[Diagnostic]] = {}  # the diagnostics of each current file
+        self._folder = folder
+        self._copies = {name: copy["files"] for name, copy in copies.items()}
+        self._agents = agents
+        self._unresolved = set(self.paths)
+        self._candidates: dict[str, WorkflowVersion | None] = {}
+
+    def is_current(self, name: str) -> bool:
+        linked = self.chosen[name]
+        return linked is not None and linked.version is self.current[name]
+
+    def resolve(self, names: Iterable[str]) -> None:
+        """Choose versions for these workflows and all that they call, callees first."""
+        pending = list(names)
+        while pending := [name for name in pending if name in self._unresolved]:
+            for group in list(strong_components(pending, self._unresolved_children)):
+                waits_for = {child for name in group for child in self._unresolved_children(name)}
+                if not waits_for:
+                    self._link_candidate(group[0])
+                elif waits_for == set(group):
+                    self._break_cycle(group)
+
+    def link(self, version: WorkflowVersion, found: list[Diagnostic]) -> LinkedVersion | None:
+        """Check a version against its agents and resolved callees. `found` must start empty."""
+        body, interface = version.draft.body, version.interface
+        if not (body and interface):
+            return None
+        levels = _check_calls(body, self.chosen, found)
+        called = {name: child for name in version.runs if (child := self.chosen.get(name))}
+        if called:
+            interface = check_reads(body, {name: called[name].interface for name in called}, found)
+        trace = WorkTrace(body, {name: called[name].trace for name in called})
+        if not (found or version.draft.found):
+            trace.check(found)
+        drafts = {name: called[name].version.draft for name in called}
+        check_items_are_passed(version.draft, drafts, found)
+        self._agents.check(version.draft, found)
+        inputs = body.workflow.inputs
+        return None if found else LinkedVersion(version, inputs, interface, levels, trace)
+
+    def _unresolved_children(self, name: str) -> list[str]:
+        if name not in self._candidates:
+            self._compile(name)
+        version = self._candidates[name]
+        return [child for child in version.runs if child in self._unresolved] if version else []
+
+    def _compile(self, name: str) -> None:
+        path, *duplicates = self.paths[name]
+        version = WorkflowVersion(self._folder, name, path)
+        self._candidates[name] = self.current[name] = version
+        found = self.found[name] = list(version.draft.found)
+        for duplicate in duplicates:
+            message = f"has the same name as {self._folder.shown(path)}; remove one of the two"
+            location = SourceLocation(found, self._folder.shown(duplicate))
+            location.error(DiagnosticCode.DUPLICATE_FILE, message)
+        if found:
+            self._fall_back(name, [])
+
+    def _link_candidate(self, name: str) -> None:
+        """Link the candidate, falling back on errors, while all that it calls is resolved."""
+        while not self._unresolved_children(name):
+            version = self._candidates[name]
+            found: list[Diagnostic] = []
+            self.chosen[name] = self.link(version, found) if version else None
+            if not found:
+                self._unresolved.remove(name)
+                return
+            self._fall_back(name, found)
+
+    def _break_cycle(self, group: list[str]) -> None:
+        """Report recursion in the cycle's changed files, or in all of them if none changed."""
+        new = [name for name in group if self._is_new(name)] or group
+        cycles = {name: cycle_through(name, group, self._unresolved_children) for name in new}
+        for name, cycle in cycles.items():
+            version, found = self._candidates[name], list[Diagnostic]()
+            assert version
+            steps = (draft for draft, _ in version.draft.all_steps())
+            location = next(draft.location for draft in steps if draft.child == cycle[1])
+            message = f"runs itself, {listed(cycle, ' -> ')}; use `loop` to repeat a workflow"
+            location._replace(found=found).at("workflow").error(DiagnosticCode.RECURSION, message)
+            self._fall_back(name, found)
+
+    def _is_new(self, name: str) -> bool:
+        version = self.current[name]
+        return self._candidates[name] is version and version.draft.files != self._copies.get(name)
+
+    def _fall_back(self, name: str, found: list[Diagnostic]) -> None:
+        """Reject the candidate. The next is the kept copy, if there is a usable one."""
+        is_current = self._candidates[name] is self.current[name]
+        if is_current:
+            self.found[name] += found
+        self._candidates[name] = None
+        keeps = _DROPS_KEPT_COPY.isdisjoint(each.code for each in self.found[name])
+        if is_current and keeps and name in self._copies:
+            folder = folder_of(self._copies[name], self._folder.shown_as)
+            folder = folder._replace(run_format=self._folder.run_format)
+            for path in folder.workflow_paths().get(name, ()):
+                copy = WorkflowVersion(folder, name, path)
+                self._candidates[name] = None if copy.draft.found else copy

@@ -1,4 +1,4 @@
-"""YAML as maps and lists that know their lines, within the stated limits.
+"""Parses YAML into maps and lists that record line numbers, with limits on size and depth.
 
 The tree is built from the parser's events, without recursion: PyYAML's own composer overflows
 the C stack on deep nesting, and its constructors follow YAML 1.1.
@@ -18,7 +18,9 @@ MAX_EXPANDED_TEXT = 16 * 2**20
 
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
-_QUOTE = "put quotes around text that holds `: ` or ` #`, or starts with one of ! { [ * & % @ `"
+_QUOTE_HINT = (
+    "put quotes around text that holds `: ` or ` #`, or starts with one of ! { [ * & % @ `"
+)
 
 
 class Map(dict[str, Any]):
@@ -34,41 +36,40 @@ class Seq(list[Any]):
 def read_yaml(
     text: str, file: str, found: list[Diagnostic], first_line: int = 1
 ) -> SourceLocation | None:
-    """The document, or None if it cannot be read. Mistakes are added to `found`.
+    """Return the document's root, or None if it cannot be parsed. Errors go to `found`.
 
-    Every scalar is text: see `Scalar`. An empty document has the value None.
+    Every scalar is a string: see `Scalar`. An empty document has the value None.
     """
     text = whole_characters(text.removeprefix("\ufeff"))
-    top = SourceLocation(found, file, line=first_line)
-    builder = _Builder(top)
+    root = SourceLocation(found, file, line=first_line)
+    builder = _TreeBuilder(root)
     try:
         for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             builder.take(event)
-    except _Refused as error:
-        top._replace(line=builder.line).error(*error.args)
+    except _YamlError as error:
+        line, (code, message) = builder.line - first_line, error.args
     except yaml.MarkedYAMLError as error:
-        line, message = _explain(error, text)
-        if "nesting depth" in str(error.problem):  # a newer libyaml's own limit, met looking ahead
-            top._replace(line=first_line + line).error(DiagnosticCode.LIMIT, TOO_DEEP)
-        else:
-            top._replace(line=first_line + line).error(DiagnosticCode.YAML_SYNTAX, message)
+        code, (line, message) = DiagnosticCode.YAML_SYNTAX, _explain(error, text)
+        if "nesting depth" in str(error.problem):  # a newer libyaml hit its own limit first
+            code, message = DiagnosticCode.LIMIT, TOO_DEEP
     except yaml.reader.ReaderError as error:
-        line = text.encode()[: error.position].count(b"\n")
+        code, line = DiagnosticCode.YAML_SYNTAX, text.encode()[: error.position].count(b"\n")
         message = f"a control character (U+{error.character:04X}) is not allowed; remove it"
-        top._replace(line=first_line + line).error(DiagnosticCode.YAML_SYNTAX, message)
     else:
-        return top._replace(value=builder.document)
+        return root._replace(value=builder.document)
+    root._replace(line=first_line + line).error(code, message)
     return None
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    """Return the line, from 0, and a message for a syntax error, naming common causes."""
     lines = text.split("\n")
     line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if "\t" in lines[line][: len(lines[line]) - len(lines[line].lstrip(" \t-"))]:
         return line, "this line is indented with a tab; YAML allows only spaces there"
     if lines[line].startswith("```"):
         return line, "this line is a Markdown code fence, not YAML; remove it"
-    # With a look-alike for its colon or space, a key is text, and the parser trips at the next.
+    # A Unicode look-alike of a colon or space makes a key plain text, so the next line fails.
     above = (at for at in reversed(range(line)) if lines[at].strip(" {[")[:1] not in ("", "#"))
     for near in (next(above, line), line):
         if lines[near].lstrip().startswith(("//", "/*")):
@@ -78,11 +79,14 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     context = f" {error.context}" if error.context else ""
     if error.context_mark and error.context_mark.line != line:
         context += f" that starts {line - error.context_mark.line} line(s) above"
-    return line, f"not valid YAML: {error.problem}{context}; check the indentation, and {_QUOTE}"
+    return (
+        line,
+        f"not valid YAML: {error.problem}{context}; check the indentation, and {_QUOTE_HINT}",
+    )
 
 
-class _Refused(Exception):
-    pass
+class _YamlError(Exception):
+    """Stops the parsing. The arguments are a DiagnosticCode and a message."""
 
 
 class _Anchored(NamedTuple):
@@ -92,8 +96,8 @@ class _Anchored(NamedTuple):
     height: int
 
 
-class _Open:
-    """A map or list that is being read."""
+class _OpenNode:
+    """A map or list whose end has not been parsed yet."""
 
     def __init__(self, value: Any, anchor: str | None, line: int, before: tuple[int, int]) -> None:
         self.value, self.anchor, self.line, self.before = value, anchor, line, before
@@ -104,30 +108,29 @@ class _Open:
         self.height = 1
 
 
-class _Builder:
-    def __init__(self, top: SourceLocation) -> None:
+class _TreeBuilder:
+    def __init__(self, root: SourceLocation) -> None:
         self.document: Any = None
-        self.line = top.line
-        self._top = top
-        self._open: list[_Open] = []
+        self.line = root.line
+        self._root = root
+        self._open: list[_OpenNode] = []
         self._anchors: dict[str, _Anchored] = {}
         self._nodes = self._characters = 0
 
     def take(self, event: Any) -> None:
-        self.line = self._top.line + event.start_mark.line
+        self.line = self._root.line + event.start_mark.line
         tag = getattr(event, "tag", None)
         if tag and tag not in _TAGS:
-            # The text stays out of this message and the next: it may be a secret's value.
+            # Do not quote the tag, or an alias in `_alias`: it may be a secret's value.
             message = "YAML reads a value that starts with ! as a tag; put quotes around it"
-            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
+            raise _YamlError(DiagnosticCode.YAML_SYNTAX, message)
         if isinstance(event, yaml.ScalarEvent):
             self._scalar(event)
         elif isinstance(event, yaml.CollectionStartEvent):
             value = Map() if isinstance(event, yaml.MappingStartEvent) else Seq()
             value.lines = {}
-            self._open.append(
-                _Open(value, event.anchor, self.line, (self._nodes, self._characters))
-            )
+            size = (self._nodes, self._characters)
+            self._open.append(_OpenNode(value, event.anchor, self.line, size))
             self._count(1, 0, 0)
         elif isinstance(event, yaml.CollectionEndEvent):
             self._close(self._open.pop())
@@ -145,12 +148,12 @@ class _Builder:
     def _alias(self, name: str) -> None:
         if name not in self._anchors:
             message = "this * names no anchor that is complete above; define one, or add quotes"
-            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
+            raise _YamlError(DiagnosticCode.YAML_SYNTAX, message)
         value, nodes, characters, height = self._anchors[name]
         self._count(nodes, characters, height)
         self._add(value, self.line, height)
 
-    def _close(self, done: _Open) -> None:
+    def _close(self, done: _OpenNode) -> None:
         for source in done.merged:
             for key, value in source.items():
                 if key not in done.value:
@@ -161,14 +164,15 @@ class _Builder:
         self._add(done.value, done.line, done.height)
 
     def _count(self, nodes: int, characters: int, height: int) -> None:
+        """Add to the size of the document, with aliases expanded, and enforce the limits."""
         self._nodes += nodes
         self._characters += characters
         if len(self._open) + height > MAX_DEPTH:
-            raise _Refused(DiagnosticCode.LIMIT, TOO_DEEP)
+            raise _YamlError(DiagnosticCode.LIMIT, TOO_DEEP)
         if self._nodes > MAX_NODES or self._characters > MAX_EXPANDED_TEXT:
             limit = f"{MAX_NODES:,} YAML nodes" if self._nodes > MAX_NODES else "16 MiB of text"
             message = f"with its aliases expanded it is past the limit of {limit}; split it up"
-            raise _Refused(DiagnosticCode.LIMIT, message)
+            raise _YamlError(DiagnosticCode.LIMIT, message)
 
     def _add(self, value: Any, line: int, height: int, *, merges: bool = False) -> None:
         if not self._open:
@@ -185,7 +189,7 @@ class _Builder:
             parent.key, parent.key_line, parent.merges = str(value), line, merges
         else:
             message = "a key must be text; put quotes around a value that starts with {{"
-            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
+            raise _YamlError(DiagnosticCode.YAML_SYNTAX, message)
         return None
 
     def _finish(self, value: Any, line: int) -> None:
@@ -194,18 +198,18 @@ class _Builder:
         if self.document is not None:
             self.line = line
             message = "a second YAML document starts here; remove the --- above it"
-            raise _Refused(DiagnosticCode.YAML_SYNTAX, message)
+            raise _YamlError(DiagnosticCode.YAML_SYNTAX, message)
         self.document = value
 
-    def _pair(self, parent: _Open, key: str, value: Any) -> None:
+    def _pair(self, parent: _OpenNode, key: str, value: Any) -> None:
         if parent.merges:
             sources = value if isinstance(value, Seq) else [value]
             if not all(isinstance(each, Map) for each in sources):
-                raise _Refused(DiagnosticCode.YAML_SYNTAX, "<< takes a map, or a list of maps")
+                raise _YamlError(DiagnosticCode.YAML_SYNTAX, "<< takes a map, or a list of maps")
             parent.merged += sources
         elif key in parent.value:
             message = f"is repeated from line {parent.value.lines[key]}; remove one of the two"
-            location = self._top._replace(line=parent.key_line, field=key)
+            location = self._root._replace(line=parent.key_line, field=key)
             location.error(DiagnosticCode.DUPLICATE_KEY, message)
         else:
             parent.value[key], parent.value.lines[key] = value, parent.key_line

@@ -6,29 +6,29 @@ from runner.language.pull import pull
 
 
 def workflow(steps, header="", name="w"):
-    """A file with those steps, each one line of flow YAML. With no header, the first is line 5."""
+    """Return a workflow file with one line of flow YAML per step, from line 5 if no header."""
     lines = ["schemaVersion: v1alpha1", f"name: {name}", "description: A test.", header, "steps:"]
     return "\n".join([*filter(None, lines), *(f"  - {{{step}}}" for step in steps), ""])
 
 
-def pulled(text, others=(), kept=()):
-    return pull(
-        folder_of({"workflows/w.yaml": text, **dict(others)}),
-        dict(kept),
-        built_in_tools=registry.TOOLS,
-    )
+def pull_folder(folder, kept=(), mapped_agents=()):
+    return pull(folder, dict(kept), mapped_agents, registry.TOOLS)
+
+
+def pull_workflow(text, others=(), kept=()):
+    return pull_folder(folder_of({"workflows/w.yaml": text, **dict(others)}), kept)
 
 
 def errors(text, others=()):
-    return [each for each in pulled(text, others).diagnostics if each.severity == "error"]
+    return [each for each in pull_workflow(text, others).diagnostics if each.severity == "error"]
 
 
-def loaded(text, others=()):
-    return pulled(text, others).pin("w").workflows["w"]
+def compiled(text, others=()):
+    return pull_workflow(text, others).pin("w").workflows["w"]
 
 
-class Values:
-    """A scope that is given as plain values."""
+class FakeScope:
+    """An expression scope backed by plain values."""
 
     def __init__(self, **roots):
         self.roots = roots

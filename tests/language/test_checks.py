@@ -1,6 +1,8 @@
+"""The diagnostics for invalid workflows, and the graph of valid ones."""
+
 import pytest
 
-from tests.language.samples import Values, errors, loaded, pulled, workflow
+from tests.language.samples import FakeScope, compiled, errors, pull_workflow, workflow
 
 A = "id: a, command: x, output: {n: number, risk: low | high, xs: [{size: number}]}"
 B = "id: b, needs: a, "
@@ -113,14 +115,14 @@ def later(condition):
         ),
     ],
 )
-def test_a_mistake_draws_one_diagnostic_with_its_line_and_cause(steps, code, words):
-    [found] = errors(workflow([A, *steps]), OTHERS)
-    assert found.code == code
-    assert words in found.message
-    assert 6 <= found.line <= 5 + len(steps)
+def test_invalid_step_gets_one_diagnostic_with_its_line_and_cause(steps, code, words):
+    [error] = errors(workflow([A, *steps]), OTHERS)
+    assert error.code == code
+    assert words in error.message
+    assert 6 <= error.line <= 5 + len(steps)
 
 
-def test_all_of_a_files_mistakes_are_shown_at_once():
+def test_all_errors_in_a_file_are_reported_at_once():
     text = workflow(
         [
             A + ", timeout: soon",
@@ -148,7 +150,7 @@ def test_all_of_a_files_mistakes_are_shown_at_once():
     )
 
 
-def test_the_graph_has_ranges_waits_and_reads_of_an_earlier_pass():
+def test_graph_records_loop_ranges_waits_and_reads_of_the_previous_pass():
     inline = "workflow: {steps: [{id: in, prompt: '{{ steps.c.log }}{{ steps.a.log }}'}]}"
     steps = [
         "id: a, command: x",
@@ -156,23 +158,23 @@ def test_the_graph_has_ranges_waits_and_reads_of_an_earlier_pass():
         f"id: c, needs: b, command: x, {LOOP}",
         "id: side, needs: b, command: x",
     ]
-    flow = loaded(workflow(steps))
+    flow = compiled(workflow(steps))
     assert flow.steps["c"].loop.range == ("a", "b", "c")
     assert flow.graph.waits == {"a": (), "b": ("a",), "c": ("b",), "side": ("b", "c")}
     assert flow.graph.waited_by["c"] == ("side",)
     assert flow.graph.looks_back == {"b": {"c"}}
 
 
-def test_a_looping_workflow_lets_a_step_read_one_that_it_does_not_need():
+def test_looping_workflow_lets_a_step_read_one_that_it_does_not_need():
     steps = ["id: a, prompt: '{{ steps.b.log }}'", RUN + "break: steps.b.outputs"]
-    flow = loaded(workflow(steps, "loop: {max_iterations: 3, while: steps.b.log}"))
+    flow = compiled(workflow(steps, "loop: {max_iterations: 3, while: steps.b.log}"))
     assert flow.graph.looks_back == {"a": {"b"}}
 
 
-def test_with_values_are_taken_as_typed_where_text_is_wanted():
+def test_with_values_keep_their_source_text_where_text_is_expected():
     prompt = "id: c, needs: b, prompt: x, with: {py: 3.10, n: 3, l: [true, '{{ steps.a.log }}']}"
-    steps = loaded(workflow([A, CALL, prompt]), OTHERS).steps
-    scope = Values(steps={"a": {"log": [1]}})
+    steps = compiled(workflow([A, CALL, prompt]), OTHERS).steps
+    scope = FakeScope(steps={"a": {"log": [1]}})
     assert steps["b"].arguments["py"].render(scope) == "3.10"
     rendered = {name: value.render(scope) for name, value in steps["c"].arguments.items()}
     assert rendered == {"py": "3.10", "n": 3, "l": [True, [1]]}
@@ -188,10 +190,10 @@ def test_with_values_are_taken_as_typed_where_text_is_wanted():
         (["id: a, workflow: edit, workspace: new", B + "approve: m", later("1")], []),
     ],
 )
-def test_a_warning_leaves_the_file_valid(steps, codes):
-    """A file that is run inside a copy can edit, so it draws no warning."""
+def test_prompt_that_cannot_edit_gets_a_warning_and_stays_valid(steps, codes):
+    """A file that is called with `workspace: new` can edit, so it gets no warning."""
     edit = {"workflows/edit.yaml": workflow(["id: e, prompt: x"], name="edit")}
-    result = pulled(workflow(steps), edit if "edit" in steps[0] else {})
+    result = pull_workflow(workflow(steps), edit if "edit" in steps[0] else {})
     assert [each.code for each in result.diagnostics] == codes
     assert result.warnings("w") == result.diagnostics
     assert result.workflows["w"] == "current"
@@ -220,12 +222,12 @@ def test_sub_workflows_nest_32_levels_deep(levels, codes):
         ("approve: m, command: x, allow_failure: true, timeout: 1h", []),
     ],
 )
-def test_keys_about_failure_go_where_they_have_an_effect(step, codes):
+def test_failure_keys_are_reported_where_they_have_no_effect(step, codes):
     text = workflow([f"id: a, {step}"], "ends: {e: failed}" if "end:" in step else "")
-    assert [each.code for each in pulled(text).diagnostics] == codes
+    assert [each.code for each in pull_workflow(text).diagnostics] == codes
 
 
-def test_a_long_chain_does_not_recurse():
+def test_long_chain_of_needs_compiles_without_overflowing_the_stack():
     chain = [f"id: s{n}, needs: s{n + 1}, command: x" for n in range(1500)]
     last = "id: s1500, needs: [], command: x"
-    assert len(loaded(workflow([*chain, last])).steps) == 1501
+    assert len(compiled(workflow([*chain, last])).steps) == 1501

@@ -1,4 +1,4 @@
-"""Which steps `check` makes name a workspace."""
+"""Which steps must set `workspace`, because no default is safe for them."""
 
 import pytest
 
@@ -14,7 +14,7 @@ FILES = {
 }
 
 
-def found(steps, keys=""):
+def errors_in(steps, keys=""):
     return errors(workflow(steps, "inputs: {n: json}\n" + keys), FILES)
 
 
@@ -57,8 +57,8 @@ def found(steps, keys=""):
         ),
     ],
 )
-def test_a_step_must_name_its_workspace(steps, keys, words):
-    (error,) = found(steps, keys)
+def test_workspace_is_required_where_the_default_is_unsafe(steps, keys, words):
+    (error,) = errors_in(steps, keys)
     assert (error.code, words in error.message) == ("missing_workspace", True), error
 
 
@@ -79,11 +79,11 @@ def test_a_step_must_name_its_workspace(steps, keys, words):
         ],
     ],
 )
-def test_the_default_will_do(steps):
-    assert found(steps) == []
+def test_workspace_is_optional_where_the_default_is_safe(steps):
+    assert errors_in(steps) == []
 
 
-def test_files_that_each_run_the_next_twice_are_not_walked_once_a_path():
+def test_workspace_check_is_not_exponential_in_nested_calls():
     files = {
         f"workflows/f{n}.yaml": workflow(
             [f"id: a, workflow: f{n + 1}", f"id: b, needs: a, workflow: f{n + 1}"]

@@ -1,3 +1,5 @@
+"""Expressions and templates, and the types and values that they work with."""
+
 import json
 
 import pytest
@@ -7,9 +9,9 @@ from runner.language.expressions import Expression
 from runner.language.templates import Template
 from runner.language.types import as_written, json_schema, mismatch, parse_type
 from runner.language.values import UNKNOWN, parse_json
-from tests.language.samples import Values
+from tests.language.samples import FakeScope
 
-SCOPE = Values(
+SCOPE = FakeScope(
     inputs={
         "xs": [{"n": 1, "ys": [5]}, {"n": 2, "ys": []}],
         "ones": [1],
@@ -65,7 +67,7 @@ SCOPE = Values(
         pytest.param(" || ".join(["false"] * 3000), False, id="long"),
     ],
 )
-def test_an_expression_has_its_value(source, value):
+def test_expression_evaluates_to_the_expected_value_and_type(source, value):
     result = Expression(source).evaluate(SCOPE)
     assert (result, type(result)) == (value, type(value))
 
@@ -89,7 +91,7 @@ def test_an_expression_has_its_value(source, value):
         pytest.param("!" * 100_000 + "1", "100 levels", id="negations"),
     ],
 )
-def test_a_bad_expression_names_its_cause(source, cause):
+def test_expression_syntax_error_names_its_cause(source, cause):
     with pytest.raises(ValueError, match=cause):
         Expression(source)
 
@@ -105,22 +107,31 @@ def test_a_bad_expression_names_its_cause(source, cause):
         ("a {{ inputs.partly }}", None),
     ],
 )
-def test_a_template_fills_in_only_its_own_braces_once(source, text):
+def test_template_fills_in_only_its_own_placeholders_and_only_once(source, text):
     template = Template(source)
-    assert (template.render(SCOPE), template.mistakes) == (text or source, [])
+    assert (template.render(SCOPE), template.errors) == (text or source, [])
 
 
-def test_one_whole_template_keeps_its_type():
+def test_template_with_a_single_placeholder_keeps_the_value_type():
     assert Template("{{ inputs.ones }}").value(SCOPE) == [1]
     assert Template("{{ item }}{{ inputs.ones }}", in_fan_out=True).value(SCOPE) == "it[1]"
     assert Template("v{{ inputs.unknown }}").value(SCOPE) is UNKNOWN
 
 
-def test_a_mismatch_names_the_field():
-    written = {"tasks": [{"size": "number", "risk": "low | high"}], "extra": "json"}
-    type = parse_type(written)
-    assert as_written(type) == written
-    assert json_schema(type)["properties"]["tasks"]["items"]["required"] == ["size", "risk"]
+TASKS = {"tasks": [{"size": "number", "risk": "low | high"}], "extra": "json"}
+
+
+def test_type_round_trips_through_its_written_form():
+    assert as_written(parse_type(TASKS)) == TASKS
+
+
+def test_json_schema_of_a_type_requires_every_field():
+    schema = json_schema(parse_type(TASKS))
+    assert schema["properties"]["tasks"]["items"]["required"] == ["size", "risk"]
+
+
+def test_type_mismatch_names_the_field():
+    type = parse_type(TASKS)
     assert mismatch(type, {"tasks": [UNKNOWN], "extra": None, "more": 1}) is None
     assert mismatch(type, {"tasks": [{"size": True}]}) == (
         '"tasks[0].size" must be a number, not a boolean'
@@ -132,16 +143,19 @@ def test_a_mismatch_names_the_field():
 @pytest.mark.parametrize(
     "text", ["NaN", "[1e999]", "{", "[" * 101 + "]" * 101, "[" * 5000], ids=len
 )
-def test_json_that_cannot_be_stored_is_refused(text):
+def test_parse_json_rejects_values_that_cannot_be_stored(text):
     with pytest.raises(ValueError, match=r"JSON|line 1|100 levels"):
         parse_json(text)
 
 
-def test_json_at_the_limit_and_half_a_surrogate_pair_are_read():
+def test_parse_json_accepts_nesting_at_the_limit():
     assert json.dumps(parse_json("[" * 100 + "]" * 100)).count("[") == 100
+
+
+def test_parse_json_replaces_a_lone_surrogate():
     assert parse_json(r'{"\ud83d": "\ud83d\ude00"}') == {"\ufffd": "😀"}
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("500ms", 0.5), ("10m", 600), ("1h30m", 5400)])
-def test_durations_go_both_ways(text, seconds):
+def test_duration_round_trips_through_parse_and_format(text, seconds):
     assert (parse_duration(text), format_duration(seconds)) == (seconds, text)

@@ -1,12 +1,12 @@
-"""The files of a run in format 1 keep their meaning, and no later check refuses them."""
+"""The files of a format 1 run keep their meaning, and newer checks do not reject them."""
 
 import pytest
 
 from runner.agents import registry
 from runner.language.folder import folder_of
 from runner.language.pinned import load_pinned
-from runner.language.pull import pins_the_same, pull
-from tests.language.samples import Values, workflow
+from runner.language.pull import pins_the_same
+from tests.language.samples import FakeScope, pull_folder, workflow
 
 W = "workflows/w.yaml"
 PLAIN = workflow(["id: a, command: x"])
@@ -16,10 +16,10 @@ def one(step):
     return {W: workflow([f"id: a, {step}"], "inputs: {x: string}")}
 
 
-# What 1.0 pinned, and the files beside those that it passed over.
-KEYED = "id: b, needs: a, command: x, requires: {env: [KEY]}"
+# Each case is the files that Baton 1.0 pinned, and other files in the folder that it ignored.
+NEEDS_SECRET = "id: b, needs: a, command: x, requires: {env: [KEY]}"
 NOW_REFUSED = {
-    "workspace": ({W: workflow(["id: a, command: x, workspace: new", KEYED])}, {}),
+    "workspace": ({W: workflow(["id: a, command: x, workspace: new", NEEDS_SECRET])}, {}),
     "artifacts": ({W: workflow(["id: a, command: x, artifacts: ['*.[ch']"])}, {}),
     "watch": ({W: workflow(["id: a, command: x"], r"setup: {command: x, watch: ['a\b']}")}, {}),
     "near miss": (one("prompt: '${{ inputs.x }} {{ input.x }} {{ x }}'"), {}),
@@ -48,19 +48,16 @@ NOW_REFUSED = {
 
 
 @pytest.mark.parametrize(("pinned", "beside"), NOW_REFUSED.values(), ids=NOW_REFUSED)
-def test_what_is_now_refused_still_opens_and_matches_its_commit(pinned, beside):
+def test_format_1_run_that_fails_newer_checks_still_opens_and_matches_its_commit(pinned, beside):
     folder = folder_of(pinned | beside)
-    assert any(
-        each.severity == "error"
-        for each in pull(folder, {}, built_in_tools=registry.TOOLS).diagnostics
-    )
+    assert any(each.severity == "error" for each in pull_folder(folder).diagnostics)
     definitions = load_pinned("w", pinned, 1)
     assert pins_the_same(folder, {}, definitions, registry.TOOLS)
     edited = folder_of(pinned | beside | {W: pinned[W] + "timeout: 1h\n"})
     assert not pins_the_same(edited, {}, definitions, registry.TOOLS)
 
 
-def test_what_1_0_refused_matches_no_commit():
+def test_workflow_that_was_invalid_in_format_1_matches_no_commit():
     files = {W: workflow(["id: a, approve: Go on", "id: b, command: x"])}
     assert not pins_the_same(folder_of(files), {}, load_pinned("w", files, 1), registry.TOOLS)
 
@@ -75,5 +72,5 @@ def test_the_escape_and_run_id_are_plain_text_in_format_1(run_format, prompt, co
         r"id: b, command: '\{{ input.x }}'",
     ]
     a, b = load_pinned("w", {W: workflow(steps)}, run_format).workflows["w"].steps.values()
-    assert a.action.template.render(Values(inputs={"x": "X"}, run={"id": "r1"})) == prompt
+    assert a.action.template.render(FakeScope(inputs={"x": "X"}, run={"id": "r1"})) == prompt
     assert b.action.script == command

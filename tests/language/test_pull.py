@@ -1,13 +1,15 @@
+"""Which version of each workflow is kept, and what a run pins."""
+
 import json
 
 import pytest
 
 from runner.errors import BatonError, Code
-from runner.language import select_version
+from runner.language import versions
 from runner.language.folder import folder_of, read_folder
-from runner.language.pinned import load_pinned
+from runner.language.pinned import changed_files, load_pinned
 from runner.language.pull import pull
-from tests.language.samples import pulled, workflow
+from tests.language.samples import pull_folder, pull_workflow, workflow
 
 
 def parent(name, child, output="n", extra=""):
@@ -78,7 +80,7 @@ def save(path, revision, texts):
         ("invalid", "cycle", ("kept", "kept")),
     ],
 )
-def test_whatever_pull_keeps_starts_and_it_keeps_nothing_else(
+def test_pull_keeps_exactly_the_versions_that_can_start(
     tmp_path, p, c, parent_is, child_is, expected
 ):
     texts = revisions(p, c)
@@ -90,7 +92,7 @@ def test_whatever_pull_keeps_starts_and_it_keeps_nothing_else(
 
     result = pull(folder, before)
     assert (result.workflows.get(p), result.workflows.get(c)) == expected
-    assert result.kept == pull(folder, before).kept, "what is skipped must not change the result"
+    assert result.kept == pull(folder, before).kept, "lazy parsing must not change the result"
     assert pull(folder, result.kept).kept == result.kept
     for name, state in zip((p, c), expected, strict=True):
         assert (name in result.kept["workflows"]) == (state in ("current", "kept"))
@@ -100,12 +102,12 @@ def test_whatever_pull_keeps_starts_and_it_keeps_nothing_else(
             assert files[path] == (first if state == "kept" else folder.files)[path]
             assert name in load_pinned(name, files).workflows
         else:
-            assert refusal(result, name, last_valid=True).code is Code.WORKFLOW_NOT_FOUND
+            assert pin_error(result, name, last_valid=True).code is Code.WORKFLOW_NOT_FOUND
     if expected[0] and expected != ("current", "current"):
-        assert refusal(result, p).code is Code.WORKFLOW_INVALID
+        assert pin_error(result, p).code is Code.WORKFLOW_INVALID
 
 
-def refusal(result, name, **options):
+def pin_error(result, name, **options):
     with pytest.raises(BatonError) as caught:
         result.pin(name, **options)
     return caught.value
@@ -114,31 +116,31 @@ def refusal(result, name, **options):
 VALID = workflow(["id: a, command: x"])
 
 
-def test_a_symlinked_workflows_folder_has_no_versions(tmp_path):
+def test_symlinked_workflows_folder_has_no_versions(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "real/w.yaml").write_text(VALID)
     (tmp_path / "workflows").symlink_to("real")
-    result = pull(read_folder(tmp_path, ".baton"), pulled(VALID).kept)
+    result = pull(read_folder(tmp_path, ".baton"), pull_workflow(VALID).kept)
     assert result.kept["workflows"] == {}
     assert [each.code for each in result.diagnostics] == ["symlink"]
 
 
-def test_a_prompt_behind_a_symlink_is_refused(tmp_path):
+def test_prompt_behind_a_symlink_is_refused(tmp_path):
     for name in ("workflows", "prompts", "outside"):
         (tmp_path / name).mkdir()
     (tmp_path / "outside/p.md").write_text("Private")
     (tmp_path / "prompts/link").symlink_to("../outside")
     (tmp_path / "workflows/w.yaml").write_text(workflow(["id: a, prompt_file: link/p.md"]))
-    assert "is a symlink" in refusal(pull(read_folder(tmp_path, ".baton"), {}), "w").message
+    assert "is a symlink" in pin_error(pull(read_folder(tmp_path, ".baton"), {}), "w").message
 
 
-def test_both_extensions_for_one_name_are_an_error_and_the_copy_stays():
-    result = pulled(VALID, {"workflows/w.yml": VALID}, pulled(VALID).kept)
+def test_yaml_and_yml_of_one_name_are_an_error_and_the_kept_copy_stays():
+    result = pull_workflow(VALID, {"workflows/w.yml": VALID}, pull_workflow(VALID).kept)
     assert [each.code for each in result.diagnostics] == ["duplicate_file"]
     assert result.workflows == {"w": "kept"}
 
 
-def test_a_run_pins_what_it_uses_and_never_the_variables():
+def test_run_pins_what_it_uses_and_never_the_variables():
     used = {
         "prompts/p.md": "Review.",
         "agents/critic.md": "---\nmodel: small\n---\nBe blunt.\n",
@@ -147,49 +149,65 @@ def test_a_run_pins_what_it_uses_and_never_the_variables():
     }
     unused = {"env/env.yaml": "variables: []", "agents/x.md": "", "workflows/broken.yaml": "["}
     text = workflow(["id: a, prompt_file: p.md, agent: critic"])
-    files = pulled(text, used | unused).pin("w").files
+    files = pull_workflow(text, used | unused).pin("w").files
     assert files == {"workflows/w.yaml": text, **used}
     again = load_pinned("w", files)
     assert again.agents == {"critic": ("Be blunt.", "small")}
     assert (again.config.tools, list(again.secrets)) == ({"default": "codex"}, ["TOKEN"])
 
 
-def test_a_kept_child_keeps_its_own_text_of_a_shared_prompt():
+def test_kept_child_keeps_its_own_text_of_a_shared_prompt():
     text = workflow(["id: a, prompt_file: p.md", "id: b, needs: a, workflow: c"])
     files = {"workflows/c.yaml": child("c", step="prompt_file: p.md"), "prompts/p.md": "old"}
     changed = {"workflows/c.yaml": "[", "prompts/p.md": "new"}
-    pinned = pulled(text, changed, pulled(text, files).kept).pin("w", last_valid=True)
+    pinned = pull_workflow(text, changed, pull_workflow(text, files).kept).pin("w", last_valid=True)
     flows = load_pinned("w", pinned.files).workflows
-    assert [
-        flows["w"].steps["a"].action.template.source,
-        flows["c"].steps["c"].action.template.source,
-    ] == [
-        "new",
-        "old",
-    ]
+    assert flows["w"].steps["a"].action.template.source == "new"
+    assert flows["c"].steps["c"].action.template.source == "old"
 
 
-def test_a_start_does_not_parse_an_unrelated_file_that_is_as_it_was_kept(monkeypatch):
+def test_pin_does_not_parse_an_unrelated_unchanged_workflow(monkeypatch):
     others = {"workflows/c.yaml": child("c")}
-    kept, parsed, real = pulled(VALID, others).kept, [], select_version.WorkflowVersion
+    kept, parsed, real = pull_workflow(VALID, others).kept, [], versions.WorkflowVersion
     monkeypatch.setattr(
-        select_version, "WorkflowVersion", lambda *args: parsed.append(args[1]) or real(*args)
+        versions, "WorkflowVersion", lambda *args: parsed.append(args[1]) or real(*args)
     )
-    result = pulled(VALID, others, kept)
+    result = pull_workflow(VALID, others, kept)
     result.pin("w")
     assert (result.kept, parsed) == (kept, ["w"])
 
 
-def test_an_old_run_opens_without_the_checks_but_not_if_it_is_damaged():
+def test_load_pinned_skips_the_checks():
     unchecked = workflow(["id: a, command: x, if: false"])
     assert load_pinned("w", {"workflows/w.yaml": unchecked}).workflows["w"].steps["a"].condition
-    for files in ({}, {"workflows/w.yaml": "steps: ["}):
-        with pytest.raises(BatonError) as caught:
-            load_pinned("w", files)
-        assert caught.value.code is Code.RUN_UNREADABLE
 
 
-def test_an_unknown_name_gets_a_suggestion_and_newer_copies_are_refused():
-    assert 'did you mean "w"' in refusal(pulled(VALID), "ww").message
-    with pytest.raises(BatonError, match="format 2"):
-        pulled(VALID, kept={"format": 2})
+@pytest.mark.parametrize("files", [{}, {"workflows/w.yaml": "steps: ["}])
+def test_load_pinned_refuses_missing_or_damaged_files(files):
+    with pytest.raises(BatonError) as caught:
+        load_pinned("w", files)
+    assert caught.value.code is Code.RUN_UNREADABLE
+
+
+def test_unknown_workflow_name_gets_a_suggestion():
+    assert 'did you mean "w"' in pin_error(pull_workflow(VALID), "ww").message
+
+
+def test_kept_copies_in_a_newer_format_are_refused():
+    with pytest.raises(BatonError, match="format 2") as caught:
+        pull_workflow(VALID, kept={"format": 2})
+    assert caught.value.code is Code.INVALID_STATE
+
+
+def test_changed_files_lists_only_files_that_a_run_would_pin():
+    files = {
+        "workflows/w.yaml": workflow(["id: a, prompt_file: p.md, agent: codex"]),
+        "prompts/p.md": "One\n",
+    }
+    pinned = pull_folder(folder_of(files)).pin("w")
+    same = {"prompts/p.md": "One\r\n", "prompts/q.md": "x", "workflows/n.yaml": child("n")}
+    assert changed_files(pinned, folder_of(files | same)) == []
+    other = {"prompts/p.md": "Two", "agents/codex.md": "x", "config.yaml": "tools: {}"}
+    assert changed_files(pinned, folder_of(other)) == sorted(
+        f".baton/{path}" for path in (*other, "workflows/w.yaml")
+    )

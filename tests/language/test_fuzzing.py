@@ -1,4 +1,4 @@
-"""No input gives a traceback or a hang, and input past a limit is refused cheaply."""
+"""No input causes a traceback or a hang, and input past a limit is rejected cheaply."""
 
 import contextlib
 import copy
@@ -17,23 +17,23 @@ from runner.language.inputs import read_inputs
 from runner.language.pinned import load_pinned
 from runner.language.templates import Template
 from runner.language.types import STRING
-from tests.language.samples import Values, pulled, workflow
+from tests.language.samples import FakeScope, pull_workflow, workflow
 
 WORDS = "inputs steps.a.outputs item with . .x [ ] [0] ( ) , ! == < && || ' 'a' 1 -0.5 null any( "
 WORDS += 'length( filter( always() {{ }} ${{ { } : - ? &a *a << !!str | > # " \\ % --- 字 \ud800'
 PIECES = [*WORDS.split(" "), " ", ": ", "\n", "\n  ", "\t", "\0", "\u2028"]
-RICH = Path(__file__).with_name("every_key.yaml").read_text()
+EVERY_KEY = Path(__file__).with_name("every_key.yaml").read_text()
 
 
-def test_junk_text_is_read_or_refused():
-    rng, scope, read = random.Random(1), Values(inputs=[1], steps={}), 0
+def test_random_text_never_crashes_a_parser():
+    rng, scope, read = random.Random(1), FakeScope(inputs=[1], steps={}), 0
     for _ in range(4000):
         text = "".join(rng.choices(PIECES, k=rng.randint(1, 8)))
         with contextlib.suppress(ValueError):
             Expression(text)
             read += 1
         assert isinstance(Template("{{ inputs" + text, in_fan_out=True).render(scope), str)
-        assert pulled(text).workflows == {"w": "none"}
+        assert pull_workflow(text).workflows == {"w": "none"}
         with contextlib.suppress(BatonError):
             json.dumps(
                 read_inputs({"x": STRING}, f"x: {text}", [], ""), ensure_ascii=False
@@ -62,11 +62,11 @@ def mutated(rng, document):
     return json.dumps(document, indent=1)
 
 
-def test_a_mutated_workflow_starts_or_has_an_error():
-    assert pulled(RICH).diagnostics == []
-    rng, document, states = random.Random(2), yaml.safe_load(RICH), set()
+def test_mutated_workflow_either_pins_or_has_an_error():
+    assert pull_workflow(EVERY_KEY).diagnostics == []
+    rng, document, states = random.Random(2), yaml.safe_load(EVERY_KEY), set()
     for _ in range(500):
-        result = pulled(mutated(rng, document))
+        result = pull_workflow(mutated(rng, document))
         states.add(state := result.workflows["w"])
         assert (state == "none") == any(each.severity == "error" for each in result.diagnostics)
         if state == "current":
@@ -96,7 +96,7 @@ print(*errors(sys.stdin.read()))
 
 
 @pytest.mark.parametrize(("text", "limit"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
-def test_a_limit_is_named_within_two_seconds_of_cpu_and_500_mib(text, limit):
+def test_oversized_file_is_rejected_within_two_cpu_seconds_and_500_mib(text, limit):
     root = Path(__file__).parents[2]
     command = [sys.executable, "-c", CAPPED]
     done = subprocess.run(command, input=text, capture_output=True, text=True, cwd=root, check=True)

@@ -1,4 +1,4 @@
-"""Braces that look meant are filled in or refused, and other languages' braces are left alone."""
+"""Mistyped or misplaced templates are errors, and other languages' braces stay as text."""
 
 import json
 
@@ -6,12 +6,12 @@ import pytest
 
 from runner.language.config import read_variables
 from runner.language.folder import folder_of
-from tests.language.samples import Values, errors, loaded, pulled, workflow
+from tests.language.samples import FakeScope, compiled, errors, pull_workflow, workflow
 
 HEADER = "inputs: {bug: string, end: string}"
 BUILD = "id: build, command: x"
 FAN_OUT = "for_each: steps.build.outputs, "
-SCOPE = Values(inputs={"bug": "B"}, run={"id": "r1"})
+SCOPE = FakeScope(inputs={"bug": "B"}, run={"id": "r1"})
 FIELDS = {
     "prompt": "prompt: %s, workspace: checkout",
     "env": "command: x, env: {V: %s}",
@@ -64,24 +64,24 @@ def flow(step, text="", header=HEADER):
         ("{{ run_id }}", "run.id"),
     ],
 )
-def test_a_near_miss_is_refused_with_what_to_write(text, read):
-    [found] = errors(flow(FAN_OUT + "prompt: %s, with: {area: x}", f"See {text}."))
-    assert (found.code, found.line, found.field) == ("invalid_template", 7, "steps[1].prompt")
-    assert f"write {{{{ {read} }}}}" in found.message
+def test_mistyped_template_is_an_error_that_shows_the_correct_form(text, read):
+    [error] = errors(flow(FAN_OUT + "prompt: %s, with: {area: x}", f"See {text}."))
+    assert (error.code, error.line, error.field) == ("invalid_template", 7, "steps[1].prompt")
+    assert f"write {{{{ {read} }}}}" in error.message
 
 
 @pytest.mark.parametrize("step", FIELDS.values(), ids=FIELDS)
-def test_every_field_with_templates_is_checked(step):
-    assert [each.code for each in pulled(flow(step, "${{ inputs.bug }}")).diagnostics] == [
+def test_mistyped_template_is_an_error_in_every_templated_field(step):
+    assert [each.code for each in pull_workflow(flow(step, "${{ inputs.bug }}")).diagnostics] == [
         "invalid_template"
     ]
-    assert pulled(flow(step, r"$\{{ inputs.bug }} {{ run.id }}")).diagnostics == []
+    assert pull_workflow(flow(step, r"$\{{ inputs.bug }} {{ run.id }}")).diagnostics == []
 
 
-def test_a_near_miss_in_a_prompt_file_has_that_files_line():
+def test_mistyped_template_in_a_prompt_file_is_reported_at_its_line():
     prompt = {"prompts/p.md": "One {{ inputs.end\n}}\n\n{{ input.bug }}\n"}
-    [found] = errors(flow("prompt_file: p.md"), prompt)
-    assert (found.file, found.line) == (".baton/prompts/p.md", 4)
+    [error] = errors(flow("prompt_file: p.md"), prompt)
+    assert (error.file, error.line) == (".baton/prompts/p.md", 4)
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,8 @@ def test_a_near_miss_in_a_prompt_file_has_that_files_line():
         '<a style={{ color: "red" }}>`${item.id}` f"{bug}" {"inputs": {"bug": 1}}',
     ],
 )
-def test_another_languages_braces_reach_the_prompt(text):
-    result = pulled(flow(FAN_OUT + FIELDS["prompt"], text))
+def test_braces_of_other_template_languages_stay_in_the_prompt(text):
+    result = pull_workflow(flow(FAN_OUT + FIELDS["prompt"], text))
     assert result.diagnostics == []
     assert result.pin("w").workflows["w"].steps["b"].action.template.render(SCOPE) == text
 
@@ -116,16 +116,16 @@ def test_another_languages_braces_reach_the_prompt(text):
         ("{{ run.id }} {{ !run.id }}", "r1 false"),
     ],
 )
-def test_a_prompt_is_filled_in(text, filled):
-    assert loaded(flow("prompt: %s", text)).steps["b"].action.template.render(SCOPE) == filled
+def test_prompt_renders_placeholders_and_escapes(text, filled):
+    assert compiled(flow("prompt: %s", text)).steps["b"].action.template.render(SCOPE) == filled
 
 
 @pytest.mark.parametrize(
     "text", ["{{ run.id }}", "{{ input.bug }}", "{{ bug }}", r"\${{ x }}", "{{ step.build.log }}"]
 )
-def test_a_command_takes_no_template(text):
-    [found] = errors(flow("command: %s", f"echo {text}"))
-    assert (found.code, "never filled in" in found.message) == ("invalid_template", True)
+def test_template_in_a_command_is_an_error(text):
+    [error] = errors(flow("command: %s", f"echo {text}"))
+    assert (error.code, "never filled in" in error.message) == ("invalid_template", True)
 
 
 @pytest.mark.parametrize(
@@ -140,9 +140,9 @@ def test_a_command_takes_no_template(text):
         ('sed "s/{{ bug }}/$BUG/"', None),
     ],
 )
-def test_a_command_keeps_its_braces(text, run):
+def test_command_keeps_escaped_and_unrelated_braces(text, run):
     step = "command: %s, env: {BUG: '{{ inputs.bug }}'}"
-    assert loaded(flow(step, text)).steps["b"].action.script == (run or text)
+    assert compiled(flow(step, text)).steps["b"].action.script == (run or text)
 
 
 @pytest.mark.parametrize(
@@ -167,12 +167,12 @@ def test_a_command_keeps_its_braces(text, run):
         ("command: x", "setup: {command: x, watch: ['{{inputs.bug}}']}", "setup.watch[0]"),
     ],
 )
-def test_a_field_that_takes_no_template_says_so(step, header, field):
-    [found] = errors(flow(step, "{{inputs.bug}}", f"{HEADER}\n{header}"))
-    assert (found.field, "takes no template" in found.message) == (field, True)
+def test_template_in_a_plain_field_is_an_error(step, header, field):
+    [error] = errors(flow(step, "{{inputs.bug}}", f"{HEADER}\n{header}"))
+    assert (error.field, "takes no template" in error.message) == (field, True)
 
 
-def test_a_workflows_name_and_description_take_none():
+def test_template_in_a_description_or_workflow_name_is_an_error():
     found = errors(flow("workflow: %s", "{{ inputs.bug }}").replace("A test.", "On {{ run.id }}"))
     fields = {each.field for each in found if "takes no template" in each.message}
     assert fields == {"description", "steps[1].workflow"}
@@ -188,58 +188,61 @@ def test_a_workflows_name_and_description_take_none():
         ("env/env.yaml", "variables:\n  - {key: K, value: '${{ secrets.K }}'}", 2),
     ],
 )
-def test_other_files_take_no_template(path, text, line):
-    [found] = errors(flow("prompt: x, agent: critic"), {"agents/critic.md": "Mind.", path: text})
-    assert (found.file, found.line, found.code) == (f".baton/{path}", line, "invalid_template")
+def test_template_in_an_agent_or_config_file_is_an_error(path, text, line):
+    [error] = errors(flow("prompt: x, agent: critic"), {"agents/critic.md": "Mind.", path: text})
+    assert (error.file, error.line, error.code) == (f".baton/{path}", line, "invalid_template")
 
 
-def test_other_files_can_hold_braces_as_text():
+def test_agent_and_variable_files_keep_escaped_and_unrelated_braces():
     files = {
         "agents/critic.md": r"Prefer ${{ inputs.other }} to \{{ inputs.bug }}.",
         "env/env.yaml": r"variables: [{key: K, value: '{{.ID}} $\{{ x }}'}]",
     }
-    agent = pulled(flow("prompt: x, agent: critic"), files).pin("w").agents["critic"]
+    agent = pull_workflow(flow("prompt: x, agent: critic"), files).pin("w").agents["critic"]
     assert agent.instructions == "Prefer ${{ inputs.other }} to {{ inputs.bug }}."
     assert read_variables(folder_of(files)) == {"K": "{{.ID}} ${{ x }}"}
 
 
-def test_a_key_passed_as_github_would_is_refused_and_other_contexts_draw_a_warning():
-    [found] = errors(flow("command: x, env: {KEY: '${{ secrets.KEY }}'}"))
-    assert "requires: {env: [KEY]}" in found.message
-    for text in ("${{ github.sha }}", "{{ item.name }}"):
-        result = pulled(flow(FIELDS["env"], text))
-        assert [each.code for each in result.warnings("w")] == ["unfilled_braces"]
-        assert result.pin("w").workflows["w"].steps["b"].env["V"].render(SCOPE) == text
+def test_github_secret_syntax_in_env_is_an_error():
+    [error] = errors(flow("command: x, env: {KEY: '${{ secrets.KEY }}'}"))
+    assert "requires: {env: [KEY]}" in error.message
+
+
+@pytest.mark.parametrize("text", ["${{ github.sha }}", "{{ item.name }}"])
+def test_braces_that_stay_unfilled_in_env_get_a_warning(text):
+    result = pull_workflow(flow(FIELDS["env"], text))
+    assert [each.code for each in result.warnings("w")] == ["unfilled_braces"]
+    assert result.pin("w").workflows["w"].steps["b"].env["V"].render(SCOPE) == text
 
 
 @pytest.mark.parametrize("field", FIELDS)
 @pytest.mark.parametrize("read", ["inputs.bug", "steps.build.outputs.tag", "steps.build.log"])
-def test_a_read_without_its_braces_is_refused(field, read):
-    [found] = errors(flow(FIELDS[field], read))
-    assert (found.code, f"{{{{ {read} }}}}" in found.message) == ("invalid_template", True)
+def test_read_without_braces_is_an_error(field, read):
+    [error] = errors(flow(FIELDS[field], read))
+    assert (error.code, f"{{{{ {read} }}}}" in error.message) == ("invalid_template", True)
 
 
 @pytest.mark.parametrize("text", ["$VERSION", "${VERSION}", "$V:/opt/bin", "/opt/bin:${V}"])
-def test_a_variable_that_only_a_shell_would_expand_is_refused(text):
-    [found] = errors(flow(FIELDS["env"], text))
-    assert (found.code, "no shell reads this" in found.message) == ("invalid_template", True)
+def test_shell_variable_in_env_is_an_error(text):
+    [error] = errors(flow(FIELDS["env"], text))
+    assert (error.code, "no shell reads this" in error.message) == ("invalid_template", True)
 
 
 @pytest.mark.parametrize(
     "text", ["inputs.json", "steps.build.txt", "inputs.bug is empty", "$5", "$ORIGIN/lib", "a$VV"]
 )
-def test_text_that_only_resembles_a_read_or_a_variable_passes(text):
+def test_text_that_only_resembles_a_read_or_a_variable_is_valid(text):
     assert errors(flow(FIELDS["env"], text)) == []
 
 
-def test_a_file_that_a_fan_out_runs_cannot_read_its_item():
+def test_workflow_file_called_by_a_fan_out_cannot_read_item():
     child = {"workflows/c.yaml": workflow(["id: a, prompt: 'Do {{ item.goal }}'"], name="c")}
-    [found] = errors(flow(FAN_OUT + "workflow: c"), child)
-    assert (found.code, "c.yaml:5" in found.message) == ("with_mismatch", True)
+    [error] = errors(flow(FAN_OUT + "workflow: c"), child)
+    assert (error.code, "c.yaml:5" in error.message) == ("with_mismatch", True)
     assert errors(flow("workflow: c"), child) == []
 
 
-def test_run_has_only_an_id():
+def test_id_is_the_only_readable_field_of_run():
     assert errors(flow("command: x, if: run.id != ''")) == []
-    [found] = errors(flow("command: x, if: run.name"))
-    assert "the choices are id" in found.message
+    [error] = errors(flow("command: x, if: run.name"))
+    assert "the choices are id" in error.message
