@@ -1,1 +1,5 @@
-"""Git for a run: the checkout, copies of it, and what goes to origin."""
+"""The git side of a run: step worktrees, commits, bundles, and pushes to origin.
+
+Start with `manager`, which gives a step its worktree, and `publish`, which pushes the result. Both
+build on `repository`, the user's clone.
+"""

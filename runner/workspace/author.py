@@ -1,4 +1,4 @@
-"""Baton's own commits and merges, and the refs that keep work which no step reported."""
+"""Makes the commits and merges of one step attempt, and saves unreported work under kept refs."""
 
 import os
 from typing import NamedTuple
@@ -8,8 +8,7 @@ from runner.errors import BatonError, Code
 from runner.git.client import joined, with_settings, words
 from runner.git.status import StatusEntry, status
 from runner.workspace.kept_refs import KEPT, keep
-from runner.workspace.repository import Repository
-from runner.workspace.step_settings import missing_identity
+from runner.workspace.step_config import missing_identity
 from runner.workspace.trailers import stamp, workflow_of
 from runner.workspace.unnormalised import mark_clean
 from runner.workspace.worktree import Worktree
@@ -20,24 +19,24 @@ class AttemptInfo(NamedTuple):
     step: str
     pass_: int
     id: str
-    workflow: str | None = None  # the run's, if it delivers: see `trailers`
-    pushes: bool = False  # whether any of its steps has `deliver: push`
+    workflow: str | None = None  # the run's workflow, if the run delivers; see `trailers`
+    pushes: bool = False  # whether any step of the workflow has `deliver: push`
 
 
 class Author:
-    def __init__(self, tree: Worktree, attempt: AttemptInfo) -> None:
-        self._repository: Repository = tree.repository
-        self._tree = tree
+    def __init__(self, worktree: Worktree, attempt: AttemptInfo) -> None:
+        self._repository = worktree.repository
+        self._worktree = worktree
         self.attempt = attempt
-        identity = missing_identity(tree.repository.pinned)
-        self._git = tree.git.using(with_settings(tree.git.env, identity))
+        identity = missing_identity(worktree.repository.pinned)
+        self._git = worktree.git.using(with_settings(worktree.git.env, identity))
 
-    async def merge(self, work: Work, *, lasts: bool = True, again: bool = True) -> list[str]:
-        """Merge a commit. Gives the files in conflict, which are then left so in the tree.
+    async def merge(self, work: Work, *, permanent: bool = True, retry: bool = True) -> list[str]:
+        """Merge a commit. Return the conflicted files, which are left in the worktree.
 
-        Only a merge that `lasts` beyond the step is signed.
+        The merge is signed only if it is `permanent`, that is, it stays on a branch after the step.
         """
-        signed = lasts and self._repository.pinned.enabled("commit.gpgsign")
+        signed = permanent and self._repository.pinned.enabled("commit.gpgsign")
         git, trailers = await stamp(self._git, self.attempt.workflow)
         done = await git.attempt(
             *("merge", "--quiet", "--ff", "--no-edit", "--no-log", "--no-stat", "--no-autostash"),
@@ -48,22 +47,23 @@ class Author:
             return []
         if files := [entry.path for entry in (await status(self._git)).entries if entry.unmerged]:
             return files
-        if again and await mark_clean(self._tree):  # git took such a file for a local change
-            return await self.merge(work, lasts=lasts, again=False)
+        if retry and await mark_clean(self._worktree):  # an unnormalised file may have blocked it
+            return await self.merge(work, permanent=permanent, retry=False)
         if signed:
             await self.commit("HEAD^{tree}", [])  # raises if it was the signature that failed
         raise self._git.failure("merge", done)
 
     async def stage(self, entries: list[StatusEntry]) -> str:
-        """Put these files in the index as they are now, and give its tree.
+        """Stage these files, and return the resulting tree.
 
-        `git add` would look through the whole tree again, and enter submodules.
+        `git add` would scan the whole worktree again, and descend into submodules.
         """
-        gone = [entry.path for entry in entries if entry.in_tree == "D"]
-        there = [entry.path for entry in entries if entry.in_tree != "D" and entry.path[-1] != "/"]
-        for paths, how in ((gone, ["--force-remove"]), (there, ["--add", "--remove", "--replace"])):
+        deleted = [entry.path for entry in entries if entry.in_tree == "D"]
+        present = [e.path for e in entries if e.in_tree != "D" and not e.path.endswith("/")]
+        add = ["--add", "--remove", "--replace"]
+        for paths, options in ((deleted, ["--force-remove"]), (present, add)):
             if paths:
-                await self._git.run("update-index", *how, "-z", "--stdin", stdin=joined(paths))
+                await self._git.run("update-index", *options, "-z", "--stdin", stdin=joined(paths))
         return await self._git.text("write-tree")
 
     async def commit(self, tree: str, parents: list[str]) -> str:
@@ -72,28 +72,26 @@ class Author:
         return await self._commit(tree, parents, subject, "-S" if signed else "--no-gpg-sign")
 
     async def lacks_trailers(self, tip: str) -> bool:
-        """Whether a step's own commit needs ours on top, or its push would start another run."""
+        """Whether `tip` needs a commit with trailers on top, so that pushing it starts no run."""
         return self.attempt.pushes and await workflow_of(self._git, tip) != self.attempt.workflow
 
-    async def keep_files(
-        self, entries: list[StatusEntry], head: str | None, suffix: str = ""
-    ) -> str:
-        """Save the tree as it is, on no branch. Gives the ref."""
-        commit = await self.unsigned(await self.stage(entries), [head] if head else [])
+    async def keep_files(self, files: list[StatusEntry], head: str | None, suffix: str = "") -> str:
+        """Commit these files under a kept ref, and return the ref."""
+        commit = await self.commit_unsigned(await self.stage(files), [head] if head else [])
         return await self.keep(commit, suffix)
 
     async def keep_patch(self, patch: bytes) -> str:
-        """Save it as the file `changes.patch`, on top of where the step started. Gives the ref."""
+        """Commit the patch as `changes.patch` under a kept ref, and return the ref."""
         blob = await self._git.text("hash-object", "-w", "--stdin", stdin=patch)
         tree = await self._git.text("mktree", stdin=f"100644 blob {blob}\tchanges.patch\n".encode())
-        return await self.keep(await self.unsigned(tree, ["HEAD"]), "patch")
+        return await self.keep(await self.commit_unsigned(tree, ["HEAD"]), "patch")
 
-    async def unsigned(self, tree: str, parents: list[str]) -> str:
+    async def commit_unsigned(self, tree: str, parents: list[str]) -> str:
         subject = f"Keep what step {self.attempt.step} left"
         return await self._commit(tree, parents, subject, "--no-gpg-sign")
 
     async def keep(self, commit: str, suffix: str = "") -> str:
-        """A `suffix` is followed by the commit, since one attempt may find several to keep."""
+        """Create a kept ref. With a `suffix`, its name includes the commit, so it is unique."""
         ref = f"{KEPT}{self.attempt.id}" + (f"-{suffix}-{commit[:12]}" if suffix else "")
         return await keep(self._repository, self.attempt.run, ref, commit)
 
@@ -103,7 +101,7 @@ class Author:
         message = os.fsencode(self._message(subject) + trailers)
         done = await git.attempt("commit-tree", *options, tree, stdin=message)
         if done.returncode and signing == "-S":
-            await self.unsigned(tree, parents)  # raises if the signature was not the cause
+            await self.commit_unsigned(tree, parents)  # raises if the signature was not the cause
             raise BatonError(Code.COMMIT_FAILED, f"Git could not sign a commit: {words(done)}")
         if done.returncode:
             raise git.failure("commit-tree", done)

@@ -1,34 +1,33 @@
-"""Delivering by a push to the branch that the run started from."""
+"""Delivery by a direct push to the run's base branch (`deliver: push`)."""
 
 import asyncio
 import random
 from collections.abc import Collection
 from typing import NamedTuple
 
-from runner.errors import BatonError, Code
 from runner.fs.tree_files import naming
-from runner.workspace.merged import merged_into
+from runner.workspace.merge_detection import merged_into
 from runner.workspace.merging import (
     ConflictError,
     Maker,
+    merge_already_landed,
     merged_tree,
     tree_of,
-    with_repeated_work,
     write_commit,
 )
-from runner.workspace.publish import Publisher, explained
+from runner.workspace.publish import Publisher, delivery_failed, failure_reason
 from runner.workspace.repository import Repository, is_branch_name
-from runner.workspace.trailers import is_of_run
+from runner.workspace.trailers import is_made_by_run
 
-_TRIES = 50  # each one is lost only to a push that landed, as from another shard
-_LONGEST_PAUSE = 2.0
+_MAX_TRIES = 50  # a try fails only when another push lands first, such as another shard's
+_MAX_BACKOFF = 2.0
 
 
 class Landing(NamedTuple):
-    branch: str  # the step's own, which origin has with its LFS objects
+    branch: str  # the step's branch, already on origin with its LFS objects
     reported: str  # the step's commit
-    commit: str  # the same, with what people have pushed to that branch
-    delivered: Collection[str] = ()  # the commits under it that the run has delivered by push
+    commit: str  # that commit, merged with what others have pushed to the step's branch
+    delivered: Collection[str] = ()  # its ancestors that the run has already delivered by push
 
 
 class BaseBranch:
@@ -39,27 +38,29 @@ class BaseBranch:
         self._name, self._by, self._base = name, by, base
 
     async def tip(self) -> str:
+        """Fetch the branch's tip, and check that it contains the run's base."""
         repository, name = self._repository, self._name
         if not (tip := is_branch_name(name) and await repository.fetch_branch(name, self._base)):
-            raise _failed(f"Origin has no branch {name} to deliver to. Push it, then retry.")
-        # Or the push would also bring commits that are not the run's, and were never checked.
+            message = f"Origin has no branch {name} to deliver to. Push it, then retry."
+            raise delivery_failed(message)
+        # Otherwise the push would include unchecked commits from outside the run.
         if not await repository.is_ancestor(self._base, tip):
-            raise _failed(
+            raise delivery_failed(
                 f"Could not push to {name}. It does not have the run's base, "
                 f"{self._base[:12]}. Push that first, then retry."
             )
         return tip
 
     async def add(self, work: Landing, known: Collection[str], *, merge_others: bool) -> str:
-        """Move the branch forward to hold the work, and give the commit that brought it.
+        """Push the work to the branch, and return the commit that delivered it.
 
-        It merges with the run's other deliveries, whose commits are `known` or marked by another
-        job. It merges with anyone else's commits only if `merge_others`.
+        The work is merged with the run's other deliveries, which are `known` or have the run's
+        trailers. It is merged with anyone else's commits only if `merge_others` is set.
         """
         ref = f"refs/heads/{self._name}"
-        for tries in range(_TRIES):
+        for tries in range(_MAX_TRIES):
             tip = await self.tip()
-            if not (commit := await self._on(tip, work, known, merge_others)):
+            if not (commit := await self._next_tip(tip, work, known, merge_others)):
                 has_landed = await self._repository.is_ancestor(work.reported, tip)
                 return work.reported if has_landed else tip
             await self._publisher.check_paths(tip, commit)
@@ -68,13 +69,13 @@ class BaseBranch:
                 return commit
             if not result.stale:
                 break
-            await asyncio.sleep(random.uniform(0, min(tries / 5, _LONGEST_PAUSE)))
-        raise _failed(f"Could not push to {self._name}. {explained(result)}")
+            await asyncio.sleep(random.uniform(0, min(tries / 5, _MAX_BACKOFF)))
+        raise delivery_failed(f"Could not push to {self._name}. {failure_reason(result)}")
 
-    async def _on(
+    async def _next_tip(
         self, tip: str, work: Landing, known: Collection[str], merge_others: bool
     ) -> str | None:
-        """What to move the branch to. None if it has the work already."""
+        """Return the commit to push on top of `tip`, or None if the branch already has the work."""
         repository, name = self._repository, self._name
         if await repository.is_ancestor(work.commit, tip):
             return None
@@ -83,13 +84,13 @@ class BaseBranch:
             merge_others
             or tip in known
             or is_fast_forward
-            or await is_of_run(repository.git, tip, self._by.run)
+            or await is_made_by_run(repository.git, tip, self._by.run)
         ):
             has_landed = await repository.is_ancestor(work.reported, tip)
-            # A lost job may have delivered the same change, as another commit.
+            # A crashed job may have delivered the same change as a different commit.
             if has_landed or await merged_into(repository, [work.commit], [tip]):
                 return None
-            raise _failed(
+            raise delivery_failed(
                 f"Could not push to {name}. It has moved past the run's base, by commits that are "
                 f"not the run's. Merge {name} into {work.branch} by hand, push that, and retry; or "
                 "start a new run from its tip."
@@ -98,12 +99,12 @@ class BaseBranch:
             if is_fast_forward:
                 tree, commit = await tree_of(repository, work.commit), work.commit
             else:
-                tip = await with_repeated_work(
+                tip = await merge_already_landed(
                     repository, tip, work.commit, work.delivered, self._by
                 )
                 tree, commit = await merged_tree(repository, tip, work.commit), None
         except ConflictError as conflict:
-            raise _failed(
+            raise delivery_failed(
                 f"It conflicts with what has reached {name} since the run's base, in "
                 f"{naming(conflict.paths)}. Nothing there was changed. Merge {name} into "
                 f"{work.branch} by hand, push that, and retry."
@@ -114,7 +115,3 @@ class BaseBranch:
             return None
         parents, subject = [tip, work.commit], f"Merge {work.branch}"
         return commit or await write_commit(repository, tree, parents, subject, self._by)
-
-
-def _failed(message: str) -> BatonError:
-    return BatonError(Code.DELIVERY_FAILED, message)

@@ -1,7 +1,7 @@
-"""The commits that origin lacks, as one ordinary git bundle.
+"""Writes and reads the git bundle that carries unpushed commits from one job to the next.
 
-It always reaches back to what origin has, so the newest bundle is the only one needed. LFS objects
-travel in it as a tree of blobs.
+A bundle holds everything that origin lacks, so only the newest is ever needed. LFS objects are
+stored in it as a tree of blobs.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from runner.git.objects import changes_in, checked
 from runner.workspace import lfs
 from runner.workspace.kept_refs import SET_ASIDE, is_kept_ref, keep, kept_refs
 from runner.workspace.pool import WorktreePool
-from runner.workspace.repository import FROM_ORIGIN, Repository
+from runner.workspace.repository import HEADS, Repository, revisions
 
 _BASE = "refs/baton/base"
 _LFS = "refs/baton/lfs"
@@ -40,24 +40,22 @@ async def write_bundle(
     on_origin: Sequence[str],
     earlier: Path | None = None,
 ) -> bool:
-    """Use `Bundler.write`, which checks the refs first.
+    """Write a bundle of `refs`, unchecked: callers should go through `Bundler.write`.
 
-    If the `earlier` bundle has any of the objects, the new one starts with the bytes of all of its.
+    If it shares objects with the `earlier` bundle, it starts with that pack, to save storage.
     """
     git = repository.git
     heads = {ref: checked(commit) for ref, commit in refs.items()}
     known = [*on_origin, *repository.origin.boundary()]
     if not await repository.lacking([base]):
-        if await _only_here(repository, base, known):
+        if await _is_local_only(repository, base, known):
             heads[_BASE] = base
         else:
             known.append(base)
     if not heads:
         file.unlink(missing_ok=True)
         return False
-    revisions = joined([*heads.values(), *(f"^{commit}" for commit in known)], "\n")
-    options = ("--boundary", "--stdin", "--not", *FROM_ORIGIN)
-    listed = (await git.text("rev-list", *options, stdin=revisions)).split()
+    listed = await repository.not_from_origin(heads.values(), known, "--boundary")
     commits = [commit for commit in listed if commit[0] != "-"]
     needed = [commit[1:] for commit in listed if commit[0] == "-"]
     # A branch may point to a commit that origin has only under another name.
@@ -67,31 +65,30 @@ async def write_bundle(
         scratch = Path(folder)
         if lfs.in_use(repository):
             git = await _add_lfs_tree(repository, commits, heads, scratch)
-        objects = await _objects(git, BundleHeader(needed, heads))
-        old = await _pack_of(git, earlier, scratch, object_format) if earlier else None
+        objects = await _list_objects(git, BundleHeader(needed, heads))
+        old = await _read_pack(git, earlier, scratch, object_format) if earlier else None
         packs = [scratch / "new.pack"]
         if old and not old.objects.isdisjoint(objects):
             objects = {name: row for name, row in objects.items() if name not in old.objects}
-            # Its other commits still have their parents, so that none is ever read in half.
-            still = (commit for commit in old.needed if commit not in objects)
-            needed = list(dict.fromkeys([*needed, *still]))
+            # Keep the old pack's prerequisites, so that none of its commits lacks a parent.
+            inherited = (commit for commit in old.needed if commit not in objects)
+            needed = list(dict.fromkeys([*needed, *inherited]))
             packs.insert(0, old.file)
         with packs[-1].open("wb") as output:
             packing = ("--stdout", "--quiet", "--delta-base-offset")
             wanted = joined(objects.values(), "\n")
             await git.pipe("pack-objects", *packing, into=output.write, stdin=wanted)
         draft = scratch / "bundle"
-        await asyncio.to_thread(
-            write_file, draft, BundleHeader(needed, heads), packs, object_format
-        )
+        header = BundleHeader(needed, heads)
+        await asyncio.to_thread(write_file, draft, header, packs, object_format)
         draft.replace(file)
     return True
 
 
 async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> None:
-    """Take in a bundle's commits, after fetching what they grew from.
+    """Fetch a bundle's prerequisites, import its commits and restore its kept refs.
 
-    Kept refs come back under their names. It moves no branch.
+    No branch is moved.
     """
     needed, heads = read_header(file)
     if _BASE in heads:
@@ -102,16 +99,16 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
     tips = sorted(set(heads.values()))
     done = await repository.git.attempt("bundle", "unbundle", str(file.absolute()))
     if not done.returncode:
-        revisions = joined([*tips, *(f"^{commit}" for commit in needed)], "\n")
         options = ("--objects", "--quiet", "--stdin")
-        done = await repository.git.attempt("rev-list", *options, stdin=revisions)
+        done = await repository.git.attempt("rev-list", *options, stdin=revisions(tips, needed))
     if done.returncode:
         raise damaged(file, words(done))
     if tree:
         await _store_lfs_objects(repository, tree, file)
-    refs = {f"refs/baton/received/{_digest(run)}/{commit}": commit for commit in tips}
+    digest = hashlib.sha256(run.encode()).hexdigest()[:12]
+    refs = {f"refs/baton/received/{digest}/{commit}": commit for commit in tips}
     for ref in refs:
-        WorktreePool(repository.home).note(run, ref)
+        WorktreePool(repository.home).record_ref(run, ref)
     updates = (f"update {ref} {commit}" for ref, commit in refs.items())
     await repository.git.run("update-ref", "--stdin", stdin=joined(updates, "\n"))
     for ref in filter(is_kept_ref, heads):
@@ -121,25 +118,25 @@ async def read_bundle(repository: Repository, file: Path, run: str, base: str) -
 async def read_bundle_aside(
     repository: Repository, file: Path, run: str, base: str, reported: Container[str]
 ) -> None:
-    """For a job whose history did not all count: keep its branches that were not `reported`."""
+    """Save a superseded job's bundle: branch tips that were not `reported` become kept refs."""
     heads = read_header(file).heads
-    aside = {c for ref, c in heads.items() if ref.startswith("refs/heads/") and c not in reported}
-    here = (await kept_refs(repository, run)).values()
-    if aside or any(is_kept_ref(ref) and commit not in here for ref, commit in heads.items()):
+    unreported = {c for ref, c in heads.items() if ref.startswith(HEADS) and c not in reported}
+    existing = (await kept_refs(repository, run)).values()
+    if unreported or any(is_kept_ref(ref) and c not in existing for ref, c in heads.items()):
         await read_bundle(repository, file, run, base)
-    for commit in sorted(aside):
+    for commit in sorted(unreported):
         await keep(repository, run, f"{SET_ASIDE}{commit[:12]}", commit)
 
 
-async def _objects(git: Git, header: BundleHeader) -> dict[str, str]:
-    """Each object's id, and its row for pack-objects, whose path helps to find deltas."""
-    revisions = joined([*header.heads.values(), *(f"^{c}" for c in header.needed)], "\n")
-    rows = (await git.text("rev-list", "--objects", "--stdin", stdin=revisions)).split("\n")
+async def _list_objects(git: Git, header: BundleHeader) -> dict[str, str]:
+    """Map each object id to its input line for pack-objects, whose path helps to find deltas."""
+    wanted = revisions(header.heads.values(), header.needed)
+    rows = (await git.text("rev-list", "--objects", "--stdin", stdin=wanted)).split("\n")
     return {row.partition(" ")[0]: row for row in rows if row}
 
 
-async def _pack_of(git: Git, bundle: Path, scratch: Path, object_format: str) -> _Pack | None:
-    """None if it cannot be read, which only costs space."""
+async def _read_pack(git: Git, bundle: Path, scratch: Path, object_format: str) -> _Pack | None:
+    """Extract a bundle's pack. Return None if it is unreadable, which only costs space."""
     pack, option = scratch / "old.pack", f"--object-format={object_format}"
     try:
         await asyncio.to_thread(extract_pack, bundle, pack)
@@ -150,19 +147,16 @@ async def _pack_of(git: Git, bundle: Path, scratch: Path, object_format: str) ->
     return _Pack(pack, {row.split()[1] for row in index.splitlines()}, read_header(bundle).needed)
 
 
-async def _only_here(repository: Repository, base: str, known: list[str]) -> bool:
-    """Whether the base is a local commit. Where no ref tells of origin, it is taken not to be."""
-    git = repository.git
-    if not await git.text("for-each-ref", "--count=1", "refs/remotes/origin"):
-        return False
-    revisions = joined([base, *(f"^{commit}" for commit in known)], "\n")
-    return bool(await git.text("rev-list", "-1", "--stdin", "--not", *FROM_ORIGIN, stdin=revisions))
+async def _is_local_only(repository: Repository, base: str, known: list[str]) -> bool:
+    """Whether origin lacks the base. Assumed false in a clone with no remote-tracking refs."""
+    has_tracking = await repository.git.text("for-each-ref", "--count=1", "refs/remotes/origin")
+    return bool(has_tracking and await repository.not_from_origin([base], known, "-1"))
 
 
 async def _add_lfs_tree(
     repository: Repository, commits: list[str], heads: dict[str, str], scratch: Path
 ) -> Git:
-    """Gives a Git that also sees the tree, which is kept out of the user's repository."""
+    """Add a tree of LFS objects to `heads`, stored in `scratch`. Return a Git that can read it."""
     oids = list(await lfs.stored_objects(repository, await changes_in(repository.git, commits)))
     if not oids:
         return repository.git
@@ -187,7 +181,3 @@ async def _store_lfs_objects(repository: Repository, tree: str, file: Path) -> N
             output.seek(0)
             if hashlib.file_digest(output, "sha256").hexdigest() != oid:
                 raise damaged(file, f"the LFS object {oid} has other content")
-
-
-def _digest(run: str) -> str:
-    return hashlib.sha256(run.encode()).hexdigest()[:12]

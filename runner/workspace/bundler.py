@@ -1,18 +1,15 @@
-"""Which of a run's commits may travel in a bundle."""
+"""Chooses which of a run's commits may go into a bundle, and writes it."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.git.client import joined
 from runner.secrets.masker import Masker
 from runner.workspace.bundle import write_bundle
 from runner.workspace.publish import Publisher
-from runner.workspace.repository import FROM_ORIGIN, Repository, is_run_branch
-from runner.workspace.secret_scan import leak_in_commits
-
-_HEADS = "refs/heads/"
+from runner.workspace.repository import HEADS, Repository, is_run_branch
+from runner.workspace.secret_scan import find_leak_in_commits
 
 
 class Bundler:
@@ -21,7 +18,7 @@ class Bundler:
     ) -> None:
         self._repository, self._run, self._base = repository, run, base
         self._publisher, self._masker = publisher, masker
-        self._secrets: dict[str, str | None] = {}  # by kept commit
+        self._leaks: dict[str, str | None] = {}  # cache for `secret_in`, by commit
 
     async def write(
         self,
@@ -33,42 +30,42 @@ class Bundler:
         being_pushed: Iterable[str] = (),
         earlier: Path | None = None,
     ) -> bool:
-        """Bundle what origin lacks of the branches and `kept` refs, less any that holds a secret.
+        """Bundle the branches and `kept` refs that origin lacks, except any that holds a secret.
 
-        One `for_origin` also leaves out what grew from the user's unpushed commits, and counts on
-        the commits `being_pushed` with it. `earlier` is as for `write_bundle`. False if there is
-        nothing to carry.
+        A bundle `for_origin` also omits work based on the user's unpushed commits, and assumes that
+        origin has the commits `being_pushed`. See `write_bundle` for `earlier`. Return False if
+        there is nothing to bundle.
         """
         if for_origin and await self.is_private(None):
             return False  # even a bundle with no branch would carry the base
         on_origin = dict(self._publisher.on_origin)  # a push may add to them meanwhile
-        open_ = {b: c for b, c in branches.items() if c not in (self._base, on_origin.get(b))}
-        absent = await self._repository.lacking([*open_.values(), *on_origin.values()])
+        pending = self._publisher.pending(branches)
+        missing = await self._repository.lacking([*pending.values(), *on_origin.values()])
         heads = {
-            _HEADS + branch: commit
-            for branch, commit in open_.items()
+            HEADS + branch: commit
+            for branch, commit in pending.items()
             if is_run_branch(branch, self._run)
-            and commit not in absent
+            and commit not in missing
             and not await self._publisher.danger(commit)
         }
         heads |= {r: c for r, c in (kept or {}).items() if not await self.secret_in(r, c)}
         if for_origin:
             heads = {r: c for r, c in heads.items() if not await self.is_private(c)}
-        known = [*(commit for commit in on_origin.values() if commit not in absent), *being_pushed]
+        known = [*(commit for commit in on_origin.values() if commit not in missing), *being_pushed]
         return await write_bundle(self._repository, file, self._base, heads, known, earlier)
 
     async def secret_in(self, ref: str, commit: str) -> str | None:
-        """Where a kept ref holds a secret. Unlike a branch, it need not grow from the base."""
-        if key := self._masker.find(os.fsencode(ref)):
-            return f"The value of {key} is in its name."
-        if commit not in self._secrets:
+        """Describe a secret in a kept ref, if any. The ref need not descend from the base."""
+        if secret := self._masker.find(os.fsencode(ref)):
+            return f"The value of {secret} is in its name."
+        if commit not in self._leaks:
             commits = await self._not_on_origin([commit])
-            leak = await leak_in_commits(self._repository, commits, self._masker)
-            self._secrets[commit] = leak and f"The value of {leak.key} is in {leak.where}."
-        return self._secrets[commit]
+            leak = await find_leak_in_commits(self._repository, commits, self._masker)
+            self._leaks[commit] = leak and f"The value of {leak.secret} is in {leak.where}."
+        return self._leaks[commit]
 
     async def is_private(self, commit: str | None) -> bool:
-        """Whether the commit, or else the base, may hold commits that the user has not pushed."""
+        """Whether the commit (or the base, for None) may contain the user's unpushed commits."""
         unpushed = self._publisher.unpushed
         try:
             return bool(await (unpushed.in_work(commit) if commit else unpushed.in_base()))
@@ -76,13 +73,11 @@ class Bundler:
             return True
 
     async def overlaps(self, commit: str, tips: Collection[str]) -> bool:
-        """Whether it shares with those tips any commit that origin lacks."""
+        """Whether `commit` and `tips` share any commit that origin lacks."""
         pushed = list(self._publisher.on_origin.values())
         theirs = await self._not_on_origin(tips, pushed) if tips else []
         return bool(theirs and set(theirs).intersection(await self._not_on_origin([commit])))
 
     async def _not_on_origin(self, tips: Iterable[str], pushed: Iterable[str] = ()) -> list[str]:
         known = [self._base, *pushed, *self._repository.origin.boundary()]
-        revisions = joined([*tips, *(f"^{commit}" for commit in known)], "\n")
-        options = ("--ignore-missing", "--stdin", "--not", *FROM_ORIGIN)
-        return (await self._repository.git.text("rev-list", *options, stdin=revisions)).split()
+        return await self._repository.not_from_origin(tips, known, "--ignore-missing")

@@ -1,62 +1,57 @@
-"""Removing what Baton made for a finished run, and nothing else."""
+"""Removes the worktrees and refs that Baton created for a finished run (`baton clean`)."""
 
-import os
 from contextlib import suppress
 from typing import NamedTuple
 
 from runner.engine.messages import Base
 from runner.errors import BatonError
 from runner.git.client import joined
-from runner.workspace.merged import merged_into
+from runner.workspace.merge_detection import merged_into
 from runner.workspace.origin_branches import target_tip
 from runner.workspace.pool import WorktreePool
-from runner.workspace.repository import FETCHED, Repository
+from runner.workspace.repository import FETCHED, HEADS, Repository
 from runner.workspace.worktree import Worktree
-
-_HEADS = "refs/heads/"
-_UNPUSHED = "it holds work that is not on origin"
 
 
 class Cleaned(NamedTuple):
-    removed: list[str]  # worktrees' paths and refs
-    kept: dict[str, str]  # the same -> why
+    removed: list[str]  # worktree paths and refs
+    kept: dict[str, str]  # worktree path or ref -> why it was not removed
 
 
 async def clean_run(
     repository: Repository, run: str, base: Base, *, force: bool = False, dry_run: bool = False
 ) -> Cleaned:
     """Remove a finished run's worktrees and refs. Only `force` removes work that origin lacks."""
-    slots, result = WorktreePool(repository.home), Cleaned([], {})
-    notes = slots.notes(run)
-    if not notes.exists():
+    pool, result = WorktreePool(repository.home), Cleaned([], {})
+    refs_file = pool.refs_file(run)
+    if not refs_file.exists():
         return result
-    recorded = list(dict.fromkeys(os.fsdecode(notes.read_bytes()).split("\n")[:-1]))
-    present = await _refs(repository, f"{_HEADS}baton/{run}", "refs/baton")
+    recorded = list(dict.fromkeys(pool.recorded_refs(run)))
+    present = await repository.refs(f"{HEADS}baton/{run}", "refs/baton")
     tips = {present[ref] for ref in recorded if ref in present}
     safe = tips if force or not tips else await _safe_tips(repository, run, base, tips)
     for ref in recorded:
-        branch, tip = ref.removeprefix(_HEADS), present.get(ref)
+        branch, tip = ref.removeprefix(HEADS), present.get(ref)
+        is_branch = ref != branch
         if tip and tip not in safe:
-            result.kept[ref] = _UNPUSHED
-        elif ref != branch and await repository.has_checked_out(branch):
+            result.kept[ref] = "it holds work that is not on origin"
+        elif is_branch and await repository.has_checked_out(branch):
             result.kept[ref] = "you have it checked out"
-        elif ref != branch and not await _remove_copy(
-            repository, slots, branch, result, force, dry_run
-        ):
+        elif is_branch and not await _remove_worktree(repository, branch, result, force, dry_run):
             result.kept[ref] = "its worktree has changes that are not committed"
         elif tip:
             if not dry_run:
                 await repository.git.run("update-ref", "--no-deref", "-d", ref, tip)
             result.removed.append(ref)
     if not (result.kept or dry_run):
-        notes.unlink()
+        refs_file.unlink()
     return result
 
 
 async def clean_pool(repository: Repository, *, dry_run: bool = False) -> int:
-    """Remove the idle worktrees that wait to be reused, and give their number."""
+    """Remove the idle worktrees in the pool, and return how many there were."""
     count = 0
-    for slot in WorktreePool(repository.home).pool():
+    for slot in WorktreePool(repository.home).idle_slots():
         try:
             if not dry_run:
                 await Worktree(repository, slot).destroy()
@@ -68,48 +63,35 @@ async def clean_pool(repository: Repository, *, dry_run: bool = False) -> int:
 
 async def forget_fetched(repository: Repository) -> None:
     """Let git prune what Baton fetched. Call it only when no run is under way."""
-    deletions = (f"delete {ref}" for ref in await _refs(repository, FETCHED))
+    deletions = (f"delete {ref}" for ref in await repository.refs(FETCHED))
     await repository.git.run("update-ref", "--stdin", stdin=joined(deletions, "\n"))
 
 
-async def _remove_copy(
-    repository: Repository,
-    slots: WorktreePool,
-    branch: str,
-    result: Cleaned,
-    force: bool,
-    dry_run: bool,
+async def _remove_worktree(
+    repository: Repository, branch: str, result: Cleaned, force: bool, dry_run: bool
 ) -> bool:
-    async with slots.turn(branch):
-        if slot := slots.of(branch):
-            tree = Worktree(repository, slot)
-            if not force and await tree.has_unsaved_work():
+    pool = WorktreePool(repository.home)
+    async with pool.lock_branch(branch):
+        if slot := pool.slot_for(branch):
+            worktree = Worktree(repository, slot)
+            if not force and await worktree.has_unsaved_work():
                 return False
             if not dry_run:
-                await tree.destroy()
-            result.removed.append(str(tree.path))
+                await worktree.destroy()
+            result.removed.append(str(worktree.path))
         if not dry_run:
-            slots.forget(branch)
+            pool.forget(branch)
     return True
 
 
-async def _refs(repository: Repository, *prefixes: str) -> dict[str, str]:
-    listing = await repository.git.text(
-        "for-each-ref", "--format=%(refname) %(objectname)", *prefixes
-    )
-    rows = (line.rpartition(" ") for line in listing.split("\n") if line)
-    return {ref: commit for ref, _, commit in rows}
-
-
 async def _safe_tips(repository: Repository, run: str, base: Base, tips: set[str]) -> set[str]:
-    """Those that are not lost with their refs: origin has them, or they have been merged."""
-    held = [base["commit"]] if base["commit"] else []
-    targets = [*(await _refs(repository, _HEADS + base["ref"])).values()] if base["ref"] else []
-    with suppress(BatonError):  # with no origin to ask, its commits count as unpushed
-        held += (await repository.origin.ls_remote(f"{_HEADS}baton/{run}/*")).values()
+    """Return the tips that are safe to delete, because origin has them or they were merged."""
+    saved = [base["commit"]] if base["commit"] else []
+    targets = [*(await repository.refs(HEADS + base["ref"])).values()] if base["ref"] else []
+    with suppress(BatonError):  # if origin is unreachable, the commits count as unpushed
+        saved += (await repository.origin.ls_remote(f"{HEADS}baton/{run}/*")).values()
         targets += filter(None, [await target_tip(repository, base)])
-        await repository.ensure(*held, base=base["commit"])
-    absent = await repository.lacking(held)
-    held = [commit for commit in held if commit not in absent]
-    safe = {tip for tip in tips if not await repository.visible_commits([tip], [*held, *targets])}
+        await repository.ensure(*saved, base=base["commit"])
+    saved = await repository.present(saved)
+    safe = {tip for tip in tips if not await repository.visible_commits([tip], [*saved, *targets])}
     return safe if safe == tips else safe | await merged_into(repository, tips, targets)

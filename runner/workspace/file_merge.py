@@ -1,4 +1,4 @@
-"""A three-way merge of one file: an edit of one version, applied to another."""
+"""Three-way merge of a single file, to apply a step's edit to the branch's version."""
 
 import os
 import re
@@ -10,15 +10,15 @@ from runner.fs.temporary import TemporaryFolder
 from runner.fs.untrusted_paths import vacate
 from runner.git.client import Git
 
-# In these, lines that two sides add at one place can both stay. In JSON or code they might clash.
-_PROSE = (".md", ".mdc", ".markdown", ".rst", ".txt")
+# In prose, lines that both sides add at one spot can both stay. In JSON or code that is unsafe.
+_PROSE_SUFFIXES = (".md", ".mdc", ".markdown", ".rst", ".txt")
 _MARKER_SIZE = 61  # longer than any in the files themselves
 _CONFLICT = re.compile(
     rb"^<{%d} [^\n]*\n(.*?)^\|{%d} [^\n]*\n(.*?)^={%d}\r?\n(.*?)^>{%d} [^\n]*\n"
     % ((_MARKER_SIZE,) * 4),
     re.MULTILINE | re.DOTALL,
 )
-_MOST_CONFLICTS = 127  # `git merge-file` exits with their number, or with more for a binary file
+_MAX_CONFLICTS = 127  # `git merge-file` exits with the conflict count, or more on an error
 
 
 class FileVersion(NamedTuple):
@@ -27,10 +27,10 @@ class FileVersion(NamedTuple):
     executable: bool = False
 
 
-def read_version(top: Path, path: str) -> FileVersion:
-    """What git would find at a path. No symlink is followed."""
-    file = top / path
-    if not has_real_parents(top, path):
+def read_version(root: Path, path: str) -> FileVersion:
+    """Read a path as git would see it, without following symlinks."""
+    file = root / path
+    if not has_real_parents(root, path):
         return FileVersion("absent")
     try:
         mode = file.lstat().st_mode
@@ -45,22 +45,22 @@ def read_version(top: Path, path: str) -> FileVersion:
     return FileVersion("other")
 
 
-def write_version(top: Path, path: str, version: FileVersion) -> None:
-    """Write a version of the kind `file`."""
-    file = vacate(top, path)
+def write_version(root: Path, path: str, version: FileVersion) -> None:
+    """Write a version whose kind is `file`."""
+    file = vacate(root, path)
     file.write_bytes(version.content)
     if version.executable:
         file.chmod(file.stat().st_mode | stat.S_IXUSR)
 
 
-def has_real_parents(top: Path, path: str) -> bool:
-    return not any((top / parent).is_symlink() for parent in Path(path).parents)
+def has_real_parents(root: Path, path: str) -> bool:
+    return not any((root / parent).is_symlink() for parent in Path(path).parents)
 
 
 async def merge_file(
     git: Git, path: str, *, shown: FileVersion, edited: FileVersion, own: FileVersion
 ) -> FileVersion | None:
-    """`own` with the change from `shown` to `edited`, or None at a conflict."""
+    """Apply the change from `shown` to `edited` to `own`. Return None on a conflict."""
     if own in (shown, edited):
         return edited
     if {shown.kind, edited.kind, own.kind} != {"file"}:
@@ -71,7 +71,7 @@ async def merge_file(
     elif edited.content == shown.content:
         content = own.content
     else:
-        is_prose = path.lower().endswith(_PROSE)
+        is_prose = path.lower().endswith(_PROSE_SUFFIXES)
         content = await _merge_text(git, own.content, shown.content, edited.content, is_prose)
     return None if content is None else FileVersion("file", content, executable)
 
@@ -85,29 +85,29 @@ async def _merge_text(
             file.write_bytes(content)
         options = ("--stdout", "--diff3", f"--marker-size={_MARKER_SIZE}")
         done = await git.attempt("merge-file", *options, *map(str, files))
-    if not 0 <= done.returncode <= _MOST_CONFLICTS:
+    if not 0 <= done.returncode <= _MAX_CONFLICTS:
         return None
     merged, *rest = _CONFLICT.split(done.stdout) if done.returncode else [done.stdout]
-    for at in range(0, len(rest), 4):
-        ours, before, theirs = (part.splitlines(keepends=True) for part in rest[at : at + 3])
+    for index in range(0, len(rest), 4):
+        ours, before, theirs = (part.splitlines(keepends=True) for part in rest[index : index + 3])
         if (lines := _resolve(ours, before, theirs, is_prose)) is None:
             return None
-        merged += b"".join(lines) + rest[at + 3]
+        merged += b"".join(lines) + rest[index + 3]
     return merged if rest or not done.returncode else None
 
 
 def _resolve(
     own: list[bytes], shown: list[bytes], edited: list[bytes], is_prose: bool
 ) -> list[bytes] | None:
-    """Settle a conflict of git's, where that drops no line which either side wrote."""
+    """Resolve a conflicting hunk, if that is possible without dropping a line of either side."""
     removed = set(shown) - set(own)
     if own and _find(own, edited) is not None and removed.isdisjoint(edited):
-        return edited  # the edit has the branch's change too
-    if is_prose and (at := _find(shown, edited)) is not None:
-        return [*edited[:at], *own, *edited[at + len(shown) :]]  # the edit only adds lines
+        return edited  # the edit already includes the branch's change
+    if is_prose and (index := _find(shown, edited)) is not None:
+        return [*edited[:index], *own, *edited[index + len(shown) :]]  # the edit only adds lines
     return None
 
 
 def _find(part: list[bytes], lines: list[bytes]) -> int | None:
-    places = range(len(lines) - len(part) + 1)
-    return next((at for at in places if lines[at : at + len(part)] == part), None)
+    offsets = range(len(lines) - len(part) + 1)
+    return next((index for index in offsets if lines[index : index + len(part)] == part), None)

@@ -1,47 +1,49 @@
-"""Other people's changes inside Baton's work, and taking them out again.
+"""Tracks changes that other people pushed to a run's branch, so that Baton never reverts them.
 
-Baton takes them in with a commit of its own, whose difference from its first parent is theirs and
-nothing else. A trailer says so, and names that parent, so that a rebased copy does not count.
+Baton brings them in with a commit whose diff from its first parent is exactly their changes. A
+trailer marks that commit and names the parent, so that a rebased copy does not match.
 """
 
-from runner.workspace.merging import Logged, log, merged_tree, scratch_commit
+from runner.workspace.merging import LoggedCommit, merged_tree, read_log, scratch_commit
 from runner.workspace.repository import Repository
 
 _TRAILER = "Baton-Others: "
 
 
-def others_trailer(ours: str, branch: str) -> str:
+def foreign_trailer(ours: str, branch: str) -> str:
     return f"{_TRAILER}{ours} on {branch}"
 
 
-def brings_others(commit: Logged, branch: str | None = None) -> bool:
-    """Whether it is such a commit: for that branch, or else for any."""
+def is_foreign_merge(commit: LoggedCommit, branch: str | None = None) -> bool:
+    """Whether the commit has that trailer for `branch` (or for any branch, if None)."""
     if not commit.parents:
         return False
-    trailer = others_trailer(commit.parents[0], branch or "")
+    trailer = foreign_trailer(commit.parents[0], branch or "")
     return any(line == trailer if branch else line.startswith(trailer) for line in commit.lines)
 
 
-async def without_others(repository: Repository, work: str, successor: str) -> str:
-    """A commit on `work` that lacks the others' changes which `successor` lacks.
+async def without_foreign(repository: Repository, work: str, successor: str) -> str:
+    """Return a commit on `work` that reverts the foreign changes which `successor` lacks.
 
-    With that as the merge base, putting `successor` in the place of `work` leaves their changes.
-    Raises ConflictError if Baton's work was built on them.
+    With it as the merge base, replacing `work` by `successor` preserves those changes. Raise
+    ConflictError if Baton's work depends on them.
     """
-    commits = await log(repository, work, successor)
-    lacked = {commit.id for commit in commits}
-    for commit in filter(brings_others, commits):
+    commits = await read_log(repository, work, successor)
+    missing = {commit.id for commit in commits}
+    for commit in filter(is_foreign_merge, commits):
         ours, *theirs = commit.parents
-        if lacked.issuperset(theirs):
+        if missing.issuperset(theirs):
             tree = await merged_tree(repository, work, ours, commit.id)
             work = await scratch_commit(repository, tree, [work])
     return work
 
 
-async def undone_paths(repository: Repository, merge: Logged, theirs: str, ours: str) -> list[str]:
-    """The files in which `ours` takes back a change that `merge` brought and `theirs` still has.
+async def reverted_paths(
+    repository: Repository, merge: LoggedCommit, theirs: str, ours: str
+) -> list[str]:
+    """Return the files where `ours` reverts a change that `merge` brought and `theirs` still has.
 
-    That is a line of theirs that is gone, or one that they removed and is back. Spacing is ignored.
+    That means an added line is gone or a removed line is back. Whitespace is ignored.
     """
     differing = set(await repository.changed_paths(theirs, ours))
     undone = []
@@ -55,7 +57,7 @@ async def undone_paths(repository: Repository, merge: Logged, theirs: str, ours:
 
 
 async def _lines(repository: Repository, commit: str, path: str) -> set[bytes]:
-    """An empty line stands for the file itself."""
+    """Return a file's lines without whitespace, plus an empty line if the file exists."""
     done = await repository.git.attempt("cat-file", "blob", f"{commit}:{path}")
     lines = (b"".join(line.split()) for line in done.stdout.splitlines())
     return set() if done.returncode else {b"", *lines}

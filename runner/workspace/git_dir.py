@@ -1,8 +1,8 @@
-"""The git directory that the steps of one worktree have to themselves.
+"""The private git directory of a worktree, which isolates steps from the user's repository.
 
 It borrows the user's objects through `objects/info/alternates`, and has a copy of their branches,
-tags and shallow boundary (see gitrepository-layout). It is written afresh for each step. What a
-step adds reaches the user's repository only through `send`.
+tags and shallow boundary (see gitrepository-layout). It is rewritten for each step. A step's
+objects reach the user's repository only through `export`.
 """
 
 import os
@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.fs.atomic import replacing, write_atomic
+from runner.fs.atomic import write_atomic
 from runner.fs.files import remove, walk
 from runner.fs.tree_files import stamp
 from runner.fs.untrusted_paths import vacate
@@ -19,54 +19,49 @@ from runner.git.client import Git, Settings, joined, with_settings
 from runner.git.config import config_text, settings_in
 from runner.workspace import lfs
 from runner.workspace.repository import Head, Repository
-from runner.workspace.step_settings import (
-    LASTING,
-    global_settings,
-    local_settings,
-    without_login,
-)
+from runner.workspace.step_config import carried_over, global_settings, local_settings
 
 _COPIED_REFS = (
     *("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace"),
     *("refs/pull", "refs/merge-requests"),
 )
-# What a setup or an earlier step fetched stays for the next step.
+# Kept between steps, so that what a setup or a step fetched is not fetched again.
 _KEPT_FOLDERS = ("objects", "modules", "lfs")
-_GIVEN = "baton-given"  # copies of what Baton wrote, which show what a step changed
+_BASELINE = "baton-given"  # copies of what Baton wrote, to tell what a step changed
 
 
 class GitDir:
     def __init__(self, repository: Repository, path: Path, work_tree: Path) -> None:
         self.path = path
-        self.variables = {"GIT_CONFIG_GLOBAL": str(path / "global-config")}  # for a step
+        self.variables = {"GIT_CONFIG_GLOBAL": str(path / "global-config")}  # added to a step's env
         self._repository = repository
         self._written: tuple[Head, object] | None = None
-        places = {
+        paths = {
             "GIT_DIR": path,
             "GIT_WORK_TREE": work_tree,
             "GIT_INDEX_FILE": path / "index",
             "GIT_OBJECT_DIRECTORY": path / "objects",
         }
-        # Has the user's pinned settings, so nothing that a step set here is obeyed.
-        self.git = repository.git.using({k: str(v) for k, v in places.items()}, work_tree)
+        # Runs with the user's pinned config, and ignores whatever a step configures here.
+        self.git = repository.git.using({k: str(v) for k, v in paths.items()}, work_tree)
 
     @property
     def exists(self) -> bool:
-        needed = ("HEAD", "objects", "refs", _GIVEN)
+        needed = ("HEAD", "objects", "refs", _BASELINE)
         return not self.path.is_symlink() and all((self.path / n).exists() for n in needed)
 
     async def write(self, head: Head, exclude: bytes = b"") -> None:
-        """Make it ready for a step. The tags and branches of earlier steps stay."""
+        """Rewrite the directory for the next step. Earlier steps' tags and branches are kept."""
         repository, pinned = self._repository, self._repository.pinned
-        own_refs, lasting, boundary = {}, [], repository.origin.boundary()
+        changed_refs, carried, boundary = {}, [], repository.origin.boundary()
         if self.exists:
-            own_refs, lasting = await self.own_refs(), await self._lasting_settings()
-            was, now = self._lines(f"{_GIVEN}/shallow"), self._lines("shallow")
+            changed_refs, carried = await self.changed_refs(), await self._carried_settings()
+            was, now = self._lines(f"{_BASELINE}/shallow"), self._lines("shallow")
             boundary = (boundary - (was - now)) | (now - was)
         refs, symbolic = await _list_refs(repository.git, *_COPIED_REFS)
         self._clear()
         self._borrow_objects()
-        files = self._settings(lasting)
+        files = self._settings(carried)
         files |= {"shallow": joined(sorted(boundary), "\n")} if boundary else {}
         files |= {
             "info/exclude": pinned.info("exclude") + b"\n" + exclude,
@@ -78,22 +73,22 @@ class GitDir:
             (self.path / folder).mkdir(parents=True)
         for name, content in files.items():
             (self.path / name).write_bytes(content)
-        if keys := pinned.git_crypt:  # a copy, since `git-crypt lock` deletes it
-            shutil.copytree(keys, self.path / "git-crypt")
+        if crypt_dir := pinned.git_crypt:  # a copy, since `git-crypt lock` deletes it
+            shutil.copytree(crypt_dir, self.path / "git-crypt")
             (self.path / "git-crypt").chmod(0o700)
-        names = (name for name in own_refs if not re.match("refs/(heads/baton/|stash$)", name))
-        await self._write_refs(refs | {name: own_refs[name] for name in names}, symbolic)
+        names = (name for name in changed_refs if not re.match("refs/(heads/baton/|stash$)", name))
+        await self._write_refs(refs | {name: changed_refs[name] for name in names}, symbolic)
         await self.set_head(head)
-        given = {"refs": _packed(refs), "shallow": joined(repository.origin.boundary(), "\n")}
+        shallow = joined(repository.origin.boundary(), "\n")
         (self.path / "draft").mkdir()
-        for name, content in given.items():
-            (self.path / "draft" / name).write_bytes(content)
-        (self.path / "draft").rename(self.path / _GIVEN)  # from here on it `exists`
+        (self.path / "draft/refs").write_bytes(_packed_refs(refs))
+        (self.path / "draft/shallow").write_bytes(shallow)
+        (self.path / "draft").rename(self.path / _BASELINE)  # from here on it `exists`
 
     async def set_head(self, head: Head) -> None:
         ref = f"refs/heads/{head.branch}"
         if self._repository.pinned.has_reftable:
-            remove(self.path / "reftable/tables.list.lock")  # a killed step's
+            remove(self.path / "reftable/tables.list.lock")  # left by a killed step
             name = ref if head.branch else "HEAD"
             await self.git.run("update-ref", "--no-deref", name, head.commit or "")
             if head.branch:
@@ -101,10 +96,8 @@ class GitDir:
         else:
             if head.branch:
                 vacate(self.path, ref).write_text(f"{head.commit}\n")
-            write_atomic(
-                self.path / "HEAD",
-                joined([f"ref: {ref}" if head.branch else f"{head.commit}"], "\n"),
-            )
+            target = f"ref: {ref}" if head.branch else head.commit
+            write_atomic(self.path / "HEAD", os.fsencode(f"{target}\n"))
         self._written = (head, self._stamp_refs())
 
     async def head(self) -> Head:
@@ -115,28 +108,31 @@ class GitDir:
         branch = os.fsdecode(ref.stdout).strip().removeprefix("refs/heads/")
         return Head(commit.stdout.decode().strip() or None, branch or None)
 
-    async def own_refs(self) -> dict[str, str]:
-        """The refs that are not as they were copied from the user's repository."""
+    async def changed_refs(self) -> dict[str, str]:
+        """Return the refs that steps have created or moved."""
         refs, _ = await _list_refs(self.git)
-        given = self._lines(f"{_GIVEN}/refs")
-        return {ref: commit for ref, commit in refs.items() if f"{commit} {ref}" not in given}
+        original = self._lines(f"{_BASELINE}/refs")
+        return {ref: commit for ref, commit in refs.items() if f"{commit} {ref}" not in original}
 
     def has_new_refs(self) -> bool:
-        """False only if no ref has changed since this process wrote them."""
+        """Whether any ref may have changed since this process wrote them."""
         return not self._written or self._written[1] != self._stamp_refs()
 
-    def was_given(self, branch: str) -> bool:
-        rows = self._lines(f"{_GIVEN}/refs")
+    def is_copied_branch(self, branch: str) -> bool:
+        """Whether the branch was copied from the user's repository."""
+        rows = self._lines(f"{_BASELINE}/refs")
         return any(row.endswith(f" refs/heads/{branch}") for row in rows)
 
-    async def send(self, objects: Iterable[str]) -> None:
-        """Copy these commits and blobs, with all that they need, to the user's repository."""
+    async def export(self, objects: Iterable[str]) -> None:
+        """Copy these commits and blobs, and everything they reference, to the user's repository."""
         repository = self._repository
         if wanted := await repository.lacking(objects):
-            await self._restore_settings()
+            # The git that serves the fetch reads this config, so drop what the step put in it.
+            config = self._settings(await self._carried_settings())["config"]
+            write_atomic(self.path / "config", config)
             options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
             options.append("--keep")  # as one pack, so that a commit never lacks its files
-            if self._lines("shallow") - self._lines(f"{_GIVEN}/shallow"):
+            if self._lines("shallow") - self._lines(f"{_BASELINE}/shallow"):
                 options.append("--update-shallow")
             settings = [("protocol.file.allow", "always"), ("protocol.version", "2")]
             env = with_settings(repository.git.env, settings) | {"GIT_ALLOW_PROTOCOL": "file"}
@@ -145,12 +141,10 @@ class GitDir:
             )
         for file in self.path.glob("lfs/objects/??/??/" + "[0-9a-f]" * 64):
             if not (target := lfs.object_path(repository, file.name)).exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(target) as draft:
-                    shutil.copyfile(file, draft)
+                lfs.copy_object(file, target)
 
-    def mend(self) -> None:
-        """After a step, or a move of the user's repository."""
+    def repair(self) -> None:
+        """Restore the link to the user's objects, after a step or after the clone has moved."""
         if self.exists:
             remove(self.path / "commondir")
             self._borrow_objects()
@@ -161,7 +155,7 @@ class GitDir:
         write_atomic(self.path / "objects/info/alternates", bytes(objects) + b"\n")
 
     def _clear(self) -> None:
-        remove(self.path if self.path.is_symlink() else self.path / _GIVEN)
+        remove(self.path if self.path.is_symlink() else self.path / _BASELINE)
         self.path.mkdir(exist_ok=True)
         for entry in self.path.iterdir():
             if entry.name not in _KEPT_FOLDERS:
@@ -175,32 +169,28 @@ class GitDir:
             for ref, target in symbolic.items():
                 await self.git.run("symbolic-ref", ref, target)
         else:
-            (self.path / "packed-refs").write_bytes(_packed(refs))
+            (self.path / "packed-refs").write_bytes(_packed_refs(refs))
             for ref, target in symbolic.items():
                 vacate(self.path, ref).write_bytes(os.fsencode(f"ref: {target}\n"))
 
-    async def _lasting_settings(self) -> Settings:
-        """What steps have set that the next one may have too."""
+    async def _carried_settings(self) -> Settings:
+        """Return the settings made by steps that carry over to the next step."""
         settings = local_settings(self._repository.pinned, self.path)
-        given = [*settings, *global_settings(self._repository.pinned)]
+        original = [*settings, *global_settings(self._repository.pinned)]
         found: dict[str, str] = {}
         for name, content in reversed(self._settings([]).items()):
             file = self.path / name
             if file.is_file() and file.read_bytes() != content:
                 rows = await settings_in(self._repository.git, file)
-                found |= {k: v for k, v in rows if LASTING.fullmatch(k) and (k, v) not in given}
-        return [(key, without_login(v)) for key, v in found.items() if key not in dict(settings)]
+                found |= {key: value for key, value in rows if (key, value) not in original}
+        return carried_over([(k, v) for k, v in found.items() if k not in dict(settings)])
 
-    def _settings(self, lasting: Settings) -> dict[str, bytes]:
+    def _settings(self, carried: Settings) -> dict[str, bytes]:
         pinned = self._repository.pinned
         return {
-            "config": config_text(local_settings(pinned, self.path) + lasting),
+            "config": config_text(local_settings(pinned, self.path) + carried),
             "global-config": config_text(global_settings(pinned)),
         }
-
-    async def _restore_settings(self) -> None:
-        """The git that serves a fetch reads the directory's own settings."""
-        write_atomic(self.path / "config", self._settings(await self._lasting_settings())["config"])
 
     def _stamp_refs(self) -> object:
         files = [*walk(self.path / "refs"), *walk(self.path / "reftable")]
@@ -219,14 +209,13 @@ def init_reftable(git_dir: Path) -> None:
 
 
 async def _list_refs(git: Git, *prefixes: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Each ref's object, and each symbolic ref's target."""
-    listing = await git.text(
-        "for-each-ref", "--format=%(refname) %(objectname) %(symref)", *prefixes
-    )
+    """Return each ref's object id, and each symbolic ref's target."""
+    fields = "--format=%(refname) %(objectname) %(symref)"
+    listing = await git.text("for-each-ref", fields, *prefixes)
     rows = [line.split(" ") for line in listing.split("\n") if line]
     refs = {ref: commit for ref, commit, target in rows if not target}
     return refs, {ref: target for ref, _, target in rows if target}
 
 
-def _packed(refs: dict[str, str]) -> bytes:
+def _packed_refs(refs: dict[str, str]) -> bytes:
     return joined((f"{commit} {ref}" for ref, commit in refs.items()), "\n")

@@ -1,4 +1,4 @@
-"""The ignored files in a worktree, and which of them a prompt added."""
+"""Finds the git-ignored files that a prompt created in its worktree."""
 
 import asyncio
 import os
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from runner.fs.tree_files import printable
 from runner.git.client import Git
 
-MOST_NAMES = 30
-_MOST_OF_A_GROUP = 3
+MAX_NAMES = 30
+_MAX_PER_GROUP = 3
 
 
 async def list_ignored(git: Git) -> list[str]:
-    """Ignored files, and ignored folders with a final slash. Git does not enter those."""
+    """List ignored files and folders. Folders end in a slash, and their contents are not listed."""
     rows = await git.items(
         *("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all"),
         *("--ignored=matching", "--untracked-files=all"),
@@ -25,15 +25,15 @@ async def list_ignored(git: Git) -> list[str]:
 
 
 class _Listing(NamedTuple):
-    changed: int  # the folder's ctime
+    ctime: int  # the folder's ctime
     files: frozenset[str]
     folders: list[str]
 
 
 class IgnoredFiles:
-    """Call `remember` before a step, and `added` after it.
+    """Detects new ignored files. Call `remember` before a step, and `added` after it.
 
-    Only names are read, and afterwards only those in folders that have changed.
+    Only names are read, and the second pass reads only the folders that have changed.
     """
 
     def __init__(self, git: Git) -> None:
@@ -43,66 +43,63 @@ class IgnoredFiles:
         self._folders: dict[str, _Listing] = {}
 
     async def remember(self, now: int, *, only_before: int | None = None) -> None:
-        """Times are the file system's. Files written since `only_before` stay new."""
+        """Record existing files, except those written since `only_before` (a file-system time)."""
         self._since = now
         await asyncio.to_thread(self._remember, await list_ignored(self._git), only_before)
 
     async def added(self, besides: Collection[str] = ()) -> dict[str, str]:
-        """Each new file, with the ignored file or outermost ignored folder that it is in."""
+        """Map each new file to its outermost ignored folder, or to itself if it is in none."""
         roots = await list_ignored(self._git)
-        return await asyncio.to_thread(
-            lambda: {
-                path: root for root in roots for path in self._new(root) if path not in besides
-            }
-        )
+        new = ((path, root) for root in roots for path in self._new_files(root))
+        return await asyncio.to_thread(lambda: {p: root for p, root in new if p not in besides})
 
     def _remember(self, roots: list[str], only_before: int | None) -> None:
         def is_old(path: str) -> bool:
-            return only_before is None or _changed(self._git.folder / path) < only_before
+            return only_before is None or _ctime(self._git.folder / path) < only_before
 
         self._files = {root for root in roots if root[-1] != "/" and is_old(root)}
         for root in roots:
             for folder, listing in self._walk(root):
                 old = frozenset(name for name in listing.files if is_old(folder + name))
-                is_whole = len(old) == len(listing.files)
-                self._folders[folder] = listing if is_whole else _Listing(-1, old, [])
+                all_old = len(old) == len(listing.files)
+                self._folders[folder] = listing if all_old else _Listing(-1, old, [])
 
-    def _new(self, root: str) -> Iterator[str]:
-        if root[-1] != "/" and not self._was_there(root):
+    def _new_files(self, root: str) -> Iterator[str]:
+        if root[-1] != "/" and not self._existed(root):
             yield root
         for folder, listing in self._walk(root):
             if listing is not self._folders.get(folder):
                 paths = (folder + name for name in listing.files)
-                yield from (path for path in paths if not self._was_there(path))
+                yield from (path for path in paths if not self._existed(path))
 
-    def _was_there(self, path: str) -> bool:
+    def _existed(self, path: str) -> bool:
         folder, name = posixpath.split(path)
         listing = self._folders.get(f"{folder}/")
         return path in self._files or (listing is not None and name in listing.files)
 
     def _walk(self, root: str) -> Iterator[tuple[str, _Listing]]:
-        left = [root] if root[-1] == "/" else []
-        while left:
-            folder = left.pop()
+        pending = [root] if root[-1] == "/" else []
+        while pending:
+            folder = pending.pop()
             if listing := self._list(folder):
                 yield folder, listing
-                left += (f"{folder}{name}/" for name in listing.folders)
+                pending += (f"{folder}{name}/" for name in listing.folders)
 
     def _list(self, folder: str) -> _Listing | None:
         path = self._git.folder / folder
-        changed, known = _changed(path), self._folders.get(folder)
-        if known and known.changed == changed < self._since:
+        ctime, known = _ctime(path), self._folders.get(folder)
+        if known and known.ctime == ctime < self._since:
             return known
         try:
             entries = list(os.scandir(path))
-        except OSError:  # the step closed it
+        except OSError:  # the step made it unreadable
             return None
         folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-        return _Listing(changed, frozenset(e.name for e in entries).difference(folders), folders)
+        return _Listing(ctime, frozenset(e.name for e in entries).difference(folders), folders)
 
 
-def grouped(added: dict[str, str]) -> list[str]:
-    """At most `MOST_NAMES` names that cover the files from `IgnoredFiles.added`.
+def summarise(added: dict[str, str]) -> list[str]:
+    """Summarise the result of `IgnoredFiles.added` in at most `MAX_NAMES` names.
 
     `lib/` stands for several files in that folder, and `**/cache/` for several such folders.
     """
@@ -110,23 +107,23 @@ def grouped(added: dict[str, str]) -> list[str]:
     for path, root in added.items():
         groups.setdefault(root if root[-1] == "/" else _parent(root), []).append(path)
     ignored_folders = {root for root in added.values() if root[-1] == "/"}
-    namesakes = Counter(map(_name, ignored_folders))
+    name_counts = Counter(map(_name, ignored_folders))
     names = set()
     for folder, paths in groups.items():
-        if folder in ignored_folders and namesakes[_name(folder)] > _MOST_OF_A_GROUP:
+        if folder in ignored_folders and name_counts[_name(folder)] > _MAX_PER_GROUP:
             names.add(f"**/{_name(folder)}/")
         else:
-            names.update([folder] if len(paths) > _MOST_OF_A_GROUP else paths)
+            names.update([folder] if len(paths) > _MAX_PER_GROUP else paths)
     return [printable(name) for name in _shortened(names)]
 
 
 def _shortened(names: set[str]) -> list[str]:
-    """Replace the deepest names by their folders until they fit. `./` stands for any rest."""
-    while len(names) > MOST_NAMES and (deepest := max(map(_depth, names))):
+    """Replace the deepest names by their folders until they fit. `./` stands for the rest."""
+    while len(names) > MAX_NAMES and (deepest := max(map(_depth, names))):
         names = {_parent(name) if _depth(name) == deepest else name for name in names}
-    if len(names) <= MOST_NAMES:
+    if len(names) <= MAX_NAMES:
         return sorted(names)
-    return [*sorted(names - {"./"})[: MOST_NAMES - 1], "./"]
+    return [*sorted(names - {"./"})[: MAX_NAMES - 1], "./"]
 
 
 def _depth(name: str) -> int:
@@ -141,7 +138,7 @@ def _name(folder: str) -> str:
     return posixpath.basename(folder[:-1])
 
 
-def _changed(path: Path) -> int:
+def _ctime(path: Path) -> int:
     try:
         return path.lstat().st_ctime_ns
     except OSError:

@@ -1,12 +1,10 @@
-"""The refs that keep a run's commits which are on none of its branches."""
-
-import os
+"""Refs under refs/baton/ that protect a run's commits when they are on none of its branches."""
 
 from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import Repository, is_branch_name
 
 KEPT = "refs/baton/kept/"
-SET_ASIDE = f"{KEPT}set-aside-"  # the branches of a job whose history lost to another job's
+SET_ASIDE = f"{KEPT}set-aside-"  # branches of a job that another job superseded
 
 
 def is_kept_ref(ref: str) -> bool:
@@ -14,36 +12,27 @@ def is_kept_ref(ref: str) -> bool:
 
 
 async def kept_refs(repository: Repository, run: str) -> dict[str, str]:
-    """Ref -> commit, for those of the run that are in this clone."""
-    notes = WorktreePool(repository.home).notes(run)
-    noted = os.fsdecode(notes.read_bytes()).split("\n") if notes.exists() else []
-    if not (own := {ref for ref in noted if ref.startswith(KEPT)}):
+    """Return the run's kept refs in this clone, with their commits."""
+    recorded = WorktreePool(repository.home).recorded_refs(run)
+    if not (own := {ref for ref in recorded if ref.startswith(KEPT)}):
         return {}
-    return {ref: commit for ref, commit in (await _listed(repository, KEPT)).items() if ref in own}
+    return {ref: commit for ref, commit in (await repository.refs(KEPT)).items() if ref in own}
 
 
 async def keep(repository: Repository, run: str, ref: str, commit: str) -> str:
-    """Point a ref to the commit, and give its name.
+    """Point a kept ref at the commit, and return the ref's name.
 
-    Two jobs can make the same attempt, so where `ref` keeps another commit, a longer name is used.
+    Two jobs can run the same attempt, so a suffix is added if `ref` holds another commit.
     """
-    if (await _listed(repository, ref)).get(ref, commit) != commit:
+    if (await repository.refs(ref)).get(ref, commit) != commit:
         ref = f"{ref}-{commit[:12]}"
-    WorktreePool(repository.home).note(run, ref)
+    WorktreePool(repository.home).record_ref(run, ref)
     await repository.git.run("update-ref", ref, commit)
     return ref
 
 
-async def _listed(repository: Repository, pattern: str) -> dict[str, str]:
-    listing = await repository.git.text(
-        "for-each-ref", "--format=%(refname) %(objectname)", pattern
-    )
-    rows = (row.partition(" ") for row in listing.split("\n") if row)
-    return {ref: commit for ref, _, commit in rows}
-
-
 async def hold_base(repository: Repository, run: str, base: str) -> None:
-    """Keep the base from `git gc`, since its author may amend or rebase it while the run waits."""
+    """Protect the base from `git gc`: its author may amend or rebase it while the run waits."""
     if is_branch_name(ref := f"refs/baton/bases/{run}") and not await repository.lacking([base]):
-        WorktreePool(repository.home).note(run, ref)
+        WorktreePool(repository.home).record_ref(run, ref)
         await repository.git.run("update-ref", ref, base)

@@ -1,4 +1,4 @@
-"""Git LFS: the files that commits only point to."""
+"""Git LFS support: finding the objects that commits point to, and uploading them."""
 
 import asyncio
 import os
@@ -14,9 +14,10 @@ from runner.fs.temporary import TemporaryFolder
 from runner.fs.tree_files import naming
 from runner.git.client import joined
 from runner.git.objects import Change, changes_in, read_blobs
-from runner.workspace.repository import FROM_ORIGIN, Repository
+from runner.workspace.repository import FROM_ORIGIN, Repository, batches
 
-_LARGEST_POINTER = 1024
+_MAX_POINTER_SIZE = 1024
+_POINTER = re.compile(rb"version https://\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n")
 
 
 def in_use(repository: Repository) -> bool:
@@ -28,24 +29,24 @@ def object_path(repository: Repository, oid: str) -> Path:
 
 
 async def stored_objects(repository: Repository, changes: Iterable[Change]) -> dict[str, Change]:
-    """The LFS objects that these changes point to and that are on this machine, by id."""
-    pointers = await _pointers(repository, changes) if in_use(repository) else {}
+    """Return the locally stored LFS objects that these changes point to, by object id."""
+    pointers = await _find_pointers(repository, changes) if in_use(repository) else {}
     return {oid: each for oid, each in pointers.items() if object_path(repository, oid).is_file()}
 
 
 async def upload(repository: Repository, commit: str, base: str) -> None:
-    """See that origin has the objects of every commit since `base`, or raise.
+    """Upload the LFS objects of every commit since `base`. Raise if one is unavailable.
 
     Git's pre-push hook would do this, but Baton runs no hooks.
     """
     if not (in_use(repository) or repository.pinned.setting("filter.lfs.clean")):
         return
     changes = await changes_in(repository.git, await repository.commits([commit], [base]))
-    if not (pointers := await _pointers(repository, changes)):
+    if not (pointers := await _find_pointers(repository, changes)):
         return
-    here = [oid for oid in pointers if object_path(repository, oid).is_file()]
-    folder = await _origins_store(repository)
-    for oid in pointers.keys() - here:
+    local = [oid for oid in pointers if object_path(repository, oid).is_file()]
+    folder = await _origin_store(repository)
+    for oid in pointers.keys() - local:
         if not await _is_on_origin(repository, oid, pointers[oid], folder):
             raise BatonError(
                 Code.GIT_FAILED,
@@ -53,26 +54,48 @@ async def upload(repository: Repository, commit: str, base: str) -> None:
                 "had from origin. Go on in the clone where the step ran, or retry the step.",
             )
     if folder:
-        await asyncio.to_thread(_copy, _store(repository), folder, here)
+        await asyncio.to_thread(_copy_to_origin, _store(repository), folder, local)
         return
-    at_once = 500
-    for first in range(0, len(here), at_once):
-        await repository.origin.run("lfs", "push", "--object-id", "origin", *here[first:][:at_once])
+    for batch in batches(local):
+        await repository.origin.run("lfs", "push", "--object-id", "origin", *batch)
 
 
-async def _pointers(repository: Repository, changes: Iterable[Change]) -> dict[str, Change]:
+def copy_object(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)
+
+
+def link_local_origin(repository: Repository, git_dir: Path) -> None:
+    """Let git-lfs read the objects of an origin that is a local folder, as an alternate.
+
+    Otherwise it mistakes Baton's settings for origin's, and looks for them in this clone. Git
+    ignores this alternates file, since it finds objects through GIT_COMMON_DIR.
+    """
+    url = repository.origin.url
+    folder = repository.root / os.path.expanduser(_url_to_path(url))  # noqa: PTH111 (never raises)
+    for origin in (folder / ".git", folder, Path(f"{folder}.git")) if url else ():
+        if os.path.isdir(origin / "lfs/objects"):  # noqa: PTH112 (never raises)
+            (git_dir / "objects/info").mkdir(parents=True)
+            alternates = joined([str(origin.resolve() / "objects")], "\n")
+            (git_dir / "objects/info/alternates").write_bytes(alternates)
+            return
+
+
+def _url_to_path(url: str) -> str:
+    return unquote(url.removeprefix("file://")) if url.startswith("file://") else url
+
+
+async def _find_pointers(repository: Repository, changes: Iterable[Change]) -> dict[str, Change]:
     blobs = {change.blob: change for change in changes if change.blob}
     if not blobs:
         return {}
     listing = ("cat-file", "--batch-check=%(objectname) %(objectsize)")
     sizes = (await repository.git.text(*listing, stdin=joined(blobs, "\n"))).splitlines()
-    small = [blob for blob, size in map(str.split, sizes) if int(size) <= _LARGEST_POINTER]
+    small = [blob for blob, size in map(str.split, sizes) if int(size) <= _MAX_POINTER_SIZE]
     found = {}
     for blob, content in (await read_blobs(repository.git, small)).items():
-        pointer = re.match(
-            rb"version https://\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n", content
-        )
-        if pointer:
+        if pointer := _POINTER.match(content):
             found[pointer[1].decode()] = blobs[blob]
     return found
 
@@ -80,10 +103,10 @@ async def _pointers(repository: Repository, changes: Iterable[Change]) -> dict[s
 async def _is_on_origin(
     repository: Repository, oid: str, change: Change, folder: Path | None
 ) -> bool:
-    """Also true for a file that only looks like a pointer."""
+    """Whether origin has the object. Also true for a file that only looks like a pointer."""
     git = repository.git
     if not await git.text("rev-list", "-1", change.commit, "--not", *FROM_ORIGIN):
-        return True  # whoever pushed that commit has seen to it
+        return True  # whoever pushed that commit uploaded its objects
     with TemporaryFolder() as scratch:
         indexed = git.using({"GIT_INDEX_FILE": f"{scratch}/index"})
         await indexed.run("read-tree", change.commit)
@@ -92,7 +115,7 @@ async def _is_on_origin(
             return True
     if folder:
         return _in_store(folder, oid).is_file()
-    # git-lfs has no way to ask but to download.
+    # git-lfs can only check for an object by downloading it.
     pointer = await git.run("cat-file", "blob", change.blob or "")
     fetching = git.using({"GIT_LFS_SKIP_SMUDGE": "0"})
     everything = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=")
@@ -103,23 +126,20 @@ async def _is_on_origin(
     return object_path(repository, oid).is_file()
 
 
-async def _origins_store(repository: Repository) -> Path | None:
-    """Where origin keeps its objects, if it is a folder and no LFS server is named.
+async def _origin_store(repository: Repository) -> Path | None:
+    """Return origin's LFS store, if origin is a local folder and no LFS server is configured.
 
-    There git-lfs would take Baton's settings for origin's, and copy each object onto itself.
+    There git-lfs would mistake Baton's settings for origin's, and copy each object onto itself.
     """
     git = repository.git
-    url = await git.text("remote", "get-url", "--push", "origin")
-    if url.startswith("file://"):
-        url = unquote(url.removeprefix("file://"))
+    url = _url_to_path(await git.text("remote", "get-url", "--push", "origin"))
     if not url.startswith(("/", "~")):
         return None
     if not re.search(r"(?m)^Endpoint=file://", await git.text("lfs", "env")):
         return None
     for suffix in ("/.git", "", ".git/.git", ".git"):
-        done = await git.attempt(
-            "rev-parse", "--resolve-git-dir", f"{Path(url).expanduser()}{suffix}"
-        )
+        candidate = f"{Path(url).expanduser()}{suffix}"
+        done = await git.attempt("rev-parse", "--resolve-git-dir", candidate)
         if not done.returncode:
             git_dir = Path(os.fsdecode(done.stdout).removesuffix("\n"))
             if (git_dir / "commondir").exists():
@@ -129,14 +149,11 @@ async def _origins_store(repository: Repository) -> Path | None:
     raise BatonError(Code.GIT_FAILED, f"Origin, {url}, is not a git repository.")
 
 
-def _copy(source: Path, target: Path, oids: list[str]) -> None:
+def _copy_to_origin(source: Path, target: Path, oids: list[str]) -> None:
     for oid in oids:
-        if (file := _in_store(target, oid)).is_file():
-            continue
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(file) as draft:
-                shutil.copyfile(_in_store(source, oid), draft)
+            if not (file := _in_store(target, oid)).is_file():
+                copy_object(_in_store(source, oid), file)
         except OSError as error:
             message = f"An LFS object could not be copied to origin: {error}."
             raise BatonError(Code.GIT_FAILED, message, cause=error) from None

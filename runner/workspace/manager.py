@@ -1,14 +1,14 @@
-"""The worktrees that steps run in.
+"""Gives each step its worktree, and returns worktrees to the pool.
 
-    async with copies.open(lease["workspace"], attempt, setup=lease.get("setup")) as place:
-        if place.setup_due:
-            ...  # run the setup in place.path
-            await place.end_setup(succeeded, its_keys)
-        ...  # run the step in place.path, with `place.environment`
-        result = await place.finish(masker)
-    await copies.release(branch)  # once no later step can use the copy
+    async with manager.open(lease["workspace"], attempt, setup=lease.get("setup")) as worktree:
+        if worktree.setup_due:
+            ...  # run the setup in worktree.path
+            await worktree.end_setup(succeeded, setup_secrets)
+        ...  # run the step in worktree.path, with `worktree.environment`
+        result = await worktree.finish(masker)
+    await manager.release(branch)  # once no later step needs the worktree
 
-All of it may be cancelled at any point: the next `open` mends what was left.
+Any of this may be cancelled at any point: the next `open` repairs what was left.
 """
 
 import re
@@ -30,7 +30,7 @@ from runner.workspace.step_worktree import (
     base_and_start,
     branch_to_write,
 )
-from runner.workspace.uncommitted import find_saved, save_uncommitted, starting_as_before
+from runner.workspace.uncommitted import find_saved, save_uncommitted, spec_for_retry
 from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
 
@@ -43,8 +43,8 @@ class WorktreeManager:
         self._repository = repository
         self._rules = rules
         self._assets = assets
-        self._slots = WorktreePool(repository.home)
-        self._tidy: set[str] = set()  # branches whose last step was ours, and left nothing loose
+        self._pool = WorktreePool(repository.home)
+        self._clean_branches: set[str] = set()  # their last step ran here, and left nothing unsaved
 
     @asynccontextmanager
     async def open(
@@ -60,13 +60,12 @@ class WorktreeManager:
         uncommitted: Uncommitted | None = None,
         more_merges: Callable[[], Awaitable[list[Work]]] | None = None,
     ) -> AsyncIterator[StepWorktree]:
-        """A worktree as `spec` describes it, for any spec but the checkout's.
+        """Prepare the worktree that `spec` describes, once no other step is on its branch.
 
-        It waits for any other step on the branch. A `prompt`, and a step or setup that has secrets,
-        gets the base's agent configuration. A prompt that writes gets any conflict; for other steps
-        a conflict raises `merge_conflict`. A `sandboxed` step and its setup have the worktree's
-        sandbox home. If the `uncommitted` work of an earlier attempt is here, the place is `saved`.
-        That work grew from what its step was given, so it gets no `more_merges`.
+        A `prompt`, and any step or setup with secrets, gets the base's agent configuration. A merge
+        conflict is left for a writing prompt to resolve, and raises `merge_conflict` for other
+        steps. A `sandboxed` step and its setup use the worktree's sandbox home. If an earlier
+        attempt's `uncommitted` work is in this clone, it becomes `saved` and gets no `more_merges`.
         """
         base, start = base_and_start(spec)
         branch = spec["branch"]
@@ -75,30 +74,30 @@ class WorktreeManager:
             raise BatonError(Code.WORKSPACE_BASE, message)
         incoming = [work["commit"] for work in spec["merge"]]
         await self._repository.ensure(start, spec["configFrom"] or base, *incoming, base=base)
-        before = uncommitted and await starting_as_before(self._repository, spec, uncommitted)
-        if before:
-            spec, start = before, base_and_start(before)[1]
+        retry_spec = uncommitted and await spec_for_retry(self._repository, spec, uncommitted)
+        if retry_spec:
+            spec, start = retry_spec, base_and_start(retry_spec)[1]
         async with AsyncExitStack() as stack:
             if branch:
-                await stack.enter_async_context(self._slots.turn(branch))
-            own = self._slots.of(branch) if branch else None
-            slot = own or self._slots.take()
-            if not own:
-                stack.callback(self._leave, slot)
-            tree = Worktree(self._repository, slot)
-            author = Author(tree, attempt)
-            lived_in = bool(own) and tree.intact
-            kept = await self._keep_leftovers(tree, author, spec, attempt, lived_in=lived_in)
-            if lived_in:
-                await tree.move(start)
+                await stack.enter_async_context(self._pool.lock_branch(branch))
+            assigned = self._pool.slot_for(branch) if branch else None
+            slot = assigned or self._pool.acquire()
+            if not assigned:
+                stack.callback(self._release_slot, slot)
+            worktree = Worktree(self._repository, slot)
+            author = Author(worktree, attempt)
+            reused = bool(assigned) and worktree.is_intact
+            kept = await self._keep_leftovers(worktree, author, spec, reused=reused)
+            if reused:
+                await worktree.check_out(start)
             else:
-                await tree.renew(start)
-            if branch and not own:
-                self._slots.assign(slot, branch)
-                slot.unlock()  # the branch's turn guards it from here on
-            saved = (
-                await find_saved(self._repository, uncommitted) if uncommitted and before else None
-            )
+                await worktree.reset(start)
+            if branch and not assigned:
+                self._pool.assign(slot, branch)
+                slot.unlock()  # the branch's lock protects it from here on
+            saved = None
+            if uncommitted and retry_spec:
+                saved = await find_saved(self._repository, uncommitted)
             if saved:
                 setup = None
             elif more_merges:
@@ -106,88 +105,81 @@ class WorktreeManager:
             options = WorktreeOptions(
                 setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets
             )
-            place = StepWorktree(tree, author, spec, self._rules, options)
-            place.saved = saved
-            place.notes += [f"Work that no step reported was saved as {ref}." for ref in kept]
-            await place.prepare(lived_in=lived_in)
-            yield place
-            if branch and place.tidy:
-                self._tidy.add(branch)
+            step_worktree = StepWorktree(worktree, author, spec, self._rules, options)
+            step_worktree.saved = saved
+            step_worktree.notes += [f"Work that no step reported was saved as {r}." for r in kept]
+            await step_worktree.prepare(reused=reused)
+            yield step_worktree
+            if branch and step_worktree.is_clean:
+                self._clean_branches.add(branch)
 
     def path(self, branch: str) -> Path | None:
-        """Where a branch's copy is. It stays there, for later processes too, until released."""
-        slot = self._slots.of(branch)
+        """Return the path of a branch's worktree. It stays the same until `release`."""
+        slot = self._pool.slot_for(branch)
         return Worktree(self._repository, slot).path if slot else None
 
     async def release(self, branch: str) -> None:
-        """Give a copy's worktree to the pool. The branch stays."""
-        async with self._slots.turn(branch):
-            self._tidy.discard(branch)
-            if slot := self._slots.of(branch):
+        """Return a branch's worktree to the pool. The branch is kept."""
+        async with self._pool.lock_branch(branch):
+            self._clean_branches.discard(branch)
+            if slot := self._pool.slot_for(branch):
                 Worktree(self._repository, slot).detach()
-                self._slots.give_back(slot)
+                self._pool.release(slot)
 
     @asynccontextmanager
     async def checkout_at(self, commit: str) -> AsyncIterator[Checkout]:
-        """A stand-in for a checkout that has moved, which all of a job's checkout steps share."""
+        """Provide a checkout of `commit`, for steps to share when the user's is elsewhere."""
         await self._repository.ensure(commit)
-        slot = self._slots.take()
+        slot = self._pool.acquire()
         try:
-            tree = Worktree(self._repository, slot)
-            await tree.renew(commit)
-            await tree.hand_over(Head(commit, None), [])
-            yield Checkout(tree.step_git, None, variables=tree.step_dir.variables)
+            worktree = Worktree(self._repository, slot)
+            await worktree.reset(commit)
+            await worktree.prepare_for_step(Head(commit, None), [])
+            yield Checkout(worktree.step_git, None, variables=worktree.step_dir.variables)
         finally:
-            self._leave(slot)
+            self._release_slot(slot)
 
-    def _leave(self, slot: Slot) -> None:
+    def _release_slot(self, slot: Slot) -> None:
         if "branch" not in slot.record:
             Worktree(self._repository, slot).detach()
-            self._slots.give_back(slot)
+            self._pool.release(slot)
         slot.unlock()
 
     async def _keep_leftovers(
-        self,
-        tree: Worktree,
-        author: Author,
-        spec: WorkspaceSpec,
-        attempt: AttemptInfo,
-        *,
-        lived_in: bool,
+        self, worktree: Worktree, author: Author, spec: WorkspaceSpec, *, reused: bool
     ) -> list[str]:
-        """Save what a move to `start` would lose: a crashed step's work, or a person's."""
+        """Save what a checkout of `start` would lose: a crashed step's work, or a person's."""
         branch, start = spec["branch"], base_and_start(spec)[1]
         if not branch:
             return []
         kept = []
-        if lived_in and branch not in self._tidy:
-            await tree.attach(start)
-            await save_uncommitted(tree, author)
-            for commit in (await tree.other_commits([start])).values():
+        if reused and branch not in self._clean_branches:
+            await worktree.attach(start)
+            await save_uncommitted(worktree, author)
+            for commit in (await worktree.side_commits([start])).values():
                 kept.append(await author.keep(commit, "unreported"))
-            differing = tree.without_overlay((await status(tree.git)).entries)
-            if loose := await really_changed(tree, differing):
-                kept.append(await author.keep_files(loose, start, "files"))
-        self._tidy.discard(branch)
+            differing = worktree.without_overlay((await status(worktree.git)).entries)
+            if changed := await really_changed(worktree, differing):
+                kept.append(await author.keep_files(changed, start, "files"))
+        self._clean_branches.discard(branch)
         if branch_to_write(spec):
-            if theirs := await self._repository.has_checked_out(branch):
+            if git_dir := await self._repository.has_checked_out(branch):
                 raise BatonError(
                     Code.WORKSPACE_BASE,
-                    f"You have {branch} checked out ({theirs}), and this step has to move it. "
+                    f"You have {branch} checked out ({git_dir}), and this step has to move it. "
                     "Switch to another branch there, and retry.",
                 )
-            self._slots.note(attempt.run, f"refs/heads/{branch}")
+            ref = f"refs/heads/{branch}"
+            self._pool.record_ref(author.attempt.run, ref)
             options = (f"--no-merged={start}", "--format=%(objectname)", "--count=1")
-            if tip := await self._repository.git.text(
-                "for-each-ref", *options, f"refs/heads/{branch}"
-            ):
+            if tip := await self._repository.git.text("for-each-ref", *options, ref):
                 kept.append(await author.keep(tip, "unreported"))
         return list(dict.fromkeys(kept))
 
 
 def tidy_pool(repository: Repository) -> None:
-    """In an idle worktree, a git directory or a lock is one that a killed process left."""
-    for slot in WorktreePool(repository.home).pool():
+    """Remove the git directories and locks that killed processes left in idle worktrees."""
+    for slot in WorktreePool(repository.home).idle_slots():
         try:
             Worktree(repository, slot).detach()
         finally:

@@ -1,4 +1,4 @@
-"""Merges and commits that are made without a worktree."""
+"""Creates merges and commits with git plumbing, without a worktree."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -8,10 +8,10 @@ from typing import NamedTuple
 from runner.fs.temporary import TemporaryFolder
 from runner.git.client import Git, joined, with_settings
 from runner.workspace.repository import Repository
-from runner.workspace.step_settings import missing_identity
+from runner.workspace.step_config import missing_identity
 from runner.workspace.trailers import stamp
 
-_USAGE = 129
+_EXIT_USAGE = 129  # git's exit code for an unknown option
 
 
 class ConflictError(Exception):
@@ -21,26 +21,26 @@ class ConflictError(Exception):
 
 
 class Maker(NamedTuple):
-    """Whose commit it is, for its trailers."""
+    """The run and workflow that a commit's trailers name."""
 
     run: str
     workflow: str
 
 
-class Logged(NamedTuple):
+class LoggedCommit(NamedTuple):
     id: str
     parents: list[str]
     lines: list[str]  # of its message
 
 
-async def log(repository: Repository, tip: str, without: str) -> list[Logged]:
-    """The commits in `tip` and not in `without`, newest first."""
+async def read_log(repository: Repository, tip: str, without: str) -> list[LoggedCommit]:
+    """Return the commits in `tip` and not in `without`, newest first."""
     if not (commits := await repository.commits([tip], [without])):
         return []
     options = ("--no-walk=unsorted", "--stdin", "--format=%P%n%B%x00")
     listed = await repository.git.items("rev-list", *options, stdin=joined(commits[::-1], "\n"))
     entries = (entry.lstrip("\n").split("\n") for entry in listed)
-    return [Logged(head.split()[1], parents.split(), lines) for head, parents, *lines in entries]
+    return [LoggedCommit(h.split()[1], parents.split(), lines) for h, parents, *lines in entries]
 
 
 async def write_commit(
@@ -52,7 +52,7 @@ async def write_commit(
     trailer: str = "",
     at: int | None = None,
 ) -> str:
-    """It is signed if the user's commits are. `at` is its time, if that is not to be now."""
+    """Create a commit with Baton's trailers, signed if the user's are. `at` sets its time."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{at} +0000") if at else {}
     git, stamped = await stamp(_with_identity(repository).using(dates), by.workflow)
     signing = "-S" if repository.pinned.enabled("commit.gpgsign") else "--no-gpg-sign"
@@ -62,8 +62,8 @@ async def write_commit(
 
 
 async def scratch_commit(repository: Repository, tree: str, parents: Sequence[str]) -> str:
-    """One that serves only to work out a merge."""
-    options = ["--no-gpg-sign", "-m", "-", *(word for each in parents for word in ("-p", each))]
+    """Create a temporary commit that is only used to compute a merge."""
+    options = ["--no-gpg-sign", "-m", "-", *(word for parent in parents for word in ("-p", parent))]
     return await _with_identity(repository).text("commit-tree", *options, tree)
 
 
@@ -74,11 +74,11 @@ async def tree_of(repository: Repository, commit: str) -> str:
 async def merged_tree(
     repository: Repository, ours: str, theirs: str, shared: str | None = None
 ) -> str:
-    """The tree of a merge. Raises ConflictError.
+    """Merge two commits and return the tree, or raise ConflictError.
 
-    Both sides count as having grown from `shared`, so what one of them lacks of it is taken out.
+    `shared` overrides the merge base, so any part of it that one side lacks is removed.
     """
-    await repository.connect(ours, theirs, *filter(None, [shared]))
+    await repository.deepen_to_merge_base(ours, theirs, *filter(None, [shared]))
     if shared:
         ours, theirs = [
             await scratch_commit(repository, f"{side}^{{tree}}", [shared, side])
@@ -86,8 +86,8 @@ async def merged_tree(
         ]
     options = ("--write-tree", "-z", "--name-only", "--no-messages")
     done = await repository.git.attempt("merge-tree", *options, ours, theirs)
-    if done.returncode == _USAGE:
-        return await _merged_by_old_git(repository, ours, theirs)
+    if done.returncode == _EXIT_USAGE:
+        return await _merge_with_old_git(repository, ours, theirs)
     tree, *paths = os.fsdecode(done.stdout).removesuffix("\0").split("\0")
     if not tree:
         raise repository.git.failure("merge-tree", done)
@@ -96,13 +96,13 @@ async def merged_tree(
     return tree
 
 
-async def with_repeated_work(
+async def merge_already_landed(
     repository: Repository, tip: str, work: str, delivered: Collection[str], by: Maker
 ) -> str:
-    """`tip`, merged with those `delivered` commits under `work` whose changes it has already.
+    """Merge into `tip` the `delivered` ancestors of `work` whose changes it already has.
 
-    A step that ran again after its job was lost pushes nothing, if its first result had landed.
-    So its commit is merged only now, or a later edit of its files would conflict.
+    A step that reran after a crash pushes nothing if its first result had landed. Its commit has to
+    be merged now, or a later edit of the same files would conflict.
     """
     for commit in await repository.commits([work], [tip]) if delivered else ():
         if commit in delivered:
@@ -114,14 +114,14 @@ async def with_repeated_work(
     return tip
 
 
-async def _merged_by_old_git(repository: Repository, ours: str, theirs: str) -> str:
-    """Before 2.38 a merge needs an index and a folder, though the folder may be empty."""
+async def _merge_with_old_git(repository: Repository, ours: str, theirs: str) -> str:
+    """Merge with git before 2.38, which needs an index and a (possibly empty) working tree."""
     with TemporaryFolder() as scratch:
         folder = scratch / "tree"
         folder.mkdir()
-        places = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
-        whole = with_settings(repository.git.env, [("core.sparsecheckout", "false")])
-        git = repository.git.using(places | whole | {"GIT_LFS_SKIP_SMUDGE": "1"}, folder)
+        paths = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
+        not_sparse = with_settings(repository.git.env, [("core.sparsecheckout", "false")])
+        git = repository.git.using(paths | not_sparse | {"GIT_LFS_SKIP_SMUDGE": "1"}, folder)
         await git.run("read-tree", ours)
         done = await git.attempt("merge-recursive", "--", ours, theirs)
         if done.returncode == 1:

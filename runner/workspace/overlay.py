@@ -1,4 +1,4 @@
-"""Lays the base's configuration and the team's assets over a worktree, and merges edits back."""
+"""Overlays the base's agent configuration and the assets on a worktree, and merges edits back."""
 
 import asyncio
 import hashlib
@@ -31,127 +31,128 @@ from runner.workspace.worktree import Worktree
 _MARKER = re.compile(rb"([<|=>])\1{6,}( |$)")
 
 
-class Edits(NamedTuple):
-    """What became of the laid files after a writing step."""
+class OverlayEdits(NamedTuple):
+    """The outcome of `Overlay.merge_edits`."""
 
-    passed_over: set[str]  # not to be committed
+    excluded: set[str]  # paths that must not be committed
     conflicts: list[str]  # edits that could not be merged onto the branch's version
-    assets: list[str]  # edited assets, for which the branch has no file
+    assets: list[str]  # edited assets that the branch has no file for
 
 
 class Overlay:
-    """Lay what the step is to get, then call `record`."""
+    """The files overlaid for one step. Call the `apply_` methods, and then `record`."""
 
-    def __init__(self, tree: Worktree, rules: PathRules, base: str) -> None:
-        self._tree = tree
+    def __init__(self, worktree: Worktree, rules: PathRules, base: str) -> None:
+        self._worktree = worktree
         self._rules = rules
         self._base = base
-        self._fold_case = tree.repository.pinned.enabled("core.ignorecase")
-        self.laid: dict[str, str] = {}  # path -> fingerprint, of all that was written or removed
+        self._fold_case = worktree.repository.pinned.enabled("core.ignorecase")
+        self.overlaid: dict[str, str] = {}  # path -> fingerprint, for each file written or removed
         self.left_out: list[str] = []  # assets that would have hidden a file of the project
         self._assets: set[str] = set()
-        self._shown: dict[str, FileVersion] = {}  # what is in place of each of the branch's files
-        # For each laid file that is in conflict, the lines of either side that the base lacks.
+        self._shown: dict[str, FileVersion] = {}  # what the step sees at each tracked path
+        # For each overlaid file with a conflict, the lines from either side that the base lacks.
         self._conflicts: dict[str, set[bytes]] = {}
 
     @property
     def hidden(self) -> list[str]:
-        """The laid paths that the index has, and not in conflict."""
+        """The overlaid paths that are tracked and have no conflict."""
         return list(self._shown)
 
     def untouched(self) -> set[str]:
-        return {p for p, was in self.laid.items() if fingerprint(self._tree.path / p) == was}
+        root = self._worktree.path
+        return {path for path, was in self.overlaid.items() if fingerprint(root / path) == was}
 
     async def remove_ignored_configuration(self) -> None:
-        """An ignored file, such as a tool's local settings, is loaded like any other.
+        """Remove git-ignored configuration, such as local settings, which an agent would load.
 
-        An ignored folder that is not itself configuration holds packages or built files. An agent
-        loads nothing from there when it starts, and a package may need what it ships.
+        Other ignored folders are left alone. They hold packages or build output: an agent loads
+        nothing from there at startup, and a package may need the files that it ships.
         """
-        found = (path.removesuffix("/") for path in await list_ignored(self._tree.git))
+        found = (path.removesuffix("/") for path in await list_ignored(self._worktree.git))
         for path in self._rules.configuration(found, fold_case=self._fold_case):
-            remove(self._tree.path / path)
+            remove(self._worktree.path / path)
 
-    async def lay_configuration(self, conflicted: Collection[str]) -> None:
-        """Make the tracked configuration what the base has."""
-        top = self._tree.path
+    async def apply_configuration(self, conflicted: Collection[str]) -> None:
+        """Replace the tracked configuration files with the base's versions."""
+        root = self._worktree.path
         options = ("--cached", "-z", "--raw", "--no-renames", "--no-abbrev")
-        fields = await self._tree.git.items("diff-index", *options, self._base, "--")
+        fields = await self._worktree.git.items("diff-index", *options, self._base, "--")
         differing = dict(zip(fields[1::2], fields[::2], strict=True))
         wanted = {}
         for path in self._rules.configuration(differing, fold_case=self._fold_case):
             mode, _, blob, *_ = differing[path][1:].split()
             if path in conflicted:
-                self._conflicts[path] = _lines(read_version(top, path))
-            if has_real_parents(top, path):
-                remove(top / path)
-            self.laid[path] = ""
+                self._conflicts[path] = _lines(read_version(root, path))
+            if has_real_parents(root, path):
+                remove(root / path)
+            self.overlaid[path] = ""
             if exists(mode) and mode != GITLINK:
                 wanted[path] = (mode, blob)
         await self._write(wanted)
         for path, lines in self._conflicts.items():
-            lines.difference_update(_lines(read_version(top, path)))
+            lines.difference_update(_lines(read_version(root, path)))
 
-    async def lay_assets(
+    async def apply_assets(
         self, extra: Path | None, conflicted: Collection[str], *, over_tracked: bool
     ) -> str | None:
-        """Copy in the base's assets, then those in `extra`. Gives their digest, if any.
+        """Copy in the base's assets, then those in `extra`. Return their digest, if there are any.
 
-        Unless `over_tracked`, none takes the place of a file that the branch has, or has deleted.
+        Unless `over_tracked` is set, skip any at a path that the branch has, or has deleted.
         """
-        git = self._tree.git
+        git = self._worktree.git
         listed = await list_tree(git, self._base, f"{self._rules.folder}/assets")
         files = {path: entry for path, entry in listed.items() if entry[0] != GITLINK}
         extras = await asyncio.to_thread(_files_in, extra) if extra else {}
         if not (wanted := files.keys() | extras.keys()):
             return None
-        spared = conflicted
+        protected = conflicted
         if not over_tracked:
-            spared = await git.items("ls-files", "-z", f"--with-tree={self._base}")
-        self.left_out = self._colliding(wanted, spared)
+            protected = await git.items("ls-files", "-z", f"--with-tree={self._base}")
+        self.left_out = self._colliding(wanted, protected)
         self._assets = wanted.difference(self.left_out)
         await self._write({path: files[path] for path in self._assets - extras.keys()})
         await asyncio.to_thread(self._copy, {p: extras[p] for p in self._assets & extras.keys()})
-        self.laid |= {path: fingerprint(self._tree.path / path) for path in self._assets}
-        listing = joined(f"{path}\0{self.laid[path]}" for path in sorted(self._assets))
+        self.overlaid |= {path: fingerprint(self._worktree.path / path) for path in self._assets}
+        listing = joined(f"{path}\0{self.overlaid[path]}" for path in sorted(self._assets))
         return f"sha256:{hashlib.sha256(listing).hexdigest()}" if listing else None
 
     async def record(self) -> None:
-        """Note what is now in place of the branch's files."""
-        tree = self._tree
-        if self.laid:
-            # A laid file may have taken the place of a folder, or its folder that of a file.
-            displaced = [e.path for e in (await status(tree.git)).entries if e.in_tree == "D"]
-            self.laid = {path: fingerprint(tree.path / path) for path in (*self.laid, *displaced)}
-            tracked = await _tracked(tree)
-            self._shown = {p: read_version(tree.path, p) for p in self.laid if p in tracked}
-        if self.laid or tree.slot.record.get("laid"):
-            tree.slot.record["laid"] = self.laid
-            tree.slot.save()
+        """Record the overlaid files, so that edits can be detected and the overlay removed."""
+        worktree = self._worktree
+        if self.overlaid:
+            # An overlaid file may have replaced a folder, or its folder may have replaced a file.
+            displaced = [e.path for e in (await status(worktree.git)).entries if e.in_tree == "D"]
+            paths = [*self.overlaid, *displaced]
+            self.overlaid = {path: fingerprint(worktree.path / path) for path in paths}
+            tracked = await _tracked(worktree)
+            self._shown = {p: read_version(worktree.path, p) for p in self.overlaid if p in tracked}
+        if self.overlaid or worktree.slot.record.get("laid"):
+            worktree.slot.update({"laid": self.overlaid})
 
     def ignore_patterns(self) -> bytes:
-        """Patterns that keep the laid files out of a step's own `git add`."""
-        names = (re.sub(r"([*?[\\ ])", r"\\\1", path).replace("\n", "?") for path in self.laid)
+        """Return ignore patterns that keep overlaid files out of a step's `git add`."""
+        names = (re.sub(r"([*?[\\ ])", r"\\\1", path).replace("\n", "?") for path in self.overlaid)
         return joined((f"/{name}" for name in names), "\n")
 
-    async def merge_edits(self) -> Edits:
-        """Replace each edited file by the branch's version with that edit.
+    async def merge_edits(self) -> OverlayEdits:
+        """Apply the step's edits of overlaid files to the branch's versions of them.
 
-        Baton's index must be as the step got it. At any conflict the files stay as they are.
+        Baton's index must be unchanged since the step began. On any conflict, no file is written.
         """
-        top, passed_over = self._tree.path, self.untouched()
-        edited = sorted(self.laid.keys() - passed_over)
+        root, excluded = self._worktree.path, self.untouched()
+        edited = sorted(self.overlaid.keys() - excluded)
         assets = [path for path in edited if path in self._assets and path not in self._shown]
-        passed_over.update(assets)
-        now = {path: read_version(top, path) for path in edited if path not in passed_over}
-        passed_over.update(path for path in now if now[path] == self._shown.get(path))
-        merged = await self._merged({path: now[path] for path in now if path not in passed_over})
+        excluded.update(assets)
+        now = {path: read_version(root, path) for path in edited if path not in excluded}
+        excluded.update(path for path in now if now[path] == self._shown.get(path))
+        merged = await self._merged({path: now[path] for path in now if path not in excluded})
         conflicts = [path for path, version in merged.items() if version is None]
         conflicts += await self._replaced_by_folders()
         for path, version in merged.items():
             if version and not conflicts and version != now[path]:
-                write_version(top, path, version)
-        return Edits(passed_over, conflicts, [p for p in assets if os.path.lexists(top / p)])
+                write_version(root, path, version)
+        return OverlayEdits(excluded, conflicts, [p for p in assets if os.path.lexists(root / p)])
 
     async def _merged(self, edits: dict[str, FileVersion]) -> dict[str, FileVersion | None]:
         merged: dict[str, FileVersion | None] = {}
@@ -161,47 +162,43 @@ class Overlay:
             elif path not in self._shown:  # the branch has deleted it
                 merged[path] = None if edited.kind in ("file", "link") else edited
         if tracked := edits.keys() - merged.keys():
-            async with checked_out(self._tree, tracked) as folder:
+            async with checked_out(self._worktree, tracked) as folder:
                 for path in sorted(tracked):
                     own, shown = read_version(folder, path), self._shown[path]
                     merged[path] = await merge_file(
-                        self._tree.git, path, shown=shown, edited=edits[path], own=own
+                        self._worktree.git, path, shown=shown, edited=edits[path], own=own
                     )
         return merged
 
     def _resolves(self, path: str, edited: FileVersion) -> bool:
-        """The step saw no markers. An edit with nothing of either side was made without them."""
+        """Whether the edit uses a line of either side. If not, the step never saw the conflict."""
         added = self._conflicts[path]
         return not added or not added.isdisjoint(_lines(edited))
 
     async def _replaced_by_folders(self) -> list[str]:
-        """Where a laid folder hides a file or link of the branch, a new file would replace that."""
+        """Return new files in an overlaid folder that hides a file or link of the branch."""
         if not (folders := [path for path, was in self._shown.items() if was.kind == "other"]):
             return []
         prefixes = tuple(f"{path}/" for path in folders)
-        paths = (entry.path for entry in (await status(self._tree.git)).entries)
-        return [path for path in paths if path.startswith(prefixes) and path not in self.laid]
+        paths = (entry.path for entry in (await status(self._worktree.git)).entries)
+        return [path for path in paths if path.startswith(prefixes) and path not in self.overlaid]
 
     def _colliding(self, assets: Iterable[str], files: Iterable[str]) -> list[str]:
-        """The assets that would replace one of these files, or a folder that holds one."""
+        """Return the assets that would replace one of these files, or a folder that holds one."""
         fold = str.casefold if self._fold_case else str
         names = set(map(fold, files))
         taken = names | {folder for name in names for folder in _parents(name)}
-        return sorted(
-            path
-            for path in assets
-            if fold(path) in taken or not names.isdisjoint(_parents(fold(path)))
-        )
+        return sorted(p for p in assets if fold(p) in taken or names & set(_parents(fold(p))))
 
     async def _write(self, files: dict[str, tuple[str, str]]) -> None:
-        """Git writes them, through an index that has nothing else, so that filters apply."""
+        """Write files with git, through a temporary index, so that filters apply."""
         if not files:
             return
-        folder = self._tree.slot.folder / "overlay"
+        folder = self._worktree.slot.folder / "overlay"
         remove(folder)
         folder.mkdir()
         try:
-            git = self._tree.git.using({"GIT_INDEX_FILE": str(folder / "index")})
+            git = self._worktree.git.using({"GIT_INDEX_FILE": str(folder / "index")})
             rows = (f"{mode} {blob}\t{path}" for path, (mode, blob) in files.items())
             await git.run("update-index", "-z", "--index-info", stdin=joined(rows))
             await git.run("checkout-index", "--all", "--force")
@@ -210,33 +207,32 @@ class Overlay:
 
     def _copy(self, sources: dict[str, Path]) -> None:
         for path, source in sources.items():
-            target = vacate(self._tree.path, path)
+            target = vacate(self._worktree.path, path)
             target.write_bytes(source.read_bytes())
             target.chmod(source.stat().st_mode & 0o777)
 
 
-async def lift_overlay(tree: Worktree) -> None:
-    """Undo the last overlay. `git clean` would leave those of its files that are ignored."""
-    if not (laid := tree.slot.record.get("laid")):
+async def remove_overlay(worktree: Worktree) -> None:
+    """Remove the last overlay. `git clean` would leave the files of it that are ignored."""
+    if not (overlaid := worktree.slot.record.get("laid")):
         return
-    tracked = await _tracked(tree)
-    for path in laid.keys() - tracked.keys():
-        file = tree.path / path
-        if has_real_parents(tree.path, path) and (file.is_symlink() or file.is_file()):
+    tracked = await _tracked(worktree)
+    for path in overlaid.keys() - tracked.keys():
+        file = worktree.path / path
+        if has_real_parents(worktree.path, path) and (file.is_symlink() or file.is_file()):
             file.unlink()
-            with suppress(OSError):  # at the first folder that holds more
+            with suppress(OSError):  # stops at the first folder that is not empty
                 for folder in reversed(_parents(path)):
-                    (tree.path / folder).rmdir()
-    if covered := [path for path in laid if tracked.get(path)]:
+                    (worktree.path / folder).rmdir()
+    if covered := [path for path in overlaid if tracked.get(path)]:
         options = ("--force", "--index", "-z", "--stdin")
-        await tree.git.run("checkout-index", *options, stdin=joined(covered))
-    del tree.slot.record["laid"]
-    tree.slot.save()
+        await worktree.git.run("checkout-index", *options, stdin=joined(covered))
+    worktree.slot.remove("laid")
 
 
-async def _tracked(tree: Worktree) -> dict[str, bool]:
-    """Each path of the index that is not in conflict, and whether a sparse checkout includes it."""
-    rows = await tree.git.items("ls-files", "-z", "-t")
+async def _tracked(worktree: Worktree) -> dict[str, bool]:
+    """Map each unconflicted path in the index to whether a sparse checkout includes it."""
+    rows = await worktree.git.items("ls-files", "-z", "-t")
     return {row[2:]: row[0] != "S" for row in rows if row[0] != "M"}
 
 
@@ -246,7 +242,7 @@ def _lines(version: FileVersion) -> set[bytes]:
 
 
 def _parents(path: str) -> list[str]:
-    """Outermost first."""
+    """Return a path's parent folders, outermost first."""
     return [path[: slash.start()] for slash in re.finditer("/", path)]
 
 
@@ -254,8 +250,4 @@ def _files_in(source: Path) -> dict[str, Path]:
     if not source.is_dir():
         raise BatonError(Code.INVALID_USAGE, f"--assets: {source} is not a folder.")
     found = {os.path.relpath(entry, source): Path(entry) for entry in walk(source)}
-    return {
-        path: file
-        for path, file in found.items()
-        if file.is_file() and ".git" not in path.lower().split("/")
-    }
+    return {p: f for p, f in found.items() if f.is_file() and ".git" not in p.lower().split("/")}

@@ -1,6 +1,6 @@
-"""The folders that worktrees live in, which several Baton processes share.
+"""The pool of reusable worktree folders (slots), shared by all Baton processes of a clone.
 
-The kernel holds the locks, so a killed process leaves none behind.
+Locks use flock, so a killed process leaves none behind.
 """
 
 import asyncio
@@ -18,20 +18,22 @@ from runner.errors import check_format
 from runner.fs.atomic import write_atomic
 
 _FORMAT = 1
-_POLL = 0.05
+_POLL_SECONDS = 0.05
 
 
-class Record(TypedDict, total=False):
+class SlotRecord(TypedDict, total=False):
+    """The contents of slot.json. Times are `file_clock` values."""
+
     format: int
-    branch: str  # absent while the slot is in the pool, or is a throw-away
-    pristine: tuple[str, int]  # the commit that it last held exactly, and since when
-    setups: dict[str, str]  # each setup that finished, and the state of what it watches
-    setup_began: int  # until it has been checked, however many tries that takes
-    keys_since: int  # a sandboxed step has had keys since then, and its home is not yet checked
-    uncommitted: tuple[str, list[str]]  # an attempt whose work waits here, and the paths not its
-    holds: bool  # a ref in the user's repository keeps, or has kept, its commit from gc
+    branch: str  # absent if the slot is idle or temporary
+    pristine: tuple[str, int]  # the commit of its last clean checkout, and the time
+    setups: dict[str, str]  # each finished setup -> a digest of the files that it watches
+    setup_began: int  # kept across retries, until the setup's output has been checked
+    keys_since: int  # when a sandboxed step got secrets; kept until its home is scanned
+    uncommitted: tuple[str, list[str]]  # an attempt with unsaved work, and paths to exclude
+    holds: bool  # a ref in the user's repository may be protecting its commit from gc
     laid: dict[str, str]  # the fingerprints of the overlay's files
-    prompt_began: int  # until the ignored files that it wrote have been named
+    prompt_began: int  # kept until the prompt's ignored files have been reported
 
 
 def _try_lock(file: Path) -> int | None:
@@ -63,16 +65,24 @@ class Slot:
             os.close(self._lock)
             self._lock = None
 
-    def save(self) -> None:
-        write_atomic(
-            self.folder / "slot.json", json.dumps(self.record | {"format": _FORMAT}).encode()
-        )
+    def update(self, fields: SlotRecord) -> None:
+        self.record |= fields
+        self.save()
 
-    def _read(self) -> Record:
+    def remove(self, *fields: str) -> None:
+        for field in fields:
+            self.record.pop(field, None)  # type: ignore[misc]
+        self.save()
+
+    def save(self) -> None:
+        content = json.dumps(self.record | {"format": _FORMAT})
+        write_atomic(self.folder / "slot.json", content.encode())
+
+    def _read(self) -> SlotRecord:
         try:
-            record: Record = json.loads((self.folder / "slot.json").read_bytes())
+            record: SlotRecord = json.loads((self.folder / "slot.json").read_bytes())
         except (FileNotFoundError, ValueError):
-            return {}  # half made, so it is built anew
+            return {}  # incomplete, so it will be rebuilt
         check_format(self.folder, record.get("format", 0), _FORMAT)
         return record
 
@@ -81,31 +91,31 @@ class WorktreePool:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._idle: list[Path] = []
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, branch: str) -> AsyncIterator[None]:
-        """Wait until no other step, in any process, is on the branch."""
-        pointer = self._pointer(branch)
-        pointer.parent.mkdir(parents=True, exist_ok=True)
-        async with self._turns.setdefault(branch, asyncio.Lock()):
-            while (lock := _try_lock(pointer)) is None:
-                await asyncio.sleep(_POLL)
+    async def lock_branch(self, branch: str) -> AsyncIterator[None]:
+        """Lock a branch against every other step, in any process."""
+        file = self._branch_file(branch)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        async with self._locks.setdefault(branch, asyncio.Lock()):
+            while (lock := _try_lock(file)) is None:
+                await asyncio.sleep(_POLL_SECONDS)
             try:
                 yield
             finally:
                 os.close(lock)
 
-    def of(self, branch: str) -> Slot | None:
-        """The slot that holds a branch's copy. Only who has the branch's turn may change it."""
-        pointer = self._pointer(branch)
-        name = pointer.read_text() if pointer.exists() else ""
+    def slot_for(self, branch: str) -> Slot | None:
+        """Return the slot assigned to a branch. Hold the branch's lock to change it."""
+        file = self._branch_file(branch)
+        name = file.read_text() if file.exists() else ""
         slot = Slot(self._home / name) if name else None
         return slot if slot and slot.record.get("branch") == branch else None
 
-    def take(self) -> Slot:
-        """A locked slot from the pool, or a new one."""
-        for slot in self.pool():
+    def acquire(self) -> Slot:
+        """Lock and return an idle slot, or a new one."""
+        for slot in self.idle_slots():
             return slot
         while True:
             slot = Slot(self._home / os.urandom(6).hex())
@@ -113,8 +123,8 @@ class WorktreePool:
             if slot.try_lock():
                 return slot
 
-    def pool(self) -> Iterator[Slot]:
-        """Each slot that nobody uses or keeps, locked."""
+    def idle_slots(self) -> Iterator[Slot]:
+        """Lock and yield each idle slot. The caller must unlock it."""
         for folder in self._candidates():
             slot = Slot(folder)
             if "branch" not in slot.record and slot.try_lock():
@@ -124,33 +134,36 @@ class WorktreePool:
                     yield slot
 
     def assign(self, slot: Slot, branch: str) -> None:
-        self._pointer(branch).write_text(slot.folder.name)
-        slot.record["branch"] = branch
-        slot.save()
+        self._branch_file(branch).write_text(slot.folder.name)
+        slot.update({"branch": branch})
 
-    def give_back(self, slot: Slot) -> None:
+    def release(self, slot: Slot) -> None:
         if slot.record.pop("branch", None):
             slot.save()
         self._idle.append(slot.folder)
 
-    def note(self, run: str, ref: str) -> None:
-        """Record a ref before making it, so that `clean` knows it for Baton's."""
-        self.notes(run).parent.mkdir(parents=True, exist_ok=True)
-        with self.notes(run).open("ab") as file:
+    def record_ref(self, run: str, ref: str) -> None:
+        """Record a ref before creating it, so that `clean` knows that it is Baton's."""
+        self.refs_file(run).parent.mkdir(parents=True, exist_ok=True)
+        with self.refs_file(run).open("ab") as file:
             file.write(os.fsencode(f"{ref}\n"))
 
-    def notes(self, run: str) -> Path:
+    def recorded_refs(self, run: str) -> list[str]:
+        file = self.refs_file(run)
+        return os.fsdecode(file.read_bytes()).split("\n")[:-1] if file.exists() else []
+
+    def refs_file(self, run: str) -> Path:
         return self._home / "refs-v1" / _file_name(run)
 
     def forget(self, branch: str) -> None:
-        self._pointer(branch).unlink(missing_ok=True)
+        self._branch_file(branch).unlink(missing_ok=True)
 
     def _candidates(self) -> Iterator[Path]:
         while self._idle:
             yield self._idle.pop()
         yield from list(self._home.glob("[0-9a-f]" * 12))
 
-    def _pointer(self, branch: str) -> Path:
+    def _branch_file(self, branch: str) -> Path:
         return self._home / "branches" / _file_name(branch)
 
 

@@ -1,4 +1,4 @@
-"""The paths that give control over a later step or a pipeline."""
+"""Protected paths: files that control a later step or a CI pipeline."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from providers.registry import PROVIDERS
 from runner.agents.registry import TOOLS
 from runner.language.globs import Globs
 
-# What git and several agents load by themselves. Each agent adds its own. They count at any depth.
+# Files that git or several agents load, at any depth. Each agent's spec adds its own.
 _CONFIGURATION = ("AGENTS.md", ".agents", ".mcp.json", ".githooks")
 # The pipeline files of CI systems that have no provider.
 _OTHER_CI = (
@@ -23,8 +23,8 @@ def matching(globs: Iterable[str], paths: Iterable[str]) -> list[str]:
     return list(filter(Globs(globs).matches, paths))
 
 
-def _guarding(globs: Iterable[str], *, ignore_case: bool = True) -> Globs:
-    """Nothing is excluded from these lists: a leading ! is part of a name."""
+def _compile(globs: Iterable[str], *, ignore_case: bool = True) -> Globs:
+    """Compile globs with no negation: a leading ! is part of the name."""
     return Globs((f"./{glob}" for glob in globs), ignore_case=ignore_case)
 
 
@@ -32,7 +32,7 @@ class PathRules:
     def __init__(
         self, folder: str = ".baton", protected: Sequence[str] = (), unprotected: Sequence[str] = ()
     ) -> None:
-        """`folder` is Baton's own, from the repository's root. The others hold globs."""
+        """`folder` is Baton's folder, relative to the repository root. The others are globs."""
         self.folder = folder
         own = {"**/.baton", re.sub(r"([*?[{])", r"[\1]", folder)} - {"."}
         names = chain(_CONFIGURATION, *(spec.config_paths for spec in TOOLS.values()))
@@ -42,19 +42,19 @@ class PathRules:
         self._unprotected = unprotected
 
     def configuration(self, paths: Iterable[str], *, fold_case: bool) -> list[str]:
-        """Those that a worktree takes from the base."""
-        globs = _guarding(self.configuration_globs, ignore_case=fold_case)
+        """Return the paths that a worktree takes from the base instead of the branch."""
+        globs = _compile(self.configuration_globs, ignore_case=fold_case)
         return list(filter(globs.matches, paths))
 
     def ci_files(self, paths: Iterable[str]) -> list[str]:
-        """Those that keep a branch from being pushed."""
-        return self._guarded(self._ci_globs, paths)
+        """Return the paths that block a branch from being pushed."""
+        return self._select(self._ci_globs, paths)
 
     def protected(self, paths: Iterable[str]) -> list[str]:
-        """Those that keep a branch from being delivered."""
+        """Return the paths that block a branch from being delivered."""
         globs = (*self._ci_globs, *_HOOKS_AND_OWNERS, *self.configuration_globs, *self._protected)
-        return self._guarded(globs, paths)
+        return self._select(globs, paths)
 
-    def _guarded(self, globs: Iterable[str], paths: Iterable[str]) -> list[str]:
-        guarded, freed = _guarding(globs), Globs(self._unprotected)
-        return [path for path in paths if guarded.matches(path) and not freed.matches(path)]
+    def _select(self, globs: Iterable[str], paths: Iterable[str]) -> list[str]:
+        protected, exempt = _compile(globs), Globs(self._unprotected)
+        return [path for path in paths if protected.matches(path) and not exempt.matches(path)]

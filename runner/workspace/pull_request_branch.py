@@ -1,51 +1,51 @@
-"""Updating an open pull request's branch, without force and without undoing people's commits.
+"""Updates an open pull request's branch, without a force push or reverting people's commits.
 
-The branch is Baton's work plus whatever people have added. The work is always one commit that holds
-nothing of theirs but what `others` marks: at first the one that the request's description names,
-and then the second parent of the last update, which names it in a trailer. An update applies the
-difference between the old work and the new to the tip. Authors and committers play no part.
+The branch holds Baton's work plus whatever people have added. The work is a single commit, whose
+only foreign changes are those that `foreign_commits` marks. At first it is the commit named in the
+pull request's description. Later it is the second parent of the last update, which names it in a
+trailer. An update applies the diff from the old work to the new. Authorship is never used.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from runner.errors import BatonError, Code
+from runner.errors import BatonError
 from runner.fs.tree_files import naming
-from runner.workspace.foreign_commits import others_trailer, without_others
+from runner.workspace.foreign_commits import foreign_trailer, without_foreign
 from runner.workspace.merging import (
     ConflictError,
     Maker,
-    log,
+    merge_already_landed,
     merged_tree,
+    read_log,
     tree_of,
-    with_repeated_work,
     write_commit,
 )
-from runner.workspace.publish import explained
+from runner.workspace.publish import delivery_failed, failure_reason
 from runner.workspace.repository import Repository
 
-_TRIES = 5  # when others push meanwhile
+_MAX_TRIES = 5  # in case others keep pushing
 
 
 class Recorded(NamedTuple):
-    """What a request's description says. See providers/provenance.py."""
+    """The commits named in a pull request's description. See providers/provenance.py."""
 
     since: str
     work: str
 
 
 class TargetBranch(NamedTuple):
-    """The branch that the request is to be merged into."""
+    """The branch that the pull request is to be merged into."""
 
     name: str
     tip: str
-    below: str | None  # for a stacked request, this run's commit that was delivered there
-    is_new: bool = False  # the request is being moved there
-    beneath: Sequence[str] = ()  # the tips further down a stack, as far as the base's branch
+    below: str | None  # for a stacked pull request, the commit that this run delivered there
+    is_new: bool = False  # the pull request is being retargeted to this branch
+    beneath: Sequence[str] = ()  # the tips further down the stack, down to the base branch
 
 
-class Update(NamedTuple):
+class BranchUpdate(NamedTuple):
     outcome: Literal["updated", "same", "superseded"]
     tip: str
     work: str  # Baton's work, as of that tip
@@ -53,13 +53,13 @@ class Update(NamedTuple):
 
 class _BranchWork(NamedTuple):
     commit: str
-    update: str | None = None  # the commit that brought it, unless it opened the request
-    is_this_runs: bool = False
+    update: str | None = None  # the update that added it; None for the initial work
+    by_this_run: bool = False
 
 
 class PullRequestBranch:
     def __init__(self, repository: Repository, name: str, by: Maker, base: str) -> None:
-        """`base` is the run's, from which every commit that is delivered grew."""
+        """`base` is the run's base, an ancestor of every delivered commit."""
         self._repository, self._name = repository, name
         self._by, self._run, self._base = by, by.run, base
 
@@ -69,96 +69,97 @@ class PullRequestBranch:
         below: str | None,
         recorded: Recorded | None,
         delivered: Collection[str] = (),
-    ) -> Update:
-        """Add what `commit` changes since `below`, which was delivered here.
+    ) -> BranchUpdate:
+        """Add the changes from `below`, which was already delivered here, to `commit`.
 
-        With `recorded` it becomes part of Baton's work, for a later run to replace. `delivered` are
-        the commits under it that the run has delivered by push.
+        With `recorded` they become part of Baton's work, which a later run may replace. `delivered`
+        holds the ancestors of `commit` that the run has delivered by push.
         """
         repository, subject = self._repository, f"Add the work of run {self._run}"
 
-        async def joined(ours: str) -> str:
-            """`ours` itself if it has these changes, as from a job that was lost."""
-            start = await with_repeated_work(repository, ours, commit, delivered, self._by)
-            work = await self._join(start, commit, subject, below)
+        async def add_to(ours: str) -> str:
+            """Add the changes to `ours`, unless it has them already, as after a crashed job."""
+            start = await merge_already_landed(repository, ours, commit, delivered, self._by)
+            work = await self._combine(start, commit, subject, below)
             is_same = await tree_of(repository, work) == await tree_of(repository, ours)
             return ours if is_same and work != commit else work
 
-        async def added(tip: str) -> Update:
-            await self._repository.connect(tip, commit)
-            if await self._repository.is_ancestor(commit, tip):
-                return Update("updated", tip, commit)
-            if not (earlier := recorded and await self._work_at(tip, recorded, commit)):
-                return Update("updated", await joined(tip), commit)
-            work = await joined(earlier.commit)
+        async def build_update(tip: str) -> BranchUpdate:
+            await repository.deepen_to_merge_base(tip, commit)
+            if await repository.is_ancestor(commit, tip):
+                return BranchUpdate("updated", tip, commit)
+            if not (earlier := recorded and await self._find_work(tip, recorded, commit)):
+                return BranchUpdate("updated", await add_to(tip), commit)
+            work = await add_to(earlier.commit)
             if work == earlier.commit:
-                return Update("updated", tip, work)
+                return BranchUpdate("updated", tip, work)
             tree = await merged_tree(self._repository, tip, work, earlier.commit)
-            return await self._record(tree, tip, work, subject)
+            return await self._commit_update(tree, tip, work, subject)
 
-        return await self._push(added, recorded)
+        return await self._push(build_update, recorded)
 
     async def replace(
         self, commit: str, recorded: Recorded, target: TargetBranch, siblings: Mapping[str, str]
-    ) -> Update:
-        """Put `commit` in place of Baton's earlier work.
+    ) -> BranchUpdate:
+        """Replace Baton's earlier work with `commit`.
 
-        `siblings` are the run's other steps that have a key, by commit. Their work is not replaced.
+        `siblings` maps commits to the run's other steps with a `key`, whose work is never replaced.
         """
         repository = self._repository
 
-        async def replaced(tip: str) -> Update:
-            found = await self._work_at(tip, recorded, commit, target.tip, *target.beneath)
+        async def build_update(tip: str) -> BranchUpdate:
+            found = await self._find_work(tip, recorded, commit, target.tip, *target.beneath)
             if not found:
                 raise self.unknown_work()
             earlier = found.commit
-            # This run's update may be that of an attempt whose report was lost.
-            unchanged = Update("updated" if found.is_this_runs else "same", tip, earlier)
+            # An update by this run may come from an attempt whose report was lost.
+            unchanged = BranchUpdate("updated" if found.by_this_run else "same", tip, earlier)
             if await repository.is_ancestor(commit, earlier):
                 return unchanged
             if found.update and await repository.is_ancestor(commit, found.update):
-                return Update("superseded", tip, earlier)
-            work, floor = await self._on_target(commit, earlier, target)
-            if not target.is_new and await self._is_same(earlier, work, floor):
+                return BranchUpdate("superseded", tip, earlier)
+            work, onto = await self._on_target(commit, earlier, target)
+            if not target.is_new and await self._is_same(earlier, work, onto):
                 return unchanged
             if earlier in siblings and not await repository.is_ancestor(earlier, commit):
-                raise _failed(
+                raise delivery_failed(
                     f'Step "{siblings[earlier]}" of this run has delivered other work with the '
                     "same `key`. Give each a key of its own."
                 )
             try:
-                own = await without_others(repository, earlier, work)
+                own = await without_foreign(repository, earlier, work)
                 tree = await merged_tree(repository, tip, work, own)
             except ConflictError:
                 if not await repository.is_ancestor(work, tip):
                     raise
-                tree = await tree_of(repository, tip)  # a person has merged it, and settled this
+                tree = await tree_of(repository, tip)  # someone has merged it by hand
             subject = f"Replace Baton's earlier work with that of run {self._run}"
-            return await self._record(tree, tip, work, subject)
+            return await self._commit_update(tree, tip, work, subject)
 
-        return await self._push(replaced, recorded)
+        return await self._push(build_update, recorded)
 
     def unknown_work(self) -> BatonError:
-        return _failed(
+        return delivery_failed(
             f"The pull request from {self._name} has no record of which commits are Baton's, so "
             "they cannot be replaced. Close it, and a retry opens a new one."
         )
 
     async def _push(
-        self, make: Callable[[str], Awaitable[Update]], recorded: Recorded | None
-    ) -> Update:
+        self, make: Callable[[str], Awaitable[BranchUpdate]], recorded: Recorded | None
+    ) -> BranchUpdate:
+        """Push the update that `make` builds on the tip, and retry if the branch has moved."""
         repository, ref = self._repository, f"refs/heads/{self._name}"
         if recorded and recorded.since:
-            with suppress(BatonError):  # it only spares a shallow clone the history before it
+            with suppress(BatonError):  # only an optimisation: a shallow clone fetches less
                 await repository.ensure(recorded.since)
-        for _ in range(_TRIES):
+        for _ in range(_MAX_TRIES):
             tip = await repository.fetch_branch(self._name, self._base)
             if tip is None:
-                raise _failed(f"Origin has no branch {self._name}. Close its pull request.")
+                raise delivery_failed(f"Origin has no branch {self._name}. Close its pull request.")
             try:
                 update = await make(tip)
             except ConflictError as conflict:
-                raise _failed(
+                raise delivery_failed(
                     f"It conflicts with what others have pushed to {self._name}, in "
                     f"{naming(conflict.paths)}. Nothing there was changed. Merge the step's "
                     "branch into it by hand, or revert those commits, and retry."
@@ -170,56 +171,57 @@ class PullRequestBranch:
                 return update
             if not result.stale:
                 break
-        raise _failed(f"Could not push to {self._name}. {explained(result)}")
+        raise delivery_failed(f"Could not push to {self._name}. {failure_reason(result)}")
 
-    async def _work_at(self, tip: str, recorded: Recorded, *compared: str) -> _BranchWork | None:
-        """It also fetches the history that relates the work to the tip and to `compared`."""
+    async def _find_work(self, tip: str, recorded: Recorded, *compared: str) -> _BranchWork | None:
+        """Find Baton's work as of `tip`, and fetch the history that connects it to `compared`."""
         repository = self._repository
         with suppress(BatonError):  # after a person's rebase it is on no branch
             await repository.ensure(recorded.work, base=self._base)
         named = await repository.resolve(recorded.work)
-        await repository.connect(tip, *compared, *filter(None, [named]))
-        for commit, parents, lines in await log(repository, tip, named or self._base):
+        await repository.deepen_to_merge_base(tip, *compared, *filter(None, [named]))
+        for commit, parents, lines in await read_log(repository, tip, named or self._base):
             # A commit that was rebased or squashed may keep the trailer, but not the parent.
             if parents[1:] and self._trailer(parents[1]) in lines:
                 return _BranchWork(parents[1], commit, f"Baton-Run: {self._run}" in lines)
         return _BranchWork(named) if named else None
 
     async def _on_target(self, commit: str, earlier: str, target: TargetBranch) -> tuple[str, str]:
-        """The new work, and the part of the target that it stands on.
+        """Return the new work, and the commit of the target that it is based on.
 
-        It must have all of the target that the earlier work had, or the update would revert that.
+        It must include as much of the target as the earlier work, or the update would revert that.
         """
         repository, subject = self._repository, f"Merge {target.name}"
-        work, floor = commit, target.below or self._base
+        work, onto = commit, target.below or self._base
         try:
             if target.below and not await repository.is_ancestor(target.below, target.tip):
-                work, floor = await self._join(target.tip, work, subject, target.below), target.tip
+                work = await self._combine(target.tip, work, subject, target.below)
+                onto = target.tip
             for tip in (target.tip, *target.beneath):
-                lacked = set(await repository.commits([earlier], [work]))
-                if lacked - set(await repository.commits([earlier], [tip])):
-                    work = await self._join(work, tip, subject)
-                    floor = await self._join(floor, tip, subject)
+                missing = set(await repository.commits([earlier], [work]))
+                if missing - set(await repository.commits([earlier], [tip])):
+                    work = await self._combine(work, tip, subject)
+                    onto = await self._combine(onto, tip, subject)
         except ConflictError as conflict:
-            raise _failed(
+            raise delivery_failed(
                 f"Its pull request is on a newer {target.name}, with which it conflicts in "
                 f"{naming(conflict.paths)}. Start a new run."
             ) from None
-        return work, floor
+        return work, onto
 
-    async def _is_same(self, earlier: str, work: str, floor: str) -> bool:
-        """That the target has moved on is no new content."""
+    async def _is_same(self, earlier: str, work: str, onto: str) -> bool:
+        """Whether the old and new work are equal, apart from newer changes on the target."""
         try:
-            tree = await merged_tree(self._repository, earlier, floor)
+            tree = await merged_tree(self._repository, earlier, onto)
         except ConflictError:
             return False
         return tree == await tree_of(self._repository, work)
 
-    async def _join(self, ours: str, theirs: str, subject: str, since: str | None = None) -> str:
-        """A commit on `ours` that has the changes of `theirs`: `theirs` itself, where it can be.
+    async def _combine(self, ours: str, theirs: str, subject: str, since: str | None = None) -> str:
+        """Return a commit on `ours` with the changes of `theirs`, by fast-forward if possible.
 
-        If `ours` lacks `since`, only the changes after it are taken, and none of the history.
-        A merge that left out some of its parent's changes would revert them wherever it went.
+        If `ours` lacks `since`, the changes after it are squashed instead. A merge that omitted
+        some of a parent's changes would revert them wherever it was merged later.
         """
         repository = self._repository
         if await repository.is_ancestor(ours, theirs):
@@ -230,29 +232,25 @@ class PullRequestBranch:
         return await write_commit(repository, tree, [ours, theirs], subject, self._by)
 
     async def _squash(self, ours: str, theirs: str, subject: str, since: str) -> str:
-        """Other people's changes in `theirs` get a commit of their own, which marks them."""
+        """Squash `since..theirs` onto `ours`, with foreign changes in a separate, marked commit."""
         repository = self._repository
         whole = await merged_tree(repository, ours, theirs, since)
         try:
-            own = await without_others(repository, theirs, since)
+            own = await without_foreign(repository, theirs, since)
             tree = whole if own == theirs else await merged_tree(repository, ours, own, since)
         except ConflictError:
-            tree = await tree_of(repository, ours)  # all of it then counts as theirs
+            tree = await tree_of(repository, ours)  # treat every change as foreign
         if tree != await tree_of(repository, ours):
             ours = await write_commit(repository, tree, [ours], subject, self._by)
         if whole != tree:
-            trailer = others_trailer(ours, self._name)
+            trailer = foreign_trailer(ours, self._name)
             ours = await write_commit(repository, whole, [ours], subject, self._by, trailer)
         return ours
 
-    async def _record(self, tree: str, tip: str, work: str, subject: str) -> Update:
+    async def _commit_update(self, tree: str, tip: str, work: str, subject: str) -> BranchUpdate:
         trailer = self._trailer(work)
         commit = await write_commit(self._repository, tree, [tip, work], subject, self._by, trailer)
-        return Update("updated", commit, work)
+        return BranchUpdate("updated", commit, work)
 
     def _trailer(self, work: str) -> str:
         return f"Baton-Work: {work} on {self._name}"
-
-
-def _failed(message: str) -> BatonError:
-    return BatonError(Code.DELIVERY_FAILED, message)

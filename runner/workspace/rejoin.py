@@ -1,24 +1,31 @@
-"""Joining a run's work with what origin has on its branch, without force.
+"""Merges a run's work with what origin has on the same branch, so that no force push is needed.
 
-Whatever is not recorded as Baton's is someone else's, and is kept. Names and addresses play no
-part. The record is the run's history, `push_records`, and the merges that are made here.
+Any commit not recorded as Baton's is someone else's, and is kept, whoever its author is. The
+records are the run's history, `push_records`, and the merges that are made here.
 """
 
 from providers.registry import PROVIDERS
 from runner.engine.messages import Base
 from runner.workspace.foreign_commits import (
-    brings_others,
-    others_trailer,
-    undone_paths,
-    without_others,
+    foreign_trailer,
+    is_foreign_merge,
+    reverted_paths,
+    without_foreign,
 )
-from runner.workspace.merging import ConflictError, Logged, Maker, log, merged_tree, write_commit
+from runner.workspace.merging import (
+    ConflictError,
+    LoggedCommit,
+    Maker,
+    merged_tree,
+    read_log,
+    write_commit,
+)
 from runner.workspace.push_records import recorded_commits
 from runner.workspace.repository import Repository
 
 
 class OverwrittenError(ConflictError):
-    """The work has others' commits, and takes back changes of theirs."""
+    """The work contains other people's commits, but reverts some of their changes."""
 
 
 class Rejoiner:
@@ -26,20 +33,20 @@ class Rejoiner:
         self._repository, self._by, self._base = repository, by, base
 
     async def with_origin(self, branch: str, ours: str, last_pushed: str | None) -> str:
-        """`ours`, plus what others have done to the branch on origin. Raises ConflictError.
+        """Return `ours` merged with the branch on origin, or raise ConflictError.
 
-        What a lost job pushed there is in the result's history, but not in its files.
+        Work that a crashed job pushed there ends up in the result's history, but not in its files.
         """
         repository = self._repository
         theirs = await repository.fetch_branch(branch, self._base["commit"])
         if not theirs or theirs == ours:
             return ours
-        if not (commits := await log(repository, theirs, ours)):
+        if not (commits := await read_log(repository, theirs, ours)):
             return ours
-        if brings_others(commits[0], branch) and commits[0].parents[0] == ours:
+        if is_foreign_merge(commits[0], branch) and commits[0].parents[0] == ours:
             return theirs
         if lost := await self._lost_work(branch, commits, ours):
-            shared: str | None = await without_others(repository, lost, ours)
+            shared: str | None = await without_foreign(repository, lost, ours)
             subject = "Replace the work of a job that was lost"
         else:
             shared = await self._rewritten(last_pushed, ours, theirs)
@@ -47,22 +54,26 @@ class Rejoiner:
         tree = await merged_tree(repository, ours, theirs, shared)
         return await self._merge(tree, ours, theirs, subject, branch)
 
-    async def check_kept(self, branch: str, ours: str) -> None:
-        """Raises OverwrittenError if a step was given others' changes, and wrote over them.
+    async def check_not_reverted(self, branch: str, ours: str) -> None:
+        """Raise OverwrittenError if a step was given other people's changes and overwrote them.
 
-        Git sees no conflict there, as when a command generates a file that a person has mended.
+        Git sees no conflict in that, as when a command regenerates a file that someone has fixed.
         """
         repository, base = self._repository, self._base["commit"] or ours
-        merges = [each for each in await log(repository, ours, base) if brings_others(each, branch)]
+        merges = [
+            each
+            for each in await read_log(repository, ours, base)
+            if is_foreign_merge(each, branch)
+        ]
         if merges and (theirs := await repository.fetch_branch(branch, base)):
-            found = [await undone_paths(repository, each, theirs, ours) for each in merges]
+            found = [await reverted_paths(repository, each, theirs, ours) for each in merges]
             if paths := sorted(set().union(*found)):
                 raise OverwrittenError(paths)
 
     async def with_current_workflows(self, branch: str, ours: str) -> str | None:
-        """`ours`, merged with the default branch, if that gives it that branch's workflow files.
+        """Merge the default branch into `ours`, if that brings the workflow files up to date.
 
-        None unless the run started from the default branch: any other would gain foreign commits.
+        Only for a run that started from the default branch: any other would gain foreign commits.
         """
         repository, name = self._repository, self._base["ref"]
         listing = await repository.origin.run("ls-remote", "--symref", "origin", "HEAD")
@@ -80,18 +91,18 @@ class Rejoiner:
             return None
         return await self._merge(tree, ours, tip, f"Merge {name} for its workflow files", branch)
 
-    async def _lost_work(self, branch: str, commits: list[Logged], ours: str) -> str | None:
-        """Baton's latest work among these commits of the branch, if `ours` is to replace it."""
+    async def _lost_work(self, branch: str, commits: list[LoggedCommit], ours: str) -> str | None:
+        """Return the latest work of a crashed job among `commits`, if `ours` should replace it."""
         recorded = await recorded_commits(self._repository.origin, branch)
         for commit in commits:
             if commit.id in recorded:
                 work = commit.id
-            elif len(commit.parents) == 2 and brings_others(commit, branch):
+            elif len(commit.parents) == 2 and is_foreign_merge(commit, branch):
                 work = commit.parents[0]
             else:
                 continue
-            lost = await log(self._repository, work, ours)
-            # To leave out what a step merged by itself, such as main, would revert that there.
+            lost = await read_log(self._repository, work, ours)
+            # Dropping a branch that a step merged itself, such as main, would revert it there.
             merged_by_step = any(
                 len(each.parents) > 1 and f"Baton-Run: {self._by.run}" not in each.lines
                 for each in lost
@@ -100,9 +111,9 @@ class Rejoiner:
         return None
 
     async def _rewritten(self, last_pushed: str | None, ours: str, theirs: str) -> str | None:
-        """`last_pushed`, if someone has amended, rebased or dropped it.
+        """Return `last_pushed` if someone has amended, rebased or dropped it.
 
-        A plain merge would then bring back what they took out.
+        It is then the merge base, since a plain merge would bring back what they removed.
         """
         repository = self._repository
         if not last_pushed or await repository.is_ancestor(last_pushed, theirs):
@@ -112,9 +123,9 @@ class Rejoiner:
         return None if is_merged else last_pushed
 
     async def _merge(self, tree: str, ours: str, theirs: str, subject: str, branch: str) -> str:
-        """Every job that makes this merge makes the same commit, unless commits are signed."""
+        """Commit the merge with a fixed date, so all jobs get the same id unless they sign."""
         repository, parents = self._repository, [ours, theirs]
         times = await repository.git.text("rev-list", "--no-walk", "--timestamp", *parents)
         latest = max(int(line.split()[0]) for line in times.splitlines())
-        trailer = others_trailer(ours, branch)
+        trailer = foreign_trailer(ours, branch)
         return await write_commit(repository, tree, parents, subject, self._by, trailer, at=latest)

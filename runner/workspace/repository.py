@@ -1,8 +1,8 @@
-"""The user's repository: what it holds, and fetching what it lacks."""
+"""The user's clone: queries about its commits, and fetching the history that it is missing."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ from runner.git.errors import FailureKind, failure_of
 from runner.git.objects import checked, list_tree, read_blobs
 from runner.git.remote import Origin
 from runner.git.status import status
+from runner.workspace.checkout_guard import CheckoutGuard, distrusted_marks
 from runner.workspace.clone_id import CloneId
-from runner.workspace.guard import CheckoutGuard, distrusted_marks
 
-FETCHED = "refs/baton/fetched/"  # holds on to what was fetched, and tells origin that we have it
+HEADS = "refs/heads/"
+FETCHED = "refs/baton/fetched/"  # protects fetched commits from gc, and avoids refetching
 # For rev-list: the refs that this clone got from origin.
 FROM_ORIGIN = ("--remotes=origin", "--remotes=pull", "--glob=refs/pipelines", f"--glob={FETCHED}*")
 _FIRST_DEEPENING = 32
+_BATCH_SIZE = 500
+_OWN_WORKTREE = re.compile("baton-[0-9a-f]{12}")
 
 
 class Head(NamedTuple):
@@ -28,7 +31,7 @@ class Head(NamedTuple):
 
 
 class Repository:
-    """Make one with `discover`, before any step runs, and keep it for the whole process."""
+    """Create it with `discover` before any step runs, and reuse it for the whole process."""
 
     def __init__(self, pinned: PinnedConfig, env: Mapping[str, str], home: Path) -> None:
         self.pinned = pinned
@@ -46,7 +49,7 @@ class Repository:
 
     @property
     def id(self) -> str:
-        """The same from every folder and linked worktree of one clone, and after it is moved."""
+        """The clone's id, which is the same in all its linked worktrees and survives a move."""
         return self.clone_id.value
 
     @property
@@ -57,14 +60,14 @@ class Repository:
     async def discover(
         cls, folder: Path, env: Mapping[str, str], home: Path, *, token: str | None = None
     ) -> "Repository | None":
-        """The repository that holds `folder`, if any. `home` is $BATON_HOME."""
+        """Return the repository that contains `folder`, if any. `home` is $BATON_HOME."""
         home = home.resolve()
         marks = distrusted_marks(home / "git")
         pinned = await pin(folder, env, home / "git", token=token, distrusted=marks)
         if pinned is None:
             return None
         repository = cls(pinned, env, home)
-        await repository.clone_id.recall()
+        await repository.clone_id.load()
         if (pinned.root / ".gitmodules").exists():
             for entry in await pinned.git.items("ls-files", "-z", "--stage"):
                 path = entry.partition("\t")[2]
@@ -83,35 +86,54 @@ class Repository:
         return Head(commit, None if ref == "HEAD" else ref.removeprefix("refs/heads/"))
 
     async def uncommitted(self, excluded: Iterable[Path] = ()) -> list[str]:
-        """The paths that differ from HEAD, which a worktree will not have."""
+        """Return the paths that differ from HEAD. A step's worktree will not have these changes."""
         return [entry.path for entry in (await status(self.git, excluded)).entries]
 
     async def files_at(self, commit: str, folder: str) -> dict[str, bytes]:
-        """The regular files beneath `folder` (from the root) at a commit, by path within it."""
+        """Read the regular files under `folder` at a commit, by path relative to `folder`."""
         files = await list_tree(self.git, commit, folder)
         blobs = {path: blob for path, (mode, blob) in files.items() if mode.startswith("100")}
         contents = await read_blobs(self.git, blobs.values())
         return {path: contents[blob] for path, blob in blobs.items()}
 
     async def lacking(self, commits: Iterable[str]) -> list[str]:
-        """Those of the commits that are not here."""
+        """Return the commits that the clone does not have."""
         unknown = [checked(c) for c in dict.fromkeys(commits) if c not in self._present]
         if unknown:
-            # With --missing, a partial clone does not go and fetch them.
+            # --missing stops a partial clone from fetching them.
             options = ("--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
             listed = await self.git.text("rev-list", *options, stdin=joined(unknown, "\n"))
             self._present.update(listed.split())
         return [commit for commit in unknown if commit not in self._present]
 
-    async def ensure(self, *commits: str, base: str | None = None) -> None:
-        """Fetch the commits that are not here.
+    async def present(self, commits: Collection[str]) -> list[str]:
+        """Return the commits that the clone has."""
+        missing = set(await self.lacking(commits))
+        return [commit for commit in commits if commit not in missing]
 
-        A shallow clone gets each alone. Given the `base` that they grew from, it also gets the
-        whole history since, even of a commit that was here already, so git can merge them.
+    async def refs(self, *patterns: str) -> dict[str, str]:
+        """Return the refs that match a pattern, with their object ids."""
+        listing = await self.git.text(
+            "for-each-ref", "--format=%(refname) %(objectname)", *patterns
+        )
+        return dict(line.split(" ") for line in listing.split("\n") if line)
+
+    async def not_from_origin(
+        self, tips: Iterable[str], without: Iterable[str], *options: str
+    ) -> list[str]:
+        """List the commits in `tips` that are neither in `without` nor fetched from origin."""
+        arguments = (*options, "--stdin", "--not", *FROM_ORIGIN)
+        return (await self.git.text("rev-list", *arguments, stdin=revisions(tips, without))).split()
+
+    async def ensure(self, *commits: str, base: str | None = None) -> None:
+        """Fetch the commits that the clone is missing.
+
+        A shallow clone fetches them without history. With `base`, it also fetches the history from
+        there to each commit, even one that it already had, so that git can merge them.
         """
-        lacking = await self.lacking([base, *commits] if base else commits)
-        alone = [commit for commit in lacking if base in (None, commit)]
-        for group, depth in ((alone, 1), ([c for c in lacking if c not in alone], 0)):
+        missing = await self.lacking([base, *commits] if base else commits)
+        alone = [commit for commit in missing if base in (None, commit)]
+        for group, depth in ((alone, 1), ([c for c in missing if c not in alone], 0)):
             if group:
                 try:
                     await self.origin.fetch(*(f"{c}:{FETCHED}{c}" for c in group), depth=depth)
@@ -122,7 +144,7 @@ class Repository:
             await self.commits(later, [base])
 
     async def fetch_branch(self, branch: str, base: str | None = None) -> str | None:
-        """Fetch a branch's tip on origin, as `ensure` would. None if there is no such branch."""
+        """Fetch a branch as `ensure` does. Return its tip, or None if origin lacks the branch."""
         ref = f"refs/heads/{branch}"
         tip = (await self.origin.ls_remote(ref)).get(ref)
         if tip:
@@ -130,7 +152,7 @@ class Repository:
         return tip
 
     async def is_ancestor(self, ancestor: str, commit: str) -> bool:
-        """Whether `commit` is or contains `ancestor`. Deepens a shallow clone until it is sure."""
+        """Whether `commit` is or contains `ancestor`. Deepens a shallow clone as needed."""
         await self.ensure(commit)
         if await self.lacking([ancestor]):
             if not self.origin.shallow:
@@ -141,84 +163,84 @@ class Repository:
                 if failure_of(error.root_cause) is FailureKind.MISSING_COMMIT:
                     return False
                 raise
-        step = _FIRST_DEEPENING
+        depth = _FIRST_DEEPENING
         while await self.visible_commits([ancestor], [commit]):
-            cut = self.origin.boundary()
-            if cut:
-                cut &= set(await self.visible_commits([commit], [ancestor]))
-            if not cut:
+            blocking = self.origin.boundary()
+            if blocking:
+                blocking &= set(await self.visible_commits([commit], [ancestor]))
+            if not blocking:
                 return False
-            await self._deepen(cut, step, f"whether {commit} contains {ancestor}")
-            step *= 4
+            await self._deepen(blocking, depth, f"whether {commit} contains {ancestor}")
+            depth *= 4
         return True
 
-    async def connect(self, *commits: str) -> None:
-        """Deepen a shallow clone until it has the history back to where these commits meet."""
+    async def deepen_to_merge_base(self, *commits: str) -> None:
+        """Deepen a shallow clone until it has the merge base of these commits."""
         for commit in commits:
             if self.origin.shallow:
                 await self.commits(commits, [commit])
 
-    async def _deepen(self, cut: set[str], step: int, question: str) -> None:
-        await self.origin.fetch(*cut, deepen=step)
-        if cut <= self.origin.boundary():
+    async def _deepen(self, blocking: set[str], depth: int, question: str) -> None:
+        await self.origin.fetch(*blocking, deepen=depth)
+        if blocking <= self.origin.boundary():
             raise BatonError(Code.GIT_FAILED, f"Cannot tell {question}: origin is shallow too.")
 
     async def resolve(self, prefix: str) -> str | None:
-        """The commit here whose id begins so, if there is just one."""
+        """Expand an abbreviated commit id. Return None if it is unknown or ambiguous."""
         found = (await self.git.text("rev-parse", f"--disambiguate={prefix}")).split()
         return found[0] if len(found) == 1 and not await self.lacking(found) else None
 
     async def commits(self, tips: Iterable[str], without: Iterable[str]) -> list[str]:
-        """The commits in `tips` and not in `without`, oldest first.
+        """Return the commits in `tips` and not in `without`, oldest first.
 
-        A shallow clone is deepened until the answer is the one that a full clone would give.
+        A shallow clone is deepened until it gives the same answer as a full clone.
         """
-        tips, without, step = list(tips), list(without), _FIRST_DEEPENING
+        tips, without, depth = list(tips), list(without), _FIRST_DEEPENING
         while True:
             boundary = self.origin.boundary()
             parents = await self.visible_commits(tips, without)
-            cut = boundary and await self._in_the_way(boundary, parents, without)
+            blocking = boundary and await self._blocking_boundary(boundary, parents, without)
             if boundary != self.origin.boundary():
                 continue  # another task has fetched meanwhile
-            if not cut:
+            if not blocking:
                 return list(parents)
-            await self._deepen(cut, step, f"what led to {tips[0]}")
-            step *= 4
+            await self._deepen(blocking, depth, f"what led to {tips[0]}")
+            depth *= 4
 
     async def visible_commits(
         self, tips: Iterable[str], without: Iterable[str]
     ) -> dict[str, list[str]]:
-        """As `commits`, with each one's parents, but only as far as a shallow clone can see.
+        """Like `commits`, but return each one's parents too, and never deepen the clone.
 
-        It proves that `without` has a commit of `tips`, and never that it lacks one.
+        In a shallow clone it may list a commit that `without` does contain.
         """
-        revisions = [*map(checked, tips), *(f"^{checked(commit)}" for commit in without)]
+        wanted = revisions(map(checked, tips), map(checked, without))
         options = ("--topo-order", "--reverse", "--parents", "--stdin")
-        listing = await self.git.text("rev-list", *options, stdin=joined(revisions, "\n"))
+        listing = await self.git.text("rev-list", *options, stdin=wanted)
         return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
 
-    async def _in_the_way(
+    async def _blocking_boundary(
         self, boundary: set[str], listed: Mapping[str, list[str]], without: list[str]
     ) -> set[str]:
-        """The boundary commits that could make a listing wrong.
+        """Return the shallow boundary commits that could make a listing wrong.
 
-        One that is listed hides its parents. One beneath `without` may hide that a listed commit
-        is its ancestor, unless the oldest listed commits are all seen to descend from it.
+        A listed one hides its parents. One that is reachable from `without` may hide that a listed
+        commit is its ancestor, unless the oldest listed commits all visibly descend from it.
         """
-        cut = boundary & listed.keys()
+        blocking = boundary & listed.keys()
         floors = {frozenset(each) for each in listed.values() if listed.keys().isdisjoint(each)}
         for floor in floors:
             if not floor.issuperset(without):
-                cut |= boundary & (await self.visible_commits(without, floor)).keys()
-        return cut
+                blocking |= boundary & (await self.visible_commits(without, floor)).keys()
+        return blocking
 
     async def changed_paths(self, old: str, new: str) -> list[str]:
-        """Every path that differs. A rename gives both of its names."""
+        """Return every path that differs. A rename counts under both names."""
         options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
         return await self.git.items("diff-tree", *options, checked(old), checked(new))
 
     async def diff(self, old: str, new: str) -> bytes:
-        """The patch between two commits that are here. It is not masked."""
+        """Return the patch between two local commits. Secrets in it are not masked."""
         patch = bytearray()
         await self.pipe_diff(old, new, patch.extend)
         return bytes(patch)
@@ -228,16 +250,16 @@ class Repository:
         await self.git.pipe("diff-tree", *options, checked(old), checked(new), into=into)
 
     async def has_checked_out(self, branch: str) -> Path | None:
-        """The git folder of the user's own working tree that is on the branch, if one is."""
+        """Return the git directory of the user's worktree that is on the branch, if any."""
         common = self.pinned.common_dir
-        theirs = [common, *(p for p in common.glob("worktrees/*") if not is_ours(p))]
-        for git_dir in theirs:
+        linked = (p for p in common.glob("worktrees/*") if not _OWN_WORKTREE.fullmatch(p.name))
+        for git_dir in [common, *linked]:
             if await self._head_ref(git_dir) == f"refs/heads/{branch}":
                 return git_dir
         return None
 
     async def _head_ref(self, git_dir: Path) -> str:
-        if self.pinned.setting("extensions.refstorage") == "reftable":
+        if self.pinned.has_reftable:
             done = await self.git.attempt("symbolic-ref", "HEAD", env={"GIT_DIR": str(git_dir)})
             return os.fsdecode(done.stdout).strip()
         head = git_dir / "HEAD"
@@ -245,18 +267,24 @@ class Repository:
 
 
 def is_branch_name(name: str) -> bool:
-    """The rules of git-check-ref-format."""
-    fault = r"[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|(^|/)(\.|/|$)|\.lock(/|$)|\.$|^-|^@$|^HEAD$"
-    return not re.search(fault, name)
+    """Whether the name is valid by the rules of git-check-ref-format."""
+    invalid = r"[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|(^|/)(\.|/|$)|\.lock(/|$)|\.$|^-|^@$|^HEAD$"
+    return not re.search(invalid, name)
 
 
 def is_run_branch(name: str | None, run: str) -> bool:
-    """Whether the name, if there is one, is among the run's own."""
+    """Whether the name is a valid branch of this run, or None."""
     return name is None or (name.startswith(f"baton/{run}/") and is_branch_name(name))
 
 
-def is_ours(git_dir: Path) -> bool:
-    return bool(re.fullmatch("baton-[0-9a-f]{12}", git_dir.name))
+def revisions(tips: Iterable[str], without: Iterable[str]) -> bytes:
+    """Format a commit range for `git rev-list --stdin`."""
+    return joined([*tips, *(f"^{commit}" for commit in without)], "\n")
+
+
+def batches(items: Sequence[str]) -> list[Sequence[str]]:
+    """Split arguments into groups that fit on a command line."""
+    return [items[first : first + _BATCH_SIZE] for first in range(0, len(items), _BATCH_SIZE)]
 
 
 def _unavailable(commit: str, error: BatonError) -> BatonError:

@@ -1,4 +1,4 @@
-"""Looking for known secrets in commits and files."""
+"""Scans commits and files for the values of known secrets."""
 
 import asyncio
 import os
@@ -14,79 +14,79 @@ from runner.secrets.masker import Masker
 from runner.workspace.lfs import object_path, stored_objects
 from runner.workspace.repository import Repository
 
-_PIECE = 1 << 20
-# A password such as "localhost" is not leaked by what Baton writes into every commit.
-_BATONS_OWN_WORDS = (
+_CHUNK_SIZE = 1 << 20
+# Text that Baton writes into every commit. It is no leak even if a password is "localhost".
+_BOILERPLATE = (
     rb"(?m)Baton baton@localhost|^Apply step |^Baton-(Run: r[0-9a-f]{12}$|Step: |Pass: "
     rb"|Workflow: |Committer: [0-9a-f]{12}$)|^Merge baton/r[0-9a-f]{12}/"
 )
 
 
-class Leak(NamedTuple):
-    key: str
-    where: str  # masked
+class SecretLeak(NamedTuple):
+    secret: str  # the secret's name
+    where: str  # a description, with secrets masked
 
 
-async def leak_in_commits(
+async def find_leak_in_commits(
     repository: Repository, commits: Sequence[str], masker: Masker
-) -> Leak | None:
-    """A secret that any of the commits brings: in a file, a file's name or its message."""
+) -> SecretLeak | None:
+    """Find a secret that the commits add, in a file, a file name or a commit message."""
     changes = await changes_in(repository.git, commits)
 
-    def leak(key: str, what: str, change: Change) -> Leak:
-        return Leak(key, f"{what} {naming([masker.text(change.path)])}")
+    def leak(secret: str, what: str, change: Change) -> SecretLeak:
+        return SecretLeak(secret, f"{what} {naming([masker.text(change.path)])}")
 
     for change in changes:
-        if not change.before and (key := masker.find(os.fsencode(change.path))):
-            return leak(key, "the name of the file", change)
+        if not change.before and (secret := masker.find(os.fsencode(change.path))):
+            return leak(secret, "the name of the file", change)
     hits = await _scan(repository, [*commits, *(c.blob for c in changes if c.blob)], masker)
     for commit in commits:
-        if commit in hits and (key := await _in_message(repository, commit, masker)):
-            return Leak(key, f"the message of commit {commit[:12]}")
+        if commit in hits and (secret := await _in_message(repository, commit, masker)):
+            return SecretLeak(secret, f"the message of commit {commit[:12]}")
     for change in changes:
-        if change.blob in hits and (key := await _added(repository, change, hits, masker)):
-            return leak(key, "the file", change)
+        if change.blob in hits and (secret := await _in_change(repository, change, hits, masker)):
+            return leak(secret, "the file", change)
     for oid, change in (await stored_objects(repository, changes)).items():
-        if key := await _in_file(object_path(repository, oid), masker):
-            return leak(key, "the LFS file", change)
+        if secret := await _in_file(object_path(repository, oid), masker):
+            return leak(secret, "the LFS file", change)
     return None
 
 
-async def leak_in_files(top: Path, since: int, masker: Masker) -> Leak | None:
-    """A secret in anything beneath `top` that was made or changed since a `file_clock` time."""
+async def find_leak_in_files(root: Path, since: int, masker: Masker) -> SecretLeak | None:
+    """Find a secret in anything under `root` that changed since a `file_clock` time."""
 
-    def touched() -> list[os.DirEntry[str]]:
-        return [e for e in walk(top) if e.stat(follow_symlinks=False).st_ctime_ns >= since]
+    def changed_entries() -> list[os.DirEntry[str]]:
+        return [e for e in walk(root) if e.stat(follow_symlinks=False).st_ctime_ns >= since]
 
-    for entry in await asyncio.to_thread(touched):
-        key = masker.find(os.fsencode(entry.name))
+    for entry in await asyncio.to_thread(changed_entries):
+        secret = masker.find(os.fsencode(entry.name))
         if entry.is_symlink():
-            key = key or masker.find(bytes(Path(entry).readlink()))
+            secret = secret or masker.find(bytes(Path(entry).readlink()))
         elif entry.is_file() and os.access(entry, os.R_OK):
-            key = key or await _in_file(Path(entry), masker)
-        if key:
-            return Leak(key, naming([masker.text(os.path.relpath(entry, top))]))
+            secret = secret or await _in_file(Path(entry), masker)
+        if secret:
+            return SecretLeak(secret, naming([masker.text(os.path.relpath(entry, root))]))
     return None
 
 
 async def _in_file(path: Path, masker: Masker) -> str | None:
     search = masker.stream()
     with path.open("rb") as file:
-        while not search.found and (piece := file.read(_PIECE)):
-            search.feed(piece)
+        while not search.found and (chunk := file.read(_CHUNK_SIZE)):
+            search.feed(chunk)
             await asyncio.sleep(0)
     search.finish()
     return min(search.found, default=None)
 
 
 async def _scan(repository: Repository, names: list[str], masker: Masker) -> dict[str, set[str]]:
-    """The keys found in each object that has any."""
+    """Return the names of the secrets found in each git object that has any."""
     hits = {}
     search = masker.stream()
 
-    def receive(name: str, piece: bytes, last: bool) -> None:
+    def receive(name: str, chunk: bytes, last: bool) -> None:
         nonlocal search
-        search.feed(piece)
+        search.feed(chunk)
         if last:
             search.finish()
             if search.found:
@@ -98,16 +98,16 @@ async def _scan(repository: Repository, names: list[str], masker: Masker) -> dic
 
 
 async def _in_message(repository: Repository, commit: str, masker: Masker) -> str | None:
-    """Ids are left out: a short secret of digits would sooner or later turn up in one."""
+    """Scan a commit's message and authors. Skip ids, which a short numeric secret could match."""
     options = ("--no-walk", "--format=%an %ae %cn %ce%n%B")
     text = (await repository.git.run("rev-list", *options, commit)).partition(b"\n")[2]
-    return masker.find(re.sub(_BATONS_OWN_WORDS, b"\n", text))
+    return masker.find(re.sub(_BOILERPLATE, b"\n", text))
 
 
-async def _added(
+async def _in_change(
     repository: Repository, change: Change, hits: dict[str, set[str]], masker: Masker
 ) -> str | None:
-    """A value that the file held already, such as a test password, counts only on a new line."""
+    """Find a secret that a change adds. One that the file already had counts only on a new line."""
     blob = change.blob or ""
     known = set().union(*(await _scan(repository, list(change.before), masker)).values())
     if new := hits[blob] - known:

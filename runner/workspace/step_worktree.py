@@ -1,4 +1,4 @@
-"""One attempt's use of a worktree, from the merges to the commit."""
+"""The life cycle of a worktree during one step attempt: merges, overlay, setup and commit."""
 
 import asyncio
 import hashlib
@@ -14,21 +14,12 @@ from runner.fs.files import remove
 from runner.fs.tree_files import file_clock, fingerprint, naming
 from runner.secrets.masker import Masker
 from runner.workspace.author import Author
-from runner.workspace.commit import (
-    CommitResult,
-    Conflict,
-    WorktreeBaseline,
-    check_read_only,
-    commit_saved,
-    commit_work,
-    end_at,
-    touched,
-)
-from runner.workspace.ignored import IgnoredFiles, grouped
-from runner.workspace.overlay import Overlay, lift_overlay
+from runner.workspace.commit import CommitResult, Conflict, WorktreeBaseline
+from runner.workspace.ignored import IgnoredFiles, summarise
+from runner.workspace.overlay import Overlay, remove_overlay
 from runner.workspace.protected_paths import PathRules, matching
 from runner.workspace.repository import Head
-from runner.workspace.secret_scan import leak_in_files
+from runner.workspace.secret_scan import find_leak_in_files
 from runner.workspace.unnormalised import has_attributes, mark_clean
 from runner.workspace.worktree import Worktree, sandbox_home
 
@@ -45,7 +36,7 @@ class WorktreeOptions(NamedTuple):
 
 
 class StepWorktree:
-    """Get one from `Copies.open`.
+    """A worktree that is ready for a step. Get one from `WorktreeManager.open`.
 
     If `setup_due`, run the setup in `path` and call `end_setup`. Then run the step there, with
     `environment` added to its own, and call `finish` or `abandon`.
@@ -53,271 +44,260 @@ class StepWorktree:
 
     def __init__(
         self,
-        tree: Worktree,
+        worktree: Worktree,
         author: Author,
         spec: WorkspaceSpec,
         rules: PathRules,
         options: WorktreeOptions,
     ) -> None:
-        self.path = tree.path
-        self.environment = tree.step_dir.variables  # for the step and its setup
+        self.path = worktree.path
+        self.environment = worktree.step_dir.variables  # for the step and its setup
         self.setup_due = False
         self.conflict: Conflict | None = None  # only ever for a writing prompt
-        self.hidden_conflicts: list[str] = []  # those of its files that show the base's version
+        self.hidden_conflicts: list[str] = []  # conflicted files that the overlay hides
         self.assets_digest: str | None = None
         self.merges_the_rest = False  # set for a prompt that cannot run `git merge` itself
         self.notes: list[str] = []  # for the step's log
         self.saved: str | None = None  # the ref of an earlier attempt's work: see `commit_saved`
-        self.tidy = False  # the step is over, and all that it left is committed or saved
-        self._tree = tree
+        self.is_clean = False  # the step has ended, and all its changes are committed or saved
+        self._worktree = worktree
+        self._slot = worktree.slot
         self._author = author
         self._spec = spec
         self._rules = rules
         self._options = options
         self._base, self._start = base_and_start(spec)
         self._branch = branch_to_write(spec)
-        self._watched = ""
-        self._ignored = IgnoredFiles(tree.git)
-        self._given: WorktreeBaseline
+        self._watch_digest = ""
+        self._ignored = IgnoredFiles(worktree.git)
+        self._baseline: WorktreeBaseline
 
-    async def prepare(self, *, lived_in: bool) -> None:
-        """With the tree at `start`: merge, and lay the overlay."""
-        if "keys_since" in self._tree.slot.record:  # that step was cut off
+    async def prepare(self, *, reused: bool) -> None:
+        """Merge the incoming work and apply the overlay. The worktree must be at `start`."""
+        if "keys_since" in self._slot.record:  # a step with secrets was interrupted
             await self._empty_home()
-        if not lived_in:
-            self._tree.slot.record.pop("prompt_began", None)
-        await lift_overlay(self._tree)
+        if not reused:
+            self._slot.record.pop("prompt_began", None)
+        await remove_overlay(self._worktree)
         tip, unmerged = await self._merge_incoming()
         self.setup_due = await self._is_setup_due()
         if self.setup_due and self.conflict:
-            # Setup could not read a file with conflict markers, so that merge is made again later.
-            await self._tree.move(tip)
+            # Conflict markers could break the setup, so undo the merge and redo it afterwards.
+            await self._worktree.check_out(tip)
             unmerged = []
-        await self._hand_over(tip, unmerged, lived_in=lived_in)
+        await self._prepare_for_step(tip, unmerged, reused=reused)
         if self.setup_due:
-            slot = self._tree.slot
-            slot.record.setdefault("setup_began", file_clock(slot.folder))
-            slot.save()
+            self._slot.record.setdefault("setup_began", file_clock(self._slot.folder))
+            self._slot.save()
 
-    async def end_setup(self, succeeded: bool, keys: Masker | None) -> None:
-        """Check what setup left. `keys` knows the values of the setup's own keys, if it has any.
+    async def end_setup(self, succeeded: bool, secrets: Masker | None) -> None:
+        """Check what the setup left. `secrets` holds the setup's secrets, if it has any.
 
-        If setup did not succeed, or this raises `setup_dirty` or `setup_secret`, the worktree is
-        gone and the step must not run. After a setup that was stopped, call nothing.
+        If the setup failed, or this raises `setup_dirty` or `setup_secret`, the worktree is removed
+        and the step must not run. Do not call this after a cancelled setup.
         """
         assert self._options.setup
-        fault = await self._setup_fault(keys) if succeeded else None
-        if fault or not succeeded:
-            await self._tree.destroy()
-            if fault:
-                raise fault
+        error = await self._check_setup(secrets) if succeeded else None
+        if error or not succeeded:
+            await self._worktree.destroy()
+            if error:
+                raise error
             return
-        slot = self._tree.slot
-        del slot.record["setup_began"]
+        del self._slot.record["setup_began"]
         anywhere, in_sandbox = _setup_names(self._options.setup)
-        done = slot.record.setdefault("setups", {})
-        done[anywhere] = self._watched
+        done = self._slot.record.setdefault("setups", {})
+        done[anywhere] = self._watch_digest
         if self._options.sandboxed:
-            done[in_sandbox] = self._watched
-        slot.save()
+            done[in_sandbox] = self._watch_digest
+        self._slot.save()
         self.setup_due = False
-        await lift_overlay(self._tree)
+        await remove_overlay(self._worktree)
         if self.conflict:
-            await self._tree.move(self._given.tip)
-        tip, unmerged = await self._merge_incoming(self._given.tip)
-        await self._hand_over(tip, unmerged, lived_in=True)  # without setup's hooks and logins
+            await self._worktree.check_out(self._baseline.tip)
+        tip, unmerged = await self._merge_incoming(self._baseline.tip)
+        # Preparing it again drops the setup's hooks and credentials.
+        await self._prepare_for_step(tip, unmerged, reused=True)
 
     @asynccontextmanager
-    async def guarding_home(self, keys: Masker | None) -> AsyncIterator[None]:
-        """Around a step that has these keys: no later step is to find them in the sandbox home."""
-        slot = self._tree.slot
-        if not (keys and self._options.sandboxed):
+    async def guarding_home(self, secrets: Masker | None) -> AsyncIterator[None]:
+        """Empty the sandbox home afterwards if the step left one of its secrets there."""
+        if not (secrets and self._options.sandboxed):
             yield
             return
-        slot.record["keys_since"] = since = file_clock(slot.folder)
-        slot.save()
+        since = file_clock(self._slot.folder)
+        self._slot.update({"keys_since": since})
         yield
         try:
-            suspect = bool(await leak_in_files(sandbox_home(self.path), since, keys))
-        except PermissionError:  # the step closed a folder
+            suspect = bool(await find_leak_in_files(sandbox_home(self.path), since, secrets))
+        except PermissionError:  # the step made a folder unreadable
             suspect = True
         if suspect:
             await self._empty_home()
         else:
-            del slot.record["keys_since"]
-            slot.save()
+            self._slot.remove("keys_since")
 
     async def write_diff(self, file: Path) -> bool:
-        """Write the patch from the base to where the step starts. False if there is none."""
-        if self._given.tip == self._base:
+        """Write the patch from the base to the step's start. Return False if it is empty."""
+        if self._baseline.tip == self._base:
             return False
         with file.open("wb") as output:
-            await self._tree.repository.pipe_diff(self._base, self._given.tip, output.write)
+            await self._worktree.repository.pipe_diff(self._base, self._baseline.tip, output.write)
             return output.tell() > 0
 
     async def finish(self, masker: Masker, built: Collection[str] = ()) -> CommitResult:
-        """Commit a writing step's work, whether it succeeded or not, or check a read-only one.
+        """Commit a writing step's work, even if the step failed, or check a read-only step.
 
-        The `built` files travel as artifacts, so those that git does not track stay uncommitted.
+        The `built` files are uploaded as artifacts, so any that are untracked are not committed.
         """
         if self._branch:
-            result = await commit_work(
-                self._given, self._branch, masker, self.merges_the_rest, built
-            )
+            result = await self._baseline.commit_work(masker, self.merges_the_rest, built)
         else:
-            result = await check_read_only(self._given)
-        if self._options.prompt:
-            result = result._replace(ignored_files=await self._new_ignored(result.ignored_files))
-        else:  # those of a command are in its log
-            result = result._replace(ignored_files=())
-        self.tidy = True
-        return result
+            result = await self._baseline.check_read_only()
+        # Only a prompt's ignored files are reported. Those of a command are in its log.
+        ignored = await self._new_ignored(result.ignored_files) if self._options.prompt else ()
+        self.is_clean = True
+        return result._replace(ignored_files=ignored)
 
     async def commit_saved(self, masker: Masker) -> CommitResult:
-        """In place of the step and `finish`, if an earlier attempt's work is `saved`."""
+        """Commit an earlier attempt's `saved` work, instead of running the step and `finish`."""
         assert self._branch
         assert self.saved
-        result = await commit_saved(self._given, self._branch, masker, self.saved)
-        self.tidy = True
+        result = await self._baseline.commit_saved(masker, self.saved)
+        self.is_clean = True
         return result
 
     async def abandon(self) -> None:
-        """Undo an interrupted command. Commits that it made go under refs/baton/kept/."""
-        self._tree.restore_links()
-        for commit in (await self._tree.other_commits([self._given.tip])).values():
+        """Undo an interrupted command. Its commits are saved under refs/baton/kept/."""
+        self._worktree.restore_links()
+        for commit in (await self._worktree.side_commits([self._baseline.tip])).values():
             await self._author.keep(commit, "unreported")
-        await self._tree.move(self._start)
-        await end_at(self._given, self._start)
-        self.tidy = True
+        await self._worktree.check_out(self._start)
+        await self._baseline.move_branch(self._start)
+        self.is_clean = True
 
     async def _merge_incoming(self, tip: str | None = None) -> tuple[str, list[Work]]:
-        """The tip after the merges, and what a conflict left unmerged."""
+        """Merge the incoming work. Return the new tip, and the work that a conflict held up."""
         tip = tip or self._start
         if not self._spec["merge"]:
             return tip, []
-        commits = self._tree.repository.commits
-        outside = set(await commits((work["commit"] for work in self._spec["merge"]), [tip]))
-        waiting = [work for work in self._spec["merge"] if work["commit"] in outside]
-        for at, work in enumerate(waiting):
-            if files := await self._author.merge(work, lasts=bool(self._branch)):
-                later = [each["commit"] for each in waiting[at + 1 :]]
+        commits = self._worktree.repository.commits
+        missing = set(await commits((work["commit"] for work in self._spec["merge"]), [tip]))
+        pending = [work for work in self._spec["merge"] if work["commit"] in missing]
+        for index, work in enumerate(pending):
+            if files := await self._author.merge(work, permanent=bool(self._branch)):
+                later = [each["commit"] for each in pending[index + 1 :]]
                 if later and not await commits([work["commit"]], later):
-                    # Later work contains it, and may have settled this very conflict.
-                    await self._tree.git.run("reset", "--quiet", "--hard")
+                    # Later work contains this commit, and may already resolve the conflict.
+                    await self._worktree.git.run("reset", "--quiet", "--hard")
                     continue
                 if not (self._branch and self._options.prompt):
-                    await self._tree.move(self._start)
+                    await self._worktree.check_out(self._start)
                     raise BatonError(
                         Code.MERGE_CONFLICT,
                         f"Merging {work['branch']} gave a conflict in {naming(files)}. "
                         "Let a prompt with `workspace: new` merge these steps first, "
                         "or make one need the other.",
                     )
-                self.conflict = Conflict(work["branch"], files, waiting[at + 1 :])
-                return await self._tree.git.text("rev-parse", "HEAD"), waiting[at:]
-        return await self._tree.git.text("rev-parse", "HEAD") if waiting else tip, []
+                self.conflict = Conflict(work["branch"], files, pending[index + 1 :])
+                return await self._worktree.git.text("rev-parse", "HEAD"), pending[index:]
+        return await self._worktree.git.text("rev-parse", "HEAD") if pending else tip, []
 
-    async def _hand_over(self, tip: str, unmerged: list[Work], *, lived_in: bool) -> None:
-        tree = self._tree
+    async def _prepare_for_step(self, tip: str, unmerged: list[Work], *, reused: bool) -> None:
+        worktree = self._worktree
         files = self.conflict.files if self.conflict and unmerged else []
-        if has_attributes(tree):
-            await mark_clean(tree)
-        overlay = await self._lay_overlay(tip, files, lived_in=lived_in)
+        if has_attributes(worktree):
+            await mark_clean(worktree)
+        overlay = await self._apply_overlay(tip, files, reused=reused)
         if self._branch or tip != self._start:
-            await tree.hold(tip, self._branch)
+            await worktree.update_branch(tip, self._branch)
         head = Head(tip, self._branch)
-        await tree.hand_over(head, overlay.hidden, overlay.ignore_patterns())
+        await worktree.prepare_for_step(head, overlay.hidden, overlay.ignore_patterns())
         conflicted = {path: fingerprint(self.path / path) for path in files}
         commits = (self._base, self._start, tip)
-        self._given = WorktreeBaseline(
-            tree, self._author, overlay, *commits, self._branch, conflicted, unmerged
+        self._baseline = WorktreeBaseline(
+            worktree, self._author, overlay, *commits, self._branch, conflicted, unmerged
         )
         if self._options.prompt and not self.setup_due:
             await self._remember_ignored()
 
-    async def _lay_overlay(self, tip: str, conflicted: list[str], *, lived_in: bool) -> Overlay:
-        """An earlier step must not steer an agent, or a command that has a secret.
+    async def _apply_overlay(self, tip: str, conflicted: list[str], *, reused: bool) -> Overlay:
+        """Apply the overlay, so that no earlier step can steer an agent or a command with secrets.
 
-        Any other command may be a test of what is delivered, so it sees the branch's own files.
+        Any other command may be testing what will be delivered, so it sees the branch's own files.
         """
         options, source = self._options, self._spec["configFrom"] or self._base
-        overlay = Overlay(self._tree, self._rules, source)
-        guarded = (
-            options.setup_has_secrets if self.setup_due else options.prompt or options.has_secrets
-        )
+        overlay = Overlay(self._worktree, self._rules, source)
+        guarded = options.prompt or options.has_secrets
+        if self.setup_due:
+            guarded = options.setup_has_secrets
         differs = tip != source or bool(conflicted)
-        if guarded and lived_in:
+        if guarded and reused:
             await overlay.remove_ignored_configuration()
         if guarded and differs:
-            await overlay.lay_configuration(conflicted)
-        # A look at the tree spares a git call, in a project that has no assets.
+            await overlay.apply_configuration(conflicted)
+        # Checking for the folder saves a git call in a project with no assets.
         in_tree = (self.path / self._rules.folder / "assets").is_dir()
         if not self.setup_due and (options.prompt or options.assets or differs or in_tree):
-            self.assets_digest = await overlay.lay_assets(
+            self.assets_digest = await overlay.apply_assets(
                 options.assets, conflicted, over_tracked=guarded
             )
         await overlay.record()
-        self.hidden_conflicts = [path for path in conflicted if path in overlay.laid]
+        self.hidden_conflicts = [path for path in conflicted if path in overlay.overlaid]
         if overlay.left_out:
             self.notes.append(f"The branch's files win over the assets {naming(overlay.left_out)}.")
         return overlay
 
     async def _remember_ignored(self) -> None:
-        """What a prompt that crashed wrote is still there, and no result has named it yet."""
-        slot = self._tree.slot
-        now = file_clock(slot.folder)
-        await self._ignored.remember(now, only_before=slot.record.get("prompt_began"))
-        slot.record.setdefault("prompt_began", file_clock(slot.folder))
-        slot.save()
+        """Record the ignored files. Those from a crashed prompt stay new, to be reported."""
+        now = file_clock(self._slot.folder)
+        await self._ignored.remember(now, only_before=self._slot.record.get("prompt_began"))
+        self._slot.record.setdefault("prompt_began", file_clock(self._slot.folder))
+        self._slot.save()
 
     async def _new_ignored(self, edited_assets: Collection[str]) -> tuple[str, ...]:
-        added = await self._ignored.added(besides=self._given.overlay.laid)
-        self._tree.slot.record.pop("prompt_began", None)
-        self._tree.slot.save()
-        return tuple(grouped(added | {path: path for path in edited_assets}))
+        added = await self._ignored.added(besides=self._baseline.overlay.overlaid)
+        self._slot.remove("prompt_began")
+        return tuple(summarise(added | {path: path for path in edited_assets}))
 
     async def _is_setup_due(self) -> bool:
-        setup, slot = self._options.setup, self._tree.slot
+        setup = self._options.setup
         if not setup:
             return False
         if setup["watch"]:
-            rows = (
-                row.partition("\t") for row in await self._tree.git.items("ls-files", "-z", "-s")
-            )
-            blobs = {path: facts for facts, _, path in rows}
-            self._watched = _digest(repr([(p, blobs[p]) for p in matching(setup["watch"], blobs)]))
-        done = slot.record.get("setups", {})
+            rows = await self._worktree.git.items("ls-files", "-z", "-s")
+            blobs = {path: info for info, _, path in (row.partition("\t") for row in rows)}
+            watched = [(path, blobs[path]) for path in matching(setup["watch"], blobs)]
+            self._watch_digest = _digest(repr(watched))
+        done = self._slot.record.get("setups", {})
         anywhere, in_sandbox = _setup_names(setup)
         # Setup runs again to fill the sandbox's home, but never to fill the real one: that would
         # run, outside the sandbox, build files that a sandboxed step may have written.
-        if done.get(in_sandbox if self._options.sandboxed else anywhere) == self._watched:
+        if done.get(in_sandbox if self._options.sandboxed else anywhere) == self._watch_digest:
             if not self._options.sandboxed and in_sandbox in done:
                 self.notes.append("Setup ran in the sandbox, whose home this step does not have.")
             return False
         done.pop(anywhere, None)
         done.pop(in_sandbox, None)
-        slot.save()
+        self._slot.save()
         return True
 
     async def _empty_home(self) -> None:
-        slot = self._tree.slot
-        done = slot.record.get("setups", {})
-        slot.record["setups"] = {name: done[name] for name in done if _IN_SANDBOX not in name}
+        done = self._slot.record.get("setups", {})
+        self._slot.record["setups"] = {name: done[name] for name in done if _IN_SANDBOX not in name}
         await asyncio.to_thread(remove, sandbox_home(self.path))
-        del slot.record["keys_since"]
-        slot.save()
+        self._slot.remove("keys_since")
 
-    async def _setup_fault(self, keys: Masker | None) -> BatonError | None:
-        began = self._tree.slot.record["setup_began"]
-        for prefix, top in (("", self.path), ("~/", sandbox_home(self.path))):
-            if keys and (leak := await leak_in_files(top, began, keys)):
+    async def _check_setup(self, secrets: Masker | None) -> BatonError | None:
+        began = self._slot.record["setup_began"]
+        for prefix, root in (("", self.path), ("~/", sandbox_home(self.path))):
+            if secrets and (leak := await find_leak_in_files(root, began, secrets)):
                 return BatonError(
                     Code.SETUP_SECRET,
-                    f"Setup left the value of {leak.key} in {prefix}{leak.where}, where a step "
+                    f"Setup left the value of {leak.secret} in {prefix}{leak.where}, where a step "
                     "could read it. Pass it through the environment, or delete the file before "
                     "setup ends.",
                 )
-        if paths := await touched(self._given):
+        if paths := await self._baseline.changed_paths():
             return BatonError(
                 Code.SETUP_DIRTY,
                 f"Setup changed {naming(paths)}, which would be committed. "
@@ -339,7 +319,7 @@ def branch_to_write(spec: WorkspaceSpec) -> str | None:
 
 
 def _setup_names(setup: SetupSpec) -> tuple[str, str]:
-    """In a slot's record: of a setup that has run at all, and of one that ran in the sandbox."""
+    """Return a setup's two names in a slot's record: for any run, and for a sandboxed run."""
     name = _digest(setup["command"])
     return name, name + _IN_SANDBOX
 

@@ -1,4 +1,4 @@
-"""Submodules in a worktree: those that the user's checkout has, borrowing its objects."""
+"""Checks out submodules in a worktree from the user's own, and detects changes in them."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from runner.workspace.git_dir import GitDir
 from runner.workspace.repository import Head, Repository
 
 
-async def populate(repository: Repository, git: Git) -> None:
-    """Put each submodule at its recorded commit, with no hook or setting that a step left."""
+async def populate_submodules(repository: Repository, git: Git) -> None:
+    """Check out each submodule at its recorded commit, dropping any step's hooks and settings."""
     if not repository.submodules:
         return
     for path, commit in (await submodules(git)).items():
@@ -23,19 +23,19 @@ async def populate(repository: Repository, git: Git) -> None:
         git_dir = GitDir(source, folder / ".git", folder)
         remove(git_dir.path)
         await git_dir.write(Head(commit, None))
-        # With the user's objects first, so that what a partial clone fetches is kept.
+        # Write to the user's object store, so that what a partial clone fetches is kept.
         objects = source.pinned.common_dir / "objects"
         inner = git_dir.git.using({"GIT_OBJECT_DIRECTORY": str(objects)})
-        # Read first and compare, so that files which are right keep their times.
+        # Refresh the index first, so that unchanged files keep their times.
         await inner.run("read-tree", commit)
         await inner.attempt("update-index", "-q", "--refresh")
         await inner.run("read-tree", "--reset", "-u", commit)
         await inner.run("clean", "--quiet", "-ffd")
-        await populate(source, inner)
+        await populate_submodules(source, inner)
 
 
 async def edited(git: Git) -> list[str]:
-    """The files inside submodules, at any depth, that are not as their HEAD has them."""
+    """Return the modified and untracked files inside submodules, at any depth."""
     found = []
     for path in await submodules(git):
         if inner := nested(git, path):
@@ -45,32 +45,30 @@ async def edited(git: Git) -> list[str]:
 
 
 class Submodule(NamedTuple):
-    """One that a step has changed."""
+    """A submodule that a step has changed."""
 
     path: str
-    files: list[str]  # those that are not as its HEAD has them
+    files: list[str]  # modified and untracked
     has_unpushed_commit: bool
-    patch: bytes  # of all that would be lost
+    patch: bytes  # every change that would otherwise be lost
 
 
-async def changed_submodules(repository: Repository, git: Git, given: str) -> list[Submodule]:
-    """`given` is the commit from which the step started."""
+async def changed_submodules(repository: Repository, git: Git, start: str) -> list[Submodule]:
+    """Return the submodules changed by a step that started from the commit `start`."""
     found = []
     for path in await submodules(git):
         if not (inner := nested(git, path)):
             continue
         now = await status(inner)
         files = [entry.path for entry in now.entries] + await edited(inner)
-        was = (
-            (await git.attempt("rev-parse", "--verify", f"{given}:{path}")).stdout.decode().strip()
-        )
-        head = now.commit
-        unpushed = head not in (None, was) and not await _is_published(
+        recorded = await git.attempt("rev-parse", "--verify", f"{start}:{path}")
+        original, head = recorded.stdout.decode().strip(), now.commit
+        unpushed = head not in (None, original) and not await _is_published(
             repository.submodules.get(path), inner, head or ""
         )
         if head and (files or unpushed):
-            await inner.run("add", "--all")  # its index is written afresh for the next step
-            since = was if unpushed and was else head
+            await inner.run("add", "--all")  # safe: the index is rewritten for the next step
+            since = original if unpushed and original else head
             options = ("--cached", "--patch", "--text", "--no-ext-diff", "--no-textconv")
             patch = await inner.run("diff-index", *options, since, "--")
             found.append(Submodule(path, files, unpushed, patch))

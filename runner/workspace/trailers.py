@@ -1,7 +1,7 @@
-"""The trailers by which a CI job knows a commit that its own workflow made.
+"""The commit trailers that let a CI job recognise commits made by its own workflow.
 
-A squash, rebase, cherry-pick or amend copies a message, but is a person's act. Each of them gives
-the commit another committer line, so the trailers hold a digest of the original one.
+A person's squash, rebase, cherry-pick or amend copies the message but changes the committer line.
+The trailers include a digest of that line, so such a copy does not count as Baton's.
 """
 
 import hashlib
@@ -12,23 +12,23 @@ from runner.git.client import Git
 from runner.git.objects import checked
 
 
-class Stamp(NamedTuple):
-    git: Git  # make the commit with this one, which fixes its time
+class CommitTrailers(NamedTuple):
+    git: Git  # use this to make the commit, since it fixes the committer date
     trailers: str  # whole lines, for the end of its message
 
 
-async def stamp(git: Git, workflow: str | None) -> Stamp:
-    """For one commit. `git` must have a committer's identity."""
+async def stamp(git: Git, workflow: str | None) -> CommitTrailers:
+    """Build the trailers for one commit. `git` must have a committer identity."""
     if workflow is None:
-        return Stamp(git, "")
+        return CommitTrailers(git, "")
     committer = await git.run("var", "GIT_COMMITTER_IDENT")
     date = committer.rpartition(b"> ")[2].decode().strip()
     trailers = f"Baton-Workflow: {workflow}\nBaton-Committer: {_digest(committer)}\n"
-    return Stamp(git.using({"GIT_COMMITTER_DATE": f"@{date}"}), trailers)
+    return CommitTrailers(git.using({"GIT_COMMITTER_DATE": f"@{date}"}), trailers)
 
 
 async def workflow_of(git: Git, commit: str) -> str | None:
-    """The workflow that made this very commit, which must be in the repository."""
+    """Return the workflow that made this exact commit, which must be in the clone."""
     headers, _, message = (await git.run("cat-file", "commit", checked(commit))).partition(b"\n\n")
     committer = re.search(rb"(?m)^committer (.*)$", headers)
     found = re.search(rb"(?m)^Baton-Workflow: (.+)\nBaton-Committer: (\w+)$", message)
@@ -37,8 +37,8 @@ async def workflow_of(git: Git, commit: str) -> str | None:
     return None
 
 
-async def is_of_run(git: Git, commit: str, run: str) -> bool:
-    """Whether that run made this very commit."""
+async def is_made_by_run(git: Git, commit: str, run: str) -> bool:
+    """Whether the run made this exact commit."""
     lines = (await git.text("cat-file", "commit", checked(commit))).split("\n")
     return f"Baton-Run: {run}" in lines and await workflow_of(git, commit) is not None
 

@@ -1,7 +1,7 @@
-"""A finished step's work that git could not commit or sign, saved for a retry that only commits.
+"""Saves a step's work when git cannot commit or sign it, so that a retry only has to commit.
 
-It is saved as an unsigned commit with the parents that the real one will have. If even that
-fails, as with a broken filter, the files wait in the worktree until its next use.
+The work is saved as an unsigned commit with the parents that the real one will have. If that fails
+too, as with a broken filter, the files stay in the worktree until its next use.
 """
 
 import re
@@ -12,11 +12,11 @@ from runner.workspace.author import Author
 from runner.workspace.kept_refs import KEPT
 from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import Repository
-from runner.workspace.unnormalised import really_changed
+from runner.workspace.unnormalised import unstaged_changes
 from runner.workspace.worktree import Worktree
 
 
-def ref_for(attempt: str) -> str:
+def _ref_for(attempt: str) -> str:
     return f"{KEPT}{attempt}-uncommitted"
 
 
@@ -27,31 +27,27 @@ class CommitError(BatonError):
         self.saved = saved
 
 
-async def save_uncommitted(tree: Worktree, author: Author) -> None:
-    """Save the work that the slot's record says is waiting, if any."""
-    if not (waiting := tree.slot.record.get("uncommitted")):
+async def save_uncommitted(worktree: Worktree, author: Author) -> None:
+    """Save the uncommitted work that the slot's record mentions, if any."""
+    if not (pending := worktree.slot.record.get("uncommitted")):
         return
-    attempt, passed_over = waiting[0], set(waiting[1])
-    now = await tree.left()
-    if staged := {p: rows for p, rows in (await tree.staged()).items() if p not in passed_over}:
-        await tree.adopt(staged, await tree.git.text("rev-parse", "HEAD"))
-        now = await tree.left()
-    differing = [e for e in now.entries if e.in_tree != "." and e.path not in passed_over]
-    differing += [e for e in now.entries if e.unmerged and e.path in passed_over]
-    parents = [*filter(None, [now.commit]), *tree.merging()]
-    commit = await author.unsigned(
-        await author.stage(await really_changed(tree, differing)), parents
-    )
-    WorktreePool(tree.repository.home).note(author.attempt.run, ref_for(attempt))
-    await tree.repository.git.run("update-ref", ref_for(attempt), commit)
-    del tree.slot.record["uncommitted"]
-    tree.slot.save()
+    attempt, excluded = pending[0], set(pending[1])
+    now = await worktree.step_status()
+    if await worktree.adopt_staged(excluded):
+        now = await worktree.step_status()
+    changed = await unstaged_changes(worktree, now, excluded)
+    changed += [e for e in now.entries if e.unmerged and e.path in excluded]
+    parents = [*filter(None, [now.commit]), *worktree.merge_heads()]
+    commit = await author.commit_unsigned(await author.stage(changed), parents)
+    WorktreePool(worktree.repository.home).record_ref(author.attempt.run, _ref_for(attempt))
+    await worktree.repository.git.run("update-ref", _ref_for(attempt), commit)
+    worktree.slot.remove("uncommitted")
 
 
-async def starting_as_before(
+async def spec_for_retry(
     repository: Repository, spec: WorkspaceSpec, saved: Uncommitted
 ) -> WorkspaceSpec | None:
-    """The spec, with the merges that the saved work grew from. None if the copy has moved on."""
+    """Return `spec`, starting where the saved work did. None if the branch has moved on."""
     start, before = spec["start"] or "", saved["from"]
     if not re.fullmatch(r"[\w-]+", saved["attempt"]) or await repository.lacking([before]):
         return None
@@ -59,6 +55,6 @@ async def starting_as_before(
 
 
 async def find_saved(repository: Repository, saved: Uncommitted) -> str | None:
-    """Its ref, unless the work was lost with its machine."""
-    ref = ref_for(saved["attempt"])
+    """Return the ref of the saved work, or None if it is not in this clone."""
+    ref = _ref_for(saved["attempt"])
     return ref if await repository.git.text("for-each-ref", ref) else None

@@ -1,34 +1,34 @@
-"""One worktree, put into a known state.
+"""A worktree on disk: checking it out, preparing it for a step, and reading what changed.
 
-Its folder holds the files, the steps' git directory, and a git directory and an index that only
-Baton uses, so that a step cannot hide a change. Baton's own has a detached HEAD and no other ref,
-and writes objects straight to the user's repository.
+Its slot holds the files, the steps' git directory, and a second git directory and index that only
+Baton uses, so that a step cannot hide a change. Baton's has a detached HEAD and no other ref, and
+writes objects straight to the user's repository.
 """
 
 import asyncio
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 from runner.errors import BatonError
 from runner.fs.atomic import write_atomic
 from runner.fs.files import remove, walk
 from runner.fs.tree_files import file_clock, fingerprint, stamp
-from runner.git.client import Git, joined
+from runner.git.client import joined
 from runner.git.objects import GITLINK
 from runner.git.status import StatusEntry, WorkingTreeStatus, status
 from runner.workspace.git_dir import GitDir, init_reftable
-from runner.workspace.lfs_folder import refer_to_origin
+from runner.workspace.lfs import link_local_origin
 from runner.workspace.pool import Slot
 from runner.workspace.repository import Head, Repository
-from runner.workspace.submodules import populate
+from runner.workspace.submodules import populate_submodules
 
 _MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE")
 
 
 def sandbox_home(worktree: Path) -> Path:
-    """The home of the sandboxed setup and steps in a worktree. The sandbox makes it."""
+    """Return the $HOME of a worktree's sandboxed setup and steps. The sandbox creates it."""
     return worktree.with_name("home")
 
 
@@ -39,68 +39,55 @@ class Worktree:
         self.path = slot.folder / "tree"
         self.step_dir = GitDir(repository, slot.folder / "git", self.path)
         self.git_dir = slot.folder / "baton-git"
-        self._index = slot.folder / "index"
+        self.index = slot.folder / "index"
         # Baton 1.0 made linked worktrees, each with such an entry in the user's repository.
-        self._entry = repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"
-        self._handed: object = None
+        self._legacy_entry = (
+            repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"
+        )
+        self._own_ref = f"refs/baton/worktrees/{slot.folder.name}"
+        self._index_stamp: object = None
         self._held: str | None = None
-        places = {
-            "GIT_DIR": self.git_dir,
-            "GIT_WORK_TREE": self.path,
-            "GIT_INDEX_FILE": self._index,
-        }
-        self.git = repository.git.using({k: str(v) for k, v in places.items()}, self.path)
+        paths = {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.path, "GIT_INDEX_FILE": self.index}
+        self.git = repository.git.using({k: str(v) for k, v in paths.items()}, self.path)
+        self.step_git = self.step_dir.git  # with the index and the refs that the step sees
 
     @property
-    def step_git(self) -> Git:
-        """Git with the index and the refs that the step sees."""
-        return self.step_dir.git
+    def is_intact(self) -> bool:
+        return self.index.exists() and self.path.is_dir() and not self.path.is_symlink()
 
-    @property
-    def intact(self) -> bool:
-        return self._index.exists() and self.path.is_dir() and not self.path.is_symlink()
-
-    async def renew(self, commit: str) -> None:
-        """Make it the same as a worktree that was just added, by changing only what differs."""
-        record = self.slot.record
-        pristine = record.pop("pristine", None)
-        record.pop("setups", None)
-        record.pop("setup_began", None)
-        record.pop("keys_since", None)
-        record.pop("laid", None)
-        record.pop("uncommitted", None)
-        self.slot.save()
+    async def reset(self, commit: str) -> None:
+        """Make this identical to a new worktree at `commit`, rewriting only what differs."""
+        pristine = self.slot.record.get("pristine")
+        self.slot.remove("pristine", "setups", "setup_began", "keys_since", "laid", "uncommitted")
         if (home := sandbox_home(self.path)).exists():
             await asyncio.to_thread(remove, home)
-        if pristine and self.intact and await self._same_attributes(pristine[0], commit):
+        if pristine and self.is_intact and await self._same_attributes(pristine[0], commit):
             await asyncio.to_thread(self._scrub, pristine[1])
         else:
-            self._index.unlink(missing_ok=True)
+            self.index.unlink(missing_ok=True)
             await asyncio.to_thread(remove, self.path)
         self.detach()
-        await self.move(commit, ignored_too=True)
-        record["pristine"] = (commit, file_clock(self.slot.folder))
-        self.slot.save()
+        await self.check_out(commit, ignored_too=True)
+        self.slot.update({"pristine": (commit, file_clock(self.slot.folder))})
 
-    async def move(self, commit: str, *, ignored_too: bool = False) -> None:
-        """Put the files at a commit, whatever state they were left in."""
-        used = self._index.exists()
+    async def check_out(self, commit: str, *, ignored_too: bool = False) -> None:
+        """Check out a commit, discarding any changes."""
+        used = self.index.exists()
         await self.attach(commit)
         await self.git.run("checkout", "--quiet", "--force", "--detach", commit, "--")
         if used:
             await self.git.run("clean", "--quiet", "-ffdx" if ignored_too else "-ffd")
 
-    async def hold(self, commit: str, branch: str | None) -> bool:
-        """Put the branch there in the user's repository, or else a ref that keeps it from gc.
+    async def update_branch(self, commit: str, branch: str | None) -> bool:
+        """Point the branch at `commit` in the user's clone. With no branch, protect it from gc.
 
-        False, with the branch left alone, if the user has taken it since the last call.
+        Return False, and change nothing, if the user has since checked out or moved the branch.
         """
         repository, held = self.repository, self._held
         if held == commit:
             return True
         if not branch:
-            self.slot.record["holds"] = True
-            self.slot.save()
+            self.slot.update({"holds": True})
         elif held and await repository.has_checked_out(branch):
             return False
         ref = f"refs/heads/{branch}" if branch else self._own_ref
@@ -115,19 +102,19 @@ class Worktree:
         return True
 
     async def attach(self, commit: str) -> None:
-        """Write Baton's own git directory afresh."""
+        """Recreate Baton's own git directory, with HEAD at `commit`."""
         repository, git_dir = self.repository, self.git_dir
         remove(git_dir)
         git_dir.mkdir()
-        remove(self._entry / "gitdir")  # git passes over an entry that lacks it
+        remove(self._legacy_entry / "gitdir")  # git ignores a worktree entry without this file
         self.restore_links()
-        Path(f"{self._index}.lock").unlink(missing_ok=True)
+        Path(f"{self.index}.lock").unlink(missing_ok=True)
         if repository.sparse_patterns is not None:
             (git_dir / "info").mkdir()
             (git_dir / "info/sparse-checkout").write_bytes(repository.sparse_patterns)
-        refer_to_origin(repository, git_dir)
-        if keys := repository.pinned.git_crypt:
-            (git_dir / "git-crypt").symlink_to(keys)
+        link_local_origin(repository, git_dir)
+        if crypt_dir := repository.pinned.git_crypt:
+            (git_dir / "git-crypt").symlink_to(crypt_dir)
         if repository.pinned.has_reftable:
             init_reftable(git_dir)
             await self.git.run("update-ref", "--no-deref", "HEAD", commit)
@@ -139,13 +126,18 @@ class Worktree:
             self.path.unlink()
         self.path.mkdir(exist_ok=True)
         write_atomic(self.path / ".git", b"gitdir: " + bytes(self.step_dir.path) + b"\n")
-        self.step_dir.mend()
+        self.step_dir.repair()
 
     def detach(self) -> None:
-        """Remove its git directories. The files stay."""
-        for path in (self._entry / "gitdir", self._entry, self.step_dir.path, self.git_dir):
+        """Remove both git directories, and leave the files."""
+        for path in (
+            self._legacy_entry / "gitdir",
+            self._legacy_entry,
+            self.step_dir.path,
+            self.git_dir,
+        ):
             remove(path)
-        Path(f"{self._index}.lock").unlink(missing_ok=True)
+        Path(f"{self.index}.lock").unlink(missing_ok=True)
 
     async def destroy(self) -> None:
         if self.slot.record.get("holds"):
@@ -154,58 +146,57 @@ class Worktree:
         (self.slot.folder / "slot.json").unlink(missing_ok=True)
         await asyncio.to_thread(remove, self.slot.folder)
 
-    async def hand_over(self, head: Head, hidden: list[str], ignored: bytes = b"") -> None:
-        """Get ready for a step, whose own git will not see a change in the `hidden` paths."""
-        await populate(self.repository, self.git)
+    async def prepare_for_step(self, head: Head, hidden: list[str], ignored: bytes = b"") -> None:
+        """Prepare the step's git directory. The step's git sees the `hidden` paths as unchanged."""
+        await populate_submodules(self.repository, self.git)
         await self.step_dir.write(head, ignored)
         for name in _MERGE_STATE:
             if (self.git_dir / name).exists():
                 shutil.copyfile(self.git_dir / name, self.step_dir.path / name)
-        self._share_index()
+        self._copy_index_to_step()
         if hidden:
             options = ("--assume-unchanged", "-z", "--stdin")
             await self.step_git.run("update-index", *options, stdin=joined(hidden))
-        self._handed = stamp(self.step_dir.path / "index")
+        self._index_stamp = stamp(self.step_dir.path / "index")
 
-    async def show(self, head: Head) -> None:
-        """After a step: let whoever looks into the folder find it at that commit."""
+    async def sync_step_dir(self, head: Head) -> None:
+        """Update the step's HEAD and index after a step, for anyone who inspects the worktree."""
         if self.step_dir.exists:
             for name in _MERGE_STATE:
                 remove(self.step_dir.path / name)
             await self.step_dir.set_head(head)
-            self._share_index()
+            self._copy_index_to_step()
 
-    async def left(self) -> WorkingTreeStatus:
-        """The step's HEAD, which the user's repository then has too, and the files that differ."""
+    async def step_status(self) -> WorkingTreeStatus:
+        """Export the step's HEAD to the user's clone, and return it with the changed files."""
         self.restore_links()
         head = await self.step_dir.head() if self.step_dir.exists else Head(None, None)
-        await self.step_dir.send([*filter(None, [head.commit]), *self.merging()])
+        await self.step_dir.export([*filter(None, [head.commit]), *self.merge_heads()])
         entries = (await status(self.git)).entries
         if (self.step_dir.path / "info/sparse-checkout").exists():
-            # What the step's own `git sparse-checkout` took away is not deleted.
-            outside = {
-                r[2:] for r in await self.step_git.items("ls-files", "-z", "-t") if r[0] == "S"
-            }
+            # Files outside the step's own sparse checkout do not count as deleted.
+            rows = await self.step_git.items("ls-files", "-z", "-t")
+            outside = {row[2:] for row in rows if row[0] == "S"}
             entries = [e for e in entries if not (e.in_tree == "D" and e.path in outside)]
         return WorkingTreeStatus(*head, entries)
 
-    def merging(self) -> list[str]:
-        """The commits of a merge that the step has under way."""
+    def merge_heads(self) -> list[str]:
+        """Return the commits in the step's MERGE_HEAD, if a merge is in progress."""
         file = self.step_dir.path / "MERGE_HEAD"
         return os.fsdecode(file.read_bytes()).split() if file.is_file() else []
 
-    async def other_commits(self, besides: Iterable[str]) -> dict[str, str]:
-        """The step's branches and stash that have new commits, which those commits lack."""
+    async def side_commits(self, besides: Iterable[str]) -> dict[str, str]:
+        """Return the step's branches and stash that have new commits not contained in `besides`."""
         tips = await self._new_tips()
         new = set(await self.repository.lacking(tips.values()))
-        await self.step_dir.send(new)
+        await self.step_dir.export(new)
         new &= set(await self.repository.commits(new, besides) if new else ())
-        # Of two names for one commit, the first counts.
+        # If two refs point to one commit, use the first.
         names = {commit: ref for ref, commit in reversed(tips.items()) if commit in new}
         return {ref.removeprefix("refs/heads/"): commit for commit, ref in reversed(names.items())}
 
     async def tags_on(self, commits: Collection[str]) -> list[str]:
-        """The names of the step's tags that point to these commits."""
+        """Return the names of the step's tags that point to these commits."""
         if not commits:
             return []
         fields = "--format=%(refname:strip=2) %(objectname) %(*objectname)"
@@ -214,8 +205,8 @@ class Worktree:
         return [row[0] for row in rows if row[-1] in commits]
 
     async def staged(self) -> dict[str, list[str]]:
-        """Each path whose entries the step changed in its index, with the entries it has now."""
-        if stamp(self.step_dir.path / "index") == self._handed or not self.step_dir.exists:
+        """Return each path that the step changed in its index, with its current index entries."""
+        if stamp(self.step_dir.path / "index") == self._index_stamp or not self.step_dir.exists:
             return {}
         listing = ("ls-files", "-z", "--stage", "-t")
         ours, theirs = await self.git.items(*listing), await self.step_git.items(*listing)
@@ -228,7 +219,7 @@ class Worktree:
 
     async def has_unsaved_work(self) -> bool:
         """Whether someone has edited or committed here since the last step."""
-        if not self.intact:
+        if not self.is_intact:
             return False
         await self.attach((await self.repository.head()).commit or self.slot.record["pristine"][0])
         if self.without_overlay((await status(self.git)).entries):
@@ -236,21 +227,27 @@ class Worktree:
         return bool(await self.repository.lacking((await self._new_tips()).values()))
 
     def without_overlay(self, entries: list[StatusEntry]) -> list[StatusEntry]:
-        """The files that differ from the index, less those that the last overlay explains."""
-        laid = self.slot.record.get("laid", {})
+        """Return the entries that differ from the index, except unedited overlay files."""
+        overlaid = self.slot.record.get("laid", {})
         return [
             entry
             for entry in entries
             if entry.in_tree != "."
-            and (entry.unmerged or laid.get(entry.path) != fingerprint(self.path / entry.path))
+            and (entry.unmerged or overlaid.get(entry.path) != fingerprint(self.path / entry.path))
         ]
 
-    async def adopt(self, staged: dict[str, list[str]], head: str) -> None:
-        """Take entries from `staged` into Baton's index."""
+    async def adopt_staged(self, excluded: Container[str], head: str | None = None) -> bool:
+        """Copy the step's staged changes to Baton's index. Return whether there were any."""
+        staged = {
+            path: rows for path, rows in (await self.staged()).items() if path not in excluded
+        }
+        if not staged:
+            return False
+        head = head or await self.git.text("rev-parse", "HEAD")  # for the length of an object id
         rows = [row for entries in staged.values() for row in entries]
         entries = (row.split()[:3] for row in rows)
-        await self.step_dir.send(
-            blob for tag, mode, blob in entries if tag != "S" and mode != GITLINK
+        await self.step_dir.export(
+            id_ for tag, mode, id_ in entries if tag != "S" and mode != GITLINK
         )
         lines = [f"0 {'0' * len(head)}\t{path}" for path in staged] + [row[2:] for row in rows]
         await self.git.run("update-index", "-z", "--index-info", stdin=joined(lines))
@@ -258,29 +255,26 @@ class Worktree:
         if outside and self.repository.sparse_patterns is not None:
             options = ("--skip-worktree", "-z", "--stdin")
             await self.git.run("update-index", *options, stdin=joined(outside))
-
-    @property
-    def _own_ref(self) -> str:
-        return f"refs/baton/worktrees/{self.slot.folder.name}"
+        return True
 
     async def _new_tips(self) -> dict[str, str]:
-        """HEAD, the stash and the branches that steps moved, less those that they only fetched."""
+        """Return HEAD, the stash and the branches that steps moved, except merely fetched ones."""
         step_dir = self.step_dir
         if not (step_dir.exists and step_dir.has_new_refs()):
             return {}
-        refs = await step_dir.own_refs()
+        refs = await step_dir.changed_refs()
         fetched = {commit for ref, commit in refs.items() if ref.startswith("refs/remotes/")}
         tips = {r: c for r, c in refs.items() if r.startswith(("refs/heads/", "refs/stash"))}
         if head := (await step_dir.head()).commit:
             tips["HEAD"] = head
         return {ref: commit for ref, commit in tips.items() if commit not in fetched}
 
-    def _share_index(self) -> None:
+    def _copy_index_to_step(self) -> None:
         remove(self.step_dir.path / "index")
-        shutil.copy2(self._index, self.step_dir.path / "index")
+        shutil.copy2(self.index, self.step_dir.path / "index")
 
     async def _same_attributes(self, old: str, new: str) -> bool:
-        """Attributes decide the bytes of files that git would otherwise see no need to write."""
+        """Whether .gitattributes is unchanged. If not, even unchanged files need rewriting."""
         try:
             changed = [] if old == new else await self.repository.changed_paths(old, new)
         except BatonError:  # the old commit has been pruned
@@ -288,14 +282,14 @@ class Worktree:
         return not any(path.endswith(".gitattributes") for path in changed)
 
     def _scrub(self, since: int) -> None:
-        """Remove all that was touched. Git would miss modes, line ends and nested repositories."""
-        usual = self.slot.folder.stat().st_mode
-        self.path.chmod(usual)
+        """Remove whatever was touched. Git would miss modes, line endings and nested clones."""
+        default_mode = self.slot.folder.stat().st_mode
+        self.path.chmod(default_mode)
         for entry in walk(self.path):
-            facts = entry.stat(follow_symlinks=False)
-            if facts.st_ctime_ns < since:
+            info = entry.stat(follow_symlinks=False)
+            if info.st_ctime_ns < since:
                 continue
             if not entry.is_dir(follow_symlinks=False) or entry.name == ".git":
                 remove(Path(entry))
-            elif facts.st_mode != usual:
-                Path(entry).chmod(usual)
+            elif info.st_mode != default_mode:
+                Path(entry).chmod(default_mode)

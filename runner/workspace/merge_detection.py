@@ -1,42 +1,42 @@
-"""Whether a branch has the work of some commits: by a merge, a squash or a rebase."""
+"""Detects whether commits have reached a branch, by a merge, a squash or a rebase."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
-from itertools import islice
 
 from runner.errors import BatonError
 from runner.git.client import joined
 from runner.workspace.merging import ConflictError, merged_tree, tree_of
 from runner.workspace.repository import Repository
 
-_TRIAL_MERGES = 50  # for one tip. Past them it counts as unmerged, and is kept.
+_MAX_TRIAL_MERGES = 50  # per tip; beyond this it counts as unmerged, and is kept
 
 
 async def merged_into(
     repository: Repository, tips: Collection[str], targets: Collection[str]
 ) -> set[str]:
-    """Those of the tips whose work one of the targets has, or once had. All must be here."""
+    """Return the tips that were merged into any target. All the commits must be in the clone."""
     found: set[str] = set()
     for tip in tips:
         for target in targets:
             with suppress(BatonError):  # unrelated histories, or ones that cannot be fetched
-                if tip not in found and await _has_work(repository, target, tip):
+                if tip not in found and await _is_merged(repository, target, tip):
                     found.add(tip)
-    # A step's work also arrives inside a later step's, which may have rewritten it.
+    # A tip also counts as merged if a merged tip contains it, even if that rewrote its changes.
     rest = {tip for tip in tips if tip not in found} if found else set()
     return found | {tip for tip in rest if not await repository.visible_commits([tip], found)}
 
 
-async def _has_work(repository: Repository, target: str, tip: str) -> bool:
-    await repository.connect(tip, target)
+async def _is_merged(repository: Repository, target: str, tip: str) -> bool:
+    await repository.deepen_to_merge_base(tip, target)
     if not await repository.commits([tip], [target]):
         return True
     if await _adds_nothing(repository, target, tip):
         return True
-    # The target may have changed the same lines since, so look where the work would have arrived.
+    # The target may have changed those lines since, so try the commits that could be the merge.
     fork = await repository.git.text("merge-base", tip, target)
     paths = set(await repository.changed_paths(fork, tip))
-    for commit in islice(_arrivals(await _changes(repository, target, tip), paths), _TRIAL_MERGES):
+    changes = await _paths_by_commit(repository, target, tip)
+    for commit in _candidates(changes, paths)[:_MAX_TRIAL_MERGES]:
         if await _adds_nothing(repository, commit, tip):
             return True
     return False
@@ -49,12 +49,11 @@ async def _adds_nothing(repository: Repository, commit: str, tip: str) -> bool:
         return False
 
 
-async def _changes(repository: Repository, target: str, tip: str) -> dict[str, set[str]]:
-    """The paths that each commit changed on the target's own line since the fork, oldest first."""
+async def _paths_by_commit(repository: Repository, target: str, tip: str) -> dict[str, set[str]]:
+    """Return the paths changed by each first-parent commit of `target` since the fork, in order."""
     git = repository.git
-    listed = await git.text(
-        "rev-list", "--first-parent", "--reverse", "--parents", target, f"^{tip}"
-    )
+    order = ("--first-parent", "--reverse", "--parents")
+    listed = await git.text("rev-list", *order, target, f"^{tip}")
     pairs = (" ".join(line.split()[:2]) for line in listed.splitlines())
     options = ("--stdin", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
     fields = iter(await git.items("diff-tree", *options, stdin=joined(pairs, "\n")))
@@ -68,11 +67,11 @@ async def _changes(repository: Repository, target: str, tip: str) -> dict[str, s
     return changes
 
 
-def _arrivals(changes: dict[str, set[str]], paths: set[str]) -> Iterator[str]:
-    """The commits that change one of the paths, once all have changed. Closest fit first."""
-    untouched, fits = set(paths), {}
+def _candidates(changes: dict[str, set[str]], paths: set[str]) -> list[str]:
+    """Return the commits that could have completed a merge of `paths`, closest match first."""
+    untouched, distances = set(paths), {}
     for commit, changed in changes.items():
         untouched -= changed
         if not untouched and changed & paths:
-            fits[commit] = len(changed ^ paths)
-    return iter(sorted(fits, key=fits.__getitem__))
+            distances[commit] = len(changed ^ paths)
+    return sorted(distances, key=distances.__getitem__)

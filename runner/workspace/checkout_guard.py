@@ -1,7 +1,7 @@
-"""Keeps what a step planted in the checkout away from the git calls of later steps there.
+"""Neutralises git hooks and settings that a step added to the user's checkout.
 
-Baton's calls are safe through `git_pin`. What is noticed here is also noted on disk, so that the
-next process does not pin it as the user's own.
+This protects the git calls of later steps; Baton's own use the pinned config (`git.config`).
+Findings are saved to disk, so that the next process does not pin them as the user's own.
 """
 
 import os
@@ -17,8 +17,8 @@ from runner.git.config import PinnedConfig, Setting, read_settings, without_cred
 
 _NO_HOOKS = ("core.hookspath", "/dev/null")
 
-# The settings that name a program or a place, each with a value that does no harm. For None
-# there is no such value, and only Baton's own calls are shielded.
+# Settings that name a program or a location, each with a harmless value. None means that
+# there is no such value, so only Baton's own git calls are protected.
 _HARMLESS = {
     r"core\.hookspath": _NO_HOOKS[1],
     r"core\.fsmonitor|filter\..*\.required|(commit|tag)\.gpgsign|pager\..*": "false",
@@ -40,7 +40,7 @@ _HARMLESS = {
     r"remote\.(origin\.(lfs)?(push)?url|.*\.(uploadpack|receivepack|vcs))": None,
     r"http\.(.*\.)?(sslverify|sslcainfo|curloptresolve)": None,
 }
-# What `git lfs install` writes, as many a setup does.
+# What `git lfs install` writes, which is common in a setup.
 _LFS = r"true|git-lfs (clean -- %f|smudge( --skip)? -- %f|filter-process( --skip)?)"
 
 
@@ -55,7 +55,7 @@ class CheckoutGuard:
         self._env = env
         self._folder = folder
         home = Path(env.get("HOME", "/"))
-        shared = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git")
+        xdg_config = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git")
         hooks = pinned.setting("core.hookspath") or str(pinned.common_dir / "hooks")
         self._hooks = home / hooks[2:] if hooks.startswith("~/") else pinned.root / hooks
         self._files = {
@@ -63,14 +63,14 @@ class CheckoutGuard:
             pinned.common_dir / "config",
             pinned.git_dir / "config.worktree",
             Path(env.get("GIT_CONFIG_GLOBAL") or home / ".gitconfig"),
-            shared / "config",
+            xdg_config / "config",
         }
         self._stamps = self._stamp_files()
         self._marks = distrusted_marks(folder)
-        self._own_hooks = {hook for hook in self._read_hooks() if hook.mark not in self._marks}
+        self._trusted_hooks = {hook for hook in self._read_hooks() if hook.mark not in self._marks}
 
     def warning(self) -> str | None:
-        """For the start of a run: what an earlier run's step set, and is therefore ignored."""
+        """Return a warning about settings that are ignored because an earlier step made them."""
         if not self._pinned.left_out:
             return None
         keys = sorted({without_credentials(row.key) for row in self._pinned.left_out})
@@ -79,43 +79,40 @@ class CheckoutGuard:
             f"If they are yours, delete {self._folder / 'distrusted-v1'}."
         )
 
-    async def notice(self) -> None:
-        """After a step: note what it planted."""
+    async def record_untrusted(self) -> None:
+        """Record the hooks and settings that a step has added."""
         with suppress(BatonError):  # a file that git cannot parse must not cost the step's result
             await self._overrides(self._pinned.root)
 
     async def environment(self, folder: Path) -> dict[str, str]:
-        """Variables for a step in this working tree: none, unless something was planted."""
+        """Return environment variables that override untrusted settings, if there are any."""
         settings = await self._overrides(folder)
         return with_settings(self._env, settings) if settings else {}
 
     async def _overrides(self, folder: Path) -> Settings:
-        planted = list(self._read_hooks() - self._own_hooks)
-        overrides = [_NO_HOOKS] if planted else []
+        untrusted = list(self._read_hooks() - self._trusted_hooks)
+        overrides = [_NO_HOOKS] if untrusted else []
         if self._pinned.left_out or self._stamp_files() != self._stamps:
             trusted = set(self._pinned.settings)
             for row in await read_settings(folder, self._env):
                 pattern = next((p for p in _HARMLESS if re.fullmatch(p, row.key)), None)
-                usual = row.key.startswith("filter.lfs.") and re.fullmatch(_LFS, row.value)
-                if pattern and not usual and (row.key, row.value) not in trusted:
-                    planted.append(row)
-                    overrides += self._undo(row.key, _HARMLESS[pattern])
-        if new := {row.mark for row in planted} - self._marks:
+                is_lfs = row.key.startswith("filter.lfs.") and re.fullmatch(_LFS, row.value)
+                if pattern and not is_lfs and (row.key, row.value) not in trusted:
+                    untrusted.append(row)
+                    if (harmless := _HARMLESS[pattern]) is not None:
+                        overrides.append((row.key, harmless))
+                        overrides += [pair for pair in self._pinned.settings if pair[0] == row.key]
+        if new := {row.mark for row in untrusted} - self._marks:
             self._marks |= new
             with (self._folder / "distrusted-v1").open("a") as file:
                 file.write("".join(f"{mark}\n" for mark in new))
         return overrides
 
-    def _undo(self, key: str, harmless: str | None) -> Settings:
-        if harmless is None:
-            return []
-        return [(key, harmless), *(pair for pair in self._pinned.settings if pair[0] == key)]
-
     def _stamp_files(self) -> list[object]:
         return [stamp(file, follow=True) for file in self._files]
 
     def _read_hooks(self) -> set[Setting]:
-        # Twice a step, and most are samples, so no Path is made for those.
+        # This runs twice per step and most hooks are samples, so skip building a Path for those.
         names = os.listdir(self._hooks) if self._hooks.is_dir() else ()  # noqa: PTH208
         hooks = [self._hooks / name for name in names if not name.endswith(".sample")]
         return {Setting(hook, "hook", fingerprint(hook.resolve())) for hook in hooks}
