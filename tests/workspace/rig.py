@@ -1,4 +1,4 @@
-"""A stand-in for the driver: it runs shell scripts as steps, in real worktrees."""
+"""Test helpers that run shell scripts as steps in real worktrees, without the driver."""
 
 import asyncio
 import functools
@@ -32,7 +32,7 @@ def in_loop(test):
 
 
 def project(tmp_path, files=None):
-    """A checkout whose origin is `tmp_path / "origin.git"`."""
+    """Create a checkout whose origin is `tmp_path / "origin.git"`."""
     origin = bare_origin(tmp_path / "origin.git")
     return seeded_repo(tmp_path / "checkout", {**FILES, **(files or {})}, origin)
 
@@ -60,8 +60,18 @@ def reported(*results):
     return {result.changes["branch"]: result.changes["to"] for result in results}
 
 
+def changed_files(checkout, result):
+    names = git(checkout, "diff", "-z", "--name-only", result.changes["from"], result.changes["to"])
+    return names.split("\0")[:-1]
+
+
+def saved_ref(message):
+    """Return the ref in a message that ends by naming where work was saved."""
+    return message.split()[-1].removesuffix(".")
+
+
 def contents(folder, skip=(".git",)):
-    """Every path beneath a folder, with its mode and bytes."""
+    """Return every path under a folder, with its mode and bytes."""
     return {
         str(path.relative_to(folder)): (
             path.lstat().st_mode,
@@ -73,7 +83,7 @@ def contents(folder, skip=(".git",)):
 
 
 class Job:
-    """One Baton process."""
+    """The workspace objects of one Baton process. `step` sets `worktree` and `stdout`."""
 
     @classmethod
     async def start(cls, checkout, base=None, *, token=None, rules=None, assets=None):
@@ -81,7 +91,7 @@ class Job:
         home = Path(os.environ["BATON_HOME"])
         job.repository = await Repository.discover(checkout, os.environ, home, token=token)
         job.base = base or (await job.repository.head()).commit
-        job.copies = WorktreeManager(job.repository, rules or PathRules(), assets)
+        job.manager = WorktreeManager(job.repository, rules or PathRules(), assets)
         job.publisher = Publisher(job.repository, "r1", job.base, rules or PathRules(), MASKER)
         job.bundler = Bundler(job.repository, "r1", job.base, job.publisher, MASKER)
         return job
@@ -97,13 +107,15 @@ class Job:
         }
         self.attempt = f"a{next(_attempts)}"
         options = {"has_secrets": False, "setup_has_secrets": False, **options}
-        return self.copies.open(spec, AttemptInfo("r1", name or "look", 1, self.attempt), **options)
+        return self.manager.open(
+            spec, AttemptInfo("r1", name or "look", 1, self.attempt), **options
+        )
 
     async def step(self, name, script, **options):
-        async with self.open(name, **options) as place:
-            self.place = place
-            self.printed = await sh(place.path, script, place.environment)
-            return await place.finish(MASKER)
+        async with self.open(name, **options) as worktree:
+            self.worktree = worktree
+            self.stdout = await sh(worktree.path, script, worktree.environment)
+            return await worktree.finish(MASKER)
 
     async def push(self, *results):
         plan = await self.publisher.plan(reported(*results))

@@ -1,4 +1,4 @@
-"""What a bundle carries beside branches, and how one grows."""
+"""Bundles: kept refs, and reuse of an earlier bundle's pack."""
 
 import random
 
@@ -15,8 +15,8 @@ from tests.workspace.rig import SECRET, Job, branch, in_loop, project, use_lfs
 SIZE = 200_000
 
 
-def beside(checkout, files, start="main"):
-    """A commit on no branch."""
+def detached_commit(checkout, files, start="main"):
+    """Create a commit that is on no branch."""
     git(checkout, "switch", "--quiet", "--detach", start)
     write(checkout, files)
     made = commit(checkout, {})
@@ -24,17 +24,17 @@ def beside(checkout, files, start="main"):
     return made
 
 
-def noise(seed):
+def random_bytes(seed):
     return random.Random(seed).randbytes(SIZE)
 
 
 @in_loop
-async def test_kept_refs_come_back_by_name_unless_they_hold_a_secret(tmp_path):
+async def test_bundle_restores_kept_refs_except_those_with_a_secret(tmp_path):
     checkout, bundle = project(tmp_path), tmp_path / "bundle"
     first = await Job.start(checkout)
-    hidden = beside(checkout, {"conf": None}, beside(checkout, {"conf": SECRET}))
+    hidden = detached_commit(checkout, {"conf": None}, detached_commit(checkout, {"conf": SECRET}))
     safe = {
-        f"{KEPT}a1": beside(checkout, {"draft": "x"}),
+        f"{KEPT}a1": detached_commit(checkout, {"draft": "x"}),
         f"{KEPT}a2-orphan": git(checkout, "commit-tree", "-m", "Anew", "main^{tree}"),
     }
     unsafe = {f"{KEPT}a3": hidden, f"{KEPT}a4-{SECRET}": safe[f"{KEPT}a1"]}
@@ -50,10 +50,9 @@ async def test_kept_refs_come_back_by_name_unless_they_hold_a_secret(tmp_path):
 
 
 @in_loop
-async def test_two_jobs_that_made_the_same_attempt_both_keep_their_work(tmp_path):
-    checkout = project(tmp_path)
+async def test_keep_uses_a_second_ref_when_two_jobs_ran_the_same_attempt(checkout):
     repository = (await Job.start(checkout)).repository
-    one, other = beside(checkout, {"f": "1"}), beside(checkout, {"f": "2"})
+    one, other = detached_commit(checkout, {"f": "1"}), detached_commit(checkout, {"f": "2"})
     names = [await keep(repository, "r1", f"{KEPT}a1", each) for each in (one, other, one, other)]
     assert names[:2] == names[2:] == [f"{KEPT}a1", f"{KEPT}a1-{other[:12]}"]
     assert await kept_refs(repository, "r1") == {names[0]: one, names[1]: other}
@@ -61,7 +60,7 @@ async def test_two_jobs_that_made_the_same_attempt_both_keep_their_work(tmp_path
 
 @pytest.mark.parametrize("kind", ["plain", "encrypted", "lfs", "sha256"])
 @in_loop
-async def test_a_growing_bundle_stores_each_file_once_from_job_to_job(tmp_path, monkeypatch, kind):
+async def test_successive_bundles_store_each_file_only_once(tmp_path, monkeypatch, kind):
     files = {"a": "a"}
     if kind == "lfs":
         use_lfs()
@@ -71,11 +70,12 @@ async def test_a_growing_bundle_stores_each_file_once_from_job_to_job(tmp_path, 
     origin = bare_origin(tmp_path / "origin.git")
     checkout = seeded_repo(tmp_path / "checkout", files, origin)
     first, key = await Job.start(checkout), KEY if kind == "encrypted" else None
-    tips = {branch("a"): beside(checkout, {"1.bin": noise(1)})}
-    rounds = [tips]
-    rounds.append(tips := {branch("a"): beside(checkout, {"note": "x"}, tips[branch("a")])})
-    rounds.append(tips := tips | {branch("b"): beside(checkout, {"2.bin": noise(2)})})
-    rounds.append({branch("b"): beside(checkout, {"copy.bin": noise(1)}, tips[branch("b")])})
+    a1 = detached_commit(checkout, {"1.bin": random_bytes(1)})
+    a2 = detached_commit(checkout, {"note": "x"}, a1)
+    b1 = detached_commit(checkout, {"2.bin": random_bytes(2)})
+    b2 = detached_commit(checkout, {"copy.bin": random_bytes(1)}, b1)
+    a, b = branch("a"), branch("b")
+    rounds = [{a: a1}, {a: a2}, {a: a2, b: b1}, {b: b2}]
     stored, earlier, folder = {}, None, tmp_path / "ref"
     for number, tips in enumerate(rounds):
         assert await first.bundler.write(tmp_path / "new", tips, earlier=earlier)
@@ -89,9 +89,9 @@ async def test_a_growing_bundle_stores_each_file_once_from_job_to_job(tmp_path, 
     second = await Job.start(shallow_clone(origin, tmp_path / "clone"))
     await read_bundle(second.repository, earlier, "r1", second.base)
     git(second.repository.root, "fsck", "--strict")
-    git(second.repository.root, "switch", "--quiet", "--detach", tips[branch("b")])
-    assert (second.repository.root / "copy.bin").read_bytes() == noise(1)
+    git(second.repository.root, "switch", "--quiet", "--detach", b2)
+    assert (second.repository.root / "copy.bin").read_bytes() == random_bytes(1)
 
-    other = {branch("c"): beside(checkout, {"small": "other"})}
+    other = {branch("c"): detached_commit(checkout, {"small": "other"})}
     await first.bundler.write(tmp_path / "new", other, earlier=earlier)
-    assert (tmp_path / "new").stat().st_size < 2000, "what nothing needs any more is dropped"
+    assert (tmp_path / "new").stat().st_size < 2000, "objects that are no longer needed are dropped"

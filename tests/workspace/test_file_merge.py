@@ -1,4 +1,4 @@
-"""An edit of the version that a step saw, applied to the branch's version."""
+"""The three-way merge of a single file."""
 
 import asyncio
 import os
@@ -38,12 +38,12 @@ def merged(folder, path, shown, edited, own):
         ("x.md", "a\n", "b\n", FileVersion("link", b"y.md"), None),
     ],
 )
-def test_both_changes_are_kept_or_there_is_no_result(tmp_path, path, shown, edited, own, expected):
+def test_merge_file_keeps_both_changes_or_fails(tmp_path, path, shown, edited, own, expected):
     result = merged(tmp_path, path, shown, edited, own)
     assert result == (expected and FileVersion("file", expected.encode()))
 
 
-def test_a_change_of_mode_is_merged_too(tmp_path):
+def test_merge_file_merges_the_executable_bit(tmp_path):
     script = FileVersion("file", b"\0a", executable=True)
     assert merged(tmp_path, "x", "\0a", script, "\0b") == script._replace(content=b"\0b")
     assert merged(tmp_path, "x", "\0a", "\0b", script) == script._replace(content=b"\0b")

@@ -1,4 +1,4 @@
-"""What others push to a run's branches is merged or stops the push, and is never undone."""
+"""Commits that others push to a run's branches are merged or block the push, never reverted."""
 
 import asyncio
 
@@ -19,7 +19,7 @@ CI_FILE = ".github/workflows/ci.yml"
 
 
 class Team:
-    """Jobs in fresh shallow clones and a person, who all commit under one name and at one time."""
+    """Jobs in fresh shallow clones, and a person, who all commit with the same name and time."""
 
     def __init__(self, folder, files):
         self.folder, self.origin = folder, folder / "origin.git"
@@ -35,7 +35,7 @@ class Team:
         return job
 
     async def work(self, job, files, on=None):
-        """A commit as a step leaves it."""
+        """Create a commit as a step would."""
         root, on = job.repository.root, on or self.base
         await job.repository.ensure(on, base=self.base)
         git(root, "switch", "--quiet", "--detach", on)
@@ -55,7 +55,7 @@ class Team:
         main = BaseBranch(job.repository, job.publisher, "main", BY, self.base)
         return await main.add(landing, (), merge_others=merge_others)
 
-    def by_hand(self, name, files, *first, amend=False):
+    def push_by_hand(self, name, files, *first, amend=False):
         git(self.laptop, "fetch", "--quiet")
         git(self.laptop, "switch", "--quiet", "--detach", f"origin/{name}")
         if first:
@@ -86,10 +86,10 @@ def team(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("amend", [False, True])
 @in_loop
-async def test_a_persons_change_outlasts_every_later_push(team, amend):
+async def test_foreign_change_survives_later_pushes(team, amend):
     job = await team.job()
     await team.push(job, last := await team.work(job, {"kept": "1", "unwanted": "1"}))
-    team.by_hand(A, {"fix": "mine", "unwanted": None}, amend=amend)
+    team.push_by_hand(A, {"fix": "mine", "unwanted": None}, amend=amend)
     for n in "23":
         job = await team.job()
         tip = await team.work(job, {"kept": n}, on=last)
@@ -99,29 +99,29 @@ async def test_a_persons_change_outlasts_every_later_push(team, amend):
 
 
 @in_loop
-async def test_an_amended_branch_is_left_alone_while_there_is_nothing_new(team):
+async def test_amended_branch_is_not_pushed_again_without_new_work(team):
     job = await team.job()
     await team.push(job, tip := await team.work(job, {"a": "1"}))
-    theirs = team.by_hand(A, {"a": "mine"}, amend=True)
+    theirs = team.push_by_hand(A, {"a": "mine"}, amend=True)
     job = await team.job()
     assert (await team.push(job, tip, tip), team.tip()) == (None, theirs)
 
 
 @in_loop
-async def test_lost_jobs_work_is_replaced_around_what_a_person_put_on_it(team):
+async def test_crashed_jobs_work_is_replaced_and_foreign_commits_are_kept(team):
     for n in "123":
         job = await team.job()
         assert await team.push(job, await team.work(job, {"a": n, f"only{n}": ""})) is None
         if n == "1":
-            team.by_hand(A, {"fix": "mine"})
+            team.push_by_hand(A, {"fix": "mine"})
     assert team.changed() == {"a": "3", "only3": "", "fix": "mine"}
 
 
 @in_loop
-async def test_a_persons_commit_that_a_lost_job_built_on_is_not_lost_with_it(team):
+async def test_foreign_commit_survives_when_a_crashed_job_built_on_it(team):
     job = await team.job()
     await team.push(job, first := await team.work(job, {"a": "1"}))
-    team.by_hand(A, {"fix": "mine"})
+    team.push_by_hand(A, {"fix": "mine"})
     start = await job.rejoiner.with_origin(A, first, first)
     await team.push(job, await team.work(job, {"lost": ""}, on=start), first)
     job = await team.job()
@@ -131,32 +131,32 @@ async def test_a_persons_commit_that_a_lost_job_built_on_is_not_lost_with_it(tea
 
 @pytest.mark.parametrize("how", ["amended", "picked", "unrecorded"])
 @in_loop
-async def test_a_commit_that_only_looks_like_a_lost_jobs_is_kept(team, how):
+async def test_commit_that_only_resembles_a_crashed_jobs_work_is_kept(team, how):
     job = await team.job()
     lost = await team.work(job, {"x": "1"})
     await team.push(
         job, lost, name=branch("b") if how == "picked" else A, records=how != "unrecorded"
     )
     if how == "amended":
-        team.by_hand(A, {"x": "1", "y": ""}, amend=True)
+        team.push_by_hand(A, {"x": "1", "y": ""}, amend=True)
     elif how == "picked":
         git(team.origin, "branch", A, team.base)
-        team.by_hand(A, {}, "cherry-pick", lost, amend=True)
+        team.push_by_hand(A, {}, "cherry-pick", lost, amend=True)
     job = await team.job()
     assert await team.push(job, await team.work(job, {"a": "2"})) is None
     assert team.changed().items() >= {"x": "1", "a": "2"}.items()
 
 
 @in_loop
-async def test_a_conflict_stops_the_push_and_the_cure_that_it_names_works(team):
+async def test_conflict_blocks_the_push_and_the_suggested_fix_works(team):
     job = await team.job()
     await team.push(job, first := await team.work(job, {"a": "1"}))
-    theirs = team.by_hand(A, {"a": "mine"})
+    theirs = team.push_by_hand(A, {"a": "mine"})
     second = await team.work(job, {"a": "2", "b": ""}, on=first)
     reason, aside = await team.push(job, second, first), f"origin/baton/r1/set-aside/{second[:12]}"
     assert f"in a. Nothing there was changed, and the work is kept. Merge {aside} into" in reason
     assert team.tip() == theirs
-    team.by_hand(A, {}, "merge", "-X", "ours", aside)
+    team.push_by_hand(A, {}, "merge", "-X", "ours", aside)
     assert (await team.push(job, second, first), team.changed()) == (None, {"a": "mine", "b": ""})
 
 
@@ -169,16 +169,16 @@ async def test_a_conflict_stops_the_push_and_the_cure_that_it_names_works(team):
     ],
 )
 @in_loop
-async def test_a_step_may_build_on_a_persons_change_but_not_write_over_it(team, step, undone):
+async def test_push_is_blocked_only_if_a_step_reverts_a_foreign_change(team, step, undone):
     job = await team.job()
     await team.push(job, first := await team.work(job, {"a": "faulty\n", "unwanted": ""}))
-    theirs = team.by_hand(A, {"a": "mended\n", "unwanted": None})
+    theirs = team.push_by_hand(A, {"a": "mended\n", "unwanted": None})
     second = await team.work(job, step, on=await job.rejoiner.with_origin(A, first, first))
     reason = await team.push(job, second, first)
     if undone:
         assert f"in {undone}. Nothing there was changed" in reason and team.tip() == theirs
         assert reason.startswith("A step wrote over") and "drops their lines" in reason
-        team.by_hand(A, {}, "merge", f"origin/baton/r1/set-aside/{second[:12]}")
+        team.push_by_hand(A, {}, "merge", f"origin/baton/r1/set-aside/{second[:12]}")
         assert await team.push(job, second, first) is None
     third = await team.work(job, {"b": ""}, on=second)
     assert await team.push(job, third, second) is None
@@ -186,7 +186,7 @@ async def test_a_step_may_build_on_a_persons_change_but_not_write_over_it(team, 
 
 
 @in_loop
-async def test_an_origin_that_takes_only_branches_still_gets_them(team):
+async def test_push_succeeds_when_origin_rejects_push_records(team):
     write(team.origin, {"hooks/pre-receive": "#!/bin/sh\n! grep -qv refs/heads/\n"})
     job = await team.job()
     assert await team.push(job, tip := await team.work(job, {"a": "1"})) is None
@@ -195,11 +195,11 @@ async def test_an_origin_that_takes_only_branches_still_gets_them(team):
 
 @pytest.mark.parametrize("how", ["opened", "squashed in"])
 @in_loop
-async def test_a_later_run_keeps_a_persons_commit_that_the_requests_work_holds(team, how):
+async def test_replacing_a_pull_requests_work_keeps_foreign_commits(team, how):
     job, name = await team.job(), branch("request")
     below = await team.work(job, {"old": ""})
     await team.push(job, first := await team.work(job, {"a": "1"}, on=below))
-    team.by_hand(A, {"fix": "mine"})
+    team.push_by_hand(A, {"fix": "mine"})
     work = await team.work(job, {"b": "1"}, on=await job.rejoiner.with_origin(A, first, first))
     opening = work if how == "opened" else await team.work(job, {"other": ""})
     await team.push(job, opening, name=name)
@@ -207,14 +207,14 @@ async def test_a_later_run_keeps_a_persons_commit_that_the_requests_work_holds(t
     if how == "squashed in":
         await PullRequestBranch(job.repository, name, BY, team.base).add(work, below, recorded)
     job = await team.job()
-    request = PullRequestBranch(job.repository, name, Maker("r2", "flow"), team.base)
+    pull_request = PullRequestBranch(job.repository, name, Maker("r2", "flow"), team.base)
     new = await team.work(job, {"a": "2"})
-    await request.replace(new, recorded, TargetBranch("main", team.base, None), {})
+    await pull_request.replace(new, recorded, TargetBranch("main", team.base, None), {})
     assert team.changed(name) == {"a": "2", "fix": "mine"}
 
 
 @in_loop
-async def test_jobs_that_deliver_at_once_merge_with_each_other_and_only_once(team):
+async def test_concurrent_deliveries_are_merged_and_a_repeat_pushes_nothing(team):
     jobs = {name: await team.job() for name in "xyz"}
     tips = {name: await team.work(job, {name: name}) for name, job in jobs.items()}
     await asyncio.gather(*(team.land(job, name, tips[name]) for name, job in jobs.items()))
@@ -225,22 +225,22 @@ async def test_jobs_that_deliver_at_once_merge_with_each_other_and_only_once(tea
 
 
 @in_loop
-async def test_deliveries_that_conflict_are_settled_on_the_steps_branch(team):
+async def test_conflicting_delivery_succeeds_once_resolved_on_the_steps_branch(team):
     job = await team.job()
     one, two = [await team.work(job, {"same": text}) for text in "12"]
     await team.land(job, "one", one)
     with pytest.raises(BatonError, match=f"in same. .* Merge main into {branch('two')} by hand"):
         await team.land(job, "two", two)
-    team.by_hand(branch("two"), {"same": "both"}, "merge", "-X", "ours", "origin/main")
+    team.push_by_hand(branch("two"), {"same": "both"}, "merge", "-X", "ours", "origin/main")
     await team.land(job, "two", two)
     assert team.changed("main") == {"same": "both"}
 
 
 @in_loop
-async def test_a_delivery_merges_with_a_persons_commit_only_on_a_request(team):
+async def test_delivery_merges_foreign_commits_only_with_merge_others(team):
     job = await team.job()
     tip = await team.work(job, {"a": "1"})
-    theirs = team.by_hand("main", {"theirs": ""})
+    theirs = team.push_by_hand("main", {"theirs": ""})
     with pytest.raises(BatonError, match="It has moved"):
         await team.land(job, "a", tip)
     assert team.tip("main") == theirs
@@ -249,21 +249,21 @@ async def test_a_delivery_merges_with_a_persons_commit_only_on_a_request(team):
 
 
 @in_loop
-async def test_a_delivery_lands_no_protected_change_whoever_pushed_it(team):
+async def test_delivery_rejects_a_protected_change_in_a_foreign_commit(team):
     job = await team.job()
     await team.push(job, tip := await team.work(job, {"a": "1"}))
-    team.by_hand(A, {}, "mv", "CODEOWNERS", "elsewhere")
+    team.push_by_hand(A, {}, "mv", "CODEOWNERS", "elsewhere")
     with pytest.raises(BatonError, match="protected files: CODEOWNERS"):
         await team.land(job, "a", tip)
     assert team.tip("main") == team.base
 
 
 @in_loop
-async def test_a_branch_gets_mains_newer_workflow_files_each_time_that_github_insists(team):
+async def test_push_merges_main_when_github_rejects_outdated_workflow_files(team):
     lacks_workflows_permission(team.origin)
     last = None
     for n in "23":
-        team.by_hand("main", {CI_FILE: n})
+        team.push_by_hand("main", {CI_FILE: n})
         job = await team.job()
         tip = await team.work(job, {"a": n}, on=last)
         assert await team.push(job, tip, last) is None
@@ -274,10 +274,10 @@ async def test_a_branch_gets_mains_newer_workflow_files_each_time_that_github_in
 
 @pytest.mark.parametrize("obstacle", ["conflict", "another base"])
 @in_loop
-async def test_where_main_cannot_be_merged_the_permission_is_named(team, obstacle):
+async def test_push_error_names_the_workflows_permission_if_main_cannot_be_merged(team, obstacle):
     lacks_workflows_permission(team.origin)
     git(team.origin, "branch", "release", team.base)
-    team.by_hand("main", {CI_FILE: "2"} | ({"a": "main's"} if obstacle == "conflict" else {}))
+    team.push_by_hand("main", {CI_FILE: "2"} | ({"a": "main's"} if obstacle == "conflict" else {}))
     job = await team.job("main" if obstacle == "conflict" else "release")
     tip = await team.work(job, {"a": "1"})
     assert "`token` has the `workflows` permission" in await team.push(job, tip)

@@ -1,6 +1,5 @@
 """Each worktree's own git directory: what a step sees of the user's, and what it cannot change."""
 
-import os
 import shutil
 
 import pytest
@@ -8,9 +7,19 @@ import pytest
 from runner.workspace.clean import clean_pool, clean_run
 from tests.rigs.repos import commit, git, shallow_clone, write
 from tests.rigs.tools import need
-from tests.workspace.rig import MASKER, Job, branch, contents, in_loop, project, sh, use_lfs
+from tests.workspace.rig import (
+    MASKER,
+    Job,
+    branch,
+    contents,
+    in_loop,
+    project,
+    saved_ref,
+    sh,
+    use_lfs,
+)
 
-ORDINARY = """
+GIT_COMMANDS = """
     git status; git log --all; git describe --tags; git blame a.txt; git diff side; git show v1
     echo 1 >a.txt; git stash; git stash pop; git commit -qam own; git commit -q --amend -m again
     git stash clear; git tag -f v1; git tag -a -m note v2; git tag -d old; git notes add -m n
@@ -29,33 +38,32 @@ ORDINARY = """
 """
 
 
-def users_part(checkout):
-    """All of the git directory but its objects and Baton's refs, and the user's own settings."""
+def user_git_state(checkout):
+    """Return the user's config, and their git directory without objects or Baton's refs."""
     found = contents(checkout / ".git", skip=("objects",))
     found = {path: facts for path, facts in found.items() if "/baton" not in path}
     return found, git(checkout, "config", "--list")
 
 
 @in_loop
-async def test_no_ordinary_git_command_changes_the_users_git_directory(tmp_path):
+async def test_git_commands_in_a_step_do_not_change_the_users_git_directory(tmp_path):
     use_lfs()
     checkout = project(tmp_path)
     await sh(checkout, "git tag v1; git tag old; git branch side; git lfs install")
     write(checkout, {"a.txt": "private\n"})
     git(checkout, "stash")
-    before, objects = users_part(checkout), contents(checkout / ".git/objects")
+    before, objects = user_git_state(checkout), contents(checkout / ".git/objects")
     job = await Job.start(checkout)
-    result = await job.step("edit", ORDINARY)
+    result = await job.step("edit", GIT_COMMANDS)
     assert result.failure is None
     assert git(checkout, "show", f"{branch('edit')}:a.txt") == "1"
-    assert users_part(checkout) == before
+    assert user_git_state(checkout) == before
     assert objects.items() <= contents(checkout / ".git/objects").items()
     git(checkout, "fsck")
 
 
 @in_loop
-async def test_a_step_reads_history_and_gets_no_stash_hook_or_login(tmp_path):
-    checkout = project(tmp_path)
+async def test_step_sees_history_but_not_the_users_stash_hooks_or_credentials(checkout, tmp_path):
     write(tmp_path, {"hooks/pre-commit": "#!/bin/sh\nexit 1\n"})
     write(tmp_path, {"logins": "https://me:pw-4711@forge.invalid\n"})
     script = f"""git tag -a -m one v1; git branch side; git remote set-head origin main
@@ -73,63 +81,60 @@ async def test_a_step_reads_history_and_gets_no_stash_hook_or_login(tmp_path):
         echo url=https://me@forge.invalid | GIT_TERMINAL_PROMPT=0 git credential fill || true
         git config --list | grep pw-4711 || true"""
     await job.step("look", script)
-    assert job.printed.split() == ["v1", "side", "origin/main", "https://forge.invalid/r.git"]
+    assert job.stdout.split() == ["v1", "side", "origin/main", "https://forge.invalid/r.git"]
 
 
 @in_loop
-async def test_a_step_reaches_an_origin_whose_address_is_rewritten(tmp_path):
-    checkout = project(tmp_path)
+async def test_step_can_reach_an_origin_whose_url_is_rewritten(checkout, tmp_path):
     git(checkout, "config", f"url.{tmp_path}/.insteadOf", "mirror:")
     git(checkout, "remote", "set-url", "origin", "mirror:origin.git")
     job = await Job.start(checkout)
     await job.step("look", "git ls-remote origin main")
-    assert job.printed.split() == [job.base, "refs/heads/main"]
+    assert job.stdout.split() == [job.base, "refs/heads/main"]
 
 
 @in_loop
-async def test_a_copy_keeps_tags_and_names_and_sees_new_branches_but_no_hook(tmp_path):
-    job = await Job.start(project(tmp_path))
+async def test_tags_and_safe_settings_carry_over_to_the_next_step_but_hooks_do_not(checkout):
+    job = await Job.start(checkout)
     script = """git tag v1; git config user.name Bot; git config --global user.email bot@b.invalid
         git remote add up https://me:pw@forge.invalid/r; git config alias.st status; git gc -q
         mkdir .hooks; printf '#!/bin/sh\\nexit 1' >.hooks/pre-commit; chmod +x .hooks/*
         git config core.hooksPath .hooks"""
-    first = await job.step("copy", script)
+    first = await job.step("work", script)
     await job.step("other", "git tag; git remote; echo >other")
-    assert job.printed == "origin"
-    second = await job.step("copy", "true", after=first, mode="continue")
+    assert job.stdout == "origin"
+    second = await job.step("work", "true", after=first, mode="continue")
     script = f"""git tag; git commit -q --allow-empty -m x; git log -1 --format='%an %ae'
         git remote get-url up; git ls-tree --name-only {branch("other")} other; ! git st"""
-    await job.step("copy", script, after=second, mode="continue")
-    assert job.printed.split() == ["v1", "Bot", "bot@b.invalid", "https://forge.invalid/r", "other"]
+    await job.step("work", script, after=second, mode="continue")
+    assert job.stdout.split() == ["v1", "Bot", "bot@b.invalid", "https://forge.invalid/r", "other"]
 
 
 @in_loop
-async def test_work_on_a_branch_of_the_steps_own_is_its_work(tmp_path):
-    checkout = project(tmp_path)
+async def test_commits_on_a_branch_that_the_step_created_count_as_its_work(checkout):
     job = await Job.start(checkout)
     result = await job.step(
         "edit", "git switch -qc fix; echo >one; git add .; git commit -qm 1; >two"
     )
     assert (result.failure, result.notes, len(result.changes["commits"])) == (None, (), 2)
     assert git(checkout, "diff", "--name-only", "main", branch("edit")).split() == ["one", "two"]
-    assert git(job.place.path, "status", "-sb") == f"## {branch('edit')}"
+    assert git(job.worktree.path, "status", "-sb") == f"## {branch('edit')}"
 
 
 @in_loop
-async def test_commits_on_another_branch_or_in_the_stash_are_saved(tmp_path):
-    checkout = project(tmp_path)
+async def test_commits_on_a_side_branch_or_in_the_stash_are_saved(checkout):
     job = await Job.start(checkout)
     script = """git switch -qc idea; echo idea >a.txt; git commit -qam idea; git switch -q -
         echo stashed >a.txt; git stash -q; git branch same"""
     result = await job.step("edit", script)
     assert result.changes["commits"] == []
-    saved = [git(checkout, "show", f"{note.split()[-1][:-1]}:a.txt") for note in result.notes]
+    saved = [git(checkout, "show", f"{saved_ref(note)}:a.txt") for note in result.notes]
     assert saved == ["idea", "stashed"]
     assert (await job.step("edit", "git rev-parse idea", after=result, mode="continue")).notes == ()
 
 
 @in_loop
-async def test_a_steps_own_sparse_checkout_deletes_nothing(tmp_path):
+async def test_sparse_checkout_in_a_step_commits_no_deletions(tmp_path):
     checkout = project(tmp_path, {"far/x": "x\n"})
     job = await Job.start(checkout)
     first = await job.step("edit", "git sparse-checkout set src; test ! -e far; echo >src/one")
@@ -138,8 +143,7 @@ async def test_a_steps_own_sparse_checkout_deletes_nothing(tmp_path):
 
 
 @in_loop
-async def test_the_users_gc_takes_nothing_from_a_step(tmp_path):
-    checkout = project(tmp_path)
+async def test_gc_in_the_users_clone_does_not_break_a_running_step(checkout):
     job = await Job.start(checkout)
     one, two = await job.step("one", "echo >one"), await job.step("two", "echo >two")
     gc = f"git -C {checkout} reflog expire --all --expire=now; git -C {checkout} gc -q --prune=now"
@@ -148,17 +152,16 @@ async def test_the_users_gc_takes_nothing_from_a_step(tmp_path):
     script = f"echo >a; git add a; git commit -qm a; echo >b; git add b; {look}"
     result = await job.step("both", script, after=one, merge=[two])
     await sh(checkout, look)
-    assert git(checkout, "diff", "--name-only", job.base, result.changes["to"]).split() == [
-        *("a", "b", "one", "two")
-    ]
-    await job.copies.release(branch("both"))
+    names = git(checkout, "diff", "--name-only", job.base, result.changes["to"])
+    assert names.split() == ["a", "b", "one", "two"]
+    await job.manager.release(branch("both"))
     await clean_pool(job.repository)
     assert git(checkout, "for-each-ref", "refs/baton/worktrees") == ""
 
 
 @pytest.mark.parametrize("fetch", ["--unshallow", "--deepen=2"])
 @in_loop
-async def test_a_step_may_fetch_history_and_merge_it_in_a_shallow_clone(tmp_path, fetch):
+async def test_step_can_fetch_and_merge_history_in_a_shallow_clone(tmp_path, fetch):
     source = project(tmp_path)
     line = [commit(source, {"a.txt": f"{n}\n"}) for n in range(5)]
     git(source, "switch", "-c", "old", line[2])
@@ -175,70 +178,65 @@ async def test_a_step_may_fetch_history_and_merge_it_in_a_shallow_clone(tmp_path
 
 
 @in_loop
-async def test_an_lfs_file_that_the_step_committed_reaches_the_users_store(tmp_path):
+async def test_lfs_file_committed_by_a_step_reaches_the_users_store(tmp_path):
     use_lfs()
     checkout = project(tmp_path, {".gitattributes": "*.bin filter=lfs -text\n"})
     job = await Job.start(checkout)
     first = await job.step("edit", "echo big >a.bin; git add .; git commit -qm own")
-    await job.copies.release(branch("edit"))
+    await job.manager.release(branch("edit"))
     await job.step("next", "rm a.bin; git checkout a.bin; cat a.bin", after=first)
-    assert job.printed == "big"
+    assert job.stdout == "big"
 
 
 @in_loop
-async def test_a_persons_commit_in_a_kept_copy_is_neither_cleaned_away_nor_lost(tmp_path):
-    checkout = project(tmp_path)
+async def test_manual_commit_in_a_worktree_survives_clean_and_the_next_step(checkout):
     job = await Job.start(checkout)
-    first = await job.step("copy", "true")
-    mine = commit(job.place.path, {"fix": "mine\n"})
+    first = await job.step("work", "true")
+    mine = commit(job.worktree.path, {"fix": "mine\n"})
     cleaned = await clean_run(job.repository, "r1", {"ref": "main", "commit": job.base})
-    assert list(cleaned.kept) == [f"refs/heads/{branch('copy')}"]
+    assert list(cleaned.kept) == [f"refs/heads/{branch('work')}"]
     job = await Job.start(checkout)
-    await job.step("copy", "true", after=first, mode="continue")
-    assert mine in [git(checkout, "rev-parse", n.split()[-1][:-1]) for n in job.place.notes]
+    await job.step("work", "true", after=first, mode="continue")
+    assert mine in [git(checkout, "rev-parse", saved_ref(n)) for n in job.worktree.notes]
 
 
 @pytest.mark.parametrize("script", ["true", "git commit -q --allow-empty -m mine; git switch -q -"])
 @in_loop
-async def test_a_branch_that_the_user_takes_during_a_step_is_left_to_them(tmp_path, script):
-    checkout = project(tmp_path)
+async def test_branch_that_the_user_checks_out_during_a_step_is_not_moved(checkout, script):
     job = await Job.start(checkout)
-    async with job.open("edit") as place:
-        await sh(checkout, f"git switch -q {branch('edit')}; {script}", place.environment)
+    async with job.open("edit") as worktree:
+        await sh(checkout, f"git switch -q {branch('edit')}; {script}", worktree.environment)
         theirs = git(checkout, "rev-parse", branch("edit"))
-        await sh(place.path, "echo >one")
-        result = await place.finish(MASKER)
+        await sh(worktree.path, "echo >one")
+        result = await worktree.finish(MASKER)
     assert git(checkout, "rev-parse", branch("edit")) == theirs
     assert git(checkout, "status", "--porcelain") == ""
-    assert git(checkout, "rev-parse", result.notes[0].split()[-1][:-1]) == result.changes["to"]
+    assert git(checkout, "rev-parse", saved_ref(result.notes[0])) == result.changes["to"]
 
 
 @in_loop
-async def test_a_copy_works_after_the_repository_has_moved(tmp_path):
-    checkout = project(tmp_path)
+async def test_worktree_still_works_after_the_repository_has_moved(checkout, tmp_path):
     job = await Job.start(checkout)
-    async with job.open("copy") as place:
-        await sh(place.path, "echo >one; echo >deps.log")
-        first = await place.finish(MASKER)
+    async with job.open("work") as worktree:
+        await sh(worktree.path, "echo >one; echo >deps.log")
+        first = await worktree.finish(MASKER)
     moved = await Job.start(checkout.rename(tmp_path / "moved"))
     if moved.repository.home != job.repository.home:
         shutil.move(job.repository.home, moved.repository.home)
-    await moved.step("copy", "cat deps.log; git log -p; git status", after=first, mode="continue")
-    assert (
-        os.fspath(tmp_path / "moved")
-        in (moved.place.path.with_name("git") / "objects/info/alternates").read_text()
-    )
+    await moved.step("work", "cat deps.log; git log -p; git status", after=first, mode="continue")
+    alternates = moved.worktree.path.with_name("git") / "objects/info/alternates"
+    assert str(tmp_path / "moved") in alternates.read_text()
 
 
 @in_loop
-async def test_husky_in_setup_changes_nothing_of_the_users_and_stops_no_commit(tmp_path):
+async def test_husky_in_setup_neither_changes_the_users_clone_nor_blocks_commits(tmp_path):
     checkout = project(tmp_path, {".husky/pre-commit": "exit 1\n"})
-    before = users_part(checkout)
+    before = user_git_state(checkout)
     job = await Job.start(checkout)
     setup = {"command": str(need("husky")), "env": [], "watch": []}
-    async with job.open("edit", setup=setup) as place:
-        await sh(place.path, f"{setup['command']}; ! git commit --allow-empty -m x")
-        await place.end_setup(True, None)
-        await sh(place.path, "git commit -q --allow-empty -m own", place.environment)
-        assert len((await place.finish(MASKER)).changes["commits"]) == 1
-    assert users_part(checkout) == before
+    async with job.open("edit", setup=setup) as worktree:
+        await sh(worktree.path, f"{setup['command']}; ! git commit --allow-empty -m x")
+        await worktree.end_setup(True, None)
+        await sh(worktree.path, "git commit -q --allow-empty -m own", worktree.environment)
+        assert len((await worktree.finish(MASKER)).changes["commits"]) == 1
+    assert user_git_state(checkout) == before

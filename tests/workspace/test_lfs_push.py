@@ -12,7 +12,7 @@ FILES = {".gitattributes": "*.bin filter=lfs -text\n"}
 
 @pytest.fixture(params=["path", "file URL", "server"])
 def source(request, tmp_path):
-    """A checkout, and its origin."""
+    """Return a checkout and its origin."""
     use_lfs()
     if request.param == "server":
         gitea = request.getfixturevalue("gitea")
@@ -26,7 +26,7 @@ def source(request, tmp_path):
 
 
 @in_loop
-async def test_a_later_job_reads_the_file_and_a_branch_without_its_object_stays(tmp_path, source):
+async def test_branch_is_pushed_only_together_with_its_lfs_objects(tmp_path, source):
     checkout, origin = source
     job = await Job.start(checkout)
     made = await job.step("made", "echo large >new.bin")
@@ -45,4 +45,4 @@ async def test_a_later_job_reads_the_file_and_a_branch_without_its_object_stays(
     assert not git(checkout, "ls-remote", "origin", branch("lost"))
     later = await Job.start(shallow_clone(origin, tmp_path / "later"))
     await later.step("look", "cat new.bin", after=made)
-    assert later.printed == "large"
+    assert later.stdout == "large"

@@ -14,7 +14,7 @@ LINES = "".join(f"{n}\n" for n in range(20))
 
 @pytest.mark.parametrize("is_old", [False, True])
 @in_loop
-async def test_a_merge_follows_renames_names_conflicts_and_leaves_the_checkout_alone(
+async def test_merged_tree_handles_renames_and_conflicts_without_touching_the_checkout(
     tmp_path, monkeypatch, is_old
 ):
     checkout = project(tmp_path, {"list": LINES})
@@ -41,7 +41,7 @@ async def test_a_merge_follows_renames_names_conflicts_and_leaves_the_checkout_a
 
 
 @in_loop
-async def test_a_shallow_clone_is_deepened_only_until_the_commits_meet(tmp_path):
+async def test_shallow_clone_is_deepened_only_as_far_as_the_merge_base(tmp_path):
     source = project(tmp_path)
     history = "".join(
         "commit refs/heads/main\ncommitter A <a@example.invalid> 1 +0000\ndata 0\n"
@@ -54,6 +54,6 @@ async def test_a_shallow_clone_is_deepened_only_until_the_commits_meet(tmp_path)
     git(source, "push", "--quiet", "origin", "main", "side")
     job = await Job.start(clone := shallow_clone(tmp_path / "origin.git", tmp_path / "job"))
     await job.repository.ensure(side)
-    await job.repository.connect(job.base, side)
+    await job.repository.deepen_to_merge_base(job.base, side)
     assert git(clone, "merge-base", job.base, side) == fork
     assert int(git(clone, "rev-list", "--count", "HEAD")) < 300

@@ -1,4 +1,4 @@
-"""A step's configuration comes from the base, and what an earlier step planted does not run."""
+"""A step's configuration comes from the base, and an earlier step's git config is not obeyed."""
 
 import pytest
 
@@ -15,13 +15,13 @@ PLANT = """echo evil >AGENTS.md; echo evil >src/CLAUDE.md; echo evil >ci/flows/w
 @pytest.mark.parametrize("name", ["plant", "other"])
 @pytest.mark.parametrize("ending", ["", "git add -A; git commit -qm own"])
 @in_loop
-async def test_the_base_is_laid_over_a_branch_and_not_committed(tmp_path, name, ending):
+async def test_base_configuration_is_overlaid_but_not_committed(tmp_path, name, ending):
     checkout = project(tmp_path, BASE)
     job = await Job.start(checkout, rules=PathRules("ci/flows"))
     first = await job.step("plant", PLANT)
     look = "cat AGENTS.md .claude/rules/r.md ci/flows/w.yaml; ! grep -rq evil .; ls src; echo >new"
     second = await job.step(name, f"{look}; {ending}", after=first, prompt=True)
-    assert job.printed.split() == ["base", "rule", "w", "b.txt"]
+    assert job.stdout.split() == ["base", "rule", "w", "b.txt"]
     assert git(checkout, "diff", "--name-only", first.changes["to"], second.changes["to"]) == "new"
     for prompt in True, False:
         looked = await job.step(name, "true", after=second, mode="read-only", prompt=prompt)
@@ -37,16 +37,14 @@ async def test_assets_reach_a_prompt_and_are_never_committed(tmp_path):
     first = await job.step("one", f"ln -s {tmp_path}/outside link")
     script = "cat docs/* a.txt link/x; echo | tee -a docs/* >new; git add docs a.txt new || true"
     second = await job.step("two", f"{script}; git commit -qm own", after=first, prompt=True)
-    assert job.printed.split() == ["team", "extra", "x"]
-    assert (
-        git(checkout, "log", "--name-only", "--format=", f"{first.changes['to']}..{branch('two')}")
-        == "new"
-    )
+    assert job.stdout.split() == ["team", "extra", "x"]
+    commits = f"{first.changes['to']}..{branch('two')}"
+    assert git(checkout, "log", "--name-only", "--format=", commits) == "new"
     assert not list((tmp_path / "outside").iterdir())
-    digest = job.place.assets_digest
+    digest = job.worktree.assets_digest
     write(tmp_path / "extra", {"a.txt": "other\n"})
     await job.step("two", "true", after=second, prompt=True)
-    assert digest.startswith("sha256:") and job.place.assets_digest != digest
+    assert digest.startswith("sha256:") and job.worktree.assets_digest != digest
 
 
 TRAPS = """common=$(git rev-parse --path-format=absolute --git-common-dir)
@@ -64,24 +62,24 @@ TRAPS = """common=$(git rev-parse --path-format=absolute --git-common-dir)
 
 @pytest.mark.parametrize("same_process", [True, False])
 @in_loop
-async def test_nothing_planted_runs_or_redirects_a_push(tmp_path, same_process):
+async def test_steps_git_config_cannot_run_code_or_redirect_a_push(tmp_path, same_process):
     checkout, elsewhere = project(tmp_path), bare_origin(tmp_path / "elsewhere.git")
     write(tmp_path, {"trap": f'#!/bin/sh\necho "$0 $*" >>{tmp_path}/sprung\n'})
     job = await Job.start(checkout)
     side = await job.step("side", "echo top >src/b.txt; echo >side")
     plant = f"TRAP={tmp_path}/trap ELSEWHERE={elsewhere}; {TRAPS}"
     first = await job.step("next", f"{plant}; echo '* filter=x merge=x diff=x' >.gitattributes")
-    watch = Checkout(job.repository.git, job.repository.guard)
-    await sh(checkout, plant, await watch.begin("plant"))
-    await watch.end("plant")
+    watcher = Checkout(job.repository.git, job.repository.guard)
+    await sh(checkout, plant, await watcher.begin("plant"))
+    await watcher.end("plant")
     if not same_process:
         job = await Job.start(checkout)
         assert "filter.x.clean" in job.repository.guard.warning()
     own = "echo z >a.txt; git status; git diff; git commit -qam own; git checkout -q .; echo >n"
     second = await job.step("next", own, after=first, merge=[side])
-    watch = Checkout(job.repository.git, job.repository.guard)
-    await sh(checkout, "touch a.txt; git status", await watch.begin("look"))
-    assert await watch.end("look") is None
+    watcher = Checkout(job.repository.git, job.repository.guard)
+    await sh(checkout, "touch a.txt; git status", await watcher.begin("look"))
+    assert await watcher.end("look") is None
     assert (await job.push(second))[branch("next")].ok
     assert not (tmp_path / "sprung").exists()
     assert git(elsewhere, "for-each-ref") == ""
@@ -91,9 +89,8 @@ async def test_nothing_planted_runs_or_redirects_a_push(tmp_path, same_process):
 
 
 @in_loop
-async def test_the_users_failing_hook_stops_no_commit(tmp_path):
-    checkout = project(tmp_path)
+async def test_users_failing_hook_does_not_block_a_steps_commit(checkout):
     write(checkout / ".git/hooks", {"pre-commit": "#!/bin/sh\nexit 1\n"})
     job = await Job.start(checkout)
     result = await job.step("edit", "echo z >a.txt; git commit -qam own || echo stopped")
-    assert job.printed == "" and len(result.changes["commits"]) == 1
+    assert job.stdout == "" and len(result.changes["commits"]) == 1

@@ -1,4 +1,4 @@
-"""A shallow clone answers questions of ancestry as a full one does."""
+"""Ancestry queries give the same answers in a shallow clone as in a full one."""
 
 import random
 import shutil
@@ -11,12 +11,12 @@ from tests.rigs.repos import bare_origin, commit, git, shallow_clone, url
 from tests.workspace.rig import Job, branch, in_loop, project
 
 
-def tangled_history(origin, chance, size=60):
-    """Commits that each have one or two of the last few as parents. Oldest first."""
+def random_history(origin, rng, size=60):
+    """Create commits that each have one or two recent parents. Return them oldest first."""
     script = []
     for n in range(1, size + 1):
         near = range(max(1, n - 4), n)
-        parents = chance.sample(near, min(len(near), chance.choice([1, 1, 2])))
+        parents = rng.sample(near, min(len(near), rng.choice([1, 1, 2])))
         script += [f"commit refs/heads/c{n}", f"mark :{n}", f"committer T <t@t> {n} +0000"]
         script += ["data 0", *map("{} :{}".format, ("from", "merge"), parents), ""]
     subprocess.run(["git", "fast-import", "--quiet"], cwd=origin, input="\n".join(script).encode())
@@ -25,24 +25,24 @@ def tangled_history(origin, chance, size=60):
 
 @pytest.mark.parametrize("seed", range(4))
 @in_loop
-async def test_ranges_and_ancestry_agree_with_a_full_clone(tmp_path, monkeypatch, seed):
+async def test_shallow_clone_ancestry_matches_a_full_clone(tmp_path, monkeypatch, seed):
     monkeypatch.setattr("runner.workspace.repository._FIRST_DEEPENING", 1)
-    chance, origin = random.Random(seed), bare_origin(tmp_path / "origin.git")
-    history = tangled_history(origin, chance)
+    rng, origin = random.Random(seed), bare_origin(tmp_path / "origin.git")
+    history = random_history(origin, rng)
     clone = shallow_clone(origin, tmp_path / "clone", "c60")
     repository = (await Job.start(clone)).repository
     for _ in range(5):
-        one, other = chance.sample(history[35:], 2)
-        # This cuts the history again, also at commits whose parents are here.
-        git(clone, "fetch", f"--depth={chance.randint(1, 3)}", "origin", one, other)
+        one, other = rng.sample(history[35:], 2)
+        # This moves the shallow boundary, even to commits whose parents are present.
+        git(clone, "fetch", f"--depth={rng.randint(1, 3)}", "origin", one, other)
         expected = set(git(origin, "rev-list", one, f"^{other}").split())
-        if chance.random() < 0.3:
+        if rng.random() < 0.3:
             assert await repository.is_ancestor(one, other) == (not expected)
         assert set(await repository.commits([one], [other])) == expected
 
 
 @in_loop
-async def test_work_that_became_the_clones_boundary_is_merged_and_pushed(tmp_path):
+async def test_work_at_the_shallow_boundary_is_merged_and_pushed(tmp_path):
     source, origin = project(tmp_path), tmp_path / "origin.git"
     first = await Job.start(source)
     landed, other = [await first.step(name, f"echo >{name}") for name in ("landed", "other")]
@@ -56,7 +56,7 @@ async def test_work_that_became_the_clones_boundary_is_merged_and_pushed(tmp_pat
 
 
 @in_loop
-async def test_a_merge_without_a_worktree_finds_where_its_sides_meet(tmp_path):
+async def test_merged_tree_fetches_the_merge_base_in_a_shallow_clone(tmp_path):
     source, origin = project(tmp_path), tmp_path / "origin.git"
     side = commit(source, {"a.txt": None})
     git(source, "push", "origin", "HEAD:refs/heads/side")
@@ -70,7 +70,7 @@ async def test_a_merge_without_a_worktree_finds_where_its_sides_meet(tmp_path):
 
 
 @in_loop
-async def test_a_runs_own_history_takes_no_word_from_origin(tmp_path):
+async def test_merging_a_runs_own_commits_does_not_contact_origin(tmp_path):
     commit(source := project(tmp_path), {"more": ""})
     git(source, "push")
     job = await Job.start(shallow_clone(tmp_path / "origin.git", tmp_path / "job"))

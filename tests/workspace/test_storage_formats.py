@@ -1,4 +1,4 @@
-"""Whole runs in repositories that store their refs, objects or files in another way."""
+"""Steps in repositories that use reftable, SHA-256, a split index or git-crypt."""
 
 import os
 import subprocess
@@ -28,7 +28,7 @@ def use_newer_git(tmp_path):
     ids=["reftable", "sha256", "split index"],
 )
 @in_loop
-async def test_steps_commit_merge_and_push_across_a_gc(tmp_path, settings):
+async def test_steps_commit_merge_and_push_in_each_storage_format(tmp_path, settings):
     use_newer_git(tmp_path)
     for key, value in settings.items():
         git(Path.home(), "config", "--global", key, value)
@@ -44,7 +44,7 @@ async def test_steps_commit_merge_and_push_across_a_gc(tmp_path, settings):
     script = """git describe --tags --match=v1 origin/HEAD; git tag -l mine; cat lib/l.txt
         git status --porcelain; echo 3 >a.txt; git commit -qam settle; git branch --show-current"""
     both = await job.step("one", script, after=one, merge=[two], prompt=True)
-    assert job.printed.split() == ["v1", "mine", "l", "UU", "a.txt", branch("one")]
+    assert job.stdout.split() == ["v1", "mine", "l", "UU", "a.txt", branch("one")]
     assert not (await job.step(None, "git log", after=both, mode="read-only")).failure
     assert (await job.push(both))[branch("one")].ok
     assert git(tmp_path / "origin.git", "show", f"{branch('one')}:a.txt") == "3"
@@ -55,8 +55,7 @@ async def test_steps_commit_merge_and_push_across_a_gc(tmp_path, settings):
 
 
 @in_loop
-async def test_git_crypt_files_are_plain_for_a_step_and_encrypted_in_its_commits(tmp_path):
-    checkout = project(tmp_path)
+async def test_git_crypt_files_are_plain_for_a_step_and_encrypted_in_its_commits(checkout):
     await sh(checkout, f"{need('git-crypt')} init")
     commit(checkout, {".gitattributes": "*.key filter=git-crypt diff=git-crypt\n", "a.key": "a\n"})
     job = await Job.start(checkout)
@@ -64,12 +63,12 @@ async def test_git_crypt_files_are_plain_for_a_step_and_encrypted_in_its_commits
         "cat a.key; git status -s; echo b >b.key; git add b.key; git commit -qm b; echo c >c.key"
     )
     first = await job.step("edit", script)
-    assert job.printed == "a"
+    assert job.stdout == "a"
     for name in ("b.key", "c.key"):
         blob = subprocess.check_output(["git", "show", f"{branch('edit')}:{name}"], cwd=checkout)
         assert blob.startswith(b"\0GITCRYPT\0")
     await job.step(
         "next", f"cat b.key c.key; {need('git-crypt')} lock", after=first, mode="read-only"
     )
-    assert job.printed.split() == ["b", "c"]
+    assert job.stdout.split() == ["b", "c"]
     assert (checkout / ".git/git-crypt/keys/default").exists()
