@@ -1,4 +1,4 @@
-"""The registry of leased actions: what each kind needs of a driver, and puts in its lease."""
+"""The registry of action kinds: each one's required capability and the fields of its lease."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ _REBUILD_NOTE = (
 
 
 class LeaseContext(NamedTuple):
-    """What a handler may read to fill in a lease."""
+    """The inputs from which a handler fills in a lease."""
 
     run: Run
-    node: Node  # the leased one, whose limits apply
-    step: Step  # whose action runs: the node's own, or the one that rebuilds lost files for it
-    scope: NodeScope  # of that step's templates
+    node: Node  # the leased node, whose limits apply
+    step: Step  # the step to run: the node's own or, in a rebuild, the builder
+    scope: NodeScope  # for rendering that step's templates
     terms: Terms
 
 
@@ -44,18 +44,18 @@ class Capability(NamedTuple):
 
 
 class ActionHandler(NamedTuple):
-    """What the engine knows of one kind of leased action."""
+    """The engine's handling of one kind of leased action."""
 
     fill_lease: Callable[[Lease, Any, LeaseContext], None]  # given an action of its own kind
     plan_fields: tuple[str, ...]  # the lease's fields that a dry run's plan shows
-    failure_code: Code  # for a failure that comes with no cause
-    # Only commands and prompts may go without: an outside driver knows no other kind unasked.
+    failure_code: Code  # used when a failure is reported without a cause
+    # None only for commands and prompts, which every external driver is assumed to support.
     capability: Capability | None
     dry_run_outputs: Json = UNKNOWN  # unless `--assume` gives others
 
 
 def capabilities_for(kinds: Iterable[str]) -> Capabilities:
-    """What a driver declares in order to be given these kinds of action."""
+    """Return the capabilities that a driver must declare to be given these kinds of action."""
     needed = (HANDLERS[kind].capability for kind in kinds)
     return cast(Capabilities, {capability.name: True for capability in needed if capability})
 
@@ -82,7 +82,7 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
         lease["maxTurns"] = prompt.max_turns
     if (tokens := tokens_left(run, node)) is not None:
         lease["tokensLeft"] = tokens
-    if node.rebuilding:  # in a new session, so that the old one stays as later steps knew it
+    if node.rebuilding:  # a rebuild gets a new session, leaving the one that later steps resumed
         lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
     elif session := _session_for(run, node, prompt):
         lease["session"] = session
@@ -92,7 +92,7 @@ def _session_for(run: Run, node: Node, prompt: PromptAction) -> SessionRef | Non
     earlier = node.previous
     source: Node | None = None
     if node.session:
-        source = node  # an interrupted attempt goes on
+        source = node  # resume the interrupted attempt's session
     elif prompt.continues_session:
         source = earlier
     elif prompt.session_from:

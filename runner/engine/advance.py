@@ -1,37 +1,37 @@
-"""Apply the graph's rules to what changed, until nothing more follows."""
+"""Advance a run: start, skip and close nodes until no rule applies any more."""
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
-from runner.engine import draining, limits, transitions
+from runner.engine import limits, transitions
 from runner.engine.events import NodeChanges
 from runner.engine.format1 import withdraw_refused
 from runner.engine.items import followers_of_items, item_order
-from runner.engine.lineage import incoming_work, is_same, work_inside
+from runner.engine.lineage import incoming_work, same_work, work_inside
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.schedule import FanOutQueue, Schedule
 from runner.engine.scope import NodeScope
-from runner.engine.skip_rules import verdict
-from runner.engine.states import Status
+from runner.engine.skip_rules import skip_reason
+from runner.engine.states import STOPPED, Status
 from runner.errors import BatonError, Code
 from runner.language.inputs import check_inputs
 from runner.language.values import UNKNOWN
 
 
 def catch_up(run: Run, now: float, *, clock_ran: bool = True) -> None:
-    """What every operation does first: move the clock, expire what is due, and settle."""
+    """Begin an operation: update the clock, enforce deadlines, and advance the run."""
     if run.leased and clock_ran:
         run.elapsed += max(0.0, now - run.now)
     run.now = now
     if run.schedule.stale:
         reschedule(run)
         settle(run)
-    expire_and_settle(run)
+    expire_and_advance(run)
 
 
-def expire_and_settle(run: Run) -> None:
-    # One moment at a time, so that the end that was reached first wins however late this is.
+def expire_and_advance(run: Run) -> None:
+    # Expire in deadline order, so the earliest `end` wins however late the engine is called.
     for nodes in limits.overdue(run):
         for node in nodes:
             limits.expire(run, node)
@@ -40,20 +40,21 @@ def expire_and_settle(run: Run) -> None:
 
 
 def settle(run: Run) -> None:
+    """Visit the nodes on the agenda, and apply ends and breaks, until nothing is left to do."""
     schedule = run.schedule
-    while schedule.agenda or schedule.reached:
+    while schedule.agenda or schedule.ends:
         while schedule.agenda:
             _visit(run, schedule.agenda.popleft())
-        # Ends wait for the agenda, so that a tie goes by file order and not by order of visit.
-        if schedule.reached:
-            depth = max(len(scope.order) for scope in schedule.reached)
-            for scope in [each for each in schedule.reached if len(each.order) == depth]:
-                _end(run, scope, min(schedule.reached.pop(scope), key=lambda each: each.order))
+        # Apply ends last, so that file order breaks a tie, and not the order of visits.
+        if schedule.ends:
+            depth = max(len(scope.order) for scope in schedule.ends)
+            for scope in [each for each in schedule.ends if len(each.order) == depth]:
+                _apply_end(run, scope, min(schedule.ends.pop(scope), key=lambda each: each.order))
     schedule.opened.clear()
 
 
 def reschedule(run: Run) -> None:
-    """Work out the schedule from the tree alone."""
+    """Recompute the schedule from the tree."""
     schedule = run.schedule = Schedule()
     for node in (run.root, *run.root.descendants()):
         if node.settled:
@@ -61,11 +62,11 @@ def reschedule(run: Run) -> None:
         schedule.agenda.append(node)
         limits.watch_deadline(run, node)
         if node.status is Status.WAITING:
-            _note_gate(run, node)
+            _queue_optional_gate(run, node)
         elif node.status is Status.DELIVERING and not node.open_attempt:
             schedule.ready.add(node)
         elif node.is_fan_out and node.status is Status.RUNNING:
-            _make_slots(run, node)
+            _create_item_queue(run, node)
     withdraw_refused(run)
 
 
@@ -75,24 +76,25 @@ def open_workflow(run: Run, node: Node) -> None:
 
 
 def next_round(run: Run, scope: Node, number: int) -> None:
+    """Start the given round of a workflow's loop, with a new pass of each of its steps."""
     work = work_inside(run, scope, with_stopped=True)
     run.update(scope, round=number)
     for child in list(scope.children.values()):
         facts = NodeChanges(carried=list(work)) if work and not child.step.needs else NodeChanges()
-        transitions.renew(run, child, "Its workflow went on to the next round.", **facts)
+        transitions.start_next_pass(run, child, "Its workflow went on to the next round.", **facts)
 
 
 def _visit(run: Run, node: Node) -> None:
     if run.schedule.paused and not run.schedule.paused.isdisjoint(node.lineage()):
         return
-    if run.draining and draining.holds_up(run, node):
+    if run.draining and _awaits_final_report(run, node):
         return
     if node.status is Status.PENDING and node not in run.schedule.ready.members:
         if node.index is None:
             _decide_step(run, node)
         else:
             _decide_item(run, node)
-    elif node.status is Status.RUNNING and node not in run.schedule.reached:
+    elif node.status is Status.RUNNING and node not in run.schedule.ends:
         if node.is_fan_out:
             _admit_items(run, node)
         if not node.open_children:
@@ -100,7 +102,7 @@ def _visit(run: Run, node: Node) -> None:
 
 
 def _all_settled(run: Run, node: Node, waits: Sequence[str | int]) -> bool:
-    # Going on from the last look keeps a step with thousands of needs linear.
+    # Resuming from the last position keeps a step with thousands of needs linear.
     siblings, cursors = node.parent.children, run.schedule.cursors
     at = cursors.get(node, 0)
     while at < len(waits) and siblings[waits[at]].settled:
@@ -115,31 +117,31 @@ def _decide_step(run: Run, node: Node) -> None:
     waits = node.parent.flow.graph.waits[step.id]
     if not _all_settled(run, node, waits):
         return
-    if any(ender.step.id in waits for ender in run.schedule.reached.get(node.parent, ())):
-        return  # it comes after that end, so it cannot tie with it
-    _take_incoming(run, node)
-    if skipped := verdict(run, node):
+    if any(ender.step.id in waits for ender in run.schedule.ends.get(node.parent, ())):
+        return  # it depends on a step that is about to end the workflow
+    _update_incoming(run, node)
+    if skipped := skip_reason(run, node):
         transitions.skip(run, node, *skipped)
     elif step.loop and node.turn > step.loop.max_iterations:
         run.update(node, outputs=node.previous and node.previous.outputs)
-        transitions.exhaust(run, node, step.loop.max_iterations)
+        transitions.fail_exhausted(run, node, step.loop.max_iterations)
     elif step.gate and not node.answer:
         question = step.gate.message.render(NodeScope(run, node))
         run.update(node, status=Status.WAITING, question=question, asked=run.now)
-        _note_gate(run, node)
+        _queue_optional_gate(run, node)
     else:
         _start(run, node)
 
 
-def _note_gate(run: Run, node: Node) -> None:
+def _queue_optional_gate(run: Run, node: Node) -> None:
     gate = node.step.gate
     if gate and not gate.required and (gate.kind == "approve" or gate.default is not None):
         run.schedule.optional_gates.append(node)
 
 
-def _take_incoming(run: Run, node: Node) -> None:
+def _update_incoming(run: Run, node: Node) -> None:
     incoming = incoming_work(run, node)
-    if not is_same(incoming, node.incoming):
+    if not same_work(incoming, node.incoming):
         run.update(node, incoming=list(incoming))
 
 
@@ -148,7 +150,7 @@ def _start(run: Run, node: Node) -> None:
         if node.is_fan_out:
             _open_fan_out(run, node)
         elif node.workflow:
-            _take_inputs(run, node)
+            _bind_inputs(run, node)
             open_workflow(run, node)
         elif node.has_action:
             run.schedule.ready.add(node)
@@ -161,12 +163,12 @@ def _start(run: Run, node: Node) -> None:
 def _open(run: Run, node: Node) -> None:
     run.update(node, status=Status.RUNNING)
     run.schedule.opened.add(node)
-    # An item may queue long for a worker, so its clock starts with the first lease inside it.
+    # An item may wait long for a worker, so its clock starts with the first lease inside it.
     if node.is_root or (node.index is None and node.parent.started is not None):
         limits.start_clock(run, node)
 
 
-def _take_inputs(run: Run, node: Node) -> None:
+def _bind_inputs(run: Run, node: Node) -> None:
     if node.flow.name is not None:
         inputs = NodeScope(run, node).arguments()
         if problem := check_inputs(node.flow.inputs, inputs):
@@ -180,19 +182,19 @@ def _open_fan_out(run: Run, node: Node) -> None:
     expression = node.step.for_each.items
     items = expression.evaluate(NodeScope(run, node))
     if items is UNKNOWN:
-        items = [UNKNOWN]  # a dry run shows one item for all
+        items = [UNKNOWN]  # in a dry run, one item stands for the unknown list
     order = item_order(items, expression.source)
     _open(run, node)
     for index, item in enumerate(items):
-        facts = (
-            NodeChanges(item=item, after=order[index]) if index in order else NodeChanges(item=item)
-        )
+        facts = NodeChanges(item=item)
+        if index in order:
+            facts["after"] = order[index]
         run.schedule.agenda.append(run.add(node, index, **facts))
-    _make_slots(run, node)
+    _create_item_queue(run, node)
     run.schedule.agenda.append(node)
 
 
-def _make_slots(run: Run, fan_out: Node) -> None:
+def _create_item_queue(run: Run, fan_out: Node) -> None:
     slots = run.schedule.slots[fan_out] = FanOutQueue(followers_of_items(fan_out))
     for index, item in enumerate(fan_out.children.values()):
         if item.settled or item.status is Status.DELIVERING or not in_share(run, item):
@@ -200,12 +202,13 @@ def _make_slots(run: Run, fan_out: Node) -> None:
         if item.admitted:
             slots.active.add(item)
         elif item.status is Status.RUNNING and _is_limited(fan_out):
-            # A retry reopened it, and it waits for room like any other.
+            # A retry reopened this item, so it has to wait for a slot again.
             run.schedule.paused.add(item)
             heappush(slots.eligible, index)
 
 
 def in_share(run: Run, node: Node) -> bool:
+    """Whether this job may work on the node. A shard works only inside its own items."""
     return run.share is None or not run.share.isdisjoint(node.lineage())
 
 
@@ -214,10 +217,10 @@ def _decide_item(run: Run, item: Node) -> None:
     if not _all_settled(run, item, item.after):
         return
     if any(fan_out.children[index].status is not Status.SUCCEEDED for index in item.after):
-        _take_incoming(run, item)
+        _update_incoming(run, item)
         transitions.skip(run, item, "stop", [])
     elif item.admitted or not _is_limited(fan_out):
-        _take_incoming(run, item)
+        _update_incoming(run, item)
         _start(run, item)
     elif in_share(run, item):
         heappush(run.schedule.slots[fan_out].eligible, item.order[-1])
@@ -242,13 +245,13 @@ def _admit_items(run: Run, fan_out: Node) -> None:
 
 
 def _close(run: Run, scope: Node) -> None:
-    """Nothing is left to run in a workflow or a fan-out."""
+    """Finish or repeat a workflow or fan-out whose children have all settled."""
     loop = scope.workflow and scope.workflow.loop
-    if loop and _goes_round_again(run, scope):
+    if loop and _should_repeat(run, scope):
         if scope.round < loop.max_iterations:
             next_round(run, scope, scope.round + 1)
         else:
-            transitions.exhaust(run, scope, loop.max_iterations)
+            transitions.fail_exhausted(run, scope, loop.max_iterations)
         return
     stopped = [child for child in scope.children.values() if child.fails_parent]
     if not stopped:
@@ -264,15 +267,15 @@ def _close(run: Run, scope: Node) -> None:
     transitions.fail(run, scope, transitions.failure(first.failure["code"], message))
 
 
-def _goes_round_again(run: Run, scope: Node) -> bool:
+def _should_repeat(run: Run, scope: Node) -> bool:
     assert scope.flow.loop
-    if any(child in run.doubts or child in run.guesses for child in scope.children.values()):
-        return False  # a dry run cannot tell, and shows one round
+    if any(child in run.doubts or child in run.assumed_false for child in scope.children.values()):
+        return False  # a dry run cannot evaluate the condition, so it shows one round
     condition = scope.flow.loop.condition
-    return condition is None or NodeScope(run, scope, inside=True).holds(condition, assume=False)
+    return condition is None or NodeScope(run, scope, inside=True).is_true(condition, assume=False)
 
 
-def _end(run: Run, scope: Node, ender: Node) -> None:
+def _apply_end(run: Run, scope: Node, ender: Node) -> None:
     if scope.status is not Status.RUNNING:
         return
     end = ender.step.end
@@ -283,3 +286,31 @@ def _end(run: Run, scope: Node, ender: Node) -> None:
         transitions.fail(run, scope, transitions.failure(Code.FAILED_END, message))
     else:
         transitions.succeed(run, scope)
+
+
+def _awaits_final_report(run: Run, node: Node) -> bool:
+    """Whether deciding or closing the node must wait for a stopped step's final report."""
+    around = [each for stopped in run.draining.values() for each in stopped.lineage()]
+    if node.status is not Status.PENDING:
+        return not node.open_children and node in around
+    waits = node.parent.flow.graph.waits[node.step.id] if node.is_step else ()
+    return any(
+        each.path == node.path or (each.parent is node.parent and each.name in waits)
+        for each in around
+        if not each.is_root
+    )
+
+
+def finish_draining(run: Run, stopped: Node) -> None:
+    """Wake the nodes that waited for a stopped step's final report. The caller advances the run."""
+    agenda = run.schedule.agenda
+    for each in stopped.lineage():
+        if each.children and each.status in STOPPED:
+            work = work_inside(run, each, with_stopped=True)
+            if not same_work(work, each.incoming if each.work is None else each.work):
+                run.update(each, work=list(work))
+        current = run.latest.get(each.path, each)
+        agenda.append(current)
+        if current.is_step:
+            scope = current.parent
+            agenda.extend(scope.children[n] for n in scope.flow.graph.waited_by[current.step.id])

@@ -1,29 +1,32 @@
-"""Which steps run a coding agent, or run on what one wrote.
-
-Where outsiders can start a run, their text may steer its agents. These steps then default to the
-sandbox. A copy counts from its first step, so that setup runs where its later steps will.
-"""
+"""Find the steps that run a coding agent, or run on commits that one wrote."""
 
 from collections.abc import Sequence
 
-from runner.engine.lineage import copy_used_by, runs_in_worktree
+from runner.engine.lineage import runs_in_worktree, used_branch_node
 from runner.engine.messages import Work
-from runner.engine.nested_steps import holds, prompts
+from runner.engine.nested_steps import prompts, step_contains
 from runner.engine.node import Node
 from runner.engine.run import Run
 
 
 def meets_agent_work(run: Run, node: Node) -> bool:
+    """Whether the step is a prompt, shares a worktree with one, or builds on an agent's commits.
+
+    If outsiders can start the run, their text may steer its agents, so these steps default to the
+    sandbox. A worktree counts from its first step, so that setup runs where later steps will.
+    """
     if prompts(node.step):
         return True
-    copy = copy_used_by(node)
-    if copy and (holds(run, copy.step, prompts) or _holds_agent_work(run, copy.incoming)):
+    branch_node = used_branch_node(node)
+    if branch_node and step_contains(run, branch_node.step, prompts):
         return True
-    return runs_in_worktree(run, node) and _holds_agent_work(run, node.incoming)
+    if branch_node and _includes_agent_work(run, branch_node.incoming):
+        return True
+    return runs_in_worktree(run, node) and _includes_agent_work(run, node.incoming)
 
 
-def _holds_agent_work(run: Run, incoming: Sequence[Work]) -> bool:
-    # Thousands of items may share one list. The memo keeps each list, and so its id.
+def _includes_agent_work(run: Run, incoming: Sequence[Work]) -> bool:
+    # Thousands of items may share one list. The cache keeps the list alive, so its id is stable.
     known = run.schedule.agent_work
     seen, left = {id(incoming): incoming}, [incoming]
     while left:
@@ -32,7 +35,7 @@ def _holds_agent_work(run: Run, incoming: Sequence[Work]) -> bool:
             continue
         branches = () if id(works) in known else (work["branch"] for work in works)
         sources = [run.copies[branch] for branch in branches if branch in run.copies]
-        if id(works) in known or any(holds(run, each.step, prompts) for each in sources):
+        if id(works) in known or any(step_contains(run, each.step, prompts) for each in sources):
             known[id(incoming)] = incoming, True
             return True
         for each in sources:

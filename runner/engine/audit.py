@@ -1,4 +1,4 @@
-"""Whether a history that someone else wrote could have come about by the rules."""
+"""Audit an untrusted history: check that the engine's rules could have produced it."""
 
 from collections.abc import Container, Iterator
 
@@ -8,46 +8,43 @@ from runner.engine.node import Node
 from runner.engine.refusals import is_refused
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
-from runner.engine.skip_rules import verdict
-from runner.engine.states import WENT_WELL, Status
+from runner.engine.skip_rules import skip_reason
+from runner.engine.states import WORK_DONE, Status
 
 
 def passed_required_gates(run: Run) -> list[Node]:
-    """The required approvals that the history says were given. The caller must confirm each."""
-    return [
-        node
-        for node in run.nodes.values()
-        if node.is_required_gate and node.answer and node.answer["choice"] != "no"
-    ]
+    """Return the required gates that the history shows as approved. The caller must verify each."""
+    gates = (node for node in run.nodes.values() if node.is_required_gate)
+    return [gate for gate in gates if gate.answer and gate.answer["choice"] != "no"]
 
 
 def irregularities(run: Run) -> Iterator[str]:
-    """What no honest driver could have recorded. Steps' own results cannot be checked."""
+    """Describe each state that the rules cannot produce. Steps' own results cannot be checked."""
     for node in run.nodes.values():
         if node.changes and not (node.copy and node.changes["branch"] == run.branch(node.copy)):
             yield f"{node.title} names the branch {node.changes['branch']}, which is not its own"
         if node.tip and node.copy is not node:
-            yield f"{node.title} has a branch, but opens no copy"
+            yield f"{node.title} has a branch, but no worktree of its own"
         for work in node.stored_work():
             if not work["branch"].startswith(f"baton/{run.id}/"):
                 yield f"{node.title} builds on {work['branch']}, which is no branch of this run"
-    yield from run.findings
-    yield from _round_the_gates(run)
+    yield from run.violations
+    yield from _gate_bypasses(run)
 
 
 def audit_before_retry(run: Run) -> None:
-    """A retry may keep a step while it resets what that step read, so judge the step now."""
+    """Audit the run now, because a retry may keep a step but reset the steps that justified it."""
     if _has_required_gates(run):
         check_nodes(run, run.nodes.values())
-        run.findings.update(dict.fromkeys(_round_the_gates(run)))
-        run.vouched.update(_decision(node) for node in run.root.descendants() if _is_decided(node))
+        run.violations.update(dict.fromkeys(_gate_bypasses(run)))
+        run.audited.update(_decision(node) for node in run.root.descendants() if _is_decided(node))
 
 
-def _round_the_gates(run: Run) -> Iterator[str]:
-    # A forged status anywhere between a gate and a later step would get round the gate.
+def _gate_bypasses(run: Run) -> Iterator[str]:
+    # A forged status anywhere between a gate and a later step could bypass the gate.
     if _has_required_gates(run):
         for node in run.root.descendants():
-            if problem := _false_answer(node) or _out_of_turn(run, node):
+            if problem := _answer_violation(node) or _status_violation(run, node):
                 yield f"{node.title} {problem}"
 
 
@@ -56,19 +53,19 @@ def _has_required_gates(run: Run) -> bool:
 
 
 def _is_decided(node: Node) -> bool:
-    """Whether the graph's rules were applied to it. A cancel or an end may come before they are."""
+    """Whether the skip rules were applied to the node. A cancel or an end may stop it earlier."""
     if node.status is Status.SKIPPED:
         return node.skip != "cut"
-    # A retry takes a stopped step up where it left off, so one that had begun counts.
-    unbegun = node.stopped and not (node.attempts or node.children)
-    return not (node.status is Status.PENDING or unbegun)
+    # A retry resumes a stopped step, so one that had started counts as decided.
+    never_started = node.stopped and not (node.attempts or node.children)
+    return not (node.status is Status.PENDING or never_started)
 
 
 def _decision(node: Node) -> tuple[Node, bool, tuple[str, ...]]:
     return node, node.status is Status.SKIPPED, tuple(node.stopped_by)
 
 
-def _false_answer(node: Node) -> str | None:
+def _answer_violation(node: Node) -> str | None:
     if not node.is_required_gate:
         return None
     if node.answer and node.answer["choice"] != "yes":
@@ -81,41 +78,45 @@ def _false_answer(node: Node) -> str | None:
     return "went past its required approval with no answer" if goes_on and not node.answer else None
 
 
-def _out_of_turn(run: Run, node: Node) -> str | None:
+def _status_violation(run: Run, node: Node) -> str | None:
     if node.status is Status.SKIPPED and node.skip == "cut":
         return "was skipped for no reason" if node.parent.status is Status.RUNNING else None
-    went_well = node.status in WENT_WELL or node.to_deliver
-    if went_well and node.is_container and not _is_complete(node):
+    succeeded = node.status in WORK_DONE or node.to_deliver
+    if succeeded and node.is_container and not _is_complete(node):
         return "is over, while its steps are not"
-    if not _is_decided(node) or _decision(node) in run.vouched:
+    if not _is_decided(node) or _decision(node) in run.audited:
         return None
     if not follows_old_refusal_rules(run, node):
-        return _against_refusal(run, node) or _against_graph(run, node)
-    return _before_its_needs(node) if node.is_step else None
+        return _refusal_violation(run, node) or _graph_violation(run, node)
+    return _needs_violation(node) if node.is_step else None
 
 
-def _against_refusal(run: Run, node: Node) -> str | None:
+def _refusal_violation(run: Run, node: Node) -> str | None:
     if not node.children:
         return None
     if is_refused(run, node):
-        went_well = node.status in WENT_WELL or node.to_deliver
-        return "goes on after an approval inside it was refused" if went_well else None
+        succeeded = node.status in WORK_DONE or node.to_deliver
+        return "goes on after an approval inside it was refused" if succeeded else None
     return "was skipped against its rules" if node.status is Status.SKIPPED else None
 
 
-def _against_graph(run: Run, node: Node) -> str | None:
+def _graph_violation(run: Run, node: Node) -> str | None:
     if not node.is_step:
-        return _against_order(node)
-    if early := _before_its_needs(node):
+        return _item_violation(node)
+    if early := _needs_violation(node):
         return early
-    problem = _against_verdict(run, node)
+    problem = _skip_violation(run, node)
     if not problem or _was_stopped_by_a_lifted_refusal(run, node):
         return None
-    return _against_verdict(run, node, _not_waited_for(node).difference(node.stopped_by))
+    return _skip_violation(run, node, _not_waited_for(node).difference(node.stopped_by))
 
 
 def _was_stopped_by_a_lifted_refusal(run: Run, node: Node) -> bool:
-    """A step between the two that was cancelled, or that a retry kept, spared it the wait."""
+    """Whether a refusal that was later lifted skipped the step.
+
+    The step need not have waited for the new answer, if a step between it and the gate was
+    cancelled or was kept by a retry.
+    """
     if node.status is not Status.SKIPPED or node.children or node.answer:
         return False
     named = filter(None, map(node.parent.children.get, node.stopped_by))
@@ -125,7 +126,7 @@ def _was_stopped_by_a_lifted_refusal(run: Run, node: Node) -> bool:
 
 
 def _not_waited_for(node: Node) -> set[str]:
-    """What follows a step that was cancelled early is decided before the gates above that step."""
+    """Return the siblings that it did not wait for. A step cancelled early hides its own needs."""
     steps, waited, left = node.parent.children, set[str](), [node]
     while left:
         needs = set(left.pop().step.needs) - waited
@@ -134,11 +135,11 @@ def _not_waited_for(node: Node) -> set[str]:
     return node.parent.flow.steps.keys() - waited
 
 
-def _against_order(item: Node) -> str | None:
+def _item_violation(item: Node) -> str | None:
     earlier = (item.parent.children[index] for index in item.after)
     blocked = any(each.settled and each.status is not Status.SUCCEEDED for each in earlier)
-    unfounded = item.status is Status.SKIPPED and not (blocked or item.children)
-    return "was skipped against its rules" if unfounded else None
+    unjustified = item.status is Status.SKIPPED and not (blocked or item.children)
+    return "was skipped against its rules" if unjustified else None
 
 
 def _is_complete(scope: Node) -> bool:
@@ -149,14 +150,14 @@ def _is_complete(scope: Node) -> bool:
     return opened and not any(child.fails_parent or child.cut for child in scope.children.values())
 
 
-def _before_its_needs(node: Node) -> str | None:
+def _needs_violation(node: Node) -> str | None:
     waits = node.parent.flow.graph.waits[node.step.id]
     is_early = not all(node.parent.children[name].settled for name in waits)
     return "was decided before the steps that it needs" if is_early else None
 
 
-def _against_verdict(run: Run, node: Node, late: Container[str] = ()) -> str | None:
-    skipped = verdict(run, node, before_refusals=late)
+def _skip_violation(run: Run, node: Node, late: Container[str] = ()) -> str | None:
+    skipped = skip_reason(run, node, before_refusals=late)
     if node.status is Status.SKIPPED:
         is_refusal = node.answer or node.children
         expected = [node.step.id] if is_refusal else skipped and skipped.stopped_by

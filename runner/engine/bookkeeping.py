@@ -1,9 +1,7 @@
-"""Facts that a driver records for later drivers and for `status`. No step's state depends on them.
+"""Record facts for later drivers and for `baton status`. No step's status depends on them.
 
-Each function writes only what has changed, so a call that brings no news adds no history.
+Each function writes only what has changed, so a repeated call adds no history event.
 """
-
-from __future__ import annotations
 
 from collections.abc import Mapping
 
@@ -18,13 +16,13 @@ def record_pushed(run: Run, branch: str, commit: str) -> None:
 
 
 def record_unpushed(run: Run, reasons: dict[str, str]) -> None:
-    """Record all the branches that origin lacks, each with the reason."""
+    """Record the complete set of branches that were not pushed, each with the reason."""
     if reasons != (run.root.unpushed or {}):
         run.update(run.root, unpushed=reasons)
 
 
 def record_kept(run: Run, notes: dict[str, str]) -> None:
-    """Record all the refs that keep commits which are on no branch, each with how to get it."""
+    """Record the complete set of refs that hold commits on no branch, each with a fetch hint."""
     if notes != (run.root.kept or {}):
         run.update(run.root, kept=notes)
 

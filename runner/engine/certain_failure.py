@@ -1,4 +1,4 @@
-"""Whether an unfinished run is sure to fail, however its gates are answered and its steps go."""
+"""Predict whether an unfinished run must fail, whatever its remaining gates and steps do."""
 
 from graphlib import TopologicalSorter
 
@@ -7,13 +7,14 @@ from runner.engine.states import Status
 
 
 def sure_failure(scope: Node) -> Node | None:
-    """A stopped step that will fail this running workflow or fan-out, if one is known."""
+    """Return a stopped step that is certain to fail this running workflow or fan-out, if any."""
     flow = scope.workflow
-    if scope.status is not Status.RUNNING or (
-        flow and flow.loop and scope.round < flow.loop.max_iterations
-    ):
+    may_repeat = flow and flow.loop and scope.round < flow.loop.max_iterations
+    if scope.status is not Status.RUNNING or may_repeat:
         return None
-    stops = {name: cause for name, child in scope.children.items() if (cause := _stop_of(child))}
+    stops = {
+        name: cause for name, child in scope.children.items() if (cause := _failure_cause(child))
+    }
     if not flow or not stops:
         return next(iter(stops.values()), None)
     may_run = _steps_that_may_run(scope, set(stops))
@@ -27,7 +28,7 @@ def sure_failure(scope: Node) -> Node | None:
     return None
 
 
-def _stop_of(node: Node) -> Node | None:
+def _failure_cause(node: Node) -> Node | None:
     if node.stopped:
         return node
     return None if node.is_step and node.step.allow_failure else sure_failure(node)
@@ -36,7 +37,7 @@ def _stop_of(node: Node) -> Node | None:
 def _steps_that_may_run(scope: Node, stopped: set[str | int]) -> set[str]:
     graph = scope.flow.graph
     found: set[str] = set()
-    passed_on: dict[str, set[str]] = {}  # the stops that reach a step's dependents
+    blockers: dict[str, set[str]] = {}  # by step: the stopped steps that block its dependents
     for name in TopologicalSorter(graph.waits).static_order():
         node = scope.children[name]
         condition = node.step.condition
@@ -48,8 +49,8 @@ def _steps_that_may_run(scope: Node, stopped: set[str | int]) -> set[str]:
             for need in set(node.step.needs) - read:
                 looper = graph.looper.get(need)
                 if looper == graph.looper.get(name) or looper not in found:
-                    stops |= passed_on[need] - read
-        passed_on[name] = stops
+                    stops |= blockers[need] - read
+        blockers[name] = stops
         if not (stops or node.settled):
             found.add(name)
     return found | {name for name, looper in graph.looper.items() if looper in found}

@@ -1,4 +1,4 @@
-"""What people do to a run: start it, answer its gates and cancel it."""
+"""Operations that users perform: start a run, answer its gates, and cancel it."""
 
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ Question = TypedDict(
 
 
 class Response(NamedTuple):
-    choice: Any  # a word, or UNKNOWN in a dry run
+    choice: Any  # one of the gate's options, or UNKNOWN in a dry run
     channel: str
     by: str | None = None
     note: str | None = None
@@ -65,6 +65,7 @@ def question(node: Node) -> Question:
 
 
 def respond(run: Run, path: str, response: Response, number: int | None = None) -> None:
+    """Answer the gate at `path`, in pass `number` if given. Repeating an answer has no effect."""
     node = run.find(path)
     gate, choice = node.step.gate, response.choice
     if gate is None:
@@ -89,7 +90,7 @@ def respond(run: Run, path: str, response: Response, number: int | None = None) 
 
 
 def auto_approve(run: Run) -> None:
-    """Say yes to optional approvals and take defaults."""
+    """Approve every optional approval that is waiting, and pick the default of every choice."""
     while run.schedule.optional_gates:
         node = run.schedule.optional_gates.popleft()
         if node.status is Status.WAITING and (gate := node.step.gate):

@@ -1,4 +1,4 @@
-"""Whether a step has something to deliver, where that goes, and what came of it."""
+"""The rules of `deliver`: whether there is anything to deliver, its target, and the result."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -19,51 +19,54 @@ def has_something_to_deliver(run: Run, node: Node) -> bool:
         return False
     if not (node.step.deliver and node.copy and node.copy.tip):
         return False
-    below = next(filter(_was_delivered, ancestors(run, node.copy)), None)
-    return node.copy.tip != (below.tip if below else run.base["commit"])
+    ancestor = next(filter(_was_delivered, ancestors(run, node.copy)), None)
+    return node.copy.tip != (ancestor.tip if ancestor else run.base["commit"])
 
 
 def delivery_of(run: Run, node: Node) -> DeliverySpec:
-    delivery, copy, reads = node.step.deliver, node.copy, NodeScope(run, node)
-    assert delivery and copy and copy.tip
-    below = delivered_ancestor(run, copy)
+    delivery, branch_node, scope = node.step.deliver, node.copy, NodeScope(run, node)
+    assert delivery and branch_node and branch_node.tip
+    ancestor = delivered_ancestor(run, branch_node)
     return DeliverySpec(
         kind=delivery.kind,
-        branch=run.branch(copy),
-        commit=copy.tip,
-        target=_request_branch(run, below) if below else run.base["ref"],
-        title=(delivery.title and delivery.title.render(reads))
+        branch=run.branch(branch_node),
+        commit=branch_node.tip,
+        target=_pull_request_branch(run, ancestor) if ancestor else run.base["ref"],
+        title=(delivery.title and delivery.title.render(scope))
         or f"{run.definitions.name}: {node.path}",
-        body=delivery.body.render(reads) if delivery.body else "",
+        body=delivery.body.render(scope) if delivery.body else "",
         draft=delivery.draft,
-        labels=[text for label in delivery.labels if (text := label.render(reads))],
-        key=(delivery.key and delivery.key.render(reads)) or None,
+        labels=[text for label in delivery.labels if (text := label.render(scope))],
+        key=(delivery.key and delivery.key.render(scope)) or None,
     )
 
 
 def delivery_capability(run: Run, node: Node) -> Literal["pr", "push"]:
-    """A push to a pull request takes the forge's API too, to see that the request is open."""
+    """Return the capability that the delivery needs.
+
+    A push to a pull request needs the forge's API too, to check that it is still open.
+    """
     assert node.step.deliver
     return "pr" if delivered_ancestor(run, node) else node.step.deliver.kind
 
 
-def delivered_ancestor(run: Run, holder: Node) -> Node | None:
-    """The nearest copy that this one grew from and whose work is in a pull request."""
-    return next((each for each in ancestors(run, holder) if each.pr_url), None)
+def delivered_ancestor(run: Run, branch_node: Node) -> Node | None:
+    """Return the nearest ancestor branch node whose work is in a pull request."""
+    return next((each for each in ancestors(run, branch_node) if each.pr_url), None)
 
 
-def ancestor_without_request(run: Run, holder: Node) -> Node | None:
-    """A copy that this one grew from, whose work was meant for a pull request and got none."""
-    for each in ancestors(run, holder):
+def ancestor_without_request(run: Run, branch_node: Node) -> Node | None:
+    """Return an ancestor branch node that should have opened a pull request but did not succeed."""
+    for each in ancestors(run, branch_node):
         is_for_review = each.step.deliver and each.step.deliver.kind == "pr"
         if is_for_review and each.status is not Status.SUCCEEDED:
             return each
     return None
 
 
-def ancestors(run: Run, holder: Node) -> Iterator[Node]:
-    """The copies that this one grew from, nearest first."""
-    seen, queue = {holder}, deque([holder])
+def ancestors(run: Run, branch_node: Node) -> Iterator[Node]:
+    """Yield the branch nodes whose commits this one builds on, nearest first."""
+    seen, queue = {branch_node}, deque([branch_node])
     while queue:
         for work in _merged_into(queue.popleft()):
             source = run.copies.get(work["branch"])
@@ -82,19 +85,19 @@ def record_delivery(run: Run, node: Node, result: StepResult) -> None:
 
 
 def delivery_summary(node: Node) -> Delivered | None:
-    """What came of a step's `deliver`. None without one, and until the step has succeeded."""
+    """Return the result of a step's `deliver`, or None if it has none or has not succeeded."""
     if node.is_root or node.is_fan_out or node.status is not Status.SUCCEEDED:
         return None
     if not node.step.deliver:
         return None
-    delivered = (node.delivery or _unreported(node)).copy()
+    delivered: Delivered = {**(node.delivery or _inferred_result(node))}
     if delivered["result"] == "nothing" and (answer := _agents_answer(node)):
         delivered["answer"] = answer
     return delivered
 
 
-def _unreported(node: Node) -> Delivered:
-    """There was no delivery to lease, or its driver did not say what it came to."""
+def _inferred_result(node: Node) -> Delivered:
+    """Infer the result when no delivery was leased, or when the driver reported no result."""
     assert node.step.deliver
     if not (node.attempts and node.attempts[-1].get("delivery")):
         return Delivered(result="nothing")
@@ -107,29 +110,29 @@ def _was_delivered(node: Node) -> bool:
     return bool(node.pr_url or (node.delivery and node.delivery["result"] == "pushed"))
 
 
-def _request_branch(run: Run, node: Node) -> str:
-    """A request that was found by its key has an earlier run's branch."""
+def _pull_request_branch(run: Run, node: Node) -> str:
+    """Return the pull request's branch. One that was found by `key` has an earlier run's."""
     return (node.delivery and node.delivery.get("branch")) or run.branch(node)
 
 
-def _merged_into(holder: Node) -> Iterator[Work]:
-    """What a copy started from, and what the steps in it merged later."""
-    yield from holder.incoming
-    inside = (each for node in holder.descendants() for each in node.passes())
-    lists = {id(each.incoming): each.incoming for each in inside if each.copy is holder}
+def _merged_into(branch_node: Node) -> Iterator[Work]:
+    """Yield the work that a branch started from, and the work that its steps merged later."""
+    yield from branch_node.incoming
+    inside = (each for node in branch_node.descendants() for each in node.passes())
+    lists = {id(each.incoming): each.incoming for each in inside if each.copy is branch_node}
     for works in lists.values():
         yield from works
 
 
 def _agents_answer(node: Node) -> str | None:
-    """That of the last prompt in the step, or else of the nearest writing one that it needs."""
+    """Return the answer of the step's last prompt, or else of the nearest writing one it needs."""
     seen, queue = {node}, deque([node])
     while queue:
         step = queue.popleft()
         inside = (each for part in (step, *step.descendants()) for each in _passes(step, part))
-        prompts = [each for each in inside if _has_answer(each) and (step is node or each.writes)]
-        if prompts:
-            writers = [each for each in prompts if each.writes] or prompts
+        answered = [each for each in inside if _has_answer(each) and (step is node or each.writes)]
+        if answered:
+            writers = [each for each in answered if each.writes] or answered
             last = max(writers, key=lambda each: each.attempts[0]["revision"])
             return _as_text(last)
         for name in step.step.needs if step.is_step else ():
@@ -140,7 +143,7 @@ def _agents_answer(node: Node) -> str | None:
 
 
 def _passes(scope: Node, node: Node) -> list[Node]:
-    """A loop's last pass may have skipped the prompt that answered in an earlier one."""
+    """Return the node's passes within `scope`. A loop's last pass may have skipped the prompt."""
     return [node] if node is scope else [each for each in node.passes() if scope in each.lineage()]
 
 

@@ -1,4 +1,4 @@
-"""What a run stores. These shapes are the history's format, so they may only gain optional keys."""
+"""The stored format of a run's history. These types may only gain optional keys."""
 
 from typing import Any, Literal, NotRequired
 
@@ -21,20 +21,20 @@ from runner.engine.states import Status
 
 FORMAT = 2
 
-NodeKey = tuple[str, int]  # a path and a pass
+NodeKey = tuple[str, int]  # a node's path and pass number
 
 # Why a step was skipped: a need stopped or was refused, all its needs were skipped, its `if` was
-# false, its approval or one inside it was refused, or what encloses it was over first.
+# false, its approval or one inside it was refused, or its parent finished first.
 Skip = Literal["stop", "needs", "if", "refused", "cut"]
 
 
 class RunOrigin(TypedDict, total=False):
-    """Where a run was started, beyond its base."""
+    """The circumstances in which a run was started."""
 
-    folder: str  # Baton's folder, from the repository's root
+    folder: str  # Baton's folder, relative to the repository's root
     checkout: str | None  # differs from the base on a pull request's trial merge
-    thread: str | None  # the issue or request that gets the status comment
-    pipeline: str  # only where a CI job started it
+    thread: str | None  # the issue or pull request that gets the status comment
+    pipeline: str  # set only if a CI job started the run
     open_to_outsiders: bool  # people without write access can cause the event that started it
 
 
@@ -60,14 +60,12 @@ class Attempt(TypedDict):
     ended: NotRequired[float]
     tokens: NotRequired[int]
     delivery: NotRequired[bool]
-    rebuild: NotRequired[
-        NodeKey
-    ]  # the step whose action it runs instead, for that step's lost files
+    rebuild: NotRequired[NodeKey]  # in a rebuild, the builder whose action this attempt runs
 
 
 class FailedRebuild(TypedDict):
     message: str
-    retries: int  # the run's, at the time: it stands until the next retry
+    retries: int  # the run's retry count at the time; the failure applies until the next retry
 
 
 class GateAnswer(TypedDict):
@@ -76,7 +74,7 @@ class GateAnswer(TypedDict):
     at: float
     channel: str
     by: str | None
-    evidence: NotRequired[str]  # where the platform keeps its own record, such as a comment's id
+    evidence: NotRequired[str]  # the forge's own record of the answer, such as a comment id
 
 
 class Held(TypedDict):
@@ -86,15 +84,15 @@ class Held(TypedDict):
 
 
 class LostJob(TypedDict):
-    """A job that may have run steps, and whose record is not in this history."""
+    """A job that may have run steps, but whose results never reached this history."""
 
     id: str
-    why: str  # for people
-    can: NotRequired[Capabilities]  # what limited the steps that it could take, where that is known
+    why: str  # shown to the user
+    can: NotRequired[Capabilities]  # if known, the capabilities that limited its steps
 
 
 class NodeChanges(TypedDict, total=False):
-    """What one operation decided about one pass of a step. `Node` explains the fields."""
+    """The facts that one operation set on one node. `Node` documents the fields."""
 
     status: Status
     failure: Failure | None
@@ -161,7 +159,7 @@ Patch = tuple[NodeKey, NodeCreation | None, NodeChanges]
 
 
 class HistoryEvent(TypedDict):
-    """Every later line of a history: what one operation changed."""
+    """A line of history after the header: everything that one operation changed."""
 
     n: int
     op: str

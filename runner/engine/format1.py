@@ -1,6 +1,6 @@
-"""Refusals in a run that 1.0 stored, whose rules let steps go on after one.
+"""Handle refusals in format 1 runs, whose rules let later steps continue after a refusal.
 
-What such a run has done stands. What it has only begun is brought under today's rules.
+Steps that have finished are accepted as they are. Unfinished ones follow the current rules.
 """
 
 from runner.engine import transitions
@@ -13,14 +13,14 @@ from runner.errors import Code
 
 
 def follows_old_refusal_rules(run: Run, node: Node) -> bool:
-    """Whether 1.0 may have decided it otherwise than today's rules would."""
+    """Whether format 1's rules may have decided this node differently from the current ones."""
     if run.header["format"] > 1:
         return False
     return is_refused(run, node) or (node.is_step and bool(refusals_before(run, node)))
 
 
 def withdraw_refused(run: Run) -> None:
-    """Skip each open step that a refusal stops. One that is still to be decided needs no help."""
+    """Skip each started step that a refusal blocks. The normal rules cover pending steps."""
     if run.header["format"] > 1 or not run.refusals:
         return
     for node in list(run.root.descendants()):
@@ -30,8 +30,7 @@ def withdraw_refused(run: Run) -> None:
         elif node.status in (Status.WAITING, Status.RUNNING, Status.DELIVERING) and (
             stops := node.is_step and unread_refusals(run, node)
         ):
-            transitions.cut_children(
-                run, node, transitions.failure(Code.CANCELLED, "It was refused.")
-            )
+            cause = transitions.failure(Code.CANCELLED, "It was refused.")
+            transitions.cut_children(run, node, cause)
             run.update(node, to_deliver=False)
             transitions.skip(run, node, "stop", stops)

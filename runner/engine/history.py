@@ -1,4 +1,4 @@
-"""A run as lines of JSON, and back."""
+"""Encode a run's history as JSON lines, and load a run by validating and replaying them."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from runner.engine.branches import COMMIT, RUN_ID
 from runner.engine.events import FORMAT, HistoryEvent, RunHeader
 from runner.engine.integrity import check_definitions, check_nodes
 from runner.engine.run import Run
-from runner.errors import BatonError, Code
+from runner.errors import BatonError, Code, check_format
 from runner.language.pinned import load_pinned
 
 _MAY_NOT_BE_FINITE = re.compile(r"[:,\[]\s*-?(NaN|Infinity|[\d.]+[eE]|\d{300})")
@@ -27,43 +27,38 @@ def load(lines: Sequence[str]) -> Run:
     with unreadable_if_damaged():
         run = Run(header, load_pinned(header["workflow"], header["files"], header["format"]))
         check_definitions(run.definitions)
-        for entry in entries(lines[1:]):
-            _replay(run, entry)
+        for event in entries(lines[1:]):
+            _replay(run, event)
         check_nodes(run, run.nodes.values())
     return run
 
 
 def extend(run: Run, lines: Sequence[str]) -> list[HistoryEvent]:
-    """Apply what another process has added to the history."""
+    """Replay the lines that another process has appended, and return their events."""
     if not lines:
         return []
     with unreadable_if_damaged():
         added = list(entries(lines))
-        for entry in added:
-            _replay(run, entry)
-        check_nodes(run, (run.nodes[patch[0]] for entry in added for patch in entry["nodes"]))
+        for event in added:
+            _replay(run, event)
+        check_nodes(run, (run.nodes[patch[0]] for event in added for patch in event["nodes"]))
         return added
 
 
 def entries(lines: Iterable[str]) -> Iterator[HistoryEvent]:
     for line in lines:
-        entry = _entry_reader().validate_json(line)
+        event = _event_reader().validate_json(line)
         if _MAY_NOT_BE_FINITE.search(line):
-            encode(entry)  # raises for a number that could not be stored again
-        yield entry
+            encode(event)  # raises on NaN or infinity, which could not be stored again
+        yield event
 
 
 def read_header(line: str) -> RunHeader:
     with unreadable_if_damaged():
         header = json.loads(line)
-        if header["format"] > FORMAT:
-            raise BatonError(
-                Code.RUN_UNREADABLE,
-                f"The run has format {header['format']}, and this Baton reads up to format "
-                f"{FORMAT}. Upgrade Baton; the run was left as it is.",
-            )
+        check_format("The run", header["format"], FORMAT)
         read = _header_reader().validate_python(header)
-        encode(read).encode()  # no NaN and no half of a character, which could not be stored again
+        encode(read).encode()  # raises on NaN or a lone surrogate, which cannot be stored
         commit = read["base"]["commit"]
         if not RUN_ID.fullmatch(read["run"]) or not (commit is None or COMMIT.fullmatch(commit)):
             raise ValueError("its first line has a malformed id")
@@ -83,16 +78,16 @@ def unreadable_if_damaged() -> Iterator[None]:
         raise BatonError(Code.RUN_UNREADABLE, message) from None
 
 
-def _replay(run: Run, entry: HistoryEvent) -> None:
-    if not (0 <= entry["at"] < _LAST_TIME and 0 <= entry["elapsed"] < _LAST_TIME):
-        raise ValueError(f"line {entry['n']} of its history has an impossible time")
-    if any("retries" in facts for _, _, facts in entry["nodes"]):
+def _replay(run: Run, event: HistoryEvent) -> None:
+    if not (0 <= event["at"] < _LAST_TIME and 0 <= event["elapsed"] < _LAST_TIME):
+        raise ValueError(f"line {event['n']} of its history has an impossible time")
+    if any("retries" in facts for _, _, facts in event["nodes"]):
         audit_before_retry(run)
-    run.replay(entry)
+    run.replay(event)
 
 
 @cache
-def _entry_reader() -> TypeAdapter[HistoryEvent]:
+def _event_reader() -> TypeAdapter[HistoryEvent]:
     return TypeAdapter(HistoryEvent)
 
 

@@ -1,4 +1,4 @@
-"""Whether a loaded run is in a state that the engine's rules can work on."""
+"""Check that a loaded run is structurally consistent, so that the engine cannot crash on it."""
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -11,8 +11,8 @@ from runner.language.definition import Definitions, Workflow, WorkflowAction
 
 
 def check_definitions(definitions: Definitions) -> None:
-    """Raises ValueError for workflows that run each other, which would never finish opening."""
-    runs = {name: list(_files_run_by(each)) for name, each in definitions.workflows.items()}
+    """Raise ValueError if workflows call each other in a cycle, which would nest without end."""
+    runs = {name: list(_called_workflows(each)) for name, each in definitions.workflows.items()}
     try:
         TopologicalSorter(runs).prepare()
     except CycleError as error:
@@ -20,24 +20,24 @@ def check_definitions(definitions: Definitions) -> None:
 
 
 def check_nodes(run: Run, nodes: Iterable[Node]) -> None:
-    """Raises ValueError at the first fault."""
+    """Raise ValueError for the first inconsistent node."""
     for node in nodes:
-        for fault in _faults(run, node):
-            raise ValueError(f"{node.title} {fault}")
-        if node.scattered and not _are_items(run, node):
+        for problem in _problems(run, node):
+            raise ValueError(f"{node.title} {problem}")
+        if node.scattered and not _scattered_are_items(run, node):
             raise ValueError(f"{node.title} shares out what is not an item")
 
 
-def _files_run_by(workflow: Workflow) -> Iterator[str]:
+def _called_workflows(workflow: Workflow) -> Iterator[str]:
     for step in workflow.steps.values():
         match step.action:
             case WorkflowAction(str(name)):
                 yield name
             case WorkflowAction(Workflow() as inline):
-                yield from _files_run_by(inline)
+                yield from _called_workflows(inline)
 
 
-def _faults(run: Run, node: Node) -> Iterator[str]:
+def _problems(run: Run, node: Node) -> Iterator[str]:
     if not _fits_status(node):
         yield f"cannot be {node.status}"
     if node.status in STOPPED and not node.failure:
@@ -80,9 +80,8 @@ def _fits_status(node: Node) -> bool:
 
 
 def _can_deliver(node: Node) -> bool:
-    return not (node.is_root or node.is_fan_out) and bool(
-        node.step.deliver and node.copy and node.copy.tip
-    )
+    has_commits = node.copy and node.copy.tip
+    return not (node.is_root or node.is_fan_out) and bool(node.step.deliver and has_commits)
 
 
 def _is_within_open_scope(node: Node) -> bool:
@@ -119,16 +118,13 @@ def _commits(node: Node) -> list[str]:
     commits = [work["commit"] for work in node.stored_work()]
     if changes := node.changes:
         commits += (changes["from"], changes["to"], *changes["commits"])
-    single = (
-        node.tip,
-        node.first_from,
-        node.built_on,
-        node.uncommitted and node.uncommitted["from"],
-    )
-    return [*commits, *node.strays, *(commit for commit in single if isinstance(commit, str))]
+    if node.uncommitted:
+        commits.append(node.uncommitted["from"])
+    optional = (node.tip, node.first_from, node.built_on)
+    return [*commits, *node.strays, *(commit for commit in optional if commit is not None)]
 
 
-def _are_items(run: Run, root: Node) -> bool:
+def _scattered_are_items(run: Run, root: Node) -> bool:
     return all(
         group and all(key in run.nodes and run.nodes[key].index is not None for key in group)
         for group in root.scattered or ()

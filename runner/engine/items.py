@@ -1,4 +1,4 @@
-"""A fan-out's list: whether it is sound, and which item comes after which."""
+"""Validate a `for_each` list, and work out the order that its items' `after` fields impose."""
 
 from graphlib import CycleError, TopologicalSorter
 
@@ -10,7 +10,7 @@ MAX_ITEMS = 100_000
 
 
 def item_order(items: Json, source: str) -> dict[int, list[int]]:
-    """For each item that has `after`, the indexes of those that it follows."""
+    """Validate the list, and map each item with `after` to the indexes of the items it follows."""
     if not isinstance(items, list):
         shown = "null" if items is None else to_text(items)[:80]
         raise _invalid(f"for_each needs a list, but {source} is {shown}.")
@@ -44,7 +44,7 @@ def _ids(objects: dict[int, dict[str, Json]]) -> dict[str, int]:
     ids: dict[str, int] = {}
     for index, item in objects.items():
         name = item.get("id")
-        # Any other id, such as an issue's number, is the item's own data.
+        # An id that is not a string, such as an issue number, is just the item's own data.
         if isinstance(name, str) and ids.setdefault(name, index) != index:
             raise _invalid(f'Items {ids[name]} and {index} both have the id "{name}".')
     return ids

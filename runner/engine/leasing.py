@@ -1,27 +1,39 @@
-"""Handing out leases, and taking them back."""
+"""Grant leases on ready steps to drivers, and revoke them."""
 
 from collections.abc import Callable, Container
+from datetime import UTC, datetime
 
 from runner.engine import limits, transitions
+from runner.engine.actions import HANDLERS, LeaseContext
 from runner.engine.advance import in_share, settle
 from runner.engine.branches import attempt_id
+from runner.engine.delivery import delivery_of
 from runner.engine.events import Attempt, Held
-from runner.engine.lease import describe_lease
-from runner.engine.lineage import copy_used_by
-from runner.engine.messages import Identity, Lease
+from runner.engine.limits import seconds_left
+from runner.engine.lineage import (
+    builders_for,
+    used_branch_node,
+    workspace_for,
+    workspace_for_rebuild,
+)
+from runner.engine.messages import Identity, Lease, SetupSpec
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate
 from runner.engine.node import Node
 from runner.engine.rebuilds import next_action
 from runner.engine.requests import DriverProfile
 from runner.engine.run import Run
+from runner.engine.scope import NodeScope
 from runner.engine.states import Status
 from runner.errors import Code
+from runner.language.types import as_written
+
+_LAST_TIMESTAMP = 253_402_300_799  # datetime ends with the year 9999
 
 
 def take(run: Run, profile: DriverProfile, stopping: Container[Node] = ()) -> Lease | None:
-    """Lease the first ready step that this driver may take.
+    """Lease the first ready step that this driver can run.
 
-    `stopping` are copies in which a cancelled attempt is still being stopped.
+    `stopping` holds the branch nodes in whose worktrees a cancelled attempt is still running.
     """
     if profile.max_leases and len(leases_of(run, profile.identity)) >= profile.max_leases:
         return None
@@ -30,7 +42,7 @@ def take(run: Run, profile: DriverProfile, stopping: Container[Node] = ()) -> Le
 
 
 def held_steps(run: Run, profile: DriverProfile) -> list[Held]:
-    """The ready steps that this driver cannot take. A shard tells only of its own."""
+    """Return the ready steps that this driver cannot run. A shard lists only its own."""
     own = (node for node in run.schedule.ready.members if in_share(run, node))
     nodes = sorted(own, key=lambda node: node.order)
     decisions = (next_action(run, node, profile)[0] for node in nodes)
@@ -41,8 +53,8 @@ def leases_of(run: Run, identity: Identity) -> list[Node]:
     return [node for node in run.leased.values() if node.attempts[-1]["driver"] == identity]
 
 
-def hand_back(run: Run, node: Node, profile: DriverProfile) -> Lease | None:
-    """Give a driver a lease of its own again, if it still qualifies."""
+def resend_lease(run: Run, node: Node, profile: DriverProfile) -> Lease | None:
+    """Return a driver's open lease to it again, or revoke it if the driver no longer qualifies."""
     decision = negotiate(run, node, profile)
     if isinstance(decision, Terms) and not node.rebuilding:
         if decision.unenforced != list(node.unenforced):
@@ -53,8 +65,8 @@ def hand_back(run: Run, node: Node, profile: DriverProfile) -> Lease | None:
     return None
 
 
-def put_back(run: Run, node: Node, *, began: bool) -> None:
-    """Free a step whose attempt is closed, in the same pass."""
+def requeue(run: Run, node: Node, *, began: bool) -> None:
+    """Make a step with a closed attempt leasable again, or fail it if it is `once` and began."""
     if node.status is Status.DELIVERING:
         run.schedule.ready.add(node)
     elif node.step.once and began and "rebuild" not in node.attempts[-1]:
@@ -66,20 +78,20 @@ def put_back(run: Run, node: Node, *, began: bool) -> None:
     else:
         run.update(node, status=Status.PENDING)
         run.schedule.agenda.append(node)
-    copy = copy_used_by(node)
-    if copy and copy.owner and not copy.tip:
-        run.update(copy, owner=None)
+    branch_node = used_branch_node(node)
+    if branch_node and branch_node.owner and not branch_node.tip:
+        run.update(branch_node, owner=None)
         run.schedule.ready.reconsider()
 
 
 def take_back(run: Run, node: Node) -> None:
-    """Cancel a step's open attempt, and free the step."""
+    """Cancel a step's open attempt, and requeue the step."""
     transitions.close_attempt(run, node, node.attempts[-1], reported=False)
-    put_back(run, node, began=True)
+    requeue(run, node, began=True)
 
 
 def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
-    """Take back the leases and the copies of drivers that have left the run."""
+    """Revoke the leases and the worktree ownership of drivers that have left the run."""
     for node in list(run.leased.values()):
         if gone(node.attempts[-1]["driver"]):
             take_back(run, node)
@@ -96,8 +108,8 @@ def _first_to_take(
     if ready.profile != profile:
         ready.profile = profile
         ready.reconsider()
-    busy = _Busy(run, stopping)
-    while node := ready.pop(busy, copy_used_by):
+    busy = _BusyBranches(run, stopping)
+    while node := ready.pop(busy, used_branch_node):
         decision, builder = next_action(run, node, profile)
         if isinstance(decision, Hold):
             ready.held[node] = decision.held
@@ -113,16 +125,16 @@ def _first_to_take(
     return None
 
 
-class _Busy:
-    """The copies that have a step at work in them."""
+class _BusyBranches:
+    """The set of branch nodes whose worktrees are in use."""
 
     def __init__(self, run: Run, stopping: Container[Node]) -> None:
         self._run, self._stopping = run, stopping
 
-    def __contains__(self, copy: object) -> bool:
-        if not isinstance(copy, Node):
+    def __contains__(self, branch_node: object) -> bool:
+        if not isinstance(branch_node, Node):
             return False
-        return copy in self._stopping or copy.occupant in self._run.leased
+        return branch_node in self._stopping or branch_node.occupant in self._run.leased
 
 
 def _grant(
@@ -153,19 +165,67 @@ def _begin(run: Run, node: Node, terms: Terms, attempt: Attempt) -> None:
         if terms.unenforced or node.unenforced:
             run.update(node, unenforced=terms.unenforced)
     run.update(node, attempts=[*node.attempts, attempt])
-    if copy := copy_used_by(node):
-        run.update(copy, occupant=attempt["id"], owner=attempt["driver"])
-        if node.step.artifacts and copy.tip and not node.writes:
-            run.update(node, built_on=copy.tip)
+    if branch_node := used_branch_node(node):
+        run.update(branch_node, occupant=attempt["id"], owner=attempt["driver"])
+        if node.step.artifacts and branch_node.tip and not node.writes:
+            run.update(node, built_on=branch_node.tip)
 
 
 def _begin_rebuild(run: Run, node: Node, builder: Node, attempt: Attempt) -> None:
     attempt["id"] = attempt_id(run.id, f"{node.path} rebuild", node.number, node.rebuilds + 1)
     attempt["rebuild"] = builder.key
     earlier = list(node.attempts)
-    # Each line of history lists all the attempts, and one step may rebuild for thousands of items.
+    # Drop the previous rebuild attempt: every event lists all of a node's attempts, and one
+    # step may rebuild for thousands of items.
     last = earlier[-1] if earlier else None
     if last and "rebuild" in last and last["state"] == "reported" and not last.get("tokens"):
         earlier.pop()
     run.update(node, status=Status.LEASED, attempts=[*earlier, attempt], rebuilds=node.rebuilds + 1)
     run.update(node, started=None, budget_from=node.spent)  # the builder's limits apply
+
+
+def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Lease:
+    """Build the lease: all that a driver needs to run the step without reading the workflow."""
+    builder = node.rebuilding
+    actor = builder or node  # whose action runs; the limits are always the leased node's
+    lease: Lease = {
+        "run": run.id,
+        "step": actor.path,
+        "pass": actor.number,
+        "attempt": attempt["id"],
+        "revision": attempt["revision"],
+        "workspace": workspace_for_rebuild(run, builder) if builder else workspace_for(run, node),
+    }
+    if (seconds := seconds_left(run, node)) is not None:
+        expiry = datetime.fromtimestamp(min(run.now + seconds, _LAST_TIMESTAMP), UTC)
+        lease["expiresAt"] = expiry.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if node.status is Status.DELIVERING:
+        lease["deliver"] = delivery_of(run, node)
+        return lease
+    if builder:
+        lease["rebuildFor"] = node.path
+    elif node.uncommitted:
+        lease["commitOnly"] = {"work": node.uncommitted, "outputs": node.outputs}
+    step = actor.step
+    context = LeaseContext(run, node, step, NodeScope(run, actor), terms)
+    HANDLERS[step.action.kind].fill_lease(lease, step.action, context)
+    if step.output is not None:
+        lease["output"] = as_written(step.output)
+    if step.once:
+        lease["once"] = True
+    if step.artifacts:
+        lease["artifacts"] = list(step.artifacts)
+    if builders := builders_for(run, actor):
+        lease["artifactsFrom"] = {folder: list(each.artifacts) for folder, each in builders.items()}
+    _add_terms(lease, terms)
+    return lease
+
+
+def _add_terms(lease: Lease, terms: Terms) -> None:
+    lease["envScope"] = terms.env_scope
+    lease["unenforced"] = terms.unenforced
+    if terms.confine:
+        lease["confine"] = terms.confine
+    if setup := terms.setup:
+        env, watch = list(setup.env), list(setup.watch)
+        lease["setup"] = SetupSpec(command=setup.command, env=env, watch=watch)

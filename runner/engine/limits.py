@@ -1,4 +1,4 @@
-"""Deadlines and token budgets, at every depth."""
+"""Enforce timeouts and token budgets, on a step and on everything that encloses it."""
 
 from heapq import heappop, heappush
 
@@ -11,15 +11,15 @@ from runner.language.durations import format_duration
 
 def timeout_of(node: Node) -> float | None:
     if node.rebuilding:
-        return min(filter(None, map(timeout_of, _around_builder(node))), default=None)
-    # A step's limit covers all its items together, and a child workflow's covers each apart.
+        return min(filter(None, map(timeout_of, _rebuild_scopes(node))), default=None)
+    # A step's timeout covers all its items together. A workflow's applies to each separately.
     limits = (node.is_step and node.step.timeout, node.workflow and node.workflow.timeout)
     return min((limit for limit in limits if limit), default=None)
 
 
 def budget_of(run: Run, node: Node) -> int | None:
     if node.rebuilding:
-        budgets = (budget_of(run, each) for each in _around_builder(node))
+        budgets = (budget_of(run, each) for each in _rebuild_scopes(node))
         return min((limit for limit in budgets if limit is not None), default=None)
     if node in run.budget_shares:
         return run.budget_shares[node]
@@ -40,8 +40,8 @@ def watch_deadline(run: Run, node: Node) -> None:
 
 
 def seconds_left(run: Run, node: Node) -> float | None:
-    dues = (due for each in node.lineage() if (due := _deadline(each)) is not None)
-    return min((due - run.elapsed for due in dues), default=None)
+    deadlines = (due for each in node.lineage() if (due := _deadline(each)) is not None)
+    return min((due - run.elapsed for due in deadlines), default=None)
 
 
 def seconds_to_next_deadline(run: Run) -> float | None:
@@ -52,7 +52,7 @@ def seconds_to_next_deadline(run: Run) -> float | None:
 
 
 def overdue(run: Run) -> list[list[Node]]:
-    """The outermost open nodes whose deadlines have passed, grouped by deadline, in order."""
+    """Pop the outermost open nodes that are past their deadlines, grouped by deadline, in order."""
     deadlines, due = run.schedule.deadlines, {}
     while deadlines and deadlines[0][0] <= run.elapsed:
         deadline, _, node = heappop(deadlines)
@@ -72,8 +72,10 @@ def expire(run: Run, node: Node) -> None:
 
 
 def tokens_left(run: Run, node: Node) -> int | None:
-    lefts = (left for each in node.lineage() if (left := own_tokens_left(run, each)) is not None)
-    return min(lefts, default=None)
+    remaining = (
+        left for each in node.lineage() if (left := own_tokens_left(run, each)) is not None
+    )
+    return min(remaining, default=None)
 
 
 def own_tokens_left(run: Run, node: Node) -> int | None:
@@ -82,26 +84,26 @@ def own_tokens_left(run: Run, node: Node) -> int | None:
 
 
 def enforce_budgets(run: Run, node: Node) -> None:
-    """Stop the outermost open holder, from this node up, whose budget is spent."""
-    for holder in reversed(list(node.lineage())):
-        if holder.settled or holder in run.budget_shares:
+    """Stop the outermost open node, from this one up, that has exceeded its budget."""
+    for scope in reversed(list(node.lineage())):
+        if scope.settled or scope in run.budget_shares:
             continue
-        if message := overspent(run, holder):
-            stop(run, holder, Code.BUDGET_EXCEEDED, message)
+        if message := budget_error(run, scope):
+            stop(run, scope, Code.BUDGET_EXCEEDED, message)
             return
 
 
 def share_is_spent(run: Run, node: Node) -> bool:
-    """Whether a shard has used its part of a budget. The job that merges judges the whole."""
-    return any(each in run.budget_shares and overspent(run, each) for each in node.lineage())
+    """Whether this shard has exceeded its part of a budget. The merging job checks the total."""
+    return any(each in run.budget_shares and budget_error(run, each) for each in node.lineage())
 
 
-def overspent(run: Run, holder: Node) -> str | None:
-    left = own_tokens_left(run, holder)
+def budget_error(run: Run, scope: Node) -> str | None:
+    left = own_tokens_left(run, scope)
     if left is None or left >= 0:
         return None
-    used = holder.spent - holder.budget_from
-    return f"The budget of {_title(holder)} is {used + left:,} tokens, and {used:,} were used."
+    used = scope.spent - scope.budget_from
+    return f"The budget of {_title(scope)} is {used + left:,} tokens, and {used:,} were used."
 
 
 def _deadline(node: Node) -> float | None:
@@ -109,8 +111,8 @@ def _deadline(node: Node) -> float | None:
     return None if timeout is None or node.started is None else node.started + timeout
 
 
-def _around_builder(node: Node) -> list[Node]:
-    """A rebuild has the limits of its builder, and of all around that but not around the step."""
+def _rebuild_scopes(node: Node) -> list[Node]:
+    """Return the nodes whose limits apply to a rebuild: those that enclose only the builder."""
     assert node.rebuilding
     shared = set(node.lineage())
     return [each for each in node.rebuilding.lineage() if each not in shared and each.settled]

@@ -1,9 +1,16 @@
-"""Which commits a step builds on, and which it passes on."""
+"""Track the commits and artifacts that flow between steps, and choose each step's workspace."""
 
 from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
 
 from runner.engine.messages import Work, WorkspaceSpec
-from runner.engine.nested_steps import delivers, has_step, prompts
+from runner.engine.nested_steps import (
+    declares_artifacts,
+    delivers,
+    has_step,
+    prompts,
+    step_contains,
+)
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
 from runner.engine.run import Run
@@ -11,7 +18,8 @@ from runner.engine.states import Status
 from runner.language.definition import Mode
 
 
-def passed_on(run: Run, node: Node) -> Sequence[Work]:
+def outgoing_work(run: Run, node: Node) -> Sequence[Work]:
+    """Return the commits that the node passes on to its dependents."""
     if node.tip:
         return [Work(branch=run.branch(node), commit=node.tip)]
     if node.changes:
@@ -20,65 +28,66 @@ def passed_on(run: Run, node: Node) -> Sequence[Work]:
 
 
 def incoming_work(run: Run, node: Node) -> Sequence[Work]:
+    """Return the commits that the node builds on, from its needs, its parent and its loop."""
     scope = node.parent
     if node.index is not None:
         earlier = (scope.children[index] for index in node.after)
-        sources = [passed_on(run, item) for item in earlier if not _is_held_back(run, item)]
+        sources = [outgoing_work(run, item) for item in earlier if not _is_held_back(run, item)]
         sources.append(scope.incoming)
     elif node.step.needs:
         read = node.step.condition.steps_read if node.step.condition else frozenset()
         needs = (scope.children[name] for name in node.step.needs)
         sources = [
-            passed_on(run, n) for n in needs if n.step.id in read or not _is_held_back(run, n)
+            outgoing_work(run, n) for n in needs if n.step.id in read or not _is_held_back(run, n)
         ]
     else:
         sources = [scope.incoming]
-    return _joined(run, node, [*sources, node.carried])
+    return _combine(run, node, [*sources, node.carried])
 
 
 def work_inside(run: Run, node: Node, *, with_stopped: bool) -> Sequence[Work]:
-    """What a workflow or a fan-out passes on."""
+    """Return the commits that a workflow or fan-out passes on, collected from its children."""
     children = node.children.values()
     if node.copy and node.copy.tip and node.writes and not node.is_fan_out:
-        return _distinct(run, passed_on(run, node.copy))
+        return _distinct(run, outgoing_work(run, node.copy))
     if node.is_fan_out:
-        accepted = [passed_on(run, item) for item in children if not is_refused(run, item)]
-        return _joined(run, node, accepted) or node.incoming
-    # Work that a later child built on is left out: merging it again could revive a conflict.
+        accepted = [outgoing_work(run, item) for item in children if not is_refused(run, item)]
+        return _combine(run, node, accepted) or node.incoming
+    # Leave out commits that a later child built on: merging them again could revive a conflict.
     sources, built_on = [node.incoming], set()
     for child in children:
         if with_stopped or not child.stopped:
-            sources.append(own := passed_on(run, child))
+            sources.append(own := outgoing_work(run, child))
             if own is not child.incoming:
                 built_on |= {w["commit"] for w in child.incoming} - {w["commit"] for w in own}
-    found = _joined(run, node, sources)
+    found = _combine(run, node, sources)
     return [work for work in found if work["commit"] not in built_on] if built_on else found
 
 
-def is_same(one: Sequence[Work], other: Sequence[Work]) -> bool:
+def same_work(one: Sequence[Work], other: Sequence[Work]) -> bool:
     return one is other or list(one) == list(other)
 
 
-def copy_used_by(node: Node) -> Node | None:
-    """The copy that a lease on this node would occupy."""
+def used_branch_node(node: Node) -> Node | None:
+    """Return the branch node whose worktree a lease on this node would occupy, if any."""
     return None if node.mode == "checkout" or node.status is Status.DELIVERING else node.copy
 
 
 def takes_default_workspace(run: Run, node: Node) -> bool:
-    """An interactive prompt stays in the checkout, as does every such step of a 1.0 run."""
+    """Whether the default workspace applies. Interactive prompts and format 1 use the checkout."""
     return not (node.names_workspace or node.step.is_interactive) and run.header["format"] > 1
 
 
 def must_see_base(run: Run, node: Node) -> bool:
-    """Whether it may vouch for what is delivered, so that uncommitted edits must not count."""
+    """Whether the step may be testing what gets delivered, so it must not see uncommitted edits."""
     if run.header["format"] == 1 or not run.base["commit"]:
         return False
-    may_vouch = takes_default_workspace(run, node) or node.mode == "read-only"
-    return may_vouch and has_step(run, run.root.flow, delivers)
+    may_test = takes_default_workspace(run, node) or node.mode == "read-only"
+    return may_test and has_step(run, run.root.flow, delivers)
 
 
 def runs_in_worktree(run: Run, node: Node) -> bool:
-    if copy_used_by(node):
+    if used_branch_node(node):
         return True
     if not node.step.action.uses_workspace:
         return False
@@ -96,25 +105,25 @@ def workspace_for(run: Run, node: Node) -> WorkspaceSpec:
     spec = WorkspaceSpec(
         mode=mode_of(run, node), base=run.base, start=None, merge=[], branch=None, configFrom=base
     )
-    copy = copy_used_by(node)
+    branch_node = used_branch_node(node)
     if node.status is Status.DELIVERING:
         spec["mode"] = "checkout"
     elif runs_in_worktree(run, node):
         merge = list(node.incoming)
-        start = copy.tip if copy else None
-        if start is None and copy:
-            merge = _distinct(run, [*copy.incoming, *merge])
+        start = branch_node.tip if branch_node else None
+        if start is None and branch_node:
+            merge = _distinct(run, [*branch_node.incoming, *merge])
         spec["start"] = start = start or (merge[0]["commit"] if merge else base)
-        spec["branch"] = run.branch(copy) if copy else None
-        # A copy's tip contains every earlier commit of its own branch.
+        spec["branch"] = run.branch(branch_node) if branch_node else None
+        # The tip already contains every earlier commit of its own branch.
         spec["merge"] = [w for w in merge if w["commit"] != start and w["branch"] != spec["branch"]]
     return spec
 
 
 def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
-    """What the builder saw, on no branch. An agent gets its commits, to build what fits them."""
-    spec, copy = workspace_for(run, builder), copy_used_by(builder)
-    if not copy:
+    """Return the builder's original workspace, on no branch. A prompt also gets its own commits."""
+    spec, branch_node = workspace_for(run, builder), used_branch_node(builder)
+    if not branch_node:
         return spec
     merge: list[Work] = []
     if changes := builder.changes:
@@ -123,7 +132,7 @@ def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
         spec["start"] = builder.built_on
         merge = [work for work in builder.incoming if work["branch"] != spec["branch"]]
     else:
-        merge = _distinct(run, [*copy.incoming, *builder.incoming])
+        merge = _distinct(run, [*branch_node.incoming, *builder.incoming])
         spec["start"] = merge[0]["commit"] if merge else run.base["commit"]
     spec["merge"] = [work for work in merge if work["commit"] != spec["start"]]
     spec["branch"] = None
@@ -131,18 +140,18 @@ def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
 
 
 def reported_branches(run: Run) -> dict[str, str]:
-    """Every branch that has commits, with the last commit that a step reported on it."""
+    """Map each branch that has commits to the last commit that a step reported on it."""
     base = run.base["commit"]
     return {branch: n.tip for branch, n in run.copies.items() if n.tip and n.tip != base}
 
 
 def _is_held_back(run: Run, node: Node) -> bool:
-    """Whether its work goes only to a step whose `if` reads it."""
+    """Whether the node's commits go only to steps whose `if` reads it."""
     return node.stopped or (bool(node.children) and is_refused(run, node))
 
 
-def _joined(run: Run, node: Node, sources: list[Sequence[Work]]) -> Sequence[Work]:
-    # Thousands of items may each pass on one list of thousands of commits: look at it once.
+def _combine(run: Run, node: Node, sources: list[Sequence[Work]]) -> Sequence[Work]:
+    # Thousands of items may pass on the same list of thousands of commits, so read it only once.
     lists = {id(source): source for source in sources if source}
     if lists.keys() == {id(node.incoming)}:
         return node.incoming
@@ -153,8 +162,44 @@ def _distinct(run: Run, works: Iterable[Work]) -> list[Work]:
     by_commit: dict[str | None, Work] = {}
     for work in works:
         first = by_commit.setdefault(work["commit"], work)
-        # Of two branches at one commit, a later push must find the one with the pull request.
-        if first is not work and (copy := run.copies.get(work["branch"])) and copy.step.deliver:
+        # If two branches share a commit, keep the one that delivers, so a later push finds it.
+        if first is not work and (node := run.copies.get(work["branch"])) and node.step.deliver:
             by_commit[work["commit"]] = work
     by_commit.pop(run.base["commit"], None)
     return list(by_commit.values())
+
+
+def builders_for(run: Run, node: Node) -> dict[str, Node]:
+    """Return the earlier steps whose artifacts the node is given, by folder in $BATON_ARTIFACTS."""
+    found: dict[str, Node] = {}
+    may_read = run.has_artifacts and node.step.action.uses_workspace
+    for each in node.lineage() if may_read else ():
+        if each.is_step:
+            for name in _builders_before(run, each.parent)[each.step.id]:
+                _collect_builders(each.parent.children[name], name, found)
+        elif not each.is_root:
+            for index in each.after:
+                _collect_builders(each.parent.children[index], f"{each.step.id}/{index}", found)
+    return found
+
+
+def _collect_builders(node: Node, folder: str, found: dict[str, Node]) -> None:
+    if node.artifacts:
+        found.setdefault(folder, node)
+    for name, child in node.children.items():
+        _collect_builders(child, f"{folder}/{name}", found)
+
+
+def _builders_before(run: Run, scope: Node) -> dict[str, frozenset[str]]:
+    steps, cache = scope.flow.steps, run.schedule.builders
+    if id(steps) not in cache:
+        builders = {
+            name for name, step in steps.items() if step_contains(run, step, declares_artifacts)
+        }
+        before: dict[str, frozenset[str]] = {}
+        for name in TopologicalSorter({s.id: s.needs for s in steps.values()}).static_order():
+            needs = steps[name].needs
+            direct = frozenset(builders.intersection(needs))
+            before[name] = direct.union(*(before[need] for need in needs))
+        cache[id(steps)] = before
+    return cache[id(steps)]

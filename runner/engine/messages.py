@@ -1,4 +1,4 @@
-"""The shapes that pass between the engine and a driver. They are JSON as they stand."""
+"""The JSON types of the driver protocol: the lease, and the parts of leases and reports."""
 
 from typing import Any, Literal, NotRequired
 
@@ -14,7 +14,7 @@ class Identity(TypedDict):
 
 
 class Base(TypedDict):
-    """Where a run started. Outside a git repository both are None."""
+    """The ref and commit that a run started from. Both are None outside a git repository."""
 
     ref: str | None
     commit: str | None
@@ -31,7 +31,7 @@ class WorkspaceSpec(TypedDict):
     - `checkout`: the checkout. `start` and `branch` are None.
     - `read-only` with no `branch`: a throw-away worktree at `start`, plus `merge`; or the checkout,
       where `start` is None.
-    - With a `branch`: that copy, put at `start`, plus each of `merge` that it does not contain.
+    - With a `branch`: that branch's worktree, at `start`, plus whatever it lacks of `merge`.
       Only `new` and `continue` may change it.
     """
 
@@ -79,7 +79,7 @@ class Session(TypedDict):
 
 
 class Usage(TypedDict, total=False):
-    """What a prompt records beside its token count."""
+    """A prompt's usage details, in addition to its token count."""
 
     cache_reads: int
     cost_usd: float
@@ -106,7 +106,7 @@ class EnvScope(TypedDict):
 
 
 class Confinement(TypedDict, total=False):
-    """What the driver said it can enforce, and must now."""
+    """The restrictions that the driver must enforce. It has declared that it can."""
 
     network: Literal[False] | list[str]
     isolation: Isolation
@@ -125,13 +125,13 @@ class DeliverySpec(TypedDict):
 
 
 class Delivered(TypedDict):
-    """What a delivery came to."""
+    """The result of a delivery."""
 
     result: Literal["opened", "updated", "pushed", "nothing"]
-    branch: NotRequired[str]  # the one on origin that has the work
-    commit: NotRequired[str]  # what the delivery moved that branch to
+    branch: NotRequired[str]  # the branch on origin that has the work
+    commit: NotRequired[str]  # that branch's new tip
     note: NotRequired[str]  # why nothing was delivered, or what was left undone
-    answer: NotRequired[str]  # the agent's, in a summary where nothing was delivered
+    answer: NotRequired[str]  # the agent's answer; only in a summary, if nothing was delivered
 
 
 # Work that git could not commit: the attempt that did it, and the commit that it started from.
@@ -139,7 +139,7 @@ Uncommitted = TypedDict("Uncommitted", {"attempt": str, "from": str})
 
 
 class CommitOnly(TypedDict):
-    """For a step that has run: the work to commit, and the outputs to report with it."""
+    """Asks a driver only to commit the work of a step that already ran, and report its outputs."""
 
     work: Uncommitted
     outputs: Any
@@ -177,7 +177,7 @@ Lease = TypedDict(
         "artifacts": NotRequired[list[str]],
         "artifactsFrom": NotRequired[dict[str, list[Artifact]]],  # by folder in $BATON_ARTIFACTS
         "commitOnly": NotRequired[CommitOnly],
-        "rebuildFor": NotRequired[str],  # the step that needs its lost files: only those count
+        "rebuildFor": NotRequired[str],  # in a rebuild, the step that needs the artifacts
         "unenforced": NotRequired[list[str]],
     },
 )

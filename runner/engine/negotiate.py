@@ -1,4 +1,4 @@
-"""The one function that decides whether a driver may take a step."""
+"""Match a step's requirements against a driver's capabilities: lease, hold or fail the step."""
 
 import re
 from collections.abc import Iterator
@@ -12,26 +12,33 @@ from runner.engine.agent_work import meets_agent_work
 from runner.engine.delivery import delivery_capability
 from runner.engine.events import Held
 from runner.engine.limits import share_is_spent, tokens_left
-from runner.engine.lineage import copy_used_by, mode_of, runs_in_worktree, takes_default_workspace
-from runner.engine.masks import masked_input
+from runner.engine.lineage import (
+    mode_of,
+    runs_in_worktree,
+    takes_default_workspace,
+    used_branch_node,
+)
 from runner.engine.messages import Confinement, EnvScope, Failure
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
 from runner.engine.requests import Capabilities, DriverProfile
 from runner.engine.run import Run
+from runner.engine.scope import NodeScope
 from runner.engine.shards import scattered_item
 from runner.engine.states import Status
 from runner.engine.transitions import failure
 from runner.errors import Code
 from runner.language.definition import CommandAction, PromptAction, Requirements, SetupCommand
+from runner.language.templates import Placeholder
+from runner.language.values import Json, to_text
 
-_LEVELS = ("none", "worktree", "sandbox")
+_ISOLATION_LEVELS = ("none", "worktree", "sandbox")
 
-Gap = tuple[str, str]  # the word for `missing` or `unenforced`, and what the step needs
+Gap = tuple[str, str]  # an unmet requirement: its name in `missing` or `unenforced`, and its text
 
 
 class Terms(NamedTuple):
-    """How a driver takes a step."""
+    """The terms on which a driver runs a step."""
 
     tool: str | None
     model: str | None
@@ -49,7 +56,10 @@ class Fail(NamedTuple):
     failure: Failure
 
 
-def negotiate(run: Run, node: Node, profile: DriverProfile) -> Terms | Hold | Fail:
+Decision = Terms | Hold | Fail
+
+
+def negotiate(run: Run, node: Node, profile: DriverProfile) -> Decision:
     if node.status is Status.DELIVERING:
         gaps = [*_delivery_gaps(run, node, profile), *_share_gaps(run, node, profile)]
     elif node.step.action.uses_workspace:
@@ -60,10 +70,8 @@ def negotiate(run: Run, node: Node, profile: DriverProfile) -> Terms | Hold | Fa
     return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
 
 
-def negotiate_rebuild(
-    run: Run, node: Node, builder: Node, profile: DriverProfile
-) -> Terms | Hold | Fail:
-    """The builder's needs count, but for which shard may run it: any whose own step needs it."""
+def negotiate_rebuild(run: Run, node: Node, builder: Node, profile: DriverProfile) -> Decision:
+    """Negotiate with the builder's requirements, but in the shard of the step that needs it."""
     if gaps := list(_share_gaps(run, node, profile)):
         return _hold(node, gaps)
     decision = _terms(run, builder, profile, [])
@@ -76,29 +84,29 @@ def negotiate_rebuild(
     return decision
 
 
-def _terms(
-    run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap]
-) -> Terms | Hold | Fail:
-    ask = _Ask(run, node, profile)
-    if fault := ask.env_conflict() or ask.unnamed_workspace() or masked_input(run, node):
-        return Fail(fault)
-    if gaps := list(ask.policy_gaps()):
+def _terms(run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap]) -> Decision:
+    check = _Matcher(run, node, profile)
+    if error := check.env_conflict() or check.unnamed_workspace() or _masked_input(run, node):
+        return Fail(error)
+    if gaps := list(check.policy_gaps()):
         return _hold(node, gaps)
-    unconfined = list(ask.confinement_gaps())
-    best_effort = unconfined + list(ask.best_effort_gaps())
-    gaps = [*_action_gaps(node, profile), *ask.key_gaps(), *ask.place_gaps()]
-    gaps += [*ask.prompt_gaps(), *share_gaps]
+    unconfined = list(check.confinement_gaps())
+    best_effort = unconfined + list(check.best_effort_gaps())
+    gaps = [*_action_gaps(node, profile), *check.secret_gaps(), *check.placement_gaps()]
+    gaps += [*check.prompt_gaps(), *share_gaps]
     gaps += best_effort if profile.strict else [] if profile.best_effort else unconfined
     if gaps:
         return _hold(node, gaps, profile.confinement_hint if set(unconfined) & set(gaps) else "")
-    if fault := ask.may_have_run() or ask.missing_env():
-        return Fail(fault)
+    if error := check.may_have_run() or check.missing_env():
+        return Fail(error)
     unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
-    return Terms(ask.tool, ask.model, ask.setup, ask.env_scope, ask.confinement(), unenforced)
+    return Terms(
+        check.tool, check.model, check.setup, check.env_scope, check.confinement(), unenforced
+    )
 
 
-class _Ask:
-    """One step's needs, set against one offer."""
+class _Matcher:
+    """Compares one step's requirements with one driver's profile."""
 
     def __init__(self, run: Run, node: Node, profile: DriverProfile) -> None:
         self.run, self.node, self.profile = run, node, profile
@@ -111,7 +119,7 @@ class _Ask:
             requires = requires._replace(isolation="sandbox")
         self.requires: Requirements = requires
         self.setup = setup if runs_in_worktree(run, node) else None
-        self.keys = list(dict.fromkeys((*requires.env, *(self.setup.env if self.setup else ()))))
+        self.secrets = list(dict.fromkeys((*requires.env, *(self.setup.env if self.setup else ()))))
         action = self.step.action
         self.is_command = isinstance(action, CommandAction)
         self.prompt = action if isinstance(action, PromptAction) else None
@@ -129,16 +137,19 @@ class _Ask:
 
     def env_conflict(self) -> Failure | None:
         for name in self.step.env:
-            if name in self.keys or name in self.run.definitions.secrets:
+            if name in self.secrets or name in self.run.definitions.secrets:
                 message = (
-                    f"Its `env` sets {name}, which is a key that the driver provides. "
-                    "Rename the variable, and list the key under `requires.env` to get it."
+                    f"Its `env` sets {name}, which is a secret that the driver provides. "
+                    "Rename the variable, and list the secret under `requires.env` to get it."
                 )
                 return failure(Code.ENV_CONFLICT, message)
         return None
 
     def unnamed_workspace(self) -> Failure | None:
-        """`check` refuses this wherever it can tell. It cannot for work that comes by `after`."""
+        """Fail a step with secrets that would run on earlier commits without naming a workspace.
+
+        `baton check` catches this, except for commits that arrive through an item's `after`.
+        """
         node = self.node
         if self.requires.env and node.incoming and takes_default_workspace(self.run, node):
             message = (
@@ -150,33 +161,34 @@ class _Ask:
 
     def policy_gaps(self) -> Iterator[Gap]:
         allowed = self.profile.allow_env
-        # A custom tool's keys count, or the project's config could lift the machine's ceiling.
-        keys = dict.fromkeys([*self.keys, *self.env_scope["provide"]])
-        if allowed is not None and (refused := [key for key in keys if key not in allowed]):
+        # Include a custom tool's secrets, or a project's config could bypass `allow.env`.
+        names = dict.fromkeys([*self.secrets, *self.env_scope["provide"]])
+        if allowed is not None and (refused := [name for name in names if name not in allowed]):
             yield "policy.env", f"{', '.join(refused)} in this machine's allow.env"
         if self.requires.network and not self.profile.allow_network:
             yield "policy.network", "the network, which this machine's allow.network refuses"
 
-    def key_gaps(self) -> Iterator[Gap]:
+    def secret_gaps(self) -> Iterator[Gap]:
         env = self.can.get("env", False)
         if isinstance(env, list):
-            lacking = (key for key in self.keys if key not in env)
-            yield from ((f"env.{key}", f"the key {key}") for key in lacking)
-        elif (self.keys and not env) or (self.requires.env and not self.scopes_env):
-            yield "env", f"a driver that can provide {', '.join(self.keys)}"
+            missing = (name for name in self.secrets if name not in env)
+            yield from ((f"env.{name}", f"the secret {name}") for name in missing)
+        elif (self.secrets and not env) or (self.requires.env and not self.scopes_env):
+            yield "env", f"a driver that can provide {', '.join(self.secrets)}"
 
-    def place_gaps(self) -> Iterator[Gap]:
+    def placement_gaps(self) -> Iterator[Gap]:
         node, can = self.node, self.can
         if self.setup and not can.get("setup"):
             yield "setup", "a driver that runs setup"
-        copy = copy_used_by(node)
-        opens = ["new"] if copy and not copy.tip else []
+        branch_node = used_branch_node(node)
+        opens = ["new"] if branch_node and not branch_node.tip else []
         for mode in dict.fromkeys([*opens, mode_of(self.run, node)]):
             if mode != "checkout" and mode not in can.get("workspace", ()):
                 yield f"workspace.{mode}", f"a `{mode}` workspace"
-        # A settled step runs only to build its files again, which takes no copy.
-        if copy and copy.owner and copy.owner != self.profile.identity and not node.settled:
-            yield "workspace.owner", f"its copy, which is with {copy.owner['machine']}"
+        # A settled step runs only as a rebuild, which does not use its branch's worktree.
+        owner = branch_node.owner if branch_node else None
+        if owner and owner != self.profile.identity and not node.settled:
+            yield "workspace.owner", f"its worktree, which is with {owner['machine']}"
         for label in self.requires.labels:
             if label not in can.get("labels", ()):
                 yield f"label.{label}", f"the label {label}"
@@ -209,14 +221,11 @@ class _Ask:
         if self.requires.isolation == "worktree" and can.get("isolation", "none") == "none":
             yield "isolation", "worktree isolation"
         turns = can.get("max_turns", False)
-        if (
-            self.prompt
-            and self.prompt.max_turns
-            and not (turns is True or (turns and self.tool in turns))
-        ):
+        can_limit_turns = turns is True or (turns and self.tool in turns)
+        if self.prompt and self.prompt.max_turns and not can_limit_turns:
             yield "max_turns", "a tool that limits turns"
         if self.env_scope["withhold"] and not self.scopes_env:
-            yield "env", "a driver that withholds other steps' keys"
+            yield "env", "a driver that withholds other steps' secrets"
         if self.step.is_interactive and tokens_left(self.run, self.node) is not None:
             yield "budget", "its tokens counted, which cannot be done at a terminal"
 
@@ -233,20 +242,20 @@ class _Ask:
         return None
 
     def _fits(self, declared: Capabilities) -> bool:
-        """Whether a driver that declared this, and was otherwise like ours, could take it."""
-        can = self.can.copy()
+        """Whether a driver like this one, but with these capabilities, could have run the step."""
+        can: Capabilities = {**self.can}
         can.pop("only", None)
-        ask = _Ask(self.run, self.node, self.profile._replace(can=can | declared))
-        return not any([*ask.key_gaps(), *ask.place_gaps()])
+        check = _Matcher(self.run, self.node, self.profile._replace(can=can | declared))
+        return not any([*check.secret_gaps(), *check.placement_gaps()])
 
     def missing_env(self) -> Failure | None:
-        for key in self.keys:
-            if key not in self.profile.keys:
-                secret = self.run.definitions.secrets.get(key)
+        for name in self.secrets:
+            if name not in self.profile.keys:
+                secret = self.run.definitions.secrets.get(name)
                 about = f" ({secret.description})" if secret and secret.description else ""
                 source = f" Get one at {secret.url}" if secret and secret.url else ""
-                advice = self.profile.secret_hint.format(key=key)
-                message = f"It requires {key}{about}, which is unset or empty. {advice}{source}"
+                hint = self.profile.secret_hint.format(key=name)
+                message = f"It requires {name}{about}, which is unset or empty. {hint}{source}"
                 return failure(Code.MISSING_ENV, message)
         return None
 
@@ -256,7 +265,7 @@ class _Ask:
         if network is not None and self._can_limit_network():
             confine["network"] = list(network) or False
         if wanted:
-            level = min(wanted, self.can.get("isolation", "none"), key=_LEVELS.index)
+            level = min(wanted, self.can.get("isolation", "none"), key=_ISOLATION_LEVELS.index)
             if level != "none":
                 confine["isolation"] = level
         return confine
@@ -266,7 +275,7 @@ class _Ask:
         return can is True or (can == "commands" and self.is_command and not self._network())
 
     def _network(self) -> tuple[str, ...] | None:
-        """The only hosts that it may reach, or None for any."""
+        """Return the only hosts that the step may reach, or None if it may reach any."""
         network = self.requires.network if self.profile.allow_network else False
         return None if network is None or network is True else network or ()
 
@@ -290,13 +299,14 @@ def _share_gaps(run: Run, node: Node, profile: DriverProfile) -> Iterator[Gap]:
         yield "shard", "more of the budget than this shard's part"
 
 
-def _hold(node: Node, gaps: list[Gap], advice: str = "") -> Hold:
-    reason = f"It needs {'; '.join(need for _, need in gaps)}. {advice}".rstrip()
+def _hold(node: Node, gaps: list[Gap], hint: str = "") -> Hold:
+    reason = f"It needs {'; '.join(need for _, need in gaps)}. {hint}".rstrip()
     missing = list(dict.fromkeys(word for word, _ in gaps))
     return Hold(Held(step=node.path, reason=reason, missing=missing))
 
 
 def is_within(node: Node, globs: tuple[str, ...]) -> bool:
+    """Whether the node's path, or that of an enclosing step, matches one of the globs."""
     pattern = _glob_pattern(globs)
     return any(pattern.fullmatch(each.path) for each in node.lineage() if not each.is_root)
 
@@ -306,3 +316,30 @@ def _glob_pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
     # Not fnmatch: the brackets in `build[0]` are part of the path.
     escaped = (re.escape(re.sub(r"\*+", "*", glob)) for glob in globs)
     return re.compile("|".join(glob.replace(r"\*", ".*").replace(r"\?", ".") for glob in escaped))
+
+
+class _WithoutLogs(NodeScope):
+    """A scope that hides logs, since a mask in a log is ordinary text and replaces no value."""
+
+    def step(self, step_id: str, field: str) -> Json:
+        return None if field == "log" else super().step(step_id, field)
+
+
+def _masked_input(run: Run, node: Node) -> Failure | None:
+    """Return a failure if the step's `env` would get a secret's mask in place of a real value."""
+    if not run.masked_secrets:
+        return None
+    scope = _WithoutLogs(run, node)
+    for name, template in node.step.env.items():
+        for placeholder in (part for part in template.parts if isinstance(part, Placeholder)):
+            text = to_text(placeholder.expression.evaluate(scope))
+            for secret in sorted(run.masked_secrets):
+                if f"<REDACTED:{secret}>" in text:
+                    message = (
+                        f"Its `env` would set {name} to a mask: {placeholder.written} held the "
+                        f"secret {secret}, and a run stores no secret. Keep the secret out of that "
+                        "output. A step that needs it must list it under `requires.env`, or fetch "
+                        "it."
+                    )
+                    return failure(Code.MASKED_OUTPUT, message)
+    return None

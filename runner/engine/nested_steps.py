@@ -1,4 +1,4 @@
-"""What a step holds at any depth, by its definition alone."""
+"""Search a step's definition, including its nested workflows, for a kind of step."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,8 @@ from runner.engine.run import Run
 from runner.language.definition import PromptAction, Step, Workflow
 
 
-def holds(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:
-    """Whether the step, or one inside it, passes the test. Answers are cached by the function."""
+def step_contains(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:
+    """Whether the step, or one nested in it, passes the test. Results are cached by `test`."""
     flow = run.definitions.child_of(step)
     return test(step) or (flow is not None and has_step(run, flow, test))
 
@@ -15,11 +15,11 @@ def holds(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:
 def has_step(run: Run, flow: Workflow, test: Callable[[Step], bool]) -> bool:
     known, key = run.schedule.contents, (id(flow), test)
     if key not in known:
-        known[key] = any(holds(run, step, test) for step in flow.steps.values())
+        known[key] = any(step_contains(run, step, test) for step in flow.steps.values())
     return known[key]
 
 
-def builds(step: Step) -> bool:
+def declares_artifacts(step: Step) -> bool:
     return bool(step.artifacts)
 
 
@@ -27,7 +27,7 @@ def delivers(step: Step) -> bool:
     return step.deliver is not None
 
 
-def runs_once(step: Step) -> bool:
+def is_once(step: Step) -> bool:
     return step.once
 
 

@@ -1,4 +1,4 @@
-"""One pass of one step, as a node in the run's tree."""
+"""`Node`: one pass of a step or item in the run's tree, with its stored facts."""
 
 from __future__ import annotations
 
@@ -24,46 +24,46 @@ from runner.language.definition import Mode, Step, Workflow
 class Node:
     """The run itself, a step, a fan-out or one of a fan-out's items.
 
-    Facts are written only through `Run.update`. Their defaults sit on the class, so that a node
-    holds just those that were set.
+    Facts (the fields of `NodeChanges`) are written only by `Run`. Their defaults are class
+    attributes, so that a node takes memory only for those that were set.
     """
 
-    step: Step  # the root has none
-    parent: Node  # nor this
+    step: Step  # not set on the root
+    parent: Node  # not set on the root
     previous: Node | None = None  # the earlier pass of this path
-    workflow: Workflow | None = None  # whose steps are its children
-    index: int | None = None  # of an item
+    workflow: Workflow | None = None  # the workflow whose steps are its children
+    index: int | None = None  # an item's position in its fan-out
     is_root = False
     is_fan_out = False
-    mode: Mode = "checkout"  # as written or inherited; `work.mode_of` applies the default
-    names_workspace = False  # it does, or a step around it
-    copy: Node | None = None  # the node that opened the copy that this one is in
+    mode: Mode = "checkout"  # as written or inherited; `lineage.mode_of` applies the default
+    names_workspace = False  # it or an enclosing step sets `workspace`
+    copy: Node | None = None  # the branch node: the nearest one, from here up, with mode `new`
 
     status = Status.PENDING
     failure: Failure | None = None
     timed_out = False
-    cut = False  # stopped because what encloses it was over
+    cut = False  # stopped or skipped because its parent finished or its pass was replaced
     skip: Skip | None = None
-    stopped_by: Sequence[str] = ()  # the steps whose stop this skipped step passes on
+    stopped_by: Sequence[str] = ()  # if skipped, the stopped or refused steps that caused it
     outputs: Any = None
     end: str | None = None
     ended_by: str | None = None  # the child that reached an end or a break
-    turn = 1  # of its own step loop
-    round = 1  # of the loop of the workflow that it holds
+    turn = 1  # the iteration of the step's own `loop`
+    round = 1  # the iteration of its workflow's `loop`
     item: Any = None
     after: Sequence[int] = ()
-    admitted = False  # it has taken one of its fan-out's `max_parallel` places
-    to_deliver = False  # its own work is done, and only its delivery is not
+    admitted = False  # an item that has been given a `max_parallel` slot
+    to_deliver = False  # its work is done, but its delivery is not
     inputs: dict[str, Any] | None = None
     question: str | None = None
-    asked = 0.0  # when, so that an answer given earlier is not taken for it
+    asked = 0.0  # when the gate opened, so that an older answer is not accepted for it
     answer: GateAnswer | None = None
     attempts: Sequence[Attempt] = ()
-    started: float | None = None  # on the run's elapsed time
-    budget_from = 0
-    incoming: Sequence[Work] = ()
-    carried: Sequence[Work] = ()  # from the previous turn of a loop
-    work: Sequence[Work] | None = None  # what it passes on, where that is not `incoming`
+    started: float | None = None  # the value of `Run.elapsed` at which its timeout started
+    budget_from = 0  # the value of `spent` at which its budget started
+    incoming: Sequence[Work] = ()  # the commits that it builds on
+    carried: Sequence[Work] = ()  # commits from the previous iteration of a loop
+    work: Sequence[Work] | None = None  # the commits that it passes on, if not `incoming`
     changes: Changes | None = None
     uncommitted: Uncommitted | None = None  # it has run, and only its commit is left to do
     pr_url: str | None = None
@@ -72,40 +72,40 @@ class Node:
     session: Session | None = None
     usage: Usage | None = None
     denied: Sequence[str] = ()
-    ignored_files: Sequence[str] = ()  # written by its prompt, and on no branch
-    masked: Sequence[str] = ()  # the keys whose values were masked in its outputs
+    ignored_files: Sequence[str] = ()  # files that its prompt wrote and git ignores
+    masked: Sequence[str] = ()  # the secrets that were masked in its outputs
     log: str | None = None
     unenforced: Sequence[str] = ()
     artifacts: Sequence[Artifact] = ()
-    built_on: str | None = None  # the tip of the copy that it built them in, if it only read that
-    lost = False  # a driver lacked them: see rebuilds.py
+    built_on: str | None = None  # the tip at which a read-only step built its artifacts
+    lost = False  # a driver could not find its artifacts; see rebuilds.py
     failed_rebuild: FailedRebuild | None = None
-    losses = 0  # how often its driver lacked the files of other steps
-    rebuilds = 0  # how many of its attempts were to build those again
+    losses = 0  # how often its driver could not find other steps' artifacts
+    rebuilds = 0  # how many of its attempts were rebuilds
     strays: Sequence[str] = ()  # commits that it reported too late for its branch
     assets: str | None = None
-    lost_jobs: Sequence[LostJob] = ()  # of the root or an item: see once.py
-    cleared: Sequence[str] = ()  # the lost jobs despite which a person has asked for this pass
+    lost_jobs: Sequence[LostJob] = ()  # on the root or an item: jobs that may have run its steps
+    cleared: Sequence[str] = ()  # ids of lost jobs that a retry of this step has overridden
 
-    # Of a node that opened a copy.
+    # Facts of a branch node.
     tip: str | None = None
-    first_from: str | None = None
+    first_from: str | None = None  # the commit that the branch started from
     pushed: str | None = None  # the tip that origin is known to have
-    owner: Identity | None = None
-    occupant: str | None = None  # the attempt that was leased in it last
+    owner: Identity | None = None  # the driver that has the worktree
+    occupant: str | None = None  # the latest attempt that was leased in the worktree
 
-    # Of the root.
+    # Facts of the root.
     held: Sequence[Held] = ()
     unpushed: dict[str, str] | None = None
-    kept: dict[str, str] | None = None  # a ref with work on no branch -> how to get it
+    kept: dict[str, str] | None = None  # a ref with commits on no branch -> how to fetch it
     scattered: list[list[NodeKey]] | None = None
     comments: Sequence[str] = ()
     retries = 0
 
-    # Counted by the run as facts are written.
+    # Derived by `Run` as facts are written.
     open_children = 0
-    spent = 0
-    rebuilding: Node | None = None  # the step whose action its open attempt runs
+    spent = 0  # tokens, including those of all its descendants
+    rebuilding: Node | None = None  # the builder, while its open attempt is a rebuild
 
     def __init__(self, path: str, number: int, order: tuple[int, ...]) -> None:
         self.path = path
@@ -130,7 +130,7 @@ class Node:
 
     @property
     def is_step(self) -> bool:
-        """Whether it is a member of a workflow's graph, as the root and an item are not."""
+        """Whether it is a step of a workflow, rather than the root or an item."""
         return not self.is_root and self.index is None
 
     @property
@@ -139,7 +139,7 @@ class Node:
 
     @property
     def has_action(self) -> bool:
-        """Whether it is leased to a driver."""
+        """Whether it has an action that a driver must run."""
         return not self.is_container and self.step.action.is_leased
 
     @property
@@ -152,7 +152,7 @@ class Node:
 
     @property
     def stopped(self) -> bool:
-        """Whether it holds back its dependents."""
+        """Whether it failed or was cancelled in a way that blocks its dependents."""
         if self.status is Status.FAILED and self.is_step and self.step.allow_failure:
             return False
         return self.status in STOPPED
@@ -176,18 +176,18 @@ class Node:
 
     @property
     def are_outputs_read(self) -> bool:
-        """Whether an expression reads them as a whole."""
+        """Whether an expression reads its `outputs` as a whole."""
         return ("outputs",) in self._paths_read()
 
     @property
     def fields_read(self) -> list[str]:
-        """The names that expressions read from its outputs."""
+        """The fields of its `outputs` that expressions read."""
         paths = (path for path in self._paths_read() if len(path) == 2)
         return sorted({str(name) for field, name in paths if field == "outputs"})
 
     @property
     def is_log_read(self) -> bool:
-        """Whether an expression reads its log, or that of a step around it."""
+        """Whether an expression reads its log, or that of an enclosing step."""
         return any(("log",) in each._paths_read() for each in self.lineage())
 
     def _paths_read(self) -> Collection[tuple[str | int, ...]]:
@@ -204,17 +204,17 @@ class Node:
 
     @property
     def flow(self) -> Workflow:
-        """`workflow`, where the caller knows that there is one."""
+        """`workflow`, for callers that know it is set."""
         assert self.workflow is not None
         return self.workflow
 
     def stored_work(self) -> list[Work]:
-        """The commits of other steps that its own facts name."""
+        """Return the other steps' commits that are stored on this node rather than inherited."""
         inherited = not self.is_root and self.incoming is self.parent.incoming
         return [*(() if inherited else self.incoming), *self.carried, *(self.work or ())]
 
     def lineage(self) -> Iterator[Node]:
-        """This node, then all that encloses it, ending with the root."""
+        """Yield this node and then its ancestors, ending with the root."""
         node = self
         while not node.is_root:
             yield node
@@ -228,7 +228,7 @@ class Node:
                 yield from child.descendants()
 
     def passes(self) -> list[Node]:
-        """Every pass of this path up to this one, oldest first."""
+        """Return every pass of this path up to this one, oldest first."""
         found: list[Node] = []
         node: Node | None = self
         while node:

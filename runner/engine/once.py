@@ -1,24 +1,27 @@
-"""`once` steps that a job may have run without leaving a record in this history.
-
-Such a job is noted on the run, or on the items that were its share. A `once` step beneath that
-fails instead of starting, until a retry names it.
-"""
+"""Track lost jobs, which may have run a `once` step without recording it in this history."""
 
 from collections.abc import Iterable, Iterator
 
 from runner.engine.events import LostJob
-from runner.engine.nested_steps import has_step, holds, runs_once
+from runner.engine.nested_steps import has_step, is_once, step_contains
 from runner.engine.node import Node
 from runner.engine.run import Run
 
 
 def holds_once_step(run: Run, node: Node) -> bool:
-    """Whether it is a `once` step, or has one inside, opened or not."""
-    return has_step(run, node.flow, runs_once) if node.is_root else holds(run, node.step, runs_once)
+    """Whether the node is a `once` step or contains one, even one that has no node yet."""
+    return (
+        has_step(run, node.flow, is_once)
+        if node.is_root
+        else step_contains(run, node.step, is_once)
+    )
 
 
 def note_lost_job(run: Run, nodes: Iterable[Node], job: LostJob) -> None:
-    """A job that is already noted stays as it is, and so does a retry that has cleared it."""
+    """Record a lost job on the root, or on the items of its shard. Repeating this does nothing.
+
+    A `once` step inside those nodes then fails instead of starting, until a retry names it.
+    """
     for node in nodes:
         if job not in node.lost_jobs and holds_once_step(run, node):
             run.update(node, lost_jobs=[*node.lost_jobs, job])

@@ -1,10 +1,10 @@
-"""The answer to `next`."""
+"""Answer a driver's `next` request with `lease`, `done`, `hitl` or `wait`."""
 
 from typing import Any
 
 from runner.engine import leasing
 from runner.engine.controls import auto_approve, question
-from runner.engine.lineage import copy_used_by
+from runner.engine.lineage import used_branch_node
 from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.reports import count_tokens
@@ -17,25 +17,25 @@ def answer_next(run: Run, request: NextRequest, profile: DriverProfile) -> dict[
     for entry in request.get("running", ()):
         name = entry if isinstance(entry, str) else entry["attempt"]
         running[name] = None
-        if not isinstance(entry, str) and _holds(run, name, profile):
+        if not isinstance(entry, str) and _has_lease(run, name, profile):
             count_tokens(run, name, entry.get("tokens", 0))
     if request.get("autoApprove"):
         auto_approve(run)
-    answer = _first_that_applies(run, request, profile, running)
-    return {**answer, "cancelled": [name for name in running if not _holds(run, name, profile)]}
+    answer = _choose_answer(run, request, profile, running)
+    return {**answer, "cancelled": [name for name in running if not _has_lease(run, name, profile)]}
 
 
 def copies_being_stopped(run: Run, running: list[str]) -> set[Node]:
-    """Where cancelled attempts are still at work, so that no other step may start yet."""
+    """Return the branch nodes of these attempts. No other step may start in their worktrees yet."""
     nodes = (run.attempts[name] for name in running if name in run.attempts)
-    return {copy for node in nodes if (copy := copy_used_by(node))}
+    return {branch_node for node in nodes if (branch_node := used_branch_node(node))}
 
 
-def _holds(run: Run, attempt: str, profile: DriverProfile) -> bool:
+def _has_lease(run: Run, attempt: str, profile: DriverProfile) -> bool:
     return attempt in run.leased and run.leased[attempt].attempts[-1]["driver"] == profile.identity
 
 
-def _first_that_applies(
+def _choose_answer(
     run: Run, request: NextRequest, profile: DriverProfile, running: dict[str, None]
 ) -> dict[str, Any]:
     if lease := _lease(run, request, profile, running):
@@ -52,8 +52,8 @@ def _first_that_applies(
         return {"hitl": asked}
     held = leasing.held_steps(run, profile)
     if not run.leased and held != list(run.root.held):
-        run.update(run.root, held=held)  # so that `status` can say why the run stands still
-    return {"wait": {"reason": _reason(run, held=len(held)), "held": held}}
+        run.update(run.root, held=held)  # so that `baton status` can say why the run is stalled
+    return {"wait": {"reason": _wait_reason(run, held=len(held)), "held": held}}
 
 
 def _lease(
@@ -61,20 +61,20 @@ def _lease(
 ) -> Lease | None:
     for node in leasing.leases_of(run, profile.identity):
         forgotten = node.open_attempt and node.attempts[-1]["id"] not in running
-        if forgotten and (lease := leasing.hand_back(run, node, profile)):
+        if forgotten and (lease := leasing.resend_lease(run, node, profile)):
             return lease
     if not request.get("canTakeLease", True):
         return None
     stopping = copies_being_stopped(run, list(running))
     lease = leasing.take(run, profile, stopping)
-    # A step that failed in negotiation may have led to another gate.
+    # A step that failed during negotiation may have opened another gate.
     while not lease and request.get("autoApprove") and run.schedule.optional_gates:
         auto_approve(run)
         lease = leasing.take(run, profile, stopping)
     return lease
 
 
-def _reason(run: Run, held: int) -> str:
+def _wait_reason(run: Run, held: int) -> str:
     counts = {
         "under way": len(run.leased),
         "being stopped": len(run.draining),

@@ -1,33 +1,31 @@
-"""Building lost files again.
+"""Rebuild lost artifacts.
 
-A driver that lacks a step's `artifactsFrom` gives the lease back and names them, and their builders
-are marked `lost`. A step that needs such files is then leased to run a builder's action first, as
-an attempt of its own. Only the files count. So the builder keeps its status, outputs and commits,
-and nothing else that followed from it runs again.
+A driver that cannot find a step's `artifactsFrom` releases the lease and names them, and the steps
+that built them (the builders) are marked `lost`. A step that needs those artifacts is then first
+leased to run a builder's action, as an attempt of its own. Only the artifacts of that attempt are
+kept: the builder keeps its status, outputs and commits, and its dependents do not run again.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 
 from runner.engine import transitions
-from runner.engine.artifact_sources import builders_for
 from runner.engine.events import Attempt, FailedRebuild, Held
+from runner.engine.lineage import builders_for
 from runner.engine.messages import Artifact
-from runner.engine.negotiate import Fail, Hold, Terms, negotiate, negotiate_rebuild
+from runner.engine.negotiate import Decision, Fail, Hold, Terms, negotiate, negotiate_rebuild
 from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requests import DriverProfile, StepResult
-from runner.engine.retry_plan import dependents_of
+from runner.engine.retry import dependents_of
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import Code
 
-MAX_LOSSES = 5  # in one pass, so that a driver which cannot store files does not build for ever
+MAX_LOSSES = 5  # per pass, so that a driver that cannot store artifacts does not loop forever
 
 
-def next_action(
-    run: Run, node: Node, profile: DriverProfile
-) -> tuple[Terms | Hold | Fail, Node | None]:
-    """How a driver takes a ready step, and the builder whose action it is to run first, if any."""
+def next_action(run: Run, node: Node, profile: DriverProfile) -> tuple[Decision, Node | None]:
+    """Negotiate a ready step. Also return the builder that has to run again first, if any."""
     may_rebuild = run.lost and profile.can.get("rebuild") and node.status is not Status.DELIVERING
     if not (may_rebuild and (lost := _lost_before(run, node))):
         return negotiate(run, node, profile), None
@@ -36,20 +34,20 @@ def next_action(
     if not (builder := next(free, None)):
         reason = "It needs files that are being built again."
         return Hold(Held(step=node.path, reason=reason, missing=["artifacts"])), None
-    if why := next(filter(None, (_why_not(run, each) for each in lost)), None):
-        own = negotiate(run, node, profile)  # a driver that can take it may yet have the files
-        refusal = Fail(transitions.failure(Code.MISSING_ARTIFACT, why))
-        return refusal if isinstance(own, Terms) else own, None
+    if why := next(filter(None, (_rebuild_blocker(run, each) for each in lost)), None):
+        own = negotiate(run, node, profile)  # another driver, able to run it, may have them
+        missing = Fail(transitions.failure(Code.MISSING_ARTIFACT, why))
+        return missing if isinstance(own, Terms) else own, None
     return negotiate_rebuild(run, node, builder, profile), builder
 
 
-def note_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) -> bool:
-    """Record what a closed attempt could not find. False if that has failed the step."""
+def record_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) -> bool:
+    """Record the artifacts that an attempt could not find. Return False if this fails the step."""
     builders = builders_for(run, run.nodes[attempt["rebuild"]] if "rebuild" in attempt else node)
     for folder in folders:
         if folder in builders and not builders[folder].lost:
             run.update(builders[folder], lost=True)
-    run.update(node, losses=node.losses + 1, started=None)  # its time is not for the wait
+    run.update(node, losses=node.losses + 1, started=None)  # waiting costs it no time
     run.schedule.ready.reconsider()
     if node.losses > MAX_LOSSES:
         message = f"The built files that it needs were lost {node.losses} times. Retry it."
@@ -58,7 +56,7 @@ def note_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) ->
 
 
 def note_found(run: Run, is_here: Callable[[Sequence[Artifact]], bool]) -> None:
-    """A driver has come that may have what an earlier one lacked."""
+    """Clear `lost` on the builders whose artifacts the current driver has."""
     for builder in sorted(run.lost, key=lambda each: each.key):
         if is_here(builder.artifacts):
             run.update(builder, lost=False, failed_rebuild=None)
@@ -66,8 +64,8 @@ def note_found(run: Run, is_here: Callable[[Sequence[Artifact]], bool]) -> None:
 
 
 def record_rebuild(run: Run, node: Node, builder: Node, result: StepResult) -> bool:
-    """Take the files of a rebuild that ran to its end. False if it has failed the step instead."""
-    # A step that failed, as tests may, is expected to leave its files and fail again.
+    """Store a finished rebuild's artifacts. If it failed, fail the step and return False."""
+    # A builder that failed before, such as a test step, may fail again and still leave its files.
     as_before = result["outcome"] == "success" or builder.status is not Status.SUCCEEDED
     if as_before and (files := result.get("artifacts")):
         run.update(builder, artifacts=files, lost=False, failed_rebuild=None)
@@ -83,7 +81,7 @@ def record_rebuild(run: Run, node: Node, builder: Node, result: StepResult) -> b
 
 
 def _lost_before(run: Run, node: Node) -> list[Node]:
-    """The builders of the lost files that it needs, and of those that they need, in file order."""
+    """Return the builders of lost artifacts that it needs, directly or not, in file order."""
     found: set[Node] = set()
     readers = [node]
     while readers:
@@ -93,7 +91,7 @@ def _lost_before(run: Run, node: Node) -> list[Node]:
     return sorted(found, key=lambda each: each.order)
 
 
-def _why_not(run: Run, builder: Node) -> str | None:
+def _rebuild_blocker(run: Run, builder: Node) -> str | None:
     if builder.failed_rebuild and builder.failed_rebuild["retries"] == run.root.retries:
         return builder.failed_rebuild["message"]
     if not (builder.settled and builder.has_action and _has_run(builder)):
@@ -114,12 +112,12 @@ def _why_not(run: Run, builder: Node) -> str | None:
 
 
 def _has_run(builder: Node) -> bool:
-    """As the audit sees it, so that a forged `lost` cannot start a step that a gate holds back."""
+    """Whether it ran, by the audit's definition, so that a forged `lost` cannot bypass a gate."""
     return bool(builder.attempts) and builder.status is not Status.SKIPPED
 
 
 def _answered_after(builder: Node) -> Node | None:
-    """A gate that follows it, and that a person has answered."""
+    """Return the first gate after the builder that a person has answered, if any."""
     around = (each for each in builder.lineage() if not each.is_root)
     later = (step for each in around for step in dependents_of(each.parent, [each]))
     inside = (each for step in later for each in (step, *step.descendants()))

@@ -1,8 +1,8 @@
-"""Where a refused approval stands.
+"""Work out which nodes a refused approval affects.
 
-It stands at its gate and at all that encloses the gate, through later passes too, until that gate
-is answered yes. A successful `end` keeps it from leaving its workflow, and `continue_on_failure` on
-the gate from arising. None of this is stored: it follows from the answers.
+A refusal applies to its gate and to every enclosing node, in later passes too, until the gate is
+answered yes. A successful `end` keeps it inside its workflow, and a gate with `continue_on_failure`
+causes none. This is derived from the answers, and never stored.
 """
 
 from runner.engine.node import Node
@@ -10,8 +10,8 @@ from runner.engine.run import Run
 from runner.language.definition import Workflow
 from runner.language.expressions import Expression
 
-# The fields in which a refusal shows. Reading `changes`, say, does not expect one.
-_TELLING = frozenset({"choice", "note", "outcome", "passes", "results"})
+# The fields that reveal a refusal. An `if` that reads only `changes`, say, does not handle one.
+_REFUSAL_FIELDS = frozenset({"choice", "note", "outcome", "passes", "results"})
 
 
 def is_refused(run: Run, node: Node) -> bool:
@@ -20,14 +20,14 @@ def is_refused(run: Run, node: Node) -> bool:
 
 
 def refused_gates(run: Run) -> list[Node]:
-    """Those whose `no` stopped something, in a workflow that has not ended for another reason."""
+    """Return the refused gates that still apply, unless an end or break overtook them."""
     gates = run.refusals.get(run.root.path, {}).values()
     standing = (gate for gate in gates if gate.is_current and gate.skip == "refused")
     return [gate for gate in standing if not any(each.ended_by for each in gate.lineage())]
 
 
 def refusals_before(run: Run, node: Node) -> list[Node]:
-    """The refused steps that this step needs, directly or not."""
+    """Return the refused steps that this step needs, directly or not."""
     scope = node.parent
     gates = run.refusals.get(scope.path)
     if not gates:
@@ -42,7 +42,7 @@ def refusals_before(run: Run, node: Node) -> list[Node]:
 def reads_refusal(condition: Expression | None, refused: Node) -> bool:
     for read in condition.tree.walk() if condition else ():
         if read.op == "read" and tuple(read.value[:2]) == ("steps", refused.step.id):
-            if read.value[2] in _TELLING:
+            if read.value[2] in _REFUSAL_FIELDS:
                 return True
             # A sub-workflow may pass the answer out as one of its outputs.
             if read.value[2] == "outputs" and read.value[3:] and refused.workflow:
@@ -58,7 +58,7 @@ def _is_lifted(gate: Node, seen_from: Node) -> bool:
         ended_well = each is not gate and each.end and each.flow.ends.get(each.end) == "succeeded"
         if ended_well and (len(each.order) >= len(seen_from.order) or not each.is_current):
             return True
-        # A refused item's branch goes nowhere, and the item now in its place may be another.
+        # A replaced item's branch is never used, and its index may now hold a different item.
         if each.index is not None and each.copy is each and not each.is_current:
             return True
     return False

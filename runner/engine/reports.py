@@ -1,24 +1,24 @@
-"""Recording what a driver reports."""
+"""Validate a driver's report on an attempt, record it, and finish or requeue the step."""
 
 import json
 
 from typing_extensions import TypedDict
 
-from runner.engine import draining, limits, rebuilds, transitions
+from runner.engine import limits, rebuilds, transitions
 from runner.engine.actions import HANDLERS
-from runner.engine.advance import settle
+from runner.engine.advance import finish_draining, settle
 from runner.engine.branches import COMMIT
 from runner.engine.delivery import record_delivery
 from runner.engine.events import Attempt, NodeChanges
-from runner.engine.leasing import put_back, take_back
-from runner.engine.lineage import copy_used_by, runs_in_worktree
+from runner.engine.leasing import requeue, take_back
+from runner.engine.lineage import runs_in_worktree, used_branch_node
 from runner.engine.messages import Changes, Failure, Usage
 from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
 from runner.engine.requests import Report, StepResult, identity_of
 from runner.engine.run import Run, is_built_in
 from runner.engine.scope import log_tail
-from runner.engine.states import WENT_WELL, Status
+from runner.engine.states import WORK_DONE, Status
 from runner.errors import BatonError, Code
 from runner.language.types import mismatch
 
@@ -37,62 +37,57 @@ class Receipt(TypedDict):
 
 
 def report(run: Run, result: Report) -> Receipt:
-    node, attempt = _match(run, result)
+    node, attempt = _find_attempt(run, result)
     if not (attempt.get("delivery") or "rebuild" in attempt):
         _check_changes(run, node, result)
     usage = result.get("usage", {})
-    if not all(
-        0 <= each <= MAX_TOKENS for each in (usage.get("cost_usd", 0), usage.get("cache_reads", 0))
-    ):
+    amounts = usage.get("cost_usd", 0), usage.get("cache_reads", 0)
+    if not all(0 <= each <= MAX_TOKENS for each in amounts):
         raise BatonError(Code.INVALID_REPORT, f"`usage` takes numbers from 0 to {MAX_TOKENS:,}.")
     was_open = attempt["state"] == "open"
     if (tokens := result.get("tokens")) is not None:
         if not 0 <= tokens <= MAX_TOKENS:
             raise BatonError(Code.INVALID_REPORT, f"`tokens` must be from 0 to {MAX_TOKENS:,}.")
-        attempt = attempt.copy()
-        attempt["tokens"] = tokens
+        attempt = {**attempt, "tokens": tokens}
     transitions.close_attempt(run, node, attempt, reported=True)
     _record(run, node, attempt, result, was_open=was_open)
     if was_open and result["outcome"] == "released":
         lost = result.get("lost")
-        if not lost or rebuilds.note_lost(run, node, attempt, lost):
-            put_back(run, node, began=result.get("began", not lost) and not node.uncommitted)
+        if not lost or rebuilds.record_lost(run, node, attempt, lost):
+            requeue(run, node, began=result.get("began", not lost) and not node.uncommitted)
     elif was_open and "rebuild" in attempt:
         if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
-            put_back(run, node, began=False)
+            requeue(run, node, began=False)
     elif was_open and (cause := _failure(run, node, result)):
         transitions.fail(run, node, cause)
     elif was_open:
         transitions.succeed(run, node)
     else:
-        draining.go_on(run, node)
+        finish_draining(run, node)
     _count_against_budgets(run, node)
     return Receipt(
         run=run.id,
         step=node.path,
         revision=run.revision + 1,
-        cleanup="rebuild" in attempt or _is_done_with_copy(run, node),
+        cleanup="rebuild" in attempt or _can_remove_worktree(run, node),
         unenforced=list(node.unenforced),
     )
 
 
 def stop_waiting(run: Run) -> None:
-    """No built-in driver is at work, so the reports of its cancelled attempts will never come."""
+    """Give up on cancelled attempts' final reports. Call it when no built-in driver is running."""
     for name, node in list(run.draining.items()):
-        (attempt,) = (each.copy() for each in node.attempts if each["id"] == name)
-        attempt["state"] = "reported"
-        run.update_attempt(node, attempt)
-        draining.go_on(run, node)
+        (attempt,) = (each for each in node.attempts if each["id"] == name)
+        run.update_attempt(node, {**attempt, "state": "reported"})
+        finish_draining(run, node)
     settle(run)
 
 
 def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
-    """Note what an attempt under way has used so far, and stop it if that spends a budget."""
+    """Record an open attempt's token count so far, and enforce the budgets."""
     node = run.leased.get(attempt_id)
     if node and tokens > node.attempts[-1].get("tokens", 0):
-        attempt = node.attempts[-1].copy()
-        attempt["tokens"] = min(tokens, MAX_TOKENS)
-        run.update_attempt(node, attempt)
+        run.update_attempt(node, {**node.attempts[-1], "tokens": min(tokens, MAX_TOKENS)})
         _count_against_budgets(run, node)
 
 
@@ -100,16 +95,13 @@ def _count_against_budgets(run: Run, node: Node) -> None:
     limits.enforce_budgets(run, node)
     if run.budget_shares:
         for each in list(run.leased.values()):
-            if (
-                prompts((each.rebuilding or each).step)
-                and each.status is Status.LEASED
-                and limits.share_is_spent(run, each)
-            ):
+            uses_tokens = each.status is Status.LEASED and prompts((each.rebuilding or each).step)
+            if uses_tokens and limits.share_is_spent(run, each):
                 take_back(run, each)
     settle(run)
 
 
-def _match(run: Run, result: Report) -> tuple[Node, Attempt]:
+def _find_attempt(run: Run, result: Report) -> tuple[Node, Attempt]:
     name = result["attempt"]
     node = run.attempts.get(name)
     if node is None:
@@ -153,12 +145,12 @@ def _record(run: Run, node: Node, attempt: Attempt, result: StepResult, *, was_o
         record_delivery(run, node, result)
         return
     if usage := result.get("usage"):
-        run.update(node, usage=_added(node.usage or {}, usage))
+        run.update(node, usage=_sum_usage(node.usage or {}, usage))
     if "rebuild" in attempt:
         return
     # A cancelled attempt's report must not undo what a later attempt has done since.
     if attempt["id"] == node.attempts[-1]["id"]:
-        run.update(node, **_kept(node, result, with_results=was_open))
+        run.update(node, **_reported_facts(node, result, with_results=was_open))
         if changes:
             _record_changes(run, node, attempt, changes)
         if was_open:
@@ -177,8 +169,7 @@ def _record_uncommitted(run: Run, node: Node, result: StepResult) -> None:
         run.update(node, uncommitted=None, outputs=None)
 
 
-def _added(earlier: Usage, usage: Usage) -> Usage:
-    """Every attempt was paid for."""
+def _sum_usage(earlier: Usage, usage: Usage) -> Usage:
     total = earlier | usage
     if "cost_usd" in earlier and "cost_usd" in usage:
         total["cost_usd"] = round(earlier["cost_usd"] + usage["cost_usd"], 10)
@@ -187,7 +178,7 @@ def _added(earlier: Usage, usage: Usage) -> Usage:
     return total
 
 
-def _kept(node: Node, result: StepResult, *, with_results: bool) -> NodeChanges:
+def _reported_facts(node: Node, result: StepResult, *, with_results: bool) -> NodeChanges:
     facts = NodeChanges()
     if session := result.get("session"):
         facts["session"] = session
@@ -198,8 +189,8 @@ def _kept(node: Node, result: StepResult, *, with_results: bool) -> NodeChanges:
         facts["ignored_files"] = list(distinct)[:MAX_IGNORED_FILES]
     if worktree := result.get("worktree"):
         facts["worktree"] = worktree
-    # Later steps wait for a built-in driver's last word, so they can read a stopped step's log.
-    log = result.get("log") if node.is_log_read else None  # the history goes into the run ref
+    # Dependents wait for a built-in driver's final report, so they can read a stopped step's log.
+    log = result.get("log") if node.is_log_read else None  # only if needed: the history gets pushed
     if log and (with_results or is_built_in(node.attempts[-1]["driver"])):
         facts["log"] = log_tail(log)
     if not with_results:
@@ -216,22 +207,22 @@ def _kept(node: Node, result: StepResult, *, with_results: bool) -> NodeChanges:
 
 
 def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) -> None:
-    changes = changes.copy()
+    changes = {**changes}
     changes.pop("pr_url", None)
     if node.changes and node.changes["to"] == changes["from"]:
         # An interrupted attempt's edits belong to this pass too.
         changes["from"] = node.changes["from"]
         changes["commits"] = node.changes["commits"] + changes["commits"]
     run.update(node, changes=changes)
-    copy = node.copy
-    # What a cancelled step left half done must not join work that is already passed on.
-    if copy and copy.occupant == attempt["id"] and copy.status not in WENT_WELL:
-        run.update(copy, tip=changes["to"], first_from=copy.first_from or changes["from"])
-        run.schedule.results.pop(copy.parent, None)
+    # A cancelled step's partial work must not move a branch that was already passed on.
+    branch = node.copy
+    if branch and branch.occupant == attempt["id"] and branch.status not in WORK_DONE:
+        run.update(branch, tip=changes["to"], first_from=branch.first_from or changes["from"])
+        run.schedule.results.pop(branch.parent, None)
 
 
 def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
-    """Why the step fails, if it does. Keeps its outputs where they are sound."""
+    """Store the step's outputs if they are valid, and return its failure, if any."""
     if node.status is Status.DELIVERING:
         default = transitions.failure(Code.DELIVERY_FAILED, "The driver could not deliver it.")
         return (result.get("failure") or default) if result["outcome"] == "failed" else None
@@ -249,8 +240,8 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
         if result.get("tokens") is None:
             message = "It has a budget, but its tool gave no token count."
             return transitions.failure(Code.BUDGET_UNMEASURED, message)
-        if overspent := limits.overspent(run, node):
-            return transitions.failure(Code.BUDGET_EXCEEDED, overspent)
+        if error := limits.budget_error(run, node):
+            return transitions.failure(Code.BUDGET_EXCEEDED, error)
     return None
 
 
@@ -264,8 +255,8 @@ def _output_problem(node: Node, outputs: object) -> str | None:
     return None
 
 
-def _is_done_with_copy(run: Run, node: Node) -> bool:
-    copy = node.copy if node.status is Status.DELIVERING else copy_used_by(node)
-    if copy:
-        return copy.status in WENT_WELL
+def _can_remove_worktree(run: Run, node: Node) -> bool:
+    branch_node = node.copy if node.status is Status.DELIVERING else used_branch_node(node)
+    if branch_node:
+        return branch_node.status in WORK_DONE
     return node.status is Status.SUCCEEDED and runs_in_worktree(run, node)

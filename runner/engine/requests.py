@@ -1,4 +1,4 @@
-"""What a driver sends to the engine."""
+"""The types of what a driver sends to the engine: capabilities, `next` requests and reports."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, NotRequired
@@ -19,14 +19,14 @@ from runner.language.definition import Isolation, Mode
 
 
 class Capabilities(TypedDict, total=False):
-    """What it leaves out, it cannot do; but `tools` and `only`, left out, mean any."""
+    """What a driver can do. An omitted key means no, but omitting `tools` or `only` means any."""
 
     hitl: bool
     setup: bool
     tokens: bool
     rebuild: bool
-    max_turns: bool | list[str]  # or the tools for which it can
-    network: bool | Literal["commands"]  # "commands": it can only cut a command off altogether
+    max_turns: bool | list[str]  # or the tools for which it can limit turns
+    network: bool | Literal["commands"]  # "commands": it can only block a command's network fully
     deliver: bool | list[Literal["pr", "push"]]
     workspace: list[Mode]
     isolation: Isolation
@@ -53,7 +53,7 @@ class NextRequest(TypedDict):
 
 
 class StepResult(TypedDict):
-    """How an attempt went."""
+    """The result of an attempt."""
 
     outcome: Literal["success", "failed", "released"]
     outputs: NotRequired[Any]
@@ -66,15 +66,15 @@ class StepResult(TypedDict):
     usage: NotRequired[Usage]
     artifacts: NotRequired[list[Artifact]]
     assets: NotRequired[str]  # a digest of the team assets that it was given
-    worktree: NotRequired[str]  # the path of a copy that was kept
+    worktree: NotRequired[str]  # the path of a worktree that was kept
     pr_url: NotRequired[str]
     delivery: NotRequired[Delivered]
     denied: NotRequired[list[str]]  # the calls that an agent's tool did not allow
     ignored_files: NotRequired[list[str]]  # what a prompt wrote that git ignores
-    uncommitted: NotRequired[Uncommitted]  # it ended well, but git could not commit its work
-    masked: NotRequired[list[str]]  # the keys whose values were masked in `outputs`
+    uncommitted: NotRequired[Uncommitted]  # the action succeeded, but git could not commit
+    masked: NotRequired[list[str]]  # the secrets that were masked in `outputs`
     lost: NotRequired[list[str]]  # with `released`: the folders of `artifactsFrom` that it lacks
-    began: NotRequired[bool]  # False: released before its action started, so `once` is not spent
+    began: NotRequired[bool]  # False if released before its action started; matters for `once`
 
 
 class Report(StepResult):
@@ -84,21 +84,21 @@ class Report(StepResult):
 
 
 class DriverProfile(NamedTuple):
-    """A driver as negotiation sees it: what it declares, and the rules of its machine."""
+    """A driver's declared capabilities, together with its machine's policy."""
 
     identity: Identity
     can: Capabilities
     built_in_tools: tuple[str, ...]  # in order of preference, installed or not
-    keys: frozenset[str] = frozenset()  # the required keys that have a value there
+    keys: frozenset[str] = frozenset()  # the required secrets that are set on its machine
     secret_hint: str = "Set {key} in the environment, or run `baton env set {key}`."
-    tool_names: Mapping[str, str] = {}  # agent name -> tool, above the project's
-    strict: bool = False  # it takes no step with any limit unenforced
-    best_effort: bool = True  # it takes a step whose sandbox or network limit it cannot enforce
+    tool_names: Mapping[str, str] = {}  # agent name -> tool; overrides the project's config
+    strict: bool = False  # hold a step if any of its limits cannot be enforced
+    best_effort: bool = True  # run a step even if its sandbox or network limit cannot be enforced
     confinement_hint: str = ""  # why it cannot enforce those, and the fix
     allow_network: bool = True
     allow_env: tuple[str, ...] | None = None
     max_leases: int | None = None
-    scatter: bool = False  # it leaves fan-outs' items to shards
+    scatter: bool = False  # leave fan-out items to shards
 
 
 def identity_of(driver: DriverInfo) -> Identity:

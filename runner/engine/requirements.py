@@ -1,17 +1,11 @@
-"""What a step needs of a driver, with all that it inherits."""
+"""Collect what steps require of a driver: secrets, labels, network, isolation, setup and tool."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.engine.node import Node
 from runner.engine.requests import DriverProfile
-from runner.language.definition import (
-    Definitions,
-    Requirements,
-    SetupCommand,
-    Step,
-    Workflow,
-)
+from runner.language.definition import Definitions, Requirements, SetupCommand, Step, Workflow
 
 
 class Inherited(NamedTuple):
@@ -21,6 +15,7 @@ class Inherited(NamedTuple):
 
 
 def inherited(node: Node) -> Inherited:
+    """Merge the node's settings with its ancestors'. Lists add up; otherwise the nearest wins."""
     layers: list[Requirements] = []  # nearest first
     setup, model = None, None
     for each in node.lineage():
@@ -39,7 +34,7 @@ def inherited(node: Node) -> Inherited:
 
 
 def all_workflows(definitions: Definitions) -> Iterator[Workflow]:
-    """The pinned files' workflows, and those written inline in them."""
+    """Yield the workflow of each pinned file, and every inline workflow in them."""
     left = list(definitions.workflows.values())
     while left:
         workflow = left.pop()
@@ -64,13 +59,13 @@ def required_secrets(definitions: Definitions) -> frozenset[str]:
 
 
 def guarded_secrets(definitions: Definitions) -> frozenset[str]:
-    """The keys that a step gets only by requiring them."""
+    """Return the secrets that are withheld from every step that does not require them."""
     of_tools = (key for tool in definitions.config.custom_tools.values() for key in tool.env)
     return required_secrets(definitions).union(definitions.secrets, of_tools)
 
 
 def tool_for(agent: str | None, definitions: Definitions, profile: DriverProfile) -> str | None:
-    """The tool that runs a prompt. None leaves the choice to a driver that lists no tools."""
+    """Return the tool that runs a prompt, or None to let a driver that lists no tools choose."""
     config = definitions.config
     names = {**config.tools, **profile.tool_names}
     built_in, installed = profile.built_in_tools, profile.can.get("tools")

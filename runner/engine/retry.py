@@ -1,107 +1,225 @@
-"""Starting stopped steps again, with all that follows from them and nothing else."""
+"""Retry stopped steps and their dependents, keeping all other finished work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from runner.engine import transitions
 from runner.engine.advance import next_round, reschedule, settle
 from runner.engine.audit import audit_before_retry
 from runner.engine.events import NodeChanges
+from runner.engine.items import followers_of_items
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
 from runner.engine.refusals import refused_gates
-from runner.engine.retry_plan import (
-    RetryPlan,
-    dependents_of,
-    is_at_commit,
-    is_at_delivery,
-    led_to_end,
-    ran_out_of_rounds,
-    was_cut_short,
-)
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
 from runner.errors import BatonError, Code
 
+Name = str | int  # of a step in its workflow, or an item in its fan-out
+
+
+class RetryPlan:
+    """Selects the steps to retry. It changes nothing, so a rejected retry leaves the run intact.
+
+    `target` is a step or the root. `manual` is false when a re-run CI job retries automatically. A
+    shard retries the stopped items of its `share`, although their fan-out is still open.
+    """
+
+    def __init__(self, target: Node, *, manual: bool, share: set[Node] | None = None) -> None:
+        self._manual, self._share = manual, share
+        self.named = None if target.is_root else target
+        self.targets: dict[Node, None] = {}  # the innermost steps to start again
+        self.excluded: list[Node] = []  # nodes left out so that a `once` step is not repeated
+        self.affected: dict[Node, dict[Node, None]] = {}  # scope -> children that are or hold seeds
+        asks_again = target.answer and target.status not in STOPPED
+        if share is None:
+            self._add([target] if asks_again else self._causes(target))
+        for item in sorted(share or (), key=lambda node: node.order):
+            self._add(self._causes(item) if item.stopped else ())
+        # A reopened workflow also restarts the steps that it cut off when it finished.
+        done: set[Node] = set()
+        while reopened := [s for s in self.affected if s.settled and s not in done]:
+            done.update(reopened)
+            for scope in reopened:
+                self._add(self._cut_off(scope))
+
+    def repeats_once_step(self, node: Node) -> bool:
+        """Whether a new pass of this node would repeat a `once` step that the user did not name."""
+        inside = (node, *node.descendants())
+        return node is not self.named and any(map(self._must_not_repeat, inside))
+
+    def _causes(self, node: Node) -> list[Node]:
+        """Return the innermost steps that caused this node to stop."""
+        if not node.children or _is_at_delivery(node) or _ran_out_of_rounds(node):
+            return [node]
+        stopped = [child for child in node.children.values() if child.fails_parent]
+        if node.ended_by:
+            led_there = _led_to_end(node)
+            failed = (c for c in node.children.values() if c.status in STOPPED and not c.cut)
+            stopped = [child for child in failed if child.name in led_there]
+        causes = [cause for child in stopped for cause in self._causes(child)]
+        if not causes and node.settled and not node.ended_by:
+            causes = list(self._cut_off(node))
+        if causes or not node.settled or (node.is_root and not _was_cut_short(node)):
+            return causes
+        return [node]
+
+    def _cut_off(self, scope: Node) -> Iterator[Node]:
+        for child in scope.children.values():
+            if child.cut and not (scope.ended_by and scope not in self.affected):
+                yield from [child] if child.status is Status.SKIPPED else self._causes(child)
+
+    def _add(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if self._share is not None and self._share.isdisjoint(node.lineage()):
+                continue
+            if not _is_resumable(node) and self.repeats_once_step(node):
+                self.excluded.append(node)
+                continue
+            self.targets[node] = None
+            for each in node.lineage():
+                if not each.is_root:
+                    self.affected.setdefault(each.parent, {})[each] = None
+
+    def _must_not_repeat(self, node: Node) -> bool:
+        code = node.failure and node.failure["code"]
+        began = node.attempts or (code == Code.INTERRUPTED and not node.children)  # in a lost job
+        if not (began and node.step.once):
+            return False
+        interrupted = code in (Code.INTERRUPTED, Code.TIMEOUT)
+        return not (self._manual and node.status is Status.FAILED and not interrupted)
+
+
+def _is_at_delivery(node: Node) -> bool:
+    if not (node.to_deliver and (node.failure or node.open_attempt)):
+        return False
+    return not (node.failure and node.failure["code"] == Code.PROTECTED_PATH)
+
+
+def _is_at_commit(node: Node) -> bool:
+    return bool(node.uncommitted and node.failure)
+
+
+def _was_cut_short(node: Node) -> bool:
+    """Whether a deadline, a budget or a cancel stopped a workflow or a fan-out."""
+    causes = (Code.TIMEOUT, Code.BUDGET_EXCEEDED, Code.CANCELLED)
+    return bool(node.children and node.failure and node.failure["code"] in causes)
+
+
+def _ran_out_of_rounds(node: Node) -> bool:
+    loop = node.workflow and node.workflow.loop
+    if not (loop and node.failure and node.failure["code"] == Code.LOOP_EXHAUSTED):
+        return False
+    return node.round >= loop.max_iterations
+
+
+def _led_to_end(scope: Node) -> set[Name]:
+    """Return the step that ended a workflow, and every step that it needs or reads."""
+    assert scope.ended_by
+    return _reachable([scope.ended_by], scope.flow.graph.waits) | {scope.ended_by}
+
+
+def dependents_of(scope: Node, children: Iterable[Node]) -> set[Node]:
+    """Return the siblings that need or read these children, directly or not."""
+    followers = followers_of_items(scope) if scope.is_fan_out else scope.flow.graph.waited_by
+    return {scope.children[name] for name in _reachable([c.name for c in children], followers)}
+
+
+def _is_resumable(node: Node) -> bool:
+    """Whether a retry resumes the node where it stopped, without a new pass."""
+    checks = (_is_at_commit, _is_at_delivery, _ran_out_of_rounds, _was_cut_short)
+    return any(check(node) for check in checks)
+
+
+def _reachable(starts: list[Name], edges: Mapping[Any, Sequence[Name]]) -> set[Name]:
+    found: set[Name] = set()
+    while starts:
+        for name in edges.get(starts.pop(), ()):
+            if name not in found:
+                found.add(name)
+                starts.append(name)
+    return found
+
 
 def retry(run: Run, path: str | None) -> list[str]:
-    """Retry one step, or all whose stop failed the run. Gives their paths."""
+    """Retry one step or, without a path, every step that failed the run. Return their paths."""
     if path is None:
         target = run.root
         if target.status is Status.SUCCEEDED and (gates := refused_gates(run)):
-            raise _refused(
+            raise _rejected(
                 f'Nothing failed in run {run.id}, but "{gates[0].path}" was refused. To ask again '
                 "and keep the work, name that step in the retry."
             )
         if target.status is Status.SUCCEEDED:
-            raise _refused(f"Run {run.id} succeeded. To run it again, start a new run.")
+            raise _rejected(f"Run {run.id} succeeded. To run it again, start a new run.")
     else:
         target = run.find(path)
         _check_named(target)
-    plan = RetryPlan(target, asked=True, share=run.share)
-    if not plan.seeds:
-        once = "".join(f" `baton retry {run.id} '{node.path}'`" for node in plan.spared)
+    plan = RetryPlan(target, manual=True, share=run.share)
+    if not plan.targets:
+        once = "".join(f" `baton retry {run.id} '{node.path}'`" for node in plan.excluded)
         hint = f" A `once` step runs again only when it is named:{once}." if once else ""
-        raise _refused(f"No step of run {run.id} has stopped in a way that a retry mends.{hint}")
-    return _carry_out(run, plan)
+        raise _rejected(f"No step of run {run.id} has stopped in a way that a retry mends.{hint}")
+    return _apply_plan(run, plan)
 
 
 def retry_unasked(run: Run) -> list[str]:
-    """What a re-run job does by itself: no `once` step, no cancelled run, none that ended."""
+    """Retry for a re-run CI job. Leaves `once` steps, and cancelled or ended runs, alone."""
     if run.root.status in (Status.SUCCEEDED, Status.CANCELLED) or run.root.ended_by:
         return []
-    plan = RetryPlan(run.root, asked=False, share=run.share)
-    return _carry_out(run, plan) if plan.seeds else []
+    plan = RetryPlan(run.root, manual=False, share=run.share)
+    return _apply_plan(run, plan) if plan.targets else []
 
 
 def _check_named(node: Node) -> None:
     if not node.is_current:
-        raise _refused(f'"{node.path}" belongs to an earlier pass of what encloses it.')
+        raise _rejected(f'"{node.path}" belongs to an earlier pass of what encloses it.')
     if not (node.status in STOPPED or node.open_attempt or node.answer or node.lost):
-        raise _refused(
+        raise _rejected(
             f'"{node.path}" is {node.status}. Only a step that stopped, '
             "is leased, was answered or has lost its built files can be retried."
         )
     for each in node.lineage():
         if each is not node and each.skip not in (None, "refused"):
-            raise _refused(f'"{node.path}" is inside {each.title}, which was skipped.')
+            raise _rejected(f'"{node.path}" is inside {each.title}, which was skipped.')
         ender = None if each.is_root else each.parent.ended_by
-        if ender and each.name not in led_to_end(each.parent):
-            raise _refused(
+        if ender and each.name not in _led_to_end(each.parent):
+            raise _rejected(
                 f'"{ender}" ended {each.parent.title}, and that did not follow from '
                 f'"{node.path}". Start a new run.'
             )
 
 
-def _refused(message: str) -> BatonError:
+def _rejected(message: str) -> BatonError:
     return BatonError(Code.INVALID_STATE, message)
 
 
-def _carry_out(run: Run, plan: RetryPlan) -> list[str]:
+def _apply_plan(run: Run, plan: RetryPlan) -> list[str]:
     audit_before_retry(run)
     run.update(run.root, retries=run.root.retries + 1)
-    paths = [node.path for node in plan.seeds if node.status is not Status.SKIPPED]
+    paths = [node.path for node in plan.targets if node.status is not Status.SKIPPED]
     kept: list[Node] = []
-    for scope in sorted(plan.marked, key=lambda each: len(each.order)):
+    for scope in sorted(plan.affected, key=lambda each: len(each.order)):
         if scope.is_current:
             _reopen(run, scope)
             kept += _restart_children(run, plan, scope)
-    if run.root in plan.seeds:
+    if run.root in plan.targets:
         kept += _restart(run, run.root)
     if plan.named and plan.named.has_action and plan.named.step.once:
-        _clear_doubts(run, run.latest[plan.named.path])
+        _clear_lost_jobs(run, run.latest[plan.named.path])
     if run.share:
         run.share = {item.parent.children[item.name] for item in run.share}
     reschedule(run)
-    # An end that lost a tie, or was overtaken by a spent budget, still holds.
+    # A kept step's end applies again, though it lost a tie or a budget stopped the run first.
     for node in kept:
         if node.is_step and node.status is Status.SUCCEEDED:
-            transitions.note_end(run, node)
+            transitions.queue_end(run, node)
     settle(run)
     return paths
 
 
-def _clear_doubts(run: Run, node: Node) -> None:
-    """A person who names a `once` step has checked what the jobs that are lost so far did."""
+def _clear_lost_jobs(run: Run, node: Node) -> None:
+    """Let a `once` step run despite the jobs lost so far. Naming it confirms that this is safe."""
     if jobs := [job["id"] for job in lost_jobs_around(node)]:
         run.update(node, cleared=jobs)
 
@@ -113,12 +231,12 @@ def _reopen(run: Run, scope: Node) -> None:
         facts |= _reopened(Status.RUNNING)
         facts |= NodeChanges(end=None, ended_by=None, outputs=None, work=None, admitted=False)
         facts["to_deliver"] = False
-    if scope.skip:  # for a refusal inside it
+    if scope.skip:  # it was skipped because of a refusal inside it
         facts |= NodeChanges(skip=None, stopped_by=[])
     if scope.index is not None and scope.settled:
         facts["started"] = None
     if scope.owner:
-        facts["owner"] = None  # it may be gone for good; the next driver rebuilds the copy
+        facts["owner"] = None  # that driver may be gone; the next one recreates the worktree
     run.update(scope, **facts)
 
 
@@ -128,42 +246,42 @@ def _cancel_attempt(run: Run, node: Node) -> None:
 
 
 def _restart_children(run: Run, plan: RetryPlan, scope: Node) -> Iterator[Node]:
-    """Gives the children that the retry has no bearing on."""
-    dependents = dependents_of(scope, plan.marked.get(scope, ()))
+    """Restart the scope's affected children, and yield the ones that are kept."""
+    dependents = dependents_of(scope, plan.affected.get(scope, ()))
     for child in list(scope.children.values()):
         if child in dependents:
-            if not plan.holds_spared(child):
-                _begin_again(run, child)
-        elif child in plan.seeds:
+            if not plan.repeats_once_step(child):
+                _start_over(run, child)
+        elif child in plan.targets:
             yield from _restart(run, child)
         else:
             yield child
 
 
 def _restart(run: Run, node: Node) -> list[Node]:
-    """Gives the children that it keeps."""
-    if is_at_delivery(node):
+    """Resume the node where it stopped, or else start a new pass. Return the children it keeps."""
+    if _is_at_delivery(node):
         _cancel_attempt(run, node)
         run.update(node, **_reopened(Status.DELIVERING))
         run.update(node, started=run.elapsed, budget_from=node.spent)
-    elif is_at_commit(node):
+    elif _is_at_commit(node):
         run.update(node, **_reopened(Status.PENDING))
         run.update(node, started=None, budget_from=node.spent, admitted=False, owner=None)
-    elif ran_out_of_rounds(node):
+    elif _ran_out_of_rounds(node):
         _reopen(run, node)
         next_round(run, node, 1)
-    elif was_cut_short(node):
+    elif _was_cut_short(node):
         _reopen(run, node)
         return list(node.children.values())
     else:
-        _begin_again(run, node)
+        _start_over(run, node)
     return []
 
 
-def _begin_again(run: Run, node: Node) -> None:
+def _start_over(run: Run, node: Node) -> None:
     untouched = not (node.attempts or node.question or node.children)
     if untouched and node.status in (Status.PENDING, Status.SKIPPED):
-        # It never ran, so its pass is still to come.
+        # It never ran, so reuse this pass.
         run.update(node, **_reopened(Status.PENDING))
         run.update(node, skip=None, stopped_by=[], turn=1, admitted=False)
         return
@@ -172,7 +290,7 @@ def _begin_again(run: Run, node: Node) -> None:
         facts |= NodeChanges(item=node.item, after=list(node.after))
     if node.lost_jobs:
         facts["lost_jobs"] = list(node.lost_jobs)
-    transitions.renew(run, node, "A retry began a new pass.", **facts)
+    transitions.start_next_pass(run, node, "A retry began a new pass.", **facts)
 
 
 def _reopened(status: Status) -> NodeChanges:

@@ -1,4 +1,4 @@
-"""A run: a tree of nodes, and the journal of what the current operation changed in it."""
+"""`Run`: the tree of nodes, its indexes, and the journal of the current operation's changes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from runner.engine.events import (
 from runner.engine.messages import Identity
 from runner.engine.node import Node
 from runner.engine.schedule import Schedule
-from runner.engine.states import MOVES, SETTLED, Status
+from runner.engine.states import SETTLED, TRANSITIONS, Status
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, Mode, Step
 
@@ -42,7 +42,7 @@ class Run:
         self.base = header["base"]
         self.definitions = definitions
         self.is_open_to_outsiders = header["origin"].get("open_to_outsiders", False)
-        self.revision = 1  # lines of history
+        self.revision = 1  # the number of lines in the history
         self.now = header["at"]
         self.elapsed = 0.0
 
@@ -53,29 +53,31 @@ class Run:
         self.nodes: dict[NodeKey, Node] = {self.root.key: self.root}
         self.latest: dict[str, Node] = {}
         self.attempts: dict[str, Node] = {}
-        self.leased: dict[str, Node] = {}  # by open attempt
-        self.draining: dict[str, Node] = {}  # by a cancelled attempt whose report is sure to come
-        self.gates: dict[Node, None] = {}  # those that wait
-        # By the path of a gate and of all around it: the gates whose last answer is a refusal.
+        self.leased: dict[str, Node] = {}  # by the id of an open attempt
+        self.draining: dict[str, Node] = {}  # by the id of a cancelled attempt yet to be reported
+        self.gates: dict[Node, None] = {}  # the waiting gates, as an ordered set
+        # Gates whose last answer is no, indexed under their own path and each ancestor's.
         self.refusals: dict[str, dict[str, Node]] = {}
         self.has_artifacts = False
-        self.lost: set[Node] = set()  # the steps whose built files are lost
+        self.lost: set[Node] = set()  # the steps whose artifacts are lost
         self.strays: dict[str, None] = {}  # reported commits that are on no branch
-        self.masked_keys: set[str] = set()  # those that were masked in any step's outputs
+        self.masked_secrets: set[str] = set()  # the secrets masked in any step's outputs
         self.paths_with_sessions: set[str] = set()
-        self.copies: dict[str, Node] = {}  # by branch, once a step has reported on it
+        self.copies: dict[str, Node] = {}  # branch name -> its node, once it has a tip
 
-        # Never stored: worked out again after a load, or set by a driver or a dry run.
+        # Never stored: recomputed after a load, or set by a driver or a dry run.
         self.schedule = Schedule()
-        self.share: set[Node] | None = None
+        self.share: set[Node] | None = None  # in a shard, the items that it works on
         self.budget_shares: dict[Node, int] = {}
         self.is_dry_run = False
-        self.checkout_is_base = False  # the driver has seen that it has no uncommitted edits
-        self.doubts: dict[Node, str] = {}  # an `if` that may be false
-        self.guesses: dict[Node, str] = {}  # a `while` or `break` that may be true
-        # From the audit before each retry: what it found, and the decisions that were in order.
-        self.findings: dict[str, None] = {}
-        self.vouched: set[tuple[Node, bool, tuple[str, ...]]] = set()
+        self.checkout_is_base = False  # the driver found the checkout clean and at the base
+        self.doubts: dict[Node, str] = {}  # in a dry run, each `if` that was assumed true
+        self.assumed_false: dict[
+            Node, str
+        ] = {}  # and each `while` or `break` that was assumed false
+        # From the audit before each retry: the violations, and the decisions that passed.
+        self.violations: dict[str, None] = {}
+        self.audited: set[tuple[Node, bool, tuple[str, ...]]] = set()
 
         self._journal: dict[Node, Patch] = {}
 
@@ -87,11 +89,11 @@ class Run:
             )
         return self.latest[path]
 
-    def branch(self, holder: Node) -> str:
-        return branch_name(self.id, holder.path, holder.number)
+    def branch(self, node: Node) -> str:
+        return branch_name(self.id, node.path, node.number)
 
     def add(self, parent: Node, name: str | int, **facts: Unpack[NodeChanges]) -> Node:
-        """Begin the next pass of a step or an item, in place of any earlier one."""
+        """Create the next pass of a step or item, replacing any earlier one in the tree."""
         node = self._create(parent, name)
         self._journal[node] = (node.key, (parent.key, name), facts)
         self._write(node, facts)
@@ -101,7 +103,7 @@ class Run:
         if not facts:
             return
         status = facts.get("status", node.status)
-        assert status is node.status or status in MOVES[node.status], (node, status)
+        assert status is node.status or status in TRANSITIONS[node.status], (node, status)
         self._record(node, None, facts)
 
     def update_attempt(self, node: Node, attempt: Attempt) -> None:
@@ -109,30 +111,30 @@ class Run:
         self.update(node, attempts=others)
 
     def adopt(self, patch: Patch) -> None:
-        """Take over what another copy of this run decided, as part of the current operation."""
+        """Apply a patch from a shard's history, as part of the current operation."""
         key, creation, facts = patch
         self._record(self._locate(key, creation), creation, facts)
 
     def seal(self, operation: str) -> HistoryEvent | None:
-        """End the current operation, giving its line of history if it changed anything."""
+        """End the current operation, and return its history event if it changed anything."""
         if not self._journal:
             return None
         patches = list(self._journal.values())
         self._journal = {}
-        entry = HistoryEvent(
+        event = HistoryEvent(
             n=self.revision, op=operation, at=self.now, elapsed=self.elapsed, nodes=patches
         )
         self.revision += 1
-        return entry
+        return event
 
-    def replay(self, entry: HistoryEvent) -> None:
-        """Apply a stored line. It decides nothing, so any release reads a history alike."""
-        if entry["n"] != self.revision:
-            raise ValueError(f"line {self.revision} of its history is numbered {entry['n']}")
-        for key, creation, facts in entry["nodes"]:
+    def replay(self, event: HistoryEvent) -> None:
+        """Apply a stored event. No rule is evaluated, so every release loads the same state."""
+        if event["n"] != self.revision:
+            raise ValueError(f"line {self.revision} of its history is numbered {event['n']}")
+        for key, creation, facts in event["nodes"]:
             self._write(self._locate(key, creation), facts)
         self.revision += 1
-        self.now, self.elapsed = entry["at"], entry["elapsed"]
+        self.now, self.elapsed = event["at"], event["elapsed"]
         self.schedule.stale = True
 
     def _locate(self, key: NodeKey, creation: NodeCreation | None) -> Node:
@@ -162,17 +164,17 @@ class Run:
         node = Node(path, previous.number + 1 if previous else 1, (*parent.order, position))
         node.step, node.parent = step, parent
         if parent.incoming:
-            node.incoming = parent.incoming  # shared, and stored only where it comes to differ
+            node.incoming = parent.incoming  # shared; stored only if it later differs
         if previous:
             node.previous = previous
         if isinstance(name, int):
             node.index = name
-        self._shape(node)
+        self._set_structure(node)
         parent.children[name] = self.latest[path] = self.nodes[node.key] = node
         parent.open_children += 1
         return node
 
-    def _shape(self, node: Node) -> None:
+    def _set_structure(self, node: Node) -> None:
         step, parent = node.step, node.parent
         node.mode = parent.mode if parent.is_fan_out else _mode(step, parent)
         if step.workspace or parent.names_workspace:
@@ -187,11 +189,11 @@ class Run:
         if node.answer and facts.get("answer", node.answer) != node.answer:
             raise ValueError(f"the answer at {node.title} was changed")
         if "status" in facts:
-            self._count_status(node, facts["status"])
+            self._index_status(node, facts["status"])
         if "attempts" in facts:
-            self._count_attempts(node, facts["attempts"])
+            self._index_attempts(node, facts["attempts"])
         if "answer" in facts:
-            self._count_answer(node, facts["answer"]["choice"])
+            self._index_answer(node, facts["answer"]["choice"])
         if "session" in facts:
             self.paths_with_sessions.add(node.path)
         if "artifacts" in facts:
@@ -201,13 +203,13 @@ class Run:
         if "strays" in facts:
             self.strays.update(dict.fromkeys(facts["strays"]))
         if "masked" in facts:
-            self.masked_keys.update(facts["masked"])
+            self.masked_secrets.update(facts["masked"])
         if "tip" in facts:
             self.copies[self.branch(node)] = node
         for name, value in facts.items():
             setattr(node, name, value)
 
-    def _count_status(self, node: Node, status: Status) -> None:
+    def _index_status(self, node: Node, status: Status) -> None:
         if not node.is_root:
             node.parent.open_children += node.settled - (status in SETTLED)
         if status is Status.WAITING:
@@ -215,7 +217,7 @@ class Run:
         elif node.status is Status.WAITING:
             del self.gates[node]
 
-    def _count_answer(self, node: Node, choice: str) -> None:
+    def _index_answer(self, node: Node, choice: str) -> None:
         gate = node.step.gate if node.is_step else None
         if not gate or gate.kind != "approve" or node.step.continue_on_failure:
             return
@@ -225,17 +227,17 @@ class Run:
             elif each.path in self.refusals:
                 self.refusals[each.path].pop(node.path, None)
 
-    def _count_attempts(self, node: Node, attempts: list[Attempt]) -> None:
-        more = 0
+    def _index_attempts(self, node: Node, attempts: list[Attempt]) -> None:
+        added_tokens = 0
         for attempt in node.attempts:
-            more -= attempt.get("tokens", 0)
+            added_tokens -= attempt.get("tokens", 0)
             self.leased.pop(attempt["id"], None)
-            if "rebuild" in attempt:  # it may be left out now
+            if "rebuild" in attempt:  # a finished rebuild may be dropped from the new list
                 self.attempts.pop(attempt["id"], None)
                 node.rebuilding = None
             self.draining.pop(attempt["id"], None)
         for attempt in attempts:
-            more += attempt.get("tokens", 0)
+            added_tokens += attempt.get("tokens", 0)
             self.attempts[attempt["id"]] = node
             if attempt["state"] == "open":
                 self.leased[attempt["id"]] = node
@@ -243,9 +245,9 @@ class Run:
                     node.rebuilding = self.nodes[attempt["rebuild"]]
             elif attempt["state"] == "cancelled" and is_built_in(attempt["driver"]):
                 self.draining[attempt["id"]] = node
-        if more:
-            for holder in node.lineage():
-                holder.spent += more
+        if added_tokens:
+            for scope in node.lineage():
+                scope.spent += added_tokens
 
 
 def _mode(step: Step, parent: Node) -> Mode:

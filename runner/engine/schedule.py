@@ -1,4 +1,4 @@
-"""What the engine has left to look at. All of it follows from the tree, so none of it is stored."""
+"""The engine's work queues and caches. They are derived from the tree, and never stored."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ _Heap = list[tuple[tuple[int, ...], int, Node]]
 
 
 class ReadyQueue:
-    """Steps that wait for a driver, in file order.
+    """The steps that are ready to be leased, in file order.
 
-    A step that was passed over is set aside, so that a later call does not look at it again.
+    Steps that are held, or whose worktree is busy, are set aside so that each `pop` does not
+    examine them again.
     """
 
     def __init__(self) -> None:
         self.members: set[Node] = set()
         self.held: dict[Node, Held] = {}
-        self.profile: object = None  # for which `held` was worked out
+        self.profile: object = None  # the driver profile that `held` applies to
         self._main: _Heap = []
-        self._by_copy: dict[Node, _Heap] = {}
+        self._by_branch: dict[Node, _Heap] = {}
         self._ties = count()
 
     def add(self, node: Node) -> None:
@@ -41,10 +42,10 @@ class ReadyQueue:
         for node in held:
             self.add(node)
 
-    def pop(self, busy: Container[Node], copy_of: Callable[[Node], Node | None]) -> Node | None:
-        """The first step whose copy is not `busy`. The caller leases, holds or fails it."""
+    def pop(self, busy: Container[Node], branch_of: Callable[[Node], Node | None]) -> Node | None:
+        """Pop the first step whose worktree is not `busy`. The caller leases, holds or fails it."""
         while True:
-            heaps = [heap for copy, heap in self._by_copy.items() if copy not in busy]
+            heaps = [heap for key, heap in self._by_branch.items() if key not in busy]
             if self._main:
                 heaps.append(self._main)
             if not heaps:
@@ -52,18 +53,20 @@ class ReadyQueue:
             heap = min(heaps, key=lambda each: each[0])
             entry = heappop(heap)
             node = entry[2]
-            copy = copy_of(node)
+            branch_node = branch_of(node)
             if not heap and heap is not self._main:
-                self._by_copy = {copy: rest for copy, rest in self._by_copy.items() if rest}
+                self._by_branch = {
+                    branch_node: rest for branch_node, rest in self._by_branch.items() if rest
+                }
             if node not in self.members or node in self.held:
                 continue
-            if copy is None or copy not in busy:
+            if branch_node is None or branch_node not in busy:
                 return node
-            heappush(self._by_copy.setdefault(copy, []), entry)
+            heappush(self._by_branch.setdefault(branch_node, []), entry)
 
 
 class FanOutQueue:
-    """A fan-out's items: who waits for whom, who waits for room, and who has it."""
+    """A fan-out's items: their dependents, those waiting for a slot, and those that have one."""
 
     def __init__(self, followers: dict[int, list[int]]) -> None:
         self.followers = followers
@@ -73,22 +76,22 @@ class FanOutQueue:
 
 class Schedule:
     def __init__(self) -> None:
-        self.stale = False
-        self.agenda: deque[Node] = deque()
+        self.stale = False  # events were replayed, so the schedule must be recomputed
+        self.agenda: deque[Node] = deque()  # the nodes to visit
         self.cursors: dict[Node, int] = {}  # how many of a step's waits have settled
         self.ready = ReadyQueue()
         self.slots: dict[Node, FanOutQueue] = {}
-        self.paused: set[Node] = set()  # open items that wait for room in their fan-out
-        self.reached: dict[Node, list[Node]] = {}  # a workflow -> its steps that end or break it
-        self.opened: set[Node] = set()  # during this settling
+        self.paused: set[Node] = set()  # reopened items that wait for a slot
+        self.ends: dict[Node, list[Node]] = {}  # workflow -> steps that end or break it
+        self.opened: set[Node] = set()  # workflows and fan-outs opened in the current advance
         self.optional_gates: deque[Node] = deque()
         self.deadlines: list[tuple[float, int, Node]] = []  # a heap
         self.ties = count()
 
-        # Worked out once, since every item of a fan-out may ask for the same.
+        # Caches, since every item of a fan-out may need the same value.
         self.results: dict[Node, dict[str, Any]] = {}  # a fan-out's `results` and `branches`
         self.guarded_secrets: frozenset[str] | None = None
         self.builders: dict[int, dict[str, frozenset[str]]] = {}  # by the id() of a workflow
-        self.contents: dict[tuple[int, object], bool] = {}  # the same, and a test of its steps
-        self.dependents: dict[tuple[int, str], set[str]] = {}  # the same, and a step's id
+        self.contents: dict[tuple[int, object], bool] = {}  # by that id and a step predicate
+        self.dependents: dict[tuple[int, str], set[str]] = {}  # by that id and a step's id
         self.agent_work: dict[int, tuple[object, bool]] = {}  # by the id() of a list of work

@@ -1,4 +1,4 @@
-"""What an expression sees from one place in the tree."""
+"""Resolve the names in an expression (`inputs`, `item`, `steps.x.outputs`, ...) for one node."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class NodeScope:
         if node is None:
             return [] if field == "passes" else None
         if field == "passes":
-            return [_pass(each) for each in node.passes() if each.settled]
-        if self._run.is_dry_run and self._is_doubtful(node, field):
+            return [_pass_summary(each) for each in node.passes() if each.settled]
+        if self._run.is_dry_run and self._is_unknown(node, field):
             return UNKNOWN
         return self._field(node, field)
 
@@ -47,7 +47,7 @@ class NodeScope:
         return {name: value.render(self) for name, value in self._node.step.arguments.items()}
 
     def resolve(self, step_id: str) -> Node | None:
-        """The pass of that step which this place reads."""
+        """Return the pass of the named step that is visible from this scope."""
         for scope, reader in self._workflows():
             node = scope.children.get(step_id)
             if node is None:
@@ -58,16 +58,16 @@ class NodeScope:
             return node
         return None
 
-    def holds(self, expression: Expression, *, assume: bool) -> bool:
-        """Whether it is true. A dry run may not know, and then notes the doubt and assumes."""
+    def is_true(self, expression: Expression, *, assume: bool) -> bool:
+        """Evaluate a condition. If a dry run cannot, record that and return `assume`."""
         value = expression.evaluate(self)
         if value is not UNKNOWN:
             return truthy(value)
-        (self._run.doubts if assume else self._run.guesses)[self._node] = expression.source
+        (self._run.doubts if assume else self._run.assumed_false)[self._node] = expression.source
         return assume
 
     def _workflows(self) -> Iterator[tuple[Node, Node | None]]:
-        """The workflows in sight, innermost first, each with its step that this place is in."""
+        """Yield each visible workflow, innermost first, with its step that contains this scope."""
         node = self._node
         if self._inside:
             yield node, None
@@ -80,7 +80,7 @@ class NodeScope:
             if node.flow.name is not None:
                 return
 
-    def _is_doubtful(self, node: Node, field: str) -> bool:
+    def _is_unknown(self, node: Node, field: str) -> bool:
         doubts = self._run.doubts
         if field == "end":
             return any(child in doubts and child.step.end for child in node.children.values())
@@ -90,7 +90,7 @@ class NodeScope:
 
     def _field(self, node: Node, field: str) -> Json:
         if field in ("results", "branches"):
-            return self._of_items(node, field) if node.is_fan_out else None
+            return self._fan_out_field(node, field) if node.is_fan_out else None
         if field in ("choice", "note"):
             return node.answer and dict(node.answer)[field]
         if field == "code":
@@ -101,13 +101,13 @@ class NodeScope:
             return _log_of(node)
         return {"outcome": node.outcome, "end": node.end, "outputs": node.outputs}[field]
 
-    def _of_items(self, fan_out: Node, field: str) -> Json:
-        memo = self._run.schedule.results
-        if fan_out not in memo:
-            results = [_result(self._run, item) for item in fan_out.children.values()]
+    def _fan_out_field(self, fan_out: Node, field: str) -> Json:
+        cache = self._run.schedule.results
+        if fan_out not in cache:
+            results = [_item_result(self._run, item) for item in fan_out.children.values()]
             branches = [result["branch"] for result in results if "branch" in result]
-            memo[fan_out] = {"results": results, "branches": branches}
-        return memo[fan_out][field]
+            cache[fan_out] = {"results": results, "branches": branches}
+        return cache[fan_out][field]
 
 
 def log_tail(log: str) -> str:
@@ -115,7 +115,7 @@ def log_tail(log: str) -> str:
 
 
 def _log_of(node: Node) -> str | None:
-    """A workflow or fan-out has the logs of what stopped in it, or else of all that is in it."""
+    """Return the node's log. A container joins those of its stopped children, or else of all."""
     if not node.children:
         return node.log
     children = list(node.children.values())
@@ -129,7 +129,7 @@ def _log_of(node: Node) -> str | None:
 
 
 def changes_of(run: Run, node: Node) -> dict[str, Any] | None:
-    """A step's commit range. A workflow that opened a copy spans all its steps' ranges."""
+    """Return a step's commit range. That of a workflow with a branch spans its steps' ranges."""
     changes: dict[str, Any] | None = dict(node.changes) if node.changes else None
     if node.is_container and node.tip:
         changes = {
@@ -144,34 +144,34 @@ def changes_of(run: Run, node: Node) -> dict[str, Any] | None:
     return changes
 
 
-def _commits_in(holder: Node) -> list[str]:
+def _commits_in(branch_node: Node) -> list[str]:
     ranges = []
-    scopes = [holder]
+    scopes = [branch_node]
     while scopes:
         scope = scopes.pop()
         for child in scope.children.values():
             for each in child.passes():
-                if each.parent is scope and each.copy is holder:
+                if each.parent is scope and each.copy is branch_node:
                     scopes.append(each)
                     if each.changes:
                         ranges.append((each.attempts[0]["revision"], each.changes["commits"]))
     return [commit for _, commits in sorted(ranges) for commit in commits]
 
 
-def _pass(node: Node) -> Json:
+def _pass_summary(node: Node) -> Json:
     optional = {"outputs": node.outputs, "end": node.end}
-    return {"pass": node.number, "outcome": node.outcome, **_present(optional)}
+    return {"pass": node.number, "outcome": node.outcome, **_without_none(optional)}
 
 
-def _result(run: Run, item: Node) -> Json:
+def _item_result(run: Run, item: Node) -> Json:
     optional = {
         "outputs": item.outputs,
         "branch": run.branch(item) if item.tip else None,
         "code": item.failure and item.failure["code"],
         "pr_url": item.pr_url,
     }
-    return {"item": item.item, "outcome": item.outcome, **_present(optional)}
+    return {"item": item.item, "outcome": item.outcome, **_without_none(optional)}
 
 
-def _present(fields: dict[str, Json]) -> dict[str, Json]:
+def _without_none(fields: dict[str, Json]) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value is not None}

@@ -1,10 +1,10 @@
-"""Sharing fan-outs' items among jobs, and taking their results back."""
+"""Divide fan-out items among parallel CI jobs (shards), and merge their results."""
 
 from collections.abc import Container, Iterable
 from heapq import heappop, heappush
 
 from runner.engine import limits
-from runner.engine.advance import expire_and_settle, reschedule, settle
+from runner.engine.advance import expire_and_advance, reschedule, settle
 from runner.engine.events import HistoryEvent, LostJob, NodeKey
 from runner.engine.integrity import check_nodes
 from runner.engine.node import Node
@@ -14,7 +14,7 @@ from runner.errors import BatonError, Code
 
 
 def scattered_item(node: Node) -> Node | None:
-    """The outermost item around a node, if a shard can take it: none that shares a copy."""
+    """Return the outermost item around the node, unless it shares a worktree with other items."""
     items = [each for each in node.lineage() if each.index is not None]
     if not items:
         return None
@@ -23,69 +23,69 @@ def scattered_item(node: Node) -> Node | None:
 
 
 def scatter(run: Run) -> int:
-    """Record the open items in order, those joined by `after` as one group. Counts the groups."""
+    """Record the open items for sharding, grouping those linked by `after`. Return the count."""
     groups: list[list[NodeKey]] = []
     for node in run.root.descendants():
         if node.is_fan_out and not node.settled:
             items = [item for item in node.children.values() if not item.settled]
             if items and scattered_item(items[0]) is items[0]:
-                groups += _joined(items)
+                groups += _group_by_after(items)
     run.update(run.root, scattered=groups)
     return len(groups)
 
 
 def take_share(run: Run, shard: int, shards: int) -> None:
-    """From now on this copy of the run works only on that shard's items, counted from 1."""
+    """Restrict this `Run` to one shard's items and its part of each budget. Shards count from 1."""
     run.share = set(current_items(run, shard, shards))
-    for holder in {each for item in run.share for each in item.parent.lineage()}:
-        if (left := limits.own_tokens_left(run, holder)) is not None:
-            run.budget_shares[holder] = holder.spent - holder.budget_from + left // shards
+    for scope in {each for item in run.share for each in item.parent.lineage()}:
+        if (left := limits.own_tokens_left(run, scope)) is not None:
+            run.budget_shares[scope] = scope.spent - scope.budget_from + left // shards
     reschedule(run)
     settle(run)
 
 
 def take_nothing(run: Run) -> None:
-    """For a shard that comes after the merge."""
+    """Give this shard no items, because it started after the merge."""
     run.share = set()
     reschedule(run)
 
 
 def current_items(run: Run, shard: int, shards: int) -> list[Node]:
-    """A shard's items, at their latest passes: a retry may have begun new ones."""
+    """Return a shard's items at their latest passes, since a retry may have started new ones."""
     items = (item.parent.children[item.name] for item in _share(run, shard, shards))
     return sorted(items, key=lambda item: item.order)
 
 
 def give_up(run: Run, scope: Node) -> None:
-    """Take the items at or beneath `scope` out of this shard's share."""
+    """Remove the items at or beneath `scope` from this shard's share."""
     share = run.share or ()
     run.share = {item for item in share if all(n.path != scope.path for n in item.lineage())}
     reschedule(run)
 
 
-def merge_shard(run: Run, shard: int, shards: int, entries: Iterable[HistoryEvent]) -> set[Node]:
-    """Adopt what a shard decided about its own items, and give those.
+def merge_shard(run: Run, shard: int, shards: int, events: Iterable[HistoryEvent]) -> set[Node]:
+    """Adopt a shard's patches to its own items, and return those items.
 
-    An item that was cancelled meanwhile stays so. Call `close_scatter` after the last shard.
+    An item that was cancelled meanwhile stays cancelled. Call `close_scatter` after the last shard.
     """
     share = {item for item in _share(run, shard, shards) if not item.settled}
-    for entry in entries:
-        run.elapsed = max(run.elapsed, entry["elapsed"])
-        for patch in entry["nodes"]:
+    for event in events:
+        run.elapsed = max(run.elapsed, event["elapsed"])
+        for patch in event["nodes"]:
             key, creation, _ = patch
-            place = run.nodes.get(creation[0] if creation else key)
-            if place and not share.isdisjoint(place.lineage()):
+            node = run.nodes.get(creation[0] if creation else key)
+            if node and not share.isdisjoint(node.lineage()):
                 run.adopt(patch)
-            elif place and creation and place.children.get(creation[1]) in share:  # a retried item
+            elif node and creation and node.children.get(creation[1]) in share:  # a retried item
                 run.adopt(patch)
                 share.add(run.nodes[key])
     return share
 
 
 def close_scatter(run: Run, merged: Container[Node] = ()) -> None:
-    """Go on as one job. Items that were not `merged` run here, but for their `once` steps.
+    """Continue as a single job. Items that were not `merged` run here, except for `once` steps.
 
-    Raises ValueError if what was merged is damaged.
+    Raises ValueError if the merged state is inconsistent.
     """
     check_nodes(run, run.nodes.values())
     fan_outs = {run.nodes[group[0]].parent for group in run.root.scattered or ()}
@@ -96,7 +96,7 @@ def close_scatter(run: Run, merged: Container[Node] = ()) -> None:
     reschedule(run)
     for fan_out in sorted(fan_outs, key=lambda node: node.order):
         limits.enforce_budgets(run, fan_out)
-    expire_and_settle(run)
+    expire_and_advance(run)
 
 
 def _share(run: Run, shard: int, shards: int) -> set[Node]:
@@ -113,7 +113,7 @@ def _share(run: Run, shard: int, shards: int) -> set[Node]:
     return share
 
 
-def _joined(items: list[Node]) -> list[list[NodeKey]]:
+def _group_by_after(items: list[Node]) -> list[list[NodeKey]]:
     leader = {item.order[-1]: item.order[-1] for item in items}
 
     def find(index: int) -> int:

@@ -1,10 +1,10 @@
-"""Whether a step whose waits have settled runs or is skipped."""
+"""Decide whether a step runs or is skipped, once the steps that it waits for have settled."""
 
 from collections.abc import Container
 from typing import NamedTuple
 
 from runner.engine.events import Skip
-from runner.engine.nested_steps import delivers, holds
+from runner.engine.nested_steps import delivers, step_contains
 from runner.engine.node import Node
 from runner.engine.refusals import reads_refusal, refusals_before
 from runner.engine.run import Run
@@ -17,14 +17,13 @@ class Skipped(NamedTuple):
     stopped_by: list[str]
 
 
-def verdict(run: Run, node: Node, *, before_refusals: Container[str] = ()) -> Skipped | None:
-    """`before_refusals`: as it was until those steps were refused."""
+def skip_reason(run: Run, node: Node, *, before_refusals: Container[str] = ()) -> Skipped | None:
+    """Return why the step is skipped, or None. Refusals of `before_refusals` steps are ignored."""
     condition = node.step.condition
     needs = [node.parent.children[name] for name in node.step.needs]
     always = condition and condition.calls_always
-    stops = (
-        [] if always else _unread_stops(needs, condition.steps_read if condition else frozenset())
-    )
+    read = condition.steps_read if condition else frozenset()
+    stops = [] if always else _unread_stops(needs, read)
     stops += (name for name in unread_refusals(run, node) if name not in before_refusals)
     if stops := list(dict.fromkeys(stops)):
         return Skipped("stop", stops)
@@ -32,17 +31,22 @@ def verdict(run: Run, node: Node, *, before_refusals: Container[str] = ()) -> Sk
         if needs and all(map(_counts_as_skipped, needs)) and not _acts_on_refusal(node, needs):
             return Skipped("needs", [])
         if run.doubts:
-            _inherit_doubt(run, node, needs)
-    if condition and not NodeScope(run, node).holds(condition, assume=True):
+            _inherit_uncertainty(run, node, needs)
+    if condition and not NodeScope(run, node).is_true(condition, assume=True):
         run.doubts.pop(node, None)
         return Skipped("if", [])
     return None
 
 
 def unread_refusals(run: Run, node: Node) -> list[str]:
-    """The refusals that stop a step. `always()` lets one tidy up after them, but not deliver."""
+    """Return the refused steps that block this one. `always()` allows cleanup, but no delivery."""
     refused, condition = refusals_before(run, node), node.step.condition
-    if refused and condition and condition.calls_always and not holds(run, node.step, delivers):
+    if (
+        refused
+        and condition
+        and condition.calls_always
+        and not step_contains(run, node.step, delivers)
+    ):
         return []
     return [each.step.id for each in refused if not reads_refusal(condition, each)]
 
@@ -67,7 +71,7 @@ def _counts_as_skipped(need: Node) -> bool:
     return need.status is Status.SKIPPED and not ended_its_loop
 
 
-def _inherit_doubt(run: Run, node: Node, needs: list[Node]) -> None:
+def _inherit_uncertainty(run: Run, node: Node, needs: list[Node]) -> None:
     taken = [need for need in needs if not _counts_as_skipped(need)]
     if taken and all(need in run.doubts and not need.step.loop for need in taken):
         run.doubts[node] = run.doubts[taken[0]]

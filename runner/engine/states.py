@@ -1,4 +1,4 @@
-"""The statuses of a step, and the moves between them that are legal."""
+"""The statuses of a node, and the legal transitions between them."""
 
 from enum import StrEnum, auto
 
@@ -16,11 +16,11 @@ class Status(StrEnum):
 
 
 STOPPED = frozenset({Status.FAILED, Status.CANCELLED})
-WENT_WELL = frozenset({Status.SUCCEEDED, Status.DELIVERING})
+WORK_DONE = frozenset({Status.SUCCEEDED, Status.DELIVERING})
 SETTLED = STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
 
-# Only `retry` moves a settled step, except that a looping step fails once its last pass is read.
-MOVES: dict[Status, frozenset[Status]] = {
+# Only a retry changes a settled status, except that a succeeded step fails if it exhausts its loop.
+TRANSITIONS: dict[Status, frozenset[Status]] = {
     Status.PENDING: SETTLED | {Status.WAITING, Status.LEASED, Status.RUNNING},
     Status.WAITING: frozenset({Status.PENDING, Status.SKIPPED, Status.CANCELLED}),
     Status.LEASED: STOPPED | {Status.SUCCEEDED, Status.PENDING, Status.DELIVERING},

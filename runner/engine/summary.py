@@ -1,4 +1,4 @@
-"""A run as users and their programs see it."""
+"""Summarise a run and its steps, for `--json` output and the views."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ StepSummary = TypedDict(
         "assets": str | None,
         "worktree": str | None,
         "driver": Identity | None,
-        "passes": list[Any],  # the earlier ones, in this same shape
+        "passes": list[Any],  # summaries of its earlier passes
     },
 )
 
@@ -50,7 +50,7 @@ class Unpushed(TypedDict):
 
 class Kept(TypedDict):
     ref: str
-    note: str  # where it is, and how to get it
+    note: str  # where the ref is, and how to fetch it
 
 
 class RunSummary(TypedDict):
@@ -70,9 +70,10 @@ class RunSummary(TypedDict):
 
 
 def is_running(run: Run, *, driver_at_work: bool) -> bool:
-    """The one definition of "running": a built-in driver is at work, or an outside one has a lease.
+    """Whether a built-in driver is active, or an external one holds a lease.
 
-    The history cannot show the former. See `driver_at_work` in project/runs.py.
+    This is the only definition of "running". The history cannot show whether a driver is active, so
+    the caller says: see `driver_at_work` in project/runs.py.
     """
     drivers = (node.attempts[-1]["driver"] for node in run.leased.values())
     return driver_at_work or not all(map(is_built_in, drivers))
@@ -85,7 +86,7 @@ def run_status(run: Run, *, driver_at_work: bool) -> str:
 
 
 def latest_nodes(run: Run) -> list[Node]:
-    """Every step, child and item at its latest pass, in file order."""
+    """Return the latest pass of every step and item, in file order."""
     return sorted(run.latest.values(), key=lambda node: node.order)
 
 
@@ -110,7 +111,7 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
 
 
 def still_held(run: Run) -> list[Held]:
-    """What the last driver could not take, and nobody has taken since."""
+    """Return the steps that the last driver could not run, and that are still not leased."""
     nodes = ((held, run.latest.get(held["step"])) for held in run.root.held)
     free = (Status.PENDING, Status.DELIVERING)
     return [held for held, node in nodes if node and node.status in free and not node.open_attempt]
@@ -148,7 +149,7 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
 
 
 def passes_within(run: Run, path: str | None) -> list[Node]:
-    """Every pass of that step and of all inside it, or of the whole run, in file order."""
+    """Return every pass of a step and its descendants, or of the whole run, in file order."""
     target = "" if path is None else run.find(path).path
     inside = (n for n in latest_nodes(run) if any(each.path == target for each in n.lineage()))
     return [each for node in inside for each in node.passes()]
