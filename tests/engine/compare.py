@@ -1,7 +1,7 @@
-"""Drives the engine and the model side by side on one generated workflow.
+"""Run the engine and the model side by side on generated workflows, and compare them.
 
-`python -m tests.engine.compare 20000` tries that many, and `… 1 SEED` just one. A third
-argument of 1 makes them thick with gates, and a fourth has them build files and lose them.
+Usage: `python -m tests.engine.compare RUNS [FIRST_SEED [GATED [BUILDS]]]`. GATED=1 generates many
+gates, and BUILDS=1 generates steps that build artifacts and lose them.
 """
 
 import json
@@ -17,25 +17,25 @@ from runner.engine.certain_failure import sure_failure
 from runner.errors import BatonError, Code
 from runner.language.default_workspace import WorkTrace
 from tests.engine.generate import Generator
-from tests.engine.harness import BASE, Bench, changes
+from tests.engine.harness import BASE, Harness, changes
 from tests.engine.model import Model, ancestors, reads_answer
 
 MAX_OPERATIONS = 2000
 
 
 class Trial:
-    """The model knows no retry. After one, only what must hold of any run is checked."""
+    """One random run. The model has no retry, so after a retry only the invariants are checked."""
 
     def __init__(self, seed, gated=False, builds=False):
         self.random = Random(seed)
-        self.made = Generator(self.random, gated, builds)
-        with patch.object(WorkTrace, "check"):  # the engine can merge a fan-out's work unasked
-            self.bench = Bench(inputs=self.made.inputs, **self.made.files)
-        self.model = Model({**self.made.files, "inputs": self.made.inputs})
+        self.generated = Generator(self.random, gated, builds)
+        with patch.object(WorkTrace, "check"):  # allow implicit merges of a fan-out's commits
+            self.bench = Harness(inputs=self.generated.inputs, **self.generated.files)
+        self.model = Model({**self.generated.files, "inputs": self.generated.inputs})
         self.contents = {BASE: set()}  # a commit -> the commits that it contains
         self.retries = self.random.choice([0, 0, 1, 3])
         self.log, self.seen = [], Counter()
-        self.doomed = False
+        self.must_fail = False
 
     def play(self):
         for _ in range(MAX_OPERATIONS):
@@ -50,7 +50,7 @@ class Trial:
                 moves = [self.lease] * 12 + [self.report] * 12 * bool(run.leased)
                 moves += [self.respond] * 6 * bool(run.gates) + [
                     self.wait
-                ] * 3 * self.made.with_limits
+                ] * 3 * self.generated.with_limits
                 self.random.choice([*moves, self.cancel] if len(self.log) % 2 else moves)()
         raise AssertionError("the run does not end")
 
@@ -59,9 +59,9 @@ class Trial:
         assert list(irregularities(run)) == []
         assert not (run.root.settled and (run.leased or run.gates))
         assert all(node.settled or node.is_current for node in run.nodes.values())
-        if not self.doomed and sure_failure(run.root):
-            self.doomed = self.seen["sure to fail"] = True
-        assert not (self.doomed and run.root.status == "succeeded"), "it was said to be lost"
+        if not self.must_fail and sure_failure(run.root):
+            self.must_fail = self.seen["sure to fail"] = True
+        assert not (self.must_fail and run.root.status == "succeeded"), "certain failure was wrong"
         if self.model:
             every = [self.model.root, *(n for each in self.model.passes.values() for n in each)]
             expected = {(n.path, n.number): (n.status, n.code, n.timed_out, n.end) for n in every}
@@ -76,7 +76,7 @@ class Trial:
             }
             assert not differences, differences
 
-    def twin_of(self, path):
+    def model_node(self, path):
         return self.model.passes[path][-1] if path else self.model.root
 
     def lease(self):
@@ -106,7 +106,7 @@ class Trial:
                     self.check_work(node, lease["workspace"])
 
     def check_refusals(self, node, delivers):
-        """Nothing that a refusal stops is leased. This asks neither the engine nor the model."""
+        """Check that no refusal blocks this lease, without using the engine's or model's rules."""
         if any(each.step.once and each.attempts for each in self.kept_by_retry(node)):
             return
         assert not (delivers and holds_refusal(node)), "refused work is delivered"
@@ -115,30 +115,30 @@ class Trial:
             condition = each.step.condition.source if each.step.condition else ""
             for name in ancestors(steps, each.step.id):
                 if holds_refusal(each.parent.children[name]):
-                    tidies = "always()" in condition and not delivers
-                    assert tidies or reads_answer(condition, name), f"{name} was refused"
+                    cleans_up = "always()" in condition and not delivers
+                    assert cleans_up or reads_answer(condition, name), f"{name} was refused"
                     self.seen["ran on a refusal"] += 1
 
     def kept_by_retry(self, node):
-        """A retry leaves alone a sub-workflow that has begun a `once` step."""
+        """Return the nodes that a retry may have kept because a `once` step had begun."""
         around = [] if self.model else list(node.lineage())[1:-1]
         return [each for scope in around for each in scope.descendants()]
 
-    def check_work(self, node, place):
+    def check_work(self, node, workspace):
         mode = node.mode
         delivers = any(map(self.model.delivers, self.model.root.flow["steps"]))
         if not node.names_workspace and (node.incoming or delivers):
             mode = "read-only"
             self.seen["default saw work"] += bool(node.incoming)
-        assert place["mode"] == mode
-        given = [place["start"] or BASE, *(work["commit"] for work in place["merge"])]
+        assert workspace["mode"] == mode
+        given = [workspace["start"] or BASE, *(work["commit"] for work in workspace["merge"])]
         expected = [] if mode == "checkout" else node.incoming
         if node.copy and node.mode != "checkout":
             expected = ([node.copy.tip] if node.copy.tip else node.copy.incoming) + expected
         assert self.tips(given) == self.tips(expected), (given, expected)
 
     def tips(self, commits):
-        """Those that no other of them contains, in order."""
+        """Return the commits that no other one contains, in order."""
         inside = {BASE}.union(*(self.contents[each] for each in commits))
         return [each for each in dict.fromkeys(commits) if each not in inside]
 
@@ -148,7 +148,7 @@ class Trial:
         outcome = self.random.choice(["success"] * 7 + ["failed"] * 2 + ["released"])
         outputs = {"ok": self.random.random() < 0.6}
         fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
-        place, commit = lease["workspace"], None
+        workspace, commit = lease["workspace"], None
         given, lost = lease.get("artifactsFrom", {}), []
         if given and self.random.random() < 0.4:
             outcome, lost = "released", self.random.sample(list(given), (len(given) + 1) // 2)
@@ -158,21 +158,23 @@ class Trial:
         if "rebuildFor" in lease:
             self.seen[f"rebuild {outcome}"] += 1
             fields["changes"] = None
-        elif place["mode"] in ("new", "continue") and outcome != "released":
+        elif workspace["mode"] in ("new", "continue") and outcome != "released":
             commit = f"c{len(self.contents)}"
-            parents = {place["start"], *(work["commit"] for work in place["merge"])}
+            parents = {workspace["start"], *(work["commit"] for work in workspace["merge"])}
             self.contents[commit] = parents.union(*(self.contents[each] for each in parents))
             fields["changes"] = changes(lease, commit)
         self.log.append(("report", path, outcome, outputs, commit, fields["tokens"], lost))
         self.bench.report(lease, outcome, **fields)
         if self.model:
-            builders = [self.twin_of(given[folder][0]["path"]) for folder in lost]
-            said = (outcome, outputs, commit, fields["tokens"])
-            self.model.report(self.twin_of(path), *said, files="artifacts" in fields, lost=builders)
+            builders = [self.model_node(given[folder][0]["path"]) for folder in lost]
+            result = (outcome, outputs, commit, fields["tokens"])
+            self.model.report(
+                self.model_node(path), *result, files="artifacts" in fields, lost=builders
+            )
         self.acknowledge()
 
     def acknowledge(self):
-        """Cancelled attempts stop at once here, so that they keep no copy busy."""
+        """Stop cancelled attempts at once, so that they keep no worktree busy."""
         self.bench.running["m1"] = list(self.bench.run.leased)
 
     def respond(self):
@@ -182,7 +184,7 @@ class Trial:
         self.log.append(("respond", node.path, choice))
         self.bench.respond(node.path, choice)
         if self.model:
-            self.model.respond(self.twin_of(node.path), choice)
+            self.model.respond(self.model_node(node.path), choice)
         self.acknowledge()
 
     def cancel(self):
@@ -190,7 +192,7 @@ class Trial:
         self.log.append(("cancel", path))
         self.bench.cancel(path or None)
         if self.model:
-            self.model.cancel(self.twin_of(path))
+            self.model.cancel(self.model_node(path))
         self.acknowledge()
 
     def wait(self):
@@ -203,7 +205,7 @@ class Trial:
 
     def retry(self):
         self.retries -= 1
-        self.doomed = False
+        self.must_fail = False
         before = self.bench.run
         named = [n.path for n in before.latest.values() if n.failure or n.answer or n.open_attempt]
         path = self.random.choice([None, *named]) if self.random.random() < 0.6 else None
@@ -223,7 +225,7 @@ def holds_refusal(node):
 
 
 def is_beyond_retry(node, path):
-    """Whether it succeeded outside any loop, and so did all that it and what encloses it follow."""
+    """Whether a retry must keep it: it and all it depends on succeeded, outside any loop."""
     if node.status != "succeeded":
         return False
     for each in list(node.lineage())[:-1]:
@@ -243,7 +245,7 @@ def is_beyond_retry(node, path):
 
 
 def compare(runs, first_seed=0, gated=False, builds=False):
-    """Plays that many valid workflows, and counts what they came across."""
+    """Play that many valid workflows, and count the situations that they covered."""
     seen = Counter()
     seeds = count(first_seed)
     while seen["runs"] < runs:
@@ -257,8 +259,8 @@ def compare(runs, first_seed=0, gated=False, builds=False):
         try:
             trial.play()
         except Exception as error:
-            made = json.dumps([trial.made.files, trial.made.inputs])
-            error.add_note(f"seed {seed}\n{made}\n{trial.log}")
+            workflow = json.dumps([trial.generated.files, trial.generated.inputs])
+            error.add_note(f"seed {seed}\n{workflow}\n{trial.log}")
             raise
         nodes = trial.bench.run.nodes.values()
         seen.update(

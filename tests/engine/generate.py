@@ -1,4 +1,4 @@
-"""Random workflows that use every rule of the graph. A few are invalid, and are passed over."""
+"""Generate random workflows that use every graph rule. Callers skip the few invalid ones."""
 
 from tests.engine.model import ancestors, loop_range
 
@@ -7,16 +7,13 @@ ENDS = {"good": "succeeded", "bad": "failed"}
 
 class Generator:
     def __init__(self, random, gated=False, builds=False):
-        """A `gated` workflow is thick with approvals, sub-workflows and deliveries.
-
-        One that `builds` has steps with `artifacts`.
-        """
+        """`gated` adds many approvals, sub-workflows and deliveries. `builds` adds artifacts."""
         self.builds = builds
         self.random, self.count, self.gated = random, 0, gated
         self.files, self.inputs = {}, {}
-        self.with_limits, self.with_copies = self.chance(0.35), gated or self.chance(0.5)
-        self.with_deliveries = self.with_copies and (gated or self.chance(0.25))
-        main = self.workflow(depth=0, outer=[], in_copy=False, in_file=False)
+        self.with_limits, self.with_branches = self.chance(0.35), gated or self.chance(0.5)
+        self.with_deliveries = self.with_branches and (gated or self.chance(0.25))
+        main = self.workflow(depth=0, outer=[], on_branch=False, in_file=False)
         self.files["main"] = main | {"inputs": dict.fromkeys(self.inputs, "json")}
 
     def chance(self, odds):
@@ -26,7 +23,7 @@ class Generator:
         self.count += 1
         return f"{letter}{self.count}"
 
-    def workflow(self, depth, outer, in_copy, in_file):
+    def workflow(self, depth, outer, on_branch, in_file):
         steps = {}
         for _ in range(self.random.randint(1, 3) if depth else self.random.randint(2, 6)):
             usable = [
@@ -38,7 +35,7 @@ class Generator:
             name = self.name("s")
             steps[name] = {"id": name, "needs": needs}
             visible = [steps[each] for each in sorted(ancestors(steps, name))] + outer
-            self.fill(steps[name], visible, depth, in_copy, in_file)
+            self.fill(steps[name], visible, depth, on_branch, in_file)
         flow = {"steps": list(steps.values())}
         if self.chance(0.15):
             flow["loop"] = self.loop(flow["steps"])
@@ -51,7 +48,7 @@ class Generator:
             flow["ends"] = {name: ENDS[name] for name in sorted(used)}
         return flow | self.limits(budget=True)
 
-    def fill(self, step, visible, depth, in_copy, in_file):
+    def fill(self, step, visible, depth, on_branch, in_file):
         if visible and self.chance(0.4):
             step["if"] = self.condition(visible, always=True)
         kinds = ["command"] * 8 + ["prompt"] * 3 + ["end", "end", "approve", "choose"]
@@ -64,24 +61,24 @@ class Generator:
         elif kind == "choose":
             step["choose"] = {"message": "Which?", "options": ["left", "right"]}
         else:
-            self.action(step, kind, visible, depth, in_copy, in_file)
+            self.action(step, kind, visible, depth, on_branch, in_file)
         if kind not in ("end", "choose") and self.chance(0.1):
             step["continue_on_failure"] = True
 
-    def action(self, step, kind, visible, depth, in_copy, in_file):
-        if self.with_copies and self.chance(0.6):
-            modes = ["new"] * 4 + ["read-only", "checkout"] + ["continue"] * 3 * in_copy
+    def action(self, step, kind, visible, depth, on_branch, in_file):
+        if self.with_branches and self.chance(0.6):
+            modes = ["new"] * 4 + ["read-only", "checkout"] + ["continue"] * 3 * on_branch
             step["workspace"] = self.random.choice(modes)
-        in_copy = step.get("workspace", "new" if in_copy else "") in ("new", "continue")
+        on_branch = step.get("workspace", "new" if on_branch else "") in ("new", "continue")
         if kind != "workflow":
             step |= {kind: "work", "output": {"ok": "boolean"}}
             if self.builds and self.chance(0.6):
                 step["artifacts"] = ["out"]
         elif self.chance(0.3):
             step["workflow"] = name = self.name("w")
-            self.files[name] = self.workflow(depth + 1, [], in_copy, True)
+            self.files[name] = self.workflow(depth + 1, [], on_branch, True)
         else:
-            step["workflow"] = self.workflow(depth + 1, visible, in_copy, in_file)
+            step["workflow"] = self.workflow(depth + 1, visible, on_branch, in_file)
         if self.with_deliveries and step.get("workspace") == "new" and self.chance(0.6):
             step["deliver"] = self.random.choice(["pr", "push"])
         if self.chance(0.12):

@@ -1,4 +1,4 @@
-"""A run under test. It is saved and loaded after every operation, beside a twin that never is."""
+"""Helpers for engine tests: workflows from short YAML, driver profiles, reports and `Harness`."""
 
 import json
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from runner.language.pull import pull
 from runner.store.database import Store
 
 RUN, BASE = "r0123456789ab", "base"
-FULL = {
+ALL_CAPABILITIES = {
     **dict.fromkeys(("setup", "tokens", "max_turns", "network", "deliver", "env", "rebuild"), True),
     "workspace": ["read-only", "new", "continue"],
     "isolation": "sandbox",
@@ -29,8 +29,10 @@ FULL = {
 
 
 def offer(machine="m1", can=None, without=(), **rules):
-    """A driver that can do all but ask a person, with `can` added and `without` taken away."""
-    declared = {key: value for key, value in (FULL | (can or {})).items() if key not in without}
+    """Return a driver profile with every capability but `hitl`, plus `can`, minus `without`."""
+    declared = {
+        key: value for key, value in (ALL_CAPABILITIES | (can or {})).items() if key not in without
+    }
     return DriverProfile(
         {"kind": "test", "machine": machine, "workspace": "/src"},
         declared,
@@ -43,7 +45,7 @@ DRIVER = offer()
 
 
 def workflow_file(name, workflow):
-    """A whole file, from its other keys as YAML or a dictionary, or from its list of steps."""
+    """Return a workflow file's text, given its body or list of steps as YAML or Python data."""
     body = yaml.load(workflow, yaml.CSafeLoader) if isinstance(workflow, str) else workflow
     body = {"steps": body} if isinstance(body, list) else body
     head = {"schemaVersion": "v1alpha1", "name": name, "description": "A test."}
@@ -68,7 +70,7 @@ def _compiled(name, files, *rest):
 
 
 def load(lines):
-    """`history.load`, less the cost of compiling the same files each time."""
+    """`history.load`, with the compiled workflow files cached."""
 
     def compiled(name, files, *rest):
         return _compiled(name, tuple(files.items()), *rest)
@@ -78,19 +80,19 @@ def load(lines):
 
 
 def changes(lease, to):
-    place = lease["workspace"]
-    made = [to] * (to != place["start"])
+    workspace = lease["workspace"]
+    commits = [to] * (to != workspace["start"])
     return {
-        "branch": place["branch"],
+        "branch": workspace["branch"],
         "base": BASE,
-        "from": place["start"],
+        "from": workspace["start"],
         "to": to,
-        "commits": made,
+        "commits": commits,
     }
 
 
 def report_of(lease, outcome="success", driver=DRIVER, **fields):
-    """A sound report. A writing step's has a commit named after the step and its pass."""
+    """Return a valid report. For a writing step it has a commit named after the step and pass."""
     if lease["workspace"]["mode"] in ("new", "continue") and outcome != "released":
         name = "".join(filter(str.isalnum, lease["step"]))[-50:]
         fields.setdefault("changes", changes(lease, f"{name}P{lease['pass']}"))
@@ -105,7 +107,12 @@ def refused(code, words=""):
     assert (caught.value.code, words in caught.value.message) == (code, True), caught.value
 
 
-class Bench:
+class Harness:
+    """Drives a run, reloading it from its history after every operation.
+
+    Each operation is also applied to a twin that is never reloaded, and the two must agree.
+    """
+
     def __init__(self, main, inputs=None, files=None, origin=None, **children):
         run = started(main, inputs, files, origin, **children)
         self._open([history.encode(run.header), history.encode(run.seal("start"))])
@@ -113,19 +120,19 @@ class Bench:
 
     @classmethod
     def of(cls, lines):
-        bench = cls.__new__(cls)
-        bench._open(lines)
-        bench.twin = load(lines)
-        return bench
+        harness = cls.__new__(cls)
+        harness._open(lines)
+        harness.twin = load(lines)
+        return harness
 
     def _open(self, lines):
         self.lines, self.run = list(lines), load(lines)
         self.now = self.run.now
-        self.leases = {}  # the last one of each step
-        self.running = {}  # by machine
+        self.leases = {}  # by step: its latest lease
+        self.running = {}  # by machine: the ids of its running attempts
 
     def do(self, operation):
-        """Apply it to the loaded run and to the twin, which must answer and store the same."""
+        """Apply an operation to the run and its twin, and check that results and events match."""
         answer, added = self._apply(self.run, operation)
         other, stored = self._apply(self.twin, operation)
         assert repr(answer) == repr(other) if isinstance(other, BatonError) else answer == other
@@ -160,7 +167,7 @@ class Bench:
         return self.next(driver)["lease"]
 
     def take_all(self, driver=DRIVER):
-        """The paths of all the steps that the driver gets, one after another."""
+        """Lease steps until none is ready, and return their paths."""
         return [each["step"] for each in iter(lambda: self.next(driver).get("lease"), None)]
 
     def held(self, driver=DRIVER):
@@ -175,7 +182,7 @@ class Bench:
         return receipt
 
     def play(self, failing=(), driver=DRIVER, **fields):
-        """Do every step that can be done, one at a time. Gives their paths."""
+        """Lease and report steps one at a time until none is ready, and return their paths."""
         done = []
         while lease := self.next(driver).get("lease"):
             done.append(lease["step"])
@@ -202,7 +209,7 @@ class Bench:
         return self.run.latest[path] if path else self.run.root
 
     def state(self, *paths):
-        """Each one's status, with its code if it has one. "" is the run."""
+        """Return each node's status, with its failure code if any. The path "" is the root."""
         nodes = (self[path] for path in paths or [""])
         return " ".join(f"{n.status}:{n.failure['code']}" if n.failure else n.status for n in nodes)
 

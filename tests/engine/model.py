@@ -1,7 +1,7 @@
-"""The rules of the language, stated plainly and slowly. It shares no code with the engine.
+"""A simple, slow reference model of the rules. It shares no code with the engine.
 
-It takes workflows as the dictionaries that `generate.py` makes, and looks at everything again
-after each change.
+It takes workflows as the dictionaries that `generate.py` makes, and re-examines the whole run after
+each change.
 """
 
 import re
@@ -112,10 +112,10 @@ class Model:
         self.open(self.root)
         self.settle()
 
-    # What drivers and people do.
+    # Operations of drivers and users.
 
     def offered(self):
-        """The first ready step whose copy is free, and the builder that it must run first."""
+        """Return the first ready step whose worktree is free, and any builder it must run first."""
         nodes = self.root.down()
         at_work = [n for n in nodes if n.status == "leased" and not n.rebuilding]
         busy = [n.copy for n in at_work if n.mode != "checkout" and n.copy]
@@ -255,7 +255,7 @@ class Model:
     # The rules.
 
     def settle(self):
-        """All that follows is one instant, so ends are looked at last, from the inside out."""
+        """Apply the rules until nothing changes. Ends are applied last, innermost first."""
         while True:
             nodes = self.root.down()
             if any(self.advance(node) for node in nodes):
@@ -315,7 +315,7 @@ class Model:
         return True
 
     def refused(self, node):
-        """Whether a gate here, or anywhere inside, was last answered no, and that stands."""
+        """Whether a gate at or inside the node has a refusal that has not been lifted."""
         current = self.root.down()
         for path, passes in self.passes.items():
             answered = [each for each in passes if each.choice]
@@ -495,7 +495,7 @@ class Model:
         node.status, node.why_skipped, node.stops = "skipped", why, set(stops)
 
     def work(self, node):
-        """The commits that it passes on."""
+        """Return the commits that the node passes on."""
         if node.commit or node.tip:
             return [node.commit or node.tip]
         return node.inside or node.incoming

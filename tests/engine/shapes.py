@@ -1,4 +1,4 @@
-"""Large runs of each shape, driven through the engine alone."""
+"""Large runs of various shapes, driven through the engine alone, for the scaling test."""
 
 from itertools import count
 
@@ -13,7 +13,7 @@ EACH = {"id": "each", "for_each": "inputs.items"}
 
 
 def drive(run, driver=DRIVER, outcome="success", workers=4, failing=(), **fields):
-    """As the built-in driver does: one operation for each report. Gives the lines that it made."""
+    """Drive the run with one operation for each report, and return the new history lines."""
     store, lines, leases = Store(run, count().__next__), [], []
     store.listeners.append(lambda entry: lines.append(history.encode(entry)))
     while True:
@@ -29,7 +29,7 @@ def drive(run, driver=DRIVER, outcome="success", workers=4, failing=(), **fields
             return lines
 
 
-def over(size, *steps, items=None):
+def run_with_items(size, *steps, items=None):
     inputs = {"items": items or list(range(size))}
     return started({"inputs": {"items": "json"}, "steps": list(steps)}, inputs)
 
@@ -105,7 +105,7 @@ def long_loop(size):
 
 def fan_out(size):
     yield
-    run = over(size, EACH | WORK)
+    run = run_with_items(size, EACH | WORK)
     drive(run)
     yield run
 
@@ -113,7 +113,7 @@ def fan_out(size):
 def held_items(size):
     yield
     other = EACH | WORK | {"id": "other", "needs": [], "workspace": "new"}
-    run = over(size // 2, EACH | WORK | {"requires": {"labels": ["gpu"]}}, other)
+    run = run_with_items(size // 2, EACH | WORK | {"requires": {"labels": ["gpu"]}}, other)
     drive(run)
     drive(run, offer(can={"labels": ["gpu"]}))
     yield run
@@ -121,7 +121,9 @@ def held_items(size):
 
 def max_parallel(size):
     yield
-    run = over(size, EACH | WORK | {"for_each": {"items": "inputs.items", "max_parallel": 2}})
+    run = run_with_items(
+        size, EACH | WORK | {"for_each": {"items": "inputs.items", "max_parallel": 2}}
+    )
     drive(run)
     yield run
 
@@ -129,15 +131,15 @@ def max_parallel(size):
 def items_in_order(size):
     yield
     items = [{"id": str(n), "after": [str(n + 1)] * (n + 1 < size)} for n in range(size)]
-    run = over(size, EACH | WORK, items=items)
+    run = run_with_items(size, EACH | WORK, items=items)
     drive(run)
     yield run
 
 
-def shared_copy(size):
+def shared_worktree(size):
     yield
     inner = {"steps": [EACH | WORK | {"workspace": "continue"}]}
-    run = over(size, {"id": "all", "workspace": "new", "workflow": inner})
+    run = run_with_items(size, {"id": "all", "workspace": "new", "workflow": inner})
     drive(run)
     yield run
 
@@ -146,14 +148,16 @@ def branches_then_items(size):
     """Every item of the second fan-out has the work of all the first one's as incoming."""
     yield
     later = EACH | WORK | {"id": "later", "needs": ["each"], "workspace": "checkout"}
-    run = over(size // 2, EACH | WORK | {"workspace": "new"}, later)
+    run = run_with_items(size // 2, EACH | WORK | {"workspace": "new"}, later)
     drive(run)
     yield run
 
 
 def gates(size):
     yield
-    run = over(size // 2, EACH | {"workflow": {"steps": [{"id": "ask", "approve": "Go?", **WORK}]}})
+    run = run_with_items(
+        size // 2, EACH | {"workflow": {"steps": [{"id": "ask", "approve": "Go?", **WORK}]}}
+    )
     controls.auto_approve(run)
     drive(run)
     yield run
@@ -162,14 +166,16 @@ def gates(size):
 def deadlines_and_budgets(size):
     yield
     inner = {"steps": [{"id": "a", "prompt": "Go."}], "timeout": "1h", "budget": {"tokens": 9}}
-    run = over(size // 2, EACH | {"workflow": inner, "budget": {"tokens": 10**9}})
+    run = run_with_items(size // 2, EACH | {"workflow": inner, "budget": {"tokens": 10**9}})
     drive(run, tokens=1)
     yield run
 
 
 def retry_of_all_items(size):
     yield
-    run = over(size // 2, EACH | WORK | {"for_each": {"items": "inputs.items", "max_parallel": 9}})
+    run = run_with_items(
+        size // 2, EACH | WORK | {"for_each": {"items": "inputs.items", "max_parallel": 9}}
+    )
     drive(run, outcome="failed")
     retry.retry(run, None)
     drive(run)
@@ -194,7 +200,7 @@ def deep_nesting(size):
     step = EACH | WORK
     for level in range(32):
         step = {"id": f"l{level}", "workflow": {"steps": [step]}}
-    run = over(size // 4, step)
+    run = run_with_items(size // 4, step)
     drive(run)
     yield run
 
@@ -202,7 +208,7 @@ def deep_nesting(size):
 def stored_and_audited(size):
     yield
     gate = {"id": "ask", "approve": {"message": "Go?", "required": True}}
-    run = over(size, gate, EACH | WORK | {"needs": ["ask"]})
+    run = run_with_items(size, gate, EACH | WORK | {"needs": ["ask"]})
     controls.respond(run, "ask", controls.Response("yes", "test"))
     lines = drive(run)
     run = history.load([history.encode(run.header), *lines])
@@ -212,7 +218,7 @@ def stored_and_audited(size):
 
 
 def merged_shards(size):
-    run = over(size, EACH | WORK)
+    run = run_with_items(size, EACH | WORK)
     shards.scatter(run)
     lines = [history.encode(run.header), history.encode(run.seal("scatter"))]
     results = []
@@ -227,10 +233,10 @@ def merged_shards(size):
     yield run
 
 
-# Each prepares, yields, does the work that is measured, and yields the finished run.
+# Each is a generator: it sets up, yields, does the measured work, and yields the finished run.
 SHAPES = (
     *(chain, skipped_chain, chain_of_artifacts, chain_of_branches, chain_of_pushes, fan_in),
     *(long_loop, retry_after_an_end, fan_out, held_items, max_parallel, items_in_order),
-    *(shared_copy, branches_then_items, gates, deadlines_and_budgets, retry_of_all_items),
+    *(shared_worktree, branches_then_items, gates, deadlines_and_budgets, retry_of_all_items),
     *(deep_nesting, stored_and_audited, merged_shards),
 )

@@ -1,4 +1,4 @@
-"""A history that was edited to get round a required approval, or to change a branch, is caught."""
+"""The audit detects histories forged to bypass a required approval or to change a branch."""
 
 import json
 from contextlib import suppress
@@ -9,7 +9,7 @@ import pytest
 from runner.engine.audit import irregularities, passed_required_gates
 from runner.engine.retry import retry_unasked
 from runner.errors import BatonError, Code
-from tests.engine.harness import DRIVER, Bench, load, refused
+from tests.engine.harness import DRIVER, Harness, load, refused
 
 FLOW = """
 - {id: build, workspace: new, command: x}
@@ -42,9 +42,9 @@ def deploy(facts):
 
 @pytest.fixture(scope="module")
 def at_the_gate():
-    bench = Bench(FLOW)
-    bench.play()
-    return bench.lines
+    harness = Harness(FLOW)
+    harness.play()
+    return harness.lines
 
 
 def forged(lines, *added):
@@ -92,15 +92,19 @@ def forged(lines, *added):
         [[edit("middle", {"carried": [{"branch": "main", "commit": "c1"}]})]],
     ],
 )
-def test_a_forgery_is_an_irregularity(at_the_gate, added):
+def test_audit_reports_a_forged_history(at_the_gate, added):
     assert list(irregularities(load(forged(at_the_gate, *added))))
 
 
-def test_a_forged_yes_is_handed_to_the_caller_to_confirm_and_cannot_be_taken_back(at_the_gate):
+def test_audit_returns_a_forged_approval_for_the_caller_to_verify(at_the_gate):
     given = [edit("gate", DONE | answer("yes"))]
     assert [node.key for node in passed_required_gates(load(forged(at_the_gate, given)))] == [
         ("gate", 1)
     ]
+
+
+def test_history_that_changes_an_answer_is_unreadable(at_the_gate):
+    given = [edit("gate", DONE | answer("yes"))]
     with refused(Code.RUN_UNREADABLE, "answer"):
         load(forged(at_the_gate, given, [edit("gate", answer("no"))]))
 
@@ -109,12 +113,12 @@ def test_a_forged_yes_is_handed_to_the_caller_to_confirm_and_cannot_be_taken_bac
     "patch",
     [edit("build", {"status": "delivering"}), edit("", answer("yes")), edit("", skipped("if"))],
 )
-def test_what_the_workflow_has_no_place_for_is_unreadable(at_the_gate, patch):
+def test_history_with_a_state_the_workflow_cannot_have_is_unreadable(at_the_gate, patch):
     with refused(Code.RUN_UNREADABLE):
         load(forged(at_the_gate, [patch]))
 
 
-def test_no_mix_of_edits_that_passes_the_audit_leads_to_the_guarded_step(at_the_gate):
+def test_no_forgery_that_passes_the_audit_runs_a_step_behind_a_required_gate(at_the_gate):
     states = [DONE, FAILED, *map(skipped, ("if", "cut", "needs", "stop", "refused"))]
     states += [{"status": status} for status in ("pending", "running", "waiting")]
     extras = [
@@ -138,18 +142,18 @@ def test_no_mix_of_edits_that_passes_the_audit_leads_to_the_guarded_step(at_the_
         with suppress(BatonError):
             if not list(irregularities(load(lines))):
                 accepted += 1
-                bench = Bench.of(lines)
-                ran = bench.play()
-                bench.do(retry_unasked)
-                assert not {"middle", "ship.deploy"} & {*ran, *bench.play()}, added
+                harness = Harness.of(lines)
+                ran = harness.play()
+                harness.do(retry_unasked)
+                assert not {"middle", "ship.deploy"} & {*ran, *harness.play()}, added
     assert accepted > 50
 
 
-def test_a_once_step_that_a_retry_kept_is_no_irregularity():
-    bench = Bench(FLOW.replace("{id: deploy,", "{id: deploy, once: true,"))
-    bench.play()
-    bench.respond("gate", "yes")
-    bench.play()
-    bench.retry("gate")
-    assert bench.state("gate", "middle", "ship") == "waiting pending succeeded"
-    assert list(irregularities(bench.run)) == list(irregularities(bench.twin)) == []
+def test_audit_accepts_a_once_step_that_a_retry_kept():
+    harness = Harness(FLOW.replace("{id: deploy,", "{id: deploy, once: true,"))
+    harness.play()
+    harness.respond("gate", "yes")
+    harness.play()
+    harness.retry("gate")
+    assert harness.state("gate", "middle", "ship") == "waiting pending succeeded"
+    assert list(irregularities(harness.run)) == list(irregularities(harness.twin)) == []

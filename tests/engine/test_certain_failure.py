@@ -1,9 +1,9 @@
-"""Which runs that wait at a gate can no longer succeed."""
+"""Predicting that a run which waits at a gate can no longer succeed."""
 
 import pytest
 
 from runner.engine.certain_failure import sure_failure
-from tests.engine.harness import Bench
+from tests.engine.harness import Harness
 
 TEST = "{id: test, command: x%s}"
 ASK = "{id: ask, needs: [], approve: m}"
@@ -35,9 +35,9 @@ READS = "if: \"steps.test.outcome == 'failed'\""
         (f"[{{id: a, workflow: {flow()}, allow_failure: true}}]", None),
     ],
 )
-def test_a_failed_step_dooms_the_run_unless_something_can_still_lift_it(workflow, cause):
-    bench = Bench(workflow)
-    bench.play(failing=["test", "a.test"])
-    assert bench.run.gates
-    found = sure_failure(bench.run.root)
+def test_failure_is_certain_unless_a_loop_end_or_tolerance_can_avoid_it(workflow, cause):
+    harness = Harness(workflow)
+    harness.play(failing=["test", "a.test"])
+    assert harness.run.gates
+    found = sure_failure(harness.run.root)
     assert (found and found.path) == cause

@@ -1,11 +1,11 @@
-"""Which steps must be confined, and what becomes of them where a driver cannot."""
+"""Which steps must be sandboxed, and what happens when a driver cannot confine them."""
 
 import pytest
 
-from tests.engine.harness import Bench, offer
+from tests.engine.harness import Harness, offer
 
 OUTSIDERS = {"open_to_outsiders": True}
-CANNOT = {"can": {"isolation": "worktree"}, "without": ["network"]}
+NO_SANDBOX = {"can": {"isolation": "worktree"}, "without": ["network"]}
 
 
 @pytest.mark.parametrize(
@@ -17,16 +17,18 @@ CANNOT = {"can": {"isolation": "worktree"}, "without": ["network"]}
         ("{}", {"allow_network": False}, "network"),
     ],
 )
-def test_a_step_is_held_without_its_confinement_unless_best_effort_is_asked(requires, rules, word):
-    bench = Bench(f"[{{id: a, command: x, requires: {requires}}}]")
-    assert bench.held(offer(**CANNOT, best_effort=False, **rules)) == {"a": [word]}
-    assert bench.held(offer(**CANNOT, best_effort=True, strict=True, **rules)) == {"a": [word]}
-    assert bench.take(offer(**CANNOT, best_effort=True, **rules))["unenforced"] == [word]
+def test_step_is_held_without_its_confinement_unless_best_effort_is_on(requires, rules, word):
+    harness = Harness(f"[{{id: a, command: x, requires: {requires}}}]")
+    assert harness.held(offer(**NO_SANDBOX, best_effort=False, **rules)) == {"a": [word]}
+    assert harness.held(offer(**NO_SANDBOX, best_effort=True, strict=True, **rules)) == {
+        "a": [word]
+    }
+    assert harness.take(offer(**NO_SANDBOX, best_effort=True, **rules))["unenforced"] == [word]
 
 
-def test_other_limits_that_cannot_be_enforced_hold_nothing():
-    bench = Bench("[{id: a, prompt: x, max_turns: 3}]")
-    lease = bench.take(offer(without=["max_turns"], best_effort=False))
+def test_unenforceable_max_turns_does_not_hold_a_step():
+    harness = Harness("[{id: a, prompt: x, max_turns: 3}]")
+    lease = harness.take(offer(without=["max_turns"], best_effort=False))
     assert lease["unenforced"] == ["max_turns"]
 
 
@@ -50,24 +52,24 @@ FLOW = """
 """
 
 
-def sandboxed(bench):
-    bench.play()
-    assert bench.state() == "succeeded"
-    return {path for path, lease in bench.leases.items() if "confine" in lease}
+def sandboxed(harness):
+    harness.play()
+    assert harness.state() == "succeeded"
+    return {path for path, lease in harness.leases.items() if "confine" in lease}
 
 
-def test_where_outsiders_start_a_run_prompts_and_steps_on_their_work_are_sandboxed():
+def test_agent_work_is_sandboxed_by_default_when_outsiders_can_start_the_run():
     inside = {"change.first", "change.edit", "change.test"}
     assert (
-        sandboxed(Bench(FLOW, origin=OUTSIDERS)) == {"triage", "check", "format", "sign"} | inside
+        sandboxed(Harness(FLOW, origin=OUTSIDERS)) == {"triage", "check", "format", "sign"} | inside
     )
 
 
-def test_no_other_run_has_a_sandbox_by_default():
-    assert sandboxed(Bench(FLOW)) == set()
+def test_nothing_is_sandboxed_by_default_when_outsiders_cannot_start_the_run():
+    assert sandboxed(Harness(FLOW)) == set()
 
 
-def test_a_step_held_for_the_default_sandbox_says_why():
-    bench = Bench("[{id: a, prompt: x}]", origin=OUTSIDERS)
-    (held,) = bench.next(offer(**CANNOT, best_effort=False))["wait"]["held"]
+def test_hold_reason_explains_the_default_sandbox():
+    harness = Harness("[{id: a, prompt: x}]", origin=OUTSIDERS)
+    (held,) = harness.next(offer(**NO_SANDBOX, best_effort=False))["wait"]["held"]
     assert "outsiders" in held["reason"]

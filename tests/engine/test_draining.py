@@ -1,11 +1,11 @@
-"""However late a built-in driver reports its stopped steps, the run goes on, and ends in order."""
+"""A run continues and finishes however late a built-in driver reports its cancelled attempts."""
 
 from tests.engine import compare
 from tests.engine.harness import DRIVER, changes
 
 
-class Late(compare.Trial):
-    """The model waits for no report, so only what must hold of any run is checked."""
+class LateReportTrial(compare.Trial):
+    """A trial with late reports. The model has no draining, so only the invariants are checked."""
 
     waited = 0
 
@@ -22,7 +22,7 @@ class Late(compare.Trial):
                 left["changes"] = changes(lease, commit := f"c{len(self.contents)}")
                 self.contents[commit] = set()
             self.bench.report(lease, "released", tokens=2, **left)
-            Late.waited += 1
+            LateReportTrial.waited += 1
         elif lease := self.bench.next().get("lease"):
             self.given[lease["attempt"]] = lease
             stopping = {node.path for node in self.bench.run.draining.values()}
@@ -34,8 +34,8 @@ class Late(compare.Trial):
         self.acknowledge()
 
 
-def test_a_run_never_stays_waiting_for_a_report_that_has_come(monkeypatch):
+def test_run_finishes_however_late_cancelled_attempts_are_reported(monkeypatch):
     monkeypatch.setitem(DRIVER.identity, "kind", "local")
-    monkeypatch.setattr(compare, "Trial", Late)
+    monkeypatch.setattr(compare, "Trial", LateReportTrial)
     compare.compare(100)
-    assert Late.waited > 10
+    assert LateReportTrial.waited > 10

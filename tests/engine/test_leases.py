@@ -1,8 +1,8 @@
-"""What a lease says of tools, models, sessions and built files."""
+"""The tool, model, session and artifacts that a lease specifies."""
 
 import pytest
 
-from tests.engine.harness import DRIVER, Bench, offer
+from tests.engine.harness import DRIVER, Harness, offer
 
 CONFIG = """
 tools: {reviewer: codex}
@@ -27,21 +27,23 @@ def session(name):
         ("mine", [], {}, "mine"),
     ],
 )
-def test_the_tool_is_the_drivers_choice_then_the_projects_then_the_first_installed(
+def test_tool_precedence_is_driver_then_project_then_first_installed(
     agent, installed, chosen, tool
 ):
-    bench = Bench([{"id": "a", "prompt": "x"} | ({"agent": agent} if agent else {})], files=FILES)
-    lease = bench.take(offer(can={"tools": installed}, tool_names=chosen))
+    harness = Harness(
+        [{"id": "a", "prompt": "x"} | ({"agent": agent} if agent else {})], files=FILES
+    )
+    lease = harness.take(offer(can={"tools": installed}, tool_names=chosen))
     assert lease["tool"] == tool
     assert lease["envScope"]["provide" if tool == "mine" else "withhold"] == ["MINE_KEY"]
 
 
-def test_a_custom_tool_that_counts_no_tokens_is_held_under_a_budget():
-    bench = Bench("[{id: a, prompt: x, agent: mine, budget: {tokens: 5}}]", files=FILES)
-    assert bench.held() == {"a": ["tokens"]}
+def test_budgeted_prompt_is_held_if_its_custom_tool_counts_no_tokens():
+    harness = Harness("[{id: a, prompt: x, agent: mine, budget: {tokens: 5}}]", files=FILES)
+    assert harness.held() == {"a": ["tokens"]}
 
 
-def test_the_model_is_the_steps_then_the_agents_then_the_nearest_default():
+def test_model_precedence_is_step_then_agent_then_nearest_default():
     flow = """
     defaults: {model: parents}
     steps:
@@ -51,61 +53,61 @@ def test_the_model_is_the_steps_then_the_agents_then_the_nearest_default():
       - {id: d, needs: [], workflow: plain}
     """
     own = "{defaults: {model: childs}, steps: [{id: p, prompt: x}]}"
-    bench = Bench(flow, files=FILES, own=own, plain="[{id: p, prompt: x}]")
-    bench.take_all()
-    assert [each["model"] for each in bench.leases.values()] == [
+    harness = Harness(flow, files=FILES, own=own, plain="[{id: p, prompt: x}]")
+    harness.take_all()
+    assert [each["model"] for each in harness.leases.values()] == [
         "steps",
         "agents",
         "childs",
         "parents",
     ]
-    assert bench.leases["b"]["instructions"].strip() == "Be brief."
+    assert harness.leases["b"]["instructions"].strip() == "Be brief."
 
 
-def test_an_interactive_prompt_keeps_edits_unless_it_names_a_workspace():
-    bench = Bench("""
+def test_interactive_prompt_keeps_edits_unless_it_names_a_workspace():
+    harness = Harness("""
     - {id: a, prompt: x, interactive: true}
     - {id: b, needs: [], prompt: x, interactive: true, workspace: checkout}
     """)
-    bench.take_all(offer(can={"hitl": True}))
-    assert [each["keepEdits"] for each in bench.leases.values()] == [True, False]
+    harness.take_all(offer(can={"hitl": True}))
+    assert [each["keepEdits"] for each in harness.leases.values()] == [True, False]
 
 
-def test_continue_resumes_the_previous_pass_also_in_a_child_that_was_made_anew():
+def test_session_continue_resumes_the_previous_pass_across_workflow_rounds():
     flow = "{loop: {max_iterations: 3}, steps: [{id: call, workflow: w}]}"
-    bench = Bench(flow, w="[{id: p, prompt: x, session: continue}]")
-    assert "session" not in bench.take()
-    bench.report("call.p", session=session("one") | {"handle": "h"})
+    harness = Harness(flow, w="[{id: p, prompt: x, session: continue}]")
+    assert "session" not in harness.take()
+    harness.report("call.p", session=session("one") | {"handle": "h"})
     reference = {"step": "call.p", "tool": "claude", "id": "one", "driver": DRIVER.identity}
-    assert bench.take()["session"] == reference | {"handle": "h"}
-    bench.report("call.p", "failed")
-    assert bench.take()["session"]["id"] == "one"
+    assert harness.take()["session"] == reference | {"handle": "h"}
+    harness.report("call.p", "failed")
+    assert harness.take()["session"]["id"] == "one"
 
 
-def test_from_resumes_another_step_and_a_retry_or_a_release_keeps_the_fork():
-    bench = Bench("[{id: a, prompt: x}, {id: b, needs: a, prompt: x, session: {from: a}}]")
-    bench.report(bench.take(), session=session("first"))
-    assert bench.take()["session"]["id"] == "first"
-    bench.report("b", "released", session=session("fork"))
-    assert bench.take()["session"]["id"] == "fork"
-    bench.report("b", "failed", session=session("fork"))
-    bench.retry()
-    assert bench.take()["session"]["id"] == "fork"
+def test_session_from_resumes_another_step_and_keeps_the_fork_on_release_or_retry():
+    harness = Harness("[{id: a, prompt: x}, {id: b, needs: a, prompt: x, session: {from: a}}]")
+    harness.report(harness.take(), session=session("first"))
+    assert harness.take()["session"]["id"] == "first"
+    harness.report("b", "released", session=session("fork"))
+    assert harness.take()["session"]["id"] == "fork"
+    harness.report("b", "failed", session=session("fork"))
+    harness.retry()
+    assert harness.take()["session"]["id"] == "fork"
 
 
-def test_from_is_resolved_within_the_item():
+def test_session_from_is_resolved_within_the_same_item():
     inner = "{steps: [{id: a, prompt: x}, {id: b, needs: a, prompt: x, session: {from: a}}]}"
     flow = f"{{inputs: {{n: json}}, steps: [{{id: each, for_each: inputs.n, workflow: {inner}}}]}}"
-    bench = Bench(flow, {"n": [1, 2]})
-    for step in bench.take_all():
-        bench.report(step, session=session(step))
-    assert [bench.leases[b]["session"]["id"] for b in bench.take_all()] == [
+    harness = Harness(flow, {"n": [1, 2]})
+    for step in harness.take_all():
+        harness.report(step, session=session(step))
+    assert [harness.leases[b]["session"]["id"] for b in harness.take_all()] == [
         "each[0].a",
         "each[1].a",
     ]
 
 
-def test_built_files_reach_the_steps_that_need_them_directly_or_not():
+def test_artifacts_reach_direct_and_indirect_dependents_only():
     flow = """
     inputs: {n: json}
     steps:
@@ -115,12 +117,12 @@ def test_built_files_reach_the_steps_that_need_them_directly_or_not():
       - {id: ship, needs: plain, command: x}
       - {id: apart, needs: [], command: x}
     """
-    bench = Bench(flow, {"n": [1]}, w="[{id: pack, command: x, artifacts: ['*.tgz']}]")
+    harness = Harness(flow, {"n": [1]}, w="[{id: pack, command: x, artifacts: ['*.tgz']}]")
     built = [{"path": "f", "mode": 0o755, "size": 1, "sha256": "0"}]
-    assert bench.take()["artifacts"] == ["dist/*"]
-    bench.report("build", artifacts=built)
-    assert bench.take()["artifactsFrom"] == {"build": built}
-    bench.report("each[0].pack", artifacts=built)
-    bench.play()
-    assert bench.leases["ship"]["artifactsFrom"] == {"build": built, "each/0/pack": built}
-    assert "artifactsFrom" not in bench.leases["apart"]
+    assert harness.take()["artifacts"] == ["dist/*"]
+    harness.report("build", artifacts=built)
+    assert harness.take()["artifactsFrom"] == {"build": built}
+    harness.report("each[0].pack", artifacts=built)
+    harness.play()
+    assert harness.leases["ship"]["artifactsFrom"] == {"build": built, "each/0/pack": built}
+    assert "artifactsFrom" not in harness.leases["apart"]

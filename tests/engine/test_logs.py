@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.harness import Bench
+from tests.engine.harness import Harness
 
 STEPS = """
 steps:
@@ -30,8 +30,8 @@ steps:
         ),
     ],
 )
-def test_only_logs_that_are_read_are_stored(last, kept):
+def test_history_stores_only_the_logs_that_an_expression_reads(last, kept):
     files = {"prompts/why.md": "Why? {{ steps.a.log }}"}
-    bench = Bench(STEPS % last, files=files, child="[{id: a, command: x}]")
-    bench.play(log="printed")
-    assert [node.path for node in bench.run.root.descendants() if node.log] == kept
+    harness = Harness(STEPS % last, files=files, child="[{id: a, command: x}]")
+    harness.play(log="printed")
+    assert [node.path for node in harness.run.root.descendants() if node.log] == kept

@@ -7,7 +7,7 @@ from runner.engine.once import note_lost_job
 from runner.engine.retry import retry_unasked
 from runner.errors import Code
 from tests.engine import shapes
-from tests.engine.harness import Bench, load, offer, refused
+from tests.engine.harness import Harness, load, offer, refused
 
 NESTED = """
 - {id: build, command: x}
@@ -15,24 +15,24 @@ NESTED = """
 """
 
 
-def lose(bench, name, **more):
-    bench.do(lambda run: note_lost_job(run, [run.root], {"id": name, "why": "Lost", **more}))
+def lose(harness, name, **more):
+    harness.do(lambda run: note_lost_job(run, [run.root], {"id": name, "why": "Lost", **more}))
 
 
-def test_only_a_retry_that_names_it_runs_it_and_only_until_another_job_is_lost():
-    bench = Bench(NESTED)
-    lose(bench, "first")
-    assert (bench.play(), bench.state("ship.pay")) == (["build"], "failed:interrupted")
-    assert bench.do(retry_unasked) == []
+def test_once_step_needs_a_named_retry_after_each_lost_job():
+    harness = Harness(NESTED)
+    lose(harness, "first")
+    assert (harness.play(), harness.state("ship.pay")) == (["build"], "failed:interrupted")
+    assert harness.do(retry_unasked) == []
     for unnamed in (None, "ship"):
         with refused(Code.INVALID_STATE, "'ship.pay'"):
-            bench.retry(unnamed)
-    bench.retry("ship.pay")
-    lose(bench, "second")
-    assert bench.play() == []
-    bench.retry("ship.pay")
-    lose(bench, "second")
-    assert (bench.play(), bench.state()) == (["ship.pay"], "succeeded")
+            harness.retry(unnamed)
+    harness.retry("ship.pay")
+    lose(harness, "second")
+    assert harness.play() == []
+    harness.retry("ship.pay")
+    lose(harness, "second")
+    assert (harness.play(), harness.state()) == (["ship.pay"], "succeeded")
 
 
 @pytest.mark.parametrize(
@@ -43,45 +43,44 @@ def test_only_a_retry_that_names_it_runs_it_and_only_until_another_job_is_lost()
         ({"labels": ["prod"], "only": ["p*"]}, False),
     ],
 )
-def test_a_job_that_could_not_have_taken_the_step_casts_no_doubt(can, runs):
-    bench = Bench("[{id: pay, once: true, command: x, requires: {labels: [prod]}}]")
-    lose(bench, "agent", can=can)
-    assert bench.play(driver=offer(can={"labels": ["prod"]})) == ["pay"] * runs
+def test_lost_job_blocks_a_once_step_only_if_it_could_have_run_it(can, runs):
+    harness = Harness("[{id: pay, once: true, command: x, requires: {labels: [prod]}}]")
+    lose(harness, "agent", can=can)
+    assert harness.play(driver=offer(can={"labels": ["prod"]})) == ["pay"] * runs
 
 
 def scattered():
-
     inner = [
         {"id": "build", "command": "x"},
         {"id": "pay", "needs": "build", "once": True, "command": "x"},
     ]
     each = {"id": "each", "for_each": "inputs.n", "workflow": {"steps": inner}}
-    bench = Bench({"inputs": {"n": "json"}, "steps": [each]}, {"n": [1, 2]})
-    bench.do(shards.scatter)
-    run = load(bench.lines)
+    harness = Harness({"inputs": {"n": "json"}, "steps": [each]}, {"n": [1, 2]})
+    harness.do(shards.scatter)
+    run = load(harness.lines)
     shards.take_share(run, 1, 2)
     lines = shapes.drive(run, offer("shard"))
 
     def merge(run):
         shards.close_scatter(run, shards.merge_shard(run, 1, 2, history.entries(lines)))
 
-    return bench, merge
+    return harness, merge
 
 
-def test_a_missing_shards_other_steps_run_in_the_merging_job():
-    bench, merge = scattered()
-    bench.do(merge)
-    assert bench.play() == ["each[1].build"]
-    assert bench.state("each[0].pay", "each[1].pay") == "succeeded failed:interrupted"
+def test_merging_job_runs_a_missing_shards_steps_except_once_steps():
+    harness, merge = scattered()
+    harness.do(merge)
+    assert harness.play() == ["each[1].build"]
+    assert harness.state("each[0].pay", "each[1].pay") == "succeeded failed:interrupted"
 
 
 @pytest.mark.parametrize("cancelled", ["each[0]", "each"])
-def test_a_cancel_outlasts_the_merge_and_a_plain_retry_does_not_repeat_the_shard(cancelled):
-    bench, merge = scattered()
-    bench.cancel(cancelled)
-    bench.do(merge)
-    bench.play()
-    assert bench["each[0]"].status != "succeeded"
-    bench.retry(cancelled)
-    assert "each[0].pay" not in bench.play()
-    assert bench.state("each[0].pay") == "failed:interrupted"
+def test_cancel_survives_the_merge_and_retry_does_not_repeat_the_shards_once_step(cancelled):
+    harness, merge = scattered()
+    harness.cancel(cancelled)
+    harness.do(merge)
+    harness.play()
+    assert harness["each[0]"].status != "succeeded"
+    harness.retry(cancelled)
+    assert "each[0].pay" not in harness.play()
+    assert harness.state("each[0].pay") == "failed:interrupted"

@@ -1,20 +1,20 @@
-"""Which driver may take a step: every need, and the order in which they are weighed."""
+"""Negotiation: which driver may run a step, and the order in which requirements are checked."""
 
 import pytest
 
-from tests.engine.harness import Bench, offer
+from tests.engine.harness import Harness, offer
 
 SECRETS = {"env/secrets.yaml": "secrets: [{key: S, description: signs, url: 'https://k.test'}]"}
 SETUP = "setup: {command: make, watch: [lock], requires: {env: [K]}}"
-KEYS = {"keys": {"K", "L"}}
+WITH_SECRETS = {"keys": {"K", "L"}}
 
 
-def one(step, head=""):
-    return Bench(f"{head}\nsteps: [{{id: a, {step}}}]")
+def single_step(step, head=""):
+    return Harness(f"{head}\nsteps: [{{id: a, {step}}}]")
 
 
 @pytest.mark.parametrize(
-    ("step", "head", "lacking", "missing"),
+    ("step", "head", "driver", "missing"),
     [
         ("command: x, requires: {env: [K]}", "", offer(without=["env"]), "env"),
         ("prompt: x, requires: {env: [K]}", "", offer(can={"env": "commands"}), "env"),
@@ -44,12 +44,14 @@ def one(step, head=""):
         ),
     ],
 )
-def test_a_strict_gap_holds_the_step_for_a_later_driver(step, head, lacking, missing):
-    bench = one(step, head)
-    assert bench.held(lacking) == {"a": [missing]}
-    assert bench.summary()["held"][0]["missing"] == [missing]
-    assert bench.take(offer("m2", {"labels": ["gpu"], "hitl": True}, **KEYS))["step"] == "a"
-    assert bench.summary()["held"] == []
+def test_missing_capability_holds_the_step_for_another_driver(step, head, driver, missing):
+    harness = single_step(step, head)
+    assert harness.held(driver) == {"a": [missing]}
+    assert harness.summary()["held"][0]["missing"] == [missing]
+    assert (
+        harness.take(offer("m2", {"labels": ["gpu"], "hitl": True}, **WITH_SECRETS))["step"] == "a"
+    )
+    assert harness.summary()["held"] == []
 
 
 @pytest.mark.parametrize(
@@ -80,89 +82,96 @@ def test_a_strict_gap_holds_the_step_for_a_later_driver(step, head, lacking, mis
         ),
     ],
 )
-def test_a_best_effort_gap_is_listed_everywhere_or_held_under_strict(step, head, driver, word):
-    bench = one(step, head)
-    assert bench.held(driver._replace(strict=True)) == {"a": [word]}
-    lease = bench.take(driver)
+def test_unenforceable_limit_is_reported_or_holds_the_step_under_strict(step, head, driver, word):
+    harness = single_step(step, head)
+    assert harness.held(driver._replace(strict=True)) == {"a": [word]}
+    lease = harness.take(driver)
     assert "maxTurns" not in lease
-    assert lease["unenforced"] == bench.report(lease)["unenforced"] == [word]
-    assert (bench.state(), bench.summary()["steps"][0]["unenforced"]) == ("succeeded", [word])
+    assert lease["unenforced"] == harness.report(lease)["unenforced"] == [word]
+    assert (harness.state(), harness.summary()["steps"][0]["unenforced"]) == ("succeeded", [word])
 
 
-def test_what_a_driver_can_enforce_is_asked_of_it():
-    bench = one(
+def test_lease_includes_the_limits_that_the_driver_can_enforce():
+    harness = single_step(
         "prompt: x, max_turns: 3, scorers: [s], requires: {network: [a.test], isolation: sandbox}"
     )
-    lease = bench.take(offer(strict=True))
+    lease = harness.take(offer(strict=True))
     assert (lease["maxTurns"], lease["unenforced"]) == (3, ["scorers"])
     assert lease["confine"] == {"network": ["a.test"], "isolation": "sandbox"}
-    assert one("command: x").take(offer(allow_network=False))["confine"] == {"network": False}
+    assert single_step("command: x").take(offer(allow_network=False))["confine"] == {
+        "network": False
+    }
 
 
-def test_a_handed_back_lease_is_negotiated_anew():
-    bench = one("command: x, requires: {network: false}")
-    bench.take()
-    assert bench.next(offer(without=["network"]), running=[])["lease"]["unenforced"] == ["network"]
-    assert bench["a"].unenforced == ["network"]
+def test_resent_lease_is_negotiated_again():
+    harness = single_step("command: x, requires: {network: false}")
+    harness.take()
+    assert harness.next(offer(without=["network"]), running=[])["lease"]["unenforced"] == [
+        "network"
+    ]
+    assert harness["a"].unenforced == ["network"]
 
 
-def test_the_order_is_conflict_then_policy_then_strict_needs_then_an_unset_key():
+def test_negotiation_checks_env_conflict_then_policy_then_capabilities_then_secrets():
     step = "command: x, requires: {env: [K], labels: [gpu]}"
-    conflicting = one(step + ", env: {K: v}")
+    conflicting = single_step(step + ", env: {K: v}")
     conflicting.next(offer(allow_env=()))
     assert conflicting.state("a") == "failed:env_conflict"
-    bench = one(step)
-    assert bench.held(offer(allow_env=())) == {"a": ["policy.env"]}
-    assert bench.held(offer()) == {"a": ["label.gpu"]}
-    bench.next(offer(can={"labels": ["gpu"]}))
-    assert bench.state("a") == "failed:missing_env"
-    assert "baton env set K" in bench["a"].failure["message"]
+    harness = single_step(step)
+    assert harness.held(offer(allow_env=())) == {"a": ["policy.env"]}
+    assert harness.held(offer()) == {"a": ["label.gpu"]}
+    harness.next(offer(can={"labels": ["gpu"]}))
+    assert harness.state("a") == "failed:missing_env"
+    assert "baton env set K" in harness["a"].failure["message"]
 
 
-def test_a_declared_secret_cannot_be_set_and_says_where_to_get_it():
-    flow = (
-        "[{id: a, command: x, env: {S: v}}, {id: b, needs: [], command: x, requires: {env: [S]}}]"
-    )
-    bench = Bench(flow, files=SECRETS)
-    assert "done" in bench.next()
-    assert bench.state("a", "b") == "failed:env_conflict failed:missing_env"
-    assert "https://k.test" in bench["b"].failure["message"]
+def test_step_env_cannot_set_a_declared_secret():
+    harness = Harness("[{id: a, command: x, env: {S: v}}]", files=SECRETS)
+    assert "done" in harness.next()
+    assert harness.state("a") == "failed:env_conflict"
 
 
-def test_a_held_step_holds_up_no_other():
-    bench = Bench(
+def test_missing_secret_error_says_where_to_get_it():
+    harness = Harness("[{id: b, command: x, requires: {env: [S]}}]", files=SECRETS)
+    assert "done" in harness.next()
+    assert harness.state("b") == "failed:missing_env"
+    assert "https://k.test" in harness["b"].failure["message"]
+
+
+def test_held_step_does_not_block_independent_steps():
+    harness = Harness(
         "[{id: a, command: x, requires: {labels: [gpu]}}, {id: b, needs: [], command: x}]"
     )
-    assert (bench.play(), bench.state()) == (["b"], "running")
+    assert (harness.play(), harness.state()) == (["b"], "running")
 
 
-def test_the_nearer_value_wins_while_keys_and_labels_add_up():
+def test_nearest_requirement_wins_while_secrets_and_labels_add_up():
     flow = """
     defaults: {requires: {env: [K], labels: [one], network: false, isolation: sandbox}}
     steps: [{id: a, workflow: w, requires: {labels: [two], network: [a.test]}}]
     """
     child = "[{id: x, command: x, requires: {env: [L], isolation: worktree}}]"
-    bench = Bench(flow, w=child)
-    assert bench.held() == {"a.x": ["label.one", "label.two"]}
-    lease = bench.take(offer(can={"labels": ["one", "two"]}, **KEYS))
+    harness = Harness(flow, w=child)
+    assert harness.held() == {"a.x": ["label.one", "label.two"]}
+    lease = harness.take(offer(can={"labels": ["one", "two"]}, **WITH_SECRETS))
     assert lease["envScope"]["provide"] == ["K", "L"]
     assert lease["confine"] == {"network": ["a.test"], "isolation": "worktree"}
 
 
-def test_setup_is_for_worktrees_is_inherited_and_keeps_its_keys():
+def test_setup_is_inherited_runs_only_in_worktrees_and_withholds_its_secrets():
     flow = SETUP + "\nsteps: [{id: a, command: x}, {id: b, needs: [], workspace: new, workflow: w}]"
-    bench = Bench(flow, files=SECRETS, w="[{id: x, command: x}]")
-    bench.take_all(offer(**KEYS))
-    assert "setup" not in bench.leases["a"]
-    assert bench.leases["b.x"]["setup"] == {"command": "make", "env": ["K"], "watch": ["lock"]}
-    assert bench.leases["b.x"]["envScope"] == {"provide": [], "withhold": ["K", "S"]}
+    harness = Harness(flow, files=SECRETS, w="[{id: x, command: x}]")
+    harness.take_all(offer(**WITH_SECRETS))
+    assert "setup" not in harness.leases["a"]
+    assert harness.leases["b.x"]["setup"] == {"command": "make", "env": ["K"], "watch": ["lock"]}
+    assert harness.leases["b.x"]["envScope"] == {"provide": [], "withhold": ["K", "S"]}
 
 
 @pytest.mark.parametrize(
     ("globs", "taken"),
     [(["each[1]"], ["each[1].x"]), (["each"], ["each[0].x", "each[1].x"]), (["*.y"], []), ([], [])],
 )
-def test_only_matches_a_path_or_what_encloses_it(globs, taken):
+def test_only_globs_match_a_step_or_its_ancestors(globs, taken):
     flow = "{inputs: {n: json}, steps: [{id: each, for_each: inputs.n, workflow: w}]}"
-    bench = Bench(flow, {"n": [1, 2]}, w="[{id: x, command: x}]")
-    assert bench.take_all(offer(can={"only": globs})) == taken
+    harness = Harness(flow, {"n": [1, 2]}, w="[{id: x, command: x}]")
+    assert harness.take_all(offer(can={"only": globs})) == taken

@@ -7,12 +7,12 @@ import pytest
 
 import runner.engine
 
-HARMLESS = {
+PURE_MODULES = {
     *("__future__", "collections", "contextlib", "datetime", "enum", "functools", "graphlib"),
     *("hashlib", "heapq", "itertools", "json", "pydantic", "re", "typing", "typing_extensions"),
 }
-OURS = ("runner.engine", "runner.language", "runner.errors")
-CALLS = {"open", "print", "input", "__import__", "now", "utcnow", "today"}
+PURE_PACKAGES = ("runner.engine", "runner.language", "runner.errors")
+IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "utcnow", "today"}
 
 
 def impurities(source):
@@ -22,15 +22,18 @@ def impurities(source):
                 [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
             )
             yield from (
-                n for n in names if n.split(".")[0] not in HARMLESS and not n.startswith(OURS)
+                n
+                for n in names
+                if n.split(".")[0] not in PURE_MODULES and not n.startswith(PURE_PACKAGES)
             )
         elif (
-            isinstance(node, ast.Call) and (name := ast.unparse(node.func).split(".")[-1]) in CALLS
+            isinstance(node, ast.Call)
+            and (name := ast.unparse(node.func).split(".")[-1]) in IMPURE_CALLS
         ):
             yield name
 
 
-def test_the_engine_is_pure():
+def test_engine_has_no_impure_imports_or_calls():
     files = sorted(Path(runner.engine.__file__).parent.glob("*.py"))
     assert len(files) > 20
     assert {
@@ -41,5 +44,5 @@ def test_the_engine_is_pure():
 @pytest.mark.parametrize(
     "source", ["import time", "from os import path", "datetime.now()", "open(x)"]
 )
-def test_the_check_notices(source):
+def test_purity_check_detects_impure_code(source):
     assert list(impurities(source))

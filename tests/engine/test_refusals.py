@@ -1,11 +1,11 @@
-"""A refused approval stops all that encloses or follows it, and little lifts it."""
+"""A refused approval blocks the steps that enclose or follow it, until it is lifted."""
 
 import json
 
 import pytest
 
 from runner.engine.audit import irregularities
-from tests.engine.harness import Bench, load
+from tests.engine.harness import Harness, load
 from tests.engine.test_audit import answer, edit, forged, skipped
 
 OK = "{id: ok, needs: edit, approve: {message: m, required: true}%s}"
@@ -13,7 +13,7 @@ NO = "steps.ok.choice == 'no'"
 
 
 def change(*more, gate="", keys="", inner="", after=""):
-    """A sub-workflow that edits, asks and delivers, and a step that needs it."""
+    """Return a sub-workflow that edits, asks and delivers, followed by a step that needs it."""
     steps = ", ".join(["{id: edit, prompt: x}", OK % gate, *more])
     return f"""
     - {{id: change, workspace: new, deliver: push, workflow: {{{inner} steps: [{steps}]}}{keys}}}
@@ -23,31 +23,31 @@ def change(*more, gate="", keys="", inner="", after=""):
 
 
 def refuse(flow, gate="change.ok", **options):
-    """The run, and the steps that are leased after the refusal."""
-    bench = Bench(flow, **options)
-    bench.play()
-    bench.respond(gate, "no")
-    ran = bench.play()
-    assert list(irregularities(bench.run)) == []
-    return bench, ran
+    """Refuse the gate, and return the harness and the steps that were leased afterwards."""
+    harness = Harness(flow, **options)
+    harness.play()
+    harness.respond(gate, "no")
+    ran = harness.play()
+    assert list(irregularities(harness.run)) == []
+    return harness, ran
 
 
-def test_a_refused_sub_workflow_is_not_delivered_and_what_needs_it_is_skipped():
-    bench, ran = refuse(change())
-    assert (ran, bench.state("change", "after", "")) == ([], "skipped skipped succeeded")
+def test_refused_sub_workflow_is_not_delivered_and_its_dependents_are_skipped():
+    harness, ran = refuse(change())
+    assert (ran, harness.state("change", "after", "")) == ([], "skipped skipped succeeded")
 
 
-def test_a_refusal_leaves_every_level_and_file():
+def test_refusal_propagates_through_nested_and_called_workflows():
     flow = "[{id: a, workflow: {steps: [{id: b, workflow: ask}]}}, {id: c, needs: a, command: x}]"
-    bench, ran = refuse(flow, "a.b.ok", ask="[{id: ok, approve: m}]")
-    assert (ran, bench.state("a.b", "a", "c")) == ([], "skipped skipped skipped")
+    harness, ran = refuse(flow, "a.b.ok", ask="[{id: ok, approve: m}]")
+    assert (ran, harness.state("a.b", "a", "c")) == ([], "skipped skipped skipped")
 
 
 @pytest.mark.parametrize("condition", [NO, f"always() && {NO}", "always()"])
-def test_a_step_that_acts_on_a_refusal_runs_and_lifts_nothing(condition):
+def test_step_that_handles_a_refusal_runs_without_lifting_it(condition):
     tell = f'{{id: tell, needs: ok, if: "{condition}", command: x}}'
-    bench, ran = refuse(change(tell, "{id: next, needs: tell, command: x}"))
-    assert (ran, bench.state("change")) == (["change.tell"], "skipped")
+    harness, ran = refuse(change(tell, "{id: next, needs: tell, command: x}"))
+    assert (ran, harness.state("change")) == (["change.tell"], "skipped")
 
 
 @pytest.mark.parametrize(
@@ -60,13 +60,13 @@ def test_a_step_that_acts_on_a_refusal_runs_and_lifts_nothing(condition):
         ("steps.other.outcome == 'success'", False),
     ],
 )
-def test_only_a_read_that_shows_the_refusal_lets_a_step_run(condition, runs):
+def test_step_runs_after_a_refusal_only_if_its_condition_reads_the_refusal(condition, runs):
     outputs = "outputs: {answer: steps.ok.choice, text: steps.edit.outputs.text},"
     _, ran = refuse(change(inner=outputs, after=f', if: "{condition}"'))
     assert ran == ["after"] * runs
 
 
-def test_to_read_a_step_that_the_refusal_skipped_is_not_to_read_the_refusal():
+def test_reading_a_step_skipped_by_a_refusal_does_not_handle_the_refusal():
     lint = "{id: lint, needs: ok, command: x}"
     ship = """{id: ship, needs: [edit, lint], if: "steps.lint.outcome != 'failed'", command: x}"""
     assert refuse(change(lint, ship))[1] == []
@@ -77,35 +77,35 @@ def test_always_does_not_deliver_after_a_refusal():
 
 
 @pytest.mark.parametrize("key", ["allow_failure", "continue_on_failure"])
-def test_no_key_on_the_sub_workflow_lifts_a_refusal(key):
+def test_tolerating_a_sub_workflows_failure_does_not_lift_a_refusal(key):
     assert refuse(change(keys=f", {key}: true"))[1] == []
 
 
-def test_allow_failure_on_the_gate_lifts_nothing():
+def test_allow_failure_on_the_gate_does_not_lift_a_refusal():
     assert refuse(change(gate=", command: x, allow_failure: true"))[1] == []
 
 
-def test_continue_on_failure_on_the_gate_lifts_it_and_still_skips_what_needs_the_gate():
+def test_continue_on_failure_on_the_gate_skips_only_its_dependents():
     extra = "{id: extra, needs: ok, command: x}"
-    bench, ran = refuse(change(extra, gate=", continue_on_failure: true"))
-    assert (ran, bench.state("change.extra")) == (["change", "after"], "skipped")
+    harness, ran = refuse(change(extra, gate=", continue_on_failure: true"))
+    assert (ran, harness.state("change.extra")) == (["change", "after"], "skipped")
 
 
 @pytest.mark.parametrize(("outcome", "ran"), [("succeeded", ["change", "after"]), ("failed", [])])
-def test_only_a_successful_end_lifts_it(outcome, ran):
+def test_only_a_successful_end_lifts_a_refusal(outcome, ran):
     end = f'{{id: stop, needs: ok, if: "{NO}", end: declined}}'
     assert refuse(change(end, inner=f"ends: {{declined: {outcome}}},"))[1] == ran
 
 
-def test_a_break_lifts_nothing():
+def test_break_does_not_lift_a_refusal():
     leave = f'{{id: leave, needs: ok, if: "{NO}", command: x, break: "true"}}'
     assert refuse(change(leave))[1] == ["change.leave"]
 
 
-def test_a_yes_at_another_gate_lifts_nothing():
-    bench, _ = refuse(change(f'{{id: undo, needs: ok, if: "{NO}", approve: Roll back}}'))
-    bench.respond("change.undo", "yes")
-    assert (bench.play(), bench.state("change")) == ([], "skipped")
+def test_approval_at_another_gate_does_not_lift_a_refusal():
+    harness, _ = refuse(change(f'{{id: undo, needs: ok, if: "{NO}", approve: Roll back}}'))
+    harness.respond("change.undo", "yes")
+    assert (harness.play(), harness.state("change")) == ([], "skipped")
 
 
 REVISE = (
@@ -113,22 +113,22 @@ REVISE = (
 )
 
 
-def test_a_yes_in_a_later_pass_lifts_it():
-    bench, ran = refuse(change(REVISE))
-    bench.respond("change.ok", "yes")
-    assert ran + bench.play() == ["change.revise", "change", "after"]
+def test_approval_in_a_later_pass_lifts_a_refusal():
+    harness, ran = refuse(change(REVISE))
+    harness.respond("change.ok", "yes")
+    assert ran + harness.play() == ["change.revise", "change", "after"]
 
 
-def test_a_later_pass_that_asks_nothing_lifts_nothing():
-    bench, ran = refuse(change(REVISE, gate=""", if: "steps.revise.outcome != 'success'" """))
-    assert (ran, bench.state("change")) == (["change.revise"], "skipped")
+def test_later_pass_that_skips_the_gate_does_not_lift_a_refusal():
+    harness, ran = refuse(change(REVISE, gate=""", if: "steps.revise.outcome != 'success'" """))
+    assert (ran, harness.state("change")) == (["change.revise"], "skipped")
 
 
-def test_a_retry_of_the_gate_asks_again_and_repeats_no_work():
-    bench, _ = refuse(change())
-    bench.retry("change.ok")
-    bench.respond("change.ok", "yes")
-    assert (bench.play(), list(irregularities(bench.run))) == (["change", "after"], [])
+def test_retry_of_a_refused_gate_asks_again_and_repeats_no_work():
+    harness, _ = refuse(change())
+    harness.retry("change.ok")
+    harness.respond("change.ok", "yes")
+    assert (harness.play(), list(irregularities(harness.run))) == (["change", "after"], [])
 
 
 ITEMS = f"""
@@ -144,38 +144,38 @@ steps:
 """
 
 
-def test_a_refused_item_is_not_delivered_or_passed_on_and_the_others_are():
-    bench = Bench(ITEMS, {"items": [{"id": "a"}, {"id": "b"}, {"id": "c", "after": ["a"]}]})
-    bench.play()
-    bench.respond("each[0].ok", "no")
-    bench.respond("each[1].ok", "yes")
-    assert bench.play() == ["each[1]", "some"]
-    place = bench.leases["some"]["workspace"]
-    assert (place["start"], place["merge"]) == ("each1editP1", [])
-    assert bench.state("each[0]", "each[2]", "each", "all") == "skipped skipped skipped skipped"
+def test_only_the_refused_item_is_withheld_from_delivery_and_later_steps():
+    harness = Harness(ITEMS, {"items": [{"id": "a"}, {"id": "b"}, {"id": "c", "after": ["a"]}]})
+    harness.play()
+    harness.respond("each[0].ok", "no")
+    harness.respond("each[1].ok", "yes")
+    assert harness.play() == ["each[1]", "some"]
+    workspace = harness.leases["some"]["workspace"]
+    assert (workspace["start"], workspace["merge"]) == ("each1editP1", [])
+    assert harness.state("each[0]", "each[2]", "each", "all") == "skipped skipped skipped skipped"
 
 
-def as_1_0_left_it(status, run_format):
-    """A history in which the sub-workflow went on after its refusal."""
-    bench = Bench(change())
-    bench.play()
+def continued_after_refusal(status, run_format):
+    """Return a history in which the sub-workflow continued after its refusal."""
+    harness = Harness(change())
+    harness.play()
     no = edit("change.ok", skipped("refused") | answer("no") | {"stopped_by": ["ok"]})
     went_on = edit("change", {"status": status, "to_deliver": status == "delivering"})
-    header, *lines = forged(bench.lines, [no, went_on])
+    header, *lines = forged(harness.lines, [no, went_on])
     return [json.dumps(json.loads(header) | {"format": run_format}), *lines]
 
 
 @pytest.mark.parametrize("status", ["delivering", "succeeded"])
-def test_a_history_that_goes_on_after_a_refusal_inside_is_a_forgery(status):
-    assert list(irregularities(load(as_1_0_left_it(status, 2))))
+def test_audit_reports_a_workflow_that_continued_after_a_refusal(status):
+    assert list(irregularities(load(continued_after_refusal(status, 2))))
 
 
 @pytest.mark.parametrize("status", ["delivering", "succeeded"])
-def test_a_run_of_1_0_that_went_on_after_a_refusal_finishes_and_ships_nothing_more(status):
-    bench = Bench.of(as_1_0_left_it(status, 1))
-    assert list(irregularities(bench.run)) == []
-    assert (bench.play(), bench.state("after", "")) == ([], "skipped succeeded")
-    assert list(irregularities(bench.run)) == []
+def test_format_1_run_that_continued_after_a_refusal_delivers_nothing_more(status):
+    harness = Harness.of(continued_after_refusal(status, 1))
+    assert list(irregularities(harness.run)) == []
+    assert (harness.play(), harness.state("after", "")) == ([], "skipped succeeded")
+    assert list(irregularities(harness.run)) == []
 
 
 TOLERANT = """
@@ -190,14 +190,14 @@ TOLERANT = """
     [lambda b: b.report("test", "failed"), lambda b: b.wait(6), lambda b: b.cancel("test")],
     ids=["failure", "timeout", "cancel"],
 )
-def test_continue_on_failure_spares_the_workflow_and_not_the_dependents(stop):
-    bench = Bench(TOLERANT)
-    bench.take()
-    stop(bench)
-    assert (bench.play(), bench.state("ship", "")) == (["tell"], "skipped succeeded")
+def test_continue_on_failure_skips_dependents_without_failing_the_workflow(stop):
+    harness = Harness(TOLERANT)
+    harness.take()
+    stop(harness)
+    assert (harness.play(), harness.state("ship", "")) == (["tell"], "skipped succeeded")
 
 
-def test_a_retry_leaves_alone_a_failure_that_did_not_fail_the_run():
-    bench = Bench(TOLERANT)
-    bench.play(failing=["test", "tell"])
-    assert bench.retry() == ["tell"]
+def test_retry_ignores_a_failure_that_did_not_fail_the_run():
+    harness = Harness(TOLERANT)
+    harness.play(failing=["test", "tell"])
+    assert harness.retry() == ["tell"]

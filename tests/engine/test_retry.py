@@ -1,11 +1,11 @@
-"""`retry` runs again what stopped and what follows from it, and nothing else."""
+"""`retry` restarts stopped steps and their dependents, and nothing else."""
 
 import pytest
 
 from runner.engine import leasing
 from runner.engine.retry import retry_unasked
 from runner.errors import Code
-from tests.engine.harness import Bench, refused
+from tests.engine.harness import Harness, refused
 
 GRAPH = """
 - {id: a, command: x}
@@ -17,53 +17,53 @@ GRAPH = """
 ONCE = "[{id: deploy, once: true, command: x}]"
 
 
-def after(flow, failing, inputs=None, **children):
-    bench = Bench(flow, inputs, **children)
-    bench.play(failing)
-    return bench
+def played(flow, failing, inputs=None, **children):
+    harness = Harness(flow, inputs, **children)
+    harness.play(failing)
+    return harness
 
 
-def test_a_retry_resets_dependents_and_keeps_the_history():
-    bench = after(GRAPH, ["b", "apart"])
-    assert bench.retry("b") == ["b"]
-    assert bench.play() == ["b", "c", "tell"]
-    assert [bench[step].number for step in ("a", "b", "c", "tell")] == [1, 2, 1, 2]
-    assert bench.summary()["steps"][1]["passes"][0]["code"] == "command_failed"
-    assert (bench.retry(), bench.play(), bench.state()) == (["apart"], ["apart"], "succeeded")
+def test_retry_resets_dependents_and_keeps_the_history():
+    harness = played(GRAPH, ["b", "apart"])
+    assert harness.retry("b") == ["b"]
+    assert harness.play() == ["b", "c", "tell"]
+    assert [harness[step].number for step in ("a", "b", "c", "tell")] == [1, 2, 1, 2]
+    assert harness.summary()["steps"][1]["passes"][0]["code"] == "command_failed"
+    assert (harness.retry(), harness.play(), harness.state()) == (["apart"], ["apart"], "succeeded")
 
 
-def test_only_what_stopped_is_leased_or_was_answered_can_be_retried():
-    bench = Bench(GRAPH)
+def test_retry_is_rejected_for_pending_and_succeeded_steps_but_not_leased_ones():
+    harness = Harness(GRAPH)
     for step in ("a", None):
         with refused(Code.INVALID_STATE):
-            bench.retry(step)
-    bench.take()
-    bench.retry("a")
-    assert bench.take()["pass"] == 2
-    bench.report("a")
-    bench.play()
+            harness.retry(step)
+    harness.take()
+    harness.retry("a")
+    assert harness.take()["pass"] == 2
+    harness.report("a")
+    harness.play()
     for step in ("a", None):
         with refused(Code.INVALID_STATE):
-            bench.retry(step)
+            harness.retry(step)
 
 
-def test_an_allowed_failure_is_retried_only_by_name():
-    bench = after(
+def test_allowed_failure_is_retried_only_by_name():
+    harness = played(
         "[{id: a, command: x, allow_failure: true}, {id: b, needs: [], command: x}]", "ab"
     )
-    assert (bench.retry(), bench.retry("a")) == (["b"], ["a"])
+    assert (harness.retry(), harness.retry("a")) == (["b"], ["a"])
 
 
-def test_an_answered_gate_asks_again():
-    bench = Bench("[{id: ask, approve: 'Go?'}, {id: b, needs: ask, command: x}]")
-    bench.respond("ask", "no")
-    bench.retry("ask")
-    bench.respond("ask", "yes", 2)
-    assert bench.play() == ["b"]
+def test_retry_of_an_answered_gate_asks_again():
+    harness = Harness("[{id: ask, approve: 'Go?'}, {id: b, needs: ask, command: x}]")
+    harness.respond("ask", "no")
+    harness.retry("ask")
+    harness.respond("ask", "yes", 2)
+    assert harness.play() == ["b"]
 
 
 @pytest.mark.parametrize("named", [None, "each", "each[1]", "each[1].b"])
-def test_what_encloses_a_step_is_reopened_and_its_finished_parts_are_kept(named):
+def test_retry_reopens_ancestors_and_keeps_their_finished_children(named):
     flow = """
     inputs: {n: json}
     steps:
@@ -72,29 +72,29 @@ def test_what_encloses_a_step_is_reopened_and_its_finished_parts_are_kept(named)
     """
     items = [{}, {"id": "q"}, {"after": ["q"]}]
     child = "[{id: a, command: x}, {id: b, needs: a, command: x}]"
-    bench = after(flow, ["each[1].b"], {"n": items}, w=child)
-    assert bench.retry(named) == ["each[1].b"]
-    assert bench.play() == ["each[1].b", "each[2].a", "each[2].b", "last"]
+    harness = played(flow, ["each[1].b"], {"n": items}, w=child)
+    assert harness.retry(named) == ["each[1].b"]
+    assert harness.play() == ["each[1].b", "each[2].a", "each[2].b", "last"]
 
 
-def test_reopened_items_keep_to_max_parallel():
+def test_retried_items_respect_max_parallel():
     flow = """
     inputs: {n: json}
     steps: [{id: each, for_each: {items: inputs.n, max_parallel: 1}, workflow: w}]
     """
-    bench = after(flow, ["each[0].a", "each[1].a"], {"n": [1, 2]}, w="[{id: a, command: x}]")
-    bench.retry()
-    assert bench.take_all() == ["each[0].a"]
-    bench.report("each[0].a")
-    assert bench.take_all() == ["each[1].a"]
+    harness = played(flow, ["each[0].a", "each[1].a"], {"n": [1, 2]}, w="[{id: a, command: x}]")
+    harness.retry()
+    assert harness.take_all() == ["each[0].a"]
+    harness.report("each[0].a")
+    assert harness.take_all() == ["each[1].a"]
 
 
-def test_a_retry_in_a_copy_starts_from_its_last_reported_commit():
+def test_retry_in_a_shared_worktree_starts_from_the_last_reported_commit():
     child = "[{id: a, prompt: x}, {id: b, needs: a, prompt: x}]"
-    bench = after("[{id: job, workspace: new, workflow: w}]", ["job.b"], w=child)
-    before = bench.leases["job.b"]["workspace"]
-    bench.retry()
-    assert bench.take()["workspace"] == before | {"start": "jobbP1"}
+    harness = played("[{id: job, workspace: new, workflow: w}]", ["job.b"], w=child)
+    before = harness.leases["job.b"]["workspace"]
+    harness.retry()
+    assert harness.take()["workspace"] == before | {"start": "jobbP1"}
 
 
 ENDING = """
@@ -107,29 +107,29 @@ steps:
 """
 
 
-def test_an_end_that_followed_from_the_step_is_cleared_and_what_it_cut_off_goes_on():
-    bench = Bench(ENDING)
-    bench.take_all()
-    bench.report("test", "failed")
+def test_retry_clears_the_end_that_a_failure_caused_and_restarts_cut_off_steps():
+    harness = Harness(ENDING)
+    harness.take_all()
+    harness.report("test", "failed")
     with refused(Code.INVALID_STATE, "did not follow"):
-        bench.retry("busy")
-    assert bench.do(retry_unasked) == []
-    bench.retry()
-    assert (bench.play(), bench[""].end, bench.state()) == (
+        harness.retry("busy")
+    assert harness.do(retry_unasked) == []
+    harness.retry()
+    assert (harness.play(), harness[""].end, harness.state()) == (
         ["test", "busy", "later"],
         None,
         "succeeded",
     )
 
 
-def test_a_cancelled_run_goes_on_only_when_asked():
-    bench = Bench(GRAPH)
-    bench.report(bench.take())
-    bench.take()
-    bench.cancel()
-    assert bench.do(retry_unasked) == []
-    bench.retry()
-    assert (bench.play(), bench.state()) == (["b", "c", "tell", "apart"], "succeeded")
+def test_cancelled_run_is_retried_manually_but_not_automatically():
+    harness = Harness(GRAPH)
+    harness.report(harness.take())
+    harness.take()
+    harness.cancel()
+    assert harness.do(retry_unasked) == []
+    harness.retry()
+    assert (harness.play(), harness.state()) == (["b", "c", "tell", "apart"], "succeeded")
 
 
 @pytest.mark.parametrize(
@@ -141,14 +141,14 @@ def test_a_cancelled_run_goes_on_only_when_asked():
         "[{id: w, workflow: {loop: {max_iterations: 2}, steps: [{id: a, command: x}]}}]",
     ],
 )
-def test_a_loops_count_starts_again(flow):
-    bench = after(flow, [])
-    assert bench.state() == "failed:loop_exhausted"
-    bench.retry()
-    assert (len(bench.play()), bench.state()) == (2, "failed:loop_exhausted")
+def test_retry_resets_a_loops_iteration_count(flow):
+    harness = played(flow, [])
+    assert harness.state() == "failed:loop_exhausted"
+    harness.retry()
+    assert (len(harness.play()), harness.state()) == (2, "failed:loop_exhausted")
 
 
-def test_a_step_inside_a_skipped_workflow_cannot_be_retried():
+def test_step_inside_a_skipped_workflow_cannot_be_retried():
     flow = """
     inputs: {n: json}
     ends: {over: succeeded}
@@ -159,64 +159,64 @@ def test_a_step_inside_a_skipped_workflow_cannot_be_retried():
       - {id: stop, needs: [], end: over}
     """
     with refused(Code.INVALID_STATE, "skipped"):
-        Bench(flow, {"n": 1}).retry("w.each")
+        Harness(flow, {"n": 1}).retry("w.each")
 
 
 @pytest.mark.parametrize(
     "interrupt",
     [
-        lambda bench: bench.report("deploy", "released"),
-        lambda bench: bench.do(lambda run: leasing.release_drivers(run, lambda driver: True)),
+        lambda harness: harness.report("deploy", "released"),
+        lambda harness: harness.do(lambda run: leasing.release_drivers(run, lambda driver: True)),
     ],
 )
-def test_an_interrupted_once_step_runs_again_only_when_named(interrupt):
-    bench = Bench(ONCE)
-    assert bench.take()["once"]
-    interrupt(bench)
-    assert (bench.state("deploy"), bench.do(retry_unasked)) == ("failed:interrupted", [])
+def test_interrupted_once_step_runs_again_only_when_named(interrupt):
+    harness = Harness(ONCE)
+    assert harness.take()["once"]
+    interrupt(harness)
+    assert (harness.state("deploy"), harness.do(retry_unasked)) == ("failed:interrupted", [])
     with refused(Code.INVALID_STATE, "'deploy'"):
-        bench.retry()
-    bench.retry("deploy")
-    assert bench.play() == ["deploy"]
+        harness.retry()
+    harness.retry("deploy")
+    assert harness.play() == ["deploy"]
 
 
-def test_a_once_step_that_never_began_is_not_spent():
-    bench = Bench(ONCE)
-    bench.report(bench.take(), "released", began=False)
-    assert bench.play() == ["deploy"]
+def test_once_step_released_before_it_began_is_leased_again():
+    harness = Harness(ONCE)
+    harness.report(harness.take(), "released", began=False)
+    assert harness.play() == ["deploy"]
 
 
-def test_a_once_step_that_failed_is_retried_by_a_person_and_not_by_a_rerun_job():
-    bench = after(ONCE, ["deploy"])
-    assert (bench.do(retry_unasked), bench.retry()) == ([], ["deploy"])
+def test_failed_once_step_is_retried_manually_but_not_automatically():
+    harness = played(ONCE, ["deploy"])
+    assert (harness.do(retry_unasked), harness.retry()) == ([], ["deploy"])
 
 
 @pytest.mark.parametrize("action", ["once: true, command: x", "workflow: w"])
-def test_a_once_step_does_not_run_again_because_what_it_needs_does(action):
+def test_retry_does_not_repeat_a_dependent_once_step(action):
     flow = f"[{{id: a, command: x}}, {{id: b, needs: a, if: always(), {action}}}]"
-    bench = after(flow, ["a"], w=ONCE)
-    assert bench.do(retry_unasked) == ["a"]
-    assert (bench.play(), bench.state()) == (["a"], "succeeded")
+    harness = played(flow, ["a"], w=ONCE)
+    assert harness.do(retry_unasked) == ["a"]
+    assert (harness.play(), harness.state()) == (["a"], "succeeded")
 
 
-def test_a_child_that_reached_a_failed_end_repeats_its_once_steps_only_when_named():
+def test_workflow_with_a_failed_end_repeats_its_once_steps_only_when_named():
     child = "{ends: {red: failed}, steps: [{id: deploy, once: true, command: x, end: red}]}"
-    bench = after("[{id: call, workflow: w}]", [], w=child)
-    assert bench.do(retry_unasked) == []
+    harness = played("[{id: call, workflow: w}]", [], w=child)
+    assert harness.do(retry_unasked) == []
     with refused(Code.INVALID_STATE, "'call'"):
-        bench.retry()
-    bench.retry("call")
-    assert bench.play() == ["call.deploy"]
+        harness.retry()
+    harness.retry("call")
+    assert harness.play() == ["call.deploy"]
 
 
 @pytest.mark.parametrize("where", ["main", "child"])
-def test_nothing_runs_again_when_the_last_step_spent_the_budget(where):
+def test_retry_repeats_nothing_when_the_last_step_exceeded_the_budget(where):
     spender = (
         "{budget: {tokens: 5}, ends: {fine: succeeded}, steps: [{id: p, prompt: x, end: fine}]}"
     )
-    bench = Bench(spender if where == "main" else "[{id: call, workflow: w}]", w=spender)
-    bench.play(tokens=6)
-    assert bench.state() == "failed:budget_exceeded"
-    bench.retry()
-    assert (bench.play(), bench.state()) == ([], "succeeded")
-    assert bench["" if where == "main" else "call"].end == "fine"
+    harness = Harness(spender if where == "main" else "[{id: call, workflow: w}]", w=spender)
+    harness.play(tokens=6)
+    assert harness.state() == "failed:budget_exceeded"
+    harness.retry()
+    assert (harness.play(), harness.state()) == ([], "succeeded")
+    assert harness["" if where == "main" else "call"].end == "fine"

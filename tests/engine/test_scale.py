@@ -1,4 +1,4 @@
-"""Work follows the change. Calls are counted, so a loaded machine cannot upset the result."""
+"""The engine scales linearly. Calls are counted, not timed, so machine load has no effect."""
 
 import cProfile
 
@@ -17,5 +17,5 @@ def calls(shape, size):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_four_times_the_size_is_four_times_the_work(shape):
+def test_engine_work_grows_linearly_with_the_size_of_the_run(shape):
     assert calls(shape, 400) < 4.2 * calls(shape, 100)

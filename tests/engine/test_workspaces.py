@@ -1,4 +1,4 @@
-"""Modes, incoming work, branch names, and whose a copy is."""
+"""Workspace modes, incoming commits, branch names and worktree ownership."""
 
 import json
 import subprocess
@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from runner.engine import leasing
 from runner.engine.branches import branch_name
 from runner.engine.lineage import reported_branches
-from tests.engine.harness import RUN, Bench, changes, offer
+from tests.engine.harness import RUN, Harness, changes, offer
 
 OTHER = offer("m2")
-COPY = """
+SHARED_WORKTREE = """
 - id: job
   workspace: new
   workflow:
@@ -25,21 +25,21 @@ COPY = """
 """
 
 
-def place(lease):
-    """Its mode, the step in its branch's name, and the commits that it starts with."""
+def workspace_of(lease):
+    """Return the lease's mode, the end of its branch name, and the commits that it starts with."""
     spec = lease["workspace"]
     commits = [spec["start"], *(work["commit"] for work in spec["merge"])]
     return spec["mode"], spec["branch"] and spec["branch"].split("/", 2)[2], *commits
 
 
-def places(flow, inputs=None, failing=()):
-    bench = Bench(flow, inputs)
-    bench.play(failing)
-    return {step: place(lease) for step, lease in bench.leases.items()}
+def workspaces_of(flow, inputs=None, failing=()):
+    harness = Harness(flow, inputs)
+    harness.play(failing)
+    return {step: workspace_of(lease) for step, lease in harness.leases.items()}
 
 
-def test_modes_are_inherited_by_kind_of_step():
-    assert places("""
+def test_inherited_workspace_mode_depends_on_the_kind_of_step():
+    assert workspaces_of("""
     - {id: plain, prompt: x}
     - {id: look, needs: plain, workspace: read-only, command: x}
     - id: job
@@ -67,13 +67,13 @@ def test_modes_are_inherited_by_kind_of_step():
     }
 
 
-def test_continue_with_no_copy_fails():
-    bench = Bench("[{id: a, workflow: w}]", w="[{id: x, workspace: continue, command: x}]")
-    assert (bench.play(), bench.state("a.x")) == ([], "failed:workspace_base")
+def test_workspace_continue_fails_outside_a_workspace_new():
+    harness = Harness("[{id: a, workflow: w}]", w="[{id: x, workspace: continue, command: x}]")
+    assert (harness.play(), harness.state("a.x")) == ([], "failed:workspace_base")
 
 
 def test_incoming_work_is_in_needs_order_and_passes_through_steps_that_wrote_nothing():
-    found = places(
+    found = workspaces_of(
         """
     - {id: a, workspace: new, command: x}
     - {id: b, needs: [], workspace: new, command: x}
@@ -90,7 +90,7 @@ def test_incoming_work_is_in_needs_order_and_passes_through_steps_that_wrote_not
     assert found["read"] == ("new", "read/p1", "badP1", "aP1")
 
 
-def test_items_have_a_copy_each_and_start_from_those_that_they_come_after():
+def test_each_item_has_its_own_branch_and_builds_on_its_after_items():
     flow = """
     inputs: {items: json}
     steps:
@@ -98,14 +98,14 @@ def test_items_have_a_copy_each_and_start_from_those_that_they_come_after():
       - {id: each, needs: a, for_each: inputs.items, workspace: new, command: x}
       - {id: all, needs: each, workspace: new, command: x}
     """
-    found = places(flow, {"items": [{"after": ["q"]}, {"id": "q"}]})
+    found = workspaces_of(flow, {"items": [{"after": ["q"]}, {"id": "q"}]})
     assert found["each[1]"] == ("new", "each.1/p1", "aP1")
     assert found["each[0]"] == ("new", "each.0/p1", "each1P1", "aP1")
     assert found["all"] == ("new", "all/p1", "each0P1", "each1P1")
 
 
-def test_a_retest_sees_the_fix():
-    bench = Bench("""
+def test_next_loop_iteration_starts_from_the_previous_iterations_commit():
+    harness = Harness("""
     - {id: test, workspace: read-only, command: x}
     - id: fix
       needs: test
@@ -115,61 +115,64 @@ def test_a_retest_sees_the_fix():
       loop: {back_to: test, max_iterations: 2}
     - {id: ship, needs: fix, workspace: new, command: x}
     """)
-    bench.report(bench.take(), "failed")
-    bench.play()
-    assert place(bench.leases["test"]) == ("read-only", None, "fixP1")
-    assert place(bench.leases["ship"]) == ("new", "ship/p1", "fixP1")
+    harness.report(harness.take(), "failed")
+    harness.play()
+    assert workspace_of(harness.leases["test"]) == ("read-only", None, "fixP1")
+    assert workspace_of(harness.leases["ship"]) == ("new", "ship/p1", "fixP1")
 
 
-def test_a_workflow_steps_range_spans_its_steps_and_only_its_end_allows_cleanup():
-    bench = Bench(COPY)
-    assert [bench.report(bench.take())["cleanup"] for _ in range(3)] == [False, False, True]
-    spanned = bench.summary()["steps"][0]["changes"]
+def test_workflow_changes_span_its_steps_and_cleanup_waits_for_the_last():
+    harness = Harness(SHARED_WORKTREE)
+    assert [harness.report(harness.take())["cleanup"] for _ in range(3)] == [False, False, True]
+    spanned = harness.summary()["steps"][0]["changes"]
     assert (spanned["from"], spanned["commits"]) == ("base", ["jobeditP1", "jobfixP1"])
-    assert reported_branches(bench.run) == {f"baton/{RUN}/job/p1": "jobfixP1"}
+    assert reported_branches(harness.run) == {f"baton/{RUN}/job/p1": "jobfixP1"}
 
 
 @pytest.mark.parametrize(
     ("outcome", "cleanup"), [("success", True), ("failed", False), ("released", False)]
 )
-def test_a_copy_is_kept_unless_its_step_succeeded(outcome, cleanup):
-    bench = Bench("[{id: a, workspace: new, command: x}]")
-    assert bench.report(bench.take(), outcome)["cleanup"] is cleanup
+def test_worktree_is_kept_unless_its_step_succeeded(outcome, cleanup):
+    harness = Harness("[{id: a, workspace: new, command: x}]")
+    assert harness.report(harness.take(), outcome)["cleanup"] is cleanup
 
 
-def test_steps_that_share_a_copy_run_one_at_a_time_even_while_one_is_being_stopped():
-    bench = Bench(COPY.replace("needs: edit", "needs: []"))
-    assert bench.take_all() == ["job.edit"]
-    bench.cancel("job.edit")
-    assert "wait" in bench.next()
-    assert bench.take_all() == ["job.test"]
+def test_steps_sharing_a_worktree_wait_for_a_cancelled_one_to_stop():
+    harness = Harness(SHARED_WORKTREE.replace("needs: edit", "needs: []"))
+    assert harness.take_all() == ["job.edit"]
+    harness.cancel("job.edit")
+    assert "wait" in harness.next()
+    assert harness.take_all() == ["job.test"]
 
 
-def test_a_copy_is_its_drivers_until_that_one_leaves_and_is_rebuilt_from_the_last_report():
-    bench = Bench(COPY)
-    bench.report(bench.take())
-    assert bench.held(OTHER) == {"job.test": ["workspace.owner"]}
-    bench.do(lambda run: leasing.release_drivers(run, lambda driver: True))
-    assert place(bench.take(OTHER)) == ("read-only", "job/p1", "jobeditP1")
+def test_worktree_belongs_to_its_driver_until_that_driver_leaves():
+    harness = Harness(SHARED_WORKTREE)
+    harness.report(harness.take())
+    assert harness.held(OTHER) == {"job.test": ["workspace.owner"]}
+    harness.do(lambda run: leasing.release_drivers(run, lambda driver: True))
+    assert workspace_of(harness.take(OTHER)) == ("read-only", "job/p1", "jobeditP1")
 
 
-def test_a_driver_that_never_used_its_copy_gives_it_up():
-    bench = Bench(COPY)
-    bench.report(bench.take(), "released")
-    assert bench.take(OTHER)["step"] == "job.edit"
+def test_driver_loses_a_worktree_that_it_never_committed_in():
+    harness = Harness(SHARED_WORKTREE)
+    harness.report(harness.take(), "released")
+    assert harness.take(OTHER)["step"] == "job.edit"
 
 
-def test_an_interrupted_prompt_goes_on_from_its_edits_and_they_count_in_its_range():
-    bench = Bench("[{id: a, workspace: new, prompt: x}]")
-    lease = bench.take()
-    bench.report(lease, "released", changes=changes(lease, "half"))
-    assert place(bench.take()) == ("new", "a/p1", "half")
-    bench.report("a")
-    assert (bench["a"].changes["from"], bench["a"].changes["commits"]) == ("base", ["half", "aP1"])
+def test_released_prompt_resumes_from_its_commits_and_keeps_them_in_its_changes():
+    harness = Harness("[{id: a, workspace: new, prompt: x}]")
+    lease = harness.take()
+    harness.report(lease, "released", changes=changes(lease, "half"))
+    assert workspace_of(harness.take()) == ("new", "a/p1", "half")
+    harness.report("a")
+    assert (harness["a"].changes["from"], harness["a"].changes["commits"]) == (
+        "base",
+        ["half", "aP1"],
+    )
 
 
-def test_a_cancelled_steps_edits_do_not_join_work_that_was_passed_on():
-    bench = Bench("""
+def test_cancelled_steps_commits_are_not_added_to_a_finished_branch():
+    harness = Harness("""
     - id: job
       workspace: new
       deliver: pr
@@ -180,11 +183,11 @@ def test_a_cancelled_steps_edits_do_not_join_work_that_was_passed_on():
           - {id: more, needs: edit, prompt: x}
           - {id: stop, needs: edit, approve: "Enough?", end: enough}
     """)
-    bench.report(bench.take())
-    lease = bench.take()
-    bench.respond("job.stop", "yes")
-    bench.report(lease, "released", changes=changes(lease, "half"))
-    assert bench.take()["deliver"]["commit"] == "jobeditP1"
+    harness.report(harness.take())
+    lease = harness.take()
+    harness.respond("job.stop", "yes")
+    harness.report(lease, "released", changes=changes(lease, "half"))
+    assert harness.take()["deliver"]["commit"] == "jobeditP1"
 
 
 IDS = st.text(
@@ -201,7 +204,7 @@ PATHS = st.lists(
 @example("Straße")
 @example("构建" * 200)
 @example("x" * 300)
-def test_branch_names_are_valid_and_stay_apart_where_case_is_folded(path):
+def test_branch_names_are_valid_and_distinct_under_case_folding(path):
     alike = {path, path.lower(), path.upper(), path.swapcase(), path + "x", path.replace(".", "_")}
     alike |= {unicodedata.normalize(form, path) for form in ("NFD", "NFKC")}
     names = [branch_name(RUN, each, 1) for each in alike]
@@ -219,23 +222,23 @@ SHIPS = """
 """
 
 
-def test_a_workflow_that_delivers_is_tested_at_the_base():
-    found = places(SHIPS)
+def test_default_workspace_is_the_base_commit_in_a_workflow_that_delivers():
+    found = workspaces_of(SHIPS)
     assert (found["test"], found["mine"]) == (("read-only", None, "base"), ("checkout", None, None))
 
 
-def test_a_gate_between_conflicting_branches_merges_nothing():
-    bench = Bench("""
+def test_gate_between_conflicting_branches_merges_nothing():
+    harness = Harness("""
     - {id: a, workspace: new, command: x}
     - {id: b, needs: [], workspace: new, command: x}
     - {id: ask, needs: [a, b], approve: m}
     """)
-    bench.play()
-    bench.respond("ask", "yes")
-    assert (bench.play(), bench.state()) == ([], "succeeded")
+    harness.play()
+    harness.respond("ask", "yes")
+    assert (harness.play(), harness.state()) == ([], "succeeded")
 
 
-def test_a_key_never_meets_an_earlier_items_work_unasked():
+def test_step_with_a_secret_must_name_a_workspace_to_follow_an_earlier_item():
     flow = """
     inputs: {n: json}
     steps:
@@ -246,13 +249,15 @@ def test_a_key_never_meets_an_earlier_items_work_unasked():
             - {id: fetch, command: x, requires: {env: [KEY]}}
             - {id: fix, needs: fetch, workspace: new, prompt: x}
     """
-    bench = Bench(flow, {"n": [{"id": "a"}, {"id": "b", "after": ["a"]}]})
-    bench.play(driver=offer(keys=frozenset({"KEY"})))
-    assert bench.state("each[0].fetch", "each[1].fetch") == "succeeded failed:workspace_base"
+    harness = Harness(flow, {"n": [{"id": "a"}, {"id": "b", "after": ["a"]}]})
+    harness.play(driver=offer(keys=frozenset({"KEY"})))
+    assert harness.state("each[0].fetch", "each[1].fetch") == "succeeded failed:workspace_base"
 
 
-def test_a_run_of_1_0_keeps_such_steps_in_the_checkout():
-    header, *lines = Bench(SHIPS + "- {id: after, needs: ship, command: x}").lines
-    bench = Bench.of([json.dumps(json.loads(header) | {"format": 1}), *lines])
-    bench.play()
-    assert {place(bench.leases[step]) for step in ("test", "after")} == {("checkout", None, None)}
+def test_default_workspace_is_the_checkout_in_a_format_1_run():
+    header, *lines = Harness(SHIPS + "- {id: after, needs: ship, command: x}").lines
+    harness = Harness.of([json.dumps(json.loads(header) | {"format": 1}), *lines])
+    harness.play()
+    assert {workspace_of(harness.leases[step]) for step in ("test", "after")} == {
+        ("checkout", None, None)
+    }

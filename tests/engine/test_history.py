@@ -1,4 +1,4 @@
-"""A damaged or edited history is `run_unreadable`, or else the engine can work with it."""
+"""A damaged or edited history either fails with `run_unreadable` or is safe to use."""
 
 import json
 from contextlib import suppress
@@ -14,7 +14,7 @@ from runner.engine.summary import summarise
 from runner.errors import BatonError, Code
 from runner.store.database import Store
 from tests.engine.compare import Trial
-from tests.engine.harness import DRIVER, Bench, load, refused, report_of
+from tests.engine.harness import DRIVER, Harness, load, refused, report_of
 
 WORK = [{"branch": "b", "commit": "c1"}]
 ATTEMPT = {"id": "a-1", "driver": DRIVER.identity, "revision": 1, "began": 0}
@@ -63,7 +63,7 @@ def edited(lines, random):
 
 
 def use(run, random):
-    """All that commands do to a run, where any refusal is fine and any other exception is not."""
+    """Apply random operations. A BatonError is acceptable, and any other exception is a bug."""
     store, request = Store(run, lambda: run.now + 1), {"driver": DRIVER.identity}
     store.listeners.append(history.encode)
 
@@ -93,7 +93,7 @@ def use(run, random):
 
 
 def check_edits(seed, edits=25):
-    """Gives how many of the edited histories were refused."""
+    """Return how many of the edited histories were unreadable."""
     try:
         trial = Trial(seed)
     except BatonError:
@@ -112,16 +112,16 @@ def check_edits(seed, edits=25):
     return unreadable
 
 
-def test_an_edited_history_is_refused_at_once_or_never_raises():
+def test_randomly_edited_history_is_unreadable_or_never_crashes_the_engine():
     unreadable = sum(map(check_edits, range(60)))
     assert 200 < unreadable < 1200
 
 
 @pytest.fixture
 def lines():
-    bench = Bench("[{id: a, command: x}, {id: b, needs: a, command: x}]")
-    bench.play()
-    return bench.lines
+    harness = Harness("[{id: a, command: x}, {id: b, needs: a, command: x}]")
+    harness.play()
+    return harness.lines
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def lines():
         lambda lines: [line.replace('"b"', '"c"') for line in lines],
     ],
 )
-def test_a_broken_history_is_unreadable(lines, damage):
+def test_history_with_missing_or_malformed_lines_is_unreadable(lines, damage):
     with refused(Code.RUN_UNREADABLE):
         history.load(damage(lines))
 
@@ -160,18 +160,18 @@ def test_a_broken_history_is_unreadable(lines, damage):
         {"format": "1"},
     ],
 )
-def test_a_broken_first_line_is_unreadable(lines, edit):
+def test_history_with_a_malformed_header_is_unreadable(lines, edit):
     with refused(Code.RUN_UNREADABLE):
         history.load([json.dumps(json.loads(lines[0]) | edit), *lines[1:]])
 
 
-def test_a_newer_format_is_refused_by_name(lines):
+def test_error_for_a_newer_history_format_names_the_format(lines):
     with refused(Code.RUN_UNREADABLE, "format 999"):
         history.load(['{"format": 999}', *lines[1:]])
 
 
-def test_pinned_workflows_that_run_each_other_are_unreadable():
-    lines = Bench(
+def test_history_with_recursive_workflows_is_unreadable():
+    lines = Harness(
         "[{id: a, command: x}, {id: b, needs: a, workflow: w}]", w="[{id: c, command: x}]"
     ).lines
     header = json.loads(lines[0])
