@@ -9,7 +9,7 @@ from runner.language.actions import ACTIONS
 from runner.language.definition import (
     Action,
     CommandAction,
-    Delivery,
+    DeliveryOptions,
     ForEach,
     Gate,
     Loop,
@@ -300,9 +300,9 @@ class StepCompiler:
             return Gate("choose", message, tuple(given["options"]), given.get("default"), False)
         return None
 
-    def _delivery(self, given: Any) -> Delivery:
+    def _delivery(self, given: Any) -> DeliveryOptions:
         if isinstance(given, str):
-            return Delivery("push" if given == "push" else "pr", None, None, False, (), None)
+            return DeliveryOptions("push" if given == "push" else "pr", None, None, False, (), None)
         at = self.location.at("deliver").at
         title, body, key = (
             self.template(given[name], at(name), "deliver") if name in given else None
@@ -312,7 +312,7 @@ class StepCompiler:
             self.template(label, at("labels").at(index), "deliver")
             for index, label in enumerate(given.get("labels", ()))
         )
-        return Delivery("pr", title, body, given.get("draft", False), labels, key)
+        return DeliveryOptions("pr", title, body, given.get("draft", False), labels, key)
 
 
 def _within(location: SourceLocation, key: str) -> SourceLocation:

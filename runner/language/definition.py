@@ -48,7 +48,7 @@ class Loop(NamedTuple):
     range: tuple[str, ...]  # the ids that it repeats, in file order
 
 
-class Delivery(NamedTuple):
+class DeliveryOptions(NamedTuple):
     kind: Literal["pr", "push"]
     title: Template | None
     body: Template | None
@@ -132,7 +132,7 @@ class Step(NamedTuple):
     artifacts: tuple[str, ...]
     once: bool  # also true for a command with its own `approve`
     workspace: Mode | None
-    deliver: Delivery | None
+    deliver: DeliveryOptions | None
     requires: Requirements
     timeout: float | None  # seconds
     budget: int | None  # tokens

@@ -1,5 +1,7 @@
 """Checks a Baton folder, keeps the last valid version of each workflow, and pins one for a run."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Literal
@@ -30,7 +32,7 @@ def pull(
     kept: Kept,
     mapped_agents: Collection[str] = (),
     built_in_tools: Collection[str] = (),
-) -> "Pulled":
+) -> Pulled:
     """Open a folder for checking. `mapped_agents` get a tool from the machine or `--tools`."""
     stored_format = kept.get("format", _FORMAT)
     check_format("The list of kept workflows", stored_format, _FORMAT, Code.INVALID_STATE)
