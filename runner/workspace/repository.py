@@ -144,7 +144,7 @@ class Repository:
             await self.commits(later, [base])
 
     async def fetch_branch(self, branch: str, base: str | None = None) -> str | None:
-        """Fetch a branch as `ensure` does. Return its tip, or None if origin lacks the branch."""
+        """Fetch a branch with `ensure`. Return its tip, or None if origin lacks it."""
         ref = f"refs/heads/{branch}"
         tip = (await self.origin.ls_remote(ref)).get(ref)
         if tip:
