@@ -85,6 +85,9 @@ inputs:
     default: 'false'
   dir:
     description: Baton's folder in the checkout, if not .baton.
+  verbose:
+    description: Trace git calls, API calls and claims on standard error, with secrets masked.
+    default: 'false'
   token:
     description: The token for pushes, pull requests and comments. Without it, pushes use the
       checkout's credentials, and the rest GH_TOKEN or the job's own token.
@@ -222,6 +225,7 @@ runs:
         BATON_INPUT_TAKEOVER: ${{ inputs.takeover }}
         BATON_INPUT_ALLOW_ANY_ACTOR: ${{ inputs.allow-any-actor }}
         BATON_INPUT_DIR: ${{ inputs.dir }}
+        BATON_INPUT_VERBOSE: ${{ inputs.verbose }}
         BATON_INPUT_TOKEN: ${{ inputs.token }}
         BATON_INPUT_STATE_KEY: ${{ inputs.state-key }}
         BATON_INPUT_RETENTION_DAYS: ${{ inputs.retention-days }}

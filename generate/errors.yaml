@@ -79,7 +79,7 @@ Code:
     fix: Free some disk space or install the program, then run `baton resume RUN`.
   internal_error:
     meaning: Baton has a bug. The results that steps had already reported are stored.
-    fix: Report it, and include the command's output with `BATON_DEBUG=1` set.
+    fix: Report it, and attach the log that the message names. In CI, `--verbose` prints that log.
 
   repeated_report:
     meaning: This attempt has already been reported.

@@ -3,6 +3,7 @@
 The libraries' own retries repeat a POST whose reply was lost, which would post it twice.
 """
 
+import logging
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -17,7 +18,10 @@ from providers.errors import ForgeErrorKind, ProviderError
 from providers.repository import HostedRepository
 from providers.sanitize import plain
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
+ResponseT = TypeVar("ResponseT", "ApiResponse", requests.Response)
 Fields = Mapping[str, Any]
 
 PAGE_SIZE = 100
@@ -127,7 +131,7 @@ class Api(ABC):
         **query: object,
     ) -> ApiResponse:
         with self._network(permission), self._lock:
-            reply = self._send(verb, path, query, body)
+            reply = _traced(verb, path, lambda: self._send(verb, path, query, body))
         if reply.status >= 300 or (reply.status != 204 and reply.data is None):
             raise self._error(permission, reply)
         return reply
@@ -136,19 +140,22 @@ class Api(ABC):
         """One try at a download."""
         with self._network(permission):
             with self._lock:
-                response = self._stream(path)
+                response = _traced("GET", path, lambda: self._stream(path))
             with response:
                 if response.status_code != 200:
                     raise self._error(permission, parse_response(response))
                 yield from response.iter_content(1 << 16)
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        for pause in self.retry_policy.pauses:
+        for number, pause in enumerate(self.retry_policy.pauses, 1):
             try:
                 return attempt()
             except TransientError as error:
-                too_long = error.pause > self.retry_policy.longest_pause
-                if too_long or self._stopped.wait(max(pause, error.pause)):
+                if error.pause > self.retry_policy.longest_pause:
+                    raise self._final(error) from error
+                seconds = max(pause, error.pause)
+                logger.debug("api: retry %d in %.1f s", number, seconds)
+                if self._stopped.wait(seconds):
                     raise self._final(error) from error
         try:
             return attempt()
@@ -200,6 +207,18 @@ class Api(ABC):
             usual = permission.hint if status in (403, 404) else "Mend that, then try again."
             hint = next((hint for words, hint in self.hints.items() if words in message), usual)
         return ProviderError(reason, hint, status, self.classify(reply, message))
+
+
+def _traced(verb: str, path: str, send: Callable[[], ResponseT]) -> ResponseT:
+    """Make one call, and log it without its query, headers or bodies."""
+    began, status = time.monotonic(), None
+    try:
+        response = send()
+        status = response.status if isinstance(response, ApiResponse) else response.status_code
+        return response
+    finally:
+        seconds = time.monotonic() - began
+        logger.debug("api: %s %s: %s in %.3f s", verb, path, status or "no answer", seconds)
 
 
 def _error_text(data: Any) -> str:

@@ -95,6 +95,10 @@ class Provider:
         """The job that `env` describes, or None if it is not one of this forge's."""
         return None
 
+    def is_debugging(self, env: Env) -> bool:
+        """Whether `env` is that of one of this forge's jobs, with its debug switch on."""
+        return False
+
     def server_of(self, host: str) -> str | None:
         """The server's URL, if a git remote on `host` is on the forge's public service."""
         return None

@@ -116,6 +116,10 @@ spec:
     dir:
       description: Baton's folder in the checkout, if not .baton.
       default: ''
+    verbose:
+      description: Trace git calls, API calls and claims on standard error, with secrets masked.
+      type: boolean
+      default: false
     token:
       description: The token for pushes, pull requests and comments. Name a masked variable, as
         $NAME.
@@ -290,6 +294,7 @@ spec:
     BATON_INPUT_DIR:
       value: $[[ inputs.dir ]]
       expand: false
+    BATON_INPUT_VERBOSE: $[[ inputs.verbose ]]$BATON_EMPTY
     BATON_INPUT_TOKEN: $[[ inputs.token ]]
     BATON_INPUT_STATE_KEY: $[[ inputs.state-key ]]
     BATON_INPUT_RETENTION_DAYS: $[[ inputs.retention-days ]]$BATON_EMPTY

@@ -86,6 +86,11 @@ class GitHub(Provider):
 
         return read_job(self, env) if env.get("GITHUB_ACTIONS") == "true" else None
 
+    def is_debugging(self, env: Env) -> bool:
+        # The runner sets the first. The second is its cause, which a workflow may also export.
+        is_on = env.get("RUNNER_DEBUG") == "1" or env.get("ACTIONS_STEP_DEBUG") == "true"
+        return is_on and env.get("GITHUB_ACTIONS") == "true"
+
     def server_of(self, host: str) -> str | None:
         host = host.removeprefix("ssh.")
         return f"https://{host}" if _is_cloud(host) else None

@@ -72,6 +72,9 @@ class GitLab(Provider):
         # Any value counts: gitlab-ci-local sets it to "false".
         return read_job(self, env) if env.get("GITLAB_CI") else None
 
+    def is_debugging(self, env: Env) -> bool:
+        return bool(env.get("GITLAB_CI")) and env.get("CI_DEBUG_TRACE", "").lower() in ("true", "1")
+
     def server_of(self, host: str) -> str | None:
         return "https://gitlab.com" if host in ("gitlab.com", "altssh.gitlab.com") else None
 

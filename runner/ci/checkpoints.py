@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,8 @@ from runner.store.claim import Claim
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.logs import StepLog
 from runner.store.run_ref import BranchRefused, RefForbidden, RefUnavailable
+
+logger = logging.getLogger(__name__)
 
 _REF_PAUSE = 2.0  # so that a report is on origin within 5 seconds, and a burst is one write
 _POLL = 0.02
@@ -90,7 +93,7 @@ class HandoffCheckpoint(_Checkpoint):
                 await self.save()
             except BatonError as error:  # the last update decides whether the job fails
                 if not warned:
-                    self._run_context.note(f"warning: {error.message}")
+                    logger.warning(error.message)
                 warned = True
             await asyncio.sleep(min((clock() - began) * _REST_PER_SECOND_OF_WORK, _LONGEST_REST))
 
@@ -111,8 +114,8 @@ class HandoffCheckpoint(_Checkpoint):
             changed, self._changed = self._changed, []
             await asyncio.to_thread(self._writer.update, lines, bundle=bundle, changed=changed)
             while self._writer.left_out:
-                self._run_context.note(
-                    f"warning: the run's {self._writer.left_out.pop(0)} have outgrown the "
+                logger.warning(
+                    f"the run's {self._writer.left_out.pop(0)} have outgrown the "
                     "handoff's limits, so later jobs will not have them."
                 )
 
@@ -188,7 +191,7 @@ class RefCheckpoint(_Checkpoint):
         except BatonError as error:
             if isinstance(error, CredentialsExpired) or error.code is Code.CLAIM_LOST:
                 raise
-            self._run_context.note(f"warning: the run ref lacks this job's last reports. {error}")
+            logger.warning(f"the run ref lacks this job's last reports. {error}")
             await self._claim.release()
 
     async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Callable, Iterable
+from copy import copy
 from itertools import islice
 from shlex import quote
 
@@ -23,6 +25,8 @@ from runner.engine.states import STOPPED, Status
 from runner.errors import BatonError, Code
 from runner.project.forge_client import ForgeClient, thread_of
 from runner.project.project import Project
+
+logger = logging.getLogger(__name__)
 
 _CHOICES = {"approve": "yes", "reject": "no"}
 
@@ -93,25 +97,32 @@ class RunCommands:
             return run.root.status in STOPPED or bool(meaning.step)
         return any(map(self._saw, _gates_for(command, meaning.step, run.gates)))
 
-    def apply(self, run: Run, mask: Callable[[str], str], say: Callable[[str], None]) -> None:
+    def apply(self, run: Run, mask: Callable[[str], str]) -> None:
         command = self.command
         if self._respond and (why := self._answer(run, *self._respond, mask)):
-            say(f"The answer changes nothing: {why}")
+            logger.info(f"The answer changes nothing: {why}")
         if command and str(command.comment_id) not in run.root.comments:
             # A void one is not recorded, so that a later job, which may comment, finds it void too.
             if why := self._obey(run, command, mask):
                 self.comment_is_void = why
-                say(f"The comment changes nothing. {why}")
+                logger.info(f"The comment changes nothing. {why}")
                 return
             bookkeeping.record_comment(run, str(command.comment_id))
         self.comment_is_applied = True
 
-    def answer_after_retry(
-        self, run: Run, mask: Callable[[str], str], say: Callable[[str], None]
-    ) -> None:
+    def would_apply_comment(self, trial: Run) -> bool:
+        """Try `apply` on a throwaway copy of the run, with no message and no change here."""
+        command, commands = self.command, copy(self)
+        if self._respond:
+            commands._answer(trial, *self._respond, str)
+        if not command or str(command.comment_id) in trial.root.comments:
+            return False
+        return not commands._obey(trial, command, str)
+
+    def answer_after_retry(self, run: Run, mask: Callable[[str], str]) -> None:
         waits = self._respond and run.latest.get(self._respond[0]) in run.gates
         if self._respond and waits and (why := self._answer(run, *self._respond, mask)):
-            say(f"The answer changes nothing: {why}")
+            logger.info(f"The answer changes nothing: {why}")
 
     async def _comment_confirms(self, run: Run, node: Node) -> bool:
         assert node.answer

@@ -83,6 +83,3 @@ class JobContext:
 
     def learn_secrets_of(self, run: Run) -> None:
         self.keys, self.masker = self._learn_secrets(run)
-
-    def say(self, text: str) -> None:
-        self.log.text(self.masker.text(text) + "\n")

@@ -39,7 +39,7 @@ async def commented_run(context: JobContext, thread: Thread, command: CommentCom
     if len(runs) > 1:
         loaded = []
         for name in runs[-_RECENT_RUNS:]:
-            async with sources_of(context.project, name, context.say, context.state_key) as sources:
+            async with sources_of(context.project, name, context.state_key) as sources:
                 sources.read_handoffs(context.folders)
                 await sources.read_ref()
                 winner = sources.choose().winner

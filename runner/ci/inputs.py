@@ -157,6 +157,10 @@ class JobInputs:
     dir = JobInput[str | None](
         "Baton's folder in the checkout, if not .baton.", group="general", metavar="DIR",
     )
+    verbose = JobInput[bool](
+        "Trace git calls, API calls and claims on standard error, with secrets masked.",
+        "The forge's own debug switch also turns it on.", default=False, group="general",
+    )
     token = JobInput[str | None](
         "The token for pushes, pull requests and comments.", group=None, expand="always",
         forge_notes=_MASKED | {

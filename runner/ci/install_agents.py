@@ -1,8 +1,9 @@
 """Installing agent CLIs for a job, at the versions that Baton is tested with."""
 
 import json
+import logging
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner.agents.registry import TOOLS
@@ -13,6 +14,8 @@ from runner.process.spawn import Command, capture
 from runner.secrets.environment import proxies, step_environment
 from runner.secrets.sources import SecretSources
 
+logger = logging.getLogger(__name__)
+
 _PROGRAMS = "node_modules/.bin"
 # Each program comes as an optional package, which an install script puts in place. A job's own npm
 # settings may turn off either.
@@ -20,9 +23,7 @@ _INSTALL = ("install", "--include=optional", "--ignore-scripts=false", "--no-aud
 _REGISTRY_KEYS = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
 
 
-async def install_tools(
-    names: Sequence[str], home: Path, env: Mapping[str, str], say: Callable[[str], None]
-) -> list[Path]:
+async def install_tools(names: Sequence[str], home: Path, env: Mapping[str, str]) -> list[Path]:
     """Gives the folders to put first on the steps' PATH. The job's own PATH is left alone."""
     if unknown := [name for name in names if name not in TOOLS]:
         message = f"Baton cannot install {unknown[0]!r}. It knows {', '.join(TOOLS)}."
@@ -30,7 +31,7 @@ async def install_tools(
     folders = {name: home / "tools" / f"{name}-{TOOLS[name].version}" for name in names}
     for name, folder in folders.items():
         if not folder.exists():
-            say(f"Installing {TOOLS[name].package}@{TOOLS[name].version}")
+            logger.info(f"Installing {TOOLS[name].package}@{TOOLS[name].version}")
             await _install(name, folder, env)
     return [folder / _PROGRAMS for folder in folders.values()]
 

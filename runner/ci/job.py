@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -38,6 +39,9 @@ from runner.store.handoff_writer import HandoffWriter
 from runner.store.home import RunFolder
 from runner.store.manifest import Writer
 from runner.views.ci_log import CiLogProgress
+from runner.views.log_handler import annotation
+
+logger = logging.getLogger(__name__)
 
 
 class JobResult(NamedTuple):
@@ -69,7 +73,7 @@ async def _work(context: JobContext, settings: DriverSettings) -> JobResult:
     folder = project.home.run_folder(name)
     if shard:  # shards may share a machine
         folder = RunFolder(project.home.path / "shards" / "{}-of-{}".format(*shard) / name)
-    async with locked_sources(project, folder, context.say, context.state_key) as sources:
+    async with locked_sources(project, folder, context.state_key) as sources:
         job_run = await open_for_job(context, sources, folder)
         with closing(job_run.store):
             run_context = await _run_context(context, settings, sources, folder, job_run.store)
@@ -112,11 +116,11 @@ async def _drive(
     if sources.claim:
         sources.claim.come_after(job_run.earlier)
         ref = RefCheckpoint(run_context, sources.claim, scratch)
-    context.say(f"Run {run_context.run.id} of {run_context.run.definitions.name}")
+    logger.info(f"Run {run_context.run.id} of {run_context.run.definitions.name}")
     if (command := context.orders.command) and command.verb == "cancel":
         # Before the displaced job's steps are put back, which would fail a `once` step instead.
         with run_context.store.change("orders", clock_ran=False) as run:
-            context.orders.apply(run, context.masker.text, context.say)
+            context.orders.apply(run, context.masker.text)
     pushes, sender = request.push and not job_run.is_late, ref or watch
     pusher = BranchPusher(
         run_context,
@@ -184,7 +188,7 @@ class _JobPlugin(Plugin):
             await reply(context, why)
         run = run_context.run
         if self.job_run.earlier and (changed := changed_since_start(context.project, run)):
-            context.log.annotate("warning", context.masker.text(pinned_notice(run, changed)))
+            logger.warning(pinned_notice(run, changed), extra=annotation())
         await self.reporter.comment(driver_at_work=True)
 
     async def before_side_effect(self, lease: Lease) -> None:
@@ -208,7 +212,7 @@ def _apply_commands(
     """`unrecorded` are the settings of a job that leaves no trace on origin."""
     request, retried = context.request, []
     with job_run.store.change("orders") as run:
-        context.orders.apply(run, context.masker.text, context.say)
+        context.orders.apply(run, context.masker.text)
         if request.shard:
             _take_share(context, job_run, *request.shard)
         if unrecorded:
@@ -219,16 +223,16 @@ def _apply_commands(
         elif _is_first_of_rerun(context, job_run.earlier):
             retried = retry_unasked(run)
         if retried:
-            context.orders.answer_after_retry(run, context.masker.text, context.say)
+            context.orders.answer_after_retry(run, context.masker.text)
     if retried:
-        context.say(f"Trying again: {', '.join(filter(None, retried[:20]))}")
+        logger.info(f"Trying again: {', '.join(filter(None, retried[:20]))}")
 
 
 def _take_share(context: JobContext, job_run: JobRun, index: int, count: int) -> None:
     store, run = job_run.store, job_run.store.run
     is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
     if is_past or job_run.is_late:
-        context.say("The run has gone on without this shard, which has nothing to do.")
+        logger.info("The run has gone on without this shard, which has nothing to do.")
         shards.take_nothing(run)
     else:
         shards.take_share(run, index, count)

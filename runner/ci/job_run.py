@@ -5,9 +5,9 @@ The steps are those of `open_run` (see project/remote/), with a job's checks bet
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterable
-from copy import copy
 from typing import NamedTuple
 
 from runner.ci import find_run, reruns, run_match, start
@@ -24,6 +24,9 @@ from runner.store.home import RunFolder
 from runner.store.manifest import Shard, Writer
 from runner.store.run_ref import RefUnavailable
 from runner.store.select_state import StateSelection, select_state
+from runner.views.log_handler import annotation
+
+logger = logging.getLogger(__name__)
 
 
 class JobRun(NamedTuple):
@@ -64,7 +67,7 @@ async def open_for_job(context: JobContext, sources: Sources, folder: RunFolder)
     if context.request.shard or sources.choose().winner:
         return await _resume(context, sources, folder)
     draft = draft or await _draft(context, sources)
-    run = await begin_run(context.project, draft, context.say, context.folders)
+    run = await begin_run(context.project, draft, context.folders)
     reruns.note_new_start(
         run, context.job, await lost_jobs.read_markers(context.project, sources, run)
     )
@@ -88,7 +91,7 @@ async def _refuse_unless_recorded(context: JobContext, sources: Sources) -> None
             'again. If that fails too, use "Re-run all jobs", which repeats what the run ref does '
             "not have. With `actions: read`, the Action has a second way to download them.",
         )
-    context.say(f"warning: {failed}. Going on from the run ref.")
+    logger.warning(f"{failed}. Going on from the run ref.")
 
 
 def _missing(context: JobContext, fault: BatonError | None = None) -> BatonError:
@@ -123,19 +126,20 @@ async def _draft(context: JobContext, sources: Sources) -> NewRun:
         draft = await draft_run(project, request.start, context.masker, keep=True)
     except BatonError as error:
         if error.code is Code.WORKFLOW_INVALID:
-            _annotate(context, project.pull().diagnostics)
+            _annotate(project.pull().diagnostics)
         raise
-    _annotate(context, draft.warnings)
+    _annotate(draft.warnings)
     await start.place_in_pipeline(project, context.job, draft, sources.run)
     if not request.allow_any_actor:
         await start.refuse_outsider(context.job, context.forge)
     return draft
 
 
-def _annotate(context: JobContext, diagnostics: Iterable[Diagnostic]) -> None:
+def _annotate(diagnostics: Iterable[Diagnostic]) -> None:
     for each in diagnostics:
-        message = context.masker.text(": ".join(filter(None, (each.field, each.message))))
-        context.log.annotate(each.severity, message, file=each.file, line=each.line)
+        log = logger.error if each.severity == "error" else logger.warning
+        message = ": ".join(filter(None, (each.field, each.message)))
+        log(message, extra=annotation(each.file, each.line))
 
 
 async def _claim(context: JobContext, sources: Sources) -> None:
@@ -143,7 +147,7 @@ async def _claim(context: JobContext, sources: Sources) -> None:
     if request.shard or not (request.push and request.checkpoint):
         await sources.read_ref()
         if not request.shard and context.project.has_origin:
-            context.say(f"This job does not write the run ref, {WITHOUT_REF}.")
+            logger.info(f"This job does not write the run ref, {WITHOUT_REF}.")
         return
     takeover = request.takeover or await _is_to_cancel(context, sources)
     obstacle = await sources.claim_ref(context.writer, takeover=takeover)
@@ -151,7 +155,7 @@ async def _claim(context: JobContext, sources: Sources) -> None:
         hint = "Run this job again, or with --no-checkpoint to do without the run ref."
         raise BatonError(Code.GIT_FAILED, f"{sources.fault.message}\n{hint}")
     if obstacle:
-        context.say(f"warning: this job cannot write the run ref, {WITHOUT_REF}. {obstacle}")
+        logger.warning(f"this job cannot write the run ref, {WITHOUT_REF}. {obstacle}")
 
 
 async def _is_to_cancel(context: JobContext, sources: Sources) -> bool:
@@ -163,9 +167,7 @@ async def _is_to_cancel(context: JobContext, sources: Sources) -> bool:
     if sources.recorded is None:
         return True
     with sources.trial() as trial:
-        before = len(trial.root.comments)
-        copy(context.orders).apply(trial, context.masker.text, lambda _: None)
-    return len(trial.root.comments) > before
+        return context.orders.would_apply_comment(trial)
 
 
 async def _resume(context: JobContext, sources: Sources, folder: RunFolder) -> JobRun:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
+
 from providers.job import Revision
 from runner.ci.config import JobContext
 from runner.engine.requirements import all_steps
 from runner.errors import BatonError
 from runner.workspace.trailers import workflow_of
+
+logger = logging.getLogger(__name__)
 
 
 class NothingToStart(Exception):
@@ -49,7 +53,7 @@ async def _made_by(context: JobContext, pushed: Revision) -> str | None:
     try:
         await repository.ensure(pushed.commit)
     except BatonError as error:
-        context.say(f"warning: cannot tell whether Baton made the event's commit. {error.message}")
+        logger.warning(f"cannot tell whether Baton made the event's commit. {error.message}")
         return None
     return await workflow_of(repository.git, pushed.commit)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,8 @@ from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
 from runner.project.forge_client import ForgeClient, thread_of
 from runner.views.markdown import reply_markdown, status_comments, summary_markdown
+
+logger = logging.getLogger(__name__)
 
 
 class _Places(NamedTuple):
@@ -56,9 +59,7 @@ class Reporter:
             await self._forge.call(lambda api: api.set_status(thread, run.id, text, continued))
         except BatonError as error:
             if error.message != self._warned:
-                self._run_context.note(
-                    f"warning: the status comment is not up to date. {error.message}"
-                )
+                logger.warning(f"the status comment is not up to date. {error.message}")
             self._warned = error.message
 
     def outputs_and_summary(self, shards: int, dotenv: Path | None, warning: str | None) -> None:
@@ -70,7 +71,7 @@ class Reporter:
             return top + summary_markdown(run_context.run, run_context.masker, job, limit=limit)
 
         places = _Places(self._public, self._scratch, dotenv)
-        _write(job, self._outputs(shards), summary, places, run_context.note)
+        _write(job, self._outputs(shards), summary, places)
 
     async def page(self) -> None:
         if not self._public:
@@ -84,7 +85,7 @@ class Reporter:
             )
             (self._public / "page.html").write_text(page, "utf-8", "replace")
         except (BatonError, OSError) as error:
-            run_context.note(f"warning: the run's page could not be written. {error}")
+            logger.warning(f"the run's page could not be written. {error}")
 
     def _outputs(self, shards: int) -> dict[str, str]:
         run, masker = self._run_context.run, self._run_context.masker
@@ -117,7 +118,7 @@ async def reply(context: JobContext, reason: str) -> None:
         if not (await context.forge.call(lambda api: api.access(author))).refusal:
             await context.forge.call(lambda api: api.reply(thread, subject, text))
     except BatonError as error:
-        context.say(f"warning: the comment got no reply. {error.message}")
+        logger.warning(f"the comment got no reply. {error.message}")
 
 
 def report_no_run(context: JobContext, reason: str) -> None:
@@ -128,20 +129,14 @@ def report_no_run(context: JobContext, reason: str) -> None:
     )
     with TemporaryFolder() as scratch:
         places = _Places(None if context.state_key else request.state, scratch, request.dotenv)
-        _write(context.job, outputs, lambda: f"⏭️ {inline(reason)}\n", places, context.say)
+        _write(context.job, outputs, lambda: f"⏭️ {inline(reason)}\n", places)
 
 
-def _write(
-    job: Job,
-    outputs: dict[str, str],
-    summary: Callable[[], str],
-    places: _Places,
-    say: Callable[[str], None],
-) -> None:
+def _write(job: Job, outputs: dict[str, str], summary: Callable[[], str], places: _Places) -> None:
     public, scratch, dotenv = places
     try:
         for sentence in write_outputs(job, outputs, scratch):
-            say(f"warning: {sentence}")
+            logger.warning(sentence)
         target = dotenv or (public and public / DOTENV_NAME)
         if target and not job.outputs_file:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -149,4 +144,4 @@ def _write(
         if job.summary_file or public:
             write_summary(job, summary(), public or scratch)
     except (ProviderError, OSError) as error:
-        say(f"warning: the job's outputs or summary could not be written. {error}")
+        logger.warning(f"the job's outputs or summary could not be written. {error}")

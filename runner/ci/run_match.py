@@ -7,6 +7,7 @@ works out the run's header again, from its own inputs, event and checkout.
 from __future__ import annotations
 
 import json
+import logging
 
 from runner.agents.registry import TOOLS
 from runner.ci import find_run
@@ -19,6 +20,8 @@ from runner.language.pull import pins_the_same
 from runner.language.values import Json
 from runner.project.new_run import NewRun, given_inputs, new_header
 from runner.workspace.trailers import workflow_of
+
+logger = logging.getLogger(__name__)
 
 _SAME_INPUTS = "Give every job of the run the same `workflow`, `inputs` and `input`"
 _SAME_CHECKOUT = "Check out the same commit, with the same `dir`, in every job of the run"
@@ -44,8 +47,8 @@ async def refuse_other_run(context: JobContext, run: Run, *, is_recorded: bool) 
     if await _is_done_with(context, run):
         problem = f"has already succeeded, on {base}, and the checkout has moved"
         raise _refusal(context, run, problem)
-    context.say(
-        f"warning: this job takes up run {run.id}, which began on {base}, "
+    logger.warning(
+        f"this job takes up run {run.id}, which began on {base}, "
         "and starts none for the commit that is checked out. For that, empty --state."
     )
 
@@ -93,7 +96,7 @@ async def difference(context: JobContext, run: Run) -> str | None:
     if not job.pipeline:
         return None  # any other CI tells nothing of its event
     if request.push and not (start and given.keys() == run.header["inputs"].keys()):
-        context.say(
+        logger.info(
             "This job takes an earlier job's word for the run's "
             f"{'inputs' if start else 'workflow and inputs'}. {_SAME_INPUTS}, to have them checked."
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from itertools import takewhile
 
@@ -23,6 +24,8 @@ from runner.project.remote.restore import merges
 from runner.store.ref_tree import Entries
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
 from runner.workspace.push_records import branch_of
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 5.0
 _POLLS_IN_OUTAGE = 9
@@ -120,7 +123,7 @@ class ShardWatch(Plugin):
 
     def _stop(self, why: str) -> None:
         if "" not in self._given_up:
-            self._run_context.note(f"{why}, so this shard does nothing more.")
+            logger.info(f"{why}, so this shard does nothing more.")
             with self._run_context.store.change("leave") as run:
                 self._give_up(run, run.root)
 

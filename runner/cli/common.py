@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
@@ -20,16 +21,20 @@ from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.views.summary_text import summary_text
 
+logger = logging.getLogger(__name__)
+
 
 async def open_project(options: Namespace, console: Console) -> Project:
     agents = getattr(options, "tools", ())
-    return await Project.open(Path.cwd(), console.env, options.dir, mapped_agents=agents)
+    console.project = await Project.open(Path.cwd(), console.env, options.dir, mapped_agents=agents)
+    return console.project
 
 
 def learn_secrets(project: Project, console: Console, run: Run | None = None) -> SecretSources:
     """Read the project's secrets, and mask them from here on."""
     keys = project.keys(run)
     console.masker = Masker(keys.secrets(), keys.log_secrets(), console.log.mask)
+    console.knows_secrets = True
     return keys
 
 
@@ -42,7 +47,7 @@ async def open_named_run(
 ) -> AsyncIterator[OpenRun]:
     """Open the project and the run that the command line names, and mask the run's secrets."""
     project = await open_project(options, console)
-    async with open_run(project, options.run, purpose, console.say, trial=trial) as found:
+    async with open_run(project, options.run, purpose, trial=trial) as found:
         learn_secrets(project, console, found.run)
         yield found
 
@@ -52,7 +57,7 @@ async def drafted(project: Project, options: Namespace, console: Console, *, kee
     start = RunRequest(options.name, options.inputs, options.input, options.last_valid)
     draft = await draft_run(project, start, console.masker, keep=keep)
     for warning in draft.warnings:
-        console.say(str(warning))
+        logger.info(str(warning))
     return draft
 
 

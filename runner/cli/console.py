@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Mapping
@@ -15,21 +16,27 @@ from runner.errors import BatonError
 if TYPE_CHECKING:
     from providers.log import Log
     from runner.process.buffered_writer import BufferedWriter
+    from runner.project.project import Project
     from runner.secrets.masker import Masker
 
 STALL_SECONDS = 3.0  # a reader that takes nothing for this long is not waited for
 HURRIED_SECONDS = 1.0
+# The login in a URL, and the value of a header that authenticates.
+_CREDENTIAL = r"(?i)(?<=://)[^/\s]+(?=@)|((?:authorization|-token): ?)(?:[a-z]{5,6} )?\S+"
 
 
 class Console:
     def __init__(self, env: Mapping[str, str], *, as_json: bool) -> None:
         self.env = env
         self.as_json = as_json
+        self.verbose = False
+        self.project: Project | None = None  # once it is open
+        self.knows_secrets = False  # whether `masker` has the project's
         self._result_waits = False
 
     @cached_property
     def masker(self) -> Masker:
-        """Knows the environment's secrets, until a project's keys replace it."""
+        """Knows the environment's secrets, until `learn_secrets` replaces it."""
         from runner.secrets.masker import Masker
         from runner.secrets.sources import SecretSources
 
@@ -42,8 +49,36 @@ class Console:
 
         return GENERIC.open_log(self.write_error)
 
-    def say(self, text: str) -> None:
-        """A line for the person, on standard error."""
+    @property
+    def can_know_secrets(self) -> bool:
+        return self.project is not None
+
+    def mask(self, text: str, *, is_debug: bool = False) -> str:
+        """Mask a log message, also of project secrets that the command has not read yet.
+
+        Debug text quotes raw arguments, so it also loses whatever has the form of a credential.
+        """
+        masker = self._early_masker if self.project and not self.knows_secrets else self.masker
+        if not is_debug:
+            return masker.text(text)
+        return re.sub(_CREDENTIAL, r"\1<REDACTED>", masker.for_logs.text(text))
+
+    @cached_property
+    def _early_masker(self) -> Masker:
+        from copy import copy
+
+        from runner.secrets.masker import Masker
+
+        assert self.project
+        try:
+            # From a copy, because reading a project's files fixes which folder it uses.
+            secrets = copy(self.project).keys()
+        except (BatonError, OSError):  # the command reports that, if it needs them
+            return self.masker
+        return Masker(secrets.secrets(), secrets.log_secrets())
+
+    def message(self, text: str) -> None:
+        """A line on standard error that bypasses `logging`: a question, or the final error."""
         self.log.text(self.masker.text(text) + "\n")
 
     def show(self, text: str) -> None:
@@ -69,7 +104,7 @@ class Console:
                 {"error": {"code": error.code, "message": self.masker.text(error.message)}}
             )
         else:
-            self.say(f"baton: {error.code}: {error.message}")
+            self.message(f"baton: {error.code}: {error.message}")
 
     def write(self, data: bytes) -> None:
         """To standard output. Where standard error has the same reader, it keeps its turn."""

@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from providers.registry import PROVIDERS
 from runner.cli.console import Console
 from runner.cli.parser import PROTOCOL, parse
 from runner.errors import BatonError, Code, Exit
@@ -84,7 +85,7 @@ def _answer(arguments: list[str], console: Console) -> int:
         except BrokenPipeError:
             raise
         except Exception as error:
-            console.refuse(_explained(error, console))
+            console.refuse(_explained(error, arguments, console))
             sys.stdout.flush()
             return Exit.REFUSED
     except OSError as error:  # standard output takes nothing
@@ -92,39 +93,60 @@ def _answer(arguments: list[str], console: Console) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return Exit.SIGNALLED + signal.SIGPIPE
-        console.say(f"baton: {Code.SYSTEM_ERROR}: Cannot write its result: {error.strerror}.")
+        console.message(f"baton: {Code.SYSTEM_ERROR}: Cannot write its result: {error.strerror}.")
         return Exit.REFUSED
 
 
 def _run(arguments: list[str], console: Console) -> int:
     options = parse(arguments, console.env)
+    console.verbose = options.verbose or _forge_is_debugging(console.env)
     import asyncio
+
+    from runner.views.log_handler import logging_to
 
     command = import_module(f"runner.cli.commands.{options.module}")
 
     def on_stray_error(_: object, context: dict[str, Any]) -> None:
         # asyncio would print a traceback, and unmasked.
         if isinstance(error := context.get("exception"), Exception):
-            console.say(f"warning: {_explained(error, console).message}")
+            console.message(f"warning: {_explained(error, arguments, console).message}")
 
-    with asyncio.Runner() as runner:
-        runner.get_loop().set_exception_handler(on_stray_error)
-        status: int = runner.run(command.main(options, console))
-    return status
+    async def main() -> int:
+        asyncio.get_running_loop().set_exception_handler(on_stray_error)
+        with logging_to(console):
+            return int(await command.main(options, console))
+
+    return asyncio.run(main())
 
 
-def _explained(error: Exception, console: Console) -> BatonError:
+def _forge_is_debugging(env: Mapping[str, str]) -> bool:
+    """A Baton inside a step inherits the forge's switch, but must not trace into the step's log."""
+    return "BATON_RUN" not in env and any(each.is_debugging(env) for each in PROVIDERS.values())
+
+
+def _explained(error: Exception, arguments: list[str], console: Console) -> BatonError:
+    """The error to report for an exception. A bug also leaves a crash log."""
     if isinstance(error, BatonError):
         return error
-    if os.environ.get("BATON_DEBUG"):
+    if console.env.get("BATON_DEBUG"):
         import traceback
 
-        console.say("".join(traceback.format_exception(error)))
+        console.message(console.mask("".join(traceback.format_exception(error)), is_debug=True))
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         return BatonError(Code.SYSTEM_ERROR, f"{where}{error.strerror or error}.")
+    summary = f"{type(error).__name__}: {error}"
+    evidence = "the output of the same command under BATON_DEBUG=1"
+    with suppress(Exception):  # nothing may hide the first error
+        from runner.cli.crash_log import crash_report, write_crash_log
+
+        summary = console.mask(summary, is_debug=True)
+        report = console.mask(crash_report(error, arguments, console.env), is_debug=True)
+        if console.verbose:  # in CI, the file is lost with the runner
+            console.message(report)
+        evidence = f"the log {write_crash_log(report, console.env)} (--verbose also prints it)"
     return BatonError(
         Code.INTERNAL_ERROR,
-        f"Baton has a bug ({type(error).__name__}: {error}). What steps had reported is stored. "
-        "Please report it, with the output of the same command under BATON_DEBUG=1.",
+        f"Baton has a bug ({summary}). What steps had reported is stored. "
+        f"Please report it, with {evidence}.",
     )

@@ -32,11 +32,11 @@ class TerminalAsker:
             try:
                 return await self._ask(question)
             except asyncio.CancelledError:
-                self._console.say("\nThe question is withdrawn.")
+                self._console.message("\nThe question is withdrawn.")
                 raise
             finally:
                 _forget_typing()  # nor may half an answer reach the shell
-                self._console.say("")
+                self._console.message("")
 
     async def _ask(self, question: Question) -> Response | None:
         console, options, default = self._console, question["options"], question["default"]
@@ -44,19 +44,19 @@ class TerminalAsker:
         # Masked first: a secret that is broken over two lines would not be found.
         asked = revealed(console.masker.text(f"? {name} asks: {question['message'].strip()}"))
         enter = f"Enter means {default}. " if default else ""
-        console.say("\n" + "\n".join(wrapped(asked, "  ")).lstrip())
-        console.say(f"  {enter}A note may follow the answer. Ctrl-D leaves it for later.")
+        console.message("\n" + "\n".join(wrapped(asked, "  ")).lstrip())
+        console.message(f"  {enter}A note may follow the answer. Ctrl-D leaves it for later.")
         while True:
             console.log.text(f"  {' / '.join(options)} > ")
             line = await _read_line()
             if not line.endswith("\n"):
-                console.say("")
+                console.message("")
                 return None
             word, _, note = line.strip().partition(" ")
             if choice := _meant(word.rstrip(",:"), options) if word else default:
                 note = console.masker.text(note.strip())
                 return Response(choice, "terminal", self._person, note or None)
-            console.say(f"  Type {' or '.join(options)}.")
+            console.message(f"  Type {' or '.join(options)}.")
 
 
 def _meant(word: str, options: list[str]) -> str | None:

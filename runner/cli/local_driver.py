@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -30,6 +31,8 @@ from runner.views.select_progress import progress_for
 
 if TYPE_CHECKING:
     from runner.project.remote.sources import Sources
+
+logger = logging.getLogger(__name__)
 
 
 def local_settings(options: Namespace, project: Project) -> DriverSettings:
@@ -64,7 +67,7 @@ async def drive_here(
         from runner.ci.checkpoints import RefCheckpoint
 
         ref = RefCheckpoint(run_context, sources.claim, sources.scratch)
-    console.log.text(f"Run {run.id} of {run.definitions.name}\n")
+    logger.info(f"Run {run.id} of {run.definitions.name}")
     why_not = None if pushes else "A local run pushes only with --push."
     pusher = BranchPusher(run_context, why_not, ref.push if ref else None, sends_history=bool(ref))
     kept = KeptWork(run_context, pushes=pushes, in_run_ref=bool(ref))

@@ -56,10 +56,9 @@ class Delivery:
         except BatonError as error:
             if error.code is not Code.GIT_FAILED:
                 raise
-            if not isinstance(error, UnreachableError):
-                raise _failed(error.message) from error
-            message = error.message
-        raise _failed(message)  # with no cause attached, or the driver would stop as for an outage
+            # An unreachable origin fails the step. With it as the cause, the driver would stop.
+            cause = None if isinstance(error, UnreachableError) else error
+            raise BatonError(Code.DELIVERY_FAILED, error.message, cause=cause) from error
 
     async def _deliver(self) -> StepResult:
         below = delivered_ancestor(self._store.run, self._node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ from runner.project.runs import is_from_ci
 
 if TYPE_CHECKING:
     from runner.workspace.publish import Send
+
+logger = logging.getLogger(__name__)
 
 _CUT_SHORT = "Baton stopped before it was pushed. Resume the run to push it."
 _WARNING_SECONDS = 20  # that the steps may wait for origin to answer
@@ -77,7 +80,7 @@ class BranchPusher(Plugin):
         with suppress(BatonError, TimeoutError):  # an origin that cannot be read is told of later
             async with asyncio.timeout(_WARNING_SECONDS):
                 if obstacle := await self._obstacle(delivers):
-                    run_context.note(f"warning: {obstacle}")
+                    logger.warning(obstacle)
 
     async def _warn_of_local_commits(self) -> None:
         run_context, run = self._run_context, self._run_context.run
@@ -94,8 +97,8 @@ class BranchPusher(Plugin):
             if not await run_context.repository.lacking(
                 [tip]
             ) and await run_context.repository.commits([here], [tip]):
-                run_context.note(
-                    f"warning: {branch} has commits that no step reported, and the run goes on "
+                logger.warning(
+                    f"{branch} has commits that no step reported, and the run goes on "
                     f"without them. It takes yours from origin: `git push origin {branch}`."
                 )
 

@@ -6,6 +6,7 @@ Read `Driver.work` first. The order of its phases is what makes a crash or a sig
 from __future__ import annotations
 
 import asyncio
+import logging
 import shutil
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
@@ -33,6 +34,9 @@ from runner.git.errors import CredentialsExpired
 from runner.process.signals import Signals
 from runner.project.crash_cleanup import clear_after_driver
 from runner.project.preflight import check_run
+from runner.views.log_handler import redirected
+
+logger = logging.getLogger(__name__)
 
 
 class Driver:
@@ -56,7 +60,7 @@ class Driver:
         self._run_context, self._plugins, self._pushes = run_context, plugins, pushes
         self._deliverer, self._ask, self._max_seconds = deliverer, ask, max_seconds
         hands_off = any(plugin.hands_off for plugin in plugins)
-        self._shutdown = Shutdown(signals, run_context.note, hands_off=hands_off)
+        self._shutdown = Shutdown(signals, hands_off=hands_off)
         self._background: list[asyncio.Task[None]] = []
 
     @property
@@ -66,7 +70,7 @@ class Driver:
 
     async def work(self) -> None:
         """Take every step that this driver can. However that ends, save and release the run."""
-        with self._run_context.keeping_masks():
+        with redirected(self._run_context.progress.note), self._run_context.keeping_masks():
             try:
                 try:
                     await self._start()
@@ -179,13 +183,11 @@ class Driver:
             may_deliver=bool(settings.deliver),
         )
         if warning:
-            run_context.note(f"warning: {warning}")
+            logger.warning(warning)
 
     async def _wind_down_after(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        self._run_context.note(
-            "--max-duration is up. Stopping the steps, for the next job to go on."
-        )
+        logger.info("--max-duration is up. Stopping the steps, for the next job to go on.")
         self._shutdown.wind_down()
 
     async def _run_lease_loop(self, profile: DriverProfile) -> None:
@@ -226,7 +228,7 @@ class Driver:
         if run_context.project.repository and (planted := run_context.repository.guard.warning()):
             warnings.append(planted)
         for warning in warnings:
-            run_context.note(f"warning: {warning}")
+            logger.warning(warning)
         return profile
 
     def _show(self, entry: HistoryEvent) -> None:

@@ -1,10 +1,14 @@
 """A run's commits that are on none of its branches: finding them, and saying where they are."""
 
+import logging
+
 from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.engine import bookkeeping
 from runner.engine.lineage import reported_branches
 from runner.workspace.kept_refs import KEPT, SET_ASIDE, keep, kept_refs
+
+logger = logging.getLogger(__name__)
 
 _IN_THE_CLONE = "To work on it, run `git switch -c NAME REF`."
 
@@ -59,11 +63,9 @@ async def _push_set_aside(run_context: RunContext) -> None:
     failed = plan.refused | {name: each.reason for name, each in results.items() if not each.ok}
     for ref, name in names.items():
         if name in failed:
-            run_context.note(
-                f"Work that was set aside could not be pushed as {name}. {failed[name]}"
-            )
+            logger.info(f"Work that was set aside could not be pushed as {name}. {failed[name]}")
         else:
-            run_context.note(f"Work that was set aside is on the branch {name}.")
+            logger.info(f"Work that was set aside is on the branch {name}.")
             await run_context.repository.git.run("update-ref", "-d", ref, refs[ref])
             _record(run_context, {ref: f"It was pushed as the branch {name}."}, only_known=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from runner.workspace.manager import WorktreeManager
     from runner.workspace.protected_paths import PathRules
     from runner.workspace.publish import Publisher
+
+logger = logging.getLogger(__name__)
 
 
 class RunContext:
@@ -117,7 +120,7 @@ class RunContext:
             try:
                 add_mask(file, value)
             except OSError as error:
-                self.note(f"warning: a later `resume` will not know an added mask. {error}")
+                logger.warning(f"a later `resume` will not know an added mask. {error}")
 
         for value in read_masks(file):
             self.masker.add(LABEL, value)
@@ -125,6 +128,3 @@ class RunContext:
         yield
         if self.run.root.status is Status.SUCCEEDED and not any(self.run.refusals.values()):
             file.unlink(missing_ok=True)
-
-    def note(self, text: str) -> None:
-        self.progress.note(self.masker.text(text))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import Awaitable
 
 from runner.driver.lease_loop import LeaseLoop
 from runner.git.errors import CredentialsExpired
 from runner.process.signals import Signals
+
+logger = logging.getLogger(__name__)
 
 # GitHub kills a job 7.5 seconds after it first signals it, and a step may take 5 to stop.
 STEPS_SECONDS, ALL_SECONDS = 6.0, 6.6
@@ -20,12 +23,11 @@ class Shutdown:
     also cuts short whatever runs under `unless_stopped`.
     """
 
-    def __init__(self, signals: Signals, log: Callable[[str], None], *, hands_off: bool) -> None:
+    def __init__(self, signals: Signals, *, hands_off: bool) -> None:
         """`hands_off`: a plug-in saves the run for a later job, and needs time for that."""
         self.signals, self.hands_off = signals, hands_off
         self.error: BaseException | None = None  # the first, to raise once the run is saved
         self.token_expiry: str | None = None  # the message, if that made the driver leave
-        self._log = log
         self._lease_loop: LeaseLoop | None = None
         self._has_left = False
         self._is_winding_down = False
@@ -59,7 +61,7 @@ class Shutdown:
             self._stop()
         elif not self.token_expiry:
             self.token_expiry = f"{error.message}\nThe work so far is kept, and no step has failed."
-            self._log(f"warning: stopping here. {self.token_expiry}")
+            logger.warning(f"stopping here. {self.token_expiry}")
 
     async def unless_stopped(self, work: Awaitable[None], within: float = 0) -> None:
         """Do the work, but for no longer than `within` seconds after a stop.

@@ -1,15 +1,21 @@
 """The `Git` class, through which every git subprocess is started."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import copy
 from pathlib import Path
+from typing import TypeVar
 
 from runner.git.crash_cleanup import ledger_of
 from runner.git.errors import GitError
 from runner.process.spawn import Command, Completed, Sink, capture, find, stream
 
+logger = logging.getLogger(__name__)
+
 Settings = list[tuple[str, str]]
+_Result = TypeVar("_Result", Completed, int)
 _ExtraEnv = Mapping[str, str] | None
 
 # Other GIT_ variables are dropped: they could select another repository or change git's output.
@@ -67,6 +73,19 @@ def words(done: Completed) -> str:
     return (done.stderr or done.stdout).decode(errors="replace").strip()
 
 
+async def _traced(args: tuple[str, ...], call: Awaitable[_Result]) -> _Result:
+    """Await a git call, and log it. The arguments are not quoted, which could hide a secret."""
+    if not logger.isEnabledFor(logging.DEBUG):
+        return await call
+    began, outcome = time.monotonic(), "stopped"
+    try:
+        result = await call
+        outcome = f"exit {result if isinstance(result, int) else result.returncode}"
+        return result
+    finally:
+        logger.debug("git %s: %s in %.3f s", " ".join(args), outcome, time.monotonic() - began)
+
+
 class Git:
     """Runs git in one folder, with prompts, hooks and the file monitor disabled.
 
@@ -90,7 +109,8 @@ class Git:
     ) -> Completed:
         """Run git and return the result, without raising on a non-zero exit status."""
         pid_registry = ledger_of(self.pid_registry, args[0]) if self.pid_registry else None
-        return await capture(self._command(args, stdin, env), pid_registry, on_output)
+        command = self._command(args, stdin, env)
+        return await _traced(args, capture(command, pid_registry, on_output))
 
     async def run(self, *args: str, stdin: bytes = b"", env: _ExtraEnv = None) -> bytes:
         """Run git and return its stdout. Raises `GitError` on failure."""
@@ -109,12 +129,12 @@ class Git:
 
     async def pipe(self, *args: str, into: Callable[[bytes], object], stdin: bytes = b"") -> None:
         """Like `run`, but stream stdout to `into` instead of holding it in memory."""
-        stderr = bytearray()
+        command, stderr = self._command(args, stdin, None), bytearray()
 
         def on_output(chunk: bytes) -> None:
             into(chunk)
 
-        status = await stream(self._command(args, stdin, None), on_output, stderr.extend)
+        status = await _traced(args, stream(command, on_output, stderr.extend))
         if status:
             raise self.failure(args[0], Completed(status, b"", bytes(stderr)))
 

@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -68,7 +69,7 @@ class ForgeClient:
                 future.set_exception(error)
 
         # A daemon, because a job that is told to stop cannot wait for a reply.
-        threading.Thread(target=work, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
         self.refuses_token = False
         try:
             return await asyncio.wrap_future(future)
@@ -82,7 +83,6 @@ class ForgeClient:
 
     @cached_property
     def _forge(self) -> Forge:
-
         return self.repository.connect(self._project.env, self.token)
 
 

@@ -27,7 +27,7 @@ async def list_runs(project: Project) -> list[tuple[RunFolder, About]]:
             status, from_ci = _read_locally(project, folder)
             if from_ci and ask_origin:
                 with suppress(BatonError):  # an encrypted run ref, say, must not fail the list
-                    async with open_run(project, folder.id, Purpose.READ) as found:
+                    async with open_run(project, folder.id, Purpose.READ, quiet=True) as found:
                         status = found.status
                         ask_origin = not (found.sources and found.sources.fault)
         runs.append((folder, about._replace(status=status)))

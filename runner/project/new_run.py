@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from runner.language.values import Json
 from runner.project.project import Project
 from runner.secrets.git_credentials import LABEL as GIT_LABEL
 from runner.secrets.masker import Masker
+
+logger = logging.getLogger(__name__)
 
 MAX_INPUT_BYTES = 16 * 2**20
 
@@ -71,9 +74,7 @@ def new_header(
     )
 
 
-async def begin_run(
-    project: Project, draft: NewRun, warn: Callable[[str], None], excluded: Sequence[Path] = ()
-) -> Run:
+async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = ()) -> Run:
     """The run, not yet stored. Changes in the `excluded` folders draw no warning."""
     run = controls.start(draft.header, draft.definitions)
     if project.repository and "pipeline" not in draft.header["origin"]:
@@ -84,8 +85,8 @@ async def begin_run(
         changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]
         if changed:
             more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
-            warn(
-                f"warning: worktrees start from the last commit, so they will not have your "
+            logger.warning(
+                "worktrees start from the last commit, so they will not have your "
                 f"uncommitted changes to {', '.join(changed[:3])}{more}."
             )
     return run

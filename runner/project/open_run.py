@@ -27,16 +27,17 @@ async def open_run(
     project: Project,
     name: str,
     purpose: Purpose,
-    say: Callable[[str], None] = lambda _: None,
     *,
     trial: Callable[[Run], object] | None = None,
     handoff: Path | None = None,
     push: bool | None = None,
+    quiet: bool = False,
 ) -> AsyncIterator[OpenRun]:
     """Open the run that `name` means: an id, a unique prefix of one, or `last`.
 
     For CANCEL, `trial` is first applied to a copy, so that a refused cancel displaces no job.
     For DRIVE, `handoff` is a folder to take the run from, and `push=False` leaves it unclaimed.
+    With `quiet`, an origin that cannot be read draws no warning.
     """
     folder = None if handoff else project.home.find(name, anywhere=True)
     with ExitStack() as stack:
@@ -61,9 +62,9 @@ async def open_run(
 
         if purpose is Purpose.DRIVE:
             stack.close()  # the local store is locked again, and may be replaced
-            opening = restore_to_drive(project, name, handoff, push, say)
+            opening = restore_to_drive(project, name, handoff, push)
         else:
-            opening = open_remote(project, name, local, purpose, say, trial)
+            opening = open_remote(project, name, local, purpose, trial, quiet=quiet)
         async with opening as found:
             yield found
 

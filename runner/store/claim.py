@@ -1,6 +1,7 @@
 """The claim: a renewable lock in the run ref that lets only one CI job at a time drive a run."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
@@ -15,6 +16,8 @@ from runner.store.handoff_writer import history_digest
 from runner.store.manifest import Writer, describe
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.run_ref import Branches, RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
+
+logger = logging.getLogger(__name__)
 
 _TAKEOVER_ATTEMPTS = 5
 
@@ -60,17 +63,12 @@ class Claim:
         self._write_lock, self._push_lock = asyncio.Lock(), asyncio.Lock()
 
     async def acquire(
-        self,
-        handed_by: Collection[str] = (),
-        *,
-        takeover: bool = False,
-        on_wait: Callable[[Writer], object] = lambda _: None,
+        self, handed_by: Collection[str] = (), *, takeover: bool = False
     ) -> Handoff | None:
         """Claim the run and return the ref's state. Call this before `select_state`.
 
         `handed_by` has the nonces of the jobs that wrote this job's handoffs; their claims are
-        taken at once. `on_wait` is called once for each other holder. Raises `run_claimed`,
-        RefForbidden or RefUnavailable.
+        taken at once. Raises `run_claimed`, RefForbidden or RefUnavailable.
         """
         now, periods = self._clock.now, self._periods
         predecessors = {*handed_by, self._writer["nonce"]}
@@ -85,7 +83,8 @@ class Claim:
                 if not holder or takeover or stale or holder["nonce"] in predecessors:
                     return await self._take_claim(tip, retry=takeover)
                 if holder != last.holder:
-                    on_wait(holder)
+                    logger.info(f"Waiting for {describe(holder)}, which has the run.")
+                self._trace("waiting for", f"unchanged for {now() - changed_at:.0f} s")
                 last, answered_at = tip, now()
             except RefMoved:
                 answered_at = now()
@@ -182,6 +181,7 @@ class Claim:
         state = read[1] if read[0].entries == tip.entries else await self._ref.state(tip)
         self._tree_writer = await self._ref.tree_writer(tip, self._writer)
         self._lost_reason, self._must_extend, self.inherited = None, state, state
+        self._trace("took", f"from {describe(tip.holder)}" if tip.holder else "")
         return state
 
     async def _push(
@@ -210,6 +210,7 @@ class Claim:
                     break
             # A waiting job may have started its staleness timer as early as `began`.
             self._renewed_at, self._refused_since = max(self._renewed_at, began), None
+            self._trace("renewed" if holder else "released")
             if not holder:
                 self._released, self._lost_reason = True, "it was released"
             with suppress(TimeoutError):
@@ -249,6 +250,7 @@ class Claim:
             self._time_left()
         if await self._ref.send_heartbeat():
             self._renewed_at = began
+            self._trace("renewed", "by a heartbeat")
 
     def _check_credentials(self, error: RefForbidden) -> None:
         """Raise `CredentialsExpired` if credentials stay refused. One 401 may be transient."""
@@ -258,6 +260,7 @@ class Claim:
             self._refused_since = self._clock.now()
         if self._clock.now() - self._refused_since >= self._periods.poll:
             self._expired = CredentialsExpired(Code.CLAIM_LOST, error.message, cause=error)
+            self._trace("lost", "the token has expired")
             raise self._expired from error
 
     def _accept_tip(self, tip: Tip) -> None:
@@ -267,6 +270,9 @@ class Claim:
             self._lost_reason = f"{describe(tip.holder)} took it over"
         self._tip = tip  # if the claim is still ours, a push that seemed to fail succeeded
 
+    def _trace(self, event: str, detail: str = "") -> None:
+        logger.debug("claim: %s run %s%s", event, self._ref.run, detail and f" ({detail})")
+
     def _time_left(self) -> float:
         """Return the seconds until the claim must be treated as lost. Raises if it already is."""
         if self._expired:
@@ -275,6 +281,8 @@ class Claim:
         if left <= 0 and not self._lost_reason:
             self._lost_reason = f"it could not be renewed for {self._periods.lost:g} seconds"
         if self._lost_reason:
+            if not self._released:
+                self._trace("lost", self._lost_reason)
             raise BatonError(
                 Code.CLAIM_LOST,
                 f"This job no longer holds run {self._ref.run}: {self._lost_reason}. It pushes "

@@ -1,6 +1,7 @@
 """Acquiring, renewing, losing and releasing the claim on a run."""
 
 import asyncio
+import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from runner.git.errors import CredentialsExpired
 from runner.store.claim import Periods
+from runner.store.manifest import describe
 from runner.store.run_ref import HEARTBEAT_PREFIX, RefForbidden, RefUnavailable
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
@@ -29,11 +31,14 @@ def rig(tmp_path):
     [({"handed_by": ["first-1"]}, 0), ({"takeover": True}, 0), ({"handed_by": ["other"]}, 120)],
 )
 @in_loop
-async def test_previous_holder_cannot_push_after_another_job_takes_the_claim(rig, options, waited):
-    first, second, waited_for = await rig.holder(), await rig.claim("second", periods=SLOW_POLL), []
-    state = await second.acquire(**options, on_wait=waited_for.append)
+async def test_previous_holder_cannot_push_after_another_job_takes_the_claim(
+    rig, logged, options, waited
+):
+    first, second = await rig.holder(), await rig.claim("second", periods=SLOW_POLL)
+    state = await second.acquire(**options)
     assert (state.lines(), rig.time.seconds) == (["0"], waited)
-    assert waited_for == ([job("first")] if waited else [])
+    waiting = f"Waiting for {describe(job('first'))}, which has the run."
+    assert logged.messages.count(waiting) == bool(waited)
     before = rig.refs()
     with refused("claim_lost", "could not be renewed" if waited else "'second'.* took it over"):
         await first.write(["1"], bundle=None, branches={"refs/heads/b": rig.new_commit()})
@@ -264,3 +269,25 @@ async def test_processes_that_race_for_a_run_drive_it_one_at_a_time(rig):
     lines = await rig.lines()
     assert lines[::2] == lines[1::2]
     assert sorted(lines[::2]) == list("abcd")
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    """The claim's records, which `runner.main` may have stopped from reaching the root logger."""
+    logger = logging.getLogger("runner.store.claim")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(logger, "propagate", False)
+    caplog.set_level(logging.DEBUG, logger.name)
+    return caplog
+
+
+@in_loop
+async def test_claim_traces_waiting_taking_renewing_losing_and_releasing(rig, logged):
+    first, second = await rig.holder(), await rig.claim("second", periods=SLOW_POLL)
+    logged.clear()
+    await second.acquire()
+    await second.write(["0", "1"], bundle=None)
+    assert not await first.release()
+    assert await second.release()
+    events = [each.split()[1] for each in logged.messages if each.startswith("claim: ")]
+    assert list(dict.fromkeys(events)) == ["waiting", "took", "renewed", "lost", "released"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from argparse import Namespace
@@ -29,6 +30,9 @@ from runner.engine.run import Run, built_in_kind
 from runner.engine.summary import latest_nodes, still_held, summarise
 from runner.errors import BatonError, Code, Exit
 from runner.project.project import Project
+from runner.views.log_handler import annotation
+
+logger = logging.getLogger(__name__)
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -43,12 +47,13 @@ async def main(options: Namespace, console: Console) -> int:
     console.log = job.provider.open_log(console.write_error)
     env |= await trust_checkout(Path.cwd(), job.workspace, env)
     project = await Project.open(Path.cwd(), env, config.dir, config.token, config.tools)
+    console.project = project
     limit = await deadline_of_step(job, project)
     if limit is not None and (config.deadline is None or limit < config.deadline):
         config.deadline, minutes = limit, max(0, limit - time.monotonic()) / 60
-        console.say(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
+        logger.info(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
     settings = _settings(options, job, project)
-    if tools := await install_tools(config.install, project.home.root, env, console.say):
+    if tools := await install_tools(config.install, project.home.root, env):
         env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])
     context = JobContext(
         project,
@@ -98,8 +103,8 @@ def _exit_status(ending: JobResult, config: JobConfig, console: Console) -> int:
     why = ending.why_unfinished
     if may_end_unfinished(run, continued=config.is_continued, park=config.park, unpushed=unpushed):
         if why:
-            console.log.annotate("warning", console.masker.text(why))
+            logger.warning(why, extra=annotation())
         return Exit.OK
     why = why or f"{what_is_missing(run, still_held(run), unpushed=unpushed)}."
-    console.log.annotate("error", console.masker.text(f"The run is unfinished. {why}"))
+    logger.error(f"The run is unfinished. {why}", extra=annotation())
     return status

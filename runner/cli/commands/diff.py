@@ -1,5 +1,6 @@
 """`baton diff`."""
 
+import logging
 from argparse import Namespace
 
 from runner.cli.common import open_named_run
@@ -8,6 +9,8 @@ from runner.engine.summary import passes_within
 from runner.errors import Exit
 from runner.project.runs import Purpose
 from runner.views.progress import label
+
+logger = logging.getLogger(__name__)
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -36,5 +39,5 @@ async def main(options: Namespace, console: Console) -> int:
         heading = f"# {label(node.path, node.number)}: {changes['from']}..{changes['to']}\n"
         console.patch(heading.encode() + patch)
     if not diffs:
-        console.say("No step changed anything.")
+        logger.info("No step changed anything.")
     return Exit.OK

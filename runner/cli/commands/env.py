@@ -1,5 +1,6 @@
 """`baton env`."""
 
+import logging
 import sys
 from argparse import Namespace
 from getpass import getpass
@@ -11,6 +12,8 @@ from runner.language.config import read_secrets, read_variables
 from runner.project.project import Project
 from runner.secrets.detection import guess
 from runner.views.table import table
+
+logger = logging.getLogger(__name__)
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -26,8 +29,8 @@ async def main(options: Namespace, console: Console) -> int:
         changed, said = True, f"Stored {options.key} in the keyring, for this repository."
         guessed = any(not each.logs_only for each in guess(options.key, value, project.root))
         if not (guessed or options.key in read_secrets(project.files)):
-            console.say(
-                f"warning: {options.key} is not masked until you declare it in "
+            logger.warning(
+                f"{options.key} is not masked until you declare it in "
                 f"{project.folder_name}/env/secrets.yaml, except perhaps in logs."
             )
     else:
@@ -55,7 +58,7 @@ def _read_value() -> str:
 def _list(project: Project, console: Console) -> None:
     keys = learn_secrets(project, console)
     for warning in keys.warnings:
-        console.say(f"warning: {warning}")
+        logger.warning(warning)
     names = sorted({*keys.declared, *project.keyring.names(), *read_variables(project.files)})
     if console.as_json:
         rows = [{"key": k, "declared": k in keys.declared, "source": keys.source(k)} for k in names]

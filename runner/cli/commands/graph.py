@@ -28,7 +28,7 @@ async def _graph(options: Namespace, console: Console) -> dict[str, str]:
     except BatonError as error:
         if error.code is not Code.WORKFLOW_NOT_FOUND or not re.fullmatch("last|r[0-9a-f]+", name):
             raise
-    async with open_run(project, name, Purpose.READ, console.say) as found:
+    async with open_run(project, name, Purpose.READ) as found:
         run = found.run
     learn_secrets(project, console, run)
     graph = mermaid(run.definitions, run)

@@ -1,5 +1,6 @@
 """`baton logs`."""
 
+import logging
 from argparse import Namespace
 
 from providers.registry import token_names
@@ -10,6 +11,8 @@ from runner.errors import Exit
 from runner.project.runs import OpenRun, Purpose, is_from_ci
 from runner.store.logs import StepLog
 from runner.views.progress import label
+
+logger = logging.getLogger(__name__)
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -32,7 +35,7 @@ def _show(found: OpenRun, step: str | None, console: Console) -> None:
     if console.as_json:
         console.data({"run": found.run.id, "logs": logs})
     elif nodes and is_from_ci(found.run) and not found.folder.logs.exists():
-        console.say(
+        logger.info(
             f"A CI run's logs are in its handoff. Baton downloads that if {token_names()} "
             "is set, and it has not expired."
         )

@@ -1,5 +1,6 @@
 """`baton respond`."""
 
+import logging
 from argparse import Namespace
 
 from runner.cli.common import open_named_run, user_name
@@ -8,6 +9,8 @@ from runner.engine.controls import Response, respond
 from runner.errors import Exit
 from runner.language.values import whole_characters
 from runner.project.runs import Purpose
+
+logger = logging.getLogger(__name__)
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -20,5 +23,5 @@ async def main(options: Namespace, console: Console) -> int:
     answer = {"run": run.id, "step": options.step, "pass": number, "choice": options.choice}
     console.data(answer | {"revision": run.revision})
     if not (run.root.settled or found.is_running):
-        console.say(f"Next:\n  baton resume {run.id}")
+        logger.info(f"Next:\n  baton resume {run.id}")
     return Exit.OK

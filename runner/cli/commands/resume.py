@@ -1,5 +1,6 @@
 """`baton resume`."""
 
+import logging
 from argparse import Namespace
 from pathlib import Path
 
@@ -10,16 +11,18 @@ from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.open_run import open_run
 from runner.project.runs import Purpose
 
+logger = logging.getLogger(__name__)
+
 
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     settings = local_settings(options, project)
     handoff = Path(options.source).resolve() if options.source else None
     async with open_run(
-        project, options.run, Purpose.DRIVE, console.say, handoff=handoff, push=options.push
+        project, options.run, Purpose.DRIVE, handoff=handoff, push=options.push
     ) as found:
         if changed := changed_since_start(project, found.run):
-            console.say(f"warning: {pinned_notice(found.run, changed)}")
+            logger.warning(pinned_notice(found.run, changed))
         moved = await project.has_moved_from(found.run)
         settings = settings._replace(at_base=moved, excluded=[handoff] if handoff else [])
         return await drive_here(

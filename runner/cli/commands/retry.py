@@ -1,5 +1,6 @@
 """`baton retry`."""
 
+import logging
 from argparse import Namespace
 
 from runner.cli.common import open_named_run
@@ -9,13 +10,15 @@ from runner.errors import Exit
 from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.runs import Purpose
 
+logger = logging.getLogger(__name__)
+
 
 async def main(options: Namespace, console: Console) -> int:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         with found.change("retry") as run:
             steps = retry(run, options.step)
     if changed := changed_since_start(found.project, run):
-        console.say(f"warning: {pinned_notice(run, changed)}")
+        logger.warning(pinned_notice(run, changed))
     if console.as_json:
         console.data(
             {"run": run.id, "steps": steps, "revision": run.revision, "changed_files": changed}

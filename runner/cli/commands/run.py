@@ -24,7 +24,7 @@ async def main(options: Namespace, console: Console) -> int:
     settings = local_settings(options, project)
     learn_secrets(project, console)
     draft = await drafted(project, options, console, keep=True)
-    run = await begin_run(project, draft, console.say)
+    run = await begin_run(project, draft)
     folder = project.home.run_folder(run.id)
     with (
         driver_lock(folder.lock, run.id),

@@ -14,7 +14,7 @@ from runner.store.database import Database
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     learn_secrets(project, console)
-    run = await begin_run(project, await drafted(project, options, console, keep=True), console.say)
+    run = await begin_run(project, await drafted(project, options, console, keep=True))
     Database.create(project.home.run_folder(run.id).database, run, time.time).close()
     status = run_status(run, driver_at_work=False)
     console.data({"run": run.id, "name": options.name, "status": status, "revision": run.revision})

@@ -1,6 +1,7 @@
 """Where the steps that have no worktree of their own run."""
 
 import asyncio
+import logging
 from contextlib import AsyncExitStack
 
 from runner.driver.run_context import RunContext
@@ -8,6 +9,8 @@ from runner.engine.messages import Lease
 from runner.engine.nested_steps import delivers, has_step
 from runner.fs.tree_files import naming
 from runner.workspace.readonly_check import Checkout
+
+logger = logging.getLogger(__name__)
 
 
 class Checkouts:
@@ -43,7 +46,7 @@ class Checkouts:
         if run.checkout_is_base:
             run.checkout_is_base = False
             state = f"has uncommitted changes ({naming(edits)})" if edits else "is not at the base"
-            run_context.note(
+            logger.info(
                 f"The checkout {state}. This workflow delivers, so its steps see the base in a "
                 "worktree, which lacks your ignored files too, unless they say "
                 "`workspace: checkout`."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -38,6 +39,8 @@ from runner.secrets.masker import Masker
 
 if TYPE_CHECKING:
     from runner.workspace.step_worktree import StepWorktree
+
+logger = logging.getLogger(__name__)
 
 # Failures around a step's action that a signal to one of Baton's children can cause.
 _AROUND_THE_ACTION = (
@@ -107,8 +110,8 @@ class StepExecutor:
     def _compare_with_lost(self, lease: Lease, result: StepResult) -> None:
         lost = self._run_context.run.nodes[lease["step"], lease["pass"]].artifacts
         if paths := [each["path"] for each in result.get("artifacts", ()) if each not in lost]:
-            self._run_context.note(
-                f"warning: {lease['step']} built {naming(paths)} again, with other content than "
+            logger.warning(
+                f"{lease['step']} built {naming(paths)} again, with other content than "
                 "the lost files had. Steps that have already run saw the old content."
             )
 

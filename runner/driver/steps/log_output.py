@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import logging
 import shutil
 from collections import deque
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from runner.secrets.add_mask import LABEL, AddMaskFilter
 from runner.secrets.masker import Masker
 from runner.secrets.streams import Piece
 from runner.store.logs import TAIL, StepLog
+
+logger = logging.getLogger(__name__)
 
 
 class LogOutput:
@@ -71,8 +74,8 @@ class LogOutput:
 
     def _give_up_log(self, error: OSError) -> bytes:
         """Free its room, which the step's result needs more. Gives its end."""
-        self._run_context.note(
-            f"warning: Only the end of the log of {self._lease['step']} will be stored: "
+        logger.warning(
+            f"Only the end of the log of {self._lease['step']} will be stored: "
             f"{error.strerror} in {self._run_context.folder.logs}. The step goes on."
         )
         self._log.close()

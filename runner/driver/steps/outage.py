@@ -19,8 +19,6 @@ def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
 
     Stored as the step's failure, it would skip what needs the step, or start its repair.
     """
-    if error.code is Code.DELIVERY_FAILED and isinstance(error.__cause__, BatonError):
-        error = error.__cause__  # `deliver` gives its cause with `raise ... from`
     cause = error.root_cause
     hint = _ORIGIN_HINTS.get(failure_of(cause))
     if hint or _is_out_of_space(cause, project):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -27,7 +28,7 @@ from runner.store.database import Database
 from runner.store.driver_lock import driver_lock
 from runner.store.home import RunFolder
 
-Say = Callable[[str], None]
+logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -36,23 +37,26 @@ async def open_remote(
     name: str,
     local: OpenRun | None,
     purpose: Purpose,
-    say: Say,
-    trial: Callable[[Run], object] | None = None,
+    trial: Callable[[Run], object] | None,
+    *,
+    quiet: bool,
 ) -> AsyncIterator[OpenRun]:
     """The run as origin has it, or `local` where that is as new."""
     key = state_key(project)
     run = await named_run(project, name, [], key)
     if run is None:
         raise not_found(name)
-    async with sources_of(project, run, say, key) as sources:
+    async with sources_of(project, run, key) as sources:
         await sources.read_ref()
         if sources.recorded is None or (local and _is_ahead(local, sources)):
             if local is None:
                 raise sources.fault or not_found(name)
-            if sources.fault:
-                say(f"warning: this is the run as this machine last had it. {sources.fault}")
+            if sources.fault and not quiet:
+                logger.warning(f"this is the run as this machine last had it. {sources.fault}")
             elif sources.recorded and purpose.writes and not local.is_running:
-                say(f"This machine is ahead of origin, which `baton resume {run}` will update.")
+                logger.info(
+                    f"This machine is ahead of origin, which `baton resume {run}` will update."
+                )
             local.sources = sources
             yield local
             return
@@ -89,7 +93,7 @@ def record_end_locally(folder: RunFolder, lines: list[str]) -> None:
 
 @asynccontextmanager
 async def restore_to_drive(
-    project: Project, name: str, handoff: Path | None, push: bool | None, say: Say
+    project: Project, name: str, handoff: Path | None, push: bool | None
 ) -> AsyncIterator[OpenRun]:
     """The run in this machine's store, locked, and claimed where it has a run ref."""
     key, folders = state_key(project), [handoff] if handoff else []
@@ -97,12 +101,12 @@ async def restore_to_drive(
     if run is None:
         raise not_found(name)
     folder = project.home.run_folder(run)
-    async with locked_sources(project, folder, say, key) as sources:
+    async with locked_sources(project, folder, key) as sources:
         sources.read_handoffs(folders)
         if await sources.ref_exists():
             await (sources.read_ref() if push is False else _claim(sources, takeover=False))
         if sources.fault and (sources.handoffs or folder.about()):
-            say(f"warning: going on without the run ref, {WITHOUT_REF}. {sources.fault}")
+            logger.warning(f"going on without the run ref, {WITHOUT_REF}. {sources.fault}")
         await _fetch_artifact(project, sources)
         with closing(await _restore(project, name, sources, folder)) as store:
             yield OpenRun(project, folder, store, sources)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from runner.store.handoff import Handoff
 from runner.store.home import RunFolder
 from runner.store.markers import Markers
 from runner.store.select_state import StateSelection
+
+logger = logging.getLogger(__name__)
 
 
 class Candidate(NamedTuple):
@@ -75,7 +78,7 @@ async def restore_run(
             lost_jobs.note_removals(restored, markers)
             for handoff in left_out:
                 for line in lost_jobs.note_left_out(restored, handoff):
-                    sources.say(line)
+                    logger.info(line)
     return store
 
 

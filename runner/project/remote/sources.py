@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -29,6 +30,8 @@ from runner.store.manifest import Writer, describe
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip, remote_runs
 from runner.store.select_state import StateSelection, select_state
 from runner.workspace.bundle import read_bundle, read_bundle_aside
+
+logger = logging.getLogger(__name__)
 
 WITHOUT_REF = (
     "so nothing stops a second job from driving this run too, and what this job does is lost if "
@@ -91,21 +94,14 @@ async def named_run(
 class Sources:
     """All that is known of one run. Get one from `sources_of`."""
 
-    def __init__(
-        self,
-        project: Project,
-        run: str,
-        key: StateKey | None,
-        scratch: Path,
-        say: Callable[[str], None],
-    ) -> None:
+    def __init__(self, project: Project, run: str, key: StateKey | None, scratch: Path) -> None:
         self.run, self.key, self.scratch = run, key, scratch
         self.handoffs: list[Handoff] = []
         self.recorded: Handoff | None = None  # the run ref's state
         self.claim: Claim | None = None  # our own
         self.fault: BatonError | None = None  # why the run ref cannot be read
         self.declined: BatonError | None = None  # why it is there, but takes no push for now
-        self._project, self.say = project, say
+        self._project = project
         self._ref: RunRef | None = None
         self._tip: Tip | None = None  # at the last look
         if project.repository and project.has_origin:
@@ -139,9 +135,7 @@ class Sources:
         claim, self._tip, self.fault = Claim(self._ref, writer), None, None
         try:
             self.recorded = await claim.acquire(
-                [handoff.writer["nonce"] for handoff in self.handoffs],
-                takeover=takeover,
-                on_wait=lambda by: self.say(f"Waiting for {describe(by)}, which has the run."),
+                [handoff.writer["nonce"] for handoff in self.handoffs], takeover=takeover
             )
         except (RefForbidden, RefUnavailable) as error:
             await self.read_ref()
@@ -175,7 +169,7 @@ class Sources:
                     if await self._download(forge, writer):
                         return
                 except BatonError as error:
-                    self.say(f"warning: earlier jobs' sessions and logs are left out. {error}")
+                    logger.warning(f"earlier jobs' sessions and logs are left out. {error}")
                     return
 
     async def bring_in(
@@ -195,7 +189,7 @@ class Sources:
         for handoff in filter(None, (choice.winner, *merged)):
             await self._read_bundle(handoff, run)
         for handoff in choice.losers:
-            self.say(f"The run went on without what {describe(handoff.writer)} did last.")
+            logger.info(f"The run went on without what {describe(handoff.writer)} did last.")
         # A shard may have come too late, or have worked on an item that was cancelled meanwhile.
         if rest := [*choice.losers, *choice.shards]:
             reported = {node.changes["to"] for node in run.nodes.values() if node.changes}
@@ -216,7 +210,7 @@ class Sources:
                 await read_bundle_aside(repository, file, run.id, base["commit"], reported)
             except BatonError as error:
                 whose = describe(handoff.writer)
-                self.say(f"warning: what {whose} left is only in its own handoff. {error}")
+                logger.warning(f"what {whose} left is only in its own handoff. {error}")
 
     async def _download(self, forge: ForgeClient, writer: Writer) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
@@ -231,12 +225,10 @@ class Sources:
 
 
 @asynccontextmanager
-async def sources_of(
-    project: Project, run: str, say: Callable[[str], None], key: StateKey | None
-) -> AsyncIterator[Sources]:
+async def sources_of(project: Project, run: str, key: StateKey | None) -> AsyncIterator[Sources]:
     """An error or a signal releases the claim, so that the next job need not wait for it."""
     with TemporaryFolder(project.home.root) as scratch:
-        sources = Sources(project, run, key, scratch, say)
+        sources = Sources(project, run, key, scratch)
         try:
             yield sources
         except BaseException:
@@ -248,10 +240,10 @@ async def sources_of(
 
 @asynccontextmanager
 async def locked_sources(
-    project: Project, folder: RunFolder, say: Callable[[str], None], key: StateKey | None
+    project: Project, folder: RunFolder, key: StateKey | None
 ) -> AsyncIterator[Sources]:
     """The first step towards driving a CI run, in a job or with `baton resume`."""
     refuse_from_inside(project, folder.id)
     with driver_lock(folder.lock, folder.id):
-        async with sources_of(project, folder.id, say, key) as sources:
+        async with sources_of(project, folder.id, key) as sources:
             yield sources
