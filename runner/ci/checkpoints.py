@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.ci.ref_bundle import RefBundle
-from runner.driver.kept_work import kept_work
 from runner.driver.plugin import Plugin
-from runner.driver.run_context import RunContext
+from runner.driver.push_pace import PushSchedule
 from runner.driver.task import Task
 from runner.engine.events import HistoryEvent
 from runner.engine.lineage import reported_branches
@@ -20,8 +19,11 @@ from runner.engine.messages import Lease
 from runner.errors import BatonError, Code
 from runner.git.errors import CredentialsExpired
 from runner.git.remote import Pushed
+from runner.project.run_workspace import RunWorkspace
 from runner.store.claim import Claim
+from runner.store.database import Database
 from runner.store.handoff_writer import HandoffWriter
+from runner.store.home import RunFolder
 from runner.store.logs import StepLog
 from runner.store.run_ref import BranchRefused, RefForbidden, RefUnavailable
 
@@ -44,24 +46,23 @@ class _Report(NamedTuple):
 class _Checkpoint(Plugin):
     """Follows the run's history, to copy it somewhere that outlasts this machine."""
 
-    def __init__(self, run_context: RunContext) -> None:
-        self._run_context = run_context
-        self._has_commits = bool(run_context.project.repository and run_context.run.base["commit"])
+    def __init__(self, store: Database, workspace: RunWorkspace) -> None:
+        self._store, self._workspace = store, workspace
         self._sent = 0  # lines of history. The writers keep those that they could not write.
         self._lock = asyncio.Lock()
         self._news = asyncio.Event()
         self._news.set()
-        run_context.store.listeners.append(self._notice)
+        store.listeners.append(self._notice)
 
     def _notice(self, entry: HistoryEvent) -> None:
         self._news.set()
 
     def _lines_before(self, revision: int) -> list[str]:
-        return self._run_context.store.lines(self._sent)[: revision - self._sent]
+        return self._store.lines(self._sent)[: revision - self._sent]
 
     def _unpushed(self, tips: Mapping[str, str]) -> dict[str, str]:
-        copies = self._run_context.run.copies
-        return {branch: tip for branch, tip in tips.items() if tip != copies[branch].pushed}
+        owners = self._store.run.copies
+        return {branch: tip for branch, tip in tips.items() if tip != owners[branch].pushed}
 
 
 class HandoffCheckpoint(_Checkpoint):
@@ -69,15 +70,22 @@ class HandoffCheckpoint(_Checkpoint):
 
     hands_off = True
 
-    def __init__(self, run_context: RunContext, writer: HandoffWriter, scratch: Path) -> None:
-        super().__init__(run_context)
-        self._writer = writer
+    def __init__(
+        self,
+        store: Database,
+        workspace: RunWorkspace,
+        folder: RunFolder,
+        writer: HandoffWriter,
+        scratch: Path,
+    ) -> None:
+        super().__init__(store, workspace)
+        self._folder, self._writer = folder, writer
         self._file = scratch / "handoff.bundle"
         self._bundled: object = None  # what the file was written for
         self._changed: list[Path] = []
 
     def after_report(self, task: Task) -> None:
-        folder, lease = self._run_context.folder, task.lease
+        folder, lease = self._folder, task.lease
         self._changed += StepLog(folder.logs, lease["step"], lease["pass"]).paths
         self._changed += (folder.artifacts / a["sha256"] for a in task.result.get("artifacts", ()))
         if task.result.get("session"):
@@ -106,7 +114,7 @@ class HandoffCheckpoint(_Checkpoint):
     async def _save(self) -> None:
         async with self._lock:
             self._news.clear()
-            run = self._run_context.run
+            run = self._store.run
             lines = self._lines_before(run.revision)
             bundle = await self._bundle(self._unpushed(reported_branches(run)))
             self._sent += len(lines)
@@ -121,11 +129,11 @@ class HandoffCheckpoint(_Checkpoint):
 
     async def _bundle(self, branches: dict[str, str]) -> Path | None:
         """Written again only when its contents change."""
-        if self._has_commits:
-            kept = await kept_work(self._run_context)
+        if self._workspace.has_commits:
+            kept = await self._workspace.kept_work()
             if (branches, kept) != self._bundled:
                 self._bundled = None
-                await self._run_context.bundler.write(self._file, branches, kept)
+                await self._workspace.bundler.write(self._file, branches, kept)
                 self._bundled = branches, kept
         return self._file if self._file.exists() else None
 
@@ -139,20 +147,27 @@ class RefCheckpoint(_Checkpoint):
     branch are not bundled as well: the history from that report on waits, and goes with the push.
     """
 
-    def __init__(self, run_context: RunContext, claim: Claim, scratch: Path) -> None:
-        super().__init__(run_context)
-        self._claim = claim
-        self._bundle = RefBundle(run_context, claim, scratch)
-        self._start = run_context.run.revision  # the first write has at least these lines
+    def __init__(
+        self,
+        store: Database,
+        workspace: RunWorkspace,
+        schedule: PushSchedule,
+        claim: Claim,
+        scratch: Path,
+    ) -> None:
+        super().__init__(store, workspace)
+        self._schedule, self._claim = schedule, claim
+        self._bundle = RefBundle(workspace, claim, scratch)
+        self._start = store.run.revision  # the first write has at least these lines
         self._written = 0  # lines that origin is known to have
         self._tips: dict[str, str] = {}  # as of those lines
-        self._reports = [_Report(0, *each) for each in reported_branches(run_context.run).items()]
+        self._reports = [_Report(0, *each) for each in reported_branches(store.run).items()]
         self._pushed: dict[str, str] = {}  # branch -> the reported tip that went with a write
-        run_context.push_rounds.listeners.append(self._news.set)
+        schedule.listeners.append(self._news.set)
 
     def _notice(self, entry: HistoryEvent) -> None:
         super()._notice(entry)
-        run = self._run_context.run
+        run = self._store.run
         for key, _, facts in entry["nodes"]:
             if facts.get("tip") not in (None, run.base["commit"]):
                 self._reports.append(_Report(entry["n"], run.branch(run.nodes[key]), facts["tip"]))
@@ -163,17 +178,17 @@ class RefCheckpoint(_Checkpoint):
     async def keep_up(self) -> None:
         while True:
             await self._news.wait()
-            await self._run_context.push_pace.wait()
+            await self._schedule.pace.wait()
             with suppress(RefForbidden, RefUnavailable):  # if it lasts, the claim runs out
                 await self._write({}, 0)
             await asyncio.sleep(_REF_PAUSE)
 
     async def before_side_effect(self, lease: Lease) -> None:
         """Wait until origin has all the history so far."""
-        revision = self._run_context.run.revision
+        revision = self._store.run.revision
         while self._written < revision:
             if any(each.line < revision and self._is_due(each) for each in self._reports):
-                with self._run_context.push_pace.hurrying():
+                with self._schedule.pace.hurrying():
                     await asyncio.sleep(_POLL)
                 continue
             try:
@@ -187,7 +202,7 @@ class RefCheckpoint(_Checkpoint):
     async def release(self) -> None:
         """Make the last write, which also releases the claim."""
         try:
-            await self._write({}, self._run_context.run.revision, release=True)
+            await self._write({}, self._store.run.revision, release=True)
         except BatonError as error:
             if isinstance(error, CredentialsExpired) or error.code is Code.CLAIM_LOST:
                 raise
@@ -206,7 +221,7 @@ class RefCheckpoint(_Checkpoint):
                     return refusal.results  # they may yet be merged with what is there
                 # One refused branch must not hold back the history, or the other branches.
                 await self._write({}, revision)
-                return await self._run_context.repository.origin.push(updates)
+                return await self._workspace.repository.origin.push(updates)
         except BatonError as error:
             if error.code is Code.CLAIM_LOST:
                 self._news.set()  # `keep_up` then stops the job
@@ -214,14 +229,12 @@ class RefCheckpoint(_Checkpoint):
         return dict.fromkeys(updates, Pushed(True))
 
     def _going_with(self, updates: Mapping[str, str]) -> list[_Report]:
-        rounds = self._run_context.push_rounds
         pushed = (each for each in self._reports if f"refs/heads/{each.branch}" in updates)
-        return [each for each in pushed if rounds.is_under_way(each.branch, each.line)]
+        return [each for each in pushed if self._schedule.is_under_way(each.branch, each.line)]
 
     def _is_due(self, report: _Report) -> bool:
-        run_context = self._run_context
-        is_there = report.commit == run_context.run.copies[report.branch].pushed
-        return not is_there and run_context.push_rounds.is_due(report.branch, report.line)
+        is_there = report.commit == self._store.run.copies[report.branch].pushed
+        return not is_there and self._schedule.is_due(report.branch, report.line)
 
     async def _write(
         self, updates: Mapping[str, str], at_least: int, *, release: bool = False
@@ -231,7 +244,7 @@ class RefCheckpoint(_Checkpoint):
             self._news.clear()
             going = dict.fromkeys(self._going_with(updates))
             due = [each for each in self._reports if self._is_due(each) and each not in going]
-            revision = max(due[0].line if due else self._run_context.run.revision, at_least)
+            revision = max(due[0].line if due else self._store.run.revision, at_least)
             is_news = revision > self._written or self._bundle.has_deferred
             if not (updates or release or (is_news and revision >= max(self._sent, self._start))):
                 return
@@ -242,7 +255,7 @@ class RefCheckpoint(_Checkpoint):
             later = [each.commit for each in due if each.line >= revision]
             try:
                 lines, bundle = self._lines_before(revision), None
-                if self._has_commits:
+                if self._workspace.has_commits:
                     bundle = await self._bundle.update(held, list(updates.values()), later)
                 self._sent = revision
                 await self._claim.write(lines, bundle=bundle, branches=updates, release=release)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Awaitable, Callable
 
 from providers.comment_command import CommentCommand
-from providers.job import Job, Thread
+from providers.job import Job
 from runner.ci.comment_arguments import meaning_of, names_run
-from runner.ci.config import JobContext
-from runner.engine import history
+from runner.ci.comment_commands import RunCommands
 from runner.engine.branches import RUN_ID
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
-from runner.project.remote.sources import sources_of, the_one
+from runner.project.remote.sources import the_one
 
 _RECENT_RUNS = 20  # of a thread, among which a comment that names none is looked for
 
@@ -23,8 +23,12 @@ def pipeline_run(job: Job, key: str) -> str | None:
     return seed and f"r{hashlib.sha256(ascii((seed, key)).encode()).hexdigest()[:12]}"
 
 
-async def commented_run(context: JobContext, thread: Thread, command: CommentCommand) -> str:
-    runs = await context.forge.call(lambda api: api.runs_in(thread))
+async def commented_run(
+    runs: list[str], commands: RunCommands, load: Callable[[str], Awaitable[Run | None]]
+) -> str:
+    """Which of the runs in a comment's thread it means. `load` reads one, if it is still there."""
+    command = commands.command
+    assert command
     runs = [run for run in runs if RUN_ID.fullmatch(run)]
     named = [run for run in runs if any(names_run(target, run) for target in command.targets)]
     if not named and (stranger := next(filter(RUN_ID.fullmatch, command.targets), None)):
@@ -39,15 +43,11 @@ async def commented_run(context: JobContext, thread: Thread, command: CommentCom
     if len(runs) > 1:
         loaded = []
         for name in runs[-_RECENT_RUNS:]:
-            async with sources_of(context.project, name, context.state_key) as sources:
-                sources.read_handoffs(context.folders)
-                await sources.read_ref()
-                winner = sources.choose().winner
-                run = history.load(winner.lines()) if winner else None
+            run = await load(name)
             if run and str(command.comment_id) in run.root.comments:
                 return name  # an earlier job has applied it
             loaded += [run] if run else []
-        runs = [run.id for run in _meant(command, loaded) if context.orders.fits(run)]
+        runs = [run.id for run in _meant(command, loaded) if commands.fits(run)]
     if found := the_one(runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."):
         return found
     raise BatonError(Code.RUN_NOT_FOUND, "No run of this thread waits for that comment.")

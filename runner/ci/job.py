@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
+from providers.job import Job
+from providers.log import Log
 from runner.ci import reruns, start
 from runner.ci.checkpoints import HandoffCheckpoint, RefCheckpoint
-from runner.ci.config import JobContext
-from runner.ci.job_run import JobRun, open_for_job, run_id
+from runner.ci.comment_commands import RunCommands
+from runner.ci.config import JobConfig
+from runner.ci.job_run import JobRun, RunOpener
 from runner.ci.own_events import NothingToStart
 from runner.ci.reporting import Reporter, reply, report_no_run
-from runner.ci.shard_watch import ShardWatch
-from runner.ci.sharding import begin_shard
+from runner.ci.shard_watch import ShardWatch, begin_shard
 from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
 from runner.driver.driver import Driver
@@ -31,10 +34,13 @@ from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.process.signals import catching_signals
 from runner.project.changed_files import changed_since_start, pinned_notice
-from runner.project.forge_client import deliveries
+from runner.project.forge_client import ForgeClient, deliveries
+from runner.project.project import Project
 from runner.project.remote import restore
-from runner.project.remote.sources import Sources, locked_sources
-from runner.store.database import Database
+from runner.project.remote.sources import Sources, locked_sources, new_writer, state_key
+from runner.secrets.masker import Masker
+from runner.secrets.sources import SecretSources
+from runner.store.database import Store
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.home import RunFolder
 from runner.store.manifest import Writer
@@ -51,184 +57,191 @@ class JobResult(NamedTuple):
     why_unfinished: str | None  # its token expired, or its own answer did not count
 
 
-async def work(context: JobContext, settings: DriverSettings) -> JobResult:
-    """Raises NothingToStart where Baton's own push or comment caused the job."""
-    try:
-        return await _work(context, settings)
-    except NothingToStart as nothing:
-        report_no_run(context, str(nothing))
-        raise
-    except BatonError as error:
-        if not context.orders.comment_is_applied:
-            await reply(context, error.message)
-        raise
+class CiJob:
+    """One `baton ci` command. It assembles the parts, and gives each one only what it uses."""
 
+    def __init__(
+        self,
+        project: Project,
+        job: Job,
+        config: JobConfig,
+        learn_secrets: Callable[[Run | None], tuple[SecretSources, Masker]],
+    ) -> None:
+        self._project, self._job, self._config = project, job, config
+        self._learn_secrets = learn_secrets
+        secrets, self._masker = learn_secrets(None)
+        self._forge = ForgeClient(project, secrets, job.repository, config.token)
+        self._commands = RunCommands(job, self._forge, config.respond, config.note)
+        self._state_key = state_key(project)
+        by_job = job.provider.artifacts_named_by_job and config.artifact
+        artifact, pipeline = job.name if by_job else config.artifact, job.pipeline or ""
+        self._writer = new_writer(job.identity, config.key, pipeline, job.attempt, artifact)
+        if job.retries:
+            self._writer["retries"] = job.retries
 
-async def _work(context: JobContext, settings: DriverSettings) -> JobResult:
-    project, shard = context.project, context.request.shard
-    context.request.remove_dotenv_files()  # a job that is refused must not leave the last one's
-    await context.orders.check(project)
-    context.job = await start.with_head(context.job, context.forge)
-    name = await run_id(context)
-    folder = project.home.run_folder(name)
-    if shard:  # shards may share a machine
-        folder = RunFolder(project.home.path / "shards" / "{}-of-{}".format(*shard) / name)
-    async with locked_sources(project, folder, context.state_key) as sources:
-        job_run = await open_for_job(context, sources, folder)
-        with closing(job_run.store):
-            run_context = await _run_context(context, settings, sources, folder, job_run.store)
-            return await _drive(context, run_context, sources, job_run)
-
-
-async def _run_context(
-    context: JobContext,
-    settings: DriverSettings,
-    sources: Sources,
-    folder: RunFolder,
-    store: Database,
-) -> RunContext:
-    project = context.project
-    context.learn_secrets_of(store.run)
-    settings = settings._replace(
-        at_base=await project.has_moved_from(store.run),
-        deliver=deliveries(project, context.forge) if context.request.push else (),
-        excluded=context.folders,
-    )
-    progress = CiLogProgress(context.log, sources.scratch / "spool")
-    return RunContext(project, folder, store, settings, context.keys, context.masker, progress)
-
-
-async def _drive(
-    context: JobContext, run_context: RunContext, sources: Sources, job_run: JobRun
-) -> JobResult:
-    request, scratch = context.request, sources.scratch
-    reporter = Reporter(
-        run_context,
-        context.job,
-        context.forge if request.comment and not request.shard else None,
-        None if context.state_key else request.state,
-        scratch,
-    )
-    watch, is_marked = await begin_shard(context, run_context, sources, job_run)
-    job = _JobPlugin(context, run_context, job_run, sources, reporter, watch, is_marked)
-    handoff = _handoff(context, run_context, job_run.earlier, scratch)
-    ref = None
-    if sources.claim:
-        sources.claim.come_after(job_run.earlier)
-        ref = RefCheckpoint(run_context, sources.claim, scratch)
-    logger.info(f"Run {run_context.run.id} of {run_context.run.definitions.name}")
-    if (command := context.orders.command) and command.verb == "cancel":
-        # Before the displaced job's steps are put back, which would fail a `once` step instead.
-        with run_context.store.change("orders", clock_ran=False) as run:
-            context.orders.apply(run, context.masker.text)
-    pushes, sender = request.push and not job_run.is_late, ref or watch
-    pusher = BranchPusher(
-        run_context,
-        None if pushes else "This job may not push; a later one can.",
-        sender.push if sender else None,
-        sends_history=bool(ref),
-    )
-    kept = KeptWork(
-        run_context, pushes=pushes and not watch, in_run_ref=bool(ref), in_handoff=bool(handoff)
-    )
-    with catching_signals(steps_hear_first=context.job.provider.cancel_signals_steps) as signals:
-        driver = Driver(
-            run_context,
-            # The checkpoints come last, since they save what the others have changed.
-            [plugin for plugin in (job, pusher, kept, handoff, ref, watch) if plugin],
-            signals,
-            pushes=pushes,
-            deliverer=Deliverer(run_context, context.forge, pusher),
-            max_seconds=request.deadline and max(0.0, request.deadline - time.monotonic()),
-        )
+    async def work(self, settings: DriverSettings, log: Log) -> JobResult:
+        """Raises NothingToStart where Baton's own push or comment caused the job."""
         try:
-            await driver.work()
-        finally:
-            request.remove_dotenv_files()
-        why = driver.token_expiry or context.orders.answer_is_early
-        reporter.outputs_and_summary(request.shards, request.dotenv, why)
-    if not signals.received:
-        await reporter.comment(driver_at_work=False)
-        if not request.shard:
-            await reporter.page()
-    return JobResult(run_context.run, pusher.has_failed, signals.received, why)
+            return await self._work(settings, log)
+        except NothingToStart as nothing:
+            report_no_run(self._job, self._config, str(nothing))
+            raise
+        except BatonError as error:
+            if not self._commands.comment_is_applied:
+                await self._reply(error.message)
+            raise
 
+    async def _work(self, settings: DriverSettings, log: Log) -> JobResult:
+        project, config, forge, key = self._project, self._config, self._forge, self._state_key
+        config.remove_dotenv_files()  # a job that is refused must not leave the last one's
+        await self._commands.check(project)
+        self._job = await start.with_head(self._job, forge)
+        opener = RunOpener(
+            project, self._job, config, forge, self._commands, self._masker, self._writer, key
+        )
+        name = await opener.run_id()
+        folder = project.home.run_folder(name)
+        if shard := config.shard:  # shards may share a machine
+            folder = RunFolder(project.home.path / "shards" / "{}-of-{}".format(*shard) / name)
+        async with locked_sources(project, folder, key) as sources:
+            job_run = await opener.open(sources, folder)
+            with closing(job_run.store) as store:
+                secrets, self._masker = self._learn_secrets(store.run)
+                moved = await project.has_moved_from(store.run)
+                kinds = deliveries(project, forge) if config.push else ()
+                progress = CiLogProgress(log, sources.scratch / "spool")
+                context = RunContext(
+                    project, folder, store, settings, secrets, self._masker, progress, kinds, moved
+                )
+                return await self._drive(context, sources, job_run)
 
-def _handoff(
-    context: JobContext, run_context: RunContext, earlier: list[Writer], scratch: Path
-) -> HandoffCheckpoint | None:
-    if not (folder := context.request.state):
-        return None
-    writer = HandoffWriter(
-        folder, run_context.run.id, context.writer, run_context.folder.path, context.state_key
-    )
-    writer.come_after(earlier)
-    return HandoffCheckpoint(run_context, writer, scratch)
+    async def _drive(self, context: RunContext, sources: Sources, job_run: JobRun) -> JobResult:
+        project, job, config, masker = self._project, self._job, self._config, self._masker
+        store, workspace, schedule = context.store, context.workspace, context.schedule
+        reporter = Reporter(store, job, config, self._forge, masker)
+        watch, is_marked = await begin_shard(project, config, self._writer, sources, job_run)
+        unrecorded = None if sources.claim or is_marked else context.settings
+        prepare = partial(self._prepare, job_run, unrecorded, watch, reporter)
+        own = _JobPlugin(prepare, store, sources.declined, config.scatter)
+        folder, handoff, ref = context.folder, None, None
+        if config.state:
+            writer = HandoffWriter(config.state, folder.id, self._writer, folder.path, sources.key)
+            writer.come_after(job_run.earlier)
+            handoff = HandoffCheckpoint(store, workspace, folder, writer, sources.scratch)
+        if sources.claim:
+            sources.claim.come_after(job_run.earlier)
+            ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
+        logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
+        if (command := self._commands.command) and command.verb == "cancel":
+            # Before the displaced job's steps are put back, which would fail a `once` step instead.
+            with store.change("orders", clock_ran=False) as run:
+                self._commands.apply(run, masker.text)
+        pushes, sender = config.push and not job_run.is_late, ref or watch
+        pusher = BranchPusher(
+            *(store, workspace, schedule, masker),
+            why_not=None if pushes else "This job may not push; a later one can.",
+            send=sender.push if sender else None,
+            sends_history=bool(ref),
+            may_deliver=bool(context.deliveries),
+        )
+        kept = KeptWork(
+            *(store, workspace, masker),
+            pushes=pushes and not watch,
+            in_run_ref=bool(ref),
+            in_handoff=bool(handoff),
+            is_encrypted=bool(sources.key),
+        )
+        with catching_signals(steps_hear_first=job.provider.cancel_signals_steps) as signals:
+            driver = Driver(
+                context,
+                # The checkpoints come last, since they save what the others have changed.
+                [plugin for plugin in (own, pusher, kept, handoff, ref, watch) if plugin],
+                signals,
+                pushes=pushes,
+                deliverer=Deliverer(store, workspace, masker, self._forge, pusher.push_now),
+                max_seconds=config.deadline and max(0.0, config.deadline - time.monotonic()),
+            )
+            try:
+                await driver.work()
+            finally:
+                config.remove_dotenv_files()
+            why = driver.token_expiry or self._commands.answer_is_early
+            reporter.outputs_and_summary(sources.scratch, why)
+        if not signals.received:
+            await reporter.comment(driver_at_work=False)
+            await reporter.page(project, folder)
+        return JobResult(store.run, pusher.has_failed, signals.received, why)
+
+    async def _prepare(
+        self,
+        job_run: JobRun,
+        unrecorded: DriverSettings | None,
+        watch: ShardWatch | None,
+        reporter: Reporter,
+    ) -> None:
+        """Apply the job's commands and post its comments, before any step."""
+        self._apply_commands(job_run, unrecorded)
+        if watch:
+            await watch.before_step()
+        if why := self._commands.comment_is_void:
+            await self._reply(why)
+        run = job_run.store.run
+        if job_run.earlier and (changed := changed_since_start(self._project, run)):
+            logger.warning(pinned_notice(run, changed), extra=annotation())
+        await reporter.comment(driver_at_work=True)
+
+    def _apply_commands(self, job_run: JobRun, unrecorded: DriverSettings | None) -> None:
+        """`unrecorded` are the settings of a job that leaves no trace on origin."""
+        config, retried = self._config, []
+        with job_run.store.change("orders") as run:
+            self._commands.apply(run, self._masker.text)
+            if config.shard:
+                _take_share(job_run, *config.shard)
+            if unrecorded:
+                reruns.note_last_attempt(run, self._job, job_run.earlier, unrecorded)
+            if config.retry_failed:
+                with suppress(BatonError):  # nothing has failed
+                    retried = retry(run, None)
+            elif _is_first_of_rerun(self._job, job_run.earlier):
+                retried = retry_unasked(run)
+            if retried:
+                self._commands.answer_after_retry(run, self._masker.text)
+        if retried:
+            logger.info(f"Trying again: {', '.join(filter(None, retried[:20]))}")
+
+    async def _reply(self, reason: str) -> None:
+        if self._config.comment and not self._config.shard:
+            await reply(self._job, self._forge, self._masker, self._commands.commenter, reason)
 
 
 @dataclass
 class _JobPlugin(Plugin):
-    """Applies the job's commands and posts its comments before the steps, and scatters after."""
+    """What a job adds before the steps, before a `once` step, and after the steps."""
 
-    context: JobContext
-    run_context: RunContext
-    job_run: JobRun
-    sources: Sources
-    reporter: Reporter
-    watch: ShardWatch | None
-    is_marked: bool  # origin has a marker of this shard's start
+    on_prepare: Callable[[], Awaitable[None]]
+    store: Store
+    declined: BatonError | None  # why the run ref takes no push
+    scatters: bool
 
     async def prepare(self) -> None:
-        context, run_context = self.context, self.run_context
-        is_recorded = self.sources.claim or self.is_marked
-        _apply_commands(context, self.job_run, None if is_recorded else run_context.settings)
-        if self.watch:
-            await self.watch.before_step()
-        if why := context.orders.comment_is_void:
-            await reply(context, why)
-        run = run_context.run
-        if self.job_run.earlier and (changed := changed_since_start(context.project, run)):
-            logger.warning(pinned_notice(run, changed), extra=annotation())
-        await self.reporter.comment(driver_at_work=True)
+        await self.on_prepare()
 
     async def before_side_effect(self, lease: Lease) -> None:
         """Refuse a `once` step that the run ref cannot record: the next job would repeat it."""
-        if (cause := self.sources.declined) and "deliver" not in lease:
+        if self.declined and "deliver" not in lease:
             message = (
                 "A `once` step was not started, since the run ref cannot record that. "
-                f"{cause.message}\nRun this job again when origin takes pushes."
+                f"{self.declined.message}\nRun this job again when origin takes pushes."
             )
             raise BatonError(Code.GIT_FAILED, message)
 
     async def finish(self) -> None:
-        if self.run_context.settings.scatter and not self.run_context.run.root.settled:
-            with self.run_context.store.change("scatter") as run:
+        if self.scatters and not self.store.run.root.settled:
+            with self.store.change("scatter") as run:
                 shards.scatter(run)
 
 
-def _apply_commands(
-    context: JobContext, job_run: JobRun, unrecorded: DriverSettings | None
-) -> None:
-    """`unrecorded` are the settings of a job that leaves no trace on origin."""
-    request, retried = context.request, []
-    with job_run.store.change("orders") as run:
-        context.orders.apply(run, context.masker.text)
-        if request.shard:
-            _take_share(context, job_run, *request.shard)
-        if unrecorded:
-            reruns.note_last_attempt(run, context.job, job_run.earlier, unrecorded)
-        if request.retry_failed:
-            with suppress(BatonError):  # nothing has failed
-                retried = retry(run, None)
-        elif _is_first_of_rerun(context, job_run.earlier):
-            retried = retry_unasked(run)
-        if retried:
-            context.orders.answer_after_retry(run, context.masker.text)
-    if retried:
-        logger.info(f"Trying again: {', '.join(filter(None, retried[:20]))}")
-
-
-def _take_share(context: JobContext, job_run: JobRun, index: int, count: int) -> None:
+def _take_share(job_run: JobRun, index: int, count: int) -> None:
     store, run = job_run.store, job_run.store.run
     is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
     if is_past or job_run.is_late:
@@ -238,10 +251,9 @@ def _take_share(context: JobContext, job_run: JobRun, index: int, count: int) ->
         shards.take_share(run, index, count)
 
 
-def _is_first_of_rerun(context: JobContext, earlier: list[Writer]) -> bool:
+def _is_first_of_rerun(job: Job, earlier: list[Writer]) -> bool:
     """Only that job retries, or the next would retry what has just failed a second time."""
-    job = context.job
-    own = [writer for writer in earlier if writer["pipeline"] == context.writer["pipeline"]]
+    own = [writer for writer in earlier if writer["pipeline"] == (job.pipeline or "")]
     if any(writer["attempt"] == job.attempt for writer in own):
         return False
     return job.repeats({writer["job"]: writer["attempt"] for writer in reversed(own)})

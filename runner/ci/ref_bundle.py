@@ -5,18 +5,17 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from runner.driver.kept_work import kept_work, may_be_the_users
-from runner.driver.run_context import RunContext
 from runner.errors import BatonError
 from runner.git.bundle_format import read_header
+from runner.project.run_workspace import RunWorkspace
 from runner.store.claim import Claim
 
 _Contents = tuple[Mapping[str, str], Mapping[str, str]]  # the branches, and the kept refs
 
 
 class RefBundle:
-    def __init__(self, run_context: RunContext, claim: Claim, scratch: Path) -> None:
-        self._run_context, self._inherited = run_context, claim.inherited
+    def __init__(self, workspace: RunWorkspace, claim: Claim, scratch: Path) -> None:
+        self._workspace, self._inherited = workspace, claim.inherited
         self._stored, self._spare = scratch / "ref-1.bundle", scratch / "ref-2.bundle"
         self._contents: _Contents | None = None  # of the stored one, if this job wrote it
         self._drafted: _Contents | None = None  # of the spare one
@@ -34,7 +33,7 @@ class RefBundle:
         if contents != self._contents:
             earlier, file = self._stored if self._stored.exists() else None, self._spare
             file.unlink(missing_ok=True)
-            await self._run_context.bundler.write(
+            await self._workspace.bundler.write(
                 file, *contents, for_origin=True, being_pushed=being_pushed, earlier=earlier
             )
             self._drafted = contents
@@ -48,18 +47,11 @@ class RefBundle:
 
     async def _kept(self, later: Collection[str]) -> dict[str, str]:
         """A new kept ref waits for the push of any commit that it shares with a branch."""
-        run_context = self._run_context
-        kept, stored = await kept_work(run_context), {}
+        kept, stored = await self._workspace.kept_work(), {}
         if kept and self._stored.exists():
             with suppress(BatonError):
                 stored = read_header(self._stored).heads
-        new = {
-            r: c
-            for r, c in kept.items()
-            if r not in stored and not may_be_the_users(run_context, c)
-        }
-        waiting = {
-            r for r, commit in new.items() if await run_context.bundler.overlaps(commit, later)
-        }
+        new = [r for r in kept if r not in stored and not self._workspace.may_be_the_users(kept[r])]
+        waiting = {r for r in new if await self._workspace.bundler.overlaps(kept[r], later)}
         self.has_deferred = bool(waiting)
         return {r: c for r, c in kept.items() if r in stored or (r in new and r not in waiting)}

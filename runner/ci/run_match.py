@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import json
 import logging
+from typing import NamedTuple
 
+from providers.job import Job
 from runner.agents.registry import TOOLS
 from runner.ci import find_run
-from runner.ci.config import JobContext
+from runner.ci.config import JobConfig
 from runner.ci.start import place_in_pipeline
 from runner.engine.events import RunHeader
 from runner.engine.run import Run
@@ -19,6 +21,7 @@ from runner.errors import BatonError, Code
 from runner.language.pull import pins_the_same
 from runner.language.values import Json
 from runner.project.new_run import NewRun, given_inputs, new_header
+from runner.project.project import Project
 from runner.workspace.trailers import workflow_of
 
 logger = logging.getLogger(__name__)
@@ -27,119 +30,129 @@ _SAME_INPUTS = "Give every job of the run the same `workflow`, `inputs` and `inp
 _SAME_CHECKOUT = "Check out the same commit, with the same `dir`, in every job of the run"
 
 
-async def refuse_other_run(context: JobContext, run: Run, *, is_recorded: bool) -> None:
-    """A job that asks for new work must not pass on the result of other work."""
-    job, request, start = context.job, context.request, context.request.start
-    if not start or job.command:
-        return
-    if start.name != run.definitions.name:
-        raise _refusal(context, run, f'is of workflow "{run.definitions.name}", not "{start.name}"')
-    if request.run:
-        return
-    # Without the run ref, another input may be a forgery, which `difference` reports.
-    if is_recorded and (name := _other_input(given_inputs(start, run.definitions), run)):
-        problem = f'has another value of the input "{name}" than this job was given'
-        raise _refusal(context, run, problem)
-    # Any other CI names no pipeline, and may keep a state folder from one build to the next.
-    if job.pipeline or not await context.project.has_moved_from(run):
-        return
-    base = _base_text(run.header)
-    if await _is_done_with(context, run):
-        problem = f"has already succeeded, on {base}, and the checkout has moved"
-        raise _refusal(context, run, problem)
-    logger.warning(
-        f"this job takes up run {run.id}, which began on {base}, "
-        "and starts none for the commit that is checked out. For that, empty --state."
-    )
+class RunMatch(NamedTuple):
+    """Compares a run with the one that this job would start."""
 
+    project: Project
+    job: Job
+    config: JobConfig
 
-def _refusal(context: JobContext, run: Run, problem: str) -> BatonError:
-    hint = "Give each run of a pipeline its own `key`"
-    if not context.job.pipeline:
-        hint = f"Start a new run with an empty --state folder, or take this one with --run {run.id}"
-    return BatonError(Code.INVALID_USAGE, f"Run {run.id} {problem}. {hint}.")
+    async def refuse_other_run(self, run: Run, *, is_recorded: bool) -> None:
+        """A job that asks for new work must not pass on the result of other work."""
+        job, config, start = self.job, self.config, self.config.start
+        if not start or job.command:
+            return
+        if start.name != run.definitions.name:
+            raise self._refusal(run, f'is of workflow "{run.definitions.name}", not "{start.name}"')
+        if config.run:
+            return
+        # Without the run ref, another input may be a forgery, which `difference` reports.
+        if is_recorded and (name := _other_input(given_inputs(start, run.definitions), run)):
+            problem = f'has another value of the input "{name}" than this job was given'
+            raise self._refusal(run, problem)
+        # Any other CI names no pipeline, and may keep a state folder from one build to the next.
+        if job.pipeline or not await self.project.has_moved_from(run):
+            return
+        base = _base_text(run.header)
+        if await self._is_done_with(run):
+            problem = f"has already succeeded, on {base}, and the checkout has moved"
+            raise self._refusal(run, problem)
+        logger.warning(
+            f"this job takes up run {run.id}, which began on {base}, "
+            "and starts none for the commit that is checked out. For that, empty --state."
+        )
+
+    def _refusal(self, run: Run, problem: str) -> BatonError:
+        hint = "Give each run of a pipeline its own `key`"
+        if not self.job.pipeline:
+            hint = "Start a new run with an empty --state folder, or take this one with --run "
+            hint += run.id
+        return BatonError(Code.INVALID_USAGE, f"Run {run.id} {problem}. {hint}.")
+
+    async def _is_done_with(self, run: Run) -> bool:
+        """Whether a job on this other commit can be no later job of the run's own build."""
+        project, config = self.project, self.config
+        is_left_to_push = bool(run.root.unpushed) and config.push
+        if run.root.status != "succeeded" or is_left_to_push:
+            return False
+        repository, head = project.repository, (await project.head())["commit"]
+        return not (
+            repository and head and await workflow_of(repository.git, head) == run.definitions.name
+        )
+
+    async def difference(self, run: Run) -> str | None:
+        """The first way in which the run is not this pipeline's, with a hint."""
+        project, job, config = self
+        if job.pipeline and run.id != find_run.pipeline_run(job, config.key):
+            if config.run:
+                return None  # this pipeline did not start it, and asks for it by name
+            return (
+                "this pipeline did not start it, and origin has no run ref of it. If an earlier "
+                "job took it up with `run`, give this job the same `run`"
+            )
+        if run.header["format"] < config.min_format:
+            return (
+                f"it is stored in format {run.header['format']}, which this pipeline does not start"
+            )
+        start = config.start
+        given = given_inputs(start, run.definitions) if start else {}
+        if name := _other_input(given, run):
+            return f'its input "{name}" is not the one that this job was given. {_SAME_INPUTS}'
+        if not job.pipeline:
+            return None  # any other CI tells nothing of its event
+        if config.push and not (start and given.keys() == run.header["inputs"].keys()):
+            logger.info(
+                "This job takes an earlier job's word for the run's "
+                f"{'inputs' if start else 'workflow and inputs'}. "
+                f"{_SAME_INPUTS}, to have them checked."
+            )
+        own = new_header(project, run.definitions, given, await project.head())
+        await place_in_pipeline(project, job, NewRun(own, run.definitions, []), run.id)
+        if not await self._has_own_base(run, own):
+            return (
+                f"its base is {_base_text(run.header)}, and this pipeline's is {_base_text(own)}. "
+                + _SAME_CHECKOUT
+            )
+        return self._origin_difference(run.header, own)
+
+    async def _has_own_base(self, run: Run, own: RunHeader) -> bool:
+        project, job, commit = self.project, self.job, run.base["commit"]
+        if run.base == own["base"]:
+            return True
+        if run.base["ref"] != own["base"]["ref"]:
+            return False
+        is_at_event = own["origin"]["checkout"] == job.commit
+        if self.config.start and is_at_event:
+            return False
+        # A branch's tip may have moved since the first job checked it out.
+        if not is_at_event and job.base and job.base.ref == run.base["ref"]:
+            repository = project.repository
+            return bool(
+                repository and commit and await repository.is_ancestor(job.base.commit, commit)
+            )
+        # Nothing says how far back the first job was, but an older workflow must not come back.
+        return pins_the_same(project.files, {}, run.definitions, TOOLS)
+
+    def _origin_difference(self, header: RunHeader, own: RunHeader) -> str | None:
+        claimed, expected = dict(header["origin"]), dict(own["origin"])
+        # On a pull request, one job may check out the head and another the trial merge.
+        if claimed.get("checkout") in (self.job.commit, header["base"]["commit"]):
+            expected["checkout"] = claimed["checkout"]
+        if header["format"] == 1:
+            claimed.setdefault("open_to_outsiders", expected["open_to_outsiders"])  # not recorded
+        for name in sorted(claimed.keys() | expected.keys()):
+            said, known = _text(claimed.get(name)), _text(expected.get(name))
+            if said != known:
+                hint = f". {_SAME_CHECKOUT}" if name in ("checkout", "folder") else ""
+                return (
+                    f"its origin has {name[:40]!r} as {said[:100]}, and this job's as {known}{hint}"
+                )
+        return None
 
 
 def _other_input(given: dict[str, Json], run: Run) -> str | None:
     held = run.header["inputs"]
     return next((n for n in given if n not in held or _text(given[n]) != _text(held[n])), None)
-
-
-async def _is_done_with(context: JobContext, run: Run) -> bool:
-    """Whether a job on this other commit can be no later job of the run's own build."""
-    project, request = context.project, context.request
-    is_left_to_push = bool(run.root.unpushed) and request.push
-    if run.root.status != "succeeded" or is_left_to_push:
-        return False
-    repository, head = project.repository, (await project.head())["commit"]
-    return not (
-        repository and head and await workflow_of(repository.git, head) == run.definitions.name
-    )
-
-
-async def difference(context: JobContext, run: Run) -> str | None:
-    """The first way in which the run is not this pipeline's, with the cure."""
-    project, job, request = context.project, context.job, context.request
-    if job.pipeline and run.id != find_run.pipeline_run(job, request.key):
-        if request.run:
-            return None  # this pipeline did not start it, and asks for it by name
-        return (
-            "this pipeline did not start it, and origin has no run ref of it. If an earlier job "
-            "took it up with `run`, give this job the same `run`"
-        )
-    if run.header["format"] < request.min_format:
-        return f"it is stored in format {run.header['format']}, which this pipeline does not start"
-    start = request.start
-    given = given_inputs(start, run.definitions) if start else {}
-    if name := _other_input(given, run):
-        return f'its input "{name}" is not the one that this job was given. {_SAME_INPUTS}'
-    if not job.pipeline:
-        return None  # any other CI tells nothing of its event
-    if request.push and not (start and given.keys() == run.header["inputs"].keys()):
-        logger.info(
-            "This job takes an earlier job's word for the run's "
-            f"{'inputs' if start else 'workflow and inputs'}. {_SAME_INPUTS}, to have them checked."
-        )
-    own = new_header(project, run.definitions, given, await project.head())
-    await place_in_pipeline(project, job, NewRun(own, run.definitions, []), run.id)
-    if not await _has_own_base(context, run, own):
-        return (
-            f"its base is {_base_text(run.header)}, and this pipeline's is {_base_text(own)}. "
-            + _SAME_CHECKOUT
-        )
-    return _origin_difference(context, run.header, own)
-
-
-async def _has_own_base(context: JobContext, run: Run, own: RunHeader) -> bool:
-    project, job, commit = context.project, context.job, run.base["commit"]
-    if run.base == own["base"]:
-        return True
-    if run.base["ref"] != own["base"]["ref"]:
-        return False
-    is_at_event = own["origin"]["checkout"] == job.commit
-    if context.request.start and is_at_event:
-        return False
-    # A branch's tip may have moved since the first job checked it out.
-    if not is_at_event and job.base and job.base.ref == run.base["ref"]:
-        repository = project.repository
-        return bool(repository and commit and await repository.is_ancestor(job.base.commit, commit))
-    # Nothing says how far back the first job was, but an older workflow must not come back.
-    return pins_the_same(project.files, {}, run.definitions, TOOLS)
-
-
-def _origin_difference(context: JobContext, header: RunHeader, own: RunHeader) -> str | None:
-    claimed, expected = dict(header["origin"]), dict(own["origin"])
-    # On a pull request, one job may check out the head and another the trial merge.
-    if claimed.get("checkout") in (context.job.commit, header["base"]["commit"]):
-        expected["checkout"] = claimed["checkout"]
-    if header["format"] == 1:
-        claimed.setdefault("open_to_outsiders", expected["open_to_outsiders"])  # not recorded
-    for name in sorted(claimed.keys() | expected.keys()):
-        said, known = _text(claimed.get(name)), _text(expected.get(name))
-        if said != known:
-            hint = f". {_SAME_CHECKOUT}" if name in ("checkout", "folder") else ""
-            return f"its origin has {name[:40]!r} as {said[:100]}, and this job's as {known}{hint}"
-    return None
 
 
 def _base_text(header: RunHeader) -> str:

@@ -7,8 +7,9 @@ import logging
 from collections.abc import Mapping
 from itertools import takewhile
 
+from runner.ci.config import JobConfig
+from runner.ci.job_run import JobRun
 from runner.driver.plugin import Plugin
-from runner.driver.run_context import RunContext
 from runner.engine import history, shards
 from runner.engine.advance import in_share, settle
 from runner.engine.controls import cancel
@@ -16,11 +17,17 @@ from runner.engine.events import NodeKey
 from runner.engine.leasing import take_back
 from runner.engine.messages import Lease
 from runner.engine.node import Node
+from runner.engine.once import holds_once_step
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError
-from runner.git.remote import Pushed
-from runner.project.remote.restore import merges
+from runner.git.remote import Origin, Pushed
+from runner.project.project import Project
+from runner.project.remote import lost_jobs, restore
+from runner.project.remote.sources import Sources
+from runner.store import markers
+from runner.store.database import Database
+from runner.store.manifest import Writer
 from runner.store.ref_tree import Entries
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
 from runner.workspace.push_records import branch_of
@@ -31,15 +38,41 @@ _POLL_SECONDS = 5.0
 _POLLS_IN_OUTAGE = 9
 
 
+async def begin_shard(
+    project: Project, config: JobConfig, writer: Writer, sources: Sources, job_run: JobRun
+) -> tuple[ShardWatch | None, bool]:
+    """Gives a shard's watch on the run ref, and whether origin has a marker of its start."""
+    shard, store, run = writer.get("shard"), job_run.store, job_run.store.run
+    is_readable = project.has_origin and not isinstance(sources.error, RefForbidden)
+    if not (shard and is_readable and run.root.scattered is not None) or job_run.is_late:
+        return None, False
+    assert project.repository
+    origin, is_marked = project.repository.origin, False
+    items = shards.current_items(run, shard["index"], shard["count"])
+    has_once = any(holds_once_step(run, item) for item in items)
+    if has_once and config.push and config.checkpoint and not sources.error:
+        name = markers.shard_marker(shard, writer["nonce"])
+        is_marked = (await markers.put(origin, run.id, name)).ok
+    # Read after the write, so that of two attempts that race, at least one sees the other.
+    found = await lost_jobs.read_markers(project, sources, run)
+    with store.change("lost jobs", clock_ran=False):
+        scattered_at = restore.last_scatter(store.lines())
+        known = [writer, *job_run.earlier]
+        lost_jobs.note_lost_shards(run, found, scattered_at, known, among=set(items))
+    ref = RunRef(origin, run.id, sources.scratch, sources.key)
+    existed = sources.recorded is not None or found.was_cancelled
+    return ShardWatch(store, origin, ref, shard["since"], ref_existed=existed), is_marked
+
+
 class ShardWatch(Plugin):
     """Polls the run ref, and gives up the items that are no longer this shard's."""
 
     def __init__(
-        self, run_context: RunContext, ref: RunRef, since: int, *, ref_existed: bool
+        self, store: Database, origin: Origin, ref: RunRef, since: int, *, ref_existed: bool
     ) -> None:
         """`since` is the length of the scattered history."""
-        self._run_context, self._ref, self._existed = run_context, ref, ref_existed
-        self._scattered = run_context.store.lines()[:since]
+        self._store, self._origin, self._ref, self._existed = store, origin, ref, ref_existed
+        self._scattered = store.lines()[:since]
         self._seen: Entries | None = None
         self._given_up: set[str] = set()  # the paths of scopes in which it does nothing more
         self._lock = asyncio.Lock()
@@ -72,16 +105,12 @@ class ShardWatch(Plugin):
         reason = self._error.message if self._error else "The shard was stopped before its push."
         results = dict.fromkeys(updates, Pushed(False, reason=reason))
         own = {ref: commit for ref, commit in updates.items() if not self._is_given_up(ref)}
-        return (
-            results
-            if self._error
-            else results | await self._run_context.repository.origin.push(own)
-        )
+        return results if self._error else results | await self._origin.push(own)
 
     def _is_given_up(self, ref: str) -> bool:
-        run = self._run_context.run
-        copy = run.copies.get(branch_of(ref), run.root)
-        return any(node.path in self._given_up for node in copy.lineage())
+        run = self._store.run
+        owner = run.copies.get(branch_of(ref), run.root)
+        return any(node.path in self._given_up for node in owner.lineage())
 
     async def _look(self) -> None:
         """Those who ask while a look is under way share the next one."""
@@ -114,9 +143,9 @@ class ShardWatch(Plugin):
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         news = lines[max(shared, 1) :]
         cancelled = _cancelled_in(news)
-        if self._run_context.run.root.key in cancelled:
+        if self._store.run.root.key in cancelled:
             self._stop("The run was cancelled")
-        elif shared == len(self._scattered) and merges(news):
+        elif shared == len(self._scattered) and restore.merges(news):
             self._stop("The run has gone on without this shard")
         elif cancelled:
             self._cancel_steps(cancelled)
@@ -124,11 +153,11 @@ class ShardWatch(Plugin):
     def _stop(self, why: str) -> None:
         if "" not in self._given_up:
             logger.info(f"{why}, so this shard does nothing more.")
-            with self._run_context.store.change("leave") as run:
+            with self._store.change("leave") as run:
                 self._give_up(run, run.root)
 
     def _cancel_steps(self, keys: list[NodeKey]) -> None:
-        with self._run_context.store.change("leave") as run:
+        with self._store.change("leave") as run:
             for node in filter(None, map(run.nodes.get, keys)):
                 if not in_share(run, node.parent):
                     self._give_up(run, node)

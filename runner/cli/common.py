@@ -32,10 +32,10 @@ async def open_project(options: Namespace, console: Console) -> Project:
 
 def learn_secrets(project: Project, console: Console, run: Run | None = None) -> SecretSources:
     """Read the project's secrets, and mask them from here on."""
-    keys = project.keys(run)
-    console.masker = Masker(keys.secrets(), keys.log_secrets(), console.log.mask)
+    secrets = project.secrets(run)
+    console.masker = Masker(secrets.secrets(), secrets.log_secrets(), console.log.mask)
     console.knows_secrets = True
-    return keys
+    return secrets
 
 
 @asynccontextmanager
@@ -61,15 +61,14 @@ async def drafted(project: Project, options: Namespace, console: Console, *, kee
     return draft
 
 
-def masked(summary: RunSummary, console: Console) -> RunSummary:
-    return cast(RunSummary, console.masker.record(summary))
-
-
-def show_run(summary: RunSummary, console: Console, *, handed_on: bool = False) -> None:
+def show_run(
+    summary: RunSummary, project: Project, console: Console, *, handed_on: bool = False
+) -> None:
+    masked = cast(RunSummary, console.masker.record(summary))
     if console.as_json:
-        console.data(masked(summary, console))
+        console.data(masked)
     else:
-        console.show(summary_text(masked(summary, console), handed_on=handed_on))
+        console.show(summary_text(masked, handed_on=handed_on, has_origin=project.has_origin))
 
 
 def user_name(project: Project) -> str:

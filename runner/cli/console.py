@@ -72,7 +72,7 @@ class Console:
         assert self.project
         try:
             # From a copy, because reading a project's files fixes which folder it uses.
-            secrets = copy(self.project).keys()
+            secrets = copy(self.project).secrets()
         except (BatonError, OSError):  # the command reports that, if it needs them
             return self.masker
         return Masker(secrets.secrets(), secrets.log_secrets())

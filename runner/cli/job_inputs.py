@@ -7,7 +7,7 @@ from runner.agents.registry import TOOLS
 from runner.ci.input_types import variable_name
 from runner.ci.inputs import all_inputs, inputs_of
 from runner.cli.parser import parse
-from runner.cli.settings import declared_by_job
+from runner.cli.settings import driver_settings
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import PipelineJob
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob, literal_inputs
@@ -26,7 +26,7 @@ def declare(job: PipelineJob) -> DeclaredJob:
             error(job.location_of("install"), Finding.INVALID_INPUT, message)
     return DeclaredJob(
         job,
-        declared_by_job(options, Identity(kind="dry-run", machine=job.name, workspace="")),
+        driver_settings(options, Identity(kind="dry-run", machine=job.name, workspace=""), None),
         install=options.install,
         push=options.push,
         checkpoint=options.checkpoint,

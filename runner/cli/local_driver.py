@@ -1,16 +1,14 @@
 """Driving a run on this machine, for `run` and `resume`, and what `ci` does alike."""
 
-from __future__ import annotations
-
 import logging
 import os
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from runner.cli.common import learn_secrets, show_run, user_name
 from runner.cli.console import Console
 from runner.cli.gate_prompt import TerminalAsker, has_terminal
-from runner.cli.settings import declared, with_machine
+from runner.cli.settings import driver_settings
 from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
 from runner.driver.driver import Driver
@@ -25,59 +23,55 @@ from runner.engine.summary import summarise
 from runner.errors import Exit
 from runner.process.signals import catching_signals
 from runner.project.project import Project
-from runner.store.database import Database
-from runner.store.home import RunFolder
+from runner.project.runs import OpenRun
 from runner.views.select_progress import progress_for
-
-if TYPE_CHECKING:
-    from runner.project.remote.sources import Sources
 
 logger = logging.getLogger(__name__)
 
 
-def local_settings(options: Namespace, project: Project) -> DriverSettings:
+def local_settings(options: Namespace, project: Project, handoff: Path | None) -> DriverSettings:
+    """Call it first, so that a mistake in the options or the machine's config starts no run."""
     identity = Identity(kind="local", machine=os.uname().nodename, workspace=str(project.root))
-    return with_machine(declared(options, identity), options, project)._replace(hitl=has_terminal())
+    hitl, excluded = has_terminal(), [handoff] if handoff else []
+    return driver_settings(options, identity, project.machine, hitl=hitl, excluded=excluded)
 
 
 async def drive_here(
-    project: Project,
-    folder: RunFolder,
-    store: Database,
-    settings: DriverSettings,
-    options: Namespace,
-    console: Console,
-    sources: Sources | None = None,
+    found: OpenRun, settings: DriverSettings, push: bool | None, console: Console, *, moved: bool
 ) -> int:
-    """`sources` are those of a run that came from CI."""
-    run = store.run
-    keys = learn_secrets(project, console, run)
-    forge, ref, pushes = None, None, bool(options.push)
-    if options.push is not False and any(step.deliver for step in all_steps(run.definitions)):
+    """`push` is None if neither option was given. `moved`: the checkout has left the run's base."""
+    project, folder, store, sources = found.project, found.folder, found.store, found.sources
+    secrets, masker = learn_secrets(project, console, store.run), console.masker
+    forge, ref, kinds = None, None, []
+    if push is not False and any(step.deliver for step in all_steps(store.run.definitions)):
         from runner.project.forge_client import ForgeClient, deliveries
 
-        forge = ForgeClient(project, keys)
-        settings = settings._replace(deliver=deliveries(project, forge))
+        forge = ForgeClient(project, secrets)
+        kinds = deliveries(project, forge)
     progress = progress_for(
         console.log.text, console.write_error, console.env, terminal=os.isatty(2)
     )
-    run_context = RunContext(project, folder, store, settings, keys, console.masker, progress)
+    context = RunContext(project, folder, store, settings, secrets, masker, progress, kinds, moved)
+    workspace, schedule, pushes = context.workspace, context.schedule, bool(push)
     ask = TerminalAsker(console, progress, user_name(project)) if settings.hitl else None
     if sources and sources.claim:
         from runner.ci.checkpoints import RefCheckpoint
 
-        ref = RefCheckpoint(run_context, sources.claim, sources.scratch)
-    logger.info(f"Run {run.id} of {run.definitions.name}")
-    why_not = None if pushes else "A local run pushes only with --push."
-    pusher = BranchPusher(run_context, why_not, ref.push if ref else None, sends_history=bool(ref))
-    kept = KeptWork(run_context, pushes=pushes, in_run_ref=bool(ref))
+        ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
+    logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
+    pusher = BranchPusher(
+        *(store, workspace, schedule, masker),
+        why_not=None if pushes else "A local run pushes only with --push.",
+        send=ref.push if ref else None,
+        sends_history=bool(ref),
+        may_deliver=bool(kinds),
+    )
+    kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
     plugins = [plugin for plugin in (pusher, kept, ref) if plugin]
-    deliverer = Deliverer(run_context, forge, pusher) if forge else None
+    deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
     with catching_signals() as signals:
-        await Driver(
-            run_context, plugins, signals, pushes=pushes, deliverer=deliverer, ask=ask
-        ).work()
-    show_run(summarise(store.run), console)
+        await Driver(context, plugins, signals, pushes=pushes, deliverer=deliverer, ask=ask).work()
+    show_run(summarise(store.run), project, console)
     if signals.received:
         return Exit.SIGNALLED + signals.received
     return exit_status(store.run, unpushed=pusher.has_failed)

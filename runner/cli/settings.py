@@ -1,47 +1,45 @@
 """From the driving options to a driver's settings."""
 
-from __future__ import annotations
-
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from runner.driver.capabilities import DriverSettings
 from runner.engine.messages import Identity
 from runner.errors import BatonError, Code
-from runner.project.project import Project
+from runner.language.config import MachineConfig
 
 
-def declared(options: Namespace, identity: Identity) -> DriverSettings:
-    """What the options say, on any machine."""
+def driver_settings(
+    options: Namespace,
+    identity: Identity,
+    machine: MachineConfig | None,
+    *,
+    hitl: bool = False,
+    secret_hint: str | None = None,
+    excluded: Sequence[Path] = (),
+) -> DriverSettings:
+    """`machine` is None for a job that is only simulated, whose `--assets` are not on this one."""
+    assets = Path(options.assets).resolve() if options.assets and machine else None
+    if assets and not assets.is_dir():
+        raise BatonError(Code.INVALID_USAGE, f"--assets {options.assets} is not a folder.")
+    machine = machine or MachineConfig()
     return DriverSettings(
         identity,
-        workers=options.max_parallel,
+        workers=options.max_parallel or machine.max_parallel,
         tools=options.tools,
         labels=options.labels,
         only=options.only,
-        auto_approve=options.auto_approve,
+        auto_approve=options.auto_approve or machine.auto_approve,
         strict=options.strict,
-        best_effort=options.best_effort,
-    )
-
-
-def declared_by_job(options: Namespace, identity: Identity) -> DriverSettings:
-    return declared(options, identity)._replace(
-        env=options.env,
-        setup=options.setup,
-        scatter=options.scatter,
-        is_shard=options.shard is not None,
-    )
-
-
-def with_machine(settings: DriverSettings, options: Namespace, project: Project) -> DriverSettings:
-    """A mistake in `--assets`, or in the machine's config, comes before any run."""
-    assets = Path(options.assets).resolve() if options.assets else None
-    if assets and not assets.is_dir():
-        raise BatonError(Code.INVALID_USAGE, f"--assets {options.assets} is not a folder.")
-    return settings._replace(
-        workers=settings.workers or project.machine.max_parallel,
-        auto_approve=project.machine.auto_approve or settings.auto_approve,
-        best_effort=project.machine.best_effort or settings.best_effort,
+        best_effort=options.best_effort or machine.best_effort,
         assets=assets,
+        hitl=hitl,
+        secret_hint=secret_hint,
+        excluded=excluded,
+        # Only `baton ci` has these options.
+        env=options.env if "env" in options else True,
+        setup=getattr(options, "setup", True),
+        scatter=getattr(options, "scatter", False),
+        is_shard=getattr(options, "shard", None) is not None,
     )

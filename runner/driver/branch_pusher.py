@@ -8,15 +8,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from runner.driver.branch_updates import rejoiner_for
 from runner.driver.plugin import Plugin
-from runner.driver.run_context import RunContext
+from runner.driver.push_pace import PushSchedule
 from runner.engine import bookkeeping
 from runner.engine.events import HistoryEvent
 from runner.engine.lineage import reported_branches
 from runner.engine.requirements import all_steps
 from runner.errors import BatonError
+from runner.project.run_workspace import RunWorkspace
 from runner.project.runs import is_from_ci
+from runner.secrets.masker import Masker
+from runner.store.database import Store
+from runner.workspace.kept_refs import hold_base
 
 if TYPE_CHECKING:
     from runner.workspace.publish import Send
@@ -32,49 +35,53 @@ class BranchPusher(Plugin):
 
     def __init__(
         self,
-        run_context: RunContext,
+        store: Store,
+        workspace: RunWorkspace,
+        schedule: PushSchedule,
+        masker: Masker,
         why_not: str | None,
         send: Send | None = None,
         *,
-        sends_history: bool = False,
+        sends_history: bool,
+        may_deliver: bool,
     ) -> None:
         """`why_not` is the reason where this driver is not to push, except to deliver.
 
         `send` sets refs on origin, in place of a plain push, and may be one that `sends_history`.
         """
-        if why_not is None and not run_context.project.has_origin:
+        if why_not is None and not workspace.has_origin:
             why_not = "This repository has no remote named origin."
-        self._run_context, self._why_not, self._send = run_context, why_not, send
+        self._store, self._workspace, self._schedule = store, workspace, schedule
+        self._masker, self._why_not, self._send = masker, why_not, send
+        self._may_deliver = may_deliver
         # A local run's history is on disk before the push.
-        self._needs_records = is_from_ci(run_context.run) and not sends_history
-        self._due = set(run_context.run.copies)
-        # The tips seen on origin. A request's branch that people then deleted is to stay deleted.
+        self._needs_records = is_from_ci(store.run) and not sends_history
+        self._due = set(store.run.copies)
+        # The tips seen on origin. A pull request's branch that people deleted stays deleted.
         self._checked = {
-            name: copy.pushed for name, copy in run_context.run.copies.items() if copy.pr_url
+            name: each.pushed for name, each in store.run.copies.items() if each.pr_url
         }
         self.has_failed = False  # whether it ended with a branch that it should have pushed
         self._reasons: dict[str, str] = {}
         self._lock = asyncio.Lock()
         self._news = asyncio.Event()
-        run_context.push_rounds.expected = not why_not
-        run_context.store.listeners.append(self._notice)
+        schedule.expected = not why_not
+        store.listeners.append(self._notice)
 
     async def prepare(self) -> None:
         """Before any step runs, so that the user can push while the steps work."""
-        run_context, run = self._run_context, self._run_context.run
+        run = self._store.run
         steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
-        if not (steps and run_context.project.repository and run.base["commit"]):
+        if not (steps and self._workspace.has_commits):
             return
-        if not (run.copies or run.root.settled or is_from_ci(run)):
-            from runner.workspace.kept_refs import hold_base
-
-            await hold_base(run_context.repository, run.id, run.base["commit"])
+        if (base := run.base["commit"]) and not (run.copies or run.root.settled or is_from_ci(run)):
+            await hold_base(self._workspace.repository, run.id, base)
         # A run from CI may come to a laptop when it already has branches.
-        if not run.copies or run_context.settings.identity["kind"] == "local":
-            await run_context.publisher.unpushed.record_branches()
-        if run.copies and not run.root.settled and run_context.settings.identity["kind"] == "local":
+        if not run.copies or self._workspace.is_local:
+            await self._workspace.publisher.unpushed.record_branches()
+        if run.copies and not run.root.settled and self._workspace.is_local:
             await self._warn_of_local_commits()
-        delivers = bool(run_context.settings.deliver) and any(step.deliver for step in steps)
+        delivers = self._may_deliver and any(step.deliver for step in steps)
         if run.root.settled or (self._why_not and not delivers):
             return
         with suppress(BatonError, TimeoutError):  # an origin that cannot be read is told of later
@@ -83,9 +90,9 @@ class BranchPusher(Plugin):
                     logger.warning(obstacle)
 
     async def _warn_of_local_commits(self) -> None:
-        run_context, run = self._run_context, self._run_context.run
+        repository, run = self._workspace.repository, self._store.run
         prefix, tips = f"baton/{run.id}/", reported_branches(run)
-        listing = await run_context.repository.git.text(
+        listing = await repository.git.text(
             *("for-each-ref", "--format=%(refname) %(objectname)"),
             *(f"refs/heads/{prefix}", f"refs/remotes/origin/{prefix}"),
         )
@@ -94,24 +101,22 @@ class BranchPusher(Plugin):
             here = refs.get(f"refs/heads/{branch}", tip)
             if here in (tip, refs.get(f"refs/remotes/origin/{branch}")):
                 continue
-            if not await run_context.repository.lacking(
-                [tip]
-            ) and await run_context.repository.commits([here], [tip]):
+            if not await repository.lacking([tip]) and await repository.commits([here], [tip]):
                 logger.warning(
                     f"{branch} has commits that no step reported, and the run goes on "
                     f"without them. It takes yours from origin: `git push origin {branch}`."
                 )
 
     async def _obstacle(self, delivers: bool) -> str | None:
-        run_context, target = self._run_context, self._run_context.run.base["ref"]
-        if reason := await run_context.publisher.unpushed.in_base():
+        target = self._store.run.base["ref"]
+        if reason := await self._workspace.publisher.unpushed.in_base():
             return f"{reason} Until then the steps run, but nothing is pushed or delivered."
-        if not delivers or is_from_ci(run_context.run):
+        if not delivers or is_from_ci(self._store.run):
             return None
         if target is None:
             return "The run starts from a detached HEAD, so it has no branch to deliver to."
         ref = f"refs/heads/{target}"
-        if not (tip := (await run_context.repository.origin.ls_remote(ref)).get(ref)):
+        if not (tip := (await self._workspace.repository.origin.ls_remote(ref)).get(ref)):
             return f"Origin has no branch {target} to deliver to. Push it while the steps run."
         if await self._is_behind(tip):
             return (
@@ -121,8 +126,8 @@ class BranchPusher(Plugin):
         return None
 
     async def _is_behind(self, tip: str) -> bool:
-        run, repository = self._run_context.run, self._run_context.repository
-        # After a request, a push may go to its branch. After a first step, the tip may be ours.
+        run, repository = self._store.run, self._workspace.repository
+        # A push may go to an earlier pull request's branch. After a step, the tip may be ours.
         kinds = {step.deliver.kind for step in all_steps(run.definitions) if step.deliver}
         if kinds != {"push"} or run.copies or not (base := run.base["commit"]) or tip == base:
             return False
@@ -133,13 +138,13 @@ class BranchPusher(Plugin):
         while not self._why_not:
             await self._push(self._due)
             await self._news.wait()
-            await self._run_context.push_pace.wait()
+            await self._schedule.pace.wait()
             self._news.clear()
 
     async def finish(self) -> None:
         """Push the rest, and try once more each branch that was refused."""
         if not self._why_not:
-            await self._push(set(self._run_context.run.copies))
+            await self._push(set(self._store.run.copies))
 
     async def push_now(self, branch: str) -> str | None:
         """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
@@ -148,12 +153,10 @@ class BranchPusher(Plugin):
 
     async def record(self) -> None:
         """Store what origin lacks, and why."""
-        run_context = self._run_context
-        with run_context.store.change("push") as run:
+        mask = self._masker.text
+        with self._store.change("push") as run:
             unpushed = {
-                branch: run_context.masker.text(
-                    self._reasons.get(branch) or self._why_not or _CUT_SHORT
-                )
+                branch: mask(self._reasons.get(branch) or self._why_not or _CUT_SHORT)
                 for branch, commit in reported_branches(run).items()
                 if run.copies[branch].pushed != commit
             }
@@ -161,16 +164,15 @@ class BranchPusher(Plugin):
         self.has_failed = bool(unpushed) and not self._why_not
 
     def _notice(self, entry: HistoryEvent) -> None:
-        run = self._run_context.run
+        run = self._store.run
         moved = [run.branch(run.nodes[key]) for key, _, facts in entry["nodes"] if "tip" in facts]
         if moved:
             self._due.update(moved)
             self._news.set()
 
     async def _push(self, names: set[str]) -> None:
-        run_context = self._run_context
-        async with self._lock, run_context.push_rounds.round(names, run_context.run.revision):
-            tips = {name: run_context.run.copies[name].tip for name in names}
+        async with self._lock, self._schedule.round(names, self._store.run.revision):
+            tips = {name: self._store.run.copies[name].tip for name in names}
             self._due.difference_update(tips)
             pending = {
                 name: tip for name, tip in tips.items() if tip and tip != self._checked.get(name)
@@ -178,7 +180,7 @@ class BranchPusher(Plugin):
             if not pending:
                 return
             failed = await self._publish(pending)
-            with run_context.store.change("push") as run:
+            with self._store.change("push") as run:
                 for name in pending.keys() - failed.keys():
                     self._checked[name] = pending[name]
                     self._reasons.pop(name, None)
@@ -189,11 +191,7 @@ class BranchPusher(Plugin):
         """Gives the reason for each branch that origin still lacks."""
         from runner.workspace.branch_push import BranchPush
 
-        run_context, copies = self._run_context, self._run_context.run.copies
-        push = BranchPush(
-            run_context.publisher,
-            rejoiner_for(run_context),
-            self._send,
-            records=self._needs_records,
-        )
-        return await push.push(tips, {name: copies[name].pushed for name in tips if name in copies})
+        publisher, rejoiner = self._workspace.publisher, self._workspace.rejoiner()
+        push = BranchPush(publisher, rejoiner, self._send, records=self._needs_records)
+        owners = self._store.run.copies
+        return await push.push(tips, {name: owners[name].pushed for name in tips if name in owners})

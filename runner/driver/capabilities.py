@@ -39,14 +39,12 @@ class DriverSettings(NamedTuple):
     strict: bool = False
     best_effort: bool = False
     assets: Path | None = None
-    env: Literal[True] | list[str] = True  # the keys that it provides
+    env: Literal[True] | list[str] = True  # the secrets that it provides
     secret_hint: str | None = None  # how to set {key} here
     setup: bool = True
     hitl: bool = False
-    deliver: Sequence[Literal["pr", "push"]] = ()
     scatter: bool = False
     is_shard: bool = False
-    at_base: bool = False  # the checkout has moved, so checkout steps run in a worktree
     excluded: Sequence[Path] = ()  # handoffs: no change in them counts, and a sandbox hides them
 
 
@@ -54,15 +52,15 @@ def on_this_machine(
     identity: Identity,
     can: Capabilities,
     machine: MachineConfig,
-    keys: SecretSources,
+    secrets: SecretSources,
     definitions: Definitions,
 ) -> DriverProfile:
-    """Any driver's declaration, under this machine's rules and with its keys."""
+    """Any driver's declaration, under this machine's rules and with its secrets."""
     return DriverProfile(
         identity,
         can,
         tuple(registry.TOOLS),
-        keys=frozenset(filter(keys.source, required_secrets(definitions))),
+        keys=frozenset(filter(secrets.source, required_secrets(definitions))),
         tool_names=machine.tools,
         allow_network=machine.allow_network,
         allow_env=machine.allow_env,
@@ -70,7 +68,13 @@ def on_this_machine(
     )
 
 
-def capabilities(settings: DriverSettings, *, in_git: bool, confines: bool) -> Capabilities:
+def capabilities(
+    settings: DriverSettings,
+    deliveries: Sequence[Literal["pr", "push"]],
+    *,
+    in_git: bool,
+    confines: bool,
+) -> Capabilities:
     """What the built-in driver declares, less its tools. `confines`: it has a working sandbox."""
     can = Capabilities(
         hitl=settings.hitl,
@@ -78,7 +82,7 @@ def capabilities(settings: DriverSettings, *, in_git: bool, confines: bool) -> C
         tokens=True,
         rebuild=True,
         network=confines,
-        deliver=list(settings.deliver),
+        deliver=list(deliveries),
         workspace=["read-only", "new", "continue"] if in_git else ["read-only"],
         isolation="sandbox" if confines else "worktree" if in_git else "none",
         labels=list(settings.labels),
@@ -127,17 +131,15 @@ def unenforced_warning(run: Run, machine: MachineConfig, support: Support) -> st
 def built_in_profile(
     settings: DriverSettings,
     machine: MachineConfig,
-    keys: SecretSources,
+    secrets: SecretSources,
     definitions: Definitions,
     support: Support | None,
-    *,
-    in_git: bool,
+    can: Capabilities,
 ) -> DriverProfile:
-    """`support` is None where no step needs confinement."""
-    can = capabilities(settings, in_git=in_git, confines=False)
+    """Add this machine's tools and sandbox to `can`. `support` is None if no step needs it."""
     if any(map(prompts, all_steps(definitions))):
-        can["tools"], can["max_turns"] = installed_tools(keys.environ, definitions)
-    profile = on_this_machine(settings.identity, can, machine, keys, definitions)
+        can["tools"], can["max_turns"] = installed_tools(secrets.environ, definitions)
+    profile = on_this_machine(settings.identity, can, machine, secrets, definitions)
     return with_confinement(profile, machine, support)._replace(
         tool_names={**machine.tools, **settings.tools},
         secret_hint=settings.secret_hint or profile.secret_hint,

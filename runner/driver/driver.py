@@ -8,13 +8,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import shutil
-from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
 from runner.driver.capabilities import (
     DEFAULT_WORKERS,
     built_in_profile,
+    capabilities,
     needs_confinement,
     unenforced_warning,
 )
@@ -24,16 +25,19 @@ from runner.driver.run_context import RunContext
 from runner.driver.shutdown import ALL_SECONDS, STEPS_SECONDS, Shutdown
 from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.executor import StepExecutor
+from runner.driver.steps.step_context import StepHost
 from runner.engine import bookkeeping, leasing, rebuilds, reports
-from runner.engine.events import HistoryEvent
 from runner.engine.requests import DriverProfile
 from runner.engine.run import is_built_in
-from runner.engine.states import STOPPED
+from runner.engine.states import STOPPED, Status
 from runner.fs.temporary import clear_abandoned
 from runner.git.errors import CredentialsExpired
 from runner.process.signals import Signals
 from runner.project.crash_cleanup import clear_after_driver
 from runner.project.preflight import check_run
+from runner.secrets.add_mask import LABEL
+from runner.secrets.masker import Masker
+from runner.store.masks import add_mask, read_masks
 from runner.views.log_handler import redirected
 
 logger = logging.getLogger(__name__)
@@ -44,7 +48,7 @@ class Driver:
 
     def __init__(
         self,
-        run_context: RunContext,
+        context: RunContext,
         plugins: Sequence[Plugin],
         signals: Signals,
         *,
@@ -57,7 +61,11 @@ class Driver:
 
         `ask` puts a gate's question to a person. After `max_seconds` the steps are put back.
         """
-        self._run_context, self._plugins, self._pushes = run_context, plugins, pushes
+        self._context, self._plugins, self._pushes = context, plugins, pushes
+        self._project, self._folder, self._store = context.project, context.folder, context.store
+        self._settings, self._progress = context.settings, context.progress
+        self._workspace, self._secrets = context.workspace, context.secrets
+        self._host = StepHost(context.project, context.folder, context.settings)
         self._deliverer, self._ask, self._max_seconds = deliverer, ask, max_seconds
         hands_off = any(plugin.hands_off for plugin in plugins)
         self._shutdown = Shutdown(signals, hands_off=hands_off)
@@ -70,7 +78,7 @@ class Driver:
 
     async def work(self) -> None:
         """Take every step that this driver can. However that ends, save and release the run."""
-        with redirected(self._run_context.progress.note), self._run_context.keeping_masks():
+        with redirected(self._progress.note), self._keeping_masks(self._context.masker):
             try:
                 try:
                     await self._start()
@@ -98,11 +106,11 @@ class Driver:
         await self._save()  # a folder that cannot take the handoff is refused before any step
 
     async def _prepare(self) -> None:
-        was_settled = self._run_context.run.root.settled  # then there is nothing to check yet
+        was_settled = self._store.run.root.settled  # then there is nothing to check yet
         await self._shutdown.unless_stopped(self._preflight())
         for plugin in self._plugins:
             await self._shutdown.unless_stopped(plugin.prepare())
-            if was_settled and not self._run_context.run.root.settled:  # a retry has reopened it
+            if was_settled and not self._store.run.root.settled:  # a retry has reopened it
                 was_settled = False
                 await self._shutdown.unless_stopped(self._preflight())
 
@@ -144,6 +152,25 @@ class Driver:
 
     # Their parts.
 
+    @contextmanager
+    def _keeping_masks(self, masker: Masker) -> Iterator[None]:
+        """Know what earlier drivers' steps gave to `::add-mask::`, and tell later ones."""
+        file = self._folder.masks
+
+        def keep(value: str) -> None:
+            try:
+                add_mask(file, value)
+            except OSError as error:
+                logger.warning(f"a later `resume` will not know an added mask. {error}")
+
+        for value in read_masks(file):
+            masker.add(LABEL, value)
+        masker.listeners.append(keep)
+        yield
+        run = self._store.run
+        if run.root.status is Status.SUCCEEDED and not any(run.refusals.values()):
+            file.unlink(missing_ok=True)
+
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Start a background task, whose error stops the driver."""
 
@@ -156,31 +183,27 @@ class Driver:
 
     async def _take_over(self) -> None:
         """Clear away what an earlier built-in driver left, however it ended."""
-        run_context = self._run_context
         await clear_after_driver(
-            run_context.project, run_context.folder, left_leases=bool(run_context.run.leased)
+            self._project, self._folder, left_leases=bool(self._store.run.leased)
         )
-        shutil.rmtree(run_context.folder.scratch, ignore_errors=True)
-        clear_abandoned(run_context.project.home.root, run_context.folder.path)
-        with run_context.store.change("take over", clock_ran=False) as run:
+        shutil.rmtree(self._folder.scratch, ignore_errors=True)
+        clear_abandoned(self._project.home.root, self._folder.path)
+        with self._store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
             reports.stop_waiting(run)
             if run.lost:
                 from runner.store.artifacts import is_stored
 
-                rebuilds.note_found(
-                    run, lambda files: is_stored(files, run_context.folder.artifacts)
-                )
+                rebuilds.note_found(run, lambda files: is_stored(files, self._folder.artifacts))
 
     async def _preflight(self) -> None:
-        run_context, settings = self._run_context, self._run_context.settings
         warning = await check_run(
-            run_context.run,
-            run_context.project.repository,
-            labels=settings.labels,
-            only=settings.only,
+            self._store.run,
+            self._project.repository,
+            labels=self._settings.labels,
+            only=self._settings.only,
             pushes=self._pushes,
-            may_deliver=bool(settings.deliver),
+            may_deliver=bool(self._context.deliveries),
         )
         if warning:
             logger.warning(warning)
@@ -191,23 +214,22 @@ class Driver:
         self._shutdown.wind_down()
 
     async def _run_lease_loop(self, profile: DriverProfile) -> None:
-        run_context, settings = self._run_context, self._run_context.settings
-        if run_context.run.draining:  # merged in from a shard that was cut off
-            with run_context.store.change("take over") as run:
+        if self._store.run.draining:  # merged in from a shard that was cut off
+            with self._store.change("take over") as run:
                 reports.stop_waiting(run)
-        run_context.store.listeners.append(self._show)
+        self._store.listeners.append(lambda event: self._progress.changed(self._store.run, event))
         async with AsyncExitStack() as stack:
             executor = StepExecutor(
-                run_context, self._plugins, self._shutdown, self._deliverer, stack
+                self._context, self._host, self._plugins, self._shutdown, self._deliverer, stack
             )
             await executor.checkouts.compare_with_base()
-            await stack.enter_async_context(run_context.progress.showing(lambda: run_context.run))
+            await stack.enter_async_context(self._progress.showing(lambda: self._store.run))
             lease_loop = LeaseLoop(
-                run_context.store,
+                self._store,
                 profile,
                 executor,
-                workers=settings.workers or DEFAULT_WORKERS,
-                auto_approve=settings.auto_approve,
+                workers=self._settings.workers or DEFAULT_WORKERS,
+                auto_approve=self._settings.auto_approve,
                 ask=self._ask,
             )
             self._shutdown.control(lease_loop)
@@ -215,40 +237,34 @@ class Driver:
 
     async def _profile(self) -> DriverProfile:
         """Work out what this driver can do here, and warn of what it cannot enforce."""
-        run_context, run = self._run_context, self._run_context.run
-        in_git = bool(run_context.project.repository and run.base["commit"])
-        machine = run_context.project.machine
-        support = await run_context.support() if needs_confinement(run, machine) else None
+        run = self._store.run
+        in_git, deliveries = self._workspace.has_commits, self._context.deliveries
+        can = capabilities(self._settings, deliveries, in_git=in_git, confines=False)
+        machine = self._project.machine
+        support = await self._host.support() if needs_confinement(run, machine) else None
         profile = built_in_profile(
-            run_context.settings, machine, run_context.keys, run.definitions, support, in_git=in_git
+            self._settings, machine, self._secrets, run.definitions, support, can
         )
-        warnings = list(run_context.keys.warnings)
+        warnings = list(self._secrets.warnings)
         if support and profile.best_effort and (why := unenforced_warning(run, machine, support)):
             warnings.append(why)
-        if run_context.project.repository and (planted := run_context.repository.guard.warning()):
+        if self._project.repository and (planted := self._project.repository.guard.warning()):
             warnings.append(planted)
         for warning in warnings:
             logger.warning(warning)
         return profile
 
-    def _show(self, entry: HistoryEvent) -> None:
-        self._run_context.progress.changed(self._run_context.run, entry)
-
     async def _sign_off(self, profile: DriverProfile) -> None:
         """Release the worktrees, except those of stopped steps, and record the held steps."""
-        run_context, kept = self._run_context, {}
-        for holder in [node for node in run_context.run.nodes.values() if node.occupant]:
-            branch = run_context.run.branch(holder)
-            if (
-                holder.settled
-                and run_context.project.repository
-                and (path := run_context.copies.path(branch))
-            ):
-                if holder.status in STOPPED:
-                    kept[holder.key] = str(path)
-                else:
-                    await run_context.copies.release(branch)
-        with run_context.store.change("sign off") as run:
+        run, kept = self._store.run, {}
+        holders = [node for node in run.nodes.values() if node.occupant and node.settled]
+        for holder in holders if self._project.repository else ():
+            worktrees, branch = self._workspace.worktrees, run.branch(holder)
+            if (path := worktrees.path(branch)) and holder.status in STOPPED:
+                kept[holder.key] = str(path)
+            elif path:
+                await worktrees.release(branch)
+        with self._store.change("sign off") as run:
             leasing.release_drivers(run, lambda driver: driver == profile.identity)
             bookkeeping.record_worktrees(run, kept)
             bookkeeping.record_held(run, leasing.held_steps(run, profile))

@@ -42,7 +42,7 @@ class LeaseLoop:
         self._background: set[asyncio.Task[None]] = set()
         self._asking: tuple[Question, asyncio.Task[None]] | None = None
         self._answer: tuple[Question, Response] | None = None
-        self._fault: BaseException | None = None
+        self._error: BaseException | None = None
         self._leaving = False
         self._winding_down = False
         self._woken = asyncio.Event()
@@ -78,14 +78,14 @@ class LeaseLoop:
                 await self._woken.wait()
                 timer.cancel()
         finally:
-            # After a fault, such as a full disk, no step may outlive its driver.
+            # After an error, such as a full disk, no step may outlive its driver.
             if self._tasks and not self._leaving:
                 self.leave()
             if self._asking:
                 self._asking[1].cancel()
             await asyncio.gather(*self._background, return_exceptions=True)
-        if self._fault:
-            raise self._fault
+        if self._error:
+            raise self._error
 
     def _turn(self) -> bool:
         """One stored operation for all that has happened, then what follows from it."""
@@ -152,8 +152,8 @@ class LeaseLoop:
 
     def _reap(self, background: asyncio.Task[None]) -> None:
         self._background.discard(background)
-        if not background.cancelled() and (fault := background.exception()) and not self._fault:
-            self._fault = fault
+        if not background.cancelled() and (error := background.exception()) and not self._error:
+            self._error = error
             if not self._leaving:
                 self.leave()
 

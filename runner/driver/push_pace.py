@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cached_property
+
+from runner.project.project import Project
 
 
 class PushPace:
@@ -54,17 +57,23 @@ class PushPace:
                 self._hurry.clear()
 
 
-class PushRounds:
+class PushSchedule:
     """How far the pushing of branches has come, so that the run ref need not carry their commits.
 
     A round tries to push some branches, as they stand at one revision of the run.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, project: Project) -> None:
+        self._project = project
         self.expected = False  # whether this driver pushes each branch that a step reports on
         self.listeners: list[Callable[[], None]] = []  # told when a round ends
         self._current: Mapping[str, int] = {}  # branch -> revision
         self._done: dict[str, int] = {}
+
+    @cached_property
+    def pace(self) -> PushPace:
+        repository = self._project.repository
+        return PushPace.of_origin(repository.origin.url if repository else "", self._project.env)
 
     @asynccontextmanager
     async def round(self, branches: Iterable[str], revision: int) -> AsyncIterator[None]:

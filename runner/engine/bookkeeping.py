@@ -3,7 +3,7 @@
 Each function writes only what has changed, so a repeated call adds no history event.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from runner.engine.events import Held, NodeKey
 from runner.engine.run import Run
@@ -44,3 +44,14 @@ def record_comment(run: Run, comment_id: str) -> None:
     """Record that a comment's command has been applied, so that no later job repeats it."""
     if comment_id not in run.root.comments:
         run.update(run.root, comments=[*run.root.comments, comment_id])
+
+
+def forget_removed(run: Run, removed: Collection[str]) -> None:
+    """Forget worktree paths and refs that were removed, so that `status` no longer lists them."""
+    for node in run.nodes.values():
+        if node.worktree and node.worktree in removed:
+            run.update(node, worktree=None)
+    unpushed, kept = run.root.unpushed or {}, run.root.kept or {}
+    left = {name: why for name, why in unpushed.items() if f"refs/heads/{name}" not in removed}
+    record_unpushed(run, left)
+    record_kept(run, {ref: note for ref, note in kept.items() if ref not in removed})

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from runner.engine import history
+from runner.engine import bookkeeping, history
 from runner.engine.messages import Base
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
@@ -93,16 +93,7 @@ async def _clean_one(
     if not kept:
         found.folder.masks.unlink(missing_ok=True)
     with found.change("clean") as run:
-        for node in run.nodes.values():
-            if node.worktree and node.worktree in removed:
-                run.update(node, worktree=None)
-        # Or `status` would go on offering to push, and to show, what is no longer here.
-        root = run.root
-        if root.unpushed and any(f"refs/heads/{branch}" in removed for branch in root.unpushed):
-            left = {b: why for b, why in root.unpushed.items() if f"refs/heads/{b}" not in removed}
-            run.update(root, unpushed=left)
-        if root.kept and root.kept.keys() & removed:
-            run.update(root, kept={r: note for r, note in root.kept.items() if r not in removed})
+        bookkeeping.forget_removed(run, removed)
 
 
 class OriginCleaner:
@@ -242,7 +233,7 @@ class OriginCleaner:
 
     @cached_property
     def _forge(self) -> ForgeClient:
-        return ForgeClient(self._project, self._project.keys())
+        return ForgeClient(self._project, self._project.secrets())
 
 
 def _reason_to_keep(name: str, run: Run | None, tip: Tip, *, has_bundle: bool) -> str | None:

@@ -29,15 +29,15 @@ class ForgeClient:
     def __init__(
         self,
         project: Project,
-        keys: SecretSources,
+        secrets: SecretSources,
         repository: HostedRepository | None = None,
         token: str | None = None,
     ) -> None:
         """Without `repository`, it is the one behind origin's URL."""
-        self._project, self._keys = project, keys
+        self._project, self._secrets = project, secrets
         self._repository, self._token = repository, token
         self.refuses_token = False  # in the last call
-        self._turn = asyncio.Lock()  # so that a cancelled call stops no other
+        self._lock = asyncio.Lock()  # so that a cancelled call stops no other
 
     @cached_property
     def repository(self) -> HostedRepository:
@@ -51,11 +51,11 @@ class ForgeClient:
             names = self.repository.provider.token_variables
         except ProviderError:
             return None
-        return self._token or next(filter(None, map(self._keys.value, names)), None)
+        return self._token or next(filter(None, map(self._secrets.value, names)), None)
 
     async def call(self, ask: Callable[[Forge], T], code: Code = Code.PLATFORM_FAILED) -> T:
-        """Raises a BatonError with that code, the platform's reason and the cure."""
-        async with self._turn:
+        """Raises a BatonError with that code, the platform's reason and the hint."""
+        async with self._lock:
             return await self._call(ask, code)
 
     async def _call(self, ask: Callable[[Forge], T], code: Code) -> T:

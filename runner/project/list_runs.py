@@ -29,7 +29,7 @@ async def list_runs(project: Project) -> list[tuple[RunFolder, About]]:
                 with suppress(BatonError):  # an encrypted run ref, say, must not fail the list
                     async with open_run(project, folder.id, Purpose.READ, quiet=True) as found:
                         status = found.status
-                        ask_origin = not (found.sources and found.sources.fault)
+                        ask_origin = not (found.sources and found.sources.error)
         runs.append((folder, about._replace(status=status)))
     return runs
 

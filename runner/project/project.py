@@ -1,4 +1,4 @@
-"""The repository that Baton was started in, with its workflow folder, keys and home."""
+"""The repository that Baton was started in, with its workflow folder, secrets and home."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class Project:
         self.home.write_kept(self.folder_name, {**pulled.kept, "workflows": safe})
         return unsafe
 
-    def keys(self, run: Run | None = None) -> SecretSources:
+    def secrets(self, run: Run | None = None) -> SecretSources:
         if run and run.definitions.run_format > 1:
             refuse_misplaced_secrets(self.files)
         declared = {*read_secrets(self.files), *(run.definitions.secrets if run else ())}

@@ -34,7 +34,9 @@ async def build_page(
         await _read_log(folder, node, masker, log)
         changes = _range(node)
         evidence[node] = Evidence(log, diff, await diffs.read(changes, diff) if changes else None)
-    return page_html(run, evidence, masker, driver_at_work=driver_at_work)
+    return page_html(
+        run, evidence, masker, driver_at_work=driver_at_work, has_origin=project.has_origin
+    )
 
 
 def _share(limits: tuple[int, int], passes: int) -> int:

@@ -1,5 +1,7 @@
 """A lock across machines, held by creating a ref on origin."""
 
+from __future__ import annotations
+
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator

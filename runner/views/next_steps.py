@@ -37,12 +37,9 @@ class NextSteps(NamedTuple):
 
 
 def next_commands(
-    run: RunSummary, *, handed_on: bool = False, has_origin: bool | None = None
+    run: RunSummary, *, handed_on: bool = False, has_origin: bool = True
 ) -> list[NextSteps]:
-    """`handed_on`: a later job continues, so nobody has to resume or push.
-
-    `has_origin`: whether the repository has that remote. Without it, the stored reasons decide.
-    """
+    """`handed_on`: a later job continues, so nobody has to resume or push."""
     name, status = run["run"], run["status"]
     advice = [_answer(name, gate) for gate in run["gates"][:MOST_OF_A_KIND]]
     if status != "succeeded":
@@ -62,8 +59,6 @@ def next_commands(
     elif status == "running":
         advice.append(NextSteps(f"baton status {name}", ("a driver is at work",)))
     elif run["unpushed"] and not refused:
-        if has_origin is None:
-            has_origin = not any("no remote named origin" in u["reason"] for u in run["unpushed"])
         if not has_origin:
             advice.append(NextSteps("git remote add origin URL"))
         advice.append(NextSteps(f"baton resume {name} --push", ("pushes the branches",)))

@@ -53,7 +53,12 @@ def passes_to_show(run: Run) -> list[Node]:
 
 
 def page_html(
-    run: Run, evidence: Mapping[Node, Evidence], masker: Masker, *, driver_at_work: bool
+    run: Run,
+    evidence: Mapping[Node, Evidence],
+    masker: Masker,
+    *,
+    driver_at_work: bool,
+    has_origin: bool = True,
 ) -> str:
     """`evidence` has the passes to show, and is already masked."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -87,7 +92,7 @@ def page_html(
     }
     style = (files("runner.views") / "templates/page.css").read_text("utf-8")
     body = templates.get_template("page.html").render(
-        _facts(run, evidence, driver_at_work), words=phrases, line_height=LINE
+        _facts(run, evidence, driver_at_work, has_origin), words=phrases, line_height=LINE
     )
     body = re.sub(_RUNNER_COMMAND, lambda match: f"&#{ord(match[0])};", body)
     digest = b64encode(sha256(style.encode()).digest()).decode()
@@ -96,7 +101,9 @@ def page_html(
     return f"{head}\n{body}\n"
 
 
-def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) -> dict[str, Any]:
+def _facts(
+    run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool, has_origin: bool
+) -> dict[str, Any]:
     summary = summarise(run, driver_at_work=driver_at_work)
     nodes = list(run.nodes.values())
     current = list(run.root.descendants())
@@ -109,7 +116,7 @@ def _facts(run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool) ->
     return {
         "run": run,
         "summary": summary,
-        "advice": next_commands(summary),
+        "advice": next_commands(summary, has_origin=has_origin),
         "step_count": len(actions),
         "tally": tally(standing(node, held) for node in actions),
         "cost": sum(node.usage.get("cost_usd", 0) for node in nodes if node.usage),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from textwrap import wrap
 
 from runner.engine.events import GateAnswer
@@ -32,7 +31,7 @@ _HEADS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "DELIVERY")
 Remark = tuple[str, str]  # a heading, and any text to go under it
 
 
-def summary_text(run: RunSummary, *, handed_on: bool = False) -> str:
+def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool = True) -> str:
     """`run` is already masked. `handed_on`: a later job continues it."""
     refused = any(step["skip"] == "refused" for step in run["steps"])
     title = headline(
@@ -47,7 +46,7 @@ def summary_text(run: RunSummary, *, handed_on: bool = False) -> str:
     )
     asked = [(f"{gate['step']} asks:", revealed(gate["message"])) for gate in run["gates"]]
     parts.append(list(_told(asked, whole=True)))
-    if advice := next_commands(run, handed_on=handed_on):
+    if advice := next_commands(run, handed_on=handed_on, has_origin=has_origin):
         parts.append(next_lines(advice))
     if handed_on and (run["status"] == "waiting" or run["unpushed"]):
         parts.append(["A later job continues the run."])
@@ -148,17 +147,18 @@ def _why_refused(answer: GateAnswer | None) -> str:
 
 def _problems(run: RunSummary) -> Iterator[list[Remark]]:
     failed = [step for step in run["steps"] if step["status"] == "failed"]
-    # A workflow or fan-out repeats the message of the step in it that failed, which comes next.
+    # A run, workflow or fan-out repeats the failure of the step in it that failed.
+    repeated = {(_parent(step["path"]), step["code"]) for step in failed if not step["tolerated"]}
     own = [
         (
             f"{step['path']} failed{', which is tolerated' * step['tolerated']}:",
             step["message"] or "",
         )
-        for step, inner in zip_longest(failed, failed[1:])
-        if step["driver"] or not (inner and (inner["message"] or "") in (step["message"] or ""))
+        for step in failed
+        if (step["path"], step["code"]) not in repeated
     ]
     failure = run["failure"]
-    if failure and not any(message in failure["message"] for _, message in own):
+    if failure and ("", failure["code"]) not in repeated:
         own.insert(0, (f"{failure['code']}:", failure["message"]))
     yield own
     kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
@@ -170,6 +170,10 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
         for step in run["steps"]
         if (paths := list(dict.fromkeys(_ignored_files(step))))
     ]
+
+
+def _parent(path: str) -> str:
+    return path[: max(path.rfind("."), path.rfind("["), 0)]
 
 
 def _ignored_files(step: StepSummary) -> Iterator[str]:

@@ -126,19 +126,19 @@ async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, mon
 
 @in_loop
 async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_path):
-    bench, writer = Mock(folder=RunFolder(tmp_path)), Mock(left_out=[])
-    bench.run.revision, bench.run.copies, bench.run.base = 1, {}, {"commit": None}
-    keeper = HandoffCheckpoint(bench, writer, tmp_path)
+    store, workspace, writer = Mock(), Mock(has_commits=False), Mock(left_out=[])
+    store.run.revision, store.run.copies, store.run.base = 1, {}, {"commit": None}
+    keeper = HandoffCheckpoint(store, workspace, RunFolder(tmp_path), writer, tmp_path)
     task = Mock(lease={"step": "a", "pass": 1}, result={"artifacts": [{"sha256": "built"}]})
 
     def just_stored(_):  # the keeper hears of the files in the loop's next turn
         asyncio.get_running_loop().call_soon(keeper.after_report, task)
         return ["the report"]
 
-    bench.store.lines = just_stored
+    store.lines = just_stored
     await keeper.save()
     assert writer.update.call_args.args == (["the report"],)
-    assert bench.folder.artifacts / "built" in writer.update.call_args.kwargs["changed"]
+    assert RunFolder(tmp_path).artifacts / "built" in writer.update.call_args.kwargs["changed"]
 
 
 def test_a_worktree_that_is_not_used_again_keeps_no_lock(checking_out):

@@ -68,8 +68,8 @@ class Toy(Plugin):
 def toy(tmp_path, monkeypatch):
     toy = Toy(tmp_path / "calls")
 
-    def with_toy(run_context, plugins, *rest, **options):
-        return Driver(run_context, [*plugins, toy], *rest, **options)
+    def with_toy(context, plugins, *rest, **options):
+        return Driver(context, [*plugins, toy], *rest, **options)
 
     monkeypatch.setattr(local_driver, "Driver", with_toy)
     return toy

@@ -37,7 +37,11 @@ steps:
 
 def page_of(run, folder):
     """Outside any repository."""
-    return asyncio.run(build_page(SimpleNamespace(repository=None), run, RunFolder(folder), MASKER))
+    return asyncio.run(
+        build_page(
+            SimpleNamespace(repository=None, has_origin=True), run, RunFolder(folder), MASKER
+        )
+    )
 
 
 @pytest.fixture

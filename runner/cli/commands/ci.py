@@ -11,18 +11,18 @@ from pathlib import Path
 from providers.errors import ProviderError
 from providers.job import Job
 from providers.registry import detect
-from runner.ci.config import JobConfig, JobContext
+from runner.ci.config import JobConfig
 from runner.ci.exit_policy import may_end_unfinished, what_is_missing
 from runner.ci.input_types import PREFIX
 from runner.ci.install_agents import install_tools
-from runner.ci.job import JobResult, work
+from runner.ci.job import CiJob, JobResult
 from runner.ci.job_definition import deadline_of_step
 from runner.ci.own_events import NothingToStart
 from runner.ci.safe_directory import trust_checkout
 from runner.cli.common import learn_secrets, show_run
 from runner.cli.console import Console
 from runner.cli.local_driver import exit_status
-from runner.cli.settings import declared_by_job, with_machine
+from runner.cli.settings import driver_settings
 from runner.driver.capabilities import DriverSettings
 from runner.engine.advance import in_share
 from runner.engine.messages import Identity
@@ -52,44 +52,40 @@ async def main(options: Namespace, console: Console) -> int:
     if limit is not None and (config.deadline is None or limit < config.deadline):
         config.deadline, minutes = limit, max(0, limit - time.monotonic()) / 60
         logger.info(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
-    settings = _settings(options, job, project)
+    settings = _settings(options, config, job, project)
     if tools := await install_tools(config.install, project.home.root, env):
         env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])
-    context = JobContext(
-        project,
-        job,
-        config,
-        console.log,
-        lambda run: (learn_secrets(project, console, run), console.masker),
+    ci_job = CiJob(
+        project, job, config, lambda run: (learn_secrets(project, console, run), console.masker)
     )
     try:
-        ending = await work(context, settings)
+        ending = await ci_job.work(settings, console.log)
     except NothingToStart as nothing:
         if console.as_json:
             console.data({"run": None, "status": "skipped", "reason": str(nothing)})
         else:
             console.show(str(nothing))
         return Exit.OK
-    _close(ending.run, config, console)
+    _close(ending.run, project, config, console)
     return _exit_status(ending, config, console)
 
 
-def _settings(options: Namespace, job: Job, project: Project) -> DriverSettings:
+def _settings(options: Namespace, config: JobConfig, job: Job, project: Project) -> DriverSettings:
     machine = os.uname().nodename
     if job.pipeline:
         shard = " {}/{}".format(*options.shard) if options.shard else ""
         machine = f"{job.name}{shard} ({job.pipeline}.{job.attempt})"
     identity = Identity(kind=built_in_kind(job.kind), machine=machine, workspace=str(project.root))
-    settings = with_machine(declared_by_job(options, identity), options, project)
-    return settings._replace(secret_hint=job.provider.secret_hint)
+    hint, folders = job.provider.secret_hint, config.handoff_folders
+    return driver_settings(options, identity, project.machine, secret_hint=hint, excluded=folders)
 
 
-def _close(run: Run, config: JobConfig, console: Console) -> None:
+def _close(run: Run, project: Project, config: JobConfig, console: Console) -> None:
     summary = summarise(run)
     if run.share is not None and not console.as_json:
         own = {node.path for node in latest_nodes(run) if in_share(run, node)}
         summary["steps"] = [step for step in summary["steps"] if step["path"] in own]
-    show_run(summary, console, handed_on=config.is_continued)
+    show_run(summary, project, console, handed_on=config.is_continued)
 
 
 def _exit_status(ending: JobResult, config: JobConfig, console: Console) -> int:

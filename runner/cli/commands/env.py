@@ -56,15 +56,20 @@ def _read_value() -> str:
 
 
 def _list(project: Project, console: Console) -> None:
-    keys = learn_secrets(project, console)
-    for warning in keys.warnings:
+    secrets = learn_secrets(project, console)
+    for warning in secrets.warnings:
         logger.warning(warning)
-    names = sorted({*keys.declared, *project.keyring.names(), *read_variables(project.files)})
+    names = sorted({*secrets.declared, *project.keyring.names(), *read_variables(project.files)})
     if console.as_json:
-        rows = [{"key": k, "declared": k in keys.declared, "source": keys.source(k)} for k in names]
+        rows = [
+            {"key": k, "declared": k in secrets.declared, "source": secrets.source(k)}
+            for k in names
+        ]
         console.data({"keys": rows})
     elif names:
-        cells = [(k, "yes" * (k in keys.declared), keys.source(k) or "not set") for k in names]
+        cells = [
+            (k, "yes" * (k in secrets.declared), secrets.source(k) or "not set") for k in names
+        ]
         console.show("\n".join(table(("KEY", "SECRET", "SOURCE"), cells)))
     else:
         console.show(f"No keys. Declare them in {project.folder_name}/env/secrets.yaml.")

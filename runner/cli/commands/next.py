@@ -24,9 +24,13 @@ async def main(options: Namespace, console: Console) -> int:
     if project.machine.auto_approve:
         request["autoApprove"] = True
     async with open_run(project, options.run, Purpose.CHANGE_LOCAL) as found:
-        keys = learn_secrets(project, console, found.run)
+        secrets = learn_secrets(project, console, found.run)
         profile = on_this_machine(
-            identity_of(driver), driver.get("can", {}), project.machine, keys, found.run.definitions
+            identity_of(driver),
+            driver.get("can", {}),
+            project.machine,
+            secrets,
+            found.run.definitions,
         )
         with found.change("next") as run:
             answer = answer_next(run, request, profile)

@@ -16,15 +16,12 @@ logger = logging.getLogger(__name__)
 
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
-    settings = local_settings(options, project)
     handoff = Path(options.source).resolve() if options.source else None
+    settings = local_settings(options, project, handoff)
     async with open_run(
         project, options.run, Purpose.DRIVE, handoff=handoff, push=options.push
     ) as found:
         if changed := changed_since_start(project, found.run):
             logger.warning(pinned_notice(found.run, changed))
         moved = await project.has_moved_from(found.run)
-        settings = settings._replace(at_base=moved, excluded=[handoff] if handoff else [])
-        return await drive_here(
-            project, found.folder, found.store, settings, options, console, found.sources
-        )
+        return await drive_here(found, settings, options.push, console, moved=moved)

@@ -9,6 +9,7 @@ from runner.cli.console import Console
 from runner.cli.local_driver import drive_here, local_settings
 from runner.errors import BatonError, Code
 from runner.project.new_run import begin_run
+from runner.project.runs import OpenRun
 from runner.store.database import Database
 from runner.store.driver_lock import driver_lock
 
@@ -21,7 +22,7 @@ async def main(options: Namespace, console: Console) -> int:
         return await dry_run(project, options, console)
     if options.assume or options.pipeline:
         raise BatonError(Code.INVALID_USAGE, "--assume and --pipeline go with --dry-run.")
-    settings = local_settings(options, project)
+    settings = local_settings(options, project, None)
     learn_secrets(project, console)
     draft = await drafted(project, options, console, keep=True)
     run = await begin_run(project, draft)
@@ -30,4 +31,5 @@ async def main(options: Namespace, console: Console) -> int:
         driver_lock(folder.lock, run.id),
         closing(Database.create(folder.database, run, time.time)) as store,
     ):
-        return await drive_here(project, folder, store, settings, options, console)
+        found = OpenRun(project, folder, store)
+        return await drive_here(found, settings, options.push, console, moved=False)

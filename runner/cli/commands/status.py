@@ -10,5 +10,5 @@ from runner.project.runs import Purpose
 
 async def main(options: Namespace, console: Console) -> int:
     async with open_named_run(options, console, Purpose.READ) as found:
-        show_run(found.summary(), console)
+        show_run(found.summary(), found.project, console)
     return Exit.OK

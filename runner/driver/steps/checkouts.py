@@ -2,29 +2,40 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
 
-from runner.driver.run_context import RunContext
 from runner.engine.messages import Lease
 from runner.engine.nested_steps import delivers, has_step
 from runner.fs.tree_files import naming
+from runner.project.project import Project
+from runner.project.run_workspace import RunWorkspace
+from runner.store.database import Store
 from runner.workspace.readonly_check import Checkout
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class Checkouts:
-    def __init__(self, run_context: RunContext, stack: AsyncExitStack) -> None:
-        self._run_context, self._stack = run_context, stack
+    _project: Project
+    _store: Store
+    _workspace: RunWorkspace
+    _excluded: Sequence[Path]  # no change in these counts
+    _at_base: bool  # the checkout has moved, so a worktree at the base stands in for it
+    _stack: AsyncExitStack
+
+    def __post_init__(self) -> None:
         self._opened: dict[str | None, Checkout] = {}  # the real one, and one at the base
         self._opening = asyncio.Lock()
 
     async def compare_with_base(self) -> None:
         """Tell the engine whether the checkout will do for steps that must see the base."""
-        run_context, run = self._run_context, self._run_context.run
+        run = self._store.run
         run.checkout_is_base = True
-        # A stand-in for a checkout that has moved is made from the base.
-        is_real = run_context.project.repository and not run_context.settings.at_base
+        is_real = self._project.repository and not self._at_base
         if is_real and has_step(run, run.root.flow, delivers):
             checkout = await self._open(at_base=False)
             await checkout.refresh()
@@ -32,15 +43,15 @@ class Checkouts:
 
     async def for_step(self, lease: Lease) -> Checkout:
         isolated = lease.get("confine", {}).get("isolation") == "worktree"
-        return await self._open(at_base=self._run_context.settings.at_base or isolated)
+        return await self._open(at_base=self._at_base or isolated)
 
     def is_base(self, checkout: Checkout) -> bool:
         """By its last look. Once it is not, the engine gives such steps a worktree."""
-        run_context, run = self._run_context, self._run_context.run
+        run = self._store.run
         if not run.base["commit"]:
             return True
         # The run's own files come from the checkout too, so they may be tried before a commit.
-        edits = checkout.edits(besides=run_context.project.folder)
+        edits = checkout.edits(besides=self._project.folder)
         if checkout.commit == run.base["commit"] and not edits:
             return True
         if run.checkout_is_base:
@@ -54,14 +65,15 @@ class Checkouts:
         return False
 
     async def _open(self, *, at_base: bool) -> Checkout:
-        run_context = self._run_context
-        at = run_context.run.base["commit"] if at_base else None
+        at = self._store.run.base["commit"] if at_base else None
         async with self._opening:
             if at not in self._opened:
                 if at:
-                    made = await self._stack.enter_async_context(run_context.copies.checkout_at(at))
+                    opening = self._workspace.worktrees.checkout_at(at)
+                    made = await self._stack.enter_async_context(opening)
                 else:
-                    ours = [run_context.project.home.root, *run_context.settings.excluded]
-                    made = Checkout(run_context.repository.git, run_context.repository.guard, ours)
+                    ours = [self._project.home.root, *self._excluded]
+                    repository = self._workspace.repository
+                    made = Checkout(repository.git, repository.guard, ours)
                 self._opened[at] = made
         return self._opened[at]

@@ -16,12 +16,12 @@ from runner.process.spawn import Command, Sink
 from runner.secrets.environment import StepEnvironment, proxies, withheld_named_in
 
 
-async def run_command(step_context: StepContext) -> StepResult:
-    lease = step_context.task.lease
-    env = _environment(step_context, lease["envScope"])
-    file = step_context.scratch / f"{lease['attempt']}.json"
+async def run_command(context: StepContext) -> StepResult:
+    lease = context.task.lease
+    env = _environment(context, lease["envScope"])
+    file = context.scratch / f"{lease['attempt']}.json"
     env.variables.update(lease["env"], BATON_OUTPUT=str(file))
-    if refusal := uses_withheld(step_context, "The command", lease["command"], env, "requires"):
+    if refusal := uses_withheld(context, "The command", lease["command"], env, "requires"):
         return StepResult(outcome="failed", failure=refusal)
     printed = bytearray()
 
@@ -29,58 +29,56 @@ async def run_command(step_context: StepContext) -> StepResult:
         if len(printed) <= MAX_OUTPUT_BYTES:
             printed.extend(chunk)
 
-    status = await _run_script(step_context, lease["command"], env, lease.get("confine", {}), keep)
+    status = await _run_script(context, lease["command"], env, lease.get("confine", {}), keep)
     result = StepResult(outcome="success")
     declared = parse_type(lease["output"]) if "output" in lease else None
-    node = step_context.run_context.run.nodes[lease["step"], lease["pass"]]
-    is_lenient = not declared and has_old_commands(step_context.run_context.run)
+    node = context.run.nodes[lease["step"], lease["pass"]]
+    is_lenient = not declared and has_old_commands(context.run)
     try:
         outputs = read_outputs(file, printed, declared, are_read=node.are_outputs_read)
-        if not (declared or has_old_commands(step_context.run_context.run)):
+        if not (declared or has_old_commands(context.run)):
             check_fields(node.fields_read, outputs, printed)
         result["outputs"] = outputs
     except ValueError as error:
         if is_lenient and not isinstance(error, OutputsTooLargeError):
-            step_context.output.line(f"baton: the step has no outputs, since {error}")
+            context.output.line(f"baton: the step has no outputs, since {error}")
         else:
             result["failure"] = failure(Code.INVALID_OUTPUT, f"The command succeeded, but {error}.")
     if status:
-        result["failure"] = failure(
-            Code.COMMAND_FAILED, f"The command {_ending(step_context, status)}."
-        )
+        result["failure"] = failure(Code.COMMAND_FAILED, f"The command {_ending(context, status)}.")
     if cause := result.get("failure"):
-        cause["message"] += _withheld_hint(step_context, lease["command"], env, "requires.env")
+        cause["message"] += _withheld_hint(context, lease["command"], env, "requires.env")
         result["outcome"] = "failed"
     return result
 
 
-async def run_setup(step_context: StepContext, setup: SetupSpec) -> Failure | None:
-    lease = step_context.task.lease
+async def run_setup(context: StepContext, setup: SetupSpec) -> Failure | None:
+    lease = context.task.lease
     guarded = [*lease["envScope"]["provide"], *lease["envScope"]["withhold"]]
-    env = _environment(step_context, EnvScope(provide=setup["env"], withhold=guarded))
-    if refusal := uses_withheld(step_context, "Setup", setup["command"], env, "setup.requires"):
+    env = _environment(context, EnvScope(provide=setup["env"], withhold=guarded))
+    if refusal := uses_withheld(context, "Setup", setup["command"], env, "setup.requires"):
         return refusal
     # Setup fetches dependencies, so only the machine's own ceiling takes the network from it.
     confine = lease.get("confine", {}).copy()
-    if step_context.run_context.project.machine.allow_network:
+    if context.machine.allow_network:
         confine.pop("network", None)
-    step_context.output.line(f"baton: setup: {setup['command'].strip()}")
-    status = await _run_script(step_context, setup["command"], env, confine)
+    context.output.line(f"baton: setup: {setup['command'].strip()}")
+    status = await _run_script(context, setup["command"], env, confine)
     if not status:
         return None
-    hint = _withheld_hint(step_context, setup["command"], env, "setup.requires.env")
-    return failure(Code.SETUP_FAILED, f"Setup {_ending(step_context, status)}.{hint}")
+    hint = _withheld_hint(context, setup["command"], env, "setup.requires.env")
+    return failure(Code.SETUP_FAILED, f"Setup {_ending(context, status)}.{hint}")
 
 
 def uses_withheld(
-    step_context: StepContext, subject: str, script: str, env: StepEnvironment, field: str
+    context: StepContext, subject: str, script: str, env: StepEnvironment, field: str
 ) -> Failure | None:
     """The failure of a script that would run with a variable silently empty.
 
-    `field` is the one whose `env` provides keys to it.
+    `field` is the one whose `env` provides secrets to it.
     """
     named = withheld_named_in(script, env.withheld.difference(env.variables))
-    if not named or has_old_commands(step_context.run_context.run):
+    if not named or has_old_commands(context.run):
         return None
     if not (used := sorted(scan(script).needs.intersection(named))):
         return None
@@ -94,42 +92,37 @@ def uses_withheld(
     return failure(Code.MISSING_ENV, message)
 
 
-def _environment(step_context: StepContext, scope: EnvScope) -> StepEnvironment:
-    keys = step_context.run_context.keys
-    if not has_old_commands(step_context.run_context.run):
-        return step_context.environment(scope)
-    inherited = inherited_by_old_commands(keys).difference(keys.declared, scope["withhold"])
-    return step_context.environment(scope, inherited)
+def _environment(context: StepContext, scope: EnvScope) -> StepEnvironment:
+    if not has_old_commands(context.run):
+        return context.environment(scope)
+    inherited = inherited_by_old_commands(context.secrets) - context.secrets.declared
+    return context.environment(scope, inherited.difference(scope["withhold"]))
 
 
 async def _run_script(
-    step_context: StepContext,
+    context: StepContext,
     script: str,
     env: StepEnvironment,
     confine: Confinement,
     also_stdout: Sink | None = None,
 ) -> int:
     # The step's own `env` may set PATH, which must not choose the shell.
-    argv = shell(
-        script,
-        step_context.run_context.project.env,
-        pipefail=not has_old_commands(step_context.run_context.run),
-    )
-    async with step_context.runner(confine, SandboxAccess(readable=env.key_files)) as run:
-        with step_context.output.of_process(also_stdout) as sinks:
-            return await run(Command(argv, step_context.path, env.variables), *sinks)
+    argv = shell(script, context.secrets.environ, pipefail=not has_old_commands(context.run))
+    async with context.runner(confine, SandboxAccess(readable=env.key_files)) as run:
+        with context.output.of_process(also_stdout) as sinks:
+            return await run(Command(argv, context.path, env.variables), *sinks)
 
 
-def _ending(step_context: StepContext, status: int) -> str:
+def _ending(context: StepContext, status: int) -> str:
     """A file that the sandbox hides looks like any missing file, so name the sandbox."""
-    return ending(status) + " in the sandbox" * step_context.sandboxed
+    return ending(status) + " in the sandbox" * context.sandboxed
 
 
-def _withheld_hint(step_context: StepContext, script: str, env: StepEnvironment, field: str) -> str:
+def _withheld_hint(context: StepContext, script: str, env: StepEnvironment, field: str) -> str:
     withheld = env.withheld.difference(env.variables)
     # Programs use a proxy without naming it.
     names = {
-        *withheld_named_in(f"{script}\n{step_context.output.tail()}", withheld),
+        *withheld_named_in(f"{script}\n{context.output.tail()}", withheld),
         *proxies(withheld),
     }
     listed = ", ".join(sorted(names))

@@ -16,33 +16,31 @@ if TYPE_CHECKING:
 
 
 async def commit_step(
-    step_context: StepContext, place: StepWorktree, result: StepResult
+    context: StepContext, worktree: StepWorktree, result: StepResult
 ) -> commit.CommitResult:
     """If the commit fails after a success, the task's report says what is left to do."""
     from runner.workspace.uncommitted import CommitError
 
     built = {artifact["path"] for artifact in result.get("artifacts", ())}
     try:
-        return await place.finish(step_context.run_context.masker, built)
+        return await worktree.finish(context.masker, built)
     except CommitError as error:
-        report = step_context.task.result
+        report = context.task.result
         report |= result | {"outcome": report["outcome"]}
         if result["outcome"] == "success":
             report["uncommitted"] = error.saved
         raise
 
 
-async def commit_only(step_context: StepContext, place: StepWorktree) -> StepResult | None:
+async def commit_only(context: StepContext, worktree: StepWorktree) -> StepResult | None:
     """For a lease with `commitOnly`. None if the work was lost, so that the step runs again."""
-    lease, report = step_context.task.lease, step_context.task.result
-    if place.saved:
-        step_context.output.line(
-            "baton: This step has already run. Its saved work is committed now."
-        )
-        left = await place.commit_saved(step_context.run_context.masker)
+    lease, report = context.task.lease, context.task.result
+    if worktree.saved:
+        context.output.line("baton: This step has already run. Its saved work is committed now.")
+        left = await worktree.commit_saved(context.masker)
         del report["uncommitted"]
         for note in left.notes:
-            step_context.output.line(f"baton: {note}")
+            context.output.line(f"baton: {note}")
         outcome = StepResult(outcome="failed", failure=left.failure) if left.failure else None
         return (outcome or StepResult(outcome="success")) | {"changes": left.changes, "tokens": 0}
     del report["uncommitted"], report["outputs"]
@@ -52,7 +50,7 @@ async def commit_only(step_context: StepContext, place: StepWorktree) -> StepRes
             f"To run it again: `baton retry {lease['run']} '{lease['step']}'`."
         )
         return StepResult(outcome="failed", failure=failure(Code.INTERRUPTED, message))
-    step_context.output.line("baton: This step's uncommitted work is not here, so it runs again.")
+    context.output.line("baton: This step's uncommitted work is not here, so it runs again.")
     return None
 
 

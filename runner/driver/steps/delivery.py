@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
 
-from runner.driver.branch_pusher import BranchPusher
-from runner.driver.run_context import RunContext
 from runner.engine.messages import Lease
 from runner.engine.requests import StepResult
+from runner.project.run_workspace import RunWorkspace
+from runner.secrets.masker import Masker
+from runner.store.database import Store
 
 if TYPE_CHECKING:
     from runner.project.forge_client import ForgeClient
 
 
-class Deliverer:
+class Deliverer(NamedTuple):
     """Given to a driver that may deliver."""
 
-    def __init__(self, run_context: RunContext, forge: ForgeClient, pusher: BranchPusher) -> None:
-        self._run_context, self._forge, self._pusher = run_context, forge, pusher
+    store: Store
+    workspace: RunWorkspace
+    masker: Masker
+    forge: ForgeClient
+    push_branch: Callable[[str], Awaitable[str | None]]
 
     async def deliver(self, lease: Lease) -> StepResult:
         """Raises `delivery_failed` if git or the forge refuses."""
         from runner.delivery.deliver import Delivery
 
-        context = self._run_context
-        return await Delivery(
-            lease,
-            context.store,
-            context.repository,
-            context.publisher,
-            context.masker,
-            self._forge,
-            self._pusher.push_now,
-        ).make()
+        store, workspace, masker, forge, push_branch = self
+        repository, publisher = workspace.repository, workspace.publisher
+        delivery = Delivery(lease, store, repository, publisher, masker, forge, push_branch)
+        return await delivery.make()
 
     @property
     def is_token_refused(self) -> bool:
         """Whether the forge's API or origin has turned down the credentials."""
-        return self._forge.refuses_token or self._run_context.repository.origin.refuses_credentials
+        return self.forge.refuses_token or self.workspace.repository.origin.refuses_credentials

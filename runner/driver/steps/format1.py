@@ -13,8 +13,8 @@ def has_old_commands(run: Run) -> bool:
     return run.header["format"] == 1
 
 
-def inherited_by_old_commands(keys: SecretSources) -> set[str]:
+def inherited_by_old_commands(secrets: SecretSources) -> set[str]:
     """The credentials that such a command had no need to require. They are masked all the same."""
     return {
-        name for name in keys.credentials - private_variables() if not re.search(_WITHHELD, name)
+        name for name in secrets.credentials - private_variables() if not re.search(_WITHHELD, name)
     }

@@ -8,37 +8,39 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from pathlib import Path
 
-from runner.driver.run_context import RunContext
 from runner.engine.messages import Lease
 from runner.process.spawn import Sink
 from runner.secrets.add_mask import LABEL, AddMaskFilter
 from runner.secrets.masker import Masker
 from runner.secrets.streams import Piece
 from runner.store.logs import TAIL, StepLog
+from runner.views.progress import Progress
 
 logger = logging.getLogger(__name__)
 
 
 class LogOutput:
-    def __init__(self, run_context: RunContext, lease: Lease) -> None:
-        self._run_context, self._lease = run_context, lease
+    def __init__(self, lease: Lease, folder: Path, masker: Masker, progress: Progress) -> None:
+        self._lease, self._folder, self._masker, self._progress = lease, folder, masker, progress
+        self.terminal = progress.terminal  # lends it to an interactive step
         self._at_line_start = True
         self._unstored: bytes | None = None  # the log's end, once the disk has refused it
 
     @cached_property
     def _log(self) -> StepLog:
-        return StepLog(self._run_context.folder.logs, self._lease["step"], self._lease["pass"])
+        return StepLog(self._folder, self._lease["step"], self._lease["pass"])
 
     @contextmanager
     def of_process(self, unmasked: Sink | None = None) -> Iterator[tuple[Sink, Sink]]:
         """Where one process's standard output and error go."""
-        with masking(self._run_context.masker, self._channel(), self._channel(), unmasked) as sinks:
+        with masking(self._masker, self._channel(), self._channel(), unmasked) as sinks:
             yield sinks
 
     def line(self, text: str) -> None:
         """A line of Baton's own, or a digest of what an agent did."""
-        text = self._run_context.masker.for_logs.text(text)
+        text = self._masker.for_logs.text(text)
         text = ("" if self._at_line_start else "\n") + text + "\n"
         self._emit(text.encode(errors="replace"), text)
 
@@ -54,7 +56,7 @@ class LogOutput:
                 self._log.write(self._unstored)
         if "_log" in vars(self):
             self._log.close()
-        self._run_context.progress.finished(self._lease)
+        self._progress.finished(self._lease)
 
     def _channel(self) -> Sink:
         decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
@@ -63,7 +65,7 @@ class LogOutput:
     def _emit(self, data: bytes, text: str) -> None:
         self._at_line_start = data.endswith(b"\n")
         if text:
-            self._run_context.progress.output(self._lease, text)
+            self._progress.output(self._lease, text)
         if self._unstored is None:
             try:
                 self._log.write(data)
@@ -76,7 +78,7 @@ class LogOutput:
         """Free its room, which the step's result needs more. Gives its end."""
         logger.warning(
             f"Only the end of the log of {self._lease['step']} will be stored: "
-            f"{error.strerror} in {self._run_context.folder.logs}. The step goes on."
+            f"{error.strerror} in {self._folder}. The step goes on."
         )
         self._log.close()
         end = b""

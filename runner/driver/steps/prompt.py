@@ -21,50 +21,44 @@ if TYPE_CHECKING:
     from runner.workspace.step_worktree import StepWorktree
 
 
-async def run_prompt_step(step_context: StepContext, place: StepWorktree | None) -> StepResult:
-    run_context, task = step_context.run_context, step_context.task
-    lease, custom_tools = task.lease, run_context.run.definitions.config.custom_tools
-    # A tool's key may be in the keyring, and its endpoint may depend on having one.
-    credentials = registry.facts(
-        lease["tool"], run_context.project.env, custom_tools, lease["model"]
-    )
-    kept = [
-        *credentials.credentials,
-        *proxies(run_context.project.env),
-        *registry.agent_settings(run_context.project.env),
-    ]
-    step_env = step_context.environment(lease["envScope"], kept)
+async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -> StepResult:
+    task, lease, environ = context.task, context.task.lease, context.secrets.environ
+    custom_tools = context.run.definitions.config.custom_tools
+    # A tool's secret may be in the keyring, and its endpoint may depend on having one.
+    credentials = registry.facts(lease["tool"], environ, custom_tools, lease["model"])
+    kept = [*credentials.credentials, *proxies(environ), *registry.agent_settings(environ)]
+    step_env = context.environment(lease["envScope"], kept)
     name, env = lease["tool"], step_env.variables
     if name in custom_tools:
         command, field = custom_tools[name].command, f"custom_tools.{name}"
-        if fault := uses_withheld(step_context, f"The tool {name}", command, step_env, field):
-            return StepResult(outcome="failed", failure=fault)
+        if error := uses_withheld(context, f"The tool {name}", command, step_env, field):
+            return StepResult(outcome="failed", failure=error)
     facts = registry.facts(lease["tool"], env, custom_tools, lease["model"])
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
-    prompt = "\n\n".join([lease["prompt"], *await _about_the_tree(step_context, place)])
-    reach = SandboxAccess(facts.writes, [*facts.reads, *step_env.key_files], facts.endpoints)
+    prompt = "\n\n".join([lease["prompt"], *await _about_the_tree(context, worktree)])
+    access = SandboxAccess(facts.writes, [*facts.reads, *step_env.key_files], facts.endpoints)
     spent = PromptUsage()
     async with (
-        run_context.progress.terminal() if lease.get("interactive") else nullcontext(),
+        context.output.terminal() if lease.get("interactive") else nullcontext(),
         AsyncExitStack() as stack,
     ):
         launcher = _Launcher(
-            step_context, reach, stack, spent, prints_text=lease["tool"] in custom_tools
+            context, access, stack, spent, prints_text=lease["tool"] in custom_tools
         )
         await launcher.confine(lease.get("confine", {}))
         job = PromptJob(
             lease=lease,
             prompt=prompt,
-            cwd=step_context.path,
+            cwd=context.path,
             env=env,
             read_only=not writes,
             run=launcher.run,
-            log=step_context.output.line,
+            log=context.output.line,
             on_tokens=launcher.count,
             custom_tools=custom_tools,
-            sessions=run_context.sessions,
-            scratch=step_context.scratch,
-            masker=run_context.masker,
+            sessions=context.host.sessions,
+            scratch=context.scratch,
+            masker=context.masker,
             enter_sandbox=launcher.enter_sandbox,
         )
         try:
@@ -86,21 +80,21 @@ class _Launcher:
 
     def __init__(
         self,
-        step_context: StepContext,
-        reach: SandboxAccess,
+        context: StepContext,
+        access: SandboxAccess,
         stack: AsyncExitStack,
         spent: PromptUsage,
         *,
         prints_text: bool,
     ) -> None:
-        self._step_context, self._reach, self._stack = step_context, reach, stack
+        self._context, self._access, self._stack = context, access, stack
         self._spent, self._prints_text = spent, prints_text
         self._at_work = False
         self._confine = Confinement()
 
     async def confine(self, confine: Confinement) -> None:
         self._run = await self._stack.enter_async_context(
-            self._step_context.runner(confine, self._reach)
+            self._context.runner(confine, self._access)
         )
         self._confine = confine
 
@@ -110,7 +104,7 @@ class _Launcher:
 
     def count(self, tokens: int) -> None:
         if self._at_work:
-            self._step_context.task.count(tokens)
+            self._context.task.count(tokens)
 
     async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
         self._at_work = True
@@ -118,31 +112,29 @@ class _Launcher:
         try:
             if not self._prints_text:  # its events are masked once they are parsed
                 return await self._run(command, on_stdout, on_stderr)
-            with masking(self._step_context.run_context.masker, on_stdout, on_stderr) as sinks:
+            with masking(self._context.masker, on_stdout, on_stderr) as sinks:
                 return await self._run(command, *sinks)
         finally:
             self._at_work = False
 
 
-async def _about_the_tree(step_context: StepContext, place: StepWorktree | None) -> list[str]:
+async def _about_the_tree(context: StepContext, worktree: StepWorktree | None) -> list[str]:
     notes = []
-    diff = step_context.scratch / "changes.diff"
-    if place and await place.write_diff(diff):
+    diff = context.scratch / "changes.diff"
+    if worktree and await worktree.write_diff(diff):
         notes.append(f"Earlier steps have changed this project. Their diff is in the file {diff}.")
-    if place and place.conflict:
+    if worktree and worktree.conflict:
         # Git is read-only in a sandbox.
-        place.merges_the_rest = step_context.sandboxed
-        notes.append(_conflict_note(place.conflict, place.merges_the_rest))
-        if place.hidden_conflicts:
+        worktree.merges_the_rest = context.sandboxed
+        notes.append(_conflict_note(worktree.conflict, worktree.merges_the_rest))
+        if worktree.hidden_conflicts:
             notes.append(
-                f"{', '.join(place.hidden_conflicts)}: agent configuration is shown as it was "
+                f"{', '.join(worktree.hidden_conflicts)}: agent configuration is shown as it was "
                 "before the conflict, without markers. Read both sides with `git show :2:FILE` and "
                 "`git show :3:FILE`, and write the merged text to the file."
             )
-    if "artifactsFrom" in step_context.task.lease:
-        notes.append(
-            f"Files that earlier steps built are under {step_context.scratch / 'artifacts'}."
-        )
+    if "artifactsFrom" in context.task.lease:
+        notes.append(f"Files that earlier steps built are under {context.scratch / 'artifacts'}.")
     return notes
 
 

@@ -6,15 +6,26 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from runner.driver.run_context import RunContext
+from runner.driver.capabilities import DriverSettings
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.task import Task
 from runner.engine.messages import Confinement, EnvScope
+from runner.engine.run import Run
+from runner.language.config import MachineConfig
 from runner.process.spawn import Command, Runner, Sink, stream
+from runner.project.project import Project
 from runner.secrets.environment import StepEnvironment, step_environment
+from runner.secrets.masker import Masker
+from runner.secrets.sources import SecretSources
+from runner.store.home import RunFolder
+
+if TYPE_CHECKING:
+    from runner.agents.sessions import SessionStore
+    from runner.sandbox.policy import Support
 
 # A runner that cancels a job may signal the step before Baton. That is no failure of the step's.
 _OWN_SIGNAL_GRACE = 1.5
@@ -32,8 +43,42 @@ class SandboxAccess(NamedTuple):
 _NO_MORE = SandboxAccess()
 
 
+class StepHost:
+    """What all of a driver's steps share on this machine."""
+
+    def __init__(self, project: Project, folder: RunFolder, settings: DriverSettings) -> None:
+        self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
+        self.home, self.handoffs = project.home.root, settings.excluded  # hidden from steps
+        self._support: Support | None = None
+
+    @cached_property
+    def sessions(self) -> SessionStore:
+        from runner.agents.sessions import SessionStore
+
+        return SessionStore(self._folder.sessions, parallel_jobs=self._is_shard)
+
+    async def support(self) -> Support:
+        """What this machine can enforce."""
+        from runner.sandbox.backends import probe
+
+        self._support = self._support or await probe(self._env)
+        return self._support
+
+    async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
+        status = await stream(command, on_stdout, on_stderr, self._folder.processes)
+        if status in _STOP_STATUSES:
+            await asyncio.sleep(_OWN_SIGNAL_GRACE)
+        return status
+
+
 class StepContext(NamedTuple):
-    run_context: RunContext
+    """All that an action's executor is given."""
+
+    run: Run
+    host: StepHost
+    machine: MachineConfig
+    secrets: SecretSources
+    masker: Masker
     task: Task
     output: LogOutput
     scratch: Path  # this attempt's own, and removed after it
@@ -44,11 +89,11 @@ class StepContext(NamedTuple):
     def sandboxed(self) -> bool:
         """Whether the step runs in Baton's sandbox. A machine that is one already needs none."""
         asked = self.task.lease.get("confine", {}).get("isolation") == "sandbox"
-        return asked and not self.run_context.project.machine.sandbox
+        return asked and not self.machine.sandbox
 
     def environment(self, scope: EnvScope, keep: Collection[str] = ()) -> StepEnvironment:
         lease = self.task.lease
-        env = step_environment(self.run_context.keys, scope, keep)
+        env = step_environment(self.secrets, scope, keep)
         env.variables.update(
             self.git_variables,
             PWD=str(self.path),
@@ -62,18 +107,11 @@ class StepContext(NamedTuple):
 
     @asynccontextmanager
     async def runner(
-        self, confine: Confinement, reach: SandboxAccess = _NO_MORE
+        self, confine: Confinement, access: SandboxAccess = _NO_MORE
     ) -> AsyncIterator[Runner]:
         """A way to start processes here, under that confinement."""
-        run_context = self.run_context
-
-        async def run(command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
-            status = await stream(command, on_stdout, on_stderr, run_context.folder.processes)
-            if status in _STOP_STATUSES:
-                await asyncio.sleep(_OWN_SIGNAL_GRACE)
-            return status
-
-        if run_context.project.machine.sandbox:  # this host is one already
+        run = self.host.run
+        if self.machine.sandbox:  # this host is one already
             confine = Confinement(network=confine["network"]) if "network" in confine else {}
         if "network" not in confine and confine.get("isolation") != "sandbox":
             yield run
@@ -83,27 +121,26 @@ class StepContext(NamedTuple):
         from runner.sandbox.policy import Policy
         from runner.workspace.worktree import sandbox_home
 
-        private = run_context.settings.excluded
+        private = self.host.handoffs
         for folder in private if confine.get("isolation") == "sandbox" else ():
             # Only what exists can be hidden, and a handoff may be written while the step runs.
             with suppress(OSError):
                 folder.mkdir(parents=True)
         lease = self.task.lease
+        in_worktree = lease["workspace"]["start"]
         policy = Policy(
             confine,
             self.path,
-            run_context.project.env,
-            writable=[self.scratch, *reach.writable],
-            readable=reach.readable,
-            hidden=[run_context.project.home.root, *private],
-            read_only=not (lease["workspace"]["start"] or lease.get("keepEdits")),
-            home=sandbox_home(self.path)
-            if lease["workspace"]["start"] and self.sandboxed
-            else None,
-            endpoints=reach.endpoints,
+            self.secrets.environ,
+            writable=[self.scratch, *access.writable],
+            readable=access.readable,
+            hidden=[self.host.home, *private],
+            read_only=not (in_worktree or lease.get("keepEdits")),
+            home=sandbox_home(self.path) if in_worktree and self.sandboxed else None,
+            endpoints=access.endpoints,
             on_refused=lambda host: self.output.line(
                 f"baton: refused a connection to {host}, which `requires.network` does not list"
             ),
         )
-        async with confined(policy, await run_context.support()) as wrap:
+        async with confined(policy, await self.host.support()) as wrap:
             yield lambda command, on_stdout, on_stderr: run(wrap(command), on_stdout, on_stderr)

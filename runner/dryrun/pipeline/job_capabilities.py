@@ -63,9 +63,10 @@ def offer_of(
     settings = settings._replace(
         env=job.is_unsure("env") or settings.env,
         labels=whole.can["labels"] if job.is_unsure("labels") else settings.labels,
-        deliver=("pr", "push") if declared.push else (),
     )
-    can = capabilities(settings, in_git=True, confines=True)
+    can = capabilities(
+        settings, ("pr", "push") if declared.push else (), in_git=True, confines=True
+    )
     custom, can["max_turns"] = installed_tools({}, definitions)
     can["tools"] = [*custom, *(TOOLS if may_have_tools else known_tools(declared))]
     return whole._replace(

@@ -19,7 +19,7 @@ from runner.store.markers import Markers
 
 async def read_markers(project: Project, sources: Sources, run: Run) -> Markers:
     matter = run.root.scattered is not None or holds_once_step(run, run.root)
-    if sources.fault or not (matter and project.repository and project.has_origin):
+    if sources.error or not (matter and project.repository and project.has_origin):
         return markers.parse(())
     return markers.parse(await markers.listed(project.repository.origin, run.id))
 

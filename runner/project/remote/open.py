@@ -50,9 +50,9 @@ async def open_remote(
         await sources.read_ref()
         if sources.recorded is None or (local and _is_ahead(local, sources)):
             if local is None:
-                raise sources.fault or not_found(name)
-            if sources.fault and not quiet:
-                logger.warning(f"this is the run as this machine last had it. {sources.fault}")
+                raise sources.error or not_found(name)
+            if sources.error and not quiet:
+                logger.warning(f"this is the run as this machine last had it. {sources.error}")
             elif sources.recorded and purpose.writes and not local.is_running:
                 logger.info(
                     f"This machine is ahead of origin, which `baton resume {run}` will update."
@@ -105,8 +105,8 @@ async def restore_to_drive(
         sources.read_handoffs(folders)
         if await sources.ref_exists():
             await (sources.read_ref() if push is False else _claim(sources, takeover=False))
-        if sources.fault and (sources.handoffs or folder.about()):
-            logger.warning(f"going on without the run ref, {WITHOUT_REF}. {sources.fault}")
+        if sources.error and (sources.handoffs or folder.about()):
+            logger.warning(f"going on without the run ref, {WITHOUT_REF}. {sources.error}")
         await _fetch_artifact(project, sources)
         with closing(await _restore(project, name, sources, folder)) as store:
             yield OpenRun(project, folder, store, sources)
@@ -116,7 +116,7 @@ async def _restore(project: Project, name: str, sources: Sources, folder: RunFol
     choice = sources.choose()
     if choice.winner is None:
         if not folder.about():
-            raise sources.fault or not_found(name)
+            raise sources.error or not_found(name)
         return Database.open(folder.database, time.time)
     candidate = await restore.read_candidate(project, sources, choice.winner, folder)
     # What this machine has was checked when it came, or was done here: an answer, say.
@@ -141,7 +141,7 @@ async def _claim(sources: Sources, *, takeover: bool) -> None:
 
 
 async def _fetch_artifact(project: Project, sources: Sources) -> None:
-    forge = ForgeClient(project, project.keys())
+    forge = ForgeClient(project, project.secrets())
     if forge.token:
         await sources.fetch_artifact(forge)
 

@@ -99,7 +99,7 @@ class Sources:
         self.handoffs: list[Handoff] = []
         self.recorded: Handoff | None = None  # the run ref's state
         self.claim: Claim | None = None  # our own
-        self.fault: BatonError | None = None  # why the run ref cannot be read
+        self.error: BatonError | None = None  # why the run ref cannot be read
         self.declined: BatonError | None = None  # why it is there, but takes no push for now
         self._project = project
         self._ref: RunRef | None = None
@@ -116,12 +116,12 @@ class Sources:
         self.handoffs += (read_handoff(each, self.key) for each in find_handoffs(folders, self.run))
 
     async def ref_exists(self) -> bool:
-        """False also where origin cannot be read, which leaves a `fault`."""
-        if self._ref and not (self._tip or self.fault):
+        """False also where origin cannot be read, which leaves a `error`."""
+        if self._ref and not (self._tip or self.error):
             try:
                 self._tip = await self._ref.look()
             except (RefForbidden, RefUnavailable) as error:
-                self.fault = error
+                self.error = error
         return bool(self._tip and self._tip.entries)
 
     async def read_ref(self) -> None:
@@ -130,9 +130,9 @@ class Sources:
 
     async def claim_ref(self, writer: Writer, *, takeover: bool = False) -> str | None:
         """Claim the run and read its state. Where it cannot be claimed, gives the reason."""
-        if self._ref is None or isinstance(self.fault, RefForbidden):
-            return self.fault.message if self.fault else None
-        claim, self._tip, self.fault = Claim(self._ref, writer), None, None
+        if self._ref is None or isinstance(self.error, RefForbidden):
+            return self.error.message if self.error else None
+        claim, self._tip, self.error = Claim(self._ref, writer), None, None
         try:
             self.recorded = await claim.acquire(
                 [handoff.writer["nonce"] for handoff in self.handoffs], takeover=takeover

@@ -1,0 +1,104 @@
+"""One run's access to the workspace package: its worktrees, pushes and bundles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.errors import BatonError, Code
+from runner.project.project import Project
+from runner.project.runs import is_from_ci
+from runner.secrets.masker import Masker
+from runner.store.database import Store
+from runner.store.home import RunFolder
+from runner.workspace.kept_refs import KEPT, keep, kept_refs
+from runner.workspace.repository import Repository
+
+if TYPE_CHECKING:
+    from runner.workspace.bundler import Bundler
+    from runner.workspace.manager import WorktreeManager
+    from runner.workspace.protected_paths import PathRules
+    from runner.workspace.publish import Publisher
+    from runner.workspace.rejoin import Rejoiner
+
+
+@dataclass
+class RunWorkspace:
+    """Its parts are made on first use, so a run pays only for the kinds of step that it has."""
+
+    _project: Project
+    _folder: RunFolder
+    _store: Store
+    _masker: Masker
+    _assets: Path | None
+    is_local: bool  # the clone is a person's own, and not a CI job's
+
+    @property
+    def has_commits(self) -> bool:
+        return bool(self._project.repository and self._store.run.base["commit"])
+
+    @property
+    def has_origin(self) -> bool:
+        return self._project.has_origin
+
+    @property
+    def repository(self) -> Repository:
+        if self._project.repository is None:
+            message = f"{self._project.root} is not in a git repository, and this run has branches."
+            raise BatonError(Code.WORKSPACE_BASE, message)
+        return self._project.repository
+
+    @cached_property
+    def rules(self) -> PathRules:
+        from runner.workspace.protected_paths import PathRules
+
+        config = self._store.run.definitions.config
+        return PathRules(self._project.folder_name, config.protected, config.unprotected)
+
+    @cached_property
+    def worktrees(self) -> WorktreeManager:
+        from runner.workspace.manager import WorktreeManager
+
+        return WorktreeManager(self.repository, self.rules, self._assets)
+
+    @cached_property
+    def publisher(self) -> Publisher:
+        from runner.workspace.publish import Publisher
+        from runner.workspace.unpushed import UnpushedCommits
+
+        repository, run = self.repository, self._store.run
+        record, base = self._folder.user_branches, run.base["commit"] or ""
+        unpushed = UnpushedCommits(repository, run.base, record, in_ci=is_from_ci(run))
+        return Publisher(repository, run.id, base, self.rules, self._masker, unpushed)
+
+    @cached_property
+    def bundler(self) -> Bundler:
+        from runner.workspace.bundler import Bundler
+
+        run, base = self._store.run.id, self._store.run.base["commit"] or ""
+        return Bundler(self.repository, run, base, self.publisher, self._masker)
+
+    def rejoiner(self) -> Rejoiner:
+        from runner.workspace.merging import Maker
+        from runner.workspace.rejoin import Rejoiner
+
+        run = self._store.run
+        return Rejoiner(self.repository, Maker(run.id, run.definitions.name), run.base)
+
+    async def kept_work(self) -> dict[str, str]:
+        """Ref -> commit. What a stopped step reported too late for its branch gets a ref first."""
+        if not self.has_commits:
+            return {}
+        repository, run = self.repository, self._store.run
+        kept = await kept_refs(repository, run.id)
+        for commit in run.strays:
+            if commit not in kept.values() and not await repository.lacking([commit]):
+                ref = await keep(repository, run.id, f"{KEPT}stopped-{commit[:12]}", commit)
+                kept[ref] = commit
+        return kept
+
+    def may_be_the_users(self, commit: str) -> bool:
+        """On a laptop, what no step reported may be a person's own work, and theirs to push."""
+        return self.is_local and commit not in self._store.run.strays
