@@ -7,8 +7,7 @@ from collections import deque
 from benchmarks.projects import FAN_OUT
 from runner.engine import controls, history, leasing, reports
 from runner.engine.events import FORMAT, RunHeader
-from runner.engine.messages import Identity, Lease
-from runner.engine.requests import DriverInfo, DriverProfile, Report
+from runner.engine.messages import DriverInfo, DriverProfile, Identity, Lease, Report
 from runner.engine.states import Status
 from runner.language.folder import folder_of
 from runner.language.pull import pull

@@ -6,7 +6,7 @@ from typing import Any
 
 from generate.page_text import PageText
 from generate.text import listed, page, table
-from runner.language.schema import workflow_schema
+from runner.language.shapes import workflow_schema
 
 Schema = dict[str, Any]
 

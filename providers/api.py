@@ -16,7 +16,7 @@ import requests
 
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.repository import HostedRepository
-from providers.sanitize import plain
+from providers.sanitize import sanitize_text
 
 logger = logging.getLogger(__name__)
 
@@ -189,7 +189,9 @@ class Api(ABC):
             ) from error
 
     def _error(self, permission: Permission, reply: ApiResponse) -> ProviderError:
-        message = " ".join(plain(_error_text(reply.data)).split())[:400] or "no reason given"
+        message = (
+            " ".join(sanitize_text(_error_text(reply.data)).split())[:400] or "no reason given"
+        )
         name, status = self.repository.provider.name, reply.status
         reason = f"Could not {permission.action}: {name} answered {status} ({message})"
         limited = status == 429 or (status == 403 and _is_rate_limit(reply, message))

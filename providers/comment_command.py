@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 VERBS = ("approve", "reject", "choose", "retry", "cancel")
-TAKE_A_NOTE = ("approve", "reject")  # Their note may start on the first line.
+VERBS_WITH_NOTE = ("approve", "reject")  # Their note may start on the first line.
 USAGE = (
     "Write `/baton approve`, `/baton reject`, `/baton choose OPTION`, `/baton retry` or "
     "`/baton cancel`, then a run id or a step if needed. A note goes on the next lines."
@@ -41,24 +41,24 @@ def parse_command(comment_id: int, body: str) -> CommentCommand | None:
     verb = words.pop(0).lower().rstrip(".,:;!") if words else ""
     if verb not in VERBS:
         return refused("The comment names no command that Baton knows.")
-    if verb not in TAKE_A_NOTE and any(w[0] in "'\"" and w == _unquoted(w) for w in words):
+    if verb not in VERBS_WITH_NOTE and any(w[0] in "'\"" and w == _unquoted(w) for w in words):
         return refused("A quote on the comment's first line is not closed.")
     if verb == "choose" and not words:
         return refused("`choose` needs an option.")
     option = _unquoted(words.pop(0)) if verb == "choose" else None
-    if len(words) > 2 and verb not in TAKE_A_NOTE:
+    if len(words) > 2 and verb not in VERBS_WITH_NOTE:
         return refused("The comment's first line has too many words.")
     targets = (*map(_unquoted, words[:2]), *words[2:])
     return CommentCommand(comment_id, verb, option, targets, note, None)
 
 
-def as_edited(command: CommentCommand) -> CommentCommand:
+def refuse_edited(command: CommentCommand) -> CommentCommand:
     """Mark a command as invalid because its event edits or deletes the comment."""
     problem = "Editing or deleting a comment gives no order. Post a new one."
     return command._replace(verb="", problem=problem)
 
 
-def is_near(word: str, name: str) -> bool:
+def is_similar(word: str, name: str) -> bool:
     """Return whether `word` equals `name` apart from one typo, or two in a long name."""
     word, name = word.casefold(), name.casefold()
     shorter, longer = sorted((len(word), len(name)))
@@ -82,9 +82,9 @@ def _within_distance(one: str, other: str, typos: int) -> bool:
 def _is_misspelled_address(address: str, following: str) -> bool:
     if address.startswith("/baton"):
         joined = address.removeprefix("/baton").strip(f"{PUNCTUATION}-_/")
-        return not joined or any(is_near(joined, verb) for verb in VERBS)
-    is_typo = address.startswith("/") and is_near(address[1:], "baton")
-    return is_typo and any(is_near(following, verb) for verb in VERBS)
+        return not joined or any(is_similar(joined, verb) for verb in VERBS)
+    is_typo = address.startswith("/") and is_similar(address[1:], "baton")
+    return is_typo and any(is_similar(following, verb) for verb in VERBS)
 
 
 def _unquoted(word: str) -> str:

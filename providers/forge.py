@@ -12,9 +12,18 @@ from providers.archive import MAX_BYTES, unpack
 from providers.comment_command import CommentCommand, parse_command
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.job import Revision, Thread
-from providers.markdown import guard_body, guard_label, guard_title
-from providers.markers import MARKER_PREFIX, MarkerName, marked, marker, shorten_value
-from providers.provenance import Provenance, read_provenance, text_digest, without_markers
+from providers.markdown import sanitize_body, sanitize_label, sanitize_title
+from providers.markers import (
+    MARKER_PREFIX,
+    MarkerName,
+    Provenance,
+    marker,
+    read_marker,
+    read_provenance,
+    shorten_value,
+    text_digest,
+    without_markers,
+)
 from providers.records import (
     Access,
     CiArtifact,
@@ -57,7 +66,7 @@ class Forge(ABC):
             return found
         key = key and shorten_value(key)
         for pr in self._list_pull_requests(None) if key else ():
-            is_keyed = self._is_ours(pr.author) and marked("key", pr.body) == key
+            is_keyed = self._is_ours(pr.author) and read_marker("key", pr.body) == key
             if is_keyed and (not base or _starts_from(pr, base)):
                 return pr
         return None
@@ -111,12 +120,12 @@ class Forge(ABC):
         if old and old.title and old.title != text_digest(pr.title.removeprefix(prefix)):
             title = pr.title
         if old and old.body and old.body != text_digest(text):
-            body = guard_body(self.repository.provider, text, _markers(new_pr.key, new))
+            body = sanitize_body(self.repository.provider, text, _markers(new_pr.key, new))
         target = new_pr.target if new_pr.target != pr.target else None
         self._edit_pull_request(pr.number, title, body, target)
         self._ensure_labels(pr, sanitized.labels)
 
-    def set_status(
+    def set_status_comment(
         self, thread: Thread, run: str, markdown: str, continued: Sequence[str] = ()
     ) -> Comment:
         """Create or update the run's status comment, plus one for each part of `continued`."""
@@ -135,7 +144,7 @@ class Forge(ABC):
         with self._write_lock:
             self._upsert_comment(thread, "reply", subject, markdown, edit=False)
 
-    def runs_in(self, thread: Thread) -> list[str]:
+    def list_run_ids(self, thread: Thread) -> list[str]:
         """Return the ids of the runs that have a status comment in the thread, oldest first."""
         statuses = self._with_marker("run", self._list_comments(thread))
         return list(dict.fromkeys(run for run, _ in statuses))
@@ -196,15 +205,15 @@ class Forge(ABC):
     def _sanitized(self, new_pr: NewPullRequest, prefix: str) -> NewPullRequest:
         """Return the pull request with its text sanitized, and `prefix` before its title."""
         provider, key, provenance = self.repository.provider, new_pr.key, new_pr.provenance
-        title = guard_title(provider, prefix + (new_pr.title.strip() or new_pr.branch))
+        title = sanitize_title(provider, prefix + (new_pr.title.strip() or new_pr.branch))
         if key and provenance:
             # Hash the body as it will be stored: truncated to fit next to markers of this length.
             provenance = provenance._replace(title=text_digest(title.removeprefix(prefix)))
             sized = _markers(key, provenance._replace(body=text_digest("")))
-            text = without_markers(guard_body(provider, new_pr.body, sized))
+            text = without_markers(sanitize_body(provider, new_pr.body, sized))
             provenance = provenance._replace(body=text_digest(text))
-        body = guard_body(provider, new_pr.body, _markers(key, provenance) if key else "")
-        labels = (guard_label(provider, label) for label in new_pr.labels)
+        body = sanitize_body(provider, new_pr.body, _markers(key, provenance) if key else "")
+        labels = (sanitize_label(provider, label) for label in new_pr.labels)
         unique = tuple(dict.fromkeys(filter(None, labels)))
         return new_pr._replace(title=title, body=body, labels=unique, provenance=provenance)
 
@@ -217,7 +226,7 @@ class Forge(ABC):
         self, thread: Thread, name: MarkerName, value: str, markdown: str, *, edit: bool = True
     ) -> tuple[Comment, list[Comment]]:
         """Ensure that exactly one comment has this marker. Return it and the thread's comments."""
-        body = guard_body(self.repository.provider, markdown, marker(name, value))
+        body = sanitize_body(self.repository.provider, markdown, marker(name, value))
         listed: list[Comment] = []
 
         def existing() -> list[Comment]:
@@ -251,7 +260,7 @@ class Forge(ABC):
         """Yield (marker value, comment) for Baton's own comments with this marker, oldest first."""
         for comment in sorted(listed):
             is_ours = comment.body.startswith(MARKER_PREFIX) and self._is_ours(comment.author)
-            if is_ours and (value := marked(name, comment.body)):
+            if is_ours and (value := read_marker(name, comment.body)):
                 yield value, comment
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from providers.sanitize import LogSanitizer, plain
+from providers.sanitize import LogSanitizer, sanitize_text
 
 Level = Literal["error", "warning", "notice"]
 Write = Callable[[str], object]
@@ -29,7 +29,7 @@ class Log:
         self.end_group()
         self._groups += 1
         self._in_group = True
-        self._command(self._group_start(plain(" ".join(title.split()))))
+        self._command(self._group_start(sanitize_text(" ".join(title.split()))))
 
     def end_group(self) -> None:
         if self._in_group:
@@ -53,7 +53,7 @@ class Log:
 
     def _annotation(self, level: Level, text: str, file: str, line: int | None, title: str) -> str:
         location = f"{file}:{line}" if file and line else file
-        return plain(": ".join(filter(None, (location, level, title, text)))) + "\n"
+        return sanitize_text(": ".join(filter(None, (location, level, title, text)))) + "\n"
 
     def _group_start(self, title: str) -> str:
         return f"== {title}\n"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from providers.provider import Provider
-from providers.sanitize import with_newlines
+from providers.sanitize import normalize_newlines
 
 # Forges find mentions after rendering, when backslashes are gone, and closing references even in
 # code. Inserting this zero-width character is the only way to disable both.
@@ -37,19 +37,19 @@ def inline(text: str) -> str:
     return re.sub(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=:(]))", r"\g<0>\\", text)
 
 
-def block(text: str) -> str:
+def code_block(text: str) -> str:
     """Wrap text in a code block that it cannot close. The result must start a line."""
     text = _disable(_printable(text).strip("\n"), *_ACTIVE_IN_CODE, _QUICK_ACTION, _MARKER)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"
 
 
-def fenced(text: str, limit: int) -> str:
-    """Like `block`, but truncate to about `limit` bytes, with a notice."""
-    return _render_to_fit(block, text, limit)
+def truncated_code_block(text: str, limit: int) -> str:
+    """Like `code_block`, but truncate to about `limit` bytes, with a notice."""
+    return _render_to_fit(code_block, text, limit)
 
 
-def blocks(text: str, limit: int) -> Iterator[str]:
+def code_blocks(text: str, limit: int) -> Iterator[str]:
     """Split text into code blocks of at most `limit` bytes each, between lines if possible."""
     start = 0
     while start < len(text):
@@ -58,7 +58,7 @@ def blocks(text: str, limit: int) -> Iterator[str]:
             piece = text[start : start + size]
             if start + size < len(text) and (end := piece.rfind("\n")) > size // 2:
                 piece = piece[: end + 1]
-            taken = len((rendered := block(piece)).encode())
+            taken = len((rendered := code_block(piece)).encode())
             if taken <= limit:
                 break
             size = len(piece) * limit // taken * 19 // 20
@@ -66,7 +66,7 @@ def blocks(text: str, limit: int) -> Iterator[str]:
         yield rendered
 
 
-def fill(around: Sequence[str], values: Sequence[str], limit: int) -> str:
+def fill_template(around: Sequence[str], values: Sequence[str], limit: int) -> str:
     """Join an author's Markdown pieces in `around`, with an escaped value between each pair.
 
     Values are truncated so that the result fits in `limit` bytes, provided that the pieces do.
@@ -88,13 +88,13 @@ def fill(around: Sequence[str], values: Sequence[str], limit: int) -> str:
     return re.sub("\0", filled, draft)
 
 
-def guard_label(provider: Provider, label: str) -> str:
+def sanitize_label(provider: Provider, label: str) -> str:
     """Sanitize a label. Commas are removed because GitLab would split the label at them."""
     words = _printable(label).replace(",", " ").split()
     return " ".join(words)[: provider.label_characters].rstrip()
 
 
-def guard_title(provider: Provider, title: str) -> str:
+def sanitize_title(provider: Provider, title: str) -> str:
     """Sanitize a title so that it mentions nobody and closes nothing, even as a commit subject."""
     title = _disable(" ".join(_printable(title).split()), _MENTION)
     if re.search(_CLOSING_WORD, title):
@@ -103,19 +103,19 @@ def guard_title(provider: Provider, title: str) -> str:
     return title if len(title) <= limit else title[: limit - 1] + "…"
 
 
-def guard_body(provider: Provider, body: str, marker: str = "") -> str:
+def sanitize_body(provider: Provider, body: str, marker: str = "") -> str:
     """Disable mentions, quick actions and fake markers, prepend `marker`, and truncate to fit.
 
     Markdown and `Closes #12` still work, because the workflow's author may intend them. Escape
-    untrusted values with `inline`, `block` or `fill` first.
+    untrusted values with `inline`, `code_block` or `fill_template` first.
     """
     body = _disable(_printable(body), _MENTION, _MARKER)
     if provider.quick_actions:
         body = _disable(body, _QUICK_ACTION)
-    return cut(f"{marker}\n\n{body}" if marker else body, provider.body_bytes).rstrip()
+    return truncate(f"{marker}\n\n{body}" if marker else body, provider.body_bytes).rstrip()
 
 
-def cut(markdown: str, limit: int) -> str:
+def truncate(markdown: str, limit: int) -> str:
     """Truncate to `limit` bytes of UTF-8, with a notice if anything was removed."""
     data = markdown.encode(errors="replace")
     if len(data) <= limit:
@@ -126,14 +126,14 @@ def cut(markdown: str, limit: int) -> str:
 
 
 def _render_to_fit(render: Callable[[str], str], value: str, limit: int) -> str:
-    value = cut(value.strip(), max(limit, 100))
+    value = truncate(value.strip(), max(limit, 100))
     while len((rendered := render(value)).encode()) > limit and len(value.encode()) > 200:
-        value = cut(value, len(value.encode()) * 3 // 4)
+        value = truncate(value, len(value.encode()) * 3 // 4)
     return rendered
 
 
 def _in_prose(text: str) -> str:
-    return f"\n\n{block(text)}\n\n" if "\n" in text else inline(text)
+    return f"\n\n{code_block(text)}\n\n" if "\n" in text else inline(text)
 
 
 def _in_span(text: str) -> str:
@@ -148,7 +148,7 @@ def _in_fence(margin: str, text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    return re.sub(_CONTROL, "\ufffd", with_newlines(text))
+    return re.sub(_CONTROL, "\ufffd", normalize_newlines(text))
 
 
 def _disable(text: str, *patterns: str) -> str:

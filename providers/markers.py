@@ -1,8 +1,8 @@
-"""Hidden HTML markers that identify Baton's own comments and pull requests."""
+"""Hidden HTML markers that identify Baton's comments and pull requests, and its commits in them."""
 
 import hashlib
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from providers.errors import ProviderError
@@ -26,7 +26,7 @@ def marker(name: MarkerName, value: str) -> str:
     return f"{MARKER_PREFIX}{FORMAT} {name}={encode_value(shorten_value(value))} -->"
 
 
-def marked(name: MarkerName, body: str) -> str | None:
+def read_marker(name: MarkerName, body: str) -> str | None:
     """Return the value of the marker at the very start of `body`. Later ones are quoted text."""
     found = re.match(rf"{MARKER_PREFIX}(\d{{1,9}}) {name}=(\S+) -->", body)
     if found and int(found[1]) > FORMAT:
@@ -35,3 +35,46 @@ def marked(name: MarkerName, body: str) -> str | None:
             "Upgrade Baton.",
         )
     return unquote(found[2]) if found else None
+
+
+_COMMIT = "([0-9a-f]{10,64})"
+_MARKERS = (
+    rf"{MARKER_PREFIX}\d+ key=\S+ -->(?:\r?\n{MARKER_PREFIX}\d+ base=(\S*) since=([0-9a-f]*) "
+    rf"work={_COMMIT} title=(\w*) body=(\w*) -->)?"
+)
+# Baton 1.0 wrote no provenance marker, but the first row of its table has the delivered range.
+_VERSION_1_RANGE = (
+    rf"(?s).*Made by Baton in run (?:[^\n]*\n){{4}}\|[^\n]*?`[0-9a-f]{{10}}\.\.{_COMMIT}`"
+)
+
+
+class Provenance(NamedTuple):
+    base: str  # The branch that its runs start from. Empty if not recorded.
+    since: str  # The first run's base commit: a shallow clone must fetch back to here.
+    work: str  # A commit with all of Baton's work and nobody else's. It may be abbreviated.
+    title: str = ""  # Digests of the title and body that Baton wrote, to detect edits.
+    body: str = ""
+
+    @property
+    def marker(self) -> str:
+        values = self._replace(base=encode_value(self.base))._asdict()
+        fields = " ".join(f"{name}={value}" for name, value in values.items())
+        return f"{MARKER_PREFIX}{FORMAT} {fields} -->"
+
+
+def read_provenance(body: str) -> Provenance | None:
+    if not (found := re.match(_MARKERS, body)):
+        return None
+    if found[3]:
+        return Provenance(unquote(found[1]), *found.groups()[1:])
+    found = re.match(_VERSION_1_RANGE, body)
+    return Provenance("", "", found[1]) if found else None
+
+
+def without_markers(body: str) -> str:
+    return re.sub(rf"\A{_MARKERS}\s*", "", body)
+
+
+def text_digest(text: str) -> str:
+    """Hash text, ignoring whitespace, because forges trim it and change its line endings."""
+    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:12]

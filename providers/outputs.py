@@ -5,7 +5,7 @@ from pathlib import Path
 
 from providers.errors import ProviderError
 from providers.job import Job
-from providers.markdown import cut
+from providers.markdown import truncate
 
 DOTENV_NAME = "baton.env"
 SUMMARY_NAME = "summary.md"
@@ -43,7 +43,7 @@ def write_outputs(job: Job, values: Mapping[str, str], folder: Path) -> list[str
 
 def write_summary(job: Job, markdown: str, folder: Path) -> None:
     """Write the summary, truncated to fit, to the runner's file or else to one in `folder`."""
-    data = cut(markdown, job.provider.summary_bytes).encode()
+    data = truncate(markdown, job.provider.summary_bytes).encode()
     _save(data, job.summary_file, folder / SUMMARY_NAME, append=False)
 
 

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from providers.comment_command import CommentCommand
-from providers.provenance import Provenance
+from providers.markers import Provenance
 
 State = Literal["open", "merged", "closed"]
 

@@ -33,14 +33,14 @@ def is_free_text(variable: str) -> bool:
     return any(re.fullmatch(pattern, variable) for pattern in patterns)
 
 
-def of_all_forges(text: Callable[[Provider], str], separator: str = " or ") -> str:
+def join_for_all_forges(text: Callable[[Provider], str], separator: str = " or ") -> str:
     """Join every forge's non-empty `text`, for a message that is not specific to one forge."""
     return separator.join(filter(None, map(text, PROVIDERS.values())))
 
 
 def forge_names() -> str:
-    return of_all_forges(lambda provider: provider.name)
+    return join_for_all_forges(lambda provider: provider.name)
 
 
 def token_names() -> str:
-    return of_all_forges(lambda provider: next(iter(provider.token_variables), ""))
+    return join_for_all_forges(lambda provider: next(iter(provider.token_variables), ""))

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from providers.errors import ProviderError
 from providers.provider import Env, Provider
-from providers.registry import PROVIDERS, forge_names, of_all_forges
+from providers.registry import PROVIDERS, forge_names, join_for_all_forges
 
 if TYPE_CHECKING:
     from providers.api import RetryPolicy
@@ -42,7 +42,9 @@ class HostedRepository(NamedTuple):
         return self.provider.connect(self, env, token, policy or RetryPolicy())
 
 
-def locate(provider: Provider, server_url: str, path: str, api_url: str = "") -> HostedRepository:
+def make_repository(
+    provider: Provider, server_url: str, path: str, api_url: str = ""
+) -> HostedRepository:
     """Build a HostedRepository. `api_url` defaults to the provider's usual one for the server."""
     server_url = server_url.rstrip("/")
     api_url = api_url.rstrip("/") or provider.api_url(server_url)
@@ -61,12 +63,12 @@ def from_origin(url: str, env: Env) -> HostedRepository:
         server_url = named if "://" in named else f"https://{named}"
         named_host, subfolder = _host_and_path(server_url)
         if host and named_host == host:
-            return locate(provider, server_url, path.removeprefix(f"{subfolder}/"))
+            return make_repository(provider, server_url, path.removeprefix(f"{subfolder}/"))
     for provider in PROVIDERS.values():
         if public := provider.server_of(host):
-            return locate(provider, public, path)
+            return make_repository(provider, public, path)
     shown = host.removeprefix("ssh.") or "a local path"
-    variables = of_all_forges(lambda provider: provider.host_variable)
+    variables = join_for_all_forges(lambda provider: provider.host_variable)
     raise ProviderError(
         f"Origin ({shown}) is not known to be {forge_names()}",
         f"For a self-hosted server, set {variables} to its address.",

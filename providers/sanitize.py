@@ -65,14 +65,14 @@ class LogSanitizer:
             return ""
         rest = text.removeprefix("\n") if self._after_return else text
         self._after_return = text.endswith("\r")
-        return with_newlines(rest)
+        return normalize_newlines(rest)
 
 
-def with_newlines(text: str) -> str:
+def normalize_newlines(text: str) -> str:
     """Convert CRLF and CR to LF."""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def plain(text: str) -> str:
+def sanitize_text(text: str) -> str:
     """Sanitize a complete text."""
     return LogSanitizer().feed(text)

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from providers.comment_command import CommentCommand, as_edited, parse_command
+from providers.comment_command import CommentCommand, parse_command, refuse_edited
 from providers.errors import ProviderError
 from providers.job import Job, Revision, Thread, WorkflowFile, env_int, env_path, env_str, identity
 from providers.markers import MARKER_PREFIX
 from providers.provider import Env, Provider
-from providers.repository import locate
+from providers.repository import make_repository
 
 _PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
 # pull_request_target is excluded: it has secrets, so it must stay on the trusted commit.
@@ -19,7 +19,7 @@ _TRIAL_MERGE_EVENTS = ("pull_request", "pull_request_review", "pull_request_revi
 def read_job(provider: Provider, env: Env) -> Job:
     server_url = env.get("GITHUB_SERVER_URL") or "https://github.com"
     path = env_str(env, "GITHUB_REPOSITORY")
-    repository = locate(provider, server_url, path, env.get("GITHUB_API_URL", ""))
+    repository = make_repository(provider, server_url, path, env.get("GITHUB_API_URL", ""))
     pipeline = env_str(env, "GITHUB_RUN_ID")
     attempt = env_int(env, "GITHUB_RUN_ATTEMPT", 1)
     name = env.get("GITHUB_JOB") or "job"
@@ -141,4 +141,4 @@ def _thread(payload: Any) -> Thread | None:
 
 def _command(payload: Any) -> CommentCommand | None:
     command = parse_command(_dig(payload, "comment", "id"), _dig(payload, "comment", "body") or "")
-    return as_edited(command) if command and _dig(payload, "action") != "created" else command
+    return refuse_edited(command) if command and _dig(payload, "action") != "created" else command

@@ -1,7 +1,7 @@
 """The job log format of GitHub Actions: groups, annotations and masks as workflow commands."""
 
 from providers.log import Level, Log
-from providers.sanitize import plain
+from providers.sanitize import sanitize_text
 
 _ANNOTATION_CHARACTERS = 4096
 _SHORTEST_MASK = 8
@@ -12,7 +12,7 @@ class GitHubLog(Log):
         given = {"file": file, "line": str(line or ""), "title": title}
         properties = (f"{key}={_escape_property(value)}" for key, value in given.items() if value)
         name = f"{level} {','.join(properties)}".rstrip()
-        return f"::{name}::{_escape_data(plain(text)[:_ANNOTATION_CHARACTERS])}\n"
+        return f"::{name}::{_escape_data(sanitize_text(text)[:_ANNOTATION_CHARACTERS])}\n"
 
     def mask(self, value: str) -> None:
         # The runner masks each line of a value separately, even a lone brace, and drops any job
@@ -32,4 +32,4 @@ def _escape_data(text: str) -> str:
 
 
 def _escape_property(text: str) -> str:
-    return _escape_data(plain(text)).replace(":", "%3A").replace(",", "%2C")
+    return _escape_data(sanitize_text(text)).replace(":", "%3A").replace(",", "%2C")

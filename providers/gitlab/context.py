@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from providers.comment_command import CommentCommand, as_edited, parse_command
+from providers.comment_command import CommentCommand, parse_command, refuse_edited
 from providers.errors import ProviderError
 from providers.job import Job, Revision, Thread, env_int, env_path, env_str, identity
 from providers.markers import MARKER_PREFIX
 from providers.provider import Env, Provider
-from providers.repository import locate
+from providers.repository import make_repository
 
 _OPEN_EVENTS = ("merge_request_event", "external_pull_request_event")
 # These webhooks need the Developer role. All others, including future ones, are open to outsiders.
@@ -38,7 +38,7 @@ def read_job(provider: Provider, env: Env) -> Job:
         rerun=env_int(env, "CI_JOB_RETRY_COUNT", 0) > 0,  # From GitLab 19.3.
         retries=env_int(env, "CI_JOB_RETRY_COUNT", 0),
         pipeline=env_str(env, "CI_PIPELINE_ID"),
-        repository=locate(provider, server_url, path, env.get("CI_API_V4_URL", "")),
+        repository=make_repository(provider, server_url, path, env.get("CI_API_V4_URL", "")),
         url=env.get("CI_JOB_URL"),
         commit=env.get("CI_COMMIT_SHA"),
         base=head or _checked_out(env),
@@ -61,7 +61,9 @@ def _command(note: dict[str, Any]) -> CommentCommand | None:
     if not isinstance(note.get("id"), int):
         return None
     command = parse_command(note["id"], str(note.get("note")))
-    return as_edited(command) if command and note.get("action", "create") != "create" else command
+    return (
+        refuse_edited(command) if command and note.get("action", "create") != "create" else command
+    )
 
 
 def _pushed(env: Env, head: Revision | None, hook: dict[str, Any]) -> Revision | None:

@@ -9,11 +9,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner.agents.installation import locate
-from runner.agents.job import PromptJob, PromptUsage
+from runner.agents.installation import find_program
 from runner.agents.sessions import UnusableSessionError
 from runner.agents.streams import Lines, MaskedLines
-from runner.agents.tool import SHAPE_ERRORS, Json, Tool, ToolInfo, ToolReply, wait_uninterrupted
+from runner.agents.tool import (
+    SHAPE_ERRORS,
+    Json,
+    PromptJob,
+    PromptUsage,
+    Tool,
+    ToolInfo,
+    ToolReply,
+    wait_uninterrupted,
+)
 from runner.errors import BatonError, Code
 from runner.process.spawn import Command
 
@@ -142,7 +150,7 @@ class BuiltInTool(Tool):
         self.progress.must_stop = rejected
 
     def path(self) -> str:
-        if found := locate(self.program, self.job.env):
+        if found := find_program(self.program, self.job.env):
             return found
         raise BatonError(Code.TOOL_FAILED, f"{self.program} is not on PATH. Install it first.")
 

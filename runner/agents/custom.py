@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.streams import MaskedLines
-from runner.agents.tool import SHAPE_ERRORS, Json, Tool, ToolReply
+from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, Tool, ToolReply
 from runner.errors import BatonError, Code
 from runner.language.values import parse_json
-from runner.process.shell import ending, shell
+from runner.process.shell import describe_exit, shell
 from runner.process.spawn import Command
 
 UNNAMED = "unnamed"  # The session id of a tool that only uses its session folder.
@@ -133,7 +132,7 @@ class CommandTool(Tool):
         return result
 
     def _reply(self, result: Json | str, status: int) -> ToolReply:
-        exited = ending(status)
+        exited = describe_exit(status)
         match result:
             case str():
                 problem = f"{exited} and {result}" if status else result

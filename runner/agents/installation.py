@@ -17,7 +17,7 @@ def home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or "/nonexistent")
 
 
-def locate(program: str, env: Mapping[str, str]) -> str | None:
+def find_program(program: str, env: Mapping[str, str]) -> str | None:
     # Skip relative entries, which could find a program that an earlier step left in the worktree.
     folders = [folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")]
     return shutil.which(program, path=":".join(folders))
@@ -25,13 +25,13 @@ def locate(program: str, env: Mapping[str, str]) -> str | None:
 
 def program_paths(program: str, env: Mapping[str, str]) -> tuple[Path, ...]:
     """Return the folders that a sandbox must expose to run the program, with Node.js for npm's."""
-    found = locate(program, env)
+    found = find_program(program, env)
     if not found:
         return ()
     real = Path(found).resolve()
     modules = [parent for parent in real.parents if parent.name == "node_modules"]
     paths = [Path(found).parent, modules[-1] if modules else real.parent]
-    if modules and (node := locate("node", env)):
+    if modules and (node := find_program("node", env)):
         paths += [Path(node).parent, Path(node).resolve().parent]
     return tuple(dict.fromkeys(paths))
 

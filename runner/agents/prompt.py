@@ -10,10 +10,9 @@ from typing import Any
 
 from runner.agents import registry
 from runner.agents.custom import CustomToolError
-from runner.agents.job import PromptJob, PromptResult, PromptUsage
 from runner.agents.resume import SessionResumer
 from runner.agents.sessions import UnusableSessionError
-from runner.agents.tool import Json, Tool, ToolReply
+from runner.agents.tool import Json, PromptJob, PromptResult, PromptUsage, Tool, ToolReply
 from runner.errors import BatonError, Code
 from runner.language.types import Type, mismatch
 from runner.language.values import parse_json

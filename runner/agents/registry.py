@@ -15,8 +15,7 @@ from runner.agents.spec import ToolSpec
 from runner.errors import BatonError, Code
 
 if TYPE_CHECKING:
-    from runner.agents.job import PromptJob, PromptUsage
-    from runner.agents.tool import Tool, ToolInfo
+    from runner.agents.tool import PromptJob, PromptUsage, Tool, ToolInfo
     from runner.language.definition import CustomTool
 
 # Each package defines `SPEC`. A step that names no tool prefers them in this order.
@@ -26,13 +25,13 @@ TOOLS: dict[str, ToolSpec] = {
 }
 
 
-def agent_settings(variables: Iterable[str]) -> list[str]:
+def model_variables(variables: Iterable[str]) -> list[str]:
     """Select the model endpoint variables. Every tool gets all: it may use another's provider."""
     patterns = [spec.setting_variables for spec in TOOLS.values() if spec.setting_variables]
     return [name for name in variables if any(re.fullmatch(each, name) for each in patterns)]
 
 
-def facts(
+def tool_info(
     name: str,
     env: Mapping[str, str],
     custom_tools: Mapping[str, CustomTool],

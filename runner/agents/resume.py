@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Literal
 
-from runner.agents.job import PromptJob
 from runner.agents.sessions import SavedSession, SessionHold, UnusableSessionError, fork_handle
-from runner.agents.tool import Tool, wait_uninterrupted
+from runner.agents.tool import PromptJob, Tool, wait_uninterrupted
 from runner.engine.messages import Session
 
 TRANSCRIPT_LIMIT = 100_000

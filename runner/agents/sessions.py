@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.errors import BatonError, check_format
-from runner.fs.atomic import write_atomic
+from runner.fs.files import write_atomic
 
 FORMAT = 1
 

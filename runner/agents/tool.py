@@ -1,10 +1,10 @@
-"""The interface that every agent tool implements, with shared logging and token counting."""
+"""The interface that every agent tool implements, with its inputs and results."""
 
 from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,8 +12,11 @@ from runner.engine.reports import MAX_DENIED
 from runner.language.types import json_schema, parse_type
 
 if TYPE_CHECKING:
-    from runner.agents.job import PromptJob, PromptUsage
-    from runner.agents.sessions import SavedSession
+    from runner.agents.sessions import SavedSession, SessionStore
+    from runner.engine.messages import Failure, Lease, Session, Usage
+    from runner.language.definition import CustomTool
+    from runner.process.spawn import Runner
+    from runner.secrets.masker import Masker
 
 Json = dict[str, Any]
 LINE_LIMIT = 240
@@ -120,3 +123,37 @@ async def wait_uninterrupted(task: asyncio.Future[Any]) -> None:
             cancelled = error
     if cancelled:
         raise cancelled
+
+
+class PromptJob(NamedTuple):
+    lease: Lease
+    prompt: str
+    cwd: Path
+    env: Mapping[str, str]
+    read_only: bool
+    run: Runner
+    log: Callable[[str], None]  # Takes one masked line, without a newline.
+    on_tokens: Callable[[int], None]  # Takes the attempt's running total.
+    custom_tools: Mapping[str, CustomTool]
+    sessions: SessionStore
+    # The attempt's scratch folder, outside the worktree. The agent may read all of it, and the tool
+    # must be able to write to it at the same path inside a sandbox.
+    scratch: Path
+    masker: Masker  # Mask before truncating, so that no partial secret is left.
+    # Makes `run` start processes in Baton's sandbox from then on, or raises a BatonError.
+    enter_sandbox: Callable[[], Awaitable[None]] | None = None
+
+
+class PromptUsage:
+    """An attempt's tokens, session and denied calls. Filled in even if it fails or is stopped."""
+
+    def __init__(self) -> None:
+        self.tokens: int | None = None
+        self.usage: Usage = {}
+        self.session: Session | None = None
+        self.denied: dict[str, str] = {}  # Denied tool calls, by call id.
+
+
+class PromptResult(NamedTuple):
+    outputs: Any = None
+    failure: Failure | None = None

@@ -18,7 +18,7 @@ from runner.engine.lineage import reported_branches
 from runner.engine.messages import Lease
 from runner.errors import BatonError, Code
 from runner.git.errors import CredentialsExpired
-from runner.git.remote import Pushed
+from runner.git.remote import PushResult
 from runner.project.run_workspace import RunWorkspace
 from runner.store.claim import Claim
 from runner.store.database import Database
@@ -61,7 +61,7 @@ class _Checkpoint(Plugin):
         return self._store.lines(self._sent)[: revision - self._sent]
 
     def _unpushed(self, tips: Mapping[str, str]) -> dict[str, str]:
-        owners = self._store.run.copies
+        owners = self._store.run.branch_nodes
         return {branch: tip for branch, tip in tips.items() if tip != owners[branch].pushed}
 
 
@@ -197,7 +197,7 @@ class RefCheckpoint(_Checkpoint):
                 await asyncio.sleep(_REF_PAUSE)
 
     async def finish(self) -> None:
-        await self._claim.finish_writes()
+        await self._claim.wait_for_writes()
 
     async def release(self) -> None:
         """Make the last write, which also releases the claim."""
@@ -209,7 +209,7 @@ class RefCheckpoint(_Checkpoint):
             logger.warning(f"the run ref lacks this job's last reports. {error}")
             await self._claim.release()
 
-    async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
+    async def push(self, updates: Mapping[str, str]) -> dict[str, PushResult]:
         """Push branches, in one atomic push with the history that records them."""
         last = max((each.line for each in self._going_with(updates)), default=0)
         revision = max(last + 1, self._start)
@@ -225,15 +225,15 @@ class RefCheckpoint(_Checkpoint):
         except BatonError as error:
             if error.code is Code.CLAIM_LOST:
                 self._news.set()  # `keep_up` then stops the job
-            return dict.fromkeys(updates, Pushed.failed_by(error))
-        return dict.fromkeys(updates, Pushed(True))
+            return dict.fromkeys(updates, PushResult.from_error(error))
+        return dict.fromkeys(updates, PushResult(True))
 
     def _going_with(self, updates: Mapping[str, str]) -> list[_Report]:
         pushed = (each for each in self._reports if f"refs/heads/{each.branch}" in updates)
         return [each for each in pushed if self._schedule.is_under_way(each.branch, each.line)]
 
     def _is_due(self, report: _Report) -> bool:
-        is_there = report.commit == self._store.run.copies[report.branch].pushed
+        is_there = report.commit == self._store.run.branch_nodes[report.branch].pushed
         return not is_there and self._schedule.is_due(report.branch, report.line)
 
     async def _write(

@@ -4,7 +4,13 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from providers.comment_command import PUNCTUATION, TAKE_A_NOTE, VERBS, CommentCommand, is_near
+from providers.comment_command import (
+    PUNCTUATION,
+    VERBS,
+    VERBS_WITH_NOTE,
+    CommentCommand,
+    is_similar,
+)
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 
@@ -57,10 +63,10 @@ def other_gate_named(meaning: Meaning, step_id: str, path: str) -> str | None:
 
 def _problem(command: CommentCommand, run: Run, step: str | None, words: list[str]) -> str | None:
     for word in words:
-        is_like = re.fullmatch(_LIKE_A_RUN_ID, word) or is_near(word, run.id)
+        is_like = re.fullmatch(_LIKE_A_RUN_ID, word) or is_similar(word, run.id)
         if is_like and not names_run(word, run.id):
             return f'"{word[:100]}" looks like a run\'s id, but is not {run.id}. {_IF_A_NOTE}'
-    if command.verb in TAKE_A_NOTE and step and not run.latest[step].step.gate:
+    if command.verb in VERBS_WITH_NOTE and step and not run.latest[step].step.gate:
         return f'"{step}" is a step that asks nothing. {_IF_A_NOTE}'
     if not words:
         return None
@@ -71,12 +77,12 @@ def _problem(command: CommentCommand, run: Run, step: str | None, words: list[st
         meant = next((gate.path for gate in run.gates if gate.step.id == like), None)
         meant = meant or (paths[0] if paths else like)
         return f'Run {run.id} has no step "{first[:100]}". Did you mean "{meant}"? {_IF_A_NOTE}'
-    if command.verb not in TAKE_A_NOTE:
+    if command.verb not in VERBS_WITH_NOTE:
         reason = "is a second step" if first in run.latest else f"is no step of run {run.id}"
         return f'"{first[:100]}" {reason}. A note goes on the next line.'
     if step and first in run.latest and first and run.latest[first].step.gate:
         return f'"{first}" is a second gate, and a comment answers one. {_IF_A_NOTE}'
-    if verb := next((verb for verb in VERBS if is_near(first, verb)), None):
+    if verb := next((verb for verb in VERBS if is_similar(first, verb)), None):
         return f'"{first}" looks like the command `{verb}`, and a comment gives one. {_IF_A_NOTE}'
     return None
 
@@ -86,6 +92,6 @@ def _nearest(word: str, step_ids: Iterable[str]) -> str | None:
     for part in reversed(re.findall(r"[^.\[\]]+", word.casefold())):
         for name in sorted(step_ids, key=lambda name: (name.casefold() != part, name)):
             short, long = sorted((part, name.casefold()), key=len)
-            if is_near(part, name) or (len(short) >= 4 and long.startswith(short)):
+            if is_similar(part, name) or (len(short) >= 4 and long.startswith(short)):
                 return name
     return None

@@ -148,7 +148,7 @@ class RunCommands:
         # It must not have been meant for another run.
         if is_own or any(names_run(target, run.id) for target in command.targets):
             return True
-        return await self._forge.call(lambda api: api.runs_in(thread)) == [run.id]
+        return await self._forge.call(lambda api: api.list_run_ids(thread)) == [run.id]
 
     def _answer(self, run: Run, path: str, choice: str, mask: Callable[[str], str]) -> str | None:
         """Gives the reason, if there is nothing to do."""

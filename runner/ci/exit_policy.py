@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 
-from runner.engine.certain_failure import sure_failure
 from runner.engine.events import Held
 from runner.engine.run import Run
+from runner.engine.summary import find_certain_failure
 from runner.language.diagnostics import listed
 
 
 def may_end_unfinished(run: Run, *, continued: bool, park: bool, unpushed: bool = False) -> bool:
     """`continued`: the job hands off, scatters or is a shard, so another goes on."""
-    return continued or (park and _waits_for_a_person(run, unpushed) and not sure_failure(run.root))
+    return continued or (
+        park and _waits_for_a_person(run, unpushed) and not find_certain_failure(run.root)
+    )
 
 
 def what_is_missing(run: Run, held: Iterable[Held], *, unpushed: bool = False) -> str:
-    if _waits_for_a_person(run, unpushed) and (failed := sure_failure(run.root)):
+    if _waits_for_a_person(run, unpushed) and (failed := find_certain_failure(run.root)):
         return f"It cannot succeed, whatever the answer: {failed.title} did not"
     lacking = [
         *dict.fromkeys(word for step in held for word in step["missing"]),

@@ -9,8 +9,7 @@ from providers.comment_command import CommentCommand
 from providers.job import Job
 from runner.ci.comment_arguments import meaning_of, names_run
 from runner.ci.comment_commands import RunCommands
-from runner.engine.branches import RUN_ID
-from runner.engine.run import Run
+from runner.engine.run import RUN_ID, Run
 from runner.errors import BatonError, Code
 from runner.project.remote.sources import the_one
 

@@ -81,7 +81,7 @@ def positive(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    from runner.language.durations import parse_duration
+    from runner.language.values import parse_duration
 
     try:
         return parse_duration(text)

@@ -11,7 +11,7 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder, clear_abandoned
 from runner.process.shell import shell
 from runner.process.spawn import Command, capture
-from runner.secrets.environment import proxies, step_environment
+from runner.secrets.environment import proxy_variables, step_environment
 from runner.secrets.sources import SecretSources
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
         )
     package, version = TOOLS[name].package, TOOLS[name].version
     npm_settings = (name for name in env if name.lower().startswith("npm_config_"))
-    keep = [*_REGISTRY_KEYS, *npm_settings, *proxies(env)]
+    keep = [*_REGISTRY_KEYS, *npm_settings, *proxy_variables(env)]
     variables = step_environment(SecretSources(env), keep=keep).variables
     folder.parent.mkdir(parents=True, exist_ok=True)
     clear_abandoned(folder.parent)

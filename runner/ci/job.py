@@ -29,7 +29,7 @@ from runner.driver.run_context import RunContext
 from runner.driver.steps.delivery import Deliverer
 from runner.engine import shards
 from runner.engine.messages import Lease
-from runner.engine.retry import retry, retry_unasked
+from runner.engine.retry import retry, retry_automatically
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.process.signals import catching_signals
@@ -43,7 +43,7 @@ from runner.secrets.sources import SecretSources
 from runner.store.database import Store
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.home import RunFolder
-from runner.store.manifest import Writer
+from runner.store.manifest import WriterInfo
 from runner.views.ci_log import CiLogProgress
 from runner.views.log_handler import annotation
 
@@ -126,10 +126,10 @@ class CiJob:
         folder, handoff, ref = context.folder, None, None
         if config.state:
             writer = HandoffWriter(config.state, folder.id, self._writer, folder.path, sources.key)
-            writer.come_after(job_run.earlier)
+            writer.set_previous_writers(job_run.earlier)
             handoff = HandoffCheckpoint(store, workspace, folder, writer, sources.scratch)
         if sources.claim:
-            sources.claim.come_after(job_run.earlier)
+            sources.claim.set_previous_writers(job_run.earlier)
             ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
         logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
         if (command := self._commands.command) and command.verb == "cancel":
@@ -151,7 +151,7 @@ class CiJob:
             in_handoff=bool(handoff),
             is_encrypted=bool(sources.key),
         )
-        with catching_signals(steps_hear_first=job.provider.cancel_signals_steps) as signals:
+        with catching_signals(steps_stop_first=job.provider.cancel_signals_steps) as signals:
             driver = Driver(
                 context,
                 # The checkpoints come last, since they save what the others have changed.
@@ -203,7 +203,7 @@ class CiJob:
                 with suppress(BatonError):  # nothing has failed
                     retried = retry(run, None)
             elif _is_first_of_rerun(self._job, job_run.earlier):
-                retried = retry_unasked(run)
+                retried = retry_automatically(run)
             if retried:
                 self._commands.answer_after_retry(run, self._masker.text)
         if retried:
@@ -246,12 +246,12 @@ def _take_share(job_run: JobRun, index: int, count: int) -> None:
     is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
     if is_past or job_run.is_late:
         logger.info("The run has gone on without this shard, which has nothing to do.")
-        shards.take_nothing(run)
+        shards.take_empty_share(run)
     else:
         shards.take_share(run, index, count)
 
 
-def _is_first_of_rerun(job: Job, earlier: list[Writer]) -> bool:
+def _is_first_of_rerun(job: Job, earlier: list[WriterInfo]) -> bool:
     """Only that job retries, or the next would retry what has just failed a second time."""
     own = [writer for writer in earlier if writer["pipeline"] == (job.pipeline or "")]
     if any(writer["attempt"] == job.attempt for writer in own):

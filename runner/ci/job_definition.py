@@ -37,7 +37,7 @@ async def _read_definition(job: Job, project: Project) -> JobDefinition:
         return JobDefinition()
     try:
         # From the commit that the forge ran, whatever this job has checked out.
-        await repository.ensure(source.commit)
+        await repository.fetch_missing(source.commit)
         files = await repository.files_at(source.commit, job.provider.workflows_folder)
     except BatonError:
         return JobDefinition()

@@ -38,7 +38,7 @@ from runner.store.database import Database
 from runner.store.encryption import StateKey
 from runner.store.handoff import find_handoffs
 from runner.store.home import RunFolder
-from runner.store.manifest import Shard, Writer
+from runner.store.manifest import Shard, WriterInfo
 from runner.store.run_ref import RefUnavailable
 from runner.store.select_state import StateSelection, select_state
 from runner.views.log_handler import annotation
@@ -48,7 +48,7 @@ logger = logging.getLogger(__name__)
 
 class JobRun(NamedTuple):
     store: Database
-    earlier: list[Writer]  # the jobs that had the run before, the latest first
+    earlier: list[WriterInfo]  # the jobs that had the run before, the latest first
     is_late: bool = False  # a shard, whose scatter the run ref has closed
 
 
@@ -62,14 +62,14 @@ class RunOpener:
     forge: ForgeClient
     commands: RunCommands
     masker: Masker
-    writer: Writer  # this job, as its handoff and its claim will name it
+    writer: WriterInfo  # this job, as its handoff and its claim will name it
     state_key: StateKey | None
 
     async def run_id(self) -> str:
         config, job, project = self.config, self.job, self.project
         folders, key = config.handoff_folders, self.state_key
         if self.commands.command and (thread := job.thread) and not config.run:
-            runs = await self.forge.call(lambda api: api.runs_in(thread))
+            runs = await self.forge.call(lambda api: api.list_run_ids(thread))
             return await find_run.commented_run(runs, self.commands, self._load)
         if config.run:
             found = await named_run(project, config.run, folders, key)

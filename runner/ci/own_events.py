@@ -51,7 +51,7 @@ async def _made_by(project: Project, pushed: Revision) -> str | None:
     if not repository or pushed.tag or pushed.fork:
         return None
     try:
-        await repository.ensure(pushed.commit)
+        await repository.fetch_missing(pushed.commit)
     except BatonError as error:
         logger.warning(f"cannot tell whether Baton made the event's commit. {error.message}")
         return None

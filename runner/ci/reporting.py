@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from providers.comment_command import as_edited
+from providers.comment_command import refuse_edited
 from providers.errors import ProviderError
 from providers.job import Job
 from providers.markdown import inline
@@ -48,7 +48,9 @@ class Reporter:
         masker = self._masker
         text, *continued = status_comments(run, masker, self._job, driver_at_work=driver_at_work)
         try:
-            await self._forge.call(lambda api: api.set_status(thread, run.id, text, continued))
+            await self._forge.call(
+                lambda api: api.set_status_comment(thread, run.id, text, continued)
+            )
         except BatonError as error:
             if error.message != self._warned:
                 logger.warning(f"the status comment is not up to date. {error.message}")
@@ -79,7 +81,7 @@ class Reporter:
         run, masker = self._store.run, self._masker
         urls = dict.fromkeys(node.pr_url for node in latest_nodes(run) if node.pr_url)
         count = min(self._config.shards, len(run.root.scattered or ()))
-        by_place = sorted(reported_branches(run), key=lambda branch: run.copies[branch].order)
+        by_place = sorted(reported_branches(run), key=lambda branch: run.branch_nodes[branch].order)
         return {
             "run": run.id,
             "status": run_status(run, driver_at_work=False),
@@ -99,7 +101,7 @@ async def reply(job: Job, forge: ForgeClient, masker: Masker, author: str, reaso
     if not (thread and command and author):
         return
     # One reply for a comment, however many jobs see it, and one more for all its edits.
-    subject = f"{command.comment_id}{'/edit' * (command == as_edited(command))}"
+    subject = f"{command.comment_id}{'/edit' * (command == refuse_edited(command))}"
     text = reply_markdown(author, reason, masker, job)
     try:
         if not (await forge.call(lambda api: api.access(author))).refusal:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from runner.git.client import Git, with_settings, words
+from runner.git.client import Git, config_env, error_output
 from runner.git.config import settings_in
 from runner.git.errors import LocalFailure, classify_local
 
@@ -27,9 +27,9 @@ async def trust_checkout(
     outside = Git(Path("/"), env)
     # A clone from the checkout checks its git directory by that name.
     folders = [*map(str, await _with_submodules(outside, root)), str(root / ".git")]
-    variables = with_settings(env, [("safe.directory", folder) for folder in folders])
+    variables = config_env(env, [("safe.directory", folder) for folder in folders])
     trial = await Git(root, {**env, **variables}).attempt("rev-parse", "--git-dir")
-    if trial.returncode and classify_local(words(trial)) is LocalFailure.UNSAFE_DIRECTORY:
+    if trial.returncode and classify_local(error_output(trial)) is LocalFailure.UNSAFE_DIRECTORY:
         for folder in folders:  # before 2.38, git reads this setting only from the user's file
             await outside.attempt("config", "--global", "--add", "safe.directory", folder)
     return variables

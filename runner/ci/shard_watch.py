@@ -11,26 +11,26 @@ from runner.ci.config import JobConfig
 from runner.ci.job_run import JobRun
 from runner.driver.plugin import Plugin
 from runner.engine import history, shards
-from runner.engine.advance import in_share, settle
+from runner.engine.advance import advance, in_share
 from runner.engine.controls import cancel
 from runner.engine.events import NodeKey
-from runner.engine.leasing import take_back
+from runner.engine.leasing import revoke
 from runner.engine.messages import Lease
 from runner.engine.node import Node
-from runner.engine.once import holds_once_step
+from runner.engine.once import contains_once_step
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError
-from runner.git.remote import Origin, Pushed
+from runner.git.remote import Origin, PushResult
 from runner.project.project import Project
 from runner.project.remote import lost_jobs, restore
 from runner.project.remote.sources import Sources
 from runner.store import markers
 from runner.store.database import Database
-from runner.store.manifest import Writer
+from runner.store.manifest import WriterInfo
 from runner.store.ref_tree import Entries
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef
-from runner.workspace.push_records import branch_of
+from runner.workspace.origin_branches import branch_of
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _POLLS_IN_OUTAGE = 9
 
 
 async def begin_shard(
-    project: Project, config: JobConfig, writer: Writer, sources: Sources, job_run: JobRun
+    project: Project, config: JobConfig, writer: WriterInfo, sources: Sources, job_run: JobRun
 ) -> tuple[ShardWatch | None, bool]:
     """Gives a shard's watch on the run ref, and whether origin has a marker of its start."""
     shard, store, run = writer.get("shard"), job_run.store, job_run.store.run
@@ -49,10 +49,10 @@ async def begin_shard(
     assert project.repository
     origin, is_marked = project.repository.origin, False
     items = shards.current_items(run, shard["index"], shard["count"])
-    has_once = any(holds_once_step(run, item) for item in items)
+    has_once = any(contains_once_step(run, item) for item in items)
     if has_once and config.push and config.checkpoint and not sources.error:
         name = markers.shard_marker(shard, writer["nonce"])
-        is_marked = (await markers.put(origin, run.id, name)).ok
+        is_marked = (await markers.push_marker(origin, run.id, name)).ok
     # Read after the write, so that of two attempts that race, at least one sees the other.
     found = await lost_jobs.read_markers(project, sources, run)
     with store.change("lost jobs", clock_ran=False):
@@ -99,17 +99,17 @@ class ShardWatch(Plugin):
         if self._error:
             raise self._error
 
-    async def push(self, updates: Mapping[str, str]) -> dict[str, Pushed]:
+    async def push(self, updates: Mapping[str, str]) -> dict[str, PushResult]:
         """Push only the branches of items that are still this shard's."""
         await self._look()
         reason = self._error.message if self._error else "The shard was stopped before its push."
-        results = dict.fromkeys(updates, Pushed(False, reason=reason))
+        results = dict.fromkeys(updates, PushResult(False, reason=reason))
         own = {ref: commit for ref, commit in updates.items() if not self._is_given_up(ref)}
         return results if self._error else results | await self._origin.push(own)
 
     def _is_given_up(self, ref: str) -> bool:
         run = self._store.run
-        owner = run.copies.get(branch_of(ref), run.root)
+        owner = run.branch_nodes.get(branch_of(ref), run.root)
         return any(node.path in self._given_up for node in owner.lineage())
 
     async def _look(self) -> None:
@@ -129,7 +129,7 @@ class ShardWatch(Plugin):
                 raise
 
     async def _read(self) -> None:
-        tip = await self._ref.look()
+        tip = await self._ref.read_tip()
         if tip.entries == self._seen:
             return
         if state := await self._ref.state(tip):
@@ -167,18 +167,18 @@ class ShardWatch(Plugin):
     def _give_up(self, run: Run, scope: Node) -> None:
         """The lease loop stops the steps whose leases are taken back."""
         self._given_up.add(scope.path)
-        shards.give_up(run, scope)
+        shards.remove_from_share(run, scope)
         for node in list(run.leased.values()):
             if not in_share(run, node):
-                take_back(run, node)
-        settle(run)
+                revoke(run, node)
+        advance(run)
 
 
 def _cancelled_in(lines: list[str]) -> list[NodeKey]:
     with history.unreadable_if_damaged():
         return [
             key
-            for entry in history.entries(lines)
+            for entry in history.parse_events(lines)
             for key, _, facts in entry["nodes"]
             if facts.get("status") is Status.CANCELLED and not facts.get("cut")
         ]

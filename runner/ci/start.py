@@ -39,7 +39,7 @@ async def place_in_pipeline(project: Project, job: Job, draft: NewRun, run: str)
     header["origin"]["thread"] = job.thread and thread_name(job.thread)
     header["origin"]["open_to_outsiders"] = job.open_to_outsiders
     if project.repository and header["base"]["commit"]:
-        await project.repository.ensure(header["base"]["commit"])
+        await project.repository.fetch_missing(header["base"]["commit"])
 
 
 async def refuse_outsider(job: Job, forge: ForgeClient) -> None:

@@ -83,9 +83,9 @@ class Console:
 
     def show(self, text: str) -> None:
         """A command's result as text. It was built from masked parts, to spare ids and paths."""
-        from providers.sanitize import plain
+        from providers.sanitize import sanitize_text
 
-        self.write(plain(text).encode(errors="replace") + b"\n")
+        self.write(sanitize_text(text).encode(errors="replace") + b"\n")
 
     def patch(self, patch: bytes) -> None:
         """A masked diff: byte for byte into a pipe, so that it applies."""

@@ -5,27 +5,25 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, nullcontext, suppress
 
-from providers.markers import marked
-from providers.provenance import Provenance, read_provenance
+from providers.markers import Provenance, read_marker, read_provenance
 from providers.records import NewPullRequest, PullRequest
 from runner.delivery.pull_request_text import new_pull_request
-from runner.engine.delivery import ancestor_without_request, ancestors, delivered_ancestor
-from runner.engine.messages import Delivered, Lease
+from runner.engine.delivery import ancestor_missing_pull_request, ancestors, delivered_ancestor
+from runner.engine.messages import Delivered, Lease, StepResult
 from runner.engine.node import Node
-from runner.engine.requests import StepResult
 from runner.errors import BatonError, Code
-from runner.fs.tree_files import naming
+from runner.fs.file_info import format_paths
 from runner.git.errors import UnreachableError
 from runner.project.forge_client import ForgeClient, thread_of
 from runner.secrets.masker import Masker
 from runner.store.database import Store
 from runner.store.origin_lock import origin_lock
-from runner.workspace.base_branch import BaseBranch, Landing
-from runner.workspace.merging import ConflictError, Maker
+from runner.workspace.base_branch import BaseBranch, WorkToDeliver
+from runner.workspace.merging import ConflictError, RunInfo
+from runner.workspace.origin_branches import recorded_commits
+from runner.workspace.origin_merge import OriginMerger
 from runner.workspace.publish import Publisher
-from runner.workspace.pull_request_branch import PullRequestBranch, Recorded, TargetBranch
-from runner.workspace.push_records import recorded_commits
-from runner.workspace.rejoin import Rejoiner
+from runner.workspace.pull_request_branch import PullRequestBranch, RecordedWork, TargetBranch
 from runner.workspace.repository import Repository, is_branch_name, is_run_branch
 
 
@@ -63,7 +61,7 @@ class Delivery:
     async def _deliver(self) -> StepResult:
         below = delivered_ancestor(self._store.run, self._node)
         start = (below and below.tip) or self._base
-        await self._repository.ensure(start, self._commit, base=self._base)
+        await self._repository.fetch_missing(start, self._commit, base=self._base)
         if not await self._repository.changed_paths(start, self._commit):
             return _nothing("Its commits undo each other.")
         if self._spec["kind"] == "pr":
@@ -71,7 +69,7 @@ class Delivery:
         return await (self._push_to_request(below) if below else self._push_to_base())
 
     async def _push_to_base(self) -> StepResult:
-        if unreviewed := ancestor_without_request(self._store.run, self._node):
+        if unreviewed := ancestor_missing_pull_request(self._store.run, self._node):
             raise _failed(
                 f"It builds on {unreviewed.title}, whose work is meant for a pull request and has "
                 f"none. A push would land that work without review. Retry {unreviewed.title}."
@@ -86,10 +84,10 @@ class Delivery:
         await branch.tip()  # nothing is pushed for a target that cannot take it
         await self._push_own_branch()
         commit = await self._with_others()
-        known = {each.tip for each in self._store.run.copies.values() if each.tip}
+        known = {each.tip for each in self._store.run.branch_nodes.values() if each.tip}
         async with self._publisher.lock(target):
             landed = await branch.add(
-                Landing(self._branch, self._commit, commit, self._pushed_below()),
+                WorkToDeliver(self._branch, self._commit, commit, self._pushed_below()),
                 known,
                 merge_others=is_request,
             )
@@ -172,7 +170,7 @@ class Delivery:
                 target = TargetBranch(request.target, await self._tip_of(request.target), None)
         siblings = {
             copy.tip: copy.path
-            for copy in self._store.run.copies.values()
+            for copy in self._store.run.branch_nodes.values()
             if copy.tip and copy.step.deliver and copy.step.deliver.key and copy.is_current
         }
         update = await branch.replace(await self._with_others(), recorded, target, siblings)
@@ -256,13 +254,15 @@ class Delivery:
     def _branch_of(self, request: PullRequest) -> PullRequestBranch:
         """A handoff or a copied marker could name any request."""
         name = request.branch
-        has_key = name.startswith("baton/") and is_branch_name(name) and marked("key", request.body)
+        has_key = (
+            name.startswith("baton/") and is_branch_name(name) and read_marker("key", request.body)
+        )
         if not (has_key or is_run_branch(name, self._store.run.id)):
             raise _failed(f"{request.url} is from {name}, which is not a branch of Baton's.")
         return PullRequestBranch(self._repository, name, self._maker(), self._base)
 
-    def _maker(self) -> Maker:
-        return Maker(self._store.run.id, self._store.run.definitions.name)
+    def _maker(self) -> RunInfo:
+        return RunInfo(self._store.run.id, self._store.run.definitions.name)
 
     def _base_branch(self) -> str:
         if (name := self._store.run.base["ref"]) is None:
@@ -283,19 +283,20 @@ class Delivery:
 
     async def _with_others(self) -> str:
         """The work as its branch on origin now has it, with whatever people have pushed there."""
-        rejoiner = Rejoiner(self._repository, self._maker(), self._store.run.base)
+        merger = OriginMerger(self._repository, self._maker(), self._store.run.base)
         try:
-            return await rejoiner.with_origin(self._branch, self._commit, self._commit)
+            return await merger.merge_origin(self._branch, self._commit, self._commit)
         except ConflictError as conflict:
             raise _failed(
                 f"It conflicts with what others have pushed to {self._branch}, in "
-                f"{naming(conflict.paths)}. Merge {self._commit[:12]} into it by hand, and retry."
+                f"{format_paths(conflict.paths)}. Merge {self._commit[:12]} into it by hand, "
+                "and retry."
             ) from None
 
 
-def _recorded(request: PullRequest) -> Recorded | None:
+def _recorded(request: PullRequest) -> RecordedWork | None:
     provenance = read_provenance(request.body)
-    return provenance and Recorded(provenance.since, provenance.work)
+    return provenance and RecordedWork(provenance.since, provenance.work)
 
 
 def _in_request(request: PullRequest, delivered: Delivered) -> StepResult:

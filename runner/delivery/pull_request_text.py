@@ -41,4 +41,4 @@ def _authors_body(run: Run, masker: Masker, node: Node, room: int) -> str:
         else:
             values.append(masker.text(to_text(part.expression.evaluate(reads))))
             around.append("")
-    return markdown.fill(around, values, room)
+    return markdown.fill_template(around, values, room)

@@ -19,7 +19,7 @@ from runner.project.run_workspace import RunWorkspace
 from runner.project.runs import is_from_ci
 from runner.secrets.masker import Masker
 from runner.store.database import Store
-from runner.workspace.kept_refs import hold_base
+from runner.workspace.kept_refs import protect_base
 
 if TYPE_CHECKING:
     from runner.workspace.publish import Send
@@ -56,10 +56,10 @@ class BranchPusher(Plugin):
         self._may_deliver = may_deliver
         # A local run's history is on disk before the push.
         self._needs_records = is_from_ci(store.run) and not sends_history
-        self._due = set(store.run.copies)
+        self._due = set(store.run.branch_nodes)
         # The tips seen on origin. A pull request's branch that people deleted stays deleted.
         self._checked = {
-            name: each.pushed for name, each in store.run.copies.items() if each.pr_url
+            name: each.pushed for name, each in store.run.branch_nodes.items() if each.pr_url
         }
         self.has_failed = False  # whether it ended with a branch that it should have pushed
         self._reasons: dict[str, str] = {}
@@ -74,12 +74,14 @@ class BranchPusher(Plugin):
         steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
         if not (steps and self._workspace.has_commits):
             return
-        if (base := run.base["commit"]) and not (run.copies or run.root.settled or is_from_ci(run)):
-            await hold_base(self._workspace.repository, run.id, base)
+        if (base := run.base["commit"]) and not (
+            run.branch_nodes or run.root.settled or is_from_ci(run)
+        ):
+            await protect_base(self._workspace.repository, run.id, base)
         # A run from CI may come to a laptop when it already has branches.
-        if not run.copies or self._workspace.is_local:
+        if not run.branch_nodes or self._workspace.is_local:
             await self._workspace.publisher.unpushed.record_branches()
-        if run.copies and not run.root.settled and self._workspace.is_local:
+        if run.branch_nodes and not run.root.settled and self._workspace.is_local:
             await self._warn_of_local_commits()
         delivers = self._may_deliver and any(step.deliver for step in steps)
         if run.root.settled or (self._why_not and not delivers):
@@ -101,7 +103,9 @@ class BranchPusher(Plugin):
             here = refs.get(f"refs/heads/{branch}", tip)
             if here in (tip, refs.get(f"refs/remotes/origin/{branch}")):
                 continue
-            if not await repository.lacking([tip]) and await repository.commits([here], [tip]):
+            if not await repository.missing_commits([tip]) and await repository.commits(
+                [here], [tip]
+            ):
                 logger.warning(
                     f"{branch} has commits that no step reported, and the run goes on "
                     f"without them. It takes yours from origin: `git push origin {branch}`."
@@ -129,9 +133,11 @@ class BranchPusher(Plugin):
         run, repository = self._store.run, self._workspace.repository
         # A push may go to an earlier pull request's branch. After a step, the tip may be ours.
         kinds = {step.deliver.kind for step in all_steps(run.definitions) if step.deliver}
-        if kinds != {"push"} or run.copies or not (base := run.base["commit"]) or tip == base:
+        if kinds != {"push"} or run.branch_nodes or not (base := run.base["commit"]) or tip == base:
             return False
-        return bool(await repository.lacking([tip])) or not await repository.is_ancestor(tip, base)
+        return bool(await repository.missing_commits([tip])) or not await repository.is_ancestor(
+            tip, base
+        )
 
     async def keep_up(self) -> None:
         """Push as steps report, until cancelled."""
@@ -144,7 +150,7 @@ class BranchPusher(Plugin):
     async def finish(self) -> None:
         """Push the rest, and try once more each branch that was refused."""
         if not self._why_not:
-            await self._push(set(self._store.run.copies))
+            await self._push(set(self._store.run.branch_nodes))
 
     async def push_now(self, branch: str) -> str | None:
         """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
@@ -158,7 +164,7 @@ class BranchPusher(Plugin):
             unpushed = {
                 branch: mask(self._reasons.get(branch) or self._why_not or _CUT_SHORT)
                 for branch, commit in reported_branches(run).items()
-                if run.copies[branch].pushed != commit
+                if run.branch_nodes[branch].pushed != commit
             }
             bookkeeping.record_unpushed(run, unpushed)
         self.has_failed = bool(unpushed) and not self._why_not
@@ -172,7 +178,7 @@ class BranchPusher(Plugin):
 
     async def _push(self, names: set[str]) -> None:
         async with self._lock, self._schedule.round(names, self._store.run.revision):
-            tips = {name: self._store.run.copies[name].tip for name in names}
+            tips = {name: self._store.run.branch_nodes[name].tip for name in names}
             self._due.difference_update(tips)
             pending = {
                 name: tip for name, tip in tips.items() if tip and tip != self._checked.get(name)
@@ -191,7 +197,7 @@ class BranchPusher(Plugin):
         """Gives the reason for each branch that origin still lacks."""
         from runner.workspace.branch_push import BranchPush
 
-        publisher, rejoiner = self._workspace.publisher, self._workspace.rejoiner()
-        push = BranchPush(publisher, rejoiner, self._send, records=self._needs_records)
-        owners = self._store.run.copies
+        publisher, merger = self._workspace.publisher, self._workspace.merger()
+        push = BranchPush(publisher, merger, self._send, records=self._needs_records)
+        owners = self._store.run.branch_nodes
         return await push.push(tips, {name: owners[name].pushed for name in tips if name in owners})

@@ -23,7 +23,7 @@ class BranchUpdates:
         self._store, self._workspace = store, workspace
         self._is_reachable = True
         # Since an earlier driver left these, a person may have pushed them, with a fix on top.
-        self._resumed = {branch for branch, node in store.run.copies.items() if node.tip}
+        self._resumed = {branch for branch, node in store.run.branch_nodes.items() if node.tip}
         self._found: dict[tuple[NodeKey, str], Work | None] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -32,13 +32,17 @@ class BranchUpdates:
         spec, run = lease["workspace"], self._store.run
         node = run.nodes[lease["step"], lease["pass"]]
         used = {spec["start"], *(work["commit"] for work in spec["merge"])}
-        works = (*node.incoming, *spec["merge"], *(node.copy.incoming if node.copy else ()))
+        works = (
+            *node.incoming,
+            *spec["merge"],
+            *(node.branch_node.incoming if node.branch_node else ()),
+        )
         branches = dict.fromkeys([spec["branch"], *(work["branch"] for work in works)])
         # The items of a fan-out ask once, so that they all start alike.
         items = [each for each in node.lineage() if each.index is not None]
         more = []
         for branch in filter(None, branches):
-            owner = run.copies.get(branch)
+            owner = run.branch_nodes.get(branch)
             # A pull request's branch is also moved by deliveries, which merge with it themselves.
             may_be_there = owner and (owner.pushed or branch in self._resumed)
             if owner and owner.tip and owner.tip in used and may_be_there and not owner.pr_url:
@@ -55,7 +59,7 @@ class BranchUpdates:
     async def _update_of(
         self, branch: str, owner: Node, log: Callable[[str], object]
     ) -> Work | None:
-        from runner.fs.tree_files import naming
+        from runner.fs.file_info import format_paths
         from runner.workspace.merging import ConflictError
 
         ours = owner.tip
@@ -63,9 +67,9 @@ class BranchUpdates:
             return None
         try:
             async with asyncio.timeout(_SECONDS):
-                commit = await self._workspace.rejoiner().with_origin(branch, ours, owner.pushed)
+                commit = await self._workspace.merger().merge_origin(branch, ours, owner.pushed)
         except ConflictError as conflict:
-            why = f"it conflicts with the run's work in {naming(conflict.paths)}"
+            why = f"it conflicts with the run's work in {format_paths(conflict.paths)}"
         except (BatonError, TimeoutError):
             self._is_reachable = False  # or every step would wait for it
             log(f"baton: Origin could not be asked whether others have pushed to {branch}.")
@@ -78,8 +82,8 @@ class BranchUpdates:
                 return None
             # With either of these, the step's own work could never be delivered.
             if paths := self._workspace.rules.protected(changed):
-                why = f"it changes protected files: {naming(paths)}"
-            elif await self._workspace.publisher.danger(commit):
+                why = f"it changes protected files: {format_paths(paths)}"
+            elif await self._workspace.publisher.unsafe_reason(commit):
                 why = "it holds a secret"
             else:
                 return Work(branch=branch, commit=commit)

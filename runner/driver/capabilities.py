@@ -10,19 +10,17 @@ from runner.agents import registry
 from runner.driver.steps.actions import EXECUTORS
 from runner.engine.actions import capabilities_for
 from runner.engine.events import Held
-from runner.engine.messages import Identity
+from runner.engine.messages import Capabilities, DriverProfile, Identity
 from runner.engine.negotiate import Hold, negotiate
-from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
-from runner.engine.requests import Capabilities, DriverProfile
-from runner.engine.requirements import all_requires, all_steps, required_secrets
+from runner.engine.requirements import all_requires, all_steps, is_prompt, required_secrets
 from runner.engine.run import Run
 from runner.language.config import MachineConfig
 from runner.language.definition import Definitions
 from runner.secrets.sources import SecretSources
 
 if TYPE_CHECKING:
-    from runner.sandbox.policy import Support
+    from runner.sandbox.policy import SandboxSupport
 
 DEFAULT_WORKERS = 4
 
@@ -60,7 +58,7 @@ def on_this_machine(
         identity,
         can,
         tuple(registry.TOOLS),
-        keys=frozenset(filter(secrets.source, required_secrets(definitions))),
+        secrets=frozenset(filter(secrets.source, required_secrets(definitions))),
         tool_names=machine.tools,
         allow_network=machine.allow_network,
         allow_env=machine.allow_env,
@@ -97,7 +95,7 @@ def capabilities(
 def needs_confinement(run: Run, machine: MachineConfig) -> bool:
     """Whether any step may, so that the sandbox is worth probing."""
     definitions = run.definitions
-    by_default = run.is_open_to_outsiders and any(map(prompts, all_steps(definitions)))
+    by_default = run.is_open_to_outsiders and any(map(is_prompt, all_steps(definitions)))
     asked = any(each.isolation == "sandbox" for each in all_requires(definitions))
     return _limits_network(definitions, machine) or ((by_default or asked) and not machine.sandbox)
 
@@ -108,7 +106,7 @@ def _limits_network(definitions: Definitions, machine: MachineConfig) -> bool:
 
 
 def with_confinement(
-    profile: DriverProfile, machine: MachineConfig, support: Support | None
+    profile: DriverProfile, machine: MachineConfig, support: SandboxSupport | None
 ) -> DriverProfile:
     """Add what this machine can enforce to an offer that claims no sandbox."""
     can, advice = profile.can.copy(), ""
@@ -117,15 +115,15 @@ def with_confinement(
         can["network"] = support.back_end == "bubblewrap" or "commands"
     if machine.sandbox:
         can["isolation"] = "sandbox"
-    if support and support.shortfall:
-        advice = f"{support.shortfall} To run the step without that limit, pass --best-effort."
+    if support and support.limitation:
+        advice = f"{support.limitation} To run the step without that limit, pass --best-effort."
     return profile._replace(can=can, confinement_hint=advice)
 
 
-def unenforced_warning(run: Run, machine: MachineConfig, support: Support) -> str:
+def unenforced_warning(run: Run, machine: MachineConfig, support: SandboxSupport) -> str:
     """For --best-effort, under which no hold gives the reason."""
     matters = not support.back_end or _limits_network(run.definitions, machine)
-    return support.shortfall if matters else ""
+    return support.limitation if matters else ""
 
 
 def built_in_profile(
@@ -133,11 +131,11 @@ def built_in_profile(
     machine: MachineConfig,
     secrets: SecretSources,
     definitions: Definitions,
-    support: Support | None,
+    support: SandboxSupport | None,
     can: Capabilities,
 ) -> DriverProfile:
     """Add this machine's tools and sandbox to `can`. `support` is None if no step needs it."""
-    if any(map(prompts, all_steps(definitions))):
+    if any(map(is_prompt, all_steps(definitions))):
         can["tools"], can["max_turns"] = installed_tools(secrets.environ, definitions)
     profile = on_this_machine(settings.identity, can, machine, secrets, definitions)
     return with_confinement(profile, machine, support)._replace(
@@ -177,7 +175,7 @@ def installed_tools(
 ) -> tuple[list[str], list[str]]:
     """The tools that are installed, and those that can limit turns."""
     custom = definitions.config.custom_tools
-    facts = {name: registry.facts(name, env, custom) for name in (*registry.TOOLS, *custom)}
+    facts = {name: registry.tool_info(name, env, custom) for name in (*registry.TOOLS, *custom)}
     return (
         [name for name, each in facts.items() if each.installed],
         [name for name, each in facts.items() if each.enforces_max_turns],

@@ -27,7 +27,7 @@ from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.executor import StepExecutor
 from runner.driver.steps.step_context import StepHost
 from runner.engine import bookkeeping, leasing, rebuilds, reports
-from runner.engine.requests import DriverProfile
+from runner.engine.messages import DriverProfile
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED, Status
 from runner.fs.temporary import clear_abandoned
@@ -190,11 +190,11 @@ class Driver:
         clear_abandoned(self._project.home.root, self._folder.path)
         with self._store.change("take over", clock_ran=False) as run:
             leasing.release_drivers(run, is_built_in)
-            reports.stop_waiting(run)
+            reports.abandon_draining(run)
             if run.lost:
                 from runner.store.artifacts import is_stored
 
-                rebuilds.note_found(run, lambda files: is_stored(files, self._folder.artifacts))
+                rebuilds.record_found(run, lambda files: is_stored(files, self._folder.artifacts))
 
     async def _preflight(self) -> None:
         warning = await check_run(
@@ -216,7 +216,7 @@ class Driver:
     async def _run_lease_loop(self, profile: DriverProfile) -> None:
         if self._store.run.draining:  # merged in from a shard that was cut off
             with self._store.change("take over") as run:
-                reports.stop_waiting(run)
+                reports.abandon_draining(run)
         self._store.listeners.append(lambda event: self._progress.changed(self._store.run, event))
         async with AsyncExitStack() as stack:
             executor = StepExecutor(

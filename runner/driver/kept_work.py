@@ -68,9 +68,9 @@ class KeptWork(Plugin):
         if not (self.in_run_ref or self.in_handoff) or self.workspace.may_be_the_users(commit):
             note = f"It is only in the clone that made it. {_IN_THE_CLONE}"
             return (run.root.kept or {}).get(ref, note)
-        if secret := await self.workspace.bundler.secret_in(ref, commit):
+        if secret := await self.workspace.bundler.find_secret(ref, commit):
             return f"{secret} So it is only in the clone that made it."
-        if self.in_run_ref and not await self.workspace.bundler.is_private(commit):
+        if self.in_run_ref and not await self.workspace.bundler.has_unpushed_commits(commit):
             fetch = f"`baton diff {run.id}`"
             return f"It is in the run ref: {fetch} brings it into any clone. {_IN_THE_CLONE}"
         if self.in_handoff:
@@ -82,7 +82,7 @@ class KeptWork(Plugin):
 
     async def _is_on_a_branch(self, commit: str) -> bool:
         repository, tips = self.workspace.repository, reported_branches(self.store.run).values()
-        present = set(tips).difference(await repository.lacking(set(tips)))
+        present = set(tips).difference(await repository.missing_commits(set(tips)))
         return not await repository.visible_commits([commit], present)
 
     def _store_notes(self, notes: dict[str, str], forget: Collection[str] = ()) -> None:

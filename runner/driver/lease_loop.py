@@ -10,9 +10,9 @@ from typing import Any
 from runner.driver.task import Executor, Task
 from runner.engine import controls, leasing, limits, reports
 from runner.engine.controls import Question, Response
-from runner.engine.protocol import copies_being_stopped
+from runner.engine.messages import DriverInfo, DriverProfile, Report
+from runner.engine.protocol import stopping_branch_nodes
 from runner.engine.reports import Receipt
-from runner.engine.requests import DriverInfo, DriverProfile, Report
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.store.database import Store
@@ -128,7 +128,7 @@ class LeaseLoop:
                 controls.auto_approve(run)
             if len(self._tasks) >= self._workers:
                 break
-            stopping = copies_being_stopped(run, [a for a in self._tasks if a not in run.leased])
+            stopping = stopping_branch_nodes(run, [a for a in self._tasks if a not in run.leased])
             if lease := leasing.take(run, self._profile, stopping):
                 leased.append(Task(lease, self._woken.set))
                 self._tasks[lease["attempt"]] = leased[-1]

@@ -6,9 +6,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal, Protocol, TypeVar
 
-from runner.engine.messages import Lease
+from runner.engine.messages import Lease, StepResult
 from runner.engine.reports import Receipt
-from runner.engine.requests import StepResult
 
 T = TypeVar("T")
 

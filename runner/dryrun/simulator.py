@@ -11,10 +11,9 @@ from runner.engine import controls, leasing
 from runner.engine.actions import HANDLERS, capabilities_for
 from runner.engine.controls import Question, Response
 from runner.engine.events import RunHeader
-from runner.engine.messages import Identity, Lease
+from runner.engine.messages import Capabilities, DriverProfile, Identity, Lease, StepResult
 from runner.engine.node import Node
 from runner.engine.reports import Receipt
-from runner.engine.requests import Capabilities, DriverProfile, StepResult
 from runner.engine.requirements import all_requires, required_secrets
 from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
@@ -40,7 +39,7 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
     )
     can |= capabilities_for(HANDLERS)
     identity = Identity(kind="dry-run", machine=name, workspace="")
-    return DriverProfile(identity, can, tuple(TOOLS), keys=required_secrets(definitions))
+    return DriverProfile(identity, can, tuple(TOOLS), secrets=required_secrets(definitions))
 
 
 class Simulator:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from runner.engine.limits import tokens_left
-from runner.engine.messages import Lease, SessionRef
+from runner.engine.messages import Capabilities, Lease, SessionRef
 from runner.engine.node import Node
-from runner.engine.requests import Capabilities
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
 from runner.engine.states import STOPPED

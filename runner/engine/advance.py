@@ -26,7 +26,7 @@ def catch_up(run: Run, now: float, *, clock_ran: bool = True) -> None:
     run.now = now
     if run.schedule.stale:
         reschedule(run)
-        settle(run)
+        advance(run)
     expire_and_advance(run)
 
 
@@ -35,11 +35,11 @@ def expire_and_advance(run: Run) -> None:
     for nodes in limits.overdue(run):
         for node in nodes:
             limits.expire(run, node)
-        settle(run)
-    settle(run)
+        advance(run)
+    advance(run)
 
 
-def settle(run: Run) -> None:
+def advance(run: Run) -> None:
     """Visit the nodes on the agenda, and apply ends and breaks, until nothing is left to do."""
     schedule = run.schedule
     while schedule.agenda or schedule.ends:
@@ -269,7 +269,9 @@ def _close(run: Run, scope: Node) -> None:
 
 def _should_repeat(run: Run, scope: Node) -> bool:
     assert scope.flow.loop
-    if any(child in run.doubts or child in run.assumed_false for child in scope.children.values()):
+    if any(
+        child in run.assumed_true or child in run.assumed_false for child in scope.children.values()
+    ):
         return False  # a dry run cannot evaluate the condition, so it shows one round
     condition = scope.flow.loop.condition
     return condition is None or NodeScope(run, scope, inside=True).is_true(condition, assume=False)

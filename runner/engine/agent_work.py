@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from runner.engine.lineage import runs_in_worktree, used_branch_node
 from runner.engine.messages import Work
-from runner.engine.nested_steps import prompts, step_contains
 from runner.engine.node import Node
+from runner.engine.requirements import is_prompt, step_contains
 from runner.engine.run import Run
 
 
-def meets_agent_work(run: Run, node: Node) -> bool:
+def touches_agent_work(run: Run, node: Node) -> bool:
     """Whether the step is a prompt, shares a worktree with one, or builds on an agent's commits.
 
     If outsiders can start the run, their text may steer its agents, so these steps default to the
     sandbox. A worktree counts from its first step, so that setup runs where later steps will.
     """
-    if prompts(node.step):
+    if is_prompt(node.step):
         return True
     branch_node = used_branch_node(node)
-    if branch_node and step_contains(run, branch_node.step, prompts):
+    if branch_node and step_contains(run, branch_node.step, is_prompt):
         return True
     if branch_node and _includes_agent_work(run, branch_node.incoming):
         return True
@@ -34,8 +34,8 @@ def _includes_agent_work(run: Run, incoming: Sequence[Work]) -> bool:
         if id(works) in known and not known[id(works)][1]:
             continue
         branches = () if id(works) in known else (work["branch"] for work in works)
-        sources = [run.copies[branch] for branch in branches if branch in run.copies]
-        if id(works) in known or any(step_contains(run, each.step, prompts) for each in sources):
+        sources = [run.branch_nodes[branch] for branch in branches if branch in run.branch_nodes]
+        if id(works) in known or any(step_contains(run, each.step, is_prompt) for each in sources):
             known[id(incoming)] = incoming, True
             return True
         for each in sources:

@@ -18,12 +18,14 @@ def passed_required_gates(run: Run) -> list[Node]:
     return [gate for gate in gates if gate.answer and gate.answer["choice"] != "no"]
 
 
-def irregularities(run: Run) -> Iterator[str]:
+def find_violations(run: Run) -> Iterator[str]:
     """Describe each state that the rules cannot produce. Steps' own results cannot be checked."""
     for node in run.nodes.values():
-        if node.changes and not (node.copy and node.changes["branch"] == run.branch(node.copy)):
+        if node.changes and not (
+            node.branch_node and node.changes["branch"] == run.branch(node.branch_node)
+        ):
             yield f"{node.title} names the branch {node.changes['branch']}, which is not its own"
-        if node.tip and node.copy is not node:
+        if node.tip and node.branch_node is not node:
             yield f"{node.title} has a branch, but no worktree of its own"
         for work in node.stored_work():
             if not work["branch"].startswith(f"baton/{run.id}/"):

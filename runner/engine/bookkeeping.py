@@ -11,8 +11,8 @@ from runner.engine.run import Run
 
 def record_pushed(run: Run, branch: str, commit: str) -> None:
     """Record that origin has the branch at this commit."""
-    if run.copies[branch].pushed != commit:
-        run.update(run.copies[branch], pushed=commit)
+    if run.branch_nodes[branch].pushed != commit:
+        run.update(run.branch_nodes[branch], pushed=commit)
 
 
 def record_unpushed(run: Run, reasons: dict[str, str]) -> None:

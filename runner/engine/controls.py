@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from typing_extensions import TypedDict
 
 from runner.engine import transitions
-from runner.engine.advance import open_workflow, settle
+from runner.engine.advance import advance, open_workflow
 from runner.engine.events import GateAnswer, RunHeader
 from runner.engine.node import Node
 from runner.engine.run import Run
@@ -42,7 +42,7 @@ def start(header: RunHeader, definitions: Definitions) -> Run:
     if problem := check_inputs(run.root.flow.inputs, header["inputs"]):
         raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
     open_workflow(run, run.root)
-    settle(run)
+    advance(run)
     return run
 
 
@@ -105,7 +105,7 @@ def cancel(run: Run, path: str | None, by: str | None = None) -> None:
     if node.settled:
         raise BatonError(Code.INVALID_STATE, f"Nothing to cancel: {node.title} is {node.status}.")
     transitions.stop(run, node, Code.CANCELLED, f"{by or 'Someone'} cancelled {node.title}.")
-    settle(run)
+    advance(run)
 
 
 def _answer(run: Run, node: Node, response: Response) -> None:
@@ -119,4 +119,4 @@ def _answer(run: Run, node: Node, response: Response) -> None:
     else:
         run.update(node, status=Status.PENDING)
         run.schedule.agenda.append(node)
-    settle(run)
+    advance(run)

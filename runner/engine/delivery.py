@@ -4,10 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Literal
 
-from runner.engine.messages import Delivered, DeliverySpec, Work
-from runner.engine.nested_steps import prompts
+from runner.engine.messages import Delivered, DeliverySpec, StepResult, Work
 from runner.engine.node import Node
-from runner.engine.requests import StepResult
+from runner.engine.requirements import is_prompt
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
 from runner.engine.states import Status
@@ -17,14 +16,14 @@ from runner.language.values import to_text
 def has_something_to_deliver(run: Run, node: Node) -> bool:
     if node.is_root or node.is_fan_out or node.status is Status.DELIVERING:
         return False
-    if not (node.step.deliver and node.copy and node.copy.tip):
+    if not (node.step.deliver and node.branch_node and node.branch_node.tip):
         return False
-    ancestor = next(filter(_was_delivered, ancestors(run, node.copy)), None)
-    return node.copy.tip != (ancestor.tip if ancestor else run.base["commit"])
+    ancestor = next(filter(_was_delivered, ancestors(run, node.branch_node)), None)
+    return node.branch_node.tip != (ancestor.tip if ancestor else run.base["commit"])
 
 
 def delivery_of(run: Run, node: Node) -> DeliverySpec:
-    delivery, branch_node, scope = node.step.deliver, node.copy, NodeScope(run, node)
+    delivery, branch_node, scope = node.step.deliver, node.branch_node, NodeScope(run, node)
     assert delivery and branch_node and branch_node.tip
     ancestor = delivered_ancestor(run, branch_node)
     return DeliverySpec(
@@ -55,7 +54,7 @@ def delivered_ancestor(run: Run, branch_node: Node) -> Node | None:
     return next((each for each in ancestors(run, branch_node) if each.pr_url), None)
 
 
-def ancestor_without_request(run: Run, branch_node: Node) -> Node | None:
+def ancestor_missing_pull_request(run: Run, branch_node: Node) -> Node | None:
     """Return an ancestor branch node that should have opened a pull request but did not succeed."""
     for each in ancestors(run, branch_node):
         is_for_review = each.step.deliver and each.step.deliver.kind == "pr"
@@ -69,7 +68,7 @@ def ancestors(run: Run, branch_node: Node) -> Iterator[Node]:
     seen, queue = {branch_node}, deque([branch_node])
     while queue:
         for work in _merged_into(queue.popleft()):
-            source = run.copies.get(work["branch"])
+            source = run.branch_nodes.get(work["branch"])
             if source and source not in seen:
                 yield source
                 seen.add(source)
@@ -119,7 +118,7 @@ def _merged_into(branch_node: Node) -> Iterator[Work]:
     """Yield the work that a branch started from, and the work that its steps merged later."""
     yield from branch_node.incoming
     inside = (each for node in branch_node.descendants() for each in node.passes())
-    lists = {id(each.incoming): each.incoming for each in inside if each.copy is branch_node}
+    lists = {id(each.incoming): each.incoming for each in inside if each.branch_node is branch_node}
     for works in lists.values():
         yield from works
 
@@ -148,7 +147,7 @@ def _passes(scope: Node, node: Node) -> list[Node]:
 
 
 def _has_answer(node: Node) -> bool:
-    return node.has_action and prompts(node.step) and bool(node.attempts and node.outputs)
+    return node.has_action and is_prompt(node.step) and bool(node.attempts and node.outputs)
 
 
 def _as_text(prompt: Node) -> str:

@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 from runner.engine.messages import (
     Artifact,
     Base,
+    Capabilities,
     Changes,
     Delivered,
     Failure,
@@ -16,7 +17,6 @@ from runner.engine.messages import (
     Usage,
     Work,
 )
-from runner.engine.requests import Capabilities
 from runner.engine.states import Status
 
 FORMAT = 2

@@ -9,10 +9,9 @@ from functools import cache
 from pydantic import TypeAdapter, ValidationError
 
 from runner.engine.audit import audit_before_retry
-from runner.engine.branches import COMMIT, RUN_ID
 from runner.engine.events import FORMAT, HistoryEvent, RunHeader
 from runner.engine.integrity import check_definitions, check_nodes
-from runner.engine.run import Run
+from runner.engine.run import COMMIT, RUN_ID, Run
 from runner.errors import BatonError, Code, check_format
 from runner.language.pinned import load_pinned
 
@@ -27,7 +26,7 @@ def load(lines: Sequence[str]) -> Run:
     with unreadable_if_damaged():
         run = Run(header, load_pinned(header["workflow"], header["files"], header["format"]))
         check_definitions(run.definitions)
-        for event in entries(lines[1:]):
+        for event in parse_events(lines[1:]):
             _replay(run, event)
         check_nodes(run, run.nodes.values())
     return run
@@ -38,14 +37,14 @@ def extend(run: Run, lines: Sequence[str]) -> list[HistoryEvent]:
     if not lines:
         return []
     with unreadable_if_damaged():
-        added = list(entries(lines))
+        added = list(parse_events(lines))
         for event in added:
             _replay(run, event)
         check_nodes(run, (run.nodes[patch[0]] for event in added for patch in event["nodes"]))
         return added
 
 
-def entries(lines: Iterable[str]) -> Iterator[HistoryEvent]:
+def parse_events(lines: Iterable[str]) -> Iterator[HistoryEvent]:
     for line in lines:
         event = _event_reader().validate_json(line)
         if _MAY_NOT_BE_FINITE.search(line):

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from runner.engine.branches import COMMIT
 from runner.engine.node import Node
-from runner.engine.run import Run
+from runner.engine.run import COMMIT, Run
 from runner.engine.states import STOPPED, Status
 from runner.language.definition import Definitions, Workflow, WorkflowAction
 
@@ -80,7 +79,7 @@ def _fits_status(node: Node) -> bool:
 
 
 def _can_deliver(node: Node) -> bool:
-    has_commits = node.copy and node.copy.tip
+    has_commits = node.branch_node and node.branch_node.tip
     return not (node.is_root or node.is_fan_out) and bool(node.step.deliver and has_commits)
 
 

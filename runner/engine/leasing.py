@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 from runner.engine import limits, transitions
 from runner.engine.actions import HANDLERS, LeaseContext
-from runner.engine.advance import in_share, settle
-from runner.engine.branches import attempt_id
+from runner.engine.advance import advance, in_share
 from runner.engine.delivery import delivery_of
 from runner.engine.events import Attempt, Held
 from runner.engine.limits import seconds_left
@@ -16,12 +15,11 @@ from runner.engine.lineage import (
     workspace_for,
     workspace_for_rebuild,
 )
-from runner.engine.messages import Identity, Lease, SetupSpec
+from runner.engine.messages import DriverProfile, Identity, Lease, SetupSpec
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate
 from runner.engine.node import Node
 from runner.engine.rebuilds import next_action
-from runner.engine.requests import DriverProfile
-from runner.engine.run import Run
+from runner.engine.run import Run, attempt_id
 from runner.engine.scope import NodeScope
 from runner.engine.states import Status
 from runner.errors import Code
@@ -60,8 +58,8 @@ def resend_lease(run: Run, node: Node, profile: DriverProfile) -> Lease | None:
         if decision.unenforced != list(node.unenforced):
             run.update(node, unenforced=decision.unenforced)
         return describe_lease(run, node, node.attempts[-1], decision)
-    take_back(run, node)
-    settle(run)
+    revoke(run, node)
+    advance(run)
     return None
 
 
@@ -84,7 +82,7 @@ def requeue(run: Run, node: Node, *, began: bool) -> None:
         run.schedule.ready.reconsider()
 
 
-def take_back(run: Run, node: Node) -> None:
+def revoke(run: Run, node: Node) -> None:
     """Cancel a step's open attempt, and requeue the step."""
     transitions.close_attempt(run, node, node.attempts[-1], reported=False)
     requeue(run, node, began=True)
@@ -94,7 +92,7 @@ def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
     """Revoke the leases and the worktree ownership of drivers that have left the run."""
     for node in list(run.leased.values()):
         if gone(node.attempts[-1]["driver"]):
-            take_back(run, node)
+            revoke(run, node)
     for node in run.root.descendants():
         if node.owner and gone(node.owner):
             run.update(node, owner=None)
@@ -115,11 +113,11 @@ def _first_to_take(
             ready.held[node] = decision.held
         elif isinstance(decision, Fail):
             transitions.fail(run, node, decision.failure)
-            settle(run)
-        elif node.mode == "continue" and node.copy is None:
+            advance(run)
+        elif node.mode == "continue" and node.branch_node is None:
             message = "`workspace: continue` needs an enclosing step with `workspace: new`."
             transitions.fail(run, node, transitions.failure(Code.WORKSPACE_BASE, message))
-            settle(run)
+            advance(run)
         else:
             return node, decision, builder
     return None

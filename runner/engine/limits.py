@@ -6,7 +6,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.transitions import stop
 from runner.errors import Code
-from runner.language.durations import format_duration
+from runner.language.values import format_duration
 
 
 def timeout_of(node: Node) -> float | None:

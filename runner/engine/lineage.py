@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
 
 from runner.engine.messages import Work, WorkspaceSpec
-from runner.engine.nested_steps import (
-    declares_artifacts,
-    delivers,
-    has_step,
-    prompts,
-    step_contains,
-)
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
+from runner.engine.requirements import (
+    declares_artifacts,
+    delivers,
+    is_prompt,
+    step_contains,
+    workflow_contains,
+)
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.definition import Mode
@@ -48,8 +48,8 @@ def incoming_work(run: Run, node: Node) -> Sequence[Work]:
 def work_inside(run: Run, node: Node, *, with_stopped: bool) -> Sequence[Work]:
     """Return the commits that a workflow or fan-out passes on, collected from its children."""
     children = node.children.values()
-    if node.copy and node.copy.tip and node.writes and not node.is_fan_out:
-        return _distinct(run, outgoing_work(run, node.copy))
+    if node.branch_node and node.branch_node.tip and node.writes and not node.is_fan_out:
+        return _distinct(run, outgoing_work(run, node.branch_node))
     if node.is_fan_out:
         accepted = [outgoing_work(run, item) for item in children if not is_refused(run, item)]
         return _combine(run, node, accepted) or node.incoming
@@ -70,7 +70,7 @@ def same_work(one: Sequence[Work], other: Sequence[Work]) -> bool:
 
 def used_branch_node(node: Node) -> Node | None:
     """Return the branch node whose worktree a lease on this node would occupy, if any."""
-    return None if node.mode == "checkout" or node.status is Status.DELIVERING else node.copy
+    return None if node.mode == "checkout" or node.status is Status.DELIVERING else node.branch_node
 
 
 def takes_default_workspace(run: Run, node: Node) -> bool:
@@ -78,12 +78,12 @@ def takes_default_workspace(run: Run, node: Node) -> bool:
     return not (node.names_workspace or node.step.is_interactive) and run.header["format"] > 1
 
 
-def must_see_base(run: Run, node: Node) -> bool:
+def needs_clean_base(run: Run, node: Node) -> bool:
     """Whether the step may be testing what gets delivered, so it must not see uncommitted edits."""
     if run.header["format"] == 1 or not run.base["commit"]:
         return False
     may_test = takes_default_workspace(run, node) or node.mode == "read-only"
-    return may_test and has_step(run, run.root.flow, delivers)
+    return may_test and workflow_contains(run, run.root.flow, delivers)
 
 
 def runs_in_worktree(run: Run, node: Node) -> bool:
@@ -93,7 +93,7 @@ def runs_in_worktree(run: Run, node: Node) -> bool:
         return False
     if node.incoming:
         return node.mode == "read-only" or takes_default_workspace(run, node)
-    return not run.checkout_is_base and must_see_base(run, node)
+    return not run.checkout_is_base and needs_clean_base(run, node)
 
 
 def mode_of(run: Run, node: Node) -> Mode:
@@ -127,7 +127,7 @@ def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
         return spec
     merge: list[Work] = []
     if changes := builder.changes:
-        spec["start"] = changes["to"] if prompts(builder.step) else changes["from"]
+        spec["start"] = changes["to"] if is_prompt(builder.step) else changes["from"]
     elif builder.built_on:
         spec["start"] = builder.built_on
         merge = [work for work in builder.incoming if work["branch"] != spec["branch"]]
@@ -142,7 +142,7 @@ def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
 def reported_branches(run: Run) -> dict[str, str]:
     """Map each branch that has commits to the last commit that a step reported on it."""
     base = run.base["commit"]
-    return {branch: n.tip for branch, n in run.copies.items() if n.tip and n.tip != base}
+    return {branch: n.tip for branch, n in run.branch_nodes.items() if n.tip and n.tip != base}
 
 
 def _is_held_back(run: Run, node: Node) -> bool:
@@ -163,7 +163,11 @@ def _distinct(run: Run, works: Iterable[Work]) -> list[Work]:
     for work in works:
         first = by_commit.setdefault(work["commit"], work)
         # If two branches share a commit, keep the one that delivers, so a later push finds it.
-        if first is not work and (node := run.copies.get(work["branch"])) and node.step.deliver:
+        if (
+            first is not work
+            and (node := run.branch_nodes.get(work["branch"]))
+            and node.step.deliver
+        ):
             by_commit[work["commit"]] = work
     by_commit.pop(run.base["commit"], None)
     return list(by_commit.values())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runner.engine import requirements
 from runner.engine.actions import HANDLERS
 from runner.engine.advance import in_share
-from runner.engine.agent_work import meets_agent_work
+from runner.engine.agent_work import touches_agent_work
 from runner.engine.delivery import delivery_capability
 from runner.engine.events import Held
 from runner.engine.limits import share_is_spent, tokens_left
@@ -18,10 +18,9 @@ from runner.engine.lineage import (
     takes_default_workspace,
     used_branch_node,
 )
-from runner.engine.messages import Confinement, EnvScope, Failure
+from runner.engine.messages import Capabilities, Confinement, DriverProfile, EnvScope, Failure
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
-from runner.engine.requests import Capabilities, DriverProfile
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
 from runner.engine.shards import scattered_item
@@ -113,7 +112,7 @@ class _Matcher:
         self.step, self.can = node.step, profile.can
         requires, setup, self.model = requirements.inherited(node)
         self.defaults_to_sandbox = (
-            run.is_open_to_outsiders and not requires.isolation and meets_agent_work(run, node)
+            run.is_open_to_outsiders and not requires.isolation and touches_agent_work(run, node)
         )
         if self.defaults_to_sandbox:
             requires = requires._replace(isolation="sandbox")
@@ -192,7 +191,7 @@ class _Matcher:
         for label in self.requires.labels:
             if label not in can.get("labels", ()):
                 yield f"label.{label}", f"the label {label}"
-        if "only" in can and not is_within(node, tuple(can["only"])):
+        if "only" in can and not matches_globs(node, tuple(can["only"])):
             yield "only", "a driver whose --only includes it"
 
     def prompt_gaps(self) -> Iterator[Gap]:
@@ -250,7 +249,7 @@ class _Matcher:
 
     def missing_env(self) -> Failure | None:
         for name in self.secrets:
-            if name not in self.profile.keys:
+            if name not in self.profile.secrets:
                 secret = self.run.definitions.secrets.get(name)
                 about = f" ({secret.description})" if secret and secret.description else ""
                 source = f" Get one at {secret.url}" if secret and secret.url else ""
@@ -305,7 +304,7 @@ def _hold(node: Node, gaps: list[Gap], hint: str = "") -> Hold:
     return Hold(Held(step=node.path, reason=reason, missing=missing))
 
 
-def is_within(node: Node, globs: tuple[str, ...]) -> bool:
+def matches_globs(node: Node, globs: tuple[str, ...]) -> bool:
     """Whether the node's path, or that of an enclosing step, matches one of the globs."""
     pattern = _glob_pattern(globs)
     return any(pattern.fullmatch(each.path) for each in node.lineage() if not each.is_root)

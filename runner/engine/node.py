@@ -37,7 +37,9 @@ class Node:
     is_fan_out = False
     mode: Mode = "checkout"  # as written or inherited; `lineage.mode_of` applies the default
     names_workspace = False  # it or an enclosing step sets `workspace`
-    copy: Node | None = None  # the branch node: the nearest one, from here up, with mode `new`
+    branch_node: Node | None = (
+        None  # the branch node: the nearest one, from here up, with mode `new`
+    )
 
     status = Status.PENDING
     failure: Failure | None = None
@@ -144,7 +146,7 @@ class Node:
 
     @property
     def writes(self) -> bool:
-        return self.copy is not None and self.mode in ("new", "continue")
+        return self.branch_node is not None and self.mode in ("new", "continue")
 
     @property
     def settled(self) -> bool:

@@ -5,10 +5,9 @@ from typing import Any
 from runner.engine import leasing
 from runner.engine.controls import auto_approve, question
 from runner.engine.lineage import used_branch_node
-from runner.engine.messages import Lease
+from runner.engine.messages import DriverProfile, Lease, NextRequest
 from runner.engine.node import Node
 from runner.engine.reports import count_tokens
-from runner.engine.requests import DriverProfile, NextRequest
 from runner.engine.run import Run
 
 
@@ -25,7 +24,7 @@ def answer_next(run: Run, request: NextRequest, profile: DriverProfile) -> dict[
     return {**answer, "cancelled": [name for name in running if not _has_lease(run, name, profile)]}
 
 
-def copies_being_stopped(run: Run, running: list[str]) -> set[Node]:
+def stopping_branch_nodes(run: Run, running: list[str]) -> set[Node]:
     """Return the branch nodes of these attempts. No other step may start in their worktrees yet."""
     nodes = (run.attempts[name] for name in running if name in run.attempts)
     return {branch_node for node in nodes if (branch_node := used_branch_node(node))}
@@ -65,7 +64,7 @@ def _lease(
             return lease
     if not request.get("canTakeLease", True):
         return None
-    stopping = copies_being_stopped(run, list(running))
+    stopping = stopping_branch_nodes(run, list(running))
     lease = leasing.take(run, profile, stopping)
     # A step that failed during negotiation may have opened another gate.
     while not lease and request.get("autoApprove") and run.schedule.optional_gates:

@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from runner.engine import transitions
 from runner.engine.events import Attempt, FailedRebuild, Held
 from runner.engine.lineage import builders_for
-from runner.engine.messages import Artifact
+from runner.engine.messages import Artifact, DriverProfile, StepResult
 from runner.engine.negotiate import Decision, Fail, Hold, Terms, negotiate, negotiate_rebuild
-from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
-from runner.engine.requests import DriverProfile, StepResult
+from runner.engine.requirements import is_prompt
 from runner.engine.retry import dependents_of
 from runner.engine.run import Run
 from runner.engine.states import Status
@@ -55,7 +54,7 @@ def record_lost(run: Run, node: Node, attempt: Attempt, folders: Iterable[str]) 
     return not node.settled
 
 
-def note_found(run: Run, is_here: Callable[[Sequence[Artifact]], bool]) -> None:
+def record_found(run: Run, is_here: Callable[[Sequence[Artifact]], bool]) -> None:
     """Clear `lost` on the builders whose artifacts the current driver has."""
     for builder in sorted(run.lost, key=lambda each: each.key):
         if is_here(builder.artifacts):
@@ -100,7 +99,7 @@ def _rebuild_blocker(run: Run, builder: Node) -> str | None:
         why = "it is a `once` step"
     elif builder.step.is_interactive:
         why = "a person took part in it"
-    elif prompts(builder.step) and (gate := _answered_after(builder)):
+    elif is_prompt(builder.step) and (gate := _answered_after(builder)):
         why = f'an agent would not write what was there when "{gate.path}" was answered'
     else:
         return None

@@ -59,7 +59,7 @@ def _is_lifted(gate: Node, seen_from: Node) -> bool:
         if ended_well and (len(each.order) >= len(seen_from.order) or not each.is_current):
             return True
         # A replaced item's branch is never used, and its index may now hold a different item.
-        if each.index is not None and each.copy is each and not each.is_current:
+        if each.index is not None and each.branch_node is each and not each.is_current:
             return True
     return False
 

@@ -6,17 +6,15 @@ from typing_extensions import TypedDict
 
 from runner.engine import limits, rebuilds, transitions
 from runner.engine.actions import HANDLERS
-from runner.engine.advance import finish_draining, settle
-from runner.engine.branches import COMMIT
+from runner.engine.advance import advance, finish_draining
 from runner.engine.delivery import record_delivery
 from runner.engine.events import Attempt, NodeChanges
-from runner.engine.leasing import requeue, take_back
+from runner.engine.leasing import requeue, revoke
 from runner.engine.lineage import runs_in_worktree, used_branch_node
-from runner.engine.messages import Changes, Failure, Usage
-from runner.engine.nested_steps import prompts
+from runner.engine.messages import Changes, Failure, Report, StepResult, Usage, identity_of
 from runner.engine.node import Node
-from runner.engine.requests import Report, StepResult, identity_of
-from runner.engine.run import Run, is_built_in
+from runner.engine.requirements import is_prompt
+from runner.engine.run import COMMIT, Run, is_built_in
 from runner.engine.scope import log_tail
 from runner.engine.states import WORK_DONE, Status
 from runner.errors import BatonError, Code
@@ -74,13 +72,13 @@ def report(run: Run, result: Report) -> Receipt:
     )
 
 
-def stop_waiting(run: Run) -> None:
+def abandon_draining(run: Run) -> None:
     """Give up on cancelled attempts' final reports. Call it when no built-in driver is running."""
     for name, node in list(run.draining.items()):
         (attempt,) = (each for each in node.attempts if each["id"] == name)
         run.update_attempt(node, {**attempt, "state": "reported"})
         finish_draining(run, node)
-    settle(run)
+    advance(run)
 
 
 def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
@@ -95,10 +93,10 @@ def _count_against_budgets(run: Run, node: Node) -> None:
     limits.enforce_budgets(run, node)
     if run.budget_shares:
         for each in list(run.leased.values()):
-            uses_tokens = each.status is Status.LEASED and prompts((each.rebuilding or each).step)
+            uses_tokens = each.status is Status.LEASED and is_prompt((each.rebuilding or each).step)
             if uses_tokens and limits.share_is_spent(run, each):
-                take_back(run, each)
-    settle(run)
+                revoke(run, each)
+    advance(run)
 
 
 def _find_attempt(run: Run, result: Report) -> tuple[Node, Attempt]:
@@ -124,13 +122,13 @@ def _find_attempt(run: Run, result: Report) -> tuple[Node, Attempt]:
 
 def _check_changes(run: Run, node: Node, result: StepResult) -> None:
     changes, problem = result.get("changes"), None
-    if not (node.writes and node.copy):
+    if not (node.writes and node.branch_node):
         problem = "is read-only, so it reports no `changes`" if changes else None
     elif not changes:
         succeeded = result["outcome"] == "success"
         problem = "writes, so its success needs `changes`" if succeeded else None
-    elif changes["branch"] != run.branch(node.copy):
-        problem = f"works on branch {run.branch(node.copy)}, not {changes['branch']}"
+    elif changes["branch"] != run.branch(node.branch_node):
+        problem = f"works on branch {run.branch(node.branch_node)}, not {changes['branch']}"
     elif changes["base"] != run.base["commit"]:
         problem = f"has the base {run.base['commit']}, not {changes['base']}"
     elif not all(map(COMMIT.fullmatch, (changes["from"], changes["to"], *changes["commits"]))):
@@ -155,7 +153,12 @@ def _record(run: Run, node: Node, attempt: Attempt, result: StepResult, *, was_o
             _record_changes(run, node, attempt, changes)
         if was_open:
             _record_uncommitted(run, node, result)
-    if changes and changes["commits"] and node.copy and node.copy.tip != changes["to"]:
+    if (
+        changes
+        and changes["commits"]
+        and node.branch_node
+        and node.branch_node.tip != changes["to"]
+    ):
         run.update(node, strays=[*node.strays, changes["to"]])
 
 
@@ -215,7 +218,7 @@ def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) ->
         changes["commits"] = node.changes["commits"] + changes["commits"]
     run.update(node, changes=changes)
     # A cancelled step's partial work must not move a branch that was already passed on.
-    branch = node.copy
+    branch = node.branch_node
     if branch and branch.occupant == attempt["id"] and branch.status not in WORK_DONE:
         run.update(branch, tip=changes["to"], first_from=branch.first_from or changes["from"])
         run.schedule.results.pop(branch.parent, None)
@@ -235,7 +238,7 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
         return result.get("failure") or transitions.failure(code, "The driver gave no cause.")
     if problem:
         return transitions.failure(Code.INVALID_OUTPUT, problem)
-    counts_tokens = prompts(node.step) and not node.step.is_interactive
+    counts_tokens = is_prompt(node.step) and not node.step.is_interactive
     if counts_tokens and limits.tokens_left(run, node) is not None:
         if result.get("tokens") is None:
             message = "It has a budget, but its tool gave no token count."
@@ -256,7 +259,7 @@ def _output_problem(node: Node, outputs: object) -> str | None:
 
 
 def _can_remove_worktree(run: Run, node: Node) -> bool:
-    branch_node = node.copy if node.status is Status.DELIVERING else used_branch_node(node)
+    branch_node = node.branch_node if node.status is Status.DELIVERING else used_branch_node(node)
     if branch_node:
         return branch_node.status in WORK_DONE
     return node.status is Status.SUCCEEDED and runs_in_worktree(run, node)

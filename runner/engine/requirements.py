@@ -1,11 +1,19 @@
-"""Collect what steps require of a driver: secrets, labels, network, isolation, setup and tool."""
+"""Search a workflow for kinds of step, and for what its steps require of a driver."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from runner.engine.messages import DriverProfile
 from runner.engine.node import Node
-from runner.engine.requests import DriverProfile
-from runner.language.definition import Definitions, Requirements, SetupCommand, Step, Workflow
+from runner.engine.run import Run
+from runner.language.definition import (
+    Definitions,
+    PromptAction,
+    Requirements,
+    SetupCommand,
+    Step,
+    Workflow,
+)
 
 
 class Inherited(NamedTuple):
@@ -76,3 +84,32 @@ def tool_for(agent: str | None, definitions: Definitions, profile: DriverProfile
     if "default" in names or installed is None:
         return names.get("default")
     return next((tool for tool in built_in if tool in installed), built_in[0])
+
+
+def step_contains(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:
+    """Whether the step, or one nested in it, passes the test. Results are cached by `test`."""
+    flow = run.definitions.child_of(step)
+    return test(step) or (flow is not None and workflow_contains(run, flow, test))
+
+
+def workflow_contains(run: Run, flow: Workflow, test: Callable[[Step], bool]) -> bool:
+    known, key = run.schedule.contents, (id(flow), test)
+    if key not in known:
+        known[key] = any(step_contains(run, step, test) for step in flow.steps.values())
+    return known[key]
+
+
+def declares_artifacts(step: Step) -> bool:
+    return bool(step.artifacts)
+
+
+def delivers(step: Step) -> bool:
+    return step.deliver is not None
+
+
+def is_once(step: Step) -> bool:
+    return step.once
+
+
+def is_prompt(step: Step) -> bool:
+    return isinstance(step.action, PromptAction)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runner.engine import transitions
-from runner.engine.advance import next_round, reschedule, settle
+from runner.engine.advance import advance, next_round, reschedule
 from runner.engine.audit import audit_before_retry
 from runner.engine.events import NodeChanges
 from runner.engine.items import followers_of_items
@@ -163,7 +163,7 @@ def retry(run: Run, path: str | None) -> list[str]:
     return _apply_plan(run, plan)
 
 
-def retry_unasked(run: Run) -> list[str]:
+def retry_automatically(run: Run) -> list[str]:
     """Retry for a re-run CI job. Leaves `once` steps, and cancelled or ended runs, alone."""
     if run.root.status in (Status.SUCCEEDED, Status.CANCELLED) or run.root.ended_by:
         return []
@@ -214,7 +214,7 @@ def _apply_plan(run: Run, plan: RetryPlan) -> list[str]:
     for node in kept:
         if node.is_step and node.status is Status.SUCCEEDED:
             transitions.queue_end(run, node)
-    settle(run)
+    advance(run)
     return paths
 
 

@@ -1,10 +1,11 @@
-"""`Run`: the tree of nodes, its indexes, and the journal of the current operation's changes."""
+"""`Run`: the tree of nodes, its indexes and journal, and the names of its branches."""
 
 from __future__ import annotations
 
+import hashlib
+import re
 from typing import Unpack
 
-from runner.engine.branches import branch_name
 from runner.engine.events import (
     Attempt,
     HistoryEvent,
@@ -63,7 +64,7 @@ class Run:
         self.strays: dict[str, None] = {}  # reported commits that are on no branch
         self.masked_secrets: set[str] = set()  # the secrets masked in any step's outputs
         self.paths_with_sessions: set[str] = set()
-        self.copies: dict[str, Node] = {}  # branch name -> its node, once it has a tip
+        self.branch_nodes: dict[str, Node] = {}  # branch name -> its node, once it has a tip
 
         # Never stored: recomputed after a load, or set by a driver or a dry run.
         self.schedule = Schedule()
@@ -71,7 +72,7 @@ class Run:
         self.budget_shares: dict[Node, int] = {}
         self.is_dry_run = False
         self.checkout_is_base = False  # the driver found the checkout clean and at the base
-        self.doubts: dict[Node, str] = {}  # in a dry run, each `if` that was assumed true
+        self.assumed_true: dict[Node, str] = {}  # in a dry run, each `if` that was assumed true
         self.assumed_false: dict[
             Node, str
         ] = {}  # and each `while` or `break` that was assumed false
@@ -115,7 +116,7 @@ class Run:
         key, creation, facts = patch
         self._record(self._locate(key, creation), creation, facts)
 
-    def seal(self, operation: str) -> HistoryEvent | None:
+    def end_operation(self, operation: str) -> HistoryEvent | None:
         """End the current operation, and return its history event if it changed anything."""
         if not self._journal:
             return None
@@ -183,7 +184,9 @@ class Run:
             node.is_fan_out = True
         elif child := self.definitions.child_of(step):
             node.workflow = child
-        node.copy = node if node.mode == "new" and not node.is_fan_out else parent.copy
+        node.branch_node = (
+            node if node.mode == "new" and not node.is_fan_out else parent.branch_node
+        )
 
     def _write(self, node: Node, facts: NodeChanges) -> None:
         if node.answer and facts.get("answer", node.answer) != node.answer:
@@ -205,7 +208,7 @@ class Run:
         if "masked" in facts:
             self.masked_secrets.update(facts["masked"])
         if "tip" in facts:
-            self.copies[self.branch(node)] = node
+            self.branch_nodes[self.branch(node)] = node
         for name, value in facts.items():
             setattr(node, name, value)
 
@@ -258,3 +261,29 @@ def _mode(step: Step, parent: Node) -> Mode:
     if parent.mode in ("new", "continue"):
         return "continue" if step.action.writes_by_default else "read-only"
     return parent.mode
+
+
+RUN_ID = re.compile(r"r[0-9a-f]{12}")
+COMMIT = re.compile(r"[0-9A-Za-z]{1,64}")  # git cannot mistake this for an option or a refspec
+
+_PLAIN = re.compile(r"[a-z0-9_.-]{1,120}")
+_KEPT_BYTES = 100  # each component of a ref is a file name, of at most 255 bytes
+
+
+def branch_name(run: str, path: str, number: int) -> str:
+    # A step's children are items or steps, never both, so `a[0]` and `a.0` cannot collide.
+    name = path.replace("[", ".").replace("]", "")
+    if not _PLAIN.fullmatch(name) or name.endswith(".lock"):
+        # The digest keeps names distinct on file systems that fold case or normalise Unicode.
+        readable = re.sub(r"[^\w.-]", "_", name).encode()[:_KEPT_BYTES].decode(errors="ignore")
+        name = f"{readable}@{_digest(path)}"
+    return f"baton/{run}/{name}/p{number}"
+
+
+def attempt_id(run: str, path: str, number: int, count: int) -> str:
+    """Return an id that is unique without a shared counter, so shards need not coordinate."""
+    return f"a{_digest(f'{run} {path} {number}')}-{count}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2s(text.encode(), digest_size=7).hexdigest()

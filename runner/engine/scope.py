@@ -63,7 +63,9 @@ class NodeScope:
         value = expression.evaluate(self)
         if value is not UNKNOWN:
             return truthy(value)
-        (self._run.doubts if assume else self._run.assumed_false)[self._node] = expression.source
+        (self._run.assumed_true if assume else self._run.assumed_false)[self._node] = (
+            expression.source
+        )
         return assume
 
     def _workflows(self) -> Iterator[tuple[Node, Node | None]]:
@@ -81,12 +83,14 @@ class NodeScope:
                 return
 
     def _is_unknown(self, node: Node, field: str) -> bool:
-        doubts = self._run.doubts
+        assumed_true = self._run.assumed_true
         if field == "end":
-            return any(child in doubts and child.step.end for child in node.children.values())
+            return any(child in assumed_true and child.step.end for child in node.children.values())
         if field in ("results", "branches"):
             return any(child.item is UNKNOWN for child in node.children.values())
-        return field in ("log", "changes") or (field in ("outcome", "code") and node in doubts)
+        return field in ("log", "changes") or (
+            field in ("outcome", "code") and node in assumed_true
+        )
 
     def _field(self, node: Node, field: str) -> Json:
         if field in ("results", "branches"):
@@ -151,7 +155,7 @@ def _commits_in(branch_node: Node) -> list[str]:
         scope = scopes.pop()
         for child in scope.children.values():
             for each in child.passes():
-                if each.parent is scope and each.copy is branch_node:
+                if each.parent is scope and each.branch_node is branch_node:
                     scopes.append(each)
                     if each.changes:
                         ranges.append((each.attempts[0]["revision"], each.changes["commits"]))

@@ -4,11 +4,11 @@ from collections.abc import Container, Iterable
 from heapq import heappop, heappush
 
 from runner.engine import limits
-from runner.engine.advance import expire_and_advance, reschedule, settle
+from runner.engine.advance import advance, expire_and_advance, reschedule
 from runner.engine.events import HistoryEvent, LostJob, NodeKey
 from runner.engine.integrity import check_nodes
 from runner.engine.node import Node
-from runner.engine.once import note_lost_job
+from runner.engine.once import record_lost_job
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 
@@ -19,7 +19,7 @@ def scattered_item(node: Node) -> Node | None:
     if not items:
         return None
     item = items[-1]
-    return item if item.copy in (None, item) or item.mode == "checkout" else None
+    return item if item.branch_node in (None, item) or item.mode == "checkout" else None
 
 
 def scatter(run: Run) -> int:
@@ -41,10 +41,10 @@ def take_share(run: Run, shard: int, shards: int) -> None:
         if (left := limits.own_tokens_left(run, scope)) is not None:
             run.budget_shares[scope] = scope.spent - scope.budget_from + left // shards
     reschedule(run)
-    settle(run)
+    advance(run)
 
 
-def take_nothing(run: Run) -> None:
+def take_empty_share(run: Run) -> None:
     """Give this shard no items, because it started after the merge."""
     run.share = set()
     reschedule(run)
@@ -56,7 +56,7 @@ def current_items(run: Run, shard: int, shards: int) -> list[Node]:
     return sorted(items, key=lambda item: item.order)
 
 
-def give_up(run: Run, scope: Node) -> None:
+def remove_from_share(run: Run, scope: Node) -> None:
     """Remove the items at or beneath `scope` from this shard's share."""
     share = run.share or ()
     run.share = {item for item in share if all(n.path != scope.path for n in item.lineage())}
@@ -91,7 +91,7 @@ def close_scatter(run: Run, merged: Container[Node] = ()) -> None:
     fan_outs = {run.nodes[group[0]].parent for group in run.root.scattered or ()}
     missing = (item for item in current_items(run, 1, 1) if item not in merged)
     why = "It was shared out to a shard whose results were not merged"
-    note_lost_job(run, missing, LostJob(id=f"merge {run.revision}", why=why))
+    record_lost_job(run, missing, LostJob(id=f"merge {run.revision}", why=why))
     run.update(run.root, scattered=None)
     reschedule(run)
     for fan_out in sorted(fan_outs, key=lambda node: node.order):

@@ -4,9 +4,9 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from runner.engine.events import Skip
-from runner.engine.nested_steps import delivers, step_contains
 from runner.engine.node import Node
 from runner.engine.refusals import reads_refusal, refusals_before
+from runner.engine.requirements import delivers, step_contains
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
 from runner.engine.states import Status
@@ -30,10 +30,10 @@ def skip_reason(run: Run, node: Node, *, before_refusals: Container[str] = ()) -
     if not always:
         if needs and all(map(_counts_as_skipped, needs)) and not _acts_on_refusal(node, needs):
             return Skipped("needs", [])
-        if run.doubts:
+        if run.assumed_true:
             _inherit_uncertainty(run, node, needs)
     if condition and not NodeScope(run, node).is_true(condition, assume=True):
-        run.doubts.pop(node, None)
+        run.assumed_true.pop(node, None)
         return Skipped("if", [])
     return None
 
@@ -73,5 +73,5 @@ def _counts_as_skipped(need: Node) -> bool:
 
 def _inherit_uncertainty(run: Run, node: Node, needs: list[Node]) -> None:
     taken = [need for need in needs if not _counts_as_skipped(need)]
-    if taken and all(need in run.doubts and not need.step.loop for need in taken):
-        run.doubts[node] = run.doubts[taken[0]]
+    if taken and all(need in run.assumed_true and not need.step.loop for need in taken):
+        run.assumed_true[node] = run.assumed_true[taken[0]]

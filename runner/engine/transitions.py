@@ -138,7 +138,7 @@ def _results(run: Run, node: Node, status: Status) -> NodeChanges:
 
 def queue_end(run: Run, node: Node) -> bool:
     """If a succeeded step ends or breaks its workflow, queue that and return True."""
-    if node in run.doubts:
+    if node in run.assumed_true:
         return False  # a dry run continues, to show the steps that run if this one is skipped
     end, condition = node.step.end, node.step.break_if
     if not (end or (condition and NodeScope(run, node).is_true(condition, assume=False))):
@@ -149,7 +149,7 @@ def queue_end(run: Run, node: Node) -> bool:
 
 def _loop_again(run: Run, node: Node) -> bool:
     loop = node.step.loop
-    if loop is None or node in run.doubts:
+    if loop is None or node in run.assumed_true:
         return False
     if loop.condition:
         if not NodeScope(run, node).is_true(loop.condition, assume=False):

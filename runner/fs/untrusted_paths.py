@@ -30,7 +30,7 @@ def read_blocks(file: IO[bytes], limit: int = sys.maxsize) -> Iterator[bytes]:
         yield block
 
 
-def is_plain(relative: str) -> bool:
+def is_safe_path(relative: str) -> bool:
     """Return whether a slash-separated path stays inside its folder and outside any `.git`."""
     parts = relative.lower().split("/")
     if len(relative) > 2048 or len(parts) > 100 or "\0" in relative:
@@ -40,7 +40,7 @@ def is_plain(relative: str) -> bool:
 
 def create_parents(folder: Path, relative: str) -> Path:
     """Validate `relative`, create its parent folders and return the full path. Removes nothing."""
-    if not is_plain(relative):
+    if not is_safe_path(relative):
         raise _unsafe_path_error(relative)
     *parents, name = relative.split("/")
     for part in parents:
@@ -53,7 +53,7 @@ def create_parents(folder: Path, relative: str) -> Path:
     return folder / name
 
 
-def vacate(folder: Path, relative: str) -> Path:
+def clear_path(folder: Path, relative: str) -> Path:
     """Like `create_parents`, but remove anything in the way. Does not validate `relative`."""
     *parents, name = relative.split("/")
     for part in parents:

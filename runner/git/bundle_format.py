@@ -15,14 +15,14 @@ from typing import BinaryIO, NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.fs.untrusted_paths import read_blocks
-from runner.git.client import joined
+from runner.git.client import encode_items
 
 _MAX_LINE_LENGTH = 4096
 _PACK_HEADER = struct.Struct(">4sII")  # "PACK", the version, and the number of objects
 
 
 class BundleHeader(NamedTuple):
-    needed: list[str]  # commits that a repository must have before it can read the bundle
+    prerequisites: list[str]  # commits that a repository must have before it can read the bundle
     heads: dict[str, str]  # ref -> object
 
 
@@ -37,23 +37,25 @@ def extract_pack(file: Path, target: Path) -> None:
         shutil.copyfileobj(bundle, pack)
 
 
-def write_file(file: Path, header: BundleHeader, packs: Sequence[Path], object_format: str) -> None:
+def write_bundle_file(
+    file: Path, header: BundleHeader, packs: Sequence[Path], object_format: str
+) -> None:
     """Write a bundle that concatenates `packs`. Delta offsets are relative, so they stay valid."""
     lines = ["# v2 git bundle"]
     if object_format != "sha1":
         lines = ["# v3 git bundle", f"@object-format={object_format}"]
-    lines += (f"-{commit} " for commit in header.needed)
+    lines += (f"-{commit} " for commit in header.prerequisites)
     lines += (f"{name} {ref}" for ref, name in header.heads.items())
     checksum = hashlib.new(object_format, usedforsecurity=False)
     with file.open("wb") as output:
-        output.write(joined([*lines, ""], "\n"))
+        output.write(encode_items([*lines, ""], "\n"))
         for block in _concatenate_packs(packs, checksum.digest_size):
             checksum.update(block)
             output.write(block)
         output.write(checksum.digest())
 
 
-def damaged(file: Path, cause: str) -> BatonError:
+def damaged_bundle_error(file: Path, cause: str) -> BatonError:
     message = f"Cannot read {file}: {cause}. Use another handoff of this run, or download it again."
     return BatonError(Code.RUN_UNREADABLE, message)
 
@@ -74,13 +76,13 @@ def _concatenate_packs(packs: Sequence[Path], checksum_size: int) -> Iterator[by
 def _read_header(bundle: BinaryIO, file: Path) -> BundleHeader:
     header = BundleHeader([], {})
     if not re.fullmatch(rb"# v[23] git bundle\n", bundle.readline(_MAX_LINE_LENGTH)):
-        raise damaged(file, "it is not a git bundle")
+        raise damaged_bundle_error(file, "it is not a git bundle")
     while (line := os.fsdecode(bundle.readline(_MAX_LINE_LENGTH))) != "\n":
         match = re.fullmatch(r"@.*\n|(-?)([0-9a-f]{40}|[0-9a-f]{64}) (.*)\n", line)
         if not match:
-            raise damaged(file, "its header is cut off")
+            raise damaged_bundle_error(file, "its header is cut off")
         if match[1]:
-            header.needed.append(match[2])
+            header.prerequisites.append(match[2])
         elif match[2]:
             header.heads[match[3]] = match[2]
     return header

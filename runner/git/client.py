@@ -8,13 +8,13 @@ from copy import copy
 from pathlib import Path
 from typing import TypeVar
 
-from runner.git.crash_cleanup import ledger_of
+from runner.git.crash_cleanup import registry_for_call
 from runner.git.errors import GitError
 from runner.process.spawn import Command, Completed, Sink, capture, find, stream
 
 logger = logging.getLogger(__name__)
 
-Settings = list[tuple[str, str]]
+GitSettings = list[tuple[str, str]]
 _Result = TypeVar("_Result", Completed, int)
 _ExtraEnv = Mapping[str, str] | None
 
@@ -44,7 +44,7 @@ _OVERRIDES = [
 ]
 
 
-def with_settings(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
+def config_env(env: Mapping[str, str], settings: GitSettings) -> dict[str, str]:
     """Return GIT_CONFIG_* variables that append `settings` to those already in `env`."""
     first = int(env.get("GIT_CONFIG_COUNT") or 0)
     added = {"GIT_CONFIG_COUNT": str(first + len(settings))}
@@ -63,12 +63,12 @@ def user_environment(env: Mapping[str, str]) -> dict[str, str]:
     return kept | _FIXED_ENV
 
 
-def joined(items: Iterable[str], end: str = "\0") -> bytes:
+def encode_items(items: Iterable[str], end: str = "\0") -> bytes:
     """Encode items for git's standard input, each terminated by `end`."""
     return os.fsencode("".join(item + end for item in items))
 
 
-def words(done: Completed) -> str:
+def error_output(done: Completed) -> str:
     """Return the error text of a failed call: its stderr, or else its stdout."""
     return (done.stderr or done.stdout).decode(errors="replace").strip()
 
@@ -96,7 +96,7 @@ class Git:
         self.folder = folder
         self.pid_registry: Path | None = None  # records running calls: see crash_cleanup.py
         self.env = user_environment(env)
-        self.env |= with_settings(self.env, _OVERRIDES)
+        self.env |= config_env(self.env, _OVERRIDES)
 
     def using(self, env: Mapping[str, str], folder: Path | None = None) -> "Git":
         """Return a copy with extra environment variables, and optionally another folder."""
@@ -108,7 +108,7 @@ class Git:
         self, *args: str, stdin: bytes = b"", env: _ExtraEnv = None, on_output: Sink | None = None
     ) -> Completed:
         """Run git and return the result, without raising on a non-zero exit status."""
-        pid_registry = ledger_of(self.pid_registry, args[0]) if self.pid_registry else None
+        pid_registry = registry_for_call(self.pid_registry, args[0]) if self.pid_registry else None
         command = self._command(args, stdin, env)
         return await _traced(args, capture(command, pid_registry, on_output))
 
@@ -140,7 +140,9 @@ class Git:
 
     def failure(self, subcommand: str, done: Completed) -> GitError:
         """Return the classified error for a failed call."""
-        return GitError(f"git {subcommand} failed in {self.folder}: {words(done)}", words(done))
+        return GitError(
+            f"git {subcommand} failed in {self.folder}: {error_output(done)}", error_output(done)
+        )
 
     def _command(self, args: tuple[str, ...], stdin: bytes, env: _ExtraEnv) -> Command:
         full_env = {**self.env, **(env or {})}

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from runner.errors import BatonError, Code
-from runner.fs.atomic import replacing, write_atomic
-from runner.git.client import Git, Settings, user_environment, with_settings
-from runner.git.crash_cleanup import clear_dead_calls
+from runner.fs.files import atomic_replace, write_atomic
+from runner.git.client import Git, GitSettings, config_env, user_environment
+from runner.git.crash_cleanup import clean_up_orphaned_calls
 from runner.git.errors import GitError, LocalFailure
 
 # Includes are already expanded. The rest would widen a fetch or a push, tie the settings to one
@@ -41,7 +41,7 @@ class Setting(NamedTuple):
     scope: str = "local"
 
     @property
-    def mark(self) -> str:
+    def digest(self) -> str:
         """A hash that identifies the setting without revealing its value."""
         return hashlib.sha256(os.fsencode(f"{self.file}\n{self.key}\n{self.value}")).hexdigest()
 
@@ -51,7 +51,7 @@ class PinnedConfig(NamedTuple):
     root: Path
     git_dir: Path
     common_dir: Path
-    settings: Settings  # the trusted settings, in git's order
+    settings: GitSettings  # the trusted settings, in git's order
     sources: frozenset[Path]  # the files that they came from
     left_out: list[Setting]  # the distrusted settings
     outer: list[Setting]  # the global and system settings
@@ -89,7 +89,7 @@ async def read_settings(folder: Path, env: Mapping[str, str]) -> list[Setting]:
     return await list_settings(git)
 
 
-async def settings_in(git: Git, file: Path) -> Settings:
+async def settings_in(git: Git, file: Path) -> GitSettings:
     """Return the settings in one file, without its includes. Empty if git cannot read it."""
     try:
         return [(row.key, row.value) for row in await list_settings(git, "--file", str(file))]
@@ -119,7 +119,7 @@ async def pin(
     """Pin the configuration of the repository that contains `folder`. Return None if none does.
 
     The substitute common directory is created in `scratch`. `token` replaces the stored credentials
-    for origin's host. `distrusted` has the `mark` of each setting to leave out.
+    for origin's host. `distrusted` has the `digest` of each setting to leave out.
     """
     unpinned = Git(folder, env)
     path_options = ("--show-toplevel", "--git-dir", "--git-common-dir")
@@ -135,7 +135,7 @@ async def pin(
         raise BatonError(Code.GIT_FAILED, message)
     root, git_dir, common_dir = map(Path, lines)
     listed = await read_settings(root, env)
-    left_out = [row for row in listed if row.mark in distrusted] if distrusted else []
+    left_out = [row for row in listed if row.digest in distrusted] if distrusted else []
     listed = [row for row in listed if row not in left_out]
     on_disk, in_env = _split_settings(listed, root)
     in_env = _move_logins_to_helper(in_env, on_disk)
@@ -146,7 +146,7 @@ async def pin(
     overridden = {value for name, value in git.env.items() if name.startswith("GIT_CONFIG_KEY_")}
     overrides = [(key, value) for key, value in in_env if key not in overridden]
     git.env |= {
-        **with_settings(git.env, overrides),
+        **config_env(git.env, overrides),
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_COMMON_DIR": str(substitute),
@@ -155,17 +155,17 @@ async def pin(
     }
     repository_id = hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
     git.pid_registry = scratch.absolute() / "calls" / repository_id
-    await clear_dead_calls(git.pid_registry, common_dir)
+    await clean_up_orphaned_calls(git.pid_registry, common_dir)
     sources = frozenset(row.file for row in listed if row.file)
     settings = [(row.key, row.value) for row in listed]
     outer = [row for row in listed if row.scope in ("system", "global")]
     return PinnedConfig(git, root, git_dir, common_dir, settings, sources, left_out, outer)
 
 
-def _split_settings(listed: list[Setting], root: Path) -> tuple[Settings, Settings]:
+def _split_settings(listed: list[Setting], root: Path) -> tuple[GitSettings, GitSettings]:
     """Split settings into repository settings that are safe on disk, and the rest."""
-    on_disk: Settings = []
-    in_env: Settings = []
+    on_disk: GitSettings = []
+    in_env: GitSettings = []
     for _, key, value, _ in listed:
         if re.match(_DROPPED, key):
             continue
@@ -185,7 +185,7 @@ def _split_settings(listed: list[Setting], root: Path) -> tuple[Settings, Settin
     return on_disk, in_env
 
 
-def _with_token(in_env: Settings, on_disk: Settings, token: str) -> Settings:
+def _with_token(in_env: GitSettings, on_disk: GitSettings, token: str) -> GitSettings:
     """Replace any Authorization headers with one that sends `token` to origin's hosts."""
     urls = [value for key, value in on_disk if re.fullmatch(r"remote\.origin\.(push)?url", key)]
     for key, prefix in in_env:
@@ -203,7 +203,7 @@ def _with_token(in_env: Settings, on_disk: Settings, token: str) -> Settings:
     return others + [(f"http.{host}.extraheader", header) for host in sorted(hosts)]
 
 
-def config_text(settings: Settings) -> bytes:
+def config_text(settings: GitSettings) -> bytes:
     """Serialise settings as a git configuration file."""
 
     def quoted(text: str) -> str:
@@ -218,7 +218,7 @@ def config_text(settings: Settings) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def _write_common_dir(scratch: Path, common_dir: Path, on_disk: Settings) -> Path:
+def _write_common_dir(scratch: Path, common_dir: Path, on_disk: GitSettings) -> Path:
     files = {"config": config_text([("lfs.storage", str(common_dir / "lfs")), *on_disk])}
     for name in ("info/attributes", "info/exclude"):
         if (common_dir / name).is_file():
@@ -230,12 +230,12 @@ def _write_common_dir(scratch: Path, common_dir: Path, on_disk: Settings) -> Pat
     for name, content in files.items():
         write_atomic(folder / name, content)
     for name in ("objects", "shallow"):
-        with replacing(folder / name) as draft:
+        with atomic_replace(folder / name) as draft:
             draft.symlink_to(common_dir / name)
     return folder
 
 
-def _move_logins_to_helper(in_env: Settings, on_disk: Settings) -> Settings:
+def _move_logins_to_helper(in_env: GitSettings, on_disk: GitSettings) -> GitSettings:
     """Move logins from origin's URL rewrite rules to a credential helper.
 
     Git passes the whole URL to its HTTP helper as an argument, which any process can read, even
@@ -243,7 +243,7 @@ def _move_logins_to_helper(in_env: Settings, on_disk: Settings) -> Settings:
     """
     push_urls = [value for key, value in on_disk if key == "remote.origin.pushurl"]
     urls = [*push_urls, *(value for key, value in on_disk if key == "remote.origin.url")]
-    settings: Settings = []
+    settings: GitSettings = []
     logins: dict[str, list[tuple[tuple[bool, int], str]]] = {}
     for key, prefix in in_env:
         found = re.fullmatch(_REWRITE_WITH_LOGIN, key)
@@ -259,7 +259,7 @@ def _move_logins_to_helper(in_env: Settings, on_disk: Settings) -> Settings:
     return settings
 
 
-def _credential_helper(server: str, login: str, number: int) -> Settings:
+def _credential_helper(server: str, login: str, number: int) -> GitSettings:
     user, has_password, password = map(unquote, login.partition(":"))
     name, helper = f"baton.login{number}", f"credential.{server}.helper"
     return [

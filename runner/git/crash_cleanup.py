@@ -21,24 +21,24 @@ _SHARED_LOCK_WINDOW = 60  # seconds from a call's start, for locks that the user
 _SETTLE_SECONDS = 1.0  # longer than a live git keeps a lock file after closing it
 
 
-def ledger_of(pid_registry: Path, subcommand: str) -> Path | None:
+def registry_for_call(pid_registry: Path, subcommand: str) -> Path | None:
     """Return the registry for a git subcommand, or None if it is harmless as an orphan."""
     if subcommand in _LOCKS_BY_SUBCOMMAND:
         return pid_registry.with_name(f"{pid_registry.name}-{subcommand}")
     return pid_registry if subcommand in _WORKTREE_SUBCOMMANDS else None
 
 
-async def clear_leftovers(pid_registry: Path) -> None:
+async def stop_orphans(pid_registry: Path) -> None:
     """Stop the registered steps or git calls whose Baton process has died."""
     for tree in await _stop_registered(pid_registry):
         tree.forget()
 
 
-async def clear_dead_calls(pid_registry: Path, common_dir: Path) -> None:
+async def clean_up_orphaned_calls(pid_registry: Path, common_dir: Path) -> None:
     """Stop the git calls whose Baton process has died, and remove their lock files."""
-    await clear_leftovers(pid_registry)
+    await stop_orphans(pid_registry)
     for subcommand, globs in _LOCKS_BY_SUBCOMMAND.items():
-        calls = await _stop_registered(ledger_of(pid_registry, subcommand) or pid_registry)
+        calls = await _stop_registered(registry_for_call(pid_registry, subcommand) or pid_registry)
         start_times = [call.recorded_at for call in calls]
         if calls and (suspects := set(_find_locks(common_dir, globs, start_times))):
             await asyncio.sleep(_SETTLE_SECONDS)

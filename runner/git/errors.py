@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from providers.registry import of_all_forges
+from providers.registry import join_for_all_forges
 from runner.errors import BatonError, Code
 
 
@@ -94,7 +94,7 @@ _PATTERNS = (
         r"|remote failed to report status|temporar|file exists|shallow file has changed",
     ),
 )
-_TOKEN_LIFETIMES = of_all_forges(lambda provider: provider.token_lifetime_hint, "; ")
+_TOKEN_LIFETIMES = join_for_all_forges(lambda provider: provider.token_lifetime_hint, "; ")
 _CREDENTIALS_HINT = (
     "Origin did not accept git's credentials. If they worked earlier, the token has expired or "
     f"was revoked ({_TOKEN_LIFETIMES}). Go on with a new token: in CI, in a new job."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.git.client import Git, joined
+from runner.git.client import Git, encode_items
 
 GITLINK = "160000"
 
@@ -17,14 +17,14 @@ class Change(NamedTuple):
     before: tuple[str, ...]  # the blobs at this path in the commit's parents
 
 
-def checked(commit: str) -> str:
+def validate_commit_id(commit: str) -> str:
     """Return `commit` if it is a full id. One from a handoff must not act as an option or ref."""
     if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
         raise BatonError(Code.GIT_FAILED, f"{commit[:80]!r} is not the full id of a commit.")
     return commit
 
 
-def exists(mode: str) -> bool:
+def is_present_mode(mode: str) -> bool:
     """Return whether a mode in git's raw diff output belongs to a file that is present."""
     return mode != "000000"
 
@@ -35,7 +35,7 @@ async def list_tree(git: Git, commit: str, folder: str) -> dict[str, tuple[str, 
     paths = [f":(literal){prefix}"] if prefix else []
     found = {}
     options = ("-r", "-z", "--full-tree")
-    for entry in await git.items("ls-tree", *options, checked(commit), "--", *paths):
+    for entry in await git.items("ls-tree", *options, validate_commit_id(commit), "--", *paths):
         header, _, path = entry.partition("\t")
         mode, _, name = header.split()
         found[path.removeprefix(prefix)] = (mode, name)
@@ -66,7 +66,7 @@ async def stream_objects(
             receive(name, piece if remaining else piece[:-1], not remaining)
         pending = data[offset:]
 
-    if listed := joined(dict.fromkeys(names), "\n"):
+    if listed := encode_items(dict.fromkeys(names), "\n"):
         await git.pipe("cat-file", "--batch", "--buffer", into=on_output, stdin=listed)
 
 
@@ -76,12 +76,12 @@ async def read_blobs(git: Git, names: Iterable[str]) -> dict[str, bytes]:
     return {name: b"".join(parts) for name, parts in pieces.items()}
 
 
-async def changes_in(git: Git, commits: Sequence[str]) -> list[Change]:
+async def list_changes(git: Git, commits: Sequence[str]) -> list[Change]:
     """Return the files that each commit adds or changes. A merge must differ from all parents."""
     if not commits:
         return []
     options = ("--stdin", "-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev")
-    fields = iter(await git.items("diff-tree", *options, stdin=joined(commits, "\n")))
+    fields = iter(await git.items("diff-tree", *options, stdin=encode_items(commits, "\n")))
     found, commit = [], ""
     for field in fields:
         if not field.startswith(":"):
@@ -90,9 +90,9 @@ async def changes_in(git: Git, commits: Sequence[str]) -> list[Change]:
         header, path = field.lstrip(":").split()[:-1], next(fields)
         half = len(header) // 2
         *old, (mode, blob) = zip(header[:half], header[half:], strict=True)
-        if exists(mode):
+        if is_present_mode(mode):
             before = tuple(
-                name for old_mode, name in old if exists(old_mode) and old_mode != GITLINK
+                name for old_mode, name in old if is_present_mode(old_mode) and old_mode != GITLINK
             )
             found.append(Change(commit, path, None if mode == GITLINK else blob, before))
     return found

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from runner.errors import BatonError
-from runner.git.client import joined, words
+from runner.git.client import encode_items, error_output
 from runner.git.config import PinnedConfig, without_credentials
 from runner.git.errors import (
     FailureKind,
@@ -28,7 +28,7 @@ _PROGRESS = (
 )
 
 
-class Pushed(NamedTuple):
+class PushResult(NamedTuple):
     """The result of pushing one ref."""
 
     ok: bool
@@ -44,7 +44,7 @@ class Pushed(NamedTuple):
         return bool(self.failure and self.failure.is_refusal)
 
     @classmethod
-    def failed_by(cls, error: BatonError) -> Self:
+    def from_error(cls, error: BatonError) -> Self:
         return cls(False, failure_of(error), error.message)
 
 
@@ -91,7 +91,7 @@ class Origin:
             link = Path(self.git.env["GIT_COMMON_DIR"], "shallow")
             linked = (depth or deepen) and link.exists()
             try:
-                await self.run("fetch", *options, "origin", stdin=joined(refspecs, "\n"))
+                await self.run("fetch", *options, "origin", stdin=encode_items(refspecs, "\n"))
             finally:
                 if linked and link.parent.exists() and not link.is_symlink():
                     self._shallow_file.unlink(missing_ok=True)
@@ -103,13 +103,13 @@ class Origin:
         *,
         leases: Mapping[str, str | None] | None = None,
         atomic: bool = False,
-    ) -> dict[str, Pushed]:
+    ) -> dict[str, PushResult]:
         """Set each full ref name to a commit, or delete it for None. Rejections do not raise.
 
         Only refs in `leases` are force-pushed, and only if they are still at the commit given
         there. A lease of None means that the ref must not exist.
         """
-        results: dict[str, Pushed] = {}
+        results: dict[str, PushResult] = {}
         pending, pauses, uncertain = dict(updates), list(self._pauses), set[str]()
         while pending:
             results |= await self._push_once(pending, leases or {}, atomic)
@@ -123,11 +123,11 @@ class Origin:
         landed = await self._confirm_updates(
             {ref: updates[ref] for ref in uncertain if not results[ref].ok}
         )
-        return results | dict.fromkeys(landed, Pushed(True))
+        return results | dict.fromkeys(landed, PushResult(True))
 
     async def _push_once(
         self, updates: Mapping[str, str | None], leases: Mapping[str, str | None], atomic: bool
-    ) -> dict[str, Pushed]:
+    ) -> dict[str, PushResult]:
         options = ["--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
         options += ["--progress", "--atomic"] if atomic else ["--progress"]
         options += [f"--force-with-lease={ref}:{old or ''}" for ref, old in leases.items()]
@@ -135,7 +135,7 @@ class Origin:
         done = await self._call("push", *options, "origin", *refspecs)
         lines = without_credentials(done.stderr.decode(errors="replace")).splitlines()
         stderr = "\n".join(line.rstrip() for line in lines if not line.startswith("hint:"))
-        results: dict[str, Pushed] = {}
+        results: dict[str, PushResult] = {}
         for line in os.fsdecode(done.stdout).split("\n"):
             if line.count("\t") >= 2:
                 flag, refspec, summary = line.split("\t", 2)
@@ -144,7 +144,7 @@ class Origin:
                     failure = classify_rejection(ref, summary, stderr)
                     results[ref] = _failed_push(failure, f"{summary}\n{stderr}".strip())
                 else:
-                    results.setdefault(ref, Pushed(True))
+                    results.setdefault(ref, PushResult(True))
         return {ref: results.get(ref) or _failed_push(classify(stderr), stderr) for ref in updates}
 
     async def _confirm_updates(self, updates: Mapping[str, str | None]) -> list[str]:
@@ -159,7 +159,7 @@ class Origin:
         """Like `attempt`, but return stdout and raise `OriginError` on failure."""
         done = await self.attempt(*args, stdin=stdin)
         if done.returncode:
-            stderr = without_credentials(words(done))
+            stderr = without_credentials(error_output(done))
             raise origin_error(f"git {args[0]} failed for {self.url}", stderr)
         return done.stdout
 
@@ -167,7 +167,7 @@ class Origin:
         """Run a git command that contacts origin, with a timeout. Retries transient errors."""
         for pause in self._pauses:
             done = await self._call(*args, stdin=stdin)
-            if not done.returncode or classify(words(done)) is not FailureKind.TRANSIENT:
+            if not done.returncode or classify(error_output(done)) is not FailureKind.TRANSIENT:
                 return done
             await asyncio.sleep(pause)
         return await self._call(*args, stdin=stdin)
@@ -190,14 +190,14 @@ class Origin:
             return Completed(1, b"", f"timed out after {limit:g} seconds of silence".encode())
         done = done._replace(stderr=re.sub(_PROGRESS, b"", done.stderr))
         if done.returncode:
-            self.refuses_credentials |= classify(words(done)) is FailureKind.CREDENTIALS
+            self.refuses_credentials |= classify(error_output(done)) is FailureKind.CREDENTIALS
         elif args[0] == "push":
             self.refuses_credentials = False
         return done
 
 
-def _failed_push(failure: FailureKind, stderr: str) -> Pushed:
-    return Pushed(False, failure, with_hint(failure, stderr))
+def _failed_push(failure: FailureKind, stderr: str) -> PushResult:
+    return PushResult(False, failure, with_hint(failure, stderr))
 
 
 def _parse_refs(listing: bytes) -> dict[str, str]:

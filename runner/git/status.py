@@ -13,16 +13,16 @@ _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 class StatusEntry(NamedTuple):
     path: str  # ends with a slash for an untracked repository
-    facts: str  # the porcelain v2 line without the path
+    fields: str  # the porcelain v2 line without the path
 
     @property
     def unmerged(self) -> bool:
-        return self.facts[0] == "u"
+        return self.fields[0] == "u"
 
     @property
-    def in_tree(self) -> str:
+    def worktree_state(self) -> str:
         """How the file differs from the index: `.` unchanged, `D` deleted, `?` untracked, etc."""
-        return self.facts[3] if self.facts[0] == "1" else self.facts[0]
+        return self.fields[3] if self.fields[0] == "1" else self.fields[0]
 
 
 class WorkingTreeStatus(NamedTuple):
@@ -36,12 +36,15 @@ async def status(
 ) -> WorkingTreeStatus:
     """Return the worktree's status. Submodules are skipped, since git would obey their config.
 
-    Use `nested` for those. `refresh` lets git update the index, which must then be Baton's own.
+    Use `nested_git` for those. `refresh` lets git update the index, which must then be Baton's own.
     """
     lines = await git.items(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
         *("--untracked-files=all", "--ignore-submodules=dirty", "--"),
-        *(f":(exclude,literal){path.relative_to(git.folder)}" for path in inside(git, excluded)),
+        *(
+            f":(exclude,literal){path.relative_to(git.folder)}"
+            for path in paths_in_worktree(git, excluded)
+        ),
         env={"GIT_OPTIONAL_LOCKS": str(int(refresh))},
     )
     headers, entries = {}, []
@@ -50,12 +53,12 @@ async def status(
             _, name, value = line.split(" ", 2)
             headers[name] = None if value in ("(initial)", "(detached)") else value
         else:
-            *facts, path = line.split(" ", _FIELDS_BEFORE_PATH[line[0]])
-            entries.append(StatusEntry(path, " ".join(facts)))
+            *fields, path = line.split(" ", _FIELDS_BEFORE_PATH[line[0]])
+            entries.append(StatusEntry(path, " ".join(fields)))
     return WorkingTreeStatus(headers["branch.oid"], headers["branch.head"], entries)
 
 
-def inside(git: Git, paths: Iterable[Path]) -> list[Path]:
+def paths_in_worktree(git: Git, paths: Iterable[Path]) -> list[Path]:
     """Return the resolved form of those `paths` that are inside the worktree."""
     return [path for path in map(Path.resolve, paths) if git.folder in path.parents]
 
@@ -68,7 +71,7 @@ async def submodules(git: Git) -> dict[str, str]:
     return {row.partition("\t")[2]: row.split()[1] for row in listed if row.startswith(GITLINK)}
 
 
-def nested(git: Git, path: str) -> Git | None:
+def nested_git(git: Git, path: str) -> Git | None:
     """Return a client for a nested repository, if any. It uses the outer repository's settings."""
     folder = git.folder / path
     git_dir = folder / ".git"

@@ -12,7 +12,7 @@ from runner.language.definition import Action, CommandAction, PromptAction, Work
 from runner.language.diagnostics import DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft
 from runner.language.fields import Text
-from runner.language.folder import Fault, Folder
+from runner.language.folder import FileError, Folder
 from runner.language.template_typos import unescape
 from runner.language.types import Type
 
@@ -70,7 +70,7 @@ def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tupl
     at, entry = folder.find(path)
     if not path.startswith("prompts/"):
         message = f'"{written}" is outside {folder.shown("prompts")}/; move it there'
-    elif isinstance(entry, Fault):
+    elif isinstance(entry, FileError):
         message = f"{folder.shown(at)} {entry.message}"
     elif entry is None and "{{" in written:
         message = "this key takes no template; name the file, and put the template in it"

@@ -31,12 +31,11 @@ from runner.language.draft import (
 from runner.language.expressions import Expression, ReadPath
 from runner.language.folder import Folder
 from runner.language.graph import build_graph, trace_needs
-from runner.language.scalars import Scalar
 from runner.language.template_typos import unescape
 from runner.language.templates import Template, ValueTemplate
 from runner.language.types import read_type
 from runner.language.validation import validate_map
-from runner.language.values import Json
+from runner.language.values import Json, Scalar
 
 MAX_STEPS = 10_000
 

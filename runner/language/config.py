@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from runner.errors import Code
 from runner.language.definition import Agent, CustomTool, ProjectConfig, Secret
-from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, refuse
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
 from runner.language.folder import Folder, read_file
 from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
 from runner.language.template_checks import check_setting, template_error
@@ -41,7 +41,7 @@ def read_machine_config(path: Path, likely_folders: Iterable[Path] = ()) -> Mach
     folder = Folder(str(path.parent), {path.name: entry})
     found: list[Diagnostic] = []
     given, _ = parse_config(folder, path.name, "MachineFile", found)
-    refuse(Code.INVALID_CONFIG, found)
+    raise_errors(Code.INVALID_CONFIG, found)
     allow = given.pop("allow", {})
     secrets = tuple(allow["env"]) if "env" in allow else None
     return MachineConfig(**given, allow_network=allow.get("network", True), allow_env=secrets)
@@ -59,7 +59,7 @@ def _refuse_misplaced(expected: Path, others: Iterable[Path]) -> None:
             if path != expected and _is_machine_config(path, is_in_home=folder == expected.parent):
                 message = f"is not read; this machine's settings go in {expected}"
                 SourceLocation(found, str(path)).error(DiagnosticCode.MISPLACED_FILE, message)
-    refuse(Code.INVALID_CONFIG, found)
+    raise_errors(Code.INVALID_CONFIG, found)
 
 
 def _is_machine_config(path: Path, *, is_in_home: bool) -> bool:
@@ -74,7 +74,7 @@ def _is_machine_config(path: Path, *, is_in_home: bool) -> bool:
 def read_secrets(folder: Folder) -> dict[str, Secret]:
     found: list[Diagnostic] = []
     secrets = check_secrets(folder, found)
-    refuse(Code.INVALID_CONFIG, found)
+    raise_errors(Code.INVALID_CONFIG, found)
     return secrets
 
 
@@ -83,14 +83,14 @@ def refuse_misplaced_secrets(folder: Folder) -> None:
     for each in misplaced_files(folder):
         if each.belongs_at == SECRETS:
             each.report(folder, found)
-    refuse(Code.INVALID_CONFIG, found)
+    raise_errors(Code.INVALID_CONFIG, found)
 
 
 def read_variables(folder: Folder) -> dict[str, str]:
     """Read env/env.yaml. It is not pinned, so checks that could break old runs are skipped."""
     found: list[Diagnostic] = []
     variables, _ = _variables(folder, found)
-    refuse(Code.INVALID_CONFIG, found)
+    raise_errors(Code.INVALID_CONFIG, found)
     return variables
 
 

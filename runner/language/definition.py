@@ -157,7 +157,7 @@ class Graph(NamedTuple):
     # The steps of its loop that a step reads but does not need, and so sees the previous pass of.
     # Steps without such reads have no entry.
     looks_back: Mapping[str, frozenset[str]]
-    looper: Mapping[str, str]  # each step in a step loop -> the step that has the `loop` key
+    loop_owner: Mapping[str, str]  # each step in a step loop -> the step that has the `loop` key
 
 
 class Workflow(NamedTuple):

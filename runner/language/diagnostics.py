@@ -139,14 +139,14 @@ def listed(words: Collection[str], separator: str = ", ") -> str:
     return shown if len(words) <= 12 else f"{shown} and {len(words) - 12:,} more"
 
 
-def in_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+def sort_diagnostics(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Sort by file and line, and drop duplicates."""
     return sorted(dict.fromkeys(diagnostics), key=lambda each: (each.file, each.line))
 
 
-def refuse(code: Code, diagnostics: Iterable[Diagnostic], heading: str = "") -> None:
+def raise_errors(code: Code, diagnostics: Iterable[Diagnostic], heading: str = "") -> None:
     """Raise a BatonError that lists the errors among the diagnostics, if there are any."""
-    if errors := [str(each) for each in in_order(diagnostics) if each.severity == "error"]:
+    if errors := [str(each) for each in sort_diagnostics(diagnostics) if each.severity == "error"]:
         raise BatonError(code, "\n".join([heading, *errors] if heading else errors))
 
 

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, WithJsonSchema, WrapValidator
 
 from runner.language.diagnostics import suggest
-from runner.language.durations import PATTERN, parse_duration
-from runner.language.scalars import Scalar
+from runner.language.values import PATTERN, Scalar, parse_duration
 
 CLOSED = ConfigDict(extra="forbid", strict=True)
 ENV_NAME = "[A-Za-z_][A-Za-z0-9_]*"

@@ -22,7 +22,7 @@ _TEXT_SUFFIXES = ("", ".yaml", ".yml", ".json", ".toml", ".txt")
 _MAX_DEPTH = 8
 
 
-class Fault(NamedTuple):
+class FileError(NamedTuple):
     """Why a file could not be read. It takes the place of the file's text."""
 
     code: DiagnosticCode
@@ -30,32 +30,32 @@ class Fault(NamedTuple):
     line: int = 1
 
 
-SYMLINK = Fault(
+SYMLINK = FileError(
     DiagnosticCode.SYMLINK, "is a symlink, which Baton does not follow; put the real one here"
 )
 
 
 class Folder(NamedTuple):
     shown_as: str
-    files: Mapping[str, str | Fault]  # by relative path; an unreadable subfolder is listed too
+    files: Mapping[str, str | FileError]  # by relative path; an unreadable subfolder is listed too
     run_format: int = RUN_FORMAT  # selects the language rules that apply
-    unread: Mapping[str, str | Fault] = {}  # other files, which may be misnamed or misplaced
+    unread: Mapping[str, str | FileError] = {}  # other files, which may be misnamed or misplaced
 
     def shown(self, path: str) -> str:
         return str(PurePosixPath(self.shown_as, path))
 
-    def find(self, path: str) -> tuple[str, str | Fault | None]:
+    def find(self, path: str) -> tuple[str, str | FileError | None]:
         """Return the path and its entry, or else an unreadable parent folder and its error."""
         for each in (path, *map(str, PurePosixPath(path).parents)):
             entry = self.files.get(each)
-            if isinstance(entry, Fault) or (each == path and entry is not None):
+            if isinstance(entry, FileError) or (each == path and entry is not None):
                 return each, entry
         return path, None
 
     def text(self, path: str, found: list[Diagnostic]) -> str | None:
         """Return a file's text, or None if it is missing or unreadable. Reports the latter."""
         at, entry = self.find(path)
-        if isinstance(entry, Fault):
+        if isinstance(entry, FileError):
             SourceLocation(found, self.shown(at), line=entry.line).error(entry.code, entry.message)
             return None
         return entry
@@ -87,19 +87,19 @@ def read_folder(path: Path, shown_as: str) -> Folder:
     return _build_folder(shown_as, _walk(path))
 
 
-def read_file(path: Path) -> str | Fault | None:
+def read_file(path: Path) -> str | FileError | None:
     """Return a file's text, the reason why it is unreadable, or None if it is missing."""
     try:
         if not path.is_file():
             message = "is not a regular file; put one here"
-            return Fault(DiagnosticCode.UNREADABLE, message) if os.path.lexists(path) else None
+            return FileError(DiagnosticCode.UNREADABLE, message) if os.path.lexists(path) else None
         with path.open("rb") as file:
             return _decoded(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         return _unreadable(error)
 
 
-def _walk(root: Path) -> Iterator[tuple[str, str | Fault]]:
+def _walk(root: Path) -> Iterator[tuple[str, str | FileError]]:
     pending = [PurePosixPath()]
     while pending:
         folder = pending.pop()
@@ -127,7 +127,7 @@ def _walk(root: Path) -> Iterator[tuple[str, str | Fault]]:
                 yield str(path), entry
 
 
-def _build_folder(shown_as: str, entries: Iterable[tuple[str, str | Fault]]) -> Folder:
+def _build_folder(shown_as: str, entries: Iterable[tuple[str, str | FileError]]) -> Folder:
     unread = dict(sorted(entries))
     files = {path: unread.pop(path) for path in list(unread) if _is_read(PurePosixPath(path))}
     return Folder(shown_as, files, unread=unread)
@@ -162,21 +162,23 @@ def _is_scanned(path: PurePosixPath) -> bool:
     return depth == 1 or (depth == 2 and is_near)
 
 
-def _unreadable(error: OSError) -> Fault:
-    return Fault(DiagnosticCode.UNREADABLE, f"cannot be read: {error.strerror}")
+def _unreadable(error: OSError) -> FileError:
+    return FileError(DiagnosticCode.UNREADABLE, f"cannot be read: {error.strerror}")
 
 
-def _decoded(content: str | bytes) -> str | Fault:
+def _decoded(content: str | bytes) -> str | FileError:
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     if len(data) > MAX_FILE_BYTES:
-        return Fault(DiagnosticCode.LIMIT, "is larger than the limit of 2 MiB a file; split it up")
+        return FileError(
+            DiagnosticCode.LIMIT, "is larger than the limit of 2 MiB a file; split it up"
+        )
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        return Fault(DiagnosticCode.UNREADABLE, "is not UTF-8 text; save it as UTF-8", line)
+        return FileError(DiagnosticCode.UNREADABLE, "is not UTF-8 text; save it as UTF-8", line)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         message = "holds NUL bytes, as UTF-16 does; save it as UTF-8"
-        return Fault(DiagnosticCode.UNREADABLE, message, line)
+        return FileError(DiagnosticCode.UNREADABLE, message, line)
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -46,7 +46,7 @@ class Globs:
         return bool(self._folders.fullmatch(folder))
 
 
-def problems(globs: Sequence[str], key: str) -> Iterator[tuple[int, str]]:
+def glob_errors(globs: Sequence[str], key: str) -> Iterator[tuple[int, str]]:
     """Yield the index and a message for each glob that would not do what it appears to."""
     for index, glob in enumerate(globs):
         if glob.startswith("!") and key == "protected":

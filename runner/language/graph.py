@@ -42,43 +42,47 @@ def trace_needs(steps: Steps) -> Ancestry:
 
 def build_graph(steps: Steps, ancestry: Ancestry, *, loops: bool) -> Graph:
     """Build the graph, and fill in each step loop's range. `loops` means the workflow loops."""
-    looper = _assign_loop_ranges(steps, ancestry)
+    loop_owner = _assign_loop_ranges(steps, ancestry)
     waits: dict[str, tuple[str, ...]] = {}
     waited_by: dict[str, list[str]] = {name: [] for name in steps}
     looks_back = {}
     for name, draft in steps.items():
         read = [steps[other].step for other in sorted(draft.reads) if other in steps]
         earlier = [other.id for other in read if ancestry.needs(draft.step, other)]
-        own = looper.get(name)
-        previous = {other.id for other in read if loops or (own and looper.get(other.id) == own)}
+        own = loop_owner.get(name)
+        previous = {
+            other.id for other in read if loops or (own and loop_owner.get(other.id) == own)
+        }
         if previous := previous - {name, *earlier}:
             looks_back[name] = frozenset(previous)
         before = [*draft.step.needs, *earlier]
-        before += [looper[other] for other in before if looper.get(other, own) != own]
+        before += [loop_owner[other] for other in before if loop_owner.get(other, own) != own]
         waits[name] = tuple(dict.fromkeys(before))
         for other in waits[name]:
             waited_by[other].append(name)
-    if looper:
-        _report_deadlocks(steps, waits, looper)
-    return Graph(waits, {name: tuple(each) for name, each in waited_by.items()}, looks_back, looper)
+    if loop_owner:
+        _report_deadlocks(steps, waits, loop_owner)
+    return Graph(
+        waits, {name: tuple(each) for name, each in waited_by.items()}, looks_back, loop_owner
+    )
 
 
 def _assign_loop_ranges(steps: Steps, ancestry: Ancestry) -> dict[str, str]:
     """Set the range of each step loop. Return the map for `Graph.looper`."""
-    looper: dict[str, str] = {}
+    loop_owner: dict[str, str] = {}
     for name, draft in steps.items():
         if draft.step.loop:
-            members = _loop_members(draft, steps, ancestry, looper)
+            members = _loop_members(draft, steps, ancestry, loop_owner)
             in_order = sorted(members, key=lambda member: steps[member].step.position)
             loop = draft.step.loop._replace(range=tuple(in_order))
             steps[name] = draft._replace(step=draft.step._replace(loop=loop))
-    return looper
+    return loop_owner
 
 
 def _loop_members(
-    draft: StepDraft, steps: Steps, ancestry: Ancestry, looper: dict[str, str]
+    draft: StepDraft, steps: Steps, ancestry: Ancestry, loop_owner: dict[str, str]
 ) -> Iterator[str]:
-    """Yield the steps from `back_to` to this step, and record them in `looper`."""
+    """Yield the steps from `back_to` to this step, and record them in `loop_owner`."""
     step, location = draft.step, draft.location.at("loop").at("back_to")
     back_to = step.loop and step.loop.back_to
     assert back_to
@@ -94,24 +98,24 @@ def _loop_members(
     pending = [step]
     while pending:
         member = pending.pop()
-        if member.id not in looper:
-            looper[member.id] = step.id
+        if member.id not in loop_owner:
+            loop_owner[member.id] = step.id
             yield member.id
             needs = (steps[need].step for need in member.needs)
             pending += (need for need in needs if need is first or ancestry.needs(need, first))
-        elif looper[member.id] != step.id:
+        elif loop_owner[member.id] != step.id:
             message = (
-                f'its range overlaps that of "{looper[member.id]}" at "{member.id}"; '
+                f'its range overlaps that of "{loop_owner[member.id]}" at "{member.id}"; '
                 "to nest loops, move the inner one into a sub-workflow"
             )
             location.error(DiagnosticCode.INVALID_LOOP, message)
 
 
 def _report_deadlocks(
-    steps: Steps, waits: dict[str, tuple[str, ...]], looper: dict[str, str]
+    steps: Steps, waits: dict[str, tuple[str, ...]], loop_owner: dict[str, str]
 ) -> None:
     for group in strong_components(steps, waits.__getitem__):
-        loopers = sorted(name for name in group if looper.get(name) == name)
+        loopers = sorted(name for name in group if loop_owner.get(name) == name)
         if len(loopers) > 1:
             message = (
                 f"the loops of {listed(loopers)} wait for each other, since a step that needs or "

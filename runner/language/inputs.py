@@ -4,10 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 
 from runner.errors import BatonError, Code
-from runner.language.diagnostics import Diagnostic, refuse, suggest
-from runner.language.scalars import resolve
+from runner.language.diagnostics import Diagnostic, raise_errors, suggest
 from runner.language.types import JSON, Type, as_declared, describe, mismatch
-from runner.language.values import Json, parse_json, to_text, whole_characters
+from runner.language.values import Json, parse_json, replace_surrogates, resolve, to_text
 from runner.language.yaml_reader import read_yaml
 
 
@@ -46,7 +45,7 @@ def read_inputs(
         message = f'{source} must map names to values, as in {{"issue": 42}} or `issue: 42`.'
         raise BatonError(Code.INVALID_INPUTS, f"{message} To name a file, write --inputs @FILE.")
     for pair in pairs:
-        name, equals, text = whole_characters(pair).partition("=")
+        name, equals, text = replace_surrogates(pair).partition("=")
         if not (name and equals):
             raise BatonError(Code.INVALID_INPUTS, f'--input takes NAME=VALUE, not "{pair}".')
         values[name] = _from_text(text, declared.get(name), f"--input {name}")
@@ -70,7 +69,7 @@ def _read(text: str, type: Type, source: str) -> Json:
     except ValueError:
         found: list[Diagnostic] = []
         root = read_yaml(text, source, found)
-        refuse(Code.INVALID_INPUTS, found)
+        raise_errors(Code.INVALID_INPUTS, found)
         return as_declared(root and root.value, type)
     typed = json.loads(
         text.removeprefix("\ufeff"),

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
-from runner.language.folder import SYMLINK, Fault, Folder
+from runner.language.folder import SYMLINK, FileError, Folder
 
 _SETTINGS = {
     "config": "config.yaml",
@@ -81,13 +81,13 @@ def is_named_like(name: str, stem: str) -> bool:
     return is_similar(own, stem) and {*suffixes} <= {*_YAML, "txt", "json", "toml"}
 
 
-def has_key(entry: str | Fault | None, keys: str) -> bool:
+def has_key(entry: str | FileError | None, keys: str) -> bool:
     """Whether YAML or JSON text has a top-level key that matches the regex `keys`."""
     pattern = rf'(?m)^(?:{keys}):|^[ \t{{]{{0,4}}"(?:{keys})":'
     return isinstance(entry, str) and bool(re.search(pattern, entry))
 
 
-def _as_workflow(path: PurePosixPath, entry: str | Fault) -> str | None:
+def _as_workflow(path: PurePosixPath, entry: str | FileError) -> str | None:
     """Return the correct path if the file looks like a workflow."""
     stem, *suffixes = path.name.split(".")
     endings = {each.lower().strip() for each in suffixes}
@@ -101,11 +101,11 @@ def _as_workflow(path: PurePosixPath, entry: str | Fault) -> str | None:
     is_workflow = has_key(entry, "schemaVersion|steps" if inside else "steps") and (
         inside or has_key(entry, "schemaVersion")
     )
-    is_unreadable = inside and isinstance(entry, Fault) and endings & {*_YAML}
+    is_unreadable = inside and isinstance(entry, FileError) and endings & {*_YAML}
     return f"workflows/{stem}.yaml" if is_workflow or is_unreadable else None
 
 
-def _as_settings(path: PurePosixPath, entry: str | Fault) -> str | None:
+def _as_settings(path: PurePosixPath, entry: str | FileError) -> str | None:
     """Return the correct path if the file looks like config, secrets or variables."""
     parent = path.parts[0] if len(path.parts) > 1 else ""
     if re.search(_EXAMPLE_OR_BACKUP, path.name) or has_key(entry, "steps"):

@@ -6,7 +6,7 @@ from runner.errors import BatonError, Code
 from runner.language import config
 from runner.language.compiler import compile_file
 from runner.language.definition import Definitions, PromptAction, Step
-from runner.language.diagnostics import RUN_FORMAT, Diagnostic, refuse
+from runner.language.diagnostics import RUN_FORMAT, Diagnostic, raise_errors
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
 from runner.language.templates import ValueTemplate
@@ -32,7 +32,7 @@ def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMA
     found = [diagnostic for draft in drafts.values() for diagnostic in draft.found]
     definitions = assemble(name, drafts, folder, found)
     heading = "This release of Baton cannot read the files that the run pinned."
-    refuse(Code.RUN_UNREADABLE, found, heading)
+    raise_errors(Code.RUN_UNREADABLE, found, heading)
     return definitions._replace(files=files)
 
 

@@ -10,7 +10,7 @@ from runner.errors import BatonError, Code, check_format
 from runner.language import config
 from runner.language.agent_checks import AgentChecker
 from runner.language.definition import Definitions
-from runner.language.diagnostics import Diagnostic, in_order, refuse, suggest
+from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
 from runner.language.folder import Folder
 from runner.language.graph import strong_components
 from runner.language.misplaced_files import MisplacedFile, misplaced_files
@@ -32,12 +32,12 @@ def pull(
     kept: Kept,
     mapped_agents: Collection[str] = (),
     built_in_tools: Collection[str] = (),
-) -> Pulled:
+) -> CheckedFolder:
     """Open a folder for checking. `mapped_agents` get a tool from the machine or `--tools`."""
     stored_format = kept.get("format", _FORMAT)
     check_format("The list of kept workflows", stored_format, _FORMAT, Code.INVALID_STATE)
     agents = AgentChecker(folder, mapped_agents, built_in_tools)
-    return Pulled(folder, kept.get("workflows", {}), agents)
+    return CheckedFolder(folder, kept.get("workflows", {}), agents)
 
 
 def pins_the_same(
@@ -54,7 +54,7 @@ def pins_the_same(
         return False
 
 
-class Pulled:
+class CheckedFolder:
     """A checked folder. Parsing is lazy: a start parses only what it runs and what changed."""
 
     def __init__(self, folder: Folder, copies: Mapping[str, Json], agents: AgentChecker) -> None:
@@ -98,11 +98,11 @@ class Pulled:
         for path in self._folder.files:
             if path == "agents" or (path.startswith("agents/") and path.endswith(".md")):
                 config.check_agent(self._folder, path, found)
-        return in_order(found)
+        return sort_diagnostics(found)
 
     def warnings(self, name: str) -> list[Diagnostic]:
         """Return the warnings of a workflow and of those that it calls."""
-        return in_order(self._warnings(self._reachable(name)))
+        return sort_diagnostics(self._warnings(self._reachable(name)))
 
     def pin(self, name: str, last_valid: bool = False) -> Definitions:
         """Return the definitions for a new run, or raise. `last_valid` allows kept copies."""
@@ -112,10 +112,10 @@ class Pulled:
         if not last_valid:
             hint = " Correct it, or pass --last-valid to run the last valid version."
             heading = f'The workflow "{name}" is not valid.{hint if chosen[name] else ""}'
-            refuse(Code.WORKFLOW_INVALID, self._errors(reached), heading)
+            raise_errors(Code.WORKFLOW_INVALID, self._errors(reached), heading)
         if not chosen[name]:
             heading = f'The workflow "{name}" has no valid version.'
-            refuse(Code.WORKFLOW_NOT_FOUND, self._errors(reached), heading)
+            raise_errors(Code.WORKFLOW_NOT_FOUND, self._errors(reached), heading)
         callees = strong_components([name], lambda each: self._version(each).runs)
         drafts = {each: self._version(each).draft for (each,) in callees}
         found: list[Diagnostic] = []
@@ -126,7 +126,7 @@ class Pulled:
         others = {each.belongs_at for each in self._misplaced if each.is_workflow}
         others -= {f"workflows/{each}.yaml" for each in drafts}
         self._report((each for each in self._misplaced if each.belongs_at not in others), found)
-        refuse(Code.WORKFLOW_INVALID, found, f'The workflow "{name}" cannot start.')
+        raise_errors(Code.WORKFLOW_INVALID, found, f'The workflow "{name}" cannot start.')
         return definitions
 
     @cached_property

@@ -137,8 +137,10 @@ def _check_loop(draft: StepDraft, body: WorkflowBody) -> None:
     if step.loop and step.end:
         message = "cannot go on a step that loops; put it on a step that needs this one"
         at("end").error(DiagnosticCode.INVALID_LOOP, message)
-    if step.break_if and (looper := body.workflow.graph.looper.get(step.id)):
-        message = f'cannot stand in the range of the loop of "{looper}"; use that loop\'s `while`'
+    if step.break_if and (loop_owner := body.workflow.graph.loop_owner.get(step.id)):
+        message = (
+            f'cannot stand in the range of the loop of "{loop_owner}"; use that loop\'s `while`'
+        )
         at("break").error(DiagnosticCode.INVALID_LOOP, message)
 
 

@@ -3,11 +3,12 @@
 from functools import cache
 from typing import Annotated, Any, NotRequired
 
-from pydantic import ConfigDict, Field, WithJsonSchema, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
-from runner.language import fields
+from runner.language import fields, shapes
 from runner.language.actions import action_keys
+from runner.language.values import Json
 
 
 def requiring(*keys: str, extensions: bool = False) -> ConfigDict:
@@ -180,3 +181,22 @@ class File(Inline, total=False):
     defaults: Defaults
     invoke: Any
     alias: Any
+
+
+def workflow_schema() -> dict[str, Json]:
+    nested = (shapes.File, shapes.Inline, shapes.step_shape())
+    _, schema = TypeAdapter.json_schemas(
+        [(shape, "validation", TypeAdapter(shape)) for shape in nested]
+    )
+    parts = schema["$defs"]
+    # The shapes omit these recursive references, since the compiler validates one level at a time.
+    for holder in ("File", "Inline"):
+        parts[holder]["properties"]["steps"]["items"] = {"$ref": "#/$defs/Step"}
+    child = parts["Step"]["properties"]["workflow"]
+    child["anyOf"] = [{"type": "string"}, {"$ref": "#/$defs/Inline"}]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **parts.pop("File"),
+        "title": "Baton workflow",
+        "$defs": parts,
+    }

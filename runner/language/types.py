@@ -14,8 +14,7 @@ from runner.language.diagnostics import (
     listed,
     suggest,
 )
-from runner.language.scalars import Scalar
-from runner.language.values import UNKNOWN, Json, is_number, to_text
+from runner.language.values import UNKNOWN, Json, Scalar, is_number, to_text
 
 
 class Type(NamedTuple):

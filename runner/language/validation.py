@@ -64,7 +64,7 @@ def validate_map(shape: Any, location: SourceLocation) -> dict[str, Any]:
 
 
 def check_globs(given: Sequence[str], holder: SourceLocation, key: str) -> None:
-    for index, message in globs.problems(given, key):
+    for index, message in globs.glob_errors(given, key):
         holder.at(key).at(index).error(DiagnosticCode.INVALID_VALUE, message, since=2)
 
 

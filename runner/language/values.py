@@ -1,4 +1,4 @@
-"""JSON values in expressions and templates: parsing, truthiness and conversion to text."""
+"""Values in workflow files: JSON, YAML scalars and durations, to and from text."""
 
 import json
 import math
@@ -69,11 +69,11 @@ def parse_json(text: str) -> Json:
         raise ValueError(f"{error.msg} at line {error.lineno}, column {error.colno}") from None
     _check_depth(value)
     if re.search(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]", text):
-        return json.loads(whole_characters(json.dumps(value, ensure_ascii=False)))
+        return json.loads(replace_surrogates(json.dumps(value, ensure_ascii=False)))
     return value
 
 
-def whole_characters(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which cannot be encoded, with U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
@@ -99,3 +99,63 @@ def _refuse(word: str) -> NoReturn:
 def _finite(word: str) -> float:
     number = float(word)
     return number if math.isfinite(number) else _refuse(word)
+
+
+_MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+PATTERN = "".join(rf"(?:([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?){unit})?" for unit in _MILLISECONDS)
+
+
+def parse_duration(text: str) -> float:
+    """Return a duration in seconds, or raise ValueError."""
+    match = re.fullmatch(PATTERN, text)
+    if not text or not match:
+        raise ValueError(
+            f'"{text[:40]}" is not a duration; write a number with a unit, '
+            "such as 500ms, 30s, 10m, 2h or 1h30m"
+        )
+    counts = zip(match.groups("0"), _MILLISECONDS.values(), strict=True)
+    milliseconds = sum(float(count) * size for count, size in counts)
+    if milliseconds < 1:
+        raise ValueError(f'"{text}" leaves no time; a duration is at least 1ms')
+    return milliseconds / 1000
+
+
+def format_duration(seconds: float) -> str:
+    left = max(0, round(seconds * 1000))
+    text = ""
+    for unit, size in _MILLISECONDS.items():
+        count, left = divmod(left, size)
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"
+
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_WHOLE = r"[-+]?[0-9]{1,500}|(0o[0-7]{1,500}|0x[0-9a-fA-F]{1,400})"
+_FRACTION = r"[-+]?(?:\.[0-9]+|[0-9]++(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
+
+
+class Scalar(str):
+    """The source text of a number, boolean or null, with the parsed value in `value`."""
+
+    value: Json
+
+
+def resolve(text: str) -> str:
+    """Return a Scalar, or the text if it is a string. Non-JSON values like .inf are strings."""
+    if text in _WORDS:
+        value: Json = _WORDS[text]
+    elif text[0] not in "+-.0123456789":
+        return text
+    elif whole := re.fullmatch(_WHOLE, text):
+        value = int(text, 0 if whole[1] else 10)
+    elif re.fullmatch(_FRACTION, text) and math.isfinite(float(text)):
+        value = float(text)
+    else:
+        return text
+    scalar = Scalar(text)
+    scalar.value = value
+    return scalar

@@ -10,7 +10,7 @@ from runner.language.compiler import compile_file
 from runner.language.default_workspace import WorkTrace
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, listed
 from runner.language.draft import StepDraft, WorkflowBody, WorkflowDraft
-from runner.language.folder import Fault, Folder, folder_of
+from runner.language.folder import FileError, Folder, folder_of
 from runner.language.graph import cycle_through, strong_components
 from runner.language.read_checks import StepInterface, check_reads
 from runner.language.rules import check_file
@@ -114,7 +114,7 @@ class VersionResolver:
     def __init__(self, folder: Folder, copies: Mapping[str, Json], agents: AgentChecker) -> None:
         self.paths = folder.workflow_paths()
         entry = folder.find("workflows")[1]
-        if isinstance(entry, Fault) and entry.code is DiagnosticCode.UNREADABLE:
+        if isinstance(entry, FileError) and entry.code is DiagnosticCode.UNREADABLE:
             self.paths = {name: [f"workflows/{name}.yaml"] for name in sorted(copies)}
         self.chosen: dict[str, LinkedVersion | None] = dict.fromkeys(self.paths)
         self.current: dict[str, WorkflowVersion] = {}  # each file as it is now, valid or not

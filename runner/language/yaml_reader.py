@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
-from runner.language.scalars import resolve
-from runner.language.values import MAX_DEPTH, TOO_DEEP, whole_characters
+from runner.language.values import MAX_DEPTH, TOO_DEEP, replace_surrogates, resolve
 
 MAX_NODES = 500_000
 MAX_EXPANDED_TEXT = 16 * 2**20
@@ -23,12 +22,12 @@ _QUOTE_HINT = (
 )
 
 
-class Map(dict[str, Any]):
+class YamlMap(dict[str, Any]):
     __slots__ = ("lines",)
     lines: dict[str, int]
 
 
-class Seq(list[Any]):
+class YamlList(list[Any]):
     __slots__ = ("lines",)
     lines: dict[int, int]
 
@@ -40,7 +39,7 @@ def read_yaml(
 
     Every scalar is a string: see `Scalar`. An empty document has the value None.
     """
-    text = whole_characters(text.removeprefix("\ufeff"))
+    text = replace_surrogates(text.removeprefix("\ufeff"))
     root = SourceLocation(found, file, line=first_line)
     builder = _TreeBuilder(root)
     try:
@@ -104,7 +103,7 @@ class _OpenNode:
         self.key: str | None = None
         self.key_line = line
         self.merges = False
-        self.merged: list[Map] = []
+        self.merged: list[YamlMap] = []
         self.height = 1
 
 
@@ -127,7 +126,7 @@ class _TreeBuilder:
         if isinstance(event, yaml.ScalarEvent):
             self._scalar(event)
         elif isinstance(event, yaml.CollectionStartEvent):
-            value = Map() if isinstance(event, yaml.MappingStartEvent) else Seq()
+            value = YamlMap() if isinstance(event, yaml.MappingStartEvent) else YamlList()
             value.lines = {}
             size = (self._nodes, self._characters)
             self._open.append(_OpenNode(value, event.anchor, self.line, size))
@@ -179,7 +178,7 @@ class _TreeBuilder:
             return self._finish(value, line)
         parent = self._open[-1]
         parent.height = max(parent.height, height + 1)
-        if isinstance(parent.value, Seq):
+        if isinstance(parent.value, YamlList):
             parent.value.lines[len(parent.value)] = line
             parent.value.append(value)
         elif parent.key is not None:
@@ -203,8 +202,8 @@ class _TreeBuilder:
 
     def _pair(self, parent: _OpenNode, key: str, value: Any) -> None:
         if parent.merges:
-            sources = value if isinstance(value, Seq) else [value]
-            if not all(isinstance(each, Map) for each in sources):
+            sources = value if isinstance(value, YamlList) else [value]
+            if not all(isinstance(each, YamlMap) for each in sources):
                 raise _YamlError(DiagnosticCode.YAML_SYNTAX, "<< takes a map, or a list of maps")
             parent.merged += sources
         elif key in parent.value:

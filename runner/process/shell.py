@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Mapping
 
-from runner.process.shell_syntax import scan
+from runner.process.shell_syntax import scan_script
 from runner.process.spawn import find
 
 # Prepended without a newline, so that the shell's error messages keep their line numbers.
@@ -18,10 +18,15 @@ def shell(script: str, env: Mapping[str, str], *, pipefail: bool = True) -> list
     """Return the argv that runs a script with bash, or with sh if bash is not installed."""
     if bash := find("bash", env.get("PATH", os.defpath)) or find("bash", os.defpath):
         return [bash, "-e", *(["-o", "pipefail"] if pipefail else []), "-c", script]
-    return ["/bin/sh", "-e", "-c", _SH_PIPEFAIL * (pipefail and scan(script).has_pipe) + script]
+    return [
+        "/bin/sh",
+        "-e",
+        "-c",
+        _SH_PIPEFAIL * (pipefail and scan_script(script).has_pipe) + script,
+    ]
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     """Describe an exit status, as a phrase to follow the script's name."""
     if status == 128 + signal.SIGPIPE:
         return (

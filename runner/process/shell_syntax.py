@@ -18,7 +18,7 @@ class ScriptInfo(NamedTuple):
     has_pipe: bool
 
 
-def scan(script: str) -> ScriptInfo:
+def scan_script(script: str) -> ScriptInfo:
     scanner = _Scanner(script)
     with suppress(RecursionError):
         scanner.commands()

@@ -30,7 +30,7 @@ class Signals:
             self.handle(signal.SIGTERM)
             self._sigterm_expected = True
 
-    async def before_failure(self, step_seconds: float) -> None:
+    async def wait_for_possible_stop(self, step_seconds: float) -> None:
         """Wait until it is clear that a step's failure was not caused by the job being stopped."""
         if self.sentinels:
             await self.sentinels.wait_for_stop(step_seconds)
@@ -47,15 +47,15 @@ class Signals:
 
 
 @contextmanager
-def catching_signals(*, steps_hear_first: bool = False) -> Iterator[Signals]:
-    """Handle stop signals. Set `steps_hear_first` if the CI runner signals steps before Baton."""
+def catching_signals(*, steps_stop_first: bool = False) -> Iterator[Signals]:
+    """Handle stop signals. Set `steps_stop_first` if the CI runner signals steps before Baton."""
     loop, signals = asyncio.get_running_loop(), Signals()
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     caught = [number for number in _STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
     previous_handlers = {number: signal.getsignal(number) for number in caught}
     for number in caught:
         loop.add_signal_handler(number, signals.handle, number)
-    if steps_hear_first and sys.platform == "linux":
+    if steps_stop_first and sys.platform == "linux":
         from runner.process import sentinel
 
         signals.sentinels = sentinel.Sentinels(signals.anticipate_sigterm)

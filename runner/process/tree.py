@@ -15,7 +15,7 @@ from runner.errors import unknown_format
 from runner.process import scan
 from runner.process.scan import ProcessInfo, ProcessStart
 
-LEDGER_FORMAT = "1"  # a file FORMAT-MARK per step, empty or holding "PID START_TIME"
+REGISTRY_FORMAT = "1"  # a file FORMAT-MARK per step, empty or holding "PID START_TIME"
 KILL_TIMEOUT = 2.0  # a process blocked on a dead disk survives even SIGKILL
 MAX_POLL_INTERVAL = 0.05
 
@@ -26,7 +26,7 @@ class ProcessTree:
     def __init__(self, pid_registry: Path | None = None, mark: int | None = None) -> None:
         self._scanner = scan.local_scanner()
         self._mark = mark or (1 << 60) + int.from_bytes(os.urandom(7))
-        self._entry = pid_registry / f"{LEDGER_FORMAT}-{self._mark}" if pid_registry else None
+        self._entry = pid_registry / f"{REGISTRY_FORMAT}-{self._mark}" if pid_registry else None
         self._entry_fd: int | None = None  # holds the entry's lock while this process lives
         self.recorded_at = 0.0  # an abandoned entry's modification time
         self._start: ProcessStart | None = None
@@ -39,8 +39,8 @@ class ProcessTree:
         trees = []
         for entry in pid_registry.glob("[0-9]*-[0-9]*"):
             version, _, mark = entry.name.partition("-")
-            if version != LEDGER_FORMAT or not mark.isdecimal():
-                raise unknown_format(entry, version, LEDGER_FORMAT)
+            if version != REGISTRY_FORMAT or not mark.isdecimal():
+                raise unknown_format(entry, version, REGISTRY_FORMAT)
             tree = cls(pid_registry, int(mark))
             with suppress(FileNotFoundError, BlockingIOError), entry.open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -25,8 +25,8 @@ from runner.store.driver_lock import driver_lock
 from runner.store.handoff import Handoff
 from runner.store.run_ref import RunRef, Tip, remote_runs
 from runner.workspace import origin_branches
-from runner.workspace.clean import Cleaned, clean_pool, clean_run, forget_fetched
-from runner.workspace.push_records import remove_spent_records
+from runner.workspace.clean import CleanResult, clean_pool, clean_run, forget_fetched
+from runner.workspace.origin_branches import remove_stale_records
 from runner.workspace.repository import Repository
 
 TOO_RECENT = "it is not as old as --older-than asks"
@@ -47,16 +47,16 @@ def not_over(run: str) -> BatonError:
     return BatonError(Code.INVALID_STATE, f"Run {run} is not over. First run `baton cancel {run}`.")
 
 
-async def clean(project: Project, options: CleanOptions) -> Cleaned:
+async def clean(project: Project, options: CleanOptions) -> CleanResult:
     """One run's, or those of every finished run. The runs' records and logs stay."""
-    total, repository, name = Cleaned([], {}), project.repository, options.run
+    total, repository, name = CleanResult([], {}), project.repository, options.run
     if repository is None:
         return total
     was_on_origin = False
     if options.remote and project.has_origin:
         was_on_origin = await OriginCleaner(project, options, total).clean()
         if not options.dry_run:
-            await remove_spent_records(repository.origin)
+            await remove_stale_records(repository.origin)
     runs = project.home.runs()
     names = [name] if name else [folder.id for folder, about in runs if about.status in FINISHED]
     for each in names:
@@ -80,7 +80,7 @@ async def clean(project: Project, options: CleanOptions) -> Cleaned:
 
 
 async def _clean_one(
-    repository: Repository, found: OpenRun, total: Cleaned, options: CleanOptions
+    repository: Repository, found: OpenRun, total: CleanResult, options: CleanOptions
 ) -> None:
     run = found.run
     removed, kept = await clean_run(
@@ -99,7 +99,7 @@ async def _clean_one(
 class OriginCleaner:
     """Removes finished runs from origin: their branches, and then their run refs."""
 
-    def __init__(self, project: Project, options: CleanOptions, total: Cleaned) -> None:
+    def __init__(self, project: Project, options: CleanOptions, total: CleanResult) -> None:
         assert project.repository
         self._project, self._repository = project, project.repository
         self._options, self._total = options, total
@@ -129,7 +129,7 @@ class OriginCleaner:
         return bool(runs)
 
     async def _clean_one(self, ref: RunRef, branches: Mapping[str, str]) -> None:
-        options, tip = self._options, await ref.look()
+        options, tip = self._options, await ref.read_tip()
         label = ref.name if tip.commit else f"the branches of {ref.run}"
         folder = self._project.home.find(ref.run, anywhere=True)
         state = await ref.state(tip)
@@ -171,9 +171,9 @@ class OriginCleaner:
             if not state.write_bundle(scratch / "bundle"):
                 return False
             tips = set(read_header(scratch / "bundle").heads.values())
-        if not run or await self._repository.lacking(tips):
+        if not run or await self._repository.missing_commits(tips):
             return True
-        return tips != await origin_branches.spent_tips(self._repository, run.base, tips)
+        return tips != await origin_branches.merged_or_empty_tips(self._repository, run.base, tips)
 
     async def _last_change(self, run: Run | None, tip: Tip, branches: Mapping[str, str]) -> float:
         if run:
@@ -185,8 +185,8 @@ class OriginCleaner:
     async def _clean_branches(self, run: Run | None, branches: Mapping[str, str]) -> bool:
         """Whether none is left. With no record of the run, they are set against origin's HEAD."""
         base = run.base if run else Base(ref=None, commit=None)
-        reported = [copy.tip for copy in run.copies.values() if copy.tip] if run else []
-        spent = await origin_branches.spent_tips(
+        reported = [copy.tip for copy in run.branch_nodes.values() if copy.tip] if run else []
+        spent = await origin_branches.merged_or_empty_tips(
             self._repository, base, set(branches.values()), reported
         )
         kept = {}
@@ -212,7 +212,7 @@ class OriginCleaner:
         if self._forge.token:
             pull_request = await self._forge.call(lambda api: api.find_pull_request(branch))
             return pull_request and f"{pull_request.url} is open. {hint}"
-        copy = run.copies.get(branch) if run else None
+        copy = run.branch_nodes.get(branch) if run else None
         url = copy and copy.pr_url
         return f"{url} may be open, and there is no token to ask with. {hint}" if url else None
 
@@ -223,7 +223,9 @@ class OriginCleaner:
         cancelled = run.root.status is Status.CANCELLED and last_scatter(lines) < len(lines)
         if cancelled or any(step.once for step in all_steps(run.definitions)):
             origin, name = self._repository.origin, markers.removal_marker(cancelled=cancelled)
-            pushed = await markers.put(origin, run.id, name, await markers.listed(origin, run.id))
+            pushed = await markers.push_marker(
+                origin, run.id, name, await markers.list_markers(origin, run.id)
+            )
             if not pushed.ok:
                 message = f"Origin refused the marker that must replace it: {pushed.reason}"
                 raise BatonError(Code.GIT_FAILED, message)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from runner.errors import BatonError
-from runner.git.crash_cleanup import clear_leftovers
+from runner.git.crash_cleanup import stop_orphans
 from runner.project.project import Project
 from runner.store.driver_lock import driver_lock, is_held
 from runner.store.home import RunFolder
@@ -11,11 +11,11 @@ from runner.store.home import RunFolder
 
 async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
     """Stop its steps, and tidy the idle worktrees. The caller holds the run's driver lock."""
-    await clear_leftovers(folder.processes)
+    await stop_orphans(folder.processes)
     if project.repository and left_leases:
-        from runner.workspace.manager import tidy_pool
+        from runner.workspace.manager import repair_pool
 
-        tidy_pool(project.repository)
+        repair_pool(project.repository)
 
 
 async def clear_unless_driven(project: Project, folder: RunFolder, *, left_leases: bool) -> None:

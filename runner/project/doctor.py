@@ -14,17 +14,17 @@ from providers.errors import ProviderError
 from providers.registry import forge_names
 from providers.repository import from_origin
 from runner.agents import registry
-from runner.agents.installation import locate
+from runner.agents.installation import find_program
 from runner.agents.registry import TOOLS
 from runner.errors import BatonError
-from runner.git.client import words
+from runner.git.client import error_output
 from runner.git.config import without_credentials
 from runner.git.remote import Origin
 from runner.process.spawn import Command, capture
 from runner.project.preflight import problems_here, problems_on_origin
 from runner.project.project import Project
 from runner.sandbox.backends import probe
-from runner.sandbox.policy import Support
+from runner.sandbox.policy import SandboxSupport
 from runner.store.home import home_folder
 from runner.views.doctor import Check
 
@@ -99,7 +99,7 @@ async def _branches(project: Project) -> Check:
 async def _tool(name: str, env: Mapping[str, str]) -> Check:
     package, tested = TOOLS[name].package, TOOLS[name].version
     install = f"`npm install -g {package}@{tested}`"
-    if not (path := locate(name, env)):
+    if not (path := find_program(name, env)):
         return _missing(name, "It is not on PATH. A prompt needs one agent.", f"Run {install}.")
     worked, said = await _ask([path, "--version"], env)
     if not worked:
@@ -108,7 +108,7 @@ async def _tool(name: str, env: Mapping[str, str]) -> Check:
     detail = f"{version[0] if version else 'An unknown version'} at {path}"
     if not version or version[0] != tested:
         detail += f" (Baton is tested with {tested})"
-    keys = registry.facts(name, env, {}).credentials
+    keys = registry.tool_info(name, env, {}).credentials
     key = next(filter(env.get, keys), None)
     return _ok(name, f"{detail}, with {key or f'no {keys[0]}, so it needs its own login'}")
 
@@ -125,7 +125,7 @@ async def _sandbox(env: Mapping[str, str]) -> Check:
     try:
         support = await asyncio.wait_for(probe(env), PATIENCE)
     except TimeoutError:
-        support = Support(None, f"bubblewrap {_no_answer()}: reinstall it")
+        support = SandboxSupport(None, f"bubblewrap {_no_answer()}: reinstall it")
     if support.back_end == "bubblewrap":
         return _ok("sandbox", "bubblewrap works")
     hint = f"{support.obstacle}."
@@ -153,7 +153,7 @@ async def _push(project: Project) -> Check:
     if not done.returncode:
         return _ok("push", f"{origin.url} accepts a trial push")
     hint = "Make `git push --dry-run origin HEAD` work without a question: log in, or add a key."
-    return _missing("push", f"{origin.url}: {without_credentials(words(done))}", hint)
+    return _missing("push", f"{origin.url}: {without_credentials(error_output(done))}", hint)
 
 
 async def _requests(project: Project) -> Check:

@@ -7,11 +7,11 @@ from runner.errors import BatonError
 from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import FINISHED, OpenRun, Purpose, driver_at_work, is_from_ci
-from runner.store.database import About, Database
+from runner.store.database import Database, RunListing
 from runner.store.home import RunFolder
 
 
-async def list_runs(project: Project) -> list[tuple[RunFolder, About]]:
+async def list_runs(project: Project) -> list[tuple[RunFolder, RunListing]]:
     """Newest first.
 
     A history is loaded only if the run is unfinished, and no driver is at work on it here. Origin

@@ -20,8 +20,8 @@ from runner.language.diagnostics import Diagnostic
 from runner.language.inputs import read_inputs
 from runner.language.values import Json
 from runner.project.project import Project
-from runner.secrets.git_credentials import LABEL as GIT_LABEL
 from runner.secrets.masker import Masker
+from runner.secrets.sources import GIT_LABEL
 
 logger = logging.getLogger(__name__)
 

@@ -80,12 +80,14 @@ async def _refuse_from_other_folder(found: OpenRun) -> None:
     repository = project.repository
     drivers = (each["driver"] for node in run.attempts.values() for each in node.attempts)
     folders = [Path(driver["workspace"]) for driver in drivers if is_built_in(driver)]
-    if repository and (owner := repository.clone_id.ids_elsewhere().get(folder.path.parts[-3])):
+    if repository and (owner := repository.clone_id.other_clones().get(folder.path.parts[-3])):
         folders.append(owner.parent if owner.name == ".git" else owner)
     own = next((each for each in folders if each != project.root and each.exists()), None)
-    commits = [*filter(None, (run.base["commit"], *(copy.tip for copy in run.copies.values())))]
+    commits = [
+        *filter(None, (run.base["commit"], *(copy.tip for copy in run.branch_nodes.values())))
+    ]
     if commits:
-        fits = repository is not None and not await repository.lacking(commits)
+        fits = repository is not None and not await repository.missing_commits(commits)
     else:
         fits = pins_the_same(project.files, {}, run.definitions, TOOLS)
     if own or not fits:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.engine.negotiate import is_within
+from runner.engine.negotiate import matches_globs
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -70,7 +70,7 @@ def _may_commit(run: Run, labels: set[str], only: Sequence[str] | None) -> bool:
         and (
             only is None
             or isinstance(node.step.action, WorkflowAction)
-            or is_within(node, tuple(only))
+            or matches_globs(node, tuple(only))
         )
         for node in run.nodes.values()
         if node.is_step and not node.settled

@@ -20,7 +20,7 @@ from runner.language.config import (
     refuse_misplaced_secrets,
 )
 from runner.language.folder import Folder, read_folder
-from runner.language.pull import Pulled, pull
+from runner.language.pull import CheckedFolder, pull
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.secrets.system_keyring import SystemKeyring
@@ -100,16 +100,16 @@ class Project:
         if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
             self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
 
-    def pull(self) -> Pulled:
+    def pull(self) -> CheckedFolder:
         agents = [*self.machine.tools, *self._mapped_agents]
-        return pull(self.files, self.home.read_kept(self.folder_name), agents, TOOLS)
+        return pull(self.files, self.home.read_workflow_cache(self.folder_name), agents, TOOLS)
 
-    def keep(self, pulled: Pulled, masker: Masker) -> dict[str, str]:
+    def keep(self, pulled: CheckedFolder, masker: Masker) -> dict[str, str]:
         """Store the last valid versions. Gives those left out, with the secret that each holds."""
         copies = pulled.kept["workflows"]
         unsafe = {name: key for name in copies if (key := masker.find_in(copies[name]["files"]))}
         safe = {name: copy for name, copy in copies.items() if name not in unsafe}
-        self.home.write_kept(self.folder_name, {**pulled.kept, "workflows": safe})
+        self.home.write_workflow_cache(self.folder_name, {**pulled.kept, "workflows": safe})
         return unsafe
 
     def secrets(self, run: Run | None = None) -> SecretSources:

@@ -68,11 +68,11 @@ class _Diffs:
             return "This page was made outside the run's repository."
         ends, mask = (changes["from"], changes["to"]), self._masker.stream()
         try:
-            if await self._repository.lacking(ends):
+            if await self._repository.missing_commits(ends):
                 if self._failures >= _FETCH_FAILURES:
                     return "Its commits are not in this clone, and fetching others had failed."
                 async with asyncio.timeout(_FETCH_SECONDS):
-                    await self._repository.ensure(*ends, base=changes["base"])
+                    await self._repository.fetch_missing(*ends, base=changes["base"])
             await self._repository.pipe_diff(*ends, lambda data: into.add(mask.feed(data)))
         except (BatonError, TimeoutError) as error:
             self._failures += 1

@@ -19,9 +19,9 @@ from runner.workspace.repository import Repository
 if TYPE_CHECKING:
     from runner.workspace.bundler import Bundler
     from runner.workspace.manager import WorktreeManager
+    from runner.workspace.origin_merge import OriginMerger
     from runner.workspace.protected_paths import PathRules
     from runner.workspace.publish import Publisher
-    from runner.workspace.rejoin import Rejoiner
 
 
 @dataclass
@@ -80,12 +80,12 @@ class RunWorkspace:
         run, base = self._store.run.id, self._store.run.base["commit"] or ""
         return Bundler(self.repository, run, base, self.publisher, self._masker)
 
-    def rejoiner(self) -> Rejoiner:
-        from runner.workspace.merging import Maker
-        from runner.workspace.rejoin import Rejoiner
+    def merger(self) -> OriginMerger:
+        from runner.workspace.merging import RunInfo
+        from runner.workspace.origin_merge import OriginMerger
 
         run = self._store.run
-        return Rejoiner(self.repository, Maker(run.id, run.definitions.name), run.base)
+        return OriginMerger(self.repository, RunInfo(run.id, run.definitions.name), run.base)
 
     async def kept_work(self) -> dict[str, str]:
         """Ref -> commit. What a stopped step reported too late for its branch gets a ref first."""
@@ -94,7 +94,7 @@ class RunWorkspace:
         repository, run = self.repository, self._store.run
         kept = await kept_refs(repository, run.id)
         for commit in run.strays:
-            if commit not in kept.values() and not await repository.lacking([commit]):
+            if commit not in kept.values() and not await repository.missing_commits([commit]):
                 ref = await keep(repository, run.id, f"{KEPT}stopped-{commit[:12]}", commit)
                 kept[ref] = commit
         return kept

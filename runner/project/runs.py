@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from runner.engine.reports import stop_waiting
+from runner.engine.reports import abandon_draining
 from runner.engine.run import Run
 from runner.engine.summary import RunSummary, is_running, run_status, summarise
 from runner.errors import BatonError, Code
@@ -92,7 +92,7 @@ class OpenRun:
 
     def _stop_waiting_for_dead_driver(self, run: Run) -> None:
         if run.draining and not self.driver_at_work:
-            stop_waiting(run)
+            abandon_draining(run)
 
 
 def is_from_ci(run: Run) -> bool:

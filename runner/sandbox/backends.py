@@ -10,15 +10,15 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.process.spawn import Command
 from runner.sandbox import bubblewrap
-from runner.sandbox.policy import Policy, Support, Wrap, try_command
+from runner.sandbox.policy import Policy, SandboxSupport, Wrap, try_command
 
 
-async def probe(env: Mapping[str, str]) -> Support:
+async def probe(env: Mapping[str, str]) -> SandboxSupport:
     """Find a working backend by running each. Bubblewrap is preferred, as it enforces more."""
     if sys.platform != "linux":
-        return Support(None, "the sandbox needs Linux")
+        return SandboxSupport(None, "the sandbox needs Linux")
     if not (bubblewrap_error := await bubblewrap.probe(env)):
-        return Support("bubblewrap")
+        return SandboxSupport("bubblewrap")
     from runner.sandbox import landlock
 
     support = await landlock.probe(env)
@@ -26,7 +26,7 @@ async def probe(env: Mapping[str, str]) -> Support:
 
 
 @asynccontextmanager
-async def confined(policy: Policy, support: Support | None = None) -> AsyncIterator[Wrap]:
+async def confined(policy: Policy, support: SandboxSupport | None = None) -> AsyncIterator[Wrap]:
     """Yield a function that wraps a command in the sandbox. Run the command inside this block.
 
     A policy with no limits sets up nothing. A failed set-up raises `sandbox_failed`.
@@ -51,7 +51,9 @@ async def confined(policy: Policy, support: Support | None = None) -> AsyncItera
         yield wrap
 
 
-async def _prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncExitStack) -> Wrap:
+async def _prepare(
+    policy: Policy, support: SandboxSupport, scratch: Path, stack: AsyncExitStack
+) -> Wrap:
     if support.back_end == "bubblewrap":
         return await bubblewrap.prepare(policy, scratch, stack)
     if support.back_end == "Landlock":

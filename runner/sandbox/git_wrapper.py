@@ -10,7 +10,7 @@ import shutil
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from runner.fs.atomic import write_atomic
+from runner.fs.files import write_atomic
 from runner.git.config import config_text
 from runner.process.spawn import find
 from runner.sandbox.files import FileView

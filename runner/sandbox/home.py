@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.fs.untrusted_paths import vacate
+from runner.fs.untrusted_paths import clear_path
 
 # Package managers install programs here, so these stay writable, with a link to each real program.
 PROGRAM_FOLDERS = (".local/bin", ".cargo/bin", "go/bin")
@@ -31,7 +31,9 @@ class SandboxHome:
                 self._link_if_absent(name)
         if ".local/lib" in names:  # what `pip install --user` put there
             for folder in self._real.glob(".local/lib/python*/site-packages"):
-                file = vacate(self.path, f"{folder.relative_to(self._real)}/baton-real-home.pth")
+                file = clear_path(
+                    self.path, f"{folder.relative_to(self._real)}/baton-real-home.pth"
+                )
                 file.write_text(f"import site; site.addsitedir({str(folder)!a})\n")
 
     def link_login(self, paths: Iterable[Path]) -> None:
@@ -39,14 +41,14 @@ class SandboxHome:
         for name in self._relative_paths(paths):
             linked = os.path.realpath(self.path / name) == os.path.realpath(self._real / name)
             if not (linked or _is_install_path(name)):
-                vacate(self.path, name).symlink_to(self._real / name)
+                clear_path(self.path, name).symlink_to(self._real / name)
                 self._login_links.append(name)
 
     def unlink_login(self) -> None:
         """Remove the login links, which an agent may have replaced with copies of its login."""
         self.path.chmod(0o700)
         for name in self._login_links:
-            vacate(self.path, name)
+            clear_path(self.path, name)
 
     def _relative_paths(self, paths: Iterable[Path]) -> list[str]:
         """Return those paths that are in the real home, relative to it, parents first."""
@@ -60,7 +62,7 @@ class SandboxHome:
 
     def _link_if_absent(self, name: str) -> None:
         if not os.path.lexists(self.path / name):
-            vacate(self.path, name).symlink_to(self._real / name)
+            clear_path(self.path, name).symlink_to(self._real / name)
 
 
 def _is_install_path(name: str) -> bool:

@@ -23,7 +23,7 @@ from runner.sandbox.policy import (
     ROOT_CAPABILITIES,
     UNSANDBOXED_CAPABILITIES,
     Policy,
-    Support,
+    SandboxSupport,
     Wrap,
     loader_variables,
     try_command,
@@ -36,24 +36,26 @@ DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
 SHARED = (Path("/dev/shm"), Path("/dev/pts"))
 
 
-async def probe(env: Mapping[str, str]) -> Support:
+async def probe(env: Mapping[str, str]) -> SandboxSupport:
     """Check that Landlock works: a confined shell must fail to create a file outside its rules."""
     try:
         abi = landlockpy.abi_version()
     except OSError as error:  # an old seccomp profile
-        return Support(None, f"Landlock is forbidden here ({error.strerror})")
+        return SandboxSupport(None, f"Landlock is forbidden here ({error.strerror})")
     if abi < MIN_ABI:
-        return Support(None, "Landlock needs Linux 5.19 or later, with `landlock` in its `lsm`")
-    support = Support("Landlock", abi=abi, shared=tuple(filter(_is_unused, SHARED)))
+        return SandboxSupport(
+            None, "Landlock needs Linux 5.19 or later, with `landlock` in its `lsm`"
+        )
+    support = SandboxSupport("Landlock", abi=abi, shared=tuple(filter(_is_unused, SHARED)))
     grants: list[tuple[Path, AccessLevel]] = [(Path(name), "read") for name in files.SYSTEM_PATHS]
     with TemporaryFolder() as folder:
         script = 'if (: > "$0/file") 2>&-; then echo it enforces nothing >&2; exit 1; fi'
         trial = Command(["/bin/sh", "-c", script, str(folder)], Path("/"), {})
         failure = await try_command(_launch(trial, _plan(support, grants, True), folder, env))
-    return Support(None, f"Landlock does not work here ({failure})") if failure else support
+    return SandboxSupport(None, f"Landlock does not work here ({failure})") if failure else support
 
 
-def limits(support: Support) -> Iterator[str]:
+def limits(support: SandboxSupport) -> Iterator[str]:
     """Yield messages that describe Landlock's limitations on this machine."""
     yield "A step with a list of hosts, and a prompt with any network limit, is held."
     if support.abi < syscalls.SOCKET_FILES_ABI:
@@ -64,7 +66,9 @@ def limits(support: Support) -> Iterator[str]:
         yield f"It cannot use {' or '.join(closed)}, which other programs are using."
 
 
-async def prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncExitStack) -> Wrap:
+async def prepare(
+    policy: Policy, support: SandboxSupport, scratch: Path, stack: AsyncExitStack
+) -> Wrap:
     offline = "network" in policy.confine
     if offline and (policy.confine["network"] or policy.endpoints):
         raise OSError("Landlock cannot limit the network to hosts")
@@ -94,7 +98,7 @@ async def prepare(policy: Policy, support: Support, scratch: Path, stack: AsyncE
     return wrap
 
 
-def _grants(view: files.FileView, support: Support) -> list[tuple[Path, AccessLevel]]:
+def _grants(view: files.FileView, support: SandboxSupport) -> list[tuple[Path, AccessLevel]]:
     mounts = view.mounts.copy()
     mounts.show(support.shared, writable=True)
     # Landlock itself protects the environment, memory and open files of outside processes.
@@ -103,7 +107,7 @@ def _grants(view: files.FileView, support: Support) -> list[tuple[Path, AccessLe
 
 
 def _plan(
-    support: Support, grants: Iterable[tuple[Path, AccessLevel]] | None, offline: bool
+    support: SandboxSupport, grants: Iterable[tuple[Path, AccessLevel]] | None, offline: bool
 ) -> LaunchPlan:
     sandboxed = grants is not None
     return LaunchPlan(

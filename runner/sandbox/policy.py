@@ -37,7 +37,7 @@ class Policy(NamedTuple):
         return self.confine.get("isolation") == "sandbox"
 
 
-class Support(NamedTuple):
+class SandboxSupport(NamedTuple):
     """The result of probing this machine for a sandbox backend."""
 
     back_end: Literal["bubblewrap", "Landlock"] | None
@@ -46,7 +46,7 @@ class Support(NamedTuple):
     shared: tuple[Path, ...] = ()  # machine-wide folders that are unused, and so safe to allow
 
     @property
-    def shortfall(self) -> str:
+    def limitation(self) -> str:
         """A message on what cannot be enforced, why, and the fix. Empty if everything can be."""
         if self.back_end == "Landlock":
             return (

@@ -40,7 +40,7 @@ def as_password(value: str) -> DetectedSecret:
     return DetectedSecret(value, logs_only=is_plain_word(value) or len(value) < MIN_GUESSED_LENGTH)
 
 
-def guess(name: str, value: str, root: Path) -> list[DetectedSecret]:
+def detect_secrets(name: str, value: str, root: Path) -> list[DetectedSecret]:
     """Return the secrets that a variable seems to hold. Relative paths start from `root`."""
     if not value.strip() or re.fullmatch(_FREE_TEXT_VARIABLES, name) or is_free_text(name):
         return []
@@ -77,7 +77,7 @@ def file_secrets(name: str, value: str, root: Path, *, declared: bool) -> Iterab
     if declared:
         return [DetectedSecret(text), *secrets_in(text, root)]
     if is_file_variable or "\n" not in text:
-        return guess(re.sub(r"(?i)_?(FILE|PATH)$", "", name), text, root)
+        return detect_secrets(re.sub(r"(?i)_?(FILE|PATH)$", "", name), text, root)
     return secrets_in(text, root)
 
 

@@ -31,7 +31,7 @@ class StepEnvironment(NamedTuple):
     variables: dict[str, str]
     withheld: frozenset[str]  # variables that the step would get by requiring them
     missing: list[str]  # required variables that are unset or empty
-    key_files: list[Path]  # files that required variables point to, as GitLab File variables do
+    secret_files: list[Path]  # files that required variables point to, as GitLab File variables do
 
 
 def step_environment(
@@ -61,7 +61,7 @@ def _is_file_path(value: str) -> bool:
     return value.startswith("/") and os.path.isfile(value)  # noqa: PTH113 (it never raises)
 
 
-def proxies(names: Iterable[str]) -> list[str]:
+def proxy_variables(names: Iterable[str]) -> list[str]:
     return [name for name in names if re.fullmatch(_PROXY, name)]
 
 

@@ -1,20 +1,25 @@
 """Looks up secrets in the environment, the keyring and env.yaml, and lists the values to mask."""
 
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from runner.errors import BatonError
-from runner.secrets import git_credentials
+from runner.secrets.credential_names import NameKind, classify_name
 from runner.secrets.detection import (
     MIN_GUESSED_LENGTH,
     MIN_MASKED_LENGTH,
     DetectedSecret,
+    as_password,
+    detect_secrets,
     file_secrets,
-    guess,
     is_path,
     is_plain_word,
+    read_small_file,
     secrets_in,
 )
 from runner.secrets.system_keyring import SystemKeyring
@@ -67,7 +72,9 @@ class SecretSources:
     @cached_property
     def credentials(self) -> frozenset[str]:
         """The names of the environment variables that seem to hold a credential."""
-        return frozenset(k for k, value in self.environ.items() if guess(k, value, self._root))
+        return frozenset(
+            k for k, value in self.environ.items() if detect_secrets(k, value, self._root)
+        )
 
     def secrets(self) -> list[tuple[str, str]]:
         """Return the (name, value) pairs to mask, even values that another source overrides."""
@@ -92,9 +99,9 @@ class SecretSources:
             for name, value in values.items()
             for secret in self._secrets_of(name, value)
         }
-        stored = set(git_credentials.find(self._git_settings, self.environ, self._root))
+        stored = set(find_git_credentials(self._git_settings, self.environ, self._root))
         stored -= {secret for _, secret in found}  # prefer a variable's name as the label
-        return found | {(git_credentials.LABEL, secret) for secret in stored}
+        return found | {(GIT_LABEL, secret) for secret in stored}
 
     def _secrets_of(self, name: str, value: str) -> Iterator[DetectedSecret]:
         root, declared = self._root, name in self.declared
@@ -102,7 +109,7 @@ class SecretSources:
         if declared:
             yield from (DetectedSecret(value), *secrets_in(value, root))
             return
-        yield from guess(name, value, root)
+        yield from detect_secrets(name, value, root)
         is_long = name in self._required and len(value) >= MIN_GUESSED_LENGTH
         if is_long and not (is_plain_word(value) or is_path(value, root)):
             yield DetectedSecret(value, logs_only=True)
@@ -113,3 +120,39 @@ class SecretSources:
         except BatonError as error:
             self.warnings.append(error.message)
             return {}
+
+
+GIT_LABEL = "GIT_CREDENTIAL"
+
+
+def find_git_credentials(
+    settings: Iterable[tuple[str, str]], env: Mapping[str, str], root: Path
+) -> Iterator[DetectedSecret]:
+    """Yield the credentials in git's settings, its `store` helper's files, and .netrc."""
+    home = Path(env.get("HOME") or "/")
+    config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
+    files = {home / ".git-credentials", config / "git/credentials", home / ".netrc"}
+    for key, value in settings:
+        section, name = key.partition(".")[0], key.rpartition(".")[2]
+        if section in ("alias", "branch", "user"):
+            continue
+        yield from secrets_in(key, root)  # url.https://user:password@host/.insteadOf
+        yield from detect_secrets(
+            name if classify_name(name) is NameKind.PASSWORD else "", value, root
+        )
+        if name == "extraheader":
+            header, _, content = value.partition(":")
+            if content.strip() and classify_name(header) in (NameKind.PASSWORD, NameKind.AMBIGUOUS):
+                yield as_password(content.split()[-1])
+        elif (section, name) == ("credential", "helper"):
+            files.update(
+                home / each[2:] if each[:2] == "~/" else root / each for each in _store_files(value)
+            )
+    for file in files:
+        yield from secrets_in(read_small_file(file), root)
+
+
+def _store_files(helper: str) -> Iterator[str]:
+    with suppress(ValueError):
+        words = shlex.split(helper.replace("--file=", "--file "))
+        yield from (path for option, path in pairwise(words) if option == "--file")

@@ -11,12 +11,14 @@ from typing import IO
 from runner.engine.messages import Artifact
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
-from runner.fs.untrusted_paths import create_parents, is_plain, open_regular, read_blocks
+from runner.fs.untrusted_paths import create_parents, is_safe_path, open_regular, read_blocks
 from runner.language.globs import Globs
 from runner.secrets.masker import Masker
 
 
-def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> list[Artifact]:
+def collect_artifacts(
+    folder: Path, globs: Sequence[str], store: Path, masker: Masker
+) -> list[Artifact]:
     """Copy the files under `folder` that match `globs` into `store`. On error, copy none.
 
     A matching folder includes everything in it. Symlinks and `.git` never match.
@@ -31,7 +33,9 @@ def collect(folder: Path, globs: Sequence[str], store: Path, masker: Masker) -> 
     return found
 
 
-def lay_out(wanted: Mapping[str, Sequence[Artifact]], store: Path, target: Path) -> list[str]:
+def restore_artifacts(
+    wanted: Mapping[str, Sequence[Artifact]], store: Path, target: Path
+) -> list[str]:
     """Copy a lease's `artifactsFrom` out of `store`, each to `target/FOLDER/PATH`.
 
     Returns the folders whose files are missing or damaged. If there are any, `target` is partial.
@@ -129,7 +133,7 @@ def _walk(folder: Path, globs: Globs) -> Iterator[str]:
         prefix = pending.pop()
         for entry in (folder / prefix).iterdir():
             path = prefix + entry.name
-            if not (globs.may_match_in(path) and is_plain(path)):
+            if not (globs.may_match_in(path) and is_safe_path(path)):
                 continue
             mode = entry.lstat().st_mode
             if stat.S_ISDIR(mode):

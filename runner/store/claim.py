@@ -13,7 +13,7 @@ from runner.errors import BatonError, Code
 from runner.git.errors import CredentialsExpired, FailureKind
 from runner.store.handoff import Handoff
 from runner.store.handoff_writer import history_digest
-from runner.store.manifest import Writer, describe
+from runner.store.manifest import WriterInfo, describe_writer
 from runner.store.ref_tree import Entries, TreeWriter
 from runner.store.run_ref import Branches, RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
 
@@ -27,7 +27,7 @@ class Clock(NamedTuple):
     sleep: Callable[[float], Awaitable[object]] = asyncio.sleep
 
 
-class Periods(NamedTuple):
+class ClaimTimings(NamedTuple):
     """The timings of a claim, in seconds."""
 
     renew: float = 30  # between renewals
@@ -43,12 +43,12 @@ class Claim:
     def __init__(
         self,
         ref: RunRef,
-        writer: Writer,
+        writer: WriterInfo,
         clock: Clock | None = None,
-        periods: Periods | None = None,
+        periods: ClaimTimings | None = None,
     ) -> None:
         self._ref, self._writer = ref, writer
-        self._clock, self._periods = clock or Clock(), periods or Periods()
+        self._clock, self._periods = clock or Clock(), periods or ClaimTimings()
         self._tip = Tip(None, {}, None)
         self._renewed_at = 0.0
         self._lost_reason: str | None = "it was never claimed"
@@ -76,14 +76,14 @@ class Claim:
         last, heartbeat = self._tip, None
         while True:
             try:
-                tip = await self._ref.look()
+                tip = await self._ref.read_tip()
                 if (tip.commit, self._ref.heartbeat) != (last.commit, heartbeat):
                     changed_at, heartbeat = now(), self._ref.heartbeat
                 holder, stale = tip.holder, now() - changed_at >= periods.stale
                 if not holder or takeover or stale or holder["nonce"] in predecessors:
                     return await self._take_claim(tip, retry=takeover)
                 if holder != last.holder:
-                    logger.info(f"Waiting for {describe(holder)}, which has the run.")
+                    logger.info(f"Waiting for {describe_writer(holder)}, which has the run.")
                 self._trace("waiting for", f"unchanged for {now() - changed_at:.0f} s")
                 last, answered_at = tip, now()
             except RefMoved:
@@ -92,7 +92,7 @@ class Claim:
                 if now() - answered_at >= periods.lost:
                     raise
             if now() - started_at >= periods.give_up:
-                holder_name = describe(last.holder) if last.holder else "another job"
+                holder_name = describe_writer(last.holder) if last.holder else "another job"
                 raise BatonError(
                     Code.RUN_CLAIMED,
                     f"Run {self._ref.run} is still being driven by {holder_name}. Wait for that "
@@ -147,14 +147,14 @@ class Claim:
             holder = None if release else self._writer
             await self._push(await self._tree_writer.entries(bundle), holder, branches)
 
-    async def finish_writes(self) -> None:
+    async def wait_for_writes(self) -> None:
         """Wait for the writes that are in progress."""
         async with self._write_lock:
             pass
 
-    def come_after(self, writers: list[Writer]) -> None:
+    def set_previous_writers(self, writers: list[WriterInfo]) -> None:
         """See `HandoffWriter.come_after`."""
-        self._tree_writer.writer.come_after(writers)
+        self._tree_writer.writer.set_previous_writers(writers)
 
     async def release(self) -> bool:
         """Release the claim and return whether that succeeded. If not, it goes stale in time."""
@@ -181,11 +181,11 @@ class Claim:
         state = read[1] if read[0].entries == tip.entries else await self._ref.state(tip)
         self._tree_writer = await self._ref.tree_writer(tip, self._writer)
         self._lost_reason, self._must_extend, self.inherited = None, state, state
-        self._trace("took", f"from {describe(tip.holder)}" if tip.holder else "")
+        self._trace("took", f"from {describe_writer(tip.holder)}" if tip.holder else "")
         return state
 
     async def _push(
-        self, entries: Entries | None, holder: Writer | None, branches: Branches = None
+        self, entries: Entries | None, holder: WriterInfo | None, branches: Branches = None
     ) -> None:
         """Push `entries` to the run ref. If they are None, only renew or release the claim."""
         async with self._push_lock:
@@ -243,7 +243,7 @@ class Claim:
                         await self._send_heartbeat(releasing=releasing)
 
     async def _send_heartbeat(self, *, releasing: bool) -> None:
-        began, tip = self._clock.now(), await self._ref.look()
+        began, tip = self._clock.now(), await self._ref.read_tip()
         # A release that origin has applied but not yet acknowledged looks like a takeover.
         if not releasing and tip.holder != self._writer:
             self._accept_tip(tip)
@@ -267,7 +267,7 @@ class Claim:
         if not tip.holder:
             self._lost_reason = "the run was cancelled, taken over or removed from elsewhere"
         elif tip.holder["nonce"] != self._writer["nonce"]:
-            self._lost_reason = f"{describe(tip.holder)} took it over"
+            self._lost_reason = f"{describe_writer(tip.holder)} took it over"
         self._tip = tip  # if the claim is still ours, a push that seemed to fail succeeded
 
     def _trace(self, event: str, detail: str = "") -> None:

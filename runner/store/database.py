@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.engine import history
-from runner.engine.advance import catch_up, settle
+from runner.engine.advance import advance, catch_up
 from runner.engine.events import HistoryEvent
 from runner.engine.run import Run
 from runner.errors import BatonError, Code, check_format
@@ -27,7 +27,7 @@ _SCHEMA = (
 Clock = Callable[[], float]
 
 
-class About(NamedTuple):
+class RunListing(NamedTuple):
     """The fields that a list of runs shows, stored separately so that listing loads no history."""
 
     workflow: str
@@ -53,8 +53,8 @@ class Store:
                 yield self.run
             except BatonError as error:
                 refusal = error
-            settle(self.run)
-            if event := self.run.seal(operation):
+            advance(self.run)
+            if event := self.run.end_operation(operation):
                 self._append(event)
                 events.append(event)
         for event in events:
@@ -85,7 +85,7 @@ class Database(Store):
     @classmethod
     def create(cls, path: Path, run: Run, clock: Clock) -> Database:
         """Store a run that has just been started."""
-        event = run.seal("start")
+        event = run.end_operation("start")
         return cls._write(path, run, [history.encode(run.header), history.encode(event)], clock)
 
     @classmethod
@@ -129,7 +129,7 @@ class Database(Store):
                 for statement in _SCHEMA:
                     connection.execute(statement)
                 connection.executemany("INSERT INTO history VALUES (?, ?)", enumerate(lines))
-                about = About(run.definitions.name, run.header["at"], run.root.status)
+                about = RunListing(run.definitions.name, run.header["at"], run.root.status)
                 connection.execute("INSERT INTO about VALUES (?, ?, ?)", about)
                 return cls(path, connection, run, clock)
 
@@ -161,13 +161,13 @@ class Database(Store):
         self._connection.execute("INSERT INTO history VALUES (?, ?)", row)
 
 
-def read_about(path: Path) -> About | None:
+def read_listing(path: Path) -> RunListing | None:
     """Return a run's listing, or None if its start was killed before anything was stored."""
     with _convert_errors(path), closing(_connect(path)) as connection:
         if connection.execute("PRAGMA user_version").fetchone() == (0,):
             return None
         row = connection.execute("SELECT * FROM about").fetchone()
-        return About(*row) if row else None
+        return RunListing(*row) if row else None
 
 
 def read_lines(path: Path) -> list[str]:

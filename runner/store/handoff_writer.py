@@ -13,11 +13,18 @@ from io import SEEK_END, BufferedReader
 from pathlib import Path
 
 from runner.errors import BatonError, Code
-from runner.fs.atomic import replacing
+from runner.fs.files import atomic_replace
 from runner.fs.untrusted_paths import BLOCK_SIZE, read_blocks
 from runner.store.encryption import Cipher, StateKey, encode_document
 from runner.store.handoff import SIZE_LIMIT, find_handoffs, read_handoff
-from runner.store.manifest import MANIFEST_FILE, SECTIONS, Manifest, Segment, Writer, all_segments
+from runner.store.manifest import (
+    MANIFEST_FILE,
+    SECTIONS,
+    Manifest,
+    Segment,
+    WriterInfo,
+    all_segments,
+)
 from runner.store.packs import FolderPack
 from runner.store.segments import (
     BUNDLE,
@@ -47,7 +54,12 @@ class HandoffWriter:
     """
 
     def __init__(
-        self, folder: Path, run: str, writer: Writer, run_folder: Path | None, key: StateKey | None
+        self,
+        folder: Path,
+        run: str,
+        writer: WriterInfo,
+        run_folder: Path | None,
+        key: StateKey | None,
     ) -> None:
         self._folder, self._run, self._writer, self._key = folder, run, writer, key
         self._run_folder = run_folder
@@ -59,7 +71,7 @@ class HandoffWriter:
         self._packs: dict[str, FolderPack] = {}
         self._bundle_stamp: tuple[int, ...] | None = None
         self._needs_cleanup = True
-        self._previous_writers: list[Writer] = []
+        self._previous_writers: list[WriterInfo] = []
         self.left_out: list[str] = []  # sections dropped for their size; the caller warns the user
         self.manifest: Manifest = {
             "run": run,
@@ -74,7 +86,7 @@ class HandoffWriter:
             "logs": [],
         }
 
-    def come_after(self, writers: list[Writer]) -> None:
+    def set_previous_writers(self, writers: list[WriterInfo]) -> None:
         """Record the jobs that drove the run earlier, newest first, even if this folder is new."""
         self._previous_writers = writers
 
@@ -196,7 +208,7 @@ class HandoffWriter:
                     manifest[section] = segments
                     space_left -= size
 
-    def _earlier_writers(self) -> list[Writer]:
+    def _earlier_writers(self) -> list[WriterInfo]:
         known = [*self._previous_writers, self.manifest["writer"], *self.manifest["earlier"]]
         jobs = {each["nonce"]: each for each in known if each["pipeline"] or each["artifact"]}
         return [each for each in jobs.values() if each != self._writer][:_MAX_EARLIER_WRITERS]
@@ -251,7 +263,7 @@ class HandoffWriter:
         (self._folder / NEXT_BUNDLE).unlink(missing_ok=True)
 
     def _write_manifest(self, manifest: Manifest) -> None:
-        with replacing(self._folder / MANIFEST_FILE, f"{MANIFEST_FILE}.next") as draft:
+        with atomic_replace(self._folder / MANIFEST_FILE, f"{MANIFEST_FILE}.next") as draft:
             draft.write_bytes(encode_document(self._run, manifest, self._key))
 
     def _remove_unused_files(self) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.engine.branches import RUN_ID
+from runner.engine.run import RUN_ID
 from runner.errors import BatonError, Code, check_format
-from runner.fs.atomic import write_atomic
-from runner.store.database import About, read_about
+from runner.fs.files import write_atomic
+from runner.store.database import RunListing, read_listing
 
 CACHE_FORMAT = 1
 
@@ -55,11 +55,11 @@ class RunFolder:
         self.masks = path / "masks"
         self.user_branches = path / "user-branches"  # their commits when the run started
 
-    def about(self) -> About | None:
+    def about(self) -> RunListing | None:
         try:
-            return read_about(self.database) if self.database.exists() else None
+            return read_listing(self.database) if self.database.exists() else None
         except BatonError:
-            return About("?", self.database.stat().st_mtime, "unreadable")
+            return RunListing("?", self.database.stat().st_mtime, "unreadable")
 
 
 class ProjectHome:
@@ -74,7 +74,7 @@ class ProjectHome:
             raise BatonError(Code.RUN_NOT_FOUND, f"{run[:80]!r} is not a run's id.")
         return RunFolder(self.path / "runs" / run)
 
-    def runs(self) -> list[tuple[RunFolder, About]]:
+    def runs(self) -> list[tuple[RunFolder, RunListing]]:
         """Return the runs and their listings, newest first."""
         folders = (RunFolder(path.parent) for path in self.path.glob("runs/*/run.db"))
         found = [(folder, about) for folder in folders if (about := folder.about())]
@@ -96,11 +96,11 @@ class ProjectHome:
             raise BatonError(Code.RUN_NOT_FOUND, message)
         return found[0] if found else None
 
-    def read_kept(self, folder: str) -> Any:
+    def read_workflow_cache(self, folder: str) -> Any:
         """Return the cached last valid version of each workflow in a Baton folder."""
         return self._read_cache().get(folder, {})
 
-    def write_kept(self, folder: str, workflows: Any) -> None:
+    def write_workflow_cache(self, folder: str, workflows: Any) -> None:
         folders = self._read_cache()
         if folders.get(folder, {}) != workflows:
             self.path.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ class Shard(TypedDict):
     since: int  # the length of the history when the run was split into shards
 
 
-class Writer(TypedDict):
+class WriterInfo(TypedDict):
     """The CI job that wrote a handoff. Fields that a CI lacks are empty, and `attempt` is 1."""
 
     key: str
@@ -50,8 +50,8 @@ class Manifest(TypedDict):
     run: str
     sequence: int  # the number of history lines
     digest: str  # SHA-256 of the history's lines, independent of segments and encryption
-    writer: Writer
-    earlier: list[Writer]  # previous writers, newest first
+    writer: WriterInfo
+    earlier: list[WriterInfo]  # previous writers, newest first
     history: list[Segment]
     bundle: list[Segment]
     artifacts: list[Segment]
@@ -84,7 +84,7 @@ def _adapter(schema: type) -> TypeAdapter[Any]:
     return TypeAdapter(schema)
 
 
-def describe(writer: Writer) -> str:
+def describe_writer(writer: WriterInfo) -> str:
     job = f"job {writer['job']!r}" if writer["job"] else "a job"
     pipeline = f" of pipeline {writer['pipeline']!r}" if writer["pipeline"] else ""
     return f"{job}{pipeline}, attempt {writer['attempt']}"

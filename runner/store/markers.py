@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runner.git.remote import Origin, Pushed
+from runner.git.remote import Origin, PushResult
 from runner.store.manifest import Shard
 from runner.store.ref_tree import empty_commit
 
@@ -37,7 +37,7 @@ def removal_marker(*, cancelled: bool) -> str:
     return (_CANCELLED if cancelled else "cleaned-v1-") + secrets.token_hex(6)
 
 
-def parse(names: Iterable[str]) -> Markers:
+def parse_markers(names: Iterable[str]) -> Markers:
     markers = Markers({}, [])
     for name in sorted(names):
         if match := _SHARD.fullmatch(name):
@@ -48,13 +48,15 @@ def parse(names: Iterable[str]) -> Markers:
     return markers
 
 
-async def listed(origin: Origin, run: str) -> list[str]:
+async def list_markers(origin: Origin, run: str) -> list[str]:
     prefix = f"{PREFIX}{run}/"
     refs = await origin.ls_remote(f"{prefix}*")
     return [ref.removeprefix(prefix) for ref in refs if ref.startswith(prefix)]
 
 
-async def put(origin: Origin, run: str, name: str, replacing: Iterable[str] = ()) -> Pushed:
+async def push_marker(
+    origin: Origin, run: str, name: str, replacing: Iterable[str] = ()
+) -> PushResult:
     """Push a marker, and atomically delete the markers named in `replacing`."""
     ref, commit = f"{PREFIX}{run}/{name}", await empty_commit(origin.git, "Baton marker")
     deletions = {f"{PREFIX}{run}/{each}": None for each in replacing}

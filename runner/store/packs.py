@@ -14,7 +14,7 @@ from typing import NamedTuple
 from runner.fs.untrusted_paths import (
     BLOCK_SIZE,
     create_parents,
-    is_plain,
+    is_safe_path,
     open_regular,
     read_blocks,
 )
@@ -136,7 +136,7 @@ def _scan(root: Path, relative: str) -> Iterator[tuple[str, os.stat_result]]:
     pending = [relative]
     while pending:
         path = pending.pop()
-        if path and not is_plain(path):
+        if path and not is_safe_path(path):
             continue
         try:
             found = os.lstat(f"{root}/{path}")
@@ -184,7 +184,7 @@ def _prepare_path(target: Path, path: str) -> Path:
 
 def _parse_header(header: bytes, sizes: dict[str, int]) -> tuple[str, int, int]:
     match json.loads(header):
-        case [str(path), int(offset), int(size)] if is_plain(path) and 0 <= size <= BLOCK_SIZE:
+        case [str(path), int(offset), int(size)] if is_safe_path(path) and 0 <= size <= BLOCK_SIZE:
             if offset == 0 or (path in sizes and offset in (_REMOVED, sizes[path])):
                 return path, offset, size
     raise ValueError(f"it has a file record that is not allowed: {header[:200]!r}")

@@ -9,11 +9,11 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from runner.fs.untrusted_paths import read_blocks
-from runner.git.client import Git, joined
+from runner.git.client import Git, encode_items
 from runner.store.encryption import StateKey
 from runner.store.handoff import SIZE_LIMIT
 from runner.store.handoff_writer import HandoffWriter
-from runner.store.manifest import MANIFEST_FILE, Segment, Writer, unreadable_error
+from runner.store.manifest import MANIFEST_FILE, Segment, WriterInfo, unreadable_error
 from runner.store.segments import SEGMENT_PATTERN
 
 # The top level of a tree: name -> "MODE TYPE ID".
@@ -32,7 +32,7 @@ async def write_blob(git: Git, data: bytes) -> str:
 
 
 async def write_tree(git: Git, entries: Entries) -> str:
-    listing = joined(f"{entry}\t{name}" for name, entry in entries.items())
+    listing = encode_items(f"{entry}\t{name}" for name, entry in entries.items())
     return await git.text("mktree", "-z", stdin=listing)
 
 
@@ -59,7 +59,7 @@ async def extract(git: Git, commit: str, folder: Path, source: str) -> None:
     if len(files) > _FILE_LIMIT or sum(int(size) for *_, size in files.values()) > SIZE_LIMIT:
         raise unreadable_error(source, f"it is over {SIZE_LIMIT:,} bytes or {_FILE_LIMIT:,} files")
     with TemporaryFile(dir=folder) as batch:
-        wanted = joined((object_id for _, _, object_id, _ in files.values()), "\n")
+        wanted = encode_items((object_id for _, _, object_id, _ in files.values()), "\n")
         await git.pipe("cat-file", "--batch", stdin=wanted, into=batch.write)
         await asyncio.to_thread(_split_batch, batch, folder, files)
 
@@ -79,7 +79,7 @@ class TreeWriter:
     """Maintains a handoff in a scratch folder, and stores only its changed files in git."""
 
     def __init__(
-        self, git: Git, folder: Path, run: str, writer: Writer, key: StateKey | None
+        self, git: Git, folder: Path, run: str, writer: WriterInfo, key: StateKey | None
     ) -> None:
         self._git, self._folder = git, folder
         self.writer = HandoffWriter(folder, run, writer, None, key)
@@ -106,7 +106,7 @@ class TreeWriter:
 
     async def _segment_tree(self, segments: list[Segment]) -> str:
         if new := [each for each in segments if each["sha256"] not in self._blobs]:
-            paths = joined((str(self._folder / each["name"]) for each in new), "\n")
+            paths = encode_items((str(self._folder / each["name"]) for each in new), "\n")
             options = ("-w", "--no-filters", "--stdin-paths")
             ids = await self._git.text("hash-object", *options, stdin=paths)
             for segment, blob_id in zip(new, ids.split(), strict=True):

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from providers.registry import of_all_forges
+from providers.registry import join_for_all_forges
 from runner.errors import BatonError, Code
 from runner.git.errors import FailureKind, OriginError
-from runner.git.remote import Origin, Pushed
+from runner.git.remote import Origin, PushResult
 from runner.store import ref_tree
 from runner.store.encryption import DOCUMENT_LIMIT, StateKey, encode_document
 from runner.store.handoff import Handoff, read_handoff
-from runner.store.manifest import Writer, load_document, unreadable_error
+from runner.store.manifest import WriterInfo, load_document, unreadable_error
 from runner.store.ref_tree import Entries, TreeWriter
 
 PREFIX = "refs/baton/runs/"
@@ -46,7 +46,7 @@ class RefMoved(BatonError):
 class BranchRefused(BatonError):
     """Origin rejected a push that included branches, so nothing was pushed. Retry without them."""
 
-    def __init__(self, results: dict[str, Pushed]) -> None:
+    def __init__(self, results: dict[str, PushResult]) -> None:
         reasons = "\n".join(f"{name}: {result.reason}" for name, result in results.items())
         super().__init__(Code.GIT_FAILED, f"Origin refused the push.\n{reasons}")
         self.results = results
@@ -57,12 +57,12 @@ class Tip(NamedTuple):
 
     commit: str | None  # None if it does not exist
     entries: Entries  # the handoff's files, without the claim
-    holder: Writer | None
+    holder: WriterInfo | None
 
 
 class _ClaimDocument(TypedDict):
     run: str
-    holder: Writer
+    holder: WriterInfo
 
 
 class RunRef:
@@ -79,7 +79,7 @@ class RunRef:
         self._source = f"{self.name} on origin"
         self._last_tip = Tip(None, {}, None)
 
-    async def look(self) -> Tip:
+    async def read_tip(self) -> Tip:
         """Fetch the ref and return its current commit, files and claim holder."""
         try:
             refs = await self._origin.ls_remote(self.name, self._heartbeat_ref)
@@ -89,7 +89,7 @@ class RunRef:
                 entries = await ref_tree.list_entries(self._git, commit)
         except BatonError as error:
             what = f"{self._source} cannot be read"
-            raise _ref_error(what, Pushed.failed_by(error), error) from error
+            raise _ref_error(what, PushResult.from_error(error), error) from error
         if not commit:
             return Tip(None, {}, None)
         if commit != self._last_tip.commit:
@@ -107,12 +107,12 @@ class RunRef:
             raise unreadable_error(self._source, f"it holds another run, {state.run!r}")
         return state
 
-    async def tree_writer(self, tip: Tip, writer: Writer) -> TreeWriter:
+    async def tree_writer(self, tip: Tip, writer: WriterInfo) -> TreeWriter:
         """Return a writer that reuses the files at `tip`, so that they are not pushed again."""
         return TreeWriter(self._git, await self._extract(tip), self.run, writer, self._key)
 
     async def swap(
-        self, old: Tip, entries: Entries, holder: Writer | None, branches: Branches = None
+        self, old: Tip, entries: Entries, holder: WriterInfo | None, branches: Branches = None
     ) -> Tip:
         """Push a new commit, atomically with `branches`, if the ref is still at `old`."""
         commit = await self._write_commit(old, entries, holder)
@@ -123,7 +123,7 @@ class RunRef:
             self._last_tip = new
             return new
         # The reply may have been lost, so check where the ref really is.
-        current = await self.look()
+        current = await self.read_tip()
         if current.commit != old.commit:
             if current.commit and await self._is_descendant(current.commit, commit):
                 return new
@@ -151,7 +151,7 @@ class RunRef:
             return
         results = await self._origin.push({self.name: None}, leases={self.name: tip.commit})
         result = results[self.name]
-        if result.ok or not (current := await self.look()).commit:
+        if result.ok or not (current := await self.read_tip()).commit:
             return
         if current.commit != tip.commit:
             raise RefMoved(self.name, current)
@@ -164,7 +164,7 @@ class RunRef:
         options += [f"--negotiation-tip={self._last_tip.commit}"] if self._last_tip.commit else []
         await self._origin.run("fetch", *options, "origin", self.name)
 
-    async def _read_holder(self, entry: str | None) -> Writer | None:
+    async def _read_holder(self, entry: str | None) -> WriterInfo | None:
         if not entry:
             return None
         object_id = entry.split()[2]
@@ -187,7 +187,7 @@ class RunRef:
             raise BatonError(Code.SYSTEM_ERROR, message, cause=error) from error
         return folder
 
-    async def _write_commit(self, old: Tip, entries: Entries, holder: Writer | None) -> str:
+    async def _write_commit(self, old: Tip, entries: Entries, holder: WriterInfo | None) -> str:
         if holder:
             claim = encode_document(self.run, {"holder": holder}, self._key)
             entries = {**entries, _CLAIM_FILE: await ref_tree.write_blob(self._git, claim)}
@@ -209,12 +209,12 @@ async def remote_runs(origin: Origin) -> list[str]:
     return sorted(name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX))
 
 
-def _ref_error(what: str, result: Pushed, cause: BatonError | None = None) -> BatonError:
+def _ref_error(what: str, result: PushResult, cause: BatonError | None = None) -> BatonError:
     """Return `RefForbidden` if origin refused the call, and otherwise `RefUnavailable`."""
     failure, reason = result.failure, result.reason
     if not (failure and failure.is_refusal):
         return RefUnavailable(Code.GIT_FAILED, f"{what} just now: {reason}", cause=cause)
     if failure is FailureKind.REFUSED:
-        how = of_all_forges(lambda provider: provider.push_permission_hint, "; ")
+        how = join_for_all_forges(lambda provider: provider.push_permission_hint, "; ")
         reason += f"\nGive the job a token that may push ({how})."
     return RefForbidden(failure, f"{what} from here: {reason}", result.reason)

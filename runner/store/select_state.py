@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runner.errors import BatonError, Code
 from runner.store.handoff import Handoff
-from runner.store.manifest import describe
+from runner.store.manifest import describe_writer
 
 
 class StateSelection(NamedTuple):
@@ -62,7 +62,7 @@ def _newest(longest_first: list[Handoff]) -> Handoff | None:
         if not rival:
             return candidates[0]
     first, second = (
-        f"{each.source} ({describe(each.writer)}, sequence {each.sequence})"
+        f"{each.source} ({describe_writer(each.writer)}, sequence {each.sequence})"
         for each in (candidates[0], rival)
         if each
     )

@@ -14,7 +14,7 @@ from zlib import crc32
 from rich.console import Console
 from rich.style import Style
 
-from providers.sanitize import plain
+from providers.sanitize import sanitize_text
 from runner.engine.delivery import delivery_summary
 from runner.engine.events import HistoryEvent
 from runner.engine.messages import Lease
@@ -58,7 +58,7 @@ class LiveProgress(Progress):
             self._clear()
 
     def note(self, text: str) -> None:
-        super().note(plain(text))
+        super().note(sanitize_text(text))
 
     def started(self, lease: Lease) -> None:
         if lease.get("unenforced") or "rebuildFor" in lease:  # the tree says the rest
@@ -86,9 +86,9 @@ class LiveProgress(Progress):
                 self._labelled(label(*key), "yellow", ignored_words(node))
 
     def _labelled(self, name: str, style: str, text: str) -> None:
-        prefix = f"[{plain(name)}]"
+        prefix = f"[{sanitize_text(name)}]"
         prefix = Style.parse(style).render(prefix) if self._colour else prefix
-        self._emit(f"{prefix} " + plain(text).replace("\n", f"\n{prefix} ") + "\n")
+        self._emit(f"{prefix} " + sanitize_text(text).replace("\n", f"\n{prefix} ") + "\n")
 
     def _queue(self, text: str) -> None:
         self._pending.append(text)

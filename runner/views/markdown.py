@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from providers.job import Job
-from providers.markdown import fenced, inline
+from providers.markdown import inline, truncated_code_block
 from providers.registry import PROVIDERS
 from providers.repository import HostedRepository
 from runner.engine.delivery import ancestors, delivered_ancestor, delivery_summary
@@ -89,10 +89,10 @@ def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRe
 
 def _authors(run: Run, node: Node) -> list[Node]:
     """The passes whose work is on a delivered node's branch, and not in the pull request below."""
-    copy = node.copy or node
-    below = delivered_ancestor(run, copy)
+    branch_node = node.branch_node or node
+    below = delivered_ancestor(run, branch_node)
     elsewhere = {below, *ancestors(run, below)} if below else set()
-    copies = [copy, *(each for each in ancestors(run, copy) if each not in elsewhere)]
+    copies = [branch_node, *(each for each in ancestors(run, branch_node) if each not in elsewhere)]
     return list(dict.fromkeys(each for one in copies for each in (one, *passes_inside(one))))
 
 
@@ -189,7 +189,7 @@ def _delivery(node: Node, delivered: Delivered, masker: Masker) -> str:
     if note := delivered.get("note"):
         parts.append(said(note, masker))
     if answer := delivered.get("answer"):
-        parts += ["The agent answered:", fenced(masker.text(answer), _ANSWER_BYTES)]
+        parts += ["The agent answered:", truncated_code_block(masker.text(answer), _ANSWER_BYTES)]
     return "\n\n".join(parts)
 
 

@@ -7,7 +7,7 @@ from textwrap import wrap
 from typing import NamedTuple
 
 from providers.job import Job
-from providers.markdown import block, blocks
+from providers.markdown import code_block, code_blocks
 from runner.engine.controls import Question, questions
 from runner.engine.run import Run
 from runner.secrets.masker import Masker
@@ -39,7 +39,7 @@ def gates_markdown(run: Run, masker: Masker, job: Job, room: int, most_continued
             shown.parts.append(f"… and {rest}. {code(command)} has every question.")
             break
         text = _folded(revealed(masker.text(gate["message"])))
-        if size(question := block(text)) <= room:
+        if size(question := code_block(text)) <= room:
             room -= size(question)
         else:
             most = most_continued - len(shown.continued)
@@ -51,7 +51,7 @@ def gates_markdown(run: Run, masker: Masker, job: Job, room: int, most_continued
 
 
 def _as_comments(text: str, title: str, job: Job, most: int) -> list[str]:
-    pieces = list(islice(blocks(text, job.provider.body_bytes - _HEADING_BYTES), most + 1))
+    pieces = list(islice(code_blocks(text, job.provider.body_bytes - _HEADING_BYTES), most + 1))
     if len(pieces) > most:
         return []
     return [

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from providers.markdown import block, inline
+from providers.markdown import code_block, inline
 from runner.secrets.masker import Masker
 from runner.views.phrases import clipped, count
 from runner.views.progress import label
@@ -35,7 +35,7 @@ def said(text: str, masker: Masker) -> str:
 
 
 def quoted(text: str, masker: Masker) -> str:
-    return block(clipped(masker.text(text), 1000))
+    return code_block(clipped(masker.text(text), 1000))
 
 
 def code(text: str) -> str:

@@ -10,8 +10,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.definition import Action, PromptAction
-from runner.language.durations import format_duration
-from runner.language.values import UNKNOWN
+from runner.language.values import UNKNOWN, format_duration
 from runner.views.phrases import count
 from runner.views.progress import describe, label
 
@@ -67,13 +66,13 @@ def _in_order(run: Run, leases: Mapping[Node, Lease]) -> list[Node]:
 
 def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
     step = node.step
-    doubts = [run.doubts[each] for each in node.lineage() if each in run.doubts]
+    assumed_true = [run.assumed_true[each] for each in node.lineage() if each in run.assumed_true]
     skipped = node.status is Status.SKIPPED
     data: dict[str, Any] = {
         "path": node.path,
         "pass": node.number,
-        "status": "maybe" if doubts and not skipped else str(node.status),
-        "condition": " && ".join(dict.fromkeys(reversed(doubts))) if not skipped else None,
+        "status": "maybe" if assumed_true and not skipped else str(node.status),
+        "condition": " && ".join(dict.fromkeys(reversed(assumed_true))) if not skipped else None,
         "why": describe(node) if node.status is not Status.SUCCEEDED else None,
         **_jobs(node),
         "needs": list(step.needs) if node.is_step else None,
@@ -104,7 +103,7 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
         data["deliver"] = step.deliver.kind
     if node.workflow:
         data["workflow"] = node.workflow.name or "inline"
-        data["branch"] = run.branch(node) if node.copy is node else None
+        data["branch"] = run.branch(node) if node.branch_node is node else None
     if loop:
         back = f"back to {loop.back_to}, " if loop.back_to else ""
         condition = f" while {loop.condition.source}" if loop.condition else ""

@@ -51,8 +51,8 @@ def passes_inside(scope: Node) -> Iterator[Node]:
     def place(node: Node) -> tuple[int, int, int]:
         first = position = node.order[-1]
         if flow := scope.workflow:
-            looper = flow.graph.looper.get(node.step.id)
-            loop = flow.steps[looper].loop if looper else None
+            loop_owner = flow.graph.loop_owner.get(node.step.id)
+            loop = flow.steps[loop_owner].loop if loop_owner else None
             first = 0 if flow.loop else flow.steps[loop.range[0]].position if loop else position
         return first, node.number, position
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from providers.sanitize import with_newlines
+from providers.sanitize import normalize_newlines
 from runner.engine.delivery import delivery_summary
 from runner.engine.events import HistoryEvent
 from runner.engine.messages import Lease
@@ -82,7 +82,7 @@ class Progress:
         if rest:
             self._partial[lease["attempt"]] = rest
         if newline:
-            self.lines(lease, with_newlines(lines.removesuffix("\r")))
+            self.lines(lease, normalize_newlines(lines.removesuffix("\r")))
 
     def lines(self, lease: Lease, text: str) -> None:
         """Whole lines that a step printed, without the last line end."""

@@ -6,7 +6,7 @@ from itertools import islice
 
 from rich.text import Text
 
-from providers.sanitize import plain
+from providers.sanitize import sanitize_text
 from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
 from runner.engine.run import Run
@@ -110,7 +110,7 @@ class LiveTree:
             duration(now - self._began),
             count(root.spent, "token") if root.spent else "",
         ]
-        name = plain(self._run.definitions.name)
+        name = sanitize_text(self._run.definitions.name)
         return Text.assemble((name, "bold"), ("  " + " · ".join(filter(None, facts)), "dim"))
 
     def _state(self, node: Node) -> Text:
@@ -127,7 +127,7 @@ class LiveTree:
                 (f" {failed:,} failed" if failed else "", "red"),
             )
         if delivered := delivery_summary(node):
-            return Text(plain(delivery_words(delivered)), "green")
+            return Text(sanitize_text(delivery_words(delivered)), "green")
         if node.denied and not node.failure:
             return Text(f"{count(len(node.denied), 'call')} denied", "yellow")
         plain_to_see = (Status.PENDING, Status.LEASED, Status.RUNNING, Status.SUCCEEDED)
@@ -135,8 +135,10 @@ class LiveTree:
             return Text()
         said = node.failure["code"] if node.failure else node.status
         if node.is_tolerated:
-            return Text(" ".join(plain(f"{said}, tolerated").split()), "yellow")
-        return Text(" ".join(plain(said).split()), _MARKS[node.status][1].removeprefix("bold "))
+            return Text(" ".join(sanitize_text(f"{said}, tolerated").split()), "yellow")
+        return Text(
+            " ".join(sanitize_text(said).split()), _MARKS[node.status][1].removeprefix("bold ")
+        )
 
 
 def _around(scope: Node, chosen: dict[Node, None], room: int) -> Iterable[Node]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runner.engine.messages import Work
 from runner.errors import BatonError, Code
-from runner.git.client import joined, with_settings, words
+from runner.git.client import config_env, encode_items, error_output
 from runner.git.status import StatusEntry, status
 from runner.workspace.kept_refs import KEPT, keep
 from runner.workspace.step_config import missing_identity
@@ -29,7 +29,7 @@ class Author:
         self._worktree = worktree
         self.attempt = attempt
         identity = missing_identity(worktree.repository.pinned)
-        self._git = worktree.git.using(with_settings(worktree.git.env, identity))
+        self._git = worktree.git.using(config_env(worktree.git.env, identity))
 
     async def merge(self, work: Work, *, permanent: bool = True, retry: bool = True) -> list[str]:
         """Merge a commit. Return the conflicted files, which are left in the worktree.
@@ -58,12 +58,14 @@ class Author:
 
         `git add` would scan the whole worktree again, and descend into submodules.
         """
-        deleted = [entry.path for entry in entries if entry.in_tree == "D"]
-        present = [e.path for e in entries if e.in_tree != "D" and not e.path.endswith("/")]
+        deleted = [entry.path for entry in entries if entry.worktree_state == "D"]
+        present = [e.path for e in entries if e.worktree_state != "D" and not e.path.endswith("/")]
         add = ["--add", "--remove", "--replace"]
         for paths, options in ((deleted, ["--force-remove"]), (present, add)):
             if paths:
-                await self._git.run("update-index", *options, "-z", "--stdin", stdin=joined(paths))
+                await self._git.run(
+                    "update-index", *options, "-z", "--stdin", stdin=encode_items(paths)
+                )
         return await self._git.text("write-tree")
 
     async def commit(self, tree: str, parents: list[str]) -> str:
@@ -102,7 +104,9 @@ class Author:
         done = await git.attempt("commit-tree", *options, tree, stdin=message)
         if done.returncode and signing == "-S":
             await self.commit_unsigned(tree, parents)  # raises if the signature was not the cause
-            raise BatonError(Code.COMMIT_FAILED, f"Git could not sign a commit: {words(done)}")
+            raise BatonError(
+                Code.COMMIT_FAILED, f"Git could not sign a commit: {error_output(done)}"
+            )
         if done.returncode:
             raise git.failure("commit-tree", done)
         return done.stdout.decode().strip()

@@ -5,11 +5,11 @@ import random
 from collections.abc import Collection
 from typing import NamedTuple
 
-from runner.fs.tree_files import naming
+from runner.fs.file_info import format_paths
 from runner.workspace.merge_detection import merged_into
 from runner.workspace.merging import (
     ConflictError,
-    Maker,
+    RunInfo,
     merge_already_landed,
     merged_tree,
     tree_of,
@@ -23,7 +23,7 @@ _MAX_TRIES = 50  # a try fails only when another push lands first, such as anoth
 _MAX_BACKOFF = 2.0
 
 
-class Landing(NamedTuple):
+class WorkToDeliver(NamedTuple):
     branch: str  # the step's branch, already on origin with its LFS objects
     reported: str  # the step's commit
     commit: str  # that commit, merged with what others have pushed to the step's branch
@@ -32,7 +32,7 @@ class Landing(NamedTuple):
 
 class BaseBranch:
     def __init__(
-        self, repository: Repository, publisher: Publisher, name: str, by: Maker, base: str
+        self, repository: Repository, publisher: Publisher, name: str, by: RunInfo, base: str
     ) -> None:
         self._repository, self._publisher = repository, publisher
         self._name, self._by, self._base = name, by, base
@@ -51,7 +51,7 @@ class BaseBranch:
             )
         return tip
 
-    async def add(self, work: Landing, known: Collection[str], *, merge_others: bool) -> str:
+    async def add(self, work: WorkToDeliver, known: Collection[str], *, merge_others: bool) -> str:
         """Push the work to the branch, and return the commit that delivered it.
 
         The work is merged with the run's other deliveries, which are `known` or have the run's
@@ -73,7 +73,7 @@ class BaseBranch:
         raise delivery_failed(f"Could not push to {self._name}. {failure_reason(result)}")
 
     async def _next_tip(
-        self, tip: str, work: Landing, known: Collection[str], merge_others: bool
+        self, tip: str, work: WorkToDeliver, known: Collection[str], merge_others: bool
     ) -> str | None:
         """Return the commit to push on top of `tip`, or None if the branch already has the work."""
         repository, name = self._repository, self._name
@@ -106,7 +106,7 @@ class BaseBranch:
         except ConflictError as conflict:
             raise delivery_failed(
                 f"It conflicts with what has reached {name} since the run's base, in "
-                f"{naming(conflict.paths)}. Nothing there was changed. Merge {name} into "
+                f"{format_paths(conflict.paths)}. Nothing there was changed. Merge {name} into "
                 f"{work.branch} by hand, push that, and retry."
             ) from None
         # Commits that change no file are pushed only if the step itself put them on the tip.

@@ -4,35 +4,35 @@ from collections.abc import Mapping
 from functools import partial
 
 from runner.errors import BatonError
-from runner.fs.tree_files import naming
+from runner.fs.file_info import format_paths
 from runner.git.errors import FailureKind
-from runner.git.remote import Pushed
+from runner.git.remote import PushResult
 from runner.workspace.merging import ConflictError
+from runner.workspace.origin_merge import OriginMerger, OverwrittenError
 from runner.workspace.publish import Publisher, Send, failure_reason
-from runner.workspace.rejoin import OverwrittenError, Rejoiner
 
 _MAX_ROUNDS = 5  # merge-and-push retries, in case others keep pushing
 
 
 class BranchPush:
     def __init__(
-        self, publisher: Publisher, rejoiner: Rejoiner, send: Send | None, *, records: bool
+        self, publisher: Publisher, merger: OriginMerger, send: Send | None, *, records: bool
     ) -> None:
         """See `Publisher.push` for `send`. With `records`, also write `push_records` to origin."""
-        self._publisher, self._rejoiner = publisher, rejoiner
+        self._publisher, self._merger = publisher, merger
         self._send, self._records = send, records
 
     async def push(
         self, tips: Mapping[str, str], last_pushed: Mapping[str, str | None]
     ) -> dict[str, str]:
         """Push the branches, and return the reason for each one that did not reach origin."""
-        publisher, rejoiner = self._publisher, self._rejoiner
+        publisher, merger = self._publisher, self._merger
         plan = await publisher.plan(tips)
         attempted, blocked = {}, {}
         for branch, commit in plan.ready.items():
             try:
                 if last_pushed.get(branch) not in (None, commit):
-                    await rejoiner.check_not_reverted(branch, commit)
+                    await merger.check_not_reverted(branch, commit)
                 attempted[branch] = commit
             except (ConflictError, BatonError) as error:
                 blocked[branch] = await self._handle_error(branch, commit, error)
@@ -50,9 +50,9 @@ class BranchPush:
                 result, tip, last = results[branch], tips[branch], last_pushed.get(branch)
                 try:
                     if result.stale:
-                        merges[branch] = await rejoiner.with_origin(branch, tip, last)
+                        merges[branch] = await merger.merge_origin(branch, tip, last)
                     elif result.failure is FailureKind.WORKFLOWS and (
-                        merge := await rejoiner.with_current_workflows(branch, attempted[branch])
+                        merge := await merger.with_current_workflows(branch, attempted[branch])
                     ):
                         merges[branch] = merge
                 except (ConflictError, BatonError) as error:
@@ -65,13 +65,13 @@ class BranchPush:
 
     async def _handle_error(
         self, branch: str, commit: str, error: ConflictError | BatonError
-    ) -> Pushed:
+    ) -> PushResult:
         """Turn an error into a result. After a conflict, push the work to a set-aside branch."""
         if isinstance(error, BatonError):
-            return Pushed(False, reason=error.message)
+            return PushResult(False, reason=error.message)
         aside = "/".join([*branch.split("/")[:2], "set-aside", commit[:12]])
         is_pushed = (await self._publisher.push({aside: commit}, self._send))[aside].ok
-        work, paths = f"origin/{aside}" if is_pushed else commit, naming(error.paths)
+        work, paths = f"origin/{aside}" if is_pushed else commit, format_paths(error.paths)
         if isinstance(error, OverwrittenError):
             reason = (
                 f"A step wrote over changes that others have pushed to {branch}, in {paths}. "
@@ -85,4 +85,4 @@ class BranchPush:
                 "commits, and push."
             )
         hint = "Then resume the run, or retry the step if it was to deliver."
-        return Pushed(False, reason=f"{reason} {hint}")
+        return PushResult(False, reason=f"{reason} {hint}")

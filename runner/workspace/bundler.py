@@ -18,7 +18,7 @@ class Bundler:
     ) -> None:
         self._repository, self._run, self._base = repository, run, base
         self._publisher, self._masker = publisher, masker
-        self._leaks: dict[str, str | None] = {}  # cache for `secret_in`, by commit
+        self._leaks: dict[str, str | None] = {}  # cache for `find_secret`, by commit
 
     async def write(
         self,
@@ -36,25 +36,25 @@ class Bundler:
         origin has the commits `being_pushed`. See `write_bundle` for `earlier`. Return False if
         there is nothing to bundle.
         """
-        if for_origin and await self.is_private(None):
+        if for_origin and await self.has_unpushed_commits(None):
             return False  # even a bundle with no branch would carry the base
         on_origin = dict(self._publisher.on_origin)  # a push may add to them meanwhile
         pending = self._publisher.pending(branches)
-        missing = await self._repository.lacking([*pending.values(), *on_origin.values()])
+        missing = await self._repository.missing_commits([*pending.values(), *on_origin.values()])
         heads = {
             HEADS + branch: commit
             for branch, commit in pending.items()
             if is_run_branch(branch, self._run)
             and commit not in missing
-            and not await self._publisher.danger(commit)
+            and not await self._publisher.unsafe_reason(commit)
         }
-        heads |= {r: c for r, c in (kept or {}).items() if not await self.secret_in(r, c)}
+        heads |= {r: c for r, c in (kept or {}).items() if not await self.find_secret(r, c)}
         if for_origin:
-            heads = {r: c for r, c in heads.items() if not await self.is_private(c)}
+            heads = {r: c for r, c in heads.items() if not await self.has_unpushed_commits(c)}
         known = [*(commit for commit in on_origin.values() if commit not in missing), *being_pushed]
         return await write_bundle(self._repository, file, self._base, heads, known, earlier)
 
-    async def secret_in(self, ref: str, commit: str) -> str | None:
+    async def find_secret(self, ref: str, commit: str) -> str | None:
         """Describe a secret in a kept ref, if any. The ref need not descend from the base."""
         if secret := self._masker.find(os.fsencode(ref)):
             return f"The value of {secret} is in its name."
@@ -64,7 +64,7 @@ class Bundler:
             self._leaks[commit] = leak and f"The value of {leak.secret} is in {leak.where}."
         return self._leaks[commit]
 
-    async def is_private(self, commit: str | None) -> bool:
+    async def has_unpushed_commits(self, commit: str | None) -> bool:
         """Whether the commit (or the base, for None) may contain the user's unpushed commits."""
         unpushed = self._publisher.unpushed
         try:

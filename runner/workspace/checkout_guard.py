@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.fs.tree_files import fingerprint, naming, stamp
-from runner.git.client import Settings, with_settings
+from runner.fs.file_info import fingerprint, format_paths, stamp
+from runner.git.client import GitSettings, config_env
 from runner.git.config import PinnedConfig, Setting, read_settings, without_credentials
 
 _NO_HOOKS = ("core.hookspath", "/dev/null")
@@ -67,7 +67,9 @@ class CheckoutGuard:
         }
         self._stamps = self._stamp_files()
         self._marks = distrusted_marks(folder)
-        self._trusted_hooks = {hook for hook in self._read_hooks() if hook.mark not in self._marks}
+        self._trusted_hooks = {
+            hook for hook in self._read_hooks() if hook.digest not in self._marks
+        }
 
     def warning(self) -> str | None:
         """Return a warning about settings that are ignored because an earlier step made them."""
@@ -75,7 +77,7 @@ class CheckoutGuard:
             return None
         keys = sorted({without_credentials(row.key) for row in self._pinned.left_out})
         return (
-            f"Ignoring git settings that appeared while a step ran: {naming(keys)}. "
+            f"Ignoring git settings that appeared while a step ran: {format_paths(keys)}. "
             f"If they are yours, delete {self._folder / 'distrusted-v1'}."
         )
 
@@ -87,9 +89,9 @@ class CheckoutGuard:
     async def environment(self, folder: Path) -> dict[str, str]:
         """Return environment variables that override untrusted settings, if there are any."""
         settings = await self._overrides(folder)
-        return with_settings(self._env, settings) if settings else {}
+        return config_env(self._env, settings) if settings else {}
 
-    async def _overrides(self, folder: Path) -> Settings:
+    async def _overrides(self, folder: Path) -> GitSettings:
         untrusted = list(self._read_hooks() - self._trusted_hooks)
         overrides = [_NO_HOOKS] if untrusted else []
         if self._pinned.left_out or self._stamp_files() != self._stamps:
@@ -102,7 +104,7 @@ class CheckoutGuard:
                     if (harmless := _HARMLESS[pattern]) is not None:
                         overrides.append((row.key, harmless))
                         overrides += [pair for pair in self._pinned.settings if pair[0] == row.key]
-        if new := {row.mark for row in untrusted} - self._marks:
+        if new := {row.digest for row in untrusted} - self._marks:
             self._marks |= new
             with (self._folder / "distrusted-v1").open("a") as file:
                 file.write("".join(f"{mark}\n" for mark in new))

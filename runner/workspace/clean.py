@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runner.engine.messages import Base
 from runner.errors import BatonError
-from runner.git.client import joined
+from runner.git.client import encode_items
 from runner.workspace.merge_detection import merged_into
 from runner.workspace.origin_branches import target_tip
 from runner.workspace.pool import WorktreePool
@@ -13,16 +13,16 @@ from runner.workspace.repository import FETCHED, HEADS, Repository
 from runner.workspace.worktree import Worktree
 
 
-class Cleaned(NamedTuple):
+class CleanResult(NamedTuple):
     removed: list[str]  # worktree paths and refs
     kept: dict[str, str]  # worktree path or ref -> why it was not removed
 
 
 async def clean_run(
     repository: Repository, run: str, base: Base, *, force: bool = False, dry_run: bool = False
-) -> Cleaned:
+) -> CleanResult:
     """Remove a finished run's worktrees and refs. Only `force` removes work that origin lacks."""
-    pool, result = WorktreePool(repository.home), Cleaned([], {})
+    pool, result = WorktreePool(repository.home), CleanResult([], {})
     refs_file = pool.refs_file(run)
     if not refs_file.exists():
         return result
@@ -64,11 +64,11 @@ async def clean_pool(repository: Repository, *, dry_run: bool = False) -> int:
 async def forget_fetched(repository: Repository) -> None:
     """Let git prune what Baton fetched. Call it only when no run is under way."""
     deletions = (f"delete {ref}" for ref in await repository.refs(FETCHED))
-    await repository.git.run("update-ref", "--stdin", stdin=joined(deletions, "\n"))
+    await repository.git.run("update-ref", "--stdin", stdin=encode_items(deletions, "\n"))
 
 
 async def _remove_worktree(
-    repository: Repository, branch: str, result: Cleaned, force: bool, dry_run: bool
+    repository: Repository, branch: str, result: CleanResult, force: bool, dry_run: bool
 ) -> bool:
     pool = WorktreePool(repository.home)
     async with pool.lock_branch(branch):
@@ -91,7 +91,7 @@ async def _safe_tips(repository: Repository, run: str, base: Base, tips: set[str
     with suppress(BatonError):  # if origin is unreachable, the commits count as unpushed
         saved += (await repository.origin.ls_remote(f"{HEADS}baton/{run}/*")).values()
         targets += filter(None, [await target_tip(repository, base)])
-        await repository.ensure(*saved, base=base["commit"])
+        await repository.fetch_missing(*saved, base=base["commit"])
     saved = await repository.present(saved)
     safe = {tip for tip in tips if not await repository.visible_commits([tip], [*saved, *targets])}
     return safe if safe == tips else safe | await merged_into(repository, tips, targets)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from runner.errors import check_format
-from runner.fs.atomic import write_atomic
+from runner.fs.files import write_atomic
 from runner.git.client import Git
 
 _PREFIX = "refs/baton/clone/"
@@ -46,7 +46,7 @@ class CloneId:
                 self._write(name)
                 return
         # A clone that moved away from this path may still be using the path's id.
-        taken = self.ids_elsewhere()
+        taken = self.other_clones()
         ids = (self.value + f"-{number}" * bool(number) for number in count())
         self.value = next(each for each in ids if each not in taken)
 
@@ -60,7 +60,7 @@ class CloneId:
             self._write(name)
             self._is_saved = True
 
-    def ids_elsewhere(self) -> dict[str, Path]:
+    def other_clones(self) -> dict[str, Path]:
         """Return the ids of other clones, each with its last known path."""
         records = filter(None, (self._read(file.name) for file in self._records.glob("[0-9a-f]*")))
         return {r["id"]: Path(r["path"]) for r in records if r["path"] != str(self._path)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runner.engine.messages import Changes, Failure, Work
 from runner.errors import BatonError, Code
-from runner.fs.tree_files import fingerprint, naming
+from runner.fs.file_info import fingerprint, format_paths
 from runner.git.status import StatusEntry, WorkingTreeStatus
 from runner.secrets.masker import Masker
 from runner.workspace.author import Author
@@ -76,8 +76,9 @@ class WorktreeBaseline:
         await self.worktree.sync_step_dir(Head(self.tip, None))
         return _failed(
             Code.READ_ONLY_DIRTY,
-            f"This read-only step changed {naming(paths)}. The change was saved as {ref}, and "
-            "undone. Give the step `workspace: new` or `continue`, or add the files to .gitignore.",
+            f"This read-only step changed {format_paths(paths)}. The change was saved as {ref}, "
+            "and undone. Give the step `workspace: new` or `continue`, or add the files to "
+            ".gitignore.",
         )
 
     async def commit_work(
@@ -125,7 +126,7 @@ class WorktreeBaseline:
         notes = await self._keep_other_commits(now.commit)
         if staged := await worktree.adopt_staged(excluded, self.tip):
             now = await worktree.step_status()
-        excluded |= {e.path for e in now.entries if e.in_tree == "?" and e.path in built}
+        excluded |= {e.path for e in now.entries if e.worktree_state == "?" and e.path in built}
         changed = await unstaged_changes(worktree, now, excluded)
         head = now.commit
         submodules = await changed_submodules(repository, worktree.git, self.tip)
@@ -152,11 +153,11 @@ class WorktreeBaseline:
         nested = [entry.path for entry in changed if entry.path[-1] == "/"]
         nested += [f"{each.path}/{file}" for each in submodules for file in each.files]
         if tags := await worktree.tags_on(set(commits) if head != self.tip else ()):
-            notes += (f"Tags stay in the worktree, and are not delivered: {naming(tags)}.",)
+            notes += (f"Tags stay in the worktree, and are not delivered: {format_paths(tags)}.",)
         if nested:
-            notes += (f"Not committed, being in another repository: {naming(nested)}.",)
+            notes += (f"Not committed, being in another repository: {format_paths(nested)}.",)
         if assets:
-            notes += (f"Not committed, being assets: {naming(assets)}.",)
+            notes += (f"Not committed, being assets: {format_paths(assets)}.",)
         return result._replace(notes=result.notes + notes, ignored_files=(*assets, *nested))
 
     async def _finish(self, masker: Masker, tip: str, commits: list[str]) -> CommitResult:
@@ -184,7 +185,7 @@ class WorktreeBaseline:
 
     async def _keep_patch(self, submodule: Submodule) -> str:
         ref = await self.author.keep_patch(submodule.patch)
-        where, command = naming([submodule.path]), f"git show {ref}:changes.patch"
+        where, command = format_paths([submodule.path]), f"git show {ref}:changes.patch"
         return f"What the step changed in {where} was saved. `{command}` prints it."
 
     async def _check_branch(self, now: WorkingTreeStatus) -> tuple[Code, str] | None:
@@ -207,7 +208,7 @@ class WorktreeBaseline:
         paths = sorted(unmerged | self.conflicted.keys())
         remaining = [path for path in paths if self._has_markers(path) or path in unedited]
         if remaining:
-            return Code.MERGE_CONFLICT, f"The step left a conflict in {naming(remaining)}."
+            return Code.MERGE_CONFLICT, f"The step left a conflict in {format_paths(remaining)}."
         return None
 
     def _has_markers(self, path: str) -> bool:
@@ -260,7 +261,9 @@ class WorktreeBaseline:
         commits = await self.worktree.side_commits(filter(None, [self.tip, head]))
         for name, commit in commits.items():
             ref = await self.author.keep(commit, "side")
-            notes.append(f"The commits that the step left on {naming([name])} were saved as {ref}.")
+            notes.append(
+                f"The commits that the step left on {format_paths([name])} were saved as {ref}."
+            )
         return tuple(notes)
 
     async def _check_merged(self, tip: str) -> Failure | None:
@@ -268,7 +271,7 @@ class WorktreeBaseline:
             return None
         missing = await self.repository.commits((w["commit"] for w in self.unmerged), [tip])
         if remaining := [work["branch"] for work in self.unmerged if work["commit"] in missing]:
-            message = f"The step left {naming(remaining)} unmerged."
+            message = f"The step left {format_paths(remaining)} unmerged."
             return Failure(code=Code.MERGE_CONFLICT, message=message)
         return None
 
@@ -281,8 +284,9 @@ def _check_submodules(submodules: list[Submodule]) -> tuple[Code, str] | None:
     if not (paths := [each.path for each in submodules if each.has_unpushed_commit]):
         return None
     return Code.WORKSPACE_BASE, (
-        f"The step committed in the submodule {naming(paths)}, whose origin lacks that commit, so "
-        "nobody could check its branch out. Make that change in the submodule's own repository."
+        f"The step committed in the submodule {format_paths(paths)}, whose origin lacks that "
+        "commit, so nobody could check its branch out. Make that change in the submodule's own "
+        "repository."
     )
 
 
@@ -290,7 +294,8 @@ def _check_overlay(paths: list[str]) -> tuple[Code, str] | None:
     if not paths:
         return None
     return Code.MERGE_CONFLICT, (
-        f"The step edited {naming(paths)}, where it saw the base's version or an asset, and the "
+        f"The step edited {format_paths(paths)}, where it saw the base's version or an asset, "
+        "and the "
         "edit conflicts with the branch's own version. Make the edits of such a file in one step, "
         "or in a command that has no secrets. If an asset hides the file, rename the asset."
     )

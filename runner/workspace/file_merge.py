@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from runner.fs.temporary import TemporaryFolder
-from runner.fs.untrusted_paths import vacate
+from runner.fs.untrusted_paths import clear_path
 from runner.git.client import Git
 
 # In prose, lines that both sides add at one spot can both stay. In JSON or code that is unsafe.
@@ -47,7 +47,7 @@ def read_version(root: Path, path: str) -> FileVersion:
 
 def write_version(root: Path, path: str, version: FileVersion) -> None:
     """Write a version whose kind is `file`."""
-    file = vacate(root, path)
+    file = clear_path(root, path)
     file.write_bytes(version.content)
     if version.executable:
         file.chmod(file.stat().st_mode | stat.S_IXUSR)

@@ -11,11 +11,10 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.fs.atomic import write_atomic
-from runner.fs.files import remove, walk
-from runner.fs.tree_files import stamp
-from runner.fs.untrusted_paths import vacate
-from runner.git.client import Git, Settings, joined, with_settings
+from runner.fs.file_info import stamp
+from runner.fs.files import remove, walk, write_atomic
+from runner.fs.untrusted_paths import clear_path
+from runner.git.client import Git, GitSettings, config_env, encode_items
 from runner.git.config import config_text, settings_in
 from runner.workspace import lfs
 from runner.workspace.repository import Head, Repository
@@ -62,7 +61,7 @@ class GitDir:
         self._clear()
         self._borrow_objects()
         files = self._settings(carried)
-        files |= {"shallow": joined(sorted(boundary), "\n")} if boundary else {}
+        files |= {"shallow": encode_items(sorted(boundary), "\n")} if boundary else {}
         files |= {
             "info/exclude": pinned.info("exclude") + b"\n" + exclude,
             "info/attributes": pinned.info("attributes"),
@@ -79,7 +78,7 @@ class GitDir:
         names = (name for name in changed_refs if not re.match("refs/(heads/baton/|stash$)", name))
         await self._write_refs(refs | {name: changed_refs[name] for name in names}, symbolic)
         await self.set_head(head)
-        shallow = joined(repository.origin.boundary(), "\n")
+        shallow = encode_items(repository.origin.boundary(), "\n")
         (self.path / "draft").mkdir()
         (self.path / "draft/refs").write_bytes(_packed_refs(refs))
         (self.path / "draft/shallow").write_bytes(shallow)
@@ -95,7 +94,7 @@ class GitDir:
                 await self.git.run("symbolic-ref", "HEAD", ref)
         else:
             if head.branch:
-                vacate(self.path, ref).write_text(f"{head.commit}\n")
+                clear_path(self.path, ref).write_text(f"{head.commit}\n")
             target = f"ref: {ref}" if head.branch else head.commit
             write_atomic(self.path / "HEAD", os.fsencode(f"{target}\n"))
         self._written = (head, self._stamp_refs())
@@ -126,7 +125,7 @@ class GitDir:
     async def export(self, objects: Iterable[str]) -> None:
         """Copy these commits and blobs, and everything they reference, to the user's repository."""
         repository = self._repository
-        if wanted := await repository.lacking(objects):
+        if wanted := await repository.missing_commits(objects):
             # The git that serves the fetch reads this config, so drop what the step put in it.
             config = self._settings(await self._carried_settings())["config"]
             write_atomic(self.path / "config", config)
@@ -135,9 +134,14 @@ class GitDir:
             if self._lines("shallow") - self._lines(f"{_BASELINE}/shallow"):
                 options.append("--update-shallow")
             settings = [("protocol.file.allow", "always"), ("protocol.version", "2")]
-            env = with_settings(repository.git.env, settings) | {"GIT_ALLOW_PROTOCOL": "file"}
+            env = config_env(repository.git.env, settings) | {"GIT_ALLOW_PROTOCOL": "file"}
             await repository.git.run(
-                "fetch", *options, "--stdin", str(self.path), stdin=joined(wanted, "\n"), env=env
+                "fetch",
+                *options,
+                "--stdin",
+                str(self.path),
+                stdin=encode_items(wanted, "\n"),
+                env=env,
             )
         for file in self.path.glob("lfs/objects/??/??/" + "[0-9a-f]" * 64):
             if not (target := lfs.object_path(repository, file.name)).exists():
@@ -165,15 +169,15 @@ class GitDir:
         if self._repository.pinned.has_reftable:
             init_reftable(self.path)
             lines = [f"create {ref} {commit}" for ref, commit in refs.items()]
-            await self.git.run("update-ref", "--stdin", stdin=joined(lines, "\n"))
+            await self.git.run("update-ref", "--stdin", stdin=encode_items(lines, "\n"))
             for ref, target in symbolic.items():
                 await self.git.run("symbolic-ref", ref, target)
         else:
             (self.path / "packed-refs").write_bytes(_packed_refs(refs))
             for ref, target in symbolic.items():
-                vacate(self.path, ref).write_bytes(os.fsencode(f"ref: {target}\n"))
+                clear_path(self.path, ref).write_bytes(os.fsencode(f"ref: {target}\n"))
 
-    async def _carried_settings(self) -> Settings:
+    async def _carried_settings(self) -> GitSettings:
         """Return the settings made by steps that carry over to the next step."""
         settings = local_settings(self._repository.pinned, self.path)
         original = [*settings, *global_settings(self._repository.pinned)]
@@ -185,7 +189,7 @@ class GitDir:
                 found |= {key: value for key, value in rows if (key, value) not in original}
         return carried_over([(k, v) for k, v in found.items() if k not in dict(settings)])
 
-    def _settings(self, carried: Settings) -> dict[str, bytes]:
+    def _settings(self, carried: GitSettings) -> dict[str, bytes]:
         pinned = self._repository.pinned
         return {
             "config": config_text(local_settings(pinned, self.path) + carried),
@@ -218,4 +222,4 @@ async def _list_refs(git: Git, *prefixes: str) -> tuple[dict[str, str], dict[str
 
 
 def _packed_refs(refs: dict[str, str]) -> bytes:
-    return joined((f"{commit} {ref}" for ref, commit in refs.items()), "\n")
+    return encode_items((f"{commit} {ref}" for ref, commit in refs.items()), "\n")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.fs.tree_files import printable
+from runner.fs.file_info import printable
 from runner.git.client import Git
 
 MAX_NAMES = 30

@@ -31,8 +31,10 @@ async def keep(repository: Repository, run: str, ref: str, commit: str) -> str:
     return ref
 
 
-async def hold_base(repository: Repository, run: str, base: str) -> None:
+async def protect_base(repository: Repository, run: str, base: str) -> None:
     """Protect the base from `git gc`: its author may amend or rebase it while the run waits."""
-    if is_branch_name(ref := f"refs/baton/bases/{run}") and not await repository.lacking([base]):
+    if is_branch_name(ref := f"refs/baton/bases/{run}") and not await repository.missing_commits(
+        [base]
+    ):
         WorktreePool(repository.home).record_ref(run, ref)
         await repository.git.run("update-ref", ref, base)

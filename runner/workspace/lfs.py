@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from runner.errors import BatonError, Code
-from runner.fs.atomic import replacing
+from runner.fs.file_info import format_paths
+from runner.fs.files import atomic_replace
 from runner.fs.temporary import TemporaryFolder
-from runner.fs.tree_files import naming
-from runner.git.client import joined
-from runner.git.objects import Change, changes_in, read_blobs
+from runner.git.client import encode_items
+from runner.git.objects import Change, list_changes, read_blobs
 from runner.workspace.repository import FROM_ORIGIN, Repository, batches
 
 _MAX_POINTER_SIZE = 1024
@@ -41,7 +41,7 @@ async def upload(repository: Repository, commit: str, base: str) -> None:
     """
     if not (in_use(repository) or repository.pinned.setting("filter.lfs.clean")):
         return
-    changes = await changes_in(repository.git, await repository.commits([commit], [base]))
+    changes = await list_changes(repository.git, await repository.commits([commit], [base]))
     if not (pointers := await _find_pointers(repository, changes)):
         return
     local = [oid for oid in pointers if object_path(repository, oid).is_file()]
@@ -50,8 +50,9 @@ async def upload(repository: Repository, commit: str, base: str) -> None:
         if not await _is_on_origin(repository, oid, pointers[oid], folder):
             raise BatonError(
                 Code.GIT_FAILED,
-                f"The LFS object of {naming([pointers[oid].path])} is not in this clone, nor to be "
-                "had from origin. Go on in the clone where the step ran, or retry the step.",
+                f"The LFS object of {format_paths([pointers[oid].path])} is not in this clone, "
+                "nor to be had from origin. Go on in the clone where the step ran, or retry the "
+                "step.",
             )
     if folder:
         await asyncio.to_thread(_copy_to_origin, _store(repository), folder, local)
@@ -62,7 +63,7 @@ async def upload(repository: Repository, commit: str, base: str) -> None:
 
 def copy_object(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target) as draft:
+    with atomic_replace(target) as draft:
         shutil.copyfile(source, draft)
 
 
@@ -77,7 +78,7 @@ def link_local_origin(repository: Repository, git_dir: Path) -> None:
     for origin in (folder / ".git", folder, Path(f"{folder}.git")) if url else ():
         if os.path.isdir(origin / "lfs/objects"):  # noqa: PTH112 (never raises)
             (git_dir / "objects/info").mkdir(parents=True)
-            alternates = joined([str(origin.resolve() / "objects")], "\n")
+            alternates = encode_items([str(origin.resolve() / "objects")], "\n")
             (git_dir / "objects/info/alternates").write_bytes(alternates)
             return
 
@@ -91,7 +92,7 @@ async def _find_pointers(repository: Repository, changes: Iterable[Change]) -> d
     if not blobs:
         return {}
     listing = ("cat-file", "--batch-check=%(objectname) %(objectsize)")
-    sizes = (await repository.git.text(*listing, stdin=joined(blobs, "\n"))).splitlines()
+    sizes = (await repository.git.text(*listing, stdin=encode_items(blobs, "\n"))).splitlines()
     small = [blob for blob, size in map(str.split, sizes) if int(size) <= _MAX_POINTER_SIZE]
     found = {}
     for blob, content in (await read_blobs(repository.git, small)).items():
@@ -111,7 +112,9 @@ async def _is_on_origin(
         indexed = git.using({"GIT_INDEX_FILE": f"{scratch}/index"})
         await indexed.run("read-tree", change.commit)
         options = ("--cached", "-z", "--stdin", "filter")
-        if (await indexed.items("check-attr", *options, stdin=joined([change.path])))[2] != "lfs":
+        if (await indexed.items("check-attr", *options, stdin=encode_items([change.path])))[
+            2
+        ] != "lfs":
             return True
     if folder:
         return _in_store(folder, oid).is_file()

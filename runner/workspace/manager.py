@@ -22,7 +22,7 @@ from runner.git.status import status
 from runner.workspace.author import AttemptInfo, Author
 from runner.workspace.pool import Slot, WorktreePool
 from runner.workspace.protected_paths import PathRules
-from runner.workspace.readonly_check import Checkout
+from runner.workspace.readonly_check import CheckoutWatcher
 from runner.workspace.repository import Head, Repository, is_run_branch
 from runner.workspace.step_worktree import (
     StepWorktree,
@@ -73,7 +73,9 @@ class WorktreeManager:
             message = f"{branch!r} and {attempt.id!r} are not names that run {attempt.run} gives."
             raise BatonError(Code.WORKSPACE_BASE, message)
         incoming = [work["commit"] for work in spec["merge"]]
-        await self._repository.ensure(start, spec["configFrom"] or base, *incoming, base=base)
+        await self._repository.fetch_missing(
+            start, spec["configFrom"] or base, *incoming, base=base
+        )
         retry_spec = uncommitted and await spec_for_retry(self._repository, spec, uncommitted)
         if retry_spec:
             spec, start = retry_spec, base_and_start(retry_spec)[1]
@@ -127,15 +129,15 @@ class WorktreeManager:
                 self._pool.release(slot)
 
     @asynccontextmanager
-    async def checkout_at(self, commit: str) -> AsyncIterator[Checkout]:
+    async def checkout_at(self, commit: str) -> AsyncIterator[CheckoutWatcher]:
         """Provide a checkout of `commit`, for steps to share when the user's is elsewhere."""
-        await self._repository.ensure(commit)
+        await self._repository.fetch_missing(commit)
         slot = self._pool.acquire()
         try:
             worktree = Worktree(self._repository, slot)
             await worktree.reset(commit)
             await worktree.prepare_for_step(Head(commit, None), [])
-            yield Checkout(worktree.step_git, None, variables=worktree.step_dir.variables)
+            yield CheckoutWatcher(worktree.step_git, None, variables=worktree.step_dir.variables)
         finally:
             self._release_slot(slot)
 
@@ -177,7 +179,7 @@ class WorktreeManager:
         return list(dict.fromkeys(kept))
 
 
-def tidy_pool(repository: Repository) -> None:
+def repair_pool(repository: Repository) -> None:
     """Remove the git directories and locks that killed processes left in idle worktrees."""
     for slot in WorktreePool(repository.home).idle_slots():
         try:

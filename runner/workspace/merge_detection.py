@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from runner.errors import BatonError
-from runner.git.client import joined
+from runner.git.client import encode_items
 from runner.workspace.merging import ConflictError, merged_tree, tree_of
 from runner.workspace.repository import Repository
 
@@ -56,7 +56,7 @@ async def _paths_by_commit(repository: Repository, target: str, tip: str) -> dic
     listed = await git.text("rev-list", *order, target, f"^{tip}")
     pairs = (" ".join(line.split()[:2]) for line in listed.splitlines())
     options = ("--stdin", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-    fields = iter(await git.items("diff-tree", *options, stdin=joined(pairs, "\n")))
+    fields = iter(await git.items("diff-tree", *options, stdin=encode_items(pairs, "\n")))
     changes: dict[str, set[str]] = {}
     paths: set[str] = set()
     for field in fields:

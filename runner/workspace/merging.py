@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runner.fs.temporary import TemporaryFolder
-from runner.git.client import Git, joined, with_settings
+from runner.git.client import Git, config_env, encode_items
 from runner.workspace.repository import Repository
 from runner.workspace.step_config import missing_identity
 from runner.workspace.trailers import stamp
@@ -20,7 +20,7 @@ class ConflictError(Exception):
         self.paths = list(paths)
 
 
-class Maker(NamedTuple):
+class RunInfo(NamedTuple):
     """The run and workflow that a commit's trailers name."""
 
     run: str
@@ -38,7 +38,9 @@ async def read_log(repository: Repository, tip: str, without: str) -> list[Logge
     if not (commits := await repository.commits([tip], [without])):
         return []
     options = ("--no-walk=unsorted", "--stdin", "--format=%P%n%B%x00")
-    listed = await repository.git.items("rev-list", *options, stdin=joined(commits[::-1], "\n"))
+    listed = await repository.git.items(
+        "rev-list", *options, stdin=encode_items(commits[::-1], "\n")
+    )
     entries = (entry.lstrip("\n").split("\n") for entry in listed)
     return [LoggedCommit(h.split()[1], parents.split(), lines) for h, parents, *lines in entries]
 
@@ -48,7 +50,7 @@ async def write_commit(
     tree: str,
     parents: Sequence[str],
     subject: str,
-    by: Maker,
+    by: RunInfo,
     trailer: str = "",
     at: int | None = None,
 ) -> str:
@@ -97,7 +99,7 @@ async def merged_tree(
 
 
 async def merge_already_landed(
-    repository: Repository, tip: str, work: str, delivered: Collection[str], by: Maker
+    repository: Repository, tip: str, work: str, delivered: Collection[str], by: RunInfo
 ) -> str:
     """Merge into `tip` the `delivered` ancestors of `work` whose changes it already has.
 
@@ -120,7 +122,7 @@ async def _merge_with_old_git(repository: Repository, ours: str, theirs: str) ->
         folder = scratch / "tree"
         folder.mkdir()
         paths = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
-        not_sparse = with_settings(repository.git.env, [("core.sparsecheckout", "false")])
+        not_sparse = config_env(repository.git.env, [("core.sparsecheckout", "false")])
         git = repository.git.using(paths | not_sparse | {"GIT_LFS_SKIP_SMUDGE": "1"}, folder)
         await git.run("read-tree", ours)
         done = await git.attempt("merge-recursive", "--", ours, theirs)
@@ -134,4 +136,4 @@ async def _merge_with_old_git(repository: Repository, ours: str, theirs: str) ->
 
 def _with_identity(repository: Repository) -> Git:
     git = repository.git
-    return git.using(with_settings(git.env, missing_identity(repository.pinned)))
+    return git.using(config_env(git.env, missing_identity(repository.pinned)))

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
+from runner.fs.file_info import fingerprint
 from runner.fs.files import remove, walk
-from runner.fs.tree_files import fingerprint
-from runner.fs.untrusted_paths import vacate
-from runner.git.client import joined
-from runner.git.objects import GITLINK, exists, list_tree
+from runner.fs.untrusted_paths import clear_path
+from runner.git.client import encode_items
+from runner.git.objects import GITLINK, is_present_mode, list_tree
 from runner.git.status import status
 from runner.workspace.file_merge import (
     FileVersion,
@@ -87,7 +87,7 @@ class Overlay:
             if has_real_parents(root, path):
                 remove(root / path)
             self.overlaid[path] = ""
-            if exists(mode) and mode != GITLINK:
+            if is_present_mode(mode) and mode != GITLINK:
                 wanted[path] = (mode, blob)
         await self._write(wanted)
         for path, lines in self._conflicts.items():
@@ -114,7 +114,7 @@ class Overlay:
         await self._write({path: files[path] for path in self._assets - extras.keys()})
         await asyncio.to_thread(self._copy, {p: extras[p] for p in self._assets & extras.keys()})
         self.overlaid |= {path: fingerprint(self._worktree.path / path) for path in self._assets}
-        listing = joined(f"{path}\0{self.overlaid[path]}" for path in sorted(self._assets))
+        listing = encode_items(f"{path}\0{self.overlaid[path]}" for path in sorted(self._assets))
         return f"sha256:{hashlib.sha256(listing).hexdigest()}" if listing else None
 
     async def record(self) -> None:
@@ -122,7 +122,9 @@ class Overlay:
         worktree = self._worktree
         if self.overlaid:
             # An overlaid file may have replaced a folder, or its folder may have replaced a file.
-            displaced = [e.path for e in (await status(worktree.git)).entries if e.in_tree == "D"]
+            displaced = [
+                e.path for e in (await status(worktree.git)).entries if e.worktree_state == "D"
+            ]
             paths = [*self.overlaid, *displaced]
             self.overlaid = {path: fingerprint(worktree.path / path) for path in paths}
             tracked = await _tracked(worktree)
@@ -133,7 +135,7 @@ class Overlay:
     def ignore_patterns(self) -> bytes:
         """Return ignore patterns that keep overlaid files out of a step's `git add`."""
         names = (re.sub(r"([*?[\\ ])", r"\\\1", path).replace("\n", "?") for path in self.overlaid)
-        return joined((f"/{name}" for name in names), "\n")
+        return encode_items((f"/{name}" for name in names), "\n")
 
     async def merge_edits(self) -> OverlayEdits:
         """Apply the step's edits of overlaid files to the branch's versions of them.
@@ -200,14 +202,14 @@ class Overlay:
         try:
             git = self._worktree.git.using({"GIT_INDEX_FILE": str(folder / "index")})
             rows = (f"{mode} {blob}\t{path}" for path, (mode, blob) in files.items())
-            await git.run("update-index", "-z", "--index-info", stdin=joined(rows))
+            await git.run("update-index", "-z", "--index-info", stdin=encode_items(rows))
             await git.run("checkout-index", "--all", "--force")
         finally:
             remove(folder)
 
     def _copy(self, sources: dict[str, Path]) -> None:
         for path, source in sources.items():
-            target = vacate(self._worktree.path, path)
+            target = clear_path(self._worktree.path, path)
             target.write_bytes(source.read_bytes())
             target.chmod(source.stat().st_mode & 0o777)
 
@@ -226,7 +228,7 @@ async def remove_overlay(worktree: Worktree) -> None:
                     (worktree.path / folder).rmdir()
     if covered := [path for path in overlaid if tracked.get(path)]:
         options = ("--force", "--index", "-z", "--stdin")
-        await worktree.git.run("checkout-index", *options, stdin=joined(covered))
+        await worktree.git.run("checkout-index", *options, stdin=encode_items(covered))
     worktree.slot.remove("laid")
 
 

@@ -15,7 +15,7 @@ from typing import TypedDict
 from weakref import WeakValueDictionary
 
 from runner.errors import check_format
-from runner.fs.atomic import write_atomic
+from runner.fs.files import write_atomic
 
 _FORMAT = 1
 _POLL_SECONDS = 0.05

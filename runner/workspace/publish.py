@@ -6,23 +6,23 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from providers.registry import of_all_forges
+from providers.registry import join_for_all_forges
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
-from runner.fs.tree_files import naming
+from runner.fs.file_info import format_paths
 from runner.git.errors import FailureKind
-from runner.git.remote import Pushed
+from runner.git.remote import PushResult
 from runner.secrets.masker import Masker
 from runner.workspace import lfs
+from runner.workspace.origin_branches import record_name
 from runner.workspace.protected_paths import PathRules
-from runner.workspace.push_records import record_name
 from runner.workspace.repository import HEADS, Repository, batches, is_run_branch
 from runner.workspace.secret_scan import find_leak_in_commits
 from runner.workspace.unpushed import UnpushedCommits
 
-_WORKFLOWS_HINT = of_all_forges(lambda provider: provider.workflows_permission_hint, " ")
+_WORKFLOWS_HINT = join_for_all_forges(lambda provider: provider.workflows_permission_hint, " ")
 
-Send = Callable[[Mapping[str, str]], Awaitable[dict[str, Pushed]]]
+Send = Callable[[Mapping[str, str]], Awaitable[dict[str, PushResult]]]
 
 
 class PushPlan(NamedTuple):
@@ -53,7 +53,7 @@ class Publisher:
         self._masker = masker
         self.on_origin: dict[str, str] = {}  # branch -> a commit that origin was seen to have
         self._accepts_records = True  # until origin rejects a push record
-        self._unsafe: dict[str, str | None] = {}  # cache for `danger`, by commit
+        self._unsafe: dict[str, str | None] = {}  # cache for `unsafe_reason`, by commit
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def lock(self, branch: str) -> asyncio.Lock:
@@ -91,7 +91,7 @@ class Publisher:
         ready: Mapping[str, str],
         send: Send | None = None,
         merges: Mapping[str, str] | None = None,
-    ) -> dict[str, Pushed]:
+    ) -> dict[str, PushResult]:
         """Push a plan's `ready` branches, never by force. Return the results by branch.
 
         `send` replaces `Origin.push`, so that other refs can go in the same push. A commit in
@@ -103,7 +103,7 @@ class Publisher:
                 await lfs.upload(self._repository, commit, self._base)
                 updates[HEADS + branch] = (merges or {}).get(branch, commit)
             except BatonError as error:
-                results[branch] = Pushed(False, reason=error.message)
+                results[branch] = PushResult(False, reason=error.message)
         for batch in batches(list(updates)):
             pushed = await (send or self._origin.push)({ref: updates[ref] for ref in batch})
             results |= {ref.removeprefix(HEADS): result for ref, result in pushed.items()}
@@ -112,7 +112,7 @@ class Publisher:
 
     async def send_with_records(
         self, send: Send | None, updates: Mapping[str, str]
-    ) -> dict[str, Pushed]:
+    ) -> dict[str, PushResult]:
         """Push the updates together with their `push_records`, if origin accepts those."""
         send = send or self._origin.push
         if not self._accepts_records:
@@ -128,9 +128,9 @@ class Publisher:
 
     async def check_delivery(self, commit: str) -> None:
         """Raise `protected_path` or `delivery_failed` unless the commit may be delivered."""
-        await self._repository.ensure(commit, base=self._base)
+        await self._repository.fetch_missing(commit, base=self._base)
         await self.check_paths(self._base, commit)
-        if reason := await self.danger(commit):
+        if reason := await self.unsafe_reason(commit):
             raise delivery_failed(f"Not delivered. {reason}")
         if reason := await self.unpushed.in_work(commit):
             raise delivery_failed(f"{reason} A retry then only delivers.")
@@ -140,7 +140,8 @@ class Publisher:
         if paths := self._rules.protected(await self._repository.changed_paths(old, new)):
             raise BatonError(
                 Code.PROTECTED_PATH,
-                f"Not delivered, since it changes protected files: {naming(paths)}. Deliver it by "
+                f"Not delivered, since it changes protected files: {format_paths(paths)}. "
+                "Deliver it by "
                 "hand, or list them under `unprotected` in config.yaml and start a new run. A "
                 "retry runs the step again, under the same list.",
             )
@@ -152,29 +153,31 @@ class Publisher:
     async def _contains(self, tip: str | None, commit: str) -> bool:
         if tip is None or tip == commit:
             return tip == commit
-        await self._repository.ensure(tip, base=self._base)
-        missing = await self._repository.lacking([commit])  # then origin's tip does not have it
+        await self._repository.fetch_missing(tip, base=self._base)
+        missing = await self._repository.missing_commits(
+            [commit]
+        )  # then origin's tip does not have it
         return not missing and await self._repository.is_ancestor(commit, tip)
 
     async def _skip_reason(self, branch: str, commit: str) -> str | None:
         if not is_run_branch(branch, self._run):
             return f"Its name is not a valid one under baton/{self._run}/."
-        await self._repository.ensure(commit, base=self._base)
-        if reason := await self.danger(commit) or await self.unpushed.in_work(commit):
+        await self._repository.fetch_missing(commit, base=self._base)
+        if reason := await self.unsafe_reason(commit) or await self.unpushed.in_work(commit):
             return reason
         if paths := self._rules.ci_files(await self._repository.changed_paths(self._base, commit)):
             return (
-                f"It changes CI files, which a push would run: {naming(paths)}. "
+                f"It changes CI files, which a push would run: {format_paths(paths)}. "
                 "Push it yourself. To let later runs push them, list them under `unprotected` in "
                 "config.yaml."
             )
         return None
 
-    async def danger(self, commit: str) -> str | None:
+    async def unsafe_reason(self, commit: str) -> str | None:
         """Return the reason that this commit must not leave the machine, if there is one."""
         if commit not in self._unsafe:
             repository, reason = self._repository, None
-            await repository.ensure(self._base)
+            await repository.fetch_missing(self._base)
             if not await repository.is_ancestor(self._base, commit):
                 reason = "It did not grow from the run's base."
             elif leak := await find_leak_in_commits(
@@ -185,7 +188,7 @@ class Publisher:
         return self._unsafe[commit]
 
 
-def failure_reason(result: Pushed) -> str:
+def failure_reason(result: PushResult) -> str:
     """Return why a push failed, with a hint where origin's own message is misleading."""
     hint = f"{_WORKFLOWS_HINT}\n" if result.failure is FailureKind.WORKFLOWS else ""
     return hint + result.reason

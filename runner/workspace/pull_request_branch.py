@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from runner.errors import BatonError
-from runner.fs.tree_files import naming
+from runner.fs.file_info import format_paths
 from runner.workspace.foreign_commits import foreign_trailer, without_foreign
 from runner.workspace.merging import (
     ConflictError,
-    Maker,
+    RunInfo,
     merge_already_landed,
     merged_tree,
     read_log,
@@ -28,7 +28,7 @@ from runner.workspace.repository import Repository
 _MAX_TRIES = 5  # in case others keep pushing
 
 
-class Recorded(NamedTuple):
+class RecordedWork(NamedTuple):
     """The commits named in a pull request's description. See providers/provenance.py."""
 
     since: str
@@ -58,7 +58,7 @@ class _BranchWork(NamedTuple):
 
 
 class PullRequestBranch:
-    def __init__(self, repository: Repository, name: str, by: Maker, base: str) -> None:
+    def __init__(self, repository: Repository, name: str, by: RunInfo, base: str) -> None:
         """`base` is the run's base, an ancestor of every delivered commit."""
         self._repository, self._name = repository, name
         self._by, self._run, self._base = by, by.run, base
@@ -67,7 +67,7 @@ class PullRequestBranch:
         self,
         commit: str,
         below: str | None,
-        recorded: Recorded | None,
+        recorded: RecordedWork | None,
         delivered: Collection[str] = (),
     ) -> BranchUpdate:
         """Add the changes from `below`, which was already delivered here, to `commit`.
@@ -99,7 +99,7 @@ class PullRequestBranch:
         return await self._push(build_update, recorded)
 
     async def replace(
-        self, commit: str, recorded: Recorded, target: TargetBranch, siblings: Mapping[str, str]
+        self, commit: str, recorded: RecordedWork, target: TargetBranch, siblings: Mapping[str, str]
     ) -> BranchUpdate:
         """Replace Baton's earlier work with `commit`.
 
@@ -145,13 +145,13 @@ class PullRequestBranch:
         )
 
     async def _push(
-        self, make: Callable[[str], Awaitable[BranchUpdate]], recorded: Recorded | None
+        self, make: Callable[[str], Awaitable[BranchUpdate]], recorded: RecordedWork | None
     ) -> BranchUpdate:
         """Push the update that `make` builds on the tip, and retry if the branch has moved."""
         repository, ref = self._repository, f"refs/heads/{self._name}"
         if recorded and recorded.since:
             with suppress(BatonError):  # only an optimisation: a shallow clone fetches less
-                await repository.ensure(recorded.since)
+                await repository.fetch_missing(recorded.since)
         for _ in range(_MAX_TRIES):
             tip = await repository.fetch_branch(self._name, self._base)
             if tip is None:
@@ -161,7 +161,7 @@ class PullRequestBranch:
             except ConflictError as conflict:
                 raise delivery_failed(
                     f"It conflicts with what others have pushed to {self._name}, in "
-                    f"{naming(conflict.paths)}. Nothing there was changed. Merge the step's "
+                    f"{format_paths(conflict.paths)}. Nothing there was changed. Merge the step's "
                     "branch into it by hand, or revert those commits, and retry."
                 ) from None
             if update.tip == tip:
@@ -173,11 +173,13 @@ class PullRequestBranch:
                 break
         raise delivery_failed(f"Could not push to {self._name}. {failure_reason(result)}")
 
-    async def _find_work(self, tip: str, recorded: Recorded, *compared: str) -> _BranchWork | None:
+    async def _find_work(
+        self, tip: str, recorded: RecordedWork, *compared: str
+    ) -> _BranchWork | None:
         """Find Baton's work as of `tip`, and fetch the history that connects it to `compared`."""
         repository = self._repository
         with suppress(BatonError):  # after a person's rebase it is on no branch
-            await repository.ensure(recorded.work, base=self._base)
+            await repository.fetch_missing(recorded.work, base=self._base)
         named = await repository.resolve(recorded.work)
         await repository.deepen_to_merge_base(tip, *compared, *filter(None, [named]))
         for commit, parents, lines in await read_log(repository, tip, named or self._base):
@@ -205,7 +207,7 @@ class PullRequestBranch:
         except ConflictError as conflict:
             raise delivery_failed(
                 f"Its pull request is on a newer {target.name}, with which it conflicts in "
-                f"{naming(conflict.paths)}. Start a new run."
+                f"{format_paths(conflict.paths)}. Start a new run."
             ) from None
         return work, onto
 

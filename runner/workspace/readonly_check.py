@@ -10,10 +10,10 @@ from pathlib import Path
 
 from runner.engine.messages import Failure
 from runner.errors import Code
+from runner.fs.file_info import fingerprint, format_paths, stamp
 from runner.fs.temporary import TemporaryFolder
-from runner.fs.tree_files import fingerprint, naming, stamp
 from runner.git.client import Git
-from runner.git.status import inside, nested, status, submodules
+from runner.git.status import nested_git, paths_in_worktree, status, submodules
 from runner.workspace.checkout_guard import CheckoutGuard
 
 _MAX_SNAPSHOT_AGE = 0.25  # seconds for which one step's final snapshot can be the next step's first
@@ -27,7 +27,7 @@ class TreeScanner:
     """Takes snapshots of a working tree, without writing to it or to its index."""
 
     def __init__(self, git: Git, excluded: Sequence[Path] = ()) -> None:
-        self._excluded = inside(git, excluded)
+        self._excluded = paths_in_worktree(git, excluded)
         self._index = Path(git.env.get("GIT_INDEX_FILE") or Path(git.env["GIT_DIR"], "index"))
         self._index_stamp: object = "unseen"
         self._scratch = TemporaryFolder()
@@ -54,12 +54,12 @@ class TreeScanner:
             self._index_stamp = now
         found = await status(git, self._excluded, refresh=True)
         self._interrupted = False
-        facts = dict(self._hidden)
+        fields = dict(self._hidden)
         for entry in found.entries:
-            facts[entry.path] = facts.get(entry.path, "") + entry.facts
-        snapshot = await asyncio.to_thread(self._with_content, facts) if facts else {}
-        for path in [*self._submodules, *(path[:-1] for path in facts if path.endswith("/"))]:
-            if inner := nested(git, path):
+            fields[entry.path] = fields.get(entry.path, "") + entry.fields
+        snapshot = await asyncio.to_thread(self._with_content, fields) if fields else {}
+        for path in [*self._submodules, *(path[:-1] for path in fields if path.endswith("/"))]:
+            if inner := nested_git(git, path):
                 if path not in self._nested:
                     self._nested[path] = TreeScanner(inner, self._excluded)
                 within = await self._nested[path].scan()
@@ -76,9 +76,9 @@ class TreeScanner:
         }
         self._submodules = list(await submodules(git))
 
-    def _with_content(self, facts: dict[str, str]) -> Snapshot:
+    def _with_content(self, fields: dict[str, str]) -> Snapshot:
         snapshot = {}
-        for path, state in facts.items():
+        for path, state in fields.items():
             file = self._git.folder / path
             now, known = stamp(file), self._fingerprints.get(path)
             content = known[1] if known and known[0] == now else fingerprint(file)
@@ -88,7 +88,7 @@ class TreeScanner:
         return snapshot
 
 
-class Checkout:
+class CheckoutWatcher:
     """Watches a checkout for changes. Call `begin` before a step, and `end` or `forget` after."""
 
     def __init__(
@@ -147,9 +147,13 @@ class Checkout:
             await self._guard.record_untrusted()
         if not paths:
             return None
-        message = f"The checkout changed while this read-only step ran: {naming(sorted(paths))}."
+        message = (
+            f"The checkout changed while this read-only step ran: {format_paths(sorted(paths))}."
+        )
         if others := others - {step}:
-            message += f" It may have been a step that ran beside it: {naming(sorted(others))}."
+            message += (
+                f" It may have been a step that ran beside it: {format_paths(sorted(others))}."
+            )
         message += (
             " The change was left in place. Give the step that writes `workspace: new`, "
             "or add the files to .gitignore."

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BatonError, Code
-from runner.git.client import joined
+from runner.git.client import encode_items
 from runner.git.config import PinnedConfig, pin
 from runner.git.errors import FailureKind, failure_of
-from runner.git.objects import checked, list_tree, read_blobs
+from runner.git.objects import list_tree, read_blobs, validate_commit_id
 from runner.git.remote import Origin
 from runner.git.status import status
 from runner.workspace.checkout_guard import CheckoutGuard, distrusted_marks
@@ -96,19 +96,19 @@ class Repository:
         contents = await read_blobs(self.git, blobs.values())
         return {path: contents[blob] for path, blob in blobs.items()}
 
-    async def lacking(self, commits: Iterable[str]) -> list[str]:
+    async def missing_commits(self, commits: Iterable[str]) -> list[str]:
         """Return the commits that the clone does not have."""
-        unknown = [checked(c) for c in dict.fromkeys(commits) if c not in self._present]
+        unknown = [validate_commit_id(c) for c in dict.fromkeys(commits) if c not in self._present]
         if unknown:
             # --missing stops a partial clone from fetching them.
             options = ("--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
-            listed = await self.git.text("rev-list", *options, stdin=joined(unknown, "\n"))
+            listed = await self.git.text("rev-list", *options, stdin=encode_items(unknown, "\n"))
             self._present.update(listed.split())
         return [commit for commit in unknown if commit not in self._present]
 
     async def present(self, commits: Collection[str]) -> list[str]:
         """Return the commits that the clone has."""
-        missing = set(await self.lacking(commits))
+        missing = set(await self.missing_commits(commits))
         return [commit for commit in commits if commit not in missing]
 
     async def refs(self, *patterns: str) -> dict[str, str]:
@@ -125,40 +125,42 @@ class Repository:
         arguments = (*options, "--stdin", "--not", *FROM_ORIGIN)
         return (await self.git.text("rev-list", *arguments, stdin=revisions(tips, without))).split()
 
-    async def ensure(self, *commits: str, base: str | None = None) -> None:
+    async def fetch_missing(self, *commits: str, base: str | None = None) -> None:
         """Fetch the commits that the clone is missing.
 
         A shallow clone fetches them without history. With `base`, it also fetches the history from
         there to each commit, even one that it already had, so that git can merge them.
         """
-        missing = await self.lacking([base, *commits] if base else commits)
+        missing = await self.missing_commits([base, *commits] if base else commits)
         alone = [commit for commit in missing if base in (None, commit)]
         for group, depth in ((alone, 1), ([c for c in missing if c not in alone], 0)):
             if group:
                 try:
                     await self.origin.fetch(*(f"{c}:{FETCHED}{c}" for c in group), depth=depth)
                 except BatonError as error:
-                    if await self.lacking(group):  # else another process fetched it meanwhile
+                    if await self.missing_commits(
+                        group
+                    ):  # else another process fetched it meanwhile
                         raise _unavailable(group[0], error) from None
         if base and self.origin.shallow and (later := set(commits) - {base}):
             await self.commits(later, [base])
 
     async def fetch_branch(self, branch: str, base: str | None = None) -> str | None:
-        """Fetch a branch with `ensure`. Return its tip, or None if origin lacks it."""
+        """Fetch a branch with `fetch_missing`. Return its tip, or None if origin lacks it."""
         ref = f"refs/heads/{branch}"
         tip = (await self.origin.ls_remote(ref)).get(ref)
         if tip:
-            await self.ensure(tip, base=base)
+            await self.fetch_missing(tip, base=base)
         return tip
 
     async def is_ancestor(self, ancestor: str, commit: str) -> bool:
         """Whether `commit` is or contains `ancestor`. Deepens a shallow clone as needed."""
-        await self.ensure(commit)
-        if await self.lacking([ancestor]):
+        await self.fetch_missing(commit)
+        if await self.missing_commits([ancestor]):
             if not self.origin.shallow:
                 return False
             try:
-                await self.ensure(ancestor)
+                await self.fetch_missing(ancestor)
             except BatonError as error:
                 if failure_of(error.root_cause) is FailureKind.MISSING_COMMIT:
                     return False
@@ -188,7 +190,7 @@ class Repository:
     async def resolve(self, prefix: str) -> str | None:
         """Expand an abbreviated commit id. Return None if it is unknown or ambiguous."""
         found = (await self.git.text("rev-parse", f"--disambiguate={prefix}")).split()
-        return found[0] if len(found) == 1 and not await self.lacking(found) else None
+        return found[0] if len(found) == 1 and not await self.missing_commits(found) else None
 
     async def commits(self, tips: Iterable[str], without: Iterable[str]) -> list[str]:
         """Return the commits in `tips` and not in `without`, oldest first.
@@ -214,7 +216,7 @@ class Repository:
 
         In a shallow clone it may list a commit that `without` does contain.
         """
-        wanted = revisions(map(checked, tips), map(checked, without))
+        wanted = revisions(map(validate_commit_id, tips), map(validate_commit_id, without))
         options = ("--topo-order", "--reverse", "--parents", "--stdin")
         listing = await self.git.text("rev-list", *options, stdin=wanted)
         return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
@@ -237,7 +239,9 @@ class Repository:
     async def changed_paths(self, old: str, new: str) -> list[str]:
         """Return every path that differs. A rename counts under both names."""
         options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
-        return await self.git.items("diff-tree", *options, checked(old), checked(new))
+        return await self.git.items(
+            "diff-tree", *options, validate_commit_id(old), validate_commit_id(new)
+        )
 
     async def diff(self, old: str, new: str) -> bytes:
         """Return the patch between two local commits. Secrets in it are not masked."""
@@ -247,7 +251,9 @@ class Repository:
 
     async def pipe_diff(self, old: str, new: str, into: Callable[[bytes], object]) -> None:
         options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
-        await self.git.pipe("diff-tree", *options, checked(old), checked(new), into=into)
+        await self.git.pipe(
+            "diff-tree", *options, validate_commit_id(old), validate_commit_id(new), into=into
+        )
 
     async def has_checked_out(self, branch: str) -> Path | None:
         """Return the git directory of the user's worktree that is on the branch, if any."""
@@ -279,7 +285,7 @@ def is_run_branch(name: str | None, run: str) -> bool:
 
 def revisions(tips: Iterable[str], without: Iterable[str]) -> bytes:
     """Format a commit range for `git rev-list --stdin`."""
-    return joined([*tips, *(f"^{commit}" for commit in without)], "\n")
+    return encode_items([*tips, *(f"^{commit}" for commit in without)], "\n")
 
 
 def batches(items: Sequence[str]) -> list[Sequence[str]]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from runner.fs.file_info import format_paths
 from runner.fs.files import walk
-from runner.fs.tree_files import naming
-from runner.git.objects import Change, changes_in, read_blobs, stream_objects
+from runner.git.objects import Change, list_changes, read_blobs, stream_objects
 from runner.secrets.masker import Masker
 from runner.workspace.lfs import object_path, stored_objects
 from runner.workspace.repository import Repository
@@ -31,10 +31,10 @@ async def find_leak_in_commits(
     repository: Repository, commits: Sequence[str], masker: Masker
 ) -> SecretLeak | None:
     """Find a secret that the commits add, in a file, a file name or a commit message."""
-    changes = await changes_in(repository.git, commits)
+    changes = await list_changes(repository.git, commits)
 
     def leak(secret: str, what: str, change: Change) -> SecretLeak:
-        return SecretLeak(secret, f"{what} {naming([masker.text(change.path)])}")
+        return SecretLeak(secret, f"{what} {format_paths([masker.text(change.path)])}")
 
     for change in changes:
         if not change.before and (secret := masker.find(os.fsencode(change.path))):
@@ -65,7 +65,7 @@ async def find_leak_in_files(root: Path, since: int, masker: Masker) -> SecretLe
         elif entry.is_file() and os.access(entry, os.R_OK):
             secret = secret or await _in_file(Path(entry), masker)
         if secret:
-            return SecretLeak(secret, naming([masker.text(os.path.relpath(entry, root))]))
+            return SecretLeak(secret, format_paths([masker.text(os.path.relpath(entry, root))]))
     return None
 
 

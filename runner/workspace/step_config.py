@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from runner.git.client import Settings
+from runner.git.client import GitSettings
 from runner.git.config import PinnedConfig, without_credentials
 
 # Copied from the user's config: settings that affect how files are read and commits are made.
@@ -25,14 +25,14 @@ _CREDENTIALS = re.compile(r"credential\.(.*\.)?helper|http\.(.*\.)?extraheader")
 _OMITTED = re.compile(r"include(if)?\.|hook\.|core\.hookspath$|http\.(.*\.)?extraheader$")
 
 
-def missing_identity(pinned: PinnedConfig) -> Settings:
+def missing_identity(pinned: PinnedConfig) -> GitSettings:
     """Return a default user.name and user.email, for whichever the user has not set."""
     name = [] if pinned.setting("user.name") else [("user.name", "Baton")]
     known = pinned.setting("user.email") or pinned.git.env.get("EMAIL")
     return name + ([] if known else [("user.email", "baton@localhost")])
 
 
-def local_settings(pinned: PinnedConfig, git_dir: Path) -> Settings:
+def local_settings(pinned: PinnedConfig, git_dir: Path) -> GitSettings:
     """Return the worktree's config: a subset of the user's, without credentials or hooks."""
     settings = [("core.repositoryformatversion", "1"), ("core.bare", "false")]
     # A maintenance run in the background would outlive the step.
@@ -50,7 +50,7 @@ def local_settings(pinned: PinnedConfig, git_dir: Path) -> Settings:
     return settings + _overrides(pinned, git_dir)
 
 
-def global_settings(pinned: PinnedConfig) -> Settings:
+def global_settings(pinned: PinnedConfig) -> GitSettings:
     """Return a stand-in for the user's global config, which a step can then safely change.
 
     Credential helpers are kept, since a setup may need them for a private dependency.
@@ -61,7 +61,7 @@ def global_settings(pinned: PinnedConfig) -> Settings:
     return [*kept, *identity, *missing_identity(pinned)]
 
 
-def carried_over(settings: Settings) -> Settings:
+def carried_over(settings: GitSettings) -> GitSettings:
     """Return those of a step's settings that the next step may have, without credentials."""
     return [(key, _strip_credentials(v)) for key, v in settings if _CARRIED_OVER.fullmatch(key)]
 
@@ -79,7 +79,7 @@ def _has_credentials(key: str, value: str) -> bool:
     return bool(has_password or in_url)
 
 
-def _overrides(pinned: PinnedConfig, git_dir: Path) -> Settings:
+def _overrides(pinned: PinnedConfig, git_dir: Path) -> GitSettings:
     """Return settings that disable the hooks and credentials inherited from outer config."""
     overrides = {}
     for row in pinned.outer:

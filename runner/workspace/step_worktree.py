@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from runner.engine.messages import SetupSpec, Work, WorkspaceSpec
 from runner.errors import BatonError, Code
+from runner.fs.file_info import file_system_time, fingerprint, format_paths
 from runner.fs.files import remove
-from runner.fs.tree_files import file_clock, fingerprint, naming
 from runner.secrets.masker import Masker
 from runner.workspace.author import Author
 from runner.workspace.commit import CommitResult, Conflict, WorktreeBaseline
@@ -56,7 +56,7 @@ class StepWorktree:
         self.conflict: Conflict | None = None  # only ever for a writing prompt
         self.hidden_conflicts: list[str] = []  # conflicted files that the overlay hides
         self.assets_digest: str | None = None
-        self.merges_the_rest = False  # set for a prompt that cannot run `git merge` itself
+        self.merge_remaining = False  # set for a prompt that cannot run `git merge` itself
         self.notes: list[str] = []  # for the step's log
         self.saved: str | None = None  # the ref of an earlier attempt's work: see `commit_saved`
         self.is_clean = False  # the step has ended, and all its changes are committed or saved
@@ -87,7 +87,7 @@ class StepWorktree:
             unmerged = []
         await self._prepare_for_step(tip, unmerged, reused=reused)
         if self.setup_due:
-            self._slot.record.setdefault("setup_began", file_clock(self._slot.folder))
+            self._slot.record.setdefault("setup_began", file_system_time(self._slot.folder))
             self._slot.save()
 
     async def end_setup(self, succeeded: bool, secrets: Masker | None) -> None:
@@ -124,7 +124,7 @@ class StepWorktree:
         if not (secrets and self._options.sandboxed):
             yield
             return
-        since = file_clock(self._slot.folder)
+        since = file_system_time(self._slot.folder)
         self._slot.update({"keys_since": since})
         yield
         try:
@@ -150,7 +150,7 @@ class StepWorktree:
         The `built` files are uploaded as artifacts, so any that are untracked are not committed.
         """
         if self._branch:
-            result = await self._baseline.commit_work(masker, self.merges_the_rest, built)
+            result = await self._baseline.commit_work(masker, self.merge_remaining, built)
         else:
             result = await self._baseline.check_read_only()
         # Only a prompt's ignored files are reported. Those of a command are in its log.
@@ -194,7 +194,7 @@ class StepWorktree:
                     await self._worktree.check_out(self._start)
                     raise BatonError(
                         Code.MERGE_CONFLICT,
-                        f"Merging {work['branch']} gave a conflict in {naming(files)}. "
+                        f"Merging {work['branch']} gave a conflict in {format_paths(files)}. "
                         "Let a prompt with `workspace: new` merge these steps first, "
                         "or make one need the other.",
                     )
@@ -236,22 +236,24 @@ class StepWorktree:
         if guarded and differs:
             await overlay.apply_configuration(conflicted)
         # Checking for the folder saves a git call in a project with no assets.
-        in_tree = (self.path / self._rules.folder / "assets").is_dir()
-        if not self.setup_due and (options.prompt or options.assets or differs or in_tree):
+        worktree_state = (self.path / self._rules.folder / "assets").is_dir()
+        if not self.setup_due and (options.prompt or options.assets or differs or worktree_state):
             self.assets_digest = await overlay.apply_assets(
                 options.assets, conflicted, over_tracked=guarded
             )
         await overlay.record()
         self.hidden_conflicts = [path for path in conflicted if path in overlay.overlaid]
         if overlay.left_out:
-            self.notes.append(f"The branch's files win over the assets {naming(overlay.left_out)}.")
+            self.notes.append(
+                f"The branch's files win over the assets {format_paths(overlay.left_out)}."
+            )
         return overlay
 
     async def _remember_ignored(self) -> None:
         """Record the ignored files. Those from a crashed prompt stay new, to be reported."""
-        now = file_clock(self._slot.folder)
+        now = file_system_time(self._slot.folder)
         await self._ignored.remember(now, only_before=self._slot.record.get("prompt_began"))
-        self._slot.record.setdefault("prompt_began", file_clock(self._slot.folder))
+        self._slot.record.setdefault("prompt_began", file_system_time(self._slot.folder))
         self._slot.save()
 
     async def _new_ignored(self, edited_assets: Collection[str]) -> tuple[str, ...]:
@@ -300,7 +302,7 @@ class StepWorktree:
         if paths := await self._baseline.changed_paths():
             return BatonError(
                 Code.SETUP_DIRTY,
-                f"Setup changed {naming(paths)}, which would be committed. "
+                f"Setup changed {format_paths(paths)}, which would be committed. "
                 "Add what it makes to .gitignore, or make the change in a step.",
             )
         return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runner.errors import BatonError
 from runner.fs.files import remove
 from runner.git.client import Git
-from runner.git.status import nested, status, submodules
+from runner.git.status import nested_git, status, submodules
 from runner.workspace.git_dir import GitDir
 from runner.workspace.repository import Head, Repository
 
@@ -19,7 +19,7 @@ async def populate_submodules(repository: Repository, git: Git) -> None:
         source, folder = repository.submodules.get(path), git.folder / path
         if source is None or not folder.is_dir() or folder.is_symlink():
             continue
-        await source.ensure(commit)
+        await source.fetch_missing(commit)
         git_dir = GitDir(source, folder / ".git", folder)
         remove(git_dir.path)
         await git_dir.write(Head(commit, None))
@@ -38,7 +38,7 @@ async def edited(git: Git) -> list[str]:
     """Return the modified and untracked files inside submodules, at any depth."""
     found = []
     for path in await submodules(git):
-        if inner := nested(git, path):
+        if inner := nested_git(git, path):
             within = [entry.path for entry in (await status(inner)).entries] + await edited(inner)
             found += [f"{path}/{name}" for name in within]
     return found
@@ -57,7 +57,7 @@ async def changed_submodules(repository: Repository, git: Git, start: str) -> li
     """Return the submodules changed by a step that started from the commit `start`."""
     found = []
     for path in await submodules(git):
-        if not (inner := nested(git, path)):
+        if not (inner := nested_git(git, path)):
             continue
         now = await status(inner)
         files = [entry.path for entry in now.entries] + await edited(inner)
@@ -81,6 +81,6 @@ async def _is_published(source: Repository | None, inner: Git, commit: str) -> b
         return True
     if source:  # it may have been fetched by its id, or by a tag
         with suppress(BatonError):
-            await source.ensure(commit)
+            await source.fetch_missing(commit)
             return True
     return False

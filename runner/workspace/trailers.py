@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple
 
 from runner.git.client import Git
-from runner.git.objects import checked
+from runner.git.objects import validate_commit_id
 
 
 class CommitTrailers(NamedTuple):
@@ -29,7 +29,9 @@ async def stamp(git: Git, workflow: str | None) -> CommitTrailers:
 
 async def workflow_of(git: Git, commit: str) -> str | None:
     """Return the workflow that made this exact commit, which must be in the clone."""
-    headers, _, message = (await git.run("cat-file", "commit", checked(commit))).partition(b"\n\n")
+    headers, _, message = (
+        await git.run("cat-file", "commit", validate_commit_id(commit))
+    ).partition(b"\n\n")
     committer = re.search(rb"(?m)^committer (.*)$", headers)
     found = re.search(rb"(?m)^Baton-Workflow: (.+)\nBaton-Committer: (\w+)$", message)
     if committer and found and found[2].decode() == _digest(committer[1]):
@@ -39,7 +41,7 @@ async def workflow_of(git: Git, commit: str) -> str | None:
 
 async def is_made_by_run(git: Git, commit: str, run: str) -> bool:
     """Whether the run made this exact commit."""
-    lines = (await git.text("cat-file", "commit", checked(commit))).split("\n")
+    lines = (await git.text("cat-file", "commit", validate_commit_id(commit))).split("\n")
     return f"Baton-Run: {run}" in lines and await workflow_of(git, commit) is not None
 
 

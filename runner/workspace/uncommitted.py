@@ -49,7 +49,7 @@ async def spec_for_retry(
 ) -> WorkspaceSpec | None:
     """Return `spec`, starting where the saved work did. None if the branch has moved on."""
     start, before = spec["start"] or "", saved["from"]
-    if not re.fullmatch(r"[\w-]+", saved["attempt"]) or await repository.lacking([before]):
+    if not re.fullmatch(r"[\w-]+", saved["attempt"]) or await repository.missing_commits([before]):
         return None
     return None if await repository.commits([start], [before]) else spec | {"start": before}
 

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Collection, Container
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from runner.fs.file_info import file_system_time, fingerprint
 from runner.fs.files import remove
-from runner.fs.tree_files import file_clock, fingerprint
-from runner.git.client import joined
+from runner.git.client import encode_items
 from runner.git.status import StatusEntry, WorkingTreeStatus
 from runner.workspace.worktree import Worktree
 
@@ -27,7 +27,7 @@ async def checked_out(worktree: Worktree, paths: Collection[str]) -> AsyncIterat
     remove(folder)
     try:
         options = (f"--prefix={folder}/", "-z", "--stdin")
-        await worktree.git.attempt("checkout-index", *options, stdin=joined(paths))
+        await worktree.git.attempt("checkout-index", *options, stdin=encode_items(paths))
         yield folder
     finally:
         remove(folder)
@@ -36,7 +36,7 @@ async def checked_out(worktree: Worktree, paths: Collection[str]) -> AsyncIterat
 async def really_changed(worktree: Worktree, entries: list[StatusEntry]) -> list[StatusEntry]:
     """Drop the entries whose files are byte for byte what a checkout would write."""
     same = await _same_as_checkout(
-        worktree, [entry.path for entry in entries if entry.in_tree == "M"]
+        worktree, [entry.path for entry in entries if entry.worktree_state == "M"]
     )
     return [entry for entry in entries if entry.path not in same]
 
@@ -45,7 +45,7 @@ async def unstaged_changes(
     worktree: Worktree, now: WorkingTreeStatus, excluded: Container[str]
 ) -> list[StatusEntry]:
     """Return the files that really differ from the index, apart from the `excluded` paths."""
-    entries = [e for e in now.entries if e.in_tree != "." and e.path not in excluded]
+    entries = [e for e in now.entries if e.worktree_state != "." and e.path not in excluded]
     return await really_changed(worktree, entries)
 
 
@@ -60,10 +60,10 @@ async def mark_clean(worktree: Worktree) -> bool:
     if not same:
         return False
     await worktree.git.run(
-        "checkout-index", "--force", "--index", "-z", "--stdin", stdin=joined(same)
+        "checkout-index", "--force", "--index", "-z", "--stdin", stdin=encode_items(same)
     )
-    written = file_clock(worktree.slot.folder) // _SECOND
-    while file_clock(worktree.slot.folder) // _SECOND == written:
+    written = file_system_time(worktree.slot.folder) // _SECOND
+    while file_system_time(worktree.slot.folder) // _SECOND == written:
         await asyncio.sleep(_POLL_SECONDS)
     os.utime(worktree.index)
     return True

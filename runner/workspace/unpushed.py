@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runner.engine.messages import Base
-from runner.fs.atomic import write_atomic
+from runner.fs.files import write_atomic
 from runner.workspace.repository import HEADS, Repository
 
 _TRACKING = "refs/remotes/origin/"
@@ -59,7 +59,7 @@ class UnpushedCommits:
     async def _not_on_origin(self, commits: Sequence[str]) -> list[str]:
         """Return the commits that origin lacks. Raise `git_failed` if it cannot be reached."""
         repository = self._repository
-        await repository.ensure(*commits)
+        await repository.fetch_missing(*commits)
         self._published |= repository.origin.boundary()
         unknown = [commit for commit in commits if commit not in self._published]
         if unknown and self._in_ci:
@@ -85,7 +85,7 @@ class UnpushedCommits:
     async def _fetch_tips(self, refs: Sequence[str]) -> list[str]:
         listed = await self._repository.origin.ls_remote(*refs)
         tips = [listed[ref] for ref in refs if ref in listed]
-        await self._repository.ensure(*tips, base=self._base["commit"])
+        await self._repository.fetch_missing(*tips, base=self._base["commit"])
         return tips
 
     async def _not_in(self, commits: Sequence[str], tips: Sequence[str]) -> list[str]:

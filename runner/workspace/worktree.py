@@ -12,10 +12,9 @@ from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 from runner.errors import BatonError
-from runner.fs.atomic import write_atomic
-from runner.fs.files import remove, walk
-from runner.fs.tree_files import file_clock, fingerprint, stamp
-from runner.git.client import joined
+from runner.fs.file_info import file_system_time, fingerprint, stamp
+from runner.fs.files import remove, walk, write_atomic
+from runner.git.client import encode_items
 from runner.git.objects import GITLINK
 from runner.git.status import StatusEntry, WorkingTreeStatus, status
 from runner.workspace.git_dir import GitDir, init_reftable
@@ -68,7 +67,7 @@ class Worktree:
             await asyncio.to_thread(remove, self.path)
         self.detach()
         await self.check_out(commit, ignored_too=True)
-        self.slot.update({"pristine": (commit, file_clock(self.slot.folder))})
+        self.slot.update({"pristine": (commit, file_system_time(self.slot.folder))})
 
     async def check_out(self, commit: str, *, ignored_too: bool = False) -> None:
         """Check out a commit, discarding any changes."""
@@ -156,7 +155,7 @@ class Worktree:
         self._copy_index_to_step()
         if hidden:
             options = ("--assume-unchanged", "-z", "--stdin")
-            await self.step_git.run("update-index", *options, stdin=joined(hidden))
+            await self.step_git.run("update-index", *options, stdin=encode_items(hidden))
         self._index_stamp = stamp(self.step_dir.path / "index")
 
     async def sync_step_dir(self, head: Head) -> None:
@@ -177,7 +176,7 @@ class Worktree:
             # Files outside the step's own sparse checkout do not count as deleted.
             rows = await self.step_git.items("ls-files", "-z", "-t")
             outside = {row[2:] for row in rows if row[0] == "S"}
-            entries = [e for e in entries if not (e.in_tree == "D" and e.path in outside)]
+            entries = [e for e in entries if not (e.worktree_state == "D" and e.path in outside)]
         return WorkingTreeStatus(*head, entries)
 
     def merge_heads(self) -> list[str]:
@@ -188,7 +187,7 @@ class Worktree:
     async def side_commits(self, besides: Iterable[str]) -> dict[str, str]:
         """Return the step's branches and stash that have new commits not contained in `besides`."""
         tips = await self._new_tips()
-        new = set(await self.repository.lacking(tips.values()))
+        new = set(await self.repository.missing_commits(tips.values()))
         await self.step_dir.export(new)
         new &= set(await self.repository.commits(new, besides) if new else ())
         # If two refs point to one commit, use the first.
@@ -224,7 +223,7 @@ class Worktree:
         await self.attach((await self.repository.head()).commit or self.slot.record["pristine"][0])
         if self.without_overlay((await status(self.git)).entries):
             return True
-        return bool(await self.repository.lacking((await self._new_tips()).values()))
+        return bool(await self.repository.missing_commits((await self._new_tips()).values()))
 
     def without_overlay(self, entries: list[StatusEntry]) -> list[StatusEntry]:
         """Return the entries that differ from the index, except unedited overlay files."""
@@ -232,7 +231,7 @@ class Worktree:
         return [
             entry
             for entry in entries
-            if entry.in_tree != "."
+            if entry.worktree_state != "."
             and (entry.unmerged or overlaid.get(entry.path) != fingerprint(self.path / entry.path))
         ]
 
@@ -250,11 +249,11 @@ class Worktree:
             id_ for tag, mode, id_ in entries if tag != "S" and mode != GITLINK
         )
         lines = [f"0 {'0' * len(head)}\t{path}" for path in staged] + [row[2:] for row in rows]
-        await self.git.run("update-index", "-z", "--index-info", stdin=joined(lines))
+        await self.git.run("update-index", "-z", "--index-info", stdin=encode_items(lines))
         outside = [row.partition("\t")[2] for row in rows if row[0] == "S"]
         if outside and self.repository.sparse_patterns is not None:
             options = ("--skip-worktree", "-z", "--stdin")
-            await self.git.run("update-index", *options, stdin=joined(outside))
+            await self.git.run("update-index", *options, stdin=encode_items(outside))
         return True
 
     async def _new_tips(self) -> dict[str, str]:

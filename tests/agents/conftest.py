@@ -1,6 +1,6 @@
 import pytest
 
-from tests.agents.desk import Desk
+from tests.agents.machine import AgentMachine
 from tests.rigs.model_server import ModelServer
 
 
@@ -18,4 +18,4 @@ def tool(request):
 @pytest.fixture
 def machine(tmp_path, tool, model):
     """A machine with the real tool, pointed at the scripted model."""
-    return Desk(tmp_path / "one", tool, model)
+    return AgentMachine(tmp_path / "one", tool, model)

@@ -7,7 +7,7 @@ import pytest
 from runner.agents.codex.tool import strict_schema
 from runner.agents.opencode.tool import OpenCode
 from runner.language.types import json_schema, parse_type
-from tests.agents.desk import SECRET, Desk, write_files
+from tests.agents.machine import SECRET, AgentMachine, write_files
 
 INIT = {
     "type": "system",
@@ -20,7 +20,7 @@ DONE = {"type": "result", "subtype": "success", "is_error": False, "result": "Do
 
 
 def run_scripted(tmp_path, tool, *events, then="", **lease):
-    machine = Desk(tmp_path, tool)
+    machine = AgentMachine(tmp_path, tool)
     lines = "\n".join(event if isinstance(event, str) else json.dumps(event) for event in events)
     script = f"#!/bin/sh\ncat {tmp_path}/events\n{then}"
     write_files(tmp_path, {"events": lines, f"bin/{tool}": script})

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from runner.language.definition import CustomTool
-from tests.agents.desk import SECRET, Desk
+from tests.agents.machine import SECRET, AgentMachine
 
 
 @pytest.fixture
 def run(tmp_path):
-    machine = Desk(tmp_path, "mine")
+    machine = AgentMachine(tmp_path, "mine")
     machine.env["PASSWORD"] = SECRET
 
     def run(command, **options):

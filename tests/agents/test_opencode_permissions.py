@@ -8,7 +8,7 @@ import pytest
 
 from runner.agents.opencode import permissions, settings
 from runner.errors import BatonError
-from tests.agents.desk import write_files
+from tests.agents.machine import write_files
 
 PROJECT, HOME = "work/opencode.json", "home/.config/opencode/opencode.json"
 NO_PUSH = {"bash": {"git push *": "deny"}}

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.agents.desk import MODELS, only_claude, write_files
+from tests.agents.machine import MODELS, only_claude, write_files
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import KEY
 from tests.rigs.repos import write

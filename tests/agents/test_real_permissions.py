@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.agents.desk import SECRET, only_claude, write_files
+from tests.agents.machine import SECRET, only_claude, write_files
 from tests.rigs.model_script import Call, Read, Say, Shell
 
 only_opencode = pytest.mark.parametrize("tool", ["opencode"])

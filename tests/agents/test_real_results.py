@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.agents.desk import only_claude, quick_tools
+from tests.agents.machine import only_claude, quick_tools
 from tests.rigs.model_script import Answer, Call, Read, Refuse, Say, Shell
 
 

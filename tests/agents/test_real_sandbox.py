@@ -1,17 +1,17 @@
 """A sandbox needs only an agent's ToolInfo to run it."""
 
-from runner.agents.registry import facts
+from runner.agents.registry import tool_info
 from runner.process.spawn import stream
 from runner.sandbox.backends import confined
 from runner.sandbox.policy import Policy
-from tests.agents.desk import MODELS
+from tests.agents.machine import MODELS
 from tests.rigs.model_script import Read, Say
 from tests.rigs.tools import need
 
 
 def test_sandboxed_agent_reads_its_worktree_reaches_its_model_and_saves_its_session(machine, model):
     machine.env["PATH"] += f":{need('bwrap').parent}"
-    info = facts(machine.tool, machine.env, {}, MODELS[machine.tool])
+    info = tool_info(machine.tool, machine.env, {}, MODELS[machine.tool])
     (machine.cwd / "notes").write_text("noted-91")
     model.on("Look", Read(str(machine.cwd / "notes")), Say("Seen."))
 

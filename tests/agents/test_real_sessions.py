@@ -7,7 +7,7 @@ import pytest
 
 from runner.agents.registry import TOOLS
 from runner.agents.sessions import SavedSession
-from tests.agents.desk import MODELS, SECRET, Desk, only_claude, quick_tools
+from tests.agents.machine import MODELS, SECRET, AgentMachine, only_claude, quick_tools
 from tests.rigs.model_script import Answer, Refuse, Say, Shell
 from tests.rigs.model_server import KEY
 
@@ -36,7 +36,7 @@ def test_session_resumes_under_another_home_and_worktree(machine, tool, model, t
     assert "hunter2" not in machine.stored()
     assert KEY not in machine.stored()
 
-    there = Desk(tmp_path / "two", tool, model)
+    there = AgentMachine(tmp_path / "two", tool, model)
     shutil.copytree(machine.sessions, there.sessions)
     shutil.rmtree(machine.folder)
     model.requests.clear()

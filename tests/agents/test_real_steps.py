@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.agents.desk import only_claude
+from tests.agents.machine import only_claude
 from tests.rigs.baton import COMMAND, Baton, Done
 from tests.rigs.container import CONTAINER, need_back_end
 from tests.rigs.model_script import Say, Shell

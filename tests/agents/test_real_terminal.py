@@ -10,7 +10,7 @@ import termios
 from functools import partial
 
 from runner.process.spawn import stream
-from tests.agents.desk import write_files
+from tests.agents.machine import write_files
 from tests.rigs.model_script import Read, Say
 from tests.rigs.model_server import KEY
 

@@ -8,7 +8,7 @@ import pytest
 from runner.agents.resume import TRANSCRIPT_LIMIT
 from runner.agents.sessions import SavedSession, SessionStore
 from runner.language.definition import CustomTool
-from tests.agents.desk import Desk
+from tests.agents.machine import AgentMachine
 
 REMEMBER = """
 cat >> "$BATON_SESSION_DIR/heard"
@@ -20,7 +20,7 @@ HANDLE = "a" * 32
 
 @pytest.fixture
 def machine(tmp_path):
-    machine = Desk(tmp_path, "mine")
+    machine = AgentMachine(tmp_path, "mine")
     machine.custom_tools = dict.fromkeys(("mine", "other"), CustomTool(REMEMBER, (), tokens=False))
     return machine
 

@@ -3,24 +3,24 @@
 import pytest
 
 from runner.agents.installation import read_config
-from runner.agents.registry import facts
+from runner.agents.registry import tool_info
 from runner.language.definition import CustomTool
-from tests.agents.desk import Desk, write_files
+from tests.agents.machine import AgentMachine, write_files
 
 
 def test_agent_is_found_on_path_but_not_in_a_relative_entry(tool, tmp_path, monkeypatch):
     write_files(tmp_path, {f"bin/{tool}": ""})
     (tmp_path / "bin" / tool).chmod(0o755)
     monkeypatch.chdir(tmp_path)
-    found = facts(tool, {"PATH": f"{tmp_path}/bin"}, {})
+    found = tool_info(tool, {"PATH": f"{tmp_path}/bin"}, {})
     assert (found.installed, found.reads) == (True, (tmp_path / "bin",))
-    assert not facts(tool, {"PATH": "bin"}, {}).installed
+    assert not tool_info(tool, {"PATH": "bin"}, {}).installed
 
 
 def test_custom_tool_counts_as_installed_and_an_unknown_tool_does_not():
-    mine = facts("claude", {}, {"claude": CustomTool("x", ("MY_KEY",), tokens=False)})
+    mine = tool_info("claude", {}, {"claude": CustomTool("x", ("MY_KEY",), tokens=False)})
     assert (mine.installed, mine.credentials) == (True, ("MY_KEY",))
-    assert not facts("nothing", {}, {}).installed
+    assert not tool_info("nothing", {}, {}).installed
 
 
 @pytest.mark.parametrize(
@@ -39,23 +39,23 @@ def test_custom_tool_counts_as_installed_and_an_unknown_tool_does_not():
 )
 def test_model_endpoint_follows_the_environment(name, env, model, expected):
     keys = {"ANTHROPIC_API_KEY": "k", "OPENAI_API_KEY": "k"}
-    assert list(facts(name, keys | env, {}, model).endpoints) == expected
+    assert list(tool_info(name, keys | env, {}, model).endpoints) == expected
 
 
 def test_agent_keeps_only_the_credentials_that_it_uses():
     for off in ({}, {"CLAUDE_CODE_USE_BEDROCK": "false"}):
-        assert "AWS_SECRET_ACCESS_KEY" not in facts("claude", off, {}).credentials
-    bedrock = facts("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, {})
+        assert "AWS_SECRET_ACCESS_KEY" not in tool_info("claude", off, {}).credentials
+    bedrock = tool_info("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, {})
     assert "AWS_SECRET_ACCESS_KEY" in bedrock.credentials
-    assert facts("opencode", {}, {}, "openai/gpt").credentials == ("OPENAI_API_KEY",)
+    assert tool_info("opencode", {}, {}, "openai/gpt").credentials == ("OPENAI_API_KEY",)
 
 
 @pytest.mark.parametrize(("name", "key"), [("claude", "ANTHROPIC"), ("codex", "CODEX")])
 def test_sandbox_exposes_the_login_only_without_an_api_key(name, key, tmp_path):
     write_files(tmp_path, {".claude/.credentials.json": "{}", ".codex/auth.json": "{}"})
     env = {"HOME": str(tmp_path)}
-    assert len(facts(name, env, {}).writes) == 1
-    assert facts(name, {**env, f"{key}_API_KEY": "k"}, {}).writes == ()
+    assert len(tool_info(name, env, {}).writes) == 1
+    assert tool_info(name, {**env, f"{key}_API_KEY": "k"}, {}).writes == ()
 
 
 def test_read_config_accepts_a_bom_comments_and_trailing_commas(tmp_path):
@@ -70,7 +70,7 @@ def test_opencode_gateway_url_can_come_from_a_variable(tmp_path):
     )
     write_files(tmp_path, {".config/opencode/config.json": text})
     env = {"HOME": str(tmp_path), "GATEWAY": "https://gw", "T": "5"}
-    assert facts("opencode", env, {}, "corp/big").endpoints == (("gw", 443),)
+    assert tool_info("opencode", env, {}, "corp/big").endpoints == (("gw", 443),)
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_opencode_gateway_url_can_come_from_a_variable(tmp_path):
     ],
 )
 def test_malformed_agent_settings_fail_the_step(name, file, text, tmp_path):
-    machine = Desk(tmp_path, name)
+    machine = AgentMachine(tmp_path, name)
     write_files(tmp_path, {file: text})
-    assert not facts(name, machine.env, {}).installed
+    assert not tool_info(name, machine.env, {}).installed
     message = machine.run("Go").failure["message"]
     assert message.startswith(f"Cannot read {tmp_path / file}: ")
     assert "line 2" in message

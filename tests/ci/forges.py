@@ -6,7 +6,7 @@ import re
 import pytest
 
 from providers import api
-from providers.markers import marked
+from providers.markers import read_marker
 from runner.store.handoff import read_handoff
 from runner.store.handoff_writer import HandoffWriter
 from tests.rigs.forge_server import Token
@@ -77,7 +77,7 @@ def replies(ci) -> list[str]:
 
 def _ours(ci, marker: str) -> list:
     ours = (each for each in ci.forge.comments if each.author == ci.forge.login)
-    return [each for each in ours if marked(marker, each.body)]
+    return [each for each in ours if read_marker(marker, each.body)]
 
 
 def answers(job) -> list[tuple]:

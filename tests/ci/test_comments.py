@@ -2,7 +2,7 @@
 
 import pytest
 
-from providers.comment_command import is_near, parse_command
+from providers.comment_command import is_similar, parse_command
 from runner.ci.comment_arguments import meaning_of, other_gate_named
 from tests.ci.forges import (  # noqa: F401
     answers,
@@ -74,7 +74,7 @@ def test_a_slip_is_never_taken_for_a_note(line, reason):
 
 def test_only_a_swap_or_a_repeat_is_a_slip_for_a_short_name():
     pairs = (("okk", "ok"), ("aks", "ask"), ("no", "go"), ("fit", "fix"))
-    assert [is_near(*pair) for pair in pairs] == [True, True, False, False]
+    assert [is_similar(*pair) for pair in pairs] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("body", ["/batonapprove", "/baton: reject", "/batn approve"])

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.agents.desk import MODELS
+from tests.agents.machine import MODELS
 from tests.agents.test_real_configuration import SKILL, traps
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import ModelServer

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from providers.provenance import read_provenance
+from providers.markers import read_provenance
 from tests.ci.forges import hasty, on_both  # noqa: F401
 from tests.ci.test_delivery import with_branches
 from tests.rigs.forge_server import Reply

@@ -17,9 +17,9 @@ from runner.conformance.check import judge
 from runner.conformance.run_scenario import put_through
 from runner.conformance.sample_repository import set_stage
 from runner.conformance.scenarios import KEY, SCENARIOS
+from runner.engine.messages import DriverProfile, identity_of
 from runner.engine.protocol import answer_next
 from runner.engine.reports import report
-from runner.engine.requests import DriverProfile, identity_of
 from runner.errors import BatonError
 from runner.store.database import Database
 from tests.protocol.terminal import baton

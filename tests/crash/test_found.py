@@ -13,8 +13,8 @@ import pytest
 
 from runner.ci.checkpoints import HandoffCheckpoint
 from runner.errors import BatonError
-from runner.git.crash_cleanup import clear_dead_calls, ledger_of
-from runner.process.tree import LEDGER_FORMAT
+from runner.git.crash_cleanup import clean_up_orphaned_calls, registry_for_call
+from runner.process.tree import REGISTRY_FORMAT
 from runner.store.home import RunFolder
 from tests.crash.checks import troubles_git
 from tests.rigs.forked import Forked
@@ -64,13 +64,13 @@ def test_a_dead_checkout_is_no_reason_to_remove_a_lock(checking_out):
 @in_loop
 async def test_a_dead_fetchs_locks_go_and_the_users_own_stay(tmp_path, shallow_lock):
     folder = tmp_path / "git"
-    write(ledger_of(tmp_path / "calls", "fetch"), {f"{LEDGER_FORMAT}-{2**40}": ""})
+    write(registry_for_call(tmp_path / "calls", "fetch"), {f"{REGISTRY_FORMAT}-{2**40}": ""})
     theirs = ["index.lock", "objects/maintenance.lock", "packed-refs.lock", "refs/heads/main.lock"]
     write(folder, dict.fromkeys([*theirs, "shallow.lock", "refs/baton/fetched/0.lock"], ""))
     if shallow_lock == "old":
         os.utime(folder / "shallow.lock", (time.time() - 3600,) * 2)
     with (folder / ("shallow.lock" if shallow_lock == "open" else "index.lock")).open():
-        await clear_dead_calls(tmp_path / "calls", folder)
+        await clean_up_orphaned_calls(tmp_path / "calls", folder)
     left = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.lock"))
     assert left == theirs + ["shallow.lock"] * (shallow_lock != "ours")
 
@@ -87,8 +87,8 @@ async def test_a_fetch_that_is_cut_short_leaves_no_commit_without_its_files(tmp_
         patch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
         job = await Job.start(clone)
         with pytest.raises(BatonError, match="could not be fetched"):
-            await job.repository.ensure(tip)
-    await (await Job.start(clone)).repository.ensure(tip)
+            await job.repository.fetch_missing(tip)
+    await (await Job.start(clone)).repository.fetch_missing(tip)
     assert git(clone, "cat-file", "-s", f"{tip}:large") == "50000"
 
 
@@ -127,7 +127,7 @@ async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, mon
 @in_loop
 async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_path):
     store, workspace, writer = Mock(), Mock(has_commits=False), Mock(left_out=[])
-    store.run.revision, store.run.copies, store.run.base = 1, {}, {"commit": None}
+    store.run.revision, store.run.branch_nodes, store.run.base = 1, {}, {"commit": None}
     keeper = HandoffCheckpoint(store, workspace, RunFolder(tmp_path), writer, tmp_path)
     task = Mock(lease={"step": "a", "pass": 1}, result={"artifacts": [{"sha256": "built"}]})
 

@@ -8,7 +8,7 @@ import pytest
 from generate import errors_page, options_page, workflow_keys_page
 from generate.page_text import PageText, TextMismatchError
 from runner.cli.parser import COMMANDS, build_parser
-from runner.language.schema import workflow_schema
+from runner.language.shapes import workflow_schema
 
 OPTION = r"(?<![\w-])--[a-z][a-z-]*"
 

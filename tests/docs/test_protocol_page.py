@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runner.conformance.scenarios import SCENARIOS
-from runner.engine import messages, reports, requests
+from runner.engine import messages, reports
 from tests.protocol.terminal import baton
 from tests.rigs.repos import git, seeded_repo
 
@@ -52,9 +52,9 @@ def test_the_session_plays_as_shown(tmp_path, monkeypatch):
     "shape",
     [
         *(
-            requests.Capabilities,
-            requests.NextRequest,
-            requests.Report,
+            messages.Capabilities,
+            messages.NextRequest,
+            messages.Report,
             reports.Receipt,
             messages.Lease,
         ),

@@ -15,7 +15,7 @@ from jsonschema import Draft202012Validator
 from runner.agents import registry
 from runner.language.folder import folder_of
 from runner.language.pull import pull
-from runner.language.schema import workflow_schema
+from runner.language.shapes import workflow_schema
 from runner.language.types import JSON, as_declared
 from runner.language.yaml_reader import read_yaml
 

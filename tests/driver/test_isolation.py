@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.desk import MODELS
+from tests.agents.machine import MODELS
 from tests.rigs.baton import COMMAND, Done, wait_until
 from tests.rigs.container import CONTAINER, need_back_end
 from tests.rigs.model_script import Say, Shell

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.agents.desk import MODELS
+from tests.agents.machine import MODELS
 from tests.e2e.forges import GitHub, GitLab, Stage, reported_ranges, work_on_origin
 from tests.rigs import repos
 from tests.rigs.baton import workflow

@@ -12,8 +12,8 @@ from itertools import count
 from random import Random
 from unittest.mock import patch
 
-from runner.engine.audit import irregularities
-from runner.engine.certain_failure import sure_failure
+from runner.engine.audit import find_violations
+from runner.engine.summary import find_certain_failure
 from runner.errors import BatonError, Code
 from runner.language.default_workspace import WorkTrace
 from tests.engine.generate import Generator
@@ -30,7 +30,7 @@ class Trial:
         self.random = Random(seed)
         self.generated = Generator(self.random, gated, builds)
         with patch.object(WorkTrace, "check"):  # allow implicit merges of a fan-out's commits
-            self.bench = Harness(inputs=self.generated.inputs, **self.generated.files)
+            self.harness = Harness(inputs=self.generated.inputs, **self.generated.files)
         self.model = Model({**self.generated.files, "inputs": self.generated.inputs})
         self.contents = {BASE: set()}  # a commit -> the commits that it contains
         self.retries = self.random.choice([0, 0, 1, 3])
@@ -40,11 +40,11 @@ class Trial:
     def play(self):
         for _ in range(MAX_OPERATIONS):
             self.check()
-            run = self.bench.run
+            run = self.harness.run
             if self.retries and (run.root.settled or self.random.random() < 0.05):
                 self.retry()
             elif run.root.settled:
-                assert self.bench.next()["done"]["outcome"] == run.root.status
+                assert self.harness.next()["done"]["outcome"] == run.root.status
                 return
             else:
                 moves = [self.lease] * 12 + [self.report] * 12 * bool(run.leased)
@@ -55,11 +55,11 @@ class Trial:
         raise AssertionError("the run does not end")
 
     def check(self):
-        run = self.bench.run
-        assert list(irregularities(run)) == []
+        run = self.harness.run
+        assert list(find_violations(run)) == []
         assert not (run.root.settled and (run.leased or run.gates))
         assert all(node.settled or node.is_current for node in run.nodes.values())
-        if not self.must_fail and sure_failure(run.root):
+        if not self.must_fail and find_certain_failure(run.root):
             self.must_fail = self.seen["sure to fail"] = True
         assert not (self.must_fail and run.root.status == "succeeded"), "certain failure was wrong"
         if self.model:
@@ -80,10 +80,10 @@ class Trial:
         return self.model.passes[path][-1] if path else self.model.root
 
     def lease(self):
-        answer = self.bench.next()
+        answer = self.harness.next()
         if answer["cancelled"] and "lease" not in answer:
-            answer = self.bench.next()
-        lease, run = answer.get("lease"), self.bench.run
+            answer = self.harness.next()
+        lease, run = answer.get("lease"), self.harness.run
         self.log.append(("lease", lease and lease["step"]))
         assert lease or run.leased or run.gates or run.root.settled, "it waits for nothing"
         assert "wait" not in answer or answer["wait"]["reason"] != "Steps: "
@@ -133,8 +133,10 @@ class Trial:
         assert workspace["mode"] == mode
         given = [workspace["start"] or BASE, *(work["commit"] for work in workspace["merge"])]
         expected = [] if mode == "checkout" else node.incoming
-        if node.copy and node.mode != "checkout":
-            expected = ([node.copy.tip] if node.copy.tip else node.copy.incoming) + expected
+        if node.branch_node and node.mode != "checkout":
+            expected = (
+                [node.branch_node.tip] if node.branch_node.tip else node.branch_node.incoming
+            ) + expected
         assert self.tips(given) == self.tips(expected), (given, expected)
 
     def tips(self, commits):
@@ -143,8 +145,8 @@ class Trial:
         return [each for each in dict.fromkeys(commits) if each not in inside]
 
     def report(self):
-        path = self.random.choice([node.path for node in self.bench.run.leased.values()])
-        lease = self.bench.leases[path]
+        path = self.random.choice([node.path for node in self.harness.run.leased.values()])
+        lease = self.harness.leases[path]
         outcome = self.random.choice(["success"] * 7 + ["failed"] * 2 + ["released"])
         outputs = {"ok": self.random.random() < 0.6}
         fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
@@ -164,7 +166,7 @@ class Trial:
             self.contents[commit] = parents.union(*(self.contents[each] for each in parents))
             fields["changes"] = changes(lease, commit)
         self.log.append(("report", path, outcome, outputs, commit, fields["tokens"], lost))
-        self.bench.report(lease, outcome, **fields)
+        self.harness.report(lease, outcome, **fields)
         if self.model:
             builders = [self.model_node(given[folder][0]["path"]) for folder in lost]
             result = (outcome, outputs, commit, fields["tokens"])
@@ -175,22 +177,24 @@ class Trial:
 
     def acknowledge(self):
         """Stop cancelled attempts at once, so that they keep no worktree busy."""
-        self.bench.running["m1"] = list(self.bench.run.leased)
+        self.harness.running["m1"] = list(self.harness.run.leased)
 
     def respond(self):
-        node = self.random.choice(list(self.bench.run.gates))
+        node = self.random.choice(list(self.harness.run.gates))
         options = node.step.gate.options
         choice = self.random.choice([options[0], *options])
         self.log.append(("respond", node.path, choice))
-        self.bench.respond(node.path, choice)
+        self.harness.respond(node.path, choice)
         if self.model:
             self.model.respond(self.model_node(node.path), choice)
         self.acknowledge()
 
     def cancel(self):
-        path = self.random.choice([n.path for n in self.bench.run.nodes.values() if not n.settled])
+        path = self.random.choice(
+            [n.path for n in self.harness.run.nodes.values() if not n.settled]
+        )
         self.log.append(("cancel", path))
-        self.bench.cancel(path or None)
+        self.harness.cancel(path or None)
         if self.model:
             self.model.cancel(self.model_node(path))
         self.acknowledge()
@@ -198,7 +202,7 @@ class Trial:
     def wait(self):
         seconds = self.random.randint(1, 6)
         self.log.append(("wait", seconds))
-        self.bench.wait(seconds)
+        self.harness.wait(seconds)
         if self.model:
             self.model.wait(seconds)
         self.acknowledge()
@@ -206,15 +210,15 @@ class Trial:
     def retry(self):
         self.retries -= 1
         self.must_fail = False
-        before = self.bench.run
+        before = self.harness.run
         named = [n.path for n in before.latest.values() if n.failure or n.answer or n.open_attempt]
         path = self.random.choice([None, *named]) if self.random.random() < 0.6 else None
         self.log.append(("retry", path))
         good = [n for n in before.root.descendants() if is_beyond_retry(n, path)]
         with suppress(BatonError):
-            self.bench.retry(path)
+            self.harness.retry(path)
             self.model = None
-        assert all(self.bench[n.path].key == n.key for n in good), "finished work runs again"
+        assert all(self.harness[n.path].key == n.key for n in good), "finished work runs again"
         self.acknowledge()
 
 
@@ -230,7 +234,7 @@ def is_beyond_retry(node, path):
         return False
     for each in list(node.lineage())[:-1]:
         flow = each.parent.workflow
-        if each.path == path or (flow and (flow.loop or each.name in flow.graph.looper)):
+        if each.path == path or (flow and (flow.loop or each.name in flow.graph.loop_owner)):
             return False
         if each.parent.failure and each.parent.failure["code"] == "failed_end":
             return False  # with no stopped step to blame, the whole child runs again
@@ -262,7 +266,7 @@ def compare(runs, first_seed=0, gated=False, builds=False):
             workflow = json.dumps([trial.generated.files, trial.generated.inputs])
             error.add_note(f"seed {seed}\n{workflow}\n{trial.log}")
             raise
-        nodes = trial.bench.run.nodes.values()
+        nodes = trial.harness.run.nodes.values()
         seen.update(
             {n.failure["code"] for n in nodes if n.failure} | {n.skip for n in nodes if n.skip}
         )

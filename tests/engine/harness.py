@@ -11,8 +11,8 @@ import yaml
 from runner.agents import registry
 from runner.engine import controls, history, reports, retry
 from runner.engine.events import FORMAT
+from runner.engine.messages import DriverProfile
 from runner.engine.protocol import answer_next
-from runner.engine.requests import DriverProfile
 from runner.engine.summary import summarise
 from runner.errors import BatonError
 from runner.language.folder import folder_of
@@ -28,7 +28,7 @@ ALL_CAPABILITIES = {
 }
 
 
-def offer(machine="m1", can=None, without=(), **rules):
+def make_driver(machine="m1", can=None, without=(), **rules):
     """Return a driver profile with every capability but `hitl`, plus `can`, minus `without`."""
     declared = {
         key: value for key, value in (ALL_CAPABILITIES | (can or {})).items() if key not in without
@@ -41,7 +41,7 @@ def offer(machine="m1", can=None, without=(), **rules):
     )
 
 
-DRIVER = offer()
+DRIVER = make_driver()
 
 
 def workflow_file(name, workflow):
@@ -52,7 +52,7 @@ def workflow_file(name, workflow):
     return json.dumps(head | body, ensure_ascii=False)
 
 
-def started(main, inputs=None, files=None, origin=None, **children):
+def start_run(main, inputs=None, files=None, origin=None, **children):
     workflows = {"main": main, **children}.items()
     texts = {f"workflows/{name}.yaml": workflow_file(name, each) for name, each in workflows}
     definitions = pull(folder_of(texts | (files or {})), {}, built_in_tools=registry.TOOLS).pin(
@@ -101,7 +101,7 @@ def report_of(lease, outcome="success", driver=DRIVER, **fields):
 
 
 @contextmanager
-def refused(code, words=""):
+def raises_code(code, words=""):
     with pytest.raises(BatonError) as caught:
         yield
     assert (caught.value.code, words in caught.value.message) == (code, True), caught.value
@@ -114,8 +114,8 @@ class Harness:
     """
 
     def __init__(self, main, inputs=None, files=None, origin=None, **children):
-        run = started(main, inputs, files, origin, **children)
-        self._open([history.encode(run.header), history.encode(run.seal("start"))])
+        run = start_run(main, inputs, files, origin, **children)
+        self._open([history.encode(run.header), history.encode(run.end_operation("start"))])
         self.twin = run
 
     @classmethod

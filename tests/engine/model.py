@@ -82,7 +82,7 @@ class Pass:
         return any("workspace" in each.step for each in self.up())
 
     @property
-    def copy(self):
+    def branch_node(self):
         return next(
             (each for each in self.up() if each.mode == "new" and not each.is_fan_out), None
         )
@@ -118,14 +118,14 @@ class Model:
         """Return the first ready step whose worktree is free, and any builder it must run first."""
         nodes = self.root.down()
         at_work = [n for n in nodes if n.status == "leased" and not n.rebuilding]
-        busy = [n.copy for n in at_work if n.mode != "checkout" and n.copy]
+        busy = [n.branch_node for n in at_work if n.mode != "checkout" and n.branch_node]
         being_built = [n.rebuilding for n in nodes if n.status == "leased"]
         for node in nodes:
             if node.status == "delivering" and not node.is_leased:
                 return node, None
             if node.status != "pending" or not node.ready:
                 continue
-            if node.mode != "checkout" and node.copy in busy:
+            if node.mode != "checkout" and node.branch_node in busy:
                 continue
             lost = self.lost_before(node)
             if not lost:
@@ -185,7 +185,7 @@ class Model:
             each.lost, node.started = True, None
         node.losses += bool(lost)
         if commit:
-            node.commit = node.copy.tip = commit
+            node.commit = node.branch_node.tip = commit
         node.is_leased = False
         if lost and node.losses > 5:
             self.fail(node, "missing_artifact")
@@ -351,9 +351,11 @@ class Model:
     def waits(self, node):
         steps, name = node.parent.steps, node.step["id"]
         found = set(node.step["needs"]) | (reads(node.step) & ancestors(steps, name))
-        for looper in (each for each in steps if "loop" in steps[each]):
-            if name not in loop_range(steps, looper) and found & set(loop_range(steps, looper)):
-                found.add(looper)
+        for loop_owner in (each for each in steps if "loop" in steps[each]):
+            if name not in loop_range(steps, loop_owner) and found & set(
+                loop_range(steps, loop_owner)
+            ):
+                found.add(loop_owner)
         return found
 
     def decide_item(self, node):
@@ -501,8 +503,8 @@ class Model:
         return node.inside or node.incoming
 
     def work_inside(self, node):
-        if node.flow and node.mode in ("new", "continue") and node.copy.tip:
-            return [node.copy.tip]
+        if node.flow and node.mode in ("new", "continue") and node.branch_node.tip:
+            return [node.branch_node.tip]
         children = node.children.values()
         if node.is_fan_out:
             children = [item for item in children if not self.refused(item)]

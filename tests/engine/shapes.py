@@ -3,10 +3,10 @@
 from itertools import count
 
 from runner.engine import controls, history, leasing, reports, retry, shards
-from runner.engine.audit import irregularities
+from runner.engine.audit import find_violations
 from runner.engine.summary import summarise
 from runner.store.database import Store
-from tests.engine.harness import DRIVER, offer, report_of, started
+from tests.engine.harness import DRIVER, make_driver, report_of, start_run
 
 WORK = {"command": "work"}
 EACH = {"id": "each", "for_each": "inputs.items"}
@@ -31,7 +31,7 @@ def drive(run, driver=DRIVER, outcome="success", workers=4, failing=(), **fields
 
 def run_with_items(size, *steps, items=None):
     inputs = {"items": items or list(range(size))}
-    return started({"inputs": {"items": "json"}, "steps": list(steps)}, inputs)
+    return start_run({"inputs": {"items": "json"}, "steps": list(steps)}, inputs)
 
 
 def chained(size, **more):
@@ -39,14 +39,14 @@ def chained(size, **more):
 
 
 def chain(size):
-    run = started(chained(size, **WORK))
+    run = start_run(chained(size, **WORK))
     yield
     drive(run)
     yield run
 
 
 def skipped_chain(size):
-    run = started(chained(size, **WORK))
+    run = start_run(chained(size, **WORK))
     yield
     drive(run, outcome="failed")
     retry.retry(run, None)
@@ -56,7 +56,7 @@ def skipped_chain(size):
 
 def chain_of_artifacts(size):
     steps = chained(size, workflow={"steps": [{"id": "a", **WORK}]})
-    run = started(
+    run = start_run(
         [
             {"id": "build", "artifacts": ["*"], **WORK},
             steps[0] | {"needs": ["build"]},
@@ -72,7 +72,7 @@ def chain_of_artifacts(size):
 
 
 def chain_of_branches(size):
-    run = started(chained(size, workspace="new", **WORK))
+    run = start_run(chained(size, workspace="new", **WORK))
     yield
     drive(run)
     yield run
@@ -80,7 +80,7 @@ def chain_of_branches(size):
 
 def chain_of_pushes(size):
     steps = chained(size, workspace="new", deliver="pr", **WORK)
-    run = started(steps)
+    run = start_run(steps)
     yield
     drive(run, pr_url="https://example.invalid/1")
     yield run
@@ -88,7 +88,7 @@ def chain_of_pushes(size):
 
 def fan_in(size):
     roots = [{"id": f"s{n}", "needs": [], **WORK} for n in range(size - 1)]
-    run = started([*roots, {"id": "last", "needs": [each["id"] for each in roots], **WORK}])
+    run = start_run([*roots, {"id": "last", "needs": [each["id"] for each in roots], **WORK}])
     yield
     drive(run)
     yield run
@@ -97,7 +97,7 @@ def fan_in(size):
 def long_loop(size):
     loop = {"back_to": "a", "max_iterations": size, "while": "steps.a.outcome == 'success'"}
     step = {"id": "a", "prompt": "Go.", "session": "continue", "loop": loop, "allow_failure": True}
-    run = started([step])
+    run = start_run([step])
     yield
     drive(run)
     yield run
@@ -115,7 +115,7 @@ def held_items(size):
     other = EACH | WORK | {"id": "other", "needs": [], "workspace": "new"}
     run = run_with_items(size // 2, EACH | WORK | {"requires": {"labels": ["gpu"]}}, other)
     drive(run)
-    drive(run, offer(can={"labels": ["gpu"]}))
+    drive(run, make_driver(can={"labels": ["gpu"]}))
     yield run
 
 
@@ -187,7 +187,7 @@ def retry_after_an_end(size):
     names = [each["id"] for each in roots]
     check = {"id": "check", "needs": names, "if": "always()", **WORK}
     stop = {"id": "stop", "needs": ["check"], "if": "steps.check.outcome == 'failed'", "end": "bad"}
-    run = started({"steps": [*roots, check, stop], "ends": {"bad": "failed"}})
+    run = start_run({"steps": [*roots, check, stop], "ends": {"bad": "failed"}})
     yield
     drive(run, outcome="failed")
     retry.retry(run, None)
@@ -212,7 +212,7 @@ def stored_and_audited(size):
     controls.respond(run, "ask", controls.Response("yes", "test"))
     lines = drive(run)
     run = history.load([history.encode(run.header), *lines])
-    assert not list(irregularities(run))
+    assert not list(find_violations(run))
     summarise(run)
     yield run
 
@@ -220,7 +220,7 @@ def stored_and_audited(size):
 def merged_shards(size):
     run = run_with_items(size, EACH | WORK)
     shards.scatter(run)
-    lines = [history.encode(run.header), history.encode(run.seal("scatter"))]
+    lines = [history.encode(run.header), history.encode(run.end_operation("scatter"))]
     results = []
     for shard in range(1, 5):
         own = history.load(lines)
@@ -228,7 +228,7 @@ def merged_shards(size):
         results.append(drive(own))
     yield
     for shard, added in enumerate(results, 1):
-        shards.merge_shard(run, shard, 4, history.entries(added))
+        shards.merge_shard(run, shard, 4, history.parse_events(added))
     shards.close_scatter(run)
     yield run
 

@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from runner.engine.audit import irregularities, passed_required_gates
-from runner.engine.retry import retry_unasked
+from runner.engine.audit import find_violations, passed_required_gates
+from runner.engine.retry import retry_automatically
 from runner.errors import BatonError, Code
-from tests.engine.harness import DRIVER, Harness, load, refused
+from tests.engine.harness import DRIVER, Harness, load, raises_code
 
 FLOW = """
 - {id: build, workspace: new, command: x}
@@ -93,7 +93,7 @@ def forged(lines, *added):
     ],
 )
 def test_audit_reports_a_forged_history(at_the_gate, added):
-    assert list(irregularities(load(forged(at_the_gate, *added))))
+    assert list(find_violations(load(forged(at_the_gate, *added))))
 
 
 def test_audit_returns_a_forged_approval_for_the_caller_to_verify(at_the_gate):
@@ -105,7 +105,7 @@ def test_audit_returns_a_forged_approval_for_the_caller_to_verify(at_the_gate):
 
 def test_history_that_changes_an_answer_is_unreadable(at_the_gate):
     given = [edit("gate", DONE | answer("yes"))]
-    with refused(Code.RUN_UNREADABLE, "answer"):
+    with raises_code(Code.RUN_UNREADABLE, "answer"):
         load(forged(at_the_gate, given, [edit("gate", answer("no"))]))
 
 
@@ -114,7 +114,7 @@ def test_history_that_changes_an_answer_is_unreadable(at_the_gate):
     [edit("build", {"status": "delivering"}), edit("", answer("yes")), edit("", skipped("if"))],
 )
 def test_history_with_a_state_the_workflow_cannot_have_is_unreadable(at_the_gate, patch):
-    with refused(Code.RUN_UNREADABLE):
+    with raises_code(Code.RUN_UNREADABLE):
         load(forged(at_the_gate, [patch]))
 
 
@@ -140,11 +140,11 @@ def test_no_forgery_that_passes_the_audit_runs_a_step_behind_a_required_gate(at_
             added[-1].append(deploy(random.choice(states)))
         lines = forged(at_the_gate, *added)
         with suppress(BatonError):
-            if not list(irregularities(load(lines))):
+            if not list(find_violations(load(lines))):
                 accepted += 1
                 harness = Harness.of(lines)
                 ran = harness.play()
-                harness.do(retry_unasked)
+                harness.do(retry_automatically)
                 assert not {"middle", "ship.deploy"} & {*ran, *harness.play()}, added
     assert accepted > 50
 
@@ -156,4 +156,4 @@ def test_audit_accepts_a_once_step_that_a_retry_kept():
     harness.play()
     harness.retry("gate")
     assert harness.state("gate", "middle", "ship") == "waiting pending succeeded"
-    assert list(irregularities(harness.run)) == list(irregularities(harness.twin)) == []
+    assert list(find_violations(harness.run)) == list(find_violations(harness.twin)) == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.engine.certain_failure import sure_failure
+from runner.engine.summary import find_certain_failure
 from tests.engine.harness import Harness
 
 TEST = "{id: test, command: x%s}"
@@ -39,5 +39,5 @@ def test_failure_is_certain_unless_a_loop_end_or_tolerance_can_avoid_it(workflow
     harness = Harness(workflow)
     harness.play(failing=["test", "a.test"])
     assert harness.run.gates
-    found = sure_failure(harness.run.root)
+    found = find_certain_failure(harness.run.root)
     assert (found and found.path) == cause

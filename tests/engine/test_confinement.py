@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.harness import Harness, offer
+from tests.engine.harness import Harness, make_driver
 
 OUTSIDERS = {"open_to_outsiders": True}
 NO_SANDBOX = {"can": {"isolation": "worktree"}, "without": ["network"]}
@@ -19,16 +19,18 @@ NO_SANDBOX = {"can": {"isolation": "worktree"}, "without": ["network"]}
 )
 def test_step_is_held_without_its_confinement_unless_best_effort_is_on(requires, rules, word):
     harness = Harness(f"[{{id: a, command: x, requires: {requires}}}]")
-    assert harness.held(offer(**NO_SANDBOX, best_effort=False, **rules)) == {"a": [word]}
-    assert harness.held(offer(**NO_SANDBOX, best_effort=True, strict=True, **rules)) == {
+    assert harness.held(make_driver(**NO_SANDBOX, best_effort=False, **rules)) == {"a": [word]}
+    assert harness.held(make_driver(**NO_SANDBOX, best_effort=True, strict=True, **rules)) == {
         "a": [word]
     }
-    assert harness.take(offer(**NO_SANDBOX, best_effort=True, **rules))["unenforced"] == [word]
+    assert harness.take(make_driver(**NO_SANDBOX, best_effort=True, **rules))["unenforced"] == [
+        word
+    ]
 
 
 def test_unenforceable_max_turns_does_not_hold_a_step():
     harness = Harness("[{id: a, prompt: x, max_turns: 3}]")
-    lease = harness.take(offer(without=["max_turns"], best_effort=False))
+    lease = harness.take(make_driver(without=["max_turns"], best_effort=False))
     assert lease["unenforced"] == ["max_turns"]
 
 
@@ -71,5 +73,5 @@ def test_nothing_is_sandboxed_by_default_when_outsiders_cannot_start_the_run():
 
 def test_hold_reason_explains_the_default_sandbox():
     harness = Harness("[{id: a, prompt: x}]", origin=OUTSIDERS)
-    (held,) = harness.next(offer(**NO_SANDBOX, best_effort=False))["wait"]["held"]
+    (held,) = harness.next(make_driver(**NO_SANDBOX, best_effort=False))["wait"]["held"]
     assert "outsiders" in held["reason"]

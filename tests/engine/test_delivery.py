@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.harness import RUN, Harness, changes, offer
+from tests.engine.harness import RUN, Harness, changes, make_driver
 
 ONE = """
 - {id: a, workspace: new, command: x, deliver: pr}
@@ -13,9 +13,9 @@ ONE = """
 def test_delivery_waits_for_a_capable_driver_and_blocks_dependents():
     harness = Harness(ONE)
     assert harness.report(harness.take())["cleanup"]
-    assert harness.held(offer(can={"deliver": ["push"]})) == {"a": ["deliver"]}
+    assert harness.held(make_driver(can={"deliver": ["push"]})) == {"a": ["deliver"]}
     assert harness.state("a", "b") == "delivering pending"
-    other = offer("m2")
+    other = make_driver("m2")
     harness.report(harness.take(other), "released", other)
     lease = harness.take(other)
     assert "command" not in lease
@@ -171,7 +171,7 @@ def test_push_to_a_pull_request_waits_for_a_driver_with_a_forge_token():
     """)
     for fields in {}, {"pr_url": "u"}, {}:
         harness.report(harness.take(), **fields)
-    assert harness.held(offer(can={"deliver": ["push"]})) == {"b": ["deliver"]}
+    assert harness.held(make_driver(can={"deliver": ["push"]})) == {"b": ["deliver"]}
 
 
 def test_step_that_adds_nothing_to_pushed_commits_is_not_delivered():

@@ -14,21 +14,21 @@ class LateReportTrial(compare.Trial):
         self.model, self.given = None, {}
 
     def lease(self):
-        run = self.bench.run
+        run = self.harness.run
         if run.draining and self.random.random() < 0.3:
             lease = self.given[self.random.choice(list(run.draining))]
             left = {}
             if lease["workspace"]["mode"] in ("new", "continue"):
                 left["changes"] = changes(lease, commit := f"c{len(self.contents)}")
                 self.contents[commit] = set()
-            self.bench.report(lease, "released", tokens=2, **left)
+            self.harness.report(lease, "released", tokens=2, **left)
             LateReportTrial.waited += 1
-        elif lease := self.bench.next().get("lease"):
+        elif lease := self.harness.next().get("lease"):
             self.given[lease["attempt"]] = lease
-            stopping = {node.path for node in self.bench.run.draining.values()}
+            stopping = {node.path for node in self.harness.run.draining.values()}
             assert "deliver" in lease or lease["step"] not in stopping
         else:
-            run = self.bench.run
+            run = self.harness.run
             assert run.leased or run.gates or run.draining or run.root.settled, "it is stuck"
         self.log.append("lease")
         self.acknowledge()

@@ -7,14 +7,14 @@ from random import Random
 import pytest
 
 from runner.engine import controls, history, leasing, reports, retry, shards
-from runner.engine.audit import irregularities, passed_required_gates
+from runner.engine.audit import find_violations, passed_required_gates
 from runner.engine.protocol import answer_next
 from runner.engine.states import Status
 from runner.engine.summary import summarise
 from runner.errors import BatonError, Code
 from runner.store.database import Store
 from tests.engine.compare import Trial
-from tests.engine.harness import DRIVER, Harness, load, refused, report_of
+from tests.engine.harness import DRIVER, Harness, load, raises_code, report_of
 
 WORK = [{"branch": "b", "commit": "c1"}]
 ATTEMPT = {"id": "a-1", "driver": DRIVER.identity, "revision": 1, "began": 0}
@@ -81,13 +81,15 @@ def use(run, random):
 
     rare = [
         lambda: retry.retry(run, path()),
-        lambda: retry.retry_unasked(run),
+        lambda: retry.retry_automatically(run),
         lambda: controls.cancel(run, path()),
         lambda: leasing.release_drivers(run, lambda _: True),
         lambda: shards.close_scatter(run),
     ]
     for _ in range(16):
-        history.encode([summarise(run), list(irregularities(run)), len(passed_required_gates(run))])
+        history.encode(
+            [summarise(run), list(find_violations(run)), len(passed_required_gates(run))]
+        )
         with suppress(BatonError), store.change("test"):
             random.choice([work] * 6 + [respond] * 2 + rare)()
 
@@ -103,7 +105,7 @@ def check_edits(seed, edits=25):
     for edit in range(edits):
         random = Random(f"{seed} {edit}")
         try:
-            run = load(edited(trial.bench.lines, random))
+            run = load(edited(trial.harness.lines, random))
         except BatonError as error:
             assert error.code == Code.RUN_UNREADABLE
             unreadable += 1
@@ -143,7 +145,7 @@ def lines():
     ],
 )
 def test_history_with_missing_or_malformed_lines_is_unreadable(lines, damage):
-    with refused(Code.RUN_UNREADABLE):
+    with raises_code(Code.RUN_UNREADABLE):
         history.load(damage(lines))
 
 
@@ -161,12 +163,12 @@ def test_history_with_missing_or_malformed_lines_is_unreadable(lines, damage):
     ],
 )
 def test_history_with_a_malformed_header_is_unreadable(lines, edit):
-    with refused(Code.RUN_UNREADABLE):
+    with raises_code(Code.RUN_UNREADABLE):
         history.load([json.dumps(json.loads(lines[0]) | edit), *lines[1:]])
 
 
 def test_error_for_a_newer_history_format_names_the_format(lines):
-    with refused(Code.RUN_UNREADABLE, "format 999"):
+    with raises_code(Code.RUN_UNREADABLE, "format 999"):
         history.load(['{"format": 999}', *lines[1:]])
 
 
@@ -179,5 +181,5 @@ def test_history_with_recursive_workflows_is_unreadable():
     files["workflows/w.yaml"] = files["workflows/w.yaml"].replace(
         '"command": "x"', '"workflow": "w"'
     )
-    with refused(Code.RUN_UNREADABLE, "w"):
+    with raises_code(Code.RUN_UNREADABLE, "w"):
         history.load([json.dumps(header), *lines[1:]])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.harness import DRIVER, Harness, offer
+from tests.engine.harness import DRIVER, Harness, make_driver
 
 CONFIG = """
 tools: {reviewer: codex}
@@ -33,7 +33,7 @@ def test_tool_precedence_is_driver_then_project_then_first_installed(
     harness = Harness(
         [{"id": "a", "prompt": "x"} | ({"agent": agent} if agent else {})], files=FILES
     )
-    lease = harness.take(offer(can={"tools": installed}, tool_names=chosen))
+    lease = harness.take(make_driver(can={"tools": installed}, tool_names=chosen))
     assert lease["tool"] == tool
     assert lease["envScope"]["provide" if tool == "mine" else "withhold"] == ["MINE_KEY"]
 
@@ -69,7 +69,7 @@ def test_interactive_prompt_keeps_edits_unless_it_names_a_workspace():
     - {id: a, prompt: x, interactive: true}
     - {id: b, needs: [], prompt: x, interactive: true, workspace: checkout}
     """)
-    harness.take_all(offer(can={"hitl": True}))
+    harness.take_all(make_driver(can={"hitl": True}))
     assert [each["keepEdits"] for each in harness.leases.values()] == [True, False]
 
 

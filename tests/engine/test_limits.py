@@ -3,7 +3,7 @@
 import pytest
 
 from runner.engine.advance import catch_up
-from tests.engine.harness import Harness, offer, refused
+from tests.engine.harness import Harness, make_driver, raises_code
 
 LEVELS = ["run", "each", "call", "file", "step"]
 PATH_OF_LEVEL = dict(
@@ -98,7 +98,7 @@ def test_budgeted_headless_prompt_fails_without_a_token_count():
       - {id: b, needs: [], prompt: x, interactive: true}
       - {id: c, needs: [], command: x}
     """)
-    harness.play(driver=offer(can={"hitl": True}))
+    harness.play(driver=make_driver(can={"hitl": True}))
     assert harness.state("a", "b", "c") == "failed:budget_unmeasured succeeded succeeded"
 
 
@@ -167,5 +167,5 @@ def test_cost_and_cache_reads_are_summed_over_attempts():
 
 def test_report_with_a_negative_cost_is_rejected():
     harness = Harness("[{id: a, prompt: x}]")
-    with refused("invalid_report", "usage"):
+    with raises_code("invalid_report", "usage"):
         harness.report(harness.take(), usage={"cost_usd": -1})

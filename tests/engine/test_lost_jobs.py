@@ -3,11 +3,11 @@
 import pytest
 
 from runner.engine import history, shards
-from runner.engine.once import note_lost_job
-from runner.engine.retry import retry_unasked
+from runner.engine.once import record_lost_job
+from runner.engine.retry import retry_automatically
 from runner.errors import Code
 from tests.engine import shapes
-from tests.engine.harness import Harness, load, offer, refused
+from tests.engine.harness import Harness, load, make_driver, raises_code
 
 NESTED = """
 - {id: build, command: x}
@@ -16,16 +16,16 @@ NESTED = """
 
 
 def lose(harness, name, **more):
-    harness.do(lambda run: note_lost_job(run, [run.root], {"id": name, "why": "Lost", **more}))
+    harness.do(lambda run: record_lost_job(run, [run.root], {"id": name, "why": "Lost", **more}))
 
 
 def test_once_step_needs_a_named_retry_after_each_lost_job():
     harness = Harness(NESTED)
     lose(harness, "first")
     assert (harness.play(), harness.state("ship.pay")) == (["build"], "failed:interrupted")
-    assert harness.do(retry_unasked) == []
+    assert harness.do(retry_automatically) == []
     for unnamed in (None, "ship"):
-        with refused(Code.INVALID_STATE, "'ship.pay'"):
+        with raises_code(Code.INVALID_STATE, "'ship.pay'"):
             harness.retry(unnamed)
     harness.retry("ship.pay")
     lose(harness, "second")
@@ -46,7 +46,7 @@ def test_once_step_needs_a_named_retry_after_each_lost_job():
 def test_lost_job_blocks_a_once_step_only_if_it_could_have_run_it(can, runs):
     harness = Harness("[{id: pay, once: true, command: x, requires: {labels: [prod]}}]")
     lose(harness, "agent", can=can)
-    assert harness.play(driver=offer(can={"labels": ["prod"]})) == ["pay"] * runs
+    assert harness.play(driver=make_driver(can={"labels": ["prod"]})) == ["pay"] * runs
 
 
 def scattered():
@@ -59,10 +59,10 @@ def scattered():
     harness.do(shards.scatter)
     run = load(harness.lines)
     shards.take_share(run, 1, 2)
-    lines = shapes.drive(run, offer("shard"))
+    lines = shapes.drive(run, make_driver("shard"))
 
     def merge(run):
-        shards.close_scatter(run, shards.merge_shard(run, 1, 2, history.entries(lines)))
+        shards.close_scatter(run, shards.merge_shard(run, 1, 2, history.parse_events(lines)))
 
     return harness, merge
 

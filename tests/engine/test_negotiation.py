@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.engine.harness import Harness, offer
+from tests.engine.harness import Harness, make_driver
 
 SECRETS = {"env/secrets.yaml": "secrets: [{key: S, description: signs, url: 'https://k.test'}]"}
 SETUP = "setup: {command: make, watch: [lock], requires: {env: [K]}}"
-WITH_SECRETS = {"keys": {"K", "L"}}
+WITH_SECRETS = {"secrets": {"K", "L"}}
 
 
 def single_step(step, head=""):
@@ -16,30 +16,35 @@ def single_step(step, head=""):
 @pytest.mark.parametrize(
     ("step", "head", "driver", "missing"),
     [
-        ("command: x, requires: {env: [K]}", "", offer(without=["env"]), "env"),
-        ("prompt: x, requires: {env: [K]}", "", offer(can={"env": "commands"}), "env"),
-        ("command: x, requires: {env: [K, L]}", "", offer(can={"env": ["L"]}), "env.K"),
-        ("command: x, workspace: new", SETUP, offer(can={"env": []}), "env.K"),
-        ("command: x, workspace: new", SETUP, offer(without=["setup"]), "setup"),
-        ("command: x, workspace: new", "", offer(without=["workspace"]), "workspace.new"),
+        ("command: x, requires: {env: [K]}", "", make_driver(without=["env"]), "env"),
+        ("prompt: x, requires: {env: [K]}", "", make_driver(can={"env": "commands"}), "env"),
+        ("command: x, requires: {env: [K, L]}", "", make_driver(can={"env": ["L"]}), "env.K"),
+        ("command: x, workspace: new", SETUP, make_driver(can={"env": []}), "env.K"),
+        ("command: x, workspace: new", SETUP, make_driver(without=["setup"]), "setup"),
+        ("command: x, workspace: new", "", make_driver(without=["workspace"]), "workspace.new"),
         (
             "command: x, workspace: read-only",
             "",
-            offer(can={"workspace": ["new"]}),
+            make_driver(can={"workspace": ["new"]}),
             "workspace.read-only",
         ),
-        ("command: x, requires: {labels: [gpu]}", "", offer(), "label.gpu"),
-        ("prompt: x, agent: codex", "", offer(can={"tools": ["claude"]}), "tool.codex"),
-        ("prompt: x, interactive: true", "", offer(), "hitl"),
-        ("command: x", "", offer(can={"only": ["b*"]}), "only"),
-        ("prompt: x", "budget: {tokens: 5}", offer(without=["tokens"]), "tokens"),
-        ("command: x, requires: {env: [K]}", "", offer(allow_env=("L",)), "policy.env"),
-        ("command: x, workspace: new", SETUP, offer(allow_env=()), "policy.env"),
-        ("command: x, requires: {network: true}", "", offer(allow_network=False), "policy.network"),
+        ("command: x, requires: {labels: [gpu]}", "", make_driver(), "label.gpu"),
+        ("prompt: x, agent: codex", "", make_driver(can={"tools": ["claude"]}), "tool.codex"),
+        ("prompt: x, interactive: true", "", make_driver(), "hitl"),
+        ("command: x", "", make_driver(can={"only": ["b*"]}), "only"),
+        ("prompt: x", "budget: {tokens: 5}", make_driver(without=["tokens"]), "tokens"),
+        ("command: x, requires: {env: [K]}", "", make_driver(allow_env=("L",)), "policy.env"),
+        ("command: x, workspace: new", SETUP, make_driver(allow_env=()), "policy.env"),
+        (
+            "command: x, requires: {network: true}",
+            "",
+            make_driver(allow_network=False),
+            "policy.network",
+        ),
         (
             "command: x, requires: {network: [a.test]}",
             "",
-            offer(allow_network=False),
+            make_driver(allow_network=False),
             "policy.network",
         ),
     ],
@@ -49,7 +54,8 @@ def test_missing_capability_holds_the_step_for_another_driver(step, head, driver
     assert harness.held(driver) == {"a": [missing]}
     assert harness.summary()["held"][0]["missing"] == [missing]
     assert (
-        harness.take(offer("m2", {"labels": ["gpu"], "hitl": True}, **WITH_SECRETS))["step"] == "a"
+        harness.take(make_driver("m2", {"labels": ["gpu"], "hitl": True}, **WITH_SECRETS))["step"]
+        == "a"
     )
     assert harness.summary()["held"] == []
 
@@ -57,27 +63,27 @@ def test_missing_capability_holds_the_step_for_another_driver(step, head, driver
 @pytest.mark.parametrize(
     ("step", "head", "driver", "word"),
     [
-        ("command: x, requires: {network: false}", "", offer(without=["network"]), "network"),
-        ("command: x", "", offer(without=["network"], allow_network=False), "network"),
+        ("command: x, requires: {network: false}", "", make_driver(without=["network"]), "network"),
+        ("command: x", "", make_driver(without=["network"], allow_network=False), "network"),
         (
             "command: x, requires: {isolation: sandbox}",
             "",
-            offer(can={"isolation": "worktree"}),
+            make_driver(can={"isolation": "worktree"}),
             "isolation",
         ),
-        ("prompt: x, max_turns: 3", "", offer(without=["max_turns"]), "max_turns"),
+        ("prompt: x, max_turns: 3", "", make_driver(without=["max_turns"]), "max_turns"),
         (
             "prompt: x, agent: codex, max_turns: 3",
             "",
-            offer(can={"max_turns": ["claude"]}),
+            make_driver(can={"max_turns": ["claude"]}),
             "max_turns",
         ),
-        ("command: x", SETUP, offer(without=["env"]), "env"),
-        ("prompt: x", SETUP, offer(can={"env": "commands"}), "env"),
+        ("command: x", SETUP, make_driver(without=["env"]), "env"),
+        ("prompt: x", SETUP, make_driver(can={"env": "commands"}), "env"),
         (
             "prompt: x, interactive: true",
             "budget: {tokens: 5}",
-            offer(can={"hitl": True}),
+            make_driver(can={"hitl": True}),
             "budget",
         ),
     ],
@@ -95,10 +101,10 @@ def test_lease_includes_the_limits_that_the_driver_can_enforce():
     harness = single_step(
         "prompt: x, max_turns: 3, scorers: [s], requires: {network: [a.test], isolation: sandbox}"
     )
-    lease = harness.take(offer(strict=True))
+    lease = harness.take(make_driver(strict=True))
     assert (lease["maxTurns"], lease["unenforced"]) == (3, ["scorers"])
     assert lease["confine"] == {"network": ["a.test"], "isolation": "sandbox"}
-    assert single_step("command: x").take(offer(allow_network=False))["confine"] == {
+    assert single_step("command: x").take(make_driver(allow_network=False))["confine"] == {
         "network": False
     }
 
@@ -106,7 +112,7 @@ def test_lease_includes_the_limits_that_the_driver_can_enforce():
 def test_resent_lease_is_negotiated_again():
     harness = single_step("command: x, requires: {network: false}")
     harness.take()
-    assert harness.next(offer(without=["network"]), running=[])["lease"]["unenforced"] == [
+    assert harness.next(make_driver(without=["network"]), running=[])["lease"]["unenforced"] == [
         "network"
     ]
     assert harness["a"].unenforced == ["network"]
@@ -115,12 +121,12 @@ def test_resent_lease_is_negotiated_again():
 def test_negotiation_checks_env_conflict_then_policy_then_capabilities_then_secrets():
     step = "command: x, requires: {env: [K], labels: [gpu]}"
     conflicting = single_step(step + ", env: {K: v}")
-    conflicting.next(offer(allow_env=()))
+    conflicting.next(make_driver(allow_env=()))
     assert conflicting.state("a") == "failed:env_conflict"
     harness = single_step(step)
-    assert harness.held(offer(allow_env=())) == {"a": ["policy.env"]}
-    assert harness.held(offer()) == {"a": ["label.gpu"]}
-    harness.next(offer(can={"labels": ["gpu"]}))
+    assert harness.held(make_driver(allow_env=())) == {"a": ["policy.env"]}
+    assert harness.held(make_driver()) == {"a": ["label.gpu"]}
+    harness.next(make_driver(can={"labels": ["gpu"]}))
     assert harness.state("a") == "failed:missing_env"
     assert "baton env set K" in harness["a"].failure["message"]
 
@@ -153,7 +159,7 @@ def test_nearest_requirement_wins_while_secrets_and_labels_add_up():
     child = "[{id: x, command: x, requires: {env: [L], isolation: worktree}}]"
     harness = Harness(flow, w=child)
     assert harness.held() == {"a.x": ["label.one", "label.two"]}
-    lease = harness.take(offer(can={"labels": ["one", "two"]}, **WITH_SECRETS))
+    lease = harness.take(make_driver(can={"labels": ["one", "two"]}, **WITH_SECRETS))
     assert lease["envScope"]["provide"] == ["K", "L"]
     assert lease["confine"] == {"network": ["a.test"], "isolation": "worktree"}
 
@@ -161,7 +167,7 @@ def test_nearest_requirement_wins_while_secrets_and_labels_add_up():
 def test_setup_is_inherited_runs_only_in_worktrees_and_withholds_its_secrets():
     flow = SETUP + "\nsteps: [{id: a, command: x}, {id: b, needs: [], workspace: new, workflow: w}]"
     harness = Harness(flow, files=SECRETS, w="[{id: x, command: x}]")
-    harness.take_all(offer(**WITH_SECRETS))
+    harness.take_all(make_driver(**WITH_SECRETS))
     assert "setup" not in harness.leases["a"]
     assert harness.leases["b.x"]["setup"] == {"command": "make", "env": ["K"], "watch": ["lock"]}
     assert harness.leases["b.x"]["envScope"] == {"provide": [], "withhold": ["K", "S"]}
@@ -174,4 +180,4 @@ def test_setup_is_inherited_runs_only_in_worktrees_and_withholds_its_secrets():
 def test_only_globs_match_a_step_or_its_ancestors(globs, taken):
     flow = "{inputs: {n: json}, steps: [{id: each, for_each: inputs.n, workflow: w}]}"
     harness = Harness(flow, {"n": [1, 2]}, w="[{id: x, command: x}]")
-    assert harness.take_all(offer(can={"only": globs})) == taken
+    assert harness.take_all(make_driver(can={"only": globs})) == taken

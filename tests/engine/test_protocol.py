@@ -4,12 +4,12 @@ import pytest
 
 from runner.engine import leasing
 from runner.errors import Code
-from tests.engine.harness import RUN, Harness, changes, offer, refused
+from tests.engine.harness import RUN, Harness, changes, make_driver, raises_code
 
 ONE = "[{id: a, command: x}]"
 TWO = "[{id: a, command: x}, {id: b, needs: [], command: y}]"
 WRITER = "[{id: a, workspace: new, command: x}]"
-OTHER, PERSON = offer("m2"), offer(can={"hitl": True})
+OTHER, PERSON = make_driver("m2"), make_driver(can={"hitl": True})
 
 
 def test_lease_contains_the_rendered_step():
@@ -37,7 +37,7 @@ def test_lease_contains_the_rendered_step():
 
 @pytest.mark.parametrize("inputs", [{}, {"n": True}, {"n": 1, "more": 2}])
 def test_start_rejects_invalid_inputs(inputs):
-    with refused(Code.INVALID_INPUTS):
+    with raises_code(Code.INVALID_INPUTS):
         Harness("{inputs: {n: number}, steps: [{id: a, command: x}]}", inputs)
 
 
@@ -67,9 +67,9 @@ def test_lease_missing_from_running_is_resent_even_without_can_take_lease():
 
 def test_forgotten_lease_is_cancelled_if_the_driver_no_longer_qualifies():
     harness = Harness("[{id: a, once: true, command: x, requires: {labels: [gpu]}}]")
-    lease = harness.take(offer(can={"labels": ["gpu"]}))
+    lease = harness.take(make_driver(can={"labels": ["gpu"]}))
     assert "done" in harness.next(running=[])
-    with refused(Code.LEASE_CANCELLED):
+    with raises_code(Code.LEASE_CANCELLED):
         harness.report(lease)
     # The driver may have begun it before it restarted.
     assert harness.state("a") == "failed:interrupted"
@@ -77,15 +77,15 @@ def test_forgotten_lease_is_cancelled_if_the_driver_no_longer_qualifies():
 
 def test_forgotten_lease_fails_if_its_secret_is_gone():
     harness = Harness("[{id: a, command: x, requires: {env: [K]}}]")
-    harness.take(offer(keys={"K"}))
+    harness.take(make_driver(secrets={"K"}))
     assert harness.next(running=[])["done"]["failure"]["code"] == "missing_env"
 
 
 def test_revoked_step_goes_to_another_driver_in_the_same_pass():
     harness = Harness("[{id: a, command: x, requires: {labels: [gpu]}}]")
-    first = harness.take(offer(can={"labels": ["gpu"]}))
+    first = harness.take(make_driver(can={"labels": ["gpu"]}))
     assert harness.next(running=[])["wait"]["held"][0]["missing"] == ["label.gpu"]
-    second = harness.take(offer("m2", {"labels": ["gpu"]}))
+    second = harness.take(make_driver("m2", {"labels": ["gpu"]}))
     assert (second["pass"], second["attempt"] != first["attempt"]) == (1, True)
 
 
@@ -105,8 +105,8 @@ def test_several_drivers_hold_leases_and_report_in_any_order():
 
 def test_max_leases_limits_each_drivers_open_leases():
     harness = Harness(TWO)
-    assert harness.take_all(offer(max_leases=1)) == ["a"]
-    assert harness.take_all(offer("m2", max_leases=1)) == ["b"]
+    assert harness.take_all(make_driver(max_leases=1)) == ["a"]
+    assert harness.take_all(make_driver("m2", max_leases=1)) == ["b"]
 
 
 def test_release_drivers_revokes_only_the_departed_drivers_leases():
@@ -136,11 +136,11 @@ def test_invalid_report_is_rejected_and_changes_nothing(flow, wrong, code):
     lease, lines = harness.take(), list(harness.lines)
     if wrong.get("changes") is not None:
         wrong = {"changes": changes(lease, "c1") | wrong["changes"]}
-    with refused(code):
+    with raises_code(code):
         harness.report(lease, **wrong)
     assert harness.lines == lines
     harness.report(lease)
-    with refused(Code.REPEATED_REPORT):
+    with raises_code(Code.REPEATED_REPORT):
         harness.report(lease)
 
 
@@ -178,7 +178,7 @@ def test_cancelled_attempt_can_only_be_reported_as_released(revoke_lease):
     harness.take_all()
     lease = harness.leases["a"]
     revoke_lease(harness)
-    with refused(Code.LEASE_CANCELLED):
+    with raises_code(Code.LEASE_CANCELLED):
         harness.report(lease)
     assert lease["attempt"] in harness.next(canTakeLease=False)["cancelled"]
     status, session = harness.run.nodes["a", 1].status, {"tool": "t", "id": "1", "how": "fresh"}
@@ -263,9 +263,9 @@ def test_answer_that_does_not_match_a_waiting_gate_is_rejected():
         ("go", "yes", 1),
         ("plain", "yes", 1),
     ]:
-        with refused(Code.INVALID_RESPONSE):
+        with raises_code(Code.INVALID_RESPONSE):
             harness.respond(step, choice, number)
-    with refused(Code.STEP_NOT_FOUND):
+    with raises_code(Code.STEP_NOT_FOUND):
         harness.respond("gone", "yes")
 
 
@@ -274,7 +274,7 @@ def test_answer_can_be_repeated_but_not_changed():
     harness.respond("pick", "red", 1)
     lines = list(harness.lines)
     harness.respond("pick", "red")
-    with refused(Code.REPEATED_RESPONSE):
+    with raises_code(Code.REPEATED_RESPONSE):
         harness.respond("pick", "blue")
     assert harness.lines == lines
 
@@ -286,7 +286,7 @@ def test_cancel_stops_a_step_with_its_descendants_or_the_whole_run():
     harness.cancel("a")
     harness.cancel("a")
     assert harness.state("a", "a.x", "a.y", "b") == "cancelled:cancelled " * 2 + "skipped leased"
-    with refused(Code.INVALID_STATE):
+    with raises_code(Code.INVALID_STATE):
         harness.cancel("a.y")
     harness.cancel()
     assert harness.next()["done"]["outcome"] == "cancelled"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from runner.engine import rebuilds
-from tests.engine.harness import BASE, Harness, changes, offer
+from tests.engine.harness import BASE, Harness, changes, make_driver
 
 
 def files(digest):
@@ -99,12 +99,12 @@ def test_rebuild_waits_for_a_driver_that_meets_the_builders_requirements():
         - {id: build, command: make, artifacts: [app], requires: {labels: [big]}}
         - {id: ship, needs: build, command: x, requires: {labels: [near]}}
     """)
-    big, near = offer("big", {"labels": ["big"]}), offer("near", {"labels": ["near"]})
+    big, near = make_driver("big", {"labels": ["big"]}), make_driver("near", {"labels": ["near"]})
     harness.play(driver=big, artifacts=files("old"))
     harness.report(harness.take(near), "released", near, lost=["build"])
     assert harness.held(near) == {"ship": ["label.big"]}
     found = Harness.of(harness.lines)
-    found.do(lambda run: rebuilds.note_found(run, lambda _: True))
+    found.do(lambda run: rebuilds.record_found(run, lambda _: True))
     assert found.play(driver=near) == ["ship"]
     assert harness.play(driver=big, artifacts=files("new")) == ["build"]
     assert harness.play(driver=near) == ["ship"]
@@ -164,7 +164,7 @@ def test_step_fails_when_its_artifacts_are_lost_too_often():
 
 
 def test_driver_without_the_rebuild_capability_gets_no_rebuild():
-    assert with_lost_files().play(driver=offer(without=["rebuild"])) == ["ship"]
+    assert with_lost_files().play(driver=make_driver(without=["rebuild"])) == ["ship"]
 
 
 def test_commit_reported_too_late_for_its_branch_is_recorded_as_a_stray():

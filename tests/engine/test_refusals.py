@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.engine.audit import irregularities
+from runner.engine.audit import find_violations
 from tests.engine.harness import Harness, load
 from tests.engine.test_audit import answer, edit, forged, skipped
 
@@ -28,7 +28,7 @@ def refuse(flow, gate="change.ok", **options):
     harness.play()
     harness.respond(gate, "no")
     ran = harness.play()
-    assert list(irregularities(harness.run)) == []
+    assert list(find_violations(harness.run)) == []
     return harness, ran
 
 
@@ -128,7 +128,7 @@ def test_retry_of_a_refused_gate_asks_again_and_repeats_no_work():
     harness, _ = refuse(change())
     harness.retry("change.ok")
     harness.respond("change.ok", "yes")
-    assert (harness.play(), list(irregularities(harness.run))) == (["change", "after"], [])
+    assert (harness.play(), list(find_violations(harness.run))) == (["change", "after"], [])
 
 
 ITEMS = f"""
@@ -167,15 +167,15 @@ def continued_after_refusal(status, run_format):
 
 @pytest.mark.parametrize("status", ["delivering", "succeeded"])
 def test_audit_reports_a_workflow_that_continued_after_a_refusal(status):
-    assert list(irregularities(load(continued_after_refusal(status, 2))))
+    assert list(find_violations(load(continued_after_refusal(status, 2))))
 
 
 @pytest.mark.parametrize("status", ["delivering", "succeeded"])
 def test_format_1_run_that_continued_after_a_refusal_delivers_nothing_more(status):
     harness = Harness.of(continued_after_refusal(status, 1))
-    assert list(irregularities(harness.run)) == []
+    assert list(find_violations(harness.run)) == []
     assert (harness.play(), harness.state("after", "")) == ([], "skipped succeeded")
-    assert list(irregularities(harness.run)) == []
+    assert list(find_violations(harness.run)) == []
 
 
 TOLERANT = """

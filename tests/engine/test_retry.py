@@ -3,9 +3,9 @@
 import pytest
 
 from runner.engine import leasing
-from runner.engine.retry import retry_unasked
+from runner.engine.retry import retry_automatically
 from runner.errors import Code
-from tests.engine.harness import Harness, refused
+from tests.engine.harness import Harness, raises_code
 
 GRAPH = """
 - {id: a, command: x}
@@ -35,7 +35,7 @@ def test_retry_resets_dependents_and_keeps_the_history():
 def test_retry_is_rejected_for_pending_and_succeeded_steps_but_not_leased_ones():
     harness = Harness(GRAPH)
     for step in ("a", None):
-        with refused(Code.INVALID_STATE):
+        with raises_code(Code.INVALID_STATE):
             harness.retry(step)
     harness.take()
     harness.retry("a")
@@ -43,7 +43,7 @@ def test_retry_is_rejected_for_pending_and_succeeded_steps_but_not_leased_ones()
     harness.report("a")
     harness.play()
     for step in ("a", None):
-        with refused(Code.INVALID_STATE):
+        with raises_code(Code.INVALID_STATE):
             harness.retry(step)
 
 
@@ -111,9 +111,9 @@ def test_retry_clears_the_end_that_a_failure_caused_and_restarts_cut_off_steps()
     harness = Harness(ENDING)
     harness.take_all()
     harness.report("test", "failed")
-    with refused(Code.INVALID_STATE, "did not follow"):
+    with raises_code(Code.INVALID_STATE, "did not follow"):
         harness.retry("busy")
-    assert harness.do(retry_unasked) == []
+    assert harness.do(retry_automatically) == []
     harness.retry()
     assert (harness.play(), harness[""].end, harness.state()) == (
         ["test", "busy", "later"],
@@ -127,7 +127,7 @@ def test_cancelled_run_is_retried_manually_but_not_automatically():
     harness.report(harness.take())
     harness.take()
     harness.cancel()
-    assert harness.do(retry_unasked) == []
+    assert harness.do(retry_automatically) == []
     harness.retry()
     assert (harness.play(), harness.state()) == (["b", "c", "tell", "apart"], "succeeded")
 
@@ -158,7 +158,7 @@ def test_step_inside_a_skipped_workflow_cannot_be_retried():
           steps: [{id: each, for_each: inputs.n, command: x}, {id: b, needs: [], command: x}]
       - {id: stop, needs: [], end: over}
     """
-    with refused(Code.INVALID_STATE, "skipped"):
+    with raises_code(Code.INVALID_STATE, "skipped"):
         Harness(flow, {"n": 1}).retry("w.each")
 
 
@@ -173,8 +173,8 @@ def test_interrupted_once_step_runs_again_only_when_named(interrupt):
     harness = Harness(ONCE)
     assert harness.take()["once"]
     interrupt(harness)
-    assert (harness.state("deploy"), harness.do(retry_unasked)) == ("failed:interrupted", [])
-    with refused(Code.INVALID_STATE, "'deploy'"):
+    assert (harness.state("deploy"), harness.do(retry_automatically)) == ("failed:interrupted", [])
+    with raises_code(Code.INVALID_STATE, "'deploy'"):
         harness.retry()
     harness.retry("deploy")
     assert harness.play() == ["deploy"]
@@ -188,22 +188,22 @@ def test_once_step_released_before_it_began_is_leased_again():
 
 def test_failed_once_step_is_retried_manually_but_not_automatically():
     harness = played(ONCE, ["deploy"])
-    assert (harness.do(retry_unasked), harness.retry()) == ([], ["deploy"])
+    assert (harness.do(retry_automatically), harness.retry()) == ([], ["deploy"])
 
 
 @pytest.mark.parametrize("action", ["once: true, command: x", "workflow: w"])
 def test_retry_does_not_repeat_a_dependent_once_step(action):
     flow = f"[{{id: a, command: x}}, {{id: b, needs: a, if: always(), {action}}}]"
     harness = played(flow, ["a"], w=ONCE)
-    assert harness.do(retry_unasked) == ["a"]
+    assert harness.do(retry_automatically) == ["a"]
     assert (harness.play(), harness.state()) == (["a"], "succeeded")
 
 
 def test_workflow_with_a_failed_end_repeats_its_once_steps_only_when_named():
     child = "{ends: {red: failed}, steps: [{id: deploy, once: true, command: x, end: red}]}"
     harness = played("[{id: call, workflow: w}]", [], w=child)
-    assert harness.do(retry_unasked) == []
-    with refused(Code.INVALID_STATE, "'call'"):
+    assert harness.do(retry_automatically) == []
+    with raises_code(Code.INVALID_STATE, "'call'"):
         harness.retry()
     harness.retry("call")
     assert harness.play() == ["call.deploy"]

@@ -5,10 +5,10 @@ from itertools import permutations
 import pytest
 
 from runner.engine import history, shards
-from runner.engine.audit import irregularities
+from runner.engine.audit import find_violations
 from runner.errors import Code
 from tests.engine import shapes
-from tests.engine.harness import Harness, load, offer, refused
+from tests.engine.harness import Harness, load, make_driver, raises_code
 
 ITEMS = [{"id": str(n), "after": [str(n - 3)] * (n in (4, 7))} for n in range(9)]
 FAILING = ["each[2].edit", "each[4].test"]
@@ -32,7 +32,7 @@ def flow(parallel=None, **more):
 
 def scattered(main):
     harness = Harness(main, {"n": ITEMS})
-    assert harness.play(driver=offer(scatter=True)) == ["plan"]
+    assert harness.play(driver=make_driver(scatter=True)) == ["plan"]
     assert harness.do(shards.scatter) == 7
     return harness
 
@@ -41,7 +41,7 @@ def shard_of(harness, number, total=3, **fields):
     """Return the history lines that a shard adds. It never reloads: its share is not stored."""
     run = load(harness.lines)
     shards.take_share(run, number, total)
-    return shapes.drive(run, offer(f"shard{number}"), failing=FAILING, **fields)
+    return shapes.drive(run, make_driver(f"shard{number}"), failing=FAILING, **fields)
 
 
 def merge(harness, results, order):
@@ -49,11 +49,11 @@ def merge(harness, results, order):
 
     def take_in(run):
         for number in order:
-            shards.merge_shard(run, number, len(results), history.entries(results[number - 1]))
+            shards.merge_shard(run, number, len(results), history.parse_events(results[number - 1]))
         shards.close_scatter(run)
 
     merged.do(take_in)
-    assert list(irregularities(merged.run)) == []
+    assert list(find_violations(merged.run)) == []
     return merged
 
 
@@ -120,7 +120,7 @@ def test_merge_ignores_changes_outside_the_shards_share():
 
 
 def test_take_share_fails_if_the_run_was_not_scattered():
-    with refused(Code.INVALID_STATE, "--scatter"):
+    with raises_code(Code.INVALID_STATE, "--scatter"):
         Harness(flow(), {"n": ITEMS}).do(lambda run: shards.take_share(run, 1, 2))
 
 
@@ -131,4 +131,7 @@ def test_items_that_share_a_worktree_are_not_scattered():
         "steps": [{"id": "job", "workspace": "new", "workflow": inner}],
     }
     harness = Harness(main, {"n": [1, 2]})
-    assert (harness.do(shards.scatter), len(harness.play(driver=offer(scatter=True)))) == (0, 2)
+    assert (harness.do(shards.scatter), len(harness.play(driver=make_driver(scatter=True)))) == (
+        0,
+        2,
+    )

@@ -9,11 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from runner.engine import leasing
-from runner.engine.branches import branch_name
 from runner.engine.lineage import reported_branches
-from tests.engine.harness import RUN, Harness, changes, offer
+from runner.engine.run import branch_name
+from tests.engine.harness import RUN, Harness, changes, make_driver
 
-OTHER = offer("m2")
+OTHER = make_driver("m2")
 SHARED_WORKTREE = """
 - id: job
   workspace: new
@@ -250,7 +250,7 @@ def test_step_with_a_secret_must_name_a_workspace_to_follow_an_earlier_item():
             - {id: fix, needs: fetch, workspace: new, prompt: x}
     """
     harness = Harness(flow, {"n": [{"id": "a"}, {"id": "b", "after": ["a"]}]})
-    harness.play(driver=offer(keys=frozenset({"KEY"})))
+    harness.play(driver=make_driver(secrets=frozenset({"KEY"})))
     assert harness.state("each[0].fetch", "each[1].fetch") == "succeeded failed:workspace_base"
 
 

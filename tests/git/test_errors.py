@@ -87,7 +87,7 @@ async def test_a_git_error_is_classified_by_its_output_and_not_by_its_folder(tmp
 async def test_fetching_a_commit_that_origin_lacks_fails_as_a_missing_commit(tmp_path):
     job = await Job.start(project(tmp_path))
     with pytest.raises(BatonError, match="is not in this clone") as raised:
-        await job.repository.ensure("1" * 40)
+        await job.repository.fetch_missing("1" * 40)
     assert failure_of(raised.value.root_cause) is FailureKind.MISSING_COMMIT
 
 

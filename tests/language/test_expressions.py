@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from runner.language.durations import format_duration, parse_duration
 from runner.language.expressions import Expression
 from runner.language.templates import Template
 from runner.language.types import as_written, json_schema, mismatch, parse_type
-from runner.language.values import UNKNOWN, parse_json
+from runner.language.values import UNKNOWN, format_duration, parse_duration, parse_json
 from tests.language.samples import FakeScope
 
 SCOPE = FakeScope(

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.process import shell as module
-from runner.process.shell_syntax import scan
+from runner.process.shell_syntax import scan_script
 from tests.rigs.tools import need
 
 READS_T = [
@@ -62,13 +62,13 @@ DOES_NOT_READ_T = [
 
 @pytest.mark.parametrize("script", [*READS_T, *DOES_NOT_READ_T])
 def test_scan_reports_only_variables_that_are_read_and_never_assigned(script):
-    assert ("T" in scan(script).needs) == (script in READS_T)
+    assert ("T" in scan_script(script).needs) == (script in READS_T)
 
 
 @given(st.lists(st.sampled_from([*"'\"`\\$(){}<>|&;#\n T=", "case a in", "esac", "<<E"])))
 def test_scan_accepts_arbitrary_text(pieces):
     script = "".join(pieces)
-    assert all(name in script for name in scan(script).needs)
+    assert all(name in script for name in scan_script(script).needs)
 
 
 def run(script, env=os.environ):

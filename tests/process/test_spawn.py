@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from runner.errors import BatonError, Code
-from runner.git.crash_cleanup import clear_leftovers
+from runner.git.crash_cleanup import stop_orphans
 from runner.process import scan, spawn
 from runner.process.shell import shell
 from runner.process.spawn import Command, capture, stream
@@ -316,14 +316,14 @@ def test_clear_leftovers_stops_the_processes_of_a_killed_driver(platform, tmp_pa
         pids = [killed.stdout.readline() for _ in range(2)]
         killed.kill()
     assert len(alive(pids)) == 2
-    asyncio.run(clear_leftovers(pid_registry))
+    asyncio.run(stop_orphans(pid_registry))
     assert (alive(pids), list(pid_registry.iterdir())) == ([], [])
 
 
 def test_clear_leftovers_spares_an_unrelated_process_with_a_recorded_pid(platform, tmp_path):
     with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as unrelated:
         (tmp_path / f"1-{2**60}").write_text(f"{unrelated.pid} 1.5")
-        asyncio.run(clear_leftovers(tmp_path))
+        asyncio.run(stop_orphans(tmp_path))
         spared = unrelated.poll() is None
         unrelated.kill()
     assert spared
@@ -335,21 +335,21 @@ def test_clear_leftovers_spares_a_process_whose_other_rlimit_equals_the_mark(tmp
     with subprocess.Popen(["sleep", str(LONG)], start_new_session=True) as unrelated:
         resource.prlimit(unrelated.pid, resource.RLIMIT_FSIZE, (mark, mark))
         (tmp_path / f"1-{mark}").touch()
-        asyncio.run(clear_leftovers(tmp_path))
+        asyncio.run(stop_orphans(tmp_path))
         spared = unrelated.poll() is None
         unrelated.kill()
     assert spared
 
 
 def test_clear_leftovers_accepts_a_missing_pid_registry(tmp_path):
-    asyncio.run(clear_leftovers(tmp_path / "none"))
+    asyncio.run(stop_orphans(tmp_path / "none"))
     assert not (tmp_path / "none").exists()
 
 
 def test_clear_leftovers_rejects_and_keeps_an_entry_of_a_newer_format(tmp_path):
     (tmp_path / "2-7").touch()
     with pytest.raises(BatonError, match="format 2"):
-        asyncio.run(clear_leftovers(tmp_path))
+        asyncio.run(stop_orphans(tmp_path))
     assert (tmp_path / "2-7").exists()
 
 

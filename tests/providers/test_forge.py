@@ -6,8 +6,7 @@ import pytest
 
 from providers.errors import ProviderError
 from providers.job import Revision, Thread
-from providers.markers import marker
-from providers.provenance import Provenance, read_provenance, without_markers
+from providers.markers import Provenance, marker, read_provenance, without_markers
 from providers.records import Access, EnvironmentApproval, NewPullRequest
 from providers.registry import detect
 from providers.repository import from_origin
@@ -88,34 +87,34 @@ def test_pull_request_at_refuses_forks_and_invalid_urls(server, forge):
 def test_each_run_has_one_status_comment_edited_in_place(server, forge):
     for n in range(5):
         server.add_comment(42, "reader", f"chatter {n}")
-    first = forge.set_status(ISSUE, "r1", "running")
-    forge.set_status(ISSUE, "r2", "running")
-    assert client(server).set_status(ISSUE, "r1", "waiting\n").id == first.id
-    forge.set_status(ISSUE, "r1", "waiting\n")
+    first = forge.set_status_comment(ISSUE, "r1", "running")
+    forge.set_status_comment(ISSUE, "r2", "running")
+    assert client(server).set_status_comment(ISSUE, "r1", "waiting\n").id == first.id
+    forge.set_status_comment(ISSUE, "r1", "waiting\n")
     ours = [(c.body.split("\n\n")[1], c.edits) for c in server.comments[5:]]
     assert ours == [("waiting", 1), ("running", 0)]
-    assert forge.runs_in(ISSUE) == ["r1", "r2"]
-    assert forge.runs_in(Thread("issue", 43)) == []
+    assert forge.list_run_ids(ISSUE) == ["r1", "r2"]
+    assert forge.list_run_ids(Thread("issue", 43)) == []
 
 
 def test_marker_in_another_users_comment_or_in_quoted_text_is_ignored(server, forge):
     for author in "stranger", "writer", "robot":
         server.add_comment(42, author, marker("run", "r1"))
-    assert forge.runs_in(ISSUE) == []
-    forge.set_status(ISSUE, "r1", marker("run", "r9"))
-    assert forge.runs_in(ISSUE) == ["r1"]
+    assert forge.list_run_ids(ISSUE) == []
+    forge.set_status_comment(ISSUE, "r1", marker("run", "r9"))
+    assert forge.list_run_ids(ISSUE) == ["r1"]
     assert [comment.edits for comment in server.comments] == [0, 0, 0, 0]
 
 
 def test_marker_in_a_newer_format_asks_for_an_upgrade(server, forge):
     server.add_comment(42, server.login, "<!-- baton:2 run=r1 -->")
     with pytest.raises(ProviderError, match=r"format 2.*Upgrade"):
-        forge.runs_in(ISSUE)
+        forge.list_run_ids(ISSUE)
 
 
 def test_racing_jobs_leave_one_pull_request_and_one_comment(server):
     def deliver(forge):
-        forge.set_status(ISSUE, "r1", "done")
+        forge.set_status_comment(ISSUE, "r1", "done")
         return forge.open_pull_request(NEW_PR).number
 
     with ThreadPoolExecutor(6) as pool:
@@ -126,7 +125,7 @@ def test_racing_jobs_leave_one_pull_request_and_one_comment(server):
 def test_hostile_and_long_text_is_sanitized_and_truncated(server, forge):
     text = "@all fixes #1\r/merge\n/close\n" + "漢" * 400_000
     forge.open_pull_request(NewPullRequest("b", "main", text, text, draft=True, key="k"))
-    forge.set_status(Thread("request", server.requests[0].number), "r1", text)
+    forge.set_status_comment(Thread("request", server.requests[0].number), "r1", text)
     [pr], [comment] = server.requests, server.comments
     assert "#1" not in pr.title and "\n" not in pr.title
     assert "@all" not in pr.title + pr.body + comment.body
@@ -209,9 +208,9 @@ def test_github_lists_only_approved_environment_reviews(server, forge):
 def test_app_token_recognizes_its_own_comments_and_the_job_tokens(server, forge):
     server.accounts["app[bot]"] = Account(9, "none", bot=True)
     server.tokens["app"] = Token("app[bot]", server.permissions)
-    forge.set_status(ISSUE, "r1", "one")
+    forge.set_status_comment(ISSUE, "r1", "one")
     for run in "r1", "r2", "r2":
-        client(server, token="app").set_status(ISSUE, run, "two")
+        client(server, token="app").set_status_comment(ISSUE, run, "two")
     assert [comment.author for comment in server.comments] == [server.login, "app[bot]"]
 
 
@@ -230,9 +229,9 @@ def test_every_call_and_reply_matches_githubs_openapi_description(tmp_path):
         forge.pull_request_head(forge.open_pull_request(NEW_PR).number)
         pr = forge.pull_request_at(forge.find_pull_request(NEW_PR.branch).url)
         forge.update_pull_request(pr, KEYED._replace(target="other"))
-        forge.set_status(ISSUE, "r1", "one")
+        forge.set_status_comment(ISSUE, "r1", "one")
         server.add_comment(42, "writer", marker("run", "r1"))
-        forge.set_status(ISSUE, "r1", "two")
+        forge.set_status_comment(ISSUE, "r1", "two")
         forge.access("nobody")
         forge.approvals()
         server.pipelines_created[7] = 0

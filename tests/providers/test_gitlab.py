@@ -78,12 +78,12 @@ def test_updated_note_counts_as_edited_if_graphql_fails(server, forge, reply):
 def test_personal_token_owner_can_give_commands_but_batons_comments_cannot(server, forge):
     server.use_personal_token()
     own = server.add_comment(42, "writer", "/baton approve")
-    status = forge.set_status(ISSUE, "r1", "/baton approve")
+    status = forge.set_status_comment(ISSUE, "r1", "/baton approve")
     forge.reply(ISSUE, "1", "/baton approve")
     assert {note.author for note in server.comments} == {"writer"}
     answers = [bool(forge.answer(ISSUE, note.id).command) for note in server.comments]
     assert answers == [True, False, False]
-    assert forge.set_status(ISSUE, "r1", "Done.").id == status.id
+    assert forge.set_status_comment(ISSUE, "r1", "Done.").id == status.id
     assert own.body == "/baton approve"
 
 

@@ -14,7 +14,7 @@ from providers.gitlab import PROVIDER as GITLAB
 from providers.outputs import write_outputs, write_summary
 from providers.provider import GENERIC
 from providers.registry import detect
-from providers.sanitize import LogSanitizer, plain
+from providers.sanitize import LogSanitizer, sanitize_text
 
 PIECES = [":", "::", "#", "##", "[", "error]", "section_start", "section_", "end", "vso", "x", "0K"]
 PIECES += [" ", "\t", "\xa0", "\n", "\r", "\x1b", "\x1b[", "\x1b[31m", "\0", "\x85", "\ufeff"]
@@ -36,7 +36,7 @@ def written(platform, act):
 
 @given(hostile)
 def test_sanitizer_leaves_no_command_for_any_chunk_boundaries(text):
-    whole = plain(text)
+    whole = sanitize_text(text)
     assert commands(whole) == []
     for chunks in [text, *((text[:at], text[at:]) for at in range(len(text)))]:
         assert "".join(map(LogSanitizer().feed, chunks)) == whole
@@ -44,8 +44,8 @@ def test_sanitizer_leaves_no_command_for_any_chunk_boundaries(text):
 
 def test_sanitizer_changes_only_commands_and_control_sequences():
     ordinary = "std::vector a[0] ## heading\n\ttests/a.py::test 漢 100%\n"
-    assert plain(ordinary) == ordinary
-    assert plain(" ::error::a\r\n\x1b[1mb ##[group]\rc") == " : :error::a\nb ## [group]\nc"
+    assert sanitize_text(ordinary) == ordinary
+    assert sanitize_text(" ::error::a\r\n\x1b[1mb ##[group]\rc") == " : :error::a\nb ## [group]\nc"
 
 
 @given(hostile, hostile)

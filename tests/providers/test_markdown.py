@@ -8,7 +8,14 @@ from markdown_it import MarkdownIt
 
 from providers.github import PROVIDER as GITHUB
 from providers.gitlab import PROVIDER as GITLAB
-from providers.markdown import block, cut, fill, guard_body, guard_title, inline
+from providers.markdown import (
+    code_block,
+    fill_template,
+    inline,
+    sanitize_body,
+    sanitize_title,
+    truncate,
+)
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>|~&$#!-+=:.@/1 \n\r\ta漢", "```", "~~~", "    ", "---", "1. ", "<b>", "<!--"]
@@ -41,7 +48,7 @@ TEMPLATES += ["- a\n\n  ```\n  {}\n  ```", "> ```\n> {}\n> ```", "| `{}` |\n|---
 
 @given(st.sampled_from(TEMPLATES), hostile)
 def test_filled_value_stays_text_anywhere_in_the_template(template, text):
-    tokens = PARSER.parse(fill(f"{template}\n\n**after**".split("{}"), [text], 10_000))
+    tokens = PARSER.parse(fill_template(f"{template}\n\n**after**".split("{}"), [text], 10_000))
     *others, last = [token.children for token in tokens if token.children]
     assert [child.content for child in last if child.content] == ["after"]
     pieces = [token for token in tokens if token.type == "fence"] + sum(others, [])  # noqa: RUF017
@@ -51,17 +58,20 @@ def test_filled_value_stays_text_anywhere_in_the_template(template, text):
 
 
 def test_fill_does_not_escape_values_in_code():
-    assert fill(["`", "`\n```\n", "\n```"], ["a_b", "x *\n<y>"], 999) == "`a_b`\n```\nx *\n<y>\n```"
+    assert (
+        fill_template(["`", "`\n```\n", "\n```"], ["a_b", "x *\n<y>"], 999)
+        == "`a_b`\n```\nx *\n<y>\n```"
+    )
 
 
 def test_fill_truncates_long_values_and_keeps_the_template():
-    filled = fill(["", " and ", " end"], ["@a\n" * 9999, "<" * 9999], 2000)
+    filled = fill_template(["", " and ", " end"], ["@a\n" * 9999, "<" * 9999], 2000)
     assert 1000 < len(filled.encode()) <= 2000 and filled.endswith(" end")
 
 
 @given(hostile)
 def test_code_block_cannot_be_closed_by_its_content(text):
-    fence, _, after, _ = PARSER.parse(f"{block(text)}\nafter")
+    fence, _, after, _ = PARSER.parse(f"{code_block(text)}\nafter")
     assert (fence.type, after.content) == ("fence", "after")
     assert visible(fence.content).split() == text.split()
     assert not re.search(ACTS, fence.content)
@@ -69,35 +79,35 @@ def test_code_block_cannot_be_closed_by_its_content(text):
 
 @given(hostile)
 def test_sanitized_body_has_no_mention_or_quick_action(text):
-    body = guard_body(GITLAB, text)
+    body = sanitize_body(GITLAB, text)
     assert not re.search(r"(?m)^\s*/", body.replace("\r", ""))
     assert not re.search(r"(?<![a-z0-9])@all", PARSER.render(body))
-    assert guard_body(GITLAB, body) == body
+    assert sanitize_body(GITLAB, body) == body
 
 
 def test_sanitized_body_keeps_markdown_and_closing_references():
     body = "**Closes #42**, by a@b.example\n```\n/baton approve\n```"
-    assert guard_body(GITHUB, body) == body
+    assert sanitize_body(GITHUB, body) == body
 
 
 def test_title_reference_is_disabled_only_after_a_closing_word():
-    assert guard_title(GITHUB, "Notes for\n#42") == "Notes for #42"
-    assert "#42" not in guard_title(GITHUB, "Resolves: #42")
+    assert sanitize_title(GITHUB, "Notes for\n#42") == "Notes for #42"
+    assert "#42" not in sanitize_title(GITHUB, "Resolves: #42")
 
 
 def test_closing_reference_to_an_external_tracker_is_disabled():
-    for guarded in inline, block, lambda text: guard_title(GITLAB, text):
+    for guarded in inline, code_block, lambda text: sanitize_title(GITLAB, text):
         assert "Closing\u2060: issue ABC-12" in guarded("Closing: issue ABC-12")
         assert "from UTF-8" in guarded("Fix reading from UTF-8")
 
 
 def test_control_characters_and_surrogates_are_replaced():
-    assert guard_body(GITHUB, "a\0\x1b\u202e\ud800") == "a" + "\ufffd" * 4
+    assert sanitize_body(GITHUB, "a\0\x1b\u202e\ud800") == "a" + "\ufffd" * 4
 
 
 @given(st.text("a漢😀\n", max_size=200), st.integers(60, 200))
 def test_truncated_text_fits_the_limit_and_keeps_its_start(text, limit):
-    result = cut(text, limit)
+    result = truncate(text, limit)
     assert len(result.encode()) <= limit
     assert text.startswith(result.partition("\n\n(Cut here")[0])
     assert (result == text) == (len(text.encode()) <= limit)

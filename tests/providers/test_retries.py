@@ -30,10 +30,10 @@ def run_whole_job(server, target, retry_policy=NO_WAIT):
     assert forge.starter().refusal is None
     assert forge.answer(ISSUE, answer.id).command.verb == "approve"
     forge.download(forge.artifacts("7", "baton")[0], target)
-    forge.set_status(ISSUE, "r1", "running")
+    forge.set_status_comment(ISSUE, "r1", "running")
     assert len(server.comments) == 2
     opened = forge.open_pull_request(NEW_PR)
-    forge.set_status(ISSUE, "r1", "done")
+    forge.set_status_comment(ISSUE, "r1", "done")
     [pr], [_, status] = server.requests, server.comments
     assert (pr.number, pr.labels) == (opened.number, ["bot"])
     assert status.body.endswith("done")
@@ -92,20 +92,20 @@ def test_outage_is_reported_after_five_tries(server, forge):
 def test_long_rate_limit_is_reported_without_waiting(server, forge, status, headers):
     server.fault = lambda call: Reply(status, {"message": "Limit exceeded"}, headers)
     with pytest.raises(ProviderError, match=r"Try again in \d+ seconds"):
-        forge.runs_in(ISSUE)
+        forge.list_run_ids(ISSUE)
     assert len(server.calls) == 1
 
 
 def test_rate_limit_without_a_reset_time_defaults_to_a_minute(server):
     server.fault = lambda call: Reply(429, {})
     with pytest.raises(ProviderError, match="Try again in 60 seconds"):
-        client(server, NO_WAIT._replace(longest_pause=59)).runs_in(ISSUE)
+        client(server, NO_WAIT._replace(longest_pause=59)).list_run_ids(ISSUE)
 
 
 def test_short_rate_limit_is_waited_for_until_the_job_stops(server, forge):
     server.fault = lambda call: Reply(429, {}, {"Retry-After": "80"})
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(forge.runs_in, ISSUE)
+        waiting = pool.submit(forge.list_run_ids, ISSUE)
         while not server.calls:
             time.sleep(0.01)
         with pytest.raises(TimeoutError):
@@ -136,7 +136,7 @@ def test_rate_limit_on_login_lookup_is_not_mistaken_for_an_app_token(server, for
     limited = Reply(403, {"message": "API rate limit exceeded"}, {"Retry-After": "3600"})
     server.fault = lambda call: limited if call.path.endswith("/user") else None
     with pytest.raises(ProviderError, match="rate limit"):
-        forge.set_status(ISSUE, "r1", "x")
+        forge.set_status_comment(ISSUE, "r1", "x")
     assert len(server.comments) == 1
 
 
@@ -172,8 +172,8 @@ def test_missing_branch_error_mentions_origin(server, forge):
     [
         ("pull-requests", "read", "write", lambda forge: forge.open_pull_request(NEW_PR)),
         ("pull-requests", "none", "read", lambda forge: forge.pull_request_head(1)),
-        ("issues", "read", "write", lambda forge: forge.set_status(ISSUE, "r1", "x")),
-        ("issues", "none", "read", lambda forge: forge.runs_in(ISSUE)),
+        ("issues", "read", "write", lambda forge: forge.set_status_comment(ISSUE, "r1", "x")),
+        ("issues", "none", "read", lambda forge: forge.list_run_ids(ISSUE)),
         ("actions", "none", "read", lambda forge: forge.artifacts("7", "baton")),
         ("actions", "none", "read", lambda forge: forge.approvals()),
     ],
@@ -195,7 +195,7 @@ def test_github_names_the_setting_that_lets_jobs_open_pull_requests(server, forg
 def test_gitlab_names_the_missing_scope_and_role(server, forge):
     server.permissions["scope"] = "read_api"
     with pytest.raises(ProviderError, match=r"insufficient_scope.*`api` scope"):
-        forge.set_status(ISSUE, "r1", "x")
+        forge.set_status_comment(ISSUE, "r1", "x")
     server.permissions["scope"], server.accounts[server.login].role = "api", "read"
     with pytest.raises(ProviderError, match=r"403.*Developer role"):
         forge.open_pull_request(NEW_PR)

@@ -9,9 +9,9 @@ from providers.job import Job, identity
 from providers.log import Log
 from providers.provider import Provider, Starter
 from providers.records import Access, PullRequest
-from providers.repository import locate
+from providers.repository import make_repository
 from runner.agents.builtin import BuiltInTool
-from runner.agents.installation import locate as find_program
+from runner.agents.installation import find_program
 from runner.agents.spec import ToolSpec
 from runner.agents.tool import ToolInfo, ToolReply
 
@@ -70,7 +70,7 @@ class ToyProvider(Provider):
     def read_job(self, env):
         if "TOY_PIPELINE" not in env:
             return None
-        repository = locate(self, "https://toy.example", "team/app")
+        repository = make_repository(self, "https://toy.example", "team/app")
         pipeline = env["TOY_PIPELINE"]
         return Job(self, "work", identity("work"), pipeline=pipeline, repository=repository)
 

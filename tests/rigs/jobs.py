@@ -169,9 +169,9 @@ class Clone:
         return self.fork(*arguments, stdin=stdin, **env).finish()
 
     def fork(self, *arguments, stdin="", **env) -> Process:
-        ci, periods = self.ci, claim.Periods()._replace(**self.ci.periods)
+        ci, periods = self.ci, claim.ClaimTimings()._replace(**self.ci.periods)
         clock = claim.Clock(lambda: time.time(), lambda seconds: asyncio.sleep(min(seconds, 0.5)))
-        claims = patch.multiple(claim, Periods=lambda: periods, Clock=lambda: clock)
+        claims = patch.multiple(claim, ClaimTimings=lambda: periods, Clock=lambda: clock)
         compiled = jinja2.FileSystemBytecodeCache(_compiled_templates().name)
         pages = patch("jinja2.Environment", partial(jinja2.Environment, bytecode_cache=compiled))
         with patch.object(ci, "repo", self.repo), claims, pages:

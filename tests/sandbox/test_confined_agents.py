@@ -4,11 +4,11 @@ import socket
 
 import pytest
 
-from runner.agents.registry import facts
+from runner.agents.registry import tool_info
 from runner.process.spawn import stream
 from runner.sandbox.backends import confined
-from runner.sandbox.policy import Policy, Support
-from tests.agents.desk import MODELS, Desk
+from runner.sandbox.policy import Policy, SandboxSupport
+from tests.agents.machine import MODELS, AgentMachine
 from tests.rigs.container import need_back_end
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import ModelServer
@@ -17,9 +17,9 @@ from tests.rigs.model_server import ModelServer
 @pytest.mark.parametrize(
     ("host", "support"),
     [
-        ("127.0.0.1", Support("bubblewrap")),
-        ("model.invalid", Support("bubblewrap")),
-        ("127.0.0.1", Support("Landlock", abi=2)),
+        ("127.0.0.1", SandboxSupport("bubblewrap")),
+        ("model.invalid", SandboxSupport("bubblewrap")),
+        ("127.0.0.1", SandboxSupport("Landlock", abi=2)),
     ],
     ids=["forwarded", "proxied", "old Landlock"],
 )
@@ -32,16 +32,18 @@ def test_sandboxed_agent_reaches_its_model_and_edits_its_worktree(
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
     with ModelServer() as model:
-        desk = Desk(tmp_path, tool, model)
-        desk.env = {name: value.replace("127.0.0.1", host) for name, value in desk.env.items()}
-        (desk.home / "diary").touch()
-        needs = facts(tool, desk.env, {}, MODELS[tool])
+        machine = AgentMachine(tmp_path, tool, model)
+        machine.env = {
+            name: value.replace("127.0.0.1", host) for name, value in machine.env.items()
+        }
+        (machine.home / "diary").touch()
+        needs = tool_info(tool, machine.env, {}, MODELS[tool])
 
         async def run(command, on_stdout, on_stderr):
             policy = Policy(
                 {"isolation": "sandbox", **network},
-                desk.cwd,
-                desk.env,
+                machine.cwd,
+                machine.env,
                 writable=[*tmp_path.glob("scratch*"), *needs.writes],
                 home=tmp_path / "sandbox home",
                 readable=needs.reads,
@@ -50,10 +52,10 @@ def test_sandboxed_agent_reaches_its_model_and_edits_its_worktree(
             async with confined(policy, support) as wrap:
                 return await stream(wrap(command), on_stdout, on_stderr)
 
-        desk.runner = run
-        script = f"! cat {desk.home}/diary && git log --format=%s > seen"
+        machine.runner = run
+        script = f"! cat {machine.home}/diary && git log --format=%s > seen"
         model.on("Look", Shell(script), Say("Done."))
-        attempt = desk.run("Look")
+        attempt = machine.run("Look")
 
     assert (attempt.failure, attempt.outputs) == (None, {"text": "Done."})
-    assert (desk.cwd / "seen").read_text() == "Base\n"
+    assert (machine.cwd / "seen").read_text() == "Base\n"

@@ -14,7 +14,7 @@ import pytest
 from runner.errors import BatonError, Code
 from runner.process.spawn import Command
 from runner.sandbox.backends import confined, probe
-from runner.sandbox.policy import Policy, Support
+from runner.sandbox.policy import Policy, SandboxSupport
 from tests.rigs.container import need_back_end
 from tests.rigs.tools import need
 
@@ -325,10 +325,10 @@ def test_probe_falls_back_to_landlock_and_reports_why(tmp_path):
     need_back_end("Landlock")
     env = {"PATH": str(tmp_path)}
     support = asyncio.run(probe(env))
-    assert (support.back_end, "not installed" in support.shortfall) == ("Landlock", True)
+    assert (support.back_end, "not installed" in support.limitation) == ("Landlock", True)
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'uid map: Permission denied' >&2; exit 1")
     (tmp_path / "bwrap").chmod(0o755)
-    assert "uid map: Permission denied" in asyncio.run(probe(env)).shortfall
+    assert "uid map: Permission denied" in asyncio.run(probe(env)).limitation
 
 
 @pytest.mark.parametrize(
@@ -337,7 +337,7 @@ def test_probe_falls_back_to_landlock_and_reports_why(tmp_path):
 def test_landlock_rejects_a_host_allowlist(tmp_path, network, endpoints):
     async def enter():
         policy = Policy({"network": network}, tmp_path, {}, endpoints=endpoints)
-        async with confined(policy, Support("Landlock", abi=11)):
+        async with confined(policy, SandboxSupport("Landlock", abi=11)):
             pytest.fail("the step would have run")
 
     need_back_end("Landlock")

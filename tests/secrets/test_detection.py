@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.secrets.environment import proxies, step_environment
+from runner.secrets.environment import proxy_variables, step_environment
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from tests.secrets.variables import CREDENTIALS, HARMLESS, encoded, noise, private_key
@@ -197,4 +197,4 @@ def test_proxy_with_a_password_is_withheld_unless_kept():
     proxy = {"https_proxy": "http://me:pass-w0rd@proxy.example.invalid"}
     sources = SecretSources(proxy | {"DB": "postgres://app:pass-w0rd@host/db"})
     assert step_environment(sources).variables == {}
-    assert step_environment(sources, keep=proxies(sources.environ)).variables == proxy
+    assert step_environment(sources, keep=proxy_variables(sources.environ)).variables == proxy

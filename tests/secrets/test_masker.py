@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from providers.sanitize import plain
+from providers.sanitize import sanitize_text
 from runner.secrets.control_chars import strip_controls
 from runner.secrets.masker import Masker
 from runner.secrets.search import MAX_CONTROL_BYTES
@@ -79,7 +79,7 @@ def test_nested_and_overlapping_secrets_hide_exactly_the_bytes_that_they_cover(s
     )
 )
 def test_masker_strips_the_same_control_characters_as_the_log_sanitizer(text):
-    assert strip_controls(text.encode() + b".") == plain(text + ".").encode()
+    assert strip_controls(text.encode() + b".") == sanitize_text(text + ".").encode()
 
 
 @settings(seeded, max_examples=40)

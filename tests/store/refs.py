@@ -58,7 +58,7 @@ class RunRefRig:
 
     async def lines(self):
         ref = await self.ref()
-        return (await ref.state(await ref.look())).lines()
+        return (await ref.state(await ref.read_tip())).lines()
 
     def refs(self):
         rows = git(self.bare, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()

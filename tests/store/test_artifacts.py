@@ -8,7 +8,7 @@ import pytest
 
 from runner.errors import BatonError
 from runner.secrets.masker import Masker
-from runner.store.artifacts import collect, is_stored, lay_out
+from runner.store.artifacts import collect_artifacts, is_stored, restore_artifacts
 
 SECRET = b"correct-horse-battery"
 MASKER = Masker([("KEY", SECRET.decode())])
@@ -45,7 +45,7 @@ def work(tmp_path):
     ],
 )
 def test_artifact_globs_match_regular_files_inside_the_folder(work, store, glob, paths):
-    assert [each["path"] for each in collect(work, [glob, glob], store, MASKER)] == paths
+    assert [each["path"] for each in collect_artifacts(work, [glob, glob], store, MASKER)] == paths
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_artifact_globs_match_regular_files_inside_the_folder(work, store, glob,
 )  # fmt: skip
 def test_artifact_glob_without_an_allowed_match_fails_as_missing_artifact(work, store, glob):
     with pytest.raises(BatonError, match="matches no file") as caught:
-        collect(work, ["a.txt", glob], store, MASKER)
+        collect_artifacts(work, ["a.txt", glob], store, MASKER)
     assert caught.value.code == "missing_artifact"
 
 
@@ -67,14 +67,14 @@ def test_artifact_glob_without_an_allowed_match_fails_as_missing_artifact(work, 
 def test_no_artifact_is_stored_if_one_contains_a_secret(work, store, name, content):
     (work / name).write_bytes(content)
     with pytest.raises(BatonError, match="holds a secret"):
-        collect(work, ["a.txt", name], store, MASKER)
+        collect_artifacts(work, ["a.txt", name], store, MASKER)
     assert list(store.parent.rglob("*")) == [store]
 
 
 def test_artifacts_are_restored_with_their_content_and_mode(work, store, tmp_path):
-    found = collect(work, ["dist"], store, MASKER)
+    found = collect_artifacts(work, ["dist"], store, MASKER)
     for _ in range(2):
-        lay_out({"build": found, "again": found}, store, tmp_path / "in")
+        restore_artifacts({"build": found, "again": found}, store, tmp_path / "in")
     assert (tmp_path / "in/build/dist/app").stat().st_mode & 0o7777 == 0o750
     assert (tmp_path / "in/again/dist/deep/b:?.txt").read_text() == "dist/deep/b:?.txt"
 
@@ -94,16 +94,16 @@ def test_artifacts_are_restored_with_their_content_and_mode(work, store, tmp_pat
     ],
 )
 def test_tampered_artifact_record_writes_no_file(work, store, tmp_path, folder, edit):
-    (artifact,) = collect(work, ["a.txt"], store, MASKER)
+    (artifact,) = collect_artifacts(work, ["a.txt"], store, MASKER)
     before = {path for path in tmp_path.rglob("*") if path.is_file()}
     with suppress(BatonError):
-        assert lay_out({folder: [artifact | edit]}, store, work) == [folder]
+        assert restore_artifacts({folder: [artifact | edit]}, store, work) == [folder]
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
 def test_corrupted_artifact_is_reported_as_lost_and_removed(work, store, tmp_path):
-    found, other = (collect(work, [glob], store, MASKER) for glob in ("a.txt", "dist"))
+    found, other = (collect_artifacts(work, [glob], store, MASKER) for glob in ("a.txt", "dist"))
     (store / found[0]["sha256"]).write_text("b.txt")
     assert is_stored(found, store)
-    assert lay_out({"a": other, "b": found}, store, tmp_path / "in") == ["b"]
+    assert restore_artifacts({"a": other, "b": found}, store, tmp_path / "in") == ["b"]
     assert not is_stored(found, store)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from runner.git.errors import CredentialsExpired
-from runner.store.claim import Periods
-from runner.store.manifest import describe
+from runner.store.claim import ClaimTimings
+from runner.store.manifest import describe_writer
 from runner.store.run_ref import HEARTBEAT_PREFIX, RefForbidden, RefUnavailable
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git, shallow_clone
@@ -18,7 +18,7 @@ from tests.store.handoffs import RUN, job, refused
 from tests.store.refs import REF, RunRefRig
 from tests.workspace.rig import in_loop
 
-SLOW_POLL = Periods(poll=30)
+SLOW_POLL = ClaimTimings(poll=30)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ async def test_previous_holder_cannot_push_after_another_job_takes_the_claim(
     first, second = await rig.holder(), await rig.claim("second", periods=SLOW_POLL)
     state = await second.acquire(**options)
     assert (state.lines(), rig.time.seconds) == (["0"], waited)
-    waiting = f"Waiting for {describe(job('first'))}, which has the run."
+    waiting = f"Waiting for {describe_writer(job('first'))}, which has the run."
     assert logged.messages.count(waiting) == bool(waited)
     before = rig.refs()
     with refused("claim_lost", "could not be renewed" if waited else "'second'.* took it over"):
@@ -66,7 +66,7 @@ async def test_acquire_gives_up_on_a_live_holder_after_ten_minutes(rig):
     first = await rig.holder()
     rig.time.on_sleep = lambda: first.write([], bundle=None)
     with refused("run_claimed", "'first'.*--takeover"):
-        await (await rig.claim("second", periods=Periods(poll=75))).acquire()
+        await (await rig.claim("second", periods=ClaimTimings(poll=75))).acquire()
     assert rig.time.seconds == 600
 
 
@@ -81,12 +81,12 @@ async def test_a_claim_is_renewed_every_30_seconds_until_it_is_released(rig):
 
     rig.time.on_sleep = release_after_150_seconds
     await first.keep()
-    assert (await rig.lines(), (await (await rig.ref()).look()).holder) == (["0"], None)
+    assert (await rig.lines(), (await (await rig.ref()).read_tip()).holder) == (["0"], None)
 
 
 @in_loop
 async def test_claim_is_lost_permanently_after_90_seconds_without_renewal(rig):
-    first = await rig.holder(periods=Periods(poll=25))
+    first = await rig.holder(periods=ClaimTimings(poll=25))
     before = rig.refs()
     rig.start_outage()
     with refused("claim_lost", "90 seconds"):
@@ -109,7 +109,7 @@ async def test_hanging_push_is_abandoned_when_the_claim_expires(rig):
 
 async def slow_write(rig, **options):
     """Start a write that origin blocks until the file `go` exists. Return the claim and task."""
-    first = await rig.holder(periods=Periods(poll=0.05))
+    first = await rig.holder(periods=ClaimTimings(poll=0.05))
     wait = "touch began; until [ -e go ]; do sleep 0.05; done"
     rig.hook("pre-receive", f"if grep -q refs/heads/; then {wait}; fi")
     branches = {"refs/heads/b": rig.new_commit()}
@@ -132,7 +132,7 @@ async def test_heartbeats_keep_the_claim_during_a_long_push(rig, release):
 
     await wait_for_heartbeat()
     rig.time.on_sleep = wait_for_heartbeat
-    second = await rig.claim("second", periods=Periods(poll=60, give_up=240))
+    second = await rig.claim("second", periods=ClaimTimings(poll=60, give_up=240))
     with refused("run_claimed"):
         await second.acquire()
     (rig.bare / "go").touch()
@@ -223,7 +223,7 @@ async def test_write_with_release_frees_the_claim_in_the_same_push(rig):
     first = await rig.holder()
     await first.write(["1"], bundle=None, release=True)
     assert git(rig.bare, "rev-list", "--count", REF) == "3"
-    assert (await rig.lines(), (await (await rig.ref()).look()).holder) == (["0", "1"], None)
+    assert (await rig.lines(), (await (await rig.ref()).read_tip()).holder) == (["0", "1"], None)
 
 
 RACER = """

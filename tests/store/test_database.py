@@ -8,15 +8,15 @@ import pytest
 from runner.engine import controls, leasing, reports
 from runner.engine.summary import summarise
 from runner.errors import Code
-from runner.store.database import Database, read_about
-from tests.engine.harness import DRIVER, refused, report_of, started
+from runner.store.database import Database, read_listing
+from tests.engine.harness import DRIVER, raises_code, report_of, start_run
 
 FLOW = "[{id: a, command: x, timeout: 10s}, {id: b, needs: [], command: x}]"
 
 
 @pytest.fixture
 def path(tmp_path):
-    Database.create(tmp_path / "run.db", started(FLOW), lambda: 0.0).close()
+    Database.create(tmp_path / "run.db", start_run(FLOW), lambda: 0.0).close()
     return tmp_path / "run.db"
 
 
@@ -43,10 +43,10 @@ def test_two_connections_see_each_others_changes_and_listeners_hear_every_line(p
 
 
 def test_run_listing_reflects_the_current_status(path):
-    assert read_about(path) == ("main", 0, "running")
+    assert read_listing(path) == ("main", 0, "running")
     with opened(path) as store, store.change("cancel") as run:
         controls.cancel(run, None)
-    assert read_about(path).status == "cancelled"
+    assert read_listing(path).status == "cancelled"
 
 
 def test_expired_lease_is_stored_even_if_the_operation_is_refused(path):
@@ -54,7 +54,7 @@ def test_expired_lease_is_stored_even_if_the_operation_is_refused(path):
         lease = take(store)
     with (
         opened(path, lambda: 60.0) as store,
-        refused(Code.LEASE_CANCELLED),
+        raises_code(Code.LEASE_CANCELLED),
         store.change("report") as run,
     ):
         reports.report(run, report_of(lease))
@@ -76,7 +76,7 @@ def test_report_can_be_resent_after_a_failed_database_write(path):
         events, before = [], store.lines()
         store.listeners.append(events.append)
         store._connection.execute("PRAGMA max_page_count = 1")  # as on a full disk
-        with refused(Code.SYSTEM_ERROR, "space"), store.change("report") as run:
+        with raises_code(Code.SYSTEM_ERROR, "space"), store.change("report") as run:
             reports.report(run, sent)
         assert (store.lines(), events, store.run.find("a").status) == (before, [], "leased")
         store._connection.execute("PRAGMA max_page_count = 100000")
@@ -101,7 +101,7 @@ def test_report_can_be_resent_after_a_failed_database_write(path):
 def test_newer_or_damaged_database_is_rejected_and_left_unchanged(path, damage, message):
     damage(path)
     before = path.read_bytes()
-    with refused(Code.RUN_UNREADABLE, message):
+    with raises_code(Code.RUN_UNREADABLE, message):
         Database.open(path, lambda: 0.0)
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
@@ -123,7 +123,7 @@ def test_restore_replaces_the_stored_history(path, histories):
 
 def test_restore_rejects_a_damaged_history_and_keeps_the_stored_one(path, histories):
     early, late = histories
-    with refused(Code.RUN_UNREADABLE):
+    with raises_code(Code.RUN_UNREADABLE):
         Database.restore(path, [*early, "{"], lambda: 0.0)
     with opened(path) as store:
         assert store.lines() == late
@@ -132,7 +132,7 @@ def test_restore_rejects_a_damaged_history_and_keeps_the_stored_one(path, histor
 def test_restore_does_not_overwrite_a_database_of_a_newer_format(path, histories):
     _, late = histories
     execute(path, "PRAGMA user_version = 2")
-    with refused(Code.RUN_UNREADABLE, "format 2"):
+    with raises_code(Code.RUN_UNREADABLE, "format 2"):
         Database.restore(path, late, lambda: 0.0)
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from runner.language.globs import problems
+from runner.language.globs import glob_errors
 from runner.secrets.masker import Masker
-from runner.store.artifacts import collect
+from runner.store.artifacts import collect_artifacts
 from runner.workspace.protected_paths import PathRules, matching
 
 FILES = """
@@ -39,7 +39,8 @@ def collected(tmp_path):
         (tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "work" / name).touch()
     return lambda globs: [
-        each["path"] for each in collect(tmp_path / "work", globs, tmp_path / "store", Masker([]))
+        each["path"]
+        for each in collect_artifacts(tmp_path / "work", globs, tmp_path / "store", Masker([]))
     ]
 
 
@@ -51,21 +52,21 @@ def unprotected_by(globs):
 @pytest.mark.parametrize("glob", EXPECTED_MATCHES)
 def test_a_glob_means_the_same_in_every_list(collected, glob):
     expected = EXPECTED_MATCHES[glob].split()
-    assert not list(problems([glob], "protected"))
+    assert not list(glob_errors([glob], "protected"))
     assert collected([glob]) == matching([glob], FILES) == unprotected_by([glob]) == expected
     assert PathRules(protected=[glob]).protected(FILES) == expected
 
 
 def test_the_last_glob_that_matches_decides_whether_a_path_is_excluded(collected):
     globs = ["db", "!**/*.sql", "db/old"]
-    assert not list(problems(globs, "artifacts"))
+    assert not list(glob_errors(globs, "artifacts"))
     expected = ["db/.keep", "db/old/c.sql", "db/x.txt"]
     assert collected(globs) == matching(globs, FILES) == unprotected_by(globs) == expected
 
 
 def test_exclusion_in_protected_is_invalid_and_unprotects_nothing_in_a_stored_run():
     globs = ["db", "!db/x.sql", "!x"]
-    assert [index for index, _ in problems(globs, "protected")] == [1, 2]
+    assert [index for index, _ in glob_errors(globs, "protected")] == [1, 2]
     assert PathRules(protected=globs).protected(FILES) == ["!x", *DB.split()]
 
 
@@ -90,13 +91,13 @@ def test_exclusion_in_protected_is_invalid_and_unprotects_nothing_in_a_stored_ru
     ],
 )
 def test_unsupported_glob_syntax_is_rejected_with_the_reason(glob, cause):
-    [(index, message)] = problems(["**", glob], "watch")
+    [(index, message)] = glob_errors(["**", glob], "watch")
     assert index == 1
     assert cause in message
 
 
 def test_glob_list_cannot_start_with_an_exclusion():
-    [(_, message)] = problems(["!db", "**"], "watch")
+    [(_, message)] = glob_errors(["!db", "**"], "watch")
     assert "nothing to exclude from" in message
 
 

@@ -9,7 +9,7 @@ from runner.errors import Code
 from runner.store.database import Database
 from runner.store.driver_lock import driver_lock, is_held
 from runner.store.home import ProjectHome, home_folder
-from tests.engine.harness import refused, started
+from tests.engine.harness import raises_code, start_run
 
 OLD, NEW = "raa0000000000", "rab0000000000"
 
@@ -18,7 +18,7 @@ OLD, NEW = "raa0000000000", "rab0000000000"
 def home(tmp_path):
     home = ProjectHome(tmp_path, "repo")
     for at, name in enumerate((OLD, NEW)):
-        run = started("[{id: a, command: x}]")
+        run = start_run("[{id: a, command: x}]")
         run.header["at"] = at
         Database.create(home.run_folder(name).database, run, lambda: 0.0).close()
     return home
@@ -38,12 +38,12 @@ def test_unknown_or_malformed_run_name_finds_nothing(home):
 
 
 def test_ambiguous_run_prefix_is_rejected_with_the_matching_ids(home):
-    with refused(Code.RUN_NOT_FOUND, OLD):
+    with raises_code(Code.RUN_NOT_FOUND, OLD):
         home.find("ra")
 
 
 def test_run_folder_rejects_a_path_as_the_run_id(home):
-    with refused(Code.RUN_NOT_FOUND):
+    with raises_code(Code.RUN_NOT_FOUND):
         home.run_folder("../elsewhere")
 
 
@@ -60,20 +60,23 @@ def test_run_list_marks_a_damaged_run_unreadable_and_omits_an_empty_one(home):
 
 
 def test_workflow_cache_is_separate_for_each_folder(home):
-    home.write_kept(".baton", {"a": 1})
-    home.write_kept("ci", {"b": 2})
-    assert (home.read_kept(".baton"), home.read_kept("ci")) == ({"a": 1}, {"b": 2})
+    home.write_workflow_cache(".baton", {"a": 1})
+    home.write_workflow_cache("ci", {"b": 2})
+    assert (home.read_workflow_cache(".baton"), home.read_workflow_cache("ci")) == (
+        {"a": 1},
+        {"b": 2},
+    )
 
 
 def test_damaged_workflow_cache_reads_as_empty(home):
     (home.path / "kept.json").write_text("{")
-    assert home.read_kept(".baton") == {}
+    assert home.read_workflow_cache(".baton") == {}
 
 
 def test_workflow_cache_of_a_newer_format_is_rejected_and_left_unchanged(home):
     (path := home.path / "kept.json").write_text('{"format": 2}')
-    with refused(Code.INVALID_STATE, "format 2"):
-        home.write_kept(".baton", {"a": 1})
+    with raises_code(Code.INVALID_STATE, "format 2"):
+        home.write_workflow_cache(".baton", {"a": 1})
     assert path.read_text() == '{"format": 2}'
 
 
@@ -86,7 +89,7 @@ def test_a_second_driver_is_refused_until_the_first_is_dead(home):
     with subprocess.Popen([sys.executable, "-c", code, lock], **pipes) as first:
         first.stdout.readline()
         assert is_held(lock)
-        with refused(Code.DRIVER_RUNNING, OLD), driver_lock(lock, OLD):
+        with raises_code(Code.DRIVER_RUNNING, OLD), driver_lock(lock, OLD):
             pass
         first.kill()
     with driver_lock(lock, OLD):

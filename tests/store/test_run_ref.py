@@ -43,7 +43,7 @@ async def test_run_ref_passes_the_history_and_bundle_to_the_next_job(rig, tmp_pa
     await second.write([*state.lines(), "3"], bundle=None)
 
     ref = await rig.ref(key=key)
-    state = await ref.state(await ref.look())
+    state = await ref.state(await ref.read_tip())
     assert (state.lines(1), state.manifest["earlier"]) == (["1", "2", "3"], [job("first")])
     assert not state.write_bundle(tmp_path / "back")
     assert len(before) == 2
@@ -123,7 +123,7 @@ async def test_successful_push_with_a_lost_reply_is_recognised(rig, then):
 @in_loop
 async def test_run_ref_update_distinguishes_refusal_transient_error_and_lost_race(rig):
     ref, rival = await rig.ref(), await rig.ref()
-    tip = await ref.look()
+    tip = await ref.read_tip()
     rig.hook("pre-receive", "exit 1")
     with pytest.raises(RefForbidden):
         await ref.swap(tip, {}, job())
@@ -142,13 +142,13 @@ async def test_run_ref_update_distinguishes_refusal_transient_error_and_lost_rac
 async def test_run_ref_is_listed_until_deleted_and_deleting_needs_the_current_tip(rig):
     claim, ref = await rig.holder(), await rig.ref()
     git(rig.bare, "update-ref", f"refs/heads/{REF}-not", "main")
-    origin, seen = await origin_of(rig.clone), await ref.look()
+    origin, seen = await origin_of(rig.clone), await ref.read_tip()
     assert await remote_runs(origin) == [RUN]
     await claim.write(["1"], bundle=None)
     with pytest.raises(RefMoved):
         await ref.delete(seen)
-    await ref.delete(await ref.look())
-    assert (await remote_runs(origin), await ref.state(await ref.look())) == ([], None)
+    await ref.delete(await ref.read_tip())
+    assert (await remote_runs(origin), await ref.state(await ref.read_tip())) == ([], None)
     with refused("claim_lost", "removed"):
         await claim.write(["2"], bundle=None)
 
@@ -198,7 +198,7 @@ async def test_writing_the_run_ref_over_http_needs_a_valid_token_with_write_acce
     assert work in git(tmp_path / "seed", "ls-remote", "origin", "baton/b")
 
     reader = await ref("reader", gitea.new_token(write=False))
-    assert (await reader.state(await reader.look())).lines() == ["0"]
+    assert (await reader.state(await reader.read_tip())).lines() == ["0"]
     with pytest.raises(RefForbidden):
         await Claim(reader, job("reader")).acquire(takeover=True)
     gitea.revoke(token)

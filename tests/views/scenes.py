@@ -6,7 +6,7 @@ from functools import cache
 from runner.engine import leasing, reports
 from runner.secrets.masker import Masker
 from runner.store.database import Store
-from tests.engine.harness import DRIVER, report_of, started
+from tests.engine.harness import DRIVER, report_of, start_run
 
 SECRET = "s3cr3t-t0ken-value"
 MASKER = Masker([("KEY", SECRET)])
@@ -20,8 +20,8 @@ HOSTILE = (
 
 class Scene:
     def __init__(self, workflow, inputs=None, **children):
-        self.run = started(workflow, inputs, **children)
-        self.run.seal("start")
+        self.run = start_run(workflow, inputs, **children)
+        self.run.end_operation("start")
         self.now = 0.0
         self.store = Store(self.run, lambda: self.now)
 

@@ -19,7 +19,7 @@ from tests.views.scenes import MASKER
 
 class Watched(Trial):
     def check(self):
-        run, self.model = self.bench.run, None  # the model is the engine's tests' business
+        run, self.model = self.harness.run, None  # the model is the engine's tests' business
         assert len(LiveTree(lambda: run, 0).lines(79, 12, run.now)) > 1
         assert sorted(node.key for node in passes_inside(run.root)) == sorted(run.nodes)[1:]
         if not run.root.settled and len(self.log) % 5:
@@ -35,7 +35,7 @@ class Watched(Trial):
             words = shlex.split(command.partition(" && ")[0])
             if words[1] == "retry":
                 try:
-                    retry(load(self.bench.lines), words[3] if words[3:] else None)
+                    retry(load(self.harness.lines), words[3] if words[3:] else None)
                 except BatonError as refusal:  # it spares a `once` step, and says how to name it
                     assert f"`baton retry {run.id} '" in refusal.message
 
@@ -47,7 +47,7 @@ def watch(seeds):
         except BatonError:
             continue  # the workflow is invalid
         trial.play()
-        yield trial.bench.run
+        yield trial.harness.run
 
 
 def test_every_view_takes_any_run_and_the_engine_takes_the_retry_that_is_advised():

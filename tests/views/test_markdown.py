@@ -10,13 +10,13 @@ from providers.github import PROVIDER as GITHUB
 from providers.gitlab import PROVIDER as GITLAB
 from providers.job import Job
 from providers.provider import GENERIC
-from providers.repository import locate
+from providers.repository import make_repository
 from runner.engine.controls import Response, respond
 from runner.views.markdown import pull_request_body, summary_markdown
 from tests.engine.harness import RUN
 from tests.views.scenes import HOSTILE, MASKER, SECRET, Scene, failing, fan_out, huge_run
 
-REPOSITORY = locate(GITHUB, "https://github.com", "team/shop")
+REPOSITORY = make_repository(GITHUB, "https://github.com", "team/shop")
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 

@@ -13,7 +13,7 @@ from runner.store.home import RunFolder
 from runner.store.logs import StepLog
 from runner.views.excerpts import file_diffs
 from runner.views.timeline import Timeline
-from tests.engine.harness import offer
+from tests.engine.harness import make_driver
 from tests.rigs.baton import Baton
 from tests.views.browser import Browser
 from tests.views.scenes import HOSTILE, MASKER, SECRET, failing, fan_out, huge_run
@@ -53,7 +53,7 @@ def browser(isolated, tmp_path):
 def hostile_scene():
     """What a real run cannot be made to hold, though a handoff or an outside driver can."""
     scene = fan_out(2, workspace="new")
-    driver = offer(HOSTILE)
+    driver = make_driver(HOSTILE)
     driver.identity["kind"] = HOSTILE
     run = scene.play(lambda _: failing(HOSTILE) | {"log": HOSTILE}, driver)
     run.root.unpushed, run.root.outputs = {"<script>": HOSTILE}, {HOSTILE: HOSTILE}
@@ -143,7 +143,7 @@ def test_the_timeline_has_a_part_for_each_job_and_shortens_the_days_between():
     scene = fan_out(2)
     scene.report(scene.take(), **failing())
     scene.now += 3 * 86400
-    scene.play(driver=offer("m2"))
+    scene.play(driver=make_driver("m2"))
     timeline = Timeline(scene.run)
     bars = {job.machine: bar for job in timeline.jobs for row in job.rows for bar in row.bars}
     assert bars == {"m1": (0, 48.08, "failed"), "m2": (51.92, 48.08, "succeeded")}

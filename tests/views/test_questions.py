@@ -6,9 +6,9 @@ import pytest
 
 from providers.github import PROVIDER as GITHUB
 from providers.gitlab import PROVIDER as GITLAB
-from providers.markdown import guard_body
+from providers.markdown import sanitize_body
 from providers.markers import marker
-from providers.sanitize import plain
+from providers.sanitize import sanitize_text
 from runner.engine.summary import summarise
 from runner.views.markdown import status_comments, summary_markdown
 from runner.views.page import page_html
@@ -26,7 +26,9 @@ def asking(text, gates=1):
 
 def fenced(comments, platform=GITHUB):
     """What a reader sees in the code blocks of posted comments, without the spaces."""
-    posted = (guard_body(platform, each, marker("part", "r0123456789ab/16")) for each in comments)
+    posted = (
+        sanitize_body(platform, each, marker("part", "r0123456789ab/16")) for each in comments
+    )
     blocks = (t.content for body in posted for t in tokens(body, "fence") if t.info == "text")
     return squeezed("".join(blocks))
 
@@ -37,8 +39,8 @@ def squeezed(text):
 
 VIEWS = {
     "summary": lambda run: fenced([summary_markdown(run, MASKER, job())]),
-    "closing": lambda run: plain(summary_text(summarise(run))),
-    "progress": lambda run: plain(describe(run.latest["g0"])),
+    "closing": lambda run: sanitize_text(summary_text(summarise(run))),
+    "progress": lambda run: sanitize_text(describe(run.latest["g0"])),
     "page": lambda run: unescape(page_html(run, {}, MASKER, driver_at_work=False)),
 }
 
@@ -86,4 +88,4 @@ def test_a_question_that_fits_nowhere_is_not_shown_in_part():
 def test_the_rest_of_a_huge_run_cuts_no_question():
     comments = status_comments(huge_run(200), MASKER, job(), driver_at_work=False)
     assert fenced(comments).count("问") == 3000 * comments[0].count("waits for an answer") > 0
-    assert "Cut here" not in guard_body(GITHUB, comments[0], marker("run", "r0123456789ab"))
+    assert "Cut here" not in sanitize_body(GITHUB, comments[0], marker("run", "r0123456789ab"))

@@ -12,7 +12,7 @@ from runner.engine.summary import summarise
 from runner.views.phrases import duration
 from runner.views.summary_text import summary_text
 from runner.views.table import cells
-from tests.engine.harness import RUN, offer
+from tests.engine.harness import RUN, make_driver
 from tests.views.scenes import Scene, failing, fan_out, huge_run
 
 RESUME = f"baton resume {RUN}"
@@ -58,32 +58,42 @@ def test_a_wide_run_keeps_every_branch_range_and_request_within_80_columns():
 @pytest.mark.parametrize(
     ("keys", "driver", "expected", "words"),
     [
-        ({"requires": {"labels": ["b", "a"]}}, offer(), [f"{RESUME} --labels a,b"], "label.a"),
+        (
+            {"requires": {"labels": ["b", "a"]}},
+            make_driver(),
+            [f"{RESUME} --labels a,b"],
+            "label.a",
+        ),
         (
             {"requires": {"env": ["K"]}},
-            offer(can={"env": []}),
+            make_driver(can={"env": []}),
             ["baton env set K", RESUME],
             "--env K",
         ),
-        ({"requires": {"env": ["K"]}}, offer(allow_env=()), [RESUME], "# first add the key"),
+        ({"requires": {"env": ["K"]}}, make_driver(allow_env=()), [RESUME], "# first add the key"),
         (
             {"requires": {"network": True}},
-            offer(allow_network=False),
+            make_driver(allow_network=False),
             [RESUME],
             "# first set allow",
         ),
-        ({}, offer(can={"only": ["other"]}), [RESUME], "# without --only"),
-        ({"workspace": "new"}, offer(without=["workspace"]), [RESUME], "git repository"),
+        ({}, make_driver(can={"only": ["other"]}), [RESUME], "# without --only"),
+        ({"workspace": "new"}, make_driver(without=["workspace"]), [RESUME], "git repository"),
         (
             {"workspace": "new", "deliver": "pr"},
-            offer(without=["deliver"]),
+            make_driver(without=["deliver"]),
             [f"{RESUME} --push"],
             "GH_TOKEN",
         ),
-        ({}, offer(can={"tools": []}), ["baton doctor", RESUME], "# install claude"),
-        ({"interactive": True}, offer(), [RESUME], "# at a terminal"),
-        ({"budget": {"tokens": 9}}, offer(without=["tokens"]), [RESUME], "--tools"),
-        ({"max_turns": 2}, offer(without=["max_turns"], strict=True), [RESUME], "without --strict"),
+        ({}, make_driver(can={"tools": []}), ["baton doctor", RESUME], "# install claude"),
+        ({"interactive": True}, make_driver(), [RESUME], "# at a terminal"),
+        ({"budget": {"tokens": 9}}, make_driver(without=["tokens"]), [RESUME], "--tools"),
+        (
+            {"max_turns": 2},
+            make_driver(without=["max_turns"], strict=True),
+            [RESUME],
+            "without --strict",
+        ),
     ],
 )
 def test_each_kind_of_hold_ends_with_its_cure(keys, driver, expected, words):
@@ -123,7 +133,7 @@ def test_the_other_ways_to_stop_have_their_commands():
         controls.cancel(run, None)
     assert commands(text_of(run)) == [f"baton retry {RUN} && {RESUME}"]
     unpushed = fan_out(2, workspace="new").play()
-    unpushed.root.unpushed = dict.fromkeys(unpushed.copies, "No.")
+    unpushed.root.unpushed = dict.fromkeys(unpushed.branch_nodes, "No.")
     assert "Not on origin: 2 branches. No." in text_of(unpushed)
     assert commands(text_of(unpushed)) == [f"{RESUME} --push"]
 

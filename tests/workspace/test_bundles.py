@@ -45,7 +45,7 @@ async def test_bundle_restores_kept_refs_except_those_with_a_secret(tmp_path):
     await read_bundle(second.repository, bundle, "r1", second.base)
     assert await kept_refs(second.repository, "r1") == safe
     assert await kept_refs(second.repository, "r2") == {}
-    assert await second.repository.lacking([hidden])
+    assert await second.repository.missing_commits([hidden])
     git(clone, "fsck")
 
 

@@ -5,16 +5,16 @@ import asyncio
 import pytest
 
 from runner.errors import BatonError
-from runner.workspace.base_branch import BaseBranch, Landing
+from runner.workspace.base_branch import BaseBranch, WorkToDeliver
 from runner.workspace.branch_push import BranchPush
-from runner.workspace.merging import Maker, write_commit
-from runner.workspace.pull_request_branch import PullRequestBranch, Recorded, TargetBranch
-from runner.workspace.rejoin import Rejoiner
+from runner.workspace.merging import RunInfo, write_commit
+from runner.workspace.origin_merge import OriginMerger
+from runner.workspace.pull_request_branch import PullRequestBranch, RecordedWork, TargetBranch
 from tests.rigs.repos import git, shallow_clone, write
 from tests.rigs.workflows_rule import lacks_workflows_permission
 from tests.workspace.rig import Job, branch, in_loop, project
 
-BY, A = Maker("r1", "flow"), branch("a")
+BY, A = RunInfo("r1", "flow"), branch("a")
 CI_FILE = ".github/workflows/ci.yml"
 
 
@@ -30,14 +30,14 @@ class Team:
         self._jobs += 1
         clone = shallow_clone(self.origin, self.folder / f"job{self._jobs}")
         job = await Job.start(clone, self.base)
-        await job.repository.ensure(self.base)
-        job.rejoiner = Rejoiner(job.repository, BY, {"ref": ref, "commit": self.base})
+        await job.repository.fetch_missing(self.base)
+        job.merger = OriginMerger(job.repository, BY, {"ref": ref, "commit": self.base})
         return job
 
     async def work(self, job, files, on=None):
         """Create a commit as a step would."""
         root, on = job.repository.root, on or self.base
-        await job.repository.ensure(on, base=self.base)
+        await job.repository.fetch_missing(on, base=self.base)
         git(root, "switch", "--quiet", "--detach", on)
         write(root, files)
         git(root, "add", "--all")
@@ -46,12 +46,14 @@ class Team:
         return made
 
     async def push(self, job, tip, last=None, name=A, records=True):
-        pusher = BranchPush(job.publisher, job.rejoiner, None, records=records)
+        pusher = BranchPush(job.publisher, job.merger, None, records=records)
         return (await pusher.push({name: tip}, {name: last})).get(name)
 
     async def land(self, job, name, tip, merge_others=False):
         assert not await self.push(job, tip, name=branch(name))
-        landing = Landing(branch(name), tip, await job.rejoiner.with_origin(branch(name), tip, tip))
+        landing = WorkToDeliver(
+            branch(name), tip, await job.merger.merge_origin(branch(name), tip, tip)
+        )
         main = BaseBranch(job.repository, job.publisher, "main", BY, self.base)
         return await main.add(landing, (), merge_others=merge_others)
 
@@ -122,7 +124,7 @@ async def test_foreign_commit_survives_when_a_crashed_job_built_on_it(team):
     job = await team.job()
     await team.push(job, first := await team.work(job, {"a": "1"}))
     team.push_by_hand(A, {"fix": "mine"})
-    start = await job.rejoiner.with_origin(A, first, first)
+    start = await job.merger.merge_origin(A, first, first)
     await team.push(job, await team.work(job, {"lost": ""}, on=start), first)
     job = await team.job()
     assert await team.push(job, await team.work(job, {"b": "2"}, on=first), first) is None
@@ -173,7 +175,7 @@ async def test_push_is_blocked_only_if_a_step_reverts_a_foreign_change(team, ste
     job = await team.job()
     await team.push(job, first := await team.work(job, {"a": "faulty\n", "unwanted": ""}))
     theirs = team.push_by_hand(A, {"a": "mended\n", "unwanted": None})
-    second = await team.work(job, step, on=await job.rejoiner.with_origin(A, first, first))
+    second = await team.work(job, step, on=await job.merger.merge_origin(A, first, first))
     reason = await team.push(job, second, first)
     if undone:
         assert f"in {undone}. Nothing there was changed" in reason and team.tip() == theirs
@@ -200,14 +202,14 @@ async def test_replacing_a_pull_requests_work_keeps_foreign_commits(team, how):
     below = await team.work(job, {"old": ""})
     await team.push(job, first := await team.work(job, {"a": "1"}, on=below))
     team.push_by_hand(A, {"fix": "mine"})
-    work = await team.work(job, {"b": "1"}, on=await job.rejoiner.with_origin(A, first, first))
+    work = await team.work(job, {"b": "1"}, on=await job.merger.merge_origin(A, first, first))
     opening = work if how == "opened" else await team.work(job, {"other": ""})
     await team.push(job, opening, name=name)
-    recorded = Recorded(team.base, opening)
+    recorded = RecordedWork(team.base, opening)
     if how == "squashed in":
         await PullRequestBranch(job.repository, name, BY, team.base).add(work, below, recorded)
     job = await team.job()
-    pull_request = PullRequestBranch(job.repository, name, Maker("r2", "flow"), team.base)
+    pull_request = PullRequestBranch(job.repository, name, RunInfo("r2", "flow"), team.base)
     new = await team.work(job, {"a": "2"})
     await pull_request.replace(new, recorded, TargetBranch("main", team.base, None), {})
     assert team.changed(name) == {"a": "2", "fix": "mine"}

@@ -53,7 +53,7 @@ async def test_shallow_clone_is_deepened_only_as_far_as_the_merge_base(tmp_path)
     fork, side = git(source, "rev-parse", "HEAD"), commit(source, {"side": ""})
     git(source, "push", "--quiet", "origin", "main", "side")
     job = await Job.start(clone := shallow_clone(tmp_path / "origin.git", tmp_path / "job"))
-    await job.repository.ensure(side)
+    await job.repository.fetch_missing(side)
     await job.repository.deepen_to_merge_base(job.base, side)
     assert git(clone, "merge-base", job.base, side) == fork
     assert int(git(clone, "rev-list", "--count", "HEAD")) < 300

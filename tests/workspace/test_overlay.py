@@ -3,7 +3,7 @@
 import pytest
 
 from runner.workspace.protected_paths import PathRules
-from runner.workspace.readonly_check import Checkout
+from runner.workspace.readonly_check import CheckoutWatcher
 from tests.rigs.repos import bare_origin, git, write
 from tests.workspace.rig import Job, branch, in_loop, project, sh
 
@@ -69,7 +69,7 @@ async def test_steps_git_config_cannot_run_code_or_redirect_a_push(tmp_path, sam
     side = await job.step("side", "echo top >src/b.txt; echo >side")
     plant = f"TRAP={tmp_path}/trap ELSEWHERE={elsewhere}; {TRAPS}"
     first = await job.step("next", f"{plant}; echo '* filter=x merge=x diff=x' >.gitattributes")
-    watcher = Checkout(job.repository.git, job.repository.guard)
+    watcher = CheckoutWatcher(job.repository.git, job.repository.guard)
     await sh(checkout, plant, await watcher.begin("plant"))
     await watcher.end("plant")
     if not same_process:
@@ -77,7 +77,7 @@ async def test_steps_git_config_cannot_run_code_or_redirect_a_push(tmp_path, sam
         assert "filter.x.clean" in job.repository.guard.warning()
     own = "echo z >a.txt; git status; git diff; git commit -qam own; git checkout -q .; echo >n"
     second = await job.step("next", own, after=first, merge=[side])
-    watcher = Checkout(job.repository.git, job.repository.guard)
+    watcher = CheckoutWatcher(job.repository.git, job.repository.guard)
     await sh(checkout, "touch a.txt; git status", await watcher.begin("look"))
     assert await watcher.end("look") is None
     assert (await job.push(second))[branch("next")].ok

@@ -6,7 +6,7 @@ import pytest
 
 from runner.git import client
 from runner.workspace.clean import clean_pool, clean_run
-from runner.workspace.readonly_check import Checkout
+from runner.workspace.readonly_check import CheckoutWatcher
 from tests.rigs.repos import git, write
 from tests.workspace.rig import Job, contents, in_loop, project, sh
 
@@ -15,7 +15,7 @@ DIRTY = "echo dirty >src/b.txt; mkdir loose; echo 1 >loose/f; ln -s a.txt link"
 
 async def watcher_for(checkout, **options):
     repository = (await Job.start(checkout)).repository
-    return Checkout(repository.git, repository.guard, **options)
+    return CheckoutWatcher(repository.git, repository.guard, **options)
 
 
 @pytest.mark.parametrize(

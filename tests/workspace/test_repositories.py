@@ -5,7 +5,7 @@ import os
 import pytest
 
 from runner.errors import BatonError
-from runner.workspace.readonly_check import Checkout
+from runner.workspace.readonly_check import CheckoutWatcher
 from runner.workspace.repository import Repository
 from tests.rigs.repos import commit, git, seeded_repo, shallow_clone, write
 from tests.workspace.rig import SECRET, Job, branch, in_loop, project, sh, use_lfs
@@ -89,7 +89,7 @@ async def test_is_ancestor_deepens_a_shallow_clone_only_as_needed(tmp_path, monk
     refs = git(clone, "for-each-ref", "refs/heads", "refs/remotes", "refs/tags")
     repository = (await Job.start(clone)).repository
     assert await repository.is_ancestor(line[6], line[9])
-    assert await repository.lacking([line[0]])
+    assert await repository.missing_commits([line[0]])
     assert not await repository.is_ancestor(line[9], line[6])
     assert not await repository.is_ancestor(aside, line[9])
     assert not await repository.is_ancestor("1" * 40, line[9])
@@ -123,7 +123,7 @@ async def test_read_only_check_sees_a_submodule_edit_and_runs_no_filter_of_it(ch
     job = await Job.start(checkout)
     write(tmp_path, {"trap": f"#!/bin/sh\ntouch {tmp_path}/sprung\n"})
     write(checkout, {"vendor/lib/l.txt": "1\n"})
-    watcher = Checkout(job.repository.git, job.repository.guard)
+    watcher = CheckoutWatcher(job.repository.git, job.repository.guard)
     await watcher.begin("step")
     plant = f"git config filter.x.clean {tmp_path}/trap; echo '* filter=x' >.gitattributes"
     await sh(checkout / "vendor/lib", f"{plant}; echo 2 >l.txt")

@@ -11,10 +11,9 @@ from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text
 from runner.agents.claude import permissions, settings
 from runner.agents.claude.usage import UsageTotals, session_totals, sum_models
 from runner.agents.installation import read_config
-from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.sessions import SavedSession
 from runner.agents.streams import StdinPipe, open_stdin_pipe
-from runner.agents.tool import Json, ToolReply
+from runner.agents.tool import Json, PromptJob, PromptUsage, ToolReply
 from runner.errors import BatonError, Code
 
 READ_TOOLS = "Read,Grep,Glob,Skill"

@@ -10,9 +10,8 @@ from pathlib import Path
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
 from runner.agents.codex import settings
 from runner.agents.installation import existing, table
-from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.sessions import SavedSession
-from runner.agents.tool import SHAPE_ERRORS, Json, ToolReply
+from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
 from runner.errors import BatonError, Code
 from runner.process.spawn import Command
 

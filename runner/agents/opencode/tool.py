@@ -9,11 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, main_argument, was_masked
-from runner.agents.installation import locate
-from runner.agents.job import PromptJob, PromptUsage
+from runner.agents.installation import find_program
 from runner.agents.opencode import database, permissions, settings
 from runner.agents.sessions import SavedSession, UnusableSessionError
-from runner.agents.tool import SHAPE_ERRORS, Json, ToolReply
+from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
 
 # OpenCode stores only the text of an error, so denials are recognized by these prefixes.
 DENIED = ("The user has specified a rule", "The user rejected", "Model tried to call unavailable")
@@ -147,7 +146,7 @@ class OpenCode(BuiltInTool):
         changed = settings.variables(self.folder, own, config)
         if self.in_sandbox:  # It runs programs from its cache, which earlier steps could change.
             changed["XDG_CACHE_HOME"] = str(self.folder / "cache")
-        shell = locate("bash", job.env) or "/bin/sh"
+        shell = find_program("bash", job.env) or "/bin/sh"
         hidden = self.hidden_secrets(settings.API_KEYS)
         script = settings.shell_script(shell, job.env, [*changed], hidden)
         self.write("bin/bash", script).chmod(0o700)
@@ -156,7 +155,7 @@ class OpenCode(BuiltInTool):
     def _on_search(self, state: Json) -> None:
         if state["status"] == "completed":
             self.progress.any_call_ran = True
-        elif "ripgrep" in state["error"] and not locate("rg", self.job.env):
+        elif "ripgrep" in state["error"] and not find_program("rg", self.job.env):
             with suppress(OSError):  # A missing folder causes the same error.
                 (self.job.cwd / state["input"].get("path", "")).stat()
                 self.progress.start_error = NO_RIPGREP

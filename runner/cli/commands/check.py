@@ -5,7 +5,7 @@ from argparse import Namespace
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.errors import Exit
-from runner.language.pull import Pulled
+from runner.language.pull import CheckedFolder
 from runner.project.project import Project
 from runner.views.init_text import how_to_begin
 
@@ -17,7 +17,7 @@ async def main(options: Namespace, console: Console) -> int:
     return show_checks(project, project.pull(), console)
 
 
-def show_checks(project: Project, pulled: Pulled, console: Console) -> int:
+def show_checks(project: Project, pulled: CheckedFolder, console: Console) -> int:
     if console.as_json:
         console.data(checks_data(pulled, console))
     else:
@@ -27,7 +27,7 @@ def show_checks(project: Project, pulled: Pulled, console: Console) -> int:
     return checks_status(pulled)
 
 
-def checks_data(pulled: Pulled, console: Console) -> dict[str, object]:
+def checks_data(pulled: CheckedFolder, console: Console) -> dict[str, object]:
     diagnostics = [
         each._replace(message=console.masker.text(each.message))._asdict()
         for each in pulled.diagnostics
@@ -35,6 +35,6 @@ def checks_data(pulled: Pulled, console: Console) -> dict[str, object]:
     return {"workflows": pulled.workflows, "diagnostics": diagnostics}
 
 
-def checks_status(pulled: Pulled) -> int:
+def checks_status(pulled: CheckedFolder) -> int:
     invalid = any(diagnostic.severity == "error" for diagnostic in pulled.diagnostics)
     return Exit.FAILED if invalid else Exit.OK

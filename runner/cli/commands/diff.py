@@ -20,7 +20,7 @@ async def main(options: Namespace, console: Console) -> int:
         for node in passes_within(found.run, options.step):
             changes = node.changes
             if repository and changes and changes["from"] != changes["to"]:
-                await repository.ensure(changes["from"], changes["to"], base=changes["base"])
+                await repository.fetch_missing(changes["from"], changes["to"], base=changes["base"])
                 patch = await repository.diff(changes["from"], changes["to"])
                 diffs.append((node, changes, console.masker.data(patch)))
     if console.as_json:

@@ -10,7 +10,7 @@ from runner.cli.console import Console
 from runner.errors import BatonError, Code, Exit
 from runner.language.config import read_secrets, read_variables
 from runner.project.project import Project
-from runner.secrets.detection import guess
+from runner.secrets.detection import detect_secrets
 from runner.views.table import table
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,9 @@ async def main(options: Namespace, console: Console) -> int:
         value = _read_value()
         project.keyring.set(options.key, value)
         changed, said = True, f"Stored {options.key} in the keyring, for this repository."
-        guessed = any(not each.logs_only for each in guess(options.key, value, project.root))
+        guessed = any(
+            not each.logs_only for each in detect_secrets(options.key, value, project.root)
+        )
         if not (guessed or options.key in read_secrets(project.files)):
             logger.warning(
                 f"{options.key} is not masked until you declare it in "

@@ -6,8 +6,8 @@ from runner.cli.common import learn_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
 from runner.driver.capabilities import on_this_machine
+from runner.engine.messages import NextRequest, identity_of
 from runner.engine.protocol import answer_next
-from runner.engine.requests import NextRequest, identity_of
 from runner.engine.run import is_built_in
 from runner.errors import BatonError, Code, Exit
 from runner.project.open_run import open_run

@@ -6,8 +6,8 @@ from typing import cast
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
+from runner.engine.messages import Report
 from runner.engine.reports import report
-from runner.engine.requests import Report
 from runner.engine.scope import log_tail
 from runner.errors import Exit
 from runner.project.runs import Purpose

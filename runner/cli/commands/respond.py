@@ -7,7 +7,7 @@ from runner.cli.common import open_named_run, user_name
 from runner.cli.console import Console
 from runner.engine.controls import Response, respond
 from runner.errors import Exit
-from runner.language.values import whole_characters
+from runner.language.values import replace_surrogates
 from runner.project.runs import Purpose
 
 logger = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 async def main(options: Namespace, console: Console) -> int:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
-        note = options.note and console.masker.text(whole_characters(options.note))
+        note = options.note and console.masker.text(replace_surrogates(options.note))
         with found.change("respond") as run:
             response = Response(options.choice, "cli", user_name(found.project), note)
             respond(run, options.step, response, options.number)

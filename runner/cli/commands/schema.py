@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from runner.cli.console import Console
 from runner.errors import Exit
-from runner.language.schema import workflow_schema
+from runner.language.shapes import workflow_schema
 
 
 async def main(options: Namespace, console: Console) -> int:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.engine.messages import Lease
-from runner.engine.nested_steps import delivers, has_step
-from runner.fs.tree_files import naming
+from runner.engine.requirements import delivers, workflow_contains
+from runner.fs.file_info import format_paths
 from runner.project.project import Project
 from runner.project.run_workspace import RunWorkspace
 from runner.store.database import Store
-from runner.workspace.readonly_check import Checkout
+from runner.workspace.readonly_check import CheckoutWatcher
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Checkouts:
     _stack: AsyncExitStack
 
     def __post_init__(self) -> None:
-        self._opened: dict[str | None, Checkout] = {}  # the real one, and one at the base
+        self._opened: dict[str | None, CheckoutWatcher] = {}  # the real one, and one at the base
         self._opening = asyncio.Lock()
 
     async def compare_with_base(self) -> None:
@@ -36,16 +36,16 @@ class Checkouts:
         run = self._store.run
         run.checkout_is_base = True
         is_real = self._project.repository and not self._at_base
-        if is_real and has_step(run, run.root.flow, delivers):
+        if is_real and workflow_contains(run, run.root.flow, delivers):
             checkout = await self._open(at_base=False)
             await checkout.refresh()
             self.is_base(checkout)
 
-    async def for_step(self, lease: Lease) -> Checkout:
+    async def for_step(self, lease: Lease) -> CheckoutWatcher:
         isolated = lease.get("confine", {}).get("isolation") == "worktree"
         return await self._open(at_base=self._at_base or isolated)
 
-    def is_base(self, checkout: Checkout) -> bool:
+    def is_base(self, checkout: CheckoutWatcher) -> bool:
         """By its last look. Once it is not, the engine gives such steps a worktree."""
         run = self._store.run
         if not run.base["commit"]:
@@ -56,7 +56,11 @@ class Checkouts:
             return True
         if run.checkout_is_base:
             run.checkout_is_base = False
-            state = f"has uncommitted changes ({naming(edits)})" if edits else "is not at the base"
+            state = (
+                f"has uncommitted changes ({format_paths(edits)})"
+                if edits
+                else "is not at the base"
+            )
             logger.info(
                 f"The checkout {state}. This workflow delivers, so its steps see the base in a "
                 "worktree, which lacks your ignored files too, unless they say "
@@ -64,7 +68,7 @@ class Checkouts:
             )
         return False
 
-    async def _open(self, *, at_base: bool) -> Checkout:
+    async def _open(self, *, at_base: bool) -> CheckoutWatcher:
         at = self._store.run.base["commit"] if at_base else None
         async with self._opening:
             if at not in self._opened:
@@ -74,6 +78,6 @@ class Checkouts:
                 else:
                     ours = [self._project.home.root, *self._excluded]
                     repository = self._workspace.repository
-                    made = Checkout(repository.git, repository.guard, ours)
+                    made = CheckoutWatcher(repository.git, repository.guard, ours)
                 self._opened[at] = made
         return self._opened[at]

@@ -4,16 +4,15 @@ from providers.registry import PROVIDERS
 from runner.driver.steps.command_outputs import OutputsTooLargeError, check_fields, read_outputs
 from runner.driver.steps.format1 import has_old_commands, inherited_by_old_commands
 from runner.driver.steps.step_context import SandboxAccess, StepContext
-from runner.engine.messages import Confinement, EnvScope, Failure, SetupSpec
+from runner.engine.messages import Confinement, EnvScope, Failure, SetupSpec, StepResult
 from runner.engine.reports import MAX_OUTPUT_BYTES
-from runner.engine.requests import StepResult
 from runner.engine.transitions import failure
 from runner.errors import Code
 from runner.language.types import parse_type
-from runner.process.shell import ending, shell
-from runner.process.shell_syntax import scan
+from runner.process.shell import describe_exit, shell
+from runner.process.shell_syntax import scan_script
 from runner.process.spawn import Command, Sink
-from runner.secrets.environment import StepEnvironment, proxies, withheld_named_in
+from runner.secrets.environment import StepEnvironment, proxy_variables, withheld_named_in
 
 
 async def run_command(context: StepContext) -> StepResult:
@@ -80,7 +79,7 @@ def uses_withheld(
     named = withheld_named_in(script, env.withheld.difference(env.variables))
     if not named or has_old_commands(context.run):
         return None
-    if not (used := sorted(scan(script).needs.intersection(named))):
+    if not (used := sorted(scan_script(script).needs.intersection(named))):
         return None
     message = (
         f"{subject} uses {', '.join(used)}, which Baton withheld, so it was not run. "
@@ -108,14 +107,14 @@ async def _run_script(
 ) -> int:
     # The step's own `env` may set PATH, which must not choose the shell.
     argv = shell(script, context.secrets.environ, pipefail=not has_old_commands(context.run))
-    async with context.runner(confine, SandboxAccess(readable=env.key_files)) as run:
+    async with context.runner(confine, SandboxAccess(readable=env.secret_files)) as run:
         with context.output.of_process(also_stdout) as sinks:
             return await run(Command(argv, context.path, env.variables), *sinks)
 
 
 def _ending(context: StepContext, status: int) -> str:
     """A file that the sandbox hides looks like any missing file, so name the sandbox."""
-    return ending(status) + " in the sandbox" * context.sandboxed
+    return describe_exit(status) + " in the sandbox" * context.sandboxed
 
 
 def _withheld_hint(context: StepContext, script: str, env: StepEnvironment, field: str) -> str:
@@ -123,7 +122,7 @@ def _withheld_hint(context: StepContext, script: str, env: StepEnvironment, fiel
     # Programs use a proxy without naming it.
     names = {
         *withheld_named_in(f"{script}\n{context.output.tail()}", withheld),
-        *proxies(withheld),
+        *proxy_variables(withheld),
     }
     listed = ", ".join(sorted(names))
     hint = f" It may need {listed}, which Baton withheld; list what it needs under `{field}`."

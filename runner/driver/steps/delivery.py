@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from runner.engine.messages import Lease
-from runner.engine.requests import StepResult
+from runner.engine.messages import Lease, StepResult
 from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
 from runner.store.database import Store

@@ -25,14 +25,13 @@ from runner.driver.steps.outage import raise_if_outage
 from runner.driver.steps.scratch import Scratch
 from runner.driver.steps.step_context import StepContext, StepHost
 from runner.driver.task import StoppedError, Task
-from runner.engine.lineage import must_see_base
-from runner.engine.messages import Failure, Lease
+from runner.engine.lineage import needs_clean_base
+from runner.engine.messages import Failure, Lease, StepResult
 from runner.engine.reports import Receipt
-from runner.engine.requests import StepResult
 from runner.engine.requirements import all_steps
 from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
-from runner.fs.tree_files import naming
+from runner.fs.file_info import format_paths
 from runner.git.errors import CredentialsExpired
 from runner.language.definition import Action
 from runner.secrets.masker import Masker
@@ -115,13 +114,15 @@ class StepExecutor:
         lost = self._store.run.nodes[lease["step"], lease["pass"]].artifacts
         if paths := [each["path"] for each in result.get("artifacts", ()) if each not in lost]:
             logger.warning(
-                f"{lease['step']} built {naming(paths)} again, with other content than "
+                f"{lease['step']} built {format_paths(paths)} again, with other content than "
                 "the lost files had. Steps that have already run saw the old content."
             )
 
     async def _rule_out_stop(self, task: Task, began: float) -> None:
         """Raises StoppedError if the failure comes with a stop of the job, its likely cause."""
-        await task.until_stopped(self._shutdown.signals.before_failure(time.monotonic() - began))
+        await task.until_stopped(
+            self._shutdown.signals.wait_for_possible_stop(time.monotonic() - began)
+        )
 
     async def _attempt(self, task: Task, output: LogOutput) -> StepResult:
         lease = task.lease
@@ -167,10 +168,12 @@ class StepExecutor:
         """Gives the folders of those that are lost."""
         if not (wanted := context.task.lease.get("artifactsFrom")):
             return []
-        from runner.store.artifacts import lay_out
+        from runner.store.artifacts import restore_artifacts
 
         store, target = self._folder.artifacts, context.scratch / "artifacts"
-        return await context.task.until_stopped(asyncio.to_thread(lay_out, wanted, store, target))
+        return await context.task.until_stopped(
+            asyncio.to_thread(restore_artifacts, wanted, store, target)
+        )
 
     async def _in_checkout(self, context: StepContext) -> StepResult:
         task, lease = context.task, context.task.lease
@@ -179,7 +182,7 @@ class StepExecutor:
         try:
             variables = await task.until_stopped(checkout.begin(lease["step"]))
             node = run.nodes[lease["step"], lease["pass"]]
-            if must_see_base(run, node) and not self.checkouts.is_base(checkout):
+            if needs_clean_base(run, node) and not self.checkouts.is_base(checkout):
                 raise StoppedError  # edited since the lease: the next one names a worktree
             context = context._replace(path=checkout.path, git_variables=variables)
             result = await self._act(context, None)
@@ -299,11 +302,11 @@ class StepExecutor:
         globs = context.task.lease.get("artifacts")
         if not globs:
             return result
-        from runner.store.artifacts import collect
+        from runner.store.artifacts import collect_artifacts
 
         try:
             result["artifacts"] = await asyncio.to_thread(
-                collect, context.path, globs, self._folder.artifacts, self._masker
+                collect_artifacts, context.path, globs, self._folder.artifacts, self._masker
             )
         except BatonError as error:
             return _unless(self._blame(error), result)

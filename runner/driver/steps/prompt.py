@@ -6,15 +6,14 @@ from contextlib import AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 from runner.agents import registry
-from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.prompt import run_prompt
+from runner.agents.tool import PromptJob, PromptUsage
 from runner.driver.steps.command import uses_withheld
 from runner.driver.steps.log_output import masking
 from runner.driver.steps.step_context import SandboxAccess, StepContext
-from runner.engine.messages import Confinement
-from runner.engine.requests import StepResult
+from runner.engine.messages import Confinement, StepResult
 from runner.process.spawn import Command, Runner, Sink
-from runner.secrets.environment import proxies
+from runner.secrets.environment import proxy_variables
 
 if TYPE_CHECKING:
     from runner.workspace.commit import Conflict
@@ -25,18 +24,18 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     task, lease, environ = context.task, context.task.lease, context.secrets.environ
     custom_tools = context.run.definitions.config.custom_tools
     # A tool's secret may be in the keyring, and its endpoint may depend on having one.
-    credentials = registry.facts(lease["tool"], environ, custom_tools, lease["model"])
-    kept = [*credentials.credentials, *proxies(environ), *registry.agent_settings(environ)]
+    credentials = registry.tool_info(lease["tool"], environ, custom_tools, lease["model"])
+    kept = [*credentials.credentials, *proxy_variables(environ), *registry.model_variables(environ)]
     step_env = context.environment(lease["envScope"], kept)
     name, env = lease["tool"], step_env.variables
     if name in custom_tools:
         command, field = custom_tools[name].command, f"custom_tools.{name}"
         if error := uses_withheld(context, f"The tool {name}", command, step_env, field):
             return StepResult(outcome="failed", failure=error)
-    facts = registry.facts(lease["tool"], env, custom_tools, lease["model"])
+    facts = registry.tool_info(lease["tool"], env, custom_tools, lease["model"])
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
     prompt = "\n\n".join([lease["prompt"], *await _about_the_tree(context, worktree)])
-    access = SandboxAccess(facts.writes, [*facts.reads, *step_env.key_files], facts.endpoints)
+    access = SandboxAccess(facts.writes, [*facts.reads, *step_env.secret_files], facts.endpoints)
     spent = PromptUsage()
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
@@ -125,8 +124,8 @@ async def _about_the_tree(context: StepContext, worktree: StepWorktree | None) -
         notes.append(f"Earlier steps have changed this project. Their diff is in the file {diff}.")
     if worktree and worktree.conflict:
         # Git is read-only in a sandbox.
-        worktree.merges_the_rest = context.sandboxed
-        notes.append(_conflict_note(worktree.conflict, worktree.merges_the_rest))
+        worktree.merge_remaining = context.sandboxed
+        notes.append(_conflict_note(worktree.conflict, worktree.merge_remaining))
         if worktree.hidden_conflicts:
             notes.append(
                 f"{', '.join(worktree.hidden_conflicts)}: agent configuration is shown as it was "

@@ -25,7 +25,7 @@ from runner.store.home import RunFolder
 
 if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
-    from runner.sandbox.policy import Support
+    from runner.sandbox.policy import SandboxSupport
 
 # A runner that cancels a job may signal the step before Baton. That is no failure of the step's.
 _OWN_SIGNAL_GRACE = 1.5
@@ -49,7 +49,7 @@ class StepHost:
     def __init__(self, project: Project, folder: RunFolder, settings: DriverSettings) -> None:
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
         self.home, self.handoffs = project.home.root, settings.excluded  # hidden from steps
-        self._support: Support | None = None
+        self._support: SandboxSupport | None = None
 
     @cached_property
     def sessions(self) -> SessionStore:
@@ -57,7 +57,7 @@ class StepHost:
 
         return SessionStore(self._folder.sessions, parallel_jobs=self._is_shard)
 
-    async def support(self) -> Support:
+    async def support(self) -> SandboxSupport:
         """What this machine can enforce."""
         from runner.sandbox.backends import probe
 

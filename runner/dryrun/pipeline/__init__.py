@@ -19,7 +19,7 @@ from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
 from runner.dryrun.pipeline.yaml_file import read_documents, read_text
 from runner.dryrun.simulator import Simulator
 from runner.language.config import read_variables
-from runner.language.diagnostics import Diagnostic, SourceLocation, in_order, listed
+from runner.language.diagnostics import Diagnostic, SourceLocation, listed, sort_diagnostics
 from runner.project.new_run import NewRun
 from runner.project.project import Project
 
@@ -65,7 +65,7 @@ async def play_pipeline(
     played = {turn.declared.job.name for turn in simulation.turns}
     rest = [each.job.name for file in files for each in file if each.job.name not in played]
     return Played(
-        simulation.simulator, list(map(_job_data, simulation.turns)), rest, in_order(found)
+        simulation.simulator, list(map(_job_data, simulation.turns)), rest, sort_diagnostics(found)
     )
 
 

@@ -19,7 +19,7 @@ from runner.dryrun.pipeline.order import check_need, in_running_order
 from runner.dryrun.pipeline.yaml_file import read_documents, read_text
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import SourceLocation
-from runner.language.yaml_reader import Map, Seq
+from runner.language.yaml_reader import YamlList, YamlMap
 
 MAX_INCLUDES, MAX_PARALLEL, MAX_EXTENDS = 150, 200, 11  # GitLab's own limits
 
@@ -194,13 +194,13 @@ def _arguments(include: SourceLocation) -> dict[str, SourceLocation]:
 
 def _interpolated(value: Any, values: Mapping[str, Any]) -> Any:
     """With the inputs of its include filled in. A whole value keeps its type."""
-    if isinstance(value, Seq):
-        items = Seq(_interpolated(each, values) for each in value)
+    if isinstance(value, YamlList):
+        items = YamlList(_interpolated(each, values) for each in value)
         items.lines = value.lines
         return items
-    if isinstance(value, Map):
+    if isinstance(value, YamlMap):
         keys = {key: text_of(_interpolated(key, values)) for key in value}
-        pairs = Map({keys[key]: _interpolated(each, values) for key, each in value.items()})
+        pairs = YamlMap({keys[key]: _interpolated(each, values) for key, each in value.items()})
         pairs.lines = {keys[key]: line for key, line in value.lines.items()}
         return pairs
     if "$[[" not in value:

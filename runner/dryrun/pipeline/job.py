@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from providers.provider import Provider
 from runner.language.diagnostics import SourceLocation
-from runner.language.scalars import Scalar
+from runner.language.values import Scalar
 
 UNSURE = "\ue000"  # stands for a part of a value that only the running pipeline knows
 COMMENT = "issue_comment"

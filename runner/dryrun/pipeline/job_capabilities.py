@@ -11,7 +11,7 @@ from runner.driver.capabilities import DriverSettings, capabilities, installed_t
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import UNSURE, PipelineJob
 from runner.dryrun.simulator import profile_for_all_steps
-from runner.engine.requests import DriverProfile
+from runner.engine.messages import DriverProfile
 from runner.errors import BatonError
 from runner.language.definition import Definitions
 from runner.language.inputs import check_inputs, read_inputs

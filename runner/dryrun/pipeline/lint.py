@@ -10,9 +10,9 @@ from runner.dryrun.pipeline.job_capabilities import DeclaredJob
 from runner.dryrun.pipeline.simulate import NOBODY, PipelineSimulator, SimulatedJob
 from runner.dryrun.simulator import general_path
 from runner.engine.actions import HANDLERS
+from runner.engine.messages import Capabilities
 from runner.engine.negotiate import Hold, negotiate
 from runner.engine.node import Node
-from runner.engine.requests import Capabilities
 from runner.engine.requirements import all_requires, all_steps, all_workflows, required_secrets
 from runner.engine.states import Status
 from runner.language.diagnostics import listed
@@ -42,7 +42,7 @@ def review(simulation: PipelineSimulator, variables: Sequence[str]) -> None:
         _check_keys(simulation, turn.declared, variables)
         _check_permissions(simulation, turn.declared)
     last = simulation.turns[-1].declared
-    if simulation.run.copies and not (
+    if simulation.run.branch_nodes and not (
         simulation.goes_on_elsewhere or last.push or "deliver" in reported
     ):
         message = "the run's last job does not push, so branches may never reach origin"
@@ -159,7 +159,7 @@ def _check_keys(
     used = {lease.get("tool", "") for node, lease in leases.items() if _was_with(node, job.name)}
     custom = simulation.run.definitions.config.custom_tools
     for tool in sorted(used.intersection(registry.TOOLS).difference(custom)):
-        keys = registry.facts(tool, dict.fromkeys(job.variables, "1"), {}).credentials
+        keys = registry.tool_info(tool, dict.fromkeys(job.variables, "1"), {}).credentials
         if not (any(map(is_passed, keys)) or job.has_setup_actions or job.has_own_machine):
             warn(
                 job.location,

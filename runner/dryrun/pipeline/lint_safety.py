@@ -9,11 +9,10 @@ from runner.dryrun.pipeline.job import PipelineJob
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob
 from runner.dryrun.pipeline.rounds import names_a_run
 from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
-from runner.engine.agent_work import meets_agent_work
+from runner.engine.agent_work import touches_agent_work
 from runner.engine.negotiate import Terms, negotiate
-from runner.engine.nested_steps import prompts
 from runner.engine.node import Node
-from runner.engine.requirements import inherited
+from runner.engine.requirements import inherited, is_prompt
 from runner.engine.states import Status
 
 _START = ("workflow", "inputs", "input")
@@ -29,7 +28,7 @@ def check_safety(simulation: PipelineSimulator) -> None:
     has_agent_run = False
     for at, (declared, turns) in enumerate(zip(jobs, groups.values(), strict=True)):
         job, steps = declared.job, _steps_of(simulation, turns)
-        if any(prompts(node.step) for node in steps):
+        if any(is_prompt(node.step) for node in steps):
             has_agent_run = True
             _check_agents_job(declared, jobs)
             if job.provider.jobs_share_variables and any(map(_is_trusted, jobs[at + 1 :])):
@@ -99,7 +98,7 @@ def _check_agents_job(declared: DeclaredJob, jobs: Sequence[DeclaredJob]) -> Non
 def _check_sandbox(simulation: PipelineSimulator, job: PipelineJob, steps: Sequence[Node]) -> None:
     for node in steps:
         if (
-            meets_agent_work(simulation.run, node)
+            touches_agent_work(simulation.run, node)
             and inherited(node).requires.isolation != "sandbox"
         ):
             message = (

@@ -15,8 +15,8 @@ from runner.dryrun.pipeline.rounds import Round
 from runner.dryrun.simulator import Simulator, profile_for_all_steps
 from runner.engine import controls, leasing, shards
 from runner.engine.controls import Response
+from runner.engine.messages import DriverProfile
 from runner.engine.node import Node
-from runner.engine.requests import DriverProfile
 from runner.errors import BatonError, Code
 
 # Who takes what the files' own jobs do not.

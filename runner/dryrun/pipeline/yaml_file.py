@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from providers.registry import of_all_forges
+from providers.registry import join_for_all_forges
 from runner.errors import BatonError, Code
-from runner.language.diagnostics import Diagnostic, SourceLocation, refuse
-from runner.language.folder import Fault, read_file
+from runner.language.diagnostics import Diagnostic, SourceLocation, raise_errors
+from runner.language.folder import FileError, read_file
 from runner.language.yaml_reader import read_yaml
 
 _SEPARATOR = r"^---[ \t]*(?:#.*)?$"
@@ -16,7 +16,7 @@ def read_text(path: Path, shown: str) -> str:
     text = read_file(path)
     if text is None:
         raise BatonError(Code.INVALID_USAGE, f"There is no pipeline file {shown}.")
-    if isinstance(text, Fault):
+    if isinstance(text, FileError):
         raise BatonError(Code.INVALID_USAGE, f"{shown}:{text.line}: {text.message}")
     return text
 
@@ -34,9 +34,9 @@ def read_documents(
         line += header.count("\n")
     mistakes: list[Diagnostic] = []
     first, body = read_yaml(header, shown, mistakes), read_yaml(text, shown, mistakes, line)
-    refuse(Code.INVALID_USAGE, mistakes)
+    raise_errors(Code.INVALID_USAGE, mistakes)
     assert first and body
     if not isinstance(body.value, dict):
-        kinds = of_all_forges(lambda provider: f"{provider.name} {provider.pipeline_noun}")
+        kinds = join_for_all_forges(lambda provider: f"{provider.name} {provider.pipeline_noun}")
         raise BatonError(Code.INVALID_USAGE, f"{shown} is no {kinds}.")
     return first._replace(found=found), body._replace(found=found)

@@ -7,34 +7,34 @@ from collections.abc import Iterable
 from runner.engine import history, shards
 from runner.engine.events import LostJob
 from runner.engine.node import Node
-from runner.engine.once import holds_once_step, note_lost_job
+from runner.engine.once import contains_once_step, record_lost_job
 from runner.engine.run import Run
 from runner.project.project import Project
 from runner.project.remote.sources import Sources
 from runner.store import markers
 from runner.store.handoff import Handoff
-from runner.store.manifest import Shard, Writer, describe
+from runner.store.manifest import Shard, WriterInfo, describe_writer
 from runner.store.markers import Markers
 
 
 async def read_markers(project: Project, sources: Sources, run: Run) -> Markers:
-    matter = run.root.scattered is not None or holds_once_step(run, run.root)
+    matter = run.root.scattered is not None or contains_once_step(run, run.root)
     if sources.error or not (matter and project.repository and project.has_origin):
-        return markers.parse(())
-    return markers.parse(await markers.listed(project.repository.origin, run.id))
+        return markers.parse_markers(())
+    return markers.parse_markers(await markers.list_markers(project.repository.origin, run.id))
 
 
 def note_removals(run: Run, found: Markers) -> None:
     for name in found.removals:
         why = "This run's record was removed from origin by `baton clean`"
-        note_lost_job(run, [run.root], LostJob(id=name, why=why))
+        record_lost_job(run, [run.root], LostJob(id=name, why=why))
 
 
 def note_lost_shards(
     run: Run,
     found: Markers,
     scattered_at: int,
-    known: Iterable[Writer],
+    known: Iterable[WriterInfo],
     among: set[Node] | None = None,
 ) -> None:
     """Those that began on the open scatter, and are not among the `known` writers."""
@@ -43,12 +43,12 @@ def note_lost_shards(
         if shard["since"] > scattered_at and nonce not in nonces:
             items = shards.current_items(run, shard["index"], shard["count"])
             items = [item for item in items if among is None or item in among]
-            note_lost_job(run, items, LostJob(id=nonce, why=_is_missing(shard)))
+            record_lost_job(run, items, LostJob(id=nonce, why=_is_missing(shard)))
 
 
 def note_left_out(run: Run, handoff: Handoff) -> list[str]:
     """For a job whose last part the run goes on without. Gives what of that cannot be undone."""
-    told, whose = [], describe(handoff.writer)
+    told, whose = [], describe_writer(handoff.writer)
     for key, node in history.load(handoff.lines()).nodes.items():
         ours = run.nodes.get(key)
         if node.delivery and node.delivery["result"] != "nothing" and not (ours and ours.delivery):
@@ -59,7 +59,7 @@ def note_left_out(run: Run, handoff: Handoff) -> list[str]:
             # Its own node may not have been made yet.
             nearest = next(run.latest[n.path] for n in node.lineage() if n.path in run.latest)
             why = f"It was started by {whose}, which the run went on without"
-            note_lost_job(run, [nearest], LostJob(id=handoff.writer["nonce"], why=why))
+            record_lost_job(run, [nearest], LostJob(id=handoff.writer["nonce"], why=why))
     return told
 
 

@@ -92,7 +92,7 @@ def _merge_shards(candidate: Candidate, choice: StateSelection, markers: Markers
         items: set[Node] = set()
         for handoff in merged:
             shard = handoff.writer["shard"]
-            entries = history.entries(handoff.lines(shard["since"]))
+            entries = history.parse_events(handoff.lines(shard["since"]))
             items |= shards.merge_shard(run, shard["index"], shard["count"], entries)
         known = [w for each in merged for w in (each.writer, *each.manifest["earlier"])]
         lost_jobs.note_lost_shards(run, markers, last_scatter(lines), known)
@@ -127,9 +127,9 @@ def _is(line: str, operation: str) -> bool:
 
 async def _has_commits_of(project: Project, lines: list[str]) -> bool:
     """A runner may keep its home from job to job, and yet clone afresh."""
-    patches = (patch for entry in history.entries(lines) for patch in entry["nodes"])
+    patches = (patch for entry in history.parse_events(lines) for patch in entry["nodes"])
     tips = [tip for _, _, facts in patches if (tip := facts.get("tip"))]
-    return not (project.repository and await project.repository.lacking(tips))
+    return not (project.repository and await project.repository.missing_commits(tips))
 
 
 def local_lines(folder: RunFolder) -> list[str]:

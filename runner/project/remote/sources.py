@@ -12,8 +12,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from runner.engine import history
-from runner.engine.branches import RUN_ID
-from runner.engine.run import Run
+from runner.engine.run import RUN_ID, Run
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.git.errors import FailureKind, failure_of
@@ -26,10 +25,10 @@ from runner.store.driver_lock import driver_lock
 from runner.store.encryption import StateKey
 from runner.store.handoff import Handoff, find_handoffs, read_handoff
 from runner.store.home import RunFolder
-from runner.store.manifest import Writer, describe
+from runner.store.manifest import WriterInfo, describe_writer
 from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip, remote_runs
 from runner.store.select_state import StateSelection, select_state
-from runner.workspace.bundle import read_bundle, read_bundle_aside
+from runner.workspace.bundle import read_bundle, read_superseded_bundle
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +46,9 @@ def state_key(project: Project) -> StateKey | None:
 
 def new_writer(
     job: str, key: str = "", pipeline: str = "", attempt: int = 1, artifact: str = ""
-) -> Writer:
+) -> WriterInfo:
     nonce = os.urandom(12).hex()
-    return Writer(
+    return WriterInfo(
         key=key, pipeline=pipeline, job=job, attempt=attempt, nonce=nonce, artifact=artifact
     )
 
@@ -119,7 +118,7 @@ class Sources:
         """False also where origin cannot be read, which leaves a `error`."""
         if self._ref and not (self._tip or self.error):
             try:
-                self._tip = await self._ref.look()
+                self._tip = await self._ref.read_tip()
             except (RefForbidden, RefUnavailable) as error:
                 self.error = error
         return bool(self._tip and self._tip.entries)
@@ -128,7 +127,7 @@ class Sources:
         if await self.ref_exists() and self._ref and self._tip:
             self.recorded = await self._ref.state(self._tip)
 
-    async def claim_ref(self, writer: Writer, *, takeover: bool = False) -> str | None:
+    async def claim_ref(self, writer: WriterInfo, *, takeover: bool = False) -> str | None:
         """Claim the run and read its state. Where it cannot be claimed, gives the reason."""
         if self._ref is None or isinstance(self.error, RefForbidden):
             return self.error.message if self.error else None
@@ -189,7 +188,7 @@ class Sources:
         for handoff in filter(None, (choice.winner, *merged)):
             await self._read_bundle(handoff, run)
         for handoff in choice.losers:
-            logger.info(f"The run went on without what {describe(handoff.writer)} did last.")
+            logger.info(f"The run went on without what {describe_writer(handoff.writer)} did last.")
         # A shard may have come too late, or have worked on an item that was cancelled meanwhile.
         if rest := [*choice.losers, *choice.shards]:
             reported = {node.changes["to"] for node in run.nodes.values() if node.changes}
@@ -207,12 +206,12 @@ class Sources:
         written = await asyncio.to_thread(handoff.write_bundle, file)
         if repository and base["commit"] and written:
             try:
-                await read_bundle_aside(repository, file, run.id, base["commit"], reported)
+                await read_superseded_bundle(repository, file, run.id, base["commit"], reported)
             except BatonError as error:
-                whose = describe(handoff.writer)
+                whose = describe_writer(handoff.writer)
                 logger.warning(f"what {whose} left is only in its own handoff. {error}")
 
-    async def _download(self, forge: ForgeClient, writer: Writer) -> bool:
+    async def _download(self, forge: ForgeClient, writer: WriterInfo) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
         for artifact in listed:
             target = Path(mkdtemp(dir=self.scratch))

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from runner.agents.registry import TOOLS
 from runner.engine import history
-from runner.engine.audit import irregularities, passed_required_gates
+from runner.engine.audit import find_violations, passed_required_gates
 from runner.engine.events import NodeKey
 from runner.engine.node import Node
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
-from runner.fs.untrusted_paths import is_plain
+from runner.fs.untrusted_paths import is_safe_path
 from runner.language.folder import folder_of
 from runner.language.pull import pins_the_same
 from runner.project.project import Project
@@ -33,7 +33,7 @@ class Witnesses(NamedTuple):
 async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
     """Raises `handoff_untrusted` unless this run may be driven here."""
     with history.unreadable_if_damaged():
-        problem = next(chain(irregularities(run), _stray_files(run)), None)
+        problem = next(chain(find_violations(run), _stray_files(run)), None)
     if problem:
         raise _untrusted(run, f"by its history, {problem}")
     head = await project.head()
@@ -48,7 +48,7 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
         )
     own = {*witnesses.commits, head["commit"]}
     base = run.base["commit"]
-    kept = project.home.read_kept(project.folder_name)
+    kept = project.home.read_workflow_cache(project.folder_name)
     own_definitions = pins_the_same(project.files, kept, run.definitions, TOOLS)
     # Steps run on the base, and protected paths are compared with it, so it always needs a witness.
     if not (base in own or (own_definitions and witnesses.recorded)):
@@ -71,7 +71,7 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
 def _stray_files(run: Run) -> Iterator[str]:
     for node in run.nodes.values() if run.has_artifacts else ():
         for path in (artifact["path"] for artifact in node.artifacts):
-            if not is_plain(path):
+            if not is_safe_path(path):
                 yield f"{node.title} built {path[:200]!r}, which is outside its folder"
 
 
@@ -91,7 +91,7 @@ async def _is_pinned_at_base(project: Project, run: Run) -> bool:
     repository, base = project.repository, run.base["commit"]
     if not (repository and base and project.folder.is_relative_to(project.root)):
         return False
-    await repository.ensure(base)
+    await repository.fetch_missing(base)
     files = await repository.files_at(base, project.folder_name)
     return pins_the_same(folder_of(files), {}, run.definitions, TOOLS)
 
@@ -101,7 +101,7 @@ async def _confirm_gates(run: Run, witnesses: Witnesses) -> None:
     on_record: dict[NodeKey, object] = {}
     if passed:
         lines = (line for line in witnesses.recorded[1:] if '"answer"' in line)
-        patches = (patch for entry in history.entries(lines) for patch in entry["nodes"])
+        patches = (patch for entry in history.parse_events(lines) for patch in entry["nodes"])
         on_record = {key: facts["answer"] for key, _, facts in patches if "answer" in facts}
     for node in passed:
         if on_record.get(node.key) == node.answer:

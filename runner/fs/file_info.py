@@ -14,7 +14,7 @@ def printable(path: str) -> str:
     return path if path.isprintable() else ascii(path)
 
 
-def naming(paths: Sequence[str]) -> str:
+def format_paths(paths: Sequence[str]) -> str:
     """Join paths with commas for a message, shortening a long list with "and N more"."""
     shown = map(printable, paths[:_MAX_PATHS_SHOWN])
     more = len(paths) - _MAX_PATHS_SHOWN
@@ -46,7 +46,7 @@ def fingerprint(path: Path) -> str:
         return "absent"
 
 
-def file_clock(folder: Path) -> int:
+def file_system_time(folder: Path) -> int:
     """Return the current time by the file system's clock, in nanoseconds. Touches `folder`."""
     os.utime(folder)
     return folder.stat().st_ctime_ns

@@ -8,9 +8,9 @@ from tempfile import mkdtemp
 
 import pytest
 
-from runner.agents.job import PromptJob, PromptUsage
 from runner.agents.prompt import run_prompt
 from runner.agents.sessions import SessionStore
+from runner.agents.tool import PromptJob, PromptUsage
 from runner.process.spawn import stream
 from runner.secrets.masker import Masker
 from tests.rigs.model_server import KEY
@@ -42,7 +42,7 @@ class Attempt:
         return {"step": "earlier", **self.spent.session}
 
 
-class Desk:
+class AgentMachine:
     def __init__(self, folder, tool, model=None):
         self.folder, self.tool, self.custom_tools = folder, tool, {}
         self.home, self.cwd = folder / "home", folder / "work [tree]"

@@ -15,12 +15,12 @@ from runner.workspace.foreign_commits import (
 from runner.workspace.merging import (
     ConflictError,
     LoggedCommit,
-    Maker,
+    RunInfo,
     merged_tree,
     read_log,
     write_commit,
 )
-from runner.workspace.push_records import recorded_commits
+from runner.workspace.origin_branches import recorded_commits
 from runner.workspace.repository import Repository
 
 
@@ -28,11 +28,11 @@ class OverwrittenError(ConflictError):
     """The work contains other people's commits, but reverts some of their changes."""
 
 
-class Rejoiner:
-    def __init__(self, repository: Repository, by: Maker, base: Base) -> None:
+class OriginMerger:
+    def __init__(self, repository: Repository, by: RunInfo, base: Base) -> None:
         self._repository, self._by, self._base = repository, by, base
 
-    async def with_origin(self, branch: str, ours: str, last_pushed: str | None) -> str:
+    async def merge_origin(self, branch: str, ours: str, last_pushed: str | None) -> str:
         """Return `ours` merged with the branch on origin, or raise ConflictError.
 
         Work that a crashed job pushed there ends up in the result's history, but not in its files.
