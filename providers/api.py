@@ -1,6 +1,6 @@
-"""Calls to a forge, with our own timeouts, retries and paging.
+"""The HTTP layer under every forge: timeouts, retries, rate limits, paging and error hints.
 
-The libraries' own retries repeat a POST whose reply was lost, which would post it twice.
+The libraries' own retries are off: they repeat a POST whose response was lost, posting it twice.
 """
 
 import logging
@@ -28,14 +28,14 @@ PAGE_SIZE = 100
 
 
 class RetryPolicy(NamedTuple):
-    timeout: int = 15  # Seconds of silence that end one try.
-    pauses: tuple[float, ...] = (1, 2, 4, 8)  # Between tries.
+    timeout: int = 15  # Seconds without data before a try fails.
+    pauses: tuple[float, ...] = (1, 2, 4, 8)  # Seconds between tries.
     longest_pause: float = 90  # A rate limit that lasts longer is an error.
     write_gap: float = 1  # GitHub asks for a second between writes.
 
 
 class Permission(NamedTuple):
-    """What a call is for, and the setting that allows it."""
+    """What a call does, and the hint to show if the token is not allowed to do it."""
 
     action: str
     hint: str
@@ -48,7 +48,7 @@ class ApiResponse(NamedTuple):
 
 
 class TransientError(ProviderError):
-    """A failure that may pass. The call may or may not have taken effect."""
+    """A failure that is worth retrying. The call may or may not have taken effect."""
 
     pause: float = 0
 
@@ -61,15 +61,15 @@ def parse_response(response: requests.Response) -> ApiResponse:
 
 
 class Api(ABC):
-    """One repository's API, with one token. Safe to call from any thread."""
+    """A thread-safe API client for one repository and one token."""
 
     token_hint: str
-    hints: Mapping[str, str]  # By words in the forge's error message.
+    hints: Mapping[str, str]  # Keyed by a substring of the forge's error message.
 
     def __init__(self, repository: HostedRepository, retry_policy: RetryPolicy) -> None:
         self.repository = repository
         self.retry_policy = retry_policy
-        self._lock = threading.Lock()  # A client keeps the call in progress on itself.
+        self._lock = threading.Lock()  # The libraries' clients are not thread-safe.
         self._stopped = threading.Event()
 
     @abstractmethod
@@ -77,10 +77,10 @@ class Api(ABC):
 
     @abstractmethod
     def _stream(self, path: str) -> requests.Response:
-        """Follow redirects, and give the token to no other host."""
+        """Start a download. Follow redirects, but never send the token to another host."""
 
     def classify(self, reply: ApiResponse, message: str) -> ForgeErrorKind:
-        """The kind of an error that is not transient. A subclass adds its forge's own cases."""
+        """Classify an error that is not transient. Subclasses add their forge's own cases."""
         if reply.status == 401:
             return ForgeErrorKind.UNAUTHORIZED
         if reply.status == 404:
@@ -96,7 +96,7 @@ class Api(ABC):
         return self.retrying(lambda: self.once(permission, "GET", path, None, **query)).data
 
     def find(self, permission: Permission, path: str) -> Any:
-        """Like `get`, but None for what is not there."""
+        """Like `get`, but return None for a 404."""
         try:
             return self.get(permission, path)
         except ProviderError as error:
@@ -105,31 +105,27 @@ class Api(ABC):
             return None
 
     def send(self, permission: Permission, verb: str, path: str, body: Fields | None = None) -> Any:
-        """A write that does no harm when it is repeated."""
+        """Make an idempotent write, with retries."""
         return self.retrying(lambda: self.once(permission, verb, path, body)).data
 
     def each(
-        self, permission: Permission, path: str, inside: str = "", **query: object
+        self, permission: Permission, path: str, field: str = "", **query: object
     ) -> Iterator[Any]:
-        """Every entry of a list. Pages are asked for by number, as links may name another host."""
+        """Yield all entries of a list. Request pages by number: links may name another host."""
 
         def page(number: int) -> ApiResponse:
             paged = {**query, "per_page": PAGE_SIZE, "page": number}
             return self.retrying(lambda: self.once(permission, "GET", path, None, **paged))
 
         for _, headers, data in map(page, count(1)):
-            yield from data[inside] if inside else data
+            yield from data[field] if field else data
             if 'rel="next"' not in headers.get("link", "") and not headers.get("x-next-page"):
                 return
 
     def once(
-        self,
-        permission: Permission,
-        verb: str,
-        path: str,
-        body: Fields | None = None,
-        **query: object,
+        self, permission: Permission, verb: str, path: str, body: Fields | None, **query: object
     ) -> ApiResponse:
+        """Make one call, without retries."""
         with self._network(permission), self._lock:
             reply = _traced(verb, path, lambda: self._send(verb, path, query, body))
         if reply.status >= 300 or (reply.status != 204 and reply.data is None):
@@ -137,7 +133,7 @@ class Api(ABC):
         return reply
 
     def chunks(self, permission: Permission, path: str) -> Iterator[bytes]:
-        """One try at a download."""
+        """Stream a download, without retries."""
         with self._network(permission):
             with self._lock:
                 response = _traced("GET", path, lambda: self._stream(path))
@@ -152,39 +148,37 @@ class Api(ABC):
                 return attempt()
             except TransientError as error:
                 if error.pause > self.retry_policy.longest_pause:
-                    raise self._final(error) from error
+                    raise self._permanent(error) from error
                 seconds = max(pause, error.pause)
                 logger.debug("api: retry %d in %.1f s", number, seconds)
                 if self._stopped.wait(seconds):
-                    raise self._final(error) from error
+                    raise self._permanent(error) from error
         try:
             return attempt()
         except TransientError as error:
-            raise self._final(error) from error
+            raise self._permanent(error) from error
 
     @staticmethod
-    def _final(error: TransientError) -> ProviderError:
-        """No longer transient, so that a retry around this one does not multiply the tries."""
+    def _permanent(error: TransientError) -> ProviderError:
+        """Make the error permanent, so that nested retry loops do not multiply the tries."""
         return ProviderError(error.reason, error.hint, error.status)
 
     @contextmanager
     def _network(self, permission: Permission) -> Iterator[None]:
-        failed = f"Could not {permission.action}: {self.repository.api_url}"
+        failed, url = f"Could not {permission.action}", self.repository.api_url
         if self._stopped.is_set():
-            raise ProviderError(
-                f"Could not {permission.action}: the job is stopping", "Run it again."
-            )
-        # An exception's own text is left out, for it may hold a signed download address.
+            raise ProviderError(f"{failed}: the job is stopping", "Run it again.")
+        # Omit the exception's text, which may contain a signed download URL.
         try:
             yield
         except requests.exceptions.SSLError as error:
             raise TransientError(
-                f"{failed} gave no trusted TLS connection",
+                f"{failed}: {url} gave no trusted TLS connection",
                 "For a private certificate authority, set REQUESTS_CA_BUNDLE to its certificate.",
             ) from error
         except requests.RequestException as error:
             raise TransientError(
-                f"{failed} gave no whole answer ({type(error).__name__})",
+                f"{failed}: {url} gave no whole answer ({type(error).__name__})",
                 "Check the network and the server's status, then try again.",
             ) from error
 
@@ -196,7 +190,7 @@ class Api(ABC):
         reason = f"Could not {permission.action}: {name} answered {status} ({message})"
         limited = status == 429 or (status == 403 and _is_rate_limit(reply, message))
         if limited or status >= 500 or status == 408:
-            pause = _asked_pause(reply.headers, default=60 if limited else 0)
+            pause = _requested_pause(reply.headers, default=60 if limited else 0)
             hint = f"Try again in {pause:.0f} seconds." if pause else "Try again later."
             error = TransientError(reason, hint, status)
             error.pause = pause
@@ -224,7 +218,7 @@ def _traced(verb: str, path: str, send: Callable[[], ResponseT]) -> ResponseT:
 
 
 def _error_text(data: Any) -> str:
-    """The text in an error's body, whose shape varies."""
+    """Extract the text from an error body of any shape."""
     if isinstance(data, dict):
         noise = ("documentation_url", "status", "resource")
         data = [value for key, value in data.items() if key not in noise]
@@ -234,11 +228,11 @@ def _error_text(data: Any) -> str:
 
 
 def _is_rate_limit(reply: ApiResponse, message: str) -> bool:
-    spent = reply.headers.get("x-ratelimit-remaining") == "0"
-    return spent or "retry-after" in reply.headers or "rate limit" in message.lower()
+    exhausted = reply.headers.get("x-ratelimit-remaining") == "0"
+    return exhausted or "retry-after" in reply.headers or "rate limit" in message.lower()
 
 
-def _asked_pause(headers: Mapping[str, str], default: float) -> float:
+def _requested_pause(headers: Mapping[str, str], default: float) -> float:
     if headers.get("retry-after", "").isdecimal():
         return int(headers["retry-after"])
     for prefix in "x-ratelimit", "ratelimit":

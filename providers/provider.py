@@ -1,6 +1,6 @@
-"""The interface between Baton and a forge with its CI.
+"""The Provider interface: everything that differs between forges and their CI systems.
 
-Every command imports this module and each forge's subclass, so their methods import what they need.
+Every command imports this module and each forge's subclass, so their methods import lazily.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ Env = Mapping[str, str]
 class Starter(NamedTuple):
     """The pipeline that `baton init --KIND` writes."""
 
-    path: str  # From the repository's root.
+    path: str  # Relative to the repository root.
     template: Path
     next_step: str  # How to start the pipeline.
     placeholders: Mapping[str, str] = {}  # Text in the template -> how to replace it by hand.
-    merge_hint: str = ""  # Set if a project has only one pipeline file, which Baton must join.
+    merge_hint: str = ""  # For forges with one pipeline file per project: how to add Baton to it.
 
 
 class InstallSource(NamedTuple):
@@ -40,24 +40,24 @@ class InstallSource(NamedTuple):
 
 
 class JobDefinition(NamedTuple):
-    """What only the pipeline file tells about a running job. None where it cannot be told."""
+    """The running job's settings that only the pipeline file has. None means unknown."""
 
     environment: str | None = None  # Empty for a job that has none.
     step_timeout_minutes: int | None = None  # Of the step that runs Baton.
 
 
 class Provider:
-    """A forge's subclass overrides what differs. The defaults describe any other CI."""
+    """The defaults describe a generic CI. Each forge's subclass overrides what differs."""
 
     kind = "generic"  # Its key in the registry, and its flag in `baton init`.
     name = "CI"
-    pipeline_noun = "pipeline"  # Its own word for one.
+    pipeline_noun = "pipeline"  # The forge's word for a pipeline.
     starter: Starter | None = None
 
     # Addresses and tokens.
     host_variable = ""  # Names a self-hosted server.
-    token_variables: tuple[str, ...] = ()  # Where a forge token is looked for, in order.
-    page_prefix = ""  # Between a repository's address and its pages.
+    token_variables: tuple[str, ...] = ()  # Searched in order for a forge token.
+    page_prefix = ""  # Goes between a repository's URL and the path of a page.
 
     # Limits.
     title_characters = 255
@@ -65,22 +65,22 @@ class Provider:
     body_bytes = 1_000_000
     summary_bytes = 1024 * 1024
     output_bytes = 1_000_000
-    pushes_per_minute: int | None = None  # The most that it recommends, for one repository.
+    pushes_per_minute: int | None = None  # The recommended maximum for one repository.
 
     # Behaviour.
     quick_actions = False  # A line of a comment that starts with a slash is a command.
     comments_start_pipelines = False  # Without a webhook.
-    artifacts_named_by_job = False  # Its API knows an artifact by the name of the job.
+    artifacts_named_by_job = False  # Its API identifies an artifact by its job's name.
     cancel_signals_steps = True  # Cancelling a job may signal the steps' processes before Baton.
     has_token_permissions = False  # The pipeline file says what a job's token may do.
     jobs_share_variables = False  # Every job gets every secret, and can set a later job's.
-    closed_events: tuple[str, ...] = ()  # Events in a pipeline file that take write access.
-    workflows_folder = ""  # Holds the files for `job_definition`. A push there takes a permission.
+    closed_events: tuple[str, ...] = ()  # Pipeline events that need write access to cause.
+    workflows_folder = ""  # Read by `job_definition`. Pushing to it needs a permission.
 
     # What steps must not read or change. These apply under every provider, not just this one.
-    private_variables: tuple[str, ...] = ()  # Credentials, and the files that command the runner.
+    private_variables: tuple[str, ...] = ()  # Credentials, and the runner's command files.
     output_variable = ""  # The private variable that a step may mistake for BATON_OUTPUT.
-    free_text_variables = ""  # A pattern. People write their values, which are never secrets.
+    free_text_variables = ""  # A regex for variables with user-written text, never secrets.
     pipeline_globs: tuple[str, ...] = ()  # The files that define pipelines.
 
     # Hints.
@@ -92,49 +92,49 @@ class Provider:
     workflows_permission_hint = ""
 
     def read_job(self, env: Env) -> Job | None:
-        """The job that `env` describes, or None if it is not one of this forge's."""
+        """Read the job that `env` describes. Return None if it does not run on this forge."""
         return None
 
     def is_debugging(self, env: Env) -> bool:
-        """Whether `env` is that of one of this forge's jobs, with its debug switch on."""
+        """Return whether this is one of this forge's jobs, with debug logging turned on."""
         return False
 
     def server_of(self, host: str) -> str | None:
-        """The server's URL, if a git remote on `host` is on the forge's public service."""
+        """Return the server URL if `host` belongs to the forge's public service."""
         return None
 
     def api_url(self, server_url: str) -> str:
-        """Where that server usually has its API."""
+        """Return the default API URL for a server."""
         return server_url
 
     def connect(
         self, repository: HostedRepository, env: Env, token: str, retry_policy: RetryPolicy
     ) -> Forge:
-        """The client for its API. Callers use `HostedRepository.connect`."""
+        """Create the API client. Callers use `HostedRepository.connect`."""
         raise NotImplementedError(f"{self.name} has no API")
 
     def open_log(self, write: Write, clock: Callable[[], float] = time.time) -> Log:
-        """A job's log. `write` must pass its text on unchanged."""
+        """Create a job's log. `write` must pass its text on unchanged."""
         from providers.log import Log
 
         return Log(write, clock)
 
     def output_entry(self, name: str, value: str) -> str:
-        """One output, as it is written to `Job.outputs_file`."""
+        """Format one output for `Job.outputs_file`."""
         from providers.outputs import dotenv_entry
 
         return dotenv_entry(name, value)
 
     def private_paths(self, env: Env) -> Iterable[Path]:
-        """The runner's files and folders, which a sandbox hides."""
+        """Return the runner's files and folders that a sandbox must hide."""
         return ()
 
     def job_definition(self, job: Job, load: Callable[[str], Any]) -> JobDefinition:
-        """`load` parses a file in `workflows_folder`, and gives None if it is absent or invalid."""
+        """Read the job's settings. `load` parses a file in `workflows_folder`, or returns None."""
         return JobDefinition()
 
     def fill_in_starter(self, text: str, source: InstallSource) -> str:
-        """Replace those of the starter's placeholders that `source` decides."""
+        """Fill in the starter pipeline's placeholders that `source` determines."""
         return text
 
 

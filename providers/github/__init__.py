@@ -1,4 +1,4 @@
-"""GitHub, GitHub Enterprise Cloud and GitHub Enterprise Server."""
+"""The provider for GitHub, Enterprise Cloud and Enterprise Server: limits, variables and hints."""
 
 from __future__ import annotations
 
@@ -40,13 +40,13 @@ class GitHub(Provider):
     title_characters = 256
     label_characters = 50
     body_bytes = 65_536
-    output_bytes = 500_000  # The 1 MB that a job may have is counted in UTF-16.
+    output_bytes = 500_000  # The limit is 1 MB per job, counted in UTF-16.
     pushes_per_minute = 6
 
     comments_start_pipelines = True
     cancel_signals_steps = False
     has_token_permissions = True
-    # Any other event, also one that is added later, is open to outsiders.
+    # All other events, including future ones, are open to outsiders.
     closed_events = (
         *("branch_protection_rule", "create", "delete", "deployment", "deployment_status"),
         *("merge_group", "push", "release", "repository_dispatch", "schedule", "workflow_dispatch"),
@@ -87,7 +87,7 @@ class GitHub(Provider):
         return read_job(self, env) if env.get("GITHUB_ACTIONS") == "true" else None
 
     def is_debugging(self, env: Env) -> bool:
-        # The runner sets the first. The second is its cause, which a workflow may also export.
+        # The runner derives RUNNER_DEBUG from ACTIONS_STEP_DEBUG, which a workflow may export.
         is_on = env.get("RUNNER_DEBUG") == "1" or env.get("ACTIONS_STEP_DEBUG") == "true"
         return is_on and env.get("GITHUB_ACTIONS") == "true"
 
@@ -116,11 +116,9 @@ class GitHub(Provider):
         return f"{name}<<{delimiter}\n{value}\n{delimiter}\n"
 
     def private_paths(self, env: Env) -> Iterator[Path]:
-        yield from (
-            Path(env[name]) for name in ("RUNNER_TEMP", "GITHUB_WORKSPACE") if env.get(name)
-        )
+        yield from map(Path, filter(None, (env.get("RUNNER_TEMP"), env.get("GITHUB_WORKSPACE"))))
         if workspace := env.get("RUNNER_WORKSPACE"):
-            # A self-hosted runner keeps its own login beside its work folder.
+            # A self-hosted runner stores its credentials above its work folder.
             above = Path(workspace).parents
             yield from (folder for folder in above if os.access(folder / ".credentials", os.F_OK))
 

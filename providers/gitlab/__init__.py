@@ -1,4 +1,4 @@
-"""GitLab.com and self-managed GitLab."""
+"""The provider for GitLab.com and self-managed GitLab: limits, variables and hints."""
 
 from __future__ import annotations
 

@@ -20,6 +20,7 @@ HOMES = {
 EXCEPTIONS = [
     ("runner/engine/run.py", "github gitlab", "stored runs have these kinds of driver"),
     ("runner/ci/inputs.py", "github gitlab", "the inputs of action.yml and templates/baton.yml"),
+    ("runner/cli/crash_log.py", "github gitlab", "it reports the versions of their libraries"),
     ("runner/secrets/credential_values.py", "github gitlab", "the shapes of tokens"),
     ("runner/language/template_checks.py", "github", "`${{ }}` as a typo"),
     ("runner/language/template_typos.py", "github gitlab", "`${{ }}` and `$[[ ]]` as typos"),
