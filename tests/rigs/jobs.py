@@ -1,4 +1,4 @@
-"""`baton ci` jobs without a CI runner: each in a fork, on a fresh shallow clone, in a new home.
+"""Run `baton ci` jobs without a CI runner: each in a fork, with a new shallow clone and home.
 
     with Ci(tmp_path, "steps: [...]", platform="github") as ci:     # the workflow is `flow`
         first = ci.job("work")
@@ -36,6 +36,7 @@ from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
+# Modules of `runner` that Baton imports lazily. Importing them here saves each fork the time.
 ON_FIRST_USE = (
     "cli.commands.ci",
     "cli.commands.diff",
@@ -55,15 +56,15 @@ def _warm_up(with_forge: bool) -> None:
 
 @cache
 def _compiled_templates() -> TemporaryDirectory:
-    """To compile the page's would be most of a short job's cost."""
+    """Return a bytecode cache for the page's templates, whose compiling dominates a short job."""
     return TemporaryDirectory()
 
 
 class Ci(Forked):
-    """`origin` is a URL or a bare repository to use instead of a new one.
+    """A project with an origin and a fake forge, which creates jobs and clones.
 
-    `periods` replaces the claim's, in seconds, for the jobs that start from then on.
-    `skip_minutes` also passes for claims.
+    `origin` is a URL or a bare repository to use instead of a new one. `periods` overrides the
+    claim's timings, in seconds, for jobs started later. `skip_minutes` advances claims' clocks too.
     """
 
     def __init__(self, folder, body, files=None, *, platform="github", origin=None, forge=None):
@@ -98,9 +99,9 @@ class Ci(Forked):
         origin=None,
         **env,
     ) -> "Job":
-        """`given` are the jobs, or folders, whose handoffs it gets copies of.
+        """Create a job, which gets copies of the handoffs of the jobs or folders in `given`.
 
-        `origin` is another URL for the same repository. Other keywords are variables.
+        `origin` is another URL for the same repository. Other keywords are environment variables.
         """
         job = Job(self, next(self._numbers), origin or self.origin, branch)
         for number, each in enumerate(given):
@@ -126,7 +127,7 @@ class Ci(Forked):
         return job
 
     def jobs_for_pushes(self, before: dict[str, str]) -> list["Job"]:
-        """A push with a GitLab access token starts a pipeline. `before` is from `refs()`."""
+        """Return the jobs that pushes since `before = refs()` start, as with a GitLab token."""
         moved = [name for name, commit in self.refs().items() if before.get(name) != commit]
         branches = [name.removeprefix("heads/") for name in moved if name.startswith("heads/")]
         return [
@@ -135,28 +136,28 @@ class Ci(Forked):
         ]
 
     def laptop(self, branch="main", **env) -> "Clone":
-        """Someone's own clone: `ci.laptop()("status", run)`."""
+        """Create a person's own clone, as in `ci.laptop()("status", run)`."""
         clone = Clone(self, next(self._numbers), self.origin, branch)
         clone.env |= env
         return clone
 
     def refs(self, prefix="refs/") -> dict[str, str]:
-        """What origin has, by the rest of each name."""
+        """Return origin's refs under `prefix`, with the prefix removed from their names."""
         rows = map(str.split, git(self.repo, "ls-remote", "origin", f"{prefix}*").splitlines())
         return {name.removeprefix(prefix): commit for commit, name in rows}
 
     def hook(self, script: str | None, name="pre-receive") -> None:
-        """Give the bare origin a hook, or take it away."""
+        """Install a hook in the bare origin, or remove it if `script` is None."""
         write(self.origin, {f"hooks/{name}": script and f"#!/bin/sh\n{script}\n"})
 
     def fetched(self) -> Path:
-        """The author's repository, once it has all of origin's branches."""
+        """Fetch origin's branches into the author's repository, and return its path."""
         git(self.repo, "fetch", "--quiet", "origin")
         return self.repo
 
 
 class Clone:
-    """Call it as a `Baton`. Keywords are environment variables."""
+    """A shallow clone with its own home. Call it like a `Baton`."""
 
     def __init__(self, ci: Ci, number: int, origin, branch: str) -> None:
         self.ci, self.number, self.folder = ci, number, ci.folder / f"machine-{number}"
@@ -179,7 +180,7 @@ class Clone:
 
 
 class Job(Clone):
-    """It writes its handoff to `state`, and searches `given`."""
+    """A CI job. It writes its handoff to `state`, and looks for earlier ones in `given`."""
 
     def __init__(self, *arguments) -> None:
         super().__init__(*arguments)
@@ -189,7 +190,7 @@ class Job(Clone):
         return self.start(*arguments, as_json=as_json, **env).finish()
 
     def start(self, *arguments, as_json=True, until=None, **env) -> Process:
-        """With `until`, it waits for a step to reach that hold."""
+        """Start `baton ci`. With `until`, wait until a step calls `hold` with that name."""
         folders = ("--state", self.state, "--from", self.given)
         process = self.fork("ci", *arguments, *folders, *["--json"] * as_json, **env)
         if until:
@@ -197,7 +198,7 @@ class Job(Clone):
         return process
 
     def upload(self, name: str) -> None:
-        """Put its handoff in the forge's store. Run it with `--artifact NAME` first."""
+        """Upload the handoff to the fake forge. Run the job with `--artifact NAME` first."""
         top = self.folder if self.ci.platform == "gitlab" else self.state
         files = {
             os.fspath(path.relative_to(top)): path.read_bytes()
@@ -209,7 +210,7 @@ class Job(Clone):
 
     @property
     def outputs(self) -> dict[str, str]:
-        """By the Action's names, on every platform."""
+        """The job's outputs, under the Action's names on every platform."""
         if self.ci.platform == "github":
             text = (self.folder / "outputs").read_text()
             return {n: v for n, _, v in re.findall(r"(?ms)^([\w-]+)<<(\w+)\n(.*?)\n\2$", text)}
@@ -225,5 +226,5 @@ class Job(Clone):
 
     @property
     def index(self) -> dict:
-        """Its handoff's run.json."""
+        """The handoff's run.json, parsed."""
         return json.loads((self.state / "run.json").read_text())
