@@ -1,1 +1,1 @@
-"""Baton's speed and memory against their targets. See docs/reference/benchmarks.md."""
+"""Benchmarks of Baton's speed and memory. See docs/reference/benchmarks.md."""

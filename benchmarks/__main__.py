@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 
 from benchmarks import chain, fan_out, install, language, origin, output, startup, workspaces
-from benchmarks.lab import Lab, Manner, NotDoneError, open_lab
+from benchmarks.lab import Lab, LabOptions, NotDoneError, open_lab
 from benchmarks.table import HEAD, Row
 
 CASES: dict[str, Callable[[Lab], Iterator[Row]]] = {
@@ -36,7 +36,7 @@ def main() -> int:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
 
     status = 0
-    with open_lab(Manner(options.toy, options.cpu, options.once)) as lab:
+    with open_lab(LabOptions(options.toy, options.cpu, options.once)) as lab:
         print(lab.describe(), HEAD, sep="\n\n", flush=True)
         for name in options.cases or CASES:
             try:

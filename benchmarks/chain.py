@@ -1,4 +1,4 @@
-"""Chains of steps that each start one bash."""
+"""Benchmark the overhead per step, with chains of steps that each start one bash."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,12 +29,12 @@ def shell_loop(lab: Lab, repo: Path, length: int) -> Cost:
     return cost
 
 
-def each_further(
+def per_step_times(
     lab: Lab, contenders: dict[str, Callable[[int], Cost]], length: int, rounds: int
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Each one's seconds for a run of one step, and for each further step."""
+    """Return each contender's seconds for a one-step run, and for each further step."""
     runs = {(name, n): partial(run, n) for name, run in contenders.items() for n in (1, length)}
-    costs = lab.in_turns(runs, rounds)
+    costs = lab.compare(runs, rounds)
     first = {name: costs[name, 1].seconds for name in contenders}
     return first, {
         name: (costs[name, length].seconds - first[name]) / (length - 1) for name in first
@@ -48,7 +48,7 @@ def further_steps(lab: Lab) -> Iterator[Row]:
         "loop": partial(shell_loop, lab, repo),
         **{name: partial(peer.run, lab) for name, peer in found.items()},
     }
-    first, each = each_further(lab, contenders, lab.size(200, 3), 5)
+    first, each = per_step_times(lab, contenders, lab.size(200, 3), 5)
     work = "Each further step / a shell loop of `bash` and `git status`"
     yield ratio(work, each["baton"], each["loop"], 1.5)
     for name in peers.PEERS:
@@ -63,6 +63,6 @@ def further_steps(lab: Lab) -> Iterator[Row]:
 def growth(lab: Lab) -> Iterator[Row]:
     repo, short = projects.repository(lab, 100), lab.size(200, 1)
     long = 10 * short
-    costs = lab.in_turns({n: partial(baton_chain, lab, repo, n) for n in (short, long)}, 3)
+    costs = lab.compare({n: partial(baton_chain, lab, repo, n) for n in (short, long)}, 3)
     yield ratio(f"{long:,} steps / {short:,}", costs[long].seconds, costs[short].seconds, 12)
     yield memory(f"{long:,} steps", costs[long].peak, 150)

@@ -1,4 +1,4 @@
-"""The floor for Baton's start: its core libraries, and 20 models of 8 fields."""
+"""The baseline for start-up time: import the core libraries, and build 20 models of 8 fields."""
 
 import argparse  # noqa: F401
 import asyncio  # noqa: F401

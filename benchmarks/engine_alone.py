@@ -1,4 +1,4 @@
-"""Drive a fan-out of N items through the engine, with no process or disk. Prints its seconds."""
+"""Run a fan-out of N items in the engine, with no process or disk, and print the CPU time."""
 
 import sys
 import time
@@ -14,11 +14,11 @@ from runner.language.pull import pull
 from runner.store.database import Store
 
 WORKERS = 4
-OFFER = DriverProfile(Identity(kind="benchmark", machine="here", workspace="/"), {}, ())
+PROFILE = DriverProfile(Identity(kind="benchmark", machine="here", workspace="/"), {}, ())
 
 
 def drive(items: int) -> int:
-    """As the built-in driver does: one operation for each report. Counts the reports."""
+    """Drive the run with one transaction per report, as the real driver does. Count the reports."""
     definitions = pull(folder_of({"workflows/flow.yaml": FAN_OUT}), {}).pin("flow")
     header = RunHeader(
         format=FORMAT,
@@ -39,14 +39,14 @@ def drive(items: int) -> int:
             if leases:
                 reports.report(run, _success(leases.popleft()))
                 reported += 1
-            while len(leases) < WORKERS and (lease := leasing.take(run, OFFER)):
+            while len(leases) < WORKERS and (lease := leasing.take(run, PROFILE)):
                 leases.append(lease)
         if not leases:
             return reported if store.run.root.status is Status.SUCCEEDED else 0
 
 
 def _success(lease: Lease) -> Report:
-    driver = DriverInfo(**OFFER.identity, can=OFFER.can)
+    driver = DriverInfo(**PROFILE.identity, can=PROFILE.can)
     return Report(
         driver=driver, attempt=lease["attempt"], revision=lease["revision"], outcome="success"
     )

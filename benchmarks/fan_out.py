@@ -1,4 +1,4 @@
-"""Large fan-outs: in the engine alone, in one CI job, and over shards."""
+"""Benchmark large fan-outs: in the engine alone, in one CI job, and over shards."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ def engine_alone(lab: Lab) -> Iterator[Row]:
 
     few = lab.size(10_000, 2)
     many = 10 * few
-    costs = lab.in_turns({items: partial(run, items) for items in (few, many)}, 3)
+    costs = lab.compare({items: partial(run, items) for items in (few, many)}, 3)
     work = f"The engine alone, {many:,} items / {few:,}"
     yield ratio(work, costs[many].seconds, costs[few].seconds, 12)
 
@@ -65,7 +65,7 @@ def merge(lab: Lab) -> Iterator[Row]:
 
     few = lab.size(1_000, 2)
     many = 10 * few
-    costs = lab.in_turns({items: scattered(items) for items in (few, many)}, 3)
+    costs = lab.compare({items: scattered(items) for items in (few, many)}, 3)
     work = f"The job that merges {shards} shards, {many:,} items / {few:,}"
     yield ratio(work, costs[many].seconds, costs[few].seconds, 12)
 
@@ -77,7 +77,7 @@ def _inputs(lab: Lab, items: int) -> str:
 
 
 def _finish(lab: Lab, repo: Path, handoffs: Path, items: int) -> Cost:
-    """The next job, which must find every item done from the handoffs alone."""
+    """Time the next job, which must find every item finished from the handoffs alone."""
     options = ("--run=last", "--from", handoffs, "--state", lab.folder(), "--json")
     cost = lab.run(repo, BATON, "ci", *options)
     lab.expect_tally([])

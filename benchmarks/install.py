@@ -1,4 +1,4 @@
-"""What every CI job pays before Baton starts."""
+"""Benchmark the install that every CI job does before Baton starts."""
 
 import shutil
 import sys
@@ -10,7 +10,7 @@ from benchmarks.table import Row, ratio
 
 WHEELS = ROOT / ".tools/wheels"
 
-# Each ends in a run, so that compiling bytecode counts, whenever it is done.
+# Each script ends with a run, so that compiling bytecode is counted whenever it happens.
 _ACTION = '"$("$PYTHON" -I "$ROOT/scripts/install.py")/bin/baton" run flow'
 _PIP = """
 "$PYTHON" -m venv "$1"
@@ -42,7 +42,7 @@ def from_warm_cache(lab: Lab) -> Iterator[Row]:
         "kept": lambda: install(_ACTION),
         "pip": lambda: install(_PIP),
     }
-    costs = {name: cost.seconds for name, cost in lab.in_turns(contenders, 3).items()}
+    costs = {name: cost.seconds for name, cost in lab.compare(contenders, 3).items()}
     yield ratio("The install, from a warm cache / venv and pip", costs["warm"], costs["pip"], 0.4)
     yield ratio("The same, where the cache also has the environment", costs["kept"], costs["pip"])
     yield ratio("The same, with an empty cache", costs["cold"], costs["pip"])

@@ -1,4 +1,4 @@
-"""A scratch folder with a clean environment, where commands are timed in turns."""
+"""The benchmark harness: times commands in a scratch folder, with a clean environment."""
 
 import json
 import os
@@ -25,7 +25,7 @@ Name = TypeVar("Name", bound=Hashable)
 
 
 class NotDoneError(Exception):
-    """What was timed did not do its work, so its time means nothing."""
+    """The timed command did not do its work, so its time is meaningless."""
 
 
 def expect(condition: object, what: str) -> None:
@@ -38,16 +38,16 @@ class Cost(NamedTuple):
     peak: float  # MiB
 
 
-class Manner(NamedTuple):
+class LabOptions(NamedTuple):
     toy: bool = False
     by_cpu: bool = False
     once: bool = False
 
 
 class Lab:
-    def __init__(self, folder: Path, launcher: Executor, manner: Manner) -> None:
+    def __init__(self, folder: Path, launcher: Executor, options: LabOptions) -> None:
         self._launcher = launcher
-        self._toy, self._by_cpu, self._once = manner
+        self._toy, self._by_cpu, self._once = options
         self._scratch = folder / "case"
         self._out, self._err, self._tally = folder / "out", folder / "err", folder / "tally"
         (folder / ".gitconfig").write_text(_GIT_SETTINGS)
@@ -69,6 +69,7 @@ class Lab:
         )
 
     def size(self, real: int, toy: int) -> int:
+        """Return the size to use: `toy` with --toy, and otherwise `real`."""
         return toy if self._toy else real
 
     def rounds(self, usual: int) -> int:
@@ -92,30 +93,30 @@ class Lab:
         arguments = list(map(str, argv))
         sample = self._launcher.submit(launch, arguments, cwd, given, self._out, self._err).result()
         if sample.status:
-            said = self._out.read_bytes()[-1000:] + self._err.read_bytes()[-2000:]
+            output = self._out.read_bytes()[-1000:] + self._err.read_bytes()[-2000:]
             ending = f"{' '.join(arguments)} exited with {sample.status}"
-            raise NotDoneError(f"{ending}:\n{said.decode(errors='replace')}")
+            raise NotDoneError(f"{ending}:\n{output.decode(errors='replace')}")
         return Cost(sample.cpu if self._by_cpu else sample.wall, sample.peak)
 
     def printed(self) -> str:
-        """The last command's standard output."""
+        """Return the last command's standard output."""
         return self._out.read_text()
 
     def answer(self) -> Any:
-        """What Baton answered to --json."""
+        """Return the `data` of the last command's --json output."""
         return json.loads(self.printed())["data"]
 
     def tally(self) -> list[int]:
-        """The numbers that the last command's steps appended to $TALLY."""
+        """Return the numbers that the last command's steps appended to $TALLY."""
         return list(map(int, self._tally.read_text().split()))
 
     def expect_tally(self, numbers: Iterable[int]) -> None:
         expect(self.tally() == list(numbers), "every step to run once, in order")
 
-    def in_turns(
+    def compare(
         self, contenders: Mapping[Name, Callable[[], Cost]], rounds: int, *, warm_up: bool = False
     ) -> dict[Name, Cost]:
-        """Each one's median time and highest peak. They take turns, so that load hits all alike."""
+        """Return each contender's median time and highest peak, alternating to even out load."""
         unmeasured = self.size(int(warm_up), 0)
         costs: dict[Name, list[Cost]] = {name: [] for name in contenders}
         for _ in range(unmeasured + self.rounds(rounds)):
@@ -129,7 +130,7 @@ def typical(costs: list[Cost]) -> Cost:
 
 
 @contextmanager
-def open_lab(manner: Manner) -> Iterator[Lab]:
+def open_lab(options: LabOptions) -> Iterator[Lab]:
     with TemporaryDirectory(prefix="baton-bench-") as folder, ProcessPoolExecutor(1) as launcher:
-        launcher.submit(int).result()  # it starts now, while this process is small
-        yield Lab(Path(folder).resolve(), launcher, manner)
+        launcher.submit(int).result()  # start the worker now, while this process is small
+        yield Lab(Path(folder).resolve(), launcher, options)

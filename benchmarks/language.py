@@ -1,4 +1,4 @@
-"""Checking large workflows."""
+"""Benchmark `baton check` on large workflows."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -31,5 +31,5 @@ def check(lab: Lab) -> Iterator[Row]:
 
     few = lab.size(1_000, 2)
     many = 10 * few
-    costs = lab.in_turns({length: partial(run, length) for length in (few, many)}, 3)
+    costs = lab.compare({length: partial(run, length) for length in (few, many)}, 3)
     yield ratio(f"`check` of {many:,} steps / {few:,}", costs[many].seconds, costs[few].seconds, 12)

@@ -1,6 +1,6 @@
-"""Starts what is measured, from a process that stays small.
+"""Start and measure commands from a helper process that stays small.
 
-Linux counts a parent's peak memory as its child's, and checking a large run makes ours large.
+Linux counts a parent's peak memory as its child's, and the main process grows on large runs.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 class Sample(NamedTuple):
     wall: float
-    cpu: float  # with that of its children
+    cpu: float  # including its children
     peak: float  # MiB, of the largest single process
     status: int
 

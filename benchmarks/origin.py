@@ -1,4 +1,4 @@
-"""What a run adds to origin."""
+"""Benchmark how many bytes a run adds to origin."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ from benchmarks.projects import git
 from benchmarks.table import Row
 
 _MB = 10**6
-# The pauses are longer than that between two writes of the run ref, so that each step causes one.
+# The pauses exceed the interval between writes of the run ref, so that each step causes a write.
 _FLOW = """\
   - id: change
     workspace: new

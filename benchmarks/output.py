@@ -1,4 +1,4 @@
-"""Steps that print a great deal."""
+"""Benchmark memory use and masking speed for steps with a lot of output."""
 
 import random
 import sys
@@ -40,7 +40,7 @@ class Printer(NamedTuple):
         return cls(lab, projects.repository(lab, 100, _FLOW), block)
 
     def through(self, command: str, blocks: int, secrets: dict[str, str] = _SECRETS) -> Cost:
-        """Its output is read from a pipe, as a CI runner would, and counted."""
+        """Time the command while its output is read from a pipe, as in CI, and count the lines."""
         env = {"BLOCK": str(self.block), "BLOCKS": str(blocks), **secrets}
         cost = self.lab.run(self.repo, "bash", "-c", f"{command} | wc -l", **env)
         lines = blocks * self.block.read_bytes().count(b"\n")
@@ -74,7 +74,7 @@ def masking(lab: Lab) -> Iterator[Row]:
     few = lab.size(32, 1)
     many = 10 * few
     runs = {(name, n): partial(run, n) for name, run in contenders.items() for n in (few, many)}
-    costs = lab.in_turns(runs, 3)
+    costs = lab.compare(runs, 3)
     rates = {
         name: (many - few) * MIB / 1e6 / (costs[name, many].seconds - costs[name, few].seconds)
         for name in contenders

@@ -24,12 +24,12 @@ class Peer(NamedTuple):
 
 
 def _links(length: int) -> list[tuple[int, list[str]]]:
-    """Each step's number, and the step that it needs."""
+    """Return each step's number, with the step that it needs."""
     return [(0, []), *((n, [f"s{before}"]) for before, n in pairwise(range(length)))]
 
 
 def _taskfile(length: int) -> str:
-    # Left to itself, go-task would interpret the command and start no process.
+    # Without `bash -c`, go-task would interpret the command itself and start no process.
     tasks = {
         f"s{n}": {"deps": needs, "cmds": [f"bash -e -c '{tally(n)}'"]}
         for n, needs in _links(length)

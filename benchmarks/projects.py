@@ -11,7 +11,7 @@ FILES_PER_FOLDER = 50
 
 
 def tally(number: int | str) -> str:
-    """A step's whole work: a shell builtin that leaves proof of having run."""
+    """Return a step's command: a shell builtin that records that the step ran."""
     return f"echo {number} >> $TALLY"
 
 
@@ -41,7 +41,7 @@ def chain(length: int) -> str:
 
 
 def write_workflow(project: Path, text: str) -> Path:
-    """Gives Baton's folder, for --dir."""
+    """Write the workflow `flow`, and return the .baton folder, for --dir."""
     file = project / ".baton/workflows/flow.yaml"
     file.parent.mkdir(parents=True)
     file.write_text(text)
@@ -53,7 +53,7 @@ def file_name(number: int) -> str:
 
 
 def repository(lab: Lab, files: int, flow: str | None = None) -> Path:
-    """A packed repository of 1 KB text files, with a workflow named `flow` if one is given."""
+    """Create a packed repository of 1 KB text files, with the workflow `flow` if given."""
     root, generator = lab.folder(), random.Random(0)
     texts = {file_name(n): generator.randbytes(500).hex("\n", 25) for n in range(files)}
     texts |= {".baton/workflows/flow.yaml": flow} if flow else {}
@@ -62,7 +62,7 @@ def repository(lab: Lab, files: int, flow: str | None = None) -> Path:
     git(lab, root, "init", "--initial-branch=main")
     git(lab, root, "fast-import", "--quiet", stdin=stream)
     git(lab, root, "reset", "--hard", "--quiet")
-    # Git reads a file in full each time, until the index is a second younger than it.
+    # Git rereads a file on every status until the index is a second newer than the file.
     time.sleep(lab.size(1, 0) * 1.1)
     git(lab, root, "status")
     return root

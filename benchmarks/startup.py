@@ -1,4 +1,4 @@
-"""What the whole process costs when there is next to nothing to do."""
+"""Benchmark start-up: `baton --help`, and a run of one trivial step."""
 
 import sys
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def one_step(lab: Lab) -> Iterator[Row]:
     def core() -> Cost:
         return lab.run(repo, sys.executable, "-P", ROOT / "benchmarks/core.py")
 
-    costs = lab.in_turns({"run": run, "help": show_help, "core": core}, 11, warm_up=True)
+    costs = lab.compare({"run": run, "help": show_help, "core": core}, 11, warm_up=True)
     floor = costs["core"].seconds
     yield ratio("A run of one step / importing the core", costs["run"].seconds, floor, 1.5)
     yield ratio("`--help` / importing the core", costs["help"].seconds, floor, 0.5)

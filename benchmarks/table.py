@@ -1,4 +1,4 @@
-"""The rows of the table."""
+"""Format benchmark results as rows of a Markdown table."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ def ratio(work: str, seconds: float, against: float, at_most: float | None = Non
     reached, figures = seconds / against, f"{duration(seconds)} / {duration(against)}"
     if at_most is None:
         return Row(work, "", f"{reached:.2f}x", figures, None)
-    # A difference of two times can be negative, and then says only that the machine was busy.
+    # A difference of two times can be negative on a busy machine, which must not count as a pass.
     holds = 0 < seconds <= at_most * against
     return Row(work, f"at most {at_most:g}x", f"{reached:.2f}x", figures, holds)
 

@@ -1,11 +1,11 @@
-"""What a step costs in a large repository."""
+"""Benchmark the cost of checkout and worktree steps in a large repository."""
 
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks import projects
-from benchmarks.chain import baton_chain, each_further
+from benchmarks.chain import baton_chain, per_step_times
 from benchmarks.lab import BATON, Cost, Lab, expect
 from benchmarks.projects import git
 from benchmarks.table import Row, ratio
@@ -30,7 +30,7 @@ def checkout_step(lab: Lab) -> Iterator[Row]:
         return lab.run(repo, "bash", "-e", "-c", _STATUSES, "loop", str(count))
 
     baton = partial(baton_chain, lab, repo)
-    first, each = each_further(lab, {"baton": baton, "git": statuses}, lab.size(21, 2), 5)
+    first, each = per_step_times(lab, {"baton": baton, "git": statuses}, lab.size(21, 2), 5)
     work = f"Each further checkout step at {files:,} files / `git status`"
     yield ratio(work, each["baton"], each["git"], 1.2)
     yield ratio("A run of one such step / `git status`", first["baton"], each["git"])
@@ -53,7 +53,7 @@ def new_step(lab: Lab) -> Iterator[Row]:
         _check_and_delete_branches(lab, repo, "plain", count)
         return cost
 
-    first, each = each_further(lab, {"baton": baton, "git": plain}, lab.size(11, 2), 3)
+    first, each = per_step_times(lab, {"baton": baton, "git": plain}, lab.size(11, 2), 3)
     work = f"Each further `new` step at {files:,} files / worktree add, commit and remove"
     yield ratio(work, each["baton"], each["git"], 0.5)
     yield ratio("A run of one such step, with no worktree to reuse", first["baton"], each["git"])

@@ -23,7 +23,7 @@ FILES: dict[str, Callable[[str], str]] = {
 
 
 def stale_files(root: Path = ROOT) -> dict[str, str]:
-    """The right text of each generated file that does not have it."""
+    """Return the up-to-date text of each stale file, by path."""
     stale = {}
     for name, render in FILES.items():
         path = root / name

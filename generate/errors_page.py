@@ -29,7 +29,7 @@ def render(_: str) -> str:
 
 
 def groups(enum: type[StrEnum]) -> list[list[str]]:
-    """The enum's codes, split wherever its source has a blank line and then a comment."""
+    """Group the enum's codes, splitting wherever its source has a blank line and a comment."""
     first_names = re.findall(r"\n\n(?: +#.*\n)+ +(\w+) =", inspect.getsource(enum))
     found: list[list[str]] = []
     for code in enum:

@@ -89,7 +89,7 @@ def render(_: str) -> str:
 
 
 def _inputs(rows: list[JobInput[Any]]) -> str:
-    """A table, which has a column of options only if one of the rows is an option."""
+    """Render a table of inputs, with an Option column only if some input has an option."""
     start = 0 if any(row.group for row in rows) else 1
     headings = ("Input", *("Option", "Default", "Meaning")[start:])
     return table(headings, [(f"`{row.name}`", *_cells(row)[start:]) for row in rows])
@@ -109,5 +109,5 @@ def _cells(row: JobInput[Any]) -> tuple[str, str, str]:
 
 
 def _code(value: object) -> str:
-    """Nothing for a list, whose default the description gives in words."""
+    """Format a value as code. A list gives "", since the description explains its default."""
     return "" if value in (None, "") or isinstance(value, list) else f"`{as_text(value)}`"

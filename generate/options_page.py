@@ -39,7 +39,7 @@ def render(_: str) -> str:
 
 
 def _sections() -> tuple[dict[str, list[Action]], dict[str, list[str]]]:
-    """The arguments of each command and each shared group, and the commands that take each group.
+    """Return the arguments of each command and shared group, and each group's commands.
 
     A group is shared if several commands have it. The general one is what plain `baton` takes.
     """
@@ -60,7 +60,7 @@ def _sections() -> tuple[dict[str, list[Action]], dict[str, list[str]]]:
 
 
 def _groups(parser: ArgumentParser) -> dict[str, list[Action]]:
-    """The arguments that `--help` shows, by their group's title, which is empty for no group."""
+    """Return the arguments that `--help` shows, by group title. Ungrouped ones are under ""."""
     groups: dict[str, list[Action]] = defaultdict(list)
     # argparse has no public way to list a parser's arguments. Its own two groups come first.
     for index, group in enumerate(parser._action_groups):
@@ -85,12 +85,12 @@ def _synopsis(command: str, actions: list[Action]) -> str:
 
 
 def _name(action: Action) -> str:
-    """What options.yaml calls the argument."""
+    """Return the argument's name in options.yaml."""
     return action.option_strings[0] if action.option_strings else str(action.metavar or action.dest)
 
 
 def _words(action: Action) -> list[str]:
-    """The option's first spelling, if it is an option, and its value, if it takes one."""
+    """Return the option's first flag, if it has one, and its value, if it takes one."""
     value = "|".join(action.choices or ()) or str(action.metavar or action.dest.upper())
     return [*action.option_strings[:1], *([] if action.nargs == 0 else [value])]
 

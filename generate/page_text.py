@@ -1,4 +1,4 @@
-"""The text that a page adds to what the source knows, kept in a YAML file beside its generator."""
+"""Load a page's prose from a YAML file in this folder, and check it against the source."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -18,7 +18,7 @@ class PageText:
         self.parts: dict[str, Any] = yaml.safe_load(text)
 
     def entries(self, part: str, names: Collection[str], *fields: str) -> dict[str, Any]:
-        """That part of the file, which must have exactly these names, each with these fields."""
+        """Return a part of the file, which must have exactly these names, with these fields."""
         entries: dict[str, Any] = self.parts[part]
         missing = [name for name in names if not entries.get(name)]
         missing += [

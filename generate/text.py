@@ -1,4 +1,4 @@
-"""Marked regions of YAML files, and the parts of a Markdown page."""
+"""Text helpers: replace marked regions of YAML files, and build Markdown pages and tables."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ def replace_region(text: str, name: str, body: str) -> str:
 
 
 def page(source: str, *blocks: str) -> str:
-    """A Markdown page, which starts by naming the file to edit in its place."""
+    """Join blocks into a Markdown page, under a notice that names the source to edit."""
     notice = f"<!-- Written by `make generate` from {source}. Do not edit. -->"
     return "\n\n".join(block.strip() for block in (notice, *blocks)) + "\n"
 
@@ -28,5 +28,5 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def listed(words: Sequence[str], conjunction: str = "and") -> str:
-    """As in "a, b and c"."""
+    """Join words as in "a, b and c"."""
     return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -31,7 +31,7 @@ def render(_: str) -> str:
 
 
 def _keys(shape: Schema, shapes: Schema, prefix: str = "") -> Iterator[tuple[str, tuple[str, str]]]:
-    """Each key's dotted path, with its type and whether it is required. Steps are not entered."""
+    """Yield each key's dotted path, type and required flag, without descending into steps."""
     for name, value in shape["properties"].items():
         yield prefix + name, (_type(value), "yes" if name in shape.get("required", ()) else "")
         for form in value.get("anyOf", [value]):
@@ -46,7 +46,7 @@ def _type(value: Schema) -> str:
 
 
 def _forms(value: Schema) -> list[str]:
-    """Each form that the value may take, in words."""
+    """Describe each form that the value may take."""
     if "anyOf" in value:
         return [name for form in value["anyOf"] for name in _forms(form)]
     if "$ref" in value:

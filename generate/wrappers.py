@@ -1,4 +1,4 @@
-"""The inputs and outputs in each forge's wrapper: the Action and the GitLab template."""
+"""Generate the inputs and outputs of each forge's wrapper: the Action and the GitLab template."""
 
 import re
 from collections.abc import Mapping

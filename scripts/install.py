@@ -26,7 +26,8 @@ ROOT = Path(__file__).resolve().parents[1]
 LOCKS = ROOT / "requirements"
 OLDEST_PYTHON = (3, 11)
 
-# The job's other pip and uv settings, such as constraints or a Python, are meant for its project.
+# Only pip and uv settings about package sources are kept. The rest, such as constraints or a Python
+# version, are meant for the job's own project.
 SOURCE_SETTINGS = (
     "INDEX FIND_LINKS OFFLINE CERT TLS TRUSTED_HOST INSECURE_HOST PROXY TIMEOUT RETRIES KEYRING "
     "CONFIG_FILE MIRROR DOWNLOADS"
@@ -40,7 +41,7 @@ def cache_folder() -> Path:
 
 
 def installer_environment() -> dict[str, str]:
-    """The job's variables, with a source that was set for either of pip and uv set for both."""
+    """Return the job's variables, with package sources copied between pip's and uv's settings."""
     env = {
         name: value
         for name, value in os.environ.items()
@@ -67,7 +68,7 @@ def index_options() -> list[str]:
 
 
 def run(*command: str | Path) -> None:
-    # Not in the checkout, where uv would read the project's settings.
+    # Run outside the checkout, where uv would read the project's settings.
     subprocess.run(command, cwd="/", env=installer_environment(), stdout=sys.stderr, check=True)
 
 
@@ -80,7 +81,7 @@ def cached_folder(kind: str, root: Path, files: list[Path]) -> Path:
 
 @contextmanager
 def building(folder: Path) -> Iterator[bool]:
-    """Hold the folder against other jobs, and say whether it has yet to be built."""
+    """Lock the folder against other jobs, and yield whether it still has to be built."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     complete = folder / ".complete"
     with folder.with_suffix(".lock").open("w") as lock:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes bubblewrap work on a GitHub-hosted runner, or says why it cannot. That fails nothing here:
+# Makes bubblewrap work on a GitHub-hosted runner, or logs why it cannot, without failing the job.
 # Baton then tries Landlock, and holds a step that needs what neither can enforce.
 set -euo pipefail
 
@@ -19,8 +19,8 @@ give_up() {
 case $SANDBOX in
   true) ;;
   auto)
-    # Any prompt counts. It gets the sandbox unasked in a run that outsiders can start, which this
-    # job may be continuing, and Codex's own sandbox needs the same namespaces.
+    # Any prompt counts: prompts are sandboxed by default in a run that outsiders can start, which
+    # this job may be continuing, and Codex's own sandbox needs the same namespaces.
     key="[\"']? *: *"
     asks="^[^#]*(isolation${key}[\"']?sandbox|network${key}([^t ]|$)|prompt(_file)?${key})"
     (cd -- "${CHECKOUT:-.}" && grep -rEqs -- "$asks" "${FOLDER:-.baton}") 2>/dev/null || exit 0
@@ -45,6 +45,6 @@ if ! type -P bwrap >/dev/null; then
     give_up "apt-get could not install bubblewrap."
 fi
 
-# Since Ubuntu 24.04, AppArmor keeps user namespaces from ordinary users.
+# Since Ubuntu 24.04, AppArmor denies user namespaces to ordinary users.
 works 2>/dev/null || sudo -n sysctl -qw kernel.apparmor_restrict_unprivileged_userns=0 || true
 works || give_up "bubblewrap is installed, but cannot make its namespaces. Its message is in this step's log."

@@ -1,8 +1,8 @@
 #!/bin/sh
-# Becomes `baton ci`, which reads its options from BATON_INPUT_*. It is run from its installed copy.
+# Execs `baton ci`, which reads its options from BATON_INPUT_*. Run the installed copy of this file.
 set -eu
 
-# Without the input, the job's own BATON_STATE_KEY counts.
+# Without the input, the job's own BATON_STATE_KEY is used.
 if [ "${BATON_INPUT_STATE_KEY:-none}" != none ]; then
   export BATON_STATE_KEY="$BATON_INPUT_STATE_KEY"
 fi

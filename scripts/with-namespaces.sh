@@ -1,7 +1,7 @@
 #!/bin/sh
-# Runs a command in a PID namespace of its own, where the system has one. It can then signal nothing
-# outside, and all that it started ends with it. It can also move between network namespaces, as the
-# tests do. An ordinary user gets these rights in a user namespace, with only loopback.
+# Runs a command in its own PID namespace, if the system allows. The command cannot signal anything
+# outside, and everything it started ends with it. It can also switch network namespaces, as the
+# tests do. An ordinary user gets these rights through a user namespace, with only loopback.
 PATH=$PATH:/usr/sbin
 
 # The first process of a namespace has to reap orphans, which a waiting shell does. It leaves Ctrl-C
@@ -24,7 +24,7 @@ if ! (private true) 2>/dev/null; then
   exec ${as_user:+unshare "$as_user"} "$@"
 fi
 
-# unshare ignores SIGTERM. This shell stays to die of it, and takes the namespace along.
+# unshare ignores SIGTERM, so this shell stays to receive it. When it dies, the namespace does too.
 trap 'interrupted=1' INT QUIT
 exec 9<&0
 private "$@" <&9 9<&- &

@@ -27,20 +27,20 @@ settings.load_profile("baton")
 
 
 def pytest_configure():
-    """`&` and nohup hand down ignored signals, which the programs under test must not inherit."""
+    """Reset signals that `&` or nohup ignore, so that programs under test do not inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since tests often wait for a process or a timer."""
+    """Use one worker more than there are cores, since tests often wait for a process or timer."""
     return min(os.cpu_count() + 1, 12)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _clean_session(tmp_path_factory):
-    """Fixtures of a wider scope than one test get a clean environment too."""
+    """Give fixtures with a wider scope than one test a clean environment too."""
     path = environment.search_path(tmp_path_factory.mktemp("path"))
     with environment.only(environment.clean_environment(tmp_path_factory.mktemp("home"), path)):
         yield

@@ -43,7 +43,7 @@ jobs:
           push: false
           sandbox: true # for the tests, which use bubblewrap and user namespaces
 
-  # Pushes the branch, also if its tests failed. It runs no step.
+  # Pushes the branch, even if its tests failed. It runs no step.
   publish:
     needs: [fix, test]
     if: ${{ !cancelled() && needs.fix.result == 'success' }}

@@ -1,4 +1,4 @@
-"""Play this folder's pipeline, two CI jobs, in a temporary repository: `make demo`.
+"""Run this folder's two CI jobs in a temporary repository: `make demo`.
 
 Git and Baton are real. A folder stands for each runner, and another for the artifact store.
 """
@@ -20,9 +20,9 @@ console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
 class Machine:
-    """A folder with a home of its own, and none of your settings or keys."""
+    """A folder with its own home, and none of your settings or secrets."""
 
-    def __init__(self, folder: Path, **keys: str) -> None:
+    def __init__(self, folder: Path, **variables: str) -> None:
         folder.mkdir()
         self.checkout = folder / "checkout"
         self.env = {
@@ -31,7 +31,7 @@ class Machine:
             "BATON_HOME": str(folder / "baton"),
             "GIT_CONFIG_NOSYSTEM": "1",
             "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
-            **keys,
+            **variables,
         }
 
     def run(self, *command: str | Path, cwd: Path | None = None) -> str:
@@ -57,7 +57,7 @@ class Machine:
             console.print(f"  {line}".rstrip())
 
 
-def tell(title: str, text: str) -> None:
+def heading(title: str, text: str) -> None:
     console.print(f"\n{title}", style="bold")
     console.print(f"{text}\n")
 
@@ -95,20 +95,22 @@ def play(folder: Path) -> None:
     console.print("  current --+--> bump ---+--> sign, which requires SIGNING_KEY")
     console.print("            +--> notes --+")
 
-    tell("Job 1 has no key", "It runs the steps that it can, pushes their branches and hands off.")
+    heading(
+        "Job 1 has no key", "It runs the steps that it can, pushes their branches and hands off."
+    )
     first = Machine(folder / "job-1")
     first.clone(origin)
     first.show("baton ci release --input version=1.1.0 --state ../../handoff --handoff")
     shutil.rmtree(folder / "job-1")
 
-    tell(
+    heading(
         "Job 2 has the key", "On a fresh shallow clone, it merges both branches and does the rest."
     )
     second = Machine(folder / "job-2", SIGNING_KEY=secrets.token_hex())
     second.clone(origin)
     second.show("baton ci --env SIGNING_KEY --state ../../handoff")
 
-    tell("What origin has now", "Each range is one step's work alone, and main has not moved.")
+    heading("What origin has now", "Each range is one step's work alone, and main has not moved.")
     steps = json.loads(second.run("baton", "status", "last", "--json"))["data"]["steps"]
     show_ranges(laptop, origin, steps)
 

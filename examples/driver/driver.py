@@ -1,4 +1,4 @@
-"""An outside driver for commands. In a repository: python3 driver.py RUN (Python 3.11+)."""
+"""An example outside driver for command steps. Usage: python3 driver.py RUN (Python 3.11+)."""
 
 import json
 import os

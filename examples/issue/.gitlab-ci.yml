@@ -36,12 +36,12 @@ include:
       stage: deploy
       rules: [{ if: $RUN || $CI_PIPELINE_SOURCE == "trigger" }]
       when: always
-      # The same start as above: it takes no other run from the agent's job.
+      # Repeat the workflow and inputs, so that this job accepts no other run from the agent's job.
       workflow: issue
       inputs: "@.git/issue.json"
       expand-variables: true
       run: $RUN
-      respond: $ANSWER # It does not take the agent's job's word for an approval.
+      respond: $ANSWER # An approval that only the agent's job recorded is not trusted.
       only: none
       token: $BATON_WRITE_TOKEN
       park: true

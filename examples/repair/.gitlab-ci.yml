@@ -30,7 +30,7 @@ include:
       stage: publish
       when: on_failure
       rules: *own-merge-request
-      workflow: repair # It takes no other run from the agent's job.
+      workflow: repair # Accept only a run of this workflow from the agent's job.
       only: none
       token: $BATON_WRITE_TOKEN
 

@@ -19,14 +19,14 @@ include:
       install: claude
       push: false
 
-  # Pushes the branches, also those of a run that failed. It runs no step.
+  # Pushes the branches, even if the run failed. It runs no step.
   - component: $CI_SERVER_FQDN/GROUP/baton/baton@2
     inputs:
       job: publish
       stage: deploy
       rules: [{ if: $GOAL }]
       when: always
-      # The same start as above: it takes no other run from the agent's job.
+      # Repeat the workflow and inputs, so that this job accepts no other run from the agent's job.
       expand-variables: true
       workflow: rounds
       input: goal=$GOAL

@@ -13,7 +13,7 @@ include:
       job: sign
       stage: deploy
       rules: [{ if: $CI_COMMIT_TAG =~ /^v/ }]
-      workflow: release # It takes no other run from the first job.
+      workflow: release # Accept only a run of this workflow from the first job.
       env: SIGNING_KEY
       only: sign
       push: false

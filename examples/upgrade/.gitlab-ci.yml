@@ -25,7 +25,7 @@ include:
       stage: deploy
       rules: [{ if: $CI_PIPELINE_SOURCE == "schedule" }]
       when: always
-      workflow: upgrade # It takes no other run from the agent's job.
+      workflow: upgrade # Accept only a run of this workflow from the agent's job.
       only: none
       token: $BATON_WRITE_TOKEN
 

@@ -1,4 +1,4 @@
-"""The benchmark runs, and gives no figure for work that was not done. Times are not judged here."""
+"""The benchmarks run, and report no figure for work that failed. Timings are not checked."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks import chain, projects
-from benchmarks.lab import Manner, NotDoneError, open_lab
+from benchmarks.lab import LabOptions, NotDoneError, open_lab
 from tests.rigs.tools import ROOT
 
 # The others start Baton many times, or install it.
@@ -27,7 +27,7 @@ def test_the_cheap_cases_fill_a_table_at_toy_sizes():
 @pytest.mark.parametrize("command", ["true", "false", "echo 0 >> $TALLY"])
 def test_a_step_that_fails_or_does_other_work_is_not_timed(command, monkeypatch):
     monkeypatch.setattr(chain, "_LOOP", command)
-    with open_lab(Manner(toy=True)) as lab, lab.cleared_afterwards():
+    with open_lab(LabOptions(toy=True)) as lab, lab.cleared_afterwards():
         repo = projects.repository(lab, 1)
         with pytest.raises(NotDoneError):
             chain.shell_loop(lab, repo, 2)

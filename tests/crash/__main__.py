@@ -1,4 +1,4 @@
-"""Runs crash trials by their seeds, and prints a tally. See docs/reference/crashes.md."""
+"""Run crash trials by seed, and print statistics. See docs/reference/crashes.md."""
 
 import sys
 from argparse import ArgumentParser
@@ -15,30 +15,30 @@ def main() -> int:
     parser = ArgumentParser("python -m tests.crash", description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument(
-        "last", type=int, nargs="?", help="without it, that one seed, and its story"
+        "last", type=int, nargs="?", help="if omitted, run the first seed and print its log"
     )
     parser.add_argument("--times", type=int, default=1, help="for each seed, to catch a race")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--stories", type=Path, help="a folder for what failed trials printed")
+    parser.add_argument("--stories", type=Path, help="a folder for the logs of failed trials")
     options = parser.parse_args()
     last = options.first if options.last is None else options.last
     seeds = [seed for seed in range(options.first, last + 1) for _ in range(options.times)]
     machine.set_apart()
-    for setup in {draw_features(seed).setup for seed in seeds}:  # once, and not in each worker
-        with suppress(AssertionError):  # its trials will tell
+    for setup in {draw_features(seed).setup for seed in seeds}:  # once, before the workers fork
+        with suppress(AssertionError):  # the trials of that setup report the failure
             reference(setup)
     outcomes = []
     with workers(min(options.workers, len(seeds))) as pool:
         for outcome in pool.map(trial, seeds):
             outcomes.append(outcome)
             if len(seeds) == 1:
-                print(outcome.story)
-            tell(outcome, options.stories)
-    tally(outcomes)
+                print(outcome.transcript)
+            print_outcome(outcome, options.stories)
+    print_statistics(outcomes)
     return any(outcome.problems for outcome in outcomes)
 
 
-def tell(outcome: Outcome, stories: Path | None) -> None:
+def print_outcome(outcome: Outcome, stories: Path | None) -> None:
     faults = "; ".join(f"{s.what} at {s.turn} {s.label}, {s.then}" for s in outcome.strikes)
     verdict = "FAILED" if outcome.problems else "ok"
     print(f"{outcome.seed} {verdict} {', '.join(outcome.features)}: {faults}", flush=True)
@@ -46,17 +46,17 @@ def tell(outcome: Outcome, stories: Path | None) -> None:
         print(f"    {problem}", flush=True)
     if outcome.problems and stories:
         stories.mkdir(parents=True, exist_ok=True)
-        story = "\n".join([outcome.story, *outcome.problems])
-        (stories / f"{outcome.seed}.txt").write_text(story)
+        transcript = "\n".join([outcome.transcript, *outcome.problems])
+        (stories / f"{outcome.seed}.txt").write_text(transcript)
 
 
-def tally(outcomes: list[Outcome]) -> None:
+def print_statistics(outcomes: list[Outcome]) -> None:
     strikes = [strike for outcome in outcomes for strike in outcome.strikes]
     failed = [outcome.seed for outcome in outcomes if outcome.problems]
     print(f"\n{len(outcomes) - len(failed)} of {len(outcomes)} trials passed. Failed: {failed}")
     print(f"{len(strikes)} faults; {sum(each.repeated for each in outcomes)} steps started again")
     print(f"{sum(each.seconds for each in outcomes) / len(outcomes):.1f} CPU seconds a trial")
-    spreads = {
+    distributions = {
         "Trials by feature": (name for outcome in outcomes for name in outcome.features),
         "Faults in a trial": (len(outcome.strikes) for outcome in outcomes),
         "Fault": (strike.what for strike in strikes),
@@ -66,7 +66,7 @@ def tally(outcomes: list[Outcome]) -> None:
         "Point": (f"{strike.kind} {strike.label}" for strike in strikes),
         "Then": (strike.then for strike in strikes),
     }
-    for title, values in spreads.items():
+    for title, values in distributions.items():
         counts = sorted(Counter(values).items())
         print(f"{title}: {'; '.join(f'{value}: {count}' for value, count in counts)}")
 

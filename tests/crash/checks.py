@@ -1,4 +1,4 @@
-"""What a trial looks at. A check gives what is wrong, in words, and nothing if all is well."""
+"""The invariants that a crash trial checks. A check returns or yields the problems it finds."""
 
 import fcntl
 import json
@@ -20,9 +20,10 @@ _FIELDS = ("status", "outcome", "code", "message", "outputs")
 
 
 def result(run: dict, origin: Path, requests: list[Request]) -> dict:
-    """All that two runs must share.
+    """Return the parts of a run's result that must equal those of the undisturbed run.
 
-    A commit is known by its files, since its id has the time. People's are left to `undone`.
+    Commits are compared by their files, since a commit id depends on the time. Files that a person
+    pushed are left out: `undone_commits` checks those.
     """
     passes = [each for step in run["steps"] for each in (*step["passes"], step)]
     listed = git(origin, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads")
@@ -50,7 +51,7 @@ def result(run: dict, origin: Path, requests: list[Request]) -> dict:
 
 
 def lost_commits(history: History, origin: Path, handoff: Path | None) -> list[str]:
-    """Reported commits that neither origin's refs nor that handoff's bundle lead to."""
+    """Find reported commits that neither origin's refs nor the handoff's bundle can reach."""
     commits = stored.reported_commits(history)
     # With --objects git also fails if one of their files is missing.
     reached = git(origin, "rev-list", "--all", "--objects", "--no-object-names").split()
@@ -61,7 +62,7 @@ def lost_commits(history: History, origin: Path, handoff: Path | None) -> list[s
 
 
 def _in_bundle(bundle: bytes, origin: Path) -> set[str]:
-    """What someone gets who has that bundle and a clone of origin."""
+    """Return the commits that can be reached from the bundle together with a clone of origin."""
     with TemporaryDirectory() as name:
         clone = bare_origin(Path(name))
         write(clone, {"bundle": bundle})
@@ -71,8 +72,8 @@ def _in_bundle(bundle: bytes, origin: Path) -> set[str]:
         return set(git(clone, "rev-list", "--all").split())
 
 
-def undone(origin: Path) -> Iterator[str]:
-    """No branch may lose a commit, nor at any time the file that a person's commit added."""
+def undone_commits(origin: Path) -> Iterator[str]:
+    """Find force pushes, and pushes that removed a file added by a person's commit."""
     branches = updates(origin)
     files = files_in(origin, {move.new for moves in branches.values() for move in moves})
     parents = _parents(origin)
@@ -100,8 +101,8 @@ def _ancestry(commit: str, parents: dict[str, list[str]]) -> set[str]:
     return found
 
 
-def landed_again(origin: Path, branch: str) -> Iterator[str]:
-    """Each of Baton's pushes to a delivery's target must bring files that it did not have."""
+def duplicate_deliveries(origin: Path, branch: str) -> Iterator[str]:
+    """Find pushes by Baton to a delivery's target branch that changed no file."""
     moves = [move for move in updates(origin).get(branch, ()) if not move.by_person]
     files = files_in(origin, {end for move in moves for end in (move.old, move.new)})
     for move in moves:
@@ -109,27 +110,27 @@ def landed_again(origin: Path, branch: str) -> Iterator[str]:
             yield f"{move.new} landed on {branch}, which had that work already"
 
 
-def readable(origin: Path, handoffs: list[Path]) -> Iterator[str]:
-    """Where an encrypted run's outputs, logs or built files can be read without the key."""
+def plaintext_leaks(origin: Path, handoffs: list[Path]) -> Iterator[str]:
+    """Find outputs, logs or artifacts of an encrypted run that are stored as plain text."""
     objects = ["git", "cat-file", "--batch", "--batch-all-objects"]
     if PRIVATE.encode() in subprocess.check_output(objects, cwd=origin):
         yield "the run can be read on origin without its key"
-    for file in (file for folder in handoffs for file in _beneath(folder)):
+    for file in (file for folder in handoffs for file in _files_under(folder)):
         if PRIVATE.encode() in file.read_bytes():
             yield f"{file} can be read without the run's key"
 
 
-def steps_back(started: list[Pass]) -> list[Pass]:
-    """Those that started after a step that needs them, whatever Baton says that it stored."""
+def out_of_order(started: list[Pass]) -> list[Pass]:
+    """Return the passes that started after a step that needs them, ignoring Baton's own records."""
     stage = {step: number for number, steps in enumerate(STAGES) for step in steps}
     ranks = [(stage[step], number) for step, number in started]
     return [each for at, each in enumerate(started) if ranks[at] < max(ranks[: at + 1])]
 
 
-def checkout(repo: Path) -> dict[str, object]:
-    """The user's files, index, settings and refs. Locks are looked for apart."""
+def checkout_snapshot(repo: Path) -> dict[str, object]:
+    """Snapshot the user's files, index, config and refs. `leftover_locks` checks lock files."""
     ours = r"\.git/(objects|(logs/)?refs/((heads|remotes/origin)/)?baton)/"
-    files = {str(path.relative_to(repo)): path for path in _beneath(repo)}
+    files = {str(path.relative_to(repo)): path for path in _files_under(repo)}
     return {
         name: (path.stat().st_mode, path.read_bytes())
         for name, path in files.items()
@@ -137,16 +138,16 @@ def checkout(repo: Path) -> dict[str, object]:
     }
 
 
-def troubles_git(repo: Path) -> str:
-    """What git says when it walks all that `git gc` does, other worktrees included."""
+def repository_errors(repo: Path) -> str:
+    """Walk everything that `git gc` would, in all worktrees, and return git's error if any."""
     walk = ["git", "rev-list", "--quiet", "--objects", "--all", "--reflog", "--indexed-objects"]
     done = subprocess.run(walk, cwd=repo, capture_output=True, text=True, check=False)
     return done.stderr if done.returncode else ""
 
 
-def locks(folder: Path) -> Iterator[str]:
-    """Git's lock files, and those files of Baton's that some process has locked."""
-    for path in _beneath(folder):
+def leftover_locks(folder: Path) -> Iterator[str]:
+    """Find git's lock files, and Baton's lock files that a process still holds."""
+    for path in _files_under(folder):
         if path.name in ("driver.lock", "lock") or path.parent.name == "branches":
             with path.open("rb") as file:
                 try:
@@ -158,7 +159,7 @@ def locks(folder: Path) -> Iterator[str]:
 
 
 def temporary_folders(machine: Path) -> Iterator[str]:
-    """Only folders, since Python tries $TMPDIR with an empty file that nobody else can know."""
+    """Find leftover temporary folders. Files are ignored: Python probes $TMPDIR with one."""
     for top, folders, _ in os.walk(machine):
         is_tmpdir = top == str(machine / "tmp")
         yield from (
@@ -166,5 +167,5 @@ def temporary_folders(machine: Path) -> Iterator[str]:
         )
 
 
-def _beneath(folder: Path) -> Iterator[Path]:
+def _files_under(folder: Path) -> Iterator[Path]:
     return (Path(top, name) for top, _, names in os.walk(folder) for name in names)

@@ -1,4 +1,4 @@
-"""Starting a driver with its fault, and noting what it was given and what it did."""
+"""Run drivers with injected faults, and detect steps that they should not have run again."""
 
 import gc
 import os
@@ -11,18 +11,18 @@ from unittest.mock import patch
 
 import runner
 from tests.crash import checks, machine, stored, warm
-from tests.crash.faults import Fault, Point, Saboteur, points_of
+from tests.crash.faults import Fault, FaultInjector, Point, points_of
 from tests.crash.flow import BUILDER, PRIVATE
 from tests.crash.stored import Pass
 from tests.crash.world import World
 from tests.rigs.baton import Done
 from tests.rigs.jobs import Clone
 
-PATIENCE = 600  # seconds, after which a driver counts as hung
+TIMEOUT = 600  # seconds, after which a driver counts as hung
 
 
 class _Scrypt(NamedTuple):
-    """Stretching the key would be a third of a job's cost, so forks get it from the rig's cache."""
+    """A cached Scrypt. Deriving the key would otherwise take a third of each job's time."""
 
     salt: bytes
     length: int
@@ -31,44 +31,44 @@ class _Scrypt(NamedTuple):
     p: int
 
     def derive(self, passphrase: bytes) -> bytes:
-        return stored.stretched(passphrase, *self)
+        return stored.derive_key(passphrase, *self)
 
 
 class Drivers:
-    def __init__(self, world: World, problems: list[str], story: list[str]) -> None:
-        self._world, self._problems, self._story = world, problems, story
+    def __init__(self, world: World, problems: list[str], transcript: list[str]) -> None:
+        self._world, self._problems, self._transcript = world, problems, transcript
         self.count = 0
-        self._done: dict[int, set[Pass]] = {}  # what each could see at its start
+        self._done: dict[int, set[Pass]] = {}  # by driver: the passes finished at its start
 
     def run(
-        self, where: Clone, arguments: list[str], fault: Fault | None
+        self, clone: Clone, arguments: list[str], fault: Fault | None
     ) -> tuple[Done, list[Point]]:
         self.count += 1
         stage, driver = self._world.stage, self.count
         shard = dict(pairwise(arguments)).get("--shard")
-        self._done[driver] = self._visible(where, shard)
-        # So that a step that runs again makes another commit, however soon.
+        self._done[driver] = self._finished_passes(clone, shard)
+        # A date for each driver makes a repeated step's commit differ, even in the same second.
         env = {"DRIVER": driver, "GIT_COMMITTER_DATE": f"{1_800_000_000 + driver} +0000"}
-        if disk := fault and _disk(where, fault):
+        if disk := fault and _disk(clone, fault):
             env["DISK"] = disk
         main = runner.main
 
-        def sabotaged(arguments):
-            Saboteur(fault, stage, driver).install()
+        def main_with_fault(arguments):
+            FaultInjector(fault, stage, driver).install()
             status = main(arguments)
             gc.collect()  # a fork ends without the finalizers that Python runs at exit
             if not fault:
-                tell_what_was_needed()
+                record_imports()
             return status
 
         with (
-            warm.learning() as tell_what_was_needed,
-            patch.object(runner, "main", sabotaged),
+            warm.preloading() as record_imports,
+            patch.object(runner, "main", main_with_fault),
             patch("cryptography.hazmat.primitives.kdf.scrypt.Scrypt", _Scrypt),
         ):
-            start = where.fork if self._world.is_local else where.start
+            start = clone.fork if self._world.is_local else clone.start
             process = start(*arguments, **env)
-            if not machine.has_exited(process.pid, PATIENCE):
+            if not machine.has_exited(process.pid, TIMEOUT):
                 process.signal(9)
                 self._problems.append("a driver hung")
         process.has_ended()
@@ -78,33 +78,33 @@ class Drivers:
             machine.make_room(disk)
         points = points_of(stage, driver)
         struck = [point for point in points if point.struck]
-        self._story += [f"--- Driver {driver} on {where.folder.name}, {arguments}: {fault}"]
-        self._story += [process.printed(2), f"Exit {process.status}, {struck}"]
-        if complaint := struck and checks.troubles_git(where.repo):
-            self._problems.append(f"the user's git is in trouble: {complaint}")
+        self._transcript += [f"--- Driver {driver} on {clone.folder.name}, {arguments}: {fault}"]
+        self._transcript += [process.printed(2), f"Exit {process.status}, {struck}"]
+        if problem := struck and checks.repository_errors(clone.repo):
+            self._problems.append(f"the user's git is in trouble: {problem}")
         done = process.finish()
-        self._story += [done.out] * (done.status == 2)
+        self._transcript += [done.out] * (done.status == 2)
         return done, points
 
-    def _visible(self, where: Clone, shard: str | None) -> set[Pass]:
-        """The passes that a driver on that machine must not start."""
-        history = stored.in_store(where.home)
+    def _finished_passes(self, clone: Clone, shard: str | None) -> set[Pass]:
+        """Return the finished passes that a driver on this machine can see, and must not repeat."""
+        history = stored.in_store(clone.home)
         if self._world.is_local:
             return stored.reported(history)
-        handoffs = [where.state, *where.given.glob("*")]
+        handoffs = [clone.state, *clone.given.glob("*")]
         history += (line for folder in handoffs for line in stored.in_handoff(folder))
-        if shard:  # each builds lost files for itself
+        if shard:  # each shard rebuilds lost artifacts for itself
             handoffs = [each for each in handoffs if stored.shard_of(each) in (None, shard)]
         else:
             history += stored.in_run_ref(self._world.origin)
         packs = (stored.part_of_handoff(folder, "artifacts") for folder in handoffs)
-        kept = (file.read_bytes() for file in where.home.glob("baton/repos/*/runs/*/artifacts/*"))
+        kept = (file.read_bytes() for file in clone.home.glob("baton/repos/*/runs/*/artifacts/*"))
         has_built_file = any(PRIVATE.encode() in data for each in (packs, kept) for data in each)
         return stored.reported(history) - (set() if has_built_file else {BUILDER})
 
     @property
     def starts(self) -> list[tuple[int, Pass]]:
-        """Each start of a step, with the number of its driver."""
+        """Every start of a step, with the number of the driver that started it."""
         return [(int(d), (step, int(n))) for d, step, n in map(str.split, self._world.ci.marks)]
 
     def repeats(self) -> Iterator[str]:
@@ -113,15 +113,16 @@ class Drivers:
                 yield f"driver {driver} ran {started} again"
         if self._world.is_local:
             in_order = [started for _, started in sorted(self.starts, key=lambda each: each[0])]
-            yield from (f"{each} ran again" for each in checks.steps_back(in_order))
+            yield from (f"{each} ran again" for each in checks.out_of_order(in_order))
 
 
-def _disk(where: Clone, fault: Fault) -> Path | None:
+def _disk(clone: Clone, fault: Fault) -> Path | None:
+    """Return the folder that a full-disk fault will fill, mounted as a tmpfs of its own."""
     if not fault.what.startswith("full"):
         return None
     part = fault.what.removeprefix("full ")
-    disk = where.folder / {"clone": "repo", "machine": ""}.get(part, part)
+    disk = clone.folder / {"clone": "repo", "machine": ""}.get(part, part)
     if not os.path.ismount(disk):
-        machine.lasting_orphans(2)  # they would be left on the old disk
+        machine.lasting_orphans(2)  # wait for them, or they would keep using the old disk
         machine.mount(disk)
     return disk

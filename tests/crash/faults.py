@@ -1,4 +1,8 @@
-"""The points of a driver's work, counted from inside its process, and what happens at one."""
+"""Fault injection inside a driver's process.
+
+A point is a place where a fault can strike: a git call, a step's start, an API call, a file write
+or an insert into the history. A fault names one point by its kind and its number.
+"""
 
 import json
 import os
@@ -29,10 +33,10 @@ _REMOTE = {"fetch": "remote", "ls-remote": "remote", "push": "push"}
 
 
 class Fault(NamedTuple):
-    what: str  # a key of HARMS
+    what: str  # a key of FAULT_TYPES
     kind: str
     number: int  # among the driver's points of that kind
-    seed: int  # for the details
+    seed: int  # for the random details of the fault
     label: str | None = None  # if given, only such points count, as in "fetch"
 
 
@@ -43,20 +47,20 @@ class Point(NamedTuple):
 
 
 class Strike(NamedTuple):
-    """A fault that happened."""
+    """A fault that was injected."""
 
     what: str
     turn: str
     kind: str
     label: str
-    progress: float  # how many of the undisturbed run's points came before, from 0 to 1
-    then: str = "went on"
+    progress: float  # the fraction of the undisturbed run's points that came before
+    then: str = "went on"  # how the pipeline recovered
 
 
 _ANY_POINT = ("git", "git", "remote", "push", "forge", "step", "write", "write", "store")
 
-# How often each is drawn, and the kinds of point that it strikes at.
-HARMS = {
+# Each type of fault, with its weight in the draw and the kinds of point where it can strike.
+FAULT_TYPES = {
     "kill driver": (5, _ANY_POINT),
     "kill tree": (6, ("git", *_ANY_POINT)),
     "full home": (2, ("git", "write", "store")),
@@ -70,17 +74,21 @@ HARMS = {
 
 
 def draw_faults(random: Random, points: dict[str, list[Point]]) -> dict[str, list[Fault]]:
-    """The faults of each turn, given its points in an undisturbed run."""
+    """Draw the faults for each turn, given the turn's points in an undisturbed run."""
     present = {point.kind for each in points.values() for point in each}
-    kinds = {what: [kind for kind in at if kind in present] for what, (_, at) in HARMS.items()}
-    harms = [what for what in HARMS if kinds[what] and (what != "full state" or len(points) > 1)]
-    weights = [HARMS[what][0] for what in harms]
+    kinds = {
+        what: [kind for kind in at if kind in present] for what, (_, at) in FAULT_TYPES.items()
+    }
+    fault_types = [
+        what for what in FAULT_TYPES if kinds[what] and (what != "full state" or len(points) > 1)
+    ]
+    weights = [FAULT_TYPES[what][0] for what in fault_types]
     plan = {turn: [] for turn in points}
-    for what in random.choices(harms, weights, k=random.choice((1, 1, 2, 2, 3, 4))):
+    for what in random.choices(fault_types, weights, k=random.choice((1, 1, 2, 2, 3, 4))):
         kind = random.choice(kinds[what])
         counts = [sum(point.kind == kind for point in each) for each in points.values()]
         ((turn, count),) = random.choices(list(zip(plan, counts, strict=True)), counts)
-        # Not `randrange`, with which a count that is off by one could change all later draws.
+        # Not `randrange`: there, a count that is off by one could change all later draws.
         number = int(random.random() * count)
         # A driver that takes over has less left to do.
         plan[turn].append(
@@ -89,13 +97,13 @@ def draw_faults(random: Random, points: dict[str, list[Point]]) -> dict[str, lis
     return plan
 
 
-class Saboteur:
-    """Lives in the driver. It writes each point that is passed to `points`, and the fault too."""
+class FaultInjector:
+    """Runs inside the driver, logs each point to `points.N`, and injects the fault at its point."""
 
     def __init__(self, fault: Fault | None, stage: Path, driver: int) -> None:
         self._fault, self._stage, self._driver = fault, stage, driver
         self._random = Random(fault.seed if fault else 0)
-        self._passed = 0  # of the points that count
+        self._passed = 0  # points so far that match the fault's kind and label
         self._lock, self._inside = threading.Lock(), threading.local()
         self._outage = 0  # calls to origin that are still to fail
         self._room_in = -1  # points until the disk has room again
@@ -144,7 +152,7 @@ class Saboteur:
         if self._fault.what == "lost forge reply":
             send()
             raise requests.ConnectionError("Connection reset by peer")
-        if self._random.random() < 0.7:  # the call takes effect, and the driver never hears
+        if self._random.random() < 0.7:  # the call takes effect, but the driver gets no reply
             send()
         return self._die()
 
@@ -162,7 +170,7 @@ class Saboteur:
         if "bytecode" not in path and self._is_due("write", label):
             self._inside.hook = True
             if event == "open" and "kill" in self._fault.what and self._random.random() < 0.5:
-                with suppress(OSError):  # the file is made or emptied, and never written
+                with suppress(OSError):  # the file is created or truncated, but never written
                     os.close(os.open(path, arguments[2], 0o666))
                 self._die()
             self._strike()
@@ -177,7 +185,7 @@ class Saboteur:
         if self._is_due(kind, label):
             what = self._fault.what
             if what.startswith("kill"):
-                argv = self._dying(argv, is_git)
+                argv = self._killing_driver(argv, is_git)
             elif what.startswith("full"):
                 self._strike()
             else:
@@ -190,24 +198,25 @@ class Saboteur:
             env["LINE"] = "down"
         return argv, env
 
-    def _dying(self, argv: list[str], is_git: bool) -> list[str]:
-        """A command in the course of which the driver dies."""
+    def _killing_driver(self, argv: list[str], is_git: bool) -> list[str]:
+        """Wrap the command so that the driver is killed while it runs."""
         die = f": > {shlex.quote(str(self._stage))}/dead.{self._driver}; kill -9 {os.getpid()}"
         if self._random.random() < 0.25:
             self._strike()
             return argv
         if not is_git and self._fault.what == "kill tree" and "git commit" in argv[-1]:
-            # The step's own git dies, with its locks in the worktree's git directory.
+            # Kill the step's own git, leaving its locks in the worktree's git directory.
             verb = self._random.choice(("add", "commit"))
             script = f'FATAL_GIT={verb} DIE={shlex.quote(die)} exec "$@"'
         elif not is_git:
             script = f'{die}; exec "$@"'
         elif self._fault.what == "kill tree":
-            # Git dies as it writes past that size, with its locks in hand, or else just after.
+            # Git is killed holding its locks when it writes past this size, or else just after it
+            # ends.
             size = self._random.choice((0, 0, 0, 40, 100, 200))
             script = f'prlimit --core=0 --fsize={size}: "$@"; {die}'
         else:
-            # Git goes on, and may be slow enough to meet the next driver.
+            # Git outlives the driver, and may still be running when the next one starts.
             held = shlex.quote(f"{self._stage}/input.{self._driver}")
             pause = self._random.choice((0, 1)) * self._random.uniform(0, 1)
             script = f'cat > {held}; {die}; sleep {pause:.3f}; exec "$@" < {held}'
@@ -228,7 +237,7 @@ class Saboteur:
         self._inside.hook = True
         (self._stage / f"dead.{self._driver}").touch()
         for child in machine.children() if self._fault.what == "kill tree" else ():
-            with suppress(OSError):  # held where it is, for the rig to kill
+            with suppress(OSError):  # freeze it until `kill_orphans` runs
                 os.killpg(child, signal.SIGSTOP)
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -1,11 +1,11 @@
-"""What a seed draws besides its faults."""
+"""The scenario that a seed selects for a crash trial, apart from its faults."""
 
 from random import Random
 from typing import NamedTuple
 
 
 class Setup(NamedTuple):
-    """The features that change an undisturbed run. Trials with one setup share that run."""
+    """The features that affect an undisturbed run. Trials with the same setup share that run."""
 
     shape: str  # "local", "jobs" or "shards"
     delivery: str | None = None  # "push" or "request"
@@ -16,7 +16,7 @@ class Features(NamedTuple):
     setup: Setup
     built_files_lost: str | None = None  # "with a runner" or "by expiry"
     main_moves: bool = False
-    person: str | None = None  # the step to whose branch someone pushes
+    person: str | None = None  # the step whose branch a person pushes to
 
 
 def draw_features(seed: int) -> Features:
@@ -25,7 +25,7 @@ def draw_features(seed: int) -> Features:
     delivery = random.choice((None, None, None, "push", "request"))
     encrypted = random.random() < 0.4
     lost = random.choice((*[None] * 4, "with a runner", "by expiry"))
-    # A `deliver: push` moves main itself, and is meant to fail if someone else has.
+    # `deliver: push` moves main itself, and is meant to fail if someone else has moved it.
     main_moves = random.random() < 0.5 and delivery != "push"
     person = random.choice((*[None] * 10, "grow", "grow", "grow", "right", "each.0"))
     in_ci = shape != "local"

@@ -1,11 +1,11 @@
-"""The run that every trial drives, and the ways in which its drivers share it."""
+"""The workflow that every crash trial runs, and how it is split among jobs."""
 
 from typing import NamedTuple
 
 from tests.crash.features import Features
 
-# Commands append, so work that is done twice, or on top of half of itself, shows in a tree. Not so
-# the prompt, which may go on from its own edits, or an ignored file, which Baton leaves alone.
+# Commands append, so that repeated or half-repeated work shows in the tree. The exceptions are the
+# prompt, which may resume from its own edits, and ignored files, which Baton does not reset.
 _WORKFLOW = """
 outputs: {files: steps.join.outputs.files}
 setup: {command: '. "$RIG"; put one .deps; pause; put two .ready'}
@@ -64,18 +64,18 @@ custom_tools:
       put '{"outputs": {"side": "right"}, "tokens": 7, "session": "s1"}' "$BATON_RESULT"
 """,
 }
-# It is in an output, a log and a built file, and in no commit.
+# Appears in an output, a log and an artifact, but in no commit.
 PRIVATE = "confidential"
 ANSWER = {"files": f"a b more more last first second right two {PRIVATE}"}
 BUILDER = ("left", 1)
 
-# The items push to where `grow` went: to main, or to its pull request.
+# The items push to wherever `grow` was delivered: main, or its pull request.
 _DELIVERIES = {
     "push": {"grow": "push", "each": "push"},
     "request": {"grow": "pr", "each": "push"},
 }
 
-# The steps of one stage need all of those before it.
+# The steps of a stage depend on all earlier stages.
 STAGES = (
     ("plan",),
     ("left", "right"),
@@ -85,8 +85,8 @@ STAGES = (
     ("join",),
 )
 
-# A step whose own write fails has really failed. These make room instead, so that every failure
-# that a trial finds is Baton's. A step that has outlived its driver stays until it is stopped.
+# Shell functions for the steps. `try` frees disk space and retries, so that any failure in a trial
+# is Baton's and not the step's. `pause` keeps a step that outlives its driver running until killed.
 LIBRARY = f"PRIVATE={PRIVATE}"
 LIBRARY += """
 begin() { echo "$DRIVER $BATON_STEP $BATON_PASS" >> "$STAGE/marks"; }
@@ -101,7 +101,7 @@ pause() { test ! -e "$STAGE/dead.$DRIVER" || exec sleep 1000; }
 
 
 class Turn(NamedTuple):
-    """One command of a pipeline, which is given again until it has done its part."""
+    """One job or local command of a trial. It is repeated until it has done its part of the run."""
 
     name: str
     arguments: tuple[str, ...]
@@ -117,7 +117,7 @@ def workflow(delivery: str | None) -> str:
 def turns(features: Features) -> list[Turn]:
     if features.setup.shape == "local":
         return [Turn("laptop", ("--push",))]
-    # Where the run ref has the build's report, its files can be lost without it.
+    # If the build's report is on the run ref, its artifacts can be lost while the report survives.
     no_push = ["--no-push"] * (features.built_files_lost != "with a runner")
     build = Turn("build", ("flow", *no_push, "--handoff", "--only", "plan,left"))
     if features.setup.shape == "jobs":

@@ -1,4 +1,4 @@
-"""What a trial needs of Linux: disks of its own that can fill up, and every process in sight."""
+"""Linux facilities for crash trials: tmpfs disks that can fill up, and tracking of orphans."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ import psutil
 
 CLONE_NEWNS, PR_SET_CHILD_SUBREAPER = 0x20000, 36
 MS_REMOUNT, MS_REC, MS_PRIVATE, MNT_DETACH = 0x20, 0x4000, 0x40000, 2
-ROOMY = b"size=64m,nr_inodes=64k"
+DEFAULT_SIZE = b"size=64m,nr_inodes=64k"
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -23,14 +23,14 @@ def _call(function: str, *arguments) -> None:
 
 
 def set_apart() -> None:
-    """From here on this process's mounts are its own, and orphans become its children."""
+    """Give this process a private mount namespace, and make it the parent of all its orphans."""
     _call("unshare", CLONE_NEWNS)
     _call("mount", b"none", b"/", None, ctypes.c_ulong(MS_REC | MS_PRIVATE), None)
     _call("prctl", PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
 
 
 def mount(folder: Path) -> None:
-    """Give a folder a disk of its own, with what it held."""
+    """Mount a tmpfs on the folder, keeping its contents."""
     if os.path.ismount(folder):
         return
     folder.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def mount(folder: Path) -> None:
 
 
 def mount_empty(folder: Path) -> None:
-    _call("mount", b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(0), ROOMY)
+    _call("mount", b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(0), DEFAULT_SIZE)
 
 
 def unmount(disk: Path) -> None:
@@ -52,7 +52,7 @@ def unmount(disk: Path) -> None:
 
 
 def fill(disk: Path, spare: int, *, files_too: bool) -> None:
-    """Shrink a disk to what it holds, and `spare` pages. With `files_too`, nothing can be made."""
+    """Shrink a disk to its contents plus `spare` pages. `files_too` also limits its inodes."""
     while True:
         now = os.statvfs(disk)
         options = f"nr_blocks={max(now.f_blocks - now.f_bfree + spare, 1)}"
@@ -60,12 +60,12 @@ def fill(disk: Path, spare: int, *, files_too: bool) -> None:
         try:
             return _remount(disk, options.encode())
         except OSError:
-            if os.statvfs(disk) == now:  # else something was written meanwhile
+            if os.statvfs(disk) == now:  # otherwise something was written meanwhile, so try again
                 raise
 
 
 def make_room(disk: Path) -> None:
-    _remount(disk, ROOMY)
+    _remount(disk, DEFAULT_SIZE)
 
 
 def _remount(disk: Path, options: bytes) -> None:
@@ -89,16 +89,16 @@ def children(pid: int | str = "self") -> list[int]:
 
 
 def is_origin(pid: int) -> bool:
-    """Origin is another machine: what it has begun goes on when a runner dies."""
+    """Return whether the process is origin's, which outlives a runner as a real server would."""
     try:
-        process = psutil.Process(pid)  # one that was stopped had not yet left the runner's group
+        process = psutil.Process(pid)  # a stopped one had not yet left the runner's group
         return "ON_ORIGIN" in process.environ() and process.status() != psutil.STATUS_STOPPED
     except psutil.Error:
         return False
 
 
 def orphans() -> list[int]:
-    """Call it only while no driver runs, since it reaps every child that has ended."""
+    """List live children and reap the others. Call it only while no driver is running."""
     return [pid for pid in children() if not os.waitpid(pid, os.WNOHANG)[0]]
 
 
@@ -106,11 +106,11 @@ def kill_orphans(*, on_origin_too: bool = False) -> None:
     while doomed := [pid for pid in orphans() if on_origin_too or not is_origin(pid)]:
         for pid in doomed:
             os.kill(pid, 9)
-            os.waitpid(pid, 0)  # after which its children are ours
+            os.waitpid(pid, 0)  # its children are then reparented to this process
 
 
 def lasting_orphans(seconds: float) -> list[str]:
-    """Those that do not end by themselves in that time."""
+    """Wait up to `seconds` for orphans to exit, and return the command lines of the rest."""
     deadline = time.monotonic() + seconds
     while (left := orphans()) and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""Origin's side of a trial: its connections, the people who push to it, and its reflogs."""
+"""The git server of a crash trial: failing connections, pushes by people, and reflogs."""
 
 import re
 import subprocess
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tests.rigs.repos import write
 
-# Origin is beyond the reach of a runner's limits and signals. People push just before one of the
-# driver's connections, so they also get between a look at a branch and the push that follows it.
+# The server escapes the runner's limits and signals. A person pushes just before one of the
+# driver's connections, so the push can also land between the driver's fetch and its own push.
 _SERVE = """#!/bin/sh
 ulimit -S -f unlimited
 export ON_ORIGIN=1
@@ -32,7 +32,7 @@ esac
 exec setsid git "$@"
 """
 
-# Adds a note to a branch. The person has Baton's own identity, as when both use one laptop.
+# Commits a note to a branch, under Baton's own git identity, as when both use one laptop.
 _PERSON = """#!/bin/sh
 export GIT_DIR="$1" GIT_AUTHOR_NAME=Baton GIT_AUTHOR_EMAIL=baton@localhost
 export GIT_COMMITTER_NAME=Baton GIT_COMMITTER_EMAIL=baton@localhost
@@ -46,7 +46,7 @@ done
 
 
 class Update(NamedTuple):
-    """One move of a branch."""
+    """One entry of a branch's reflog."""
 
     old: str
     new: str
@@ -64,7 +64,7 @@ class Server:
         write(stage, {"serve": _SERVE, "person": _PERSON})
         with (path / "config").open("a") as file:
             file.write("[core]\nlogAllRefUpdates = true\n[receive]\nautogc = false\n")
-        self.client_settings = (
+        self.client_config = (
             f'[remote "origin"]\nuploadpack = {stage}/serve upload-pack\n'
             f"receivepack = {stage}/serve receive-pack\n"
         )
@@ -73,12 +73,12 @@ class Server:
         subprocess.run([self._stage / "person", self.path, f"refs/heads/{branch}"], check=True)
 
     def person_will_push(self, pattern: str, after: int) -> None:
-        """Once origin has had that many connections since it got a branch that fits the glob."""
+        """Schedule a push for `after` connections after a branch that matches the glob appears."""
         write(self._stage, {f"wishes/{pattern.replace('/', '-')}.due": f"{after} {pattern}\n"})
 
 
 def updates(origin: Path) -> dict[str, list[Update]]:
-    """By branch, oldest first. A deleted branch has none."""
+    """Return each branch's reflog, oldest first. A deleted branch has none."""
     top, found = origin / "logs/refs/heads", {}
     for file in filter(Path.is_file, top.rglob("*")):
         lines = file.read_text().splitlines()
@@ -88,7 +88,7 @@ def updates(origin: Path) -> dict[str, list[Update]]:
 
 
 def files_in(origin: Path, commits: Iterable[str]) -> dict[str, dict[str, str]]:
-    """Each commit's top level, as names and object ids. One that origin lacks is left out."""
+    """Map each commit that origin has to its top-level names, with their modes and ids."""
     commits, found = list(commits), {}
     for commit, tree in zip(commits, read(origin, (f"{c}^{{tree}}" for c in commits)), strict=True):
         if tree is not None:
@@ -100,7 +100,7 @@ def files_in(origin: Path, commits: Iterable[str]) -> dict[str, dict[str, str]]:
 
 
 def read(origin: Path, names: Iterable[str]) -> list[bytes | None]:
-    """Objects' contents, in one call of git."""
+    """Read git objects in one call. A missing object gives None."""
     asked = "".join(f"{name}\n" for name in names).encode()
     rest = subprocess.check_output(["git", "cat-file", "--batch"], cwd=origin, input=asked)
     found = []

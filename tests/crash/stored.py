@@ -1,4 +1,4 @@
-"""Reads stored runs without Baton, which is what is being tested. See docs/reference/handoff.md."""
+"""Read stored runs independently of the code under test. See docs/reference/handoff.md."""
 
 import base64
 import hashlib
@@ -22,14 +22,14 @@ STATE_KEY = "the key of the crash trials"
 
 
 @cache
-def stretched(passphrase: bytes, salt: bytes, length: int, n: int, r: int, p: int) -> bytes:
+def derive_key(passphrase: bytes, salt: bytes, length: int, n: int, r: int, p: int) -> bytes:
     return hashlib.scrypt(passphrase, salt=salt, dklen=length, n=n, r=r, p=p, maxmem=2**26)
 
 
 def in_store(home: Path) -> History:
     found = []
     for database in home.rglob("run.db"):
-        # A copy, since opening it would mend its journal.
+        # Read a copy, since opening the database would recover its journal.
         with TemporaryDirectory() as folder, suppress(sqlite3.OperationalError):
             for file in database.parent.glob("run.db*"):
                 shutil.copy(file, folder)
@@ -49,7 +49,7 @@ def part_of_handoff(folder: Path, part: str) -> bytes:
 
 
 def shard_of(folder: Path) -> str | None:
-    """The shard that wrote a handoff, as in "1/2"."""
+    """Return the shard that wrote a handoff, such as "1/2", or None."""
     file = folder / "run.json"
     shard = file.exists() and _index(file.read_bytes())[0]["writer"].get("shard")
     return f"{shard['index']}/{shard['count']}" if shard else None
@@ -78,7 +78,7 @@ def _index(document: bytes) -> tuple[dict, Fernet | None]:
     index = json.loads(document)
     if "sealed" not in index:
         return index, None
-    key = stretched(STATE_KEY.encode(), f"baton-state-1:{index['run']}".encode(), 32, 2**15, 8, 3)
+    key = derive_key(STATE_KEY.encode(), f"baton-state-1:{index['run']}".encode(), 32, 2**15, 8, 3)
     cipher = Fernet(base64.urlsafe_b64encode(key))
     return json.loads(cipher.decrypt(index["sealed"])), cipher
 
@@ -93,7 +93,7 @@ def is_claimed(origin: Path) -> bool:
 
 
 def reported(history: History) -> set[Pass]:
-    """The passes whose own work is done."""
+    """Return the passes whose own work is finished."""
     done = ("succeeded", "delivering")
     return {key for key, facts in _patches(history) if facts.get("status") in done}
 

@@ -1,4 +1,4 @@
-"""Each check of a trial passes what is right and fails what is wrong."""
+"""The crash trials' checks accept correct states and detect broken ones."""
 
 import json
 
@@ -33,7 +33,7 @@ def handoff_with(repo, revisions):
     return folder
 
 
-def test_a_commit_is_lost_unless_a_ref_of_origins_leads_to_it(server, repo):
+def test_commit_is_lost_unless_a_ref_on_origin_reaches_it(server, repo):
     first, second = commit(repo, {"a": "1"}), commit(repo, {"a": "2"})
     history = reporting(first, second)
     git(repo, "push", "origin", "HEAD:refs/heads/work")
@@ -44,7 +44,7 @@ def test_a_commit_is_lost_unless_a_ref_of_origins_leads_to_it(server, repo):
     ]
 
 
-def test_a_bundle_counts_only_if_origin_has_what_it_grew_from(server, repo):
+def test_bundle_counts_only_if_origin_has_its_prerequisites(server, repo):
     first, second = commit(repo, {"a": "1"}), commit(repo, {"a": "2"})
     whole = handoff_with(repo, "main~2..main")
     assert checks.lost_commits(reporting(first, second), server.path, whole) == []
@@ -52,51 +52,51 @@ def test_a_bundle_counts_only_if_origin_has_what_it_grew_from(server, repo):
 
 
 @pytest.mark.parametrize(
-    ("way", "complaint"),
+    ("strategy", "problem"),
     [("ort", None), ("ours", "was undone on main"), (None, "main was forced")],
 )
-def test_a_persons_commit_must_be_merged_with_its_files(server, repo, way, complaint):
+def test_push_that_drops_a_persons_commit_or_its_file_is_detected(server, repo, strategy, problem):
     server.person_pushes("main")
     commit(repo, {"a": "1"})
-    if way:
-        git(repo, "pull", "--no-rebase", "--no-edit", f"--strategy={way}")
+    if strategy:
+        git(repo, "pull", "--no-rebase", "--no-edit", f"--strategy={strategy}")
     git(repo, "push", "--force")
-    found = "\n".join(checks.undone(server.path))
-    assert complaint in found if complaint else not found
+    found = "\n".join(checks.undone_commits(server.path))
+    assert problem in found if problem else not found
 
 
-def test_a_note_that_was_undone_and_put_back_was_still_undone(server, repo):
+def test_reverted_commit_is_detected_even_if_later_restored(server, repo):
     server.person_pushes("main")
     git(repo, "pull")
     for _ in range(2):
         git(repo, "revert", "--no-edit", "HEAD")
         git(repo, "push")
-    assert list(checks.undone(server.path))
+    assert list(checks.undone_commits(server.path))
 
 
-def test_work_that_lands_twice_is_noticed(server, repo):
+def test_duplicate_delivery_is_detected(server, repo):
     commit(repo, {"a": "1"})
     git(repo, "push")
-    assert list(checks.landed_again(server.path, "main")) == []
+    assert list(checks.duplicate_deliveries(server.path, "main")) == []
     again = commit(repo, {"a": "1"})
     git(repo, "push")
-    assert [again in each for each in checks.landed_again(server.path, "main")] == [True]
+    assert [again in each for each in checks.duplicate_deliveries(server.path, "main")] == [True]
 
 
-def test_plain_text_is_noticed_in_a_handoff_and_in_an_old_commit_of_origins(server, repo, tmp_path):
+def test_plain_text_is_detected_in_a_handoff_and_in_origins_history(server, repo, tmp_path):
     handoff = tmp_path / "handoff"
     write(handoff, {"history/0.seg": "gAAAAAB"})
-    assert list(checks.readable(server.path, [handoff])) == []
+    assert list(checks.plaintext_leaks(server.path, [handoff])) == []
     write(handoff, {"logs/0.seg": PRIVATE})
     commit(repo, {"history": PRIVATE})
     commit(repo, {"history": None})
     git(repo, "push", "origin", "HEAD:refs/baton/runs/r1")
-    assert len(list(checks.readable(server.path, [handoff]))) == 2
+    assert len(list(checks.plaintext_leaks(server.path, [handoff]))) == 2
 
 
-def test_locks_and_temporary_folders_are_noticed_anywhere_on_a_machine(tmp_path):
+def test_leftover_locks_and_temporary_folders_are_detected(tmp_path):
     machine = tmp_path / "machine"
     names = ("tmp/any/index", "home/baton/baton-tmp-1/in/a", "home/baton/worktrees/w/git/HEAD.lock")
     write(machine, dict.fromkeys(names, ""))
     assert len(list(checks.temporary_folders(machine))) == 2
-    assert list(checks.locks(machine)) == [str(machine / names[2])]
+    assert list(checks.leftover_locks(machine)) == [str(machine / names[2])]

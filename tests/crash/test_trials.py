@@ -14,7 +14,7 @@ from tests.crash.trial import reference, trial, workers
 from tests.rigs.repos import git, write
 from tests.rigs.tools import need, unavailable
 
-# The tests keep to three setups, since each costs an undisturbed run.
+# Only three setups are used, since each costs an undisturbed run.
 LOCAL = Setup("local", "push")
 JOBS = Setup("jobs", "request", encrypted=True)
 SHARDS = Setup("shards")
@@ -41,42 +41,38 @@ def pool():
         yield made
 
 
-def passed(outcome):
+def assert_passed(outcome):
     assert outcome.strikes
-    assert not outcome.problems, "\n".join([outcome.story, *outcome.problems])
+    assert not outcome.problems, "\n".join([outcome.transcript, *outcome.problems])
     return outcome
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_seeded_trial(pool, seed):
+def test_seeded_trial_matches_the_undisturbed_run(pool, seed):
     assert draw_features(seed).setup in (LOCAL, JOBS, SHARDS)
-    assert passed(pool.submit(trial, seed).result()).features == SEEDS[seed]
+    assert assert_passed(pool.submit(trial, seed).result()).features == SEEDS[seed]
 
 
 @pytest.mark.parametrize("call", ["checkout", "commit-tree"])
 def test_a_full_disk_under_git_stops_the_driver_and_fails_no_step(pool, call):
     plan = {"laptop": [Fault("full clone", "git", 2, 2, call)]}  # in `grow`, which runs alone
-    assert (
-        "The step did not fail"
-        in passed(pool.submit(trial, 0, Features(LOCAL), plan).result()).story
-    )
+    outcome = assert_passed(pool.submit(trial, 0, Features(LOCAL), plan).result())
+    assert "The step did not fail" in outcome.transcript
 
 
-def test_a_lost_origin_stops_the_driver_and_fails_no_step(pool):
+def test_unreachable_origin_stops_the_driver_and_fails_no_step(pool):
     plan = {"shard2": [Fault("lost remote", "remote", 0, 0)]}
-    assert (
-        "The step did not fail"
-        in passed(pool.submit(trial, 0, Features(SHARDS), plan).result()).story
-    )
+    outcome = assert_passed(pool.submit(trial, 0, Features(SHARDS), plan).result())
+    assert "The step did not fail" in outcome.transcript
 
 
-def test_a_shard_that_dies_in_its_first_update_leaves_a_handoff_that_can_be_read(pool):
+def test_shard_killed_in_its_first_checkpoint_leaves_a_readable_handoff(pool):
     plan = {"shard2": [Fault("kill tree", "write", 1, 1, "open in state")]}
-    (strike,) = passed(pool.submit(trial, 1, Features(SHARDS), plan).result()).strikes
+    (strike,) = assert_passed(pool.submit(trial, 1, Features(SHARDS), plan).result()).strikes
     assert "no handoff" not in strike.then
 
 
-def with_a_store_that_forgets(plan):
+def trial_with_forgetful_store(plan):
     reference(LOCAL)
     lines = Database.lines
 
@@ -87,13 +83,13 @@ def with_a_store_that_forgets(plan):
         return trial(0, Features(LOCAL), plan)
 
 
-def test_the_rig_notices_a_step_that_runs_again(pool):
+def test_trial_detects_a_step_that_runs_again(pool):
     plan = {"laptop": [Fault("kill tree", "step", 0, 0, "grow.edit")]}
-    outcome = pool.submit(with_a_store_that_forgets, plan).result()
+    outcome = pool.submit(trial_with_forgetful_store, plan).result()
     assert "driver 2 ran ('plan', 1) again" in outcome.problems
 
 
-def with_harm_done_at_the_end(plan):
+def trial_with_damage(plan):
     reference(JOBS)
 
     def concluding(pipeline, done, real=Pipeline._conclude):
@@ -114,13 +110,13 @@ def with_harm_done_at_the_end(plan):
         return trial(0, Features(JOBS), plan)
 
 
-def test_a_trial_applies_the_checks_of_work_and_deliveries(pool):
-    problems = "\n".join(pool.submit(with_harm_done_at_the_end, {"finish": []}).result().problems)
+def test_trial_detects_lost_work_duplicate_deliveries_and_plain_text(pool):
+    problems = "\n".join(pool.submit(trial_with_damage, {"finish": []}).result().problems)
     for words in ("is lost", "was undone", "had that work already", "requests is", "can be read"):
         assert words in problems
 
 
-def test_a_step_whose_git_dies_with_its_locks_starts_afresh(pool):
+def test_step_restarts_after_its_git_is_killed_holding_locks(pool):
     plan = {"laptop": [Fault("kill tree", "step", 1, 0, "left")]}  # its setup comes first
-    outcome = passed(pool.submit(trial, 0, Features(LOCAL), plan).result())
+    outcome = assert_passed(pool.submit(trial, 0, Features(LOCAL), plan).result())
     assert outcome.strikes[0].then == "same machine"

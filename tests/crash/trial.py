@@ -1,4 +1,9 @@
-"""One trial: a run with a seed's features and faults, compared with an undisturbed one."""
+"""One trial: a run with a seed's features and faults, compared with an undisturbed one.
+
+Start reading here. A seed selects a scenario (features.py) and faults (faults.py). pipeline.py then
+runs the workflow of flow.py as a series of turns, which are CI jobs or local commands, on the
+machines of world.py. drivers.py starts each driver, and checks.py inspects what they leave behind.
+"""
 
 import resource
 import traceback
@@ -23,16 +28,16 @@ from tests.crash.world import Snapshot, new_world
 
 class Outcome(NamedTuple):
     seed: int
-    features: list[str]  # those that came to pass
+    features: list[str]  # those that actually occurred
     strikes: list[Strike]
     problems: list[str]
-    repeated: int  # starts of steps, beyond the undisturbed run's
+    repeated: int  # step starts beyond those of the undisturbed run
     seconds: float  # of CPU
-    story: str
+    transcript: str
 
 
 class Reference(NamedTuple):
-    """An undisturbed run."""
+    """The undisturbed run that trials are compared with."""
 
     result: dict
     points: dict[str, list[Point]]  # by turn
@@ -41,14 +46,14 @@ class Reference(NamedTuple):
 
 
 def workers(count: int) -> ProcessPoolExecutor:
-    """Processes in which `trial` can be called."""
+    """Return a pool of processes that are set up to call `trial`."""
     return ProcessPoolExecutor(count, get_context("fork"), machine.set_apart)
 
 
 def trial(
     seed: int, features: Features | None = None, plan: dict[str, list[Fault]] | None = None
 ) -> Outcome:
-    """`features`, and a `plan` of each turn's faults, replace those that the seed would draw."""
+    """Run one trial. `features` and `plan` (each turn's faults) override the seed's draws."""
     features, random = features or draw_features(seed), Random(seed)
     try:
         expected = reference(features.setup)
@@ -68,12 +73,12 @@ def trial(
                 problems.append(traceback.format_exc(limit=-1)[-900:])
             problems += pipeline.drivers.repeats()
             repeated = len(pipeline.drivers.starts) - expected.starts
-            happened = list(_happened(features, pipeline))
-        # The number of points varies a little, so a late one may not have come.
+            occurred = list(_features_that_occurred(features, pipeline))
+        # The number of points varies a little, so a late fault may never strike. Then draw again.
         if pipeline.strikes or problems or plan:
             break
-    seconds, story = _cpu_seconds() - began, "\n".join(pipeline.story)
-    return Outcome(seed, happened, pipeline.strikes, problems, repeated, seconds, story)
+    seconds, transcript = _cpu_seconds() - began, "\n".join(pipeline.transcript)
+    return Outcome(seed, occurred, pipeline.strikes, problems, repeated, seconds, transcript)
 
 
 @cache
@@ -81,22 +86,22 @@ def reference(setup: Setup) -> Reference:
     with new_world(setup) as world:
         pipeline = Pipeline(world, Features(setup), Random(0))
         result = pipeline.play_undisturbed()
-        story = "\n".join([*pipeline.story, *pipeline.problems])
-        assert not pipeline.problems, story
-        assert (result["status"], result["outputs"]) == ("succeeded", ANSWER), story
-        assert len(result["requests"]) == (setup.delivery == "request"), story
+        transcript = "\n".join([*pipeline.transcript, *pipeline.problems])
+        assert not pipeline.problems, transcript
+        assert (result["status"], result["outputs"]) == ("succeeded", ANSWER), transcript
+        assert len(result["requests"]) == (setup.delivery == "request"), transcript
         if setup.delivery:
             target = "main" if setup.delivery == "push" else "baton/RUN/grow/p1"
             assert all(
                 f"{name}.txt" in result[f"refs/heads/{target}"] for name in ("a", "b", "grown")
             )
-        if world.uploaded and not setup.encrypted:  # spares each fork building validators
+        if world.uploaded and not setup.encrypted:  # builds validators once, for all forks
             history.load(read_handoff(world.uploaded[0], None).lines())
         return Reference(result, pipeline.points, len(pipeline.drivers.starts), pipeline.before)
 
 
 def _differences(found: dict, expected: dict, pipeline: Pipeline) -> Iterator[str]:
-    # A lost shard may have delivered, and its step then finds that the target has the work.
+    # A lost shard may already have delivered, so a repeated step's delivery result may differ.
     starts = Counter(started for _, started in pipeline.drivers.starts)
     free = {f"delivery of {step} pass {n}" for (step, n), times in starts.items() if times > 1}
     for name in found | expected:
@@ -104,7 +109,7 @@ def _differences(found: dict, expected: dict, pipeline: Pipeline) -> Iterator[st
             yield f"{name} is {found.get(name)}, not {expected.get(name)}"
 
 
-def _happened(features: Features, pipeline: Pipeline) -> Iterator[str]:
+def _features_that_occurred(features: Features, pipeline: Pipeline) -> Iterator[str]:
     setup = features.setup
     yield setup.shape
     if setup.delivery:

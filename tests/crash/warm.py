@@ -1,6 +1,6 @@
-"""Spares each fork the imports and regular expressions that an earlier one needed.
+"""Preload the modules and regular expressions that an earlier fork used, for later forks.
 
-They are a fifth of a short driver's cost.
+Loading them takes a fifth of a short driver's time.
 """
 
 import os
@@ -14,18 +14,18 @@ from tempfile import TemporaryFile
 
 
 @contextmanager
-def learning() -> Iterator[Callable[[], None]]:
-    """A fork calls what this gives, as the last thing that it does."""
+def preloading() -> Iterator[Callable[[], None]]:
+    """Yield a function for the fork to call last. On exit, load what the fork had loaded."""
     with TemporaryFile() as file:
 
-        def tell() -> None:
+        def record() -> None:
             modules = [name for name in sys.modules if name.startswith(("runner.", "providers."))]
             patterns = [key[1:] for key in getattr(re, "_cache", ())]
             os.pwrite(file.fileno(), pickle.dumps((modules, patterns)), 0)
 
-        yield tell
-        if told := file.read():
-            modules, patterns = pickle.loads(told)
+        yield record
+        if recorded := file.read():
+            modules, patterns = pickle.loads(recorded)
             for name in modules:
                 import_module(name)
             for pattern, flags in patterns:

@@ -18,12 +18,12 @@ from tests.rigs.forge_server import Request
 from tests.rigs.jobs import Ci, Clone
 from tests.rigs.repos import git, write
 
-# The run's id follows from this, and handoffs are taken from another world. Nothing connects to it.
+# Fixed, since the run id derives from it and snapshots move between worlds. Nothing connects to it.
 _SERVER_URL = "http://127.0.0.1"
 
 
 class Snapshot(NamedTuple):
-    """All that one job leaves to the next."""
+    """The state that one job leaves for the next."""
 
     files: dict[str, bytes]
     requests: list[Request]
@@ -57,7 +57,7 @@ class World:
         self.server = Server(ci.origin, ci.stage)
         self.requests: list[Request] = ci.forge.requests if ci.forge else []
         self.uploaded: list[Path] = []
-        self.checkouts: dict[Clone, dict] = {}  # as they were before any driver
+        self.checkouts: dict[Clone, dict] = {}  # snapshots from before any driver ran
         ci.periods = {"stale": 0.2, "poll": 0.1}
         write(self.stage, {"library": LIBRARY})
         if ci.forge:
@@ -66,34 +66,34 @@ class World:
             ci.forge.url = _SERVER_URL
 
     def new_machine(self, job: str, attempt: int) -> Clone:
-        """Its clone is shallow, and at the tip that main has now."""
-        settings = self.server.client_settings
+        """Create a machine with a shallow clone of main's current tip."""
+        settings = self.server.client_config
         if self.is_local:
-            where = self.ci.laptop()
-            write(where.repo, {"README.md": "Half a thought.\n", "notes": "Mine.\n"})
+            clone = self.ci.laptop()
+            write(clone.repo, {"README.md": "Half a thought.\n", "notes": "Mine.\n"})
             if forge := self.ci.forge:
                 address = f"{forge.url}/{forge.path}"
-                git(where.repo, "remote", "set-url", "origin", address)
+                git(clone.repo, "remote", "set-url", "origin", address)
                 settings += f'[url "{self.origin.as_uri()}"]\ninsteadOf = {address}\n'
-                where.env |= {"GH_HOST": forge.url, "GH_TOKEN": forge.token}
+                clone.env |= {"GH_HOST": forge.url, "GH_TOKEN": forge.token}
         else:
-            # A pipeline's own commit stays, however main moves and however often a job runs.
+            # The pipeline's commit is fixed, even if main moves or a job is re-run.
             event = git(self.origin, "rev-list", "--max-parents=0", "main")
-            where = self.ci.job(job, given=self.uploaded, attempt=attempt, GITHUB_SHA=event)
-        with (where.repo / ".git/config").open("a") as file:
+            clone = self.ci.job(job, given=self.uploaded, attempt=attempt, GITHUB_SHA=event)
+        with (clone.repo / ".git/config").open("a") as file:
             file.write(settings)
-        (where.folder / "tmp").mkdir()
-        where.env |= {"RIG": self.stage / "library", "STAGE": self.stage}
-        where.env["TMPDIR"] = where.folder / "tmp"
+        (clone.folder / "tmp").mkdir()
+        clone.env |= {"RIG": self.stage / "library", "STAGE": self.stage}
+        clone.env["TMPDIR"] = clone.folder / "tmp"
         if self.setup.encrypted:
-            where.env["BATON_STATE_KEY"] = stored.STATE_KEY
-        self.checkouts[where] = checks.checkout(where.repo)
-        return where
+            clone.env["BATON_STATE_KEY"] = stored.STATE_KEY
+        self.checkouts[clone] = checks.checkout_snapshot(clone.repo)
+        return clone
 
-    def upload(self, where: Clone) -> None:
-        if not self.is_local and where.state.exists():
+    def upload(self, clone: Clone) -> None:
+        if not self.is_local and clone.state.exists():
             self.uploaded.append(self.ci.folder / f"uploaded-{len(self.uploaded)}")
-            shutil.copytree(where.state, self.uploaded[-1])
+            shutil.copytree(clone.state, self.uploaded[-1])
 
     def lose_handoffs(self) -> None:
         while self.uploaded:
@@ -110,5 +110,5 @@ class World:
         self.uploaded = sorted(self.ci.folder.glob("uploaded-*"))
         for request in snapshot.requests:
             fields = deepcopy(vars(request))
-            del fields["number"]  # it gets the same, and the next request does not
+            del fields["number"]  # it is given the same number again, and the counter advances
             self.ci.forge.add_request(**fields)

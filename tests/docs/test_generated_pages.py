@@ -43,7 +43,9 @@ def edit_text(monkeypatch):
         (options_page, "options", "clean", {"--gone": "A."}, "source lacks: --gone"),
     ],
 )
-def test_text_that_does_not_match_is_an_error(edit_text, module, part, name, entry, message):
+def test_page_text_that_does_not_match_the_source_is_an_error(
+    edit_text, module, part, name, entry, message
+):
     edit_text(module, part, name, entry)
     with pytest.raises(TextMismatchError, match=rf"generate/\w+\.yaml .*`{part}.*{message}"):
         module.render("")
@@ -74,7 +76,7 @@ def test_each_command_lists_the_options_of_its_help():
         assert set(listed) - {"--help", "--version"} == set(usage), name
 
 
-def test_a_keys_type_and_whether_it_is_required_come_from_the_schema(monkeypatch):
+def test_workflow_key_types_and_required_flags_come_from_the_schema(monkeypatch):
     schema = workflow_schema()
     step = schema["$defs"]["Step"]
     step["properties"]["workspace"]["enum"] = ["here", "there"]

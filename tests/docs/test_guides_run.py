@@ -31,7 +31,7 @@ def repo(tmp_path):
 
 
 def named_file(block):
-    """The file that a `yaml` block shows, if its first line gives a path."""
+    """Return {path: text} for a `yaml` block whose first line gives a path, or else {}."""
     path = re.match(r"# (\S+)\n", block)
     return {path[1]: block} if path else {}
 
@@ -42,7 +42,7 @@ def named_files(page):
 
 
 def comparable_lines(text):
-    """The lines without their padding, and with every run id alike."""
+    """Return the lines with whitespace collapsed and run ids replaced by RUN."""
     return [" ".join(re.sub(r"\br[0-9a-f]{12}\b", "RUN", x).split()) for x in text.splitlines()]
 
 

@@ -1,4 +1,4 @@
-"""Every link between the project's pages leads to a file, and to a heading in it."""
+"""Every link between the project's pages points to an existing file and heading."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
-def test_its_links_lead_somewhere(page):
+def test_page_has_no_broken_links(page):
     inline = [child for token in tokens(page) for child in token.children or ()]
     links = [each.attrs.get("href") or each.attrs.get("src") for each in inline]
     broken = []

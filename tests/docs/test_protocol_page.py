@@ -1,4 +1,4 @@
-"""docs/reference/protocol.md is true: its session plays as shown, and it names every field."""
+"""docs/reference/protocol.md shows a session that really works, and describes every field."""
 
 import json
 import re
@@ -20,7 +20,7 @@ def blocks(language):
 
 
 def fits(shown, found, names):
-    """Whether an answer is as shown. `<name>` stands for one value throughout, and `…` for any."""
+    """Compare a reply with the page's. `<name>` matches one value throughout, and `…` any."""
     if isinstance(shown, dict):
         same_keys = isinstance(found, dict) and shown.keys() == found.keys()
         return same_keys and all(fits(shown[key], found[key], names) for key in shown)
@@ -35,7 +35,7 @@ def filled(text, names):
     return re.sub(r"<\w+>", lambda name: names[name[0]], text)
 
 
-def test_the_session_plays_as_shown(tmp_path, monkeypatch):
+def test_protocol_page_session_gives_the_replies_shown(tmp_path, monkeypatch):
     (workflow,) = blocks("yaml")
     monkeypatch.chdir(repo := seeded_repo(tmp_path, {".baton/workflows/tidy.yaml": workflow}))
     names = {"<base>": git(repo, "rev-parse", "HEAD"), "<commit>": "c0ffee"}
@@ -51,19 +51,19 @@ def test_the_session_plays_as_shown(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "shape",
     [
-        *(
-            messages.Capabilities,
-            messages.NextRequest,
-            messages.Report,
-            reports.Receipt,
-            messages.Lease,
-        ),
-        *(messages.WorkspaceSpec, messages.Changes, messages.DeliverySpec),
+        messages.Capabilities,
+        messages.NextRequest,
+        messages.Report,
+        reports.Receipt,
+        messages.Lease,
+        messages.WorkspaceSpec,
+        messages.Changes,
+        messages.DeliverySpec,
     ],
 )
-def test_every_field_is_described(shape):
+def test_protocol_page_describes_every_message_field(shape):
     assert [name for name in shape.__annotations__ if f"`{name}`" not in PAGE] == []
 
 
-def test_every_scenario_is_described():
+def test_protocol_page_describes_every_conformance_scenario():
     assert [each.name for each in SCENARIOS if f"| `{each.name}` |" not in PAGE] == []

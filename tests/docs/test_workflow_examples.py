@@ -22,6 +22,7 @@ from runner.language.yaml_reader import read_yaml
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SCHEMA = Draft202012Validator(workflow_schema())
+EVERY_KEY = (ROOT / "tests/language/every_key.yaml").read_text()
 
 
 def as_json(text):
@@ -42,7 +43,7 @@ def examples(page):
     ("page", "name", "text"),
     [pytest.param(p, n, text, id=f"{p.name}-{n}") for p in PAGES for n, text in examples(p)],
 )
-def test_an_example_is_valid(page, name, text):
+def test_workflow_example_in_the_docs_is_valid(page, name, text):
     files = {f"workflows/{each}.yaml": block for each, block in [*examples(page), (name, text)]}
     for path in re.findall(r"prompt_file: *(?:prompts/)?([\w./-]+)", page.read_text()):
         files[f"prompts/{path}"] = "A prompt."
@@ -52,9 +53,13 @@ def test_an_example_is_valid(page, name, text):
     SCHEMA.validate(as_json(text))
 
 
-def test_the_schema_takes_every_key_and_no_other():
+def test_json_schema_is_valid_and_accepts_every_workflow_key():
     Draft202012Validator.check_schema(SCHEMA.schema)
-    text = (ROOT / "tests/language/every_key.yaml").read_text()
-    SCHEMA.validate(as_json(text))
-    for old, new in [("session:", "sesion:"), ("5m", "5"), ("description:", "x-description:")]:
-        assert not SCHEMA.is_valid(as_json(text.replace(old, new)))
+    SCHEMA.validate(as_json(EVERY_KEY))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("session:", "sesion:"), ("5m", "5"), ("description:", "x-description:")]
+)
+def test_json_schema_rejects_a_wrong_key_or_value(right, wrong):
+    assert not SCHEMA.is_valid(as_json(EVERY_KEY.replace(right, wrong)))

@@ -1,11 +1,11 @@
-"""One description of a pipeline, written out for GitHub or GitLab and run by that forge's runner.
+"""Describe a pipeline once, then write it for GitHub or GitLab and run it on that runner.
 
-    project = forge(files, [Stage("first", {"workflow": "flow"}), Stage("second", keys=["KEY"])])
+    project = forge(files, [Stage("one", {"workflow": "flow"}), Stage("two", secrets=["KEY"])])
     pipeline = project.run(KEY="value")
-    project.run_again("second", KEY="another")
+    project.run_again("two", KEY="another")
 
-Each stage is a job that follows the one before, even if that failed. Stored values are plain
-variables, which neither runner masks, so whatever hides one is Baton.
+Each stage is a job that runs after the previous one, even if that failed. Stored values are plain
+variables, which neither runner masks, so any masking is Baton's.
 """
 
 import re
@@ -20,7 +20,7 @@ from tests.rigs.pipelines import Job, Pipeline
 
 
 class Stored(NamedTuple):
-    """An input that ends with a value which the project stores."""
+    """A job input made of `prefix` and the value of the project's variable `name`."""
 
     name: str
     prefix: str = ""
@@ -29,13 +29,13 @@ class Stored(NamedTuple):
 class Stage(NamedTuple):
     name: str
     inputs: Mapping[str, Any] = {}
-    keys: Sequence[str] = ()  # stored values that are in this job's environment
+    secrets: Sequence[str] = ()  # project variables to put in this job's environment
     before: str = ":"  # a script, run in the checkout
 
 
 class Project:
     def __init__(self, runner, folder: Path, files, stages: Sequence[Stage], origin, **options):
-        """`origin` is where the repository is pushed; `seen_as` is how its jobs reach it."""
+        """Push the repository to `origin`. The option `seen_as` is the URL that jobs use."""
         self.origin = origin
         self.homes = folder / "baton-homes"
         repo = repos.seeded_repo(folder / "repo", files | self.pipeline(stages), origin)
@@ -57,7 +57,7 @@ class GitHub(Project):
                 else value
                 for name, value in stage.inputs.items()
             }
-            env = {key: f"${{{{ vars.{key} }}}}" for key in stage.keys}
+            env = {name: f"${{{{ vars.{name} }}}}" for name in stage.secrets}
             env["BATON_HOME"] = f"{self.homes}/{stage.name}-${{{{ github.run_attempt }}}}"
             jobs[stage.name] = {
                 **needs,
@@ -113,7 +113,7 @@ class GitLab(Project):
             pipeline["include"].append({"component": component, "inputs": inputs})
             home = f'export BATON_HOME="{self.homes}/{stage.name}-$CI_JOB_ID"'
             pipeline[stage.name] = {
-                "variables": {key: f"$STORED_{key}" for key in stage.keys},
+                "variables": {name: f"$STORED_{name}" for name in stage.secrets},
                 "before_script": [home, f"({stage.before})"],
             }
             needs = [stage.name]
@@ -140,7 +140,7 @@ class GitLab(Project):
 
     @staticmethod
     def groups(job: Job) -> list[str]:
-        """This runner shows a section that it has understood by its name and its duration."""
+        """Return the log's sections, which this runner marks with their name and duration."""
         sections = re.findall(r"(?ms)^(\w+)_started\n(.*?)\n\1 took ", job.log)
         return [text for _, text in sections]
 
@@ -151,14 +151,14 @@ class GitLab(Project):
 
 
 def reported_ranges(log: str) -> dict[str, tuple[str, str, str]]:
-    """Each step's branch, first and last commit, from the table that ends a job's log."""
+    """Parse each step's branch and commit range from the table at the end of a job's log."""
     branches = dict(re.findall(r"(?m)^ *(\S+) .*?(baton/r\w+/\S+)", log))
     rows = re.findall(r"(?m)^ *(\S+)(?: #\d+)? +succeeded .* (\w+)\.\.(\w+)", log)
     return {step: (branches[step], start, end) for step, start, end in rows}
 
 
 def work_on_origin(origin: Path, log: str) -> dict[str, list[str]]:
-    """The files that each reported range changes. Each must end at its branch's tip."""
+    """Return the files that each reported range changes, and check that it ends at the tip."""
     work = {}
     for step, (branch, start, end) in reported_ranges(log).items():
         assert repos.git(origin, "rev-parse", branch).startswith(end)

@@ -21,7 +21,7 @@ from tests.rigs.tools import ROOT, need
 
 EXAMPLES = ROOT / "examples"
 
-# act gives all jobs one token. Bash reads this as the Action starts Baton.
+# act gives all jobs one token. Bash reads this as the Action starts Baton, to make one per job.
 TOKEN_OF_THE_JOB = 'BATON_INPUT_TOKEN="${BATON_INPUT_TOKEN:+$BATON_INPUT_TOKEN-$GITHUB_JOB}"\n'
 ONLY_WRITERS_PUSH = """#!/bin/sh
 job=$GITHUB_JOB$CI_JOB_NAME
@@ -59,7 +59,7 @@ class Team:
         self.env = {"ANTHROPIC_BASE_URL": model.env["ANTHROPIC_BASE_URL"], **npm.env}
         forge.has_branch = lambda name: name in self.branches()
         npm.publish_agent("claude")
-        # The installed package starts this copy, and a sandbox shows what is on PATH.
+        # The installed package starts this binary, which a sandbox exposes only if it is on PATH.
         (self.runner.bin / "claude-for-the-package").symlink_to(need("claude"))
 
     def copy(self, example, project):
@@ -80,7 +80,7 @@ class Team:
         return self.git("diff", "--name-only", start, end).splitlines()
 
     def _finish(self, pipeline):
-        """Hand the artifacts to the forge, which serves them to later pipelines."""
+        """Upload the artifacts to the fake forge for later pipelines, and check for warnings."""
         for name, folder in pipeline.artifacts.items():
             self.forge.add_artifact(name, self.pipelines, folder_contents(folder))
         for job in pipeline.jobs.values():

@@ -1,4 +1,4 @@
-"""The demo's workflow runs wherever Baton does: `make demo`, both runners, and any install."""
+"""The demo's workflow runs under `make demo`, both CI runners, and an installed Baton."""
 
 import hmac
 import json
@@ -27,7 +27,7 @@ def origin(tmp_path):
 
 
 def assert_released(origin, log):
-    """The signature is over both branches' work, so they were merged before it was made."""
+    """Check the release. The signature covers both branches' work, which proves the merge."""
     assert work_on_origin(origin, log) == WORK
     branch = reported_ranges(log)["sign"][0]
     signed = "1.1.0\n" + (DEMO / "CHANGELOG.md").read_text() + "1.1.0 follows 1.0.0.\n"
@@ -45,7 +45,7 @@ def assert_two_jobs(origin, pipeline):
     assert_released(origin, pipeline.jobs["sign"].log)
 
 
-def test_the_demo_plays_two_jobs_with_no_network_and_leaves_nothing(isolated, tmp_path):
+def test_demo_runs_two_jobs_offline_and_leaves_no_files(isolated, tmp_path):
     env = os.environ | {"TMPDIR": str(tmp_path)}
     shown = subprocess.check_output([sys.executable, DEMO / "play.py"], env=env, text=True)
 
@@ -58,18 +58,18 @@ def test_the_demo_plays_two_jobs_with_no_network_and_leaves_nothing(isolated, tm
     assert list(tmp_path.iterdir()) == []
 
 
-def test_its_github_pipeline_runs_every_step_once(act, origin):
+def test_demo_github_pipeline_runs_every_step_once(act, origin):
     dispatch = {"event": "workflow_dispatch", "inputs": {"version": "1.1.0"}}
     assert_two_jobs(origin, act(origin).run(**dispatch, secrets={"SIGNING_KEY": KEY}))
 
 
-def test_its_gitlab_pipeline_runs_every_step_once(gitlab, origin):
+def test_demo_gitlab_pipeline_runs_every_step_once(gitlab, origin):
     assert_two_jobs(origin, gitlab(origin).run(scoped={"SIGNING_KEY": {"signing": KEY}}))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_baton_runs_it(source, isolated, baton_snapshot, origin, tmp_path):
-    """From the package's own metadata, as a person installs it, and not from the lock."""
+def test_installed_baton_runs_the_demo(source, isolated, baton_snapshot, origin, tmp_path):
+    """Install from the package's metadata, as a user would, and not from the lock file."""
     package = f"git+{baton_snapshot.as_uri()}@v2"
     if source == "wheel":
         build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", "-d", tmp_path]

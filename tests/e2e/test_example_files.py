@@ -1,4 +1,4 @@
-"""Every example is valid, and keeps what can write away from what an agent can run."""
+"""Every example is valid, and keeps write access out of the jobs that run an agent."""
 
 import pytest
 import yaml
@@ -11,13 +11,13 @@ NAMES = ("issue", "repair", "rounds", "sign", "upgrade")
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_check_finds_nothing_to_warn_of(name, tmp_path):
+def test_example_passes_check_without_warnings(name, tmp_path):
     checked = Forked(seeded_repo(tmp_path, files_of(name)))("check", "--json").data
     assert (list(checked["workflows"].values()), checked["diagnostics"]) == (["current"], [])
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_on_github_a_job_that_may_write_runs_no_step_and_one_job_has_the_secret(name):
+def test_github_example_runs_no_step_with_write_access_and_gives_one_job_the_secret(name):
     [file] = (EXAMPLES / name).glob(".github/workflows/*")
     pipeline = yaml.safe_load(file.read_text())
     assert pipeline["permissions"] == {}
@@ -32,7 +32,7 @@ def test_on_github_a_job_that_may_write_runs_no_step_and_one_job_has_the_secret(
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_on_gitlab_only_a_job_that_runs_no_step_is_in_the_write_tokens_scope(name):
+def test_gitlab_example_gives_the_write_token_only_to_a_job_that_runs_no_step(name):
     pipeline = yaml.safe_load((EXAMPLES / name / ".gitlab-ci.yml").read_text())
     scopes = {}
     for include in pipeline["include"]:
@@ -42,7 +42,7 @@ def test_on_gitlab_only_a_job_that_runs_no_step_is_in_the_write_tokens_scope(nam
         assert scopes.setdefault(scope, inputs["job"]) == inputs["job"]
 
 
-def test_the_table_lists_every_example():
+def test_examples_readme_lists_every_example():
     table = (EXAMPLES / "README.md").read_text()
     folders = [path.name for path in EXAMPLES.iterdir() if path.is_dir()]
     assert [name for name in folders if f"| [{name}]({name}) |" not in table] == []

@@ -22,11 +22,11 @@ def team(request, act, gitlab, tmp_path):
         yield made
 
 
-def verdicts(pipeline):
+def job_results(pipeline):
     return {name: job.ok for name, job in pipeline.jobs.items()}
 
 
-def test_a_release_is_built_without_the_key_and_signed_without_running_the_project(team, tmp_path):
+def test_sign_example_builds_without_the_secret_and_signs_without_running_make(team, tmp_path):
     def shell(script, cwd=tmp_path):
         subprocess.run(["sh", "-ec", script], cwd=cwd, check=True)
 
@@ -44,7 +44,7 @@ def test_a_release_is_built_without_the_key_and_signed_without_running_the_proje
     else:
         pipeline = team.run("push", CI_COMMIT_TAG="v1.0.0", CI_COMMIT_REF_NAME="v1.0.0")
 
-    assert verdicts(pipeline) == {"build": True, "sign": True}, pipeline.log
+    assert job_results(pipeline) == {"build": True, "sign": True}, pipeline.log
     release = pipeline.artifacts.get("release") or pipeline.artifacts["sign"] / "dist"
     assert (release / "app.tar").read_text() == "built\n"
     verify = f"{keygen} -Y verify -f {tmp_path}/signers -I release -n file -s SHA256SUMS.sig"
@@ -90,7 +90,7 @@ def approve(team, run, note):
     return team.run("issue_comment", team.forge.comment_event(comment))
 
 
-def test_an_issue_waits_for_approval_with_no_job_and_goes_on_in_the_same_session(team):
+def test_issue_example_parks_for_approval_and_resumes_the_same_session(team):
     model, forge = team.model, team.forge
     model.on("Triage this issue", Answer({"verdict": "ready", "reason": "Small and clear."}))
     model.on("Plan the change", Answer({"title": "Apply discounts", "plan": "Subtract them."}))
@@ -111,12 +111,12 @@ def test_an_issue_waits_for_approval_with_no_job_and_goes_on_in_the_same_session
     assert not (model.requests or forge.comments)
 
     first = label_issue(team, "baton")
-    assert verdicts(first) == {"agent": True, "publish": True}, first.log
+    assert job_results(first) == {"agent": True, "publish": True}, first.log
     for text in ISSUE["title"], ISSUE["body"].splitlines()[-1]:
         assert json.dumps(text, ensure_ascii=False)[1:-1] in model.requests[0].text
     [status] = forge.comments
     assert (status.number, "Subtract them" in status.body) == (12, True)
-    # The pipeline is over, and all that is left of the run is its ref.
+    # The pipeline has ended, and the run exists only on its run ref.
     [run] = team.git("for-each-ref", "--format=%(refname:lstrip=3)", "refs/baton/runs").split()
     assert (team.branches(), forge.requests) == (["main"], [])
     asked = len(model.requests)
@@ -124,9 +124,9 @@ def test_an_issue_waits_for_approval_with_no_job_and_goes_on_in_the_same_session
     second = approve(team, run, "Keep the name total.")
     assert second.ok, second.log
     resumed = model.requests[asked].body["messages"]
-    said = [json.dumps(each["content"]) for each in resumed if each["role"] == "assistant"]
-    assert "Small and clear." in said[0]
-    assert any("Subtract them." in each for each in said)
+    replies = [json.dumps(each["content"]) for each in resumed if each["role"] == "assistant"]
+    assert "Small and clear." in replies[0]
+    assert any("Subtract them." in each for each in replies)
     assert "Keep the name total." in model.requests[asked].text
     assert "Subtract them" in model.requests[-1].text
     assert "Small and clear" not in model.requests[-1].text  # The reviewer starts afresh.
@@ -147,7 +147,7 @@ PACKAGES = [f"lib-{letter}" for letter in "abcdefgh"]
 
 
 def node_project(versions):
-    """package.json and its lock, given each package's entry in the registry."""
+    """Return package.json and its lock file, given each package's registry entry."""
     wanted = {"devDependencies": {name: entry["version"] for name, entry in versions.items()}}
     locked = {f"node_modules/{name}": entry | {"dev": True} for name, entry in versions.items()}
     return {
@@ -156,7 +156,7 @@ def node_project(versions):
     }
 
 
-def test_a_failed_upgrade_hides_no_other_and_a_second_night_opens_no_duplicate(team):
+def test_upgrade_example_survives_one_failure_and_opens_no_duplicate_pull_request(team):
     old = {name: team.npm.publish(name, "1.0.0", {"api": "old"}) for name in PACKAGES}
     breaking = {"lib-b": "renamed", "lib-c": "broken"}
     new = {n: team.npm.publish(n, "2.0.0", {"api": breaking.get(n, "old")}) for n in PACKAGES}
@@ -166,7 +166,7 @@ def test_a_failed_upgrade_hides_no_other_and_a_second_night_opens_no_duplicate(t
     team.copy("upgrade", node_project(old) | {"test.sh": tests, ".gitignore": "node_modules/\n"})
 
     first = team.run("schedule")
-    jobs = verdicts(first)
+    jobs = job_results(first)
     assert (jobs.pop("list"), jobs.pop("publish", None)) == (True, False), first.log
     assert list(jobs.values()) == [True] * 8, first.log
     assert "loop_exhausted" in first.jobs["publish"].log
@@ -185,7 +185,7 @@ def test_a_failed_upgrade_hides_no_other_and_a_second_night_opens_no_duplicate(t
         ]
         assert (request.target, request.labels) == ("main", ["dependencies"])
 
-    # By the next night, all but lib-a's are merged, and lib-c has a release that works.
+    # By the next night, all pull requests but lib-a's are merged, and lib-c has a working release.
     merged = [name for name in requests if name != "lib-a"]
     for name in merged:
         requests[name].open = False
@@ -201,7 +201,7 @@ def test_a_failed_upgrade_hides_no_other_and_a_second_night_opens_no_duplicate(t
 
 
 def update_pull_request(team, request):
-    """The pipeline of a push to a request's branch, which GitHub runs on a trial merge."""
+    """Run the pipeline for a push to a pull request. GitHub runs it on a test merge commit."""
     head = team.git("rev-parse", request.branch)
     if team.platform == "gitlab":
         return team.run(
@@ -221,7 +221,7 @@ def update_pull_request(team, request):
     return team.run("pull_request", payload, GITHUB_REF=ref, SHA_REF=team.git("rev-parse", ref))
 
 
-def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(team):
+def test_repair_example_pushes_one_fix_to_the_failing_pull_request(team):
     team.model.on("The tests fail", Shell("sed -i 's/$1 - /$1 + /' cart.sh"), Say("Repaired."))
     team.copy("repair", CART)
     repos.git(team.clone, "switch", "--quiet", "--create", "feature")
@@ -232,7 +232,7 @@ def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(t
     request = team.forge.add_request("feature")
 
     first = update_pull_request(team, request)
-    assert verdicts(first) == {"test": False, "agent": True, "publish": True}, first.log
+    assert job_results(first) == {"test": False, "agent": True, "publish": True}, first.log
     assert team.git("rev-parse", "feature^@", "main").split() == [broken, main]
     assert team.changed(broken, "feature") == ["cart.sh"]
     assert team.git("show", "feature:cart.sh") == "total() { echo $(($1 + $2)); } # Faster"
@@ -241,9 +241,9 @@ def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(t
         ("request", request.number)
     ]
 
-    assert verdicts(update_pull_request(team, request)) == {"test": True}
+    assert job_results(update_pull_request(team, request)) == {"test": True}
 
-    # Had the fix's own pipeline failed too, for a reason outside the branch:
+    # If the fix's own pipeline fails too, for a reason outside the branch, there is no second fix.
     fixed, asked = team.git("rev-parse", "feature"), len(team.model.requests)
     team.env["MAKEFLAGS"] = "SHELL=false"
     second = update_pull_request(team, request)
@@ -251,7 +251,7 @@ def test_a_fix_lands_on_the_head_of_the_failing_request_and_is_tried_only_once(t
     assert (team.git("rev-parse", "feature"), len(team.model.requests)) == (fixed, asked)
 
 
-def test_rounds_takes_its_goal_as_text_and_the_second_job_pushes_its_branches(team):
+def test_rounds_example_takes_its_goal_literally_and_pushes_from_the_second_job(team):
     goal = 'Say "hi": $HOME'
     team.model.on("Split this goal", Answer({"tasks": []}))
     team.model.on("These tasks were done", Shell("echo hi > hi.txt"), Say("Done."))
@@ -262,7 +262,7 @@ def test_rounds_takes_its_goal_as_text_and_the_second_job_pushes_its_branches(te
     else:
         pipeline = team.run("web", GOAL=goal.replace("$", "$$"))  # GitLab expands what is typed
 
-    assert verdicts(pipeline) == {"agent": True, "publish": True}, pipeline.log
+    assert job_results(pipeline) == {"agent": True, "publish": True}, pipeline.log
     assert json.dumps(goal)[1:-1] in team.model.requests[0].text
     branch = json.loads(team.output(pipeline.jobs["publish"], "outputs"))["branch"]
     assert team.changed("main", branch) == ["hi.txt"]

@@ -5,7 +5,7 @@ from tests.rigs import repos
 from tests.rigs.baton import workflow
 
 
-def test_a_job_does_nothing_without_the_handoffs_and_gets_them_through_the_api(act, tmp_path):
+def test_failed_handoff_download_stops_the_job_and_a_rerun_falls_back_to_the_api(act, tmp_path):
     origin, ran = repos.bare_origin(tmp_path / "origin.git"), tmp_path / "ran"
     flow = f"steps: [{{id: a, workspace: new, deliver: push, command: echo | tee a >> {ran}}}]"
     stages = [

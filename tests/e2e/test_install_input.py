@@ -1,7 +1,7 @@
-"""`install` gives steps an agent that starts, or stops the job and says why.
+"""The `install` input provides a working agent, or stops the job with the reason.
 
-npm and the makers' own packages, with their install scripts, are real. Only the large program in
-each platform package is replaced, by a script that starts the tests' copy of it.
+npm and the vendors' packages, with their install scripts, are real. Only the large binary in each
+platform package is replaced, by a script that starts the one in .tools/.
 """
 
 import json
@@ -32,7 +32,7 @@ def publish(npm, folder):
     npm.publish(**manifest | {"files": files})
 
 
-def publish_maker(npm, tool, *, with_program=True):
+def publish_vendor_package(npm, tool, *, with_program=True):
     need(tool)
     folder = MODULES / registry.TOOLS[tool].package
     platforms = json.loads((folder / "package.json").read_text())["optionalDependencies"]
@@ -55,9 +55,9 @@ def baton(npm, tmp_path):
     return job
 
 
-def test_each_agent_starts_whatever_npm_is_set_to_and_is_installed_once(baton, npm):
+def test_each_agent_is_installed_once_and_starts_despite_npm_settings(baton, npm):
     for tool in registry.TOOLS:
-        publish_maker(npm, tool)
+        publish_vendor_package(npm, tool)
     repos.write(baton.home.parent, {".npmrc": "ignore-scripts=true\nomit=optional\n"})
 
     done = baton(
@@ -72,18 +72,26 @@ def test_each_agent_starts_whatever_npm_is_set_to_and_is_installed_once(baton, n
     assert (again.status, "Installing" in again.err) == (0, False), again
 
 
-def test_a_package_whose_program_did_not_arrive_is_refused_and_not_kept(baton, npm):
-    publish_maker(npm, "claude", with_program=False)
+def test_package_without_its_binary_is_refused_and_not_cached(baton, npm):
+    publish_vendor_package(npm, "claude", with_program=False)
     error = baton("ci", "flow", "--json", "--install", "claude").error
     assert "was installed, but does not start" in error["message"]
     assert list((baton.home / "tools").iterdir()) == []
 
 
-def test_an_unknown_tool_a_registry_without_it_and_a_job_without_npm_are_named(baton, tmp_path):
-    def refusal(tool, **env):
-        return baton("ci", "flow", "--json", "--install", tool, **env).error["message"]
+def install_error(baton, tool, **env):
+    return baton("ci", "flow", "--json", "--install", tool, **env).error["message"]
 
-    assert "cannot install 'claud'. It knows claude, codex, opencode" in refusal("claud")
-    assert "npm could not install @openai/codex@" in refusal("codex")
+
+def test_install_of_an_unknown_tool_lists_the_known_ones(baton):
+    message = install_error(baton, "claud")
+    assert "cannot install 'claud'. It knows claude, codex, opencode" in message
+
+
+def test_install_names_the_package_that_the_registry_lacks(baton):
+    assert "npm could not install @openai/codex@" in install_error(baton, "codex")
+
+
+def test_install_reports_that_the_job_has_no_npm(baton, tmp_path):
     (tmp_path / "git").symlink_to(shutil.which("git"))
-    assert "takes npm, and this job has none" in refusal("codex", PATH=tmp_path)
+    assert "takes npm, and this job has none" in install_error(baton, "codex", PATH=tmp_path)

@@ -1,4 +1,4 @@
-"""What reaches a job as a variable: its state key, and on GitLab an earlier job's outputs."""
+"""Values that reach a job as variables: its state key, and on GitLab an earlier job's outputs."""
 
 import json
 
@@ -23,8 +23,8 @@ PLANT = """
 
 
 @pytest.mark.parametrize("killed", [False, True])
-def test_a_later_gitlab_job_gets_no_variable_that_a_step_planted_or_named(gitlab, tmp_path, killed):
-    """A step's parent is Baton."""
+def test_step_cannot_inject_or_expand_variables_in_a_later_gitlab_job(gitlab, tmp_path, killed):
+    """The step kills Baton through $PPID, since Baton is its parent."""
     seen = tmp_path / "seen"
     files = workflow(PLANT.replace("ENDING", 'kill -KILL "$PPID"' if killed else ":"))
     files |= {"title.json": json.dumps({"title": TITLE})}
@@ -45,7 +45,7 @@ def test_a_later_gitlab_job_gets_no_variable_that_a_step_planted_or_named(gitlab
         assert (later["BATON_END"], later["BATON_TOKENS"]) == ("", "0")
 
 
-def test_a_state_key_whose_secret_is_not_set_fails_the_job_and_none_does_not(forge, tmp_path):
+def test_state_key_from_an_unset_secret_fails_the_job_but_omitting_it_does_not(forge, tmp_path):
     origin = repos.bare_origin(tmp_path / "origin.git")
     stages = [
         Stage("wired", {"workflow": "flow", "key": "a", "state-key": Stored("NOT_SET")}),

@@ -43,7 +43,7 @@ FLOW = """
 
 @pytest.fixture
 def marks(tmp_path):
-    """A line for each time that a step ran."""
+    """A file that gets one line each time a step runs."""
     (tmp_path / "marks").touch()
     return tmp_path / "marks"
 
@@ -58,7 +58,7 @@ def ran(marks):
     return sorted(marks.read_text().split())
 
 
-def assert_kept_in(secret, project, origin, *pipelines):
+def assert_not_leaked(secret, project, origin, *pipelines):
     folders = [project.homes, *(path for each in pipelines for path in each.artifacts.values())]
     stored = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
     assert {"run.db", "run.json"} <= {file.name for file in stored}
@@ -70,10 +70,10 @@ def assert_kept_in(secret, project, origin, *pipelines):
     assert [place for place, data in places.items() if any(f in data for f in forms)] == []
 
 
-def test_a_later_job_with_a_token_pushes_for_one_that_could_not_after_main_has_moved(
+def test_second_job_pushes_a_read_only_jobs_work_after_main_has_moved(
     forge, files, marks, gitea, tmp_path
 ):
-    """Job 1 can only read. Job 2's checkout lacks the run's base, and cannot push either."""
+    """Job 1 can only read. Job 2's checkout lacks the run's base, and only its token can push."""
     url, reader = gitea.new_repo(), gitea.new_token(write=False)
     writable = gitea.with_token(url)
     (tmp_path / "url").write_text(writable)
@@ -90,7 +90,7 @@ def test_a_later_job_with_a_token_pushes_for_one_that_could_not_after_main_has_m
     second = {"env": "SIGNING_KEY", "token": Stored("WRITER"), "working-directory": "moved"}
     stages = [
         Stage("first", first | {"token": Stored("READER")}),
-        Stage("second", second, keys=["SIGNING_KEY"], before=move_main),
+        Stage("second", second, secrets=["SIGNING_KEY"], before=move_main),
     ]
     on_github = forge.func is GitHub
     project = forge(
@@ -129,16 +129,16 @@ def test_a_later_job_with_a_token_pushes_for_one_that_could_not_after_main_has_m
 
     assert "key <REDACTED:SIGNING_KEY>" in project.groups(two)[0]
     for secret in (KEY, gitea.token):
-        assert_kept_in(secret, project, origin, pipeline)
+        assert_not_leaked(secret, project, origin, pipeline)
 
 
-def test_a_job_that_cannot_finish_is_red_and_says_why_until_a_rerun_can(
+def test_job_fails_with_the_reason_until_a_rerun_has_the_secret_and_a_valid_handoff(
     forge, files, marks, tmp_path
 ):
     origin = repos.bare_origin(tmp_path / "origin.git")
     stages = [
         Stage("first", {"workflow": "flow", "inputs": "text: hello", "push": False}),
-        Stage("second", {"env": "SIGNING_KEY"}, keys=["SIGNING_KEY"]),
+        Stage("second", {"env": "SIGNING_KEY"}, secrets=["SIGNING_KEY"]),
     ]
     project = forge(files, stages, origin)
 
@@ -154,17 +154,17 @@ def test_a_job_that_cannot_finish_is_red_and_says_why_until_a_rerun_can(
     [handoff] = project.handoffs(pipeline, "first")
     [history], index = handoff.glob("history/*"), handoff / "run.json"
     refs = repos.git(origin, "for-each-ref")
-    for file, spoilt, cause in [
+    for file, corrupted, cause in [
         (history, history.read_bytes()[:-20], "cut off"),
         (index, json.dumps(json.loads(index.read_bytes()) | {"format": 2}).encode(), "format 2"),
     ]:
         whole = file.read_bytes()
-        file.write_bytes(spoilt)
+        file.write_bytes(corrupted)
         refused = project.run_again("second", SIGNING_KEY=KEY).jobs["second"]
         assert not refused.ok
         assert "run_unreadable" in refused.log
         assert cause in refused.log
-        assert (file.read_bytes(), repos.git(origin, "for-each-ref")) == (spoilt, refs)
+        assert (file.read_bytes(), repos.git(origin, "for-each-ref")) == (corrupted, refs)
         file.write_bytes(whole)
     assert ran(marks) == ["left", "right"]
 
@@ -174,7 +174,7 @@ def test_a_job_that_cannot_finish_is_red_and_says_why_until_a_rerun_can(
     assert project.output(rerun.jobs["second"], "run") == project.output(one, "run")
     assert ran(marks) == ["base", "left", "right", "sign"]
     assert work_on_origin(origin, rerun.jobs["second"].log)["sign"] == ["signed.txt"]
-    assert_kept_in(KEY, project, origin, pipeline, rerun)
+    assert_not_leaked(KEY, project, origin, pipeline, rerun)
 
 
 ECHO = """
@@ -194,7 +194,7 @@ def test_an_input_on_the_command_line_reaches_a_command_as_text(tmp_path):
     assert not list(tmp_path.rglob("pwned"))
 
 
-def test_the_jobs_of_a_matrix_are_told_apart_and_keep_their_own_runs(act, tmp_path):
+def test_matrix_jobs_have_distinct_names_and_separate_runs(act, tmp_path):
     inputs = {"workflow": "flow", "key": "${{ matrix.name }}", "input": "text=${{ matrix.name }}"}
     job = {
         "runs-on": "ubuntu-latest",

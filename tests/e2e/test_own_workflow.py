@@ -8,7 +8,7 @@ from tests.rigs import repos
 from tests.rigs.tools import ROOT
 
 OWN = (".baton/workflows/tidy.yaml", ".github/workflows/tidy.yml", ".gitignore")
-# The real targets download every dependency. These lend the worktree the tests' own.
+# The real targets download every dependency. These link the tests' own environment instead.
 MAKEFILE = f"venv:\n\tmkdir .venv && ln -s {Path(sys.executable).parent} .venv/bin\nwheels:\n"
 UNTIDY = "import os\nfrom pathlib import Path\ndef test_is_tidy( ):\n  assert {}\n"
 CLAIM = "Path(__file__).read_text().startswith('from')"

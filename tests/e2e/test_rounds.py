@@ -1,4 +1,4 @@
-"""The rounds example, on a laptop and with a real agent: each pass's range is its work alone."""
+"""The rounds example, run locally with a real agent. Each pass's range holds only its work."""
 
 import os
 

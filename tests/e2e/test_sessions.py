@@ -1,4 +1,4 @@
-"""A real agent edits a file in one job, and goes on with that conversation in the next."""
+"""A real agent edits a file in one job, and resumes that session in the next."""
 
 import os
 import shutil
@@ -96,13 +96,13 @@ def test_an_installed_agent_resumes_its_session_in_the_next_job(
     assert not [file for file in uploaded if file.is_file() and KEY.encode() in file.read_bytes()]
 
 
-def test_on_any_ci_a_session_is_resumed_and_then_passes_to_another_tool(model, origin, tmp_path):
+def test_generic_ci_resumes_a_session_and_then_copies_it_to_another_tool(model, origin, tmp_path):
     files = workflow((FLOW + REVIEW) % {"model": MODELS["opencode"]})
     files[".baton/config.yaml"] = "tools: { default: opencode, reviewer: codex }"
     repos.seeded_repo(tmp_path / "repo", files, origin)
 
     def job(name, tool, *arguments):
-        """On a machine that has that one tool, and is gone afterwards."""
+        """Run a job on a machine that has only this tool, and delete the machine afterwards."""
         home = tmp_path / name
         clone = repos.shallow_clone(origin, home / "clone")
         (home / "bin").mkdir()
@@ -123,8 +123,8 @@ def test_on_any_ci_a_session_is_resumed_and_then_passes_to_another_tool(model, o
     assert sessions == [("opencode", "fresh"), ("opencode", "resumed"), ("codex", "copied")]
     asked = first_request(model, "Review the draft.")
     assert asked.path == "/v1/responses"
-    for said in ("Write the draft.", "Drafted in teal.", "Revised in ochre."):
-        assert said in asked.text
+    for text in ("Write the draft.", "Drafted in teal.", "Revised in ochre."):
+        assert text in asked.text
     branch = third.steps["review"]["changes"]["branch"]
     assert repos.git(origin, "show", f"{branch}:draft.txt") == "one\ntwo\nthree"
     assert third.data["tokens"] == model.tokens

@@ -1,4 +1,4 @@
-"""Makes a folder of fixtures with this checkout's Baton. See README.md."""
+"""Create a folder of stored-run fixtures with this checkout's Baton. See README.md."""
 
 import ctypes
 import gzip
@@ -24,9 +24,9 @@ from tests.rigs.repos import git
 
 CLONE_NEWUTS = 0x4000000
 EVERY_OBJECT = ("git", "cat-file", "--batch-all-objects", "--batch")
-PLACE = Path("/mnt")  # a disk of our own goes here, so that stored paths are no machine's
+PLACE = Path("/mnt")  # gets a private tmpfs, so that no real path is stored
 
-# `tool` and `use` need built files and sessions, which a run ref does not have.
+# `tool` and `use` need artifacts and sessions, which a run ref does not hold.
 WORKFLOW = """
 inputs: {title: string, files: boolean}
 outputs: {notes: steps.ship.outputs.notes}

@@ -1,4 +1,4 @@
-"""Makes runs whose files 1.0 accepted and later releases refuse. Run it in 1.0: see README.md."""
+"""Create runs whose files 1.0 accepted and later releases reject. Run it in 1.0: see README.md."""
 
 import sys
 from pathlib import Path
@@ -70,7 +70,7 @@ def run_ref(ci: Ci, into: Path) -> str:
 
 
 def outputs(fixture) -> dict:
-    """What each step gives when the run is finished."""
+    """Finish the run, and return each step's outputs."""
     done = fixture.finish()
     assert done.status == 0, done
     return {path: step["outputs"] for path, step in done.steps.items()}

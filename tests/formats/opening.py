@@ -1,4 +1,4 @@
-"""Putting a stored fixture where a user would have it, and looking at it as they would."""
+"""Unpack a stored-run fixture into a clone, and inspect or finish it through the command line."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ class Opened:
         if self.name == "store":
             git(self.repo, "fetch", "--quiet", files / "clone.bundle", "refs/*:refs/*")
             (files / "home").rename(self.home)
-            # The home names a repository's folders by where the repository is.
+            # Folders in the home are named after the repository's path, which has changed.
             name = f"repo-{hashlib.sha256(bytes(self.repo.resolve() / '.git')).hexdigest()[:12]}"
             for folder in list(self.home.glob("*/repo-*")):
                 folder.rename(folder.with_name(name))
@@ -41,14 +41,14 @@ class Opened:
         return self.baton("ci", *found, "--takeover", *arguments, "--json")
 
     def look(self) -> dict:
-        if self.state.exists():  # a job that may do nothing takes it into this home
+        if self.state.exists():  # a job that runs no step imports the handoff into this home
             done = self.job("--no-push", "--handoff", "--only", "nothing")
             assert done.status == 0, done
         commands = [("status", self.run, "--json"), ("logs", self.run), ("diff", self.run, "grow")]
         status, logs, diff = (self.baton(*command) for command in commands)
         assert (status.status, logs.status, diff.status) == (0, 0, 0), (status, logs, diff)
         return {
-            # A reason is worded by the job that has just looked.
+            # `reason` is left out, since the job above words it anew.
             "status": json.loads(status.out, object_hook=_without_reason)["data"],
             "logs": sorted(line for line in logs.out.splitlines() if "printed by" in line),
             "diff": [line for line in diff.out.splitlines() if line.startswith("+")],

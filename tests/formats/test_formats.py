@@ -1,4 +1,4 @@
-"""Every release opens all that an earlier one stored, and leaves alone what a later one did."""
+"""Baton opens everything that earlier releases stored, and never modifies a newer format."""
 
 import json
 import sqlite3
@@ -23,20 +23,20 @@ def opened(tmp_path):
         yield lambda name, folder=FORMAT_1: Opened(ci, folder / f"{name}.tar.gz")
 
 
-def like(found, recorded):
-    """What was found, less any field that a later release has added."""
+def known_fields(found, recorded):
+    """Return `found` without the fields that `recorded` lacks, which later releases added."""
     if isinstance(found, dict) and isinstance(recorded, dict):
-        return {key: like(found[key], recorded[key]) for key in recorded if key in found}
+        return {key: known_fields(found[key], recorded[key]) for key in recorded if key in found}
     if isinstance(found, list) and isinstance(recorded, list) and len(found) == len(recorded):
-        return list(map(like, found, recorded))
+        return list(map(known_fields, found, recorded))
     return found
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_shows_as_it_did_and_resumes_to_its_end(opened, name):
+def test_format_1_run_shows_as_recorded_and_resumes_to_its_end(opened, name):
     fixture = opened(name)
     recorded = json.loads((FORMAT_1 / f"{name}.json").read_bytes())
-    assert like(fixture.look(), recorded) == recorded
+    assert known_fields(fixture.look(), recorded) == recorded
 
     done = fixture.finish()
     assert (done.status, done.data["unpushed"]) == (0, []), done
@@ -44,11 +44,11 @@ def test_it_shows_as_it_did_and_resumes_to_its_end(opened, name):
     assert done.steps["use"]["outputs"] == (None if "run-ref" in name else "remembered built")
     for step in recorded["status"]["steps"]:
         if step["outcome"]:
-            assert like(done.steps[step["path"]], step) == step
+            assert known_fields(done.steps[step["path"]], step) == step
 
 
 @pytest.mark.parametrize("name", ["store", "handoff", "run-ref"])
-def test_a_run_whose_files_are_now_refused_finishes_as_it_would_have(opened, name):
+def test_run_whose_files_are_now_invalid_finishes_as_it_did_in_1_0(opened, name):
     fixture = opened(name, REFUSED)
     found = fixture.baton("check", "--json").data["diagnostics"]
     codes = {"invalid_template", "invalid_value", "missing_agent", "misplaced_file"}
@@ -73,7 +73,7 @@ def test_a_run_that_waits_in_a_linked_worktree_finishes_and_is_cleaned(opened):
     assert len(git(fixture.repo, "worktree", "list").splitlines()) == 1
 
 
-def test_a_kept_copy_still_starts(opened):
+def test_last_valid_workflow_stored_in_format_1_still_starts(opened):
     fixture = opened("store")
     write(fixture.repo, {".baton/workflows/grow.yaml": "steps: ["})
     assert fixture.baton("pull", "--json").data["workflows"] == {"flow": "current", "grow": "kept"}
@@ -82,8 +82,8 @@ def test_a_kept_copy_still_starts(opened):
     assert (done.status, "grown.txt" in done.out) == (0, True), done
 
 
-def newer(text: str, which: int = 0) -> str:
-    """With the first `format` field raised, or a later one."""
+def with_newer_format(text: str, which: int = 0) -> str:
+    """Raise the version in one `format` field of the text. `which` counts from 0."""
     parts = text.split('"format"')
     parts[which + 1] = parts[which + 1].replace("1", str(NEWER), 1)
     return '"format"'.join(parts)
@@ -101,7 +101,7 @@ def assert_refused(done):
 def test_a_newer_handoff_is_refused(opened, name):
     fixture = opened(name)
     index = fixture.state / "run.json"
-    index.write_text(newer(index.read_text()))
+    index.write_text(with_newer_format(index.read_text()))
     before = contents(fixture.state)
     assert_refused(fixture.job("--state", fixture.state))
     assert contents(fixture.state) == before
@@ -112,7 +112,7 @@ def test_a_newer_run_ref_is_refused(opened, tmp_path, file):
     fixture = opened("run-ref-claimed")
     ref, tree = f"refs/baton/runs/{fixture.run}", tmp_path / "ref"
     git(fixture.origin, "worktree", "add", "--detach", tree, ref)
-    tip = commit(tree, {file: newer((tree / file).read_text())})
+    tip = commit(tree, {file: with_newer_format((tree / file).read_text())})
     git(fixture.origin, "update-ref", ref, tip)
     assert_refused(fixture.finish())
     assert git(fixture.origin, "rev-parse", ref) == tip
@@ -137,15 +137,15 @@ def test_a_newer_store_is_refused(opened, change):
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["file", "copies"])
-def test_newer_kept_copies_are_refused(opened, which):
+def test_newer_last_valid_workflows_are_refused(opened, which):
     fixture = opened("store")
     (file,) = fixture.home.rglob("kept.json")
-    file.write_text(text := newer(file.read_text(), which))
+    file.write_text(text := with_newer_format(file.read_text(), which))
     assert_refused(fixture.baton("pull", "--json"))
     assert file.read_text() == text
 
 
-def test_a_newer_list_of_processes_is_refused(opened):
+def test_a_newer_pid_registry_is_refused(opened):
     fixture = opened("store")
     (entry,) = fixture.home.rglob("processes/1-*")
     entry = entry.rename(entry.with_name(f"{NEWER}{entry.name[1:]}"))
@@ -155,7 +155,7 @@ def test_a_newer_list_of_processes_is_refused(opened):
 
 def test_a_newer_worktree_is_refused_and_fails_no_step(opened):
     fixture = opened("store")
-    texts = {file: newer(file.read_text()) for file in fixture.home.rglob("slot.json")}
+    texts = {file: with_newer_format(file.read_text()) for file in fixture.home.rglob("slot.json")}
     for file, text in texts.items():
         file.write_text(text)
     assert_refused(fixture.finish())
@@ -163,10 +163,10 @@ def test_a_newer_worktree_is_refused_and_fails_no_step(opened):
     assert fixture.baton("status", fixture.run, "--json").data["status"] == "waiting"
 
 
-def test_a_newer_session_is_named_and_not_used(opened):
+def test_a_newer_session_is_reported_and_not_resumed(opened):
     fixture = opened("store")
     (file,) = fixture.home.rglob("sessions/*.json")
-    file.write_text(text := newer(file.read_text()))
+    file.write_text(text := with_newer_format(file.read_text()))
     done = fixture.finish()
     assert f"format {NEWER}" in done.err
     assert done.steps["use"]["session"]["how"] == "fresh"

@@ -23,11 +23,11 @@ def yaml_blocks(file):
 
 
 def page_pipelines(page, forge):
-    """The text of each whole pipeline for that forge on one page."""
+    """Return the text of each complete pipeline for the forge on one page."""
     top_key = {"github": "jobs", "gitlab": "include"}[forge]
     return [block for block in yaml_blocks(page) if re.search(rf"(?m)^{top_key}:", block)]
 
 
 def manual_pipelines(forge):
-    """The text of each whole pipeline for that forge in the README, guides and reference."""
+    """Return the text of each complete pipeline for the forge in the README and docs/."""
     return [text for page in MANUAL for text in page_pipelines(page, forge)]

@@ -1,4 +1,4 @@
-"""Generated files are up to date, and one row of the table is all that a job input takes."""
+"""Generated files are up to date, and a new job input needs only one row in the table."""
 
 import shutil
 

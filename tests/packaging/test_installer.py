@@ -1,4 +1,4 @@
-"""A job's install is private, locked, offline if asked, and deaf to the user's project."""
+"""The job installer is isolated, uses the lock files, works offline, and ignores the project."""
 
 import os
 import subprocess
@@ -38,7 +38,7 @@ def installed(done):
     return Path(done.stdout.strip())
 
 
-def test_a_checkout_and_its_git_url_give_one_private_environment(baton_snapshot, checkout):
+def test_checkout_and_its_git_url_share_one_isolated_environment(baton_snapshot, checkout):
     folder = installed(install(baton_snapshot, checkout))
     assert installed(install(f"git+{baton_snapshot.as_uri()}#v2", checkout)) == folder
     assert installed(install(baton_snapshot.as_uri(), checkout)) == folder
@@ -76,7 +76,7 @@ def test_a_wheel_that_differs_from_the_lock_is_refused(baton_snapshot, checkout,
     assert not list(tmp_path.glob("*/.complete"))
 
 
-def test_a_job_with_no_source_is_told_what_to_set(checkout):
+def test_missing_source_error_names_the_input_to_set(checkout):
     done = install("", checkout)
     assert done.returncode != 0
     assert "Set the source input" in done.stderr

@@ -32,7 +32,7 @@ def pins(lock):
 
 
 @pytest.mark.parametrize("lock", WANTED)
-def test_a_lock_satisfies_what_the_project_asks_for(lock):
+def test_lock_file_satisfies_pyproject(lock):
     pinned = pins(lock)
     for wanted in map(Requirement, WANTED[lock]):
         versions = [version for name, version in pinned if name == canonicalize_name(wanted.name)]
@@ -41,7 +41,7 @@ def test_a_lock_satisfies_what_the_project_asks_for(lock):
 
 
 @pytest.mark.parametrize("lock", WANTED)
-def test_every_entry_has_a_hash_and_no_address(lock):
+def test_every_lock_entry_has_a_hash_and_no_url(lock):
     assert [e for e in entries(lock) if "--hash=sha256:" not in e or "://" in e] == []
 
 

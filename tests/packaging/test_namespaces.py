@@ -1,4 +1,4 @@
-"""The script behind `make test`, `make trials` and `make bench`."""
+"""scripts/with-namespaces.sh, which wraps `make test`, `make trials` and `make bench`."""
 
 import os
 import shutil
@@ -13,12 +13,12 @@ from tests.rigs.docker_stop import in_container
 from tests.rigs.tools import ROOT, need, unavailable
 
 SCRIPT = (ROOT / "scripts/with-namespaces.sh").read_text()
-WRAPPER = ["sh", "-c", SCRIPT, "with-namespaces.sh"]  # as text, for any user may not read the file
+WRAPPER = ["sh", "-c", SCRIPT, "with-namespaces.sh"]  # as text: another user may not read the file
 
 
 @pytest.fixture(params=["root", "user", "nested"])
 def start(request):
-    in_container()  # skips where there are none
+    in_container()  # skips the test if PID namespaces are unavailable
     argv = WRAPPER * (2 if request.param == "nested" else 1)
     if request.param == "user":
         as_user = [need("unshare"), "--user", "--map-user=1000", "--map-group=1000"]
@@ -33,7 +33,7 @@ def start(request):
     return started
 
 
-def test_the_command_sees_only_its_own_and_orphans_are_reaped(start):
+def test_command_sees_only_its_own_processes_and_orphans_are_reaped(start):
     script = """
         orphan=$(sleep 600 >/dev/null & echo $!); kill $orphan
         while [ -e /proc/$orphan ]; do sleep 0.01; done
@@ -41,11 +41,11 @@ def test_the_command_sees_only_its_own_and_orphans_are_reaped(start):
         sleep 600 & exit 7
     """
     with start("sh", "-c", script) as process:
-        said, own, *seen = process.communicate("typed\n", timeout=60)[0].split()
-    assert (process.returncode, said, seen) == (7, "typed", ["/proc/1", f"/proc/{own}"])
+        line, own, *seen = process.communicate("typed\n", timeout=60)[0].split()
+    assert (process.returncode, line, seen) == (7, "typed", ["/proc/1", f"/proc/{own}"])
 
 
-def test_ctrl_c_reaches_the_command_which_is_waited_for(start):
+def test_ctrl_c_reaches_the_command_and_the_script_waits_for_it(start):
     code = """if True:
         import sys, time
         try:
@@ -62,7 +62,7 @@ def test_ctrl_c_reaches_the_command_which_is_waited_for(start):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_all_of_it_ends_with_the_script(start, number):
+def test_killing_the_script_ends_every_process_in_the_namespace(start, number):
     with start("sh", "-c", "setsid sleep 600 & echo; wait") as process:
         process.stdout.readline()
         process.send_signal(number)
@@ -70,7 +70,7 @@ def test_all_of_it_ends_with_the_script(start, number):
 
 
 @pytest.mark.parametrize("unshare", [None, "#!/bin/sh\nexit 1\n"], ids=["missing", "refused"])
-def test_it_goes_on_where_the_system_has_none(tmp_path, unshare):
+def test_command_still_runs_without_namespaces(tmp_path, unshare):
     repos.write(tmp_path, {"unshare": unshare} if unshare else {})
     for name in ("sh", "id", "env", "setpriv"):
         if found := shutil.which(name):

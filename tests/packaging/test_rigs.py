@@ -1,4 +1,4 @@
-"""The rigs keep the promises that other tests rely on."""
+"""The test rigs provide the isolation and behaviour that other tests rely on."""
 
 import shutil
 import socket
@@ -12,7 +12,7 @@ import pytest
 from tests.rigs import environment, repos, tools
 
 
-def test_an_isolated_test_and_its_threads_and_children_share_a_network_of_their_own(network):
+def test_isolated_test_shares_a_private_network_with_its_threads_and_children(network):
     def namespace():
         return Path("/proc/thread-self/ns/net").stat().st_ino
 
@@ -29,7 +29,7 @@ def test_an_isolated_test_and_its_threads_and_children_share_a_network_of_their_
 @pytest.mark.parametrize(
     ("in_ci", "outcome"), [(True, pytest.fail.Exception), (False, pytest.skip.Exception)]
 )
-def test_a_missing_tool_fails_only_in_ci_and_the_machines_agent_does_not_count(
+def test_missing_tool_fails_in_ci_and_skips_elsewhere_even_if_on_the_machines_path(
     in_ci, outcome, tmp_path, monkeypatch
 ):
     repos.write(tmp_path, {"claude": "#!/bin/sh\n"})
@@ -41,7 +41,7 @@ def test_a_missing_tool_fails_only_in_ci_and_the_machines_agent_does_not_count(
     assert raised.type is outcome
 
 
-def test_the_path_of_a_test_hides_the_machines_agents_and_nothing_else(tmp_path, monkeypatch):
+def test_test_path_hides_only_the_agent_clis(tmp_path, monkeypatch):
     repos.write(tmp_path / "bin", {"codex": "#!/bin/sh\n", "other": "#!/bin/sh\n"})
     monkeypatch.setattr(environment, "MACHINE_PATH", str(tmp_path / "bin"))
     path = environment.search_path(tmp_path / "scratch")

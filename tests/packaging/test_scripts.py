@@ -22,7 +22,7 @@ esac
 
 @pytest.fixture
 def prepare(tmp_path):
-    """Runs the script on a machine with no bubblewrap, and gives what it printed and asked for."""
+    """Run prepare-sandbox.sh without bubblewrap. Return its output and its sudo commands."""
     repos.write(tmp_path, {"bin/sudo": SUDO, "sudo.log": ""})
     for name in ("grep", "chmod", "bash"):
         (tmp_path / "bin" / name).symlink_to(shutil.which(name))
@@ -32,8 +32,8 @@ def prepare(tmp_path):
         env = {"SANDBOX": "auto", "RUNNER_OS": "Linux", "RUNNER_ENVIRONMENT": "github-hosted"}
         env |= {"PATH": str(tmp_path / "bin"), **variables}
         script = ["bash", ROOT / "scripts/prepare-sandbox.sh"]
-        said = subprocess.check_output(script, cwd=tmp_path, env=env, text=True)
-        return said, (tmp_path / "sudo.log").read_text()
+        output = subprocess.check_output(script, cwd=tmp_path, env=env, text=True)
+        return output, (tmp_path / "sudo.log").read_text()
 
     return run
 
@@ -41,15 +41,15 @@ def prepare(tmp_path):
 @pytest.mark.parametrize(
     "step", ["isolation: sandbox", "prompt: x", "network: false", "network:\n  - a.test"]
 )
-def test_a_hosted_runner_is_prepared_for_a_workflow_that_asks(step, prepare):
-    said, asked = prepare(step)
-    assert said == ""
-    assert "bubblewrap" in asked
-    assert "apparmor_restrict_unprivileged_userns=0" in asked
+def test_hosted_runner_gets_bubblewrap_when_the_workflow_needs_a_sandbox(step, prepare):
+    output, sudo_log = prepare(step)
+    assert output == ""
+    assert "bubblewrap" in sudo_log
+    assert "apparmor_restrict_unprivileged_userns=0" in sudo_log
 
 
 @pytest.mark.parametrize("step", ["isolation: worktree", "network: true", "# network: false"])
-def test_a_runner_is_left_alone_unless_the_workflow_or_the_input_asks(step, prepare):
+def test_runner_is_unchanged_unless_the_workflow_or_the_input_needs_a_sandbox(step, prepare):
     assert prepare(step) == ("", "")
     assert "bubblewrap" in prepare(step, SANDBOX="true")[1]
 
@@ -58,10 +58,12 @@ def test_a_runner_is_left_alone_unless_the_workflow_or_the_input_asks(step, prep
     ("variables", "reason"),
     [({"RUNNER_ENVIRONMENT": "self-hosted"}, "self-hosted"), ({"RUNNER_OS": "macOS"}, "Linux")],
 )
-def test_other_runners_are_not_changed_and_are_told_why(variables, reason, prepare):
-    said, asked = prepare(**variables)
-    assert reason in said
-    assert asked == ""
+def test_self_hosted_and_macos_runners_are_unchanged_and_the_reason_is_logged(
+    variables, reason, prepare
+):
+    output, sudo_log = prepare(**variables)
+    assert reason in output
+    assert sudo_log == ""
 
 
 def test_a_sandbox_that_still_fails_is_reported(prepare, tmp_path):
@@ -70,14 +72,14 @@ def test_a_sandbox_that_still_fails_is_reported(prepare, tmp_path):
 
 
 @pytest.mark.parametrize(("given", "used"), [("none", "the job's"), ("the input's", "the input's")])
-def test_the_jobs_own_state_key_counts_unless_the_input_gives_one(given, used, tmp_path):
+def test_state_key_input_overrides_the_jobs_variable(given, used, tmp_path):
     python = '#!/bin/sh\necho "$* | $BATON_STATE_KEY | $BATON_INPUT_STATE_KEY | ${PWD##*/}"\n'
     script = "share/baton/scripts/run-job.sh"
     repos.write(tmp_path, {"bin/python": python, script: (ROOT / "scripts/run-job.sh").read_text()})
     env = {"BATON_STATE_KEY": "the job's", "BATON_INPUT_STATE_KEY": given}
     env["BATON_INPUT_WORKING_DIRECTORY"] = "share"
-    said = subprocess.check_output([tmp_path / script], cwd=tmp_path, env=env, text=True)
-    assert said == f"-I -m runner ci | {used} |  | share\n"
+    output = subprocess.check_output([tmp_path / script], cwd=tmp_path, env=env, text=True)
+    assert output == f"-I -m runner ci | {used} |  | share\n"
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,7 @@ def test_the_jobs_own_state_key_counts_unless_the_input_gives_one(given, used, t
 def test_the_gitlab_job_adds_packages_only_to_a_container_that_needs_them(
     install, step, disposable, programs, added, tmp_path
 ):
-    """With `unshare`, the container may make namespaces."""
+    """`unshare` among the programs means that the container may create namespaces."""
     files = {"apt-get": '#!/bin/sh\necho "$*" >> asked\n', "asked": "", "app/ci/a.yaml": step}
     repos.write(tmp_path, files | dict.fromkeys(programs, "#!/bin/sh\n"))
     (tmp_path / "grep").symlink_to(shutil.which("grep"))

@@ -1,4 +1,4 @@
-"""The stand-ins for GitHub's actions keep GitHub's rules, and the runners' rigs use them."""
+"""The stand-ins for GitHub's actions enforce GitHub's rules, and the runner rigs use them."""
 
 import pytest
 
@@ -33,7 +33,7 @@ def test_an_upload_loses_hidden_files_and_modes(use, tmp_path):
     assert not (tmp_path / "got/run.sh").stat().st_mode & 0o111
 
 
-def test_a_name_is_taken_once_in_a_run(use):
+def test_duplicate_artifact_name_is_refused_without_overwrite(use):
     use(actions.upload_artifact, name="a", path="out")
     with pytest.raises(SystemExit, match="Conflict"):
         use(actions.upload_artifact, name="a", path="out")
@@ -53,7 +53,7 @@ def test_forbidden_characters_are_refused_in_names_and_paths(character, use, tmp
     ("pattern", "files"),
     [("c-*", []), ("b-*", ["run.sh"]), ("a-*", ["a-1/run.sh", "a-2/run.sh"])],
 )
-def test_a_pattern_gives_a_folder_each_unless_it_matches_just_one(pattern, files, use, tmp_path):
+def test_download_uses_a_folder_per_artifact_unless_only_one_matches(pattern, files, use, tmp_path):
     for name in ("a-1", "a-2", "b-1"):
         use(actions.upload_artifact, name=name, path="out")
     use(actions.download_artifact, pattern=pattern, path="got")

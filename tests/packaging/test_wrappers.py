@@ -1,4 +1,4 @@
-"""The Action and the GitLab job use their inputs safely, and pipelines give only those."""
+"""The Action and the GitLab job use inputs safely, and pipelines pass only declared inputs."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from tests.rigs import repos
 STEPS = ACTION["runs"]["steps"]
 
 
-def test_no_input_becomes_script_text():
+def test_no_input_is_interpolated_into_a_script():
     assert not [step for step in STEPS if "${{" in step.get("run", "")]
     assert not [script for script in TEMPLATE_JOB["script"] if "$[[" in script]
 
@@ -30,7 +30,7 @@ def test_the_action_uses_only_the_inputs_that_it_declares():
 
 
 def test_pipelines_give_only_inputs_that_exist():
-    """Neither actionlint nor gitlab-ci-local notices a misspelt one."""
+    """Neither actionlint nor gitlab-ci-local detects a misspelt input."""
     workflows = [file.read_text() for file in OWN_WORKFLOWS + EXAMPLE_WORKFLOWS]
     for text in workflows + manual_pipelines("github"):
         for job in yaml.safe_load(text)["jobs"].values():

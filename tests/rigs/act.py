@@ -4,8 +4,8 @@
     pipeline = github.run(".github/workflows/ship.yml", secrets={"KEY": "value"})
     assert pipeline.ok, pipeline.log
 
-Each job's checkout is a fresh shallow clone, and gives the job its own HOME. Artifacts outlive the
-call, under their run id: the same `run_id` with a higher `attempt` is a re-run.
+Each job gets a fresh shallow clone and its own HOME. Artifacts are kept between calls, by run id:
+the same `run_id` with a higher `attempt` is a re-run.
 """
 
 import json
@@ -82,12 +82,12 @@ class Act(Runner):
         return Pipeline(ok, *_read_log(output), {path.name: path for path in uploads})
 
     def _origin_with(self, secrets: Variables | None) -> str:
-        """An HTTP origin, such as Gitea's, is given bare, and takes the job's token."""
+        """Return origin's URL, with the job's token added if it is HTTP, as Gitea's is."""
         token = (secrets or {}).get("GITHUB_TOKEN")
         return self.origin.replace("http://", f"http://x:{token}@") if token else self.origin
 
     def _actions(self, clone: Path) -> dict[str, str]:
-        """A local folder for each action that is used, whatever its version."""
+        """Map each action that is used, at any version, to a local folder."""
         files = [self.baton / "action.yml", *clone.glob(".github/**/*.y*ml")]
         text = "\n".join(file.read_text() for file in files)
         used = re.findall(r"uses\"?:\s*['\"]?([\w-]+/([\w-]+)@[\w.-]+)", text)

@@ -1,4 +1,4 @@
-"""Baton as a user meets it: the real command line, in a real repository."""
+"""Run Baton's real command line as a subprocess, in a real repository."""
 
 import json
 import os
@@ -15,12 +15,14 @@ COMMAND = (sys.executable, "-I", "-m", "runner")
 
 
 def workflow(body: str, name: str = "flow") -> dict[str, str]:
-    """The file of a workflow, given all that follows its description."""
+    """Return {path: text} for a workflow file. `body` is everything after its description."""
     head = f"schemaVersion: v1alpha1\nname: {name}\ndescription: A test.\n"
     return {f".baton/workflows/{name}.yaml": head + dedent(body).lstrip("\n")}
 
 
 class Done(NamedTuple):
+    """A finished command, with accessors for its `--json` output."""
+
     status: int
     out: str
     err: str
@@ -42,7 +44,7 @@ class Done(NamedTuple):
 
 
 class Baton:
-    """`baton("run", "flow", "--json")`. Keywords are environment variables."""
+    """Runs commands, as in `baton("run", "flow", "--json")`. Keywords are environment variables."""
 
     def __init__(self, repo: Path, **env: str | Path) -> None:
         self.repo = repo
@@ -50,7 +52,7 @@ class Baton:
 
     @classmethod
     def with_workflow(cls, folder: Path, body: str, files=None, origin=None) -> "Baton":
-        """In a new repository whose workflow is named `flow`."""
+        """Create a repository with a workflow named `flow`, and return a Baton in it."""
         return cls(seeded_repo(folder / "repo", workflow(body) | (files or {}), origin))
 
     def __call__(self, *arguments: str | Path, stdin: str = "", **env: str | Path) -> Done:
@@ -83,5 +85,5 @@ def finish(process: subprocess.Popen[str], stdin: str = "") -> Done:
 def wait_until(condition, seconds: float = 60) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, f"the condition was still false after {seconds} s"
         time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""Runs a command as an ordinary Docker job would: `[*CONTAINER, "baton", "run", ...]`.
+"""Run a command as an ordinary Docker job would: `[*CONTAINER, "baton", "run", ...]`.
 
 It has Docker's default capabilities, and can make no namespace. Its /dev/shm and /dev/pts are new.
 Options come before the command: `--user NAME`, and `--old-kernel` for one without Landlock.
@@ -27,6 +27,7 @@ OWN_DEVICES = """
 
 
 def need_back_end(name):
+    """Skip the test, or fail it in CI, unless this sandbox backend works here."""
     from tests.rigs.tools import need, unavailable
 
     if sys.platform != "linux":
@@ -41,7 +42,7 @@ def need_back_end(name):
 
 
 def enter(user=None, old_kernel=False):
-    """Put this process, which must have one thread, into the container."""
+    """Apply the container's restrictions to this process, which must be single-threaded."""
     from seccompy import ArgCmp, CmpOp, Filter
 
     libc = ctypes.CDLL(None)

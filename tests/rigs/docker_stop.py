@@ -1,4 +1,4 @@
-"""How GitLab's Docker executor stops a job: SIGTERM to each process, from the highest id down."""
+"""Stop a job as GitLab's Docker executor does: SIGTERM to each process, highest pid first."""
 
 import os
 import subprocess
@@ -10,12 +10,12 @@ import psutil
 
 from tests.rigs.tools import need, unavailable
 
-LIMIT = 10  # seconds, after which the runner signals no more
-TRIES = 6  # of a second each, for one process to go
+LIMIT = 10  # seconds, after which the runner sends no more signals
+TRIES = 6  # one-second waits for each process to exit
 
 
 def stop_job(pid: int, before=()) -> None:
-    """Stop a job that this test started. `before` are processes of it that began last of all."""
+    """Stop a job that this test started. Processes in `before` are signalled first."""
     job = psutil.Process(pid)
     assert job.ppid() == os.getpid()
     ends = time.monotonic() + LIMIT
@@ -30,7 +30,7 @@ def stop_job(pid: int, before=()) -> None:
 
 
 def in_container(*argv: str | Path) -> list[str | Path]:
-    """The command, as the first process of a PID namespace of its own."""
+    """Wrap a command so that it runs as the first process of a new PID namespace."""
     unshare = [need("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:
         unavailable("a PID namespace needs root: use make test")
@@ -38,7 +38,7 @@ def in_container(*argv: str | Path) -> list[str | Path]:
 
 
 def enter(container: subprocess.Popen, *argv: str, **options) -> subprocess.Popen:
-    """Start a process in it from outside, as `docker exec` does."""
+    """Start a process in the container from outside, as `docker exec` does."""
     [first] = psutil.Process(container.pid).children()
     nsenter = [need("nsenter"), f"--target={first.pid}", "--pid", "--mount"]
     return subprocess.Popen([*nsenter, *argv], **options)

@@ -1,4 +1,4 @@
-"""The environment that tests start from: nothing of the developer's, and nothing of the CI's."""
+"""A clean environment for tests, without the developer's or the CI's settings."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ CACHE = user_cache_path("baton-tests")
 
 
 def search_path(scratch: Path) -> str:
-    """A PATH that starts with the tests' Python, and on which no agent CLI can be found."""
+    """Return a PATH that starts with the tests' Python and has no agent CLI on it."""
     folders = [Path(sys.executable).parent, *map(Path, MACHINE_PATH.split(os.pathsep))]
     if (TOOLS / "node").is_dir():
         folders.insert(1, TOOLS / "node/bin")
@@ -36,7 +36,7 @@ def _without_agents(folder: Path, mirror: Path) -> Path:
 
 
 def clean_environment(home: Path, path: str) -> dict[str, str]:
-    """All the variables of a user whose home is `home`."""
+    """Return the complete environment of a user whose home is `home`."""
     return {
         "PATH": path,
         "HOME": str(home),
@@ -51,7 +51,7 @@ def clean_environment(home: Path, path: str) -> dict[str, str]:
 
 @contextmanager
 def only(variables: Mapping[str, str]) -> Iterator[None]:
-    """Replace this process's environment, but for pytest's own variables."""
+    """Replace this process's environment, keeping only pytest's own variables."""
     own = {name: value for name, value in os.environ.items() if name.startswith("PYTEST_")}
     with patch.dict(os.environ, {**own, **variables}, clear=True):
         yield

@@ -1,4 +1,4 @@
-"""A GitHub Enterprise Server on loopback. See forge_server.py for its use."""
+"""A fake GitHub Enterprise Server on loopback. See forge_server.py for usage."""
 
 import hashlib
 import json
@@ -11,7 +11,10 @@ NO_PERMISSION = "Resource not accessible by integration"
 
 
 class FakeGitHub(FakeForge):
-    """With `described`, bodies are whole, and `problems` lists what breaks GitHub's description."""
+    """With `described`, replies are completed from the OpenAPI description, and checked.
+
+    `problems` then lists the violations in calls and replies.
+    """
 
     api_path = "/api/v3"
 
@@ -26,7 +29,7 @@ class FakeGitHub(FakeForge):
         self.described, self.problems, self.checked_routes = described, [], set()
 
     def job_env(self, event="push", payload=None, folder=None, pipeline=7, actor="writer"):
-        """A job's variables, with the token. A payload is saved in `folder`."""
+        """Return a job's variables, including the token. A payload is saved in `folder`."""
         env = {
             "GITHUB_ACTIONS": "true",
             "GITHUB_SERVER_URL": self.url,
@@ -44,7 +47,7 @@ class FakeGitHub(FakeForge):
         return env
 
     def comment_event(self, comment):
-        """The `issue_comment` payload for one of `comments`."""
+        """Return the `issue_comment` event payload for a comment."""
         issue = {"number": comment.number} | (
             {"pull_request": {}} if comment.kind == "request" else {}
         )

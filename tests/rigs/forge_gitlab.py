@@ -1,4 +1,4 @@
-"""A self-managed GitLab on loopback. See forge_server.py for its use."""
+"""A fake self-managed GitLab on loopback. See forge_server.py for usage."""
 
 import re
 import time
@@ -12,10 +12,10 @@ KINDS = {"issues": "issue", "merge_requests": "request"}
 
 
 class FakeGitLab(FakeForge):
-    """`quick_actions` lists each line that GitLab could have taken for an order.
+    """`quick_actions` lists each posted line that GitLab could have run as a quick action.
 
-    It learns of a branch only after the first request from it, and `branch_lag` seconds later.
-    `reactions` has the ids of the notes that someone has reacted to.
+    A branch becomes known only `branch_lag` seconds after the first attempt to open a merge request
+    from it. `reactions` has the ids of the notes that someone has reacted to.
     """
 
     api_path = "/api/v4"
@@ -34,11 +34,11 @@ class FakeGitLab(FakeForge):
         self.reactions = set()
 
     def use_personal_token(self, login="writer"):
-        """As on GitLab.com's free plan, where Baton's account is a person's."""
+        """Make the token a person's, as on GitLab.com's free plan."""
         self.login = self.tokens[self.token].login = login
 
     def job_env(self, event="push", pipeline=7, actor="writer"):
-        """A job's variables, with the tokens."""
+        """Return a job's variables, including the tokens."""
         self.job_user, self.job_pipeline = actor, pipeline
         return {
             "GITLAB_CI": "true",

@@ -1,4 +1,4 @@
-"""Hold the loopback GitHub, and its client, to GitHub's OpenAPI description."""
+"""Validate the fake GitHub's calls and replies against GitHub's OpenAPI description."""
 
 import json
 from functools import cache
@@ -16,7 +16,7 @@ def description():
 
 
 def check(call, template, reply):
-    """Fill in the required fields that the reply lacks, and list all that breaks the description.
+    """Fill in the reply's missing required fields, and list all violations of the description.
 
     Unlike a schema, this also refuses a field or parameter that the description does not have.
     """
@@ -66,8 +66,8 @@ def _completed(value, schema, problems):
     known = schema.get("properties", {})
     problems += [f"unknown field {name}" for name in value if name not in known]
     # The description requires a few fields that it does not define.
-    lacking = set(schema.get("required", [])) - set(value)
-    whole = {name: _blank(known[name]) if name in known else None for name in lacking}
+    missing = set(schema.get("required", [])) - set(value)
+    whole = {name: _blank(known[name]) if name in known else None for name in missing}
     return whole | {k: _completed(v, known[k], problems) for k, v in value.items() if k in known}
 
 

@@ -1,4 +1,4 @@
-"""What the loopback GitHub and GitLab share: state, tokens, paging, faults and an artifact store.
+"""The base of the fake GitHub and GitLab: state, tokens, paging, faults and an artifact store.
 
     with FakeGitHub() as forge:             # or FakeGitLab
         run_a_job(env=forge.job_env())      # or give forge.api_url and forge.token to a runner
@@ -39,6 +39,8 @@ class Token:
 
 @dataclass
 class Request:
+    """A pull request, or a merge request on GitLab."""
+
     number: int
     branch: str
     target: str = "main"
@@ -105,7 +107,7 @@ def zipped(files):
 
 
 def route(verb, template):
-    """Mark a method as the answer to a path such as /pulls/{number}."""
+    """Mark a method as the handler of a path such as /pulls/{number}."""
 
     def mark(method):
         method.route = verb, template
@@ -246,7 +248,7 @@ def _server(serve, port):
                 Call(self.command, url.path, query, headers, json.loads(sent or "null"))
             )
             if fault == "timeout":
-                self.rfile.read(1)  # Say nothing until the client hangs up.
+                self.rfile.read(1)  # Send nothing until the client disconnects.
             if fault in ("timeout", "lost", "late"):
                 return
             is_json = isinstance(reply.body, dict | list)

@@ -1,6 +1,6 @@
-"""The command line in a fork of this process: all of Baton, less the cost of importing it.
+"""Run Baton's command line in a fork of this process, which saves the time of importing it.
 
-A fork also has a clock that a test can put forward, so that no deadline depends on the load.
+A test can also advance a fork's clock, so that no deadline depends on the machine's load.
 """
 
 import gc
@@ -26,6 +26,7 @@ from tests.rigs.baton import Baton, Done, wait_until, workflow
 from tests.rigs.repos import write
 
 COMMANDS = ("run", "resume", "retry", "cancel", "status", "logs", "next", "report", "respond")
+# Modules of `runner` that Baton imports lazily. Importing them here saves each fork the time.
 ON_FIRST_USE = ("driver.steps.prompt", "workspace.manager", "workspace.publish", "secrets.search")
 
 
@@ -40,6 +41,8 @@ def _warm_up() -> None:
 
 
 class Process:
+    """One forked Baton command, with its standard streams in temporary files."""
+
     def __init__(self, arguments, cwd, env, stdin, skew) -> None:
         _warm_up()
         self._files = [TemporaryFile() for _ in range(3)]  # noqa: SIM115
@@ -49,13 +52,13 @@ class Process:
         if not self.pid:
             status = 99
             try:
-                status = self._be_baton([str(each) for each in arguments], cwd, env, skew)
+                status = self._run_in_child([str(each) for each in arguments], cwd, env, skew)
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(status)
 
-    def _be_baton(self, arguments, cwd, env, skew) -> int:
+    def _run_in_child(self, arguments, cwd, env, skew) -> int:
         gc.freeze()
         os.setsid()
         os.chdir(cwd)
@@ -81,6 +84,7 @@ class Process:
         return self.status is not None
 
     def printed(self, number: int) -> str:
+        """Return the output so far on this file descriptor: 1 or 2."""
         return os.pread(self._files[number].fileno(), 2**26, 0).decode(errors="replace")
 
     def finish(self) -> Done:
@@ -94,10 +98,14 @@ class Process:
 
 
 class Forked(Baton):
-    """Steps, hooks and filters can call `hold NAME` to wait for the test, and `mark NAME`."""
+    """A Baton that runs in forks.
+
+    Steps, hooks and filters can call `hold NAME` to block until the test calls `release`, and `mark
+    TEXT` to append a line to `marks`.
+    """
 
     def __init__(self, repo: Path, **env) -> None:
-        self.stage = repo.parent / "stage"
+        self.stage = repo.parent / "stage"  # holds the files behind `hold` and `mark`
         hold = f"""#!/bin/sh
             cd {self.stage}; test -e $1.open && exit
             mkfifo $1.$$.fifo; exec 3<> $1.$$.fifo; : > $1.reached
@@ -125,12 +133,13 @@ class Forked(Baton):
         return self("resume", "last", "--json", *arguments, **env)
 
     def begin(self, *arguments, until: str, **env) -> Process:
-        """Start the run, and wait for it to reach that hold."""
+        """Start the run, and wait until it calls `hold` with the name `until`."""
         process = self.fork("run", "flow", "--json", *arguments, **env)
         self.reach(until, process)
         return process
 
     def reach(self, name: str, process: Process | None = None) -> None:
+        """Wait until something calls `hold NAME`. Fail if `process` ends first."""
         reached = self.stage / f"{name}.reached"
         wait_until(lambda: reached.exists() or (process and process.has_ended()))
         assert reached.exists(), process.finish()
@@ -146,6 +155,7 @@ class Forked(Baton):
         self._skew[:] = struct.pack("d", struct.unpack("d", self._skew)[0] + 60 * minutes)
 
     def configure(self, machine: str) -> None:
+        """Write the machine's config.yaml, in Baton's home."""
         write(self.home, {"config.yaml": machine})
 
     @property
@@ -153,7 +163,7 @@ class Forked(Baton):
         return (self.stage / "marks").read_text().splitlines()
 
     def survivors(self, within: Path | None = None) -> list[psutil.Process]:
-        """The living processes that this test's Baton started, known by the folder they are in."""
+        """Return the live processes that this test's Baton started, found by working directory."""
         folders = (within,) if within else self._folders
         found, forks = [], {process.pid for process in self.started}
         for process in psutil.process_iter():

@@ -1,4 +1,4 @@
-"""Git over HTTP as the hosted forges serve it: with tokens that expire, and pushes that fail."""
+"""A git HTTP server with the hosted forges' failures: expired tokens and rejected pushes."""
 
 import gzip
 import os
@@ -12,11 +12,11 @@ from tests.rigs.loopback import LoopbackServer
 
 
 class Rejection(NamedTuple):
-    """One push is answered with `[remote rejected] (reason)` for each of its refs."""
+    """Makes the server answer one push with `[remote rejected] (reason)` for each ref."""
 
     reason: str = "Internal Server Error"
     remote_says: str = ""
-    lands: bool = False  # the refs are written all the same
+    lands: bool = False  # whether the refs are updated anyway
 
 
 class GitServer(LoopbackServer):
@@ -61,10 +61,12 @@ class GitServer(LoopbackServer):
         if rejection.lands:
             self._backend(request, body)
         report = [b"unpack ok\n", *(b"ng %s %s\n" % (r, rejection.reason.encode()) for r in refs)]
-        said = _packet(b"\2%s\n" % rejection.remote_says.encode()) if rejection.remote_says else b""
+        message = (
+            _packet(b"\2%s\n" % rejection.remote_says.encode()) if rejection.remote_says else b""
+        )
         status = _packet(b"\1" + b"".join(map(_packet, report)) + b"0000")
         head = b"Content-Type: application/x-git-receive-pack-result\r\n\r\n"
-        return head + said + status + b"0000"
+        return head + message + status + b"0000"
 
     def _backend(self, request: BaseHTTPRequestHandler, body: bytes) -> bytes:
         path, _, query = request.path.partition("?")

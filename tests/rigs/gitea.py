@@ -39,7 +39,7 @@ ENABLED = false
 
 
 class Gitea:
-    """A running server with one user. Tests share it, so each makes repositories of its own."""
+    """A running server with one user. Tests share it, so each creates its own repositories."""
 
     user = USER
 
@@ -85,7 +85,7 @@ def serve(folder: Path) -> Iterator[Gitea]:
     config = folder / "app.ini"
     config.write_text(CONFIG.format(port=port, folder=folder))
     command = [need("gitea").resolve(), "--work-path", folder, "--config", config]
-    if os.geteuid() == 0:  # Gitea is to be run as an ordinary user.
+    if os.geteuid() == 0:  # Gitea refuses to run as root.
         command = [need("unshare"), "--map-user=65534", "--map-group=65534", *command]
     account = ["--username", USER, "--password", PASSWORD, "--email", "dev@example.invalid"]
     log = folder / "gitea.log"

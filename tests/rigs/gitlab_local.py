@@ -26,7 +26,8 @@ HOST = "gitlab.example.invalid"
 STATE = ".gitlab-ci-local"
 VARIABLES = ".gitlab-ci-local-variables.yml"
 
-# Read by bash as a job starts. For a job with an image, the runner names a container's folder.
+# Bash reads this as a job starts. It corrects CI_PROJECT_DIR, which the runner sets to a path in a
+# container if the job has an image.
 JOB_START = """\
 mkdir -p "$HOME"
 trap 'if [[ $PWD == */.gitlab-ci-local/builds/* ]]; then
@@ -53,8 +54,8 @@ class GitLabLocal(Runner):
     ) -> Pipeline:
         """Run the pipeline with its `manual` jobs played, or one `job` on the artifacts so far.
 
-        `variables` are the project's, secrets too, and are raw. `typed` are the pipeline's, which
-        GitLab expands.
+        `variables` are the project's, including secrets, and are not expanded. `typed` are the
+        pipeline's, which GitLab expands.
         `scoped` gives further variables' values by environment: {"KEY": {"signing": "value"}}.
         """
         clone = self._clone(pipeline_id, branch)
@@ -99,7 +100,7 @@ class GitLabLocal(Runner):
         return Pipeline(ok, log, jobs, artifacts)
 
     def preview(self, file: str = ".gitlab-ci.yml") -> str:
-        """The pipeline as one YAML document, with its includes and inputs filled in."""
+        """Return the pipeline as one YAML document, with its includes and inputs resolved."""
         ok, log = self._call(self._clone(0, "main"), file, ["--preview"])
         assert ok, log
         return log[log.index("---\n") :]
@@ -113,7 +114,7 @@ class GitLabLocal(Runner):
             repos.write(clone, {".git/info/exclude": f"/{STATE}*\n/.gitlab-ci-reports/\n"})
             # The runner takes the project's and the server's names from this remote.
             repos.git(clone, "remote", "add", "gcl-origin", f"https://{HOST}/{REPOSITORY}.git")
-            # The runner would fetch it for each include at once, into this one folder.
+            # Otherwise the runner fetches it for all includes at once, into the same folder.
             component = clone / STATE / "includes" / HOST / "GROUP/baton/2.0.0/templates"
             shutil.copytree(self.baton / "templates", component)
         return clone
@@ -134,7 +135,7 @@ def _folder_name(job: str) -> str:
 
 
 def _dotenv(artifact: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """As a later job on GitLab would get it. This runner does not know %NAME%."""
+    """Read a dotenv report as a later GitLab job gets it. This runner does not expand %NAME%."""
     reports = (path for path in artifact.glob(".gitlab-ci-reports/dotenv/**/*") if path.is_file())
     rows = (line.split("=", 1) for path in reports for line in path.read_text().splitlines())
     return {name: expanded(value, variables) for name, value in rows}

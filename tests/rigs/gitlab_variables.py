@@ -1,4 +1,4 @@
-"""What GitLab makes of a variable that is not raw, such as a pipeline's or a dotenv report's."""
+"""Emulate GitLab's expansion of variables that are not raw, such as those of a dotenv report."""
 
 import re
 from collections.abc import Mapping
@@ -9,6 +9,6 @@ _ON_THE_RUNNER = re.compile(rf"\$(?:\{{([^}}]*)\}}|([-*#$@!?\d]|{_NAME}))", re.A
 
 
 def expanded(value: str, variables: Mapping[str, str]) -> str:
-    """The server fills in the names that it knows. The runner then empties the rest, and `$5`."""
+    """Expand known names as the server does, then blank the rest and `$5` as the runner does."""
     known = _ON_THE_SERVER.sub(lambda m: variables.get(m[m.lastindex or 0], m[0]), value)
     return _ON_THE_RUNNER.sub(lambda m: {**variables, "$": "$"}.get(m[m.lastindex], ""), known)

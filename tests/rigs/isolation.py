@@ -27,7 +27,7 @@ class Network:
         ip = need("ip")
         with _current() as outside:
             try:
-                _join(outside)  # There has to be a way back.
+                _join(outside)  # Check first that it is possible to return.
                 _libc("unshare", CLONE_NEWNET)
             except PermissionError:
                 unavailable("a network namespace needs root: use make test")
@@ -59,6 +59,6 @@ def _join(namespace: BinaryIO) -> None:
 
 
 def _libc(function: str, *arguments: int) -> None:
-    """`os.unshare` and `os.setns` only came with Python 3.12."""
+    """Call libc directly, since `os.unshare` and `os.setns` need Python 3.12."""
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,4 +1,4 @@
-"""An HTTP server on a free port of the loopback, which serves while it is entered."""
+"""An HTTP server on a free loopback port, which serves inside a `with` block."""
 
 import threading
 from http.server import ThreadingHTTPServer

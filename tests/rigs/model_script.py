@@ -1,4 +1,4 @@
-"""What a scripted model can reply, in terms that suit every agent tool."""
+"""The replies that a scripted model can give, independent of the agent tool."""
 
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ class Refuse(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """What one reply costs. The four parts do not overlap."""
+    """The token usage of one reply. The four counts do not overlap."""
 
     input: int = 100
     cache_writes: int = 5
@@ -55,7 +55,7 @@ class Tokens(NamedTuple):
 
 
 def choose(scripts, turns):
-    """The next reply, given the conversation as (role, text) pairs.
+    """Choose the next reply, given the conversation as (role, text) pairs.
 
     The script is the one whose cue comes last in what the user said. Its replies are given in
     order, and the last one repeats. Nothing is remembered, so parallel steps can share a script.

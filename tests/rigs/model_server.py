@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
     @property
     def text(self):
-        """All that the model was sent, to search in."""
+        """The whole request body as text, for searching."""
         return json.dumps(self.body, ensure_ascii=False)
 
 
@@ -51,7 +51,7 @@ class ModelServer(LoopbackServer):
 
     @property
     def env(self):
-        """Points all three tools here, as one would at a gateway. Any other key gets a 401."""
+        """Variables that point all three tools at this server. Any other API key gets a 401."""
         return {
             "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": KEY,
@@ -60,7 +60,7 @@ class ModelServer(LoopbackServer):
         }
 
     def handle_error(self, request, client_address):
-        """A tool that is stopped hangs up in the middle of a request."""
+        """Ignore errors, since a stopped tool disconnects in the middle of a request."""
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Scripted replies in the streaming forms of Anthropic Messages and OpenAI Responses."""
+"""Encode scripted replies as Anthropic Messages and OpenAI Responses event streams."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from tests.rigs.model_script import Answer, Call, Read, Say, Shell
 
 
 def turns(body):
-    """A request's conversation as (role, text) pairs, without the results of tool calls."""
+    """Return a request's conversation as (role, text) pairs, without tool results."""
     found = []
     for item in body.get("messages") or body.get("input") or []:
         content = item.get("content") or ""
@@ -22,7 +22,7 @@ def turns(body):
 
 
 def concrete(reply, body):
-    """Turn a tool-neutral reply into a Say or a Call, going by the functions on offer."""
+    """Turn a tool-neutral reply into a Say or a Call, based on the request's functions."""
     offered = {tool.get("name") for tool in body.get("tools", [])}
     tool = "claude" if "Read" in offered else "opencode" if "read" in offered else "codex"
     match reply, tool:

@@ -36,7 +36,7 @@ class NpmRegistry(LoopbackServer):
         }
 
     def publish(self, name, version, files, **fields):
-        """The version that is published last is the latest. Gives its entry for a lock file."""
+        """Publish a version as the latest, and return its entry for a lock file."""
         manifest = {"name": name, "version": version, **fields}
         data = _tarball({"package.json": json.dumps(manifest), **files})
         path = f"/{name}/-/{version}.tgz"
@@ -51,7 +51,7 @@ class NpmRegistry(LoopbackServer):
         return {"version": version, "resolved": self.url + path, "integrity": integrity}
 
     def publish_agent(self, tool):
-        """Under the tool's own name and version, a package that starts the tests' real copy."""
+        """Publish a package, with the tool's name and version, that starts the installed tool."""
         launcher = f'#!/bin/sh\nexec {shlex.quote(str(need(tool).resolve()))} "$@"\n'
         self.publish(
             TOOLS[tool].package, TOOLS[tool].version, {"launcher": launcher}, bin={tool: "launcher"}

@@ -1,4 +1,4 @@
-"""What the rigs for act and gitlab-ci-local share: the Baton under test, and the results."""
+"""Shared parts of the act and gitlab-ci-local rigs: the Baton under test, and result types."""
 
 import os
 import shutil
@@ -51,7 +51,7 @@ def snapshot(folder: Path) -> Path:
 
 
 def install_variables() -> dict[str, str]:
-    """Install offline, into a cache that jobs, tests and test runs share."""
+    """Return the variables for an offline install into a cache that all test runs share."""
     return {
         "PIP_NO_INDEX": "1",
         "PIP_FIND_LINKS": str(need_wheels()),
@@ -78,7 +78,7 @@ class Runner:
     def call(
         self, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]
     ) -> tuple[bool, str]:
-        """Run the runner to its end, and return whether it passed, and all that it printed."""
+        """Run the CI runner to its end, and return whether it passed and its output."""
         routes = Path("/proc/thread-self/net/route").read_text().splitlines()[1:]
         assert not routes, "a runner is only started in an isolated test"
         home = self.new_folder("home")
@@ -91,7 +91,7 @@ class Runner:
         }
         with TemporaryFile("w+", errors="replace") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            mortal = [need("setpriv"), "--pdeathsig=KILL", *command]  # if pytest itself is killed
+            mortal = [need("setpriv"), "--pdeathsig=KILL", *command]  # dies if pytest is killed
             runner = subprocess.Popen(
                 mortal, cwd=cwd, env=variables, start_new_session=True, **streams
             )

@@ -10,7 +10,7 @@ IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
 
 
 def git(folder: Path, *arguments: str | Path) -> str:
-    """Run git in `folder`, and return what it printed, less the last newline."""
+    """Run git in `folder`, and return its output without the final newline."""
     done = subprocess.run(
         ["git", *IDENTITY, *arguments], cwd=folder, capture_output=True, text=True, check=False
     )
@@ -64,5 +64,5 @@ def shallow_clone(origin: Path | str, path: Path, branch: str = "main") -> Path:
 
 
 def url(origin: Path | str) -> str:
-    """Git ignores --depth for a plain path."""
+    """Return origin as a URL, since git ignores --depth for a plain path."""
     return origin.as_uri() if isinstance(origin, Path) else origin

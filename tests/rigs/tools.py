@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 AGENT_CLIS = frozenset({"claude", "codex", "opencode"})
-# A developer's own copy of these may be signed in, or of another version.
+# Taken only from .tools/, since a developer's install may be signed in or of another version.
 OWN_COPY_ONLY = AGENT_CLIS | {"act", "gitlab-ci-local", "gitea"}
 
 # Read on import, before any test's environment is cleaned.
@@ -27,7 +27,7 @@ def unavailable(reason: str) -> NoReturn:
 
 
 def need(name: str) -> Path:
-    """The path of a program."""
+    """Return the path of a program, or call `unavailable` if it is missing."""
     folders = [TOOLS / "bin"]
     if name not in OWN_COPY_ONLY:
         folders += [Path(sys.executable).parent, MACHINE_PATH, "/usr/sbin"]
@@ -38,7 +38,7 @@ def need(name: str) -> Path:
 
 
 def need_file(name: str) -> Path:
-    """The path of a file in .tools/share, such as `api.github.com.json`."""
+    """Return the path of a file in .tools/share, such as `api.github.com.json`."""
     path = TOOLS / "share" / name
     if not path.exists():
         unavailable(f"{name} is not installed: run .ci/install-tools")
@@ -46,7 +46,7 @@ def need_file(name: str) -> Path:
 
 
 def need_wheels() -> Path:
-    """A folder with a wheel of everything that it takes to build and install Baton."""
+    """Return the folder of the wheels that are needed to build and install Baton."""
     folder = TOOLS / "wheels"
     if not (folder / ".complete").exists():
         unavailable("the wheels are not downloaded: run make wheels")

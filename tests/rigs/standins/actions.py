@@ -1,8 +1,8 @@
-"""Offline stand-ins for GitHub's own actions, which keep the rules that act's server does not.
+"""Offline stand-ins for GitHub's own actions, which enforce rules that act's server does not.
 
 Inputs come as WITH_*. An artifact is the folder RIG_ARTIFACTS/<run id>/<name>. An upload takes one
-file or folder, and no globs. RIG_BROKEN_DOWNLOADS names the ways that fail half way, as they may on
-a re-run: `service`, the runner's own, and `api`, which a `github-token` chooses.
+file or folder, and no globs. RIG_BROKEN_DOWNLOADS lists the download methods that fail half way, as
+they may on a re-run: `service`, the runner's own, and `api`, which is used with a `github-token`.
 """
 
 import base64
@@ -27,7 +27,7 @@ def store():
 
 
 def checkout():
-    """Also gives the job a home of its own, where act would share one."""
+    """Clone as actions/checkout does, and give the job its own home, since act shares one."""
     home = Path(os.environ["RUNNER_TEMP"]).with_name("home")
     home.mkdir(exist_ok=True)
     with Path(os.environ["GITHUB_ENV"]).open("a") as variables:

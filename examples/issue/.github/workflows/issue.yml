@@ -3,7 +3,7 @@ name: Issue to pull request
 on:
   issues:
     types: [labeled]
-  # Only the default branch is checked out, and Baton obeys only those with write access.
+  # Only the default branch is checked out, and Baton obeys only users with write access.
   issue_comment: # zizmor: ignore[dangerous-triggers]
     types: [created]
 
@@ -61,7 +61,8 @@ jobs:
         with: { persist-credentials: false }
       - uses: OWNER/baton@v2
         with:
-          # The same start as above: it takes no other run from the agent's job.
+          # Repeat the workflow and inputs, so that this job accepts no other run from the agent's
+          # job.
           workflow: issue
           inputs: |
             number: ${{ github.event.issue.number }}

@@ -53,7 +53,7 @@ jobs:
         with: { persist-credentials: false }
       - uses: OWNER/baton@v2
         with:
-          workflow: repair # It takes no other run from the agent's job.
+          workflow: repair # Accept only a run of this workflow from the agent's job.
           only: none
           token: ${{ github.token }}
           sandbox: false

@@ -6,7 +6,7 @@ outputs: { branch: steps.finish.changes.branch }
 timeout: 2h
 budget: { tokens: 4000000 }
 defaults:
-  requires: { isolation: sandbox } # Keeps the agents from the handoff and the job's token.
+  requires: { isolation: sandbox } # Hides the handoff and the job's token from the agents.
 steps:
   - id: plan
     prompt_file: plan.md

@@ -28,7 +28,7 @@ jobs:
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
 
-  # Pushes the branches, also those of a run that failed. It runs no step.
+  # Pushes the branches, even if the run failed. It runs no step.
   publish:
     needs: agent
     if: ${{ !cancelled() }}
@@ -39,7 +39,8 @@ jobs:
         with: { persist-credentials: false }
       - uses: OWNER/baton@v2
         with:
-          # The same start as above: it takes no other run from the agent's job.
+          # Repeat the workflow and inputs, so that this job accepts no other run from the agent's
+          # job.
           workflow: rounds
           inputs: "goal: ${{ toJSON(inputs.goal) }}"
           only: none

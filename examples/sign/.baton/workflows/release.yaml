@@ -11,7 +11,7 @@ steps:
     command: make dist
     artifacts: [dist/*]
 
-  # Runs nothing of the project's: it only reads the files that were built.
+  # Runs none of the project's code: it only reads the built files.
   - id: sign
     needs: build
     requires: { env: [SIGNING_KEY] }

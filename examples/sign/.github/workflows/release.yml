@@ -30,7 +30,7 @@ jobs:
         with: { persist-credentials: false }
       - uses: OWNER/baton@v2
         with:
-          workflow: release # It takes no other run from the first job.
+          workflow: release # Accept only a run of this workflow from the first job.
           env: SIGNING_KEY
           only: sign
           token: ${{ github.token }}

@@ -3,7 +3,7 @@ name: upgrade
 description: Upgrade each outdated npm package on a branch of its own, and open a request for it.
 budget: { tokens: 4000000 }
 defaults:
-  requires: { isolation: sandbox } # A new release is code that nobody here has read.
+  requires: { isolation: sandbox } # A new release is untrusted code.
 steps:
   - id: outdated
     workspace: new # For node_modules. It commits nothing.
@@ -20,7 +20,7 @@ steps:
       title: Upgrade {{ item.name }} to {{ item.to }}
       body: Upgrades {{ item.name }} from {{ item.from }} to {{ item.to }}. The tests pass.
       labels: [dependencies]
-      key: upgrade-{{ item.name }} # While this request is open, later nights update it.
+      key: upgrade-{{ item.name }} # While this pull request is open, later runs update it.
     workflow:
       timeout: 20m
       budget: { tokens: 400000 }

@@ -64,7 +64,7 @@ jobs:
         with: { persist-credentials: false }
       - uses: OWNER/baton@v2
         with:
-          workflow: upgrade # It takes no other run from the agent's job.
+          workflow: upgrade # Accept only a run of this workflow from the agent's job.
           only: none
           token: ${{ github.token }}
           sandbox: false

@@ -1,4 +1,4 @@
-"""What Baton or its git leaves when it is cut short must not harm the next driver."""
+"""Regression tests: what an interrupted Baton or git leaves must not harm the next driver."""
 
 import asyncio
 import errno
@@ -16,7 +16,7 @@ from runner.errors import BatonError
 from runner.git.crash_cleanup import clean_up_orphaned_calls, registry_for_call
 from runner.process.tree import REGISTRY_FORMAT
 from runner.store.home import RunFolder
-from tests.crash.checks import troubles_git
+from tests.crash.checks import repository_errors
 from tests.rigs.forked import Forked
 from tests.rigs.repos import commit, git, shallow_clone, write
 from tests.rigs.tools import need
@@ -25,7 +25,7 @@ from tests.workspace.rig import Job, in_loop, project, reported
 
 @pytest.fixture
 def checking_out(tmp_path):
-    """A Baton, and its driver, whose `git checkout` waits in a filter."""
+    """Yield a Baton and its driver, whose `git checkout` is blocked in a smudge filter."""
     body = "steps: [{id: a, workspace: new, command: echo a >> slow}]"
     files = {".gitattributes": "slow filter=slow\n", "slow": "0\n"}
     with closing(Forked.with_workflow(tmp_path / "in", body, files)) as baton:
@@ -39,7 +39,7 @@ def kill(driver):
     driver.finish()
 
 
-def test_a_git_call_is_stopped_once_its_driver_is_dead_and_not_before(checking_out):
+def test_git_call_is_stopped_only_after_its_driver_has_died(checking_out):
     baton, driver = checking_out
     at_work = baton.survivors()
     assert "git" in [process.name() for process in at_work]
@@ -50,7 +50,7 @@ def test_a_git_call_is_stopped_once_its_driver_is_dead_and_not_before(checking_o
     assert baton.survivors() == []
 
 
-def test_a_dead_checkout_is_no_reason_to_remove_a_lock(checking_out):
+def test_resume_after_a_killed_checkout_keeps_the_users_locks(checking_out):
     baton, driver = checking_out
     kill(driver)
     theirs = ["index.lock", "packed-refs.lock", "refs/heads/main.lock", "shallow.lock"]
@@ -62,7 +62,7 @@ def test_a_dead_checkout_is_no_reason_to_remove_a_lock(checking_out):
 
 @pytest.mark.parametrize("shallow_lock", ["ours", "old", "open"])
 @in_loop
-async def test_a_dead_fetchs_locks_go_and_the_users_own_stay(tmp_path, shallow_lock):
+async def test_cleanup_removes_a_killed_fetchs_locks_and_keeps_the_users(tmp_path, shallow_lock):
     folder = tmp_path / "git"
     write(registry_for_call(tmp_path / "calls", "fetch"), {f"{REGISTRY_FORMAT}-{2**40}": ""})
     theirs = ["index.lock", "objects/maintenance.lock", "packed-refs.lock", "refs/heads/main.lock"]
@@ -76,7 +76,7 @@ async def test_a_dead_fetchs_locks_go_and_the_users_own_stay(tmp_path, shallow_l
 
 
 @in_loop
-async def test_a_fetch_that_is_cut_short_leaves_no_commit_without_its_files(tmp_path):
+async def test_interrupted_fetch_leaves_no_commit_without_its_files(tmp_path):
     author = project(tmp_path)
     clone = shallow_clone(tmp_path / "origin.git", tmp_path / "clone")
     tip = commit(author, {"large": os.urandom(50_000)})
@@ -93,7 +93,7 @@ async def test_a_fetch_that_is_cut_short_leaves_no_commit_without_its_files(tmp_
 
 
 @in_loop
-async def test_a_bundle_is_written_while_a_push_learns_what_origin_has(tmp_path, monkeypatch):
+async def test_bundle_is_written_correctly_while_a_push_is_being_planned(tmp_path, monkeypatch):
     first = await Job.start(project(tmp_path))
     job = await Job.start(shallow_clone(tmp_path / "origin.git", tmp_path / "clone"))
     theirs, ours = await first.step("a", "echo a > a"), await job.step("b", "echo b > b")
@@ -110,7 +110,7 @@ async def test_a_bundle_is_written_while_a_push_learns_what_origin_has(tmp_path,
 
 
 @in_loop
-async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, monkeypatch):
+async def test_partly_copied_index_does_not_break_the_users_git(tmp_path, monkeypatch):
     repo = project(tmp_path)
     job = await Job.start(repo)
 
@@ -121,27 +121,27 @@ async def test_half_a_copy_of_an_index_does_not_stop_the_users_git(tmp_path, mon
     monkeypatch.setattr(shutil, "copy2", cut_short)
     with pytest.raises(OSError, match="No space"):
         await job.step("a", "true")
-    assert troubles_git(repo) == ""
+    assert repository_errors(repo) == ""
 
 
 @in_loop
-async def test_no_update_of_a_handoff_has_a_report_without_its_built_files(tmp_path):
+async def test_handoff_never_has_a_report_without_its_artifacts(tmp_path):
     store, workspace, writer = Mock(), Mock(has_commits=False), Mock(left_out=[])
     store.run.revision, store.run.branch_nodes, store.run.base = 1, {}, {"commit": None}
-    keeper = HandoffCheckpoint(store, workspace, RunFolder(tmp_path), writer, tmp_path)
+    checkpoint = HandoffCheckpoint(store, workspace, RunFolder(tmp_path), writer, tmp_path)
     task = Mock(lease={"step": "a", "pass": 1}, result={"artifacts": [{"sha256": "built"}]})
 
-    def just_stored(_):  # the keeper hears of the files in the loop's next turn
-        asyncio.get_running_loop().call_soon(keeper.after_report, task)
+    def just_stored(_):  # the checkpoint learns of the files in the next loop iteration
+        asyncio.get_running_loop().call_soon(checkpoint.after_report, task)
         return ["the report"]
 
     store.lines = just_stored
-    await keeper.save()
+    await checkpoint.save()
     assert writer.update.call_args.args == (["the report"],)
     assert RunFolder(tmp_path).artifacts / "built" in writer.update.call_args.kwargs["changed"]
 
 
-def test_a_worktree_that_is_not_used_again_keeps_no_lock(checking_out):
+def test_resume_removes_locks_from_worktrees_that_it_does_not_reuse(checking_out):
     baton, driver = checking_out
     kill(driver)
     for name in ("0" * 12, "f" * 12):  # the next step takes only one
@@ -150,7 +150,7 @@ def test_a_worktree_that_is_not_used_again_keeps_no_lock(checking_out):
     assert list(baton.home.glob("worktrees/*/*/index.lock")) == []
 
 
-def test_cancelling_a_killed_drivers_run_leaves_no_step_and_the_users_lock(tmp_path):
+def test_cancel_after_a_killed_driver_stops_its_step_and_keeps_the_users_lock(tmp_path):
     body = "steps: [{id: a, workspace: new, command: hold a}]"
     with closing(Forked.with_workflow(tmp_path / "in", body)) as baton:
         kill(baton.begin(until="a"))
