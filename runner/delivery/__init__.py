@@ -1,1 +1,1 @@
-"""Delivering a finished branch: as a pull request, or by a push."""
+"""Delivers a finished branch as a pull request or by a push. Start with `deliver.py`."""

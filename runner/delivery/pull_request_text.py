@@ -1,4 +1,4 @@
-"""The title, description and labels of a step's pull request, masked."""
+"""Builds the masked title, description and labels of a step's pull request."""
 
 from providers import markdown
 from providers.records import NewPullRequest
@@ -17,28 +17,28 @@ _MARKER_BYTES = 4000
 def new_pull_request(
     run: Run, masker: Masker, node: Node, spec: DeliverySpec, repository: HostedRepository
 ) -> NewPullRequest:
-    ranges = pull_request_body(run, node, masker, repository)
-    room = repository.provider.body_bytes - len(ranges.encode()) - _MARKER_BYTES
+    summary = pull_request_body(run, node, masker, repository)
+    max_bytes = repository.provider.body_bytes - len(summary.encode()) - _MARKER_BYTES
     mask = masker.text
     return NewPullRequest(
         spec["branch"],
         spec["target"] or "",
         title=mask(spec["title"]),
-        body="\n\n".join(filter(None, (_authors_body(run, masker, node, room), ranges))),
+        body="\n\n".join(filter(None, (_render_body(run, masker, node, max_bytes), summary))),
         draft=spec["draft"],
         labels=tuple(map(mask, spec["labels"])),
         key=spec["key"] and mask(spec["key"]),
     )
 
 
-def _authors_body(run: Run, masker: Masker, node: Node, room: int) -> str:
-    """The author's own words are Markdown. What is filled into them stays text."""
+def _render_body(run: Run, masker: Masker, node: Node, max_bytes: int) -> str:
+    """Render `deliver.body`. Its literal text is Markdown; substituted values are escaped."""
     template = node.step.deliver and node.step.deliver.body
-    reads, around, values = NodeScope(run, node), [""], []
+    scope, literals, values = NodeScope(run, node), [""], []
     for part in template.parts if template else ():
         if isinstance(part, str):
-            around[-1] += masker.text(part)
+            literals[-1] += masker.text(part)
         else:
-            values.append(masker.text(to_text(part.expression.evaluate(reads))))
-            around.append("")
-    return markdown.fill_template(around, values, room)
+            values.append(masker.text(to_text(part.expression.evaluate(scope))))
+            literals.append("")
+    return markdown.fill_template(literals, values, max_bytes)

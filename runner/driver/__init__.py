@@ -1,1 +1,4 @@
-"""The one loop that leases, prepares, executes and reports steps."""
+"""The built-in driver: leases a run's steps, executes them and reports their results.
+
+Start with `Driver.work` in `driver.py`. The code that executes one step is in `steps/`.
+"""

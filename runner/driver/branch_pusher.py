@@ -1,4 +1,4 @@
-"""Pushing reported branches, off the steps' path."""
+"""The plug-in that pushes the steps' branches to origin in the background."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_CUT_SHORT = "Baton stopped before it was pushed. Resume the run to push it."
-_WARNING_SECONDS = 20  # that the steps may wait for origin to answer
+_INTERRUPTED_REASON = "Baton stopped before it was pushed. Resume the run to push it."
+_ORIGIN_CHECK_TIMEOUT = 20  # how long the check of origin may delay the first step
 
 
 class BranchPusher(Plugin):
-    """Pushes each branch as steps report on it, and records those that origin lacks."""
+    """Pushes a branch whenever a step moves it, and records the branches left unpushed."""
 
     def __init__(
         self,
@@ -45,51 +45,51 @@ class BranchPusher(Plugin):
         sends_history: bool,
         may_deliver: bool,
     ) -> None:
-        """`why_not` is the reason where this driver is not to push, except to deliver.
+        """If given a reason to skip pushes, it pushes only the branches that are delivered.
 
-        `send` sets refs on origin, in place of a plain push, and may be one that `sends_history`.
+        `send` replaces a plain `git push`. `sends_history` says that it pushes the run ref too.
         """
         if why_not is None and not workspace.has_origin:
             why_not = "This repository has no remote named origin."
         self._store, self._workspace, self._schedule = store, workspace, schedule
-        self._masker, self._why_not, self._send = masker, why_not, send
+        self._masker, self._skip_reason, self._send = masker, why_not, send
         self._may_deliver = may_deliver
-        # A local run's history is on disk before the push.
+        # Not needed in a local run, whose history is on disk before the push.
         self._needs_records = is_from_ci(store.run) and not sends_history
-        self._due = set(store.run.branch_nodes)
-        # The tips seen on origin. A pull request's branch that people deleted stays deleted.
-        self._checked = {
+        self._moved_branches = set(store.run.branch_nodes)
+        # Tips already seen on origin. Pull request branches start here, so that one that was
+        # deleted is not pushed again.
+        self._tips_on_origin = {
             name: each.pushed for name, each in store.run.branch_nodes.items() if each.pr_url
         }
-        self.has_failed = False  # whether it ended with a branch that it should have pushed
-        self._reasons: dict[str, str] = {}
+        self.has_failed = False  # a branch that should have been pushed was not
+        self._errors: dict[str, str] = {}
         self._lock = asyncio.Lock()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         schedule.expected = not why_not
-        store.listeners.append(self._notice)
+        store.listeners.append(self._on_event)
 
     async def prepare(self) -> None:
-        """Before any step runs, so that the user can push while the steps work."""
+        """Protect the base commit, and warn early of anything that would block a push."""
         run = self._store.run
         steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
         if not (steps and self._workspace.has_commits):
             return
-        if (base := run.base["commit"]) and not (
-            run.branch_nodes or run.root.settled or is_from_ci(run)
-        ):
+        base = run.base["commit"]
+        if base and not (run.branch_nodes or run.root.settled or is_from_ci(run)):
             await protect_base(self._workspace.repository, run.id, base)
-        # A run from CI may come to a laptop when it already has branches.
+        # A run that began in CI may already have branches when it is resumed locally.
         if not run.branch_nodes or self._workspace.is_local:
             await self._workspace.publisher.unpushed.record_branches()
         if run.branch_nodes and not run.root.settled and self._workspace.is_local:
             await self._warn_of_local_commits()
         delivers = self._may_deliver and any(step.deliver for step in steps)
-        if run.root.settled or (self._why_not and not delivers):
+        if run.root.settled or (self._skip_reason and not delivers):
             return
-        with suppress(BatonError, TimeoutError):  # an origin that cannot be read is told of later
-            async with asyncio.timeout(_WARNING_SECONDS):
-                if obstacle := await self._obstacle(delivers):
-                    logger.warning(obstacle)
+        with suppress(BatonError, TimeoutError):  # the push itself reports an unreachable origin
+            async with asyncio.timeout(_ORIGIN_CHECK_TIMEOUT):
+                if blocker := await self._find_blocker(delivers):
+                    logger.warning(blocker)
 
     async def _warn_of_local_commits(self) -> None:
         repository, run = self._workspace.repository, self._store.run
@@ -100,18 +100,18 @@ class BranchPusher(Plugin):
         )
         refs = dict(line.split(" ") for line in listing.split("\n") if line)
         for branch, tip in tips.items():
-            here = refs.get(f"refs/heads/{branch}", tip)
-            if here in (tip, refs.get(f"refs/remotes/origin/{branch}")):
+            local_tip = refs.get(f"refs/heads/{branch}", tip)
+            if local_tip in (tip, refs.get(f"refs/remotes/origin/{branch}")):
                 continue
-            if not await repository.missing_commits([tip]) and await repository.commits(
-                [here], [tip]
-            ):
+            has_tip = not await repository.missing_commits([tip])
+            if has_tip and await repository.commits([local_tip], [tip]):
                 logger.warning(
                     f"{branch} has commits that no step reported, and the run goes on "
                     f"without them. It takes yours from origin: `git push origin {branch}`."
                 )
 
-    async def _obstacle(self, delivers: bool) -> str | None:
+    async def _find_blocker(self, delivers: bool) -> str | None:
+        """Return the reason why a push or a delivery is going to fail, if there is one."""
         target = self._store.run.base["ref"]
         if reason := await self._workspace.publisher.unpushed.in_base():
             return f"{reason} Until then the steps run, but nothing is pushed or delivered."
@@ -122,79 +122,81 @@ class BranchPusher(Plugin):
         ref = f"refs/heads/{target}"
         if not (tip := (await self._workspace.repository.origin.ls_remote(ref)).get(ref)):
             return f"Origin has no branch {target} to deliver to. Push it while the steps run."
-        if await self._is_behind(tip):
+        if await self._is_base_behind(tip):
             return (
                 f"Origin's {target} has commits that your checkout lacks, so `deliver: push` will "
                 "fail. Pull, and start a new run."
             )
         return None
 
-    async def _is_behind(self, tip: str) -> bool:
+    async def _is_base_behind(self, tip: str) -> bool:
         run, repository = self._store.run, self._workspace.repository
-        # A push may go to an earlier pull request's branch. After a step, the tip may be ours.
+        # With `deliver: pr` too, a push may target a pull request's branch. And once a step
+        # has run, the tip may be our own.
         kinds = {step.deliver.kind for step in all_steps(run.definitions) if step.deliver}
         if kinds != {"push"} or run.branch_nodes or not (base := run.base["commit"]) or tip == base:
             return False
-        return bool(await repository.missing_commits([tip])) or not await repository.is_ancestor(
-            tip, base
-        )
+        is_missing = bool(await repository.missing_commits([tip]))
+        return is_missing or not await repository.is_ancestor(tip, base)
 
     async def keep_up(self) -> None:
-        """Push as steps report, until cancelled."""
-        while not self._why_not:
-            await self._push(self._due)
-            await self._news.wait()
+        """Push branches as steps move them, until cancelled."""
+        while not self._skip_reason:
+            await self._push(self._moved_branches)
+            await self._changed.wait()
             await self._schedule.pace.wait()
-            self._news.clear()
+            self._changed.clear()
 
     async def finish(self) -> None:
-        """Push the rest, and try once more each branch that was refused."""
-        if not self._why_not:
+        """Push the remaining branches, and retry each rejected one once."""
+        if not self._skip_reason:
             await self._push(set(self._store.run.branch_nodes))
 
     async def push_now(self, branch: str) -> str | None:
-        """For a delivery. Gives the reason, if origin does not have the branch afterwards."""
+        """Push one branch for a delivery. Return the reason if the push failed."""
         await self._push({branch})
-        return self._reasons.get(branch)
+        return self._errors.get(branch)
 
     async def record(self) -> None:
-        """Store what origin lacks, and why."""
+        """Record each unpushed branch, with the reason."""
         mask = self._masker.text
         with self._store.change("push") as run:
             unpushed = {
-                branch: mask(self._reasons.get(branch) or self._why_not or _CUT_SHORT)
+                branch: mask(self._errors.get(branch) or self._skip_reason or _INTERRUPTED_REASON)
                 for branch, commit in reported_branches(run).items()
                 if run.branch_nodes[branch].pushed != commit
             }
             bookkeeping.record_unpushed(run, unpushed)
-        self.has_failed = bool(unpushed) and not self._why_not
+        self.has_failed = bool(unpushed) and not self._skip_reason
 
-    def _notice(self, entry: HistoryEvent) -> None:
+    def _on_event(self, event: HistoryEvent) -> None:
         run = self._store.run
-        moved = [run.branch(run.nodes[key]) for key, _, facts in entry["nodes"] if "tip" in facts]
+        moved = [run.branch(run.nodes[key]) for key, _, facts in event["nodes"] if "tip" in facts]
         if moved:
-            self._due.update(moved)
-            self._news.set()
+            self._moved_branches.update(moved)
+            self._changed.set()
 
     async def _push(self, names: set[str]) -> None:
         async with self._lock, self._schedule.round(names, self._store.run.revision):
             tips = {name: self._store.run.branch_nodes[name].tip for name in names}
-            self._due.difference_update(tips)
+            self._moved_branches.difference_update(tips)
             pending = {
-                name: tip for name, tip in tips.items() if tip and tip != self._checked.get(name)
+                name: tip
+                for name, tip in tips.items()
+                if tip and tip != self._tips_on_origin.get(name)
             }
             if not pending:
                 return
             failed = await self._publish(pending)
             with self._store.change("push") as run:
                 for name in pending.keys() - failed.keys():
-                    self._checked[name] = pending[name]
-                    self._reasons.pop(name, None)
+                    self._tips_on_origin[name] = pending[name]
+                    self._errors.pop(name, None)
                     bookkeeping.record_pushed(run, name, pending[name])
-            self._reasons |= failed
+            self._errors |= failed
 
     async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:
-        """Gives the reason for each branch that origin still lacks."""
+        """Push these tips, and return the reason for each branch that failed."""
         from runner.workspace.branch_push import BranchPush
 
         publisher, merger = self._workspace.publisher, self._workspace.merger()

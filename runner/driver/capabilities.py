@@ -1,4 +1,4 @@
-"""What a driver on this machine offers the engine."""
+"""The driver's settings, and the capabilities that it declares to the engine."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ DEFAULT_WORKERS = 4
 
 
 class DriverSettings(NamedTuple):
-    """How the built-in driver works. A laptop, a CI job and a shard differ only in these."""
+    """The built-in driver's options: all that differs between a local run, a job and a shard."""
 
     identity: Identity
     workers: int | None = None
@@ -38,12 +38,14 @@ class DriverSettings(NamedTuple):
     best_effort: bool = False
     assets: Path | None = None
     env: Literal[True] | list[str] = True  # the secrets that it provides
-    secret_hint: str | None = None  # how to set {key} here
+    secret_hint: str | None = None  # how to set the secret {key} here
     setup: bool = True
     hitl: bool = False
     scatter: bool = False
     is_shard: bool = False
-    excluded: Sequence[Path] = ()  # handoffs: no change in them counts, and a sandbox hides them
+    excluded: Sequence[
+        Path
+    ] = ()  # handoff folders: read-only checks skip them, sandboxes hide them
 
 
 def on_this_machine(
@@ -53,7 +55,7 @@ def on_this_machine(
     secrets: SecretSources,
     definitions: Definitions,
 ) -> DriverProfile:
-    """Any driver's declaration, under this machine's rules and with its secrets."""
+    """Build a driver's profile from its capabilities and this machine's config and secrets."""
     return DriverProfile(
         identity,
         can,
@@ -73,7 +75,7 @@ def capabilities(
     in_git: bool,
     confines: bool,
 ) -> Capabilities:
-    """What the built-in driver declares, less its tools. `confines`: it has a working sandbox."""
+    """Return the built-in driver's capabilities, except for its tools."""
     can = Capabilities(
         hitl=settings.hitl,
         setup=settings.setup,
@@ -92,36 +94,38 @@ def capabilities(
     return can
 
 
-def needs_confinement(run: Run, machine: MachineConfig) -> bool:
-    """Whether any step may, so that the sandbox is worth probing."""
+def needs_sandbox(run: Run, machine: MachineConfig) -> bool:
+    """Return whether any step may need a sandbox. If none does, the probe is skipped."""
     definitions = run.definitions
     by_default = run.is_open_to_outsiders and any(map(is_prompt, all_steps(definitions)))
-    asked = any(each.isolation == "sandbox" for each in all_requires(definitions))
-    return _limits_network(definitions, machine) or ((by_default or asked) and not machine.sandbox)
+    is_required = any(each.isolation == "sandbox" for each in all_requires(definitions))
+    return _limits_network(definitions, machine) or (
+        (by_default or is_required) and not machine.sandbox
+    )
 
 
 def _limits_network(definitions: Definitions, machine: MachineConfig) -> bool:
-    asked = any(each.network not in (None, True) for each in all_requires(definitions))
-    return asked or not machine.allow_network
+    is_required = any(each.network not in (None, True) for each in all_requires(definitions))
+    return is_required or not machine.allow_network
 
 
-def with_confinement(
+def _with_sandbox(
     profile: DriverProfile, machine: MachineConfig, support: SandboxSupport | None
 ) -> DriverProfile:
-    """Add what this machine can enforce to an offer that claims no sandbox."""
-    can, advice = profile.can.copy(), ""
+    """Add the isolation that this machine can enforce to a profile that declares none."""
+    can, hint = profile.can.copy(), ""
     if support and support.back_end:
         can["isolation"] = "sandbox"
         can["network"] = support.back_end == "bubblewrap" or "commands"
     if machine.sandbox:
         can["isolation"] = "sandbox"
     if support and support.limitation:
-        advice = f"{support.limitation} To run the step without that limit, pass --best-effort."
-    return profile._replace(can=can, confinement_hint=advice)
+        hint = f"{support.limitation} To run the step without that limit, pass --best-effort."
+    return profile._replace(can=can, confinement_hint=hint)
 
 
 def unenforced_warning(run: Run, machine: MachineConfig, support: SandboxSupport) -> str:
-    """For --best-effort, under which no hold gives the reason."""
+    """Return the warning for --best-effort, where no held step would show the limitation."""
     matters = not support.back_end or _limits_network(run.definitions, machine)
     return support.limitation if matters else ""
 
@@ -138,7 +142,7 @@ def built_in_profile(
     if any(map(is_prompt, all_steps(definitions))):
         can["tools"], can["max_turns"] = installed_tools(secrets.environ, definitions)
     profile = on_this_machine(settings.identity, can, machine, secrets, definitions)
-    return with_confinement(profile, machine, support)._replace(
+    return _with_sandbox(profile, machine, support)._replace(
         tool_names={**machine.tools, **settings.tools},
         secret_hint=settings.secret_hint or profile.secret_hint,
         strict=settings.strict,
@@ -154,9 +158,9 @@ async def held_here(
     machine: MachineConfig,
     env: Mapping[str, str],
 ) -> list[Held]:
-    """For a dry run, whose `profile` claims all: what this machine's isolation would hold."""
+    """Return the steps of a dry run that this machine's sandbox and `allow` rules would hold."""
     support = None
-    if needs_confinement(run, machine):
+    if needs_sandbox(run, machine):
         from runner.sandbox.backends import probe
 
         support = await probe(env)
@@ -165,7 +169,7 @@ async def held_here(
         allow_network=machine.allow_network,
         allow_env=machine.allow_env,
     )
-    profile = with_confinement(profile, machine, support)
+    profile = _with_sandbox(profile, machine, support)
     decisions = (negotiate(run, node, profile) for node in nodes)
     return list({d.held["step"]: d.held for d in decisions if isinstance(d, Hold)}.values())
 
@@ -173,10 +177,10 @@ async def held_here(
 def installed_tools(
     env: Mapping[str, str], definitions: Definitions
 ) -> tuple[list[str], list[str]]:
-    """The tools that are installed, and those that can limit turns."""
+    """Return the names of the installed tools, and of the tools that can limit turns."""
     custom = definitions.config.custom_tools
-    facts = {name: registry.tool_info(name, env, custom) for name in (*registry.TOOLS, *custom)}
+    tools = {name: registry.tool_info(name, env, custom) for name in (*registry.TOOLS, *custom)}
     return (
-        [name for name, each in facts.items() if each.installed],
-        [name for name, each in facts.items() if each.enforces_max_turns],
+        [name for name, each in tools.items() if each.installed],
+        [name for name, each in tools.items() if each.enforces_max_turns],
     )

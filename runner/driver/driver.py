@@ -1,9 +1,7 @@
-"""The built-in driver: take a run over, work on it, and leave it fit for the next driver.
+"""The driver's lifecycle: take over a run, execute its steps, then save and release it.
 
 Read `Driver.work` first. The order of its phases is what makes a crash or a signal safe.
 """
-
-from __future__ import annotations
 
 import asyncio
 import logging
@@ -16,13 +14,13 @@ from runner.driver.capabilities import (
     DEFAULT_WORKERS,
     built_in_profile,
     capabilities,
-    needs_confinement,
+    needs_sandbox,
     unenforced_warning,
 )
-from runner.driver.lease_loop import Asker, LeaseLoop
+from runner.driver.lease_loop import AskUser, LeaseLoop
 from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
-from runner.driver.shutdown import ALL_SECONDS, STEPS_SECONDS, Shutdown
+from runner.driver.shutdown import SHUTDOWN_TIMEOUT, STEPS_TIMEOUT, Shutdown
 from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.executor import StepExecutor
 from runner.driver.steps.step_context import StepHost
@@ -36,7 +34,6 @@ from runner.process.signals import Signals
 from runner.project.crash_cleanup import clear_after_driver
 from runner.project.preflight import check_run
 from runner.secrets.add_mask import LABEL
-from runner.secrets.masker import Masker
 from runner.store.masks import add_mask, read_masks
 from runner.views.log_handler import redirected
 
@@ -54,12 +51,12 @@ class Driver:
         *,
         pushes: bool = False,
         deliverer: Deliverer | None = None,
-        ask: Asker | None = None,
+        ask: AskUser | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        """`pushes`: a plug-in pushes the steps' branches, so preflight checks origin too.
+        """Set `pushes` if a plug-in pushes branches, so that preflight checks origin too.
 
-        `ask` puts a gate's question to a person. After `max_seconds` the steps are put back.
+        `ask` puts a gate's question to the user. After `max_seconds` the steps are interrupted.
         """
         self._context, self._plugins, self._pushes = context, plugins, pushes
         self._project, self._folder, self._store = context.project, context.folder, context.store
@@ -67,18 +64,17 @@ class Driver:
         self._workspace, self._secrets = context.workspace, context.secrets
         self._host = StepHost(context.project, context.folder, context.settings)
         self._deliverer, self._ask, self._max_seconds = deliverer, ask, max_seconds
-        hands_off = any(plugin.hands_off for plugin in plugins)
-        self._shutdown = Shutdown(signals, hands_off=hands_off)
+        self._shutdown = Shutdown(signals, hands_off=any(each.hands_off for each in plugins))
         self._background: list[asyncio.Task[None]] = []
 
     @property
     def token_expiry(self) -> str | None:
-        """The message for the user, if an expired token ended the work early."""
+        """The message for the user, if an expired token ended the run early."""
         return self._shutdown.token_expiry
 
     async def work(self) -> None:
-        """Take every step that this driver can. However that ends, save and release the run."""
-        with redirected(self._progress.note), self._keeping_masks(self._context.masker):
+        """Run every step that this driver can. Save and release the run, even after an error."""
+        with redirected(self._progress.note), self._persisting_masks():
             try:
                 try:
                     await self._start()
@@ -99,14 +95,14 @@ class Driver:
     # The phases, in order.
 
     async def _start(self) -> None:
-        for plugin in self._plugins:  # first, since taking over may outlast a claim's period
+        for plugin in self._plugins:  # first: a takeover can outlast an unrenewed claim
             self._spawn(plugin.start())
-        await asyncio.sleep(0)  # let them begin
+        await asyncio.sleep(0)  # let the tasks start
         await self._take_over()
-        await self._save()  # a folder that cannot take the handoff is refused before any step
+        await self._save()  # fail before any step if the handoff cannot be written
 
     async def _prepare(self) -> None:
-        was_settled = self._store.run.root.settled  # then there is nothing to check yet
+        was_settled = self._store.run.root.settled  # preflight skips a finished run
         await self._shutdown.unless_stopped(self._preflight())
         for plugin in self._plugins:
             await self._shutdown.unless_stopped(plugin.prepare())
@@ -115,14 +111,14 @@ class Driver:
                 await self._shutdown.unless_stopped(self._preflight())
 
     async def _run_steps(self) -> None:
-        # In reverse, so that the checkpoints, which are listed last, begin before the first push.
+        # Reversed, so that checkpoints (listed last) start before the first branch push.
         for plugin in reversed(self._plugins):
             self._spawn(plugin.keep_up())
         if self._max_seconds is not None:
             self._spawn(self._wind_down_after(self._max_seconds))
         if self._max_seconds == 0:
-            self._shutdown.leave()
-        profile = await self._profile()
+            self._shutdown.interrupt()
+        profile = await self._build_profile()
         await self._run_lease_loop(profile)
         await self._sign_off(profile)
 
@@ -137,7 +133,7 @@ class Driver:
 
     async def _record(self) -> None:
         for plugin in self._plugins:
-            await self._shutdown.unless_stopped(plugin.record(), within=STEPS_SECONDS)
+            await self._shutdown.unless_stopped(plugin.record(), within=STEPS_TIMEOUT)
 
     async def _save(self) -> None:
         for plugin in self._plugins:
@@ -146,18 +142,18 @@ class Driver:
     async def _release(self) -> None:
         for plugin in self._plugins:
             try:
-                await self._shutdown.unless_stopped(plugin.release(), within=ALL_SECONDS)
+                await self._shutdown.unless_stopped(plugin.release(), within=SHUTDOWN_TIMEOUT)
             except CredentialsExpired as error:
                 self._shutdown.fail(error)
 
-    # Their parts.
+    # Helpers of the phases.
 
     @contextmanager
-    def _keeping_masks(self, masker: Masker) -> Iterator[None]:
-        """Know what earlier drivers' steps gave to `::add-mask::`, and tell later ones."""
-        file = self._folder.masks
+    def _persisting_masks(self) -> Iterator[None]:
+        """Load the `::add-mask::` values of earlier drivers, and store new ones for later ones."""
+        file, masker = self._folder.masks, self._context.masker
 
-        def keep(value: str) -> None:
+        def persist(value: str) -> None:
             try:
                 add_mask(file, value)
             except OSError as error:
@@ -165,27 +161,26 @@ class Driver:
 
         for value in read_masks(file):
             masker.add(LABEL, value)
-        masker.listeners.append(keep)
+        masker.listeners.append(persist)
         yield
         run = self._store.run
         if run.root.status is Status.SUCCEEDED and not any(run.refusals.values()):
             file.unlink(missing_ok=True)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Start a background task, whose error stops the driver."""
+        """Start a background task. An error in it stops the driver."""
 
-        def reap(task: asyncio.Task[None]) -> None:
+        def on_done(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 self._shutdown.fail(error)
 
         self._background.append(asyncio.create_task(work))
-        self._background[-1].add_done_callback(reap)
+        self._background[-1].add_done_callback(on_done)
 
     async def _take_over(self) -> None:
-        """Clear away what an earlier built-in driver left, however it ended."""
-        await clear_after_driver(
-            self._project, self._folder, left_leases=bool(self._store.run.leased)
-        )
+        """Clean up the processes, files and leases that an earlier built-in driver left."""
+        left_leases = bool(self._store.run.leased)
+        await clear_after_driver(self._project, self._folder, left_leases=left_leases)
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
         clear_abandoned(self._project.home.root, self._folder.path)
         with self._store.change("take over", clock_ran=False) as run:
@@ -197,15 +192,14 @@ class Driver:
                 rebuilds.record_found(run, lambda files: is_stored(files, self._folder.artifacts))
 
     async def _preflight(self) -> None:
-        warning = await check_run(
+        if warning := await check_run(
             self._store.run,
             self._project.repository,
             labels=self._settings.labels,
             only=self._settings.only,
             pushes=self._pushes,
             may_deliver=bool(self._context.deliveries),
-        )
-        if warning:
+        ):
             logger.warning(warning)
 
     async def _wind_down_after(self, seconds: float) -> None:
@@ -214,7 +208,7 @@ class Driver:
         self._shutdown.wind_down()
 
     async def _run_lease_loop(self, profile: DriverProfile) -> None:
-        if self._store.run.draining:  # merged in from a shard that was cut off
+        if self._store.run.draining:  # steps of an interrupted shard, merged since the takeover
             with self._store.change("take over") as run:
                 reports.abandon_draining(run)
         self._store.listeners.append(lambda event: self._progress.changed(self._store.run, event))
@@ -232,36 +226,36 @@ class Driver:
                 auto_approve=self._settings.auto_approve,
                 ask=self._ask,
             )
-            self._shutdown.control(lease_loop)
+            self._shutdown.attach(lease_loop)
             await lease_loop.drive()
 
-    async def _profile(self) -> DriverProfile:
-        """Work out what this driver can do here, and warn of what it cannot enforce."""
+    async def _build_profile(self) -> DriverProfile:
+        """Build this driver's profile, and warn about limits that it cannot enforce."""
         run = self._store.run
         in_git, deliveries = self._workspace.has_commits, self._context.deliveries
         can = capabilities(self._settings, deliveries, in_git=in_git, confines=False)
         machine = self._project.machine
-        support = await self._host.support() if needs_confinement(run, machine) else None
+        support = await self._host.sandbox_support() if needs_sandbox(run, machine) else None
         profile = built_in_profile(
             self._settings, machine, self._secrets, run.definitions, support, can
         )
         warnings = list(self._secrets.warnings)
-        if support and profile.best_effort and (why := unenforced_warning(run, machine, support)):
-            warnings.append(why)
-        if self._project.repository and (planted := self._project.repository.guard.warning()):
-            warnings.append(planted)
-        for warning in warnings:
+        if support and profile.best_effort:
+            warnings.append(unenforced_warning(run, machine, support))
+        if repository := self._project.repository:
+            warnings.append(repository.guard.warning() or "")
+        for warning in filter(None, warnings):
             logger.warning(warning)
         return profile
 
     async def _sign_off(self, profile: DriverProfile) -> None:
         """Release the worktrees, except those of stopped steps, and record the held steps."""
         run, kept = self._store.run, {}
-        holders = [node for node in run.nodes.values() if node.occupant and node.settled]
-        for holder in holders if self._project.repository else ():
-            worktrees, branch = self._workspace.worktrees, run.branch(holder)
-            if (path := worktrees.path(branch)) and holder.status in STOPPED:
-                kept[holder.key] = str(path)
+        owners = [node for node in run.nodes.values() if node.occupant and node.settled]
+        for owner in owners if self._project.repository else ():
+            worktrees, branch = self._workspace.worktrees, run.branch(owner)
+            if (path := worktrees.path(branch)) and owner.status in STOPPED:
+                kept[owner.key] = str(path)
             elif path:
                 await worktrees.release(branch)
         with self._store.change("sign off") as run:

@@ -1,4 +1,4 @@
-"""A run's commits that are on none of its branches: finding them, and saying where they are."""
+"""The plug-in for commits that are on none of a run's branches: tells the user where they are."""
 
 import logging
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from runner.workspace.kept_refs import SET_ASIDE
 
 logger = logging.getLogger(__name__)
 
-_IN_THE_CLONE = "To work on it, run `git switch -c NAME REF`."
+_SWITCH_HINT = "To work on it, run `git switch -c NAME REF`."
 
 
 @dataclass
@@ -25,14 +25,14 @@ class KeptWork(Plugin):
     workspace: RunWorkspace
     masker: Masker
     pushes: bool
-    in_run_ref: bool  # this checkpoint carries the kept refs
+    in_run_ref: bool  # the run ref stores the kept refs
     in_handoff: bool = False
-    is_encrypted: bool = False  # the handoff
+    is_encrypted: bool = False  # whether the handoff is encrypted
 
     async def prepare(self) -> None:
-        """Push the branches of a job whose history lost, before the run ref would carry them too.
+        """Push the work of a job whose history was discarded, as branches that outlast a handoff.
 
-        On origin they outlast any handoff.
+        This happens before the first checkpoint, or the run ref would store the commits too.
         """
         kept = await self.workspace.kept_work() if self.pushes else {}
         refs = {ref: commit for ref, commit in kept.items() if ref.startswith(SET_ASIDE)}
@@ -45,8 +45,9 @@ class KeptWork(Plugin):
         failed = plan.refused | {name: each.reason for name, each in results.items() if not each.ok}
         for ref, name in names.items():
             if name in failed:
-                why = failed[name]
-                logger.info(f"Work that was set aside could not be pushed as {name}. {why}")
+                logger.info(
+                    f"Work that was set aside could not be pushed as {name}. {failed[name]}"
+                )
             else:
                 logger.info(f"Work that was set aside is on the branch {name}.")
                 await repository.git.run("update-ref", "-d", ref, refs[ref])
@@ -54,30 +55,30 @@ class KeptWork(Plugin):
                     self._store_notes({ref: f"It was pushed as the branch {name}."})
 
     async def record(self) -> None:
-        """Store how to get at each kept ref, for the closing text and for `status`."""
+        """Record how to fetch each kept ref, for the summary and for `baton status`."""
         notes, on_a_branch = {}, []
         for ref, commit in (await self.workspace.kept_work()).items():
-            if await self._is_on_a_branch(commit):  # as after a retry that only committed
+            if await self._is_on_a_branch(commit):  # for example, after a commit-only retry
                 on_a_branch.append(ref)
             else:
-                notes[ref] = await self._whereabouts(ref, commit)
+                notes[ref] = await self._describe_location(ref, commit)
         self._store_notes(notes, forget=on_a_branch)
 
-    async def _whereabouts(self, ref: str, commit: str) -> str:
+    async def _describe_location(self, ref: str, commit: str) -> str:
         run = self.store.run
         if not (self.in_run_ref or self.in_handoff) or self.workspace.may_be_the_users(commit):
-            note = f"It is only in the clone that made it. {_IN_THE_CLONE}"
+            note = f"It is only in the clone that made it. {_SWITCH_HINT}"
             return (run.root.kept or {}).get(ref, note)
         if secret := await self.workspace.bundler.find_secret(ref, commit):
             return f"{secret} So it is only in the clone that made it."
         if self.in_run_ref and not await self.workspace.bundler.has_unpushed_commits(commit):
             fetch = f"`baton diff {run.id}`"
-            return f"It is in the run ref: {fetch} brings it into any clone. {_IN_THE_CLONE}"
+            return f"It is in the run ref: {fetch} brings it into any clone. {_SWITCH_HINT}"
         if self.in_handoff:
             fetch = "`git fetch DIR/branches.bundle REF:REF`"
             if self.is_encrypted:
                 fetch = f"`baton resume {run.id} --from DIR --no-push --only nothing`"
-            return f"It is in the handoff: {fetch} brings it into any clone. {_IN_THE_CLONE}"
+            return f"It is in the handoff: {fetch} brings it into any clone. {_SWITCH_HINT}"
         return "It has your unpushed commits, so it is only in your clone."
 
     async def _is_on_a_branch(self, commit: str) -> bool:

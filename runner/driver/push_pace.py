@@ -1,4 +1,4 @@
-"""When branches and the run ref are pushed: the forge's rate limit, and the pushes still due."""
+"""Rate limiting of background pushes, and tracking of the branch pushes that are still due."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -9,17 +9,17 @@ from runner.project.project import Project
 
 
 class PushPace:
-    """Keeps the pushes that nothing waits for to the rate that the forge recommends.
+    """Limits background pushes to the rate that the forge recommends.
 
-    A token bucket that holds one minute's pushes. What is reported meanwhile goes in one.
+    A token bucket that holds one minute's pushes. Changes made during a wait share one push.
     """
 
     def __init__(self, per_minute: float | None, minute: float = 60) -> None:
         self._interval = minute / per_minute if per_minute else 0
         self._burst = minute - self._interval
         self._full_at = 0.0
-        self._hurrying = 0
-        self._hurry = asyncio.Event()
+        self._urgent_waiters = 0
+        self._urgent = asyncio.Event()
 
     @classmethod
     def of_origin(cls, url: str, env: Mapping[str, str]) -> "PushPace":
@@ -32,41 +32,43 @@ class PushPace:
             return cls(None)
 
     def reserve(self, now: float) -> float:
-        """Count one push, and give the seconds until its turn."""
+        """Reserve one push, and return the seconds to wait before it."""
         wait = max(0.0, self._full_at - self._burst - now)
         self._full_at = max(self._full_at, now) + self._interval
         return wait
 
     async def wait(self) -> None:
-        if not self._hurrying and (seconds := self.reserve(asyncio.get_running_loop().time())):
+        if not self._urgent_waiters and (
+            seconds := self.reserve(asyncio.get_running_loop().time())
+        ):
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._hurry.wait()
-                self._full_at -= self._interval  # or later pushes would pay for the hurried ones
+                    await self._urgent.wait()
+                self._full_at -= self._interval  # refund it, or later pushes would wait longer
 
     @contextmanager
     def hurrying(self) -> Iterator[None]:
-        """While a step waits for origin to be up to date."""
-        self._hurrying += 1
-        self._hurry.set()
+        """Suspend the rate limit while a step waits for origin to be up to date."""
+        self._urgent_waiters += 1
+        self._urgent.set()
         try:
             yield
         finally:
-            self._hurrying -= 1
-            if not self._hurrying:
-                self._hurry.clear()
+            self._urgent_waiters -= 1
+            if not self._urgent_waiters:
+                self._urgent.clear()
 
 
 class PushSchedule:
-    """How far the pushing of branches has come, so that the run ref need not carry their commits.
+    """Tracks branch pushes, so that the run ref can leave out commits that a branch will carry.
 
-    A round tries to push some branches, as they stand at one revision of the run.
+    A round is one attempt to push some branches, as they are at one revision of the run.
     """
 
     def __init__(self, project: Project) -> None:
         self._project = project
         self.expected = False  # whether this driver pushes each branch that a step reports on
-        self.listeners: list[Callable[[], None]] = []  # told when a round ends
+        self.listeners: list[Callable[[], None]] = []  # called when a round ends
         self._current: Mapping[str, int] = {}  # branch -> revision
         self._done: dict[str, int] = {}
 
@@ -87,7 +89,7 @@ class PushSchedule:
                 listener()
 
     def is_due(self, branch: str, line: int) -> bool:
-        """Whether what that line of history reports on the branch has its push still to come."""
+        """Return whether the commit reported at that line of history is still to be pushed."""
         return self.expected and line >= self._done.get(branch, 0)
 
     def is_under_way(self, branch: str, line: int) -> bool:

@@ -1,4 +1,4 @@
-"""The parts from which the driver, its executor and its plug-ins are assembled."""
+"""The objects that the driver, its executor and its plug-ins are built from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from runner.views.progress import Progress
 
 @dataclass
 class RunContext:
-    """Only code that assembles takes this. Everything else takes the parts that it uses."""
+    """Passed only to code that builds those objects. Other code takes just what it uses."""
 
     project: Project
     folder: RunFolder

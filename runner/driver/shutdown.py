@@ -1,6 +1,4 @@
-"""Ending a driver's work early: on a signal, an error, an expired token or a time limit."""
-
-from __future__ import annotations
+"""Shutting the driver down early: on a signal, an error, an expired token or a time limit."""
 
 import asyncio
 import logging
@@ -13,49 +11,49 @@ from runner.process.signals import Signals
 logger = logging.getLogger(__name__)
 
 # GitHub kills a job 7.5 seconds after it first signals it, and a step may take 5 to stop.
-STEPS_SECONDS, ALL_SECONDS = 6.0, 6.6
+STEPS_TIMEOUT, SHUTDOWN_TIMEOUT = 6.0, 6.6
 
 
 class Shutdown:
-    """Knows whether the driver has to end early, and why.
+    """Tracks whether the driver must end early, and why.
 
-    To *leave* is to interrupt the steps and put them back; branches are still pushed. A *stop*
-    also cuts short whatever runs under `unless_stopped`.
+    An *interrupt* ends the steps and releases their leases; branches are still pushed. A *stop*
+    also cancels whatever runs under `unless_stopped`.
     """
 
     def __init__(self, signals: Signals, *, hands_off: bool) -> None:
-        """`hands_off`: a plug-in saves the run for a later job, and needs time for that."""
+        """Set `hands_off` if a plug-in needs time to save the run for a later job."""
         self.signals, self.hands_off = signals, hands_off
-        self.error: BaseException | None = None  # the first, to raise once the run is saved
-        self.token_expiry: str | None = None  # the message, if that made the driver leave
+        self.error: BaseException | None = None  # the first one; raised once the run is saved
+        self.token_expiry: str | None = None  # the message, if a token expired
         self._lease_loop: LeaseLoop | None = None
-        self._has_left = False
+        self._is_interrupted = False
         self._is_winding_down = False
         self._stopped = asyncio.Event()
         self._stopped_at = 0.0
         signals.listeners.append(self._on_signal)
 
-    def control(self, lease_loop: LeaseLoop) -> None:
-        """Take charge of the loop, which starts no step if the driver is already leaving."""
+    def attach(self, lease_loop: LeaseLoop) -> None:
+        """Attach the lease loop. If shutdown has already begun, it will start no step."""
         self._lease_loop = lease_loop
-        if self._has_left or self._is_winding_down:
-            lease_loop.leave()
+        if self._is_interrupted or self._is_winding_down:
+            lease_loop.interrupt()
 
-    def leave(self) -> None:
-        """Interrupt the steps and put them back. Further calls do nothing."""
-        if not self._has_left:
-            self._has_left = True
+    def interrupt(self) -> None:
+        """Interrupt the steps and release their leases. Further calls do nothing."""
+        if not self._is_interrupted:
+            self._is_interrupted = True
             self._interrupt_steps()
 
     def wind_down(self) -> None:
-        """As `leave`, but the deliveries that have begun are finished."""
+        """Like `interrupt`, but let running deliveries finish."""
         self._is_winding_down = True
         if self._lease_loop:
             self._lease_loop.wind_down()
 
     def fail(self, error: BaseException) -> None:
-        """Stop for this error. For an expired token only leave, since the next job gets its own."""
-        self.leave()
+        """Stop for this error. An expired token only interrupts: the next job gets a new one."""
+        self.interrupt()
         if not isinstance(error, CredentialsExpired):
             self.error = self.error or error
             self._stop()
@@ -64,9 +62,9 @@ class Shutdown:
             logger.warning(f"stopping here. {self.token_expiry}")
 
     async def unless_stopped(self, work: Awaitable[None], within: float = 0) -> None:
-        """Do the work, but for no longer than `within` seconds after a stop.
+        """Await `work`, but cancel it `within` seconds after a stop.
 
-        It always runs at least as far as its first wait.
+        It always runs at least until it first suspends.
         """
 
         async def expire() -> None:
@@ -85,15 +83,15 @@ class Shutdown:
         if self._stopped.is_set():
             self._interrupt_steps()
             return
-        self.leave()
+        self.interrupt()
         self._stop()
         if self.hands_off:
-            asyncio.get_running_loop().call_later(STEPS_SECONDS, self._interrupt_steps)
+            asyncio.get_running_loop().call_later(STEPS_TIMEOUT, self._interrupt_steps)
 
     def _interrupt_steps(self) -> None:
-        """The second time, the loop no longer waits for them to end."""
+        """Interrupt the lease loop. After a second call, it no longer waits for the steps."""
         if self._lease_loop:
-            self._lease_loop.leave()
+            self._lease_loop.interrupt()
 
     def _stop(self) -> None:
         if not self._stopped.is_set():

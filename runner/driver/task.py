@@ -1,6 +1,4 @@
-"""One lease in the driver's hands."""
-
-from __future__ import annotations
+"""The state of one leased step while it executes, and the interface of its executor."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -11,35 +9,35 @@ from runner.engine.reports import Receipt
 
 T = TypeVar("T")
 
-# The engine took the lease back, or the driver itself has to leave.
-Stop = Literal["cancelled", "interrupted"]
+# "cancelled": the engine revoked the lease. "interrupted": the driver is shutting down.
+StopReason = Literal["cancelled", "interrupted"]
 
 
 class StoppedError(Exception):
-    """The task was told to stop, and what it was doing has stopped."""
+    """The task was stopped before it had a result."""
 
 
 class Task:
     def __init__(self, lease: Lease, wake: Callable[[], None]) -> None:
         self.lease = lease
         self.result = StepResult(outcome="released", began=False)  # filled in as the work goes on
-        self.stopping: Stop | None = None
+        self.stopping: StopReason | None = None
         self.tokens = 0
         self._wake = wake
         self._current: asyncio.Task[Any] | None = None
 
-    def count(self, tokens: int) -> None:
+    def count_tokens(self, tokens: int) -> None:
         self.tokens = tokens
         self._wake()
 
-    def stop(self, why: Stop) -> None:
+    def stop(self, reason: StopReason) -> None:
         if not self.stopping:
-            self.stopping = why
+            self.stopping = reason
             if self._current:
                 self._current.cancel()
 
     async def until_stopped(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do something that `stop` may cut short. All else runs to its end, so no work is lost."""
+        """Await work that `stop` may cancel. Other work always finishes, so that none is lost."""
         if self.stopping:
             work.close()
             raise StoppedError
@@ -57,7 +55,7 @@ class Task:
 
 class Executor(Protocol):
     async def execute(self, task: Task) -> None:
-        """Do the lease's work, leaving how it went in `task.result`."""
+        """Execute the lease, and put the outcome in `task.result`."""
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
-        """Tidy up, once the result is safely stored."""
+        """Clean up after the result has been stored."""

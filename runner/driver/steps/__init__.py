@@ -1,1 +1,1 @@
-"""Executes one leased step: the executor, and one handler for each kind of step."""
+"""Executes one leased step. Start with `executor.py`; `actions.py` lists the kinds of step."""

@@ -1,6 +1,6 @@
-"""The registry of executors: how the built-in driver carries out each kind of leased action.
+"""The registry that maps each kind of step to the function that executes it.
 
-Each executor imports its module on first use, so that a run loads only what its steps need.
+Each function imports its module on first use, so that a run loads only what its steps need.
 """
 
 from __future__ import annotations

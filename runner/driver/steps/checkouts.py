@@ -1,4 +1,4 @@
-"""Where the steps that have no worktree of their own run."""
+"""Chooses the directory for steps with no worktree of their own: the checkout, or the base."""
 
 import asyncio
 import logging
@@ -23,20 +23,20 @@ class Checkouts:
     _project: Project
     _store: Store
     _workspace: RunWorkspace
-    _excluded: Sequence[Path]  # no change in these counts
+    _excluded: Sequence[Path]  # changes under these paths are ignored
     _at_base: bool  # the checkout has moved, so a worktree at the base stands in for it
     _stack: AsyncExitStack
 
     def __post_init__(self) -> None:
-        self._opened: dict[str | None, CheckoutWatcher] = {}  # the real one, and one at the base
+        self._opened: dict[str | None, CheckoutWatcher] = {}  # by commit; None is the user's
         self._opening = asyncio.Lock()
 
     async def compare_with_base(self) -> None:
-        """Tell the engine whether the checkout will do for steps that must see the base."""
+        """Tell the engine whether steps that must see the base commit can use the checkout."""
         run = self._store.run
         run.checkout_is_base = True
-        is_real = self._project.repository and not self._at_base
-        if is_real and workflow_contains(run, run.root.flow, delivers):
+        uses_checkout = self._project.repository and not self._at_base
+        if uses_checkout and workflow_contains(run, run.root.flow, delivers):
             checkout = await self._open(at_base=False)
             await checkout.refresh()
             self.is_base(checkout)
@@ -46,21 +46,19 @@ class Checkouts:
         return await self._open(at_base=self._at_base or isolated)
 
     def is_base(self, checkout: CheckoutWatcher) -> bool:
-        """By its last look. Once it is not, the engine gives such steps a worktree."""
+        """Return whether the last snapshot matches the base. If not, the engine uses worktrees."""
         run = self._store.run
         if not run.base["commit"]:
             return True
-        # The run's own files come from the checkout too, so they may be tried before a commit.
+        # Edits to Baton's own folder do not count, so that an uncommitted workflow can be tried.
         edits = checkout.edits(besides=self._project.folder)
         if checkout.commit == run.base["commit"] and not edits:
             return True
         if run.checkout_is_base:
             run.checkout_is_base = False
-            state = (
-                f"has uncommitted changes ({format_paths(edits)})"
-                if edits
-                else "is not at the base"
-            )
+            state = "is not at the base"
+            if edits:
+                state = f"has uncommitted changes ({format_paths(edits)})"
             logger.info(
                 f"The checkout {state}. This workflow delivers, so its steps see the base in a "
                 "worktree, which lacks your ignored files too, unless they say "
@@ -69,15 +67,15 @@ class Checkouts:
         return False
 
     async def _open(self, *, at_base: bool) -> CheckoutWatcher:
-        at = self._store.run.base["commit"] if at_base else None
+        commit = self._store.run.base["commit"] if at_base else None
         async with self._opening:
-            if at not in self._opened:
-                if at:
-                    opening = self._workspace.worktrees.checkout_at(at)
-                    made = await self._stack.enter_async_context(opening)
+            if commit not in self._opened:
+                if commit:
+                    opening = self._workspace.worktrees.checkout_at(commit)
+                    watcher = await self._stack.enter_async_context(opening)
                 else:
-                    ours = [self._project.home.root, *self._excluded]
+                    ignored = [self._project.home.root, *self._excluded]
                     repository = self._workspace.repository
-                    made = CheckoutWatcher(repository.git, repository.guard, ours)
-                self._opened[at] = made
-        return self._opened[at]
+                    watcher = CheckoutWatcher(repository.git, repository.guard, ignored)
+                self._opened[commit] = watcher
+        return self._opened[commit]

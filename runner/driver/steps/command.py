@@ -1,18 +1,34 @@
-"""Running a command step, and a worktree's setup."""
+"""Runs a command step, or a worktree's setup command."""
+
+import re
 
 from providers.registry import PROVIDERS
 from runner.driver.steps.command_outputs import OutputsTooLargeError, check_fields, read_outputs
-from runner.driver.steps.format1 import has_old_commands, inherited_by_old_commands
+from runner.driver.steps.commit import failed
 from runner.driver.steps.step_context import SandboxAccess, StepContext
 from runner.engine.messages import Confinement, EnvScope, Failure, SetupSpec, StepResult
 from runner.engine.reports import MAX_OUTPUT_BYTES
+from runner.engine.run import Run
 from runner.engine.transitions import failure
 from runner.errors import Code
 from runner.language.types import parse_type
 from runner.process.shell import describe_exit, shell
 from runner.process.shell_syntax import scan_script
 from runner.process.spawn import Command, Sink
-from runner.secrets.environment import StepEnvironment, proxy_variables, withheld_named_in
+from runner.secrets.environment import (
+    StepEnvironment,
+    private_variables,
+    proxy_variables,
+    withheld_named_in,
+)
+
+# The names that Baton 1.0 withheld from commands. It passed all other credentials on.
+_WITHHELD = r"(?i)(^|[^a-z])(token|secret|passw(or)?d|passphrase|credentials)([^a-z]|$)|_(key|pat)$"
+
+
+def is_format_1(run: Run) -> bool:
+    """Return whether Baton 1.0 stored the run. Its commands are pinned, so they keep old rules."""
+    return run.header["format"] == 1
 
 
 async def run_command(context: StepContext) -> StepResult:
@@ -20,22 +36,22 @@ async def run_command(context: StepContext) -> StepResult:
     env = _environment(context, lease["envScope"])
     file = context.scratch / f"{lease['attempt']}.json"
     env.variables.update(lease["env"], BATON_OUTPUT=str(file))
-    if refusal := uses_withheld(context, "The command", lease["command"], env, "requires"):
-        return StepResult(outcome="failed", failure=refusal)
+    if withheld_error := check_withheld(context, "The command", lease["command"], env, "requires"):
+        return failed(withheld_error)
     printed = bytearray()
 
-    def keep(chunk: bytes) -> None:
+    def capture(chunk: bytes) -> None:
         if len(printed) <= MAX_OUTPUT_BYTES:
             printed.extend(chunk)
 
-    status = await _run_script(context, lease["command"], env, lease.get("confine", {}), keep)
+    status = await _run_script(context, lease["command"], env, lease.get("confine", {}), capture)
     result = StepResult(outcome="success")
     declared = parse_type(lease["output"]) if "output" in lease else None
     node = context.run.nodes[lease["step"], lease["pass"]]
-    is_lenient = not declared and has_old_commands(context.run)
+    is_lenient = not declared and is_format_1(context.run)
     try:
         outputs = read_outputs(file, printed, declared, are_read=node.are_outputs_read)
-        if not (declared or has_old_commands(context.run)):
+        if not (declared or is_lenient):
             check_fields(node.fields_read, outputs, printed)
         result["outputs"] = outputs
     except ValueError as error:
@@ -44,7 +60,9 @@ async def run_command(context: StepContext) -> StepResult:
         else:
             result["failure"] = failure(Code.INVALID_OUTPUT, f"The command succeeded, but {error}.")
     if status:
-        result["failure"] = failure(Code.COMMAND_FAILED, f"The command {_ending(context, status)}.")
+        result["failure"] = failure(
+            Code.COMMAND_FAILED, f"The command {_describe_exit(context, status)}."
+        )
     if cause := result.get("failure"):
         cause["message"] += _withheld_hint(context, lease["command"], env, "requires.env")
         result["outcome"] = "failed"
@@ -53,11 +71,11 @@ async def run_command(context: StepContext) -> StepResult:
 
 async def run_setup(context: StepContext, setup: SetupSpec) -> Failure | None:
     lease = context.task.lease
-    guarded = [*lease["envScope"]["provide"], *lease["envScope"]["withhold"]]
-    env = _environment(context, EnvScope(provide=setup["env"], withhold=guarded))
-    if refusal := uses_withheld(context, "Setup", setup["command"], env, "setup.requires"):
-        return refusal
-    # Setup fetches dependencies, so only the machine's own ceiling takes the network from it.
+    step_secrets = [*lease["envScope"]["provide"], *lease["envScope"]["withhold"]]
+    env = _environment(context, EnvScope(provide=setup["env"], withhold=step_secrets))
+    if withheld_error := check_withheld(context, "Setup", setup["command"], env, "setup.requires"):
+        return withheld_error
+    # Setup fetches dependencies, so it keeps the network unless the machine's config forbids it.
     confine = lease.get("confine", {}).copy()
     if context.machine.allow_network:
         confine.pop("network", None)
@@ -66,18 +84,18 @@ async def run_setup(context: StepContext, setup: SetupSpec) -> Failure | None:
     if not status:
         return None
     hint = _withheld_hint(context, setup["command"], env, "setup.requires.env")
-    return failure(Code.SETUP_FAILED, f"Setup {_ending(context, status)}.{hint}")
+    return failure(Code.SETUP_FAILED, f"Setup {_describe_exit(context, status)}.{hint}")
 
 
-def uses_withheld(
+def check_withheld(
     context: StepContext, subject: str, script: str, env: StepEnvironment, field: str
 ) -> Failure | None:
-    """The failure of a script that would run with a variable silently empty.
+    """Return a failure if the script uses a withheld variable, which would be silently empty.
 
-    `field` is the one whose `env` provides secrets to it.
+    `field` is the workflow key under which `env` would provide the variable.
     """
     named = withheld_named_in(script, env.withheld.difference(env.variables))
-    if not named or has_old_commands(context.run):
+    if not named or is_format_1(context.run):
         return None
     if not (used := sorted(scan_script(script).needs.intersection(named))):
         return None
@@ -92,9 +110,10 @@ def uses_withheld(
 
 
 def _environment(context: StepContext, scope: EnvScope) -> StepEnvironment:
-    if not has_old_commands(context.run):
+    if not is_format_1(context.run):
         return context.environment(scope)
-    inherited = inherited_by_old_commands(context.secrets) - context.secrets.declared
+    undeclared = context.secrets.credentials - private_variables() - context.secrets.declared
+    inherited = {name for name in undeclared if not re.search(_WITHHELD, name)}  # still masked
     return context.environment(scope, inherited.difference(scope["withhold"]))
 
 
@@ -106,20 +125,20 @@ async def _run_script(
     also_stdout: Sink | None = None,
 ) -> int:
     # The step's own `env` may set PATH, which must not choose the shell.
-    argv = shell(script, context.secrets.environ, pipefail=not has_old_commands(context.run))
+    argv = shell(script, context.secrets.environ, pipefail=not is_format_1(context.run))
     async with context.runner(confine, SandboxAccess(readable=env.secret_files)) as run:
         with context.output.of_process(also_stdout) as sinks:
             return await run(Command(argv, context.path, env.variables), *sinks)
 
 
-def _ending(context: StepContext, status: int) -> str:
-    """A file that the sandbox hides looks like any missing file, so name the sandbox."""
+def _describe_exit(context: StepContext, status: int) -> str:
+    """Describe the exit. Mention the sandbox, since a file that it hides just looks missing."""
     return describe_exit(status) + " in the sandbox" * context.sandboxed
 
 
 def _withheld_hint(context: StepContext, script: str, env: StepEnvironment, field: str) -> str:
     withheld = env.withheld.difference(env.variables)
-    # Programs use a proxy without naming it.
+    # Programs read the proxy variables even if the script never names them.
     names = {
         *withheld_named_in(f"{script}\n{context.output.tail()}", withheld),
         *proxy_variables(withheld),

@@ -1,4 +1,4 @@
-"""A command's outputs, from the file that it wrote or else from what it printed."""
+"""Parses a command's outputs, from $BATON_OUTPUT or else from its standard output."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,10 @@ class OutputsTooLargeError(ValueError):
 
 
 def read_outputs(file: Path, printed: bytearray, declared: Type | None, *, are_read: bool) -> Json:
-    """Raises ValueError, with the end of a sentence. `are_read`: as a whole, by an expression."""
+    """Return the outputs, or raise ValueError with a clause that completes "..., but".
+
+    `are_read` says that an expression reads the outputs as a whole.
+    """
     try:
         with open_regular(file) as opened:
             written = opened.read(MAX_OUTPUT_BYTES + 1)
@@ -34,7 +37,7 @@ def read_outputs(file: Path, printed: bytearray, declared: Type | None, *, are_r
             )
         return None
     try:
-        return _value(data.decode(), declared) if data or declared else None
+        return _parse_value(data.decode(), declared) if data or declared else None
     except ValueError as error:
         if from_file:
             raise ValueError(
@@ -60,9 +63,9 @@ def read_outputs(file: Path, printed: bytearray, declared: Type | None, *, are_r
 
 
 def check_fields(names: list[str], outputs: Json, printed: bytearray) -> None:
-    """Raises ValueError if it seems to have meant one of the names that are read from it.
+    """Raise ValueError if the command seems to give one of these fields, but not as JSON.
 
-    To give no outputs is no error, since a command may have them only sometimes.
+    Having no outputs is not an error, since a command may have them only sometimes.
     """
     if isinstance(outputs, dict | list):
         return
@@ -76,8 +79,8 @@ def check_fields(names: list[str], outputs: Json, printed: bytearray) -> None:
             )
 
 
-def _value(text: str, declared: Type | None) -> Json:
-    """A lone number may be a version or a commit's id, so it is never spelled another way."""
+def _parse_value(text: str, declared: Type | None) -> Json:
+    """Parse JSON. A bare number that would be reformatted stays text: it may be a version."""
     word, kind = text.removeprefix("\ufeff").strip(), declared.kind if declared else "json"
     is_number = re.fullmatch(_NUMBER, word, re.ASCII)
     if declared and declared.is_text and (is_number or word in ("true", "false")):

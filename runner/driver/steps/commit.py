@@ -1,4 +1,4 @@
-"""Committing a step's work, so that a failed commit never costs the step's action again."""
+"""Commits a step's work. If that fails, a retry repeats only the commit and not the action."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 async def commit_step(
     context: StepContext, worktree: StepWorktree, result: StepResult
 ) -> commit.CommitResult:
-    """If the commit fails after a success, the task's report says what is left to do."""
+    """Commit the worktree. If that fails after a success, record the saved work in the report."""
     from runner.workspace.uncommitted import CommitError
 
     built = {artifact["path"] for artifact in result.get("artifacts", ())}
@@ -32,28 +32,31 @@ async def commit_step(
 
 
 async def commit_only(context: StepContext, worktree: StepWorktree) -> StepResult | None:
-    """For a lease with `commitOnly`. None if the work was lost, so that the step runs again."""
+    """Commit an earlier attempt's saved work. Return None if it is lost: the step then reruns."""
     lease, report = context.task.lease, context.task.result
     if worktree.saved:
         context.output.line("baton: This step has already run. Its saved work is committed now.")
-        left = await worktree.commit_saved(context.masker)
+        committed = await worktree.commit_saved(context.masker)
         del report["uncommitted"]
-        for note in left.notes:
-            context.output.line(f"baton: {note}")
-        outcome = StepResult(outcome="failed", failure=left.failure) if left.failure else None
-        return (outcome or StepResult(outcome="success")) | {"changes": left.changes, "tokens": 0}
+        context.output.notes(list(committed.notes))
+        result = failed(committed.failure) if committed.failure else StepResult(outcome="success")
+        return result | {"changes": committed.changes, "tokens": 0}
     del report["uncommitted"], report["outputs"]
     if lease.get("once"):
         message = (
             "It has run and is marked `once`, but its uncommitted work is not on this machine. "
             f"To run it again: `baton retry {lease['run']} '{lease['step']}'`."
         )
-        return StepResult(outcome="failed", failure=failure(Code.INTERRUPTED, message))
+        return failed(failure(Code.INTERRUPTED, message))
     context.output.line("baton: This step's uncommitted work is not here, so it runs again.")
     return None
 
 
-def with_hint(cause: Failure, report: StepResult) -> Failure:
+def failed(cause: Failure) -> StepResult:
+    return StepResult(outcome="failed", failure=cause)
+
+
+def with_retry_hint(cause: Failure, report: StepResult) -> Failure:
     if "uncommitted" not in report:
         return cause
     hint = "The work is saved. Mend the cause and retry: that only commits it."

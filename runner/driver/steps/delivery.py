@@ -1,4 +1,4 @@
-"""Executing a lease that delivers a branch. The work itself is in `runner.delivery`."""
+"""Connects the executor to `runner.delivery`, which is imported only when a step delivers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Deliverer(NamedTuple):
-    """Given to a driver that may deliver."""
+    """Delivers branches for a driver that is allowed to."""
 
     store: Store
     workspace: RunWorkspace
@@ -24,15 +24,12 @@ class Deliverer(NamedTuple):
     push_branch: Callable[[str], Awaitable[str | None]]
 
     async def deliver(self, lease: Lease) -> StepResult:
-        """Raises `delivery_failed` if git or the forge refuses."""
+        """Deliver the lease's branch. Raise `delivery_failed` if git or the forge refuses."""
         from runner.delivery.deliver import Delivery
 
-        store, workspace, masker, forge, push_branch = self
-        repository, publisher = workspace.repository, workspace.publisher
-        delivery = Delivery(lease, store, repository, publisher, masker, forge, push_branch)
-        return await delivery.make()
+        return await Delivery(lease, *self).deliver()
 
     @property
     def is_token_refused(self) -> bool:
-        """Whether the forge's API or origin has turned down the credentials."""
+        """Whether the forge's API or origin has rejected the credentials."""
         return self.forge.refuses_token or self.workspace.repository.origin.refuses_credentials

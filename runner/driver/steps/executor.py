@@ -1,4 +1,4 @@
-"""Doing one lease's work: find its folder, run its action, and see what it left."""
+"""Executes one lease: prepare its directory, run its action, then check and commit its changes."""
 
 from __future__ import annotations
 
@@ -16,24 +16,22 @@ from runner.driver.run_context import RunContext
 from runner.driver.shutdown import Shutdown
 from runner.driver.steps.actions import EXECUTORS
 from runner.driver.steps.checkouts import Checkouts
-from runner.driver.steps.command import run_setup
-from runner.driver.steps.commit import commit_only, commit_step, with_hint
+from runner.driver.steps.command import is_format_1, run_setup
+from runner.driver.steps.commit import commit_only, commit_step, failed, with_retry_hint
 from runner.driver.steps.delivery import Deliverer
-from runner.driver.steps.format1 import has_old_commands
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.steps.outage import raise_if_outage
-from runner.driver.steps.scratch import Scratch
-from runner.driver.steps.step_context import StepContext, StepHost
+from runner.driver.steps.step_context import ScratchFolders, StepContext, StepHost
 from runner.driver.task import StoppedError, Task
 from runner.engine.lineage import needs_clean_base
 from runner.engine.messages import Failure, Lease, StepResult
+from runner.engine.node import Node
 from runner.engine.reports import Receipt
 from runner.engine.requirements import all_steps
 from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
 from runner.fs.file_info import format_paths
 from runner.git.errors import CredentialsExpired
-from runner.language.definition import Action
 from runner.secrets.masker import Masker
 
 if TYPE_CHECKING:
@@ -41,9 +39,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# Failures around a step's action that a signal to one of Baton's children can cause.
-_AROUND_THE_ACTION = (
-    *(Code.GIT_FAILED, Code.COMMIT_FAILED, Code.SETUP_FAILED, Code.SANDBOX_FAILED),
+# Failures outside the action itself that a signal to a child process of Baton's can cause.
+_SIGNAL_PRONE_CODES = (
+    Code.GIT_FAILED,
+    Code.COMMIT_FAILED,
+    Code.SETUP_FAILED,
+    Code.SANDBOX_FAILED,
     Code.DELIVERY_FAILED,
 )
 
@@ -60,14 +61,14 @@ class StepExecutor:
         deliverer: Deliverer | None,
         stack: AsyncExitStack,
     ) -> None:
-        """`stack` is closed once the driver is done."""
+        """`stack` is closed when the lease loop ends."""
         project, store, workspace = context.project, context.store, context.workspace
         self._project, self._store, self._workspace = project, store, workspace
         self._folder, self._progress, self._host = context.folder, context.progress, host
         self._secrets, self._masker = context.secrets, context.masker
         self._plugins, self._shutdown, self._deliverer = plugins, shutdown, deliverer
         self.checkouts = Checkouts(project, store, workspace, host.handoffs, context.at_base, stack)
-        self._scratch = Scratch(self._folder.scratch)
+        self._scratch = ScratchFolders(self._folder.scratch)
         self._updates = BranchUpdates(store, workspace)
         stack.callback(self._scratch.close)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by step
@@ -82,13 +83,13 @@ class StepExecutor:
         lock = self._locks.setdefault(lease["step"], asyncio.Lock())
         try:
             async with lock:
-                task.result |= await self._outcome(task, output)
+                task.result |= await self._result_of(task, output)
         except StoppedError:
             pass  # the result still says `released`
         finally:
             task.result = cast(StepResult, self._masker.report(task.result))
             output.close()
-            if self._store.run.nodes[lease["step"], lease["pass"]].is_log_read:
+            if self._node_of(lease).is_log_read:
                 task.result["log"] = output.tail()
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
@@ -98,30 +99,30 @@ class StepExecutor:
         if receipt["cleanup"] and branch:
             await self._workspace.worktrees.release(branch)
 
-    async def _outcome(self, task: Task, output: LogOutput) -> StepResult:
-        began = time.monotonic()
+    async def _result_of(self, task: Task, output: LogOutput) -> StepResult:
+        started_at = time.monotonic()
         try:
             result = await self._attempt(task, output)
         except BatonError as error:
-            result = _failed(with_hint(self._blame(error), task.result))
-        if (cause := result.get("failure")) and cause["code"] in _AROUND_THE_ACTION:
-            await self._rule_out_stop(task, began)
+            result = failed(with_retry_hint(self._to_failure(error), task.result))
+        if (cause := result.get("failure")) and cause["code"] in _SIGNAL_PRONE_CODES:
+            await self._raise_if_stopping(task, started_at)
         if "rebuildFor" in task.lease:
-            self._compare_with_lost(task.lease, result)
+            self._warn_if_rebuild_differs(task.lease, result)
         return result
 
-    def _compare_with_lost(self, lease: Lease, result: StepResult) -> None:
-        lost = self._store.run.nodes[lease["step"], lease["pass"]].artifacts
+    def _warn_if_rebuild_differs(self, lease: Lease, result: StepResult) -> None:
+        lost = self._node_of(lease).artifacts
         if paths := [each["path"] for each in result.get("artifacts", ()) if each not in lost]:
             logger.warning(
                 f"{lease['step']} built {format_paths(paths)} again, with other content than "
                 "the lost files had. Steps that have already run saw the old content."
             )
 
-    async def _rule_out_stop(self, task: Task, began: float) -> None:
-        """Raises StoppedError if the failure comes with a stop of the job, its likely cause."""
+    async def _raise_if_stopping(self, task: Task, started_at: float) -> None:
+        """Raise StoppedError if the job is being cancelled, which probably caused the failure."""
         await task.until_stopped(
-            self._shutdown.signals.wait_for_possible_stop(time.monotonic() - began)
+            self._shutdown.signals.wait_for_possible_stop(time.monotonic() - started_at)
         )
 
     async def _attempt(self, task: Task, output: LogOutput) -> StepResult:
@@ -131,20 +132,20 @@ class StepExecutor:
         shared = self._store.run, self._host, self._project.machine, self._secrets, self._masker
         async with self._scratch.folder(lease["attempt"]) as scratch:
             context = StepContext(*shared, task, output, scratch, self._project.root, {})
-            if lost := await self._lay_out_artifacts(context):
-                return StepResult(outcome="released", lost=lost)  # the engine has them built again
-            if not self._action_of(lease).uses_workspace:
-                return await self._act(context, None)
+            if lost := await self._restore_artifacts(context):
+                return StepResult(outcome="released", lost=lost)  # the engine rebuilds them
+            if not self._node_of(lease).step.action.uses_workspace:
+                return await self._try_action(context, None)
             if lease["workspace"]["start"]:
                 return await self._in_worktree(context)
             if self._project.repository:
                 return await self._in_checkout(context)
             task.result["unenforced"] = ["read_only"]
-            return await self._with_artifacts(context, await self._act(context, None))
+            return await self._with_artifacts(context, await self._try_action(context, None))
 
     async def _deliver(self, lease: Lease) -> StepResult:
         assert self._deliverer
-        await self._before_side_effect(lease)  # a displaced job must learn of it before it delivers
+        await self._before_side_effect(lease)  # a job that lost its claim must not deliver
         if lease["attempt"] not in self._store.run.leased:
             raise StoppedError
         try:
@@ -156,7 +157,7 @@ class StepExecutor:
             raise StoppedError from error
 
     async def _before_side_effect(self, lease: Lease) -> None:
-        """If a plug-in objects, the driver stops and the step is put back, not failed."""
+        """Call the plug-ins. If one raises, stop the driver and release the lease."""
         try:
             for plugin in self._plugins:
                 await plugin.before_side_effect(lease)
@@ -164,8 +165,8 @@ class StepExecutor:
             self._shutdown.fail(error)
             raise StoppedError from error
 
-    async def _lay_out_artifacts(self, context: StepContext) -> list[str]:
-        """Gives the folders of those that are lost."""
+    async def _restore_artifacts(self, context: StepContext) -> list[str]:
+        """Restore earlier steps' artifacts, and return the folders of those that are lost."""
         if not (wanted := context.task.lease.get("artifactsFrom")):
             return []
         from runner.store.artifacts import restore_artifacts
@@ -177,19 +178,18 @@ class StepExecutor:
 
     async def _in_checkout(self, context: StepContext) -> StepResult:
         task, lease = context.task, context.task.lease
-        run = self._store.run
         checkout = await task.until_stopped(self.checkouts.for_step(lease))
         try:
             variables = await task.until_stopped(checkout.begin(lease["step"]))
-            node = run.nodes[lease["step"], lease["pass"]]
-            if needs_clean_base(run, node) and not self.checkouts.is_base(checkout):
-                raise StoppedError  # edited since the lease: the next one names a worktree
+            needs_base = needs_clean_base(self._store.run, self._node_of(lease))
+            if needs_base and not self.checkouts.is_base(checkout):
+                raise StoppedError  # edited since it was leased; the next lease uses a worktree
             context = context._replace(path=checkout.path, git_variables=variables)
-            result = await self._act(context, None)
+            result = await self._try_action(context, None)
             dirty = None if lease.get("keepEdits") else await checkout.end(lease["step"])
         finally:
             checkout.forget(lease["step"])
-        return await self._with_artifacts(context, _unless(dirty, result))
+        return await self._with_artifacts(context, _with_error(dirty, result))
 
     async def _in_worktree(self, context: StepContext) -> StepResult:
         from runner.workspace.author import AttemptInfo
@@ -199,9 +199,9 @@ class StepExecutor:
         if self._deliveries:
             name = self._store.run.definitions.name
             attempt = attempt._replace(workflow=name, pushes="push" in self._deliveries)
-        if earlier := lease.get("commitOnly"):
-            task.result |= {"uncommitted": earlier["work"], "outputs": earlier["outputs"]}
-        inherits = has_old_commands(self._store.run)  # 1.0 passed on undeclared credentials
+        if saved := lease.get("commitOnly"):
+            task.result |= {"uncommitted": saved["work"], "outputs": saved["outputs"]}
+        inherits = is_format_1(self._store.run)  # 1.0 passed on undeclared credentials
         opening = self._workspace.worktrees.open(
             lease["workspace"],
             attempt,
@@ -210,70 +210,73 @@ class StepExecutor:
             sandboxed=context.sandboxed,
             has_secrets=inherits or bool(lease["envScope"]["provide"]),
             setup_has_secrets=inherits or ("setup" in lease and bool(lease["setup"]["env"])),
-            uncommitted=earlier["work"] if earlier else None,
+            uncommitted=saved["work"] if saved else None,
             more_merges=lambda: self._updates.merges_for(lease, context.output.line),
         )
         async with AsyncExitStack() as stack:
             worktree = await task.until_stopped(stack.enter_async_context(opening))
             context = context._replace(path=worktree.path)
-            _log_notes(context, worktree.notes)
-            if earlier and (ended := await commit_only(context, worktree)):
-                return ended
+            context.output.notes(worktree.notes)
+            if saved and (early_result := await commit_only(context, worktree)):
+                return early_result
             if worktree.setup_due and (
                 error := await task.until_stopped(self._set_up(context, worktree))
             ):
-                return _failed(error)
-            _log_notes(context, worktree.notes)
+                return failed(error)
+            context.output.notes(worktree.notes)
             if worktree.assets_digest:
                 task.result["assets"] = worktree.assets_digest
             context = context._replace(git_variables=worktree.environment)
             try:
-                async with worktree.guarding_home(self._masker_of(lease["envScope"]["provide"])):
-                    result = await self._with_artifacts(context, await self._act(context, worktree))
+                async with worktree.guarding_home(self._masker_for(lease["envScope"]["provide"])):
+                    result = await self._with_artifacts(
+                        context, await self._try_action(context, worktree)
+                    )
             except StoppedError:
                 if "rebuildFor" in lease:
                     raise
-                # An interrupted command starts again. Anything else keeps what it has done.
-                restarts = EXECUTORS[self._action_of(lease).kind].restarts
+                # An interrupted command restarts from scratch. Other steps keep their edits.
+                restarts = EXECUTORS[self._node_of(lease).step.action.kind].restarts
                 if restarts and task.stopping == "interrupted":
                     await worktree.abandon()
                     raise
                 result = StepResult(outcome="released")
             if "rebuildFor" in lease:
-                return result  # whatever else it did goes when the worktree is next used
-            left = await commit_step(context, worktree, result)
-            _log_notes(context, list(left.notes))
-            if left.ignored_files:
-                task.result["ignored_files"] = list(left.ignored_files)
-            task.result["changes"] = left.changes
-            if left.failure and result["outcome"] == "released" and not worktree.conflict:
-                # Its work is off the branch, and a resumed agent would not know.
-                return result | _failed(left.failure)
-            return _unless(left.failure, result)
+                return result  # its edits are discarded when the worktree is next used
+            committed = await commit_step(context, worktree, result)
+            context.output.notes(list(committed.notes))
+            if committed.ignored_files:
+                task.result["ignored_files"] = list(committed.ignored_files)
+            task.result["changes"] = committed.changes
+            if committed.failure and result["outcome"] == "released" and not worktree.conflict:
+                # Fail it: its edits are not on the branch, and a resumed agent would not know.
+                return result | failed(committed.failure)
+            return _with_error(committed.failure, result)
 
     async def _set_up(self, context: StepContext, worktree: StepWorktree) -> Failure | None:
         setup = context.task.lease["setup"]
-        await self._confirm(context.task)
+        await self._check_lease(context.task)
         error = await run_setup(context._replace(git_variables=worktree.environment), setup)
-        await worktree.end_setup(error is None, self._masker_of(setup["env"]))
+        await worktree.end_setup(error is None, self._masker_for(setup["env"]))
         return error
 
-    def _masker_of(self, names: list[str]) -> Masker | None:
+    def _masker_for(self, names: list[str]) -> Masker | None:
         own = [pair for pair in self._secrets.secrets() if pair[0] in names] if names else []
         return Masker(own) if own else None
 
-    async def _act(self, context: StepContext, worktree: StepWorktree | None) -> StepResult:
-        began = time.monotonic()
+    async def _try_action(self, context: StepContext, worktree: StepWorktree | None) -> StepResult:
+        started_at = time.monotonic()
         try:
             result = await context.task.until_stopped(self._run_action(context, worktree))
-        except BatonError as error:  # what it left until then is still looked at
-            return _failed(self._blame(error))
+        except BatonError as error:  # its edits so far are still checked and committed
+            return failed(self._to_failure(error))
         if result["outcome"] == "failed":
-            await self._rule_out_stop(context.task, began)
+            await self._raise_if_stopping(context.task, started_at)
         return result
 
-    def _blame(self, error: BatonError) -> Failure:
-        if error.code is Code.RUN_UNREADABLE:  # what a newer Baton left must not fail the step
+    def _to_failure(self, error: BatonError) -> Failure:
+        """Convert an error to the step's failure, or raise if the step did not cause it."""
+        if error.code is Code.RUN_UNREADABLE:  # data from a newer Baton must not fail the step
             raise error
         raise_if_outage(error, self._project, self._store.run.id)
         return failure(error.code, error.message)
@@ -282,25 +285,24 @@ class StepExecutor:
         lease = context.task.lease
         if lease.get("once"):
             await self._before_side_effect(lease)
-        await self._confirm(context.task)
+        await self._check_lease(context.task)
         context.task.result["began"] = True
-        return await EXECUTORS[self._action_of(lease).kind].run(context, worktree)
+        return await EXECUTORS[self._node_of(lease).step.action.kind].run(context, worktree)
 
-    def _action_of(self, lease: Lease) -> Action:
-        return self._store.run.nodes[lease["step"], lease["pass"]].step.action
+    def _node_of(self, lease: Lease) -> Node:
+        return self._store.run.nodes[lease["step"], lease["pass"]]
 
-    async def _confirm(self, task: Task) -> None:
-        """Start nothing on a lease that another process took back since the last poll."""
+    async def _check_lease(self, task: Task) -> None:
+        """Raise StoppedError if another process has revoked the lease since the last poll."""
         for plugin in self._plugins:
             await plugin.before_step()
         with self._store.change("drive") as run:
-            taken_back = task.lease["attempt"] not in run.leased
-        if taken_back:
+            is_revoked = task.lease["attempt"] not in run.leased
+        if is_revoked:
             raise StoppedError
 
     async def _with_artifacts(self, context: StepContext, result: StepResult) -> StepResult:
-        globs = context.task.lease.get("artifacts")
-        if not globs:
+        if not (globs := context.task.lease.get("artifacts")):
             return result
         from runner.store.artifacts import collect_artifacts
 
@@ -309,23 +311,13 @@ class StepExecutor:
                 collect_artifacts, context.path, globs, self._folder.artifacts, self._masker
             )
         except BatonError as error:
-            return _unless(self._blame(error), result)
+            return _with_error(self._to_failure(error), result)
         return result
 
 
-def _log_notes(context: StepContext, notes: list[str]) -> None:
-    """Empties the list, so that each is logged once."""
-    while notes:
-        context.output.line(f"baton: {notes.pop(0)}")
-
-
-def _failed(cause: Failure) -> StepResult:
-    return StepResult(outcome="failed", failure=cause)
-
-
-def _unless(error: Failure | None, result: StepResult) -> StepResult:
-    """The result, unless what the step left fails it. Its own failure comes first, as a rule."""
+def _with_error(error: Failure | None, result: StepResult) -> StepResult:
+    """Apply the error of a check after the action. The action's own failure usually wins."""
     if error is None:
         return result
-    outweighs = error["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE)
-    return result | _failed(error) if outweighs or result["outcome"] == "success" else result
+    overrides = error["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE)
+    return result | failed(error) if overrides or result["outcome"] == "success" else result

@@ -1,4 +1,4 @@
-"""What a step prints, on its way through the masker to its log and to the person."""
+"""Masks a step's output, and writes it to the step's log and to the progress display."""
 
 import asyncio
 import codecs
@@ -6,7 +6,7 @@ import logging
 import shutil
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -24,41 +24,44 @@ logger = logging.getLogger(__name__)
 class LogOutput:
     def __init__(self, lease: Lease, folder: Path, masker: Masker, progress: Progress) -> None:
         self._lease, self._folder, self._masker, self._progress = lease, folder, masker, progress
-        self.terminal = progress.terminal  # lends it to an interactive step
+        self.terminal = progress.terminal  # hands the terminal to an interactive step
         self._at_line_start = True
-        self._unstored: bytes | None = None  # the log's end, once the disk has refused it
+        self._memory_tail: bytes | None = None  # the log's tail, kept in memory after a write error
 
     @cached_property
     def _log(self) -> StepLog:
         return StepLog(self._folder, self._lease["step"], self._lease["pass"])
 
-    @contextmanager
-    def of_process(self, unmasked: Sink | None = None) -> Iterator[tuple[Sink, Sink]]:
-        """Where one process's standard output and error go."""
-        with masking(self._masker, self._channel(), self._channel(), unmasked) as sinks:
-            yield sinks
+    def of_process(self, unmasked: Sink | None) -> AbstractContextManager[tuple[Sink, Sink]]:
+        """Provide the sinks for one process's standard output and standard error."""
+        return masking(self._masker, self._new_sink(), self._new_sink(), unmasked)
 
     def line(self, text: str) -> None:
-        """A line of Baton's own, or a digest of what an agent did."""
+        """Log one line: a message from Baton, or a summary of an agent's action."""
         text = self._masker.for_logs.text(text)
         text = ("" if self._at_line_start else "\n") + text + "\n"
         self._emit(text.encode(errors="replace"), text)
 
+    def notes(self, notes: list[str]) -> None:
+        """Log the notes and empty the list, so that each is logged once."""
+        while notes:
+            self.line(f"baton: {notes.pop(0)}")
+
     def tail(self) -> str:
-        return (
-            self._log.tail() if self._unstored is None else self._unstored.decode(errors="ignore")
-        )
+        if self._memory_tail is None:
+            return self._log.tail()
+        return self._memory_tail.decode(errors="ignore")
 
     def close(self) -> None:
-        if self._unstored is not None:
+        if self._memory_tail is not None:
             with suppress(OSError):
                 self._log.write(b"[baton: the disk had no room for more of this log]\n")
-                self._log.write(self._unstored)
+                self._log.write(self._memory_tail)
         if "_log" in vars(self):
             self._log.close()
         self._progress.finished(self._lease)
 
-    def _channel(self) -> Sink:
+    def _new_sink(self) -> Sink:
         decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
         return lambda data: self._emit(data, decode(data))
 
@@ -66,16 +69,16 @@ class LogOutput:
         self._at_line_start = data.endswith(b"\n")
         if text:
             self._progress.output(self._lease, text)
-        if self._unstored is None:
+        if self._memory_tail is None:
             try:
                 self._log.write(data)
                 return
             except OSError as error:
-                self._unstored = self._give_up_log(error)
-        self._unstored = (self._unstored + data)[-TAIL:]
+                self._memory_tail = self._discard_log(error)
+        self._memory_tail = (self._memory_tail + data)[-TAIL:]
 
-    def _give_up_log(self, error: OSError) -> bytes:
-        """Free its room, which the step's result needs more. Gives its end."""
+    def _discard_log(self, error: OSError) -> bytes:
+        """Delete the log to make room for the step's result, and return its tail."""
         logger.warning(
             f"Only the end of the log of {self._lease['step']} will be stored: "
             f"{error.strerror} in {self._folder}. The step goes on."
@@ -94,17 +97,17 @@ class LogOutput:
 def masking(
     masker: Masker, stdout: Sink, stderr: Sink, unmasked: Sink | None = None
 ) -> Iterator[tuple[Sink, Sink]]:
-    """Mask a process's output for its log, and obey its `::add-mask::` lines.
+    """Mask a process's output, and apply its `::add-mask::` lines.
 
-    At the end, the sinks get what was held back in case it began a secret. `unmasked` gets
-    standard output as it is, less those lines.
+    On exit, flush what was buffered as the possible start of a secret. `unmasked` receives the
+    raw standard output, without those lines.
     """
     output = _MaskedOutput(masker, (stdout, stderr), unmasked)
     try:
         yield partial(output.feed, 0), partial(output.feed, 1)
     finally:
         output.finish()
-    output.check()
+    output.raise_if_failed()
 
 
 class _MaskedOutput:
@@ -112,42 +115,42 @@ class _MaskedOutput:
         self._sinks, self._unmasked = sinks, unmasked
         self._pair = masker.for_logs.pair()
         self._filters = [AddMaskFilter(partial(masker.add, LABEL)) for _ in sinks]
-        self._waiting: deque[Piece] = deque()
+        self._queue: deque[Piece] = deque()
         self._error: Exception | None = None
 
     def feed(self, stream: int, chunk: bytes) -> None:
-        self.check()
-        self._take(stream, self._filters[stream].feed(chunk))
+        self.raise_if_failed()
+        self._enqueue(stream, self._filters[stream].feed(chunk))
 
     def finish(self) -> None:
         for stream, each in enumerate(self._filters):
-            self._take(stream, each.finish())
-        while self._waiting:
-            self._pass_on_oldest()
-        self._pass_on(self._pair.finish())
+            self._enqueue(stream, each.finish())
+        while self._queue:
+            self._write_oldest()
+        self._write(self._pair.finish())
 
-    def check(self) -> None:
-        """Raise what a sink raised in a timer, where the loop would only have printed it."""
+    def raise_if_failed(self) -> None:
+        """Re-raise a sink's error from a timer callback, which asyncio would only have logged."""
         if self._error:
             raise self._error
 
-    def _take(self, stream: int, data: bytes) -> None:
+    def _enqueue(self, stream: int, data: bytes) -> None:
         if self._unmasked and not stream:
             self._unmasked(data)
         if data:
-            # One stream may show a value before the other, which has the command, is read.
-            # A timer runs after the reads of the loop's next turn.
-            self._waiting.append((stream, data))
-            asyncio.get_running_loop().call_later(0, self._pass_on_oldest)
+            # A value may arrive on one stream before its `::add-mask::` is read on the other.
+            # So defer it: a timer runs after the reads of the event loop's next iteration.
+            self._queue.append((stream, data))
+            asyncio.get_running_loop().call_later(0, self._write_oldest)
 
-    def _pass_on_oldest(self) -> None:
+    def _write_oldest(self) -> None:
         try:
-            if self._waiting:
-                self._pass_on(self._pair.feed(*self._waiting.popleft()))
+            if self._queue:
+                self._write(self._pair.feed(*self._queue.popleft()))
         except Exception as error:
             self._error = error
 
-    def _pass_on(self, pieces: list[Piece]) -> None:
+    def _write(self, pieces: list[Piece]) -> None:
         for stream, data in pieces:
             if data:
                 self._sinks[stream](data)

@@ -1,4 +1,4 @@
-"""Tells an outage of the machine or of origin from a failure of the step."""
+"""Distinguishes an outage of the machine or of origin from a failure of the step."""
 
 import errno
 import os
@@ -15,9 +15,9 @@ _ORIGIN_HINTS = {
 
 
 def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
-    """A full disk, a lost origin or an expired token stops the driver, which puts the step back.
+    """Raise for a full disk, an unreachable origin or an expired token, to stop the driver.
 
-    Stored as the step's failure, it would skip what needs the step, or start its repair.
+    Recorded as the step's failure, it would skip dependent steps or trigger a repair step.
     """
     cause = error.root_cause
     hint = _ORIGIN_HINTS.get(failure_of(cause))

@@ -1,14 +1,16 @@
-"""Running a prompt step."""
+"""Runs a prompt step: builds the agent's environment and prompt, and starts its processes."""
 
 from __future__ import annotations
 
 from contextlib import AsyncExitStack, nullcontext
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from runner.agents import registry
 from runner.agents.prompt import run_prompt
 from runner.agents.tool import PromptJob, PromptUsage
-from runner.driver.steps.command import uses_withheld
+from runner.driver.steps.command import check_withheld
+from runner.driver.steps.commit import failed
 from runner.driver.steps.log_output import masking
 from runner.driver.steps.step_context import SandboxAccess, StepContext
 from runner.engine.messages import Confinement, StepResult
@@ -22,28 +24,26 @@ if TYPE_CHECKING:
 
 async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -> StepResult:
     task, lease, environ = context.task, context.task.lease, context.secrets.environ
-    custom_tools = context.run.definitions.config.custom_tools
+    name, custom_tools = lease["tool"], context.run.definitions.config.custom_tools
     # A tool's secret may be in the keyring, and its endpoint may depend on having one.
-    credentials = registry.tool_info(lease["tool"], environ, custom_tools, lease["model"])
-    kept = [*credentials.credentials, *proxy_variables(environ), *registry.model_variables(environ)]
+    credentials = registry.tool_info(name, environ, custom_tools, lease["model"]).credentials
+    kept = [*credentials, *proxy_variables(environ), *registry.model_variables(environ)]
     step_env = context.environment(lease["envScope"], kept)
-    name, env = lease["tool"], step_env.variables
+    env = step_env.variables
     if name in custom_tools:
         command, field = custom_tools[name].command, f"custom_tools.{name}"
-        if error := uses_withheld(context, f"The tool {name}", command, step_env, field):
-            return StepResult(outcome="failed", failure=error)
-    facts = registry.tool_info(lease["tool"], env, custom_tools, lease["model"])
+        if error := check_withheld(context, f"The tool {name}", command, step_env, field):
+            return failed(error)
+    tool = registry.tool_info(name, env, custom_tools, lease["model"])
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
-    prompt = "\n\n".join([lease["prompt"], *await _about_the_tree(context, worktree)])
-    access = SandboxAccess(facts.writes, [*facts.reads, *step_env.secret_files], facts.endpoints)
+    prompt = "\n\n".join([lease["prompt"], *await _workspace_notes(context, worktree)])
+    access = SandboxAccess(tool.writes, [*tool.reads, *step_env.secret_files], tool.endpoints)
     spent = PromptUsage()
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
         AsyncExitStack() as stack,
     ):
-        launcher = _Launcher(
-            context, access, stack, spent, prints_text=lease["tool"] in custom_tools
-        )
+        launcher = _Launcher(context, access, stack, spent, name in custom_tools)
         await launcher.confine(lease.get("confine", {}))
         job = PromptJob(
             lease=lease,
@@ -53,7 +53,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             read_only=not writes,
             run=launcher.run,
             log=context.output.line,
-            on_tokens=launcher.count,
+            on_tokens=launcher.on_tokens,
             custom_tools=custom_tools,
             sessions=context.host.sessions,
             scratch=context.scratch,
@@ -62,37 +62,31 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
         )
         try:
             answer = await run_prompt(job, spent)
-        finally:  # a stopped attempt has spent its tokens too, and its session goes on
+        finally:  # a stopped attempt has also used tokens, and its session can be resumed
             task.result.update({"tokens": spent.tokens, "session": spent.session})
             task.result["usage"] = spent.usage
             task.result["denied"] = list(spent.denied.values())
     if answer.failure:
-        return StepResult(outcome="failed", failure=answer.failure)
+        return failed(answer.failure)
     return StepResult(outcome="success", outputs=answer.outputs)
 
 
+@dataclass
 class _Launcher:
-    """Starts a tool's processes. A budget can stop only one that is at work: what a finished one
-    used comes with the step's report, so that the step keeps its result."""
+    """Starts a tool's processes, and reports token usage only while one is running.
 
-    _run: Runner
+    Usage that arrives later goes in the step's report, so a budget cannot stop a finished step.
+    """
 
-    def __init__(
-        self,
-        context: StepContext,
-        access: SandboxAccess,
-        stack: AsyncExitStack,
-        spent: PromptUsage,
-        *,
-        prints_text: bool,
-    ) -> None:
-        self._context, self._access, self._stack = context, access, stack
-        self._spent, self._prints_text = spent, prints_text
-        self._at_work = False
-        self._confine = Confinement()
+    _context: StepContext
+    _access: SandboxAccess
+    _stack: AsyncExitStack
+    _usage: PromptUsage
+    _prints_text: bool  # a custom tool; built-in agents print events
+    _is_running: bool = False
 
     async def confine(self, confine: Confinement) -> None:
-        self._run = await self._stack.enter_async_context(
+        self._run: Runner = await self._stack.enter_async_context(
             self._context.runner(confine, self._access)
         )
         self._confine = confine
@@ -101,23 +95,23 @@ class _Launcher:
         if self._confine.get("isolation") != "sandbox":
             await self.confine({**self._confine, "isolation": "sandbox"})
 
-    def count(self, tokens: int) -> None:
-        if self._at_work:
-            self._context.task.count(tokens)
+    def on_tokens(self, tokens: int) -> None:
+        if self._is_running:
+            self._context.task.count_tokens(tokens)
 
     async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
-        self._at_work = True
-        self.count(self._spent.tokens or 0)
+        self._is_running = True
+        self.on_tokens(self._usage.tokens or 0)
         try:
             if not self._prints_text:  # its events are masked once they are parsed
                 return await self._run(command, on_stdout, on_stderr)
             with masking(self._context.masker, on_stdout, on_stderr) as sinks:
                 return await self._run(command, *sinks)
         finally:
-            self._at_work = False
+            self._is_running = False
 
 
-async def _about_the_tree(context: StepContext, worktree: StepWorktree | None) -> list[str]:
+async def _workspace_notes(context: StepContext, worktree: StepWorktree | None) -> list[str]:
     notes = []
     diff = context.scratch / "changes.diff"
     if worktree and await worktree.write_diff(diff):

@@ -1,8 +1,10 @@
-"""Where one attempt's processes run, and what they are given."""
+"""The environment, scratch folder and sandbox in which one attempt's processes run."""
 
 from __future__ import annotations
 
 import asyncio
+import os
+import shutil
 import signal
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -27,24 +29,22 @@ if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
     from runner.sandbox.policy import SandboxSupport
 
-# A runner that cancels a job may signal the step before Baton. That is no failure of the step's.
+# A CI runner that cancels a job may signal the step before Baton. Wait for Baton's own signal,
+# so that the step is not reported as failed.
 _OWN_SIGNAL_GRACE = 1.5
 _STOP_STATUSES = {status for s in (signal.SIGINT, signal.SIGTERM) for status in (-s, 128 + s)}
 
 
 class SandboxAccess(NamedTuple):
-    """What a confined process needs beyond its folder."""
+    """The paths and endpoints that a sandboxed process needs beyond its working directory."""
 
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
     endpoints: Sequence[tuple[str, int]] = ()
 
 
-_NO_MORE = SandboxAccess()
-
-
 class StepHost:
-    """What all of a driver's steps share on this machine."""
+    """The machine's resources that all of a driver's steps share."""
 
     def __init__(self, project: Project, folder: RunFolder, settings: DriverSettings) -> None:
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
@@ -57,8 +57,8 @@ class StepHost:
 
         return SessionStore(self._folder.sessions, parallel_jobs=self._is_shard)
 
-    async def support(self) -> SandboxSupport:
-        """What this machine can enforce."""
+    async def sandbox_support(self) -> SandboxSupport:
+        """Probe, once, which sandbox this machine supports."""
         from runner.sandbox.backends import probe
 
         self._support = self._support or await probe(self._env)
@@ -71,8 +71,46 @@ class StepHost:
         return status
 
 
+class ScratchFolders:
+    """Provides each attempt with a private folder for its own files.
+
+    A folder that is left empty is reused: creating and removing one costs as much as a short step.
+    """
+
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._unused: list[tuple[Path, object]] = []
+
+    @asynccontextmanager
+    async def folder(self, attempt: str) -> AsyncIterator[Path]:
+        if self._unused:
+            path, initial = self._unused.pop()
+        else:
+            path = self._parent / attempt
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            initial = _identity_if_empty(path)
+        try:
+            yield path
+        finally:
+            if initial and _identity_if_empty(path) == initial:
+                self._unused.append((path, initial))
+            else:
+                await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
+
+    def close(self) -> None:
+        for path, _ in self._unused:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _identity_if_empty(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        info = path.lstat()
+        return None if os.listdir(path) else (info.st_ino, info.st_mode)  # noqa: PTH208
+    return None
+
+
 class StepContext(NamedTuple):
-    """All that an action's executor is given."""
+    """Everything that an action's executor needs to run one attempt."""
 
     run: Run
     host: StepHost
@@ -81,15 +119,15 @@ class StepContext(NamedTuple):
     masker: Masker
     task: Task
     output: LogOutput
-    scratch: Path  # this attempt's own, and removed after it
+    scratch: Path  # private to this attempt, and emptied after it
     path: Path  # the checkout or the worktree
     git_variables: Mapping[str, str]
 
     @property
     def sandboxed(self) -> bool:
-        """Whether the step runs in Baton's sandbox. A machine that is one already needs none."""
-        asked = self.task.lease.get("confine", {}).get("isolation") == "sandbox"
-        return asked and not self.machine.sandbox
+        """Whether the step runs in Baton's sandbox. Never, if the machine is itself a sandbox."""
+        is_required = self.task.lease.get("confine", {}).get("isolation") == "sandbox"
+        return is_required and not self.machine.sandbox
 
     def environment(self, scope: EnvScope, keep: Collection[str] = ()) -> StepEnvironment:
         lease = self.task.lease
@@ -106,12 +144,10 @@ class StepContext(NamedTuple):
         return env
 
     @asynccontextmanager
-    async def runner(
-        self, confine: Confinement, access: SandboxAccess = _NO_MORE
-    ) -> AsyncIterator[Runner]:
-        """A way to start processes here, under that confinement."""
+    async def runner(self, confine: Confinement, access: SandboxAccess) -> AsyncIterator[Runner]:
+        """Yield a function that runs processes with the given isolation and network limits."""
         run = self.host.run
-        if self.machine.sandbox:  # this host is one already
+        if self.machine.sandbox:  # the machine is itself a sandbox
             confine = Confinement(network=confine["network"]) if "network" in confine else {}
         if "network" not in confine and confine.get("isolation") != "sandbox":
             yield run
@@ -121,9 +157,9 @@ class StepContext(NamedTuple):
         from runner.sandbox.policy import Policy
         from runner.workspace.worktree import sandbox_home
 
-        private = self.host.handoffs
-        for folder in private if confine.get("isolation") == "sandbox" else ():
-            # Only what exists can be hidden, and a handoff may be written while the step runs.
+        handoffs = self.host.handoffs
+        for folder in handoffs if confine.get("isolation") == "sandbox" else ():
+            # Only an existing folder can be hidden, and a handoff may appear during the step.
             with suppress(OSError):
                 folder.mkdir(parents=True)
         lease = self.task.lease
@@ -134,7 +170,7 @@ class StepContext(NamedTuple):
             self.secrets.environ,
             writable=[self.scratch, *access.writable],
             readable=access.readable,
-            hidden=[self.host.home, *private],
+            hidden=[self.host.home, *handoffs],
             read_only=not (in_worktree or lease.get("keepEdits")),
             home=sandbox_home(self.path) if in_worktree and self.sandboxed else None,
             endpoints=access.endpoints,
@@ -142,5 +178,5 @@ class StepContext(NamedTuple):
                 f"baton: refused a connection to {host}, which `requires.network` does not list"
             ),
         )
-        async with confined(policy, await self.host.support()) as wrap:
+        async with confined(policy, await self.host.sandbox_support()) as wrap:
             yield lambda command, on_stdout, on_stderr: run(wrap(command), on_stdout, on_stderr)
