@@ -8,7 +8,7 @@ from tests.rigs.forked import Forked
 
 @pytest.fixture
 def project(tmp_path):
-    """`project(body, files, origin)` is a Baton in a new repository, whose workflow is `flow`."""
+    """`project(body, files, origin)` returns Baton in a new repository with the workflow `flow`."""
     made = []
 
     def make(body, files=None, origin=None):

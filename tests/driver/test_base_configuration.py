@@ -1,4 +1,4 @@
-"""What a run's steps see of an earlier step's configuration, and what it says of ignored files."""
+"""Which steps see an earlier step's agent configuration, and how ignored files are reported."""
 
 import signal
 
@@ -13,7 +13,7 @@ FILES = {
 }
 
 
-def test_a_test_sees_the_branch_and_a_step_with_a_secret_the_base(project):
+def test_only_steps_without_secrets_see_edited_agent_configuration(project):
     body = """
         setup:
           command: mark setup $(cat .mcp.json); mkdir -p lib; touch lib/installed
@@ -24,7 +24,7 @@ def test_a_test_sees_the_branch_and_a_step_with_a_secret_the_base(project):
             workspace: new
             workflow:
               steps:
-                - {id: edit, prompt: "echo branch > .mcp.json; touch lib/util.sh"}
+                - {id: edit, prompt: "echo branch > .mcp.json"}
                 - {id: test, needs: edit, command: mark test $(cat .mcp.json)}
                 - id: deploy
                   needs: test
@@ -35,11 +35,19 @@ def test_a_test_sees_the_branch_and_a_step_with_a_secret_the_base(project):
     baton.env["DEPLOY_TOKEN"] = "dummy-value-0123"
     done = baton.run()
     assert baton.marks == ["setup base", "setup base", "test branch", "deploy base"], done.err
-    assert done.steps["change.edit"]["ignored_files"] == ["lib/util.sh"]
+
+
+def test_ignored_files_that_a_prompt_wrote_are_reported_without_those_of_setup(project):
+    body = """
+        setup: {command: mkdir -p lib; touch lib/installed}
+        steps: [{id: edit, workspace: new, prompt: touch lib/util.sh}]
+    """
+    done = project(body, FILES).run()
+    assert done.steps["edit"]["ignored_files"] == ["lib/util.sh"]
     assert "git ignores them: lib/util.sh" in done.err
 
 
-def test_an_interrupted_prompt_whose_edit_cannot_be_merged_is_not_resumed_without_it(project):
+def test_interrupted_prompt_fails_if_its_configuration_edit_conflicts(project):
     body = """
         steps:
           - {id: one, workspace: new, command: echo one > .mcp.json}

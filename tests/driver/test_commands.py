@@ -1,4 +1,4 @@
-"""What a command is given, and what becomes of what it prints, writes and leaves running."""
+"""Command steps: their environment, outputs, artifacts, logs and leftover processes."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from tests.rigs.tools import need, unavailable
 
 
 def steps_of(commands, **shared):
-    """A workflow of independent steps, from id -> command or id -> all its keys."""
+    """Build a workflow of independent steps from id -> command, or id -> step mapping."""
     steps = [
         {"id": name, "needs": [], **shared, **(each if type(each) is dict else {"command": each})}
         for name, each in commands.items()
@@ -22,22 +22,28 @@ def steps_of(commands, **shared):
     return f"steps: {json.dumps(steps)}\n"
 
 
-def test_a_command_runs_at_the_root_of_its_place_with_no_input_and_under_dash_e(project):
-    # Not through the shell, which would mend a wrong PWD.
+def test_command_runs_in_the_workspace_root_with_baton_variables_and_no_stdin(project):
+    # Read from /proc, since the shell would correct a wrong PWD.
     show = "tr '\\0' '\\n' < /proc/$$/environ" if Path("/proc/self").exists() else "env"
     command = f"{show} | grep -E '^(PWD|BATON_)'; echo real=$(pwd -P); echo input=$(cat)"
-    body = {"here": command, "copy": {"command": command, "workspace": "new"}, "e": "false; mark"}
+    body = {"here": command, "worktree": {"command": command, "workspace": "new"}}
     baton = project(steps_of(body), {"deep/file": ""})
     root, baton.repo = baton.repo, baton.repo / "deep"
     done = baton("run", "flow", "--json", stdin="typed", PWD=baton.repo, BATON_RESULT="/outer")
-    assert (done.status, done.steps["e"]["code"], baton.marks) == (1, "command_failed", [])
-    for step in ("here", "copy"):
+    assert done.status == 0
+    for step in ("here", "worktree"):
         seen = dict(line.split("=", 1) for line in baton("logs", "last", step).out.splitlines())
         assert (seen["PWD"], seen["input"]) == (seen["real"], "")
         assert (seen["PWD"] == str(root)) == (step == "here")
         assert (seen["BATON_RUN"], seen["BATON_STEP"]) == (done.data["run"], step)
         assert (seen["BATON_PASS"], "BATON_RESULT" in seen) == ("1", False)
         assert seen["BATON_ATTEMPT"] in seen["BATON_OUTPUT"]
+
+
+def test_command_stops_at_its_first_failing_statement(project):
+    baton = project(steps_of({"a": "false; mark"}))
+    done = baton.run()
+    assert (done.status, done.steps["a"]["code"], baton.marks) == (1, "command_failed", [])
 
 
 def test_outputs_come_from_the_file_or_else_from_standard_output(project):
@@ -57,7 +63,7 @@ def test_outputs_come_from_the_file_or_else_from_standard_output(project):
     }
 
 
-def test_a_file_of_outputs_that_cannot_be_read_fails_even_if_none_are_declared(project):
+def test_invalid_output_file_fails_the_step_even_without_declared_outputs(project):
     writes = {"pairs": "echo critical=3 >", "two": "seq 2 >", "binary": r"printf '\377' >"}
     commands = {name: f'{write} "$BATON_OUTPUT"' for name, write in writes.items()}
     steps = project(steps_of(commands | {"folder": 'mkdir "$BATON_OUTPUT"'})).run().steps
@@ -65,7 +71,7 @@ def test_a_file_of_outputs_that_cannot_be_read_fails_even_if_none_are_declared(p
     assert "not name=value" in steps["pairs"]["message"]
 
 
-def test_a_lone_number_is_never_spelled_another_way(project):
+def test_bare_number_output_is_never_reformatted(project):
     kept = ["3.10", "1e3", "007", "-0", "1234e567", "0.12345678901234567890", "9" * 5000]
     cases = [(text, None, text) for text in kept]
     cases += [("3.1", None, 3.1), ("9" * 30, None, 10**30 - 1), ("3.10", "json", "3.10")]
@@ -88,7 +94,7 @@ def test_a_lone_number_is_never_spelled_another_way(project):
     assert baton.marks == ["3.10 3.10"]
 
 
-def test_printed_text_that_is_read_as_outputs_is_used_or_refused(project):
+def test_plain_text_output_that_is_read_needs_a_declared_text_type(project):
     commands = {
         "line": {"command": "echo 3.10.1", "output": "string"},
         "word": {"command": "echo high", "output": "low | high"},
@@ -107,7 +113,7 @@ def test_printed_text_that_is_read_as_outputs_is_used_or_refused(project):
     assert "declare `output: string`" in steps["undeclared"]["message"] and not baton.marks
 
 
-def test_a_field_that_is_read_and_was_given_in_another_way_fails_the_command(project):
+def test_command_fails_if_a_field_that_is_read_was_not_given_as_a_json_object(project):
     meant = {
         "number": "echo 5.10",
         "version": "echo v5.10.1",
@@ -134,7 +140,7 @@ def test_a_field_that_is_read_and_was_given_in_another_way_fails_the_command(pro
     assert "`outputs.v` is read" in steps["number"]["message"]
 
 
-def test_a_failure_in_a_pipe_fails_a_command_setup_and_a_custom_tool(project):
+def test_pipefail_applies_to_commands_setup_and_custom_tools(project):
     commands = {
         "command": "false | cat",
         "setup": {"command": "mark", "workspace": "new"},
@@ -151,7 +157,7 @@ def test_a_failure_in_a_pipe_fails_a_command_setup_and_a_custom_tool(project):
     assert "status 141: a program wrote to a pipe" in steps["cut-off"]["message"]
 
 
-def test_the_commands_of_a_run_in_format_1_keep_the_rules_that_they_were_written_for(project):
+def test_commands_of_a_format_1_run_keep_the_old_shell_output_and_secret_rules(project):
     command = 'yes | head -1; echo a=1 > "$BATON_OUTPUT"; mark $PGPASSWORD $GH_TOKEN; env'
     baton = project(steps_of({"a": command}))
     with patch("runner.project.new_run.FORMAT", 1):
@@ -160,7 +166,7 @@ def test_the_commands_of_a_run_in_format_1_keep_the_rules_that_they_were_written
     assert (done.status, baton.marks, "pass-w0rd" in done.err) == (0, ["pass-w0rd"], False)
 
 
-def test_outputs_that_are_not_as_declared_fail_with_their_cause(project):
+def test_outputs_that_do_not_match_the_declared_type_fail_with_the_cause(project):
     causes = {
         "true": "neither wrote JSON",
         "echo building; echo {}": "neither wrote JSON",
@@ -181,7 +187,7 @@ def test_outputs_that_are_not_as_declared_fail_with_their_cause(project):
     assert steps["exits"]["message"] == "The command exited with status 7."
 
 
-def test_a_value_that_the_system_cannot_pass_fails_only_its_own_step(project):
+def test_oversized_or_nul_env_value_fails_only_its_own_step(project):
     baton = project(r"""
         steps:
           - id: make
@@ -197,7 +203,7 @@ def test_a_value_that_the_system_cannot_pass_fails_only_its_own_step(project):
     assert baton.marks == ["other"]
 
 
-def test_what_a_step_leaves_running_is_stopped_and_holds_nothing_up(project):
+def test_background_processes_are_killed_when_their_step_ends(project):
     baton = project("""
         steps:
           - id: a
@@ -240,7 +246,7 @@ def test_a_later_step_reads_the_end_of_a_failed_steps_log(project):
     assert (baton.run().status, baton.marks) == (1, ["16384 10000"])
 
 
-def test_a_step_cannot_change_its_own_run_but_can_look_at_it(project):
+def test_step_can_read_its_own_run_but_not_change_it(project):
     baton = project("""
         steps:
           - {id: gate, approve: {message: "Ship?", required: true}, command: mark shipped}
@@ -257,7 +263,7 @@ def test_a_step_cannot_change_its_own_run_but_can_look_at_it(project):
         assert refused.error["code"] == "nested_workflow"
 
 
-def test_outside_git_commands_run_unchecked_and_steps_with_a_workspace_are_held(project):
+def test_outside_git_commands_run_unchecked_and_worktree_steps_are_held(project):
     baton = project(steps_of({"a": "touch made", "b": {"command": "mark", "workspace": "new"}}))
     shutil.rmtree(baton.repo / ".git")
     done = baton.run()
@@ -266,13 +272,13 @@ def test_outside_git_commands_run_unchecked_and_steps_with_a_workspace_are_held(
     assert [held["missing"] for held in done.data["held"]] == [["workspace.new"]]
 
 
-def test_a_checkout_step_that_writes_fails_and_its_change_stays(project):
+def test_checkout_step_that_writes_fails_and_its_edit_is_kept(project):
     baton = project("steps: [{id: a, command: touch made}]")
     assert baton.run().steps["a"]["code"] == "read_only_dirty"
     assert git(baton.repo, "status", "--short") == "?? made"
 
 
-def test_a_log_that_fills_the_disk_makes_way_for_the_steps_result(project):
+def test_log_that_fills_the_disk_is_truncated_so_the_result_can_be_stored(project):
     if sys.platform != "linux" or os.geteuid():
         unavailable("a small disk of its own needs root: use make test")
     baton = project("""
@@ -290,15 +296,20 @@ def test_a_log_that_fills_the_disk_makes_way_for_the_steps_result(project):
     assert (b"no room" in note, log[-1], baton.marks[0][-7:]) == (True, b"500000", " 500000")
 
 
-def test_logs_shows_each_pass_and_refuses_an_unknown_step(project):
+def test_logs_shows_each_pass_of_a_step(project):
     baton = project("steps: [{id: a, command: 'printf \"\\e[31mpass $BATON_PASS\"; false'}]")
     baton.run(), baton("retry", "last"), baton.resume()
     assert baton("logs", "last").out == "== a\npass 1\n== a #2\npass 2\n"
     assert [log["pass"] for log in baton("logs", "last", "--json").data["logs"]] == [1, 2]
+
+
+def test_logs_rejects_an_unknown_step(project):
+    baton = project("steps: [{id: a, command: mark}]")
+    baton.run()
     assert baton("logs", "last", "b", "--json").error["code"] == "step_not_found"
 
 
-def test_a_step_finds_nothing_in_its_own_folder_from_the_step_before(project):
+def test_each_step_gets_an_empty_private_scratch_folder(project):
     look = 'own=$(dirname "$BATON_OUTPUT"); mark $(ls -A "$own") $(stat -c %a "$own")'
     body = f"""
         steps:

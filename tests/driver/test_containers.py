@@ -1,4 +1,4 @@
-"""The command line where the sandbox is Landlock or missing, and real agents on each back end."""
+"""Isolation in containers, where the sandbox is Landlock or missing, and with real agents."""
 
 import json
 import os
@@ -16,9 +16,9 @@ from tests.rigs.repos import git, write
 from tests.rigs.tools import need
 
 NO_SANDBOX = (*CONTAINER, "--old-kernel")
-# No privilege, but the tests' own files, which `nobody` could not reach, are this user's.
+# An unprivileged user who still owns the test's files, which `nobody` could not read.
 AS_A_USER = ("unshare", "--map-user=1000", "--map-group=1000")
-LIMITED = """
+RESTRICTED_STEPS = """
     steps:
       - {id: free, command: 'true'}
       - {id: boxed, needs: [], command: 'true', requires: {isolation: sandbox}}
@@ -39,7 +39,7 @@ def _landlock(isolated):
     need_back_end("Landlock")
 
 
-def within(prefix, baton, *arguments):
+def run_under(prefix, baton, *arguments):
     argv = [*prefix, *COMMAND, *arguments]
     env = os.environ | baton.env
     ran = subprocess.run(argv, cwd=baton.repo, env=env, capture_output=True, text=True)
@@ -54,49 +54,49 @@ def unenforced(done):
     return {path: step["unenforced"] for path, step in done.steps.items() if step["unenforced"]}
 
 
-def test_with_no_sandbox_a_step_is_held_and_told_why_until_best_effort_is_asked(project):
-    baton = project(LIMITED, TOOL)
+def test_without_a_sandbox_restricted_steps_are_held_until_best_effort(project):
+    baton = project(RESTRICTED_STEPS, TOOL)
     gaps = {
         "boxed": ["isolation"],
         **{name: ["network"] for name in ("offline", "listed", "agent")},
     }
-    done = within(NO_SANDBOX, baton, "run", "flow", "--json")
+    done = run_under(NO_SANDBOX, baton, "run", "flow", "--json")
     assert (done.status, held(done), done.steps["free"]["status"]) == (3, gaps, "succeeded")
     for words in ("Landlock needs Linux 5.19", "bubblewrap does not work here", "--best-effort"):
         assert all(words in each["reason"] for each in done.data["held"])
-    assert held(within(NO_SANDBOX, baton, "run", "flow", "--dry-run", "--json")) == gaps
+    assert held(run_under(NO_SANDBOX, baton, "run", "flow", "--dry-run", "--json")) == gaps
 
-    strict = within(NO_SANDBOX, baton, "resume", "last", "--best-effort", "--strict", "--json")
+    strict = run_under(NO_SANDBOX, baton, "resume", "last", "--best-effort", "--strict", "--json")
     assert held(strict) == gaps
-    done = within(NO_SANDBOX, baton, "resume", "last", "--best-effort", "--json")
+    done = run_under(NO_SANDBOX, baton, "resume", "last", "--best-effort", "--json")
     assert (done.status, unenforced(done)) == (0, gaps)
     assert "This machine has no sandbox" in done.err
 
 
-def test_the_machines_config_can_ask_for_best_effort_or_vouch_for_the_machine(project):
-    baton = project(LIMITED, TOOL)
+def test_machine_config_can_set_best_effort_and_declare_the_machine_a_sandbox(project):
+    baton = project(RESTRICTED_STEPS, TOOL)
     baton.configure("{sandbox: true, best_effort: true}")
-    done = within(NO_SANDBOX, baton, "run", "flow", "--json")
+    done = run_under(NO_SANDBOX, baton, "run", "flow", "--json")
     assert (done.status, set(unenforced(done))) == (0, {"offline", "listed", "agent"})
 
 
-def test_landlock_takes_only_the_steps_whose_limits_it_can_keep(project):
-    baton = project(LIMITED, TOOL)
-    done = within(CONTAINER, baton, "run", "flow", "--json")
+def test_landlock_holds_the_steps_whose_network_limits_it_cannot_enforce(project):
+    baton = project(RESTRICTED_STEPS, TOOL)
+    done = run_under(CONTAINER, baton, "run", "flow", "--json")
     assert (held(done), unenforced(done)) == ({"listed": ["network"], "agent": ["network"]}, {})
     assert {done.steps[name]["status"] for name in ("boxed", "offline")} == {"succeeded"}
     assert "sandbox is Landlock" in done.data["held"][0]["reason"]
-    plan = within(CONTAINER, baton, "run", "flow", "--dry-run")
+    plan = run_under(CONTAINER, baton, "run", "flow", "--dry-run")
     assert (plan.status, "This machine would hold listed, agent" in plan.out) == (0, True)
 
 
 @pytest.mark.parametrize(("machine", "taken"), [(NO_SANDBOX, set()), (CONTAINER, {"command"})])
-def test_the_machines_allow_holds_what_it_cannot_cut_off(project, machine, taken):
+def test_allow_network_false_holds_the_steps_that_cannot_be_taken_offline(project, machine, taken):
     baton = project(
         "steps: [{id: command, command: 'true'}, {id: agent, needs: [], prompt: Hi}]", TOOL
     )
     baton.configure("allow: {network: false}")
-    done = within(machine, baton, "run", "flow", "--json")
+    done = run_under(machine, baton, "run", "flow", "--json")
     assert held(done) == {name: ["network"] for name in {"command", "agent"} - taken}
     assert "allow.network" in done.data["held"][0]["reason"]
 
@@ -105,15 +105,15 @@ def test_the_machines_allow_holds_what_it_cannot_cut_off(project, machine, taken
     ("machine", "status", "detail"),
     [(NO_SANDBOX, "missing", "is held"), (CONTAINER, "ok", "Landlock works")],
 )
-def test_doctor_says_what_can_be_enforced(project, machine, status, detail):
-    done = within(machine, project(LIMITED, TOOL), "doctor", "--json")
+def test_doctor_reports_which_sandbox_is_available(project, machine, status, detail):
+    done = run_under(machine, project(RESTRICTED_STEPS, TOOL), "doctor", "--json")
     (check,) = (each for each in done.data["checks"] if each["name"] == "sandbox")
     assert (check["status"], detail in check["detail"]) == (status, True)
     assert "bubblewrap does not work here" in check["cure"]
 
 
 def stored_logins(model):
-    """In place of keys in the environment. Gives the variables that are still needed."""
+    """Store the agents' logins in files, and return the variables that are still needed."""
     claude = {"apiKeyHelper": f"echo {KEY}"}
     opencode = {"provider": {"anthropic": {"options": {"baseURL": f"{model.url}/v1"}}}}
     files = {
@@ -149,7 +149,7 @@ steps:
         baton.env |= stored_logins(model) if user else model.env
         baton.env["PATH"] = f"{need('claude').parent}:{os.environ['PATH']}"
         machine = (*user, *(CONTAINER if back_end == "Landlock" else ()))
-        done = within(machine, baton, "run", "flow", "--json")
+        done = run_under(machine, baton, "run", "flow", "--json")
     assert (done.status, unenforced(done)) == (0, {}), done.err
     for tool in MODELS:
         assert git(baton.repo, "show", f"{done.steps[tool]['changes']['to']}:out") == "hello-91"
@@ -167,7 +167,7 @@ def test_submodules_can_be_read_in_a_sandboxed_worktree(project):
     git(baton.repo, "-c", "protocol.file.allow=always", "submodule", "add", inner, "inner")
     git(baton.repo, "commit", "-m", "Add a submodule")
     for machine in ((), CONTAINER):
-        done = within(machine, baton, "run", "flow", "--json")
+        done = run_under(machine, baton, "run", "flow", "--json")
         assert done.status == 0, done.err
         seen = git(baton.repo, "show", f"{done.steps['a']['changes']['to']}:seen")
         assert seen == git(inner, "log", "--format=%s")

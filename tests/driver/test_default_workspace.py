@@ -1,4 +1,4 @@
-"""A step with no `workspace` tests what will be delivered."""
+"""A step with no `workspace` runs against the commit that will be delivered."""
 
 from tests.rigs import repos
 from tests.rigs.repos import git
@@ -7,35 +7,37 @@ SHIP = "  - {id: ship, needs: test, workspace: new, deliver: push, command: cp a
 FILES = {"app": "broken\n", ".gitignore": "installed\n"}
 
 
-def shipping(project, tmp_path, steps):
+def project_that_delivers(project, tmp_path, steps):
     origin = repos.bare_origin(tmp_path / "origin.git")
     return project(steps + SHIP, FILES, origin), origin
 
 
-def shipped(origin):
+def was_delivered(origin):
     return "RELEASE" in git(origin, "ls-tree", "--name-only", "main")
 
 
-def test_a_test_sees_the_work_before_it_and_its_setup(project, tmp_path):
+def test_step_without_a_workspace_sees_earlier_work_and_setup(project, tmp_path):
     flow = """
 setup: {command: touch installed}
 steps:
   - {id: fix, workspace: new, command: echo fixed > app}
   - {id: test, needs: fix, command: grep -q fixed app && test -e installed}
 """
-    baton, origin = shipping(project, tmp_path, flow)
-    assert (baton.run().status, shipped(origin)) == (0, True)
+    baton, origin = project_that_delivers(project, tmp_path, flow)
+    assert (baton.run().status, was_delivered(origin)) == (0, True)
 
 
-def test_uncommitted_edits_do_not_vouch_for_the_commit(project, tmp_path):
-    baton, origin = shipping(project, tmp_path, "steps:\n  - {id: test, command: grep fixed app}\n")
+def test_uncommitted_edits_are_hidden_from_steps_that_gate_a_delivery(project, tmp_path):
+    baton, origin = project_that_delivers(
+        project, tmp_path, "steps:\n  - {id: test, command: grep fixed app}\n"
+    )
     repos.write(baton.repo, {"app": "fixed\n"})
     done = baton.run()
-    assert (done.status, shipped(origin)) == (1, False)
+    assert (done.status, was_delivered(origin)) == (1, False)
     assert "The checkout has uncommitted changes (app)" in done.err
 
 
-def test_the_warning_of_uncommitted_edits_leaves_out_the_pinned_files(project):
+def test_uncommitted_changes_warning_omits_workflow_files(project):
     baton = project("steps: [{id: fix, workspace: new, command: 'true'}]", FILES)
     flow = baton.repo / ".baton/workflows/flow.yaml"
     flow.write_text(flow.read_text().replace("'true'", "touch new"))
@@ -43,18 +45,22 @@ def test_the_warning_of_uncommitted_edits_leaves_out_the_pinned_files(project):
     assert "will not have your uncommitted changes to app." in baton.run().err
 
 
-def test_an_edit_during_the_run_does_not_vouch_either(project, tmp_path):
+def test_checkout_edits_during_the_run_are_hidden_from_steps_that_gate_a_delivery(
+    project, tmp_path
+):
     flow = """
 steps:
   - {id: away, workspace: new, command: 'echo fixed > "$CHECKOUT/app"; sleep 0.3'}
   - {id: test, needs: away, command: grep fixed app}
 """
-    baton, origin = shipping(project, tmp_path, flow)
+    baton, origin = project_that_delivers(project, tmp_path, flow)
     done = baton.run(CHECKOUT=str(baton.repo))
-    assert (done.steps["test"]["code"], shipped(origin)) == ("command_failed", False)
+    assert (done.steps["test"]["code"], was_delivered(origin)) == ("command_failed", False)
 
 
-def test_a_clean_checkout_is_used_with_what_is_installed_in_it(project, tmp_path):
-    baton, origin = shipping(project, tmp_path, "steps:\n  - {id: test, command: ls installed}\n")
+def test_clean_checkout_is_used_with_its_ignored_files(project, tmp_path):
+    baton, origin = project_that_delivers(
+        project, tmp_path, "steps:\n  - {id: test, command: ls installed}\n"
+    )
     repos.write(baton.repo, {"installed": "", ".baton/prompts/draft.md": "Not committed"})
-    assert (baton.run().status, shipped(origin)) == (0, True)
+    assert (baton.run().status, was_delivered(origin)) == (0, True)

@@ -1,14 +1,14 @@
-"""A guess about a secret never changes what a step computes without saying so."""
+"""Variables that look like secrets are withheld or masked, but never silently change a result."""
 
 import json
 
 from tests.rigs.baton import workflow
 from tests.rigs.repos import git
 
-OUTSIDER = {"kind": "script", "machine": "m", "workspace": "w", "can": {}}
+EXTERNAL_DRIVER = {"kind": "script", "machine": "m", "workspace": "w", "can": {}}
 
 
-def test_a_plain_password_and_a_required_key_are_masked_in_logs_and_nowhere_else(project):
+def test_weak_password_and_required_variable_are_masked_only_in_logs(project):
     baton = project("""
         inputs: {issue: string}
         steps:
@@ -55,7 +55,7 @@ def test_a_script_that_uses_a_withheld_variable_does_not_run(project):
     assert "PGPASSWORD, which Baton withheld" in steps["unnamed"]["message"]
 
 
-def test_a_command_never_gets_a_mask_in_place_of_an_output_by_any_way(project):
+def test_command_that_would_receive_a_masked_output_fails(project):
     body = """
         steps:
           - id: a
@@ -78,15 +78,15 @@ def test_a_command_never_gets_a_mask_in_place_of_an_output_by_any_way(project):
     assert "{{ steps.a.outputs.url }} held the secret API_TOKEN" in steps["direct"]["message"]
 
 
-def test_an_outside_drivers_report_is_masked_by_the_same_tiers(project):
+def test_external_drivers_report_is_masked_like_a_built_in_one(project):
     baton = project("""
         steps:
           - {id: a, command: mark}
           - {id: b, needs: a, env: {V: "{{ steps.a.outputs }}"}, command: mark}
     """)
     baton("start", "flow")
-    lease = baton("next", "last", "--json", json.dumps({"driver": OUTSIDER})).data["lease"]
-    report = {"driver": OUTSIDER, "outcome": "success", "log": "postgres"}
+    lease = baton("next", "last", "--json", json.dumps({"driver": EXTERNAL_DRIVER})).data["lease"]
+    report = {"driver": EXTERNAL_DRIVER, "outcome": "success", "log": "postgres"}
     report |= {key: lease[key] for key in ("attempt", "revision")}
     report |= {"outputs": ["postgres", "token-4711"]}
     baton("report", "last", "--json", json.dumps(report), DB_PASS="postgres", A_TOKEN="token-4711")

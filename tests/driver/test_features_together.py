@@ -1,11 +1,11 @@
-"""Features that are each tested alone also hold where they meet."""
+"""Combinations of features: loops, fan-outs, budgets, artifacts, assets and external drivers."""
 
 import json
 
 from tests.rigs.baton import workflow
 from tests.rigs.repos import git
 
-# It runs its prompt's first line. Its outputs are the passes that its session has seen.
+# Runs the first line of its prompt, and outputs the passes that its session has seen.
 TOOL = """#!/bin/sh -e
     file=$BATON_SESSION_DIR/seen; touch "$file"; seen=$(cat "$file"); echo $seen$BATON_PASS >"$file"
     echo '{"tokens": 10, "outputs": "'"$seen"'"}' > "$BATON_RESULT"; head -1 | sh -e
@@ -16,7 +16,7 @@ FILES = {
 }
 
 
-def test_a_loop_in_an_item_of_a_child_file_goes_on_after_its_budget_is_retried(project):
+def test_loop_in_a_child_workflows_fan_out_resumes_after_a_budget_retry(project):
     child = """
         inputs: {tasks: json}
         steps:
@@ -55,7 +55,7 @@ def test_a_loop_in_an_item_of_a_child_file_goes_on_after_its_budget_is_retried(p
     assert mends[0]["changes"]["to"] == mends[1]["changes"]["from"]
 
 
-def test_a_workflow_steps_log_is_that_of_what_stopped_in_it(project):
+def test_workflow_steps_log_is_that_of_its_failed_steps_or_else_of_all(project):
     baton = project("""
         steps:
           - id: bad
@@ -77,7 +77,7 @@ def test_a_workflow_steps_log_is_that_of_what_stopped_in_it(project):
     assert baton.marks == ["broken / one two"]
 
 
-def test_artifacts_stay_off_the_branch_without_being_ignored_and_a_command_gets_the_assets(project):
+def test_untracked_artifacts_and_assets_reach_later_steps_but_are_not_committed(project):
     body = """
         setup: {command: test ! -e style.md}
         steps:
@@ -96,10 +96,10 @@ def test_artifacts_stay_off_the_branch_without_being_ignored_and_a_command_gets_
     assert (committed.split(), baton.marks) == (["NOTES", "source"], ["plain plain"])
 
 
-def test_a_retry_takes_a_copy_from_an_outside_driver_that_is_gone(project):
+def test_retry_reclaims_a_worktree_from_a_vanished_external_driver(project):
     baton = project("""
         steps:
-          - id: copy
+          - id: work
             workspace: new
             workflow:
               steps:
@@ -111,5 +111,5 @@ def test_a_retry_takes_a_copy_from_an_outside_driver_that_is_gone(project):
     driver = {"kind": "farm", "machine": "m", "workspace": "/", "can": can}
     assert "lease" in baton("next", "last", "--json", json.dumps({"driver": driver})).data
     assert baton.resume("--labels", "gpu").status == 3
-    baton("retry", "last", "copy.far")
+    baton("retry", "last", "work.far")
     assert (baton.resume("--labels", "gpu").status, baton.marks) == (0, ["written"])

@@ -15,7 +15,7 @@ from tests.rigs.model_server import ModelServer
 from tests.rigs.repos import git, write
 from tests.rigs.tools import need
 
-REACH = "(: < /dev/tcp/127.0.0.1/{}) 2> /dev/null && echo reached {} || echo closed {}"
+CONNECT = "(: < /dev/tcp/127.0.0.1/{}) 2> /dev/null && echo reached {} || echo closed {}"
 
 
 @pytest.fixture
@@ -29,17 +29,17 @@ def ports(isolated):
         yield one.getsockname()[1], two.getsockname()[1]
 
 
-def reach(port, name):
-    return REACH.format(port, name, name)
+def connect(port, name):
+    return CONNECT.format(port, name, name)
 
 
-def said(done, step):
+def probe_lines(done, step):
     prefix = f"[{step}] "
     lines = (line.removeprefix(prefix) for line in done.err.splitlines() if line.startswith(prefix))
     return [line for line in lines if line.startswith(("reached", "closed", "can "))]
 
 
-KEY_FILE_PROBE = """#!/bin/bash
+SECRET_FILE_PROBE = """#!/bin/bash
 for name in config other; do grep -qs cluster "$FOLDER/$name" && echo can read $name; done
 (echo changed >> "$FOLDER/config") 2> /dev/null
 true
@@ -60,7 +60,7 @@ git log -1 > /dev/null && touch ~/own "${TMPDIR:-/tmp}/own-$$" && rm "${TMPDIR:-
     ("isolation", "back_end"),
     [("sandbox", "bubblewrap"), ("sandbox", "Landlock"), ("none", "bubblewrap")],
 )
-def test_a_sandbox_closes_to_steps_and_setup_what_is_open_without_one(
+def test_sandbox_hides_credentials_and_run_state_from_steps_and_setup(
     project, isolated, isolation, back_end
 ):
     need_back_end(back_end)
@@ -76,12 +76,12 @@ def test_a_sandbox_closes_to_steps_and_setup_what_is_open_without_one(
     write(baton.repo, {"ignored/file": ""})
     write(Path.home(), {".git-credentials": ""})
     git(baton.repo, "config", "http.extraheader", "canary-header")
-    places = {"REAL_HOME": Path.home(), "CHECKOUT": baton.repo, "STATE": state}
+    paths = {"REAL_HOME": Path.home(), "CHECKOUT": baton.repo, "STATE": state}
     arguments = ("ci", "flow", "--json", "--state", state)
-    # Not a fork, whose environment in /proc would be this process's.
+    # A new process, since a fork's environment in /proc would be the test's own.
     argv = ["sh", "-c", 'DRIVER=$$ exec "$@"', "sh", *COMMAND, *arguments]
     argv[:0] = CONTAINER if back_end == "Landlock" else ()
-    env = os.environ | places | {"GH_TOKEN": "canary-token"}
+    env = os.environ | paths | {"GH_TOKEN": "canary-token"}
     ran = subprocess.run(argv, cwd=baton.repo, env=env, capture_output=True, text=True)
     done = Done(ran.returncode, ran.stdout, ran.stderr)
     assert (done.status, done.steps["look"]["outputs"]) == (0, 1), done.err
@@ -95,25 +95,27 @@ def test_a_sandbox_closes_to_steps_and_setup_what_is_open_without_one(
 
 
 @pytest.mark.parametrize("back_end", ["bubblewrap", "Landlock"])
-def test_only_a_sandboxed_step_that_requires_a_key_can_read_its_file(project, isolated, back_end):
+def test_sandboxed_step_can_read_a_secret_file_only_if_it_requires_it(project, isolated, back_end):
     need_back_end(back_end)
     baton = project("""
         defaults: {requires: {isolation: sandbox}}
         steps:
           - {id: with, requires: {env: [KUBECONFIG]}, command: ./probe}
           - {id: without, needs: with, command: ./probe}
-    """, {"probe": KEY_FILE_PROBE})  # fmt: skip
+    """, {"probe": SECRET_FILE_PROBE})  # fmt: skip
     write(Path.home(), {".kube/config": "cluster: one\n", ".kube/other": "cluster: two\n"})
     argv = [*(CONTAINER if back_end == "Landlock" else ()), *COMMAND, "run", "flow", "--json"]
     kube = str(Path.home() / ".kube")
     env = os.environ | {"KUBECONFIG": f"{kube}/config", "FOLDER": kube}
     ran = subprocess.run(argv, cwd=baton.repo, env=env, capture_output=True, text=True)
     done = Done(ran.returncode, ran.stdout, ran.stderr)
-    assert (said(done, "with"), said(done, "without")) == (["can read config"], []), done.err
+    assert (probe_lines(done, "with"), probe_lines(done, "without")) == (["can read config"], []), (
+        done.err
+    )
     assert Path(kube, "config").read_text() == "cluster: one\n"
 
 
-def test_a_failure_says_whether_it_was_in_the_sandbox(project, isolated):
+def test_failure_message_mentions_the_sandbox_only_for_a_sandboxed_step(project, isolated):
     need_back_end("bubblewrap")
     baton = project("""
         steps:
@@ -124,10 +126,10 @@ def test_a_failure_says_whether_it_was_in_the_sandbox(project, isolated):
     assert ["sandbox" in steps[name]["message"] for name in ("inside", "outside")] == [True, False]
 
 
-def test_a_step_reaches_only_what_it_lists_and_its_setup_keeps_the_network(project, ports):
-    both = f"{reach(ports[0], 'one')}; {reach(ports[1], 'two')}"
+def test_step_reaches_only_listed_hosts_while_setup_keeps_the_network(project, ports):
+    both = f"{connect(ports[0], 'one')}; {connect(ports[1], 'two')}"
     body = f"""
-        setup: {{command: "{reach(ports[0], "by setup")}"}}
+        setup: {{command: "{connect(ports[0], "by setup")}"}}
         steps:
           - {{id: open, command: &both "{both}"}}
           - {{id: none, needs: [], workspace: new, command: *both, requires: {{network: false}}}}
@@ -138,18 +140,18 @@ def test_a_step_reaches_only_what_it_lists_and_its_setup_keeps_the_network(proje
     """
     baton = project(body)
     done = baton.run()
-    assert said(done, "open") == ["reached one", "reached two"]
-    assert said(done, "none") == ["reached by setup", "closed one", "closed two"]
-    assert said(done, "listed") == ["reached one", "closed two"]
+    assert probe_lines(done, "open") == ["reached one", "reached two"]
+    assert probe_lines(done, "none") == ["reached by setup", "closed one", "closed two"]
+    assert probe_lines(done, "listed") == ["reached one", "closed two"]
 
     baton.configure("allow: {network: false}")
     done = baton.run()
-    assert said(done, "open") == ["closed one", "closed two"]
-    assert said(done, "none") == ["closed by setup", "closed one", "closed two"]
+    assert probe_lines(done, "open") == ["closed one", "closed two"]
+    assert probe_lines(done, "none") == ["closed by setup", "closed one", "closed two"]
     assert [held["missing"] for held in done.data["held"]] == [["policy.network"]]
 
 
-def test_a_sandboxed_tool_reports_and_a_stopped_sandbox_leaves_nothing(project, ports):
+def test_timeout_after_a_sandboxed_tool_leaves_no_process_running(project, ports):
     config = """
         tools: {default: mine}
         custom_tools: {mine: {command: 'cat > asked; echo {} > "$BATON_RESULT"'}}
@@ -179,7 +181,7 @@ def with_agent(project, body, tool, model):
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex"])
-def test_a_real_agent_in_a_sealed_checkout_reaches_its_model(project, ports, tool):
+def test_real_agent_in_an_offline_sandbox_reaches_its_model(project, ports, tool):
     body = "steps: [{id: a, prompt: Look, requires: {isolation: sandbox, network: false}}]"
     with ModelServer() as model:
         model.on("Look", Say("Seen."))
@@ -208,7 +210,7 @@ def test_worktree_isolation_takes_a_step_out_of_the_checkout(project):
     assert git(baton.repo, "status", "--short") == "?? loose"
 
 
-def test_a_folder_that_is_filled_after_the_sandbox_opened_is_hidden_too(project, ports):
+def test_handoff_written_after_the_sandbox_started_is_hidden(project, ports):
     baton = project(
         """
         steps:
@@ -227,7 +229,7 @@ def test_a_folder_that_is_filled_after_the_sandbox_opened_is_hidden_too(project,
 
 
 @pytest.mark.parametrize(("third", "code"), [("c", None), ("a", "merge_conflict")])
-def test_baton_merges_the_rest_for_a_prompt_whose_git_is_read_only(project, ports, third, code):
+def test_baton_finishes_the_remaining_merges_for_a_sandboxed_prompt(project, ports, third, code):
     body = f"""
         steps:
           - {{id: one, workspace: new, command: echo 1 > a}}

@@ -57,7 +57,7 @@ async def shout(context, worktree):
 
 @pytest.fixture
 def toy(monkeypatch):
-    """`shout: TEXT` gives the text in capitals. A driver can do it unless it is labelled quiet."""
+    """Register `shout: TEXT`, which outputs the text in capitals. A `quiet` driver lacks it."""
     output = Type("map", fields={"text": STRING})
     syntax = ActionSyntax({"shout": Text}, compile_shout, ("shout",), output, check_shout)
     capability = Capability("voice", "a driver with a voice")
@@ -67,17 +67,17 @@ def toy(monkeypatch):
         monkeypatch.setitem(registry, ShoutAction.kind, entry)
 
 
-def test_the_registries_list_the_same_kinds():
+def test_step_kind_registries_list_the_same_kinds():
     actions = [each for each in Action.__subclasses__() if each.__module__ == definition.__name__]
     assert {each.kind for each in actions} == {*ACTIONS, NoAction.kind}
     assert {each.kind for each in actions if each.is_leased} == HANDLERS.keys() == EXECUTORS.keys()
 
 
-def test_only_commands_and_prompts_go_to_a_driver_that_declares_nothing():
+def test_only_commands_and_prompts_need_no_capability():
     assert {kind for kind in HANDLERS if not HANDLERS[kind].capability} == {"command", "prompt"}
 
 
-def test_the_key_is_unknown_until_it_is_registered(project):
+def test_new_kind_is_an_unknown_key_until_registered(project):
     done = project(FLOW)("check")
     assert done.status and "steps[1].shout" in done.out + done.err
     assert "is not a known key" in done.out + done.err
@@ -96,25 +96,25 @@ def test_the_key_is_unknown_until_it_is_registered(project):
         ("shout: hi, workspace: new", "misplaced_key", "workspace"),
     ],
 )
-def test_its_mistakes_are_found(toy, project, keys, code, field):
+def test_check_reports_mistakes_in_a_new_kind(toy, project, keys, code, field):
     baton = project(f"steps: [{{id: a, shout: hi}}, {{id: b, needs: a, {keys}}}]")
     found = baton("check", "--json").data["diagnostics"]
     assert [(each["code"], each["field"]) for each in found] == [(code, f"steps[1].{field}")]
 
 
-def test_it_is_in_the_schema(toy, project):
+def test_new_kind_appears_in_the_schema(toy, project):
     step = project(FLOW)("schema", "--json").data["$defs"]["Step"]
     assert Draft202012Validator(step["properties"]["shout"]).is_valid("hi")
     assert not Draft202012Validator(step["properties"]["shout"]).is_valid(["hi"])
 
 
-def test_it_runs_and_a_later_step_reads_its_outputs(toy, project):
+def test_new_kind_runs_and_a_later_step_reads_its_outputs(toy, project):
     baton = project(FLOW)
     assert baton("check").status == 0
     assert (baton.run().status, baton.marks) == (0, ["HELLO ADA"])
 
 
-def test_it_is_held_for_a_driver_without_its_capability(toy, project):
+def test_new_kind_is_held_for_a_driver_without_its_capability(toy, project):
     baton = project(FLOW)
     (held,) = baton.run("--labels", "quiet").data["held"]
     assert held == {
@@ -128,7 +128,7 @@ def test_it_is_held_for_a_driver_without_its_capability(toy, project):
     assert (baton.resume().status, baton.marks) == (0, ["HELLO ADA"])
 
 
-def test_it_takes_no_worktree_and_passes_on_the_work_of_its_needs(toy, project):
+def test_new_kind_without_a_worktree_passes_on_earlier_work(toy, project):
     baton = project("""
         steps:
           - {id: write, workspace: new, command: echo work > file}
@@ -138,12 +138,12 @@ def test_it_takes_no_worktree_and_passes_on_the_work_of_its_needs(toy, project):
     assert (baton.run().status, baton.marks) == (0, ["work"])
 
 
-def test_its_failure_has_its_own_code(toy, project):
+def test_new_kind_fails_with_its_own_error_code(toy, project):
     baton = project("steps: [{id: a, shout: hush}]")
     assert baton.run().steps["a"]["code"] == "tool_failed"
 
 
-def test_a_dry_run_plans_it_and_the_graph_labels_it(toy, project):
+def test_dry_run_simulates_a_new_kind(toy, project):
     baton = project(FLOW)
     steps = baton.run("--dry-run", "--assume", 'name={"who": "bo"}').steps
     assert steps["greet"]["shout"] == "hello bo"
@@ -151,4 +151,7 @@ def test_a_dry_run_plans_it_and_the_graph_labels_it(toy, project):
     assert (steps["use"]["env"], baton.marks) == ({"T": "AAH"}, [])
     assert "shout:     hello {{" in baton("run", "flow", "--dry-run").out
     assert baton.run("--dry-run", "--assume", "greet=failed").data["status"] == "failed"
-    assert '["greet<br>shouts"]' in baton("graph", "flow").out
+
+
+def test_graph_labels_a_new_kind(toy, project):
+    assert '["greet<br>shouts"]' in project(FLOW)("graph", "flow").out

@@ -64,16 +64,21 @@ CODES = {
     **dict.fromkeys(("loose", "built", "committed", "message"), "secret_in_commit"),
     "passes-on": "masked_output",
 }
-OUTSIDER = {"kind": "script", "machine": "m", "workspace": "w", "can": {"labels": ["outside"]}}
+EXTERNAL_DRIVER = {
+    "kind": "script",
+    "machine": "m",
+    "workspace": "w",
+    "can": {"labels": ["outside"]},
+}
 
 
-def objects(repo):
+def git_objects(repo):
     argv = ["git", "cat-file", "--batch-all-objects", "--batch"]
     return subprocess.check_output(argv, cwd=repo)
 
 
-def stored(*folders):
-    """Every file but those that a step itself left in its kept copy, with base64 undone too."""
+def stored_files(*folders):
+    """Yield each stored file, also base64-decoded, except what a step left in its worktree."""
     for path in (path for folder in folders for path in folder.rglob("*")):
         is_own = path.name in ("left-by-a-step", "COMMIT_EDITMSG") or "/git/logs/" in str(path)
         if path.is_file() and not is_own:
@@ -84,22 +89,26 @@ def stored(*folders):
                     yield f"{path}, decoded", base64.b64decode(field)
 
 
-def leaks(places, forms):
-    """Where either half of any spelling can be read."""
+def leaks(sources, forms):
+    """Return the sources that contain either half of any encoded secret."""
     halves = {half for f in map(str.encode, forms) for half in (f[: len(f) // 2], f[len(f) // 2 :])}
     found = []
-    for name, data in places:
+    for name, data in sources:
         plain = re.sub(rb"\x1b\[[\d;]*[mK]", b"", data)
         found += [(name, half) for half in halves if half in plain][:1]
     return found
 
 
-def by_hand(baton, text, forms):
-    """The ways in for a person's and an outside driver's text."""
+def submit_externally(baton, text, forms):
+    """Submit the text through a gate's note and an external driver's report."""
     note = baton("respond", "last", "gate", "yes", "--note", text)
-    leased = baton("next", "last", "--json", json.dumps({"driver": OUTSIDER}))
+    leased = baton("next", "last", "--json", json.dumps({"driver": EXTERNAL_DRIVER}))
     report = {key: leased.data["lease"][key] for key in ("attempt", "revision")}
-    report |= {"driver": OUTSIDER, "outcome": "failed", "outputs": dict.fromkeys(forms, text)}
+    report |= {
+        "driver": EXTERNAL_DRIVER,
+        "outcome": "failed",
+        "outputs": dict.fromkeys(forms, text),
+    }
     report |= {"failure": {"code": forms[0], "message": text}, "log": text}
     report |= dict.fromkeys(forms, 1)
     refused = baton("report", "last", "--json", json.dumps(report | {"outcome": text}))
@@ -111,12 +120,14 @@ def by_hand(baton, text, forms):
 @pytest.mark.parametrize("how", ["run --push", "ci", "ci --no-push"])
 @settings(max_examples=2, phases=[Phase.generate])
 @given(SECRETS, st.randoms(use_true_random=False))
-def test_no_spelling_of_a_secret_gets_out_by_any_way(project, tmp_path, how, middle, random):
-    # Each half of each secret has a word that nothing else spells.
+def test_no_encoding_of_a_secret_is_printed_stored_or_pushed(
+    project, tmp_path, how, middle, random
+):
+    # Each half of each secret contains a word that occurs nowhere else.
     words = [f"{mark}{random.getrandbits(48):012X}{mark}" for mark in "GHJK"]
     inner = words[0] + words[1]
     outer = f'{words[2]}{middle}"é\n{inner} {words[3]}'
-    forms = list(dict.fromkeys(spell(each) for each in (outer, inner) for spell in SPELLINGS))
+    forms = list(dict.fromkeys(encode(each) for each in (outer, inner) for encode in SPELLINGS))
     text = "\n".join(f"({form})" for form in forms)
     folder = Path(mkdtemp(dir=tmp_path))
     write(folder, {"forms": json.dumps(forms)})
@@ -127,46 +138,49 @@ def test_no_spelling_of_a_secret_gets_out_by_any_way(project, tmp_path, how, mid
 
     command, *options = how.split()
     if command == "run":
-        said = [baton(command, "flow", *options), *by_hand(baton, text, forms)]
+        results = [baton(command, "flow", *options), *submit_externally(baton, text, forms)]
     else:
         options += ["--state", state, "--handoff"]
-        said = [baton(command, "flow", *options)]
-        said.append(baton(command, *options, "--respond", "gate=yes", "--note", text))
+        results = [baton(command, "flow", *options)]
+        results.append(baton(command, *options, "--respond", "gate=yes", "--note", text))
     status = baton("status", "last", "--json")
-    assert {name: status.steps[name]["code"] for name in CODES} == CODES, said[0].err
+    assert {name: status.steps[name]["code"] for name in CODES} == CODES, results[0].err
     assert status.steps["gate"]["status"] == "succeeded"
     assert "<REDACTED:OUTER>" in status.steps["file"]["outputs"]
     for view in ("status", "logs", "logs --json", "diff", "page"):
-        said.append(baton(*view.split(), "last"))
-        assert said[-1].status == 0, said[-1]
+        results.append(baton(*view.split(), "last"))
+        assert results[-1].status == 0, results[-1]
 
     if how == "ci --no-push":
         git(origin, "bundle", "unbundle", state / "branches.bundle")
-    published = objects(origin)
+    published = git_objects(origin)
     assert b"<REDACTED:OUTER>" in published, "the branch of `reads` is there to be searched"
-    places = [(f"command {n}", (done.out + done.err).encode()) for n, done in enumerate(said)]
-    places += [("status", status.out.encode()), ("git", published), *stored(home, state)]
-    assert leaks(places, forms) == []
+    sources = [(f"command {n}", (done.out + done.err).encode()) for n, done in enumerate(results)]
+    sources += [("status", status.out.encode()), ("git", published), *stored_files(home, state)]
+    assert leaks(sources, forms) == []
     assert leaks([("the control", text.encode())], forms)
 
 
-@pytest.mark.parametrize("spell", SPELLINGS[::2])
-def test_an_input_that_holds_a_secret_is_refused_and_not_stored(project, spell):
+@pytest.mark.parametrize("encode", SPELLINGS[::2])
+def test_an_input_that_holds_a_secret_is_refused_and_not_stored(project, encode):
     secret = 'GHJK "é"\nLMNP/QRST'
     baton = project("inputs: {x: json}\nsteps: [{id: a, command: mark}]", DECLARED)
-    done = baton.run("--inputs", json.dumps({"x": [{spell(secret): 1}]}), OUTER=secret)
+    done = baton.run("--inputs", json.dumps({"x": [{encode(secret): 1}]}), OUTER=secret)
     assert (done.error["code"], "OUTER" in done.error["message"]) == ("invalid_inputs", True)
-    assert leaks([("", (done.out + done.err).encode()), *stored(baton.home)], [spell(secret)]) == []
+    assert (
+        leaks([("", (done.out + done.err).encode()), *stored_files(baton.home)], [encode(secret)])
+        == []
+    )
 
 
-@pytest.mark.parametrize("place", ["command", "prompt_file", "child"])
-def test_a_pinned_file_that_holds_a_secret_is_refused_and_makes_no_run(project, place):
+@pytest.mark.parametrize("location", ["command", "prompt_file", "child"])
+def test_a_pinned_file_that_holds_a_secret_is_refused_and_makes_no_run(project, location):
     secret = "GHJKLMNP-QRSTVWXY"
     action, files = {
         "command": (f"command: echo {secret}", {}),
         "prompt_file": ("prompt_file: p.md", {".baton/prompts/p.md": secret}),
         "child": ("workflow: child", workflow(f"steps: [{{id: b, command: {secret}}}]", "child")),
-    }[place]
+    }[location]
     baton = project(f"steps: [{{id: a, {action}}}]", DECLARED | files)
     done = baton.run(OUTER=secret)
     assert (done.error["code"], "OUTER" in done.error["message"]) == ("invalid_inputs", True)
@@ -174,14 +188,14 @@ def test_a_pinned_file_that_holds_a_secret_is_refused_and_makes_no_run(project, 
 
 
 @pytest.mark.parametrize("given", ["n={}", "{}", "{}=1", "level={}"])
-def test_a_refusal_that_quotes_a_mistaken_input_shows_no_part_of_a_secret(project, given):
+def test_invalid_input_error_shows_no_part_of_a_secret(project, given):
     secret = "GHJKLMNP" * 20
     baton = project("inputs: {n: number, level: a | b}\nsteps: [{id: a, command: mark}]", DECLARED)
     done = baton.run("--input", given.format(secret), OUTER=secret)
     assert (done.status, "GHJKLMNP" in done.out + done.err) == (2, False), done
 
 
-def test_a_secret_that_spells_an_identifier_breaks_no_lease_path_or_branch(project):
+def test_secret_equal_to_an_identifier_does_not_corrupt_leases_paths_or_branches(project):
     words = ["repo", "gate", "success", "succeeded", "commit", "true", "null", "main", "1234"]
     declared = {f"K{number}": word for number, word in enumerate(words)}
     secrets = json.dumps({"secrets": [{"key": key} for key in declared]})
@@ -193,7 +207,7 @@ def test_a_secret_that_spells_an_identifier_breaks_no_lease_path_or_branch(proje
             workspace: new
             command: touch made; echo '{"ok":true,"n":1234,"no":null}'
     """)
-    baton.run()  # the workflow spells them too, so they become secrets once it is pinned
+    baton.run()  # the workflow contains these words, so declare them only after it is pinned
     baton("respond", "last", "gate", "yes")
     write(baton.repo, {".baton/env/secrets.yaml": secrets})
     done = baton.resume(**declared)

@@ -19,7 +19,7 @@ def project(tmp_path):
     return SimpleNamespace(root=tmp_path, home=SimpleNamespace(root=tmp_path))
 
 
-def reworded(cause):
+def wrapped(cause):
     inner = BatonError(Code.GIT_FAILED, "Inner.", cause=cause)
     return BatonError(Code.COMMIT_FAILED, "Outer.", cause=inner)
 
@@ -43,24 +43,24 @@ def stops_the_driver(error, project):
 )
 def test_an_outage_is_reported_with_its_root_cause_and_a_hint(project, cause, hint):
     with pytest.raises(BatonError) as raised:
-        raise_if_outage(reworded(cause), project, "r1")
+        raise_if_outage(wrapped(cause), project, "r1")
     assert raised.value.code is Code.SYSTEM_ERROR
     assert raised.value.message.startswith(f"{cause}\nThe step did not fail. {hint},")
 
 
-def test_the_text_of_a_message_never_makes_an_outage(project):
+def test_error_message_text_is_not_used_to_detect_an_outage(project):
     error = BatonError(Code.GIT_FAILED, "The repository lacks the file 'no space left'.")
     assert not stops_the_driver(error, project)
 
 
-def test_an_error_that_does_not_pass_on_its_cause_fails_the_step(project):
+def test_error_without_an_explicit_cause_is_not_an_outage(project):
     error = BatonError(Code.DELIVERY_FAILED, UNREACHABLE.message)
     error.__context__ = UNREACHABLE
     assert not stops_the_driver(error, project)
 
 
 def test_any_git_failure_is_an_outage_while_the_disk_is_full(project, monkeypatch):
-    error = reworded(GitError("git add failed", "fatal: adding files failed"))
+    error = wrapped(GitError("git add failed", "fatal: adding files failed"))
     assert not stops_the_driver(error, project)
     full = SimpleNamespace(f_blocks=1, f_bavail=0, f_files=0, f_favail=0)
     monkeypatch.setattr(os, "statvfs", lambda _: full)

@@ -1,4 +1,4 @@
-"""When the driver calls a plug-in."""
+"""The order in which the driver calls a plug-in's methods."""
 
 import asyncio
 import signal
@@ -103,7 +103,7 @@ def test_a_plugins_error_keeps_a_once_step_from_starting(project, toy):
     assert (baton("resume", "last").status, baton.marks) == (0, ["a"])
 
 
-def test_a_signal_cuts_a_plugins_finish_short_but_not_its_later_phases(project, toy):
+def test_signal_cancels_a_plugins_finish_but_not_its_later_phases(project, toy):
     async def signalled():
         signal.raise_signal(signal.SIGTERM)
         await asyncio.Event().wait()

@@ -1,4 +1,4 @@
-"""Time, tokens and `once` across a stop, a crash and a retry."""
+"""Timeouts, token budgets and `once` across a signal, a crash and a retry."""
 
 import signal
 
@@ -21,39 +21,39 @@ TOOLS = {
 }
 
 
-def stopped(driver, number=signal.SIGTERM):
+def stop(driver, number=signal.SIGTERM):
     driver.signal(number)
     return driver.finish()
 
 
-def resumed_to(baton, hold):
+def resume_until(baton, hold):
     driver = baton.fork("resume", "last", "--json")
     baton.reach(hold, driver)
     return driver
 
 
 @pytest.mark.parametrize("limit", ["timeout: 1h\nsteps: [{", "steps: [{timeout: 1h, "])
-def test_time_adds_up_over_drivers_but_not_between_them_and_retry_starts_it_again(project, limit):
+def test_timeout_counts_only_driven_time_and_retry_resets_it(project, limit):
     baton = project(limit + "id: a, command: hold a}]")
     driver = baton.begin(until="a")
     baton.skip_minutes(40)
-    assert stopped(driver).status == 143
+    assert stop(driver).status == 143
     baton.skip_minutes(600)
-    driver = resumed_to(baton, "a")
+    driver = resume_until(baton, "a")
     baton.skip_minutes(21)
     assert driver.finish().steps["a"]["code"] == "timeout"
 
     baton("retry", "last")
-    driver = resumed_to(baton, "a")
+    driver = resume_until(baton, "a")
     baton.skip_minutes(50)
     baton.release("a")
     assert driver.finish().status == 0
 
 
-def test_a_stopped_attempts_tokens_count_and_retry_starts_the_count_again(project):
+def test_budget_counts_an_interrupted_attempt_and_retry_resets_it(project):
     body = "steps: [{id: a, workspace: new, prompt: a, budget: {tokens: 100}}]"
     baton = project(body, TOOLS)
-    assert stopped(baton.begin(until="a")).data["tokens"] == 60
+    assert stop(baton.begin(until="a")).data["tokens"] == 60
     baton.release("a")
     done = baton.resume()
     assert (done.status, done.steps["a"]["code"]) == (1, "budget_exceeded")
@@ -65,7 +65,7 @@ def test_a_stopped_attempts_tokens_count_and_retry_starts_the_count_again(projec
     assert (done.status, done.data["tokens"]) == (0, 180)
 
 
-def test_the_step_that_finished_as_it_spent_a_shared_budget_keeps_its_result(project):
+def test_step_that_exhausts_a_shared_budget_as_it_finishes_keeps_its_result(project):
     body = """
         budget: {tokens: 50}
         steps: [{id: a, workspace: new, prompt: a}, {id: b, needs: a, prompt: a}]
@@ -78,7 +78,7 @@ def test_the_step_that_finished_as_it_spent_a_shared_budget_keeps_its_result(pro
     assert done.steps["b"]["status"] == "skipped"
 
 
-def test_under_a_budget_no_prompt_goes_uncounted(project):
+def test_budget_fails_or_holds_prompts_whose_tokens_are_not_counted(project):
     body = """
         budget: {tokens: 50}
         steps: [{id: a, prompt: a, agent: silent}, {id: b, needs: [], prompt: b, agent: uncounted}]
@@ -88,7 +88,7 @@ def test_under_a_budget_no_prompt_goes_uncounted(project):
     assert [held["missing"] for held in done.data["held"]] == [["tokens"]]
 
 
-def test_after_a_kill_resume_stops_the_survivors_and_repeats_only_what_had_not_reported(project):
+def test_resume_after_a_kill_stops_orphans_and_reruns_only_unreported_steps(project):
     baton = project("""
         timeout: 1h
         steps:
@@ -101,13 +101,13 @@ def test_after_a_kill_resume_stops_the_survivors_and_repeats_only_what_had_not_r
     driver = baton.begin(until="b")
     assert baton.resume().error["code"] == "driver_running"
     assert baton("status", "last", "--json").data["status"] == "running"
-    stopped(driver, signal.SIGKILL)
+    stop(driver, signal.SIGKILL)
     orphans = set(baton.survivors())
     assert orphans
     baton.skip_minutes(600)
     assert baton("status", "last", "--json").data["status"] == "waiting"
 
-    driver = resumed_to(baton, "b")
+    driver = resume_until(baton, "b")
     assert orphans.isdisjoint(baton.survivors())
     baton.release("b")
     done = driver.finish()
@@ -116,17 +116,17 @@ def test_after_a_kill_resume_stops_the_survivors_and_repeats_only_what_had_not_r
     assert git(baton.repo, "diff", "--name-only", changes["from"], changes["to"]) == "b"
 
 
-def test_cancel_stops_what_a_killed_driver_left(project):
+def test_cancel_stops_the_orphans_of_a_killed_driver(project):
     baton = project("steps: [{id: a, command: hold a}]")
-    stopped(baton.begin(until="a"), signal.SIGKILL)
+    stop(baton.begin(until="a"), signal.SIGKILL)
     assert baton.survivors()
     assert (baton("cancel", "last").status, baton.survivors()) == (0, [])
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_once_step_runs_again_only_when_it_is_named(project, number):
+def test_interrupted_once_step_reruns_only_when_retry_names_it(project, number):
     baton = project("steps: [{id: a, once: true, command: mark a; hold a}]")
-    stopped(baton.begin(until="a"), number)
+    stop(baton.begin(until="a"), number)
     done = baton.resume()
     assert (done.status, done.steps["a"]["code"]) == (1, "interrupted")
     baton.release("a")
@@ -136,17 +136,17 @@ def test_an_interrupted_once_step_runs_again_only_when_it_is_named(project, numb
     assert (baton.resume().status, baton.marks) == (0, ["a", "a"])
 
 
-def test_a_once_step_that_was_stopped_in_setup_has_not_had_its_turn(project):
+def test_once_step_interrupted_during_setup_runs_on_resume(project):
     baton = project("""
         setup: {command: hold setup}
         steps: [{id: a, once: true, workspace: new, command: mark a}]
     """)
-    stopped(baton.begin(until="setup"))
+    stop(baton.begin(until="setup"))
     baton.release("setup")
     assert (baton.resume().status, baton.marks) == (0, ["a"])
 
 
-def test_retry_of_a_running_step_starts_its_next_pass_once_the_last_has_gone(project):
+def test_retry_of_a_running_step_waits_for_the_previous_pass_to_exit(project):
     baton = project("""
         steps:
           - id: a

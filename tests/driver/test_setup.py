@@ -1,12 +1,12 @@
-"""Setup runs once in each worktree, with its own keys, and a step never runs after a bad one."""
+"""Setup runs once in each worktree, with its own secrets, and its failure prevents the step."""
 
 import pytest
 
 FILES = {".gitignore": "deps/\n", ".baton/env/secrets.yaml": "secrets: [{key: FEED}, {key: SIGN}]"}
-KEYS = {"FEED": "feed-value", "SIGN": "sign-value"}
+SECRETS = {"FEED": "feed-value", "SIGN": "sign-value"}
 
 
-def test_setup_runs_once_a_copy_and_again_when_a_watched_file_changes(project):
+def test_setup_runs_once_per_worktree_and_again_when_a_watched_file_changes(project):
     body = """
         setup: {command: mark setup $(cat needs.txt); mkdir -p deps, watch: ["*.txt"]}
         steps:
@@ -25,14 +25,14 @@ def test_setup_runs_once_a_copy_and_again_when_a_watched_file_changes(project):
     assert baton.marks == ["outside", "setup one", "a", "b", "setup two", "c"]
 
 
-def test_setup_and_its_step_each_get_only_their_own_keys(project):
+def test_setup_and_its_step_each_get_only_their_own_secrets(project):
     body = """
         setup: {command: 'mark setup ${FEED-no} ${SIGN-no}', requires: {env: [FEED]}}
         steps:
           - {id: a, workspace: new, command: 'mark ${FEED-no} ${SIGN-no}', requires: {env: [SIGN]}}
     """
     baton = project(body, FILES)
-    assert baton.run(**KEYS).status == 0
+    assert baton.run(**SECRETS).status == 0
     assert baton.marks == ["setup feed-value no", "no sign-value"]
 
 
@@ -44,20 +44,20 @@ def test_setup_and_its_step_each_get_only_their_own_keys(project):
         ("mkdir -p deps; echo token=$FEED > deps/rc", "setup_secret", "FEED in deps/rc"),
     ],
 )
-def test_a_bad_setup_fails_the_step_unrun_and_is_run_again_by_retry(project, script, code, cause):
+def test_failed_setup_prevents_the_step_and_runs_again_on_retry(project, script, code, cause):
     body = f"""
         setup:
           command: |
-            mark setup; test -z "$MENDED" || exit 0
+            mark setup; test -z "$FIXED" || exit 0
             {script}
           requires: {{env: [FEED]}}
         steps: [{{id: a, workspace: new, command: mark a}}]
     """
     baton = project(body, FILES)
-    done = baton.run(**KEYS)
+    done = baton.run(**SECRETS)
     step = done.steps["a"]
     assert (done.status, step["code"], step["worktree"], baton.marks) == (1, code, None, ["setup"])
     assert cause in step["message"]
     assert list(baton.home.rglob(".gitignore")) == []
     baton("retry", "last")
-    assert (baton.resume(**KEYS, MENDED=1).status, baton.marks) == (0, ["setup", "setup", "a"])
+    assert (baton.resume(**SECRETS, FIXED=1).status, baton.marks) == (0, ["setup", "setup", "a"])

@@ -1,4 +1,4 @@
-"""Which step gets which key, where keys are kept, and what the machine allows."""
+"""Which step gets which secret, where secrets are stored, and what the machine's config allows."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ FILES = {
 SIGNING = "steps: [{id: a, command: 'mark $SIGN; echo $SIGN', requires: {env: [SIGN]}}]"
 
 
-def test_a_step_gets_the_keys_that_it_requires_and_no_others(project):
+def test_step_gets_only_the_secrets_that_it_requires(project):
     names = "SIGN SPARE REGION PLAIN GH_TOKEN GITHUB_OUTPUT TOOL_KEY EDITOR"
     show = f"mark $BATON_STEP $(for n in {names}; do printenv $n > /dev/null && echo $n; done)"
     body = f"""
@@ -40,7 +40,7 @@ def test_a_step_gets_the_keys_that_it_requires_and_no_others(project):
     ]
 
 
-def test_each_mistake_with_a_key_is_named(project):
+def test_missing_withheld_and_short_secrets_are_named_in_messages(project):
     body = """
         steps:
           - {id: empty, command: mark, requires: {env: [SIGN]}}
@@ -55,29 +55,32 @@ def test_each_mistake_with_a_key_is_named(project):
     assert "SPARE has fewer than 4 characters" in done.err
 
 
-def test_a_key_in_a_real_keyring_reaches_its_step_masked_until_it_is_unset(project, tmp_path):
+def test_keyring_secret_reaches_its_step_masked_until_it_is_unset(project, tmp_path):
     del os.environ["PYTHON_KEYRING_BACKEND"]
     baton = project(SIGNING, FILES)
     with secret_service(tmp_path) as bus:
         baton.env |= bus
 
-        def anew(*arguments, stdin=""):  # the keyring library picks its back end once a process
+        def in_new_process(*arguments, stdin=""):  # keyring picks its backend once per process
             return finish(baton.start(*arguments), stdin)
 
-        assert anew("env", "set", "SIGN", stdin="from-the-keyring\r\n").status == 0
-        listed, done = anew("env", "list"), anew("run", "flow")
+        assert in_new_process("env", "set", "SIGN", stdin="from-the-keyring\r\n").status == 0
+        listed, done = in_new_process("env", "list"), in_new_process("run", "flow")
         assert [line.split() for line in listed.out.splitlines()[1:]] == [
             ["REGION", "env.yaml"],
             ["SIGN", "yes", "keyring"],
             ["SPARE", "yes", "not", "set"],
         ]
         assert (baton.marks, "[a] <REDACTED:SIGN>" in done.err) == (["from-the-keyring"], True)
-        assert "is not masked until" in anew("env", "set", "OTHER", stdin="value").err
-        assert anew("env", "unset", "SIGN", "--json").data == {"key": "SIGN", "changed": True}
-        assert anew("run", "flow", "--json").steps["a"]["code"] == "missing_env"
+        assert "is not masked until" in in_new_process("env", "set", "OTHER", stdin="value").err
+        assert in_new_process("env", "unset", "SIGN", "--json").data == {
+            "key": "SIGN",
+            "changed": True,
+        }
+        assert in_new_process("run", "flow", "--json").steps["a"]["code"] == "missing_env"
 
 
-def test_a_machine_with_no_keyring_refuses_to_store_and_works_from_the_environment(project):
+def test_without_a_keyring_env_set_fails_and_secrets_come_from_the_environment(project):
     baton = project(SIGNING, FILES)
     baton.env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"
     refused = baton("env", "set", "SIGN", "--json", stdin="some-value")
@@ -93,20 +96,20 @@ def test_a_machine_with_no_keyring_refuses_to_store_and_works_from_the_environme
     ("arguments", "value"),
     [("set", "v"), ("list A", ""), ("set A", ""), ("set A", "\udcff"), ("set A=hunter22", "v")],
 )
-def test_a_mistake_with_env_is_refused_and_shows_no_value(project, arguments, value):
+def test_invalid_env_command_is_rejected_without_showing_the_value(project, arguments, value):
     error = project(SIGNING)("env", *arguments.split(), "--json", stdin=value).error
     assert (error["code"], "hunter22" in error["message"]) == ("invalid_usage", False)
 
 
-def test_at_a_terminal_the_value_is_not_echoed_and_ctrl_d_gives_none(project):
+def test_env_set_at_a_terminal_hides_the_value_and_rejects_ctrl_d(project):
     baton = project(SIGNING)
-    for typed, said in ((b"hunter22\n", b"keyring_unavailable"), (b"\x04", b"is empty")):
+    for typed, expected in ((b"hunter22\n", b"keyring_unavailable"), (b"\x04", b"is empty")):
         screen, terminal = os.openpty()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
         argv = [*COMMAND, "env", "set", "SIGN"]
         with subprocess.Popen(argv, cwd=baton.repo, start_new_session=True, **streams) as asking:
             shown = b""
-            for wanted, answer in ((b"(hidden)", typed), (said, b"")):
+            for wanted, answer in ((b"(hidden)", typed), (expected, b"")):
                 while wanted not in shown:
                     shown += os.read(screen, 4096)
                 os.write(screen, answer)
@@ -114,7 +117,7 @@ def test_at_a_terminal_the_value_is_not_echoed_and_ctrl_d_gives_none(project):
         assert (asking.returncode, b"hunter22" in shown) == (2, False)
 
 
-def test_ctrl_c_ends_the_wait_for_a_value(project):
+def test_ctrl_c_interrupts_env_set_while_it_reads_the_value(project):
     asking = project(SIGNING).start("env", "set", "SIGN")
     asking.stdin.write("x" * 2**20)  # more than a pipe holds, so Baton is reading it
     asking.stdin.flush()
@@ -124,7 +127,7 @@ def test_ctrl_c_ends_the_wait_for_a_value(project):
     assert finish(asking) == (130, "", "")
 
 
-def test_a_held_step_stops_no_other_and_a_later_driver_takes_it(project):
+def test_held_step_blocks_no_other_step_and_a_later_driver_runs_it(project):
     body = """
         steps:
           - {id: key, command: mark key, requires: {env: [SIGN]}}
@@ -151,7 +154,7 @@ def test_a_held_step_stops_no_other_and_a_later_driver_takes_it(project):
     assert [held["step"] for held in done.data["held"]] == ["agent"]
 
 
-def test_the_machine_caps_the_workers_and_may_approve(project):
+def test_machine_config_sets_max_parallel_and_auto_approve(project):
     baton = project("""
         steps:
           - {id: a, command: hold a; mark a, approve: "Go?"}
@@ -165,7 +168,7 @@ def test_the_machine_caps_the_workers_and_may_approve(project):
 
 
 @pytest.mark.parametrize("mistake", ["allow: {netwrok: false}", "allow: {network: no}", "alow: {}"])
-def test_a_mistake_in_the_machines_config_stops_every_driver_and_names_its_line(project, mistake):
+def test_invalid_machine_config_stops_every_driver_and_names_the_line(project, mistake):
     baton = project("steps: [{id: a, command: mark}]")
     baton("start", "flow")
     baton.configure(f"max_parallel: 2\n{mistake}\n")
@@ -181,12 +184,12 @@ def test_a_mistake_in_the_machines_config_stops_every_driver_and_names_its_line(
     "mistake",
     ["timeout: 10", "timeout: 0s", "timeout: soon", "budget: 500", "budget: {tokens: -1}"],
 )
-def test_a_mistake_in_a_limit_is_refused_and_names_its_line(project, mistake):
+def test_invalid_timeout_or_budget_is_rejected_and_names_the_line(project, mistake):
     error = project(f"steps:\n  - id: a\n    prompt: Look.\n    {mistake}\n").run().error
     assert (error["code"], "flow.yaml:7:" in error["message"]) == ("workflow_invalid", True)
 
 
-def test_a_custom_tool_s_keys_are_under_the_machine_s_ceiling(project):
+def test_allow_env_also_limits_the_secrets_of_a_custom_tool(project):
     config = "custom_tools: {mine: {command: mark ran, env: [CLOUD]}}\ntools: {default: mine}"
     baton = project("steps: [{id: a, prompt: Look., output: json}]", {".baton/config.yaml": config})
     baton.configure("allow: {env: [OTHER]}")
@@ -195,7 +198,7 @@ def test_a_custom_tool_s_keys_are_under_the_machine_s_ceiling(project):
 
 
 @pytest.mark.parametrize("command", [["pull"], ["run", "flow"]])
-def test_a_workflow_that_holds_a_secret_is_not_kept(project, command):
+def test_workflow_that_contains_a_secret_is_not_stored(project, command):
     baton = project("steps: [{id: a, command: echo pasted-by-mistake}]", FILES)
     done = baton(*command, SIGN="pasted-by-mistake")
     assert "SIGN" in done.err

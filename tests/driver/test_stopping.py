@@ -1,4 +1,4 @@
-"""Each way to stop, at each moment: nothing survives, nothing starts, and the code is right."""
+"""Every cause of a stop, in every phase: no process survives, no step starts, the code is right."""
 
 import json
 import signal
@@ -15,10 +15,10 @@ from tests.rigs.repos import bare_origin, git, write
 
 DEADLINES = ("own deadline", "enclosing deadline", "child file's deadline", "fan-out's deadline")
 SIGNALS = ("SIGINT", "SIGTERM")
-WAYS = (*DEADLINES, "budget", "end", "cancel", *SIGNALS)
-MOMENTS = ("waiting", "worktree", "setup", "running", "pushing")
-# A step's own clock starts when it is leased, so it cannot run out while the step waits.
-CELLS = [cell for cell in product(WAYS, MOMENTS) if cell != ("own deadline", "waiting")]
+CAUSES = (*DEADLINES, "budget", "end", "cancel", *SIGNALS)
+PHASES = ("waiting", "worktree", "setup", "running", "pushing")
+# A step's timeout starts when it is leased, so it cannot expire while the step waits.
+CASES = [cell for cell in product(CAUSES, PHASES) if cell != ("own deadline", "waiting")]
 # The exit status, and the status and code of a step that had begun.
 EXPECTED = {
     **dict.fromkeys(DEADLINES, (1, "failed", "timeout")),
@@ -36,57 +36,57 @@ custom_tools:
       hold trigger; echo '{"tokens": 101}' > "$BATON_RESULT"
     tokens: true
 """
-OUTSIDER = {"kind": "script", "machine": "m", "workspace": "w"}
-OUTSIDER["can"] = {"labels": ["outside"], "only": ["trigger"], "tokens": True}
+EXTERNAL_DRIVER = {"kind": "script", "machine": "m", "workspace": "w"}
+EXTERNAL_DRIVER["can"] = {"labels": ["outside"], "only": ["trigger"], "tokens": True}
 
 
 def busy(name):
-    """A command that waits for the test, beside a daemon of its own."""
+    """Return a command that starts a daemon, then waits until the test releases it."""
     return f"set -m; (sleep 600 &); hold {name}"
 
 
-def inner_steps(way, moment, workers):
-    at_work = moment in ("running", "pushing")
+def inner_steps(cause, phase, workers):
+    is_running = phase in ("running", "pushing")
     victim = {"id": "victim", "needs": [], "workspace": "new"}
-    victim["command"] = "mark victim; " + (busy("running") if at_work else ":")
-    if way == "own deadline":
+    victim["command"] = "mark victim; " + (busy("running") if is_running else ":")
+    if cause == "own deadline":
         victim["timeout"] = "1h"
     steps = [victim, {"id": "after", "needs": "victim", "command": "mark after"}]
-    if moment == "waiting":  # for the only worker, or for a need
+    if phase == "waiting":  # for the only worker, or for a need
         steps.insert(0, {"id": "blocker", "command": busy("waiting")})
         victim["needs"] = ["blocker"] * (workers > 1)
     return steps
 
 
-def trigger_step(way, workers):
-    """With one worker the victim has it, so the trigger is a gate, or an outside driver's."""
+def trigger_step(cause, workers):
+    """Return the step that causes the stop. With one worker, it must not need that worker."""
     step = {"id": "trigger", "needs": []}
-    if way == "end":
+    if cause == "end":
         action = {"command": "hold trigger"} if workers > 1 else {"approve": "Stop?"}
         return step | action | {"end": "enough"}
     return step | {"prompt": "Spend.", "requires": {"labels": ["outside"] * (workers == 1)}}
 
 
-def flow_and_files(way, moment, workers):
-    inner = {"steps": inner_steps(way, moment, workers)}
+def flow_and_files(cause, phase, workers):
+    inner = {"steps": inner_steps(cause, phase, workers)}
     outer = {"id": "outer", "needs": [], "workflow": inner}
     flow = {"inputs": {"items": ["number"]}, "steps": [outer]}
     files = {".baton/config.yaml": SPENDER, ".gitattributes": "slow filter=slow\n", "slow": "x\n"}
-    if way == "child file's deadline":
+    if cause == "child file's deadline":
         files |= workflow(as_yaml(inner | {"timeout": "1h"}), "child")
         outer["workflow"] = "child"
-    elif way == "fan-out's deadline":
+    elif cause == "fan-out's deadline":
         outer |= {"timeout": "1h", "for_each": {"items": "inputs.items", "max_parallel": 1}}
-    elif way == "enclosing deadline":
+    elif cause == "enclosing deadline":
         outer["timeout"] = "1h"
-    elif way in ("budget", "end"):
+    elif cause in ("budget", "end"):
         flow |= (
-            {"budget": {"tokens": 100}} if way == "budget" else {"ends": {"enough": "succeeded"}}
+            {"budget": {"tokens": 100}} if cause == "budget" else {"ends": {"enough": "succeeded"}}
         )
-        flow["steps"].append(trigger_step(way, workers))
-    if moment == "setup":
+        flow["steps"].append(trigger_step(cause, workers))
+    if phase == "setup":
         flow["setup"] = {"command": busy("setup")}
-    if moment == "pushing":
+    if phase == "pushing":
         flow["steps"].insert(0, {"id": "first", "workspace": "new", "command": "touch made"})
         outer["needs"] = ["first"]
     later = {"id": "later", "needs": "outer", "workspace": "checkout", "command": "mark later"}
@@ -98,72 +98,77 @@ def as_yaml(mapping):
     return "".join(f"{key}: {json.dumps(value)}\n" for key, value in mapping.items())
 
 
-def pull_the_trigger(baton, driver, way, workers):
-    if way in DEADLINES:
+def trigger_stop(baton, driver, cause, workers):
+    if cause in DEADLINES:
         baton.skip_minutes(61)
-    elif way in SIGNALS:
-        driver.signal(getattr(signal, way))
-    elif way == "cancel":
+    elif cause in SIGNALS:
+        driver.signal(getattr(signal, cause))
+    elif cause == "cancel":
         assert baton("cancel", "last").status == 0
     elif workers > 1:
         baton.release("trigger")
-    elif way == "end":
+    elif cause == "end":
         assert baton("respond", "last", "trigger", "yes").status == 0
     else:
-        lease = baton("next", "last", "--json", json.dumps({"driver": OUTSIDER})).data["lease"]
-        report = {"driver": OUTSIDER, "outcome": "success", "tokens": 101}
+        lease = baton("next", "last", "--json", json.dumps({"driver": EXTERNAL_DRIVER})).data[
+            "lease"
+        ]
+        report = {"driver": EXTERNAL_DRIVER, "outcome": "success", "tokens": 101}
         report |= {"attempt": lease["attempt"], "revision": lease["revision"]}
         assert baton("report", "last", "--json", json.dumps(report)).status == 0
 
 
 @pytest.mark.parametrize("workers", [1, 4])
-@pytest.mark.parametrize(("way", "moment"), CELLS)
-def test_a_stop_takes_effect_whatever_the_driver_is_doing(project, tmp_path, way, moment, workers):
-    origin = bare_origin(tmp_path / "origin") if moment == "pushing" else None
-    baton = project(*flow_and_files(way, moment, workers), origin)
-    if moment == "worktree":
+@pytest.mark.parametrize(("cause", "phase"), CASES)
+def test_stop_takes_effect_in_every_phase_of_a_step(project, tmp_path, cause, phase, workers):
+    origin = bare_origin(tmp_path / "origin") if phase == "pushing" else None
+    baton = project(*flow_and_files(cause, phase, workers), origin)
+    if phase == "worktree":
         git(baton.repo, "config", "filter.slow.smudge", "hold worktree; cat")
     if origin:
         write(origin, {"hooks/pre-receive": "#!/bin/sh\nhold pushing\n"})
     options = (f"--max-parallel={workers}", "--push" if origin else "--no-push")
-    driver = baton.begin("--inputs", '{"items": [1, 2]}', *options, until=moment)
+    driver = baton.begin("--inputs", '{"items": [1, 2]}', *options, until=phase)
     if origin:
         baton.reach("running", driver)
-    began = baton.marks
-    assert began == ["victim"] * (moment in ("running", "pushing"))
+    marks_before = baton.marks
+    assert marks_before == ["victim"] * (phase in ("running", "pushing"))
 
-    assert not began or baton.survivors(within=baton.home), "it is at work in its copy"
-    pull_the_trigger(baton, driver, way, workers)
-    if origin and way not in SIGNALS:
+    assert not marks_before or baton.survivors(within=baton.home), "it is running in its worktree"
+    trigger_stop(baton, driver, cause, workers)
+    if origin and cause not in SIGNALS:
         # Only a signal stops a push of finished work. The step must not wait for it.
         wait_until(lambda: not baton.survivors(within=baton.home))
         baton.release("pushing")
     done = driver.finish()
 
-    assert (baton.survivors(), baton.marks) == ([], began)
-    exit_status, status, code = EXPECTED[way]
-    scope = "outer[0]" if way == "fan-out's deadline" else "outer"
-    begun = done.steps[f"{scope}.{'blocker' if moment == 'waiting' else 'victim'}"]
-    assert (done.status, begun["status"], begun["code"]) == (exit_status, status, code)
-    if moment == "waiting":
-        unbegun = "pending" if way in SIGNALS else "skipped"
-        assert done.steps[f"{scope}.victim"]["status"] == unbegun
-    if way in DEADLINES[1:]:
+    assert (baton.survivors(), baton.marks) == ([], marks_before)
+    exit_status, status, code = EXPECTED[cause]
+    scope = "outer[0]" if cause == "fan-out's deadline" else "outer"
+    started = done.steps[f"{scope}.{'blocker' if phase == 'waiting' else 'victim'}"]
+    assert (done.status, started["status"], started["code"]) == (exit_status, status, code)
+    if phase == "waiting":
+        not_started = "pending" if cause in SIGNALS else "skipped"
+        assert done.steps[f"{scope}.victim"]["status"] == not_started
+    if cause in DEADLINES[1:]:
         assert (done.steps["outer"]["outcome"], done.steps["outer"]["code"]) == ("timeout",) * 2
-    if way == "budget":
+    if cause == "budget":
         assert (done.data["failure"]["code"], done.data["tokens"]) == ("budget_exceeded", 101)
     if origin:
         pushed = git(origin, "for-each-ref", "refs/heads/baton/*/first/*")
-        assert (bool(pushed), bool(done.data["unpushed"])) == (way not in SIGNALS, way in SIGNALS)
-    if way == "SIGINT":
-        for name in (moment, "running"):
+        assert (bool(pushed), bool(done.data["unpushed"])) == (
+            cause not in SIGNALS,
+            cause in SIGNALS,
+        )
+    if cause == "SIGINT":
+        for name in (phase, "running"):
             baton.release(name)
         resumed = baton.resume(*options)
         assert (resumed.status, resumed.data["unpushed"]) == (0, [])
-        assert baton.marks == [*began, "victim", "after", "later"]
+        assert baton.marks == [*marks_before, "victim", "after", "later"]
 
 
-def test_waiting_for_a_worker_uses_none_of_a_steps_own_time(project):
+def test_waiting_for_a_worker_does_not_count_toward_a_steps_timeout(project):
     baton = project("""
         steps:
           - {id: blocker, command: hold blocker}
@@ -224,18 +229,18 @@ def test_a_step_that_ignores_sigterm_is_killed_after_its_grace_or_a_second_signa
     driver.signal(signal.SIGINT)
     while second_signal and not driver.has_ended():
         driver.signal(signal.SIGINT)
-        time.sleep(0.2)  # one that follows at once counts as the same signal
+        time.sleep(0.2)  # signals in quick succession count as one
     assert (driver.finish().status, baton.survivors()) == (130, [])
 
 
-@pytest.mark.parametrize(("way", "status"), [("own deadline", 1), ("SIGTERM", 143)])
-def test_git_that_hangs_on_a_stopped_steps_work_is_given_up(project, monkeypatch, way, status):
+@pytest.mark.parametrize(("cause", "status"), [("own deadline", 1), ("SIGTERM", 143)])
+def test_hung_commit_of_a_stopped_step_is_abandoned(project, monkeypatch, cause, status):
     monkeypatch.setattr(lease_loop, "DRAIN_SECONDS", 0.2)
     body = "steps: [{id: a, workspace: new, timeout: 1h, command: echo x > slow}]"
     baton = project(body, {".gitattributes": "slow filter=slow\n"})
     git(baton.repo, "config", "filter.slow.clean", "hold commit; cat")
     driver = baton.begin(until="commit")
-    pull_the_trigger(baton, driver, way, 1)
+    trigger_stop(baton, driver, cause, 1)
     assert (driver.finish().status, baton.survivors()) == (status, [])
 
 
@@ -251,7 +256,7 @@ def test_a_step_that_finished_before_a_signal_keeps_its_result(project):
     assert done.steps["b"]["status"] == "pending"
 
 
-def test_a_step_that_is_signalled_just_before_baton_is_put_back_not_failed(project, monkeypatch):
+def test_step_signalled_just_before_baton_stays_pending(project, monkeypatch):
     monkeypatch.setattr(step_context, "_OWN_SIGNAL_GRACE", 600)
     baton = project("steps: [{id: a, command: exec hold a}]")
     driver = baton.begin(until="a")
@@ -262,10 +267,10 @@ def test_a_step_that_is_signalled_just_before_baton_is_put_back_not_failed(proje
     assert driver.finish().steps["a"]["status"] == "pending"
 
 
-@pytest.mark.parametrize("way", SIGNALS)
-def test_a_signal_before_the_run_exists_leaves_no_git_behind(project, way):
+@pytest.mark.parametrize("cause", SIGNALS)
+def test_signal_before_the_run_exists_leaves_no_git_process(project, cause):
     baton = project("steps: [{id: a, command: mark}]")
     write(baton.stage, {"bin/git": "#!/bin/sh\nhold git\n"})
     driver = baton.begin(until="git")
-    pull_the_trigger(baton, driver, way, 1)
-    assert (driver.finish().status, baton.survivors()) == (EXPECTED[way][0], [])
+    trigger_stop(baton, driver, cause, 1)
+    assert (driver.finish().status, baton.survivors()) == (EXPECTED[cause][0], [])

@@ -1,4 +1,4 @@
-"""A reader of Baton's output that stalls or leaves holds up no deadline and no signal."""
+"""A stalled or closed reader of Baton's output delays no timeout and no signal."""
 
 import asyncio
 import json
@@ -34,7 +34,7 @@ def start():
         process.wait()
 
 
-def test_with_a_stalled_reader_a_flood_takes_bounded_memory_and_a_signal_works(project, start):
+def test_stalled_reader_keeps_memory_bounded_and_signals_working(project, start):
     baton = project(f"steps: [{{id: a, command: {FLOOD}; hold a}}]")
     driver = start(baton, "run", "flow", stderr=subprocess.STDOUT)
     baton.reach("a")
@@ -46,14 +46,14 @@ def test_with_a_stalled_reader_a_flood_takes_bounded_memory_and_a_signal_works(p
     assert "bytes of output were cut here" in log
 
 
-def test_with_a_stalled_reader_a_deadline_fires_and_baton_exits(project, start):
+def test_stalled_reader_does_not_delay_a_timeout(project, start):
     baton = project("steps: [{id: a, timeout: 1s, command: seq 100000; hold a}]")
     driver = start(baton, "run", "flow", "--json")
     assert (driver.wait(60), baton.survivors()) == (1, [])
     assert json.load(driver.stdout)["data"]["steps"][0]["code"] == "timeout"
 
 
-def test_a_pager_on_both_streams_gets_everything_in_order_however_late(project, start):
+def test_slow_reader_of_both_streams_gets_all_output_in_order(project, start):
     baton = project("steps: [{id: a, command: seq 50000}]")
     driver = start(baton, "run", "flow", "--json", stderr=subprocess.STDOUT)
     wait_until(lambda: '"succeeded"' in baton("runs", "--json").out)
@@ -62,7 +62,7 @@ def test_a_pager_on_both_streams_gets_everything_in_order_however_late(project, 
     assert (driver.wait(), json.loads(result)["data"]["status"]) == (0, "succeeded")
 
 
-def test_a_run_outlives_the_reader_of_its_progress(project, start):
+def test_run_continues_after_stderr_is_closed(project, start):
     baton = project(
         "steps: [{id: a, command: hold a; seq 50000}, {id: b, needs: a, command: mark}]"
     )
@@ -80,17 +80,17 @@ def test_a_result_that_cannot_be_written_gives_no_traceback(project, start, run)
     baton("start", "flow")
     reading, writing = os.pipe()
     os.close(reading)
-    gone = start(baton, "status", run, "--json", stdout=writing)
+    closed = start(baton, "status", run, "--json", stdout=writing)
     os.close(writing)
-    assert (gone.wait(), gone.stderr.read()) == (141, b"")
+    assert (closed.wait(), closed.stderr.read()) == (141, b"")
     if sys.platform == "linux":
         with open("/dev/full", "wb") as disk:  # noqa: PTH123
             full = start(baton, "status", run, "--json", stdout=disk)
-        said = b"baton: system_error: Cannot write its result: No space left on device.\n"
-        assert (full.wait(), full.stderr.read()) == (2, said)
+        expected = b"baton: system_error: Cannot write its result: No space left on device.\n"
+        assert (full.wait(), full.stderr.read()) == (2, expected)
 
 
-def test_an_error_that_nothing_awaits_is_shown_masked_and_with_no_traceback(project, monkeypatch):
+def test_unhandled_callback_error_is_reported_as_a_bug_and_masked(project, monkeypatch):
     async def buggy(options, console):
         asyncio.get_running_loop().call_soon(int, console.env["GH_TOKEN"])
         return await asyncio.sleep(0, 0)
@@ -101,7 +101,7 @@ def test_an_error_that_nothing_awaits_is_shown_masked_and_with_no_traceback(proj
 
 
 @pytest.mark.parametrize("blocking", [True, False])
-def test_what_is_dropped_is_the_oldest_whole_lines_and_is_counted(monkeypatch, blocking):
+def test_buffered_writer_drops_the_oldest_whole_lines_and_counts_them(monkeypatch, blocking):
     monkeypatch.setattr(buffered_writer, "CAPACITY", 2**16)
     reading, writing = os.pipe()
     os.set_blocking(writing, blocking)

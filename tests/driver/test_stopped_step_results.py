@@ -1,4 +1,4 @@
-"""What follows a stopped step sees all that it left: its commits, its session and its log."""
+"""Later steps see the commits, the session and the log of a step that was stopped."""
 
 import json
 import signal
@@ -7,7 +7,7 @@ import pytest
 
 from tests.rigs.baton import wait_until
 
-# It runs its prompt's first line. It writes its last words only once it is told to stop.
+# Runs the first line of its prompt, and prints "last words" only on SIGTERM.
 TOOL = """#!/bin/sh
     echo '{"tokens": 1}' > "$BATON_RESULT"; echo "$BATON_STEP" >> "$BATON_SESSION_DIR/steps"
     trap 'echo last words; echo late > late; mark gone; exit 1' TERM
@@ -29,7 +29,7 @@ def stop(baton, process, how, step):
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
-def test_a_step_that_reads_the_stop_has_the_work_the_session_and_the_log(project, how):
+def test_dependent_of_a_stopped_step_gets_its_work_session_and_log(project, how):
     body = f"""
         steps:
           - {{id: slow, workspace: new, timeout: 1h, {SLOW}}}
@@ -46,7 +46,7 @@ def test_a_step_that_reads_the_stop_has_the_work_the_session_and_the_log(project
     assert steps["mend"]["session"]["how"] == "resumed"
 
 
-def test_a_stopped_fan_out_passes_on_what_its_items_left(project):
+def test_timed_out_fan_out_passes_on_the_work_and_logs_of_its_items(project):
     body = f"""
         steps:
           - {{id: list, command: "echo [1]"}}
@@ -68,7 +68,7 @@ def test_a_stopped_fan_out_passes_on_what_its_items_left(project):
     assert baton.marks == ["gone", "early late last words 1"]
 
 
-def test_the_next_round_goes_on_from_a_pass_that_timed_out(project):
+def test_next_loop_pass_continues_the_work_and_session_of_a_timed_out_pass(project):
     body = """
         loop: {max_iterations: 2, while: steps.slow.outcome == 'timeout'}
         steps:
@@ -83,7 +83,7 @@ def test_the_next_round_goes_on_from_a_pass_that_timed_out(project):
     assert (slow["pass"], slow["status"], slow["session"]["how"]) == (2, "succeeded", "resumed")
 
 
-def test_a_retry_of_a_prompt_at_work_continues_its_session(project):
+def test_retry_of_a_running_prompt_resumes_its_session(project):
     prompt = "prompt: test $BATON_PASS = 2 || hold slow"
     baton = project(f"steps: [{{id: slow, workspace: new, session: continue, {prompt}}}]", FILES)
     slow = stop(baton, baton.begin(until="slow"), "retry", "slow")["slow"]
@@ -91,7 +91,7 @@ def test_a_retry_of_a_prompt_at_work_continues_its_session(project):
 
 
 @pytest.mark.parametrize("successor", ["resume", "next"])
-def test_nothing_waits_for_a_driver_that_was_killed_while_it_stopped_a_step(project, successor):
+def test_run_continues_after_a_driver_is_killed_while_stopping_a_step(project, successor):
     baton = project("""
         steps:
           - {id: slow, command: hold slow}
