@@ -229,7 +229,7 @@ async def test_write_with_release_frees_the_claim_in_the_same_push(rig):
 RACER = """
 import asyncio, os, sys
 from pathlib import Path
-from runner.store.claim import Claim, Periods
+from runner.store.claim import Claim, ClaimTimings
 from runner.store.run_ref import RunRef
 from runner.git.config import pin
 from runner.git.remote import Origin
@@ -237,7 +237,8 @@ from runner.git.remote import Origin
 async def main(clone):
     origin = Origin(await pin(clone, os.environ, clone / "pin"), pauses=())
     who = dict(key="", pipeline="", job=clone.name, attempt=1, nonce=clone.name, artifact="")
-    claim = Claim(RunRef(origin, "run-1", clone / "scratch", None), who, periods=Periods(poll=0.1))
+    ref = RunRef(origin, "run-1", clone / "scratch", None)
+    claim = Claim(ref, who, periods=ClaimTimings(poll=0.1))
     print(flush=True)
     sys.stdin.read()
     state = await claim.acquire()
