@@ -1,1 +1,1 @@
-"""Dry runs: simulates a workflow, alone or through the jobs of a CI pipeline."""
+"""Dry runs: simulates a workflow, alone (simulator.py) or in the jobs of a CI file (pipeline/)."""

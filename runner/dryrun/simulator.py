@@ -1,6 +1,4 @@
-"""The dry run's executor: it starts nothing, and reports what it was told to assume."""
-
-from __future__ import annotations
+"""The dry run's executor. It runs nothing, and reports success or the result given in --assume."""
 
 from collections.abc import Sequence
 
@@ -23,7 +21,7 @@ from runner.store.database import Store
 
 
 def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverProfile:
-    """A driver that can take every step."""
+    """Return the profile of a driver that can take every step."""
     labels = {label for requires in all_requires(definitions) for label in requires.labels}
     can = Capabilities(
         hitl=True,
@@ -44,14 +42,12 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
 
 class Simulator:
     def __init__(self, header: RunHeader, definitions: Definitions, assumed: Sequence[str]) -> None:
-        """`assumed` are PATH=VALUE. Inputs that the header lacks are unknown."""
+        """`assumed` holds PATH=VALUE strings. Inputs missing from the header are UNKNOWN."""
         header = header.copy()
         declared = definitions.workflows[definitions.name].inputs
         header["inputs"] = dict.fromkeys(declared, UNKNOWN) | header["inputs"]
-        header["base"] = {
-            "ref": header["base"]["ref"],
-            "commit": header["base"]["commit"] or "0" * 40,
-        }
+        base = header["base"]
+        header["base"] = {"ref": base["ref"], "commit": base["commit"] or "0" * 40}
         self.run = controls.start(header, definitions)
         self.run.is_dry_run = self.run.checkout_is_base = True
         self.store = Store(self.run, lambda: header["at"])
@@ -67,7 +63,7 @@ class Simulator:
     async def play(
         self, profile: DriverProfile, *, answers: bool = True, auto_approve: bool = False
     ) -> None:
-        """Take every step that a driver with this offer would, and leave the run to the next."""
+        """Simulate every step that a driver with this profile can take, then release the run."""
 
         async def ask(question: Question) -> Response:
             return self.answer(question)._replace(by=profile.identity["machine"])
@@ -96,14 +92,14 @@ class Simulator:
             result["pr_url"] = "(its request)"
             return
         self.leases[node] = lease
-        place = lease["workspace"]
+        workspace = lease["workspace"]
         if node.writes:
-            assert place["branch"] and place["start"] and place["base"]["commit"]
+            assert workspace["branch"] and workspace["start"] and workspace["base"]["commit"]
             commit = f"{len(self.leases):040x}"
             result["changes"] = {
-                "branch": place["branch"],
-                "base": place["base"]["commit"],
-                "from": place["start"],
+                "branch": workspace["branch"],
+                "base": workspace["base"]["commit"],
+                "from": workspace["start"],
                 "to": commit,
                 "commits": [commit],
             }
@@ -118,10 +114,10 @@ class Simulator:
             result["outputs"] = _outputs(node, assumed)
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
-        """There is nothing to tidy."""
+        """Do nothing: a simulated step needs no clean-up."""
 
     def answer(self, question: Question) -> Response:
-        """What a person is assumed to say."""
+        """Return the assumed answer to a gate: from --assume, else yes, or UNKNOWN for a choice."""
         assumed = self._assumption(self.run.nodes[question["step"], question["pass"]])
         if assumed in question["options"]:
             return Response(assumed, channel="assumed")
@@ -132,15 +128,15 @@ class Simulator:
         return Response(UNKNOWN, channel="assumed")
 
     def _assumption(self, node: Node) -> str | None:
-        for path in (node.path, general_path(node)):
+        for path in (node.path, path_without_indexes(node)):
             if path in self._assumed:
                 self._used.add(path)
                 return self._assumed[path]
         return None
 
 
-def general_path(node: Node) -> str:
-    """Its path without indexes, which stands for every item."""
+def path_without_indexes(node: Node) -> str:
+    """Return the node's path without item indexes, which matches every item of a fan-out."""
     return ".".join(each.step.id for each in reversed(list(node.lineage())) if each.is_step)
 
 
@@ -148,9 +144,8 @@ def _outputs(node: Node, text: str) -> object:
     try:
         outputs = parse_json(text)
     except ValueError as error:
-        raise _usage(
-            f'--assume {node.path}: give its outputs as JSON, or "failed": {error}.'
-        ) from None
+        message = f'--assume {node.path}: give its outputs as JSON, or "failed": {error}.'
+        raise _usage(message) from None
     declared = node.step.output.fields if node.step.output else {}
     return dict.fromkeys(declared, UNKNOWN) | outputs if isinstance(outputs, dict) else outputs
 

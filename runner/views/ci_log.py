@@ -1,7 +1,7 @@
-"""Progress in a CI job's log, where each step's output is one folded group.
+"""Progress in a CI job's log, where each step's output is one collapsible group.
 
-Groups cannot overlap, and steps do. So one step streams, and all else waits for its group to end.
-Only if too much waits, or the disk is full, is a step's group split in parts.
+Steps run in parallel but groups cannot overlap, so one step streams while other output is buffered.
+A step's group is split only if a buffer or the disk is full.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -18,14 +18,14 @@ from runner.views.priority import is_cause
 from runner.views.progress import Progress, label
 from runner.views.spool import Spool
 
-MOST_ANNOTATIONS = 10  # GitHub shows no more
+MAX_ANNOTATIONS = 10  # GitHub shows no more
 
 
 class _Step:
     def __init__(self, lease: Lease, folder: Path) -> None:
         self.name = self.title = label(lease["step"], lease["pass"])
-        self.waiting = Spool(folder)
-        self.has_waiting = False
+        self.buffer = Spool(folder)
+        self.has_buffered = False
 
 
 class CiLogProgress(Progress):
@@ -33,7 +33,7 @@ class CiLogProgress(Progress):
         super().__init__(log.text)
         self._log, self._folder = log, spool
         self._steps: dict[str, _Step] = {}  # by attempt, once they have printed
-        self._live: _Step | None = None  # whose group is open
+        self._live: _Step | None = None  # the step whose group is open
         self._unreported: str | None = None  # the next group waits for this attempt's outcome
         self._backlog = Spool(spool)  # notes, and the groups of steps that have finished
         self._failed: list[Node] = []
@@ -60,9 +60,9 @@ class CiLogProgress(Progress):
         if step is self._live:
             self._log.text(f"{text}\n")
             return
-        step.waiting.add(f"{text}\n")
-        step.has_waiting = True
-        if step.waiting.full or not (self._live or self._unreported):
+        step.buffer.add(f"{text}\n")
+        step.has_buffered = True
+        if step.buffer.full or not (self._live or self._unreported):
             self._stream(step)
 
     def finished(self, lease: Lease) -> None:
@@ -71,9 +71,9 @@ class CiLogProgress(Progress):
         if step and step is self._live:
             self._unreported = lease["attempt"]
             self._end_group()
-        elif step and step.has_waiting:
+        elif step and step.has_buffered:
             self._put("group", step.title)
-            for (text,) in step.waiting.drain():
+            for (text,) in step.buffer.drain():
                 self._put("text", text)
             self._put("end", "")
 
@@ -83,10 +83,9 @@ class CiLogProgress(Progress):
         self._failed += (run.nodes[key] for key in failed)
         if self._unreported not in run.leased:
             self._unreported = None
-        if not (self._live or self._unreported):
-            waiting = [step for step in self._steps.values() if step.has_waiting]
-            if waiting:
-                self._stream(waiting[0])
+        buffered = (step for step in self._steps.values() if step.has_buffered)
+        if not (self._live or self._unreported) and (step := next(buffered, None)):
+            self._stream(step)
 
     def _put(self, kind: str, text: str) -> None:
         if not self._live:
@@ -105,11 +104,11 @@ class CiLogProgress(Progress):
             self._log.text(text)
 
     def _stream(self, step: _Step) -> None:
-        if step.has_waiting:
+        if step.has_buffered:
             self._end_group()
             self._log.group(step.title)
-            self._live, step.title, step.has_waiting = step, f"{step.name} (continued)", False
-            for (text,) in step.waiting.drain():
+            self._live, step.title, step.has_buffered = step, f"{step.name} (continued)", False
+            for (text,) in step.buffer.drain():
                 self._log.text(text)
 
     def _end_group(self) -> None:
@@ -119,18 +118,18 @@ class CiLogProgress(Progress):
             self._show(kind, text)
 
     def _annotate(self, run: Run) -> None:
-        """At the end, so that a failure which a later pass repaired draws none."""
+        """Annotate failures. It runs last, so that one fixed by a later pass is left out."""
         causes = [node for node in dict.fromkeys(self._failed) if is_cause(node)]
         self._failed = []
-        for node in sorted(causes, key=lambda node: not _matters(node))[:MOST_ANNOTATIONS]:
+        for node in sorted(causes, key=lambda node: not _may_fail_run(node))[:MAX_ANNOTATIONS]:
             assert node.failure
             self._log.annotate(
-                "error" if _matters(node) else "warning",
+                "error" if _may_fail_run(node) else "warning",
                 node.failure["message"],
                 title=f"{node.path or run.definitions.name} ({node.failure['code']})",
             )
 
 
-def _matters(failed: Node) -> bool:
-    """Whether its failure is the run's, or may yet be."""
+def _may_fail_run(failed: Node) -> bool:
+    """Whether this failure fails the run, or still may."""
     return all(each.fails_parent or not each.settled for each in failed.lineage())

@@ -1,4 +1,4 @@
-"""What `baton doctor` found."""
+"""The output of `baton doctor`."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -10,7 +10,7 @@ _INDENT = " " * 21
 
 class Check(TypedDict):
     name: str
-    # Without what is `missing`, some steps or options do not work. If one is `broken`, none does.
+    # "missing" disables some steps or options. "broken" means that Baton cannot run at all.
     status: Literal["ok", "missing", "broken"]
     detail: str
     cure: str | None

@@ -1,4 +1,4 @@
-"""As much of a log or a diff as a page has room for."""
+"""Size-limited excerpts of logs and diffs, for the HTML page."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _KINDS = {"+": "added", "-": "removed", "@": "hunk", "\\": "hunk"}
 
 
 class Excerpt:
-    """The start and the end of masked data that comes in pieces."""
+    """Keeps the first `head` and last `tail` bytes of a stream of masked data."""
 
     def __init__(self, head: int, tail: int) -> None:
         self._room = head, tail
@@ -25,7 +25,7 @@ class Excerpt:
             self._tail = (self._tail + data[taken:])[-tail:]
 
     def parts(self) -> tuple[str, int, str]:
-        """The start, how many bytes are left out after it, and the end. Cuts fall between lines."""
+        """Return (start, number of bytes omitted, end), cut at line boundaries."""
         head, tail = self._head, self._tail
         if self.size == len(head) + len(tail):
             return (head + tail).decode(errors="replace"), 0, ""
@@ -35,18 +35,18 @@ class Excerpt:
 
 
 class Evidence(NamedTuple):
-    """What one pass left outside the run's history."""
+    """The log and the diff of one pass, which are not stored in the run's history."""
 
     log: Excerpt
     diff: Excerpt
-    no_diff: str | None  # why, if it should have one
+    no_diff: str | None  # why an expected diff is unavailable
 
 
 class FileDiff(NamedTuple):
     name: str
     added: int
     removed: int
-    runs: list[tuple[str, str]]  # lines of one kind: the kind, and their text
+    runs: list[tuple[str, str]]  # (kind, text) for each run of lines of the same kind
 
 
 def file_diffs(patch: str) -> Iterator[FileDiff]:

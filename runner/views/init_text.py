@@ -1,4 +1,4 @@
-"""What `baton init` wrote, and the way from there to a first branch."""
+"""The output of `baton init`: the files that it wrote, and the commands to run next."""
 
 import os
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from typing import NamedTuple, TypedDict
 
 from providers.provider import Starter
 from providers.registry import PROVIDERS
-from runner.views.next_steps import NextSteps
+from runner.views.next_steps import NextCommand
 from runner.views.summary_text import next_lines, wrapped
 
 
 class StarterFile(TypedDict):
-    path: str  # from the repository's root
+    path: str  # relative to the repository's root
     written: bool
-    add: str | None  # what the person has to add to a file that was there
+    add: str | None  # text that the user has to add to an existing file
     fill_in: list[str]
 
 
@@ -32,18 +32,13 @@ class StartingPoint(NamedTuple):
 
 
 def welcome_text(start: StartingPoint, cwd: Path) -> str:
-    parts = [
-        [
-            f"Wrote {file['path']}" if file["written"] else f"Left {file['path']} as it is"
-            for file in start.files
-        ]
-    ]
+    parts = [[_file_line(file) for file in start.files]]
     for file in start.files:
         if file["add"]:
             how = next(each.merge_hint for each in start.pipelines if each.path == file["path"])
             parts += [wrapped(how, ""), file["add"].splitlines()]
         if file["fill_in"]:
-            lines = (line for advice in file["fill_in"] for line in wrapped(advice, "  "))
+            lines = (line for hint in file["fill_in"] for line in wrapped(hint, "  "))
             parts.append([f"To fill in, in {file['path']}:", *lines])
     parts.append(next_lines(list(first_commands(start, cwd))))
     if start.pipelines and not start.has_origin:
@@ -55,21 +50,25 @@ def welcome_text(start: StartingPoint, cwd: Path) -> str:
     return "\n\n".join(map("\n".join, parts))
 
 
-def first_commands(start: StartingPoint, cwd: Path) -> Iterator[NextSteps]:
+def _file_line(file: StarterFile) -> str:
+    return f"Wrote {file['path']}" if file["written"] else f"Left {file['path']} as it is"
+
+
+def first_commands(start: StartingPoint, cwd: Path) -> Iterator[NextCommand]:
     if not start.in_git:
-        yield NextSteps("git init")
+        yield NextCommand("git init")
     uncommitted = (f for f in start.files if f["written"] or f["add"] or not start.has_commit)
     paths = [start.root / file["path"] for file in uncommitted]
     inside = [os.path.relpath(path, cwd) for path in paths if path.is_relative_to(start.root)]
     if inside or not start.has_commit:
         if not start.has_identity:
-            yield NextSteps("git config user.name 'YOUR NAME'", ("unless git knows you already",))
-            yield NextSteps("git config user.email 'YOUR ADDRESS'")
-        yield NextSteps(f"git add {join(inside) or '--all'}")
-        yield NextSteps("git commit -m 'Add a Baton workflow'", ("branches start from a commit",))
+            yield NextCommand("git config user.name 'YOUR NAME'", ("unless git knows you already",))
+            yield NextCommand("git config user.email 'YOUR ADDRESS'")
+        yield NextCommand(f"git add {join(inside) or '--all'}")
+        yield NextCommand("git commit -m 'Add a Baton workflow'", ("branches start from a commit",))
     folder = f" --dir {quote(os.path.relpath(start.folder, cwd))}" if start.folder else ""
-    yield NextSteps(f"baton run {start.workflow}{folder}")
-    yield NextSteps("baton diff last", ("shows what it changed",))
+    yield NextCommand(f"baton run {start.workflow}{folder}")
+    yield NextCommand("baton diff last", ("shows what it changed",))
 
 
 def how_to_begin(folder: str) -> str:

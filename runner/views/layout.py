@@ -1,4 +1,4 @@
-"""Where a diagram's boxes and arrows go: in rows from the top, each box below all that it needs."""
+"""Lays out a diagram for SVG: boxes go in rows, each below all the boxes that it needs."""
 
 from graphlib import TopologicalSorter
 from itertools import accumulate, pairwise
@@ -6,22 +6,22 @@ from statistics import fmean
 from typing import NamedTuple
 
 from runner.views.diagram import Box
-from runner.views.table import cells
+from runner.views.table import text_width
 
-LINE = 15
-_GAP, _ROW_GAP, _MARGIN, _LANE, _LOOP_WORDS = 16, 30, 14, 22, 96
+LINE_HEIGHT = 15
+_GAP, _ROW_GAP, _MARGIN, _LANE, _LOOP_LABEL = 16, 30, 14, 22, 96
 _SWEEPS = 3
 
 
 class Line(NamedTuple):
-    path: str  # as SVG writes it
-    words: str = ""  # on a loop
+    path: str  # SVG path data
+    label: str = ""  # only on a loop
     x: float = 0
     y: float = 0
 
 
 class Placed:
-    """A box, or a bend of an arrow that passes a row. `x` and `y` are within its holder."""
+    """A box, or a point where an arrow crosses a row. `x` and `y` are relative to its parent."""
 
     def __init__(self, box: Box | None) -> None:
         self.box = box
@@ -41,29 +41,30 @@ class Placed:
 def lay_out(box: Box, *, titled: bool = False) -> Placed:
     placed = Placed(box)
     if titled:
-        # No font is at hand to measure, so these are a common one's widths, rounded up.
-        widths = (cells(box.title) * 7.9 + 18, *(cells(text) * 6.3 for text in box.remarks))
+        # There is no font to measure, so use a common font's character widths, rounded up.
+        widths = [text_width(box.title) * 7.9 + 18]
+        widths += (text_width(text) * 6.3 for text in box.remarks)
         placed.width = _even(max(60, *widths) + 2 * _MARGIN)
-        placed.height = 32 + LINE * len(box.remarks)
+        placed.height = 32 + LINE_HEIGHT * len(box.remarks)
     if box.boxes:
         _fill(placed, box)
     return placed
 
 
 def _even(width: float) -> int:
-    """So that middles fall on whole pixels, and an arrow between two of them is straight."""
+    """Round to an even width, so that centres fall on whole pixels and arrows are straight."""
     return 2 * round(width / 2)
 
 
-def _fill(holder: Placed, box: Box) -> None:
+def _fill(parent: Placed, box: Box) -> None:
     parts = {each.key: lay_out(each, titled=True) for each in box.boxes}
     rows, routes = _rows(parts, box)
     loops = [(parts[a.start], parts[a.end], a.loop) for a in box.arrows if a.loop]
     for start, end, _ in loops:
-        start.gap = end.gap = _LANE + _LOOP_WORDS + _GAP
+        start.gap = end.gap = _LANE + _LOOP_LABEL + _GAP
     _order(rows)
     _align(rows)
-    top, spans = holder.height + 4, []
+    top, spans = parent.height + 4, []
     for row in rows:
         spans.append((top, top + max(part.height for part in row)))
         for part in row:
@@ -72,19 +73,19 @@ def _fill(holder: Placed, box: Box) -> None:
     everything = [part for row in rows for part in row]
     left = min(part.x for part in everything)
     lanes = [_lane(rows, start, end) for start, end, _ in loops]
-    right = max(*(p.x + p.width for p in everything), *(x + _LOOP_WORDS for x in lanes), left)
-    holder.width = _even(max(holder.width, right - left + 2 * _MARGIN))
-    holder.height = spans[-1][1] + _MARGIN
-    shift = (holder.width - right - left) / 2
+    right = max(*(p.x + p.width for p in everything), *(x + _LOOP_LABEL for x in lanes), left)
+    parent.width = _even(max(parent.width, right - left + 2 * _MARGIN))
+    parent.height = spans[-1][1] + _MARGIN
+    shift = (parent.width - right - left) / 2
     for part in everything:
         part.x = round(part.x + shift + 0.01)
-    holder.inside = list(parts.values())
-    holder.lines = [_downwards(route, spans) for route in routes]
-    holder.lines += (_back(*loop, x + shift) for loop, x in zip(loops, lanes, strict=True))
+    parent.inside = list(parts.values())
+    parent.lines = [_forward_line(route, spans) for route in routes]
+    parent.lines += (_loop_line(*loop, x + shift) for loop, x in zip(loops, lanes, strict=True))
 
 
 def _rows(parts: dict[str, Placed], box: Box) -> tuple[list[list[Placed]], list[list[Placed]]]:
-    """The rows, and for each arrow the parts that it passes: one in each row."""
+    """Return the rows, and each arrow's route: the part that it touches in each row."""
     needs: dict[str, list[str]] = {key: [] for key in parts}
     for arrow in box.arrows:
         if not arrow.loop:
@@ -109,7 +110,7 @@ def _rows(parts: dict[str, Placed], box: Box) -> tuple[list[list[Placed]], list[
 
 
 def _order(rows: list[list[Placed]]) -> None:
-    """Few crossings: each part goes under the mean of those above it."""
+    """Reduce crossings by sorting each row by the mean position of the parts above."""
     for row in rows:
         row.sort(key=lambda part: fmean(up.middle for up in part.above) if part.above else 0)
         _pack(row, [0] * len(row))
@@ -124,7 +125,7 @@ def _align(rows: list[list[Placed]]) -> None:
 
 
 def _pack(row: list[Placed], middles: list[float]) -> None:
-    """Put each part as near its wanted middle as its neighbours allow."""
+    """Put each part as near its wanted centre as its neighbours allow."""
     offsets = list(accumulate((part.width + part.gap for part in row[:-1]), initial=0.0))
     blocks: list[tuple[float, int]] = []  # of parts that touch: their wanted shift, and how many
     for part, middle, offset in zip(row, middles, offsets, strict=True):
@@ -139,7 +140,7 @@ def _pack(row: list[Placed], middles: list[float]) -> None:
 
 
 def _lane(rows: list[list[Placed]], start: Placed, end: Placed) -> float:
-    """Where a loop's arrow goes up: the first free way to the right of its two ends."""
+    """Return the x at which a loop's arrow goes up: the first gap to the right of both its ends."""
     lane = max(start.x + start.width, end.x + end.width) + _LANE
     passed = (part for row in rows[end.row : start.row + 1] for part in row)
     for part in sorted(passed, key=lambda part: part.x):
@@ -148,7 +149,7 @@ def _lane(rows: list[list[Placed]], start: Placed, end: Placed) -> float:
     return lane
 
 
-def _downwards(route: list[Placed], spans: list[tuple[float, float]]) -> Line:
+def _forward_line(route: list[Placed], spans: list[tuple[float, float]]) -> Line:
     path = f"M{route[0].middle:.0f} {route[0].y + route[0].height:.0f}"
     for upper, lower in pairwise(route):
         if upper.middle != lower.middle:
@@ -157,10 +158,10 @@ def _downwards(route: list[Placed], spans: list[tuple[float, float]]) -> Line:
     return Line(f"{path}V{route[-1].y - 1:.0f}")
 
 
-def _back(start: Placed, end: Placed, words: str, lane: float) -> Line:
+def _loop_line(start: Placed, end: Placed, label: str, lane: float) -> Line:
     low, high = start.y + start.height / 2 + 8, end.y + end.height / 2 - 8
     path = (
         f"M{start.x + start.width:.0f} {low:.0f}H{lane - 6:.0f}q6 0 6 -6"
         f"V{high + 6:.0f}q0 -6 -6 -6H{end.x + end.width + 1:.0f}"
     )
-    return Line(path, words, round(lane + 7), round(low - 4))
+    return Line(path, label, round(lane + 7), round(low - 4))

@@ -1,7 +1,7 @@
-"""Progress at a terminal: a live tree, with the steps' output scrolling above it.
+"""Progress in a terminal: a live tree, with the steps' output scrolling above it.
 
-The cursor rests above the tree, so erasing it never depends on how many rows it takes after the
-window was resized. The terminal's modes are left alone, so a killed driver leaves none changed.
+The cursor stays above the tree, so erasing it works even after the window is resized. Terminal
+modes are never changed, so a killed driver cannot leave the terminal broken.
 """
 
 import asyncio
@@ -21,18 +21,18 @@ from runner.engine.messages import Lease
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.views.priority import is_cause
-from runner.views.progress import Progress, denied_words, describe, ignored_words, label
+from runner.views.progress import Progress, denied_text, describe, ignored_text, label
 from runner.views.tree import LiveTree
 
 FRAME_SECONDS = 0.1
-_MOST_PENDING = 64 * 1024  # characters of output that may wait for the next frame
+_MAX_PENDING = 64 * 1024  # characters of output that may wait for the next frame
 _LABEL_COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
 _ERASE_BELOW = "\r\x1b[J"
 
 
 class LiveProgress(Progress):
     def __init__(self, screen: Callable[[str], None], *, colour: bool) -> None:
-        """`screen` passes text on to standard error unchanged."""
+        """`screen` writes to standard error without removing control sequences."""
         super().__init__(self._queue)
         self._screen, self._colour = screen, colour
         self._console = Console(
@@ -61,7 +61,7 @@ class LiveProgress(Progress):
         super().note(sanitize_text(text))
 
     def started(self, lease: Lease) -> None:
-        if lease.get("unenforced") or "rebuildFor" in lease:  # the tree says the rest
+        if lease.get("unenforced") or "rebuildFor" in lease:  # the tree shows other starts
             super().started(lease)
 
     def lines(self, lease: Lease, text: str) -> None:
@@ -73,7 +73,7 @@ class LiveProgress(Progress):
         for key, _, facts in entry["nodes"]:
             node = run.nodes[key]
             if self._tree:
-                self._tree.notice(node)
+                self._tree.update(node)
             if facts.get("status") is Status.FAILED and key[0] and is_cause(node):
                 self._labelled(label(*key), "bold red", describe(node))
             elif facts.get("status") is Status.SUCCEEDED and delivery_summary(node):
@@ -81,9 +81,9 @@ class LiveProgress(Progress):
             elif facts.get("skip") == "refused":
                 self._labelled(label(*key), "yellow", describe(node))
             if "denied" in facts:
-                self._labelled(label(*key), "yellow", denied_words(node))
+                self._labelled(label(*key), "yellow", denied_text(node))
             if "ignored_files" in facts:
-                self._labelled(label(*key), "yellow", ignored_words(node))
+                self._labelled(label(*key), "yellow", ignored_text(node))
 
     def _labelled(self, name: str, style: str, text: str) -> None:
         prefix = f"[{sanitize_text(name)}]"
@@ -93,7 +93,7 @@ class LiveProgress(Progress):
     def _queue(self, text: str) -> None:
         self._pending.append(text)
         self._pending_size += len(text)
-        if self._tree is None or self._pending_size > _MOST_PENDING:
+        if self._tree is None or self._pending_size > _MAX_PENDING:
             self._clear()
 
     def _clear(self) -> None:
@@ -102,17 +102,17 @@ class LiveProgress(Progress):
     async def _animate(self, tree: LiveTree) -> None:
         while True:
             await asyncio.sleep(FRAME_SECONDS)
-            if self._waiting is None:
+            if self._buffer is None:
                 self._paint(self._frame(tree))
 
     def _frame(self, tree: LiveTree) -> str:
         try:
             columns, rows = os.get_terminal_size(2)
-        except OSError:  # it has hung up
+        except OSError:  # the terminal has hung up
             return ""
         with suppress(OSError):  # it need not be this process's controlling terminal
             if os.tcgetpgrp(2) != os.getpgrp():
-                return ""  # in the background, where the screen is someone else's
+                return ""  # a background job must not draw on the screen
         lines = tree.lines((columns or 80) - 1, (rows or 24) * 2 // 3, time.time())
         with self._console.capture() as frame:
             for line in lines:
@@ -120,7 +120,7 @@ class LiveProgress(Progress):
         return f"{frame.get()}\r\x1b[{len(lines)}A" if lines else ""
 
     def _paint(self, frame: str) -> None:
-        """In one write, so that nothing flickers."""
+        """Write the pending output and the frame in one call, to avoid flicker."""
         text = "".join((_ERASE_BELOW * self._drawn, *self._pending, frame))
         self._pending, self._pending_size, self._drawn = [], 0, bool(frame)
         if text:

@@ -65,9 +65,9 @@ class _MaskingHandler(logging.Handler):
 
     def _write(self, record: logging.LogRecord) -> None:
         text = self._target.mask(record.getMessage(), is_debug=record.levelno <= logging.DEBUG)
-        if (place := getattr(record, "annotation", None)) is not None:
+        if (location := getattr(record, "annotation", None)) is not None:
             level: Level = "error" if record.levelno >= logging.ERROR else "warning"
-            self._target.log.annotate(level, text, **place)
+            self._target.log.annotate(level, text, **location)
             return
         if record.levelno != logging.INFO:
             text = f"{record.levelname.lower()}: {text}"
@@ -83,7 +83,7 @@ def logging_to(target: LogTarget) -> Iterator[None]:
     handler = _MaskingHandler(target)
     token = _current.set(handler)
     for logger in _LOGGERS:
-        logger.propagate = False  # for good, since an abandoned API call may log later
+        logger.propagate = False  # never restored, since an abandoned API call may log later
         logger.addHandler(handler)
         logger.setLevel(min(each.level for each in logger.handlers) or handler.level)
     try:
@@ -97,7 +97,7 @@ def logging_to(target: LogTarget) -> Iterator[None]:
 
 @contextmanager
 def redirected(write: Callable[[str], None]) -> Iterator[None]:
-    """Give the masked lines to `write`, while a progress view has standard error."""
+    """Send the masked lines to `write`, while a progress view owns standard error."""
     handler = _current.get()
     handler.redirect = write
     try:
@@ -107,5 +107,5 @@ def redirected(write: Callable[[str], None]) -> Iterator[None]:
 
 
 def annotation(file: str = "", line: int | None = None) -> dict[str, object]:
-    """The `extra` of a warning or an error that a CI job shows as an annotation."""
+    """Return the `extra` that makes a warning or an error an annotation in a CI job."""
     return {"annotation": {"file": file, "line": line}}

@@ -1,6 +1,5 @@
-"""The gates of a run in Markdown. A question is shown whole, or else its place says where."""
+"""Renders waiting gates as Markdown. A question is shown whole or pointed to, never truncated."""
 
-from collections.abc import Iterator
 from itertools import islice
 from shlex import quote
 from textwrap import wrap
@@ -11,14 +10,14 @@ from providers.markdown import code_block, code_blocks
 from runner.engine.controls import Question, questions
 from runner.engine.run import Run
 from runner.secrets.masker import Masker
-from runner.views.markdown_parts import MOST_OF_A_KIND, code, size, step_name
+from runner.views.markdown_parts import MAX_PER_KIND, code, size, step_name
 from runner.views.next_steps import likely_answer, respond_command
 from runner.views.phrases import count
 from runner.views.question import revealed
 
-GATE_BYTES = 14_000  # for all that is said of the gates, but their questions
-_NOTICE_BYTES = 400  # for what stands in place of a question
-_HEADING_BYTES = 2000  # of a comment that continues one
+GATE_BYTES = 14_000  # for the gates' headings and instructions, without their questions
+_NOTICE_BYTES = 400  # for the notice that replaces a question that is too long
+_HEADING_BYTES = 2000  # for the heading of a continuation comment
 _COLUMNS = 100
 
 
@@ -27,25 +26,25 @@ class Gates(NamedTuple):
     continued: list[str]  # further comments, with the questions that did not fit
 
 
-def gates_markdown(run: Run, masker: Masker, job: Job, room: int, most_continued: int) -> Gates:
-    """`room` is for the questions, on top of GATE_BYTES."""
+def gates_markdown(run: Run, masker: Masker, job: Job, limit: int, max_continued: int) -> Gates:
+    """Render the gates. `limit` is the bytes for their questions, on top of GATE_BYTES."""
     gates, shown, left = questions(run), Gates([], []), GATE_BYTES
     for number, gate in enumerate(gates):
         name, ways = step_name(gate["step"], gate["pass"]), _ways_to_answer(run, gate, job)
         heading = f"#### ✋ {name} waits for an answer"
         left -= size(heading, ways) + _NOTICE_BYTES
-        if number == MOST_OF_A_KIND or (number and left < 0):
+        if number == MAX_PER_KIND or (number and left < 0):
             rest, command = count(len(gates) - number, "more gate"), f"baton status {run.id} --json"
             shown.parts.append(f"… and {rest}. {code(command)} has every question.")
             break
-        text = _folded(revealed(masker.text(gate["message"])))
-        if size(question := code_block(text)) <= room:
-            room -= size(question)
+        text = _wrap_lines(revealed(masker.text(gate["message"])))
+        if size(question := code_block(text)) <= limit:
+            limit -= size(question)
         else:
-            most = most_continued - len(shown.continued)
+            most = max_continued - len(shown.continued)
             comments = _as_comments(text, f"{name} of run {run.id}", job, most)
             shown.continued.extend(comments)
-            question = _in_place_of(text, len(comments), run)
+            question = _too_long_notice(text, len(comments), run)
         shown.parts.append(f"{heading}\n\n{question}\n\n{ways}")
     return shown
 
@@ -60,7 +59,7 @@ def _as_comments(text: str, title: str, job: Job, most: int) -> list[str]:
     ]
 
 
-def _in_place_of(text: str, comments: int, run: Run) -> str:
+def _too_long_notice(text: str, comments: int, run: Run) -> str:
     where = f"{code(f'baton status {run.id}')} in a clone, and the run's page, show it whole"
     if comments:
         where = f"it follows whole, in {count(comments, 'comment')} below"
@@ -68,19 +67,16 @@ def _in_place_of(text: str, comments: int, run: Run) -> str:
     return f"**Read the question before you answer.** {too_long}: {where}."
 
 
-def _folded(text: str) -> str:
-    """A code block does not wrap, so the end of a long line would be out of sight."""
-
-    def lines() -> Iterator[str]:
-        for line in text.split("\n"):
-            if len(line.expandtabs()) <= _COLUMNS:
-                yield line
-            else:  # a link or a hash stays whole, but some scripts have no spaces
-                yield from wrap(
-                    line, _COLUMNS, break_long_words=not line.isascii(), break_on_hyphens=False
-                )
-
-    return "\n".join(lines())
+def _wrap_lines(text: str) -> str:
+    """Wrap long lines, whose ends a code block would scroll out of sight."""
+    lines = []
+    for line in text.split("\n"):
+        if len(line.expandtabs()) <= _COLUMNS:
+            lines.append(line)
+        else:  # keep links and hashes whole, but break languages that are written without spaces
+            may_break = not line.isascii()
+            lines += wrap(line, _COLUMNS, break_long_words=may_break, break_on_hyphens=False)
+    return "\n".join(lines)
 
 
 def _ways_to_answer(run: Run, gate: Question, job: Job) -> str:
@@ -105,8 +101,6 @@ def _ways_to_answer(run: Run, gate: Question, job: Job) -> str:
 
 
 def takes_comments(run: Run, job: Job) -> bool:
-    """Where only a webhook brings a comment, that is known only once one has come."""
-    return bool(
-        (job.provider.comments_start_pipelines or job.command)
-        and run.header["origin"].get("thread")
-    )
+    """Whether `/baton` comments work. If they need a webhook, only a received one proves it."""
+    is_supported = job.provider.comments_start_pipelines or job.command
+    return bool(is_supported and run.header["origin"].get("thread"))

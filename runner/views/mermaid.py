@@ -1,13 +1,13 @@
-"""A diagram as a Mermaid flowchart."""
+"""Renders a workflow's diagram as a Mermaid flowchart."""
 
 import re
 from collections.abc import Iterator
 
 from runner.engine.run import Run
 from runner.language.definition import Definitions
-from runner.views.diagram import MOST_BOXES, Box, diagram
+from runner.views.diagram import MAX_BOXES, Box, diagram
 
-MOST_BYTES = 45_000  # Mermaid refuses more than 50,000 characters
+MAX_BYTES = 45_000  # Mermaid refuses more than 50,000 characters
 
 _RECTANGLE = '["{}"]'
 _SHAPES = {
@@ -17,7 +17,7 @@ _SHAPES = {
     "end": '(["{}"])',
     "more": '>"{}"]',
 }
-# A tint over the page's own background, so that the theme's text reads in light and dark.
+# A tint over the page's own background, so that text is legible in light and dark themes.
 _COLOURS = {
     "succeeded": "#2da44e",
     "failed": "#e5484d",
@@ -27,13 +27,13 @@ _COLOURS = {
     "delivering": "#3b82f6",
 }
 _GREY = "#8b949e"
-# All but letters, digits and the mildest punctuation: a label is read as HTML and as Markdown.
+# Labels are parsed as HTML and Markdown, so escape all but letters, digits and safe punctuation.
 _UNSAFE = r"(?![ ,…/])[\W_](?<![^\W_][-_](?=[^\W_]))(?<!:(?= ))"
 
 
-def mermaid(definitions: Definitions, run: Run | None = None, limit: int = MOST_BYTES) -> str:
-    """At most `limit` bytes, by drawing fewer steps."""
-    most = MOST_BOXES
+def mermaid(definitions: Definitions, run: Run | None = None, limit: int = MAX_BYTES) -> str:
+    """Return the flowchart, drawing fewer steps until it fits in `limit` bytes."""
+    most = MAX_BOXES
     while len((text := _flowchart(diagram(definitions, run, most))).encode()) > limit and most > 1:
         most //= 2
     return text
@@ -53,15 +53,15 @@ def _flowchart(root: Box) -> str:
     return "\n".join(lines)
 
 
-def _contents(holder: Box, indent: str) -> Iterator[str]:
-    for box in holder.boxes:
+def _contents(parent: Box, indent: str) -> Iterator[str]:
+    for box in parent.boxes:
         if box.boxes:
             yield from _subgraph(box, indent)
         else:
             text = "<br>".join(map(_escaped, (box.title, *box.remarks)))
-            shape = '[/"{}"/]' if box.many else _SHAPES.get(box.shape, _RECTANGLE)
+            shape = '[/"{}"/]' if box.is_fan_out else _SHAPES.get(box.shape, _RECTANGLE)
             yield indent + box.key + shape.format(text)
-    for start, end, loop in holder.arrows:
+    for start, end, loop in parent.arrows:
         link = f'-. "{loop}" .->' if loop else "-->"
         yield f"{indent}{start} {link} {end}"
 

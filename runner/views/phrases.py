@@ -1,6 +1,7 @@
-"""Small phrases that every view says alike."""
+"""Formatting that the views share: headlines, plurals, durations, commit ranges and lists."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from runner.engine.events import Held
@@ -23,9 +24,9 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
-def clipped(text: str, most: int) -> str:
-    """Mask first: half a secret is not found."""
-    return text if len(text) <= most else text[: most - 1] + "…"
+def clipped(text: str, limit: int) -> str:
+    """Truncate text to `limit` characters. Mask it first: the masker misses half a secret."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def short_range(changes: Mapping[str, Any] | None) -> str:
@@ -36,8 +37,8 @@ def short_range(changes: Mapping[str, Any] | None) -> str:
     return f"{changes['from'][:10]}..{changes['to'][:10]}"
 
 
-def delivery_words(delivered: Delivered, link: str = "") -> str:
-    """As in "opened LINK", "updated LINK", "pushed to main" or "nothing to deliver"."""
+def delivery_text(delivered: Delivered, link: str = "") -> str:
+    """Return "opened LINK", "updated LINK", "pushed to main" or "nothing to deliver"."""
     if delivered["result"] == "nothing":
         return "nothing to deliver"
     if delivered["result"] == "pushed":
@@ -46,35 +47,32 @@ def delivery_words(delivered: Delivered, link: str = "") -> str:
 
 
 def duration(seconds: float) -> str:
-    """Rounded to what a person takes in: 0.4s, 12s, 3m05s, 2h10m, 3d04h."""
+    """Format a duration for reading: 0.4s, 12s, 3m05s, 2h10m, 3d04h."""
     whole = int(seconds)
     if seconds < 10:
         return f"{max(seconds, 0):.1f}s"
-    for size, unit, part, smaller in (
-        (86400, "d", 3600, "h"),
-        (3600, "h", 60, "m"),
-        (60, "m", 1, "s"),
-    ):
+    units = (86400, "d"), (3600, "h"), (60, "m"), (1, "s")
+    for (size, unit), (part, smaller) in pairwise(units):
         if whole >= size:
             return f"{whole // size}{unit}{whole % size // part:02}{smaller}"
     return f"{whole}s"
 
 
 def time_taken(node: Node, now: float | None = None) -> str:
-    """The time that drivers spent on it. An open attempt counts only up to a given `now`."""
+    """Format the total time of a node's attempts. An open one counts only if `now` is given."""
     ends = ((each["began"], each.get("ended", now)) for each in node.attempts)
     spans = [ended - began for began, ended in ends if ended is not None]
     return duration(sum(spans)) if spans else ""
 
 
 def some(names: Sequence[str], noun: str) -> str:
-    """As in "a, b, c and 97 more steps"."""
+    """List the first three names, as in "a, b, c and 97 more steps"."""
     more = f" and {count(len(names) - 3, f'more {noun}')}" if len(names) > 3 else ""
     return ", ".join(clipped(name, 200) for name in names[:3]) + more
 
 
 def held_by_reason(holds: Iterable[Held]) -> dict[tuple[str, str], list[str]]:
-    """The held steps, by what is missing and why."""
+    """Group the held steps by (missing capabilities, reason)."""
     groups: dict[tuple[str, str], list[str]] = {}
     for held in holds:
         groups.setdefault((", ".join(held["missing"]), held["reason"]), []).append(held["step"])

@@ -1,4 +1,4 @@
-"""A dry run's plan, as data and as text."""
+"""Renders a dry run's plan as JSON data and as text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,7 +31,7 @@ def plan_data(run: Run, leases: Mapping[Node, Lease]) -> dict[str, Any]:
 
 
 def plan_text(plan: Mapping[str, Any]) -> str:
-    """`plan` is already masked."""
+    """Render the result of `plan_data`, which the caller has masked."""
     lines = [f"{plan['workflow']}: {plan['description']}"]
     lines += [f"  {name}: {value}" for name, value in plan["limits"].items()]
     for step in plan["steps"]:
@@ -43,17 +43,17 @@ def plan_text(plan: Mapping[str, Any]) -> str:
 
 
 def _in_order(run: Run, leases: Mapping[Node, Lease]) -> list[Node]:
-    """Every pass, in the order in which the engine got to it."""
+    """Return every pass, in the order in which the engine reached it."""
     first: dict[Node, int] = {}
-    for place, leased in enumerate(leases):
+    for index, leased in enumerate(leases):
         for node in leased.lineage():
-            first.setdefault(node, place)
+            first.setdefault(node, index)
     children: dict[Node, list[Node]] = {}
     for node in list(run.nodes.values())[1:]:
         children.setdefault(node.parent, []).append(node)
 
     def walk(scope: Node) -> Iterator[Node]:
-        # A step that takes no lease stands after the step before it in the file.
+        # A step that takes no lease is listed after its predecessor in the file.
         ranks, rank = {}, -1
         for node in children.get(scope, ()):
             rank = ranks[node] = first.get(node, rank)
@@ -84,7 +84,7 @@ def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
 
 
 def _jobs(node: Node) -> dict[str, str | None]:
-    """Who does what, where the plan follows a pipeline."""
+    """Return which job ran, answered and delivered the node, in a dry run with --pipeline."""
     jobs = {"answered": node.answer["by"] if node.answer else None}
     for attempt in node.attempts:
         jobs["delivered" if attempt.get("delivery") else "job"] = attempt["driver"]["machine"]
@@ -114,12 +114,12 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
 
 
 def _action(action: Action, lease: Lease) -> dict[str, Any]:
-    place = lease["workspace"]
+    workspace = lease["workspace"]
     shown = (*HANDLERS[action.kind].plan_fields, "confine", "artifacts")
     return {name: value for name, value in lease.items() if name in shown} | {
-        "workspace": place["mode"] if action.uses_workspace else None,
-        "branch": place["branch"],
-        "merges": [work["branch"] for work in place["merge"]],
+        "workspace": workspace["mode"] if action.uses_workspace else None,
+        "branch": workspace["branch"],
+        "merges": [work["branch"] for work in workspace["merge"]],
         "setup": lease["setup"]["command"] if "setup" in lease else None,
         "keys": lease["envScope"]["provide"],
     }

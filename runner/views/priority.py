@@ -1,4 +1,4 @@
-"""Which parts of a run say most about it, for views that have no room for all."""
+"""Ranks and counts a run's nodes by status, so that size-limited views show the important ones."""
 
 import heapq
 from collections import Counter
@@ -25,30 +25,30 @@ _RANKS = {
 
 
 def rank(status: str, path: str) -> int:
-    """Lower is more telling. Steps outside any fan-out are the run's outline, and beat items."""
+    """Return a sort key, most important first. Steps outside fan-outs come before items."""
     usual = _RANKS.get(status, 4)
     return usual + 4 if "[" in path and usual > 1 else usual - ("[" not in path)
 
 
-def most_telling(things: Sequence[T], most: int, key: Callable[[T], int]) -> list[T]:
-    """At most so many, in their order."""
-    if len(things) <= most:
+def top_ranked(things: Sequence[T], limit: int, key: Callable[[T], int]) -> list[T]:
+    """Keep the `limit` things with the lowest keys, in their original order."""
+    if len(things) <= limit:
         return list(things)
-    kept = heapq.nsmallest(most, range(len(things)), key=lambda at: key(things[at]))
+    kept = heapq.nsmallest(limit, range(len(things)), key=lambda at: key(things[at]))
     return [things[at] for at in sorted(kept)]
 
 
-def telling_nodes(nodes: Sequence[Node], most: int) -> list[Node]:
+def top_nodes(nodes: Sequence[Node], limit: int) -> list[Node]:
     def key(node: Node) -> int:
         return rank("refused" if node.skip == "refused" else node.status, node.path)
 
-    return most_telling(nodes, most, key)
+    return top_ranked(nodes, limit, key)
 
 
 def passes_inside(scope: Node) -> Iterator[Node]:
-    """Every pass at any depth: in file order, and a loop's turn by turn."""
+    """Yield every pass at any depth in file order, with loops iteration by iteration."""
 
-    def place(node: Node) -> tuple[int, int, int]:
+    def sort_key(node: Node) -> tuple[int, int, int]:
         first = position = node.order[-1]
         if flow := scope.workflow:
             loop_owner = flow.graph.loop_owner.get(node.step.id)
@@ -57,14 +57,14 @@ def passes_inside(scope: Node) -> Iterator[Node]:
         return first, node.number, position
 
     passes = (each for child in scope.children.values() for each in child.passes())
-    for node in sorted((each for each in passes if each.parent is scope), key=place):
+    for node in sorted((each for each in passes if each.parent is scope), key=sort_key):
         yield node
         if node.children:
             yield from passes_inside(node)
 
 
 def is_cause(node: Node) -> bool:
-    """Whether it stands failed for a reason of its own, and not just for a step inside it."""
+    """Whether the node's current pass failed by itself, and not because of a step inside it."""
     if node.status is not Status.FAILED or not node.failure or not node.is_current:
         return False
     inner = (child.failure for child in node.children.values() if child.status is Status.FAILED)
@@ -72,7 +72,7 @@ def is_cause(node: Node) -> bool:
 
 
 def causes(run: Run) -> list[list[Node]]:
-    """The failures that stand, with those together that have the same code and message."""
+    """Return the nodes that caused the current failures, grouped by error code and message."""
     alike: dict[tuple[str, str], list[Node]] = {}
     for node in (run.root, *run.root.descendants()):
         if node.failure and is_cause(node):
@@ -81,13 +81,13 @@ def causes(run: Run) -> list[list[Node]]:
 
 
 def leaves(run: Run) -> list[Node]:
-    """The steps that hold no others, at their latest pass."""
+    """Return the latest pass of each step that contains no other steps."""
     return [node for node in run.root.descendants() if not node.children]
 
 
 def tally(statuses: Iterable[str]) -> str:
-    """As in "2 failed, 998 succeeded"."""
-    counts = Counter(map(spoken, statuses))
+    """Count statuses, as in "2 failed, 998 succeeded"."""
+    counts = Counter(map(status_text, statuses))
     return ", ".join(f"{counts[status]:,} {status}" for status in URGENCY if counts[status])
 
 
@@ -95,11 +95,11 @@ def held_paths(run: Run) -> set[str]:
     return {each["step"] for each in still_held(run)}
 
 
-def standing(node: Node, held: set[str]) -> str:
-    """Its status as a person says it, given `held_paths`."""
-    return "held" if node.path in held and not node.settled else spoken(node.status)
+def shown_status(node: Node, held: set[str]) -> str:
+    """Return the status to show for a node. `held` comes from `held_paths`."""
+    return "held" if node.path in held and not node.settled else status_text(node.status)
 
 
-def spoken(status: str) -> str:
-    """To a person, a leased step is running."""
+def status_text(status: str) -> str:
+    """Return a status as users see it: "leased" is shown as "running"."""
     return "running" if status == "leased" else str(status)

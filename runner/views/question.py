@@ -1,4 +1,4 @@
-"""A gate's question as its approver must see it: whole, and with nothing in it hidden."""
+"""Makes invisible characters in a gate's question visible, so that an approver sees all of it."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ _JOINERS = "\u200c\u200d\ufe0e\ufe0f"  # part of the spelling of emoji and of se
 
 
 def revealed(question: str) -> str:
-    """Masked text, with each character that a terminal or browser would hide written as <U+…>."""
+    """Write each character that a terminal or browser would hide as <U+…>. Mask the text first."""
     text = re.sub(_COLOUR, "", question).replace("\r\n", "\n")
 
     def shown(found: re.Match[str]) -> str:

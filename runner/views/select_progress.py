@@ -1,4 +1,4 @@
-"""The progress that suits standard error."""
+"""Chooses between plain lines and the live tree for progress on standard error."""
 
 from collections.abc import Callable, Mapping
 
@@ -12,7 +12,7 @@ def progress_for(
     *,
     terminal: bool,
 ) -> Progress:
-    """`write` drops control sequences. The live tree needs its own, so it uses `raw`."""
+    """Choose the view. `write` strips control sequences, so the live tree uses `raw`."""
     # Some CI services give a job a terminal, and keep every frame in its log.
     in_ci = env.get("CI", "").lower() not in ("", "0", "false")
     if not terminal or in_ci or env.get("TERM", "dumb") in ("", "dumb", "unknown"):

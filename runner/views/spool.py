@@ -1,4 +1,4 @@
-"""What waits to be shown, kept in order and mostly on disk."""
+"""A buffer for output that cannot be shown yet. It keeps order and spills to disk."""
 
 import json
 import os
@@ -9,17 +9,17 @@ from itertools import pairwise
 from pathlib import Path
 
 IN_MEMORY = 64 * 1024
-ON_DISK = 8 * 1024 * 1024  # it is let out at once, and a few must fit standard error's buffer
+ON_DISK = 8 * 1024 * 1024  # drained all at once, and a few must fit in standard error's buffer
 
 
 class Spool:
-    """A queue of records of text. It drops none, so its owner must act once it is `full`."""
+    """A queue of text records. It drops none, so the caller must drain it once it is `full`."""
 
     def __init__(self, folder: Path | None) -> None:
-        """With no folder, it uses the system's temporary one."""
+        """Spill into `folder`, or into the system's temporary directory if it is None."""
         self._folder = folder
         self._file: FileIO | None = None
-        self._ends = [0]  # of the batches in the file
+        self._ends = [0]  # the end offset of each batch in the file
         self._batch: list[tuple[str, ...]] = []
         self._characters = 0
         self.full = False
@@ -34,7 +34,7 @@ class Spool:
                 self.full = True
 
     def drain(self) -> Iterator[tuple[str, ...]]:
-        """Every record, oldest first. It is then empty."""
+        """Yield every record, oldest first, and empty the queue."""
         file, ends, batch = self._file, self._ends, self._batch
         self._file, self._ends, self._batch, self._characters, self.full = None, [0], [], 0, False
         if file:
@@ -47,7 +47,7 @@ class Spool:
         if self._file is None:
             if self._folder:
                 self._folder.mkdir(parents=True, exist_ok=True)
-            # It has no name, so even a killed driver leaves nothing behind.
+            # The file has no name, so even a killed driver leaves nothing behind.
             self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
         data = json.dumps(self._batch).encode()
         if self._file.write(data) != len(data):

@@ -1,4 +1,4 @@
-"""A run as text: its steps, branches and ranges, what went wrong or waits, and what to type."""
+"""The text summary of a run: its steps and branches, failures, waits and the next commands."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,84 +7,75 @@ from textwrap import wrap
 from runner.engine.events import GateAnswer
 from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
-from runner.views.next_steps import NextSteps, next_commands
-from runner.views.phrases import (
-    clipped,
-    count,
-    delivery_words,
-    headline,
-    held_by_reason,
-    short_range,
-    some,
-)
-from runner.views.priority import most_telling, rank, spoken, tally
+from runner.views import phrases
+from runner.views.next_steps import NextCommand, next_commands
+from runner.views.phrases import clipped, count, delivery_text, short_range, some
+from runner.views.priority import rank, status_text, tally, top_ranked
 from runner.views.progress import REFUSED_INSIDE, label
 from runner.views.question import revealed
-from runner.views.table import cells, table
+from runner.views.table import table, text_width
 
 WIDTH = 80
-MOST_ROWS = 40
-MOST_REMARKS = 10
-_LONGEST_MESSAGE = 4000
-_HEADS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "DELIVERY")
+MAX_ROWS = 40
+MAX_REMARKS = 10
+_MAX_MESSAGE = 4000
+_HEADERS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "DELIVERY")
 
 Remark = tuple[str, str]  # a heading, and any text to go under it
 
 
 def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool = True) -> str:
-    """`run` is already masked. `handed_on`: a later job continues it."""
+    """Render a masked summary. `handed_on` means that a later job continues the run."""
     refused = any(step["skip"] == "refused" for step in run["steps"])
-    title = headline(
+    title = phrases.headline(
         run["run"], run["workflow"], run["status"], run["end"], run["tokens"], refused=refused
     )
     parts = [wrapped(title, ""), *_tables(run)]
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
-    parts += (
-        list(_told(remarks))
-        for remarks in (*_deliveries(run), *_refusals(run), *_problems(run), *_waits(run))
-    )
+    sections = (_deliveries(run), *_refusals(run), *_problems(run), *_waits(run))
+    parts += (list(_remark_lines(remarks)) for remarks in sections)
     asked = [(f"{gate['step']} asks:", revealed(gate["message"])) for gate in run["gates"]]
-    parts.append(list(_told(asked, whole=True)))
-    if advice := next_commands(run, handed_on=handed_on, has_origin=has_origin):
-        parts.append(next_lines(advice))
+    parts.append(list(_remark_lines(asked, whole=True)))
+    if commands := next_commands(run, handed_on=handed_on, has_origin=has_origin):
+        parts.append(next_lines(commands))
     if handed_on and (run["status"] == "waiting" or run["unpushed"]):
         parts.append(["A later job continues the run."])
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def next_lines(advice: Sequence[NextSteps]) -> list[str]:
-    return ["Next:", *(line for each in advice for line in _command(each))]
+def next_lines(commands: Sequence[NextCommand]) -> list[str]:
+    return ["Next:", *(line for each in commands for line in _command(*each))]
 
 
 def _tables(run: RunSummary) -> Iterator[list[str]]:
     passes = [each for step in run["steps"] for each in (*step["passes"], step)]
     held = {each["step"] for each in run["held"]}
     shown = passes
-    if len(passes) > MOST_ROWS:
-        shown = [step for step in passes if _tells_more_than_the_tally(step)] or passes
-        shown = most_telling(shown, MOST_ROWS, lambda step: rank(_state(step), step["path"]))
+    if len(passes) > MAX_ROWS:
+        shown = [step for step in passes if _is_notable(step)] or passes
+        shown = top_ranked(shown, MAX_ROWS, lambda step: rank(_state(step), step["path"]))
     rows = [_row(step, held) for step in shown]
-    lines, branches = table(_HEADS, rows), []
-    if max(map(cells, lines)) > WIDTH:
-        # Steps share branches, so each is said once, beside the first step on it.
+    lines, branches = table(_HEADERS, rows), []
+    if max(map(text_width, lines)) > WIDTH:
+        # Steps share branches, so list each once, beside the first step on it.
         branches, rows = _branches(rows), [(*row[:3], "", row[4], "") for row in rows]
-        lines = table(_HEADS, rows)
-    if max(map(cells, lines)) > WIDTH:  # without the codes, for the causes follow
-        lines = table(_HEADS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
+        lines = table(_HEADERS, rows)
+    if max(map(text_width, lines)) > WIDTH:  # drop the error codes; the causes are listed below
+        lines = table(_HEADERS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
     if more := len(passes) - len(shown):
         lines += wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
         lines.append(f"`baton status {run['run']} --json` has them all.")
     yield from (lines, branches)
 
 
-def _tells_more_than_the_tally(step: StepSummary) -> bool:
+def _is_notable(step: StepSummary) -> bool:
     uneventful = _state(step) in ("succeeded", "skipped", "pending") and not step["changes"]
     return not (uneventful and "[" in step["path"])
 
 
 def _state(step: StepSummary) -> str:
-    return "refused" if step["skip"] == "refused" else spoken(step["status"])
+    return "refused" if step["skip"] == "refused" else status_text(step["status"])
 
 
 def _row(step: StepSummary, held: set[str]) -> tuple[str, ...]:
@@ -100,7 +91,7 @@ def _row(step: StepSummary, held: set[str]) -> tuple[str, ...]:
         f"{step['tokens']:,}" if step["tokens"] else "",
         changes.get("branch", ""),
         short_range(changes),
-        delivery_words(delivered, url) if delivered else url,
+        delivery_text(delivered, url) if delivered else url,
     )
 
 
@@ -116,16 +107,16 @@ def _branches(rows: Sequence[Sequence[str]]) -> list[str]:
     return table(("STEP", "BRANCH"), listed)
 
 
-def _deliveries(run: RunSummary) -> Iterator[list[Remark]]:
-    """What the table has no room for."""
+def _deliveries(run: RunSummary) -> list[Remark]:
+    """Return the deliveries' notes and the agents' answers, which do not fit in the table."""
     remarks = []
     for step in run["steps"]:
         if delivered := step["delivery"]:
             answer = delivered.get("answer")
-            said = [delivered.get("note"), answer and f"The agent answered: {answer}"]
-            if text := "\n".join(filter(None, said)):
-                remarks.append((f"{step['path']}: {delivery_words(delivered)}.", text))
-    yield remarks
+            texts = [delivered.get("note"), answer and f"The agent answered: {answer}"]
+            if text := "\n".join(filter(None, texts)):
+                remarks.append((f"{step['path']}: {delivery_text(delivered)}.", text))
+    return remarks
 
 
 def _refusals(run: RunSummary) -> Iterator[list[Remark]]:
@@ -149,20 +140,17 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
     failed = [step for step in run["steps"] if step["status"] == "failed"]
     # A run, workflow or fan-out repeats the failure of the step in it that failed.
     repeated = {(_parent(step["path"]), step["code"]) for step in failed if not step["tolerated"]}
-    own = [
-        (
-            f"{step['path']} failed{', which is tolerated' * step['tolerated']}:",
-            step["message"] or "",
-        )
-        for step in failed
-        if (step["path"], step["code"]) not in repeated
-    ]
+    own = []
+    for step in failed:
+        if (step["path"], step["code"]) not in repeated:
+            heading = f"{step['path']} failed{', which is tolerated' * step['tolerated']}:"
+            own.append((heading, step["message"] or ""))
     failure = run["failure"]
     if failure and ("", failure["code"]) not in repeated:
         own.insert(0, (f"{failure['code']}:", failure["message"]))
     yield own
     kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
-    yield [(f"The copy of {path} is kept at", str(place)) for place, path in kept.items()]
+    yield [(f"The worktree of {path} is kept at", str(folder)) for folder, path in kept.items()]
     gaps = [step for step in run["steps"] if step["unenforced"]]
     yield [(f"{step['path']} ran without:", ", ".join(step["unenforced"])) for step in gaps]
     yield [
@@ -177,7 +165,7 @@ def _parent(path: str) -> str:
 
 
 def _ignored_files(step: StepSummary) -> Iterator[str]:
-    """Those of a loop's earlier passes are still in the worktree."""
+    """Yield the ignored files of every pass, since earlier ones are still in the worktree."""
     for each in (*step["passes"], step):
         yield from each["ignored_files"]
 
@@ -185,7 +173,7 @@ def _ignored_files(step: StepSummary) -> Iterator[str]:
 def _waits(run: RunSummary) -> Iterator[list[Remark]]:
     yield [
         (f"{some(steps, 'step')} {'are' if steps[1:] else 'is'} held, missing {missing}.", reason)
-        for (missing, reason), steps in held_by_reason(run["held"]).items()
+        for (missing, reason), steps in phrases.held_by_reason(run["held"]).items()
     ]
     by_reason: dict[str, list[str]] = {}
     for unpushed in run["unpushed"]:
@@ -197,21 +185,20 @@ def _waits(run: RunSummary) -> Iterator[list[Remark]]:
     yield [(f"Work on no branch is kept as {each['ref']}", each["note"]) for each in run["kept"]]
 
 
-def _told(remarks: Sequence[Remark], *, whole: bool = False) -> Iterator[str]:
-    for heading, text in remarks[:MOST_REMARKS]:
-        text = text.strip() if whole else clipped(text.strip(), _LONGEST_MESSAGE)
-        if "\n" not in text and cells(line := f"{heading} {text}") <= WIDTH:
+def _remark_lines(remarks: Sequence[Remark], *, whole: bool = False) -> Iterator[str]:
+    for heading, text in remarks[:MAX_REMARKS]:
+        text = text.strip() if whole else clipped(text.strip(), _MAX_MESSAGE)
+        if "\n" not in text and text_width(line := f"{heading} {text}") <= WIDTH:
             yield line
         else:
             yield from wrapped(heading, "")
             yield from wrapped(text, "  ")
-    if len(remarks) > MOST_REMARKS:
-        yield f"… and {len(remarks) - MOST_REMARKS:,} more like these."
+    if len(remarks) > MAX_REMARKS:
+        yield f"… and {len(remarks) - MAX_REMARKS:,} more like these."
 
 
-def _command(advice: NextSteps) -> Iterator[str]:
-    command, remarks = advice
-    if len(remarks) == 1 and cells(line := f"  {command}  # {remarks[0]}") <= WIDTH:
+def _command(command: str, remarks: Sequence[str]) -> Iterator[str]:
+    if len(remarks) == 1 and text_width(line := f"  {command}  # {remarks[0]}") <= WIDTH:
         yield line
     else:
         yield from (line for remark in remarks for line in wrapped(remark, "  # "))
@@ -219,7 +206,7 @@ def _command(advice: NextSteps) -> Iterator[str]:
 
 
 def wrapped(text: str, indent: str) -> list[str]:
-    """Paths, links and commands in backquotes stay whole, so that they can be copied."""
+    """Wrap text to WIDTH. Paths, links and `commands` stay whole, so that they can be copied."""
     glued = re.sub(r"`[^`\n]*`", lambda span: span[0].replace(" ", "\0"), text.replace("\0", ""))
     width = WIDTH - len(indent)
     return [

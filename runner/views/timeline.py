@@ -1,4 +1,4 @@
-"""When each job worked on what, as bars on one axis. Long pauses are shortened, and marked."""
+"""The HTML page's timeline: each job's attempts as bars on one axis, with long pauses shortened."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.views.priority import URGENCY
 
-MOST_JOBS = 40
-MOST_NAMED = 40  # with more attempts than this, they share rows
-_MOST_LANES, _MOST_BARS = 16, 3000
+MAX_JOBS = 40
+MAX_NAMED = 40  # with more attempts than this, they share rows
+_MAX_LANES, _MAX_BARS = 16, 3000
 _PAUSE = 0.04  # how wide a pause is drawn, as a share of the time worked
 
 
@@ -48,25 +48,24 @@ class Timeline:
     def __init__(self, run: Run) -> None:
         spans = [_span(run, node, each) for node in run.nodes.values() for each in node.attempts]
         spans.sort(key=lambda span: span.began)
-        self._busy = _stretches(spans)
+        self._busy = _busy_intervals(spans)
         self.seconds = sum(ended - began for began, ended in self._busy)
-        self.pauses: list[tuple[float, float]] = []  # where, in percent, and for how long
-        self._starts: list[float] = []  # of each busy stretch, on the axis
+        self.pauses: list[tuple[float, float]] = []  # (position in percent, seconds)
+        self._starts: list[float] = []  # where each busy interval starts on the axis
         self._length = 0.0
         self._make_axis()
         by_job: dict[tuple[str, str, str], list[Span]] = {}
         for span in spans:
             driver = span.attempt["driver"]
-            by_job.setdefault((driver["kind"], driver["machine"], driver["workspace"]), []).append(
-                span
-            )
+            job = driver["kind"], driver["machine"], driver["workspace"]
+            by_job.setdefault(job, []).append(span)
         self.job_count = len(by_job)
-        shown = list(by_job.values())[:MOST_JOBS]
-        named = len(spans) <= MOST_NAMED
+        shown = list(by_job.values())[:MAX_JOBS]
+        named = len(spans) <= MAX_NAMED
         lanes = [[[span] for span in own] if named else _lanes(own) for own in shown]
-        thinnest = max(0.6, 100 * sum(map(len, lanes)) / _MOST_BARS)
+        min_width = max(0.6, 100 * sum(map(len, lanes)) / _MAX_BARS)
         self.jobs = [
-            _job(own, [Row(r[0] if named else None, self._bars(r, thinnest)) for r in rows])
+            _job(own, [Row(r[0] if named else None, self._bars(r, min_width)) for r in rows])
             for own, rows in zip(shown, lanes, strict=True)
         ]
 
@@ -87,13 +86,13 @@ class Timeline:
         at = bisect_right(self._busy, (moment, float("inf"))) - 1
         return 100 * (self._starts[at] + moment - self._busy[at][0]) / self._length
 
-    def _bars(self, spans: Sequence[Span], thinnest: float) -> list[Bar]:
-        """A span that would hide behind a thin bar joins it, and the more urgent status shows."""
+    def _bars(self, spans: Sequence[Span], min_width: float) -> list[Bar]:
+        """Convert spans to bars. Overlapping thin bars merge, and take the more urgent status."""
         bars: list[Bar] = []
         for span in spans:
-            left = min(self._percent(span.began), 100 - thinnest)
-            right, status = max(self._percent(span.ended), left + thinnest), span.status
-            if bars and left < bars[-1].left + thinnest:
+            left = min(self._percent(span.began), 100 - min_width)
+            right, status = max(self._percent(span.ended), left + min_width), span.status
+            if bars and left < bars[-1].left + min_width:
                 last = bars.pop()
                 left, right = last.left, max(self._percent(span.ended), last.left + last.width)
                 status = min(status, last.status, key=URGENCY.index)
@@ -106,16 +105,16 @@ def _span(run: Run, node: Node, attempt: Attempt) -> Span:
     if attempt["state"] == "open":
         status = "running"
     elif later:
-        handed_on = later[0].get("delivery") and not attempt.get("delivery")
-        status = "succeeded" if handed_on else "cancelled"
+        was_delivered = later[0].get("delivery") and not attempt.get("delivery")
+        status = "succeeded" if was_delivered else "cancelled"
     else:
         status = {"pending": "cancelled", "delivering": "succeeded"}.get(node.status, node.status)
     began = attempt["began"]
     return Span(began, max(began, attempt.get("ended", run.now)), str(status), node, attempt)
 
 
-def _stretches(spans: Sequence[Span]) -> list[tuple[float, float]]:
-    """The times during which any step was at work."""
+def _busy_intervals(spans: Sequence[Span]) -> list[tuple[float, float]]:
+    """Return the intervals during which at least one step was running."""
     busy: list[tuple[float, float]] = []
     for began, ended, *_ in spans:
         if busy and began <= busy[-1][1]:
@@ -129,7 +128,7 @@ def _lanes(spans: Sequence[Span]) -> list[list[Span]]:
     lanes: list[list[Span]] = []
     for span in spans:
         free = next((lane for lane in lanes if lane[-1].ended <= span.began), None)
-        if free is None and len(lanes) < _MOST_LANES:
+        if free is None and len(lanes) < _MAX_LANES:
             lanes.append([span])
         else:
             (free or lanes[-1]).append(span)
@@ -137,9 +136,7 @@ def _lanes(spans: Sequence[Span]) -> list[list[Span]]:
 
 
 def _job(spans: Sequence[Span], rows: list[Row]) -> JobRows:
-    driver = spans[0].attempt["driver"]
-    seconds = sum(ended - began for began, ended in _stretches(spans))
+    driver, began = spans[0].attempt["driver"], spans[0].began
+    seconds = sum(end - start for start, end in _busy_intervals(spans))
     tokens = sum(span.attempt.get("tokens", 0) for span in spans)
-    return JobRows(
-        driver["kind"], driver["machine"], spans[0].began, seconds, len(spans), tokens, rows
-    )
+    return JobRows(driver["kind"], driver["machine"], began, seconds, len(spans), tokens, rows)

@@ -1,4 +1,4 @@
-"""The rows of the live tree. Their cost follows the window's size, never the run's."""
+"""The rows of the live terminal tree. Drawing cost depends on the window's size, not the run's."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +11,10 @@ from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.views.phrases import count, delivery_words, duration, time_taken
+from runner.views.phrases import count, delivery_text, duration, time_taken
 from runner.views.progress import label
 
-_WIDEST = 100
+_MAX_WIDTH = 100
 _FAILURES_SHOWN = 3
 _BAR = 12
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -35,8 +35,8 @@ class LiveTree:
         self._current, self._began = run, began
         self._read(run())
 
-    def notice(self, node: Node) -> None:
-        """Call it for each node that changed."""
+    def update(self, node: Node) -> None:
+        """Update the index of failed nodes. Call it for each node that changed."""
         if node.is_root:
             return
         if node.status is Status.FAILED:
@@ -45,13 +45,13 @@ class LiveTree:
             self._failed[node.parent].pop(node.name, None)
 
     def lines(self, width: int, height: int, now: float) -> list[Text]:
-        if (run := self._current()) is not self._run:  # it was loaded again
+        if (run := self._current()) is not self._run:  # the run was reloaded
             self._read(run)
-        width = min(width, _WIDEST)
+        width = min(width, _MAX_WIDTH)
         inside: dict[Node, list[Node]] = {}
         for node in sorted(self._chosen(max(height - 1, 0)), key=lambda node: node.order):
             inside.setdefault(node.parent, []).append(node)
-        rows = list(_guided(run.root, inside, ""))
+        rows = list(_with_guides(run.root, inside, ""))
         names = [Text.assemble((guide, "dim"), _name(node, now)) for guide, node in rows]
         column = min(max((name.cell_len for name in names), default=0), width // 2)
         lines = [self._heading(now)]
@@ -69,34 +69,34 @@ class LiveTree:
         self._run = run
         self._failed: dict[Node, dict[str | int, Node]] = {}  # by parent and name
         for node in run.root.descendants():
-            self.notice(node)
+            self.update(node)
 
-    def _chosen(self, room: int) -> dict[Node, None]:
-        """What is at work, waits or failed, with what encloses it. Then the steps around those."""
+    def _chosen(self, limit: int) -> dict[Node, None]:
+        """Choose the active, waiting and failed nodes with their ancestors, then nearby steps."""
         run = self._run
         chosen: dict[Node, None] = {}
-        outline = run.root.children.values() if len(run.root.children) <= room // 2 else ()
+        outline = run.root.children.values() if len(run.root.children) <= limit // 2 else ()
         urgent = (
-            *islice(run.leased.values(), room),
-            *islice(run.gates, room // 4 + 1),
+            *islice(run.leased.values(), limit),
+            *islice(run.gates, limit // 4 + 1),
             *outline,
             *islice(self._failures(), _FAILURES_SHOWN),
         )
         for node in urgent:
             new = [each for each in node.lineage() if not (each.is_root or each in chosen)]
-            if len(chosen) + len(new) <= room:
+            if len(chosen) + len(new) <= limit:
                 chosen |= dict.fromkeys(new)
         scopes = deque([run.root])
         while scopes:
             scope = scopes.popleft()
-            for child in _around(scope, chosen, room - len(chosen)):
+            for child in _around(scope, chosen, limit - len(chosen)):
                 chosen[child] = None
             shown = (node for node in chosen if node.parent is scope)
             scopes.extend(node for node in shown if node.children and not node.settled)
         return chosen
 
     def _failures(self) -> Iterator[Node]:
-        """The latest that are steps themselves, of the scopes that failed last."""
+        """Yield the latest failed leaf steps of the scopes that failed most recently."""
         for children in islice(reversed(self._failed.values()), 4 * _FAILURES_SHOWN):
             for node in islice(reversed(children.values()), _FAILURES_SHOWN):
                 if not node.children and node.is_current:
@@ -127,39 +127,40 @@ class LiveTree:
                 (f" {failed:,} failed" if failed else "", "red"),
             )
         if delivered := delivery_summary(node):
-            return Text(sanitize_text(delivery_words(delivered)), "green")
+            return Text(sanitize_text(delivery_text(delivered)), "green")
         if node.denied and not node.failure:
             return Text(f"{count(len(node.denied), 'call')} denied", "yellow")
-        plain_to_see = (Status.PENDING, Status.LEASED, Status.RUNNING, Status.SUCCEEDED)
-        if node.status in plain_to_see or self._failed.get(node):
+        shown_by_mark = (Status.PENDING, Status.LEASED, Status.RUNNING, Status.SUCCEEDED)
+        if node.status in shown_by_mark or self._failed.get(node):
             return Text()
-        said = node.failure["code"] if node.failure else node.status
+        code = node.failure["code"] if node.failure else node.status
+        style = _MARKS[node.status][1].removeprefix("bold ")
         if node.is_tolerated:
-            return Text(" ".join(sanitize_text(f"{said}, tolerated").split()), "yellow")
-        return Text(
-            " ".join(sanitize_text(said).split()), _MARKS[node.status][1].removeprefix("bold ")
-        )
+            code, style = f"{code}, tolerated", "yellow"
+        return Text(" ".join(sanitize_text(code).split()), style)
 
 
-def _around(scope: Node, chosen: dict[Node, None], room: int) -> Iterable[Node]:
-    """All of a scope's children if they fit. Else, of the outermost, those near the work."""
+def _around(scope: Node, chosen: dict[Node, None], limit: int) -> Iterable[Node]:
+    """Return all of a scope's children if they fit, or else the top-level steps near the work."""
     shown = [node for node in chosen if node.parent is scope]
-    if len(scope.children) - len(shown) <= room:
+    if len(scope.children) - len(shown) <= limit:
         return scope.children.values()
     if not scope.is_root:
         return ()
     at = shown[0].step.position if shown else len(scope.children) - scope.open_children
-    first = max(0, min(at - room // 2, len(scope.children) - room - len(shown)))
+    first = max(0, min(at - limit // 2, len(scope.children) - limit - len(shown)))
     near = islice(scope.children.values(), first, None)
-    return list(islice((node for node in near if node not in chosen), room))
+    return list(islice((node for node in near if node not in chosen), limit))
 
 
-def _guided(scope: Node, inside: dict[Node, list[Node]], stem: str) -> Iterator[tuple[str, Node]]:
+def _with_guides(
+    scope: Node, inside: dict[Node, list[Node]], stem: str
+) -> Iterator[tuple[str, Node]]:
     children = inside.get(scope, [])
     for node in children:
         last = node is children[-1]
         yield stem + ("└─" if last else "├─"), node
-        yield from _guided(node, inside, stem + ("  " if last else "│ "))
+        yield from _with_guides(node, inside, stem + ("  " if last else "│ "))
 
 
 def _name(node: Node, now: float) -> Text:

@@ -1,4 +1,4 @@
-"""`run --dry-run --pipeline` says which job takes which step, and finds what would fail in CI."""
+"""`run --dry-run --pipeline` shows which job takes which step, and finds what would fail in CI."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ import yaml
 from runner.cli.job_inputs import declare
 from runner.dryrun.pipeline import github as on_github
 from runner.dryrun.pipeline import gitlab as on_gitlab
-from runner.dryrun.pipeline.rounds import check_strays, first_round
+from runner.dryrun.pipeline.rounds import check_run_lookup, first_round
 from runner.dryrun.pipeline.yaml_file import read_documents
 from runner.errors import BatonError
 from tests.packaging.pipeline_files import (
@@ -46,7 +46,7 @@ START = {"workflow": "flow", "handoff": True}
 
 
 def github(on="push", **jobs):
-    """Each job is its inputs, with `needs` and other keywords among them."""
+    """Return a GitHub workflow. Each job is a dict of its inputs and keywords such as `needs`."""
     written = {}
     for name, inputs in jobs.items():
         inputs = dict(inputs)
@@ -67,9 +67,9 @@ class Plan:
     def __init__(self, done):
         self.status, self.data = done.status, done.data
         self.took = [(job["name"], job["took"]) for job in self.data["jobs"]]
-        self.found = [(each["code"], each["field"]) for each in self.data["diagnostics"]]
-        self.codes = [code for code, _ in self.found]
-        self.said = "\n".join(each["message"] for each in self.data["diagnostics"])
+        self.findings = [(each["code"], each["field"]) for each in self.data["diagnostics"]]
+        self.codes = [code for code, _ in self.findings]
+        self.messages = "\n".join(each["message"] for each in self.data["diagnostics"])
         errors = [each for each in self.data["diagnostics"] if each["severity"] == "error"]
         assert self.status == (1 if errors else 0)
 
@@ -100,7 +100,7 @@ def test_every_example_fits_its_pipeline(file, tmp_path):
     started = [each for each in plans if each.codes != ["not_started"]]
     assert started
     for each in started:
-        assert (each.found, each.data["status"]) == ([], "succeeded"), each.said
+        assert (each.findings, each.data["status"]) == ([], "succeeded"), each.messages
         assert any(took for _, took in each.took)
 
 
@@ -109,7 +109,7 @@ def test_each_step_goes_to_the_first_job_that_declares_what_it_needs(plan, forge
     played = plan(SHIP, forge(two={"needs": ["one"], "env": "KEY"}, one=START))
     assert played.took == [("one", ["build"]), ("two", ["sign"])]
     assert [step["job"] for step in played.data["steps"]] == ["one", "two"]
-    assert played.found == []
+    assert played.findings == []
 
 
 @pytest.mark.parametrize(
@@ -125,19 +125,17 @@ def test_each_step_goes_to_the_first_job_that_declares_what_it_needs(plan, forge
     ],
 )
 @pytest.mark.parametrize("when", ["always()", "steps.a.outcome == 'failed'"])
-def test_what_no_job_declares_is_found_even_for_a_step_that_this_plan_skips(
-    plan, step, inputs, hint, when
-):
+def test_a_missing_capability_is_reported_even_for_a_skipped_step(plan, step, inputs, hint, when):
     body = f"""
         setup: {{ command: x }}
         steps: [{{id: a, command: x}}, {{id: b, needs: a, if: "{when}", {step}}}]
     """
     played = plan(body, github(one=START | inputs))
-    assert played.found == [("no_job", "jobs.one")]
-    assert hint in played.said
+    assert played.findings == [("no_job", "jobs.one")]
+    assert hint in played.messages
 
 
-def test_a_key_is_found_inside_a_workflow_that_the_plan_never_opens(plan):
+def test_a_missing_secret_is_reported_inside_a_workflow_that_is_never_expanded(plan):
     body = """
         steps:
           - { id: a, command: x }
@@ -146,35 +144,39 @@ def test_a_key_is_found_inside_a_workflow_that_the_plan_never_opens(plan):
             if: steps.a.outcome == 'failed'
             workflow: { steps: [{ id: b, command: x, requires: { env: [KEY] } }] }
     """
-    assert "env.KEY, which no job declares" in plan(body, gitlab(one=START)).said
+    assert "env.KEY, which no job declares" in plan(body, gitlab(one=START)).messages
 
 
 def test_a_job_that_could_take_a_step_but_comes_too_early_is_named(plan):
     played = plan(SHIP, github(one=START | {"env": "KEY", "only": "sign"}, two={"needs": "one"}))
-    assert played.found == [("no_job", "jobs.one"), ("unfinished_job", "jobs.two")]
-    assert "ends before that is ready" in played.said
+    assert played.findings == [("no_job", "jobs.one"), ("unfinished_job", "jobs.two")]
+    assert "ends before that is ready" in played.messages
 
 
 @both
-def test_a_job_that_stops_unfinished_needs_handoff_and_park_excuses_only_a_gate(plan, forge):
+def test_a_job_that_stops_at_a_held_step_needs_handoff_even_with_park(plan, forge):
     later = {"needs": ["one"], "env": "KEY"}
     played = plan(SHIP, forge(one={"workflow": "flow", "park": True}, two=later))
     assert played.codes == ["unfinished_job"]
-    assert "Missing: env.KEY. Set `handoff`" in played.said
-    assert "an answer at go. Set `park`" in plan(GATED, forge(one={"workflow": "flow"})).said
+    assert "Missing: env.KEY. Set `handoff`" in played.messages
+
+
+@both
+def test_a_job_that_stops_at_a_gate_needs_park(plan, forge):
+    assert "an answer at go. Set `park`" in plan(GATED, forge(one={"workflow": "flow"})).messages
     parked = plan(GATED, forge(one={"workflow": "flow", "park": True}))
-    assert (parked.found, parked.data["steps"][-1]["job"]) == ([], "(a later pipeline)")
+    assert (parked.findings, parked.data["steps"][-1]["job"]) == ([], "(a later pipeline)")
 
 
-def test_a_key_that_a_github_job_names_must_also_be_passed_to_it(plan):
+def test_a_secret_that_a_github_job_names_must_also_be_passed_to_it(plan):
     pipeline = github(one={"workflow": "flow", "env": "KEY", "ENV": {}})
-    assert plan(SHIP, pipeline).found == [("key_not_passed", "jobs.one.steps[0].with.env")]
-    assert plan(SHIP, pipeline + "env: {KEY: '${{ secrets.KEY }}'}").found == []
+    assert plan(SHIP, pipeline).findings == [("key_not_passed", "jobs.one.steps[0].with.env")]
+    assert plan(SHIP, pipeline + "env: {KEY: '${{ secrets.KEY }}'}").findings == []
     variables = {".baton/env/env.yaml": "variables: [{key: KEY, value: public}]"}
-    assert plan(SHIP, pipeline, files=variables).found == []
+    assert plan(SHIP, pipeline, files=variables).findings == []
 
 
-def test_a_missing_permission_agent_key_or_push_is_a_warning(plan):
+def test_a_missing_permission_or_agent_secret_is_a_warning(plan):
     body = "steps: [{id: a, workspace: new, deliver: pr, prompt: x}]"
     job = START | {"install": "claude", "ENV": {}, "permissions": {"contents": "write"}}
     played = plan(body, github(one=job))
@@ -182,39 +184,47 @@ def test_a_missing_permission_agent_key_or_push_is_a_warning(plan):
         0,
         ["no_agent_key", "no_permission", "agent_can_write"],
     )
-    assert "`pull-requests: write`" in played.said
+    assert "`pull-requests: write`" in played.messages
     assert (
         "no_permission" not in plan(body, github(one=job | {"token": "${{ secrets.PAT }}"})).codes
     )
+
+
+def test_a_last_job_that_does_not_push_is_a_warning(plan):
     assert plan(SHIP, gitlab(one=START | {"env": "KEY", "push": False})).codes == ["never_pushed"]
 
 
 @both
-def test_a_job_answers_a_gate_and_a_required_answer_must_be_confirmed(plan, forge):
+def test_a_job_answers_a_gate_and_an_invalid_answer_is_refused(plan, forge):
     answer = {"needs": ["one"], "respond": "go=yes"} | AWAITS_A_PERSON[forge]
     played = plan(GATED, forge(one=START, two=answer))
-    assert played.found == []
+    assert played.findings == []
     assert played.took == [("one", ["plan"]), ("two", ["the answer at go", "ship"])]
     for wrong in ("og=yes", "go=maybe", "plan=yes"):
         jobs = forge(one=START, two=answer | {"respond": wrong, "park": True})
         assert plan(GATED, jobs).codes == ["order_refused"]
+
+
+@both
+def test_a_required_answer_from_a_job_that_cannot_push_must_be_confirmed(plan, forge):
+    answer = {"needs": ["one"], "respond": "go=yes"} | AWAITS_A_PERSON[forge]
     unrecorded = {"one": START, "two": answer | {"push": False}}
     assert plan(GATED, forge(**unrecorded, last={"needs": ["two"]})).codes == ["unconfirmed_answer"]
-    assert plan(GATED, forge(**unrecorded, last=answer | {"needs": ["two"]})).found == []
+    assert plan(GATED, forge(**unrecorded, last=answer | {"needs": ["two"]})).findings == []
 
 
 @both
 def test_a_required_gate_takes_no_answer_from_a_job_that_awaits_nobody(plan, forge):
     jobs = forge(one=START, two={"needs": ["one"], "respond": "go=yes"})
     played = plan(GATED, jobs)
-    assert played.codes == ["order_refused"] and "starting it is no answer" in played.said
-    assert plan(GATED.replace("required: true", "required: false"), jobs).found == []
+    assert played.codes == ["order_refused"] and "starting it is no answer" in played.messages
+    assert plan(GATED.replace("required: true", "required: false"), jobs).findings == []
 
 
 def test_a_github_job_that_answers_needs_to_read_actions(plan):
     answer = {"needs": "one", "respond": "go=yes", "environment": "release"}
     played = plan(GATED, github(one=START, two=answer | {"permissions": {"contents": "write"}}))
-    assert played.codes == ["no_permission"] and "`actions: read`" in played.said
+    assert played.codes == ["no_permission"] and "`actions: read`" in played.messages
 
 
 def test_a_gate_is_answered_in_a_later_pipeline_of_this_file_or_another(plan):
@@ -235,14 +245,14 @@ def test_a_gate_is_answered_in_a_later_pipeline_of_this_file_or_another(plan):
     assert plan(GATED, gitlab(one=start, answer=by_id)).took == expected
 
 
-def test_a_later_pipeline_goes_on_with_a_held_step_only_if_it_can_take_it(plan):
+def test_a_later_pipeline_resumes_a_held_step_only_if_it_can_take_it(plan):
     later = {"run": "${{ inputs.run }}"}
     played = plan(SHIP, github(one=START, two=later | {"env": "KEY"}))
-    assert (played.took[-1], played.found) == (("two", ["sign"]), [])
-    assert plan(SHIP, github(one=START, two=later)).found == [("no_job", "jobs.one")]
+    assert (played.took[-1], played.findings) == (("two", ["sign"]), [])
+    assert plan(SHIP, github(one=START, two=later)).findings == [("no_job", "jobs.one")]
 
 
-def test_shards_take_the_engines_own_shares_and_the_next_job_takes_the_rest(plan):
+def test_shards_split_the_items_and_the_next_job_takes_the_rest(plan):
     start = {"workflow": "flow", "inputs": "names: [a, b, c]", "scatter": True}
     shard, last = {"needs": ["one"], "push": False}, {"needs": ["part"]}
     deliveries = [f"the delivery of each[{index}]" for index in range(3)]
@@ -257,7 +267,7 @@ def test_shards_take_the_engines_own_shares_and_the_next_job_takes_the_rest(plan
     took = dict(plan(FAN, github(one=start, part=part, last=last)).took)
     assert took["part (3)"] == ["each[2]", deliveries[2]]
     assert took["last"] == ["each[1]", deliveries[1], "sum"]
-    assert "no job is left to take each[1]" in plan(FAN, github(one=start, part=part)).said
+    assert "no job is left to take each[1]" in plan(FAN, github(one=start, part=part)).messages
     unscattered = github(one=start | {"scatter": False, "handoff": True, "only": "x"}, part=part)
     assert "order_refused" in plan(FAN, unscattered).codes
 
@@ -267,6 +277,9 @@ def test_an_input_that_is_not_literal_is_named_with_what_is_assumed(plan):
     assert played.took == [("one", ["build", "sign"])]
     unsure = {"input": "env", "written": "${{ vars.KEYS }}", "assumed": "every key"}
     assert played.data["jobs"][0]["not_literal"] == [unsure]
+
+
+def test_a_gitlab_variable_in_an_input_without_expand_variables_is_a_warning(plan):
     assert plan(FAN, gitlab(one=START | {"input": "names=[$NAME]"})).codes == ["not_expanded"]
 
 
@@ -286,14 +299,13 @@ def test_an_input_that_is_not_literal_is_named_with_what_is_assumed(plan):
 def test_a_mistake_in_a_jobs_inputs_is_found(plan, inputs, code, words):
     played = plan(FAN, github(one={"workflow": "flow", "inputs": "${{ vars.ALL }}"} | inputs))
     assert played.codes == [code]
-    assert words in played.said
+    assert words in played.messages
 
 
 def input_errors(text, folder):
     found = []
     _, top = read_documents(text, "ci.yml", found)
-    jobs = on_gitlab.read_jobs(top, folder) if "include:" in text else on_github.read_jobs(top)
-    for job in jobs:
+    for job in (on_gitlab if "include:" in text else on_github).read_jobs(top, folder):
         declare(job)
     return [each.message for each in found if each.code == "unknown_input"]
 
@@ -338,7 +350,7 @@ def test_a_job_follows_only_the_run_with_its_key(plan, forge):
     own = START | {"env": "KEY", "key": "a"}
     other = {"needs": ["one"], "workflow": "other"}
     assert plan(SHIP, forge(one=own, two=other | {"key": "b"})).data["not_played"] == ["two"]
-    assert "its own `key`" in plan(SHIP, forge(one=own, two=other | {"key": "a"})).said
+    assert "its own `key`" in plan(SHIP, forge(one=own, two=other | {"key": "a"})).messages
     assert plan(SHIP, forge(one=own, two={"needs": ["one"]})).codes == ["no_run"]
     astray = forge(one=own, two={"key": "a", "needs": ["ome"]})
     assert sorted(plan(SHIP, astray).codes) == ["no_run", "unknown_job"]
@@ -357,7 +369,7 @@ def test_github_jobs_are_followed_through_other_jobs_and_within_one(plan):
     """
     played = plan(SHIP, pipeline)
     assert played.took == [("one", ["build"]), ("two, step 1", []), ("two, step 2", ["sign"])]
-    assert played.found == [("not_followed", "jobs.between.uses")]
+    assert played.findings == [("not_followed", "jobs.between.uses")]
 
 
 def test_gitlab_jobs_come_from_every_kind_of_include_and_run_by_stage(plan):
@@ -388,7 +400,7 @@ def test_gitlab_jobs_come_from_every_kind_of_include_and_run_by_stage(plan):
     template = (ROOT / "templates/baton.yml").read_text()
     played = plan(SHIP, pipeline, files={"ci/a.yml": dedent(inner), "vendor/copy.yml": template})
     assert played.took == [("one", ["build"]), ("again", []), ("signer", ["sign"]), ("last", [])]
-    assert played.found == []
+    assert played.findings == []
 
 
 @pytest.mark.parametrize(
@@ -409,7 +421,7 @@ def test_a_file_that_cannot_be_followed_is_refused_with_the_cause(baton, pipelin
     assert words in baton.run("--dry-run", "--pipeline=ci.yml").error["message"]
 
 
-def test_the_text_names_each_steps_job_and_the_line_to_change_however_the_file_was_saved(baton):
+def test_the_plan_names_jobs_and_line_numbers_in_a_file_with_a_bom_and_crlf(baton):
     pipeline = "# 流水线\n" + github(one=START, two={"needs": "one", "only": "${{ vars.ONLY }}"})
     repos.write(baton.repo, workflow(SHIP) | {"ci.yml": "\ufeff" + pipeline.replace("\n", "\r\n")})
     done = baton("run", "flow", "--dry-run", "--pipeline", "ci.yml")
@@ -421,8 +433,8 @@ def test_the_text_names_each_steps_job_and_the_line_to_change_however_the_file_w
     assert f"ci.yml:{line}: jobs.two: no job can take sign." in done.out
 
 
-def test_values_of_the_wrong_kind_anywhere_give_no_traceback(baton):
-    """Each place of a whole pipeline in turn gets a value of another kind."""
+def test_pipeline_values_of_the_wrong_type_give_no_traceback(baton):
+    """Replace each value of a pipeline in turn with values of other types."""
 
     def variants(value):
         yield from (None, "x", [], [[{}]], {"a": [None]}, [{"a": []}])
@@ -434,8 +446,8 @@ def test_values_of_the_wrong_kind_anywhere_give_no_traceback(baton):
 
     matrix = {"matrix": {"n": [{"a": 1}], "include": [{"n": 2}], "exclude": [{"n": 3}]}}
     samples = {
-        on_github.read_jobs: github(a=START, b={"needs": ["a"], "strategy": matrix, "ENV": {}}),
-        lambda top: on_gitlab.read_jobs(top, baton.repo): gitlab(a=START | {"parallel": 2})
+        on_github: github(a=START, b={"needs": ["a"], "strategy": matrix, "ENV": {}}),
+        on_gitlab: gitlab(a=START | {"parallel": 2})
         + "stages: [test]\nb: {extends: [a], needs: [{job: a}], variables: {BATON_INPUT_KEY: k}}",
     }
     read = 0
@@ -443,11 +455,11 @@ def test_values_of_the_wrong_kind_anywhere_give_no_traceback(baton):
         for variant in variants(yaml.safe_load(sample)):
             try:
                 _, top = read_documents(json.dumps(variant), "ci.yml", [])
-                jobs = reader(top)
+                jobs = reader.read_jobs(top, baton.repo)
             except BatonError:
                 continue
             files = [[declare(job._replace(inputs={}))._replace(job=job) for job in jobs]]
-            check_strays(files)
+            check_run_lookup(files)
             read += bool(first_round(files, "flow"))
     assert read > 100
 

@@ -1,4 +1,4 @@
-"""`--pipeline` warns of a pipeline that is unsafe for an agent, and of none that Baton ships."""
+"""`--pipeline` warns about pipelines that are unsafe for an agent. Those that Baton ships pass."""
 
 import re
 
@@ -42,7 +42,7 @@ SHIPPED = {
 
 
 def uses_of_baton(text):
-    """Each as (its inputs, whether its job can write), in the file's order."""
+    """Yield (inputs, whether the job can write) for each use of Baton, in file order."""
     pipeline = yaml.safe_load(text)
     for include in pipeline.get("include", ()):
         inputs = include["inputs"]
@@ -83,7 +83,7 @@ def test_every_pipeline_in_the_manual_plays_its_workflow_without_a_warning(baton
     repos.write(baton.repo, flows | {"ci.yml": text})
     flow = next(iter(re.findall(r"\bworkflow: (\w+)", text)), "ship")
     played = Plan(baton("run", flow, "--dry-run", "--pipeline=ci.yml", "--json"))
-    assert played.found == [], played.said
+    assert played.findings == [], played.messages
     assert any(took for _, took in played.took)
 
 
@@ -118,17 +118,17 @@ def play_ship(baton, pipeline, flow=SHIP):
 
 
 @pytest.mark.parametrize(("pipeline", "code"), UNSAFE, ids=range(len(UNSAFE)))
-def test_one_unsafe_edit_of_the_manuals_pipeline_draws_its_warning(baton, pipeline, code):
+def test_an_unsafe_edit_of_the_manuals_pipeline_gives_its_warning(baton, pipeline, code):
     assert play_ship(baton, pipeline).codes == [code]
 
 
-def test_on_gitlab_an_agent_outside_the_sandbox_draws_a_warning(baton):
+def test_an_agent_outside_the_sandbox_is_a_warning_only_on_gitlab(baton):
     flow = re.sub(r".*isolation: sandbox.*\n", "", SHIP)
     assert play_ship(baton, ON_GITLAB, flow).codes == ["no_sandbox"]
     assert play_ship(baton, ON_GITHUB, flow).codes == []
 
 
-def test_an_agent_that_this_plan_skips_still_counts(baton):
+def test_a_skipped_agent_step_still_gives_the_write_access_warning(baton):
     repair = "{id: b, needs: a, if: steps.a.outcome == 'failed', prompt: x}"
     [flow] = workflow(f"steps: [{{id: a, command: x}}, {repair}]", "ship").values()
     job = {"workflow": "ship", "install": "claude"}

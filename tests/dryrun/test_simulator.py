@@ -1,4 +1,4 @@
-"""The dry run puts the real engine through a workflow. It starts no step and stores nothing."""
+"""A dry run takes the real engine through a workflow, but starts no step and stores nothing."""
 
 import pytest
 
@@ -38,7 +38,7 @@ def states(done):
     return {step["path"]: step["status"] for step in done.data["steps"]}
 
 
-def test_it_shows_each_step_as_it_would_run_and_leaves_no_trace(project):
+def test_dry_run_shows_each_step_and_changes_nothing(project):
     baton = project(FLOW)
     done = baton.run("--dry-run", "--input", "issue=#7")
     assert done.steps["triage"]["prompt"] == "Judge #7."
@@ -55,7 +55,7 @@ def test_it_shows_each_step_as_it_would_run_and_leaves_no_trace(project):
     assert git(baton.repo, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
-def test_assumptions_settle_what_was_unknown(project):
+def test_assume_resolves_unknown_outputs_and_choices(project):
     baton = project(FLOW)
     small = 'triage={"size": "small", "tasks": ["a", "b"]}'
     done = baton.run("--dry-run", "--assume", small, "--assume", "pick=beta")
@@ -71,7 +71,7 @@ def test_assumptions_settle_what_was_unknown(project):
     assert baton.run("--dry-run", "--assume", 'triage={"size": "large"}').data["end"] == "too-large"
 
 
-def test_what_hangs_on_a_log_or_on_unknown_items_is_maybe_and_not_skipped(project):
+def test_a_step_that_depends_on_a_log_or_unknown_items_is_maybe_and_not_skipped(project):
     baton = project("""
         steps:
           - { id: a, command: x, output: { names: [string] } }
@@ -94,12 +94,12 @@ def test_what_hangs_on_a_log_or_on_unknown_items_is_maybe_and_not_skipped(projec
         ("--assume triage=failed", "go with --dry-run"),
     ],
 )
-def test_a_mistaken_assumption_or_input_is_refused(baton, arguments, words):
+def test_an_invalid_assumption_or_input_is_refused(baton, arguments, words):
     repos.write(baton.repo, workflow(FLOW))
     assert words in baton.run(*arguments.split()).error["message"]
 
 
-def test_with_no_command_it_plans_every_valid_workflow_and_fails_for_an_invalid_one(project):
+def test_bare_baton_plans_every_valid_workflow_and_fails_for_an_invalid_one(project):
     baton = project(FLOW, workflow("steps: [{id: a, comand: x}]", "broken"))
     done = baton()
     assert done.status == 1

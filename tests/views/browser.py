@@ -49,7 +49,7 @@ class Browser:
             self._receive()
 
     def value(self, expression):
-        """The debugger is not subject to the page's policy."""
+        """Evaluate JavaScript through the debugger, which the page's CSP does not restrict."""
         options = {"returnByValue": True, "awaitPromise": True}
         result = self.call("Runtime.evaluate", expression=expression, **options)
         assert "exceptionDetails" not in result, result
@@ -59,12 +59,12 @@ class Browser:
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def close(self):
-        self._process.communicate(timeout=60)  # it leaves when its pipe closes
+        self._process.communicate(timeout=60)  # it exits when its pipe closes
 
     def _receive(self):
         while b"\0" not in self._unread:
             more = self._process.stdout.read1()
-            assert more, "Chromium has gone"
+            assert more, "Chromium has exited"
             self._unread += more
         message, _, self._unread = self._unread.partition(b"\0")
         self.events.append(json.loads(message))

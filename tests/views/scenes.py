@@ -1,4 +1,4 @@
-"""Runs to look at, played on the engine alone, and text that tries to be more than text."""
+"""Helpers that build runs for the views with the engine alone, and text that tries injection."""
 
 from contextlib import contextmanager
 from functools import cache
@@ -40,7 +40,7 @@ class Scene:
             reports.report(run, report_of(lease, outcome, driver, **fields))
 
     def play(self, result=lambda path: {}, driver=DRIVER):
-        """Do all that the driver can, and record what it cannot."""
+        """Run every step that the driver can take, and record the rest as held."""
         while lease := self.take(driver):
             self.report(lease, driver=driver, **result(lease["step"]))
         with self.change() as run:
@@ -60,7 +60,7 @@ def fan_out(items, *more_steps, **keys):
 
 @cache
 def huge_run(items=1500):
-    """Long failures in wide letters, a gate and a hold for each item, and unpushed branches."""
+    """Return a run with long CJK failures, a gate and a hold per item, and unpushed branches."""
     inner = [
         {"id": "做", "command": "x"},
         {"id": "ask", "needs": [], "approve": "问" * 3000},

@@ -1,4 +1,4 @@
-"""Every view draws any state that generated workflows reach, and its advice can be followed."""
+"""Every view renders any state that generated workflows reach, and its suggested retries work."""
 
 import shlex
 
@@ -19,7 +19,7 @@ from tests.views.scenes import MASKER
 
 class Watched(Trial):
     def check(self):
-        run, self.model = self.harness.run, None  # the model is the engine's tests' business
+        run, self.model = self.harness.run, None  # the engine's tests check the model
         assert len(LiveTree(lambda: run, 0).lines(79, 12, run.now)) > 1
         assert sorted(node.key for node in passes_inside(run.root)) == sorted(run.nodes)[1:]
         if not run.root.settled and len(self.log) % 5:
@@ -36,7 +36,7 @@ class Watched(Trial):
             if words[1] == "retry":
                 try:
                     retry(load(self.harness.lines), words[3] if words[3:] else None)
-                except BatonError as refusal:  # it spares a `once` step, and says how to name it
+                except BatonError as refusal:  # a `once` step must be named, as the error says
                     assert f"`baton retry {run.id} '" in refusal.message
 
 
@@ -50,5 +50,5 @@ def watch(seeds):
         yield trial.harness.run
 
 
-def test_every_view_takes_any_run_and_the_engine_takes_the_retry_that_is_advised():
+def test_every_view_renders_generated_runs_and_the_suggested_retry_is_accepted():
     assert {"succeeded", "failed"} <= {run.root.status for run in watch([*range(30), 553])}

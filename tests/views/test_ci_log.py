@@ -15,7 +15,7 @@ from tests.views.scenes import Scene, failing, fan_out
 
 
 def watch(scene, folder, act, write=None):
-    """The log of `act(progress)`."""
+    """Call `act(progress, written)` and return the CI log."""
     written = []
     progress = CiLogProgress(GITHUB.open_log(write or written.append), folder)
     scene.store.listeners.append(lambda entry: progress.changed(scene.run, entry))
@@ -29,7 +29,7 @@ def watch(scene, folder, act, write=None):
 
 
 def parsed(log):
-    """The groups as (title, text), and the lines outside them."""
+    """Return the log's groups as (title, text), and the lines outside them."""
     pattern = r"(?ms)^::group::(.*?)\n(.*?)^::endgroup::\n"
     groups, outside = re.findall(pattern, log), re.sub(pattern, "", log)
     assert "::group::" not in outside + "".join(text for _, text in groups)
@@ -37,7 +37,7 @@ def parsed(log):
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from(["a", "b\n", "c\nd", None]))))
-def test_any_interleaving_gives_one_whole_group_a_step_even_if_the_driver_leaves(tmp_path, events):
+def test_interleaved_output_gives_one_group_per_step_even_if_the_driver_exits(tmp_path, events):
     scene, printed, done = fan_out(4), {}, set()
 
     def act(progress, _):
@@ -75,7 +75,7 @@ def test_a_step_streams_at_once_and_its_outcome_comes_before_the_next_group(tmp_
     watch(scene, tmp_path, act)
 
 
-def test_a_fault_in_the_driver_still_lets_out_what_waited(tmp_path):
+def test_ci_log_flushes_buffered_output_when_the_driver_is_cancelled(tmp_path):
     scene, written = fan_out(2), []
 
     def act(progress, _):
@@ -90,7 +90,7 @@ def test_a_fault_in_the_driver_still_lets_out_what_waited(tmp_path):
 
 
 @pytest.mark.parametrize("trouble", ["too much", "no disk"])
-def test_output_that_cannot_wait_splits_a_group_and_loses_nothing(tmp_path, monkeypatch, trouble):
+def test_a_full_buffer_splits_a_log_group_and_loses_no_output(tmp_path, monkeypatch, trouble):
     monkeypatch.setattr(spool, "ON_DISK", 100_000)
     (tmp_path / "file").touch()
     scene, lines = fan_out(3), [f"{n:0999}\n" for n in range(300)]
@@ -110,7 +110,7 @@ def test_output_that_cannot_wait_splits_a_group_and_loses_nothing(tmp_path, monk
         assert "".join(text for title, text in groups if title.startswith(name)) == "".join(lines)
 
 
-def test_what_waits_is_not_held_in_memory_and_leaves_no_file(tmp_path):
+def test_buffered_ci_output_is_not_held_in_memory_and_leaves_no_file(tmp_path):
     scene, sizes = fan_out(2), []
 
     def act(progress, _):
@@ -129,7 +129,7 @@ def test_what_waits_is_not_held_in_memory_and_leaves_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_only_a_failure_that_stands_is_annotated_and_output_commands_nothing(tmp_path):
+def test_only_current_failures_are_annotated_and_output_cannot_forge_annotations(tmp_path):
     repair = {"id": "repair", "needs": "test", "command": "x"}
     repair |= {"if": "steps.test.outcome == 'failed'"}
     repair |= {"loop": {"back_to": "test", "max_iterations": 2}}

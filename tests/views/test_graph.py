@@ -1,4 +1,4 @@
-"""The graph: what it draws, that it stays small, and that its boxes and arrows keep apart."""
+"""The workflow graph: its Mermaid output, its size limits and its layout."""
 
 import re
 from itertools import combinations
@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.views.diagram import MOST_ARROWS, MOST_BOXES, diagram
+from runner.views.diagram import MAX_ARROWS, MAX_BOXES, diagram
 from runner.views.layout import lay_out
-from runner.views.mermaid import MOST_BYTES, mermaid
+from runner.views.mermaid import MAX_BYTES, mermaid
 from tests.rigs.baton import Baton
 from tests.views.scenes import Scene, failing, fan_out
 
@@ -54,7 +54,7 @@ def test_graph_draws_a_workflow_by_name_and_a_run_with_its_statuses(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["__init__", "-", "a--b", "_a_", "a--", "مرحبا", "x_y-z"])
-def test_a_name_holds_nothing_that_markdown_or_mermaid_reads(name):
+def test_step_names_are_escaped_for_markdown_and_mermaid(name):
     label = re.search(r'\["(.*)"\]', mermaid(Scene([{"id": name, "command": "x"}]).run.definitions))
     assert re.fullmatch(r"(?:[^\W_]|#\d+;|(?<=[^\W_])[-_](?=[^\W_]))+", label[1])
     assert re.sub(r"#(\d+);", lambda code: chr(int(code[1])), label[1]) == name
@@ -66,7 +66,7 @@ def test_a_fan_out_is_one_box_however_many_items_it_has():
     assert (box.status, box.remarks[-1]) == ("failed", "1 failed, 1,199 succeeded")
 
 
-def test_a_huge_workflow_is_cut_to_what_mermaid_takes_and_keeps_its_failure():
+def test_a_huge_graph_is_cut_to_mermaids_limits_and_keeps_the_failed_step():
     names = [f"{'步' * 60}{n}" for n in range(400)]
     steps = [
         {"id": n, "command": "x", "needs": names[at - 5 : at] * (at > 4)}
@@ -74,14 +74,14 @@ def test_a_huge_workflow_is_cut_to_what_mermaid_takes_and_keeps_its_failure():
     ]
     run = Scene(steps).play(lambda path: failing() if path == names[390] else {})
     text = mermaid(run.definitions, run)
-    assert len(text.encode()) <= MOST_BYTES
-    assert text.count("-->") == MOST_ARROWS
+    assert len(text.encode()) <= MAX_BYTES
+    assert text.count("-->") == MAX_ARROWS
     assert "class s_390 failed" in text
     assert "250 more steps and" in text
     assert len(mermaid(run.definitions, run, 5000).encode()) <= 5000
 
 
-def test_workflows_that_double_at_each_level_are_not_all_opened():
+def test_exponentially_nested_workflows_are_expanded_only_up_to_the_box_limit():
     def twice(name):
         return [{"id": each, "needs": [], "workflow": name} for each in "ab"]
 
@@ -89,7 +89,7 @@ def test_workflows_that_double_at_each_level_are_not_all_opened():
         "w10": [{"id": "a", "command": "x"}]
     }
     boxes = list(diagram(Scene(twice("w0"), **files).run.definitions).walk())
-    assert len(boxes) == MOST_BOXES
+    assert len(boxes) == MAX_BOXES
     assert any("2 steps, not drawn" in box.remarks for box in boxes)
 
 
@@ -98,7 +98,7 @@ def test_workflows_that_double_at_each_level_are_not_all_opened():
         st.tuples(st.sets(st.integers(0, 9), max_size=3), st.booleans()), min_size=1, max_size=10
     )
 )
-def test_boxes_never_overlap_or_leave_their_holder_and_come_below_their_needs(shape):
+def test_boxes_never_overlap_stay_inside_their_parent_and_come_below_their_needs(shape):
     steps = [
         {"id": "s" * (at + 1), "needs": ["s" * (need + 1) for need in needs if need < at]}
         | ({"workflow": {"steps": [{"id": "in", "command": "x"}]}} if nested else {"command": "x"})
@@ -106,10 +106,10 @@ def test_boxes_never_overlap_or_leave_their_holder_and_come_below_their_needs(sh
     ]
     whole = lay_out(diagram(Scene(steps).run.definitions))
     parts = {part.box.key: part for part in whole.inside}
-    for holder in whole, *whole.inside:
-        for part in holder.inside:
-            assert 0 < part.x < part.x + part.width < holder.width
-            assert 0 < part.y < part.y + part.height < holder.height
+    for parent in whole, *whole.inside:
+        for part in parent.inside:
+            assert 0 < part.x < part.x + part.width < parent.width
+            assert 0 < part.y < part.y + part.height < parent.height
     for a, b in combinations(sorted(whole.inside, key=lambda part: part.x), 2):
         assert a.x + a.width < b.x or a.y + a.height < b.y or b.y + b.height < a.y
     for arrow in whole.box.arrows:

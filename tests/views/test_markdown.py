@@ -1,4 +1,4 @@
-"""The summary and a request's body, as a real Markdown parser reads them."""
+"""The job summary and a pull request's body, checked with a real Markdown parser."""
 
 import re
 
@@ -35,7 +35,7 @@ def rows(markdown):
     return {row[0]: dict(zip(cells[0], row, strict=True)) for row in cells[1:]}
 
 
-def test_each_step_has_its_outcome_range_link_and_tokens():
+def test_the_summary_table_shows_each_steps_outcome_range_link_and_tokens():
     edit = {"id": "edit", "prompt": "Go.", "workspace": "new"}
     sign = {"id": "sign", "needs": [], "command": "x", "requires": {"labels": ["mac"]}}
     run = Scene([edit, sign]).play(lambda _: {"tokens": 18250})
@@ -44,7 +44,7 @@ def test_each_step_has_its_outcome_range_link_and_tokens():
     row = rows(markdown)["edit"]
     assert (row["Outcome"], row["Tokens"]) == ("✅ succeeded", "18,250")
     assert f'href="{REPOSITORY.url}/compare/base...editP1"' in row["Changes"]
-    assert f'href="{REPOSITORY.url}/pull/7"' in row["Request"]
+    assert f'href="{REPOSITORY.url}/pull/7"' in row["Pull request"]
     assert rows(markdown)["sign"]["Outcome"].endswith("held")
     assert "sign: missing label.mac." in markdown
     assert [fence.info for fence in tokens(markdown, "fence")] == ["mermaid"]
@@ -83,7 +83,7 @@ def test_a_gate_says_how_to_answer_on_that_platform(platform, thread, comments, 
     ]
 
 
-def test_hostile_text_in_every_field_stays_text():
+def test_markdown_escapes_hostile_text_in_every_field():
     steps = [
         {"id": "__ok__", "command": "x", "approve": "Go?", "output": {"text": "string"}},
         {"id": "bad", "needs": [], "command": "x"},
@@ -121,7 +121,7 @@ def test_a_huge_run_fits_a_comment_and_keeps_every_part():
     assert len(body.encode()) < GITHUB.body_bytes // 3
 
 
-def test_late_failures_among_many_items_are_in_the_table_and_told_once():
+def test_late_failures_among_many_items_are_in_the_table_and_reported_once():
     run = fan_out(300).play(lambda path: failing() if path.startswith("each[29") else {})
     markdown = summary_markdown(run, MASKER, job())
     assert {"each", "each[299]"} <= set(rows(markdown))
@@ -130,7 +130,7 @@ def test_late_failures_among_many_items_are_in_the_table_and_told_once():
     assert f"baton retry {RUN}" in markdown
 
 
-def test_a_request_has_only_its_own_steps_turn_by_turn():
+def test_pull_request_body_lists_only_its_own_steps_in_loop_order():
     fix = {"id": "fix", "needs": "test", "prompt": "Go.", "if": "steps.test.outcome == 'failed'"}
     fix["loop"] = {"back_to": "test", "max_iterations": 3}
     step = {"id": "each", "for_each": "inputs.xs", "workspace": "new", "deliver": "pr"}
@@ -148,7 +148,7 @@ def test_a_request_has_only_its_own_steps_turn_by_turn():
     ]
 
 
-def test_a_refusal_shows_at_its_gate_and_at_all_that_it_refuses():
+def test_a_refusal_is_shown_at_its_gate_and_at_the_enclosing_workflow():
     inner = [{"id": "edit", "command": "x"}, {"id": "ok", "needs": "edit", "approve": "Ship?"}]
     change = {"id": "change", "workspace": "new", "deliver": "pr", "workflow": {"steps": inner}}
     scene = Scene([change, {"id": "after", "needs": "change", "command": "x"}])
@@ -166,7 +166,7 @@ def test_a_refusal_shows_at_its_gate_and_at_all_that_it_refuses():
 
 
 @pytest.mark.parametrize("result", ["opened", "updated", "nothing"])
-def test_a_delivery_says_what_it_came_to_and_denied_calls_are_listed(result):
+def test_markdown_shows_the_delivery_result_and_denied_calls(result):
     scene = Scene([{"id": "fix", "prompt": "Go.", "workspace": "new", "deliver": "pr"}])
     answer = f"It is **fixed** already. {SECRET}"
     scene.report(scene.take(), outputs={"text": answer}, denied=[f"Bash(curl <b> {SECRET})"])

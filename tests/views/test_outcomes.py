@@ -1,4 +1,4 @@
-"""Each view says what a delivery came to, and what was refused, tolerated or denied."""
+"""Every view reports delivery results, refusals, tolerated failures and denied calls."""
 
 import html
 import re
@@ -23,11 +23,14 @@ from tests.views.test_page import page_of
 
 REPOSITORY = from_origin("https://github.com/acme/demo.git", {})
 URL = "https://forge.test/pull/7"
+LINT = {"id": "lint", "command": "x", "continue_on_failure": True}
+INNER = [{"id": "edit", "prompt": "Go."}, {"id": "ask", "needs": "edit", "approve": "Ship?"}]
+GATED = {"id": "fix", "workspace": "new", "deliver": "pr", "workflow": {"steps": INNER}}
 FIX = {"id": "fix", "workspace": "new", "prompt": "Fix it.", "deliver": "pr"}
 
 
 def views(scene, folder, act):
-    """The text of each view, once `act` has played the scene."""
+    """Call `act` to play the scene, and return the text of each view."""
     lines, live = [], []
     for progress in Progress(lines.append), LiveProgress(live.append, colour=False):
         scene.store.listeners.append(lambda entry, to=progress: to.changed(scene.run, entry))
@@ -37,12 +40,12 @@ def views(scene, folder, act):
         "lines": "".join(lines),
         "live": "".join(live),
         "tree": "\n".join(line.plain for line in LiveTree(lambda: run, 0).lines(79, 20, scene.now)),
-        "closing": summary_text(summarise(run)),
+        "text": summary_text(summarise(run)),
         "page": html.unescape(re.sub("<[^>]*>", "", page_of(run, folder).partition("<body>")[2])),
     }
 
 
-def lacking(shown, words):
+def views_without(shown, words):
     return [name for name, text in shown.items() if words not in text]
 
 
@@ -55,40 +58,33 @@ def lacking(shown, words):
         ({"result": "nothing", "note": "It is closed."}, "nothing to deliver"),
     ],
 )
-def test_every_view_says_what_a_delivery_came_to(tmp_path, delivered, words):
-    scene, is_request = Scene([FIX]), words in ("opened", "updated")
+def test_every_view_shows_the_result_of_a_delivery(tmp_path, delivered, words):
+    scene, is_pr = Scene([FIX]), words in ("opened", "updated")
 
     def act():
         scene.report(scene.take())
-        scene.report(scene.take(), delivery=delivered, **({"pr_url": URL} if is_request else {}))
+        scene.report(scene.take(), delivery=delivered, **({"pr_url": URL} if is_pr else {}))
 
     shown = views(scene, tmp_path, act)
     shown["markdown"] = summary_markdown(scene.run, MASKER, Job(GITLAB, "job", "job"))
-    assert lacking(shown, words) == []
+    assert views_without(shown, words) == []
     assert summarise(scene.run)["steps"][0]["delivery"] == delivered
-    if detail := URL if is_request else delivered.get("note"):
-        assert lacking(shown, detail) == ["tree"]
+    if detail := URL if is_pr else delivered.get("note"):
+        assert views_without(shown, detail) == ["tree"]
 
 
 @pytest.mark.parametrize(
     "steps",
     [
         [FIX],
-        [
-            {
-                "id": "fix",
-                "workspace": "new",
-                "deliver": "pr",
-                "workflow": {"steps": [{"id": "in", "prompt": "Go."}]},
-            }
-        ],
+        [GATED | {"workflow": {"steps": [{"id": "in", "prompt": "Go."}]}}],
         [
             {"id": "try", "workspace": "new", "prompt": "Go."},
             {"id": "fix", "needs": "try", "workspace": "new", "command": "x", "deliver": "push"},
         ],
     ],
 )
-def test_with_no_change_the_agents_answer_is_shown(tmp_path, steps):
+def test_the_agents_answer_is_shown_when_there_is_nothing_to_deliver(tmp_path, steps):
     scene, answer = Scene(steps), "It was fixed upstream."
 
     def act():
@@ -97,17 +93,14 @@ def test_with_no_change_the_agents_answer_is_shown(tmp_path, steps):
             scene.report(lease, changes=changes(lease, "base"), outputs=outputs)
 
     shown = views(scene, tmp_path, act)
-    assert lacking(shown, "nothing to deliver") == []
-    assert lacking(shown, f"The agent answered: {answer}") == ["lines", "live", "tree"]
+    assert views_without(shown, "nothing to deliver") == []
+    assert views_without(shown, f"The agent answered: {answer}") == ["lines", "live", "tree"]
     [step] = (each for each in summarise(scene.run)["steps"] if each["path"] == "fix")
     assert step["delivery"] == {"result": "nothing", "answer": answer}
 
 
-def test_a_refused_workflow_is_not_just_skipped(tmp_path):
-    inner = [{"id": "edit", "prompt": "Go."}, {"id": "ask", "needs": "edit", "approve": "Ship?"}]
-    scene = Scene(
-        [{"id": "fix", "workspace": "new", "deliver": "pr", "workflow": {"steps": inner}}]
-    )
+def test_a_refused_workflow_is_shown_as_refused_and_not_as_skipped(tmp_path):
+    scene = Scene([GATED])
 
     def act():
         scene.play()
@@ -116,18 +109,15 @@ def test_a_refused_workflow_is_not_just_skipped(tmp_path):
 
     shown = views(scene, tmp_path, act)
     assert re.search("fix +.*refused", shown.pop("tree"))
-    assert lacking(shown, "approval inside it was refused") == []
-    assert "ann answered no. Too risky." in shown["closing"] and "Too risky." in shown["page"]
-    for text in (shown["closing"], summary_markdown(scene.run, MASKER, Job(GITLAB, "job", "job"))):
+    assert views_without(shown, "approval inside it was refused") == []
+    assert "ann answered no. Too risky." in shown["text"] and "Too risky." in shown["page"]
+    for text in (shown["text"], summary_markdown(scene.run, MASKER, Job(GITLAB, "job", "job"))):
         assert "succeeded, but an approval was refused" in text
         assert f"baton retry {scene.run.id} fix.ask" in text
 
 
-def test_a_request_shows_the_yes_that_followed_a_no():
-    inner = [{"id": "edit", "prompt": "Go."}, {"id": "ask", "needs": "edit", "approve": "Ship?"}]
-    scene = Scene(
-        [{"id": "fix", "workspace": "new", "deliver": "pr", "workflow": {"steps": inner}}]
-    )
+def test_pull_request_body_shows_a_rejection_and_the_later_approval():
+    scene = Scene([GATED])
     scene.play()
     with scene.change() as run:
         controls.respond(run, "fix.ask", controls.Response("no", "cli", "ann", "Not yet."))
@@ -139,13 +129,14 @@ def test_a_request_shows_the_yes_that_followed_a_no():
     assert re.findall(r"answered (\w+) by (\w+)", body) == [("no", "ann"), ("yes", "bob")]
 
 
-def test_a_tolerated_failure_says_so_and_is_no_error_annotation(tmp_path):
-    steps = [{"id": "lint", "command": "x", "continue_on_failure": True}]
-    scene = Scene(steps)
-    assert (
-        lacking(views(scene, tmp_path, lambda: scene.play(lambda _: failing())), "tolerated") == []
-    )
-    scene = Scene([*steps, {"id": "ask", "needs": [], "approve": "Go?"}])
+def test_every_view_marks_a_tolerated_failure(tmp_path):
+    scene = Scene([LINT])
+    shown = views(scene, tmp_path, lambda: scene.play(lambda _: failing()))
+    assert views_without(shown, "tolerated") == []
+
+
+def test_a_tolerated_failure_is_a_warning_annotation_in_ci(tmp_path):
+    scene = Scene([LINT, {"id": "ask", "needs": [], "approve": "Go?"}])
     log = watch(scene, tmp_path, lambda *_: scene.play(lambda _: failing()))
     assert re.findall("(?m)^::(error|warning)", log) == ["warning"]
 
@@ -154,14 +145,14 @@ def test_denied_calls_are_shown(tmp_path):
     scene = Scene([{"id": "ask", "prompt": "Go."}])
     shown = views(scene, tmp_path, lambda: scene.play(lambda _: {"denied": ["Bash(git push)"]}))
     assert "1 call denied" in shown.pop("tree")
-    assert lacking(shown, "Bash(git push)") == []
+    assert views_without(shown, "Bash(git push)") == []
 
 
 def test_ignored_files_are_shown(tmp_path):
     scene = Scene([{"id": "ask", "prompt": "Go."}])
     shown = views(scene, tmp_path, lambda: scene.play(lambda _: {"ignored_files": ["lib/x.py"]}))
     shown["summary"] = summary_markdown(scene.run, MASKER, Job(GITLAB, "work", "work-1"))
-    assert lacking(shown, "lib/x.py") == ["tree"]
+    assert views_without(shown, "lib/x.py") == ["tree"]
 
 
 def test_a_pull_request_names_the_ignored_files_of_all_the_work_that_it_adds():
@@ -182,16 +173,12 @@ def test_a_pull_request_names_the_ignored_files_of_all_the_work_that_it_adds():
 
 
 def test_a_long_question_is_shown_whole(tmp_path):
-    scene = Scene(
-        [
-            {"id": "a", "command": "x"},
-            {"id": "ask", "needs": "a", "approve": "word " * 9000 + "last"},
-        ]
-    )
-    assert lacking(views(scene, tmp_path, scene.play), "last") == ["live", "tree"]
+    gate = {"id": "ask", "needs": "a", "approve": "word " * 9000 + "last"}
+    scene = Scene([{"id": "a", "command": "x"}, gate])
+    assert views_without(views(scene, tmp_path, scene.play), "last") == ["live", "tree"]
 
 
-def test_on_the_page_all_of_that_stays_text(tmp_path):
+def test_the_page_escapes_agent_answers_denied_calls_and_ignored_files(tmp_path):
     scene = Scene([FIX])
     scene.report(scene.take(), outputs={"text": HOSTILE}, denied=[HOSTILE], ignored_files=[HOSTILE])
     scene.report(scene.take(), delivery={"result": "nothing", "note": HOSTILE})

@@ -1,4 +1,4 @@
-"""A run's page, from real runs and in a real browser."""
+"""A run's HTML page, built from real runs and opened in a real browser."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ steps:
 
 
 def page_of(run, folder):
-    """Outside any repository."""
+    """Build the run's page without a repository."""
     return asyncio.run(
         build_page(
             SimpleNamespace(repository=None, has_origin=True), run, RunFolder(folder), MASKER
@@ -51,7 +51,7 @@ def browser(isolated, tmp_path):
 
 
 def hostile_scene():
-    """What a real run cannot be made to hold, though a handoff or an outside driver can."""
+    """Return a run with hostile text in fields that only a handoff or an outside driver can set."""
     scene = fan_out(2, workspace="new")
     driver = make_driver(HOSTILE)
     driver.identity["kind"] = HOSTILE
@@ -106,7 +106,7 @@ def test_hostile_text_stays_text_and_the_page_reads_in_light_dark_and_on_a_phone
 
     page.write_text(real.replace("<main>", "<script>document.title='pwned'</script><main>"))
     browser.open(page)
-    assert browser.value("document.title").startswith("flow"), "the policy stops what gets through"
+    assert browser.value("document.title").startswith("flow"), "the CSP blocks an injected script"
 
 
 def test_a_diff_whose_commits_are_gone_is_noted_and_the_rest_is_shown(tmp_path):
@@ -119,7 +119,7 @@ def test_a_diff_whose_commits_are_gone_is_noted_and_the_rest_is_shown(tmp_path):
     assert ">made\n<" in html
 
 
-def test_a_huge_run_gives_a_bounded_page_that_says_what_it_left_out(tmp_path):
+def test_the_page_of_a_huge_run_is_bounded_and_says_what_it_omits(tmp_path):
     run = huge_run()
     for node in list(run.attempts.values())[:40]:
         with StepLog(RunFolder(tmp_path).logs, node.path, 1) as log:
@@ -130,7 +130,7 @@ def test_a_huge_run_gives_a_bounded_page_that_says_what_it_left_out(tmp_path):
         assert words in html
 
 
-def test_a_long_row_of_items_that_went_well_is_folded_but_a_failed_one_is_not(tmp_path):
+def test_the_page_folds_runs_of_succeeded_items_but_not_a_failed_one(tmp_path):
     run = fan_out(40).play(lambda path: failing("Broke.") if "[20" in path else {})
     folds = re.findall(r'class="fold"><summary>(.*?)<', page_of(run, tmp_path))
     assert folds == [
@@ -157,7 +157,7 @@ def test_one_failure_among_many_attempts_shows_in_a_few_bars():
     assert statuses.count("failed") == 1
 
 
-def test_lines_that_look_like_a_header_count_as_changes():
+def test_diff_lines_that_look_like_a_header_count_as_changes():
     header = "diff --git a/a b b/a b\nindex 1..2\n--- a/a b\n+++ b/a b\n"
     [file] = file_diffs(header + "@@ -1 +1,2 @@\n--- x\n+++ y\n+z\n")
     assert file[:3] == ("a b", 2, 1)

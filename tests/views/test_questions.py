@@ -25,7 +25,7 @@ def asking(text, gates=1):
 
 
 def fenced(comments, platform=GITHUB):
-    """What a reader sees in the code blocks of posted comments, without the spaces."""
+    """Return the text of the code blocks in the comments as posted, without whitespace."""
     posted = (
         sanitize_body(platform, each, marker("part", "r0123456789ab/16")) for each in comments
     )
@@ -39,14 +39,14 @@ def squeezed(text):
 
 VIEWS = {
     "summary": lambda run: fenced([summary_markdown(run, MASKER, job())]),
-    "closing": lambda run: sanitize_text(summary_text(summarise(run))),
+    "text": lambda run: sanitize_text(summary_text(summarise(run))),
     "progress": lambda run: sanitize_text(describe(run.latest["g0"])),
     "page": lambda run: unescape(page_html(run, {}, MASKER, driver_at_work=False)),
 }
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_a_long_question_is_whole_and_hides_nothing(view):
+def test_a_long_question_is_shown_whole_with_hidden_characters_revealed(view):
     plan = "".join(f"{n}. Change module {n}.\n" for n in range(1600))
     tricks = "<!-- drop --> <details>a</details> ```\nrm\x1b[2K 1\rsafe \u202eb\u200b\U000e0041"
     shown = "<!-- drop --> <details>a</details> ```\nrm<U+001B>[2K 1<U+000D>safe "
@@ -54,14 +54,14 @@ def test_a_long_question_is_whole_and_hides_nothing(view):
     assert squeezed(plan + shown) in squeezed(VIEWS[view](asking(plan + tricks)))
 
 
-def test_ordinary_writing_is_left_as_it_is_but_for_colours():
+def test_revealing_a_question_keeps_ordinary_text_and_strips_colours():
     family, persian = "\U0001f469\u200d\U0001f467", "\u0645\u06cc\u200c\u0631\u0648\u0645"
     text = f"汉字\té \u2764\ufe0f\u200d\U0001f525 {family} {persian}\n"
     assert revealed(f"\x1b[31m{text}\x1b[0m\r\n") == f"{text}\n"
     assert revealed("é\ufe0f\ufe0f a\u200d") == "é\ufe0f<U+FE0F> a<U+200D>"
 
 
-def test_no_part_of_a_line_is_off_to_the_right():
+def test_long_lines_of_a_question_are_wrapped_in_markdown():
     run = asking(
         f"Rename it.{' ' * 500}Then drop the table. {SECRET}\n{'word ' * 99}\n{'字' * 300}"
     )
@@ -71,7 +71,7 @@ def test_no_part_of_a_line_is_off_to_the_right():
 
 
 @pytest.mark.parametrize("unit", ["A line.\n", "问", "`", "@a #1 <!--baton\n/x"])
-def test_past_the_size_limit_questions_go_on_in_further_comments(unit):
+def test_a_question_over_the_size_limit_continues_in_further_comments(unit):
     text = unit * (70_000 // len(unit)) + "END"
     status, *continued = status_comments(asking(text, 2), MASKER, job(), driver_at_work=False)
     assert status.count("it follows whole") == 2
@@ -85,7 +85,7 @@ def test_a_question_that_fits_nowhere_is_not_shown_in_part():
     assert "baton status" in status
 
 
-def test_the_rest_of_a_huge_run_cuts_no_question():
+def test_the_status_comment_of_a_huge_run_truncates_no_question():
     comments = status_comments(huge_run(200), MASKER, job(), driver_at_work=False)
     assert fenced(comments).count("问") == 3000 * comments[0].count("waits for an answer") > 0
     assert "Cut here" not in sanitize_body(GITHUB, comments[0], marker("run", "r0123456789ab"))

@@ -1,4 +1,4 @@
-"""The text that closes a run fits 80 columns, and ends with a command that can be typed."""
+"""A run's text summary fits 80 columns, and ends with valid commands to run next."""
 
 import shlex
 import subprocess
@@ -11,7 +11,7 @@ from runner.engine import controls
 from runner.engine.summary import summarise
 from runner.views.phrases import duration
 from runner.views.summary_text import summary_text
-from runner.views.table import cells
+from runner.views.table import text_width
 from tests.engine.harness import RUN, make_driver
 from tests.views.scenes import Scene, failing, fan_out, huge_run
 
@@ -23,7 +23,7 @@ def text_of(run, **how):
 
 
 def commands(text):
-    """What follows `Next:`. The real parser must take each."""
+    """Return the commands after `Next:`, and check that the real parser accepts each."""
     lines = [line.split("  #")[0].strip() for line in text.partition("\nNext:\n")[2].splitlines()]
     for line in filter(None, lines):
         for command in line.split(" && "):
@@ -41,7 +41,7 @@ def test_a_narrow_run_is_one_table_and_a_clean_success_needs_no_command():
     ]
 
 
-def test_a_wide_run_keeps_every_branch_range_and_request_within_80_columns():
+def test_a_wide_summary_keeps_branches_ranges_and_pull_requests_within_80_columns():
     inner = {"steps": [{"id": "repair-the-tests", "prompt": "Go."}]}
     steps = [{"id": "upgrade-packages", "workspace": "new", "workflow": inner}]
     steps.append({"id": "检查", "needs": [], "command": "x"})
@@ -49,7 +49,7 @@ def test_a_wide_run_keeps_every_branch_range_and_request_within_80_columns():
     run = Scene(steps).play(lambda path: failing(message) if path == "检查" else {"tokens": 10**6})
     run.latest["upgrade-packages"].pr_url = url = "https://github.com/team/shop/pull/1234"
     text = text_of(run)
-    assert max(map(cells, text.splitlines())) <= 80
+    assert max(map(text_width, text.splitlines())) <= 80
     for whole in (f"baton/{RUN}/upgrade-packages/p1", url, "`baton env set A_RATHER_LONG_NAME`"):
         assert text.count(whole) == 1
     assert "base..upgradepac" in text
@@ -70,7 +70,12 @@ def test_a_wide_run_keeps_every_branch_range_and_request_within_80_columns():
             ["baton env set K", RESUME],
             "--env K",
         ),
-        ({"requires": {"env": ["K"]}}, make_driver(allow_env=()), [RESUME], "# first add the key"),
+        (
+            {"requires": {"env": ["K"]}},
+            make_driver(allow_env=()),
+            [RESUME],
+            "# first add the secret",
+        ),
         (
             {"requires": {"network": True}},
             make_driver(allow_network=False),
@@ -96,21 +101,21 @@ def test_a_wide_run_keeps_every_branch_range_and_request_within_80_columns():
         ),
     ],
 )
-def test_each_kind_of_hold_ends_with_its_cure(keys, driver, expected, words):
+def test_each_kind_of_hold_ends_with_its_command_and_hint(keys, driver, expected, words):
     text = text_of(Scene([{"id": "a", "prompt": "Go."} | keys]).play(driver=driver))
     assert commands(text) == expected
     assert words in text
-    assert max(map(cells, text.splitlines())) <= 80
+    assert max(map(text_width, text.splitlines())) <= 80
 
 
-def test_a_gate_offers_its_default_and_a_name_that_looks_like_an_option_still_works():
+def test_the_respond_command_uses_the_default_and_handles_a_step_named_like_an_option():
     choose = {"message": "How?", "options": ["fast", "slow"], "default": "slow"}
     text = text_of(Scene([{"id": "-pick", "choose": choose}]).run)
     assert commands(text) == [f"baton respond {RUN} -- -pick slow", RESUME]
     assert "# or fast" in text
 
 
-def test_a_failure_is_told_once_and_leads_to_its_log_and_a_retry():
+def test_a_failure_is_reported_once_and_suggests_logs_and_retry():
     text = text_of(
         fan_out(3).play(lambda path: failing(f"{path} broke") if "[0" not in path else {})
     )
@@ -118,32 +123,41 @@ def test_a_failure_is_told_once_and_leads_to_its_log_and_a_retry():
     assert commands(text) == [f"baton logs {RUN} 'each[1]'", f"baton retry {RUN} && {RESUME}"]
 
 
-def test_an_interrupted_once_step_is_named_since_a_plain_retry_spares_it():
+def test_the_retry_command_names_an_interrupted_once_step():
     scene = Scene([{"id": "pay", "command": "x", "once": True}])
     scene.report(scene.take(), "released")
     assert commands(text_of(scene.run))[-1] == f"baton retry {RUN} pay && {RESUME}"
 
 
-def test_the_other_ways_to_stop_have_their_commands():
+def test_a_run_that_reached_a_failed_end_suggests_a_new_run():
     ended = Scene({"ends": {"no": "failed"}, "steps": [{"id": "a", "end": "no"}]}).run
     assert commands(text_of(ended)) == ["baton run main"]
+
+
+def test_a_running_run_suggests_baton_status():
+    assert commands(text_of(fan_out(1).run, driver_at_work=True)) == [f"baton status {RUN}"]
+
+
+def test_a_cancelled_run_suggests_a_retry():
     scene = fan_out(1)
-    assert commands(text_of(scene.run, driver_at_work=True)) == [f"baton status {RUN}"]
     with scene.change() as run:
         controls.cancel(run, None)
     assert commands(text_of(run)) == [f"baton retry {RUN} && {RESUME}"]
+
+
+def test_unpushed_branches_suggest_resuming_with_push():
     unpushed = fan_out(2, workspace="new").play()
     unpushed.root.unpushed = dict.fromkeys(unpushed.branch_nodes, "No.")
     assert "Not on origin: 2 branches. No." in text_of(unpushed)
     assert commands(text_of(unpushed)) == [f"{RESUME} --push"]
 
 
-def test_items_that_went_well_are_only_counted_in_a_long_table():
+def test_succeeded_items_are_only_counted_in_a_long_table():
     text = text_of(fan_out(60).play(lambda path: failing("Broke.") if "[50" in path else {}))
     assert ("each[50] " in text, "each[0]" in text, "59 succeeded" in text) == (True, False, True)
 
 
-def test_a_huge_run_closes_in_a_few_screens():
+def test_the_text_summary_of_a_huge_run_stays_under_200_lines():
     text = text_of(huge_run())
     assert len(text.splitlines()) < 200
     assert "1,500 waiting" in text.replace("\n", " ")
@@ -151,17 +165,17 @@ def test_a_huge_run_closes_in_a_few_screens():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "said"),
+    ("seconds", "expected"),
     [(0.04, "0.0s"), (59.9, "59s"), (185, "3m05s"), (7800, "2h10m"), (273600, "3d04h")],
 )
-def test_a_duration_is_rounded_for_reading(seconds, said):
-    assert duration(seconds) == said
+def test_a_duration_is_rounded_for_reading(seconds, expected):
+    assert duration(seconds) == expected
 
 
-def test_a_pipe_imports_neither_rich_nor_jinja():
+def test_plain_output_imports_neither_rich_nor_jinja():
     script = (
-        "import sys, runner.views.summary_text as closing, runner.views.select_progress as choose\n"
-        "closing.table(['A'], [['b']])\n"
+        "import sys, runner.views.summary_text as summary, runner.views.select_progress as choose\n"
+        "summary.table(['A'], [['b']])\n"
         "choose.progress_for(print, print, {'TERM': 'xterm'}, terminal=False)\n"
         "choose.progress_for(print, print, {'TERM': 'dumb'}, terminal=True)\n"
         "choose.progress_for(print, print, {'TERM': 'xterm', 'CI': 'true'}, terminal=True)\n"

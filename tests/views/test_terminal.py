@@ -1,4 +1,4 @@
-"""Baton at a real terminal: tmux gives it a pty, and says what a person would see."""
+"""Baton in a real terminal: tmux provides the pty and captures the screen."""
 
 import json
 import shlex
@@ -39,7 +39,7 @@ class Window:
         return self.tmux("capture-pane", "-p", "-S", "-", *options)
 
     def shows(self, words, times=1):
-        """Wait for them, and give the screen that had them."""
+        """Wait until the words appear, and return that screen."""
         seen = []
         try:
             wait_until(lambda: seen.append(self.screen()) or seen[-1].count(words) >= times, 40)
@@ -86,7 +86,7 @@ def test_the_tree_stays_below_the_output_and_leaves_no_trace(window, colour):
     assert "─" not in after
 
 
-def test_a_gate_takes_a_default_a_short_answer_and_a_note_and_asks_again_if_unsure(window):
+def test_the_gate_prompt_takes_defaults_prefixes_and_notes_and_repeats_if_ambiguous(window):
     window.run(GATES)
     assert "Enter means slow" in window.shows("fast / faster / slow >")
     window.type("fa", "Enter")
@@ -103,7 +103,7 @@ def test_a_gate_takes_a_default_a_short_answer_and_a_note_and_asks_again_if_unsu
 
 
 @pytest.mark.parametrize(("keys", "status"), [(["C-d"], 3), (["slow", "C-d"], 3), (["C-c"], 130)])
-def test_leaving_a_question_answers_nothing(window, keys, status):
+def test_ctrl_c_or_ctrl_d_at_a_gate_leaves_it_waiting(window, keys, status):
     window.run(GATES)
     window.shows("slow >")
     window.type(*keys)

@@ -1,4 +1,4 @@
-"""The live tree fits any window, and always shows what is at work."""
+"""The live tree fits any window, and always shows the running steps."""
 
 import asyncio
 
@@ -14,12 +14,12 @@ from tests.views.scenes import Scene, failing, fan_out, huge_run
 def watching(scene):
     tree = LiveTree(lambda: scene.run, 0)
     scene.store.listeners.append(
-        lambda entry: [tree.notice(scene.run.nodes[key]) for key, _, _ in entry["nodes"]]
+        lambda entry: [tree.update(scene.run.nodes[key]) for key, _, _ in entry["nodes"]]
     )
     return lambda height=16: [line.plain for line in tree.lines(79, height, scene.now)]
 
 
-def test_a_large_fan_out_shows_its_count_its_failure_and_what_runs():
+def test_the_tree_shows_a_large_fan_outs_count_failure_and_running_item():
     scene = fan_out(1000, {"id": "after", "needs": "each", "command": "x"})
     lines = watching(scene)
     for at in range(500):
@@ -38,7 +38,7 @@ def test_a_large_fan_out_shows_its_count_its_failure_and_what_runs():
     assert "failed" not in "".join(lines())
 
 
-def test_a_long_chain_shows_the_steps_around_the_one_at_work():
+def test_the_tree_shows_the_steps_around_the_running_one_in_a_long_chain():
     steps = [{"id": f"s{n}", "command": "x", "needs": [f"s{n - 1}"] * (n > 0)} for n in range(60)]
     scene = Scene(steps)
     for _ in range(30):
@@ -48,13 +48,13 @@ def test_a_long_chain_shows_the_steps_around_the_one_at_work():
 
 
 @pytest.mark.parametrize(("width", "height"), [(79, 16), (20, 3), (1, 1), (300, 100), (40, 0)])
-def test_it_fits_any_window(width, height):
+def test_the_tree_fits_any_window(width, height):
     lines = LiveTree(huge_run, 0).lines(width, height, 0)
     assert min(height, 2) <= len(lines) <= height
     assert all(line.cell_len <= width for line in lines)
 
 
-def test_the_terminal_has_one_user_at_a_time_and_output_waits_within_a_bound(monkeypatch):
+def test_the_terminal_has_one_user_at_a_time_and_buffered_output_is_bounded(monkeypatch):
     monkeypatch.setattr(spool, "ON_DISK", 100_000)
     seen = []
     progress = Progress(seen.append)

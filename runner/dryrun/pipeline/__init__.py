@@ -1,6 +1,8 @@
-"""A dry run through the jobs of pipeline files."""
+"""`--dry-run --pipeline`: simulates a run in the jobs of CI files, and lints those files.
 
-from __future__ import annotations
+github.py and gitlab.py read the jobs, rounds.py groups them into pipelines, simulate.py runs them,
+and lint.py and lint_safety.py report problems. Start at `play_pipeline`.
+"""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -12,9 +14,9 @@ from providers.registry import PROVIDERS
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import PipelineJob
 from runner.dryrun.pipeline.job_capabilities import ASSUMED, DeclaredJob, run_inputs
-from runner.dryrun.pipeline.lint import review
+from runner.dryrun.pipeline.lint import lint_pipeline
 from runner.dryrun.pipeline.lint_safety import check_safety
-from runner.dryrun.pipeline.rounds import check_strays, first_round, later_rounds
+from runner.dryrun.pipeline.rounds import check_run_lookup, first_round, later_rounds
 from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
 from runner.dryrun.pipeline.yaml_file import read_documents, read_text
 from runner.dryrun.simulator import Simulator
@@ -38,21 +40,21 @@ async def play_pipeline(
     names: Sequence[str],
     declare: Callable[[PipelineJob], DeclaredJob],
 ) -> Played:
-    """`declare` reads a job's inputs as `baton ci` does."""
+    """Simulate and lint the files in `names`. `declare` parses job inputs as `baton ci` does."""
     found: list[Diagnostic] = []
     files = [list(map(declare, _read(project, name, found))) for name in dict.fromkeys(names)]
     header, definitions = draft.header.copy(), draft.definitions
-    check_strays(files)
+    check_run_lookup(files)
     first, later = first_round(files, definitions.name), later_rounds(files, definitions.name)
     if first:
         declared = definitions.workflows[definitions.name].inputs
         header["inputs"] = run_inputs(first.jobs[0].job, declared) | header["inputs"]
-        if first.event:  # a GitLab file does not say
+        if first.event:  # a GitLab file names no events
             is_open = first.event not in first.jobs[0].job.provider.closed_events
             header["origin"] = {**header["origin"], "open_to_outsiders": is_open}
     simulation = PipelineSimulator(Simulator(header, definitions, assumed), later)
     await simulation.play(first)
-    if not (first or simulation.turns):
+    if not (first or simulation.results):
         others = {each.job.given("workflow"): None for file in files for each in file}
         others.pop("", None)
         hint = f"its jobs start {listed(others)}" if others else "give one the input `workflow`"
@@ -60,13 +62,12 @@ async def play_pipeline(
             hint = "none uses Baton's Action or template. `baton init` writes one that does"
         message = f'no job starts "{definitions.name}"; {hint}'
         error(SourceLocation(found, names[0]), Finding.NOT_STARTED, message)
-    review(simulation, list(read_variables(project.files)))
+    lint_pipeline(simulation, list(read_variables(project.files)))
     check_safety(simulation)
-    played = {turn.declared.job.name for turn in simulation.turns}
+    played = {result.declared.job.name for result in simulation.results}
     rest = [each.job.name for file in files for each in file if each.job.name not in played]
-    return Played(
-        simulation.simulator, list(map(_job_data, simulation.turns)), rest, sort_diagnostics(found)
-    )
+    jobs = list(map(_job_data, simulation.results))
+    return Played(simulation.simulator, jobs, rest, sort_diagnostics(found))
 
 
 def _read(project: Project, name: str, found: list[Diagnostic]) -> list[PipelineJob]:
@@ -80,18 +81,18 @@ def _read(project: Project, name: str, found: list[Diagnostic]) -> list[Pipeline
     return []
 
 
-def _job_data(turn: SimulatedJob) -> dict[str, Any]:
-    job = turn.declared.job
+def _job_data(result: SimulatedJob) -> dict[str, Any]:
+    job = result.declared.job
     return {
         "name": job.name,
         "file": job.location.file,
         "line": job.location.line,
-        "pipeline": turn.pipeline,
-        "took": turn.took,
-        "leaves": turn.leaves,
+        "pipeline": result.pipeline,
+        "took": result.took,
+        "leaves": result.leaves,
         "not_literal": [
             {"input": name, "written": job.written(name), "assumed": assumed}
             for name, assumed in ASSUMED.items()
-            if job.is_unsure(name)
+            if job.is_computed(name)
         ],
     }

@@ -1,4 +1,4 @@
-"""What a dry run says about a pipeline file."""
+"""The codes of the pipeline linter's findings, and functions that record them."""
 
 from enum import StrEnum, auto
 
@@ -31,13 +31,9 @@ class Finding(StrEnum):
     NO_SANDBOX = auto()
 
 
-def error(location: SourceLocation, code: Finding, message: str) -> None:
-    location.found.append(
-        Diagnostic(location.file, location.line, location.field, "error", code.value, message)
-    )
+def error(at: SourceLocation, code: Finding, message: str) -> None:
+    at.found.append(Diagnostic(at.file, at.line, at.field, "error", code.value, message))
 
 
-def warn(location: SourceLocation, code: Finding, message: str) -> None:
-    location.found.append(
-        Diagnostic(location.file, location.line, location.field, "warning", code.value, message)
-    )
+def warn(at: SourceLocation, code: Finding, message: str) -> None:
+    at.found.append(Diagnostic(at.file, at.line, at.field, "warning", code.value, message))

@@ -1,6 +1,4 @@
-"""The jobs of a GitHub workflow that use the Action."""
-
-from __future__ import annotations
+"""Finds the jobs of a GitHub workflow that use Baton's Action."""
 
 import re
 from collections import defaultdict
@@ -12,8 +10,8 @@ from typing import Any
 from providers.github import PROVIDER
 from providers.github.workflow_file import ACTION_PATTERN
 from runner.dryrun.pipeline.findings import Finding, error, warn
-from runner.dryrun.pipeline.job import UNSURE, Input, PipelineJob, elements, entries, text_of
-from runner.dryrun.pipeline.order import check_need, in_running_order
+from runner.dryrun.pipeline.job import COMPUTED, Input, PipelineJob, check_need, in_running_order
+from runner.dryrun.pipeline.yaml_file import elements, entries, text_of
 from runner.language.diagnostics import SourceLocation
 
 MAX_MATRIX = 256  # GitHub's own limit
@@ -24,7 +22,7 @@ _OWN_TOKEN = r"\$\{\{\s*(github\.token|secrets\.GITHUB_TOKEN)\s*\}\}|"
 
 def recognizes(top: SourceLocation) -> bool:
     jobs = top.at("jobs").value
-    return isinstance(jobs, dict) and "script" not in jobs  # elsewhere, a job may have that name
+    return isinstance(jobs, dict) and "script" not in jobs  # a GitLab job may be named `jobs`
 
 
 def read_jobs(top: SourceLocation, root: Path) -> list[PipelineJob]:
@@ -40,24 +38,24 @@ def read_jobs(top: SourceLocation, root: Path) -> list[PipelineJob]:
 
 
 def _uses(top: SourceLocation, name: str, job: SourceLocation) -> Iterator[PipelineJob]:
-    """One for each step that uses the Action, in each copy of the job."""
+    """Yield a job for each step that uses the Action, in each entry of the job's matrix."""
     steps = elements(job.at("steps"))
     if job.at("uses").value:
         warn(job.at("uses"), Finding.NOT_FOLLOWED, "a reusable workflow is not followed")
     for step in steps:
         if re.search(r"\b(baton|runner) ci\b", text_of(step.at("run").value)):
             warn(step.at("run"), Finding.NOT_FOLLOWED, "`baton ci` in a script is not followed")
-    places = [at for at, step in enumerate(steps) if _is_baton(step)]
-    copies = _matrix(job.at("strategy").at("matrix")) if places else []
+    indexes = [at for at, step in enumerate(steps) if _is_baton(step)]
+    copies = _matrix(job.at("strategy").at("matrix")) if indexes else []
     for index, matrix in enumerate(copies):
         known = {f"matrix.{key}": value for key, value in _flat(matrix or {})}
         label = f"{name} ({', '.join(known.values())})" if known else name
         if matrix is not None:
             known |= {"strategy.job-index": str(index), "strategy.job-total": str(len(copies))}
-        for count, at in enumerate(places):
+        for count, at in enumerate(indexes):
             use = _use(top, job, steps[: at + 1], known)
             yield use._replace(
-                name=f"{label}, step {at + 1}" if places[1:] else label,
+                name=f"{label}, step {at + 1}" if indexes[1:] else label,
                 group=name,
                 after=frozenset([name] if count else []),
             )
@@ -70,19 +68,18 @@ def _use(
     known, variables = dict(known), {"GITHUB_TOKEN"}
     for holder in (top, job, step):
         for name, location in entries(holder.at("env")).items():
-            known[f"env.{name}".lower()] = value = _filled(location, known)
+            known[f"env.{name}".lower()] = value = _interpolated(location, known)
             variables.update([name] if value else [])
     inputs = {}
     for name, location in entries(step.at("with")).items():
         if isinstance(location.value, dict | list):
-            error(
-                location, Finding.INVALID_INPUT, "GitHub takes only text here; quote it, or use |"
-            )
-            location = location._replace(value=UNSURE)
-        inputs[name.lower()] = Input(_filled(location, known), location)
+            message = "GitHub takes only text here; quote it, or use |"
+            error(location, Finding.INVALID_INPUT, message)
+            location = location._replace(value=COMPUTED)
+        inputs[name.lower()] = Input(_interpolated(location, known), location)
     condition = f"{text_of(job.at('if').value)} && {text_of(step.at('if').value)}"
     actions = [text_of(each.at("uses").value) for each in before if not _is_baton(each)]
-    machine = str(job.at("runs-on").value)
+    is_hosted = re.match(r"\W*(ubuntu|macos)-", str(job.at("runs-on").value))
     computed_env = any(text_of(holder.at("env").value) for holder in (top, job, step))
     return PipelineJob(
         provider=PROVIDER,
@@ -95,8 +92,7 @@ def _use(
         variables=None if computed_env else frozenset(variables),
         preparation="\n".join(text_of(each.at("run").value) for each in before),
         has_setup_actions=any(name and not name.startswith("actions/") for name in actions),
-        has_own_machine=bool(job.at("container").value)
-        or not re.match(r"\W*(ubuntu|macos)-", machine),
+        has_own_machine=bool(job.at("container").value) or not is_hosted,
         permissions=_permissions(top, job, steps),
         stores_credentials=next(filter(_stores_credentials, before), None),
         may_await_a_person=bool(job.at("environment").value),
@@ -113,20 +109,20 @@ def _is_baton(step: SourceLocation) -> bool:
     return bool(re.fullmatch(ACTION_PATTERN, text_of(step.at("uses").value).strip()))
 
 
-def _filled(location: SourceLocation, known: Mapping[str, str]) -> str:
+def _interpolated(location: SourceLocation, known: Mapping[str, str]) -> str:
     def fill(match: re.Match[str]) -> str:
         read = match[1].strip().lower()
         absent = read.startswith("matrix.") and "strategy.job-total" in known
-        return known.get(read, "" if absent and re.fullmatch(r"[\w.-]+", read) else UNSURE)
+        return known.get(read, "" if absent and re.fullmatch(r"[\w.-]+", read) else COMPUTED)
 
     return re.sub(_EXPRESSION, fill, text_of(location.value), flags=re.S)
 
 
 def _events(on: SourceLocation, condition: str) -> tuple[str, ...]:
-    """The file's events, less those that a plain test of the event's name rules out."""
+    """Return the file's events, except those that a simple `github.event_name` test rules out."""
     events = list(entries(on)) or [text_of(each.value) for each in elements(on)] or [""]
     bare = re.sub(r"\$\{\{|\}\}", "", condition)
-    for _ in range(10):  # what is in brackets is not looked into
+    for _ in range(10):  # ignore anything in parentheses
         bare = re.sub(r"\([^()]*\)", "", bare)
 
     def allows(alternative: str, event: str) -> bool:
@@ -137,7 +133,7 @@ def _events(on: SourceLocation, condition: str) -> tuple[str, ...]:
 
 
 def _matrix(location: SourceLocation) -> Sequence[dict[str, Any] | None]:
-    """Each copy's values. One that is computed has a single copy, None, which stands for all."""
+    """Return each matrix entry's values. A computed matrix gives the single entry None."""
     if not location.value:
         return [{}]
     lists = {name: each.value for name, each in entries(location).items()}
@@ -165,24 +161,19 @@ def _flat(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield from ((f"{key.lower()}.{inner}", each) for inner, each in _flat(value))
         else:
             text = text_of(value)
-            yield key.lower(), UNSURE if isinstance(value, list) or "${{" in text else text
+            yield key.lower(), COMPUTED if isinstance(value, list) or "${{" in text else text
 
 
 def _permissions(
     top: SourceLocation, job: SourceLocation, steps: list[SourceLocation]
 ) -> Mapping[str, str] | None:
-    """None where the repository's settings decide, or the job has another token or key."""
+    """Return the token's permissions, or None if the file does not limit the job's access."""
     for step in steps:
-        tokens = (step.at("with").at("token"), step.at("with").at("ssh-key"))
-        for location in (
-            *tokens,
-            *(holder.at("env").at("GH_TOKEN") for holder in (top, job, step)),
-        ):
-            if not re.fullmatch(_OWN_TOKEN, text_of(location.value).strip()):
-                return None
-    location = (
-        job.at("permissions") if job.at("permissions").value is not None else top.at("permissions")
-    )
+        tokens = [step.at("with").at("token"), step.at("with").at("ssh-key")]
+        tokens += (holder.at("env").at("GH_TOKEN") for holder in (top, job, step))
+        if not all(re.fullmatch(_OWN_TOKEN, text_of(each.value).strip()) for each in tokens):
+            return None  # the job has another token, or an SSH key
+    location = (top if job.at("permissions").value is None else job).at("permissions")
     if location.value is None or location.value == "write-all":
         return None
     return defaultdict(str, {name: text_of(each.value) for name, each in entries(location).items()})

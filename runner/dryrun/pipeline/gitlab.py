@@ -1,4 +1,4 @@
-"""The jobs of a GitLab pipeline that come from Baton's template."""
+"""Finds the jobs of a GitLab pipeline that come from Baton's template."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ from providers.gitlab import PROVIDER
 from runner.ci.input_types import PREFIX
 from runner.ci.inputs import expandable_inputs
 from runner.dryrun.pipeline.findings import Finding, warn
-from runner.dryrun.pipeline.job import UNSURE, Input, PipelineJob, elements, entries, text_of
-from runner.dryrun.pipeline.order import check_need, in_running_order
-from runner.dryrun.pipeline.yaml_file import read_documents, read_text
+from runner.dryrun.pipeline.job import COMPUTED, Input, PipelineJob, check_need, in_running_order
+from runner.dryrun.pipeline.yaml_file import elements, entries, read_documents, read_text, text_of
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import SourceLocation
 from runner.language.yaml_reader import YamlList, YamlMap
@@ -35,7 +34,7 @@ _VARIABLE = r"\$\{\w+\}|\$[A-Za-z_]\w*"
 
 
 @dataclass
-class _Draft:
+class _RawJob:
     """A job as its files have defined it so far."""
 
     location: SourceLocation
@@ -43,41 +42,36 @@ class _Draft:
     inputs: dict[str, Input] = field(default_factory=dict)
     is_baton: bool = False
 
-    def under(self, other: _Draft) -> _Draft:
-        location = (
-            self.location
-            if self.is_baton and self.location.field == other.location.field
-            else other.location
-        )
+    def merged_with(self, other: _RawJob) -> _RawJob:
+        is_same_job = self.is_baton and self.location.field == other.location.field
+        location = self.location if is_same_job else other.location
         keywords, inputs = self.keywords | other.keywords, self.inputs | other.inputs
-        return _Draft(location, keywords, inputs, self.is_baton or other.is_baton)
+        return _RawJob(location, keywords, inputs, self.is_baton or other.is_baton)
 
     def at(self, keyword: str) -> SourceLocation:
         return self.keywords.get(keyword) or self.location._replace(value=None)
 
 
 def recognizes(top: SourceLocation) -> bool:
-    """Jobs are at the top level, so `jobs` can only be the name of one."""
+    """Whether this is a GitLab file. There, a top-level `jobs` can only be a job's name."""
     jobs = top.at("jobs").value
     return not isinstance(jobs, dict) or "script" in jobs
 
 
 def read_jobs(top: SourceLocation, root: Path) -> list[PipelineJob]:
-    """`root` is where a local include is looked for."""
+    """Return Baton's jobs in running order. Local includes are relative to `root`."""
     files = _Files(root)
     files.add(top)
     drafts = {name: files.extended(name) for name in files.drafts if not name.startswith(".")}
-    # A stage is a job that needs all the jobs of the one before it.
+    # Model each stage as a job that needs all the jobs of the previous stage.
     stages = [f"stage {name}" for name in (".pre", *files.stages, ".post")]
     needs = {stages[0]: list[str]()} | {later: [first] for first, later in pairwise(stages)}
     following = dict(pairwise(stages))
     for name, draft in drafts.items():
         stage = f"stage {text_of(draft.at('stage').value) or 'test'}"
-        if draft.is_baton and stage not in needs and UNSURE not in stage:
-            location = draft.at("stage")
-            message = (
-                f"{location.file}:{location.line}: {name} is in {stage}, which `stages` lacks. "
-            )
+        if draft.is_baton and stage not in needs and COMPUTED not in stage:
+            at = draft.at("stage")
+            message = f"{at.file}:{at.line}: {name} is in {stage}, which `stages` lacks. "
             raise BatonError(Code.INVALID_USAGE, message + "Name one of them in its `stage`.")
         named = [text_of(each.value) or text_of(each.at("job").value) for each in _needs(draft)]
         for need, other in zip(_needs(draft), named, strict=True):
@@ -87,18 +81,18 @@ def read_jobs(top: SourceLocation, root: Path) -> list[PipelineJob]:
         needs[name] = named if "needs" in draft.keywords else [stage]
         if stage in following:
             needs[following[stage]].append(name)
-    jobs = [job for name, draft in drafts.items() for job in _copies(name, draft, files.default)]
+    jobs = [job for name, draft in drafts.items() for job in _instances(name, draft, files.default)]
     return in_running_order(top.file, needs, jobs)
 
 
 class _Files:
     def __init__(self, root: Path) -> None:
-        self.drafts: dict[str, _Draft] = {}
+        self.drafts: dict[str, _RawJob] = {}
         self.stages = ["build", "test", "deploy"]
         self.default: dict[str, SourceLocation] = {}
         self.are_all_read = True
         self._root, self._includes = root, 0
-        self._extended: dict[str, _Draft] = {}
+        self._extended: dict[str, _RawJob] = {}
 
     def add(self, top: SourceLocation) -> None:
         for include in elements(top.at("include")):
@@ -108,29 +102,27 @@ class _Files:
         self.default |= entries(top.at("default"))
         for name, location in entries(top).items():
             if name not in _GLOBAL and isinstance(location.value, dict):
-                self._define(
-                    name, _Draft(location, entries(location), _overrides(location.at("variables")))
-                )
+                inputs = _overrides(location.at("variables"))
+                self._define(name, _RawJob(location, entries(location), inputs))
                 if re.search(r"\b(baton|runner) ci\b", str(location.at("script").value)):
                     warn(location, Finding.NOT_FOLLOWED, "`baton ci` in a script is not followed")
 
-    def extended(self, name: str, depth: int = 0) -> _Draft:
+    def extended(self, name: str, depth: int = 0) -> _RawJob:
         if name not in self._extended:
             own = self.drafts[name]
             if depth > MAX_EXTENDS:
-                message = (
-                    f"{own.location.file}:{own.location.line}: `extends` is too deep, or a circle."
-                )
+                at = own.location
+                message = f"{at.file}:{at.line}: `extends` is too deep, or a circle."
                 raise BatonError(Code.INVALID_USAGE, message)
-            draft = _Draft(own.location)
+            draft = _RawJob(own.location)
             for parent in (text_of(each.value) for each in elements(own.at("extends"))):
                 if parent in self.drafts:
-                    draft = draft.under(self.extended(parent, depth + 1))
-            self._extended[name] = draft.under(own)
+                    draft = draft.merged_with(self.extended(parent, depth + 1))
+            self._extended[name] = draft.merged_with(own)
         return self._extended[name]
 
-    def _define(self, name: str, draft: _Draft) -> None:
-        self.drafts[name] = self.drafts[name].under(draft) if name in self.drafts else draft
+    def _define(self, name: str, draft: _RawJob) -> None:
+        self.drafts[name] = self.drafts[name].merged_with(draft) if name in self.drafts else draft
 
     def _include(self, include: SourceLocation) -> None:
         self._includes += 1
@@ -164,9 +156,7 @@ class _Files:
                 continue
             header, body = read_documents(text, name, include.found)
             declared = entries(header.at("spec").at("inputs"))
-            values = {
-                key: location.at("default").value for key, location in declared.items()
-            } | given
+            values = {key: each.at("default").value for key, each in declared.items()} | given
             self.add(body._replace(value=_interpolated(body.value, values)))
 
     def _include_template(self, include: SourceLocation) -> None:
@@ -178,14 +168,14 @@ class _Files:
         expands = "expand-variables" in arguments and arguments["expand-variables"].value != "false"
         inputs, expandable = {}, expandable_inputs()
         for key, location in arguments.items():
-            value = re.sub(_INTERPOLATION, UNSURE, text_of(location.value))
+            value = re.sub(_INTERPOLATION, COMPUTED, text_of(location.value))
             if key == "shard" or (expands and key in expandable):
-                value = re.sub(_VARIABLE, UNSURE, value)
+                value = re.sub(_VARIABLE, COMPUTED, value)
             elif key in expandable and re.search(r"\$\{?[A-Z_]{2}", value):
                 message = "its variable stays as it is written, unless `expand-variables` is true"
                 warn(location, Finding.NOT_EXPANDED, message)
             inputs[key] = Input(value, location)
-        self._define(name, _Draft(include._replace(field=name), keywords, inputs, is_baton=True))
+        self._define(name, _RawJob(include._replace(field=name), keywords, inputs, is_baton=True))
 
 
 def _arguments(include: SourceLocation) -> dict[str, SourceLocation]:
@@ -193,7 +183,7 @@ def _arguments(include: SourceLocation) -> dict[str, SourceLocation]:
 
 
 def _interpolated(value: Any, values: Mapping[str, Any]) -> Any:
-    """With the inputs of its include filled in. A whole value keeps its type."""
+    """Substitute an include's inputs. A value that is just one input keeps that input's type."""
     if isinstance(value, YamlList):
         items = YamlList(_interpolated(each, values) for each in value)
         items.lines = value.lines
@@ -211,23 +201,23 @@ def _interpolated(value: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _overrides(variables: SourceLocation) -> dict[str, Input]:
-    """A job's own BATON_INPUT_* variables replace the template's."""
+    """Return the inputs that a job overrides with its own BATON_INPUT_* variables."""
     inputs = {}
     for name, location in entries(variables).items():
         if name.startswith(PREFIX):
             text = text_of(location.value) or text_of(location.at("value").value)
-            value = re.sub(f"{_INTERPOLATION}|{_VARIABLE}", UNSURE, text)
+            value = re.sub(f"{_INTERPOLATION}|{_VARIABLE}", COMPUTED, text)
             key = name.removeprefix(PREFIX).lower().replace("_", "-")
             inputs[key] = Input(value, location._replace(value=text), is_variable=True)
     return inputs
 
 
-def _needs(draft: _Draft) -> list[SourceLocation]:
+def _needs(draft: _RawJob) -> list[SourceLocation]:
     return [each for need in elements(draft.at("needs")) for each in elements(need)]
 
 
-def _copies(
-    name: str, draft: _Draft, default: Mapping[str, SourceLocation]
+def _instances(
+    name: str, draft: _RawJob, default: Mapping[str, SourceLocation]
 ) -> Iterator[PipelineJob]:
     if not draft.is_baton:
         return
@@ -252,14 +242,14 @@ def _copies(
     )
     parallel = draft.at("parallel")
     count = text_of(parallel.value)
-    if "parallel" not in draft.inputs and not job.is_unsure("shard"):
-        yield job  # only the template's own input makes shards of the copies
+    if "parallel" not in draft.inputs and not job.is_computed("shard"):
+        yield job  # only the template's own input turns parallel jobs into shards
     elif count.isdecimal() and len(count) < 4 and int(count) > 1:
         total = min(int(count), MAX_PARALLEL)
         for shard in (f"{index}/{total}" for index in range(1, total + 1)):
             inputs = {**job.inputs, "shard": Input(shard, parallel)}
             yield job._replace(name=f"{name} {shard}", inputs=inputs)
     elif count and not count.isdecimal():
-        yield job._replace(inputs={**job.inputs, "shard": Input(UNSURE, parallel)})
+        yield job._replace(inputs={**job.inputs, "shard": Input(COMPUTED, parallel)})
     else:
         yield job

@@ -1,15 +1,17 @@
-"""One use of Baton in a pipeline file, in terms that all forges share."""
+"""A forge-independent model of a CI job that uses Baton, and the order in which such jobs run."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from typing import NamedTuple
 
 from providers.provider import Provider
+from runner.dryrun.pipeline.findings import Finding, error
+from runner.dryrun.pipeline.yaml_file import text_of
+from runner.errors import BatonError, Code
 from runner.language.diagnostics import SourceLocation
-from runner.language.values import Scalar
 
-UNSURE = "\ue000"  # stands for a part of a value that only the running pipeline knows
+COMPUTED = "\ue000"  # replaces a part of a value that is known only when the pipeline runs
 COMMENT = "issue_comment"
 
 
@@ -20,30 +22,30 @@ class Input(NamedTuple):
 
     @property
     def is_literal(self) -> bool:
-        return UNSURE not in self.value
+        return COMPUTED not in self.value
 
 
 class PipelineJob(NamedTuple):
     provider: Provider
     name: str
     location: SourceLocation
-    group: str  # what other jobs need it by; the copies of a matrix share it
+    group: str  # its name in `needs`, which all entries of a matrix share
     inputs: Mapping[str, Input]
     after: frozenset[str] = frozenset()  # the nearest groups before it that use Baton
-    events: tuple[str, ...] = ("",)  # that it may run on
-    condition: str = ""  # its `if` or `rules`, to be compared only
+    events: tuple[str, ...] = ("",)  # the events that it may run on
+    condition: str = ""  # its `if` or `rules`; compared, never evaluated
     variables: frozenset[str] | None = None  # None where the file cannot tell
     preparation: str = ""  # the scripts that run before Baton
-    has_setup_actions: bool = False  # which may set any variable
-    has_own_machine: bool = False  # which may have any tool
-    permissions: Mapping[str, str] | None = None  # of its token, where the file says
+    has_setup_actions: bool = False  # third-party actions run first, and may set any variable
+    has_own_machine: bool = False  # a custom runner or image, which may have any tool
+    permissions: Mapping[str, str] | None = None  # its token's, if the file sets them
     stores_credentials: SourceLocation | None = None  # a checkout step that leaves its token behind
     environment: str = ""  # on GitLab, where it decides which variables the job gets
     may_await_a_person: bool = False  # it has an environment on GitHub, or may be manual on GitLab
 
     @property
     def key(self) -> str:
-        return self.written("key") if self.is_unsure("key") else self.given("key")
+        return self.written("key") if self.is_computed("key") else self.given("key")
 
     def given(self, name: str) -> str:
         return self.inputs[name].value.strip() if name in self.inputs else ""
@@ -54,26 +56,39 @@ class PipelineJob(NamedTuple):
     def location_of(self, name: str) -> SourceLocation:
         return self.inputs[name].location if name in self.inputs else self.location
 
-    def is_unsure(self, name: str) -> bool:
-        return UNSURE in self.given(name)
+    def is_computed(self, name: str) -> bool:
+        return COMPUTED in self.given(name)
 
 
-def text_of(value: Any) -> str:
-    is_null = isinstance(value, Scalar) and value.value is None
-    return "" if is_null or not isinstance(value, str) else str(value)
+def check_need(location: SourceLocation, name: str, jobs: Collection[str]) -> None:
+    if name not in jobs and "$" not in name:
+        message = f'there is no job "{name}"{location.suggest(name, jobs)}'
+        error(location, Finding.UNKNOWN_JOB, message)
 
 
-def entries(location: SourceLocation) -> dict[str, SourceLocation]:
-    """Those of a map. Anything else has none."""
-    return (
-        {key: location.at(key) for key in location.value}
-        if isinstance(location.value, dict)
-        else {}
-    )
-
-
-def elements(location: SourceLocation) -> list[SourceLocation]:
-    """Those of a list. One value stands for a list of it."""
-    if isinstance(location.value, list):
-        return [location.at(index) for index in range(len(location.value))]
-    return [location] if isinstance(location.value, dict) or text_of(location.value) else []
+def in_running_order(
+    file: str, needs: Mapping[str, Sequence[str]], jobs: Sequence[PipelineJob]
+) -> list[PipelineJob]:
+    """Sort the jobs and set `after`. `needs` has all groups, Baton's or not, in tie-break order."""
+    groups: dict[str, list[PipelineJob]] = {}
+    for job in jobs:
+        groups.setdefault(job.group, []).append(job)
+    rank = {name: at for at, name in enumerate(needs)}
+    sorter = TopologicalSorter({name: [n for n in needs[name] if n in rank] for name in needs})
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        message = f"{file}: these jobs wait for each other: {', '.join(cycle.args[1][1:])}."
+        raise BatonError(Code.INVALID_USAGE, message) from None
+    ordered: list[PipelineJob] = []
+    ready: list[tuple[int, str]] = []
+    nearest: dict[str, frozenset[str]] = {}
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heappush(ready, (rank[name], name))
+        _, name = heappop(ready)
+        after = frozenset[str]().union(*(nearest.get(need, ()) for need in needs[name]))
+        nearest[name] = frozenset([name]) if name in groups else after
+        ordered += (job._replace(after=after | job.after) for job in groups.get(name, ()))
+        sorter.done(name)
+    return ordered

@@ -1,6 +1,4 @@
-"""What a job's inputs come to: the offer that it would make, and the run's own inputs."""
-
-from __future__ import annotations
+"""Derives a job's driver profile, and the inputs of the run that it starts, from its inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +7,7 @@ from runner.agents.registry import TOOLS
 from runner.ci.inputs import all_inputs
 from runner.driver.capabilities import DriverSettings, capabilities, installed_tools
 from runner.dryrun.pipeline.findings import Finding, error
-from runner.dryrun.pipeline.job import UNSURE, PipelineJob
+from runner.dryrun.pipeline.job import COMPUTED, PipelineJob
 from runner.dryrun.simulator import profile_for_all_steps
 from runner.engine.messages import DriverProfile
 from runner.errors import BatonError
@@ -18,12 +16,12 @@ from runner.language.inputs import check_inputs, read_inputs
 from runner.language.types import Type
 from runner.language.values import UNKNOWN, Json
 
-# For each input that bears on the plan: what is assumed where it is not literal.
+# The value to assume for each input that affects the plan, when it is not literal.
 ASSUMED = {row.name: row.assumed for row in all_inputs().values() if row.assumed}
 
 
 class DeclaredJob(NamedTuple):
-    """A job, with its literal inputs as `baton ci` reads them."""
+    """A job with its literal inputs parsed as `baton ci` parses them."""
 
     job: PipelineJob
     settings: DriverSettings
@@ -34,7 +32,7 @@ class DeclaredJob(NamedTuple):
     park: bool
     respond: tuple[str, str] | None
     shard: tuple[int, int] | None
-    answers: bool = True  # False where its `respond` is sure to be empty
+    answers: bool = True  # False if `respond` is known to be empty in this pipeline
 
     @property
     def is_continued(self) -> bool:
@@ -46,7 +44,7 @@ class DeclaredJob(NamedTuple):
 
 
 def literal_inputs(job: PipelineJob) -> dict[str, str]:
-    """With what is assumed for those that are not, where an input can say it."""
+    """Return the job's inputs, with an assumed value in place of each that is not literal."""
     assumed = {name: value for name, value in ASSUMED.items() if value in ("true", "false")}
     assumed["shard"] = "1/1"
     return {
@@ -55,14 +53,14 @@ def literal_inputs(job: PipelineJob) -> dict[str, str]:
     }
 
 
-def offer_of(
+def profile_of(
     declared: DeclaredJob, definitions: Definitions, *, may_have_tools: bool
 ) -> DriverProfile:
-    """The job is taken to have a sandbox, a forge token and a value for each key that it names."""
+    """Return the job's profile, assuming a sandbox, a forge token and every secret it names."""
     job, settings, whole = declared.job, declared.settings, profile_for_all_steps(definitions)
     settings = settings._replace(
-        env=job.is_unsure("env") or settings.env,
-        labels=whole.can["labels"] if job.is_unsure("labels") else settings.labels,
+        env=job.is_computed("env") or settings.env,
+        labels=whole.can["labels"] if job.is_computed("labels") else settings.labels,
     )
     can = capabilities(
         settings, ("pr", "push") if declared.push else (), in_git=True, confines=True
@@ -81,7 +79,7 @@ def offer_of(
 
 def known_tools(declared: DeclaredJob) -> list[str]:
     job = declared.job
-    if job.is_unsure("install") or job.is_unsure("tools"):
+    if job.is_computed("install") or job.is_computed("tools"):
         return list(TOOLS)
     return [
         name
@@ -91,30 +89,26 @@ def known_tools(declared: DeclaredJob) -> list[str]:
 
 
 def run_inputs(job: PipelineJob, declared: Mapping[str, Type]) -> dict[str, Json]:
-    """The values that this job is known to start the run with."""
+    """Return the workflow inputs that the job starts the run with, and report invalid ones."""
     document, pairs = job.given("inputs"), job.given("input").splitlines()
-    named = [pair.strip() for pair in pairs if UNSURE not in pair.partition("=")[0]]
-    is_open = document.startswith(("@", UNSURE)) or len(named) < len(pairs)
+    named = [pair.strip() for pair in pairs if COMPUTED not in pair.partition("=")[0]]
+    is_open = document.startswith(("@", COMPUTED)) or len(named) < len(pairs)
     location = job.location_of("inputs" if document else "input")
     try:
-        literal = None if document.startswith(("@", UNSURE)) else document
+        literal = None if document.startswith(("@", COMPUTED)) else document
         values = read_inputs(declared, literal, list(filter(None, named)), "inputs")
     except BatonError as refusal:
-        if not (job.is_unsure("inputs") or job.is_unsure("input")):
+        if not (job.is_computed("inputs") or job.is_computed("input")):
             error(location, Finding.INVALID_INPUT, refusal.message)
         return {}
-    values = {name: UNKNOWN if _is_unsure(value) else value for name, value in values.items()}
-    if problem := check_inputs(
-        declared, dict.fromkeys(declared if is_open else (), UNKNOWN) | values
-    ):
-        error(
-            location,
-            Finding.INVALID_INPUT,
-            "the run would not start: " + problem.replace("\n", "; "),
-        )
+    values = {name: UNKNOWN if _is_computed(value) else value for name, value in values.items()}
+    unknown = dict.fromkeys(declared if is_open else (), UNKNOWN)
+    if problem := check_inputs(declared, unknown | values):
+        message = "the run would not start: " + problem.replace("\n", "; ")
+        error(location, Finding.INVALID_INPUT, message)
         return {}
     return values
 
 
-def _is_unsure(value: Json) -> bool:
-    return ascii(UNSURE)[1:-1] in ascii(value)
+def _is_computed(value: Json) -> bool:
+    return ascii(COMPUTED)[1:-1] in ascii(value)

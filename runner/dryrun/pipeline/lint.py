@@ -1,6 +1,4 @@
-"""What is wrong with a pipeline once it has been played: steps, keys and rights that it lacks."""
-
-from __future__ import annotations
+"""Lints a simulated pipeline for steps that no job takes, and missing secrets and permissions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,12 +6,13 @@ from runner.agents import registry
 from runner.dryrun.pipeline.findings import Finding, error, warn
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob
 from runner.dryrun.pipeline.simulate import NOBODY, PipelineSimulator, SimulatedJob
-from runner.dryrun.simulator import general_path
+from runner.dryrun.simulator import path_without_indexes
 from runner.engine.actions import HANDLERS
 from runner.engine.messages import Capabilities
 from runner.engine.negotiate import Hold, negotiate
 from runner.engine.node import Node
 from runner.engine.requirements import all_requires, all_steps, all_workflows, required_secrets
+from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.diagnostics import listed
 
@@ -30,46 +29,43 @@ _HINTS = {
 }
 
 
-def review(simulation: PipelineSimulator, variables: Sequence[str]) -> None:
-    """`variables` are those that the repository's own env.yaml gives every job."""
-    turns = list({turn.declared.job.name: turn for turn in simulation.turns}.values())
-    if not turns:
+def lint_pipeline(simulation: PipelineSimulator, variables: Sequence[str]) -> None:
+    """Report the findings. `variables` are the names that the repository's env.yaml sets."""
+    results = list({result.declared.job.name: result for result in simulation.results}.values())
+    if not results:
         return
-    reported = {word for words in _check_steps(simulation, turns) for word in words}
-    if not simulation.goes_on_elsewhere:
-        _check_requirements(simulation, turns, reported)
-    for turn in turns:
-        _check_keys(simulation, turn.declared, variables)
-        _check_permissions(simulation, turn.declared)
-    last = simulation.turns[-1].declared
-    if simulation.run.branch_nodes and not (
-        simulation.goes_on_elsewhere or last.push or "deliver" in reported
-    ):
+    reported = {capability for words in _check_steps(simulation, results) for capability in words}
+    if not simulation.continues_later:
+        _check_requirements(simulation, results, reported)
+    for result in results:
+        _check_secrets(simulation, result.declared, variables)
+        _check_permissions(simulation, result.declared)
+    last = simulation.results[-1].declared
+    may_push = simulation.continues_later or last.push
+    if simulation.run.branch_nodes and not (may_push or "deliver" in reported):
         message = "the run's last job does not push, so branches may never reach origin"
         warn(last.job.location_of("push"), Finding.NEVER_PUSHED, message)
 
 
 def _check_steps(
-    simulation: PipelineSimulator, turns: Sequence[SimulatedJob]
+    simulation: PipelineSimulator, results: Sequence[SimulatedJob]
 ) -> Iterator[list[str]]:
-    """The steps that no job took, and those that this plan skips but another run may not."""
+    """Report steps that no job can take, even skipped ones. Yield the capabilities each lacks."""
     seen, stranded = set(), set(simulation.stranded)
-    # Many jobs are alike, such as shards.
-    distinct = list({str(turn.profile[1:]): turn for turn in turns}.values())
+    # Check each distinct profile once, since many jobs, such as shards, have the same one.
+    distinct = list({str(result.profile[1:]): result for result in results}.values())[::-1]
     for node in (*simulation.stranded, *simulation.run.nodes.values()):
         for delivery in _left_undone(simulation, node):
-            if (general_path(node), delivery) in seen:
+            if (path_without_indexes(node), delivery) in seen:
                 continue
-            seen.add((general_path(node), delivery))
-            gaps = [
-                (_missing(simulation, node, turn, delivery), turn) for turn in reversed(distinct)
-            ]
+            seen.add((path_without_indexes(node), delivery))
+            gaps = [(_missing(simulation.run, node, each, delivery), each) for each in distinct]
             missing, nearest = min(gaps, key=lambda pair: _distance(*pair))
             what = f"the delivery of {node.path}" if delivery else node.path
             if missing:
                 hints = " and ".join(dict.fromkeys(map(_hint, missing)))
                 message = f"no job can take {what}. This one lacks {listed(missing)}: {hints}"
-            elif node in stranded and delivery == _was_begun_by_a_job(node):
+            elif node in stranded and delivery == _ran_in_a_job(node):
                 message = (
                     f"no job is left to take {what}. This one could, but it ends before that is "
                     "ready. Add another like it at the end"
@@ -81,63 +77,64 @@ def _check_steps(
 
 
 def _left_undone(simulation: PipelineSimulator, node: Node) -> list[bool]:
-    """For its own work False, and for its delivery True."""
-    if node.status is Status.SKIPPED and not simulation.goes_on_elsewhere:
+    """Return what no job did for the node: False for its own work, True for its delivery."""
+    if node.status is Status.SKIPPED and not simulation.continues_later:
         return [False] if node.has_action and not (node.workflow or node.is_fan_out) else []
     return [bool(a.get("delivery")) for a in node.attempts if a["driver"]["machine"] == NOBODY]
 
 
-def _distance(missing: list[str], turn: SimulatedJob) -> tuple[int, int]:
-    """A job with `only` was narrowed on purpose, so another is likelier to be meant."""
-    return len(missing) + ("only" in missing), turn.pipeline
+def _distance(missing: list[str], result: SimulatedJob) -> tuple[int, int]:
+    """Rank a job as the one to fix. One with `only` was narrowed on purpose, so it ranks lower."""
+    return len(missing) + ("only" in missing), result.pipeline
 
 
-def _was_begun_by_a_job(node: Node) -> bool:
-    """Then only its delivery was stranded."""
+def _ran_in_a_job(node: Node) -> bool:
+    """Whether a job did the node's own work, so that only its delivery is left."""
     return node.is_container or node.attempts[0]["driver"]["machine"] != NOBODY
 
 
-def _missing(
-    simulation: PipelineSimulator, node: Node, turn: SimulatedJob, delivery: bool
-) -> list[str]:
+def _missing(run: Run, node: Node, result: SimulatedJob, delivery: bool) -> list[str]:
     if delivery:
-        return [] if turn.declared.push else ["deliver"]
-    decision = negotiate(simulation.run, node, turn.profile)
+        return [] if result.declared.push else ["deliver"]
+    decision = negotiate(run, node, result.profile)
     return decision.held["missing"] if isinstance(decision, Hold) else []
 
 
-def _hint(word: str) -> str:
-    kind, _, name = word.partition(".")
+def _hint(capability: str) -> str:
+    kind, _, name = capability.partition(".")
     for handler in HANDLERS.values():
-        if handler.capability and handler.capability.name == word:
+        if handler.capability and handler.capability.name == capability:
             return f"make it {handler.capability.need}"
     return _HINTS.get(kind, "drop its `strict`").format(name)
 
 
 def _check_requirements(
-    simulation: PipelineSimulator, turns: Sequence[SimulatedJob], reported: set[str]
+    simulation: PipelineSimulator, results: Sequence[SimulatedJob], reported: set[str]
 ) -> None:
-    """This also reaches the steps inside a workflow or a fan-out that the plan never opens."""
-    definitions, cans = simulation.run.definitions, [turn.profile.can for turn in turns]
+    """Report requirements that no job declares, even in workflows that the plan never expands."""
+    definitions = simulation.run.definitions
     wanted = [f"env.{key}" for key in sorted(required_secrets(definitions))]
     wanted += [f"label.{name}" for each in all_requires(definitions) for name in each.labels]
     wanted += ["deliver"] * any(step.deliver for step in all_steps(definitions))
     if any(step.workspace == "new" for step in all_steps(definitions)):
         wanted += ["setup"] * any(workflow.setup for workflow in all_workflows(definitions))
-    for word in dict.fromkeys(wanted):
-        if word not in reported and not any(_declares(can, word) for can in cans):
-            reported.add(word)
-            message = f"a step may need {word}, which no job declares. In one, {_hint(word)}"
-            error(turns[-1].declared.job.location, Finding.NO_JOB, message)
+    for capability in dict.fromkeys(wanted):
+        if capability not in reported and not any(
+            _declares(r.profile.can, capability) for r in results
+        ):
+            reported.add(capability)
+            hint = _hint(capability)
+            message = f"a step may need {capability}, which no job declares. In one, {hint}"
+            error(results[-1].declared.job.location, Finding.NO_JOB, message)
 
 
-def _declares(can: Capabilities, word: str) -> bool:
-    kind, _, name = word.partition(".")
+def _declares(can: Capabilities, capability: str) -> bool:
+    kind, _, name = capability.partition(".")
     declared = dict(can)["labels" if kind == "label" else kind]
     return name in declared if name and isinstance(declared, list) else bool(declared)
 
 
-def _check_keys(
+def _check_secrets(
     simulation: PipelineSimulator, declared: DeclaredJob, variables: Sequence[str]
 ) -> None:
     job, env = declared.job, declared.settings.env
@@ -153,19 +150,16 @@ def _check_keys(
                 f"names {key}, but the job never sets it. Give the step that uses Baton "
                 f'`env: {{{key}: "${{{{ secrets.{key} }}}}"}}`'
             )
-            say = warn if job.has_setup_actions else error
-            say(job.location_of("env"), Finding.KEY_NOT_PASSED, message)
+            report = warn if job.has_setup_actions else error
+            report(job.location_of("env"), Finding.KEY_NOT_PASSED, message)
     leases = simulation.simulator.leases
-    used = {lease.get("tool", "") for node, lease in leases.items() if _was_with(node, job.name)}
+    used = {lease.get("tool", "") for node, lease in leases.items() if _ran_in(node, job.name)}
     custom = simulation.run.definitions.config.custom_tools
     for tool in sorted(used.intersection(registry.TOOLS).difference(custom)):
         keys = registry.tool_info(tool, dict.fromkeys(job.variables, "1"), {}).credentials
         if not (any(map(is_passed, keys)) or job.has_setup_actions or job.has_own_machine):
-            warn(
-                job.location,
-                Finding.NO_AGENT_KEY,
-                f"runs {tool}, but sets no key such as {keys[0]}",
-            )
+            message = f"runs {tool}, but sets no secret such as {keys[0]}"
+            warn(job.location, Finding.NO_AGENT_KEY, message)
 
 
 def _check_permissions(simulation: PipelineSimulator, declared: DeclaredJob) -> None:
@@ -177,7 +171,7 @@ def _check_permissions(simulation: PipelineSimulator, declared: DeclaredJob) -> 
         warn(job.location, Finding.NO_PERMISSION, message)
     if not declared.push:
         return
-    nodes = [node for node in simulation.run.nodes.values() if _was_with(node, job.name)]
+    nodes = [node for node in simulation.run.nodes.values() if _ran_in(node, job.name)]
     delivered = [n for n in nodes if n.pr_url and n.attempts[-1]["driver"]["machine"] == job.name]
     wanted = {
         "contents": bool(delivered) or any(node.changes for node in nodes),
@@ -189,5 +183,5 @@ def _check_permissions(simulation: PipelineSimulator, declared: DeclaredJob) -> 
             warn(job.location, Finding.NO_PERMISSION, message)
 
 
-def _was_with(node: Node, job: str) -> bool:
+def _ran_in(node: Node, job: str) -> bool:
     return any(attempt["driver"]["machine"] == job for attempt in node.attempts)

@@ -1,6 +1,4 @@
-"""What would let an agent in one of a pipeline's jobs reach the right to write, or a later key."""
-
-from __future__ import annotations
+"""Lints a pipeline for ways in which an agent could get write access or a later job's secrets."""
 
 from collections.abc import Sequence
 
@@ -19,37 +17,37 @@ _START = ("workflow", "inputs", "input")
 
 
 def check_safety(simulation: PipelineSimulator) -> None:
-    # One turn stands for all the copies of a matrix, and for the same job in later pipelines.
+    # Check a job once for all its matrix entries, and for all the pipelines that run it.
     groups: dict[tuple[str, int, str], list[SimulatedJob]] = {}
-    for turn in simulation.turns:
-        location = turn.declared.job.location
-        groups.setdefault((location.file, location.line, location.field), []).append(turn)
-    jobs = [turns[0].declared for turns in groups.values()]
+    for result in simulation.results:
+        location = result.declared.job.location
+        groups.setdefault((location.file, location.line, location.field), []).append(result)
+    jobs = [results[0].declared for results in groups.values()]
     has_agent_run = False
-    for at, (declared, turns) in enumerate(zip(jobs, groups.values(), strict=True)):
-        job, steps = declared.job, _steps_of(simulation, turns)
+    for at, (declared, results) in enumerate(zip(jobs, groups.values(), strict=True)):
+        job, steps = declared.job, _steps_of(simulation, results)
         if any(is_prompt(node.step) for node in steps):
             has_agent_run = True
             _check_agents_job(declared, jobs)
-            if job.provider.jobs_share_variables and any(map(_is_trusted, jobs[at + 1 :])):
+            if job.provider.jobs_share_variables and any(map(_is_privileged, jobs[at + 1 :])):
                 _check_sandbox(simulation, job, steps)
-        elif has_agent_run and _is_trusted(declared) and not job.given("only"):
+        elif has_agent_run and _is_privileged(declared) and not job.given("only"):
             message = (
-                "has a key or may write, and would run any step that the agent's job left, such "
+                "has a secret or may write, and would run any step that the agent's job left, such "
                 "as the tests of its code. Give it `only`, with its own steps or `none`"
             )
             warn(job.location, Finding.AGENT_CAN_WRITE, message)
-        if has_agent_run and turns[0].pipeline == 1 and at and _is_trusted(declared):
+        if has_agent_run and results[0].pipeline == 1 and at and _is_privileged(declared):
             _check_start(job, jobs[:at])
 
 
-def _steps_of(simulation: PipelineSimulator, turns: Sequence[SimulatedJob]) -> list[Node]:
-    """Those that the job takes, or could where this plan skips them."""
-    names = {turn.declared.job.name for turn in turns}
+def _steps_of(simulation: PipelineSimulator, results: Sequence[SimulatedJob]) -> list[Node]:
+    """Return the steps that the job takes, and the skipped steps that it could take."""
+    names = {result.declared.job.name for result in results}
 
     def is_taken(node: Node) -> bool:
         if node.status is Status.SKIPPED and not (node.workflow or node.is_fan_out):
-            return isinstance(negotiate(simulation.run, node, turns[0].profile), Terms)
+            return isinstance(negotiate(simulation.run, node, results[0].profile), Terms)
         own = (each for each in node.attempts if not each.get("delivery"))
         return any(each["driver"]["machine"] in names for each in own)
 
@@ -61,12 +59,12 @@ def _may_write(declared: DeclaredJob) -> bool:
     if not job.provider.has_token_permissions:
         return declared.push
     granted = job.permissions
-    return granted is None or any(
-        granted[name] == "write" for name in granted.keys() - {"id-token"}
-    )
+    if granted is None:
+        return True
+    return any(level == "write" for name, level in granted.items() if name != "id-token")
 
 
-def _is_trusted(declared: DeclaredJob) -> bool:
+def _is_privileged(declared: DeclaredJob) -> bool:
     return _may_write(declared) or bool(declared.job.given("env"))
 
 
@@ -97,10 +95,8 @@ def _check_agents_job(declared: DeclaredJob, jobs: Sequence[DeclaredJob]) -> Non
 
 def _check_sandbox(simulation: PipelineSimulator, job: PipelineJob, steps: Sequence[Node]) -> None:
     for node in steps:
-        if (
-            touches_agent_work(simulation.run, node)
-            and inherited(node).requires.isolation != "sandbox"
-        ):
+        is_sandboxed = inherited(node).requires.isolation == "sandbox"
+        if touches_agent_work(simulation.run, node) and not is_sandboxed:
             message = (
                 f"runs {node.path} outside the sandbox, where an agent can take the job's token "
                 "and send variables to later jobs. Give the workflow "
@@ -114,11 +110,11 @@ def _check_start(job: PipelineJob, earlier: Sequence[DeclaredJob]) -> None:
     first = earlier[0].job
     if any(each.writes_run_ref for each in earlier) or not first.given("workflow"):
         return
-    lacking = [f"`{name}`" for name in _START if not _is_same(first, job, name)]
-    if lacking:
+    different = [f"`{name}`" for name in _START if not _is_same(first, job, name)]
+    if different:
         message = (
             f"cannot tell the run that {first.name} starts from one that an agent made up. "
-            f"Give it the same {' and '.join(lacking)}"
+            f"Give it the same {' and '.join(different)}"
         )
         warn(job.location, Finding.START_NOT_CHECKED, message)
     elif job.given("run") and not names_a_run(job):
@@ -127,6 +123,6 @@ def _check_start(job: PipelineJob, earlier: Sequence[DeclaredJob]) -> None:
 
 
 def _is_same(first: PipelineJob, job: PipelineJob, name: str) -> bool:
-    if first.is_unsure(name):
-        return job.is_unsure(name) and first.written(name) == job.written(name)
+    if first.is_computed(name):
+        return job.is_computed(name) and first.written(name) == job.written(name)
     return first.given(name) == job.given(name)

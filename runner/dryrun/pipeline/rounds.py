@@ -1,13 +1,11 @@
-"""Which of the files' jobs work on one run, and in which pipeline."""
-
-from __future__ import annotations
+"""Groups the jobs that work on one run into rounds. A round is one pipeline's jobs."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runner.dryrun.pipeline.findings import Finding, error
-from runner.dryrun.pipeline.job import COMMENT, UNSURE, PipelineJob
+from runner.dryrun.pipeline.job import COMMENT, COMPUTED, PipelineJob
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob
 
 Jobs = Sequence[DeclaredJob]
@@ -21,11 +19,11 @@ class Round(NamedTuple):
 
 
 def first_round(files: Sequence[Jobs], workflow: str) -> Round | None:
-    """The pipeline that starts the run."""
+    """Return the pipeline that starts the run, if any."""
     starters = [(file, each.job) for file in files for each in file if _starts(each.job, workflow)]
     if not starters:
         return None
-    file, first = min(starters, key=lambda pair: pair[1].is_unsure("workflow"))
+    file, first = min(starters, key=lambda pair: pair[1].is_computed("workflow"))
     event = next(event for event in first.events if event != COMMENT)
     # A job under the same rules as one that only resumes belongs to that later pipeline.
     resuming = [each.job for each in file if _only_resumes(each.job)]
@@ -36,17 +34,17 @@ def first_round(files: Sequence[Jobs], workflow: str) -> Round | None:
         each._replace(answers=each.job.written("respond") not in answers or bool(each.respond))
         for each in file
         if each.job.key == first.key
-        and not (_only_resumes(each.job) or _is_of_another(each.job, workflow))
+        and not (_only_resumes(each.job) or _runs_other_workflow(each.job, workflow))
         and not (each.job.condition in later and each.job.after)
     ]
     return Round(list(_following(jobs, event, lambda job: _starts(job, workflow))), event)
 
 
 def later_rounds(files: Sequence[Jobs], workflow: str) -> list[Round]:
-    """The pipelines that take up a run of an earlier one: by a comment, or by its id."""
+    """Return the pipelines that resume an earlier pipeline's run, by a comment or by its id."""
     rounds = []
     for file in files:
-        own = [each for each in file if not _is_of_another(each.job, workflow)]
+        own = [each for each in file if not _runs_other_workflow(each.job, workflow)]
         for event in dict.fromkeys(event for each in own for event in each.job.events):
             is_root = _is_first if event == COMMENT else names_a_run
             if jobs := list(_following(own, event, is_root)):
@@ -54,10 +52,10 @@ def later_rounds(files: Sequence[Jobs], workflow: str) -> list[Round]:
     return rounds
 
 
-def check_strays(files: Sequence[Jobs]) -> None:
+def check_run_lookup(files: Sequence[Jobs]) -> None:
     """Report each job that has no run to resume, or would find that of another workflow."""
     for file in files:
-        groups: dict[str, dict[str, PipelineJob]] = {}  # by key: the job that began each one's run
+        groups: dict[str, dict[str, PipelineJob]] = {}  # group -> key -> the job that starts it
         for job in (each.job for each in file):
             runs = {key: first for g in sorted(job.after) for key, first in groups[g].items()}
             first = runs.get(job.key)
@@ -79,14 +77,14 @@ def _finds_a_run_itself(job: PipelineJob) -> bool:
 
 
 def _may_match(job: PipelineJob, runs: Mapping[str, PipelineJob]) -> bool:
-    """Two ways to write a key may give the same one."""
-    return bool(runs) and any(each.is_unsure("key") for each in (job, *runs.values()))
+    """Whether the job may find one of the runs, since a computed `key` can equal any other."""
+    return bool(runs) and any(each.is_computed("key") for each in (job, *runs.values()))
 
 
 def _collides(first: PipelineJob, job: PipelineJob) -> bool:
     names = {first.given("workflow"), job.given("workflow")}
-    is_sure = all(name and UNSURE not in name for name in names)
-    return is_sure and len(names) > 1 and not job.given("run")
+    is_literal = all(name and COMPUTED not in name for name in names)
+    return is_literal and len(names) > 1 and not job.given("run")
 
 
 def _following(
@@ -100,12 +98,12 @@ def _following(
 
 
 def _starts(job: PipelineJob, workflow: str) -> bool:
-    named = job.given("workflow") and not _is_of_another(job, workflow)
+    named = job.given("workflow") and not _runs_other_workflow(job, workflow)
     return bool(named and set(job.events) - {COMMENT})
 
 
-def _is_of_another(job: PipelineJob, workflow: str) -> bool:
-    return job.given("workflow") not in ("", workflow) and not job.is_unsure("workflow")
+def _runs_other_workflow(job: PipelineJob, workflow: str) -> bool:
+    return job.given("workflow") not in ("", workflow) and not job.is_computed("workflow")
 
 
 def _is_first(job: PipelineJob) -> bool:
@@ -113,10 +111,9 @@ def _is_first(job: PipelineJob) -> bool:
 
 
 def names_a_run(job: PipelineJob) -> bool:
-    """One that is not this pipeline's own, which an earlier job's output would be."""
-    return bool(job.given("run")) and not re.search(
-        r"\.outputs\.|BATON_RUN(_ID)?\b", job.written("run")
-    )
+    """Whether `run` names another pipeline's run, and is not an earlier job's output."""
+    is_output = re.search(r"\.outputs\.|BATON_RUN(_ID)?\b", job.written("run"))
+    return bool(job.given("run")) and not is_output
 
 
 def _only_resumes(job: PipelineJob) -> bool:

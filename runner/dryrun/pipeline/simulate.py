@@ -1,6 +1,4 @@
-"""Playing a pipeline's jobs one after another, each with the offer that it would make."""
-
-from __future__ import annotations
+"""Simulates a pipeline's jobs one after another, each with the capabilities that it declares."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -9,8 +7,8 @@ from typing import NamedTuple
 from runner.ci.exit_policy import may_end_unfinished, what_is_missing
 from runner.ci.responder import asked_too_late
 from runner.dryrun.pipeline.findings import Finding, error
-from runner.dryrun.pipeline.job import COMMENT, UNSURE
-from runner.dryrun.pipeline.job_capabilities import DeclaredJob, known_tools, offer_of
+from runner.dryrun.pipeline.job import COMMENT, COMPUTED
+from runner.dryrun.pipeline.job_capabilities import DeclaredJob, known_tools, profile_of
 from runner.dryrun.pipeline.rounds import Round
 from runner.dryrun.simulator import Simulator, profile_for_all_steps
 from runner.engine import controls, leasing, shards
@@ -19,46 +17,48 @@ from runner.engine.messages import DriverProfile
 from runner.engine.node import Node
 from runner.errors import BatonError, Code
 
-# Who takes what the files' own jobs do not.
+# Names of the stand-in drivers for the steps that none of the files' jobs takes.
 EARLIER, LATER, NOBODY = "(an earlier pipeline)", "(a later pipeline)", "(no job)"
 MAX_ROUNDS = 100
 
 
 class SimulatedJob(NamedTuple):
-    """One job's time on the run."""
+    """What one job did in one simulated pipeline."""
 
     declared: DeclaredJob
     profile: DriverProfile
     pipeline: int  # counted from 1
     took: list[str]
-    leaves: str  # how it leaves the run
+    leaves: str  # "over", "handed off", "parked" or "unfinished"
 
 
 class PipelineSimulator:
     def __init__(self, simulator: Simulator, later: Sequence[Round]) -> None:
         self.simulator, self.run = simulator, simulator.run
-        self.turns: list[SimulatedJob] = []
-        self.stranded: list[Node] = []  # what was ready when the last job had ended
-        self.goes_on_elsewhere = False
+        self.results: list[SimulatedJob] = []
+        self.stranded: list[Node] = []  # steps that were still ready after the last job
+        self.continues_later = False
         self._later = later
         self._pipelines = 0
-        self._answered: list[str] = []  # by the job that is playing
+        self._answered: list[str] = []  # the gates that the current job answered
         self._asked_before: set[Node] = set()  # the gates that waited when this pipeline began
         self._unconfirmed: dict[tuple[str, str], str] = {}  # answers, with the job that gave each
 
     async def play(self, first: Round | None) -> None:
         run, definitions = self.run, self.run.definitions
         if first:
-            await self._play_round(first)
+            await self._run_round(first)
         else:
-            self.goes_on_elsewhere, self._pipelines = True, 1
+            self.continues_later, self._pipelines = True, 1
             starter = profile_for_all_steps(definitions, EARLIER if self._later else NOBODY)
             await self.simulator.play(starter, answers=False)
         idle: list[Round] = []
         while not run.root.settled and self._pipelines < MAX_ROUNDS:
             before = self._progress()
-            if chosen := next((r for r in self._later if r not in idle and self._helps(r)), None):
-                await self._play_round(chosen)
+            if chosen := next(
+                (r for r in self._later if r not in idle and self._can_advance(r)), None
+            ):
+                await self._run_round(chosen)
                 idle = [*idle, chosen] if self._progress() == before else []
             elif run.schedule.ready.members:
                 self.stranded += sorted(run.schedule.ready.members, key=lambda node: node.order)
@@ -67,41 +67,41 @@ class PipelineSimulator:
             else:
                 break
         if not run.root.settled:
-            self.goes_on_elsewhere = True
+            self.continues_later = True
             await self.simulator.play(profile_for_all_steps(definitions, LATER))
 
     def _progress(self) -> tuple[int, int]:
         return len(self.run.attempts), sum(bool(node.answer) for node in self.run.nodes.values())
 
-    def _helps(self, round: Round) -> bool:
+    def _can_advance(self, round: Round) -> bool:
         if not self.run.gates:
             ready = len(self.run.schedule.ready.members)
-            held = (leasing.held_steps(self.run, profile) for profile in self._offers(round))
+            held = (leasing.held_steps(self.run, profile) for profile in self._profiles(round))
             return round.event != COMMENT and any(len(each) < ready for each in held)
-        waiting = {UNSURE, *(node.path for node in self.run.gates)}
+        waiting = {COMPUTED, *(node.path for node in self.run.gates)}
         named = {each.job.given("respond").partition("=")[0].strip() for each in round.jobs}
         return round.event == COMMENT or not waiting.isdisjoint(named)
 
-    def _offers(self, round: Round) -> Iterator[DriverProfile]:
-        # Where no job says which agents it has, one on a machine of the team's may have any.
-        none_says = not any(map(known_tools, round.jobs))
+    def _profiles(self, round: Round) -> Iterator[DriverProfile]:
+        # If no job installs an agent, assume that a custom runner or image has them all.
+        none_known = not any(map(known_tools, round.jobs))
         for declared in round.jobs:
-            guess = none_says and declared.job.has_own_machine
-            yield offer_of(declared, self.run.definitions, may_have_tools=guess)
+            guess = none_known and declared.job.has_own_machine
+            yield profile_of(declared, self.run.definitions, may_have_tools=guess)
 
-    async def _play_round(self, round: Round) -> None:
+    async def _run_round(self, round: Round) -> None:
         self._pipelines += 1
         self._asked_before = set(self.run.gates)
-        for declared, profile in zip(round.jobs, self._offers(round), strict=True):
+        for declared, profile in zip(round.jobs, self._profiles(round), strict=True):
             attempts, self._answered = len(self.run.attempts), []
             if round.event == COMMENT and declared is round.jobs[0] and self.run.gates:
                 self._give_assumed_answer(controls.questions(self.run)[0], declared.job.name)
-            await self._play_job(declared, profile)
-            took, leaves = self._took_since(attempts), self._leaves(declared, profile)
-            self.turns.append(SimulatedJob(declared, profile, self._pipelines, took, leaves))
+            await self._run_job(declared, profile)
+            took, leaves = self._took_since(attempts), self._outcome(declared, profile)
+            self.results.append(SimulatedJob(declared, profile, self._pipelines, took, leaves))
         self._close_scatter()
 
-    async def _play_job(self, declared: DeclaredJob, profile: DriverProfile) -> None:
+    async def _run_job(self, declared: DeclaredJob, profile: DriverProfile) -> None:
         job, store = declared.job, self.simulator.store
         if not declared.shard:
             self._close_scatter()
@@ -111,7 +111,7 @@ class PipelineSimulator:
         except BatonError as refusal:
             if refusal.code is Code.INVALID_USAGE:  # a mistake in --assume
                 raise
-            if refusal.code is not Code.REPEATED_RESPONSE:  # else only one of the two is played
+            if refusal.code is not Code.REPEATED_RESPONSE:  # a repeat means alternative jobs
                 error(job.location_of("respond"), Finding.ORDER_REFUSED, refusal.message)
         if declared.shard and not self.run.root.settled:
             try:
@@ -141,9 +141,9 @@ class PipelineSimulator:
 
     def _respond(self, declared: DeclaredJob) -> None:
         job, run = declared.job, self.run
-        if job.is_unsure("respond") and declared.answers:
+        if job.is_computed("respond") and declared.answers:
             path = job.given("respond").partition("=")[0].strip()
-            fitting = [q for q in controls.questions(run) if UNSURE in path or q["step"] == path]
+            fitting = [q for q in controls.questions(run) if COMPUTED in path or q["step"] == path]
             if not fitting:
                 return
             path = fitting[0]["step"]
@@ -164,11 +164,8 @@ class PipelineSimulator:
             return
         counts = path in self._answered or (path, job.given("respond")) in self._unconfirmed
         if counts and gate not in self._asked_before and not job.may_await_a_person:
-            error(
-                job.location_of("respond"),
-                Finding.ORDER_REFUSED,
-                asked_too_late(path, job.provider),
-            )
+            message = asked_too_late(path, job.provider)
+            error(job.location_of("respond"), Finding.ORDER_REFUSED, message)
         if not declared.writes_run_ref:
             self._unconfirmed[path, job.given("respond")] = job.name
 
@@ -179,7 +176,7 @@ class PipelineSimulator:
         self._answered.append(question["step"])
 
     def _check_answers(self, declared: DeclaredJob) -> None:
-        """A job takes no handoff's word for a required answer."""
+        """Report required answers that this job would know only from a handoff, and refuse."""
         for (path, respond), giver in self._unconfirmed.items():
             if declared.job.given("respond") != respond:
                 message = (
@@ -191,7 +188,7 @@ class PipelineSimulator:
         if declared.writes_run_ref:
             self._unconfirmed.clear()
 
-    def _leaves(self, declared: DeclaredJob, profile: DriverProfile) -> str:
+    def _outcome(self, declared: DeclaredJob, profile: DriverProfile) -> str:
         run = self.run
         if run.root.settled:
             return "over"

@@ -1,12 +1,14 @@
-"""A pipeline file as YAML that knows its lines."""
+"""Reads a pipeline file as YAML with line numbers, and walks values that may have any type."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 from providers.registry import join_for_all_forges
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic, SourceLocation, raise_errors
 from runner.language.folder import FileError, read_file
+from runner.language.values import Scalar
 from runner.language.yaml_reader import read_yaml
 
 _SEPARATOR = r"^---[ \t]*(?:#.*)?$"
@@ -24,19 +26,37 @@ def read_text(path: Path, shown: str) -> str:
 def read_documents(
     text: str, shown: str, found: list[Diagnostic]
 ) -> tuple[SourceLocation, SourceLocation]:
-    """GitLab's `spec` header, which may be empty, and the body."""
-    # What a `!reference` points to is not looked up. Without its tag it is a harmless list.
+    """Parse the text, and return GitLab's `spec` header (which may be empty) and the body."""
+    # `!reference` is not resolved. Without its tag, it parses as a harmless list.
     text = re.sub(r"(?<=[\s\[,])!reference(?=\s*\[)", " " * len("!reference"), text)
     header, line = "", 1
     spec = re.search(r"^[\"']?spec[\"']? *:", text, re.M)
     if spec and (end := re.compile(_SEPARATOR, re.M).search(text, spec.end())):
         header, text = text[: end.start()], text[end.start() :]
         line += header.count("\n")
-    mistakes: list[Diagnostic] = []
-    first, body = read_yaml(header, shown, mistakes), read_yaml(text, shown, mistakes, line)
-    raise_errors(Code.INVALID_USAGE, mistakes)
+    errors: list[Diagnostic] = []
+    first, body = read_yaml(header, shown, errors), read_yaml(text, shown, errors, line)
+    raise_errors(Code.INVALID_USAGE, errors)
     assert first and body
     if not isinstance(body.value, dict):
         kinds = join_for_all_forges(lambda provider: f"{provider.name} {provider.pipeline_noun}")
         raise BatonError(Code.INVALID_USAGE, f"{shown} is no {kinds}.")
     return first._replace(found=found), body._replace(found=found)
+
+
+def text_of(value: Any) -> str:
+    is_null = isinstance(value, Scalar) and value.value is None
+    return "" if is_null or not isinstance(value, str) else str(value)
+
+
+def entries(location: SourceLocation) -> dict[str, SourceLocation]:
+    """Return a map's entries, or none if the value is not a map."""
+    keys = location.value if isinstance(location.value, dict) else ()
+    return {key: location.at(key) for key in keys}
+
+
+def elements(location: SourceLocation) -> list[SourceLocation]:
+    """Return a list's elements. A single value counts as a list of one."""
+    if isinstance(location.value, list):
+        return [location.at(index) for index in range(len(location.value))]
+    return [location] if isinstance(location.value, dict) or text_of(location.value) else []

@@ -1,0 +1,98 @@
+"""The Markdown table of steps in the job summary, the status comment and pull requests."""
+
+from collections.abc import Sequence
+
+from providers.markdown import inline
+from providers.repository import HostedRepository
+from runner.engine.delivery import delivery_summary
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.scope import changes_of
+from runner.secrets.masker import Masker
+from runner.views.markdown_parts import code, link, masked, step_name
+from runner.views.phrases import delivery_text, short_range, time_taken
+from runner.views.priority import held_paths, shown_status, top_nodes
+
+MAX_ROWS = 100
+ICONS = {
+    "succeeded": "✅",
+    "failed": "❌",
+    "waiting": "✋",
+    "held": "⏸️",
+    "running": "🔄",
+    "delivering": "📦",
+    "pending": "⏳",
+    "skipped": "⏭️",
+    "cancelled": "🚫",
+    "refused": "⛔",
+}
+
+
+def step_table(
+    run: Run,
+    passes: Sequence[Node],
+    masker: Masker,
+    repository: HostedRepository | None,
+    limit: int,
+    delivered: Node | None = None,
+) -> str:
+    """Render at most `limit` bytes. `delivered` is the node that a pull request is for."""
+    held = set() if delivered else held_paths(run)
+    most = MAX_ROWS
+    while True:
+        shown = top_nodes(passes, most)
+        rows = [_row(run, node, masker, repository, held, delivered) for node in shown]
+        if sum(len(" | ".join(row).encode()) + 4 for row in rows) < limit - 300:
+            break
+        most = most * 3 // 4
+    headers = ("Step", "Outcome", "Time", "Tokens", "Changes", "Pull request")
+    rules = (":--", ":--", "--:", "--:", ":--", ":--")
+    used = [at for at in range(len(headers)) if at < 2 or any(row[at] for row in rows)]
+    lines = [f"| {' | '.join(row[at] for at in used)} |" for row in (headers, rules, *rows)]
+    if more := len(passes) - len(shown):
+        lines.append(f"\n… and {more:,} more. {code(f'baton status {run.id} --json')} has all.")
+    return "\n".join(lines)
+
+
+def _row(
+    run: Run,
+    node: Node,
+    masker: Masker,
+    repository: HostedRepository | None,
+    held: set[str],
+    delivered: Node | None,
+) -> tuple[str, ...]:
+    status = "succeeded" if node is delivered else shown_status(node, held)
+    status = "refused" if node.skip == "refused" else status
+    outcome = f"{ICONS[status]} {status}"
+    if node.failure and node.failure["code"] != status:
+        outcome += f": {masked(node.failure['code'], masker)}"
+    elif node.answer:
+        outcome += f", {answer_text(node, masker)}"
+    if summary := delivery_summary(node):
+        outcome += f", {masked(delivery_text(summary), masker)}"
+    if node.unenforced:
+        outcome += f", without {masked(', '.join(node.unenforced), masker)}"
+    changes = changes_of(run, node) or {}
+    span = short_range(changes)
+    if ".." in span:
+        span = code(span)
+        if repository and changes["branch"] not in (run.root.unpushed or {}):
+            span = link(span, repository.range_url(changes["from"], changes["to"]))
+    url = masker.text(node.pr_url or "")
+    return (
+        step_name(node.path, node.number),
+        outcome,
+        time_taken(node),
+        f"{node.spent:,}" if node.spent else "",
+        span,
+        link(inline(f"#{url.rpartition('/')[2][:12]}"), url) if url else "",
+    )
+
+
+def answer_text(node: Node, masker: Masker) -> str:
+    answer = node.answer
+    assert answer
+    by = f" by {answer['by']}" if answer["by"] else ""
+    note = f": {answer['note']}" if answer["note"] else ""
+    return masked(f"answered {answer['choice']}{by}{note}", masker)
