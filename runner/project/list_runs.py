@@ -1,41 +1,61 @@
-"""Listing this machine's runs, each with the status that `baton status` gives it."""
+"""List this machine's runs, each with the status that `baton status` would show."""
 
+import asyncio
 import time
 from contextlib import closing, suppress
 
 from runner.errors import BatonError
+from runner.git.remote import Origin
 from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import FINISHED, OpenRun, Purpose, driver_at_work, is_from_ci
 from runner.store.database import Database, RunListing
 from runner.store.home import RunFolder
+from runner.store.run_ref import remote_runs
+
+ORIGIN_TIMEOUT = 4.0  # seconds, to list the run refs or to read one
 
 
 async def list_runs(project: Project) -> list[tuple[RunFolder, RunListing]]:
-    """Newest first.
-
-    A history is loaded only if the run is unfinished, and no driver is at work on it here. Origin
-    is asked only about such runs that came from CI, and not again once it has failed to answer.
-    """
-    runs, ask_origin = [], project.has_origin
+    """Return the runs, newest first. Only unfinished runs with no local driver are loaded."""
+    runs, from_ci = [], []
     for folder, about in project.home.runs():
         if about.status in (*FINISHED, "unreadable"):
             status = about.status
         elif driver_at_work(folder):
             status = "running"
         else:
-            status, from_ci = _read_locally(project, folder)
-            if from_ci and ask_origin:
-                with suppress(BatonError):  # an encrypted run ref, say, must not fail the list
-                    async with open_run(project, folder.id, Purpose.READ, quiet=True) as found:
-                        status = found.status
-                        ask_origin = not (found.sources and found.sources.error)
+            status, started_in_ci = _read_locally(project, folder)
+            if started_in_ci:
+                from_ci.append(folder.id)
         runs.append((folder, about._replace(status=status)))
-    return runs
+    latest = await _statuses_on_origin(project, from_ci)
+    return [(f, about._replace(status=latest.get(f.id, about.status))) for f, about in runs]
+
+
+async def _statuses_on_origin(project: Project, runs: list[str]) -> dict[str, str]:
+    """Return the status of each run that has a run ref. Stops as soon as origin fails."""
+    statuses: dict[str, str] = {}
+    if not (runs and project.repository and project.has_origin):
+        return statuses
+    origin = Origin(project.repository.pinned, pauses=())
+    origin.git = origin.git.using({"GIT_ASKPASS": ""})  # it could open a password dialog
+    with suppress(BatonError, TimeoutError):
+        with_ref = await asyncio.wait_for(remote_runs(origin), ORIGIN_TIMEOUT)
+        for run in (run for run in runs if run in with_ref):
+            with suppress(BatonError):  # an encrypted run ref, say, must not hide the other runs
+                async with (
+                    asyncio.timeout(ORIGIN_TIMEOUT),
+                    open_run(project, run, Purpose.READ, quiet=True) as found,
+                ):
+                    if found.sources and found.sources.error:
+                        break
+                    statuses[run] = found.status
+    return statuses
 
 
 def _read_locally(project: Project, folder: RunFolder) -> tuple[str, bool]:
-    """The run's status by this machine's store alone, and whether it came from CI."""
+    """Return the run's status in the local store, and whether it was started in CI."""
     try:
         with closing(Database.open(folder.database, time.time)) as store:
             return OpenRun(project, folder, store).status, is_from_ci(store.run)
