@@ -1,6 +1,6 @@
 """Baton: workflows that pass from one CI job to the next.
 
-The public Python API is what `__all__` lists. All else is private, and may change in any release.
+`__all__` lists the public Python API. Everything else is private and may change in any release.
 """
 
 from runner.cli import main

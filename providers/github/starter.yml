@@ -20,11 +20,11 @@ jobs:
           token: ${{ github.token }}
           push: false
           handoff: true
-          # install: claude # For a prompt, with the key below.
+          # install: claude # For a prompt, with the secret below.
         # env:
         #   ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
 
-  # Pushes the work. It runs no step, and takes only a run of the workflow and inputs that it names.
+  # Pushes the work. It runs no step, and accepts only a run with this workflow and these inputs.
   publish:
     needs: hello
     if: ${{ !cancelled() }}

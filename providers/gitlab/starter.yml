@@ -10,7 +10,7 @@ include:
       handoff: true
       # install: claude # For a prompt, with ANTHROPIC_API_KEY as a masked variable.
 
-  # Pushes the work. It runs no step, and takes only a run of the workflow and inputs that it names.
+  # Pushes the work. It runs no step, and accepts only a run with this workflow and these inputs.
   - component: $CI_SERVER_FQDN/GROUP/baton/baton@2
     inputs:
       job: hello-publish

@@ -1,4 +1,4 @@
-"""The table of job inputs as command-line options, and BATON_INPUT_* variables as arguments."""
+"""Build command-line options from the table of job inputs, and read BATON_INPUT_* variables."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections import defaultdict
@@ -12,23 +12,28 @@ from runner.errors import BatonError, Code
 
 
 def add_group(parser: ArgumentParser, group: Group) -> None:
+    """Add an option for each job input in `group`."""
     section = parser if group == "general" else parser.add_argument_group(group)
     for attribute, row in all_inputs().items():
         if row.group != group:
             continue
         name = flag(row)
-        how: dict[str, Any] = {"type": row.parse, "metavar": row.metavar, "default": row.default}
-        if row.name == "push":  # a local run tells "not given" from both --push and --no-push
-            name, how = "--push", {"action": BooleanOptionalAction}
+        settings: dict[str, Any] = {
+            "type": row.parse,
+            "metavar": row.metavar,
+            "default": row.default,
+        }
+        if row.name == "push":  # a local run has three cases: --push, --no-push and neither
+            name, settings = "--push", {"action": BooleanOptionalAction}
         elif row.is_switch:
-            how = {"action": "store_false" if row.default else "store_true"}
+            settings = {"action": "store_false" if row.default else "store_true"}
         elif row.repeatable:
-            how |= {"action": "append", "default": []}
-        section.add_argument(name, dest=attribute, help=help_text(row), **how)
+            settings |= {"action": "append", "default": []}
+        section.add_argument(name, dest=attribute, help=help_text(row), **settings)
 
 
 def flag(row: JobInput[Any]) -> str:
-    """The option that changes the input from its default."""
+    """Return the option that changes the input from its default."""
     return f"--no-{row.name}" if row.default is True else f"--{row.name}"
 
 
@@ -43,7 +48,7 @@ def help_text(row: JobInput[Any]) -> str:
 
 
 def from_environment(env: Mapping[str, str]) -> list[str]:
-    """The inputs as arguments. Each value is joined to its option, so it can never be one."""
+    """Return the inputs as arguments, in `--name=value` form so that no value can be an option."""
     arguments = []
     expands = _boolean("expand-variables", env)
     for row in all_inputs().values():
@@ -54,10 +59,10 @@ def from_environment(env: Mapping[str, str]) -> list[str]:
             arguments += [flag(row)] if _boolean(row.name, env) != row.default else []
             continue
         values = [text if row.name == "inputs" else text.strip()]  # YAML needs its indentation
-        if row.repeatable and row.forges != ():  # a wrapper's input gives one value a line
+        if row.repeatable and row.forges != ():  # a CI input has one value per line
             values = _lines(text)
             if expands and row.expand == "optional":
-                values = [value for line in values for value in _expanded(line, env)]
+                values = [value for line in values for value in _expand_variables(line, env)]
         arguments += [f"--{row.name}={value}" for value in values]
     return arguments
 
@@ -73,7 +78,7 @@ def _lines(text: str) -> list[str]:
     return [line for line in text.replace("\r\n", "\n").split("\n") if line.strip()]
 
 
-def _expanded(line: str, env: Mapping[str, str]) -> list[str]:
-    """`issue=$TEXT` is one input, whatever TEXT holds. A bare `$PAIRS` gives one for each line."""
+def _expand_variables(line: str, env: Mapping[str, str]) -> list[str]:
+    """Expand variables. `issue=$TEXT` stays one input, and a bare `$PAIRS` yields one per line."""
     text = Template(line).safe_substitute(defaultdict(str, env))
     return [text] if "=" in line else _lines(text)

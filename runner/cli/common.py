@@ -1,12 +1,11 @@
-"""What several commands do alike."""
-
-from __future__ import annotations
+"""Helpers that commands share: open the project or a run, load secrets, print a summary."""
 
 import logging
 import os
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -30,8 +29,8 @@ async def open_project(options: Namespace, console: Console) -> Project:
     return console.project
 
 
-def learn_secrets(project: Project, console: Console, run: Run | None = None) -> SecretSources:
-    """Read the project's secrets, and mask them from here on."""
+def load_secrets(project: Project, console: Console, run: Run | None = None) -> SecretSources:
+    """Read the project's secrets, and mask them in all later output."""
     secrets = project.secrets(run)
     console.masker = Masker(secrets.secrets(), secrets.log_secrets(), console.log.mask)
     console.knows_secrets = True
@@ -48,14 +47,16 @@ async def open_named_run(
     """Open the project and the run that the command line names, and mask the run's secrets."""
     project = await open_project(options, console)
     async with open_run(project, options.run, purpose, trial=trial) as found:
-        learn_secrets(project, console, found.run)
+        load_secrets(project, console, found.run)
         yield found
 
 
-async def drafted(project: Project, options: Namespace, console: Console, *, keep: bool) -> NewRun:
-    """The run that the starting options describe. Call `learn_secrets` first."""
-    start = RunRequest(options.name, options.inputs, options.input, options.last_valid)
-    draft = await draft_run(project, start, console.masker, keep=keep)
+async def draft_from_options(
+    project: Project, options: Namespace, console: Console, *, keep: bool
+) -> NewRun:
+    """Draft the run that the options describe. Call `load_secrets` first."""
+    request = RunRequest(options.name, options.inputs, options.input, options.last_valid)
+    draft = await draft_run(project, request, console.masker, keep=keep)
     for warning in draft.warnings:
         logger.info(str(warning))
     return draft
@@ -65,13 +66,11 @@ def show_run(
     summary: RunSummary, project: Project, console: Console, *, handed_on: bool = False
 ) -> None:
     masked = cast(RunSummary, console.masker.record(summary))
-    if console.as_json:
-        console.data(masked)
-    else:
-        console.show(summary_text(masked, handed_on=handed_on, has_origin=project.has_origin))
+    text = partial(summary_text, masked, handed_on=handed_on, has_origin=project.has_origin)
+    console.result(masked, text)
 
 
 def user_name(project: Project) -> str:
-    """Who is at this machine, for the record of an answer."""
-    named = project.repository and project.repository.pinned.setting("user.name")
-    return named or project.env.get("USER") or f"user {os.getuid()}"
+    """Return the local user's name, to record who answered a gate or cancelled a run."""
+    name = project.repository and project.repository.pinned.setting("user.name")
+    return name or project.env.get("USER") or f"user {os.getuid()}"

@@ -1,4 +1,4 @@
-"""Standard output and error. Text is masked here, and can command no terminal or CI runner."""
+"""Write to stdout and stderr, masking secrets and neutralising terminal and CI commands."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from runner.project.project import Project
     from runner.secrets.masker import Masker
 
-STALL_SECONDS = 3.0  # a reader that takes nothing for this long is not waited for
-HURRIED_SECONDS = 1.0
-# The login in a URL, and the value of a header that authenticates.
+STALL_SECONDS = 3.0  # at exit, stop waiting for a reader that reads nothing for this long
+INTERRUPTED_SECONDS = 1.0  # the longest wait at exit after a signal
+# The credentials in a URL, and the value of an authentication header.
 _CREDENTIAL = r"(?i)(?<=://)[^/\s]+(?=@)|((?:authorization|-token): ?)(?:[a-z]{5,6} )?\S+"
 
 
@@ -31,12 +31,12 @@ class Console:
         self.as_json = as_json
         self.verbose = False
         self.project: Project | None = None  # once it is open
-        self.knows_secrets = False  # whether `masker` has the project's
-        self._result_waits = False
+        self.knows_secrets = False  # whether `masker` has the project's secrets
+        self._result_is_queued = False
 
     @cached_property
     def masker(self) -> Masker:
-        """Knows the environment's secrets, until `learn_secrets` replaces it."""
+        """A masker for the environment's secrets. `load_secrets` replaces it."""
         from runner.secrets.masker import Masker
         from runner.secrets.sources import SecretSources
 
@@ -44,7 +44,7 @@ class Console:
 
     @cached_property
     def log(self) -> Log:
-        """Standard error, for text that is already masked. A CI job sets its platform's own."""
+        """The stderr log, for text that is already masked. A CI job sets its forge's log."""
         from providers.provider import GENERIC
 
         return GENERIC.open_log(self.write_error)
@@ -54,9 +54,9 @@ class Console:
         return self.project is not None
 
     def mask(self, text: str, *, is_debug: bool = False) -> str:
-        """Mask a log message, also of project secrets that the command has not read yet.
+        """Mask a log message, including project secrets that the command has not loaded yet.
 
-        Debug text quotes raw arguments, so it also loses whatever has the form of a credential.
+        Debug text quotes raw arguments, so anything that looks like a credential is removed too.
         """
         masker = self._early_masker if self.project and not self.knows_secrets else self.masker
         if not is_debug:
@@ -71,77 +71,83 @@ class Console:
 
         assert self.project
         try:
-            # From a copy, because reading a project's files fixes which folder it uses.
+            # Use a copy: once a project has read its files, it can no longer change folder.
             secrets = copy(self.project).secrets()
-        except (BatonError, OSError):  # the command reports that, if it needs them
+        except (BatonError, OSError):  # the command reports this if it needs the secrets
             return self.masker
         return Masker(secrets.secrets(), secrets.log_secrets())
 
     def message(self, text: str) -> None:
-        """A line on standard error that bypasses `logging`: a question, or the final error."""
+        """Write a line to stderr, bypassing `logging`. For questions and the final error."""
         self.log.text(self.masker.text(text) + "\n")
 
     def show(self, text: str) -> None:
-        """A command's result as text. It was built from masked parts, to spare ids and paths."""
+        """Print a result as text. The caller masks its parts, so ids and paths stay intact."""
         from providers.sanitize import sanitize_text
 
         self.write(sanitize_text(text).encode(errors="replace") + b"\n")
 
     def patch(self, patch: bytes) -> None:
-        """A masked diff: byte for byte into a pipe, so that it applies."""
+        """Print a masked diff. A pipe gets the exact bytes, so that the patch applies."""
         if sys.stdout.isatty():
             self.show(patch.decode(errors="replace").removesuffix("\n"))
         else:
             self.write(patch)
 
     def data(self, data: Any) -> None:
-        """A command's result as JSON, already masked."""
-        self._envelope({"data": data})
+        """Print an already masked result as JSON."""
+        self._print_json({"data": data})
 
-    def refuse(self, error: BatonError) -> None:
+    def result(self, data: Any, text: str | Callable[[], str]) -> None:
+        """Print `data` under --json, and otherwise `text`, which may be built lazily."""
         if self.as_json:
-            self._envelope(
-                {"error": {"code": error.code, "message": self.masker.text(error.message)}}
-            )
+            self.data(data)
+        else:
+            self.show(text if isinstance(text, str) else text())
+
+    def report_error(self, error: BatonError) -> None:
+        if self.as_json:
+            message = self.masker.text(error.message)
+            self._print_json({"error": {"code": error.code, "message": message}})
         else:
             self.message(f"baton: {error.code}: {error.message}")
 
     def write(self, data: bytes) -> None:
-        """To standard output. Where standard error has the same reader, it keeps its turn."""
-        errors = vars(self).get("_errors")
-        if errors and not errors.drain(at_most=0.05) and _have_one_reader():
-            if errors.has_room(len(data)):
-                errors.write(data)
-                self._result_waits = True
+        """Write to stdout, after any queued stderr output that goes to the same reader."""
+        writer = vars(self).get("_stderr_writer")
+        if writer and not writer.drain(at_most=0.05) and _streams_share_a_reader():
+            if writer.has_room(len(data)):
+                writer.write(data)
+                self._result_is_queued = True
                 return
-            errors.drain()
+            writer.drain()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
     def write_error(self, text: str) -> None:
-        """Never waits. A reader that stalls or leaves holds up no run: the logs are stored."""
+        """Write to stderr without blocking, so that a stalled reader cannot hold up a run."""
         data = text.encode(errors="replace")
-        if self._errors:
-            self._errors.write(data)
+        if self._stderr_writer:
+            self._stderr_writer.write(data)
         elif sys.stderr:
             with suppress(OSError):
                 sys.stderr.buffer.write(data)
                 sys.stderr.buffer.flush()
 
-    def close(self, *, hurried: bool) -> None:
-        """Let standard error catch up. Only a result is worth waiting on a pager for."""
-        if errors := vars(self).pop("_errors", None):
+    def close(self, *, interrupted: bool) -> None:
+        """Flush stderr. Wait indefinitely, as for a pager, only if the result is in the queue."""
+        if writer := vars(self).pop("_stderr_writer", None):
             try:
-                if hurried:
-                    errors.drain(at_most=HURRIED_SECONDS)
+                if interrupted:
+                    writer.drain(at_most=INTERRUPTED_SECONDS)
                 else:
-                    errors.drain(stall=float("inf") if self._result_waits else STALL_SECONDS)
+                    writer.drain(stall=float("inf") if self._result_is_queued else STALL_SECONDS)
             finally:
-                errors.close()
+                writer.close()
 
     @cached_property
-    def _errors(self) -> BufferedWriter | None:
-        """None where no reader can stall it."""
+    def _stderr_writer(self) -> BufferedWriter | None:
+        """A non-blocking writer for stderr, or None if writing to it cannot block."""
         try:
             fd = sys.stderr.fileno()
         except (AttributeError, OSError):  # closed, or replaced by a caller of `runner.main`
@@ -150,7 +156,7 @@ class Console:
 
         return None if stat.S_ISREG(os.fstat(fd).st_mode) else BufferedWriter(fd)
 
-    def _envelope(self, envelope: dict[str, Any]) -> None:
+    def _print_json(self, envelope: dict[str, Any]) -> None:
         import json
 
         # GitHub's runner obeys `##[` anywhere in a line.
@@ -158,7 +164,7 @@ class Console:
         self.write(text.encode(errors="replace") + b"\n")
 
 
-def _have_one_reader() -> bool:
+def _streams_share_a_reader() -> bool:
     try:
         return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
     except OSError:

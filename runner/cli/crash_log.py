@@ -1,4 +1,4 @@
-"""The log that an internal error leaves, for a bug report."""
+"""Write a crash log after an internal error, for use in a bug report."""
 
 import platform
 import subprocess
@@ -12,12 +12,12 @@ from tempfile import NamedTemporaryFile
 from runner import __version__
 from runner.store.home import make_home
 
-MOST_LOGS = 20
+MAX_LOGS = 20
 _LIBRARIES = ("pydantic", "PyYAML", "PyGithub", "python-gitlab", "requests", "keyring", "rich")
 
 
 def crash_report(error: Exception, arguments: Sequence[str], env: Mapping[str, str]) -> str:
-    """The versions, the command line and the traceback. The caller masks it."""
+    """Return the versions, the command line and the traceback. The caller must mask the text."""
     git = "unknown"
     with suppress(OSError, subprocess.SubprocessError):
         git = subprocess.check_output(["git", "--version"], env=env, text=True, timeout=5).strip()
@@ -32,10 +32,10 @@ def crash_report(error: Exception, arguments: Sequence[str], env: Mapping[str, s
 
 
 def write_crash_log(report: str, env: Mapping[str, str]) -> str:
-    """Store it in a file that only the user can read, and remove old ones. Returns its path."""
+    """Write the report to a private file, remove the oldest logs, and return the file's path."""
     folder = make_home(env) / "crash-logs"
     folder.mkdir(mode=0o700, exist_ok=True)
-    for old in sorted(folder.glob("*.log"), reverse=True)[MOST_LOGS - 1 :]:
+    for old in sorted(folder.glob("*.log"), reverse=True)[MAX_LOGS - 1 :]:
         old.unlink(missing_ok=True)
     now = time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime())
     with NamedTemporaryFile(dir=folder, prefix=now, suffix=".log", delete=False) as file:

@@ -1,4 +1,4 @@
-"""From arguments to an exit status. No exception gets past here."""
+"""Run the command that the arguments name, and turn errors and signals into exit statuses."""
 
 import atexit
 import gc
@@ -14,32 +14,32 @@ from typing import Any
 
 from providers.registry import PROVIDERS
 from runner.cli.console import Console
-from runner.cli.parser import PROTOCOL, parse
+from runner.cli.parser import PROTOCOL_COMMANDS, parse
 from runner.errors import BatonError, Code, Exit
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class _Signalled(KeyboardInterrupt):
-    """asyncio lets this kind through, and then stops its tasks with their processes."""
+class _SignalInterrupt(KeyboardInterrupt):
+    """A termination signal. asyncio propagates KeyboardInterrupt, and then cancels its tasks."""
 
 
 def dispatch(argv: Sequence[str] | None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    env = dict(os.environ)  # which would decode every variable again for each step
-    console = Console(env, as_json="--json" in own or not PROTOCOL.isdisjoint(own[:1]))
+    env = dict(os.environ)  # a copy, because os.environ decodes a variable on every read
+    console = Console(env, as_json="--json" in own or not PROTOCOL_COMMANDS.isdisjoint(own[:1]))
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (closed, as by `>&-`)
-    if argv is None:  # the process is Baton's own, and its exit need not search every object
+    if argv is None:  # Baton owns the process, so skip garbage collection at exit
         atexit.register(gc.freeze)
-    status: int = Exit.SIGNALLED + signal.SIGINT  # unless it gets to answer
+    status: int = Exit.SIGNALLED + signal.SIGINT  # stays so if the command is interrupted
     try:
-        with _raising_signals(), _collecting_seldom():
+        with _raise_on_signals(), _infrequent_gc():
             try:
-                status = _answer(arguments, console)
+                status = _run_and_report(arguments, console)
             finally:
-                console.close(hurried=status > Exit.SIGNALLED)
-    except _Signalled as signalled:
+                console.close(interrupted=status > Exit.SIGNALLED)
+    except _SignalInterrupt as signalled:
         return Exit.SIGNALLED + int(signalled.args[0])
     except KeyboardInterrupt:
         return Exit.SIGNALLED + signal.SIGINT
@@ -47,49 +47,49 @@ def dispatch(argv: Sequence[str] | None) -> int:
 
 
 @contextmanager
-def _raising_signals() -> Iterator[None]:
-    """While no driver listens. asyncio's own way would not end a read of standard input."""
+def _raise_on_signals() -> Iterator[None]:
+    """Raise on a signal until a driver takes over. asyncio's handlers cannot end a stdin read."""
 
     def interrupt(number: int, _: object) -> None:
-        raise _Signalled(number)
+        raise _SignalInterrupt(number)
 
-    before = {}
+    previous = {}
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                before[number] = signal.signal(number, interrupt)
+                previous[number] = signal.signal(number, interrupt)
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous.items():
             signal.signal(number, handler)
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Modules and a run's steps live to the end, and by default are searched again and again."""
-    before = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *before[1:])
+def _infrequent_gc() -> Iterator[None]:
+    """Collect garbage less often: most objects (modules, a run's steps) live until exit."""
+    previous = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *previous[1:])
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        gc.set_threshold(*previous)
 
 
-def _answer(arguments: list[str], console: Console) -> int:
+def _run_and_report(arguments: list[str], console: Console) -> int:
     try:
         try:
             return _run(arguments, console)
-        except SystemExit as leaving:  # --help and --version
-            return int(leaving.code or 0)
+        except SystemExit as system_exit:  # --help and --version
+            return int(system_exit.code or 0)
         except BrokenPipeError:
             raise
         except Exception as error:
-            console.refuse(_explained(error, arguments, console))
+            console.report_error(_to_baton_error(error, arguments, console))
             sys.stdout.flush()
             return Exit.REFUSED
-    except OSError as error:  # standard output takes nothing
-        # Python would complain once more as it flushes at exit.
+    except OSError as error:  # stdout cannot be written
+        # Otherwise Python reports the error again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return Exit.SIGNALLED + signal.SIGPIPE
@@ -107,25 +107,25 @@ def _run(arguments: list[str], console: Console) -> int:
     command = import_module(f"runner.cli.commands.{options.module}")
 
     def on_stray_error(_: object, context: dict[str, Any]) -> None:
-        # asyncio would print a traceback, and unmasked.
+        # asyncio would print an unmasked traceback.
         if isinstance(error := context.get("exception"), Exception):
-            console.message(f"warning: {_explained(error, arguments, console).message}")
+            console.message(f"warning: {_to_baton_error(error, arguments, console).message}")
 
     async def main() -> int:
         asyncio.get_running_loop().set_exception_handler(on_stray_error)
         with logging_to(console):
-            return int(await command.main(options, console))
+            return int(await command.main(options, console) or Exit.OK)
 
     return asyncio.run(main())
 
 
 def _forge_is_debugging(env: Mapping[str, str]) -> bool:
-    """A Baton inside a step inherits the forge's switch, but must not trace into the step's log."""
+    """Whether the forge's debug switch is on. Ignored inside a step, to keep its log clean."""
     return "BATON_RUN" not in env and any(each.is_debugging(env) for each in PROVIDERS.values())
 
 
-def _explained(error: Exception, arguments: list[str], console: Console) -> BatonError:
-    """The error to report for an exception. A bug also leaves a crash log."""
+def _to_baton_error(error: Exception, arguments: list[str], console: Console) -> BatonError:
+    """Return the error to report for an exception. For a bug, also write a crash log."""
     if isinstance(error, BatonError):
         return error
     if console.env.get("BATON_DEBUG"):
@@ -137,7 +137,7 @@ def _explained(error: Exception, arguments: list[str], console: Console) -> Bato
         return BatonError(Code.SYSTEM_ERROR, f"{where}{error.strerror or error}.")
     summary = f"{type(error).__name__}: {error}"
     evidence = "the output of the same command under BATON_DEBUG=1"
-    with suppress(Exception):  # nothing may hide the first error
+    with suppress(Exception):  # a failure here must not hide the original error
         from runner.cli.crash_log import crash_report, write_crash_log
 
         summary = console.mask(summary, is_debug=True)

@@ -1,4 +1,4 @@
-"""Asking the person at the terminal."""
+"""Ask the user at the terminal to answer a gate."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from runner.views.summary_text import wrapped
 
 
 def has_terminal() -> bool:
-    # A job in the background would be stopped by its first read.
+    # Require the foreground: a background process is suspended when it reads the terminal.
     try:
         return os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
@@ -22,26 +22,26 @@ def has_terminal() -> bool:
 
 
 class TerminalAsker:
-    def __init__(self, console: Console, progress: Progress, person: str) -> None:
-        self._console, self._progress, self._person = console, progress, person
+    def __init__(self, console: Console, progress: Progress, user: str) -> None:
+        self._console, self._progress, self._user = console, progress, user
 
     async def __call__(self, question: Question) -> Response | None:
-        """None once the person closes the input, which leaves the gates waiting."""
+        """Ask the question. Return None at end of input, which leaves the gates waiting."""
         async with self._progress.terminal():
-            _forget_typing()  # what was typed earlier approves nothing
+            _discard_input()  # earlier keystrokes must not approve anything
             try:
                 return await self._ask(question)
             except asyncio.CancelledError:
                 self._console.message("\nThe question is withdrawn.")
                 raise
             finally:
-                _forget_typing()  # nor may half an answer reach the shell
+                _discard_input()  # a partial answer must not reach the shell
                 self._console.message("")
 
     async def _ask(self, question: Question) -> Response | None:
         console, options, default = self._console, question["options"], question["default"]
         name = label(question["step"], question["pass"])
-        # Masked first: a secret that is broken over two lines would not be found.
+        # Mask before wrapping, which could split a secret over two lines.
         asked = revealed(console.masker.text(f"? {name} asks: {question['message'].strip()}"))
         enter = f"Enter means {default}. " if default else ""
         console.message("\n" + "\n".join(wrapped(asked, "  ")).lstrip())
@@ -53,24 +53,24 @@ class TerminalAsker:
                 console.message("")
                 return None
             word, _, note = line.strip().partition(" ")
-            if choice := _meant(word.rstrip(",:"), options) if word else default:
+            if choice := _match_option(word.rstrip(",:"), options) if word else default:
                 note = console.masker.text(note.strip())
-                return Response(choice, "terminal", self._person, note or None)
+                return Response(choice, "terminal", self._user, note or None)
             console.message(f"  Type {' or '.join(options)}.")
 
 
-def _meant(word: str, options: list[str]) -> str | None:
-    """The option itself, else the only one that it spells in another case, or begins."""
+def _match_option(word: str, options: list[str]) -> str | None:
+    """Return the one option that `word` matches: exactly, else ignoring case, else as a prefix."""
     folded = word.casefold()
-    fitting = (
+    matches = (
         [option for option in options if option == word]
         or [option for option in options if option.casefold() == folded]
         or [option for option in options if option.casefold().startswith(folded)]
     )
-    return fitting[0] if word and len(fitting) == 1 else None
+    return matches[0] if word and len(matches) == 1 else None
 
 
-def _forget_typing() -> None:
+def _discard_input() -> None:
     with suppress(termios.error):  # the terminal has hung up
         termios.tcflush(0, termios.TCIFLUSH)
 

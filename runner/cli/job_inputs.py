@@ -1,4 +1,4 @@
-"""The inputs of a job in a pipeline file, read by the parser of `baton ci` itself."""
+"""Validate the inputs of a job in a pipeline file, using the parser of `baton ci` itself."""
 
 from argparse import Namespace
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from runner.language.diagnostics import suggest
 
 
 def declare(job: PipelineJob) -> DeclaredJob:
+    """Parse the job's inputs into its settings, and report the invalid ones as findings."""
     options = _options({n: v for n, v in literal_inputs(job).items() if _is_valid(job, n, v)})
     if options.scatter and options.shard:
         error(job.location_of("scatter"), Finding.INVALID_INPUT, "a shard cannot also scatter")
@@ -37,11 +38,11 @@ def declare(job: PipelineJob) -> DeclaredJob:
     )
 
 
-def _unknown_input(job: PipelineJob, name: str) -> str | None:
-    """Why the job cannot be given an input of that name, or None if it can."""
+def _unknown_input_reason(job: PipelineJob, name: str) -> str | None:
+    """Return why the job does not accept an input of this name, or None if it does."""
     rows = {row.name: row for row in all_inputs().values()}
     known = list(inputs_of(job.provider.kind))
-    if job.inputs[name].is_variable:  # it bypasses the wrapper's inputs, and so can set any option
+    if job.inputs[name].is_variable:  # it bypasses the action or template, so can set any option
         known = [n for n, row in rows.items() if row.group or (row.exported and n in known)]
     if name in known:
         return None
@@ -56,13 +57,13 @@ def _unknown_input(job: PipelineJob, name: str) -> str | None:
 
 def _is_valid(job: PipelineJob, name: str, value: str) -> bool:
     """Check one input's name and value, and report what is wrong."""
-    if reason := _unknown_input(job, name):
+    if reason := _unknown_input_reason(job, name):
         error(job.location_of(name), Finding.UNKNOWN_INPUT, reason)
         return False
     try:
         _options({name: value})
-    except BatonError as refusal:
-        message = refusal.message.removeprefix(f"argument --{name}: ").partition(". See `")[0]
+    except BatonError as invalid:
+        message = invalid.message.removeprefix(f"argument --{name}: ").partition(". See `")[0]
         error(job.location_of(name), Finding.INVALID_INPUT, message)
         return False
     return True

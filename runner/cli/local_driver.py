@@ -1,11 +1,11 @@
-"""Driving a run on this machine, for `run` and `resume`, and what `ci` does alike."""
+"""Drive a run on this machine, for `baton run` and `baton resume`."""
 
 import logging
 import os
 from argparse import Namespace
 from pathlib import Path
 
-from runner.cli.common import learn_secrets, show_run, user_name
+from runner.cli.common import load_secrets, show_run, user_name
 from runner.cli.console import Console
 from runner.cli.gate_prompt import TerminalAsker, has_terminal
 from runner.cli.settings import driver_settings
@@ -30,27 +30,29 @@ logger = logging.getLogger(__name__)
 
 
 def local_settings(options: Namespace, project: Project, handoff: Path | None) -> DriverSettings:
-    """Call it first, so that a mistake in the options or the machine's config starts no run."""
+    """Build the driver's settings. Call it first, so that a bad option or config starts no run."""
     identity = Identity(kind="local", machine=os.uname().nodename, workspace=str(project.root))
     hitl, excluded = has_terminal(), [handoff] if handoff else []
     return driver_settings(options, identity, project.machine, hitl=hitl, excluded=excluded)
 
 
-async def drive_here(
+async def drive_locally(
     found: OpenRun, settings: DriverSettings, push: bool | None, console: Console, *, moved: bool
 ) -> int:
-    """`push` is None if neither option was given. `moved`: the checkout has left the run's base."""
+    """Drive the run as far as it can go, print its summary, and return the exit status.
+
+    `push` is None if neither option was given. `moved` means the checkout left the run's base.
+    """
     project, folder, store, sources = found.project, found.folder, found.store, found.sources
-    secrets, masker = learn_secrets(project, console, store.run), console.masker
+    secrets, masker = load_secrets(project, console, store.run), console.masker
     forge, ref, kinds = None, None, []
     if push is not False and any(step.deliver for step in all_steps(store.run.definitions)):
         from runner.project.forge_client import ForgeClient, deliveries
 
         forge = ForgeClient(project, secrets)
         kinds = deliveries(project, forge)
-    progress = progress_for(
-        console.log.text, console.write_error, console.env, terminal=os.isatty(2)
-    )
+    terminal = os.isatty(2)
+    progress = progress_for(console.log.text, console.write_error, console.env, terminal=terminal)
     context = RunContext(project, folder, store, settings, secrets, masker, progress, kinds, moved)
     workspace, schedule, pushes = context.workspace, context.schedule, bool(push)
     ask = TerminalAsker(console, progress, user_name(project)) if settings.hitl else None

@@ -1,9 +1,9 @@
-"""Every command and its arguments. A command's own module is imported only when it runs."""
+"""Define every command and its arguments. A command's module is imported only when it runs."""
 
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from providers.registry import PROVIDERS, forge_names
 from runner import __version__
@@ -11,7 +11,7 @@ from runner.ci.input_types import duration, positive
 from runner.cli.ci_options import add_group, from_environment
 from runner.errors import BatonError, Code
 
-PROTOCOL = frozenset({"start", "next", "report", "respond"})  # these always answer in JSON
+PROTOCOL_COMMANDS = frozenset({"start", "next", "report", "respond"})  # these always print JSON
 
 _Add = Callable[[ArgumentParser], object]
 
@@ -21,39 +21,29 @@ class _ArgumentParser(ArgumentParser):
         raise BatonError(Code.INVALID_USAGE, f"{message}. See `{self.prog} --help`.")
 
 
-def _json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+def _argument(*names: str, **settings: Any) -> _Add:
+    return lambda parser: parser.add_argument(*names, **settings)
 
 
-def _version(parser: ArgumentParser) -> None:
-    parser.add_argument("--version", action="version", version=f"baton {__version__}")
-
-
-def _run(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run's id, a unique prefix of it, or `last`")
-
-
-def _optional_step(parser: ArgumentParser) -> None:
-    _run(parser)
-    parser.add_argument("step", metavar="STEP", nargs="?", help="a step's path")
-
-
-def _starting(parser: ArgumentParser) -> None:
-    add_group(parser, "starting")
-
-
-def _driving(parser: ArgumentParser) -> None:
-    add_group(parser, "driving")
+_json = _argument("--json", action="store_true", help="print the result as one JSON object")
+_version = _argument("--version", action="version", version=f"baton {__version__}")
+_name = _argument("name", metavar="NAME", help="a workflow in .baton/workflows")
+_run = _argument("run", metavar="RUN", help="a run's id, a unique prefix of it, or `last`")
+_name_or_run = _argument("name", metavar="NAME|RUN", help="a workflow, or a run")
+_step = _argument("step", metavar="STEP", nargs="?", help="a step's path")
+_from = _argument("--from", dest="source", metavar="DIR", help="a downloaded handoff")
+_PAYLOAD_HELP = "the JSON payload, or - to read it from standard input"
+_payload = _argument("--json", dest="payload", metavar="PAYLOAD", required=True, help=_PAYLOAD_HELP)
+_DRIVER_HELP = "after `--`: the driver, which gets a run's id as its last argument"
+_driver = _argument("driver", metavar="COMMAND", nargs="+", help=_DRIVER_HELP)
+_starting = partial(add_group, group="starting")
+_driving = partial(add_group, group="driving")
 
 
 def _job(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", nargs="?", help="the workflow to resume or start")
     add_group(parser, "this job")
     parser.set_defaults(push=True)
-
-
-def _name(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a workflow in .baton/workflows")
 
 
 def _init(parser: ArgumentParser) -> None:
@@ -72,29 +62,11 @@ def _dry_run(parser: ArgumentParser) -> None:
     add("--pipeline", metavar="FILE", action="append", default=[], help=pipeline)
 
 
-def _from(parser: ArgumentParser) -> None:
-    parser.add_argument("--from", dest="source", metavar="DIR", help="a downloaded handoff")
-
-
-def _graph(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME|RUN", help="a workflow, or a run")
-
-
 def _respond(parser: ArgumentParser) -> None:
     parser.add_argument("step", metavar="STEP", help="the gate's path")
     parser.add_argument("choice", metavar="CHOICE", help="`yes`, `no`, or one of its options")
     parser.add_argument("--note", metavar="TEXT", help="later steps read it as steps.ID.note")
     parser.add_argument("--pass", dest="number", metavar="N", type=positive, help="only this pass")
-
-
-def _payload(parser: ArgumentParser) -> None:
-    text = "the JSON payload, or - to read it from standard input"
-    parser.add_argument("--json", dest="payload", metavar="PAYLOAD", required=True, help=text)
-
-
-def _conformance(parser: ArgumentParser) -> None:
-    text = "after `--`: the driver, which gets a run's id as its last argument"
-    parser.add_argument("driver", metavar="COMMAND", nargs="+", help=text)
 
 
 def _env(parser: ArgumentParser) -> None:
@@ -117,25 +89,22 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "init": ("Write a first workflow and its pipeline", (_init, _json)),
     "check": ("Check every workflow file", (_json,)),
     "pull": ("Check, and save each workflow's last valid version", (_json,)),
-    "run": (
-        "Start a run and drive it here",
-        (_name, _json, _starting, _driving, _dry_run),
-    ),
+    "run": ("Start a run and drive it here", (_name, _json, _starting, _driving, _dry_run)),
     "resume": ("Continue a run", (_run, _from, _json, _driving)),
     "ci": ("Drive a run as one CI job", (_json, _starting, _driving, _job)),
     "runs": ("List this repository's runs", (_json,)),
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
-    "logs": ("Print what a run's steps printed", (_optional_step, _json)),
-    "diff": ("Print what a run's steps changed", (_optional_step, _json)),
-    "graph": ("Print a workflow or a run as Mermaid", (_graph, _json)),
+    "logs": ("Print what a run's steps printed", (_run, _step, _json)),
+    "diff": ("Print what a run's steps changed", (_run, _step, _json)),
+    "graph": ("Print a workflow or a run as Mermaid", (_name_or_run, _json)),
     "page": ("Print a run as one HTML page", (_run, _json)),
     "respond": ("Answer a gate", (_run, _respond, _json)),
-    "retry": ("Retry unsuccessful steps", (_optional_step, _json)),
-    "cancel": ("Stop a step, or the whole run", (_optional_step, _json)),
+    "retry": ("Retry unsuccessful steps", (_run, _step, _json)),
+    "cancel": ("Stop a step, or the whole run", (_run, _step, _json)),
     "start": ("Create a run for an outside driver", (_name, _json, _starting)),
     "next": ("Ask for a lease, as an outside driver", (_run, _payload)),
     "report": ("Report on a lease, as an outside driver", (_run, _payload)),
-    "conformance": ("Check an outside driver", (_json, _conformance)),
+    "conformance": ("Check an outside driver", (_json, _driver)),
     "env": ("Set, unset or list secrets in the system keyring", (_env, _json)),
     "clean": ("Remove finished runs' worktrees and branches", (_clean, _json)),
     "schema": ("Print the JSON Schema of a workflow file", (_json,)),
@@ -164,7 +133,7 @@ def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
 
 
 def build_parser(command: str = "") -> ArgumentParser:
-    """The parser of that command, or else of plain `baton`."""
+    """Return the parser for `command`, or for plain `baton` if it is empty."""
     summary, adders = COMMANDS[command] if command else ("", (_version, _json))
     parser = _ArgumentParser(
         prog=f"baton {command}".strip(),

@@ -1,4 +1,4 @@
-"""Reading an outside driver's request."""
+"""Parse and validate the JSON payload of `baton next` and `baton report`."""
 
 import sys
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def read_payload(given: str, shape: type[T]) -> tuple[T, list[str]]:
-    """The request, and the fields in it that Baton does not know."""
+    """Return the validated payload and the paths of its unknown fields. `-` reads stdin."""
     try:
         if given == "-":
             data = sys.stdin.buffer.read(MAX_BYTES + 1)
@@ -29,14 +29,14 @@ def read_payload(given: str, shape: type[T]) -> tuple[T, list[str]]:
         request = TypeAdapter(shape).validate_python(raw, strict=True)
     except ValidationError as error:
         errors = reversed(error.errors()[:20])
-        problems = {_field(raw, e["loc"], e["type"] == "missing"): e["msg"] for e in errors}
+        problems = {_field_path(raw, e["loc"], e["type"] == "missing"): e["msg"] for e in errors}
         message = "; ".join(f"{field}: {cause}" for field, cause in sorted(problems.items()))
         raise BatonError(Code.INVALID_JSON, f"{message}.") from None
-    return request, list(_unknown(raw, request, ""))
+    return request, list(_unknown_fields(raw, request, ""))
 
 
-def _field(raw: Any, location: tuple[str | int, ...], missing: bool) -> str:
-    """The path to a field, less the names that pydantic gives to a union's members."""
+def _field_path(raw: Any, location: tuple[str | int, ...], missing: bool) -> str:
+    """Return a field's path, without the names that pydantic adds for the members of a union."""
     path = ""
     for at, part in enumerate(location):
         if isinstance(raw, list) and isinstance(part, int):
@@ -46,13 +46,13 @@ def _field(raw: Any, location: tuple[str | int, ...], missing: bool) -> str:
     return path.removeprefix(".") or "the payload"
 
 
-def _unknown(raw: Any, known: Any, path: str) -> Iterator[str]:
+def _unknown_fields(raw: Any, known: Any, path: str) -> Iterator[str]:
     if raw is known:
         return
     if isinstance(raw, list):
         for index, pair in enumerate(zip(raw, known, strict=True)):
-            yield from _unknown(*pair, f"{path}[{index}]")
+            yield from _unknown_fields(*pair, f"{path}[{index}]")
     elif isinstance(raw, dict):
         for name, value in raw.items():
             field = f"{path}.{name}".removeprefix(".")
-            yield from _unknown(value, known[name], field) if name in known else [field]
+            yield from _unknown_fields(value, known[name], field) if name in known else [field]

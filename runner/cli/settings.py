@@ -1,4 +1,4 @@
-"""From the driving options to a driver's settings."""
+"""Build a driver's settings from the command-line options and the machine's config."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def driver_settings(
     secret_hint: str | None = None,
     excluded: Sequence[Path] = (),
 ) -> DriverSettings:
-    """`machine` is None for a job that is only simulated, whose `--assets` are not on this one."""
+    """Return the settings. `machine` is None for a simulated job, whose `--assets` are ignored."""
     assets = Path(options.assets).resolve() if options.assets and machine else None
     if assets and not assets.is_dir():
         raise BatonError(Code.INVALID_USAGE, f"--assets {options.assets} is not a folder.")

@@ -1,1 +1,1 @@
-"""Checking an outside driver against scenario runs."""
+"""Test an outside driver against a set of scenarios. Start with scenarios.py."""

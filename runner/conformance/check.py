@@ -1,4 +1,4 @@
-"""How a driver did in a scenario, from the run and from git alone."""
+"""Check a driver's result in a scenario, using only the stored run and the git repository."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -21,19 +21,21 @@ class Verdict(NamedTuple):
     notes: list[str]  # what went wrong, or what the driver did not declare
 
 
-async def judge(scenario: Scenario, stage: SampleRepository) -> Verdict:
-    with closing(Database.open(stage.database, time.time)) as store:
+async def check_scenario(scenario: Scenario, sample: SampleRepository) -> Verdict:
+    with closing(Database.open(sample.database, time.time)) as store:
         run = store.run
-    problems = [problem async for problem in _in_checkout(scenario, run, stage.git)]
+    problems = [problem async for problem in _checkout_problems(scenario, run, sample.git)]
     problems += (f"It left its lease on {node.title} open." for node in run.leased.values())
     missing = sorted({word for held in still_held(run) for word in held["missing"]})
     failures = (node for node in run.root.descendants() if node.failure)
     has_failed = any(_state(node) != scenario.states.get(node.path) for node in failures)
     if scenario.optional and missing and not (problems or has_failed):
         return Verdict(scenario.name, "declined", [f"It does not declare {', '.join(missing)}."])
-    problems += _in_run(scenario, run)
+    problems += _run_problems(scenario, run)
     for path, files in scenario.ranges.items():
-        if path in run.latest and (problem := await _in_range(run.latest[path], files, stage.git)):
+        if path in run.latest and (
+            problem := await _range_problem(run.latest[path], files, sample.git)
+        ):
             problems.append(f'The `changes` of step "{path}" {problem}.')
     return Verdict(scenario.name, "failed" if problems else "passed", problems)
 
@@ -42,7 +44,7 @@ def _state(node: Node) -> str:
     return node.failure["code"] if node.failure else str(node.status)
 
 
-def _in_run(scenario: Scenario, run: Run) -> Iterator[str]:
+def _run_problems(scenario: Scenario, run: Run) -> Iterator[str]:
     for path, expected in scenario.states.items():
         node = run.latest.get(path)
         if node is None:
@@ -57,7 +59,7 @@ def _in_run(scenario: Scenario, run: Run) -> Iterator[str]:
             yield f'Step "{path}" was reported as using no tokens.'
 
 
-async def _in_checkout(scenario: Scenario, run: Run, git: Git) -> AsyncIterator[str]:
+async def _checkout_problems(scenario: Scenario, run: Run, git: Git) -> AsyncIterator[str]:
     head = await git.attempt("rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
     if head.stdout.decode().split() != [run.base["commit"], "refs/heads/main"]:
         yield "It moved the checkout's HEAD."
@@ -70,7 +72,7 @@ async def _in_checkout(scenario: Scenario, run: Run, git: Git) -> AsyncIterator[
         yield "It let a step run on long after its `expiresAt`."
 
 
-async def _in_range(node: Node, files: list[str], git: Git) -> str | None:
+async def _range_problem(node: Node, files: list[str], git: Git) -> str | None:
     changes = node.changes
     if changes is None:
         return "are missing"

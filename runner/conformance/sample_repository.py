@@ -1,4 +1,4 @@
-"""A scenario's repository, home and run, made in an empty folder."""
+"""Create a scenario's repository, Baton home and run in an empty folder."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.conformance.scenarios import KEY, TEXT, Scenario
+from runner.conformance.scenarios import SECRET, TEXT, Scenario
 from runner.engine import controls
 from runner.git.client import Git
 from runner.project.new_run import RunRequest, draft_run
@@ -33,13 +33,15 @@ class SampleRepository(NamedTuple):
     env: Mapping[str, str]  # for the driver
 
 
-async def set_stage(scenario: Scenario, folder: Path, env: Mapping[str, str]) -> SampleRepository:
-    git = await _repository(scenario, folder / "repo", env)
+async def create_sample(
+    scenario: Scenario, folder: Path, env: Mapping[str, str]
+) -> SampleRepository:
+    git = await _create_repository(scenario, folder / "repo", env)
     env = {
         **env,
         "BATON_HOME": str(folder / "home"),
-        "PATH": f"{_this_baton(folder / 'bin')}{os.pathsep}{env.get('PATH', os.defpath)}",
-        KEY: os.urandom(8).hex(),
+        "PATH": f"{_write_baton_script(folder / 'bin')}{os.pathsep}{env.get('PATH', os.defpath)}",
+        SECRET: os.urandom(8).hex(),
     }
     project = await Project.open(git.folder, env, None)
     start = RunRequest(scenario.name, pairs=[f"text={TEXT}"])
@@ -50,7 +52,7 @@ async def set_stage(scenario: Scenario, folder: Path, env: Mapping[str, str]) ->
     return SampleRepository(run.id, database, git, env)
 
 
-async def _repository(scenario: Scenario, folder: Path, env: Mapping[str, str]) -> Git:
+async def _create_repository(scenario: Scenario, folder: Path, env: Mapping[str, str]) -> Git:
     workflows = folder / ".baton/workflows"
     workflows.mkdir(parents=True)
     head = f"schemaVersion: v1alpha1\nname: {scenario.name}\ndescription: It {scenario.shows}.\n"
@@ -67,8 +69,8 @@ async def _repository(scenario: Scenario, folder: Path, env: Mapping[str, str]) 
     return git
 
 
-def _this_baton(folder: Path) -> Path:
-    """A folder for PATH, so that the driver's `baton` is the one that judges it."""
+def _write_baton_script(folder: Path) -> Path:
+    """Write a `baton` script that runs this installation. Return its folder, for PATH."""
     root = shlex.quote(str(Path(__file__).parents[2]))  # holds the `runner` package
     folder.mkdir()
     script = folder / "baton"

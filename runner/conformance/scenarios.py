@@ -1,11 +1,11 @@
-"""The runs that a driver is given, and how each must turn out."""
+"""The conformance scenarios: the workflows that a driver must run, and the expected results."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-KEY = "CONFORMANCE_KEY"
+SECRET = "CONFORMANCE_KEY"
 TEXT = "x\"; $(touch pwned) 'é' $HOME"  # also in text.txt, for a step to compare
-LATE_REF = "refs/late"
+LATE_REF = "refs/late"  # created only by a step that outlives its timeout
 
 
 class Scenario(NamedTuple):
@@ -15,7 +15,7 @@ class Scenario(NamedTuple):
     states: Mapping[str, str]  # path -> its failure's code, or else its status
     outputs: Mapping[str, Any] = {}
     ranges: Mapping[str, list[str]] = {}  # path -> the files that its commit range changes
-    optional: bool = False  # a driver may decline it, by what it leaves out of `can`
+    optional: bool = False  # a driver may decline it by omitting a capability from `can`
     dirties_checkout: bool = False
 
 
@@ -111,10 +111,10 @@ SCENARIOS = (
     ),
     Scenario(
         "keys",
-        "gives a key only to the step that requires it",
+        "gives a secret only to the step that requires it",
         f"""
-        - {{ id: has, requires: {{ env: [{KEY}] }}, command: test -n "${KEY}" }}
-        - {{ id: lacks, needs: [has], command: test -z "${KEY}" }}
+        - {{ id: has, requires: {{ env: [{SECRET}] }}, command: test -n "${SECRET}" }}
+        - {{ id: lacks, needs: [has], command: test -z "${SECRET}" }}
         """,
         states={"has": "succeeded", "lacks": "succeeded"},
         optional=True,

@@ -1,1 +1,1 @@
-"""The user's repository and its runs: opening and starting runs, init, doctor and clean."""
+"""The user's repository and its runs. Start with project.py, then new_run.py and open_run.py."""

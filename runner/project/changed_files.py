@@ -1,4 +1,4 @@
-"""Saying that a run goes on with files which have been edited since it pinned them."""
+"""Warn that a run still uses its pinned workflow files, although they have since been edited."""
 
 from runner.engine.run import Run
 from runner.language.diagnostics import listed
@@ -7,7 +7,7 @@ from runner.project.project import Project
 
 
 def changed_since_start(project: Project, run: Run) -> list[str]:
-    """Nothing for a run that is over, since none of its files will be used."""
+    """Return the pinned files that have changed. Empty for a finished run, which uses none."""
     return [] if run.root.settled else changed_files(run.definitions, project.files)
 
 

@@ -1,4 +1,4 @@
-"""Removing what finished runs left: worktrees and branches here, and their refs on origin."""
+"""Remove what finished runs leave behind: local worktrees and branches, and refs on origin."""
 
 import time
 from collections.abc import Mapping
@@ -26,14 +26,13 @@ from runner.store.handoff import Handoff
 from runner.store.run_ref import RunRef, Tip, remote_runs
 from runner.workspace import origin_branches
 from runner.workspace.clean import CleanResult, clean_pool, clean_run, forget_fetched
-from runner.workspace.origin_branches import remove_stale_records
 from runner.workspace.repository import Repository
 
 TOO_RECENT = "it is not as old as --older-than asks"
 
 
 class CleanOptions(NamedTuple):
-    run: str | None = None  # None: every run that is over
+    run: str | None = None  # None: every finished run
     force: bool = False
     remote: bool = False
     older_than: float | None = None  # seconds
@@ -43,12 +42,12 @@ class CleanOptions(NamedTuple):
         return self.older_than is not None and time.time() - last_change < self.older_than
 
 
-def not_over(run: str) -> BatonError:
+def _unfinished_error(run: str) -> BatonError:
     return BatonError(Code.INVALID_STATE, f"Run {run} is not over. First run `baton cancel {run}`.")
 
 
 async def clean(project: Project, options: CleanOptions) -> CleanResult:
-    """One run's, or those of every finished run. The runs' records and logs stay."""
+    """Clean up after one run, or after every finished run. Histories and logs are kept."""
     total, repository, name = CleanResult([], {}), project.repository, options.run
     if repository is None:
         return total
@@ -56,7 +55,7 @@ async def clean(project: Project, options: CleanOptions) -> CleanResult:
     if options.remote and project.has_origin:
         was_on_origin = await OriginCleaner(project, options, total).clean()
         if not options.dry_run:
-            await remove_stale_records(repository.origin)
+            await origin_branches.remove_stale_records(repository.origin)
     runs = project.home.runs()
     names = [name] if name else [folder.id for folder, about in runs if about.status in FINISHED]
     for each in names:
@@ -65,8 +64,8 @@ async def clean(project: Project, options: CleanOptions) -> CleanResult:
         async with open_run(project, each, Purpose.CHANGE_LOCAL) as found:
             if not found.run.root.settled:
                 if was_on_origin and options.dry_run:
-                    continue  # it ended elsewhere, which a dry run does not note here
-                raise not_over(found.run.id)
+                    continue  # it finished elsewhere, and a dry run does not record that locally
+                raise _unfinished_error(found.run.id)
             if not options.is_too_recent(found.run.now):
                 with driver_lock(found.folder.lock, found.run.id):
                     await _clean_one(repository, found, total, options)
@@ -105,7 +104,7 @@ class OriginCleaner:
         self._options, self._total = options, total
 
     async def clean(self) -> bool:
-        """Whether origin had anything of the run, or runs, that were asked for."""
+        """Clean the selected runs. Return whether origin had a branch or run ref of any."""
         name, home = self._options.run, self._project.home
         local = home.find(name, anywhere=True) if name else None
         wanted = local.id if local else name or ""
@@ -118,8 +117,7 @@ class OriginCleaner:
         for run in runs:
             with TemporaryFolder(home.root) as scratch:
                 try:
-                    key = state_key(self._project)
-                    ref = RunRef(self._repository.origin, run, scratch, key)
+                    ref = RunRef(self._repository.origin, run, scratch, state_key(self._project))
                     await self._clean_one(ref, branches.get(run, {}))
                 except BatonError as error:
                     if name:
@@ -135,24 +133,22 @@ class OriginCleaner:
         state = await ref.state(tip)
         lines = state.lines() if state else local_lines(folder) if folder else []
         run = history.load(lines) if lines else None
-        # A claim on a run that is known to be finished is only a reason to keep it: see below.
+        # A claim on a finished run is not an error, but `_reason_to_keep` keeps the ref.
         claimed = bool(tip.holder) and run is None
         if driver_at_work(folder, claimed=claimed) or (run and not run.root.settled):
-            raise not_over(ref.run)
-        if options.older_than and options.is_too_recent(
-            await self._last_change(run, tip, branches)
-        ):
+            raise _unfinished_error(ref.run)
+        if options.older_than and options.is_too_recent(await self._changed_at(run, tip, branches)):
             if options.run:
                 self._keep(label, TOO_RECENT)
             return
-        has_bundle = bool(state and not options.force and await self._has_work(state, run))
+        has_bundle = bool(state and not options.force and await self._has_unmerged_work(state, run))
         if not options.force and (why := _reason_to_keep(ref.run, run, tip, has_bundle=has_bundle)):
             self._keep(label, why)
             return
         if run and state and folder and not options.dry_run:
             record_end_locally(folder, lines)
         all_gone = await self._clean_branches(run, branches)
-        if run and not folder:  # `diff` leaves refs here even so
+        if run and not folder:  # `baton diff` creates local refs even for a run not stored here
             cleaned = await clean_run(
                 self._repository, run.id, run.base, force=options.force, dry_run=options.dry_run
             )
@@ -165,8 +161,8 @@ class OriginCleaner:
                 await ref.delete(tip)
             self._total.removed.append(f"{label} on origin")
 
-    async def _has_work(self, state: Handoff, run: Run | None) -> bool:
-        """Whether its bundle has commits that are not merged. Only who has them can have merged."""
+    async def _has_unmerged_work(self, state: Handoff, run: Run | None) -> bool:
+        """Whether the run's bundle has unmerged commits. Missing commits count as unmerged."""
         with TemporaryFolder(self._project.home.root) as scratch:
             if not state.write_bundle(scratch / "bundle"):
                 return False
@@ -175,34 +171,38 @@ class OriginCleaner:
             return True
         return tips != await origin_branches.merged_or_empty_tips(self._repository, run.base, tips)
 
-    async def _last_change(self, run: Run | None, tip: Tip, branches: Mapping[str, str]) -> float:
+    async def _changed_at(self, run: Run | None, tip: Tip, branches: Mapping[str, str]) -> float:
         if run:
             return run.now
-        if tip.commit:
-            return await origin_branches.last_commit_time(self._repository, [tip.commit])
-        return await origin_branches.last_commit_time(self._repository, [*branches.values()])
+        commits = [tip.commit] if tip.commit else [*branches.values()]
+        return await origin_branches.last_commit_time(self._repository, commits)
 
     async def _clean_branches(self, run: Run | None, branches: Mapping[str, str]) -> bool:
-        """Whether none is left. With no record of the run, they are set against origin's HEAD."""
+        """Delete the run's removable branches, and return whether none is left.
+
+        If the run's history is unavailable, the branches are compared with origin's HEAD.
+        """
         base = run.base if run else Base(ref=None, commit=None)
-        reported = [copy.tip for copy in run.branch_nodes.values() if copy.tip] if run else []
-        spent = await origin_branches.merged_or_empty_tips(
+        reported = [node.tip for node in run.branch_nodes.values() if node.tip] if run else []
+        merged_or_empty = await origin_branches.merged_or_empty_tips(
             self._repository, base, set(branches.values()), reported
         )
         kept = {}
         for ref, tip in branches.items():
-            if tip not in spent and (why := await self._reason_to_keep_unmerged(run, ref)):
+            if tip not in merged_or_empty and (
+                why := await self._reason_to_keep_unmerged(run, ref)
+            ):
                 kept[ref] = why
-        doomed = {ref: tip for ref, tip in branches.items() if ref not in kept}
+        to_delete = {ref: tip for ref, tip in branches.items() if ref not in kept}
         if not self._options.dry_run:
-            kept |= await origin_branches.remove_branches(self._repository, doomed)
-        self._total.removed.extend(f"{ref} on origin" for ref in doomed if ref not in kept)
+            kept |= await origin_branches.remove_branches(self._repository, to_delete)
+        self._total.removed.extend(f"{ref} on origin" for ref in to_delete if ref not in kept)
         for ref, why in kept.items():
             self._keep(ref, why)
         return not kept
 
     async def _reason_to_keep_unmerged(self, run: Run | None, ref: str) -> str | None:
-        """To delete a branch closes its pull request, which a sweep must not do."""
+        """Return why the branch must stay, if so. A bulk clean must not close a pull request."""
         if not self._options.force:
             return "it is not merged"
         if self._options.run:
@@ -212,20 +212,19 @@ class OriginCleaner:
         if self._forge.token:
             pull_request = await self._forge.call(lambda api: api.find_pull_request(branch))
             return pull_request and f"{pull_request.url} is open. {hint}"
-        copy = run.branch_nodes.get(branch) if run else None
-        url = copy and copy.pr_url
+        node = run.branch_nodes.get(branch) if run else None
+        url = node and node.pr_url
         return f"{url} may be open, and there is no token to ask with. {hint}" if url else None
 
     async def _leave_marker(self, run: Run | None, lines: list[str]) -> None:
-        """So that a job which starts later repeats no `once` step, and undoes no cancel."""
+        """Push a marker, so that a later job neither repeats a `once` step nor undoes a cancel."""
         if run is None:
             return
         cancelled = run.root.status is Status.CANCELLED and last_scatter(lines) < len(lines)
         if cancelled or any(step.once for step in all_steps(run.definitions)):
             origin, name = self._repository.origin, markers.removal_marker(cancelled=cancelled)
-            pushed = await markers.push_marker(
-                origin, run.id, name, await markers.list_markers(origin, run.id)
-            )
+            existing = await markers.list_markers(origin, run.id)
+            pushed = await markers.push_marker(origin, run.id, name, existing)
             if not pushed.ok:
                 message = f"Origin refused the marker that must replace it: {pushed.reason}"
                 raise BatonError(Code.GIT_FAILED, message)

@@ -1,4 +1,4 @@
-"""Clearing away what a killed driver left on this machine."""
+"""Clean up the processes and worktrees that a killed driver left on this machine."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ from runner.store.home import RunFolder
 
 
 async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
-    """Stop its steps, and tidy the idle worktrees. The caller holds the run's driver lock."""
+    """Stop orphaned steps and repair the worktree pool. The caller holds the driver lock."""
     await stop_orphans(folder.processes)
     if project.repository and left_leases:
         from runner.workspace.manager import repair_pool
@@ -18,8 +18,8 @@ async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases
         repair_pool(project.repository)
 
 
-async def clear_unless_driven(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
-    """A live driver stops its own steps."""
+async def clean_up_if_no_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
+    """Clean up unless a driver is alive, in which case it stops its own steps."""
     if folder.lock.exists() and not is_held(folder.lock):
         with suppress(BatonError), driver_lock(folder.lock, folder.id):
             await clear_after_driver(project, folder, left_leases=left_leases)

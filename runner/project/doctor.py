@@ -1,6 +1,4 @@
-"""What this machine can do. Every probe has a time limit, and none asks the person anything."""
-
-from __future__ import annotations
+"""The checks of `baton doctor`. Every probe has a timeout, and none prompts the user."""
 
 import asyncio
 import os
@@ -13,9 +11,8 @@ from pathlib import Path
 from providers.errors import ProviderError
 from providers.registry import forge_names
 from providers.repository import from_origin
-from runner.agents import registry
 from runner.agents.installation import find_program
-from runner.agents.registry import TOOLS
+from runner.agents.registry import TOOLS, tool_info
 from runner.errors import BatonError
 from runner.git.client import error_output
 from runner.git.config import without_credentials
@@ -28,10 +25,10 @@ from runner.sandbox.policy import SandboxSupport
 from runner.store.home import home_folder
 from runner.views.doctor import Check
 
-PATIENCE = 15.0  # seconds, for each probe; they run side by side
+PROBE_TIMEOUT = 15.0  # seconds, for each probe; they run concurrently
 OLDEST_GIT = (2, 32)
 
-# Naming the back end unlocks nothing. It runs apart, because finding one can hang on D-Bus.
+# Prints the keyring's back end without unlocking it. Run as a subprocess, because D-Bus can hang.
 _KEYRING = """
 import keyring
 chosen = keyring.get_keyring()
@@ -40,28 +37,28 @@ print(chosen.name if chosen.priority > 0 else "")
 """
 
 
-async def examine(cwd: Path, env: Mapping[str, str], folder: str | None) -> list[Check]:
+async def run_checks(cwd: Path, env: Mapping[str, str], folder: str | None) -> list[Check]:
     checks = [await _git(env), _home(env)]
     probes = [*(_tool(name, env) for name in TOOLS), _keyring(env), _sandbox(env)]
     if all(check["status"] == "ok" for check in checks):
         try:
             project = await Project.open(cwd, env, folder)
-            project.machine  # noqa: B018 (reading it checks it)
+            project.machine  # noqa: B018 (reading the config validates it)
         except BatonError as error:
             checks.append(_broken("settings", error.message, None))
         else:
             checks.append(await _repository(project))
-            probes += [_branches(project), _push(project), _requests(project)]
+            probes += [_branches(project), _push(project), _pull_requests(project)]
     return checks + await asyncio.gather(*probes)
 
 
 async def _git(env: Mapping[str, str]) -> Check:
     hint = "Install git {}.{} or later, and put it on PATH.".format(*OLDEST_GIT)
-    worked, said = await _ask(["git", "--version"], env)
-    version = re.search(r"(\d+)\.(\d+)", said)
-    if not (worked and version) or tuple(map(int, version.groups())) < OLDEST_GIT:
-        return _broken("git", said, hint)
-    return _ok("git", said)
+    succeeded, output = await _run_probe(["git", "--version"], env)
+    version = re.search(r"(\d+)\.(\d+)", output)
+    if not (succeeded and version) or tuple(map(int, version.groups())) < OLDEST_GIT:
+        return _broken("git", output, hint)
+    return _ok("git", output)
 
 
 def _home(env: Mapping[str, str]) -> Check:
@@ -86,10 +83,10 @@ async def _repository(project: Project) -> Check:
 
 
 async def _branches(project: Project) -> Check:
-    """What a run with branches would be refused for."""
+    """Run the preflight checks that a run with branches must pass."""
     if not (repository := project.repository):
         return _missing("branches", "They need a git repository.", None)
-    origin = Origin(repository.pinned, time_limit=PATIENCE, pauses=())
+    origin = Origin(repository.pinned, time_limit=PROBE_TIMEOUT, pauses=())
     if problems := await problems_here(repository) + await problems_on_origin(origin):
         details, hints = zip(*problems, strict=True)
         return _missing("branches", " ".join(details), " ".join(hints))
@@ -101,31 +98,32 @@ async def _tool(name: str, env: Mapping[str, str]) -> Check:
     install = f"`npm install -g {package}@{tested}`"
     if not (path := find_program(name, env)):
         return _missing(name, "It is not on PATH. A prompt needs one agent.", f"Run {install}.")
-    worked, said = await _ask([path, "--version"], env)
-    if not worked:
-        return _missing(name, f"{path} does not start: {said}", f"Run {install}.")
-    version = re.search(r"\d+(\.\d+)+", said)
+    succeeded, output = await _run_probe([path, "--version"], env)
+    if not succeeded:
+        return _missing(name, f"{path} does not start: {output}", f"Run {install}.")
+    version = re.search(r"\d+(\.\d+)+", output)
     detail = f"{version[0] if version else 'An unknown version'} at {path}"
     if not version or version[0] != tested:
         detail += f" (Baton is tested with {tested})"
-    keys = registry.tool_info(name, env, {}).credentials
-    key = next(filter(env.get, keys), None)
-    return _ok(name, f"{detail}, with {key or f'no {keys[0]}, so it needs its own login'}")
+    names = tool_info(name, env, {}).credentials
+    secret = next(filter(env.get, names), None)
+    return _ok(name, f"{detail}, with {secret or f'no {names[0]}, so it needs its own login'}")
 
 
 async def _keyring(env: Mapping[str, str]) -> Check:
-    worked, said = await _ask([sys.executable, "-P", "-c", _KEYRING], env)
-    if worked and said:
-        return _ok("keyring", said)
-    hint = "Give keys as environment variables, or start one, such as gnome-keyring."
-    return _missing("keyring", said or "There is none for `baton env set` to use.", hint)
+    succeeded, output = await _run_probe([sys.executable, "-P", "-c", _KEYRING], env)
+    if succeeded and output:
+        return _ok("keyring", output)
+    hint = "Give secrets as environment variables, or start one, such as gnome-keyring."
+    return _missing("keyring", output or "There is none for `baton env set` to use.", hint)
 
 
 async def _sandbox(env: Mapping[str, str]) -> Check:
     try:
-        support = await asyncio.wait_for(probe(env), PATIENCE)
+        support = await asyncio.wait_for(probe(env), PROBE_TIMEOUT)
     except TimeoutError:
-        support = SandboxSupport(None, f"bubblewrap {_no_answer()}: reinstall it")
+        obstacle = f"bubblewrap gave no answer in {PROBE_TIMEOUT:g} seconds: reinstall it"
+        support = SandboxSupport(None, obstacle)
     if support.back_end == "bubblewrap":
         return _ok("sandbox", "bubblewrap works")
     hint = f"{support.obstacle}."
@@ -146,17 +144,19 @@ async def _push(project: Project) -> Check:
     if not (repository and project.has_origin):
         detail = "There is no remote named origin, so branches stay on this machine."
         return _missing("push", detail, "Run `git remote add origin URL`.")
-    origin = Origin(repository.pinned, time_limit=PATIENCE, pauses=())
-    # Either asks origin for the right to push, and changes nothing there.
+    origin = Origin(repository.pinned, time_limit=PROBE_TIMEOUT, pauses=())
+    # With no commit this is a deletion. Either way, the dry run tests the permission to push.
     refspec = f"{commit or ''}:refs/heads/baton/doctor-{os.urandom(4).hex()}"
     done = await origin.attempt("push", "--dry-run", "--no-verify", "origin", refspec)
     if not done.returncode:
         return _ok("push", f"{origin.url} accepts a trial push")
-    hint = "Make `git push --dry-run origin HEAD` work without a question: log in, or add a key."
+    hint = (
+        "Make `git push --dry-run origin HEAD` work without a question: log in, or add an SSH key."
+    )
     return _missing("push", f"{origin.url}: {without_credentials(error_output(done))}", hint)
 
 
-async def _requests(project: Project) -> Check:
+async def _pull_requests(project: Project) -> Check:
     url = project.repository.origin.url if project.repository else ""
     if not url:
         return _missing("requests", f"`deliver: pr` needs an origin on {forge_names()}.", None)
@@ -172,20 +172,16 @@ async def _requests(project: Project) -> Check:
     return _missing("requests", detail, f"Set {names[0]}, or run `baton env set {names[0]}`.")
 
 
-async def _ask(argv: Sequence[str], env: Mapping[str, str]) -> tuple[bool, str]:
-    """Whether the program succeeded, and the last line that it printed."""
+async def _run_probe(argv: Sequence[str], env: Mapping[str, str]) -> tuple[bool, str]:
+    """Run a program. Return whether it succeeded, and the last line of its output."""
     try:
-        done = await asyncio.wait_for(capture(Command(argv, Path("/"), env)), PATIENCE)
+        done = await asyncio.wait_for(capture(Command(argv, Path("/"), env)), PROBE_TIMEOUT)
     except TimeoutError:
-        return False, f"It {_no_answer()}."
+        return False, f"It gave no answer in {PROBE_TIMEOUT:g} seconds."
     except BatonError as error:
         return False, error.message
-    said = done.stderr or done.stdout if done.returncode else done.stdout
-    return not done.returncode, said.decode(errors="replace").strip().rpartition("\n")[2][:300]
-
-
-def _no_answer() -> str:
-    return f"gave no answer in {PATIENCE:g} seconds"
+    output = done.stderr or done.stdout if done.returncode else done.stdout
+    return not done.returncode, output.decode(errors="replace").strip().rpartition("\n")[2][:300]
 
 
 def _ok(name: str, detail: str) -> Check:

@@ -1,4 +1,4 @@
-"""The forge's API, reached only when needed and never on the driver's loop."""
+"""Call the forge's API from async code: connect on first use, and run each call in a thread."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ class ForgeClient:
         repository: HostedRepository | None = None,
         token: str | None = None,
     ) -> None:
-        """Without `repository`, it is the one behind origin's URL."""
+        """`repository` defaults to the one that origin's URL names."""
         self._project, self._secrets = project, secrets
         self._repository, self._token = repository, token
-        self.refuses_token = False  # in the last call
-        self._lock = asyncio.Lock()  # so that a cancelled call stops no other
+        self.refuses_token = False  # whether the last call was unauthorized
+        self._lock = asyncio.Lock()  # cancelling a call stops the client, so run one at a time
 
     @cached_property
     def repository(self) -> HostedRepository:
@@ -46,7 +46,7 @@ class ForgeClient:
 
     @property
     def token(self) -> str | None:
-        """None also where origin is no forge that Baton knows."""
+        """The API token, or None if there is none or origin is not on a known forge."""
         try:
             names = self.repository.provider.token_variables
         except ProviderError:
@@ -54,11 +54,7 @@ class ForgeClient:
         return self._token or next(filter(None, map(self._secrets.value, names)), None)
 
     async def call(self, ask: Callable[[Forge], T], code: Code = Code.PLATFORM_FAILED) -> T:
-        """Raises a BatonError with that code, the platform's reason and the hint."""
-        async with self._lock:
-            return await self._call(ask, code)
-
-    async def _call(self, ask: Callable[[Forge], T], code: Code) -> T:
+        """Run `ask` on the API. A forge error is raised as a BatonError with `code`."""
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
 
@@ -68,18 +64,19 @@ class ForgeClient:
             except Exception as error:
                 future.set_exception(error)
 
-        # A daemon, because a job that is told to stop cannot wait for a reply.
-        threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
-        self.refuses_token = False
-        try:
-            return await asyncio.wrap_future(future)
-        except ProviderError as error:
-            self.refuses_token = error.kind is ForgeErrorKind.UNAUTHORIZED
-            raise BatonError(code, str(error)) from error
-        except asyncio.CancelledError:
-            if abandoned := vars(self).pop("_forge", None):
-                abandoned.stop()
-            raise
+        async with self._lock:
+            # A daemon thread, so that a job that is told to stop need not wait for the reply.
+            threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
+            self.refuses_token = False
+            try:
+                return await asyncio.wrap_future(future)
+            except ProviderError as error:
+                self.refuses_token = error.kind is ForgeErrorKind.UNAUTHORIZED
+                raise BatonError(code, str(error)) from error
+            except asyncio.CancelledError:
+                if abandoned := vars(self).pop("_forge", None):
+                    abandoned.stop()
+                raise
 
     @cached_property
     def _forge(self) -> Forge:
@@ -87,19 +84,19 @@ class ForgeClient:
 
 
 def deliveries(project: Project, forge: ForgeClient) -> list[Literal["pr", "push"]]:
-    """What a driver that may push can deliver from here."""
+    """Return the kinds of delivery available here to a driver that may push."""
     if not project.has_origin:
         return []
     return ["pr", "push"] if forge.token else ["push"]
 
 
 def thread_name(thread: Thread) -> str:
-    """How a run's header stores the thread."""
+    """Return the thread in the form that a run's header stores."""
     return f"{thread.kind}:{thread.number}"
 
 
 def thread_of(run: Run) -> Thread | None:
-    """The issue or pull request whose event started the run, if any."""
+    """Return the issue or pull request whose event started the run, if any."""
     kind, _, number = (run.header["origin"].get("thread") or "").partition(":")
     if not re.fullmatch("[0-9]{1,20}", number):
         return None

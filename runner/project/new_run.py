@@ -1,6 +1,4 @@
-"""Making a run from a workflow's name, its inputs and the checkout."""
-
-from __future__ import annotations
+"""Create a run from a workflow's name, its inputs and the checkout."""
 
 import logging
 import os
@@ -29,7 +27,7 @@ MAX_INPUT_BYTES = 16 * 2**20
 
 
 class RunRequest(NamedTuple):
-    """What the person or the pipeline asked for."""
+    """The workflow and inputs that the user or the pipeline asked for."""
 
     name: str
     inputs: str | None = None  # JSON or YAML, or @FILE
@@ -43,16 +41,16 @@ class NewRun(NamedTuple):
     warnings: list[Diagnostic]
 
 
-async def draft_run(project: Project, start: RunRequest, masker: Masker, *, keep: bool) -> NewRun:
-    """All that a run would begin with. `keep` stores the last valid versions, as `pull` does."""
+async def draft_run(project: Project, request: RunRequest, masker: Masker, *, keep: bool) -> NewRun:
+    """Validate the request and build the run's header. `keep` caches the valid workflows."""
     pulled = project.pull()
     if keep:
         project.keep(pulled, masker)
-    definitions = pulled.pin(start.name, last_valid=start.last_valid)
-    inputs = given_inputs(start, definitions)
+    definitions = pulled.pin(request.name, last_valid=request.last_valid)
+    inputs = given_inputs(request, definitions)
     _refuse_secrets(masker, inputs, definitions)
     header = new_header(project, definitions, inputs, await project.head())
-    return NewRun(header, definitions, pulled.warnings(start.name))
+    return NewRun(header, definitions, pulled.warnings(request.name))
 
 
 def new_run_id() -> str:
@@ -75,7 +73,7 @@ def new_header(
 
 
 async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = ()) -> Run:
-    """The run, not yet stored. Changes in the `excluded` folders draw no warning."""
+    """Start the run in memory, and warn of uncommitted changes outside `excluded`."""
     run = controls.start(draft.header, draft.definitions)
     if project.repository and "pipeline" not in draft.header["origin"]:
         await project.repository.clone_id.keep()
@@ -92,8 +90,9 @@ async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = 
     return run
 
 
-def given_inputs(start: RunRequest, definitions: Definitions) -> dict[str, Json]:
-    document, source = start.inputs, "--inputs"
+def given_inputs(request: RunRequest, definitions: Definitions) -> dict[str, Json]:
+    """Read and validate the inputs from `--inputs` and `--input`."""
+    document, source = request.inputs, "--inputs"
     if document and document.startswith("@"):
         source = document[1:]
         try:
@@ -106,16 +105,16 @@ def given_inputs(start: RunRequest, definitions: Definitions) -> dict[str, Json]
             cause = "it is not UTF-8; save it as that" if isinstance(error, UnicodeError) else error
             raise BatonError(Code.INVALID_INPUTS, f"Cannot read {source}: {cause}.") from None
     declared = definitions.workflows[definitions.name].inputs
-    return read_inputs(declared, document, start.pairs, source)
+    return read_inputs(declared, document, request.pairs, source)
 
 
 def _refuse_secrets(masker: Masker, inputs: dict[str, Json], definitions: Definitions) -> None:
-    places = {f'The input "{name}"': value for name, value in inputs.items()}
-    for place, value in (places | dict(definitions.files)).items():
-        if key := masker.find_in(value):
-            hint = f", and give the step `requires: {{env: [{key}]}}`" * (key != GIT_LABEL)
+    values = {f'The input "{name}"': value for name, value in inputs.items()}
+    for where, value in (values | dict(definitions.files)).items():
+        if secret := masker.find_in(value):
+            hint = f", and give the step `requires: {{env: [{secret}]}}`" * (secret != GIT_LABEL)
             raise BatonError(
                 Code.INVALID_INPUTS,
-                f"{place} holds the value of the secret {key}, and a run stores no secret. "
+                f"{where} holds the value of the secret {secret}, and a run stores no secret. "
                 f"Remove it{hint}.",
             )

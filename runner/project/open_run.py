@@ -1,11 +1,9 @@
-"""`open_run`: the one way in which a command opens a stored run.
+"""Open a stored run. Every command that names a run goes through `open_run`.
 
-A run is looked for in this machine's store first. One that is not there, or that was started in
-CI, is read from its run ref or a handoff (see `remote/`). A CI job, which may also start a run,
-puts the same steps together in ci/job_run.py.
+The local store is tried first. A run that is not there, or that was started in CI, is read from its
+run ref or a handoff (see `remote/`). A CI job, which may also start a run, combines the same steps
+in ci/job_run.py.
 """
-
-from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -33,11 +31,11 @@ async def open_run(
     push: bool | None = None,
     quiet: bool = False,
 ) -> AsyncIterator[OpenRun]:
-    """Open the run that `name` means: an id, a unique prefix of one, or `last`.
+    """Open the run identified by `name`: an id, a unique prefix of one, or `last`.
 
-    For CANCEL, `trial` is first applied to a copy, so that a refused cancel displaces no job.
+    For CANCEL, `trial` is first applied to a copy, so that an invalid cancel stops no job.
     For DRIVE, `handoff` is a folder to take the run from, and `push=False` leaves it unclaimed.
-    With `quiet`, an origin that cannot be read draws no warning.
+    With `quiet`, no warning is logged if origin cannot be read.
     """
     folder = None if handoff else project.home.find(name, anywhere=True)
     with ExitStack() as stack:
@@ -61,7 +59,7 @@ async def open_run(
         from runner.project.remote.open import open_remote, restore_to_drive
 
         if purpose is Purpose.DRIVE:
-            stack.close()  # the local store is locked again, and may be replaced
+            stack.close()  # `restore_to_drive` takes the lock again, and may replace the store
             opening = restore_to_drive(project, name, handoff, push)
         else:
             opening = open_remote(project, name, local, purpose, trial, quiet=quiet)
@@ -70,9 +68,9 @@ async def open_run(
 
 
 async def _refuse_from_other_folder(found: OpenRun) -> None:
-    """Refuse another folder's run, unless that folder is gone and this one has what it needs.
+    """Reject another folder's run, unless that folder is gone and this one can continue it.
 
-    That is how a run is recognised whose folder was moved with no id: one of 1.0, or outside git.
+    The exception covers a moved folder with no clone id: one used by Baton 1.0, or outside git.
     """
     project, folder, run = found.project, found.folder, found.run
     if folder.path.is_relative_to(project.home.path):
@@ -83,10 +81,8 @@ async def _refuse_from_other_folder(found: OpenRun) -> None:
     if repository and (owner := repository.clone_id.other_clones().get(folder.path.parts[-3])):
         folders.append(owner.parent if owner.name == ".git" else owner)
     own = next((each for each in folders if each != project.root and each.exists()), None)
-    commits = [
-        *filter(None, (run.base["commit"], *(copy.tip for copy in run.branch_nodes.values())))
-    ]
-    if commits:
+    tips = (node.tip for node in run.branch_nodes.values())
+    if commits := [commit for commit in (run.base["commit"], *tips) if commit]:
         fits = repository is not None and not await repository.missing_commits(commits)
     else:
         fits = pins_the_same(project.files, {}, run.definitions, TOOLS)

@@ -1,6 +1,4 @@
-"""What is bound to fail once a step has a branch. It is looked for before any step runs."""
-
-from __future__ import annotations
+"""Before any step runs, find git set-up problems that would make a step with a branch fail."""
 
 import asyncio
 import os
@@ -21,7 +19,7 @@ from runner.language.definition import WorkflowAction
 from runner.project.runs import is_from_ci
 from runner.workspace.repository import Repository
 
-_ORIGIN_SECONDS = 20  # that the steps may wait for origin to answer
+_ORIGIN_SECONDS = 20  # the longest that this check may delay the steps
 _HEADS = "refs/heads/"
 _SIGNERS = {"openpgp": "gpg", "x509": "gpgsm", "ssh": "ssh-keygen"}
 
@@ -40,80 +38,82 @@ async def check_run(
     pushes: bool,
     may_deliver: bool,
 ) -> str | None:
-    """Check the run for a driver with these `labels` and `only`. The run is left as it is.
+    """Run the checks that apply to a driver with these `labels` and `only`. Changes nothing.
 
     A problem raises `git_failed`, or is returned as a warning if the run is of format 1.
-    `pushes`: the driver pushes branches even without a delivery.
+    `pushes` means that the driver pushes branches even without a delivery.
     """
     steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
     if run.root.settled or not (steps and repository and run.base["commit"]):
         return None
-    problems = (
-        await problems_here(repository, run.id) if _may_commit(run, set(labels), only) else []
-    )
+    may_commit = _may_commit(run, set(labels), only)
+    problems = await problems_here(repository, run.id) if may_commit else []
     # In CI, a job that may not push leaves the delivery to a later one.
     delivers = any(step.deliver for step in steps) and (may_deliver or is_from_ci(run))
     if pushes or delivers:
         problems += await problems_on_origin(repository.origin, run.id)
     text = "\n".join(f"{each.detail} {each.hint}" for each in problems)
-    if not text or run.definitions.run_format == 1:  # what 1.0 began must be able to finish
+    if not text or run.definitions.run_format == 1:  # a run from 1.0 must be able to finish
         return text or None
     again = f"No step was started. Then run this job again, or `baton resume {run.id}`."
     raise BatonError(Code.GIT_FAILED, f"{text}\n{again}")
 
 
 def _may_commit(run: Run, labels: set[str], only: Sequence[str] | None) -> bool:
-    """Whether a step that is left, and that this driver can take, may have a branch."""
-    return any(
-        (node.mode in ("new", "continue") or isinstance(node.step.action, WorkflowAction))
-        and labels.issuperset(node.step.requires.labels)
-        and (
-            only is None
-            or isinstance(node.step.action, WorkflowAction)
-            or matches_globs(node, tuple(only))
-        )
-        for node in run.nodes.values()
-        if node.is_step and not node.settled
-    )
+    """Whether this driver can take a remaining step that may have a branch."""
+    for node in run.nodes.values():
+        if node.is_step and not node.settled and labels.issuperset(node.step.requires.labels):
+            selected = only is None or matches_globs(node, tuple(only))
+            is_workflow = isinstance(node.step.action, WorkflowAction)
+            if is_workflow or (selected and node.mode in ("new", "continue")):
+                return True
+    return False
 
 
 async def problems_here(repository: Repository, run: str | None = None) -> list[PreflightProblem]:
-    branches, filters = await asyncio.gather(_branches_here(repository, run), _filters(repository))
-    return [*branches, *filters, *_signer(repository), *_write_access(repository)]
+    branches, filters = await asyncio.gather(
+        _local_name_conflicts(repository, run), _filter_problems(repository)
+    )
+    return [
+        *branches,
+        *filters,
+        *_signing_problems(repository),
+        *_write_access_problems(repository),
+    ]
 
 
 async def problems_on_origin(origin: Origin, run: str | None = None) -> list[PreflightProblem]:
-    """None where origin cannot be read, which a push will report."""
-    names, found = _names_in_the_way(run), {}
+    """Find conflicting branch names on origin. If it cannot be read, a push will report that."""
+    names, found = _conflicting_names(run), {}
     with suppress(BatonError, TimeoutError):
         async with asyncio.timeout(_ORIGIN_SECONDS):
             found = await origin.ls_remote(*names)
     hint = "Rename it there, or delete it with `git push origin --delete {}`."
-    return [_in_the_way("Origin", name, hint) for name in names if name in found]
+    return [_name_conflict("Origin", name, hint) for name in names if name in found]
 
 
-def _names_in_the_way(run: str | None) -> list[str]:
-    """A ref's name cannot also be a folder of refs."""
+def _conflicting_names(run: str | None) -> list[str]:
+    """Return the refs that would block Baton's branches: a ref cannot also be a folder of refs."""
     return [f"{_HEADS}baton", *([f"{_HEADS}baton/{run}"] if run else [])]
 
 
-def _in_the_way(where: str, ref: str, hint: str) -> PreflightProblem:
+def _name_conflict(where: str, ref: str, hint: str) -> PreflightProblem:
     name = ref.removeprefix(_HEADS)
     detail = f"{where} has a branch named {name}, so git cannot make Baton's, under {name}/."
     return PreflightProblem(detail, hint.format(name))
 
 
-async def _branches_here(repository: Repository, run: str | None) -> list[PreflightProblem]:
-    # As globs, or each would also list all the branches beneath it.
-    globs = [f"{name[:-1]}[{name[-1]}]" for name in _names_in_the_way(run)]
+async def _local_name_conflicts(repository: Repository, run: str | None) -> list[PreflightProblem]:
+    # Use globs, because a plain name also matches every branch beneath it.
+    globs = [f"{name[:-1]}[{name[-1]}]" for name in _conflicting_names(run)]
     options = ["--ignore-case"] if repository.pinned.enabled("core.ignorecase") else []
     listed = await repository.git.text("for-each-ref", "--format=%(refname)", *options, *globs)
     hint = "Rename it with `git branch -m {} NEW-NAME`."
-    return [_in_the_way("This repository", ref, hint) for ref in listed.split()]
+    return [_name_conflict("This repository", ref, hint) for ref in listed.split()]
 
 
-async def _filters(repository: Repository) -> list[PreflightProblem]:
-    """Without its filter, git would give steps LFS pointers, and commit their files raw."""
+async def _filter_problems(repository: Repository) -> list[PreflightProblem]:
+    """Find missing git filters. Without LFS, steps would read pointers and commit raw files."""
     problems = []
     for name, file in (await _filters_in_use(repository)).items():
         setting, key = repository.pinned.setting, f"filter.{name}"
@@ -134,17 +134,17 @@ async def _filters(repository: Repository) -> list[PreflightProblem]:
 
 
 async def _filters_in_use(repository: Repository) -> dict[str, str]:
-    """Each filter that the checkout's attributes name, and a file that does."""
+    """Map each filter in the checkout's .gitattributes files to one file that names it."""
     found: dict[str, str] = {}
     for path in await repository.git.items("ls-files", "-z", "--", ":(glob)**/.gitattributes"):
         file = repository.root / path
-        if not file.is_symlink() and file.is_file():  # git follows no link here
+        if not file.is_symlink() and file.is_file():  # git ignores a symlinked .gitattributes
             for name in re.findall(rb"(?m)^[ \t]*[^#\s].*?[ \t]filter=(\S+)", file.read_bytes()):
                 found.setdefault(os.fsdecode(name), path)
     return found
 
 
-def _signer(repository: Repository) -> Iterator[PreflightProblem]:
+def _signing_problems(repository: Repository) -> Iterator[PreflightProblem]:
     setting = repository.pinned.setting
     kind = setting("gpg.format") or "openpgp"
     general = setting("gpg.program") if kind == "openpgp" else None
@@ -154,17 +154,16 @@ def _signer(repository: Repository) -> Iterator[PreflightProblem]:
         yield PreflightProblem(detail, "Install it, or run `git config commit.gpgsign false`.")
 
 
-def _write_access(repository: Repository) -> Iterator[PreflightProblem]:
+def _write_access_problems(repository: Repository) -> Iterator[PreflightProblem]:
     folder = repository.pinned.common_dir
     if not os.access(folder / "objects", os.W_OK):
         hint = "Run Baton as its owner. In a container job, that is `--user`, or else root."
-        yield PreflightProblem(
-            f"This user cannot write to {folder}, where steps' commits are kept.", hint
-        )
+        detail = f"This user cannot write to {folder}, where steps' commits are kept."
+        yield PreflightProblem(detail, hint)
 
 
 def _missing_program(repository: Repository, command: str) -> str | None:
-    """The program that a shell command starts with, if that is plain to see and not there."""
+    """Return the program that a simple shell command starts with, if it is not installed."""
     with suppress(ValueError, IndexError):
         program = shlex.split(command)[0]
         if re.fullmatch(r"[\w./ +-]+", program) and not _is_installed(repository, program):

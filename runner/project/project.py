@@ -62,19 +62,22 @@ class Project:
         token: str | None = None,
         mapped_agents: Collection[str] = (),
     ) -> Project:
-        """`folder` replaces .baton, and `token` the checkout's credentials for origin.
+        """Open the project that contains `cwd`.
 
-        `mapped_agents` are those that `--tools` gives a tool.
+        `folder` replaces .baton, `token` replaces the checkout's credentials for origin, and
+        `mapped_agents` are the agent names that `--tools` defines.
         """
         repository = await Repository.discover(cwd, env, make_home(env), token=token)
         project = cls(cwd, env, repository, folder, mapped_agents)
-        if repository and (project.home.path / "runs").is_dir():  # they may be from 1.0
+        if (
+            repository and (project.home.path / "runs").is_dir()
+        ):  # runs from 1.0 have no clone id yet
             await repository.clone_id.keep()
         return project
 
     @property
     def folder_name(self) -> str:
-        """Baton's folder from the root, or in full if it lies outside."""
+        """The workflow folder's path: relative to the root, or absolute if it lies outside."""
         inside = self.folder.is_relative_to(self.root)
         return str(self.folder.relative_to(self.root) if inside else self.folder)
 
@@ -95,20 +98,21 @@ class Project:
         return read_machine_config(self.home.root / "config.yaml", likely)
 
     def follow(self, run: Run) -> None:
-        """Use the folder that a local run was started with, unless another was asked for."""
+        """Switch to the workflow folder that a local run started with, unless --dir was given."""
         origin = run.header["origin"]
         if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
             self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
 
     def pull(self) -> CheckedFolder:
+        """Read and validate every workflow."""
         agents = [*self.machine.tools, *self._mapped_agents]
         return pull(self.files, self.home.read_workflow_cache(self.folder_name), agents, TOOLS)
 
     def keep(self, pulled: CheckedFolder, masker: Masker) -> dict[str, str]:
-        """Store the last valid versions. Gives those left out, with the secret that each holds."""
-        copies = pulled.kept["workflows"]
-        unsafe = {name: key for name in copies if (key := masker.find_in(copies[name]["files"]))}
-        safe = {name: copy for name, copy in copies.items() if name not in unsafe}
+        """Cache the valid workflows. Return those left out, each with the secret that it holds."""
+        valid = pulled.kept["workflows"]
+        unsafe = {name: found for name in valid if (found := masker.find_in(valid[name]["files"]))}
+        safe = {name: workflow for name, workflow in valid.items() if name not in unsafe}
         self.home.write_workflow_cache(self.folder_name, {**pulled.kept, "workflows": safe})
         return unsafe
 
@@ -139,7 +143,7 @@ class Project:
 
 
 def _git_settings(repository: Repository) -> Iterator[tuple[str, str]]:
-    """All that a step's git could show, also those that Baton's own git ignores."""
+    """Yield every git setting that a step could print, including those that Baton ignores."""
     yield from repository.pinned.settings
     yield from ((row.key, row.value) for row in repository.pinned.left_out)
     for submodule in repository.submodules.values():

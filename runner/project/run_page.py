@@ -1,4 +1,4 @@
-"""Gathering the logs and diffs that a run's page shows."""
+"""Collect the logs and diffs for a run's HTML page."""
 
 import asyncio
 
@@ -18,42 +18,41 @@ from runner.workspace.repository import Repository
 LOG_LIMITS = 128 * 1024, 2 * 2**20
 DIFF_LIMITS = 256 * 1024, 2 * 2**20
 _FETCH_SECONDS = 20
-_FETCH_FAILURES = 3  # after so many, origin is not asked again
+_FETCH_FAILURES = 3  # stop fetching after this many
 
 
 async def build_page(
     project: Project, run: Run, folder: RunFolder, masker: Masker, *, driver_at_work: bool = False
 ) -> str:
     nodes = passes_to_show(run)
-    log_limit = _share(LOG_LIMITS, sum(bool(node.attempts) for node in nodes))
-    diff_limit = _share(DIFF_LIMITS, sum(bool(_range(node)) for node in nodes))
+    log_limit = _limit_per_pass(LOG_LIMITS, sum(bool(node.attempts) for node in nodes))
+    diff_limit = _limit_per_pass(DIFF_LIMITS, sum(bool(_commit_range(node)) for node in nodes))
     diffs = _Diffs(project.repository, masker)
     evidence = {}
     for node in nodes:
         log, diff = Excerpt(log_limit // 4, log_limit - log_limit // 4), Excerpt(diff_limit, 0)
         await _read_log(folder, node, masker, log)
-        changes = _range(node)
+        changes = _commit_range(node)
         evidence[node] = Evidence(log, diff, await diffs.read(changes, diff) if changes else None)
-    return page_html(
-        run, evidence, masker, driver_at_work=driver_at_work, has_origin=project.has_origin
-    )
+    has_origin = project.has_origin
+    return page_html(run, evidence, masker, driver_at_work=driver_at_work, has_origin=has_origin)
 
 
-def _share(limits: tuple[int, int], passes: int) -> int:
+def _limit_per_pass(limits: tuple[int, int], passes: int) -> int:
     return min(limits[0], limits[1] // max(passes, 1))
 
 
-def _range(node: Node) -> Changes | None:
+def _commit_range(node: Node) -> Changes | None:
     return node.changes if node.changes and node.changes["from"] != node.changes["to"] else None
 
 
 async def _read_log(folder: RunFolder, node: Node, masker: Masker, into: Excerpt) -> None:
-    mask = masker.stream()  # again, for this driver may know more secrets
+    mask = masker.stream()  # mask again: this process may know more secrets
     for block in StepLog(folder.logs, node.path, node.number).read() if node.attempts else ():
         into.add(mask.feed(block))
         await asyncio.sleep(0)
     into.add(mask.finish())
-    if node.log and not into.size:  # a run from its ref has only this much
+    if node.log and not into.size:  # a run read from its run ref has only the log's tail
         into.add(masker.data(node.log.encode(errors="replace")))
 
 
@@ -63,7 +62,7 @@ class _Diffs:
         self._failures = 0
 
     async def read(self, changes: Changes, into: Excerpt) -> str | None:
-        """Gives the reason, if the diff cannot be had."""
+        """Write the masked diff to `into`. Return the reason if it is unavailable."""
         if self._repository is None:
             return "This page was made outside the run's repository."
         ends, mask = (changes["from"], changes["to"]), self._masker.stream()

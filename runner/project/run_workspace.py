@@ -1,4 +1,4 @@
-"""One run's access to the workspace package: its worktrees, pushes and bundles."""
+"""The workspace objects of one run: its worktree manager, publisher and bundler."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class RunWorkspace:
-    """Its parts are made on first use, so a run pays only for the kinds of step that it has."""
+    """Creates each part on first use, so that a run imports only what its steps need."""
 
     _project: Project
     _folder: RunFolder
     _store: Store
     _masker: Masker
     _assets: Path | None
-    is_local: bool  # the clone is a person's own, and not a CI job's
+    is_local: bool  # the clone is a user's, not a CI job's
 
     @property
     def has_commits(self) -> bool:
@@ -88,7 +88,7 @@ class RunWorkspace:
         return OriginMerger(self.repository, RunInfo(run.id, run.definitions.name), run.base)
 
     async def kept_work(self) -> dict[str, str]:
-        """Ref -> commit. What a stopped step reported too late for its branch gets a ref first."""
+        """Return the kept commits by ref, after adding refs for late reports of stopped steps."""
         if not self.has_commits:
             return {}
         repository, run = self.repository, self._store.run
@@ -100,5 +100,5 @@ class RunWorkspace:
         return kept
 
     def may_be_the_users(self, commit: str) -> bool:
-        """On a laptop, what no step reported may be a person's own work, and theirs to push."""
+        """Whether the commit may be the user's own work: in a local clone, no step reported it."""
         return self.is_local and commit not in self._store.run.strays

@@ -1,4 +1,4 @@
-"""An open run, the purposes that one is opened for, and whether it is running."""
+"""`OpenRun`, the purposes for which a run is opened, and the test of whether it is running."""
 
 from __future__ import annotations
 
@@ -38,15 +38,16 @@ class Purpose(Enum):
 
 
 def driver_at_work(folder: RunFolder | None, *, claimed: bool = False) -> bool:
-    """Whether a built-in driver has the run: by its lock here, or by a claim on its run ref.
+    """Whether a built-in driver is active: it holds the local lock, or a claim on the run ref.
 
-    Leases do not tell: a driver has none while it asks at a gate, and a crash leaves them open.
+    Leases cannot show this: a driver has none while it asks at a gate, and a crash leaves them
+    open.
     """
     return claimed or (folder is not None and is_held(folder.lock))
 
 
 class OpenRun:
-    """A stored run, as `open_run` gives it."""
+    """A stored run, as `open_run` yields it."""
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class OpenRun:
         *,
         claimed: bool = False,
     ) -> None:
-        """`sources` are those of a run from CI. `claimed` means that someone else holds it."""
+        """`sources` is set for a CI run. `claimed` means that someone else holds its claim."""
         self.project, self.folder, self.store, self.sources = project, folder, store, sources
         self._claimed = claimed
 
@@ -83,7 +84,7 @@ class OpenRun:
     @contextmanager
     def change(self, operation: str) -> Iterator[Run]:
         """Change the run in one atomic operation, without driving it."""
-        # A crashed driver leaves its leases open, and the time since then must cost nothing.
+        # A crashed driver leaves its leases open, and the time since must not count against them.
         crashed = bool(self.run.leased) and not self.is_running
         with self.store.change(operation, clock_ran=not crashed) as run:
             self._stop_waiting_for_dead_driver(run)
@@ -104,6 +105,7 @@ def not_found(name: str) -> BatonError:
 
 
 def refuse_from_inside(project: Project, run: str) -> None:
+    """Raise if this command was started by a step of the same run."""
     if project.env.get("BATON_RUN") == run:
         raise BatonError(
             Code.NESTED_WORKFLOW,

@@ -1,4 +1,4 @@
-"""The commands that check workflows and look at runs, with their envelopes and exit statuses."""
+"""The commands that validate workflows and inspect runs: their output and exit statuses."""
 
 import json
 import os
@@ -24,11 +24,11 @@ EDIT = """
 HOSTILE = 'x"; $(touch pwned) ${{ github.token }}'
 
 
-def test_the_module_and_the_script_are_one_program(tmp_path):
+def test_python_m_runner_and_the_baton_script_print_the_same_version(tmp_path):
     script = Path(sys.executable).with_name("baton")
     for command in (COMMAND, [script]):
-        said = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True)
-        assert said.stdout == f"baton {__version__}\n"
+        done = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True)
+        assert done.stdout == f"baton {__version__}\n"
 
 
 def test_check_stores_nothing_and_pull_keeps_a_version_for_last_valid(project):
@@ -75,7 +75,7 @@ def test_runs_are_listed_newest_first_and_found_by_a_prefix_or_last_from_any_fol
     assert "Give more of the id" in baton("status", "r", "--json").error["message"]
 
 
-def test_a_run_has_the_documented_fields_and_its_diff_applies(project):
+def test_run_prints_the_documented_json_fields_and_plain_step_output(project):
     baton = project(EDIT)
     done = baton.run()
     fields = "run workflow status end failure outputs tokens base held unpushed kept gates steps"
@@ -83,6 +83,11 @@ def test_a_run_has_the_documented_fields_and_its_diff_applies(project):
     assert "[one] said\n" in done.err
     assert "\x1b" not in done.err
     assert baton("logs", "last", "one").out == "said\n"
+
+
+def test_diff_prints_one_steps_changes_or_a_patch_that_applies(project):
+    baton = project(EDIT)
+    baton.run()
     [row] = baton("diff", "last", "two", "--json").data["diffs"]
     assert (row["step"], "a.txt" in row["diff"]) == ("two", False)
     patch = baton("diff", "last").out.encode()
@@ -90,7 +95,7 @@ def test_a_run_has_the_documented_fields_and_its_diff_applies(project):
     assert [(baton.repo / name).read_bytes() for name in ("a.txt", "b.txt")] == [b"a\r\n", b"b\n"]
 
 
-def test_a_run_that_waits_exits_3_and_the_commands_that_it_prints_finish_it(project):
+def test_a_waiting_run_exits_3_and_prints_the_commands_that_finish_it(project):
     baton = project("steps: [{id: ship, approve: Ship it, command: mark shipped}]")
     waiting = baton("run", "flow")
     assert waiting.status == 3
@@ -108,7 +113,7 @@ def test_graph_draws_a_ci_run_that_this_machine_has_never_seen(isolated, tmp_pat
     assert (drawn["run"], "succeeded" in drawn["mermaid"]) == (run, True)
 
 
-def test_dir_replaces_the_folder_and_later_commands_remember_it(project):
+def test_dir_option_selects_the_workflow_folder_and_resume_remembers_it(project):
     [other] = workflow("steps: [{id: a, approve: Go, command: mark ci}]").values()
     baton = project("steps: [{id: a, command: mark default}]", {"ci/workflows/flow.yaml": other})
     assert baton.run("--dir", "ci").status == 3
@@ -117,7 +122,7 @@ def test_dir_replaces_the_folder_and_later_commands_remember_it(project):
 
 
 @pytest.mark.parametrize("way", ["pair", "json", "file"])
-def test_a_hostile_input_reaches_a_command_as_that_text(project, tmp_path, way):
+def test_an_input_with_shell_syntax_reaches_a_command_as_literal_text(project, tmp_path, way):
     baton = project("""
         inputs: { text: string }
         steps: [{ id: a, env: { TEXT: "{{ inputs.text }}" }, command: 'mark "$TEXT"' }]
@@ -143,7 +148,7 @@ def test_a_hostile_input_reaches_a_command_as_that_text(project, tmp_path, way):
         ("run flow --dry", "unrecognized arguments"),
     ],
 )
-def test_bad_usage_exits_2_with_one_line_or_one_envelope(baton, arguments, words):
+def test_invalid_usage_exits_2_with_a_one_line_or_json_error(baton, arguments, words):
     done = baton(*arguments.split())
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
     assert done.err.startswith("baton: invalid_usage: ")

@@ -62,7 +62,7 @@ def test_logs_before_the_secrets_are_read_leak_none(project, monkeypatch):
 
 @pytest.fixture
 def main(tmp_path, monkeypatch, capfd):
-    """`main(command, *options)` runs it in this process, and gives the status and the stderr."""
+    """`main(command, *options)` runs it in this process, and returns the status and stderr."""
     monkeypatch.chdir(seeded_repo(tmp_path / "repo", DECLARED))
     monkeypatch.setenv("PHRASE", SECRET)
 
@@ -133,7 +133,7 @@ def test_baton_debug_prints_the_masked_traceback(main, monkeypatch):
 
 
 def test_only_the_newest_crash_logs_are_kept(main, monkeypatch):
-    monkeypatch.setattr(crash_log, "MOST_LOGS", 2)
+    monkeypatch.setattr(crash_log, "MAX_LOGS", 2)
     printed = [main(crash)[1] for _ in range(3)]
     assert len(crash_logs()) == 2 and any(str(path) in printed[-1] for path in crash_logs())
 

@@ -1,4 +1,4 @@
-"""Sound drivers pass the scenarios, by either route, and faulty ones do not."""
+"""Correct drivers pass the scenarios, through the engine or the CLI, and faulty ones fail."""
 
 import asyncio
 import json
@@ -13,10 +13,10 @@ from unittest.mock import patch
 import pytest
 
 from runner.agents.registry import TOOLS
-from runner.conformance.check import judge
-from runner.conformance.run_scenario import put_through
-from runner.conformance.sample_repository import set_stage
-from runner.conformance.scenarios import KEY, SCENARIOS
+from runner.conformance.check import check_scenario
+from runner.conformance.run_scenario import run_scenario
+from runner.conformance.sample_repository import create_sample
+from runner.conformance.scenarios import SCENARIOS, SECRET
 from runner.engine.messages import DriverProfile, identity_of
 from runner.engine.protocol import answer_next
 from runner.engine.reports import report
@@ -30,17 +30,19 @@ NAMED = {scenario.name: scenario for scenario in SCENARIOS}
 MODES = {"workspace": ["read-only", "new", "continue"]}
 
 
-def through_the_engine(stage):
+def through_the_engine(sample):
     def call(verb, run_id, payload):
         driver = payload["driver"]
-        offer = DriverProfile(identity_of(driver), driver["can"], tuple(TOOLS), frozenset({KEY}))
+        profile = DriverProfile(
+            identity_of(driver), driver["can"], tuple(TOOLS), frozenset({SECRET})
+        )
         try:
             with (
-                closing(Database.open(stage.database, time.time)) as store,
+                closing(Database.open(sample.database, time.time)) as store,
                 store.change(verb) as run,
             ):
                 return {
-                    "data": answer_next(run, payload, offer)
+                    "data": answer_next(run, payload, profile)
                     if verb == "next"
                     else report(run, payload)
                 }
@@ -50,24 +52,24 @@ def through_the_engine(stage):
     return call
 
 
-def through_the_command_line(stage):
+def through_the_command_line(sample):
     return lambda verb, run_id, payload: baton(verb, run_id, "--json", payload)
 
 
 def play(scenario, folder, route=through_the_engine, can=None, source=EXAMPLE):
-    """The example driver in this process, with a stand-in for an agent."""
-    stage = asyncio.run(set_stage(scenario, folder, os.environ))
-    with chdir(stage.git.folder), patch.dict(os.environ, stage.env):
+    """Run the example driver in this process, with a fake agent, and return the verdict."""
+    sample = asyncio.run(create_sample(scenario, folder, os.environ))
+    with chdir(sample.git.folder), patch.dict(os.environ, sample.env):
         exec(source, driver := {"__name__": "driver"})
-        call, execute = route(stage), driver["execute"]
+        call, execute = route(sample), driver["execute"]
         declared = {"driver": driver["DRIVER"] | {"can": driver["CAN"] if can is None else can}}
         answer = {"outcome": "success", "outputs": {"sum": 5}, "tokens": driver.get("TOKENS", 9)}
         driver["baton"] = lambda verb, run_id, payload: call(verb, run_id, declared | payload)
         driver["execute"] = lambda lease, *more: (
             answer if "prompt" in lease else execute(lease, *more)
         )
-        driver["drive"](stage.run)
-    return asyncio.run(judge(scenario, stage))
+        driver["drive"](sample.run)
+    return asyncio.run(check_scenario(scenario, sample))
 
 
 @pytest.mark.parametrize("route", [through_the_engine, through_the_command_line])
@@ -126,7 +128,9 @@ def test_a_driver_passes_what_it_declares_and_declines_the_rest(tmp_path, route,
         ("tokens", '"tools": []}', '"tokens": True}; TOKENS = 0', "no tokens"),
     ],
 )
-def test_a_faulty_driver_fails(tmp_path, scenario, right, wrong, words):
+def test_a_driver_with_a_bug_fails_the_scenario_that_covers_it(
+    tmp_path, scenario, right, wrong, words
+):
     assert EXAMPLE.count(right) == 1
     quicker = NAMED[scenario]._replace(steps=NAMED[scenario].steps.replace("sleep 8", "sleep 1"))
     verdict = play(quicker, tmp_path, source=EXAMPLE.replace(right, wrong))
@@ -138,14 +142,14 @@ def conformance(*words):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
-def test_the_example_passes_as_a_program_of_its_own():
+def test_the_example_driver_passes_conformance_as_a_subprocess():
     done = conformance("--", sys.executable, "examples/driver/driver.py")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "8 passed, 1 declined."), (
         done.stdout
     )
 
 
-def test_a_driver_that_does_nothing_fails_every_scenario_and_is_quoted():
+def test_a_driver_that_does_nothing_fails_every_scenario_with_its_output_shown():
     done = conformance("--json", "--", "sh", "-c", "echo no such thing; exit 7")
     found = json.loads(done.stdout)["data"]
     assert (done.returncode, {each["result"] for each in found["scenarios"]}) == (1, {"failed"})
@@ -155,11 +159,11 @@ def test_a_driver_that_does_nothing_fails_every_scenario_and_is_quoted():
     ]
 
 
-def test_a_command_that_does_not_exist_is_refused():
+def test_conformance_exits_2_for_a_missing_driver_command():
     done = conformance("--", "no-such-driver")
     assert (done.returncode, "no-such-driver" in done.stderr) == (2, True)
 
 
 def test_a_driver_that_never_exits_is_stopped():
-    verdict = asyncio.run(put_through(SCENARIOS[0], ["sh", "-c", "sleep 60"], os.environ, 0.1))
+    verdict = asyncio.run(run_scenario(SCENARIOS[0], ["sh", "-c", "sleep 60"], os.environ, 0.1))
     assert (verdict.result, "had not exited" in verdict.notes[0]) == ("failed", True)

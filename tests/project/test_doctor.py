@@ -1,4 +1,4 @@
-"""`baton doctor` says what this machine can do and how to mend the rest. It never asks or hangs."""
+"""`baton doctor` reports what works and how to fix the rest. It never prompts or hangs."""
 
 import os
 import shutil
@@ -15,9 +15,9 @@ pytestmark = pytest.mark.usefixtures("isolated")
 
 
 @pytest.fixture
-def examine(baton, tmp_path, monkeypatch):
-    """On a machine that has git, a shell and the given scripts, and nothing else."""
-    monkeypatch.setattr(doctor, "PATIENCE", 100.0)  # however busy this one is
+def run_doctor(baton, tmp_path, monkeypatch):
+    """Run doctor with only git, a shell and the given scripts on PATH. Return checks by name."""
+    monkeypatch.setattr(doctor, "PROBE_TIMEOUT", 100.0)  # generous, for a busy machine
     folder = tmp_path / "bin"
     folder.mkdir()
     for name in ("git", "sh", "sleep"):
@@ -34,9 +34,9 @@ def examine(baton, tmp_path, monkeypatch):
     return call
 
 
-def test_on_a_bare_machine_each_thing_that_is_missing_has_its_cure(baton, examine):
-    checks = examine(PYTHON_KEYRING_BACKEND="keyring.backends.null.Keyring")
-    cures = {
+def test_doctor_gives_a_hint_for_everything_missing_on_a_bare_machine(baton, run_doctor):
+    checks = run_doctor(PYTHON_KEYRING_BACKEND="keyring.backends.null.Keyring")
+    hints = {
         "repository": "git init",
         "claude": "npm install -g @anthropic-ai/claude-code@",
         "codex": "npm install",
@@ -44,19 +44,19 @@ def test_on_a_bare_machine_each_thing_that_is_missing_has_its_cure(baton, examin
         "keyring": "environment variables",
         "push": "git remote add origin",
     }
-    for name, hint in cures.items():
+    for name, hint in hints.items():
         assert (checks[name]["status"], hint in checks[name]["cure"]) == ("missing", True), name
     assert (checks["git"]["status"], checks["home"]["detail"]) == ("ok", str(baton.home))
 
 
-def test_it_finds_a_tool_its_key_and_the_right_to_push_and_changes_nothing(
-    baton, examine, tmp_path
+def test_doctor_finds_an_agent_its_secret_and_push_access_without_pushing(
+    baton, run_doctor, tmp_path
 ):
     origin = repos.bare_origin(tmp_path / "origin.git")
     repos.seeded_repo(baton.repo, origin=origin)
     before = git(origin, "for-each-ref")
     tools = {"claude": "echo 0.1.2 '(Claude Code)'", "codex": "echo no node >&2; exit 127"}
-    checks = examine(tools, ANTHROPIC_API_KEY="dummy-key-value")
+    checks = run_doctor(tools, ANTHROPIC_API_KEY="dummy-key-value")
     assert [checks[name]["status"] for name in ("claude", "codex", "push")] == [
         "ok",
         "missing",
@@ -67,19 +67,19 @@ def test_it_finds_a_tool_its_key_and_the_right_to_push_and_changes_nothing(
     assert git(origin, "for-each-ref") == before
 
 
-def test_it_finds_a_real_keyring(examine, tmp_path):
+def test_doctor_finds_a_secret_service_keyring(run_doctor, tmp_path):
     del os.environ["PYTHON_KEYRING_BACKEND"]
     with secret_service(tmp_path) as bus:
-        found = examine(**bus)["keyring"]
+        found = run_doctor(**bus)["keyring"]
     assert (found["status"], "SecretService" in found["detail"]) == ("ok", True)
 
 
-def test_a_tool_or_a_remote_that_never_answers_is_given_up(baton, examine, monkeypatch):
-    monkeypatch.setattr(doctor, "PATIENCE", 5.0)
+def test_doctor_times_out_on_a_program_or_origin_that_hangs(baton, run_doctor, monkeypatch):
+    monkeypatch.setattr(doctor, "PROBE_TIMEOUT", 5.0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/team/app.git"
         git(repos.seeded_repo(baton.repo), "remote", "add", "origin", url)
-        checks = examine({"claude": "sleep 600", "bwrap": "sleep 600"}, GITLAB_HOST="127.0.0.1")
+        checks = run_doctor({"claude": "sleep 600", "bwrap": "sleep 600"}, GITLAB_HOST="127.0.0.1")
     assert "no answer" in checks["claude"]["detail"]
     assert "no answer" in checks["sandbox"]["cure"]
     assert "timed out" in checks["push"]["detail"]
@@ -88,10 +88,10 @@ def test_a_tool_or_a_remote_that_never_answers_is_given_up(baton, examine, monke
     assert baton.survivors() == []
 
 
-def test_what_stops_every_run_is_broken_and_exits_1(baton, examine):
+def test_doctor_exits_1_for_invalid_config_old_git_or_an_unwritable_home(baton, run_doctor):
     baton.configure("max_parallel: many")
-    assert "config.yaml:1" in examine(status=1)["settings"]["detail"]
-    checks = examine({"git": "echo git version 2.25.1"}, status=1, BATON_HOME="/dev/null/home")
+    assert "config.yaml:1" in run_doctor(status=1)["settings"]["detail"]
+    checks = run_doctor({"git": "echo git version 2.25.1"}, status=1, BATON_HOME="/dev/null/home")
     assert "2.32 or later" in checks["git"]["cure"]
     assert "BATON_HOME" in checks["home"]["cure"]
     text = baton("doctor", PATH="/nonexistent").out

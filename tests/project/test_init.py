@@ -21,7 +21,7 @@ COMMIT = "0123456789abcdef" * 2 + "01234567"
 
 
 def follow(baton, text):
-    """Type each command under "Next:" as it stands, and give the last one's result."""
+    """Run each command listed under "Next:", and return the result of the last `baton` one."""
     lines = text.partition("Next:\n")[2].partition("\n\n")[0].splitlines()
     for line in filter(shlex.split, (re.sub(r"(^| )# .*", "", line) for line in lines)):
         if line.split()[0] == "baton":
@@ -43,7 +43,7 @@ def lint(tool, *arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_commands_that_it_prints_lead_from_an_empty_folder_to_a_change_on_a_branch(baton):
+def test_init_prints_commands_that_lead_from_an_empty_folder_to_a_branch(baton):
     assert "baton init" in baton().out
     assert "baton init" in baton("run", "hello").err
     assert "+Hello from Baton" in follow(baton, baton("init").out).out
@@ -54,13 +54,13 @@ def test_the_commands_that_it_prints_lead_from_an_empty_folder_to_a_change_on_a_
     assert "git remote add origin URL" in baton("resume", "last", "--push").out
 
 
-def test_a_second_init_before_the_first_commit_adds_the_first_ones_file_too(baton):
+def test_a_second_init_prints_commands_that_also_commit_the_earlier_files(baton):
     baton("init")
     follow(baton, baton("init", "--github").out)
     assert git(baton.repo, "status", "--porcelain") == ""
 
 
-def test_a_run_before_the_first_commit_says_how_to_get_one(baton):
+def test_a_run_before_the_first_commit_prints_how_to_make_one(baton):
     baton("init")
     held = baton("run", "hello")
     assert held.status == 3
@@ -70,7 +70,7 @@ def test_a_run_before_the_first_commit_says_how_to_get_one(baton):
         assert "succeeded" in follow(baton, held.out).out
 
 
-def test_it_overwrites_nothing_and_says_what_to_add_to_a_gitlab_pipeline(baton):
+def test_init_overwrites_nothing_and_prints_what_to_add_to_a_gitlab_pipeline(baton):
     own = {".baton/workflows/hello.yml": "mine", GITHUB: "mine", GITLAB: "test: {script: x}\n"}
     repos.write(baton.repo, own)
     files = baton("init", "--github", "--gitlab", "--json").data["files"]
@@ -81,7 +81,7 @@ def test_it_overwrites_nothing_and_says_what_to_add_to_a_gitlab_pipeline(baton):
     assert baton("init", "--gitlab", "--json").data["files"][1]["add"] is None
 
 
-def test_from_a_subfolder_and_with_dir_the_files_and_commands_still_fit(baton):
+def test_init_works_from_a_subfolder_with_the_dir_option(baton):
     root = repos.seeded_repo(baton.repo, {"src/a": ""})
     baton.repo = root / "src"
     done = baton("init", "--github", "--dir", "../ci flows")
@@ -90,7 +90,7 @@ def test_from_a_subfolder_and_with_dir_the_files_and_commands_still_fit(baton):
     assert git(root, "status", "--porcelain") == ""
 
 
-def test_the_lines_that_it_offers_in_comments_work_once_they_are_switched_on(baton):
+def test_commented_out_starter_lines_work_when_uncommented(baton):
     baton("init", "--github", "--gitlab")
     for name in (WORKFLOW, GITHUB, GITLAB):
         text = re.sub(r" +command: echo.*\n", "", (baton.repo / name).read_text())
@@ -116,7 +116,7 @@ def test_the_lines_that_it_offers_in_comments_work_once_they_are_switched_on(bat
         ("https://other.example/a/baton", "OWNER/baton@v2", "/GROUP/baton/baton@2", 2),
     ],
 )
-def test_the_pipelines_name_the_baton_that_is_installed_or_say_what_to_fill_in(
+def test_starter_pipelines_pin_the_installed_baton_or_list_placeholders(
     baton, monkeypatch, url, action, include, blanks
 ):
     git(repos.seeded_repo(baton.repo), "remote", "add", "origin", "git@git.example:team/app.git")
@@ -128,7 +128,7 @@ def test_the_pipelines_name_the_baton_that_is_installed_or_say_what_to_fill_in(
     assert sum(len(file["fill_in"]) for file in files) == blanks
 
 
-def test_its_pipelines_pass_the_linters(baton, monkeypatch, isolated):
+def test_starter_pipelines_pass_the_linters(baton, monkeypatch, isolated):
     installed_from(monkeypatch, "https://github.com/acme/baton")  # zizmor wants a commit's id
     baton("init", "--github", "--gitlab")
     lint("actionlint", baton.repo / GITHUB)
@@ -137,7 +137,7 @@ def test_its_pipelines_pass_the_linters(baton, monkeypatch, isolated):
     lint("check-jsonschema", "--builtin-schema=vendor.gitlab-ci", baton.repo / GITLAB)
 
 
-def test_its_files_are_in_the_wheel(tmp_path):
+def test_starter_files_are_in_the_wheel(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -147,7 +147,7 @@ def test_its_files_are_in_the_wheel(tmp_path):
 
 
 @pytest.mark.parametrize("forge", ["github", "gitlab"])
-def test_its_pipeline_pushes_a_branch_with_the_change(baton, act, gitlab, tmp_path, forge):
+def test_starter_pipeline_pushes_a_branch_with_the_change(baton, act, gitlab, tmp_path, forge):
     baton("init", f"--{forge}")
     origin = repos.bare_origin(tmp_path / "origin.git")
     repos.seeded_repo(baton.repo, origin=origin)

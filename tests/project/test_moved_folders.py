@@ -18,7 +18,8 @@ steps:
 """
 
 
-def answered(project):
+def resumable_run(project):
+    """Start a run and answer its gate, so that it is ready to resume."""
     baton = project(FLOW)
     run = baton.run().data["run"]
     assert baton("respond", run, "work.ok", "yes").status == 0
@@ -27,7 +28,7 @@ def answered(project):
 
 @pytest.mark.parametrize("has_id", [True, False], ids=["stored by 2.0", "stored by 1.0"])
 def test_a_waiting_run_finishes_in_the_moved_folder(project, tmp_path, has_id):
-    baton, run = answered(project)
+    baton, run = resumable_run(project)
     if not has_id:
         shutil.rmtree(baton.home / "clones")
         shutil.rmtree(baton.repo / ".git/refs/baton/clone")
@@ -37,8 +38,10 @@ def test_a_waiting_run_finishes_in_the_moved_folder(project, tmp_path, has_id):
     assert git(baton.repo, "show", f"{done.steps['work.two']['changes']['to']}:two") == "1"
 
 
-def test_neither_a_copy_nor_a_newcomer_at_the_old_path_takes_the_runs(project, tmp_path):
-    baton, run = answered(project)
+def test_runs_belong_to_neither_a_copied_repository_nor_a_new_one_at_the_old_path(
+    project, tmp_path
+):
+    baton, run = resumable_run(project)
     old, moved = baton.repo, tmp_path / "moved"
     baton.repo = shutil.copytree(old, tmp_path / "copy")
     assert run not in baton("runs").out
@@ -49,7 +52,7 @@ def test_neither_a_copy_nor_a_newcomer_at_the_old_path_takes_the_runs(project, t
     assert run not in baton("runs").out
 
 
-def test_a_home_that_cannot_be_made_names_the_variable(project, tmp_path):
+def test_an_uncreatable_home_folder_suggests_setting_baton_home(project, tmp_path):
     (tmp_path / "file").touch()
     error = project(FLOW).run(BATON_HOME="", HOME=tmp_path / "file", XDG_DATA_HOME="").error
     assert (error["code"], "Set BATON_HOME" in error["message"]) == ("system_error", True)

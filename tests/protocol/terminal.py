@@ -1,4 +1,4 @@
-"""The command line, called in this process, in the current folder."""
+"""Call the command line in this process, in the current folder."""
 
 import io
 import json
@@ -19,7 +19,7 @@ def project(folder, workflow, files=None):
 
 
 def baton(*words, stdin=b""):
-    """The one envelope that it prints, which must agree with its exit status."""
+    """Run a command. Return its JSON envelope, after checking it against the exit status."""
     arguments = [word if isinstance(word, str) else json.dumps(word) for word in words]
     printed = io.TextIOWrapper(io.BytesIO())
     with redirect_stdout(printed), patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))):

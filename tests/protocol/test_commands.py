@@ -1,4 +1,4 @@
-"""The protocol's commands: envelopes, payloads and refusals."""
+"""The protocol's commands: JSON envelopes, payload validation and errors."""
 
 import json
 import os
@@ -22,7 +22,7 @@ def run(tmp_path, monkeypatch):
     return data("start", "main")["run"]
 
 
-def test_retry_and_cancel_change_what_next_answers(run):
+def test_retry_and_cancel_revoke_an_outside_drivers_lease(run):
     lease = data("next", run, "--json", ASK)["lease"]
     assert data("retry", run, "a", "--json")["steps"] == ["a"]
     assert baton("report", run, "--json", success(lease))["error"]["code"] == "lease_cancelled"
@@ -66,13 +66,13 @@ def test_a_malformed_payload_names_the_field(run, command, payload, words):
 
 
 @pytest.mark.parametrize("kind", ["local", "github"])
-def test_an_outside_driver_cannot_pass_for_a_built_in_one(run, kind):
-    """Its leases would be taken for those of a crashed driver, and their clocks would stop."""
+def test_next_rejects_an_outside_driver_with_a_built_in_kind(run, kind):
+    """Its leases would be mistaken for a crashed driver's, and their timeouts would pause."""
     error = baton("next", run, "--json", {"driver": DRIVER | {"kind": kind}})["error"]
     assert (error["code"], "driver.kind" in error["message"]) == ("invalid_json", True)
 
 
-def test_a_missing_or_damaged_run_is_refused_and_left_alone(run):
+def test_next_rejects_a_missing_or_damaged_run_without_changing_it(run):
     assert baton("next", run + "0", "--json", ASK)["error"]["code"] == "run_not_found"
     (database,) = Path(os.environ["BATON_HOME"]).glob("repos/*/runs/*/run.db")
     database.write_bytes(b"junk" * 1000)
@@ -99,7 +99,7 @@ def test_a_secret_in_a_report_or_a_note_is_never_stored(run, monkeypatch):
     assert not any(secret.encode() in path.read_bytes() for path in stored)
 
 
-def test_the_machines_config_binds_an_outside_driver(run):
+def test_machine_config_applies_to_an_outside_driver(run):
     config = Path(os.environ["BATON_HOME"], "config.yaml")
     config.write_text("alow: {network: false}")
     assert baton("next", run, "--json", ASK)["error"]["code"] == "invalid_config"
@@ -108,7 +108,7 @@ def test_the_machines_config_binds_an_outside_driver(run):
     assert data("next", run, "--json", ASK)["lease"]["unenforced"] == ["network"]
 
 
-def test_a_reported_log_is_kept_though_no_expression_reads_it(run):
+def test_a_reported_log_that_no_expression_reads_is_stored_outside_the_database(run):
     data("report", run, "--json", success(data("next", run, "--json", ASK)["lease"]))
     data("respond", run, "ask", "yes")
     lease = data("next", run, "--json", ASK)["lease"]

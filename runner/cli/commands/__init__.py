@@ -1,1 +1,1 @@
-"""One module for each command. It reads the options, calls, and prints the result."""
+"""One module per command. Its `main` returns an exit status, or None for success."""

@@ -1,4 +1,4 @@
-"""`baton cancel`."""
+"""`baton cancel`: stop one step or a whole run."""
 
 from argparse import Namespace
 
@@ -6,12 +6,11 @@ from runner.cli.common import open_named_run, user_name
 from runner.cli.console import Console
 from runner.engine.controls import cancel
 from runner.engine.run import Run
-from runner.errors import Exit
-from runner.project.crash_cleanup import clear_unless_driven
+from runner.project.crash_cleanup import clean_up_if_no_driver
 from runner.project.runs import Purpose
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     def trial(run: Run) -> None:
         cancel(run, options.step, "")
 
@@ -19,9 +18,6 @@ async def main(options: Namespace, console: Console) -> int:
         left_leases = bool(found.run.leased)
         with found.change("cancel") as run:
             cancel(run, options.step, user_name(found.project))
-        await clear_unless_driven(found.project, found.folder, left_leases=left_leases)
-    if console.as_json:
-        console.data({"run": run.id, "step": options.step, "revision": run.revision})
-    else:
-        console.show(f"Cancelled {f'{options.step} of ' if options.step else ''}run {run.id}.")
-    return Exit.OK
+        await clean_up_if_no_driver(found.project, found.folder, left_leases=left_leases)
+    text = f"Cancelled {f'{options.step} of ' if options.step else ''}run {run.id}."
+    console.result({"run": run.id, "step": options.step, "revision": run.revision}, text)

@@ -1,4 +1,4 @@
-"""`baton check`."""
+"""`baton check`: validate every workflow file and print the diagnostics."""
 
 from argparse import Namespace
 
@@ -18,12 +18,10 @@ async def main(options: Namespace, console: Console) -> int:
 
 
 def show_checks(project: Project, pulled: CheckedFolder, console: Console) -> int:
-    if console.as_json:
-        console.data(checks_data(pulled, console))
-    else:
-        lines = [str(diagnostic) for diagnostic in pulled.diagnostics]
-        lines += [f"{name}: {_STATES[state]}" for name, state in pulled.workflows.items()]
-        console.show(console.masker.text("\n".join(lines) or how_to_begin(project.folder_name)))
+    lines = [str(diagnostic) for diagnostic in pulled.diagnostics]
+    lines += [f"{name}: {_STATES[state]}" for name, state in pulled.workflows.items()]
+    text = console.masker.text("\n".join(lines) or how_to_begin(project.folder_name))
+    console.result(checks_data(pulled, console), text)
     return checks_status(pulled)
 
 

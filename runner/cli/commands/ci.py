@@ -1,6 +1,4 @@
-"""`baton ci`."""
-
-from __future__ import annotations
+"""`baton ci`: start or continue a run as one CI job."""
 
 import logging
 import os
@@ -19,7 +17,7 @@ from runner.ci.job import CiJob, JobResult
 from runner.ci.job_definition import deadline_of_step
 from runner.ci.own_events import NothingToStart
 from runner.ci.safe_directory import trust_checkout
-from runner.cli.common import learn_secrets, show_run
+from runner.cli.common import load_secrets, show_run
 from runner.cli.console import Console
 from runner.cli.local_driver import exit_status
 from runner.cli.settings import driver_settings
@@ -56,18 +54,15 @@ async def main(options: Namespace, console: Console) -> int:
     if tools := await install_tools(config.install, project.home.root, env):
         env["PATH"] = os.pathsep.join([*map(str, tools), env.get("PATH", os.defpath)])
     ci_job = CiJob(
-        project, job, config, lambda run: (learn_secrets(project, console, run), console.masker)
+        project, job, config, lambda run: (load_secrets(project, console, run), console.masker)
     )
     try:
-        ending = await ci_job.work(settings, console.log)
+        result = await ci_job.work(settings, console.log)
     except NothingToStart as nothing:
-        if console.as_json:
-            console.data({"run": None, "status": "skipped", "reason": str(nothing)})
-        else:
-            console.show(str(nothing))
+        console.result({"run": None, "status": "skipped", "reason": str(nothing)}, str(nothing))
         return Exit.OK
-    _close(ending.run, project, config, console)
-    return _exit_status(ending, config, console)
+    _show_summary(result.run, project, config, console)
+    return _exit_status(result, config, console)
 
 
 def _settings(options: Namespace, config: JobConfig, job: Job, project: Project) -> DriverSettings:
@@ -80,7 +75,7 @@ def _settings(options: Namespace, config: JobConfig, job: Job, project: Project)
     return driver_settings(options, identity, project.machine, secret_hint=hint, excluded=folders)
 
 
-def _close(run: Run, project: Project, config: JobConfig, console: Console) -> None:
+def _show_summary(run: Run, project: Project, config: JobConfig, console: Console) -> None:
     summary = summarise(run)
     if run.share is not None and not console.as_json:
         own = {node.path for node in latest_nodes(run) if in_share(run, node)}
@@ -88,15 +83,13 @@ def _close(run: Run, project: Project, config: JobConfig, console: Console) -> N
     show_run(summary, project, console, handed_on=config.is_continued)
 
 
-def _exit_status(ending: JobResult, config: JobConfig, console: Console) -> int:
-    run = ending.run
-    if ending.signal:
-        return Exit.SIGNALLED + ending.signal
-    status = Exit.OK if config.shard else exit_status(run, unpushed=ending.unpushed)
+def _exit_status(result: JobResult, config: JobConfig, console: Console) -> int:
+    run, unpushed, why = result.run, result.unpushed, result.why_unfinished
+    if result.signal:
+        return Exit.SIGNALLED + result.signal
+    status = Exit.OK if config.shard else exit_status(run, unpushed=unpushed)
     if status != Exit.UNFINISHED:
         return status
-    unpushed = ending.unpushed
-    why = ending.why_unfinished
     if may_end_unfinished(run, continued=config.is_continued, park=config.park, unpushed=unpushed):
         if why:
             logger.warning(why, extra=annotation())

@@ -1,4 +1,4 @@
-"""`baton diff`."""
+"""`baton diff`: print the changes that a run's steps made, as patches."""
 
 import logging
 from argparse import Namespace
@@ -6,14 +6,13 @@ from argparse import Namespace
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.summary import passes_within
-from runner.errors import Exit
 from runner.project.runs import Purpose
 from runner.views.progress import label
 
 logger = logging.getLogger(__name__)
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     diffs = []
     async with open_named_run(options, console, Purpose.READ_FILES) as found:
         repository = found.project.repository
@@ -25,19 +24,13 @@ async def main(options: Namespace, console: Console) -> int:
                 diffs.append((node, changes, console.masker.data(patch)))
     if console.as_json:
         rows = [
-            {
-                "step": node.path,
-                "pass": node.number,
-                **changes,
-                "diff": patch.decode(errors="replace"),
-            }
-            for node, changes, patch in diffs
+            {"step": node.path, "pass": node.number, **span, "diff": patch.decode(errors="replace")}
+            for node, span, patch in diffs
         ]
         console.data({"run": found.run.id, "diffs": rows})
-        return Exit.OK
+        return
     for node, changes, patch in diffs:
         heading = f"# {label(node.path, node.number)}: {changes['from']}..{changes['to']}\n"
         console.patch(heading.encode() + patch)
     if not diffs:
         logger.info("No step changed anything.")
-    return Exit.OK

@@ -1,8 +1,8 @@
-"""`baton run --dry-run`."""
+"""`baton run --dry-run`: simulate a run and print its plan, without running or storing it."""
 
 from argparse import Namespace
 
-from runner.cli.common import drafted, learn_secrets
+from runner.cli.common import draft_from_options, load_secrets
 from runner.cli.console import Console
 from runner.driver.capabilities import held_here
 from runner.dryrun.simulator import Simulator, profile_for_all_steps
@@ -14,10 +14,10 @@ from runner.views.plan import plan_data, plan_text
 
 
 async def dry_run(project: Project, options: Namespace, console: Console) -> int:
-    learn_secrets(project, console)
-    draft = await drafted(project, options, console, keep=False)
+    load_secrets(project, console)
+    draft = await draft_from_options(project, options, console, keep=False)
     if options.pipeline:
-        return await _through_pipeline(project, draft, options, console)
+        return await _play_jobs(project, draft, options, console)
     simulator = Simulator(draft.header, draft.definitions, options.assume)
     profile = profile_for_all_steps(draft.definitions)._replace(tool_names=options.tools)
     await simulator.play(profile)
@@ -25,20 +25,15 @@ async def dry_run(project: Project, options: Namespace, console: Console) -> int
     profile = profile._replace(best_effort=options.best_effort or project.machine.best_effort)
     held = await held_here(simulator.run, simulator.leases, profile, project.machine, project.env)
     plan = console.masker.json(plan_data(simulator.run, simulator.leases) | {"held": held})
-    if console.as_json:
-        console.data(plan)
-    else:
-        holds = (
-            f"This machine would hold {some(steps, 'step')}. {reason}"
-            for (_, reason), steps in held_by_reason(plan["held"]).items()
-        )
-        console.show("\n\n".join([plan_text(plan), *holds]))
+    holds = (
+        f"This machine would hold {some(steps, 'step')}. {reason}"
+        for (_, reason), steps in held_by_reason(plan["held"]).items()
+    )
+    console.result(plan, lambda: "\n\n".join([plan_text(plan), *holds]))
     return Exit.OK
 
 
-async def _through_pipeline(
-    project: Project, draft: NewRun, options: Namespace, console: Console
-) -> int:
+async def _play_jobs(project: Project, draft: NewRun, options: Namespace, console: Console) -> int:
     from runner.cli.job_inputs import declare
     from runner.dryrun.pipeline import play_pipeline
     from runner.views.pipeline_jobs import jobs_text
@@ -49,8 +44,5 @@ async def _through_pipeline(
     simulator.check_assumptions()
     more = {"jobs": jobs, "not_played": rest, "diagnostics": [each._asdict() for each in found]}
     plan = console.masker.json(plan_data(simulator.run, simulator.leases) | more)
-    if console.as_json:
-        console.data(plan)
-    else:
-        console.show(f"{plan_text(plan)}\n\n{jobs_text(plan)}")
+    console.result(plan, lambda: f"{plan_text(plan)}\n\n{jobs_text(plan)}")
     return Exit.FAILED if any(each.severity == "error" for each in found) else Exit.OK

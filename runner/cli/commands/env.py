@@ -1,13 +1,13 @@
-"""`baton env`."""
+"""`baton env`: set, unset or list the repository's secrets in the system keyring."""
 
 import logging
 import sys
 from argparse import Namespace
 from getpass import getpass
 
-from runner.cli.common import learn_secrets, open_project
+from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
-from runner.errors import BatonError, Code, Exit
+from runner.errors import BatonError, Code
 from runner.language.config import read_secrets, read_variables
 from runner.project.project import Project
 from runner.secrets.detection import detect_secrets
@@ -16,17 +16,17 @@ from runner.views.table import table
 logger = logging.getLogger(__name__)
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     if (options.key is None) != (options.action == "list"):
         raise BatonError(Code.INVALID_USAGE, "Use `env set KEY`, `env unset KEY` or `env list`.")
     project = await open_project(options, console)
     if options.action == "list":
         _list(project, console)
-        return Exit.OK
+        return
     if options.action == "set":
         value = _read_value()
         project.keyring.set(options.key, value)
-        changed, said = True, f"Stored {options.key} in the keyring, for this repository."
+        changed, message = True, f"Stored {options.key} in the keyring, for this repository."
         guessed = any(
             not each.logs_only for each in detect_secrets(options.key, value, project.root)
         )
@@ -37,12 +37,8 @@ async def main(options: Namespace, console: Console) -> int:
             )
     else:
         changed = project.keyring.unset(options.key)
-        said = f"Removed {options.key}." if changed else f"The keyring has no {options.key}."
-    if console.as_json:
-        console.data({"key": options.key, "changed": changed})
-    else:
-        console.show(console.masker.text(said))
-    return Exit.OK
+        message = f"Removed {options.key}." if changed else f"The keyring has no {options.key}."
+    console.result({"key": options.key, "changed": changed}, console.masker.text(message))
 
 
 def _read_value() -> str:
@@ -58,20 +54,14 @@ def _read_value() -> str:
 
 
 def _list(project: Project, console: Console) -> None:
-    secrets = learn_secrets(project, console)
+    secrets = load_secrets(project, console)
     for warning in secrets.warnings:
         logger.warning(warning)
     names = sorted({*secrets.declared, *project.keyring.names(), *read_variables(project.files)})
-    if console.as_json:
-        rows = [
-            {"key": k, "declared": k in secrets.declared, "source": secrets.source(k)}
-            for k in names
-        ]
-        console.data({"keys": rows})
-    elif names:
-        cells = [
-            (k, "yes" * (k in secrets.declared), secrets.source(k) or "not set") for k in names
-        ]
-        console.show("\n".join(table(("KEY", "SECRET", "SOURCE"), cells)))
-    else:
-        console.show(f"No keys. Declare them in {project.folder_name}/env/secrets.yaml.")
+    rows = [
+        {"key": n, "declared": n in secrets.declared, "source": secrets.source(n)} for n in names
+    ]
+    cells = [(n, "yes" * (n in secrets.declared), secrets.source(n) or "not set") for n in names]
+    empty = f"No secrets. Declare them in {project.folder_name}/env/secrets.yaml."
+    text = "\n".join(table(("KEY", "SECRET", "SOURCE"), cells)) if names else empty
+    console.result({"keys": rows}, text)

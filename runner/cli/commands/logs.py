@@ -1,4 +1,4 @@
-"""`baton logs`."""
+"""`baton logs`: print the stored output of a run's steps."""
 
 import logging
 from argparse import Namespace
@@ -7,7 +7,6 @@ from providers.registry import token_names
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.summary import passes_within
-from runner.errors import Exit
 from runner.project.runs import OpenRun, Purpose, is_from_ci
 from runner.store.logs import StepLog
 from runner.views.progress import label
@@ -15,17 +14,16 @@ from runner.views.progress import label
 logger = logging.getLogger(__name__)
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     async with open_named_run(options, console, Purpose.READ_FILES) as found:
-        _show(found, options.step, console)  # a CI run's files go when it is closed
-    return Exit.OK
+        _show(found, options.step, console)  # closing a CI run deletes its files
 
 
 def _show(found: OpenRun, step: str | None, console: Console) -> None:
     nodes, logs = [node for node in passes_within(found.run, step) if node.attempts], []
     for node in nodes:
         stored = b"".join(StepLog(found.folder.logs, node.path, node.number).read())
-        # A run from its ref has only the ends of the logs that an expression reads.
+        # A run read from its run ref has only the log tails that expressions use.
         text = console.masker.text(stored.decode(errors="replace") or node.log or "")
         if console.as_json:
             logs.append({"step": node.path, "pass": node.number, "log": text})

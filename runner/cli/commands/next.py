@@ -1,20 +1,20 @@
-"""`baton next`."""
+"""`baton next`: give an outside driver its next lease."""
 
 from argparse import Namespace
 
-from runner.cli.common import learn_secrets, open_project
+from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
 from runner.driver.capabilities import on_this_machine
 from runner.engine.messages import NextRequest, identity_of
 from runner.engine.protocol import answer_next
 from runner.engine.run import is_built_in
-from runner.errors import BatonError, Code, Exit
+from runner.errors import BatonError, Code
 from runner.project.open_run import open_run
 from runner.project.runs import Purpose
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     request, ignored = read_payload(options.payload, NextRequest)
     driver = request["driver"]
     if is_built_in(driver):
@@ -24,15 +24,9 @@ async def main(options: Namespace, console: Console) -> int:
     if project.machine.auto_approve:
         request["autoApprove"] = True
     async with open_run(project, options.run, Purpose.CHANGE_LOCAL) as found:
-        secrets = learn_secrets(project, console, found.run)
-        profile = on_this_machine(
-            identity_of(driver),
-            driver.get("can", {}),
-            project.machine,
-            secrets,
-            found.run.definitions,
-        )
+        secrets = load_secrets(project, console, found.run)
+        identity, can = identity_of(driver), driver.get("can", {})
+        profile = on_this_machine(identity, can, project.machine, secrets, found.run.definitions)
         with found.change("next") as run:
             answer = answer_next(run, request, profile)
     console.data(answer | {"ignored": console.masker.json(ignored)})
-    return Exit.OK

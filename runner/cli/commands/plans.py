@@ -26,12 +26,10 @@ async def main(options: Namespace, console: Console) -> int:
         plans.append(console.masker.json(plan_data(simulator.run, simulator.leases)))
         inputs = "".join(f" --input {each}=…" for each in definitions.workflows[name].inputs)
         commands.append(f"  baton run {name}{inputs}")
-    if console.as_json:
-        console.data(checks_data(pulled, console) | {"plans": plans})
-    else:
-        diagnostics = console.masker.text("\n".join(map(str, pulled.diagnostics)))
-        parts = [*map(plan_text, plans), diagnostics]
-        if plans:
-            parts.append("\n".join(["Nothing was run. To start one:", *commands]))
-        console.show("\n\n".join(filter(None, parts)) or how_to_begin(project.folder_name))
+    diagnostics = console.masker.text("\n".join(map(str, pulled.diagnostics)))
+    parts = [*map(plan_text, plans), diagnostics]
+    if plans:
+        parts.append("\n".join(["Nothing was run. To start one:", *commands]))
+    text = "\n\n".join(filter(None, parts)) or how_to_begin(project.folder_name)
+    console.result(checks_data(pulled, console) | {"plans": plans}, text)
     return checks_status(pulled)

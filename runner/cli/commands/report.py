@@ -1,4 +1,4 @@
-"""`baton report`."""
+"""`baton report`: record an outside driver's result for a lease."""
 
 from argparse import Namespace
 from typing import cast
@@ -9,12 +9,11 @@ from runner.cli.payload import read_payload
 from runner.engine.messages import Report
 from runner.engine.reports import report
 from runner.engine.scope import log_tail
-from runner.errors import Exit
 from runner.project.runs import Purpose
 from runner.store.logs import StepLog
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     result, ignored = read_payload(options.payload, Report)
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         masked = cast(Report, console.masker.report(result))
@@ -25,4 +24,3 @@ async def main(options: Namespace, console: Console) -> int:
                 with StepLog(found.folder.logs, node.path, node.number) as log:
                     log.write(log_tail(text).encode())
     console.data({**receipt, "ignored": console.masker.json(ignored)})
-    return Exit.OK

@@ -1,4 +1,4 @@
-"""`baton respond`."""
+"""`baton respond`: answer a gate."""
 
 import logging
 from argparse import Namespace
@@ -6,14 +6,13 @@ from argparse import Namespace
 from runner.cli.common import open_named_run, user_name
 from runner.cli.console import Console
 from runner.engine.controls import Response, respond
-from runner.errors import Exit
 from runner.language.values import replace_surrogates
 from runner.project.runs import Purpose
 
 logger = logging.getLogger(__name__)
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         note = options.note and console.masker.text(replace_surrogates(options.note))
         with found.change("respond") as run:
@@ -24,4 +23,3 @@ async def main(options: Namespace, console: Console) -> int:
     console.data(answer | {"revision": run.revision})
     if not (run.root.settled or found.is_running):
         logger.info(f"Next:\n  baton resume {run.id}")
-    return Exit.OK

@@ -1,4 +1,4 @@
-"""`baton resume`."""
+"""`baton resume`: continue a stored run on this machine."""
 
 import logging
 from argparse import Namespace
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.cli.common import open_project
 from runner.cli.console import Console
-from runner.cli.local_driver import drive_here, local_settings
+from runner.cli.local_driver import drive_locally, local_settings
 from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.open_run import open_run
 from runner.project.runs import Purpose
@@ -18,10 +18,9 @@ async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
     handoff = Path(options.source).resolve() if options.source else None
     settings = local_settings(options, project, handoff)
-    async with open_run(
-        project, options.run, Purpose.DRIVE, handoff=handoff, push=options.push
-    ) as found:
+    opening = open_run(project, options.run, Purpose.DRIVE, handoff=handoff, push=options.push)
+    async with opening as found:
         if changed := changed_since_start(project, found.run):
             logger.warning(pinned_notice(found.run, changed))
         moved = await project.has_moved_from(found.run)
-        return await drive_here(found, settings, options.push, console, moved=moved)
+        return await drive_locally(found, settings, options.push, console, moved=moved)

@@ -1,4 +1,4 @@
-"""`baton retry`."""
+"""`baton retry`: reset unsuccessful steps, so that the next driver runs them again."""
 
 import logging
 from argparse import Namespace
@@ -6,25 +6,19 @@ from argparse import Namespace
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.retry import retry
-from runner.errors import Exit
 from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.runs import Purpose
 
 logger = logging.getLogger(__name__)
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         with found.change("retry") as run:
             steps = retry(run, options.step)
     if changed := changed_since_start(found.project, run):
         logger.warning(pinned_notice(run, changed))
-    if console.as_json:
-        console.data(
-            {"run": run.id, "steps": steps, "revision": run.revision, "changed_files": changed}
-        )
-    else:
-        names = ", ".join(filter(None, steps[:20])) + (", …" if steps[20:] else "")
-        hint = "" if found.is_running else f"\nNext:\n  baton resume {run.id}"
-        console.show(f"Run {run.id} will try again{': ' + names if names else ''}.{hint}")
-    return Exit.OK
+    data = {"run": run.id, "steps": steps, "revision": run.revision, "changed_files": changed}
+    names = ", ".join(filter(None, steps[:20])) + (", …" if steps[20:] else "")
+    hint = "" if found.is_running else f"\nNext:\n  baton resume {run.id}"
+    console.result(data, f"Run {run.id} will try again{': ' + names if names else ''}.{hint}")

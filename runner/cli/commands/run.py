@@ -1,12 +1,12 @@
-"""`baton run`."""
+"""`baton run`: start a run and drive it on this machine."""
 
 import time
 from argparse import Namespace
 from contextlib import closing
 
-from runner.cli.common import drafted, learn_secrets, open_project
+from runner.cli.common import draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
-from runner.cli.local_driver import drive_here, local_settings
+from runner.cli.local_driver import drive_locally, local_settings
 from runner.errors import BatonError, Code
 from runner.project.new_run import begin_run
 from runner.project.runs import OpenRun
@@ -23,8 +23,8 @@ async def main(options: Namespace, console: Console) -> int:
     if options.assume or options.pipeline:
         raise BatonError(Code.INVALID_USAGE, "--assume and --pipeline go with --dry-run.")
     settings = local_settings(options, project, None)
-    learn_secrets(project, console)
-    draft = await drafted(project, options, console, keep=True)
+    load_secrets(project, console)
+    draft = await draft_from_options(project, options, console, keep=True)
     run = await begin_run(project, draft)
     folder = project.home.run_folder(run.id)
     with (
@@ -32,4 +32,4 @@ async def main(options: Namespace, console: Console) -> int:
         closing(Database.create(folder.database, run, time.time)) as store,
     ):
         found = OpenRun(project, folder, store)
-        return await drive_here(found, settings, options.push, console, moved=False)
+        return await drive_locally(found, settings, options.push, console, moved=False)

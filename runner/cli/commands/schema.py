@@ -1,16 +1,12 @@
-"""`baton schema`."""
+"""`baton schema`: print the JSON Schema of a workflow file."""
 
 import json
 from argparse import Namespace
 
 from runner.cli.console import Console
-from runner.errors import Exit
 from runner.language.shapes import workflow_schema
 
 
-async def main(options: Namespace, console: Console) -> int:
-    if console.as_json:
-        console.data(workflow_schema())
-    else:
-        console.show(json.dumps(workflow_schema(), indent=2))
-    return Exit.OK
+async def main(options: Namespace, console: Console) -> None:
+    schema = workflow_schema()
+    console.result(schema, json.dumps(schema, indent=2))

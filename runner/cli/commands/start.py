@@ -1,21 +1,19 @@
-"""`baton start`."""
+"""`baton start`: create a run for an outside driver, without driving it."""
 
 import time
 from argparse import Namespace
 
-from runner.cli.common import drafted, learn_secrets, open_project
+from runner.cli.common import draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
 from runner.engine.summary import run_status
-from runner.errors import Exit
 from runner.project.new_run import begin_run
 from runner.store.database import Database
 
 
-async def main(options: Namespace, console: Console) -> int:
+async def main(options: Namespace, console: Console) -> None:
     project = await open_project(options, console)
-    learn_secrets(project, console)
-    run = await begin_run(project, await drafted(project, options, console, keep=True))
+    load_secrets(project, console)
+    run = await begin_run(project, await draft_from_options(project, options, console, keep=True))
     Database.create(project.home.run_folder(run.id).database, run, time.time).close()
     status = run_status(run, driver_at_work=False)
     console.data({"run": run.id, "name": options.name, "status": status, "revision": run.revision})
-    return Exit.OK

@@ -1,1 +1,1 @@
-"""Runs that are stored outside this machine's store: in handoffs, and in run refs on origin."""
+"""Read runs from handoffs and from run refs on origin. Start with sources.py."""

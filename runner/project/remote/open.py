@@ -1,6 +1,4 @@
-"""The part of `open_run` for a CI run: read from its run ref or a handoff, and written back."""
-
-from __future__ import annotations
+"""Open a CI run for `open_run`: read it from its run ref or a handoff, and write changes back."""
 
 import logging
 import os
@@ -41,10 +39,9 @@ async def open_remote(
     *,
     quiet: bool,
 ) -> AsyncIterator[OpenRun]:
-    """The run as origin has it, or `local` where that is as new."""
+    """Yield the run from origin, or `local` if origin lacks it or is behind."""
     key = state_key(project)
-    run = await named_run(project, name, [], key)
-    if run is None:
+    if not (run := await named_run(project, name, [], key)):
         raise not_found(name)
     async with sources_of(project, run, key) as sources:
         await sources.read_ref()
@@ -54,9 +51,8 @@ async def open_remote(
             if sources.error and not quiet:
                 logger.warning(f"this is the run as this machine last had it. {sources.error}")
             elif sources.recorded and purpose.writes and not local.is_running:
-                logger.info(
-                    f"This machine is ahead of origin, which `baton resume {run}` will update."
-                )
+                command = f"`baton resume {run}`"
+                logger.info(f"This machine is ahead of origin, which {command} will update.")
             local.sources = sources
             yield local
             return
@@ -68,12 +64,11 @@ async def open_remote(
             await _claim(sources, takeover=purpose is Purpose.CANCEL)
         folder = RunFolder(sources.scratch / run)
         claimed = sources.is_claimed and not sources.claim
-        with closing(
-            Database.restore(folder.database, sources.recorded.lines(), time.time)
-        ) as store:
+        lines = sources.recorded.lines()
+        with closing(Database.restore(folder.database, lines, time.time)) as store:
             found = OpenRun(project, folder, store, sources, claimed=claimed)
             if purpose is Purpose.READ_FILES:
-                found.folder = await _with_files(project, sources, found, local)
+                found.folder = await _fetch_files(found, sources, local)
             yield found
             if sources.claim:
                 bundle = sources.scratch / "same.bundle"
@@ -84,7 +79,7 @@ async def open_remote(
 
 
 def record_end_locally(folder: RunFolder, lines: list[str]) -> None:
-    """Tell this machine's copy of a run how it ended, unless that has work which origin lacks."""
+    """Update the local store with a finished history, unless it has events that origin lacks."""
     with suppress(BatonError), driver_lock(folder.lock, folder.id):
         own = restore.local_lines(folder)
         if own and len(own) < len(lines) and lines[: len(own)] == own:
@@ -95,10 +90,9 @@ def record_end_locally(folder: RunFolder, lines: list[str]) -> None:
 async def restore_to_drive(
     project: Project, name: str, handoff: Path | None, push: bool | None
 ) -> AsyncIterator[OpenRun]:
-    """The run in this machine's store, locked, and claimed where it has a run ref."""
+    """Restore the run into the local store, lock it, and claim its run ref if it has one."""
     key, folders = state_key(project), [handoff] if handoff else []
-    run = await named_run(project, name, folders, key)
-    if run is None:
+    if not (run := await named_run(project, name, folders, key)):
         raise not_found(name)
     folder = project.home.run_folder(run)
     async with locked_sources(project, folder, key) as sources:
@@ -119,7 +113,7 @@ async def _restore(project: Project, name: str, sources: Sources, folder: RunFol
             raise sources.error or not_found(name)
         return Database.open(folder.database, time.time)
     candidate = await restore.read_candidate(project, sources, choice.winner, folder)
-    # What this machine has was checked when it came, or was done here: an answer, say.
+    # The local history is trusted: it was verified on arrival, or written here (a gate's answer).
     own, known = restore.local_lines(folder), candidate.recorded
     if len(own) > len(known) and candidate.lines[: len(own)] == own:
         known = own
@@ -146,11 +140,9 @@ async def _fetch_artifact(project: Project, sources: Sources) -> None:
         await sources.fetch_artifact(forge)
 
 
-async def _with_files(
-    project: Project, sources: Sources, found: OpenRun, local: OpenRun | None
-) -> RunFolder:
-    """The run's commits, and its logs as far as they can be had."""
-    await _fetch_artifact(project, sources)
+async def _fetch_files(found: OpenRun, sources: Sources, local: OpenRun | None) -> RunFolder:
+    """Fetch the run's commits and any available logs. Return the folder that has the logs."""
+    await _fetch_artifact(found.project, sources)
     choice = sources.choose()
-    await sources.bring_in(choice, found.run, found.folder)
+    await sources.import_state(choice, found.run, found.folder)
     return local.folder if local and not choice.files else found.folder

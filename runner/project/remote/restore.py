@@ -1,6 +1,4 @@
-"""From a run's handoffs and run ref to a run in this machine's store."""
-
-from __future__ import annotations
+"""Restore a run into the local store from its handoffs and run ref, merging any shards."""
 
 import logging
 import time
@@ -24,17 +22,17 @@ logger = logging.getLogger(__name__)
 
 
 class Candidate(NamedTuple):
-    """A run that has been read, and is not yet trusted."""
+    """A run that has been read but not yet verified."""
 
     run: Run
     lines: list[str]
-    recorded: list[str]  # the start of `lines` that the run ref holds too
+    recorded: list[str]  # the prefix of `lines` that the run ref also has
 
 
 async def read_candidate(
     project: Project, sources: Sources, handoff: Handoff, folder: RunFolder
 ) -> Candidate:
-    """`folder` may hold more of the same history, which a killed job had not yet handed off."""
+    """Read the handoff's history, or a longer one that a killed job left in `folder`."""
     lines = handoff.lines()
     local = local_lines(folder)
     is_ahead = len(local) > len(lines) and local[: len(lines)] == lines
@@ -62,14 +60,14 @@ async def restore_run(
     *,
     is_shard: bool = False,
 ) -> Database:
-    """Nothing of the run enters the repository or the store before it is trusted."""
+    """Verify the candidate, and only then import its commits, files and history."""
     run, lines = candidate.run, candidate.lines
     closes_scatter = run.root.scattered is not None and not is_shard
     markers = await lost_jobs.read_markers(project, sources, run)
     merged = _merge_shards(candidate, choice, markers) if closes_scatter else []
     await verify.verify(project, run, witnesses)
-    await sources.bring_in(choice, run, folder, merged)
-    # What shards wrote is read again, so that it passes the checks that any history does.
+    await sources.import_state(choice, run, folder, merged)
+    # After a merge, reload the history so that the shards' events are validated too.
     store = Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
     # The shards of a run that was cancelled meanwhile are not merged.
     left_out = [*choice.losers, *(choice.shards if closes_scatter and not merged else ())]
@@ -83,7 +81,7 @@ async def restore_run(
 
 
 def _merge_shards(candidate: Candidate, choice: StateSelection, markers: Markers) -> list[Handoff]:
-    """Close an open scatter with the shards that have come, and give those."""
+    """Merge the available shards, close the open scatter, and return the merged handoffs."""
     run, lines = candidate.run, candidate.lines
     merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
     store = Store(run, time.time)
@@ -101,32 +99,32 @@ def _merge_shards(candidate: Candidate, choice: StateSelection, markers: Markers
 
 
 def shards_of_open_scatter(lines: list[str], choice: StateSelection) -> list[Handoff]:
-    """One for each index. If the pipeline was run again with another count, the later count's."""
+    """Return one handoff per shard index. If a rerun changed the shard count, use the latest."""
     scattered_at = last_scatter(lines)
-    fitting = [each for each in choice.shards if each.writer["shard"]["since"] > scattered_at]
-    fitting.sort(key=lambda each: each.writer["attempt"])
-    count = fitting[-1].writer["shard"]["count"] if fitting else 0
-    latest = {s.writer["shard"]["index"]: s for s in fitting if s.writer["shard"]["count"] == count}
+    matches = [each for each in choice.shards if each.writer["shard"]["since"] > scattered_at]
+    matches.sort(key=lambda each: each.writer["attempt"])
+    count = matches[-1].writer["shard"]["count"] if matches else 0
+    latest = {s.writer["shard"]["index"]: s for s in matches if s.writer["shard"]["count"] == count}
     return [latest[index] for index in sorted(latest)]
 
 
 def merges(lines: list[str]) -> bool:
-    """Whether a scatter is closed in these lines of a history."""
-    return any(_is(line, "merge") for line in lines)
+    """Whether these history lines close a scatter."""
+    return any(_has_operation(line, "merge") for line in lines)
 
 
 def last_scatter(lines: list[str]) -> int:
-    """The number of its line in a history."""
-    marks = (n for n in reversed(range(1, len(lines))) if _is(lines[n], "scatter"))
+    """Return the index of the last scatter in the history, or its length if it has none."""
+    marks = (n for n in reversed(range(1, len(lines))) if _has_operation(lines[n], "scatter"))
     return next(marks, len(lines))
 
 
-def _is(line: str, operation: str) -> bool:
-    return f',"op":"{operation}"' in line[:40]  # far cheaper than to parse the line
+def _has_operation(line: str, operation: str) -> bool:
+    return f',"op":"{operation}"' in line[:40]  # far cheaper than parsing the line
 
 
 async def _has_commits_of(project: Project, lines: list[str]) -> bool:
-    """A runner may keep its home from job to job, and yet clone afresh."""
+    """Whether the clone has the commits in `lines`. A runner may keep its home but clone afresh."""
     patches = (patch for entry in history.parse_events(lines) for patch in entry["nodes"])
     tips = [tip for _, _, facts in patches if (tip := facts.get("tip"))]
     return not (project.repository and await project.repository.missing_commits(tips))

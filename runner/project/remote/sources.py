@@ -1,6 +1,4 @@
-"""Where a run may be found outside this machine's store: handoffs, and the run ref on origin."""
-
-from __future__ import annotations
+"""Find, claim and download a run's remote state: its handoffs, and its run ref on origin."""
 
 import asyncio
 import logging
@@ -59,21 +57,16 @@ def handed_runs(
     pipeline: str | None = None,
     name: str | None = None,
 ) -> list[str]:
-    """The runs that have a handoff there; if asked, only those of one pipeline and --key."""
+    """Return the runs with a handoff in `folders`, optionally filtered by pipeline and --key."""
     handoffs = (read_handoff(folder, key) for folder in find_handoffs(folders))
-    return sorted(
-        {
-            handoff.run
-            for handoff in handoffs
-            if pipeline in (None, handoff.writer["pipeline"])
-            and name in (None, handoff.writer["key"])
-        }
-    )
+    of_pipeline = (each for each in handoffs if pipeline in (None, each.writer["pipeline"]))
+    return sorted({each.run for each in of_pipeline if name in (None, each.writer["key"])})
 
 
-def the_one(runs: Sequence[str], advice: str) -> str | None:
+def the_one(runs: Sequence[str], hint: str) -> str | None:
+    """Return the only run, or None if there is none. Several are an error."""
     if len(runs) > 1:
-        message = f"Several runs fit ({', '.join(runs[:5])}). {advice}"
+        message = f"Several runs fit ({', '.join(runs[:5])}). {hint}"
         raise BatonError(Code.RUN_NOT_FOUND, message)
     return runs[0] if runs else None
 
@@ -81,7 +74,7 @@ def the_one(runs: Sequence[str], advice: str) -> str | None:
 async def named_run(
     project: Project, name: str, folders: Sequence[Path], key: StateKey | None
 ) -> str | None:
-    """By its id or a prefix, among handoffs and then on origin. `last` is the one handed over."""
+    """Resolve an id or prefix among the handoffs, then on origin. `last` matches any handoff."""
     if RUN_ID.fullmatch(name):
         return name
     runs = [run for run in handed_runs(folders, key) if name == "last" or run.startswith(name)]
@@ -91,31 +84,31 @@ async def named_run(
 
 
 class Sources:
-    """All that is known of one run. Get one from `sources_of`."""
+    """The handoffs, run ref and claim of one run. Create it with `sources_of`."""
 
     def __init__(self, project: Project, run: str, key: StateKey | None, scratch: Path) -> None:
         self.run, self.key, self.scratch = run, key, scratch
         self.handoffs: list[Handoff] = []
         self.recorded: Handoff | None = None  # the run ref's state
-        self.claim: Claim | None = None  # our own
+        self.claim: Claim | None = None  # held by this process
         self.error: BatonError | None = None  # why the run ref cannot be read
-        self.declined: BatonError | None = None  # why it is there, but takes no push for now
+        self.declined: BatonError | None = None  # why origin rejects pushes to it for now
         self._project = project
         self._ref: RunRef | None = None
-        self._tip: Tip | None = None  # at the last look
+        self._tip: Tip | None = None  # as last read
         if project.repository and project.has_origin:
             self._ref = RunRef(project.repository.origin, run, scratch, key)
 
     @property
     def is_claimed(self) -> bool:
-        """By anyone, at the last look."""
+        """Whether anyone held the claim when the run ref was last read."""
         return bool(self._tip and self._tip.holder)
 
     def read_handoffs(self, folders: Iterable[Path]) -> None:
         self.handoffs += (read_handoff(each, self.key) for each in find_handoffs(folders, self.run))
 
     async def ref_exists(self) -> bool:
-        """False also where origin cannot be read, which leaves a `error`."""
+        """Whether the run ref has state. If origin cannot be read, set `error` and return False."""
         if self._ref and not (self._tip or self.error):
             try:
                 self._tip = await self._ref.read_tip()
@@ -128,14 +121,13 @@ class Sources:
             self.recorded = await self._ref.state(self._tip)
 
     async def claim_ref(self, writer: WriterInfo, *, takeover: bool = False) -> str | None:
-        """Claim the run and read its state. Where it cannot be claimed, gives the reason."""
+        """Claim the run and read its state. Return the reason if it cannot be claimed."""
         if self._ref is None or isinstance(self.error, RefForbidden):
             return self.error.message if self.error else None
         claim, self._tip, self.error = Claim(self._ref, writer), None, None
         try:
-            self.recorded = await claim.acquire(
-                [handoff.writer["nonce"] for handoff in self.handoffs], takeover=takeover
-            )
+            nonces = [handoff.writer["nonce"] for handoff in self.handoffs]
+            self.recorded = await claim.acquire(nonces, takeover=takeover)
         except (RefForbidden, RefUnavailable) as error:
             await self.read_ref()
             if self.recorded and failure_of(error) is FailureKind.DECLINED:
@@ -146,7 +138,7 @@ class Sources:
 
     @contextmanager
     def trial(self) -> Iterator[Run]:
-        """A throwaway copy of the run ref's state, to try a cancel on before it displaces a job."""
+        """Yield a throwaway copy of the run, to validate a cancel before taking a job's claim."""
         assert self.recorded
         with Store(history.load(self.recorded.lines()), time.time).change("trial") as run:
             yield run
@@ -155,7 +147,7 @@ class Sources:
         return select_state(self.handoffs, self.recorded)
 
     async def fetch_artifact(self, forge: ForgeClient) -> None:
-        """The run ref has no logs, sessions or built files, but names the artifact that does."""
+        """Download the artifact with the logs, sessions and built files that the run ref lacks."""
         whole = (handoff for handoff in self.handoffs if "shard" not in handoff.writer)
         if self.recorded is None or any(handoff.extends(self.recorded) for handoff in whole):
             return
@@ -171,45 +163,43 @@ class Sources:
                     logger.warning(f"earlier jobs' sessions and logs are left out. {error}")
                     return
 
-    async def bring_in(
+    async def import_state(
         self, choice: StateSelection, run: Run, folder: RunFolder, merged: Sequence[Handoff] = ()
     ) -> None:
-        """Take the commits into the repository, and the files into the run's folder.
+        """Import the commits into the repository, and unpack the files into the run's folder.
 
         `merged` are the shards that this driver has just merged.
         """
-        # The job that merged the others may have left no handoff, but only the run ref.
+        # The job that merged the other shards may have left only the run ref, and no handoff.
         others = choice.shards if choice.winner is self.recorded and not merged else ()
         for handoff in filter(None, (*others, choice.files, *merged)):
             await asyncio.to_thread(handoff.unpack, folder.path)
         if choice.files and choice.files is not choice.winner and choice.files not in choice.losers:
-            with suppress(BatonError):  # it has what the run ref may not: see workspace/unpushed.py
+            with suppress(BatonError):  # commits withheld from the run ref: workspace/unpushed.py
                 await self._read_bundle(choice.files, run)
         for handoff in filter(None, (choice.winner, *merged)):
             await self._read_bundle(handoff, run)
         for handoff in choice.losers:
             logger.info(f"The run went on without what {describe_writer(handoff.writer)} did last.")
-        # A shard may have come too late, or have worked on an item that was cancelled meanwhile.
+        # A shard may have arrived too late, or have worked on an item that was cancelled meanwhile.
         if rest := [*choice.losers, *choice.shards]:
             reported = {node.changes["to"] for node in run.nodes.values() if node.changes}
             for handoff in rest:
-                await self._set_aside(handoff, run, reported)
+                await self._read_superseded_bundle(handoff, run, reported)
 
     async def _read_bundle(self, handoff: Handoff, run: Run) -> None:
         file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
-        written = await asyncio.to_thread(handoff.write_bundle, file)
-        if repository and base["commit"] and written:
+        if await asyncio.to_thread(handoff.write_bundle, file) and repository and base["commit"]:
             await read_bundle(repository, file, run.id, base["commit"])
 
-    async def _set_aside(self, handoff: Handoff, run: Run, reported: set[str]) -> None:
+    async def _read_superseded_bundle(self, handoff: Handoff, run: Run, reported: set[str]) -> None:
         file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
-        written = await asyncio.to_thread(handoff.write_bundle, file)
-        if repository and base["commit"] and written:
+        if await asyncio.to_thread(handoff.write_bundle, file) and repository and base["commit"]:
             try:
                 await read_superseded_bundle(repository, file, run.id, base["commit"], reported)
             except BatonError as error:
-                whose = describe_writer(handoff.writer)
-                logger.warning(f"what {whose} left is only in its own handoff. {error}")
+                writer_name = describe_writer(handoff.writer)
+                logger.warning(f"what {writer_name} left is only in its own handoff. {error}")
 
     async def _download(self, forge: ForgeClient, writer: WriterInfo) -> bool:
         listed = await forge.call(lambda api: api.artifacts(writer["pipeline"], writer["artifact"]))
@@ -225,7 +215,7 @@ class Sources:
 
 @asynccontextmanager
 async def sources_of(project: Project, run: str, key: StateKey | None) -> AsyncIterator[Sources]:
-    """An error or a signal releases the claim, so that the next job need not wait for it."""
+    """Yield the run's sources. An error or signal releases the claim, so no later job waits."""
     with TemporaryFolder(project.home.root) as scratch:
         sources = Sources(project, run, key, scratch)
         try:
@@ -241,7 +231,7 @@ async def sources_of(project: Project, run: str, key: StateKey | None) -> AsyncI
 async def locked_sources(
     project: Project, folder: RunFolder, key: StateKey | None
 ) -> AsyncIterator[Sources]:
-    """The first step towards driving a CI run, in a job or with `baton resume`."""
+    """Like `sources_of`, but also hold the driver lock, for a CI job or `baton resume`."""
     refuse_from_inside(project, folder.id)
     with driver_lock(folder.lock, folder.id):
         async with sources_of(project, folder.id, key) as sources:

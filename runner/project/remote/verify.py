@@ -1,6 +1,4 @@
-"""A handoff is data, not authority: an agent ran in the job that wrote it."""
-
-from __future__ import annotations
+"""Verify a run from a handoff. It is untrusted, because an agent ran in the job that wrote it."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from itertools import chain
@@ -21,19 +19,19 @@ from runner.project.project import Project
 
 
 class Witnesses(NamedTuple):
-    """What this driver knows without the handoff's word."""
+    """What this driver knows independently of the handoff."""
 
-    branches: Collection[str]  # that its own context names
+    branches: Collection[str]  # named by the job's own context
     commits: Collection[str]
-    recorded: list[str]  # the start of the history, as far as the run ref holds the same
-    confirms: Callable[[Node], Awaitable[bool]] | None = None  # an answer, by other means
-    difference: Callable[[], Awaitable[str | None]] | None = None  # from the run that it starts
+    recorded: list[str]  # the prefix of the history that the run ref also has
+    confirms: Callable[[Node], Awaitable[bool]] | None = None  # checks a gate's answer
+    difference: Callable[[], Awaitable[str | None]] | None = None  # from the requested run
 
 
 async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
-    """Raises `handoff_untrusted` unless this run may be driven here."""
+    """Raise `handoff_untrusted` unless this run may be driven here."""
     with history.unreadable_if_damaged():
-        problem = next(chain(find_violations(run), _stray_files(run)), None)
+        problem = next(chain(find_violations(run), _unsafe_artifact_paths(run)), None)
     if problem:
         raise _untrusted(run, f"by its history, {problem}")
     head = await project.head()
@@ -50,13 +48,12 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
     base = run.base["commit"]
     kept = project.home.read_workflow_cache(project.folder_name)
     own_definitions = pins_the_same(project.files, kept, run.definitions, TOOLS)
-    # Steps run on the base, and protected paths are compared with it, so it always needs a witness.
+    # Always verify the base: steps run on it, and protected paths are compared with it.
     if not (base in own or (own_definitions and witnesses.recorded)):
         branch = target if known_target else None
         if not await _in_history(project, base, head["commit"], branch):
-            raise _untrusted(
-                run, f"its base, {base}, is in the history of neither this checkout nor its branch"
-            )
+            reason = f"its base, {base}, is in the history of neither this checkout nor its branch"
+            raise _untrusted(run, reason)
     if not own_definitions and not await _is_pinned_at_base(project, run):
         raise _untrusted(
             run,
@@ -68,7 +65,7 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
     await _confirm_gates(run, witnesses)
 
 
-def _stray_files(run: Run) -> Iterator[str]:
+def _unsafe_artifact_paths(run: Run) -> Iterator[str]:
     for node in run.nodes.values() if run.has_artifacts else ():
         for path in (artifact["path"] for artifact in node.artifacts):
             if not is_safe_path(path):
@@ -97,6 +94,7 @@ async def _is_pinned_at_base(project: Project, run: Run) -> bool:
 
 
 async def _confirm_gates(run: Run, witnesses: Witnesses) -> None:
+    """Require independent confirmation of the answer to each required gate that was passed."""
     passed = passed_required_gates(run)
     on_record: dict[NodeKey, object] = {}
     if passed:

@@ -1,6 +1,4 @@
-"""A first workflow and its pipelines, written without replacing any file."""
-
-from __future__ import annotations
+"""Write the starter workflow and pipelines for `baton init`. Existing files are never replaced."""
 
 import json
 import re
@@ -23,7 +21,7 @@ async def write_starter(project: Project, forges: Collection[Provider]) -> Start
     files = [_write(project, project.folder / existing[0], workflow)]
     starters = {forge: forge.starter for forge in forges if forge.starter}
     for forge, starter in starters.items():
-        text = _filled_in(forge, starter.template.read_text("utf-8"), project, source)
+        text = _fill_in_template(forge, starter.template.read_text("utf-8"), project, source)
         files.append(_write(project, project.root / starter.path, text, starter))
     identity = ("user.name", "user.email")
     return StartingPoint(
@@ -40,7 +38,7 @@ async def write_starter(project: Project, forges: Collection[Provider]) -> Start
 
 
 def installed_from() -> InstallSource | None:
-    """Installers record a git URL and its commit (PEP 610). Credentials in it are left out."""
+    """Return the git URL, without credentials, and commit that Baton came from (PEP 610)."""
     try:
         record = json.loads(metadata.distribution("baton-ci").read_text("direct_url.json") or "{}")
         url, commit = urlsplit(record["url"]), record["vcs_info"]["commit_id"]
@@ -52,7 +50,9 @@ def installed_from() -> InstallSource | None:
     return InstallSource(f"{url.hostname}{port}", path, commit) if plain else None
 
 
-def _filled_in(forge: Provider, text: str, project: Project, source: InstallSource | None) -> str:
+def _fill_in_template(
+    forge: Provider, text: str, project: Project, source: InstallSource | None
+) -> str:
     if project.folder_name != DEFAULT_FOLDER:
         folder = json.dumps(project.folder_name, ensure_ascii=False)
         text = re.sub(rf"( +)workflow: {NAME}\n", lambda at: f"{at[0]}{at[1]}dir: {folder}\n", text)
@@ -72,12 +72,12 @@ def _write(project: Project, path: Path, text: str, starter: Starter | None = No
         written = False
     else:
         written = True
-    joins = not written and starter and starter.merge_hint and not _mentions_baton(path)
-    placeholders = starter.placeholders if starter and (written or joins) else {}
+    needs_merge = not written and starter and starter.merge_hint and not _mentions_baton(path)
+    placeholders = starter.placeholders if starter and (written or needs_merge) else {}
     return StarterFile(
         path=str(path.relative_to(project.root) if path.is_relative_to(project.root) else path),
         written=written,
-        add=text if joins else None,
+        add=text if needs_merge else None,
         fill_in=[hint for placeholder, hint in placeholders.items() if placeholder in text],
     )
 

@@ -1,18 +1,18 @@
 schemaVersion: v1alpha1
 name: hello
 description: Change a file on a new branch, and test the change there.
-# With an agent, also switch this on. It keeps the steps from your files and the job's token.
+# With an agent, also uncomment this. The sandbox hides your files and the job's token from steps.
 # defaults: { requires: { isolation: sandbox } }
 steps:
   - id: change
-    workspace: new # A copy on a branch of its own. Your checkout is never touched.
+    workspace: new # A worktree on a new branch. Your checkout is never touched.
     # deliver: pr # Opens a pull or merge request for that branch.
     workflow:
       steps:
         - id: edit
-          workspace: continue # It may edit the copy, and Baton commits what it changed.
+          workspace: continue # Edits that worktree. Baton commits the changes.
           command: echo "Hello from Baton, in run $BATON_RUN." >> HELLO.md
-          # For a coding agent (claude, codex or opencode), put this in place of the command:
+          # For a coding agent (claude, codex or opencode), replace the command with this:
           # prompt: Write HELLO.md, with three sentences on what this repository is for.
         - id: test
           needs: edit

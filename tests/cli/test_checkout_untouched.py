@@ -19,7 +19,7 @@ FLOW = """
 
 
 def snapshot(*folders):
-    """All but what git adds for Baton's own commits, branches and worktrees."""
+    """Read every file, except those that git adds for Baton's commits, branches and worktrees."""
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
     batons = ("/.git/objects/", "/baton/", "/.git/worktrees/baton-")
     return {path: path.read_bytes() for path in files if not any(n in str(path) for n in batons)}

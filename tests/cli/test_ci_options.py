@@ -1,4 +1,4 @@
-"""How a job's `input` becomes arguments."""
+"""How a job's `input` lines become command-line arguments."""
 
 import pytest
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.protocol.terminal import data, project
 
 ITEMS = 64
-# Each calls the command line's entry point again and again, so they contend far more than if
-# every call began by starting Python.
+# Each worker calls the entry point in a loop, which causes far more contention than starting
+# Python for every call.
 WORKER = """
 import json, sys
 from tests.protocol.terminal import DRIVER, data, success
@@ -26,7 +26,7 @@ print(json.dumps(got))
 """
 
 
-def test_no_two_get_the_same_lease_and_no_report_is_lost(tmp_path, monkeypatch):
+def test_concurrent_drivers_never_share_a_lease_or_lose_a_report(tmp_path, monkeypatch):
     flow = "{inputs: {n: json}, steps: [{id: each, for_each: inputs.n, command: x}]}"
     monkeypatch.chdir(project(tmp_path / "repo", flow))
     run = data("start", "main", "--inputs", {"n": list(range(ITEMS))})["run"]

@@ -5,7 +5,11 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -18,7 +22,7 @@ from runner.views.markdown import summary_markdown
 from tests.ci.conftest import pipeline  # noqa: F401
 from tests.protocol.terminal import DRIVER, success
 from tests.rigs.baton import COMMAND
-from tests.rigs.repos import git
+from tests.rigs.repos import git, write
 from tests.views.scenes import MASKER
 from tests.views.test_markdown import job
 
@@ -37,7 +41,7 @@ async def markdown_of(baton, run):
 
 
 def assert_all_views_show(baton, status, *, step):
-    """`step` is the status of the step `a`. A graph shows the steps', and not the run's."""
+    """`status` is the run's, and `step` is that of step `a`. A graph shows only the steps'."""
     [listed] = baton("runs", "--json").data["runs"]
     run, headline = listed["run"], r"of flow is (\w+)"
     summary = baton("status", run, "--json")
@@ -121,6 +125,47 @@ def test_runs_lists_a_ci_run_as_last_seen_when_origin_is_gone(parked, tmp_path):
     _, laptop, _ = parked
     git(laptop.repo, "remote", "set-url", "origin", str(tmp_path / "gone.git"))
     assert laptop("runs", "--json").data["runs"][0]["status"] == "waiting"
+
+
+def list_with_origin_at(laptop, port, **env):
+    """Return the status that `baton runs` shows, and how often it contacted origin."""
+    git(laptop.repo, "remote", "set-url", "origin", f"http://127.0.0.1:{port}/app.git")
+    done = laptop("runs", "--json", "--verbose", **env)
+    return done.data["runs"][0]["status"], len(re.findall("git (ls-remote|fetch)", done.err))
+
+
+def test_runs_gives_up_within_seconds_on_an_origin_that_never_answers(parked):
+    began = time.monotonic()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert list_with_origin_at(parked[1], silent.getsockname()[1]) == ("waiting", 1)
+    assert time.monotonic() - began < 30  # generous, for a busy machine
+
+
+@pytest.mark.parametrize("http_status", [401, 503])
+def test_runs_neither_prompts_nor_retries_when_origin_fails(parked, tmp_path, http_status):
+    class Failing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(http_status)
+
+    write(tmp_path, {"askpass": f"#!/bin/sh\ntouch {tmp_path}/asked\n"})
+    with HTTPServer(("127.0.0.1", 0), Failing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        listed = list_with_origin_at(
+            parked[1], server.server_port, GIT_ASKPASS=tmp_path / "askpass"
+        )
+        server.shutdown()
+    assert listed == ("waiting", 1)
+    assert not (tmp_path / "asked").exists()
+
+
+def test_runs_makes_one_call_to_learn_that_no_ci_run_has_a_run_ref(parked):
+    ci, laptop, first = parked
+    (later := ci.job(pipeline=8)).run("flow", "--park")
+    laptop("resume", second := later.outputs["run"])
+    git(laptop.repo, "push", "origin", *(f":refs/baton/runs/{run}" for run in (first, second)))
+    done = laptop("runs", "--json", "--verbose")
+    assert [run["status"] for run in done.data["runs"]] == ["waiting", "waiting"]
+    assert done.err.count("git ls-remote") == 1
 
 
 def test_runs_loads_no_history_of_a_finished_or_driven_run(project, monkeypatch):
