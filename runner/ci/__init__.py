@@ -1,1 +1,1 @@
-"""A CI job as a driver: finding its run, trusting it, keeping it safe and telling of it."""
+"""Run one CI job (`baton ci`). Start at job.py; the job's inputs are in inputs.py."""

@@ -1,6 +1,4 @@
-"""What people ask of a run through a CI job: an answer, a comment's command, a retry."""
-
-from __future__ import annotations
+"""Apply a job's `--respond` answer and its `/baton` comment command to the run."""
 
 import logging
 import re
@@ -13,8 +11,8 @@ from shlex import quote
 from providers.comment_command import CommentCommand
 from providers.job import Job
 from providers.records import CommandComment
-from runner.ci.comment_arguments import meaning_of, names_run, other_gate_named
-from runner.ci.responder import Responder, find_responder, refuse_unless_writer, why_unread
+from runner.ci.comment_arguments import names_run, other_gate_error, parse_arguments
+from runner.ci.responder import Responder, find_responder, refuse_unless_writer, unread_reason
 from runner.engine import bookkeeping, controls
 from runner.engine.controls import Response
 from runner.engine.node import Node
@@ -32,19 +30,19 @@ _CHOICES = {"approve": "yes", "reject": "no"}
 
 
 class RunCommands:
-    """Call `check` first: it asks the platform who gave them."""
+    """The commands that came with a job. Call `check` first: it asks the forge who gave them."""
 
     def __init__(
         self, job: Job, forge: ForgeClient, respond: tuple[str, str] | None, note: str | None
     ) -> None:
         self._job, self._forge, self._respond, self._note = job, forge, respond, note
         self._responder = Responder()
-        self._respond_is_spent = False  # on confirming an answer that an earlier job recorded
+        self._respond_is_used = False  # it has confirmed an answer that an earlier job recorded
         self._comment = CommandComment("", None)
-        self.pipeline_began = time.time()  # at the latest: an earlier job may know better
+        self.pipeline_began = time.time()  # an upper bound, lowered by earlier jobs' records
         self.comment_is_applied = False
-        self.comment_is_void: str | None = None  # why it changed nothing
-        self.answer_is_early: str | None = None  # why `respond` left its gate waiting
+        self.ignored_reason: str | None = None  # why the comment changed nothing
+        self.early_answer_reason: str | None = None  # why `respond` left its gate waiting
 
     @property
     def command(self) -> CommentCommand | None:
@@ -52,7 +50,7 @@ class RunCommands:
 
     @property
     def commenter(self) -> str:
-        """The author of the event's comment, if the platform has confirmed that there is one."""
+        """The author of the event's comment, or "" unless the forge has confirmed the comment."""
         return self._comment.login
 
     async def check(self, project: Project) -> None:
@@ -63,65 +61,67 @@ class RunCommands:
                 lambda api: api.answer(thread, posted.comment_id, posted)
             )
             if answer.refusal:
-                is_miswritten = answer.refusal == posted.problem
-                code = Code.INVALID_RESPONSE if is_miswritten else Code.ACTOR_REFUSED
+                is_malformed = answer.refusal == posted.problem
+                code = Code.INVALID_RESPONSE if is_malformed else Code.ACTOR_REFUSED
                 raise BatonError(code, answer.refusal)
         if self._respond and job.repository:
             self._responder = await find_responder(job, project, self._forge)
 
     async def confirms(self, run: Run, node: Node) -> bool:
-        """Whether this job itself can vouch for the answer that a handoff has for a gate."""
+        """Return whether this job can confirm the answer that a handoff records for a gate."""
         assert node.answer
         if await self._comment_confirms(run, node):
             return True
         if self._respond != (node.path, node.answer["choice"]):
             return False
-        if why := self._why_unread(run, node):
+        if why := self._unread_reason(run, node):
             message = f"Nothing of run {run.id} was run here: this job cannot confirm an answer."
             raise BatonError(Code.HANDOFF_UNTRUSTED, f"{message} {why}")
         if node.status in STOPPED:  # the answer also holds for its retry
             return True
-        was_spent, self._respond_is_spent = self._respond_is_spent, True
-        return not was_spent
+        was_used, self._respond_is_used = self._respond_is_used, True
+        return not was_used
 
     def fits(self, run: Run) -> bool:
-        """Whether the comment could be meant for this run."""
+        """Return whether the comment could be meant for this run."""
         command = self.command
         assert command
-        meaning = meaning_of(command, run)
-        if meaning.problem:
+        arguments = parse_arguments(command, run)
+        if arguments.problem:
             return False
         if command.verb == "cancel":
             return not run.root.settled
         if command.verb == "retry":
-            return run.root.status in STOPPED or bool(meaning.step)
-        return any(map(self._saw, _gates_for(command, meaning.step, run.gates)))
+            return run.root.status in STOPPED or bool(arguments.step)
+        return any(map(self._asked_earlier, _matching_gates(command, arguments.step, run.gates)))
 
     def apply(self, run: Run, mask: Callable[[str], str]) -> None:
         command = self.command
-        if self._respond and (why := self._answer(run, *self._respond, mask)):
-            logger.info(f"The answer changes nothing: {why}")
+        self._apply_respond(run, mask)
         if command and str(command.comment_id) not in run.root.comments:
-            # A void one is not recorded, so that a later job, which may comment, finds it void too.
-            if why := self._obey(run, command, mask):
-                self.comment_is_void = why
+            # An ignored comment is not recorded, so that a later job with write access can reply.
+            if why := self._execute(run, command, mask):
+                self.ignored_reason = why
                 logger.info(f"The comment changes nothing. {why}")
                 return
             bookkeeping.record_comment(run, str(command.comment_id))
         self.comment_is_applied = True
 
     def would_apply_comment(self, trial: Run) -> bool:
-        """Try `apply` on a throwaway copy of the run, with no message and no change here."""
+        """Try the commands on a throwaway copy of the run, without logging or changing `self`."""
         command, commands = self.command, copy(self)
         if self._respond:
             commands._answer(trial, *self._respond, str)
         if not command or str(command.comment_id) in trial.root.comments:
             return False
-        return not commands._obey(trial, command, str)
+        return not commands._execute(trial, command, str)
 
     def answer_after_retry(self, run: Run, mask: Callable[[str], str]) -> None:
-        waits = self._respond and run.latest.get(self._respond[0]) in run.gates
-        if self._respond and waits and (why := self._answer(run, *self._respond, mask)):
+        if self._respond and run.latest.get(self._respond[0]) in run.gates:
+            self._apply_respond(run, mask)
+
+    def _apply_respond(self, run: Run, mask: Callable[[str], str]) -> None:
+        if self._respond and (why := self._answer(run, *self._respond, mask)):
             logger.info(f"The answer changes nothing: {why}")
 
     async def _comment_confirms(self, run: Run, node: Node) -> bool:
@@ -129,7 +129,8 @@ class RunCommands:
         thread, evidence = thread_of(run), node.answer.get("evidence", "")
         if not (thread and self._job.repository and re.fullmatch("[0-9]{1,20}", evidence)):
             return False
-        if sum(_evidence(each) == evidence for each in run.nodes.values()) > 1:
+        answers = (each.answer for each in run.nodes.values() if each.answer)
+        if sum(answer.get("evidence") == evidence for answer in answers) > 1:
             return False
         is_own = self.command is not None and self.command.comment_id == int(evidence)
         comment = self._comment
@@ -138,20 +139,19 @@ class RunCommands:
         command = comment.command
         if not command or comment.login != node.answer["by"] or comment.posted < node.asked:
             return False
-        meaning = meaning_of(command, run)
-        if meaning.problem or other_gate_named(meaning, node.step.id, node.path):
+        arguments = parse_arguments(command, run)
+        if arguments.problem or other_gate_error(arguments, node.step.id, node.path):
             return False
-        if _choice_of(command) != node.answer["choice"]:
+        is_same_choice = _choice_of(command) == node.answer["choice"]
+        if not (is_same_choice and _matching_gates(command, arguments.step, [node])):
             return False
-        if not _gates_for(command, meaning.step, [node]):
-            return False
-        # It must not have been meant for another run.
+        # The comment must not have been meant for another run.
         if is_own or any(names_run(target, run.id) for target in command.targets):
             return True
         return await self._forge.call(lambda api: api.list_run_ids(thread)) == [run.id]
 
     def _answer(self, run: Run, path: str, choice: str, mask: Callable[[str], str]) -> str | None:
-        """Gives the reason, if there is nothing to do."""
+        """Answer a gate from `--respond`. Return the reason if that changes nothing."""
         gate = run.latest.get(path)
         if (gate.settled and not gate.answer) if gate else run.root.settled:
             return f'"{path}" was never asked in this run.'
@@ -162,30 +162,30 @@ class RunCommands:
             for each in run.nodes.values()
             if each.path == path and each.answer and not _is_for_retry(run, each)
         )
-        if self._respond_is_spent or any(
+        if self._respond_is_used or any(
             evidence and (each["choice"], each.get("evidence")) == (choice, evidence)
             for each in given
         ):
             return f'this pipeline has already answered "{choice}" at "{path}".'
-        if gate and gate.status is Status.WAITING and (why := self._why_unread(run, gate)):
-            self.answer_is_early = why
+        if gate and gate.status is Status.WAITING and (why := self._unread_reason(run, gate)):
+            self.early_answer_reason = why
             return why
         note = mask(self._note or self._responder.note) or None
         controls.respond(run, path, Response(choice, "job", self._responder.login, note, evidence))
         return None
 
-    def _why_unread(self, run: Run, gate: Node) -> str | None:
-        why = why_unread(self._responder, self._job, self.pipeline_began, run, gate)
+    def _unread_reason(self, run: Run, gate: Node) -> str | None:
+        why = unread_reason(self._responder, self._job, self.pipeline_began, run, gate)
         if not why:
             refuse_unless_writer(self._responder)
         return why
 
-    def _obey(self, run: Run, command: CommentCommand, mask: Callable[[str], str]) -> str | None:
-        """Gives the reason, if there is nothing to do."""
-        meaning, by = meaning_of(command, run), self._comment.login
-        if meaning.problem:
-            raise BatonError(Code.INVALID_RESPONSE, meaning.problem)
-        step = meaning.step
+    def _execute(self, run: Run, command: CommentCommand, mask: Callable[[str], str]) -> str | None:
+        """Apply a comment's command. Return the reason if it changes nothing."""
+        arguments, by = parse_arguments(command, run), self._comment.login
+        if arguments.problem:
+            raise BatonError(Code.INVALID_RESPONSE, arguments.problem)
+        step = arguments.step
         if command.verb == "cancel":
             controls.cancel(run, step, by)
             return None
@@ -193,17 +193,17 @@ class RunCommands:
             retry(run, step)
             return None
         choice = _choice_of(command)
-        gates = [run.find(step)] if step else _gates_for(command, step, run.gates)
-        seen = list(filter(self._saw, gates))
-        answered = _gates_for(command, step, run.latest.values())
+        gates = [run.find(step)] if step else _matching_gates(command, step, run.gates)
+        seen = list(filter(self._asked_earlier, gates))
+        answered = _matching_gates(command, step, run.latest.values())
         if all(each.answer for each in gates) and any(
             each.answer and each.answer["choice"] == choice for each in answered
         ):
             return "No gate waits for it, and that answer has been given."
         if len(seen) == 1:
-            if problem := other_gate_named(meaning, seen[0].step.id, seen[0].path):
+            if problem := other_gate_error(arguments, seen[0].step.id, seen[0].path):
                 raise BatonError(Code.INVALID_RESPONSE, problem)
-            note = mask(meaning.note) or None
+            note = mask(arguments.note) or None
             response = Response(choice, "comment", by, note, str(command.comment_id))
             controls.respond(run, seen[0].path, response)
             return None
@@ -220,12 +220,12 @@ class RunCommands:
             f"The comment fits {len(seen) or 'none'} of the gates of run {run.id}. {hint}",
         )
 
-    def _saw(self, gate: Node) -> bool:
-        """A second approval of one question must not pass the next, which nobody has read."""
+    def _asked_earlier(self, gate: Node) -> bool:
+        """Return whether the gate asked before the comment: nobody approves an unread question."""
         return gate.asked <= self._comment.posted
 
 
-def _gates_for(command: CommentCommand, step: str | None, among: Iterable[Node]) -> list[Node]:
+def _matching_gates(command: CommentCommand, step: str | None, among: Iterable[Node]) -> list[Node]:
     kind = "choose" if command.verb == "choose" else "approve"
     return [
         node
@@ -239,10 +239,6 @@ def _gates_for(command: CommentCommand, step: str | None, among: Iterable[Node])
 
 def _is_for_retry(run: Run, node: Node) -> bool:
     return node.status in STOPPED and (node.is_current or run.root.retries > 0)
-
-
-def _evidence(node: Node) -> str | None:
-    return node.answer.get("evidence") if node.answer else None
 
 
 def _choice_of(command: CommentCommand) -> str | None:

@@ -1,6 +1,4 @@
-"""What a pipeline asks of one job."""
-
-from __future__ import annotations
+"""A job's configuration: the parsed values of its inputs."""
 
 import time
 from argparse import Namespace
@@ -15,7 +13,7 @@ from runner.project.new_run import RunRequest
 
 
 class JobConfig(JobInputs):
-    """The value of each input in `JobInputs`, and what follows from them."""
+    """The value of each input in `JobInputs`, and settings derived from them."""
 
     start: RunRequest | None
     deadline: float | None  # on the monotonic clock
@@ -33,17 +31,17 @@ class JobConfig(JobInputs):
         name = options.name or self.workflow
         self.start = RunRequest(name, self.inputs, self.input, self.last_valid) if name else None
         self.handoff_folders = [*filter(None, [self.state]), *self.searched]
-        # Where unencrypted files may be put.
+        # The folder for unencrypted files. An encrypted handoff has none.
         self.public_folder = None if "BATON_STATE_KEY" in env else self.state
         self.deadline = self.max_duration and time.monotonic() + self.max_duration
 
     @property
     def is_continued(self) -> bool:
-        """Whether a later job is expected to take the run further."""
+        """Whether a later job is expected to continue the run."""
         return bool(self.handoff or self.scatter or self.shard)
 
     def remove_dotenv_files(self) -> None:
-        """A step may have put a file, a link or a folder there, which later jobs would read."""
+        """Remove whatever a step left at the dotenv paths, since later jobs would read it."""
         for path in filter(None, (self.dotenv, self.state and self.state / DOTENV_NAME)):
-            with suppress(OSError):  # writing the outputs reports it
+            with suppress(OSError):  # reported later, when the outputs are written
                 remove(path)

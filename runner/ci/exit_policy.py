@@ -1,4 +1,4 @@
-"""When a job may leave its run unfinished and still pass, and what it says when it may not."""
+"""Decide whether a job passes with its run unfinished, and explain it if not."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from runner.language.diagnostics import listed
 
 
 def may_end_unfinished(run: Run, *, continued: bool, park: bool, unpushed: bool = False) -> bool:
-    """`continued`: the job hands off, scatters or is a shard, so another goes on."""
+    """Return whether the job passes. `continued` means it hands off, scatters or is a shard."""
     return continued or (
         park and _waits_for_a_person(run, unpushed) and not find_certain_failure(run.root)
     )
@@ -18,13 +18,13 @@ def may_end_unfinished(run: Run, *, continued: bool, park: bool, unpushed: bool 
 def what_is_missing(run: Run, held: Iterable[Held], *, unpushed: bool = False) -> str:
     if _waits_for_a_person(run, unpushed) and (failed := find_certain_failure(run.root)):
         return f"It cannot succeed, whatever the answer: {failed.title} did not"
-    lacking = [
+    missing = [
         *dict.fromkeys(word for step in held for word in step["missing"]),
         *(f"an answer at {gate.path}" for gate in run.gates),
         *(["a push"] if unpushed else []),
     ]
     hint = "`park`" if _waits_for_a_person(run, unpushed) else "`handoff` if a later job continues"
-    return f"Missing: {listed(lacking) or 'time'}. Set {hint}"
+    return f"Missing: {listed(missing) or 'time'}. Set {hint}"
 
 
 def _waits_for_a_person(run: Run, unpushed: bool) -> bool:

@@ -1,4 +1,4 @@
-"""A row of the table of job inputs, and the functions that parse an input's text."""
+"""`JobInput`, which describes one job input, and the parsers for input values."""
 
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
@@ -26,7 +26,7 @@ class JobInput(Generic[T]):
         *,
         default: object = None,
         name: str = "",  # by default the attribute's, with hyphens
-        assumed: str = "",  # what a dry run assumes where only the running pipeline knows the value
+        assumed: str = "",  # what a dry run assumes if the value is known only at run time
         # As an option of `baton ci`. Other commands share all groups but "this job".
         group: Group | None = "this job",  # None: it is not an option
         metavar: str | None = None,
@@ -34,7 +34,7 @@ class JobInput(Generic[T]):
         repeatable: bool = False,
         help: str = "",  # replaces the description in `--help`
         # As an input of a forge's wrapper, such as the Action.
-        forges: tuple[str, ...] | None = None,  # whose wrappers have it; None is all
+        forges: tuple[str, ...] | None = None,  # the forges whose wrappers have it; None means all
         forge_defaults: Mapping[str, object] | None = None,
         forge_notes: Mapping[str, str] | None = None,  # added to the description
         choices: tuple[str, ...] = (),
@@ -51,7 +51,7 @@ class JobInput(Generic[T]):
         self.name = self.name or attribute.replace("_", "-")
 
     def __get__(self, instance: object, owner: type) -> T:
-        """Give the attribute its type. A job's own value, where it has one, takes precedence."""
+        """Tell type checkers the value's type. `JobConfig` shadows it with the parsed value."""
         raise AttributeError("Only the forge's wrapper has the value of this input.")
 
     @property

@@ -1,8 +1,8 @@
-"""The table of job inputs. Importing it must stay cheap: `--help` waits for it.
+"""The table of job inputs. Keep its imports cheap, because `--help` loads it.
 
-It gives the options of `baton ci`, the BATON_INPUT_* variables, each forge's wrapper, the reference
-page and what the pipeline linter accepts. To add an input, add a row and run `make generate`.
-Its value is then an attribute of `JobConfig`.
+It defines the options of `baton ci`, the BATON_INPUT_* variables, each forge's wrapper, the
+reference page and what the pipeline linter accepts. To add an input, add a row and run
+`make generate`. Its value is then an attribute of `JobConfig`.
 """
 
 from argparse import SUPPRESS
@@ -19,7 +19,7 @@ _GITLAB_RULE = '$CI_COMMIT_REF_NAME !~ /^baton\\// && $CI_PIPELINE_SOURCE != "me
 
 
 def _wrapper_only(forge: str, description: str, default: object, **more: Any) -> JobInput[None]:
-    """An input that one forge's wrapper uses itself, and that is not an option."""
+    """Define an input that only one forge's wrapper uses, and that is not an option."""
     more = {"exported": False} | more
     return JobInput(description, default=default, group=None, forges=(forge,), **more)
 
@@ -140,12 +140,12 @@ class JobInputs:
     max_parallel = JobInput[int | None](
         "The most steps that run at once, by default 4.",
         group="driving", metavar="N", parse=types.positive,
-        forge_defaults={"gitlab": 4},  # where a number cannot be empty
+        forge_defaults={"gitlab": 4},  # a GitLab number input cannot be empty
     )
     max_duration = JobInput[float | None](
         "Stop the steps and hand off after this long, such as 50m.",
         metavar="TIME", parse=types.duration,
-        forge_defaults={"gitlab": "50m"},  # where a job that times out uploads nothing
+        forge_defaults={"gitlab": "50m"},  # a GitLab job that times out uploads nothing
     )
     retry_failed = JobInput[bool](
         "Retry what failed the run. A job that is run again does so anyway.", default=False,
@@ -259,15 +259,15 @@ class JobInputs:
 
 
 def all_inputs() -> dict[str, JobInput[Any]]:
-    """Every row, by its attribute in `JobInputs`."""
+    """Return every input, keyed by its attribute in `JobInputs`."""
     return {name: row for name, row in vars(JobInputs).items() if isinstance(row, JobInput)}
 
 
 def inputs_of(forge: str) -> dict[str, JobInput[Any]]:
-    """The inputs of that forge's wrapper, by name."""
+    """Return the inputs of a forge's wrapper, keyed by name."""
     return {row.name: row for row in all_inputs().values() if row.is_on(forge)}
 
 
 def expandable_inputs() -> list[str]:
-    """The names of the inputs that `expand-variables` applies to."""
+    """Return the names of the inputs that `expand-variables` applies to."""
     return [row.name for row in all_inputs().values() if row.expand == "optional"]

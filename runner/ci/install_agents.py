@@ -1,4 +1,4 @@
-"""Installing agent CLIs for a job, at the versions that Baton is tested with."""
+"""Install agent CLIs for a job, at the versions that Baton is tested with."""
 
 import json
 import logging
@@ -16,15 +16,21 @@ from runner.secrets.sources import SecretSources
 
 logger = logging.getLogger(__name__)
 
-_PROGRAMS = "node_modules/.bin"
-# Each program comes as an optional package, which an install script puts in place. A job's own npm
-# settings may turn off either.
-_INSTALL = ("install", "--include=optional", "--ignore-scripts=false", "--no-audit", "--no-fund")
-_REGISTRY_KEYS = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
+_BIN_FOLDER = "node_modules/.bin"
+# Each binary is an optional dependency that an install script puts in place. The job's own npm
+# settings may disable either, so enable both.
+_NPM_ARGS = (
+    "install",
+    "--include=optional",
+    "--ignore-scripts=false",
+    "--no-audit",
+    "--no-fund",
+)
+_REGISTRY_SECRETS = ("NPM_TOKEN", "NODE_AUTH_TOKEN")
 
 
 async def install_tools(names: Sequence[str], home: Path, env: Mapping[str, str]) -> list[Path]:
-    """Gives the folders to put first on the steps' PATH. The job's own PATH is left alone."""
+    """Install the missing tools, and return the folders to prepend to the steps' PATH only."""
     if unknown := [name for name in names if name not in TOOLS]:
         message = f"Baton cannot install {unknown[0]!r}. It knows {', '.join(TOOLS)}."
         raise BatonError(Code.INVALID_USAGE, message)
@@ -33,11 +39,11 @@ async def install_tools(names: Sequence[str], home: Path, env: Mapping[str, str]
         if not folder.exists():
             logger.info(f"Installing {TOOLS[name].package}@{TOOLS[name].version}")
             await _install(name, folder, env)
-    return [folder / _PROGRAMS for folder in folders.values()]
+    return [folder / _BIN_FOLDER for folder in folders.values()]
 
 
 async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
-    """The folder appears whole or not at all, since jobs may share a home."""
+    """Install one tool into `folder` atomically, since jobs may share a home."""
     npm = shutil.which("npm", path=env.get("PATH"))
     if npm is None:
         raise BatonError(
@@ -47,29 +53,29 @@ async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
         )
     package, version = TOOLS[name].package, TOOLS[name].version
     npm_settings = (name for name in env if name.lower().startswith("npm_config_"))
-    keep = [*_REGISTRY_KEYS, *npm_settings, *proxy_variables(env)]
+    keep = [*_REGISTRY_SECRETS, *npm_settings, *proxy_variables(env)]
     variables = step_environment(SecretSources(env), keep=keep).variables
     folder.parent.mkdir(parents=True, exist_ok=True)
     clear_abandoned(folder.parent)
-    # Outside the checkout, whose .npmrc a step could have written.
+    # Install outside the checkout, whose .npmrc a step could have written.
     with TemporaryFolder(folder.parent) as scratch:
-        draft = scratch / name
-        draft.mkdir()
+        staging = scratch / name
+        staging.mkdir()
         manifest = {"dependencies": {package: version}, "allowScripts": {package: True}}
-        (draft / "package.json").write_text(json.dumps(manifest))
+        (staging / "package.json").write_text(json.dumps(manifest))
         await _run(
-            Command([npm, *_INSTALL, "--prefix", str(draft)], draft, variables),
+            Command([npm, *_NPM_ARGS, "--prefix", str(staging)], staging, variables),
             f"npm could not install {package}@{version}. Check that this job reaches its registry.",
         )
-        # npm passes over an optional package that it could not download, and still exits 0. What
-        # is left is a stub with no #! line, which explains itself only to a shell.
+        # npm skips an optional dependency that it cannot download, and still exits 0. That leaves
+        # a stub without a #! line, which prints its error only when run through a shell.
         await _run(
-            Command(shell(f"{_PROGRAMS}/{name} --version", variables), draft, variables),
+            Command(shell(f"{_BIN_FOLDER}/{name} --version", variables), staging, variables),
             f"{package}@{version} was installed, but does not start. Check that the registry has "
             "its package for this platform and that the disk has room, then run the job again.",
         )
         try:
-            draft.rename(folder)
+            staging.rename(folder)
         except OSError:
             if not folder.exists():
                 raise
@@ -78,5 +84,5 @@ async def _install(name: str, folder: Path, env: Mapping[str, str]) -> None:
 async def _run(command: Command, failure: str) -> None:
     result = await capture(command)
     if result.returncode:
-        said = (result.stdout + result.stderr).decode(errors="replace").strip()
-        raise BatonError(Code.SYSTEM_ERROR, "\n".join([failure, *said.splitlines()[-20:]]))
+        output = (result.stdout + result.stderr).decode(errors="replace").strip()
+        raise BatonError(Code.SYSTEM_ERROR, "\n".join([failure, *output.splitlines()[-20:]]))

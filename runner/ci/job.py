@@ -1,6 +1,4 @@
-"""`baton ci`, stage by stage: find the run, take it up, drive it, and tell of it."""
-
-from __future__ import annotations
+"""The stages of `baton ci`: find the run, open it, drive it and report the result."""
 
 import logging
 import time
@@ -19,7 +17,7 @@ from runner.ci.config import JobConfig
 from runner.ci.job_run import JobRun, RunOpener
 from runner.ci.own_events import NothingToStart
 from runner.ci.reporting import Reporter, reply, report_no_run
-from runner.ci.shard_watch import ShardWatch, begin_shard
+from runner.ci.shard_watch import ShardWatch, begin_shard, take_share
 from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
 from runner.driver.driver import Driver
@@ -36,14 +34,12 @@ from runner.process.signals import catching_signals
 from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.forge_client import ForgeClient, deliveries
 from runner.project.project import Project
-from runner.project.remote import restore
 from runner.project.remote.sources import Sources, locked_sources, new_writer, state_key
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.store.database import Store
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.home import RunFolder
-from runner.store.manifest import WriterInfo
 from runner.views.ci_log import CiLogProgress
 from runner.views.log_handler import annotation
 
@@ -54,11 +50,11 @@ class JobResult(NamedTuple):
     run: Run
     unpushed: bool  # a push failed
     signal: int | None
-    why_unfinished: str | None  # its token expired, or its own answer did not count
+    why_unfinished: str | None  # the job's token expired, or its answer did not count
 
 
 class CiJob:
-    """One `baton ci` command. It assembles the parts, and gives each one only what it uses."""
+    """One `baton ci` command: builds the driver and its plug-ins, and runs them."""
 
     def __init__(
         self,
@@ -80,11 +76,11 @@ class CiJob:
             self._writer["retries"] = job.retries
 
     async def work(self, settings: DriverSettings, log: Log) -> JobResult:
-        """Raises NothingToStart where Baton's own push or comment caused the job."""
+        """Run the job. Raise NothingToStart if Baton's own push or comment triggered it."""
         try:
             return await self._work(settings, log)
-        except NothingToStart as nothing:
-            report_no_run(self._job, self._config, str(nothing))
+        except NothingToStart as skipped:
+            report_no_run(self._job, self._config, str(skipped))
             raise
         except BatonError as error:
             if not self._commands.comment_is_applied:
@@ -93,7 +89,7 @@ class CiJob:
 
     async def _work(self, settings: DriverSettings, log: Log) -> JobResult:
         project, config, forge, key = self._project, self._config, self._forge, self._state_key
-        config.remove_dotenv_files()  # a job that is refused must not leave the last one's
+        config.remove_dotenv_files()  # a refused job must not leave an earlier job's outputs
         await self._commands.check(project)
         self._job = await start.with_head(self._job, forge)
         opener = RunOpener(
@@ -119,10 +115,10 @@ class CiJob:
         project, job, config, masker = self._project, self._job, self._config, self._masker
         store, workspace, schedule = context.store, context.workspace, context.schedule
         reporter = Reporter(store, job, config, self._forge, masker)
-        watch, is_marked = await begin_shard(project, config, self._writer, sources, job_run)
-        unrecorded = None if sources.claim or is_marked else context.settings
+        watch, has_marker = await begin_shard(project, config, self._writer, sources, job_run)
+        unrecorded = None if sources.claim or has_marker else context.settings
         prepare = partial(self._prepare, job_run, unrecorded, watch, reporter)
-        own = _JobPlugin(prepare, store, sources.declined, config.scatter)
+        hooks = _JobPlugin(prepare, store, sources.declined, config.scatter)
         folder, handoff, ref = context.folder, None, None
         if config.state:
             writer = HandoffWriter(config.state, folder.id, self._writer, folder.path, sources.key)
@@ -133,7 +129,7 @@ class CiJob:
             ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
         logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
         if (command := self._commands.command) and command.verb == "cancel":
-            # Before the displaced job's steps are put back, which would fail a `once` step instead.
+            # Cancel before the displaced job's steps are requeued, which would fail a `once` step.
             with store.change("orders", clock_ran=False) as run:
                 self._commands.apply(run, masker.text)
         pushes, sender = config.push and not job_run.is_late, ref or watch
@@ -155,7 +151,7 @@ class CiJob:
             driver = Driver(
                 context,
                 # The checkpoints come last, since they save what the others have changed.
-                [plugin for plugin in (own, pusher, kept, handoff, ref, watch) if plugin],
+                [plugin for plugin in (hooks, pusher, kept, handoff, ref, watch) if plugin],
                 signals,
                 pushes=pushes,
                 deliverer=Deliverer(store, workspace, masker, self._forge, pusher.push_now),
@@ -165,49 +161,45 @@ class CiJob:
                 await driver.work()
             finally:
                 config.remove_dotenv_files()
-            why = driver.token_expiry or self._commands.answer_is_early
-            reporter.outputs_and_summary(sources.scratch, why)
+            why = driver.token_expiry or self._commands.early_answer_reason
+            reporter.write_outputs_and_summary(sources.scratch, why)
         if not signals.received:
-            await reporter.comment(driver_at_work=False)
-            await reporter.page(project, folder)
+            await reporter.update_comment(driver_at_work=False)
+            await reporter.write_page(project, folder)
         return JobResult(store.run, pusher.has_failed, signals.received, why)
 
     async def _prepare(
         self,
         job_run: JobRun,
-        unrecorded: DriverSettings | None,
+        unrecorded: DriverSettings | None,  # set if this job leaves no record on origin
         watch: ShardWatch | None,
         reporter: Reporter,
     ) -> None:
-        """Apply the job's commands and post its comments, before any step."""
-        self._apply_commands(job_run, unrecorded)
-        if watch:
-            await watch.before_step()
-        if why := self._commands.comment_is_void:
-            await self._reply(why)
-        run = job_run.store.run
-        if job_run.earlier and (changed := changed_since_start(self._project, run)):
-            logger.warning(pinned_notice(run, changed), extra=annotation())
-        await reporter.comment(driver_at_work=True)
-
-    def _apply_commands(self, job_run: JobRun, unrecorded: DriverSettings | None) -> None:
-        """`unrecorded` are the settings of a job that leaves no trace on origin."""
+        """Apply the job's commands and retries, and post its comments, before any step."""
         config, retried = self._config, []
         with job_run.store.change("orders") as run:
             self._commands.apply(run, self._masker.text)
             if config.shard:
-                _take_share(job_run, *config.shard)
+                take_share(job_run, *config.shard)
             if unrecorded:
-                reruns.note_last_attempt(run, self._job, job_run.earlier, unrecorded)
+                reruns.record_lost_attempt(run, self._job, job_run.earlier, unrecorded)
             if config.retry_failed:
                 with suppress(BatonError):  # nothing has failed
                     retried = retry(run, None)
-            elif _is_first_of_rerun(self._job, job_run.earlier):
+            elif reruns.is_first_job(self._job, job_run.earlier):
                 retried = retry_automatically(run)
             if retried:
                 self._commands.answer_after_retry(run, self._masker.text)
         if retried:
             logger.info(f"Trying again: {', '.join(filter(None, retried[:20]))}")
+        if watch:
+            await watch.before_step()
+        if why := self._commands.ignored_reason:
+            await self._reply(why)
+        run = job_run.store.run
+        if job_run.earlier and (changed := changed_since_start(self._project, run)):
+            logger.warning(pinned_notice(run, changed), extra=annotation())
+        await reporter.update_comment(driver_at_work=True)
 
     async def _reply(self, reason: str) -> None:
         if self._config.comment and not self._config.shard:
@@ -216,11 +208,11 @@ class CiJob:
 
 @dataclass
 class _JobPlugin(Plugin):
-    """What a job adds before the steps, before a `once` step, and after the steps."""
+    """The job's own hooks: before the steps, before a `once` step and after the steps."""
 
     on_prepare: Callable[[], Awaitable[None]]
     store: Store
-    declined: BatonError | None  # why the run ref takes no push
+    declined: BatonError | None  # why origin rejects pushes to the run ref
     scatters: bool
 
     async def prepare(self) -> None:
@@ -239,21 +231,3 @@ class _JobPlugin(Plugin):
         if self.scatters and not self.store.run.root.settled:
             with self.store.change("scatter") as run:
                 shards.scatter(run)
-
-
-def _take_share(job_run: JobRun, index: int, count: int) -> None:
-    store, run = job_run.store, job_run.store.run
-    is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
-    if is_past or job_run.is_late:
-        logger.info("The run has gone on without this shard, which has nothing to do.")
-        shards.take_empty_share(run)
-    else:
-        shards.take_share(run, index, count)
-
-
-def _is_first_of_rerun(job: Job, earlier: list[WriterInfo]) -> bool:
-    """Only that job retries, or the next would retry what has just failed a second time."""
-    own = [writer for writer in earlier if writer["pipeline"] == (job.pipeline or "")]
-    if any(writer["attempt"] == job.attempt for writer in own):
-        return False
-    return job.repeats({writer["job"]: writer["attempt"] for writer in reversed(own)})

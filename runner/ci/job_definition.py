@@ -1,4 +1,4 @@
-"""A job's protected environment and its step's timeout, which only the pipeline file tells."""
+"""Read a job's deployment environment and its step's timeout from the pipeline file."""
 
 import time
 from typing import Any
@@ -10,25 +10,25 @@ from runner.language.yaml_reader import read_yaml
 from runner.project.project import Project
 
 
-async def own_environment(job: Job, project: Project) -> str | None:
-    """Empty for a job that has none. None if that cannot be told."""
+async def job_environment(job: Job, project: Project) -> str | None:
+    """Return the job's deployment environment: "" if it has none, None if it is unknown."""
     if job.environment is not None:
         return job.environment
     return (await _read_definition(job, project)).environment
 
 
 async def deadline_of_step(job: Job, project: Project) -> float | None:
-    """When to hand off, on the monotonic clock: the step's timeout would also end its upload.
+    """Return the monotonic time to hand off by, so that the upload beats the step's timeout.
 
-    None if there is no such limit, or the pipeline file cannot tell.
+    Return None if the step has no timeout, or the pipeline file does not show it.
     """
     if job.step_started is None:
         return None
     if not (minutes := (await _read_definition(job, project)).step_timeout_minutes):
         return None
     seconds = minutes * 60
-    for_upload = min(max(seconds / 10, 60), 300, seconds / 2)
-    return time.monotonic() + job.step_started + seconds - for_upload - time.time()
+    upload_seconds = min(max(seconds / 10, 60), 300, seconds / 2)
+    return time.monotonic() + job.step_started + seconds - upload_seconds - time.time()
 
 
 async def _read_definition(job: Job, project: Project) -> JobDefinition:
@@ -36,7 +36,7 @@ async def _read_definition(job: Job, project: Project) -> JobDefinition:
     if not (repository and source):
         return JobDefinition()
     try:
-        # From the commit that the forge ran, whatever this job has checked out.
+        # Read the commit that the forge ran, whatever this job has checked out.
         await repository.fetch_missing(source.commit)
         files = await repository.files_at(source.commit, job.provider.workflows_folder)
     except BatonError:

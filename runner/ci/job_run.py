@@ -1,9 +1,7 @@
-"""How a job gets its run: it starts one, or restores one that it can trust.
+"""Find a job's run, and then start it, or verify and restore it.
 
-The steps are those of `open_run` (see project/remote/), with a job's checks between them.
+The stages are those of `open_run` (see project/remote/), with the job's checks between them.
 """
-
-from __future__ import annotations
 
 import logging
 import time
@@ -11,14 +9,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from providers.comment_command import CommentCommand
 from providers.job import Job
-from runner.ci import find_run, reruns, start
+from runner.ci import reruns, start
+from runner.ci.comment_arguments import candidate_runs, names_run
 from runner.ci.comment_commands import RunCommands
 from runner.ci.config import JobConfig
-from runner.ci.own_events import pass_over_own_event
+from runner.ci.own_events import skip_own_event
 from runner.ci.run_match import RunMatch
 from runner.engine import history
-from runner.engine.run import Run
+from runner.engine.run import RUN_ID, Run
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic
 from runner.project.forge_client import ForgeClient
@@ -45,16 +45,18 @@ from runner.views.log_handler import annotation
 
 logger = logging.getLogger(__name__)
 
+_RECENT_RUNS = 20  # how many of a thread's runs to search when a comment names none
+
 
 class JobRun(NamedTuple):
     store: Database
     earlier: list[WriterInfo]  # the jobs that had the run before, the latest first
-    is_late: bool = False  # a shard, whose scatter the run ref has closed
+    is_late: bool = False  # this is a shard, and the run ref shows its scatter already merged
 
 
 @dataclass
 class RunOpener:
-    """Call `run_id`, lock that run's sources, and then call `open`."""
+    """Opens a job's run. Call `run_id`, lock that run's sources, and then call `open`."""
 
     project: Project
     job: Job
@@ -70,37 +72,62 @@ class RunOpener:
         folders, key = config.handoff_folders, self.state_key
         if self.commands.command and (thread := job.thread) and not config.run:
             runs = await self.forge.call(lambda api: api.list_run_ids(thread))
-            return await find_run.commented_run(runs, self.commands, self._load)
+            return await self._commented_run(self.commands.command, runs)
         if config.run:
             found = await named_run(project, config.run, folders, key)
         else:
-            found = find_run.pipeline_run(job, config.key)
+            found = start.pipeline_run_id(job, config.key)
             if not found or not (config.start or find_handoffs(folders, found)):
-                # An earlier job of this pipeline may have taken up an older run.
+                # An earlier job of this pipeline may have resumed an older run.
                 handed = handed_runs(folders, key, job.pipeline, config.key)
                 found = the_one(handed, "Name one with --run or --key.") or found
         if not found and (config.run or not config.start):
-            await pass_over_own_event(project, self.job, config)
-            raise self._missing()
+            await skip_own_event(project, self.job, config)
+            raise self._not_found_error()
         return found or new_run_id()
 
     async def open(self, sources: Sources, folder: RunFolder) -> JobRun:
         self.writer["began"] = self.commands.pipeline_began
         sources.read_handoffs(self.config.handoff_folders)
         if self.job.download_failed:
-            await self._refuse_unless_recorded(sources)
-        # What can refuse a start comes before the claim, which would leave an empty run ref behind.
+            await self._require_current_ref(sources)
+        # Check a new run before claiming it, or a refused start would leave an empty run ref.
         known = await sources.ref_exists() or bool(sources.handoffs)
-        may_clear_up = isinstance(sources.error, RefUnavailable)
-        draft = None if known or may_clear_up else await self._draft(sources)
+        is_outage = isinstance(sources.error, RefUnavailable)
+        draft = None if known or is_outage else await self._draft(sources)
         await self._claim(sources)
         if self.config.shard or sources.choose().winner:
             return await self._resume(sources, folder)
         draft = draft or await self._draft(sources)
         run = await begin_run(self.project, draft, self.config.handoff_folders)
         markers = await lost_jobs.read_markers(self.project, sources, run)
-        reruns.note_new_start(run, self.job, markers)
+        reruns.record_lost_start(run, self.job, markers)
         return JobRun(Database.create(folder.database, run, time.time), [])
+
+    async def _commented_run(self, command: CommentCommand, runs: list[str]) -> str:
+        """Return which of a thread's runs the comment is meant for."""
+        runs = [run for run in runs if RUN_ID.fullmatch(run)]
+        named = [run for run in runs if any(names_run(target, run) for target in command.targets)]
+        if not named and (unknown := next(filter(RUN_ID.fullmatch, command.targets), None)):
+            message = f"Run {unknown} has no status comment in this thread. Comment where it has."
+            raise BatonError(Code.RUN_NOT_FOUND, message)
+        if not runs:
+            message = (
+                "No run has a status comment in this thread, and a /baton comment never starts one."
+            )
+            raise BatonError(Code.RUN_NOT_FOUND, message)
+        runs = named or runs
+        if len(runs) > 1:
+            loaded = []
+            for name in runs[-_RECENT_RUNS:]:
+                run = await self._load(name)
+                if run and str(command.comment_id) in run.root.comments:
+                    return name  # an earlier job has applied the comment
+                loaded += [run] if run else []
+            runs = [run.id for run in candidate_runs(command, loaded) if self.commands.fits(run)]
+        if found := the_one(runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."):
+            return found
+        raise BatonError(Code.RUN_NOT_FOUND, "No run of this thread waits for that comment.")
 
     async def _load(self, name: str) -> Run | None:
         async with sources_of(self.project, name, self.state_key) as sources:
@@ -109,10 +136,11 @@ class RunOpener:
             winner = sources.choose().winner
             return history.load(winner.lines()) if winner else None
 
-    async def _refuse_unless_recorded(self, sources: Sources) -> None:
-        """To go on without a handoff that is ahead of the run ref would set its work aside.
+    async def _require_current_ref(self, sources: Sources) -> None:
+        """After a failed download, stop unless the run ref has all that the handoffs have.
 
-        None is ahead if an earlier attempt of this job took them in, and then released the run.
+        It does if an earlier attempt of this job read them and then released the run. Otherwise,
+        continuing would set their work aside.
         """
         await sources.read_ref()
         job, state = self.job, sources.recorded
@@ -129,7 +157,7 @@ class RunOpener:
             )
         logger.warning(f"{failed}. Going on from the run ref.")
 
-    def _missing(self, error: BatonError | None = None) -> BatonError:
+    def _not_found_error(self, error: BatonError | None = None) -> BatonError:
         config = self.config
         if config.shard:
             rest = "a shard does not start from the run ref. Make it need the job that scatters."
@@ -151,9 +179,9 @@ class RunOpener:
 
     async def _draft(self, sources: Sources) -> NewRun:
         config, project = self.config, self.project
-        await pass_over_own_event(project, self.job, config)
+        await skip_own_event(project, self.job, config)
         if not config.start or config.run or config.shard or self.job.command:
-            raise self._missing(sources.error)
+            raise self._not_found_error(sources.error)
         if self.job.rerun and isinstance(sources.error, RefUnavailable):
             raise sources.error  # the run may well be there, and a new start would repeat its steps
         try:
@@ -163,7 +191,7 @@ class RunOpener:
                 _annotate(project.pull().diagnostics)
             raise
         _annotate(draft.warnings)
-        await start.place_in_pipeline(project, self.job, draft, sources.run)
+        await start.fill_header(project, self.job, draft, sources.run)
         if not config.allow_any_actor:
             await start.refuse_outsider(self.job, self.forge)
         return draft
@@ -175,16 +203,16 @@ class RunOpener:
             if not config.shard and self.project.has_origin:
                 logger.info(f"This job does not write the run ref, {WITHOUT_REF}.")
             return
-        takeover = config.takeover or await self._is_to_cancel(sources)
+        takeover = config.takeover or await self._cancel_takes_over(sources)
         obstacle = await sources.claim_ref(self.writer, takeover=takeover)
-        if isinstance(sources.error, RefUnavailable):  # to go on might repeat what the ref records
+        if isinstance(sources.error, RefUnavailable):  # going on might repeat recorded steps
             hint = "Run this job again, or with --no-checkpoint to do without the run ref."
             raise BatonError(Code.GIT_FAILED, f"{sources.error.message}\n{hint}")
         if obstacle:
             logger.warning(f"this job cannot write the run ref, {WITHOUT_REF}. {obstacle}")
 
-    async def _is_to_cancel(self, sources: Sources) -> bool:
-        """A cancel displaces the holder, but not one that is refused or was applied before."""
+    async def _cancel_takes_over(self, sources: Sources) -> bool:
+        """Return whether a valid, new cancel comment should take the claim from its holder."""
         command = self.commands.command
         if not (command and command.verb == "cancel" and sources.is_claimed):
             return False
@@ -198,7 +226,7 @@ class RunOpener:
         config, job = self.config, self.job
         if job.repository and not config.shard:
             await sources.fetch_artifact(self.forge)
-        choice = self._for_shard(sources, *config.shard) if config.shard else sources.choose()
+        choice = self._shard_state(sources, *config.shard) if config.shard else sources.choose()
         assert choice.winner
         candidate = await restore.read_candidate(self.project, sources, choice.winner, folder)
         run = candidate.run
@@ -209,7 +237,7 @@ class RunOpener:
             if writer["pipeline"] == job.pipeline and "began" in writer:
                 self.commands.pipeline_began = min(self.commands.pipeline_began, writer["began"])
         witnesses = verify.Witnesses(
-            start.own_branches(job),
+            start.event_branches(job),
             [job.base.commit] if job.base else [],
             candidate.recorded,
             lambda node: self.commands.confirms(run, node),
@@ -220,14 +248,14 @@ class RunOpener:
         )
         return JobRun(store, earlier, bool(config.shard) and choice.winner is sources.recorded)
 
-    def _for_shard(self, sources: Sources, index: int, count: int) -> StateSelection:
-        """The scattered state, or this shard's own earlier attempt.
+    def _shard_state(self, sources: Sources, index: int, count: int) -> StateSelection:
+        """Select a shard's state: the scattered state, or the shard's own earlier attempt.
 
-        The run ref counts only if the run has gone past that scatter, which leaves nothing to do.
+        The run ref wins only if the run is past that scatter, which leaves the shard nothing to do.
         """
         choice, ref = select_state(sources.handoffs), sources.recorded
         if choice.winner is None:
-            raise self._missing()
+            raise self._not_found_error()
         if ref and ref.extends(choice.winner) and restore.merges(ref.lines(choice.winner.sequence)):
             choice = StateSelection(ref, None, [], [])
         assert choice.winner

@@ -1,6 +1,4 @@
-"""Events that Baton itself caused, which start no run: else each run would start the next."""
-
-from __future__ import annotations
+"""Skip events that Baton itself caused, so that one run does not trigger the next forever."""
 
 import logging
 
@@ -15,21 +13,21 @@ logger = logging.getLogger(__name__)
 
 
 class NothingToStart(Exception):
-    """No failure: the job passes, and says this."""
+    """The job has no run to start. It passes, and prints this message."""
 
 
-async def pass_over_own_event(project: Project, job: Job, config: JobConfig) -> None:
-    """For a job that has found no run. The pipeline's later jobs find none either, and pass too."""
+async def skip_own_event(project: Project, job: Job, config: JobConfig) -> None:
+    """Raise NothingToStart if Baton caused the event. Later jobs of the pipeline do the same."""
     if config.run or job.command:
         return
     if job.on_own_comment:
         raise NothingToStart("No run was started: the comment is Baton's own.")
-    pushed = await _pushed(project, job)
-    if not pushed or not (workflow := await _made_by(project, pushed)):
+    pushed = await _pushed_revision(project, job)
+    if not pushed or not (workflow := await _authoring_workflow(project, pushed)):
         return
     if config.start and config.start.name != workflow:
         return
-    # A workflow that only opens requests has its commits on other branches by a person's merge.
+    # If a workflow only opens pull requests, its commit on another branch is a person's merge.
     if pushed.ref.startswith("baton/") or _delivers_by_push(project, workflow):
         hint = "" if job.event else " If no push started this job, set BATON_JOB_EVENT=other."
         raise NothingToStart(
@@ -38,16 +36,17 @@ async def pass_over_own_event(project: Project, job: Job, config: JobConfig) -> 
         )
 
 
-async def _pushed(project: Project, job: Job) -> Revision | None:
+async def _pushed_revision(project: Project, job: Job) -> Revision | None:
     if job.kind != "generic" or job.event not in ("", "push"):
         return job.pushed
     head = await project.head()
     return Revision(head["ref"] or "", head["commit"]) if head["commit"] else None
 
 
-async def _made_by(project: Project, pushed: Revision) -> str | None:
+async def _authoring_workflow(project: Project, pushed: Revision) -> str | None:
+    """Return the workflow that made the commit, if Baton made it."""
     repository = project.repository
-    # Baton delivers no tag and to no fork, where anyone could write its trailers.
+    # Baton never delivers to a tag or a fork, and anyone could forge its trailers there.
     if not repository or pushed.tag or pushed.fork:
         return None
     try:
@@ -62,5 +61,5 @@ def _delivers_by_push(project: Project, workflow: str) -> bool:
     try:
         definitions = project.pull().pin(workflow, last_valid=True)
     except BatonError:
-        return False  # the start will report it
+        return False  # starting the run reports the error
     return any(step.deliver and step.deliver.kind == "push" for step in all_steps(definitions))

@@ -1,6 +1,4 @@
-"""Telling people and later jobs where a run stands: outputs, summary, comment and page."""
-
-from __future__ import annotations
+"""Publish a run's status: job outputs, job summary, status comment, replies and HTML page."""
 
 import logging
 import shutil
@@ -32,16 +30,16 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Reporter:
-    """None of this can fail a job whose work is done: an error is only a warning."""
+    """Publishes the run's status. Errors are only warnings, so finished work never fails here."""
 
     _store: Store
     _job: Job
     _config: JobConfig
     _forge: ForgeClient
     _masker: Masker
-    _warned: str = ""
+    _last_warning: str = ""
 
-    async def comment(self, *, driver_at_work: bool) -> None:
+    async def update_comment(self, *, driver_at_work: bool) -> None:
         run, thread = self._store.run, thread_of(self._store.run)
         if not (thread and self._config.comment and self._job.repository) or self._config.shard:
             return
@@ -52,21 +50,21 @@ class Reporter:
                 lambda api: api.set_status_comment(thread, run.id, text, continued)
             )
         except BatonError as error:
-            if error.message != self._warned:
+            if error.message != self._last_warning:
                 logger.warning(f"the status comment is not up to date. {error.message}")
-            self._warned = error.message
+            self._last_warning = error.message
 
-    def outputs_and_summary(self, scratch: Path, warning: str | None) -> None:
+    def write_outputs_and_summary(self, scratch: Path, warning: str | None) -> None:
         job = self._job
-        top = f"⚠️ {inline(self._masker.text(warning))}\n\n" if warning else ""
+        banner = f"⚠️ {inline(self._masker.text(warning))}\n\n" if warning else ""
 
         def summary() -> str:
-            limit = job.provider.summary_bytes - len(top.encode())
-            return top + summary_markdown(self._store.run, self._masker, job, limit=limit)
+            limit = job.provider.summary_bytes - len(banner.encode())
+            return banner + summary_markdown(self._store.run, self._masker, job, limit=limit)
 
         _write(job, self._config, self._outputs(), summary, scratch)
 
-    async def page(self, project: Project, folder: RunFolder) -> None:
+    async def write_page(self, project: Project, folder: RunFolder) -> None:
         if self._config.shard or not (public := self._config.public_folder):
             return
         from runner.project.run_page import build_page
@@ -81,14 +79,14 @@ class Reporter:
         run, masker = self._store.run, self._masker
         urls = dict.fromkeys(node.pr_url for node in latest_nodes(run) if node.pr_url)
         count = min(self._config.shards, len(run.root.scattered or ()))
-        by_place = sorted(reported_branches(run), key=lambda branch: run.branch_nodes[branch].order)
+        branches = sorted(reported_branches(run), key=lambda branch: run.branch_nodes[branch].order)
         return {
             "run": run.id,
             "status": run_status(run, driver_at_work=False),
             "end": run.root.end or "",
             "refused": encode(bool(refused_gates(run))),
             "outputs": encode(masker.json(run.root.outputs or {})),
-            "branches": encode(by_place),
+            "branches": encode(branches),
             "pr-urls": encode(masker.json(list(urls))),
             "tokens": str(run.root.spent),
             "shards": encode([f"{index}/{count}" for index in range(1, count + 1)]),
@@ -96,7 +94,7 @@ class Reporter:
 
 
 async def reply(job: Job, forge: ForgeClient, masker: Masker, author: str, reason: str) -> None:
-    """Tell a writer why their comment was not applied. Anyone else could draw replies at will."""
+    """Reply with why a comment was not applied. Only to writers, so others cannot cause spam."""
     thread, command = job.thread, job.command
     if not (thread and command and author):
         return
@@ -111,10 +109,8 @@ async def reply(job: Job, forge: ForgeClient, masker: Masker, author: str, reaso
 
 
 def report_no_run(job: Job, config: JobConfig, reason: str) -> None:
-    empty = {"run": "", "end": "", "refused": "false", "outputs": "{}", "tokens": "0"}
-    outputs = {"status": "skipped", **empty} | dict.fromkeys(
-        ("branches", "pr-urls", "shards"), "[]"
-    )
+    outputs = {"status": "skipped", "run": "", "end": "", "refused": "false", "outputs": "{}"}
+    outputs |= {"tokens": "0", "branches": "[]", "pr-urls": "[]", "shards": "[]"}
     with TemporaryFolder() as scratch:
         _write(job, config, outputs, lambda: f"⏭️ {inline(reason)}\n", scratch)
 
@@ -124,8 +120,8 @@ def _write(
 ) -> None:
     public = config.public_folder
     try:
-        for sentence in write_outputs(job, outputs, scratch):
-            logger.warning(sentence)
+        for warning in write_outputs(job, outputs, scratch):
+            logger.warning(warning)
         target = config.dotenv or (public and public / DOTENV_NAME)
         if target and not job.outputs_file:
             target.parent.mkdir(parents=True, exist_ok=True)

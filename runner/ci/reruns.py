@@ -1,4 +1,4 @@
-"""Noting the earlier attempts of a re-run job, which may have run a `once` step unrecorded."""
+"""Handle a re-run job: which job retries, and lost attempts that may have run a `once` step."""
 
 import json
 from collections.abc import Sequence
@@ -14,18 +14,18 @@ from runner.store.manifest import WriterInfo
 from runner.store.markers import Markers
 
 
-def note_new_start(run: Run, job: Job, found: Markers) -> None:
-    """For a run that has just been started, perhaps not for the first time."""
+def record_lost_start(run: Run, job: Job, found: Markers) -> None:
+    """Record a lost job in a new run, if this pipeline may have started the run before."""
     note_removals(run, found)
     if job.rerun or found.shards:
         why = "This pipeline ran before, and this job was given no record of that"
         record_lost_job(run, [run.root], LostJob(id=_attempt_id(job), why=why))
 
 
-def note_last_attempt(
+def record_lost_attempt(
     run: Run, job: Job, earlier: Sequence[WriterInfo], settings: DriverSettings
 ) -> None:
-    """For a job that leaves no trace on origin. It could take only what this attempt can."""
+    """Record the last attempt as lost if its handoff is missing. It had the same capabilities."""
     if job.rerun and not any(_is_last_attempt(job, writer) for writer in earlier):
         can = Capabilities(env=settings.env, labels=list(settings.labels), setup=settings.setup)
         if settings.only is not None:
@@ -47,3 +47,11 @@ def _is_last_attempt(job: Job, writer: WriterInfo) -> bool:
     if job.retries:
         return writer.get("retries", 0) == job.retries - 1
     return writer["attempt"] == job.attempt - 1
+
+
+def is_first_job(job: Job, earlier: list[WriterInfo]) -> bool:
+    """Return whether this is a re-run's first job. Only it retries, or each job would in turn."""
+    own = [writer for writer in earlier if writer["pipeline"] == (job.pipeline or "")]
+    if any(writer["attempt"] == job.attempt for writer in own):
+        return False
+    return job.repeats({writer["job"]: writer["attempt"] for writer in reversed(own)})

@@ -1,10 +1,8 @@
-"""Whether a run that a job has found is the one that this job would start.
+"""Check that the run a job found is the one that the job would have started.
 
-Where only a handoff vouches for the run, the job that wrote it may have run an agent. So this job
-works out the run's header again, from its own inputs, event and checkout.
+A handoff alone cannot be trusted, because the job that wrote it may have run an agent. So this job
+rebuilds the run's header from its own inputs, event and checkout, and compares the two.
 """
-
-from __future__ import annotations
 
 import json
 import logging
@@ -12,9 +10,8 @@ from typing import NamedTuple
 
 from providers.job import Job
 from runner.agents.registry import TOOLS
-from runner.ci import find_run
 from runner.ci.config import JobConfig
-from runner.ci.start import place_in_pipeline
+from runner.ci.start import fill_header, pipeline_run_id
 from runner.engine.events import RunHeader
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -38,7 +35,7 @@ class RunMatch(NamedTuple):
     config: JobConfig
 
     async def refuse_other_run(self, run: Run, *, is_recorded: bool) -> None:
-        """A job that asks for new work must not pass on the result of other work."""
+        """Raise if the job asks for other work, so that it cannot pass on this run's result."""
         job, config, start = self.job, self.config, self.config.start
         if not start or job.command:
             return
@@ -47,14 +44,14 @@ class RunMatch(NamedTuple):
         if config.run:
             return
         # Without the run ref, another input may be a forgery, which `difference` reports.
-        if is_recorded and (name := _other_input(given_inputs(start, run.definitions), run)):
+        if is_recorded and (name := _differing_input(given_inputs(start, run.definitions), run)):
             problem = f'has another value of the input "{name}" than this job was given'
             raise self._refusal(run, problem)
-        # Any other CI names no pipeline, and may keep a state folder from one build to the next.
+        # A generic CI has no pipeline id, and may keep a state folder between builds.
         if job.pipeline or not await self.project.has_moved_from(run):
             return
         base = _base_text(run.header)
-        if await self._is_done_with(run):
+        if await self._is_complete(run):
             problem = f"has already succeeded, on {base}, and the checkout has moved"
             raise self._refusal(run, problem)
         logger.warning(
@@ -69,8 +66,8 @@ class RunMatch(NamedTuple):
             hint += run.id
         return BatonError(Code.INVALID_USAGE, f"Run {run.id} {problem}. {hint}.")
 
-    async def _is_done_with(self, run: Run) -> bool:
-        """Whether a job on this other commit can be no later job of the run's own build."""
+    async def _is_complete(self, run: Run) -> bool:
+        """Return whether the run is complete, so a job on another commit must be a new build."""
         project, config = self.project, self.config
         is_left_to_push = bool(run.root.unpushed) and config.push
         if run.root.status != "succeeded" or is_left_to_push:
@@ -81,25 +78,23 @@ class RunMatch(NamedTuple):
         )
 
     async def difference(self, run: Run) -> str | None:
-        """The first way in which the run is not this pipeline's, with a hint."""
+        """Return the first difference from the run that this pipeline would start, with a hint."""
         project, job, config = self
-        if job.pipeline and run.id != find_run.pipeline_run(job, config.key):
+        if job.pipeline and run.id != pipeline_run_id(job, config.key):
             if config.run:
                 return None  # this pipeline did not start it, and asks for it by name
             return (
                 "this pipeline did not start it, and origin has no run ref of it. If an earlier "
                 "job took it up with `run`, give this job the same `run`"
             )
-        if run.header["format"] < config.min_format:
-            return (
-                f"it is stored in format {run.header['format']}, which this pipeline does not start"
-            )
+        if (stored := run.header["format"]) < config.min_format:
+            return f"it is stored in format {stored}, which this pipeline does not start"
         start = config.start
         given = given_inputs(start, run.definitions) if start else {}
-        if name := _other_input(given, run):
+        if name := _differing_input(given, run):
             return f'its input "{name}" is not the one that this job was given. {_SAME_INPUTS}'
         if not job.pipeline:
-            return None  # any other CI tells nothing of its event
+            return None  # a generic CI has no event to compare
         if config.push and not (start and given.keys() == run.header["inputs"].keys()):
             logger.info(
                 "This job takes an earlier job's word for the run's "
@@ -107,7 +102,7 @@ class RunMatch(NamedTuple):
                 f"{_SAME_INPUTS}, to have them checked."
             )
         own = new_header(project, run.definitions, given, await project.head())
-        await place_in_pipeline(project, job, NewRun(own, run.definitions, []), run.id)
+        await fill_header(project, job, NewRun(own, run.definitions, []), run.id)
         if not await self._has_own_base(run, own):
             return (
                 f"its base is {_base_text(run.header)}, and this pipeline's is {_base_text(own)}. "
@@ -126,39 +121,36 @@ class RunMatch(NamedTuple):
             return False
         # A branch's tip may have moved since the first job checked it out.
         if not is_at_event and job.base and job.base.ref == run.base["ref"]:
-            repository = project.repository
-            return bool(
-                repository and commit and await repository.is_ancestor(job.base.commit, commit)
-            )
-        # Nothing says how far back the first job was, but an older workflow must not come back.
+            repo = project.repository
+            return bool(repo and commit and await repo.is_ancestor(job.base.commit, commit))
+        # The first job's commit is unknown, so at least rule out an older version of the workflow.
         return pins_the_same(project.files, {}, run.definitions, TOOLS)
 
     def _origin_difference(self, header: RunHeader, own: RunHeader) -> str | None:
         claimed, expected = dict(header["origin"]), dict(own["origin"])
-        # On a pull request, one job may check out the head and another the trial merge.
+        # On a pull request, one job may check out the head and another the test merge.
         if claimed.get("checkout") in (self.job.commit, header["base"]["commit"]):
             expected["checkout"] = claimed["checkout"]
         if header["format"] == 1:
             claimed.setdefault("open_to_outsiders", expected["open_to_outsiders"])  # not recorded
         for name in sorted(claimed.keys() | expected.keys()):
-            said, known = _text(claimed.get(name)), _text(expected.get(name))
-            if said != known:
+            theirs, ours = _json(claimed.get(name)), _json(expected.get(name))
+            if theirs != ours:
+                field = f"{name[:40]!r} as {theirs[:100]}"
                 hint = f". {_SAME_CHECKOUT}" if name in ("checkout", "folder") else ""
-                return (
-                    f"its origin has {name[:40]!r} as {said[:100]}, and this job's as {known}{hint}"
-                )
+                return f"its origin has {field}, and this job's as {ours}{hint}"
         return None
 
 
-def _other_input(given: dict[str, Json], run: Run) -> str | None:
-    held = run.header["inputs"]
-    return next((n for n in given if n not in held or _text(given[n]) != _text(held[n])), None)
+def _differing_input(given: dict[str, Json], run: Run) -> str | None:
+    stored = run.header["inputs"]
+    return next((n for n in given if n not in stored or _json(given[n]) != _json(stored[n])), None)
 
 
 def _base_text(header: RunHeader) -> str:
     return f"{header['base']['commit']} on {header['base']['ref'] or 'no branch'}"
 
 
-def _text(value: object) -> str:
-    """As JSON, where 1 is not true."""
+def _json(value: object) -> str:
+    """Return the value as JSON, so that 1 and true compare as different."""
     return json.dumps(value, sort_keys=True)

@@ -1,4 +1,4 @@
-"""In a container, a job's checkout belongs to the runner's user, and git refuses to use it."""
+"""Set git's `safe.directory` in a container job, where another user owns the checkout."""
 
 import os
 import re
@@ -13,9 +13,9 @@ from runner.git.errors import LocalFailure, classify_local
 async def trust_checkout(
     cwd: Path, workspace: Path | None, env: Mapping[str, str]
 ) -> dict[str, str]:
-    """The variables that let Baton's git and a step's use the checkout and its submodules.
+    """Return the environment variables that let git use the checkout and its submodules.
 
-    Only what lies in the job's own `workspace` is trusted, since the runner has put it there.
+    Only a checkout inside the job's `workspace` is trusted, since the runner put it there.
     """
     if workspace is None:
         return {}
@@ -25,11 +25,11 @@ async def trust_checkout(
     if root is None or {root.stat().st_uid, (root / ".git").stat().st_uid} == {os.geteuid()}:
         return {}
     outside = Git(Path("/"), env)
-    # A clone from the checkout checks its git directory by that name.
+    # Cloning from the checkout checks the path of its .git folder, so list that too.
     folders = [*map(str, await _with_submodules(outside, root)), str(root / ".git")]
     variables = config_env(env, [("safe.directory", folder) for folder in folders])
-    trial = await Git(root, {**env, **variables}).attempt("rev-parse", "--git-dir")
-    if trial.returncode and classify_local(error_output(trial)) is LocalFailure.UNSAFE_DIRECTORY:
+    probe = await Git(root, {**env, **variables}).attempt("rev-parse", "--git-dir")
+    if probe.returncode and classify_local(error_output(probe)) is LocalFailure.UNSAFE_DIRECTORY:
         for folder in folders:  # before 2.38, git reads this setting only from the user's file
             await outside.attempt("config", "--global", "--add", "safe.directory", folder)
     return variables

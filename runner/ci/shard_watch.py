@@ -1,4 +1,4 @@
-"""A shard holds no claim, so it watches the run ref to learn of a cancel or of the merge."""
+"""Run a job as a shard. It holds no claim, so it polls the run ref for a cancel or the merge."""
 
 from __future__ import annotations
 
@@ -41,18 +41,18 @@ _POLLS_IN_OUTAGE = 9
 async def begin_shard(
     project: Project, config: JobConfig, writer: WriterInfo, sources: Sources, job_run: JobRun
 ) -> tuple[ShardWatch | None, bool]:
-    """Gives a shard's watch on the run ref, and whether origin has a marker of its start."""
+    """Return the shard's watch on the run ref, and whether its start marker reached origin."""
     shard, store, run = writer.get("shard"), job_run.store, job_run.store.run
     is_readable = project.has_origin and not isinstance(sources.error, RefForbidden)
     if not (shard and is_readable and run.root.scattered is not None) or job_run.is_late:
         return None, False
     assert project.repository
-    origin, is_marked = project.repository.origin, False
+    origin, has_marker = project.repository.origin, False
     items = shards.current_items(run, shard["index"], shard["count"])
     has_once = any(contains_once_step(run, item) for item in items)
     if has_once and config.push and config.checkpoint and not sources.error:
         name = markers.shard_marker(shard, writer["nonce"])
-        is_marked = (await markers.push_marker(origin, run.id, name)).ok
+        has_marker = (await markers.push_marker(origin, run.id, name)).ok
     # Read after the write, so that of two attempts that race, at least one sees the other.
     found = await lost_jobs.read_markers(project, sources, run)
     with store.change("lost jobs", clock_ran=False):
@@ -61,7 +61,17 @@ async def begin_shard(
         lost_jobs.note_lost_shards(run, found, scattered_at, known, among=set(items))
     ref = RunRef(origin, run.id, sources.scratch, sources.key)
     existed = sources.recorded is not None or found.was_cancelled
-    return ShardWatch(store, origin, ref, shard["since"], ref_existed=existed), is_marked
+    return ShardWatch(store, origin, ref, shard["since"], ref_existed=existed), has_marker
+
+
+def take_share(job_run: JobRun, index: int, count: int) -> None:
+    store, run = job_run.store, job_run.store.run
+    is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
+    if is_past or job_run.is_late:
+        logger.info("The run has gone on without this shard, which has nothing to do.")
+        shards.take_empty_share(run)
+    else:
+        shards.take_share(run, index, count)
 
 
 class ShardWatch(Plugin):
@@ -70,62 +80,61 @@ class ShardWatch(Plugin):
     def __init__(
         self, store: Database, origin: Origin, ref: RunRef, since: int, *, ref_existed: bool
     ) -> None:
-        """`since` is the length of the scattered history."""
         self._store, self._origin, self._ref, self._existed = store, origin, ref, ref_existed
-        self._scattered = store.lines()[:since]
+        self._scattered = store.lines()[:since]  # the history up to the scatter
         self._seen: Entries | None = None
-        self._given_up: set[str] = set()  # the paths of scopes in which it does nothing more
+        self._dropped: set[str] = set()  # paths of the scopes that this shard has dropped
         self._lock = asyncio.Lock()
-        self._looks_begun = 0
-        self._error: BatonError | None = None  # of the last look
+        self._polls_started = 0
+        self._error: BatonError | None = None  # of the last poll
 
     async def keep_up(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            await self._look()
+            await self._poll()
 
     async def before_step(self) -> None:
-        """An outage does not hold up plain steps. The polls find out when it is over."""
+        """Poll, except in an outage, which must not delay steps that have no side effect."""
         if not self._error:
-            await self._look()
+            await self._poll()
 
     async def before_side_effect(self, lease: Lease) -> None:
-        """Raises unless origin has answered."""
-        await self._look()
+        """Poll, waiting out a short outage. Raise if origin still cannot be read."""
+        await self._poll()
         for _ in range(_POLLS_IN_OUTAGE):
             if isinstance(self._error, RefUnavailable):
                 await asyncio.sleep(_POLL_SECONDS)
-                await self._look()
+                await self._poll()
         if self._error:
             raise self._error
 
     async def push(self, updates: Mapping[str, str]) -> dict[str, PushResult]:
         """Push only the branches of items that are still this shard's."""
-        await self._look()
+        await self._poll()
         reason = self._error.message if self._error else "The shard was stopped before its push."
         results = dict.fromkeys(updates, PushResult(False, reason=reason))
-        own = {ref: commit for ref, commit in updates.items() if not self._is_given_up(ref)}
+        own = {ref: commit for ref, commit in updates.items() if not self._is_dropped(ref)}
         return results if self._error else results | await self._origin.push(own)
 
-    def _is_given_up(self, ref: str) -> bool:
+    def _is_dropped(self, ref: str) -> bool:
         run = self._store.run
         owner = run.branch_nodes.get(branch_of(ref), run.root)
-        return any(node.path in self._given_up for node in owner.lineage())
+        return any(node.path in self._dropped for node in owner.lineage())
 
-    async def _look(self) -> None:
-        """Those who ask while a look is under way share the next one."""
-        asked_after = self._looks_begun
+    async def _poll(self) -> None:
+        """Read the run ref. Callers that arrive during a read share the next one."""
+        polls_before = self._polls_started
         async with self._lock:
-            if self._looks_begun > asked_after:
+            if self._polls_started > polls_before:
                 return
-            self._looks_begun += 1
+            self._polls_started += 1
             try:
                 await self._read()
                 self._error = None
             except (RefForbidden, RefUnavailable) as error:
                 self._error = error
             except asyncio.CancelledError:
-                self._looks_begun -= 1
+                self._polls_started -= 1
                 raise
 
     async def _read(self) -> None:
@@ -141,32 +150,32 @@ class ShardWatch(Plugin):
     def _follow(self, lines: list[str]) -> None:
         pairs = zip(lines, self._scattered, strict=False)
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        news = lines[max(shared, 1) :]
-        cancelled = _cancelled_in(news)
+        new_lines = lines[max(shared, 1) :]
+        cancelled = _cancelled_in(new_lines)
         if self._store.run.root.key in cancelled:
             self._stop("The run was cancelled")
-        elif shared == len(self._scattered) and restore.merges(news):
+        elif shared == len(self._scattered) and restore.merges(new_lines):
             self._stop("The run has gone on without this shard")
         elif cancelled:
             self._cancel_steps(cancelled)
 
     def _stop(self, why: str) -> None:
-        if "" not in self._given_up:
+        if "" not in self._dropped:
             logger.info(f"{why}, so this shard does nothing more.")
             with self._store.change("leave") as run:
-                self._give_up(run, run.root)
+                self._drop(run, run.root)
 
     def _cancel_steps(self, keys: list[NodeKey]) -> None:
         with self._store.change("leave") as run:
             for node in filter(None, map(run.nodes.get, keys)):
                 if not in_share(run, node.parent):
-                    self._give_up(run, node)
+                    self._drop(run, node)
                 elif not node.settled:
                     cancel(run, node.path)
 
-    def _give_up(self, run: Run, scope: Node) -> None:
-        """The lease loop stops the steps whose leases are taken back."""
-        self._given_up.add(scope.path)
+    def _drop(self, run: Run, scope: Node) -> None:
+        """Drop a scope from the share and revoke its leases, so the lease loop stops its steps."""
+        self._dropped.add(scope.path)
         shards.remove_from_share(run, scope)
         for node in list(run.leased.values()):
             if not in_share(run, node):
@@ -178,7 +187,7 @@ def _cancelled_in(lines: list[str]) -> list[NodeKey]:
     with history.unreadable_if_damaged():
         return [
             key
-            for entry in history.parse_events(lines)
-            for key, _, facts in entry["nodes"]
+            for event in history.parse_events(lines)
+            for key, _, facts in event["nodes"]
             if facts.get("status") is Status.CANCELLED and not facts.get("cut")
         ]

@@ -1,7 +1,9 @@
-"""Starting a run from a CI job, whose checkout is often shallow, detached or a trial merge."""
+"""Derive a new run's id and base from a CI job, and check who may start it.
 
-from __future__ import annotations
+The job's checkout is often shallow, detached or a test merge, so the event decides the base.
+"""
 
+import hashlib
 from contextlib import suppress
 
 from providers.job import Job, Revision
@@ -12,19 +14,24 @@ from runner.project.new_run import NewRun
 from runner.project.project import Project
 
 
+def pipeline_run_id(job: Job, key: str) -> str | None:
+    """Return the id of this pipeline's run, which is the same in all its jobs and attempts."""
+    seed = job.run_seed
+    return seed and f"r{hashlib.sha256(ascii((seed, key)).encode()).hexdigest()[:12]}"
+
+
 async def with_head(job: Job, forge: ForgeClient) -> Job:
-    """The event of a comment on a pull request does not name its branch, so ask, if we may."""
+    """Look up the pull request's head for a comment event, which omits it. Ignore API errors."""
     thread = job.thread
     if job.event == "issue_comment" and thread and thread.kind == "request":
         with suppress(BatonError):
-            return job._replace(
-                head=await forge.call(lambda api: api.pull_request_head(thread.number))
-            )
+            head = await forge.call(lambda api: api.pull_request_head(thread.number))
+            return job._replace(head=head)
     return job
 
 
-async def place_in_pipeline(project: Project, job: Job, draft: NewRun, run: str) -> None:
-    """Give a draft its id, its base and what the event says of it."""
+async def fill_header(project: Project, job: Job, draft: NewRun, run: str) -> None:
+    """Fill in a new run's id, base and origin from the job's event."""
     header = draft.header
     checkout = header["base"]
     for ref in (checkout["ref"], job.base and job.base.ref, job.head and job.head.ref):
@@ -54,8 +61,8 @@ async def refuse_outsider(job: Job, forge: ForgeClient) -> None:
             )
 
 
-def own_branches(job: Job) -> list[str]:
-    """The branch that the event is about. A job for a request does not vouch for its target."""
+def event_branches(job: Job) -> list[str]:
+    """Return the event's branch. For a pull request that is its head, never its target."""
     revision = job.head or job.base
     return [name] if revision and (name := _branch(revision)) else []
 
@@ -67,7 +74,7 @@ def _base(job: Job, checkout: Base) -> Base:
     if head and head.commit == commit and (head.fork or not checkout["ref"]):
         return Base(ref=_branch(head), commit=commit)
     if job.base and commit == job.commit and (job.base == head or not checkout["ref"]):
-        return Base(ref=_branch(job.base), commit=job.base.commit)  # and not a trial merge
+        return Base(ref=_branch(job.base), commit=job.base.commit)  # not the test merge
     if checkout["ref"] or head or not job.base:
         return checkout
     return Base(ref=_branch(job.base), commit=commit)
