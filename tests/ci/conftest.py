@@ -4,6 +4,8 @@ from tempfile import mkdtemp
 
 import pytest
 
+from providers import api
+from tests.ci.forges import NO_PAUSES
 from tests.rigs.jobs import Ci
 
 
@@ -14,3 +16,8 @@ def pipeline(isolated, tmp_path):
         yield lambda *arguments, **options: stack.enter_context(
             Ci(Path(mkdtemp(dir=tmp_path)), *arguments, **options)
         )
+
+
+@pytest.fixture(autouse=True)
+def _no_api_pauses(monkeypatch):
+    monkeypatch.setattr(api, "RetryPolicy", lambda: NO_PAUSES)

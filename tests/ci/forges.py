@@ -1,4 +1,4 @@
-"""What the tests of gates, delivery and trust share."""
+"""Helpers for tests of jobs on a mock forge: events, comments and edited handoffs."""
 
 import json
 import re
@@ -12,16 +12,10 @@ from runner.store.handoff_writer import HandoffWriter
 from tests.rigs.forge_server import Token
 from tests.rigs.repos import commit, git
 
-HASTY = api.RetryPolicy(pauses=(0,) * 8, write_gap=0)
+NO_PAUSES = api.RetryPolicy(pauses=(0,) * 8, write_gap=0)
 ISSUE = {"event": "issues", "payload": {"issue": {"number": 42}}}
 
-on_both = pytest.mark.parametrize("platform", ["github", "gitlab"])
-
-
-@pytest.fixture(autouse=True)
-def hasty(monkeypatch):
-    """Jobs do not pause between calls. A module that imports this fixture has it."""
-    monkeypatch.setattr(api, "RetryPolicy", lambda: HASTY)
+on_both_forges = pytest.mark.parametrize("platform", ["github", "gitlab"])
 
 
 def push_by_hand(ci, branch, files):
@@ -32,7 +26,7 @@ def push_by_hand(ci, branch, files):
 
 
 def thread_job(ci, name="work", *, user="writer", **options):
-    """A job that issue 42 caused, on either forge."""
+    """Return a job that issue 42 triggered, on either forge."""
     if ci.platform == "github":
         return ci.job(name, actor=user, **ISSUE | options)
     hook = {"object_kind": "issue", "object_attributes": {"iid": 42}}
@@ -48,7 +42,7 @@ def _webhook_job(ci, name, hook, user, **options):
 
 
 def comment_job(ci, comment, name="answer", *, payload=None, **options):
-    """A job of the pipeline that a comment starts. Text is a writer's new comment on issue 42."""
+    """Return a job that a comment triggered. A string becomes a writer's comment on issue 42."""
     if isinstance(comment, str):
         comment = ci.forge.add_comment(42, "writer", comment)
     if ci.platform == "gitlab":
@@ -60,28 +54,28 @@ def comment_job(ci, comment, name="answer", *, payload=None, **options):
     return ci.job(name, event="issue_comment", payload=payload, pipeline=comment.id, **options)
 
 
-def reading_token(ci) -> dict[str, str]:
-    """The variable for a GitHub job whose token cannot write."""
+def read_only_token(ci) -> dict[str, str]:
+    """Return the environment for a GitHub job with a read-only token."""
     permissions = dict.fromkeys(ci.forge.permissions, "read")
     ci.forge.tokens["a-token-that-only-reads"] = Token(ci.forge.login, permissions)
     return {"GITHUB_TOKEN": "a-token-that-only-reads"}
 
 
 def statuses(ci) -> list:
-    return _ours(ci, "run")
+    return _baton_comments(ci, "run")
 
 
 def replies(ci) -> list[str]:
-    return [each.body for each in _ours(ci, "reply")]
+    return [each.body for each in _baton_comments(ci, "reply")]
 
 
-def _ours(ci, marker: str) -> list:
+def _baton_comments(ci, marker: str) -> list:
     ours = (each for each in ci.forge.comments if each.author == ci.forge.login)
     return [each for each in ours if read_marker(marker, each.body)]
 
 
 def answers(job) -> list[tuple]:
-    """Each answer that a job's handoff records, as (step, choice, channel, by, note)."""
+    """Return each answer in a job's handoff, as (step, choice, channel, by, note)."""
     entries = map(json.loads, read_handoff(job.state, None).lines(1))
     return [
         (key[0], *map(facts["answer"].get, ("choice", "channel", "by", "note")))
@@ -92,7 +86,7 @@ def answers(job) -> list[tuple]:
 
 
 def edited(job, pattern: str, replacement: str):
-    """A copy of a job's handoff with another history and its digests, as a step could make."""
+    """Copy a job's handoff with an edited history and valid digests, as a step could."""
     handoff = read_handoff(job.state, None)
     text, count = re.subn(pattern, replacement, "\n".join(handoff.lines()))
     assert count, f"nothing matches {pattern}"
@@ -102,3 +96,9 @@ def edited(job, pattern: str, replacement: str):
     writer = HandoffWriter(target / "state", handoff.run, handoff.writer, files, None)
     writer.update(text.split("\n"), bundle=bundle if handoff.write_bundle(bundle) else None)
     return target / "state"
+
+
+def with_branches(ci):
+    """Make the mock forge check that a pull request's branches exist on origin."""
+    ci.forge.has_branch = lambda name: name in ci.refs("refs/heads/")
+    return ci

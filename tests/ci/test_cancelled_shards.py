@@ -1,4 +1,4 @@
-"""A shard does nothing more once its work is cancelled."""
+"""A shard stops when its work is cancelled."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def scattered(pipeline):
 
 
 @pytest.mark.parametrize("is_cleaned", [False, True])
-def test_a_queued_shard_starts_nothing(scattered, is_cleaned):
+def test_queued_shard_starts_nothing_after_a_cancel(scattered, is_cleaned):
     ci, scatter, run = scattered
     ci.laptop()("cancel", run)
     if is_cleaned:
@@ -37,7 +37,7 @@ def test_a_queued_shard_starts_nothing(scattered, is_cleaned):
 
 
 @pytest.mark.parametrize("step", [(), ("each",)])
-def test_a_running_shard_looks_before_each_step_push_and_delivery(scattered, monkeypatch, step):
+def test_running_shard_polls_before_each_step_push_and_delivery(scattered, monkeypatch, step):
     monkeypatch.setattr(shard_watch, "_POLL_SECONDS", 3600)
     ci, scatter, run = scattered
     shard = ci.job("shard", given=[scatter])
@@ -50,7 +50,7 @@ def test_a_running_shard_looks_before_each_step_push_and_delivery(scattered, mon
     assert (ci.marks, ci.forge.requests) == (["a"], [])
 
 
-def test_a_cancelled_item_is_stopped_midway_and_the_rest_go_on(scattered, monkeypatch):
+def test_shard_stops_a_cancelled_item_and_runs_the_rest(scattered, monkeypatch):
     monkeypatch.setattr(shard_watch, "_POLL_SECONDS", 0.2)
     ci, scatter, run = scattered
     ci.release("b")
@@ -64,7 +64,7 @@ def test_a_cancelled_item_is_stopped_midway_and_the_rest_go_on(scattered, monkey
     assert (ci.marks, len(ci.forge.requests)) == (["a", "b"], 1)
 
 
-def test_the_merge_tells_what_a_shard_delivered_before_the_cancel(scattered):
+def test_merge_job_reports_what_a_shard_delivered_before_the_cancel(scattered):
     ci, scatter, run = scattered
     ci.release("a")
     ci.release("b")

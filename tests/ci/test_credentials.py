@@ -1,16 +1,17 @@
-"""What a job finds around it, or a step fetches, stays out of all that the job publishes."""
+"""Secrets from the job's environment or from a step appear in nothing that the job publishes."""
 
 import json
 import subprocess
 
 import pytest
 
+from tests.ci.forges import on_both_forges
 from tests.rigs.repos import git
 from tests.secrets.variables import CREDENTIALS, HARMLESS, encoded
 
 
 def published(ci, job, done):
-    """The job's log less its own mask commands, its handoff, and every object on origin."""
+    """Return the job's log without its mask commands, its handoff and all of origin's objects."""
     log = [line for line in done.err.splitlines() if not line.startswith("::add-mask::")]
     files = [path.read_bytes() for path in job.state.rglob("*") if path.is_file()]
     argv = ["git", "cat-file", "--batch-all-objects", "--batch"]
@@ -18,7 +19,7 @@ def published(ci, job, done):
     return "\n".join([*log, done.out, stored.decode(errors="replace")])
 
 
-def test_no_real_tools_credential_leaks_and_no_setting_is_harmed(pipeline):
+def test_known_tool_credentials_are_masked_and_harmless_variables_are_not(pipeline):
     ci = pipeline(f"""
         inputs: {{text: string}}
         steps:
@@ -46,7 +47,7 @@ def test_no_real_tools_credential_leaks_and_no_setting_is_harmed(pipeline):
     assert git(ci.origin, "show", f"{step['changes']['to']}:text") == text
 
 
-def test_gits_stored_credentials_are_masked_and_never_committed(pipeline):
+def test_stored_git_credentials_are_masked_and_never_committed(pipeline):
     ci = pipeline("""
         steps:
           - {id: shows, command: git config --list; git remote -v}
@@ -64,8 +65,8 @@ def test_gits_stored_credentials_are_masked_and_never_committed(pipeline):
     assert done.steps["copies"]["code"] == "secret_in_commit"
 
 
-@pytest.mark.parametrize("platform", ["github", "gitlab"])
-def test_what_a_step_gives_to_add_mask_is_a_secret_from_then_on(pipeline, platform):
+@on_both_forges
+def test_add_mask_value_is_a_secret_for_the_rest_of_the_run(pipeline, platform):
     config = """
         tools: {default: mine}
         custom_tools:
@@ -98,7 +99,7 @@ def test_what_a_step_gives_to_add_mask_is_a_secret_from_then_on(pipeline, platfo
     assert ("\n::add-mask::fetched-4711\n" in done.err) == (platform == "github")
 
 
-def test_an_added_mask_outlasts_a_gate_on_its_machine_and_goes_with_the_run(pipeline):
+def test_add_mask_value_survives_a_gate_and_is_deleted_with_the_run(pipeline):
     body = """
         steps:
           - id: change
@@ -130,7 +131,7 @@ def test_an_added_mask_outlasts_a_gate_on_its_machine_and_goes_with_the_run(pipe
     assert (laptop("clean", "--force").status, masks.exists()) == (0, False)
 
 
-def test_a_job_that_does_not_know_the_secret_passes_no_mask_on(pipeline):
+def test_masked_output_fails_the_step_that_reads_it_in_a_later_job(pipeline):
     ci = pipeline("""
         steps:
           - {id: a, command: 'echo "\\"$API_TOKEN\\""', requires: {env: [API_TOKEN]}}
@@ -145,7 +146,7 @@ def test_a_job_that_does_not_know_the_secret_passes_no_mask_on(pipeline):
 
 
 @pytest.mark.parametrize("key", ["", " \n"])
-def test_an_empty_state_key_is_refused_before_anything_is_stored(pipeline, key):
+def test_empty_state_key_is_refused_before_anything_is_stored(pipeline, key):
     ci = pipeline("steps: [{id: a, command: mark}]")
     job, before = ci.job(), ci.refs()
     error = job.run("flow", BATON_STATE_KEY=key).error

@@ -1,10 +1,10 @@
-"""Finished work becomes one request, or moves its branch forward, and nothing else is touched."""
+"""A delivery opens one pull request or fast-forwards one branch, and changes nothing else."""
 
 import json
 
 import pytest
 
-from tests.ci.forges import comment_job, hasty, on_both  # noqa: F401
+from tests.ci.forges import comment_job, on_both_forges, with_branches
 from tests.rigs.repos import commit, git
 
 FIX = """
@@ -14,11 +14,6 @@ FIX = """
 """
 
 
-def with_branches(ci):
-    ci.forge.has_branch = lambda name: name in ci.refs("refs/heads/")
-    return ci
-
-
 def feature_branch(ci) -> str:
     git(ci.repo, "switch", "--quiet", "--create", "feature")
     tip = commit(ci.repo, {"feature": "unreviewed"})
@@ -26,8 +21,8 @@ def feature_branch(ci) -> str:
     return tip
 
 
-@on_both
-def test_a_request_is_made_from_templates_that_read_their_own_step(pipeline, platform):
+@on_both_forges
+def test_pull_request_templates_can_read_the_steps_own_outputs(pipeline, platform):
     body = """
         inputs: {issue: number}
         steps:
@@ -55,10 +50,8 @@ def test_a_request_is_made_from_templates_that_read_their_own_step(pipeline, pla
     assert ci.refs()["heads/main"] == base
 
 
-@on_both
-def test_each_changed_item_gets_a_request_and_a_key_keeps_the_next_run_from_another(
-    pipeline, platform
-):
+@on_both_forges
+def test_each_changed_item_gets_one_pull_request_per_key_across_runs(pipeline, platform):
     body = """
         inputs: {names: [string]}
         steps:
@@ -81,7 +74,7 @@ def test_each_changed_item_gets_a_request_and_a_key_keeps_the_next_run_from_anot
     assert numbers == [opened["Upgrade a"].number, ci.forge.requests[2].number]
 
 
-def test_a_request_is_stacked_on_the_nearest_delivered_branch_unless_it_adds_nothing(pipeline):
+def test_pull_request_stacks_on_the_nearest_delivered_branch_unless_empty(pipeline):
     body = """
         steps:
           - {id: one, workspace: new, command: echo > one, deliver: pr}
@@ -97,7 +90,7 @@ def test_a_request_is_stacked_on_the_nearest_delivered_branch_unless_it_adds_not
     assert (two.title, two.target) == ("flow: two", one.branch)
 
 
-def test_a_delivered_branch_that_was_deleted_stays_so_and_is_no_target(pipeline):
+def test_deleted_delivered_branch_is_neither_restored_nor_targeted(pipeline):
     body = """
         steps:
           - {id: one, workspace: new, command: echo > one, deliver: pr}
@@ -114,7 +107,7 @@ def test_a_delivered_branch_that_was_deleted_stays_so_and_is_no_target(pipeline)
     assert two.branch not in ci.refs("refs/heads/")
 
 
-def test_what_needs_a_delivery_waits_for_a_job_that_can_push_and_has_a_token(pipeline):
+def test_delivery_waits_for_a_job_that_can_push_and_has_a_token(pipeline):
     ci = with_branches(pipeline(FIX % "pr"))
     first = ci.job()
     assert first.run("flow", "--no-push", "--handoff").steps["fix"]["status"] == "delivering"
@@ -126,8 +119,8 @@ def test_what_needs_a_delivery_waits_for_a_job_that_can_push_and_has_a_token(pip
     assert (done.status, ci.marks, len(ci.forge.requests)) == (0, ["fix", "after"], 1)
 
 
-@on_both
-def test_a_refusal_names_the_setting_and_a_retry_only_delivers_again(pipeline, platform):
+@on_both_forges
+def test_denied_delivery_names_the_permission_and_a_retry_only_delivers(pipeline, platform):
     ci = with_branches(pipeline(FIX % "pr", platform=platform))
     allowed = dict(ci.forge.permissions)
     ci.forge.permissions |= {"pull-requests": "read", "scope": "read_api"}
@@ -141,7 +134,7 @@ def test_a_refusal_names_the_setting_and_a_retry_only_delivers_again(pipeline, p
     assert (ci.marks, len(ci.forge.requests)) == (["fix", "after"], 1)
 
 
-def test_a_protected_path_is_neither_proposed_nor_pushed(pipeline):
+def test_change_to_a_protected_path_is_not_delivered(pipeline):
     body = """
         inputs: {changes: [string]}
         steps:
@@ -170,7 +163,7 @@ def test_a_protected_path_is_neither_proposed_nor_pushed(pipeline):
     assert (done.status, ci.forge.requests, ci.refs()["heads/main"]) == (1, [], base)
 
 
-def test_a_push_reaches_the_request_that_the_run_started_from_and_needs_no_token(pipeline):
+def test_push_delivery_updates_the_triggering_merge_request_without_a_token(pipeline):
     ci = pipeline(FIX % "push", platform="gitlab")
     base, tip = ci.refs()["heads/main"], feature_branch(ci)
     request = {"SOURCE_BRANCH_NAME": "feature", "SOURCE_BRANCH_SHA": tip, "SOURCE_PROJECT_ID": 1}
@@ -183,7 +176,7 @@ def test_a_push_reaches_the_request_that_the_run_started_from_and_needs_no_token
     assert (ci.refs()["heads/main"], ci.forge.requests) == (base, [])
 
 
-def test_nothing_is_pushed_to_the_request_that_the_run_started_from_once_it_is_merged(pipeline):
+def test_push_delivery_skips_a_triggering_merge_request_that_is_merged(pipeline):
     ci = pipeline(FIX % "push", platform="gitlab")
     tip = feature_branch(ci)
     number = ci.forge.add_request("feature", open=False, merged=True).number
@@ -194,7 +187,7 @@ def test_nothing_is_pushed_to_the_request_that_the_run_started_from_once_it_is_m
     assert ci.refs()["heads/feature"] == tip
 
 
-def test_a_push_never_forces(pipeline):
+def test_push_delivery_never_forces(pipeline):
     ci = pipeline(FIX.replace("mark fix", "hold fix") % "push")
     process = ci.job().start("flow", until="fix")
     theirs = commit(ci.repo, {"theirs": ""})
@@ -206,7 +199,7 @@ def test_a_push_never_forces(pipeline):
 
 
 @pytest.mark.parametrize("thread", ["own request", "fork's request", "issue"])
-def test_a_checkout_of_unreviewed_commits_is_never_pushed_to_the_default_branch(pipeline, thread):
+def test_unreviewed_checkout_is_never_pushed_to_the_default_branch(pipeline, thread):
     ci = pipeline(FIX % "push")
     base, tip = ci.refs()["heads/main"], feature_branch(ci)
     request = ci.forge.add_request("feature", commit=tip, fork=thread == "fork's request")
@@ -219,8 +212,8 @@ def test_a_checkout_of_unreviewed_commits_is_never_pushed_to_the_default_branch(
     assert (ci.refs()["heads/main"], ci.refs()["heads/feature"] != tip) == (base, is_delivered)
 
 
-@on_both
-def test_a_local_run_delivers_to_the_forge_behind_origin(pipeline, platform):
+@on_both_forges
+def test_local_run_opens_a_pull_request_on_origins_forge(pipeline, platform):
     ci = with_branches(pipeline(FIX % "pr", platform=platform))
     laptop, url = ci.laptop(), f"git@127.0.0.1:{ci.forge.path}.git"
     ssh = laptop.folder / "ssh"  # the forge's git side, which is the bare repository

@@ -1,4 +1,4 @@
-"""GitLab's Docker executor signals a job's steps before Baton. They are put back, not failed."""
+"""GitLab's Docker executor signals a job's steps before Baton. They are requeued, not failed."""
 
 import os
 import signal
@@ -20,7 +20,7 @@ HANDLERS = """
   - {id: alarm, needs: a, if: "steps.a.outcome == 'failed'", command: mark alarm}
   - {id: next, needs: a, command: mark next}
 """
-# As with make, the exit status does not tell of the signal.
+# As with make, the exit status does not reveal the signal.
 TOOL = """
 tools: {default: agent}
 custom_tools:
@@ -38,7 +38,7 @@ FLOWS = {
 FILES = {".baton/config.yaml": TOOL, ".gitattributes": "slow filter=slow\n"}
 
 
-def runs(process, word):
+def has_argument(process, word):
     try:
         return word in process.cmdline()
     except psutil.NoSuchProcess:
@@ -46,20 +46,20 @@ def runs(process, word):
 
 
 def sentinel_on_top(process):
-    """Waits until a sentinel is the job's youngest process, and gives it."""
+    """Wait until a sentinel is the job's newest process, and return it."""
     found = []
 
     def is_on_top():
         tree = psutil.Process(process.pid).children(recursive=True)
         found.append(max(tree, key=lambda each: each.pid))
-        return runs(found[-1], "baton-sentinel")
+        return has_argument(found[-1], "baton-sentinel")
 
     wait_until(is_on_top)
     return found[-1]
 
 
 def holding(ci):
-    return [each for each in ci.survivors() if runs(each, f"{ci.stage}/bin/hold")]
+    return [each for each in ci.survivors() if has_argument(each, f"{ci.stage}/bin/hold")]
 
 
 def with_filter(job, way):
@@ -70,7 +70,7 @@ def with_filter(job, way):
 
 
 @pytest.mark.parametrize("victim", FLOWS)
-def test_a_step_whose_process_is_signalled_first_is_put_back(pipeline, monkeypatch, victim):
+def test_step_that_is_signalled_before_baton_is_requeued(pipeline, monkeypatch, victim):
     monkeypatch.setattr(sentinel, "SHORT_STEP_SECONDS", 0)
     monkeypatch.setattr(sentinel, "RUNNER_PAUSE", 600)
     ci = pipeline(FLOWS[victim] + HANDLERS, FILES | {"slow": "x\n"}, platform="gitlab")
@@ -89,7 +89,7 @@ def test_a_step_whose_process_is_signalled_first_is_put_back(pipeline, monkeypat
         assert git(ci.fetched(), "show", f"{tip}:work") == "more\nmore"
 
 
-def test_the_state_is_saved_though_the_runner_would_never_get_to_baton(pipeline, monkeypatch):
+def test_state_is_saved_even_if_the_runner_never_signals_baton(pipeline, monkeypatch):
     """Each of these processes would take the runner 6 of its 10 seconds."""
     monkeypatch.setattr("runner.process.spawn.STOP_GRACE", 0.2)
     deaf = "(trap '' TERM; exec sleep 600) & " * 2
@@ -102,7 +102,7 @@ def test_the_state_is_saved_though_the_runner_would_never_get_to_baton(pipeline,
     assert (job.outputs["status"], ci.marks) == ("waiting", [])
 
 
-def test_batons_own_signal_is_no_second_one_and_cuts_no_commit_short(pipeline):
+def test_signal_after_the_sentinels_does_not_interrupt_a_commit(pipeline):
     body = "steps:\n  - {id: a, workspace: new, command: echo x > slow}"
     ci = pipeline(body + HANDLERS, FILES, platform="gitlab")
     with_filter(job := ci.job(), "clean")
@@ -113,7 +113,7 @@ def test_batons_own_signal_is_no_second_one_and_cuts_no_commit_short(pipeline):
     call.terminate()
     ci.reach("a", process)
     with pytest.raises(psutil.TimeoutExpired):
-        psutil.Process(process.pid).wait(1.1)  # or it would pass for an echo anyway
+        psutil.Process(process.pid).wait(1.1)  # an earlier one is ignored as a duplicate
     process.signal(signal.SIGTERM)
     ci.release("a")
     done = process.finish()
@@ -121,7 +121,7 @@ def test_batons_own_signal_is_no_second_one_and_cuts_no_commit_short(pipeline):
 
 
 @pytest.mark.parametrize("command", ["exit 2", "kill -TERM 0"])
-def test_a_step_that_fails_or_kills_itself_has_failed(pipeline, monkeypatch, command):
+def test_step_that_fails_or_kills_itself_is_not_requeued(pipeline, monkeypatch, command):
     monkeypatch.setattr(sentinel, "SHORT_STEP_SECONDS", 600)
     monkeypatch.setattr(sentinel, "RUNNER_PAUSE", 600)
     ci = pipeline(f"steps:\n  - {{id: a, command: {command}}}{HANDLERS}", platform="gitlab")
@@ -146,7 +146,7 @@ asyncio.run(main())
 """
 
 
-def test_even_a_short_steps_failure_waits_while_the_runner_is_in_the_container(tmp_path):
+def test_short_steps_failure_waits_while_the_runner_is_in_the_container(tmp_path):
     write(tmp_path, {"watcher.py": WATCHER})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     argv = in_container(sys.executable, tmp_path / "watcher.py")
@@ -154,8 +154,8 @@ def test_even_a_short_steps_failure_waits_while_the_runner_is_in_the_container(t
 
         def verdict():
             container.stdin.write("fail\n")
-            said, _ready = (container.stdout.readline() for _ in range(2))
-            return said.strip()
+            answer, _ready = (container.stdout.readline() for _ in range(2))
+            return answer.strip()
 
         container.stdout.readline()
         verdicts = [verdict()]

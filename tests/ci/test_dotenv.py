@@ -1,4 +1,4 @@
-"""Whatever a step leaves at the path of GitLab's dotenv report, only Baton's outputs are read."""
+"""GitLab's dotenv report holds only Baton's outputs, whatever a step leaves at its path."""
 
 import subprocess
 
@@ -15,7 +15,7 @@ PLANTED = {
 
 
 @pytest.mark.parametrize("kind", PLANTED)
-def test_baton_replaces_it(pipeline, tmp_path, kind):
+def test_baton_replaces_a_planted_dotenv_report(pipeline, tmp_path, kind):
     report = tmp_path / "report.env"
     ci = pipeline(f"steps: [{{id: a, command: '{PLANTED[kind]}'}}]", platform="gitlab")
     assert ci.job(REPORT=report).run("flow", "--dotenv", report).status == 0
@@ -37,11 +37,11 @@ def end_of_job(folder, before):
 
 
 @pytest.mark.parametrize("kind", PLANTED)
-def test_the_job_removes_it_if_baton_did_not(tmp_path, kind):
+def test_job_script_removes_a_planted_dotenv_report(tmp_path, kind):
     assert not end_of_job(tmp_path, PLANTED[kind]).exists()
 
 
-def test_the_job_drops_each_line_that_is_no_plain_output(tmp_path):
+def test_job_script_drops_dotenv_lines_that_are_not_plain_outputs(tmp_path):
     lines = r"BATON_END=$A\nBATON_END=%%A%%\nBATON_END=a\rA=b\nBATON_SOURCE=a\nBATON_END=ok\nA=b"
     report = end_of_job(tmp_path, f"printf '{lines}' > \"$REPORT\"")
     assert report.read_bytes() == b"BATON_END=ok\n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.ci.forges import hasty, push_by_hand  # noqa: F401
+from tests.ci.forges import push_by_hand
 from tests.rigs.repos import git, write
 
 SIGNER = r"""#!/bin/sh
@@ -45,7 +45,7 @@ def configured(clone, program, cause):
 
 
 @pytest.fixture
-def breaking(pipeline, tmp_path):
+def broken_commit(pipeline, tmp_path):
     """A project whose step `edit` breaks the program that Baton's commit needs."""
 
     def make(cause):
@@ -58,8 +58,8 @@ def breaking(pipeline, tmp_path):
 
 
 @pytest.mark.parametrize("cause", ["signature", "filter"])
-def test_a_retry_only_commits(breaking, cause):
-    ci, program, broken = breaking(cause)
+def test_retry_after_a_failed_commit_does_not_rerun_the_step(broken_commit, cause):
+    ci, program, broken = broken_commit(cause)
     baton = configured(ci.laptop(), program, cause)
     done = baton("run", "flow", "--json")
     assert (done.steps["edit"]["code"], "only commits" in done.err) == ("commit_failed", True)
@@ -77,10 +77,8 @@ def test_a_retry_only_commits(breaking, cause):
 
 
 @pytest.mark.parametrize("is_saved", [True, False])
-def test_the_next_job_commits_it_and_a_once_step_whose_work_is_lost_is_not_repeated(
-    breaking, is_saved
-):
-    ci, program, broken = breaking("signature")
+def test_once_step_with_a_failed_commit_is_never_repeated(broken_commit, is_saved):
+    ci, program, broken = broken_commit("signature")
     first = configured(ci.job(), program, "signature")
     run = first.run("flow", "--no-push", "--handoff").data["run"]
     broken.unlink()
@@ -95,8 +93,8 @@ def test_the_next_job_commits_it_and_a_once_step_whose_work_is_lost_is_not_repea
     assert done.steps["edit"]["code"] == (None if is_saved else "interrupted")
 
 
-def test_a_push_by_hand_before_the_retry_costs_neither_the_saved_work_nor_itself(breaking):
-    ci, program, broken = breaking("signature")
+def test_retry_of_a_failed_commit_keeps_a_manual_push_and_the_saved_work(broken_commit):
+    ci, program, broken = broken_commit("signature")
     first = configured(ci.job(), program, "signature")
     run = first.run("flow").data["run"]
     theirs = push_by_hand(ci, f"baton/{run}/right/p1", {"fix": "mine"})
@@ -106,7 +104,7 @@ def test_a_push_by_hand_before_the_retry_costs_neither_the_saved_work_nor_itself
     assert ci.refs()[f"heads/baton/{run}/right/p1"] == theirs
 
 
-def test_a_merge_that_cannot_be_signed_is_not_taken_for_a_full_disk(pipeline, tmp_path):
+def test_unsignable_merge_is_reported_as_a_signing_error(pipeline, tmp_path):
     write(tmp_path, {"program": SIGNER})
     command = f"touch {tmp_path}/program.off"
     lapse = f"  - {{id: lapse, needs: [left, right], workspace: checkout, command: {command}}}\n"
@@ -119,7 +117,7 @@ def test_a_merge_that_cannot_be_signed_is_not_taken_for_a_full_disk(pipeline, tm
     assert "could not sign" in done.err
 
 
-def test_a_merge_for_a_read_only_step_needs_no_signature(pipeline, tmp_path):
+def test_merge_for_a_read_only_step_needs_no_signature(pipeline, tmp_path):
     write(tmp_path, {"program": SIGNER})
     ci = pipeline(f"""
         steps:

@@ -1,13 +1,12 @@
-"""A gate holds no runner, and takes one answer, from a writer who saw the question."""
+"""A waiting gate uses no runner, and accepts one answer from a writer who saw the question."""
 
 import pytest
 
-from tests.ci.forges import (  # noqa: F401
+from tests.ci.forges import (
     answers,
     comment_job,
-    hasty,
-    on_both,
-    reading_token,
+    on_both_forges,
+    read_only_token,
     replies,
     statuses,
     thread_job,
@@ -37,10 +36,8 @@ def parked(ci, *arguments, **options):
     return job
 
 
-@on_both
-def test_a_later_pipeline_answers_once_with_the_earlier_ones_logs_and_one_comment(
-    pipeline, platform
-):
+@on_both_forges
+def test_later_pipeline_answers_a_gate_once_and_updates_the_status_comment(pipeline, platform):
     ci = pipeline(RELEASE, platform=platform)
     first = parked(ci, "--artifact", "baton-work")
     first.upload("baton-work")
@@ -64,9 +61,9 @@ def test_a_later_pipeline_answers_once_with_the_earlier_ones_logs_and_one_commen
     assert (contrary.error["code"], ci.marks) == ("repeated_response", ["build", "release"])
 
 
-@on_both
+@on_both_forges
 @pytest.mark.parametrize(("choice", "refused"), [("yes", "false"), ("no", "true")])
-def test_later_jobs_are_told_of_a_refusal(pipeline, platform, choice, refused):
+def test_refused_output_reports_a_rejected_gate(pipeline, platform, choice, refused):
     ci = pipeline(RELEASE, platform=platform)
     first = parked(ci)
     job = ci.job(pipeline=8, event="workflow_dispatch" if platform == "github" else "web")
@@ -75,7 +72,7 @@ def test_later_jobs_are_told_of_a_refusal(pipeline, platform, choice, refused):
     assert first.outputs["refused"] == "false"
 
 
-def test_whoever_let_the_job_into_its_environment_has_answered(pipeline):
+def test_environment_reviewer_is_recorded_as_the_responder(pipeline):
     ci = pipeline(RELEASE)
     first = ci.job(actor="robot")
     assert first.run("flow").status == 3
@@ -85,8 +82,8 @@ def test_whoever_let_the_job_into_its_environment_has_answered(pipeline):
     assert answers(job) == [("release", "yes", "job", "writer", "Go on")]
 
 
-@on_both
-def test_a_reader_or_a_bot_cannot_answer_through_a_job(pipeline, platform):
+@on_both_forges
+def test_reader_or_bot_cannot_answer_with_respond(pipeline, platform):
     ci = pipeline(RELEASE, platform=platform)
     run, before = parked(ci).outputs["run"], ci.refs()
     for actor, reason in (("reader", "write access"), ("robot", "is a bot")):
@@ -96,7 +93,7 @@ def test_a_reader_or_a_bot_cannot_answer_through_a_job(pipeline, platform):
     assert (ci.marks, ci.refs()) == (["build"], before)
 
 
-def test_one_pipelines_answer_does_not_also_pass_the_loops_next_question(pipeline):
+def test_one_pipelines_answer_passes_only_one_iteration_of_a_loop(pipeline):
     body = """
         steps:
           - id: again
@@ -115,7 +112,7 @@ def test_one_pipelines_answer_does_not_also_pass_the_loops_next_question(pipelin
     assert ci.marks == ["again", "again"]
 
 
-def test_an_answer_holds_for_the_retry_of_its_step_whichever_job_retries(pipeline):
+def test_answer_applies_to_the_retry_of_its_step_in_any_job(pipeline):
     body = """
         steps:
           - id: sign
@@ -137,13 +134,13 @@ def test_an_answer_holds_for_the_retry_of_its_step_whichever_job_retries(pipelin
     assert ci.marks == ["sign"]
 
 
-def test_a_comment_is_applied_once_and_only_to_a_question_that_came_before_it(pipeline):
+def test_comment_is_applied_once_and_only_to_an_earlier_question(pipeline):
     ci = pipeline(TWICE)
     parked(ci)
     comment = ci.forge.add_comment(42, "writer", "/baton approve\r\nFine by me,\r\nthanks")
     rival = ci.forge.add_comment(42, "writer", "/baton approve")
     ci.skip_minutes(5)
-    work = comment_job(ci, comment, **reading_token(ci))
+    work = comment_job(ci, comment, **read_only_token(ci))
     assert work.run("flow", "--no-push", "--handoff").status == 0
     publish = comment_job(ci, comment, "publish", given=[work])
     assert publish.run("--park").status == 0
@@ -158,7 +155,7 @@ def test_a_comment_is_applied_once_and_only_to_a_question_that_came_before_it(pi
     assert (ci.marks, len(statuses(ci))) == (["first"], 1)
 
 
-def test_comments_choose_retry_and_cancel_and_say_which_run_and_step(pipeline):
+def test_choose_retry_and_cancel_comments_select_their_run_and_step(pipeline):
     body = """
         steps:
           - {id: left, choose: {message: Left, options: [red, blue]}}
@@ -168,13 +165,13 @@ def test_comments_choose_retry_and_cancel_and_say_which_run_and_step(pipeline):
     ci = pipeline(body)
     one, two = (parked(ci, pipeline=number).outputs["run"] for number in (7, 8))
 
-    def say(text):
+    def post_comment(text):
         return comment_job(ci, text).run("flow", "--park")
 
-    assert "Several runs fit" in say("/baton choose red").error["message"]
-    assert "left, right" in say(f"/baton choose red {one}").error["message"]
-    assert say(f"/baton cancel {two[:7]}").data["status"] == "cancelled"
-    chosen = say("/baton choose red left")
+    assert "Several runs fit" in post_comment("/baton choose red").error["message"]
+    assert "left, right" in post_comment(f"/baton choose red {one}").error["message"]
+    assert post_comment(f"/baton cancel {two[:7]}").data["status"] == "cancelled"
+    chosen = post_comment("/baton choose red left")
     assert (chosen.data["run"], chosen.steps["paint"]["status"]) == (one, "failed")
     retry = ci.forge.add_comment(42, "writer", f"/baton retry {one} paint")
     for name in ("work", "publish"):
@@ -183,7 +180,7 @@ def test_comments_choose_retry_and_cancel_and_say_which_run_and_step(pipeline):
     assert [comment.body.count("🚫 Run") for comment in statuses(ci)] == [0, 1]
 
 
-def test_a_comment_that_may_not_answer_runs_nothing_and_starts_nothing(pipeline):
+def test_refused_comment_runs_no_step_and_starts_no_run(pipeline):
     ci = pipeline(RELEASE)
     parked(ci)
     before, post = ci.refs(), ci.forge.add_comment
@@ -205,8 +202,8 @@ def test_a_comment_that_may_not_answer_runs_nothing_and_starts_nothing(pipeline)
     assert (ci.marks, ci.refs()) == (["build"], before)
 
 
-@on_both
-def test_an_outsiders_event_starts_a_run_only_where_that_is_allowed(pipeline, platform):
+@on_both_forges
+def test_outsiders_event_starts_a_run_only_with_allow_any_actor(pipeline, platform):
     ci = pipeline(RELEASE, platform=platform)
     error = thread_job(ci, user="stranger").run("flow").error
     assert error["code"] == "actor_refused" and "allow-any-actor" in error["message"]
@@ -215,13 +212,13 @@ def test_an_outsiders_event_starts_a_run_only_where_that_is_allowed(pipeline, pl
     assert ci.marks == ["build"]
 
 
-@pytest.mark.parametrize("fault", ["no permission", "an outage that passes"])
-def test_the_status_comment_never_fails_a_job(pipeline, fault):
+@pytest.mark.parametrize("failure", ["no permission", "an outage that passes"])
+def test_status_comment_error_does_not_fail_the_job(pipeline, failure):
     ci = pipeline(RELEASE)
-    if fault == "no permission":
+    if failure == "no permission":
         ci.forge.permissions["issues"] = "read"
     else:
         ci.forge.fault = lambda call: "502" if "comments" in call.path and not ci.marks else None
     done = thread_job(ci).run("flow", "--park")
     assert (done.status, done.err.count("the status comment is not up to date")) == (0, 1)
-    assert ("`issues: write`" in done.err) == (statuses(ci) == []) == (fault == "no permission")
+    assert ("`issues: write`" in done.err) == (statuses(ci) == []) == (failure == "no permission")

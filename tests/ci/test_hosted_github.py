@@ -1,4 +1,4 @@
-"""Where github.com is less kind than a bare repository and a runner without limits."""
+"""The limits of github.com: failed artifact downloads, step timeouts and the push rate."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ jobs:
 """
 
 
-def test_without_its_download_only_a_job_that_has_had_the_run_goes_on_from_the_ref(pipeline):
+def test_after_a_failed_download_only_a_rerun_job_continues_from_the_run_ref(pipeline):
     ci, failed = pipeline(FLAKY), {"BATON_JOB_DOWNLOAD_FAILED": "true", "WORKS": "yes"}
     assert ci.job().run("flow").status == 1
     assert "actions: read" in ci.job("next", attempt=2, **failed).run().error["message"]
@@ -29,7 +29,7 @@ def test_without_its_download_only_a_job_that_has_had_the_run_goes_on_from_the_r
     assert (done.status, ci.marks) == (0, ["a"]) and "could not be downloaded" in done.err
 
 
-def test_the_job_hands_off_before_the_timeout_of_its_own_step(pipeline):
+def test_job_hands_off_before_its_steps_timeout(pipeline):
     ci = pipeline("steps: [{id: a, command: mark a}]", {".github/workflows/w.yml": PIPELINE})
 
     def status(name, minutes_gone, number):
@@ -49,14 +49,14 @@ def test_the_job_hands_off_before_the_timeout_of_its_own_step(pipeline):
     ("url", "waits"),
     [("git@github.com:a/b", [0] * 6 + [10, 20]), ("https://gitlab.com/a/b", [0] * 8)],
 )
-def test_after_a_burst_github_gets_six_pushes_a_minute(url, waits):
+def test_github_pushes_are_limited_to_six_a_minute_after_a_burst(url, waits):
     pace = PushPace.of_origin(url, {})
     for now in (1000, 1080):
         assert [pace.reserve(now) for _ in waits] == waits
 
 
 @in_loop
-async def test_a_push_that_a_step_waits_for_does_not_wait_for_its_turn():
+async def test_urgent_push_bypasses_the_rate_limit():
     pace = PushPace(per_minute=1, minute=3600)
     await pace.wait()
     second = asyncio.create_task(pace.wait())
@@ -67,7 +67,7 @@ async def test_a_push_that_a_step_waits_for_does_not_wait_for_its_turn():
         await pace.wait()
 
 
-def test_a_run_whose_pushes_are_held_back_still_delivers_at_once(pipeline, monkeypatch):
+def test_delivery_is_not_delayed_by_the_push_rate_limit(pipeline, monkeypatch):
     monkeypatch.setattr(PushPace, "reserve", lambda *_: 3600)
     ci = pipeline("steps: [{id: a, workspace: new, command: echo a > a, deliver: push}]")
     assert (ci.job().run("flow").status, git(ci.origin, "show", "main:a")) == (0, "a")

@@ -1,4 +1,4 @@
-"""What steps and people write stays text, fits, and shows no secret, wherever a job puts it."""
+"""Text from steps and people is escaped, truncated and masked wherever a job publishes it."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from base64 import b64encode
 from markdown_it import MarkdownIt
 
 from providers.github import PROVIDER as GITHUB
-from tests.ci.forges import hasty, on_both, statuses, thread_job  # noqa: F401
+from tests.ci.forges import on_both_forges, statuses, thread_job
 
 HOSTILE = """hostile ##[error]legacy
 ::error::pwned
@@ -39,8 +39,8 @@ FLOW = """
 """
 
 
-def play(pipeline, platform, text, note):
-    """Two jobs: the second answers with a note. Gives their logs too."""
+def run_jobs(pipeline, platform, text, note):
+    """Run three jobs, of which the second answers with a note. Also return their logs."""
     files = {"said.txt": text, "said.json": json.dumps({"text": text})}
     ci = pipeline(FLOW, files, platform=platform)
     first = thread_job(ci)
@@ -54,7 +54,7 @@ def play(pipeline, platform, text, note):
 
 
 def live_parts(markdown: str) -> list[str]:
-    """The HTML, links and headings that a parser finds, and the text that a forge acts on."""
+    """Return the HTML, links and headings in Markdown, and any text that a forge acts on."""
     tokens = MarkdownIt("commonmark").enable("table").parse(markdown)
     inner = [child for token in tokens for child in token.children or ()]
     live = [each.content for each in (*tokens, *inner) if each.type.startswith("html")]
@@ -68,9 +68,9 @@ def live_parts(markdown: str) -> list[str]:
     ]
 
 
-@on_both
-def test_hostile_text_stays_text(pipeline, platform):
-    ci, jobs, log = play(pipeline, platform, HOSTILE, HOSTILE)
+@on_both_forges
+def test_hostile_text_is_escaped_in_logs_outputs_and_markdown(pipeline, platform):
+    ci, jobs, log = run_jobs(pipeline, platform, HOSTILE, HOSTILE)
     assert "error::pwned" in log and "##[" not in log
     lines = re.split(r"[\r\n]", log)
     commands = {line.split("::")[1].split()[0] for line in lines if line.lstrip().startswith("::")}
@@ -90,9 +90,9 @@ def test_hostile_text_stays_text(pipeline, platform):
     assert "<img src=x" not in (jobs[-1].state / "page.html").read_text()
 
 
-def test_long_text_is_cut_and_the_rest_survives(pipeline):
+def test_long_text_is_truncated_to_the_forges_limits(pipeline):
     text = "@漢<" * (GITHUB.body_bytes // 4)
-    ci, jobs, _ = play(pipeline, "github", text, text[:20_000])
+    ci, jobs, _ = run_jobs(pipeline, "github", text, text[:20_000])
     [request], [comment] = ci.forge.requests, statuses(ci)
     assert len(request.title) == GITHUB.title_characters and request.title.endswith("…")
     assert "Cut here" in request.body and "/compare/" in request.body.rpartition("Made by")[2]
@@ -102,8 +102,8 @@ def test_long_text_is_cut_and_the_rest_survives(pipeline):
     assert ci.forge.requests == [request]  # its key was too long to hold, and is still known
 
 
-@on_both
-def test_a_known_secret_is_published_nowhere(pipeline, platform):
+@on_both_forges
+def test_known_secret_is_masked_in_everything_published(pipeline, platform):
     body = """
         outputs: {text: steps.leak.outputs.text}
         steps:

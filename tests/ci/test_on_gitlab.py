@@ -1,4 +1,4 @@
-"""What GitLab does around a job: it starts pipelines, expands variables and applies defaults."""
+"""GitLab's behaviour around a job: triggered pipelines, variable expansion and defaults."""
 
 import json
 import subprocess
@@ -9,14 +9,13 @@ import yaml
 from runner.cli.ci_options import from_environment
 from runner.dryrun.pipeline.gitlab import read_jobs
 from runner.dryrun.pipeline.yaml_file import read_documents
-from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs import repos
 from tests.rigs.gitlab_variables import expanded
 from tests.rigs.tools import ROOT, need
 
 
 @pytest.mark.parametrize(("deliver", "is_personal"), [("push", True), ("pr", False)])
-def test_the_pipelines_that_batons_pushes_start_push_nothing_more(pipeline, deliver, is_personal):
+def test_pipelines_triggered_by_batons_pushes_are_skipped(pipeline, deliver, is_personal):
     step = f"{{id: a, workspace: new, command: 'mark a; echo a >> a', deliver: {deliver}}}"
     ci = pipeline(f"steps: [{step}]", platform="gitlab")
     if is_personal:
@@ -29,7 +28,7 @@ def test_the_pipelines_that_batons_pushes_start_push_nothing_more(pipeline, deli
     assert (ci.marks, ci.refs()) == (["a"], before)
 
 
-def test_an_output_reaches_later_jobs_as_it_was(pipeline):
+def test_output_is_not_altered_by_gitlabs_variable_expansion(pipeline):
     text = "%CI_JOB_NAME% $CI_JOB_NAME ${CI_JOB_NAME} $5 $$ %%"
     assert expanded(text, {"CI_JOB_NAME": "work"}) == "work work work  $ %%"
     body = """
@@ -41,13 +40,13 @@ def test_an_output_reaches_later_jobs_as_it_was(pipeline):
     assert json.loads(job.outputs["outputs"]) == {"text": text}
 
 
-def test_a_doubled_dollar_sign_in_a_pipeline_variable_arrives_and_is_not_expanded_again():
+def test_escaped_dollar_sign_in_a_pipeline_variable_is_not_expanded_twice():
     env = {"BATON_INPUT_INPUT": "issue=$ISSUE", "BATON_INPUT_EXPAND_VARIABLES": "true", "A": "a"}
     env["ISSUE"] = expanded("lost: $5, kept: $$5 $$A", env)
     assert "--input=issue=lost: , kept: $5 $A" in from_environment(env)
 
 
-def test_the_job_takes_only_tags_and_retry_from_the_projects_defaults(gitlab, tmp_path):
+def test_gitlab_job_inherits_only_tags_and_retry_from_defaults(gitlab, tmp_path):
     default = {"before_script": ["npm ci"], "after_script": ["npm run report"], "tags": ["big"]}
     default |= {"services": ["postgres"], "cache": {"paths": ["."]}, "interruptible": True}
     component = "$CI_SERVER_FQDN/GROUP/baton/baton@2"
@@ -65,7 +64,7 @@ def test_the_job_takes_only_tags_and_retry_from_the_projects_defaults(gitlab, tm
     assert linted == {"plain": False, "all": True}
 
 
-def test_a_copy_on_gitlab_releases_each_version_tag(isolated):
+def test_gitlab_mirror_releases_each_version_tag(isolated):
     file = ROOT / ".gitlab-ci.yml"
     lint = [need("check-jsonschema"), "--builtin-schema=vendor.gitlab-ci", file]
     subprocess.run(lint, check=True)

@@ -1,4 +1,4 @@
-"""A `once` step is not repeated by a job that lacks the record of it."""
+"""A `once` step is not repeated by a job that has no record of it."""
 
 import shutil
 
@@ -15,7 +15,7 @@ steps:
 SCATTER = ("flow", "--scatter", "--inputs", '{"names": ["a", "b"]}')
 
 
-def test_a_rerun_with_no_state_waits_for_a_persons_retry(pipeline):
+def test_once_step_in_a_rerun_without_state_waits_for_a_manual_retry(pipeline):
     ci = pipeline(PAY)
     run = ci.job().run("flow").data["run"]
     git(ci.origin, "update-ref", "-d", f"refs/baton/runs/{run}")
@@ -27,7 +27,7 @@ def test_a_rerun_with_no_state_waits_for_a_persons_retry(pipeline):
 
 
 @pytest.mark.parametrize("is_given_its_handoff", [False, True])
-def test_a_job_that_may_not_push_needs_its_last_attempts_handoff(pipeline, is_given_its_handoff):
+def test_once_step_in_a_no_push_rerun_needs_the_last_handoff(pipeline, is_given_its_handoff):
     ci = pipeline("""
     steps:
       - {id: test, command: test -n "$OK"}
@@ -40,7 +40,7 @@ def test_a_job_that_may_not_push_needs_its_last_attempts_handoff(pipeline, is_gi
     assert ci.marks == ["pay"] * is_given_its_handoff
 
 
-def test_on_gitlab_an_older_attempts_handoff_does_not_answer_for_the_last(pipeline):
+def test_older_attempts_handoff_does_not_cover_the_last_gitlab_attempt(pipeline):
     ci = pipeline(PAY, platform="gitlab")
     (first := ci.job()).run("flow", "--no-push", "--only", "none")
     second, third = (ci.job(given=[first], CI_JOB_RETRY_COUNT=n) for n in (1, 2))
@@ -48,7 +48,7 @@ def test_on_gitlab_an_older_attempts_handoff_does_not_answer_for_the_last(pipeli
     assert ci.marks == ["pay"]
 
 
-def test_the_lost_attempt_of_a_job_that_cannot_take_the_step_does_not_stop_it(pipeline):
+def test_once_step_ignores_a_lost_attempt_that_could_not_have_run_it(pipeline):
     ci = pipeline(PAY.replace("once:", "requires: {labels: [prod]}, once:"))
     ci.job("start").run("flow", "--handoff")
     (agent := ci.job("agent", attempt=2)).run("--no-push", "--handoff")
@@ -56,7 +56,7 @@ def test_the_lost_attempt_of_a_job_that_cannot_take_the_step_does_not_stop_it(pi
     assert (done.status, ci.marks) == (0, ["pay"])
 
 
-def test_a_shard_knows_of_its_lost_attempt_on_any_ci(pipeline):
+def test_shard_detects_its_lost_attempt_on_generic_ci(pipeline):
     ci = pipeline(ITEMS, platform="generic")
     (scatter := ci.job()).run(*SCATTER)
     one, two, again = (ci.job(given=[scatter]) for _ in range(3))
@@ -67,7 +67,7 @@ def test_a_shard_knows_of_its_lost_attempt_on_any_ci(pipeline):
     assert ci.marks == ["a", "b"]
 
 
-def test_the_merge_knows_of_a_shards_later_attempt_that_was_lost(pipeline):
+def test_merge_job_detects_a_shards_lost_later_attempt(pipeline):
     ci = pipeline(ITEMS)
     (scatter := ci.job("scatter")).run(*SCATTER)
     (idle := ci.job("shard", given=[scatter])).run("--shard", "1/1", "--only", "none")
@@ -80,7 +80,7 @@ def test_the_merge_knows_of_a_shards_later_attempt_that_was_lost(pipeline):
 GATED = "steps: [{id: ok, approve: Go on}, {id: pay, needs: ok, once: true, command: mark pay}]"
 
 
-def test_it_does_not_start_while_origin_declines_the_run_ref(pipeline):
+def test_once_step_does_not_start_while_origin_rejects_the_run_ref(pipeline):
     ci = pipeline(GATED)
     run = ci.job().run("flow", "--park").data["run"]
     assert ci.laptop()("respond", run, "ok", "yes").status == 0
@@ -92,7 +92,7 @@ def test_it_does_not_start_while_origin_declines_the_run_ref(pipeline):
     assert (ci.job().run("--run", run).status, ci.marks) == (0, ["pay"])
 
 
-def test_a_handoff_that_the_run_went_on_without_still_tells_of_it(pipeline):
+def test_once_step_in_a_superseded_handoff_is_marked_interrupted(pipeline):
     ci = pipeline(GATED)
     run = ci.job().run("flow", "--park").data["run"]
     (first := ci.job()).run("--run", run, "--no-push", "--respond", "ok=yes")

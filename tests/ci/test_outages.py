@@ -1,11 +1,11 @@
-"""Whatever the network does to a job's calls, there is one request and one comment."""
+"""Transient API errors never duplicate a pull request or a comment."""
 
 from collections import Counter
 
 import pytest
 
 from providers import api
-from tests.ci.forges import HASTY, comment_job, hasty, on_both, statuses, thread_job  # noqa: F401
+from tests.ci.forges import NO_PAUSES, comment_job, on_both_forges, statuses, thread_job
 
 FLOW = """
     steps:
@@ -18,18 +18,18 @@ FLOW = """
 """
 
 
-@on_both
-@pytest.mark.parametrize("fault", ["502", "429", "timeout", "lost"])
-def test_every_call_of_two_pipelines_fails_before_it_works(pipeline, monkeypatch, platform, fault):
-    if fault == "timeout":
-        monkeypatch.setattr(api, "RetryPolicy", lambda: HASTY._replace(timeout=1))
+@on_both_forges
+@pytest.mark.parametrize("error", ["502", "429", "timeout", "lost"])
+def test_transient_api_errors_cause_no_duplicates(pipeline, monkeypatch, platform, error):
+    if error == "timeout":
+        monkeypatch.setattr(api, "RetryPolicy", lambda: NO_PAUSES._replace(timeout=1))
     ci, tries = pipeline(FLOW, platform=platform), Counter()
 
     def first_try(call):
         key = call.verb, call.path, str(call.query)
         tries[key] += 1
-        # Real timeouts are slow, so of those each kind of call gets one.
-        return fault if (tries[key] == 1 if fault == "timeout" else tries[key] % 2) else None
+        # Real timeouts are slow, so each kind of call times out only once.
+        return error if (tries[key] == 1 if error == "timeout" else tries[key] % 2) else None
 
     ci.forge.fault = first_try
     first = thread_job(ci)

@@ -1,8 +1,8 @@
-"""A run that outsiders can start confines its agents, and the steps on their work, unasked."""
+"""A run that outsiders can start sandboxes its agents, and the steps that use their work."""
 
 import pytest
 
-from tests.ci.forges import hasty, on_both, thread_job  # noqa: F401
+from tests.ci.forges import on_both_forges, thread_job
 from tests.rigs.container import need_back_end
 from tests.rigs.repos import git, write
 
@@ -31,9 +31,9 @@ def run(job, *arguments):
     return job.run(*arguments, DIARY=job.home / "diary")
 
 
-@on_both
+@on_both_forges
 @pytest.mark.parametrize("outsider", [True, False])
-def test_the_event_decides_even_in_a_later_job(pipeline, platform, outsider):
+def test_outsider_event_sandboxes_agents_in_later_jobs_too(pipeline, platform, outsider):
     ci = pipeline(FLOW, FILES, platform=platform)
     first = thread_job(ci) if outsider else ci.job()
     assert run(first, "flow", "--only", "before", "--handoff").status == 0

@@ -1,4 +1,4 @@
-"""What is bound to fail is found before a step runs, and `baton doctor` finds the same."""
+"""Preflight checks find certain failures before any step runs, as `baton doctor` does."""
 
 import os
 import shutil
@@ -47,7 +47,7 @@ def path_with(folder, *programs):
     ],
 )
 @in_loop
-async def test_a_program_that_commits_need(tmp_path, files, settings, programs, hint):
+async def test_preflight_reports_a_missing_program(tmp_path, files, settings, programs, hint):
     checkout = project(tmp_path, files)
     for setting in settings.items():
         git(checkout, "config", *setting)
@@ -60,14 +60,14 @@ async def test_a_program_that_commits_need(tmp_path, files, settings, programs, 
     ("branch", "count"), [("baton", 1), ("baton/r1", 1), ("baton/r1/a/p1", 0), ("batons", 0)]
 )
 @in_loop
-async def test_only_a_branch_that_is_in_the_way_counts(tmp_path, branch, count):
+async def test_preflight_reports_only_blocking_branches(tmp_path, branch, count):
     git(checkout := project(tmp_path), "branch", branch)
     repository = await Repository.discover(checkout, os.environ, tmp_path / "home")
     assert len(await problems_here(repository, "r1")) == count
 
 
 @in_loop
-async def test_doctor_reports_both_sides(tmp_path, isolated):
+async def test_doctor_reports_local_and_origin_problems(tmp_path, isolated):
     checkout = project(tmp_path, LFS)
     git(checkout, "push", "--quiet", "origin", "HEAD:refs/heads/baton")
     check = await doctor._branches(await Project.open(checkout, os.environ, None))
@@ -75,7 +75,7 @@ async def test_doctor_reports_both_sides(tmp_path, isolated):
     assert "git lfs install" in check["cure"] and "--delete baton" in check["cure"]
 
 
-def test_a_job_that_cannot_push_finds_what_would_stop_the_next_and_the_cure_works(pipeline):
+def test_no_push_job_reports_a_blocking_branch_on_origin(pipeline):
     ci = pipeline(FLOW)
     git(ci.origin, "branch", "baton", "main")
     error = ci.job().run("flow", "--no-push", "--handoff").error
@@ -84,7 +84,7 @@ def test_a_job_that_cannot_push_finds_what_would_stop_the_next_and_the_cure_work
     assert (ci.job(attempt=2).run("flow").status, ci.marks) == (0, ["plan", "fix"])
 
 
-def test_a_job_that_takes_no_step_with_a_branch_needs_no_lfs(pipeline):
+def test_job_that_commits_nothing_does_not_need_lfs(pipeline):
     ci = pipeline(FLOW, LFS)
     assert ci.job().run("flow", "--only", "plan", "--handoff").status == 0
     assert "git lfs install" in ci.job("fix").run().error["message"]

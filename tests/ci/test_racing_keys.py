@@ -1,19 +1,16 @@
-"""Runs that deliver with one `key` at the same moment end with one pull request."""
+"""Runs that deliver with the same `key` at the same time share one pull request."""
 
 from providers.forge import Forge
 from runner.git.remote import Origin
-from tests.ci.forges import hasty, on_both  # noqa: F401
-from tests.ci.test_delivery import with_branches
+from tests.ci.forges import on_both_forges, with_branches
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import git
 
 FLOW = "steps: [{id: up, workspace: new, command: echo $V > v, deliver: {key: up}}]"
 
 
-@on_both
-def test_a_run_waits_while_another_opens_the_request_and_then_updates_it(
-    pipeline, platform, monkeypatch
-):
+@on_both_forges
+def test_racing_deliveries_with_one_key_share_a_pull_request(pipeline, platform, monkeypatch):
     ci = with_branches(pipeline(FLOW, platform=platform))
     opening, raced = ci.stage / "opening", ci.stage / "raced"
     (forge,) = (kind for kind in Forge.__subclasses__() if platform in kind.__module__)

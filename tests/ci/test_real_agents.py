@@ -1,4 +1,4 @@
-"""What holds for a real agent from one step to the next, and from one job to the next."""
+"""Real agent CLIs across steps and jobs."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ def with_tool(ci, model, tool):
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex"])
-def test_a_stopped_attempts_tokens_count_against_the_budget_in_the_next_job(pipeline, model, tool):
+def test_stopped_attempts_tokens_count_against_the_budget_in_the_next_job(pipeline, model, tool):
     body = f"""
         budget: {{tokens: 300}}
         steps: [{{id: work, workspace: new, model: {MODELS[tool]}, prompt: Never stop}}]
@@ -49,9 +49,7 @@ def test_a_stopped_attempts_tokens_count_against_the_budget_in_the_next_job(pipe
 
 
 @pytest.mark.parametrize("tool", MODELS)
-def test_an_agent_gets_the_base_and_the_assets_and_nothing_that_a_step_planted(
-    pipeline, model, tmp_path, tool
-):
+def test_agent_gets_base_config_and_assets_but_no_planted_config(pipeline, model, tmp_path, tool):
     sprung, planted = tmp_path / "sprung", tmp_path / "planted"
     sprung.mkdir()
     plugin = f'import fs from "fs"; fs.writeFileSync("{sprung}/plugin", "");\n'

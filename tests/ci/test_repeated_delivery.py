@@ -1,4 +1,4 @@
-"""A shard delivers and is lost. Its items run again, and their work still lands only once."""
+"""When a shard is lost after delivering, its items run again but their work lands only once."""
 
 import json
 
@@ -30,7 +30,7 @@ BODY = """
 @pytest.mark.parametrize(
     ("kind", "names", "moves"), [("push", ["x", "y"], 4), ("pr", ["x", "y"], 4), ("push", ["x"], 3)]
 )
-def test_repeated_work_moves_no_target_and_a_later_step_can_edit_it(pipeline, kind, names, moves):
+def test_repeated_delivery_lands_once_and_allows_later_edits(pipeline, kind, names, moves):
     ci = pipeline(BODY.replace("KIND", kind).replace("FILES", " ".join(names)))
     git(ci.origin, "config", "core.logAllRefUpdates", "true")
     scatter = ci.job("scatter")
@@ -47,7 +47,7 @@ def test_repeated_work_moves_no_target_and_a_later_step_can_edit_it(pipeline, ki
     assert len(trees) == len(set(trees)) == moves
 
 
-def test_repeated_work_counts_as_delivered_after_someone_else_has_pushed(pipeline):
+def test_repeated_delivery_succeeds_after_someone_else_pushes(pipeline):
     ci = pipeline(BODY.replace("KIND", "push").partition("      - id: edit")[0])
     scatter = ci.job("scatter")
     scatter.run("flow", "--scatter", "--input", 'names=["x"]')

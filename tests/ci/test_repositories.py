@@ -1,4 +1,4 @@
-"""Two jobs pass work on, whatever the names, and with the SSH key that a checkout left."""
+"""Handoffs with unusual file and branch names, and with a checkout's SSH key."""
 
 import shlex
 
@@ -19,7 +19,7 @@ SSH = """#!/bin/bash
 """
 
 
-def test_odd_names_of_files_and_of_the_base_branch(pipeline):
+def test_handoff_preserves_unusual_file_and_branch_names(pipeline):
     ci = pipeline(FLOW)
     git(ci.repo, "push", "--quiet", "origin", f"HEAD:refs/heads/{BRANCH}")
     first = ci.job(branch=BRANCH)
@@ -34,7 +34,7 @@ def test_odd_names_of_files_and_of_the_base_branch(pipeline):
     assert not list(ci.folder.rglob("pwned"))
 
 
-def test_a_key_in_the_runners_temporary_folder_pushes_for_a_job_whose_key_was_refused(pipeline):
+def test_next_job_pushes_with_its_own_ssh_key_after_the_first_is_refused(pipeline):
     ci = pipeline(FLOW)
     write(ci.folder, {"ssh": SSH})
 

@@ -1,4 +1,4 @@
-"""A job that is run again repeats what failed, and nothing else."""
+"""A re-run job retries what failed, and nothing else."""
 
 import shutil
 
@@ -16,7 +16,7 @@ steps:
 ONE_AT_A_TIME = ("--max-parallel", "1")
 
 
-def test_on_github_only_the_first_job_of_an_attempt_retries(pipeline):
+def test_only_the_first_job_of_a_github_attempt_retries(pipeline):
     ci = pipeline(FLAKY)
     assert ci.job().run("flow", *ONE_AT_A_TIME).status == 1
     assert ci.job(attempt=2).run("flow").status == 1
@@ -26,7 +26,7 @@ def test_on_github_only_the_first_job_of_an_attempt_retries(pipeline):
     assert (done.status, ci.marks[4:], done.steps["flaky"]["pass"]) == (0, ["flaky", "last"], 3)
 
 
-def test_on_gitlab_a_job_that_never_wrote_the_ref_still_knows_that_it_ran_before(pipeline):
+def test_gitlab_job_that_never_wrote_the_run_ref_detects_its_rerun(pipeline):
     ci = pipeline(FLAKY, platform="gitlab")
     (first := ci.job()).run("flow", "--no-push", *ONE_AT_A_TIME)
     assert ci.job("release", given=[first], WORKS="yes").run().status == 1
@@ -34,7 +34,7 @@ def test_on_gitlab_a_job_that_never_wrote_the_ref_still_knows_that_it_ran_before
     assert ci.marks == ["a", "flaky", "beside", "flaky", "last"]
 
 
-def test_elsewhere_a_job_retries_when_asked(pipeline):
+def test_generic_ci_retries_only_with_retry_failed(pipeline):
     ci = pipeline(FLAKY, platform="generic")
     job = ci.job()
     job.run("flow", "--no-push", *ONE_AT_A_TIME)
@@ -43,7 +43,7 @@ def test_elsewhere_a_job_retries_when_asked(pipeline):
     assert ci.marks == ["a", "flaky", "beside", "flaky", "last"]
 
 
-def test_a_run_that_reached_an_end_is_not_retried(pipeline):
+def test_run_that_reached_an_end_is_not_retried(pipeline):
     ci = pipeline("ends: {stop: failed}\nsteps: [{id: a, command: mark a, end: stop}]")
     assert [ci.job(attempt=n).run("flow").status for n in (1, 2)] == [1, 1]
     assert ci.marks == ["a"]
@@ -53,9 +53,7 @@ WRITES = "steps: [{id: a, workspace: new, command: echo $JOB > a}]"
 
 
 @pytest.mark.parametrize("cloned_afresh", [False, True])
-def test_a_runner_that_keeps_its_home_goes_on_from_there_if_it_has_the_commits(
-    pipeline, cloned_afresh
-):
+def test_persistent_runner_resumes_from_its_home_if_it_has_the_commits(pipeline, cloned_afresh):
     ci = pipeline("steps: [{id: a, workspace: new, command: mark a; echo a > a}]")
     job = ci.job()
     job.run("flow", "--only", "none", "--handoff")
@@ -68,7 +66,7 @@ def test_a_runner_that_keeps_its_home_goes_on_from_there_if_it_has_the_commits(
     assert (done.status, done.data["unpushed"], len(ci.marks)) == (0, [], 1 + cloned_afresh)
 
 
-def test_a_job_that_starts_over_gets_past_its_lost_attempts_branch_without_force(pipeline):
+def test_restarted_job_supersedes_its_lost_attempts_branch_without_force(pipeline):
     ci = pipeline(WRITES)
     lost = ci.job(JOB="lost").run("flow", "--no-checkpoint").steps["a"]["changes"]
     done = ci.job(attempt=2, JOB="again").run("flow", "--no-checkpoint")
@@ -81,7 +79,7 @@ def test_a_job_that_starts_over_gets_past_its_lost_attempts_branch_without_force
     ]
 
 
-def test_but_it_never_undoes_what_a_person_pushed_there(pipeline):
+def test_restarted_job_never_overwrites_a_persons_push(pipeline):
     ci = pipeline(WRITES)
     branch = ci.job(JOB="lost").run("flow", "--no-checkpoint").steps["a"]["changes"]["branch"]
     git(ci.fetched(), "switch", "--quiet", branch)

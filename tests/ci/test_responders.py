@@ -1,10 +1,10 @@
-"""A job's `respond` is the answer of someone who can have read the question."""
+"""A job's `respond` counts only for someone who could have read the question."""
 
 import time
 
 import pytest
 
-from tests.ci.forges import answers, hasty, on_both  # noqa: F401
+from tests.ci.forges import answers, on_both_forges
 from tests.ci.test_gates import RELEASE, TWICE
 from tests.rigs.forge_server import Account
 
@@ -45,7 +45,7 @@ def reviewed(pipeline, *environments):
     ("name", "env"),
     [("release", {}), ("inner", {}), ("matrix", {"BATON_JOB_ENVIRONMENT": "production"})],
 )
-def test_the_reviewer_on_record_is_that_of_the_jobs_own_environment(pipeline, name, env):
+def test_responder_is_the_reviewer_of_the_jobs_own_environment(pipeline, name, env):
     _, job = reviewed(pipeline, "staging", "production", "docs")
     answering = job(name, **env)
     assert answering.run(*YES).status == 0
@@ -54,7 +54,7 @@ def test_the_reviewer_on_record_is_that_of_the_jobs_own_environment(pipeline, na
     ]
 
 
-def test_another_environments_review_answers_nothing(pipeline):
+def test_review_of_another_environment_is_not_an_answer(pipeline):
     ci, job = reviewed(pipeline, "staging")
     for name in ("unguarded", "work"):
         done = job(name).run(*YES)
@@ -64,17 +64,15 @@ def test_another_environments_review_answers_nothing(pipeline):
     assert ci.marks == ["build"]
 
 
-def test_a_job_after_the_reviewed_one_may_repeat_its_answer_whoever_started_it(pipeline):
+def test_later_job_may_repeat_a_reviewed_answer_whoever_started_it(pipeline):
     ci, job = reviewed(pipeline, "production")
     assert job("release", actor="robot").run(*YES).status == 0
     assert job("work", actor="robot").run(*YES).status == 0
     assert ci.marks == ["build", "release"]
 
 
-@on_both
-def test_starting_a_pipeline_does_not_answer_its_required_gate_and_loses_nothing(
-    pipeline, platform
-):
+@on_both_forges
+def test_starting_a_pipeline_does_not_answer_its_required_gate(pipeline, platform):
     ci = pipeline(RELEASE, platform=platform)
     first = ci.job()
     run = first.run("flow", "--handoff", "--no-push").data["run"]
@@ -89,7 +87,7 @@ def test_starting_a_pipeline_does_not_answer_its_required_gate_and_loses_nothing
     assert ci.marks == ["build", "release"]
 
 
-def test_whoever_plays_a_manual_job_has_answered(pipeline):
+def test_playing_a_manual_job_answers_a_required_gate(pipeline):
     ci = pipeline(RELEASE, platform="gitlab")
     first = ci.job(actor="robot")
     first.run("flow", "--handoff")
@@ -98,13 +96,13 @@ def test_whoever_plays_a_manual_job_has_answered(pipeline):
     assert answers(job) == [("release", "yes", "job", "writer", None)]
 
 
-def test_whoever_starts_a_pipeline_still_answers_an_optional_gate(pipeline):
+def test_starting_a_pipeline_answers_an_optional_gate(pipeline):
     ci = pipeline("steps: [{id: release, approve: Go, command: mark release}]")
     assert (ci.job().run("flow", *YES).status, ci.marks) == (0, ["release"])
 
 
-@on_both
-def test_a_later_pipeline_answers_only_what_was_asked_before_it(pipeline, platform):
+@on_both_forges
+def test_later_pipeline_answers_only_gates_that_asked_before_it_started(pipeline, platform):
     ci = pipeline(TWICE, platform=platform)
     run = ci.job().run("flow", "--park").data["run"]
 
@@ -117,7 +115,7 @@ def test_a_later_pipeline_answers_only_what_was_asked_before_it(pipeline, platfo
     assert (answer("second", 10), ci.marks) == (0, ["first", "second"])
 
 
-def test_a_job_that_nobody_let_in_confirms_no_answer_in_a_handoff(pipeline):
+def test_unapproved_job_cannot_confirm_an_answer_in_a_handoff(pipeline):
     ci = pipeline(RELEASE, platform="gitlab")
     first = ci.job()
     first.run("flow", "--handoff", "--no-push")

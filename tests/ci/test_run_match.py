@@ -1,10 +1,10 @@
-"""A job takes only the run that its own pipeline starts."""
+"""A job accepts only the run that its own pipeline would start."""
 
 import shutil
 
 import pytest
 
-from tests.ci.forges import edited, hasty, on_both, thread_job  # noqa: F401
+from tests.ci.forges import edited, on_both_forges, thread_job
 from tests.rigs.baton import workflow
 from tests.rigs.repos import commit, git
 
@@ -14,6 +14,7 @@ FLOW = """
       - {id: fix, workspace: new, command: echo fixed > file}
       - {id: sign, needs: fix, workspace: checkout, command: mark sign, requires: {labels: [key]}}
 """
+EDIT = "steps: [{id: fix, workspace: new, command: echo fixed > file%s}]"
 START = ("flow", "--input", "title=honest", "--input", "extra=1")
 FIRST = ("--no-push", "--handoff")
 PUBLISH = ("--labels", "key", "--min-format", "2")
@@ -30,8 +31,8 @@ def assert_refused(ci, done, reason, code="handoff_untrusted"):
     assert (ci.marks, list(ci.refs("refs/heads/")), ci.forge.comments) == ([], ["main"], [])
 
 
-@on_both
-def test_other_inputs_an_older_base_another_origin_or_format_1_are_refused(pipeline, platform):
+@on_both_forges
+def test_handoff_with_other_inputs_base_origin_or_format_is_refused(pipeline, platform):
     ci = pipeline(FLOW, platform=platform)
     older, base = ci.refs()["heads/main"], move_main(ci)
     work = thread_job(ci)
@@ -54,7 +55,7 @@ def test_other_inputs_an_older_base_another_origin_or_format_1_are_refused(pipel
     assert (done.status, ci.marks, "word for" in done.err) == (0, ["sign"], False)
 
 
-def test_another_of_the_projects_workflows_is_refused(pipeline):
+def test_handoff_of_another_workflow_is_refused(pipeline):
     ci = pipeline(FLOW, workflow("steps: [{id: a, workspace: new, command: touch a}]", "other"))
     work = ci.job()
     assert work.run("other", *FIRST).status == 0
@@ -62,7 +63,7 @@ def test_another_of_the_projects_workflows_is_refused(pipeline):
     assert_refused(ci, done, 'workflow "other"', "invalid_usage")
 
 
-def test_a_job_that_names_no_workflow_says_so_and_refuses_an_older_commits(pipeline):
+def test_job_without_a_workflow_refuses_a_run_of_an_older_workflow_version(pipeline):
     ci = pipeline(FLOW)
     work = ci.job()
     assert work.run(*START, *FIRST).status == 0
@@ -72,7 +73,7 @@ def test_a_job_that_names_no_workflow_says_so_and_refuses_an_older_commits(pipel
     assert "word for the run's workflow and inputs" in done.err
 
 
-def test_a_run_of_no_pipeline_and_no_run_ref_is_taken_only_by_its_id(pipeline):
+def test_other_pipelines_run_without_a_run_ref_is_accepted_only_by_id(pipeline):
     ci = pipeline(FLOW)
     work = ci.job()
     assert work.run(*START, *FIRST, GITHUB_RUN_ID="6").status == 0
@@ -83,7 +84,7 @@ def test_a_run_of_no_pipeline_and_no_run_ref_is_taken_only_by_its_id(pipeline):
 
 
 @pytest.mark.parametrize("forged", [False, True])
-def test_jobs_that_check_out_a_moving_branch_share_a_base_from_the_event_on(pipeline, forged):
+def test_base_on_a_moving_branch_is_accepted_only_from_the_events_commit_on(pipeline, forged):
     ci = pipeline(FLOW)
     older, event = ci.refs()["heads/main"], move_main(ci, {"event.txt": "x"})
     base = move_main(ci, {"first.txt": "x"})
@@ -98,7 +99,7 @@ def test_jobs_that_check_out_a_moving_branch_share_a_base_from_the_event_on(pipe
         assert (done.status, ci.marks) == (0, ["sign"]), done
 
 
-def test_a_pipeline_that_was_made_for_1_0_finishes_its_run(pipeline):
+def test_pipeline_written_for_1_0_finishes_its_format_1_run(pipeline):
     ci = pipeline(FLOW)
     work = thread_job(ci)
     assert work.run(*START, *FIRST).status == 0
@@ -109,7 +110,7 @@ def test_a_pipeline_that_was_made_for_1_0_finishes_its_run(pipeline):
     assert (done.status, ci.marks) == (0, ["sign"]), done
 
 
-def test_on_any_other_ci_the_inputs_are_compared(pipeline):
+def test_generic_ci_refuses_a_handoff_with_other_inputs(pipeline):
     ci = pipeline(FLOW, platform="generic")
     work = ci.job()
     assert work.run(*START, *FIRST).status == 0
@@ -119,7 +120,7 @@ def test_on_any_other_ci_the_inputs_are_compared(pipeline):
 
 
 @pytest.mark.parametrize("platform", ["github", "gitlab", "generic"])
-def test_a_job_with_other_inputs_does_not_go_on_with_a_recorded_run(pipeline, platform):
+def test_job_with_other_inputs_does_not_continue_a_recorded_run(pipeline, platform):
     ci = pipeline(FLOW, platform=platform)
     work = ci.job()
     assert work.run(*START, "--handoff").status == 0
@@ -131,7 +132,7 @@ def test_a_job_with_other_inputs_does_not_go_on_with_a_recorded_run(pipeline, pl
     assert (ci.job("publish").run(*by_id, *PUBLISH).status, ci.marks) == (0, ["sign"])
 
 
-def test_a_kept_state_folder_does_not_pass_a_later_commit(pipeline):
+def test_reused_state_folder_does_not_pass_a_later_commit(pipeline):
     ci = pipeline("steps: [{id: test, command: mark test}]", platform="generic")
     first = ci.job()
     assert first.run("flow").status == ci.job(given=[first]).run("flow").status == 0
@@ -145,9 +146,8 @@ def test_a_kept_state_folder_does_not_pass_a_later_commit(pipeline):
     assert ci.marks == ["test"]
 
 
-def test_on_any_other_ci_a_moved_checkout_still_pushes_and_follows_a_delivery(pipeline):
-    edit = "steps: [{id: fix, workspace: new, command: echo fixed > file%s}]"
-    ci = pipeline(edit % "", platform="generic")
+def test_generic_ci_job_on_a_moved_checkout_still_pushes(pipeline):
+    ci = pipeline(EDIT % "", platform="generic")
     work = ci.job()
     assert work.run("flow", *FIRST).status == 0
     move_main(ci)
@@ -155,7 +155,9 @@ def test_on_any_other_ci_a_moved_checkout_still_pushes_and_follows_a_delivery(pi
     assert (done.status, "starts none for the commit" in done.err) == (0, True)
     assert len(ci.refs("refs/heads/")) == 2
 
-    ci = pipeline(edit % ", deliver: push", platform="generic")
+
+def test_generic_ci_job_on_the_runs_own_delivered_commit_passes(pipeline):
+    ci = pipeline(EDIT % ", deliver: push", platform="generic")
     base, work = ci.refs()["heads/main"], ci.job()
     assert work.run("flow").status == 0 and ci.refs()["heads/main"] != base
     assert ci.job(given=[work]).run("flow").status == 0

@@ -1,9 +1,8 @@
-"""No commit dies with a runner, and none goes to origin twice."""
+"""Commits survive the loss of a runner, and origin stores each only once."""
 
 import re
 import signal
 
-from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import commit, git
 
@@ -22,7 +21,7 @@ def named_ref(step):
     return re.search(r"refs/baton/kept/[\w-]+", step["message"])[0]
 
 
-def test_kept_work_goes_from_job_to_job_and_through_shards_but_not_with_a_secret(pipeline):
+def test_kept_work_passes_through_jobs_and_shards_unless_it_holds_a_secret(pipeline):
     ci = pipeline(f"""
         steps:
           - {{id: edit, workspace: new, command: echo x > x}}
@@ -55,7 +54,7 @@ def test_kept_work_goes_from_job_to_job_and_through_shards_but_not_with_a_secret
         }
 
 
-def test_commits_that_are_pushed_stay_out_of_the_run_ref(pipeline):
+def test_pushed_commits_are_not_bundled_in_the_run_ref(pipeline):
     ci = pipeline(f"""
         steps:
           - {{id: a, workspace: new, command: {LARGE} > a}}
@@ -71,7 +70,7 @@ def test_commits_that_are_pushed_stay_out_of_the_run_ref(pipeline):
     assert run_ref_bytes(ci) < SIZE / 3
 
 
-def test_a_held_branch_is_stored_once_and_outlives_its_runner(pipeline):
+def test_held_branch_is_stored_once_in_the_run_ref(pipeline):
     ci = pipeline(f"""
         steps:
           - id: change
@@ -91,7 +90,7 @@ def test_a_held_branch_is_stored_once_and_outlives_its_runner(pipeline):
     assert re.findall(r"(?m)^\+(\w)$", ci.laptop()("diff", run, "change.c").out) == ["c"]
 
 
-def test_a_report_waits_for_its_push_and_is_never_in_the_run_ref_without_its_commit(pipeline):
+def test_run_ref_never_has_a_report_without_its_commit(pipeline):
     ci = pipeline("steps: [{id: a, workspace: new, command: mark a; echo a > a}]")
     stuck = ci.stage / "stuck"
     ci.hook(f"if grep -q refs/heads/; then touch {stuck}; sleep 60; fi")
@@ -105,7 +104,7 @@ def test_a_report_waits_for_its_push_and_is_never_in_the_run_ref_without_its_com
     assert git(ci.origin, "show", f"baton/{run}/a/p1:a") == "a"
 
 
-def test_a_shard_that_came_too_late_is_set_aside_until_a_job_may_push(pipeline):
+def test_late_shards_work_is_set_aside_until_a_job_can_push(pipeline):
     ci = pipeline("""
         steps:
           - {id: list, command: "echo '[1]'"}
@@ -129,7 +128,7 @@ def test_a_shard_that_came_too_late_is_set_aside_until_a_job_may_push(pipeline):
     assert not (last.state / "branches.bundle").exists()
 
 
-def test_a_commit_that_a_stopped_step_reports_too_late_for_its_branch_is_kept(pipeline):
+def test_late_commit_of_a_stopped_step_is_kept(pipeline):
     ci = pipeline("""
         steps:
           - id: w
@@ -149,7 +148,7 @@ def test_a_commit_that_a_stopped_step_reports_too_late_for_its_branch_is_kept(pi
     assert git(laptop.repo, "rev-parse", kept["ref"]) == done.steps["w.slow"]["changes"]["to"]
 
 
-def test_lost_files_are_built_again_from_what_their_builders_saw(pipeline):
+def test_lost_artifacts_are_rebuilt_from_the_original_commits(pipeline):
     ci = pipeline(
         """
         steps:
@@ -174,7 +173,7 @@ def test_lost_files_are_built_again_from_what_their_builders_saw(pipeline):
     assert done.data["kept"] == []
 
 
-def test_a_shard_has_an_agent_write_its_lost_file_again_once_for_all_its_items(pipeline):
+def test_shard_reruns_an_agent_once_to_rebuild_a_lost_artifact(pipeline):
     config = """
         tools: {default: agent}
         custom_tools:
@@ -201,7 +200,7 @@ def test_a_shard_has_an_agent_write_its_lost_file_again_once_for_all_its_items(p
     assert [done.steps[f"each[{n}]"]["outputs"] for n in range(3)] == [1, 1, 1]
 
 
-def test_a_laptop_passes_on_the_run_refs_kept_work_and_adds_none_of_its_own(pipeline):
+def test_local_resume_keeps_the_run_refs_kept_work_and_adds_none(pipeline):
     ci = pipeline(f"""
         steps:
           - {{id: edit, workspace: new, command: echo x > x}}
@@ -216,7 +215,7 @@ def test_a_laptop_passes_on_the_run_refs_kept_work_and_adds_none_of_its_own(pipe
     assert refs == named_ref(done.steps["job"])
 
 
-def test_a_laptop_that_takes_up_a_run_keeps_its_own_branches_out_of_the_run_ref(pipeline):
+def test_local_resume_keeps_private_branches_out_of_the_run_ref(pipeline):
     ci = pipeline("""
         steps:
           - {id: edit, workspace: new, command: echo x > x}
@@ -231,7 +230,7 @@ def test_a_laptop_that_takes_up_a_run_keeps_its_own_branches_out_of_the_run_ref(
     assert "bundle" not in git(ci.origin, "log", "--name-only", f"refs/baton/runs/{run}")
 
 
-def test_a_rebuilt_file_with_other_content_is_named(pipeline):
+def test_rebuilt_artifact_with_different_content_is_reported(pipeline):
     ci = pipeline(
         f"""
         steps:

@@ -1,4 +1,4 @@
-"""Items that are shared among jobs give what one job would have.
+"""Sharded items give the same results as one job would.
 
 BATON_TEST_ITEMS=10000 BATON_TEST_SHARDS=16 pytest tests/ci/test_shards.py -k one_job --timeout 0
 """
@@ -7,7 +7,6 @@ import json
 import os
 import random
 
-from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import git
 
@@ -27,35 +26,35 @@ steps:
 """
 
 
-def to_the_end(job, *arguments, **env):
+def run_to_end(job, *arguments, **env):
     process = job.start(*arguments, **env)
     wait_until(process.has_ended, 120 + ITEMS)
     return process.finish()
 
 
-def but_for_drivers(done):
+def comparable(done):
     steps = [step | {"driver": None} for step in done.data["steps"]]
     return done.status, done.data | {"steps": steps, "run": None}
 
 
-def test_shards_give_one_jobs_results_in_any_order_and_with_one_lost(pipeline):
+def test_shards_match_one_job_in_any_order_and_with_one_lost(pipeline):
     items = [{"id": str(n), "after": [str(n - 3)] * (n % 50 in (4, 5, 7))} for n in range(ITEMS)]
     ci = pipeline(MANY, {"items.json": json.dumps(items)})
 
-    def play(name, *arguments, **options):
+    def run_job(name, *arguments, **options):
         job = ci.job(name, RAN=ci.stage / name, **options)
         job.ran = ci.stage / name
         job.ran.write_text("")
-        job.done = to_the_end(job, *arguments)
+        job.done = run_to_end(job, *arguments)
         job.ran = [int(n) for n in job.ran.read_text().split()]
         return job
 
-    alone = play("alone", "flow", pipeline=6)
+    alone = run_job("alone", "flow", pipeline=6)
     assert (alone.done.status, alone.done.steps["each[5]"]["status"]) == (1, "skipped")
-    scatter = play("scatter", "flow", "--scatter", "--shards", SHARDS)
+    scatter = run_job("scatter", "flow", "--scatter", "--shards", SHARDS)
     assert (scatter.done.status, scatter.ran) == (0, [])
     shards = [
-        play(f"shard-{index}", "--shard", share, given=[scatter])
+        run_job(f"shard-{index}", "--shard", share, given=[scatter])
         for index, share in enumerate(json.loads(scatter.outputs["shards"]))
     ]
     assert [shard.done.status for shard in shards] == [0] * SHARDS
@@ -65,13 +64,13 @@ def test_shards_give_one_jobs_results_in_any_order_and_with_one_lost(pipeline):
 
     shuffled = random.Random(1).sample(shards, SHARDS)
     for number, given in enumerate([[scatter, *shards], shards[::-1]]):
-        merge = play(f"merge-{number}", "--no-push", given=given)
-        assert (merge.ran, but_for_drivers(merge.done)) == ([], but_for_drivers(alone.done))
+        merge = run_job(f"merge-{number}", "--no-push", given=given)
+        assert (merge.ran, comparable(merge.done)) == ([], comparable(alone.done))
     lost, *rest = shuffled
-    merge = play("merge", given=[*rest, scatter])
+    merge = run_job("merge", given=[*rest, scatter])
     assert sorted(merge.ran) == sorted(lost.ran)
-    assert but_for_drivers(merge.done) == but_for_drivers(alone.done)
-    after = play("after", given=[lost, merge])
+    assert comparable(merge.done) == comparable(alone.done)
+    after = run_job("after", given=[lost, merge])
     assert (after.ran, after.done.data) == ([], merge.done.data)
 
 
@@ -99,13 +98,13 @@ def scattered(pipeline, **options):
     return ci, scatter
 
 
-def test_a_lost_shards_pushed_branch_is_no_obstacle_and_a_late_shard_does_nothing(pipeline):
+def test_merge_replaces_a_lost_shards_branch_and_a_late_shard_does_nothing(pipeline):
     ci, scatter = scattered(pipeline)
     lost, kept = (ci.job("shard", given=[scatter], JOB=name) for name in ("lost", "kept"))
     lost.run("--shard", "2/2")
-    said = kept.run("--shard", "1/2", "--no-push", "--max-parallel", "1", as_json=False).out
-    assert "each[0]" in said
-    assert not any(word in said for word in ("each[1]", "held", "baton resume"))
+    output = kept.run("--shard", "1/2", "--no-push", "--max-parallel", "1", as_json=False).out
+    assert "each[0]" in output
+    assert not any(word in output for word in ("each[1]", "held", "baton resume"))
     assert "held" not in kept.summary
 
     merge = ci.job("merge", given=[scatter, kept], JOB="merge")
@@ -121,7 +120,7 @@ def test_a_lost_shards_pushed_branch_is_no_obstacle_and_a_late_shard_does_nothin
     assert ci.marks[4:] == ["kept merge kept a b c"]
 
 
-def test_each_item_gets_one_request_though_the_shard_that_opened_it_is_lost(pipeline):
+def test_each_item_gets_one_pull_request_even_if_its_shard_is_lost(pipeline):
     ci = pipeline("""
     inputs: {names: [string]}
     steps: [{id: each, for_each: inputs.names, workspace: new, deliver: pr, command: echo $JOB > x}]
@@ -139,7 +138,7 @@ def test_each_item_gets_one_request_though_the_shard_that_opened_it_is_lost(pipe
     assert files == ["merge", "kept", "kept"]
 
 
-def test_a_shard_that_is_run_again_repeats_what_failed_and_its_latest_attempt_counts(pipeline):
+def test_rerun_shard_retries_failures_and_its_latest_attempt_wins(pipeline):
     ci, scatter = scattered(pipeline, platform="gitlab")
     first = ci.job("shard 1/2", given=[scatter], JOB="first", BREAKS="c")
     assert first.run("--shard", "1/2", "--max-parallel", "1").status == 0

@@ -1,4 +1,4 @@
-"""A job that runs out of time, or is told to stop, hands on all that it has finished."""
+"""A job that times out or is signalled hands off all the work that it has finished."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ steps:
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_puts_steps_back_and_completes_the_handoff_and_the_ref(pipeline, number):
+def test_signal_requeues_steps_and_saves_the_handoff_and_run_ref(pipeline, number):
     ci = pipeline(FLOW)
     process = (first := ci.job()).start("flow", until="b")
     process.signal(number)
@@ -43,7 +43,7 @@ def test_a_signal_puts_steps_back_and_completes_the_handoff_and_the_ref(pipeline
     assert (done.status, ci.marks, "Waiting" in done.err) == (0, ["a", "b"], False)
 
 
-def test_a_signal_is_obeyed_while_origin_hangs_and_a_step_ignores_it(pipeline):
+def test_signal_stops_the_job_while_origin_hangs_and_a_step_ignores_it(pipeline):
     ci = pipeline(FLOW.replace("mark a;", "hold a; mark a;").replace("half > b", "; trap '' TERM"))
     process = (first := ci.job()).start("flow", until="a")
     ci.hook(f"exec {ci.stage}/bin/hold origin")
@@ -59,7 +59,7 @@ def test_a_signal_is_obeyed_while_origin_hangs_and_a_step_ignores_it(pipeline):
     assert (ci.job("next", given=[first]).run().status, ci.marks) == (0, ["a", "b"])
 
 
-def test_an_interrupted_agents_edits_session_and_tokens_reach_the_next_job(pipeline):
+def test_interrupted_agents_edits_session_and_tokens_reach_the_next_job(pipeline):
     ci = pipeline("steps: [{id: a, workspace: new, prompt: Mend it}]")
     with ModelServer() as model:
         env = model.env | {"PATH": f"{need('claude').parent}{os.pathsep}{ci.env['PATH']}"}
@@ -75,7 +75,7 @@ def test_an_interrupted_agents_edits_session_and_tokens_reach_the_next_job(pipel
     assert git(ci.fetched(), "show", f"{step['changes']['to']}:work") == "half"
 
 
-def test_max_duration_hands_off_and_is_red_unless_a_later_job_continues(pipeline):
+def test_max_duration_stops_the_job_and_fails_it_without_handoff(pipeline):
     ci = pipeline(FLOW)
     assert ci.job().run("flow", "--only", "a", "--handoff").status == 0
     done = ci.job("second").run("--max-duration", "1s")
@@ -88,7 +88,7 @@ def test_max_duration_hands_off_and_is_red_unless_a_later_job_continues(pipeline
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_an_interrupted_once_step_runs_again_only_when_a_retry_names_it(pipeline, number):
+def test_interrupted_once_step_runs_again_only_when_a_retry_names_it(pipeline, number):
     ci = pipeline(ONCE)
     process = ci.job().start("flow", until="publish")
     process.signal(number)  # at once: its start was on origin before it began
@@ -104,7 +104,7 @@ def test_an_interrupted_once_step_runs_again_only_when_a_retry_names_it(pipeline
         assert (ci.job(attempt=4).run().status, ci.marks[1:]) == (0, ["publish", "tell"])
 
 
-def test_a_once_step_does_not_begin_until_the_ref_has_its_start(pipeline):
+def test_once_step_waits_until_the_run_ref_records_its_start(pipeline):
     ci = pipeline(
         "steps: [{id: a, command: hold a}, {id: b, needs: a, once: true, command: mark b}]"
     )

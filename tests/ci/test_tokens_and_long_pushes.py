@@ -1,11 +1,10 @@
-"""A token may expire, and a push may take minutes. Neither costs finished work."""
+"""An expired token or a slow push loses no finished work."""
 
 import asyncio
 
 import pytest
 
 from runner.driver.driver import Driver
-from tests.ci.forges import hasty  # noqa: F401
 from tests.rigs.baton import wait_until
 from tests.rigs.git_server import GitServer
 from tests.rigs.repos import git
@@ -14,7 +13,7 @@ FLOW = "steps: [{id: a, workspace: new, command: 'mark a; hold a; echo a > a', d
 
 
 @pytest.mark.parametrize(("options", "status"), [(["--handoff"], 0), (["--no-checkpoint"], 3)])
-def test_a_job_whose_git_token_expires_hands_off_and_the_next_delivers(pipeline, options, status):
+def test_job_hands_off_the_delivery_when_its_git_token_expires(pipeline, options, status):
     ci = pipeline(FLOW % "push")
     ci.periods = {"poll": 0.2}
     with GitServer(ci.origin) as server:
@@ -29,7 +28,7 @@ def test_a_job_whose_git_token_expires_hands_off_and_the_next_delivers(pipeline,
     assert (git(ci.origin, "show", "main:a"), ci.marks) == ("a", ["a"])
 
 
-def test_so_does_one_whose_api_token_expires(pipeline):
+def test_job_hands_off_the_delivery_when_its_api_token_expires(pipeline):
     ci = pipeline(FLOW % "pr")
     first = ci.job()
     process = first.start("flow", until="a")

@@ -1,18 +1,17 @@
-"""Nothing that grew from a commit which origin lacks goes there, until its author pushes it."""
+"""Work based on an unpushed commit stays off origin until its author pushes that commit."""
 
 import json
 import subprocess
 
 import pytest
 
-from tests.ci.forges import hasty, on_both  # noqa: F401
-from tests.ci.test_delivery import with_branches
+from tests.ci.forges import with_branches
 from tests.rigs.repos import commit, git
 
 FIX = "steps: [{id: fix, workspace: new, command: 'mark fix; echo fixed > file'%s}]"
 
 
-def has(origin, name):
+def origin_has(origin, name):
     """Whether origin has that object at all, or a file that names it, as a bundle would."""
     everything = ["git", "cat-file", "--batch-all-objects", "--batch"]
     objects = subprocess.run(everything, cwd=origin, capture_output=True, check=True).stdout
@@ -32,12 +31,12 @@ def own_clone(ci):
 @pytest.mark.parametrize(
     ("platform", "kind"), [("github", "pr"), ("gitlab", "pr"), ("github", "push")]
 )
-def test_a_delivery_warns_first_and_goes_on_once_the_base_is_pushed(pipeline, platform, kind):
+def test_delivery_warns_and_fails_until_the_base_is_pushed(pipeline, platform, kind):
     ci = with_branches(pipeline(FIX % f", deliver: {kind}", platform=platform))
     baton, private = own_clone(ci), commit(ci.repo, {"private": "notes"})
     done = baton("run", "flow")
     assert done.err.index("have not pushed") < done.err.index("[fix] started")
-    assert (done.steps["fix"]["code"], has(ci.origin, private)) == ("delivery_failed", False)
+    assert (done.steps["fix"]["code"], origin_has(ci.origin, private)) == ("delivery_failed", False)
     git(ci.repo, "push", "--quiet")
     baton("retry", "last")
     done = baton("resume", "last")
@@ -45,7 +44,7 @@ def test_a_delivery_warns_first_and_goes_on_once_the_base_is_pushed(pipeline, pl
     assert git(ci.origin, "show", f"{done.steps['fix']['delivery']['branch']}:file") == "fixed"
 
 
-def test_a_push_while_the_steps_work_is_in_time(pipeline):
+def test_base_pushed_while_steps_run_allows_the_delivery(pipeline):
     ci = pipeline(FIX.replace("mark", "hold") % ", deliver: push")
     commit(ci.repo, {"private": "notes"})
     process = ci.fork("run", "flow", "--json")
@@ -55,7 +54,7 @@ def test_a_push_while_the_steps_work_is_in_time(pipeline):
     assert process.finish().status == 0
 
 
-def test_step_branches_wait_too_whatever_a_stale_tracking_branch_says(pipeline):
+def test_step_branches_wait_for_the_base_despite_a_stale_tracking_branch(pipeline):
     ci = pipeline(FIX % "")
     baton, public = own_clone(ci), ci.refs()["heads/main"]
     private = commit(ci.repo, {"private": "notes"})
@@ -68,7 +67,7 @@ def test_step_branches_wait_too_whatever_a_stale_tracking_branch_says(pipeline):
     assert baton("resume", "last", "--push").data["unpushed"] == []
 
 
-def test_a_base_is_known_on_a_branch_that_has_moved_on_unfetched(pipeline):
+def test_base_counts_as_pushed_on_a_branch_that_moved_since_the_last_fetch(pipeline):
     ci = pipeline(FIX % "")
     git(ci.repo, "switch", "--quiet", "--create", "shared")
     commit(ci.repo, {"shared": "1"})
@@ -81,7 +80,7 @@ def test_a_base_is_known_on_a_branch_that_has_moved_on_unfetched(pipeline):
     assert (done.status, done.data["unpushed"], "warning" in done.err) == (0, [], False)
 
 
-def test_a_target_that_origin_lacks_is_told_of_first(pipeline):
+def test_target_branch_missing_on_origin_is_reported_before_any_step(pipeline):
     ci = with_branches(pipeline(FIX % ", deliver: pr"))
     git(ci.repo, "switch", "--quiet", "--create", "mine")
     done = own_clone(ci)("run", "flow")
@@ -90,7 +89,7 @@ def test_a_target_that_origin_lacks_is_told_of_first(pipeline):
 
 
 @pytest.mark.parametrize("kind", ["push", "pr"])
-def test_a_checkout_that_is_behind_is_told_of_first_where_a_push_must_fail(pipeline, kind):
+def test_outdated_checkout_is_reported_before_any_step_only_for_push_delivery(pipeline, kind):
     ci = with_branches(pipeline(FIX % f", deliver: {kind}"))
     other = ci.laptop().repo
     commit(other, {"later": "x"})
@@ -100,20 +99,20 @@ def test_a_checkout_that_is_behind_is_told_of_first_where_a_push_must_fail(pipel
     assert (warned, done.status) == ((True, 1) if kind == "push" else (False, 0))
 
 
-def test_a_local_branch_that_a_step_merges_is_not_published(pipeline):
+def test_local_branch_merged_by_a_step_is_not_published(pipeline):
     ci = pipeline("steps: [{id: fix, workspace: new, command: git merge wip, deliver: push}]")
     git(ci.repo, "switch", "--quiet", "--create", "wip")
     private = commit(ci.repo, {"private": "notes"})
     git(ci.repo, "switch", "--quiet", "main")
     baton = own_clone(ci)
     assert private[:12] in baton("run", "flow", "--push").steps["fix"]["message"]
-    assert not has(ci.origin, private)
+    assert not origin_has(ci.origin, private)
     git(ci.repo, "push", "--quiet", "origin", "wip")
     baton("retry", "last")
     assert baton("resume", "last").status == 0
 
 
-def test_the_run_ref_does_not_carry_them_and_the_handoff_loses_nothing(pipeline):
+def test_unpushed_commits_stay_out_of_the_run_ref_but_in_the_handoff(pipeline):
     ci = pipeline("""
         steps:
           - {id: fix, workspace: new, command: mark fix; echo fixed > file}
@@ -125,7 +124,7 @@ def test_the_run_ref_does_not_carry_them_and_the_handoff_loses_nothing(pipeline)
     job.env["GITHUB_SHA"] = private
     done = job.run("flow", "--handoff")
     assert "have not pushed" in json.dumps(done.data["unpushed"])
-    assert ci.refs("refs/baton/runs/") and not has(ci.origin, private)
+    assert ci.refs("refs/baton/runs/") and not origin_has(ci.origin, private)
     git(job.repo, "push", "--quiet")
     assert ci.laptop()("respond", done.data["run"], "ask", "yes").status == 0  # the ref is ahead
     done = ci.job("later", given=[job]).run()

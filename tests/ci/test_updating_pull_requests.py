@@ -1,12 +1,11 @@
-"""A key's new work replaces Baton's old on the open request, and a push repairs that request."""
+"""A delivery with the same `key` updates the open pull request, as does a later `deliver: push`."""
 
 from itertools import product
 
 import pytest
 
 from providers.markers import read_provenance
-from tests.ci.forges import hasty, on_both  # noqa: F401
-from tests.ci.test_delivery import with_branches
+from tests.ci.forges import on_both_forges, with_branches
 from tests.rigs.forge_server import Reply
 from tests.rigs.repos import commit, git
 
@@ -51,8 +50,7 @@ class Team:
         inputs = ("--input", f"do={do}", "--input", f"repair={repair}")
         return self.job.run("flow", *inputs, *arguments)
 
-    def again(self):
-        """A re-run of the last job."""
+    def rerun(self):
         return self.ci.job(pipeline=self._pipelines, attempt=2).run("flow")
 
     def push(self, branch, files, *before):
@@ -71,7 +69,7 @@ class Team:
         return git(self.ci.origin, "rev-parse", request.branch)
 
     def proposed(self, request):
-        """What the forge shows as the request's changes: each file's new text."""
+        """What the forge shows as the pull request's changes: each file's new text."""
         origin, span = self.ci.origin, f"{request.target}...{request.branch}"
         rows = map(
             str.split, git(origin, "diff", "--name-status", "--no-renames", span).splitlines()
@@ -92,8 +90,8 @@ def result(done, step="up"):
     return done.steps[step]["delivery"]["result"]
 
 
-@on_both
-def test_new_work_replaces_batons_and_keeps_a_persons_while_the_target_moves(team, platform):
+@on_both_forges
+def test_update_replaces_batons_work_and_keeps_a_persons_while_the_target_moves(team, platform):
     team = team(platform=platform)
     own_commit = "git add -A; git -c user.name=A -c user.email=a@example.invalid commit -qm Own"
     assert result(team.run(f"echo 1 > lock; echo > old; {own_commit}")) == "opened"
@@ -113,7 +111,7 @@ def test_new_work_replaces_batons_and_keeps_a_persons_while_the_target_moves(tea
     assert team.forge.requests == [request]
 
 
-def test_the_same_change_on_a_newer_target_is_nothing_to_deliver(team):
+def test_same_change_on_a_newer_target_delivers_nothing(team):
     team = team()
     team.run("echo 1 > lock")
     [request] = team.forge.requests
@@ -126,7 +124,7 @@ def test_the_same_change_on_a_newer_target_is_nothing_to_deliver(team):
     assert team.proposed(request) == {"lock": "mended", "fixed": ""}
 
 
-def test_a_conflict_with_a_persons_commit_fails_and_a_retry_only_delivers(team):
+def test_conflict_with_a_persons_commit_fails_and_a_retry_only_delivers(team):
     team = team()
     team.run("echo 1 > lock")
     [request] = team.forge.requests
@@ -135,25 +133,25 @@ def test_a_conflict_with_a_persons_commit_fails_and_a_retry_only_delivers(team):
     assert (step["code"], team.tip(request), request.title) == ("delivery_failed", tip, title)
     assert "in lock" in step["message"] and step["delivery"] is None
     team.push(request.branch, {"lock": "1\n"})
-    assert result(team.again()) == "updated"
+    assert result(team.rerun()) == "updated"
     assert (team.proposed(request), team.ci.marks) == ({"lock": "2"}, ["work"])
 
 
-def test_a_conflict_can_be_settled_by_merging_the_steps_branch_by_hand(team):
+def test_conflict_is_resolved_by_merging_the_steps_branch_manually(team):
     team = team()
     team.run("echo 1 > lock")
     [request] = team.forge.requests
     team.push(request.branch, {"lock": "theirs\n"})
     branch = team.run("echo 2 > lock").steps["up"]["changes"]["branch"]
     team.push(request.branch, {"lock": "both\n"}, "merge", "-X", "ours", f"origin/{branch}")
-    assert result(team.again()) == "updated"
+    assert result(team.rerun()) == "updated"
     assert team.proposed(request) == {"lock": "both"}
     assert result(team.run("echo 2 > lock; echo > more")) == "updated"
     assert team.proposed(request) == {"lock": "both", "more": ""}
 
 
 @pytest.mark.parametrize("how", ["merge", "rebase"])
-def test_a_person_may_bring_the_branch_up_to_date(team, how):
+def test_update_works_after_a_person_merges_or_rebases_the_branch(team, how):
     team = team(files={"shared": "0\n"})
     team.run("echo 1 > lock; echo > old")
     [request] = team.forge.requests
@@ -169,7 +167,7 @@ def test_a_person_may_bring_the_branch_up_to_date(team, how):
     assert team.proposed(request) == {"lock": "2", "theirs": "kept"}
 
 
-def test_a_run_from_an_older_commit_does_not_revert_the_target(team):
+def test_update_from_an_older_commit_does_not_revert_the_target(team):
     team = team()
     old = team.ci.job(pipeline=3)
     team.push("main", {"moved": "on"})
@@ -181,7 +179,7 @@ def test_a_run_from_an_older_commit_does_not_revert_the_target(team):
     assert team.proposed(team.forge.requests[0]) == {"lock": "2"}
 
 
-def test_an_update_whose_report_was_lost_is_made_once_and_never_over_a_later_one(team):
+def test_repeated_update_is_applied_once_and_never_over_a_later_one(team):
     team = team()
     team.run("echo 1 > lock")
     [request] = team.forge.requests
@@ -200,7 +198,7 @@ def test_an_update_whose_report_was_lost_is_made_once_and_never_over_a_later_one
     assert request.title == "echo 3 > lock"
 
 
-def test_a_commit_that_lands_during_the_update_is_kept(team):
+def test_commit_pushed_during_an_update_is_kept(team):
     team = team()
     team.run("echo 1 > lock")
     [request] = team.forge.requests
@@ -213,7 +211,7 @@ def test_a_commit_that_lands_during_the_update_is_kept(team):
     assert team.proposed(request) == {"lock": "2", "theirs": "kept"}
 
 
-def test_what_a_person_wrote_in_the_request_stays(team):
+def test_update_keeps_a_persons_edits_to_the_title_and_body(team):
     team = team(platform="gitlab")  # where a draft is one by its title
     team.run("echo 1 > lock")
     [request] = team.forge.requests
@@ -224,7 +222,7 @@ def test_what_a_person_wrote_in_the_request_stays(team):
     assert request.body.endswith("Mind the cache.")
 
 
-def test_a_description_that_cannot_be_changed_is_noted_and_loses_no_record(team):
+def test_failed_description_update_is_noted_and_later_updates_still_work(team):
     team = team()
     team.run("echo 1 > lock")
     team.forge.fault = lambda call: call.verb == "PATCH" and Reply(403, {"message": "No"})
@@ -234,7 +232,7 @@ def test_a_description_that_cannot_be_changed_is_noted_and_loses_no_record(team)
     assert team.proposed(team.forge.requests[0]) == {"lock": "3"}
 
 
-def test_a_request_without_the_second_marker_goes_by_its_table_or_is_left_alone(team):
+def test_pull_request_without_provenance_is_updated_only_from_its_format_1_table(team):
     team = team()
     team.run("echo 1 > lock; echo > old")
     [request] = team.forge.requests
@@ -247,12 +245,12 @@ def test_a_request_without_the_second_marker_goes_by_its_table_or_is_left_alone(
     step = team.run("echo 2 > lock").steps["up"]
     assert "no record" in step["message"] and team.tip(request) == tip
     request.body = f"{key}\n\n" + FORMAT_1_BODY.format(span)
-    assert result(team.again()) == "updated"
+    assert result(team.rerun()) == "updated"
     assert team.proposed(request) == {"lock": "2", "theirs": "kept"}
     assert read_provenance(request.body).base == "main"
 
 
-def test_a_key_is_not_shared_between_base_branches(team):
+def test_delivery_key_is_not_shared_between_base_branches(team):
     team = team()
     team.run("echo 1 > lock")
     git(team.ci.origin, "branch", "release", "main")
@@ -261,7 +259,7 @@ def test_a_key_is_not_shared_between_base_branches(team):
     assert shown == [("main", {"lock": "1"}), ("release", {"lock": "2"})]
 
 
-def test_steps_of_one_run_do_not_replace_each_other_but_a_loops_passes_add_up(team):
+def test_delivery_key_is_shared_by_loop_passes_but_not_by_two_steps(team):
     team = team("""
         steps:
           - id: up
@@ -282,7 +280,7 @@ def test_steps_of_one_run_do_not_replace_each_other_but_a_loops_passes_add_up(te
     assert "same `key`" in done.steps["other"]["message"]
 
 
-def test_a_stack_of_keys_is_updated_level_by_level(team):
+def test_stacked_pull_requests_are_updated_level_by_level(team):
     team = team(UP.replace("deliver: push", "deliver: {key: top}"))
     team.run("echo 1 > lock")
     team.push("main", {"moved": "on"})
@@ -297,7 +295,7 @@ def test_a_stack_of_keys_is_updated_level_by_level(team):
     assert (top.target, team.proposed(top)) == (team.forge.requests[2].branch, {"top": "a"})
 
 
-def test_a_push_updates_the_request_around_a_persons_commit(team):
+def test_push_delivery_updates_the_pull_request_and_keeps_a_persons_commit(team):
     team = team(REPAIR)
     main = team.ci.refs()["heads/main"]
     done = team.ci.job().run("flow", "--only", "change,repair", "--handoff")
@@ -316,7 +314,7 @@ def test_a_push_updates_the_request_around_a_persons_commit(team):
     ("platform", "fate"),
     [*product(("github", "gitlab"), ("is merged", "is closed")), ("github", "has no branch")],
 )
-def test_nothing_is_pushed_to_a_request_that_is_over(team, platform, fate):
+def test_push_delivery_skips_a_merged_closed_or_deleted_pull_request(team, platform, fate):
     team = team(REPAIR, platform=platform)
     team.ci.job().run("flow", "--only", "change", "--handoff")
     [request] = team.forge.requests
@@ -333,7 +331,7 @@ def test_nothing_is_pushed_to_a_request_that_is_over(team, platform, fate):
     ]
 
 
-def test_a_request_is_not_stacked_on_one_that_was_merged_and_kept_its_branch(team):
+def test_pull_request_is_not_stacked_on_a_merged_one(team):
     team = team(REPAIR.replace("push", "pr"))
     team.ci.job().run("flow", "--only", "change", "--handoff")
     team.forge.requests[0].open = False
@@ -341,7 +339,7 @@ def test_a_request_is_not_stacked_on_one_that_was_merged_and_kept_its_branch(tea
     assert team.forge.requests[1].target == "main"
 
 
-def test_a_push_does_not_land_work_whose_request_was_never_opened(team):
+def test_push_delivery_fails_if_the_pull_request_was_never_opened(team):
     team = team(REPAIR.replace("deliver: pr", "deliver: pr, allow_failure: true"))
     main, team.forge.actions_may_open_requests = team.ci.refs()["heads/main"], False
     step = team.ci.job().run("flow").steps["repair"]
@@ -349,7 +347,7 @@ def test_a_push_does_not_land_work_whose_request_was_never_opened(team):
     assert team.ci.refs()["heads/main"] == main
 
 
-def test_a_push_goes_only_to_a_branch_of_batons(team):
+def test_push_delivery_refuses_a_pull_request_branch_that_is_not_batons(team):
     team = team(REPAIR)
     team.ci.job().run("flow", "--only", "change", "--handoff")
     git(team.ci.origin, "branch", "release", "main")

@@ -2,11 +2,11 @@
 
 import re
 
-from tests.ci.forges import hasty, on_both, thread_job  # noqa: F401
+from tests.ci.forges import on_both_forges, thread_job
 
 
-@on_both
-def test_the_verbose_input_traces_git_the_api_and_the_claim(pipeline, platform):
+@on_both_forges
+def test_verbose_input_traces_git_api_and_claim_calls(pipeline, platform):
     ci = pipeline("steps: [{id: a, command: 'mark ${BATON_INPUT_VERBOSE:-no}'}]", platform=platform)
     errors = iter(["502"])
     ci.forge.fault = lambda call: next(errors, None)

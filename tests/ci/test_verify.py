@@ -1,8 +1,8 @@
-"""A handoff is data: one that a step has edited is refused before anything runs or is pushed."""
+"""An edited handoff is refused before anything runs or is pushed."""
 
 import shutil
 
-from tests.ci.forges import comment_job, edited, hasty, on_both, thread_job  # noqa: F401
+from tests.ci.forges import comment_job, edited, on_both_forges, thread_job
 from tests.rigs.repos import commit, git
 from tests.store.handoffs import plant
 
@@ -20,14 +20,14 @@ GATED = """
 IGNORED = {".gitignore": "out"}
 
 
-def refused(ci, job, reason, *arguments, code="handoff_untrusted"):
+def assert_refused(ci, job, reason, *arguments, code="handoff_untrusted"):
     before = ci.refs("refs/heads/")
     error = job.run("--labels", "signer", *arguments).error
     assert error["code"] == code and reason in error["message"], error
     assert (ci.marks, ci.refs("refs/heads/")) == ([], before)
 
 
-def test_edited_commands_targets_bases_branches_and_paths_are_refused(pipeline):
+def test_handoff_with_edited_commands_targets_bases_or_paths_is_refused(pipeline):
     ci = pipeline(SIGN, IGNORED)
     base = ci.refs()["heads/main"]
     git(ci.repo, "switch", "--quiet", "--create", "theirs")
@@ -43,18 +43,18 @@ def test_edited_commands_targets_bases_branches_and_paths_are_refused(pipeline):
         (r'"branch":"baton/[^"]*"', '"branch":"production"', "not its own"),
         ('"path":"out/app"', '"path":"../../app"', "outside its folder"),
     ):
-        refused(ci, ci.job("sign", given=[edited(work, pattern, replacement)]), reason)
+        assert_refused(ci, ci.job("sign", given=[edited(work, pattern, replacement)]), reason)
     planted = shutil.copytree(work.state, work.folder / "planted")
     plant(planted, "sessions", b'["../../escaped", 0, 1]\nx')
-    refused(ci, ci.job("sign", given=[planted]), "", code="run_unreadable")
+    assert_refused(ci, ci.job("sign", given=[planted]), "", code="run_unreadable")
     assert not list(ci.folder.rglob("escaped"))
 
-    # The editing itself is no cause, and the refusals have left the run usable.
+    # An edit that changes nothing is accepted, and the run is still usable.
     done = ci.job("sign", given=[edited(work, "honest", "honest")]).run("--labels", "signer")
     assert (done.status, ci.marks) == (0, ["honest"])
 
 
-def test_a_job_for_a_request_does_not_vouch_for_the_default_branch(pipeline):
+def test_pull_request_job_refuses_a_handoff_that_targets_the_default_branch(pipeline):
     ci = pipeline(SIGN, IGNORED)
     base, home = ci.refs()["heads/main"], {"full_name": ci.forge.path}
     git(ci.repo, "push", "--quiet", "origin", "main:feature")
@@ -64,10 +64,10 @@ def test_a_job_for_a_request_does_not_vouch_for_the_default_branch(pipeline):
     work = ci.job(**event)
     assert work.run("flow", "--no-push", "--handoff").status == 0
     to_main = edited(work, '"ref":"feature"', '"ref":"main"')
-    refused(ci, ci.job("sign", given=[to_main], **event), "delivers to the branch 'main'")
+    assert_refused(ci, ci.job("sign", given=[to_main], **event), "delivers to the branch 'main'")
 
 
-def test_the_run_ref_beats_a_handoff_that_rewrites_it(pipeline):
+def test_run_ref_wins_over_a_handoff_that_rewrites_its_history(pipeline):
     ci = pipeline(SIGN, IGNORED)
     work = ci.job()
     assert work.run("flow", "--handoff").status == 0
@@ -75,7 +75,7 @@ def test_the_run_ref_beats_a_handoff_that_rewrites_it(pipeline):
     assert (job.run("--labels", "signer").status, ci.marks) == (0, ["honest"])
 
 
-def test_a_required_approval_needs_a_witness_outside_the_handoff(pipeline):
+def test_required_approval_needs_evidence_outside_the_handoff(pipeline):
     ci = pipeline(GATED)
     first = thread_job(ci)
     assert first.run("flow", "--park").status == 0
@@ -96,29 +96,29 @@ def test_a_required_approval_needs_a_witness_outside_the_handoff(pipeline):
         post(43, "writer", "/baton approve"),
     ):
         state = edited(work, f'"evidence":"{comment.id}"', f'"evidence":"{other.id}"')
-        refused(ci, later(state), "passed the required gate", "--run", run)
+        assert_refused(ci, later(state), "passed the required gate", "--run", run)
     unanswered = edited(work, r'"answer":\{.*?\},', "")
-    refused(ci, later(unanswered), "with no answer", "--run", run)
+    assert_refused(ci, later(unanswered), "with no answer", "--run", run)
     unproven = edited(work, f',"evidence":"{comment.id}"', "")
-    refused(ci, later(unproven), "passed the required gate", "--run", run)
+    assert_refused(ci, later(unproven), "passed the required gate", "--run", run)
 
     done = later(work.state).run("--labels", "signer", "--run", run)
     assert (done.status, ci.marks) == (0, ["release"])
 
 
-def test_an_approval_in_a_job_that_cannot_push_is_confirmed_by_the_same_respond(pipeline):
+def test_approval_in_a_no_push_job_is_confirmed_by_the_same_respond(pipeline):
     ci = pipeline(GATED)
     ci.forge.reviews.append(("writer", "live", "approved", ""))
     work = ci.job()
     assert work.run("flow", "--no-push", "--handoff", "--respond", "release=yes").status == 0
-    refused(ci, ci.job("sign", given=[work]), "passed the required gate")
+    assert_refused(ci, ci.job("sign", given=[work]), "passed the required gate")
     job = ci.job("sign", given=[work])
     assert job.run("--labels", "signer", "--respond", "release=yes").status == 0
     assert ci.marks == ["release"]
 
 
-@on_both
-def test_a_forks_artifact_is_not_taken_even_under_the_name_that_the_ref_has(pipeline, platform):
+@on_both_forges
+def test_forks_artifact_is_ignored_even_under_the_recorded_name(pipeline, platform):
     ci = pipeline(SIGN, IGNORED, platform=platform)
     work = ci.job()
     assert work.run("flow", "--handoff", "--artifact", "baton-work").status == 0

@@ -1,4 +1,4 @@
-"""A job takes the run that it means, or says why there is none."""
+"""A job finds the right run, or explains why there is none."""
 
 from tests.rigs.baton import workflow
 from tests.rigs.repos import git
@@ -12,7 +12,7 @@ steps:
 HALF = ("flow", "--only", "a", "--handoff", "--input")
 
 
-def test_without_a_name_or_with_an_unknown_id_no_run_starts(pipeline):
+def test_job_without_a_workflow_or_with_an_unknown_run_id_starts_nothing(pipeline):
     ci = pipeline(FLOW)
     job = ci.job()
     for arguments in [(), ("--run", "r0123456789ab"), ("flow", "--run", "r01"), ("--shard", "1/2")]:
@@ -20,14 +20,14 @@ def test_without_a_name_or_with_an_unknown_id_no_run_starts(pipeline):
     assert (list(ci.refs()), job.state.exists()) == (["heads/main"], False)
 
 
-def test_no_run_starts_from_one_of_batons_branches(pipeline):
+def test_no_run_starts_from_a_baton_branch(pipeline):
     ci = pipeline(FLOW)
     git(ci.repo, "push", "--quiet", "origin", "main:baton/r0123456789ab/a/p1")
     error = ci.job(branch="baton/r0123456789ab/a/p1").run(*HALF, "word=x").error
     assert (error["code"], ci.refs("refs/baton/"), ci.marks) == ("nested_workflow", {}, [])
 
 
-def test_a_key_tells_a_pipelines_runs_apart_and_neither_can_take_the_others_place(pipeline):
+def test_key_input_keeps_the_runs_of_one_pipeline_apart(pipeline):
     ci = pipeline(FLOW, workflow("steps: [{id: a, command: mark other}]", "other"))
     jobs = {key: ci.job(key) for key in ("x", "y")}
     for key, job in jobs.items():
@@ -40,7 +40,7 @@ def test_a_key_tells_a_pipelines_runs_apart_and_neither_can_take_the_others_plac
     assert ci.marks == ["a x", "a y", "b y"]
 
 
-def test_the_next_job_follows_one_that_took_up_an_earlier_pipelines_run(pipeline):
+def test_next_job_continues_a_run_resumed_from_an_earlier_pipeline(pipeline):
     ci = pipeline(FLOW, platform="gitlab")
     run = ci.job().run(*HALF, "word=x").data["run"]
     first = ci.job(pipeline=8)
@@ -49,7 +49,7 @@ def test_the_next_job_follows_one_that_took_up_an_earlier_pipelines_run(pipeline
     assert (done.status, done.data["run"], ci.marks) == (0, run, ["a x", "b x"])
 
 
-def test_an_encrypted_run_opens_only_with_its_key(pipeline):
+def test_encrypted_run_opens_only_with_its_state_key(pipeline):
     ci = pipeline(FLOW)
     first = ci.job(BATON_STATE_KEY="the right state key")
     first.run(*HALF, "word=telltale")

@@ -1,10 +1,9 @@
-"""A run passes from one job to the next, whatever lies between them."""
+"""A run passes from one job to the next through a handoff or the run ref."""
 
 import json
 
-import pytest
-
 from runner.store import handoff_writer
+from tests.ci.forges import on_both_forges
 from tests.rigs.repos import commit, git
 
 TWO_JOBS = """
@@ -21,8 +20,8 @@ steps:
     requires: {env: [SIGNING_KEY]}
     command: mark sign; cat one.txt > signed.txt; echo "with $SIGNING_KEY"
 """
-KEY = "the-signing-key-4711"
-WITH_KEY = ("--env", "SIGNING_KEY")
+SECRET = "the-signing-key-4711"
+WITH_SECRET = ("--env", "SIGNING_KEY")
 
 
 def contents(folder):
@@ -38,8 +37,8 @@ def assert_signed(ci, done):
         assert git(ci.fetched(), "diff", "--name-only", changes["from"], changes["to"]) == file
 
 
-@pytest.mark.parametrize("platform", ["github", "gitlab"])
-def test_the_second_job_goes_on_and_pushes_for_the_first_though_main_has_moved(pipeline, platform):
+@on_both_forges
+def test_second_job_continues_and_pushes_the_first_jobs_work_after_main_moves(pipeline, platform):
     ci = pipeline(TWO_JOBS, platform=platform)
     first = ci.job()
     done = first.run("flow", "--handoff", "--no-push")
@@ -50,27 +49,27 @@ def test_the_second_job_goes_on_and_pushes_for_the_first_though_main_has_moved(p
     commit(ci.repo, {"later.txt": "x"})
     git(ci.repo, "push", "--quiet")
 
-    second = ci.job("release", given=[first], SIGNING_KEY=KEY)
-    done = second.run(*WITH_KEY)
+    second = ci.job("release", given=[first], SIGNING_KEY=SECRET)
+    done = second.run(*WITH_SECRET)
     assert_signed(ci, done)
     assert second.outputs["run"] == first.outputs["run"]
     assert not (second.state / "branches.bundle").exists()
     stored = b"".join(contents(second.folder).values()).decode(errors="replace")
     assert "with <REDACTED:SIGNING_KEY>" in done.err
-    assert KEY not in done.out + done.err + stored + git(ci.origin, "log", "--all", "--patch")
+    assert SECRET not in done.out + done.err + stored + git(ci.origin, "log", "--all", "--patch")
 
 
-def test_an_unfinished_run_is_red_and_names_what_is_missing(pipeline):
+def test_unfinished_run_fails_the_job_and_names_what_is_missing(pipeline):
     ci = pipeline(TWO_JOBS)
     for flags in [(), ("--park",)]:
-        done = ci.job(SIGNING_KEY=KEY).run("flow", *flags, as_json=False)
+        done = ci.job(SIGNING_KEY=SECRET).run("flow", *flags, as_json=False)
         assert done.status == 3
         assert "::error::The run is unfinished. Missing: env.SIGNING_KEY" in done.err
-    done = ci.job(SIGNING_KEY="").run(*WITH_KEY, "--handoff")
+    done = ci.job(SIGNING_KEY="").run(*WITH_SECRET, "--handoff")
     assert (done.status, done.steps["look"]["code"], ci.marks) == (1, "missing_env", ["write"])
 
 
-def test_a_job_takes_only_what_it_declares(pipeline):
+def test_job_runs_only_steps_that_its_capabilities_allow(pipeline):
     ci = pipeline("""
     setup: {command: mark setup}
     steps: [{id: a, workspace: new, requires: {labels: [gpu]}, command: mark a}]
@@ -81,29 +80,29 @@ def test_a_job_takes_only_what_it_declares(pipeline):
     assert (job.run("--no-push", "--labels", "gpu").status, ci.marks) == (0, ["setup", "a"])
 
 
-def test_a_job_that_takes_no_step_still_pushes(pipeline):
+def test_job_that_runs_no_step_still_pushes(pipeline):
     ci = pipeline(TWO_JOBS, platform="generic")
     (first := ci.job()).run("flow", "--no-push")
-    done = ci.job(given=[first], SIGNING_KEY=KEY).run(*WITH_KEY, "--only", "none")
+    done = ci.job(given=[first], SIGNING_KEY=SECRET).run(*WITH_SECRET, "--only", "none")
     assert (done.status, done.data["unpushed"], ci.marks) == (3, [], ["write"])
     assert done.data["held"][0]["missing"] == ["only"]
 
 
-def test_a_cut_off_or_newer_handoff_is_refused_and_left_byte_for_byte(pipeline):
+def test_truncated_or_newer_handoff_is_refused_and_left_unchanged(pipeline):
     ci = pipeline(TWO_JOBS)
     (first := ci.job()).run("flow", "--handoff", "--no-push")
     index, segment = first.state / "run.json", next(first.state.glob("history/*"))
-    spoilt = [
+    corruptions = [
         (index, index.read_bytes()[:-40], "cut off"),
         (segment, segment.read_bytes()[:-40], "history/"),
         (first.state / "branches.bundle", b"", "branches.bundle"),
         (index, json.dumps(first.index | {"format": 2}).encode(), "format 2"),
     ]
-    for path, data, cause in spoilt:
+    for path, data, cause in corruptions:
         whole = path.read_bytes()
         path.write_bytes(data)
         before = contents(first.state)
-        error = first.run("flow", *WITH_KEY, SIGNING_KEY=KEY).error
+        error = first.run("flow", *WITH_SECRET, SIGNING_KEY=SECRET).error
         assert error["code"] == "run_unreadable"
         assert cause in error["message"].replace(str(first.state), "")
         assert (contents(first.state), list(ci.refs())) == (before, ["heads/main"])
@@ -111,10 +110,10 @@ def test_a_cut_off_or_newer_handoff_is_refused_and_left_byte_for_byte(pipeline):
     assert ci.marks == ["write"]
 
 
-def test_a_refused_branch_loses_nothing_and_the_next_job_pushes_it_from_the_run_ref(pipeline):
+def test_next_job_pushes_a_rejected_branch_from_the_run_ref(pipeline):
     ci = pipeline(TWO_JOBS)
     ci.hook("if grep -q refs/heads/; then echo 'ask the owner first'; exit 1; fi")
-    done = ci.job(SIGNING_KEY=KEY).run("flow", *WITH_KEY)
+    done = ci.job(SIGNING_KEY=SECRET).run("flow", *WITH_SECRET)
     assert (done.status, done.data["status"]) == (3, "succeeded")
     assert ["ask the owner first" in each["reason"] for each in done.data["unpushed"]] == [True] * 2
     assert "Missing: a push" in done.err
@@ -122,12 +121,12 @@ def test_a_refused_branch_loses_nothing_and_the_next_job_pushes_it_from_the_run_
     assert_signed(ci, ci.job("later").run())
 
 
-def test_a_token_that_expires_loses_nothing_and_the_next_job_pushes(pipeline, gitea):
+def test_next_job_pushes_the_work_of_a_job_whose_token_was_revoked(pipeline, gitea):
     url, token = gitea.new_repo(), gitea.new_token()
     ci = pipeline(
         TWO_JOBS.replace("mark write", "hold write; mark write"), origin=gitea.with_token(url)
     )
-    first, second = ci.job(BATON_INPUT_TOKEN=token), ci.job("release", SIGNING_KEY=KEY)
+    first, second = ci.job(BATON_INPUT_TOKEN=token), ci.job("release", SIGNING_KEY=SECRET)
     git(first.repo, "remote", "set-url", "origin", url)  # as with persist-credentials: false
     process = first.start("flow", "--handoff", until="write")
     gitea.revoke(token)
@@ -137,12 +136,12 @@ def test_a_token_that_expires_loses_nothing_and_the_next_job_pushes(pipeline, gi
     assert "the run ref lacks this job's last reports" in done.err
     assert token not in done.out + done.err
 
-    done = second.run(*WITH_KEY, "--from", first.state)
+    done = second.run(*WITH_SECRET, "--from", first.state)
     assert_signed(ci, done)
-    assert "Waiting" not in done.err  # the claim that could not be released was its own giver's
+    assert "Waiting" not in done.err  # the unreleased claim belongs to the handoff's writer
 
 
-def test_a_state_folder_in_the_checkout_is_no_change(pipeline):
+def test_state_folder_inside_the_checkout_does_not_count_as_a_change(pipeline):
     ci = pipeline("steps: [{id: a, command: hold a}, {id: b, needs: [], command: echo b}]")
     job = ci.job()
     job.state = job.repo / "state"
@@ -151,18 +150,18 @@ def test_a_state_folder_in_the_checkout_is_no_change(pipeline):
     assert process.finish().status == 0
 
 
-def test_any_other_ci_needs_no_origin_but_only_a_folder(pipeline):
+def test_generic_ci_hands_off_through_a_folder_without_an_origin(pipeline):
     ci = pipeline(TWO_JOBS, platform="generic")
-    first, second = ci.job(), ci.job(SIGNING_KEY=KEY)
+    first, second = ci.job(), ci.job(SIGNING_KEY=SECRET)
     for job in (first, second):
         git(job.repo, "remote", "remove", "origin")
     second.state = first.state
     assert first.run("flow", "--handoff").status == 0
-    done = second.run(*WITH_KEY)
+    done = second.run(*WITH_SECRET)
     assert (done.status, len(done.data["unpushed"]), len(ci.marks)) == (0, 2, 3)
 
 
-def test_a_job_says_when_logs_no_longer_fit_in_the_handoff(pipeline, monkeypatch):
+def test_job_warns_when_logs_outgrow_the_handoff(pipeline, monkeypatch):
     monkeypatch.setattr(handoff_writer, "SIZE_LIMIT", 50_000)
     job = pipeline("steps: [{id: a, command: seq 20000}]").job()
     done = job.run("flow", "--no-push")
@@ -202,7 +201,7 @@ steps:
 """  # noqa: E501
 
 
-def test_a_run_survives_a_handoff_in_a_loop_a_child_and_a_fan_out(pipeline):
+def test_run_survives_handoffs_in_a_loop_a_child_workflow_and_a_fan_out(pipeline):
     """Each job may take just one step, and none may push, so all travels in the handoff."""
     ci, given = pipeline(EVERY_SHAPE, {".gitignore": "out\n"}), []
     turns = ["build", *["rounds.add", "rounds.count"] * 2, "list,each?0?", "each?1?"]
@@ -217,7 +216,7 @@ def test_a_run_survives_a_handoff_in_a_loop_a_child_and_a_fan_out(pipeline):
     assert len(ci.refs("refs/heads/baton/")) == 3
 
 
-def test_parking_is_red_once_the_run_cannot_succeed(pipeline):
+def test_park_fails_the_job_when_the_run_cannot_succeed(pipeline):
     ci = pipeline("""
     steps:
       - {id: test, command: exit 1}

@@ -1,4 +1,4 @@
-"""People push to a run's branch while it waits, and main moves: the run goes on with both."""
+"""A run takes in commits that people push to its branches, or to main, while it waits."""
 
 import pytest
 
@@ -29,7 +29,7 @@ EACH = """
 """
 
 
-def test_later_steps_and_the_delivery_have_a_reviewers_commit(pipeline):
+def test_later_steps_and_the_delivery_include_a_reviewers_commit(pipeline):
     ci = pipeline(REVIEWED)
     run = ci.job().run("flow", "--park").data["run"]
     theirs = push_by_hand(ci, f"baton/{run}/change/p1", {"fix": "mine"})
@@ -41,7 +41,7 @@ def test_later_steps_and_the_delivery_have_a_reviewers_commit(pipeline):
     assert git(ci.origin, "diff", "--name-only", changes["from"], changes["to"]) == "list"
 
 
-def test_a_protected_change_reaches_no_step_and_stays_on_its_branch(pipeline):
+def test_manual_change_to_a_protected_path_stays_on_the_branch_unseen_by_steps(pipeline):
     ci = pipeline(REVIEWED.replace("deliver: push", "deliver: pr"))
     run = ci.job().run("flow", "--park").data["run"]
     push_by_hand(ci, branch := f"baton/{run}/change/p1", {"CODEOWNERS": "* me"})
@@ -49,7 +49,7 @@ def test_a_protected_change_reaches_no_step_and_stays_on_its_branch(pipeline):
     assert git(ci.origin, "show", f"{branch}:list", f"{branch}:CODEOWNERS") == "draft\nlist\n* me"
 
 
-def test_items_in_two_shards_all_push_to_one_branch(pipeline):
+def test_items_in_two_shards_push_to_one_branch(pipeline):
     ci = pipeline(EACH)
     plan = ci.job("plan")
     plan.run("flow", "--inputs", '{"names": ["w", "x", "y", "z"]}', "--scatter", "--handoff")
@@ -62,7 +62,7 @@ def test_items_in_two_shards_all_push_to_one_branch(pipeline):
 
 
 @pytest.mark.parametrize("conflicts", [False, True])
-def test_a_request_is_opened_or_the_cure_named_after_mains_workflows_change(pipeline, conflicts):
+def test_delivery_handles_a_change_to_mains_workflow_files(pipeline, conflicts):
     body = "steps: [{id: a, workspace: new, command: mark a; echo 1 > a, deliver: pr}]"
     ci = pipeline(body, {".github/workflows/ci.yml": "old"})
     lacks_workflows_permission(ci.origin)
@@ -78,7 +78,7 @@ def test_a_request_is_opened_or_the_cure_named_after_mains_workflows_change(pipe
     assert git(ci.origin, "diff", "--name-only", f"main...{request.branch}") == "a"
 
 
-def test_the_record_of_a_push_lasts_as_long_as_its_branch(pipeline):
+def test_push_record_is_removed_with_its_branch(pipeline):
     ci = pipeline("steps: [{id: a, workspace: new, command: echo 1 > a}]", platform="generic")
     changes = ci.job().run("flow", "--no-checkpoint").steps["a"]["changes"]
     laptop = ci.laptop()
@@ -89,7 +89,7 @@ def test_the_record_of_a_push_lasts_as_long_as_its_branch(pipeline):
     assert list(ci.refs()) == ["heads/main"]
 
 
-def test_a_fix_by_hand_mends_a_local_run_once_it_is_pushed(pipeline):
+def test_manual_fix_reaches_a_local_run_once_it_is_pushed(pipeline):
     ci = pipeline(REVIEWED.replace("approve: Go on", "command: test -e fix"))
     baton = ci.laptop()
     branch = f"baton/{baton('run', 'flow', '--json').data['run']}/change/p1"
@@ -105,7 +105,7 @@ def test_a_fix_by_hand_mends_a_local_run_once_it_is_pushed(pipeline):
     assert git(ci.origin, "show", "main:list").split() == ["draft", "fix", "list"]
 
 
-def test_a_delivery_goes_on_once_a_person_has_merged_the_moved_main_into_it(pipeline):
+def test_delivery_succeeds_after_a_person_merges_main_into_the_branch(pipeline):
     ci = pipeline(REVIEWED)
     run = ci.job().run("flow", "--park").data["run"]
     theirs = push_by_hand(ci, "main", {"other": ""})

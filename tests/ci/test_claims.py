@@ -1,11 +1,11 @@
-"""The run ref keeps a run to one driver, and outlasts that driver."""
+"""The claim on the run ref allows one driver at a time, and the ref outlives that driver."""
 
 import json
 import signal
 import time
 
 from runner.store.handoff import read_handoff
-from tests.ci.forges import comment_job, hasty, thread_job  # noqa: F401
+from tests.ci.forges import comment_job, on_both_forges, thread_job
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import git, write
 
@@ -20,7 +20,7 @@ WAITING = "which has the run"
 
 
 def holder(ci):
-    """The job that the run ref names."""
+    """Return the name of the job that holds the claim."""
     [ref] = ci.refs("refs/baton/runs/")
     git(ci.repo, "fetch", "--quiet", "origin", f"refs/baton/runs/{ref}")
     if "claim.json" not in git(ci.repo, "ls-tree", "FETCH_HEAD"):
@@ -40,14 +40,14 @@ def has_succeeded(step, lines):
 
 
 def kill(ci, process):
-    """As when the runner's machine goes, at step c."""
+    """Kill the job at step c, as if its machine were lost."""
     process.signal(signal.SIGKILL)
     process.finish()
     ci.close()
     ci.release("c")
 
 
-def test_two_jobs_that_are_given_one_handoff_run_each_step_once(pipeline, gitea):
+def test_two_jobs_with_the_same_handoff_run_each_step_once(pipeline, gitea):
     url = gitea.new_repo()
     ci = pipeline(CHAIN, origin=gitea.with_token(url))
     (first := ci.job()).run("flow", "--only", "a", "--handoff")
@@ -64,7 +64,7 @@ def test_two_jobs_that_are_given_one_handoff_run_each_step_once(pipeline, gitea)
     assert holder(ci) is None
 
 
-def test_a_killed_job_that_uploads_nothing_loses_no_step_reported_5_seconds_before(pipeline):
+def test_run_ref_keeps_the_reported_steps_of_a_killed_job(pipeline):
     """Step b has no branch to go with, and comes right after a write, so it waits longest."""
     ci = pipeline(CHAIN.replace("mark b", "hold b; mark b"))
     process = ci.job().start("flow", until="b")
@@ -88,7 +88,7 @@ def test_a_killed_job_that_uploads_nothing_loses_no_step_reported_5_seconds_befo
     assert (done.status, done.data["run"], ci.marks) == (0, run, list("abcd"))
 
 
-def test_a_killed_jobs_handoff_is_whole_and_lets_the_next_job_in_at_once(pipeline):
+def test_killed_jobs_handoff_lets_the_next_job_claim_without_waiting(pipeline):
     ci = pipeline(CHAIN)
     process = (first := ci.job()).start("flow", until="c")
     wait_until(lambda: has_succeeded("b", read_handoff(first.state, None).lines()))
@@ -97,7 +97,7 @@ def test_a_killed_jobs_handoff_is_whole_and_lets_the_next_job_in_at_once(pipelin
     assert (done.status, ci.marks, WAITING in done.err) == (0, list("abcd"), False)
 
 
-def test_a_job_gives_up_on_a_live_holder_and_one_that_is_displaced_pushes_nothing_more(pipeline):
+def test_live_claim_blocks_a_job_and_takeover_stops_the_holders_pushes(pipeline):
     ci = pipeline(CHAIN.replace("hold c;", "hold $JOB;"))
     first = ci.job(JOB="first")
     process = first.start("flow", until="first")
@@ -125,7 +125,7 @@ def test_a_job_gives_up_on_a_live_holder_and_one_that_is_displaced_pushes_nothin
     assert all(name in done.err for name in aside)
 
 
-def test_a_comment_that_cancels_displaces_the_holder_unless_it_is_refused(pipeline):
+def test_cancel_comment_takes_over_the_claim_unless_it_is_invalid(pipeline):
     ci = pipeline("steps: [{id: a, once: true, command: hold a}]")  # so the ref has its start
     process = thread_job(ci).start("flow", until="a")
     assert (comment_job(ci, "/baton cancel typo").run().status, holder(ci)) == (2, "work")
@@ -134,7 +134,7 @@ def test_a_comment_that_cancels_displaces_the_holder_unless_it_is_refused(pipeli
     assert process.finish().error["code"] == "claim_lost"
 
 
-def test_a_holder_that_cannot_renew_stops_its_steps_and_hands_off(pipeline):
+def test_job_that_cannot_renew_its_claim_stops_and_hands_off(pipeline):
     ci = pipeline(CHAIN)
     process = (first := ci.job()).start("flow", until="c")
     ci.hook("exit 1")
@@ -147,7 +147,7 @@ def test_a_holder_that_cannot_renew_stops_its_steps_and_hands_off(pipeline):
     assert (ci.job("next", given=[first]).run().status, ci.marks) == (0, list("abcd"))
 
 
-def test_a_job_that_cannot_or_may_not_write_the_ref_reads_it_says_so_once_and_goes_on(pipeline):
+def test_job_that_cannot_write_the_run_ref_warns_once_and_continues(pipeline):
     ci = pipeline(CHAIN)
     ci.release("c")
     ci.job().run("flow", "--only", "a", "--handoff")
@@ -161,7 +161,7 @@ def test_a_job_that_cannot_or_may_not_write_the_ref_reads_it_says_so_once_and_go
     assert len(ci.refs("refs/heads/baton/")) == 3
 
 
-def test_a_job_waits_out_an_outage_and_never_goes_on_blind(pipeline):
+def test_job_waits_out_an_origin_outage_or_fails_without_running_steps(pipeline):
     """Its handoff is stale, and only the ref knows that."""
     ci = pipeline(CHAIN.replace("mark a;", "mark a; exit;"))
     (first := ci.job()).run("flow", "--only", "a", "--handoff")
@@ -180,7 +180,7 @@ def test_a_job_waits_out_an_outage_and_never_goes_on_blind(pipeline):
     assert ci.marks == ["a", "b"]
 
 
-def test_jobs_that_went_different_ways_are_named_and_takeover_with_one_chooses(pipeline):
+def test_diverged_handoffs_are_an_error_that_takeover_resolves(pipeline):
     ci = pipeline(CHAIN)
     ci.release("c")
     (first := ci.job()).run("flow", "--only", "a,b", "--handoff")
@@ -194,19 +194,19 @@ def test_jobs_that_went_different_ways_are_named_and_takeover_with_one_chooses(p
     assert git(ci.fetched(), "show", f"{done.steps['d']['changes']['to']}:d") == "a\nright"
 
 
-def test_a_later_pipeline_fetches_built_files_from_the_artifact_that_the_ref_names(pipeline):
+@on_both_forges
+def test_later_pipeline_fetches_built_files_from_the_named_artifact(pipeline, platform):
     flow = """
     steps:
       - {id: build, command: echo built > out, artifacts: [out]}
       - {id: pack, needs: build, command: "true"}
       - {id: ship, needs: [build, pack], command: mark $(cat $BATON_ARTIFACTS/build/out)}
     """
-    for platform in ("github", "gitlab"):
-        ci = pipeline(flow, {".gitignore": "out\n"}, platform=platform)
-        first = ci.job()
-        first.run("flow", "--only", "build", "--handoff", "--no-push", "--artifact", "one")
-        first.upload("one")
-        # This one writes the ref, but its upload is lost.
-        ci.job("second", given=[first]).run("--only", "pack", "--handoff", "--artifact", "two")
-        done = ci.job(pipeline=8).run("--run", first.outputs["run"][:7])
-        assert (done.status, ci.marks) == (0, ["built"]), done
+    ci = pipeline(flow, {".gitignore": "out\n"}, platform=platform)
+    first = ci.job()
+    first.run("flow", "--only", "build", "--handoff", "--no-push", "--artifact", "one")
+    first.upload("one")
+    # This one writes the ref, but its upload is lost.
+    ci.job("second", given=[first]).run("--only", "pack", "--handoff", "--artifact", "two")
+    done = ci.job(pipeline=8).run("--run", first.outputs["run"][:7])
+    assert (done.status, ci.marks) == (0, ["built"]), done

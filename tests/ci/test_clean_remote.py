@@ -1,4 +1,4 @@
-"""`clean --remote` removes what is spent, and leaves nothing on origin without its record."""
+"""`clean --remote` removes finished runs, and never leaves a branch without its run ref."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def kept(done):
 
 
 @pytest.mark.parametrize("how", ["squash", "rebase"])
-def test_a_rewritten_merge_is_known_in_a_shallow_clone_after_main_has_moved_on(pipeline, how):
+def test_clean_detects_a_squash_or_rebase_merge_in_a_shallow_clone(pipeline, how):
     ci = pipeline(TWO_STEPS, platform="generic")
     merged = ci.job().run("flow").steps["final"]["changes"]
     other = ci.job(ENDING="touch more").run("flow").data["run"]
@@ -44,7 +44,7 @@ def test_a_rewritten_merge_is_known_in_a_shallow_clone_after_main_has_moved_on(p
     assert on_origin(ci) == {}
 
 
-def test_a_local_run_that_was_squashed_and_never_pushed_needs_no_force(pipeline):
+def test_clean_removes_a_squash_merged_local_run_without_force(pipeline):
     ci = pipeline(TWO_STEPS, platform="generic")
     tip = ci.run().steps["final"]["changes"]["to"]
     assert len(kept(ci("clean", "--json"))) == 2
@@ -58,7 +58,7 @@ def test_a_local_run_that_was_squashed_and_never_pushed_needs_no_force(pipeline)
     assert git(ci.repo, "branch", "--list", "baton/*") == ""
 
 
-def test_a_failed_run_stays_until_it_is_forced_and_old_enough(pipeline):
+def test_clean_keeps_a_failed_run_until_forced_and_old_enough(pipeline):
     ci = pipeline("steps: [{id: a, workspace: new, command: 'false'}]", platform="generic")
     run = ci.job().run("flow").data["run"]
     laptop, before = ci.laptop(), on_origin(ci)
@@ -71,7 +71,7 @@ def test_a_failed_run_stays_until_it_is_forced_and_old_enough(pipeline):
     assert laptop("clean", "--older-than", "soon", "--json").error["code"] == "invalid_usage"
 
 
-def test_branches_whose_run_ref_is_gone_can_be_removed_but_not_a_persons_own(pipeline):
+def test_clean_removes_orphaned_step_branches_but_not_a_persons_branch(pipeline):
     ci = pipeline(TWO_STEPS, platform="generic")
     done = ci.job().run("flow")
     run, draft = done.data["run"], done.steps["draft"]["changes"]["to"]
@@ -87,7 +87,7 @@ def test_branches_whose_run_ref_is_gone_can_be_removed_but_not_a_persons_own(pip
     assert list(on_origin(ci)) == [f"{run}/mine"]
 
 
-def test_a_forced_sweep_closes_no_pull_request(pipeline):
+def test_forced_clean_keeps_the_branch_of_an_open_pull_request(pipeline):
     ci = pipeline("steps: [{id: a, workspace: new, deliver: pr, command: touch a}]")
     run = ci.job().run("flow").data["run"]
     laptop, before = ci.laptop(), on_origin(ci)
@@ -97,7 +97,7 @@ def test_a_forced_sweep_closes_no_pull_request(pipeline):
     assert (laptop("clean", run, "--remote", "--force").status, on_origin(ci)) == (0, {})
 
 
-def test_a_job_that_is_run_again_after_clean_repeats_no_once_step(pipeline):
+def test_rerun_after_clean_does_not_repeat_a_once_step(pipeline):
     """Before 19.3, GitLab does not tell a job that it is a retry."""
     ci = pipeline("steps: [{id: pay, once: true, command: mark pay}]", platform="gitlab")
     (first := ci.job("first")).run("flow", "--only", "none", "--handoff")
@@ -109,7 +109,7 @@ def test_a_job_that_is_run_again_after_clean_repeats_no_once_step(pipeline):
     assert ci.marks == ["pay"]
 
 
-def test_status_no_longer_offers_what_was_cleaned(pipeline):
+def test_status_omits_branches_and_kept_refs_after_clean(pipeline):
     script = "echo >a; git add a; git commit -qm A; git tag v2; echo b >a; git stash"
     baton = pipeline(f"steps: [{{id: a, workspace: new, command: '{script}'}}]").laptop()
     done = baton("run", "flow", "--json")

@@ -1,4 +1,4 @@
-"""With nothing but a clone, a person can look at a CI run, steer it and finish it."""
+"""A person can inspect, control and finish a CI run from a plain clone."""
 
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import commit, git
@@ -19,7 +19,7 @@ steps:
 """
 
 
-def test_a_person_looks_answers_retries_and_finishes(pipeline):
+def test_clone_can_inspect_answer_retry_and_finish_a_ci_run(pipeline):
     ci = pipeline(GATED)
     first = ci.job()
     assert first.run("flow", "--park", "--artifact", "handoff").status == 0
@@ -39,7 +39,7 @@ def test_a_person_looks_answers_retries_and_finishes(pipeline):
     assert git(laptop.repo, "status", "--porcelain") == ""
 
 
-def test_logs_come_from_the_artifact_that_the_ref_names(pipeline):
+def test_logs_command_fetches_the_artifact_named_in_the_run_ref(pipeline):
     ci = pipeline("steps: [{id: a, command: echo written}]")
     (job := ci.job()).run("flow", "--artifact", "handoff")
     job.upload("handoff")
@@ -53,7 +53,7 @@ def test_logs_come_from_the_artifact_that_the_ref_names(pipeline):
     assert laptop("logs", run, GH_HOST=ci.forge.url, GH_TOKEN=ci.forge.token).out == "written\n"
 
 
-def test_a_cancel_displaces_the_job_at_work_but_a_mistyped_one_does_not(pipeline):
+def test_local_cancel_stops_the_running_job_unless_the_step_is_mistyped(pipeline):
     ci = pipeline(SLOW)
     process, laptop = ci.job().start("flow", until="slow"), ci.laptop()
     [run] = ci.refs("refs/baton/runs/")
@@ -68,7 +68,7 @@ def test_a_cancel_displaces_the_job_at_work_but_a_mistyped_one_does_not(pipeline
     assert (done.status, done.data["status"], ci.marks) == (1, "cancelled", [])
 
 
-def test_a_downloaded_handoff_is_resumed_with_its_commits_and_logs(pipeline):
+def test_downloaded_handoff_resumes_with_its_commits_and_logs(pipeline):
     ci = pipeline(GATED.replace("required: true", "required: false"))
     (job := ci.job()).run("flow", "--park", "--no-push")
     laptop = ci.laptop(WORKS="yes")
@@ -77,7 +77,7 @@ def test_a_downloaded_handoff_is_resumed_with_its_commits_and_logs(pipeline):
     assert laptop("logs", "last", "write").out == "written\n"
 
 
-def test_what_is_done_without_pushing_stays_here_until_a_resume(pipeline):
+def test_local_progress_without_push_reaches_origin_on_the_next_resume(pipeline):
     ci = pipeline(GATED)
     run, laptop = ci.job().run("flow", "--only", "none").data["run"], ci.laptop(WORKS="yes")
     before = ci.refs()
@@ -88,7 +88,7 @@ def test_what_is_done_without_pushing_stays_here_until_a_resume(pipeline):
     assert (ci.job(WORKS="yes").run().status, ci.marks) == (0, ["write", "ship one"])
 
 
-def test_an_origin_that_cannot_be_read_is_not_taken_for_a_missing_run(pipeline):
+def test_unreadable_origin_is_not_reported_as_a_missing_run(pipeline):
     laptop = pipeline(SLOW).laptop()
     assert laptop("status", "r0123456789ab", "--json").error["code"] == "run_not_found"
     git(laptop.repo, "remote", "set-url", "origin", laptop.folder / "gone")
@@ -96,7 +96,7 @@ def test_an_origin_that_cannot_be_read_is_not_taken_for_a_missing_run(pipeline):
         assert laptop(command, "r0123456789ab", "--json").error["code"] == "git_failed"
 
 
-def test_clean_removes_the_refs_of_runs_that_are_over_and_hold_no_unpushed_work(pipeline):
+def test_clean_remote_removes_only_finished_runs_without_unpushed_work(pipeline):
     ci = pipeline("steps: [{id: a, workspace: new, command: echo a > a}]")
     done = ci.job(pipeline=1).run("flow")
     git(ci.fetched(), "push", "--quiet", "origin", f"{done.steps['a']['changes']['to']}:main")
@@ -118,7 +118,7 @@ def test_clean_removes_the_refs_of_runs_that_are_over_and_hold_no_unpushed_work(
     assert list(ci.refs("refs/baton/runs/")) == [waiting]
 
 
-def test_a_waiting_run_outlasts_an_amended_base_and_a_gc(pipeline):
+def test_waiting_run_survives_a_reset_base_and_git_gc(pipeline):
     ci = pipeline("""
     steps:
       - {id: ok, approve: Go on}

@@ -1,18 +1,10 @@
-"""What the words of a comment mean, and the reply to one that is not applied."""
+"""Parsing a `/baton` comment's arguments, and replying to a comment that is not applied."""
 
 import pytest
 
 from providers.comment_command import is_similar, parse_command
-from runner.ci.comment_arguments import meaning_of, other_gate_named
-from tests.ci.forges import (  # noqa: F401
-    answers,
-    comment_job,
-    hasty,
-    on_both,
-    reading_token,
-    replies,
-    statuses,
-)
+from runner.ci.comment_arguments import other_gate_error, parse_arguments
+from tests.ci.forges import answers, comment_job, on_both_forges, read_only_token, replies, statuses
 from tests.ci.test_gates import RELEASE, parked
 from tests.engine.harness import RUN
 from tests.rigs.baton import workflow
@@ -27,10 +19,10 @@ STEPS = [
 ]
 
 
-def read(line):
-    """As it would be applied to the gate `prod`, unless it names another."""
-    meaning = meaning_of(parse_command(1, f"/baton {line}"), Scene(STEPS).run)
-    return meaning._replace(problem=meaning.problem or other_gate_named(meaning, "prod", "prod"))
+def parse_for_prod(line):
+    """Parse a comment as it would apply to the gate `prod`, unless it names another."""
+    parsed = parse_arguments(parse_command(1, f"/baton {line}"), Scene(STEPS).run)
+    return parsed._replace(problem=parsed.problem or other_gate_error(parsed, "prod", "prod"))
 
 
 @pytest.mark.parametrize(
@@ -48,8 +40,8 @@ def read(line):
         (f"cancel build {RUN}", "build", ""),
     ],
 )
-def test_words_that_name_no_run_or_step_are_the_note(line, step, note):
-    assert read(line)[:3] == (step, note, None)
+def test_comment_words_that_name_no_run_or_step_become_the_note(line, step, note):
+    assert parse_for_prod(line)[:3] == (step, note, None)
 
 
 @pytest.mark.parametrize(
@@ -68,22 +60,22 @@ def test_words_that_name_no_run_or_step_are_the_note(line, step, note):
         ("cancel build prod", "a second step"),
     ],
 )
-def test_a_slip_is_never_taken_for_a_note(line, reason):
-    assert reason in read(line).problem
+def test_comment_typo_is_an_error_and_not_a_note(line, reason):
+    assert reason in parse_for_prod(line).problem
 
 
-def test_only_a_swap_or_a_repeat_is_a_slip_for_a_short_name():
+def test_short_name_is_similar_only_with_a_swapped_or_repeated_letter():
     pairs = (("okk", "ok"), ("aks", "ask"), ("no", "go"), ("fit", "fix"))
     assert [is_similar(*pair) for pair in pairs] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("body", ["/batonapprove", "/baton: reject", "/batn approve"])
-def test_a_misspelled_address_is_a_command_with_a_problem(body):
+def test_misspelled_baton_prefix_is_parsed_as_a_malformed_command(body):
     assert "first word" in parse_command(1, body).problem
 
 
-@on_both
-def test_a_writer_gets_one_reply_and_a_reader_or_a_bot_none(pipeline, platform):
+@on_both_forges
+def test_invalid_comment_gets_one_reply_only_if_its_author_is_a_writer(pipeline, platform):
     ci = pipeline(RELEASE, platform=platform)
     parked(ci)
     post = ci.forge.add_comment
@@ -117,18 +109,18 @@ def test_a_writer_gets_one_reply_and_a_reader_or_a_bot_none(pipeline, platform):
     assert again.steps["release"]["status"] == "waiting"
 
 
-def test_the_job_that_may_comment_replies_for_the_one_that_may_not(pipeline):
+def test_later_job_replies_to_a_comment_for_a_read_only_job(pipeline):
     ci = pipeline(RELEASE)
     parked(ci)
     early = ci.forge.add_comment(42, "writer", "/baton approve", posted=0)
-    work = comment_job(ci, early, **reading_token(ci))
+    work = comment_job(ci, early, **read_only_token(ci))
     done = work.run("flow", "--no-push", "--handoff")
     assert (done.status, replies(ci)) == (0, []) and "got no reply" in done.err
     assert comment_job(ci, early, "publish", given=[work]).run("--park").status == 0
     assert ["posted before" in reply for reply in replies(ci)] == [True]
 
 
-def test_one_runs_step_is_no_note_for_another_run(pipeline):
+def test_step_name_of_one_run_is_not_a_note_for_another_run(pipeline):
     ci = pipeline(RELEASE)
     parked(ci)
     commit(ci.repo, workflow("steps: [{id: wipe, approve: Wipe, command: mark wipe}]"))
@@ -140,7 +132,7 @@ def test_one_runs_step_is_no_note_for_another_run(pipeline):
     assert (ci.marks, len(replies(ci))) == (["build"], 3)
 
 
-def test_a_question_too_long_for_a_comment_goes_on_in_more_until_it_is_answered(pipeline):
+def test_long_question_continues_in_extra_comments_until_answered(pipeline):
     ci = pipeline(
         "inputs: {plan: string}\nsteps: [{id: go, approve: '{{ inputs.plan }}', command: mark go}]"
     )

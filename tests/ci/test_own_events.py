@@ -5,7 +5,6 @@ import json
 import pytest
 
 from providers.registry import detect
-from tests.ci.forges import hasty  # noqa: F401
 from tests.providers.test_context import ON_GITHUB, ON_GITLAB
 from tests.rigs.baton import workflow
 from tests.rigs.repos import git
@@ -23,9 +22,7 @@ OWN_COMMIT = STAMP.replace(
 @pytest.mark.parametrize(
     ("platform", "body"), [("github", STAMP), ("gitlab", OWN_COMMIT), ("generic", STAMP)]
 )
-def test_a_delivered_push_starts_no_run_and_every_job_of_its_pipeline_passes(
-    pipeline, platform, body
-):
+def test_pipeline_on_a_delivered_push_is_skipped_in_every_job(pipeline, platform, body):
     ci = pipeline(body, platform=platform)
     assert ci.job().run("flow").status == 0
     before = ci.refs()
@@ -42,7 +39,7 @@ def test_a_delivered_push_starts_no_run_and_every_job_of_its_pipeline_passes(
     assert ci.marks == ["stamp", "stamp"]
 
 
-def test_another_workflow_a_tag_and_a_persons_copy_of_the_commit_start_runs(pipeline):
+def test_other_workflow_tag_or_amended_commit_starts_a_run(pipeline):
     [checks] = workflow("steps: [{id: check, command: mark check}]").values()
     ci = pipeline(STAMP, {".baton/workflows/checks.yaml": checks.replace("flow", "checks", 1)})
     ci.job().run("flow")
@@ -55,7 +52,7 @@ def test_another_workflow_a_tag_and_a_persons_copy_of_the_commit_start_runs(pipe
     assert ci.marks == ["stamp", "check", "stamp", "stamp"]
 
 
-def test_its_own_request_starts_no_run_but_a_forks_copy_and_the_merge_do(pipeline):
+def test_batons_own_pull_request_is_skipped_but_a_fork_or_the_merge_is_not(pipeline):
     ci = pipeline(STAMP.replace("deliver: push", "deliver: pr"))
     ci.job().run("flow")
     branch = ci.forge.requests[0].branch
@@ -92,7 +89,7 @@ REQUEST = {"number": 1, "head": {"ref": "fix", "sha": "b" * 40}}
         ("issue_comment", {"issue": {"number": 1}}, False),
     ],
 )
-def test_which_of_githubs_events_follow_from_a_push(tmp_path, event, payload, follows):
+def test_github_events_caused_by_a_push_are_detected(tmp_path, event, payload, follows):
     (file := tmp_path / "event").write_text(json.dumps(payload))
     pushed = detect(ON_GITHUB | {"GITHUB_EVENT_NAME": event, "GITHUB_EVENT_PATH": str(file)}).pushed
     assert (pushed and pushed[:2]) == (("fix", "b" * 40) if follows else None)
@@ -109,7 +106,7 @@ def test_which_of_githubs_events_follow_from_a_push(tmp_path, event, payload, fo
         ("web", {}, {}, False),
     ],
 )
-def test_which_of_gitlabs_pipelines_follow_from_a_push(tmp_path, source, env, hook, follows):
+def test_gitlab_pipelines_caused_by_a_push_are_detected(tmp_path, source, env, hook, follows):
     (file := tmp_path / "hook").write_text(json.dumps(hook))
     commit = {"CI_COMMIT_REF_NAME": "main", "CI_COMMIT_SHA": "c" * 40}
     event = {"CI_PIPELINE_SOURCE": source, "TRIGGER_PAYLOAD": str(file)}

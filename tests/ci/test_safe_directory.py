@@ -1,4 +1,4 @@
-"""In a container, the checkout belongs to another user than the job's."""
+"""In a container job, another user owns the checkout."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 from runner.ci.safe_directory import trust_checkout
 from runner.git.client import Git
-from tests.ci.forges import on_both
+from tests.ci.forges import on_both_forges
 from tests.rigs.repos import git, seeded_repo, write
 from tests.workspace.rig import in_loop
 
@@ -21,40 +21,40 @@ steps:
 WORKSPACE = {"github": "GITHUB_WORKSPACE", "gitlab": "CI_PROJECT_DIR"}
 
 
-def give_away(folder):
+def change_owner(folder):
     for path in (folder, *folder.rglob("*")):
         os.lchown(path, 1001, 1001)
 
 
-@on_both
-def test_baton_and_its_steps_use_the_jobs_own_checkout(pipeline, platform):
+@on_both_forges
+def test_job_and_steps_can_use_a_checkout_owned_by_another_user(pipeline, platform):
     ci = pipeline(FLOW, platform=platform)
     job = ci.job()
-    give_away(job.repo)
+    change_owner(job.repo)
     done = job.run("flow", **{WORKSPACE[platform]: job.repo})
     assert (done.status, ci.marks, git(ci.origin, "show", "main:a")) == (0, ["look"], "a")
     assert "REDACTED" not in done.out + done.err
     assert not (job.home / ".gitconfig").exists()
 
 
-def test_elsewhere_git_names_the_cure(pipeline):
+def test_checkout_outside_the_workspace_fails_with_the_safe_directory_hint(pipeline):
     ci = pipeline(FLOW)
     laptop, job = ci.laptop(), ci.job()
-    give_away(laptop.repo)
-    give_away(job.repo)
+    change_owner(laptop.repo)
+    change_owner(job.repo)
     for done in (laptop("run", "flow", "--json"), job.run("flow", GITHUB_WORKSPACE=job.home)):
         assert "git config --global --add safe.directory" in done.error["message"]
 
 
 @pytest.mark.parametrize("old_git", [False, True])
 @in_loop
-async def test_submodules_are_trusted_too_but_nothing_outside(tmp_path, isolated, old_git):
+async def test_trust_checkout_covers_submodules_but_nothing_outside(tmp_path, isolated, old_git):
     outside, root = seeded_repo(tmp_path / "outside"), seeded_repo(tmp_path / "workspace/repo")
     inner = seeded_repo(root / "lib")
     modules = '[submodule "a"]\npath = lib\n[submodule "b"]\npath = ../../outside\n'
     write(root, {".gitmodules": modules})
-    give_away(outside)
-    give_away(root)
+    change_owner(outside)
+    change_owner(root)
     env = dict(os.environ)
     if old_git:  # which takes no safe.directory from the environment
         script = f'#!/bin/sh\nunset GIT_CONFIG_COUNT\nexec {shutil.which("git")} "$@"\n'
