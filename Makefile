@@ -8,10 +8,18 @@ JOB_LOCKS := requirements/runtime.txt requirements/build.txt requirements/uv.txt
 COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-.PHONY: test trials demo lint generate bench lock venv wheels
+# `make quick` leaves out the folders that run whole jobs, and the tests marked `slow`.
+QUICK := language engine fs process secrets git store views dryrun providers protocol formats \
+	registries docs packaging/test_generated.py
+
+.PHONY: test quick trials demo lint generate bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
 	scripts/with-namespaces.sh $(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+quick: $(VENV)
+	scripts/with-namespaces.sh $(BIN)/pytest -q -n auto --dist worksteal -m "not slow" \
+		$(addprefix tests/,$(QUICK)) $(ARGS)
 
 trials: $(VENV)
 	scripts/with-namespaces.sh $(BIN)/python -m tests.crash $(ARGS)

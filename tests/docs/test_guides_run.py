@@ -16,6 +16,8 @@ from tests.rigs import repos
 from tests.rigs.baton import COMMAND, Baton, workflow
 from tests.rigs.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 GUIDES = ("github", "gitlab", "workflows", "agents", "approvals", "secrets", "debugging")
 # The commands that a guide shows failing or waiting. All others must exit 0.
 EXIT_STATUS = {"baton run broken": 1, "baton run release < /dev/null": 3}

@@ -5,6 +5,8 @@ import pytest
 from runner.engine import skip_rules, transitions
 from tests.engine.compare import compare
 
+pytestmark = pytest.mark.slow
+
 CODES = (
     "command_failed",
     "cancelled",

@@ -6,6 +6,8 @@ import pytest
 
 from tests.engine.shapes import SHAPES
 
+pytestmark = pytest.mark.slow
+
 
 def calls(shape, size):
     stages = shape(size)

@@ -11,6 +11,8 @@ from tests.rigs.loopback import LoopbackServer
 from tests.rigs.repos import commit, git, write
 from tests.workspace.rig import in_loop, project
 
+pytestmark = pytest.mark.slow
+
 MAIN = "refs/heads/main"
 
 

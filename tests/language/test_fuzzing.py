@@ -19,6 +19,8 @@ from runner.language.templates import Template
 from runner.language.types import STRING
 from tests.language.samples import FakeScope, pull_workflow, workflow
 
+pytestmark = pytest.mark.slow
+
 WORDS = "inputs steps.a.outputs item with . .x [ ] [0] ( ) , ! == < && || ' 'a' 1 -0.5 null any( "
 WORDS += 'length( filter( always() {{ }} ${{ { } : - ? &a *a << !!str | > # " \\ % --- 字 \ud800'
 PIECES = [*WORDS.split(" "), " ", ": ", "\n", "\n  ", "\t", "\0", "\u2028"]

@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.protocol.terminal import data, project
+
+pytestmark = pytest.mark.slow
 
 ITEMS = 64
 # Each worker calls the entry point in a loop, which causes far more contention than starting

@@ -11,6 +11,8 @@ from providers.records import NewPullRequest
 from tests.providers.forges import ISSUE, NO_WAIT, client, github_only, gitlab_only
 from tests.rigs.forge_server import Reply
 
+pytestmark = pytest.mark.slow
+
 NEW_PR = NewPullRequest("baton/r1/fix", "main", "Fix it", labels=("bot",), key="nightly")
 
 

@@ -18,6 +18,8 @@ from tests.store.handoffs import RUN, job, refused
 from tests.store.refs import REF, RunRefRig
 from tests.workspace.rig import in_loop
 
+pytestmark = pytest.mark.slow
+
 SLOW_POLL = ClaimTimings(poll=30)
 
 

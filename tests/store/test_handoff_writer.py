@@ -21,6 +21,8 @@ from runner.store.logs import StepLog
 from tests.rigs.repos import write
 from tests.store.handoffs import KEY, RUN, edit_manifest, job, make_handoff, read_files, refused
 
+pytestmark = pytest.mark.slow
+
 plain_and_encrypted = pytest.mark.parametrize("key", [None, KEY], ids=["plain", "encrypted"])
 
 

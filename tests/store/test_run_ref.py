@@ -19,6 +19,8 @@ from tests.store.handoffs import KEY, RUN, job, read_files, refused
 from tests.store.refs import REF, RunRefRig, origin_of
 from tests.workspace.rig import in_loop
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rig(tmp_path):

@@ -18,6 +18,8 @@ from tests.rigs.baton import Baton
 from tests.views.browser import Browser
 from tests.views.scenes import HOSTILE, MASKER, SECRET, failing, fan_out, huge_run
 
+pytestmark = pytest.mark.slow
+
 FLOW = """
 inputs: {text: string}
 steps:

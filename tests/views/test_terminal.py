@@ -11,6 +11,8 @@ import pytest
 from tests.rigs.baton import COMMAND, Baton, wait_until
 from tests.rigs.tools import need
 
+pytestmark = pytest.mark.slow
+
 GATES = """
 steps:
   - {id: pick, choose: {message: "How?", options: [fast, faster, slow], default: slow}}
