@@ -44,6 +44,7 @@ class Job(NamedTuple):
     commit: str | None = None  # The commit that CI checks out, which may be a test merge.
     base: Revision | None = None  # Where a new run starts. If None, use the checkout.
     head: Revision | None = None  # The branch that the event is about, if the event names one.
+    omits_head: bool = False  # The event names no branch, even if it is about a pull request.
     thread: Thread | None = None
     event: str = ""
     open_to_outsiders: bool = False  # Someone without write access can cause the event.

@@ -42,6 +42,7 @@ def read_job(provider: Provider, env: Env) -> Job:
         commit=env.get("GITHUB_SHA"),
         base=head if on_trial_merge else _checked_out(env),
         head=head,
+        omits_head=event == "issue_comment",
         thread=_thread(payload),
         event=event,
         open_to_outsiders=event not in provider.closed_events,

@@ -93,7 +93,7 @@ class HandoffCheckpoint(_Checkpoint):
             self._new_files.append(folder.sessions)
         self._changed.set()
 
-    async def keep_up(self) -> None:
+    async def run_in_background(self) -> None:
         clock, warned = asyncio.get_running_loop().time, False
         while True:
             await self._changed.wait()
@@ -176,7 +176,7 @@ class RefCheckpoint(_Checkpoint):
     async def start(self) -> None:
         await self._claim.keep()
 
-    async def keep_up(self) -> None:
+    async def run_in_background(self) -> None:
         while True:
             await self._changed.wait()
             await self._schedule.pace.wait()
@@ -189,7 +189,7 @@ class RefCheckpoint(_Checkpoint):
         revision = self._store.run.revision
         while self._written < revision:
             if any(each.line < revision and self._is_due(each) for each in self._reports):
-                with self._schedule.pace.hurrying():
+                with self._schedule.pace.unthrottled():
                     await asyncio.sleep(_POLL_SECONDS)
                 continue
             try:
@@ -225,7 +225,7 @@ class RefCheckpoint(_Checkpoint):
                 return await self._workspace.repository.origin.push(updates)
         except BatonError as error:
             if error.code is Code.CLAIM_LOST:
-                self._changed.set()  # `keep_up` then stops the job
+                self._changed.set()  # `run_in_background` then stops the job
             return dict.fromkeys(updates, PushResult.from_error(error))
         return dict.fromkeys(updates, PushResult(True))
 

@@ -15,7 +15,7 @@ def may_end_unfinished(run: Run, *, continued: bool, park: bool, unpushed: bool 
     )
 
 
-def what_is_missing(run: Run, held: Iterable[Held], *, unpushed: bool = False) -> str:
+def unfinished_message(run: Run, held: Iterable[Held], *, unpushed: bool = False) -> str:
     if _waits_for_a_person(run, unpushed) and (failed := find_certain_failure(run.root)):
         return f"It cannot succeed, whatever the answer: {failed.title} did not"
     missing = [

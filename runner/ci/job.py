@@ -31,10 +31,10 @@ from runner.engine.retry import retry, retry_automatically
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.process.signals import catching_signals
-from runner.project.changed_files import changed_since_start, pinned_notice
-from runner.project.forge_client import ForgeClient, deliveries
+from runner.project.forge_client import ForgeClient, available_deliveries
 from runner.project.project import Project
-from runner.project.remote.sources import Sources, locked_sources, new_writer, state_key
+from runner.project.remote.sources import RunSources, locked_sources, new_writer, state_key
+from runner.project.runs import changed_since_start, pinned_files_warning
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.store.database import Store
@@ -50,7 +50,7 @@ class JobResult(NamedTuple):
     run: Run
     unpushed: bool  # a push failed
     signal: int | None
-    why_unfinished: str | None  # the job's token expired, or its answer did not count
+    unfinished_reason: str | None  # the job's token expired, or its answer did not count
 
 
 class CiJob:
@@ -61,11 +61,11 @@ class CiJob:
         project: Project,
         job: Job,
         config: JobConfig,
-        learn_secrets: Callable[[Run | None], tuple[SecretSources, Masker]],
+        load_secrets: Callable[[Run | None], tuple[SecretSources, Masker]],
     ) -> None:
         self._project, self._job, self._config = project, job, config
-        self._learn_secrets = learn_secrets
-        secrets, self._masker = learn_secrets(None)
+        self._load_secrets = load_secrets
+        secrets, self._masker = load_secrets(None)
         self._forge = ForgeClient(project, secrets, job.repository, config.token)
         self._commands = RunCommands(job, self._forge, config.respond, config.note)
         self._state_key = state_key(project)
@@ -102,16 +102,16 @@ class CiJob:
         async with locked_sources(project, folder, key) as sources:
             job_run = await opener.open(sources, folder)
             with closing(job_run.store) as store:
-                secrets, self._masker = self._learn_secrets(store.run)
+                secrets, self._masker = self._load_secrets(store.run)
                 moved = await project.has_moved_from(store.run)
-                kinds = deliveries(project, forge) if config.push else ()
+                kinds = available_deliveries(project, forge) if config.push else ()
                 progress = CiLogProgress(log, sources.scratch / "spool")
                 context = RunContext(
                     project, folder, store, settings, secrets, self._masker, progress, kinds, moved
                 )
                 return await self._drive(context, sources, job_run)
 
-    async def _drive(self, context: RunContext, sources: Sources, job_run: JobRun) -> JobResult:
+    async def _drive(self, context: RunContext, sources: RunSources, job_run: JobRun) -> JobResult:
         project, job, config, masker = self._project, self._job, self._config, self._masker
         store, workspace, schedule = context.store, context.workspace, context.schedule
         reporter = Reporter(store, job, config, self._forge, masker)
@@ -135,7 +135,7 @@ class CiJob:
         pushes, sender = config.push and not job_run.is_late, ref or watch
         pusher = BranchPusher(
             *(store, workspace, schedule, masker),
-            why_not=None if pushes else "This job may not push; a later one can.",
+            skip_reason=None if pushes else "This job may not push; a later one can.",
             send=sender.push if sender else None,
             sends_history=bool(ref),
             may_deliver=bool(context.deliveries),
@@ -198,7 +198,7 @@ class CiJob:
             await self._reply(why)
         run = job_run.store.run
         if job_run.earlier and (changed := changed_since_start(self._project, run)):
-            logger.warning(pinned_notice(run, changed), extra=annotation())
+            logger.warning(pinned_files_warning(run, changed), extra=annotation())
         await reporter.update_comment(driver_at_work=True)
 
     async def _reply(self, reason: str) -> None:

@@ -17,7 +17,7 @@ async def job_environment(job: Job, project: Project) -> str | None:
     return (await _read_definition(job, project)).environment
 
 
-async def deadline_of_step(job: Job, project: Project) -> float | None:
+async def step_deadline(job: Job, project: Project) -> float | None:
     """Return the monotonic time to hand off by, so that the upload beats the step's timeout.
 
     Return None if the step has no timeout, or the pipeline file does not show it.

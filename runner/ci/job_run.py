@@ -27,11 +27,11 @@ from runner.project.project import Project
 from runner.project.remote import lost_jobs, restore, verify
 from runner.project.remote.sources import (
     WITHOUT_REF,
-    Sources,
-    handed_runs,
-    named_run,
-    sources_of,
-    the_one,
+    RunSources,
+    only_run,
+    open_sources,
+    resolve_run_id,
+    runs_with_handoffs,
 )
 from runner.secrets.masker import Masker
 from runner.store.database import Database
@@ -74,19 +74,19 @@ class RunOpener:
             runs = await self.forge.call(lambda api: api.list_run_ids(thread))
             return await self._commented_run(self.commands.command, runs)
         if config.run:
-            found = await named_run(project, config.run, folders, key)
+            found = await resolve_run_id(project, config.run, folders, key)
         else:
             found = start.pipeline_run_id(job, config.key)
             if not found or not (config.start or find_handoffs(folders, found)):
                 # An earlier job of this pipeline may have resumed an older run.
-                handed = handed_runs(folders, key, job.pipeline, config.key)
-                found = the_one(handed, "Name one with --run or --key.") or found
+                handed = runs_with_handoffs(folders, key, job.pipeline, config.key)
+                found = only_run(handed, "Name one with --run or --key.") or found
         if not found and (config.run or not config.start):
             await skip_own_event(project, self.job, config)
             raise self._not_found_error()
         return found or new_run_id()
 
-    async def open(self, sources: Sources, folder: RunFolder) -> JobRun:
+    async def open(self, sources: RunSources, folder: RunFolder) -> JobRun:
         self.writer["began"] = self.commands.pipeline_began
         sources.read_handoffs(self.config.handoff_folders)
         if self.job.download_failed:
@@ -125,18 +125,20 @@ class RunOpener:
                     return name  # an earlier job has applied the comment
                 loaded += [run] if run else []
             runs = [run.id for run in candidate_runs(command, loaded) if self.commands.fits(run)]
-        if found := the_one(runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."):
+        if found := only_run(
+            runs, f"Add a run's id: `/baton {command.verb} {''.join(runs[-1:])}`."
+        ):
             return found
         raise BatonError(Code.RUN_NOT_FOUND, "No run of this thread waits for that comment.")
 
     async def _load(self, name: str) -> Run | None:
-        async with sources_of(self.project, name, self.state_key) as sources:
+        async with open_sources(self.project, name, self.state_key) as sources:
             sources.read_handoffs(self.config.handoff_folders)
             await sources.read_ref()
             winner = sources.choose().winner
             return history.load(winner.lines()) if winner else None
 
-    async def _require_current_ref(self, sources: Sources) -> None:
+    async def _require_current_ref(self, sources: RunSources) -> None:
         """After a failed download, stop unless the run ref has all that the handoffs have.
 
         It does if an earlier attempt of this job read them and then released the run. Otherwise,
@@ -177,7 +179,7 @@ class RunOpener:
             f"handoff of it, and {rest}",
         )
 
-    async def _draft(self, sources: Sources) -> NewRun:
+    async def _draft(self, sources: RunSources) -> NewRun:
         config, project = self.config, self.project
         await skip_own_event(project, self.job, config)
         if not config.start or config.run or config.shard or self.job.command:
@@ -196,7 +198,7 @@ class RunOpener:
             await start.refuse_outsider(self.job, self.forge)
         return draft
 
-    async def _claim(self, sources: Sources) -> None:
+    async def _claim(self, sources: RunSources) -> None:
         config = self.config
         if config.shard or not (config.push and config.checkpoint):
             await sources.read_ref()
@@ -211,7 +213,7 @@ class RunOpener:
         if obstacle:
             logger.warning(f"this job cannot write the run ref, {WITHOUT_REF}. {obstacle}")
 
-    async def _cancel_takes_over(self, sources: Sources) -> bool:
+    async def _cancel_takes_over(self, sources: RunSources) -> bool:
         """Return whether a valid, new cancel comment should take the claim from its holder."""
         command = self.commands.command
         if not (command and command.verb == "cancel" and sources.is_claimed):
@@ -222,7 +224,7 @@ class RunOpener:
         with sources.trial() as trial:
             return self.commands.would_apply_comment(trial)
 
-    async def _resume(self, sources: Sources, folder: RunFolder) -> JobRun:
+    async def _resume(self, sources: RunSources, folder: RunFolder) -> JobRun:
         config, job = self.config, self.job
         if job.repository and not config.shard:
             await sources.fetch_artifact(self.forge)
@@ -236,7 +238,7 @@ class RunOpener:
         for writer in earlier:
             if writer["pipeline"] == job.pipeline and "began" in writer:
                 self.commands.pipeline_began = min(self.commands.pipeline_began, writer["began"])
-        witnesses = verify.Witnesses(
+        trusted_facts = verify.TrustedFacts(
             start.event_branches(job),
             [job.base.commit] if job.base else [],
             candidate.recorded,
@@ -244,11 +246,17 @@ class RunOpener:
             lambda: match.difference(run),
         )
         store = await restore.restore_run(
-            self.project, sources, choice, candidate, witnesses, folder, is_shard=bool(config.shard)
+            self.project,
+            sources,
+            choice,
+            candidate,
+            trusted_facts,
+            folder,
+            is_shard=bool(config.shard),
         )
         return JobRun(store, earlier, bool(config.shard) and choice.winner is sources.recorded)
 
-    def _shard_state(self, sources: Sources, index: int, count: int) -> StateSelection:
+    def _shard_state(self, sources: RunSources, index: int, count: int) -> StateSelection:
         """Select a shard's state: the scattered state, or the shard's own earlier attempt.
 
         The run ref wins only if the run is past that scatter, which leaves the shard nothing to do.
@@ -256,7 +264,11 @@ class RunOpener:
         choice, ref = select_state(sources.handoffs), sources.recorded
         if choice.winner is None:
             raise self._not_found_error()
-        if ref and ref.extends(choice.winner) and restore.merges(ref.lines(choice.winner.sequence)):
+        if (
+            ref
+            and ref.extends(choice.winner)
+            and restore.has_merge_event(ref.lines(choice.winner.sequence))
+        ):
             choice = StateSelection(ref, None, [], [])
         assert choice.winner
         since = choice.winner.sequence

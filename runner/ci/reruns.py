@@ -9,14 +9,14 @@ from runner.engine.events import LostJob
 from runner.engine.messages import Capabilities
 from runner.engine.once import record_lost_job
 from runner.engine.run import Run
-from runner.project.remote.lost_jobs import note_removals
+from runner.project.remote.lost_jobs import record_removals
 from runner.store.manifest import WriterInfo
 from runner.store.markers import Markers
 
 
 def record_lost_start(run: Run, job: Job, found: Markers) -> None:
     """Record a lost job in a new run, if this pipeline may have started the run before."""
-    note_removals(run, found)
+    record_removals(run, found)
     if job.rerun or found.shards:
         why = "This pipeline ran before, and this job was given no record of that"
         record_lost_job(run, [run.root], LostJob(id=_attempt_id(job), why=why))

@@ -62,10 +62,10 @@ def unread_reason(responder: Responder, job: Job, began: float, run: Run, gate: 
             f"{', '.join(responder.unmatched)}, and Baton cannot tell which environment is this "
             "job's. Set BATON_JOB_ENVIRONMENT to its name, in the `env` of this step.",
         )
-    return asked_too_late(gate.path, job.provider)
+    return late_gate_message(gate.path, job.provider)
 
 
-def asked_too_late(path: str, provider: Provider) -> str:
+def late_gate_message(path: str, provider: Provider) -> str:
     return (
         f'"{path}" is a required gate that asks after this pipeline starts, so starting it is no '
         f"answer. {provider.gate_hint}, or answer from a new pipeline or a clone."

@@ -24,7 +24,7 @@ from runner.errors import BatonError
 from runner.git.remote import Origin, PushResult
 from runner.project.project import Project
 from runner.project.remote import lost_jobs, restore
-from runner.project.remote.sources import Sources
+from runner.project.remote.sources import RunSources
 from runner.store import markers
 from runner.store.database import Database
 from runner.store.manifest import WriterInfo
@@ -39,7 +39,7 @@ _POLLS_IN_OUTAGE = 9
 
 
 async def begin_shard(
-    project: Project, config: JobConfig, writer: WriterInfo, sources: Sources, job_run: JobRun
+    project: Project, config: JobConfig, writer: WriterInfo, sources: RunSources, job_run: JobRun
 ) -> tuple[ShardWatch | None, bool]:
     """Return the shard's watch on the run ref, and whether its start marker reached origin."""
     shard, store, run = writer.get("shard"), job_run.store, job_run.store.run
@@ -58,7 +58,7 @@ async def begin_shard(
     with store.change("lost jobs", clock_ran=False):
         scattered_at = restore.last_scatter(store.lines())
         known = [writer, *job_run.earlier]
-        lost_jobs.note_lost_shards(run, found, scattered_at, known, among=set(items))
+        lost_jobs.record_lost_shards(run, found, scattered_at, known, among=set(items))
     ref = RunRef(origin, run.id, sources.scratch, sources.key)
     existed = sources.recorded is not None or found.was_cancelled
     return ShardWatch(store, origin, ref, shard["since"], ref_existed=existed), has_marker
@@ -66,7 +66,9 @@ async def begin_shard(
 
 def take_share(job_run: JobRun, index: int, count: int) -> None:
     store, run = job_run.store, job_run.store.run
-    is_past = run.root.scattered is None and (run.root.settled or restore.merges(store.lines()))
+    is_past = run.root.scattered is None and (
+        run.root.settled or restore.has_merge_event(store.lines())
+    )
     if is_past or job_run.is_late:
         logger.info("The run has gone on without this shard, which has nothing to do.")
         shards.take_empty_share(run)
@@ -88,7 +90,7 @@ class ShardWatch(Plugin):
         self._polls_started = 0
         self._error: BatonError | None = None  # of the last poll
 
-    async def keep_up(self) -> None:
+    async def run_in_background(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             await self._poll()
@@ -154,7 +156,7 @@ class ShardWatch(Plugin):
         cancelled = _cancelled_in(new_lines)
         if self._store.run.root.key in cancelled:
             self._stop("The run was cancelled")
-        elif shared == len(self._scattered) and restore.merges(new_lines):
+        elif shared == len(self._scattered) and restore.has_merge_event(new_lines):
             self._stop("The run has gone on without this shard")
         elif cancelled:
             self._cancel_steps(cancelled)

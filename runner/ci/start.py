@@ -23,7 +23,7 @@ def pipeline_run_id(job: Job, key: str) -> str | None:
 async def with_head(job: Job, forge: ForgeClient) -> Job:
     """Look up the pull request's head for a comment event, which omits it. Ignore API errors."""
     thread = job.thread
-    if job.event == "issue_comment" and thread and thread.kind == "request":
+    if job.omits_head and thread and thread.kind == "request":
         with suppress(BatonError):
             head = await forge.call(lambda api: api.pull_request_head(thread.number))
             return job._replace(head=head)

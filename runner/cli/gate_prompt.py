@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from runner.cli.console import Console
 from runner.engine.controls import Question, Response
-from runner.views.progress import Progress, label
-from runner.views.question import revealed
-from runner.views.summary_text import wrapped
+from runner.views.progress import Progress, step_label
+from runner.views.question import reveal_hidden
+from runner.views.summary_text import wrap_text
 
 
 def has_terminal() -> bool:
@@ -40,11 +40,11 @@ class TerminalAsker:
 
     async def _ask(self, question: Question) -> Response | None:
         console, options, default = self._console, question["options"], question["default"]
-        name = label(question["step"], question["pass"])
+        name = step_label(question["step"], question["pass"])
         # Mask before wrapping, which could split a secret over two lines.
-        asked = revealed(console.masker.text(f"? {name} asks: {question['message'].strip()}"))
+        asked = reveal_hidden(console.masker.text(f"? {name} asks: {question['message'].strip()}"))
         enter = f"Enter means {default}. " if default else ""
-        console.message("\n" + "\n".join(wrapped(asked, "  ")).lstrip())
+        console.message("\n" + "\n".join(wrap_text(asked, "  ")).lstrip())
         console.message(f"  {enter}A note may follow the answer. Ctrl-D leaves it for later.")
         while True:
             console.log.text(f"  {' / '.join(options)} > ")

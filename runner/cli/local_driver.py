@@ -24,7 +24,7 @@ from runner.errors import Exit
 from runner.process.signals import catching_signals
 from runner.project.project import Project
 from runner.project.runs import OpenRun
-from runner.views.select_progress import progress_for
+from runner.views.progress import progress_for
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ async def drive_locally(
     secrets, masker = load_secrets(project, console, store.run), console.masker
     forge, ref, kinds = None, None, []
     if push is not False and any(step.deliver for step in all_steps(store.run.definitions)):
-        from runner.project.forge_client import ForgeClient, deliveries
+        from runner.project.forge_client import ForgeClient, available_deliveries
 
         forge = ForgeClient(project, secrets)
-        kinds = deliveries(project, forge)
+        kinds = available_deliveries(project, forge)
     terminal = os.isatty(2)
     progress = progress_for(console.log.text, console.write_error, console.env, terminal=terminal)
     context = RunContext(project, folder, store, settings, secrets, masker, progress, kinds, moved)
@@ -63,7 +63,7 @@ async def drive_locally(
     logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
     pusher = BranchPusher(
         *(store, workspace, schedule, masker),
-        why_not=None if pushes else "A local run pushes only with --push.",
+        skip_reason=None if pushes else "A local run pushes only with --push.",
         send=ref.push if ref else None,
         sends_history=bool(ref),
         may_deliver=bool(kinds),

@@ -39,7 +39,7 @@ class BranchPusher(Plugin):
         workspace: RunWorkspace,
         schedule: PushSchedule,
         masker: Masker,
-        why_not: str | None,
+        skip_reason: str | None,
         send: Send | None = None,
         *,
         sends_history: bool,
@@ -49,10 +49,10 @@ class BranchPusher(Plugin):
 
         `send` replaces a plain `git push`. `sends_history` says that it pushes the run ref too.
         """
-        if why_not is None and not workspace.has_origin:
-            why_not = "This repository has no remote named origin."
+        if skip_reason is None and not workspace.has_origin:
+            skip_reason = "This repository has no remote named origin."
         self._store, self._workspace, self._schedule = store, workspace, schedule
-        self._masker, self._skip_reason, self._send = masker, why_not, send
+        self._masker, self._skip_reason, self._send = masker, skip_reason, send
         self._may_deliver = may_deliver
         # Not needed in a local run, whose history is on disk before the push.
         self._needs_records = is_from_ci(store.run) and not sends_history
@@ -66,7 +66,7 @@ class BranchPusher(Plugin):
         self._errors: dict[str, str] = {}
         self._lock = asyncio.Lock()
         self._changed = asyncio.Event()
-        schedule.expected = not why_not
+        schedule.expected = not skip_reason
         store.listeners.append(self._on_event)
 
     async def prepare(self) -> None:
@@ -139,7 +139,7 @@ class BranchPusher(Plugin):
         is_missing = bool(await repository.missing_commits([tip]))
         return is_missing or not await repository.is_ancestor(tip, base)
 
-    async def keep_up(self) -> None:
+    async def run_in_background(self) -> None:
         """Push branches as steps move them, until cancelled."""
         while not self._skip_reason:
             await self._push(self._moved_branches)

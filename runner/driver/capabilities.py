@@ -48,7 +48,7 @@ class DriverSettings(NamedTuple):
     ] = ()  # handoff folders: read-only checks skip them, sandboxes hide them
 
 
-def on_this_machine(
+def machine_profile(
     identity: Identity,
     can: Capabilities,
     machine: MachineConfig,
@@ -73,7 +73,7 @@ def capabilities(
     deliveries: Sequence[Literal["pr", "push"]],
     *,
     in_git: bool,
-    confines: bool,
+    has_sandbox: bool,
 ) -> Capabilities:
     """Return the built-in driver's capabilities, except for its tools."""
     can = Capabilities(
@@ -81,10 +81,10 @@ def capabilities(
         setup=settings.setup,
         tokens=True,
         rebuild=True,
-        network=confines,
+        network=has_sandbox,
         deliver=list(deliveries),
         workspace=["read-only", "new", "continue"] if in_git else ["read-only"],
-        isolation="sandbox" if confines else "worktree" if in_git else "none",
+        isolation="sandbox" if has_sandbox else "worktree" if in_git else "none",
         labels=list(settings.labels),
         env=settings.env,
     )
@@ -141,7 +141,7 @@ def built_in_profile(
     """Add this machine's tools and sandbox to `can`. `support` is None if no step needs it."""
     if any(map(is_prompt, all_steps(definitions))):
         can["tools"], can["max_turns"] = installed_tools(secrets.environ, definitions)
-    profile = on_this_machine(settings.identity, can, machine, secrets, definitions)
+    profile = machine_profile(settings.identity, can, machine, secrets, definitions)
     return _with_sandbox(profile, machine, support)._replace(
         tool_names={**machine.tools, **settings.tools},
         secret_hint=settings.secret_hint or profile.secret_hint,
@@ -151,7 +151,7 @@ def built_in_profile(
     )
 
 
-async def held_here(
+async def held_on_this_machine(
     run: Run,
     nodes: Iterable[Node],
     profile: DriverProfile,

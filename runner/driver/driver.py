@@ -31,7 +31,7 @@ from runner.engine.states import STOPPED, Status
 from runner.fs.temporary import clear_abandoned
 from runner.git.errors import CredentialsExpired
 from runner.process.signals import Signals
-from runner.project.crash_cleanup import clear_after_driver
+from runner.project.crash_cleanup import clean_up_after_driver
 from runner.project.preflight import check_run
 from runner.secrets.add_mask import LABEL
 from runner.store.masks import add_mask, read_masks
@@ -113,7 +113,7 @@ class Driver:
     async def _run_steps(self) -> None:
         # Reversed, so that checkpoints (listed last) start before the first branch push.
         for plugin in reversed(self._plugins):
-            self._spawn(plugin.keep_up())
+            self._spawn(plugin.run_in_background())
         if self._max_seconds is not None:
             self._spawn(self._wind_down_after(self._max_seconds))
         if self._max_seconds == 0:
@@ -180,7 +180,7 @@ class Driver:
     async def _take_over(self) -> None:
         """Clean up the processes, files and leases that an earlier built-in driver left."""
         left_leases = bool(self._store.run.leased)
-        await clear_after_driver(self._project, self._folder, left_leases=left_leases)
+        await clean_up_after_driver(self._project, self._folder, left_leases=left_leases)
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
         clear_abandoned(self._project.home.root, self._folder.path)
         with self._store.change("take over", clock_ran=False) as run:
@@ -233,7 +233,7 @@ class Driver:
         """Build this driver's profile, and warn about limits that it cannot enforce."""
         run = self._store.run
         in_git, deliveries = self._workspace.has_commits, self._context.deliveries
-        can = capabilities(self._settings, deliveries, in_git=in_git, confines=False)
+        can = capabilities(self._settings, deliveries, in_git=in_git, has_sandbox=False)
         machine = self._project.machine
         support = await self._host.sandbox_support() if needs_sandbox(run, machine) else None
         profile = built_in_profile(

@@ -24,7 +24,7 @@ class Plugin:
     async def prepare(self) -> None:
         """Called after the preflight checks, before any step. A stop cancels it."""
 
-    async def keep_up(self) -> None:
+    async def run_in_background(self) -> None:
         """Runs as a background task, from before the first step until after `finish`."""
 
     async def before_side_effect(self, lease: Lease) -> None:

@@ -47,7 +47,7 @@ class PushPace:
                 self._full_at -= self._interval  # refund it, or later pushes would wait longer
 
     @contextmanager
-    def hurrying(self) -> Iterator[None]:
+    def unthrottled(self) -> Iterator[None]:
         """Suspend the rate limit while a step waits for origin to be up to date."""
         self._urgent_waiters += 1
         self._urgent.set()

@@ -9,7 +9,7 @@ from runner.store.driver_lock import driver_lock, is_held
 from runner.store.home import RunFolder
 
 
-async def clear_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
+async def clean_up_after_driver(project: Project, folder: RunFolder, *, left_leases: bool) -> None:
     """Stop orphaned steps and repair the worktree pool. The caller holds the driver lock."""
     await stop_orphans(folder.processes)
     if project.repository and left_leases:
@@ -22,4 +22,4 @@ async def clean_up_if_no_driver(project: Project, folder: RunFolder, *, left_lea
     """Clean up unless a driver is alive, in which case it stops its own steps."""
     if folder.lock.exists() and not is_held(folder.lock):
         with suppress(BatonError), driver_lock(folder.lock, folder.id):
-            await clear_after_driver(project, folder, left_leases=left_leases)
+            await clean_up_after_driver(project, folder, left_leases=left_leases)

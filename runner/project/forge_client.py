@@ -83,7 +83,7 @@ class ForgeClient:
         return self.repository.connect(self._project.env, self.token)
 
 
-def deliveries(project: Project, forge: ForgeClient) -> list[Literal["pr", "push"]]:
+def available_deliveries(project: Project, forge: ForgeClient) -> list[Literal["pr", "push"]]:
     """Return the kinds of delivery available here to a driver that may push."""
     if not project.has_origin:
         return []

@@ -10,7 +10,7 @@ from runner.project.project import Project
 from runner.secrets.masker import Masker
 from runner.store.home import RunFolder
 from runner.store.logs import StepLog
-from runner.views.excerpts import Evidence, Excerpt
+from runner.views.excerpts import Excerpt, PassExcerpts
 from runner.views.page import page_html, passes_to_show
 from runner.workspace.repository import Repository
 
@@ -33,7 +33,9 @@ async def build_page(
         log, diff = Excerpt(log_limit // 4, log_limit - log_limit // 4), Excerpt(diff_limit, 0)
         await _read_log(folder, node, masker, log)
         changes = _commit_range(node)
-        evidence[node] = Evidence(log, diff, await diffs.read(changes, diff) if changes else None)
+        evidence[node] = PassExcerpts(
+            log, diff, await diffs.read(changes, diff) if changes else None
+        )
     has_origin = project.has_origin
     return page_html(run, evidence, masker, driver_at_work=driver_at_work, has_origin=has_origin)
 

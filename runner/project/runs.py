@@ -1,4 +1,4 @@
-"""`OpenRun`, the purposes for which a run is opened, and the test of whether it is running."""
+"""`OpenRun`: why it was opened, whether it is running, and whether its pinned files changed."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from runner.engine.reports import abandon_draining
 from runner.engine.run import Run
 from runner.engine.summary import RunSummary, is_running, run_status, summarise
 from runner.errors import BatonError, Code
+from runner.language.diagnostics import listed
+from runner.language.pinned import changed_files
 from runner.project.project import Project
 from runner.store.database import Database
 from runner.store.driver_lock import is_held
 from runner.store.home import RunFolder
 
 if TYPE_CHECKING:
-    from runner.project.remote.sources import Sources
+    from runner.project.remote.sources import RunSources
 
 FINISHED = ("succeeded", "failed", "cancelled")
 
@@ -54,7 +56,7 @@ class OpenRun:
         project: Project,
         folder: RunFolder,
         store: Database,
-        sources: Sources | None = None,
+        sources: RunSources | None = None,
         *,
         claimed: bool = False,
     ) -> None:
@@ -111,3 +113,15 @@ def refuse_from_inside(project: Project, run: str) -> None:
             Code.NESTED_WORKFLOW,
             f"This command runs inside a step of run {run}, and a step may not change its own run.",
         )
+
+
+def changed_since_start(project: Project, run: Run) -> list[str]:
+    """Return the pinned files that have changed. Empty for a finished run, which uses none."""
+    return [] if run.root.settled else changed_files(run.definitions, project.files)
+
+
+def pinned_files_warning(run: Run, changed: list[str]) -> str:
+    return (
+        f"Run {run.id} uses the files that it pinned at its start, and not your changed "
+        f"{listed(changed)}. To use the change, start a new run of {run.definitions.name}."
+    )

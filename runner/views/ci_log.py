@@ -15,7 +15,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.views.priority import is_cause
-from runner.views.progress import Progress, label
+from runner.views.progress import Progress, step_label
 from runner.views.spool import Spool
 
 MAX_ANNOTATIONS = 10  # GitHub shows no more
@@ -23,7 +23,7 @@ MAX_ANNOTATIONS = 10  # GitHub shows no more
 
 class _Step:
     def __init__(self, lease: Lease, folder: Path) -> None:
-        self.name = self.title = label(lease["step"], lease["pass"])
+        self.name = self.title = step_label(lease["step"], lease["pass"])
         self.buffer = Spool(folder)
         self.has_buffered = False
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from runner.views.summary_text import wrapped
+from runner.views.summary_text import wrap_text
 
 _INDENT = " " * 21
 
@@ -19,9 +19,9 @@ class Check(TypedDict):
 def doctor_text(checks: Sequence[Check]) -> str:
     lines = []
     for check in checks:
-        first, *rest = wrapped(check["detail"], _INDENT)
+        first, *rest = wrap_text(check["detail"], _INDENT)
         lines += [f"{check['status']:<9}{check['name']:<12}{first.lstrip()}", *rest]
-        lines += wrapped(check["cure"] or "", _INDENT)
+        lines += wrap_text(check["cure"] or "", _INDENT)
     statuses = {check["status"] for check in checks}
     if "broken" in statuses:
         lines += ["", "Baton cannot run here until what is broken is mended."]

@@ -34,7 +34,7 @@ class Excerpt:
         return head.decode(errors="replace"), cut, tail.decode(errors="replace")
 
 
-class Evidence(NamedTuple):
+class PassExcerpts(NamedTuple):
     """The log and the diff of one pass, which are not stored in the run's history."""
 
     log: Excerpt

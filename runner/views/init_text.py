@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict
 from providers.provider import Starter
 from providers.registry import PROVIDERS
 from runner.views.next_steps import NextCommand
-from runner.views.summary_text import next_lines, wrapped
+from runner.views.summary_text import next_lines, wrap_text
 
 
 class StarterFile(TypedDict):
@@ -19,7 +19,7 @@ class StarterFile(TypedDict):
     fill_in: list[str]
 
 
-class StartingPoint(NamedTuple):
+class InitResult(NamedTuple):
     workflow: str
     files: list[StarterFile]
     pipelines: list[Starter]
@@ -31,19 +31,19 @@ class StartingPoint(NamedTuple):
     folder: Path | None  # if it is not the default one
 
 
-def welcome_text(start: StartingPoint, cwd: Path) -> str:
+def welcome_text(start: InitResult, cwd: Path) -> str:
     parts = [[_file_line(file) for file in start.files]]
     for file in start.files:
         if file["add"]:
             how = next(each.merge_hint for each in start.pipelines if each.path == file["path"])
-            parts += [wrapped(how, ""), file["add"].splitlines()]
+            parts += [wrap_text(how, ""), file["add"].splitlines()]
         if file["fill_in"]:
-            lines = (line for hint in file["fill_in"] for line in wrapped(hint, "  "))
+            lines = (line for hint in file["fill_in"] for line in wrap_text(hint, "  "))
             parts.append([f"To fill in, in {file['path']}:", *lines])
     parts.append(next_lines(list(first_commands(start, cwd))))
     if start.pipelines and not start.has_origin:
         parts.append(["For CI the repository needs a remote:", "  git remote add origin URL"])
-    parts += (wrapped(each.next_step, "") for each in start.pipelines)
+    parts += (wrap_text(each.next_step, "") for each in start.pipelines)
     if not start.pipelines:
         commands = ", or ".join(f"baton init {flag}" for flag in _forge_flags())
         parts.append([f"For a pipeline that runs it: {commands}"])
@@ -54,7 +54,7 @@ def _file_line(file: StarterFile) -> str:
     return f"Wrote {file['path']}" if file["written"] else f"Left {file['path']} as it is"
 
 
-def first_commands(start: StartingPoint, cwd: Path) -> Iterator[NextCommand]:
+def first_commands(start: InitResult, cwd: Path) -> Iterator[NextCommand]:
     if not start.in_git:
         yield NextCommand("git init")
     uncommitted = (f for f in start.files if f["written"] or f["add"] or not start.has_commit)
@@ -71,7 +71,7 @@ def first_commands(start: StartingPoint, cwd: Path) -> Iterator[NextCommand]:
     yield NextCommand("baton diff last", ("shows what it changed",))
 
 
-def how_to_begin(folder: str) -> str:
+def no_workflow_hint(folder: str) -> str:
     return (
         f"There is no workflow in {folder}/workflows yet. To write a first one:\n"
         f"  baton init            # add {' or '.join(_forge_flags())} for the pipeline that runs it"

@@ -21,7 +21,7 @@ from runner.engine.messages import Lease
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.views.priority import is_cause
-from runner.views.progress import Progress, denied_text, describe, ignored_text, label
+from runner.views.progress import Progress, denied_text, describe, ignored_text, step_label
 from runner.views.tree import LiveTree
 
 FRAME_SECONDS = 0.1
@@ -65,7 +65,7 @@ class LiveProgress(Progress):
             super().started(lease)
 
     def lines(self, lease: Lease, text: str) -> None:
-        name = label(lease["step"], lease["pass"])
+        name = step_label(lease["step"], lease["pass"])
         colour = _LABEL_COLOURS[crc32(name.encode()) % len(_LABEL_COLOURS)]
         self._labelled(name, colour, text)
 
@@ -75,15 +75,15 @@ class LiveProgress(Progress):
             if self._tree:
                 self._tree.update(node)
             if facts.get("status") is Status.FAILED and key[0] and is_cause(node):
-                self._labelled(label(*key), "bold red", describe(node))
+                self._labelled(step_label(*key), "bold red", describe(node))
             elif facts.get("status") is Status.SUCCEEDED and delivery_summary(node):
-                self._labelled(label(*key), "green", describe(node))
+                self._labelled(step_label(*key), "green", describe(node))
             elif facts.get("skip") == "refused":
-                self._labelled(label(*key), "yellow", describe(node))
+                self._labelled(step_label(*key), "yellow", describe(node))
             if "denied" in facts:
-                self._labelled(label(*key), "yellow", denied_text(node))
+                self._labelled(step_label(*key), "yellow", denied_text(node))
             if "ignored_files" in facts:
-                self._labelled(label(*key), "yellow", ignored_text(node))
+                self._labelled(step_label(*key), "yellow", ignored_text(node))
 
     def _labelled(self, name: str, style: str, text: str) -> None:
         prefix = f"[{sanitize_text(name)}]"

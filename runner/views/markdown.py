@@ -34,7 +34,7 @@ from runner.views.markdown_parts import (
 )
 from runner.views.markdown_table import ICONS, answer_text, step_table
 from runner.views.mermaid import mermaid
-from runner.views.phrases import clipped, count, delivery_text, headline, held_by_reason, some
+from runner.views.phrases import clipped, count, delivery_text, headline, held_by_reason, name_list
 from runner.views.priority import causes, held_paths, leaves, passes_inside, shown_status, tally
 
 MAX_CONTINUED = 16  # comments that a run adds for its questions
@@ -192,7 +192,7 @@ def _denied(passes: Sequence[Node], masker: Masker) -> list[str]:
 
 
 def _failure(nodes: Sequence[Node], masker: Masker) -> str:
-    failure, names = nodes[0].failure, some([node.path or "The run" for node in nodes], "step")
+    failure, names = nodes[0].failure, name_list([node.path or "The run" for node in nodes], "step")
     assert failure
     heading = f"#### ❌ {inline(names)} failed: {masked(failure['code'], masker)}"
     return f"{heading}\n\n{masked_block(failure['message'], masker)}"
@@ -212,7 +212,8 @@ def _failures(run: Run, masker: Masker, job: Job) -> Iterator[str]:
 
 def _holds(run: Run, masker: Masker) -> list[str]:
     items = [
-        f"{inline(some(steps, 'step'))}: missing {masked(missing, masker)}. {masked(why, masker)}"
+        f"{inline(name_list(steps, 'step'))}: missing {masked(missing, masker)}. "
+        f"{masked(why, masker)}"
         for (missing, why), steps in held_by_reason(still_held(run)).items()
     ]
     return list_section("⏸️ Held for another job", items, "reason")
@@ -228,5 +229,7 @@ def _unpushed(run: Run, masker: Masker) -> list[str]:
     groups: dict[str, list[str]] = {}
     for branch, reason in (run.root.unpushed or {}).items():
         groups.setdefault(reason, []).append(branch)
-    items = [f"{inline(some(b, 'branch'))}: {masked(why, masker)}" for why, b in groups.items()]
+    items = [
+        f"{inline(name_list(b, 'branch'))}: {masked(why, masker)}" for why, b in groups.items()
+    ]
     return list_section("⚠️ Not on origin yet", items, "reason")

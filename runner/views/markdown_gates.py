@@ -13,7 +13,7 @@ from runner.secrets.masker import Masker
 from runner.views.markdown_parts import MAX_PER_KIND, code, size, step_name
 from runner.views.next_steps import likely_answer, respond_command
 from runner.views.phrases import count
-from runner.views.question import revealed
+from runner.views.question import reveal_hidden
 
 GATE_BYTES = 14_000  # for the gates' headings and instructions, without their questions
 _NOTICE_BYTES = 400  # for the notice that replaces a question that is too long
@@ -37,7 +37,7 @@ def gates_markdown(run: Run, masker: Masker, job: Job, limit: int, max_continued
             rest, command = count(len(gates) - number, "more gate"), f"baton status {run.id} --json"
             shown.parts.append(f"… and {rest}. {code(command)} has every question.")
             break
-        text = _wrap_lines(revealed(masker.text(gate["message"])))
+        text = _wrap_lines(reveal_hidden(masker.text(gate["message"])))
         if size(question := code_block(text)) <= limit:
             limit -= size(question)
         else:

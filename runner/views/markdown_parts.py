@@ -7,7 +7,7 @@ from urllib.parse import quote
 from providers.markdown import code_block, inline
 from runner.secrets.masker import Masker
 from runner.views.phrases import clipped, count
-from runner.views.progress import label
+from runner.views.progress import step_label
 
 MAX_PER_KIND = 8
 _LIST_BYTES = 3000
@@ -35,7 +35,7 @@ def size(*parts: str) -> int:
 
 
 def step_name(path: str, number: int) -> str:
-    return inline(label(clipped(path, 200), number))
+    return inline(step_label(clipped(path, 200), number))
 
 
 def masked(text: str, masker: Masker) -> str:

@@ -20,11 +20,11 @@ from runner.engine.summary import summarise
 from runner.secrets.masker import Masker
 from runner.views import phrases, priority
 from runner.views.diagram import diagram
-from runner.views.excerpts import Evidence, file_diffs
+from runner.views.excerpts import PassExcerpts, file_diffs
 from runner.views.layout import LINE_HEIGHT, lay_out
 from runner.views.next_steps import next_commands
-from runner.views.progress import label, why_skipped
-from runner.views.question import revealed
+from runner.views.progress import step_label, why_skipped
+from runner.views.question import reveal_hidden
 from runner.views.timeline import Timeline
 
 MAX_PASSES = 300
@@ -45,7 +45,7 @@ def passes_to_show(run: Run) -> list[Node]:
 
 def page_html(
     run: Run,
-    evidence: Mapping[Node, Evidence],
+    evidence: Mapping[Node, PassExcerpts],
     masker: Masker,
     *,
     driver_at_work: bool,
@@ -69,10 +69,10 @@ def page_html(
 
     templates.filters |= {
         "masked": masked,
-        "question": lambda text: revealed(masker.text(text)),
+        "question": lambda text: reveal_hidden(masker.text(text)),
         "data": lambda v: _cut(json.dumps(masker.json(v), ensure_ascii=False, indent=2), room),
-        "name_list": phrases.some,
-        "label": lambda node: label(node.path, node.number),
+        "name_list": phrases.name_list,
+        "label": lambda node: step_label(node.path, node.number),
         "number": lambda number: f"{number:,}",
         "timestamp": lambda at: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
         "changes": lambda node: changes_of(run, node),
@@ -94,7 +94,7 @@ def page_html(
 
 
 def _template_context(
-    run: Run, evidence: Mapping[Node, Evidence], driver_at_work: bool, has_origin: bool
+    run: Run, evidence: Mapping[Node, PassExcerpts], driver_at_work: bool, has_origin: bool
 ) -> dict[str, Any]:
     summary = summarise(run, driver_at_work=driver_at_work)
     nodes = list(run.nodes.values())

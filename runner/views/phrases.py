@@ -65,7 +65,7 @@ def time_taken(node: Node, now: float | None = None) -> str:
     return duration(sum(spans)) if spans else ""
 
 
-def some(names: Sequence[str], noun: str) -> str:
+def name_list(names: Sequence[str], noun: str) -> str:
     """List the first three names, as in "a, b, c and 97 more steps"."""
     more = f" and {count(len(names) - 3, f'more {noun}')}" if len(names) > 3 else ""
     return ", ".join(clipped(name, 200) for name in names[:3]) + more

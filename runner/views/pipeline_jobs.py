@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.language.diagnostics import Diagnostic, listed
 from runner.views.phrases import clipped, count
-from runner.views.summary_text import wrapped
+from runner.views.summary_text import wrap_text
 
 _OUTCOMES = {
     "over": "",
@@ -35,14 +35,14 @@ def _jobs(jobs: list[dict[str, Any]]) -> Iterator[str]:
             yield f"{'Jobs' if pipeline == 1 else 'In a later pipeline'}, from {job['file']}:"
         name = job["name"] + (f" and {len(alike):,} more" if alike else "")
         does = filter(None, (_steps(job["took"]) or "no step", _OUTCOMES[job["leaves"]]))
-        first, *rest = wrapped(f"{name}: {'; '.join(does)}", "    ")
+        first, *rest = wrap_text(f"{name}: {'; '.join(does)}", "    ")
         yield from (first[2:], *rest)
         for each in job["not_literal"]:
             if (job["file"], job["line"], each["input"]) not in seen:
                 seen.add((job["file"], job["line"], each["input"]))
                 written = clipped(" ".join(each["written"].split()), 40)
                 note = f"{each['input']} is not literal (`{written}`); assumed: {each['assumed']}"
-                yield from wrapped(note, "    ")
+                yield from wrap_text(note, "    ")
 
 
 def _steps(paths: Iterable[str]) -> str:
@@ -61,6 +61,6 @@ def _other_steps(plan: Mapping[str, Any]) -> Iterator[str]:
             if who not in names:
                 others.setdefault(who.strip("()"), {})[step["path"]] = None
     for who, paths in others.items():
-        yield from wrapped(f"Left to {who}: {_steps(paths)}", "")
+        yield from wrap_text(f"Left to {who}: {_steps(paths)}", "")
     if plan["not_played"]:
-        yield from wrapped(f"Not part of this plan: {listed(plan['not_played'])}", "")
+        yield from wrap_text(f"Not part of this plan: {listed(plan['not_played'])}", "")

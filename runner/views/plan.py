@@ -12,7 +12,7 @@ from runner.engine.states import Status
 from runner.language.definition import Action, PromptAction
 from runner.language.values import UNKNOWN, format_duration
 from runner.views.phrases import count
-from runner.views.progress import describe, label
+from runner.views.progress import describe, step_label
 
 _TEXT_LINES = 12
 
@@ -140,7 +140,7 @@ def _limits(run: Run, node: Node) -> dict[str, str]:
 def _step_lines(step: Mapping[str, Any]) -> Iterator[str]:
     state = f"maybe, if {step['condition']}" if "condition" in step else ""
     remarks = "; ".join(filter(None, (state, step.get("why"))))
-    yield label(step["path"], step["pass"]) + (f"  ({remarks})" if remarks else "")
+    yield step_label(step["path"], step["pass"]) + (f"  ({remarks})" if remarks else "")
     hidden = ("path", "pass", "status", "condition", "why", "limits")
     for name, value in (dict(step) | step.get("limits", {})).items():
         if name in hidden:

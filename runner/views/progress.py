@@ -1,7 +1,7 @@
 """Progress output while a driver works: plain lines, and the base class of the other styles."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,8 @@ from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
-from runner.views.phrases import delivery_text, some
-from runner.views.question import revealed
+from runner.views.phrases import delivery_text, name_list
+from runner.views.question import reveal_hidden
 
 if TYPE_CHECKING:
     from runner.views.spool import Spool
@@ -69,7 +69,7 @@ class Progress:
             verb = f"started again, to build the lost files that {lease['rebuildFor']} needs"
         gaps = ", ".join(lease.get("unenforced", ()))
         suffix = f" (unenforced: {gaps})" if gaps else ""
-        self.note(f"[{label(lease['step'], lease['pass'])}] {verb}{suffix}")
+        self.note(f"[{step_label(lease['step'], lease['pass'])}] {verb}{suffix}")
 
     def output(self, lease: Lease, text: str) -> None:
         """Take a chunk of a step's output, which may end in the middle of a line."""
@@ -84,7 +84,7 @@ class Progress:
 
     def lines(self, lease: Lease, text: str) -> None:
         """Print complete lines of a step's output. `text` has no final newline."""
-        prefix = f"[{label(lease['step'], lease['pass'])}] "
+        prefix = f"[{step_label(lease['step'], lease['pass'])}] "
         self.note(prefix + text.replace("\n", f"\n{prefix}"))
 
     def finished(self, lease: Lease) -> None:
@@ -94,7 +94,7 @@ class Progress:
 
     def changed(self, run: Run, entry: HistoryEvent) -> None:
         for key, _, facts in entry["nodes"]:
-            node, name, status = run.nodes[key], label(*key), facts.get("status")
+            node, name, status = run.nodes[key], step_label(*key), facts.get("status")
             if "artifacts" in facts and "lost" in facts:
                 self.note(f"[{name}] built its files again")
             if "denied" in facts:
@@ -114,7 +114,7 @@ class Progress:
         """Erase any live display, and leave the cursor at the start of an empty line."""
 
 
-def label(path: str, number: int) -> str:
+def step_label(path: str, number: int) -> str:
     return path if number == 1 else f"{path} #{number}"
 
 
@@ -129,7 +129,7 @@ def describe(node: Node) -> str:
         words = f"{node.status}: {delivery_text(delivered, node.pr_url or '')}"
         return f"{words}. {delivered['note']}" if "note" in delivered else words
     if node.status is Status.WAITING:
-        return f"waiting: {revealed(node.question or '')}"
+        return f"waiting: {reveal_hidden(node.question or '')}"
     return str(node.status)
 
 
@@ -139,8 +139,25 @@ def why_skipped(node: Node) -> str:
 
 
 def denied_text(node: Node) -> str:
-    return f"denied: {some(node.denied, 'call')}"
+    return f"denied: {name_list(node.denied, 'call')}"
 
 
 def ignored_text(node: Node) -> str:
-    return f"not committed, since git ignores them: {some(node.ignored_files, 'path')}"
+    return f"not committed, since git ignores them: {name_list(node.ignored_files, 'path')}"
+
+
+def progress_for(
+    write: Callable[[str], None],
+    raw: Callable[[str], None],
+    env: Mapping[str, str],
+    *,
+    terminal: bool,
+) -> Progress:
+    """Choose the view. `write` strips control sequences, so the live tree uses `raw`."""
+    # Some CI services give a job a terminal, and keep every frame in its log.
+    in_ci = env.get("CI", "").lower() not in ("", "0", "false")
+    if not terminal or in_ci or env.get("TERM", "dumb") in ("", "dumb", "unknown"):
+        return Progress(write)
+    from runner.views.live import LiveProgress
+
+    return LiveProgress(raw, colour=not env.get("NO_COLOR"))

@@ -14,7 +14,7 @@ _BLANK = (
 _JOINERS = "\u200c\u200d\ufe0e\ufe0f"  # part of the spelling of emoji and of several scripts
 
 
-def revealed(question: str) -> str:
+def reveal_hidden(question: str) -> str:
     """Write each character that a terminal or browser would hide as <U+…>. Mask the text first."""
     text = re.sub(_COLOUR, "", question).replace("\r\n", "\n")
 

@@ -9,10 +9,10 @@ from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
 from runner.views import phrases
 from runner.views.next_steps import NextCommand, next_commands
-from runner.views.phrases import clipped, count, delivery_text, short_range, some
+from runner.views.phrases import clipped, count, delivery_text, name_list, short_range
 from runner.views.priority import rank, status_text, tally, top_ranked
-from runner.views.progress import REFUSED_INSIDE, label
-from runner.views.question import revealed
+from runner.views.progress import REFUSED_INSIDE, step_label
+from runner.views.question import reveal_hidden
 from runner.views.table import table, text_width
 
 WIDTH = 80
@@ -30,12 +30,12 @@ def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool =
     title = phrases.headline(
         run["run"], run["workflow"], run["status"], run["end"], run["tokens"], refused=refused
     )
-    parts = [wrapped(title, ""), *_tables(run)]
+    parts = [wrap_text(title, ""), *_tables(run)]
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
     sections = (_deliveries(run), *_refusals(run), *_problems(run), *_waits(run))
     parts += (list(_remark_lines(remarks)) for remarks in sections)
-    asked = [(f"{gate['step']} asks:", revealed(gate["message"])) for gate in run["gates"]]
+    asked = [(f"{gate['step']} asks:", reveal_hidden(gate["message"])) for gate in run["gates"]]
     parts.append(list(_remark_lines(asked, whole=True)))
     if commands := next_commands(run, handed_on=handed_on, has_origin=has_origin):
         parts.append(next_lines(commands))
@@ -64,7 +64,9 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
     if max(map(text_width, lines)) > WIDTH:  # drop the error codes; the causes are listed below
         lines = table(_HEADERS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
     if more := len(passes) - len(shown):
-        lines += wrapped(f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", "")
+        lines += wrap_text(
+            f"… and {more:,} more. In all: {tally(s['status'] for s in passes)}.", ""
+        )
         lines.append(f"`baton status {run['run']} --json` has them all.")
     yield from (lines, branches)
 
@@ -86,7 +88,7 @@ def _row(step: StepSummary, held: set[str]) -> tuple[str, ...]:
     elif step["path"] in held and not step["outcome"]:
         status = "held" if status == "pending" else f"{status} (held)"
     return (
-        label(step["path"], step["pass"]),
+        step_label(step["path"], step["pass"]),
         status,
         f"{step['tokens']:,}" if step["tokens"] else "",
         changes.get("branch", ""),
@@ -172,7 +174,10 @@ def _ignored_files(step: StepSummary) -> Iterator[str]:
 
 def _waits(run: RunSummary) -> Iterator[list[Remark]]:
     yield [
-        (f"{some(steps, 'step')} {'are' if steps[1:] else 'is'} held, missing {missing}.", reason)
+        (
+            f"{name_list(steps, 'step')} {'are' if steps[1:] else 'is'} held, missing {missing}.",
+            reason,
+        )
         for (missing, reason), steps in phrases.held_by_reason(run["held"]).items()
     ]
     by_reason: dict[str, list[str]] = {}
@@ -191,8 +196,8 @@ def _remark_lines(remarks: Sequence[Remark], *, whole: bool = False) -> Iterator
         if "\n" not in text and text_width(line := f"{heading} {text}") <= WIDTH:
             yield line
         else:
-            yield from wrapped(heading, "")
-            yield from wrapped(text, "  ")
+            yield from wrap_text(heading, "")
+            yield from wrap_text(text, "  ")
     if len(remarks) > MAX_REMARKS:
         yield f"… and {len(remarks) - MAX_REMARKS:,} more like these."
 
@@ -201,11 +206,11 @@ def _command(command: str, remarks: Sequence[str]) -> Iterator[str]:
     if len(remarks) == 1 and text_width(line := f"  {command}  # {remarks[0]}") <= WIDTH:
         yield line
     else:
-        yield from (line for remark in remarks for line in wrapped(remark, "  # "))
+        yield from (line for remark in remarks for line in wrap_text(remark, "  # "))
         yield f"  {command}"
 
 
-def wrapped(text: str, indent: str) -> list[str]:
+def wrap_text(text: str, indent: str) -> list[str]:
     """Wrap text to WIDTH. Paths, links and `commands` stay whole, so that they can be copied."""
     glued = re.sub(r"`[^`\n]*`", lambda span: span[0].replace(" ", "\0"), text.replace("\0", ""))
     width = WIDTH - len(indent)

@@ -12,7 +12,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.views.phrases import count, delivery_text, duration, time_taken
-from runner.views.progress import label
+from runner.views.progress import step_label
 
 _MAX_WIDTH = 100
 _FAILURES_SHOWN = 3
@@ -166,6 +166,6 @@ def _with_guides(
 def _name(node: Node, now: float) -> Text:
     spinner = _SPINNER[int(now * 10) % len(_SPINNER)], "cyan"
     mark = spinner if node.open_attempt else _MARKS.get(node.status, spinner)
-    name = label(node.step.id if node.index is None else f"[{node.index}]", node.number)
+    name = step_label(node.step.id if node.index is None else f"[{node.index}]", node.number)
     idle = node.status in (Status.PENDING, Status.SKIPPED)
     return Text.assemble(mark, " ", (name, "dim" if idle else ""))

@@ -62,7 +62,7 @@ async def test_urgent_push_bypasses_the_rate_limit():
     second = asyncio.create_task(pace.wait())
     await asyncio.sleep(0)
     assert not second.done()
-    with pace.hurrying():
+    with pace.unthrottled():
         await second
         await pace.wait()
 

@@ -10,7 +10,7 @@ from runner.driver.driver import Driver
 from runner.driver.plugin import Plugin
 from runner.errors import BatonError, Code
 
-BEFORE = ["start", "save", "prepare", "keep_up"]
+BEFORE = ["start", "save", "prepare", "run_in_background"]
 
 
 class Toy(Plugin):
@@ -42,8 +42,8 @@ class Toy(Plugin):
     async def prepare(self):
         self.called("prepare")
 
-    async def keep_up(self):
-        self.called("keep_up")
+    async def run_in_background(self):
+        self.called("run_in_background")
 
     async def before_side_effect(self, lease):
         self.called(f"before_side_effect {lease['step']}")

@@ -13,7 +13,7 @@ from runner.engine.summary import summarise
 from runner.views.markdown import status_comments, summary_markdown
 from runner.views.page import page_html
 from runner.views.progress import describe
-from runner.views.question import revealed
+from runner.views.question import reveal_hidden
 from runner.views.summary_text import summary_text
 from tests.views.scenes import MASKER, SECRET, Scene, huge_run
 from tests.views.test_markdown import job, tokens
@@ -57,8 +57,8 @@ def test_a_long_question_is_shown_whole_with_hidden_characters_revealed(view):
 def test_revealing_a_question_keeps_ordinary_text_and_strips_colours():
     family, persian = "\U0001f469\u200d\U0001f467", "\u0645\u06cc\u200c\u0631\u0648\u0645"
     text = f"汉字\té \u2764\ufe0f\u200d\U0001f525 {family} {persian}\n"
-    assert revealed(f"\x1b[31m{text}\x1b[0m\r\n") == f"{text}\n"
-    assert revealed("é\ufe0f\ufe0f a\u200d") == "é\ufe0f<U+FE0F> a<U+200D>"
+    assert reveal_hidden(f"\x1b[31m{text}\x1b[0m\r\n") == f"{text}\n"
+    assert reveal_hidden("é\ufe0f\ufe0f a\u200d") == "é\ufe0f<U+FE0F> a<U+200D>"
 
 
 def test_long_lines_of_a_question_are_wrapped_in_markdown():

@@ -174,7 +174,7 @@ def test_a_duration_is_rounded_for_reading(seconds, expected):
 
 def test_plain_output_imports_neither_rich_nor_jinja():
     script = (
-        "import sys, runner.views.summary_text as summary, runner.views.select_progress as choose\n"
+        "import sys, runner.views.summary_text as summary, runner.views.progress as choose\n"
         "summary.table(['A'], [['b']])\n"
         "choose.progress_for(print, print, {'TERM': 'xterm'}, terminal=False)\n"
         "choose.progress_for(print, print, {'TERM': 'dumb'}, terminal=True)\n"

@@ -7,7 +7,7 @@ from runner.cli.console import Console
 from runner.errors import Exit
 from runner.language.pull import CheckedFolder
 from runner.project.project import Project
-from runner.views.init_text import how_to_begin
+from runner.views.init_text import no_workflow_hint
 
 _STATES = {"current": "valid", "kept": "invalid; its last valid version is kept", "none": "invalid"}
 
@@ -20,7 +20,7 @@ async def main(options: Namespace, console: Console) -> int:
 def show_checks(project: Project, pulled: CheckedFolder, console: Console) -> int:
     lines = [str(diagnostic) for diagnostic in pulled.diagnostics]
     lines += [f"{name}: {_STATES[state]}" for name, state in pulled.workflows.items()]
-    text = console.masker.text("\n".join(lines) or how_to_begin(project.folder_name))
+    text = console.masker.text("\n".join(lines) or no_workflow_hint(project.folder_name))
     console.result(checks_data(pulled, console), text)
     return checks_status(pulled)
 

@@ -10,11 +10,11 @@ from providers.errors import ProviderError
 from providers.job import Job
 from providers.registry import detect
 from runner.ci.config import JobConfig
-from runner.ci.exit_policy import may_end_unfinished, what_is_missing
+from runner.ci.exit_policy import may_end_unfinished, unfinished_message
 from runner.ci.input_types import PREFIX
 from runner.ci.install_agents import install_tools
 from runner.ci.job import CiJob, JobResult
-from runner.ci.job_definition import deadline_of_step
+from runner.ci.job_definition import step_deadline
 from runner.ci.own_events import NothingToStart
 from runner.ci.safe_directory import trust_checkout
 from runner.cli.common import load_secrets, show_run
@@ -46,7 +46,7 @@ async def main(options: Namespace, console: Console) -> int:
     env |= await trust_checkout(Path.cwd(), job.workspace, env)
     project = await Project.open(Path.cwd(), env, config.dir, config.token, config.tools)
     console.project = project
-    limit = await deadline_of_step(job, project)
+    limit = await step_deadline(job, project)
     if limit is not None and (config.deadline is None or limit < config.deadline):
         config.deadline, minutes = limit, max(0, limit - time.monotonic()) / 60
         logger.info(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
@@ -84,7 +84,7 @@ def _show_summary(run: Run, project: Project, config: JobConfig, console: Consol
 
 
 def _exit_status(result: JobResult, config: JobConfig, console: Console) -> int:
-    run, unpushed, why = result.run, result.unpushed, result.why_unfinished
+    run, unpushed, why = result.run, result.unpushed, result.unfinished_reason
     if result.signal:
         return Exit.SIGNALLED + result.signal
     status = Exit.OK if config.shard else exit_status(run, unpushed=unpushed)
@@ -94,6 +94,6 @@ def _exit_status(result: JobResult, config: JobConfig, console: Console) -> int:
         if why:
             logger.warning(why, extra=annotation())
         return Exit.OK
-    why = why or f"{what_is_missing(run, still_held(run), unpushed=unpushed)}."
+    why = why or f"{unfinished_message(run, still_held(run), unpushed=unpushed)}."
     logger.error(f"The run is unfinished. {why}", extra=annotation())
     return status

@@ -7,7 +7,7 @@ from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.summary import passes_within
 from runner.project.runs import Purpose
-from runner.views.progress import label
+from runner.views.progress import step_label
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ async def main(options: Namespace, console: Console) -> None:
         console.data({"run": found.run.id, "diffs": rows})
         return
     for node, changes, patch in diffs:
-        heading = f"# {label(node.path, node.number)}: {changes['from']}..{changes['to']}\n"
+        heading = f"# {step_label(node.path, node.number)}: {changes['from']}..{changes['to']}\n"
         console.patch(heading.encode() + patch)
     if not diffs:
         logger.info("No step changed anything.")

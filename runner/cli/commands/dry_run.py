@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from runner.cli.common import draft_from_options, load_secrets
 from runner.cli.console import Console
-from runner.driver.capabilities import held_here
+from runner.driver.capabilities import held_on_this_machine
 from runner.dryrun.simulator import Simulator, profile_for_all_steps
 from runner.errors import Exit
 from runner.project.new_run import NewRun
 from runner.project.project import Project
-from runner.views.phrases import held_by_reason, some
+from runner.views.phrases import held_by_reason, name_list
 from runner.views.plan import plan_data, plan_text
 
 
@@ -23,10 +23,12 @@ async def dry_run(project: Project, options: Namespace, console: Console) -> int
     await simulator.play(profile)
     simulator.check_assumptions()
     profile = profile._replace(best_effort=options.best_effort or project.machine.best_effort)
-    held = await held_here(simulator.run, simulator.leases, profile, project.machine, project.env)
+    held = await held_on_this_machine(
+        simulator.run, simulator.leases, profile, project.machine, project.env
+    )
     plan = console.masker.json(plan_data(simulator.run, simulator.leases) | {"held": held})
     holds = (
-        f"This machine would hold {some(steps, 'step')}. {reason}"
+        f"This machine would hold {name_list(steps, 'step')}. {reason}"
         for (_, reason), steps in held_by_reason(plan["held"]).items()
     )
     console.result(plan, lambda: "\n\n".join([plan_text(plan), *holds]))
@@ -35,10 +37,10 @@ async def dry_run(project: Project, options: Namespace, console: Console) -> int
 
 async def _play_jobs(project: Project, draft: NewRun, options: Namespace, console: Console) -> int:
     from runner.cli.job_inputs import declare
-    from runner.dryrun.pipeline import play_pipeline
+    from runner.dryrun.pipeline import simulate_pipeline
     from runner.views.pipeline_jobs import jobs_text
 
-    simulator, jobs, rest, found = await play_pipeline(
+    simulator, jobs, rest, found = await simulate_pipeline(
         project, draft, options.assume, options.pipeline, declare
     )
     simulator.check_assumptions()

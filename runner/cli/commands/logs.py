@@ -9,7 +9,7 @@ from runner.cli.console import Console
 from runner.engine.summary import passes_within
 from runner.project.runs import OpenRun, Purpose, is_from_ci
 from runner.store.logs import StepLog
-from runner.views.progress import label
+from runner.views.progress import step_label
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def _show(found: OpenRun, step: str | None, console: Console) -> None:
         if console.as_json:
             logs.append({"step": node.path, "pass": node.number, "log": text})
         elif text:
-            heading = f"== {label(node.path, node.number)}\n" if len(nodes) > 1 else ""
+            heading = f"== {step_label(node.path, node.number)}\n" if len(nodes) > 1 else ""
             console.show(heading + text.removesuffix("\n"))
     if console.as_json:
         console.data({"run": found.run.id, "logs": logs})

@@ -5,7 +5,7 @@ from argparse import Namespace
 from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
-from runner.driver.capabilities import on_this_machine
+from runner.driver.capabilities import machine_profile
 from runner.engine.messages import NextRequest, identity_of
 from runner.engine.protocol import answer_next
 from runner.engine.run import is_built_in
@@ -26,7 +26,7 @@ async def main(options: Namespace, console: Console) -> None:
     async with open_run(project, options.run, Purpose.CHANGE_LOCAL) as found:
         secrets = load_secrets(project, console, found.run)
         identity, can = identity_of(driver), driver.get("can", {})
-        profile = on_this_machine(identity, can, project.machine, secrets, found.run.definitions)
+        profile = machine_profile(identity, can, project.machine, secrets, found.run.definitions)
         with found.change("next") as run:
             answer = answer_next(run, request, profile)
     console.data(answer | {"ignored": console.masker.json(ignored)})

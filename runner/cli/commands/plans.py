@@ -8,7 +8,7 @@ from runner.cli.console import Console
 from runner.dryrun.simulator import Simulator, profile_for_all_steps
 from runner.errors import BatonError
 from runner.project.new_run import new_header
-from runner.views.init_text import how_to_begin
+from runner.views.init_text import no_workflow_hint
 from runner.views.plan import plan_data, plan_text
 
 
@@ -30,6 +30,6 @@ async def main(options: Namespace, console: Console) -> int:
     parts = [*map(plan_text, plans), diagnostics]
     if plans:
         parts.append("\n".join(["Nothing was run. To start one:", *commands]))
-    text = "\n\n".join(filter(None, parts)) or how_to_begin(project.folder_name)
+    text = "\n\n".join(filter(None, parts)) or no_workflow_hint(project.folder_name)
     console.result(checks_data(pulled, console) | {"plans": plans}, text)
     return checks_status(pulled)

@@ -7,9 +7,8 @@ from pathlib import Path
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.cli.local_driver import drive_locally, local_settings
-from runner.project.changed_files import changed_since_start, pinned_notice
 from runner.project.open_run import open_run
-from runner.project.runs import Purpose
+from runner.project.runs import Purpose, changed_since_start, pinned_files_warning
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +20,6 @@ async def main(options: Namespace, console: Console) -> int:
     opening = open_run(project, options.run, Purpose.DRIVE, handoff=handoff, push=options.push)
     async with opening as found:
         if changed := changed_since_start(project, found.run):
-            logger.warning(pinned_notice(found.run, changed))
+            logger.warning(pinned_files_warning(found.run, changed))
         moved = await project.has_moved_from(found.run)
         return await drive_locally(found, settings, options.push, console, moved=moved)

@@ -6,8 +6,7 @@ from argparse import Namespace
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.engine.retry import retry
-from runner.project.changed_files import changed_since_start, pinned_notice
-from runner.project.runs import Purpose
+from runner.project.runs import Purpose, changed_since_start, pinned_files_warning
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +16,7 @@ async def main(options: Namespace, console: Console) -> None:
         with found.change("retry") as run:
             steps = retry(run, options.step)
     if changed := changed_since_start(found.project, run):
-        logger.warning(pinned_notice(run, changed))
+        logger.warning(pinned_files_warning(run, changed))
     data = {"run": run.id, "steps": steps, "revision": run.revision, "changed_files": changed}
     names = ", ".join(filter(None, steps[:20])) + (", …" if steps[20:] else "")
     hint = "" if found.is_running else f"\nNext:\n  baton resume {run.id}"

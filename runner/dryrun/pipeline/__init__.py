@@ -1,7 +1,7 @@
 """`--dry-run --pipeline`: simulates a run in the jobs of CI files, and lints those files.
 
 github.py and gitlab.py read the jobs, rounds.py groups them into pipelines, simulate.py runs them,
-and lint.py and lint_safety.py report problems. Start at `play_pipeline`.
+and lint.py and lint_safety.py report problems. Start at `simulate_pipeline`.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,20 +26,20 @@ from runner.project.new_run import NewRun
 from runner.project.project import Project
 
 
-class Played(NamedTuple):
+class PipelineResult(NamedTuple):
     simulator: Simulator
     jobs: list[dict[str, Any]]
     not_played: list[str]
     diagnostics: list[Diagnostic]
 
 
-async def play_pipeline(
+async def simulate_pipeline(
     project: Project,
     draft: NewRun,
     assumed: Sequence[str],
     names: Sequence[str],
     declare: Callable[[PipelineJob], DeclaredJob],
-) -> Played:
+) -> PipelineResult:
     """Simulate and lint the files in `names`. `declare` parses job inputs as `baton ci` does."""
     found: list[Diagnostic] = []
     files = [list(map(declare, _read(project, name, found))) for name in dict.fromkeys(names)]
@@ -67,7 +67,7 @@ async def play_pipeline(
     played = {result.declared.job.name for result in simulation.results}
     rest = [each.job.name for file in files for each in file if each.job.name not in played]
     jobs = list(map(_job_data, simulation.results))
-    return Played(simulation.simulator, jobs, rest, sort_diagnostics(found))
+    return PipelineResult(simulation.simulator, jobs, rest, sort_diagnostics(found))
 
 
 def _read(project: Project, name: str, found: list[Diagnostic]) -> list[PipelineJob]:

@@ -63,7 +63,7 @@ def profile_of(
         labels=whole.can["labels"] if job.is_computed("labels") else settings.labels,
     )
     can = capabilities(
-        settings, ("pr", "push") if declared.push else (), in_git=True, confines=True
+        settings, ("pr", "push") if declared.push else (), in_git=True, has_sandbox=True
     )
     custom, can["max_turns"] = installed_tools({}, definitions)
     can["tools"] = [*custom, *(TOOLS if may_have_tools else known_tools(declared))]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from runner.ci.exit_policy import may_end_unfinished, what_is_missing
-from runner.ci.responder import asked_too_late
+from runner.ci.exit_policy import may_end_unfinished, unfinished_message
+from runner.ci.responder import late_gate_message
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import COMMENT, COMPUTED
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob, known_tools, profile_of
@@ -164,7 +164,7 @@ class PipelineSimulator:
             return
         counts = path in self._answered or (path, job.given("respond")) in self._unconfirmed
         if counts and gate not in self._asked_before and not job.may_await_a_person:
-            message = asked_too_late(path, job.provider)
+            message = late_gate_message(path, job.provider)
             error(job.location_of("respond"), Finding.ORDER_REFUSED, message)
         if not declared.writes_run_ref:
             self._unconfirmed[path, job.given("respond")] = job.name
@@ -194,7 +194,7 @@ class PipelineSimulator:
             return "over"
         if may_end_unfinished(run, continued=declared.is_continued, park=declared.park):
             return "handed off" if declared.is_continued else "parked"
-        missing = what_is_missing(run, leasing.held_steps(run, profile))
+        missing = unfinished_message(run, leasing.held_steps(run, profile))
         message = f"would fail with the run unfinished. {missing}"
         error(declared.job.location, Finding.UNFINISHED_JOB, message)
         return "unfinished"

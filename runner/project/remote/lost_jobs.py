@@ -8,13 +8,13 @@ from runner.engine.node import Node
 from runner.engine.once import contains_once_step, record_lost_job
 from runner.engine.run import Run
 from runner.project.project import Project
-from runner.project.remote.sources import Sources
+from runner.project.remote.sources import RunSources
 from runner.store.handoff import Handoff
 from runner.store.manifest import WriterInfo, describe_writer
 from runner.store.markers import Markers, list_markers, parse_markers
 
 
-async def read_markers(project: Project, sources: Sources, run: Run) -> Markers:
+async def read_markers(project: Project, sources: RunSources, run: Run) -> Markers:
     """Read the run's markers from origin, if it has an open scatter or a `once` step."""
     relevant = run.root.scattered is not None or contains_once_step(run, run.root)
     if sources.error or not (relevant and project.repository and project.has_origin):
@@ -22,13 +22,13 @@ async def read_markers(project: Project, sources: Sources, run: Run) -> Markers:
     return parse_markers(await list_markers(project.repository.origin, run.id))
 
 
-def note_removals(run: Run, found: Markers) -> None:
+def record_removals(run: Run, found: Markers) -> None:
     for name in found.removals:
         why = "This run's record was removed from origin by `baton clean`"
         record_lost_job(run, [run.root], LostJob(id=name, why=why))
 
 
-def note_lost_shards(
+def record_lost_shards(
     run: Run,
     found: Markers,
     scattered_at: int,
@@ -45,7 +45,7 @@ def note_lost_shards(
             record_lost_job(run, items, LostJob(id=nonce, why=why))
 
 
-def note_left_out(run: Run, handoff: Handoff) -> list[str]:
+def record_discarded_job(run: Run, handoff: Handoff) -> list[str]:
     """Record a discarded handoff's `once` steps as lost. Return notices of its deliveries."""
     notices, writer_name = [], describe_writer(handoff.writer)
     for key, node in history.load(handoff.lines()).nodes.items():

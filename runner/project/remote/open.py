@@ -14,11 +14,11 @@ from runner.project.project import Project
 from runner.project.remote import restore, verify
 from runner.project.remote.sources import (
     WITHOUT_REF,
-    Sources,
+    RunSources,
     locked_sources,
-    named_run,
     new_writer,
-    sources_of,
+    open_sources,
+    resolve_run_id,
     state_key,
 )
 from runner.project.runs import OpenRun, Purpose, not_found, refuse_from_inside
@@ -41,9 +41,9 @@ async def open_remote(
 ) -> AsyncIterator[OpenRun]:
     """Yield the run from origin, or `local` if origin lacks it or is behind."""
     key = state_key(project)
-    if not (run := await named_run(project, name, [], key)):
+    if not (run := await resolve_run_id(project, name, [], key)):
         raise not_found(name)
-    async with sources_of(project, run, key) as sources:
+    async with open_sources(project, run, key) as sources:
         await sources.read_ref()
         if sources.recorded is None or (local and _is_ahead(local, sources)):
             if local is None:
@@ -92,7 +92,7 @@ async def restore_to_drive(
 ) -> AsyncIterator[OpenRun]:
     """Restore the run into the local store, lock it, and claim its run ref if it has one."""
     key, folders = state_key(project), [handoff] if handoff else []
-    if not (run := await named_run(project, name, folders, key)):
+    if not (run := await resolve_run_id(project, name, folders, key)):
         raise not_found(name)
     folder = project.home.run_folder(run)
     async with locked_sources(project, folder, key) as sources:
@@ -106,7 +106,7 @@ async def restore_to_drive(
             yield OpenRun(project, folder, store, sources)
 
 
-async def _restore(project: Project, name: str, sources: Sources, folder: RunFolder) -> Database:
+async def _restore(project: Project, name: str, sources: RunSources, folder: RunFolder) -> Database:
     choice = sources.choose()
     if choice.winner is None:
         if not folder.about():
@@ -117,30 +117,30 @@ async def _restore(project: Project, name: str, sources: Sources, folder: RunFol
     own, known = restore.local_lines(folder), candidate.recorded
     if len(own) > len(known) and candidate.lines[: len(own)] == own:
         known = own
-    witnesses = verify.Witnesses([], [], known)
-    return await restore.restore_run(project, sources, choice, candidate, witnesses, folder)
+    trusted_facts = verify.TrustedFacts([], [], known)
+    return await restore.restore_run(project, sources, choice, candidate, trusted_facts, folder)
 
 
-def _is_ahead(local: OpenRun, sources: Sources) -> bool:
+def _is_ahead(local: OpenRun, sources: RunSources) -> bool:
     if local.is_running:
         return True
     recorded = sources.recorded.lines() if sources.recorded else []
     return local.run.revision > len(recorded) and local.store.lines()[: len(recorded)] == recorded
 
 
-async def _claim(sources: Sources, *, takeover: bool) -> None:
+async def _claim(sources: RunSources, *, takeover: bool) -> None:
     if obstacle := await sources.claim_ref(new_writer(os.uname().nodename), takeover=takeover):
         message = f"Changing a CI run takes the right to push its run ref. {obstacle}"
         raise BatonError(Code.GIT_FAILED, message)
 
 
-async def _fetch_artifact(project: Project, sources: Sources) -> None:
+async def _fetch_artifact(project: Project, sources: RunSources) -> None:
     forge = ForgeClient(project, project.secrets())
     if forge.token:
         await sources.fetch_artifact(forge)
 
 
-async def _fetch_files(found: OpenRun, sources: Sources, local: OpenRun | None) -> RunFolder:
+async def _fetch_files(found: OpenRun, sources: RunSources, local: OpenRun | None) -> RunFolder:
     """Fetch the run's commits and any available logs. Return the folder that has the logs."""
     await _fetch_artifact(found.project, sources)
     choice = sources.choose()

@@ -11,7 +11,7 @@ from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.project.project import Project
 from runner.project.remote import lost_jobs, verify
-from runner.project.remote.sources import Sources
+from runner.project.remote.sources import RunSources
 from runner.store.database import Database, Store, read_lines
 from runner.store.handoff import Handoff
 from runner.store.home import RunFolder
@@ -21,7 +21,7 @@ from runner.store.select_state import StateSelection
 logger = logging.getLogger(__name__)
 
 
-class Candidate(NamedTuple):
+class UnverifiedRun(NamedTuple):
     """A run that has been read but not yet verified."""
 
     run: Run
@@ -30,8 +30,8 @@ class Candidate(NamedTuple):
 
 
 async def read_candidate(
-    project: Project, sources: Sources, handoff: Handoff, folder: RunFolder
-) -> Candidate:
+    project: Project, sources: RunSources, handoff: Handoff, folder: RunFolder
+) -> UnverifiedRun:
     """Read the handoff's history, or a longer one that a killed job left in `folder`."""
     lines = handoff.lines()
     local = local_lines(folder)
@@ -47,15 +47,15 @@ async def read_candidate(
         handoff = handoff.until(handoff.writer["shard"]["since"])
     if ref and (handoff.extends(ref) or ref.extends(handoff)):
         agreed = min(ref.sequence, handoff.sequence)
-    return Candidate(run, lines, lines[:agreed])
+    return UnverifiedRun(run, lines, lines[:agreed])
 
 
 async def restore_run(
     project: Project,
-    sources: Sources,
+    sources: RunSources,
     choice: StateSelection,
-    candidate: Candidate,
-    witnesses: verify.Witnesses,
+    candidate: UnverifiedRun,
+    trusted_facts: verify.TrustedFacts,
     folder: RunFolder,
     *,
     is_shard: bool = False,
@@ -65,7 +65,7 @@ async def restore_run(
     closes_scatter = run.root.scattered is not None and not is_shard
     markers = await lost_jobs.read_markers(project, sources, run)
     merged = _merge_shards(candidate, choice, markers) if closes_scatter else []
-    await verify.verify(project, run, witnesses)
+    await verify.verify(project, run, trusted_facts)
     await sources.import_state(choice, run, folder, merged)
     # After a merge, reload the history so that the shards' events are validated too.
     store = Database.restore(folder.database, lines, time.time, None if closes_scatter else run)
@@ -73,14 +73,16 @@ async def restore_run(
     left_out = [*choice.losers, *(choice.shards if closes_scatter and not merged else ())]
     if markers.removals or left_out:
         with store.change("lost jobs", clock_ran=False) as restored:
-            lost_jobs.note_removals(restored, markers)
+            lost_jobs.record_removals(restored, markers)
             for handoff in left_out:
-                for line in lost_jobs.note_left_out(restored, handoff):
+                for line in lost_jobs.record_discarded_job(restored, handoff):
                     logger.info(line)
     return store
 
 
-def _merge_shards(candidate: Candidate, choice: StateSelection, markers: Markers) -> list[Handoff]:
+def _merge_shards(
+    candidate: UnverifiedRun, choice: StateSelection, markers: Markers
+) -> list[Handoff]:
     """Merge the available shards, close the open scatter, and return the merged handoffs."""
     run, lines = candidate.run, candidate.lines
     merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
@@ -93,7 +95,7 @@ def _merge_shards(candidate: Candidate, choice: StateSelection, markers: Markers
             entries = history.parse_events(handoff.lines(shard["since"]))
             items |= shards.merge_shard(run, shard["index"], shard["count"], entries)
         known = [w for each in merged for w in (each.writer, *each.manifest["earlier"])]
-        lost_jobs.note_lost_shards(run, markers, last_scatter(lines), known)
+        lost_jobs.record_lost_shards(run, markers, last_scatter(lines), known)
         shards.close_scatter(run, items)
     return merged
 
@@ -108,7 +110,7 @@ def shards_of_open_scatter(lines: list[str], choice: StateSelection) -> list[Han
     return [latest[index] for index in sorted(latest)]
 
 
-def merges(lines: list[str]) -> bool:
+def has_merge_event(lines: list[str]) -> bool:
     """Whether these history lines close a scatter."""
     return any(_has_operation(line, "merge") for line in lines)
 

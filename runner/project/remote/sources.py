@@ -51,7 +51,7 @@ def new_writer(
     )
 
 
-def handed_runs(
+def runs_with_handoffs(
     folders: Sequence[Path],
     key: StateKey | None,
     pipeline: str | None = None,
@@ -63,7 +63,7 @@ def handed_runs(
     return sorted({each.run for each in of_pipeline if name in (None, each.writer["key"])})
 
 
-def the_one(runs: Sequence[str], hint: str) -> str | None:
+def only_run(runs: Sequence[str], hint: str) -> str | None:
     """Return the only run, or None if there is none. Several are an error."""
     if len(runs) > 1:
         message = f"Several runs fit ({', '.join(runs[:5])}). {hint}"
@@ -71,20 +71,22 @@ def the_one(runs: Sequence[str], hint: str) -> str | None:
     return runs[0] if runs else None
 
 
-async def named_run(
+async def resolve_run_id(
     project: Project, name: str, folders: Sequence[Path], key: StateKey | None
 ) -> str | None:
     """Resolve an id or prefix among the handoffs, then on origin. `last` matches any handoff."""
     if RUN_ID.fullmatch(name):
         return name
-    runs = [run for run in handed_runs(folders, key) if name == "last" or run.startswith(name)]
+    runs = [
+        run for run in runs_with_handoffs(folders, key) if name == "last" or run.startswith(name)
+    ]
     if not runs and name.startswith("r") and project.repository and project.has_origin:
         runs = [run for run in await remote_runs(project.repository.origin) if run.startswith(name)]
-    return the_one(runs, "Give more of the id.")
+    return only_run(runs, "Give more of the id.")
 
 
-class Sources:
-    """The handoffs, run ref and claim of one run. Create it with `sources_of`."""
+class RunSources:
+    """The handoffs, run ref and claim of one run. Create it with `open_sources`."""
 
     def __init__(self, project: Project, run: str, key: StateKey | None, scratch: Path) -> None:
         self.run, self.key, self.scratch = run, key, scratch
@@ -214,10 +216,12 @@ class Sources:
 
 
 @asynccontextmanager
-async def sources_of(project: Project, run: str, key: StateKey | None) -> AsyncIterator[Sources]:
+async def open_sources(
+    project: Project, run: str, key: StateKey | None
+) -> AsyncIterator[RunSources]:
     """Yield the run's sources. An error or signal releases the claim, so no later job waits."""
     with TemporaryFolder(project.home.root) as scratch:
-        sources = Sources(project, run, key, scratch)
+        sources = RunSources(project, run, key, scratch)
         try:
             yield sources
         except BaseException:
@@ -230,9 +234,9 @@ async def sources_of(project: Project, run: str, key: StateKey | None) -> AsyncI
 @asynccontextmanager
 async def locked_sources(
     project: Project, folder: RunFolder, key: StateKey | None
-) -> AsyncIterator[Sources]:
-    """Like `sources_of`, but also hold the driver lock, for a CI job or `baton resume`."""
+) -> AsyncIterator[RunSources]:
+    """Like `open_sources`, but also hold the driver lock, for a CI job or `baton resume`."""
     refuse_from_inside(project, folder.id)
     with driver_lock(folder.lock, folder.id):
-        async with sources_of(project, folder.id, key) as sources:
+        async with open_sources(project, folder.id, key) as sources:
             yield sources

@@ -18,7 +18,7 @@ from runner.language.pull import pins_the_same
 from runner.project.project import Project
 
 
-class Witnesses(NamedTuple):
+class TrustedFacts(NamedTuple):
     """What this driver knows independently of the handoff."""
 
     branches: Collection[str]  # named by the job's own context
@@ -28,14 +28,18 @@ class Witnesses(NamedTuple):
     difference: Callable[[], Awaitable[str | None]] | None = None  # from the requested run
 
 
-async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
+async def verify(project: Project, run: Run, trusted_facts: TrustedFacts) -> None:
     """Raise `handoff_untrusted` unless this run may be driven here."""
     with history.unreadable_if_damaged():
         problem = next(chain(find_violations(run), _unsafe_artifact_paths(run)), None)
     if problem:
         raise _untrusted(run, f"by its history, {problem}")
     head = await project.head()
-    branches = {*witnesses.branches, head["ref"], run.base["ref"] if witnesses.recorded else None}
+    branches = {
+        *trusted_facts.branches,
+        head["ref"],
+        run.base["ref"] if trusted_facts.recorded else None,
+    }
     target = run.base["ref"]
     known_target = target in branches and not (target or "").startswith("baton/")
     if target and not known_target and any(step.deliver for step in all_steps(run.definitions)):
@@ -44,12 +48,12 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
             f"it delivers to the branch {target!r}, which neither this checkout nor the run ref "
             "names. Run this on that branch",
         )
-    own = {*witnesses.commits, head["commit"]}
+    own = {*trusted_facts.commits, head["commit"]}
     base = run.base["commit"]
     kept = project.home.read_workflow_cache(project.folder_name)
     own_definitions = pins_the_same(project.files, kept, run.definitions, TOOLS)
     # Always verify the base: steps run on it, and protected paths are compared with it.
-    if not (base in own or (own_definitions and witnesses.recorded)):
+    if not (base in own or (own_definitions and trusted_facts.recorded)):
         branch = target if known_target else None
         if not await _in_history(project, base, head["commit"], branch):
             reason = f"its base, {base}, is in the history of neither this checkout nor its branch"
@@ -60,9 +64,13 @@ async def verify(project: Project, run: Run, witnesses: Witnesses) -> None:
             f"its workflow files differ from those in {project.folder_name}, both in this checkout "
             "and at its base commit. Commit changes to them before the run starts",
         )
-    if not witnesses.recorded and witnesses.difference and (found := await witnesses.difference()):
+    if (
+        not trusted_facts.recorded
+        and trusted_facts.difference
+        and (found := await trusted_facts.difference())
+    ):
         raise _untrusted(run, found)
-    await _confirm_gates(run, witnesses)
+    await _confirm_gates(run, trusted_facts)
 
 
 def _unsafe_artifact_paths(run: Run) -> Iterator[str]:
@@ -93,18 +101,18 @@ async def _is_pinned_at_base(project: Project, run: Run) -> bool:
     return pins_the_same(folder_of(files), {}, run.definitions, TOOLS)
 
 
-async def _confirm_gates(run: Run, witnesses: Witnesses) -> None:
+async def _confirm_gates(run: Run, trusted_facts: TrustedFacts) -> None:
     """Require independent confirmation of the answer to each required gate that was passed."""
     passed = passed_required_gates(run)
     on_record: dict[NodeKey, object] = {}
     if passed:
-        lines = (line for line in witnesses.recorded[1:] if '"answer"' in line)
+        lines = (line for line in trusted_facts.recorded[1:] if '"answer"' in line)
         patches = (patch for entry in history.parse_events(lines) for patch in entry["nodes"])
         on_record = {key: facts["answer"] for key, _, facts in patches if "answer" in facts}
     for node in passed:
         if on_record.get(node.key) == node.answer:
             continue
-        if not (witnesses.confirms and await witnesses.confirms(node)):
+        if not (trusted_facts.confirms and await trusted_facts.confirms(node)):
             raise _untrusted(
                 run,
                 f'it has passed the required gate "{node.path}", and neither the run ref, this '

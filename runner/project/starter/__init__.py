@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 
 from providers.provider import InstallSource, Provider, Starter
 from runner.project.project import DEFAULT_FOLDER, Project
-from runner.views.init_text import StarterFile, StartingPoint
+from runner.views.init_text import InitResult, StarterFile
 
 NAME = "hello"
 
 
-async def write_starter(project: Project, forges: Collection[Provider]) -> StartingPoint:
+async def write_starter(project: Project, forges: Collection[Provider]) -> InitResult:
     source, repository = installed_from(), project.repository
     existing = project.files.workflow_paths().get(NAME, [f"workflows/{NAME}.yaml"])
     workflow = Path(__file__).with_name(f"{NAME}.yaml").read_text("utf-8")
@@ -24,7 +24,7 @@ async def write_starter(project: Project, forges: Collection[Provider]) -> Start
         text = _fill_in_template(forge, starter.template.read_text("utf-8"), project, source)
         files.append(_write(project, project.root / starter.path, text, starter))
     identity = ("user.name", "user.email")
-    return StartingPoint(
+    return InitResult(
         workflow=NAME,
         files=files,
         pipelines=list(starters.values()),
