@@ -1,5 +1,7 @@
 """A run continues and finishes however late a built-in driver reports its cancelled attempts."""
 
+import pytest
+
 from tests.engine import compare
 from tests.engine.harness import DRIVER, changes
 
@@ -34,6 +36,7 @@ class LateReportTrial(compare.Trial):
         self.acknowledge()
 
 
+@pytest.mark.slow
 def test_run_finishes_however_late_cancelled_attempts_are_reported(monkeypatch):
     monkeypatch.setitem(DRIVER.identity, "kind", "local")
     monkeypatch.setattr(compare, "Trial", LateReportTrial)

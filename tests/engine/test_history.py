@@ -114,6 +114,7 @@ def check_edits(seed, edits=25):
     return unreadable
 
 
+@pytest.mark.slow
 def test_randomly_edited_history_is_unreadable_or_never_crashes_the_engine():
     unreadable = sum(map(check_edits, range(60)))
     assert 200 < unreadable < 1200

@@ -32,6 +32,7 @@ def known_fields(found, recorded):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_format_1_run_shows_as_recorded_and_resumes_to_its_end(opened, name):
     fixture = opened(name)

@@ -30,6 +30,7 @@ def bytewise(masker, data):
     return streamed(masker, *(data[at : at + 1] for at in range(len(data))))
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=20)
 @given(SECRETS)
 def test_every_encoding_is_masked_wherever_the_stream_is_split(secret):
@@ -43,6 +44,7 @@ def test_every_encoding_is_masked_wherever_the_stream_is_split(secret):
             assert streamed(masker, data[:cut], data[cut:]) == expected
 
 
+@pytest.mark.slow
 @seeded
 @given(SECRETS, st.integers(0, 120), st.sampled_from([60, 64, 76]), st.sampled_from(["\n", "\r\n"]))
 def test_secret_inside_wrapped_base64_is_masked_at_any_offset(secret, offset, width, line_end):
@@ -183,6 +185,7 @@ def test_stream_holds_back_only_the_possible_start_of_a_secret():
     assert stream.found == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", [b"\n", b"a", b"QUJD" * 19 + b"\n"])
 def test_mask_stream_uses_constant_memory(filler):
     stream = Masker([("KEY", "aaaa"), ("PEM", "start\nend")]).stream()

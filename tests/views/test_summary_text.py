@@ -157,6 +157,7 @@ def test_succeeded_items_are_only_counted_in_a_long_table():
     assert ("each[50] " in text, "each[0]" in text, "59 succeeded" in text) == (True, False, True)
 
 
+@pytest.mark.slow
 def test_the_text_summary_of_a_huge_run_stays_under_200_lines():
     text = text_of(huge_run())
     assert len(text.splitlines()) < 200
