@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from textwrap import wrap
 
 from runner.engine.events import GateAnswer
@@ -140,15 +141,16 @@ def _why_refused(answer: GateAnswer | None) -> str:
 
 def _problems(run: RunSummary) -> Iterator[list[Remark]]:
     failed = [step for step in run["steps"] if step["status"] == "failed"]
-    # A run, workflow or fan-out repeats the failure of the step in it that failed.
-    repeated = {(_parent(step["path"]), step["code"]) for step in failed if not step["tolerated"]}
+    # A workflow or fan-out quotes the message of its failed step, which is next. Show it once.
     own = []
-    for step in failed:
-        if (step["path"], step["code"]) not in repeated:
-            heading = f"{step['path']} failed{', which is tolerated' * step['tolerated']}:"
-            own.append((heading, step["message"] or ""))
+    for step, inner in zip_longest(failed, failed[1:]):
+        message = step["message"] or ""
+        if step["driver"] or not (inner and (inner["message"] or "") in message):
+            own.append(
+                (f"{step['path']} failed{', which is tolerated' * step['tolerated']}:", message)
+            )
     failure = run["failure"]
-    if failure and ("", failure["code"]) not in repeated:
+    if failure and not any(message in failure["message"] for _, message in own):
         own.insert(0, (f"{failure['code']}:", failure["message"]))
     yield own
     kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
@@ -160,10 +162,6 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
         for step in run["steps"]
         if (paths := list(dict.fromkeys(_ignored_files(step))))
     ]
-
-
-def _parent(path: str) -> str:
-    return path[: max(path.rfind("."), path.rfind("["), 0)]
 
 
 def _ignored_files(step: StepSummary) -> Iterator[str]:

@@ -123,6 +123,16 @@ def test_a_failure_is_reported_once_and_suggests_logs_and_retry():
     assert commands(text) == [f"baton logs {RUN} 'each[1]'", f"baton retry {RUN} && {RESUME}"]
 
 
+def test_the_runs_own_failure_is_shown_beside_a_steps_failure_with_the_same_code():
+    steps = [{"id": name, "needs": [], "prompt": "x"} for name in "abc"]
+    scene = Scene({"budget": {"tokens": 100}, "steps": steps})
+    first, second = scene.take(), scene.take()
+    scene.report(first, **failing("Its own budget ran out.", "budget_exceeded"), tokens=1)
+    scene.report(second, tokens=500)
+    text = text_of(scene.run)
+    assert "Its own budget ran out." in text and "100 tokens" in text
+
+
 def test_the_retry_command_names_an_interrupted_once_step():
     scene = Scene([{"id": "pay", "command": "x", "once": True}])
     scene.report(scene.take(), "released")
