@@ -9,7 +9,11 @@ from runner.language.diagnostics import listed
 
 
 def may_end_unfinished(run: Run, *, continued: bool, park: bool, unpushed: bool = False) -> bool:
-    """Return whether the job passes. `continued` means it hands off, scatters or is a shard."""
+    """Return whether the job passes.
+
+    It does if a later job is said to continue the run, or if it may `park` the run: leave it
+    waiting only for a person's answer.
+    """
     return continued or (
         park and _waits_for_a_person(run, unpushed) and not find_certain_failure(run.root)
     )
@@ -24,6 +28,7 @@ def unfinished_message(run: Run, held: Iterable[Held], *, unpushed: bool = False
         *(["a push"] if unpushed else []),
     ]
     hint = "`park`" if _waits_for_a_person(run, unpushed) else "`handoff` if a later job continues"
+    # If nothing else is missing, the job ran out of time.
     return f"Missing: {listed(missing) or 'time'}. Set {hint}"
 
 

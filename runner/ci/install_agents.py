@@ -11,8 +11,8 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder, clear_abandoned
 from runner.process.shell import shell
 from runner.process.spawn import Command, capture
-from runner.secrets.environment import proxy_variables, step_environment
 from runner.secrets.sources import SecretSources
+from runner.secrets.withholding import proxy_variables, step_environment
 
 logger = logging.getLogger(__name__)
 

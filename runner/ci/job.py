@@ -17,7 +17,7 @@ from runner.ci.config import JobConfig
 from runner.ci.job_run import JobRun, RunOpener
 from runner.ci.own_events import NothingToStart
 from runner.ci.reporting import Reporter, reply, report_no_run
-from runner.ci.shard_watch import ShardWatch, begin_shard, take_share
+from runner.ci.shard_job import ShardWatch, begin_shard, take_share
 from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
 from runner.driver.driver import Driver

@@ -22,8 +22,8 @@ from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.driver.shutdown import SHUTDOWN_TIMEOUT, STEPS_TIMEOUT, Shutdown
 from runner.driver.steps.delivery import Deliverer
+from runner.driver.steps.environment import StepHost
 from runner.driver.steps.executor import StepExecutor
-from runner.driver.steps.step_context import StepHost
 from runner.engine import bookkeeping, leasing, rebuilds, reports
 from runner.engine.messages import DriverProfile
 from runner.engine.run import is_built_in

@@ -5,8 +5,8 @@ from heapq import heappop, heappush
 
 from runner.engine import limits, transitions
 from runner.engine.events import NodeChanges
+from runner.engine.fan_out_items import followers_of_items, item_order
 from runner.engine.format1 import withdraw_refused
-from runner.engine.items import followers_of_items, item_order
 from runner.engine.lineage import incoming_work, same_work, work_inside
 from runner.engine.node import Node
 from runner.engine.run import Run

@@ -7,7 +7,7 @@ from runner.engine import transitions
 from runner.engine.advance import advance, next_round, reschedule
 from runner.engine.audit import audit_before_retry
 from runner.engine.events import NodeChanges
-from runner.engine.items import followers_of_items
+from runner.engine.fan_out_items import followers_of_items
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
 from runner.engine.refusals import refused_gates

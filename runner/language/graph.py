@@ -68,7 +68,7 @@ def build_graph(steps: Steps, ancestry: Ancestry, *, loops: bool) -> Graph:
 
 
 def _assign_loop_ranges(steps: Steps, ancestry: Ancestry) -> dict[str, str]:
-    """Set the range of each step loop. Return the map for `Graph.looper`."""
+    """Set the range of each step loop. Return the map for `Graph.loop_owner`."""
     loop_owner: dict[str, str] = {}
     for name, draft in steps.items():
         if draft.step.loop:

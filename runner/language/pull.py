@@ -13,9 +13,9 @@ from runner.language.definition import Definitions
 from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
 from runner.language.folder import Folder
 from runner.language.graph import strong_components
+from runner.language.key_rules import gate_warnings, workspace_warnings
 from runner.language.misplaced_files import MisplacedFile, misplaced_files
 from runner.language.pinned import agents_named, assemble
-from runner.language.rules import gate_warnings, workspace_warnings
 from runner.language.template_checks import template_warnings
 from runner.language.values import Json
 from runner.language.versions import VersionResolver, WorkflowVersion

@@ -10,10 +10,10 @@ from runner.language.compiler import compile_file
 from runner.language.default_workspace import WorkTrace
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, listed
 from runner.language.draft import StepDraft, WorkflowBody, WorkflowDraft
+from runner.language.expression_checks import StepInterface, check_reads
 from runner.language.folder import FileError, Folder, folder_of
 from runner.language.graph import cycle_through, strong_components
-from runner.language.read_checks import StepInterface, check_reads
-from runner.language.rules import check_file
+from runner.language.key_rules import check_file
 from runner.language.template_checks import check_items_are_passed
 from runner.language.types import Type
 from runner.language.values import Json

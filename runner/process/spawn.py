@@ -68,7 +68,7 @@ async def stream(
 ) -> int:
     """Run a step, then stop what it left running. Return its exit status, or -N after signal N.
 
-    `pid_registry` is a folder, created on demand, that lists running steps for `clear_leftovers`.
+    `pid_registry` is a folder, created on demand, that lists running steps for `stop_orphans`.
     """
     return await _run(command, on_stdout, on_stderr, ProcessTree(pid_registry), stop_leftovers=True)
 

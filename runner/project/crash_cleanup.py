@@ -13,7 +13,7 @@ async def clean_up_after_driver(project: Project, folder: RunFolder, *, left_lea
     """Stop orphaned steps and repair the worktree pool. The caller holds the driver lock."""
     await stop_orphans(folder.processes)
     if project.repository and left_leases:
-        from runner.workspace.manager import repair_pool
+        from runner.workspace.worktree_manager import repair_pool
 
         repair_pool(project.repository)
 

@@ -18,10 +18,10 @@ from runner.workspace.repository import Repository
 
 if TYPE_CHECKING:
     from runner.workspace.bundler import Bundler
-    from runner.workspace.manager import WorktreeManager
     from runner.workspace.origin_merge import OriginMerger
     from runner.workspace.protected_paths import PathRules
     from runner.workspace.publish import Publisher
+    from runner.workspace.worktree_manager import WorktreeManager
 
 
 @dataclass
@@ -59,7 +59,7 @@ class RunWorkspace:
 
     @cached_property
     def worktrees(self) -> WorktreeManager:
-        from runner.workspace.manager import WorktreeManager
+        from runner.workspace.worktree_manager import WorktreeManager
 
         return WorktreeManager(self.repository, self.rules, self._assets)
 

@@ -21,7 +21,7 @@ from runner.sandbox.policy import (
 )
 
 if TYPE_CHECKING:
-    from runner.sandbox.files import FileView
+    from runner.sandbox.visible_paths import FileView
 
 ENTRYPOINT = Path(__file__).resolve().with_name("entrypoint.py")
 NAMESPACES = ("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
@@ -48,7 +48,7 @@ async def probe(env: Mapping[str, str]) -> str | None:
 
 
 async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
-    from runner.sandbox import files, network
+    from runner.sandbox import network, visible_paths
 
     if not (bwrap := _find_bwrap(policy.env)):
         raise FileNotFoundError("bubblewrap is not installed")
@@ -59,7 +59,7 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
     options = [bwrap]
     view = gateway = None
     if policy.sandboxed:
-        view = await files.build_view(policy, scratch, TEMP, stack)
+        view = await visible_paths.build_view(policy, scratch, TEMP, stack)
         view.mounts.show([socket_dir, ENTRYPOINT])
         options += [*_capability_options(SANDBOX_CAPABILITIES), *NAMESPACES]
     else:

@@ -13,9 +13,9 @@ from pathlib import Path
 from runner.fs.files import write_atomic
 from runner.git.config import config_text
 from runner.process.spawn import find
-from runner.sandbox.files import FileView
 from runner.sandbox.policy import Policy
 from runner.sandbox.repository import GitFolder
+from runner.sandbox.visible_paths import FileView
 
 # Finds the working tree as git does. Setting GIT_DIR for the whole step would also redirect other
 # repositories, such as those that a test suite creates.

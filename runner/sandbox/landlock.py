@@ -15,7 +15,7 @@ import seccompy
 from runner.agents.registry import TOOLS
 from runner.fs.temporary import TemporaryFolder
 from runner.process.spawn import Command
-from runner.sandbox import files, launcher, network, syscalls
+from runner.sandbox import launcher, network, syscalls, visible_paths
 from runner.sandbox.git_wrapper import redirect_git
 from runner.sandbox.launcher import LaunchPlan
 from runner.sandbox.mounts import AccessLevel
@@ -47,7 +47,9 @@ async def probe(env: Mapping[str, str]) -> SandboxSupport:
             None, "Landlock needs Linux 5.19 or later, with `landlock` in its `lsm`"
         )
     support = SandboxSupport("Landlock", abi=abi, shared=tuple(filter(_is_unused, SHARED)))
-    grants: list[tuple[Path, AccessLevel]] = [(Path(name), "read") for name in files.SYSTEM_PATHS]
+    grants: list[tuple[Path, AccessLevel]] = [
+        (Path(name), "read") for name in visible_paths.SYSTEM_PATHS
+    ]
     with TemporaryFolder() as folder:
         script = 'if (: > "$0/file") 2>&-; then echo it enforces nothing >&2; exit 1; fi'
         trial = Command(["/bin/sh", "-c", script, str(folder)], Path("/"), {})
@@ -76,7 +78,7 @@ async def prepare(
     if policy.sandboxed:
         temp = scratch / "tmp"
         temp.mkdir()
-        view = await files.build_view(policy, scratch, temp, stack)
+        view = await visible_paths.build_view(policy, scratch, temp, stack)
         view.mounts.show([temp], writable=True)
         # One read-only file would prevent an agent from creating any file in its login folder.
         inside = (p for p in policy.readable if any(map(p.is_relative_to, policy.writable)))
@@ -98,7 +100,9 @@ async def prepare(
     return wrap
 
 
-def _grants(view: files.FileView, support: SandboxSupport) -> list[tuple[Path, AccessLevel]]:
+def _grants(
+    view: visible_paths.FileView, support: SandboxSupport
+) -> list[tuple[Path, AccessLevel]]:
     mounts = view.mounts.copy()
     mounts.show(support.shared, writable=True)
     # Landlock itself protects the environment, memory and open files of outside processes.

@@ -32,7 +32,9 @@ class ClaimTimings(NamedTuple):
 
     renew: float = 30  # between renewals
     lost: float = 90  # the holder stops if it could not renew for this long
-    stale: float = 120  # others take over an unchanged claim; over `lost`, so the holder is gone
+    # Others take over a claim that is unchanged for this long. It must exceed `lost`, so that the
+    # holder has stopped by then.
+    stale: float = 120
     give_up: float = 600  # the longest wait for another holder
     poll: float = 5  # between checks and retries
 
@@ -45,10 +47,10 @@ class Claim:
         ref: RunRef,
         writer: WriterInfo,
         clock: Clock | None = None,
-        periods: ClaimTimings | None = None,
+        timings: ClaimTimings | None = None,
     ) -> None:
         self._ref, self._writer = ref, writer
-        self._clock, self._periods = clock or Clock(), periods or ClaimTimings()
+        self._clock, self._timings = clock or Clock(), timings or ClaimTimings()
         self._tip = Tip(None, {}, None)
         self._renewed_at = 0.0
         self._lost_reason: str | None = "it was never claimed"
@@ -70,7 +72,7 @@ class Claim:
         `handed_by` has the nonces of the jobs that wrote this job's handoffs; their claims are
         taken at once. Raises `run_claimed`, RefForbidden or RefUnavailable.
         """
-        now, periods = self._clock.now, self._periods
+        now, timings = self._clock.now, self._timings
         predecessors = {*handed_by, self._writer["nonce"]}
         started_at = changed_at = answered_at = now()
         last, heartbeat = self._tip, None
@@ -79,7 +81,7 @@ class Claim:
                 tip = await self._ref.read_tip()
                 if (tip.commit, self._ref.heartbeat) != (last.commit, heartbeat):
                     changed_at, heartbeat = now(), self._ref.heartbeat
-                holder, stale = tip.holder, now() - changed_at >= periods.stale
+                holder, stale = tip.holder, now() - changed_at >= timings.stale
                 if not holder or takeover or stale or holder["nonce"] in predecessors:
                     return await self._take_claim(tip, retry=takeover)
                 if holder != last.holder:
@@ -89,30 +91,30 @@ class Claim:
             except RefMoved:
                 answered_at = now()
             except RefUnavailable:
-                if now() - answered_at >= periods.lost:
+                if now() - answered_at >= timings.lost:
                     raise
-            if now() - started_at >= periods.give_up:
+            if now() - started_at >= timings.give_up:
                 holder_name = describe_writer(last.holder) if last.holder else "another job"
                 raise BatonError(
                     Code.RUN_CLAIMED,
                     f"Run {self._ref.run} is still being driven by {holder_name}. Wait for that "
                     "job, cancel it, or take the run from it with --takeover.",
                 )
-            await self._clock.sleep(periods.poll)
+            await self._clock.sleep(timings.poll)
 
     async def keep(self) -> None:
         """Renew the claim until it is released. Raises `claim_lost`."""
-        periods = self._periods
+        timings = self._timings
         while not self._released:
             self._time_left()
-            if (due := self._renewed_at + periods.renew - self._clock.now()) > 0:
+            if (due := self._renewed_at + timings.renew - self._clock.now()) > 0:
                 await self._clock.sleep(due)
                 continue
             try:
                 await self._push(None, self._writer)
             except BatonError:
                 if not self._released:
-                    await self._clock.sleep(min(periods.poll, self._time_left()))
+                    await self._clock.sleep(min(timings.poll, self._time_left()))
 
     async def write(
         self,
@@ -125,8 +127,8 @@ class Claim:
         """Append history lines (the whole history on the first call) and push branches atomically.
 
         See `HandoffWriter.update` for `bundle` and `Origin.push` for `branches`. `release` also
-        releases the claim in the same push. Raises `claim_lost`, BranchRefused, RefForbidden or
-        RefUnavailable. After the last three, the next write resends the lines but not the branches.
+        releases the claim in the same push. Raises `claim_lost` if the claim is gone. After
+        BranchRefused, RefForbidden or RefUnavailable, the next write resends only the lines.
         """
         self._time_left()
         lines = list(lines)
@@ -153,7 +155,7 @@ class Claim:
             pass
 
     def set_previous_writers(self, writers: list[WriterInfo]) -> None:
-        """See `HandoffWriter.come_after`."""
+        """Record the jobs that had the run before this one, in the manifest of later writes."""
         self._tree_writer.writer.set_previous_writers(writers)
 
     async def release(self) -> bool:
@@ -194,7 +196,7 @@ class Claim:
                 swap = self._ref.swap(self._tip, entries or self._tip.entries, holder, branches)
                 try:
                     if entries is None:
-                        async with asyncio.timeout(min(left, self._periods.renew)):
+                        async with asyncio.timeout(min(left, self._timings.renew)):
                             self._tip = await swap
                     else:
                         self._tip = await self._with_heartbeats(swap, releasing=not holder)
@@ -214,7 +216,7 @@ class Claim:
             if not holder:
                 self._released, self._lost_reason = True, "it was released"
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._periods.renew):
+                async with asyncio.timeout(self._timings.renew):
                     await self._ref.remove_heartbeat()
 
     async def _with_heartbeats(self, swap: Coroutine[Any, Any, Tip], *, releasing: bool) -> Tip:
@@ -232,14 +234,14 @@ class Claim:
             await asyncio.gather(push, heartbeats, return_exceptions=True)
 
     async def _send_heartbeats(self, *, releasing: bool) -> None:
-        periods = self._periods
+        timings = self._timings
         while True:
             async with asyncio.timeout(self._time_left()):
-                await asyncio.sleep(periods.poll)
-                if self._clock.now() < self._renewed_at + periods.renew:
+                await asyncio.sleep(timings.poll)
+                if self._clock.now() < self._renewed_at + timings.renew:
                     continue
                 with suppress(RefForbidden, RefUnavailable, TimeoutError):
-                    async with asyncio.timeout(periods.renew):
+                    async with asyncio.timeout(timings.renew):
                         await self._send_heartbeat(releasing=releasing)
 
     async def _send_heartbeat(self, *, releasing: bool) -> None:
@@ -258,7 +260,7 @@ class Claim:
             return
         if self._refused_since is None:
             self._refused_since = self._clock.now()
-        if self._clock.now() - self._refused_since >= self._periods.poll:
+        if self._clock.now() - self._refused_since >= self._timings.poll:
             self._expired = CredentialsExpired(Code.CLAIM_LOST, error.message, cause=error)
             self._trace("lost", "the token has expired")
             raise self._expired from error
@@ -277,9 +279,9 @@ class Claim:
         """Return the seconds until the claim must be treated as lost. Raises if it already is."""
         if self._expired:
             raise self._expired
-        left = self._renewed_at + self._periods.lost - self._clock.now()
+        left = self._renewed_at + self._timings.lost - self._clock.now()
         if left <= 0 and not self._lost_reason:
-            self._lost_reason = f"it could not be renewed for {self._periods.lost:g} seconds"
+            self._lost_reason = f"it could not be renewed for {self._timings.lost:g} seconds"
         if self._lost_reason:
             if not self._released:
                 self._trace("lost", self._lost_reason)

@@ -18,7 +18,7 @@ class BranchPush:
     def __init__(
         self, publisher: Publisher, merger: OriginMerger, send: Send | None, *, records: bool
     ) -> None:
-        """See `Publisher.push` for `send`. With `records`, also write `push_records` to origin."""
+        """See `Publisher.push` for `send`. With `records`, also write push records to origin."""
         self._publisher, self._merger = publisher, merger
         self._send, self._records = send, records
 

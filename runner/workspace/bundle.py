@@ -25,8 +25,8 @@ from runner.git.client import Git, encode_items, error_output
 from runner.git.objects import list_changes, validate_commit_id
 from runner.workspace import lfs
 from runner.workspace.kept_refs import SET_ASIDE, is_kept_ref, keep, kept_refs
-from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import HEADS, Repository, revisions
+from runner.workspace.worktree_pool import WorktreePool
 
 _BASE = "refs/baton/base"
 _LFS = "refs/baton/lfs"

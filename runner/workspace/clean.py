@@ -8,9 +8,9 @@ from runner.errors import BatonError
 from runner.git.client import encode_items
 from runner.workspace.merge_detection import merged_into
 from runner.workspace.origin_branches import target_tip
-from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import FETCHED, HEADS, Repository
 from runner.workspace.worktree import Worktree
+from runner.workspace.worktree_pool import WorktreePool
 
 
 class CleanResult(NamedTuple):

@@ -1,4 +1,7 @@
-"""Commits a step's changes to its branch, or checks that a read-only step made none."""
+"""Decides what to commit after a step, or checks that a read-only step changed nothing.
+
+commit_writer.py creates the commits and their messages.
+"""
 
 import re
 from collections.abc import Collection
@@ -11,9 +14,9 @@ from runner.errors import BatonError, Code
 from runner.fs.file_info import fingerprint, format_paths
 from runner.git.status import StatusEntry, WorkingTreeStatus
 from runner.secrets.masker import Masker
-from runner.workspace.author import Author
+from runner.workspace.commit_writer import CommitWriter
+from runner.workspace.config_overlay import Overlay, OverlayEdits
 from runner.workspace.merging import tree_of
-from runner.workspace.overlay import Overlay, OverlayEdits
 from runner.workspace.repository import Head, Repository
 from runner.workspace.secret_scan import find_leak_in_commits
 from runner.workspace.submodules import Submodule, changed_submodules, edited
@@ -40,11 +43,11 @@ class WorktreeBaseline:
     """The state of the worktree when a step started, against which its changes are committed."""
 
     worktree: Worktree
-    author: Author
+    writer: CommitWriter
     overlay: Overlay
-    base: str
-    start: str  # before the merges
-    tip: str  # after the merges
+    base: str  # the run's base commit
+    start: str  # the commit that the lease starts from
+    tip: str  # what the step saw: `start`, with the branches of its needs merged in
     branch: str | None  # None if the step may not write
     conflicted: dict[str, str]  # path -> fingerprint
     unmerged: list[Work]
@@ -71,7 +74,7 @@ class WorktreeBaseline:
             return CommitResult()
         now = await self.worktree.step_status()
         changed = await unstaged_changes(self.worktree, now, self.overlay.untouched())
-        ref = await self.author.keep_files(changed, now.commit)
+        ref = await self.writer.keep_files(changed, now.commit)
         await self.worktree.check_out(self.tip)
         await self.worktree.sync_step_dir(Head(self.tip, None))
         return _failed(
@@ -84,7 +87,11 @@ class WorktreeBaseline:
     async def commit_work(
         self, masker: Masker, merge_rest: bool, built: Collection[str]
     ) -> CommitResult:
-        """Commit a step's changes. If git fails, save them for a retry and raise CommitError."""
+        """Commit a step's changes. If git fails, save them for a retry and raise CommitError.
+
+        With `merge_rest`, also merge the branches that were left after the step's conflict.
+        New files among its artifacts, `built`, are not committed.
+        """
         worktree = self.worktree
         worktree.restore_links()
         edits = await self.overlay.merge_edits()
@@ -93,10 +100,10 @@ class WorktreeBaseline:
         except BatonError as error:
             if edits.conflicts:  # overlay files are still in place, and must not be committed
                 raise
-            attempt = self.author.attempt.id
+            attempt = self.writer.attempt.id
             worktree.slot.update({"uncommitted": (attempt, sorted({*edits.excluded, *built}))})
             with suppress(BatonError):
-                await save_uncommitted(worktree, self.author)
+                await save_uncommitted(worktree, self.writer)
             raise CommitError(error, {"attempt": attempt, "from": self.tip}) from error
 
     async def commit_saved(self, masker: Masker, ref: str) -> CommitResult:
@@ -137,15 +144,17 @@ class WorktreeBaseline:
             changed += [entry for entry in now.entries if entry.unmerged and entry.path in excluded]
             listed = {entry.path for entry in changed}  # ignored files are not listed
             changed += [StatusEntry(path, "?") for path in conflicts if path not in listed]
-            ref = await self.author.keep_files(changed, head)
+            ref = await self.writer.keep_files(changed, head)
             await self.move_branch(self.start)
             return _failed(error[0], f"{error[1]} What it left was saved as {ref}.", notes)
         assert head
-        only_ours = head == self.tip and not self.unmerged  # the step itself committed nothing
-        tip = await self._commit(head, changed) if changed or staged or not only_ours else head
+        made_no_commits = head == self.tip and not self.unmerged
+        tip = (
+            await self._commit(head, changed) if changed or staged or not made_no_commits else head
+        )
         if merge_rest and self.unmerged[1:]:
             tip = await self._merge_rest(tip)
-        if only_ours:
+        if made_no_commits:
             commits = [] if tip == head else [tip]
         else:
             commits = await repository.commits([tip], [self.tip])
@@ -184,7 +193,7 @@ class WorktreeBaseline:
         return CommitResult(changes, await self._check_merged(tip), notes)
 
     async def _keep_patch(self, submodule: Submodule) -> str:
-        ref = await self.author.keep_patch(submodule.patch)
+        ref = await self.writer.keep_patch(submodule.patch)
         where, command = format_paths([submodule.path]), f"git show {ref}:changes.patch"
         return f"What the step changed in {where} was saved. `{command}` prints it."
 
@@ -222,16 +231,16 @@ class WorktreeBaseline:
         if merging := self.worktree.merge_heads():
             # Commit the resolution alone, so that other edits are reported as the step's own.
             resolved = [e for e in changed if e.unmerged or e.path in self.conflicted]
-            head = await self.author.commit(await self.author.stage(resolved), [head, *merging])
-        return await self._commit_tree(await self.author.stage(changed), [head])
+            head = await self.writer.commit(await self.writer.stage(resolved), [head, *merging])
+        return await self._commit_tree(await self.writer.stage(changed), [head])
 
     async def _commit_tree(self, tree_id: str, parents: list[str]) -> str:
         """Commit a tree, or return the first parent if a new commit would add nothing."""
         head, *merged = parents
         is_committed = not merged and tree_id == await tree_of(self.repository, head)
-        if is_committed and (head == self.tip or not await self.author.lacks_trailers(head)):
+        if is_committed and (head == self.tip or not await self.writer.lacks_trailers(head)):
             return head
-        return await self.author.commit(tree_id, parents)
+        return await self.writer.commit(tree_id, parents)
 
     async def _last_merge(self, tip: str) -> str:
         """Return the step's last merge commit, which is where its own work begins."""
@@ -242,7 +251,7 @@ class WorktreeBaseline:
         """Merge the branches that were queued behind the conflict, up to the next conflict."""
         await self.worktree.check_out(tip)
         for work in self.unmerged[1:]:
-            if await self.author.merge(work):
+            if await self.writer.merge(work):
                 await self.worktree.git.run("reset", "--quiet", "--hard")
                 break
         return await self.worktree.git.text("rev-parse", "HEAD")
@@ -251,7 +260,7 @@ class WorktreeBaseline:
         """Move the step's branch to `commit` in the clone and the worktree. Return log notes."""
         notes: tuple[str, ...] = ()
         if self.branch and not await self.worktree.update_branch(commit, self.branch):
-            ref = await self.author.keep(commit, "branch")
+            ref = await self.writer.keep(commit, "branch")
             notes = (f"You have checked out or moved {self.branch}, so this work is at {ref}.",)
         await self.worktree.sync_step_dir(Head(commit, self.branch))
         return notes
@@ -260,7 +269,7 @@ class WorktreeBaseline:
         notes = []
         commits = await self.worktree.side_commits(filter(None, [self.tip, head]))
         for name, commit in commits.items():
-            ref = await self.author.keep(commit, "side")
+            ref = await self.writer.keep(commit, "side")
             notes.append(
                 f"The commits that the step left on {format_paths([name])} were saved as {ref}."
             )

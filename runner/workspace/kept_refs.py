@@ -1,7 +1,7 @@
 """Refs under refs/baton/ that protect a run's commits when they are on none of its branches."""
 
-from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import Repository, is_branch_name
+from runner.workspace.worktree_pool import WorktreePool
 
 KEPT = "refs/baton/kept/"
 SET_ASIDE = f"{KEPT}set-aside-"  # branches of a job that another job superseded

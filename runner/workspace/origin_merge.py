@@ -1,7 +1,7 @@
 """Merges a run's work with what origin has on the same branch, so that no force push is needed.
 
 Any commit not recorded as Baton's is someone else's, and is kept, whoever its author is. The
-records are the run's history, `push_records`, and the merges that are made here.
+records are the run's history, the push records (origin_branches.py), and the merges made here.
 """
 
 from providers.registry import PROVIDERS

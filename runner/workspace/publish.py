@@ -113,7 +113,7 @@ class Publisher:
     async def send_with_records(
         self, send: Send | None, updates: Mapping[str, str]
     ) -> dict[str, PushResult]:
-        """Push the updates together with their `push_records`, if origin accepts those."""
+        """Push the updates together with their push records, if origin accepts those."""
         send = send or self._origin.push
         if not self._accepts_records:
             return await send(updates)

@@ -29,7 +29,7 @@ _MAX_TRIES = 5  # in case others keep pushing
 
 
 class RecordedWork(NamedTuple):
-    """The commits named in a pull request's description. See providers/provenance.py."""
+    """The commits named in a pull request's description. See providers/markers.py."""
 
     since: str
     work: str

@@ -53,7 +53,7 @@ async def find_leak_in_commits(
 
 
 async def find_leak_in_files(root: Path, since: int, masker: Masker) -> SecretLeak | None:
-    """Find a secret in anything under `root` that changed since a `file_clock` time."""
+    """Find a secret in anything under `root` that changed since a `file_system_time`."""
 
     def changed_entries() -> list[os.DirEntry[str]]:
         return [e for e in walk(root) if e.stat(follow_symlinks=False).st_ctime_ns >= since]

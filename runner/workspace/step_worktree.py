@@ -13,10 +13,10 @@ from runner.errors import BatonError, Code
 from runner.fs.file_info import file_system_time, fingerprint, format_paths
 from runner.fs.files import remove
 from runner.secrets.masker import Masker
-from runner.workspace.author import Author
 from runner.workspace.commit import CommitResult, Conflict, WorktreeBaseline
+from runner.workspace.commit_writer import CommitWriter
+from runner.workspace.config_overlay import Overlay, remove_overlay
 from runner.workspace.ignored import IgnoredFiles, summarise
-from runner.workspace.overlay import Overlay, remove_overlay
 from runner.workspace.protected_paths import PathRules, matching
 from runner.workspace.repository import Head
 from runner.workspace.secret_scan import find_leak_in_files
@@ -45,7 +45,7 @@ class StepWorktree:
     def __init__(
         self,
         worktree: Worktree,
-        author: Author,
+        writer: CommitWriter,
         spec: WorkspaceSpec,
         rules: PathRules,
         options: WorktreeOptions,
@@ -62,7 +62,7 @@ class StepWorktree:
         self.is_clean = False  # the step has ended, and all its changes are committed or saved
         self._worktree = worktree
         self._slot = worktree.slot
-        self._author = author
+        self._writer = writer
         self._spec = spec
         self._rules = rules
         self._options = options
@@ -170,7 +170,7 @@ class StepWorktree:
         """Undo an interrupted command. Its commits are saved under refs/baton/kept/."""
         self._worktree.restore_links()
         for commit in (await self._worktree.side_commits([self._baseline.tip])).values():
-            await self._author.keep(commit, "unreported")
+            await self._writer.keep(commit, "unreported")
         await self._worktree.check_out(self._start)
         await self._baseline.move_branch(self._start)
         self.is_clean = True
@@ -184,7 +184,7 @@ class StepWorktree:
         missing = set(await commits((work["commit"] for work in self._spec["merge"]), [tip]))
         pending = [work for work in self._spec["merge"] if work["commit"] in missing]
         for index, work in enumerate(pending):
-            if files := await self._author.merge(work, permanent=bool(self._branch)):
+            if files := await self._writer.merge(work, permanent=bool(self._branch)):
                 later = [each["commit"] for each in pending[index + 1 :]]
                 if later and not await commits([work["commit"]], later):
                     # Later work contains this commit, and may already resolve the conflict.
@@ -215,7 +215,7 @@ class StepWorktree:
         conflicted = {path: fingerprint(self.path / path) for path in files}
         commits = (self._base, self._start, tip)
         self._baseline = WorktreeBaseline(
-            worktree, self._author, overlay, *commits, self._branch, conflicted, unmerged
+            worktree, self._writer, overlay, *commits, self._branch, conflicted, unmerged
         )
         if self._options.prompt and not self.setup_due:
             await self._remember_ignored()

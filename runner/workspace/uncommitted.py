@@ -8,12 +8,12 @@ import re
 
 from runner.engine.messages import Uncommitted, WorkspaceSpec
 from runner.errors import BatonError, Code
-from runner.workspace.author import Author
+from runner.workspace.commit_writer import CommitWriter
 from runner.workspace.kept_refs import KEPT
-from runner.workspace.pool import WorktreePool
 from runner.workspace.repository import Repository
 from runner.workspace.unnormalised import unstaged_changes
 from runner.workspace.worktree import Worktree
+from runner.workspace.worktree_pool import WorktreePool
 
 
 def _ref_for(attempt: str) -> str:
@@ -27,7 +27,7 @@ class CommitError(BatonError):
         self.saved = saved
 
 
-async def save_uncommitted(worktree: Worktree, author: Author) -> None:
+async def save_uncommitted(worktree: Worktree, writer: CommitWriter) -> None:
     """Save the uncommitted work that the slot's record mentions, if any."""
     if not (pending := worktree.slot.record.get("uncommitted")):
         return
@@ -38,8 +38,8 @@ async def save_uncommitted(worktree: Worktree, author: Author) -> None:
     changed = await unstaged_changes(worktree, now, excluded)
     changed += [e for e in now.entries if e.unmerged and e.path in excluded]
     parents = [*filter(None, [now.commit]), *worktree.merge_heads()]
-    commit = await author.commit_unsigned(await author.stage(changed), parents)
-    WorktreePool(worktree.repository.home).record_ref(author.attempt.run, _ref_for(attempt))
+    commit = await writer.commit_unsigned(await writer.stage(changed), parents)
+    WorktreePool(worktree.repository.home).record_ref(writer.attempt.run, _ref_for(attempt))
     await worktree.repository.git.run("update-ref", _ref_for(attempt), commit)
     worktree.slot.remove("uncommitted")
 

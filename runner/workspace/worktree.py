@@ -19,9 +19,9 @@ from runner.git.objects import GITLINK
 from runner.git.status import StatusEntry, WorkingTreeStatus, status
 from runner.workspace.git_dir import GitDir, init_reftable
 from runner.workspace.lfs import link_local_origin
-from runner.workspace.pool import Slot
 from runner.workspace.repository import Head, Repository
 from runner.workspace.submodules import populate_submodules
+from runner.workspace.worktree_pool import Slot
 
 _MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.ci import shard_watch
+from runner.ci import shard_job
 
 FLOW = """
 inputs: {names: [string]}
@@ -38,7 +38,7 @@ def test_queued_shard_starts_nothing_after_a_cancel(scattered, is_cleaned):
 
 @pytest.mark.parametrize("step", [(), ("each",)])
 def test_running_shard_polls_before_each_step_push_and_delivery(scattered, monkeypatch, step):
-    monkeypatch.setattr(shard_watch, "_POLL_SECONDS", 3600)
+    monkeypatch.setattr(shard_job, "_POLL_SECONDS", 3600)
     ci, scatter, run = scattered
     shard = ci.job("shard", given=[scatter])
     process = shard.start(*SHARD, until="a")
@@ -51,7 +51,7 @@ def test_running_shard_polls_before_each_step_push_and_delivery(scattered, monke
 
 
 def test_shard_stops_a_cancelled_item_and_runs_the_rest(scattered, monkeypatch):
-    monkeypatch.setattr(shard_watch, "_POLL_SECONDS", 0.2)
+    monkeypatch.setattr(shard_job, "_POLL_SECONDS", 0.2)
     ci, scatter, run = scattered
     ci.release("b")
     shard = ci.job("shard", given=[scatter])

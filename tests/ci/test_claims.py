@@ -104,10 +104,10 @@ def test_live_claim_blocks_a_job_and_takeover_stops_the_holders_pushes(pipeline)
     # A write that was still to come would tell it of the takeover before its step is done.
     log = ("log", "--patch", "--glob=refs/baton/runs/*")
     wait_until(lambda: all(each in git(ci.origin, *log) for each in ('"pushed"', '["c",1],null')))
-    ci.periods = {"give_up": 0}
+    ci.timings = {"give_up": 0}
     error = ci.job("patient").run().error
     assert (error["code"], holder(ci)) == ("run_claimed", "work")
-    ci.periods = {}
+    ci.timings = {}
 
     taking = ci.job("second", JOB="second").start("--takeover", until="second")
     ci.release("second")

@@ -15,7 +15,7 @@ FLOW = "steps: [{id: a, workspace: new, command: 'mark a; hold a; echo a > a', d
 @pytest.mark.parametrize(("options", "status"), [(["--handoff"], 0), (["--no-checkpoint"], 3)])
 def test_job_hands_off_the_delivery_when_its_git_token_expires(pipeline, options, status):
     ci = pipeline(FLOW % "push")
-    ci.periods = {"poll": 0.2}
+    ci.timings = {"poll": 0.2}
     with GitServer(ci.origin) as server:
         first = ci.job(origin=server.remote)
         process = first.start("flow", *options, until="a")

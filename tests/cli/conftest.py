@@ -6,7 +6,8 @@ from tests.driver.conftest import project  # noqa: F401
 from tests.rigs.forked import Forked
 
 LAZY_MODULES = """
-    cli.commands.plans cli.commands.init cli.commands.doctor cli.commands.dry_run cli.job_inputs
+    cli.commands.plans cli.commands.init cli.commands.doctor cli.commands.dry_run
+    cli.pipeline_inputs
     cli.commands.check cli.commands.clean cli.commands.diff cli.commands.runs cli.dispatch
     project.remote.open views.pipeline_jobs
 """

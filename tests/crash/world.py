@@ -58,7 +58,7 @@ class World:
         self.requests: list[Request] = ci.forge.requests if ci.forge else []
         self.uploaded: list[Path] = []
         self.checkouts: dict[Clone, dict] = {}  # snapshots from before any driver ran
-        ci.periods = {"stale": 0.2, "poll": 0.1}
+        ci.timings = {"stale": 0.2, "poll": 0.1}
         write(self.stage, {"library": LIBRARY})
         if ci.forge:
             ci.forge.has_branch = lambda name: (self.origin / "refs/heads" / name).exists()

@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 from runner.driver import lease_loop
-from runner.driver.steps import step_context
+from runner.driver.steps import environment
 from runner.process import spawn
 from tests.rigs.baton import wait_until, workflow
 from tests.rigs.repos import bare_origin, git, write
@@ -257,7 +257,7 @@ def test_a_step_that_finished_before_a_signal_keeps_its_result(project):
 
 
 def test_step_signalled_just_before_baton_stays_pending(project, monkeypatch):
-    monkeypatch.setattr(step_context, "_OWN_SIGNAL_GRACE", 600)
+    monkeypatch.setattr(environment, "_OWN_SIGNAL_GRACE", 600)
     baton = project("steps: [{id: a, command: exec hold a}]")
     driver = baton.begin(until="a")
     for step in baton.survivors():

@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 import yaml
 
-from runner.cli.job_inputs import declare
+from runner.cli.pipeline_inputs import declare
 from runner.dryrun.pipeline import github as on_github
 from runner.dryrun.pipeline import gitlab as on_gitlab
 from runner.dryrun.pipeline.rounds import check_run_lookup, first_round

@@ -9,8 +9,8 @@ from generate import FILES, ROOT, stale_files, write_files
 from runner.ci.config import JobConfig
 from runner.ci.input_types import JobInput, positive
 from runner.ci.inputs import JobInputs
-from runner.cli.job_inputs import declare
 from runner.cli.parser import parse
+from runner.cli.pipeline_inputs import declare
 from runner.dryrun.pipeline import github, gitlab
 from runner.dryrun.pipeline.yaml_file import read_documents
 

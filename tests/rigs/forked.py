@@ -27,7 +27,12 @@ from tests.rigs.repos import write
 
 COMMANDS = ("run", "resume", "retry", "cancel", "status", "logs", "next", "report", "respond")
 # Modules of `runner` that Baton imports lazily. Importing them here saves each fork the time.
-ON_FIRST_USE = ("driver.steps.prompt", "workspace.manager", "workspace.publish", "secrets.search")
+ON_FIRST_USE = (
+    "driver.steps.prompt",
+    "workspace.worktree_manager",
+    "workspace.publish",
+    "secrets.search",
+)
 
 
 @cache

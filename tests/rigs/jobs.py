@@ -63,12 +63,12 @@ def _compiled_templates() -> TemporaryDirectory:
 class Ci(Forked):
     """A project with an origin and a fake forge, which creates jobs and clones.
 
-    `origin` is a URL or a bare repository to use instead of a new one. `periods` overrides the
+    `origin` is a URL or a bare repository to use instead of a new one. `timings` overrides the
     claim's timings, in seconds, for jobs started later. `skip_minutes` advances claims' clocks too.
     """
 
     def __init__(self, folder, body, files=None, *, platform="github", origin=None, forge=None):
-        self.folder, self.platform, self.periods = folder, platform, {}
+        self.folder, self.platform, self.timings = folder, platform, {}
         self.origin = origin or bare_origin(folder / "origin.git")
         files = (workflow(body) if body else {}) | (files or {})
         super().__init__(seeded_repo(folder / "author/repo", files, self.origin))
@@ -170,9 +170,9 @@ class Clone:
         return self.fork(*arguments, stdin=stdin, **env).finish()
 
     def fork(self, *arguments, stdin="", **env) -> Process:
-        ci, periods = self.ci, claim.ClaimTimings()._replace(**self.ci.periods)
+        ci, timings = self.ci, claim.ClaimTimings()._replace(**self.ci.timings)
         clock = claim.Clock(lambda: time.time(), lambda seconds: asyncio.sleep(min(seconds, 0.5)))
-        claims = patch.multiple(claim, ClaimTimings=lambda: periods, Clock=lambda: clock)
+        claims = patch.multiple(claim, ClaimTimings=lambda: timings, Clock=lambda: clock)
         compiled = jinja2.FileSystemBytecodeCache(_compiled_templates().name)
         pages = patch("jinja2.Environment", partial(jinja2.Environment, bytecode_cache=compiled))
         with patch.object(ci, "repo", self.repo), claims, pages:

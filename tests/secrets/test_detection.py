@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from runner.secrets.environment import proxy_variables, step_environment
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
+from runner.secrets.withholding import proxy_variables, step_environment
 from tests.secrets.variables import CREDENTIALS, HARMLESS, encoded, noise, private_key
 
 SECRET, IN_LOGS, WITHHELD, UNPROTECTED = "secret", "masked in logs", "withheld", "harmless"

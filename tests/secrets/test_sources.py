@@ -1,7 +1,7 @@
 """Where secrets come from, and which variables a step gets."""
 
-from runner.secrets.environment import step_environment, withheld_named_in
 from runner.secrets.sources import SecretSources
+from runner.secrets.withholding import step_environment, withheld_named_in
 
 
 def test_secrets_are_declared_values_and_long_values_with_credential_names():

@@ -46,12 +46,12 @@ class RunRefRig:
         clone = clone or shallow_clone(self.bare, self.folder / f"job-{next(self._numbers)}")
         return RunRef(await origin_of(clone), run, self.folder / "scratch", key)
 
-    async def claim(self, name, clone=None, key=None, periods=None):
-        return Claim(await self.ref(clone, key), job(name), self.time.clock(), periods)
+    async def claim(self, name, clone=None, key=None, timings=None):
+        return Claim(await self.ref(clone, key), job(name), self.time.clock(), timings)
 
-    async def holder(self, lines=("0",), key=None, periods=None):
+    async def holder(self, lines=("0",), key=None, timings=None):
         """Return the claim of a job named "first", which has already written `lines`."""
-        claim = await self.claim("first", self.clone, key, periods)
+        claim = await self.claim("first", self.clone, key, timings)
         await claim.acquire()
         await claim.write(lines, bundle=None)
         return claim

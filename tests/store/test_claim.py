@@ -36,7 +36,7 @@ def rig(tmp_path):
 async def test_previous_holder_cannot_push_after_another_job_takes_the_claim(
     rig, logged, options, waited
 ):
-    first, second = await rig.holder(), await rig.claim("second", periods=SLOW_POLL)
+    first, second = await rig.holder(), await rig.claim("second", timings=SLOW_POLL)
     state = await second.acquire(**options)
     assert (state.lines(), rig.time.seconds) == (["0"], waited)
     waiting = f"Waiting for {describe_writer(job('first'))}, which has the run."
@@ -68,7 +68,7 @@ async def test_acquire_gives_up_on_a_live_holder_after_ten_minutes(rig):
     first = await rig.holder()
     rig.time.on_sleep = lambda: first.write([], bundle=None)
     with refused("run_claimed", "'first'.*--takeover"):
-        await (await rig.claim("second", periods=ClaimTimings(poll=75))).acquire()
+        await (await rig.claim("second", timings=ClaimTimings(poll=75))).acquire()
     assert rig.time.seconds == 600
 
 
@@ -88,7 +88,7 @@ async def test_a_claim_is_renewed_every_30_seconds_until_it_is_released(rig):
 
 @in_loop
 async def test_claim_is_lost_permanently_after_90_seconds_without_renewal(rig):
-    first = await rig.holder(periods=ClaimTimings(poll=25))
+    first = await rig.holder(timings=ClaimTimings(poll=25))
     before = rig.refs()
     rig.start_outage()
     with refused("claim_lost", "90 seconds"):
@@ -111,7 +111,7 @@ async def test_hanging_push_is_abandoned_when_the_claim_expires(rig):
 
 async def slow_write(rig, **options):
     """Start a write that origin blocks until the file `go` exists. Return the claim and task."""
-    first = await rig.holder(periods=ClaimTimings(poll=0.05))
+    first = await rig.holder(timings=ClaimTimings(poll=0.05))
     wait = "touch began; until [ -e go ]; do sleep 0.05; done"
     rig.hook("pre-receive", f"if grep -q refs/heads/; then {wait}; fi")
     branches = {"refs/heads/b": rig.new_commit()}
@@ -134,7 +134,7 @@ async def test_heartbeats_keep_the_claim_during_a_long_push(rig, release):
 
     await wait_for_heartbeat()
     rig.time.on_sleep = wait_for_heartbeat
-    second = await rig.claim("second", periods=ClaimTimings(poll=60, give_up=240))
+    second = await rig.claim("second", timings=ClaimTimings(poll=60, give_up=240))
     with refused("run_claimed"):
         await second.acquire()
     (rig.bare / "go").touch()
@@ -175,7 +175,7 @@ async def test_history_lines_survive_a_transient_error_and_cancelled_writes(rig)
     with pytest.raises(RefUnavailable):
         await first.write(["1"], bundle=None)
     with pytest.raises(RefUnavailable):
-        await (await rig.claim("second", periods=SLOW_POLL)).acquire(takeover=True)
+        await (await rig.claim("second", timings=SLOW_POLL)).acquire(takeover=True)
     rig.time.seconds = 0
     rig.end_outage()
     writes = [asyncio.create_task(first.write([line], bundle=None)) for line in "234"]
@@ -240,7 +240,7 @@ async def main(clone):
     origin = Origin(await pin(clone, os.environ, clone / "pin"), pauses=())
     who = dict(key="", pipeline="", job=clone.name, attempt=1, nonce=clone.name, artifact="")
     ref = RunRef(origin, "run-1", clone / "scratch", None)
-    claim = Claim(ref, who, periods=ClaimTimings(poll=0.1))
+    claim = Claim(ref, who, timings=ClaimTimings(poll=0.1))
     print(flush=True)
     sys.stdin.read()
     state = await claim.acquire()
@@ -286,7 +286,7 @@ def logged(caplog, monkeypatch):
 
 @in_loop
 async def test_claim_traces_waiting_taking_renewing_losing_and_releasing(rig, logged):
-    first, second = await rig.holder(), await rig.claim("second", periods=SLOW_POLL)
+    first, second = await rig.holder(), await rig.claim("second", timings=SLOW_POLL)
     logged.clear()
     await second.acquire()
     await second.write(["0", "1"], bundle=None)

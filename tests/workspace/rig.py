@@ -8,12 +8,12 @@ from pathlib import Path
 
 from runner.process.spawn import Command, capture
 from runner.secrets.masker import Masker
-from runner.workspace.author import AttemptInfo
 from runner.workspace.bundler import Bundler
-from runner.workspace.manager import WorktreeManager
+from runner.workspace.commit_writer import AttemptInfo
 from runner.workspace.protected_paths import PathRules
 from runner.workspace.publish import Publisher
 from runner.workspace.repository import Repository
+from runner.workspace.worktree_manager import WorktreeManager
 from tests.rigs.repos import bare_origin, git, seeded_repo
 from tests.rigs.tools import need
 

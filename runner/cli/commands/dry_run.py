@@ -36,7 +36,7 @@ async def dry_run(project: Project, options: Namespace, console: Console) -> int
 
 
 async def _play_jobs(project: Project, draft: NewRun, options: Namespace, console: Console) -> int:
-    from runner.cli.job_inputs import declare
+    from runner.cli.pipeline_inputs import declare
     from runner.dryrun.pipeline import simulate_pipeline
     from runner.views.pipeline_jobs import jobs_text
 

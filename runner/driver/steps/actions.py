@@ -12,7 +12,7 @@ from runner.language.definition import CommandAction, PromptAction
 
 if TYPE_CHECKING:
     from runner.driver.capabilities import DriverSettings
-    from runner.driver.steps.step_context import StepContext
+    from runner.driver.steps.environment import StepContext
     from runner.engine.messages import StepResult
     from runner.workspace.step_worktree import StepWorktree
 

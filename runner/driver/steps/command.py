@@ -4,8 +4,8 @@ import re
 
 from providers.registry import PROVIDERS
 from runner.driver.steps.command_outputs import OutputsTooLargeError, check_fields, read_outputs
-from runner.driver.steps.commit import failed
-from runner.driver.steps.step_context import SandboxAccess, StepContext
+from runner.driver.steps.commit_retry import failed
+from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.engine.messages import Confinement, EnvScope, Failure, SetupSpec, StepResult
 from runner.engine.reports import MAX_OUTPUT_BYTES
 from runner.engine.run import Run
@@ -15,7 +15,7 @@ from runner.language.types import parse_type
 from runner.process.shell import describe_exit, shell
 from runner.process.shell_syntax import scan_script
 from runner.process.spawn import Command, Sink
-from runner.secrets.environment import (
+from runner.secrets.withholding import (
     StepEnvironment,
     private_variables,
     proxy_variables,

@@ -17,11 +17,11 @@ from runner.driver.shutdown import Shutdown
 from runner.driver.steps.actions import EXECUTORS
 from runner.driver.steps.checkouts import Checkouts
 from runner.driver.steps.command import is_format_1, run_setup
-from runner.driver.steps.commit import commit_only, commit_step, failed, with_retry_hint
+from runner.driver.steps.commit_retry import commit_only, commit_step, failed, with_retry_hint
 from runner.driver.steps.delivery import Deliverer
+from runner.driver.steps.environment import ScratchFolders, StepContext, StepHost
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.steps.outage import raise_if_outage
-from runner.driver.steps.step_context import ScratchFolders, StepContext, StepHost
 from runner.driver.task import StoppedError, Task
 from runner.engine.lineage import needs_clean_base
 from runner.engine.messages import Failure, Lease, StepResult
@@ -192,7 +192,7 @@ class StepExecutor:
         return await self._with_artifacts(context, _with_error(dirty, result))
 
     async def _in_worktree(self, context: StepContext) -> StepResult:
-        from runner.workspace.author import AttemptInfo
+        from runner.workspace.commit_writer import AttemptInfo
 
         task, lease = context.task, context.task.lease
         attempt = AttemptInfo(lease["run"], lease["step"], lease["pass"], lease["attempt"])

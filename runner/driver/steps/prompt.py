@@ -10,12 +10,12 @@ from runner.agents import registry
 from runner.agents.prompt import run_prompt
 from runner.agents.tool import PromptJob, PromptUsage
 from runner.driver.steps.command import check_withheld
-from runner.driver.steps.commit import failed
+from runner.driver.steps.commit_retry import failed
+from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.driver.steps.log_output import masking
-from runner.driver.steps.step_context import SandboxAccess, StepContext
 from runner.engine.messages import Confinement, StepResult
 from runner.process.spawn import Command, Runner, Sink
-from runner.secrets.environment import proxy_variables
+from runner.secrets.withholding import proxy_variables
 
 if TYPE_CHECKING:
     from runner.workspace.commit import Conflict

@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.05
 
 
 class SlotRecord(TypedDict, total=False):
-    """The contents of slot.json. Times are `file_clock` values."""
+    """The contents of slot.json. Times are `file_system_time` values."""
 
     format: int
     branch: str  # absent if the slot is idle or temporary

@@ -1,4 +1,4 @@
-"""Builds a step's environment: Baton's own, without the secrets that the step does not require."""
+"""Withholds from a step's environment the secrets that it does not require."""
 
 import os
 import re

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from runner.driver.steps.step_context import StepContext
+from runner.driver.steps.environment import StepContext
 from runner.engine.messages import Failure, StepResult
 from runner.engine.transitions import failure
 from runner.errors import Code

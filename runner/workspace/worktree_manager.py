@@ -19,8 +19,7 @@ from pathlib import Path
 from runner.engine.messages import SetupSpec, Uncommitted, Work, WorkspaceSpec
 from runner.errors import BatonError, Code
 from runner.git.status import status
-from runner.workspace.author import AttemptInfo, Author
-from runner.workspace.pool import Slot, WorktreePool
+from runner.workspace.commit_writer import AttemptInfo, CommitWriter
 from runner.workspace.protected_paths import PathRules
 from runner.workspace.readonly_check import CheckoutWatcher
 from runner.workspace.repository import Head, Repository, is_run_branch
@@ -33,6 +32,7 @@ from runner.workspace.step_worktree import (
 from runner.workspace.uncommitted import find_saved, save_uncommitted, spec_for_retry
 from runner.workspace.unnormalised import really_changed
 from runner.workspace.worktree import Worktree
+from runner.workspace.worktree_pool import Slot, WorktreePool
 
 
 class WorktreeManager:
@@ -87,9 +87,9 @@ class WorktreeManager:
             if not assigned:
                 stack.callback(self._release_slot, slot)
             worktree = Worktree(self._repository, slot)
-            author = Author(worktree, attempt)
+            writer = CommitWriter(worktree, attempt)
             reused = bool(assigned) and worktree.is_intact
-            kept = await self._keep_leftovers(worktree, author, spec, reused=reused)
+            kept = await self._keep_leftovers(worktree, writer, spec, reused=reused)
             if reused:
                 await worktree.check_out(start)
             else:
@@ -107,7 +107,7 @@ class WorktreeManager:
             options = WorktreeOptions(
                 setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets
             )
-            step_worktree = StepWorktree(worktree, author, spec, self._rules, options)
+            step_worktree = StepWorktree(worktree, writer, spec, self._rules, options)
             step_worktree.saved = saved
             step_worktree.notes += [f"Work that no step reported was saved as {r}." for r in kept]
             await step_worktree.prepare(reused=reused)
@@ -148,7 +148,7 @@ class WorktreeManager:
         slot.unlock()
 
     async def _keep_leftovers(
-        self, worktree: Worktree, author: Author, spec: WorkspaceSpec, *, reused: bool
+        self, worktree: Worktree, writer: CommitWriter, spec: WorkspaceSpec, *, reused: bool
     ) -> list[str]:
         """Save what a checkout of `start` would lose: a crashed step's work, or a person's."""
         branch, start = spec["branch"], base_and_start(spec)[1]
@@ -157,12 +157,12 @@ class WorktreeManager:
         kept = []
         if reused and branch not in self._clean_branches:
             await worktree.attach(start)
-            await save_uncommitted(worktree, author)
+            await save_uncommitted(worktree, writer)
             for commit in (await worktree.side_commits([start])).values():
-                kept.append(await author.keep(commit, "unreported"))
+                kept.append(await writer.keep(commit, "unreported"))
             differing = worktree.without_overlay((await status(worktree.git)).entries)
             if changed := await really_changed(worktree, differing):
-                kept.append(await author.keep_files(changed, start, "files"))
+                kept.append(await writer.keep_files(changed, start, "files"))
         self._clean_branches.discard(branch)
         if branch_to_write(spec):
             if git_dir := await self._repository.has_checked_out(branch):
@@ -172,10 +172,10 @@ class WorktreeManager:
                     "Switch to another branch there, and retry.",
                 )
             ref = f"refs/heads/{branch}"
-            self._pool.record_ref(author.attempt.run, ref)
+            self._pool.record_ref(writer.attempt.run, ref)
             options = (f"--no-merged={start}", "--format=%(objectname)", "--count=1")
             if tip := await self._repository.git.text("for-each-ref", *options, ref):
-                kept.append(await author.keep(tip, "unreported"))
+                kept.append(await writer.keep(tip, "unreported"))
         return list(dict.fromkeys(kept))
 
 

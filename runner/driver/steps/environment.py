@@ -1,4 +1,4 @@
-"""The environment, scratch folder and sandbox in which one attempt's processes run."""
+"""Where an attempt's processes run: its BATON_* variables, scratch folder and sandbox."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from runner.engine.run import Run
 from runner.language.config import MachineConfig
 from runner.process.spawn import Command, Runner, Sink, stream
 from runner.project.project import Project
-from runner.secrets.environment import StepEnvironment, step_environment
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
+from runner.secrets.withholding import StepEnvironment, step_environment
 from runner.store.home import RunFolder
 
 if TYPE_CHECKING:

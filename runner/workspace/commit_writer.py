@@ -1,4 +1,4 @@
-"""Makes the commits and merges of one step attempt, and saves unreported work under kept refs."""
+"""Creates a step's commits and merges, with their messages, and the refs for unreported work."""
 
 import os
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class AttemptInfo(NamedTuple):
     pushes: bool = False  # whether any step of the workflow has `deliver: push`
 
 
-class Author:
+class CommitWriter:
     def __init__(self, worktree: Worktree, attempt: AttemptInfo) -> None:
         self._repository = worktree.repository
         self._worktree = worktree
