@@ -77,13 +77,16 @@ async def _traced(args: tuple[str, ...], call: Awaitable[_Result]) -> _Result:
     """Await a git call, and log it. The arguments are not quoted, which could hide a secret."""
     if not logger.isEnabledFor(logging.DEBUG):
         return await call
-    began, outcome = time.monotonic(), "stopped"
+    began, outcome, error = time.monotonic(), "stopped", ""
     try:
         result = await call
         outcome = f"exit {result if isinstance(result, int) else result.returncode}"
+        if not isinstance(result, int) and result.returncode and result.stderr:
+            error = f": {error_output(result)}"
         return result
     finally:
-        logger.debug("git %s: %s in %.3f s", " ".join(args), outcome, time.monotonic() - began)
+        seconds = time.monotonic() - began
+        logger.debug("git %s: %s in %.3f s%s", " ".join(args), outcome, seconds, error)
 
 
 class Git:

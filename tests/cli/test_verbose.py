@@ -30,6 +30,21 @@ def test_verbose_traces_git_calls_and_leaves_json_output_alone(project):
     assert re.search(GIT_TRACE, verbose.err)
 
 
+def test_verbose_names_the_folder_in_which_a_step_runs(project):
+    baton = project(FLOW)
+    assert f"debug: step a: starting in {baton.repo}\n" in baton.run("--verbose").err
+
+
+def test_verbose_shows_why_a_git_call_failed_with_secrets_masked(project, monkeypatch):
+    async def command(options, console):
+        await Git(Path.cwd(), console.env).attempt("cat-file", "-t", SECRET)
+        await open_project(options, console)
+
+    monkeypatch.setattr(status, "main", command)
+    done = project(FLOW, DECLARED)("status", "last", "--verbose", PHRASE=SECRET)
+    assert " s: fatal: Not a valid object name <REDACTED:PHRASE>\n" in done.err
+
+
 @pytest.mark.parametrize(
     ("env", "is_traced"),
     [

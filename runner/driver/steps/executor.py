@@ -287,6 +287,7 @@ class StepExecutor:
             await self._before_side_effect(lease)
         await self._check_lease(context.task)
         context.task.result["began"] = True
+        logger.debug("step %s: starting in %s", lease["step"], context.path)
         return await EXECUTORS[self._node_of(lease).step.action.kind].run(context, worktree)
 
     def _node_of(self, lease: Lease) -> Node:
