@@ -166,7 +166,7 @@ Code:
     fix: Raise `max_turns`, or narrow the prompt.
   tool_failed:
     meaning: The agent reported an error, crashed or gave no answer. The message includes what it said.
-    fix: Check the agent's API key or login with `baton doctor`.
+    fix: Check the agent's API key or login with `baton doctor`. A custom tool must write `$BATON_RESULT`.
   env_conflict:
     meaning: The step's `env` sets a variable that the driver provides as a secret.
     fix: Rename the variable, and list the secret in `requires.env`.
