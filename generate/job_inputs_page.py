@@ -5,7 +5,7 @@ from typing import Any
 
 from generate.text import listed, page, table
 from generate.wrappers import OUTPUTS, as_text, default, description
-from providers.outputs import dotenv_name
+from providers.output_files import dotenv_name
 from runner.ci.input_types import JobInput
 from runner.ci.inputs import all_inputs, inputs_of
 from runner.cli.ci_options import flag

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from generate.text import listed, replace_region
-from providers.outputs import dotenv_name
+from providers.output_files import dotenv_name
 from runner.ci.input_types import JobInput
 from runner.ci.inputs import expandable_inputs, inputs_of
 

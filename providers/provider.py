@@ -121,7 +121,7 @@ class Provider:
 
     def output_entry(self, name: str, value: str) -> str:
         """Format one output for `Job.outputs_file`."""
-        from providers.outputs import dotenv_entry
+        from providers.output_files import dotenv_entry
 
         return dotenv_entry(name, value)
 

@@ -23,7 +23,7 @@ from runner.agents.tool import (
     wait_uninterrupted,
 )
 from runner.errors import BatonError, Code
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 
 POLL_SECONDS = 0.1
 ARGUMENT_LIMIT = 30_000  # In characters. Linux allows 128 KiB per argument.

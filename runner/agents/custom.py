@@ -13,7 +13,7 @@ from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, Tool,
 from runner.errors import BatonError, Code
 from runner.language.values import parse_json
 from runner.process.shell import describe_exit, shell
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 
 UNNAMED = "unnamed"  # The session id of a tool that only uses its session folder.
 RESULT_LIMIT = 17 * 2**20  # 16 MiB of outputs, plus room for the other fields.

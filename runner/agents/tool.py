@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from runner.agents.sessions import SavedSession, SessionStore
     from runner.engine.messages import Failure, Lease, Session, Usage
     from runner.language.definition import CustomTool
-    from runner.process.spawn import Runner
+    from runner.process.supervise import Runner
     from runner.secrets.masker import Masker
 
 Json = dict[str, Any]

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import suppress
 
-from providers.outputs import DOTENV_NAME
+from providers.output_files import DOTENV_NAME
 from runner.ci.inputs import JobInputs, all_inputs
 from runner.errors import BatonError, Code
 from runner.fs.files import remove

@@ -10,7 +10,7 @@ from runner.agents.registry import TOOLS
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder, clear_abandoned
 from runner.process.shell import shell
-from runner.process.spawn import Command, capture
+from runner.process.supervise import Command, capture
 from runner.secrets.sources import SecretSources
 from runner.secrets.withholding import proxy_variables, step_environment
 

@@ -10,12 +10,9 @@ from providers.comment_command import refuse_edited
 from providers.errors import ProviderError
 from providers.job import Job
 from providers.markdown import inline
-from providers.outputs import DOTENV_NAME, write_outputs, write_summary
+from providers.output_files import DOTENV_NAME, write_outputs, write_summary
 from runner.ci.config import JobConfig
-from runner.engine.history import encode
-from runner.engine.lineage import reported_branches
-from runner.engine.refusals import refused_gates
-from runner.engine.summary import latest_nodes, run_status
+from runner.ci.outputs import WITHOUT_RUN, outputs_of
 from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
 from runner.project.forge_client import ForgeClient, thread_of
@@ -62,7 +59,13 @@ class Reporter:
             limit = job.provider.summary_bytes - len(banner.encode())
             return banner + summary_markdown(self._store.run, self._masker, job, limit=limit)
 
-        _write(job, self._config, self._outputs(), summary, scratch)
+        _write(
+            job,
+            self._config,
+            outputs_of(self._store.run, self._masker, self._config.shards),
+            summary,
+            scratch,
+        )
 
     async def write_page(self, project: Project, folder: RunFolder) -> None:
         if self._config.shard or not (public := self._config.public_folder):
@@ -74,23 +77,6 @@ class Reporter:
             (public / "page.html").write_text(page, "utf-8", "replace")
         except (BatonError, OSError) as error:
             logger.warning(f"the run's page could not be written. {error}")
-
-    def _outputs(self) -> dict[str, str]:
-        run, masker = self._store.run, self._masker
-        urls = dict.fromkeys(node.pr_url for node in latest_nodes(run) if node.pr_url)
-        count = min(self._config.shards, len(run.root.scattered or ()))
-        branches = sorted(reported_branches(run), key=lambda branch: run.branch_nodes[branch].order)
-        return {
-            "run": run.id,
-            "status": run_status(run, driver_at_work=False),
-            "end": run.root.end or "",
-            "refused": encode(bool(refused_gates(run))),
-            "outputs": encode(masker.json(run.root.outputs or {})),
-            "branches": encode(branches),
-            "pr-urls": encode(masker.json(list(urls))),
-            "tokens": str(run.root.spent),
-            "shards": encode([f"{index}/{count}" for index in range(1, count + 1)]),
-        }
 
 
 async def reply(job: Job, forge: ForgeClient, masker: Masker, author: str, reason: str) -> None:
@@ -109,10 +95,8 @@ async def reply(job: Job, forge: ForgeClient, masker: Masker, author: str, reaso
 
 
 def report_no_run(job: Job, config: JobConfig, reason: str) -> None:
-    outputs = {"status": "skipped", "run": "", "end": "", "refused": "false", "outputs": "{}"}
-    outputs |= {"tokens": "0", "branches": "[]", "pr-urls": "[]", "shards": "[]"}
     with TemporaryFolder() as scratch:
-        _write(job, config, outputs, lambda: f"⏭️ {inline(reason)}\n", scratch)
+        _write(job, config, WITHOUT_RUN, lambda: f"⏭️ {inline(reason)}\n", scratch)
 
 
 def _write(

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from runner.conformance.check import Verdict, check_scenario
 from runner.conformance.sample_repository import create_sample
 from runner.conformance.scenarios import Scenario
-from runner.process.spawn import Command, stream
+from runner.process.supervise import Command, stream
 
 TIME_LIMIT = 180  # seconds
 _TAIL_BYTES = 2000

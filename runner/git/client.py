@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from runner.git.crash_cleanup import registry_for_call
 from runner.git.errors import GitError
-from runner.process.spawn import Command, Completed, Sink, capture, find, stream
+from runner.process.supervise import Command, Completed, Sink, capture, find, stream
 
 logger = logging.getLogger(__name__)
 

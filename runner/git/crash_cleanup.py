@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from runner.process.spawn import STOP_GRACE
+from runner.process.supervise import STOP_GRACE
 from runner.process.tree import ProcessTree
 
 _REF_LOCKS = ("refs/baton/**/*.lock", "refs/heads/baton/**/*.lock", "reftable/tables.list.lock")

@@ -19,7 +19,7 @@ from runner.git.errors import (
     origin_error,
     with_hint,
 )
-from runner.process.spawn import Completed
+from runner.process.supervise import Completed
 
 # Progress output of git and git-lfs. It only resets the timeout, and is removed from messages.
 _PROGRESS = (

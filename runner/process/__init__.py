@@ -1,1 +1,1 @@
-"""Starts, watches and stops process trees. Start reading at spawn.py."""
+"""Starts, watches and stops process trees. Start reading at supervise.py."""

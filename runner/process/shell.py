@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 
 from runner.process.shell_syntax import scan_script
-from runner.process.spawn import find
+from runner.process.supervise import find
 
 # Prepended without a newline, so that the shell's error messages keep their line numbers.
 _SH_PIPEFAIL = (

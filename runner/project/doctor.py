@@ -17,7 +17,7 @@ from runner.errors import BatonError
 from runner.git.client import error_output
 from runner.git.config import without_credentials
 from runner.git.remote import Origin
-from runner.process.spawn import Command, capture
+from runner.process.supervise import Command, capture
 from runner.project.preflight import problems_here, problems_on_origin
 from runner.project.project import Project
 from runner.sandbox.backends import probe

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 from runner.sandbox import bubblewrap
 from runner.sandbox.policy import Policy, SandboxSupport, Wrap, try_command
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 from runner.sandbox.policy import (
     ROOT_CAPABILITIES,
     UNSANDBOXED_CAPABILITIES,

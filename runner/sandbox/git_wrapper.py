@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runner.fs.files import write_atomic
 from runner.git.config import config_text
-from runner.process.spawn import find
+from runner.process.supervise import find
 from runner.sandbox.policy import Policy
 from runner.sandbox.repository import GitFolder
 from runner.sandbox.visible_paths import FileView

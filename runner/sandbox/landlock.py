@@ -14,7 +14,7 @@ import seccompy
 
 from runner.agents.registry import TOOLS
 from runner.fs.temporary import TemporaryFolder
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 from runner.sandbox import launcher, network, syscalls, visible_paths
 from runner.sandbox.git_wrapper import redirect_git
 from runner.sandbox.launcher import LaunchPlan

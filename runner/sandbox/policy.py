@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from runner.engine.messages import Confinement
 from runner.errors import BatonError
-from runner.process.spawn import Command, capture
+from runner.process.supervise import Command, capture
 
 Wrap = Callable[[Command], Command]
 

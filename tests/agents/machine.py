@@ -11,7 +11,7 @@ import pytest
 from runner.agents.prompt import run_prompt
 from runner.agents.sessions import SessionStore
 from runner.agents.tool import PromptJob, PromptUsage
-from runner.process.spawn import stream
+from runner.process.supervise import stream
 from runner.secrets.masker import Masker
 from tests.rigs.model_server import KEY
 from tests.rigs.tools import need

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from runner.process.spawn import stream
+from runner.process.supervise import stream
 from tests.agents.machine import only_claude, quick_tools, write_files
 from tests.rigs.model_script import Call, Say, Shell
 from tests.rigs.tools import need

@@ -1,7 +1,7 @@
 """A sandbox needs only an agent's ToolInfo to run it."""
 
 from runner.agents.registry import tool_info
-from runner.process.spawn import stream
+from runner.process.supervise import stream
 from runner.sandbox.backends import confined
 from runner.sandbox.policy import Policy
 from tests.agents.machine import MODELS

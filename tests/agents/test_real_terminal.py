@@ -9,7 +9,7 @@ import subprocess
 import termios
 from functools import partial
 
-from runner.process.spawn import stream
+from runner.process.supervise import stream
 from tests.agents.machine import write_files
 from tests.rigs.model_script import Read, Say
 from tests.rigs.model_server import KEY

@@ -91,7 +91,7 @@ def test_step_that_is_signalled_before_baton_is_requeued(pipeline, monkeypatch, 
 
 def test_state_is_saved_even_if_the_runner_never_signals_baton(pipeline, monkeypatch):
     """Each of these processes would take the runner 6 of its 10 seconds."""
-    monkeypatch.setattr("runner.process.spawn.STOP_GRACE", 0.2)
+    monkeypatch.setattr("runner.process.supervise.STOP_GRACE", 0.2)
     deaf = "(trap '' TERM; exec sleep 600) & " * 2
     ci = pipeline(f'steps:\n  - {{id: a, command: "{deaf} hold a"}}{HANDLERS}', platform="gitlab")
     process = (job := ci.job()).start("flow", until="a")

@@ -9,7 +9,7 @@ import pytest
 
 from runner.driver import lease_loop
 from runner.driver.steps import environment
-from runner.process import spawn
+from runner.process import supervise
 from tests.rigs.baton import wait_until, workflow
 from tests.rigs.repos import bare_origin, git, write
 
@@ -222,7 +222,7 @@ def test_cancelling_one_step_leaves_the_others_and_keeps_its_work(project):
 def test_a_step_that_ignores_sigterm_is_killed_after_its_grace_or_a_second_signal(
     project, monkeypatch, second_signal
 ):
-    monkeypatch.setattr(spawn, "STOP_GRACE", 600 if second_signal else 0.2)
+    monkeypatch.setattr(supervise, "STOP_GRACE", 600 if second_signal else 0.2)
     monkeypatch.setattr(lease_loop, "DRAIN_SECONDS", 600)
     baton = project("""steps: [{id: a, command: "trap '' TERM; hold a"}]""")
     driver = baton.begin(until="a")

@@ -16,7 +16,7 @@ import pytest
 from runner.process import scan, tree
 from runner.process.tree import ProcessTree
 from tests.process.process_table import Table
-from tests.process.test_spawn import LONG, alive, cancelled, platform, script, started  # noqa: F401
+from tests.process.test_supervise import LONG, alive, cancelled, platform, script, started  # noqa: F401
 from tests.rigs.docker_stop import in_container
 from tests.rigs.tools import ROOT
 
@@ -177,14 +177,14 @@ def test_stop_signals_only_the_steps_processes_among_real_ones(
 
 REUSE_PID_SCRIPT = """
 import asyncio, os, pathlib, subprocess
-from runner.process import spawn
+from runner.process import supervise
 
 async def main():
-    spawn.FLUSH_GRACE = 600
+    supervise.FLUSH_GRACE = 600
     output = bytearray()
     text = "sleep 600 & echo $$ $!"
-    command = spawn.Command(["sh", "-c", f"setsid {text}"], pathlib.Path(), os.environ)
-    step = asyncio.create_task(spawn.stream(command, output.extend, print))
+    command = supervise.Command(["sh", "-c", f"setsid {text}"], pathlib.Path(), os.environ)
+    step = asyncio.create_task(supervise.stream(command, output.extend, print))
     while not output:
         await asyncio.sleep(0.01)
     first, daemon = map(int, output.split())

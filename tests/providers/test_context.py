@@ -61,7 +61,7 @@ def pull(source=HOME, **fields):
 
 def test_reading_a_job_imports_no_http_library_and_no_runner_module():
     code = (
-        "import sys, providers.github.context, providers.gitlab.context, providers.outputs,"
+        "import sys, providers.github.context, providers.gitlab.context, providers.output_files,"
         "providers.records; print({'github', 'gitlab', 'requests', 'runner'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from providers.errors import ProviderError
 from providers.github import PROVIDER as GITHUB
 from providers.gitlab import PROVIDER as GITLAB
-from providers.outputs import write_outputs, write_summary
+from providers.output_files import write_outputs, write_summary
 from providers.provider import GENERIC
 from providers.registry import detect
 from providers.sanitize import LogSanitizer, sanitize_text

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from runner.process.shell import shell
-from runner.process.spawn import Command, stream
+from runner.process.supervise import Command, stream
 from runner.sandbox.backends import confined, probe
 from runner.sandbox.policy import Policy
 

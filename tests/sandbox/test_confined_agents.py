@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from runner.agents.registry import tool_info
-from runner.process.spawn import stream
+from runner.process.supervise import stream
 from runner.sandbox.backends import confined
 from runner.sandbox.policy import Policy, SandboxSupport
 from tests.agents.machine import MODELS, AgentMachine

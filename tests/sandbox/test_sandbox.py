@@ -12,7 +12,7 @@ from textwrap import dedent
 import pytest
 
 from runner.errors import BatonError, Code
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 from runner.sandbox.backends import confined, probe
 from runner.sandbox.policy import Policy, SandboxSupport
 from tests.rigs.container import need_back_end

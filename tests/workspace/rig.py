@@ -6,7 +6,7 @@ import itertools
 import os
 from pathlib import Path
 
-from runner.process.spawn import Command, capture
+from runner.process.supervise import Command, capture
 from runner.secrets.masker import Masker
 from runner.workspace.bundler import Bundler
 from runner.workspace.commit_writer import AttemptInfo

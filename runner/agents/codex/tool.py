@@ -13,7 +13,7 @@ from runner.agents.installation import existing, table
 from runner.agents.sessions import SavedSession
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
 from runner.errors import BatonError, Code
-from runner.process.spawn import Command
+from runner.process.supervise import Command
 
 # Codex injects the project's instructions and its environment as user messages that start so.
 INJECTED_PREFIXES = ("# AGENTS.md instructions", "<environment_context>")

@@ -14,7 +14,7 @@ from runner.errors import Code
 from runner.language.types import parse_type
 from runner.process.shell import describe_exit, shell
 from runner.process.shell_syntax import scan_script
-from runner.process.spawn import Command, Sink
+from runner.process.supervise import Command, Sink
 from runner.secrets.withholding import (
     StepEnvironment,
     private_variables,

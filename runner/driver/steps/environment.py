@@ -18,7 +18,7 @@ from runner.driver.task import Task
 from runner.engine.messages import Confinement, EnvScope
 from runner.engine.run import Run
 from runner.language.config import MachineConfig
-from runner.process.spawn import Command, Runner, Sink, stream
+from runner.process.supervise import Command, Runner, Sink, stream
 from runner.project.project import Project
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from runner.engine.messages import Lease
-from runner.process.spawn import Sink
+from runner.process.supervise import Sink
 from runner.secrets.add_mask import LABEL, AddMaskFilter
 from runner.secrets.masker import Masker
 from runner.secrets.streams import Piece

@@ -14,7 +14,7 @@ from runner.driver.steps.commit_retry import failed
 from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.driver.steps.log_output import masking
 from runner.engine.messages import Confinement, StepResult
-from runner.process.spawn import Command, Runner, Sink
+from runner.process.supervise import Command, Runner, Sink
 from runner.secrets.withholding import proxy_variables
 
 if TYPE_CHECKING:

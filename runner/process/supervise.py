@@ -16,7 +16,7 @@ from runner.errors import BatonError, Code
 from runner.process.pipes import Pipes
 from runner.process.tree import ProcessTree
 
-STOP_GRACE = 5.0  # seconds from SIGTERM to SIGKILL
+STOP_GRACE = 5.0  # seconds from SIGTERM to SIGKILL. The limits in driver/shutdown.py allow for it.
 LEFTOVER_GRACE = 0.5  # the same, for processes that a finished step left running
 FLUSH_GRACE = 0.2  # time for a filter such as `> >(tee log)` to write the step's last lines
 

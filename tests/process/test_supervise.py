@@ -17,9 +17,9 @@ import pytest
 
 from runner.errors import BatonError, Code
 from runner.git.crash_cleanup import stop_orphans
-from runner.process import scan, spawn
+from runner.process import scan, supervise
 from runner.process.shell import shell
-from runner.process.spawn import Command, capture, stream
+from runner.process.supervise import Command, capture, stream
 from tests.rigs.tools import ROOT
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -138,7 +138,7 @@ def test_daemon_without_parent_session_or_environment_is_stopped(script, monkeyp
 
 
 def test_cancel_waits_only_until_the_step_has_cleaned_up(platform, script, monkeypatch):
-    monkeypatch.setattr(spawn, "STOP_GRACE", LONG)
+    monkeypatch.setattr(supervise, "STOP_GRACE", LONG)
 
     async def scenario():
         text = f"trap 'sleep 0.1 && echo cleaned; exit' TERM; {sleeper()} & wait"
@@ -177,7 +177,7 @@ def test_parent_is_stopped_before_it_can_react_to_its_childs_death(
 
 @pytest.mark.parametrize("again", [False, True], ids=["after its grace", "on a further cancel"])
 def test_step_that_ignores_sigterm_is_killed(script, monkeypatch, again):
-    monkeypatch.setattr(spawn, "STOP_GRACE", LONG if again else 0.3)
+    monkeypatch.setattr(supervise, "STOP_GRACE", LONG if again else 0.3)
 
     async def scenario():
         task, output = await started(script(f"trap '' TERM; {sleeper()} & echo $$; wait"), 2)
@@ -207,7 +207,7 @@ def test_leftover_process_that_holds_the_pipes_and_ignores_sigterm_is_killed(pla
 
 
 def test_output_filter_can_flush_after_the_step_exits(script, monkeypatch):
-    monkeypatch.setattr(spawn, "FLUSH_GRACE", LONG)
+    monkeypatch.setattr(supervise, "FLUSH_GRACE", LONG)
     assert run(script("exec > >(sleep 0.05; cat); echo last")) == (0, b"last\n")
 
 
@@ -298,7 +298,7 @@ def driver_argv(text, arguments):
     code = f"""if True:
         import asyncio, os, pathlib
         from runner.process import scan
-        from runner.process.spawn import *
+        from runner.process.supervise import *
         from runner.process.shell import shell
         scan.local_scanner = scan.{scan.local_scanner.__name__}
         command = Command(shell({text!r}, os.environ), pathlib.Path(), os.environ)

@@ -1,4 +1,4 @@
-"""Write a CI job's outputs and its summary."""
+"""Write a CI job's outputs and summary to the files that its forge reads."""
 
 from collections.abc import Mapping
 from pathlib import Path
