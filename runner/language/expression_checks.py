@@ -41,7 +41,7 @@ class StepInterface(NamedTuple):
 
 
 _ANY_INTERFACE = StepInterface(JSON, JSON)
-# All errors in these fields get one code, since the code decides whether a kept copy is dropped.
+# All errors in these fields get one code, which decides whether a cached version is dropped.
 _CODE_BY_ROLE = {
     **dict.fromkeys(("prompt", "template", "deliver"), DiagnosticCode.INVALID_TEMPLATE),
     "while": DiagnosticCode.INVALID_LOOP,

@@ -95,7 +95,7 @@ def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
 
 
 def _version_prefix(name: str) -> str:
-    """Return where to pin a workflow's prompt file if a kept copy has a different text of it."""
+    """Return where to pin a workflow's prompt file if a cached version has other text for it."""
     return f"{_VERSIONS}{name}/"
 
 

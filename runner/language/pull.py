@@ -20,7 +20,7 @@ from runner.language.template_checks import template_warnings
 from runner.language.values import Json
 from runner.language.versions import VersionResolver, WorkflowVersion
 
-# The kept copies, which are the last valid version of each workflow, or {} at first:
+# The cache of the last valid version of each workflow, or {} at first:
 # {"format": 1, "workflows": {NAME: {"files": {PATH: TEXT}, "runs": [NAME]}}}
 Kept = Mapping[str, Json]
 
@@ -57,24 +57,24 @@ def pins_the_same(
 class CheckedFolder:
     """A checked folder. Parsing is lazy: a start parses only what it runs and what changed."""
 
-    def __init__(self, folder: Folder, copies: Mapping[str, Json], agents: AgentChecker) -> None:
+    def __init__(self, folder: Folder, cache: Mapping[str, Json], agents: AgentChecker) -> None:
         self._agents = agents
         self._folder = folder
-        self._copies = copies
-        self._resolver = VersionResolver(folder, copies, agents)
+        self._cache = cache
+        self._resolver = VersionResolver(folder, cache, agents)
 
     @cached_property
     def kept(self) -> Kept:
-        """The updated kept copies, for the caller to store."""
+        """The updated cache, for the caller to store."""
         names, unchanged = self._resolver.paths, self._unchanged()
         self._resolver.resolve(name for name in names if name not in unchanged)
-        copies = {}
+        cache = {}
         for name in names:
             if linked := self._resolver.chosen[name]:
-                copies[name] = {"files": linked.version.draft.files, "runs": linked.version.runs}
+                cache[name] = {"files": linked.version.draft.files, "runs": linked.version.runs}
             elif name in unchanged and name not in self._resolver.current:
-                copies[name] = self._copies[name]
-        return {"format": _FORMAT, "workflows": copies}
+                cache[name] = self._cache[name]
+        return {"format": _FORMAT, "workflows": cache}
 
     @cached_property
     def workflows(self) -> dict[str, Literal["current", "kept", "none"]]:
@@ -105,7 +105,7 @@ class CheckedFolder:
         return sort_diagnostics(self._warnings(self._reachable(name)))
 
     def pin(self, name: str, last_valid: bool = False) -> Definitions:
-        """Return the definitions for a new run, or raise. `last_valid` allows kept copies."""
+        """Return the definitions for a new run, or raise. `last_valid` allows cached versions."""
         if name not in self._resolver.paths:
             raise self._not_found(name)
         reached, chosen = self._reachable(name), self._resolver.chosen
@@ -174,12 +174,12 @@ class CheckedFolder:
         return found
 
     def _unchanged(self) -> set[str]:
-        """Return the workflows that equal their kept copies, as do all that they call."""
+        """Return the workflows that equal their cached versions, as do all that they call."""
         same = {
-            name: copy["runs"]
-            for name, copy in self._copies.items()
+            name: cached["runs"]
+            for name, cached in self._cache.items()
             if len(self._resolver.paths.get(name, ())) == 1
-            and all(self._folder.files.get(path) == text for path, text in copy["files"].items())
+            and all(self._folder.files.get(path) == text for path, text in cached["files"].items())
         }
         unchanged: set[str] = set()
         for name, *_ in strong_components(same, lambda each: same.get(each, ())):

@@ -19,7 +19,7 @@ from runner.language.types import Type
 from runner.language.values import Json
 
 MAX_LEVELS = 32
-# If the current file has one of these errors, its kept copy is dropped too.
+# If the current file has one of these errors, its cached version is dropped too.
 _DROPS_KEPT_COPY = {
     DiagnosticCode.SYMLINK,
     DiagnosticCode.MISSING_NEEDS,
@@ -109,18 +109,18 @@ def _check_call(draft: StepDraft, name: str, children: Children) -> LinkedVersio
 
 
 class VersionResolver:
-    """Chooses each workflow's version on demand: the current file, its kept copy, or none."""
+    """Chooses each workflow's version on demand: the current file, its cached version, or none."""
 
-    def __init__(self, folder: Folder, copies: Mapping[str, Json], agents: AgentChecker) -> None:
+    def __init__(self, folder: Folder, cache: Mapping[str, Json], agents: AgentChecker) -> None:
         self.paths = folder.workflow_paths()
         entry = folder.find("workflows")[1]
         if isinstance(entry, FileError) and entry.code is DiagnosticCode.UNREADABLE:
-            self.paths = {name: [f"workflows/{name}.yaml"] for name in sorted(copies)}
+            self.paths = {name: [f"workflows/{name}.yaml"] for name in sorted(cache)}
         self.chosen: dict[str, LinkedVersion | None] = dict.fromkeys(self.paths)
         self.current: dict[str, WorkflowVersion] = {}  # each file as it is now, valid or not
         self.found: dict[str, list[Diagnostic]] = {}  # the diagnostics of each current file
         self._folder = folder
-        self._copies = {name: copy["files"] for name, copy in copies.items()}
+        self._cache = {name: cached["files"] for name, cached in cache.items()}
         self._agents = agents
         self._unresolved = set(self.paths)
         self._candidates: dict[str, WorkflowVersion | None] = {}
@@ -202,18 +202,18 @@ class VersionResolver:
 
     def _is_new(self, name: str) -> bool:
         version = self.current[name]
-        return self._candidates[name] is version and version.draft.files != self._copies.get(name)
+        return self._candidates[name] is version and version.draft.files != self._cache.get(name)
 
     def _fall_back(self, name: str, found: list[Diagnostic]) -> None:
-        """Reject the candidate. The next is the kept copy, if there is a usable one."""
+        """Reject the candidate. The next is the cached version, if there is a usable one."""
         is_current = self._candidates[name] is self.current[name]
         if is_current:
             self.found[name] += found
         self._candidates[name] = None
         keeps = _DROPS_KEPT_COPY.isdisjoint(each.code for each in self.found[name])
-        if is_current and keeps and name in self._copies:
-            folder = folder_of(self._copies[name], self._folder.shown_as)
+        if is_current and keeps and name in self._cache:
+            folder = folder_of(self._cache[name], self._folder.shown_as)
             folder = folder._replace(run_format=self._folder.run_format)
             for path in folder.workflow_paths().get(name, ()):
-                copy = WorkflowVersion(folder, name, path)
-                self._candidates[name] = None if copy.draft.found else copy
+                cached = WorkflowVersion(folder, name, path)
+                self._candidates[name] = None if cached.draft.found else cached
