@@ -152,6 +152,7 @@ class Codex(BuiltInTool):
                 Code.TOOL_FAILED,
                 f"{problem} Allow them, or give this step another agent. Baton's sandbox could "
                 f"not take its place. {error.message}",
+                cause=error,
             ) from error
         self.in_sandbox = True
         self.log("sandbox", f"Codex's own cannot start, so Baton's takes its place: {cause}")

@@ -14,15 +14,21 @@ _ORIGIN_HINTS = {
 }
 
 
+class OutageError(BatonError):
+    """Stops the driver without failing the step."""
+
+
 def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
     """Raise for a full disk, an unreachable origin or an expired token, to stop the driver.
 
     Recorded as the step's failure, it would skip dependent steps or trigger a repair step.
     """
+    if isinstance(error, OutageError):  # from an inner part of the same attempt
+        raise error
     cause = error.root_cause
     hint = _ORIGIN_HINTS.get(failure_of(cause))
     if hint or _is_out_of_space(cause, project):
-        raise BatonError(
+        raise OutageError(
             Code.SYSTEM_ERROR,
             f"{cause}\nThe step did not fail. {hint or 'Make room'}, then run this job again or "
             f"`baton resume {run}`.",
