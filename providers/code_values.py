@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from providers.markdown import WORD_JOINER, disable, printable, render_to_fit, truncate
+from providers.markdown import WORD_JOINER, disable, longest_run, printable, render_to_fit, truncate
 from providers.untrusted_markdown import CLOSING, LONGEST_RUN
 
 _TABLE_RULE = r"(?m)^(?=.*\|)[ >|:]*-[-|: ]*$"
@@ -38,7 +38,7 @@ def _fill_fence(code: re.Match[str], values: Sequence[str], share: int) -> list[
     closing = len(code[0]) - (code.start("end") - code.start()) if code["end"] else 0
     text = "".join(pieces)
     content = text[: len(text) - closing].partition("\n")[2]
-    if (more := _longest(fence[0], content) + 1 - len(fence)) > 0:
+    if (more := longest_run(content, fence[0]) + 1 - len(fence)) > 0:
         pieces[0] = pieces[0].replace(fence, fence + fence[0] * more, 1)
         if closing:
             pieces[-1] = pieces[-1][:-closing] + fence[0] * more + pieces[-1][-closing:]
@@ -69,7 +69,7 @@ def _fill_span(code: re.Match[str], values: Sequence[str], share: int) -> list[s
     if not (content := "".join(pieces)):
         pieces[1] = content = WORD_JOINER  # Or else the delimiters would be one run.
     if ticks in re.findall("`+", content):
-        ticks = "`" * (_longest("`", content) + 1)
+        ticks = "`" * (longest_run(content) + 1)
     padding = " " * ("`" in content[0] + content[-1])
     pieces[0] = ticks + padding + pieces[0]
     pieces[-1] += padding + ticks
@@ -82,7 +82,3 @@ def _one_line(text: str) -> str:
 
 def _indented(margin: str, text: str) -> str:
     return text.replace("\n", f"\n{margin}")
-
-
-def _longest(mark: str, text: str) -> int:
-    return max(map(len, re.findall(f"{mark}+", text)), default=0)

@@ -1,5 +1,7 @@
 """The only exception that this package raises to its callers, and its kinds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 
 
@@ -29,3 +31,12 @@ class ProviderError(Exception):
         self.hint = hint
         self.status = status  # The HTTP status, if the forge answered.
         self.kind = kind
+
+
+@contextmanager
+def ignoring_not_found() -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        if error.kind is not ForgeErrorKind.NOT_FOUND:
+            raise

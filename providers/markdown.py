@@ -35,7 +35,7 @@ def inline(text: str) -> str:
 def code_block(text: str) -> str:
     """Wrap text in a code block that it cannot close. The result must start a line."""
     text = disable(printable(text).strip("\n"), *_ACTIVE_IN_CODE, _QUICK_ACTION, FAKE_MARKER)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = "`" * max(3, 1 + longest_run(text))
     return f"{fence}text\n{text}\n{fence}"
 
 
@@ -133,3 +133,7 @@ def disable(text: str, *patterns: str) -> str:
     for pattern in patterns:
         text = re.sub(pattern, rf"\g<0>{WORD_JOINER}", text)
     return text
+
+
+def longest_run(text: str, mark: str = "`") -> int:
+    return max(map(len, re.findall(f"{mark}+", text)), default=0)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
 from providers.connection import ForgeConnection
-from providers.errors import ForgeErrorKind, ProviderError
+from providers.errors import ignoring_not_found
 from providers.job import Thread
 from providers.markdown import sanitize_body
 from providers.markers import (
@@ -89,11 +89,8 @@ class StatusCommentCalls(ForgeConnection):
         return kept, listed
 
     def _remove(self, thread: Thread, comment: Comment) -> None:
-        try:
+        with ignoring_not_found():
             self._delete_comment(thread, comment.id)
-        except ProviderError as error:
-            if error.kind is not ForgeErrorKind.NOT_FOUND:
-                raise
 
     def _with_marker(
         self, name: MarkerName, listed: Iterable[Comment]

@@ -19,6 +19,7 @@ from providers.markdown import (
     FAKE_MARKER,
     WORD_JOINER,
     disable,
+    longest_run,
     printable,
 )
 
@@ -69,13 +70,13 @@ def is_one_line(text: str) -> bool:
 
 def fenced(code: str, info: str = "") -> str:
     """Put code, unchanged, in a fence that is longer than any in it."""
-    fence = "`" * max(3, 1 + _longest_run(code))
+    fence = "`" * max(3, 1 + longest_run(code))
     return f"{fence}{info}\n{code}\n{fence}"
 
 
 def can_be_fenced(code: str) -> bool:
     """Return whether every forge reads exactly this code back from `fenced`."""
-    return printable(code) == code and _longest_run(code) <= LONGEST_RUN
+    return printable(code) == code and longest_run(code) <= LONGEST_RUN
 
 
 @cache
@@ -164,10 +165,6 @@ def _code(code: str, place: Place) -> str:
     return disable(code, CLOSING) if place.closes else code
 
 
-def _longest_run(code: str) -> int:
-    return max(map(len, re.findall("`+", code)), default=0)
-
-
 def _inline(tokens: Sequence[Token], place: Place) -> str:
     pieces: list[str] = []
     text: list[str] = []  # Escaped as a whole, since two harmless halves can form a mention.
@@ -236,7 +233,7 @@ def _code_span(code: str, place: Place) -> str:
     if not place.has_code or (place.in_table and "\\|" in code):
         return ""
     code = _code(code.replace("|", "\\|") if place.in_table else code, place)
-    ticks = "`" * (1 + _longest_run(code))
+    ticks = "`" * (1 + longest_run(code))
     is_padded = "`" in code[0] + code[-1] or (code[0] == code[-1] == " " and bool(code.strip()))
     return f"{ticks}{' ' * is_padded}{code}{' ' * is_padded}{ticks}"
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.github import api
-from providers.github.payloads import author, dig, iso_time, unix_time
+from providers.github.payloads import author, dig
 from providers.job import Thread
 from providers.threads import ThreadInfo, ThreadQuery
+from providers.times import iso_time, unix_time
 
 MAX_SEARCH_CHARACTERS = 256  # GitHub's limit, which does not count qualifiers.
 GONE = (301, 410)  # The statuses of an issue that existed.

@@ -12,14 +12,7 @@ from urllib.parse import quote
 from providers.api import Permission
 from providers.errors import ProviderError
 from providers.github import api, issues, queries
-from providers.github.payloads import (
-    FAILED,
-    GHOST,
-    dig,
-    optional_time,
-    pull_request_head,
-    unix_time,
-)
+from providers.github.payloads import FAILED, GHOST, dig, optional_time, pull_request_head
 from providers.job import Thread
 from providers.threads import (
     FailedJob,
@@ -31,6 +24,7 @@ from providers.threads import (
     ThreadQuery,
     ThreadReader,
 )
+from providers.times import unix_time
 
 # A job's token has 1,000 requests an hour. Accounts past these limits do not count as writers.
 FEW_ACCOUNTS = 20  # Up to this many are looked up one by one.

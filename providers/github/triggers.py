@@ -6,8 +6,9 @@ from urllib.parse import quote, urlsplit
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.github import api, issues, queries
 from providers.github.comments import comment_path, fetch_comment
-from providers.github.payloads import FAILED, dig, pull_request_head, unix_time
+from providers.github.payloads import FAILED, dig, pull_request_head
 from providers.job import Thread
+from providers.times import unix_time
 from providers.triggers import EventRefused, ForgeEvent, Triggers
 
 _BOT_ID = 41898282  # On github.com. Other servers number their accounts themselves.

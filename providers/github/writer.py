@@ -7,12 +7,13 @@ from typing import Any
 from urllib.parse import quote
 
 from providers.api import Permission
-from providers.errors import ForgeErrorKind, ProviderError
+from providers.errors import ProviderError, ignoring_not_found
 from providers.github import api, issues, queries
-from providers.github.payloads import author, iso_time, unix_time
+from providers.github.payloads import author
 from providers.job import Thread
 from providers.posts import CloseReason, InlineComment, PositionRefused, ThreadWriter
 from providers.threads import ReviewThread, ThreadComment, ThreadInfo
+from providers.times import iso_time, unix_time
 
 
 class GitHubWriter(ThreadWriter):
@@ -161,11 +162,8 @@ class GitHubWriter(ThreadWriter):
         return f"{self._issues}/{thread.number}"
 
     def _delete(self, permission: Permission, path: str) -> None:
-        try:
+        with ignoring_not_found():
             self._api.send(permission, "DELETE", path)
-        except ProviderError as error:
-            if error.kind is not ForgeErrorKind.NOT_FOUND:
-                raise
 
 
 def _position(comment: InlineComment) -> dict[str, object]:

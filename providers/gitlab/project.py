@@ -1,7 +1,6 @@
 """What the reader, the writer and the triggers share: a project's paths, threads and notes."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,6 +10,7 @@ from providers.gitlab import api
 from providers.job import Revision, Thread
 from providers.records import State
 from providers.threads import ThreadComment, ThreadInfo
+from providers.times import unix_time
 
 LISTS = {"issue": "issues", "request": "merge_requests"}
 READ = {"issue": api.READ_ISSUES, "request": api.READ_PULL_REQUESTS}
@@ -169,14 +169,6 @@ def is_public_comment(note: Any) -> bool:
 def is_writer(member: Any) -> bool:
     is_active = member["state"] == member.get("membership_state", "active") == "active"
     return bool(is_active and member["access_level"] >= _DEVELOPER)
-
-
-def unix_time(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
-
-
-def iso_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _id(note: Any) -> int:

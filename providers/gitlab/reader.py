@@ -17,10 +17,8 @@ from providers.gitlab.project import (
     head_of,
     is_public_comment,
     is_writer,
-    iso_time,
     members_only,
     thread_info,
-    unix_time,
 )
 from providers.gitlab.trace import trace_lines
 from providers.job import Thread
@@ -34,6 +32,7 @@ from providers.threads import (
     ThreadQuery,
     ThreadReader,
 )
+from providers.times import iso_time, unix_time
 
 _MEMBERS_AT_ONCE = 100
 _USERS = "query($names: [String!]) { users(usernames: $names) { nodes { id username bot } } }"

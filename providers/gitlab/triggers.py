@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from providers.errors import ForgeErrorKind, ProviderError
+from providers.errors import ForgeErrorKind, ProviderError, ignoring_not_found
 from providers.gitlab import api
 from providers.gitlab.events import EVENTS_BRANCH, MANUAL_SOURCES
-from providers.gitlab.project import GitLabProject, head_of, is_public_comment, iso_time, unix_time
+from providers.gitlab.project import GitLabProject, head_of, is_public_comment
 from providers.job import Revision, Thread
+from providers.times import iso_time, unix_time
 from providers.triggers import CommentRef, EventRefused, ForgeEvent, Triggers
 
 _DAY = 24 * 60 * 60
@@ -45,11 +46,8 @@ class GitLabTriggers(Triggers):
     def react(self, event: ForgeEvent) -> None:
         if event.thread and event.comment:
             path = f"{self._project.path(event.thread)}/notes/{event.comment.id}/award_emoji"
-            try:
+            with ignoring_not_found():  # Also the answer to a second one.
                 self._api.send(api.REACT, "POST", path, {"name": "eyes"})
-            except ProviderError as error:
-                if error.kind is not ForgeErrorKind.NOT_FOUND:  # Also the answer to a second one.
-                    raise
 
     def commit_email(self) -> str:
         """Return the token's address. A person's may be private, so take their noreply one."""

@@ -6,12 +6,13 @@ from typing import Any
 from urllib.parse import quote
 
 from providers.api import Fields
-from providers.errors import ForgeErrorKind, ProviderError
+from providers.errors import ProviderError, ignoring_not_found
 from providers.gitlab import api
-from providers.gitlab.project import GitLabProject, iso_time, thread_info
+from providers.gitlab.project import GitLabProject, thread_info
 from providers.job import Thread
 from providers.posts import CloseReason, InlineComment, PositionRefused, ThreadWriter
 from providers.threads import ReviewThread, ThreadComment, ThreadInfo
+from providers.times import iso_time
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +42,8 @@ class GitLabWriter(ThreadWriter):
 
     def delete_comment(self, thread: Thread, comment_id: int) -> None:
         path = f"{self._project.path(thread)}/notes/{comment_id}"
-        try:
+        with ignoring_not_found():
             self._api.send(api.COMMENT, "DELETE", path)
-        except ProviderError as error:
-            if error.kind is not ForgeErrorKind.NOT_FOUND:
-                raise
 
     def create_review(
         self,

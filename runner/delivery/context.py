@@ -10,13 +10,14 @@ from runner.engine.delivery import pull_request_keys
 from runner.engine.messages import Delivered, Lease, StepResult
 from runner.engine.node import Node
 from runner.engine.requirements import all_steps
-from runner.errors import BatonError, Code
+from runner.errors import Code
 from runner.fs.file_info import format_paths
 from runner.project.forge_client import ForgeClient
 from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
 from runner.store.database import Store
 from runner.workspace.merging import ConflictError, RunInfo
+from runner.workspace.publish import delivery_failed
 from runner.workspace.pull_request_branch import PullRequestBranch, RecordedWork
 from runner.workspace.repository import is_branch_name, is_run_branch
 
@@ -57,7 +58,7 @@ class DeliveryContext:
         if "event" in run.header and not is_run_branch(pr.branch, run.id):
             keys = (shorten_value(self.masker.text(each)) for each in pull_request_keys(run))
             if not (key and key in keys):
-                raise delivery_error(
+                raise delivery_failed(
                     f"{pr.url} is not one of this run's pull requests. Start a new run."
                 )
         return pr
@@ -79,7 +80,7 @@ class DeliveryContext:
             may_be_named = self.names_branches and name != self.store.run.base["ref"]
             has_key = may_be_named and await self.call(lambda api: api.is_ours(pr.author))
         if not (has_key or is_run_branch(name, self.store.run.id)):
-            raise delivery_error(f"{pr.url} is from {name}, which is not a branch of Baton's.")
+            raise delivery_failed(f"{pr.url} is from {name}, which is not a branch of Baton's.")
         return PullRequestBranch(self.repository, name, self.run_info(), self.base)
 
     def run_info(self) -> RunInfo:
@@ -88,7 +89,7 @@ class DeliveryContext:
 
     def base_branch(self) -> str:
         if (name := self.store.run.base["ref"]) is None:
-            raise delivery_error(
+            raise delivery_failed(
                 "The run's base is on no branch of origin's (it is a tag, a fork's commit or a "
                 f"detached HEAD), so there is nowhere to deliver to. The work is on {self.branch}."
             )
@@ -98,7 +99,7 @@ class DeliveryContext:
         """Return whether it was pushed. If `optional`, origin may refuse its workflow files."""
         reason = await self._push_branch(self.branch)
         if reason and not (optional and self.branch in self.publisher.needs_workflows):
-            raise delivery_error(f"Could not push {self.branch}. {reason}")
+            raise delivery_failed(f"Could not push {self.branch}. {reason}")
         return not reason
 
     async def merge_origin(self) -> str:
@@ -106,7 +107,7 @@ class DeliveryContext:
         try:
             return await self.merger().merge_origin(self.branch, self.commit, self.commit)
         except ConflictError as conflict:
-            raise delivery_error(
+            raise delivery_failed(
                 f"It conflicts with what others have pushed to {self.branch}, in "
                 f"{format_paths(conflict.paths)}. Merge {self.commit[:12]} into it by hand, "
                 "and retry."
@@ -125,7 +126,3 @@ def pr_result(pr: PullRequest, delivered: Delivered) -> StepResult:
 
 def nothing_delivered(reason: str) -> StepResult:
     return StepResult(outcome="success", delivery=Delivered(result="nothing", note=reason))
-
-
-def delivery_error(message: str) -> BatonError:
-    return BatonError(Code.DELIVERY_FAILED, message)

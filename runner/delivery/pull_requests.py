@@ -6,13 +6,7 @@ from contextlib import aclosing, nullcontext
 from providers.markdown import sanitize_label
 from providers.markers import Provenance
 from providers.records import NewPullRequest, PullRequest
-from runner.delivery.context import (
-    DeliveryContext,
-    delivery_error,
-    nothing_delivered,
-    pr_result,
-    recorded_work,
-)
+from runner.delivery.context import DeliveryContext, nothing_delivered, pr_result, recorded_work
 from runner.delivery.named_branch import create_named_branch
 from runner.delivery.pull_request_text import new_pull_request
 from runner.delivery.reviewers import request_reviews
@@ -22,6 +16,7 @@ from runner.engine.node import Node
 from runner.errors import BatonError
 from runner.store.origin_lock import origin_lock
 from runner.workspace.origin_branches import recorded_commits
+from runner.workspace.publish import delivery_failed
 from runner.workspace.pull_request_branch import TargetBranch
 from runner.workspace.trailers import workflow_of
 
@@ -192,5 +187,5 @@ async def _targets(
 
 async def _tip_of(context: DeliveryContext, branch: str) -> str:
     if (tip := await context.repository.fetch_branch(branch, context.base)) is None:
-        raise delivery_error(f"Origin has no branch {branch} to deliver to. Push it, then retry.")
+        raise delivery_failed(f"Origin has no branch {branch} to deliver to. Push it, then retry.")
     return tip

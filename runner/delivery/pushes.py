@@ -3,24 +3,19 @@
 from contextlib import suppress
 
 from providers.records import PullRequest
-from runner.delivery.context import (
-    DeliveryContext,
-    delivery_error,
-    nothing_delivered,
-    pr_result,
-    recorded_work,
-)
+from runner.delivery.context import DeliveryContext, nothing_delivered, pr_result, recorded_work
 from runner.engine.delivery import ancestor_missing_pull_request, ancestors, delivery_kind
 from runner.engine.messages import Delivered, StepResult
 from runner.engine.node import Node
 from runner.errors import BatonError
 from runner.project.forge_client import thread_of
 from runner.workspace.base_branch import BaseBranch, WorkToDeliver
+from runner.workspace.publish import delivery_failed
 
 
 async def push_to_base(context: DeliveryContext) -> StepResult:
     if unreviewed := ancestor_missing_pull_request(context.store.run, context.node):
-        raise delivery_error(
+        raise delivery_failed(
             f"It builds on {unreviewed.title}, whose work is meant for a pull request and has "
             f"none. A push would land that work without review. Retry {unreviewed.title}."
         )

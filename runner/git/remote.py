@@ -77,9 +77,15 @@ class Origin:
         return _parse_refs(await self.run("ls-remote", *options, "origin", *patterns))
 
     async def default_branch(self) -> str | None:
+        return (await self.head())[0]
+
+    async def head(self) -> tuple[str | None, str | None]:
+        """Return the default branch's name and its tip, as far as origin has them."""
         listing = await self.run("ls-remote", "--symref", "origin", "HEAD")
-        found = re.search(r"(?m)^ref: refs/heads/(.+)\tHEAD$", listing.decode(errors="replace"))
-        return found[1] if found else None
+        text = listing.decode(errors="replace")
+        name = re.search(r"(?m)^ref: refs/heads/(.+)\tHEAD$", text)
+        commit = re.search(r"(?m)^([0-9a-f]+)\tHEAD$", text)
+        return name[1] if name else None, commit[1] if commit else None
 
     async def fetch(self, *refspecs: str, depth: int = 0, deepen: int = 0) -> None:
         """Fetch commits or refs. A local ref is written only if a refspec names it as its target.

@@ -116,7 +116,7 @@ _POST_TYPES = {
     "issue": _map(title=STRING, body=STRING, labels=_LABELS, key=STRING),
     "close": STRING,
 }
-_STATES = {"issues": ("open", "closed", "all"), "pulls": ("open", "closed", "merged", "all")}
+LIST_STATES = {"issues": ("open", "closed", "all"), "pulls": ("open", "closed", "merged", "all")}
 
 
 def compile_read(step: StepCompiler) -> ReadAction | None:
@@ -128,7 +128,7 @@ def compile_read(step: StepCompiler) -> ReadAction | None:
     [what] = step.given["read"]
     if what == "thread":
         return ReadAction(what, _thread_number(step, location.at(what)))
-    state = Type("words", _STATES[what])
+    state = Type("words", LIST_STATES[what])
     filters = _map(state=state, labels=_LABELS, since=STRING, search=STRING, limit=NUMBER)
     return ReadAction(what, step.typed_value(location.at(what), filters))
 

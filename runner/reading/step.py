@@ -12,6 +12,7 @@ from providers.job import Thread
 from providers.threads import ThreadQuery
 from providers.triggers import ForgeEvent
 from runner.errors import BatonError, Code
+from runner.language.forge_actions import LIST_STATES
 from runner.language.values import parse_duration, to_text
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
@@ -21,7 +22,6 @@ from runner.reading.threads import Record, thread_fields
 from runner.secrets.masker import Masker
 
 THREAD_NUMBER = r"([#!]?)([1-9][0-9]{0,11})"
-_STATES = {"issues": ("open", "closed", "all"), "pulls": ("open", "closed", "merged", "all")}
 
 
 async def read(
@@ -84,8 +84,8 @@ async def find_thread(forge: ForgeClient, given: object) -> Thread:
 
 def _query(what: str, filters: Mapping[str, Any]) -> ThreadQuery:
     state, labels = filters.get("state", "open"), filters.get("labels", [])
-    if state not in _STATES[what]:
-        raise _invalid(what, "state", f"one of {', '.join(_STATES[what])}", state)
+    if state not in LIST_STATES[what]:
+        raise _invalid(what, "state", f"one of {', '.join(LIST_STATES[what])}", state)
     labels = labels if isinstance(labels, list) else [labels]
     if not all(isinstance(label, str | int | float) and label != "" for label in labels):
         raise _invalid(what, "labels", "a list of names", labels)

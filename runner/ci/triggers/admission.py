@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 _BY_WRITERS_ONLY = ("push", "schedule", "manual")  # the forge lets nobody else cause these
 _ABOUT_A_COMMIT = ("pull_request", "push", "checks_failed")
-_FROM_A_FORK = "only a writer's comment or label starts one on a fork"
+FROM_A_FORK = "only a writer's comment or label starts one on a fork"
 
 
 def not_started(reason: str) -> NothingToStart:
@@ -37,7 +37,7 @@ async def confirm(forge: ForgeClient, event: ForgeEvent) -> ForgeEvent:
 
 def skip_forks_own_event(event: ForgeEvent) -> None:
     if event.head and event.head.fork and event.kind not in ("comment", "label"):
-        raise not_started(_FROM_A_FORK)
+        raise not_started(FROM_A_FORK)
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Admission:
                 raise not_started(f"{event.head.ref} is Baton's branch, with no pull request")
             return
         if refs.head.fork and (event.kind in _ABOUT_A_COMMIT or await self.refusal()):
-            raise not_started(_FROM_A_FORK)
+            raise not_started(FROM_A_FORK)
         if event.kind in _ABOUT_A_COMMIT and event.head and event.head.commit != refs.head.commit:
             raise not_started("the pull request has newer commits than this event is about")
         if event.kind == "pull_request" and refs.draft:

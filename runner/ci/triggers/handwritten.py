@@ -11,7 +11,7 @@ from providers.triggers import ForgeEvent
 from runner.ci import start
 from runner.ci.own_events import NothingToStart
 from runner.ci.triggers import trusted
-from runner.ci.triggers.admission import Admission, confirm, not_started
+from runner.ci.triggers.admission import FROM_A_FORK, Admission, confirm, not_started
 from runner.ci.triggers.event_header import add_event
 from runner.ci.triggers.matching import route_comment
 from runner.engine.events import RunHeader
@@ -61,7 +61,7 @@ class HandwrittenEvent:
                 await start.refuse_outsider(self.job, self.forge)
             refs = await admission.refs()
             if refs and refs.head.fork and event.kind not in ("comment", "label"):
-                raise not_started("only a writer's comment or label starts one on a fork")
+                raise not_started(FROM_A_FORK)
         if on and event.kind != "manual":
             draft.header["inputs"] = {
                 each: draft.header["inputs"].get(each)

@@ -1,6 +1,5 @@
 """Read Baton's folder from a trusted commit on origin, whatever the job has checked out."""
 
-import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -33,14 +32,11 @@ def repository_of(project: Project) -> Repository:
 
 
 async def default_branch(project: Project) -> BranchTip:
-    listing = await repository_of(project).origin.run("ls-remote", "--symref", "origin", "HEAD")
-    text = listing.decode(errors="replace")
-    name = re.search(r"(?m)^ref: refs/heads/(.+)\tHEAD$", text)
-    commit = re.search(r"(?m)^([0-9a-f]+)\tHEAD$", text)
+    name, commit = await repository_of(project).origin.head()
     if not (name and commit):
         message = "Origin names no default branch to read the workflows from. Set one on the forge."
         raise BatonError(Code.GIT_FAILED, message)
-    return BranchTip(name[1], commit[1])
+    return BranchTip(name, commit)
 
 
 async def use_files_at(project: Project, commit: str) -> None:
