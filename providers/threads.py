@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from providers.job import Revision, Thread
 from providers.records import State
+from providers.triggers import CommentRef
 
 
 class ThreadInfo(NamedTuple):
@@ -71,6 +72,26 @@ class FailedJob(NamedTuple):
     step: str = ""  # The step that failed, if the forge names it.
 
 
+class Checks(NamedTuple):
+    """The checks of one commit. They have passed or failed only once all of them have ended."""
+
+    state: Literal["passed", "failed", "running", "none", "blocked"]
+    failed: tuple[FailedJob, ...] = ()
+    hint: str = ""  # Why they are blocked, or why there may be none, and the fix.
+
+
+class Feedback(NamedTuple):
+    """A comment or review that may ask for something. Its author may be anyone."""
+
+    comment: CommentRef  # As in the event that announces it.
+    author: str
+    body: str
+    at: float  # When others could first see it. For part of a review, when that was submitted.
+    edited: bool
+    asks: bool  # It does so without `/baton`.
+    thread: str | None = None  # The id of its review thread.
+
+
 class ThreadReader(ABC):
     """A forge's read calls. None ever returns a confidential issue or an internal note.
 
@@ -119,3 +140,15 @@ class ThreadReader(ABC):
     @abstractmethod
     def job_log(self, job: FailedJob) -> Iterator[str]:
         """Stream a job's log as lines, without the runner's timestamps and section markers."""
+
+    def checks(self, number: int, commit: str) -> Checks:
+        """Return the checks of a pull request's head, without Baton's own jobs."""
+        raise NotImplementedError
+
+    def feedback(self, thread: Thread) -> Iterator[Feedback]:
+        """List what asks for a change or starts with `/baton`, oldest first.
+
+        A review asks if it requests changes. So does a comment in an open review thread, unless
+        it is part of an approval. Pending and dismissed reviews are left out.
+        """
+        raise NotImplementedError

@@ -15,6 +15,7 @@ from runner.engine.messages import (
     Session,
     Uncommitted,
     Usage,
+    Watched,
     Work,
 )
 from runner.engine.states import Status
@@ -42,6 +43,7 @@ class RunOrigin(TypedDict, total=False):
     # the workflow files and the agents' configuration come from.
     config: str
     target: str  # the tip of the branch that the pull request targets
+    event_at: float  # when the event happened, by the forge's clock
     fork: bool  # the base is a fork's commit, so it is only data
 
 
@@ -85,6 +87,14 @@ class GateAnswer(TypedDict):
     evidence: NotRequired[str]  # the forge's own record of the answer, such as a comment id
 
 
+class Parked(TypedDict):
+    """Why a step was last set aside until the forge or the clock lets it go on."""
+
+    why: Literal["wait", "quota"]
+    since: float
+    until: float
+
+
 class Held(TypedDict):
     step: str
     reason: str
@@ -121,6 +131,8 @@ class NodeChanges(TypedDict, total=False):
     question: str
     asked: float
     answer: GateAnswer
+    parked: Parked | None
+    watched: Watched
     attempts: list[Attempt]
     started: float | None
     budget_from: int

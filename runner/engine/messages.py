@@ -168,6 +168,33 @@ class CommitOnly(TypedDict):
     outputs: Any
 
 
+class ThreadRef(TypedDict):
+    kind: Literal["issue", "request"]
+    number: int
+
+
+class WaitSpec(TypedDict):
+    """What a `wait` watches, and what it has acted on before."""
+
+    conditions: list[str]  # its `for`
+    prUrl: str | None  # the pull request that its needs delivered; None for the event's thread
+    after: float | None  # older feedback was there for the run's first steps to read
+    feedback: list[str]  # the feedback that the run has taken
+    met: list[tuple[str, str]]  # the reason and the head of each of the step's earlier passes
+    expired: bool
+    repeats: bool  # it is in a loop
+
+
+class Watched(TypedDict, total=False):
+    """What a driver saw for a `wait`."""
+
+    thread: ThreadRef
+    note: str  # what keeps the wait from ending, and the fix
+    feedback: list[str]  # the feedback in its outputs
+    head: Work  # the pull request's branch
+    target: Work  # the branch that it conflicts with
+
+
 Lease = TypedDict(
     "Lease",
     {
@@ -190,6 +217,7 @@ Lease = TypedDict(
         "deliver": NotRequired[DeliverySpec],
         "read": NotRequired[dict[str, Any]],  # the step's `read`, filled in
         "post": NotRequired[dict[str, Any]],  # its `post`, filled in: see engine/posts.py
+        "wait": NotRequired[WaitSpec],
         "output": NotRequired[Any],  # the declared type, as written in the workflow
         "expiresAt": NotRequired[str],
         "maxTurns": NotRequired[int],
@@ -218,6 +246,7 @@ class Capabilities(TypedDict, total=False):
     rebuild: bool
     read: bool
     post: bool
+    wait: bool
     max_turns: bool | list[str]  # or the tools for which it can limit turns
     network: bool | Literal["commands"]  # "commands": it can only block a command's network fully
     deliver: bool | list[Literal["pr", "push"]]
@@ -267,6 +296,7 @@ class StepResult(TypedDict):
     uncommitted: NotRequired[Uncommitted]  # the action succeeded, but git could not commit
     masked: NotRequired[list[str]]  # the secrets that were masked in `outputs`
     lost: NotRequired[list[str]]  # with `released`: the folders of `artifactsFrom` that it lacks
+    watched: NotRequired[Watched]  # of a `wait`; with `released`, it parks the step
     began: NotRequired[bool]  # False if released before its action started; matters for `once`
 
 

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from runner.engine.events import Attempt, FailedRebuild, GateAnswer, Held, LostJob, NodeKey, Skip
+from runner.engine.events import (
+    Attempt,
+    FailedRebuild,
+    GateAnswer,
+    Held,
+    LostJob,
+    NodeKey,
+    Parked,
+    Skip,
+)
 from runner.engine.messages import (
     Artifact,
     Changes,
@@ -15,6 +24,7 @@ from runner.engine.messages import (
     Session,
     Uncommitted,
     Usage,
+    Watched,
     Work,
 )
 from runner.engine.states import OUTCOMES, SETTLED, STOPPED, Status
@@ -60,6 +70,8 @@ class Node:
     question: str | None = None
     asked = 0.0  # when the gate opened, so that an older answer is not accepted for it
     answer: GateAnswer | None = None
+    parked: Parked | None = None  # it stays when the step is woken; see parking.py
+    watched: Watched | None = None
     attempts: Sequence[Attempt] = ()
     started: float | None = None  # the value of `Run.elapsed` at which its timeout started
     budget_from = 0  # the value of `spent` at which its budget started

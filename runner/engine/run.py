@@ -60,6 +60,8 @@ class Run:
         self.leased: dict[str, Node] = {}  # by the id of an open attempt
         self.draining: dict[str, Node] = {}  # by the id of a cancelled attempt yet to be reported
         self.gates: dict[Node, None] = {}  # the waiting gates, as an ordered set
+        self.parked: dict[Node, None] = {}  # the other waiting steps
+        self.waits: dict[Node, None] = {}  # every pass of a `wait` that a driver has reported on
         # Gates whose last answer is no, indexed under their own path and each ancestor's.
         self.refusals: dict[str, dict[str, Node]] = {}
         self.has_artifacts = False
@@ -195,7 +197,9 @@ class Run:
         if node.answer and facts.get("answer", node.answer) != node.answer:
             raise ValueError(f"the answer at {node.title} was changed")
         if "status" in facts:
-            self._index_status(node, facts["status"])
+            self._index_status(node, facts["status"], bool(facts.get("parked", node.parked)))
+        if "watched" in facts:
+            self.waits[node] = None
         if "attempts" in facts:
             self._index_attempts(node, facts["attempts"])
         if "answer" in facts:
@@ -215,13 +219,14 @@ class Run:
         for name, value in facts.items():
             setattr(node, name, value)
 
-    def _index_status(self, node: Node, status: Status) -> None:
+    def _index_status(self, node: Node, status: Status, is_parked: bool) -> None:
         if not node.is_root:
             node.parent.open_children += node.settled - (status in SETTLED)
+        if node.status is Status.WAITING:
+            self.gates.pop(node, None)
+            self.parked.pop(node, None)
         if status is Status.WAITING:
-            self.gates[node] = None
-        elif node.status is Status.WAITING:
-            del self.gates[node]
+            (self.parked if is_parked else self.gates)[node] = None
 
     def _index_answer(self, node: Node, choice: str) -> None:
         gate = node.step.gate if node.is_step else None

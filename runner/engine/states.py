@@ -22,8 +22,8 @@ SETTLED = STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
 # Only a retry changes a settled status, except that a succeeded step fails if it exhausts its loop.
 TRANSITIONS: dict[Status, frozenset[Status]] = {
     Status.PENDING: SETTLED | {Status.WAITING, Status.LEASED, Status.RUNNING},
-    Status.WAITING: frozenset({Status.PENDING, Status.SKIPPED, Status.CANCELLED}),
-    Status.LEASED: STOPPED | {Status.SUCCEEDED, Status.PENDING, Status.DELIVERING},
+    Status.WAITING: STOPPED | {Status.PENDING, Status.SKIPPED},
+    Status.LEASED: STOPPED | {Status.SUCCEEDED, Status.PENDING, Status.WAITING, Status.DELIVERING},
     Status.RUNNING: SETTLED | {Status.DELIVERING},
     Status.DELIVERING: SETTLED | {Status.RUNNING},
     Status.SUCCEEDED: frozenset({Status.FAILED, Status.RUNNING}),
