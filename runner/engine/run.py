@@ -198,12 +198,17 @@ class Run:
             raise ValueError(f"the answer at {node.title} was changed")
         if "status" in facts:
             self._index_status(node, facts["status"], bool(facts.get("parked", node.parked)))
-        if "watched" in facts:
-            self.waits[node] = None
         if "attempts" in facts:
             self._index_attempts(node, facts["attempts"])
         if "answer" in facts:
             self._index_answer(node, facts["answer"]["choice"])
+        self._index_results(node, facts)
+        for name, value in facts.items():
+            setattr(node, name, value)
+
+    def _index_results(self, node: Node, facts: NodeChanges) -> None:
+        if "watched" in facts:
+            self.waits[node] = None
         if "session" in facts:
             self.paths_with_sessions.add(node.path)
         if "artifacts" in facts:
@@ -216,8 +221,6 @@ class Run:
             self.masked_secrets.update(facts["masked"])
         if "tip" in facts:
             self.branch_nodes[self.branch(node)] = node
-        for name, value in facts.items():
-            setattr(node, name, value)
 
     def _index_status(self, node: Node, status: Status, is_parked: bool) -> None:
         if not node.is_root:
