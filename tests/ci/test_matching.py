@@ -4,8 +4,9 @@ import pytest
 
 from providers.job import Revision
 from providers.triggers import ForgeEvent
-from runner.ci.triggers.matching import is_listed, matches, matches_branch, route_comment
+from runner.ci.triggers.matching import is_listed, matches, matches_branch
 from runner.language.definition import Trigger
+from runner.waiting.comment_route import route_comment
 
 TRIGGERS = {
     "fix": Trigger(comments=("*",)),

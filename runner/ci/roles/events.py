@@ -16,12 +16,13 @@ from runner.ci.roles.role_job import RoleJob
 from runner.ci.roles.starting import event_run_id, start_run
 from runner.ci.triggers import trusted
 from runner.ci.triggers.admission import Admission, confirm, not_started, skip_forks_own_event
-from runner.ci.triggers.matching import CommentRoute, matches, route_comment
+from runner.ci.triggers.matching import matches
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.language.definition import Trigger
 from runner.store.run_ref import remote_runs
 from runner.views.markdown import help_markdown
+from runner.waiting.comment_route import CommentRoute, route_comment
 
 logger = logging.getLogger(__name__)
 

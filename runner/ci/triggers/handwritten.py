@@ -13,7 +13,6 @@ from runner.ci.own_events import NothingToStart
 from runner.ci.triggers import trusted
 from runner.ci.triggers.admission import FROM_A_FORK, Admission, confirm, not_started
 from runner.ci.triggers.event_header import add_event
-from runner.ci.triggers.matching import route_comment
 from runner.engine.events import RunHeader
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -22,6 +21,7 @@ from runner.project.forge_client import ForgeClient
 from runner.project.new_run import NewRun, RunRequest, draft_run
 from runner.project.project import Project
 from runner.secrets.masker import Masker
+from runner.waiting.comment_route import route_comment
 
 
 def workflows_asked_for(project: Project, job: Job) -> tuple[str, ...]:
