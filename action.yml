@@ -11,6 +11,10 @@ inputs:
   role:
     description: 'This job''s part in a generated pipeline: start, work, publish, commands or
       events.'
+  wake:
+    description: 'Go on with the parked runs that can: those of the event''s thread, or else
+      all.'
+    default: 'false'
   inputs:
     description: The workflow's inputs, as YAML or JSON.
   input:
@@ -59,7 +63,8 @@ inputs:
     description: A later job continues, so an unfinished run does not fail this one.
     default: 'false'
   park:
-    description: A run that waits only for a person does not fail this job.
+    description: A run that waits only at a gate, a `wait` or a usage limit does not fail this
+      job.
     default: 'false'
   scatter:
     description: Run up to the fan-outs, and leave their items to shards.
@@ -198,6 +203,7 @@ runs:
         # BEGIN variables: written by `make generate`
         BATON_INPUT_WORKFLOW: ${{ inputs.workflow }}
         BATON_INPUT_ROLE: ${{ inputs.role }}
+        BATON_INPUT_WAKE: ${{ inputs.wake }}
         BATON_INPUT_INPUTS: ${{ inputs.inputs }}
         BATON_INPUT_INPUT: ${{ inputs.input }}
         BATON_INPUT_LAST_VALID: ${{ inputs.last-valid }}

@@ -50,6 +50,10 @@ class Job(NamedTuple):
     event: str = ""
     forge_event: ForgeEvent | None = None  # As the payload has it: confirm it before use.
     more_events: tuple[ForgeEvent, ...] = ()  # The others, if the payload holds several.
+    # For an event that no `on` takes, such as a review, a merge or ended checks: whose parked runs
+    # to look at. It is only a hint, so it needs no confirming.
+    wakes: Thread | None = None
+    wakes_all: bool = False  # It may concern any parked run, as when a target branch has moved.
     open_to_outsiders: bool = False  # Someone without write access can cause the event.
     actor: str | None = None  # Who caused the event. None: whoever started the job.
     command: CommentCommand | None = None

@@ -11,6 +11,11 @@ spec:
       description: 'This job''s part in a generated pipeline: start, work, publish, commands or
         events.'
       default: ''
+    wake:
+      description: 'Go on with the parked runs that can: those of the event''s thread, or else
+        all.'
+      type: boolean
+      default: false
     inputs:
       description: The workflow's inputs, as YAML or JSON.
       default: ''
@@ -79,7 +84,8 @@ spec:
       type: boolean
       default: false
     park:
-      description: A run that waits only for a person does not fail this job.
+      description: A run that waits only at a gate, a `wait` or a usage limit does not fail this
+        job.
       type: boolean
       default: false
     scatter:
@@ -243,6 +249,7 @@ spec:
     BATON_INPUT_ROLE:
       value: $[[ inputs.role ]]
       expand: false
+    BATON_INPUT_WAKE: $[[ inputs.wake ]]$BATON_EMPTY
     BATON_INPUT_INPUTS:
       value: $[[ inputs.inputs ]]
       expand: $[[ inputs.expand-variables ]]

@@ -38,6 +38,10 @@ class JobInputs:
         "[triggers](triggers.md#roles).",
         metavar="ROLE", parse=types.role, assumed="none",
     )
+    wake = JobInput[bool](
+        "Go on with the parked runs that can: those of the event's thread, or else all.",
+        "It starts no run. See [waking](triggers.md#waking).", default=False, assumed="false",
+    )
     inputs = JobInput[str | None](
         "The workflow's inputs, as YAML or JSON.", "`@FILE` reads them from a file.",
         group="starting", metavar="JSON|@FILE", expand="optional", assumed="unknown values",
@@ -126,7 +130,8 @@ class JobInputs:
         default=False, assumed="true",
     )
     park = JobInput[bool](
-        "A run that waits only for a person does not fail this job.", default=False, assumed="true",
+        "A run that waits only at a gate, a `wait` or a usage limit does not fail this job.",
+        default=False, assumed="true",
     )
     scatter = JobInput[bool](
         "Run up to the fan-outs, and leave their items to shards.", default=False, assumed="true",
