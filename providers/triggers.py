@@ -69,12 +69,16 @@ class Triggers(ABC):
         return iter(())
 
     @abstractmethod
-    def start_pipeline(self, workflow: str, run: str) -> None:
-        """Start the workflow's generated pipeline, to go on with a run."""
+    def start_pipeline(self, workflow: str, run: str) -> str | None:
+        """Start the workflow's generated pipeline, to go on with a run. Return its id, if given."""
 
     @abstractmethod
     def is_running(self, pipeline: str) -> bool:
         """Return whether a pipeline has jobs that are running, or have yet to run."""
+
+    def was_cancelled(self, pipeline: str) -> bool:
+        """Return whether a pipeline has ended because it was cancelled."""
+        return False
 
     @abstractmethod
     def cancel_pipeline(self, pipeline: str) -> None:
