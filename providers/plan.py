@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 # A generated file's first line starts with this. `baton sync` overwrites no file that lacks it.
 GENERATED = "# Written by `baton sync`"
+POLL_MINUTES = 6 * 60
 
 
 class Source(NamedTuple):
@@ -46,11 +47,13 @@ class WorkflowPlan(NamedTuple):
     inputs: Mapping[str, str]  # Name -> "string", "number", "boolean" or "json".
     jobs: tuple[WorkJob, ...]  # In order. Each needs the one before it.
     minutes: int  # The time limit of each of those jobs.
-    # What it does on the forge: "read_issues", "read_pulls", each key of `post`, "pr" and "push".
-    # With "to", a post names its own thread.
+    # What it does on the forge: "read_issues", "read_pulls", each key of `post`, "pr", "push" and
+    # "wait". With "to", a post names its own thread.
     uses: frozenset[str]
     may_continue: bool  # Steps may be left for a new pipeline.
     choices: Mapping[str, tuple[str, ...]] = {}  # The words of each input that is a union.
+    waits: frozenset[str] = frozenset()  # The conditions in the `for` of all its waits.
+    may_park: bool = False  # It has a wait, or a prompt, which may meet a usage limit.
 
 
 class ProjectPlan(NamedTuple):
@@ -59,6 +62,15 @@ class ProjectPlan(NamedTuple):
     workflows: tuple[WorkflowPlan, ...]
     settings: Mapping[str, Any]  # This forge's part of `ci` in config.yaml.
     host: str = ""  # Origin's host, if it has one.
+    poll_minutes: int = POLL_MINUTES  # How often to look at parked runs, if any may park.
+
+    @property
+    def waits(self) -> frozenset[str]:
+        return frozenset(each for flow in self.workflows for each in flow.waits)
+
+    @property
+    def may_park(self) -> bool:
+        return any(flow.may_park for flow in self.workflows)
 
 
 class SetupCheck(NamedTuple):

@@ -216,7 +216,7 @@ def test_a_review_of_batons_own_pull_request_starts_a_hand_written_run(pipeline,
     [request] = forge.requests
     forge.sync_heads()
     request.fork = is_fork
-    kind, payload = forge.event_for("review", forge.add_review(request.number, "writer", "2"))
+    kind, payload = forge.event_for("review", forge.add_review(request, "writer", body="2"))
     done = ci.job(event=kind, payload=payload, pipeline=8, branch=request.branch).run("address")
     assert bool(done.status) == is_fork
     assert git(ci.fetched(), "show", f"origin/{request.branch}:a") == ("1" if is_fork else "2")

@@ -23,7 +23,7 @@ def test_command_counts_wherever_it_is_written_until_it_is_edited(server, forge,
     request, text = server.add_request("fix", body="Body"), "/baton approve"
     comment = {
         "comment": lambda *fields: server.add_comment(*fields, "request"),
-        "review": server.add_review,
+        "review": lambda _, actor, text: server.add_review(request, actor, body=text),
         "review_comment": lambda *fields: server.add_review_thread(*fields).comments[0],
     }[kind](request.number, "writer", text)
     name, payload = server.event_for(kind, comment)
@@ -44,7 +44,7 @@ def test_command_counts_wherever_it_is_written_until_it_is_edited(server, forge,
 
 
 def test_review_that_is_no_command_is_only_an_event(server, job_for):
-    review = server.add_review(server.add_request("fix").number, "writer", "/baton mend this")
+    review = server.add_review(server.add_request("fix"), "writer", body="/baton mend this")
     job = job_for(*server.event_for("review", review))
     assert (job.command, job.forge_event.text) == (None, "/baton mend this")
     review.body = ""

@@ -108,8 +108,8 @@ def test_issues_that_are_off_and_a_locked_thread_have_hints(server, forge):
 
 def test_hidden_and_pending_inline_comments_are_not_read(server, forge):
     number = server.add_request("fix").number
-    pending = server.add_review(number, "stranger", "", state="pending")
-    submitted = server.add_review(number, "ghost", "", posted=2000)
+    pending = server.add_review(server.requests[-1], "stranger", "pending")
+    submitted = server.add_review(server.requests[-1], "ghost", posted=2000)
     hidden = server.add_review_thread(number, "stranger", "hidden")
     hidden.comments[0].hidden = True
     server.add_reply(hidden, server.login, "a reply")

@@ -54,9 +54,9 @@ def test_conversation_is_oldest_first_with_reviews_and_without_hidden_text(serve
     request = server.add_request("fix")
     number = request.number
     first = server.add_comment(number, "reader", "one", "request", posted=THEN + 1)
-    server.add_review(number, "writer", "two", posted=THEN + 2)
+    server.add_review(request, "writer", body="two", posted=THEN + 2)
     server.add_comment(number, "stranger", "hidden", "request", posted=THEN + 3, hidden=True)
-    server.add_review(number, "stranger", "pending", posted=THEN + 4, state="pending")
+    server.add_review(request, "stranger", "pending", "pending", posted=THEN + 4)
     server.add_comment(number, server.login, "three", "request", posted=THEN + 5, edits=7)
     server.add_review_thread(number, "writer", "inline")
     comments = list(forge.reader.comments(thread_of(request)))

@@ -7,7 +7,8 @@ REPO = "/repos/{owner}/{repo}"
 JOB_ACCOUNT = "github-actions[bot]"
 NO_PERMISSION = "Resource not accessible by integration"
 PERMISSIONS = {"issue": "issues", "request": "pull-requests"}
-CONCLUSIONS = {"failed": "failure", "canceled": "cancelled", "running": None}
+CONCLUSIONS = {"failed": "failure", "canceled": "cancelled", "manual": "action_required"}
+UNFINISHED = {"pending": "queued", "running": "in_progress"}
 
 
 class GitHubBase(FakeForge):
@@ -182,8 +183,9 @@ class GitHubBase(FakeForge):
 
 def outcome(work):
     """Return the status and conclusion of a pipeline or job."""
-    status = "in_progress" if work.status == "running" else "completed"
-    return {"status": status, "conclusion": CONCLUSIONS.get(work.status, work.status)}
+    if work.status in UNFINISHED:
+        return {"status": UNFINISHED[work.status], "conclusion": None}
+    return {"status": "completed", "conclusion": CONCLUSIONS.get(work.status, work.status)}
 
 
 def invalid(**error):

@@ -4,7 +4,7 @@ from tests.rigs.forge_github_base import GitHubBase
 from tests.rigs.forge_server import timestamp
 from tests.rigs.forge_state import Issue
 
-ACTIONS = {"updated": "synchronize", "ready": "ready_for_review"}
+ACTIONS = {"updated": "synchronize", "ready": "ready_for_review", "merged": "closed"}
 
 
 class EventPayloads(GitHubBase):
@@ -40,8 +40,8 @@ class EventPayloads(GitHubBase):
         about["issue" if "issue" in about else name]["updated_at"] = timestamp(event.at)
         return name, event.actor, {"action": "labeled", "label": {"name": event.label}} | about
 
-    def _issue_event(self, issue):
-        return "issues", issue.author, {"action": "opened"} | self._about(issue.number)
+    def _issue_event(self, issue, action="opened", actor=None):
+        return "issues", actor or issue.author, {"action": action} | self._about(issue.number)
 
     def _pull_request_event(self, request, action="opened", actor=None):
         payload = {"action": ACTIONS.get(action, action), "number": request.number}
@@ -54,6 +54,8 @@ class EventPayloads(GitHubBase):
         workflow = {"name": pipeline.name, "path": run["path"]}
         payload = {"action": "completed", "workflow_run": run, "workflow": workflow}
         return "workflow_run", pipeline.actor, payload
+
+    _checks_event = _checks_failed_event
 
     def _about(self, number):
         thread = self._thread(number)

@@ -25,7 +25,7 @@ class ReviewRoutes(GitHubBase):
         hunks = self.hunks(request, commit) if self.origin and comments else None
         for comment in comments:
             _check_position(comment, hunks)
-        review = self.add_review(number, login, body, state=state, commit=commit)
+        review = self.add_review(request, login, state, body, commit=commit)
         for comment in comments:
             place = {name: comment.get(name) for name in ("path", "line", "start_line")}
             thread = self.add_review_thread(number, login, comment["body"], commit=commit, **place)

@@ -39,6 +39,7 @@ class _Thread:
     updated: float = field(default_factory=time.time)
     title_edited: float | None = None
     body_edited: float | None = None
+    gone: str = ""  # "deleted", or "moved" for an issue
 
 
 @dataclass
@@ -48,7 +49,6 @@ class Issue(_Thread):
     number: int
     title: str = "A problem"
     confidential: bool = False  # Only on GitLab.
-    gone: str = ""  # "moved" or "deleted"
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Comment:
 class Review(Comment):
     """A review's body. Its inline comments are in `review_threads`."""
 
-    state: str = "commented"  # or "changes_requested", "approved", "pending"
+    state: str = "commented"  # or "changes_requested", "approved", "pending", "dismissed"
     commit: str = NO_COMMIT
 
 
@@ -135,7 +135,9 @@ class PipelineJob:
 class Pipeline:
     id: int
     name: str = "CI"
-    status: str = "failed"  # or "running", "success", "canceled", "timed_out"
+    # Or "pending" (queued), "running", "success", "canceled", "skipped", "timed_out", or "manual"
+    # (it waits for a person's approval).
+    status: str = "failed"
     branch: str = "main"
     commit: str = NO_COMMIT
     number: int | None = None  # The pull request that it tests.
@@ -145,6 +147,7 @@ class Pipeline:
     jobs: list = field(default_factory=list)
     created: float = field(default_factory=time.time)
     file: str = "ci.yml"  # Its workflow file on GitHub.
+    event: str = ""  # What started it, in the forge's word, if not a push or its pull request.
 
 
 @dataclass
@@ -201,11 +204,17 @@ class ForgeState:
         self.comments.append(Comment(next(self._ids), kind, number, author, body, **fields))
         return self.comments[-1]
 
-    def add_review(self, number, author, body, **fields):
-        self.request_reviews.append(
-            Review(next(self._ids), "request", number, author, body, **fields)
-        )
-        return self.request_reviews[-1]
+    def add_review(self, request, actor, state="commented", body="", comments=(), **fields):
+        """Submit a review. Each of `comments` is (path, line, body), and starts a thread."""
+        self.sync_heads()
+        fields = {"state": state, "commit": request.commit} | fields
+        review = Review(next(self._ids), "request", request.number, actor, body, **fields)
+        self.request_reviews.append(review)
+        for path, line, text in comments:
+            place = {"path": path, "line": line, "commit": review.commit}
+            [first] = self.add_review_thread(request.number, actor, text, **place).comments
+            first.review, first.posted = review.id, review.posted
+        return review
 
     def add_review_thread(self, number, author, body, path="a.py", line=1, **fields):
         self.review_threads.append(ReviewThread(next(self._ids), number, path, line, [], **fields))
@@ -228,7 +237,7 @@ class ForgeState:
         return event
 
     def add_pipeline(self, name="CI", jobs=None, request=None, id=None, **fields):
-        """`jobs` maps the names of failed jobs to their logs."""
+        """`jobs` maps names to logs. They have the pipeline's `status`, by default "failed"."""
         self.sync_heads()
         if request:
             head = {"branch": request.branch, "commit": request.commit, "fork": request.fork}
@@ -237,7 +246,7 @@ class ForgeState:
             fields = {"commit": self.tip(fields.get("branch", self.default_branch))} | fields
         self.pipelines.append(pipeline := Pipeline(id or next(self._ids), name, **fields))
         for job, log in (jobs or {}).items():
-            self.add_job(pipeline, job, log=log)
+            self.add_job(pipeline, job, log=log, status=pipeline.status)
         return pipeline
 
     def add_job(self, pipeline, name, **fields):
@@ -252,6 +261,28 @@ class ForgeState:
                 setattr(thread, name, text)
                 setattr(thread, f"{name}_edited", thread.updated)
 
+    def merge(self, request):
+        """Merge a pull request into its target, with a merge commit if there is an origin."""
+        self.sync_heads()
+        if self.origin:
+            target = self.tip(request.target)
+            tree = self.git("merge-tree", "--write-tree", target, request.commit)
+            assert tree, f"{request.branch} conflicts with {request.target}"
+            merged = self.git(
+                *("-c", "user.name=Forge", "-c", "user.email=forge@example.com", "commit-tree"),
+                *(tree, "-p", target, "-p", request.commit, "-m", f"Merge {request.branch}"),
+            )
+            self.git("update-ref", f"refs/heads/{request.target}", merged, target)
+        request.merged = True
+        self.close(request)
+
+    def close(self, thread):
+        self.sync_heads()
+        thread.open, thread.updated = False, time.time()
+
+    def delete(self, thread):
+        thread.open, thread.gone = False, "deleted"
+
     def event_for(self, kind, subject, **options):
         """Return the name and payload of the webhook that the forge would send.
 
@@ -260,10 +291,11 @@ class ForgeState:
         "review"          a Review
         "review_comment"  a ReviewThread's Comment
         "label"           what `add_label` returned
-        "issue"           an Issue
-        "pull_request"    a Request                  action: "opened", "updated", "ready" or
-                                                     "reopened"; actor
+        "issue"           an Issue                   action: "opened", "closed" or "deleted"; actor
+        "pull_request"    a Request                  action: "opened", "updated", "ready",
+                                                     "reopened", "closed" or "merged"; actor
         "checks_failed"   a Pipeline
+        "checks"          a Pipeline, in any state
         """
         raise NotImplementedError
 

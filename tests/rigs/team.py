@@ -143,6 +143,40 @@ class ForgeTeam(ABC):
         failed = self.forge.add_pipeline(name, jobs, request, **fields)
         return self._follow(self._on_failure(failed), failed)
 
+    def run_checks(self, request):
+        """Run the project's own CI file on a pull request's head, and deliver its end.
+
+        The result has only Baton's pipelines. Its `subject` is the forge's record of the checks.
+        """
+        self.forge.sync_heads()
+        ended = self._run_checks(request)
+        return self._follow(self._on_checks(ended), ended)
+
+    def end_checks(self, request, status="success", jobs=None, **fields):
+        """Do the same without running them. `jobs` maps names to logs."""
+        jobs = jobs or {"test": ""}
+        ended = self.forge.add_pipeline(jobs=jobs, request=request, status=status, **fields)
+        return self._follow(self._on_checks(ended), ended)
+
+    def review(self, request, state="changes_requested", body="", comments=(), actor="writer"):
+        """Submit a review. Each of `comments` is (path, line, body)."""
+        review = self.forge.add_review(request, actor, state, body, comments)
+        return self._follow(self._on_review(review), review)
+
+    def merge(self, request, actor="writer"):
+        self.forge.merge(request)
+        pipelines = self.event("pull_request", request, actor, action="merged")
+        return self._follow([*pipelines, *self._on_push(request.target, actor)], request)
+
+    def close(self, thread, actor="writer"):
+        self.forge.close(thread)
+        kind = "issue" if thread.kind == "issue" else "pull_request"
+        return self.event(kind, thread, actor, action="closed")
+
+    def poll(self):
+        """Run the schedule that looks at parked runs."""
+        return self._follow(self._on_poll())
+
     def schedule(self, workflow):
         return self._follow(self._on_schedule(workflow))
 
@@ -151,7 +185,7 @@ class ForgeTeam(ABC):
 
     def event(self, kind, subject, actor="writer", **options):
         """Deliver the webhook for something in the forge's state: see `event_for`."""
-        options |= {"actor": actor} if kind == "pull_request" else {}
+        options |= {"actor": actor} if kind == "pull_request" or "action" in options else {}
         name, payload = self.forge.event_for(kind, subject, **options)
         return self._follow(self._on_webhook(name, payload, actor), subject)
 
@@ -180,6 +214,20 @@ class ForgeTeam(ABC):
 
     @abstractmethod
     def _on_failure(self, pipeline): ...
+
+    def _run_checks(self, request):
+        """Run the project's own pipeline, record it with its logs, and return that record."""
+        raise NotImplementedError
+
+    def _on_checks(self, pipeline):
+        """One of the project's own pipelines has ended, in any way."""
+        return self._on_failure(pipeline)
+
+    def _on_review(self, review):
+        return self._on_webhook(*self.forge.event_for("review", review), review.author)
+
+    def _on_poll(self):
+        return self._on_schedule(None)
 
     @abstractmethod
     def _on_schedule(self, workflow): ...
