@@ -1,0 +1,183 @@
+"""What Baton remembers of an issue or a pull request, in one ref on origin for each.
+
+The ref is a single commit with no parent, so it never grows. It is not encrypted, and therefore
+holds only ids, names of workflows and steps, and commits.
+"""
+
+import asyncio
+import json
+import random
+import re
+from collections import Counter
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import Annotated
+
+from pydantic import StringConstraints, TypeAdapter
+
+from providers.job import Thread
+from runner.engine.run import COMMIT, RUN_ID
+from runner.errors import BatonError, Code, check_format
+from runner.git.errors import FailureKind, OriginError
+from runner.git.remote import Origin
+from runner.store import ref_tree
+
+PREFIX = "refs/baton/records/"
+FORMAT = 1
+STARTED_RUNS = "start"  # in `taken`: the feedback started runs of its own
+RUNS_PER_WORKFLOW, RUN_LIMIT, TAKEN_LIMIT, KEY_LIMIT = 20, 200, 2000, 200
+
+_FILE = "record.json"
+_SIZE_LIMIT = 2**20
+_ATTEMPTS = 12
+_NAME = re.compile(rf"{PREFIX}(issue|request)-(\d{{1,12}})", re.ASCII)
+
+_RunId = Annotated[str, StringConstraints(pattern=f"^(?:{RUN_ID.pattern})$")]
+_Commit = Annotated[str, StringConstraints(pattern=f"^(?:{COMMIT.pattern})$")]
+
+
+@dataclass(frozen=True)
+class ThreadRun:
+    id: _RunId
+    workflow: str
+    at: float  # when the run started
+
+
+@dataclass(frozen=True)
+class SeenCommit:
+    commit: _Commit
+    at: float  # when the run that saw it started
+
+
+@dataclass
+class ThreadRecord:
+    runs: list[ThreadRun] = field(default_factory=list)  # oldest first
+    issue: int | None = None  # the issue that this pull request was opened for
+    taken: dict[str, str] = field(default_factory=dict)  # feedback id -> run id, or STARTED_RUNS
+    followers: dict[str, str] = field(default_factory=dict)  # "WORKFLOW/STEP" -> run id
+    seen: dict[str, SeenCommit] = field(default_factory=dict)  # by workflow
+
+    def add_run(self, run: ThreadRun) -> None:
+        if all(each.id != run.id for each in self.runs):
+            self.runs = sorted([*self.runs, run], key=lambda each: each.at)
+
+
+def record_ref(thread: Thread) -> str:
+    return f"{PREFIX}{thread.kind}-{thread.number}"
+
+
+async def recorded_threads(origin: Origin) -> list[Thread]:
+    """Return the threads that have a record."""
+    matches = filter(None, map(_NAME.fullmatch, await origin.ls_remote(f"{PREFIX}*")))
+    return [Thread("issue" if m[1] == "issue" else "request", int(m[2])) for m in matches]
+
+
+async def read_record(origin: Origin, thread: Thread) -> ThreadRecord:
+    """Return the thread's record, which is empty if it has none."""
+    return (await _read(origin, record_ref(thread)))[1]
+
+
+async def update_record(
+    origin: Origin, thread: Thread, change: Callable[[ThreadRecord], object]
+) -> ThreadRecord:
+    """Edit the record in place with `change`, and return it as origin then has it.
+
+    After a lost race or a lost reply, `change` runs again on the newer record, which may already
+    have its edit. No change means no push, and an empty record has no ref.
+    """
+    ref = record_ref(thread)
+    commit, record = await _read(origin, ref)
+    for attempt in range(_ATTEMPTS):
+        changed = deepcopy(record)
+        change(changed)
+        _trim(changed)
+        if changed == record:
+            return record
+        new = await _write(origin, changed) if changed != ThreadRecord() else None
+        result = (await origin.push({ref: new}, leases={ref: commit}))[ref]
+        if result.ok:
+            return changed
+        if result.stale:
+            await asyncio.sleep(random.uniform(0, 0.1 * attempt))
+        before, (commit, record) = commit, await _read(origin, ref)
+        if commit == before and not result.stale:
+            message = f"{ref} on origin cannot be written: {result.reason}"
+            raise OriginError(result.failure or FailureKind.TRANSIENT, message, result.reason)
+    raise _busy_error(ref)
+
+
+def _trim(record: ThreadRecord) -> None:
+    """Drop the oldest entries. A busy workflow must not push out the runs of the others."""
+    counts, kept = Counter[str](), []
+    for run in reversed(record.runs):
+        counts[run.workflow] += 1
+        if counts[run.workflow] <= RUNS_PER_WORKFLOW:
+            kept.append(run)
+    record.runs = kept[:RUN_LIMIT][::-1]
+    record.taken = dict([*record.taken.items()][-TAKEN_LIMIT:])
+    record.followers = dict([*record.followers.items()][-KEY_LIMIT:])
+    record.seen = dict([*record.seen.items()][-KEY_LIMIT:])
+
+
+async def _read(origin: Origin, ref: str) -> tuple[str | None, ThreadRecord]:
+    options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-filter", "--refmap="]
+    fetched, failure = None, None
+    for _ in range(_ATTEMPTS):
+        if not (commit := (await origin.ls_remote(ref)).get(ref)):
+            return None, ThreadRecord()
+        if (size := await _size(origin, commit)) is None:
+            if commit == fetched:
+                raise failure or _damaged_error(ref, f"it has no {_FILE}")
+            try:  # the ref may have been replaced or removed since it was listed
+                fetched, failure = commit, None
+                await origin.run("fetch", *options, "--no-recurse-submodules", "origin", ref)
+            except OriginError as error:
+                failure = error
+            if (size := await _size(origin, commit)) is None:
+                continue
+        if size > _SIZE_LIMIT:
+            raise _damaged_error(ref, f"it is over {_SIZE_LIMIT:,} bytes")
+        return commit, _decode(ref, await origin.git.run("cat-file", "-p", f"{commit}:{_FILE}"))
+    raise _busy_error(ref)
+
+
+async def _size(origin: Origin, commit: str) -> int | None:
+    done = await origin.git.attempt("cat-file", "-s", f"{commit}:{_FILE}")
+    return None if done.returncode else int(done.stdout)
+
+
+def _decode(ref: str, data: bytes) -> ThreadRecord:
+    try:
+        document = json.loads(data)
+        if not isinstance(document, dict) or type(document.get("format")) is not int:
+            raise ValueError
+        check_format(f"{ref} on origin", document["format"], FORMAT)
+        return _adapter().validate_json(data, strict=True)
+    except (ValueError, RecursionError):
+        raise _damaged_error(ref, f"its {_FILE} is not valid") from None
+
+
+@cache
+def _adapter() -> TypeAdapter[ThreadRecord]:
+    return TypeAdapter(ThreadRecord)
+
+
+async def _write(origin: Origin, record: ThreadRecord) -> str:
+    git, data = origin.git, json.dumps({"format": FORMAT, **asdict(record)}, indent=1)
+    tree = await ref_tree.write_tree(git, {_FILE: await ref_tree.write_blob(git, data.encode())})
+    options = ("--no-gpg-sign", "-m", "Baton thread record", tree)
+    return await git.text("commit-tree", *options, env=ref_tree.IDENTITY)
+
+
+def _damaged_error(ref: str, why: str) -> BatonError:
+    return BatonError(
+        Code.RUN_UNREADABLE,
+        f"{ref} on origin cannot be read, and is left as it is: {why}. To make Baton forget the "
+        f"thread, run `git push origin :{ref}`.",
+    )
+
+
+def _busy_error(ref: str) -> BatonError:
+    return OriginError(FailureKind.TRANSIENT, f"Other jobs keep changing {ref}. Try again.")
