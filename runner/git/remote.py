@@ -3,7 +3,8 @@
 import asyncio
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -48,6 +49,11 @@ class PushResult(NamedTuple):
         return cls(False, failure_of(error), error.message)
 
 
+class FetchedRef(NamedTuple):
+    commit: str
+    at: int  # when it was committed, in Unix time
+
+
 class Origin:
     def __init__(
         self, pinned: PinnedConfig, *, time_limit: float = 600, pauses: Sequence[float] = (1, 4)
@@ -75,6 +81,34 @@ class Origin:
         only_heads = patterns and all(name.startswith("refs/heads/") for name in patterns)
         options = ["--heads"] if only_heads else []
         return _parse_refs(await self.run("ls-remote", *options, "origin", *patterns))
+
+    async def fetch_matching(self, *patterns: str) -> dict[str, FetchedRef]:
+        """Fetch and return the refs that match, by full name. A pattern has at most one `*`.
+
+        `ls_remote` makes origin list all its refs. This asks only for the patterns' prefixes.
+        """
+        if not patterns:
+            return {}
+        local = f"refs/baton/listed/{os.urandom(8).hex()}/"
+        # Only a glob may match nothing. --depth would make the clone shallow.
+        globs = dict.fromkeys(each if "*" in each else f"{each}*" for each in patterns)
+        refspecs = encode_items((f"+{each}:{local}{each}" for each in globs), "\n")
+        options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-filter", "--refmap="]
+        options += ["--no-recurse-submodules", "--stdin"]
+        await self.run("fetch", *options, "origin", stdin=refspecs)
+        fields = "--format=%(refname) %(objectname) %(committerdate:unix)"
+        listing = await self.git.text("for-each-ref", fields, local)
+        rows = [line.split(" ") for line in listing.split("\n") if line]
+        if rows:
+            deletions = encode_items((f"delete {row[0]}" for row in rows), "\n")
+            await self.git.attempt("update-ref", "--stdin", stdin=deletions)
+        found = {row[0].removeprefix(local): FetchedRef(row[1], int(row[2] or 0)) for row in rows}
+        exact, wild = set(patterns), [each for each in patterns if "*" in each]
+        return {
+            name: ref
+            for name, ref in found.items()
+            if name in exact or any(fnmatchcase(name, each) for each in wild)
+        }
 
     async def default_branch(self) -> str | None:
         return (await self.head())[0]
@@ -114,16 +148,17 @@ class Origin:
         *,
         leases: Mapping[str, str | None] | None = None,
         atomic: bool = False,
+        forced: Collection[str] = (),
     ) -> dict[str, PushResult]:
         """Set each full ref name to a commit, or delete it for None. Rejections do not raise.
 
-        Only refs in `leases` are force-pushed, and only if they are still at the commit given
-        there. A lease of None means that the ref must not exist.
+        Refs in `leases` are force-pushed only if they are still at the commit given there. A lease
+        of None means that the ref must not exist. Refs in `forced` are replaced wherever they are.
         """
         results: dict[str, PushResult] = {}
         pending, pauses, uncertain = dict(updates), list(self._pauses), set[str]()
         while pending:
-            results |= await self._push_once(pending, leases or {}, atomic)
+            results |= await self._push_once(pending, leases or {}, atomic, forced)
             retryable = [ref for ref in pending if results[ref].failure is FailureKind.TRANSIENT]
             uncertain.update(pending if atomic and retryable else retryable)
             rejected = atomic and any(each.stale or each.refused for each in results.values())
@@ -137,12 +172,16 @@ class Origin:
         return results | dict.fromkeys(landed, PushResult(True))
 
     async def _push_once(
-        self, updates: Mapping[str, str | None], leases: Mapping[str, str | None], atomic: bool
+        self,
+        updates: Mapping[str, str | None],
+        leases: Mapping[str, str | None],
+        atomic: bool,
+        forced: Collection[str],
     ) -> dict[str, PushResult]:
         options = ["--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
         options += ["--progress", "--atomic"] if atomic else ["--progress"]
         options += [f"--force-with-lease={ref}:{old or ''}" for ref, old in leases.items()]
-        refspecs = [f"{commit or ''}:{ref}" for ref, commit in updates.items()]
+        refspecs = [f"{'+' * (ref in forced)}{new or ''}:{ref}" for ref, new in updates.items()]
         done = await self._call("push", *options, "origin", *refspecs)
         lines = without_credentials(done.stderr.decode(errors="replace")).splitlines()
         stderr = "\n".join(line.rstrip() for line in lines if not line.startswith("hint:"))

@@ -60,6 +60,7 @@ class Claim:
         self.inherited: Handoff | None = None  # the ref's state when it was claimed
         self._must_extend: Handoff | None = None  # the state that the first write must extend
         self._first_read: tuple[Tip, Handoff | None] | None = None  # cached by `_take_claim`
+        self.pointers: Collection[str] = ()  # more refs, which each write moves with the run ref
         self._tree_writer: TreeWriter
         self._queued: deque[list[str]] = deque()
         self._write_lock, self._push_lock = asyncio.Lock(), asyncio.Lock()
@@ -199,7 +200,8 @@ class Claim:
         async with self._push_lock:
             while True:
                 left, began = self._time_left(), self._clock.now()
-                swap = self._ref.swap(self._tip, entries or self._tip.entries, holder, branches)
+                files, pointers = (entries, self.pointers) if entries else (self._tip.entries, ())
+                swap = self._ref.swap(self._tip, files, holder, branches, pointers)
                 try:
                     if entries is None:
                         async with asyncio.timeout(min(left, self._timings.renew)):

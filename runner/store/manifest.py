@@ -32,6 +32,13 @@ class Reservation(TypedDict):
     until: float  # in Unix time; it ends then if the forge cannot say whether the pipeline has
 
 
+class Woken(TypedDict):
+    """Says that a wake has passed the run on, so that other wakes leave it meanwhile."""
+
+    pipeline: str  # the one that it started, or else its own
+    counted: float  # when `wakes` last went up, in Unix time
+
+
 class WriterInfo(TypedDict):
     """The CI job that wrote a handoff. Fields that a CI lacks are empty, and `attempt` is 1."""
 
@@ -49,6 +56,9 @@ class WriterInfo(TypedDict):
     reserved: NotRequired[Reservation]
     queued: NotRequired[list[int]]  # `/baton` comments that came while the run was reserved
     pipelines: NotRequired[int]  # how many have had the run since a person last gave a command
+    woken: NotRequired[Woken]
+    wakes: NotRequired[int]  # how often it was woken since a job last brought it to a clean stop
+    rechecks: NotRequired[int]  # how often in a row it woke itself, and then finished no step
 
 
 class Segment(TypedDict):

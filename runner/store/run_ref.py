@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
@@ -86,13 +86,17 @@ class RunRef:
             commit, self.heartbeat = refs.get(self.name), refs.get(self._heartbeat_ref)
             if commit and commit != self._last_tip.commit:
                 await self._fetch()
-                entries = await ref_tree.list_entries(self._git, commit)
         except BatonError as error:
-            what = f"{self._source} cannot be read"
-            raise _ref_error(what, PushResult.from_error(error), error) from error
-        if not commit:
-            return Tip(None, {}, None)
+            raise self._read_error(error) from error
+        return await self.tip_at(commit) if commit else Tip(None, {}, None)
+
+    async def tip_at(self, commit: str) -> Tip:
+        """Return the ref as it is at a commit that the clone has."""
         if commit != self._last_tip.commit:
+            try:
+                entries = await ref_tree.list_entries(self._git, commit)
+            except BatonError as error:
+                raise self._read_error(error) from error
             holder = await self._read_holder(entries.pop(_CLAIM_FILE, None))
             self._last_tip = Tip(commit, entries, holder)
         return self._last_tip
@@ -112,12 +116,21 @@ class RunRef:
         return TreeWriter(self._git, await self._extract(tip), self.run, writer, self._key)
 
     async def swap(
-        self, old: Tip, entries: Entries, holder: WriterInfo | None, branches: Branches = None
+        self,
+        old: Tip,
+        entries: Entries,
+        holder: WriterInfo | None,
+        branches: Branches = None,
+        pointers: Collection[str] = (),
     ) -> Tip:
-        """Push a new commit, atomically with `branches`, if the ref is still at `old`."""
+        """Push a new commit, atomically with `branches`, if the ref is still at `old`.
+
+        The refs in `pointers` are set to the new commit too.
+        """
         commit = await self._write_commit(old, entries, holder)
-        updates = {**(branches or {}), self.name: commit}
-        results = await self._origin.push(updates, leases={self.name: old.commit}, atomic=True)
+        updates = {**(branches or {}), **dict.fromkeys([*pointers, self.name], commit)}
+        leases = {self.name: old.commit}
+        results = await self._origin.push(updates, leases=leases, atomic=True, forced=pointers)
         new = Tip(commit, entries, holder)
         if all(result.ok for result in results.values()):
             self._last_tip = new
@@ -128,10 +141,11 @@ class RunRef:
             if current.commit and await self._is_descendant(current.commit, commit):
                 return new
             raise RefMoved(self.name, current)
-        result = results.pop(self.name)
-        if any(each.stale or each.refused for each in results.values()):
-            raise BranchRefused(results)
-        raise _ref_error(f"{self._source} cannot be written", result)
+        of_branches = {name: results[name] for name in branches or ()}
+        if any(each.stale or each.refused for each in of_branches.values()):
+            raise BranchRefused(of_branches)
+        refusals = (results[name] for name in (self.name, *pointers) if results[name].refused)
+        raise _ref_error(f"{self._source} cannot be written", next(refusals, results[self.name]))
 
     async def send_heartbeat(self) -> bool:
         """Move the heartbeat ref to show that the holder is alive. Read the tip first."""
@@ -156,6 +170,9 @@ class RunRef:
         if current.commit != tip.commit:
             raise RefMoved(self.name, current)
         raise _ref_error(f"{self._source} cannot be removed", result)
+
+    def _read_error(self, error: BatonError) -> BatonError:
+        return _ref_error(f"{self._source} cannot be read", PushResult.from_error(error), error)
 
     async def _fetch(self) -> None:
         # --depth would make the clone shallow. --no-filter gets the blobs in a partial clone.
