@@ -16,7 +16,7 @@ headings:
   step: |
     ## In a step
 
-    A step has one action: `command`, `prompt`, `prompt_file`, `workflow`, `read` or `post`. A step with
+    A step has one action: `command`, `prompt`, `prompt_file`, `workflow`, `read`, `post` or `wait`. A step with
     `end` or `approve` may have no action, and a step with `choose` must have none.
 
 # The rows of the page are in this order.
@@ -87,6 +87,8 @@ file:
     meaning: Settings for every step.
   defaults.model:
     meaning: The model for prompts, unless the step or its agent's file sets one.
+  defaults.fallback:
+    meaning: The default for a prompt's `fallback`.
   defaults.requires:
     meaning: Requirements that every step [inherits](limits.md#requirements).
   defaults.requires.env:
@@ -282,13 +284,24 @@ step:
   post.to:
     meaning: "The number of the issue or pull request to post to. It cannot come from a prompt."
     default: "The event's thread"
+  wait:
+    meaning: "[Parks the run](waiting.md) until something happens on its pull request or issue. The outputs are `{reason, number, failures, threads, comments}`."
+  wait.for:
+    meaning: "What ends the wait, besides a merge or a close."
+    default: "Nothing: a plain pause"
+  wait.up_to:
+    meaning: "The longest time to wait, at most `365d`."
+    default: "`30d`"
   agent:
     meaning: For a prompt. Selects the instructions in `agents/NAME.md`, and [the tool](agents.md#tools).
   model:
     meaning: For a prompt. The model to use.
     default: The one in the agent's file, or else `defaults.model`, or else the tool's choice
+  fallback:
+    meaning: For a prompt. What to try, in order, when it meets a usage limit. Each is `{tool, model}`.
+    default: "`defaults.fallback`"
   session:
-    meaning: For a prompt. `continue` resumes the [session](agents.md#sessions) of this step's previous pass.
+    meaning: For a prompt. `continue` resumes the [session](agents.md#sessions) of this step's previous pass. `thread` also resumes that of an earlier run on the same issue or pull request.
     default: A new session
   session.from:
     meaning: The id of a prompt whose session this step resumes. This step must depend on it, and it may not be a fan-out.

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import Field, WithJsonSchema
 
-from runner.language import event, forge_actions
+from runner.language import event, forge_actions, waits
 from runner.language.definition import (
     Action,
     CommandAction,
+    Fallback,
     PostAction,
     PromptAction,
     ReadAction,
+    WaitAction,
     WorkflowAction,
 )
 from runner.language.diagnostics import DiagnosticCode, SourceLocation
@@ -68,7 +70,15 @@ def _compile_prompt(step: StepCompiler) -> PromptAction:
         session_from=step.session_from,
         max_turns=given.get("max_turns"),
         interactive=given.get("interactive", False),
+        thread_session=given.get("session") == "thread",
+        fallback=fallback_of(given),
     )
+
+
+def fallback_of(given: Mapping[str, Any]) -> tuple[Fallback, ...] | None:
+    if "fallback" not in given:
+        return None
+    return tuple(Fallback(each.get("tool"), each.get("model")) for each in given["fallback"])
 
 
 def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:
@@ -129,5 +139,11 @@ ACTIONS: dict[str, ActionSyntax] = {
         template_keys=("post",),
         output=lambda post: event.POST_OUTPUTS,
         check=forge_actions.check_post,
+    ),
+    WaitAction.kind: ActionSyntax(
+        {"wait": waits.Wait},
+        waits.compile_wait,
+        output=lambda wait: event.WAIT_OUTPUTS,
+        check=waits.check_wait,
     ),
 }

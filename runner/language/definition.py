@@ -30,6 +30,13 @@ class SetupCommand(NamedTuple):
     watch: tuple[str, ...]
 
 
+class Fallback(NamedTuple):
+    """What a prompt uses at a quota. None keeps the step's tool, or means the tool's own model."""
+
+    tool: str | None
+    model: str | None
+
+
 class Gate(NamedTuple):
     kind: Literal["approve", "choose"]
     message: Template
@@ -117,6 +124,8 @@ class PromptAction(Action):
     session_from: str | None
     max_turns: int | None
     interactive: bool
+    thread_session: bool = False
+    fallback: tuple[Fallback, ...] | None = None  # None inherits `defaults.fallback`
 
 
 @dataclass(frozen=True)
@@ -138,6 +147,16 @@ class PostAction(Action):
     # The step's keys, except `to`, in their long forms: `comment` is always {body, update?}.
     posts: Mapping[str, ValueTemplate]
     to: ValueTemplate | None
+
+
+@dataclass(frozen=True)
+class WaitAction(Action):
+    kind = "wait"
+    label = "wait"
+    uses_workspace = False
+
+    conditions: tuple[str, ...]  # `for`
+    up_to: float  # seconds
 
 
 @dataclass(frozen=True)
@@ -226,6 +245,7 @@ class Workflow(NamedTuple):
     max_posts: int = MAX_POSTS
     # The paths that it reads of `event`, with those of its inline workflows: ("pr", "diff")
     event_paths: frozenset[tuple[str | int, ...]] = frozenset()
+    fallback: tuple[Fallback, ...] | None = None  # `defaults.fallback`
 
 
 class Agent(NamedTuple):

@@ -1,9 +1,10 @@
-"""The types of `event` and of the outputs of `read` and `post`. Any field may be null."""
+"""The types of `event` and of the outputs of `read`, `post` and `wait`. Any field may be null."""
 
 from runner.language.types import BOOLEAN, NUMBER, STRING, Type
 from runner.language.values import Json
 
 KINDS = ("comment", "label", "issue", "pull_request", "checks_failed", "push", "schedule", "manual")
+CONDITIONS = ("checks_passed", "checks_failed", "feedback", "conflict")
 
 
 def _words(*words: str) -> Type:
@@ -38,6 +39,8 @@ PR = _map(
     fork=BOOLEAN,
     files=_list(STRING),
     diff=STRING,
+    since=STRING,
+    new_diff=STRING,
     threads=_list(_map(id=STRING, path=STRING, line=NUMBER, resolved=BOOLEAN, comments=_COMMENTS)),
 )
 EVENT = _map(
@@ -52,6 +55,13 @@ EVENT = _map(
 THREAD_OUTPUTS = _map(thread=THREAD, pr=PR)
 LIST_OUTPUTS = _map(items=_list(ITEM))
 POST_OUTPUTS = _map(url=STRING, number=NUMBER)
+WAIT_OUTPUTS = _map(
+    reason=_words(*CONDITIONS, "merged", "closed", "expired", "nothing"),
+    number=NUMBER,
+    failures=EVENT.fields["failures"],
+    threads=PR.fields["threads"],
+    comments=_COMMENTS,
+)
 
 
 def complete(value: Json, type: Type) -> Json:

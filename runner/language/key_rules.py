@@ -22,7 +22,9 @@ _GOES_WITH: dict[str, tuple[tuple[str, ...], str]] = {
     "output": (("command", *_PROMPTS), "a command or a prompt; a workflow declares `outputs`"),
     "budget": ((*_PROMPTS, "workflow", "for_each"), "a prompt, a workflow step or a fan-out"),
     **dict.fromkeys(("artifacts", "once", "commit"), _ONLY_A_LEAF),
-    **dict.fromkeys(("agent", "model", "session", "max_turns", "interactive"), _ONLY_A_PROMPT),
+    **dict.fromkeys(
+        ("agent", "model", "fallback", "session", "max_turns", "interactive"), _ONLY_A_PROMPT
+    ),
 }
 _NOT_FOR_A_GATE = {
     "allow_failure": "to let its workflow go on after a refusal, write `continue_on_failure`",

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Any, NotRequired
 
-from pydantic import ConfigDict, Field, TypeAdapter, WithJsonSchema, with_config
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
 from runner.language import fields, shapes
@@ -49,9 +49,24 @@ class Budget(Closed):
     tokens: fields.Count
 
 
+class FallbackEntry(Closed, total=False):
+    tool: fields.Name
+    model: fields.Text
+
+
+def _names_something(entry: FallbackEntry) -> FallbackEntry:
+    if not entry:
+        raise ValueError("is empty; give it a `tool`, a `model` or both")
+    return entry
+
+
+_Fallbacks = list[Annotated[FallbackEntry, AfterValidator(_names_something)]]
+
+
 class Defaults(Closed, total=False):
     requires: Requires
     model: fields.Text
+    fallback: _Fallbacks
     scorers: Any
 
 
@@ -109,7 +124,7 @@ Needs: Any = fields.shorthand(fields.Word, lambda need: [need], list[fields.Word
 ForEach: Any = fields.shorthand(fields.Text, lambda items: {"items": items}, FanOut)
 Approve: Any = fields.shorthand(fields.Text, lambda message: {"message": message}, Approval)
 Deliver: Any = fields.keyword_or(Request, "pr", "push")
-Session: Any = fields.keyword_or(SessionFrom, "continue")
+Session: Any = fields.keyword_or(SessionFrom, "continue", "thread")
 
 
 class _BeforeAction(Keywords, total=False):
@@ -140,6 +155,7 @@ class _AfterAction(TypedDict, total=False):
     deliver: Deliver
     agent: fields.Name
     model: fields.Text
+    fallback: _Fallbacks
     session: Session
     max_turns: fields.Count
     interactive: fields.Flag
