@@ -13,7 +13,7 @@ branch names and commit ids.
 Statuses. The usual paths are:
 
     WAITING <--> PENDING <--> LEASED  --+------------------+--> SUCCEEDED
-    (a gate)        |       (an action) |                  |
+    (gate, parked)  |       (an action) |                  |
                     +-------> RUNNING --+--> DELIVERING ---+
                           (has children)
 
@@ -21,8 +21,8 @@ SUCCEEDED, FAILED, CANCELLED and SKIPPED are *settled*. These are all the legal 
 states.py lists and `Run.update` asserts. Only a retry makes those in brackets.
 
     PENDING            -> WAITING, LEASED, RUNNING, or any settled status
-    WAITING            -> PENDING (answered), SKIPPED, CANCELLED
-    LEASED             -> PENDING (released), DELIVERING, SUCCEEDED, FAILED, CANCELLED
+    WAITING            -> PENDING (answered or woken), SKIPPED, FAILED, CANCELLED
+    LEASED             -> PENDING (released), WAITING, DELIVERING, SUCCEEDED, FAILED, CANCELLED
     RUNNING            -> DELIVERING, or any settled status
     DELIVERING         -> any settled status, [RUNNING]
     SUCCEEDED          -> FAILED (its loop is exhausted), [RUNNING]
@@ -56,8 +56,13 @@ which can then only be reported as `released`. That report brings the step's com
 log. Built-in drivers send it, so the step is *draining* and its dependents wait. An external driver
 need not, so nothing waits for one.
 
+Parking. A `wait` (waits.py) is leased to a driver that looks at the forge, and a prompt may meet a
+quota. If either cannot go on yet, its report *parks* it (parking.py): it is WAITING, with no lease.
+It becomes ready again when its time comes, or when a driver wakes it to look once more.
+
 The clock. Timeouts are measured on `Run.elapsed`, which grows only while a lease is open and never
-goes back. Time when the run only waits at a gate, or lies between CI jobs, is not counted.
+goes back. Time when the run only waits at a gate, is parked, or lies between CI jobs is not
+counted.
 
 Loops. A step's `loop` creates a new pass of each step from `back_to` to itself, and counts in
 `turn`. A workflow's `loop` does so for all its steps, and counts in `round`. Both carry their

@@ -6,14 +6,22 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from runner.engine.limits import tokens_left
-from runner.engine.messages import Capabilities, Lease, SessionRef
+from runner.engine.messages import Capabilities, Lease
 from runner.engine.node import Node
 from runner.engine.posts import filled_post
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
-from runner.engine.states import STOPPED
+from runner.engine.sessions import session_for
+from runner.engine.waits import wait_spec
 from runner.errors import Code
-from runner.language.definition import CommandAction, PostAction, PromptAction, ReadAction, Step
+from runner.language.definition import (
+    CommandAction,
+    PostAction,
+    PromptAction,
+    ReadAction,
+    Step,
+    WaitAction,
+)
 from runner.language.values import UNKNOWN, Json
 
 if TYPE_CHECKING:
@@ -84,31 +92,8 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
         lease["tokensLeft"] = tokens
     if node.rebuilding:  # a rebuild gets a new session, leaving the one that later steps resumed
         lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
-    elif session := _session_for(run, node, prompt):
+    elif session := session_for(run, node, prompt):
         lease["session"] = session
-
-
-def _session_for(run: Run, node: Node, prompt: PromptAction) -> SessionRef | None:
-    earlier = node.previous
-    source: Node | None = None
-    if node.session:
-        source = node  # resume the interrupted attempt's session
-    elif prompt.continues_session:
-        source = earlier
-    elif prompt.session_from:
-        is_retry = earlier and earlier.session and earlier.status in STOPPED
-        source = earlier if is_retry else NodeScope(run, node).resolve(prompt.session_from)
-    if source and source.path not in run.paths_with_sessions:
-        return None
-    while source and not source.session:
-        source = source.previous
-    if not (source and source.session):
-        return None
-    session, driver = source.session, source.attempts[-1]["driver"]
-    reference = SessionRef(step=source.path, tool=session["tool"], id=session["id"], driver=driver)
-    if "handle" in session:
-        reference["handle"] = session["handle"]
-    return reference
 
 
 def _fill_read(lease: Lease, read: ReadAction, context: LeaseContext) -> None:
@@ -117,6 +102,10 @@ def _fill_read(lease: Lease, read: ReadAction, context: LeaseContext) -> None:
 
 def _fill_post(lease: Lease, post: PostAction, context: LeaseContext) -> None:
     lease["post"] = filled_post(post, context.node, context.scope)
+
+
+def _fill_wait(lease: Lease, wait: WaitAction, context: LeaseContext) -> None:
+    lease["wait"] = wait_spec(context.run, context.node, context.run.now)
 
 
 HANDLERS: dict[str, ActionHandler] = {
@@ -134,5 +123,11 @@ HANDLERS: dict[str, ActionHandler] = {
         ("post",),
         Code.POST_FAILED,
         Capability("post", "a driver that may push and has a forge token"),
+    ),
+    WaitAction.kind: ActionHandler(
+        _fill_wait,
+        ("wait",),
+        Code.READ_FAILED,
+        Capability("wait", "a driver that may push and has a forge token"),
     ),
 }

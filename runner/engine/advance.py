@@ -14,6 +14,7 @@ from runner.engine.schedule import FanOutQueue, Schedule
 from runner.engine.scope import NodeScope
 from runner.engine.skip_rules import skip_reason
 from runner.engine.states import STOPPED, Status
+from runner.engine.waits import begin_wait, wait_of
 from runner.errors import BatonError, Code
 from runner.language.inputs import check_inputs
 from runner.language.values import UNKNOWN
@@ -61,7 +62,7 @@ def reschedule(run: Run) -> None:
             continue
         schedule.agenda.append(node)
         limits.watch_deadline(run, node)
-        if node.status is Status.WAITING:
+        if node in run.gates:
             _queue_optional_gate(run, node)
         elif node.status is Status.DELIVERING and not node.open_attempt:
             schedule.ready.add(node)
@@ -152,6 +153,8 @@ def _start(run: Run, node: Node) -> None:
         elif node.workflow:
             _bind_inputs(run, node)
             open_workflow(run, node)
+        elif wait := wait_of(node):
+            begin_wait(run, node, wait)
         elif node.has_action:
             run.schedule.ready.add(node)
         else:

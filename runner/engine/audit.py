@@ -80,6 +80,7 @@ def _answer_violation(node: Node) -> str | None:
         refused = node.status is Status.SKIPPED and list(node.stopped_by) == [node.step.id]
         return None if refused else "goes on after its approval was refused"
     goes_on = _is_decided(node) and node.status not in (Status.WAITING, Status.SKIPPED)
+    goes_on = goes_on or bool(node.parked)
     exhausted = node.step.loop and node.turn > node.step.loop.max_iterations
     if exhausted and node.status is Status.FAILED and not (node.attempts or node.children):
         return None

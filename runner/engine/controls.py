@@ -87,7 +87,7 @@ def respond(run: Run, path: str, response: Response, number: int | None = None) 
         raise BatonError(Code.REPEATED_RESPONSE, message)
     if node.answer:
         return
-    if node.status is not Status.WAITING:
+    if node not in run.gates:
         raise BatonError(Code.INVALID_RESPONSE, f'"{path}" is {node.status}, and asks nothing now.')
     _answer(run, node, response)
 
@@ -96,7 +96,7 @@ def auto_approve(run: Run) -> None:
     """Approve every optional approval that is waiting, and pick the default of every choice."""
     while run.schedule.optional_gates:
         node = run.schedule.optional_gates.popleft()
-        if node.status is Status.WAITING and (gate := node.step.gate):
+        if node in run.gates and (gate := node.step.gate):
             choice = "yes" if gate.kind == "approve" else gate.default
             _answer(run, node, Response(choice, channel="auto"))
 

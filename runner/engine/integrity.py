@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from runner.engine.node import Node
 from runner.engine.run import COMMIT, Run
 from runner.engine.states import STOPPED, Status
+from runner.engine.waits import wait_of, watched_work
 from runner.language.definition import Definitions, Workflow, WorkflowAction
 
 
@@ -68,7 +69,7 @@ def _fits_status(node: Node) -> bool:
         case Status.PENDING:
             return not node.children
         case Status.WAITING:
-            return node.step.gate is not None and not node.children
+            return node.has_action if node.parked else bool(node.step.gate and not node.children)
         case Status.LEASED:
             return node.has_action and node.open_attempt is not None
         case Status.RUNNING:
@@ -97,6 +98,8 @@ def _follows_items(node: Node) -> bool:
 
 
 def _attempts_fit(run: Run, node: Node) -> bool:
+    if node.watched and not wait_of(node):
+        return False
     if not node.attempts:
         return node.session is None and node.changes is None
     last = node.attempts[-1]
@@ -119,6 +122,7 @@ def _commits(node: Node) -> list[str]:
         commits += (changes["from"], changes["to"], *changes["commits"])
     if node.uncommitted:
         commits.append(node.uncommitted["from"])
+    commits += (work["commit"] for work in watched_work(node.watched or {}))
     optional = (node.tip, node.first_from, node.built_on)
     return [*commits, *node.strays, *(commit for commit in optional if commit is not None)]
 

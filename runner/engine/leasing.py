@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from datetime import UTC, datetime
 
-from runner.engine import limits, transitions
+from runner.engine import limits, parking, transitions
 from runner.engine.actions import HANDLERS, LeaseContext
 from runner.engine.advance import advance, in_share
 from runner.engine.commits import commit_spec
@@ -36,6 +36,9 @@ def take(run: Run, profile: DriverProfile, stopping: Container[Node] = ()) -> Le
     """
     if profile.max_leases and len(leases_of(run, profile.identity)) >= profile.max_leases:
         return None
+    if due := [node for node in parking.due(run, run.now) if in_share(run, node)]:
+        parking.wake(run, due)
+        advance(run)
     found = _first_to_take(run, profile, stopping)
     return _grant(run, *found, profile) if found else None
 

@@ -78,6 +78,7 @@ def _wait_reason(run: Run, held: int) -> str:
         "under way": len(run.leased),
         "being stopped": len(run.draining),
         "waiting for an answer": len(run.gates),
+        "parked": len(run.parked),
         "held for another driver": held,
         "waiting for a free worker": len(run.schedule.ready.members) - held,
     }

@@ -17,6 +17,7 @@ from runner.engine.requirements import is_prompt
 from runner.engine.run import COMMIT, Run, is_built_in
 from runner.engine.scope import log_tail
 from runner.engine.states import WORK_DONE, Status
+from runner.engine.waits import check_watched, record_wait
 from runner.errors import BatonError, Code
 from runner.language.types import mismatch
 
@@ -38,6 +39,8 @@ def report(run: Run, result: Report) -> Receipt:
     node, attempt = _find_attempt(run, result)
     if not (attempt.get("delivery") or "rebuild" in attempt):
         _check_changes(run, node, result)
+    if "watched" in result:
+        check_watched(node, result["watched"])
     usage = result.get("usage", {})
     amounts = usage.get("cost_usd", 0), usage.get("cache_reads", 0)
     if not all(0 <= each <= MAX_TOKENS for each in amounts):
@@ -49,17 +52,8 @@ def report(run: Run, result: Report) -> Receipt:
         attempt = {**attempt, "tokens": tokens}
     transitions.close_attempt(run, node, attempt, reported=True)
     _record(run, node, attempt, result, was_open=was_open)
-    if was_open and result["outcome"] == "released":
-        lost = result.get("lost")
-        if not lost or rebuilds.record_lost(run, node, attempt, lost):
-            requeue(run, node, began=result.get("began", not lost) and not node.uncommitted)
-    elif was_open and "rebuild" in attempt:
-        if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
-            requeue(run, node, began=False)
-    elif was_open and (cause := _failure(run, node, result)):
-        transitions.fail(run, node, cause)
-    elif was_open:
-        transitions.succeed(run, node)
+    if was_open:
+        _go_on(run, node, attempt, result)
     else:
         finish_draining(run, node)
     _count_against_budgets(run, node)
@@ -70,6 +64,25 @@ def report(run: Run, result: Report) -> Receipt:
         cleanup="rebuild" in attempt or _can_remove_worktree(run, node),
         unenforced=list(node.unenforced),
     )
+
+
+def _go_on(run: Run, node: Node, attempt: Attempt, result: StepResult) -> None:
+    """Park, requeue, fail or finish a step whose open attempt has been reported."""
+    if "watched" in result:
+        record_wait(run, node, result)
+    if node in run.parked:
+        return
+    if result["outcome"] == "released":
+        lost = result.get("lost")
+        if not lost or rebuilds.record_lost(run, node, attempt, lost):
+            requeue(run, node, began=result.get("began", not lost) and not node.uncommitted)
+    elif "rebuild" in attempt:
+        if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
+            requeue(run, node, began=False)
+    elif cause := _failure(run, node, result):
+        transitions.fail(run, node, cause)
+    else:
+        transitions.succeed(run, node)
 
 
 def abandon_draining(run: Run) -> None:

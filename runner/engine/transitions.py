@@ -73,7 +73,9 @@ def cut(run: Run, node: Node, cause: Failure) -> None:
     if node.settled:
         return
     cut_children(run, node, cause)
-    never_started = node.status in (Status.PENDING, Status.WAITING) and not node.attempts
+    never_started = node.status in (Status.PENDING, Status.WAITING) and not (
+        node.attempts or node.parked
+    )
     if never_started or node in run.schedule.opened:
         _finish(run, node, NodeChanges(status=Status.SKIPPED, skip="cut", cut=True))
     elif cause["code"] == Code.TIMEOUT:

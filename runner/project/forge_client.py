@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,6 +14,7 @@ from providers.errors import ForgeErrorKind, ProviderError
 from providers.job import Thread
 from providers.repository import HostedRepository, from_origin
 from runner.engine.run import Run
+from runner.engine.waits import event_thread
 from runner.errors import BatonError, Code
 from runner.project.project import Project
 from runner.secrets.sources import SecretSources
@@ -97,7 +97,5 @@ def thread_name(thread: Thread) -> str:
 
 def thread_of(run: Run) -> Thread | None:
     """Return the issue or pull request whose event started the run, if any."""
-    kind, _, number = (run.header["origin"].get("thread") or "").partition(":")
-    if not re.fullmatch("[0-9]{1,20}", number):
-        return None
-    return Thread("issue" if kind == "issue" else "request", int(number))
+    thread = event_thread(run)
+    return Thread(**thread) if thread else None
