@@ -57,8 +57,10 @@ options:
   run:
     --dry-run: See [dry run](cli.md#dry-run).
     --pipeline: See [what it checks](cli.md#through-a-pipeline).
+    --watch: &watch It polls at most once a minute after the first few looks, and holds no lock in between.
   resume:
     --from: See [handoffs](handoff.md).
+    --watch: *watch
   ci:
     --env: By default, the job provides none.
     --install: See [the versions](agents.md#tools).

@@ -24,7 +24,7 @@ from runner.engine.summary import summarise
 from runner.errors import Exit
 from runner.process.signals import catching_signals
 from runner.project.project import Project
-from runner.project.runs import OpenRun
+from runner.project.runs import OpenRun, is_from_ci
 from runner.views.progress import progress_for
 
 logger = logging.getLogger(__name__)
@@ -45,10 +45,12 @@ async def drive_locally(
     *,
     moved: bool,
     post: bool = False,
+    watch: bool = False,
 ) -> int:
     """Drive the run as far as it can go, print its summary, and return the exit status.
 
     `push` is None if neither option was given. `moved` means the checkout left the run's base.
+    With `watch`, the summary of a run that is to be watched is left to the caller.
     """
     project, folder, store, sources = found.project, found.folder, found.store, found.sources
     secrets, masker = load_secrets(project, console, store.run), console.masker
@@ -78,7 +80,8 @@ async def drive_locally(
     kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
     plugins = [plugin for plugin in (pusher, kept, ref) if plugin]
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
-    steps = _forge_steps(context, post=post) if calls_forge(store.run) else None
+    waits = push is not False or not is_from_ci(store.run)  # taking a CI run's feedback is a push
+    steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None
     with catching_signals() as signals:
         await Driver(
             context,
@@ -89,21 +92,24 @@ async def drive_locally(
             forge_steps=steps,
             ask=ask,
         ).work()
-    show_run(summarise(store.run), project, console)
+    if signals.received or not (watch and store.run.parked):
+        show_run(summarise(store.run), project, console)
     if signals.received:
         return Exit.SIGNALLED + signals.received
     return exit_status(store.run, unpushed=pusher.has_failed)
 
 
-def _forge_steps(context: RunContext, *, post: bool) -> ForgeSteps:
+def _forge_steps(context: RunContext, *, post: bool, waits: bool) -> ForgeSteps:
     from runner.project.forge_client import ForgeClient
 
     run, forge = context.store.run, ForgeClient(context.project, context.secrets)
     drivers = (attempt["driver"] for node in run.nodes.values() for attempt in node.attempts)
     if "pipeline" not in run.header["origin"] and all(e["kind"] == "local" for e in drivers):
-        return ForgeSteps(context, forge, posts="send" if post else "print")
+        return ForgeSteps(context, forge, posts="send" if post else "print", waits=waits)
     # People wait for a CI run's posts. Printing one would finish its step, and nobody would see it.
-    return ForgeSteps(context, forge, posts="send" if post else "hold", inherited=run.revision)
+    return ForgeSteps(
+        context, forge, posts="send" if post else "hold", inherited=run.revision, waits=waits
+    )
 
 
 def exit_status(run: Run, *, unpushed: bool) -> int:

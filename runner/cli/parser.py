@@ -39,6 +39,9 @@ _driver = _argument("driver", metavar="COMMAND", nargs="+", help=_DRIVER_HELP)
 _post = _argument(
     "--post", action="store_true", help="send posts to the forge, not just print them"
 )
+_watch = _argument(
+    "--watch", action="store_true", help="when the run parks, stay and go on as soon as it can"
+)
 _starting = partial(add_group, group="starting")
 _driving = partial(add_group, group="driving")
 
@@ -119,9 +122,9 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "pull": ("Check, and save each workflow's last valid version", (_json,)),
     "run": (
         "Start a run and drive it here",
-        (_name, _json, _post, _starting, _event, _driving, _dry_run),
+        (_name, _json, _post, _watch, _starting, _event, _driving, _dry_run),
     ),
-    "resume": ("Continue a run", (_run, _from, _json, _post, _driving)),
+    "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _driving)),
     "ci": ("Drive a run as one CI job", (_json, _starting, _driving, _job)),
     "runs": ("List this repository's runs", (_json,)),
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),

@@ -25,8 +25,10 @@ from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.environment import StepHost
 from runner.driver.steps.executor import StepExecutor
 from runner.driver.steps.forge_steps import ForgeSteps, calls_forge
-from runner.engine import bookkeeping, leasing, rebuilds, reports
+from runner.engine import bookkeeping, leasing, parking, rebuilds, reports
+from runner.engine.advance import advance
 from runner.engine.messages import DriverProfile
+from runner.engine.negotiate import Terms, negotiate
 from runner.engine.run import is_built_in
 from runner.engine.states import STOPPED, Status
 from runner.fs.temporary import clear_abandoned
@@ -122,6 +124,8 @@ class Driver:
         if self._max_seconds == 0:
             self._shutdown.interrupt()
         profile = await self._build_profile()
+        if profile.can.get("wait") and self._store.run.parked and not self._settings.is_shard:
+            self._wake_waits(profile)
         await self._run_lease_loop(profile)
         await self._sign_off(profile)
 
@@ -209,6 +213,13 @@ class Driver:
         await asyncio.sleep(seconds)
         logger.info("--max-duration is up. Stopping the steps, for the next job to go on.")
         self._shutdown.wind_down()
+
+    def _wake_waits(self, profile: DriverProfile) -> None:
+        """Look once at each parked wait that this driver can take."""
+        with self._store.change("wake") as run:
+            waits = [node for node in run.parked if node.parked and node.parked["why"] == "wait"]
+            parking.wake(run, [n for n in waits if isinstance(negotiate(run, n, profile), Terms)])
+            advance(run)
 
     async def _run_lease_loop(self, profile: DriverProfile) -> None:
         if self._store.run.draining:  # steps of an interrupted shard, merged since the takeover

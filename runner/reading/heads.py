@@ -16,7 +16,7 @@ def at_commit(refs: PullRequestRefs, commit: str) -> PullRequestRefs:
 
 async def fetch_pull_request(repository: Repository, refs: PullRequestRefs) -> str:
     """Fetch the head and the target branch, and return the target's tip. No branch changes."""
-    await _fetch_head(repository, refs)
+    await fetch_head(repository, refs)
     if tip := await repository.fetch_branch(refs.target):
         return tip
     raise BatonError(
@@ -31,7 +31,7 @@ async def merge_base(
 ) -> str:
     """Return the commit that the diff starts from, and fetch both ends of the diff."""
     head = refs.head.commit
-    await _fetch_head(repository, refs)
+    await fetch_head(repository, refs)
     if refs.merge_base:
         await repository.fetch_missing(refs.merge_base)
         return refs.merge_base
@@ -43,7 +43,7 @@ async def merge_base(
     return found.stdout.decode().strip() or target  # unrelated histories have none
 
 
-async def _fetch_head(repository: Repository, refs: PullRequestRefs) -> None:
+async def fetch_head(repository: Repository, refs: PullRequestRefs) -> None:
     commit = validate_commit_id(refs.head.commit)
     try:
         await repository.fetch_missing(commit)  # by id, since the branch may have moved on

@@ -35,7 +35,11 @@ _Line = tuple[int, str]
 
 def failures(forge: Forge, masker: Masker, pipeline: str) -> list[dict[str, Any]]:
     """Return the value of `event.failures`. It blocks."""
-    listed = forge.reader.failed_jobs(pipeline)
+    return job_failures(forge, masker, forge.reader.failed_jobs(pipeline))
+
+
+def job_failures(forge: Forge, masker: Masker, failed: Iterable[FailedJob]) -> list[dict[str, Any]]:
+    listed = iter(failed)
     jobs = list(islice(listed, limits.JOBS))
     limit = min(limits.LOG, limits.LOGS // max(len(jobs), 1))
     found: list[dict[str, Any]] = [

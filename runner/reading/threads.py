@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from providers.forge import Forge
@@ -75,7 +75,7 @@ class ThreadSnapshot:
             if (room := room - len(record["body"])) < 0:
                 break
             kept.append(record)
-        self._mark_writers(kept)
+        self.mark_writers(kept)
         rule = f"The limit is {limits.COMMENTS} comments and {limits.CONVERSATION:,} characters."
         older = _left_out(total - len(kept), "older comment", f". {rule}")
         return [*older, *reversed(kept), *_late_notice(late)]
@@ -97,18 +97,20 @@ class ThreadSnapshot:
 
         kept, room = [], limits.REVIEWS
         for _, thread in heapq.nlargest(limits.REVIEW_THREADS, ranked()):
-            record = self._review_thread(thread)
+            record = self.review_thread(thread)
             if (room := room - sum(len(each["body"]) for each in record["comments"])) < 0:
                 break
             kept.append(record)
-        self._mark_writers([comment for thread in kept for comment in thread["comments"]])
+        self.mark_writers([comment for thread in kept for comment in thread["comments"]])
         rule = f"The limit is {limits.REVIEW_THREADS} threads and {limits.REVIEWS:,} characters."
         notices = _left_out(total - len(kept), "more review thread", f". {rule}")
         notices += _left_out(late, "review thread", ": written after the event.")
         last = {"id": None, "path": None, "line": None, "resolved": None, "comments": notices}
         return [*kept, last] if notices else kept
 
-    def _review_thread(self, thread: ReviewThread) -> Record:
+    def review_thread(self, thread: ReviewThread, keep: Collection[int] = ()) -> Record:
+        """Of too many replies, give those whose ids are in `keep`, and then the newest."""
+
         def record(comment: ThreadComment) -> Record:
             made = self._comment(comment, limits.THREAD_COMMENT)
             if self._started(comment, in_diff=True):
@@ -121,7 +123,8 @@ class ThreadSnapshot:
             if not self._is_late(comment.created) or self._started(comment, in_diff=True)
         ]
         first, *replies = in_time
-        newest = replies[1 - limits.THREAD_COMMENTS :]
+        ranked = sorted(range(len(replies)), key=lambda at: replies[at].id in keep)
+        newest = [replies[at] for at in sorted(ranked[1 - limits.THREAD_COMMENTS :])]
         rule = f". The limit is {limits.THREAD_COMMENTS} in a review thread."
         return {
             "id": thread.id,
@@ -141,7 +144,7 @@ class ThreadSnapshot:
         body = _EDITED if is_edited else markdown_text(comment.body, self._masker, limit)
         return {"author": comment.author, "body": body, "writer": False}
 
-    def _mark_writers(self, comments: list[Record]) -> None:
+    def mark_writers(self, comments: list[Record]) -> None:
         if authors := {comment["author"] for comment in comments if comment["author"]}:
             writers = self._forge.reader.writers(authors)
             for comment in comments:

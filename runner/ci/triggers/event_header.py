@@ -3,13 +3,13 @@
 from providers.triggers import ForgeEvent
 from runner.engine.events import RunHeader
 from runner.engine.requirements import all_steps
-from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, ReadAction
 from runner.project.forge_client import ForgeClient
 from runner.project.new_run import pin_event
 from runner.project.project import Project
 from runner.project.remote.sources import state_key
 from runner.reading.event import event_paths, read_event
+from runner.reading.members_only import refuse_members_only
 from runner.secrets.masker import Masker
 
 
@@ -31,21 +31,10 @@ async def add_event(
 ) -> None:
     """Pin the event. `trusted` is the commit that the workflow's files are from."""
     if is_open_to_outsiders(event, definitions) and not state_key(project):
-        await _refuse_members_only(forge, logs=bool(event.pipeline))
+        await refuse_members_only(forge, logs=bool(event.pipeline))
     found = await read_event(forge, project, masker, event, text, event_paths(definitions))
     pin_event(header, found, trusted)
     if event.comment and event.comment.place == "review_comment":
         header["origin"]["review_comment"] = event.comment.id
     if is_open_to_outsiders(event, definitions):
         header["origin"]["open_to_outsiders"] = True
-
-
-async def _refuse_members_only(forge: ForgeClient, *, logs: bool) -> None:
-    """A run ref holds what its run reads, and anyone who can clone can fetch it."""
-    if hidden := await forge.call(lambda api: api.reader.members_only(logs=logs)):
-        raise BatonError(
-            Code.INVALID_CONFIG,
-            f"This project keeps its {hidden} for members, but anyone who can clone it could read "
-            "them in the run ref. To encrypt runs, give each of Baton's jobs the same secret as "
-            "BATON_STATE_KEY.",
-        )

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from providers.threads import PullRequestRefs
 from runner.engine.requirements import all_steps
 from runner.errors import BatonError, Code
-from runner.language.definition import Trigger
 from runner.language.folder import folder_of
-from runner.language.triggers import trigger_of
 from runner.project.project import Project
+from runner.project.triggers import ProjectTriggers, triggers_in
 from runner.workspace.repository import Repository
 from runner.workspace.trailers import workflow_of
 
@@ -17,11 +16,6 @@ from runner.workspace.trailers import workflow_of
 class BranchTip(NamedTuple):
     name: str
     commit: str
-
-
-class ProjectTriggers(NamedTuple):
-    by_workflow: dict[str, Trigger]  # those that have `on`, valid or not
-    unreadable: list[str]  # the workflows whose files are not YAML
 
 
 def repository_of(project: Project) -> Repository:
@@ -87,25 +81,4 @@ async def leave_forks_files(project: Project, workflow: str) -> None:
 
 
 def read_triggers(project: Project) -> ProjectTriggers:
-    """Read each `on` without checking the workflow, so that an invalid one keeps its events."""
-    folder, found = project.files, ProjectTriggers({}, [])
-    for name, (path, *_) in folder.workflow_paths().items():
-        text = folder.text(path, [])
-        root = folder.parse_yaml(path, text, []) if text else None
-        if not (root and isinstance(root.value, dict)):
-            found.unreadable.append(name)
-            found.by_workflow[name] = Trigger(comments=(name.lower(),))
-        elif isinstance(given := root.value.get("on"), dict):
-            found.by_workflow[name] = _lenient_trigger(given)
-    return found
-
-
-def _lenient_trigger(given: dict[str, object]) -> Trigger:
-    lists = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
-    texts = {k: [each.strip() for each in v if isinstance(each, str)] for k, v in lists.items()}
-    on = trigger_of(texts | ({"from": "anyone"} if given.get("from") == "anyone" else {}))
-    return on._replace(
-        comments=tuple(word.lower() for word in on.comments),
-        schedule=tuple(" ".join(cron.split()) for cron in on.schedule),
-        accounts=tuple(account.removeprefix("@") for account in on.accounts),
-    )
+    return triggers_in(project.files)

@@ -7,7 +7,7 @@ from contextlib import closing
 from runner.cli.common import draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.local_driver import drive_locally, local_settings
-from runner.errors import BatonError, Code
+from runner.errors import BatonError, Code, Exit
 from runner.project.new_run import begin_run
 from runner.project.runs import OpenRun
 from runner.store.database import Database
@@ -32,6 +32,14 @@ async def main(options: Namespace, console: Console) -> int:
         closing(Database.create(folder.database, run, time.time)) as store,
     ):
         found = OpenRun(project, folder, store)
-        return await drive_locally(
-            found, settings, options.push, console, moved=False, post=options.post
+        status = await drive_locally(
+            *(found, settings, options.push, console),
+            moved=False,
+            post=options.post,
+            watch=options.watch,
         )
+    if options.watch and status == Exit.UNFINISHED and store.run.parked:
+        from runner.cli.watch import watch
+
+        return await watch(project, run.id, settings, options, console)
+    return status

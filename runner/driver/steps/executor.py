@@ -20,7 +20,7 @@ from runner.driver.steps.command import is_format_1, run_setup
 from runner.driver.steps.commit_retry import commit_only, commit_step, failed, with_retry_hint
 from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.environment import ScratchFolders, StepContext, StepHost
-from runner.driver.steps.forge_steps import ForgeSteps
+from runner.driver.steps.forge_steps import FORGE_KINDS, ForgeSteps
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.steps.outage import raise_if_outage
 from runner.driver.task import StoppedError, Task
@@ -134,7 +134,7 @@ class StepExecutor:
         lease = task.lease
         if "deliver" in lease:
             return await task.until_stopped(self._deliver(lease))
-        if "read" in lease or "post" in lease:
+        if not lease.keys().isdisjoint(FORGE_KINDS):
             return await task.until_stopped(self._call_forge(task, output))
         shared = self._store.run, self._host, self._project.machine, self._secrets, self._masker
         async with self._scratch.folder(lease["attempt"]) as scratch:

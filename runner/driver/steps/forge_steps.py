@@ -1,4 +1,4 @@
-"""Connects the executor to `read` and `post`, whose packages are imported on first use."""
+"""Connects the executor to `read`, `post` and `wait`, whose packages load on first use."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from runner.engine.events import Held
 from runner.engine.messages import Lease, StepResult
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
-from runner.language.definition import PostAction, ReadAction
+from runner.language.definition import PostAction, ReadAction, WaitAction
 
 if TYPE_CHECKING:
     from runner.posting.trust import Trust
     from runner.project.forge_client import ForgeClient
 
 
-FORGE_KINDS = (ReadAction.kind, PostAction.kind)
+FORGE_KINDS = (ReadAction.kind, PostAction.kind, WaitAction.kind)
 
 
 def calls_forge(run: Run) -> bool:
@@ -38,19 +38,25 @@ class ForgeSteps:
         posts: Literal["send", "print", "hold"],
         inherited: int = 0,
         pinned: int = 0,
+        waits: bool | None = None,
     ) -> None:
-        """`inherited` and `pinned` say how much of the history may be forged: see `Trust`."""
+        """`inherited` and `pinned` say how much of the history may be forged: see `Trust`.
+
+        By default, it takes waits unless it holds posts.
+        """
         self._context, self._forge, self._posts = context, forge, posts
         self._lines = inherited, pinned
+        self._waits = posts != "hold" if waits is None else waits
+        self._feedback: set[str] = set()  # what its waits have taken
         self._trust: Trust | None = None
-        self._lock = asyncio.Lock()  # a post looks before it writes, so run one at a time
+        self._lock = asyncio.Lock()  # posts and waits look before they write, so take turns
 
     @property
     def kinds(self) -> list[str]:
         """The kinds of step that it can take."""
         has_token = bool(self._forge.token)
         may_post = self._posts == "print" or (self._posts == "send" and has_token)
-        return ["read"] * has_token + ["post"] * may_post
+        return ["read"] * has_token + ["post"] * may_post + ["wait"] * (has_token and self._waits)
 
     @property
     def is_token_refused(self) -> bool:
@@ -61,10 +67,12 @@ class ForgeSteps:
 
     def with_hint(self, held: Held) -> Held:
         """Add to a held step's reason what this driver lacks for it."""
+        is_local = self._context.settings.identity["kind"] == "local"
         if "post" in held["missing"] and self._posts == "hold":
-            is_local = self._context.settings.identity["kind"] == "local"
             hint = "Pass --post to send it from here." if is_local else "This job may not push."
-        elif {"read", "post"}.intersection(held["missing"]):
+        elif "wait" in held["missing"] and not self._waits:
+            hint = "Leave out --no-push." if is_local else "This job may not push."
+        elif set(FORGE_KINDS).intersection(held["missing"]):
             hint = self._token_hint()
         else:
             return held
@@ -89,6 +97,12 @@ class ForgeSteps:
         project, masker, store = context.project, context.masker, context.store
         if "read" in lease:
             return await run_read(lease, forge, project, masker)
+        if "wait" in lease:
+            from runner.waiting.step import WaitStep
+
+            shared = forge, project, masker, store.run, log, before_writing, self._feedback
+            async with self._lock:
+                return await WaitStep(*shared, reacts=self._posts != "print").result(lease)
         if self._posts == "print":
             from runner.posting.printed import printed_post
 

@@ -1,0 +1,232 @@
+"""Look at a wait's thread on the forge and on origin. Nothing here writes to either."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from providers.forge import Forge
+from providers.job import Revision, Thread
+from providers.threads import Checks, Feedback, PullRequestRefs
+from runner.engine.messages import WaitSpec, Work
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.waits import ThreadState, decide, wait_spec
+from runner.errors import BatonError, Code
+from runner.project.forge_client import ForgeClient, thread_of
+from runner.project.own_pull_request import is_own_pull_request
+from runner.project.project import Project
+from runner.project.triggers import default_branch_triggers
+from runner.reading.heads import fetch_pull_request
+from runner.secrets.masker import Masker
+from runner.store.thread_record import ThreadRecord, read_record
+from runner.waiting import feedback
+from runner.waiting.thread_status import (
+    ThreadStatus,
+    are_stuck,
+    checks_note,
+    may_be_met,
+    read_status,
+)
+from runner.workspace.merging import ConflictError, merged_tree
+from runner.workspace.repository import HEADS, Repository
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ABOUT_THE_HEAD = ("conflict", "checks_passed", "checks_failed")
+_TRIES = 3  # while the head keeps moving
+
+
+class ForeignPullRequest(BatonError):
+    """The history names a pull request that this run cannot have delivered."""
+
+
+@dataclass
+class Sight:
+    """What one look found. Whatever could not be read keeps its default, and adds an error."""
+
+    state: str = "open"
+    refs: PullRequestRefs | None = None  # of an open pull request, with its true head
+    checks: Checks | None = None
+    conflicts_with: Work | None = None
+    record: ThreadRecord | None = None
+    is_replaced: bool = False
+    pieces: list[Feedback] = field(default_factory=list)  # ready to be passed on
+    addressed: list[Feedback] = field(default_factory=list)  # the new `/baton` comments
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def thread_state(self) -> ThreadState:
+        checks = self.checks and self.checks.state
+        return ThreadState(
+            self.state,
+            head=self.refs.head.commit if self.refs else None,
+            checks=checks if checks in ("passed", "failed") else None,
+            conflict=bool(self.conflicts_with),
+            feedback=tuple(feedback.feedback_id(each.comment) for each in self.pieces),
+            is_replaced=self.is_replaced,
+        )
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """Go on after an outage or a missing permission. Another condition may still be met."""
+        try:
+            yield
+        except ForeignPullRequest:
+            raise
+        except BatonError as error:
+            self.errors.append(error.message)
+
+    def note(self, waited: float) -> str:
+        """Say what keeps the wait from ending, with the fix."""
+        if self.errors:
+            return f"Baton will look again, since its last look failed. {self.errors[0]}"
+        return checks_note(self.checks, waited) if self.checks else ""
+
+
+def watched_thread(run: Run, spec: WaitSpec) -> Thread | None:
+    if not spec["prUrl"]:
+        return thread_of(run)
+    number = re.search(r"/([0-9]{1,12})/?$", spec["prUrl"])
+    return Thread("request", int(number[1])) if number else None
+
+
+def seconds_parked(node: Node, now: float) -> float:
+    return now - node.parked["since"] if node.parked else 0
+
+
+async def is_due(
+    forge: ForgeClient, project: Project, masker: Masker, run: Run, node: Node, now: float
+) -> bool:
+    """Whether a driver should take this parked step: it can go on, or its note is out of date."""
+    if not node.parked or node.parked["until"] <= now:
+        return True
+    if node.parked["why"] != "wait":
+        return False
+    spec = wait_spec(run, node, now)
+    if not (thread := watched_thread(run, spec)):
+        return False
+    try:
+        sight = await Look(forge, project, masker, run, node, thread).at(spec)
+    except ForeignPullRequest:
+        return True  # the driver fails the step
+    if decide(spec, sight.thread_state):
+        return True
+    if sight.errors:
+        logger.warning(f"cannot tell whether run {run.id} can go on. {sight.errors[0]}")
+        return False
+    # Not by its text, which can differ between tokens: each look would then start a pipeline.
+    waited = seconds_parked(node, now)
+    if node.watched and node.watched.get("note"):
+        return not sight.note(waited)
+    return bool(sight.checks and are_stuck(sight.checks, waited))
+
+
+class Look:
+    """Reads in the order of `decide`, and stops at the first thing that ends the wait."""
+
+    def __init__(
+        self,
+        forge: ForgeClient,
+        project: Project,
+        masker: Masker,
+        run: Run,
+        node: Node,
+        thread: Thread,
+    ) -> None:
+        self._forge, self._project, self._masker, self._run = forge, project, masker, run
+        self.thread, self.follower = thread, feedback.follower_of(run, node)
+
+    @property
+    def repository(self) -> Repository:
+        if not (self._project.repository and self._project.has_origin):
+            raise BatonError(Code.GIT_FAILED, "A `wait` needs a checkout that has an origin.")
+        return self._project.repository
+
+    async def at(self, spec: WaitSpec) -> Sight:
+        for _ in range(_TRIES):
+            sight = Sight()
+            with sight.noting_errors():
+                await self._read(spec, sight)
+                if decide(spec, sight.thread_state) in ABOUT_THE_HEAD:
+                    refs, checks, target = sight.refs, sight.checks, sight.conflicts_with
+                    sight.checks = sight.conflicts_with = None  # until the head is confirmed
+                    if refs and await self._tip(refs) != refs.head.commit:
+                        continue
+                    sight.checks, sight.conflicts_with = checks, target
+            break
+        return sight
+
+    async def call(self, ask: Callable[[Forge], T]) -> T:
+        return await self._forge.call(ask, Code.READ_FAILED)
+
+    async def _read(self, spec: WaitSpec, sight: Sight) -> None:
+        sight.state, sight.refs = await self._state_and_head(spec)
+        if sight.state != "open":
+            return
+        if spec["repeats"] or "feedback" in spec["conditions"]:
+            with sight.noting_errors():
+                await self._read_feedback(spec, sight)
+        if not (refs := sight.refs) or sight.is_replaced or sight.pieces:
+            return
+        head = refs.head.commit
+        if may_be_met(spec, head, "conflict"):
+            with sight.noting_errors():
+                sight.conflicts_with = await self._conflicting_target(refs)
+        if not sight.conflicts_with and may_be_met(spec, head, "checks_passed", "checks_failed"):
+            sight.checks = await self.call(lambda api: api.reader.checks(self.thread.number, head))
+
+    async def _status(self, spec: WaitSpec) -> ThreadStatus:
+        status = await self.call(lambda api: read_status(api, self.thread, spec["prUrl"]))
+        if (pr := status.delivered) and not is_own_pull_request(self._run, pr, self._masker):
+            message = f"{pr.url} is not one of this run's pull requests. Start a new run."
+            raise ForeignPullRequest(Code.READ_FAILED, message)
+        return status
+
+    async def _state_and_head(self, spec: WaitSpec) -> tuple[str, PullRequestRefs | None]:
+        state, pr, refs = await self._status(spec)
+        if pr:
+            refs = PullRequestRefs(
+                Revision(pr.branch, ""), HEADS + pr.branch, pr.target, None, False
+            )
+        if state != "open" or not refs:
+            return state, None
+        if tip := await self._tip(refs):
+            return state, refs._replace(head=refs.head._replace(commit=tip))
+        state = (await self._status(spec)).state  # a merge may have deleted the branch just now
+        return "closed" if state == "open" else state, None
+
+    async def _tip(self, refs: PullRequestRefs) -> str | None:
+        """Ask git, since the forge's API shows a push only some time later."""
+        ref = refs.fetch_ref if refs.head.fork else HEADS + refs.head.ref
+        tip = (await self.repository.origin.ls_remote(ref)).get(ref)
+        return tip or (refs.head.commit if refs.head.fork else None)
+
+    async def _read_feedback(self, spec: WaitSpec, sight: Sight) -> None:
+        sight.record = record = await read_record(self.repository.origin, self.thread)
+        sight.is_replaced = spec["repeats"] and feedback.is_replaced(record, self.follower)
+        if sight.is_replaced or "feedback" not in spec["conditions"]:
+            return
+        follower, definitions = self.follower, self._run.definitions
+        if sight.refs and sight.refs.head.fork:  # as for starting a run, only writers count
+            follower = follower._replace(accounts=frozenset())
+        pieces = await self.call(
+            lambda api: feedback.new_feedback(api.reader, self.thread, spec, follower, record)
+        )
+        sight.addressed = list(filter(feedback.is_addressed, pieces))
+        triggers = await default_branch_triggers(self._project) if sight.addressed else {}
+        if on := definitions.workflows[definitions.name].on:
+            triggers.setdefault(definitions.name, on)
+        sight.pieces = feedback.for_workflow(pieces, definitions.name, triggers)
+
+    async def _conflicting_target(self, refs: PullRequestRefs) -> Work | None:
+        target = await fetch_pull_request(self.repository, refs)
+        try:
+            await merged_tree(self.repository, refs.head.commit, target)
+        except ConflictError:
+            return Work(branch=refs.target, commit=target)
+        return None
