@@ -65,14 +65,17 @@ def new_feedback(
 
     def is_new(piece: Feedback) -> bool:
         name = feedback_id(piece.comment)
-        # This run may have been killed after it took a piece, and before its history had it.
-        is_free = name not in had and record.taken.get(name, run) == run
-        return is_free and (spec["after"] is None or piece.at > spec["after"])
+        if name in had:
+            return False
+        if name in record.taken:  # for this run, by a job that was killed or that only passed it on
+            return record.taken[name] == run
+        return spec["after"] is None or piece.at > spec["after"]
 
     def may_ask(piece: Feedback) -> bool:
         if piece.body.startswith(MARKER_PREFIX):  # Baton's account may also be a person's
             return False
-        return not piece.edited if is_addressed(piece) else piece.asks
+        command = parse_command(0, piece.body)
+        return not (piece.edited or command.verb) if command else piece.asks
 
     pieces = [each for each in reader.feedback(thread) if is_new(each) and may_ask(each)]
     unlisted = {each.author for each in pieces if each.author.casefold() not in follower.accounts}

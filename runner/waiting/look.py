@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from providers.forge import Forge
 from providers.job import Revision, Thread
@@ -99,31 +99,42 @@ def seconds_parked(node: Node, now: float) -> float:
     return now - node.parked["since"] if node.parked else 0
 
 
+class Probe(NamedTuple):
+    can_go_on: bool
+    note: str | None = None  # the step's new note, if its own is out of date; "" for none
+
+
 async def is_due(
     forge: ForgeClient, project: Project, masker: Masker, run: Run, node: Node, now: float
 ) -> bool:
     """Whether a driver should take this parked step: it can go on, or its note is out of date."""
+    can_go_on, note = await probe(forge, project, masker, run, node, now)
+    return can_go_on or note is not None
+
+
+async def probe(
+    forge: ForgeClient, project: Project, masker: Masker, run: Run, node: Node, now: float
+) -> Probe:
+    """Look for a parked step. An outage or a missing permission is only a warning."""
     if not node.parked or node.parked["until"] <= now:
-        return True
-    if node.parked["why"] != "wait":
-        return False
-    spec = wait_spec(run, node, now)
-    if not (thread := watched_thread(run, spec)):
-        return False
+        return Probe(True)
+    spec = wait_spec(run, node, now) if node.parked["why"] == "wait" else None
+    if not (spec and (thread := watched_thread(run, spec))):
+        return Probe(False)
     try:
         sight = await Look(forge, project, masker, run, node, thread).at(spec)
     except ForeignPullRequest:
-        return True  # the driver fails the step
+        return Probe(True)  # the driver fails the step
     if decide(spec, sight.thread_state):
-        return True
+        return Probe(True)
     if sight.errors:
         logger.warning(f"cannot tell whether run {run.id} can go on. {sight.errors[0]}")
-        return False
-    # Not by its text, which can differ between tokens: each look would then start a pipeline.
-    waited = seconds_parked(node, now)
+        return Probe(False)
+    # Not by its text, which can differ between tokens: each look would then find a change.
+    note = masker.text(sight.note(waited := seconds_parked(node, now)))
     if node.watched and node.watched.get("note"):
-        return not sight.note(waited)
-    return bool(sight.checks and are_stuck(sight.checks, waited))
+        return Probe(False, None if note else "")
+    return Probe(False, note if sight.checks and are_stuck(sight.checks, waited) else None)
 
 
 class Look:
