@@ -158,10 +158,10 @@ class JobApi(GitLabApi):
 
     token_hint = READ_JOB.hint
 
-    def trigger(self, root: str, ref: str, inputs: Fields) -> None:
+    def trigger(self, root: str, ref: str, inputs: Fields) -> Any:
         """Start a pipeline as this job's user. This endpoint wants the token in the body."""
         fields = {"token": self._client.job_token, "ref": ref, "inputs": inputs}
-        self.send(START_PIPELINE, "POST", f"{root}/trigger/pipeline", fields)
+        return self.send(START_PIPELINE, "POST", f"{root}/trigger/pipeline", fields)
 
     def _connect(self, token: str) -> Gitlab:
         return Gitlab(self.repository.server_url, job_token=token or None, user_agent="baton")

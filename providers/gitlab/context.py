@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from providers.comment_command import CommentCommand, parse_command, refuse_edited
 from providers.errors import ProviderError
-from providers.gitlab.events import number_at, part, read_events, text_at
+from providers.gitlab.events import number_at, part, read_events, read_wakes, text_at
 from providers.job import Job, Revision, Thread, env_int, env_path, env_str, identity
 from providers.markers import MARKER_PREFIX
 from providers.provider import Env, Provider
@@ -31,6 +31,7 @@ def read_job(provider: Provider, env: Env) -> Job:
     thread = _thread(env, hook)
     note = part(hook, "object_attributes") if hook.get("object_kind") == "note" else {}
     events = read_events(env, payload)
+    wakes, wakes_all = read_wakes(env, payload)
     index = env_int(env, "CI_NODE_INDEX", 0)
     return Job(
         provider,
@@ -49,6 +50,8 @@ def read_job(provider: Provider, env: Env) -> Job:
         event=event,
         forge_event=events[0] if events else None,
         more_events=tuple(events[1:]),
+        wakes=wakes,
+        wakes_all=wakes_all,
         # A merge request's child pipeline has the source parent_pipeline, but keeps its variables.
         open_to_outsiders=event in _OPEN_EVENTS or head is not None or bool(hook),
         # A triggered job runs as the trigger's owner. GITLAB_USER_LOGIN can be overridden.

@@ -1,15 +1,19 @@
 """Find the events that a GitLab pipeline claims to be about. `GitLabTriggers` confirms them."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from providers.job import Revision, Thread
+from providers.markers import MARKER_PREFIX
 from providers.provider import Env
 from providers.triggers import CommentRef, ForgeEvent
 
 EVENTS_BRANCH = "baton-events"
 SCHEDULE_PREFIX = "baton: "  # Then the workflow's name.
-POLL_SCHEDULE = "baton poll"
+POLL_SCHEDULE = "baton poll"  # Perhaps followed by its interval.
+# The job at the end of the project's own pipelines, and the folder of its environments.
+WAKE_JOB, WAKE_ENVIRONMENTS = "baton-wake", "baton/"
 MANUAL_SOURCES = ("web", "api")
 
 _MOST_LABELS = 50  # Each one costs calls to confirm.
@@ -22,14 +26,48 @@ def read_events(env: Env, payload: dict[str, Any]) -> list[ForgeEvent]:
         return [ForgeEvent("manual")]
     if source == "schedule":
         description = env.get("CI_PIPELINE_SCHEDULE_DESCRIPTION", "").strip()
-        if description == POLL_SCHEDULE:
+        if description.startswith(POLL_SCHEDULE):
             return [ForgeEvent("schedule")]
         name = description.removeprefix(SCHEDULE_PREFIX)
         return [ForgeEvent("schedule", schedule=name.strip())] if name != description else []
-    if str(part(payload, "project").get("id")) != env.get("CI_PROJECT_ID"):
+    if not _is_about_this_project(env, payload):
         return []
     actor = text_at(part(payload, "user"), "username") or text_at(payload, "user_username")
     return [event._replace(actor=actor) for event in _webhook_events(payload)]
+
+
+def read_wakes(env: Env, payload: dict[str, Any]) -> tuple[Thread | None, bool]:
+    """Return `Job.wakes` and `Job.wakes_all`. A forged payload can only cause a needless look."""
+    if not _is_about_this_project(env, payload):
+        return None, False
+    kind, subject = payload.get("object_kind"), part(payload, "object_attributes")
+    if kind == "push":
+        branch = text_at(payload, "ref").removeprefix("refs/heads/")
+        return None, not branch.startswith("baton/") and branch != EVENTS_BRANCH
+    if kind == "deployment":
+        is_ours = text_at(payload, "environment").startswith(WAKE_ENVIRONMENTS)
+        if not is_ours or payload.get("status") == "running":  # Its end is the next event.
+            return None, False
+        # A branch pipeline does not say which merge request it tests.
+        found = re.fullmatch(r"refs/merge-requests/([0-9]{1,18})/\w+", text_at(payload, "ref"))
+        return (Thread("request", int(found[1])), False) if found else (None, True)
+    if kind == "note":
+        comment = next(_comment(payload, subject), None)
+        # On an issue, only `/baton` is feedback. Baton's own comments must wake nothing.
+        if comment and comment.thread and comment.thread.kind == "request":
+            return None if comment.text.startswith(MARKER_PREFIX) else comment.thread, False
+    elif number := number_at(subject, "iid"):
+        if kind == "merge_request":
+            # A merge moves its target. For the default branch, the push says so.
+            is_elsewhere = subject.get("target_branch") != env.get("CI_DEFAULT_BRANCH")
+            return Thread("request", number), subject.get("action") == "merge" and is_elsewhere
+        if kind in ("issue", "work_item") and subject.get("action") == "close":
+            return Thread("issue", number), False
+    return None, False
+
+
+def _is_about_this_project(env: Env, payload: dict[str, Any]) -> bool:
+    return str(part(payload, "project").get("id")) == env.get("CI_PROJECT_ID")
 
 
 def _webhook_events(payload: dict[str, Any]) -> Iterator[ForgeEvent]:

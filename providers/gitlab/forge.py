@@ -39,7 +39,7 @@ class GitLabForge(Forge):
     def __init__(self, repository: HostedRepository, env: Env, token: str, policy: RetryPolicy):
         super().__init__(api.GitLabApi(repository, token, policy))
         self._job_api = api.JobApi(repository, env.get("CI_JOB_TOKEN", "").strip(), policy)
-        self.project = GitLabProject(self._api)
+        self.project, self._job_id = GitLabProject(self._api), env.get("CI_JOB_ID", "")
         self._root = self.project.root
         self._merge_requests = f"{self._root}/merge_requests"
 
@@ -47,7 +47,7 @@ class GitLabForge(Forge):
     def reader(self) -> ThreadReader:
         from providers.gitlab.reader import GitLabReader
 
-        return GitLabReader(self.project)
+        return GitLabReader(self.project, self._job_id)
 
     @property
     def writer(self) -> ThreadWriter:
@@ -79,7 +79,7 @@ class GitLabForge(Forge):
             CiArtifact(job["id"], job["name"], archive["size"])
             for job in jobs
             if (archive := job.get("artifacts_file"))
-            and job["name"] == name
+            and name in ("", job["name"])
             and is_own(job["pipeline"]["ref"])
         ]
         return sorted(found, reverse=True)

@@ -14,6 +14,7 @@ from providers.times import unix_time
 
 LISTS = {"issue": "issues", "request": "merge_requests"}
 READ = {"issue": api.READ_ISSUES, "request": api.READ_PULL_REQUESTS}
+ENDED = ("success", "failed", "canceled", "skipped", "manual")  # Of a pipeline or a job.
 
 _DEVELOPER = 30
 # A merge request is locked while it is being merged.
@@ -92,6 +93,11 @@ class GitLabProject:
         path = f"{self.path(Thread('request', number))}/versions"
         versions = self.api.each(api.READ_PULL_REQUESTS, path)
         return next((each for each in versions if each["head_commit_sha"] == commit), None)
+
+    def merges(self, commit: str, head: str) -> bool:
+        """Return whether `commit` is the test merge of `head`, as in a merged results pipeline."""
+        data = self.api.find(api.READ_PUSHES, f"{self.root}/repository/commits/{commit}")
+        return bool(data) and head in data["parent_ids"][1:]
 
     def was_edited(self, note_id: int) -> bool:
         data = self.api.graphql(api.READ_COMMENTS, _LAST_EDITOR, id=f"gid://gitlab/Note/{note_id}")

@@ -10,6 +10,8 @@ from urllib.parse import quote
 
 from providers.errors import ProviderError
 from providers.gitlab import api
+from providers.gitlab.checks import HeadChecks
+from providers.gitlab.feedback import feedback_in
 from providers.gitlab.project import (
     LISTS,
     READ,
@@ -23,7 +25,9 @@ from providers.gitlab.project import (
 from providers.gitlab.trace import trace_lines
 from providers.job import Thread
 from providers.threads import (
+    Checks,
     FailedJob,
+    Feedback,
     PullRequestRefs,
     ReviewThread,
     ThreadComment,
@@ -41,8 +45,9 @@ _USERS = "query($names: [String!]) { users(usernames: $names) { nodes { id usern
 class GitLabReader(ThreadReader):
     numbers_kinds_apart = True
 
-    def __init__(self, project: GitLabProject) -> None:
+    def __init__(self, project: GitLabProject, own_job: str = "") -> None:
         self._project, self._api = project, project.api
+        self._checks = HeadChecks(project, own_job)
 
     def find(self, number: int) -> list[Thread]:
         found = []
@@ -132,7 +137,23 @@ class GitLabReader(ThreadReader):
     def failed_jobs(self, pipeline: str) -> Iterator[FailedJob]:
         return self._failed_jobs(pipeline, "")
 
+    def checks(self, number: int, commit: str) -> Checks:
+        return self._checks.of(number, commit)
+
+    def feedback(self, thread: Thread) -> Iterator[Feedback]:
+        path = self._project.path(thread)
+        if thread.kind == "request":
+            discussions = self._api.each(api.READ_COMMENTS, f"{path}/discussions")
+        else:
+            self._project.thread(thread)  # The notes of a confidential issue are not marked.
+            notes = self._api.each(api.READ_COMMENTS, f"{path}/notes")
+            discussions = ({"notes": [note | {"resolvable": False}]} for note in notes)
+        yield from feedback_in(discussions, self._comment_reader(thread))
+
     def job_log(self, job: FailedJob) -> Iterator[str]:
+        if (message := self._checks.message_of(job)) is not None:
+            yield from message.splitlines()
+            return
         path = f"{self._project.root}/jobs/{quote(job.id, safe='')}/trace"
 
         def start() -> Iterator[bytes]:

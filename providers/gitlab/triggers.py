@@ -13,13 +13,12 @@ from urllib.parse import quote, urlsplit
 from providers.errors import ForgeErrorKind, ProviderError, ignoring_not_found
 from providers.gitlab import api
 from providers.gitlab.events import EVENTS_BRANCH, MANUAL_SOURCES
-from providers.gitlab.project import GitLabProject, head_of, is_public_comment
+from providers.gitlab.project import ENDED, GitLabProject, head_of, is_public_comment
 from providers.job import Revision, Thread
 from providers.times import iso_time, unix_time
 from providers.triggers import CommentRef, EventRefused, ForgeEvent, Triggers
 
 _DAY = 24 * 60 * 60
-_ENDED = ("success", "failed", "canceled", "skipped", "manual")
 # GitLab files this note under title changes, and always stores it in English.
 _MARKED_READY = "marked this merge request as **ready**"
 
@@ -65,23 +64,28 @@ class GitLabTriggers(Triggers):
                 except EventRefused:
                     continue
 
-    def start_pipeline(self, workflow: str, run: str) -> None:
+    def start_pipeline(self, workflow: str, run: str) -> str:
         """Prefer the job's token: a Developer's access token may not use the protected branch.
 
         A retry may start a second pipeline, which finds the run taken or finished.
         """
         root, inputs = self._project.root, {"workflow": workflow, "run": run}
         try:
-            self._job_api.trigger(root, EVENTS_BRANCH, inputs)
+            started = self._job_api.trigger(root, EVENTS_BRANCH, inputs)
         except ProviderError as error:
             if error.status not in (400, 403, 404) or not self._api.has_token:
                 raise
             fields = {"ref": EVENTS_BRANCH, "inputs": inputs}
-            self._api.send(api.START_PIPELINE, "POST", f"{root}/pipeline", fields)
+            started = self._api.send(api.START_PIPELINE, "POST", f"{root}/pipeline", fields)
+        return str(started["id"])
 
     def is_running(self, pipeline: str) -> bool:
         data = self._api.find(api.READ_PIPELINES, self._project.pipeline_path(pipeline))
-        return data is not None and data["status"] not in _ENDED
+        return data is not None and data["status"] not in ENDED
+
+    def was_cancelled(self, pipeline: str) -> bool:
+        data = self._api.find(api.READ_PIPELINES, self._project.pipeline_path(pipeline))
+        return data is not None and data["status"] == "canceled"
 
     def cancel_pipeline(self, pipeline: str) -> None:
         if self.is_running(pipeline):
@@ -211,7 +215,8 @@ class GitLabTriggers(Triggers):
             head = head_of(mr)
             if head.fork or mr["state"] != "opened":
                 raise EventRefused("The pipeline's merge request is from a fork, or has ended.")
-            is_current = data["sha"] == head.commit or self._merges(data["sha"], head.commit)
+            tested = data["sha"]
+            is_current = tested == head.commit or self._project.merges(tested, head.commit)
         else:
             head, path = Revision(data["ref"], data["sha"]), f"{self._project.root}/repository"
             branch = self._api.find(api.READ_PUSHES, f"{path}/branches/{quote(head.ref, safe='')}")
@@ -229,11 +234,6 @@ class GitLabTriggers(Triggers):
             pipeline=str(data["id"]),
             pipeline_name=data.get("name") or head.ref,
         )
-
-    def _merges(self, commit: str, head: str) -> bool:
-        """Return whether `commit` is the test merge of `head`, as in a merged results pipeline."""
-        data = self._api.find(api.READ_PUSHES, f"{self._project.root}/repository/commits/{commit}")
-        return bool(data) and head in data["parent_ids"][1:]
 
     def _merge_request_from(self, head: Revision) -> Any:
         path = f"{self._project.root}/merge_requests"

@@ -39,6 +39,9 @@ class FakeGitLab(ThreadRoutes, NoteRoutes, GraphqlRoutes, PipelineRoutes, Webhoo
         self.requested_changes = []  # (number, login). None, as before GitLab 17.10.
         self.may_start_pipeline = lambda login, ref: self.accounts[login].role == "write"
         self.pushes, self.child_pipelines = [], {}  # The second by the id of the trigger job.
+        self.yaml_errors, self.pipeline_refs = {}, {}  # By pipeline id. A ref replaces the usual.
+        self.external_jobs = set()  # The ids of those that are another service's statuses.
+        self.job_fields = {}  # More of what the API shows, by job id.
         self._system_notes, self._versions = {}, {}
 
     def use_personal_token(self, login="writer"):

@@ -9,6 +9,10 @@ from tests.rigs.forge_server import RefusedError, Reply, route
 from tests.rigs.forge_state import Comment, Reaction
 
 NOTES = THREAD + "/notes"
+VERDICTS = {
+    "changes_requested": ("requested_changes", "requested changes"),
+    "approved": ("approved", "approved this merge request"),
+}
 DISCUSSIONS = PROJECT + "/merge_requests/{iid}/discussions"
 
 
@@ -23,6 +27,13 @@ class NoteRoutes:
     def thread_id(self, review_thread):
         """Return a discussion's id in the API."""
         return f"d{review_thread.id:039x}"
+
+    def add_review(self, request, actor, state="commented", *arguments, **fields):
+        """GitLab records the verdict in a system note, after the review's own notes."""
+        review = super().add_review(request, actor, state, *arguments, **fields)
+        if state in VERDICTS:
+            self.record(request, *VERDICTS[state], actor, review.id, review.posted)
+        return review
 
     def record(self, thread, action, body, actor, key, at=None):
         """Add a system note, unless the thread has one with this key."""
@@ -162,7 +173,9 @@ class NoteRoutes:
 
     def _comments(self):
         reviews = [each for each in self.request_reviews if each.body and each.state != "pending"]
-        return [*self.comments, *reviews, *(c for t in self.review_threads for c in t.comments)]
+        drafts = {each.id for each in self.request_reviews if each.state == "pending"}
+        inline = [c for t in self.review_threads for c in t.comments if c.review not in drafts]
+        return [*self.comments, *reviews, *inline]
 
     def _threads_by_note(self):
         return {note.id: thread for thread in self.review_threads for note in thread.comments}
@@ -189,7 +202,7 @@ class NoteRoutes:
             is_touched = note.id in touched or bool(thread and thread.resolved)
             shown = {
                 "id": note.id,
-                "type": "DiffNote" if thread else None,
+                "type": thread and ("DiffNote" if thread.path else "DiscussionNote"),
                 "body": note.body,
                 "author": self._user(note.author),
                 "created_at": exact_time(note.posted),
@@ -206,6 +219,8 @@ class NoteRoutes:
         return show
 
     def _position(self, thread):
+        if not thread.path:  # A thread in the overview.
+            return None
         request = self._find_thread("request", thread.number)
         is_current = request and thread.line is not None
         return {

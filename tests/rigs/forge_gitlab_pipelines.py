@@ -15,6 +15,40 @@ class PipelineRoutes:
         self.child_pipelines[self.add_job(parent, name, **fields).id] = child
         return child
 
+    def add_external_job(self, pipeline, name, description="", **fields):
+        """Add another service's commit status to a pipeline."""
+        job = self.add_job(pipeline, name, log=description, **fields)
+        self.external_jobs.add(job.id)
+        return job
+
+    @route("GET", PROJECT + "/merge_requests/{iid}/pipelines")
+    def request_pipelines(self, call, project, number):
+        self._allow(call, project)
+        request = self._thread("request", number)
+        children = {child.id for child in self.child_pipelines.values()}
+        found = [
+            each
+            for each in self.pipelines[::-1]
+            if each.id not in children
+            and (each.number or (each.branch, each.fork))
+            in (number, (request.branch, request.fork))
+        ]
+        return self._page(call, sorted(found, key=lambda p: not p.number), 20, self._pipeline)
+
+    @route("GET", PROJECT + "/repository/commits/{sha}/statuses")
+    def commit_statuses(self, call, project, sha):
+        self._allow(call, project)
+        found = [
+            {"id": job.id, "name": job.name, "status": _status(job), "pipeline_id": pipeline.id}
+            | {"allow_failure": job.allow_failure, "target_url": None}
+            | {"description": job.log if job.id in self.external_jobs else None}
+            for pipeline in self.pipelines
+            if pipeline.commit == sha and call.query.get("pipeline_id") in (None, str(pipeline.id))
+            for job in pipeline.jobs
+            if not job.retried
+        ]
+        return self._page(call, found, 20)
+
     @route("GET", PROJECT + "/pipelines")
     def list_pipelines(self, call, project):
         self._allow(call, project)
@@ -35,6 +69,7 @@ class PipelineRoutes:
         pipeline = self._one(self.pipelines, id=pipeline_id)
         finished = None if pipeline.status == "running" else exact_time(pipeline.created)
         more = {"user": self._user(pipeline.actor), "finished_at": finished, "tag": False}
+        more["yaml_errors"] = self.yaml_errors.get(pipeline.id)
         return Reply(200, self._pipeline(pipeline) | more)
 
     @route("POST", PIPELINE + "/cancel")
@@ -149,7 +184,8 @@ class PipelineRoutes:
             "project_id": 1,
             "name": pipeline.name or None,
             "status": _status(pipeline),
-            "ref": request or pipeline.branch,
+            "source": pipeline.event or ("merge_request_event" if request else "push"),
+            "ref": self.pipeline_refs.get(pipeline.id) or request or pipeline.branch,
             "sha": pipeline.commit,
             "created_at": exact_time(pipeline.created),
             "updated_at": exact_time(pipeline.created),
@@ -165,10 +201,12 @@ class PipelineRoutes:
                 "allow_failure": job.allow_failure,
                 "web_url": f"{self.url}/{self.path}/-/jobs/{job.id}",
                 "pipeline": self._pipeline(pipeline),
+                **self.job_fields.get(job.id, {}),
             }
             for pipeline in self.pipelines
             for job in (pipeline.jobs if pipeline.id == pipeline_id else ())
             if (job.id in self.child_pipelines) == bridges
+            and job.id not in self.external_jobs
             and call.query.get("scope") in (None, _status(job))
             and (not job.retried or call.query.get("include_retried") == "true")
         ]

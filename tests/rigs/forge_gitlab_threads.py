@@ -34,7 +34,8 @@ class ThreadRoutes:
     @route("GET", PROJECT + "/merge_requests")
     def list_requests(self, call, project):
         self._allow(call, project)
-        found = [r for r in self.requests if call.query.get("source_branch", r.branch) == r.branch]
+        wanted = call.query.get("source_branch")
+        found = [r for r in self.requests if not r.gone and wanted in (None, r.branch)]
         return self._filtered_page(call, found)
 
     @route("GET", THREAD)
@@ -213,7 +214,7 @@ class ThreadRoutes:
         elif name == "lock":
             thread.locked = True
         elif thread.kind == "request" and name == "approve":
-            self.add_review(thread.number, login, "", state="approved", commit=thread.commit)
+            self.add_review(thread, login, "approved")
         elif thread.kind == "request":
             thread.open, thread.merged = False, True
 

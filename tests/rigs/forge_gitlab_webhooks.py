@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from tests.rigs.forge_state import NO_COMMIT
 
+ACTIONS = {"opened": "open", "reopened": "reopen", "closed": "close", "merged": "merge"}
+
 
 @dataclass
 class Push:
@@ -19,6 +21,12 @@ class Webhooks:
     def event_for(self, kind, subject, action="opened", actor=None):
         """Also takes "push", with a branch. It records what GitLab would of a push or "ready"."""
         self.sync_heads()
+        if kind == "review" and not subject.body:
+            request = self._find_thread("request", subject.number)
+            action = "approved" if subject.state == "approved" else "update"
+            return self._thread_hook(request, subject.author, action, {})
+        if kind == "checks":
+            return self.deployment_hook(subject)
         if kind in ("comment", "review", "review_comment"):
             return self._note_hook(subject)
         if kind == "label":
@@ -42,7 +50,18 @@ class Webhooks:
             return self._thread_hook(subject, actor, "update", changes)
         if action == "reopened":
             self.reopenings.append((subject, next(self._ids), actor, time.time()))
-        return self._thread_hook(subject, actor, action.removesuffix("ed"), {})
+        return self._thread_hook(subject, actor, ACTIONS.get(action, action), {})
+
+    def deployment_hook(self, pipeline, status="success", environment=None):
+        """Return the event of a job with an environment, by default the pipeline's `baton-wake`."""
+        payload = self._payload("deployment", pipeline.actor, None)
+        del payload["object_attributes"], payload["event_type"]
+        return "Deployment Hook", payload | {
+            "status": status,
+            "environment": environment or f"baton/{pipeline.branch}",
+            "ref": self._pipeline(pipeline)["ref"],
+            "short_sha": pipeline.commit[:8],
+        }
 
     def _note_hook(self, note):
         thread = self._find_thread(note.kind, note.number)
