@@ -31,6 +31,7 @@ class AgentChecker:
 
     def check(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
         folder = self._folder
+        self._check_fallbacks(draft, found)
         prompts = ((each, each.prompt) for each, _ in draft.all_steps())
         steps = [(each, prompt.agent) for each, prompt in prompts if prompt and prompt.agent]
         if not (steps and draft.body) or folder.run_format == 1:
@@ -46,6 +47,18 @@ class AgentChecker:
                 check_instructions(config.instructions_in(entry), location, each, names)
             elif entry is None and "{{" not in name:
                 self._check_name(name, each.location._replace(found=found).at("agent"))
+
+    def _check_fallbacks(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
+        """Report a mistyped tool, which would be passed over just when it is needed."""
+        lists = [(s.location, s.prompt.fallback) for s, _ in draft.all_steps() if s.prompt]
+        if draft.body:
+            lists.append((draft.body.location.at("defaults"), draft.body.workflow.fallback))
+        for holder, fallback in lists:
+            for index, each in enumerate(fallback or ()):
+                if each.tool and (meant := _typo_of(each.tool, self._tool_names or ())):
+                    message = f'there is no tool "{each.tool}"; did you mean "{meant}"?'
+                    location = holder._replace(found=found).at("fallback").at(index).at("tool")
+                    location.error(DiagnosticCode.INVALID_VALUE, message)
 
     def _check_name(self, name: str, location: SourceLocation) -> None:
         """Report an agent without a file, unless it is a tool or is mapped to one."""

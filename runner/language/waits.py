@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import with_config
+from pydantic import BeforeValidator, with_config
 from typing_extensions import TypedDict
 
 from runner.language import fields
@@ -20,7 +20,14 @@ DAY = 86_400
 DEFAULT_DAYS = 30
 MAX_DAYS = 365
 
-_Condition: Any = fields.one_of(*CONDITIONS)
+
+def _not_an_end(word: Any) -> Any:
+    if word in ("merged", "closed"):
+        raise ValueError(f'need not list "{word}", which always ends a wait; remove it')
+    return word
+
+
+_Condition: Any = Annotated[fields.one_of(*CONDITIONS), BeforeValidator(_not_an_end)]
 _Conditions: Any = fields.shorthand(_Condition, lambda word: [word], list[_Condition])
 _Wait = TypedDict("Wait", {"for": _Conditions, "up_to": fields.Duration}, total=False)  # type: ignore[name-match]
 Wait: Any = with_config(fields.CLOSED)(_Wait)
