@@ -49,8 +49,8 @@ class Simulator:
         header["inputs"] = dict.fromkeys(declared, UNKNOWN) | header["inputs"]
         base = header["base"]
         header["base"] = {"ref": base["ref"], "commit": base["commit"] or "0" * 40}
-        self.run = controls.start(header, definitions)
-        self.run.is_dry_run = self.run.checkout_is_base = True
+        self.run = controls.start(header, definitions, is_dry_run=True)
+        self.run.checkout_is_base = True
         self.store = Store(self.run, lambda: header["at"])
         self.leases: dict[Node, Lease] = {}
         self._assumed: dict[str, str] = {}

@@ -37,8 +37,9 @@ class Response(NamedTuple):
     evidence: str | None = None
 
 
-def start(header: RunHeader, definitions: Definitions) -> Run:
+def start(header: RunHeader, definitions: Definitions, *, is_dry_run: bool = False) -> Run:
     run = Run(header, definitions)
+    run.is_dry_run = is_dry_run
     declared = run.root.flow.inputs
     if header.get("event", {}).get("kind") not in (None, "manual"):  # an event gives no inputs
         declared = {name: each._replace(nullable=True) for name, each in declared.items()}

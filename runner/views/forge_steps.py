@@ -1,11 +1,11 @@
-"""Describes a workflow's `on`, and its `read` and `post` steps, for plans and diagrams."""
+"""Describes a workflow's `on`, and its `read`, `post` and `wait` steps, for plans and diagrams."""
 
 from collections.abc import Iterator
 
 from runner.engine.messages import Lease
-from runner.language.definition import Action, PostAction, ReadAction, Trigger
+from runner.language.definition import Action, PostAction, ReadAction, Trigger, WaitAction
 from runner.language.templates import Template
-from runner.language.values import UNKNOWN, Json, to_text
+from runner.language.values import UNKNOWN, Json, format_duration, to_text
 
 
 def trigger_lines(on: Trigger) -> list[str]:
@@ -32,9 +32,11 @@ def action_label(action: Action) -> str:
 
 
 def planned(action: Action, lease: Lease) -> dict[str, Json]:
-    """Return the lease's `read` or `post` with plain bodies, and templates for what is unknown."""
+    """Return the action's keys with plain bodies, and templates for what is unknown."""
     if isinstance(action, ReadAction):
         return {"read": _readable({action.what: action.query.tree}, lease["read"])}
+    if isinstance(action, WaitAction):
+        return {"wait": {"for": list(action.conditions), "up_to": format_duration(action.up_to)}}
     if not isinstance(action, PostAction):
         return {}
     written = {key: each.tree for key, each in action.posts.items()}

@@ -152,7 +152,7 @@ def _step_lines(step: Mapping[str, Any]) -> Iterator[str]:
             continue
         if name in ("answered", "delivered"):
             value = f"by {value}"
-        elif name in ("read", "post"):
+        elif name in ("read", "post", "wait"):
             value = "\n".join(field_lines(value))
         elif isinstance(value, dict):
             value = "\n".join(f"{key}={each}" for key, each in value.items())

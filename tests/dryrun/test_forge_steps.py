@@ -71,3 +71,14 @@ def test_pipeline_leaves_a_post_to_the_job_that_may_push(project):
     pipeline = github(work=work, publish={"needs": "work", "workflow": "flow", "only": "none"})
     steps = project(body, {"ci.yml": pipeline}).run("--dry-run", "--pipeline", "ci.yml").steps
     assert (steps["a"]["job"], steps["b"]["job"]) == ("work", "publish")
+
+
+def test_a_plan_shows_a_wait_and_goes_past_it(project):
+    baton = project("""
+        steps:
+          - { id: news, wait: { for: [feedback, conflict], up_to: 2d } }
+          - { id: then, needs: news, if: "steps.news.outputs.reason == 'conflict'", command: x }
+    """)
+    text = baton().out
+    assert "for: feedback, conflict" in text and "up_to: 2d" in text
+    assert "maybe, if steps.news.outputs.reason == 'conflict'" in text

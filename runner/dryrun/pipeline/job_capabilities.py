@@ -82,7 +82,7 @@ def profile_of(
     )
     # GitHub gives every job a token. Elsewhere, one that does not push has only what it is given.
     has_token = declared.push or job.provider.has_token_permissions or bool(job.given("token"))
-    can["read"], can["post"] = has_token, declared.push
+    can["read"], can["post"], can["wait"] = has_token, declared.push, declared.push
     custom, can["max_turns"] = installed_tools({}, definitions)
     can["tools"] = [*custom, *(TOOLS if may_have_tools else known_tools(declared))]
     return whole._replace(

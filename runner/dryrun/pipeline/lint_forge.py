@@ -1,11 +1,11 @@
-"""Lints a job's `permissions` against the `read` and `post` steps that it takes."""
+"""Lints a job's `permissions` against the `read`, `post` and `wait` steps that it takes."""
 
 from collections.abc import Iterator
 
 from runner.dryrun.pipeline.findings import Finding, warn
 from runner.dryrun.pipeline.lint_safety import steps_of
 from runner.dryrun.pipeline.simulate import PipelineSimulator, SimulatedJob
-from runner.language.definition import Action, PostAction, ReadAction
+from runner.language.definition import Action, PostAction, ReadAction, WaitAction
 
 Scopes = tuple[str, ...]  # Any one of them is enough.
 
@@ -39,6 +39,10 @@ def _threads(events: tuple[str, ...]) -> list[Scopes]:
 def _needs(action: Action, threads: list[Scopes]) -> Iterator[tuple[Scopes, str]]:
     if isinstance(action, ReadAction):
         yield _SCOPES.get(action.what, _EITHER), "read"
+    elif isinstance(action, WaitAction):
+        yield _PULLS if {*action.conditions} - {"feedback"} else _EITHER, "read"
+        if {"checks_passed", "checks_failed"}.intersection(action.conditions):
+            yield from (((scope,), "read") for scope in ("checks", "statuses", "actions"))
     elif isinstance(action, PostAction):
         for key in action.posts:
             needs = [_SCOPES[key]] if key in _SCOPES else [_EITHER] if action.to else threads

@@ -78,7 +78,7 @@ def check_run_lookup(files: Sequence[Jobs]) -> None:
 
 
 def _finds_a_run_itself(job: PipelineJob) -> bool:
-    is_named = job.given("workflow") or job.given("run")
+    is_named = job.given("workflow") or job.given("run") or job.given("wake")
     return bool(is_named) or COMMENT in job.events or job.role in SHARED_ROLES
 
 
