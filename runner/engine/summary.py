@@ -14,6 +14,7 @@ from runner.engine.recovery import Recovery, recovery_of
 from runner.engine.run import Run, is_built_in
 from runner.engine.scope import changes_of
 from runner.engine.states import Status
+from runner.engine.waits import wait_of
 from runner.language.definition import PostAction
 
 StepSummary = TypedDict(
@@ -48,6 +49,21 @@ StepSummary = TypedDict(
 )
 
 
+ParkedStep = TypedDict(
+    "ParkedStep",
+    {
+        "step": str,
+        "pass": int,
+        "why": str,
+        "for": list[str],
+        "since": float,
+        "until": float,
+        "thread": dict[str, Any] | None,  # {kind, number}, as in `event`
+        "note": str | None,
+    },
+)
+
+
 class Unpushed(TypedDict):
     branch: str
     reason: str
@@ -71,6 +87,7 @@ class RunSummary(TypedDict):
     unpushed: list[Unpushed]
     kept: list[Kept]
     gates: list[Question]
+    parked: list[ParkedStep]
     steps: list[StepSummary]
 
 
@@ -111,8 +128,30 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         unpushed=[Unpushed(branch=branch, reason=reason) for branch, reason in unpushed],
         kept=[Kept(ref=ref, note=note) for ref, note in (root.kept or {}).items()],
         gates=questions(run),
+        parked=parked_steps(run),
         steps=[summarise_step(run, node, with_passes=True) for node in latest_nodes(run)],
     )
+
+
+def parked_steps(run: Run) -> list[ParkedStep]:
+    return [parked_step(node) for node in sorted(run.parked, key=lambda node: node.order)]
+
+
+def parked_step(node: Node) -> ParkedStep:
+    assert node.parked
+    wait, watched = wait_of(node), node.watched or {}
+    thread = watched.get("thread")
+    kind = "issue" if thread and thread["kind"] == "issue" else "pr"
+    return {
+        "step": node.path,
+        "pass": node.number,
+        "why": node.parked["why"],
+        "for": list(wait.conditions) if wait else [],
+        "since": node.parked["since"],
+        "until": node.parked["until"],
+        "thread": {"kind": kind, "number": thread["number"]} if thread else None,
+        "note": watched.get("note"),
+    }
 
 
 def still_held(run: Run) -> list[Held]:

@@ -17,7 +17,7 @@ from runner.engine.node import Node
 from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.engine.summary import posted_url, run_status, still_held
+from runner.engine.summary import parked_step, posted_url, run_status, still_held
 from runner.language.values import to_text
 from runner.secrets.masker import Masker
 from runner.views.markdown_failures import failures_markdown
@@ -35,6 +35,7 @@ from runner.views.markdown_parts import (
 from runner.views.markdown_results import deliveries, is_said_on_thread, results_markdown
 from runner.views.markdown_table import ICONS, answer_text, row_counts, step_table
 from runner.views.mermaid import mermaid
+from runner.views.parked import awaited, period
 from runner.views.phrases import clipped, count, headline, held_by_reason, holds_in_role, name_list
 from runner.views.priority import causes, passes_inside
 
@@ -113,6 +114,8 @@ def _render_page(
     passes = list(passes_inside(run.root))
     steps = row_counts(run, passes)
     icon = ICONS["refused" if refused and status == "succeeded" else status]
+    if status == "waiting" and run.parked and not run.gates:
+        icon = "💤"
     heading = f"### {icon} {inline(clipped(title.removesuffix('.'), 500))}"
     results = results_markdown(run, passes, masker, job)
     failures = list(failures_markdown(run, masker, job))
@@ -122,6 +125,7 @@ def _render_page(
     if not (deliveries(run) or any(map(posted_url, passes))):
         results, outputs = [*results, *outputs], []
     rest = [
+        *_parked(run, masker, job),
         *((*results, *failures) if status == "succeeded" else (*failures, *results)),
         *_refusals(run, passes, masker, job),
         *_holds(run, masker, job),
@@ -150,6 +154,22 @@ def _folded(summary: str, parts: Sequence[str], *, is_open: bool = False) -> str
 
 def _is_refused(node: Node) -> bool:
     return node.skip == "refused"
+
+
+def _parked(run: Run, masker: Masker, job: Job) -> list[str]:
+    def item(node: Node) -> str:
+        parked, place = parked_step(node), ""
+        if (thread := parked["thread"]) and thread["kind"] == "pr":
+            place = f" on {job.provider.request_sign}{thread['number']}"
+        note = parked["note"] and sentence(clipped(masker.text(parked["note"]), 1000))
+        line = (
+            f"{step_name(node.path, node.number)} waits {awaited(parked)}{place}. {period(parked)}"
+        )
+        return f"{line}\n  - ⚠️ {note}" if note else line
+
+    items = [item(node) for node in sorted(run.parked, key=lambda node: node.order)]
+    stop = [f"To stop the run, comment {code('/baton cancel')}."] * takes_comments(run, job)
+    return [*list_section("💤 Waiting", items, "step"), *stop] if items else []
 
 
 def _refusals(run: Run, passes: Sequence[Node], masker: Masker, job: Job) -> Iterator[str]:

@@ -51,7 +51,13 @@ def results_markdown(run: Run, passes: Sequence[Node], masker: Masker, job: Job)
 
 
 def deliveries(run: Run) -> list[tuple[Node, Delivered]]:
-    return [(node, each) for node in run.root.descendants() if (each := delivery_summary(node))]
+    shown = (_last_delivery(node) if run.waits else node for node in run.root.descendants())
+    return [(node, each) for node in shown if (each := delivery_summary(node))]
+
+
+def _last_delivery(node: Node) -> Node:
+    """A loop around a wait often ends on a pass that had nothing to add to its pull request."""
+    return next((each for each in reversed(node.passes()) if each.pr_url), node)
 
 
 def delivering_passes(run: Run) -> list[Node]:

@@ -10,6 +10,7 @@ from runner.engine.scope import changes_of
 from runner.secrets.masker import Masker
 from runner.views.markdown_parts import code, link, masked, step_name
 from runner.views.markdown_results import pull_request_link
+from runner.views.parked import how_it_ended
 from runner.views.phrases import delivery_text, short_range, time_taken
 from runner.views.priority import held_paths, shown_status, tally, top_nodes
 
@@ -77,13 +78,15 @@ def _row(
     delivered: Node | None,
 ) -> tuple[str, ...]:
     status = _row_status(node, held, delivered)
-    outcome = f"{ICONS[status]} {status}"
+    outcome = f"{'💤' if node in run.parked else ICONS[status]} {status}"
     if node.failure and status in ("repaired", "retried"):
         outcome += f" after {masked(node.failure['code'], masker)}"
     elif node.failure and node.failure["code"] != status:
         outcome += f": {masked(node.failure['code'], masker)}"
     elif node.answer:
         outcome += f", {answer_text(node, masker)}"
+    if ended := how_it_ended(node):
+        outcome += f": {ended}"
     if summary := delivery_summary(node):
         outcome += f", {masked(delivery_text(summary), masker)}"
     if node.unenforced:

@@ -24,7 +24,7 @@ _HINTS = {
     "shard": "or in the shard's job, and then a job that merges",
     "tokens": "with --tools naming a tool that counts tokens",
     "deliver": f"a pull request needs {token_names()}: see `baton env set`",
-    **dict.fromkeys(("read", "post"), f"it needs {token_names()}: see `baton env set`"),
+    **dict.fromkeys(("read", "post", "wait"), f"it needs {token_names()}: see `baton env set`"),
     "workspace.owner": "once the driver that has the worktree has released it",
     **dict.fromkeys(_WORKSPACES, "in a clone of its git repository"),
     **dict.fromkeys(("network", "isolation"), "where it can be enforced: see `baton doctor`"),
@@ -126,7 +126,10 @@ def _resume(run: RunSummary) -> Iterator[NextCommand]:
         command += " --push"
     if "post" in missing:
         command += " --post"
-    conditions = (_HINTS[word] for word in missing if word in _HINTS)
+    conditions = [_HINTS[word] for word in missing if word in _HINTS]
+    if run["parked"]:
+        command += " --watch"
+        conditions.append("goes on when it can")
     yield NextCommand(command, tuple(dict.fromkeys(conditions)))
 
 

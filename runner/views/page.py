@@ -18,7 +18,7 @@ from runner.engine.run import Run
 from runner.engine.scope import changes_of
 from runner.engine.summary import summarise
 from runner.secrets.masker import Masker
-from runner.views import phrases, priority
+from runner.views import parked, phrases, priority
 from runner.views.diagram import diagram
 from runner.views.excerpts import PassExcerpts, file_diffs
 from runner.views.layout import LINE_HEIGHT, lay_out
@@ -72,6 +72,8 @@ def page_html(
         "question": lambda text: reveal_hidden(masker.text(text)),
         "data": lambda v: _cut(json.dumps(masker.json(v), ensure_ascii=False, indent=2), room),
         "name_list": phrases.name_list,
+        "awaited": parked.awaited,
+        "period": parked.period,
         "label": lambda node: step_label(node.path, node.number),
         "number": lambda number: f"{number:,}",
         "timestamp": lambda at: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),

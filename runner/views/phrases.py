@@ -75,7 +75,7 @@ def holds_in_role(holds: Iterable[Held], role: str | None) -> list[Held]:
     """Return the holds as a job with this role shows them. A work job is not meant to publish."""
     return [
         Held(step=held["step"], missing=[], reason="The publish job does it.")
-        if role == "work" and {"read", "post", "deliver"}.intersection(held["missing"])
+        if role == "work" and {"read", "post", "wait", "deliver"}.intersection(held["missing"])
         else held
         for held in holds
     ]

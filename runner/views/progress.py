@@ -12,6 +12,8 @@ from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
+from runner.engine.summary import parked_step
+from runner.views.parked import awaited, how_it_ended
 from runner.views.phrases import delivery_text, name_list
 from runner.views.question import reveal_hidden
 
@@ -64,7 +66,7 @@ class Progress:
         self._emit(f"{text}\n")
 
     def started(self, lease: Lease) -> None:
-        verb = "delivering" if "deliver" in lease else "started"
+        verb = "delivering" if "deliver" in lease else "looking" if "wait" in lease else "started"
         if "rebuildFor" in lease:
             verb = f"started again, to build the lost files that {lease['rebuildFor']} needs"
         gaps = ", ".join(lease.get("unenforced", ()))
@@ -128,9 +130,11 @@ def describe(node: Node) -> str:
     if delivered := delivery_summary(node):
         words = f"{node.status}: {delivery_text(delivered, node.pr_url or '')}"
         return f"{words}. {delivered['note']}" if "note" in delivered else words
+    if node.status is Status.WAITING and node.parked:
+        return f"waiting {awaited(parked_step(node))}"
     if node.status is Status.WAITING:
         return f"waiting: {reveal_hidden(node.question or '')}"
-    return str(node.status)
+    return ": ".join(filter(None, (node.status, how_it_ended(node))))
 
 
 def why_skipped(node: Node) -> str:

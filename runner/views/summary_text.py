@@ -10,6 +10,7 @@ from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
 from runner.views import phrases
 from runner.views.next_steps import NextCommand, next_commands
+from runner.views.parked import awaited, period
 from runner.views.phrases import clipped, count, delivery_text, name_list, short_range
 from runner.views.priority import rank, status_text, tally, top_ranked
 from runner.views.progress import REFUSED_INSIDE, step_label
@@ -179,6 +180,10 @@ def _ignored_files(step: StepSummary) -> Iterator[str]:
 
 
 def _waits(run: RunSummary) -> Iterator[list[Remark]]:
+    yield [
+        (f"{each['step']} waits {awaited(each)}.", f"{period(each)}\n{each['note'] or ''}")
+        for each in run["parked"]
+    ]
     yield [
         (
             f"{name_list(steps, 'step')} {'are' if steps[1:] else 'is'} held"

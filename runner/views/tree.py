@@ -79,6 +79,7 @@ class LiveTree:
         urgent = (
             *islice(run.leased.values(), limit),
             *islice(run.gates, limit // 4 + 1),
+            *islice(run.parked, limit // 4 + 1),
             *outline,
             *islice(self._failures(), _FAILURES_SHOWN),
         )
