@@ -88,7 +88,7 @@ class GitLab(Provider):
     def generate(self, plan: ProjectPlan, root: Path) -> dict[str, str]:
         from providers.gitlab.pipeline import generate
 
-        return generate(plan)
+        return generate(plan, root)
 
     def check_setup(self, plan: ProjectPlan, forge: Forge | None) -> list[SetupCheck]:
         from providers.gitlab.setup_checks import check_setup

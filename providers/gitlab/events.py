@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from providers.comment_command import parse_command
 from providers.job import Revision, Thread
 from providers.markers import MARKER_PREFIX
 from providers.provider import Env
@@ -53,9 +54,12 @@ def read_wakes(env: Env, payload: dict[str, Any]) -> tuple[Thread | None, bool]:
         return (Thread("request", int(found[1])), False) if found else (None, True)
     if kind == "note":
         comment = next(_comment(payload, subject), None)
-        # On an issue, only `/baton` is feedback. Baton's own comments must wake nothing.
-        if comment and comment.thread and comment.thread.kind == "request":
-            return None if comment.text.startswith(MARKER_PREFIX) else comment.thread, False
+        # Any other note on a merge request may be part of a review.
+        if comment and not (
+            comment.text.startswith(MARKER_PREFIX) or parse_command(0, comment.text)
+        ):
+            thread = comment.thread
+            return thread if thread and thread.kind == "request" else None, False
     elif number := number_at(subject, "iid"):
         if kind == "merge_request":
             # A merge moves its target. For the default branch, the push says so.

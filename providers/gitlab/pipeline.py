@@ -7,6 +7,8 @@ project's jobs never see Baton's events, and Baton's jobs never see the project'
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -14,13 +16,16 @@ import yaml
 from providers.errors import ProviderError
 from providers.gitlab.events import EVENTS_BRANCH
 from providers.gitlab.pipeline_settings import Settings, read_settings, template_include
+from providers.gitlab.wake_job import waits_for_checks, wake_job
 from providers.plan import GENERATED, ProjectPlan, WorkflowPlan, WorkJob
 
 FOLDER = ".gitlab/ci/baton"
 ENTRY = f"{FOLDER}/_events.yml"
+WAKE_FILE = f"{FOLDER}/_wake.yml"  # The only one that the project's own pipeline includes.
 WRITE_TOKEN, READ_TOKEN = "BATON_WRITE_TOKEN", "BATON_READ_TOKEN"
 WRITE_ENVIRONMENT, AGENT_ENVIRONMENT = "baton-write", "baton-agent"
 
+_WAIT_RETENTION_DAYS = 45  # Sessions travel in artifacts, and a wait lasts 30 days by default.
 _WORKFLOW, _RUN, _INPUTS = (f"$[[ inputs.{name} ]]" for name in ("workflow", "run", "inputs"))
 # The job starts on EVENTS_BRANCH, which is not kept up to date.
 _CHECK_OUT = (
@@ -54,14 +59,17 @@ include:
 """
 
 
-def generate(plan: ProjectPlan) -> dict[str, str]:
-    if not plan.workflows:
-        return {}
-    settings = read_settings(plan.settings)
-    files = {ENTRY: _entry_file(plan, settings)}
+def generate(plan: ProjectPlan, root: Path) -> dict[str, str]:
+    files, settings = {}, read_settings(plan.settings) if plan.workflows else Settings()
+    # Removing a file that is still included would fail each of the project's pipelines.
+    if waits_for_checks(plan) or _includes_wake_file(root):
+        about = "Include it in the project's pipeline, so that the end of its checks wakes Baton."
+        files[WAKE_FILE] = _document(about, {}, wake_job(plan, settings.tags))
+    if plan.workflows:
+        files[ENTRY] = _entry_file(plan, settings)
     for workflow in plan.workflows:
         path = _path_of(workflow)
-        if path in files or not re.fullmatch(r"[\w.-]+", workflow.name):
+        if path in (ENTRY, WAKE_FILE) or not re.fullmatch(r"[\w.-]+", workflow.name):
             raise ProviderError(
                 f'GitLab cannot start a workflow that is named "{workflow.name}"',
                 "Give it a name of letters, digits, - and _ that starts with a letter.",
@@ -73,6 +81,14 @@ def generate(plan: ProjectPlan) -> dict[str, str]:
 def environment_of(job: WorkJob) -> str:
     """Return a work job's environment. GitLab gives it the variables with that scope."""
     return "-".join([AGENT_ENVIRONMENT, *(name.lower() for name in sorted(job.secrets))])
+
+
+def _includes_wake_file(root: Path) -> bool:
+    for path in (*root.glob("*.gitlab-ci.y*ml"), *root.glob(".gitlab/**/*.y*ml")):
+        with suppress(OSError):
+            if path.is_file() and WAKE_FILE.encode() in path.read_bytes():
+                return True
+    return False
 
 
 def _path_of(workflow: WorkflowPlan) -> str:
@@ -105,7 +121,9 @@ def _entry_file(plan: ProjectPlan, settings: Settings) -> str:
 
 
 def _workflow_file(plan: ProjectPlan, workflow: WorkflowPlan, settings: Settings) -> str:
-    run = {"workflow": workflow.name, "run": _RUN}
+    run: dict[str, Any] = {"workflow": workflow.name, "run": _RUN}
+    if "wait" in workflow.uses:
+        run["retention-days"] = _WAIT_RETENTION_DAYS
     token = {"token": f"${WRITE_TOKEN}"}
     start = {"job": "start", "role": "start", **run, "inputs": _INPUTS, **token}
     includes, needs = [_job(plan, settings, start)], ["start"]
@@ -180,4 +198,5 @@ def _document(about: str, inputs: Mapping[str, Any], body: Mapping[str, Any]) ->
 
     parts = "\n".join(dump({key: value}) for key, value in body.items())
     header = f"{GENERATED}. Edit the workflow or config.yaml, and run that again.\n# {about}\n"
-    return f"{header}{dump({'spec': {'inputs': inputs}})}---\n{parts}"
+    spec = f"{dump({'spec': {'inputs': inputs}})}---\n" if inputs else ""
+    return header + spec + parts

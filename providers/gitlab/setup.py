@@ -78,7 +78,8 @@ def _protect(project: Project) -> None:
 
 
 def _webhook(project: Project, plan: ProjectPlan, changes: list[str]) -> None:
-    events, hooks, triggers = state.hook_events(plan), project.hooks(), project.triggers()
+    events = state.hook_events(plan, project.details["default_branch"])
+    hooks, triggers = project.hooks(), project.triggers()
     usable = (
         hook
         for hook in hooks
@@ -100,6 +101,7 @@ def _webhook(project: Project, plan: ProjectPlan, changes: list[str]) -> None:
     fields = {"url": project.hook_url, **events}
     kinds = (name.removesuffix("_events") for name, value in events.items() if value is True)
     sent = ", ".join(kinds).replace("_", " ").replace("note", "comments").replace("push", "pushes")
+    sent = sent.replace("deployment", "deployments")
     if kept:
         project.write("PUT", f"hooks/{kept['id']}", fields)
         changes.append(f"Changed the webhook to send {sent}.")
@@ -123,12 +125,13 @@ def _webhook(project: Project, plan: ProjectPlan, changes: list[str]) -> None:
 def _schedules(project: Project, plan: ProjectPlan, changes: list[str]) -> None:
     missing = state.wanted_schedules(plan)
     for schedule in project.schedules():
-        path, key = f"pipeline_schedules/{schedule['id']}", state.schedule_key(schedule)
-        if key in missing and schedule["active"]:
+        key = next((each for each in missing if state.is_schedule(schedule, each)), None)
+        if key and schedule["active"]:
             missing.remove(key)
         else:  # Only its owner may edit a schedule, but any Maintainer may delete it.
-            project.write("DELETE", path)
-            changes.append(f'Removed the schedule "{key[0]}" ({schedule["cron"]}).')
+            project.write("DELETE", f"pipeline_schedules/{schedule['id']}")
+            name, cron = schedule["description"], schedule["cron"]
+            changes.append(f'Removed the schedule "{name}" ({cron}).')
     for description, cron in missing:
         fields = {"description": description, "cron": cron, "cron_timezone": "UTC"}
         try:

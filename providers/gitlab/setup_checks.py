@@ -11,9 +11,11 @@ from providers.forge import Forge
 from providers.gitlab import pipeline
 from providers.gitlab import setup_state as state
 from providers.gitlab.events import EVENTS_BRANCH as BRANCH
+from providers.gitlab.events import WAKE_JOB
 from providers.gitlab.pipeline import ENTRY, WRITE_ENVIRONMENT, WRITE_TOKEN
 from providers.gitlab.project import members_only
 from providers.gitlab.setup_state import Project
+from providers.gitlab.wake_job import waits_for_checks
 from providers.plan import ProjectPlan, SetupCheck
 
 Variable = Mapping[str, Any]
@@ -36,6 +38,12 @@ def check_setup(plan: ProjectPlan, forge: Forge | None) -> list[SetupCheck]:
     variables = cache(_variables)
     checks = [_run(project, *_token_check(plan, variables), starts_runs=True)]
     checks += (_run(project, *each) for each in _secret_checks(plan, variables))
+    if waits_for_checks(plan):
+        hint = (
+            f"Add `include: [{{local: {pipeline.WAKE_FILE}}}]` to .gitlab-ci.yml, or add that file "
+            "to its `include`. Without it, a waiting run sees its checks only at the next poll."
+        )
+        checks.append(_run(project, "The end of a pipeline wakes Baton", _wake_job, hint))
     checks += _event_checks(plan, project)
     if project:
         checks += (_run(project, *each) for each in _safety_checks(plan, variables))
@@ -56,7 +64,7 @@ def _run(
 
 
 def _event_checks(plan: ProjectPlan, project: Project | None) -> Iterator[SetupCheck]:
-    events, schedules = state.hook_events(plan), state.wanted_schedules(plan)
+    events, schedules = state.hook_events(plan, "HEAD"), state.wanted_schedules(plan)
     essential = partial(_run, project, starts_runs=True)
     if not project:
         check = essential(f"The branch {BRANCH}, and what starts its pipelines", _branch, _SYNC)
@@ -67,7 +75,7 @@ def _event_checks(plan: ProjectPlan, project: Project | None) -> Iterator[SetupC
     )
     yield essential(f"The protected branch {BRANCH}", _branch, _SYNC)
     if events:
-        yield essential("The trigger and webhook", partial(_webhook, events), _SYNC)
+        yield essential("The trigger and webhook", partial(_webhook, plan), _SYNC)
     for key in schedules:
         yield _run(project, f'The schedule "{key[0]}"', partial(_schedule, key), _SYNC)
 
@@ -88,8 +96,16 @@ def _entry(project: Project) -> str:
     return "" if is_there else f"Each event fails until {ENTRY} is on the default branch."
 
 
-def _webhook(events: Mapping[str, Any], project: Project) -> str:
-    hooks = project.hooks()
+def _wake_job(project: Project) -> str:
+    """Ask for the whole pipeline file, since an included file may hold the line."""
+    merged = project.api.get(state.MANAGE, f"{project.root}/ci/lint").get("merged_yaml") or ""
+    if re.search(rf"(?m)^{WAKE_JOB}:", merged):
+        return ""
+    return f"The default branch's pipeline has no job {WAKE_JOB}."
+
+
+def _webhook(plan: ProjectPlan, project: Project) -> str:
+    hooks, events = project.hooks(), state.hook_events(plan, project.details["default_branch"])
     if len(hooks) != 1:
         return _Degraded("There are several webhooks.") if hooks else "There is no webhook."
     if not state.trigger_of(hooks[0], project.triggers()):
@@ -103,7 +119,7 @@ def _webhook(events: Mapping[str, Any], project: Project) -> str:
 
 
 def _schedule(key: tuple[str, str], project: Project) -> str:
-    found = [each for each in project.schedules() if state.schedule_key(each) == key]
+    found = [each for each in project.schedules() if state.is_schedule(each, key)]
     if any(each["active"] for each in found):
         return ""
     return f'The schedule "{key[0]}" is {"not active" if found else "missing"}.'
@@ -177,7 +193,7 @@ def _safety_checks(
         return "An agent's job could push with its own token." if may_push else ""
 
     def state_key(project: Project) -> str:
-        logs = any(workflow.events.checks_failed for workflow in plan.workflows)
+        logs = "checks_failed" in plan.waits or any(w.events.checks_failed for w in plan.workflows)
         if not (hidden := members_only(project.details, logs=logs)):
             return ""
         scopes = sorted({WRITE_ENVIRONMENT, *_agent_environments(plan)})

@@ -12,11 +12,12 @@ from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import Forge
 from providers.gitlab.events import EVENTS_BRANCH as BRANCH
 from providers.gitlab.events import POLL_SCHEDULE, SCHEDULE_PREFIX
+from providers.gitlab.wake_job import waits_for_checks
 from providers.plan import ProjectPlan
+from providers.times import cron_every
 
 NOBODY, DEVELOPER, MAINTAINER = 0, 30, 40
 DESCRIPTION = "Made by `baton sync --webhook`"
-POLL_CRON = "*/15 * * * *"
 MANAGE = Permission(
     "manage the project's CI/CD settings",
     "Set GITLAB_TOKEN to a Maintainer's access token with the `api` scope.",
@@ -26,10 +27,11 @@ EXTERNAL_FILE_HINT = (
     "In Settings > CI/CD > General pipelines, name a file in this repository that includes it."
 )
 
+_FAILURES_POLL_MINUTES = 15  # For `on: checks_failed`.
 _HOOK_PATH = f"/ref/{BRANCH}/trigger/pipeline"
 # A pipeline's own events would loop, and confidential text must not reach a job.
 _NEVER_SENT = (
-    "confidential_issues confidential_note job pipeline deployment tag_push wiki_page releases "
+    "confidential_issues confidential_note job pipeline tag_push wiki_page releases "
     "feature_flag emoji resource_access_token milestone vulnerability"
 )
 
@@ -87,7 +89,9 @@ class Project:
             each
             for each in self.each("pipeline_schedules")
             if each["ref"].removeprefix("refs/heads/") == BRANCH
-            and re.fullmatch(f"{POLL_SCHEDULE}|{SCHEDULE_PREFIX}.+", each["description"])
+            and re.fullmatch(
+                f"{POLL_SCHEDULE}( every .+)?|{SCHEDULE_PREFIX}.+", each["description"]
+            )
         ]
 
     def merge_level(self) -> int:
@@ -108,24 +112,28 @@ class Project:
         return bool(mergers) and min(writers) >= self.merge_level()
 
 
-def hook_events(plan: ProjectPlan) -> dict[str, Any]:
+def hook_events(plan: ProjectPlan, default_branch: str) -> dict[str, Any]:
     """Return the webhook's settings, or none if no workflow needs an event."""
     events = [workflow.events for workflow in plan.workflows]
     labels = any(each.labels for each in events)
-    branches = sorted({name for each in events for name in each.push if name[:1] != "!"})
+    branches = {_glob_regex(name) for each in events for name in each.push if name[:1] != "!"}
+    if "conflict" in plan.waits:  # Of another target, only merges are sent.
+        branches.add(re.escape(default_branch))
+    waits = any("wait" in workflow.uses for workflow in plan.workflows)
     wanted = {
         # A run that waits at a gate is answered in a comment.
-        "note_events": any(each.events.comments or each.may_continue for each in plan.workflows),
+        "note_events": waits or any(w.events.comments or w.may_continue for w in plan.workflows),
         "issues_events": labels or any(each.issue for each in events),
-        "merge_requests_events": labels or any(each.pull_request for each in events),
+        "merge_requests_events": waits or labels or any(each.pull_request for each in events),
         "push_events": bool(branches),
+        "deployment_events": waits_for_checks(plan),  # Baton's own jobs make no deployment.
     }
     if not any(wanted.values()):
         return {}
     settings: dict[str, Any] = {f"{kind}_events": False for kind in _NEVER_SENT.split()} | wanted
     if branches:
         settings["branch_filter_strategy"] = "regex"
-        settings["push_events_branch_filter"] = f"^({'|'.join(map(_glob_regex, branches))})$"
+        settings["push_events_branch_filter"] = f"^({'|'.join(sorted(branches))})$"
     return settings
 
 
@@ -152,14 +160,21 @@ def wanted_schedules(plan: ProjectPlan) -> list[tuple[str, str]]:
     wanted = [
         (SCHEDULE_PREFIX + w.name, cron) for w in plan.workflows for cron in w.events.schedule
     ]
-    polls = any(workflow.events.checks_failed for workflow in plan.workflows)
-    return list(dict.fromkeys(wanted + [(POLL_SCHEDULE, POLL_CRON)] * polls))
+    intervals = [plan.poll_minutes] * plan.may_park
+    intervals += [_FAILURES_POLL_MINUTES for flow in plan.workflows if flow.events.checks_failed]
+    if minutes := min(intervals, default=0):
+        # The name has the interval, to tell a change of `ci.poll` from the team's own edit.
+        every = f"{minutes}m" if minutes % 60 else f"{minutes // 60}h"
+        suffix = "" if minutes == _FAILURES_POLL_MINUTES else f" every {every}"
+        wanted.append((POLL_SCHEDULE + suffix, cron_every(minutes)))
+    return list(dict.fromkeys(wanted))
 
 
-def schedule_key(schedule: Mapping[str, Any]) -> tuple[str, str]:
-    """Identify a schedule as `wanted_schedules` does. The team may change how often it polls."""
-    description = schedule["description"]
-    return description, POLL_CRON if description == POLL_SCHEDULE else schedule["cron"]
+def is_schedule(schedule: Mapping[str, Any], wanted: tuple[str, str]) -> bool:
+    """Match a schedule to one of `wanted_schedules`. The team may change how often it polls."""
+    description, cron = wanted
+    is_poll = description.startswith(POLL_SCHEDULE)
+    return schedule["description"] == description and (is_poll or schedule["cron"] == cron)
 
 
 def _is_our_hook(hook: Mapping[str, Any]) -> bool:

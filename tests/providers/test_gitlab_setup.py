@@ -11,7 +11,7 @@ from providers.api import RetryPolicy
 from providers.errors import ProviderError
 from providers.gitlab import PROVIDER
 from providers.gitlab.events import EVENTS_BRANCH as BRANCH
-from providers.gitlab.pipeline import BRANCH_FILE, ENTRY
+from providers.gitlab.pipeline import BRANCH_FILE, ENTRY, WAKE_FILE
 from providers.plan import GENERATED, Events, ProjectPlan, Source, WorkflowPlan, WorkJob
 from providers.repository import make_repository
 from tests.rigs import repos
@@ -31,6 +31,11 @@ def flow(name="flow", jobs=(AGENT,), **events):
 
 def plan_of(*workflows, source=SOURCE, **settings):
     return ProjectPlan(source, "", workflows, settings)
+
+
+def waiting(*conditions, **events):
+    waits = {"uses": frozenset({"wait"}), "waits": frozenset(conditions), "may_park": True}
+    return plan_of(flow(**events)._replace(**waits))
 
 
 EVERYDAY = plan_of(
@@ -272,3 +277,57 @@ def test_a_repository_that_shows_more_than_the_rest_of_its_project_needs_a_key(f
     assert "BATON_STATE_KEY" in problems(fake, plan)
     fake.add_variable("BATON_STATE_KEY", scope="baton-*")
     assert problems(fake, plan) == ""
+
+
+def test_the_webhook_sends_what_the_waits_need(fake):
+    def sent(plan):
+        set_up(fake, plan)
+        [hook] = fake.hooks
+        return {name.removesuffix("_events") for name, value in hook.items() if value is True}
+
+    assert sent(waiting("feedback")) == {"note", "merge_requests"}
+    everything = waiting("checks_failed", "conflict")
+    assert sent(everything) == {"note", "merge_requests", "deployment", "push"}
+    assert fake.hooks[0]["push_events_branch_filter"] == "^(main)$"
+    assert "webhook:" not in problems(fake, everything)
+
+
+def test_one_schedule_polls_at_the_shortest_interval(fake):
+    def schedules(plan):
+        set_up(fake, plan)
+        return [(each["description"], each["cron"]) for each in fake.schedules]
+
+    assert schedules(waiting()) == [("baton poll every 6h", "17 */6 * * *")]
+    fake.schedules[0]["cron"] = "0 9 * * *"
+    assert schedules(waiting()) == [("baton poll every 6h", "0 9 * * *")]
+    often = waiting()._replace(poll_minutes=30)
+    assert schedules(often) == [("baton poll every 30m", "*/30 * * * *")]
+    assert schedules(waiting(checks_failed=("*",))) == [("baton poll", "*/15 * * * *")]
+    assert schedules(plan_of(flow())) == []
+
+
+def test_the_wake_job_is_asked_for_until_it_is_included(fake, tmp_path):
+    plan, repo = waiting("checks_failed"), tmp_path / "repo"
+    assert any(WAKE_FILE in each.hint for each in PROVIDER.check_setup(plan, None))
+    assert WAKE_FILE in problems(fake, plan)
+    assert WAKE_FILE not in PROVIDER.generate(waiting("feedback"), repo)
+    own = {".gitlab-ci.yml": f"{DEPLOY}include: [{{local: {WAKE_FILE}}}]\n"}
+    repos.commit(repo, PROVIDER.generate(plan, repo) | own)
+    repos.git(repo, "push", "--quiet", "origin", "HEAD")
+    assert WAKE_FILE not in problems(fake, plan)
+    # While it is included, the file stays, with no job.
+    assert list(yaml.safe_load(PROVIDER.generate(plan_of(), repo)[WAKE_FILE])) == [".baton-wake"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "when"), [("checks_failed", "on_failure"), ("checks_passed", "always")]
+)
+def test_the_wake_job_is_valid_and_has_no_token(tmp_path, condition, when):
+    files = PROVIDER.generate(waiting(condition), tmp_path)
+    repos.write(tmp_path, files)
+    lint = [need("check-jsonschema"), "--builtin-schema=vendor.gitlab-ci", WAKE_FILE]
+    subprocess.run(lint, cwd=tmp_path, check=True)
+    [job] = yaml.safe_load(files[WAKE_FILE]).values()
+    assert (job["stage"], job["allow_failure"], job["rules"][-1]["when"]) == (".post", True, when)
+    assert "TOKEN" not in files[WAKE_FILE]
+    assert files[".gitlab/ci/baton/flow.yml"].count("retention-days: 45") == 3

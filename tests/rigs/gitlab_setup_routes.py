@@ -12,7 +12,9 @@ from tests.rigs.forge_gitlab import FakeGitLab
 from tests.rigs.forge_server import RefusedError, Reply, Token, route
 
 PROJECT = "/projects/{id}"
-HOOK_KINDS = "issues merge_requests note tag_push job pipeline confidential_issues wiki_page"
+HOOK_KINDS = (
+    "issues merge_requests note tag_push job pipeline deployment confidential_issues wiki_page"
+)
 MAX_SCHEDULES = 10  # On GitLab.com's Free plan.
 
 
@@ -49,6 +51,18 @@ class GitLabWithSettings(FakeGitLab):
         if (text := self.git("show", f"{call.query['ref']}:{path}")) is None:
             raise RefusedError(404, "404 File Not Found")
         return Reply(200, {"content": b64encode(f"{text}\n".encode()).decode()})
+
+    @route("GET", PROJECT + "/ci/lint")
+    def lint(self, call, project):
+        self._allow(call, project)
+        merged = self.merged_pipeline_file(self.default_branch)
+        return Reply(200, {"valid": bool(merged), "merged_yaml": merged or None})
+
+    def merged_pipeline_file(self, ref):
+        """Return .gitlab-ci.yml, followed by the files that it includes with `local`."""
+        own = self.git("show", f"{ref}:.gitlab-ci.yml") or ""
+        included = re.findall(r"local: *([\w./-]+)", own)
+        return "\n".join([own, *(self.git("show", f"{ref}:{path}") or "" for path in included)])
 
     @route("POST", PROJECT + "/repository/commits")
     def create_commit(self, call, project):

@@ -3,13 +3,17 @@
 The real `baton sync --webhook` sets the project up, and an event reaches only the webhook that it
 made. As on GitLab, Baton's own comments, issues, labels, merge requests and pushes are events too.
 Their `events` job runs as a plain process, which is cheaper. It is in `own_events`, and in a result
-only if it fails.
+only if it fails. So are all but the first of the events of one review.
+
+The end of the project's own pipeline is an event only if its job `baton-wake` runs.
 """
 
 import json
 import re
 from fnmatch import fnmatchcase
 from urllib.parse import parse_qs, urlsplit
+
+import yaml
 
 from tests.rigs import repos
 from tests.rigs.baton import Baton
@@ -20,6 +24,7 @@ from tests.rigs.pipelines import Job, Pipeline
 from tests.rigs.team import ForgeTeam
 
 BRANCH = "baton-events"
+WAKE_FILE, WAKE_JOB = ".gitlab/ci/baton/_wake.yml", "baton-wake"
 HOOK_SETTINGS = {"note": "note", "issue": "issues", "merge_request": "merge_requests"}
 MAX_OWN_EVENTS = 40
 
@@ -31,7 +36,7 @@ class GitLabTeam(ForgeTeam):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.own_events = []
+        self.own_events, self._really_run = [], set()
 
     def maintain(self, *arguments):
         """Run a `baton` command as a Maintainer, in a clone whose origin is on the fake."""
@@ -48,6 +53,10 @@ class GitLabTeam(ForgeTeam):
         self.forge.add_variable("BATON_READ_TOKEN", "read-token-for-tests", "baton-agent")
 
     def _set_up(self):
+        if (self.clone / WAKE_FILE).exists():
+            own = self.clone / ".gitlab-ci.yml"
+            text = own.read_text() if own.exists() else ""
+            self.commit({own.name: _with_wake_job(text)})
         done = self.maintain("sync", "--webhook")
         assert done.status == 0, done
         self.forge.add_variable("BATON_WRITE_TOKEN", self.forge.token, "baton-write")
@@ -68,10 +77,57 @@ class GitLabTeam(ForgeTeam):
     def _on_failure(self, pipeline):
         return self._on_schedule(None)
 
+    def _run_checks(self, request):
+        """Run the branch's pipeline, or the merge request's if the project has only that kind."""
+        record = self.forge.add_pipeline("", request=request, status="running", number=None)
+        ran = self._run_project_pipeline(record, {})
+        if not ran.jobs.keys() - {WAKE_JOB} and ran.ok:
+            record.number = request.number
+            variables = {"CI_MERGE_REQUEST_IID": str(request.number), "CI_COMMIT_BRANCH": ""}
+            ran = self._run_project_pipeline(record, variables)
+        allowed = re.findall(r"(?m)^ WARN  (.+?) *(?:pre_script|after_script)?$", ran.log)
+        for name, job in ran.jobs.items():
+            status, may_fail = "success" if job.ok else "failed", name in (*allowed, WAKE_JOB)
+            self.forge.add_job(record, name, status=status, log=job.log, allow_failure=may_fail)
+        record.status = "success" if ran.ok else "failed"
+        if not ran.jobs:
+            assert not ran.ok, f"the project's pipeline has no job\n{ran.log}"
+            self.forge.yaml_errors[record.id] = ran.log.strip()
+        self._really_run.add(record.id)
+        return record
+
+    def _run_project_pipeline(self, record, variables):
+        return self.runner.run(
+            variables=self.env | {"CI_DEFAULT_BRANCH": self.forge.default_branch} | variables,
+            branch=record.branch,
+            source="merge_request_event" if record.number else "push",
+            pipeline_id=record.id,
+        )
+
+    def _on_checks(self, pipeline):
+        if pipeline.id not in self._really_run:
+            merged = self.forge.merged_pipeline_file(pipeline.commit)
+            job = merged.partition(f"\n{WAKE_JOB}:")[2]
+            ends = ("failed", "timed_out", *["success"] * ("when: always" in job))
+            if job and pipeline.status in ends:
+                self.forge.add_job(pipeline, WAKE_JOB, status="success", allow_failure=True)
+        if any(job.name == WAKE_JOB for job in pipeline.jobs):
+            yield from self._on_webhook(*self.forge.event_for("checks", pipeline), pipeline.actor)
+
+    def _on_review(self, review):
+        inline = (c for t in self.forge.review_threads for c in t.comments if c.review == review.id)
+        hooks = [self.forge.event_for("review_comment", comment) for comment in inline]
+        for at, hook in enumerate([*hooks, self.forge.event_for("review", review)]):
+            yield from self._on_webhook(*hook, review.author, self._run_events_job if at else None)
+
     def _on_schedule(self, workflow):
-        description = f"baton: {workflow}" if workflow else "baton poll"
+        wanted = f"baton: {workflow}" if workflow else "baton poll"
         for schedule in self.forge.schedules:
-            if (schedule["description"], schedule["ref"]) == (description, f"refs/heads/{BRANCH}"):
+            description = schedule["description"]
+            if (description.split(" every ")[0], schedule["ref"]) == (
+                wanted,
+                f"refs/heads/{BRANCH}",
+            ):
                 variables = {"CI_PIPELINE_SCHEDULE_DESCRIPTION": description}
                 return self._run("schedule", "maintainer", variables=variables)
         return []
@@ -163,8 +219,22 @@ class GitLabTeam(ForgeTeam):
         return [p for hook in hooks for p in self._on_webhook(*hook, None, self._run_events_job)]
 
 
+def _with_wake_job(text):
+    """Add the line that `baton sync` asks for to a .gitlab-ci.yml."""
+    if WAKE_FILE in text:
+        return text
+    if not re.search(r"(?m)^include:", text):
+        return f"{text}\ninclude: [{{local: {WAKE_FILE}}}]\n"
+    document = yaml.safe_load(text)
+    given = document["include"]
+    document["include"] = [*(given if isinstance(given, list) else [given]), {"local": WAKE_FILE}]
+    return yaml.safe_dump(document, sort_keys=False)
+
+
 def _is_sent(hook, payload):
     kind = payload["object_kind"]
+    if kind == "deployment":
+        return hook["deployment_events"]
     if kind == "push":
         branch, pattern = payload["ref"].removeprefix("refs/heads/"), "push_events_branch_filter"
         if hook.get("branch_filter_strategy") == "regex":
