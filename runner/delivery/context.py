@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from providers.forge import Forge
-from providers.markers import read_marker, read_provenance, shorten_value
+from providers.markers import read_marker, read_provenance
 from providers.records import PullRequest
-from runner.engine.delivery import pull_request_keys
 from runner.engine.messages import Delivered, Lease, StepResult
 from runner.engine.node import Node
 from runner.engine.requirements import all_steps
 from runner.errors import Code
 from runner.fs.file_info import format_paths
 from runner.project.forge_client import ForgeClient
+from runner.project.own_pull_request import is_own_pull_request
 from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
 from runner.store.database import Store
@@ -54,13 +54,10 @@ class DeliveryContext:
     async def pr_of(self, node: Node) -> PullRequest:
         """Return the node's pull request. A handoff could name that of any other workflow."""
         pr = await self.call(lambda api: api.pull_request_at(node.pr_url or ""))
-        run, key = self.store.run, read_marker("key", pr.body)
-        if "event" in run.header and not is_run_branch(pr.branch, run.id):
-            keys = (shorten_value(self.masker.text(each)) for each in pull_request_keys(run))
-            if not (key and key in keys):
-                raise delivery_failed(
-                    f"{pr.url} is not one of this run's pull requests. Start a new run."
-                )
+        if not is_own_pull_request(self.store.run, pr, self.masker):
+            raise delivery_failed(
+                f"{pr.url} is not one of this run's pull requests. Start a new run."
+            )
         return pr
 
     async def call(self, request: Callable[[Forge], T]) -> T:
@@ -122,6 +119,12 @@ def recorded_work(pr: PullRequest) -> RecordedWork | None:
 def pr_result(pr: PullRequest, delivered: Delivered) -> StepResult:
     delivered["branch"] = pr.branch
     return StepResult(outcome="success", pr_url=pr.url, delivery=delivered)
+
+
+def not_pushed(context: DeliveryContext, pr: PullRequest, reason: str) -> StepResult:
+    return nothing_delivered(
+        f"{pr.url} {reason}, so nothing was pushed to it. The work is on {context.branch}."
+    )
 
 
 def nothing_delivered(reason: str) -> StepResult:

@@ -3,7 +3,8 @@
 from runner.delivery.context import DeliveryContext, nothing_delivered
 from runner.delivery.pull_requests import deliver_as_pr
 from runner.delivery.pushes import push_to_base, push_to_pr
-from runner.engine.delivery import delivered_ancestor
+from runner.engine.delivery import delivered_ancestor, delivered_commit
+from runner.engine.heads import head_under
 from runner.engine.messages import StepResult
 from runner.errors import BatonError, Code
 from runner.git.errors import UnreachableError
@@ -26,9 +27,18 @@ async def deliver(context: DeliveryContext) -> StepResult:
 
 
 async def _deliver(context: DeliveryContext) -> StepResult:
-    ancestor = delivered_ancestor(context.store.run, context.node)
-    start = (ancestor and ancestor.tip) or context.base
-    await context.repository.fetch_missing(start, context.commit, base=context.base)
+    run, node = context.store.run, context.node
+    ancestor = delivered_ancestor(run, node)
+    if head := head_under(run, node):
+        from runner.delivery.watched import push_to_watched
+
+        await context.publisher.fetch(context.commit)
+        if result := await push_to_watched(context, head):
+            return result
+        start = delivered_commit(run, node, head)
+    else:
+        start = (ancestor and ancestor.tip) or context.base
+        await context.repository.fetch_missing(start, context.commit, base=context.base)
     if not await context.repository.changed_paths(start, context.commit):
         return nothing_delivered("Its commits undo each other.")
     if context.spec["kind"] == "pr" or (not ancestor and await _is_from_default_branch(context)):

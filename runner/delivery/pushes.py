@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from providers.records import PullRequest
-from runner.delivery.context import DeliveryContext, nothing_delivered, pr_result, recorded_work
-from runner.engine.delivery import ancestor_missing_pull_request, ancestors, delivery_kind
+from runner.delivery.context import DeliveryContext, not_pushed, pr_result, recorded_work
+from runner.engine.delivery import ancestor_missing_pull_request, ancestors, kind_for
 from runner.engine.messages import Delivered, StepResult
 from runner.engine.node import Node
 from runner.errors import BatonError
@@ -21,7 +21,7 @@ async def push_to_base(context: DeliveryContext) -> StepResult:
         )
     target = context.base_branch()
     if ended := await _ended_trigger_pr(context, target):
-        return _not_pushed(context, ended, f"is {ended.state}")
+        return not_pushed(context, ended, f"is {ended.state}")
     await context.publisher.check_delivery(context.commit)
     run_info, thread = context.run_info(), thread_of(context.store.run)
     is_for_pr = bool(thread and thread.kind == "request")
@@ -48,7 +48,7 @@ async def push_to_base(context: DeliveryContext) -> StepResult:
 async def push_to_pr(context: DeliveryContext, ancestor: Node) -> StepResult:
     pr = await context.pr_of(ancestor)
     if reason := await context.closed_reason(pr):
-        return _not_pushed(context, pr, reason)
+        return not_pushed(context, pr, reason)
     await context.publisher.check_delivery(context.commit)
     await context.push_own_branch()
     commit = await context.merge_origin()
@@ -71,15 +71,9 @@ async def _ended_trigger_pr(context: DeliveryContext, branch: str) -> PullReques
     return None
 
 
-def _not_pushed(context: DeliveryContext, pr: PullRequest, reason: str) -> StepResult:
-    return nothing_delivered(
-        f"{pr.url} {reason}, so nothing was pushed to it. The work is on {context.branch}."
-    )
-
-
 def _pushed_ancestor_tips(context: DeliveryContext) -> set[str]:
     return {
         each.tip
         for each in ancestors(context.store.run, context.node)
-        if each.tip and delivery_kind(context.store.run, each.step) == "push"
+        if each.tip and kind_for(context.store.run, each) == "push"
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runner.engine.heads import head_under
 from runner.engine.lineage import runs_in_worktree, used_branch_node
 from runner.engine.messages import Work
 from runner.engine.node import Node
@@ -16,6 +17,8 @@ def touches_agent_work(run: Run, node: Node) -> bool:
     sandbox. A worktree counts from its first step, so that setup runs where later steps will.
     """
     if is_prompt(node.step):
+        return True
+    if runs_in_worktree(run, node) and head_under(run, node):  # any run may have pushed there
         return True
     branch_node = used_branch_node(node)
     if branch_node and step_contains(run, branch_node.step, is_prompt):

@@ -28,8 +28,9 @@ def find_violations(run: Run) -> Iterator[str]:
             yield f"{node.title} names the branch {node.changes['branch']}, which is not its own"
         if node.tip and node.branch_node is not node:
             yield f"{node.title} has a branch, but no worktree of its own"
+        target = node.watched and node.watched.get("target")  # `verify` confirms a wait's result
         for work in node.stored_work():
-            if not work["branch"].startswith(f"baton/{run.id}/"):
+            if not (work["branch"].startswith(f"baton/{run.id}/") or work == target):
                 yield f"{node.title} builds on {work['branch']}, which is no branch of this run"
     yield from run.violations
     yield from _bypasses(run)

@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple
 
 from runner.engine.answers import answering_prompts, prose_of, text_of
 from runner.engine.commits import commit_parts
+from runner.engine.heads import WaitHead, head_under, last_revision, merged_into, newest_head
 from runner.engine.messages import Delivered, DeliverySpec, StepResult, Work
 from runner.engine.node import Node
 from runner.engine.own_scope import OwnScope
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.language.definition import Step
+from runner.language.definition import Step, WaitAction
 from runner.language.values import has_unknown, to_text
 
 MAX_TEMPLATED_REVIEWERS = 5
@@ -32,9 +33,70 @@ def delivery_kind(run: Run, step: Step) -> Literal["pr", "push"] | None:
     return "push" if step.deliver.push_to_pr and _is_on_own_pr(run) else step.deliver.kind
 
 
+def kind_for(run: Run, node: Node) -> Literal["pr", "push"] | None:
+    """Like `delivery_kind`, for one pass. On a wait's head, `push_to_pr` is a push."""
+    if node.step.deliver and node.step.deliver.push_to_pr and head_under(run, node):
+        return "push"
+    return delivery_kind(run, node.step)
+
+
+def head_to_push_to(run: Run, node: Node) -> WaitHead | None:
+    """Return the head of the watched pull request, if that is where the node delivers."""
+    head = head_under(run, node)
+    if not head or kind_for(run, node) != "push":
+        return None
+    nearest = delivered_ancestor(run, node)
+    opener = opener_of(run, head)
+    is_stacked = nearest and nearest.pr_url != (opener and opener.pr_url)
+    return None if is_stacked else head
+
+
+def opener_of(run: Run, head: WaitHead) -> Node | None:
+    """Return the step that delivered the watched pull request. The event's own has none."""
+    assert head.wait.work
+    return run.branch_nodes.get(head.wait.work[0]["branch"])
+
+
+def delivered_commit(run: Run, node: Node, head: WaitHead) -> str:
+    """Return the newest commit under the node whose changes the pull request has been given."""
+    pushed = (each for each in ancestors(run, node) if _was_delivered(each))
+    return next((n.tip for n in pushed if n.tip and head_under(run, n) == head), head.commit)
+
+
+def landed_branches(run: Run) -> set[str]:
+    """Return the branches on a wait's head whose work a push has added to its pull request."""
+    found: set[Node] = set()
+    for node in run.branch_nodes.values() if run.waits else ():
+        if _was_delivered(node) and (head := head_to_push_to(run, node)):
+            found.update(n for n in (node, *ancestors(run, node)) if head_under(run, n) == head)
+    return set(map(run.branch, found))
+
+
+def without_replaced(run: Run, works: list[Work]) -> list[Work]:
+    """Drop the work that a later head replaces. Merging it would undo people's rebase or revert."""
+    head = newest_head(run, works) if run.waits and len(works) > 1 else None
+    if not head:
+        return works
+    replaced: set[Node] = set()
+    for node in run.branch_nodes.values():
+        is_there = node.delivery and node.delivery.get("branch") == head.branch
+        if (is_there and last_revision(node) < head.revision) or node is opener_of(run, head):
+            replaced.update((node, *ancestors(run, node)))
+
+    def is_replaced(work: Work) -> bool:
+        own = newest_head(run, [work])
+        if own and own.branch == head.branch and own != head and own.commit == work["commit"]:
+            return True
+        return "wait" not in work and run.branch_nodes.get(work["branch"]) in replaced
+
+    return [work for work in works if not is_replaced(work)]
+
+
 def pushes_elsewhere(run: Run) -> bool:
     """Whether the run may push commits to a branch whose name is not Baton's."""
-    steps = all_steps(run.definitions)
+    steps = list(all_steps(run.definitions))
+    if any(isinstance(s.action, WaitAction) for s in steps):
+        return any(s.deliver and s.deliver.may_push_elsewhere for s in steps)
     return any(delivery_kind(run, s) == "push" or (s.deliver and s.deliver.branch) for s in steps)
 
 
@@ -50,6 +112,8 @@ def has_something_to_deliver(run: Run, node: Node) -> bool:
         return False
     if not (node.step.deliver and node.branch_node and node.branch_node.tip):
         return False
+    if head := head_under(run, node):
+        return node.branch_node.tip != delivered_commit(run, node.branch_node, head)
     ancestor = next(filter(_was_delivered, ancestors(run, node.branch_node)), None)
     return node.branch_node.tip != (ancestor.tip if ancestor else run.base["commit"])
 
@@ -59,11 +123,12 @@ def delivery_of(run: Run, node: Node) -> DeliverySpec:
     scope = OwnScope(run, node, node.outputs)
     assert delivery and branch_node and branch_node.tip
     ancestor = delivered_ancestor(run, branch_node)
+    target = _pull_request_branch(run, ancestor) if ancestor else run.base["ref"]
     spec = DeliverySpec(
-        kind=delivery_kind(run, node.step) or "pr",
+        kind=kind_for(run, node) or "pr",
         branch=run.branch(branch_node),
         commit=branch_node.tip,
-        target=_pull_request_branch(run, ancestor) if ancestor else run.base["ref"],
+        target=head.branch if (head := head_to_push_to(run, node)) else target,
         title=(delivery.title and delivery.title.render(scope).strip())
         or _default_title(run, node),
         body=delivery.body.render(scope) if delivery.body else default_body(node),
@@ -130,8 +195,8 @@ def delivery_capability(run: Run, node: Node) -> Literal["pr", "push"]:
 
     A push to a pull request needs the forge's API too, to check that it is still open.
     """
-    is_push = delivery_kind(run, node.step) == "push" and not delivered_ancestor(run, node)
-    return "push" if is_push else "pr"
+    is_for_pr = delivered_ancestor(run, node) or head_under(run, node)
+    return "push" if kind_for(run, node) == "push" and not is_for_pr else "pr"
 
 
 def delivered_ancestor(run: Run, branch_node: Node) -> Node | None:
@@ -142,7 +207,7 @@ def delivered_ancestor(run: Run, branch_node: Node) -> Node | None:
 def ancestor_missing_pull_request(run: Run, branch_node: Node) -> Node | None:
     """Return an ancestor branch node that should have opened a pull request but did not succeed."""
     for each in ancestors(run, branch_node):
-        if delivery_kind(run, each.step) == "pr" and each.status is not Status.SUCCEEDED:
+        if kind_for(run, each) == "pr" and each.status is not Status.SUCCEEDED:
             return each
     return None
 
@@ -151,7 +216,7 @@ def ancestors(run: Run, branch_node: Node) -> Iterator[Node]:
     """Yield the branch nodes whose commits this one builds on, nearest first."""
     seen, queue = {branch_node}, deque([branch_node])
     while queue:
-        for work in _merged_into(queue.popleft()):
+        for work in merged_into(queue.popleft()):
             source = run.branch_nodes.get(work["branch"])
             if source and source not in seen:
                 yield source
@@ -197,12 +262,3 @@ def _was_delivered(node: Node) -> bool:
 def _pull_request_branch(run: Run, node: Node) -> str:
     """Return the pull request's branch. One that was found by `key` has an earlier run's."""
     return (node.delivery and node.delivery.get("branch")) or run.branch(node)
-
-
-def _merged_into(branch_node: Node) -> Iterator[Work]:
-    """Yield the work that a branch started from, and the work that its steps merged later."""
-    yield from branch_node.incoming
-    inside = (each for node in branch_node.descendants() for each in node.passes())
-    lists = {id(each.incoming): each.incoming for each in inside if each.branch_node is branch_node}
-    for works in lists.values():
-        yield from works

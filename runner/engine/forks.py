@@ -1,5 +1,6 @@
 """The rules of a run on a fork's head, which is only data: a read-only prompt may look at it."""
 
+from runner.engine.heads import head_under
 from runner.engine.messages import Failure
 from runner.engine.node import Node
 from runner.engine.requirements import inherited, is_prompt
@@ -11,6 +12,13 @@ from runner.errors import Code
 
 def fork_failure(run: Run, node: Node) -> Failure | None:
     """Return a failure if the step would run a fork's code, publish it, or expose a secret."""
+    head = None if run.is_fork else head_under(run, node)
+    if head and head.is_fork and node.step.action.uses_workspace:
+        message = (
+            f"It builds on a fork's head, from {head.wait.title}, and this run did not start on "
+            "that pull request. Start it with `on`, so that a read-only prompt may look at it."
+        )
+        return failure(Code.FORK_CODE, message)
     if not (run.is_fork and (reason := _reason(node))):
         return None
     message = (

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
 
+from runner.engine.delivery import without_replaced
+from runner.engine.heads import head_of, head_under, newest_head
 from runner.engine.messages import Base, HeadSpec, Work, WorkspaceSpec
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
@@ -24,6 +26,8 @@ def outgoing_work(run: Run, node: Node) -> Sequence[Work]:
         return [Work(branch=run.branch(node), commit=node.tip)]
     if node.changes:
         return [Work(branch=node.changes["branch"], commit=node.changes["to"])]
+    if node.work and (head := head_of(node)):  # `workspace_for` adds its target
+        return [Work(branch=node.work[0]["branch"], commit=head.commit, wait=node.key)]
     return node.incoming if node.work is None else node.work
 
 
@@ -59,9 +63,15 @@ def work_inside(run: Run, node: Node, *, with_stopped: bool) -> Sequence[Work]:
         if with_stopped or not child.stopped:
             sources.append(own := outgoing_work(run, child))
             if own is not child.incoming:
-                built_on |= {w["commit"] for w in child.incoming} - {w["commit"] for w in own}
+                kept = {work["commit"] for work in own}
+                built_on |= {_identity(w) for w in child.incoming if w["commit"] not in kept}
     found = _combine(run, node, sources)
-    return [work for work in found if work["commit"] not in built_on] if built_on else found
+    return [work for work in found if _identity(work) not in built_on] if built_on else found
+
+
+def _identity(work: Work) -> object:
+    """People may reset a pull request to a commit that an earlier step built on."""
+    return work.get("wait") or work["commit"]
 
 
 def same_work(one: Sequence[Work], other: Sequence[Work]) -> bool:
@@ -125,8 +135,22 @@ def workspace_for(run: Run, node: Node) -> WorkspaceSpec:
         spec["start"] = start = start or (merge[0]["commit"] if merge else base)
         spec["branch"] = run.branch(branch_node) if branch_node else None
         # The tip already contains every earlier commit of its own branch.
-        spec["merge"] = [w for w in merge if w["commit"] != start and w["branch"] != spec["branch"]]
+        merge = [w for w in merge if w["commit"] != start and w["branch"] != spec["branch"]]
+        spec["merge"] = _for_lease(run, node, spec, merge)
     return spec
+
+
+def _for_lease(run: Run, node: Node, spec: WorkspaceSpec, merge: list[Work]) -> list[Work]:
+    """Return the work to merge. On a wait's head, add its target, and mark the spec."""
+    if not (_sees_incoming_work(run, node) and (head := head_under(run, node))):
+        return merge
+    target = target_of(run)
+    merge = [Work(branch=work["branch"], commit=work["commit"]) for work in merge]
+    if head.target:
+        target = Base(ref=head.target["branch"], commit=head.target["commit"])
+        merge.append(head.target)
+    spec["head"] = HeadSpec(target=target, fork=run.is_fork, commit=head.commit)
+    return merge
 
 
 def target_of(run: Run) -> Base:
@@ -152,15 +176,20 @@ def workspace_for_rebuild(run: Run, builder: Node) -> WorkspaceSpec:
     else:
         merge = _distinct(run, [*branch_node.incoming, *builder.incoming])
         spec["start"] = merge[0]["commit"] if merge else run.base["commit"]
-    spec["merge"] = [work for work in merge if work["commit"] != spec["start"]]
+    merge = [work for work in merge if work["commit"] != spec["start"]]
+    spec["merge"] = _for_lease(run, builder, spec, merge)
     spec["branch"] = None
     return spec
 
 
 def reported_branches(run: Run) -> dict[str, str]:
     """Map each branch that has commits to the last commit that a step reported on it."""
-    base = run.base["commit"]
-    return {branch: n.tip for branch, n in run.branch_nodes.items() if n.tip and n.tip != base}
+    found = {}
+    for branch, node in run.branch_nodes.items():
+        head = head_under(run, node)
+        if node.tip and node.tip not in (run.base["commit"], head and head.commit):
+            found[branch] = node.tip
+    return found
 
 
 def _is_held_back(run: Run, node: Node) -> bool:
@@ -178,16 +207,20 @@ def _combine(run: Run, node: Node, sources: list[Sequence[Work]]) -> Sequence[Wo
 
 def _distinct(run: Run, works: Iterable[Work]) -> list[Work]:
     by_commit: dict[str | None, Work] = {}
-    for work in works:
+    for work in without_replaced(run, list(works)):
         first = by_commit.setdefault(work["commit"], work)
+        if "wait" in work or "wait" in first:
+            by_commit[work["commit"]] = work if "wait" in work else first
         # If two branches share a commit, keep the one that delivers, so a later push finds it.
-        if (
+        elif (
             first is not work
             and (node := run.branch_nodes.get(work["branch"]))
             and node.step.deliver
         ):
             by_commit[work["commit"]] = work
-    by_commit.pop(run.base["commit"], None)
+    at_base = by_commit.get(run.base["commit"])
+    if at_base and not newest_head(run, [at_base] if run.waits else ()):
+        del by_commit[at_base["commit"]]
     return list(by_commit.values())
 
 

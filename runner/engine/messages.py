@@ -24,6 +24,7 @@ class Base(TypedDict):
 class Work(TypedDict):
     branch: str
     commit: str
+    wait: NotRequired[tuple[str, int]]  # the `wait` that gave this head; never in a lease
 
 
 class HeadSpec(TypedDict):
@@ -31,6 +32,7 @@ class HeadSpec(TypedDict):
 
     target: Base  # the pull request's target branch, if there is one
     fork: bool
+    commit: NotRequired[str]  # the head that a `wait` gave, which stands in for the base
 
 
 class WorkspaceSpec(TypedDict):
@@ -193,6 +195,7 @@ class Watched(TypedDict, total=False):
     feedback: list[str]  # the feedback in its outputs
     head: Work  # the pull request's branch
     target: Work  # the branch that it conflicts with
+    fork: bool  # the head is a fork's
 
 
 Lease = TypedDict(

@@ -10,6 +10,7 @@ from providers.markers import read_markers
 from providers.threads import ReviewThread, ThreadComment
 from runner.posting.context import PlannedWrite, Posted, Posting, create_once, marked, named, own
 from runner.posting.values import CommentPost, ReplyPost
+from runner.posting.waits import feedback_wait, threads_asked
 from runner.project.forge_client import thread_of
 
 
@@ -17,6 +18,7 @@ async def plan_comment(posting: Posting, thread: Thread, post: CommentPost) -> P
     name, text = posting.name("comment", *thread), posting.render(post.body)
     body, earlier = partial(marked, text, name), None
     is_answer = thread == thread_of(posting.run) and not post.update
+    is_answer = is_answer and not feedback_wait(posting.run, posting.node)  # it answers that
     asked = posting.run.header["origin"].get("review_comment") if is_answer else None
     if post.update:
         body = partial(marked, text, name, ("step", posting.step_name))
@@ -102,7 +104,8 @@ async def plan_replies(posting: Posting, number: int, posts: list[ReplyPost]) ->
             urls.append(each.comments[0].url)
         return Posted(next(iter(urls), None))
 
-    return PlannedWrite([name for _, name, _ in replies], partial(posting.call, send))
+    free = [posting.name("reply", number, id, 1) for id in threads_asked(posting.run, posting.node)]
+    return PlannedWrite([name for _, name, _ in replies], partial(posting.call, send), free)
 
 
 def _reply_once(

@@ -35,6 +35,7 @@ class PlannedWrite(NamedTuple):
 
     new: Sequence[str]  # names each comment, review or issue that it creates, for `max_posts`
     write: Callable[[], Awaitable[Posted]]
+    free: Sequence[str] = ()  # those that a person asked for, which are not counted
 
 
 @dataclass

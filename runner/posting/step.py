@@ -29,7 +29,7 @@ async def post(
         thread = await find_target(posting, trust, spec["to"], values)
         info, number = await posting.call(lambda api: api.reader.info(thread)), thread.number
         if values.review:
-            commit = await trust.reviewed_commit(thread)
+            commit = await trust.reviewed_commit(posting.node, thread)
             planned.append(await plan_review(posting, thread, commit, values.review))
         if values.comment:
             planned.append(await plan_comment(posting, thread, values.comment))
@@ -49,6 +49,7 @@ async def post(
 def _count(posting: Posting, store: Store, trust: Trust, planned: list[PlannedWrite]) -> None:
     """Record the new posts before they exist, so that a killed job's still count."""
     names, limit = {name for each in planned for name in each.new}, posting.run.root.flow.max_posts
+    names -= {name for each in planned for name in each.free}
     if names and (total := len(trust.post_names() | names)) > limit:
         raise refused(
             f"The run would make {total} new comments, reviews and issues, and `max_posts` is "

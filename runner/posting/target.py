@@ -3,7 +3,9 @@
 import re
 
 from providers.job import Thread
+from runner.engine.node import Node
 from runner.engine.scope import NodeScope
+from runner.engine.waits import wait_of
 from runner.errors import BatonError, Code
 from runner.language.definition import PostAction
 from runner.language.expressions import Expression
@@ -12,6 +14,7 @@ from runner.language.values import Json, to_text
 from runner.posting.context import Posting
 from runner.posting.trust import Trust
 from runner.posting.values import PostValues, refused
+from runner.posting.waits import feedback_wait, thread_watched, waits_before
 from runner.project.forge_client import thread_of
 from runner.reading.step import THREAD_NUMBER, find_thread
 
@@ -21,7 +24,14 @@ async def find_target(posting: Posting, trust: Trust, given: Json, values: PostV
     action, event = posting.node.step.action, thread_of(posting.run)
     assert isinstance(action, PostAction)
     needs_pr = bool(values.review or values.replies)
-    thread = await _named(posting, trust, action.to, given, needs_pr) if action.to else event
+    # A wait's number is null on a loop's first pass, and if it had nothing to watch.
+    if action.to and (to_text(given) or not _reads_a_wait(posting, action.to)):
+        thread: Thread | None = await _named(posting, trust, action.to, given, needs_pr)
+    elif wait := _wait_to_follow(posting, values, event):
+        if not (thread := await trust.watched_thread(wait)):
+            raise refused(f"The forge does not confirm what {wait.title} watched. Start a new run.")
+    else:
+        thread = event
     if not thread:
         raise refused(
             "No issue or pull request started this run, so there is nowhere to post. Give the "
@@ -33,6 +43,30 @@ async def find_target(posting: Posting, trust: Trust, given: Json, values: PostV
             "the step with `if: event.pr`."
         )
     return thread
+
+
+def _wait_to_follow(posting: Posting, values: PostValues, event: Thread | None) -> Node | None:
+    """Return the wait whose thread a step with no `to` posts to, in place of the event's."""
+    waits = waits_before(posting.run, posting.node)
+    if values.review or values.replies:
+        if event and event.kind == "request":
+            return None
+    elif event:
+        is_only_a_comment = not (values.labels or values.close)
+        return feedback_wait(posting.run, posting.node) if is_only_a_comment else None
+    return next(iter(waits), None)
+
+
+def _reads_a_wait(posting: Posting, to: ValueTemplate) -> bool:
+    """Whether `to` names a wait, even one that has had no pass yet."""
+    names = _steps_read(to)
+    scopes = (each for each in posting.node.lineage() if each.workflow)
+    return any(wait_of(s.children[n]) for s in scopes for n in names if n in s.children)
+
+
+def _steps_read(to: ValueTemplate) -> list[str]:
+    placeholders = to.tree.placeholders if isinstance(to.tree, Template) else ()
+    return sorted({name for each in placeholders for name in each.expression.steps_read})
 
 
 async def _named(
@@ -50,6 +84,9 @@ async def _named(
             "it from `event`, `inputs` or a `read` that still finds it, and start a new run."
         )
     sign, number, event = written[1], int(written[2]), thread_of(posting.run)
+    for wait in filter(None, map(NodeScope(posting.run, posting.node).resolve, _steps_read(to))):
+        if not sign and (watched := thread_watched(wait)) and watched.number == number:
+            return watched
     if not sign and kind in ("issue", "pr"):
         return Thread("issue" if kind == "issue" else "request", number)
     if not sign and not needs_pr and event and event.number == number:

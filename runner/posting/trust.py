@@ -14,11 +14,14 @@ from runner.engine.events import NodeKey
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
+from runner.engine.waits import wait_of
 from runner.errors import Code
 from runner.language.definition import PostAction, ReadAction
 from runner.language.values import Json
 from runner.posting.context import digest
+from runner.posting.waits import is_feedback, thread_watched, waits_before
 from runner.project.forge_client import ForgeClient, thread_of
+from runner.project.own_pull_request import is_own_pull_request
 from runner.project.project import Project
 from runner.reading.step import read
 from runner.secrets.masker import Masker
@@ -57,6 +60,7 @@ class Trust:
         self._names: set[str] = set()
         self._written_here: set[NodeKey] = set()  # the steps whose outputs this driver stored
         self._carried: set[NodeKey] = set()
+        self._answered: set[NodeKey] = set()  # the waits whose feedback began a new count
         self._scanned = 1  # lines
 
     async def derive(self, node: Node, evaluate: Callable[[NodeScope], T]) -> T:
@@ -74,9 +78,17 @@ class Trust:
             except _Unconfirmed as needed:
                 self._confirmed[needed.node.key] = await self._confirm(needed.node, needed.query)
 
-    async def reviewed_commit(self, thread: Thread) -> str | None:
-        """Return the pull request's head as this run read it, if it did."""
+    async def watched_thread(self, wait: Node) -> Thread | None:
+        """Return the thread that a finished wait watched, if the run may watch it."""
+        outputs = await self._with_confirmation(partial(self.outputs, wait))
+        return thread_watched(wait) if outputs else None
+
+    async def reviewed_commit(self, post: Node, thread: Thread) -> str | None:
+        """Return the pull request's head as a wait gave it, or else as this run read it."""
         run = self._store.run
+        for wait in waits_before(run, post):
+            if thread_watched(wait) == thread and wait.watched and "head" in wait.watched:
+                return wait.watched["head"]["commit"]
         pr = run.header.get("event", {}).get("pr")
         if thread == thread_of(run):
             return (pr["commit"] if pr else None) or run.base["commit"]
@@ -88,7 +100,7 @@ class Trust:
         return None
 
     def post_names(self) -> set[str]:
-        """Name all that the run has begun to create. A later line cannot take one back."""
+        """Name all that the run has begun to create since a wait last took a person's feedback."""
         self._scan()
         return self._names
 
@@ -104,6 +116,10 @@ class Trust:
         if node.key in self._confirmed:
             return self._confirmed[node.key]
         ran_here, scope = node.key in self._written_here, _TrustedScope(self, run, node)
+        if wait_of(node):  # the run ref has confirmed its result, but not what it was to watch
+            if thread_watched(node) in (None, thread_of(run)):
+                return node.outputs
+            raise _Unconfirmed(node)
         if isinstance(action, ReadAction):
             query = action.query.render(scope)
             if query != action.query.render(NodeScope(run, node)):
@@ -124,12 +140,21 @@ class Trust:
         for event in history.parse_events(lines):
             for key, _, facts in event["nodes"]:
                 self._names.update(facts.get("posts", ()))
+                if facts.get("watched", {}).get("feedback") and self._took_feedback(key):
+                    self._names.clear()
                 # Other operations, such as merging shards, only pass on what other jobs wrote.
                 is_own = event["n"] >= self._inherited and event["op"] == "drive"
                 if facts.get("uncommitted") and not is_own:  # its outputs will be stored again
                     self._carried.add(key)
                 if "outputs" in facts and is_own and key not in self._carried:
                     self._written_here.add(key)
+
+    def _took_feedback(self, key: NodeKey) -> bool:
+        """Whether to count anew. Each wait allows it once, so a repeated line gains nothing."""
+        is_new = key not in self._answered and is_feedback(self._store.run.nodes[key])
+        if is_new:
+            self._answered.add(key)
+        return is_new
 
     @cached_property
     def _pinned_outputs(self) -> dict[NodeKey, Json]:
@@ -143,6 +168,8 @@ class Trust:
         return {}
 
     async def _confirm(self, node: Node, query: Json) -> Json:
+        if wait_of(node):
+            return await self._confirm_wait(node)
         if query is None:
             return await self._confirm_issue(node)
         fresh = await read(self._forge, self._project, self._masker, query)
@@ -152,6 +179,16 @@ class Trust:
         by_number, stored = {e["number"]: e for e in fresh["items"]}, _get(node.outputs, "items")
         listed = stored if isinstance(stored, list) else []
         return {"items": [by_number.get(_number(each)) for each in listed]}
+
+    async def _confirm_wait(self, node: Node) -> Json:
+        """Return a wait's outputs, if it watched one of the run's own pull requests."""
+        thread = thread_watched(node)
+        if not thread or thread.kind != "request":
+            return None
+        pr = await self._forge.call(
+            lambda api: api.pull_request_at(api.reader.info(thread).url), Code.POST_FAILED
+        )
+        return node.outputs if is_own_pull_request(self._store.run, pr, self._masker) else None
 
     async def _confirm_issue(self, node: Node) -> Json:
         """Return a post's outputs, if the issue that they name has that step's marker."""

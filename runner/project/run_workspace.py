@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runner.engine.delivery import landed_branches
+from runner.engine.heads import commits_under
 from runner.engine.lineage import target_of
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
@@ -69,14 +71,22 @@ class RunWorkspace:
 
     @cached_property
     def publisher(self) -> Publisher:
-        from runner.workspace.publish import Publisher
+        from runner.workspace.publish import Publisher, WatchedWork
         from runner.workspace.unpushed import UnpushedCommits
 
         repository, run = self.repository, self._store.run
         record, base = self._folder.user_branches, run.base["commit"] or ""
         unpushed = UnpushedCommits(repository, run.base, record, in_ci=is_from_ci(run))
         commits = _commit_rules(run) if "event" in run.header and is_from_ci(run) else None
-        return Publisher(repository, run.id, base, self.rules, self._masker, unpushed, commits)
+        if run.waits and (run.config_commit or any(n.pr_url for n in run.branch_nodes.values())):
+            unpushed.assume_base_is_published()
+        watched = WatchedWork(
+            lambda tip: commits_under(self._store.run, tip),
+            lambda: landed_branches(self._store.run),
+        )
+        return Publisher(
+            repository, run.id, base, self.rules, self._masker, unpushed, commits, watched
+        )
 
     @cached_property
     def bundler(self) -> Bundler:

@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import re
 import tempfile
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,13 +91,15 @@ async def write_bundle(
     return True
 
 
-async def read_bundle(repository: Repository, file: Path, run: str, base: str) -> None:
+async def read_bundle(
+    repository: Repository, file: Path, run: str, base: str, watched: Collection[str] = ()
+) -> None:
     """Fetch a bundle's prerequisites, import its commits and restore its kept refs.
 
-    No branch is moved.
+    No branch is moved. The `watched` heads and targets need no history down to the base.
     """
     prerequisites, heads = read_header(file)
-    if _BASE in heads:
+    if _BASE in heads or not set(prerequisites).isdisjoint(watched):
         await repository.fetch_missing(*prerequisites)
     else:
         await repository.fetch_missing(*prerequisites, base=base)

@@ -62,6 +62,8 @@ class Bundler:
         if for_origin:
             heads = {r: c for r, c in heads.items() if not await self.has_unpushed_commits(c)}
         known = [*(commit for commit in on_origin.values() if commit not in missing), *being_pushed]
+        bases = {base for commit in heads.values() for base in self._publisher.bases_of(commit)}
+        known += await self._repository.present(sorted(bases - {self._base}))
         return await write_bundle(self._repository, file, self._base, heads, known, earlier)
 
     async def find_secret(self, ref: str, commit: str) -> str | None:
@@ -76,9 +78,9 @@ class Bundler:
 
     async def has_unpushed_commits(self, commit: str | None) -> bool:
         """Whether the commit (or the base, for None) may contain the user's unpushed commits."""
-        unpushed = self._publisher.unpushed
+        unpushed, bases = self._publisher.unpushed, self._publisher.bases_of(commit or self._base)
         try:
-            return bool(await (unpushed.in_work(commit) if commit else unpushed.in_base()))
+            return bool(await (unpushed.in_work(commit, bases) if commit else unpushed.in_base()))
         except BatonError:
             return True
 

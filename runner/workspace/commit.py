@@ -51,6 +51,7 @@ class WorktreeBaseline:
     branch: str | None  # None if the step may not write
     conflicted: dict[str, str]  # path -> fingerprint
     unmerged: list[Work]
+    target: str | None  # a pull request's target, whose commits are not the step's
 
     @property
     def repository(self) -> Repository:
@@ -122,7 +123,7 @@ class WorktreeBaseline:
             await self.repository.git.run("update-ref", ref, tip)
         await worktree.check_out(tip)
         tip = await self._merge_rest(tip) if self.unmerged[1:] else tip
-        commits = await self.repository.commits([tip], [self.tip])
+        commits = await self._commits_in(tip)
         return await self._finish(masker, tip, commits)
 
     async def _commit_work(
@@ -159,7 +160,7 @@ class WorktreeBaseline:
         if made_no_commits:
             commits = [] if tip == head else [tip]
         else:
-            commits = await repository.commits([tip], [self.tip])
+            commits = await self._commits_in(tip)
         result = await self._finish(masker, tip, commits)
         nested = [entry.path for entry in changed if entry.path[-1] == "/"]
         nested += [f"{each.path}/{file}" for each in submodules for file in each.files]
@@ -170,6 +171,9 @@ class WorktreeBaseline:
         if assets:
             notes += (f"Not committed, being assets: {format_paths(assets)}.",)
         return result._replace(notes=result.notes + notes, ignored_files=(*assets, *nested))
+
+    async def _commits_in(self, tip: str) -> list[str]:
+        return await self.repository.commits([tip], filter(None, [self.tip, self.target]))
 
     async def _finish(self, masker: Masker, tip: str, commits: list[str]) -> CommitResult:
         """Move the branch to `tip` and report the changes, unless a commit holds a secret."""
@@ -182,7 +186,8 @@ class WorktreeBaseline:
             )
         notes = await self.move_branch(tip)
         start = await self._last_merge(tip) if self.unmerged else self.tip
-        if start != self.tip:
+        is_resolution = any(work["commit"] == self.target for work in self.unmerged)
+        if start != self.tip and not is_resolution:  # merging the target is work of its own
             commits = await self.repository.commits([tip], [start])
         assert self.branch
         changes: Changes = {

@@ -1,6 +1,6 @@
 """What the commits of a run that an event started may say. A handoff's bundle can hold any."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from providers.commit_message import actions_in
@@ -15,10 +15,10 @@ class CommitRules(NamedTuple):
     allowed: Collection[str]  # the actions that the workflow's own `commit` texts have
     target: str | None  # the branch that the run's pull request targets
 
-    async def broken_by(self, repository: Repository, base: str, tip: str) -> str | None:
+    async def broken_by(self, repository: Repository, bases: Sequence[str], tip: str) -> str | None:
         """Return why `tip` may not be pushed. Commits that origin has already are exempt."""
         problems = {}
-        found = await read_blobs(repository.git, await repository.commits([tip], [base]))
+        found = await read_blobs(repository.git, await repository.commits([tip], bases))
         for commit, data in found.items():
             message = data.partition(b"\n\n")[2].decode(errors="replace")
             for action in sorted(actions_in(message).difference(self.allowed)):
@@ -35,7 +35,7 @@ class CommitRules(NamedTuple):
             *([HEADS + self.target] if self.target else ()),
         )
         known = (await repository.origin.ls_remote(*refs)).values()
-        await repository.fetch_missing(*known, base=base)
-        new = await repository.commits([tip], [base, *known])
+        await repository.fetch_missing(*known, base=bases[0])
+        new = await repository.commits([tip], [*bases, *known])
         problem = next((problems[commit] for commit in new if commit in problems), None)
         return problem and f"{problem} Review the branch and push it yourself, or start a new run."

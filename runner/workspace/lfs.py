@@ -34,14 +34,14 @@ async def stored_objects(repository: Repository, changes: Iterable[Change]) -> d
     return {oid: each for oid, each in pointers.items() if object_path(repository, oid).is_file()}
 
 
-async def upload(repository: Repository, commit: str, base: str) -> None:
-    """Upload the LFS objects of every commit since `base`. Raise if one is unavailable.
+async def upload(repository: Repository, commit: str, *bases: str) -> None:
+    """Upload the LFS objects of every commit since `bases`. Raise if one is unavailable.
 
     Git's pre-push hook would do this, but Baton runs no hooks.
     """
     if not (in_use(repository) or repository.pinned.setting("filter.lfs.clean")):
         return
-    changes = await list_changes(repository.git, await repository.commits([commit], [base]))
+    changes = await list_changes(repository.git, await repository.commits([commit], bases))
     if not (pointers := await _find_pointers(repository, changes)):
         return
     local = [oid for oid in pointers if object_path(repository, oid).is_file()]

@@ -15,9 +15,9 @@ _EXIT_USAGE = 129  # git's exit code for an unknown option
 
 
 class ConflictError(Exception):
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], tree: str = "") -> None:
         super().__init__(", ".join(paths))
-        self.paths = list(paths)
+        self.paths, self.tree = list(paths), tree  # the tree's other paths are merged
 
 
 class RunInfo(NamedTuple):
@@ -95,8 +95,16 @@ async def merged_tree(
     if not tree:
         raise repository.git.failure("merge-tree", done)
     if done.returncode:
-        raise ConflictError(paths)
+        raise ConflictError(paths, tree)
     return tree
+
+
+async def merged_by_git(repository: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:
+    """Return the tree that git's merge leaves, and the paths in conflict."""
+    try:
+        return await merged_tree(repository, ours, theirs), []
+    except ConflictError as conflict:
+        return conflict.tree, conflict.paths
 
 
 async def merge_already_landed(
@@ -129,7 +137,11 @@ async def _merge_with_old_git(repository: Repository, ours: str, theirs: str) ->
         done = await git.attempt("merge-recursive", "--", ours, theirs)
         if done.returncode == 1:
             entries = await git.items("ls-files", "-z", "--unmerged")
-            raise ConflictError(sorted({entry.partition("\t")[2] for entry in entries}))
+            files = sorted({entry.partition("\t")[2] for entry in entries})
+            await git.run(
+                "update-index", "--force-remove", "-z", "--stdin", stdin=encode_items(files)
+            )
+            raise ConflictError(files, await git.text("write-tree"))
         if done.returncode:
             raise git.failure("merge-recursive", done)
         return await git.text("write-tree")

@@ -138,6 +138,19 @@ class PullRequestBranch:
 
         return await self._push(build_update, recorded)
 
+    async def as_own_work(self, tip: str, commit: str, recorded: RecordedWork) -> str:
+        """Return `commit`, which grew from `tip`, as an update that a later run may replace.
+
+        If people have changed the branch, it has their changes too, and stays as it is.
+        """
+        repository, earlier = self._repository, await self._find_work(tip, recorded)
+        if not earlier or tip != (earlier.update or earlier.commit):
+            return commit
+        if await repository.changed_paths(earlier.commit, tip):
+            return commit
+        tree, subject = await tree_of(repository, commit), f"Add the work of run {self._run}"
+        return (await self._commit_update(tree, tip, commit, subject)).tip
+
     def unknown_work(self) -> BatonError:
         return delivery_failed(
             f"The pull request from {self._name} has no record of which commits are Baton's, so "

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from runner.engine.messages import Base, HeadSpec
+from runner.engine.messages import Base, HeadSpec, WorkspaceSpec
 from runner.errors import BatonError
 from runner.git.client import config_env
 from runner.workspace.repository import Repository, is_branch_name
@@ -46,6 +46,13 @@ def for_fork(repository: Repository) -> Repository:
     view.pinned = pinned._replace(git=view.git, settings=[*pinned.settings, *overrides])
     view.submodules, view.is_for_fork = {}, True
     return view
+
+
+def target_to_merge(spec: WorkspaceSpec) -> str | None:
+    """Return the target's commit, if the step follows a wait that ended on a conflict with it."""
+    head = spec.get("head")
+    commit = head["target"]["commit"] if head and "commit" in head else None
+    return commit if any(work["commit"] == commit for work in spec["merge"]) else None
 
 
 async def fetch_target(repository: Repository, target: Base, head: str) -> str | None:

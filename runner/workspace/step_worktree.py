@@ -17,7 +17,9 @@ from runner.workspace.commit import CommitResult, Conflict, WorktreeBaseline
 from runner.workspace.commit_writer import CommitWriter
 from runner.workspace.config_overlay import Overlay, remove_overlay
 from runner.workspace.ignored import IgnoredFiles, summarise
+from runner.workspace.merging import merged_by_git
 from runner.workspace.protected_paths import PathRules, matching
+from runner.workspace.pull_request_head import target_to_merge
 from runner.workspace.repository import Head
 from runner.workspace.secret_scan import find_leak_in_files
 from runner.workspace.unnormalised import has_attributes, mark_clean
@@ -71,7 +73,7 @@ class StepWorktree:
         self._rules = rules
         self._options = options
         self._base, self._start = base_and_start(spec)
-        self._branch = branch_to_write(spec)
+        self._branch, self._target = branch_to_write(spec), target_to_merge(spec)
         self._watch_digest = ""
         self._ignored = IgnoredFiles(worktree.git)
         self._baseline: WorktreeBaseline
@@ -141,11 +143,19 @@ class StepWorktree:
             self._slot.remove("keys_since")
 
     async def write_diff(self, file: Path) -> bool:
-        """Write the patch from the base to the step's start. Return False if it is empty."""
-        if self._baseline.tip == self._base:
+        """Write the patch from the base, or a wait's head, to the start. Return whether any."""
+        repository, tip, head = (
+            self._worktree.repository,
+            self._baseline.tip,
+            self._spec.get("head"),
+        )
+        old = head.get("commit", self._base) if head else self._base
+        if tip == old:
             return False
+        if self._target and await repository.is_ancestor(self._target, tip):
+            old, _ = await merged_by_git(repository, old, self._target)
         with file.open("wb") as output:
-            await self._worktree.repository.pipe_diff(self._base, self._baseline.tip, output.write)
+            await repository.pipe_diff(old, tip, output.write)
             return output.tell() > 0
 
     def set_commit_message(self, message: str) -> None:
@@ -191,6 +201,8 @@ class StepWorktree:
         commits = self._worktree.repository.commits
         missing = set(await commits((work["commit"] for work in self._spec["merge"]), [tip]))
         pending = [work for work in self._spec["merge"] if work["commit"] in missing]
+        if not (self._branch and self._options.prompt):  # the target waits for a writing prompt
+            pending = [work for work in pending if work["commit"] != self._target]
         for index, work in enumerate(pending):
             if files := await self._writer.merge(work, permanent=bool(self._branch)):
                 later = [each["commit"] for each in pending[index + 1 :]]
@@ -223,7 +235,14 @@ class StepWorktree:
         conflicted = {path: fingerprint(self.path / path) for path in files}
         commits = (self._base, self._start, tip)
         self._baseline = WorktreeBaseline(
-            worktree, self._writer, overlay, *commits, self._branch, conflicted, unmerged
+            worktree,
+            self._writer,
+            overlay,
+            *commits,
+            self._branch,
+            conflicted,
+            unmerged,
+            self._target,
         )
         if self._options.prompt and not self.setup_due:
             await self._remember_ignored()

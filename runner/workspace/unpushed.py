@@ -22,6 +22,10 @@ class UnpushedCommits:
         self._repository, self._base, self._record, self._in_ci = repository, base, record, in_ci
         self._published: set[str] = set()  # only cache a yes: the user may push at any time
 
+    def assume_base_is_published(self) -> None:
+        """A pull request has had it, though a rebase may since have left it on no branch."""
+        self._published.update(filter(None, [self._base["commit"]]))
+
     async def record_branches(self) -> None:
         """Record the user's branches and stash before any step runs, as a step can merge them."""
         if self._record and not self._record.exists():
@@ -39,7 +43,7 @@ class UnpushedCommits:
             "have not pushed, and Baton does not publish your commits. Push it first."
         )
 
-    async def in_work(self, commit: str) -> str | None:
+    async def in_work(self, commit: str, bases: Sequence[str] = ()) -> str | None:
         """Return an error message if `commit` contains an unpushed commit of the user's."""
         if reason := await self.in_base():
             return reason
@@ -47,8 +51,9 @@ class UnpushedCommits:
         tips = self._record.read_text().split() if self._record and self._record.exists() else []
         if not (tips := await repository.present(tips)) or not base:
             return None
-        own = await repository.visible_commits([commit], [base, *tips])
-        merged = [each for each in await repository.commits([commit], [base]) if each not in own]
+        bases = bases or [base]
+        own = await repository.visible_commits([commit], [*bases, *tips])
+        merged = [each for each in await repository.commits([commit], bases) if each not in own]
         if unpushed := await self._not_on_origin(merged):
             return (
                 f"A step merged your commit {unpushed[-1][:12]}, which you have not pushed, and "

@@ -22,7 +22,7 @@ from runner.errors import BatonError, Code
 from runner.git.status import status
 from runner.workspace.commit_writer import AttemptInfo, CommitWriter
 from runner.workspace.protected_paths import PathRules
-from runner.workspace.pull_request_head import fetch_target, worktree_at_head
+from runner.workspace.pull_request_head import fetch_target, target_to_merge, worktree_at_head
 from runner.workspace.readonly_check import CheckoutWatcher
 from runner.workspace.repository import Head, Repository, is_run_branch
 from runner.workspace.step_worktree import (
@@ -78,9 +78,8 @@ class WorktreeManager:
         if not re.fullmatch(r"[\w-]+", attempt.id) or not is_run_branch(branch, attempt.run):
             message = f"{branch!r} and {attempt.id!r} are not names that run {attempt.run} gives."
             raise BatonError(Code.WORKSPACE_BASE, message)
-        incoming = [work["commit"] for work in spec["merge"]]
         config, head = spec["configFrom"] or base, spec.get("head")
-        await self._repository.fetch_missing(start, base if head else config, *incoming, base=base)
+        base = await self._fetch(spec)
         references = await self._references_at(config) if head else None
         warning = await fetch_target(self._repository, head["target"], base) if head else None
         retry_spec = uncommitted and await spec_for_retry(self._repository, spec, uncommitted)
@@ -150,6 +149,18 @@ class WorktreeManager:
             yield CheckoutWatcher(worktree.step_git, None, variables=worktree.step_dir.variables)
         finally:
             self._release_slot(slot)
+
+    async def _fetch(self, spec: WorkspaceSpec) -> str:
+        """Fetch the step's commits down to its base, or a wait's head, and return that."""
+        (base, start), head = base_and_start(spec), spec.get("head")
+        wanted = [work["commit"] for work in spec["merge"]]
+        if head and "commit" in head:
+            base, target = head["commit"], target_to_merge(spec)
+            wanted = [commit for commit in wanted if commit != target]
+            await self._repository.fetch_missing(base, *filter(None, [target]))
+        config = base if head else spec["configFrom"] or base
+        await self._repository.fetch_missing(start, config, *wanted, base=base)
+        return base
 
     async def _references_at(self, commit: str) -> "References":
         from runner.workspace.config_references import find_references

@@ -12,6 +12,8 @@ from runner.engine.lineage import target_of
 from runner.engine.node import Node
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.engine.waits import delivering_node, event_thread, outputs_for, wait_of
 from runner.errors import BatonError, Code
 from runner.fs.untrusted_paths import is_safe_path
 from runner.language.folder import folder_of
@@ -81,6 +83,7 @@ async def verify(project: Project, run: Run, trusted_facts: TrustedFacts) -> Non
     ):
         raise _untrusted(run, found)
     await _confirm_gates(run, trusted_facts)
+    _confirm_waits(run, trusted_facts)
 
 
 async def _verify_config(project: Project, run: Run, commit: str, facts: TrustedFacts) -> None:
@@ -174,6 +177,41 @@ async def _confirm_gates(run: Run, trusted_facts: TrustedFacts) -> None:
                 "job's --respond nor a comment confirms that. Answer it in a job that may push, "
                 "or give this job the same --respond",
             )
+
+
+def _confirm_waits(run: Run, trusted_facts: TrustedFacts) -> None:
+    """Require the run ref to have each wait's result. Only a job that writes there runs a wait."""
+    waits = [n for n in run.nodes.values() if wait_of(n)]
+    on_record: dict[NodeKey, dict[str, object]] = {node.key: {} for node in waits}
+    for entry in history.parse_events(trusted_facts.recorded[1:] if waits else ()):
+        for key, _, facts in entry["nodes"]:
+            if key in on_record:
+                on_record[key].update(facts)
+    for node in waits:
+        recorded = on_record[node.key]
+        has_result = (node.outputs, node.status is Status.SUCCEEDED) == (
+            recorded.get("outputs"),
+            recorded.get("status") == Status.SUCCEEDED,
+        )
+        has_seen = (node.watched, node.work) == (recorded.get("watched"), recorded.get("work"))
+        if not (has_seen and (has_result or _ends_by_itself(run, node))):
+            raise _untrusted(
+                run,
+                f'the run ref does not confirm the result of the wait "{node.path}". Go on from '
+                "the run ref, without this handoff",
+            )
+
+
+def _ends_by_itself(run: Run, node: Node) -> bool:
+    """Whether the engine may have given the wait its outputs, with no look at the forge."""
+    if node.watched:
+        return False
+    if node.status is not Status.SUCCEEDED:  # its loop may have run out
+        return bool(node.previous and node.outputs == node.previous.outputs)
+    thread = event_thread(run)
+    is_on_pr = (thread and thread["kind"] == "request") or delivering_node(run, node)
+    reasons = ("nothing",) if thread else ("nothing", "expired")
+    return not is_on_pr and node.outputs in map(outputs_for, reasons)
 
 
 def _untrusted(run: Run, reason: str) -> BatonError:

@@ -1,0 +1,85 @@
+"""Deliver work that builds on a wait's head, by a push to the pull request that it watches."""
+
+from contextlib import suppress
+from functools import partial
+
+from providers.markers import read_marker, shorten_value
+from providers.records import PullRequest
+from runner.delivery.context import (
+    DeliveryContext,
+    not_pushed,
+    nothing_delivered,
+    pr_result,
+    recorded_work,
+)
+from runner.engine.delivery import delivered_commit, head_to_push_to, opener_of
+from runner.engine.heads import WaitHead
+from runner.engine.messages import Delivered, StepResult
+from runner.errors import BatonError
+from runner.project.forge_client import thread_of
+from runner.workspace.publish import delivery_failed
+from runner.workspace.watched_branch import WatchedBranch
+
+
+async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResult | None:
+    """Return None if the work is for another pull request."""
+    run, key = context.store.run, context.spec["key"]
+    is_push = head_to_push_to(run, context.node)
+    opener = opener_of(run, head)
+    if not (is_push or (key and opener)):
+        return None
+    pr = await (context.pr_of(opener) if opener else _event_pr(context))
+    if not is_push and not (pr.state == "open" and _has_key(context, pr)):
+        return None
+    if not opener and await _is_from_default_branch(context, pr):
+        return None
+    if pr.state != "open":
+        return not_pushed(context, pr, f"is {pr.state}")
+    since, repository = delivered_commit(run, context.node, head), context.repository
+    if not (head.target or await repository.changed_paths(since, context.commit)):
+        return nothing_delivered("Its commits undo each other.")
+    own, recorded, wrap = opener and await context.branch_of(pr), recorded_work(pr), None
+    if own and recorded and opener and opener.step.deliver and opener.step.deliver.key:
+        wrap = partial(own.as_own_work, recorded=recorded)
+    target = pr.target if head.target else None
+    branch = WatchedBranch(repository, context.publisher, context.run_info(), pr.branch, target)
+    try:
+        async with context.publisher.lock(pr.branch):
+            tip = await branch.add(await context.merge_origin(), since, wrap)
+    except BatonError:
+        with suppress(BatonError):  # for whoever finishes it by hand
+            await context.push_own_branch()
+        raise
+    if tip is None:
+        return not_pushed(context, pr, "has no branch")
+    # Later steps fetch the step's commit. It needs no branch if the pull request has it.
+    if await repository.is_ancestor(context.commit, tip):
+        context.publisher.on_origin[context.branch] = context.commit
+    with suppress(BatonError):
+        await context.push_own_branch()
+    if opener:
+        return pr_result(pr, Delivered(result="updated", commit=tip))
+    return StepResult(
+        outcome="success", delivery=Delivered(result="pushed", branch=pr.branch, commit=tip)
+    )
+
+
+async def _event_pr(context: DeliveryContext) -> PullRequest:
+    thread = thread_of(context.store.run)
+    if not thread or thread.kind != "request":
+        raise delivery_failed("Its wait watched no pull request of this run's. Start a new run.")
+    return await context.call(lambda api: api.pull_request_at(api.reader.info(thread).url))
+
+
+def _has_key(context: DeliveryContext, pr: PullRequest) -> bool:
+    key = shorten_value(context.masker.text(context.spec["key"] or ""))
+    return read_marker("key", pr.body) == key
+
+
+async def _is_from_default_branch(context: DeliveryContext, pr: PullRequest) -> bool:
+    """Anyone can open a pull request from it, so it gets only what a run on it could push."""
+    if pr.branch != await context.repository.origin.default_branch():
+        return False
+    if pr.branch != context.store.run.base["ref"]:
+        raise delivery_failed(f"{pr.url} is from the default branch. Push the work by hand.")
+    return True
