@@ -54,6 +54,12 @@ class WorkflowPlan(NamedTuple):
     choices: Mapping[str, tuple[str, ...]] = {}  # The words of each input that is a union.
     waits: frozenset[str] = frozenset()  # The conditions in the `for` of all its waits.
     may_park: bool = False  # It has a wait, or a prompt, which may meet a usage limit.
+    watches_issues: bool = False  # One of its waits may watch the event's issue.
+    longest_wait: float = 0  # In seconds.
+
+    @property
+    def waits_for_checks(self) -> bool:
+        return not self.waits.isdisjoint(("checks_passed", "checks_failed"))
 
 
 class ProjectPlan(NamedTuple):
@@ -71,6 +77,16 @@ class ProjectPlan(NamedTuple):
     @property
     def may_park(self) -> bool:
         return any(flow.may_park for flow in self.workflows)
+
+    @property
+    def poll_cron(self) -> str:
+        """A schedule with gaps of at most `poll_minutes`. It avoids the busy start of the hour."""
+        hours, days = self.poll_minutes // 60, self.poll_minutes // (24 * 60)
+        if days:
+            return f"23 3 {f'*/{days}' if days > 1 else '*'} * *"
+        if hours:
+            return f"23 {f'*/{hours}' if hours > 1 else '*'} * * *"
+        return f"*/{self.poll_minutes} * * * *"
 
 
 class SetupCheck(NamedTuple):

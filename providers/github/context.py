@@ -14,8 +14,9 @@ from providers.provider import Env, Provider
 from providers.repository import make_repository
 from providers.triggers import ForgeEvent
 
+_REVIEW_EVENTS = ("pull_request_review", "pull_request_review_comment")
 # pull_request_target is excluded: it has secrets, so it must stay on the trusted commit.
-_TRIAL_MERGE_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
+_TRIAL_MERGE_EVENTS = ("pull_request", *_REVIEW_EVENTS)
 
 
 def read_job(provider: Provider, env: Env) -> Job:
@@ -35,6 +36,7 @@ def read_job(provider: Provider, env: Env) -> Job:
     about = _checked_out(env) if event == "push" else head
     forge_event = read_event(event, payload, actor or "", thread, about)
     text = dig(payload, "comment", "body") or dig(payload, "review", "body") or ""
+    wakes = _woken(event, payload, thread)
     return Job(
         provider,
         name=name,
@@ -52,6 +54,8 @@ def read_job(provider: Provider, env: Env) -> Job:
         thread=thread,
         event=event,
         forge_event=forge_event,
+        wakes=wakes[0] if len(wakes) == 1 else None,
+        wakes_all=len(wakes) > 1 or _may_concern_any_run(event, payload),
         open_to_outsiders=event not in provider.closed_events,
         actor=actor,
         command=_command(payload) if event == "issue_comment" else _review_command(forge_event),
@@ -126,12 +130,30 @@ def _thread(payload: Any) -> Thread | None:
         return Thread("request" if "pull_request" in payload["issue"] else "issue", found)
     if found := dig(payload, "pull_request", "number"):
         return Thread("request", found)
-    # A workflow run also lists pull requests from its branch into other repositories.
-    home = dig(payload, "workflow_run", "repository", "id")
-    for pr in dig(payload, "workflow_run", "pull_requests") or ():
-        if dig(pr, "base", "repo", "id") == home:
-            return Thread("request", pr["number"])
-    return None
+    run = dig(payload, "workflow_run")
+    return next(iter(_listed_pull_requests(run, dig(run, "repository", "id"))), None)
+
+
+def _listed_pull_requests(checks: Any, home: Any) -> list[Thread]:
+    """A run or suite also lists pull requests from its branch into other repositories."""
+    listed = dig(checks, "pull_requests") or ()
+    return [
+        Thread("request", pr["number"]) for pr in listed if dig(pr, "base", "repo", "id") == home
+    ]
+
+
+def _woken(event: str, payload: Any, thread: Thread | None) -> list[Thread]:
+    if event in ("workflow_run", "check_suite", "check_run"):
+        return _listed_pull_requests(dig(payload, event), dig(payload, "repository", "id"))
+    has_ended = dig(payload, "action") in ("closed", "deleted", "transferred")
+    is_news = event in _REVIEW_EVENTS or (has_ended and event in ("issues", *PULL_REQUEST_EVENTS))
+    return [thread] if thread and is_news else []
+
+
+def _may_concern_any_run(event: str, payload: Any) -> bool:
+    """A status names no pull request, and the default branch is the usual target."""
+    default = f"refs/heads/{dig(payload, 'repository', 'default_branch')}"
+    return event == "status" or (event == "push" and dig(payload, "ref") == default)
 
 
 def _command(payload: Any) -> CommentCommand | None:

@@ -9,7 +9,7 @@ from providers.api import RetryPolicy
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
 from providers.github import api
-from providers.github.payloads import author, pull_request_head
+from providers.github.payloads import JOB_ACCOUNT, author, pull_request_head
 from providers.job import Revision, Thread, env_str
 from providers.provider import Env
 from providers.records import (
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from providers.posts import ThreadWriter
     from providers.threads import ThreadReader
 
-_JOB_ACCOUNT = "github-actions[bot]"
-
 
 class GitHubForge(Forge):
     _api: api.GitHubApi
@@ -43,13 +41,13 @@ class GitHubForge(Forge):
     def reader(self) -> "ThreadReader":
         from providers.github.reader import GitHubReader
 
-        return GitHubReader(self._api)
+        return GitHubReader(self._api, self._env.get("GITHUB_RUN_ID", ""))
 
     @cached_property
     def writer(self) -> "ThreadWriter":
         from providers.github.writer import GitHubWriter
 
-        return GitHubWriter(self._api, lambda: {_JOB_ACCOUNT, self._login})
+        return GitHubWriter(self._api, lambda: {JOB_ACCOUNT, self._login})
 
     @cached_property
     def triggers(self) -> Triggers:
@@ -60,8 +58,10 @@ class GitHubForge(Forge):
     def artifacts(self, pipeline: str, name: str) -> list[CiArtifact]:
         path = f"{self._api.run_path(pipeline)}/artifacts"
         # Filter by name on the server: a large matrix has many pages of artifacts.
-        listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts", name=name)
-        usable = (d for d in listed if d["name"] == name and not d["expired"] and _is_own(d))
+        query = {"name": name} if name else {}
+        listed = self._api.each(api.READ_ARTIFACTS, path, "artifacts", **query)
+        named = (d for d in listed if (d["name"] == name if name else d["name"][:6] == "baton-"))
+        usable = (d for d in named if not d["expired"] and _is_own(d))
         return sorted(map(_artifact, usable), reverse=True)
 
     def access(self, login: str) -> Access:
@@ -93,7 +93,7 @@ class GitHubForge(Forge):
 
     def _is_ours(self, login: str) -> bool:
         # One job of a run may use the job's own token, and another an App's.
-        return login == _JOB_ACCOUNT or login == self._login
+        return login == JOB_ACCOUNT or login == self._login
 
     @cached_property
     def _login(self) -> str:

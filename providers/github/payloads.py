@@ -1,5 +1,6 @@
 """Read the parts that GitHub's event payloads and API responses have in common."""
 
+import re
 from typing import Any
 
 from providers.job import Revision
@@ -7,6 +8,9 @@ from providers.times import unix_time
 
 GHOST = "ghost"  # What GitHub shows for a deleted account, which its API gives as null.
 FAILED = ("failure", "timed_out")
+JOB_ACCOUNT = "github-actions[bot]"
+
+_GENERATED = r"\.github/workflows/baton(-.+|_commands|_wake)\.yml(@.*)?"
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -17,6 +21,11 @@ def dig(value: Any, *keys: str) -> Any:
 
 def author(data: Any) -> str:
     return str(dig(data, "user", "login") or GHOST)
+
+
+def is_generated(run: Any) -> bool:
+    """Return whether a workflow run is of a file that `baton sync` writes."""
+    return bool(re.fullmatch(_GENERATED, run["path"]))
 
 
 def optional_time(text: str | None) -> float | None:

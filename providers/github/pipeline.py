@@ -1,10 +1,11 @@
-"""Write the workflow files: one for each of Baton's workflows, and one for `/baton` commands."""
+"""Write the workflow files: one for each of Baton's workflows, one for commands and one to wake."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from providers.errors import ProviderError
 from providers.github import pipeline_events as events
+from providers.github import pipeline_wake
 from providers.github.pipeline_settings import (
     action_of,
     check_settings,
@@ -18,8 +19,9 @@ CHECKOUT = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1"
 APP_TOKEN = "actions/create-github-app-token@bcd2ba49218906704ab6c1aa796996da409d3eb1 # v3.2.0"
 MAX_MINUTES = 360  # A hosted runner's limit.
 SHORT_MINUTES = 20  # For a job that runs no agent or command.
-ALL_PERMISSIONS = dict.fromkeys(("actions", "contents", "issues", "pull-requests"), "write")
 
+_WRITES = dict.fromkeys(("actions", "contents", "issues", "pull-requests"), "write")
+_READ_CHECKS = {"checks": "read", "statuses": "read"}
 # A job that is run again may have to download the handoffs through the API.
 _READ_ONLY = {"actions": "read", "contents": "read"}
 _JOB_TOKEN = "${{ github.token }}"
@@ -35,7 +37,15 @@ def generate(plan: ProjectPlan, root: Path) -> dict[str, str]:
     check_settings(plan.settings)
     files = {f"baton-{flow.name}.yml": _workflow(flow, plan, root) for flow in plan.workflows}
     files["baton_commands.yml"] = _commands(plan)
+    if plan.may_park:
+        files["baton_wake.yml"] = _wake(plan, root)
     return {f".github/workflows/{name}": "\n".join([*files[name], ""]) for name in files}
+
+
+def all_permissions(plan: ProjectPlan) -> dict[str, str]:
+    """Return what the job that serves every workflow needs, and so an App too."""
+    looks_at_checks = any(flow.waits_for_checks for flow in plan.workflows)
+    return dict(sorted((_WRITES | (_READ_CHECKS if looks_at_checks else {})).items()))
 
 
 def write_permissions(flow: WorkflowPlan) -> dict[str, str]:
@@ -52,6 +62,8 @@ def write_permissions(flow: WorkflowPlan) -> dict[str, str]:
         permissions["pull-requests"] = "write"
     elif "push" in uses:  # A delivered branch is removed, unless a pull request uses it.
         permissions["pull-requests"] = "read"
+    if flow.waits_for_checks:
+        permissions |= _READ_CHECKS
     return dict(sorted(permissions.items()))
 
 
@@ -80,7 +92,8 @@ def _start(flow: WorkflowPlan, plan: ProjectPlan) -> list[str]:
     inputs = ["role: start", f"workflow: {value(flow.name)}"]
     inputs += [f"run: ${{{{ inputs.{events.RUN_INPUT} }}}}", *_manual_inputs(flow)]
     permissions = write_permissions(flow)
-    if not flow.events.pull_request:  # Only then does it cancel an older pipeline.
+    # It may have to cancel an older pipeline, or start one for an event that came as it parked.
+    if not (flow.events.pull_request or flow.may_park):
         permissions["actions"] = "read"
     body = [
         *events.start_condition(flow, plan),
@@ -146,8 +159,8 @@ def _publish(flow: WorkflowPlan, plan: ProjectPlan, needs: list[str]) -> list[st
 
 
 def _commands(plan: ProjectPlan) -> list[str]:
-    in_reviews = any(flow.events.comments for flow in plan.workflows)
-    job = _writing_job(None, plan, ALL_PERMISSIONS, ["role: commands"])
+    in_reviews = "feedback" in plan.waits or any(flow.events.comments for flow in plan.workflows)
+    job = _writing_job(None, plan, all_permissions(plan), ["role: commands"])
     body = [*events.commands_condition(plan), *job]
     return [
         f"{GENERATED}. It takes `/baton approve` and the other commands, for every workflow.",
@@ -158,6 +171,25 @@ def _commands(plan: ProjectPlan) -> list[str]:
         "jobs:",
         "  commands:",
         *indented(body, 2),
+    ]
+
+
+def _wake(plan: ProjectPlan, root: Path) -> list[str]:
+    permissions: dict[str, str] = {}
+    for flow in plan.workflows:
+        for scope, level in write_permissions(flow).items() if flow.may_park else ():
+            permissions[scope] = "write" if permissions.get(scope) == "write" else level
+    triggers, condition = pipeline_wake.triggers_and_condition(plan, root)
+    inputs = ["role: commands", "wake: true"]
+    job = _writing_job(None, plan, dict(sorted(permissions.items())), inputs)
+    return [
+        f"{GENERATED}. It starts a pipeline for each parked run that can go on.",
+        "name: Baton wake",
+        *triggers,
+        "permissions: {}",
+        "jobs:",
+        "  wake: # No agent runs here.",
+        *indented([*condition, *job], 2),
     ]
 
 

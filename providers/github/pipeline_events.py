@@ -16,10 +16,16 @@ from providers.plan import GENERATED, ProjectPlan, WorkflowPlan
 RUN_INPUT = "baton-run"
 MAX_INPUTS = 25
 DEPENDABOT = "dependabot[bot]"
+NOT_A_FORK = "github.event.pull_request.head.repo.full_name == github.repository"
+# The workflow run is neither a fork's nor Baton's.
+OTHERS_RUN = (
+    "github.event.workflow_run.head_repository.full_name == github.repository",
+    "!startsWith(github.event.workflow_run.path, '.github/workflows/baton-')",
+    "!startsWith(github.event.workflow_run.path, '.github/workflows/baton_')",
+)
 
 # Only one of the two is set. Baton's own comments start with its marker, so they never match.
 _TEXT = "github.event.comment.body || github.event.review.body"
-_NOT_A_FORK = "github.event.pull_request.head.repo.full_name == github.repository"
 _DANGEROUS = " # zizmor: ignore[dangerous-triggers] no fork's code is run"
 _REQUEST_TYPES = {"opened": ("opened", "reopened", "ready_for_review"), "updated": ("synchronize",)}
 
@@ -44,17 +50,24 @@ def triggers(flow: WorkflowPlan, root: Path) -> list[str]:
     if on.labels:  # Unlike pull_request, it gives a writer's label on a fork the secrets.
         lines.append("pull_request_target: { types: [labeled] }" + _DANGEROUS)
     if on.checks_failed:
-        names = _other_workflows(root) if "*" in on.checks_failed else on.checks_failed
-        # GitHub reads these as globs. `**` would also wake it for each skipped run of Baton's.
-        globs = [re.sub(r"[][*?+!\\]", r"\\\g<0>", name) for name in names] or ["**"]
-        lines += ["workflow_run:" + _DANGEROUS, f"  workflows: {flow_list(globs)}"]
-        lines.append("  types: [completed]")
+        names = other_workflows(root) if "*" in on.checks_failed else on.checks_failed
+        lines += workflow_run_trigger(names)
     if on.push:
         lines.append(f"push: {{ branches: {flow_list(on.push)} }}")
     if on.schedule:
         lines += ["schedule:", *(f"  - cron: {scalar(cron)}" for cron in on.schedule)]
     lines += ["workflow_dispatch:", "  inputs:", *indented(_inputs(flow), 2)]
     return ["on:", *indented(lines)]
+
+
+def workflow_run_trigger(names: Iterable[str]) -> list[str]:
+    # GitHub reads these as globs. `**` would also wake it for each skipped run of Baton's.
+    globs = [re.sub(r"[][*?+!\\]", r"\\\g<0>", name) for name in names] or ["**"]
+    return [
+        "workflow_run:" + _DANGEROUS,
+        f"  workflows: {flow_list(globs)}",
+        "  types: [completed]",
+    ]
 
 
 def concurrency(flow: WorkflowPlan) -> list[str]:
@@ -92,9 +105,9 @@ def start_condition(flow: WorkflowPlan, plan: ProjectPlan) -> list[str]:
     elif on.comments:
         cases.append(_comment_case(on.comments, ()))
     if on.labels:
-        labels = _any(f"github.event.label.name == {literal(name)}" for name in on.labels)
+        labels = any_of(f"github.event.label.name == {literal(name)}" for name in on.labels)
         # Public repositories block pull_request_target by default. If both come, they share a run.
-        is_needed = f"{_NOT_A_FORK} && !github.event.repository.private"
+        is_needed = f"{NOT_A_FORK} && !github.event.repository.private"
         once = f"(github.event_name != 'pull_request' || {is_needed})"
         cases.append(["github.event.action == 'labeled'", labels, once])
     if on.issue:
@@ -104,24 +117,19 @@ def start_condition(flow: WorkflowPlan, plan: ProjectPlan) -> list[str]:
     if on.pull_request:
         # Dependabot's events get none of the secrets, so making an App's token would fail the job.
         others = [f"github.event.sender.login != '{DEPENDABOT}'"] * (not admits_dependabot(flow))
-        cases.append([*_is_ready(flow), _NOT_A_FORK, *others])
+        cases.append([*_is_ready(flow), NOT_A_FORK, *others])
     if on.checks_failed:
         run = "github.event.workflow_run"
-        cases.append(
-            [
-                _any(f"{run}.conclusion == '{end}'" for end in ("failure", "timed_out")),
-                f"{run}.head_repository.full_name == github.repository",
-                f"!startsWith({run}.path, '.github/workflows/baton-')",
-            ]
-        )
-    return _condition(cases)
+        has_failed = any_of(f"{run}.conclusion == '{end}'" for end in ("failure", "timed_out"))
+        cases.append([has_failed, *OTHERS_RUN])
+    return when(cases)
 
 
 def commands_condition(plan: ProjectPlan) -> list[str]:
-    """Take the commands, and every other `/baton` comment unless a workflow has "*"."""
-    if any("*" in flow.events.comments for flow in plan.workflows):
-        return _condition([_comment_case(VERBS, ())])
-    return _condition([_comment_case([""], _words(plan))])
+    """Take the commands, and every other `/baton` comment unless "*" alone takes it."""
+    if "feedback" not in plan.waits and any("*" in f.events.comments for f in plan.workflows):
+        return when([_comment_case(VERBS, ())])
+    return when([_comment_case([""], _words(plan))])
 
 
 def _words(plan: ProjectPlan) -> list[str]:
@@ -131,9 +139,9 @@ def _words(plan: ProjectPlan) -> list[str]:
 def _comment_case(prefixes: Sequence[str], except_words: Sequence[str]) -> list[str]:
     """Match by prefix but exclude only whole words, so that no comment falls between two files."""
     starts = (literal(f"/baton {prefix}".strip()) for prefix in prefixes)
-    terms = [_any(f"startsWith({_TEXT}, {start})" for start in starts)]
+    terms = [any_of(f"startsWith({_TEXT}, {start})" for start in starts)]
     # On a fork, a review's event gets no secrets, and runs the fork's copy of this file.
-    terms.append(f"(github.event_name == 'issue_comment' || {_NOT_A_FORK})")
+    terms.append(f"(github.event_name == 'issue_comment' || {NOT_A_FORK})")
     for word in except_words:
         # The word is followed by a space or nothing, or else by a line break, which JSON escapes.
         spaced, escaped = literal(f"/baton {word} "), literal(f'"/baton {word}\\')
@@ -142,12 +150,12 @@ def _comment_case(prefixes: Sequence[str], except_words: Sequence[str]) -> list[
     return terms
 
 
-def _any(terms: Iterable[str]) -> str:
+def any_of(terms: Iterable[str]) -> str:
     first, *rest = terms
     return "(" + "\n|| ".join([first, *rest]) + ")" if rest else first
 
 
-def _condition(cases: list[list[str]]) -> list[str]:
+def when(cases: list[list[str]]) -> list[str]:
     """Join the terms of each case with &&, and the cases with ||."""
     texts = ["\n&& ".join(terms) for terms in cases]
     if len(cases) > 1:
@@ -177,7 +185,7 @@ def _inputs(flow: WorkflowPlan) -> Iterator[str]:
     yield f"{RUN_INPUT}: {{ type: string, description: Leave empty. It is for resuming a run. }}"
 
 
-def _other_workflows(root: Path) -> list[str]:
+def other_workflows(root: Path) -> list[str]:
     names = set()
     for path in (root / ".github/workflows").glob("*.y*ml"):
         with suppress(OSError, ValueError, RecursionError, yaml.YAMLError):

@@ -2,7 +2,8 @@
 
 _TEXT = "fullDatabaseId author { __typename login } body url createdAt lastEditedAt isMinimized"
 _PAGE = "pageInfo { hasNextPage endCursor }"
-_INLINE = f"{_PAGE} nodes {{ {_TEXT} state pullRequestReview {{ submittedAt }} }}"
+_INLINE = f"{_PAGE} nodes {{ {_TEXT} state pullRequestReview {{ state submittedAt }} }}"
+_REVIEW = f"{_TEXT} state submittedAt"
 _FIELDS = {"issue": "issue", "request": "pullRequest"}
 
 
@@ -26,7 +27,7 @@ COMMENTS = {kind: _of_thread("Comments", kind, _COMMENTS) for kind in _FIELDS}
 REVIEWS = _of_thread(
     "Reviews",
     "request",
-    f"page: reviews(first: 100, after: $after) {{ {_PAGE} nodes {{ {_TEXT} submittedAt }} }}",
+    f"page: reviews(first: 100, after: $after) {{ {_PAGE} nodes {{ {_REVIEW} }} }}",
 )
 REVIEW_THREADS = _of_thread(
     "ReviewThreads",

@@ -1,4 +1,4 @@
-"""Read GitHub's issues, pull requests, reviews and failed jobs."""
+"""Read GitHub's issues, pull requests, reviews, checks and logs."""
 
 import heapq
 import io
@@ -11,11 +11,15 @@ from urllib.parse import quote
 
 from providers.api import Permission
 from providers.errors import ProviderError
-from providers.github import api, issues, queries
-from providers.github.payloads import FAILED, GHOST, dig, optional_time, pull_request_head
+from providers.github import api, feedback, issues, queries
+from providers.github.checks import CommitChecks
+from providers.github.comments import is_shown, shown_comments
+from providers.github.payloads import GHOST, dig, optional_time, pull_request_head
 from providers.job import Thread
 from providers.threads import (
+    Checks,
     FailedJob,
+    Feedback,
     PullRequestRefs,
     ReviewThread,
     ThreadComment,
@@ -37,8 +41,9 @@ _LOG_LEVELS = {"error": "Error: ", "warning": "Warning: ", "notice": "Notice: "}
 
 
 class GitHubReader(ThreadReader):
-    def __init__(self, client: api.GitHubApi) -> None:
+    def __init__(self, client: api.GitHubApi, own_pipeline: str) -> None:
         self._api = client
+        self._checks = CommitChecks(client, own_pipeline)
         self._is_writer: dict[str, bool] = {}
         self._collaborators: set[str] | None = None
 
@@ -74,22 +79,17 @@ class GitHubReader(ThreadReader):
         if thread.kind == "request":
             listed = self._nodes(permission, queries.REVIEWS, where)
             # They are listed in the order in which they were begun.
-            reviews = sorted(_shown(r for r in listed if r["submittedAt"] and r["body"]), key=_age)
-        comments = _shown(self._nodes(permission, queries.COMMENTS[thread.kind], where))
+            reviews = sorted(
+                shown_comments(r for r in listed if r["submittedAt"] and r["body"]), key=_age
+            )
+        comments = shown_comments(self._nodes(permission, queries.COMMENTS[thread.kind], where))
         yield from heapq.merge(comments, reviews, key=_age)
 
     def review_threads(self, number: int) -> Iterator[ReviewThread]:
-        permission = api.READ_PULL_REQUESTS
-        for node in self._nodes(permission, queries.REVIEW_THREADS, self._where(number)):
-            first, page = node["comments"]["nodes"], node["comments"]["pageInfo"]
-            # Without its first comment, a thread would seem to be its second author's.
-            if not first or not _is_shown(first[0]):
-                continue
-            where = {"id": node["id"], "after": page["endCursor"]}
-            rest = self._nodes(permission, queries.REPLIES, where) if page["hasNextPage"] else ()
+        for node, nodes in self._review_threads(number):
             is_on_new_line = (node["subjectType"], node["diffSide"]) == ("LINE", "RIGHT")
             line = node["line"] if is_on_new_line and not node["isOutdated"] else None
-            comments = tuple(_shown(chain(first, rest)))
+            comments = tuple(shown_comments(nodes))
             yield ReviewThread(node["id"], node["path"], line, node["isResolved"], comments)
 
     def refs(self, number: int) -> PullRequestRefs:
@@ -114,13 +114,25 @@ class GitHubReader(ThreadReader):
         return {login for login in people if self._is_writer.get(login)}
 
     def failed_jobs(self, pipeline: str) -> Iterator[FailedJob]:
-        path = f"{self._api.run_path(pipeline)}/jobs"
-        for job in self._api.each(api.READ_JOBS, path, "jobs", filter="latest"):
-            if job["conclusion"] in FAILED:
-                steps = (s["name"] for s in job.get("steps") or () if s["conclusion"] in FAILED)
-                yield FailedJob(str(job["id"]), job["name"], job["html_url"] or "", next(steps, ""))
+        return self._checks.failed_jobs(pipeline)
+
+    def checks(self, number: int, commit: str) -> Checks:
+        return self._checks.read(number, commit)
+
+    def feedback(self, thread: Thread) -> Iterator[Feedback]:
+        permission, where = api.READ_COMMENTS[thread.kind], self._where(thread.number)
+        comments = self._nodes(permission, queries.COMMENTS[thread.kind], where)
+        found = list(feedback.in_conversation(comments))
+        if thread.kind == "request":
+            found += feedback.in_reviews(self._nodes(permission, queries.REVIEWS, where))
+            for node, replies in self._review_threads(thread.number):
+                found += feedback.in_review_thread(node, replies)
+        yield from sorted(found, key=lambda each: (each.at, each.comment.id))
 
     def job_log(self, job: FailedJob) -> Iterator[str]:
+        if report := self._checks.report(job):
+            yield from report
+            return
         # A download that breaks is started again, so no line is given out before it is complete.
         with tempfile.TemporaryFile() as file:
 
@@ -140,6 +152,18 @@ class GitHubReader(ThreadReader):
             file.seek(0)
             text = io.TextIOWrapper(file, "utf-8", "replace", newline="\n")
             yield from _log_lines(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""))
+
+    def _review_threads(self, number: int) -> Iterator[tuple[Any, Iterator[Any]]]:
+        """Yield the node of each thread, with those of its comments."""
+        permission = api.READ_PULL_REQUESTS
+        for node in self._nodes(permission, queries.REVIEW_THREADS, self._where(number)):
+            first, page = node["comments"]["nodes"], node["comments"]["pageInfo"]
+            # Without its first comment, a thread would seem to be its second author's.
+            if not first or not is_shown(first[0]):
+                continue
+            where = {"id": node["id"], "after": page["endCursor"]}
+            rest = self._nodes(permission, queries.REPLIES, where) if page["hasNextPage"] else ()
+            yield node, chain(first, rest)
 
     def _pull_request(self, number: int) -> Any:
         data = self._api.find(api.READ_PULL_REQUESTS, f"{self._api.root}/pulls/{number}")
@@ -190,23 +214,6 @@ class GitHubReader(ThreadReader):
             if error.status in (403, 404):
                 return None
             raise
-
-
-def _is_shown(node: Any) -> bool:
-    return not node["isMinimized"] and node.get("state") != "PENDING"
-
-
-def _shown(nodes: Iterable[Any]) -> Iterator[ThreadComment]:
-    for node in filter(_is_shown, nodes):
-        login = dig(node, "author", "login") or GHOST
-        if dig(node, "author", "__typename") == "Bot":  # Only REST adds the suffix.
-            login = login.removesuffix("[bot]") + "[bot]"
-        # Nobody could see a review's text before it was submitted.
-        submitted = node.get("submittedAt") or dig(node, "pullRequestReview", "submittedAt")
-        created = max(unix_time(node["createdAt"]), optional_time(submitted) or 0)
-        edited = optional_time(node["lastEditedAt"])
-        comment_id = int(node["fullDatabaseId"])
-        yield ThreadComment(comment_id, login, node["body"], node["url"], created, edited)
 
 
 def _age(comment: ThreadComment) -> float:

@@ -1,11 +1,12 @@
 """Check what generated workflows need in the repository's settings."""
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 from providers.errors import ProviderError
-from providers.github.pipeline import ALL_PERMISSIONS
+from providers.github.pipeline import all_permissions
 from providers.github.pipeline_events import admits_dependabot
 from providers.plan import ProjectPlan, SetupCheck
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ALLOW = "Allow GitHub Actions to create and approve pull requests"
+_USUAL_RETENTION_DAYS = 90
 
 
 def check_setup(plan: ProjectPlan, forge: "Forge | None") -> list[SetupCheck]:
@@ -34,14 +36,44 @@ def check_setup(plan: ProjectPlan, forge: "Forge | None") -> list[SetupCheck]:
         for name in sorted(names)
     ]
     if app:
-        scopes = ", ".join(ALL_PERMISSIONS)
+        needed = all_permissions(plan)
+        writes, reads = ([s for s in needed if needed[s] == level] for level in ("write", "read"))
+        scopes = ", ".join(writes) + (f", and read access to {', '.join(reads)}" if reads else "")
         hint = f"Install the App on this repository, with write access to {scopes}."
         checks.append(SetupCheck("The App's permissions", None, hint))
     elif any("pr" in flow.uses for flow in plan.workflows):
         hint = f'Turn on "{_ALLOW}" in Settings > Actions > General.'
         is_on = _if_allowed(forge, _may_open_pull_requests)
         checks.append(SetupCheck("The setting that allows pull requests", is_on, hint))
-    return checks + _event_checks(plan, forge, sorted(names))
+    return checks + _wait_checks(plan, forge) + _event_checks(plan, forge, sorted(names))
+
+
+def _wait_checks(plan: ProjectPlan, forge: "Forge | None") -> list[SetupCheck]:
+    checks = []
+    pushing = [flow for flow in plan.workflows if not flow.uses.isdisjoint(("pr", "push"))]
+    if "app" not in plan.settings and any(flow.waits_for_checks for flow in pushing):
+        hint = (
+            "A `wait` watches the checks of Baton's commits, and a writer must approve them each "
+            "time. To have them start by themselves, set `ci.github.app` in config.yaml."
+        )
+        checks.append(SetupCheck("Checks that start without approval", None, hint))
+    # An agent's session is in an artifact. Without a work job there is none.
+    longest = max((flow.longest_wait for flow in plan.workflows if flow.jobs), default=0)
+    days = math.ceil(longest / (24 * 3600))
+    kept = _if_allowed(forge, _retention_days) if days else None
+    if days > (kept or _USUAL_RETENTION_DAYS):
+        hint = (
+            f"Keep artifacts for at least {days} days in Settings > Actions > General, or shorten "
+            "`up_to`. Otherwise an agent's session may be gone after a wait."
+        )
+        checks.append(SetupCheck("Artifact retention", False if kept else None, hint))
+    if forge and plan.may_park and _if_allowed(forge, _is_wake_disabled):
+        hint = (
+            "Run `gh workflow enable baton_wake.yml`, or no parked run goes on. In a public "
+            "repository, GitHub disables it after 60 days without activity."
+        )
+        checks.append(SetupCheck("The workflow that wakes parked runs", False, hint))
+    return checks
 
 
 def _event_checks(plan: ProjectPlan, forge: "Forge | None", secrets: list[str]) -> list[SetupCheck]:
@@ -90,12 +122,23 @@ def _secret_names(forge: "Forge") -> set[str]:
         return own
 
 
-def _may_open_pull_requests(forge: "Forge") -> bool:
+def _setting(forge: "Forge", path: str) -> Any:
     from providers.api import Permission
 
     permission = Permission("read the Actions settings", "Give the token `Administration: read`.")
-    settings = forge._api.get(permission, f"{_actions(forge)}/permissions/workflow")
-    return bool(settings["can_approve_pull_request_reviews"])
+    return forge._api.get(permission, f"{_actions(forge)}/{path}")
+
+
+def _may_open_pull_requests(forge: "Forge") -> bool:
+    return bool(_setting(forge, "permissions/workflow")["can_approve_pull_request_reviews"])
+
+
+def _retention_days(forge: "Forge") -> int:
+    return int(_setting(forge, "permissions/artifact-and-log-retention")["days"])
+
+
+def _is_wake_disabled(forge: "Forge") -> bool:
+    return bool(_setting(forge, "workflows/baton_wake.yml")["state"] != "active")
 
 
 def _is_private(forge: "Forge") -> bool:

@@ -1,18 +1,16 @@
 """Confirm GitHub's events, react to comments, and start and cancel workflow runs."""
 
-import re
 from urllib.parse import quote, urlsplit
 
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.github import api, issues, queries
 from providers.github.comments import comment_path, fetch_comment
-from providers.github.payloads import FAILED, dig, pull_request_head
+from providers.github.payloads import FAILED, dig, is_generated, pull_request_head
 from providers.job import Thread
 from providers.times import unix_time
 from providers.triggers import EventRefused, ForgeEvent, Triggers
 
 _BOT_ID = 41898282  # On github.com. Other servers number their accounts themselves.
-_GENERATED = re.compile(r"\.github/workflows/(baton-.+|baton_commands)\.yml(@.*)?")
 
 
 class GitHubTriggers(Triggers):
@@ -50,14 +48,11 @@ class GitHubTriggers(Triggers):
         account = f"{_BOT_ID}+" if host == "github.com" else ""
         return f"{account}github-actions[bot]@users.noreply.{host}"
 
-    def start_pipeline(self, workflow: str, run: str) -> None:
+    def start_pipeline(self, workflow: str, run: str) -> str | None:
         file, branch = f"baton-{workflow}.yml", self._api.settings["default_branch"]
         path = f"{self._api.root}/actions/workflows/{quote(file, safe='')}/dispatches"
         try:
-            # A retry may start a second pipeline, which finds the run taken or finished.
-            self._api.send(
-                api.DISPATCH, "POST", path, {"ref": branch, "inputs": {"baton-run": run}}
-            )
+            return self._dispatch(path, {"ref": branch, "inputs": {"baton-run": run}})
         except ProviderError as error:
             if error.status not in (404, 422):
                 raise
@@ -68,12 +63,28 @@ class GitHubTriggers(Triggers):
         run = self._api.find(api.READ_RUN, self._api.run_path(pipeline))
         return run is not None and run["status"] != "completed"
 
+    def was_cancelled(self, pipeline: str) -> bool:
+        run = self._api.find(api.READ_RUN, self._api.run_path(pipeline))
+        return bool(dig(run, "conclusion") == "cancelled")
+
     def cancel_pipeline(self, pipeline: str) -> None:
         try:
             self._api.send(api.CANCEL_RUN, "POST", f"{self._api.run_path(pipeline)}/cancel")
         except ProviderError as error:
             if error.status not in (404, 409):
                 raise
+
+    def _dispatch(self, path: str, fields: dict[str, object]) -> str | None:
+        """A retry may start a second pipeline, which finds the run taken or finished."""
+        try:
+            reply = self._api.send(
+                api.DISPATCH, "POST", path, fields | {"return_run_details": True}
+            )
+        except ProviderError as error:
+            if error.status != 422:  # An older Enterprise Server refuses that key.
+                raise
+            reply = self._api.send(api.DISPATCH, "POST", path, fields)
+        return str(reply["workflow_run_id"]) if reply else None
 
     def _confirm_thread(self, event: ForgeEvent, thread: Thread) -> ForgeEvent:
         if thread.kind == "issue":
@@ -97,7 +108,7 @@ class GitHubTriggers(Triggers):
 
     def _confirm_failure(self, event: ForgeEvent) -> ForgeEvent:
         run = self._api.get(api.READ_RUN, self._api.run_path(event.pipeline))
-        if _GENERATED.fullmatch(run["path"]):
+        if is_generated(run):
             raise EventRefused(f"Pipeline {event.pipeline} is one of Baton's own.")
         if run["conclusion"] not in FAILED:
             raise EventRefused(f"Pipeline {event.pipeline} has been run again since it failed.")

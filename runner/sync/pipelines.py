@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from providers.errors import ProviderError
-from providers.plan import ProjectPlan, SetupCheck
+from providers.plan import POLL_MINUTES, ProjectPlan, SetupCheck
 from providers.provider import Provider
 from providers.registry import PROVIDERS
 from providers.repository import from_origin
@@ -67,7 +67,9 @@ async def sync(
             raise BatonError(Code.INVALID_USAGE, message)
         folder = "" if project.folder_name == DEFAULT_FOLDER else project.folder_name
         host = urlsplit(web_url(_origin(project)) or "").hostname or ""
-        shared = ProjectPlan(hosted, folder, workflows, {}, host)
+        shared = ProjectPlan(
+            hosted, folder, workflows, {}, host, settings.get("poll", POLL_MINUTES)
+        )
         plans = {p: shared._replace(settings=settings.get(p.kind, {})) for p in providers}
     try:
         wanted = {k: v for p, plan in plans.items() for k, v in p.generate(plan, root).items()}

@@ -10,11 +10,13 @@ from runner.agents.registry import TOOLS, tool_info
 from runner.errors import BatonError, Code
 from runner.language.definition import (
     Definitions,
+    Fallback,
     PostAction,
     PromptAction,
     ReadAction,
     SetupCommand,
     Step,
+    WaitAction,
     Workflow,
 )
 
@@ -35,6 +37,7 @@ class _Context(NamedTuple):
     needs: _Needs = _Needs()
     setup: SetupCommand | None = None
     model: str | None = None
+    fallback: tuple[Fallback, ...] = ()
 
 
 class _Trail(NamedTuple):
@@ -42,6 +45,7 @@ class _Trail(NamedTuple):
 
     jobs: frozenset[_Needs] = frozenset()  # since the last step that a later job takes
     is_published: bool = False  # such a step has followed work
+    has_delivered: bool = False
 
 
 class _Share:
@@ -62,8 +66,9 @@ class Placement:
         self._definitions = definitions
         self._shares: dict[_Needs, _Share] = {}
         self._steps = 0
-        self._late_steps = 0  # reads, posts and deliveries, which may wait for the last job
+        self._late_steps = 0  # reads, posts, waits and deliveries, which may need the last job
         self.may_continue = False
+        self.may_watch_issue = False  # a wait follows no delivery, and an issue can end it
         _, paths = self._workflow(definitions.workflows[definitions.name], _Context(), _Trail())
         self.jobs = self._jobs(paths)
 
@@ -73,6 +78,7 @@ class Placement:
             _adding(outer.needs, flow.requires.env, flow.requires.labels),
             flow.setup or outer.setup,
             flow.model or outer.model,
+            outer.fallback if flow.fallback is None else flow.fallback,
         )
         trails: dict[str, _Trail] = {}
         paths: dict[str, _Paths] = {}
@@ -110,9 +116,14 @@ class Placement:
         elif step.action.is_leased and step.action.uses_workspace:
             needs = self._place(step, context, trail)
             trail, paths = trail._replace(jobs=trail.jobs | {needs}), {needs: [path]}
-        if step.deliver or isinstance(step.action, PostAction | ReadAction):
+        if isinstance(wait := step.action, WaitAction):
+            self.may_continue = True
+            needs_no_pr = not wait.conditions or "feedback" in wait.conditions
+            self.may_watch_issue |= needs_no_pr and not trail.has_delivered
+        if step.deliver or isinstance(step.action, PostAction | ReadAction | WaitAction):
             self._late_steps += 1
-            trail = _Trail(is_published=trail.is_published or bool(trail.jobs))
+            is_published = trail.is_published or bool(trail.jobs)
+            trail = _Trail(frozenset(), is_published, trail.has_delivered or bool(step.deliver))
         if step.for_each:  # An item may wait for another.
             self._repeat(paths, self._late_steps > count)
         return trail, paths
@@ -123,18 +134,22 @@ class Placement:
         share.after |= trail.jobs - {needs}
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
-            self._add_agent(share, step.action, context.model)
+            self._add_agents(share, step.action, context)
         return needs
 
-    def _add_agent(self, share: _Share, prompt: PromptAction, model: str | None) -> None:
-        config, name = self._definitions.config, prompt.agent or "default"
+    def _add_agents(self, share: _Share, prompt: PromptAction, context: _Context) -> None:
+        name, agent = prompt.agent or "default", self._definitions.agents.get(prompt.agent or "")
+        self._add_tool(share, name, prompt.model or (agent and agent.model) or context.model)
+        for each in context.fallback if prompt.fallback is None else prompt.fallback:
+            self._add_tool(share, each.tool or name, each.model)
+
+    def _add_tool(self, share: _Share, name: str, model: str | None) -> None:
+        config = self._definitions.config
         if name in config.tools or not (name in TOOLS or name in config.custom_tools):
             name = config.tools.get(name) or config.tools.get("default") or next(iter(TOOLS))
         if name in config.custom_tools:
             share.agent_secrets.update(config.custom_tools[name].env)
             return
-        agent = self._definitions.agents.get(prompt.agent or "")
-        model = prompt.model or (agent and agent.model) or model
         share.install.add(name)
         if model and TOOLS[name].key_follows_model:
             share.agent_secrets.update(tool_info(name, {}, {}, model).credentials)
@@ -176,7 +191,7 @@ def _adding(needs: _Needs, secrets: Iterable[str], labels: Iterable[str]) -> _Ne
 
 def _joined(trails: list[_Trail]) -> _Trail:
     jobs = frozenset(needs for trail in trails for needs in trail.jobs)
-    return _Trail(jobs, any(trail.is_published for trail in trails))
+    return _Trail(jobs, any(t.is_published for t in trails), any(t.has_delivered for t in trails))
 
 
 def _merged(parts: Iterable[_Paths]) -> _Paths:

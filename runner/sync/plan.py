@@ -8,7 +8,7 @@ from providers.plan import Events, WorkflowPlan
 from runner.agents.registry import TOOLS
 from runner.engine.requirements import all_steps
 from runner.errors import Code
-from runner.language.definition import Definitions, PostAction, ReadAction
+from runner.language.definition import Definitions, PostAction, PromptAction, ReadAction, WaitAction
 from runner.language.diagnostics import Diagnostic, raise_errors
 from runner.language.folder import Folder
 from runner.language.pull import pull
@@ -40,10 +40,13 @@ def plan_workflow(definitions: Definitions) -> WorkflowPlan:
     assert flow.on
     longest = flow.timeout or max((step.timeout or 0 for step in all_steps(definitions)), default=0)
     minutes = math.ceil(longest / 60) + SPARE_MINUTES
+    actions, on = [step.action for step in all_steps(definitions)], flow.on
+    waits = [action for action in actions if isinstance(action, WaitAction)]
+    may_park = bool(waits) or any(isinstance(action, PromptAction) for action in actions)
     return WorkflowPlan(
         name=definitions.name,
         description=flow.description,
-        events=Events(**flow.on._asdict()),
+        events=Events(**on._asdict()),
         inputs={name: _INPUT_TYPES.get(type.kind, "json") for name, type in flow.inputs.items()},
         jobs=placement.jobs,
         minutes=minutes if flow.timeout else max(minutes, DEFAULT_MINUTES),
@@ -51,6 +54,10 @@ def plan_workflow(definitions: Definitions) -> WorkflowPlan:
         # Without a timeout, a job may reach its time limit and hand the run on.
         may_continue=placement.may_continue or bool(placement.jobs and not flow.timeout),
         choices={name: type.words for name, type in flow.inputs.items() if type.kind == "words"},
+        waits=frozenset(condition for wait in waits for condition in wait.conditions),
+        may_park=may_park,
+        watches_issues=placement.may_watch_issue and bool(on.comments or on.labels or on.issue),
+        longest_wait=max((wait.up_to for wait in waits), default=0),
     )
 
 
@@ -77,3 +84,5 @@ def _uses(definitions: Definitions) -> Iterator[str]:
         elif isinstance(action, ReadAction):
             yield from ["read_issues"] if action.what != "pulls" else []
             yield from ["read_pulls"] if action.what != "issues" else []
+        elif isinstance(action, WaitAction):
+            yield "wait"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -9,29 +10,45 @@ import yaml
 from providers.registry import PROVIDERS
 from runner.errors import BatonError, Code
 from runner.language.config import CONFIG, parse_config
-from runner.language.diagnostics import Diagnostic, DiagnosticCode, raise_errors
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
 from runner.language.folder import Folder
-from runner.language.values import Scalar
+from runner.language.values import Scalar, parse_duration
 from runner.language.yaml_reader import read_yaml
+
+MIN_POLL_MINUTES, MAX_POLL_MINUTES = 5, 7 * 24 * 60  # no forge schedules more often
 
 
 def read_settings(folder: Folder) -> dict[str, Any]:
+    """Return `ci`, with `poll` in minutes."""
     found: list[Diagnostic] = []
     _, root = parse_config(folder, CONFIG, "ProjectFile", found)
     raise_errors(Code.INVALID_CONFIG, found)
     if root is None:
         return {}
-    location, known = root.at("ci"), ["source", *PROVIDERS]
-    settings = {key: value for key, value in _plain(location.value or {}).items() if value}
+    location, known = root.at("ci"), ["source", "poll", *PROVIDERS]
+    given = _plain(location.value or {})
+    settings = {key: value for key, value in given.items() if value or key == "poll"}
     for key, value in settings.items():
         if key not in known:
             hint = location.suggest(key, known, f"; the keys are {', '.join(known)}")
             location.at(key).error(DiagnosticCode.UNKNOWN_KEY, f"is not a setting{hint}")
+        elif key == "poll":
+            settings[key] = _poll_minutes(value, location.at(key))
         elif not isinstance(value, str if key == "source" else dict):
             wanted = "text, as URL#REF" if key == "source" else "a map of settings"
             location.at(key).error(DiagnosticCode.INVALID_VALUE, f"must be {wanted}")
     raise_errors(Code.INVALID_CONFIG, found)
     return settings
+
+
+def _poll_minutes(value: Any, location: SourceLocation) -> int:
+    minutes = 0.0
+    with suppress(ValueError):
+        minutes = parse_duration(value) / 60 if isinstance(value, str) else 0
+    if not MIN_POLL_MINUTES <= minutes <= MAX_POLL_MINUTES:
+        location.error(DiagnosticCode.INVALID_VALUE, "must be a duration from 5m to 7d, such as 1h")
+        return 0
+    return int(minutes)
 
 
 def with_source(text: str, source: str, shown_as: str) -> str:

@@ -5,6 +5,7 @@ import json
 
 from tests.rigs.forge_github_actions import ActionsRoutes
 from tests.rigs.forge_github_base import JOB_ACCOUNT, NO_PERMISSION, REPO, invalid, within
+from tests.rigs.forge_github_checks import CheckRoutes
 from tests.rigs.forge_github_events import EventPayloads
 from tests.rigs.forge_github_graphql import GraphqlRoutes
 from tests.rigs.forge_github_issues import IssueRoutes
@@ -12,7 +13,9 @@ from tests.rigs.forge_github_reviews import ReviewRoutes
 from tests.rigs.forge_server import Account, RefusedError, Reply, Token, route, timestamp
 
 
-class FakeGitHub(IssueRoutes, ReviewRoutes, ActionsRoutes, GraphqlRoutes, EventPayloads):
+class FakeGitHub(
+    IssueRoutes, ReviewRoutes, ActionsRoutes, CheckRoutes, GraphqlRoutes, EventPayloads
+):
     """With `described`, replies are completed from the OpenAPI description, and checked.
 
     `problems` then lists the violations in calls and replies. A dispatch needs its workflow in
@@ -25,10 +28,12 @@ class FakeGitHub(IssueRoutes, ReviewRoutes, ActionsRoutes, GraphqlRoutes, EventP
         self.login = JOB_ACCOUNT
         self.accounts[JOB_ACCOUNT] = Account(5, "none", bot=True)
         self.permissions = {"issues": "write", "pull-requests": "write", "actions": "write"}
-        self.permissions["contents"] = "write"
+        self.permissions |= {"contents": "write", "checks": "read", "statuses": "read"}
         self.tokens[self.token] = Token(JOB_ACCOUNT, self.permissions)
         self.actions_may_open_requests = True
         self.workflow_files, self.organization_secrets, self.teams = None, {}, []
+        self.check_runs, self.statuses = [], []  # Other services'.
+        self.retention_days, self.disabled_workflows = 90, []
         self.reviews = []  # Of environments: (login, environment, state, comment).
         self.described, self.problems, self.checked_routes = described, [], set()
 
@@ -75,13 +80,14 @@ class FakeGitHub(IssueRoutes, ReviewRoutes, ActionsRoutes, GraphqlRoutes, EventP
         self._allow(call, repo, "pull-requests")
         # A fork that the same owner has also matches `head`.
         branch = call.query.get("head", "").partition(f"{repo[0]}:")[2]
-        found = [r for r in self.requests if branch in ("", r.branch)]
+        found = [r for r in self.requests if branch in ("", r.branch) and not r.gone]
         return self._page(call, self._filtered(call, found), 30, self._pull)
 
     @route("GET", REPO + "/pulls/{pull_number}")
     def get_pull(self, call, owner, repo, number):
         self._allow(call, (owner, repo), "pull-requests")
-        return Reply(200, self._pull(self._one(self.requests, number=number)))
+        request = self._one(self.requests, number=number, gone="")
+        return Reply(200, self._pull(request) | {"mergeable": self._is_mergeable(request)})
 
     @route("POST", REPO + "/pulls")
     def create_pull(self, call, *repo):
@@ -192,6 +198,12 @@ class FakeGitHub(IssueRoutes, ReviewRoutes, ActionsRoutes, GraphqlRoutes, EventP
             self.problems += check(call, template, reply)
             self.checked_routes.add((call.verb, template))
         return reply
+
+    def _is_mergeable(self, request):
+        """GitHub works this out in the background. The fake does so only with an origin."""
+        if (target := f"refs/heads/{request.target}") not in self._refs or not request.heads:
+            return None
+        return self.git("merge-tree", "--write-tree", target, request.commit) is not None
 
     def _allowed_comment(self, call, owner, repo, comment_id):
         comment = self._one(self.comments, id=comment_id)

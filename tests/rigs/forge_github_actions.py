@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.rigs.forge_github_base import REPO, GitHubBase, outcome
+from tests.rigs.forge_github_base import REPO, UNFINISHED, GitHubBase, outcome
 from tests.rigs.forge_server import RefusedError, Reply, route
 from tests.rigs.forge_state import StartedPipeline
 
@@ -28,7 +28,7 @@ class ActionsRoutes(GitHubBase):
     @route("POST", ACTIONS + "/runs/{run_id}/cancel")
     def cancel(self, call, owner, repo, pipeline_id):
         self._allow(call, (owner, repo), "actions")
-        if (pipeline := self._one(self.pipelines, id=pipeline_id)).status != "running":
+        if (pipeline := self._one(self.pipelines, id=pipeline_id)).status not in UNFINISHED:
             raise RefusedError(409, "Cannot cancel a workflow run that is completed.")
         pipeline.status = "canceled"
         return Reply(202, {})
@@ -46,8 +46,23 @@ class ActionsRoutes(GitHubBase):
             for name, spec in declared.items():
                 if spec and spec.get("required") and "default" not in spec and name not in inputs:
                     raise RefusedError(422, f"Required input '{name}' not provided")
-        self.started_pipelines.append(StartedPipeline(next(self._ids), file, ref, inputs, login))
+        fields = {"file": file, "event": "workflow_dispatch", "branch": ref, "actor": login}
+        run = self.add_pipeline(file, status="pending", **fields)
+        self.started_pipelines.append(StartedPipeline(run.id, file, ref, inputs, login))
+        if call.body.get("return_run_details"):
+            return Reply(200, {"workflow_run_id": run.id})
         return Reply(204)
+
+    @route("GET", ACTIONS + "/workflows/{workflow_id}")
+    def get_workflow(self, call, owner, repo, file):
+        self._allow(call, (owner, repo), "actions")
+        state = "disabled_inactivity" if file in self.disabled_workflows else "active"
+        return Reply(200, {"path": f".github/workflows/{file}", "state": state})
+
+    @route("GET", ACTIONS + "/permissions/artifact-and-log-retention")
+    def retention(self, call, *repo):
+        self._allow(call, repo, "administration")
+        return Reply(200, {"days": self.retention_days, "maximum_allowed_days": 400})
 
     @route("GET", ACTIONS + "/secrets")
     def list_secrets(self, call, *repo):

@@ -8,7 +8,7 @@ JOB_ACCOUNT = "github-actions[bot]"
 NO_PERMISSION = "Resource not accessible by integration"
 PERMISSIONS = {"issue": "issues", "request": "pull-requests"}
 CONCLUSIONS = {"failed": "failure", "canceled": "cancelled", "manual": "action_required"}
-UNFINISHED = {"pending": "queued", "running": "in_progress"}
+UNFINISHED = {"pending": "queued", "running": "in_progress", "waiting": "waiting"}
 
 
 class GitHubBase(FakeForge):
@@ -167,7 +167,7 @@ class GitHubBase(FakeForge):
             "id": pipeline.id,
             "name": pipeline.name,
             "path": f".github/workflows/{pipeline.file}",
-            "event": "pull_request" if pipeline.number else "push",
+            "event": pipeline.event or ("pull_request" if pipeline.number else "push"),
             "run_attempt": pipeline.attempt,
             "html_url": f"{self.url}/{self.path}/actions/runs/{pipeline.id}",
             "head_branch": pipeline.branch,

@@ -27,6 +27,8 @@ class EventPayloads(GitHubBase):
 
     def _review_event(self, review):
         data = self._review(review) | {"state": review.state, "body": review.body or None}
+        is_member = self._account(review.author).role != "none"
+        data["author_association"] = "COLLABORATOR" if is_member else "NONE"
         payload = {"action": "submitted", "review": data} | self._about(review.number)
         return "pull_request_review", review.author, payload
 
@@ -48,8 +50,13 @@ class EventPayloads(GitHubBase):
         return "pull_request", actor or request.author, payload | self._about(request.number)
 
     def _checks_failed_event(self, pipeline):
-        is_listed = pipeline.number and not pipeline.fork
-        listed = [self._pull(self._thread(pipeline.number))] if is_listed else []
+        listed = [
+            self._pull(request)
+            for request in self.requests
+            if request.number == pipeline.number
+            or (request.open and request.branch == pipeline.branch)
+            if not (pipeline.fork or request.fork)
+        ]
         run = self._run(pipeline) | {"pull_requests": listed}
         workflow = {"name": pipeline.name, "path": run["path"]}
         payload = {"action": "completed", "workflow_run": run, "workflow": workflow}

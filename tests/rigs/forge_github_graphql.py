@@ -98,14 +98,16 @@ class GraphqlRoutes(GitHubBase):
 
     def _review_node(self, review):
         data = self._review(review)
-        return self._text_node(review, data["html_url"]) | {"submittedAt": data.get("submitted_at")}
+        more = {"state": data["state"], "submittedAt": data.get("submitted_at")}
+        return self._text_node(review, data["html_url"]) | more
 
     def _inline_node(self, comment):
         review = comment.review and self._review(self._one(self.request_reviews, id=comment.review))
         submitted = review.get("submitted_at") if review else timestamp(comment.posted)
+        state = review["state"] if review else "COMMENTED"
         return self._text_node(comment, self._inline(comment)["html_url"]) | {
             "state": "SUBMITTED" if submitted else "PENDING",
-            "pullRequestReview": {"submittedAt": submitted},
+            "pullRequestReview": {"state": state, "submittedAt": submitted},
         }
 
     def _thread_node(self, thread):

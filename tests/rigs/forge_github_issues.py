@@ -118,7 +118,8 @@ class IssueRoutes(GitHubBase):
         return Reply(201 if is_new else 200, {"content": name, "user": self._user(login)})
 
     def _listable(self):
-        return self.requests + [i for i in self.issues if self.issues_enabled and not i.gone]
+        issues = self.issues if self.issues_enabled else []
+        return [thread for thread in self.requests + issues if not thread.gone]
 
     def _matches(self, thread, qualifier, value):
         text = value.strip('"').lower()

@@ -48,14 +48,49 @@ class GitHubTeam(ForgeTeam):
                     yield self._run(file, each, payload, actor, branch)
 
     def _on_push(self, branch, actor):
-        payload = {"ref": f"refs/heads/{branch}", "after": self.git("rev-parse", branch)}
+        commit, email = self.git("log", "-1", "--format=%H %ce", branch, "--").split()
+        payload = {"ref": f"refs/heads/{branch}", "after": commit}
+        payload["head_commit"] = {"id": commit, "committer": {"email": email}}
         return self._on_webhook("push", payload, actor, branch)
 
     def _on_failure(self, pipeline):
         return self._on_webhook(*self.forge.event_for("checks_failed", pipeline), pipeline.actor)
 
+    def _run_checks(self, request):
+        """Run each of the head's own workflows that a push or a pull request starts."""
+        _, payload = self.forge.event_for("pull_request", request, action="updated")
+        records = []
+        for file, workflow in self._workflows(request.branch, generated=False).items():
+            events = [workflow["on"]] if isinstance(workflow["on"], str) else workflow["on"]
+            if event := next((name for name in ("pull_request", "push") if name in events), None):
+                name = workflow.get("name", f"{FOLDER}/{file}")
+                fields = {"request": request, "status": "running", "file": file, "event": event}
+                records.append(record := self.forge.add_pipeline(name, **fields))
+                pipeline = self.runner.run(
+                    f"{FOLDER}/{file}",
+                    event=event,
+                    payload=payload if event == "pull_request" else None,
+                    branch=request.branch,
+                    run_id=record.id,
+                )
+                assert pipeline.jobs, pipeline.log
+                record.status = "success" if pipeline.ok else "failed"
+                for name, job in pipeline.jobs.items():
+                    status = "success" if job.ok else "failed"
+                    step = re.findall(r"Failure - Main (.*?)(?: \[[\d.]+\w+\])?$", job.log, re.M)
+                    self.forge.add_job(
+                        record, name, status=status, log=job.log, step="".join(step[:1])
+                    )
+        assert records, "The project has no workflow of its own for a pull request."
+        return next((each for each in records if each.status == "failed"), records[-1])
+
+    def _on_poll(self):
+        return self._on_cron("baton_wake.yml")
+
     def _on_schedule(self, workflow):
-        file = f"baton-{workflow}.yml"
+        return self._on_cron(f"baton-{workflow}.yml")
+
+    def _on_cron(self, file):
         cron = self._workflows()[file]["on"]["schedule"][0]["cron"]
         yield self._run(file, "schedule", {"schedule": cron}, "writer")
 
@@ -71,17 +106,21 @@ class GitHubTeam(ForgeTeam):
         texts = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in inputs.items()}
         return self._run(file, "workflow_dispatch", {"inputs": texts}, actor, run_id=run_id)
 
-    def _workflows(self, branch="main"):
+    def _workflows(self, branch="main", generated=True):
         names = self.git("ls-tree", "--name-only", f"{branch}:{FOLDER}").splitlines()
         texts = {name: self.git("show", f"{branch}:{FOLDER}/{name}") for name in names}
-        generated = (name for name in names if texts[name].startswith(GENERATED))
-        return {name: yaml.load(texts[name], yaml.BaseLoader) for name in generated}
+        chosen = (name for name in names if texts[name].startswith(GENERATED) == generated)
+        return {name: yaml.load(texts[name], yaml.BaseLoader) for name in chosen}
 
     def _run(self, file, event, payload, actor, branch="main", run_id=None):
         workflow = self._workflows(branch)[file]
         record = next((each for each in self.forge.pipelines if each.id == run_id), None)
         record = record or self.forge.add_pipeline(workflow["name"], id=run_id, actor=actor)
-        record.status = "running"
+        record.status, record.name = "running", workflow["name"]
+        record.file, record.event, record.branch = file, event, branch
+        record.commit = self.git("rev-parse", branch)
+        if about := payload.get("pull_request"):  # Such a run is among the checks of its head.
+            record.branch, record.commit = about["head"]["ref"], about["head"]["sha"]
         for name, job in workflow["jobs"].items():
             token = Token(JOB_ACCOUNT, job["permissions"])
             self.forge.tokens[f"token-of-job-{record.id}-{name}"] = token
