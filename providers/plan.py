@@ -78,16 +78,6 @@ class ProjectPlan(NamedTuple):
     def may_park(self) -> bool:
         return any(flow.may_park for flow in self.workflows)
 
-    @property
-    def poll_cron(self) -> str:
-        """A schedule with gaps of at most `poll_minutes`. It avoids the busy start of the hour."""
-        hours, days = self.poll_minutes // 60, self.poll_minutes // (24 * 60)
-        if days:
-            return f"23 3 {f'*/{days}' if days > 1 else '*'} * *"
-        if hours:
-            return f"23 {f'*/{hours}' if hours > 1 else '*'} * * *"
-        return f"*/{self.poll_minutes} * * * *"
-
 
 class SetupCheck(NamedTuple):
     """One thing that the forge's side needs, for `baton doctor` and the end of `baton add`."""

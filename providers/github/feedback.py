@@ -20,7 +20,7 @@ def in_reviews(reviews: Iterable[Any]) -> Iterator[Feedback]:
     """A reviewer's approval withdraws their earlier requests for changes."""
     approvers = set()
     submitted = (each for each in reviews if each["submittedAt"] and each["state"] != "DISMISSED")
-    for node in reversed(sorted(submitted, key=lambda each: each["submittedAt"])):
+    for node in sorted(submitted, key=lambda each: each["submittedAt"])[::-1]:
         login = dig(node, "author", "login")
         asks = node["state"] == "CHANGES_REQUESTED" and login not in approvers
         if node["state"] == "APPROVED":

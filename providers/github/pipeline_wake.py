@@ -12,6 +12,7 @@ from providers.github import pipeline_events as events
 from providers.github.payloads import JOB_ACCOUNT
 from providers.github.pipeline_text import indented, literal, scalar
 from providers.plan import ProjectPlan, WorkflowPlan
+from providers.times import cron_every
 
 _DEFAULT_BRANCH = "github.event.repository.default_branch"
 # With an App, what Baton does is an event too.
@@ -48,7 +49,8 @@ def _triggers(plan: ProjectPlan, root: Path) -> Iterator[_Trigger]:
         is_ours = f"contains(github.event.head_commit.committer.email, '{JOB_ACCOUNT}@')"
         is_news = f"({_BY_A_PERSON} || !{is_ours})"
         yield _simple("push", 'branches-ignore: ["baton/**"]', is_default, is_news)
-    yield _Trigger("schedule", ["schedule:", f"  - cron: {scalar(plan.poll_cron)}"], [])
+    cron = scalar(cron_every(plan.poll_minutes))
+    yield _Trigger("schedule", ["schedule:", f"  - cron: {cron}"], [])
     yield _Trigger("workflow_dispatch", ["workflow_dispatch:"], [])
 
 

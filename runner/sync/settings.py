@@ -15,7 +15,7 @@ from runner.language.folder import Folder
 from runner.language.values import Scalar, parse_duration
 from runner.language.yaml_reader import read_yaml
 
-MIN_POLL_MINUTES, MAX_POLL_MINUTES = 5, 7 * 24 * 60  # no forge schedules more often
+MIN_POLL_MINUTES, MAX_POLL_MINUTES = 5, 24 * 60  # what a cron schedule can do on every forge
 
 
 def read_settings(folder: Folder) -> dict[str, Any]:
@@ -45,10 +45,10 @@ def _poll_minutes(value: Any, location: SourceLocation) -> int:
     minutes = 0.0
     with suppress(ValueError):
         minutes = parse_duration(value) / 60 if isinstance(value, str) else 0
-    if not MIN_POLL_MINUTES <= minutes <= MAX_POLL_MINUTES:
-        location.error(DiagnosticCode.INVALID_VALUE, "must be a duration from 5m to 7d, such as 1h")
-        return 0
-    return int(minutes)
+    if minutes < MIN_POLL_MINUTES:
+        message = f"must be a duration of at least {MIN_POLL_MINUTES}m, such as 1h"
+        location.error(DiagnosticCode.INVALID_VALUE, message)
+    return int(min(minutes, MAX_POLL_MINUTES))
 
 
 def with_source(text: str, source: str, shown_as: str) -> str:

@@ -109,12 +109,12 @@ def test_a_missing_permission_is_named(server, checks, scope):
         checks()
 
 
-def test_dismissed_and_withdrawn_reviews_ask_nothing(server, forge, pr):
+def test_dismissed_withdrawn_and_approving_reviews_ask_nothing(server, forge, pr):
     server.add_review(pr, "robot", "dismissed", "/baton no", [("a.py", 5, "No")])
     server.add_review(pr, "writer", "changes_requested", "Withdrawn")
     server.add_review(pr, "reader", "changes_requested", "Stands")
     server.add_review(pr, "reader", "commented", "A remark")
-    server.add_review(pr, "writer", "approved", "/baton tidy up")
+    server.add_review(pr, "writer", "approved", "/baton tidy up", [("a.py", 5, "A small thing")])
     found = [(each.body, each.asks) for each in forge.reader.feedback(thread_of(pr))]
     assert found == [("Stands", True), ("/baton tidy up", False)]
 

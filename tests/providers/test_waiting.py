@@ -1,5 +1,7 @@
 """What a waiting run reads means the same on both forges: checks and feedback."""
 
+import json
+
 import pytest
 
 from providers.errors import ProviderError
@@ -7,6 +9,7 @@ from providers.registry import detect
 from providers.threads import Checks
 from providers.triggers import CommentRef
 from tests.providers.forges import thread_of
+from tests.rigs.forge_github import FakeGitHub
 
 pytestmark = pytest.mark.usefixtures("described")
 
@@ -18,23 +21,23 @@ def checks_of(forge, pr):
 
 
 @pytest.mark.parametrize(
-    ("status", "states"),
+    ("status", "state"),
     [
-        ("pending", ["running"]),
-        ("running", ["running"]),
-        ("success", ["passed"]),
-        ("failed", ["failed"]),
-        ("manual", ["blocked"]),
-        ("canceled", ["blocked", "none"]),
-        ("skipped", ["none"]),
+        ("pending", "running"),
+        ("running", "running"),
+        ("success", "passed"),
+        ("failed", "failed"),
+        ("manual", "blocked"),
+        ("canceled", "blocked"),
+        ("skipped", "none"),
     ],
 )
 def test_only_a_success_passes_and_only_a_failure_is_to_be_repaired(
-    server, forge, pr, status, states
+    server, forge, pr, status, state
 ):
     server.add_pipeline(jobs={"test": "Oops"}, request=pr, status=status)
     found = checks_of(forge, pr)
-    assert found.state in states
+    assert found.state == state
     assert bool(found.failed) == (status == "failed")
     assert found.hint or found.state != "blocked"
 
@@ -111,9 +114,10 @@ def test_a_request_for_changes_asks_even_without_a_word(server, forge, pr):
     assert [(f.author, f.asks) for f in feedback_of(forge, pr)] == [("writer", True)]
 
 
-@pytest.mark.parametrize("state", ["approved", "pending"])
-def test_an_approval_or_a_draft_asks_nothing(server, forge, pr, state):
-    server.add_review(pr, "writer", state, "Fine", [("a.py", 5, "A small thing")])
+def test_a_draft_asks_nothing_and_an_approval_withdraws_a_request(server, forge, pr):
+    server.add_review(pr, "reader", "pending", "Hm", [("a.py", 5, "A first thought")])
+    server.add_review(pr, "writer", "changes_requested", "Not yet", posted=THEN)
+    server.add_review(pr, "writer", "approved", "Fine", posted=THEN + 60)
     assert feedback_of(forge, pr) == []
 
 
@@ -128,12 +132,18 @@ def test_an_open_threads_comments_ask_and_a_resolved_threads_do_not(server, forg
     assert [(f.body, f.asks) for f in feedback_of(forge, pr)] == [("/baton one more thing", False)]
 
 
+def job_on(server, folder, name, payload):
+    if isinstance(server, FakeGitHub):
+        return detect(server.job_env(name, payload, folder))
+    (file := folder / "payload.json").write_text(json.dumps(payload))
+    return detect(server.job_env("trigger") | {"TRIGGER_PAYLOAD": str(file)})
+
+
 def test_feedback_has_the_id_of_the_event_that_announces_it(server, forge, pr, tmp_path):
     plain = server.add_comment(pr.number, "writer", "/baton one", "request")
     [inline] = server.add_review_thread(pr.number, "writer", "/baton two", line=5).comments
     announced = set()
     for kind, comment in ("comment", plain), ("review_comment", inline):
-        name, payload = server.event_for(kind, comment)
-        event = detect(server.job_env(name, payload, tmp_path)).forge_event
+        event = job_on(server, tmp_path, *server.event_for(kind, comment)).forge_event
         announced.add(forge.triggers.confirm(event).comment)
     assert {each.comment for each in feedback_of(forge, pr)} == announced

@@ -93,6 +93,7 @@ class GitHubBase(FakeForge):
             "full_name": name,
             "url": f"{self.api_url}/repos/{name}",
             "default_branch": self.default_branch,
+            "owner": {"login": name.partition("/")[0], "id": 9, "type": "User"},
             "has_issues": self.issues_enabled,
         }
 

@@ -58,7 +58,12 @@ def _schema(message):
 
 def _errors(value, schema):
     validator = OAS30Validator({**schema, "components": description()["components"]})
-    return [f"{error.json_path} {error.message[:200]}" for error in validator.iter_errors(value)]
+    return [
+        f"{error.json_path} {error.message[:200]}"
+        for error in validator.iter_errors(value)
+        # The description leaves null out of a nullable field's `enum`.
+        if not (error.instance is None and error.schema.get("nullable"))
+    ]
 
 
 def _completed(value, schema, problems):

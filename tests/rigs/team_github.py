@@ -44,7 +44,7 @@ class GitHubTeam(ForgeTeam):
         targets = name == "pull_request" and self.allows_target
         for file, workflow in self._workflows(branch).items():
             for each in [name, *["pull_request_target"] * targets]:
-                if each in workflow["on"] and _matches(workflow["on"][each], payload, branch):
+                if each in workflow["on"] and _matches(workflow["on"][each] or {}, payload, branch):
                     yield self._run(file, each, payload, actor, branch)
 
     def _on_push(self, branch, actor):
@@ -76,11 +76,7 @@ class GitHubTeam(ForgeTeam):
                 assert pipeline.jobs, pipeline.log
                 record.status = "success" if pipeline.ok else "failed"
                 for name, job in pipeline.jobs.items():
-                    status = "success" if job.ok else "failed"
-                    step = re.findall(r"Failure - Main (.*?)(?: \[[\d.]+\w+\])?$", job.log, re.M)
-                    self.forge.add_job(
-                        record, name, status=status, log=job.log, step="".join(step[:1])
-                    )
+                    self.forge.add_job(record, name, **_as_recorded(job))
         assert records, "The project has no workflow of its own for a pull request."
         return next((each for each in records if each.status == "failed"), records[-1])
 
@@ -158,6 +154,12 @@ class GitHubTeam(ForgeTeam):
         return pipeline
 
 
+def _as_recorded(job):
+    failed = re.search(r"Failure - Main (.*?)(?: \[[\d.]+\w+\])?$", job.log, re.MULTILINE)
+    step = failed[1] if failed else ""
+    return {"status": "success" if job.ok else "failed", "log": job.log, "step": step}
+
+
 def _asked_of_the_app(job):
     inputs = next((step["with"] for step in job["steps"] if step.get("id") == "app"), {})
     prefix = "permission-"
@@ -170,6 +172,8 @@ def _matches(filters, payload, branch):
     if "workflows" in filters:
         names = [re.sub(r"\\(.)", r"\1", glob) for glob in filters["workflows"]]
         return "**" in names or payload["workflow_run"]["name"] in names
+    if any(fnmatchcase(branch, glob) for glob in filters.get("branches-ignore", ())):
+        return False
     return any(fnmatchcase(branch, glob) for glob in filters.get("branches", ["*"]))
 
 

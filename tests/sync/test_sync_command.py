@@ -59,7 +59,7 @@ def test_only_its_own_files_are_removed(repo):
     repos.write(repo, {".github/workflows/baton-mine.yml": "on: push\n"})
     synced(repo, source=SOURCE)
     repos.write(repo, workflow("steps: [{id: a, command: x}]"))
-    assert synced(repo, ()).removed == [FILE, COMMANDS]
+    assert synced(repo, ()).removed == [FILE, COMMANDS, ".github/workflows/baton_wake.yml"]
     assert [path.name for path in (repo / ".github/workflows").iterdir()] == ["baton-mine.yml"]
 
 
