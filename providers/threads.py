@@ -141,14 +141,14 @@ class ThreadReader(ABC):
     def job_log(self, job: FailedJob) -> Iterator[str]:
         """Stream a job's log as lines, without the runner's timestamps and section markers."""
 
+    @abstractmethod
     def checks(self, number: int, commit: str) -> Checks:
         """Return the checks of a pull request's head, without Baton's own jobs."""
-        raise NotImplementedError
 
+    @abstractmethod
     def feedback(self, thread: Thread) -> Iterator[Feedback]:
         """List what asks for a change or starts with `/baton`, oldest first.
 
         A review asks if it requests changes. So does a comment in an open review thread, unless
         it is part of an approval. Pending and dismissed reviews are left out.
         """
-        raise NotImplementedError
