@@ -17,6 +17,7 @@ from runner.errors import BatonError, Code
 from runner.git.bundle_format import read_header
 from runner.git.errors import CredentialsExpired
 from runner.git.remote import PushResult
+from runner.project.remote.parked import pointers_of
 from runner.project.run_workspace import RunWorkspace
 from runner.store.claim import Claim
 from runner.store.database import Database
@@ -260,7 +261,7 @@ class RefCheckpoint(_Checkpoint):
                 lines, bundle = self._lines_before(revision), None
                 if self._workspace.has_commits:
                     bundle = await self._bundle.update(to_bundle, list(updates.values()), later)
-                self._sent = revision
+                self._sent, self._claim.pointers = revision, pointers_of(self._store.run)
                 await self._claim.write(lines, bundle=bundle, branches=updates, release=release)
             except BaseException:
                 self._changed.set()

@@ -26,6 +26,8 @@ class JobConfig(JobInputs):
                 setattr(self, attribute, env.get(row.variable, "").strip() or None)
         if self.role:
             self._apply_role(env)
+        if self.wake:
+            self._apply_wake()
         if self.scatter and self.shard:
             raise BatonError(Code.INVALID_USAGE, "A job either scatters or is a shard, not both.")
         if (self.scatter or self.shard) and not self.state:
@@ -49,6 +51,17 @@ class JobConfig(JobInputs):
             self.only, self.install = [], []
         if self.role in ("work", "publish"):  # where outputs are variables, the start job sets it
             self.run = self.run or env.get(dotenv_name("run"))
+
+    def _apply_wake(self) -> None:
+        if self.scatter or self.shard or self.key or self.respond:
+            message = "A job with `wake` takes no `scatter`, `shard`, `key` or `respond`."
+            raise BatonError(Code.INVALID_USAGE, message)
+        if self.role not in (None, "commands", "events") or not (self.push and self.checkpoint):
+            message = (
+                "A job with `wake` writes run refs. Leave out its `role`, `push` and `checkpoint`."
+            )
+            raise BatonError(Code.INVALID_USAGE, message)
+        self.park = True
 
     @property
     def is_continued(self) -> bool:

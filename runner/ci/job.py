@@ -34,6 +34,7 @@ from runner.errors import BatonError, Code
 from runner.process.signals import catching_signals
 from runner.project.forge_client import ForgeClient, available_deliveries
 from runner.project.project import Project
+from runner.project.remote.parked import may_be_listed
 from runner.project.remote.sources import RunSources, locked_sources, new_writer, state_key
 from runner.project.runs import changed_since_start, pinned_files_warning
 from runner.secrets.masker import Masker
@@ -45,6 +46,7 @@ from runner.views.ci_log import CiLogProgress
 from runner.views.log_handler import annotation
 
 if TYPE_CHECKING:
+    from runner.ci.roles.role_job import RoleJob
     from runner.ci.roles.turn import Turn
 
 logger = logging.getLogger(__name__)
@@ -57,7 +59,7 @@ class JobResult(NamedTuple):
     run: Run
     unpushed: bool  # a push failed
     signal: int | None
-    unfinished_reason: str | None  # the job's token expired, or its answer did not count
+    unfinished_reason: str | None  # such as an expired token, or an answer that did not count
 
 
 class CiJob:
@@ -106,6 +108,10 @@ class CiJob:
     async def _work(self, settings: DriverSettings, log: Log) -> JobResult:
         project, config, forge, key = self._project, self._config, self._forge, self._state_key
         config.remove_dotenv_files()  # a refused job must not leave an earlier job's outputs
+        if (command := self._job.command) and command.problem:
+            from runner.ci.triggers.handwritten import skip_feedback
+
+            await skip_feedback(self._role())
         if self._asked_for and config.start and config.start.name not in self._asked_for:
             raise NothingToStart("No run was started: the comment asks for another workflow.")
         await self._commands.check(project)
@@ -140,7 +146,11 @@ class CiJob:
         unrecorded = None if sources.claim or has_marker else context.settings
         prepare = partial(self._prepare, job_run, unrecorded, watch, reporter)
         hooks = _JobPlugin(prepare, store, sources.declined, config.scatter)
-        folder, handoff, ref = context.folder, None, None
+        folder, handoff, ref, counter = context.folder, None, None, None
+        if config.wake and sources.recorded:
+            from runner.ci.waking.counter import WakeCounter
+
+            counter = WakeCounter(store, sources.recorded.writer, self._writer)
         if config.state:
             writer = HandoffWriter(config.state, folder.id, self._writer, folder.path, sources.key)
             writer.set_previous_writers(job_run.earlier)
@@ -180,7 +190,7 @@ class CiJob:
             driver = Driver(
                 context,
                 # The checkpoints come last, since they save what the others have changed.
-                [each for each in (hooks, pusher, kept, turn, handoff, ref, watch) if each],
+                [p for p in (hooks, pusher, kept, turn or counter, handoff, ref, watch) if p],
                 signals,
                 pushes=pushes,
                 deliverer=Deliverer(store, workspace, masker, self._forge, pusher.push_now),
@@ -192,11 +202,21 @@ class CiJob:
             finally:
                 config.remove_dotenv_files()
             why = driver.token_expiry or self._commands.early_answer_reason
+            why = why or (turn and turn.lost_work) or None
             reporter.write_outputs_and_summary(sources.scratch, why)
         if not signals.received:
             await reporter.update_comment(driver_at_work=bool(turn and turn.is_passed_on))
             await reporter.write_page(project, folder)
+            if ref and store.run.root.settled and may_be_listed(store.run):
+                from runner.ci.waking.ending import close_listing
+
+                await close_listing(self._role(), store.run)
         return JobResult(store.run, pusher.has_failed, signals.received, why)
+
+    def _role(self) -> "RoleJob":
+        from runner.ci.roles.role_job import RoleJob
+
+        return RoleJob(self._project, self._job, self._config, self._forge, self._masker)
 
     async def _prepare(
         self,

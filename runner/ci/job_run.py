@@ -17,11 +17,13 @@ from runner.ci.comment_commands import RunCommands
 from runner.ci.config import JobConfig
 from runner.ci.own_events import skip_own_event
 from runner.ci.run_match import RunMatch
+from runner.ci.triggers.chain import refuse_long_chain
+from runner.ci.waking.followers import following_runs
 from runner.engine import history
 from runner.engine.requirements import all_steps
 from runner.engine.run import RUN_ID, Run
 from runner.errors import BatonError, Code
-from runner.language.definition import Definitions, PostAction, ReadAction
+from runner.language.definition import Definitions, PostAction, ReadAction, WaitAction
 from runner.project.forge_client import ForgeClient
 from runner.project.new_run import NewRun, begin_run, new_run_id
 from runner.project.project import Project
@@ -29,6 +31,7 @@ from runner.project.remote import lost_jobs, restore, verify
 from runner.project.remote.sources import (
     WITHOUT_REF,
     RunSources,
+    is_work_of,
     only_run,
     open_sources,
     resolve_run_id,
@@ -78,6 +81,7 @@ class RunOpener:
         folders, key = config.handoff_folders, self.state_key
         if self.commands.command and (thread := job.thread) and not config.run:
             runs = await self.forge.call(lambda api: api.list_run_ids(thread))
+            runs = list(dict.fromkeys([*runs, *await following_runs(project, thread)]))
             return await self.commented_run(self.commands.command, runs)
         if config.run:
             found = await resolve_run_id(project, config.run, folders, key)
@@ -198,18 +202,20 @@ class RunOpener:
             await leave_forks_files(project, config.start.name)
         draft = await start.annotated_draft(project, config.start, self.masker)
         if event := self._event_of(draft.definitions):
-            return await event.draft(draft, config.start, sources.run, config.allow_any_actor)
+            return await event.draft(draft, config.start, sources.run, config)
         await start.fill_header(project, self.job, draft, sources.run)
+        refuse_long_chain(draft.header)
         if not config.allow_any_actor:
             await start.refuse_outsider(self.job, self.forge)
         return draft
 
     def _event_of(self, definitions: Definitions) -> "HandwrittenEvent | None":
-        """Return the reader of the job's event, if the workflow has `on`, reads it or posts."""
+        """Return the reader of the job's event, if the workflow has `on` or uses the forge."""
+        on_forge = PostAction | ReadAction | WaitAction
         uses_event = (
             definitions.workflows[definitions.name].on
             or any(workflow.event_paths for workflow in definitions.workflows.values())
-            or any(isinstance(s.action, PostAction | ReadAction) for s in all_steps(definitions))
+            or any(isinstance(s.action, on_forge) for s in all_steps(definitions))
         )
         if not (uses_event and self.job.repository) or self.config.role:
             return None
@@ -247,6 +253,8 @@ class RunOpener:
 
     async def _resume(self, sources: RunSources, folder: RunFolder) -> JobRun:
         config, job = self.config, self.job
+        if pipeline := self._unpublished_pipeline(sources):
+            await sources.fetch_work(self.forge, pipeline)
         if job.repository and not config.shard:
             await sources.fetch_artifact(self.forge)
         choice = self._shard_state(sources, *config.shard) if config.shard else sources.choose()
@@ -287,6 +295,15 @@ class RunOpener:
             await use_files_at(self.project, run.config_commit)
         is_late = bool(config.shard) and choice.winner is sources.recorded
         return JobRun(store, earlier, is_late, store.run.revision, len(candidate.recorded))
+
+    def _unpublished_pipeline(self, sources: RunSources) -> str | None:
+        """Return the ended pipeline whose work a start job must take in, if there is one."""
+        state = sources.recorded
+        if self.config.role != "start" or not state or "reserved" not in state.writer:
+            return None
+        pipeline, writers = state.writer["reserved"]["pipeline"], state.manifest["earlier"]
+        is_known = pipeline == self.job.pipeline or any(is_work_of(w, pipeline) for w in writers)
+        return None if is_known else pipeline
 
     def _shard_state(self, sources: RunSources, index: int, count: int) -> StateSelection:
         """Select a shard's state: the scattered state, or the shard's own earlier attempt.

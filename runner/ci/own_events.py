@@ -22,7 +22,7 @@ async def skip_own_event(project: Project, job: Job, config: JobConfig) -> None:
         return
     if job.on_own_comment:
         raise NothingToStart("No run was started: the comment is Baton's own.")
-    pushed = await _pushed_revision(project, job)
+    pushed = await pushed_revision(project, job)
     if not pushed or not (workflow := await authoring_workflow(project, pushed)):
         return
     if config.start and config.start.name != workflow:
@@ -36,7 +36,7 @@ async def skip_own_event(project: Project, job: Job, config: JobConfig) -> None:
         )
 
 
-async def _pushed_revision(project: Project, job: Job) -> Revision | None:
+async def pushed_revision(project: Project, job: Job) -> Revision | None:
     if job.kind != "generic" or job.event not in ("", "push"):
         return job.pushed
     head = await project.head()

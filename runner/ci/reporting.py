@@ -17,8 +17,9 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
-from runner.project.forge_client import ForgeClient, thread_of
+from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
+from runner.project.remote.parked import status_thread
 from runner.secrets.masker import Masker
 from runner.store.database import Store
 from runner.store.home import RunFolder
@@ -41,7 +42,7 @@ class Reporter:
     _last_warning: str = ""
 
     async def update_comment(self, *, driver_at_work: bool) -> None:
-        run, thread = self._store.run, thread_of(self._store.run)
+        run, thread = self._store.run, status_thread(self._store.run)
         if not (thread and self._config.comment and self._job.repository) or self._config.shard:
             return
         masker = self._masker

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from providers.job import Job, Revision
-from runner.ci.own_events import authoring_workflow
+from runner.ci.own_events import authoring_workflow, delivers_by_push, pushed_revision
+from runner.ci.triggers.chain import depth_after, record_depth
 from runner.engine.messages import Base
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import Diagnostic
@@ -43,26 +44,32 @@ async def fill_header(project: Project, job: Job, draft: NewRun, run: str) -> No
     header = draft.header
     checkout = header["base"]
     for ref in (checkout["ref"], job.base and job.base.ref, job.head and job.head.ref):
-        if ref and ref.startswith("baton/") and not await _is_by_a_person(project, job, ref):
+        if ref and ref.startswith("baton/") and not _is_pull_requests_head(job, ref):
             raise BatonError(
                 Code.NESTED_WORKFLOW,
-                f"{ref} is one of Baton's own branches, and no run starts from one. Leave "
-                "`baton/**` out of this pipeline's triggers.",
+                f"{ref} is one of Baton's own branches, and a run starts from one only on its "
+                "pull request. Leave `baton/**` out of this pipeline's triggers.",
             )
     header["run"], header["base"] = run, _base(job, checkout)
     header["origin"]["pipeline"] = job.pipeline or ""
     header["origin"]["thread"] = job.thread and thread_name(job.thread)
     header["origin"]["open_to_outsiders"] = job.open_to_outsiders
+    record_depth(header, await _depth(project, job))
     if project.repository and header["base"]["commit"]:
         await project.repository.fetch_missing(header["base"]["commit"])
 
 
-async def _is_by_a_person(project: Project, job: Job, branch: str) -> bool:
-    """Return whether the event is a person's, on the pull request of one of Baton's branches."""
-    head, thread = job.head, job.thread
-    if not (thread and head and head.ref == branch) or head.fork:
-        return False
-    return not (job.pushed and await authoring_workflow(project, job.pushed))
+def _is_pull_requests_head(job: Job, branch: str) -> bool:
+    return bool(job.thread and job.head and job.head.ref == branch and not job.head.fork)
+
+
+async def _depth(project: Project, job: Job) -> int:
+    pushed = await pushed_revision(project, job)
+    author = pushed and await authoring_workflow(project, pushed)
+    # If a workflow only opens pull requests, its commit on another branch is a person's merge.
+    if pushed and author and (job.thread or delivers_by_push(project, author)):
+        return await depth_after(project, pushed.commit)
+    return 1
 
 
 async def refuse_outsider(job: Job, forge: ForgeClient) -> None:

@@ -44,6 +44,8 @@ class RunOrigin(TypedDict, total=False):
     config: str
     target: str  # the tip of the branch that the pull request targets
     event_at: float  # when the event happened, by the forge's clock
+    generated: bool  # its jobs are those of a generated pipeline
+    depth: int  # its place in a chain of runs that started each other; left out for the first
     fork: bool  # the base is a fork's commit, so it is only data
 
 

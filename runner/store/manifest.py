@@ -36,7 +36,7 @@ class Woken(TypedDict):
     """Says that a wake has passed the run on, so that other wakes leave it meanwhile."""
 
     pipeline: str  # the one that it started, or else its own
-    counted: float  # when `wakes` last went up, in Unix time
+    grace: float  # until this Unix time, a pipeline whose id is unknown may only be queued
 
 
 class WriterInfo(TypedDict):

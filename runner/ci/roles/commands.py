@@ -15,10 +15,13 @@ from runner.ci.roles.role_job import RoleJob
 from runner.ci.roles.step_branches import remove_delivered_branches
 from runner.ci.roles.thread_index import unfinished_runs
 from runner.ci.triggers.trusted import repository_of
+from runner.ci.waking.ending import close_listing
+from runner.ci.waking.followers import following_runs
+from runner.ci.waking.waker import recheck
 from runner.engine.requirements import all_steps, is_prompt
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
-from runner.project.forge_client import thread_of
+from runner.project.remote.parked import threads_of
 from runner.project.remote.sources import state_key
 from runner.store.database import Store
 from runner.store.manifest import WriterInfo
@@ -53,6 +56,9 @@ async def apply_command(role: RoleJob, event: ForgeEvent) -> Store:
     if "reserved" not in edit.writer:
         await go_on(role, edit.store)
         await remove_delivered_branches(role, edit.store.run)
+        await close_listing(role, edit.store.run)
+        if not edit.store.run.schedule.ready.members:
+            await recheck(role, edit.store.run)
     return edit.store
 
 
@@ -71,16 +77,21 @@ async def go_on(role: RoleJob, store: Store) -> None:
 
 async def apply_queued(role: RoleJob, store: Store, writer: WriterInfo) -> None:
     """Apply the commands that came while a work job had the run."""
-    thread = thread_of(store.run)
-    while thread and (queued := writer.get("queued")):
-        number = queued[0]
+    while queued := writer.get("queued"):
+        await _apply_comment(role, store, queued[0])
+        writer["queued"] = queued[1:]
+    writer.pop("queued", None)
+
+
+async def _apply_comment(role: RoleJob, store: Store, number: int) -> None:
+    for thread in threads_of(store.run):
         answer = await role.forge.call(lambda api: api.answer(thread, number))  # noqa: B023
         if answer.command:
             await _apply(role, store, thread, await _checked(role, thread, answer.command))
         elif answer.login and answer.refusal:
             await role.reply(thread, number, answer.login, answer.refusal)
-        writer["queued"] = queued[1:]
-    writer.pop("queued", None)
+        if answer.login:
+            return
 
 
 async def _checked(role: RoleJob, thread: Thread, command: CommentCommand) -> RunCommands:
@@ -94,6 +105,7 @@ async def _find_run(role: RoleJob, thread: Thread, commands: RunCommands) -> str
     project, forge = role.project, role.forge
     runs = await forge.call(lambda api: api.list_run_ids(thread))
     runs += await unfinished_runs(repository_of(project), thread)
+    runs += await following_runs(project, thread)
     if not runs:
         raise BatonError(Code.RUN_NOT_FOUND, "This thread has no run to apply it to.")
     opener = RunOpener(

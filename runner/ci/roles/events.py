@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 
 from providers.comment_command import parse_command
+from providers.job import Job, Thread
 from providers.triggers import ForgeEvent
 from runner.ci.own_events import NothingToStart
 from runner.ci.roles.commands import apply_command
@@ -17,6 +18,8 @@ from runner.ci.roles.starting import event_run_id, start_run
 from runner.ci.triggers import trusted
 from runner.ci.triggers.admission import Admission, confirm, not_started, skip_forks_own_event
 from runner.ci.triggers.matching import matches
+from runner.ci.waking.comments import leave_for_follower, skip_if_taken, taken_by
+from runner.ci.waking.waker import Waker, nothing_woken
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.language.definition import Trigger
@@ -46,17 +49,39 @@ async def handle_events(role: RoleJob) -> Run:
         return await handler.handle(starts_runs=role.config.role == "events")
 
     events = (role.job.forge_event, *role.job.more_events)
-    return await _each(partial(handle, event) for event in events)
+    attempts: list[Callable[[], Awaitable[Run]]] = [partial(handle, event) for event in events]
+    if role.config.role == "events":
+        attempts += (partial(_wake, role, thread) for thread in _threads_to_wake(role.job))
+    return await _each(attempts)
+
+
+def _threads_to_wake(job: Job) -> list[Thread | None]:
+    """Return the threads whose parked runs the job's events may concern. None stands for all."""
+    events = [each for each in (job.forge_event, *job.more_events) if each]
+    if job.wakes_all or any(each.kind == "schedule" and not each.schedule for each in events):
+        return [None]
+    if job.on_own_comment or any(parse_command(0, each.text) for each in events):
+        return []  # a `/baton` comment wakes a run once it is known to be that run's
+    return list(dict.fromkeys(filter(None, (job.wakes, *(each.thread for each in events)))))
+
+
+async def _wake(role: RoleJob, thread: Thread | None) -> Run:
+    waker = Waker(role)
+    listed = await waker.wake(thread)
+    waker.raise_errors()
+    if not waker.moved:
+        raise NothingToStart(nothing_woken(listed) if listed else "")
+    return waker.moved[-1]
 
 
 async def _each(attempts: Iterable[Callable[[], Awaitable[Run]]]) -> Run:
     """Make every attempt, even after an error in one. Return the last run."""
-    runs, errors, reasons = [], [], []
+    runs, errors, reasons = [], [], list[str]()
     for attempt in attempts:
         try:
             runs.append(await attempt())
         except NothingToStart as skipped:
-            reasons.append(str(skipped))
+            reasons += filter(None, [str(skipped)])
         except BatonError as error:
             errors.append(error)
     for each in errors[1:]:
@@ -107,6 +132,8 @@ class EventHandler:
             if workflow not in route.workflows:
                 raise not_started(f'the comment does not ask for workflow "{workflow}"')
             text = route.text
+            async with self._replying():
+                await skip_if_taken(self._role, self._admission, self._triggers)
         elif on and workflow not in self._unreadable and not self._may_match(workflow, on):
             raise not_started(f'the event does not match the `on` of workflow "{workflow}"')
         return await self._start(self._admission, workflow, on or Trigger(), text)
@@ -123,6 +150,8 @@ class EventHandler:
             names += [name for name in self._unreadable if name == event.schedule]
             return await self._start_each([(self._admission, name, "") for name in names])
         route = self._route()
+        if not (route.is_command or route.is_help):
+            await self._leave_for_follower(or_keep=starts_runs or bool(route.problem))
         if route.problem:
             await self._answer(route)
         if not route.is_command:
@@ -135,6 +164,16 @@ class EventHandler:
         await self._admission.react()
         async with self._replying():
             return (await apply_command(self._role, event)).run
+
+    async def _leave_for_follower(self, *, or_keep: bool) -> None:
+        """Raise NothingToStart if a run has the comment as feedback, once that run is woken."""
+        role, triggers = self._role, self._triggers
+        async with self._replying():
+            owner = await leave_for_follower(role, self._admission, triggers, or_keep=or_keep)
+        if owner:
+            with suppress(NothingToStart):
+                await _wake(role, self._event.thread)
+            raise taken_by(owner)
 
     def _may_match(self, workflow: str, on: Trigger) -> bool:
         """Return whether the event matches. A match must also bring a mistyped `on` to light."""

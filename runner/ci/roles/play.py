@@ -15,6 +15,7 @@ from runner.ci.roles.step_branches import remove_delivered_branches
 from runner.ci.roles.thread_index import remove_if_finished
 from runner.ci.roles.turn import RunTaken, Turn, has_turn
 from runner.ci.triggers.trusted import repository_of, use_files_at
+from runner.ci.waking.waker import recheck
 from runner.engine.run import RUN_ID, Run
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
@@ -64,6 +65,10 @@ async def play(
     if config.role != "work" and not result.signal:
         await remove_if_finished(repository_of(project), result.run)
         await remove_delivered_branches(role, result.run)
+        if turn.lost_work:
+            await role.report_stop(result.run, turn.lost_work)
+        elif not turn.is_passed_on:
+            await recheck(role, result.run)
     if turn.is_replaced:
         raise NothingToStart(f"Run {run.id} is replaced: its pull request has new commits.")
     return result
@@ -105,7 +110,9 @@ async def _named_run(role: RoleJob, name: str) -> RecordedRun:
 
 
 async def _report_stop(role: RoleJob, run: Run, error: BatonError) -> None:
-    await role.report_stop(run, error.message)
+    found = None
     with suppress(BatonError):
-        if found := await read_recorded(role.project, run.id):
-            await role.reporter(Store(found.run, time.time)).update_comment(driver_at_work=False)
+        found = await read_recorded(role.project, run.id)
+    await role.report_stop(found.run if found else run, error.message)
+    if found:
+        await role.reporter(Store(found.run, time.time)).update_comment(driver_at_work=False)

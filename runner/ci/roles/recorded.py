@@ -16,6 +16,7 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.project.forge_client import thread_of
 from runner.project.project import Project
+from runner.project.remote.parked import pointers_of
 from runner.project.remote.sources import open_sources, state_key
 from runner.store.database import Store
 from runner.store.manifest import Reservation, WriterInfo
@@ -43,7 +44,7 @@ async def read_recorded(project: Project, name: str) -> RecordedRun | None:
 
 
 async def create_recorded(role: RoleJob, run: Run) -> None:
-    """Write a new run's ref and its thread's entry in one push, unless another job just has."""
+    """Write a new run's ref and the refs that list it in one push, unless another job just has."""
     project, repository = role.project, repository_of(role.project)
     lines = [history.encode(run.header), history.encode(run.end_operation("start"))]
     others = {}
@@ -55,7 +56,7 @@ async def create_recorded(role: RoleJob, run: Run) -> None:
         tree = await ref.tree_writer(missing, role.writer() | {"role": "pin"})
         tree.add(lines)
         try:
-            await ref.swap(missing, await tree.entries(None), None, others)
+            await ref.swap(missing, await tree.entries(None), None, others, pointers_of(run))
         except RefMoved as moved:
             if not moved.tip.entries:
                 raise
@@ -81,6 +82,7 @@ async def editing(role: RoleJob, name: str, *, takeover: bool) -> AsyncIterator[
         yield RunEdit(store, writer)
         bundle = sources.scratch / "same.bundle"
         claim.set_previous_writers([state.writer, *state.manifest["earlier"]])
+        claim.pointers = pointers_of(store.run)
         await claim.write(
             lines, bundle=bundle if state.write_bundle(bundle) else None, release=True
         )

@@ -7,6 +7,7 @@ from runner.ci.roles.recorded import editing, end_reservation, read_recorded
 from runner.ci.roles.role_job import RoleJob
 from runner.ci.roles.thread_index import unfinished_runs
 from runner.ci.triggers.trusted import repository_of
+from runner.ci.waking.ending import close_listing
 from runner.engine import controls
 from runner.engine.run import Run
 from runner.errors import BatonError
@@ -31,6 +32,8 @@ async def is_outdated(role: RoleJob, run: Run) -> bool:
     """Return whether the run's pull request has new commits, which start a run to replace it."""
     thread, on = thread_of(run), run.definitions.workflows[run.definitions.name].on
     if not (thread and _is_replaceable(run) and on and "updated" in on.pull_request):
+        return False
+    if run.waits:  # it follows the head, so only a newer run that does start replaces it
         return False
     try:
         refs = await role.forge.call(lambda api: api.reader.refs(thread.number))
@@ -66,3 +69,4 @@ async def _replace(role: RoleJob, name: str) -> None:
     if pipeline and pipeline != role.job.pipeline:
         await role.cancel_pipeline(pipeline)
     await role.reporter(edit.store).update_comment(driver_at_work=False)
+    await close_listing(role, edit.store.run)

@@ -10,8 +10,9 @@ from runner.ci.reporting import Reporter
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError
-from runner.project.forge_client import ForgeClient, thread_of
+from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
+from runner.project.remote.parked import has_wait, status_thread
 from runner.project.remote.sources import new_writer
 from runner.secrets.masker import Masker
 from runner.store.database import Store
@@ -38,10 +39,11 @@ class RoleJob:
         writer["role"] = self.config.role or ""
         return writer
 
-    async def start_pipeline(self, run: Run) -> None:
+    async def start_pipeline(self, run: Run) -> str | None:
         name = run.definitions.name
-        await self.forge.call(lambda api: api.triggers.start_pipeline(name, run.id))
+        pipeline = await self.forge.call(lambda api: api.triggers.start_pipeline(name, run.id))
         logger.info(f"Run {run.id} of {name} goes on in a new pipeline.")
+        return pipeline
 
     async def cancel_pipeline(self, pipeline: str) -> None:
         try:
@@ -51,12 +53,13 @@ class RoleJob:
 
     async def wants_status(self, run: Run) -> bool:
         """Return whether to keep a status comment. A run that nobody asked for is mostly quiet."""
-        thread = thread_of(run)
+        thread = status_thread(run)
         if (
             run.header.get("event", {}).get("kind") in ("comment", "label")
             or run.root.status is Status.FAILED
             or run.root.comments
             or run.gates
+            or run.parked
             or delivering_passes(run)
         ):
             return True
@@ -72,13 +75,19 @@ class RoleJob:
 
     async def report_stop(self, run: Run, reason: str) -> None:
         """Say on the run's thread that this job could not go on with it."""
-        if thread := thread_of(run):
+        if thread := status_thread(run):
             url = self.job.url
             log = f" See {link('the log', url)} of its job." if url else ""
             why = inline(self.masker.text(reason)[:2000])
             again = "To go on, run the job again, or comment `/baton retry`."
             text = f"**Run {run.id} of {inline(run.definitions.name)} has stopped.** {why}{log}"
-            await self.say(thread, f"{run.id}/{self.job.pipeline}", f"{text} {again}\n")
+            subject = f"{run.id}/{self.job.pipeline}"
+            if has_wait(run) or any(node.parked for node in run.nodes.values()):
+                # Wakes try again, in new pipelines, so say it once for each point in the run.
+                again = "The next wake tries again. To go on now, comment `/baton retry`."
+                done = sum(node.settled for node in run.nodes.values())
+                subject = f"{run.id}/stopped/{done}/{len(run.root.comments)}"
+            await self.say(thread, subject, f"{text} {again}\n")
 
     async def say(self, thread: Thread, subject: str, text: str) -> None:
         """Comment on the thread, once for each subject."""

@@ -8,6 +8,7 @@ from runner.ci.roles.replacing import replace_older_runs
 from runner.ci.roles.role_job import RoleJob
 from runner.ci.start import annotated_draft
 from runner.ci.triggers.admission import Admission, not_started
+from runner.ci.triggers.chain import record_depth, refuse_long_chain
 from runner.ci.triggers.event_header import add_event
 from runner.ci.triggers.trusted import BranchTip, repository_of, use_trusted_files
 from runner.engine import controls
@@ -33,6 +34,7 @@ async def start_run(
     await admission.check(workflow, on)
     await admission.react()
     if not (found := await read_recorded(project, name)):
+        await admission.skip_repaired_checks(workflow)
         draft = await _draft(role, admission, workflow, text, default)
         draft.header["run"] = name
         run = controls.start(draft.header, draft.definitions)
@@ -70,9 +72,12 @@ async def _draft(
     header["origin"] |= {
         "checkout": base["commit"],
         "pipeline": role.job.pipeline or "",
+        "generated": True,
         "thread": None,
         "open_to_outsiders": False,
     }
+    record_depth(header, await admission.depth())
+    refuse_long_chain(header)
     await add_event(
         project, role.forge, role.masker, header, draft.definitions, event, text, trusted
     )

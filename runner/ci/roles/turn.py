@@ -15,8 +15,10 @@ from runner.ci.roles.recorded import record_lost_work
 from runner.ci.roles.replacing import cancel_as_replaced, is_outdated
 from runner.ci.roles.role_job import RoleJob
 from runner.ci.triggers.trusted import default_branch, use_files_at
+from runner.ci.waking import rules
 from runner.driver.plugin import Plugin
 from runner.engine import bookkeeping, history, transitions
+from runner.engine.events import NodeChanges
 from runner.engine.node import Node
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
@@ -25,14 +27,14 @@ from runner.errors import BatonError, Code
 from runner.language.definition import PostAction
 from runner.process.signals import Signals
 from runner.project.remote.reservation import reserve
-from runner.project.remote.sources import RunSources, open_sources
+from runner.project.remote.sources import RunSources, is_work_of, open_sources
 from runner.store import claim
 from runner.store.database import Database
 from runner.store.manifest import Reservation, WriterInfo
 
 logger = logging.getLogger(__name__)
 
-MAX_PIPELINES = 50  # in a row, without a command from a person
+MAX_PIPELINES = 50  # in a row, without a command from a person or a park at a `wait`
 _PROGRESS = {*SETTLED, Status.DELIVERING}
 # What a step may be held for that another of the pipeline's jobs has.
 _IN_ANOTHER_JOB = ("only", "env.", "label.", "read", "post", "deliver")
@@ -54,6 +56,11 @@ def ready_for_work(run: Run) -> list[Node]:
     return [n for n in ready if n.status is not Status.DELIVERING and n.step.action.uses_workspace]
 
 
+def _is_progress(facts: NodeChanges) -> bool:
+    """A step that parks at a usage limit has got as far as it can."""
+    return facts.get("status") in _PROGRESS or bool(facts.get("parked"))
+
+
 def _adds_labels(run: Run) -> bool:
     return any(
         (isinstance(step.action, PostAction) and "labels" in step.action.posts)
@@ -70,6 +77,8 @@ class Turn(Plugin):
         self.wants_status = role.wants_status
         self.is_passed_on = False  # a work job, of this pipeline or a new one, goes on
         self.is_replaced = False
+        self.lost_work: str | None = None  # why the ready steps are left for a wake
+        self._finished = 0  # how many steps had finished when this job got the run
         self._reservation: Reservation | None = None  # as this job found it
         self._sources: RunSources
         self._writer: WriterInfo
@@ -84,11 +93,13 @@ class Turn(Plugin):
             raise NothingToStart(f"Run {sources.run} has nothing for this job.")
         self._sources, self._writer, self._reservation = sources, writer, last.get("reserved")
         writer["pipelines"] = last.get("pipelines", 0)
+        rules.carry_counts(last, writer)
         if self._reservation:  # until the last write, in case this job is killed
             writer["reserved"] = self._reservation
 
     def opened(self, job_run: JobRun, signals: Signals) -> None:
         self._job_run, self._store, self._signals = job_run, job_run.store, signals
+        self._finished = rules.finished_steps(job_run.store.run)
         email = job_run.store.run.header["origin"].get("commit_email")
         if email and (repository := self._role.project.repository):
             repository.pinned = repository.pinned._replace(default_email=email)
@@ -103,7 +114,7 @@ class Turn(Plugin):
             cancel_as_replaced(store)
         elif reservation and self._name == "publish":
             self._fail_stuck_steps(reservation)
-        elif reservation and (self._role.job.rerun or reservation["pipeline"] != self._pipeline):
+        elif reservation and self._lacks_work_of(reservation["pipeline"]):
             record_lost_work(store, reservation)
         await apply_queued(self._role, store, self._writer)
         if _adds_labels(store.run):  # the default branch says which labels would start a run
@@ -140,9 +151,19 @@ class Turn(Plugin):
         if self._name == "work":
             return
         store, writer = self._store, self._writer
-        self.is_passed_on = bool(ready_for_work(store.run))
+        is_ready = bool(ready_for_work(store.run))
+        self.lost_work = self.lost_work if is_ready else None
+        self.is_passed_on = is_ready and not self.lost_work
         writer.pop("reserved", None)
-        if not self.is_passed_on:
+        is_published = self.is_passed_on and self._name == "publish"
+        rules.clear_counts(
+            writer,
+            is_clean_stop=is_published or not rules.has_work_left(store.run),
+            finished_a_step=rules.finished_steps(store.run) > self._finished,
+        )
+        if not is_ready:
+            if any(node.parked and node.parked["why"] == "wait" for node in store.run.parked):
+                writer["pipelines"] = 0
             return
         with store.change("sign off") as run:
             bookkeeping.record_held(run, [])  # they wait for no more than the next job
@@ -150,11 +171,17 @@ class Turn(Plugin):
             writer["reserved"] = reserve(self._pipeline, store.run.revision)
             writer["pipelines"] += 1
 
+    def _lacks_work_of(self, pipeline: str) -> bool:
+        """Whether that pipeline's work jobs may have run steps that this start job cannot see."""
+        if pipeline == self._pipeline:
+            return self._role.job.rerun
+        return not any(is_work_of(each, pipeline) for each in self._job_run.earlier)
+
     def _fail_stuck_steps(self, reservation: Reservation) -> None:
         """Fail the steps that a new pipeline would get no further with."""
         store, since = self._store, reservation["since"]
         length, earlier = self._job_run.inherited, self._job_run.earlier
-        own = (w for w in earlier if (w.get("role"), w["pipeline"]) == ("work", self._pipeline))
+        own = (each for each in earlier if is_work_of(each, self._pipeline))
         work, has_handoff = next(own, None), length > since
         if not has_handoff:
             record_lost_work(store, reservation)
@@ -168,7 +195,11 @@ class Turn(Plugin):
             )
         elif work and not work.get("finished"):
             why = "The work job was stopped, or had an error. Its log says which."
-        elif not any(facts.get("status") in _PROGRESS for _, _, facts in patches):
+        if why and rules.may_take_up(store.run, self._writer):
+            # Only once the pipeline has ended does the forge say whether a person cancelled it.
+            self.lost_work = why
+            return
+        if not why and not any(_is_progress(facts) for _, _, facts in patches):
             why = "The work job ended without finishing a step. Its log says why."
         with store.change("stuck", clock_ran=False) as run:
             held = {each["step"]: each for each in run.root.held}

@@ -7,12 +7,15 @@ from providers.errors import ProviderError
 from providers.threads import PullRequestRefs
 from providers.triggers import EventRefused, ForgeEvent
 from runner.ci.own_events import NothingToStart, authoring_workflow, delivers_by_push
+from runner.ci.triggers.chain import depth_after
 from runner.ci.triggers.matching import is_listed
 from runner.errors import BatonError, Code
 from runner.language.definition import Trigger
 from runner.posting.own_acts import is_own_act
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
+from runner.project.remote import parked
+from runner.project.remote.sources import state_key
 
 logger = logging.getLogger(__name__)
 
@@ -105,6 +108,33 @@ class Admission:
         if author == workflow and not by_a_person:
             raise not_started(f'workflow "{workflow}" itself made commit {event.head.commit[:12]}')
         return is_ours
+
+    async def depth(self) -> int:
+        """Return a new run's place in a chain of runs that start each other."""
+        event = self.event
+        if event.kind not in _ABOUT_A_COMMIT or not event.head:
+            return 1
+        if not (author := await authoring_workflow(self.project, event.head)):
+            return 1
+        is_merge = event.kind == "push" and not delivers_by_push(self.project, author)
+        # Pushes may use other credentials than the token, so the actor alone does not decide.
+        may_be_by_a_person = event.action == "opened" or is_merge
+        if may_be_by_a_person and not await self.forge.call(lambda api: api.is_ours(event.actor)):
+            return 1
+        return await depth_after(self.project, event.head.commit)
+
+    async def skip_repaired_checks(self, workflow: str) -> None:
+        """Skip a failed check that an unfinished run of this workflow waits for."""
+        project, thread = self.project, self.event.thread
+        if not (self.event.kind == "checks_failed" and thread and project.repository):
+            return
+        from runner.ci.waking.rules import repairs_checks
+
+        origin = project.repository.origin
+        listed = await parked.listed_runs(origin, thread)
+        for run in await parked.read_runs(project, origin, listed, state_key(project)):
+            if repairs_checks(run, workflow, thread.number):
+                raise not_started(f"run {run.id} already sees to this pull request's checks")
 
     async def react(self) -> None:
         if self.event.comment and not self._has_reacted:

@@ -3,7 +3,7 @@
 from providers.triggers import ForgeEvent
 from runner.engine.events import RunHeader
 from runner.engine.requirements import all_steps
-from runner.language.definition import Definitions, ReadAction
+from runner.language.definition import Definitions, ReadAction, WaitAction
 from runner.project.forge_client import ForgeClient
 from runner.project.new_run import pin_event
 from runner.project.project import Project
@@ -15,7 +15,7 @@ from runner.secrets.masker import Masker
 
 def is_open_to_outsiders(event: ForgeEvent, definitions: Definitions) -> bool:
     """Return whether text that outsiders can write may reach the run's steps."""
-    reads = any(isinstance(step.action, ReadAction) for step in all_steps(definitions))
+    reads = any(isinstance(step.action, ReadAction | WaitAction) for step in all_steps(definitions))
     return reads or bool(event.thread) or event.kind == "checks_failed"
 
 
@@ -34,6 +34,8 @@ async def add_event(
         await refuse_members_only(forge, logs=bool(event.pipeline))
     found = await read_event(forge, project, masker, event, text, event_paths(definitions))
     pin_event(header, found, trusted)
+    if event.at:
+        header["origin"]["event_at"] = event.at
     if event.comment and event.comment.place == "review_comment":
         header["origin"]["review_comment"] = event.comment.id
     if is_open_to_outsiders(event, definitions):

@@ -3,16 +3,21 @@
 There the pipeline decides which events start a job, so only a comment is matched against `on`.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from providers.comment_command import refuse_edited
+from providers.comment_command import parse_command, refuse_edited
 from providers.job import Job
 from providers.triggers import ForgeEvent
 from runner.ci import start
+from runner.ci.config import JobConfig
 from runner.ci.own_events import NothingToStart
+from runner.ci.roles.role_job import RoleJob
 from runner.ci.triggers import trusted
 from runner.ci.triggers.admission import FROM_A_FORK, Admission, confirm, not_started
+from runner.ci.triggers.chain import record_depth, refuse_long_chain
 from runner.ci.triggers.event_header import add_event
+from runner.ci.waking.comments import skip_if_taken
 from runner.engine.events import RunHeader
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -20,6 +25,7 @@ from runner.language.definition import Definitions
 from runner.project.forge_client import ForgeClient
 from runner.project.new_run import NewRun, RunRequest, draft_run
 from runner.project.project import Project
+from runner.project.remote.parked import listed_runs
 from runner.secrets.masker import Masker
 from runner.waiting.comment_route import route_comment
 
@@ -33,6 +39,19 @@ def workflows_asked_for(project: Project, job: Job) -> tuple[str, ...]:
     return route.workflows if route else ()
 
 
+async def skip_feedback(role: RoleJob) -> None:
+    """Raise NothingToStart if the job's comment, which is no command, is a run's feedback."""
+    project, event, command = role.project, role.job.forge_event, role.job.command
+    if not (event and event.thread and command and project.repository and project.has_origin):
+        return
+    if command == refuse_edited(command):
+        return
+    with suppress(BatonError):  # it then gets the usual reply
+        if await listed_runs(project.repository.origin, event.thread):
+            admission = Admission(project, role.forge, await confirm(role.forge, event))
+            await skip_if_taken(role, admission, trusted.read_triggers(project).by_workflow)
+
+
 @dataclass
 class HandwrittenEvent:
     project: Project
@@ -41,9 +60,11 @@ class HandwrittenEvent:
     masker: Masker
     _admission: Admission | None = None
 
-    async def draft(self, draft: NewRun, request: RunRequest, run: str, any_actor: bool) -> NewRun:
+    async def draft(
+        self, draft: NewRun, request: RunRequest, run: str, config: JobConfig
+    ) -> NewRun:
         """Check who caused the event, and return the new run with that event."""
-        project, name = self.project, request.name
+        project, name, any_actor = self.project, request.name, config.allow_any_actor
         admission = Admission(project, self.forge, await self._event())
         event = admission.event
         # First, since the checkout may be the head, whose `on` says nothing about who may start.
@@ -54,6 +75,7 @@ class HandwrittenEvent:
         on, text = draft.definitions.workflows[name].on, self._text(event, draft.definitions)
         if on and self.job.forge_event:
             await admission.check(name, on._replace(anyone=on.anyone or any_actor))
+            await admission.skip_repaired_checks(name)
             await admission.react()
         else:
             await admission.skip_own_act(name)
@@ -62,12 +84,17 @@ class HandwrittenEvent:
             refs = await admission.refs()
             if refs and refs.head.fork and event.kind not in ("comment", "label"):
                 raise not_started(FROM_A_FORK)
+        if event.kind == "comment" and parse_command(0, event.text):
+            role = RoleJob(project, self.job, config, self.forge, self.masker)
+            await skip_if_taken(role, admission, trusted.read_triggers(project).by_workflow)
         if on and event.kind != "manual":
             draft.header["inputs"] = {
                 each: draft.header["inputs"].get(each)
                 for each in (*draft.definitions.workflows[name].inputs, *draft.header["inputs"])
             }
         await start.fill_header(project, self.job, draft, run)
+        record_depth(draft.header, await admission.depth())
+        refuse_long_chain(draft.header)
         await self._add(draft.header, draft.definitions, event, text, commit)
         return draft
 
@@ -82,6 +109,7 @@ class HandwrittenEvent:
         """Put the event in `own` as this job finds it, to compare a handoff's run with."""
         admission = await self._admission_again(run)
         commit = await self._use_trusted_files(admission, run.definitions.name)
+        record_depth(own, await admission.depth())
         await self._add(own, run.definitions, admission.event, "", commit)
         if not commit:
             return

@@ -65,12 +65,20 @@ async def main(options: Namespace, console: Console) -> int:
         return await ci_job.work(settings, console.log)
 
     try:
-        if config.role:
+        if config.wake:
+            from runner.ci.waking.command import WakeJob
+
+            result = await WakeJob(project, job, config, secrets, drive).wake()
+        elif config.role:
             from runner.ci.roles.play import play
 
             result = await play(project, job, config, secrets, drive)
         else:
             result = await drive(CiJob(project, job, config, secrets))
+            if result.run.parked and config.push and config.checkpoint and project.has_origin:
+                from runner.ci.waking.command import WakeJob
+
+                result = await WakeJob(project, job, config, secrets, drive).recheck(result)
     except NothingToStart as nothing:
         report_no_run(job, config, console.masker.text(str(nothing)))
         console.result({"run": None, "status": "skipped", "reason": str(nothing)}, str(nothing))

@@ -52,6 +52,10 @@ def new_writer(
     )
 
 
+def is_work_of(writer: WriterInfo, pipeline: str) -> bool:
+    return (writer.get("role"), writer["pipeline"]) == ("work", pipeline)
+
+
 def runs_with_handoffs(
     folders: Sequence[Path],
     key: StateKey | None,
@@ -189,6 +193,22 @@ class RunSources:
                 except BatonError as error:
                     logger.warning(f"earlier jobs' sessions and logs are left out. {error}")
                     return
+
+    async def fetch_work(self, forge: ForgeClient, pipeline: str) -> None:
+        """Download the handoffs of a pipeline's work jobs, which no publish job has taken in."""
+        recorded = self.recorded
+        assert recorded
+        for artifact in await forge.call(lambda api: api.artifacts(pipeline, "")):
+            target = Path(mkdtemp(dir=self.scratch))
+            await forge.call(lambda api: api.download(artifact, target))  # noqa: B023  awaited here
+            for folder in find_handoffs([target], self.run):
+                try:
+                    handoff = read_handoff(folder, self.key)
+                except BatonError as error:
+                    logger.warning(f"a handoff of pipeline {pipeline} is left out. {error.message}")
+                    continue
+                if is_work_of(handoff.writer, pipeline) and handoff.extends(recorded):
+                    self.handoffs.append(handoff)
 
     async def import_state(
         self, choice: StateSelection, run: Run, folder: RunFolder, merged: Sequence[Handoff] = ()
