@@ -46,20 +46,24 @@ def _requests_for_changes(notes: list[Any]) -> Iterator[int]:
     for own in by_author.values():
         # An approval withdraws its author's earlier requests.
         start = max((at for at, n in enumerate(own) if _verdict(n) == _APPROVED), default=-1) + 1
-        used = None
-        for at, note in enumerate(own[start:], start):
-            if _verdict(note) != _REQUESTED:
-                continue
-            gaps = [
-                (abs(_time(other) - _time(note)), order, other)
-                for order, other in enumerate(own[max(at - 1, 0) : at + 2])
-                if not other["system"] and other is not used
-            ]
-            gap, _, used = min(gaps, default=(_SAME_REVIEW, 0, None))
-            if used is None or gap >= _SAME_REVIEW:
-                used = note
-            if not used.get("resolvable"):  # A thread asks for as long as it is open.
-                yield used["id"]
+        summaries = _nearest_notes([n for n in own[start:] if not n.get("resolvable")])
+        for verdict, nearest in _nearest_notes(own[start:]).items():
+            # A thread speaks for itself, for as long as it is open.
+            if summaries[verdict] or not nearest:
+                yield summaries[verdict] or verdict
+
+
+def _nearest_notes(notes: list[Any]) -> dict[int, int | None]:
+    """Map each request for changes to the note beside it, if they were submitted together."""
+    found: dict[int, int | None] = {}
+    last = None
+    for at, note in enumerate(notes):
+        if _verdict(note) == _REQUESTED:
+            beside = (n for n in notes[max(at - 1, 0) : at + 2] if not n["system"])
+            gaps = ((abs(_time(n) - _time(note)), n["id"]) for n in beside if n["id"] != last)
+            gap, nearest = min(gaps, default=(_SAME_REVIEW, None))
+            last = found[note["id"]] = nearest if gap < _SAME_REVIEW else None
+    return found
 
 
 def _verdict(note: Any) -> str | None:

@@ -5,6 +5,7 @@ project's jobs never see Baton's events, and Baton's jobs never see the project'
 """
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,7 +26,8 @@ WAKE_FILE = f"{FOLDER}/_wake.yml"  # The only one that the project's own pipelin
 WRITE_TOKEN, READ_TOKEN = "BATON_WRITE_TOKEN", "BATON_READ_TOKEN"
 WRITE_ENVIRONMENT, AGENT_ENVIRONMENT = "baton-write", "baton-agent"
 
-_WAIT_RETENTION_DAYS = 45  # Sessions travel in artifacts, and a wait lasts 30 days by default.
+_DAY, _DEFAULT_RETENTION_DAYS = 24 * 60 * 60, 30
+_SPARE_DAYS = 7  # A run may go on well after its wait has expired, as after a failed job.
 _WORKFLOW, _RUN, _INPUTS = (f"$[[ inputs.{name} ]]" for name in ("workflow", "run", "inputs"))
 # The job starts on EVENTS_BRANCH, which is not kept up to date.
 _CHECK_OUT = (
@@ -122,8 +124,9 @@ def _entry_file(plan: ProjectPlan, settings: Settings) -> str:
 
 def _workflow_file(plan: ProjectPlan, workflow: WorkflowPlan, settings: Settings) -> str:
     run: dict[str, Any] = {"workflow": workflow.name, "run": _RUN}
-    if "wait" in workflow.uses:
-        run["retention-days"] = _WAIT_RETENTION_DAYS
+    # Agents' sessions travel in the artifacts, so those must outlast a wait.
+    if (days := math.ceil(workflow.longest_wait / _DAY) + _SPARE_DAYS) > _DEFAULT_RETENTION_DAYS:
+        run["retention-days"] = days
     token = {"token": f"${WRITE_TOKEN}"}
     start = {"job": "start", "role": "start", **run, "inputs": _INPUTS, **token}
     includes, needs = [_job(plan, settings, start)], ["start"]

@@ -123,7 +123,7 @@ def hook_events(plan: ProjectPlan, default_branch: str) -> dict[str, Any]:
     wanted = {
         # A run that waits at a gate is answered in a comment.
         "note_events": waits or any(w.events.comments or w.may_continue for w in plan.workflows),
-        "issues_events": labels or any(each.issue for each in events),
+        "issues_events": labels or any(w.events.issue or w.watches_issues for w in plan.workflows),
         "merge_requests_events": waits or labels or any(each.pull_request for each in events),
         "push_events": bool(branches),
         "deployment_events": waits_for_checks(plan),  # Baton's own jobs make no deployment.

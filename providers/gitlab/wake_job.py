@@ -12,7 +12,7 @@ from providers.plan import ProjectPlan
 
 
 def waits_for_checks(plan: ProjectPlan) -> bool:
-    return bool(plan.waits & {"checks_failed", "checks_passed"})
+    return any(workflow.waits_for_checks for workflow in plan.workflows)
 
 
 def wake_job(plan: ProjectPlan, tags: tuple[str, ...]) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def plan_of(*workflows, source=SOURCE, **settings):
 
 def waiting(*conditions, **events):
     waits = {"uses": frozenset({"wait"}), "waits": frozenset(conditions), "may_park": True}
-    return plan_of(flow(**events)._replace(**waits))
+    return plan_of(flow(**events)._replace(**waits, longest_wait=30 * 24 * 3600))
 
 
 EVERYDAY = plan_of(
@@ -286,6 +286,8 @@ def test_the_webhook_sends_what_the_waits_need(fake):
         return {name.removesuffix("_events") for name, value in hook.items() if value is True}
 
     assert sent(waiting("feedback")) == {"note", "merge_requests"}
+    on_issues = plan_of(waiting("feedback").workflows[0]._replace(watches_issues=True))
+    assert sent(on_issues) == {"note", "merge_requests", "issues"}
     everything = waiting("checks_failed", "conflict")
     assert sent(everything) == {"note", "merge_requests", "deployment", "push"}
     assert fake.hooks[0]["push_events_branch_filter"] == "^(main)$"
@@ -330,4 +332,4 @@ def test_the_wake_job_is_valid_and_has_no_token(tmp_path, condition, when):
     [job] = yaml.safe_load(files[WAKE_FILE]).values()
     assert (job["stage"], job["allow_failure"], job["rules"][-1]["when"]) == (".post", True, when)
     assert "TOKEN" not in files[WAKE_FILE]
-    assert files[".gitlab/ci/baton/flow.yml"].count("retention-days: 45") == 3
+    assert files[".gitlab/ci/baton/flow.yml"].count("retention-days: 37") == 3

@@ -76,26 +76,22 @@ def test_a_run_started_by_hand_goes_on_after_its_post(team):
 
 def test_the_end_of_the_projects_failed_pipeline_wakes_the_run(team):
     body = """
-        on: { comment: go }
+        on: { comment: watch }
         steps:
-          - { id: change, workspace: new, command: echo broken > state.txt, deliver: pr }
-          - { id: news, needs: change, wait: { for: [checks_failed] } }
-          - id: repair
-            needs: news
-            workspace: new
-            env: { FAILURES: "{{ steps.news.outputs.failures }}" }
-            command: echo "$FAILURES" > seen.txt; echo fine > state.txt
-            deliver: push
+          - { id: news, wait: { for: [checks_failed] } }
+          - { id: say, needs: news, post: { comment: "Red: {{ steps.news.outputs.failures }}" } }
     """
     checks = "test: {script: [cat state.txt, grep -q fine state.txt]}\n"
     team.create(workflow(body) | {".gitlab-ci.yml": checks})
-    played = team.comment(team.forge.add_issue(), "/baton go")
+    request = team.add_pull_request({"state.txt": "fine\n"})
+    played = team.comment(request, "/baton watch")
     assert played.ok, played.log
-    [request] = team.forge.requests
+    played = team.run_checks(request)
+    assert (played.subject.status, played.jobs) == ("success", [])
+    team.commit({"state.txt": "broken\n"}, request.branch)
     played = team.run_checks(request)
     ran = {job.name: job.status for job in played.subject.jobs}
     assert (played.subject.status, ran) == ("failed", {"test": "failed", "baton-wake": "success"})
     assert played.ok and played.jobs[0] == "events", played.log
-    assert "broken" in team.git("show", f"{request.branch}:seen.txt")
-    played = team.run_checks(request)
-    assert (played.subject.status, played.jobs) == ("success", [])
+    [said] = (text for text in team.comments_on(request) if "Red:" in text)
+    assert "broken" in said
