@@ -32,7 +32,7 @@ RUNS_PER_WORKFLOW, RUN_LIMIT, TAKEN_LIMIT, KEY_LIMIT = 20, 200, 2000, 200
 _FILE = "record.json"
 _SIZE_LIMIT = 2**20
 _ATTEMPTS = 12
-_NAME = re.compile(rf"{PREFIX}(issue|request)-(\d{{1,12}})", re.ASCII)
+_NAME = re.compile(rf"{PREFIX}(issue|request)-(\d{{1,12}})/record", re.ASCII)
 
 _RunId = Annotated[str, StringConstraints(pattern=f"^(?:{RUN_ID.pattern})$")]
 _Commit = Annotated[str, StringConstraints(pattern=f"^(?:{COMMIT.pattern})$")]
@@ -65,7 +65,8 @@ class ThreadRecord:
 
 
 def record_ref(thread: Thread) -> str:
-    return f"{PREFIX}{thread.kind}-{thread.number}"
+    # With a suffix, since a fetch asks for a prefix, and thread 1's must not match thread 12's.
+    return f"{PREFIX}{thread.kind}-{thread.number}/record"
 
 
 async def recorded_threads(origin: Origin) -> list[Thread]:
@@ -105,7 +106,7 @@ async def update_record(
         if commit == before and not result.stale:
             message = f"{ref} on origin cannot be written: {result.reason}"
             raise OriginError(result.failure or FailureKind.TRANSIENT, message, result.reason)
-    raise _busy_error(ref)
+    raise OriginError(FailureKind.TRANSIENT, f"Other jobs keep changing {ref}. Try again.")
 
 
 def _trim(record: ThreadRecord) -> None:
@@ -122,30 +123,15 @@ def _trim(record: ThreadRecord) -> None:
 
 
 async def _read(origin: Origin, ref: str) -> tuple[str | None, ThreadRecord]:
-    options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-filter", "--refmap="]
-    fetched, failure = None, None
-    for _ in range(_ATTEMPTS):
-        if not (commit := (await origin.ls_remote(ref)).get(ref)):
-            return None, ThreadRecord()
-        if (size := await _size(origin, commit)) is None:
-            if commit == fetched:
-                raise failure or _damaged_error(ref, f"it has no {_FILE}")
-            try:  # the ref may have been replaced or removed since it was listed
-                fetched, failure = commit, None
-                await origin.run("fetch", *options, "--no-recurse-submodules", "origin", ref)
-            except OriginError as error:
-                failure = error
-            if (size := await _size(origin, commit)) is None:
-                continue
-        if size > _SIZE_LIMIT:
-            raise _damaged_error(ref, f"it is over {_SIZE_LIMIT:,} bytes")
-        return commit, _decode(ref, await origin.git.run("cat-file", "-p", f"{commit}:{_FILE}"))
-    raise _busy_error(ref)
-
-
-async def _size(origin: Origin, commit: str) -> int | None:
-    done = await origin.git.attempt("cat-file", "-s", f"{commit}:{_FILE}")
-    return None if done.returncode else int(done.stdout)
+    if not (fetched := (await origin.fetch_matching(ref)).get(ref)):
+        return None, ThreadRecord()
+    file = f"{fetched.commit}:{_FILE}"
+    size = await origin.git.attempt("cat-file", "-s", file)
+    if size.returncode:
+        raise _damaged_error(ref, f"it has no {_FILE}")
+    if int(size.stdout) > _SIZE_LIMIT:
+        raise _damaged_error(ref, f"it is over {_SIZE_LIMIT:,} bytes")
+    return fetched.commit, _decode(ref, await origin.git.run("cat-file", "-p", file))
 
 
 def _decode(ref: str, data: bytes) -> ThreadRecord:
@@ -177,7 +163,3 @@ def _damaged_error(ref: str, why: str) -> BatonError:
         f"{ref} on origin cannot be read, and is left as it is: {why}. To make Baton forget the "
         f"thread, run `git push origin :{ref}`.",
     )
-
-
-def _busy_error(ref: str) -> BatonError:
-    return OriginError(FailureKind.TRANSIENT, f"Other jobs keep changing {ref}. Try again.")
