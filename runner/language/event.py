@@ -1,5 +1,7 @@
 """The types of `event` and of the outputs of `read`, `post` and `wait`. Any field may be null."""
 
+from collections.abc import Container
+
 from runner.language.types import BOOLEAN, NUMBER, STRING, Type
 from runner.language.values import Json
 
@@ -37,11 +39,14 @@ PR = _map(
     base=STRING,
     commit=STRING,
     fork=BOOLEAN,
+    own=BOOLEAN,
     files=_list(STRING),
     diff=STRING,
     since=STRING,
     new_diff=STRING,
-    threads=_list(_map(id=STRING, path=STRING, line=NUMBER, resolved=BOOLEAN, comments=_COMMENTS)),
+    threads=_list(
+        _map(id=STRING, path=STRING, line=NUMBER, resolved=BOOLEAN, own=BOOLEAN, comments=_COMMENTS)
+    ),
 )
 EVENT = _map(
     kind=_words(*KINDS),
@@ -62,6 +67,11 @@ WAIT_OUTPUTS = _map(
     threads=PR.fields["threads"],
     comments=_COMMENTS,
 )
+
+
+def reads_last_look(paths: Container[tuple[str | int, ...]]) -> bool:
+    """Only by name: a prompt with the whole of `event.pr` must not get its diff twice."""
+    return ("pr", "since") in paths or ("pr", "new_diff") in paths
 
 
 def complete(value: Json, type: Type) -> Json:

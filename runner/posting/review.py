@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from providers.forge import Forge
 from providers.job import Thread
-from providers.markers import MarkerName, read_markers
+from providers.markers import MarkerName, read_markers, text_digest
 from providers.posts import InlineComment, PositionRefused
 from providers.threads import ReviewThread, ThreadComment
 from runner.engine.run import Run
@@ -156,7 +156,8 @@ class _Review:
         assert placed.hunk
         info = api.writer.suggestion_info(finding.end_line - finding.line + 1)
         text = findings.inline_text(posting.provider, posting.masker, finding, info)
-        body = marked(text, self.name, ("finding", str(placed.fingerprint)))
+        finding_marker, workflow = str(placed.fingerprint), text_digest(posting.workflow)
+        body = marked(text, self.name, ("finding", finding_marker), ("workflow", workflow))
         old_line = placed.hunk[finding.end_line]
         return InlineComment(
             finding.path, placed.old_path, finding.line, finding.end_line, old_line, body

@@ -71,9 +71,14 @@ def file_names(files: list[ChangedFile], masker: Masker, base: str, head: str) -
 
 
 async def diff_text(
-    repository: Repository, files: list[ChangedFile], masker: Masker, base: str, head: str
+    repository: Repository,
+    files: list[ChangedFile],
+    masker: Masker,
+    base: str,
+    head: str,
+    hint_base: str | None = None,
 ) -> str:
-    """Return the value of `pr.diff`: as many whole files as fit, in git's order."""
+    """Return as many whole files as fit, in git's order. Other jobs have `hint_base` or `base`."""
     kept: list[tuple[int, int, int, str]] = []  # a heap, with the first to give way on top
     room = limits.DIFF_BYTES
 
@@ -94,7 +99,7 @@ async def diff_text(
         text += notice(
             f"{counted(len(missing), 'file')} left out: {', '.join(named)}"
             f"{' and more' * (len(missing) > _NAMED)}. The limit is {limits.DIFF_BYTES:,} bytes. "
-            f"To see one, run `git diff {base} {head} -- PATH`."
+            f"To see one, run `git diff {hint_base or base} {head} -- PATH`."
         )
     return text
 

@@ -4,10 +4,13 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from providers.forge import Forge
+from providers.job import Revision, Thread
+from providers.markers import read_marker
 from providers.threads import PullRequestRefs
 from providers.triggers import ForgeEvent
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions
+from runner.language.event import reads_last_look
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
 from runner.reading import limits
@@ -42,8 +45,14 @@ async def read_event(
     event: ForgeEvent,
     text: str,
     paths: EventPaths,
+    workflow: str = "",
+    *,
+    local: bool = False,
 ) -> ReadEvent:
-    """Read a confirmed event. Costly fields that are outside `paths` stay null."""
+    """Read a confirmed event. Costly fields that are outside `paths` stay null.
+
+    `workflow` names the run that it starts. A `local` one remembers only this machine's runs.
+    """
     value: Record = dict.fromkeys(("kind", "actor", "text", "thread", "pr", "failures"))
     value |= {"kind": event.kind, "actor": event.actor or None}
     if text or event.kind == "comment":
@@ -62,11 +71,28 @@ async def read_event(
             refs = await forge.call(lambda api: api.reader.refs(thread.number), Code.READ_FAILED)
             refs = at_commit(refs, event.head.commit) if event.head else refs
             value["pr"], target = await _read_code(project, masker, refs, paths)
-            if _reads(paths, "pr", "threads"):
-                value["pr"]["threads"] = await forge.call(
-                    lambda api: ThreadSnapshot(api, in_thread, thread, event).review_threads(),
-                    Code.READ_FAILED,
-                )
+            if workflow and reads_last_look(paths):
+                from runner.reading.new_diff import last_seen, new_diff
+
+                since = await last_seen(project, workflow, thread, local=local)
+                value["pr"]["since"], repository = since, project.repository
+                if repository and ("pr", "new_diff") in paths:
+                    value["pr"]["new_diff"] = await new_diff(
+                        repository, masker, refs, target, since
+                    )
+
+            head = refs.head
+
+            def read_request(api: Forge) -> Record:
+                snapshot = ThreadSnapshot(api, in_thread, thread, event, workflow)
+                return {
+                    "own": _is_batons(api, thread, head) if _reads(paths, "pr", "own") else None,
+                    "threads": snapshot.review_threads()
+                    if _reads(paths, "pr", "threads")
+                    else None,
+                }
+
+            value["pr"] |= await forge.call(read_request, Code.READ_FAILED)
     if event.pipeline and _reads(paths, "failures"):
         value["failures"] = await forge.call(
             lambda api: failures(api, in_thread, event.pipeline), Code.READ_FAILED
@@ -88,7 +114,7 @@ async def _read_code(
         "commit": head.commit,
         "fork": head.fork,
     }
-    value |= dict.fromkeys(("files", "diff", "threads"))
+    value |= dict.fromkeys(("own", "files", "diff", "since", "new_diff", "threads"))
     if _reads(paths, "pr", "files") or _reads(paths, "pr", "diff"):
         base = await merge_base(repository, refs, target)
         files = await changed_files(repository, base, head.commit)
@@ -96,6 +122,13 @@ async def _read_code(
         if _reads(paths, "pr", "diff"):
             value["diff"] = await diff_text(repository, files, masker, base, head.commit)
     return value, target
+
+
+def _is_batons(api: Forge, thread: Thread, head: Revision) -> bool:
+    """Anyone can copy a marker or a branch's name, and a person may share Baton's account."""
+    info = api.reader.info(thread)
+    is_marked = head.ref.startswith("baton/") or read_marker("key", info.body)
+    return bool(is_marked and not head.fork and api.is_ours(info.author))
 
 
 def _reads(paths: EventPaths, *field: str) -> bool:

@@ -40,7 +40,8 @@ async def pin_local_event(
     thread = await find_thread(forge, given)
     asked = ForgeEvent("manual" if text is None else "comment", thread=thread)
     paths = event_paths(draft.definitions)
-    event = await read_event(forge, project, masker, asked, text or "", paths)
+    name = draft.definitions.name
+    event = await read_event(forge, project, masker, asked, text or "", paths, name, local=True)
     await _refuse_forks_checkout(project, draft, event)
     pin_event(draft.header, event, event.target_commit)
 

@@ -12,7 +12,7 @@ from runner.git.objects import validate_commit_id
 from runner.reading import limits
 from runner.workspace.repository import Repository
 
-_OPTIONS = ("-r", "-M", "-l1000", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+DIFF_OPTIONS = ("-r", "-M", "-l1000", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _SETTINGS = [
     ("core.attributesfile", os.devnull),
     ("core.bigfilethreshold", str(limits.FILE_BYTES)),
@@ -32,9 +32,9 @@ class ChangedFile(NamedTuple):
 
 
 async def changed_files(repository: Repository, old: str, new: str) -> list[ChangedFile]:
-    with _without_attributes(repository) as git:
+    with without_attributes(repository) as git:
         commits = map(validate_commit_id, (old, new))
-        fields = iter(await git.items("diff-tree", *_OPTIONS, "-z", "--name-status", *commits))
+        fields = iter(await git.items("diff-tree", *DIFF_OPTIONS, "-z", "--name-status", *commits))
     files = []
     for status in fields:
         old_path = next(fields)
@@ -49,14 +49,14 @@ async def each_patch(
 ) -> None:
     """Give `take` each patch of at most `limit` bytes, with its index in `files`."""
     splitter = _Splitter(files, limit, take)
-    with _without_attributes(repository) as git:
+    with without_attributes(repository) as git:
         commits = map(validate_commit_id, (old, new))
-        await git.pipe("diff-tree", *_OPTIONS, "-p", "-U3", *commits, into=splitter.feed)
+        await git.pipe("diff-tree", *DIFF_OPTIONS, "-p", "-U3", *commits, into=splitter.feed)
     splitter.finish()
 
 
 @contextmanager
-def _without_attributes(repository: Repository) -> Iterator[Git]:
+def without_attributes(repository: Repository) -> Iterator[Git]:
     """Yield a git with no checkout or index, whose .gitattributes could mark code as binary."""
     with TemporaryDirectory(prefix="baton-diff-") as empty:
         env = {"GIT_WORK_TREE": empty, "GIT_INDEX_FILE": f"{empty}/index"}

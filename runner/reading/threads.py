@@ -7,7 +7,14 @@ from typing import Any
 
 from providers.forge import Forge
 from providers.job import Thread
-from providers.markers import MARKER_PREFIX, MarkerName, failure_lead, read_marker
+from providers.markers import (
+    MARKER_PREFIX,
+    MarkerName,
+    failure_lead,
+    read_marker,
+    read_markers,
+    text_digest,
+)
 from providers.threads import ReviewThread, ThreadComment, ThreadInfo
 from providers.triggers import ForgeEvent
 from runner.reading import limits
@@ -39,8 +46,11 @@ def thread_fields(info: ThreadInfo, masker: Masker, body_limit: int = limits.BOD
 class ThreadSnapshot:
     """Reads one thread. Its methods block. An event without a time sees the thread as it is now."""
 
-    def __init__(self, forge: Forge, masker: Masker, thread: Thread, event: ForgeEvent) -> None:
+    def __init__(
+        self, forge: Forge, masker: Masker, thread: Thread, event: ForgeEvent, workflow: str = ""
+    ) -> None:
         self._forge, self._masker, self._thread, self._event = forge, masker, thread, event
+        self._workflow = workflow
 
     def fields(self) -> Record:
         event, info = self._event, self._forge.reader.info(self._thread)
@@ -105,7 +115,7 @@ class ThreadSnapshot:
         rule = f"The limit is {limits.REVIEW_THREADS} threads and {limits.REVIEWS:,} characters."
         notices = _left_out(total - len(kept), "more review thread", f". {rule}")
         notices += _left_out(late, "review thread", ": written after the event.")
-        last = {"id": None, "path": None, "line": None, "resolved": None, "comments": notices}
+        last = dict.fromkeys(("id", "path", "line", "resolved", "own")) | {"comments": notices}
         return [*kept, last] if notices else kept
 
     def review_thread(self, thread: ReviewThread, keep: Collection[int] = ()) -> Record:
@@ -131,6 +141,7 @@ class ThreadSnapshot:
             "path": plain_text(thread.path, self._masker),
             "line": thread.line,
             "resolved": thread.resolved,
+            "own": self._is_own(thread.comments[0]) if self._workflow else None,
             "comments": [
                 record(first),
                 *_left_out(len(replies) - len(newest), "older comment", rule),
@@ -156,6 +167,10 @@ class ThreadSnapshot:
     def _started(self, comment: ThreadComment, *, in_diff: bool) -> bool:
         own = self._event.comment
         return bool(own and own.id == comment.id and (own.place == "review_comment") == in_diff)
+
+    def _is_own(self, comment: ThreadComment) -> bool:
+        is_marked = text_digest(self._workflow) in read_markers("workflow", comment.body)
+        return is_marked and self._forge.is_ours(comment.author)
 
     def _is_noise(self, comment: ThreadComment) -> bool:
         is_ours = comment.body.startswith(MARKER_PREFIX) and self._forge.is_ours(comment.author)

@@ -32,7 +32,8 @@ async def add_event(
     """Pin the event. `trusted` is the commit that the workflow's files are from."""
     if is_open_to_outsiders(event, definitions) and not state_key(project):
         await refuse_members_only(forge, logs=bool(event.pipeline))
-    found = await read_event(forge, project, masker, event, text, event_paths(definitions))
+    paths = event_paths(definitions)
+    found = await read_event(forge, project, masker, event, text, paths, definitions.name)
     pin_event(header, found, trusted)
     if event.at:
         header["origin"]["event_at"] = event.at
