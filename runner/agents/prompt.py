@@ -59,9 +59,9 @@ async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
             try:
                 reply = await _send_prompt(tool, await resumer.resume(tool, prompt))
             except UnusableSessionError as error:
-                resumer.start_fresh(error)
+                background = resumer.start_fresh(error)
                 tool = new_tool()
-                reply = await _send_prompt(tool, prompt)
+                reply = await _send_prompt(tool, background + prompt)
             return await _outputs(tool, reply)
         finally:
             await resumer.save(tool)

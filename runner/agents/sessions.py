@@ -47,12 +47,14 @@ class SessionStore:
     def __init__(self, folder: Path, *, parallel_jobs: bool = False) -> None:
         self._folder = folder
         self._holds: dict[str, list[SessionHold]] = {}
+        self._parallel_jobs = parallel_jobs
         self._inherited = {path.stem for path in folder.glob("*.json")} if parallel_jobs else set()
 
     @contextmanager
     def hold(self, handle: str) -> Iterator[SessionHold]:
         holds = self._holds.setdefault(handle, [])
-        hold = SessionHold(shared=bool(holds) or handle in self._inherited)
+        is_foreign = self._parallel_jobs and (handle in self._inherited or not self.has(handle))
+        hold = SessionHold(shared=bool(holds) or is_foreign)
         for other in holds:
             other.shared = True
         holds.append(hold)

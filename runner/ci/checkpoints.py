@@ -85,6 +85,11 @@ class HandoffCheckpoint(_Checkpoint):
         self._bundled: object = None  # the branches and kept refs that the file holds
         self._new_files: list[Path] = []
 
+    async def prepare(self) -> None:
+        if self._store.run.root.memory:  # its sessions have just been brought in
+            self._new_files.append(self._folder.sessions)
+            self._changed.set()
+
     def after_report(self, task: Task) -> None:
         folder, lease = self._folder, task.lease
         self._new_files += StepLog(folder.logs, lease["step"], lease["pass"]).paths

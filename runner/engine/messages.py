@@ -80,6 +80,15 @@ class SessionRef(TypedDict):
     id: str
     driver: Identity
     handle: NotRequired[str]
+    run: NotRequired[str]  # the thread's earlier run that it was copied from
+    background: NotRequired[str]  # what was done, for a fresh session if this one is gone
+
+
+class Memory(TypedDict):
+    """What a run has from the earlier runs on its thread."""
+
+    sessions: dict[str, SessionRef]  # by `sessions.thread_key`
+    background: str
 
 
 class Session(TypedDict):

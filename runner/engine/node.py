@@ -21,6 +21,7 @@ from runner.engine.messages import (
     Delivered,
     Failure,
     Identity,
+    Memory,
     Session,
     Uncommitted,
     Usage,
@@ -116,6 +117,7 @@ class Node:
     scattered: list[list[NodeKey]] | None = None
     comments: Sequence[str] = ()
     retries = 0
+    memory: Memory | None = None
 
     # Derived by `Run` as facts are written.
     open_children = 0

@@ -16,6 +16,7 @@ from runner.store.manifest import (
     MANIFEST_FILE,
     SECTIONS,
     Manifest,
+    Section,
     Segment,
     all_segments,
     load_document,
@@ -69,9 +70,9 @@ class Handoff:
             file.writelines(self._stream(self.manifest["bundle"]))
         return True
 
-    def unpack(self, run_folder: Path) -> None:
+    def unpack(self, run_folder: Path, sections: Iterable[Section] = SECTIONS) -> None:
         """Extract logs, sessions and artifacts into a run's folder, overwriting existing files."""
-        for section in SECTIONS:
+        for section in sections:
             with _as_unreadable(self.source), self._as_write_error(run_folder / section):
                 (run_folder / section).mkdir(parents=True, exist_ok=True)
                 with TemporaryFolder(run_folder) as staging:

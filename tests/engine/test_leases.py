@@ -79,7 +79,7 @@ def test_session_continue_resumes_the_previous_pass_across_workflow_rounds():
     assert "session" not in harness.take()
     harness.report("call.p", session=session("one") | {"handle": "h"})
     reference = {"step": "call.p", "tool": "claude", "id": "one", "driver": DRIVER.identity}
-    assert harness.take()["session"] == reference | {"handle": "h"}
+    assert harness.take()["session"] == reference | {"handle": "h", "background": "## This run"}
     harness.report("call.p", "failed")
     assert harness.take()["session"]["id"] == "one"
 
