@@ -1,0 +1,87 @@
+"""A `wait` through `baton run` and `baton resume`, with and without `--watch`."""
+
+import signal
+import time
+
+from runner.errors import Exit
+from tests.rigs.baton import wait_until
+from tests.waiting.rig import Following, bodies, flow
+
+FEEDBACK = flow("{for: [feedback]}")
+
+
+def watching(project, *arguments):
+    process = project.laptop.fork(*arguments, "--watch", "--json")
+    wait_until(lambda: "Watching run" in process.printed(2) or process.has_ended())
+    return process
+
+
+def test_a_parked_run_ends_unfinished_and_writes_no_record(following):
+    project = following(FEEDBACK)
+    done = project.laptop("run", "flow")
+    assert done.status == Exit.UNFINISHED and "--watch" in done.out
+    project.say("/baton go on")
+    for expected in ["go on"], []:
+        assert project.laptop("resume", "last").status == Exit.UNFINISHED
+        assert [body for each in project.news() for body in bodies(each["comments"])] == expected
+    assert not project.ci.refs("refs/baton/") and not project.forge.reactions
+
+
+def test_waits_on_one_issue_share_its_new_feedback(following):
+    project = following("""
+inputs: {names: [string]}
+steps: [{id: news, for_each: inputs.names, wait: {for: [feedback]}}]
+""")
+    forge, laptop = project.forge, project.laptop
+    issue = forge.add_issue(number=1)
+    forge.add_comment(1, "writer", "/baton the run has read this", posted=time.time() - 60)
+    held = laptop(
+        "run", "flow", "--event", "1", "--inputs", '{"names": ["a", "b"]}', "--json"
+    ).steps
+    assert held["news[0]"]["status"] == held["news[1]"]["status"] == "waiting"
+    forge.add_comment(1, "writer", "/baton new", posted=time.time() + 2)
+    steps = laptop("resume", "last", "--json").steps
+    assert bodies(steps["news[0]"]["outputs"]["comments"]) == ["new"]
+    assert steps["news[1]"]["status"] == "waiting"
+    issue.gone = "moved"
+    assert laptop("resume", "last", "--json").steps["news[1]"]["outputs"]["reason"] == "closed"
+
+
+def test_watch_goes_on_until_the_run_ends(following):
+    project = following(FEEDBACK)
+    process = watching(project, "run", "flow")
+    project.say("/baton go on")
+    wait_until(lambda: process.printed(2).count("Watching run") == 2 or process.has_ended())
+    project.forge.merge(project.pr)
+    assert process.finish().data["status"] == "succeeded"
+    assert [each["reason"] for each in project.news()] == ["feedback", "merged"]
+
+
+def test_watch_leaves_a_ci_run_free_for_jobs_and_stops_when_it_ends(following):
+    project = following(FEEDBACK)
+    project.start()
+    process = watching(project, "resume", project.run)
+    assert project.go_on().status == 0
+    assert project.ci.laptop()("cancel", project.run).status == 0
+    done = process.finish()
+    assert (done.status, done.data["status"]) == (Exit.FAILED, "cancelled")
+
+
+def test_watch_sleeps_out_a_pause_and_stops_on_ctrl_c(pipeline):
+    project = Following(pipeline("steps: [{id: nap, wait: {up_to: 1h}}]"))
+    process = watching(project, "run", "flow")
+    process.signal(signal.SIGINT)
+    done = process.finish()
+    assert (done.status, done.steps["nap"]["status"]) == (130, "waiting")
+
+    process = watching(project, "resume", "last")
+    project.ci.skip_minutes(61)
+    assert process.finish().steps["nap"]["outputs"]["reason"] == "expired"
+    assert not project.forge.calls
+
+
+def test_without_a_token_a_wait_is_held_and_watch_stops(following):
+    project = following(FEEDBACK)
+    project.start()
+    done = project.laptop("resume", project.run, "--watch", **{project.token_variable: ""})
+    assert done.status == Exit.UNFINISHED and "baton env set" in done.err
