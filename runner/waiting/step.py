@@ -60,9 +60,10 @@ class WaitStep:
         outputs = None
         for _ in range(_TRIES):
             sight = await look.at(spec)
-            try:
+            with sight.noting_errors():
                 await self._follow(look, spec, sight)
-                reason = decide(spec, sight.thread_state)
+            reason = decide(spec, sight.thread_state)
+            try:
                 outputs = await self._outputs(look, sight, reason, watched) if reason else None
                 if outputs or not reason:
                     break

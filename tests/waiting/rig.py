@@ -7,6 +7,8 @@ import time
 from importlib import import_module
 from itertools import count
 
+import pytest
+
 from runner.project.forge_client import ForgeClient
 from runner.project.open_run import open_run
 from runner.project.project import Project
@@ -19,14 +21,19 @@ from tests.rigs.repos import git
 for module in ("waiting.step", "cli.watch", "delivery.deliver"):
     import_module(f"runner.{module}")
 
+# For a test in which the forges do not differ.
+on_github, on_gitlab = (
+    pytest.mark.parametrize("following", [name], indirect=True) for name in ("github", "gitlab")
+)
+
 CHANGE = "{id: change, workspace: new, command: echo ours > a.py, deliver: {key: one}}"
 
 
-def flow(wait, *, change=CHANGE):
+def flow(wait):
     """Return a workflow that opens a pull request, and saves the outputs of each of its waits."""
     return f"""
 steps:
-  - {change}
+  - {CHANGE}
   - {{id: news, needs: change, wait: {wait}}}
   - id: save
     needs: news

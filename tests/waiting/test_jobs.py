@@ -6,7 +6,7 @@ from providers.markers import marker
 from tests.ci.forges import push_by_hand
 from tests.ci.generated import named
 from tests.rigs.forge_server import Reply
-from tests.waiting.rig import bodies, flow
+from tests.waiting.rig import bodies, flow, on_github, on_gitlab
 
 FEEDBACK = flow("{for: [feedback]}")
 
@@ -66,6 +66,7 @@ def test_only_the_checks_of_the_branchs_tip_count(following):
     assert "Error: 1 != 2" in failure["log"] and not project.is_due()
 
 
+@on_gitlab
 def test_checks_of_a_head_that_moves_during_the_look_are_dropped(following):
     project = following(flow("{for: [checks_failed]}"))
     project.start()
@@ -80,6 +81,7 @@ def test_checks_of_a_head_that_moves_during_the_look_are_dropped(following):
     assert not project.is_due() and pushed
 
 
+@on_github
 def test_a_conflict_is_found_in_a_shallow_clone(following):
     project = following(flow("{for: [conflict]}"))
     project.start()
@@ -91,7 +93,16 @@ def test_a_conflict_is_found_in_a_shallow_clone(following):
     assert [each["reason"] for each in project.news()] == ["conflict"] and not project.is_due()
 
 
-@pytest.mark.parametrize("end", ["close", "delete", "delete its branch"])
+@pytest.mark.parametrize(
+    ("following", "end"),
+    [
+        ("github", "close"),
+        ("github", "delete"),
+        ("gitlab", "delete"),
+        ("gitlab", "delete its branch"),
+    ],
+    indirect=["following"],
+)
 def test_a_thread_that_is_gone_ends_the_wait(following, end):
     project = following(FEEDBACK)
     project.start()
@@ -111,7 +122,11 @@ def test_no_access_parks_it_with_a_note_until_its_time_is_up(following):
     forge.fault = lambda call: Reply(404, {"message": "Not Found"})
     assert not project.is_due()
     done = project.go_on()
-    assert done.status == 0 and "its last look failed" in done.err and not project.news()
+    assert (
+        done.data["status"] == "waiting"
+        and "its last look failed" in done.err
+        and not project.news()
+    )
 
     forge.fault = lambda call: "502"
     project.ci.skip_minutes(61)
@@ -130,6 +145,7 @@ def test_blocked_checks_are_noted_once_and_the_note_is_withdrawn(following):
     assert "cannot start" not in project.go_on().err and not project.is_due()
 
 
+@on_gitlab
 def test_a_newer_run_takes_the_thread_over_without_its_old_feedback(following):
     project = following(FEEDBACK)
     older = project.start().data["run"]
@@ -145,6 +161,7 @@ def test_a_newer_run_takes_the_thread_over_without_its_old_feedback(following):
     assert ended["reason"] == "nothing" and bodies(news["comments"]) == ["second"]
 
 
+@on_github
 def test_each_item_of_a_fan_out_watches_its_own_pull_request(following):
     project = following("""
 inputs: {names: [string]}
@@ -166,6 +183,7 @@ steps:
     assert project.go_on().steps["each[0].news"]["outputs"]["reason"] == "merged"
 
 
+@on_gitlab
 def test_a_job_that_may_not_push_leaves_a_wait_parked(following):
     project = following(FEEDBACK)
     project.start()
@@ -174,6 +192,7 @@ def test_a_job_that_may_not_push_leaves_a_wait_parked(following):
     assert not project.news() and project.is_due()
 
 
+@on_github
 def test_feedback_past_a_limit_comes_in_the_next_pass(following):
     project = following(FEEDBACK)
     forge = project.forge
@@ -192,9 +211,9 @@ def test_feedback_past_a_limit_comes_in_the_next_pass(following):
     assert "4 more comments did not fit" in notice and not project.is_due()
 
 
-def test_a_listed_bot_gives_feedback_but_anyone_does_not(following):
-    for who, expected in ("anyone", False), ("[robot]", True):
-        project = following(f"on: {{label: go, from: {who}}}{FEEDBACK}")
-        project.start()
-        project.say("/baton check the bounds", "robot")
-        assert project.is_due() == expected
+@on_gitlab
+def test_an_account_under_from_gives_feedback(following):
+    project = following(f"on: {{label: go, from: [robot]}}{FEEDBACK}")
+    project.start()
+    project.say("/baton check the bounds", "robot")
+    assert project.is_due()

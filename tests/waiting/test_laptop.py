@@ -5,7 +5,7 @@ import time
 
 from runner.errors import Exit
 from tests.rigs.baton import wait_until
-from tests.waiting.rig import Following, bodies, flow
+from tests.waiting.rig import Following, bodies, flow, on_github, on_gitlab
 
 FEEDBACK = flow("{for: [feedback]}")
 
@@ -16,6 +16,7 @@ def watching(project, *arguments):
     return process
 
 
+@on_gitlab
 def test_a_parked_run_ends_unfinished_and_writes_no_record(following):
     project = following(FEEDBACK)
     done = project.laptop("run", "flow")
@@ -29,6 +30,7 @@ def test_a_parked_run_ends_unfinished_and_writes_no_record(following):
 
 def test_waits_on_one_issue_share_its_new_feedback(following):
     project = following("""
+on: {label: go, from: anyone}
 inputs: {names: [string]}
 steps: [{id: news, for_each: inputs.names, wait: {for: [feedback]}}]
 """)
@@ -39,6 +41,7 @@ steps: [{id: news, for_each: inputs.names, wait: {for: [feedback]}}]
         "run", "flow", "--event", "1", "--inputs", '{"names": ["a", "b"]}', "--json"
     ).steps
     assert held["news[0]"]["status"] == held["news[1]"]["status"] == "waiting"
+    forge.add_comment(1, "stranger", "/baton mine", posted=time.time() + 2)
     forge.add_comment(1, "writer", "/baton new", posted=time.time() + 2)
     steps = laptop("resume", "last", "--json").steps
     assert bodies(steps["news[0]"]["outputs"]["comments"]) == ["new"]
@@ -47,6 +50,16 @@ steps: [{id: news, for_each: inputs.names, wait: {for: [feedback]}}]
     assert laptop("resume", "last", "--json").steps["news[1]"]["outputs"]["reason"] == "closed"
 
 
+@on_gitlab
+def test_a_pull_request_that_is_not_the_runs_fails_the_wait(following):
+    project = following(FEEDBACK)
+    project.forge.add_issue(number=1)
+    project.laptop("run", "flow", "--event", "1")
+    project.pr.branch, project.pr.body = "main", "Someone else's."
+    assert project.laptop("resume", "last", "--json").steps["news"]["code"] == "read_failed"
+
+
+@on_github
 def test_watch_goes_on_until_the_run_ends(following):
     project = following(FEEDBACK)
     process = watching(project, "run", "flow")
@@ -57,11 +70,12 @@ def test_watch_goes_on_until_the_run_ends(following):
     assert [each["reason"] for each in project.news()] == ["feedback", "merged"]
 
 
+@on_gitlab
 def test_watch_leaves_a_ci_run_free_for_jobs_and_stops_when_it_ends(following):
     project = following(FEEDBACK)
     project.start()
     process = watching(project, "resume", project.run)
-    assert project.go_on().status == 0
+    assert project.go_on().data["status"] == "waiting"
     assert project.ci.laptop()("cancel", project.run).status == 0
     done = process.finish()
     assert (done.status, done.data["status"]) == (Exit.FAILED, "cancelled")
@@ -80,6 +94,7 @@ def test_watch_sleeps_out_a_pause_and_stops_on_ctrl_c(pipeline):
     assert not project.forge.calls
 
 
+@on_github
 def test_without_a_token_a_wait_is_held_and_watch_stops(following):
     project = following(FEEDBACK)
     project.start()
