@@ -183,6 +183,7 @@ class CiJob:
             posts="send" if pushes else "hold",
             inherited=job_run.inherited,
             pinned=job_run.recorded if turn else 0,
+            waits=pushes and bool(ref),
         )
         with catching_signals(steps_stop_first=job.provider.cancel_signals_steps) as signals:
             if turn:

@@ -80,7 +80,7 @@ async def drive_locally(
     kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
     plugins = [plugin for plugin in (pusher, kept, ref) if plugin]
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
-    waits = push is not False or not is_from_ci(store.run)  # taking a CI run's feedback is a push
+    waits = bool(ref) or not is_from_ci(store.run)
     steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None
     with catching_signals() as signals:
         await Driver(

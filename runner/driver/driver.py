@@ -124,7 +124,7 @@ class Driver:
         if self._max_seconds == 0:
             self._shutdown.interrupt()
         profile = await self._build_profile()
-        if profile.can.get("wait") and self._store.run.parked and not self._settings.is_shard:
+        if profile.can.get("wait") and self._store.run.parked:
             self._wake_waits(profile)
         await self._run_lease_loop(profile)
         await self._sign_off(profile)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from runner.project.forge_client import ForgeClient, thread_of
 from runner.project.own_pull_request import is_own_pull_request
 from runner.project.project import Project
 from runner.project.triggers import default_branch_triggers
-from runner.reading.heads import fetch_pull_request
+from runner.reading.heads import fetch_head, fetch_pull_request
 from runner.secrets.masker import Masker
 from runner.store.thread_record import ThreadRecord, read_record
 from runner.waiting import feedback
@@ -36,6 +36,7 @@ from runner.workspace.repository import HEADS, Repository
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Tips = Mapping[str, str]  # commits, by the full name of their ref
 
 ABOUT_THE_HEAD = ("conflict", "checks_passed", "checks_failed")
 _TRIES = 3  # while the head keeps moving
@@ -113,16 +114,25 @@ async def is_due(
 
 
 async def probe(
-    forge: ForgeClient, project: Project, masker: Masker, run: Run, node: Node, now: float
+    forge: ForgeClient,
+    project: Project,
+    masker: Masker,
+    run: Run,
+    node: Node,
+    now: float,
+    tips: Tips = {},
 ) -> Probe:
-    """Look for a parked step. An outage or a missing permission is only a warning."""
+    """Look for a parked step. An outage or a missing permission is only a warning.
+
+    Probes can share `tips`, a recent listing of origin's branches, which each would otherwise make.
+    """
     if not node.parked or node.parked["until"] <= now:
         return Probe(True)
     spec = wait_spec(run, node, now) if node.parked["why"] == "wait" else None
     if not (spec and (thread := watched_thread(run, spec))):
         return Probe(False)
     try:
-        sight = await Look(forge, project, masker, run, node, thread).at(spec)
+        sight = await Look(forge, project, masker, run, node, thread).at(spec, tips)
     except ForeignPullRequest:
         return Probe(True)  # the driver fails the step
     if decide(spec, sight.thread_state):
@@ -151,6 +161,7 @@ class Look:
     ) -> None:
         self._forge, self._project, self._masker, self._run = forge, project, masker, run
         self.thread, self.follower = thread, feedback.follower_of(run, node)
+        self._tips: Tips = {}
 
     @property
     def repository(self) -> Repository:
@@ -158,12 +169,14 @@ class Look:
             raise BatonError(Code.GIT_FAILED, "A `wait` needs a checkout that has an origin.")
         return self._project.repository
 
-    async def at(self, spec: WaitSpec) -> Sight:
+    async def at(self, spec: WaitSpec, tips: Tips = {}) -> Sight:
+        self._tips = tips
         for _ in range(_TRIES):
             sight = Sight()
             with sight.noting_errors():
                 await self._read(spec, sight)
                 if decide(spec, sight.thread_state) in ABOUT_THE_HEAD:
+                    self._tips = {}
                     refs, checks, target = sight.refs, sight.checks, sight.conflicts_with
                     sight.checks = sight.conflicts_with = None  # until the head is confirmed
                     if refs and await self._tip(refs) != refs.head.commit:
@@ -214,7 +227,7 @@ class Look:
     async def _tip(self, refs: PullRequestRefs) -> str | None:
         """Ask git, since the forge's API shows a push only some time later."""
         ref = refs.fetch_ref if refs.head.fork else HEADS + refs.head.ref
-        tip = (await self.repository.origin.ls_remote(ref)).get(ref)
+        tip = self._tips.get(ref) or (await self.repository.origin.ls_remote(ref)).get(ref)
         return tip or (refs.head.commit if refs.head.fork else None)
 
     async def _read_feedback(self, spec: WaitSpec, sight: Sight) -> None:
@@ -235,7 +248,11 @@ class Look:
         sight.pieces = feedback.for_workflow(pieces, definitions.name, triggers)
 
     async def _conflicting_target(self, refs: PullRequestRefs) -> Work | None:
-        target = await fetch_pull_request(self.repository, refs)
+        if target := self._tips.get(HEADS + refs.target):
+            await fetch_head(self.repository, refs)
+            await self.repository.fetch_missing(target)
+        else:
+            target = await fetch_pull_request(self.repository, refs)
         try:
             await merged_tree(self.repository, refs.head.commit, target)
         except ConflictError:

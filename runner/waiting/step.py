@@ -84,6 +84,8 @@ class WaitStep:
             return StepResult(outcome="released", watched=watched)
         if refs := sight.refs:
             watched["head"] = Work(branch=refs.head.ref, commit=refs.head.commit)
+            if refs.head.fork:
+                watched["fork"] = True
         self.log(f"The wait on {name} is over: {outputs['reason']}.")
         return StepResult(outcome="success", outputs=self.masker.json(outputs), watched=watched)
 

@@ -38,15 +38,15 @@ class ForgeSteps:
         posts: Literal["send", "print", "hold"],
         inherited: int = 0,
         pinned: int = 0,
-        waits: bool | None = None,
+        waits: bool = True,
     ) -> None:
         """`inherited` and `pinned` say how much of the history may be forged: see `Trust`.
 
-        By default, it takes waits unless it holds posts.
+        `waits` is false where a wait's result would not reach the run ref of a CI run.
         """
         self._context, self._forge, self._posts = context, forge, posts
         self._lines = inherited, pinned
-        self._waits = posts != "hold" if waits is None else waits
+        self._waits = waits and not context.settings.is_shard
         self._feedback: set[str] = set()  # what its waits have taken
         self._trust: Trust | None = None
         self._lock = asyncio.Lock()  # posts and waits look before they write, so take turns
@@ -71,7 +71,7 @@ class ForgeSteps:
         if "post" in held["missing"] and self._posts == "hold":
             hint = "Pass --post to send it from here." if is_local else "This job may not push."
         elif "wait" in held["missing"] and not self._waits:
-            hint = "Leave out --no-push." if is_local else "This job may not push."
+            hint = "Leave out --no-push." if is_local else "This job does not write the run ref."
         elif set(FORGE_KINDS).intersection(held["missing"]):
             hint = self._token_hint()
         else:
