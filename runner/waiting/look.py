@@ -120,7 +120,7 @@ async def probe(
     run: Run,
     node: Node,
     now: float,
-    tips: Tips = {},
+    tips: Tips | None = None,
 ) -> Probe:
     """Look for a parked step. An outage or a missing permission is only a warning.
 
@@ -169,8 +169,8 @@ class Look:
             raise BatonError(Code.GIT_FAILED, "A `wait` needs a checkout that has an origin.")
         return self._project.repository
 
-    async def at(self, spec: WaitSpec, tips: Tips = {}) -> Sight:
-        self._tips = tips
+    async def at(self, spec: WaitSpec, tips: Tips | None = None) -> Sight:
+        self._tips = tips or {}
         for _ in range(_TRIES):
             sight = Sight()
             with sight.noting_errors():

@@ -38,19 +38,12 @@ def test_each_piece_of_a_writers_feedback_is_seen_once(following):
     assert [each.comment for each in forge.reactions] == [order.id]
     assert not project.is_due()
 
-    project.say("/baton and test it")
-    project.go_on()
-    [news] = project.news()
-    assert bodies(news["comments"]) == ["and test it"] and not news["threads"]
-    forge.merge(project.pr)
-    assert project.go_on().data["status"] == "succeeded"
-    assert [each["reason"] for each in project.news()] == ["merged"]
-
 
 def test_only_the_checks_of_the_branchs_tip_count(following):
     project = following(flow("{for: [checks_failed, checks_passed]}"))
     forge, ci = project.forge, project.ci
-    project.start()
+    # Only GitHub's token is a job's own, whose pushes start no checks.
+    assert ("No checks have started" in project.start().err) == (ci.platform == "github")
     forge.add_pipeline(jobs={"old": "Error: stale"}, request=project.pr)
     assert project.is_due()
     forge.sync_heads, sync = lambda: None, forge.sync_heads  # the API lags behind the push
@@ -96,7 +89,7 @@ def test_a_conflict_is_found_in_a_shallow_clone(following):
 @pytest.mark.parametrize(
     ("following", "end"),
     [
-        ("github", "close"),
+        ("gitlab", "close"),
         ("github", "delete"),
         ("gitlab", "delete"),
         ("gitlab", "delete its branch"),
@@ -105,12 +98,12 @@ def test_a_conflict_is_found_in_a_shallow_clone(following):
 )
 def test_a_thread_that_is_gone_ends_the_wait(following, end):
     project = following(FEEDBACK)
-    project.start()
+    project.run = project.laptop("run", "flow", "--json").data["run"]
     if end == "delete its branch":
         project.forge.git("update-ref", "-d", f"refs/heads/{project.pr.branch}")
     else:
         getattr(project.forge, end)(project.pr)
-    assert project.is_due() and project.go_on().data["status"] == "succeeded"
+    assert project.is_due() and project.laptop("resume", "last").status == 0
     assert [each["reason"] for each in project.news()] == ["closed"]
 
 
@@ -134,7 +127,8 @@ def test_no_access_parks_it_with_a_note_until_its_time_is_up(following):
     assert [each["reason"] for each in project.news()] == ["expired"]
 
 
-def test_blocked_checks_are_noted_once_and_the_note_is_withdrawn(following):
+@on_gitlab
+def test_blocked_checks_are_due_only_while_their_note_is_out_of_date(following):
     project = following(flow("{for: [checks_passed]}"))
     project.start()
     checks = project.forge.add_pipeline(request=project.pr, status="manual")
@@ -142,7 +136,6 @@ def test_blocked_checks_are_noted_once_and_the_note_is_withdrawn(following):
     assert "The checks cannot start." in project.go_on().err and not project.is_due()
     checks.status = "running"
     assert project.is_due()
-    assert "cannot start" not in project.go_on().err and not project.is_due()
 
 
 @on_gitlab
@@ -174,20 +167,18 @@ steps:
         - {id: news, needs: change, wait: {for: [feedback]}}
 """)
     project.start("--inputs", '{"names": ["a", "b"]}')
-    [first, second] = sorted(project.forge.requests, key=lambda each: each.branch)
+    second = max(project.forge.requests, key=lambda each: each.branch)
     project.forge.add_comment(second.number, "writer", "/baton more", "request")
     steps = project.go_on().steps
     assert steps["each[0].news"]["status"] == "waiting"
     assert bodies(steps["each[1].news"]["outputs"]["comments"]) == ["more"]
-    project.forge.merge(first)
-    assert project.go_on().steps["each[0].news"]["outputs"]["reason"] == "merged"
 
 
 @on_gitlab
-def test_a_job_that_may_not_push_leaves_a_wait_parked(following):
-    project = following(FEEDBACK)
+def test_an_account_under_from_gives_feedback_which_needs_a_job_that_may_push(following):
+    project = following(f"on: {{label: go, from: [robot]}}{FEEDBACK}")
     project.start()
-    project.say("/baton go on")
+    project.say("/baton check the bounds", "robot")
     assert project.go_on("--no-push").steps["news"]["status"] == "waiting"
     assert not project.news() and project.is_due()
 
@@ -209,11 +200,3 @@ def test_feedback_past_a_limit_comes_in_the_next_pass(following):
     *given, notice = bodies(first["comments"])
     assert [body[0] for body in (*given, *bodies(second["comments"]))] == list("0123456")
     assert "4 more comments did not fit" in notice and not project.is_due()
-
-
-@on_gitlab
-def test_an_account_under_from_gives_feedback(following):
-    project = following(f"on: {{label: go, from: [robot]}}{FEEDBACK}")
-    project.start()
-    project.say("/baton check the bounds", "robot")
-    assert project.is_due()

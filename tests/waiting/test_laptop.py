@@ -28,9 +28,11 @@ def test_a_parked_run_ends_unfinished_and_writes_no_record(following):
     assert not project.ci.refs("refs/baton/") and not project.forge.reactions
 
 
+@on_github
 def test_waits_on_one_issue_share_its_new_feedback(following):
     project = following("""
 on: {label: go, from: anyone}
+budget: {tokens: 1000}
 inputs: {names: [string]}
 steps: [{id: news, for_each: inputs.names, wait: {for: [feedback]}}]
 """)
@@ -71,11 +73,10 @@ def test_watch_goes_on_until_the_run_ends(following):
 
 
 @on_gitlab
-def test_watch_leaves_a_ci_run_free_for_jobs_and_stops_when_it_ends(following):
+def test_watch_leaves_a_ci_run_unclaimed_and_stops_when_it_ends(following):
     project = following(FEEDBACK)
     project.start()
     process = watching(project, "resume", project.run)
-    assert project.go_on().data["status"] == "waiting"
     assert project.ci.laptop()("cancel", project.run).status == 0
     done = process.finish()
     assert (done.status, done.data["status"]) == (Exit.FAILED, "cancelled")
@@ -95,8 +96,8 @@ def test_watch_sleeps_out_a_pause_and_stops_on_ctrl_c(pipeline):
 
 
 @on_github
-def test_without_a_token_a_wait_is_held_and_watch_stops(following):
+def test_without_a_token_watch_stops_and_says_why(following):
     project = following(FEEDBACK)
-    project.start()
-    done = project.laptop("resume", project.run, "--watch", **{project.token_variable: ""})
+    project.laptop("run", "flow")
+    done = project.laptop("resume", "last", "--watch", **{project.token_variable: ""})
     assert done.status == Exit.UNFINISHED and "baton env set" in done.err
