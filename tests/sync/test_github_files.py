@@ -32,6 +32,13 @@ steps:
   - {id: b, needs: [], command: sign, requires: {env: [SIGN], labels: [self-hosted]}}
   - {id: c, needs: [], read: {issues: {}}}
 """
+WAITS = """
+on: {comment: stay, from: ["critic[bot]"]}
+steps:
+  - {id: asked, wait: {for: [feedback]}}
+  - {id: a, needs: asked, prompt: Hi, workspace: new, deliver: pr}
+  - {id: news, needs: a, wait: {for: [checks_failed, feedback, conflict]}}
+"""
 SETTINGS = f"""
 ci:
   github:
@@ -68,7 +75,7 @@ def load(files, name):
 def test_every_key_of_on_and_every_setting_passes_the_linters(tmp_path):
     paths = []
     for name, config in (("plain", ""), ("set", SETTINGS)):
-        more = workflow(TWO_JOBS, "two") | {".baton/config.yaml": config}
+        more = workflow(TWO_JOBS, "two") | workflow(WAITS, "stay") | {".baton/config.yaml": config}
         repos.write(tmp_path / name, files := generate(tmp_path / name, EVERY_KEY, more))
         paths += (tmp_path / name / path for path in files)
     for tool, *options in (
@@ -83,12 +90,12 @@ def test_every_key_of_on_and_every_setting_passes_the_linters(tmp_path):
 def test_only_the_first_and_last_jobs_can_write_and_only_work_jobs_get_secrets(tmp_path):
     jobs = load(generate(tmp_path, {}, workflow(TWO_JOBS, "two")), "two")["jobs"]
     reads = {"actions": "read", "contents": "read", "issues": "read"}
-    writes = reads | {"contents": "write", "pull-requests": "write"}
+    writes = reads | {"actions": "write", "contents": "write", "pull-requests": "write"}
     assert {name: job["permissions"] for name, job in jobs.items()} == {
         "start": writes,
         "work-a": reads,
         "work-b": reads,
-        "publish": writes | {"actions": "write"},
+        "publish": writes,
     }
     secrets = [list(job["steps"][-1].get("env", ())) for job in jobs.values()]
     assert secrets == [[], ["ANTHROPIC_API_KEY"], ["SIGN"], []]
@@ -190,11 +197,10 @@ WITHOUT_STAR = [
 ]
 
 
-@pytest.mark.parametrize("has_star", [True, False])
-def test_an_event_starts_only_the_job_that_it_is_for(act, tmp_path, has_star):
-    events = {name: on for name, on in EVERY_KEY.items() if has_star or name != "fix"}
+def assert_jobs_start(act, tmp_path, generated, cases):
+    """Each case is an event, and the files whose first job it starts."""
     files = {}
-    for path, text in generate(tmp_path / "project", events).items():
+    for path, text in generated.items():
         document = yaml.load(text, yaml.BaseLoader)
         first = next(iter(document["jobs"].values()))
         job = {"if": first["if"], "runs-on": "ubuntu-latest", "steps": [{"run": ":"}]}
@@ -203,6 +209,13 @@ def test_an_event_starts_only_the_job_that_it_is_for(act, tmp_path, has_star):
     origin = repos.bare_origin(tmp_path / "origin.git")
     repos.seeded_repo(tmp_path / "repo", files, origin)
     github = act(origin)
-    for (event, payload), expected in WITH_STAR if has_star else WITHOUT_STAR:
+    for (event, payload), expected in cases:
         pipeline = github.run(event=event, payload=payload)
-        assert (pipeline.ok, list(pipeline.jobs)) == (True, expected), (payload, pipeline.log)
+        assert (pipeline.ok, sorted(pipeline.jobs)) == (True, expected), (payload, pipeline.log)
+
+
+@pytest.mark.parametrize("has_star", [True, False])
+def test_an_event_starts_only_the_job_that_it_is_for(act, tmp_path, has_star):
+    events = {name: on for name, on in EVERY_KEY.items() if has_star or name != "fix"}
+    files = generate(tmp_path / "project", events)
+    assert_jobs_start(act, tmp_path, files, WITH_STAR if has_star else WITHOUT_STAR)

@@ -38,6 +38,39 @@ def test_the_tool_decides_what_is_installed_and_its_key(step, config, install, k
     assert (job.install, job.agent_secrets) == (install, keys)
 
 
+def test_the_tools_that_a_prompt_falls_back_on_are_installed_and_keyed():
+    head = "on: {}\ndefaults: {fallback: [{tool: codex}]}\n"
+    child = workflow(steps("id: b, prompt: Hi"), "child")
+    [job] = plan(steps("id: a, workflow: child"), child, head).jobs
+    assert job.install == ("claude", "codex")
+    assert job.agent_secrets == ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
+    own = "id: a, prompt: Hi, agent: opencode, model: openai/x, fallback: [{model: openrouter/y}]"
+    [job] = plan(steps(own), head=head).jobs
+    assert job.install == ("opencode",)
+    assert job.agent_secrets == ("OPENAI_API_KEY", "OPENROUTER_API_KEY")
+
+
+def test_a_wait_needs_no_work_job_and_the_work_after_it_may_need_a_new_pipeline():
+    found = plan(steps("id: a, wait: {for: [feedback], up_to: 2h}"))
+    assert (found.jobs, found.uses, found.waits) == ((), {"wait"}, {"feedback"})
+    assert (found.may_park, found.may_continue, found.longest_wait) == (True, True, 7200)
+    assert (found.minutes, found.watches_issues) == (30, True)
+    assert not plan(steps("id: a, command: x")).may_park
+
+
+def test_a_wait_after_a_delivery_watches_no_issue():
+    found = plan(
+        steps(
+            "id: a, prompt: Hi, workspace: new, deliver: pr",
+            "id: b, needs: a, wait: {for: [feedback, checks_failed]}",
+            "id: c, needs: b, prompt: Hi, workspace: new, deliver: push, "
+            "loop: {back_to: b, max_iterations: 3}",
+        )
+    )
+    assert [job.name for job in found.jobs] == ["work"]
+    assert (found.waits_for_checks, found.watches_issues) == (True, False)
+
+
 def test_each_set_of_secrets_and_labels_gets_a_job_in_a_workable_order():
     child = steps(
         "id: build, command: make", "id: sign, needs: build, command: sign, requires: {env: [SIGN]}"
