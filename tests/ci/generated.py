@@ -10,7 +10,8 @@ from tests.rigs.repos import commit, git
 STALE = "baton-events"
 
 # Importing these here saves each job's fork the time.
-for module in ("ci.roles.play", "ci.triggers.handwritten", "posting.step", "posting.trust"):
+_MODULES = ("ci.roles.play", "ci.triggers.handwritten", "ci.waking.command", "waiting.look")
+for module in (*_MODULES, "posting.step", "posting.trust"):
     import_module(f"runner.{module}")
 
 
@@ -38,9 +39,12 @@ class Pipeline:
 
     def play(self, role, *more, attempt=1, **env):
         job = self.job(role, attempt, **env)
-        done = job.run(*self.arguments(role), *more)
+        artifact = self.project.uploads and f"baton-{role}-{attempt}"
+        done = job.run(*self.arguments(role), *more, *["--artifact", artifact] * bool(artifact))
         if not job.state.exists():
             self.jobs.remove(job)
+        elif artifact:
+            job.upload(artifact)
         if role == "start" and done.status == 0:
             self.run = job.outputs["run"]
         return done
@@ -67,6 +71,7 @@ class Generated:
     def __init__(self, ci):
         self.ci, self.forge, self.on_gitlab = ci, ci.forge, ci.platform == "gitlab"
         self.forge.origin = ci.origin
+        self.uploads = False  # whether the forge keeps each job's handoff for later pipelines
         self._numbers, self._followed = count(5000), 0
         names = [path.stem for path in (ci.repo / ".baton/workflows").iterdir()]
         self.forge.workflow_files = {f"baton-{name}.yml": ["baton-run"] for name in names}
@@ -100,6 +105,19 @@ class Generated:
         """Run the job that all workflows share: `commands`, or `events` on GitLab."""
         role, record = "events" if self.on_gitlab else "commands", self.running()
         done = self.job(role, record.id, event, **env).run("--role", role)
+        record.status = "success"
+        return done
+
+    def wake(self, event=None):
+        """Run the job that wakes runs, for an event or else as the poll."""
+        record = self.running()
+        if self.on_gitlab:
+            poll = {"source": "schedule", "CI_PIPELINE_SCHEDULE_DESCRIPTION": "baton poll"}
+            job = self.job("events", record.id, event, **({} if event else poll))
+            done = job.run("--role", "events")
+        else:
+            job = self.job("wake", record.id, event or ("schedule", {"schedule": "0 */6 * * *"}))
+            done = job.run("--wake", "--role", "commands")
         record.status = "success"
         return done
 
