@@ -73,7 +73,7 @@ async def _depth(project: Project, job: Job) -> int:
 
 
 async def refuse_outsider(job: Job, forge: ForgeClient) -> None:
-    if job.open_to_outsiders:
+    if job.open_to_outsiders and not await _is_batons_push(job, forge):
         actor = job.actor
         access = await forge.call(lambda api: api.starter() if actor is None else api.access(actor))
         if access.refusal:
@@ -82,6 +82,14 @@ async def refuse_outsider(job: Job, forge: ForgeClient) -> None:
                 f"No run was started. {access.refusal} To let anyone who can cause a "
                 f"{job.event} event start one, set `allow-any-actor`.",
             )
+
+
+async def _is_batons_push(job: Job, forge: ForgeClient) -> bool:
+    """Other jobs share Baton's account, so the commit must be Baton's too."""
+    if not ((actor := job.actor) and job.pushed):
+        return False
+    is_its_commit = await authoring_workflow(forge.project, job.pushed)
+    return bool(is_its_commit) and await forge.call(lambda api: api.is_ours(actor))
 
 
 def event_branches(job: Job) -> list[str]:

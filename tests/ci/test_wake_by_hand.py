@@ -47,7 +47,7 @@ def test_a_comment_on_a_followed_pull_request_is_for_the_wake_job_alone(pipeline
 
     def job(event, *arguments):
         record = project.running()
-        done = project.job("baton", record.id, event).run(*arguments)
+        done = project.job("baton", record.id, event).run(*arguments, "--best-effort")
         record.status = "success"
         return done
 

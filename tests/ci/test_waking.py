@@ -7,6 +7,7 @@ from tests.ci.generated import Generated, Pipeline, named
 from tests.ci.living import FOLLOW, following, listed, started
 from tests.rigs.repos import git
 
+ASK = '      - {id: ask, needs: [], approve: "Follow it?"}\n'
 QUOTA = {
     ".baton/config.yaml": "tools: {default: mine}\ncustom_tools: {mine: {command: sh agent.sh}}",
     "agent.sh": """
@@ -57,12 +58,8 @@ def test_a_comment_that_started_a_run_is_never_feedback(pipeline):
     assert (project.ci.marks, project.next_pipeline()) == (["change"], None)
 
 
-ASK = '      - {id: ask, approve: "Follow it?"}\n'
-
-
 def test_a_failure_is_told_on_the_pull_request_and_commands_there_find_the_run(pipeline):
-    body = FOLLOW.replace("mark $WHY;", "mark $WHY; test -z $BROKEN;".replace(";", " &&"))
-    project, run, request = following(pipeline, body.replace("test -z $BROKEN", "false"))
+    project, run, request = following(pipeline, FOLLOW.replace("mark $WHY;", "exit 1;"))
     ci, forge = project.ci, project.forge
     project.wake(
         forge.event_for("checks", forge.add_pipeline(jobs={"test": "no"}, request=request))

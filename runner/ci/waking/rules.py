@@ -5,7 +5,9 @@ from typing import Literal
 
 from providers.triggers import ForgeEvent
 from runner.engine import leasing, transitions
+from runner.engine.advance import catch_up
 from runner.engine.messages import ThreadRef
+from runner.engine.node import Node
 from runner.engine.run import Run, is_built_in
 from runner.engine.summary import still_held
 from runner.engine.waits import takes_feedback, wait_of, wait_spec
@@ -25,13 +27,13 @@ Move = Literal["leave", "wake", "cancel", "give_up", "close"]
 
 
 def has_work_left(run: Run) -> bool:
-    return not run.root.settled and bool(run.schedule.ready.members or run.leased)
+    return not run.root.settled and bool(_ready(run) or run.leased)
 
 
 def is_only_held(run: Run) -> bool:
     """Whether the last driver lacked something for each step that is ready."""
     held = {each["step"] for each in still_held(run)}
-    return not run.leased and all(node.path in held for node in run.schedule.ready.members)
+    return not run.leased and all(node.path in held for node in _ready(run))
 
 
 def pipelines_in_charge(run: Run, last: WriterInfo, holder: WriterInfo | None) -> list[str]:
@@ -170,6 +172,12 @@ def next_depth(parent: Run) -> int:
     has_feedback = any((node.watched or {}).get("feedback") for node in parent.waits)
     by_a_person = has_feedback or parent.root.comments
     return 1 + (1 if by_a_person else parent.header["origin"].get("depth", 1))
+
+
+def _ready(run: Run) -> list[Node]:
+    if run.schedule.stale:  # a history does not store which steps are ready
+        catch_up(run, run.now, clock_ran=False)
+    return list(run.schedule.ready.members)
 
 
 def _may_look_again(run: Run, path: str) -> bool:

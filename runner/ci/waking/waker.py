@@ -142,7 +142,7 @@ class Waker:
             if probe.can_go_on:
                 return True
             if probe.note is not None:
-                notes[node] = role.masker.text(probe.note)
+                notes[node] = probe.note
         return False
 
     async def _update_notes(self, seen: RunSnapshot, notes: dict[Node, str], scratch: Path) -> None:
