@@ -13,6 +13,7 @@ from benchmarks import (
     output,
     reading,
     startup,
+    waking,
     workspaces,
 )
 from benchmarks.lab import Lab, LabOptions, NotDoneError, open_lab
@@ -30,6 +31,7 @@ CASES: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "masking": output.masking,
     "check": language.check,
     "reading": reading.growth,
+    "waking": waking.idle,
     "engine": fan_out.engine_alone,
     "merge": fan_out.merge,
     "items": fan_out.through_ci,
