@@ -5,6 +5,7 @@ import time
 
 from runner.errors import Exit
 from tests.rigs.baton import wait_until
+from tests.rigs.repos import commit, git
 from tests.waiting.rig import Following, bodies, flow, on_github, on_gitlab
 
 FEEDBACK = flow("{for: [feedback]}")
@@ -101,3 +102,18 @@ def test_without_a_token_watch_stops_and_says_why(following):
     project.laptop("run", "flow")
     done = project.laptop("resume", "last", "--watch", **{project.token_variable: ""})
     assert done.status == Exit.UNFINISHED and "baton env set" in done.err
+
+
+@on_github
+def test_a_forks_pull_request_is_watched_at_its_own_head(following):
+    project = following("steps: [{id: news, wait: {for: [conflict, checks_passed]}}]")
+    ci, forge = project.ci, project.forge
+    head = commit(ci.repo, {"a.py": "theirs\n"})
+    git(ci.repo, "push", "-q", "origin", "HEAD:refs/forks/main")
+    pr = forge.add_request("main", fork=True, commit=head)
+    project.run = project.laptop("run", "flow", "--event", pr.number, "--json").data["run"]
+    forge.add_pipeline(jobs={"test": ""}, status="success")  # on origin's branch of that name
+    assert not project.is_due()
+    forge.add_pipeline(jobs={"test": ""}, request=pr, status="success")
+    outputs = project.laptop("resume", "last", "--json").steps["news"]["outputs"]
+    assert outputs["reason"] == "checks_passed"
