@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from runner.driver.plugin import Plugin
 from runner.driver.push_pace import PushSchedule
 from runner.engine import bookkeeping
+from runner.engine.delivery import awaits_push
 from runner.engine.events import HistoryEvent
 from runner.engine.lineage import reported_branches
 from runner.engine.requirements import all_steps
@@ -142,7 +143,7 @@ class BranchPusher(Plugin):
     async def run_in_background(self) -> None:
         """Push branches as steps move them, until cancelled."""
         while not self._skip_reason:
-            await self._push(self._moved_branches)
+            await self._push(self._moved_branches, early=True)
             await self._changed.wait()
             await self._schedule.pace.wait()
             self._changed.clear()
@@ -176,14 +177,16 @@ class BranchPusher(Plugin):
             self._moved_branches.update(moved)
             self._changed.set()
 
-    async def _push(self, names: set[str]) -> None:
+    async def _push(self, names: set[str], *, early: bool = False) -> None:
         async with self._lock, self._schedule.round(names, self._store.run.revision):
             tips = {name: self._store.run.branch_nodes[name].tip for name in names}
             self._moved_branches.difference_update(tips)
             pending = {
                 name: tip
                 for name, tip in tips.items()
-                if tip and tip != self._tips_on_origin.get(name)
+                if tip
+                and tip != self._tips_on_origin.get(name)
+                and not (early and awaits_push(self._store.run, name))
             }
             if not pending:
                 return

@@ -6,7 +6,7 @@ from runner.engine.heads import head_under
 from runner.engine.lineage import runs_in_worktree, used_branch_node
 from runner.engine.messages import Work
 from runner.engine.node import Node
-from runner.engine.requirements import is_prompt, step_contains
+from runner.engine.requirements import is_prompt, step_contains, workflow_contains
 from runner.engine.run import Run
 
 
@@ -18,8 +18,8 @@ def touches_agent_work(run: Run, node: Node) -> bool:
     """
     if is_prompt(node.step):
         return True
-    if runs_in_worktree(run, node) and head_under(run, node):  # any run may have pushed there
-        return True
+    if runs_in_worktree(run, node) and head_under(run, node):  # it may have any pass's commits
+        return workflow_contains(run, run.root.flow, is_prompt)
     branch_node = used_branch_node(node)
     if branch_node and step_contains(run, branch_node.step, is_prompt):
         return True

@@ -80,7 +80,7 @@ def test_the_next_step_builds_on_the_head_and_pushes_to_the_pull_request(parked)
     lease = parked.take(LOOKS)
     assert (lease["workspace"]["start"], lease["workspace"]["merge"]) == ("theirs", [])
     parked.report(lease, driver=LOOKS)
-    assert parked.take(LOOKS)["deliver"]["target"] == parked.run.branch(parked["change"])
+    assert parked.take(LOOKS)["deliver"]["target"] == "topic"
     assert list(find_violations(parked.run)) == []
 
 

@@ -194,7 +194,8 @@ def _confirm_waits(run: Run, trusted_facts: TrustedFacts) -> None:
             recorded.get("status") == Status.SUCCEEDED,
         )
         has_seen = (node.watched, node.work) == (recorded.get("watched"), recorded.get("work"))
-        if not (has_seen and (has_result or _ends_by_itself(run, node))):
+        has_time = node.parked == recorded.get("parked") or not _has_thread(run, node)
+        if not (has_seen and has_time and (has_result or _ends_by_itself(run, node))):
             raise _untrusted(
                 run,
                 f'the run ref does not confirm the result of the wait "{node.path}". Go on from '
@@ -202,12 +203,18 @@ def _confirm_waits(run: Run, trusted_facts: TrustedFacts) -> None:
             )
 
 
+def _has_thread(run: Run, node: Node) -> bool:
+    """A wait with none is a plain pause, which any job may park."""
+    return bool(event_thread(run) or delivering_node(run, node))
+
+
 def _ends_by_itself(run: Run, node: Node) -> bool:
     """Whether the engine may have given the wait its outputs, with no look at the forge."""
     if node.watched:
         return False
     if node.status is not Status.SUCCEEDED:  # its loop may have run out
-        return bool(node.previous and node.outputs == node.previous.outputs)
+        ran_out = node.step.loop and node.turn > node.step.loop.max_iterations
+        return bool(ran_out and node.previous and node.outputs == node.previous.outputs)
     thread = event_thread(run)
     is_on_pr = (thread and thread["kind"] == "request") or delivering_node(run, node)
     reasons = ("nothing",) if thread else ("nothing", "expired")
