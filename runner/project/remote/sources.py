@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from runner.engine import history
+from runner.engine.heads import watched_commits
 from runner.engine.run import RUN_ID, Run
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
@@ -237,7 +238,7 @@ class RunSources:
     async def _read_bundle(self, handoff: Handoff, run: Run) -> None:
         file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
         if await asyncio.to_thread(handoff.write_bundle, file) and repository and base["commit"]:
-            await read_bundle(repository, file, run.id, base["commit"])
+            await read_bundle(repository, file, run.id, base["commit"], watched_commits(run))
 
     async def _read_superseded_bundle(self, handoff: Handoff, run: Run, reported: set[str]) -> None:
         file, repository, base = self.scratch / "in.bundle", self._project.repository, run.base
