@@ -39,6 +39,8 @@ class Refuse(NamedTuple):
 
     status: int
     message: str = "refused by the script"
+    error: dict = {}  # more fields of the body's `error`, such as its `type`
+    headers: dict = {}
 
 
 class Tokens(NamedTuple):

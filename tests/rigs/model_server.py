@@ -85,11 +85,14 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(200, "text/event-stream", stream)
 
     def _refuse(self, refusal):
-        error = {"type": "error", "error": {"type": "api_error", "message": refusal.message}}
-        self._send(refusal.status, "application/json", json.dumps(error))
+        error = {"type": "api_error", "message": refusal.message, **refusal.error}
+        body = json.dumps({"type": "error", "error": error})
+        self._send(refusal.status, "application/json", body, refusal.headers.items())
 
-    def _send(self, status, content_type, text):
+    def _send(self, status, content_type, text, headers=()):
         self.send_response(status)
+        for name, value in headers:
+            self.send_header(name, str(value))
         self.send_header("content-type", content_type)
         self.end_headers()
         self.wfile.write(text.encode())
