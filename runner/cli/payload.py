@@ -1,7 +1,7 @@
 """Parse and validate the JSON payload of `baton next` and `baton report`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -14,7 +14,9 @@ MAX_BYTES = 64 * 2**20
 T = TypeVar("T")
 
 
-def read_payload(given: str, shape: type[T]) -> tuple[T, list[str]]:
+def read_payload(
+    given: str, shape: type[T], add_defaults: Callable[[Any], None] | None = None
+) -> tuple[T, list[str]]:
     """Return the validated payload and the paths of its unknown fields. `-` reads stdin."""
     try:
         if given == "-":
@@ -25,6 +27,8 @@ def read_payload(given: str, shape: type[T]) -> tuple[T, list[str]]:
         raw = parse_json(given)
     except ValueError as error:
         raise BatonError(Code.INVALID_JSON, f"The payload is not JSON: {error}.") from None
+    if add_defaults:
+        add_defaults(raw)
     try:
         request = TypeAdapter(shape).validate_python(raw, strict=True)
     except ValidationError as error:

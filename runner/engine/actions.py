@@ -78,7 +78,7 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
     agent = run.definitions.agents.get(prompt.agent or "")
     lease["prompt"] = prompt.template.render(scope)
     lease["agent"] = prompt.agent
-    lease["model"] = prompt.model or (agent and agent.model) or terms.model
+    lease["model"] = terms.model
     if agent:
         lease["instructions"] = agent.instructions
     if terms.tool:

@@ -73,6 +73,8 @@ class Attempt(TypedDict):
     tokens: NotRequired[int]
     delivery: NotRequired[bool]
     rebuild: NotRequired[NodeKey]  # in a rebuild, the builder whose action this attempt runs
+    tool: NotRequired[str]  # a prompt's
+    fallback: NotRequired[int]  # which of the prompt's `fallback` it uses, counting from 1
 
 
 class FailedRebuild(TypedDict):
@@ -95,6 +97,28 @@ class Parked(TypedDict):
     why: Literal["wait", "quota"]
     since: float
     until: float
+    note: NotRequired[str]  # what the provider said about a quota
+
+
+class UsageLimit(TypedDict):
+    """A usage limit or an outage that a prompt has met."""
+
+    fallback: int  # 0 for the step's own tool and model
+    tool: str | None
+    model: str | None
+    message: str
+    until: NotRequired[float]  # if the provider gave a time
+
+
+class Quota(TypedDict):
+    """The limits that one pass of a prompt has met: see quota.py."""
+
+    since: float
+    rounds: int  # how many have ended
+    limits: list[UsageLimit]  # of the latest round
+    is_round_over: bool
+    used: NotRequired[float]  # the seconds of its timeout that it used before it parked
+    has_session: NotRequired[bool]  # its session holds the task, and the work so far
 
 
 class Held(TypedDict):
@@ -134,6 +158,7 @@ class NodeChanges(TypedDict, total=False):
     asked: float
     answer: GateAnswer
     parked: Parked | None
+    quota: Quota
     watched: Watched
     attempts: list[Attempt]
     started: float | None

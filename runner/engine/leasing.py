@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from datetime import UTC, datetime
 
-from runner.engine import limits, parking, transitions
+from runner.engine import limits, parking, quota, transitions
 from runner.engine.actions import HANDLERS, LeaseContext
 from runner.engine.advance import advance, in_share
 from runner.engine.commits import commit_spec
@@ -57,7 +57,7 @@ def leases_of(run: Run, identity: Identity) -> list[Node]:
 
 def resend_lease(run: Run, node: Node, profile: DriverProfile) -> Lease | None:
     """Return a driver's open lease to it again, or revoke it if the driver no longer qualifies."""
-    decision = negotiate(run, node, profile)
+    decision = negotiate(run, node, profile, node.attempts[-1].get("fallback", 0))
     if isinstance(decision, Terms) and not node.rebuilding:
         if decision.unenforced != list(node.unenforced):
             run.update(node, unenforced=decision.unenforced)
@@ -112,8 +112,10 @@ def _first_to_take(
         ready.reconsider()
     busy = _BusyBranches(run, stopping)
     while node := ready.pop(busy, used_branch_node):
-        decision, builder = next_action(run, node, profile)
-        if isinstance(decision, Hold):
+        first, builder = next_action(run, node, profile)
+        if (decision := quota.choose(run, node, builder, profile, first)) is None:
+            advance(run)
+        elif isinstance(decision, Hold):
             ready.held[node] = decision.held
         elif isinstance(decision, Fail):
             transitions.fail(run, node, decision.failure)
@@ -150,6 +152,10 @@ def _grant(
         state="open",
         began=run.now,
     )
+    if terms.tool and run.header["format"] > 1:
+        attempt["tool"] = terms.tool
+    if terms.fallback:
+        attempt["fallback"] = terms.fallback
     if builder:
         _begin_rebuild(run, node, builder, attempt)
     else:
@@ -208,6 +214,8 @@ def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Leas
         lease["rebuildFor"] = node.path
     elif node.uncommitted:
         lease["commitOnly"] = {"work": node.uncommitted, "outputs": node.outputs}
+    elif left := quota.work_so_far(node):
+        lease["continues"] = left
     if commit := not builder and commit_spec(run, node):
         lease["commit"] = commit
     step = actor.step

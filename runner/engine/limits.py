@@ -30,7 +30,8 @@ def budget_of(run: Run, node: Node) -> int | None:
 
 def start_clock(run: Run, node: Node) -> None:
     if node.started is None:
-        run.update(node, started=run.elapsed)
+        used = node.quota.get("used", 0) if node.quota and not node.rebuilding else 0
+        run.update(node, started=run.elapsed - used)
         watch_deadline(run, node)
 
 

@@ -70,6 +70,7 @@ Changes = TypedDict(
 class Failure(TypedDict):
     code: str
     message: str
+    retry_after: NotRequired[float | None]  # only in a report of `quota`; in seconds
 
 
 class SessionRef(TypedDict):
@@ -237,6 +238,8 @@ Lease = TypedDict(
         "envScope": NotRequired[EnvScope],
         "setup": NotRequired[SetupSpec],
         "session": NotRequired[SessionRef],
+        # After a quota: what earlier attempts at this prompt have left to go on from.
+        "continues": NotRequired[Literal["session", "edits"]],
         "confine": NotRequired[Confinement],
         "once": NotRequired[bool],
         "artifacts": NotRequired[list[str]],

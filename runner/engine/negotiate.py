@@ -46,6 +46,7 @@ class Terms(NamedTuple):
     env_scope: EnvScope
     confine: Confinement
     unenforced: list[str]
+    fallback: int = 0  # which of a prompt's `fallback` gave the tool and model, counting from 1
 
 
 class Hold(NamedTuple):
@@ -59,25 +60,27 @@ class Fail(NamedTuple):
 Decision = Terms | Hold | Fail
 
 
-def negotiate(run: Run, node: Node, profile: DriverProfile) -> Decision:
+def negotiate(run: Run, node: Node, profile: DriverProfile, fallback: int = 0) -> Decision:
     if error := fork_failure(run, node):
         return Fail(error)
     if node.status is Status.DELIVERING:
         gaps = [*_delivery_gaps(run, node, profile), *_share_gaps(run, node, profile)]
     elif node.step.action.uses_workspace:
-        return _terms(run, node, profile, list(_share_gaps(run, node, profile)))
+        return _terms(run, node, profile, list(_share_gaps(run, node, profile)), fallback)
     else:
         gaps = [*_action_gaps(node, profile), *_share_gaps(run, node, profile)]
     nothing = EnvScope(provide=[], withhold=[])
     return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
 
 
-def negotiate_rebuild(run: Run, node: Node, builder: Node, profile: DriverProfile) -> Decision:
+def negotiate_rebuild(
+    run: Run, node: Node, builder: Node, profile: DriverProfile, fallback: int = 0
+) -> Decision:
     """Negotiate with the builder's requirements, but in the shard of the step that needs it."""
     if gaps := list(_share_gaps(run, node, profile)):
         return _hold(node, gaps)
     error = fork_failure(run, builder)
-    decision = Fail(error) if error else _terms(run, builder, profile, [])
+    decision = Fail(error) if error else _terms(run, builder, profile, [], fallback)
     lost = f"The files that {builder.title} built are lost, so that step has to run again."
     if isinstance(decision, Hold):
         reason = f"{lost} {decision.held['reason']}"
@@ -87,8 +90,10 @@ def negotiate_rebuild(run: Run, node: Node, builder: Node, profile: DriverProfil
     return decision
 
 
-def _terms(run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap]) -> Decision:
-    check = _Matcher(run, node, profile)
+def _terms(
+    run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap], fallback: int
+) -> Decision:
+    check = _Matcher(run, node, profile, fallback)
     if error := check.env_conflict() or check.unnamed_workspace() or _masked_input(run, node):
         return Fail(error)
     if gaps := list(check.policy_gaps()):
@@ -104,18 +109,17 @@ def _terms(run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap]) 
     if error := check.may_have_run() or check.missing_env():
         return Fail(error)
     unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
-    return Terms(
-        check.tool, check.model, check.setup, check.env_scope, check.confinement(), unenforced
-    )
+    model, confine = requirements.model_for(run, node, fallback), check.confinement()
+    return Terms(check.tool, model, check.setup, check.env_scope, confine, unenforced, fallback)
 
 
 class _Matcher:
     """Compares one step's requirements with one driver's profile."""
 
-    def __init__(self, run: Run, node: Node, profile: DriverProfile) -> None:
+    def __init__(self, run: Run, node: Node, profile: DriverProfile, fallback: int = 0) -> None:
         self.run, self.node, self.profile = run, node, profile
         self.step, self.can = node.step, profile.can
-        requires, setup, self.model = requirements.inherited(node)
+        requires, setup = requirements.inherited(node)
         self.defaults_to_sandbox = (
             run.is_open_to_outsiders and not requires.isolation and touches_agent_work(run, node)
         )
@@ -128,7 +132,9 @@ class _Matcher:
         self.is_command = isinstance(action, CommandAction)
         self.prompt = action if isinstance(action, PromptAction) else None
         self.tool = None
-        if self.prompt:
+        if (chosen := requirements.fallback_at(node, fallback)) and chosen.tool:
+            self.tool = chosen.tool
+        elif self.prompt:
             self.tool = requirements.tool_for(self.prompt.agent, run.definitions, profile)
         self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
         provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]

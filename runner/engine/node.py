@@ -13,6 +13,7 @@ from runner.engine.events import (
     LostJob,
     NodeKey,
     Parked,
+    Quota,
     Skip,
 )
 from runner.engine.messages import (
@@ -72,6 +73,7 @@ class Node:
     asked = 0.0  # when the gate opened, so that an older answer is not accepted for it
     answer: GateAnswer | None = None
     parked: Parked | None = None  # it stays when the step is woken; see parking.py
+    quota: Quota | None = None
     watched: Watched | None = None
     attempts: Sequence[Attempt] = ()
     started: float | None = None  # the value of `Run.elapsed` at which its timeout started

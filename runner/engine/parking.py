@@ -9,10 +9,11 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 
 
-def park(run: Run, node: Node, why: Literal["wait", "quota"], until: float) -> None:
+def park(run: Run, node: Node, why: Literal["wait", "quota"], until: float, note: str = "") -> None:
     """Park a step that has no open attempt. `since` stays that of its first parking."""
     since = node.parked["since"] if node.parked else run.now
-    run.update(node, status=Status.WAITING, parked=Parked(why=why, since=since, until=until))
+    parked = Parked(why=why, since=since, until=until)
+    run.update(node, status=Status.WAITING, parked={**parked, "note": note} if note else parked)
 
 
 def due(run: Run, now: float) -> list[Node]:

@@ -4,7 +4,7 @@ import json
 
 from typing_extensions import TypedDict
 
-from runner.engine import limits, rebuilds, transitions
+from runner.engine import limits, quota, rebuilds, transitions
 from runner.engine.actions import HANDLERS
 from runner.engine.advance import advance, finish_draining
 from runner.engine.delivery import record_delivery
@@ -41,6 +41,8 @@ def report(run: Run, result: Report) -> Receipt:
         _check_changes(run, node, result)
     if "watched" in result:
         check_watched(node, result["watched"])
+    if cause := result.get("failure"):
+        quota.check_failure(cause)
     usage = result.get("usage", {})
     amounts = usage.get("cost_usd", 0), usage.get("cache_reads", 0)
     if not all(0 <= each <= MAX_TOKENS for each in amounts):
@@ -76,11 +78,15 @@ def _go_on(run: Run, node: Node, attempt: Attempt, result: StepResult) -> None:
         lost = result.get("lost")
         if not lost or rebuilds.record_lost(run, node, attempt, lost):
             requeue(run, node, began=result.get("began", not lost) and not node.uncommitted)
+    elif quota.is_limit(result) and quota.can_go_on(run, node, attempt):
+        requeue(run, node, began=False)  # even a `once` step: it goes on, and does not run again
+        quota.record_limit(run, node, attempt, result)
     elif "rebuild" in attempt:
         if rebuilds.record_rebuild(run, node, run.nodes[attempt["rebuild"]], result):
+            quota.forget_round(run, node)
             requeue(run, node, began=False)
     elif cause := _failure(run, node, result):
-        transitions.fail(run, node, cause)
+        transitions.fail(run, node, transitions.failure(cause["code"], cause["message"]))
     else:
         transitions.succeed(run, node)
 

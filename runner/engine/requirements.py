@@ -8,6 +8,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import (
     Definitions,
+    Fallback,
     PromptAction,
     Requirements,
     SetupCommand,
@@ -19,17 +20,16 @@ from runner.language.definition import (
 class Inherited(NamedTuple):
     requires: Requirements
     setup: SetupCommand | None
-    model: str | None
 
 
 def inherited(node: Node) -> Inherited:
     """Merge the node's settings with its ancestors'. Lists add up; otherwise the nearest wins."""
     layers: list[Requirements] = []  # nearest first
-    setup, model = None, None
+    setup = None
     for each in node.lineage():
         if each.workflow:
             layers.append(each.workflow.requires)
-            setup, model = setup or each.workflow.setup, model or each.workflow.model
+            setup = setup or each.workflow.setup
         if each.is_step:
             layers.append(each.step.requires)
     requires = Requirements(
@@ -38,7 +38,33 @@ def inherited(node: Node) -> Inherited:
         network=next((layer.network for layer in layers if layer.network is not None), None),
         isolation=next((layer.isolation for layer in layers if layer.isolation), None),
     )
-    return Inherited(requires, setup, model)
+    return Inherited(requires, setup)
+
+
+def fallbacks_of(node: Node) -> tuple[Fallback, ...]:
+    """Return a prompt's `fallback`, or else that of the nearest `defaults`."""
+    action = node.step.action
+    if not isinstance(action, PromptAction):
+        return ()
+    lists = (action.fallback, *(each.flow.fallback for each in node.lineage() if each.workflow))
+    return next((each for each in lists if each is not None), ())
+
+
+def fallback_at(node: Node, number: int) -> Fallback | None:
+    """Return one of a prompt's `fallback`, counting from 1. Its own tool and model are number 0."""
+    listed = fallbacks_of(node) if number > 0 else ()
+    return listed[number - 1] if 0 < number <= len(listed) else None
+
+
+def model_for(run: Run, node: Node, fallback: int) -> str | None:
+    prompt = node.step.action
+    if not isinstance(prompt, PromptAction):
+        return None
+    if chosen := fallback_at(node, fallback):
+        return chosen.model
+    agent = run.definitions.agents.get(prompt.agent or "")
+    defaults = (each.flow.model for each in node.lineage() if each.workflow)
+    return prompt.model or (agent and agent.model) or next(filter(None, defaults), None)
 
 
 def all_workflows(definitions: Definitions) -> Iterator[Workflow]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from runner.engine import transitions
+from runner.engine import parking, transitions
 from runner.engine.advance import advance, next_round, reschedule
 from runner.engine.audit import audit_before_retry
 from runner.engine.events import NodeChanges
@@ -143,6 +143,8 @@ def _reachable(starts: list[Name], edges: Mapping[Any, Sequence[Name]]) -> set[N
 
 def retry(run: Run, path: str | None) -> list[str]:
     """Retry one step or, without a path, every step that failed the run. Return their paths."""
+    if limited := _parked_at_quota(run, path):
+        return _go_on_now(run, limited)
     if path is None:
         target = run.root
         if target.status is Status.SUCCEEDED and (gates := refused_gates(run)):
@@ -169,6 +171,25 @@ def retry_automatically(run: Run) -> list[str]:
         return []
     plan = RetryPlan(run.root, manual=False, share=run.share)
     return _apply_plan(run, plan) if plan.targets else []
+
+
+def _parked_at_quota(run: Run, path: str | None) -> list[Node]:
+    """Return the steps that a retry wakes: the named one, or all if no step has stopped."""
+    nodes = [node for node in run.parked if node.quota and path in (None, node.path)]
+    if nodes and path is None and RetryPlan(run.root, manual=True, share=run.share).targets:
+        return []
+    return sorted(nodes, key=lambda node: node.order)
+
+
+def _go_on_now(run: Run, nodes: list[Node]) -> list[str]:
+    """End the pause of steps that met a usage limit. They keep their pass, edits and session."""
+    run.update(run.root, retries=run.root.retries + 1)
+    for node in nodes:
+        assert node.quota
+        run.update(node, quota={**node.quota, "since": run.now, "rounds": 0, "limits": []})
+    parking.wake(run, nodes)
+    advance(run)
+    return [node.path for node in nodes]
 
 
 def _check_named(node: Node) -> None:

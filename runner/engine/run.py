@@ -14,6 +14,7 @@ from runner.engine.events import (
     NodeKey,
     Patch,
     RunHeader,
+    UsageLimit,
 )
 from runner.engine.messages import Identity
 from runner.engine.node import Node
@@ -69,6 +70,8 @@ class Run:
         self.strays: dict[str, None] = {}  # reported commits that are on no branch
         self.masked_secrets: set[str] = set()  # the secrets masked in any step's outputs
         self.paths_with_sessions: set[str] = set()
+        # By tool and model: the latest end of a usage limit, and the step that met it.
+        self.usage_limits: dict[tuple[str | None, str | None], tuple[Node, UsageLimit]] = {}
         self.branch_nodes: dict[str, Node] = {}  # branch name -> its node, once it has a tip
 
         # Never stored: recomputed after a load, or set by a driver or a dry run.
@@ -203,6 +206,7 @@ class Run:
         if "answer" in facts:
             self._index_answer(node, facts["answer"]["choice"])
         self._index_results(node, facts)
+        self._index_usage_limits(node, facts)
         for name, value in facts.items():
             setattr(node, name, value)
 
@@ -221,6 +225,15 @@ class Run:
             self.masked_secrets.update(facts["masked"])
         if "tip" in facts:
             self.branch_nodes[self.branch(node)] = node
+
+    def _index_usage_limits(self, node: Node, facts: NodeChanges) -> None:
+        if "retries" in facts:
+            self.usage_limits.clear()  # a person may have raised them
+        for limit in facts["quota"]["limits"] if "quota" in facts else ():
+            key = limit["tool"], limit["model"]
+            known = self.usage_limits[key][1]["until"] if key in self.usage_limits else 0
+            if limit.get("until", 0) > known:
+                self.usage_limits[key] = node, limit
 
     def _index_status(self, node: Node, status: Status, is_parked: bool) -> None:
         if not node.is_root:

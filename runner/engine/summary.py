@@ -150,7 +150,7 @@ def parked_step(node: Node) -> ParkedStep:
         "since": node.parked["since"],
         "until": node.parked["until"],
         "thread": {"kind": kind, "number": thread["number"]} if thread else None,
-        "note": watched.get("note"),
+        "note": watched.get("note") or node.parked.get("note"),
     }
 
 

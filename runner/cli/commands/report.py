@@ -1,7 +1,7 @@
 """`baton report`: record an outside driver's result for a lease."""
 
 from argparse import Namespace
-from typing import cast
+from typing import Any, cast
 
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
@@ -9,13 +9,14 @@ from runner.cli.payload import read_payload
 from runner.engine.messages import Report
 from runner.engine.reports import report
 from runner.engine.scope import log_tail
+from runner.errors import Code
 from runner.project.runs import Purpose
 from runner.secrets.control_chars import without_terminal_codes
 from runner.store.logs import StepLog
 
 
 async def main(options: Namespace, console: Console) -> None:
-    result, ignored = read_payload(options.payload, Report)
+    result, ignored = read_payload(options.payload, Report, _add_defaults)
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         if printed := result.get("log"):  # masked before too: a code may end inside a secret
             result["log"] = without_terminal_codes(console.masker.for_logs.text(printed))
@@ -27,3 +28,9 @@ async def main(options: Namespace, console: Console) -> None:
                 with StepLog(found.folder.logs, node.path, node.number) as log:
                     log.write(log_tail(text).encode())
     console.data({**receipt, "ignored": console.masker.json(ignored)})
+
+
+def _add_defaults(payload: Any) -> None:
+    match payload:
+        case {"failure": {"code": Code.QUOTA} as cause}:
+            cause.setdefault("message", "The agent met a usage limit.")
