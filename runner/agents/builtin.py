@@ -4,6 +4,7 @@ import asyncio
 import json
 import shlex
 import sys
+import time
 import uuid
 from abc import abstractmethod
 from collections import deque
@@ -13,6 +14,7 @@ from typing import Any, ClassVar
 
 from runner.agents import read_only_git
 from runner.agents.installation import find_program
+from runner.agents.limits import ProviderError, QuotaError
 from runner.agents.registry import TOOLS
 from runner.agents.sessions import UnusableSessionError
 from runner.agents.streams import Lines, MaskedLines
@@ -30,6 +32,14 @@ from runner.errors import BatonError, Code
 from runner.process.supervise import Command
 
 POLL_SECONDS = 0.1
+# How long a tool may retry a failed model request by itself. Some would go on for days.
+RETRY_SECONDS = 45
+FIRST_CONTACT_SECONDS = 5  # The same, if nothing has ever answered at its URL.
+_CAUSES = {
+    "limit": "met a usage limit",
+    "outage": "met an outage",
+    "unreachable": "could not reach its model",
+}
 ARGUMENT_LIMIT = 30_000  # In characters. Linux allows 128 KiB per argument.
 
 
@@ -42,6 +52,8 @@ class ProgramProgress:
         self.error: BatonError | None = None
         self.ignore_status = False  # Use the reply even if the program exits with an error.
         self.must_stop = False  # Stop the program instead of waiting for its retries.
+        self.provider_error: ProviderError | None = None  # The cause of `error`, if it may pass.
+        self.failing_since: float | None = None  # Its model requests have all failed since then.
         # Why a shell or search call could not start, and whether any such call did run.
         self.start_error = ""
         self.any_call_ran = False
@@ -87,6 +99,8 @@ class BuiltInTool(Tool):
         status = await self.send(prompt)
         progress, stderr = self.progress, "\n".join(self.progress.stderr)
         self._has_started |= progress.started
+        if progress.error and progress.provider_error:
+            raise self._error_for(progress.provider_error)
         if resuming and not progress.started:
             reason = progress.error or stderr
             raise UnusableSessionError(f"{self.program} could not open it. {reason}")
@@ -131,7 +145,7 @@ class BuiltInTool(Tool):
     ) -> int:
         self.progress = ProgramProgress()
         command = Command([self.path(), *arguments], self.job.cwd, env, stdin)
-        with Lines(self._on_stdout) as out, MaskedLines(self.job.masker, self._on_stderr) as err:
+        with Lines(self._on_stdout) as out, MaskedLines(self.job.masker, self.on_stderr) as err:
             running = asyncio.ensure_future(self.job.run(command, out, err))
             try:
                 while not (running.done() or self.progress.must_stop):
@@ -148,10 +162,30 @@ class BuiltInTool(Tool):
         return 1 if running.cancelled() else running.result()
 
     def fail(self, message: str, *, rejected: bool = False) -> None:
+        if self.progress.must_stop:  # What a stopped program says is not the cause.
+            return
         hint = f" {self._login_hint()}" if rejected else ""
         text = f"{self.program} failed: {message.rstrip('. ')}.{hint}"
         self.progress.error = BatonError(Code.TOOL_FAILED, text)
         self.progress.must_stop = rejected
+
+    def on_reply(self) -> None:
+        """Note that a model request has succeeded."""
+        self.has_replied, self.progress.failing_since = True, None
+
+    def on_failed_request(self, error: ProviderError, delay: float = 0) -> None:
+        """Note a request that the program will repeat. Stop it if that would take too long."""
+        progress, now = self.progress, time.monotonic()
+        progress.failing_since = progress.failing_since or now
+        allowed = FIRST_CONTACT_SECONDS if self._may_be_wrong_url(error) else RETRY_SECONDS
+        is_too_long = now - progress.failing_since + (error.retry_after or delay) > allowed
+        if is_too_long and not progress.must_stop:
+            self.fail(error.detail)
+            progress.provider_error, progress.must_stop = error, True
+
+    def on_stderr(self, text: str) -> None:
+        self.progress.stderr.append(text[:500])
+        self.log(self.program, text)
 
     def path(self) -> str:
         if found := find_program(self.program, self.job.env):
@@ -195,6 +229,17 @@ class BuiltInTool(Tool):
         lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
         await asyncio.to_thread(lambda: self.write(name, "".join(lines)))
 
+    def _may_be_wrong_url(self, error: ProviderError) -> bool:
+        return error.kind == "unreachable" and not (self.has_replied or self.job.was_reached())
+
+    def _error_for(self, error: ProviderError) -> BatonError:
+        message = f"{self.program} {_CAUSES[error.kind]} ({self._line(error.detail).rstrip('.')})."
+        if not self._may_be_wrong_url(error):
+            return QuotaError(message, error.retry_after)
+        endpoints = self.info(self.job.env, self.job.lease.get("model")).endpoints
+        where = f" It is set to use {':'.join(map(str, endpoints[0]))}." if endpoints else ""
+        return BatonError(Code.TOOL_FAILED, f"{message}{where} Check its base URL and the network.")
+
     def _login_hint(self) -> str:
         env, usual = self.job.env, TOOLS[self.program].key_variable
         names = self.info(env, self.job.lease["model"]).credentials
@@ -226,10 +271,6 @@ class BuiltInTool(Tool):
         except SHAPE_ERRORS:
             self.log("event not understood", line)
         self.poll()
-
-    def _on_stderr(self, text: str) -> None:
-        self.progress.stderr.append(text[:500])
-        self.log(self.program, text)
 
 
 def parse_record(text: bytes | str) -> Json:

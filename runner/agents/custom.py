@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from runner.agents.limits import QuotaError
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.streams import MaskedLines
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, Tool, ToolReply
+from runner.engine.quota import retry_after_problem
 from runner.errors import BatonError, Code
 from runner.language.values import parse_json
 from runner.process.shell import describe_exit, shell
@@ -30,6 +32,8 @@ class CustomToolError(Exception):
 
 
 class CommandTool(Tool):
+    remembers_task = False
+
     def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         super().__init__(job, spent, folder)
         self._name = job.lease["tool"]
@@ -84,8 +88,10 @@ class CommandTool(Tool):
         job, lease = self.job, self.job.lease
         if lease.get("instructions") and not self._prompt_count:
             prompt = f"{lease['instructions']}\n\n{prompt}"
+        is_recorded = "continues" in lease and self._turns and not self._prompt_count
         self._prompt_count += 1
-        self._turns.append({"speaker": "user", "text": prompt})
+        if not is_recorded:
+            self._turns.append({"speaker": "user", "text": prompt})
         self._result.unlink(missing_ok=True)
         schema = "" if self.schema is None else self.write("schema.json", json.dumps(self.schema))
         env = {
@@ -121,6 +127,7 @@ class CommandTool(Tool):
         if not isinstance(result, dict):
             return "wrote a result that is not a JSON object"
         tokens, session = result.get("tokens"), result.get("session")
+        self.has_replied |= bool(tokens or session or any(self._files.glob("*")))
         if isinstance(session, str) and _is_id(self.job.masker.text(session)):
             self.id = session
         elif session:
@@ -136,6 +143,11 @@ class CommandTool(Tool):
         match result:
             case str():
                 problem = f"{exited} and {result}" if status else result
+            case {"failure": {"code": Code.QUOTA} as cause}:
+                if not (bad := retry_after_problem(cause.get("retry_after"))):
+                    message = cause.get("message") or f"{self._name} met a usage limit."
+                    raise QuotaError(str(message), cause.get("retry_after"))
+                problem = f"reported `quota`, but its {bad}"
             case {"failure": {"code": str(code), "message": str(message)}}:
                 if code in ALLOWED_CODES:
                     raise BatonError(Code(code), message)

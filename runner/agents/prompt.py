@@ -9,11 +9,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from runner.agents import registry
+from runner.agents import going_on, registry
 from runner.agents.custom import CustomToolError
+from runner.agents.limits import QuotaError
 from runner.agents.resume import SessionResumer
 from runner.agents.sessions import UnusableSessionError
 from runner.agents.tool import Json, PromptJob, PromptResult, PromptUsage, Tool, ToolReply
+from runner.engine.messages import Failure
 from runner.errors import BatonError, Code
 from runner.language.types import Type, mismatch
 from runner.language.values import parse_json
@@ -29,6 +31,12 @@ async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
     """
     try:
         return PromptResult(outputs=await _attempt(job, spent))
+    except QuotaError as error:
+        failure = Failure(code=error.code, message=job.masker.text(error.message))
+        job.log(f"quota: {' '.join(failure['message'].split())}")
+        if error.retry_after is not None:
+            failure["retry_after"] = error.retry_after
+        return PromptResult(failure=failure)
     except (BatonError, CustomToolError) as error:
         code, message = error.code, error.message
     except (OSError, UnusableSessionError) as error:
@@ -54,17 +62,28 @@ async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
                 f"{job.lease['tool']} may not work on it: {obstacle}. Give the step another agent, "
                 "or review the code and push it to a branch here.",
             )
-        prompt = _with_schema(job.prompt + _pull_request_note(job), tool.schema)
+        prompt = _with_schema(going_on.task_of(job) + _pull_request_note(job), tool.schema)
+        saves = True
         try:
             try:
-                reply = await _send_prompt(tool, await resumer.resume(tool, prompt))
+                first = await resumer.resume(tool, prompt)
+                if job.lease.get("continues") == "session" and tool.remembers_task and tool.id:
+                    first = _with_schema(going_on.reminder(job), tool.schema)
+                reply = await _send_prompt(tool, first)
             except UnusableSessionError as error:
+                going_on.check_may_start_afresh(job)
                 background = resumer.start_fresh(error)
                 tool = new_tool()
                 reply = await _send_prompt(tool, background + prompt)
             return await _outputs(tool, reply)
+        except QuotaError:
+            saves = (
+                tool.has_replied
+            )  # An unanswered prompt would be there twice after the next try.
+            raise
         finally:
-            await resumer.save(tool)
+            if saves:
+                await resumer.save(tool)
 
 
 def _without_relative_code(env: Mapping[str, str]) -> dict[str, str]:

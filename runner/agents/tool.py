@@ -46,6 +46,8 @@ class ToolReply(NamedTuple):
 class Tool(ABC):
     """One attempt's conversation with an agent. Methods raise BatonError on failure."""
 
+    remembers_task = True  # A resumed session is sure to hold its earlier prompts.
+
     def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         self.job = job
         self.spent = spent
@@ -53,6 +55,7 @@ class Tool(ABC):
         self.output_type = parse_type(job.lease["output"]) if "output" in job.lease else None
         self.schema = None if self.output_type is None else json_schema(self.output_type)
         self.id = ""  # The session id, once there is one.
+        self.has_replied = False  # The model has said or done something in this attempt.
         self._counts: dict[str, tuple[int, int]] = {}
 
     def fork_obstacle(self) -> str | None:
@@ -146,6 +149,9 @@ class PromptJob(NamedTuple):
     masker: Masker  # Mask before truncating, so that no partial secret is left.
     # Makes `run` start processes in Baton's sandbox from then on, or raises a BatonError.
     enter_sandbox: Callable[[], Awaitable[None]] | None = None
+    # Whether this tool's provider has answered earlier in the run. If not, its URL may be wrong.
+    was_reached: Callable[[], bool] = bool
+    notes: str = ""  # The end of `prompt` that is about this attempt's workspace.
 
     @property
     def on_fork(self) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from runner.driver.task import Executor, Task
-from runner.engine import controls, leasing, limits, reports
+from runner.engine import controls, leasing, limits, quota, reports
 from runner.engine.controls import Question, Response
 from runner.engine.messages import DriverInfo, DriverProfile, Report
 from runner.engine.protocol import stopping_branch_nodes
@@ -106,7 +106,8 @@ class LeaseLoop:
                 task.stop("cancelled")
                 asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._executions[task].cancel)
         self._update_question(run)
-        return bool(self._tasks or self._asking)
+        is_stopping = self._interrupted or self._winding_down
+        return bool(self._tasks or self._asking) or (quota.is_due_soon(run) and not is_stopping)
 
     def _report(self, run: Run, task: Task) -> Receipt:
         attempt = task.lease["attempt"]

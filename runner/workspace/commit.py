@@ -152,9 +152,8 @@ class WorktreeBaseline:
         assert head
         made_no_commits = head == self.tip and not self.unmerged
         head = await self._defuse_own(head, masker)
-        tip = (
-            await self._commit(head, changed) if changed or staged or not made_no_commits else head
-        )
+        is_due = changed or staged or not made_no_commits or self.writer.always_commits
+        tip = await self._commit(head, changed) if is_due else head
         if merge_rest and self.unmerged[1:]:
             tip = await self._merge_rest(tip)
         if made_no_commits:
@@ -249,7 +248,11 @@ class WorktreeBaseline:
         """Commit a tree, or return the first parent if a new commit would add nothing."""
         head, *merged = parents
         is_committed = not merged and tree_id == await tree_of(self.repository, head)
-        if is_committed and (head == self.tip or not await self.writer.lacks_trailers(head)):
+        if is_committed and not (
+            self.writer.always_commits
+            if head == self.tip
+            else await self.writer.lacks_trailers(head)
+        ):
             return head
         return await self.writer.commit(tree_id, parents)
 

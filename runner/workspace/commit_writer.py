@@ -36,6 +36,7 @@ class CommitWriter:
         self._worktree = worktree
         self.attempt = attempt
         self.message = ""  # the step's `commit`, once its action has ended
+        self.always_commits = False
         identity = missing_identity(worktree.repository.pinned)
         self._git = worktree.git.using(config_env(worktree.git.env, identity))
 

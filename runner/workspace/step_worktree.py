@@ -158,9 +158,12 @@ class StepWorktree:
             await repository.pipe_diff(old, tip, output.write)
             return output.tell() > 0
 
-    def set_commit_message(self, message: str) -> None:
-        """Set the message for `finish` or `commit_saved`. An empty one means the default."""
-        self._writer.message = message
+    def set_commit_message(self, message: str, always: bool = False) -> None:
+        """Set the message for `finish` or `commit_saved`. An empty one means the default.
+
+        With `always`, a step that changed nothing gets an empty commit with that message.
+        """
+        self._writer.message, self._writer.always_commits = message, always
 
     async def finish(self, masker: Masker, built: Collection[str] = ()) -> CommitResult:
         """Commit a writing step's work, even if the step failed, or check a read-only step.

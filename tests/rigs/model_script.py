@@ -39,8 +39,8 @@ class Refuse(NamedTuple):
 
     status: int
     message: str = "refused by the script"
-    error: dict = {}  # more fields of the body's `error`, such as its `type`
-    headers: dict = {}
+    error: dict | None = None  # more fields of the body's `error`, such as its `type`
+    headers: dict | None = None
 
 
 class Tokens(NamedTuple):

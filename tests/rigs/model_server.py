@@ -39,6 +39,7 @@ class ModelServer(LoopbackServer):
         super().__init__(_Handler)
         self.cost = cost or Tokens()
         self.scripts = {}
+        self.refusals = {}  # by model: what it gets in place of any scripted reply
         self.requests = []
 
     def on(self, cue, *replies):
@@ -70,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path not in PROTOCOLS:
             return self._refuse(Refuse(404, f"nothing at {path}"))
         body, server = json.loads(sent), self.server
-        reply = choose(server.scripts, model_wire.turns(body))
+        reply = server.refusals.get(body["model"]) or choose(server.scripts, model_wire.turns(body))
         if KEY not in self.headers.get("x-api-key", "") + self.headers.get("authorization", ""):
             reply = Refuse(401, "invalid API key")
         if isinstance(reply, Refuse):
@@ -85,9 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(200, "text/event-stream", stream)
 
     def _refuse(self, refusal):
-        error = {"type": "api_error", "message": refusal.message, **refusal.error}
+        error = {"type": "api_error", "message": refusal.message, **(refusal.error or {})}
         body = json.dumps({"type": "error", "error": error})
-        self._send(refusal.status, "application/json", body, refusal.headers.items())
+        self._send(refusal.status, "application/json", body, (refusal.headers or {}).items())
 
     def _send(self, status, content_type, text, headers=()):
         self.send_response(status)

@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
-from runner.agents.claude import permissions, settings
+from runner.agents.claude import limits, permissions, settings
 from runner.agents.claude.usage import UsageTotals, session_totals, sum_models
 from runner.agents.installation import read_config
+from runner.agents.limits import ProviderError
 from runner.agents.sessions import SavedSession
 from runner.agents.streams import StdinPipe, open_stdin_pipe
 from runner.agents.tool import Json, PromptJob, PromptUsage, ToolReply
@@ -40,6 +41,7 @@ class Claude(BuiltInTool):
         self._new_id = str(uuid.uuid4())
         self._turns = 0
         self._lacks_login = False  # Its last message says so. Without any key, there is no 401.
+        self._last_error: ProviderError | None = None  # What its last message says, likewise.
         self._streaming: dict[str | None, str] = {}  # The request in progress, by subagent.
         self._usage: dict[str, dict[str, int]] = {}  # By request, since the last result.
         self._accounted = UsageTotals()  # Earlier runs of the session, plus this run's results.
@@ -74,7 +76,7 @@ class Claude(BuiltInTool):
         arguments.append(f"--add-dir={self.job.scratch}")
         if self.id:  # A run that began in CI may resume under a user's own login.
             arguments.append("--allow-account-switch")
-        env["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"] = "1"
+        env["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"] = env[limits.REPORT_DELAYS] = "1"
         arguments += ["--permission-mode=default", "--permission-prompt-tool=stdio"]
         if not self.job.read_only:
             arguments += [f"--allowedTools={WRITE_TOOLS}", f"--disallowedTools={DENIED_TOOLS}"]
@@ -99,11 +101,7 @@ class Claude(BuiltInTool):
                 self.spent.usage["model"] = event["model"]
                 self.spent.usage["tool_version"] = event["claude_code_version"]
             case {"type": "system", "subtype": "api_retry"}:
-                problem = f"HTTP {event.get('error_status')}, {event.get('error')}"
-                self.log("retrying", problem)
-                # Allow one retry, which renews a login that has just expired.
-                if event.get("error_status") in (401, 403) and event["attempt"] > 1:
-                    self.fail(problem, rejected=True)
+                self._on_retry(event)
             case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
                 self._streaming[event.get("parent_tool_use_id")] = message["id"]
                 self._turns += not event.get("parent_tool_use_id")
@@ -112,6 +110,7 @@ class Claude(BuiltInTool):
                 self._count(self._streaming[event.get("parent_tool_use_id")], usage)
             case {"type": "assistant" | "user", "message": message}:
                 self._lacks_login = event.get("error") == "authentication_failed"
+                self._last_error = limits.of_message(event, text_of(message["content"]))
                 self._on_message(message)
                 self._on_calls(message, event.get("tool_result_meta") or [])
             case {"type": "control_request", "request_id": request_id, "request": request}:
@@ -154,7 +153,7 @@ class Claude(BuiltInTool):
         env = settings.step_env(job.env, self._home if self._private_home else None)
         hidden = self.hidden_secrets(settings.credentials(job.env))
         # Its shell runs this file before each command.
-        unset = " ".join(["unset CLAUDE_ENV_FILE", *hidden])
+        unset = " ".join(["unset CLAUDE_ENV_FILE", limits.REPORT_DELAYS, *hidden])
         env["CLAUDE_ENV_FILE"] = str(self.write("shell.sh", unset + "\n"))
         own: Json = {"disableAllHooks": True}
         if job.read_only and not job.lease.get("interactive"):
@@ -187,8 +186,17 @@ class Claude(BuiltInTool):
                 shutil.rmtree(made.with_suffix(""), ignore_errors=True)
         return path if path.exists() else None
 
+    def _on_retry(self, event: Json) -> None:
+        error = limits.of_retry(event)
+        self.log("retrying", error.detail)
+        if event.get("error_status") not in (401, 403):
+            self.on_failed_request(error, event.get("retry_delay_ms", 0) / 1000)
+        elif event["attempt"] > 1:  # Allow one retry, which renews a login that has just expired.
+            self.fail(error.detail, rejected=True)
+
     def _on_message(self, message: Json) -> None:
         if "usage" in message and message.get("model") != "<synthetic>":
+            self.on_reply()
             self._count(message["id"], message["usage"])
         for speaker, text in _turns_of(message):
             if speaker in ("assistant", "call"):
@@ -248,6 +256,8 @@ class Claude(BuiltInTool):
         elif event["is_error"]:
             is_rejected = self._lacks_login or event.get("api_error_status") == 401
             self.fail(text or event["subtype"], rejected=is_rejected)
+            if not self.progress.must_stop:
+                self.progress.provider_error = self._last_error
         elif event.get("num_turns") != 0:
             self.progress.reply = ToolReply(text, event.get("structured_output"))
         elif self.progress.reply is None:

@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
-from runner.agents.codex import settings
-from runner.agents.installation import existing, table
+from runner.agents.codex import limits, settings
+from runner.agents.installation import existing, pick, table
+from runner.agents.limits import ProviderError
 from runner.agents.sessions import SavedSession
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
 from runner.errors import BatonError, Code
 from runner.process.supervise import Command
+from runner.secrets.control_chars import without_terminal_codes
 
 # Codex injects the project's instructions and its environment as user messages that start so.
 INJECTED_PREFIXES = ("# AGENTS.md instructions", "<environment_context>")
@@ -35,6 +37,9 @@ class Codex(BuiltInTool):
         self._shown: set[str] = set()  # The ids of calls that had events.
         self._text = ""
         self._rejections = 0
+        self._rate_limits: Json = {}  # The last that its session noted.
+        self._turn_error: ProviderError | None = None
+        self._request_error: ProviderError | None = None  # Of its last request, by its log.
         self._calls: dict[str, str] = {}  # Tool calls without a result yet, by id.
         # Whether to use Codex's sandbox. None until probed: on Linux it may be unable to start.
         self._own_sandbox = None if job.read_only and sys.platform == "linux" else job.read_only
@@ -54,7 +59,8 @@ class Codex(BuiltInTool):
         # Keep the session's model by default: a change costs a request to compact the history.
         contexts = [record for record in saved.records if record.get("type") == "turn_context"]
         if contexts and not self._model:
-            self._model = table(contexts[-1], "payload").get("model")
+            context = contexts[0 if "continues" in self.job.lease else -1]  # not a fallback's
+            self._model = table(context, "payload").get("model")
         # A resumed session keeps its first instructions, whatever the configuration says.
         instructions = self.job.lease.get("instructions", "")
         if json.dumps(instructions)[1:-1] not in json.dumps(saved.records):
@@ -78,7 +84,8 @@ class Codex(BuiltInTool):
         schema = self.schema or {}
         if schema.get("type") == "object" and (strict := strict_schema(schema)):
             arguments.append(f"--output-schema={self.write('schema.json', json.dumps(strict))}")
-        return [*arguments, "-"], self._configure({"approval_policy": "never"})
+        env = self._configure({"approval_policy": "never"})
+        return [*arguments, "-"], {**env, "RUST_LOG": limits.LOG_FILTER}
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         sandbox = "read-only" if self.job.read_only else "workspace-write"
@@ -105,6 +112,20 @@ class Codex(BuiltInTool):
                 if self._rejections > 1:
                     self.fail(message, rejected=True)
 
+    def on_stderr(self, text: str) -> None:
+        if not (line := limits.LOG_LINE.match(without_terminal_codes(text))):
+            super().on_stderr(text)
+        elif error := limits.of_log(line[2]):
+            self._request_error = error
+            self.on_failed_request(error)
+
+    def after_exit(self) -> None:
+        """Classify a failed turn. Its session file knows more than the log did."""
+        error, last = self._turn_error, self._request_error
+        if error and self.progress.error:
+            seconds = error.retry_after or (last.retry_after if last else None)
+            self.progress.provider_error = error._replace(retry_after=seconds)
+
     def poll(self) -> None:
         """Count tokens from the session files: only they have per-request and subagent usage."""
         for path in self._session_files():
@@ -114,14 +135,17 @@ class Codex(BuiltInTool):
                 self._offsets[path] = file.tell() - len(rest)
             for line in lines:
                 with suppress(*SHAPE_ERRORS):
-                    self._on_record(parse_record(line))
+                    self._on_record(parse_record(line), is_own=path.stem.endswith(self.id))
 
     def records(self) -> list[Json]:
         files = self._session_files()
         if files and not self.id:  # An interactive run prints no session id.
             self.id = checked_uuid(files[0].stem[-36:])
         own = [path for path in files if path.stem.endswith(self.id)]
-        return self.read_lines(own[0]) if own else []
+        records = self.read_lines(own[0]) if own else []
+        if self.progress.provider_error:
+            return [record for record in records if not limits.is_abort_notice(record)]
+        return records
 
     def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
         for record in records:
@@ -168,11 +192,13 @@ class Codex(BuiltInTool):
         config |= settings.for_step(job.env, strict=True)
         # A login shell would reset PATH, and with it the toolchains that the job has set up.
         config["allow_login_shell"] = False
+        variables = pick({**job.env}, ["RUST_LOG"])
+        if not self.in_sandbox:  # Baton's sandbox may block the machine's temporary folder.
+            variables["TMPDIR"] = job.env.get("TMPDIR", "/tmp")
         config["shell_environment_policy"] = {
             "ignore_default_excludes": True,  # They would hide secrets that the step requires.
-            "exclude": ["CODEX_HOME", *self.hidden_secrets(settings.API_KEYS)],
-            # Baton's sandbox may block the machine's temporary folder.
-            "set": {} if self.in_sandbox else {"TMPDIR": job.env.get("TMPDIR", "/tmp")},
+            "exclude": ["CODEX_HOME", "RUST_LOG", *self.hidden_secrets(settings.API_KEYS)],
+            "set": variables,
         }
         if self._model:
             config["model"] = self._model
@@ -201,8 +227,12 @@ class Codex(BuiltInTool):
             case {"type": "error", "message": message}:
                 self.log("warning", message)
 
-    def _on_record(self, record: Json) -> None:
+    def _on_record(self, record: Json, *, is_own: bool) -> None:
         match record:
+            case {"payload": {"type": "token_count", "rate_limits": dict(rate_limits)}}:
+                self._rate_limits = rate_limits
+            case {"payload": {"type": "task_complete", "error": dict(error)}} if is_own:
+                self._turn_error = limits.of_turn(error, self._rate_limits)
             case {"type": "session_meta", "payload": {"cli_version": str(version)}}:
                 self.spent.usage["tool_version"] = version
             case {"type": "turn_context", "payload": {"model": str(model)}}:
@@ -212,8 +242,10 @@ class Codex(BuiltInTool):
             case {"payload": {"call_id": call_id, "output": output}}:
                 self._on_output(call_id, text_of(output))
             case {"payload": {"call_id": call_id, "name": _}}:
+                self.on_reply()
                 self._calls[call_id] = _call_text(record["payload"])
             case {"type": "token_usage_record", "payload": {"usage": usage} as payload}:
+                self.on_reply()
                 reads = usage["cached_input_tokens"]
                 tokens = usage["input_tokens"] - reads + usage["output_tokens"]
                 self.count_tokens(payload["response_id"], tokens, reads)

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, main_argument, was_masked
 from runner.agents.installation import find_program
-from runner.agents.opencode import database, permissions, settings
+from runner.agents.opencode import database, limits, permissions, settings
 from runner.agents.read_only_git import RULE
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
+from runner.secrets.control_chars import without_terminal_codes
 
 # OpenCode stores only the text of an error, so denials are recognized by these prefixes.
 DENIED = ("The user has specified a rule", "The user rejected", "Model tried to call unavailable")
@@ -33,6 +34,8 @@ class OpenCode(BuiltInTool):
         self._row = 0  # The last database row that was counted.
         self._counted: set[str] = set()
         self._text = ""
+        self._model = job.lease.get("model")
+        self._trace = limits.RequestTrace()
 
     def fork_obstacle(self) -> str | None:
         source = settings.plugin_source(self.job.cwd)
@@ -50,15 +53,14 @@ class OpenCode(BuiltInTool):
         if await self.launch(["import", "--pure", str(path)], self._environment()):
             raise UnusableSessionError(f"opencode refused it. {' '.join(self.progress.stderr)}")
         self.id = saved.id
+        if "continues" in self.job.lease and not self._model:  # It would keep a fallback's model.
+            with suppress(*SHAPE_ERRORS):
+                self._model = "{providerID}/{modelID}".format_map(saved.records[0]["info"]["model"])
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
         # Without a title, it makes an unreported model request to generate one.
-        return [
-            "run",
-            "--format=json",
-            "--title=Baton",
-            *self._common_options(),
-        ], self._environment()
+        arguments = ["run", "--format=json", "--title=Baton", *self._common_options()]
+        return arguments, self._environment(limits.LOG_VARIABLES)
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         # The full interface drops the prompt when it opens a session that exists.
@@ -93,6 +95,19 @@ class OpenCode(BuiltInTool):
                 data = error.get("data", {})
                 message = data.get("message", error["name"])
                 self.fail(message, rejected=data.get("statusCode") == 401)
+                self.progress.provider_error = (
+                    limits.of_error(error) or self.progress.provider_error
+                )
+
+    def on_stderr(self, text: str) -> None:
+        line = without_terminal_codes(text)
+        if error := self._trace.read(line):
+            self.log("retrying", error.detail)
+            # Otherwise it soon gives up by itself, with an event that may have the reset time.
+            if error.retry_after or error.kind == "unreachable":
+                self.on_failed_request(error)
+        elif not self._trace.is_noise(line):
+            super().on_stderr(text)
 
     def poll(self) -> None:
         """Read the version and the subagents' requests, which only the database has."""
@@ -133,13 +148,13 @@ class OpenCode(BuiltInTool):
 
     def _common_options(self) -> list[str]:
         arguments = ["--pure"]
-        if model := self.job.lease.get("model"):
-            arguments.append(f"--model={model}")
+        if self._model:
+            arguments.append(f"--model={self._model}")
         if self.id:
             arguments.append(f"--session={self.id}")
         return arguments
 
-    def _environment(self) -> dict[str, str]:
+    def _environment(self, extra: dict[str, str] | None = None) -> dict[str, str]:
         job = self.job
         own = settings.make_config_folder(self.folder)
         config = settings.for_step(job.env, job.cwd, own)
@@ -154,7 +169,7 @@ class OpenCode(BuiltInTool):
             interactive=interactive,
             git=self.has_git_shell,
         )
-        changed = settings.variables(self.folder, own, config)
+        changed = settings.variables(self.folder, own, config) | (extra or {})
         if self.in_sandbox:  # It runs programs from its cache, which earlier steps could change.
             changed["XDG_CACHE_HOME"] = str(self.folder / "cache")
         if self.has_git_shell:
@@ -177,6 +192,7 @@ class OpenCode(BuiltInTool):
     def _count(self, part: Json) -> None:
         if part["id"] not in self._counted:
             self._counted.add(part["id"])
+            self.on_reply()
             used, cache = part["tokens"], part["tokens"]["cache"]
             tokens = used["input"] + cache["write"] + used["output"] + used["reasoning"]
             self.count_tokens(part["id"], tokens, cache["read"])

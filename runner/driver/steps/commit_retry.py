@@ -62,7 +62,10 @@ def _set_message(context: StepContext, worktree: StepWorktree, result: StepResul
 
         node = context.run.nodes[lease["step"], lease["pass"]]
         parts = commit_parts(context.run, node, result and result.get("outputs"))
-        worktree.set_commit_message(render_commit_message(parts, context.masker.text))
+        # Edits made before a quota were committed without the outputs that the message names.
+        has_partial = result and "continues" in lease and node.changes and node.changes["commits"]
+        is_owed = bool(has_partial) and parts != commit_parts(context.run, node, None)
+        worktree.set_commit_message(render_commit_message(parts, context.masker.text), is_owed)
 
 
 def failed(cause: Failure) -> StepResult:

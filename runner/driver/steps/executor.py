@@ -28,6 +28,7 @@ from runner.engine.delivery import pushes_elsewhere
 from runner.engine.lineage import needs_clean_base, target_of
 from runner.engine.messages import Failure, Lease, StepResult
 from runner.engine.node import Node
+from runner.engine.quota import is_limit
 from runner.engine.reports import Receipt
 from runner.engine.requirements import all_steps
 from runner.engine.transitions import failure
@@ -288,6 +289,8 @@ class StepExecutor:
             if committed.failure and result["outcome"] == "released" and not worktree.conflict:
                 # Fail it: its edits are not on the branch, and a resumed agent would not know.
                 return result | failed(committed.failure)
+            if is_limit(result) and worktree.conflict and _is_conflict(committed.failure):
+                return result  # the next attempt begins the merge again, and is told so
             return _with_error(committed.failure, result)
 
     async def _set_up(self, context: StepContext, worktree: StepWorktree) -> Failure | None:
@@ -340,7 +343,7 @@ class StepExecutor:
             raise StoppedError
 
     async def _with_artifacts(self, context: StepContext, result: StepResult) -> StepResult:
-        if not (globs := context.task.lease.get("artifacts")):
+        if is_limit(result) or not (globs := context.task.lease.get("artifacts")):
             return result
         from runner.store.artifacts import collect_artifacts
 
@@ -353,9 +356,13 @@ class StepExecutor:
         return result
 
 
+def _is_conflict(error: Failure | None) -> bool:
+    return error is not None and error["code"] == Code.MERGE_CONFLICT
+
+
 def _with_error(error: Failure | None, result: StepResult) -> StepResult:
     """Apply the error of a check after the action. The action's own failure usually wins."""
     if error is None:
         return result
-    overrides = error["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE)
+    overrides = error["code"] in (Code.SECRET_IN_COMMIT, Code.WORKSPACE_BASE) or is_limit(result)
     return result | failed(error) if overrides or result["outcome"] == "success" else result

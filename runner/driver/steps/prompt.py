@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runner.agents import registry
@@ -14,6 +15,7 @@ from runner.driver.steps.commit_retry import failed
 from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.driver.steps.log_output import masking
 from runner.engine.messages import Confinement, StepResult
+from runner.engine.quota import has_reached
 from runner.process.supervise import Command, Runner, Sink
 from runner.secrets.withholding import proxy_variables
 
@@ -36,7 +38,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             return failed(error)
     tool = registry.tool_info(name, env, custom_tools, lease["model"])
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
-    prompt = "\n\n".join([lease["prompt"], *await _workspace_notes(context, worktree)])
+    notes = await _workspace_notes(context, worktree)
+    node = context.run.latest[lease.get("rebuildFor", lease["step"])]
     access = SandboxAccess(tool.writes, [*tool.reads, *step_env.secret_files], tool.endpoints)
     spent = PromptUsage()
     async with (
@@ -47,7 +50,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
         await launcher.confine(lease.get("confine", {}))
         job = PromptJob(
             lease=lease,
-            prompt=prompt,
+            prompt="\n\n".join([lease["prompt"], *notes]),
             cwd=context.path,
             env=env,
             read_only=not writes,
@@ -59,6 +62,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             scratch=context.scratch,
             masker=context.masker,
             enter_sandbox=launcher.enter_sandbox,
+            was_reached=partial(has_reached, context.run, node, name),
+            notes="\n\n".join(notes),
         )
         try:
             answer = await run_prompt(job, spent)
@@ -114,12 +119,17 @@ class _Launcher:
 async def _workspace_notes(context: StepContext, worktree: StepWorktree | None) -> list[str]:
     notes = []
     diff = context.scratch / "changes.diff"
+    goes_on = "continues" in context.task.lease
     if worktree and await worktree.write_diff(diff):
-        notes.append(f"Earlier steps have changed this project. Their diff is in the file {diff}.")
+        changed = "This run has" if goes_on else "Earlier steps have"
+        whose = "The" if goes_on else "Their"
+        notes.append(f"{changed} changed this project. {whose} diff is in the file {diff}.")
     if worktree and worktree.conflict:
         # Git is read-only in a sandbox.
         worktree.merge_remaining = context.sandboxed
         notes.append(_conflict_note(worktree.conflict, worktree.merge_remaining))
+        if goes_on:
+            notes.append("Edits made while a conflict was open were not kept. Make them again.")
         if worktree.hidden_conflicts:
             notes.append(
                 f"{', '.join(worktree.hidden_conflicts)}: agent configuration is shown as it was "
