@@ -7,6 +7,7 @@ from providers.job import Thread
 from providers.registry import detect
 from providers.threads import Checks
 from tests.providers.forges import github_only, thread_of
+from tests.rigs import repos
 from tests.rigs.forge_server import Reply
 
 pytestmark = [github_only, pytest.mark.usefixtures("described")]
@@ -92,6 +93,17 @@ def test_no_checks_have_a_hint_only_for_a_known_cause(server, pr, checks):
     assert checks() == Checks("none")
     pr.author = server.login
     assert "ci.github.app" in checks().hint
+
+
+def test_a_conflict_is_named_as_the_cause_of_no_checks(server, forge, tmp_path):
+    server.origin = repos.bare_origin(tmp_path / "origin.git")
+    repo = repos.seeded_repo(tmp_path / "repo", {"a.py": "old\n"}, server.origin)
+    for branch in "main", "change":
+        repos.commit(repo, {"a.py": f"{branch}\n"})
+        repos.git(repo, "push", "--quiet", "origin", f"HEAD:refs/heads/{branch}")
+        repos.git(repo, "reset", "--quiet", "--hard", "HEAD~")
+    pr = server.add_request("change")
+    assert "conflicts" in forge.reader.checks(pr.number, pr.commit).hint
 
 
 def test_a_forks_run_counts_only_for_that_forks_pull_request(server, pr, checks):
