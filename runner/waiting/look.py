@@ -24,6 +24,7 @@ from runner.secrets.masker import Masker
 from runner.store.thread_record import ThreadRecord, read_record
 from runner.waiting import feedback
 from runner.waiting.thread_status import (
+    NO_CHECKS,
     ThreadStatus,
     are_stuck,
     checks_note,
@@ -140,11 +141,13 @@ async def probe(
     if sight.errors:
         logger.warning(f"cannot tell whether run {run.id} can go on. {sight.errors[0]}")
         return Probe(False)
-    # Not by its text, which can differ between tokens: each look would then find a change.
     note = masker.text(sight.note(waited := seconds_parked(node, now)))
-    if node.watched and node.watched.get("note"):
-        return Probe(False, None if note else "")
-    return Probe(False, note if sight.checks and are_stuck(sight.checks, waited) else None)
+    if not (old := node.watched and node.watched.get("note")):
+        return Probe(False, note if sight.checks and are_stuck(sight.checks, waited) else None)
+    # The fix that follows can differ between tokens, and each look would then find a change.
+    has_none = sight.checks and sight.checks.state == "none"
+    is_same = old.partition(".")[0] == (NO_CHECKS if has_none else note.partition(".")[0])
+    return Probe(False, None if is_same else note)
 
 
 class Look:

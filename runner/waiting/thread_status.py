@@ -10,6 +10,7 @@ from providers.threads import Checks, PullRequestRefs, ThreadQuery
 from runner.engine.messages import WaitSpec
 
 CHECKS_DELAY = 15 * 60  # checks can take this many seconds to appear after a push
+NO_CHECKS = "No checks have started"
 
 
 class ThreadStatus(NamedTuple):
@@ -60,5 +61,5 @@ def checks_note(checks: Checks, waited: float) -> str:
         return f"The checks cannot start. {checks.hint}".strip()
     if checks.state == "none" and (checks.hint or are_stuck(checks, waited)):
         hint = checks.hint or "Check that the project's CI runs on this pull request's branch."
-        return f"No checks have started. {hint}"
+        return f"{NO_CHECKS}. {hint}"
     return ""

@@ -127,7 +127,7 @@ def test_no_access_parks_it_with_a_note_until_its_time_is_up(following):
     assert [each["reason"] for each in project.news()] == ["expired"]
 
 
-@on_gitlab
+@on_github
 def test_blocked_checks_are_due_only_while_their_note_is_out_of_date(following):
     project = following(flow("{for: [checks_passed]}"))
     project.start()

@@ -117,3 +117,18 @@ def test_a_forks_pull_request_is_watched_at_its_own_head(following):
     forge.add_pipeline(jobs={"test": ""}, request=pr, status="success")
     outputs = project.laptop("resume", "last", "--json").steps["news"]["outputs"]
     assert outputs["reason"] == "checks_passed"
+
+
+def test_watch_sleeps_out_a_quota(pipeline):
+    tool = """#!/bin/sh
+result='{"failure": {"code": "quota", "message": "Used up.", "retry_after": 3600}}'
+test -e "$SAVED.met" && result='{}'
+touch "$SAVED.met"; echo "$result" > "$BATON_RESULT"
+"""
+    config = "tools: {default: mine}\ncustom_tools: {mine: {command: .baton/tools/mine.sh}}"
+    files = {".baton/config.yaml": config, ".baton/tools/mine.sh": tool}
+    project = Following(pipeline("steps: [{id: ask, prompt: Hello}]", files))
+    process = watching(project, "run", "flow")
+    assert not process.has_ended()
+    project.ci.skip_minutes(61)
+    assert process.finish().data["status"] == "succeeded"
