@@ -76,6 +76,10 @@ class Following:
         self.run = done.data["run"]
         return done
 
+    def start_here(self):
+        """Start a run on the laptop, which is quicker."""
+        self.run = self.laptop("run", "flow", "--json").data["run"]
+
     def go_on(self, *arguments, run=None):
         """Drive the run in a later pipeline's job, which has a new shallow clone."""
         self.job = self.ci.job(pipeline=next(self._pipelines))

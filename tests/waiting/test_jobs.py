@@ -1,4 +1,4 @@
-"""A `wait` through `baton ci`, on both forges."""
+"""A `wait` on both forges, mostly through `baton ci`."""
 
 import pytest
 
@@ -62,7 +62,7 @@ def test_only_the_checks_of_the_branchs_tip_count(following):
 @on_gitlab
 def test_checks_of_a_head_that_moves_during_the_look_are_dropped(following):
     project = following(flow("{for: [checks_failed]}"))
-    project.start()
+    project.start_here()
     project.forge.add_pipeline(jobs={"test": "Error"}, request=project.pr)
 
     def push_once(call):
@@ -77,12 +77,12 @@ def test_checks_of_a_head_that_moves_during_the_look_are_dropped(following):
 @on_github
 def test_a_conflict_is_found_in_a_shallow_clone(following):
     project = following(flow("{for: [conflict]}"))
-    project.start()
+    project.start_here()
     push_by_hand(project.ci, "main", {"b.py": "theirs\n"})
     assert not project.is_due()
     push_by_hand(project.ci, "main", {"a.py": "theirs\n"})
     assert project.is_due()
-    project.go_on()
+    project.laptop("resume", "last", "--json")
     assert [each["reason"] for each in project.news()] == ["conflict"] and not project.is_due()
 
 
@@ -98,7 +98,7 @@ def test_a_conflict_is_found_in_a_shallow_clone(following):
 )
 def test_a_thread_that_is_gone_ends_the_wait(following, end):
     project = following(FEEDBACK)
-    project.run = project.laptop("run", "flow", "--json").data["run"]
+    project.start_here()
     if end == "delete its branch":
         project.forge.git("update-ref", "-d", f"refs/heads/{project.pr.branch}")
     else:
@@ -110,11 +110,11 @@ def test_a_thread_that_is_gone_ends_the_wait(following, end):
 def test_no_access_parks_it_with_a_note_until_its_time_is_up(following):
     project = following(flow("{for: [feedback], up_to: 1h}"))
     forge = project.forge
-    project.start()
+    project.start_here()
     project.say("/baton go on")
     forge.fault = lambda call: Reply(404, {"message": "Not Found"})
     assert not project.is_due()
-    done = project.go_on()
+    done = project.laptop("resume", "last", "--json")
     assert (
         done.data["status"] == "waiting"
         and "its last look failed" in done.err
@@ -123,17 +123,20 @@ def test_no_access_parks_it_with_a_note_until_its_time_is_up(following):
 
     forge.fault = lambda call: "502"
     project.ci.skip_minutes(61)
-    assert project.go_on().data["status"] == "succeeded"
+    assert project.laptop("resume", "last", "--json").data["status"] == "succeeded"
     assert [each["reason"] for each in project.news()] == ["expired"]
 
 
 @on_github
 def test_blocked_checks_are_due_only_while_their_note_is_out_of_date(following):
     project = following(flow("{for: [checks_passed]}"))
-    project.start()
+    project.start_here()
     checks = project.forge.add_pipeline(request=project.pr, status="manual")
     assert project.is_due()
-    assert "The checks cannot start." in project.go_on().err and not project.is_due()
+    assert (
+        "The checks cannot start." in project.laptop("resume", "last", "--json").err
+        and not project.is_due()
+    )
     checks.status = "running"
     assert project.is_due()
 
@@ -187,13 +190,13 @@ def test_an_account_under_from_gives_feedback_which_needs_a_job_that_may_push(fo
 def test_feedback_past_a_limit_comes_in_the_next_pass(following):
     project = following(FEEDBACK)
     forge = project.forge
-    project.start()
+    project.start_here()
     thread = forge.add_review_thread(project.pr.number, "writer", "0")
     for number in range(1, 13):
         forge.add_reply(thread, "writer", str(number))
     for number in range(7):
         project.say(f"/baton {number}{'.' * 9_000}")
-    project.go_on()
+    project.laptop("resume", "last", "--json")
     first, second = project.news()
     assert bodies(first["threads"][0]["comments"])[2:] == list("123456789")
     assert bodies(second["threads"][0]["comments"])[-3:] == ["10", "11", "12"]
