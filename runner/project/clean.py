@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from runner.engine import bookkeeping, history
@@ -13,6 +12,7 @@ from runner.engine.states import Status
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.git.bundle_format import read_header
+from runner.project.clean_threads import ThreadCleaner
 from runner.project.forge_client import ForgeClient
 from runner.project.open_run import open_run
 from runner.project.project import Project
@@ -102,6 +102,9 @@ class OriginCleaner:
         assert project.repository
         self._project, self._repository = project, project.repository
         self._options, self._total = options, total
+        self._forge = ForgeClient(project, project.secrets())
+        self._threads = ThreadCleaner(project, self._forge, total)
+        self._removed: list[str] = []  # the runs whose refs are gone
 
     async def clean(self) -> bool:
         """Clean the selected runs. Return whether origin had a branch or run ref of any."""
@@ -114,6 +117,7 @@ class OriginCleaner:
         if name and len(runs) > 1:
             message = f'"{name}" fits several runs ({", ".join(runs[:5])}). Give more of the id.'
             raise BatonError(Code.RUN_NOT_FOUND, message)
+        await self._threads.load()
         for run in runs:
             with TemporaryFolder(home.root) as scratch:
                 try:
@@ -124,6 +128,13 @@ class OriginCleaner:
                         raise
                     if error.code is not Code.INVALID_STATE:
                         self._keep(f"run {run}", error.message)
+        options = self._options
+        await self._threads.clean(
+            *(self._removed, options.is_too_recent),
+            only=runs if name else None,
+            force=options.force,
+            dry_run=options.dry_run,
+        )
         return bool(runs)
 
     async def _clean_one(self, ref: RunRef, branches: Mapping[str, str]) -> None:
@@ -155,10 +166,13 @@ class OriginCleaner:
             self._total.removed.extend(cleaned.removed)
         if tip.commit and not all_gone:
             self._keep(label, "origin still has a branch of the run")
+        elif tip.commit and run and not options.force and await self._threads.is_remembered(run):
+            self._keep(label, "its thread may be open, and a later run would resume its session")
         elif tip.commit:
             if not options.dry_run:
                 await self._leave_marker(run, lines)
                 await ref.delete(tip)
+            self._removed.append(ref.run)
             self._total.removed.append(f"{label} on origin")
 
     async def _has_unmerged_work(self, state: Handoff, run: Run | None) -> bool:
@@ -187,9 +201,11 @@ class OriginCleaner:
         merged_or_empty = await origin_branches.merged_or_empty_tips(
             self._repository, base, set(branches.values()), reported
         )
-        kept = {}
+        kept, in_use = {}, self._threads.branches_in_use
         for ref, tip in branches.items():
-            if tip not in merged_or_empty and (
+            if ref in in_use:
+                kept[ref] = f"run {in_use[ref]} follows it, and is not over"
+            elif tip not in merged_or_empty and (
                 why := await self._reason_to_keep_unmerged(run, ref)
             ):
                 kept[ref] = why
@@ -231,10 +247,6 @@ class OriginCleaner:
 
     def _keep(self, name: str, why: str) -> None:
         self._total.kept[f"{name} on origin"] = why
-
-    @cached_property
-    def _forge(self) -> ForgeClient:
-        return ForgeClient(self._project, self._project.secrets())
 
 
 def _reason_to_keep(name: str, run: Run | None, tip: Tip, *, has_bundle: bool) -> str | None:

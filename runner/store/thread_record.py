@@ -21,7 +21,7 @@ from providers.job import Thread
 from runner.engine.run import COMMIT, RUN_ID
 from runner.errors import BatonError, Code, check_format
 from runner.git.errors import FailureKind, OriginError
-from runner.git.remote import Origin
+from runner.git.remote import FetchedRef, Origin
 from runner.store import ref_tree
 
 PREFIX = "refs/baton/records/"
@@ -69,15 +69,29 @@ def record_ref(thread: Thread) -> str:
     return f"{PREFIX}{thread.kind}-{thread.number}/record"
 
 
-async def recorded_threads(origin: Origin) -> list[Thread]:
-    """Return the threads that have a record."""
-    matches = filter(None, map(_NAME.fullmatch, await origin.ls_remote(f"{PREFIX}*")))
-    return [Thread("issue" if m[1] == "issue" else "request", int(m[2])) for m in matches]
+async def fetch_records(origin: Origin) -> dict[Thread, FetchedRef]:
+    """Fetch every thread's record in one call, for `load_record`."""
+    refs = await origin.fetch_matching(f"{PREFIX}*")
+    matches = filter(None, map(_NAME.fullmatch, refs))
+    return {
+        Thread("issue" if each[1] == "issue" else "request", int(each[2])): refs[each[0]]
+        for each in matches
+    }
+
+
+async def load_record(origin: Origin, thread: Thread, commit: str) -> ThreadRecord:
+    ref, file = record_ref(thread), f"{commit}:{_FILE}"
+    size = await origin.git.attempt("cat-file", "-s", file)
+    if size.returncode:
+        raise _damaged_error(ref, f"it has no {_FILE}")
+    if int(size.stdout) > _SIZE_LIMIT:
+        raise _damaged_error(ref, f"it is over {_SIZE_LIMIT:,} bytes")
+    return _decode(ref, await origin.git.run("cat-file", "-p", file))
 
 
 async def read_record(origin: Origin, thread: Thread) -> ThreadRecord:
     """Return the thread's record, which is empty if it has none."""
-    return (await _read(origin, record_ref(thread)))[1]
+    return (await _read(origin, thread))[1]
 
 
 async def update_record(
@@ -89,7 +103,7 @@ async def update_record(
     have its edit. No change means no push, and an empty record has no ref.
     """
     ref = record_ref(thread)
-    commit, record = await _read(origin, ref)
+    commit, record = await _read(origin, thread)
     for attempt in range(_ATTEMPTS):
         changed = deepcopy(record)
         change(changed)
@@ -102,7 +116,7 @@ async def update_record(
             return changed
         if result.stale:
             await asyncio.sleep(random.uniform(0, 0.1 * attempt))
-        before, (commit, record) = commit, await _read(origin, ref)
+        before, (commit, record) = commit, await _read(origin, thread)
         if commit == before and not result.stale:
             message = f"{ref} on origin cannot be written: {result.reason}"
             raise OriginError(result.failure or FailureKind.TRANSIENT, message, result.reason)
@@ -122,16 +136,11 @@ def _trim(record: ThreadRecord) -> None:
     record.seen = dict([*record.seen.items()][-KEY_LIMIT:])
 
 
-async def _read(origin: Origin, ref: str) -> tuple[str | None, ThreadRecord]:
+async def _read(origin: Origin, thread: Thread) -> tuple[str | None, ThreadRecord]:
+    ref = record_ref(thread)
     if not (fetched := (await origin.fetch_matching(ref)).get(ref)):
         return None, ThreadRecord()
-    file = f"{fetched.commit}:{_FILE}"
-    size = await origin.git.attempt("cat-file", "-s", file)
-    if size.returncode:
-        raise _damaged_error(ref, f"it has no {_FILE}")
-    if int(size.stdout) > _SIZE_LIMIT:
-        raise _damaged_error(ref, f"it is over {_SIZE_LIMIT:,} bytes")
-    return fetched.commit, _decode(ref, await origin.git.run("cat-file", "-p", file))
+    return fetched.commit, await load_record(origin, thread, fetched.commit)
 
 
 def _decode(ref: str, data: bytes) -> ThreadRecord:

@@ -12,9 +12,9 @@ from runner.store.thread_record import (
     TAKEN_LIMIT,
     ThreadRecord,
     ThreadRun,
+    fetch_records,
     read_record,
     record_ref,
-    recorded_threads,
     update_record,
 )
 from tests.rigs.repos import commit, git, shallow_clone
@@ -47,7 +47,7 @@ async def test_racing_jobs_keep_every_edit_and_agree_on_who_was_first(rig, tmp_p
     record = await read_record(await origin_of(rig.clone), THREAD)
     assert record.taken == {"a": "a", "b": "b", "c": "c", "d": "d", "shared": winner}
     assert git(rig.bare, "rev-list", "--count", REF) == "1"
-    assert await recorded_threads(origins[0]) == [THREAD]
+    assert list(await fetch_records(origins[0])) == [THREAD]
 
 
 @in_loop
