@@ -31,6 +31,7 @@ from runner.engine.messages import Lease
 from runner.engine.retry import retry, retry_automatically
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
+from runner.memory.plugin import MemoryPlugin
 from runner.process.signals import catching_signals
 from runner.project.forge_client import ForgeClient, available_deliveries
 from runner.project.project import Project
@@ -188,10 +189,16 @@ class CiJob:
         with catching_signals(steps_stop_first=job.provider.cancel_signals_steps) as signals:
             if turn:
                 turn.opened(job_run, signals)
+            recalls = config.role in (None, "start") and not config.shard
+            memory = MemoryPlugin(context, self._forge, recalls=recalls, records=bool(ref))
             driver = Driver(
                 context,
                 # The checkpoints come last, since they save what the others have changed.
-                [p for p in (hooks, pusher, kept, turn or counter, handoff, ref, watch) if p],
+                [
+                    p
+                    for p in (hooks, memory, pusher, kept, turn or counter, handoff, ref, watch)
+                    if p
+                ],
                 signals,
                 pushes=pushes,
                 deliverer=Deliverer(store, workspace, masker, self._forge, pusher.push_now),

@@ -22,6 +22,7 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.engine.summary import summarise
 from runner.errors import Exit
+from runner.memory.plugin import MemoryPlugin
 from runner.process.signals import catching_signals
 from runner.project.project import Project
 from runner.project.runs import OpenRun, is_from_ci
@@ -78,7 +79,8 @@ async def drive_locally(
         may_deliver=bool(kinds),
     )
     kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
-    plugins = [plugin for plugin in (pusher, kept, ref) if plugin]
+    memory = MemoryPlugin(context, forge, recalls=True, records=bool(ref))
+    plugins = [plugin for plugin in (memory, pusher, kept, ref) if plugin]
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
     waits = bool(ref) or not is_from_ci(store.run)
     steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None

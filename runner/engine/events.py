@@ -12,6 +12,7 @@ from runner.engine.messages import (
     Delivered,
     Failure,
     Identity,
+    Memory,
     Session,
     Uncommitted,
     Usage,
@@ -200,6 +201,7 @@ class NodeChanges(TypedDict, total=False):
     scattered: list[list[NodeKey]] | None
     comments: list[str]
     retries: int
+    memory: Memory
 
 
 NodeCreation = tuple[NodeKey, str | int]  # the parent, and a step's id or an item's index
