@@ -62,7 +62,7 @@ class ThreadCleaner:
         # The run refs last, since a run has one before a record names it.
         records = await fetch_records(self._origin) if only is None else {}
         alive = set(await remote_runs(self._origin)).difference(removed)
-        stale, followed = {}, set[str]()
+        stale, followed = dict[str, str](), set[str]()
         for run, pointers in self._listed.items():
             if run in alive:
                 followed.update(name.rpartition("/")[0].rpartition("v1-")[2] for name in pointers)
