@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from runner.driver.plugin import Plugin
 from runner.driver.push_pace import PushSchedule
 from runner.engine import bookkeeping
-from runner.engine.delivery import awaits_push
 from runner.engine.events import HistoryEvent
+from runner.engine.heads import head_under
 from runner.engine.lineage import reported_branches
 from runner.engine.requirements import all_steps
 from runner.errors import BatonError
@@ -186,7 +186,7 @@ class BranchPusher(Plugin):
                 for name, tip in tips.items()
                 if tip
                 and tip != self._tips_on_origin.get(name)
-                and not (early and awaits_push(self._store.run, name))
+                and not (early and self._is_on_a_head(name))
             }
             if not pending:
                 return
@@ -197,6 +197,10 @@ class BranchPusher(Plugin):
                     self._errors.pop(name, None)
                     bookkeeping.record_pushed(run, name, pending[name])
             self._errors |= failed
+
+    def _is_on_a_head(self, branch: str) -> bool:
+        """Such a branch waits for the driver's end, by when its pull request may have the work."""
+        return bool(head_under(self._store.run, self._store.run.branch_nodes[branch]))
 
     async def _publish(self, tips: Mapping[str, str]) -> dict[str, str]:
         """Push these tips, and return the reason for each branch that failed."""

@@ -63,12 +63,6 @@ def delivered_commit(run: Run, node: Node, head: WaitHead) -> str:
     return next((n.tip for n in pushed if n.tip and head_under(run, n) == head), head.commit)
 
 
-def awaits_push(run: Run, branch: str) -> bool:
-    """Whether the branch is bound for a watched pull request, and so need not go to origin."""
-    node = run.branch_nodes[branch]
-    return not node.settled and bool(head_to_push_to(run, node))
-
-
 def landed_branches(run: Run) -> set[str]:
     """Return the branches on a wait's head whose work a push has added to its pull request."""
     found: set[Node] = set()

@@ -67,7 +67,7 @@ def test_a_conflict_is_resolved_in_a_merge_commit(pipeline):
     branch = project.pr.branch
     head = project.push(branch, {"AGENTS.md": "head\n2\n3\n4\n5\n"})
     files = {"a.py": "theirs\n", "AGENTS.md": "1\n2\n3\n4\ntarget\n", WORKFLOW: "new"}
-    target = project.push("main", files | {".claude/settings.json": "{}"})
+    target = project.push("main", files | {".claude/settings.json": project.forge.token})
     project.round(
         "grep -q '<<<<<<<' a.py; test ! -e .claude; git checkout -q --ours a.py; git add -A; "
         "git commit -qm 'Keep ours'"
@@ -104,7 +104,8 @@ KEYED = """
         command: echo $VERSION > version
         deliver: {key: up, branch: deps/up}
       - {id: news, needs: change, wait: {for: checks_failed}}
-      - {id: mend, needs: news, workspace: new, command: "echo > mended-$VERSION", deliver: push}
+      - {id: mend, needs: news, workspace: new, command: "echo > mended-$VERSION"}
+      - {id: mended, needs: mend, workspace: new, command: "true", deliver: push}
 """
 
 
@@ -115,9 +116,9 @@ def test_a_laptop_repairs_a_pull_request_that_a_key_found(pipeline):
     git(laptop.repo, "remote", "set-url", "origin", address := f"{forge.url}/{forge.path}")
     git(laptop.repo, "config", f"url.{ci.origin.as_uri()}.insteadOf", address)
     for version in "12":
-        laptop("run", "flow", VERSION=version)
+        laptop("run", "flow", "--push", VERSION=version)
         forge.add_pipeline(jobs={"test": "no"}, request=project.pr)
-        done = laptop("resume", "last", VERSION=version)
+        done = laptop("resume", "last", "--push", VERSION=version)
         assert done.status == 0, done.err
         # The second run replaces the first one's repair too.
         assert project.changed() == [f"mended-{version}", "version"]

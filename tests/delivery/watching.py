@@ -92,7 +92,7 @@ class Watching(Generated):
         worked = self.work(script)
         meanwhile()
         done = self.publish()
-        assert done.data["status"] == "waiting", worked.err + done.err
+        assert (done.status, done.data["status"]) == (0, "waiting"), worked.err + done.err
         return done
 
     def ask(self, text="/baton more"):

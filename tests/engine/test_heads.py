@@ -5,7 +5,7 @@ import pytest
 from runner.engine.agent_work import touches_agent_work
 from runner.engine.audit import find_violations
 from runner.engine.delivery import landed_branches
-from runner.engine.lineage import reported_branches
+from runner.engine.lineage import reported_branches, workspace_for
 from runner.engine.waits import outputs_for
 from tests.engine.harness import Harness
 from tests.engine.test_waits import LOOKS, ON_ISSUE, ON_PR, PR, URL, look
@@ -112,3 +112,13 @@ def test_a_forks_head_is_not_run_by_a_run_that_began_elsewhere():
     h.report(h.take(LOOKS), "success", LOOKS, watched=watched, outputs=outputs)
     h.next(LOOKS)
     assert h["try"].failure["code"] == "fork_code"
+
+
+def test_a_run_on_a_fork_reads_its_new_head_and_merges_nothing():
+    flow = "steps: [{id: news, wait: {for: conflict}}, {id: read, needs: news, prompt: Look.}]"
+    h = Harness(flow, origin=ON_PR | {"fork": True})
+    watched = {"thread": PR, "head": {"branch": "topic", "commit": "h1"}, "fork": True}
+    watched["target"] = {"branch": "main", "commit": "t1"}
+    h.report(h.take(LOOKS), "success", LOOKS, watched=watched, outputs=outputs_for("conflict", 7))
+    spec = workspace_for(h.run, h["read"])
+    assert (spec["start"], spec["merge"], spec["head"]["fork"]) == ("h1", [], True)
