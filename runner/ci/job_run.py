@@ -31,7 +31,6 @@ from runner.project.remote import lost_jobs, restore, verify
 from runner.project.remote.sources import (
     WITHOUT_REF,
     RunSources,
-    is_work_of,
     only_run,
     open_sources,
     resolve_run_id,
@@ -253,10 +252,12 @@ class RunOpener:
 
     async def _resume(self, sources: RunSources, folder: RunFolder) -> JobRun:
         config, job = self.config, self.job
-        if pipeline := self._unpublished_pipeline(sources):
-            await sources.fetch_work(self.forge, pipeline)
+        if config.role == "start":
+            await sources.fetch_work(self.forge, job.pipeline)
         if job.repository and not config.shard:
             await sources.fetch_artifact(self.forge)
+        if config.role == "start" and sources.lacks_files:
+            self.writer["artifact"] = ""  # so that later pipelines go back to the one with sessions
         choice = self._shard_state(sources, *config.shard) if config.shard else sources.choose()
         assert choice.winner
         candidate = await restore.read_candidate(self.project, sources, choice.winner, folder)
@@ -295,15 +296,6 @@ class RunOpener:
             await use_files_at(self.project, run.config_commit)
         is_late = bool(config.shard) and choice.winner is sources.recorded
         return JobRun(store, earlier, is_late, store.run.revision, len(candidate.recorded))
-
-    def _unpublished_pipeline(self, sources: RunSources) -> str | None:
-        """Return the ended pipeline whose work a start job must take in, if there is one."""
-        state = sources.recorded
-        if self.config.role != "start" or not state or "reserved" not in state.writer:
-            return None
-        pipeline, writers = state.writer["reserved"]["pipeline"], state.manifest["earlier"]
-        is_known = pipeline == self.job.pipeline or any(is_work_of(w, pipeline) for w in writers)
-        return None if is_known else pipeline
 
     def _shard_state(self, sources: RunSources, index: int, count: int) -> StateSelection:
         """Select a shard's state: the scattered state, or the shard's own earlier attempt.

@@ -144,12 +144,18 @@ def event_thread(run: Run) -> ThreadRef | None:
 def takes_feedback(run: Run, thread: ThreadRef) -> bool:
     """Whether the run waits for the thread's feedback, or is in a loop that will do so again."""
     for node in () if run.root.settled else run.waits:
-        wait, current = wait_of(node), run.latest[node.path]
         is_on_thread = node.watched and node.watched.get("thread") == thread
-        will_wait = not all(each.settled for each in (current, *_loops_around(current)))
-        if wait and is_on_thread and will_wait and "feedback" in wait.conditions:
+        if is_on_thread and will_wait_for(run, node, "feedback"):
             return True
     return False
+
+
+def will_wait_for(run: Run, node: Node, condition: str) -> bool:
+    """Whether the node's step is a `wait` for this that has yet to end, or may be repeated."""
+    if not ((wait := wait_of(node)) and condition in wait.conditions):
+        return False
+    current = run.latest[node.path]
+    return not all(each.settled for each in (current, *_loops_around(current)))
 
 
 def _end(run: Run, node: Node, reason: str) -> None:

@@ -138,6 +138,8 @@ def test_a_usage_limit_parks_the_run_and_its_session_outlasts_idle_jobs(pipeline
     idle = Pipeline(project, "flow", run=first.run)
     assert idle.play("start").data["status"] == "waiting"
     idle.record.status = "success"
+    if project.on_gitlab:  # as if it had died before its upload
+        project.forge.artifacts.pop()
     ci.skip_minutes(11)
     project.wake()
     assert project.next_pipeline().play_all().data["status"] == "succeeded"
@@ -174,3 +176,18 @@ def test_a_chain_of_runs_that_start_each_other_stops_at_three(pipeline, is_gener
         assert pushed(name, actor).data["status"] == "succeeded"
     assert "3 runs have already started each other" in pushed("other", forge.login).data["reason"]
     assert len(ci.marks) == 3
+
+
+def test_a_readers_comment_is_no_feedback_and_a_newer_run_replaces_a_parked_one(pipeline):
+    body = "on: {pull_request: [opened, updated]}\nsteps: [{id: news, wait: {for: feedback}}]"
+    project = Generated(pipeline(body))
+    ci, forge, request = project.ci, project.forge, project.pull_request({"b": "1"})
+    older = project.first_job(forge.event_for("pull_request", request)).data["run"]
+    project.shared_job(project.comment(request, "/baton rename it", "reader"))
+    assert (forge.reactions, project.next_pipeline(), len(statuses(ci))) == ([], None, 1)
+
+    project.push(request.branch, {"b": "2"})
+    assert Pipeline(project, "flow", run=older).play("start").data["status"] == "waiting"
+    newer = project.first_job(forge.event_for("pull_request", request, action="updated"))
+    assert listed(ci) == [f"request-{request.number}/{newer.data['run']}"]
+    assert "ancelled" in statuses(ci)[0].body

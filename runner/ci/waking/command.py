@@ -79,8 +79,7 @@ class WakeJob:
         config, (secrets, masker) = self.config, self.load_secrets(None)
         forge = ForgeClient(self.project, secrets, self.job.repository, config.token)
         role = RoleJob(self.project, self.job._replace(command=None), config, forge, masker)
-        has_time = not config.deadline or time.monotonic() < config.deadline
-        drive = self._drive_run if has_time and not config.role else None
+        drive = None if config.role else self._drive_run
         workflow = config.start.name if config.start and config.wake else None
         return Waker(role, drive, workflow, is_recheck)
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from runner.ci.own_events import NothingToStart
 from runner.ci.roles.role_job import RoleJob
 from runner.ci.triggers.admission import Admission, not_started
+from runner.ci.triggers.matching import is_listed
 from runner.ci.triggers.trusted import repository_of
-from runner.engine.run import Run
 from runner.language.definition import Trigger
 from runner.project.project import Project
 from runner.project.remote import parked
@@ -36,8 +36,9 @@ async def leave_for_follower(
     runs = await parked.read_runs(project, origin, listed, key)
     if await admission.refusal():
         refs = await admission.refs()
-        runs = [] if refs and refs.head.fork else [r for r in runs if _lists(r, event.actor)]
-        or_keep = or_keep and any(_is_among(event.actor, on) for on in triggers.values())
+        ons = {} if refs and refs.head.fork else {run: run.root.flow.on for run in runs}
+        runs = [run for run, on in ons.items() if _is_in_from(event.actor, on)]
+        or_keep = or_keep and any(_is_in_from(event.actor, on) for on in triggers.values())
     follower, name = rules.follower_for(runs, event, triggers), feedback_id(event.comment)
     wanted = follower.id if follower else STARTED_RUNS if or_keep else None
     if wanted and role.config.push:
@@ -75,9 +76,6 @@ def _may_have_a_wait(project: Project) -> bool:
     return any(re.search(r"""\bwait["']? *:""", text) for text in texts)
 
 
-def _lists(run: Run, actor: str) -> bool:
-    return _is_among(actor, run.definitions.workflows[run.definitions.name].on or Trigger())
-
-
-def _is_among(actor: str, on: Trigger) -> bool:
-    return actor.casefold() in map(str.casefold, on.accounts)
+def _is_in_from(actor: str, on: Trigger | None) -> bool:
+    """`from: anyone` lets a reader start a run, but gives no say in one that waits."""
+    return bool(on and is_listed(on._replace(anyone=False), actor))

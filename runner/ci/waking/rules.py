@@ -10,10 +10,10 @@ from runner.engine.messages import ThreadRef
 from runner.engine.node import Node
 from runner.engine.run import Run, is_built_in
 from runner.engine.summary import still_held
-from runner.engine.waits import takes_feedback, wait_of, wait_spec
+from runner.engine.waits import takes_feedback, wait_spec, will_wait_for
 from runner.errors import Code
 from runner.language.definition import Trigger
-from runner.project.remote.parked import has_wait
+from runner.project.remote.parked import feedback_in, has_wait
 from runner.project.remote.sources import new_writer
 from runner.store.manifest import Woken, WriterInfo
 
@@ -159,18 +159,13 @@ def repairs_checks(run: Run, workflow: str, number: int) -> bool:
     if run.root.settled or run.definitions.name != workflow:
         return False
     thread = ThreadRef(kind="request", number=number)
-    for node in run.nodes.values():
-        if (wait := wait_of(node)) and "checks_failed" in wait.conditions:
-            watched = (node.watched or {}).get("thread")
-            if watched in (None, thread) and _may_look_again(run, node.path):
-                return True
-    return False
+    waits = (node for node in run.nodes.values() if will_wait_for(run, node, "checks_failed"))
+    return any((node.watched or {}).get("thread") in (None, thread) for node in waits)
 
 
 def next_depth(parent: Run) -> int:
     """Return the depth of a run that this one's commit starts. A person's act starts a chain."""
-    has_feedback = any((node.watched or {}).get("feedback") for node in parent.waits)
-    by_a_person = has_feedback or parent.root.comments
+    by_a_person = feedback_in(parent) or parent.root.comments
     return 1 + (1 if by_a_person else parent.header["origin"].get("depth", 1))
 
 
@@ -178,13 +173,6 @@ def _ready(run: Run) -> list[Node]:
     if run.schedule.stale:  # a history does not store which steps are ready
         catch_up(run, run.now, clock_ran=False)
     return list(run.schedule.ready.members)
-
-
-def _may_look_again(run: Run, path: str) -> bool:
-    node = run.latest[path]
-    owner = node.parent.flow.graph.loop_owner.get(node.step.id) if node.is_step else None
-    in_a_loop = any(e.workflow and e.workflow.loop and not e.settled for e in node.lineage())
-    return not node.settled or in_a_loop or bool(owner and not node.parent.children[owner].settled)
 
 
 def _in_grace(last: WriterInfo, now: float) -> bool:

@@ -72,7 +72,11 @@ class Waker:
                 await self._visit(name, tips[name], may_drive=False)
             else:  # `baton clean` has removed it
                 await parked.unlist(self._origin, pointers)
+        deadline = self.role.config.deadline
         while self._to_drive:  # last, since it takes long
+            if deadline and time.monotonic() >= deadline:
+                logger.info(f"--max-duration is up. The next wake takes {self._to_drive[0]}.")
+                break
             await self._visit(self._to_drive.pop(0), None, may_drive=True)
         return len(listed)
 

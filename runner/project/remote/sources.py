@@ -101,6 +101,7 @@ class RunSources:
         self.claim: Claim | None = None  # held by this process
         self.error: BatonError | None = None  # why the run ref cannot be read
         self.declined: BatonError | None = None  # why origin rejects pushes to it for now
+        self.lacks_files = False  # an earlier job's artifact could not be downloaded
         self._project = project
         self._ref: RunRef | None = None
         self._tip: Tip | None = None  # as last read
@@ -193,12 +194,17 @@ class RunSources:
                         return
                 except BatonError as error:
                     logger.warning(f"earlier jobs' sessions and logs are left out. {error}")
+                    self.lacks_files = True
                     return
 
-    async def fetch_work(self, forge: ForgeClient, pipeline: str) -> None:
-        """Download the handoffs of a pipeline's work jobs, which no publish job has taken in."""
+    async def fetch_work(self, forge: ForgeClient, own_pipeline: str | None) -> None:
+        """Download the work of the ended pipeline that has the reservation, if it is unrecorded."""
         recorded = self.recorded
-        assert recorded
+        if not (recorded and "reserved" in recorded.writer):
+            return
+        pipeline, earlier = recorded.writer["reserved"]["pipeline"], recorded.manifest["earlier"]
+        if pipeline == own_pipeline or any(is_work_of(each, pipeline) for each in earlier):
+            return
         for artifact in await forge.call(lambda api: api.artifacts(pipeline, "")):
             target = Path(mkdtemp(dir=self.scratch))
             await forge.call(lambda api: api.download(artifact, target))  # noqa: B023  awaited here
