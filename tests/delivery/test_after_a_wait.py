@@ -4,6 +4,8 @@ from functools import partial
 from unittest.mock import patch
 
 from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.engine.waits import outputs_for
 from tests.ci.test_guards import forge_handoff
 from tests.delivery.watching import REPLY_TO_ALL, UNCONFINED, Watching
 from tests.rigs.repos import git
@@ -80,14 +82,12 @@ def test_a_conflict_is_resolved_in_a_merge_commit(pipeline):
     target = project.push("main", {"a.py": "more\n", WORKFLOW: "newer"})
     project.wake()
     worked = project.work(f"echo both > a.py; echo evil > {WORKFLOW}")
-    job = project.last.jobs[-1]
-    honest, own = job.state, {"branch": branch, "commit": worked.data["steps"][0]["changes"]["to"]}
+    own = {"branch": branch, "commit": worked.data["steps"][0]["changes"]["to"]}
     main = {"branch": "main", "commit": target}
     with patch.object(Run, "adopt", adopt_in_second_pass):  # to pass its work off as the head
         forge_handoff(project.last, news={"watched": {"head": own, "target": main}})
-    assert "does not confirm the result of the wait" in project.last.play("publish").out
-    job.state, project.last.jobs = honest, project.last.jobs[: project.last.jobs.index(job) + 1]
-    done = project.last.play("publish", attempt=2)
+    done = project.publish()
+    assert "The run ref lacks what a wait last saw" in done.err
     assert (done.data["failure"]["code"], project.head) == ("protected_path", before), done.err
     assert len(project.ci.refs("refs/heads/baton/")) == 1
 
@@ -124,3 +124,19 @@ def test_a_laptop_repairs_a_pull_request_that_a_key_found(pipeline):
         assert project.changed() == [f"mended-{version}", "version"]
     assert [each.branch for each in forge.requests] == ["deps/up"]
     assert not [name for name in ci.refs("refs/heads/baton/") if "mend" in name]
+
+
+def test_a_handoff_cannot_end_a_wait(pipeline):
+    flow = """
+        on: {comment: "*"}
+        steps:
+          - {id: edit, command: "true"}
+          - {id: news, needs: edit, wait: {for: checks_passed}}
+    """
+    project = Watching(pipeline, flow)
+    played = project.pipeline(project.comment(project.pull_request({"b": "x"}), "/baton go"))
+    played.play("start")
+    played.play("work")
+    done = {"status": Status.SUCCEEDED}
+    forge_handoff(played, news=done | {"outputs": outputs_for("checks_passed")}, root=done)
+    assert "does not confirm the result of the wait" in played.publish().out

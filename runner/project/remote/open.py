@@ -116,7 +116,9 @@ async def _restore(project: Project, name: str, sources: RunSources, folder: Run
         if not folder.about():
             raise sources.error or not_found(name)
         return Database.open(folder.database, time.time)
-    candidate = await restore.read_candidate(project, sources, choice.winner, folder)
+    candidate = await restore.read_candidate(
+        project, sources, choice.winner, folder, trusts_local=True
+    )
     # The local history is trusted: it was verified on arrival, or written here (a gate's answer).
     own, known = restore.local_lines(folder), candidate.recorded
     if len(own) > len(known) and candidate.lines[: len(own)] == own:

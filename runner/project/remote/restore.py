@@ -30,7 +30,12 @@ class UnverifiedRun(NamedTuple):
 
 
 async def read_candidate(
-    project: Project, sources: RunSources, handoff: Handoff, folder: RunFolder
+    project: Project,
+    sources: RunSources,
+    handoff: Handoff,
+    folder: RunFolder,
+    *,
+    trusts_local: bool = False,
 ) -> UnverifiedRun:
     """Read the handoff's history, or a longer one that a killed job left in `folder`."""
     lines = handoff.lines()
@@ -47,7 +52,23 @@ async def read_candidate(
         handoff = handoff.until(handoff.writer["shard"]["since"])
     if ref and (handoff.extends(ref) or ref.extends(handoff)):
         agreed = min(ref.sequence, handoff.sequence)
+    is_own = trusts_local and lines[: len(local)] == local
+    if agreed and run.waits and (end := _first_look(lines, max(agreed, len(local) * is_own))):
+        logger.info("The run ref lacks what a wait last saw, so the run goes on from before that.")
+        lines = lines[:end]
+        run = history.load(lines)
     return UnverifiedRun(run, lines, lines[:agreed])
+
+
+def _first_look(lines: list[str], start: int) -> int | None:
+    """Return the first line from `start` with a wait's report, which only the run ref can confirm.
+
+    A killed job may have left it. Nothing that followed can have delivered or posted.
+    """
+    for number, entry in enumerate(history.parse_events(lines[start:]), start):
+        if any("watched" in facts for _, _, facts in entry["nodes"]):
+            return number
+    return None
 
 
 async def restore_run(

@@ -194,7 +194,7 @@ def _confirm_waits(run: Run, trusted_facts: TrustedFacts) -> None:
             recorded.get("status") == Status.SUCCEEDED,
         )
         has_seen = (node.watched, node.work) == (recorded.get("watched"), recorded.get("work"))
-        has_time = node.parked == recorded.get("parked") or not _has_thread(run, node)
+        has_time = node.parked in (None, recorded.get("parked")) or not _has_thread(run, node)
         if not (has_seen and has_time and (has_result or _ends_by_itself(run, node))):
             raise _untrusted(
                 run,
