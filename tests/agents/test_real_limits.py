@@ -99,3 +99,21 @@ def test_limit_that_the_agent_only_prints_does_not_count(machine, model):
 def test_bad_request_is_no_quota(machine, model):
     model.on("Work", Refuse(400, "prompt is too long", {"type": "invalid_request_error"}))
     assert machine.run("Work").failure["code"] == "tool_failed"
+
+
+@quick_tools
+def test_session_moves_to_another_model_and_back_to_the_tools_own(machine, model, tool):
+    other = {"claude": "claude-haiku-4-5", "codex": "gpt-5.5"}[tool]
+    model.on("Work", Shell("true"), RATE_LIMIT)
+    model.on("Go on with your task", Shell("true"), RATE_LIMIT)
+    first = machine.run("Work", model=None)
+    own = model.requests[0].body["model"]
+
+    model.refusals = {own: RATE_LIMIT}
+    second = machine.run("Work", model=other, session=first.ref, continues="session")
+    assert second.spent.tokens
+
+    model.refusals = {other: RATE_LIMIT}
+    model.on("Go on with your task", Say("Done."))
+    third = machine.run("Work", model=None, session=second.ref, continues="session")
+    assert (third.outputs, model.requests[-1].body["model"]) == ({"text": "Done."}, own)

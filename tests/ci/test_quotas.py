@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from tests.ci.forges import statuses
+from tests.ci.generated import Generated
+from tests.ci.living import listed
 from tests.rigs.repos import git
 
 LIMIT = """echo '{"failure": {"code": "quota", "retry_after": %s}%s}' > "$BATON_RESULT"; exit 1"""
@@ -97,3 +100,53 @@ def test_external_driver_needs_no_message(pipeline):
     assert "wait" in ci("next", run, "--json", json.dumps(request)).data
     ci.skip_minutes(10)
     assert ci("next", run, "--json", json.dumps(request)).data["lease"]["pass"] == 1
+
+
+@pytest.mark.parametrize("platform", ["github", "gitlab"])
+def test_generated_pipeline_parks_and_the_poll_starts_another(pipeline, platform):
+    body = """
+        on: {comment: "*"}
+        steps: [{id: a, prompt: Work, workspace: new, deliver: pr, timeout: 10m}]
+    """
+    files = tool("echo one > half", "cp half whole")
+    project = Generated(pipeline(body, files, platform=platform))
+    ci, forge, project.uploads = project.ci, project.forge, True
+    issue = forge.add_issue()
+    done = project.pipeline(project.comment(issue, "/baton do it")).play_all()
+    assert (done.status, done.data["status"], forge.requests) == (0, "waiting", [])
+    assert "mine met a usage limit" in statuses(ci)[-1].body
+
+    project.wake()
+    assert project.next_pipeline() is None
+    ci.skip_minutes(61)
+    project.wake()
+    done = project.next_pipeline().play_all()
+
+    step = done.steps["a"]
+    assert (done.data["status"], step["session"]["how"], len(forge.requests)) == (
+        "succeeded",
+        "resumed",
+        1,
+    )
+    assert git(ci.fetched(), "show", f"{step['changes']['to']}:whole") == "one"
+    assert listed(ci) == []
+
+
+def test_items_that_parked_in_their_shards_go_on_after_the_merge(pipeline):
+    body = """
+        steps:
+          - {id: plan, command: "echo '[1, 2]'"}
+          - {id: a, needs: plan, for_each: steps.plan.outputs, workspace: new, prompt: Work}
+    """
+    ci = pipeline(body, tool("echo one > half"))
+    scatter = ci.job("scatter")
+    scatter.run("flow", "--scatter", "--shards", 2)
+    shards = [ci.job(f"shard-{index}", given=[scatter]) for index in range(2)]
+    for shard, share in zip(shards, json.loads(scatter.outputs["shards"]), strict=True):
+        assert shard.run("--shard", share).status == 0
+    merge = ci.job("merge", given=[scatter, *shards])
+    assert len(merge.run("--handoff").data["parked"]) == len(ci.marks) == 2
+
+    ci.skip_minutes(61)
+    done = ci.job("later", given=[merge]).run()
+    assert (done.data["status"], done.steps["a[1]"]["session"]["how"]) == ("succeeded", "resumed")

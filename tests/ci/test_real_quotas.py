@@ -8,7 +8,6 @@ from tests.agents.machine import MODELS
 from tests.ci.test_real_agents import model, with_tool  # noqa: F401
 from tests.rigs.model_script import Answer, Refuse, Say, Shell
 from tests.rigs.model_server import KEY
-from tests.rigs.model_wire import turns
 from tests.rigs.repos import git
 
 HOUR = 3600
@@ -44,7 +43,6 @@ def test_limit_parks_the_run_and_a_later_job_goes_on_in_the_session(pipeline, mo
     model.on("Mend the cart", HALF, plan_limit(tool))
     first = ci.job(**env)
     done = first.run("flow", "--handoff", chosen)
-    print(done.err)
     (parked,), session = done.data["parked"], done.steps["work"]["session"]
     assert (done.status, done.data["status"], parked["why"]) == (0, "waiting", "quota")
     assert parked["until"] - parked["since"] == pytest.approx(2 * HOUR, abs=120)
@@ -61,7 +59,6 @@ def test_limit_parks_the_run_and_a_later_job_goes_on_in_the_session(pipeline, mo
     assert git(origin, "show", f"{tip}:whole") == "one"
     assert git(origin, "log", "-1", "--format=%s", tip) == "Mend it"
     last = model.requests[-1]
-    print(turns(last.body))
     assert (last.text.count("Mend the cart"), "echo one" in last.text) == (1, True)
     assert not any(text in last.text for text in ("Slow down", "hit your", "turn_aborted"))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
 from runner.agents.claude import limits, permissions, settings
 from runner.agents.claude.usage import UsageTotals, session_totals, sum_models
-from runner.agents.installation import read_config
+from runner.agents.installation import read_config, table
 from runner.agents.limits import ProviderError
 from runner.agents.sessions import SavedSession
 from runner.agents.streams import StdinPipe, open_stdin_pipe
@@ -39,6 +39,7 @@ class Claude(BuiltInTool):
         self._private_home = settings.has_api_key(job.env) and not personal
         self._home = folder / "home" if self._private_home else settings.home_folder(job.env)
         self._new_id = str(uuid.uuid4())
+        self._model = job.lease.get("model")
         self._turns = 0
         self._lacks_login = False  # Its last message says so. Without any key, there is no 401.
         self._last_error: ProviderError | None = None  # What its last message says, likewise.
@@ -60,6 +61,9 @@ class Claude(BuiltInTool):
     async def restore(self, saved: SavedSession) -> None:
         self.id = checked_uuid(saved.id)
         await self.write_lines(f"{self.id}.jsonl", saved.records)
+        if "continues" in self.job.lease and not self._model:  # It would keep a fallback's model.
+            named = (table(each, "attachment", "identity").get("modelId") for each in saved.records)
+            self._model = next(filter(None, named), None)
 
     async def send(self, prompt: str) -> int:
         arguments, env = self.headless()
@@ -166,8 +170,8 @@ class Claude(BuiltInTool):
         ]
         if job.read_only:
             arguments.append(f"--tools={READ_TOOLS}" + ",Bash" * self.has_git_shell)
-        if model := job.lease.get("model"):
-            arguments.append(f"--model={model}")
+        if self._model:
+            arguments.append(f"--model={self._model}")
         if text := self.instructions:
             arguments.append(f"--append-system-prompt-file={self.write('instructions.md', text)}")
         path = self._session_file()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime
 
 from runner.agents.builtin import parse_record
+from runner.agents.installation import table
 from runner.agents.limits import ProviderError, classify, seconds_until
 from runner.agents.tool import Json
 
@@ -54,6 +55,14 @@ def is_abort_notice(record: Json) -> bool:
         case {"payload": {"role": "user" | "developer", "content": [{"text": str(text)}]}}:
             return text.startswith("<turn_aborted>")
     return False
+
+
+def without_compaction_hash(record: Json) -> Json:
+    """Drop what makes it ask the last model, which is at its limit, to sum up for the next one."""
+    if record.get("type") != "turn_context":
+        return record
+    kept = {name: value for name, value in table(record, "payload").items() if name != "comp_hash"}
+    return {**record, "payload": kept}
 
 
 def _reset_of(rate_limits: Json) -> float | None:

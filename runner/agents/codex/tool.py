@@ -54,12 +54,16 @@ class Codex(BuiltInTool):
     async def restore(self, saved: SavedSession) -> None:
         self.id = checked_uuid(saved.id)
         name = f"sessions/rollout-2000-01-01T00-00-00-{self.id}.jsonl"
-        await self.write_lines(name, saved.records)
+        goes_on = "continues" in self.job.lease
+        records = (
+            [*map(limits.without_compaction_hash, saved.records)] if goes_on else saved.records
+        )
+        await self.write_lines(name, records)
         self._offsets[self.folder / name] = (self.folder / name).stat().st_size
         # Keep the session's model by default: a change costs a request to compact the history.
         contexts = [record for record in saved.records if record.get("type") == "turn_context"]
         if contexts and not self._model:
-            context = contexts[0 if "continues" in self.job.lease else -1]  # not a fallback's
+            context = contexts[0 if goes_on else -1]  # not a fallback's
             self._model = table(context, "payload").get("model")
         # A resumed session keeps its first instructions, whatever the configuration says.
         instructions = self.job.lease.get("instructions", "")

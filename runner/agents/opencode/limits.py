@@ -35,7 +35,7 @@ class RequestTrace:
         """Whether to drop the line. The trace has a stored login's token, which no mask knows."""
         if self._has_begun:
             return not line.lower().startswith(("error", "panic"))
-        return line.startswith("timestamp=")
+        return bool(re.search(r"(?i)^timestamp=|(authorization|key|token|cookie): ", line))
 
     def read(self, line: str) -> ProviderError | None:
         """Return the error if the line says that a model request has failed."""
