@@ -168,8 +168,8 @@ Code:
     meaning: The agent reported an error, crashed or gave no answer. The message includes what it said.
     fix: Check the agent's API key or login with `baton doctor`. A custom tool must write `$BATON_RESULT`.
   quota:
-    meaning: The agent met a usage limit or an outage, and still did after 24 hours.
-    fix: Raise the limit with your model's provider, and retry. Or give the step a `fallback`.
+    meaning: The agent met a usage limit or an outage, which lasted or would last more than 24 hours.
+    fix: Raise the limit with your model's provider or let it pass, and retry. Give the step a [`fallback`](agents.md#usage-limits-and-outages) with another provider.
   env_conflict:
     meaning: The step's `env` sets a variable that the driver provides as a secret.
     fix: Rename the variable, and list the secret in `requires.env`.

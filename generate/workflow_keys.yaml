@@ -298,7 +298,7 @@ step:
     meaning: For a prompt. The model to use.
     default: The one in the agent's file, or else `defaults.model`, or else the tool's choice
   fallback:
-    meaning: For a prompt. What to try, in order, when it meets a usage limit. Each is `{tool, model}`.
+    meaning: For a prompt. What to try, in order, when it meets a [usage limit](agents.md#usage-limits-and-outages). Each is `{tool, model}`.
     default: "`defaults.fallback`"
   session:
     meaning: For a prompt. `continue` resumes the [session](agents.md#sessions) of this step's previous pass. `thread` also resumes that of an earlier run on the same issue or pull request.

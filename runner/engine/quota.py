@@ -4,7 +4,6 @@ A *round* tries the step's own tool and model, and then each fallback. Parking e
 """
 
 from datetime import UTC, datetime
-from math import isfinite
 from typing import Literal
 
 from runner.engine import parking, transitions
@@ -26,8 +25,13 @@ _MESSAGE_LIMIT = 500
 
 def retry_after_problem(seconds: object) -> str | None:
     """Say what is wrong with a reported `retry_after`, if anything."""
-    is_number = type(seconds) is int or (type(seconds) is float and isfinite(seconds))
-    if seconds is None or (is_number and isinstance(seconds, int | float) and seconds >= 0):
+    if seconds is None:
+        return None
+    if (
+        isinstance(seconds, int | float)
+        and type(seconds) is not bool
+        and 0 <= seconds < float("inf")
+    ):
         return None
     return "`retry_after` must be a number of seconds, 0 or more, or be left out"
 

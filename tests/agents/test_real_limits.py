@@ -43,6 +43,12 @@ def test_exhausted_credit_is_a_limit_with_no_end(machine, model, tool):
     assert (failure["code"], "retry_after" in failure) == ("quota", False)
 
 
+@pytest.mark.parametrize("tool", ["codex"])
+def test_rate_limit_that_codex_does_not_retry_is_a_limit(machine, model):
+    model.on("Work", Refuse(429))
+    assert machine.run("Work").failure["code"] == "quota"
+
+
 @only_claude
 def test_monthly_spend_limit_lasts_until_the_date_in_its_message(machine, model):
     day = time.strftime("%Y-%m-%d", time.gmtime(time.time() + 72 * HOUR))
