@@ -2,9 +2,18 @@
 
 import signal
 
-from runner.ci.waking.rules import MAX_WAKES
+import pytest
+
+from runner.ci.waking import rules
 from tests.ci.forges import on_both_forges, replies, statuses
 from tests.ci.living import FOLLOW, following, listed, started
+
+MAX_WAKES = 2
+
+
+@pytest.fixture(autouse=True)
+def _fewer_wakes(monkeypatch):
+    monkeypatch.setattr(rules, "MAX_WAKES", MAX_WAKES)
 
 
 @on_both_forges

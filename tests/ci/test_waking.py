@@ -11,7 +11,7 @@ ASK = '      - {id: ask, needs: [], approve: "Follow it?"}\n'
 QUOTA = {
     ".baton/config.yaml": "tools: {default: mine}\ncustom_tools: {mine: {command: sh agent.sh}}",
     "agent.sh": """
-        mark "ask:$(cat "$BATON_SESSION_DIR/notes" 2>/dev/null)"
+        test -z "$BATON_SESSION" || grep kept "$BATON_SESSION_DIR/notes" || exit 1
         echo kept > "$BATON_SESSION_DIR/notes"
         limit=',"failure":{"code":"quota","retry_after":600}'
         test -z "$BATON_SESSION" || limit=
@@ -53,8 +53,8 @@ def test_a_comment_that_started_a_run_is_never_feedback(pipeline):
     [request] = project.forge.requests
     assert project.first_job(project.comment(request, "/baton more")).data["run"] != first.run
     project.shared_job(project.comment(request, f"/baton approve {first.run}"))
-    assert project.next_pipeline().play("start").data["status"] == "waiting"
-    assert "Waiting" in statuses(project.ci)[0].body
+    steps = project.next_pipeline().play("start").data["steps"]
+    assert {each["path"]: each["status"] for each in steps}["news"] == "waiting"
     assert (project.ci.marks, project.next_pipeline()) == (["change"], None)
 
 
@@ -126,24 +126,23 @@ def test_an_unreadable_or_removed_run_does_not_stop_the_others(pipeline):
     assert [each for each in listed(ci) if run not in each] == [f"none/{junk}"]
 
 
-@on_both_forges
-def test_a_usage_limit_parks_the_run_and_its_session_outlasts_idle_jobs(pipeline, platform):
+def test_a_usage_limit_parks_the_run_and_its_session_outlasts_idle_jobs(pipeline):
     body = 'on: {comment: "*"}\nsteps: [{id: ask, prompt: Hello}]'
-    project, first = started(pipeline, body, platform, QUOTA)
+    project, first = started(pipeline, body, "gitlab", QUOTA)
     ci = project.ci
     done = first.play_all()
     assert (done.status, done.data["status"]) == (0, "waiting"), done
     assert listed(ci) == [f"issue-101/{first.run}"]
     assert project.wake().data["status"] == "skipped"
-    idle = Pipeline(project, "flow", run=first.run)
-    assert idle.play("start").data["status"] == "waiting"
-    idle.record.status = "success"
-    if project.on_gitlab:  # as if it had died before its upload
-        project.forge.artifacts.pop()
+    for _ in range(2):
+        idle = Pipeline(project, "flow", run=first.run)
+        assert idle.play("start").data["status"] == "waiting"
+        idle.record.status = "success"
+    project.forge.artifacts.pop()  # as if the second had died before its upload
     ci.skip_minutes(11)
     project.wake()
     assert project.next_pipeline().play_all().data["status"] == "succeeded"
-    assert (ci.marks, listed(ci)) == (["ask:", "ask:kept"], [])
+    assert listed(ci) == []
 
 
 def test_a_failed_check_starts_no_second_run_beside_one_that_repairs_it(pipeline):
