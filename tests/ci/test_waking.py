@@ -82,12 +82,6 @@ def test_a_failure_is_told_on_the_pull_request_and_commands_there_find_the_run(p
     assert (listed(ci), len(replies(ci))) == ([], 2)
 
 
-def test_a_cancel_in_a_clone_takes_the_run_off_the_list(pipeline):
-    project, run, _ = following(pipeline)
-    assert project.ci.laptop()("cancel", run).status == 0
-    assert listed(project.ci) == []
-
-
 def test_an_event_between_the_last_look_and_the_release_is_not_left_to_the_poll(pipeline):
     project, first = started(pipeline)
     ci, forge = project.ci, project.forge
@@ -145,13 +139,16 @@ def test_a_usage_limit_parks_the_run_and_its_session_outlasts_idle_jobs(pipeline
     assert listed(ci) == []
 
 
-def test_a_failed_check_starts_no_second_run_beside_one_that_repairs_it(pipeline):
+def test_a_failed_check_starts_no_second_run_until_the_one_that_repairs_it_ends(pipeline):
     body = FOLLOW.replace('{comment: "*"}', '{comment: "*", checks_failed: "*"}')
     project, run, request = following(pipeline, body)
     project.push(request.branch, {"b": "by a person"})
     failed = project.forge.add_pipeline(jobs={"test": "no"}, request=request)
-    done = project.first_job(project.forge.event_for("checks_failed", failed))
-    assert f"run {run} already sees to" in done.data["reason"]
+    event = project.forge.event_for("checks_failed", failed)
+    assert f"run {run} already sees to" in project.first_job(event).data["reason"]
+    assert project.ci.laptop()("cancel", run).status == 0
+    assert listed(project.ci) == []
+    assert project.first_job(event).data["status"] == "waiting"
 
 
 @pytest.mark.parametrize("is_generated", [True, False])

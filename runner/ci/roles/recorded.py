@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runner.ci.roles.role_job import RoleJob
 from runner.ci.roles.thread_index import index_ref, remove_if_finished
 from runner.ci.triggers.trusted import repository_of
-from runner.engine import history
+from runner.engine import history, reports
 from runner.engine.events import LostJob
 from runner.engine.once import record_lost_job
 from runner.engine.run import Run
@@ -80,6 +80,9 @@ async def editing(role: RoleJob, name: str, *, takeover: bool) -> AsyncIterator[
             else:
                 record_lost_work(store, reservation)
         yield RunEdit(store, writer)
+        if store.run.draining and "reserved" not in writer:  # their job has lost the claim
+            with store.change("take over", clock_ran=False) as run:
+                reports.abandon_draining(run)
         bundle = sources.scratch / "same.bundle"
         claim.set_previous_writers([state.writer, *state.manifest["earlier"]])
         claim.pointers = pointers_of(store.run)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from providers.triggers import ForgeEvent
-from runner.engine import leasing, transitions
+from runner.engine import leasing, reports, transitions
 from runner.engine.advance import catch_up
 from runner.engine.messages import ThreadRef
 from runner.engine.node import Node
@@ -27,13 +27,13 @@ Move = Literal["leave", "wake", "cancel", "give_up", "close"]
 
 
 def has_work_left(run: Run) -> bool:
-    return not run.root.settled and bool(_ready(run) or run.leased)
+    return not run.root.settled and bool(_ready(run) or run.leased or run.draining)
 
 
 def is_only_held(run: Run) -> bool:
     """Whether the last driver lacked something for each step that is ready."""
     held = {each["step"] for each in still_held(run)}
-    return not run.leased and all(node.path in held for node in _ready(run))
+    return not (run.leased or run.draining) and all(node.path in held for node in _ready(run))
 
 
 def pipelines_in_charge(run: Run, last: WriterInfo, holder: WriterInfo | None) -> list[str]:
@@ -121,6 +121,7 @@ def finished_steps(run: Run) -> int:
 def stop(run: Run, move: Move) -> None:
     """End the run for "cancel" or "give_up". A retry goes on from where it was."""
     leasing.release_drivers(run, is_built_in)
+    reports.abandon_draining(run)  # or a retry would wait for their last reports
     if run.root.settled:
         return
     if move == "cancel":
