@@ -18,7 +18,7 @@ _SEARCHED = 200  # of a workflow's newest runs
 
 
 def pull_request_at(url: str | None) -> Thread | None:
-    number = re.search(r"/([0-9]{1,12})$", url or "")
+    number = re.search(r"/([0-9]{1,12})/?$", url or "")
     return Thread("request", int(number[1])) if number else None
 
 

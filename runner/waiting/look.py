@@ -1,7 +1,6 @@
 """Look at a wait's thread on the forge and on origin. Nothing here writes to either."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from runner.errors import BatonError, Code
 from runner.project.forge_client import ForgeClient, thread_of
 from runner.project.own_pull_request import is_own_pull_request
 from runner.project.project import Project
+from runner.project.thread_runs import pull_request_at
 from runner.project.triggers import default_branch_triggers
 from runner.reading.heads import fetch_head, fetch_pull_request
 from runner.secrets.masker import Masker
@@ -91,10 +91,7 @@ class Sight:
 
 
 def watched_thread(run: Run, spec: WaitSpec) -> Thread | None:
-    if not spec["prUrl"]:
-        return thread_of(run)
-    number = re.search(r"/([0-9]{1,12})/?$", spec["prUrl"])
-    return Thread("request", int(number[1])) if number else None
+    return pull_request_at(spec["prUrl"]) if spec["prUrl"] else thread_of(run)
 
 
 def seconds_parked(node: Node, now: float) -> float:

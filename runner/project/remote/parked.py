@@ -5,7 +5,6 @@ and otherwise once it parks. It is taken off the list last, when its end has bee
 """
 
 import logging
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from runner.git.remote import FetchedRef, Origin
 from runner.language.definition import WaitAction
 from runner.project.forge_client import thread_of
 from runner.project.project import Project
+from runner.project.thread_runs import pull_request_at
 from runner.store import run_ref
 from runner.store.encryption import StateKey
 from runner.store.handoff import Handoff
@@ -71,8 +71,7 @@ def pointers_of(run: Run) -> list[str]:
         return []
     # A job may be killed between a delivery and the first look at its pull request.
     urls = (node.pr_url for node in run.branch_nodes.values()) if has_wait(run) else ()
-    numbers = (re.search(r"/([0-9]{1,12})$", url) for url in urls if url)
-    delivered = (Thread("request", int(number[1])) for number in numbers if number)
+    delivered = filter(None, map(pull_request_at, urls))
     threads: list[Thread | None] = list(dict.fromkeys([*threads_of(run), *delivered]))
     return [_pointer(thread, run.id) for thread in threads or [None]]
 
