@@ -37,11 +37,13 @@ def _copy(project: Project, name: str, recipe: Recipe) -> CopyResult:
     if existing := project.files.workflow_paths().get(name):
         return CopyResult([], existing, [], [])
     path = f"workflows/{name}.yaml"
-    _write(project, {path: recipe.text.encode()})
+    kept = [each for each in recipe.prompts if _read(project, each) is not None]
+    files = {path: recipe.text.encode()} | {p: t for p, t in recipe.prompts.items() if p not in kept}
+    _write(project, files)
     notes = [f"Its {purpose} command: {text}" for purpose, text in recipe.commands.items()]
     shown = project.files.shown(path)
     notes += (f"Found no command that {purpose}. Put yours in {shown}." for purpose in recipe.todo)
-    return CopyResult([path], [], notes, [])
+    return CopyResult(list(files), kept, notes, [])
 
 
 async def add_remote(project: Project, source: str) -> CopyResult:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Recipe(NamedTuple):
     text: str
     commands: dict[str, str]  # those that were filled in, by purpose
     todo: list[str]  # what the others must do
+    prompts: Mapping[str, bytes] = {}  # by path in Baton's folder
 
 
 def descriptions() -> dict[str, str]:
@@ -41,8 +43,10 @@ def recipe_for(name: str, root: Path) -> Recipe:
         message = f'There is no recipe "{name}"{suggest(name, known)}'
         raise BatonError(Code.WORKFLOW_NOT_FOUND, f"{message}\n`baton add` lists them.")
     text = (_FOLDER / f"{name}.yaml").read_text("utf-8")
+    files = sorted(_FOLDER.parent.glob(f"prompts/{name}/*.md"))
+    prompts = {f"prompts/{name}/{file.name}": file.read_bytes() for file in files}
     if not re.search(_COMMAND, text):
-        return Recipe(text, {}, [])
+        return Recipe(text, {}, [], prompts)
     found, used, todo = detect_commands(root)._asdict(), {}, []
     if not found["setup"]:
         text = text.replace("setup:\n  command: make setup\n", "")
@@ -55,7 +59,7 @@ def recipe_for(name: str, root: Path) -> Recipe:
             command = f"echo 'Put the command that {todo[-1]} here.'"
         return line[1] + _as_yaml(command)
 
-    return Recipe(re.sub(_COMMAND, fill, text), used, todo)
+    return Recipe(re.sub(_COMMAND, fill, text), used, todo, prompts)
 
 
 def _as_yaml(text: str) -> str:
