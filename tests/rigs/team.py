@@ -160,7 +160,9 @@ class ForgeTeam(ABC):
 
     def review(self, request, state="changes_requested", body="", comments=(), actor="writer"):
         """Submit a review. Each of `comments` is (path, line, body)."""
-        review = self.forge.add_review(request, actor, state, body, comments)
+        return self.deliver_review(self.forge.add_review(request, actor, state, body, comments))
+
+    def deliver_review(self, review):
         return self._follow(self._on_review(review), review)
 
     def merge(self, request, actor="writer"):
