@@ -110,8 +110,8 @@ inputs:
     default: .
   sandbox:
     description: Whether to make bubblewrap work on a GitHub-hosted runner, which takes sudo.
-      With auto, only if a file in Baton's folder has a prompt or a wait, asks for a sandbox
-      or limits the network.
+      With auto, only if a file in Baton's folder has a prompt, asks for a sandbox or limits
+      the network.
     default: auto
   variant:
     description: What tells this job from others of the same name. Set it only where a pipeline

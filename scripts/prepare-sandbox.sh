@@ -21,9 +21,8 @@ case $SANDBOX in
   auto)
     # Any prompt counts: prompts are sandboxed by default in a run that outsiders can start, which
     # this job may be continuing, and Codex's own sandbox needs the same namespaces.
-    # So does a wait, since the steps after it run what others have pushed.
     key="[\"']? *: *"
-    asks="^[^#]*(isolation${key}[\"']?sandbox|network${key}([^t ]|$)|(prompt(_file)?|wait)${key})"
+    asks="^[^#]*(isolation${key}[\"']?sandbox|network${key}([^t ]|$)|prompt(_file)?${key})"
     (cd -- "${CHECKOUT:-.}" && grep -rEqs -- "$asks" "${FOLDER:-.baton}") 2>/dev/null || exit 0
     ;;
   *)

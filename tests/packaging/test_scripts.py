@@ -39,8 +39,7 @@ def prepare(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "step",
-    ["isolation: sandbox", "prompt: x", "wait: {}", "network: false", "network:\n  - a.test"],
+    "step", ["isolation: sandbox", "prompt: x", "network: false", "network:\n  - a.test"]
 )
 def test_hosted_runner_gets_bubblewrap_when_the_workflow_needs_a_sandbox(step, prepare):
     output, sudo_log = prepare(step)
