@@ -38,7 +38,9 @@ def _copy(project: Project, name: str, recipe: Recipe) -> CopyResult:
         return CopyResult([], existing, [], [])
     path = f"workflows/{name}.yaml"
     kept = [each for each in recipe.prompts if _read(project, each) is not None]
-    files = {path: recipe.text.encode()} | {p: t for p, t in recipe.prompts.items() if p not in kept}
+    files = {path: recipe.text.encode()} | {
+        p: t for p, t in recipe.prompts.items() if p not in kept
+    }
     _write(project, files)
     notes = [f"Its {purpose} command: {text}" for purpose, text in recipe.commands.items()]
     shown = project.files.shown(path)

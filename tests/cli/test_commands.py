@@ -78,7 +78,9 @@ def test_runs_are_listed_newest_first_and_found_by_a_prefix_or_last_from_any_fol
 def test_run_prints_the_documented_json_fields_and_plain_step_output(project):
     baton = project(EDIT)
     done = baton.run()
-    fields = "run workflow status end failure outputs tokens base held unpushed kept gates parked steps"
+    fields = (
+        "run workflow status end failure outputs tokens base held unpushed kept gates parked steps"
+    )
     assert list(done.data) == fields.split()
     assert "[one] said\n" in done.err
     assert "\x1b" not in done.err

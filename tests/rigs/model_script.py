@@ -61,6 +61,7 @@ def choose(scripts, turns):
 
     The script is the one whose cue comes last in what the user said. Its replies are given in
     order, and the last one repeats. Nothing is remembered, so parallel steps can share a script.
+    A reply may be a function, which is given the prompt.
     """
     replied = 0
     for role, text in reversed(turns):
@@ -68,5 +69,6 @@ def choose(scripts, turns):
             replied += 1
         elif cues := [cue for cue in scripts if cue in text]:
             replies = scripts[max(cues, key=lambda cue: (text.rindex(cue) + len(cue), len(cue)))]
-            return replies[min(replied, len(replies) - 1)]
+            reply = replies[min(replied, len(replies) - 1)]
+            return reply(text) if callable(reply) else reply
     return Refuse(400, "no script matches this prompt")

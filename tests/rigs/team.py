@@ -191,6 +191,14 @@ class ForgeTeam(ABC):
         name, payload = self.forge.event_for(kind, subject, **options)
         return self._follow(self._on_webhook(name, payload, actor), subject)
 
+    def _record_end(self, record, pipeline):
+        """Tell the forge how a pipeline ended, and upload its artifacts for later ones."""
+        record.status = "success" if pipeline.ok else "failed"
+        for name, folder in pipeline.artifacts.items():
+            files = (path for path in folder.rglob("*") if path.is_file())
+            contents = {str(path.relative_to(folder)): path.read_bytes() for path in files}
+            self.forge.add_artifact(name, record.id, contents)
+
     def _follow(self, pipelines, subject=None):
         played = Played(pipelines)
         while self._followed < len(self.forge.started_pipelines):

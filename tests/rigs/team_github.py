@@ -146,11 +146,7 @@ class GitHubTeam(ForgeTeam):
                 "GITHUB_WORKFLOW_SHA": self.git("rev-parse", branch),
             },
         )
-        record.status = "success" if pipeline.ok else "failed"
-        for name, folder in pipeline.artifacts.items():
-            files = (path for path in folder.rglob("*") if path.is_file())
-            contents = {str(path.relative_to(folder)): path.read_bytes() for path in files}
-            self.forge.add_artifact(name, record.id, contents)
+        self._record_end(record, pipeline)
         return pipeline
 
 

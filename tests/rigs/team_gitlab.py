@@ -153,7 +153,7 @@ class GitLabTeam(ForgeTeam):
             actor=actor,
             pipeline_id=record.id,
         )
-        record.status = "success" if pipeline.ok else "failed"
+        self._record_end(record, pipeline)
         return [pipeline, *self._deliver_own_events(before)]
 
     def _run_events_job(self, source, actor, payload):
