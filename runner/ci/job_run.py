@@ -22,6 +22,7 @@ from runner.ci.waking.followers import following_runs
 from runner.engine import history
 from runner.engine.requirements import all_steps
 from runner.engine.run import RUN_ID, Run
+from runner.engine.sessions import has_thread_session
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, PostAction, ReadAction, WaitAction
 from runner.project.forge_client import ForgeClient
@@ -213,6 +214,7 @@ class RunOpener:
         on_forge = PostAction | ReadAction | WaitAction
         uses_event = (
             definitions.workflows[definitions.name].on
+            or any(map(has_thread_session, all_steps(definitions)))  # it goes by the event's actor
             or any(workflow.event_paths for workflow in definitions.workflows.values())
             or any(isinstance(s.action, on_forge) for s in all_steps(definitions))
         )

@@ -1,6 +1,7 @@
 """Read the value of `event` from the forge and from git."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 from providers.forge import Forge
@@ -61,8 +62,11 @@ async def read_event(
     in_thread = masker.copy()  # forge calls run in a thread, while steps may be printing
     if thread := event.thread:
 
+        def snapshot_of(api: Forge) -> ThreadSnapshot:
+            return ThreadSnapshot(api, in_thread, thread, event, workflow)
+
         def read_thread(api: Forge) -> Record:
-            snapshot = ThreadSnapshot(api, in_thread, thread, event)
+            snapshot = snapshot_of(api)
             fields, is_read = snapshot.fields(), _reads(paths, "thread", "comments")
             return fields | {"comments": snapshot.comments() if is_read else None}
 
@@ -74,25 +78,17 @@ async def read_event(
             if workflow and reads_last_look(paths):
                 from runner.reading.new_diff import last_seen, new_diff
 
-                since = await last_seen(project, workflow, thread, local=local)
-                value["pr"]["since"], repository = since, project.repository
+                pr, repository = value["pr"], project.repository
+                pr["since"] = await last_seen(project, workflow, thread, local=local)
                 if repository and ("pr", "new_diff") in paths:
-                    value["pr"]["new_diff"] = await new_diff(
-                        repository, masker, refs, target, since
-                    )
-
-            head = refs.head
-
-            def read_request(api: Forge) -> Record:
-                snapshot = ThreadSnapshot(api, in_thread, thread, event, workflow)
-                return {
-                    "own": _is_batons(api, thread, head) if _reads(paths, "pr", "own") else None,
-                    "threads": snapshot.review_threads()
-                    if _reads(paths, "pr", "threads")
-                    else None,
-                }
-
-            value["pr"] |= await forge.call(read_request, Code.READ_FAILED)
+                    pr["new_diff"] = await new_diff(repository, masker, refs, target, pr["since"])
+            if _reads(paths, "pr", "own"):
+                is_own = partial(_is_batons, thread, refs.head)
+                value["pr"]["own"] = await forge.call(is_own, Code.READ_FAILED)
+            if _reads(paths, "pr", "threads"):
+                value["pr"]["threads"] = await forge.call(
+                    lambda api: snapshot_of(api).review_threads(), Code.READ_FAILED
+                )
     if event.pipeline and _reads(paths, "failures"):
         value["failures"] = await forge.call(
             lambda api: failures(api, in_thread, event.pipeline), Code.READ_FAILED
@@ -124,7 +120,7 @@ async def _read_code(
     return value, target
 
 
-def _is_batons(api: Forge, thread: Thread, head: Revision) -> bool:
+def _is_batons(thread: Thread, head: Revision, api: Forge) -> bool:
     """Anyone can copy a marker or a branch's name, and a person may share Baton's account."""
     info = api.reader.info(thread)
     is_marked = head.ref.startswith("baton/") or read_marker("key", info.body)

@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from providers.job import Revision
+from providers.job import Revision, Thread
+from providers.markers import marker
 from providers.threads import PullRequestRefs
 from runner.reading.new_diff import new_diff
 from runner.secrets.masker import Masker
@@ -132,4 +133,13 @@ def test_a_laptop_goes_by_its_own_runs(site, tmp_path):  # noqa: F811
 def test_the_whole_of_pr_has_no_second_diff(site):  # noqa: F811
     request = site.pull_request()
     pr = site.read(thread=request.number)["pr"]
-    assert (pr["since"], pr["new_diff"], pr["own"]) == (None, None, False)
+    assert (pr["since"], pr["new_diff"]) == (None, None)
+
+
+def test_a_pull_request_is_batons_by_its_account_and_its_marker(site):  # noqa: F811
+    request, marked = site.pull_request(), marker("key", "k")
+    found = []
+    for author, body in (("writer", marked), (site.forge.login, ""), (site.forge.login, marked)):
+        request.author, request.body = author, body
+        found.append(site.event(thread=Thread("request", request.number), paths=[("pr", "own")]))
+    assert [each["pr"]["own"] for each in found] == [False, False, True]

@@ -1,6 +1,8 @@
 """A thread's record on origin: races, lost replies, its bounds and its format."""
 
 import asyncio
+import json
+from dataclasses import asdict
 
 import pytest
 
@@ -91,6 +93,21 @@ async def test_refused_push_is_an_error_and_no_change_needs_no_push(rig):
     assert (await update_record(origin, THREAD, take("1", "late"))).taken == {"1": "own"}
     with pytest.raises(OriginError, match="cannot be written"):
         await update_record(origin, THREAD, take("2", "own"))
+
+
+@in_loop
+async def test_format_1_is_read(rig):
+    run, head = "r0123456789ab", "a" * 40
+    fields = {
+        "runs": [{"id": run, "workflow": "fix", "at": 1.5}],
+        "issue": 3,
+        "taken": {"comment/9": run},
+        "followers": {"fix/news": run},
+        "seen": {"review": {"commit": head, "at": 2.5}},
+    }
+    tip = commit(rig.clone, {"record.json": json.dumps({"format": 1, **fields})})
+    git(rig.clone, "push", "origin", f"{tip}:refs/baton/records/request-7/record")
+    assert asdict(await read_record(await origin_of(rig.clone), THREAD)) == fields
 
 
 @pytest.mark.parametrize(
