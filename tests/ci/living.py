@@ -1,15 +1,6 @@
 """A generated project whose run follows the pull request that it opened."""
 
-import pkgutil
-from importlib import import_module
-
 from tests.ci.generated import Generated
-
-# Importing these here saves each job's fork the time.
-for name in ("ci.waking", "waiting", "memory", "reading", "delivery", "driver.steps", "workspace"):
-    package = import_module(f"runner.{name}")
-    for module in pkgutil.iter_modules(package.__path__):
-        import_module(f"{package.__name__}.{module.name}")
 
 FOLLOW = """
     on: {comment: "*"}
