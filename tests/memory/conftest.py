@@ -46,6 +46,25 @@ class Remembering(Generated):
     def ask(self, thread, text, author="writer"):
         return self.finish(self.start(thread, text, author))
 
+    def ask_one_job(self, thread, text, author="writer", workflow="flow", word="fix"):
+        """Do the same in a hand-written pipeline of one job, which is cheaper."""
+        comment = self.forge.add_comment(
+            thread.number, author, f"/baton {word} {text}", thread.kind
+        )
+        record = self.running(comment.id)
+        if self.on_gitlab:
+            job = self.ci.job("all", pipeline=record.id, event="trigger")
+            job.env["TRIGGER_PAYLOAD"] = job.folder / "hook.json"
+            job.env["TRIGGER_PAYLOAD"].write_text(
+                json.dumps(self.forge.event_for("comment", comment)[1])
+            )
+        else:
+            job = self.job("all", record.id, self.forge.event_for("comment", comment))
+        self.last = job.run(workflow, "--artifact", "state", "--best-effort"), job
+        job.upload("state")
+        record.status = "success"
+        return self.last[0]
+
     def start(self, thread, text, author="writer"):
         line = self.pipeline(self.comment(thread, f"/baton fix {text}", author))
         started = line.play("start")
@@ -57,7 +76,7 @@ class Remembering(Generated):
         return self.last[0]
 
     def prompts(self, step="edit"):
-        """Return the conversation that the last publish job has passed on."""
+        """Return the conversation that the last job has passed on."""
         done, job = self.last
         return prompts(job.home, done.steps[step])
 

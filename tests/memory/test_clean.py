@@ -19,7 +19,7 @@ def cleaner(team):
 def test_a_threads_sessions_stay_until_it_is_closed(project):
     team = project(ASK)
     issue, clean = team.forge.add_issue(), cleaner(team)
-    run = team.ask(issue, "one").data["run"]
+    run = team.ask_one_job(issue, "one").data["run"]
     before = team.ci.refs("refs/baton/")
     assert "a later run would resume" in kept(clean())[f"refs/baton/runs/{run}"]
 
@@ -34,8 +34,7 @@ def test_a_parked_run_keeps_its_refs_and_the_finished_runs_branch_that_it_follow
     opener = "on: {comment: open}\nsteps: [{id: a, workspace: new, command: touch a, deliver: pr}]"
     follower = "on: {comment: fix}\nsteps: [{id: news, wait: {for: [feedback]}}]"
     team = project(follower, files=named("opener", opener))
-    first = team.pipeline(team.comment(team.forge.add_issue(), "/baton open"), "opener")
-    first.play_all()
+    first = team.ask_one_job(team.forge.add_issue(), "it", workflow="opener", word="open")
     team.forge.sync_heads()
     [request], clean = team.forge.requests, cleaner(team)
     run = team.start(request, "follow").run
@@ -43,6 +42,6 @@ def test_a_parked_run_keeps_its_refs_and_the_finished_runs_branch_that_it_follow
     assert f"baton/parked/v1-request-{request.number}/{run}" in before
     git(team.ci.origin, "update-ref", "refs/baton/parked/v1-none/r000000000000", request.commit)
 
-    assert f"run {run} follows it" in str(kept(clean(first.run, "--force")))
+    assert f"run {run} follows it" in str(kept(clean(first.data["run"], "--force")))
     assert "refs/baton/parked/v1-none/r000000000000 on origin" in clean("--force").data["removed"]
     assert team.ci.refs() == {name: tip for name, tip in before.items() if "/issue-" not in name}
