@@ -12,7 +12,7 @@ COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-v
 QUICK := language engine fs process secrets git store views dryrun providers protocol formats \
 	registries docs packaging/test_generated.py
 
-.PHONY: test quick trials demo lint generate bench lock venv wheels
+.PHONY: test quick trials living demo lint generate bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
 	scripts/with-namespaces.sh $(BIN)/pytest -n auto --dist worksteal $(ARGS)
@@ -23,6 +23,9 @@ quick: $(VENV)
 
 trials: $(VENV)
 	scripts/with-namespaces.sh $(BIN)/python -m tests.crash $(ARGS)
+
+living: $(VENV)
+	scripts/with-namespaces.sh $(BIN)/python -m tests.living $(ARGS)
 
 demo: $(VENV)
 	$(BIN)/python examples/demo/play.py

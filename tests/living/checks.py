@@ -4,13 +4,15 @@ A call of the agent has *landed* if its file is in a commit that was the pull re
 Each problem starts with the name of the check that found it.
 """
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from itertools import groupby, pairwise
 
-from runner.errors import Exit
+from runner.errors import Code, Exit
 from tests.living.agent import AgentCall
+from tests.living.jobs import SimulatedJob
 from tests.living.people import People
 from tests.living.world import LivingWorld
 
@@ -116,12 +118,17 @@ class Judge:
     def _errors(self) -> Iterator[str]:
         world = self._world
         for job in world.jobs:
-            # A newer run of a workflow that pushes takes the older one from its job.
-            is_replaced = job.arguments[1] in world.scenario.pushers and "claim_lost" in job.out
-            if job.status == Exit.REFUSED and not (job.is_killed or is_replaced):
+            if job.status == Exit.REFUSED and not self._may_stop(job):
                 yield f"error: {job} stopped: {job.outcome}"
         was_hit = any(job.is_killed for job in world.jobs)
         for run in world.origin.runs():
             for code, message in run.failures:
                 if not (code == "interrupted" and was_hit) and run.status != "cancelled":
                     yield f"error: a step of {run.id} failed with {code}: {message}"
+
+    def _may_stop(self, job: SimulatedJob) -> bool:
+        """A newer run may replace the job's, or its event may be about a thread that is deleted."""
+        world, code = self._world, json.loads(job.out)["error"]["code"]
+        if code == Code.CLAIM_LOST:
+            return job.arguments[1] in world.scenario.pushers
+        return code == Code.READ_FAILED and bool(world.request and world.request.gone)

@@ -60,7 +60,9 @@ class SimulatedJob:
         if self.is_killed:
             return False
         weight = 8 if call == "agent" else 1  # a job spends most of its time there
-        if self.pipeline.status == "canceled" or world.happens("kill", weight):
+        is_fatal = call == "agent" and len(world.agent.calls) - 1 in world.scenario.fatal_calls
+        world.counts["kill"] += is_fatal
+        if is_fatal or self.pipeline.status == "canceled" or world.happens("kill", weight):
             world.note(f"{self}: killed before {call}")
             world.counts[f"killed {self.name}"] += 1
             self.is_killed = True

@@ -22,6 +22,7 @@ class People:
         self.pieces: dict[str, Piece] = {}  # by token, oldest first
         self.files: list[str] = []  # what they have pushed to the pull request
         self._numbers, self._checked, self._retrying = count(1), set(), set()
+        world.forge.add_account("colleague", "write")
         world.pipelines.after_pipeline = self._notice_failures
 
     def open(self) -> None:
@@ -33,12 +34,12 @@ class People:
         self._comment("writer", f"/baton please do {self._token('feedback')}")
 
     def chat(self) -> None:
-        """A writer says something that asks for nothing."""
+        """Another writer says something that asks for nothing, and withdraws nothing."""
         text = f"Nice: {self._token('noise')}"
         if self._random.random() < 0.5:
-            self._comment("writer", text)
+            self._comment("colleague", text)
         else:
-            review = self._forge.add_review(self._world.request, "writer", "approved", text)
+            review = self._forge.add_review(self._world.request, "colleague", "approved", text)
             self._announce("review", review)
 
     def review(self, author: str = "writer") -> None:
@@ -89,6 +90,8 @@ class People:
         self._end_checks(self._heads()[-1:], "success", "noise")
 
     def old_checks_fail(self) -> None:
+        if self._checked.issuperset(self._heads()[:-1]):
+            self.push()
         self._end_checks(self._heads()[:-1], "failed", "stale")
 
     def target_moves(self, path: str | None = None) -> None:

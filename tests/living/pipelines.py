@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 EVENTS_BRANCH = "baton-events"
 APP = "baton-app[bot]"  # unlike with a job's own token, what an App does is an event too
-MAX_JOBS = 400  # over three times what any trial needs
+MAX_JOBS = 400  # several times what any trial needs
 
 
 class Webhook(NamedTuple):
@@ -39,6 +39,9 @@ class Pipelines:
             forge.login, forge.tokens[forge.token] = APP, Token(APP, forge.permissions)
             forge.permissions |= {"checks": "read", "statuses": "read"}
             forge.workflow_files = {f"baton-{name}.yml": ["baton-run"] for name in names}
+        if world.scenario.is_personal:
+            self._forge.add_account("maintainer", "write")
+            self._forge.login = self._forge.tokens[self._forge.token].login = "maintainer"
 
     def announce(self, kind: str, subject, *, sure: bool = False, **options) -> None:
         """Queue the event for something on the forge. A `sure` one is never dropped."""

@@ -118,6 +118,8 @@ class Scenario(NamedTuple):
     ending: Act  # "merge", "close", "delete" or "leave"
     rates: FaultRates = FaultRates()
     pushers: tuple[str, ...] = ()  # workflows that push on `pull_request` events
+    is_personal: bool = False  # Baton has a writer's token, and not a bot's
+    fatal_calls: tuple[int, ...] = ()  # calls of the agent during which its job is surely killed
 
     @property
     def files(self) -> dict[str, str]:
@@ -129,8 +131,9 @@ class Scenario(NamedTuple):
 
     @property
     def features(self) -> list[str]:
-        pushers = [f"{len(self.pushers)} more workflows"] if self.pushers else []
-        return [self.forge, self.shape, *pushers, self.ending.name]
+        pushers = [" and ".join(self.pushers)] if self.pushers else []
+        token = ["a person's token"] * self.is_personal
+        return [self.forge, self.shape, *pushers, *token, self.ending.name]
 
 
 def draw_scenario(seed: int) -> Scenario:
@@ -154,4 +157,6 @@ def draw_scenario(seed: int) -> Scenario:
     )
     forge, shape = random.choice(("github", "gitlab")), random.choice(list(SHAPES))
     acts = tuple(Act(name, pause()) for name in names)
-    return Scenario(forge, shape, acts, Act(ending, pause()), rates, pushers)
+    return Scenario(
+        forge, shape, acts, Act(ending, pause()), rates, pushers, random.random() < 0.25
+    )

@@ -10,11 +10,15 @@ import tempfile
 import traceback
 from collections import Counter
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
+import providers
+import runner
 from providers import api
 from tests.ci.forges import NO_PAUSES
 from tests.living.checks import Judge
@@ -28,6 +32,12 @@ from tests.rigs.jobs import FORGES
 
 TIERS = {"fast": InProcess, "real": Processes}
 _MEMORY = Path("/dev/shm")  # every job syncs its files
+
+# A module that is first imported during a trial would keep the trial's clock and stand-ins.
+for package in providers, runner:
+    for module in walk_packages(package.__path__, f"{package.__name__}."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
 
 
 class Verdict(NamedTuple):
@@ -48,6 +58,7 @@ def trial(seed: int, tier: str = "fast", scenario: Scenario | None = None) -> Ve
         ) as name,
         closing(SimulatedLoop()) as loop,
         patch("time.time", loop.unix_time),
+        patch("random.uniform", Random(seed).uniform),  # the pauses between Baton's retries
         patch.object(tempfile, "tempdir", name),
         patch.object(api, "RetryPolicy", lambda: NO_PAUSES),
     ):
@@ -83,6 +94,7 @@ class Story:
         except Exception:
             self.problems.append(f"error: {traceback.format_exc(limit=-4)}")
         finally:
+            world.counts.update(f"runs of {run.workflow}" for run in world.origin.runs())
             self.problems[:0] = self._judge.problems()
             while left := asyncio.all_tasks() - {asyncio.current_task()}:
                 for job in world.jobs:
