@@ -59,6 +59,7 @@ class DiagnosticCode(StrEnum):
     UNFILLED_BRACES = auto()
     NO_EFFECT = auto()
     CANNOT_EDIT = auto()
+    UNCHECKED_WAIT = auto()
 
 
 class Diagnostic(NamedTuple):

@@ -19,6 +19,7 @@ from runner.language.pinned import agents_named, assemble
 from runner.language.template_checks import template_warnings
 from runner.language.values import Json
 from runner.language.versions import VersionResolver, WorkflowVersion
+from runner.language.waits import wait_warnings
 
 # The cache of the last valid version of each workflow, or {} at first:
 # {"format": 1, "workflows": {NAME: {"files": {PATH: TEXT}, "runs": [NAME]}}}
@@ -170,7 +171,7 @@ class CheckedFolder:
         bodies = {name: body for name in names if (body := current[name].draft.body)}
         found = workspace_warnings(bodies)
         for body in bodies.values():
-            found += template_warnings(body) + gate_warnings(body)
+            found += template_warnings(body) + gate_warnings(body) + wait_warnings(body)
         return found
 
     def _unchanged(self) -> set[str]:

@@ -3,7 +3,15 @@
 from functools import cache
 from typing import Annotated, Any, NotRequired
 
-from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, WithJsonSchema, with_config
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    WithJsonSchema,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from runner.language import fields, shapes
@@ -60,7 +68,16 @@ def _names_something(entry: FallbackEntry) -> FallbackEntry:
     return entry
 
 
-_Fallbacks = list[Annotated[FallbackEntry, AfterValidator(_names_something)]]
+def _is_a_list_of_maps(value: Any) -> Any:
+    if not (isinstance(value, list) and all(isinstance(each, dict) for each in value)):
+        raise ValueError("must be a list of maps, as in [{tool: NAME}, {model: NAME}]")
+    return value
+
+
+_Fallbacks = Annotated[
+    list[Annotated[FallbackEntry, AfterValidator(_names_something)]],
+    BeforeValidator(_is_a_list_of_maps),
+]
 
 
 class Defaults(Closed, total=False):

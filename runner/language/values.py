@@ -111,7 +111,7 @@ def parse_duration(text: str) -> float:
     if not text or not match:
         raise ValueError(
             f'"{text[:40]}" is not a duration; write a number with a unit, '
-            "such as 500ms, 30s, 10m, 2h or 1h30m"
+            "such as 500ms, 30s, 10m, 1h30m or 7d"
         )
     counts = zip(match.groups("0"), _MILLISECONDS.values(), strict=True)
     milliseconds = sum(float(count) * size for count, size in counts)

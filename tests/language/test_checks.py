@@ -231,3 +231,18 @@ def test_long_chain_of_needs_compiles_without_overflowing_the_stack():
     chain = [f"id: s{n}, needs: s{n + 1}, command: x" for n in range(1500)]
     last = "id: s1500, needs: [], command: x"
     assert len(compiled(workflow([*chain, last])).steps) == 1501
+
+
+@pytest.mark.parametrize(
+    ("wait", "step", "codes"),
+    [
+        ("{for: checks_passed}", "command: x", ["unchecked_wait"]),
+        ("{for: checks_passed}", "command: x, if: true", []),
+        ("{for: feedback}", "command: x, env: {A: '{{ steps.a.outputs.reason }}'}", []),
+        ("{up_to: 1h}", "command: x", []),
+    ],
+)
+def test_a_step_that_ignores_how_a_wait_ended_gets_a_warning(wait, step, codes):
+    result = pull_workflow(workflow([f"id: a, wait: {wait}", f"id: b, needs: a, {step}"]), {})
+    assert [each.code for each in result.diagnostics] == codes
+    assert result.workflows["w"] == "current"
