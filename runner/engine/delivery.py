@@ -34,8 +34,9 @@ def delivery_kind(run: Run, step: Step) -> Literal["pr", "push"] | None:
 
 
 def kind_for(run: Run, node: Node) -> Literal["pr", "push"] | None:
-    """Like `delivery_kind`, for one pass. On a wait's head, `push_to_pr` is a push."""
-    if node.step.deliver and node.step.deliver.push_to_pr and head_under(run, node):
+    """Like `delivery_kind`, for one pass. On a wait's open head, `push_to_pr` is a push."""
+    head = node.step.deliver and node.step.deliver.push_to_pr and head_under(run, node)
+    if head and not head.is_merged:
         return "push"
     return delivery_kind(run, node.step)
 

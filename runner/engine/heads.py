@@ -24,6 +24,11 @@ class WaitHead(NamedTuple):
         return [self.commit, *([self.target["commit"]] if self.target else ())]
 
     @property
+    def is_merged(self) -> bool:
+        """If so, `branch` and `commit` are the target's."""
+        return isinstance(self.wait.outputs, dict) and self.wait.outputs.get("reason") == "merged"
+
+    @property
     def revision(self) -> int:
         return last_revision(self.wait)
 

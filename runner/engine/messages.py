@@ -203,7 +203,7 @@ class Watched(TypedDict, total=False):
     thread: ThreadRef
     note: str  # what keeps the wait from ending, and the fix
     feedback: list[str]  # the feedback in its outputs
-    head: Work  # the pull request's branch
+    head: Work  # the pull request's branch, or its target once it is merged
     target: Work  # the branch that it conflicts with
     fork: bool  # the head is a fork's
 

@@ -106,10 +106,19 @@ def record_wait(run: Run, node: Node, result: StepResult) -> None:
     run.update(node, watched=watched)
     if result["outcome"] == "released":
         parking.park(run, node, "wait", _expiry(run, node))
-    elif result["outcome"] == "success" and wait.conditions and "head" in watched:
+    elif (
+        result["outcome"] == "success"
+        and "head" in watched
+        and (wait.conditions or _is_merged(result))
+    ):
         # Under the name of the branch that opened the pull request, so that a push finds it.
         branch = run.branch(delivering_node(run, node) or node)
         run.update(node, work=[Work(branch=branch, commit=works[0]["commit"]), *works[1:]])
+
+
+def _is_merged(result: StepResult) -> bool:
+    outputs = result.get("outputs")
+    return isinstance(outputs, dict) and outputs.get("reason") == "merged"
 
 
 def watched_work(watched: Watched) -> list[Work]:

@@ -53,6 +53,7 @@ class Sight:
 
     state: str = "open"
     refs: PullRequestRefs | None = None  # of an open pull request, with its true head
+    merged_into: Work | None = None  # the target's tip, once a delivered pull request is merged
     checks: Checks | None = None
     conflicts_with: Work | None = None
     record: ThreadRecord | None = None
@@ -189,8 +190,11 @@ class Look:
         return await self._forge.call(ask, Code.READ_FAILED)
 
     async def _read(self, spec: WaitSpec, sight: Sight) -> None:
-        sight.state, sight.refs = await self._state_and_head(spec)
-        if sight.state != "open":
+        (state, pr, _), sight.refs = await self._status_and_head(spec)
+        if state == "merged" and pr:
+            sight.merged_into = await self._branch(pr.target)
+        sight.state = state
+        if state != "open":
             return
         if spec["repeats"] or "feedback" in spec["conditions"]:
             with sight.noting_errors():
@@ -211,18 +215,23 @@ class Look:
             raise ForeignPullRequest(Code.READ_FAILED, message)
         return status
 
-    async def _state_and_head(self, spec: WaitSpec) -> tuple[str, PullRequestRefs | None]:
-        state, pr, refs = await self._status(spec)
+    async def _status_and_head(self, spec: WaitSpec) -> tuple[ThreadStatus, PullRequestRefs | None]:
+        state, pr, refs = status = await self._status(spec)
         if pr:
             refs = PullRequestRefs(
                 Revision(pr.branch, ""), HEADS + pr.branch, pr.target, None, False
             )
         if state != "open" or not refs:
-            return state, None
+            return status, None
         if tip := await self._tip(refs):
-            return state, refs._replace(head=refs.head._replace(commit=tip))
-        state = (await self._status(spec)).state  # a merge may have deleted the branch just now
-        return "closed" if state == "open" else state, None
+            return status, refs._replace(head=refs.head._replace(commit=tip))
+        status = await self._status(spec)  # a merge may have deleted the branch just now
+        return ThreadStatus("closed") if status.state == "open" else status, None
+
+    async def _branch(self, name: str) -> Work | None:
+        ref = HEADS + name
+        tip = self._tips.get(ref) or (await self.repository.origin.ls_remote(ref)).get(ref)
+        return Work(branch=name, commit=tip) if tip else None
 
     async def _tip(self, refs: PullRequestRefs) -> str | None:
         """Ask git, since the forge's API shows a push only some time later."""

@@ -27,12 +27,6 @@ from runner.waiting.look import ForeignPullRequest, Look, Sight, seconds_parked,
 from runner.waiting.news import feedback_news
 
 _TRIES = 3  # while other runs take the same feedback
-_AWAITED = {
-    "checks_passed": "checks to pass",
-    "checks_failed": "checks to fail",
-    "feedback": "feedback",
-    "conflict": "a conflict",
-}
 
 
 @dataclass
@@ -56,7 +50,6 @@ class WaitStep:
             raise ForeignPullRequest(Code.READ_FAILED, message)
         look = Look(self.forge, self.project, self.masker, self.run, node, thread)
         watched = Watched(thread=ThreadRef(kind=thread.kind, number=thread.number))
-        name = f"{'issue' if thread.kind == 'issue' else 'pull request'} {thread.number}"
         outputs = None
         for _ in range(_TRIES):
             sight = await look.at(spec)
@@ -77,8 +70,6 @@ class WaitStep:
         if not outputs and spec["expired"]:  # parking it would only wake it again
             outputs = outputs_for("expired", thread.number)
         if not outputs:
-            awaited = " or ".join(_AWAITED[each] for each in spec["conditions"])
-            self.log(f"Waiting for {awaited or 'its time to pass'} on {name}.")
             if note:
                 watched["note"] = self.masker.text(note)
             return StepResult(outcome="released", watched=watched)
@@ -86,7 +77,6 @@ class WaitStep:
             watched["head"] = Work(branch=refs.head.ref, commit=refs.head.commit)
             if refs.head.fork:
                 watched["fork"] = True
-        self.log(f"The wait on {name} is over: {outputs['reason']}.")
         return StepResult(outcome="success", outputs=self.masker.json(outputs), watched=watched)
 
     async def _follow(self, look: Look, spec: WaitSpec, sight: Sight) -> None:
@@ -108,7 +98,10 @@ class WaitStep:
             await refuse_members_only(self.forge, logs=reason == "checks_failed")
         if sight.refs:  # it is the step's work
             await fetch_head(look.repository, sight.refs)
-        if reason == "conflict" and sight.conflicts_with:
+        if sight.merged_into:  # after a squash or a rebase, the head is no part of the target
+            await look.repository.fetch_missing(sight.merged_into["commit"])
+            watched["head"] = sight.merged_into
+        elif reason == "conflict" and sight.conflicts_with:
             watched["target"] = sight.conflicts_with
         elif reason == "checks_failed" and sight.checks:
             jobs = sight.checks.failed
