@@ -47,11 +47,13 @@ async def drive_locally(
     moved: bool,
     post: bool = False,
     watch: bool = False,
+    is_again: bool = False,
 ) -> int:
     """Drive the run as far as it can go, print its summary, and return the exit status.
 
     `push` is None if neither option was given. `moved` means the checkout left the run's base.
     With `watch`, the summary of a run that is to be watched is left to the caller.
+    `is_again` means that this command has driven the run before.
     """
     project, folder, store, sources = found.project, found.folder, found.store, found.sources
     secrets, masker = load_secrets(project, console, store.run), console.masker
@@ -70,7 +72,8 @@ async def drive_locally(
         from runner.ci.checkpoints import RefCheckpoint
 
         ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
-    logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
+    if not is_again:
+        logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
     pusher = BranchPusher(
         *(store, workspace, schedule, masker),
         skip_reason=None if pushes else "A local run pushes only with --push.",
@@ -84,6 +87,8 @@ async def drive_locally(
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
     waits = bool(ref) or not is_from_ci(store.run)
     steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None
+    if steps and "wait" not in steps.kinds and any(node.watched for node in store.run.parked):
+        logger.warning(f"cannot look at the forge from here. {steps.hint_for(['wait'])}")
     with catching_signals() as signals:
         await Driver(
             context,
@@ -107,7 +112,10 @@ def _forge_steps(context: RunContext, *, post: bool, waits: bool) -> ForgeSteps:
     run, forge = context.store.run, ForgeClient(context.project, context.secrets)
     drivers = (attempt["driver"] for node in run.nodes.values() for attempt in node.attempts)
     if "pipeline" not in run.header["origin"] and all(e["kind"] == "local" for e in drivers):
-        return ForgeSteps(context, forge, posts="send" if post else "print", waits=waits)
+        if post:  # or a `resume` without it would print the later posts, and so lose them
+            context.folder.sends_posts.touch()
+        sends = context.folder.sends_posts.exists()
+        return ForgeSteps(context, forge, posts="send" if sends else "print", waits=waits)
     # People wait for a CI run's posts. Printing one would finish its step, and nobody would see it.
     return ForgeSteps(
         context, forge, posts="send" if post else "hold", inherited=run.revision, waits=waits

@@ -77,8 +77,13 @@ class _Watcher:
 
     async def _poll(self) -> bool:
         """Return once the run is due, or False if watching can no longer help it."""
+        forge, parked = (
+            ForgeClient(self._project, self._project.secrets(self._run)),
+            self._run.parked,
+        )
+        if parked and all(node.watched for node in parked) and not self._can_look(forge):
+            return False  # the driver has said why
         logger.info(f"Watching run {self._id}. Ctrl-C stops watching, and leaves the run parked.")
-        forge = ForgeClient(self._project, self._project.secrets(self._run))
         revision = self._run.revision
         while True:
             await asyncio.sleep(self._next_pause())
@@ -101,14 +106,15 @@ class _Watcher:
         if parking.due(run, now := time.time()):
             return True
         waits = [node for node in run.parked if node.watched]
-        if waits and not (forge.token and (self._options.push is not False or not is_from_ci(run))):
-            fix = "Leave out --no-push." if forge.token else "Set its token: see `baton env set`."
-            logger.warning(f"cannot watch the forge from here. {fix}")
+        if waits and not self._can_look(forge):
             return None if len(waits) < len(run.parked) else False
         for node in waits:
             if await is_due(forge, self._project, self._console.masker, run, node, now):
                 return True
         return None
+
+    def _can_look(self, forge: ForgeClient) -> bool:
+        return bool(forge.token) and (self._options.push is not False or not is_from_ci(self._run))
 
     def _next_pause(self) -> float:
         parked = self._run.parked
@@ -124,7 +130,11 @@ class _Watcher:
             async with open_run(project, self._id, Purpose.DRIVE, push=push) as found:
                 moved = await project.has_moved_from(found.run)
                 status = await drive_locally(
-                    found, self._settings, push, self._console, moved=moved, post=post, watch=True
+                    *(found, self._settings, push, self._console),
+                    moved=moved,
+                    post=post,
+                    watch=True,
+                    is_again=True,
                 )
         except BatonError as error:
             if error.code not in _TAKEN and failure_of(error.root_cause) != FailureKind.TRANSIENT:

@@ -124,6 +124,7 @@ class Driver:
         if self._max_seconds == 0:
             self._shutdown.interrupt()
         profile = await self._build_profile()
+        self._store.listeners.append(lambda event: self._progress.changed(self._store.run, event))
         if profile.can.get("wait") and self._store.run.parked:
             self._wake_waits(profile)
         await self._run_lease_loop(profile)
@@ -225,7 +226,6 @@ class Driver:
         if self._store.run.draining:  # steps of an interrupted shard, merged since the takeover
             with self._store.change("take over") as run:
                 reports.abandon_draining(run)
-        self._store.listeners.append(lambda event: self._progress.changed(self._store.run, event))
         async with AsyncExitStack() as stack:
             executor = StepExecutor(
                 *(self._context, self._host, self._plugins, self._shutdown),

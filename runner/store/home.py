@@ -54,6 +54,7 @@ class RunFolder:
         self.scratch = path / "scratch"
         self.masks = path / "masks"
         self.user_branches = path / "user-branches"  # their commits when the run started
+        self.sends_posts = path / "sends-posts"  # exists once the run has been given --post
 
     def about(self) -> RunListing | None:
         try:

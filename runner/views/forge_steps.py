@@ -36,7 +36,8 @@ def planned(action: Action, lease: Lease) -> dict[str, Json]:
     if isinstance(action, ReadAction):
         return {"read": _readable({action.what: action.query.tree}, lease["read"])}
     if isinstance(action, WaitAction):
-        return {"wait": {"for": list(action.conditions), "up_to": format_duration(action.up_to)}}
+        conditions = {"for": list(action.conditions)} if action.conditions else {}
+        return {"wait": {**conditions, "up_to": format_duration(action.up_to)}}
     if not isinstance(action, PostAction):
         return {}
     written = {key: each.tree for key, each in action.posts.items()}

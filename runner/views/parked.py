@@ -29,17 +29,27 @@ def awaited(parked: ParkedStep) -> str:
     if parked["why"] == "quota":
         return "for its agent's usage limit or outage to end"
     things = [_CONDITIONS[word] for word in parked["for"]]
-    if not (things and (thread := parked["thread"])):
+    if not (thread := parked["thread"]):
         return f"until {_time(parked['until'])}"
     last = "a merge" if thread["kind"] == "pr" else "the issue to be closed"
-    return f"for {', '.join(things)} or {last}"
+    return f"for {', '.join(things)} or {last}" if things else f"for {last}"
+
+
+def awaited_where(parked: ParkedStep) -> str:
+    """Like `awaited`, with the thread's number, for a reader who is not on that thread."""
+    if parked["why"] == "quota" or not (thread := parked["thread"]):
+        return awaited(parked)
+    kind = "pull request" if thread["kind"] == "pr" else "issue"
+    return f"{awaited(parked)} ({kind} {thread['number']})"
 
 
 def period(parked: ParkedStep) -> str:
     since, until = _time(parked["since"]), _time(parked["until"])
     if parked["why"] == "quota":
         return f"Since {since}. Its edits and session are kept, and it can go on at {until}."
-    return f"Since {since}, and until {until} at most." if parked["for"] else f"Since {since}."
+    if parked["thread"]:
+        return f"Since {since}, and until {until} at most."
+    return f"It began at {since}."
 
 
 def how_it_ended(node: Node) -> str:

@@ -8,6 +8,7 @@ from runner.engine.delivery import delivery_kind
 from runner.engine.limits import budget_of, timeout_of
 from runner.engine.messages import Lease
 from runner.engine.node import Node
+from runner.engine.requirements import fallbacks_of
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.definition import Action, PromptAction
@@ -84,6 +85,7 @@ def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
     }
     if not skipped:
         data |= _control(run, node) | (_action(step.action, lease) if lease else {})
+        data |= _agent(node, step.action) if lease and isinstance(step.action, PromptAction) else {}
     return {name: value for name, value in data.items() if value not in (None, "", [], {})}
 
 
@@ -127,6 +129,14 @@ def _action(action: Action, lease: Lease) -> dict[str, Any]:
         "merges": [work["branch"] for work in workspace["merge"]],
         "setup": lease["setup"]["command"] if "setup" in lease else None,
         "keys": lease["envScope"]["provide"],
+    }
+
+
+def _agent(node: Node, action: PromptAction) -> dict[str, Any]:
+    own = "thread" if action.thread_session else "continue" if action.continues_session else None
+    return {
+        "session": f"from {action.session_from}" if action.session_from else own,
+        "fallback": [" ".join(filter(None, each)) for each in fallbacks_of(node)],
     }
 
 

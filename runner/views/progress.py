@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from providers.sanitize import normalize_newlines
 from runner.engine.delivery import delivery_summary
-from runner.engine.events import HistoryEvent
+from runner.engine.events import Attempt, HistoryEvent
 from runner.engine.messages import Lease
 from runner.engine.node import Node
+from runner.engine.requirements import fallback_at
 from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
 from runner.engine.summary import parked_step
-from runner.views.parked import awaited, how_it_ended
+from runner.views.parked import awaited_where, how_it_ended
 from runner.views.phrases import delivery_text, name_list
 from runner.views.question import reveal_hidden
 
@@ -99,6 +100,8 @@ class Progress:
             node, name, status = run.nodes[key], step_label(*key), facts.get("status")
             if "artifacts" in facts and "lost" in facts:
                 self.note(f"[{name}] built its files again")
+            if (last := facts.get("attempts", [])[-1:]) and _begins_a_fallback(*last):
+                self.note(f"[{name}] {fallback_text(node)}")
             if "denied" in facts:
                 self.note(f"[{name}] {denied_text(node)}")
             if "ignored_files" in facts:
@@ -131,7 +134,7 @@ def describe(node: Node) -> str:
         words = f"{node.status}: {delivery_text(delivered, node.pr_url or '')}"
         return f"{words}. {delivered['note']}" if "note" in delivered else words
     if node.status is Status.WAITING and node.parked:
-        return f"waiting {awaited(parked_step(node))}"
+        return f"waiting {awaited_where(parked_step(node))}"
     if node.status is Status.WAITING:
         return f"waiting: {reveal_hidden(node.question or '')}"
     return ": ".join(filter(None, (node.status, how_it_ended(node))))
@@ -140,6 +143,17 @@ def describe(node: Node) -> str:
 def why_skipped(node: Node) -> str:
     assert node.skip
     return REFUSED_INSIDE if node.skip == "refused" and node.children else SKIP_REASONS[node.skip]
+
+
+def _begins_a_fallback(attempt: Attempt) -> bool:
+    return attempt["state"] == "open" and "fallback" in attempt
+
+
+def fallback_text(node: Node) -> str:
+    attempt = node.attempts[-1]
+    chosen = fallback_at(node.rebuilding or node, attempt["fallback"])
+    names = (attempt.get("tool"), chosen and chosen.model)
+    return f"falling back to {', '.join(filter(None, names))}"
 
 
 def denied_text(node: Node) -> str:

@@ -10,7 +10,7 @@ from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
 from runner.views import phrases
 from runner.views.next_steps import NextCommand, next_commands
-from runner.views.parked import awaited, period
+from runner.views.parked import awaited_where, period
 from runner.views.phrases import clipped, count, delivery_text, name_list, short_range
 from runner.views.priority import rank, status_text, tally, top_ranked
 from runner.views.progress import REFUSED_INSIDE, step_label
@@ -181,7 +181,10 @@ def _ignored_files(step: StepSummary) -> Iterator[str]:
 
 def _waits(run: RunSummary) -> Iterator[list[Remark]]:
     yield [
-        (f"{each['step']} waits {awaited(each)}.", f"{period(each)}\n{each['note'] or ''}")
+        (
+            f"{step_label(each['step'], each['pass'])} waits {awaited_where(each)}.",
+            f"{period(each)}\n{each['note'] or ''}",
+        )
         for each in run["parked"]
     ]
     yield [

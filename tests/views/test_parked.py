@@ -42,7 +42,9 @@ def test_a_note_stays_text():
 def test_the_terminal_says_how_to_go_on():
     summary = summarise(parked().run)
     text = " ".join(summary_text(summary).split())
-    assert f"news {WAITS}. {PERIOD}" in text and f"baton resume {RUN} --watch" in text
+    assert (
+        f"news {WAITS} (pull request 7). {PERIOD}" in text and f"baton resume {RUN} --watch" in text
+    )
     [entry] = summary["parked"]
     assert (entry["why"], entry["thread"]) == ("wait", {"kind": "pr", "number": 7})
 
@@ -55,3 +57,11 @@ def test_a_finished_run_shows_its_pull_request_and_how_each_wait_ended():
     look(h, "merged")
     text = comment(h.run)
     assert "succeeded: it was merged" in text and f"({URL})" in text.partition("<details")[0]
+
+
+def test_the_terminal_names_the_pass_that_waits():
+    h = parked()
+    look(h, checks="failed")
+    deliver(h, "updated")
+    h.report(h.take(LOOKS), "released", LOOKS, watched={"thread": PR})
+    assert f"news #2 {WAITS}" in " ".join(summary_text(summarise(h.run)).split())

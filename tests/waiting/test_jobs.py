@@ -15,7 +15,7 @@ def test_each_piece_of_a_writers_feedback_is_seen_once(following):
     other = named("review", "on: {comment: review}\nsteps: [{id: a, command: echo}]")
     project = following(FEEDBACK, other)
     forge = project.forge
-    assert "Waiting for feedback on pull request" in project.start().err
+    assert "waiting for feedback or a merge (pull request " in project.start().err
     forge.add_review(project.pr, "reader", "changes_requested", "No.", [("a.py", 1, "Bad.")])
     project.say("/baton do as I say", "reader")
     project.say("/baton loop", "robot")

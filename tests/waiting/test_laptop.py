@@ -3,10 +3,12 @@
 import signal
 import time
 
+import pytest
+
 from runner.errors import Exit
 from tests.rigs.baton import wait_until
 from tests.rigs.repos import commit, git
-from tests.waiting.rig import Following, bodies, flow, on_github, on_gitlab
+from tests.waiting.rig import CHANGE, Following, bodies, flow, on_github, on_gitlab
 
 FEEDBACK = flow("{for: [feedback]}")
 
@@ -92,7 +94,9 @@ def test_watch_sleeps_out_a_pause_and_stops_on_ctrl_c(pipeline):
 
     process = watching(project, "resume", "last")
     project.ci.skip_minutes(61)
-    assert process.finish().steps["nap"]["outputs"]["reason"] == "expired"
+    done = process.finish()
+    assert done.steps["nap"]["outputs"]["reason"] == "expired"
+    assert "[nap] succeeded: the time was up" in done.err and done.err.count(" of flow\n") == 1
     assert not project.forge.calls
 
 
@@ -100,8 +104,76 @@ def test_watch_sleeps_out_a_pause_and_stops_on_ctrl_c(pipeline):
 def test_without_a_token_watch_stops_and_says_why(following):
     project = following(FEEDBACK)
     project.laptop("run", "flow")
-    done = project.laptop("resume", "last", "--watch", **{project.token_variable: ""})
-    assert done.status == Exit.UNFINISHED and "baton env set" in done.err
+    for watch in (), ("--watch",):
+        done = project.laptop("resume", "last", *watch, **{project.token_variable: ""})
+        assert done.status == Exit.UNFINISHED and done.err.count("Set GH_TOKEN") == 1
+        assert "Watching" not in done.err
+
+
+@on_github
+def test_a_run_that_was_given_post_still_posts_when_resumed(following):
+    project = following(f"""
+steps:
+  - {CHANGE}
+  - {{id: news, needs: change, wait: {{}}}}
+  - {{id: say, needs: news, post: {{comment: It is in.}}}}
+""")
+    for options, sent in ((), 0), (("--post",), 1):
+        done = project.laptop("run", "flow", *options)
+        assert f"waiting for a merge (pull request {project.pr.number})" in done.err
+        project.forge.close(project.pr)
+        assert project.laptop("resume", "last").status == 0
+        assert sum("It is in." in each.body for each in project.forge.comments) == sent
+
+
+@on_github
+@pytest.mark.parametrize(
+    ("wait", "deliver"), [("{}", "pr"), ("{for: feedback}", "{push_to_pr: true}")]
+)
+def test_a_follow_up_builds_on_the_target_after_a_squash(following, wait, deliver):
+    project = following(f"""
+steps:
+  - {CHANGE}
+  - {{id: news, needs: change, wait: {wait}}}
+  - id: more
+    needs: [change, news]
+    workspace: new
+    command: echo more >> a.py
+    deliver: {deliver}
+""")
+    ci, forge = project.ci, project.forge
+    project.start()
+    first, squashed = project.pr, commit(ci.repo, {"a.py": "ours\n", "b.py": "theirs\n"})
+    git(ci.repo, "push", "-q", "origin", "main", f":{first.branch}")
+    first.merged, first.open = True, False
+    assert project.go_on().data["status"] == "succeeded"
+    assert project.pr is not first and project.pr.target == "main"
+    assert forge.git("rev-parse", f"{project.pr.branch}^@") == squashed
+    assert forge.git("show", f"{project.pr.branch}:a.py") == "ours\nmore"
+
+
+def test_a_run_without_the_event_that_it_reads_is_warned_of(pipeline):
+    project = Following(
+        pipeline("on: {comment: go}\nsteps: [{id: a, if: event.text, command: 'true'}]")
+    )
+    assert "--event NUMBER" in project.laptop("run", "flow").err
+    (project.laptop.repo / "event.yaml").write_text("text: go")
+    assert "--event NUMBER" not in project.laptop("run", "flow", "--event", "@event.yaml").err
+
+
+def test_a_fallback_shows_in_the_plan_and_when_it_starts(pipeline):
+    tool = """#!/bin/sh
+result='{"failure": {"code": "quota"}}'
+test "$BATON_MODEL" = small && result='{}'
+echo "$result" > "$BATON_RESULT"
+"""
+    config = "tools: {default: mine}\ncustom_tools: {mine: {command: .baton/tools/mine.sh}}"
+    files = {".baton/config.yaml": config, ".baton/tools/mine.sh": tool}
+    body = "defaults: {fallback: [{model: small}]}\nsteps: [{id: ask, prompt: Hi, session: thread}]"
+    laptop = Following(pipeline(body, files)).laptop
+    plan = " ".join(laptop("run", "flow", "--dry-run").out.split())
+    assert "session: thread fallback: small" in plan
+    assert laptop("run", "flow").err.count("[ask] falling back to mine, small") == 1
 
 
 @on_github

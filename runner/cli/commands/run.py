@@ -1,5 +1,6 @@
 """`baton run`: start a run and drive it on this machine."""
 
+import logging
 import time
 from argparse import Namespace
 from contextlib import closing
@@ -8,10 +9,12 @@ from runner.cli.common import draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.local_driver import drive_locally, local_settings
 from runner.errors import BatonError, Code, Exit
-from runner.project.new_run import begin_run
+from runner.project.new_run import NewRun, begin_run
 from runner.project.runs import OpenRun
 from runner.store.database import Database
 from runner.store.driver_lock import driver_lock
+
+logger = logging.getLogger(__name__)
 
 
 async def main(options: Namespace, console: Console) -> int:
@@ -25,6 +28,11 @@ async def main(options: Namespace, console: Console) -> int:
     settings = local_settings(options, project, None)
     load_secrets(project, console)
     draft = await draft_from_options(project, options, console, keep=True)
+    if _lacks_its_event(draft):
+        logger.warning(
+            f"{options.name} reads `event`, which is empty here. To give it one, add "
+            "--event NUMBER, and --event-text TEXT for a comment."
+        )
     run = await begin_run(project, draft)
     folder = project.home.run_folder(run.id)
     with (
@@ -43,3 +51,13 @@ async def main(options: Namespace, console: Console) -> int:
 
         return await watch(project, run.id, settings, options, console)
     return status
+
+
+def _lacks_its_event(draft: NewRun) -> bool:
+    """Whether the workflow answers a thread, and neither an event nor an input says what to do."""
+    flow = draft.definitions.workflows[draft.definitions.name]
+    answers = flow.on and (
+        flow.on.comments or flow.on.labels or flow.on.issue or flow.on.pull_request
+    )
+    is_told = "event" in draft.header or any(draft.header["inputs"].values())
+    return bool(answers and flow.event_paths) and not is_told

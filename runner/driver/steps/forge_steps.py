@@ -67,16 +67,16 @@ class ForgeSteps:
 
     def with_hint(self, held: Held) -> Held:
         """Add to a held step's reason what this driver lacks for it."""
+        hint = self.hint_for(held["missing"])
+        return held | {"reason": f"{held['reason']} {hint}"} if hint else held
+
+    def hint_for(self, missing: list[str]) -> str:
         is_local = self._context.settings.identity["kind"] == "local"
-        if "post" in held["missing"] and self._posts == "hold":
-            hint = "Pass --post to send it from here." if is_local else "This job may not push."
-        elif "wait" in held["missing"] and not self._waits:
-            hint = "Leave out --no-push." if is_local else "This job does not write the run ref."
-        elif set(FORGE_KINDS).intersection(held["missing"]):
-            hint = self._token_hint()
-        else:
-            return held
-        return held | {"reason": f"{held['reason']} {hint}"}
+        if "post" in missing and self._posts == "hold":
+            return "Pass --post to send it from here." if is_local else "This job may not push."
+        if "wait" in missing and not self._waits:
+            return "Leave out --no-push." if is_local else "This job does not write the run ref."
+        return self._token_hint() if set(FORGE_KINDS).intersection(missing) else ""
 
     def _token_hint(self) -> str:
         try:
