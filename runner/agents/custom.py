@@ -132,6 +132,8 @@ class CommandTool(Tool):
             self.id = session
         elif session:
             self.log("session", "its id is not kept, since it is not a plain word")
+        if isinstance(tokens, float) and tokens.is_integer():  # JSON has one kind of number
+            tokens = int(tokens)
         if type(tokens) is int and tokens >= 0:
             self.count_tokens(str(self._prompt_count), tokens, 0)
         elif tokens is not None:
@@ -143,7 +145,7 @@ class CommandTool(Tool):
         match result:
             case str():
                 problem = f"{exited} and {result}" if status else result
-            case {"failure": {"code": Code.QUOTA} as cause}:
+            case {"failure": {"code": str(code)} as cause} if code.strip().lower() == Code.QUOTA:
                 if not (bad := retry_after_problem(cause.get("retry_after"))):
                     message = cause.get("message") or f"{self._name} met a usage limit."
                     raise QuotaError(str(message), cause.get("retry_after"))

@@ -106,3 +106,8 @@ def test_stopped_custom_tool_still_reports_tokens_and_session(run):
     attempt = run(command, stop_when=lambda _: (run.machine.cwd / "ready").exists())
     assert attempt.task.cancelled()
     assert (attempt.spent.tokens, attempt.ref["id"]) == (9, "s-9")
+
+
+def test_a_limit_in_capitals_and_a_count_with_a_point_are_understood(run):
+    attempt = run(result(failure={"code": "QUOTA", "message": "Used up."}, tokens=1840.0))
+    assert (attempt.failure["code"], attempt.spent.tokens) == ("quota", 1840)
