@@ -101,6 +101,15 @@ class PullRequestCalls(ForgeConnection):
         self._edit_pull_request(pr.number, title, body, target)
         self._ensure_labels(pr, sanitized.labels)
 
+    def record_work(self, number: int, work: str) -> None:
+        """Name the commit that has all of Baton's work in a keyed pull request. Keep its text."""
+        pr = self._get_pull_request(number)
+        key, old = read_marker("key", pr.body), read_provenance(pr.body)
+        if key and old and old.work != work:
+            markers = _markers(key, old._replace(work=work))
+            body = sanitize_body(self.repository.provider, without_markers(pr.body), markers)
+            self._edit_pull_request(number, pr.title, body, None)
+
     @abstractmethod
     def pull_request_head(self, number: int) -> Revision:
         """Fetch a pull request's current head, which a comment event does not include."""

@@ -1,7 +1,6 @@
 """Deliver work that builds on a wait's head, by a push to the pull request that it watches."""
 
 from contextlib import suppress
-from functools import partial
 
 from providers.markers import read_marker, shorten_value
 from providers.records import PullRequest
@@ -18,6 +17,7 @@ from runner.engine.messages import Delivered, StepResult
 from runner.errors import BatonError
 from runner.project.forge_client import thread_of
 from runner.workspace.publish import delivery_failed
+from runner.workspace.pull_request_branch import PullRequestBranch
 from runner.workspace.watched_branch import WatchedBranch
 
 
@@ -38,14 +38,13 @@ async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResul
     since, repository = delivered_commit(run, context.node, head), context.repository
     if not (head.target or await repository.changed_paths(since, context.commit)):
         return nothing_delivered("Its commits undo each other.")
-    own, recorded, wrap = opener and await context.branch_of(pr), recorded_work(pr), None
-    if own and recorded and opener and opener.step.deliver and opener.step.deliver.key:
-        wrap = partial(own.as_own_work, recorded=recorded)
+    own = opener and await context.branch_of(pr)
     target = pr.target if head.target else None
     branch = WatchedBranch(repository, context.publisher, context.run_info(), pr.branch, target)
     try:
         async with context.publisher.lock(pr.branch):
-            tip = await branch.add(await context.merge_origin(), since, wrap)
+            work = await context.merge_origin()
+            tip = await branch.add(work, since)
     except BatonError:
         with suppress(BatonError):  # for whoever finishes it by hand
             await context.push_own_branch()
@@ -57,11 +56,32 @@ async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResul
         context.publisher.on_origin[context.branch] = context.commit
     with suppress(BatonError):
         await context.push_own_branch()
+    if own and opener and opener.step.deliver and opener.step.deliver.key:
+        await _record_as_own(context, pr, own, since, work, tip)
     if opener:
         return pr_result(pr, Delivered(result="updated", commit=tip))
     return StepResult(
         outcome="success", delivery=Delivered(result="pushed", branch=pr.branch, commit=tip)
     )
+
+
+async def _record_as_own(
+    context: DeliveryContext,
+    pr: PullRequest,
+    own: PullRequestBranch,
+    since: str,
+    work: str,
+    tip: str,
+) -> None:
+    """Let a later run's `key` replace the work, unless it has people's changes too."""
+    recorded = recorded_work(pr)
+    if not (recorded and await context.repository.is_ancestor(work, tip)):
+        return
+    try:
+        if await own.is_only_own_work(since, recorded):
+            await context.call(lambda api: api.record_work(pr.number, work))
+    except BatonError as error:
+        context.notes.append(f"A later run will keep these commits. {error.message}")
 
 
 async def _event_pr(context: DeliveryContext) -> PullRequest:

@@ -1,8 +1,8 @@
 """Updates an open pull request's branch, without a force push or reverting people's commits.
 
 The branch holds Baton's work plus whatever people have added. The work is a single commit, whose
-only foreign changes are those that `foreign_commits` marks. At first it is the commit named in the
-pull request's description. Later it is the second parent of the last update, which names it in a
+only foreign changes are those that `foreign_commits` marks. It is the commit named in the pull
+request's description, or the second parent of the last update after that, which names it in a
 trailer. An update applies the diff from the old work to the new. Authorship is never used.
 """
 
@@ -138,18 +138,12 @@ class PullRequestBranch:
 
         return await self._push(build_update, recorded)
 
-    async def as_own_work(self, tip: str, commit: str, recorded: RecordedWork) -> str:
-        """Return `commit`, which grew from `tip`, as an update that a later run may replace.
-
-        If people have changed the branch, it has their changes too, and stays as it is.
-        """
-        repository, earlier = self._repository, await self._find_work(tip, recorded)
-        if not earlier or tip != (earlier.update or earlier.commit):
-            return commit
-        if await repository.changed_paths(earlier.commit, tip):
-            return commit
-        tree, subject = await tree_of(repository, commit), f"Add the work of run {self._run}"
-        return (await self._commit_update(tree, tip, commit, subject)).tip
+    async def is_only_own_work(self, head: str, recorded: RecordedWork) -> bool:
+        """Whether nobody but Baton had changed the branch when it was at `head`."""
+        work = await self._find_work(head, recorded)
+        if not work or head != (work.update or work.commit):
+            return False
+        return not await self._repository.changed_paths(work.commit, head)
 
     def unknown_work(self) -> BatonError:
         return delivery_failed(

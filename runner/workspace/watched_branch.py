@@ -4,7 +4,6 @@ What is about to be pushed is checked against the branch and its target as origi
 checks do not depend on what the run's history says of either.
 """
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from runner.fs.file_info import format_paths
@@ -24,13 +23,8 @@ class WatchedBranch:
     name: str
     target: str | None  # the branch that the work may have merged
 
-    async def add(
-        self, work: str, since: str, wrap: Callable[[str, str], Awaitable[str]] | None = None
-    ) -> str | None:
-        """Push the changes from `since` to `work`. Return the new tip, or None if there is none.
-
-        `wrap` is given the old tip and the new, and returns the commit to push in its place.
-        """
+    async def add(self, work: str, since: str) -> str | None:
+        """Push the changes from `since` to `work`. Return the new tip, or None if there is none."""
         repository, ref = self.repository, HEADS + self.name
         merged = await self._merged_target(work)
         for _ in range(_MAX_TRIES):
@@ -42,7 +36,6 @@ class WatchedBranch:
                 return tip
             await self.publisher.check_delivery(commit, [tip, *targets])
             await lfs.upload(repository, commit, tip, *targets)
-            commit = await wrap(tip, commit) if wrap else commit
             # Without the lease, a branch that was just deleted or reset would get its commits back.
             result = (await repository.origin.push({ref: commit}, leases={ref: tip}))[ref]
             if result.ok:

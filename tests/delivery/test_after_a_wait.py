@@ -122,6 +122,9 @@ def test_a_laptop_repairs_a_pull_request_that_a_key_found(pipeline):
         assert done.status == 0, done.err
         # The second run replaces the first one's repair too.
         assert project.changed() == [f"mended-{version}", "version"]
+        assert project.git("diff-tree", "-r", "--name-only", "deps/up").endswith(
+            f"mended-{version}"
+        )
     assert [each.branch for each in forge.requests] == ["deps/up"]
     assert not [name for name in ci.refs("refs/heads/baton/") if "mend" in name]
 
