@@ -146,7 +146,7 @@ def test_report_updates_its_one_issue(team):
     assert "Totals are wrong" in asked(team)
 
 
-def test_upgrade_opens_one_pull_request_for_each_dependency(team):
+def test_upgrade_opens_a_pull_request_for_each_dependency_and_repairs_a_red_one(team):
     names = ["lib-a", "lib-b"]
     old = {name: team.npm.publish(name, "1.0.0", {"api": "old"}) for name in names}
     wanted = {"dependencies": dict.fromkeys(names, "1.0.0")}
@@ -162,16 +162,33 @@ def test_upgrade_opens_one_pull_request_for_each_dependency(team):
         "package.json": json.dumps({"name": "shop", "scripts": {"test": "sh test.sh"}, **wanted}),
         "package-lock.json": json.dumps({"lockfileVersion": 3, "packages": {"": wanted, **locked}}),
         "test.sh": "grep -q old node_modules/lib-b/api\n",
+        ".github/workflows/ci.yml": "name: CI\non: pull_request\njobs: {}\n",
+        ".gitlab-ci.yml": CI[".gitlab-ci.yml"],
     }
     team.create(CART | project, "upgrade")
+    team.forge.add_request("declined", title="Upgrade lib-c to 3.0.0", open=False)
 
     played = team.schedule("upgrade")
 
     assert played.ok, played.log
-    assert "2.0.0" in asked(team)
-    first, second = sorted(team.forge.requests, key=lambda request: request.title)
+    assert "2.0.0" in asked(team) and "Upgrade lib-c to 3.0.0" in asked(team)
+    first, second, _ = sorted(team.forge.requests, key=lambda request: request.title)
     assert [first.title, second.title] == [f"Upgrade {name} to 2.0.0" for name in names]
     assert "*lib-a* is safe." in first.body
     changed = [team.git("diff", "--name-only", "main", r.branch).split() for r in (first, second)]
     manifests = ["package-lock.json", "package.json"]
     assert changed == [manifests, [*manifests, "test.sh"]]
+
+    mended = Answer({"title": "List lib-a 2", "answer": "`NOTICE` names **each** version."})
+    team.model.on("NOTICE lacks lib-a 2", Shell("echo lib-a 2 > NOTICE"), mended)
+    played = team.end_checks(first, "failed", {"licences": "Error: NOTICE lacks lib-a 2"})
+
+    assert played.ok, played.log
+    assert "*lib-a* is safe." in team.model.requests[-1].text  # in the upgrade's own session
+    assert "<background>" not in team.model.requests[-1].text
+    assert team.git("show", f"{first.branch}:NOTICE") == "lib-a 2"
+    subjects = team.git("log", "--format=%s", f"main..{first.branch}").splitlines()
+    assert subjects == ["List lib-a 2", "Upgrade lib-a to 2.0.0"]
+    assert "*lib-a* is safe." in first.body and len(team.forge.requests) == 3
+    said = [[b for b in team.comments_on(r) if b.endswith("version.")] for r in (first, second)]
+    assert list(map(len, said)) == [1, 0]
