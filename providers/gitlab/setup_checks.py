@@ -40,8 +40,9 @@ def check_setup(plan: ProjectPlan, forge: Forge | None) -> list[SetupCheck]:
     checks += (_run(project, *each) for each in _secret_checks(plan, variables))
     if waits_for_checks(plan):
         hint = (
-            f"Add `include: [{{local: {pipeline.WAKE_FILE}}}]` to .gitlab-ci.yml, or add that file "
-            "to its `include`. Without it, a waiting run sees its checks only at the next poll."
+            f"Add `include: [{{ local: {pipeline.WAKE_FILE} }}]` to .gitlab-ci.yml, or add that "
+            "file to its `include`. Without it, a waiting run sees its checks only at the next "
+            "poll."
         )
         checks.append(_run(project, "The end of a pipeline wakes Baton", _wake_job, hint))
     checks += _event_checks(plan, project)

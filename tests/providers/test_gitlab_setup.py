@@ -310,7 +310,8 @@ def test_one_schedule_polls_at_the_shortest_interval(fake):
 
 def test_the_wake_job_is_asked_for_until_it_is_included(fake, tmp_path):
     plan, repo = waiting("checks_failed"), tmp_path / "repo"
-    assert any(WAKE_FILE in each.hint for each in PROVIDER.check_setup(plan, None))
+    line = f"include: [{{ local: {WAKE_FILE} }}]"  # as Prettier, which tests may run, formats it
+    assert any(line in each.hint for each in PROVIDER.check_setup(plan, None))
     assert WAKE_FILE in problems(fake, plan)
     assert WAKE_FILE not in PROVIDER.generate(waiting("feedback"), repo)
     own = {".gitlab-ci.yml": f"{DEPLOY}include: [{{local: {WAKE_FILE}}}]\n"}

@@ -224,7 +224,7 @@ def _with_wake_job(text):
     if WAKE_FILE in text:
         return text
     if not re.search(r"(?m)^include:", text):
-        return f"{text}\ninclude: [{{local: {WAKE_FILE}}}]\n"
+        return f"{text}\ninclude: [{{ local: {WAKE_FILE} }}]\n"
     document = yaml.safe_load(text)
     given = document["include"]
     document["include"] = [*(given if isinstance(given, list) else [given]), {"local": WAKE_FILE}]
