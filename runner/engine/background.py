@@ -1,10 +1,12 @@
 """Describe what a run has done, for an agent whose session has expired."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from runner.engine.node import Node
 from runner.engine.run import Run
+from runner.engine.scope import NodeScope
 from runner.engine.states import Status
 from runner.language.definition import PromptAction, WaitAction
 from runner.language.values import to_text
@@ -20,6 +22,8 @@ def background_for(run: Run, node: Node) -> str:
     earlier = run.root.memory["background"] if run.root.memory else ""
     steps = (step for scope in node.lineage() for step in _steps_in(scope))
     passes = {each: None for step in islice(steps, _STEPS) for each in _last_passes(step)}
+    for wait in _waits_in_prompt(run, node):
+        passes.pop(wait, None)
     return "\n\n".join(filter(None, [earlier, describe_run(run, passes, "This run")]))
 
 
@@ -43,6 +47,17 @@ def truncate_middle(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half} characters left out …]\n{text[-half:]}"
+
+
+def _waits_in_prompt(run: Run, node: Node) -> Iterator[Node]:
+    """Yield the waits whose whole news the prompt gives. Twice, it would be answered twice."""
+    if not isinstance(prompt := node.step.action, PromptAction):
+        return
+    for placeholder in prompt.template.placeholders:
+        whole = re.fullmatch(r"steps\.([\w-]+)\.outputs", placeholder.expression.source)
+        found = NodeScope(run, node).resolve(whole[1]) if whole else None
+        if found and isinstance(found.step.action, WaitAction):
+            yield found
 
 
 def _steps_in(scope: Node) -> Iterator[Node]:

@@ -35,7 +35,7 @@ FOLLOW = """
         if: steps.news.outputs.reason == 'feedback'
         workspace: new
         session: {from: change}
-        prompt: "Address {{ steps.news.outputs.comments }}"
+        prompt: "Address {{ steps.news.outputs }}"
         deliver: push
         loop: {back_to: news, max_iterations: 5}
 """
@@ -154,6 +154,7 @@ def test_a_parked_run_loses_only_its_session_with_its_artifacts(project, platfor
     first, *later = team.prompts("change")
     for text in ("The request was: open it", "answer 1", f"/{request.number}\n", "rename it"):
         assert text in first
+    assert first.count("rename it") == 1  # in the task, so not in the background too
     assert ["and test it" in each and "<background>" not in each for each in later] == (
         [True] * (status == 410)
     )
