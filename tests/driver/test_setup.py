@@ -40,6 +40,7 @@ def test_setup_and_its_step_each_get_only_their_own_secrets(project):
     ("script", "code", "cause"),
     [
         ("printenv SIGN", "setup_failed", "It may need SIGN, which Baton withheld"),
+        ("exit 3", "setup_failed", "status 3. Its output is in the step's log."),
         ("touch generated", "setup_dirty", "generated"),
         ("mkdir -p deps; echo token=$FEED > deps/rc", "setup_secret", "FEED in deps/rc"),
     ],

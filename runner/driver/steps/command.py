@@ -84,7 +84,8 @@ async def run_setup(context: StepContext, setup: SetupSpec) -> Failure | None:
     if not status:
         return None
     hint = _withheld_hint(context, setup["command"], env, "setup.requires.env")
-    return failure(Code.SETUP_FAILED, f"Setup {_describe_exit(context, status)}.{hint}")
+    what = f"Setup {_describe_exit(context, status)}. Its output is in the step's log."
+    return failure(Code.SETUP_FAILED, f"{what}{hint}")
 
 
 def check_withheld(
