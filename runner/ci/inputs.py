@@ -215,8 +215,7 @@ class JobInputs:
     sandbox = _wrapper_only(
         "github",
         "Whether to make bubblewrap work on a GitHub-hosted runner, which takes sudo. With auto, "
-        "only if a file in Baton's folder has a prompt or a wait, asks for a sandbox or limits "
-        "the network.",
+        "only if a file in Baton's folder has a prompt, asks for a sandbox or limits the network.",
         "auto",
     )
     variant = _wrapper_only(

@@ -142,8 +142,6 @@ class RunMatch(NamedTuple):
         # Its parent may have taken feedback since, which starts a new chain.
         if header["origin"].get("depth", 1) > own["origin"].get("depth", 1):
             expected["depth"] = claimed["depth"]
-        if "event_at" not in claimed:  # an earlier release did not record it
-            expected.pop("event_at", None)
         if header["format"] == 1:
             claimed.setdefault("open_to_outsiders", expected["open_to_outsiders"])  # not recorded
         for name in sorted(claimed.keys() | expected.keys()):

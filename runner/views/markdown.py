@@ -112,6 +112,8 @@ def _render_page(
     root, refused = run.root, any(map(_is_refused, run.root.descendants()))
     title = headline(run.id, run.definitions.name, status, root.end, root.spent, refused=refused)
     passes = list(passes_inside(run.root))
+    if run.waits:  # its loop may go round for weeks
+        passes = [node for node in passes if node.is_current or node.skip not in ("if", "needs")]
     steps = row_counts(run, passes)
     icon = ICONS["refused" if refused and status == "succeeded" else status]
     if status == "waiting" and run.parked and not run.gates:

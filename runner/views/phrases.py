@@ -33,7 +33,7 @@ def short_range(changes: Mapping[str, Any] | None) -> str:
     if not changes:
         return ""
     if changes["from"] == changes["to"]:
-        return "no change"
+        return f"merge {changes['to'][:10]}" if changes["commits"] else "no change"
     return f"{changes['from'][:10]}..{changes['to'][:10]}"
 
 

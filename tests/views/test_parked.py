@@ -2,12 +2,13 @@
 
 from runner.engine.summary import summarise
 from runner.views.markdown import status_comments
+from runner.views.phrases import short_range
 from runner.views.progress import describe
 from runner.views.summary_text import summary_text
 from tests.engine.harness import RUN, Harness
-from tests.engine.test_waits import FOLLOW, LOOKS, ON_ISSUE, PR, URL, deliver, look
+from tests.engine.test_waits import FOLLOW, LOOKS, ON_ISSUE, ON_PR, PR, URL, deliver, look
 from tests.views.scenes import HOSTILE, MASKER, SECRET
-from tests.views.test_markdown import job, tokens
+from tests.views.test_markdown import job, rows, tokens
 
 WAITS = "waits for failed checks, feedback, a conflict or a merge"
 PERIOD = "Since 1970-01-02 01:00 UTC, and until 1970-01-16 01:00 UTC at most."
@@ -47,6 +48,29 @@ def test_the_terminal_says_how_to_go_on():
     )
     [entry] = summary["parked"]
     assert (entry["why"], entry["thread"]) == ("wait", {"kind": "pr", "number": 7})
+
+
+def test_the_status_comment_leaves_out_what_earlier_rounds_skipped():
+    h = Harness(
+        """
+        loop: { max_iterations: 5 }
+        steps:
+          - { id: rare, if: event.text, command: x }
+          - { id: news, needs: [], wait: { for: feedback } }
+        """,
+        origin=ON_PR,
+    )
+    look(h, feedback=("a",))
+    assert [name.replace("\u2060", "") for name in rows(comment(h.run))] == [
+        "news",
+        "rare #2",
+        "news #2",
+    ]
+
+
+def test_a_step_that_only_finishes_a_merge_shows_that_commit():
+    assert short_range({"from": "abc", "to": "abc", "commits": ["abc"]}) == "merge abc"
+    assert short_range({"from": "abc", "to": "abc", "commits": []}) == "no change"
 
 
 def test_a_finished_run_shows_its_pull_request_and_how_each_wait_ended():
