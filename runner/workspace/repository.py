@@ -186,6 +186,9 @@ class Repository:
     async def _deepen(self, blocking: set[str], depth: int, question: str) -> None:
         await self.origin.fetch(*blocking, deepen=depth)
         if blocking <= self.origin.boundary():
+            # A server deepens only what its refs reach, which a force-pushed commit is not.
+            await self.origin.fetch(*blocking, depth=depth)
+        if blocking <= self.origin.boundary():
             raise BatonError(Code.GIT_FAILED, f"Cannot tell {question}: origin is shallow too.")
 
     async def resolve(self, prefix: str) -> str | None:

@@ -95,6 +95,16 @@ def test_an_amend_shows_what_it_took_back_and_a_lost_commit_gives_the_whole_diff
     assert changes(moving.new_diff()) == ["-a 2", "+kept"]
 
 
+def test_a_squashed_commit_with_history_of_its_own_is_still_compared(tmp_path):
+    moving = Moving(tmp_path, {"a": lines("a", n2="first")}, {"t": "y\n"})
+    for n in range(40):
+        moving.since = commit(moving.repo, {"count": f"{n}\n"})
+    git(moving.repo, "push", "-q", "origin", "topic")
+    git(moving.repo, "reset", "-q", "--hard", "main")
+    commit(moving.repo, {"a": lines("a", n2="first"), "count": "39\n", "new": "new\n"})
+    assert changes(moving.new_diff()) == ["+new"]
+
+
 def test_only_a_run_that_succeeded_has_seen_a_commit(project, tmp_path):
     seen = tmp_path / "seen"
     team = project(LOOK.replace("SEEN", str(seen)), "gitlab")
