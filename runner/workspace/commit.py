@@ -86,18 +86,19 @@ class WorktreeBaseline:
         )
 
     async def commit_work(
-        self, masker: Masker, merge_rest: bool, built: Collection[str]
+        self, masker: Masker, merge_rest: bool, built: Collection[str], *, goes_on: bool = False
     ) -> CommitResult:
         """Commit a step's changes. If git fails, save them for a retry and raise CommitError.
 
         With `merge_rest`, also merge the branches that were left after the step's conflict.
-        New files among its artifacts, `built`, are not committed.
+        New files among its artifacts, `built`, are not committed. A step that `goes_on` begins an
+        unfinished merge again, so nothing of that is saved.
         """
         worktree = self.worktree
         worktree.restore_links()
         edits = await self.overlay.merge_edits()
         try:
-            return await self._commit_work(masker, merge_rest, built, edits)
+            return await self._commit_work(masker, merge_rest, built, edits, goes_on)
         except BatonError as error:
             if edits.conflicts:  # overlay files are still in place, and must not be committed
                 raise
@@ -127,7 +128,12 @@ class WorktreeBaseline:
         return await self._finish(masker, tip, commits)
 
     async def _commit_work(
-        self, masker: Masker, merge_rest: bool, built: Collection[str], edits: OverlayEdits
+        self,
+        masker: Masker,
+        merge_rest: bool,
+        built: Collection[str],
+        edits: OverlayEdits,
+        goes_on: bool,
     ) -> CommitResult:
         worktree, repository = self.worktree, self.repository
         excluded, conflicts, assets = set(edits.excluded), edits.conflicts, edits.assets
@@ -141,6 +147,9 @@ class WorktreeBaseline:
         submodules = await changed_submodules(repository, worktree.git, self.tip)
         notes += tuple([await self._keep_patch(each) for each in submodules if each.patch])
         error = await self._check_branch(now)
+        if error and error[0] is Code.MERGE_CONFLICT and goes_on and self.conflicted:
+            await self.move_branch(self.start)
+            return _failed(*error, notes)
         if error := error or _check_overlay(conflicts) or _check_submodules(submodules):
             # Git cannot write a tree while any conflicted path is left unstaged.
             changed += [entry for entry in now.entries if entry.unmerged and entry.path in excluded]

@@ -165,13 +165,17 @@ class StepWorktree:
         """
         self._writer.message, self._writer.always_commits = message, always
 
-    async def finish(self, masker: Masker, built: Collection[str] = ()) -> CommitResult:
+    async def finish(
+        self, masker: Masker, built: Collection[str] = (), *, goes_on: bool = False
+    ) -> CommitResult:
         """Commit a writing step's work, even if the step failed, or check a read-only step.
 
         The `built` files are uploaded as artifacts, so any that are untracked are not committed.
+        `goes_on` says that the step was only interrupted, and will run again.
         """
         if self._branch:
-            result = await self._baseline.commit_work(masker, self.merge_remaining, built)
+            merge_rest = self.merge_remaining
+            result = await self._baseline.commit_work(masker, merge_rest, built, goes_on=goes_on)
         else:
             result = await self._baseline.check_read_only()
         # Only a prompt's ignored files are reported. Those of a command are in its log.

@@ -57,8 +57,10 @@ def test_half_done_merge_begins_again(pipeline):
           - {id: a, needs: [left, right], workspace: new, prompt: Work}
     """
     ci = pipeline(body, tool("touch new", "echo 3 > same", 0), platform="generic")
-    step = ci.job().run("flow").steps["a"]
+    done = ci.job().run("flow")
+    step = done.steps["a"]
 
+    assert done.data["kept"] == []
     assert git(ci.fetched(), "show", f"{step['changes']['to']}:same") == "3"
     assert "were not kept. Make them again." in ci.marks[1]
 

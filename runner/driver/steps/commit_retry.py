@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from runner.driver.steps.environment import StepContext
 from runner.engine.commits import commit_parts
 from runner.engine.messages import Failure, StepResult
+from runner.engine.quota import is_limit
 from runner.engine.transitions import failure
 from runner.errors import Code
 
@@ -23,8 +24,9 @@ async def commit_step(
 
     built = {artifact["path"] for artifact in result.get("artifacts", ())}
     _set_message(context, worktree, result if result["outcome"] == "success" else None)
+    goes_on = is_limit(result) or context.task.stopping == "interrupted"
     try:
-        return await worktree.finish(context.masker, built)
+        return await worktree.finish(context.masker, built, goes_on=goes_on)
     except CommitError as error:
         report = context.task.result
         report |= result | {"outcome": report["outcome"]}
