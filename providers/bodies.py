@@ -31,9 +31,11 @@ def render_body(
             markdown.append(len(values))
         values.append(mask(part["text"]))
         literals.append("")
+    # An empty value leaves nothing that the next one could join up with.
+    before = [text + "\0" * bool(v.strip()) for text, v in zip(literals, values, strict=False)]
     renderers = {
-        index: partial(_placed, "\0".join(literals[: index + 1]), literals[index + 1], closes)
-        for index in markdown
+        at: partial(_placed, "".join(before[:at]) + literals[at], literals[at + 1], closes)
+        for at in markdown
     }
     filled = fill_template(literals, values, limit, renderers, closes=closes)
     body = disable_actions(provider, filled)

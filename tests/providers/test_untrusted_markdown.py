@@ -163,3 +163,9 @@ def test_adjacent_values_form_no_closing_keyword(template, one, other):
     shown = re.sub(r"[\\*`<>]", "", body)
     assert not re.search(r"(?i)(fix|close)e?s?:? (issue |#2 and )?\S*[#/-]1", shown), body
     assert ("Closes #2" in body) == ("Closes" in template)
+
+
+@pytest.mark.parametrize(("first", "body"), [("", "Done."), ("a", "a\u2060Done.")])
+def test_only_a_value_with_text_is_kept_apart_from_the_next(first, body):
+    parts = [{"as": "markdown", "text": text} for text in (first, "Done.")]
+    assert render_body(GITHUB, parts, 1000) == body
