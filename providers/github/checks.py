@@ -133,7 +133,8 @@ class CommitChecks:
         if pr["head"]["sha"] == commit and pr.get("mergeable") is False:
             return "GitHub runs no `pull_request` workflow while there are conflicts. Resolve them."
         if author(pr) == JOB_ACCOUNT:
-            return f"A push with the job's own token starts no workflow. {_USE_AN_APP}"
+            why = "After a push with the job's own token, a writer must approve them."
+            return f"{why} {_USE_AN_APP}"
         return ""
 
     def _pull_request(self, number: int) -> Any:
