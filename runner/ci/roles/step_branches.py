@@ -51,8 +51,11 @@ async def _removable(role: RoleJob, run: Run, names: set[str], targets: set[str]
     delivered = [tip for name in sorted(targets) if (tip := await repository.fetch_branch(name))]
     for name in present:
         ref, node = f"refs/heads/{name}", run.branch_nodes[name]
-        # With any other tip, someone else has pushed to it.
-        if (tip := on_origin[ref]) != node.tip:
+        # With any other tip, someone else has pushed to it. After a retry, origin still has the
+        # failed attempt, since work that has landed is not pushed to its own branch.
+        if (tip := on_origin[ref]) != node.tip and not (
+            name in landed and node.tip and await repository.is_ancestor(tip, node.tip)
+        ):
             continue
         # No step needs an earlier pass's commit, which people may have rewritten since.
         is_held = [name in landed and (run.root.settled or not node.is_current)]
