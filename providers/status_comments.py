@@ -40,6 +40,11 @@ class StatusCommentCalls(ForgeConnection):
                     self._remove(thread, comment)
         return status
 
+    def set_short_status(self, thread: Thread, run: str, markdown: str) -> None:
+        """Create or update the run's comment on a thread that does not have its status comment."""
+        with self._write_lock:
+            self._upsert_comment(thread, "part", f"{run}/short", markdown)
+
     def remove_status_comment(self, thread: Thread, run: str) -> None:
         with self._write_lock:
             for value, comment in self._with_marker("run", self._list_comments(thread)):

@@ -3,12 +3,12 @@
 import logging
 import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from providers.comment_command import refuse_edited
 from providers.errors import ProviderError
-from providers.job import Job
+from providers.job import Job, Thread
 from providers.markdown import inline
 from providers.output_files import DOTENV_NAME, write_outputs, write_summary
 from runner.ci.config import JobConfig
@@ -19,12 +19,13 @@ from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
-from runner.project.remote.parked import status_thread
+from runner.project.remote.parked import followed_threads, status_thread
 from runner.secrets.masker import Masker
 from runner.store.database import Store
 from runner.store.home import RunFolder
 from runner.views.markdown import has_only_posts, reply_markdown, status_comments, summary_markdown
 from runner.views.markdown_failures import failed_again_markdown
+from runner.views.markdown_followed import short_status
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Reporter:
     _masker: Masker
     _is_wanted: Callable[[Run], Awaitable[bool]] | None = None  # by default, always
     _last_warning: str = ""
+    _said: dict[Thread, str] = field(default_factory=dict)  # by followed thread
 
     async def update_comment(self, *, driver_at_work: bool) -> None:
         run, thread = self._store.run, status_thread(self._store.run)
@@ -62,10 +64,19 @@ class Reporter:
                 subject = f"{run.id}/failed/{commands[-1]}"
                 again = failed_again_markdown(run, masker, self._job)
                 await self._forge.call(lambda api: api.reply(thread, subject, again))
+            for other in followed_threads(run):
+                if other != thread:
+                    await self._update_short_status(run, other, thread)
         except BatonError as error:
             if error.message != self._last_warning:
                 logger.warning(f"the status comment is not up to date. {error.message}")
             self._last_warning = error.message
+
+    async def _update_short_status(self, run: Run, thread: Thread, status: Thread) -> None:
+        text = short_status(run, thread, status, self._masker, self._job)
+        if text != self._said.get(thread):
+            await self._forge.call(lambda api: api.set_short_status(thread, run.id, text))
+            self._said[thread] = text
 
     def write_outputs_and_summary(self, scratch: Path, warning: str | None) -> None:
         job = self._job

@@ -4,6 +4,7 @@ from typing import Literal
 
 from runner.engine.node import Node
 from runner.engine.states import Status
+from runner.errors import Code
 
 Recovery = Literal["repaired", "retried"]
 
@@ -11,10 +12,16 @@ Recovery = Literal["repaired", "retried"]
 def recovery_of(node: Node) -> Recovery | None:
     """Return None unless this pass failed, and the step's latest pass succeeded."""
     latest = _latest(node) if node.status is Status.FAILED else None
+    if latest and latest.skip == "if" and _ran_out(node):
+        return "retried"  # and then its loop ended by itself
     if not latest or latest.status is not Status.SUCCEEDED:
         return None
     *steps, root = latest.lineage()
     return "repaired" if not root.retries or any(map(_has_looped, steps)) else "retried"
+
+
+def _ran_out(node: Node) -> bool:
+    return node.failure is not None and node.failure["code"] == Code.LOOP_EXHAUSTED
 
 
 def _latest(node: Node) -> Node | None:

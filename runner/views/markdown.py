@@ -21,6 +21,7 @@ from runner.engine.summary import parked_step, posted_url, run_status, still_hel
 from runner.language.values import to_text
 from runner.secrets.masker import Masker
 from runner.views.markdown_failures import failures_markdown
+from runner.views.markdown_followed import ended_waits
 from runner.views.markdown_gates import GATE_BYTES, gates_markdown, takes_comments
 from runner.views.markdown_parts import (
     code,
@@ -129,6 +130,7 @@ def _render_page(
     rest = [
         *_parked(run, masker, job),
         *((*results, *failures) if status == "succeeded" else (*failures, *results)),
+        *list_section("🏁 No longer followed", ended_waits(run, job), "thread"),
         *_refusals(run, passes, masker, job),
         *_holds(run, masker, job),
         *_unpushed(run, masker),
@@ -154,6 +156,10 @@ def _folded(summary: str, parts: Sequence[str], *, is_open: bool = False) -> str
     return "\n\n".join((opening, *parts, "</details>"))
 
 
+def _note(text: str, masker: Masker) -> str:
+    return sentence(clipped(masker.text(text), 1000))
+
+
 def _is_refused(node: Node) -> bool:
     return node.skip == "refused"
 
@@ -163,7 +169,7 @@ def _parked(run: Run, masker: Masker, job: Job) -> list[str]:
         parked, place = parked_step(node), ""
         if (thread := parked["thread"]) and thread["kind"] == "pr":
             place = f" on {job.provider.request_sign}{thread['number']}"
-        note = parked["note"] and sentence(clipped(masker.text(parked["note"]), 1000))
+        note = parked["note"] and _note(parked["note"], masker)
         line = (
             f"{step_name(node.path, node.number)} waits {awaited(parked)}{place}. {period(parked)}"
         )
@@ -229,7 +235,7 @@ def _holds(run: Run, masker: Masker, job: Job) -> list[str]:
 
 def _kept(run: Run, masker: Masker) -> list[str]:
     kept = (run.root.kept or {}).items()
-    items = [f"{masked(ref, masker)}: {masked(note, masker)}" for ref, note in kept]
+    items = [f"{masked(ref, masker)}: {_note(note, masker)}" for ref, note in kept]
     return list_section("📦 Work that is on no branch", items, "ref")
 
 

@@ -50,11 +50,15 @@ def failures_markdown(run: Run, masker: Masker, job: Job) -> Iterator[str]:
 
 def failed_again_markdown(run: Run, masker: Masker, job: Job) -> str:
     """Render the comment that tells a thread that a retry has failed too."""
-    groups, _ = _causes_and_loops(run)
     title = f"**❌ Run {run.id} of {inline(run.definitions.name)} failed again.**"
-    what = [f"{_what_failed(nodes, masker)}." for nodes in groups[:3]]
+    what = what_failed(run, masker)
     log = f", and so does {link('the log', job.url)} of its job" if job.url else ""
     return " ".join((title, *what, f"Its status comment above says more{log}.\n"))
+
+
+def what_failed(run: Run, masker: Masker) -> list[str]:
+    """Return a sentence for each of the run's first failures."""
+    return [f"{_what_failed(nodes, masker)}." for nodes in _causes_and_loops(run)[0][:3]]
 
 
 def _causes_and_loops(run: Run) -> tuple[list[list[Node]], dict[Node, Node]]:

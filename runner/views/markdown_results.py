@@ -38,6 +38,8 @@ def results_markdown(run: Run, passes: Sequence[Node], masker: Masker, job: Job)
     shown.sort(key=lambda pair: pair[1]["result"] == "nothing")
     commented = "\0".join(_commented(run, [node for node, _ in posted[:_MAX_COMPARED]]))
     parts = (_delivery(*pair, commented, masker, job, named=len(delivered) > 1) for pair in shown)
+    if run.waits:  # a post in each round would soon fill the list
+        posted = list({node.path: (node, url) for node, url in posted}.values())
     names = Counter(_post_name(node) for node, _ in posted)
     links = [
         link(_post_name(node), masker.text(url))
@@ -108,6 +110,8 @@ def _post_keys(node: Node) -> list[str]:
 
 def _post_name(node: Node) -> str:
     keys = _post_keys(node)
+    if "comment" in keys:  # either may be empty, and a reply is a comment too
+        keys = [key for key in keys if key != "replies"]
     return " and ".join(key for key in _POST_NAMES if key in keys).capitalize() or "Post"
 
 

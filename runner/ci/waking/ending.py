@@ -3,7 +3,6 @@
 import logging
 
 from providers.job import Thread
-from providers.markdown import inline
 from runner.ci.roles.role_job import RoleJob
 from runner.ci.triggers.trusted import repository_of
 from runner.engine.run import Run
@@ -13,8 +12,7 @@ from runner.git.errors import OriginError
 from runner.project.remote import parked
 from runner.project.remote.sources import state_key
 from runner.store.thread_record import read_record
-from runner.views.markdown_parts import link
-from runner.views.priority import causes
+from runner.views.markdown_followed import failure_notice
 
 logger = logging.getLogger(__name__)
 
@@ -64,14 +62,9 @@ async def _answer_left_comments(role: RoleJob, run: Run, thread: Thread) -> None
 
 async def _announce_failure(role: RoleJob, run: Run, thread: Thread) -> None:
     """The status comment may be days old or on another thread, and an edit notifies nobody."""
-    root, has_status = run.root, thread == parked.status_thread(run)
+    root, status = run.root, parked.status_thread(run)
+    has_status = thread == status
     if root.status is not Status.FAILED or (has_status and root.comments and root.retries):
         return  # a retry's failure gets a comment of its own there
-    failure = next((nodes[0].failure for nodes in causes(run)), root.failure)
-    why = inline(role.masker.text(failure["message"])[:500]) if failure else ""
-    title = f"**❌ Run {run.id} of {inline(run.definitions.name)} has failed, and waits no more.**"
-    event = run.header.get("event", {}).get("thread") or {}
-    url = None if has_status else event.get("url")
-    where = link("status comment", url) if url else "status comment"
-    hint = f"Its {where} says more. To go on, comment `/baton retry {run.id}`."
-    await role.say(thread, f"{run.id}/ended/{root.retries}", f"{title} {why} {hint}\n")
+    text = failure_notice(run, None if has_status else status, role.masker, role.job)
+    await role.say(thread, f"{run.id}/ended/{root.retries}", text)
