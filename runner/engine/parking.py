@@ -1,6 +1,7 @@
 """Park a step until the forge or the clock lets it go on, and wake it. It holds no lease."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Literal
 
 from runner.engine.events import Parked
@@ -26,3 +27,9 @@ def wake(run: Run, nodes: Iterable[Node]) -> None:
     for node in list(nodes):
         run.update(node, status=Status.PENDING)
         run.schedule.agenda.append(node)
+
+
+def time_text(seconds: float) -> str:
+    # A history is untrusted, and datetime ends with the year 9999.
+    moment = datetime.fromtimestamp(seconds if 0 <= seconds < 2**37 else 0, UTC)
+    return f"{moment:%Y-%m-%d %H:%M} UTC"

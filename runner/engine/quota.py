@@ -3,7 +3,6 @@
 A *round* tries the step's own tool and model, and then each fallback. Parking ends the round.
 """
 
-from datetime import UTC, datetime
 from typing import Literal
 
 from runner.engine import parking, transitions
@@ -164,7 +163,9 @@ def _end_round(run: Run, node: Node, state: Quota) -> None:
     if run.now >= last_try:
         _fail(run, node, limits, "Its agent still met a usage limit or an outage after 24 hours.")
     elif len(given) == len(limits) and not in_time:
-        why = f"Its agent's usage limit lasts until {_time(min(given, default=last_try))}"
+        why = (
+            f"Its agent's usage limit lasts until {parking.time_text(min(given, default=last_try))}"
+        )
         _fail(run, node, limits, f"{why}, and a step waits only 24 hours.")
     else:
         until = min(in_time, default=run.now + _pause(rounds))
@@ -190,7 +191,3 @@ def _fail(run: Run, node: Node, limits: list[UsageLimit], why: str) -> None:
 def _causes(limits: list[UsageLimit]) -> str:
     messages = (each["message"].rstrip(".") for each in limits)
     return " ".join(f"{message}." for message in dict.fromkeys(messages) if message)
-
-
-def _time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(min(seconds, 2**37), UTC):%Y-%m-%d %H:%M} UTC"

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import Forge
 from providers.job import Thread
-from providers.threads import ThreadQuery
 from runner.engine.run import Run
 from runner.engine.sessions import has_thread_session
 from runner.errors import BatonError
 from runner.project.forge_client import ForgeClient, thread_of
+from runner.project.missing_thread import unless_gone
 from runner.project.project import Project
 from runner.project.remote import parked
 from runner.project.remote.sources import state_key
@@ -94,14 +93,7 @@ class ThreadCleaner:
 
     async def _may_be_open(self, thread: Thread) -> bool:
         def is_open(api: Forge) -> bool:
-            try:
-                return api.reader.info(thread).state == "open"
-            except ProviderError as error:
-                if error.kind is not ForgeErrorKind.NOT_FOUND:
-                    raise
-            # A token without access gets "not found" too, but then this raises as well.
-            next(api.reader.search(ThreadQuery(thread.kind, "all")), None)
-            return False
+            return unless_gone(api, thread, lambda: api.reader.info(thread).state) == "open"
 
         if thread not in self._is_open:
             self._is_open[thread] = True

@@ -1,8 +1,7 @@
 """Says what a parked step waits for, and how a wait ended."""
 
-from datetime import UTC, datetime
-
 from runner.engine.node import Node
+from runner.engine.parking import time_text
 from runner.engine.summary import ParkedStep
 from runner.engine.waits import wait_of
 
@@ -30,7 +29,7 @@ def awaited(parked: ParkedStep) -> str:
         return "for its agent's usage limit or outage to end"
     things = [_CONDITIONS[word] for word in parked["for"]]
     if not (thread := parked["thread"]):
-        return f"until {_time(parked['until'])}"
+        return f"until {time_text(parked['until'])}"
     last = "a merge" if thread["kind"] == "pr" else "the issue to be closed"
     return f"for {', '.join(things)} or {last}" if things else f"for {last}"
 
@@ -44,7 +43,7 @@ def awaited_where(parked: ParkedStep) -> str:
 
 
 def period(parked: ParkedStep) -> str:
-    since, until = _time(parked["since"]), _time(parked["until"])
+    since, until = time_text(parked["since"]), time_text(parked["until"])
     if parked["why"] == "quota":
         return f"Since {since}. Its edits and session are kept, and it can go on at {until}."
     if parked["thread"]:
@@ -57,9 +56,3 @@ def how_it_ended(node: Node) -> str:
     outputs = node.outputs if wait_of(node) else None
     reason = outputs.get("reason") if isinstance(outputs, dict) else None
     return _REASONS.get(reason, "") if isinstance(reason, str) else ""
-
-
-def _time(seconds: float) -> str:
-    # A history is untrusted, and datetime ends with the year 9999.
-    moment = datetime.fromtimestamp(seconds if 0 <= seconds < 2**37 else 0, UTC)
-    return f"{moment:%Y-%m-%d %H:%M} UTC"

@@ -23,9 +23,11 @@ class News(NamedTuple):
     ids: list[str]  # the feedback that they hold; the rest is for the next pass
 
 
-def feedback_news(api: Forge, masker: Masker, thread: Thread, pieces: Sequence[Feedback]) -> News:
+def feedback_news(
+    api: Forge, masker: Masker, thread: Thread, pieces: Sequence[Feedback], workflow: str
+) -> News:
     """Give the oldest feedback that fits, which is at least one piece. It blocks."""
-    snapshot = ThreadSnapshot(api, masker, thread, ForgeEvent("manual"))
+    snapshot = ThreadSnapshot(api, masker, thread, ForgeEvent("manual"), workflow)
     listed = api.reader.review_threads(thread.number) if any(e.thread for e in pieces) else ()
     open_threads = {each.id: each for each in listed if not each.resolved}
     by_thread: dict[str, list[Feedback]] = {}

@@ -107,8 +107,9 @@ class WaitStep:
             jobs = sight.checks.failed
             outputs["failures"] = await look.call(lambda api: job_failures(api, in_thread, jobs))
         elif reason == "feedback" and sight.record:
+            workflow = self.run.definitions.name
             news = await look.call(
-                lambda api: feedback_news(api, in_thread, look.thread, sight.pieces)
+                lambda api: feedback_news(api, in_thread, look.thread, sight.pieces, workflow)
             )
 
             def take(record: ThreadRecord) -> bool:

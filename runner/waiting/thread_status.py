@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import Forge
 from providers.job import Thread
 from providers.records import PullRequest, State
-from providers.threads import Checks, PullRequestRefs, ThreadQuery
+from providers.threads import Checks, PullRequestRefs
 from runner.engine.messages import WaitSpec
+from runner.project.missing_thread import unless_gone
 
 CHECKS_DELAY = 15 * 60  # checks can take this many seconds to appear after a push
 NO_CHECKS = "No checks have started"
@@ -21,19 +21,7 @@ class ThreadStatus(NamedTuple):
 
 def read_status(api: Forge, thread: Thread, url: str | None) -> ThreadStatus:
     """Return the thread's state, which is `closed` if it is gone for good. It blocks."""
-    try:
-        return _read(api, thread, url)
-    except ProviderError as error:
-        if error.kind is not ForgeErrorKind.NOT_FOUND:
-            raise
-    # A token without access gets "not found" too, but then this raises as well.
-    next(api.reader.search(ThreadQuery(thread.kind, "all")), None)
-    try:
-        return _read(api, thread, url)  # access may have come back in between
-    except ProviderError as error:
-        if error.kind is not ForgeErrorKind.NOT_FOUND:
-            raise
-    return ThreadStatus("closed")
+    return unless_gone(api, thread, lambda: _read(api, thread, url)) or ThreadStatus("closed")
 
 
 def _read(api: Forge, thread: Thread, url: str | None) -> ThreadStatus:

@@ -33,6 +33,7 @@ def test_each_piece_of_a_writers_feedback_is_seen_once(following):
     assert (news["reason"], news["number"], news["failures"]) == ("feedback", project.pr.number, [])
     assert news["comments"] == [{"author": "writer", "body": "rename it", "writer": True}]
     [thread] = news["threads"]
+    assert thread["own"] is False
     said = [(each["body"], each["writer"]) for each in thread["comments"]]
     assert (thread["path"], said) == ("a.py", [("Bad.", False), ("They are right.", True)])
     assert [each.comment for each in forge.reactions] == [order.id]
