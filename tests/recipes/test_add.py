@@ -37,6 +37,22 @@ def test_each_recipe_is_short_bounded_and_valid(baton, files):
     assert baton("sync", "--check").status == 0
 
 
+@pytest.mark.parametrize(
+    ("thread", "pr", "skipped"),
+    [
+        ("{kind: issue, state: closed}", "null", "advise"),
+        ("{kind: pr, state: open}", "{fork: false}", "advise"),
+        ("{kind: pr, state: closed}", "{fork: false}", "change"),
+        ("{kind: pr, state: merged}", "{fork: false}", "change"),
+    ],
+)
+def test_fix_only_answers_where_it_could_not_push(baton, thread, pr, skipped):
+    repos.seeded_repo(baton.repo, NODE | {"event.yaml": f"thread: {thread}\npr: {pr}\n"})
+    baton("add", "fix", *SOURCE)
+    done = baton("run", "fix", "--dry-run", "--json", "--event", "@event.yaml")
+    assert [n for n in ("change", "advise") if done.steps[n]["status"] == "skipped"] == [skipped]
+
+
 def test_adding_again_keeps_the_projects_edits(baton):
     repos.seeded_repo(baton.repo, NODE)
     assert "Its test command: npm test" in baton("add", "fix", *SOURCE).out

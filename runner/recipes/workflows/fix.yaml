@@ -15,7 +15,7 @@ loop: # The first round does what was asked. Each later one deals with news of t
     || steps.news.outputs.reason == 'feedback' || steps.news.outputs.reason == 'conflict'
 steps:
   - id: change
-    if: "!event.pr.fork" # A fork's code is never run.
+    if: "!event.pr || !event.pr.fork && event.thread.state != 'closed' && event.thread.state != 'merged'" # A fork's code is never run.
     workspace: new
     timeout: 45m
     deliver:
@@ -56,5 +56,5 @@ steps:
     needs: [change, reply]
     if: steps.change.outcome == 'success' && event.pr && !event.pr.own && steps.change.changes.commits[0]
     wait: { for: [checks_passed, checks_failed], up_to: 1d }
-  - { id: advise, needs: [], if: event.pr.fork, prompt_file: fix/advise.md, output: { answer: string } }
+  - { id: advise, needs: [], if: "event.pr && (event.pr.fork || event.thread.state == 'closed' || event.thread.state == 'merged')", prompt_file: fix/advise.md, output: { answer: string } }
   - { id: advice, needs: advise, post: { comment: "{{ steps.advise.outputs.answer }}" } }
