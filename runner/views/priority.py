@@ -31,7 +31,9 @@ def rank(status: str, path: str) -> int:
     return usual + 4 if "[" in path and usual > 1 else usual - ("[" not in path)
 
 
-def top_ranked(things: Sequence[T], limit: int, key: Callable[[T], int]) -> list[T]:
+def top_ranked(
+    things: Sequence[T], limit: int, key: Callable[[T], int | tuple[int, int]]
+) -> list[T]:
     """Keep the `limit` things with the lowest keys, in their original order."""
     if len(things) <= limit:
         return list(things)

@@ -51,7 +51,9 @@ def next_lines(commands: Sequence[NextCommand]) -> list[str]:
 
 
 def _tables(run: RunSummary) -> Iterator[list[str]]:
-    passes = [each for step in run["steps"] for each in (*step["passes"], step)]
+    passes: list[StepSummary] = []
+    for step in run["steps"]:  # In a long loop, skipped passes would be most of the rows.
+        passes += [*(each for each in step["passes"] if _state(each) != "skipped"), step]
     held = {each["step"] for each in run["held"]}
 
     def state(step: StepSummary) -> str:
@@ -60,7 +62,7 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
     shown = passes
     if len(passes) > MAX_ROWS:
         shown = [step for step in passes if _is_notable(step)] or passes
-        shown = top_ranked(shown, MAX_ROWS, lambda step: rank(state(step), step["path"]))
+        shown = top_ranked(shown, MAX_ROWS, lambda s: (rank(state(s), s["path"]), -s["pass"]))
     rows = [_row(step, state(step), held) for step in shown]
     lines, branches = table(_HEADERS, rows), []
     if max(map(text_width, lines)) > WIDTH:

@@ -41,6 +41,15 @@ def test_a_narrow_run_is_one_table_and_a_clean_success_needs_no_command():
     ]
 
 
+def test_a_long_loop_shows_its_latest_rounds_and_no_earlier_skipped_pass():
+    steps = [{"id": name, "needs": [], "command": "x"} for name in "abc"]
+    steps.append({"id": "never", "needs": "a", "if": "steps.a.code", "command": "x"})
+    loop = {"steps": steps, "loop": {"max_iterations": 30, "while": "!steps.c.passes[19]"}}
+    text = text_of(Scene([{"id": "rounds", "workflow": loop}]).play())
+    assert "rounds.c #20" in text and "rounds.a #2 " not in text
+    assert text.count("rounds.never") == 1
+
+
 def test_a_wide_summary_keeps_branches_ranges_and_pull_requests_within_80_columns():
     inner = {"steps": [{"id": "repair-the-tests", "prompt": "Go."}]}
     steps = [{"id": "upgrade-packages", "workspace": "new", "workflow": inner}]
