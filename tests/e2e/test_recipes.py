@@ -53,8 +53,8 @@ def test_fix_opens_a_repaired_pull_request_and_then_pushes_to_it(team):
     assert "- ${3" in team.git("show", f"{request.branch}:cart.sh")
     subjects = team.git("log", "--format=%s", f"main..{request.branch}").splitlines()
     assert subjects == ["Repair the failing tests", "Apply discounts"]
-    [status] = own(team, team.forge.comments)
-    assert f"/{request.number}" in status
+    status, short = own(team, team.forge.comments)
+    assert f"/{request.number}" in status and team.comments_on(request) == [short]
     assert len(team.forge.reactions) == 1
 
     assert "wrong total" in team.model.requests[-1].text

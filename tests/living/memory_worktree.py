@@ -49,7 +49,7 @@ class MemoryWorktree:
     async def write_diff(self, file: Path) -> bool:
         return False
 
-    async def finish(self, masker, built=()) -> CommitResult:
+    async def finish(self, masker, built=(), *, goes_on=False) -> CommitResult:
         start, is_changed = self._tip, self._files != self._git.files(self._tip)
         commits = [await self._commit()] if is_changed or self._merging else []
         changes = {"branch": self._spec["branch"], "base": self._base, "commits": commits}
