@@ -110,6 +110,14 @@ def is_replaced(record: ThreadRecord, follower: Follower) -> bool:
     return any(e.id == current != own.id and (e.at, e.id) > (own.at, own.id) for e in record.runs)
 
 
+def left_by_successor(
+    pieces: Iterable[Feedback], record: ThreadRecord, follower: Follower
+) -> list[Feedback]:
+    """Keep what the newer run will never take: what is older than it, or is already this run's."""
+    began = max(each.at for each in record.runs if each.id == record.followers[follower.key])
+    return [e for e in pieces if e.at <= began or feedback_id(e.comment) in record.taken]
+
+
 def follow(record: ThreadRecord, follower: Follower) -> None:
     """Make the run the thread's follower, unless a newer one is."""
     if not is_replaced(record, follower):

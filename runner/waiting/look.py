@@ -242,7 +242,7 @@ class Look:
     async def _read_feedback(self, spec: WaitSpec, sight: Sight) -> None:
         sight.record = record = await read_record(self.repository.origin, self.thread)
         sight.is_replaced = spec["repeats"] and feedback.is_replaced(record, self.follower)
-        if sight.is_replaced or "feedback" not in spec["conditions"]:
+        if "feedback" not in spec["conditions"]:
             return
         follower, definitions = self.follower, self._run.definitions
         if sight.refs and sight.refs.head.fork:  # as for starting a run, only writers count
@@ -250,11 +250,14 @@ class Look:
         pieces = await self.call(
             lambda api: feedback.new_feedback(api.reader, self.thread, spec, follower, record)
         )
+        if sight.is_replaced:
+            pieces = feedback.left_by_successor(pieces, record, follower)
         sight.addressed = list(filter(feedback.is_addressed, pieces))
         triggers = await default_branch_triggers(self._project) if sight.addressed else {}
         if on := definitions.workflows[definitions.name].on:
             triggers.setdefault(definitions.name, on)
         sight.pieces = feedback.for_workflow(pieces, definitions.name, triggers)
+        sight.is_replaced = sight.is_replaced and not sight.pieces
 
     async def _conflicting_target(self, refs: PullRequestRefs) -> Work | None:
         if target := self._tips.get(HEADS + refs.target):

@@ -85,7 +85,7 @@ class WaitStep:
             return
         if record.followers.get(follower.key) != follower.run.id:
             record = await self._change(look, record, lambda each: feedback.follow(each, follower))
-            sight.is_replaced = feedback.is_replaced(record, follower)
+            sight.is_replaced = feedback.is_replaced(record, follower) and not sight.pieces
 
     async def _outputs(
         self, look: Look, sight: Sight, reason: str, watched: Watched
