@@ -71,10 +71,13 @@ class Judge:
                         yield f"once: calls {earlier.number} and {call.number} both got {token}"
 
     def _news(self, call: AgentCall, earlier: AgentCall) -> set[str]:
-        """Leave out the comments that come along with a newer reply in their review thread."""
+        """Leave out the comments that come along with another in their review thread."""
         pieces = self._pieces
         replies = (pieces[token] for token in call.tokens - earlier.tokens)
         threads = {each.place for each in replies if each.kind == "feedback" and each.place}
+        if call.run != earlier.run:  # an older run may take its comment after a newer one's reply
+            sizes = Counter(each.place for each in pieces.values() if each.kind == "feedback")
+            threads |= {place for place, size in sizes.items() if place and size > 1}
         due = (token for token in call.tokens if pieces[token].kind in ("feedback", "failure"))
         return {token for token in due if pieces[token].place not in threads}
 

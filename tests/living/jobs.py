@@ -60,7 +60,7 @@ class SimulatedJob:
         if self.is_killed:
             return False
         weight = 8 if call == "agent" else 1  # a job spends most of its time there
-        is_fatal = call == "agent" and len(world.agent.calls) - 1 in world.scenario.fatal_calls
+        is_fatal = self._is_surely_killed(call)
         world.counts["kill"] += is_fatal
         if is_fatal or self.pipeline.status == "canceled" or world.happens("kill", weight):
             world.note(f"{self}: killed before {call}")
@@ -73,6 +73,15 @@ class SimulatedJob:
         forge = world.forge
         forge.job_pipeline, forge.job_source = self.pipeline.id, self.source
         return True
+
+    def _is_surely_killed(self, call: str) -> bool:
+        world = self.world
+        if call == "agent":
+            return len(world.agent.calls) - 1 in world.scenario.fatal_calls
+        is_first = self.name == "publish" and not world.counts["killed publish"]
+        return bool(
+            world.scenario.loses_first_look and world.has_faults and world.request and is_first
+        )
 
 
 class Tier(Protocol):

@@ -16,6 +16,8 @@ class StoredRun(NamedTuple):
     workflow: str
     thread: tuple[str, int]
     status: str
+    knows_request: bool  # it has recorded a pull request as its delivery
+    has_looked: bool  # at that pull request, or at its event's
     failures: list[tuple[str, str]]  # the code and message of each step that ever failed
 
     @property
@@ -88,4 +90,6 @@ class OriginView:
             elif cause := facts.get("failure"):
                 failures.append((cause["code"], cause["message"]))
         kind, number = header["origin"]["thread"].split(":")
-        return StoredRun(header["run"], header["workflow"], (kind, int(number)), status, failures)
+        names, knows = (header["run"], header["workflow"]), (b'"pr_url":"', b'"watched":{')
+        known = (each in text for each in knows)
+        return StoredRun(*names, (kind, int(number)), status, *known, failures)

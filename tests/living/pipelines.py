@@ -146,7 +146,7 @@ class Pipelines:
         self.after_pipeline()
 
     async def _job(self, record, name, event, arguments, given=()) -> SimulatedJob:
-        """Run a job. After a kill, someone may run it again, as they must before there is a run."""
+        """Run a job. After a kill, someone may run it again. They must if it was to start a run."""
         world, attempt = self._world, 1
         while True:
             await asyncio.sleep(world.random.uniform(1, 15))
@@ -154,6 +154,7 @@ class Pipelines:
             job = self._prepare(record, name, event, arguments, given, attempt)
             assert len(world.jobs) <= MAX_JOBS, f"endless: {MAX_JOBS} jobs have run"
             world.note(f"{job}: begins, on {event.name}")
+            is_needed = "/baton please" in str(event.payload) and not self._is_followed()
             await world.tier.run(job)
             world.notice()
             lines = [*job.log.splitlines(), *filter(None, [job.outcome])]
@@ -163,10 +164,13 @@ class Pipelines:
             self._upload(job)
             if not job.is_killed or record.status == "canceled":
                 return job
-            is_opening = not world.origin.refs("refs/baton/runs/")
-            if not is_opening and (name == "work" or world.random.random() < 0.75):
+            is_needed = is_needed and name in ("start", "events") and "--run" not in arguments
+            if not is_needed and (name == "work" or world.random.random() < 0.75):
                 return job
             attempt += 1
+
+    def _is_followed(self) -> bool:
+        return any(run.has_looked and not run.has_ended for run in self._world.origin.runs())
 
     def _prepare(self, record, name, event, arguments, given, attempt) -> SimulatedJob:
         world, forge, number = self._world, self._forge, next(self._numbers)

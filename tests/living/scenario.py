@@ -120,6 +120,7 @@ class Scenario(NamedTuple):
     pushers: tuple[str, ...] = ()  # workflows that push on `pull_request` events
     is_personal: bool = False  # Baton has a writer's token, and not a bot's
     fatal_calls: tuple[int, ...] = ()  # calls of the agent during which its job is surely killed
+    loses_first_look: bool = False  # the job that opens the pull request is killed right then
 
     @property
     def files(self) -> dict[str, str]:
@@ -157,6 +158,9 @@ def draw_scenario(seed: int) -> Scenario:
     )
     forge, shape = random.choice(("github", "gitlab")), random.choice(list(SHAPES))
     acts = tuple(Act(name, pause()) for name in names)
-    return Scenario(
-        forge, shape, acts, Act(ending, pause()), rates, pushers, random.random() < 0.25
-    )
+    last, is_personal = Act(ending, pause()), random.random() < 0.25
+    # No run follows the pull request then, so a `/baton TEXT` starts a second one.
+    if loses_first_look := random.random() < 0.15:
+        # Both runs would resolve a conflict, and the later delivery would fail.
+        acts = (Act("command", pause()), *(act for act in acts if act.name != "target_conflicts"))
+    return Scenario(forge, shape, acts, last, rates, pushers, is_personal, (), loses_first_look)

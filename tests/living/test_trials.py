@@ -26,6 +26,12 @@ def test_seeded_trials_pass_and_meet_every_fault():
         assert any(each.counts[name] for each in verdicts), name
 
 
+def test_a_replaced_run_first_takes_the_feedback_that_is_older_than_its_successor():
+    acts = Act("review", 60), Act("command", 60), Act("settle", 600)
+    scenario = Scenario("github", "steps", acts, Act("delete", 0), loses_first_look=True)
+    assert assert_passed(trial(1, scenario=scenario)).counts["runs of flow"] == 2
+
+
 def test_a_seed_gives_the_same_trial_again():
     first, second = (trial(8) for _ in range(2))
     assert _timeline(first) == _timeline(second)

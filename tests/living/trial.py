@@ -115,6 +115,9 @@ class Story:
     async def _end(self) -> None:
         name, after = self.world.scenario.ending
         await asyncio.sleep(after)
+        on_issue = [run for run in self.world.origin.runs() if run.thread[0] == "issue"]
+        if not all(run.knows_request for run in on_issue):  # the run would open another
+            await self._settle()
         self.world.note(f"--- {name}")
         if name == "leave":
             await self._settle()
@@ -139,9 +142,11 @@ class Story:
         self.people.retry_failed_runs()
         await self._poll()
         self.problems += (f"stuck: after a poll, {each}" for each in self._judge.waiting())
-        before = len(world.forge.started_pipelines), world.origin.refs("refs/heads/")
+        started, unfinished = len(world.forge.started_pipelines), [*self._judge.unfinished()]
         await self._poll(after=0)
-        if before != (len(world.forge.started_pipelines), world.origin.refs("refs/heads/")):
+        # A run that a newer one has just replaced ends only now.
+        ended = len(unfinished) - len([*self._judge.unfinished()])
+        if len(world.forge.started_pipelines) > started + ended:
             self.problems.append("endless: a poll started a pipeline, though nothing had happened")
         world.has_faults = True
 
