@@ -190,7 +190,10 @@ class CiJob:
             if turn:
                 turn.opened(job_run, signals)
             recalls = config.role in (None, "start") and not config.shard
-            memory = MemoryPlugin(context, self._forge, recalls=recalls, records=bool(ref))
+            kept_in = () if config.role else config.handoff_folders
+            memory = MemoryPlugin(
+                context, self._forge, recalls=recalls, records=bool(ref), folders=kept_in
+            )
             driver = Driver(
                 context,
                 # The checkpoints come last, since they save what the others have changed.

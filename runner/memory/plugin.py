@@ -13,6 +13,9 @@ from runner.language.definition import WaitAction
 from runner.language.event import reads_last_look
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+
     from runner.driver.run_context import RunContext
     from runner.driver.task import Task
     from runner.project.forge_client import ForgeClient
@@ -24,13 +27,19 @@ class MemoryPlugin(Plugin):
     """It does nothing for a workflow that needs no memory, and never fails a run."""
 
     def __init__(
-        self, context: RunContext, forge: ForgeClient | None, *, recalls: bool, records: bool
+        self,
+        context: RunContext,
+        forge: ForgeClient | None,
+        *,
+        recalls: bool,
+        records: bool,
+        folders: Sequence[Path] = (),
     ) -> None:
         """Set `records` if the driver writes the run ref, which the thread's record points to."""
         definitions = context.store.run.definitions
         steps = list(all_steps(definitions))
         resumes = any(map(has_thread_session, steps))
-        self._context, self._forge = context, forge
+        self._context, self._forge, self._folders = context, forge, folders
         self._recalls = recalls and resumes
         self._lists_run = resumes or any(isinstance(step.action, WaitAction) for step in steps)
         self._saves_look = any(
@@ -44,7 +53,7 @@ class MemoryPlugin(Plugin):
             from runner.memory.recall import recall
 
             try:
-                await recall(self._context, self._forge)
+                await recall(self._context, self._forge, self._folders)
             except BatonError as error:
                 logger.warning(f"the thread's earlier sessions are left out. {error.message}")
 

@@ -6,6 +6,7 @@ Each session is copied, so runs that resume it at once cannot affect each other.
 import asyncio
 import hashlib
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -32,8 +33,11 @@ SESSION_LIMIT = 100  # that one run takes over
 BACKGROUND_LIMIT = 2 * RUN_LIMIT  # characters, for all the earlier runs
 
 
-async def recall(context: RunContext, forge: ForgeClient | None) -> None:
-    """Record the fact `memory`, and copy its sessions into the run's folder."""
+async def recall(context: RunContext, forge: ForgeClient | None, folders: Sequence[Path]) -> None:
+    """Record the fact `memory`, and copy its sessions into the run's folder.
+
+    `folders` may hold earlier runs' handoffs, which then need no download.
+    """
     project, run = context.project, context.store.run
     thread = thread_of(run)
     if not thread or run.root.settled or not _lacks_a_session(run):
@@ -57,7 +61,7 @@ async def recall(context: RunContext, forge: ForgeClient | None) -> None:
                 if source["run"] == each.run.id and not store.has(sessions[key]["handle"])
             }
             if handles:
-                await _copy(project, forge, each, handles, store, scratch)
+                await _copy(project, forge, each, handles, store, scratch, folders)
     memory = Memory(sessions=sessions, background=context.masker.text(_background(earlier)))
     if memory != run.root.memory:
         with context.store.change("recall", clock_ran=False) as run:
@@ -125,15 +129,19 @@ async def _copy(
     handles: dict[str, str],
     target: SessionStore,
     scratch: Path,
+    folders: Sequence[Path],
 ) -> None:
     """Copy those that can still be had. A step whose session is missing starts a fresh one."""
     folder = project.home.run_folder(earlier.run.id).sessions
-    if earlier.state and not forge.token:
-        logger.warning(f"this job has no token to download the sessions of run {earlier.run.id}.")
-        return
     if earlier.state:
         sources = RunSources(project, earlier.run.id, state_key(project), scratch)
         sources.recorded, unpacked = earlier.state, Path(mkdtemp(dir=scratch))
+        with suppress(BatonError):  # a damaged one is as good as none
+            sources.read_handoffs(folders)
+        sources.handoffs = [each for each in sources.handoffs if each.extends(earlier.state)]
+        if not (sources.handoffs or forge.token):
+            logger.warning(f"this job has no token to download the sessions of run {sources.run}.")
+            return
         await sources.fetch_artifact(forge)
         for handoff in sources.handoffs:
             await asyncio.to_thread(handoff.unpack, unpacked, ("sessions",))
