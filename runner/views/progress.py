@@ -38,6 +38,7 @@ class Progress:
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
         self._partial: dict[str, str] = {}
+        self._fallbacks: set[str] = set()  # the attempts that it has announced
         self._lock = asyncio.Lock()
         self._buffer: Spool | None = None  # while the terminal is lent
 
@@ -100,7 +101,8 @@ class Progress:
             node, name, status = run.nodes[key], step_label(*key), facts.get("status")
             if "artifacts" in facts and "lost" in facts:
                 self.note(f"[{name}] built its files again")
-            if (last := facts.get("attempts", [])[-1:]) and _begins_a_fallback(*last):
+            if (last := facts.get("attempts", [])[-1:]) and self._is_new_fallback(*last):
+                self._fallbacks.add(last[0]["id"])
                 self.note(f"[{name}] {fallback_text(node)}")
             if "denied" in facts:
                 self.note(f"[{name}] {denied_text(node)}")
@@ -108,6 +110,11 @@ class Progress:
                 self.note(f"[{name}] {ignored_text(node)}")
             if key[0] and (status in SETTLED or status is Status.WAITING) and node.skip != "cut":
                 self.note(f"[{name}] {describe(node)}")
+
+    def _is_new_fallback(self, attempt: Attempt) -> bool:
+        """An open attempt is recorded again with each count of its tokens."""
+        is_fallback = attempt["state"] == "open" and "fallback" in attempt
+        return is_fallback and attempt["id"] not in self._fallbacks
 
     def _emit(self, text: str) -> None:
         if self._buffer is None:
@@ -143,10 +150,6 @@ def describe(node: Node) -> str:
 def why_skipped(node: Node) -> str:
     assert node.skip
     return REFUSED_INSIDE if node.skip == "refused" and node.children else SKIP_REASONS[node.skip]
-
-
-def _begins_a_fallback(attempt: Attempt) -> bool:
-    return attempt["state"] == "open" and "fallback" in attempt
 
 
 def fallback_text(node: Node) -> str:

@@ -164,7 +164,7 @@ def test_a_run_without_the_event_that_it_reads_is_warned_of(pipeline):
 def test_a_fallback_shows_in_the_plan_and_when_it_starts(pipeline):
     tool = """#!/bin/sh
 result='{"failure": {"code": "quota"}}'
-test "$BATON_MODEL" = small && result='{}'
+test "$BATON_MODEL" = small && result='{"tokens": 5}'
 echo "$result" > "$BATON_RESULT"
 """
     config = "tools: {default: mine}\ncustom_tools: {mine: {command: .baton/tools/mine.sh}}"
