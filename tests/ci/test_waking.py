@@ -147,8 +147,15 @@ def test_a_failed_check_starts_no_second_run_until_the_one_that_repairs_it_ends(
     event = project.forge.event_for("checks_failed", failed)
     assert f"run {run} already sees to" in project.first_job(event).data["reason"]
     assert project.ci.laptop()("cancel", run).status == 0
-    assert listed(project.ci) == []
     assert project.first_job(event).data["status"] == "waiting"
+
+
+def test_the_next_wake_reports_a_cancel_from_a_clone(pipeline):
+    project, run, _ = following(pipeline)
+    assert project.ci.laptop()("cancel", run).status == 0
+    assert project.wake().status == 0
+    assert "cancelled" in statuses(project.ci)[0].body
+    assert (listed(project.ci), project.next_pipeline()) == ([], None)
 
 
 @pytest.mark.parametrize("is_generated", [True, False])

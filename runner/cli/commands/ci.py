@@ -105,7 +105,8 @@ def _show_summary(run: Run, project: Project, config: JobConfig, console: Consol
         summary["steps"] = [step for step in summary["steps"] if step["path"] in own]
     if not console.as_json:
         summary["held"] = holds_in_role(summary["held"], config.role)
-    show_run(summary, project, console, handed_on=config.is_continued)
+    is_woken = bool(run.parked and (config.role or config.wake))
+    show_run(summary, project, console, handed_on=config.is_continued or is_woken)
 
 
 def _exit_status(result: JobResult, config: JobConfig, console: Console) -> int:

@@ -75,7 +75,6 @@ async def open_remote(
                 kept = bundle if sources.recorded.write_bundle(bundle) else None
                 sources.claim.pointers = parked.pointers_of(store.run)
                 await sources.claim.write(store.lines(), bundle=kept, release=True)
-                await parked.unlist_from_a_clone(project, store.run, key)
             if local and store.run.root.settled:
                 record_end_locally(local.folder, store.lines())
 
@@ -106,8 +105,6 @@ async def restore_to_drive(
         await _fetch_artifact(project, sources)
         with closing(await _restore(project, name, sources, folder)) as store:
             yield OpenRun(project, folder, store, sources)
-            if sources.claim:
-                await parked.unlist_from_a_clone(project, store.run, key)
 
 
 async def _restore(project: Project, name: str, sources: RunSources, folder: RunFolder) -> Database:

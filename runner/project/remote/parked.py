@@ -149,22 +149,5 @@ def left_behind(run: Run, taken: dict[str, str]) -> list[str]:
     return list(mine) if run.root.settled else []
 
 
-async def unlist_from_a_clone(project: Project, run: Run, key: StateKey | None) -> None:
-    """Take an ended run off the list, unless a wake must still answer comments left for it."""
-    if not (project.repository and run.root.settled and may_be_listed(run)):
-        return
-    from runner.store.thread_record import read_record
-
-    origin = project.repository.origin
-    try:
-        pointers = await pointers_if_ended(project, origin, run, key)
-        for thread in followed_threads(run) if pointers else ():
-            if left_behind(run, (await read_record(origin, thread)).taken):
-                return
-        await unlist(origin, pointers)
-    except BatonError as error:
-        logger.debug("run %s stays listed: %s", run.id, error.message)
-
-
 def _pointer(thread: Thread | None, run: str) -> str:
     return f"{PREFIX}v1-{f'{thread.kind}-{thread.number}' if thread else 'none'}/{run}"
