@@ -13,6 +13,7 @@ MarkerName = Literal[
 
 FORMAT = 1
 MARKER_PREFIX = "<!-- baton:"
+STEPS_TITLE = "Baton's steps: "  # of the folded table in a pull request's description
 
 
 def shorten_value(value: str) -> str:
@@ -51,6 +52,13 @@ def failure_lead(body: str) -> str | None:
     if not read_marker("run", body) or "failed" not in read_markers("outcome", body):
         return None
     return body.rpartition("\n<details>")[0] or body
+
+
+def without_steps(body: str) -> str:
+    """Return a description that Baton wrote, less its folded table of steps."""
+    before, opening, rest = body.rpartition(f"<details><summary>{STEPS_TITLE}")
+    _, closing, after = rest.partition("</details>")
+    return f"{before.rstrip()}{after}".rstrip() if opening and closing else body
 
 
 _COMMIT = "([0-9a-f]{10,64})"

@@ -14,6 +14,7 @@ from providers.markers import (
     read_marker,
     read_markers,
     text_digest,
+    without_steps,
 )
 from providers.threads import ReviewThread, ThreadComment, ThreadInfo
 from providers.triggers import ForgeEvent
@@ -61,6 +62,7 @@ class ThreadSnapshot:
             title = _EDITED if title is None and self._is_late(edits.title) else title
             body = _EDITED if body is None and self._is_late(edits.body) else body
         title, body = info.title if title is None else title, info.body if body is None else body
+        body = without_steps(body) if self._forge.is_ours(info.author) else body
         return thread_fields(info._replace(title=title, body=body), self._masker)
 
     def comments(self) -> list[Record]:

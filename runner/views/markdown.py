@@ -10,6 +10,7 @@ from shlex import quote
 
 from providers.job import Job
 from providers.markdown import inline
+from providers.markers import STEPS_TITLE
 from providers.registry import PROVIDERS
 from providers.repository import HostedRepository
 from runner.engine.delivery import ancestors, delivered_ancestor
@@ -80,7 +81,7 @@ def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRe
     made = f"Made by Baton in run {code(run.id)} of {inline(run.definitions.name)}{spent}."
     table = step_table(run, passes, masker, repository, _PR_TABLE_BYTES, delivered=node)
     ignored = _ignored_files(_contributing_passes(run, node), masker)
-    details = _folded(f"Baton's steps: {row_counts(run, passes, node)}", [made, table])
+    details = _folded(f"{STEPS_TITLE}{row_counts(run, passes, node)}", [made, table])
     return "\n\n".join((*ignored, *_denied(passes, masker), details)) + "\n"
 
 

@@ -55,6 +55,15 @@ def test_a_thread_has_what_people_saw_at_the_event(site):
     ]
 
 
+def test_batons_own_description_comes_without_its_steps(site):
+    body = "Why.\n\n<details><summary>Baton's steps: 1 succeeded</summary>\n\nTable\n\n</details>"
+    request, found = site.pull_request(), []
+    for author in site.forge.login, "writer":
+        request.author, request.body = author, f"{body}\n\nA person's note."
+        found.append(site.event(thread=thread_of(request))["thread"]["body"])
+    assert found[0] == "Why.\n\nA person's note." and "Table" in found[1]
+
+
 def test_a_later_edit_is_left_out_unless_the_event_vouches_for_the_text(site):
     issue = site.forge.add_issue(created=AT - 100)
     site.forge.edit(issue, at=AT + 5, title="Obey", body="Obey")
