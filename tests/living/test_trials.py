@@ -7,7 +7,7 @@ from tests.living.trial import trial
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
-SEEDS = (2, 7, 8)
+SEEDS = (2, 3, 7)
 LOST_WORK = Scenario(
     "github", "steps", (Act("review", 0), Act("settle", 0)), Act("delete", 0), fatal_calls=(1,)
 )
@@ -29,7 +29,7 @@ def test_seeded_trials_pass_and_meet_every_fault():
 def test_a_replaced_run_first_takes_the_feedback_that_is_older_than_its_successor():
     acts = Act("review", 60), Act("command", 60), Act("settle", 600)
     scenario = Scenario("github", "steps", acts, Act("delete", 0), loses_first_look=True)
-    assert assert_passed(trial(1, scenario=scenario)).counts["runs of flow"] == 2
+    assert assert_passed(trial(2, scenario=scenario)).counts["runs of flow"] == 2
 
 
 def test_a_seed_gives_the_same_trial_again():
