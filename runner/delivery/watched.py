@@ -1,7 +1,9 @@
 """Deliver work that builds on a wait's head, by a push to the pull request that it watches."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 
+from providers.job import Thread
 from providers.markers import read_marker, shorten_value
 from providers.records import PullRequest
 from runner.delivery.context import (
@@ -16,6 +18,7 @@ from runner.engine.heads import WaitHead
 from runner.engine.messages import Delivered, StepResult
 from runner.errors import BatonError
 from runner.project.forge_client import thread_of
+from runner.project.missing_thread import unless_gone
 from runner.workspace.publish import delivery_failed
 from runner.workspace.pull_request_branch import PullRequestBranch
 from runner.workspace.watched_branch import WatchedBranch
@@ -28,9 +31,14 @@ async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResul
     opener = opener_of(run, head)
     if not (is_push or (key and opener)):
         return None
-    pr = await (context.pr_of(opener) if opener else _event_pr(context))
-    if not is_push and not (pr.state == "open" and _has_key(context, pr)):
+    pr = await _unless_deleted(
+        context, head, context.pr_of(opener) if opener else _event_pr(context)
+    )
+    if not is_push and not (pr and pr.state == "open" and _has_key(context, pr)):
         return None
+    if not pr:
+        where = f"The work is on {context.branch}."
+        return nothing_delivered(f"Its pull request is deleted, so nothing was pushed. {where}")
     if not opener and await _is_from_default_branch(context, pr):
         return None
     if pr.state != "open":
@@ -89,6 +97,22 @@ async def _event_pr(context: DeliveryContext) -> PullRequest:
     if not thread or thread.kind != "request":
         raise delivery_failed("Its wait watched no pull request of this run's. Start a new run.")
     return await context.call(lambda api: api.pull_request_at(api.reader.info(thread).url))
+
+
+async def _unless_deleted(
+    context: DeliveryContext, head: WaitHead, reading: Awaitable[PullRequest]
+) -> PullRequest | None:
+    try:
+        return await reading
+    except BatonError:
+        if watched := (head.wait.watched or {}).get("thread"):
+            thread = Thread(watched["kind"], watched["number"])
+            with suppress(BatonError):  # the first error says more
+                if not await context.call(
+                    lambda api: unless_gone(api, thread, lambda: api.reader.info(thread))
+                ):
+                    return None
+        raise
 
 
 def _has_key(context: DeliveryContext, pr: PullRequest) -> bool:

@@ -123,10 +123,13 @@ class Judge:
         for job in world.jobs:
             if job.status == Exit.REFUSED and not self._may_stop(job):
                 yield f"error: {job} stopped: {job.outcome}"
-        was_hit = any(job.is_killed for job in world.jobs)
+        is_expected = {
+            Code.INTERRUPTED: any(job.is_killed for job in world.jobs),
+            Code.POST_FAILED: world.request and world.request.gone,
+        }
         for run in world.origin.runs():
             for code, message in run.failures:
-                if not (code == "interrupted" and was_hit) and run.status != "cancelled":
+                if not (is_expected.get(code) or run.status == "cancelled"):
                     yield f"error: a step of {run.id} failed with {code}: {message}"
 
     def _may_stop(self, job: SimulatedJob) -> bool:

@@ -134,8 +134,7 @@ class People:
         return [
             run
             for run in self._origin.runs()
-            if (run.workflow, run.status) == ("flow", "failed")
-            and not (request and request.gone and run.thread[0] == "request")
+            if (run.workflow, run.status) == ("flow", "failed") and not (request and request.gone)
         ]
 
     def _notice_failures(self) -> None:

@@ -32,6 +32,11 @@ def test_a_replaced_run_first_takes_the_feedback_that_is_older_than_its_successo
     assert assert_passed(trial(2, scenario=scenario)).counts["runs of flow"] == 2
 
 
+def test_a_pull_request_that_is_deleted_during_a_step_fails_no_delivery():
+    scenario = Scenario("gitlab", "steps", (Act("review", 600),), Act("delete", 45))
+    assert "Its pull request is deleted" in assert_passed(trial(1, scenario=scenario)).transcript
+
+
 def test_a_seed_gives_the_same_trial_again():
     first, second = (trial(8) for _ in range(2))
     assert _timeline(first) == _timeline(second)
