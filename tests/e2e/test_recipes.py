@@ -59,8 +59,8 @@ def test_fix_opens_a_repaired_pull_request_and_then_pushes_to_it(team):
 
     assert "wrong total" in team.model.requests[-1].text
 
-    noted = {"title": "Explain the discount", "answer": "Added a comment."}
-    team.model.on("asks you: explain it", Shell("echo '# $3 is off' >> cart.sh"), Answer(noted))
+    noted = {"title": "Explain the discount", "answer": "Added a comment.", "replies": []}
+    team.model.on("explain it in a comment", Shell("echo '# $3 is off' >> cart.sh"), Answer(noted))
     played = team.comment(request, "/baton explain it in a comment")
 
     assert played.ok, played.log
