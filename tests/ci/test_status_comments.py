@@ -65,6 +65,7 @@ def test_a_failure_is_explained_to_the_maintainer_and_to_the_next_run(pipeline):
     [again] = replies(ci)
     assert "failed again" in again and "change.test" in again
 
+    statuses(ci)[0].posted -= 60  # the server dates each edit a second after the last
     second = project.pipeline(project.comment(issue, "/baton go on"))
     assert second.play_all().status == 0
     seen = json.loads(git(ci.fetched(), "show", f"origin/baton/{second.run}/look/p1:seen"))
