@@ -51,6 +51,7 @@ class MemoryGit:
         self.refs: dict[str, str] = {}
         self.data: dict[str, bytes] = {}  # blobs and commits
         self.commits: dict[str, StoredCommit] = {}
+        self._published: set[str] = set()  # a clone can fetch these, even after a force-push
         self._trees: dict[str, dict[str, str]] = {}  # name -> "MODE TYPE ID"
 
     def run(self, arguments, stdin: bytes, env, refs: dict[str, str]) -> tuple[int, bytes]:
@@ -68,6 +69,8 @@ class MemoryGit:
             status, output = 0, command(GitCall(options, words, stdin, env, refs))
         except GitExit as ended:
             status, output = ended.status, ended.output
+        if name in ("push", "update-ref"):
+            self._published.update(self.refs.values())
         return status, output.encode() if isinstance(output, str) else output or b""
 
     # Objects.
@@ -214,7 +217,7 @@ class MemoryGit:
         if not any(each.startswith("--no-walk") for each in options):
             without = [name[1:] for name in names if name[0] == "^"]
             if "--not" in options:  # what came from origin
-                without += self.refs.values()
+                without += self._published
             listed = self._in_order(self._reach(listed) - self._reach(without))[::-1]
         listed = listed[:1] if "-1" in options else listed
         rows = (self._show(each, call) for each in listed[:: -1 if "--reverse" in options else 1])
