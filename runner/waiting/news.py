@@ -56,12 +56,21 @@ def _threads(
         replies = [each for each in pieces if each.comment.id != first]
         shown = [each for each in pieces if each.comment.id == first]
         shown += replies[: limits.THREAD_COMMENTS - 1]
-        record = snapshot.review_thread(thread, keep={each.comment.id for each in shown})
+        record = snapshot.review_thread(
+            _up_to(thread, pieces), keep={each.comment.id for each in shown}
+        )
         if (room := room - sum(len(each["body"]) for each in record["comments"])) < 0:
             break
         records.append(record)
         given += shown
     return records, given
+
+
+def _up_to(thread: ReviewThread, pieces: Sequence[Feedback]) -> ReviewThread:
+    """Cut it after its feedback. A reply that has come since the look is for the next pass."""
+    ids = {each.comment.id for each in pieces}
+    ends = (at for at, each in enumerate(thread.comments, 1) if each.id in ids)
+    return thread._replace(comments=thread.comments[: max(ends, default=1)])
 
 
 def _comments(masker: Masker, pieces: Sequence[Feedback]) -> list[Record]:

@@ -2,9 +2,13 @@
 
 import pytest
 
+from providers.job import Thread
 from providers.markers import marker
+from runner.secrets.masker import Masker
+from runner.waiting.news import feedback_news
 from tests.ci.forges import push_by_hand
 from tests.ci.generated import named
+from tests.providers.forges import client
 from tests.rigs.forge_server import Reply
 from tests.waiting.rig import bodies, flow, on_github, on_gitlab
 
@@ -140,6 +144,19 @@ def test_blocked_checks_are_due_only_while_their_note_is_out_of_date(following):
     )
     checks.status = "running"
     assert project.is_due()
+
+
+@on_gitlab
+def test_a_reply_that_comes_during_a_look_is_left_for_the_next_pass(following):
+    project = following(FEEDBACK)
+    project.start_here()
+    forge, thread = project.forge, Thread("request", project.pr.number)
+    forge.add_review_thread(thread.number, "writer", "First.")
+    api = client(forge)
+    pieces = list(api.reader.feedback(thread))
+    forge.add_reply(forge.review_threads[0], "writer", "Second.")
+    [given] = feedback_news(api, Masker([]), thread, pieces, "flow").threads
+    assert bodies(given["comments"]) == ["First."]
 
 
 @on_gitlab
