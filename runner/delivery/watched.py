@@ -16,12 +16,13 @@ from runner.delivery.context import (
 from runner.engine.delivery import delivered_commit, head_to_push_to, opener_of
 from runner.engine.heads import WaitHead
 from runner.engine.messages import Delivered, StepResult
+from runner.engine.node import Node
 from runner.errors import BatonError
 from runner.project.forge_client import thread_of
 from runner.project.missing_thread import unless_gone
 from runner.workspace.publish import delivery_failed
 from runner.workspace.pull_request_branch import PullRequestBranch
-from runner.workspace.watched_branch import WatchedBranch
+from runner.workspace.watched_branch import AlreadyResolved, WatchedBranch
 
 
 async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResult | None:
@@ -43,7 +44,13 @@ async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResul
         return None
     if pr.state != "open":
         return not_pushed(context, pr, f"is {pr.state}")
-    since, repository = delivered_commit(run, context.node, head), context.repository
+    return await _push(context, head, pr, opener)
+
+
+async def _push(
+    context: DeliveryContext, head: WaitHead, pr: PullRequest, opener: Node | None
+) -> StepResult:
+    since, repository = delivered_commit(context.store.run, context.node, head), context.repository
     if not (head.target or await repository.changed_paths(since, context.commit)):
         return nothing_delivered("Its commits undo each other.")
     own = opener and await context.branch_of(pr)
@@ -53,6 +60,12 @@ async def push_to_watched(context: DeliveryContext, head: WaitHead) -> StepResul
         async with context.publisher.lock(pr.branch):
             work = await context.merge_origin()
             tip = await branch.add(work, since)
+    except AlreadyResolved:
+        why = "Someone else has resolved the conflict meanwhile, so nothing was pushed."
+        note = f"{why} The work is on {context.branch}."
+        # With the branch, the next head replaces this work.
+        delivery = Delivered(result="nothing", branch=pr.branch, note=note)
+        return StepResult(outcome="success", delivery=delivery)
     except BatonError:
         with suppress(BatonError):  # for whoever finishes it by hand
             await context.push_own_branch()

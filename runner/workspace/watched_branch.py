@@ -15,6 +15,10 @@ from runner.workspace.repository import HEADS, Repository
 _MAX_TRIES = 5  # in case others keep pushing
 
 
+class AlreadyResolved(Exception):
+    """Someone else has merged the same target, and resolved its conflict in another way."""
+
+
 @dataclass
 class WatchedBranch:
     repository: Repository
@@ -63,6 +67,8 @@ class WatchedBranch:
         try:
             tree = await merged_tree(repository, tip, work, since if is_rewritten else None)
         except ConflictError as conflict:
+            if self.target and not targets:
+                raise AlreadyResolved from None
             raise delivery_failed(
                 f"It conflicts with what others pushed to {self.name} while it ran, in "
                 f"{format_paths(conflict.paths)}. Nothing there was changed. Merge the step's "

@@ -92,6 +92,21 @@ def test_a_conflict_is_resolved_in_a_merge_commit(pipeline):
     assert len(project.ci.refs("refs/heads/baton/")) == 1
 
 
+def test_a_conflict_that_a_person_resolves_first_stays_as_they_resolved_it(pipeline):
+    project = Watching(pipeline, UNCONFINED)
+    project.begin(pr := project.pull_request({"a.py": "ours\n"}), "echo > first")
+    project.push("main", {"a.py": "theirs\n"})
+    project.round(
+        "echo agent > a.py", meanwhile=partial(project.rewrite, "origin/main", {"a.py": "person\n"})
+    )
+    assert project.git("show", f"{pr.branch}:a.py") == "person"
+    assert project.git("show", f"baton/{project.run}/change/p2:a.py") == "agent"
+
+    project.ask()
+    project.round("cp a.py seen")
+    assert (project.changed(), project.git("show", "topic:seen")) == (["a.py", "seen"], "person")
+
+
 def adopt_in_second_pass(run, change, adopt=Run.adopt):
     (path, _), *rest = change
     adopt(run, ((path, 2), *rest))

@@ -161,6 +161,6 @@ def draw_scenario(seed: int) -> Scenario:
     last, is_personal = Act(ending, pause()), random.random() < 0.25
     # No run follows the pull request then, so a `/baton TEXT` starts a second one.
     if loses_first_look := random.random() < 0.15:
-        avoided = ("target_conflicts", "force_push")  # either can fail the second run's delivery
-        acts = (Act("command", pause()), *(act for act in acts if act.name not in avoided))
+        others = (act for act in acts if act.name != "force_push")  # it can fail the delivery
+        acts = (Act("command", pause()), *others)
     return Scenario(forge, shape, acts, last, rates, pushers, is_personal, (), loses_first_look)
