@@ -51,12 +51,20 @@ class SeenCommit:
     at: float  # when the run that saw it started
 
 
+@dataclass(frozen=True)
+class TakenFailure:
+    commit: _Commit  # whose checks failed
+    run: _RunId
+    at: float  # when the run took it
+
+
 @dataclass
 class ThreadRecord:
     runs: list[ThreadRun] = field(default_factory=list)  # oldest first
     issue: int | None = None  # the issue that this pull request was opened for
     taken: dict[str, str] = field(default_factory=dict)  # feedback id -> run id, or STARTED_RUNS
     followers: dict[str, str] = field(default_factory=dict)  # "WORKFLOW/STEP" -> run id
+    failures: dict[str, TakenFailure] = field(default_factory=dict)  # by "WORKFLOW/STEP"
     seen: dict[str, SeenCommit] = field(default_factory=dict)  # by workflow
 
     def add_run(self, run: ThreadRun) -> None:
@@ -133,6 +141,7 @@ def _trim(record: ThreadRecord) -> None:
     record.runs = kept[:RUN_LIMIT][::-1]
     record.taken = dict([*record.taken.items()][-TAKEN_LIMIT:])
     record.followers = dict([*record.followers.items()][-KEY_LIMIT:])
+    record.failures = dict([*record.failures.items()][-KEY_LIMIT:])
     record.seen = dict([*record.seen.items()][-KEY_LIMIT:])
 
 

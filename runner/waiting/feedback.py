@@ -12,7 +12,7 @@ from runner.engine.messages import WaitSpec
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import Trigger
-from runner.store.thread_record import ThreadRecord, ThreadRun
+from runner.store.thread_record import TakenFailure, ThreadRecord, ThreadRun
 from runner.waiting.comment_route import route_comment
 
 
@@ -102,6 +102,20 @@ def take(record: ThreadRecord, run: str, ids: Collection[str]) -> bool:
         return False
     record.taken |= dict.fromkeys(ids, run)
     return True
+
+
+def has_lost_failure(record: ThreadRecord, follower: Follower, head: str) -> bool:
+    """Whether another run took this head's failed checks while this one was under way.
+
+    A run that began later may be a person's second try.
+    """
+    taken, own = record.failures.get(follower.key), follower.run
+    return bool(taken and taken.commit == head and taken.run != own.id and taken.at > own.at)
+
+
+def take_failure(record: ThreadRecord, follower: Follower, head: str, now: float) -> None:
+    if not has_lost_failure(record, follower, head):
+        record.failures[follower.key] = TakenFailure(head, follower.run.id, now)
 
 
 def is_replaced(record: ThreadRecord, follower: Follower) -> bool:

@@ -207,6 +207,9 @@ class Look:
                 sight.conflicts_with = await self._conflicting_target(refs)
         if not sight.conflicts_with and may_be_met(spec, head, "checks_passed", "checks_failed"):
             sight.checks = await self.call(lambda api: api.reader.checks(self.thread.number, head))
+            is_lost = sight.record and feedback.has_lost_failure(sight.record, self.follower, head)
+            if is_lost and sight.checks.state == "failed":
+                sight.checks = None
 
     async def _status(self, spec: WaitSpec) -> ThreadStatus:
         status = await self.call(lambda api: read_status(api, self.thread, spec["prUrl"]))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from providers.forge import Forge
@@ -26,7 +27,7 @@ from runner.waiting import feedback
 from runner.waiting.look import ForeignPullRequest, Look, Sight, seconds_parked, watched_thread
 from runner.waiting.news import feedback_news
 
-_TRIES = 3  # while other runs take the same feedback
+_TRIES = 3  # while other runs take the same news
 
 
 @dataclass
@@ -57,7 +58,9 @@ class WaitStep:
                 await self._follow(look, spec, sight)
             reason = decide(spec, sight.thread_state)
             try:
-                outputs = await self._outputs(look, sight, reason, watched) if reason else None
+                outputs = (
+                    await self._outputs(look, spec, sight, reason, watched) if reason else None
+                )
                 if outputs or not reason:
                     break
             except MembersOnly:
@@ -87,10 +90,19 @@ class WaitStep:
             record = await self._change(look, record, lambda each: feedback.follow(each, follower))
             sight.is_replaced = feedback.is_replaced(record, follower) and not sight.pieces
 
+    async def _take_failure(self, look: Look, spec: WaitSpec, sight: Sight) -> bool:
+        """While a newer run takes over from an older one, only one of them may repair a head."""
+        if not (spec["repeats"] and sight.record and sight.refs):
+            return True
+        follower, head = look.follower, sight.refs.head.commit
+        take = partial(feedback.take_failure, follower=follower, head=head, now=time.time())
+        record = await self._change(look, sight.record, take)
+        return not feedback.has_lost_failure(record, follower, head)
+
     async def _outputs(
-        self, look: Look, sight: Sight, reason: str, watched: Watched
+        self, look: Look, spec: WaitSpec, sight: Sight, reason: str, watched: Watched
     ) -> dict[str, Any] | None:
-        """Return the outputs, or None if another run has just taken some of the feedback."""
+        """Return the outputs, or None if another run has just taken some of the news."""
         outputs: dict[str, Any] = outputs_for(reason, look.thread.number)
         in_thread = self.masker.copy()  # forge calls run in a thread, while steps may be printing
         has_text = reason in ("feedback", "checks_failed")
@@ -104,6 +116,8 @@ class WaitStep:
         elif reason == "conflict" and sight.conflicts_with:
             watched["target"] = sight.conflicts_with
         elif reason == "checks_failed" and sight.checks:
+            if not await self._take_failure(look, spec, sight):
+                return None
             jobs = sight.checks.failed
             outputs["failures"] = await look.call(lambda api: job_failures(api, in_thread, jobs))
         elif reason == "feedback" and sight.record:

@@ -103,6 +103,7 @@ async def test_format_1_is_read(rig):
         "issue": 3,
         "taken": {"comment/9": run},
         "followers": {"fix/news": run},
+        "failures": {"fix/news": {"commit": head, "run": run, "at": 2.0}},
         "seen": {"review": {"commit": head, "at": 2.5}},
     }
     tip = commit(rig.clone, {"record.json": json.dumps({"format": 1, **fields})})

@@ -4,7 +4,15 @@ import pytest
 
 from runner.language.definition import Trigger
 from runner.store.thread_record import STARTED_RUNS, ThreadRecord, ThreadRun
-from runner.waiting.feedback import Follower, feedback_text, follow, is_replaced, take
+from runner.waiting.feedback import (
+    Follower,
+    feedback_text,
+    follow,
+    has_lost_failure,
+    is_replaced,
+    take,
+    take_failure,
+)
 
 TRIGGERS = {
     "fix": Trigger(comments=("fix",)),
@@ -36,6 +44,15 @@ def test_a_run_takes_all_or_nothing_and_may_repeat_it():
     assert not take(record, "one", ["b", "a"]) and "b" not in record.taken
     assert take(record, "one", ["b"]) and take(record, "one", ["b", "c"])
     assert not take(record, "two", ["c"])
+
+
+def test_failed_checks_go_to_one_of_two_runs_and_to_a_later_one_again():
+    one, two, later = (Follower(ThreadRun(f"r{at}", "fix", at), "k") for at in (1, 2, 4))
+    record = ThreadRecord()
+    for each in one, two:
+        take_failure(record, each, "head", now=3)
+    lost = [has_lost_failure(record, each, "head") for each in (one, two, later)]
+    assert lost == [False, True, False] and not has_lost_failure(record, two, "next")
 
 
 @pytest.mark.parametrize("order", [1, -1])
