@@ -1,18 +1,12 @@
 """Play the jobs of generated pipelines as `baton ci` processes, on either fake forge."""
 
 import json
-from importlib import import_module
 from itertools import count
 
 from tests.rigs.baton import workflow
 from tests.rigs.repos import commit, git
 
 STALE = "baton-events"
-
-# Importing these here saves each job's fork the time.
-_MODULES = ("ci.roles.play", "ci.triggers.handwritten", "ci.waking.command", "waiting.look")
-for module in (*_MODULES, "posting.step", "posting.trust"):
-    import_module(f"runner.{module}")
 
 
 def named(name, body):

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import runner
-from tests.crash import checks, machine, stored, warm
+from tests.crash import checks, machine, stored
 from tests.crash.faults import Fault, FaultInjector, Point, points_of
 from tests.crash.flow import BUILDER, PRIVATE
 from tests.crash.stored import Pass
 from tests.crash.world import World
+from tests.rigs import warm
 from tests.rigs.baton import Done
 from tests.rigs.jobs import Clone
 
@@ -58,11 +59,11 @@ class Drivers:
             status = main(arguments)
             gc.collect()  # a fork ends without the finalizers that Python runs at exit
             if not fault:
-                record_imports()
+                record_patterns()
             return status
 
         with (
-            warm.preloading() as record_imports,
+            warm.preloading() as record_patterns,
             patch.object(runner, "main", main_with_fault),
             patch("cryptography.hazmat.primitives.kdf.scrypt.Scrypt", _Scrypt),
         ):

@@ -1,14 +1,8 @@
 """A run in generated pipelines that opens or follows a pull request, with a scripted agent."""
 
-from importlib import import_module
-
 from providers.markers import read_marker
 from tests.ci.generated import Generated, Pipeline
 from tests.rigs.repos import commit, git
-
-# Importing these here saves each job's fork the time.
-for module in ("waiting.step", "delivery.deliver", "delivery.watched"):
-    import_module(f"runner.{module}")
 
 # The agent runs the shell script that the test gave it, and answers with what that prints.
 FILES = {

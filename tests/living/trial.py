@@ -10,15 +10,11 @@ import tempfile
 import traceback
 from collections import Counter
 from contextlib import closing
-from importlib import import_module
 from pathlib import Path
-from pkgutil import walk_packages
 from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
-import providers
-import runner
 from providers import api
 from tests.ci.forges import NO_PAUSES
 from tests.living.checks import Judge
@@ -29,15 +25,13 @@ from tests.living.processes import Processes
 from tests.living.scenario import HOUR, UP_TO, Scenario, draw_scenario
 from tests.living.world import LivingWorld
 from tests.rigs.jobs import FORGES
+from tests.rigs.warm import warm_up
 
 TIERS = {"fast": InProcess, "real": Processes}
 _MEMORY = Path("/dev/shm")  # every job syncs its files
 
 # A module that is first imported during a trial would keep the trial's clock and stand-ins.
-for package in providers, runner:
-    for module in walk_packages(package.__path__, f"{package.__name__}."):
-        if not module.name.endswith("__main__"):
-            import_module(module.name)
+warm_up()
 
 
 class Verdict(NamedTuple):

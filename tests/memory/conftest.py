@@ -1,14 +1,11 @@
 """A project whose agent numbers its answers, and whose jobs upload their handoffs."""
 
 import json
-from importlib import import_module
 
 import pytest
 
 from tests.ci.conftest import _no_api_pauses, pipeline  # noqa: F401
 from tests.ci.generated import Generated
-
-import_module("runner.memory.recall")  # saves each job's fork the time
 
 AGENT = r"""
 prompt=$(cat)

@@ -11,45 +11,26 @@ import struct
 import sys
 import time
 import traceback
-from contextlib import suppress
-from functools import cache
-from importlib import import_module
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 
 import psutil
 
 import runner
-from runner.language.folder import read_folder
-from runner.language.pull import pull
-from tests.rigs.baton import Baton, Done, wait_until, workflow
+from tests.rigs.baton import Baton, Done, wait_until
 from tests.rigs.repos import write
+from tests.rigs.warm import preloading, warm_up
 
-COMMANDS = ("run", "resume", "retry", "cancel", "status", "logs", "next", "report", "respond")
-# Modules of `runner` that Baton imports lazily. Importing them here saves each fork the time.
-ON_FIRST_USE = (
-    "driver.steps.prompt",
-    "workspace.worktree_manager",
-    "workspace.publish",
-    "secrets.search",
-)
-
-
-@cache
-def _warm_up() -> None:
-    for name in (*(f"cli.commands.{command}" for command in COMMANDS), *ON_FIRST_USE):
-        import_module(f"runner.{name}")
-    files = workflow("steps: [{id: a, command: x}]") | {".baton/config.yaml": "tools: {}"}
-    with TemporaryDirectory() as folder:
-        write(Path(folder), files)
-        pull(read_folder(Path(folder, ".baton"), ".baton"), {})  # builds the validators
+warm_up()  # now, so that no module keeps what a test has patched
 
 
 class Process:
     """One forked Baton command, with its standard streams in temporary files."""
 
     def __init__(self, arguments, cwd, env, stdin, skew) -> None:
-        _warm_up()
+        self._stack = ExitStack()
+        record_patterns = self._stack.enter_context(preloading())
         self._files = [TemporaryFile() for _ in range(3)]  # noqa: SIM115
         os.pwrite(self._files[0].fileno(), stdin.encode(errors="surrogateescape"), 0)
         self.status = None
@@ -58,6 +39,7 @@ class Process:
             status = 99
             try:
                 status = self._run_in_child([str(each) for each in arguments], cwd, env, skew)
+                record_patterns()
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -95,6 +77,7 @@ class Process:
     def finish(self) -> Done:
         wait_until(self.has_ended, 120)
         done = Done(self.status, self.printed(1), self.printed(2))
+        self._stack.close()
         for file in self._files:
             file.close()
         assert "internal_error" not in done.out + done.err, done

@@ -39,6 +39,8 @@ fi' DEBUG
 
 
 class GitLabLocal(Runner):
+    _validated: frozenset[tuple[str, str, str | None]] = frozenset()
+
     def run(
         self,
         file: str = ".gitlab-ci.yml",
@@ -85,9 +87,13 @@ class GitLabLocal(Runner):
             "HOME": f"{self.folder}/job-homes/$CI_JOB_ID",
             "BATON_HOME": f"{self.folder}/job-homes/$CI_JOB_ID/baton",
         }
+        # Checking the schema takes half of the runner's time, so each pipeline gets it once.
+        pipeline = file, branch, (inputs or {}).get("workflow")
+        is_new, self._validated = pipeline not in self._validated, self._validated | {pipeline}
         arguments = [
             *([job] if job else []),
             f"--concurrency={JOBS_AT_ONCE}",
+            f"--json-schema-validation={str(is_new).lower()}",
             *(f"--manual={name}" for name in manual),
             f"--ignore-predefined-vars={','.join(context)}",
             *(f"--variable={name}={value}" for name, value in context.items()),

@@ -19,7 +19,6 @@ import shutil
 import time
 from contextlib import ExitStack
 from functools import cache, partial
-from importlib import import_module
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,22 +35,6 @@ from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
-# Modules of `runner` that Baton imports lazily. Importing them here saves each fork the time.
-ON_FIRST_USE = (
-    "cli.commands.ci",
-    "cli.commands.diff",
-    "cli.commands.clean",
-    "project.remote.open",
-    "project.run_page",
-)
-
-
-@cache
-def _warm_up(with_forge: bool) -> None:
-    for name in ON_FIRST_USE:
-        import_module(f"runner.{name}")
-    for name in FORGES if with_forge else ():
-        import_module(f"providers.{name}.forge")
 
 
 @cache
@@ -76,7 +59,6 @@ class Ci(Forked):
         if platform in FORGES and not forge:
             forge = self._stack.enter_context(FORGES[platform]())
         self.forge = forge
-        _warm_up(bool(forge))
 
     def __enter__(self):
         return self

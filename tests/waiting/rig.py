@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import time
-from importlib import import_module
 from itertools import count
 
 import pytest
@@ -16,10 +15,6 @@ from runner.project.runs import Purpose
 from runner.secrets.masker import Masker
 from runner.waiting.look import is_due
 from tests.rigs.repos import git
-
-# Importing these here saves each fork the time.
-for module in ("waiting.step", "cli.watch", "delivery.deliver"):
-    import_module(f"runner.{module}")
 
 # For a test in which the forges do not differ.
 on_github, on_gitlab = (

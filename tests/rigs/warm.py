@@ -1,0 +1,49 @@
+"""Do in the parent what each fork of Baton would do on first use. That is half of a short job."""
+
+import os
+import pickle
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pkgutil import walk_packages
+from tempfile import TemporaryFile
+
+from typing_extensions import is_typeddict
+
+import providers
+import runner
+from runner.engine import history
+from runner.language import config_shapes, shapes, validation
+
+
+@cache
+def warm_up() -> None:
+    """Import every module, and build the validators."""
+    for package in providers, runner:
+        for module in walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.endswith("__main__"):
+                import_module(module.name)
+    for shape in shapes.File, shapes.Inline, shapes.step_shape():
+        validation._adapter(shape)
+    for shape in filter(is_typeddict, vars(config_shapes).values()):
+        validation._adapter(shape)
+    history._event_reader()
+    history._header_reader()
+
+
+@contextmanager
+def preloading() -> Iterator[Callable[[], None]]:
+    """Yield a function for the fork to call last. On exit, compile the fork's patterns."""
+    warm_up()
+    with TemporaryFile() as file:
+
+        def record() -> None:
+            patterns = [key[1:] for key in getattr(re, "_cache", ())]
+            os.pwrite(file.fileno(), pickle.dumps(patterns), 0)
+
+        yield record
+        if recorded := file.read():
+            for pattern, flags in pickle.loads(recorded):
+                re.compile(pattern, flags)
