@@ -17,7 +17,7 @@ from runner.cli.console import Console
 from runner.cli.parser import PROTOCOL_COMMANDS, parse
 from runner.errors import BatonError, Code, Exit
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # more than a short run makes
 
 
 class _SignalInterrupt(KeyboardInterrupt):
@@ -34,7 +34,7 @@ def dispatch(argv: Sequence[str] | None) -> int:
         atexit.register(gc.freeze)
     status: int = Exit.SIGNALLED + signal.SIGINT  # stays so if the command is interrupted
     try:
-        with _raise_on_signals(), _infrequent_gc():
+        with _raise_on_signals(), _infrequent_gc(restore=argv is not None):
             try:
                 status = _run_and_report(arguments, console)
             finally:
@@ -66,14 +66,15 @@ def _raise_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def _infrequent_gc() -> Iterator[None]:
+def _infrequent_gc(*, restore: bool) -> Iterator[None]:
     """Collect garbage less often: most objects (modules, a run's steps) live until exit."""
     previous = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *previous[1:])
     try:
         yield
     finally:
-        gc.set_threshold(*previous)
+        if restore:  # this starts a collection
+            gc.set_threshold(*previous)
 
 
 def _run_and_report(arguments: list[str], console: Console) -> int:
