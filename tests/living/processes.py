@@ -27,9 +27,9 @@ import runner
 from runner.driver import driver
 from runner.git.remote import Origin
 from runner.store import claim
-from tests.crash import warm
 from tests.living.jobs import SimulatedJob
 from tests.living.scenario import SHARED
+from tests.rigs import warm
 from tests.rigs.forked import Process
 from tests.rigs.repos import IDENTITY, bare_origin, shallow_clone, write
 
@@ -75,10 +75,10 @@ class Processes:
                 _stop_before_calls(pipes["calls"], pipes["go"], self._now)
                 status = main(arguments)
                 gc.collect()  # a fork ends without the finalizers that Python runs at exit
-                record_imports()
+                record_patterns()
                 return status
 
-            record_imports = stack.enter_context(warm.preloading())
+            record_patterns = stack.enter_context(warm.preloading())
             self._now[:] = struct.pack("d", time.time())
             with patch.object(runner, "main", main_that_stops):
                 process = Process(job.arguments, clone, env, "", bytes(8))
