@@ -1,1 +1,1 @@
-from tests.cli.conftest import _imported, baton, project  # noqa: F401
+from tests.cli.conftest import baton, project  # noqa: F401
