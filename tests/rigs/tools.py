@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
-AGENT_CLIS = frozenset({"claude", "codex", "opencode"})
+AGENT_CLIS = frozenset({"claude", "codex", "opencode", "gemini", "copilot"})
 # Taken only from .tools/, since a developer's install may be signed in or of another version.
 OWN_COPY_ONLY = AGENT_CLIS | {"act", "gitlab-ci-local", "gitea"}
 
