@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from runner.engine.reports import MAX_DENIED
 from runner.language.types import json_schema, parse_type
@@ -33,6 +33,15 @@ class ToolInfo(NamedTuple):
     reads: tuple[Path, ...] = ()  # Existing paths that a sandbox must expose, besides scratch.
     writes: tuple[Path, ...] = ()
     enforces_max_turns: bool = False
+
+
+class McpLink(NamedTuple):
+    """How an agent reaches an MCP server that Baton runs for it. It holds none of its keys."""
+
+    name: str
+    argv: tuple[str, ...] = ()  # A program that speaks for the server on its standard streams,
+    url: str = ""  # or the server's stand-in on loopback,
+    transport: Literal["stdio", "http", "sse"] = "stdio"
 
 
 class ToolReply(NamedTuple):
@@ -152,6 +161,9 @@ class PromptJob(NamedTuple):
     # Whether this tool's provider has answered earlier in the run. If not, its URL may be wrong.
     was_reached: Callable[[], bool] = bool
     notes: str = ""  # The end of `prompt` that is about this attempt's workspace.
+    mcp: Sequence[McpLink] = ()
+    # Returns a folder with the base's own files, which no step has changed. None if `cwd` is that.
+    base_files: Callable[[], Awaitable[Path]] | None = None
 
     @property
     def on_fork(self) -> bool:

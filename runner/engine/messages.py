@@ -224,6 +224,11 @@ Lease = TypedDict(
         "instructions": NotRequired[str],
         "tool": NotRequired[str],
         "model": NotRequired[str | None],
+        "effort": NotRequired[str],  # how hard the model thinks, in the tool's own words
+        "toolArgs": NotRequired[list[str]],
+        # From its agent's file, in Claude Code's names: the only tools, and those it may not use.
+        "allowedTools": NotRequired[list[str]],
+        "deniedTools": NotRequired[list[str]],
         "interactive": NotRequired[bool],
         # Only for an interactive prompt: the person's edits to the checkout stay.
         "keepEdits": NotRequired[bool],
