@@ -9,6 +9,7 @@ The replies are in tests/rigs/model_script.py.
 """
 
 import json
+import re
 from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ PROTOCOLS = {
     "/v1/messages": model_wire.messages_events,
     "/v1/responses": model_wire.responses_events,
 }
+GEMINI = r".*/models/([^/:]+):(streamG|g)enerateContent"  # also on Vertex
+KEY_HEADERS = ("x-api-key", "authorization", "x-goog-api-key")
 
 
 class Request(NamedTuple):
@@ -52,12 +55,17 @@ class ModelServer(LoopbackServer):
 
     @property
     def env(self):
-        """Variables that point all three tools at this server. Any other API key gets a 401."""
+        """Variables that point every tool at this server. Any other API key gets a 401."""
         return {
             "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": KEY,
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": KEY,
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GEMINI_API_KEY": KEY,
+            "COPILOT_PROVIDER_BASE_URL": self.url,
+            "COPILOT_PROVIDER_TYPE": "anthropic",
+            "COPILOT_PROVIDER_API_KEY": KEY,
         }
 
     def handle_error(self, request, client_address):
@@ -68,17 +76,26 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         sent = self.rfile.read(int(self.headers["content-length"]))
         path = self.path.partition("?")[0]
-        if path not in PROTOCOLS:
+        gemini = re.fullmatch(GEMINI, path)
+        if path not in PROTOCOLS and not gemini:
             return self._refuse(Refuse(404, f"nothing at {path}"))
         body, server = json.loads(sent), self.server
+        if gemini:
+            body["model"] = gemini[1]
         reply = server.refusals.get(body["model"]) or choose(server.scripts, model_wire.turns(body))
-        if KEY not in self.headers.get("x-api-key", "") + self.headers.get("authorization", ""):
+        if not any(KEY in self.headers.get(name, "") for name in KEY_HEADERS):
             reply = Refuse(401, "invalid API key")
         if isinstance(reply, Refuse):
             server.requests.append(Request(path, body, 0))
             return self._refuse(reply)
         server.requests.append(Request(path, body, server.cost.counted))
-        events = PROTOCOLS[path](model_wire.concrete(reply, body), body["model"], server.cost)
+        reply = model_wire.concrete(reply, body)
+        if gemini:
+            text = json.dumps(model_wire.gemini_response(reply, body["model"], server.cost))
+            if gemini[2] == "g":
+                return self._send(200, "application/json", text)
+            return self._send(200, "text/event-stream", f"data: {text}\n\n")
+        events = PROTOCOLS[path](reply, body["model"], server.cost)
         stream = "".join(
             f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
             for kind, data in events
@@ -87,6 +104,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, refusal):
         error = {"type": "api_error", "message": refusal.message, **(refusal.error or {})}
+        if "/models/" in self.path:
+            error = {"code": refusal.status, **error}
         body = json.dumps({"type": "error", "error": error})
         self._send(refusal.status, "application/json", body, (refusal.headers or {}).items())
 

@@ -1,4 +1,4 @@
-"""Encode scripted replies as Anthropic Messages and OpenAI Responses event streams."""
+"""Encode scripted replies as Anthropic Messages, OpenAI Responses and Gemini event streams."""
 
 import json
 import shlex
@@ -10,6 +10,9 @@ from tests.rigs.model_script import Answer, Call, Read, Say, Shell
 def turns(body):
     """Return a request's conversation as (role, text) pairs, without tool results."""
     found = []
+    for item in body.get("contents", []):
+        text = "\n".join(part.get("text", "") for part in item["parts"])
+        found.append(("assistant" if item["role"] == "model" else "user", text))
     for item in body.get("messages") or body.get("input") or []:
         content = item.get("content") or ""
         if not isinstance(content, str):
@@ -21,10 +24,18 @@ def turns(body):
     return found
 
 
+def functions(body):
+    """Return the names of the functions that a request offers."""
+    tools = body.get("tools", [])
+    return {each.get("name") for tool in tools for each in tool.get("functionDeclarations", [tool])}
+
+
 def concrete(reply, body):
     """Turn a tool-neutral reply into a Say or a Call, based on the request's functions."""
-    offered = {tool.get("name") for tool in body.get("tools", [])}
-    tool = "claude" if "Read" in offered else "opencode" if "read" in offered else "codex"
+    offered = functions(body)
+    readers = {"Read": "claude", "read": "opencode", "view": "copilot"}
+    tool = next((readers[name] for name in readers if name in offered), "codex")
+    tool = "gemini" if "contents" in body else tool
     match reply, tool:
         case Answer(value), _ if "StructuredOutput" in offered:
             return Call("StructuredOutput", value)
@@ -32,7 +43,9 @@ def concrete(reply, body):
             return Say(json.dumps(value))
         case Shell(command), "claude":
             return Call("Bash", {"command": command})
-        case Shell(command), "opencode":
+        case Shell(command), "gemini":
+            return Call("run_shell_command", {"command": command})
+        case Shell(command), "opencode" | "copilot":
             return Call("bash", {"command": command, "description": "A scripted command"})
         case Shell(command), "codex":
             return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
@@ -40,6 +53,10 @@ def concrete(reply, body):
             return Call("Read", {"file_path": path})
         case Read(path), "opencode":
             return Call("read", {"filePath": path})
+        case Read(path), "gemini":
+            return Call("read_file", {"file_path": path})
+        case Read(path), "copilot":
+            return Call("view", {"path": path})
         case Read(path), "codex":
             return Call("exec_command", {"cmd": shlex.join(["cat", path])})
     return reply
@@ -92,6 +109,28 @@ def responses_events(reply, model, tokens):
         "total_tokens": sum(tokens),
     }
     yield "response.completed", {"response": {**response, "usage": usage}}
+
+
+def gemini_response(reply, model, tokens):
+    if isinstance(reply, Say):
+        part = {"text": reply.text}
+    else:
+        part = {"functionCall": {"name": reply.name, "args": reply.arguments}}
+    thoughts = tokens.output // 4
+    usage = {
+        "promptTokenCount": tokens.input + tokens.cache_writes + tokens.cache_reads,
+        "cachedContentTokenCount": tokens.cache_reads,
+        "candidatesTokenCount": tokens.output - thoughts,
+        "thoughtsTokenCount": thoughts,
+        "totalTokenCount": sum(tokens),
+    }
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return {
+        "candidates": [candidate],
+        "usageMetadata": usage,
+        "modelVersion": model,
+        "responseId": _id("resp"),
+    }
 
 
 def _id(prefix):
