@@ -1,10 +1,21 @@
 """The description of a built-in agent that is available without importing its code."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 if TYPE_CHECKING:
     from runner.agents.builtin import BuiltInTool
+
+
+class Setting(NamedTuple):
+    """Something in a project's files that configures one tool."""
+
+    file: str  # From the project's root.
+    key: str  # Such as "permissions.deny", or empty for the whole file.
+    # Why it is off even in a step of its own tool, and how to turn it on. Empty if it is on there.
+    off: str = ""
+    # Set if it guards the project. It is named in another tool's step, unless that has its own.
+    guard: Literal["", "hooks", "deny rules"] = ""
 
 
 class ToolSpec(NamedTuple):
@@ -20,6 +31,10 @@ class ToolSpec(NamedTuple):
     install_note: str = ""  # For the manual: what it needs besides its package.
     key_variable: str = ""  # The secret that a generated pipeline gives it to log in with.
     key_follows_model: bool = False  # If a step names a model, that model's vendor decides the key.
+    limits_tools: bool = False  # It enforces a lease's `allowedTools` and `deniedTools`.
+    # "module:function". Given a project's root as a Path, it yields a Setting for each of this
+    # tool's settings there that a step may leave off.
+    survey: str = ""
 
     def load(self) -> "type[BuiltInTool]":
         module, _, name = self.tool_class.partition(":")

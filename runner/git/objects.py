@@ -77,6 +77,31 @@ async def read_blobs(git: Git, names: Iterable[str]) -> dict[str, bytes]:
     return {name: b"".join(parts) for name, parts in pieces.items()}
 
 
+async def read_linked_files(
+    git: Git, commit: str, paths: Sequence[str], max_depth: int
+) -> dict[str, bytes]:
+    """Read the files at or under `paths`, following the symlinks that stay in the commit."""
+    blobs: dict[str, str] = {}
+    while paths := [path for path in paths if path.count("/") < max_depth and "\n" not in path]:
+        names = encode_items((f"{validate_commit_id(commit)}:{path}" for path in paths), "\n")
+        listed = await git.text("cat-file", "--batch-check", "--follow-symlinks", stdin=names)
+        # A link that cannot be followed takes two lines: why, and where it leads.
+        answers = re.sub(r"(?m)^(symlink|dangling|loop|notdir) \d+\n.*", "", listed).split("\n")
+        links = []
+        for path, answer in zip(paths, answers, strict=False):
+            if found := re.fullmatch(r"(\w+) blob \d+", answer):
+                blobs[path] = found[1]
+            elif found := re.fullmatch(r"(\w+) tree \d+", answer):
+                for inner, (mode, name) in (await list_tree(git, found[1], "")).items():
+                    if mode == SYMLINK:
+                        links.append(f"{path}/{inner}")
+                    elif mode != GITLINK:
+                        blobs[f"{path}/{inner}"] = name
+        paths = links
+    contents = await read_blobs(git, blobs.values())
+    return {path: contents[name] for path, name in blobs.items()}
+
+
 async def list_changes(git: Git, commits: Sequence[str]) -> list[Change]:
     """Return the files that each commit adds or changes. A merge must differ from all parents."""
     if not commits:

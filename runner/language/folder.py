@@ -40,14 +40,19 @@ class Folder(NamedTuple):
     files: Mapping[str, str | FileError]  # by relative path; an unreadable subfolder is listed too
     run_format: int = RUN_FORMAT  # selects the language rules that apply
     unread: Mapping[str, str | FileError] = {}  # other files, which may be misnamed or misplaced
+    # Those of `root_files`. Their paths start with a slash, and the methods below take them too.
+    outside: Mapping[str, str | FileError] = {}
 
     def shown(self, path: str) -> str:
-        return str(PurePosixPath(self.shown_as, path))
+        return path[1:] if path.startswith("/") else str(PurePosixPath(self.shown_as, path))
+
+    def entry(self, path: str) -> str | FileError | None:
+        return (self.outside if path.startswith("/") else self.files).get(path)
 
     def find(self, path: str) -> tuple[str, str | FileError | None]:
         """Return the path and its entry, or else an unreadable parent folder and its error."""
         for each in (path, *map(str, PurePosixPath(path).parents)):
-            entry = self.files.get(each)
+            entry = self.entry(each)
             if isinstance(entry, FileError) or (each == path and entry is not None):
                 return each, entry
         return path, None
@@ -79,7 +84,7 @@ class Folder(NamedTuple):
 def folder_of(files: Mapping[str, str | bytes], shown_as: str = ".baton") -> Folder:
     """Build a Folder from file contents by path, such as those of a commit."""
     paths = (path for path in files if _is_scanned(PurePosixPath(path)))
-    return _build_folder(shown_as, ((path, _decoded(files[path])) for path in paths))
+    return _build_folder(shown_as, ((path, decoded(files[path])) for path in paths))
 
 
 def read_folder(path: Path, shown_as: str) -> Folder:
@@ -94,7 +99,7 @@ def read_file(path: Path) -> str | FileError | None:
             message = "is not a regular file; put one here"
             return FileError(DiagnosticCode.UNREADABLE, message) if os.path.lexists(path) else None
         with path.open("rb") as file:
-            return _decoded(file.read(MAX_FILE_BYTES + 1))
+            return decoded(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         return _unreadable(error)
 
@@ -166,7 +171,7 @@ def _unreadable(error: OSError) -> FileError:
     return FileError(DiagnosticCode.UNREADABLE, f"cannot be read: {error.strerror}")
 
 
-def _decoded(content: str | bytes) -> str | FileError:
+def decoded(content: str | bytes) -> str | FileError:
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     if len(data) > MAX_FILE_BYTES:
         return FileError(

@@ -17,7 +17,7 @@ _VERSIONS = "versions/"
 
 def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMAT) -> Definitions:
     """Compile a run's pinned files. Skips the checks, so a stricter release opens old runs."""
-    folder = Folder(".baton", files, run_format)
+    folder = Folder(".baton", files, run_format, outside=files)
     paths = folder.workflow_paths()
     drafts: dict[str, WorkflowDraft] = {}
     pending = [name]
@@ -57,7 +57,7 @@ def assemble(
     files = {
         path: text
         for path in (config.CONFIG, config.SECRETS, *map(config.agent_path, agents))
-        if isinstance(text := folder.files.get(path), str)
+        if isinstance(text := folder.entry(path), str)
     }
     for each, draft in sorted(drafts.items()):
         for path, text in draft.files.items():
@@ -91,7 +91,7 @@ def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
         for path, text in definitions.files.items()
     ]
     pinned += ((path, None) for path in could_be_added if path not in definitions.files)
-    return sorted({folder.shown(path) for path, text in pinned if folder.files.get(path) != text})
+    return sorted({folder.shown(path) for path, text in pinned if folder.entry(path) != text})
 
 
 def _version_prefix(name: str) -> str:

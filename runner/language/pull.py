@@ -180,7 +180,7 @@ class CheckedFolder:
             name: cached["runs"]
             for name, cached in self._cache.items()
             if len(self._resolver.paths.get(name, ())) == 1
-            and all(self._folder.files.get(path) == text for path, text in cached["files"].items())
+            and all(self._folder.entry(path) == text for path, text in cached["files"].items())
         }
         unchanged: set[str] = set()
         for name, *_ in strong_components(same, lambda each: same.get(each, ())):

@@ -21,6 +21,7 @@ from runner.language.config import (
 )
 from runner.language.folder import Folder, read_folder
 from runner.language.pull import CheckedFolder, pull
+from runner.language.root_files import RootFiles
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.secrets.system_keyring import SystemKeyring
@@ -87,7 +88,7 @@ class Project:
 
     @cached_property
     def files(self) -> Folder:
-        return read_folder(self.folder, self.folder_name)
+        return read_folder(self.folder, self.folder_name)._replace(outside=RootFiles(self.root))
 
     @cached_property
     def machine(self) -> MachineConfig:

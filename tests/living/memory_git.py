@@ -193,6 +193,10 @@ class MemoryGit:
     def _cat_file(self, call: GitCall) -> bytes | str:
         if "--batch" in call.options:
             return b"".join(map(self._batch_entry, call.lines))
+        if "--batch-check" in call.options:  # of COMMIT:FILE
+            names = (line.partition(":") for line in call.lines)
+            blobs = (self.files(commit).get(path) for commit, _, path in names)
+            return call.rows(f"{b} blob {len(self.data[b])}" if b else "missing" for b in blobs)
         data = self.data[self.resolve(call.words[-1])]
         return f"{len(data)}\n" if "-s" in call.options else data
 

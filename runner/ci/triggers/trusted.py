@@ -6,7 +6,7 @@ from typing import NamedTuple
 from providers.threads import PullRequestRefs
 from runner.engine.requirements import all_steps
 from runner.errors import BatonError, Code
-from runner.language.folder import folder_of
+from runner.project.commit_files import folder_at
 from runner.project.project import Project
 from runner.project.triggers import ProjectTriggers, triggers_in
 from runner.workspace.repository import Repository
@@ -39,9 +39,7 @@ async def use_files_at(project: Project, commit: str) -> None:
     if not project.folder.is_relative_to(project.root):
         message = "With `on` or `event`, Baton's folder must be in the repository. Correct `dir`."
         raise BatonError(Code.INVALID_USAGE, message)
-    await repository.fetch_missing(commit)
-    files = await repository.files_at(commit, project.folder_name)
-    project.files = folder_of(files, project.folder_name)
+    project.files = await folder_at(repository, commit, project.folder_name)
 
 
 async def use_trusted_files(

@@ -16,8 +16,8 @@ from runner.engine.states import Status
 from runner.engine.waits import delivering_node, event_thread, outputs_for, wait_of
 from runner.errors import BatonError, Code
 from runner.fs.untrusted_paths import is_safe_path
-from runner.language.folder import folder_of
 from runner.language.pull import pins_the_same
+from runner.project.commit_files import folder_at
 from runner.project.project import Project
 from runner.workspace.repository import HEADS, is_branch_name
 
@@ -154,9 +154,8 @@ async def _is_pinned_at(project: Project, run: Run, commit: str | None) -> bool:
     repository = project.repository
     if not (repository and commit and project.folder.is_relative_to(project.root)):
         return False
-    await repository.fetch_missing(commit)
-    files = await repository.files_at(commit, project.folder_name)
-    return pins_the_same(folder_of(files), {}, run.definitions, TOOLS)
+    folder = await folder_at(repository, commit, project.folder_name)
+    return pins_the_same(folder, {}, run.definitions, TOOLS)
 
 
 async def _confirm_gates(run: Run, trusted_facts: TrustedFacts) -> None:
