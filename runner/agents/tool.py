@@ -162,7 +162,7 @@ class PromptJob(NamedTuple):
     was_reached: Callable[[], bool] = bool
     notes: str = ""  # The end of `prompt` that is about this attempt's workspace.
     mcp: Sequence[McpLink] = ()
-    # Returns a folder with the base's own files, which no step has changed. None if `cwd` is that.
+    # Returns a folder with the base's files, which no step has changed. None without a commit.
     base_files: Callable[[], Awaitable[Path]] | None = None
 
     @property

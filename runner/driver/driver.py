@@ -66,7 +66,7 @@ class Driver:
         self._project, self._folder, self._store = context.project, context.folder, context.store
         self._settings, self._progress = context.settings, context.progress
         self._workspace, self._secrets = context.workspace, context.secrets
-        self._host = StepHost(context.project, context.folder, context.settings)
+        self._host = StepHost(context.project, context.folder, context.settings, context.workspace)
         self._deliverer, self._ask, self._max_seconds = deliverer, ask, max_seconds
         self._forge_steps = forge_steps
         self._shutdown = Shutdown(signals, hands_off=any(each.hands_off for each in plugins))

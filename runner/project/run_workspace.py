@@ -22,6 +22,7 @@ from runner.workspace.kept_refs import KEPT, keep, kept_refs
 from runner.workspace.repository import Repository
 
 if TYPE_CHECKING:
+    from runner.workspace.base_files import BaseFiles
     from runner.workspace.bundler import Bundler
     from runner.workspace.commit_rules import CommitRules
     from runner.workspace.origin_merge import OriginMerger
@@ -68,6 +69,17 @@ class RunWorkspace:
         from runner.workspace.worktree_manager import WorktreeManager
 
         return WorktreeManager(self.repository, self.rules, self._assets)
+
+    @cached_property
+    def base_files(self) -> BaseFiles:
+        from runner.workspace.base_files import BaseFiles
+
+        folder = self._project.folder_name
+        return BaseFiles(self.repository, self._folder.path, folder, self._assets)
+
+    def close(self) -> None:
+        if made := vars(self).pop("base_files", None):
+            made.close()
 
     @cached_property
     def publisher(self) -> Publisher:

@@ -6,9 +6,9 @@ import asyncio
 import os
 import shutil
 import signal
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +20,7 @@ from runner.engine.run import Run
 from runner.language.config import MachineConfig
 from runner.process.supervise import Command, Runner, Sink, stream
 from runner.project.project import Project
+from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.secrets.withholding import StepEnvironment, step_environment
@@ -46,7 +47,10 @@ class SandboxAccess(NamedTuple):
 class StepHost:
     """The machine's resources that all of a driver's steps share."""
 
-    def __init__(self, project: Project, folder: RunFolder, settings: DriverSettings) -> None:
+    def __init__(
+        self, project: Project, folder: RunFolder, settings: DriverSettings, workspace: RunWorkspace
+    ) -> None:
+        self.workspace = workspace
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
         self.home, self.handoffs = project.home.root, settings.excluded  # hidden from steps
         self._support: SandboxSupport | None = None
@@ -128,6 +132,14 @@ class StepContext(NamedTuple):
         """Whether the step runs in Baton's sandbox. Never, if the machine is itself a sandbox."""
         is_required = self.task.lease.get("confine", {}).get("isolation") == "sandbox"
         return is_required and not self.machine.sandbox
+
+    def base_files(self) -> tuple[Callable[[], Awaitable[Path]] | None, list[Path]]:
+        """Return `PromptJob.base_files`, and the paths that a sandbox must show for it."""
+        spec, workspace = self.task.lease["workspace"], self.host.workspace
+        commit = spec["configFrom"] or spec["base"]["commit"]
+        if not (commit and workspace.has_commits):
+            return None, []
+        return partial(workspace.base_files.at, commit), [workspace.base_files.root]
 
     def environment(self, scope: EnvScope, keep: Collection[str] = ()) -> StepEnvironment:
         lease = self.task.lease

@@ -77,6 +77,7 @@ class StepExecutor:
         self._scratch = ScratchFolders(self._folder.scratch)
         self._updates = BranchUpdates(store, workspace)
         stack.callback(self._scratch.close)
+        stack.callback(workspace.close)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by step
         self._delivers = any(step.deliver for step in all_steps(store.run.definitions))
         self._pushes_elsewhere = pushes_elsewhere(store.run)

@@ -40,7 +40,9 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
     notes = await _workspace_notes(context, worktree)
     node = context.run.latest[lease.get("rebuildFor", lease["step"])]
-    access = SandboxAccess(tool.writes, [*tool.reads, *step_env.secret_files], tool.endpoints)
+    base_files, base_paths = context.base_files()
+    reads = [*tool.reads, *step_env.secret_files, *base_paths]
+    access = SandboxAccess(tool.writes, reads, tool.endpoints)
     spent = PromptUsage()
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
@@ -64,6 +66,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             enter_sandbox=launcher.enter_sandbox,
             was_reached=partial(has_reached, context.run, node, name),
             notes="\n\n".join(notes),
+            base_files=base_files,
         )
         try:
             answer = await run_prompt(job, spent)
