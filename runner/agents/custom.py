@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from runner.agents.limits import QuotaError
+from runner.agents.reported_usage import reported_charge
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.streams import MaskedLines
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, Tool, ToolReply
@@ -115,7 +116,7 @@ class CommandTool(Tool):
         return self._reply(result, status)
 
     def _collect(self) -> Json | str:
-        """Read the result and record its tokens and session. Return a string if it is invalid."""
+        """Read the result and record its usage and session. Return a string if it is invalid."""
         if not self._result.is_file():
             return "wrote no file at $BATON_RESULT"
         if self._result.stat().st_size > RESULT_LIMIT:
@@ -126,18 +127,18 @@ class CommandTool(Tool):
             return f"wrote a result that is not JSON ({error})"
         if not isinstance(result, dict):
             return "wrote a result that is not a JSON object"
-        tokens, session = result.get("tokens"), result.get("session")
-        self.has_replied |= bool(tokens or session or any(self._files.glob("*")))
+        session = result.get("session")
+        self.has_replied |= bool(session or any(self._files.glob("*")))
         if isinstance(session, str) and _is_id(self.job.masker.text(session)):
             self.id = session
         elif session:
             self.log("session", "its id is not kept, since it is not a plain word")
-        if isinstance(tokens, float) and tokens.is_integer():  # JSON has one kind of number
-            tokens = int(tokens)
-        if type(tokens) is int and tokens >= 0:
-            self.count_tokens(str(self._prompt_count), tokens, 0)
-        elif tokens is not None:
-            return "wrote a result whose `tokens` is not a whole number, 0 or more"
+        try:
+            charge = reported_charge(result, self.job.prices, self.job.lease.get("model"))
+        except ValueError as error:
+            return f"wrote a result whose {error}"
+        self.has_replied |= bool(charge.tokens or charge.cost)
+        self.charge(str(self._prompt_count), charge)
         return result
 
     def _reply(self, result: Json | str, status: int) -> ToolReply:

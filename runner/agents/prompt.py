@@ -1,5 +1,6 @@
 """Run one attempt of a prompt step: resume the session, ask the agent and check its output."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -12,10 +13,12 @@ from typing import Any
 from runner.agents import going_on, registry
 from runner.agents.custom import CustomToolError
 from runner.agents.limits import QuotaError
+from runner.agents.prices import has_price
 from runner.agents.resume import SessionResumer
 from runner.agents.sessions import UnusableSessionError
 from runner.agents.tool import Json, PromptJob, PromptResult, PromptUsage, Tool, ToolReply
 from runner.engine.messages import Failure
+from runner.engine.spending import how_to_price
 from runner.errors import BatonError, Code
 from runner.language.types import Type, mismatch
 from runner.language.values import parse_json
@@ -62,6 +65,7 @@ async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
                 f"{job.lease['tool']} may not work on it: {obstacle}. Give the step another agent, "
                 "or review the code and push it to a branch here.",
             )
+        await _check_price(tool)
         prompt = _with_schema(going_on.task_of(job) + _pull_request_note(job), tool.schema)
         saves = True
         try:
@@ -84,6 +88,16 @@ async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
         finally:
             if saves:
                 await resumer.save(tool)
+
+
+async def _check_price(tool: Tool) -> None:
+    """Under a dollar budget, refuse a model that has no price before anything is spent on it."""
+    job = tool.job
+    if "usdLeft" not in job.lease or job.lease.get("interactive"):
+        return
+    model = tool.model_to_price()
+    if model and not await asyncio.to_thread(has_price, job.prices, model):
+        raise BatonError(Code.BUDGET_UNMEASURED, how_to_price([model]))
 
 
 def _without_relative_code(env: Mapping[str, str]) -> dict[str, str]:

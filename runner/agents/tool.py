@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from runner.agents.meter import Charge, Meter, cost_of
+from runner.agents.prices import Counts
 from runner.engine.reports import MAX_DENIED
 from runner.language.types import json_schema, parse_type
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from runner.agents.sessions import SavedSession, SessionStore
     from runner.engine.messages import Failure, Lease, Session, Usage
     from runner.language.definition import CustomTool
+    from runner.language.prices import Price
     from runner.process.supervise import Runner
     from runner.secrets.masker import Masker
 
@@ -65,7 +69,7 @@ class Tool(ABC):
         self.schema = None if self.output_type is None else json_schema(self.output_type)
         self.id = ""  # The session id, once there is one.
         self.has_replied = False  # The model has said or done something in this attempt.
-        self._counts: dict[str, tuple[int, int]] = {}
+        self._is_recounting = False
 
     def fork_obstacle(self) -> str | None:
         """Say why this tool could run a fork's code or reveal its key, or None if it cannot."""
@@ -104,19 +108,56 @@ class Tool(ABC):
         if len(self.spent.denied) < MAX_DENIED:
             self.spent.denied.setdefault(call_id, self._line(call))
 
-    def count_tokens(self, request: str, tokens: int, cache_reads: int) -> None:
-        """Record the tokens of one model request, replacing any earlier count for it."""
-        tokens_before, reads_before = self._counts.get(request, (0, 0))
-        self._counts[request] = (tokens, cache_reads)
-        spent = self.spent
-        spent.usage["cache_reads"] = spent.usage.get("cache_reads", 0) + cache_reads - reads_before
-        total = (spent.tokens or 0) + tokens - tokens_before
-        if total != spent.tokens:
-            spent.tokens = total
-            self.job.on_tokens(total)
+    def model_to_price(self) -> str | None:
+        """Return the model, if it is known before the first request and only Baton can price it."""
+        return None
 
-    def add_cost(self, dollars: float) -> None:
-        self.spent.usage["cost_usd"] = round(self.spent.usage.get("cost_usd", 0) + dollars, 8)
+    def count(
+        self,
+        request: str,
+        counts: Counts | None,
+        model: str | None,
+        cost: float | None = None,
+        *,
+        hour_writes: int = 0,
+        is_total: bool = False,
+    ) -> None:
+        """Record one model request, or with `is_total` a sum of them, replacing any earlier count.
+
+        `cost` is the tool's own figure for it, in dollars.
+        """
+        counts = counts and counts.minus(Counts())  # none below zero
+        price = cost_of(
+            self.job.prices, counts, model, cost, hour_writes=hour_writes, is_total=is_total
+        )
+        self.charge(request, Charge(counts.tokens if counts else None, counts, price, model))
+
+    def charge(self, request: str, charge: Charge) -> None:
+        if charge.model:
+            self.spent.usage.setdefault("model", charge.model)
+        self.spent.meter.record(f"{self.folder.name} {request}", charge)
+        self._pass_on_spending()
+
+    @contextmanager
+    def recounting(self, requests: Iterable[str]) -> Iterator[None]:
+        """Drop these requests in favour of what is counted meanwhile, as one change."""
+        for request in requests:
+            self.spent.meter.remove(f"{self.folder.name} {request}")
+        self._is_recounting = True
+        try:
+            yield
+        finally:
+            self._is_recounting = False
+            self._pass_on_spending()
+
+    def _pass_on_spending(self) -> None:
+        spent = self.spent
+        before = spent.tokens, spent.usage.copy()
+        if not self._is_recounting:
+            spent.tokens = spent.meter.tokens
+            spent.meter.write_to(spent.usage)
+        if (spent.tokens, spent.usage) != before:
+            self.job.on_tokens(spent.tokens or 0)
 
     def write(self, name: str, text: str) -> Path:
         path = self.folder / name
@@ -149,7 +190,7 @@ class PromptJob(NamedTuple):
     read_only: bool
     run: Runner
     log: Callable[[str], None]  # Takes one masked line, without a newline.
-    on_tokens: Callable[[int], None]  # Takes the attempt's running total.
+    on_tokens: Callable[[int], None]  # Takes the running total, whenever the usage has changed.
     custom_tools: Mapping[str, CustomTool]
     sessions: SessionStore
     # The attempt's scratch folder, outside the worktree. The agent may read all of it, and the tool
@@ -164,6 +205,7 @@ class PromptJob(NamedTuple):
     mcp: Sequence[McpLink] = ()
     # Returns a folder with the base's files, which no step has changed. None without a commit.
     base_files: Callable[[], Awaitable[Path]] | None = None
+    prices: Mapping[str, Price] = {}  # The project's own.
 
     @property
     def on_fork(self) -> bool:
@@ -178,6 +220,7 @@ class PromptUsage:
     def __init__(self) -> None:
         self.tokens: int | None = None
         self.usage: Usage = {}
+        self.meter = Meter()  # It keeps `tokens` and the amounts in `usage` up to date.
         self.session: Session | None = None
         self.denied: dict[str, str] = {}  # Denied tool calls, by call id.
 

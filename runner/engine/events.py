@@ -72,6 +72,7 @@ class Attempt(TypedDict):
     began: float
     ended: NotRequired[float]
     tokens: NotRequired[int]
+    usage: NotRequired[Usage]
     delivery: NotRequired[bool]
     rebuild: NotRequired[NodeKey]  # in a rebuild, the builder whose action this attempt runs
     tool: NotRequired[str]  # a prompt's

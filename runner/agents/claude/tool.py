@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
 from runner.agents.claude import limits, permissions, settings
-from runner.agents.claude.usage import UsageTotals, session_totals, sum_models
+from runner.agents.claude.usage import UsageCounter
 from runner.agents.installation import read_config, table
 from runner.agents.limits import ProviderError
 from runner.agents.sessions import SavedSession
@@ -22,7 +22,6 @@ READ_TOOLS = "Read,Grep,Glob,Skill"
 WRITE_TOOLS = f"{READ_TOOLS},Edit,Write,NotebookEdit,Bash,Task,WebFetch,WebSearch"
 # These tools would leave the step's worktree, schedule later work or wait for a person.
 DENIED_TOOLS = "EnterWorktree,CronCreate,ScheduleWakeup,AskUserQuestion,EnterPlanMode,ExitPlanMode"
-INPUT_TOKEN_FIELDS = ("input_tokens", "cache_creation_input_tokens")
 # The errors when there is no shell, or the project enables Claude's sandbox and it cannot start.
 NO_SHELL = r"No suitable shell found|Exit code \d+\s+bwrap: "
 
@@ -43,9 +42,7 @@ class Claude(BuiltInTool):
         self._turns = 0
         self._lacks_login = False  # Its last message says so. Without any key, there is no 401.
         self._last_error: ProviderError | None = None  # What its last message says, likewise.
-        self._streaming: dict[str | None, str] = {}  # The request in progress, by subagent.
-        self._usage: dict[str, dict[str, int]] = {}  # By request, since the last result.
-        self._accounted = UsageTotals()  # Earlier runs of the session, plus this run's results.
+        self._usage = UsageCounter(self)
         self._calls: dict[str, str] = {}  # Tool calls without a result yet, by id.
         self._stdin: StdinPipe | None = None
         self._reports_idle = False
@@ -102,20 +99,19 @@ class Claude(BuiltInTool):
             case {"type": "system", "subtype": "init"}:
                 self.progress.started = True
                 self.id = checked_uuid(event["session_id"])
-                self.spent.usage["model"] = event["model"]
+                self.spent.usage["model"] = self._usage.model = event["model"]
                 self.spent.usage["tool_version"] = event["claude_code_version"]
             case {"type": "system", "subtype": "api_retry"}:
                 self._on_retry(event)
             case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
-                self._streaming[event.get("parent_tool_use_id")] = message["id"]
                 self._turns += not event.get("parent_tool_use_id")
-                self._count(message["id"], message["usage"])
+                self._usage.on_message(message, event.get("parent_tool_use_id"), begins=True)
             case {"type": "stream_event", "event": {"type": "message_delta", "usage": usage}}:
-                self._count(self._streaming[event.get("parent_tool_use_id")], usage)
+                self._usage.on_message_end(usage, event.get("parent_tool_use_id"))
             case {"type": "assistant" | "user", "message": message}:
                 self._lacks_login = event.get("error") == "authentication_failed"
                 self._last_error = limits.of_message(event, text_of(message["content"]))
-                self._on_message(message)
+                self._on_message(message, event.get("parent_tool_use_id"))
                 self._on_calls(message, event.get("tool_result_meta") or [])
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 self._answer(request_id, request)
@@ -128,10 +124,11 @@ class Claude(BuiltInTool):
                 self._on_result(event)
 
     def after_exit(self) -> None:
-        """Read the cost from the session file: a stopped or interactive run prints no result."""
-        rest = session_totals(self._session_file()).minus(self._accounted)
-        if rest.tokens:
-            self._count_remainder(rest)
+        self._usage.on_exit(self._session_file())
+
+    def model_to_price(self) -> str | None:
+        is_alias = re.fullmatch(r"[a-z]+(\[\w+\])?", self._model or "default")
+        return None if is_alias else self._model
 
     def records(self) -> list[Json]:
         path = self._session_file()
@@ -175,7 +172,7 @@ class Claude(BuiltInTool):
         if text := self.instructions:
             arguments.append(f"--append-system-prompt-file={self.write('instructions.md', text)}")
         path = self._session_file()
-        self._accounted = session_totals(path)
+        self._usage.on_start(path)
         arguments.append(f"--resume={path}" if path else f"--session-id={self._new_id}")
         return arguments, env
 
@@ -198,10 +195,10 @@ class Claude(BuiltInTool):
         elif event["attempt"] > 1:  # Allow one retry, which renews a login that has just expired.
             self.fail(error.detail, rejected=True)
 
-    def _on_message(self, message: Json) -> None:
+    def _on_message(self, message: Json, subagent: str | None) -> None:
         if "usage" in message and message.get("model") != "<synthetic>":
             self.on_reply()
-            self._count(message["id"], message["usage"])
+            self._usage.on_message(message, subagent)
         for speaker, text in _turns_of(message):
             if speaker in ("assistant", "call"):
                 self.log("says" if speaker == "assistant" else "calls", text)
@@ -247,8 +244,7 @@ class Claude(BuiltInTool):
     def _on_result(self, event: Json) -> None:
         if self._stdin and (event.get("is_error") or not self._reports_idle):
             self._stdin.close()
-        if by_model := event.get("model_usage_since_last_result"):  # Others span earlier runs.
-            self._count_remainder(sum_models(by_model))
+        self._usage.on_result(event)
         for denial in event.get("permission_denials", ()):
             call = _call_text(denial["tool_name"], denial["tool_input"])
             self.record_denial(denial["tool_use_id"], call)
@@ -266,23 +262,6 @@ class Claude(BuiltInTool):
             self.progress.reply = ToolReply(text, event.get("structured_output"))
         elif self.progress.reply is None:
             self.fail(f"the prompt never reached the model. {text}")
-
-    def _count(self, request: str, usage: Json) -> None:
-        """Count a request's tokens. They arrive in several partial updates, so keep the maximum."""
-        known = self._usage.setdefault(request, {})
-        for name in (*INPUT_TOKEN_FIELDS, "output_tokens", "cache_read_input_tokens"):
-            known[name] = max(known.get(name, 0), usage.get(name) or 0)
-        reads = known["cache_read_input_tokens"]
-        self.count_tokens(request, sum(known.values()) - reads, reads)
-
-    def _count_remainder(self, totals: UsageTotals) -> None:
-        """Add the cost, and the tokens that were not streamed, such as those of compaction."""
-        seen, self._usage = self._usage.values(), {}
-        reads = sum(usage["cache_read_input_tokens"] for usage in seen)
-        rest = totals.minus(UsageTotals(sum(sum(usage.values()) for usage in seen) - reads, reads))
-        self.count_tokens(str(uuid.uuid4()), rest.tokens, rest.cache_reads)
-        self.add_cost(totals.cost)
-        self._accounted = self._accounted.plus(totals)
 
     def _out_of_turns(self) -> BatonError:
         limit = self.job.lease.get("maxTurns")

@@ -11,6 +11,7 @@ from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, pars
 from runner.agents.codex import limits, settings
 from runner.agents.installation import existing, pick, table
 from runner.agents.limits import ProviderError
+from runner.agents.prices import Counts
 from runner.agents.sessions import SavedSession
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
 from runner.errors import BatonError, Code
@@ -34,6 +35,7 @@ class Codex(BuiltInTool):
         self._model = job.lease.get("model")
         self._preamble = ""  # Instructions to put before the next prompt.
         self._offsets: dict[Path, int] = {}  # Bytes already counted, by session file.
+        self._models: dict[Path, str | None] = {}  # The latest, by session file.
         self._shown: set[str] = set()  # The ids of calls that had events.
         self._text = ""
         self._rejections = 0
@@ -62,6 +64,8 @@ class Codex(BuiltInTool):
         self._offsets[self.folder / name] = (self.folder / name).stat().st_size
         # Keep the session's model by default: a change costs a request to compact the history.
         contexts = [record for record in saved.records if record.get("type") == "turn_context"]
+        if contexts:  # That request goes to the old model.
+            self._models[self.folder / name] = table(contexts[-1], "payload").get("model")
         if contexts and not self._model:
             context = contexts[0 if goes_on else -1]  # not a fallback's
             self._model = table(context, "payload").get("model")
@@ -130,6 +134,9 @@ class Codex(BuiltInTool):
             seconds = error.retry_after or (last.retry_after if last else None)
             self.progress.provider_error = error._replace(retry_after=seconds)
 
+    def model_to_price(self) -> str | None:
+        return self._model or settings.for_step(self.job.env).get("model")
+
     def poll(self) -> None:
         """Count tokens from the session files: only they have per-request and subagent usage."""
         for path in self._session_files():
@@ -139,7 +146,7 @@ class Codex(BuiltInTool):
                 self._offsets[path] = file.tell() - len(rest)
             for line in lines:
                 with suppress(*SHAPE_ERRORS):
-                    self._on_record(parse_record(line), is_own=path.stem.endswith(self.id))
+                    self._on_record(parse_record(line), path)
 
     def records(self) -> list[Json]:
         files = self._session_files()
@@ -231,7 +238,8 @@ class Codex(BuiltInTool):
             case {"type": "error", "message": message}:
                 self.log("warning", message)
 
-    def _on_record(self, record: Json, *, is_own: bool) -> None:
+    def _on_record(self, record: Json, path: Path) -> None:
+        is_own = path.stem.endswith(self.id)
         match record:
             case {"payload": {"type": "token_count", "rate_limits": dict(rate_limits)}}:
                 self._rate_limits = rate_limits
@@ -240,7 +248,9 @@ class Codex(BuiltInTool):
             case {"type": "session_meta", "payload": {"cli_version": str(version)}}:
                 self.spent.usage["tool_version"] = version
             case {"type": "turn_context", "payload": {"model": str(model)}}:
-                self.spent.usage.setdefault("model", model)
+                self._models[path] = model
+                if is_own:
+                    self.spent.usage["model"] = model
             case {"payload": {"type": "item_completed", "item": {"id": str(call)}}}:
                 self._shown.add(call)
             case {"payload": {"call_id": call_id, "output": output}}:
@@ -250,9 +260,7 @@ class Codex(BuiltInTool):
                 self._calls[call_id] = _call_text(record["payload"])
             case {"type": "token_usage_record", "payload": {"usage": usage} as payload}:
                 self.on_reply()
-                reads = usage["cached_input_tokens"]
-                tokens = usage["input_tokens"] - reads + usage["output_tokens"]
-                self.count_tokens(payload["response_id"], tokens, reads)
+                self.count(payload["response_id"], _counts(usage), self._models.get(path))
 
     def _on_output(self, call_id: str, text: str) -> None:
         call = self._calls.pop(call_id, "")
@@ -269,6 +277,11 @@ class Codex(BuiltInTool):
             self.record_denial(call_id, call)
         elif ran:
             self.progress.any_call_ran = True
+
+
+def _counts(usage: Json) -> Counts:
+    reads, writes = usage["cached_input_tokens"], usage.get("cache_write_input_tokens") or 0
+    return Counts(usage["input_tokens"] - reads - writes, writes, reads, usage["output_tokens"])
 
 
 def _call_text(call: Json) -> str:

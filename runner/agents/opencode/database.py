@@ -41,11 +41,21 @@ def messages(path: Path, session: str) -> list[Json]:
 def finished_requests(path: Path, after: int) -> list[tuple[int, Json]]:
     """Return the `step-finish` parts of all sessions after row `after`, with their row ids."""
     query = (
-        "SELECT rowid, id, data FROM part"
+        "SELECT rowid, id, message_id, data FROM part"
         " WHERE rowid > ? AND json_extract(data, '$.type') = 'step-finish' ORDER BY rowid"
     )
     rows = _select(path, query, after)
-    return [(row, parse_record(data) | {"id": part}) for row, part, data in rows]
+    return [
+        (row, parse_record(data) | {"id": part, "messageID": message})
+        for row, part, message, data in rows
+    ]
+
+
+def model_of(path: Path, message: str) -> str | None:
+    """Return the model that wrote a message, as PROVIDER/MODEL. A subagent may have its own."""
+    name = "json_extract(data, '$.providerID') || '/' || json_extract(data, '$.modelID')"
+    rows = _select(path, f"SELECT {name} FROM message WHERE id = ?", message)
+    return rows[0][0] if rows else None
 
 
 def failed_calls(path: Path) -> list[Json]:

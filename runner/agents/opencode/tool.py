@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, main_argument, was_masked
-from runner.agents.installation import find_program
+from runner.agents.installation import find_program, table
 from runner.agents.opencode import database, limits, permissions, settings
+from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
@@ -109,6 +110,14 @@ class OpenCode(BuiltInTool):
         elif not self._trace.is_noise(line):
             super().on_stderr(text)
 
+    def model_to_price(self) -> str | None:
+        """It prices the models of its own catalogue, and those that are configured with a cost."""
+        config = settings.for_step(self.job.env, self.job.cwd, self.folder)
+        model = self._model or config.get("model")
+        provider, _, name = str(model).partition("/")
+        models = table(config, "provider", provider, "models")
+        return model if name in models and not table(models, name, "cost") else None
+
     def poll(self) -> None:
         """Read the version and the subagents' requests, which only the database has."""
         if self.progress.started and (version := database.version(self._database)):
@@ -194,9 +203,10 @@ class OpenCode(BuiltInTool):
             self._counted.add(part["id"])
             self.on_reply()
             used, cache = part["tokens"], part["tokens"]["cache"]
-            tokens = used["input"] + cache["write"] + used["output"] + used["reasoning"]
-            self.count_tokens(part["id"], tokens, cache["read"])
-            self.add_cost(part["cost"])
+            output = used["output"] + used["reasoning"]
+            counts = Counts(used["input"], cache["write"], cache["read"], output)
+            model = database.model_of(self._database, part.get("messageID", "")) or self._model
+            self.count(part["id"], counts, model, part["cost"])
 
 
 def _denied_call(part: Json) -> str | None:
