@@ -167,6 +167,9 @@ Code:
   tool_failed:
     meaning: The agent reported an error, crashed or gave no answer. The message includes what it said.
     fix: Check the agent's API key or login with `baton doctor`. A custom tool must write `$BATON_RESULT`.
+  model_unavailable:
+    meaning: The step's `model` is an [alias](models.md#aliases) with no model for its tool, or a [template](models.md#a-template-as-the-model) gave a name that cannot be used.
+    fix: Add the tool to the alias, or correct the value, and start a new run.
   quota:
     meaning: The agent met a usage limit or an outage, which lasted or would last more than 24 hours.
     fix: Raise the limit with your model's provider or let it pass, and retry. Give the step a [`fallback`](agents.md#usage-limits-and-outages) with another provider.
@@ -342,7 +345,7 @@ DiagnosticCode:
     meaning: A template other than a prompt has `${{ … }}`, or `{{ item }}` outside a fan-out. It stays as literal text.
     fix: Use an input or a `for_each`, or write `\{{`.
   no_effect:
-    meaning: A gate with no action has `allow_failure` or `timeout`, which do nothing there.
+    meaning: A gate with no action has `allow_failure` or `timeout`, which do nothing there. Or an alias lists several models for one tool.
     fix: Use `continue_on_failure`, or remove the key.
   cannot_edit:
     meaning: A prompt can neither edit files nor return outputs. It has no `workspace` or `output`, and no other file runs this one in a writable worktree.
@@ -350,6 +353,12 @@ DiagnosticCode:
   unchecked_wait:
     meaning: A step needs a [`wait`](waiting.md) that has `for`, but has no `if` and does not read it. It also runs after a merge, a close or `up_to`.
     fix: "Test the wait's `reason` in an `if`, or write `if: true`."
+  unchecked_limit:
+    meaning: A prompt with `output` and [`on_limit`](limits.md#ending-a-turn-at-a-limit) has null outputs at a limit. They are read, but its `limit` is not.
+    fix: Test `steps.ID.limit` where the outputs are used.
+  missing_model:
+    meaning: A step or a fallback names a tool, and an [alias](models.md#aliases) that has no model for it. The step would fail, and the fallback be passed over.
+    fix: Add the tool to the alias.
 
 Finding:
   unknown_input:

@@ -86,7 +86,11 @@ file:
   defaults:
     meaning: Settings for every step.
   defaults.model:
-    meaning: The model for prompts, unless the step or its agent's file sets one.
+    meaning: The model for prompts, unless the step or its agent's file sets one. It takes no template.
+  defaults.model.name:
+    meaning: As in a step.
+  defaults.model.effort:
+    meaning: As in a step.
   defaults.fallback:
     meaning: The default for a prompt's `fallback`.
   defaults.requires:
@@ -294,9 +298,19 @@ step:
     default: "`30d`"
   agent:
     meaning: For a prompt. Selects the instructions in `agents/NAME.md`, and [the tool](agents.md#tools).
+  tool:
+    meaning: For a prompt. The [tool](models.md#the-tool) that runs it, whatever `agent`, `tools` and `--tools` say.
   model:
-    meaning: For a prompt. The model to use.
+    meaning: For a prompt. The [model](models.md#the-model), as a name, an alias, a template or a map.
     default: The one in the agent's file, or else `defaults.model`, or else the tool's choice
+  model.name:
+    meaning: The model's own name, which is never looked up as an alias.
+  model.effort:
+    meaning: How hard it thinks, in [its tool's words](models.md#effort).
+    default: The tool's choice
+  on_limit:
+    meaning: For a prompt. With `end_turn`, it [keeps its work and succeeds](limits.md#ending-a-turn-at-a-limit) at its own `timeout`, `max_turns` or `budget`.
+    default: "`fail`"
   fallback:
     meaning: For a prompt. What to try, in order, when it meets a [usage limit](agents.md#usage-limits-and-outages). Each is `{tool, model}`.
     default: "`defaults.fallback`"

@@ -78,7 +78,16 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
     agent = run.definitions.agents.get(prompt.agent or "")
     lease["prompt"] = prompt.template.render(scope)
     lease["agent"] = prompt.agent
-    lease["model"] = terms.model
+    lease["model"] = terms.choice.model
+    if terms.choice.effort:
+        lease["effort"] = terms.choice.effort
+    if terms.choice.is_filled:
+        lease["modelIsFilled"] = True
+    arguments = run.definitions.config.tool_args.get(terms.tool or "")
+    if arguments and "tool_args" not in terms.unenforced:
+        lease["toolArgs"] = list(arguments)
+    if prompt.ends_turn and "on_limit" not in terms.unenforced and not node.rebuilding:
+        lease["onLimit"] = "end_turn"
     if agent:
         lease["instructions"] = agent.instructions
     if terms.tool:
@@ -113,7 +122,10 @@ HANDLERS: dict[str, ActionHandler] = {
         _fill_command, ("command", "env"), Code.COMMAND_FAILED, capability=None
     ),
     PromptAction.kind: ActionHandler(
-        _fill_prompt, ("prompt", "agent", "tool", "model"), Code.TOOL_FAILED, capability=None
+        _fill_prompt,
+        ("prompt", "agent", "tool", "model", "effort", "toolArgs", "onLimit"),
+        Code.TOOL_FAILED,
+        capability=None,
     ),
     ReadAction.kind: ActionHandler(
         _fill_read, ("read",), Code.READ_FAILED, Capability("read", "a driver with a forge token")

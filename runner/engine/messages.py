@@ -7,6 +7,8 @@ from typing_extensions import TypedDict
 
 from runner.language.definition import Isolation, Mode
 
+Limit = Literal["timeout", "max_turns", "budget"]  # a prompt's own, at which its turn has ended
+
 
 class Identity(TypedDict):
     kind: str
@@ -225,6 +227,7 @@ Lease = TypedDict(
         "tool": NotRequired[str],
         "model": NotRequired[str | None],
         "effort": NotRequired[str],  # how hard the model thinks, in the tool's own words
+        "modelIsFilled": NotRequired[bool],  # a template gave it, so it may be anyone's text
         "toolArgs": NotRequired[list[str]],
         # From its agent's file, in Claude Code's names: the only tools, and those it may not use.
         "allowedTools": NotRequired[list[str]],
@@ -238,6 +241,8 @@ Lease = TypedDict(
         "wait": NotRequired[WaitSpec],
         "output": NotRequired[Any],  # the declared type, as written in the workflow
         "expiresAt": NotRequired[str],
+        "onLimit": NotRequired[Literal["end_turn"]],
+        "limit": NotRequired[Limit],  # it has reached this already, so no agent is to start
         "maxTurns": NotRequired[int],
         "tokensLeft": NotRequired[int],
         "envScope": NotRequired[EnvScope],
@@ -264,6 +269,7 @@ class Capabilities(TypedDict, total=False):
     setup: bool
     tokens: bool
     rebuild: bool
+    end_turn: bool
     read: bool
     post: bool
     wait: bool
@@ -303,6 +309,7 @@ class StepResult(TypedDict):
     changes: NotRequired[Changes | None]
     tokens: NotRequired[int | None]
     session: NotRequired[Session | None]
+    limit: NotRequired[Limit]  # with `onLimit`: the agent was stopped at this
     log: NotRequired[str]
     unenforced: NotRequired[list[str]]
     usage: NotRequired[Usage]

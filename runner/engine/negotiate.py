@@ -9,6 +9,7 @@ from runner.engine import requirements
 from runner.engine.actions import HANDLERS
 from runner.engine.advance import in_share
 from runner.engine.agent_work import touches_agent_work
+from runner.engine.choice import Choice, model_for, tool_for
 from runner.engine.delivery import delivery_capability
 from runner.engine.events import Held
 from runner.engine.forks import fork_failure
@@ -41,7 +42,7 @@ class Terms(NamedTuple):
     """The terms on which a driver runs a step."""
 
     tool: str | None
-    model: str | None
+    choice: Choice
     setup: SetupCommand | None
     env_scope: EnvScope
     confine: Confinement
@@ -70,7 +71,7 @@ def negotiate(run: Run, node: Node, profile: DriverProfile, fallback: int = 0) -
     else:
         gaps = [*_action_gaps(node, profile), *_share_gaps(run, node, profile)]
     nothing = EnvScope(provide=[], withhold=[])
-    return _hold(node, gaps) if gaps else Terms(None, None, None, nothing, {}, [])
+    return _hold(node, gaps) if gaps else Terms(None, Choice(), None, nothing, {}, [])
 
 
 def negotiate_rebuild(
@@ -106,11 +107,15 @@ def _terms(
     gaps += best_effort if profile.strict else [] if profile.best_effort else unconfined
     if gaps:
         return _hold(node, gaps, profile.confinement_hint if set(unconfined) & set(gaps) else "")
-    if error := check.may_have_run() or check.missing_env():
+    if error := check.may_have_run() or check.missing_env() or check.missing_model():
         return Fail(error)
     unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
-    model, confine = requirements.model_for(run, node, fallback), check.confinement()
-    return Terms(check.tool, model, check.setup, check.env_scope, confine, unenforced, fallback)
+    if run.is_fork and run.definitions.config.tool_args.get(check.tool or ""):
+        unenforced.append("tool_args")  # they could undo what keeps it from running the fork's code
+    confine = check.confinement()
+    return Terms(
+        check.tool, check.choice, check.setup, check.env_scope, confine, unenforced, fallback
+    )
 
 
 class _Matcher:
@@ -131,11 +136,8 @@ class _Matcher:
         action = self.step.action
         self.is_command = isinstance(action, CommandAction)
         self.prompt = action if isinstance(action, PromptAction) else None
-        self.tool = None
-        if (chosen := requirements.fallback_at(node, fallback)) and chosen.tool:
-            self.tool = chosen.tool
-        elif self.prompt:
-            self.tool = requirements.tool_for(self.prompt.agent, run.definitions, profile)
+        self.tool = tool_for(node, run.definitions, profile, fallback)
+        self.choice = model_for(run, node, self.tool, fallback)
         self.custom_tool = run.definitions.config.custom_tools.get(self.tool or "")
         provide = [*requires.env, *(self.custom_tool.env if self.custom_tool else ())]
         if run.schedule.guarded_secrets is None:
@@ -208,8 +210,14 @@ class _Matcher:
     def prompt_gaps(self) -> Iterator[Gap]:
         if not self.prompt:
             return
-        if "tools" in self.can and not self.custom_tool and self.tool not in self.can["tools"]:
-            yield f"tool.{self.tool}", f"{self.tool} to be installed"
+        if "tools" in self.can:
+            is_implied = self.custom_tool and self.tool != self.prompt.tool
+            if self.tool not in self.can["tools"] and not is_implied:
+                yield f"tool.{self.tool}", f"{self.tool} to be installed"
+        elif self.prompt.tool and not self.run.is_dry_run:
+            yield f"tool.{self.tool}", f"a driver that lists {self.tool} among its tools"
+        elif self.choice.needs_tool and not self.run.is_dry_run:
+            yield "tools", "a driver that lists its tools, since its model is an alias"
         if self.prompt.interactive:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"
@@ -244,6 +252,8 @@ class _Matcher:
         can_limit_turns = turns is True or (turns and self.tool in turns)
         if self.prompt and self.prompt.max_turns and not can_limit_turns:
             yield "max_turns", "a tool that limits turns"
+        if self.prompt and self.prompt.ends_turn and not can.get("end_turn"):
+            yield "on_limit", "a driver that can end an agent's turn at a limit"
         if self.env_scope["withhold"] and not self.scopes_env:
             yield "env", "a driver that withholds other steps' secrets"
         if self.step.is_interactive and tokens_left(self.run, self.node) is not None:
@@ -278,6 +288,9 @@ class _Matcher:
                 message = f"It requires {name}{about}, which is unset or empty. {hint}{source}"
                 return failure(Code.MISSING_ENV, message)
         return None
+
+    def missing_model(self) -> Failure | None:
+        return failure(Code.MODEL_UNAVAILABLE, self.choice.problem) if self.choice.problem else None
 
     def confinement(self) -> Confinement:
         confine = Confinement()

@@ -6,11 +6,12 @@ A *round* tries the step's own tool and model, and then each fallback. Parking e
 from typing import Literal
 
 from runner.engine import parking, transitions
+from runner.engine.choice import model_for
 from runner.engine.events import Attempt, Quota, UsageLimit
 from runner.engine.messages import DriverProfile, Failure, StepResult
 from runner.engine.negotiate import Decision, Fail, Hold, Terms, negotiate, negotiate_rebuild
 from runner.engine.node import Node
-from runner.engine.requirements import fallbacks_of, is_prompt, model_for
+from runner.engine.requirements import fallbacks_of, is_prompt
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
@@ -59,7 +60,7 @@ def record_limit(run: Run, node: Node, attempt: Attempt, result: StepResult) -> 
     limit = UsageLimit(
         fallback=choice,
         tool=attempt.get("tool"),
-        model=model_for(run, actor, choice),
+        model=model_for(run, actor, attempt.get("tool"), choice).model,
         message=text[:_MESSAGE_LIMIT],
     )
     if (seconds := cause.get("retry_after")) is not None:
@@ -90,7 +91,7 @@ def choose(
         terms = _terms(run, node, builder, profile, choice) if choice else first
         if choice in tried or not isinstance(terms, Terms):
             continue
-        finder, limit = run.usage_limits.get((terms.tool, terms.model), (node, None))
+        finder, limit = run.usage_limits.get((terms.tool, terms.choice.model), (node, None))
         if finder is node or limit is None or limit["until"] <= run.now:
             return terms
         known.append({**limit, "fallback": choice})  # another step has met it: save a start

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from runner.engine.messages import DriverProfile
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import (
@@ -56,17 +55,6 @@ def fallback_at(node: Node, number: int) -> Fallback | None:
     return listed[number - 1] if 0 < number <= len(listed) else None
 
 
-def model_for(run: Run, node: Node, fallback: int) -> str | None:
-    prompt = node.step.action
-    if not isinstance(prompt, PromptAction):
-        return None
-    if chosen := fallback_at(node, fallback):
-        return chosen.model
-    agent = run.definitions.agents.get(prompt.agent or "")
-    defaults = (each.flow.model for each in node.lineage() if each.workflow)
-    return prompt.model or (agent and agent.model) or next(filter(None, defaults), None)
-
-
 def all_workflows(definitions: Definitions) -> Iterator[Workflow]:
     """Yield the workflow of each pinned file, and every inline workflow in them."""
     left = list(definitions.workflows.values())
@@ -96,20 +84,6 @@ def guarded_secrets(definitions: Definitions) -> frozenset[str]:
     """Return the secrets that are withheld from every step that does not require them."""
     of_tools = (key for tool in definitions.config.custom_tools.values() for key in tool.env)
     return required_secrets(definitions).union(definitions.secrets, of_tools)
-
-
-def tool_for(agent: str | None, definitions: Definitions, profile: DriverProfile) -> str | None:
-    """Return the tool that runs a prompt, or None to let a driver that lists no tools choose."""
-    config = definitions.config
-    names = {**config.tools, **profile.tool_names}
-    built_in, installed = profile.built_in_tools, profile.can.get("tools")
-    if agent in names:
-        return names[agent]
-    if agent in built_in or agent in config.custom_tools:
-        return agent
-    if "default" in names or installed is None:
-        return names.get("default")
-    return next((tool for tool in built_in if tool in installed), built_in[0])
 
 
 def step_contains(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:

@@ -13,6 +13,7 @@ from runner.language.definition import (
     Action,
     CommandAction,
     Fallback,
+    Model,
     PostAction,
     PromptAction,
     ReadAction,
@@ -24,6 +25,7 @@ from runner.language.draft import StepDraft
 from runner.language.fields import Text
 from runner.language.folder import FileError, Folder
 from runner.language.template_typos import unescape
+from runner.language.templates import Template
 from runner.language.types import Type
 
 if TYPE_CHECKING:
@@ -65,20 +67,34 @@ def _compile_prompt(step: StepCompiler) -> PromptAction:
     return PromptAction(
         template,
         agent=given.get("agent"),
-        model=given.get("model"),
+        model=_step_model(step),
         continues_session=given.get("session") == "continue",
         session_from=step.session_from,
         max_turns=given.get("max_turns"),
         interactive=given.get("interactive", False),
         thread_session=given.get("session") == "thread",
         fallback=fallback_of(given),
+        tool=given.get("tool"),
+        ends_turn=given.get("on_limit") == "end_turn",
     )
+
+
+def _step_model(step: StepCompiler) -> str | Model | Template | None:
+    model = model_of(step.given)
+    if isinstance(model, str) and "{{" in model and step.location.run_format > 1:
+        return step.template(model, step.location.at("model"))
+    return model
+
+
+def model_of(given: Mapping[str, Any]) -> str | Model | None:
+    model = given.get("model")
+    return Model(**model) if isinstance(model, dict) else model
 
 
 def fallback_of(given: Mapping[str, Any]) -> tuple[Fallback, ...] | None:
     if "fallback" not in given:
         return None
-    return tuple(Fallback(each.get("tool"), each.get("model")) for each in given["fallback"])
+    return tuple(Fallback(each.get("tool"), model_of(each)) for each in given["fallback"])
 
 
 def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:

@@ -1,12 +1,12 @@
 """Checks that each step's `agent` exists, and that `tools` in config.yaml has no typos."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 from functools import cached_property
 
 from runner.language import config
-from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
+from runner.language.choice_checks import check_tool_name, check_tool_settings, check_tools, typo_of
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import Folder
 from runner.language.misplaced_files import misplaced_agent
@@ -31,7 +31,8 @@ class AgentChecker:
 
     def check(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
         folder = self._folder
-        self._check_fallbacks(draft, found)
+        if draft.body:
+            check_tools(draft.body, folder, self._built_in, found)
         prompts = ((each, each.prompt) for each, _ in draft.all_steps())
         steps = [(each, prompt.agent) for each, prompt in prompts if prompt and prompt.agent]
         if not (steps and draft.body) or folder.run_format == 1:
@@ -47,18 +48,6 @@ class AgentChecker:
                 check_instructions(config.instructions_in(entry), location, each, names)
             elif entry is None and "{{" not in name:
                 self._check_name(name, each.location._replace(found=found).at("agent"))
-
-    def _check_fallbacks(self, draft: WorkflowDraft, found: list[Diagnostic]) -> None:
-        """Report a mistyped tool, which would be passed over just when it is needed."""
-        lists = [(s.location, s.prompt.fallback) for s, _ in draft.all_steps() if s.prompt]
-        if draft.body:
-            lists.append((draft.body.location.at("defaults"), draft.body.workflow.fallback))
-        for holder, fallback in lists:
-            for index, each in enumerate(fallback or ()):
-                if each.tool and (meant := _typo_of(each.tool, self._tool_names or ())):
-                    message = f'there is no tool "{each.tool}"; did you mean "{meant}"?'
-                    location = holder._replace(found=found).at("fallback").at(index).at("tool")
-                    location.error(DiagnosticCode.INVALID_VALUE, message)
 
     def _check_name(self, name: str, location: SourceLocation) -> None:
         """Report an agent without a file, unless it is a tool or is mapped to one."""
@@ -85,6 +74,7 @@ class AgentChecker:
 
     def check_tool_entries(self, found: list[Diagnostic]) -> None:
         """Report typos in `tools`, which would leave an agent with the wrong tool or none."""
+        check_tool_settings(self._folder, self._built_in, found)
         given, root = config.parse_config(self._folder, config.CONFIG, "ProjectFile", [])
         if root is None:
             return
@@ -92,22 +82,11 @@ class AgentChecker:
         agents = ["default", *config.agent_names(self._folder)]
         tools = [*self._built_in, *given.get("custom_tools", ())]
         for agent, tool in entries.items():
-            meant = _typo_of(agent, agents)
+            meant = typo_of(agent, agents)
             if meant and meant not in entries and not _is_used(agent, self._folder):
                 message = f'no step or file has this agent; did you mean "{meant}"?'
                 location.at(agent).error(DiagnosticCode.MISSING_AGENT, message, since=2)
-            # Any other unknown name may be a tool of an external driver.
-            if meant := _typo_of(tool, tools):
-                message = f'there is no tool "{tool}"; did you mean "{meant}"?'
-                location.at(agent).error(DiagnosticCode.INVALID_VALUE, message, since=2)
-
-
-def _typo_of(name: str, known: Collection[str]) -> str | None:
-    """Return the known name that `name` is a typo of, if any."""
-    plain = unicodedata.normalize("NFKC", name)
-    return (
-        None if name in known else next((each for each in known if is_similar(plain, each)), None)
-    )
+            check_tool_name(tool, tools, location.at(agent))
 
 
 def _is_used(agent: str, folder: Folder) -> bool:

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from runner.language import shapes
-from runner.language.actions import ACTIONS, fallback_of
+from runner.language.actions import ACTIONS, fallback_of, model_of
 from runner.language.branch_names import branch_name_problem
 from runner.language.definition import (
     MAX_POSTS,
@@ -107,7 +107,7 @@ class FileCompiler(NamedTuple):
             budget=given.get("budget", {}).get("tokens"),
             setup=_setup(setup, location.run_format) if setup else None,
             requires=_requirements(defaults.get("requires", {})),
-            model=defaults.get("model"),
+            model=model_of(defaults),
             paths_read=_paths_read(steps, uses),
             on=trigger_of(given["on"]) if "on" in given else None,
             max_posts=given.get("max_posts", MAX_POSTS),

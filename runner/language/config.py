@@ -107,7 +107,7 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
     if root:
         for key, each in globs.items():
             check_globs(each, root, key)
-        for key in (*globs, "tools"):
+        for key in (*globs, "tools", "tool_args"):
             check_setting(root.at(key))
         for name in custom_tools:
             location = root.at("custom_tools").at(name).at("command")
@@ -116,6 +116,10 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
             )
     return ProjectConfig(
         tools=given.get("tools", {}),
+        tool_args={
+            name: [unescape(each, folder.run_format) for each in arguments]
+            for name, arguments in given.get("tool_args", {}).items()
+        },
         custom_tools=custom_tools,
         protected=globs["protected"],
         unprotected=globs["unprotected"],

@@ -1,11 +1,24 @@
 """The allowed keys of the configuration files, and the types of their values."""
 
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
-from pydantic import with_config
+from pydantic import BeforeValidator, Field, with_config
 from typing_extensions import TypedDict
 
-from runner.language.fields import CLOSED, AnyText, Closed, Count, EnvName, Flag, Glob, Name, Text
+from runner.language.fields import (
+    CLOSED,
+    AnyText,
+    Argument,
+    Closed,
+    Count,
+    EnvName,
+    Flag,
+    Glob,
+    Name,
+    Text,
+    Word,
+    shorthand,
+)
 from runner.language.shapes import requiring
 
 _OPTIONAL = requiring(extensions=True)
@@ -39,11 +52,26 @@ class CommitSettings(Closed, total=False):
 @with_config(_OPTIONAL)
 class ProjectFile(TypedDict, total=False):
     tools: dict[Name, Name]
+    tool_args: dict[Name, list[Argument]]
     custom_tools: dict[Name, CustomToolEntry]
     protected: list[Glob]
     unprotected: list[Glob]
     commit: CommitSettings
     ci: dict[Name, Any]  # `baton sync` checks it, since each forge has its own keys
+
+
+class AliasedModel(Closed):
+    model: Name
+    effort: NotRequired[Word]
+
+
+_Aliased: Any = shorthand(Name, lambda model: {"model": model}, AliasedModel)
+_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+@with_config(_OPTIONAL)
+class AliasesFile(TypedDict, total=False):
+    aliases: dict[Name, dict[Name, Annotated[list[_Aliased], Field(min_length=1), _OneOrMore]]]
 
 
 class SecretEntry(Closed):

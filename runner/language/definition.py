@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -30,11 +30,24 @@ class SetupCommand(NamedTuple):
     watch: tuple[str, ...]
 
 
+class Model(NamedTuple):
+    """A model by its real name. Where plain text may stand in its place, that may be an alias."""
+
+    name: str
+    effort: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.effort} effort)" if self.effort else self.name
+
+
+Aliases = Mapping[str, Mapping[str, Model]]  # by alias, and then by tool
+
+
 class Fallback(NamedTuple):
     """What a prompt uses at a quota. None keeps the step's tool, or means the tool's own model."""
 
     tool: str | None
-    model: str | None
+    model: str | Model | None
 
 
 class Gate(NamedTuple):
@@ -119,13 +132,15 @@ class PromptAction(Action):
 
     template: Template  # of `prompt`, or the text of `prompt_file`
     agent: str | None
-    model: str | None
+    model: str | Model | Template | None
     continues_session: bool
     session_from: str | None
     max_turns: int | None
     interactive: bool
     thread_session: bool = False
     fallback: tuple[Fallback, ...] | None = None  # None inherits `defaults.fallback`
+    tool: str | None = None
+    ends_turn: bool = False  # `on_limit: end_turn`
 
 
 @dataclass(frozen=True)
@@ -238,7 +253,7 @@ class Workflow(NamedTuple):
     budget: int | None
     setup: SetupCommand | None
     requires: Requirements  # `defaults.requires`
-    model: str | None  # `defaults.model`
+    model: str | Model | None  # `defaults.model`
     # The paths that it reads of each step, its own or an outer one: ("log",), ("outputs", "n")
     paths_read: Mapping[str, set[tuple[str | int, ...]]]
     on: Trigger | None = None
@@ -251,6 +266,7 @@ class Workflow(NamedTuple):
 class Agent(NamedTuple):
     instructions: str
     model: str | None
+    effort: str | None = None
 
 
 class Secret(NamedTuple):
@@ -271,6 +287,7 @@ class ProjectConfig(NamedTuple):
     unprotected: tuple[str, ...]
     signoff: bool = False
     ci: Mapping[str, Any] = {}  # as plain JSON: `source`, and a map for each forge
+    tool_args: Mapping[str, Sequence[str]] = {}
 
 
 class Definitions(NamedTuple):
@@ -283,6 +300,7 @@ class Definitions(NamedTuple):
     secrets: Mapping[str, Secret]
     config: ProjectConfig
     run_format: int  # selects the language rules that apply to the files
+    aliases: Mapping[str, Mapping[str, Model]] = {}
 
     def child_of(self, step: Step) -> Workflow | None:
         """Return the sub-workflow that a step runs, whether inline or a file."""

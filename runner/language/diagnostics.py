@@ -60,6 +60,8 @@ class DiagnosticCode(StrEnum):
     NO_EFFECT = auto()
     CANNOT_EDIT = auto()
     UNCHECKED_WAIT = auto()
+    UNCHECKED_LIMIT = auto()
+    MISSING_MODEL = auto()
 
 
 class Diagnostic(NamedTuple):

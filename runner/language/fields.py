@@ -52,6 +52,10 @@ def _text(check: Callable[[str], Any], problem: str) -> AfterValidator:
     return AfterValidator(validate)
 
 
+def _plain_text(text: str) -> str:
+    return str(_TEXT.func(text))  # type: ignore[call-arg]
+
+
 def _count(value: Any) -> Any:
     number = value.value if isinstance(value, Scalar) else value
     if isinstance(number, float) and number.is_integer():
@@ -99,6 +103,11 @@ def text_or(long: Any) -> Any:
     return _short_or(AnyText, str, long)
 
 
+def text_or_map(long: Any) -> Any:
+    """Like `text_or`, for text that is not blank."""
+    return _short_or(Text, _plain_text, long)
+
+
 def non_empty(element: Any) -> Any:
     return Annotated[list[element], Field(min_length=1)]
 
@@ -119,7 +128,9 @@ def _network_flag(value: Any) -> Any:
 
 
 AnyText = Annotated[str, _SCALAR]
-Text = Annotated[str, _text(lambda text: "\0" not in text, "holds a NUL character"), _SCALAR]
+_TEXT = _text(lambda text: "\0" not in text, "holds a NUL character")
+Text = Annotated[str, _TEXT, _SCALAR]
+Argument = Annotated[str, AfterValidator(lambda text: text and _plain_text(text)), _SCALAR]
 Word = Annotated[str, _text(_is_word, "{} may hold only letters, digits, _ and -"), _SCALAR]
 Name = Annotated[
     str, _text(lambda text: not re.search(r"[\s,=\0]", text), "{} must be one word"), _SCALAR

@@ -15,7 +15,8 @@ from runner.language.diagnostics import (
 from runner.language.yaml_reader import read_yaml
 
 MAX_FILE_BYTES = 2 * 2**20
-_FOLDERS = ("workflows", "prompts", "agents", "env")
+_FOLDERS = ("workflows", "prompts", "agents", "env", "models")
+ALIASES = "models/aliases.yaml"
 _SUFFIXES = {"workflows": (".yaml", ".yml"), "agents": (".md",)}
 _SETTINGS_FOLDERS = ("env", "config", "secrets", "assets")
 _TEXT_SUFFIXES = ("", ".yaml", ".yml", ".json", ".toml", ".txt")
@@ -145,6 +146,8 @@ def _is_read(path: PurePosixPath) -> bool:
     folder = path.parts[0]
     if folder == "env":
         return path.parts[1:] in (("secrets.yaml",), ("env.yaml",))
+    if folder == "models":
+        return str(path) == ALIASES
     is_listed = len(path.parts) == 2 and path.name.endswith(_SUFFIXES.get(folder, ()))
     return folder == "prompts" or (is_listed and not path.name.startswith("."))
 
@@ -163,6 +166,8 @@ def _is_scanned(path: PurePosixPath) -> bool:
     folder, depth = path.parts[0], len(path.parts)
     if is_similar(folder, "workflows") or is_similar(folder, "agents"):
         return depth <= _MAX_DEPTH
+    if is_similar(folder, "models") and depth > 1:  # `_walk` asks about a folder's "file"
+        return depth <= 3 and (path.name == "file" or is_similar(path.stem, "aliases"))
     is_near = folder != "assets" and any(is_similar(folder, each) for each in _SETTINGS_FOLDERS)
     return depth == 1 or (depth == 2 and is_near)
 

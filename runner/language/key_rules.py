@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from runner.language.actions import ACTIONS, action_keys
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft, WorkflowBody
+from runner.language.on_limit import check_on_limit
 from runner.language.template_checks import check_templates
 from runner.language.validation import check_globs
 
@@ -23,7 +24,8 @@ _GOES_WITH: dict[str, tuple[tuple[str, ...], str]] = {
     "budget": ((*_PROMPTS, "workflow", "for_each"), "a prompt, a workflow step or a fan-out"),
     **dict.fromkeys(("artifacts", "once", "commit"), _ONLY_A_LEAF),
     **dict.fromkeys(
-        ("agent", "model", "fallback", "session", "max_turns", "interactive"), _ONLY_A_PROMPT
+        ("agent", "tool", "model", "fallback", "session", "max_turns", "interactive"),
+        _ONLY_A_PROMPT,
     ),
 }
 _NOT_FOR_A_GATE = {
@@ -63,6 +65,7 @@ def _check_body(body: WorkflowBody) -> None:
         for action in draft.actions:
             if check := ACTIONS[action.kind].check:
                 check(draft)
+        check_on_limit(draft)
         _check_needs(draft, body)
         _check_loop(draft, body)
         check_globs(draft.step.artifacts, draft.location, "artifacts")

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
-from runner.language.folder import SYMLINK, FileError, Folder
+from runner.language.folder import ALIASES, SYMLINK, FileError, Folder
 
 _SETTINGS = {
     "config": "config.yaml",
@@ -16,12 +16,14 @@ _SETTINGS = {
     "env": "env/env.yaml",
     "variables": "env/env.yaml",
     "vars": "env/env.yaml",
+    "aliases": ALIASES,
 }
 # Top-level keys that identify each file, whatever its name.
 _KEYS = {
     "config.yaml": "tools|custom_tools|protected|unprotected",
     "env/secrets.yaml": "secrets",
     "env/env.yaml": "variables",
+    ALIASES: "aliases",
 }
 _YAML = ("yaml", "yml")
 _EXAMPLE_OR_BACKUP = (

@@ -8,7 +8,8 @@ from runner.language.compiler import compile_file
 from runner.language.definition import Definitions, PromptAction, Step
 from runner.language.diagnostics import RUN_FORMAT, Diagnostic, raise_errors
 from runner.language.draft import WorkflowDraft
-from runner.language.folder import Folder
+from runner.language.folder import ALIASES, Folder
+from runner.language.models import read_aliases
 from runner.language.templates import ValueTemplate
 from runner.language.types import JSON
 
@@ -54,9 +55,11 @@ def assemble(
         for each in sorted(_agents_of(step.step for step in steps))
         if (agent := config.check_agent(folder, config.agent_path(each), found))
     }
+    aliases = read_aliases(folder, found)
+    settings = (config.CONFIG, config.SECRETS, *[ALIASES] * bool(aliases))
     files = {
         path: text
-        for path in (config.CONFIG, config.SECRETS, *map(config.agent_path, agents))
+        for path in (*settings, *map(config.agent_path, agents))
         if isinstance(text := folder.entry(path), str)
     }
     for each, draft in sorted(drafts.items()):
@@ -66,7 +69,7 @@ def assemble(
     secrets = config.check_secrets(folder, found)
     project = config.check_project_config(folder, found)
     files = dict(sorted(files.items()))
-    return Definitions(name, files, workflows, agents, secrets, project, folder.run_format)
+    return Definitions(name, files, workflows, agents, secrets, project, folder.run_format, aliases)
 
 
 def agents_named(definitions: Definitions) -> set[str]:

@@ -9,12 +9,15 @@ from typing import Literal
 from runner.errors import BatonError, Code, check_format
 from runner.language import config
 from runner.language.agent_checks import AgentChecker
+from runner.language.choice_checks import model_warnings
 from runner.language.definition import Definitions
 from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
 from runner.language.folder import Folder
 from runner.language.graph import strong_components
 from runner.language.key_rules import gate_warnings, workspace_warnings
 from runner.language.misplaced_files import MisplacedFile, misplaced_files
+from runner.language.models import read_aliases
+from runner.language.on_limit import limit_warnings
 from runner.language.pinned import agents_named, assemble
 from runner.language.template_checks import template_warnings
 from runner.language.values import Json
@@ -93,6 +96,7 @@ class CheckedFolder:
         self._folder.text("workflows", found)  # reports an unreadable folder
         config.check_project_config(self._folder, found)
         config.check_secrets(self._folder, found)
+        read_aliases(self._folder, found)
         config.check_variables(self._folder, found)
         self._agents.check_tool_entries(found)
         self._report(self._misplaced, found)
@@ -170,7 +174,9 @@ class CheckedFolder:
         current = self._resolver.current
         bodies = {name: body for name in names if (body := current[name].draft.body)}
         found = workspace_warnings(bodies)
+        aliases = read_aliases(self._folder, [])
         for body in bodies.values():
+            found += model_warnings(body, aliases) + limit_warnings(body)
             found += template_warnings(body) + gate_warnings(body) + wait_warnings(body)
         return found
 

@@ -33,6 +33,7 @@ WrittenType = Annotated[Any, WithJsonSchema({"type": ["string", "object", "array
 Isolation: Any = fields.one_of("none", "worktree", "sandbox")
 Outcome: Any = fields.one_of("succeeded", "failed")
 Mode: Any = fields.one_of("checkout", "read-only", "new", "continue")
+OnLimit: Any = fields.one_of("fail", "end_turn")
 Version: Any = fields.one_of("v1alpha1")
 
 
@@ -57,9 +58,17 @@ class Budget(Closed):
     tokens: fields.Count
 
 
+class ExactModel(Closed):
+    name: fields.Name
+    effort: NotRequired[fields.Word]
+
+
+ModelChoice: Any = fields.text_or_map(ExactModel)
+
+
 class FallbackEntry(Closed, total=False):
     tool: fields.Name
-    model: fields.Text
+    model: ModelChoice
 
 
 def _names_something(entry: FallbackEntry) -> FallbackEntry:
@@ -82,7 +91,7 @@ _Fallbacks = Annotated[
 
 class Defaults(Closed, total=False):
     requires: Requires
-    model: fields.Text
+    model: ModelChoice
     fallback: _Fallbacks
     scorers: Any
 
@@ -171,7 +180,8 @@ class _AfterAction(TypedDict, total=False):
     commit: Annotated[fields.Text, Field(description="The commit message. A template.")]
     deliver: Deliver
     agent: fields.Name
-    model: fields.Text
+    tool: fields.Name
+    model: ModelChoice
     fallback: _Fallbacks
     session: Session
     max_turns: fields.Count
@@ -179,6 +189,7 @@ class _AfterAction(TypedDict, total=False):
     requires: Requires
     timeout: fields.Duration
     budget: Budget
+    on_limit: OnLimit
     scorers: Any
 
 

@@ -11,7 +11,7 @@ from runner.language.draft import ExpressionUse, StepDraft, TemplateUse, Workflo
 from runner.language.event import EVENT
 from runner.language.expressions import ReadPath
 from runner.language.template_typos import ANY_NAME, ScopeNames, has_braces, near_misses
-from runner.language.templates import template_starts
+from runner.language.templates import Template, template_starts
 from runner.language.values import Json
 
 _ESCAPE_HINT = "write \\{{ to keep the braces as text"
@@ -21,7 +21,8 @@ _IN_A_COMMAND = (
 )
 _TAKES_NONE = (
     "this key takes no template; write the value itself. "
-    "Templates go in prompts, `env`, `with`, gate messages, `commit`, `deliver`, `read` and `post`"
+    "Templates go in prompts, `env`, `with`, gate messages, `commit`, `deliver`, `read`, `post`, "
+    "and a step's `model` as text"
 )
 _IN_AN_EXPRESSION = "an expression takes no template; write the read bare, outside the quotes"
 _EXPRESSIONS = ("if", "break", "while", "for_each", "items")
@@ -48,7 +49,9 @@ def check_templates(body: WorkflowBody) -> None:
         own = _step_names(draft, names)
         if isinstance(draft.step.action, CommandAction):
             _check_command(draft.location.at("command"), own)
-        _check_fields(draft.location, skipped + ("workflow",) * bool(draft.inline), own, reported)
+        model = draft.prompt.model if draft.prompt else None
+        filled = ("workflow",) * bool(draft.inline) + ("model",) * isinstance(model, Template)
+        _check_fields(draft.location, skipped + filled, own, reported)
         if draft.inline:
             _check_fields(draft.inline.location, _SKIPPED_WORKFLOW_KEYS, own, reported)
         for name in draft.step.env:
@@ -65,6 +68,8 @@ def check_templates(body: WorkflowBody) -> None:
             bare |= _unused("with", draft.step.arguments, draft.uses) if draft.prompt else {}
             for text in draft.texts:
                 _check_text(text, own._replace(bare=bare))
+        if isinstance(model, Template):
+            _check_model(model, draft.location.at("model"))
 
 
 def template_error(location: SourceLocation, message: str) -> None:
@@ -99,6 +104,14 @@ def check_setting(
         if "${{" in text or _has_template(text, names):
             message = f"this file takes no template; {hint}, or {_ESCAPE_HINT}"
             template_error(reduce(SourceLocation.at, path, location), message)
+
+
+def _check_model(model: Template, location: SourceLocation) -> None:
+    """Report braces that would stay in a model's name, unless the field has a better error."""
+    is_reported = any(each.field == location.field for each in location.found)
+    if "{{" in model.without_placeholders() and not is_reported:
+        message = "its braces would stay as text; read an input, `item` or a step's outputs in them"
+        template_error(location, message)
 
 
 def _check_github_variable(location: SourceLocation, name: str) -> None:
@@ -227,7 +240,7 @@ def _check_fields(
             if path == ("setup", "command") or "scorers" in path:
                 continue
             is_expression = path[-1] in _EXPRESSIONS
-            is_name = "model" in path or "labels" in path or key == "agent"
+            is_name = "model" in path or "labels" in path or key in ("agent", "tool")
             is_foreign = "${{" in text and not is_expression and key != "description"
             if is_name or is_foreign or _has_template(text, names):
                 at = reduce(SourceLocation.at, path, location)

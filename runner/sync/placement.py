@@ -6,11 +6,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from providers.plan import WorkJob
-from runner.agents.registry import TOOLS, tool_info
+from runner.agents.registry import TOOLS
 from runner.errors import BatonError, Code
 from runner.language.definition import (
     Definitions,
     Fallback,
+    Model,
     PostAction,
     PromptAction,
     ReadAction,
@@ -19,6 +20,7 @@ from runner.language.definition import (
     WaitAction,
     Workflow,
 )
+from runner.sync.agent_keys import tools_and_keys
 
 MAX_STEPS = 100_000  # with each call of a sub-workflow counted
 
@@ -36,7 +38,7 @@ class _Context(NamedTuple):
     prefix: str = ""
     needs: _Needs = _Needs()
     setup: SetupCommand | None = None
-    model: str | None = None
+    model: str | Model | None = None
     fallback: tuple[Fallback, ...] = ()
 
 
@@ -134,27 +136,12 @@ class Placement:
         share.after |= trail.jobs - {needs}
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
-            self._add_agents(share, step.action, context)
+            defaults = context.model, context.fallback
+            for tool, keys in tools_and_keys(step.action, *defaults, self._definitions):
+                if tool not in self._definitions.config.custom_tools:
+                    share.install.add(tool)
+                share.agent_secrets.update(keys)
         return needs
-
-    def _add_agents(self, share: _Share, prompt: PromptAction, context: _Context) -> None:
-        name, agent = prompt.agent or "default", self._definitions.agents.get(prompt.agent or "")
-        self._add_tool(share, name, prompt.model or (agent and agent.model) or context.model)
-        for each in context.fallback if prompt.fallback is None else prompt.fallback:
-            self._add_tool(share, each.tool or name, each.model)
-
-    def _add_tool(self, share: _Share, name: str, model: str | None) -> None:
-        config = self._definitions.config
-        if name in config.tools or not (name in TOOLS or name in config.custom_tools):
-            name = config.tools.get(name) or config.tools.get("default") or next(iter(TOOLS))
-        if name in config.custom_tools:
-            share.agent_secrets.update(config.custom_tools[name].env)
-            return
-        share.install.add(name)
-        if model and TOOLS[name].key_follows_model:
-            share.agent_secrets.update(tool_info(name, {}, {}, model).credentials)
-        else:
-            share.agent_secrets.add(TOOLS[name].key_variable)
 
     def _repeat(self, paths: _Paths, has_late_step: bool) -> None:
         """Note steps that repeat. A second turn cannot go back to a job that has ended."""

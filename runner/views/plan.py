@@ -1,5 +1,6 @@
 """Renders a dry run's plan as JSON data and as text."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from runner.views.phrases import count
 from runner.views.progress import describe, step_label
 
 _TEXT_LINES = 12
+_KEYS = {"toolArgs": "tool_args", "onLimit": "on_limit"}  # a lease's fields, as users write them
 
 
 def plan_data(run: Run, leases: Mapping[Node, Lease]) -> dict[str, Any]:
@@ -122,7 +124,7 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
 def _action(action: Action, lease: Lease) -> dict[str, Any]:
     workspace = lease["workspace"]
     shown = (*HANDLERS[action.kind].plan_fields, "confine", "artifacts")
-    return {name: value for name, value in lease.items() if name in shown} | {
+    return {_KEYS.get(name, name): value for name, value in lease.items() if name in shown} | {
         **planned(action, lease),
         "workspace": workspace["mode"] if action.uses_workspace else None,
         "branch": workspace["branch"],
@@ -136,7 +138,7 @@ def _agent(node: Node, action: PromptAction) -> dict[str, Any]:
     own = "thread" if action.thread_session else "continue" if action.continues_session else None
     return {
         "session": f"from {action.session_from}" if action.session_from else own,
-        "fallback": [" ".join(filter(None, each)) for each in fallbacks_of(node)],
+        "fallback": [" ".join(map(str, filter(None, each))) for each in fallbacks_of(node)],
     }
 
 
@@ -164,6 +166,8 @@ def _step_lines(step: Mapping[str, Any]) -> Iterator[str]:
             value = f"by {value}"
         elif name in ("read", "post", "wait"):
             value = "\n".join(field_lines(value))
+        elif name == "tool_args":
+            value = shlex.join(value)
         elif isinstance(value, dict):
             value = "\n".join(f"{key}={each}" for key, each in value.items())
         lines = (", ".join(value) if isinstance(value, list) else str(value)).strip().split("\n")

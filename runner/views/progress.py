@@ -155,7 +155,7 @@ def why_skipped(node: Node) -> str:
 def fallback_text(node: Node) -> str:
     attempt = node.attempts[-1]
     chosen = fallback_at(node.rebuilding or node, attempt["fallback"])
-    names = (attempt.get("tool"), chosen and chosen.model)
+    names = (attempt.get("tool"), chosen and chosen.model and str(chosen.model))
     return f"falling back to {', '.join(filter(None, names))}"
 
 

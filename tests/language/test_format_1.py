@@ -24,7 +24,7 @@ NOW_REFUSED = {
     "watch": ({W: workflow(["id: a, command: x"], r"setup: {command: x, watch: ['a\b']}")}, {}),
     "near miss": (one("prompt: '${{ inputs.x }} {{ input.x }} {{ x }}'"), {}),
     "run.id in a command": (one("command: 'echo {{ run.id }}'"), {}),
-    "model": (one("prompt: x, model: '{{ inputs.x }}'"), {}),
+    "model": (one("prompt: x, model: '{{ x }}'"), {}),
     "key": (one("prompt: x, with: {m: {'{{ inputs.x }}': 1}}"), {}),
     "secret": (one("command: x, env: {K: '${{ secrets.K }}'}"), {}),
     "agent": (one("prompt: x, agent: nobody"), {}),

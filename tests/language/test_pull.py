@@ -152,7 +152,7 @@ def test_run_pins_what_it_uses_and_never_the_variables():
     files = pull_workflow(text, used | unused).pin("w").files
     assert files == {"workflows/w.yaml": text, **used}
     again = load_pinned("w", files)
-    assert again.agents == {"critic": ("Be blunt.", "small")}
+    assert again.agents == {"critic": ("Be blunt.", "small", None)}
     assert (again.config.tools, list(again.secrets)) == ({"default": "codex"}, ["TOKEN"])
 
 

@@ -148,8 +148,8 @@ def test_command_keeps_escaped_and_unrelated_braces(text, run):
 @pytest.mark.parametrize(
     ("step", "header", "field"),
     [
-        ("prompt: x, model: %s", "", "steps[1].model"),
-        ("prompt: x, model: '${{ vars.MODEL }}'", "", "steps[1].model"),
+        ("prompt: x, tool: %s", "", "steps[1].tool"),
+        ("prompt: x, tool: '${{ vars.MODEL }}'", "", "steps[1].tool"),
         ("prompt: x, agent: %s", "", "steps[1].agent"),
         ("prompt_file: %s", "", "steps[1].prompt_file"),
         ("command: x, timeout: %s", "", "steps[1].timeout"),
@@ -159,9 +159,9 @@ def test_command_keeps_escaped_and_unrelated_braces(text, run):
         ("command: x, if: \"steps.build.log == '{{ inputs.bug }}'\"", "", "steps[1].if"),
         ("prompt: x, with: {m: {%s: 1}}", "", "steps[1].with.m.{{inputs.bug}}"),
         (
-            "workflow: {steps: [{id: c, prompt: x, model: %s}]}",
+            "workflow: {steps: [{id: c, prompt: x, tool: %s}]}",
             "",
-            "steps[1].workflow.steps[0].model",
+            "steps[1].workflow.steps[0].tool",
         ),
         ("command: x", "defaults: {model: '{{ inputs.bug }}'}", "defaults.model"),
         ("command: x", "setup: {command: x, watch: ['{{inputs.bug}}']}", "setup.watch[0]"),
