@@ -170,6 +170,9 @@ Code:
   model_unavailable:
     meaning: The step's `model` is an [alias](models.md#aliases) with no model for its tool, or a [template](models.md#a-template-as-the-model) gave a name that cannot be used.
     fix: Add the tool to the alias, or correct the value, and start a new run.
+  mcp_failed:
+    meaning: One of the prompt's [MCP servers](mcp.md) did not start or did not answer. The message names it and quotes what it printed.
+    fix: Correct the server's command, URL or key, and see the step's log.
   quota:
     meaning: The agent met a usage limit or an outage, which lasted or would last more than 24 hours.
     fix: Raise the limit with your model's provider or let it pass, and retry. Give the step a [`fallback`](agents.md#usage-limits-and-outages) with another provider.
@@ -322,6 +325,9 @@ DiagnosticCode:
   missing_agent:
     meaning: A step's `agent` names neither an agent file nor a tool, or an entry of `tools` misspells one.
     fix: Correct the name, add `agents/NAME.md`, or list the name under `tools`.
+  missing_server:
+    meaning: A name under `mcp` is in neither `config.yaml` nor `.mcp.json`.
+    fix: Correct the name, or [define the server](mcp.md).
   missing_child:
     meaning: A step runs a workflow file that is missing or invalid.
     fix: Add or correct that file.

@@ -93,6 +93,8 @@ file:
     meaning: As in a step.
   defaults.fallback:
     meaning: The default for a prompt's `fallback`.
+  defaults.mcp:
+    meaning: The default for a prompt's `mcp`.
   defaults.requires:
     meaning: Requirements that every step [inherits](limits.md#requirements).
   defaults.requires.env:
@@ -314,6 +316,9 @@ step:
   fallback:
     meaning: For a prompt. What to try, in order, when it meets a [usage limit](agents.md#usage-limits-and-outages). Each is `{tool, model}`.
     default: "`defaults.fallback`"
+  mcp:
+    meaning: For a prompt. The names of the [MCP servers](mcp.md) whose tools its agent gets. `[]` means none.
+    default: "`defaults.mcp`"
   session:
     meaning: For a prompt. `continue` resumes the [session](agents.md#sessions) of this step's previous pass. `thread` also resumes that of an earlier run on the same issue or pull request.
     default: A new session

@@ -62,6 +62,7 @@ class Code(StrEnum):
     BUDGET_UNMEASURED = auto()
     MAX_TURNS = auto()
     TOOL_FAILED = auto()
+    MCP_FAILED = auto()
     MODEL_UNAVAILABLE = auto()
     QUOTA = auto()
     ENV_CONFLICT = auto()

@@ -85,6 +85,7 @@ def capabilities(
         setup=settings.setup,
         tokens=True,
         rebuild=True,
+        mcp=True,
         network=has_sandbox,
         deliver=list(deliveries),
         workspace=["read-only", "new", "continue"] if in_git else ["read-only"],

@@ -1,6 +1,7 @@
 """The rules of a run on a fork's head, which is only data: a read-only prompt may look at it."""
 
 from runner.engine.heads import head_under
+from runner.engine.mcp import servers_of
 from runner.engine.messages import Failure
 from runner.engine.node import Node
 from runner.engine.requirements import inherited, is_prompt
@@ -19,7 +20,7 @@ def fork_failure(run: Run, node: Node) -> Failure | None:
             "that pull request. Start it with `on`, so that a read-only prompt may look at it."
         )
         return failure(Code.FORK_CODE, message)
-    if not (run.is_fork and (reason := _reason(node))):
+    if not (run.is_fork and (reason := _reason(run, node))):
         return None
     message = (
         f"It {reason}, but this pull request comes from a fork, whose code is only read. Skip the "
@@ -28,7 +29,7 @@ def fork_failure(run: Run, node: Node) -> Failure | None:
     return failure(Code.FORK_CODE, message)
 
 
-def _reason(node: Node) -> str | None:
+def _reason(run: Run, node: Node) -> str | None:
     step = node.step
     if node.status is Status.DELIVERING:
         return "delivers a branch"
@@ -40,5 +41,10 @@ def _reason(node: Node) -> str | None:
         return "lets an agent edit files and run programs"
     if step.is_interactive:
         return "is interactive"
+    for name, server in servers_of(run.definitions, node).items():
+        if not server.url:
+            return f'starts the MCP server "{name}", a program that could run the files'
+        if keys := [*server.keys, *server.optional]:
+            return f'gives {keys[0]} to the MCP server "{name}"'
     secrets = inherited(node).requires.env
     return f"requires the secret {secrets[0]}" if secrets else None

@@ -240,6 +240,8 @@ def _add_terms(lease: Lease, terms: Terms) -> None:
     lease["unenforced"] = terms.unenforced
     if terms.confine:
         lease["confine"] = terms.confine
+    if terms.mcp:
+        lease["mcp"] = list(terms.mcp)
     if setup := terms.setup:
         env, watch = list(setup.env), list(setup.watch)
         lease["setup"] = SetupSpec(command=setup.command, env=env, watch=watch)

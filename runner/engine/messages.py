@@ -128,6 +128,20 @@ class EnvScope(TypedDict):
     withhold: list[str]
 
 
+class McpSpec(TypedDict):
+    """An MCP server to give a prompt. Its texts, except for `command`, may hold `${NAME}`."""
+
+    name: str
+    transport: Literal["stdio", "http", "sse"]
+    keys: list[str]  # the secrets that it alone gets, where they are set
+    command: NotRequired[str]
+    argv: NotRequired[list[str]]
+    env: NotRequired[dict[str, str]]
+    network: NotRequired[list[str]]  # hosts that it may reach besides its step's
+    url: NotRequired[str]
+    headers: NotRequired[dict[str, str]]
+
+
 class Confinement(TypedDict, total=False):
     """The restrictions that the driver must enforce. It has declared that it can."""
 
@@ -232,6 +246,7 @@ Lease = TypedDict(
         # From its agent's file, in Claude Code's names: the only tools, and those it may not use.
         "allowedTools": NotRequired[list[str]],
         "deniedTools": NotRequired[list[str]],
+        "mcp": NotRequired[list[McpSpec]],
         "interactive": NotRequired[bool],
         # Only for an interactive prompt: the person's edits to the checkout stay.
         "keepEdits": NotRequired[bool],
@@ -269,6 +284,7 @@ class Capabilities(TypedDict, total=False):
     setup: bool
     tokens: bool
     rebuild: bool
+    mcp: bool
     end_turn: bool
     read: bool
     post: bool

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from runner.engine import requirements
+from runner.engine import mcp, requirements
 from runner.engine.actions import HANDLERS
 from runner.engine.advance import in_share
 from runner.engine.agent_work import touches_agent_work
@@ -20,7 +20,14 @@ from runner.engine.lineage import (
     takes_default_workspace,
     used_branch_node,
 )
-from runner.engine.messages import Capabilities, Confinement, DriverProfile, EnvScope, Failure
+from runner.engine.messages import (
+    Capabilities,
+    Confinement,
+    DriverProfile,
+    EnvScope,
+    Failure,
+    McpSpec,
+)
 from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
 from runner.engine.run import Run, is_built_in
@@ -48,6 +55,7 @@ class Terms(NamedTuple):
     confine: Confinement
     unenforced: list[str]
     fallback: int = 0  # which of a prompt's `fallback` gave the tool and model, counting from 1
+    mcp: tuple[McpSpec, ...] = ()
 
 
 class Hold(NamedTuple):
@@ -113,8 +121,10 @@ def _terms(
     if run.is_fork and run.definitions.config.tool_args.get(check.tool or ""):
         unenforced.append("tool_args")  # they could undo what keeps it from running the fork's code
     confine = check.confinement()
+    servers = tuple(mcp.server_spec(*each, profile) for each in check.servers.items())
     return Terms(
-        check.tool, check.choice, check.setup, check.env_scope, confine, unenforced, fallback
+        *(check.tool, check.choice, check.setup, check.env_scope, confine, unenforced, fallback),
+        mcp=servers,
     )
 
 
@@ -132,7 +142,10 @@ class _Matcher:
             requires = requires._replace(isolation="sandbox")
         self.requires: Requirements = requires
         self.setup = setup if runs_in_worktree(run, node) and not run.is_fork else None
-        self.secrets = list(dict.fromkeys((*requires.env, *(self.setup.env if self.setup else ()))))
+        self.servers = mcp.servers_of(run.definitions, node)
+        self.own_secrets = [*requires.env, *mcp.keys_of(self.servers)]
+        of_setup = self.setup.env if self.setup else ()
+        self.secrets = list(dict.fromkeys((*self.own_secrets, *of_setup)))
         action = self.step.action
         self.is_command = isinstance(action, CommandAction)
         self.prompt = action if isinstance(action, PromptAction) else None
@@ -177,7 +190,8 @@ class _Matcher:
         names = dict.fromkeys([*self.secrets, *self.env_scope["provide"]])
         if allowed is not None and (refused := [name for name in names if name not in allowed]):
             yield "policy.env", f"{', '.join(refused)} in this machine's allow.env"
-        if self.requires.network and not self.profile.allow_network:
+        is_online = self.requires.network or any(s.url or s.network for s in self.servers.values())
+        if is_online and not self.profile.allow_network:
             yield "policy.network", "the network, which this machine's allow.network refuses"
 
     def secret_gaps(self) -> Iterator[Gap]:
@@ -185,7 +199,7 @@ class _Matcher:
         if isinstance(env, list):
             missing = (name for name in self.secrets if name not in env)
             yield from ((f"env.{name}", f"the secret {name}") for name in missing)
-        elif (self.secrets and not env) or (self.requires.env and not self.scopes_env):
+        elif (self.secrets and not env) or (self.own_secrets and not self.scopes_env):
             yield "env", f"a driver that can provide {', '.join(self.secrets)}"
 
     def placement_gaps(self) -> Iterator[Gap]:
@@ -218,6 +232,8 @@ class _Matcher:
             yield f"tool.{self.tool}", f"a driver that lists {self.tool} among its tools"
         elif self.choice.needs_tool and not self.run.is_dry_run:
             yield "tools", "a driver that lists its tools, since its model is an alias"
+        if self.servers and not self.can.get("mcp"):
+            yield "mcp", "a driver that runs MCP servers"
         if self.prompt.interactive:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from runner.engine.mcp import keys_of
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import (
@@ -77,13 +78,16 @@ def all_requires(definitions: Definitions) -> Iterator[Requirements]:
 
 
 def required_secrets(definitions: Definitions) -> frozenset[str]:
-    return frozenset(key for requires in all_requires(definitions) for key in requires.env)
+    of_steps = (key for requires in all_requires(definitions) for key in requires.env)
+    return frozenset(of_steps).union(keys_of(definitions.mcp))
 
 
 def guarded_secrets(definitions: Definitions) -> frozenset[str]:
     """Return the secrets that are withheld from every step that does not require them."""
     of_tools = (key for tool in definitions.config.custom_tools.values() for key in tool.env)
-    return required_secrets(definitions).union(definitions.secrets, of_tools)
+    servers = (*definitions.config.mcp.values(), *definitions.mcp.values())
+    of_servers = (key for server in servers for key in server.guarded_keys)
+    return required_secrets(definitions).union(definitions.secrets, of_tools, of_servers)
 
 
 def step_contains(run: Run, step: Step, test: Callable[[Step], bool]) -> bool:

@@ -74,6 +74,7 @@ def _compile_prompt(step: StepCompiler) -> PromptAction:
         interactive=given.get("interactive", False),
         thread_session=given.get("session") == "thread",
         fallback=fallback_of(given),
+        mcp=mcp_of(given),
         tool=given.get("tool"),
         ends_turn=given.get("on_limit") == "end_turn",
     )
@@ -95,6 +96,10 @@ def fallback_of(given: Mapping[str, Any]) -> tuple[Fallback, ...] | None:
     if "fallback" not in given:
         return None
     return tuple(Fallback(each.get("tool"), model_of(each)) for each in given["fallback"])
+
+
+def mcp_of(given: Mapping[str, Any]) -> tuple[str, ...] | None:
+    return tuple(given["mcp"]) if "mcp" in given else None
 
 
 def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from runner.language import shapes
-from runner.language.actions import ACTIONS, fallback_of, model_of
+from runner.language.actions import ACTIONS, fallback_of, mcp_of, model_of
 from runner.language.branch_names import branch_name_problem
 from runner.language.definition import (
     MAX_POSTS,
@@ -113,6 +113,7 @@ class FileCompiler(NamedTuple):
             max_posts=given.get("max_posts", MAX_POSTS),
             event_paths=_event_paths(steps, uses),
             fallback=fallback_of(defaults),
+            mcp=mcp_of(defaults),
         )
         reads = {name for draft in steps.values() for name in draft.reads}
         reads.update(name for use in uses for name in use.expression.steps_read)

@@ -13,6 +13,7 @@ from runner.errors import Code
 from runner.language.definition import Agent, CustomTool, ProjectConfig, Secret
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
 from runner.language.folder import Folder, read_file
+from runner.language.mcp_entries import from_config
 from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
 from runner.language.template_checks import check_setting, template_error
 from runner.language.template_typos import unescape
@@ -114,6 +115,11 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
             check_setting(
                 location, _TOOL_PLACEHOLDERS, "read the BATON_ variables that a tool gets"
             )
+    servers = {
+        name: server
+        for name, entry in given.get("mcp", {}).items()
+        if root and (server := from_config(entry, root.at("mcp").at(name)))
+    }
     return ProjectConfig(
         tools=given.get("tools", {}),
         tool_args={
@@ -124,6 +130,7 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
         protected=globs["protected"],
         unprotected=globs["unprotected"],
         signoff=given.get("commit", {}).get("signoff", False),
+        mcp=servers,
         ci=as_declared(given.get("ci", {}), None),
     )
 

@@ -14,6 +14,7 @@ from runner.language.fields import (
     EnvName,
     Flag,
     Glob,
+    Host,
     Name,
     Text,
     Word,
@@ -45,6 +46,14 @@ class CustomToolEntry(Closed):
     tokens: NotRequired[Flag]
 
 
+class McpEntry(Closed, total=False):
+    command: Text
+    env: list[EnvName]
+    network: list[Host]
+    url: Text
+    bearer: EnvName
+
+
 class CommitSettings(Closed, total=False):
     signoff: Flag
 
@@ -54,6 +63,7 @@ class ProjectFile(TypedDict, total=False):
     tools: dict[Name, Name]
     tool_args: dict[Name, list[Argument]]
     custom_tools: dict[Name, CustomToolEntry]
+    mcp: dict[Name, McpEntry]
     protected: list[Glob]
     unprotected: list[Glob]
     commit: CommitSettings

@@ -139,6 +139,7 @@ class PromptAction(Action):
     interactive: bool
     thread_session: bool = False
     fallback: tuple[Fallback, ...] | None = None  # None inherits `defaults.fallback`
+    mcp: tuple[str, ...] | None = None  # None inherits `defaults.mcp`
     tool: str | None = None
     ends_turn: bool = False  # `on_limit: end_turn`
 
@@ -261,6 +262,7 @@ class Workflow(NamedTuple):
     # The paths that it reads of `event`, with those of its inline workflows: ("pr", "diff")
     event_paths: frozenset[tuple[str | int, ...]] = frozenset()
     fallback: tuple[Fallback, ...] | None = None  # `defaults.fallback`
+    mcp: tuple[str, ...] | None = None  # `defaults.mcp`
 
 
 class Agent(NamedTuple):
@@ -280,6 +282,25 @@ class CustomTool(NamedTuple):
     tokens: bool
 
 
+class McpServer(NamedTuple):
+    """Its texts, except for `command`, may hold `${NAME}` and `${NAME:-default}`."""
+
+    transport: Literal["stdio", "http", "sse"]
+    command: str = ""  # a shell command,
+    argv: tuple[str, ...] = ()  # or a program and its arguments,
+    url: str = ""  # or where it listens
+    env: Mapping[str, str] = {}
+    headers: Mapping[str, str] = {}
+    keys: tuple[str, ...] = ()  # the variables that it cannot do without
+    optional: Mapping[str, str] = {}  # those that have a default, with that default
+    network: tuple[str, ...] = ()  # hosts that it may reach besides its step's
+
+    @property
+    def guarded_keys(self) -> tuple[str, ...]:
+        """Its secrets. A variable with a default of its own, such as a log level, is none."""
+        return (*self.keys, *(key for key, default in self.optional.items() if not default))
+
+
 class ProjectConfig(NamedTuple):
     tools: Mapping[str, str]
     custom_tools: Mapping[str, CustomTool]
@@ -287,6 +308,7 @@ class ProjectConfig(NamedTuple):
     unprotected: tuple[str, ...]
     signoff: bool = False
     ci: Mapping[str, Any] = {}  # as plain JSON: `source`, and a map for each forge
+    mcp: Mapping[str, McpServer] = {}
     tool_args: Mapping[str, Sequence[str]] = {}
 
 
@@ -301,6 +323,7 @@ class Definitions(NamedTuple):
     config: ProjectConfig
     run_format: int  # selects the language rules that apply to the files
     aliases: Mapping[str, Mapping[str, Model]] = {}
+    mcp: Mapping[str, McpServer] = {}  # those that its workflows name, from either file
 
     def child_of(self, step: Step) -> Workflow | None:
         """Return the sub-workflow that a step runs, whether inline or a file."""

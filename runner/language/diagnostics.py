@@ -48,6 +48,7 @@ class DiagnosticCode(StrEnum):
     INVALID_DELIVERY = auto()
     MISSING_WORKSPACE = auto()
     MISSING_AGENT = auto()
+    MISSING_SERVER = auto()
     MISSING_CHILD = auto()
     RECURSION = auto()
     WITH_MISMATCH = auto()

@@ -34,8 +34,11 @@ _Read = tuple[ExpressionUse, _Level]
 class Exposure:
     """Traces values through one file and the files that it calls."""
 
-    def __init__(self, body: WorkflowBody, children: Mapping[str, Exposure]) -> None:
-        self._body, self._children = body, children
+    def __init__(
+        self, body: WorkflowBody, children: Mapping[str, Exposure], server_key: str | None
+    ) -> None:
+        """`server_key` describes a secret that one of the file's MCP servers gets."""
+        self._body, self._children, self._server_key = body, children, server_key
         self._outputs: dict[str, frozenset[_Origin]] = {}
 
     def check(self, found: list[Diagnostic]) -> None:
@@ -80,7 +83,7 @@ class Exposure:
                 return f'requires the secret {step.requires.env[0]}, in "{step.id}"'
             if child and child._privilege:
                 return child._privilege
-        return None
+        return self._server_key
 
     @cached_property
     def _targets(self) -> list[tuple[SourceLocation, frozenset[_Origin]]]:

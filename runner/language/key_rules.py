@@ -24,7 +24,7 @@ _GOES_WITH: dict[str, tuple[tuple[str, ...], str]] = {
     "budget": ((*_PROMPTS, "workflow", "for_each"), "a prompt, a workflow step or a fan-out"),
     **dict.fromkeys(("artifacts", "once", "commit"), _ONLY_A_LEAF),
     **dict.fromkeys(
-        ("agent", "tool", "model", "fallback", "session", "max_turns", "interactive"),
+        ("agent", "tool", "model", "fallback", "mcp", "session", "max_turns", "interactive"),
         _ONLY_A_PROMPT,
     ),
 }

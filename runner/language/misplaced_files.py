@@ -20,7 +20,7 @@ _SETTINGS = {
 }
 # Top-level keys that identify each file, whatever its name.
 _KEYS = {
-    "config.yaml": "tools|custom_tools|protected|unprotected",
+    "config.yaml": "tools|custom_tools|mcp|protected|unprotected",
     "env/secrets.yaml": "secrets",
     "env/env.yaml": "variables",
     ALIASES: "aliases",

@@ -9,6 +9,7 @@ from runner.language.definition import Definitions, PromptAction, Step
 from runner.language.diagnostics import RUN_FORMAT, Diagnostic, raise_errors
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import ALIASES, Folder
+from runner.language.mcp import ServerCatalog, servers_named
 from runner.language.models import read_aliases
 from runner.language.templates import ValueTemplate
 from runner.language.types import JSON
@@ -68,8 +69,12 @@ def assemble(
                 files[_version_prefix(each) + path] = text
     secrets = config.check_secrets(folder, found)
     project = config.check_project_config(folder, found)
-    files = dict(sorted(files.items()))
-    return Definitions(name, files, workflows, agents, secrets, project, folder.run_format, aliases)
+    catalog, named = ServerCatalog(folder), servers_named(drafts.values())
+    servers = catalog.servers(named, found)
+    files = dict(sorted((files | catalog.files_to_pin(named)).items()))
+    return Definitions(
+        name, files, workflows, agents, secrets, project, folder.run_format, aliases, servers
+    )
 
 
 def agents_named(definitions: Definitions) -> set[str]:
@@ -94,7 +99,9 @@ def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
         for path, text in definitions.files.items()
     ]
     pinned += ((path, None) for path in could_be_added if path not in definitions.files)
-    return sorted({folder.shown(path) for path, text in pinned if folder.entry(path) != text})
+    parts = ServerCatalog(folder).files_to_pin(definitions.mcp)
+    changed = (path for path, text in pinned if parts.get(path, folder.entry(path)) != text)
+    return sorted(set(map(folder.shown, changed)))
 
 
 def _version_prefix(name: str) -> str:

@@ -87,12 +87,14 @@ _Fallbacks = Annotated[
     list[Annotated[FallbackEntry, AfterValidator(_names_something)]],
     BeforeValidator(_is_a_list_of_maps),
 ]
+Servers: Any = fields.shorthand(fields.Text, lambda name: [name], list[fields.Text])
 
 
 class Defaults(Closed, total=False):
     requires: Requires
     model: ModelChoice
     fallback: _Fallbacks
+    mcp: Servers
     scorers: Any
 
 
@@ -183,6 +185,7 @@ class _AfterAction(TypedDict, total=False):
     tool: fields.Name
     model: ModelChoice
     fallback: _Fallbacks
+    mcp: Servers
     session: Session
     max_turns: fields.Count
     interactive: fields.Flag

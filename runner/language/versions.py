@@ -15,6 +15,7 @@ from runner.language.expression_checks import StepInterface, check_reads
 from runner.language.folder import FileError, Folder, folder_of
 from runner.language.graph import cycle_through, strong_components
 from runner.language.key_rules import check_file
+from runner.language.mcp import ServerCatalog
 from runner.language.template_checks import check_items_are_passed
 from runner.language.types import Type
 from runner.language.values import Json
@@ -124,6 +125,7 @@ class VersionResolver:
         self._folder = folder
         self._cache = {name: cached["files"] for name, cached in cache.items()}
         self._agents = agents
+        self._servers = ServerCatalog(folder)
         self._unresolved = set(self.paths)
         self._candidates: dict[str, WorkflowVersion | None] = {}
 
@@ -152,13 +154,15 @@ class VersionResolver:
         if called:
             interface = check_reads(body, {name: called[name].interface for name in called}, found)
         trace = WorkTrace(body, {name: called[name].trace for name in called})
-        exposure = Exposure(body, {name: called[name].exposure for name in called})
+        children = {name: called[name].exposure for name in called}
+        exposure = Exposure(body, children, self._servers.first_key(body))
         if not (found or version.draft.found):
             trace.check(found)
             exposure.check(found)
         drafts = {name: called[name].version.draft for name in called}
         check_items_are_passed(version.draft, drafts, found)
         self._agents.check(version.draft, found)
+        self._servers.check(version.draft, found)
         inputs = body.workflow.inputs
         return None if found else LinkedVersion(version, inputs, interface, levels, trace, exposure)
 

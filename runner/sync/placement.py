@@ -40,6 +40,7 @@ class _Context(NamedTuple):
     setup: SetupCommand | None = None
     model: str | Model | None = None
     fallback: tuple[Fallback, ...] = ()
+    mcp: tuple[str, ...] = ()
 
 
 class _Trail(NamedTuple):
@@ -81,6 +82,7 @@ class Placement:
             flow.setup or outer.setup,
             flow.model or outer.model,
             outer.fallback if flow.fallback is None else flow.fallback,
+            mcp=outer.mcp if flow.mcp is None else flow.mcp,
         )
         trails: dict[str, _Trail] = {}
         paths: dict[str, _Paths] = {}
@@ -132,6 +134,9 @@ class Placement:
 
     def _place(self, step: Step, context: _Context, trail: _Trail) -> _Needs:
         needs = _adding(context.needs, context.setup.env if context.setup else (), ())
+        if isinstance(step.action, PromptAction):
+            for name in context.mcp if step.action.mcp is None else step.action.mcp:
+                needs = _adding(needs, self._definitions.mcp[name].keys, ())
         share = self._shares.setdefault(needs, _Share(step.id))
         share.after |= trail.jobs - {needs}
         self.may_continue |= trail.is_published

@@ -7,7 +7,7 @@ from typing import Any
 from runner.engine.actions import HANDLERS
 from runner.engine.delivery import delivery_kind
 from runner.engine.limits import budget_of, timeout_of
-from runner.engine.messages import Lease
+from runner.engine.messages import Lease, McpSpec
 from runner.engine.node import Node
 from runner.engine.requirements import fallbacks_of
 from runner.engine.run import Run
@@ -131,7 +131,12 @@ def _action(action: Action, lease: Lease) -> dict[str, Any]:
         "merges": [work["branch"] for work in workspace["merge"]],
         "setup": lease["setup"]["command"] if "setup" in lease else None,
         "keys": lease["envScope"]["provide"],
+        "mcp": list(map(_server, lease.get("mcp", ()))),
     }
+
+
+def _server(spec: McpSpec) -> str:
+    return spec["name"] + (f" (with {' '.join(spec['keys'])})" if spec["keys"] else "")
 
 
 def _agent(node: Node, action: PromptAction) -> dict[str, Any]:

@@ -18,6 +18,7 @@ steps:
     output: {risk: low | high, tasks: [{id: string}]}
     agent: codex
     model: large
+    mcp: []
     max_turns: 5
     interactive: false
     scorers: [quality]
