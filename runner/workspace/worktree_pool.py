@@ -1,10 +1,6 @@
-"""The pool of reusable worktree folders (slots), shared by all Baton processes of a clone.
-
-Locks use flock, so a killed process leaves none behind.
-"""
+"""The pool of reusable worktree folders (slots), shared by all Baton processes of a clone."""
 
 import asyncio
-import fcntl
 import hashlib
 import json
 import os
@@ -16,9 +12,9 @@ from weakref import WeakValueDictionary
 
 from runner.errors import check_format
 from runner.fs.files import write_atomic
+from runner.fs.locks import locked, try_lock
 
 _FORMAT = 1
-_POLL_SECONDS = 0.05
 
 
 class SlotRecord(TypedDict, total=False):
@@ -36,16 +32,6 @@ class SlotRecord(TypedDict, total=False):
     prompt_began: int  # kept until the prompt's ignored files have been reported
 
 
-def _try_lock(file: Path) -> int | None:
-    descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
-
-
 class Slot:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -54,7 +40,7 @@ class Slot:
 
     def try_lock(self) -> bool:
         try:
-            self._lock = _try_lock(self.folder / "lock")
+            self._lock = try_lock(self.folder / "lock")
         except FileNotFoundError:  # it has just been removed
             return False
         self.record = self._read()
@@ -96,15 +82,11 @@ class WorktreePool:
     @asynccontextmanager
     async def lock_branch(self, branch: str) -> AsyncIterator[None]:
         """Lock a branch against every other step, in any process."""
-        file = self._branch_file(branch)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        async with self._locks.setdefault(branch, asyncio.Lock()):
-            while (lock := _try_lock(file)) is None:
-                await asyncio.sleep(_POLL_SECONDS)
-            try:
-                yield
-            finally:
-                os.close(lock)
+        async with (
+            self._locks.setdefault(branch, asyncio.Lock()),
+            locked(self._branch_file(branch)),
+        ):
+            yield
 
     def slot_for(self, branch: str) -> Slot | None:
         """Return the slot assigned to a branch. Hold the branch's lock to change it."""
