@@ -34,6 +34,9 @@ inputs:
     description: Take only the steps whose paths match these globs.
   assets:
     description: A folder of team assets for agents, copied into every worktree.
+  cache-dir:
+    description: A folder for the caches of `setup.cache`, which your pipeline keeps between
+      jobs.
   respond:
     description: Answer a gate first, as STEP=CHOICE.
   note:
@@ -213,6 +216,7 @@ runs:
         BATON_INPUT_TOOLS: ${{ inputs.tools }}
         BATON_INPUT_ONLY: ${{ inputs.only }}
         BATON_INPUT_ASSETS: ${{ inputs.assets }}
+        BATON_INPUT_CACHE_DIR: ${{ inputs.cache-dir }}
         BATON_INPUT_RESPOND: ${{ inputs.respond }}
         BATON_INPUT_NOTE: ${{ inputs.note }}
         BATON_INPUT_RUN: ${{ inputs.run }}

@@ -83,6 +83,8 @@ file:
     meaning: The secrets that setup gets. A step gets them only if it also requires them.
   setup.watch:
     meaning: "[Globs](language.md#globs). Setup runs again when a tracked file that matches one changes."
+  setup.cache:
+    meaning: "[Folders that setup keeps](caches.md) from one worktree to the next, such as `~/.cache/pip`."
   defaults:
     meaning: Settings for every step.
   defaults.model:

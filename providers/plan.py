@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 # A generated file's first line starts with this. `baton sync` overwrites no file that lacks it.
 GENERATED = "# Written by `baton sync`"
 POLL_MINUTES = 6 * 60
+CACHE_DIR = ".baton-cache"  # In the checkout, since GitLab caches nothing outside it.
 
 
 class Source(NamedTuple):
@@ -38,6 +39,7 @@ class WorkJob(NamedTuple):
     only: tuple[str, ...]  # Empty if it is the only such job.
     install: tuple[str, ...]  # Agent CLIs.
     agent_secrets: tuple[str, ...]  # What those log in with.
+    cache_key: str = ""  # Set if its setups have a `cache`. Jobs with the same setups share it.
 
 
 class WorkflowPlan(NamedTuple):

@@ -44,6 +44,10 @@ spec:
     assets:
       description: A folder of team assets for agents, copied into every worktree.
       default: ''
+    cache-dir:
+      description: A folder for the caches of `setup.cache`, which your pipeline keeps between
+        jobs.
+      default: ''
     respond:
       description: Answer a gate first, as STEP=CHOICE.
       default: ''
@@ -274,6 +278,9 @@ spec:
       expand: false
     BATON_INPUT_ASSETS:
       value: $[[ inputs.assets ]]
+      expand: false
+    BATON_INPUT_CACHE_DIR:
+      value: $[[ inputs.cache-dir ]]
       expand: false
     BATON_INPUT_RESPOND:
       value: $[[ inputs.respond ]]

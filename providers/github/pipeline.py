@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from providers.errors import ProviderError
+from providers.github import pipeline_cache, pipeline_wake
 from providers.github import pipeline_events as events
-from providers.github import pipeline_wake
 from providers.github.pipeline_settings import (
     action_of,
     check_settings,
@@ -13,7 +13,7 @@ from providers.github.pipeline_settings import (
     without_saving_caches,
 )
 from providers.github.pipeline_text import block, flow_list, indented, literal, scalar, value
-from providers.plan import GENERATED, ProjectPlan, WorkflowPlan, WorkJob
+from providers.plan import CACHE_DIR, GENERATED, ProjectPlan, WorkflowPlan, WorkJob
 
 CHECKOUT = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1"
 APP_TOKEN = "actions/create-github-app-token@bcd2ba49218906704ab6c1aa796996da409d3eb1 # v3.2.0"
@@ -127,7 +127,11 @@ def _work(job: WorkJob, flow: WorkflowPlan, plan: ProjectPlan, needs: list[str])
     own_steps = settings.get("steps", [])
     if on.comments or on.labels or on.pull_request or on.checks_failed:
         own_steps = list(map(without_saving_caches, own_steps))
-    steps = [*_checkout(flow), *(block(own_steps) if own_steps else ()), *_baton(plan, inputs)]
+    steps = [*_checkout(flow), *(block(own_steps) if own_steps else ())]
+    if job.cache_key:
+        steps += pipeline_cache.restore_step(job)
+        inputs.append(f"cache-dir: {CACHE_DIR}")
+    steps += _baton(plan, inputs)
     if secrets := sorted({*job.secrets, *job.agent_secrets}):
         if (key := settings.get("app", {}).get("key", "")).upper() in map(str.upper, secrets):
             raise ProviderError(
@@ -135,6 +139,8 @@ def _work(job: WorkJob, flow: WorkflowPlan, plan: ProjectPlan, needs: list[str])
                 "Use `post` or `deliver` to write, or give the step a secret of its own.",
             )
         steps += ["  env:", *(f"    {scalar(name)}: {_secret(name)}" for name in secrets)]
+    if job.cache_key:
+        steps += pipeline_cache.save_step(job)
     permissions = _READ_ONLY | _read_permissions(flow)
     containers = {key: settings[key] for key in ("container", "services") if settings.get(key)}
     body = [

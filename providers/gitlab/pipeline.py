@@ -18,7 +18,7 @@ from providers.errors import ProviderError
 from providers.gitlab.events import EVENTS_BRANCH
 from providers.gitlab.pipeline_settings import Settings, read_settings, template_include
 from providers.gitlab.wake_job import waits_for_checks, wake_job
-from providers.plan import GENERATED, ProjectPlan, WorkflowPlan, WorkJob
+from providers.plan import CACHE_DIR, GENERATED, ProjectPlan, WorkflowPlan, WorkJob
 
 FOLDER = ".gitlab/ci/baton"
 ENTRY = f"{FOLDER}/_events.yml"
@@ -151,6 +151,8 @@ def _work_inputs(workflow: WorkflowPlan, job: WorkJob) -> dict[str, Any]:
     inputs = {name: ",".join(values) for name, values in lists.items() if values}
     if workflow.uses & {"read_issues", "read_pulls"}:
         inputs["token"] = f"${READ_TOKEN}"
+    if job.cache_key:
+        inputs["cache-dir"] = CACHE_DIR
     # A job that reaches its timeout uploads nothing, so Baton and then the script stop earlier.
     limits = {"max-duration": 5, "script-timeout": 2, "timeout": 0}
     return inputs | {name: f"{workflow.minutes - early}m" for name, early in limits.items()}
@@ -160,6 +162,8 @@ def _work_keywords(job: WorkJob, settings: Settings) -> dict[str, Any]:
     keywords = _in_environment(environment_of(job))
     # A later job would take its variables from this report, ahead of its own.
     keywords["artifacts"] = {"reports": {"dotenv": []}}
+    if job.cache_key:
+        keywords["cache"] = {"key": job.cache_key, "paths": [CACHE_DIR]}
     if settings.image:
         keywords["image"] = settings.image
     if settings.services:

@@ -85,6 +85,11 @@ class JobInputs:
         "A folder of team assets for agents, copied into every worktree.",
         group="driving", metavar="DIR",
     )
+    cache_dir = JobInput[Path | None](
+        "A folder for the caches of `setup.cache`, which your pipeline keeps between jobs.",
+        "See [caches](caches.md#between-ci-jobs).",
+        metavar="DIR", parse=types.optional_path,
+    )
     respond = JobInput[tuple[str, str] | None](
         "Answer a gate first, as STEP=CHOICE.",
         metavar="STEP=CHOICE", parse=types.gate_answer, expand="optional",

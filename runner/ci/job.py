@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -209,7 +209,8 @@ class CiJob:
                 max_seconds=config.deadline and max(0.0, config.deadline - time.monotonic()),
             )
             try:
-                await driver.work()
+                with workspace.caches.as_ci_cache() if config.cache_dir else nullcontext():
+                    await driver.work()
             finally:
                 config.remove_dotenv_files()
             why = driver.token_expiry or self._commands.early_answer_reason

@@ -37,6 +37,7 @@ class DriverSettings(NamedTuple):
     strict: bool = False
     best_effort: bool = False
     assets: Path | None = None
+    cache_dir: Path | None = None  # the CI keeps it between jobs
     env: Literal[True] | list[str] = True  # the secrets that it provides
     secret_hint: str | None = None  # how to set the secret {key} here
     setup: bool = True

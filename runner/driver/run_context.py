@@ -30,8 +30,9 @@ class RunContext:
     at_base: bool  # the checkout has moved, so checkout steps run in a worktree
 
     def __post_init__(self) -> None:
-        assets, is_local = self.settings.assets, self.settings.identity["kind"] == "local"
+        settings, is_local = self.settings, self.settings.identity["kind"] == "local"
         self.schedule = PushSchedule(self.project)
         self.workspace = RunWorkspace(
-            self.project, self.folder, self.store, self.masker, assets, is_local
+            *(self.project, self.folder, self.store, self.masker),
+            *(settings.assets, is_local, settings.cache_dir),
         )

@@ -245,3 +245,5 @@ def _add_terms(lease: Lease, terms: Terms) -> None:
     if setup := terms.setup:
         env, watch = list(setup.env), list(setup.watch)
         lease["setup"] = SetupSpec(command=setup.command, env=env, watch=watch)
+        if setup.cache:
+            lease["setup"]["cache"] = list(setup.cache)

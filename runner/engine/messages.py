@@ -121,6 +121,7 @@ class SetupSpec(TypedDict):
     command: str
     env: list[str]
     watch: list[str]
+    cache: NotRequired[list[str]]
 
 
 class EnvScope(TypedDict):

@@ -161,7 +161,8 @@ def _event_paths(steps: dict[str, StepDraft], uses: list[ExpressionUse]) -> froz
 
 def _setup(given: dict[str, Any], run_format: int) -> SetupCommand:
     secrets, watch = given.get("requires", {}).get("env", ()), given.get("watch", ())
-    return SetupCommand(unescape(given["command"], run_format), tuple(secrets), tuple(watch))
+    command, cache = unescape(given["command"], run_format), dict.fromkeys(given.get("cache", ()))
+    return SetupCommand(command, tuple(secrets), tuple(watch), tuple(cache))
 
 
 def _requirements(given: dict[str, Any]) -> Requirements:

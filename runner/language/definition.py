@@ -28,6 +28,7 @@ class SetupCommand(NamedTuple):
     command: str
     env: tuple[str, ...]
     watch: tuple[str, ...]
+    cache: tuple[str, ...] = ()  # folders under "~/", or in the worktree
 
 
 class Model(NamedTuple):

@@ -75,6 +75,21 @@ def _is_inside(glob: str) -> bool:
     return not glob.startswith("/") and ".." not in glob.split("/") and "\0" not in glob
 
 
+def _cache_folder(text: str) -> str:
+    path = re.sub(r"^\$(HOME|\{HOME\})(?=/)", "~", text.strip())
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    in_root = parts[1:] if parts[:1] == ["~"] else parts
+    if path.startswith("/") or not in_root or in_root[0].startswith("~") or ".." in parts:
+        problem = "must be a folder under ~/ or in the repository, such as ~/.cache/pip"
+    elif ".git" in map(str.lower, parts):
+        problem = "is git's own; name a package manager's cache, such as ~/.cache/pip"
+    elif re.search(r"[*?$\\,\x00-\x1f]|\{\{", path):
+        problem = "must be one folder's plain path, with no glob, variable, comma or backslash"
+    else:
+        return "/".join(parts)
+    raise ValueError(f'"{text[:80]}" {problem}')
+
+
 def _keyword(words: tuple[str, ...], text: str) -> str:
     if text not in words:
         raise ValueError(f'cannot be "{text[:80]}"{suggest(text, words)}')
@@ -143,6 +158,7 @@ EnvName = Annotated[
 Glob = Annotated[
     str, _text(_is_inside, "{} must be a path inside the repository, with no leading / and no ..")
 ]
+CacheFolder = Annotated[str, AfterValidator(_cache_folder)]
 Host = Annotated[str, _text(lambda text: re.fullmatch(_HOST, text), _BAD_HOST)]
 Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": "integer", "minimum": 1})]
 Flag = Annotated[bool, BeforeValidator(_flag)]

@@ -52,6 +52,7 @@ class Setup(Closed):
     command: fields.Text
     requires: NotRequired[SetupRequires]
     watch: NotRequired[list[fields.Glob]]
+    cache: NotRequired[list[fields.CacheFolder]]
 
 
 class Budget(Closed):

@@ -24,6 +24,7 @@ from runner.workspace.repository import Repository
 if TYPE_CHECKING:
     from runner.workspace.base_files import BaseFiles
     from runner.workspace.bundler import Bundler
+    from runner.workspace.cache_store import CacheStore
     from runner.workspace.commit_rules import CommitRules
     from runner.workspace.origin_merge import OriginMerger
     from runner.workspace.protected_paths import PathRules
@@ -41,6 +42,7 @@ class RunWorkspace:
     _masker: Masker
     _assets: Path | None
     is_local: bool  # the clone is a user's, not a CI job's
+    _cache_dir: Path | None = None
 
     @property
     def has_commits(self) -> bool:
@@ -68,7 +70,13 @@ class RunWorkspace:
     def worktrees(self) -> WorktreeManager:
         from runner.workspace.worktree_manager import WorktreeManager
 
-        return WorktreeManager(self.repository, self.rules, self._assets)
+        return WorktreeManager(self.repository, self.rules, self._assets, self.caches)
+
+    @cached_property
+    def caches(self) -> CacheStore:
+        from runner.workspace.cache_store import CacheStore
+
+        return CacheStore(self._cache_dir or self._project.home.path)
 
     @cached_property
     def base_files(self) -> BaseFiles:

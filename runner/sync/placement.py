@@ -1,5 +1,6 @@
 """Share a workflow's steps among jobs: one for each set of secrets and labels."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
@@ -55,6 +56,7 @@ class _Share:
     def __init__(self, first_step: str) -> None:
         self.first_step = first_step
         self.after: set[_Needs] = set()
+        self.caching_setups: set[str] = set()  # their commands
         self.install: set[str] = set()
         self.agent_secrets: set[str] = set()
 
@@ -138,6 +140,8 @@ class Placement:
             for name in context.mcp if step.action.mcp is None else step.action.mcp:
                 needs = _adding(needs, self._definitions.mcp[name].keys, ())
         share = self._shares.setdefault(needs, _Share(step.id))
+        if context.setup and context.setup.cache:
+            share.caching_setups.add(context.setup.command)
         share.after |= trail.jobs - {needs}
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
@@ -170,11 +174,17 @@ class Placement:
                 name,
                 secrets=tuple(sorted(needs.secrets)),
                 labels=tuple(sorted(needs.labels)),
+                cache_key=_cache_key(share.caching_setups),
                 only=tuple(paths[needs]) if len(order) > 1 else (),
                 install=tuple(tool for tool in TOOLS if tool in share.install),
                 agent_secrets=tuple(sorted(filter(None, share.agent_secrets))),
             )
         return tuple(jobs.values())
+
+
+def _cache_key(commands: set[str]) -> str:
+    digest = hashlib.sha256(ascii(sorted(commands)).encode()).hexdigest()
+    return f"baton-setup-{digest[:12]}" if commands else ""
 
 
 def _adding(needs: _Needs, secrets: Iterable[str], labels: Iterable[str]) -> _Needs:

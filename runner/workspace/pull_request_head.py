@@ -1,18 +1,15 @@
 """What differs in a worktree at a pull request's head: its history, caches and a fork's files."""
 
 from copy import copy
+from itertools import chain
 
 from runner.engine.messages import Base, HeadSpec, WorkspaceSpec
 from runner.errors import BatonError
 from runner.git.client import config_env
 from runner.workspace.repository import Repository, is_branch_name
+from runner.workspace.setup_caches import VARIABLES, move_caches
 from runner.workspace.worktree import Worktree
 from runner.workspace.worktree_pool import Slot
-
-_CACHE_VARIABLES = """
-    XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR POETRY_CACHE_DIR PRE_COMMIT_HOME npm_config_cache
-    NPM_CONFIG_CACHE YARN_CACHE_FOLDER GOCACHE GOMODCACHE CCACHE_DIR COMPOSER_CACHE_DIR
-""".split()  # noqa: SIM905
 
 
 async def worktree_at_head(
@@ -24,8 +21,7 @@ async def worktree_at_head(
     if ref and commit and is_branch_name(ref) and await repository.present([commit]):
         worktree.step_dir.extra_refs = {f"refs/remotes/origin/{ref}": commit}
     if not sandboxed:  # a sandbox has a home of its own
-        for name in _CACHE_VARIABLES:
-            worktree.step_dir.variables[name] = str(worktree.caches / name.lower())
+        move_caches(worktree, "XDG_CACHE_HOME", *chain(*VARIABLES.values()))
     return worktree
 
 

@@ -13,6 +13,7 @@ from runner.errors import BatonError, Code
 from runner.fs.file_info import file_system_time, fingerprint, format_paths
 from runner.fs.files import remove
 from runner.secrets.masker import Masker
+from runner.workspace.cache_store import CacheStore
 from runner.workspace.commit import CommitResult, Conflict, WorktreeBaseline
 from runner.workspace.commit_writer import CommitWriter
 from runner.workspace.config_overlay import Overlay, remove_overlay
@@ -22,6 +23,7 @@ from runner.workspace.protected_paths import PathRules, matching
 from runner.workspace.pull_request_head import target_to_merge
 from runner.workspace.repository import Head
 from runner.workspace.secret_scan import find_leak_in_files
+from runner.workspace.setup_caches import SetupCaches
 from runner.workspace.unnormalised import has_attributes, mark_clean
 from runner.workspace.worktree import Worktree, sandbox_home
 
@@ -39,6 +41,7 @@ class WorktreeOptions(NamedTuple):
     has_secrets: bool
     setup_has_secrets: bool
     references: "References | None" = None  # on a pull request's head
+    caches: CacheStore | None = None
 
 
 class StepWorktree:
@@ -77,6 +80,11 @@ class StepWorktree:
         self._watch_digest = ""
         self._ignored = IgnoredFiles(worktree.git)
         self._baseline: WorktreeBaseline
+        self._caches = None
+        if options.caches and options.setup and options.setup.get("cache"):
+            self._caches = SetupCaches(
+                options.caches, options.setup, worktree, self.notes, sandboxed=options.sandboxed
+            )
 
     async def prepare(self, *, reused: bool) -> None:
         """Merge the incoming work and apply the overlay. The worktree must be at `start`."""
@@ -93,6 +101,9 @@ class StepWorktree:
             unmerged = []
         await self._prepare_for_step(tip, unmerged, reused=reused)
         if self.setup_due:
+            if self._caches:
+                is_base = tip == self._base and not (reused or "head" in self._spec)
+                await self._caches.restore(on_base=is_base)
             self._slot.record.setdefault("setup_began", file_system_time(self._slot.folder))
             self._slot.save()
 
@@ -109,6 +120,8 @@ class StepWorktree:
             if error:
                 raise error
             return
+        if self._caches:
+            await self._caches.save(self._watch_digest or self._base, secrets)
         del self._slot.record["setup_began"]
         anywhere, in_sandbox = _setup_names(self._options.setup)
         done = self._slot.record.setdefault("setups", {})

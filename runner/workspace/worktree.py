@@ -39,7 +39,7 @@ class Worktree:
         self.step_dir = GitDir(repository, slot.folder / "git", self.path)
         self.git_dir = slot.folder / "baton-git"
         self.index = slot.folder / "index"
-        self.caches = slot.folder / "caches"  # used on a pull request's head
+        self.caches = slot.folder / "caches"  # tools' caches, for steps outside the sandbox
         # Baton 1.0 made linked worktrees, each with such an entry in the user's repository.
         self._legacy_entry = (
             repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"

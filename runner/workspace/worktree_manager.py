@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from runner.engine.messages import SetupSpec, Uncommitted, Work, WorkspaceSpec
 from runner.errors import BatonError, Code
 from runner.git.status import status
+from runner.workspace.cache_store import CacheStore
 from runner.workspace.commit_writer import AttemptInfo, CommitWriter
 from runner.workspace.protected_paths import PathRules
 from runner.workspace.pull_request_head import fetch_target, target_to_merge, worktree_at_head
@@ -42,12 +43,17 @@ if TYPE_CHECKING:
 
 class WorktreeManager:
     def __init__(
-        self, repository: Repository, rules: PathRules, assets: Path | None = None
+        self,
+        repository: Repository,
+        rules: PathRules,
+        assets: Path | None = None,
+        caches: CacheStore | None = None,
     ) -> None:
         """`assets` is the folder given with --assets."""
         self._repository = repository
         self._rules = rules
         self._assets = assets
+        self._caches = caches
         self._pool = WorktreePool(repository.home)
         self._references: dict[str, References] = {}  # by commit
         self._clean_branches: set[str] = set()  # their last step ran here, and left nothing unsaved
@@ -113,7 +119,8 @@ class WorktreeManager:
             elif more_merges:
                 spec = spec | {"merge": [*spec["merge"], *await more_merges()]}
             options = WorktreeOptions(
-                setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets, references
+                *(setup, prompt, self._assets, sandboxed, has_secrets, setup_has_secrets),
+                *(references, self._caches),
             )
             step_worktree = StepWorktree(worktree, writer, spec, self._rules, options)
             step_worktree.saved = saved

@@ -90,8 +90,11 @@ class Act(Runner):
         """Map each action that is used, at any version, to a local folder."""
         files = [self.baton / "action.yml", *clone.glob(".github/**/*.y*ml")]
         text = "\n".join(file.read_text() for file in files)
-        used = re.findall(r"uses\"?:\s*['\"]?([\w-]+/([\w-]+)@[\w.-]+)", text)
-        folders = {uses: self.baton if name == "baton" else STANDINS / name for uses, name in used}
+        used = re.findall(r"uses\"?:\s*['\"]?([\w-]+/([\w-]+))[\w/]*(@[\w.-]+)", text)
+        folders = {
+            repository + ref: self.baton if name == "baton" else STANDINS / name
+            for repository, name, ref in used
+        }
         missing = [uses for uses, folder in folders.items() if not folder.is_dir()]
         assert not missing, f"no stand-in for {missing}"
         return {uses: str(folder) for uses, folder in folders.items()}

@@ -65,6 +65,10 @@ class GitLabLocal(Runner):
         `inputs` are for the file's `spec`.
         """
         clone = self._clone(pipeline_id, branch)
+        if not (clone / STATE / "cache").exists():  # all pipelines share it
+            for folder in (self.folder / "caches", clone / STATE):
+                folder.mkdir(exist_ok=True)
+            (clone / STATE / "cache").symlink_to(self.folder / "caches")
         raw = dict(variables or {})
         variables = raw | {name: expanded(value, raw) for name, value in (typed or {}).items()}
         if scoped is not None:

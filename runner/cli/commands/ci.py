@@ -95,7 +95,11 @@ def _settings(options: Namespace, config: JobConfig, job: Job, project: Project)
     identity = Identity(kind=built_in_kind(job.kind), machine=machine, workspace=str(project.root))
     hint, folders = job.provider.secret_hint, config.handoff_folders
     given = driver_settings(options, identity, project.machine, secret_hint=hint, excluded=folders)
-    return given._replace(only=config.only)
+    if config.cache_dir:
+        from runner.workspace.cache_store import FOLDER
+
+        given = given._replace(excluded=[*folders, config.cache_dir / FOLDER])
+    return given._replace(only=config.only, cache_dir=config.cache_dir)
 
 
 def _show_summary(run: Run, project: Project, config: JobConfig, console: Console) -> None:

@@ -328,6 +328,8 @@ class StepExecutor:
             await self._before_side_effect(lease)
         await self._check_lease(context.task)
         context.task.result["began"] = True
+        if (worktree or "prompt" in lease) and not context.sandboxed:
+            self._workspace.caches.home_is_trusted = False
         logger.debug("step %s: starting in %s", lease["step"], context.path)
         return await EXECUTORS[self._node_of(lease).step.action.kind].run(context, worktree)
 

@@ -115,10 +115,33 @@ def download_artifact():
             sys.exit("Unable to download artifact(s): (404) Not Found: workflow run not found")
 
 
+def caches():
+    return Path(os.environ["RIG_ARTIFACTS"]).with_name("caches")
+
+
+def restore_cache():
+    """Restore the newest cache whose key starts with the first prefix that has any."""
+    for prefix in (given("key"), *given("restore-keys").split()):
+        if found := sorted(caches().glob(f"{prefix}*"), key=lambda path: path.stat().st_ctime):
+            shutil.copytree(found[-1], given("path"), symlinks=True)
+            with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
+                outputs.write(f"cache-matched-key={found[-1].name}\n")
+            return
+
+
+def save_cache():
+    """Fail where the real action warns: at a key that exists, or an event that may not save."""
+    if os.environ["GITHUB_EVENT_NAME"] not in ("push", "schedule", "workflow_dispatch"):
+        sys.exit("cache write denied: token has no writable scopes")
+    shutil.copytree(given("path"), caches() / given("key"), symlinks=True)
+
+
 if __name__ == "__main__":
     actions = {
         "checkout": checkout,
         "upload-artifact": upload_artifact,
         "download-artifact": download_artifact,
+        "restore-cache": restore_cache,
+        "save-cache": save_cache,
     }
     actions[sys.argv[1]]()
