@@ -10,14 +10,15 @@ import yaml
 
 from runner.errors import BatonError, Code
 from runner.language.diagnostics import suggest
-from runner.recipes.toolchains import ProjectCommands, detect_commands
+from runner.recipes.toolchains import detect_commands
 
 HELLO = "hello"  # the workflow that `baton init` writes
 FIRST_RECIPE = "review"  # and the recipe that it adds for a forge
 
 _FOLDER = Path(__file__).with_name("workflows")
 # A recipe's file stands for each of the project's commands with `make NAME`.
-_COMMAND = rf"(?m)^( +command: |x-test: &test )make ({'|'.join(ProjectCommands._fields)})$"
+_COMMAND = r"(?m)^( +command: |x-test: &test )make (setup|test|outdated)$"
+_SETUP = "setup:\n  command: make setup\n"
 _PURPOSES = {"test": "runs the tests", "outdated": "lists the outdated dependencies"}
 
 
@@ -48,8 +49,8 @@ def recipe_for(name: str, root: Path) -> Recipe:
     if not re.search(_COMMAND, text):
         return Recipe(text, {}, [], prompts)
     found, used, todo = detect_commands(root)._asdict(), {}, []
-    if not found["setup"]:
-        text = text.replace("setup:\n  command: make setup\n", "")
+    setup = f"{_SETUP}  cache: [{', '.join(found['cache'])}]\n" if found["setup"] else ""
+    text = text.replace(_SETUP, setup)
 
     def fill(line: re.Match[str]) -> str:
         if command := found[line[2]]:

@@ -13,6 +13,7 @@ from runner.language.folder import read_file
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _REQUIREMENTS = ("requirements.txt", "requirements/base.txt")
 _TEST_REQUIREMENTS = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt")
+_PIP_CACHE = "~/.cache/pip"
 # Before Python 3.13 a virtual environment does not hide itself from git.
 _VENV = "python3 -m venv .venv && echo '*' > .venv/.gitignore"
 
@@ -23,6 +24,7 @@ class ProjectCommands(NamedTuple):
     setup: str = ""
     test: str = ""
     outdated: str = ""
+    cache: tuple[str, ...] = ()  # the folders where `setup` keeps its downloads
 
 
 def detect_commands(root: Path) -> ProjectCommands:
@@ -48,7 +50,8 @@ def _node(root: Path) -> ProjectCommands | None:
     has_tests = script and "no test specified" not in str(script)  # what `npm init` writes
     # It exits with 1 when it finds any.
     outdated = f"{tool if 'pnpm' in tool else 'npm'} outdated || test $? = 1"
-    return ProjectCommands(f"{tool} {install}", f"{tool} test" if has_tests else "", outdated)
+    test = f"{tool} test" if has_tests else ""
+    return ProjectCommands(f"{tool} {install}", test, outdated, ("~/.npm",))
 
 
 def _python(root: Path) -> ProjectCommands | None:
@@ -62,18 +65,20 @@ def _python(root: Path) -> ProjectCommands | None:
         chosen = [*(f"--group {n}" for n in groups[:1]), *(f"--extra {n}" for n in extras[:1])]
         setup = f"{_install_tool('uv')} && {' '.join(['uv sync --frozen', *chosen])}"
         test = test if _uses_pytest(root, project) else test.replace("pytest", "unittest")
-        return ProjectCommands(setup, test, "uv tree --frozen --outdated --depth 1 --all-groups")
+        outdated = "uv tree --frozen --outdated --depth 1 --all-groups"
+        return ProjectCommands(setup, test, outdated, (_PIP_CACHE, "~/.cache/uv"))
     if (root / "poetry.lock").exists():
         setup = f"{_install_tool('poetry')} && {_VENV} && poetry install"
         test = test if _uses_pytest(root, project) else test.replace("pytest", "unittest")
-        return ProjectCommands(setup, test, "poetry show --outdated --top-level")
+        outdated = "poetry show --outdated --top-level"
+        return ProjectCommands(setup, test, outdated, (_PIP_CACHE, "~/.cache/pypoetry"))
     arguments = _pip_arguments(root, project, groups, extras)
     if not arguments and not test:
         return None
     pip = ".venv/bin/pip install --quiet"
     steps = [_VENV, *[f"{pip} --upgrade pip"] * bool(groups)]  # for --group
     steps.append(f"{pip} {shlex.join([*arguments, *['pytest'] * ('pytest' in test)])}")
-    return ProjectCommands(" && ".join(steps), test, ".venv/bin/pip list --outdated")
+    return ProjectCommands(" && ".join(steps), test, ".venv/bin/pip list --outdated", (_PIP_CACHE,))
 
 
 def _install_tool(name: str) -> str:
@@ -108,9 +113,8 @@ def _uses_pytest(root: Path, project: Any) -> bool:
 def _go(root: Path) -> ProjectCommands | None:
     if not (root / "go.mod").is_file():
         return None
-    return ProjectCommands(
-        "go mod download", "go test ./...", r"go list -u -m all | sed -n '/\[/p'"
-    )
+    outdated = r"go list -u -m all | sed -n '/\[/p'"
+    return ProjectCommands("go mod download", "go test ./...", outdated, ("~/go/pkg/mod",))
 
 
 def _rust(root: Path) -> ProjectCommands | None:

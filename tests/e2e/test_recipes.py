@@ -171,6 +171,7 @@ def test_upgrade_opens_a_pull_request_for_each_dependency_and_repairs_a_red_one(
     played = team.schedule("upgrade")
 
     assert played.ok, played.log
+    assert "Kept setup's cache: ~/.npm" in played.log
     assert "2.0.0" in asked(team) and "Upgrade lib-c to 3.0.0" in asked(team)
     first, second, _ = sorted(team.forge.requests, key=lambda request: request.title)
     assert [first.title, second.title] == [f"Upgrade {name} to 2.0.0" for name in names]
@@ -184,6 +185,7 @@ def test_upgrade_opens_a_pull_request_for_each_dependency_and_repairs_a_red_one(
     played = team.end_checks(first, "failed", {"licences": "Error: NOTICE lacks lib-a 2"})
 
     assert played.ok, played.log
+    assert "Restored setup's cache: ~/.npm" in played.log and "Kept setup" not in played.log
     assert "*lib-a* is safe." in team.model.requests[-1].text  # in the upgrade's own session
     assert "<background>" not in team.model.requests[-1].text
     assert team.git("show", f"{first.branch}:NOTICE") == "lib-a 2"
