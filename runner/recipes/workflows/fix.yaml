@@ -10,8 +10,7 @@ setup:
 defaults: { requires: { isolation: sandbox } }
 loop: # The first round does what was asked. Each later one deals with news of the pull request.
   max_iterations: 20
-  while: >-
-    steps.checks.outputs.reason == 'checks_failed' || steps.news.outputs.reason == 'checks_failed'
+  while: steps.checks.outputs.reason == 'checks_failed' || steps.news.outputs.reason == 'checks_failed'
     || steps.news.outputs.reason == 'feedback' || steps.news.outputs.reason == 'conflict'
 steps:
   - id: change
