@@ -32,6 +32,15 @@ class Call(NamedTuple):
 
     name: str
     arguments: dict
+    namespace: str = ""  # only in OpenAI's format
+
+
+class Mcp(NamedTuple):
+    """Call a tool of an MCP server, whether or not it was offered."""
+
+    server: str
+    tool: str
+    arguments: dict
 
 
 class Refuse(NamedTuple):

@@ -4,7 +4,14 @@ import json
 import shlex
 import uuid
 
-from tests.rigs.model_script import Answer, Call, Read, Say, Shell
+from tests.rigs.model_script import Answer, Call, Mcp, Read, Say, Shell
+
+MCP_NAMES = {
+    "claude": "mcp__{}__{}",
+    "opencode": "{}_{}",
+    "gemini": "mcp_{}_{}",
+    "copilot": "{}-{}",
+}
 
 
 def turns(body):
@@ -36,6 +43,16 @@ def concrete(reply, body):
     readers = {"Read": "claude", "read": "opencode", "view": "copilot"}
     tool = next((readers[name] for name in readers if name in offered), "codex")
     tool = "gemini" if "contents" in body else tool
+    return _mcp_call(*reply, tool) if isinstance(reply, Mcp) else _call(reply, tool, offered)
+
+
+def _mcp_call(server, name, arguments, tool):
+    if tool == "codex":
+        return Call(name, arguments, f"mcp__{server.replace('-', '_')}")
+    return Call(MCP_NAMES[tool].format(server, name), arguments)
+
+
+def _call(reply, tool, offered):
     match reply, tool:
         case Answer(value), _ if "StructuredOutput" in offered:
             return Call("StructuredOutput", value)
@@ -98,6 +115,7 @@ def responses_events(reply, model, tokens):
     else:
         item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
         item |= {"status": "completed", "name": reply.name}
+        item |= {"namespace": reply.namespace} if reply.namespace else {}
         item["arguments"] = json.dumps(reply.arguments)
         yield "response.output_item.added", {"output_index": 0, "item": item}
     yield "response.output_item.done", {"output_index": 0, "item": item}
