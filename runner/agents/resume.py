@@ -15,6 +15,11 @@ from runner.engine.messages import Session
 
 TRANSCRIPT_LIMIT = 100_000
 TOOL_TEXT_LIMIT = 2_000
+_TAKING_OVER = (
+    "You are taking over from another agent. Its conversation is given as background, and "
+    "your task follows it.\n\n<earlier-conversation>\n"
+)
+_TAKEN_OVER = "\n</earlier-conversation>\n\n"
 
 
 class SessionResumer:
@@ -43,7 +48,7 @@ class SessionResumer:
             if store.has(fork):
                 handle, hold = fork, self._holds.enter_context(store.hold(fork))
                 saved = await asyncio.to_thread(store.load, handle)
-            elif saved.tool == lease["tool"]:
+            else:
                 self._holds.push(source_hold.pop_all())
         origin = lease["session"]["step"]
         if "run" in lease["session"]:
@@ -103,7 +108,12 @@ class SessionResumer:
 def _transcript(dialogue: Iterable[tuple[str, str]]) -> str:
     turns = []
     for speaker, text in dialogue:
-        if text and speaker not in ("user", "assistant"):
+        if speaker == "user" and _TAKING_OVER in text:  # a copy of a copy reads as one conversation
+            before, _, rest = text.partition(_TAKING_OVER)
+            earlier, _, after = rest.partition(_TAKEN_OVER)
+            turns.append(earlier)
+            text = before + after
+        elif text and speaker not in ("user", "assistant"):
             text = truncate_middle(text, TOOL_TEXT_LIMIT)
         if text:
             turns.append(f"[{speaker}]\n{text}")
@@ -120,8 +130,5 @@ def _background_note(background: str) -> str:
 
 
 def _with_transcript(prompt: str, transcript: str) -> str:
-    return (
-        "You are taking over from another agent. Its conversation is given as background, and "
-        f"your task follows it.\n\n<earlier-conversation>\n{transcript}\n</earlier-conversation>"
-        f"\n\n{prompt}"
-    )
+    text = re.sub(r"(?i)<(?=/?earlier-conversation)", "&lt;", transcript)
+    return f"{_TAKING_OVER}{text}{_TAKEN_OVER}{prompt}"

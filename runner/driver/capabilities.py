@@ -86,6 +86,7 @@ def capabilities(
         setup=settings.setup,
         tokens=True,
         rebuild=True,
+        end_turn=True,
         mcp=True,
         network=has_sandbox,
         deliver=list(deliveries),

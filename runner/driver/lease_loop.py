@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from runner.driver.task import Executor, Task
-from runner.engine import controls, leasing, limits, quota, reports
+from runner.engine import controls, end_turn, leasing, limits, quota, reports
+from runner.engine.advance import advance
 from runner.engine.controls import Question, Response
 from runner.engine.messages import DriverInfo, DriverProfile, Report
 from runner.engine.protocol import stopping_branch_nodes
@@ -93,6 +94,7 @@ class LeaseLoop:
             receipts = [(task, self._report(run, task)) for task in finished]
             for attempt, task in self._tasks.items():
                 reports.count_tokens(run, attempt, task.tokens)
+                _pass_on_limit(run, task)
             self._apply_answer(run)
             leased = self._lease(run)
         for task, receipt in receipts:
@@ -176,6 +178,18 @@ class LeaseLoop:
         if answer and _is_waiting(run, answer[0]):
             controls.respond(run, answer[0]["step"], answer[1])
             self._asking = None
+
+
+def _pass_on_limit(run: Run, task: Task) -> None:
+    """Tell a task to end its agent's turn. If the time went on setup, there is no turn to end."""
+    attempt = task.lease["attempt"]
+    if (limit := end_turn.asked_of(run, attempt)) and not task.limit.done():
+        node = run.leased[attempt]
+        if task.result.get("began") or end_turn.has_work(node):
+            task.limit.set_result(limit)
+        else:
+            end_turn.fail_unstarted(run, node)
+            advance(run)
 
 
 def _is_waiting(run: Run, question: Question) -> bool:

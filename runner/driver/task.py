@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar
 
-from runner.engine.messages import Lease, StepResult
+from runner.engine.messages import Lease, Limit, StepResult
 from runner.engine.reports import Receipt
 
 T = TypeVar("T")
@@ -29,6 +30,14 @@ class Task:
     def count_tokens(self, tokens: int) -> None:
         self.tokens = tokens
         self._wake()
+
+    @cached_property
+    def limit(self) -> asyncio.Future[Limit]:
+        """Is done once the step has reached a limit at which its agent's turn ends."""
+        future: asyncio.Future[Limit] = asyncio.get_running_loop().create_future()
+        if "limit" in self.lease:
+            future.set_result(self.lease["limit"])
+        return future
 
     def stop(self, reason: StopReason) -> None:
         if not self.stopping:

@@ -78,20 +78,13 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
     agent = run.definitions.agents.get(prompt.agent or "")
     lease["prompt"] = prompt.template.render(scope)
     lease["agent"] = prompt.agent
-    lease["model"] = terms.choice.model
-    if terms.choice.effort:
-        lease["effort"] = terms.choice.effort
-    if terms.choice.is_filled:
-        lease["modelIsFilled"] = True
-    arguments = run.definitions.config.tool_args.get(terms.tool or "")
-    if arguments and "tool_args" not in terms.unenforced:
-        lease["toolArgs"] = list(arguments)
+    _fill_choice(lease, run, terms)
     if prompt.ends_turn and "on_limit" not in terms.unenforced and not node.rebuilding:
         lease["onLimit"] = "end_turn"
+        if node.ending:
+            lease["limit"] = node.ending
     if agent:
         lease["instructions"] = agent.instructions
-    if terms.tool:
-        lease["tool"] = terms.tool
     if prompt.interactive:
         lease["interactive"] = True
         lease["keepEdits"] = not node.names_workspace
@@ -103,6 +96,19 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
         lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
     elif session := session_for(run, node, prompt):
         lease["session"] = session
+
+
+def _fill_choice(lease: Lease, run: Run, terms: Terms) -> None:
+    if terms.tool:
+        lease["tool"] = terms.tool
+    lease["model"] = terms.choice.model
+    if terms.choice.effort:
+        lease["effort"] = terms.choice.effort
+    if terms.choice.is_filled:
+        lease["modelIsFilled"] = True
+    arguments = run.definitions.config.tool_args.get(terms.tool or "")
+    if arguments and "tool_args" not in terms.unenforced:
+        lease["toolArgs"] = list(arguments)
 
 
 def _fill_read(lease: Lease, read: ReadAction, context: LeaseContext) -> None:

@@ -12,6 +12,7 @@ from runner.engine.messages import (
     Delivered,
     Failure,
     Identity,
+    Limit,
     Memory,
     Session,
     Uncommitted,
@@ -77,6 +78,8 @@ class Attempt(TypedDict):
     rebuild: NotRequired[NodeKey]  # in a rebuild, the builder whose action this attempt runs
     tool: NotRequired[str]  # a prompt's
     fallback: NotRequired[int]  # which of the prompt's `fallback` it uses, counting from 1
+    resumes: NotRequired[str]  # names the session that it was given
+    forks: NotRequired[bool]  # another attempt, or another job, had that session at the same time
 
 
 class FailedRebuild(TypedDict):
@@ -179,6 +182,9 @@ class NodeChanges(TypedDict, total=False):
     posts: list[str]
     worktree: str | None
     session: Session
+    replaces: list[str]
+    ending: Limit | None
+    limit: Limit | None
     usage: Usage
     denied: list[str]
     ignored_files: list[str]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from datetime import UTC, datetime
 
-from runner.engine import limits, parking, quota, transitions
+from runner.engine import limits, parking, quota, sessions, transitions
 from runner.engine.actions import HANDLERS, LeaseContext
 from runner.engine.advance import advance, in_share
 from runner.engine.commits import commit_spec
@@ -71,6 +71,9 @@ def requeue(run: Run, node: Node, *, began: bool) -> None:
     """Make a step with a closed attempt leasable again, or fail it if it is `once` and began."""
     if node.status is Status.DELIVERING:
         run.schedule.ready.add(node)
+    elif node.ending:  # its agent will not start again, and the next driver gets time to commit
+        run.update(node, status=Status.PENDING, started=None)
+        run.schedule.agenda.append(node)
     elif node.step.once and began and "rebuild" not in node.attempts[-1]:
         message = (
             "It was interrupted and is marked `once`, so it may have taken effect. "
@@ -162,7 +165,9 @@ def _grant(
         _begin(run, node, terms, attempt)
     for each in node.lineage():
         limits.start_clock(run, each)
-    return describe_lease(run, node, attempt, terms)
+    lease = describe_lease(run, node, attempt, terms)
+    sessions.record_lease(run, node, lease)
+    return lease
 
 
 def _begin(run: Run, node: Node, terms: Terms, attempt: Attempt) -> None:

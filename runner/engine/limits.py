@@ -2,6 +2,7 @@
 
 from heapq import heappop, heappush
 
+from runner.engine import end_turn
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.transitions import stop
@@ -12,6 +13,8 @@ from runner.language.values import format_duration
 def timeout_of(node: Node) -> float | None:
     if node.rebuilding:
         return min(filter(None, map(timeout_of, _rebuild_scopes(node))), default=None)
+    if node.ending:
+        return end_turn.GRACE_SECONDS
     # A step's timeout covers all its items together. A workflow's applies to each separately.
     limits = (node.is_step and node.step.timeout, node.workflow and node.workflow.timeout)
     return min((limit for limit in limits if limit), default=None)
@@ -30,7 +33,9 @@ def budget_of(run: Run, node: Node) -> int | None:
 
 def start_clock(run: Run, node: Node) -> None:
     if node.started is None:
-        used = node.quota.get("used", 0) if node.quota and not node.rebuilding else 0
+        used = (
+            node.quota.get("used", 0) if node.quota and not (node.rebuilding or node.ending) else 0
+        )
         run.update(node, started=run.elapsed - used)
         watch_deadline(run, node)
 
@@ -67,9 +72,18 @@ def overdue(run: Run) -> list[list[Node]]:
 
 
 def expire(run: Run, node: Node) -> None:
-    if not node.settled:
-        limit = format_duration(timeout_of(node) or 0)
-        stop(run, node, Code.TIMEOUT, f"The timeout of {_title(node)}, {limit}, has passed.")
+    if node.settled:
+        return
+    if end_turn.at_timeout(run, node):
+        watch_deadline(run, node)
+        return
+    limit = format_duration(timeout_of(node) or 0)
+    message = f"The timeout of {_title(node)}, {limit}, has passed."
+    if node.ending and not node.rebuilding:
+        message = (
+            f"It reached its `{node.ending}`, and its driver did not finish it within {limit}."
+        )
+    stop(run, node, Code.TIMEOUT, message)
 
 
 def tokens_left(run: Run, node: Node) -> int | None:
@@ -90,7 +104,10 @@ def enforce_budgets(run: Run, node: Node) -> None:
         if scope.settled or scope in run.budget_shares:
             continue
         if message := budget_error(run, scope):
-            stop(run, scope, Code.BUDGET_EXCEEDED, message)
+            if end_turn.at_budget(run, scope):
+                watch_deadline(run, scope)
+            else:
+                stop(run, scope, Code.BUDGET_EXCEEDED, message)
             return
 
 

@@ -11,6 +11,7 @@ from runner.engine.advance import in_share
 from runner.engine.agent_work import touches_agent_work
 from runner.engine.choice import Choice, model_for, tool_for
 from runner.engine.delivery import delivery_capability
+from runner.engine.end_turn import CODES
 from runner.engine.events import Held
 from runner.engine.forks import fork_failure
 from runner.engine.limits import share_is_spent, tokens_left
@@ -115,7 +116,12 @@ def _terms(
     gaps += best_effort if profile.strict else [] if profile.best_effort else unconfined
     if gaps:
         return _hold(node, gaps, profile.confinement_hint if set(unconfined) & set(gaps) else "")
-    if error := check.may_have_run() or check.missing_env() or check.missing_model():
+    if (
+        error := check.may_have_run()
+        or check.missing_env()
+        or check.missing_model()
+        or check.unended_turn()
+    ):
         return Fail(error)
     unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
     if run.is_fork and run.definitions.config.tool_args.get(check.tool or ""):
@@ -307,6 +313,14 @@ class _Matcher:
 
     def missing_model(self) -> Failure | None:
         return failure(Code.MODEL_UNAVAILABLE, self.choice.problem) if self.choice.problem else None
+
+    def unended_turn(self) -> Failure | None:
+        """Fail a step that reached its limit under another driver, if this cannot finish it."""
+        limit = self.node.ending
+        if limit and not (self.node.settled or self.can.get("end_turn")):
+            message = f"It reached its `{limit}`, and this driver cannot end a turn at a limit."
+            return failure(CODES[limit], message)
+        return None
 
     def confinement(self) -> Confinement:
         confine = Confinement()

@@ -22,6 +22,7 @@ from runner.engine.messages import (
     Delivered,
     Failure,
     Identity,
+    Limit,
     Memory,
     Session,
     Uncommitted,
@@ -88,6 +89,9 @@ class Node:
     posts: Sequence[str] = ()  # names the comments, reviews and issues that it began to create
     worktree: str | None = None
     session: Session | None = None
+    replaces: Sequence[str] = ()  # the sessions that its own is a copy of; see sessions.py
+    ending: Limit | None = None  # its agent has to stop, having reached this; see end_turn.py
+    limit: Limit | None = None  # the limit that its last report shows it to have reached
     usage: Usage | None = None
     denied: Sequence[str] = ()
     ignored_files: Sequence[str] = ()  # files that its prompt wrote and git ignores

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runner.engine import leasing
+from runner.engine import end_turn, leasing
 from runner.engine.controls import auto_approve, question
 from runner.engine.lineage import used_branch_node
 from runner.engine.messages import DriverProfile, Lease, NextRequest
@@ -21,6 +21,9 @@ def answer_next(run: Run, request: NextRequest, profile: DriverProfile) -> dict[
     if request.get("autoApprove"):
         auto_approve(run)
     answer = _choose_answer(run, request, profile, running)
+    held = (name for name in running if _has_lease(run, name, profile))
+    if ending := {name: limit for name in held if (limit := end_turn.asked_of(run, name))}:
+        answer["endTurn"] = ending
     return {**answer, "cancelled": [name for name in running if not _has_lease(run, name, profile)]}
 
 

@@ -4,7 +4,7 @@ import json
 
 from typing_extensions import TypedDict
 
-from runner.engine import limits, quota, rebuilds, transitions
+from runner.engine import end_turn, limits, quota, rebuilds, sessions, transitions
 from runner.engine.actions import HANDLERS
 from runner.engine.advance import advance, finish_draining
 from runner.engine.delivery import record_delivery
@@ -39,6 +39,7 @@ def report(run: Run, result: Report) -> Receipt:
     node, attempt = _find_attempt(run, result)
     if not (attempt.get("delivery") or "rebuild" in attempt):
         _check_changes(run, node, result)
+    end_turn.check_report(node, result)
     if "watched" in result:
         check_watched(node, result["watched"])
     if cause := result.get("failure"):
@@ -74,7 +75,9 @@ def _go_on(run: Run, node: Node, attempt: Attempt, result: StepResult) -> None:
         record_wait(run, node, result)
     if node in run.parked:
         return
-    if result["outcome"] == "released":
+    if result["outcome"] == "released" or (
+        node.ending and quota.is_limit(result) and "rebuild" not in attempt
+    ):
         lost = result.get("lost")
         if not lost or rebuilds.record_lost(run, node, attempt, lost):
             requeue(run, node, began=result.get("began", not lost) and not node.uncommitted)
@@ -168,6 +171,7 @@ def _record(run: Run, node: Node, attempt: Attempt, result: StepResult, *, was_o
     # A cancelled attempt's report must not undo what a later attempt has done since.
     if attempt["id"] == node.attempts[-1]["id"]:
         run.update(node, **_reported_facts(node, result, with_results=was_open))
+        sessions.record_report(run, node, attempt, result.get("session"))
         if changes:
             _record_changes(run, node, attempt, changes)
         if was_open:
@@ -249,7 +253,9 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
         default = transitions.failure(Code.DELIVERY_FAILED, "The driver could not deliver it.")
         return (result.get("failure") or default) if result["outcome"] == "failed" else None
     outputs = result.get("outputs")
-    problem = _output_problem(node, outputs)
+    if result["outcome"] == "success" or node.uncommitted:
+        end_turn.record(run, node, result, is_over_budget=bool(limits.budget_error(run, node)))
+    problem = None if node.limit and outputs is None else _output_problem(node, outputs)
     if outputs is not None and not problem:
         run.update(node, outputs=outputs)
     if result["outcome"] == "failed":
@@ -262,7 +268,7 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
         if result.get("tokens") is None:
             message = "It has a budget, but its tool gave no token count."
             return transitions.failure(Code.BUDGET_UNMEASURED, message)
-        if error := limits.budget_error(run, node):
+        if not node.limit and (error := limits.budget_error(run, node)):
             return transitions.failure(Code.BUDGET_EXCEEDED, error)
     return None
 

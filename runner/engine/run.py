@@ -70,6 +70,7 @@ class Run:
         self.strays: dict[str, None] = {}  # reported commits that are on no branch
         self.masked_secrets: set[str] = set()  # the secrets masked in any step's outputs
         self.paths_with_sessions: set[str] = set()
+        self.replaced_sessions: dict[str, Node] = {}  # a session -> the step that has its copy
         # By tool and model: the latest end of a usage limit, and the step that met it.
         self.usage_limits: dict[tuple[str | None, str | None], tuple[Node, UsageLimit]] = {}
         self.branch_nodes: dict[str, Node] = {}  # branch name -> its node, once it has a tip
@@ -215,6 +216,8 @@ class Run:
             self.waits[node] = None
         if "session" in facts:
             self.paths_with_sessions.add(node.path)
+        for session in facts.get("replaces", ()):
+            self.replaced_sessions.setdefault(session, node)
         if "artifacts" in facts:
             self.has_artifacts = True
         if "lost" in facts:

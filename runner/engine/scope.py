@@ -91,7 +91,7 @@ class NodeScope:
             return any(child in assumed_true and child.step.end for child in node.children.values())
         if field in ("results", "branches"):
             return any(child.item is UNKNOWN for child in node.children.values())
-        return field in ("log", "changes") or (
+        return field in ("log", "changes", "limit") or (
             field in ("outcome", "code") and node in assumed_true
         )
 
@@ -106,7 +106,8 @@ class NodeScope:
             return changes_of(self._run, node)
         if field == "log":
             return _log_of(node)
-        return {"outcome": node.outcome, "end": node.end, "outputs": node.outputs}[field]
+        plain = {"outcome": node.outcome, "end": node.end, "outputs": node.outputs}
+        return node.limit if field == "limit" else plain[field]
 
     def _fan_out_field(self, fan_out: Node, field: str) -> Json:
         cache = self._run.schedule.results
@@ -166,7 +167,7 @@ def _commits_in(branch_node: Node) -> list[str]:
 
 
 def _pass_summary(node: Node) -> Json:
-    optional = {"outputs": node.outputs, "end": node.end}
+    optional = {"outputs": node.outputs, "end": node.end, "limit": node.limit}
     return {"pass": node.number, "outcome": node.outcome, **_without_none(optional)}
 
 

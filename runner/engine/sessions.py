@@ -1,10 +1,15 @@
-"""Choose the agent session that a prompt resumes."""
+"""Choose the agent session that a prompt resumes.
+
+A tool continues its own session in place. Another tool has to copy it, and that copy then
+*replaces* it for every later step, unless the copy is only a fork.
+"""
 
 import hashlib
 import json
 
 from runner.engine.background import background_for
-from runner.engine.messages import SessionRef
+from runner.engine.events import Attempt
+from runner.engine.messages import Lease, Session, SessionRef
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
@@ -13,17 +18,42 @@ from runner.language.definition import PromptAction, Step
 
 
 def session_for(run: Run, node: Node, prompt: PromptAction) -> SessionRef | None:
-    earlier = node.previous
-    source: Node | None = None
-    if node.session or prompt.continues_session or prompt.thread_session:
-        source = node  # its own session is that of an interrupted attempt
-    elif prompt.session_from:
-        is_retry = earlier and earlier.session and earlier.status in STOPPED
-        source = earlier if is_retry else NodeScope(run, node).resolve(prompt.session_from)
+    source = _source(run, node, prompt)
     found = (_latest_session(run, source) or _remembered(run, source)) if source else None
     if not found or run.is_dry_run:
         return found
-    return {**found, "background": background_for(run, node)}
+    return {**last_copy(run, found), "background": background_for(run, node)}
+
+
+def last_copy(run: Run, session: SessionRef) -> SessionRef:
+    """Return the session in which this conversation went on, through any number of tools."""
+    seen = set()
+    while (key := _key(session)) in run.replaced_sessions and key not in seen:
+        seen.add(key)
+        session = session_ref(run.replaced_sessions[key])
+    return session
+
+
+def record_lease(run: Run, node: Node, lease: Lease) -> None:
+    """Note which session a new attempt resumes, and whether it only gets a fork."""
+    prompt = node.step.action
+    if not ("session" in lease and isinstance(prompt, PromptAction) and run.header["format"] > 1):
+        return
+    key, source = _key(lease["session"]), _source(run, node, prompt)
+    run.update_attempt(node, {**node.attempts[-1], "resumes": key})
+    busy = {*run.leased.values(), *run.draining.values()}
+    users = [each for each in busy if each.attempts[-1].get("resumes") == key]
+    is_foreign = run.share is not None and source and run.share.isdisjoint(source.lineage())
+    for each in sorted(users, key=lambda n: n.order) if is_foreign or users[1:] else ():
+        if not each.attempts[-1].get("forks"):
+            run.update_attempt(each, {**each.attempts[-1], "forks": True})
+
+
+def record_report(run: Run, node: Node, attempt: Attempt, session: Session | None) -> None:
+    """Let an attempt's copy replace the session that it was made from."""
+    is_copy = session and session["how"] == "copied"
+    if is_copy and "resumes" in attempt and not attempt.get("forks"):
+        run.update(node, replaces=[*node.replaces, attempt["resumes"]])
 
 
 def session_ref(node: Node) -> SessionRef:
@@ -43,6 +73,20 @@ def thread_key(node: Node) -> str:
     """Name a step across runs, in which an item may have another index."""
     names = (each.step.id if each.is_step else _digest(each.item) for each in node.lineage())
     return ".".join(reversed([*names][:-1]))
+
+
+def _source(run: Run, node: Node, prompt: PromptAction) -> Node | None:
+    if node.session or prompt.continues_session or prompt.thread_session:
+        return node  # its own session is that of an interrupted attempt
+    if not prompt.session_from:
+        return None
+    earlier = node.previous
+    is_retry = earlier and earlier.session and earlier.status in STOPPED
+    return earlier if is_retry else NodeScope(run, node).resolve(prompt.session_from)
+
+
+def _key(session: SessionRef) -> str:
+    return session.get("handle") or f"{session['tool']} {session['id']}"
 
 
 def _digest(item: object) -> str:

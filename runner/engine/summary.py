@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from runner.engine.controls import Question, questions
 from runner.engine.delivery import delivery_summary
 from runner.engine.events import GateAnswer, Held, Skip
-from runner.engine.messages import Base, Delivered, Failure, Identity, Session, Usage
+from runner.engine.messages import Base, Delivered, Failure, Identity, Limit, Session, Usage
 from runner.engine.node import Node
 from runner.engine.recovery import Recovery, recovery_of
 from runner.engine.run import Run, is_built_in
@@ -27,6 +27,7 @@ StepSummary = TypedDict(
         "end": str | None,
         "code": str | None,
         "message": str | None,
+        "limit": Limit | None,  # the one at which `on_limit` ended its turn
         "outputs": Any,
         "tokens": int,
         "usage": Usage | None,
@@ -173,6 +174,7 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
         "end": node.step.end if ended else node.end,
         "code": node.failure["code"] if node.failure else None,
         "message": node.failure["message"] if node.failure else None,
+        "limit": node.limit,
         "outputs": node.outputs,
         "tokens": node.spent,
         "usage": node.usage,

@@ -22,12 +22,14 @@ from runner.language.types import (
 )
 
 _OUTCOME = Type("words", ("success", "failed", "skipped", "cancelled", "timeout"))
+_LIMIT = Type("words", ("timeout", "max_turns", "budget"))
 _TEXTS = Type("list", element=STRING)
 _CHANGES = dict.fromkeys(("branch", "base", "from", "to", "pr_url"), STRING) | {"commits": _TEXTS}
 _FIXED_TYPES = {
     "outcome": _OUTCOME,
     "log": STRING,
     "code": STRING,
+    "limit": _LIMIT,
     "note": STRING,
     "branches": _TEXTS,
     "changes": Type("map", fields=_CHANGES),
@@ -247,7 +249,7 @@ def _field_type(
         return outputs if field == "outputs" else end
     fields = {"outcome": _OUTCOME, "outputs": outputs}
     if field == "passes":
-        fields |= {"pass": NUMBER, "end": end}
+        fields |= {"pass": NUMBER, "end": end, "limit": _LIMIT}
     else:
         fields |= {"item": item, "branch": STRING, "code": STRING, "pr_url": STRING}
     return Type("list", element=Type("map", fields=fields))
@@ -265,6 +267,8 @@ def _field_error(draft: StepDraft, field: str, location: SourceLocation) -> str 
         return f'"{name}" has no `for_each`; read its outputs or its changes'
     if field in ("choice", "note") and keys.isdisjoint(("approve", "choose")):
         return f'"{name}" has no `approve` or `choose`'
+    if field == "limit" and "on_limit" not in keys:
+        return f'"{name}" has no `on_limit`, so a limit fails it; read its code'
     if field == "end" and "workflow" not in keys:
         return f'"{name}" runs no workflow, so it has no end; read its outcome'
     return None

@@ -17,7 +17,7 @@ from runner.engine.background import RUN_LIMIT, describe_run
 from runner.engine.messages import Memory, SessionRef
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
-from runner.engine.sessions import has_thread_session, session_ref, thread_key
+from runner.engine.sessions import has_thread_session, last_copy, session_ref, thread_key
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.memory.earlier_runs import EarlierRun, runs_here, runs_on_origin
@@ -95,13 +95,17 @@ def _latest_sessions(earlier: list[EarlierRun]) -> dict[str, SessionRef]:
     found: list[tuple[tuple[bool, float], str, SessionRef]] = []
     for each in earlier:
         used: dict[str, float] = {}  # by handle, since other steps may have continued it
-        latest: dict[str, SessionRef] = {}
+        # Another step may have continued what a step that did not run had remembered.
+        latest = dict(each.run.root.memory["sessions"]) if each.run.root.memory else {}
         for node in each.run.nodes.values():
             if handle := node.session and node.session.get("handle"):
                 used[handle] = max(used.get(handle, 0), node.attempts[-1]["began"])
                 if has_thread_session(node.step):
-                    latest[thread_key(node)] = {**session_ref(node), "run": each.run.id}
-        found += [((not each.inherited, used[ref["handle"]]), k, ref) for k, ref in latest.items()]
+                    latest[thread_key(node)] = session_ref(node)
+        for key, first in latest.items():
+            last = last_copy(each.run, first)
+            if (at := used.get(last.get("handle", ""))) is not None:
+                found.append(((not each.inherited, at), key, {**last, "run": each.run.id}))
     sessions: dict[str, SessionRef] = {}
     for _, key, reference in sorted(found, key=lambda entry: entry[0], reverse=True):
         if len(sessions) < SESSION_LIMIT:

@@ -1,0 +1,78 @@
+"""`on_limit: end_turn`: at its own limit a prompt's agent is stopped, and the step succeeds.
+
+The lease stays open, since only its driver can commit the work. The step is marked as *ending*, the
+driver stops the agent, and its report of success names the limit. If the lease is released instead,
+the next one starts no agent, and only finishes the step.
+"""
+
+from runner.engine.messages import Limit, StepResult
+from runner.engine.node import Node
+from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.engine.transitions import stop
+from runner.errors import BatonError, Code
+from runner.language.definition import PromptAction
+
+GRACE_SECONDS = 300  # replaces the timeout of an ending step, for its commit and for its delivery
+CODES = {"timeout": Code.TIMEOUT, "budget": Code.BUDGET_EXCEEDED, "max_turns": Code.MAX_TURNS}
+
+
+def applies(node: Node) -> bool:
+    prompt = node.step.action if node.is_step else None
+    wants = isinstance(prompt, PromptAction) and prompt.ends_turn
+    return wants and "on_limit" not in node.unenforced and not node.rebuilding
+
+
+def at_timeout(run: Run, node: Node) -> bool:
+    """End the turn of a step whose own timeout has passed. Return False if it must fail instead."""
+    is_idle = node.status is not Status.LEASED and not has_work(node)
+    if not applies(node) or node.ending or node.status is Status.DELIVERING or is_idle:
+        return False
+    _begin(run, node, "timeout")
+    return True
+
+
+def at_budget(run: Run, node: Node) -> bool:
+    """Like `at_timeout`, for a step that has exceeded its own budget."""
+    if applies(node) and not node.ending and node.status is not Status.DELIVERING:
+        _begin(run, node, "budget")
+    return applies(node)
+
+
+def has_work(node: Node) -> bool:
+    """Whether an agent has worked on it, so that there is a turn to end."""
+    return bool(node.session or node.spent or (node.changes and node.changes["commits"]))
+
+
+def asked_of(run: Run, attempt: str) -> Limit | None:
+    """Return the limit at which an attempt's driver must stop the agent, if it has been reached."""
+    node = run.leased.get(attempt)
+    return node.ending if node and node.status is Status.LEASED and applies(node) else None
+
+
+def fail_unstarted(run: Run, node: Node) -> None:
+    message = f"The timeout of {node.title} passed before its agent could start. Raise it."
+    stop(run, node, Code.TIMEOUT, message)
+
+
+def check_report(node: Node, result: StepResult) -> None:
+    if "limit" in result and result["outcome"] != "released" and not applies(node):
+        message = f'The lease on "{node.path}" has no `onLimit`, so its report takes no `limit`.'
+        raise BatonError(Code.INVALID_REPORT, message)
+
+
+def record(run: Run, node: Node, result: StepResult, *, is_over_budget: bool) -> None:
+    """Record the limit that a finished action reached. A tool may count tokens only at the end."""
+    if not applies(node) or node.status is Status.DELIVERING:
+        return
+    limit = result.get("limit") or ("budget" if is_over_budget else None)
+    if limit or (node.limit and result.get("began", True)):  # else it only committed earlier work
+        run.update(node, limit=limit)
+    if node.uncommitted:
+        run.update(node, ending=None)  # a retry has new limits, and may have to run the agent again
+    if node.step.deliver:
+        run.update(node, started=None)  # the agent may have used all of its time
+
+
+def _begin(run: Run, node: Node, limit: Limit) -> None:
+    run.update(node, ending=limit, started=run.elapsed if node.status is Status.LEASED else None)
