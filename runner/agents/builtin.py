@@ -198,7 +198,22 @@ class BuiltInTool(Tool):
     def hidden_secrets(self, credentials: Iterable[str]) -> list[str]:
         """Return the credentials to hide from the agent's shell: all that the step did not list."""
         wanted = self.job.lease["envScope"]["provide"] if "envScope" in self.job.lease else []
-        return [name for name in credentials if name not in wanted]
+        names = dict.fromkeys((*credentials, *self.job.private.variables))
+        return [name for name in names if name not in wanted]
+
+    @property
+    def private_shell(self) -> Path | None:
+        """A bash that cannot read a cloud login's files, or this tool's process, if one is due."""
+        shell = self.job.private.shell
+        return shell if shell and shell.exists() else None
+
+    @property
+    def reenter_script(self) -> str:
+        """A BASH_ENV file that moves a `bash -c` into `private_shell`."""
+        own = self.job.env.get("BASH_ENV")
+        restore = f"BASH_ENV={shlex.quote(own)}" if own else "unset BASH_ENV"
+        shell = shlex.quote(str(self.private_shell))
+        return f'{restore}\nexec {shell} -c "$BASH_EXECUTION_STRING" "$0" "$@"\n'
 
     @property
     def has_git_shell(self) -> bool:
@@ -242,11 +257,17 @@ class BuiltInTool(Tool):
 
     def _login_hint(self) -> str:
         env, usual = self.job.env, TOOLS[self.program].key_variable
-        names = self.info(env, self.job.lease["model"]).credentials
+        info = self.info(env, self.job.lease["model"])
+        if (login := info.login).name:
+            return f"It logs in to {login.summary}. Check that login, and its access to the model."
+        names = info.credentials
         if not names or any(env.get(name) for name in names):
             return "Check the key or login that it was given."
         name = usual if usual in names else names[0]
-        return f"{name} is not set. In CI, add it as a secret for this job. Elsewhere, log in."
+        return (
+            f"{name} is not set. In CI, add it as a secret for this job, or give the job a cloud "
+            "login. Elsewhere, log in."
+        )
 
     async def _model_turns(self) -> list[tuple[str, str]] | None:
         """Return the model's messages and calls in the session, or None if it cannot be read."""

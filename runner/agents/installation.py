@@ -17,6 +17,11 @@ def home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or "/nonexistent")
 
 
+def project(env: Mapping[str, str]) -> Path:
+    """Return the folder that the tool starts in, whose settings may select its login."""
+    return Path(env.get("PWD") or "/nonexistent")
+
+
 def find_program(program: str, env: Mapping[str, str]) -> str | None:
     # Skip relative entries, which could find a program that an earlier step left in the worktree.
     folders = [folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")]

@@ -27,7 +27,9 @@ TOOLS: dict[str, ToolSpec] = {
 
 def model_variables(variables: Iterable[str]) -> list[str]:
     """Select the model endpoint variables. Every tool gets all: it may use another's provider."""
-    patterns = [spec.setting_variables for spec in TOOLS.values() if spec.setting_variables]
+    from runner.agents.clouds.login import SETTINGS
+
+    patterns = [SETTINGS, *filter(None, (spec.setting_variables for spec in TOOLS.values()))]
     return [name for name in variables if any(re.fullmatch(each, name) for each in patterns)]
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from runner.agents.clouds.login import Login
 from runner.agents.meter import Charge, Meter, cost_of
 from runner.agents.prices import Counts
 from runner.engine.reports import MAX_DENIED
@@ -37,6 +38,19 @@ class ToolInfo(NamedTuple):
     reads: tuple[Path, ...] = ()  # Existing paths that a sandbox must expose, besides scratch.
     writes: tuple[Path, ...] = ()
     enforces_max_turns: bool = False
+    login: Login = Login()  # The cloud login that is selected, which adds to all of the above.
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return (*self.credentials, *self.login.keys)
+
+
+class Private(NamedTuple):
+    """What a tool may use, and its shell may not."""
+
+    variables: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    shell: Path | None = None  # Where a sandbox puts a bash that can read neither.
 
 
 class McpLink(NamedTuple):
@@ -202,6 +216,7 @@ class PromptJob(NamedTuple):
     # Whether this tool's provider has answered earlier in the run. If not, its URL may be wrong.
     was_reached: Callable[[], bool] = bool
     notes: str = ""  # The end of `prompt` that is about this attempt's workspace.
+    private: Private = Private()
     mcp: Sequence[McpLink] = ()
     # Returns a folder with the base's files, which no step has changed. None without a commit.
     base_files: Callable[[], Awaitable[Path]] | None = None

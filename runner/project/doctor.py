@@ -107,7 +107,10 @@ async def _tool(name: str, env: Mapping[str, str], has_agent: bool) -> Check:
     detail = f"{version[0] if version else 'An unknown version'} at {path}"
     if not version or version[0] != tested:
         detail += f" (Baton is tested with {tested})"
-    names = tool_info(name, env, {}).credentials
+    info = tool_info(name, env, {})
+    if info.login.name:
+        return _ok(name, f"{detail}, logging in to {info.login.summary}")
+    names = info.credentials
     secret = next(filter(env.get, names), None)
     return _ok(name, f"{detail}, with {secret or f'no {names[0]}, so it needs its own login'}")
 

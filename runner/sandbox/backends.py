@@ -1,6 +1,7 @@
 """Chooses a sandbox backend and confines a step with it."""
 
 import asyncio
+import logging
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,6 +12,8 @@ from runner.fs.temporary import TemporaryFolder
 from runner.process.supervise import Command
 from runner.sandbox import bubblewrap
 from runner.sandbox.policy import Policy, SandboxSupport, Wrap, try_command
+
+logger = logging.getLogger(__name__)
 
 
 async def probe(env: Mapping[str, str]) -> SandboxSupport:
@@ -48,6 +51,14 @@ async def confined(policy: Policy, support: SandboxSupport | None = None) -> Asy
                 Code.SANDBOX_FAILED,
                 f"The step's isolation could not be set up: {failure}. Run `baton doctor`.",
             )
+        if policy.sandboxed and policy.shell:
+            trial = Command([str(policy.shell), "-c", ":"], policy.folder, {})
+            if failure := await try_command(wrap(trial)):
+                policy.shell.unlink()
+                logger.warning(
+                    "An agent's shell can read its cloud login, because this machine allows no "
+                    f"second sandbox inside the first: {failure}"
+                )
         yield wrap
 
 

@@ -48,7 +48,7 @@ async def probe(env: Mapping[str, str]) -> str | None:
 
 
 async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
-    from runner.sandbox import network, visible_paths
+    from runner.sandbox import network, private_shell, visible_paths
 
     if not (bwrap := _find_bwrap(policy.env)):
         raise FileNotFoundError("bubblewrap is not installed")
@@ -61,7 +61,11 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
     if policy.sandboxed:
         view = await visible_paths.build_view(policy, scratch, TEMP, stack)
         view.mounts.show([socket_dir, ENTRYPOINT])
-        options += [*_capability_options(SANDBOX_CAPABILITIES), *NAMESPACES]
+        options += _capability_options(SANDBOX_CAPABILITIES)
+        if policy.shell:
+            inner = private_shell.bubblewrap_prefix(options, policy.private)
+            view.mounts.show([Path(bwrap), private_shell.write(policy, inner)])
+        options += NAMESPACES
     else:
         options += [*_capability_options(UNSANDBOXED_CAPABILITIES), "--dev-bind", "/", "/"]
     if "network" in policy.confine:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +16,7 @@ import seccompy
 from runner.agents.registry import TOOLS
 from runner.fs.temporary import TemporaryFolder
 from runner.process.supervise import Command
-from runner.sandbox import launcher, network, syscalls, visible_paths
+from runner.sandbox import launcher, network, private_shell, syscalls, visible_paths
 from runner.sandbox.git_wrapper import redirect_git
 from runner.sandbox.launcher import LaunchPlan
 from runner.sandbox.mounts import AccessLevel
@@ -84,6 +85,8 @@ async def prepare(
         inside = (p for p in policy.readable if any(map(p.is_relative_to, policy.writable)))
         view.mounts.show(inside, writable=True)
         git_wrapper_dir = redirect_git(view, policy, scratch / "git", stack)
+        if policy.shell:
+            await asyncio.to_thread(_write_private_shell, policy, view, support, scratch)
         grants = await asyncio.to_thread(_grants, view, support)
     plan = _plan(support, grants, offline)
 
@@ -98,6 +101,20 @@ async def prepare(
         return _launch(command._replace(env=env), plan, scratch, policy.env)
 
     return wrap
+
+
+def _write_private_shell(
+    policy: Policy, view: visible_paths.FileView, support: SandboxSupport, scratch: Path
+) -> None:
+    file, inner = scratch / "shell.json", view._replace(mounts=view.mounts.copy())
+    inner.mounts.hide(policy.private)
+    plan = _plan(support, _grants(inner, support), offline=False)
+    # Without a limit of its own on signals, so that a command can stop an earlier one's processes.
+    plan["abi"] = min(support.abi, syscalls.SIGNALS_ABI - 1)
+    file.write_text(json.dumps(plan))
+    view.mounts.show([file, *map(Path, (launcher.__file__, *plan["libraries"]))])
+    argv = [str(Path(sys.executable).resolve()), "-I", "-S", launcher.__file__, str(file), "."]
+    private_shell.write(policy, shlex.join(argv))
 
 
 def _grants(

@@ -31,6 +31,8 @@ class Policy(NamedTuple):
     on_refused: Callable[[str], None] = lambda target: None  # called once per "host:port"
     read_only: bool = False  # for a checkout, where later steps would run files that it planted
     home: Path | None = None  # the persistent home, if the step has a worktree to itself
+    shell: Path | None = None  # where to write a shell for which the `private` paths are hidden
+    private: Sequence[Path] = ()
 
     @property
     def sandboxed(self) -> bool:

@@ -25,6 +25,7 @@ SYSTEM_SECRETS = ("/etc/environment", "/etc/ssh")
 # Variables that point to CA certificates, which the step needs for TLS.
 CERTIFICATE_VARIABLES = """
     SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO
+    AWS_CA_BUNDLE
 """.split()  # noqa: SIM905
 # Variables with these prefixes are dropped: they lead to the host's credentials and sockets.
 DROPPED = ("GIT_CONFIG", "GIT_ASKPASS", "GIT_SSH", "SSH_", "GPG_AGENT", "DBUS_", "XDG_RUNTIME_DIR")

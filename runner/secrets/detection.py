@@ -13,6 +13,7 @@ from runner.secrets.credential_values import looks_random, passwords_in, tokens_
 MIN_MASKED_LENGTH = 4
 MIN_GUESSED_LENGTH = 8  # a shorter value occurs in ordinary files by chance
 MAX_SECRET_FILE_SIZE = 64 * 1024
+LOGIN_IN_CHECKOUT = "GOOGLE_GHA_CREDS_PATH"  # Google's login action leaves its file there.
 
 # Anyone, even an outsider, can write these, so their content must not withhold or mask anything.
 _FREE_TEXT_VARIABLES = r"GIT_(AUTHOR|COMMITTER)_\w+|BASH_FUNC_.*"
@@ -71,14 +72,22 @@ def file_secrets(name: str, value: str, root: Path, *, declared: bool) -> Iterab
     if not (may_be_secret and is_path(value, root)):
         return []
     path = _absolute_path(value, root)
-    if not declared and path.is_relative_to(root):  # a project file, such as a test key
-        return []
+    if not (declared or name == LOGIN_IN_CHECKOUT) and path.is_relative_to(root):
+        return []  # a project file, such as a test key
     text = read_small_file(path).strip()
     if declared:
         return [DetectedSecret(text), *secrets_in(text, root)]
     if is_file_variable or "\n" not in text:
         return detect_secrets(re.sub(r"(?i)_?(FILE|PATH)$", "", name), text, root)
     return secrets_in(text, root)
+
+
+def login_file_secrets(path: Path) -> list[str]:
+    """Return the secrets in a file of a tool's login, which is a bare token or has fields."""
+    text = read_small_file(path).strip()
+    is_token = re.fullmatch(r"[\w.~+/=-]+", text)
+    found = [as_password(text)] if is_token else secrets_in(text, path.parent)
+    return [secret.value for secret in found if not secret.logs_only]
 
 
 def read_small_file(path: Path) -> str:

@@ -58,12 +58,17 @@ class Masker:
     def add(self, name: str, value: str) -> None:
         """Mask another secret from now on, including in streams that are already open."""
         if value not in self._values:
+            self.add_quietly(name, value)
+            for listener in self.listeners:
+                listener(value)
+
+    def add_quietly(self, name: str, value: str) -> None:
+        """Like `add`, for a secret that has a file of its own, so no listener should store it."""
+        if value not in self._values:
             self._values.add(value)
             self._secrets.append((name, value))
             if self.for_logs is not self:
                 self.for_logs.add(name, value)
-            for listener in self.listeners:
-                listener(value)
 
     def copy(self) -> Masker:
         """Return a masker with the same secrets. Two threads must not share one."""

@@ -11,6 +11,7 @@ from typing import Literal
 from runner.errors import BatonError
 from runner.secrets.credential_names import NameKind, classify_name
 from runner.secrets.detection import (
+    LOGIN_IN_CHECKOUT,
     MIN_GUESSED_LENGTH,
     MIN_MASKED_LENGTH,
     DetectedSecret,
@@ -75,6 +76,11 @@ class SecretSources:
         return frozenset(
             k for k, value in self.environ.items() if detect_secrets(k, value, self._root)
         )
+
+    @property
+    def stray_logins(self) -> list[Path]:
+        """The login files that are in the checkout, where a sandbox would otherwise show them."""
+        return [self._root / path for path in filter(None, [self.environ.get(LOGIN_IN_CHECKOUT)])]
 
     def secrets(self) -> list[tuple[str, str]]:
         """Return the (name, value) pairs to mask, even values that another source overrides."""

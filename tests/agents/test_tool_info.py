@@ -44,9 +44,9 @@ def test_model_endpoint_follows_the_environment(name, env, model, expected):
 
 def test_agent_keeps_only_the_credentials_that_it_uses():
     for off in ({}, {"CLAUDE_CODE_USE_BEDROCK": "false"}):
-        assert "AWS_SECRET_ACCESS_KEY" not in tool_info("claude", off, {}).credentials
+        assert "AWS_SECRET_ACCESS_KEY" not in tool_info("claude", off, {}).secrets
     bedrock = tool_info("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, {})
-    assert "AWS_SECRET_ACCESS_KEY" in bedrock.credentials
+    assert "AWS_SECRET_ACCESS_KEY" in bedrock.secrets
     assert tool_info("opencode", {}, {}, "openai/gpt").credentials == ("OPENAI_API_KEY",)
 
 

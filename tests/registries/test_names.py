@@ -27,6 +27,7 @@ EXCEPTIONS = [
     ("runner/language/template_typos.py", "github gitlab", "`${{ }}` and `$[[ ]]` as typos"),
     ("providers/gitlab/pipeline_settings.py", "github", "Baton itself may be hosted there"),
     ("runner/agents/opencode/settings.py", "claude codex", "it can use their vendors' models"),
+    ("runner/agents/opencode/logins.py", "claude codex", "the clouds serve those models too"),
     ("runner/agents/limits.py", "claude", "its vendor's headers also reach other tools"),
 ]
 

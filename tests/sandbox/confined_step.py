@@ -26,6 +26,7 @@ async def main(
     home=None,
     read_only=False,
     variables=(),
+    private_shell=None,
     **paths,
 ):
     refused, output = [], bytearray()
@@ -36,6 +37,7 @@ async def main(
         endpoints=endpoints,
         home=home and Path(home),
         read_only=read_only,
+        shell=private_shell and Path(private_shell),
         on_refused=refused.append,
         **{name: [Path(path) for path in each] for name, each in paths.items()},
     )

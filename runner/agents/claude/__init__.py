@@ -8,7 +8,10 @@ SPEC = ToolSpec(
     version="2.1.358",
     tool_class="runner.agents.claude.tool:Claude",
     config_paths=("CLAUDE.md", "CLAUDE.local.md", ".claude"),
-    setting_variables=r"ANTHROPIC_(\w*BASE_URL|CUSTOM_HEADERS)",
+    setting_variables=r"""(?x)
+        ANTHROPIC_(\w*BASE_URL | CUSTOM_HEADERS | VERTEX_PROJECT_ID | FOUNDRY_RESOURCE)
+      | CLAUDE_CODE_(USE_\w+ | SKIP_\w+_AUTH) | CLOUD_ML_REGION
+    """,
     temp_variables=("CLAUDE_CODE_TMPDIR",),
     key_variable="ANTHROPIC_API_KEY",
 )

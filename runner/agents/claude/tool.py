@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
-from runner.agents.claude import limits, permissions, settings
+from runner.agents.claude import limits, logins, permissions, settings
 from runner.agents.claude.usage import UsageCounter
 from runner.agents.installation import read_config, table
 from runner.agents.limits import ProviderError
@@ -35,7 +35,8 @@ class Claude(BuiltInTool):
         # With an API key, use a private home: an earlier step could have changed the user's.
         # An interactive user keeps their own home, unless a sandbox hides it.
         personal = job.lease.get("interactive") and not self.in_sandbox
-        self._private_home = settings.has_api_key(job.env) and not personal
+        uses_home = personal or settings.needs_users_home(job.env, in_sandbox=self.in_sandbox)
+        self._private_home = not uses_home
         self._home = folder / "home" if self._private_home else settings.home_folder(job.env)
         self._new_id = str(uuid.uuid4())
         self._model = job.lease.get("model")
@@ -159,6 +160,10 @@ class Claude(BuiltInTool):
         own: Json = {"disableAllHooks": True}
         if job.read_only and not job.lease.get("interactive"):
             own |= permissions.read_only_settings(on_fork=job.on_fork)
+        if self.private_shell:
+            env["CLAUDE_CODE_SHELL"] = str(self.private_shell)
+        if rules := logins.deny_rules(job.private):
+            own.setdefault("permissions", {}).setdefault("deny", []).extend(rules)
         arguments = [
             f"--settings={json.dumps(own)}",
             "--setting-sources=user,project",

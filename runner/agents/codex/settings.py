@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runner.agents import installation
+from runner.agents.clouds import aws
+from runner.agents.clouds.login import Login, first_set
 from runner.agents.installation import existing, home, pick, read_config, table
 from runner.agents.tool import Json, ToolInfo
 
-API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+API_KEYS: tuple[str, ...] = ("CODEX_API_KEY", "OPENAI_API_KEY")
 # The settings that are safe to pass on, because they cannot run a program.
 SAFE_SETTINGS = (
     *("model", "model_provider", "model_providers", "openai_base_url", "chatgpt_base_url"),
@@ -24,16 +26,25 @@ def home_folder(env: Mapping[str, str]) -> Path:
 
 def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
     program, config = installation.program_paths("codex", env), for_step(env)
-    provider = table(config, "model_providers", str(config.get("model_provider")))
-    urls = [provider.get("base_url") or config.get("openai_base_url") or "https://api.openai.com"]
-    if login := logins(env):
+    provider, cloud = _provider(config), Login()
+    url, keys = config.get("openai_base_url") or "https://api.openai.com", API_KEYS
+    if account := _aws_account(env, config):
+        url, keys = f"https://bedrock-mantle.{account.region}.api.aws", ()
+        if config["model_provider"].endswith("-runtime"):
+            url = f"https://bedrock-runtime.{account.region}.amazonaws.com"
+        cloud = account.login()._replace(name="Bedrock")
+    elif own := _own_keys(_stored(env), env):
+        keys = own
+    urls = [provider.get("base_url") or url]
+    if (login := logins(env)) and not account:
         urls += [config.get("chatgpt_base_url", "https://chatgpt.com"), "https://auth.openai.com"]
     return ToolInfo(
         installed=bool(program),
-        credentials=API_KEYS,
+        credentials=keys,
         endpoints=installation.endpoints(*map(str, urls)),
         reads=(*program, *existing(home_folder(env) / "AGENTS.md")),
         writes=login,
+        login=cloud,
     )
 
 
@@ -41,14 +52,16 @@ def logins(env: Mapping[str, str]) -> tuple[Path, ...]:
     """Return the login file, unless an API key takes precedence, as CODEX_API_KEY does in Codex."""
     if env.get("CODEX_API_KEY") or (env.get("OPENAI_API_KEY") and env.get("OPENAI_BASE_URL")):
         return ()
+    stored = _stored(env)
+    if _provider(stored).get("env_key") and not env.get("OPENAI_BASE_URL"):
+        return ()
+    if _aws_account(env, stored) and first_set(env, *aws.SOURCES):
+        return ()
     return existing(home_folder(env) / "auth.json")
 
 
 def for_step(env: Mapping[str, str], *, strict: bool = False) -> Json:
-    import tomllib
-
-    stored = read_config(home_folder(env) / "config.toml", tomllib.loads, strict=strict)
-    config = pick(stored, SAFE_SETTINGS)
+    config = pick(_stored(env, strict=strict), SAFE_SETTINGS)
     key = None if logins(env) else next((name for name in API_KEYS if env.get(name)), None)
     url = env.get("OPENAI_BASE_URL")
     if url or (key and config.get("model_provider", "openai") == "openai"):
@@ -66,3 +79,30 @@ def for_step(env: Mapping[str, str], *, strict: bool = False) -> Json:
         "analytics": {"enabled": False},
         "features": dict.fromkeys(FEATURES_OFF, False),
     }
+
+
+def _stored(env: Mapping[str, str], *, strict: bool = False) -> Json:
+    import tomllib
+
+    return read_config(home_folder(env) / "config.toml", tomllib.loads, strict=strict)
+
+
+def _provider(config: Json) -> Json:
+    return table(config, "model_providers", str(config.get("model_provider")))
+
+
+def _own_keys(config: Json, env: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the variables that the user's provider names, such as Azure's, if it has a key."""
+    provider = _provider(config)
+    names = [provider.get("env_key"), *table(provider, "env_http_headers").values()]
+    own = tuple(name for name in names if name and isinstance(name, str))
+    if env.get("OPENAI_BASE_URL") or not own:  # That variable takes the provider's place.
+        return ()
+    return own if provider.get("env_key") else (*API_KEYS, *own)
+
+
+def _aws_account(env: Mapping[str, str], config: Json) -> aws.Aws | None:
+    if config.get("model_provider") not in ("amazon-bedrock", "amazon-bedrock-runtime"):
+        return None
+    given = table(_provider(config), "aws")
+    return aws.Aws(env, given.get("profile"), given.get("region"))

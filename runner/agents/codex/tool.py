@@ -206,6 +206,8 @@ class Codex(BuiltInTool):
         variables = pick({**job.env}, ["RUST_LOG"])
         if not self.in_sandbox:  # Baton's sandbox may block the machine's temporary folder.
             variables["TMPDIR"] = job.env.get("TMPDIR", "/tmp")
+        if self.private_shell:  # Its shell is not a setting, so have bash replace itself.
+            variables["BASH_ENV"] = str(self.write("shell.sh", self.reenter_script))
         config["shell_environment_policy"] = {
             "ignore_default_excludes": True,  # They would hide secrets that the step requires.
             "exclude": ["CODEX_HOME", "RUST_LOG", *self.hidden_secrets(settings.API_KEYS)],

@@ -12,8 +12,9 @@ from typing import Any
 
 from runner.agents import installation
 from runner.agents.builtin import parse_record
+from runner.agents.clouds.login import Login
 from runner.agents.installation import existing, home, parse_jsonc, pick, read_config, table
-from runner.agents.opencode import permissions
+from runner.agents.opencode import logins, permissions
 from runner.agents.tool import Json, ToolInfo
 
 PROVIDERS = {
@@ -35,30 +36,40 @@ FEATURES_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS
 
 def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
     program, ripgrep = (installation.program_paths(name, env) for name in ("opencode", "rg"))
-    config = _settings(env, _user_files(env))
+    config = _settings(env, [*_user_files(env), *_project_files(installation.project(env))])
     login = Path(env.get("XDG_DATA_HOME") or home(env) / ".local/share") / "opencode/auth.json"
     if model:
         names = [model.partition("/")[0]]
     else:
         keyed = [name for name, (key, _) in PROVIDERS.items() if env.get(key)]
-        names = [*keyed, *read_config(login), *table(config, "provider")] or ["opencode"]
-    urls = [
-        table(config, "provider", name, "options").get("baseURL") or PROVIDERS.get(name, ("",))[-1]
-        for name in names
-    ]
-    credentials = tuple(PROVIDERS[name][0] for name in names if name in PROVIDERS)
+        chosen = [str(config["model"]).partition("/")[0]] if config.get("model") else []
+        names = [*chosen, *keyed, *read_config(login), *table(config, "provider")] or ["opencode"]
+    urls: list[str] = []
+    keys, cloud = [] if model else [*API_KEYS], Login()
+    for name in dict.fromkeys(names):
+        options = table(config, "provider", name, "options")
+        key, url = PROVIDERS.get(name, ("", ""))
+        usual = [url]
+        # Without a step's model, a cloud is selected only if no other model is the default.
+        if name in logins.CLOUDS and (name == names[0] or not config.get("model")):
+            key, usual, found = logins.select(name, options, env)
+            cloud = cloud.joined(found)
+        given = options.get("endpoint") or options.get("baseURL")
+        urls += [given] if given else usual
+        keys += [key] if key and key not in keys else []
     return ToolInfo(
         installed=bool(program),
-        credentials=credentials if model else API_KEYS,
+        credentials=tuple(keys),
         endpoints=installation.endpoints(*map(str, urls)),
         reads=(*program, *ripgrep, *existing(_config_folder(env) / "AGENTS.md")),
         writes=existing(login),
+        login=cloud,
     )
 
 
 def for_step(env: Mapping[str, str], cwd: Path, own: Path) -> Json:
     """Build a step's configuration. `own` is the folder that replaces the user's config folder."""
-    project = [folder / name for folder in (cwd, cwd / ".opencode") for name in FILES]
+    project = _project_files(cwd)
     config = _settings(env, [*_user_files(env), *project], strict=True)
     config = _with_permissions(config, env, cwd, [*_user_files(env), *project])
     rules = [*existing(_config_folder(env) / "AGENTS.md")]
@@ -86,8 +97,7 @@ def plugin_source(cwd: Path) -> str | None:
     """Return where the project has plugins, if it does. OpenCode imports them even with --pure."""
     names = ("plugin", "plugins")
     found = [*existing(*(cwd / ".opencode" / name for name in names))]
-    files = (folder / name for folder in (cwd, cwd / ".opencode") for name in FILES)
-    found += (path for path in files if any(pick(read_config(path), names).values()))
+    found += (path for path in _project_files(cwd) if any(pick(read_config(path), names).values()))
     return str(found[0].relative_to(cwd)) if found else None
 
 
@@ -130,6 +140,10 @@ def _config_folder(env: Mapping[str, str]) -> Path:
 def _user_files(env: Mapping[str, str]) -> list[Path]:
     named = [Path(env["OPENCODE_CONFIG"])] if env.get("OPENCODE_CONFIG") else []
     return [*(_config_folder(env) / name for name in ("config.json", *FILES)), *named]
+
+
+def _project_files(cwd: Path) -> list[Path]:
+    return [folder / name for folder in (cwd, cwd / ".opencode") for name in FILES]
 
 
 def _read(env: Mapping[str, str], path: Path, strict: bool) -> Json:

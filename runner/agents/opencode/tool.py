@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, main_argument, was_masked
 from runner.agents.installation import find_program, table
-from runner.agents.opencode import database, limits, permissions, settings
+from runner.agents.opencode import database, limits, logins, permissions, settings
 from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
 from runner.agents.sessions import SavedSession, UnusableSessionError
@@ -178,13 +178,14 @@ class OpenCode(BuiltInTool):
             interactive=interactive,
             git=self.has_git_shell,
         )
+        logins.deny_reading(config, job.private, job.cwd)
         changed = settings.variables(self.folder, own, config) | (extra or {})
         if self.in_sandbox:  # It runs programs from its cache, which earlier steps could change.
             changed["XDG_CACHE_HOME"] = str(self.folder / "cache")
         if self.has_git_shell:
             self.write_git_shell("bin/bash")
         else:
-            shell = find_program("bash", job.env) or "/bin/sh"
+            shell = str(self.private_shell or find_program("bash", job.env) or "/bin/sh")
             hidden = self.hidden_secrets(settings.API_KEYS)
             script = settings.shell_script(shell, job.env, [*changed], hidden)
             self.write("bin/bash", script).chmod(0o700)

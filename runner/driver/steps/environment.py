@@ -42,6 +42,8 @@ class SandboxAccess(NamedTuple):
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
     endpoints: Sequence[tuple[str, int]] = ()
+    shell: Path | None = None  # where to put a shell that cannot read the `private` paths
+    private: Sequence[Path] = ()
 
 
 class StepHost:
@@ -182,10 +184,12 @@ class StepContext(NamedTuple):
             self.secrets.environ,
             writable=[self.scratch, *access.writable],
             readable=access.readable,
-            hidden=[self.host.home, *handoffs],
+            hidden=[self.host.home, *handoffs, *self.secrets.stray_logins],
             read_only=not (in_worktree or lease.get("keepEdits")),
             home=sandbox_home(self.path) if in_worktree and self.sandboxed else None,
             endpoints=access.endpoints,
+            shell=access.shell,
+            private=access.private,
             on_refused=lambda host: self.output.line(
                 f"baton: refused a connection to {host}, which `requires.network` does not list"
             ),

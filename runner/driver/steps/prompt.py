@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runner.agents import registry
+from runner.agents.clouds.step import StepLogin
 from runner.agents.prompt import run_prompt
 from runner.agents.tool import PromptJob, PromptUsage
 from runner.driver.steps.command import check_withheld
@@ -28,7 +29,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     task, lease, environ = context.task, context.task.lease, context.secrets.environ
     name, custom_tools = lease["tool"], context.run.definitions.config.custom_tools
     # A tool's secret may be in the keyring, and its endpoint may depend on having one.
-    credentials = registry.tool_info(name, environ, custom_tools, lease["model"]).credentials
+    here = {**environ, "PWD": str(context.path)}
+    credentials = registry.tool_info(name, here, custom_tools, lease["model"]).secrets
     kept = [*credentials, *proxy_variables(environ), *registry.model_variables(environ)]
     step_env = context.environment(lease["envScope"], kept)
     env = step_env.variables
@@ -37,12 +39,16 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
         if error := check_withheld(context, f"The tool {name}", command, step_env, field):
             return failed(error)
     tool = registry.tool_info(name, env, custom_tools, lease["model"])
+    login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch)
+    env = env if name in custom_tools else login.environment(env, credentials)
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
     notes = await _workspace_notes(context, worktree)
     node = context.run.latest[lease.get("rebuildFor", lease["step"])]
     base_files, base_paths = context.base_files()
-    reads = [*tool.reads, *step_env.secret_files, *base_paths]
-    access = SandboxAccess(tool.writes, reads, tool.endpoints)
+    reads = [*login.reads, *step_env.secret_files, *base_paths]
+    access = SandboxAccess(
+        login.writes, reads, login.endpoints, login.private.shell, login.private.files
+    )
     spent = PromptUsage()
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
@@ -56,7 +62,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             cwd=context.path,
             env=env,
             read_only=not writes,
-            run=launcher.run,
+            run=login.runner(launcher.run),
+            private=login.private,
             log=context.output.line,
             on_tokens=launcher.on_tokens,
             custom_tools=custom_tools,

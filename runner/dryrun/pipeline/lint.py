@@ -179,9 +179,11 @@ def _check_secrets(
     used = {leases[node].get("tool", "") for node in own}
     custom = simulation.run.definitions.config.custom_tools
     for tool in sorted(used.intersection(registry.TOOLS).difference(custom)):
-        keys = registry.tool_info(tool, dict.fromkeys(job.variables, "1"), {}).credentials
-        if not (any(map(is_passed, keys)) or job.has_setup_actions or job.has_own_machine):
-            message = f"runs {tool}, but sets no secret such as {keys[0]}"
+        named = (*job.variables, *variables, *re.findall(r"\w+", job.preparation))
+        info = registry.tool_info(tool, dict.fromkeys(named, "1"), {})
+        has_login = info.login.name or any(map(is_passed, info.credentials))
+        if not (has_login or job.has_setup_actions or job.has_own_machine):
+            message = f"runs {tool}, but sets no secret such as {info.credentials[0]}"
             warn(job.location, Finding.NO_AGENT_KEY, message)
 
 
