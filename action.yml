@@ -148,6 +148,10 @@ outputs:
   tokens:
     description: How many tokens the run has used, in all its jobs.
     value: ${{ steps.baton.outputs.tokens }}
+  cost-usd:
+    description: The run's estimated cost in US dollars, in all its jobs. It leaves out what
+      has no known price, and is empty if that is everything.
+    value: ${{ steps.baton.outputs.cost-usd }}
   shards:
     description: After a scatter, the shards for a matrix, as a JSON list such as ["1/2","2/2"].
     value: ${{ steps.baton.outputs.shards }}

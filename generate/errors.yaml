@@ -97,7 +97,7 @@ Code:
     meaning: The lease belongs to another driver.
     fix: Send the same `kind`, `machine` and `workspace` that you sent to `baton next`.
   invalid_report:
-    meaning: The report does not match its lease. For example, `changes` is missing, is not allowed or names another branch or base, or `tokens` is negative.
+    meaning: The report does not match its lease. For example, `changes` is missing, is not allowed or names another branch or base, or `tokens` or `usage` is negative.
     fix: Correct [the field](protocol.md#report) that the message names.
   repeated_response:
     meaning: The gate already has a different answer. Repeating the same answer is not an error.
@@ -156,11 +156,11 @@ Code:
     meaning: The step's own `timeout`, or an enclosing one, expired.
     fix: Retry, which resets the clock, or raise the timeout.
   budget_exceeded:
-    meaning: More tokens were used than a `budget` allows.
+    meaning: More tokens or dollars were used than a `budget` allows.
     fix: Retry, which resets the count, or raise the budget.
   budget_unmeasured:
-    meaning: The step is under a budget, but its tool reported no token count.
-    fix: Make the tool report `tokens`, or remove the budget.
+    meaning: The step is under a budget, but its tool reported no token count. Or the budget is in dollars, and a model has no [known price](cost.md#prices).
+    fix: Add the model to `prices` and start a new run, make the tool report `tokens` or `usage`, or remove the budget.
   max_turns:
     meaning: The agent used all its turns.
     fix: Raise `max_turns`, or narrow the prompt.

@@ -68,10 +68,14 @@ file:
     meaning: A [time limit](limits.md#time) on the whole workflow, such as `90s` or `1h30m`.
     default: No limit
   budget:
-    meaning: A [token limit](limits.md#tokens) on the whole workflow.
+    meaning: A [limit in tokens or dollars](limits.md#budgets) on the whole workflow.
     default: No limit
   budget.tokens: &tokens
     meaning: The most input and output tokens, in total.
+    default: No limit
+  budget.usd: &usd
+    meaning: The highest [estimated cost](cost.md) in US dollars, such as `5` or `0.50`.
+    default: No limit
   setup:
     meaning: "[Prepares each worktree](limits.md#setup) before its first step."
     default: The calling workflow's, if any
@@ -140,6 +144,7 @@ step:
   workflow.timeout: *inline
   workflow.budget: *inline
   workflow.budget.tokens: *inline
+  workflow.budget.usd: *inline
   env:
     meaning: A command's environment variables. The values are templates.
   with:
@@ -202,7 +207,7 @@ step:
     meaning: The pull request's title.
     default: "The subject of the first `commit`, the title of the event's issue, or `WORKFLOW: STEP`"
   deliver.body:
-    meaning: Its description, in Markdown. Baton folds each step's commit range and tokens below it.
+    meaning: Its description, in Markdown. Baton folds each step's commit range, tokens and cost below it.
     default: The agent's answer
   deliver.draft:
     meaning: With `true`, it is opened as a draft.
@@ -348,8 +353,9 @@ step:
     meaning: A [time limit](limits.md#time) on the step, such as `90s` or `1h30m`.
     default: No limit
   budget:
-    meaning: A [token limit](limits.md#tokens) on a prompt, a sub-workflow or a fan-out.
+    meaning: A [limit in tokens or dollars](limits.md#budgets) on a prompt, a sub-workflow or a fan-out.
     default: No limit
   budget.tokens: *tokens
+  budget.usd: *usd
   scorers:
     meaning: Accepted, but not enforced. The run reports that it was not.

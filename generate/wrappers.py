@@ -21,6 +21,8 @@ OUTPUTS = {
     "branches": "The run's branches, as a JSON list.",
     "pr-urls": "The pull requests that the run delivered, as a JSON list.",
     "tokens": "How many tokens the run has used, in all its jobs.",
+    "cost-usd": "The run's estimated cost in US dollars, in all its jobs. It leaves out what has "
+    "no known price, and is empty if that is everything.",
     "shards": 'After a scatter, the shards for a matrix, as a JSON list such as ["1/2","2/2"].',
 }
 

@@ -384,7 +384,7 @@ spec:
     - |
       # Keep only outputs in the dotenv report, in case Baton was killed before it could replace that
       baton_report=$BATON_INPUT_DOTENV
-      baton_names='RUN_ID|STATUS|END|REFUSED|OUTPUTS|BRANCHES|PR_URLS|TOKENS|SHARDS'
+      baton_names='RUN_ID|STATUS|END|REFUSED|OUTPUTS|BRANCHES|PR_URLS|TOKENS|COST_USD|SHARDS'
       baton_outputs=
       if [ -f "$baton_report" ]; then
         baton_outputs=$(LC_ALL=C grep -aEx "BATON_($baton_names)=[^\$%[:cntrl:]]*" "$baton_report") || :

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from runner.agents.prices import Counts, cost_at, list_cost, project_price
 from runner.engine.messages import Usage
@@ -65,14 +65,14 @@ class Meter:
             self._add(charge, -1)
 
     def write_to(self, usage: Usage) -> None:
-        fields = cast(dict[str, Any], usage)
-        fields.update(self._counts._asdict() if self._counts else {})
-        fields.pop("cost_usd", None)
-        fields.pop("unpriced", None)
+        if self._counts:
+            usage.update(cast(Usage, self._counts._asdict()))
+        usage.pop("cost_usd", None)
+        usage.pop("unpriced", None)
         if unpriced := list(+self._unpriced):
-            fields["unpriced"] = unpriced[:MAX_UNPRICED]
+            usage["unpriced"] = unpriced[:MAX_UNPRICED]
         if self._cost or (self._cost is not None and not unpriced):
-            fields["cost_usd"] = round(min(float(self._cost), MAX_AMOUNT), PLACES)
+            usage["cost_usd"] = round(min(float(self._cost), MAX_AMOUNT), PLACES)
 
     def _add(self, charge: Charge, sign: int) -> None:
         if charge.tokens is not None:

@@ -1,12 +1,14 @@
 """Read and price the `tokens` and `usage` that a custom tool or an outside driver reports."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from runner.agents.meter import Charge, cost_of
 from runner.agents.prices import Counts
-from runner.engine.spending import MAX_AMOUNT
+from runner.engine.messages import Report, Running
+from runner.engine.spending import MAX_AMOUNT, PLACES
 from runner.language.prices import Price
 
 
@@ -35,6 +37,18 @@ def reported_charge(
     if tokens is None and counts:
         tokens = counts.tokens
     return Charge(tokens, counts, cost, model)
+
+
+def add_cost(spent: Running | Report, prices: Mapping[str, Price]) -> None:
+    """Price the counts of an outside driver that gives them without a cost."""
+    usage = spent.get("usage", {})
+    if "cost_usd" in usage or not {"input", "output", "model"} <= usage.keys():
+        return
+    with suppress(ValueError):  # The engine refuses what is out of range.
+        if (cost := reported_charge(spent, prices).cost) is None:
+            usage.setdefault("unpriced", [usage["model"]])
+        else:
+            usage["cost_usd"] = round(float(cost), PLACES)
 
 
 def _count(value: Any, field: str) -> int | None:

@@ -93,7 +93,7 @@ class LeaseLoop:
         with self._store.change("drive") as run:
             receipts = [(task, self._report(run, task)) for task in finished]
             for attempt, task in self._tasks.items():
-                reports.count_tokens(run, attempt, task.tokens)
+                reports.count_tokens(run, attempt, task.tokens, task.usage)
                 _pass_on_limit(run, task)
             self._apply_answer(run)
             leased = self._lease(run)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar
 
-from runner.engine.messages import Lease, Limit, StepResult
+from runner.engine.messages import Lease, Limit, StepResult, Usage
 from runner.engine.reports import Receipt
 
 T = TypeVar("T")
@@ -24,11 +24,12 @@ class Task:
         self.result = StepResult(outcome="released", began=False)  # filled in as the work goes on
         self.stopping: StopReason | None = None
         self.tokens = 0
+        self.usage: Usage = {}
         self._wake = wake
         self._current: asyncio.Task[Any] | None = None
 
-    def count_tokens(self, tokens: int) -> None:
-        self.tokens = tokens
+    def count_tokens(self, tokens: int, usage: Usage) -> None:
+        self.tokens, self.usage = tokens, usage
         self._wake()
 
     @cached_property

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from runner.engine.limits import tokens_left
+from runner.engine.limits import budget_left
 from runner.engine.messages import Capabilities, Lease
 from runner.engine.node import Node
 from runner.engine.posts import filled_post
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
 from runner.engine.sessions import session_for
+from runner.engine.spending import to_dollars
 from runner.engine.waits import wait_spec
 from runner.errors import Code
 from runner.language.definition import (
@@ -90,8 +91,11 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
         lease["keepEdits"] = not node.names_workspace
     if prompt.max_turns and "max_turns" not in terms.unenforced:
         lease["maxTurns"] = prompt.max_turns
-    if (tokens := tokens_left(run, node)) is not None:
-        lease["tokensLeft"] = tokens
+    left = budget_left(run, node)
+    if "tokens" in left:
+        lease["tokensLeft"] = left["tokens"]
+    if "usd" in left:
+        lease["usdLeft"] = to_dollars(left["usd"])
     if node.rebuilding:  # a rebuild gets a new session, leaving the one that later steps resumed
         lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
     elif session := session_for(run, node, prompt):

@@ -168,6 +168,7 @@ class NodeChanges(TypedDict, total=False):
     attempts: list[Attempt]
     started: float | None
     budget_from: int
+    cost_from: int
     incoming: list[Work]
     carried: list[Work]
     work: list[Work] | None

@@ -22,6 +22,7 @@ from runner.engine.node import Node
 from runner.engine.rebuilds import next_action
 from runner.engine.run import Run, attempt_id
 from runner.engine.scope import NodeScope
+from runner.engine.spending import has_spent
 from runner.engine.states import Status
 from runner.errors import Code
 from runner.language.types import as_written
@@ -191,10 +192,10 @@ def _begin_rebuild(run: Run, node: Node, builder: Node, attempt: Attempt) -> Non
     # Drop the previous rebuild attempt: every event lists all of a node's attempts, and one
     # step may rebuild for thousands of items.
     last = earlier[-1] if earlier else None
-    if last and "rebuild" in last and last["state"] == "reported" and not last.get("tokens"):
+    if last and "rebuild" in last and last["state"] == "reported" and not has_spent(last):
         earlier.pop()
     run.update(node, status=Status.LEASED, attempts=[*earlier, attempt], rebuilds=node.rebuilds + 1)
-    run.update(node, started=None, budget_from=node.spent)  # the builder's limits apply
+    run.update(node, **node.fresh_budget() | {"started": None})  # the builder's limits apply
 
 
 def describe_lease(run: Run, node: Node, attempt: Attempt, terms: Terms) -> Lease:

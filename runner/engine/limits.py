@@ -1,12 +1,18 @@
-"""Enforce timeouts and token budgets, on a step and on everything that encloses it."""
+"""Enforce timeouts and budgets, on a step and on everything that encloses it."""
 
+from collections.abc import Iterable
 from heapq import heappop, heappush
 
 from runner.engine import end_turn
+from runner.engine.events import Attempt
+from runner.engine.messages import StepResult
 from runner.engine.node import Node
+from runner.engine.requirements import is_prompt
 from runner.engine.run import Run
+from runner.engine.spending import PLACES, Unit, how_to_price, to_dollars, to_units
 from runner.engine.transitions import stop
 from runner.errors import Code
+from runner.language.definition import Budget
 from runner.language.values import format_duration
 
 
@@ -20,15 +26,15 @@ def timeout_of(node: Node) -> float | None:
     return min((limit for limit in limits if limit), default=None)
 
 
-def budget_of(run: Run, node: Node) -> int | None:
+def budget_of(run: Run, node: Node) -> dict[Unit, int]:
+    """Return the node's own limits, with dollars in the units of spending.py."""
     if node.rebuilding:
-        budgets = (budget_of(run, each) for each in _rebuild_scopes(node))
-        return min((limit for limit in budgets if limit is not None), default=None)
+        return _tightest(budget_of(run, each) for each in _rebuild_scopes(node))
     if node in run.budget_shares:
         return run.budget_shares[node]
     own = node.step.budget if node.is_step else None
     inner = node.workflow.budget if node.workflow else None
-    return min((limit for limit in (own, inner) if limit is not None), default=None)
+    return _tightest(map(_amounts, filter(None, (own, inner)))) if own or inner else {}
 
 
 def start_clock(run: Run, node: Node) -> None:
@@ -86,16 +92,18 @@ def expire(run: Run, node: Node) -> None:
     stop(run, node, Code.TIMEOUT, message)
 
 
-def tokens_left(run: Run, node: Node) -> int | None:
-    remaining = (
-        left for each in node.lineage() if (left := own_tokens_left(run, each)) is not None
-    )
-    return min(remaining, default=None)
+def budget_left(run: Run, node: Node) -> dict[Unit, int]:
+    """Return what is left under every budget that covers the node. Empty if there is none."""
+    return _tightest(own_budget_left(run, each) for each in node.lineage())
 
 
-def own_tokens_left(run: Run, node: Node) -> int | None:
-    budget = budget_of(run, node)
-    return None if budget is None else budget - (node.spent - node.budget_from)
+def own_budget_left(run: Run, node: Node) -> dict[Unit, int]:
+    return {unit: limit - used(node, unit) for unit, limit in budget_of(run, node).items()}
+
+
+def used(node: Node, unit: Unit) -> int:
+    """Return what counts against the node's own budget."""
+    return node.spent - node.budget_from if unit == "tokens" else node.cost - node.cost_from
 
 
 def enforce_budgets(run: Run, node: Node) -> None:
@@ -117,11 +125,50 @@ def share_is_spent(run: Run, node: Node) -> bool:
 
 
 def budget_error(run: Run, scope: Node) -> str | None:
-    left = own_tokens_left(run, scope)
-    if left is None or left >= 0:
-        return None
-    used = scope.spent - scope.budget_from
-    return f"The budget of {_title(scope)} is {used + left:,} tokens, and {used:,} were used."
+    for unit, limit in budget_of(run, scope).items():
+        if (spent := used(scope, unit)) <= limit:
+            continue
+        if unit == "tokens":
+            return f"The budget of {_title(scope)} is {limit:,} tokens, and {spent:,} were used."
+        # Enough decimals to show the budget as it was written, and that it was exceeded.
+        places = next(
+            each
+            for each in range(2, PLACES + 1)
+            if limit % 10 ** (PLACES - each) == 0 and round(spent, each - PLACES) > limit
+        )
+        allowed, cost = (f"${to_dollars(amount):,.{places}f}" for amount in (limit, spent))
+        return f"The budget of {_title(scope)} is {allowed}, and about {cost} was spent."
+    return None
+
+
+def measuring_error(
+    run: Run, node: Node, spent: Attempt | StepResult, *, is_over: bool
+) -> str | None:
+    """Say why a budget cannot hold what a prompt has spent, and how to mend that."""
+    step, usage = (node.rebuilding or node).step, spent.get("usage", {})
+    left = budget_left(run, node) if is_prompt(step) and not step.is_interactive else {}
+    if "tokens" in left and is_over and spent.get("tokens") is None:
+        return "It has a budget, but its tool gave no token count."
+    lacks_cost = is_over and "cost_usd" not in usage and spent.get("tokens") != 0
+    if "usd" in left and (usage.get("unpriced") or lacks_cost):
+        has_counts = "input" in usage and "output" in usage  # without them, a price would not help
+        return how_to_price(usage.get("unpriced", ()) if has_counts else ())
+    return None
+
+
+def _amounts(budget: Budget) -> dict[Unit, int]:
+    amounts: dict[Unit, int] = {"tokens": budget.tokens} if budget.tokens else {}
+    if budget.usd:
+        amounts["usd"] = to_units(budget.usd)
+    return amounts
+
+
+def _tightest(budgets: Iterable[dict[Unit, int]]) -> dict[Unit, int]:
+    tightest: dict[Unit, int] = {}
+    for budget in budgets:
+        for unit, amount in budget.items():
+            tightest[unit] = min(amount, tightest.get(unit, amount))
+    return tightest
 
 
 def _deadline(node: Node) -> float | None:

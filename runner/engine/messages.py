@@ -104,8 +104,12 @@ class Session(TypedDict):
 class Usage(TypedDict, total=False):
     """A prompt's usage details, in addition to its token count."""
 
+    input: int  # the four counts do not overlap
+    cache_writes: int
     cache_reads: int
+    output: int
     cost_usd: float
+    unpriced: list[str]  # the models whose cost is unknown, and left out of `cost_usd`
     model: str
     tool_version: str
 
@@ -261,6 +265,7 @@ Lease = TypedDict(
         "limit": NotRequired[Limit],  # it has reached this already, so no agent is to start
         "maxTurns": NotRequired[int],
         "tokensLeft": NotRequired[int],
+        "usdLeft": NotRequired[float],
         "envScope": NotRequired[EnvScope],
         "setup": NotRequired[SetupSpec],
         "session": NotRequired[SessionRef],
@@ -308,6 +313,7 @@ class DriverInfo(Identity):
 class Running(TypedDict):
     attempt: str
     tokens: NotRequired[int]
+    usage: NotRequired[Usage]
 
 
 class NextRequest(TypedDict):

@@ -14,7 +14,7 @@ from runner.engine.delivery import delivery_capability
 from runner.engine.end_turn import CODES
 from runner.engine.events import Held
 from runner.engine.forks import fork_failure
-from runner.engine.limits import share_is_spent, tokens_left
+from runner.engine.limits import budget_left, share_is_spent
 from runner.engine.lineage import (
     mode_of,
     runs_in_worktree,
@@ -243,10 +243,10 @@ class _Matcher:
         if self.prompt.interactive:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"
-        elif tokens_left(self.run, self.node) is not None and not (
-            self.can.get("tokens") and (self.custom_tool is None or self.custom_tool.tokens)
-        ):
-            yield "tokens", "a driver and a tool that count tokens, since it has a budget"
+        elif left := budget_left(self.run, self.node):
+            lacks_count = "tokens" in left and self.custom_tool and not self.custom_tool.tokens
+            if lacks_count or not self.can.get("tokens"):
+                yield "tokens", "a driver and a tool that count tokens, since it has a budget"
 
     def confinement_gaps(self) -> Iterator[Gap]:
         if self._network() is not None and not self._can_limit_network():
@@ -278,7 +278,7 @@ class _Matcher:
             yield "on_limit", "a driver that can end an agent's turn at a limit"
         if self.env_scope["withhold"] and not self.scopes_env:
             yield "env", "a driver that withholds other steps' secrets"
-        if self.step.is_interactive and tokens_left(self.run, self.node) is not None:
+        if self.step.is_interactive and budget_left(self.run, self.node):
             yield "budget", "its tokens counted, which cannot be done at a terminal"
 
     def may_have_run(self) -> Failure | None:

@@ -11,6 +11,7 @@ from runner.engine.events import (
     GateAnswer,
     Held,
     LostJob,
+    NodeChanges,
     NodeKey,
     Parked,
     Quota,
@@ -30,6 +31,7 @@ from runner.engine.messages import (
     Watched,
     Work,
 )
+from runner.engine.spending import Cost, to_dollars
 from runner.engine.states import OUTCOMES, SETTLED, STOPPED, Status
 from runner.language.definition import Mode, Step, Workflow
 
@@ -79,6 +81,7 @@ class Node:
     attempts: Sequence[Attempt] = ()
     started: float | None = None  # the value of `Run.elapsed` at which its timeout started
     budget_from = 0  # the value of `spent` at which its budget started
+    cost_from = 0  # and that of `cost`
     incoming: Sequence[Work] = ()  # the commits that it builds on
     carried: Sequence[Work] = ()  # commits from the previous iteration of a loop
     work: Sequence[Work] | None = None  # the commits that it passes on, if not `incoming`
@@ -92,7 +95,7 @@ class Node:
     replaces: Sequence[str] = ()  # the sessions that its own is a copy of; see sessions.py
     ending: Limit | None = None  # its agent has to stop, having reached this; see end_turn.py
     limit: Limit | None = None  # the limit that its last report shows it to have reached
-    usage: Usage | None = None
+    usage: Usage | None = None  # the sum over its attempts
     denied: Sequence[str] = ()
     ignored_files: Sequence[str] = ()  # files that its prompt wrote and git ignores
     masked: Sequence[str] = ()  # the secrets that were masked in its outputs
@@ -128,6 +131,8 @@ class Node:
     # Derived by `Run` as facts are written.
     open_children = 0
     spent = 0  # tokens, including those of all its descendants
+    cost = 0  # likewise, in the units of spending.py
+    unknown_costs = 0  # how many of those steps have used something that `cost` leaves out
     rebuilding: Node | None = None  # the builder, while its open attempt is a rebuild
 
     def __init__(self, path: str, number: int, order: tuple[int, ...]) -> None:
@@ -198,6 +203,12 @@ class Node:
         return "timeout" if self.timed_out else OUTCOMES.get(self.status)
 
     @property
+    def estimate(self) -> Cost:
+        """Its cost in dollars, including that of all its descendants."""
+        is_unknown = self.unknown_costs and not self.cost
+        return Cost(None if is_unknown else to_dollars(self.cost), not self.unknown_costs)
+
+    @property
     def are_outputs_read(self) -> bool:
         """Whether an expression reads its `outputs` as a whole."""
         return ("outputs",) in self._paths_read()
@@ -230,6 +241,13 @@ class Node:
         """`workflow`, for callers that know it is set."""
         assert self.workflow is not None
         return self.workflow
+
+    def fresh_budget(self) -> NodeChanges:
+        """Return the facts that make its budget count from now on."""
+        facts = NodeChanges(budget_from=self.spent)
+        if self.cost != self.cost_from:
+            facts["cost_from"] = self.cost
+        return facts
 
     def stored_work(self) -> list[Work]:
         """Return the other steps' commits that are stored on this node rather than inherited."""

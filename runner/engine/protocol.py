@@ -17,7 +17,7 @@ def answer_next(run: Run, request: NextRequest, profile: DriverProfile) -> dict[
         name = entry if isinstance(entry, str) else entry["attempt"]
         running[name] = None
         if not isinstance(entry, str) and _has_lease(run, name, profile):
-            count_tokens(run, name, entry.get("tokens", 0))
+            count_tokens(run, name, entry.get("tokens", 0), entry.get("usage"))
     if request.get("autoApprove"):
         auto_approve(run)
     answer = _choose_answer(run, request, profile, running)

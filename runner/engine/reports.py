@@ -16,13 +16,13 @@ from runner.engine.node import Node
 from runner.engine.requirements import is_prompt
 from runner.engine.run import COMMIT, Run, is_built_in
 from runner.engine.scope import log_tail
+from runner.engine.spending import MAX_AMOUNT, is_in_range, with_attempt
 from runner.engine.states import WORK_DONE, Status
 from runner.engine.waits import check_watched, record_wait
 from runner.errors import BatonError, Code
 from runner.language.types import mismatch
 
 MAX_OUTPUT_BYTES = 16 * 2**20
-MAX_TOKENS = 10**15
 MAX_DENIED = 100
 MAX_IGNORED_FILES = 100
 
@@ -44,15 +44,11 @@ def report(run: Run, result: Report) -> Receipt:
         check_watched(node, result["watched"])
     if cause := result.get("failure"):
         quota.check_failure(cause)
-    usage = result.get("usage", {})
-    amounts = usage.get("cost_usd", 0), usage.get("cache_reads", 0)
-    if not all(0 <= each <= MAX_TOKENS for each in amounts):
-        raise BatonError(Code.INVALID_REPORT, f"`usage` takes numbers from 0 to {MAX_TOKENS:,}.")
+    _check_usage(result.get("usage"))
     was_open = attempt["state"] == "open"
-    if (tokens := result.get("tokens")) is not None:
-        if not 0 <= tokens <= MAX_TOKENS:
-            raise BatonError(Code.INVALID_REPORT, f"`tokens` must be from 0 to {MAX_TOKENS:,}.")
-        attempt = {**attempt, "tokens": tokens}
+    if not 0 <= (result.get("tokens") or 0) <= MAX_AMOUNT:
+        raise BatonError(Code.INVALID_REPORT, f"`tokens` must be from 0 to {MAX_AMOUNT:,}.")
+    attempt = _record_spending(run, node, attempt, result.get("tokens"), result.get("usage"))
     transitions.close_attempt(run, node, attempt, reported=True)
     _record(run, node, attempt, result, was_open=was_open)
     if was_open:
@@ -103,12 +99,42 @@ def abandon_draining(run: Run) -> None:
     advance(run)
 
 
-def count_tokens(run: Run, attempt_id: str, tokens: int) -> None:
-    """Record an open attempt's token count so far, and enforce the budgets."""
-    node = run.leased.get(attempt_id)
-    if node and tokens > node.attempts[-1].get("tokens", 0):
-        run.update_attempt(node, {**node.attempts[-1], "tokens": min(tokens, MAX_TOKENS)})
+def count_tokens(run: Run, attempt_id: str, tokens: int, usage: Usage | None = None) -> None:
+    """Record what an open attempt has used so far, and enforce the budgets."""
+    if not (node := run.leased.get(attempt_id)):
+        return
+    _check_usage(usage)
+    attempt = node.attempts[-1]
+    has_more = tokens > attempt.get("tokens", 0)
+    is_stale = 0 < tokens < attempt.get("tokens", 0)
+    if has_more or (usage and usage != attempt.get("usage") and not is_stale):
+        counted = min(tokens, MAX_AMOUNT) if has_more else None
+        attempt = _record_spending(run, node, attempt, counted, usage)
+        if error := limits.measuring_error(run, node, attempt, is_over=False):
+            transitions.stop(run, node, Code.BUDGET_UNMEASURED, error)
         _count_against_budgets(run, node)
+
+
+def _check_usage(usage: Usage | None) -> None:
+    if usage and not is_in_range(usage):
+        raise BatonError(Code.INVALID_REPORT, f"`usage` takes numbers from 0 to {MAX_AMOUNT:,}.")
+
+
+def _record_spending(
+    run: Run, node: Node, attempt: Attempt, tokens: int | None, usage: Usage | None
+) -> Attempt:
+    """Replace the attempt's amounts with any newer ones, and bring the step's sum up to date."""
+    if tokens is None and not usage:
+        return attempt
+    before, attempt = attempt.get("usage", {}), attempt.copy()
+    if tokens is not None:
+        attempt["tokens"] = tokens
+    if usage or tokens:
+        attempt["usage"] = usage or before
+    run.update_attempt(node, attempt)
+    if usage and usage != before:
+        run.update(node, usage=with_attempt(node.usage or {}, before, usage, node.attempts))
+    return attempt
 
 
 def _count_against_budgets(run: Run, node: Node) -> None:
@@ -164,8 +190,6 @@ def _record(run: Run, node: Node, attempt: Attempt, result: StepResult, *, was_o
     if attempt.get("delivery"):
         record_delivery(run, node, result)
         return
-    if usage := result.get("usage"):
-        run.update(node, usage=_sum_usage(node.usage or {}, usage))
     if "rebuild" in attempt:
         return
     # A cancelled attempt's report must not undo what a later attempt has done since.
@@ -193,15 +217,6 @@ def _record_uncommitted(run: Run, node: Node, result: StepResult) -> None:
         run.update(node, uncommitted=work, outputs=outputs)
     elif node.uncommitted and (result["outcome"] != "released" or result.get("began")):
         run.update(node, uncommitted=None, outputs=None)
-
-
-def _sum_usage(earlier: Usage, usage: Usage) -> Usage:
-    total = earlier | usage
-    if "cost_usd" in earlier and "cost_usd" in usage:
-        total["cost_usd"] = round(earlier["cost_usd"] + usage["cost_usd"], 10)
-    if "cache_reads" in earlier and "cache_reads" in usage:
-        total["cache_reads"] = earlier["cache_reads"] + usage["cache_reads"]
-    return total
 
 
 def _reported_facts(node: Node, result: StepResult, *, with_results: bool) -> NodeChanges:
@@ -263,13 +278,11 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
         return result.get("failure") or transitions.failure(code, "The driver gave no cause.")
     if problem:
         return transitions.failure(Code.INVALID_OUTPUT, problem)
+    if error := limits.measuring_error(run, node, result, is_over=True):
+        return transitions.failure(Code.BUDGET_UNMEASURED, error)
     counts_tokens = is_prompt(node.step) and not node.step.is_interactive
-    if counts_tokens and limits.tokens_left(run, node) is not None:
-        if result.get("tokens") is None:
-            message = "It has a budget, but its tool gave no token count."
-            return transitions.failure(Code.BUDGET_UNMEASURED, message)
-        if not node.limit and (error := limits.budget_error(run, node)):
-            return transitions.failure(Code.BUDGET_EXCEEDED, error)
+    if counts_tokens and not node.limit and (error := limits.budget_error(run, node)):
+        return transitions.failure(Code.BUDGET_EXCEEDED, error)
     return None
 
 

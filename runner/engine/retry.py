@@ -246,7 +246,7 @@ def _clear_lost_jobs(run: Run, node: Node) -> None:
 
 
 def _reopen(run: Run, scope: Node) -> None:
-    facts = NodeChanges(round=1, started=run.elapsed, budget_from=scope.spent)
+    facts = NodeChanges(round=1, started=run.elapsed) | scope.fresh_budget()
     if scope.settled or scope.status is Status.DELIVERING:
         _cancel_attempt(run, scope)
         facts |= _reopened(Status.RUNNING)
@@ -284,10 +284,11 @@ def _restart(run: Run, node: Node) -> list[Node]:
     if _is_at_delivery(node):
         _cancel_attempt(run, node)
         run.update(node, **_reopened(Status.DELIVERING))
-        run.update(node, started=run.elapsed, budget_from=node.spent)
+        run.update(node, **node.fresh_budget() | {"started": run.elapsed})
     elif _is_at_commit(node):
         run.update(node, **_reopened(Status.PENDING))
-        run.update(node, started=None, budget_from=node.spent, admitted=False, owner=None)
+        run.update(node, started=None, admitted=False, owner=None)
+        run.update(node, **node.fresh_budget())
     elif _ran_out_of_rounds(node):
         _reopen(run, node)
         next_round(run, node, 1)

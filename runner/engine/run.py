@@ -19,6 +19,7 @@ from runner.engine.events import (
 from runner.engine.messages import Identity
 from runner.engine.node import Node
 from runner.engine.schedule import Schedule
+from runner.engine.spending import Unit, cost_in, has_unknown_cost
 from runner.engine.states import SETTLED, TRANSITIONS, Status
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, Mode, Step
@@ -78,7 +79,7 @@ class Run:
         # Never stored: recomputed after a load, or set by a driver or a dry run.
         self.schedule = Schedule()
         self.share: set[Node] | None = None  # in a shard, the items that it works on
-        self.budget_shares: dict[Node, int] = {}
+        self.budget_shares: dict[Node, dict[Unit, int]] = {}
         self.is_dry_run = False
         self.checkout_is_base = False  # the driver found the checkout clean and at the base
         self.assumed_true: dict[Node, str] = {}  # in a dry run, each `if` that was assumed true
@@ -206,10 +207,21 @@ class Run:
             self._index_attempts(node, facts["attempts"])
         if "answer" in facts:
             self._index_answer(node, facts["answer"]["choice"])
+        if "usage" in facts or "attempts" in facts:
+            self._index_cost(node, facts)
         self._index_results(node, facts)
         self._index_usage_limits(node, facts)
         for name, value in facts.items():
             setattr(node, name, value)
+
+    def _index_cost(self, node: Node, facts: NodeChanges) -> None:
+        usage, attempts = facts.get("usage", node.usage), facts.get("attempts", node.attempts)
+        added = cost_in(usage) - cost_in(node.usage)
+        unknown = has_unknown_cost(usage, attempts) - has_unknown_cost(node.usage, node.attempts)
+        if added or unknown:
+            for scope in node.lineage():
+                scope.cost += added
+                scope.unknown_costs += unknown
 
     def _index_results(self, node: Node, facts: NodeChanges) -> None:
         if "watched" in facts:

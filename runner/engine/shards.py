@@ -38,8 +38,10 @@ def take_share(run: Run, shard: int, shards: int) -> None:
     """Restrict this `Run` to one shard's items and its part of each budget. Shards count from 1."""
     run.share = set(current_items(run, shard, shards))
     for scope in {each for item in run.share for each in item.parent.lineage()}:
-        if (left := limits.own_tokens_left(run, scope)) is not None:
-            run.budget_shares[scope] = scope.spent - scope.budget_from + left // shards
+        if left := limits.own_budget_left(run, scope):
+            run.budget_shares[scope] = {
+                unit: limits.used(scope, unit) + amount // shards for unit, amount in left.items()
+            }
     reschedule(run)
     advance(run)
 

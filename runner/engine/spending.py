@@ -1,11 +1,12 @@
 """Add up what attempts have used. Money is summed in whole units, so that it cannot drift."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from runner.engine.events import Attempt
 from runner.engine.messages import Usage
 
+Unit = Literal["tokens", "usd"]  # what a budget limits
 MAX_AMOUNT = 10**15  # of tokens or dollars
 MAX_UNPRICED = 10
 PLACES = 10  # of a dollar: one cached token can cost $0.0000000375
@@ -13,8 +14,14 @@ COUNTS = ("input", "cache_writes", "cache_reads", "output")
 UNNAMED = "unknown"  # stands in `unpriced` for a model that the tool did not name
 
 
+class Cost(NamedTuple):
+    usd: float | None  # what is known of it, or None if there is one and none of it is known
+    is_complete: bool
+
+
 def to_units(dollars: float) -> int:
-    return round(dollars * 10.0**PLACES)
+    # A damaged history may hold any number, and is only checked once it is loaded.
+    return round(dollars * 10.0**PLACES) if 0 <= dollars <= MAX_AMOUNT else 0
 
 
 def to_dollars(units: int) -> float:
@@ -23,6 +30,10 @@ def to_dollars(units: int) -> float:
 
 def cost_in(usage: Usage | None) -> int:
     return to_units(usage.get("cost_usd", 0)) if usage else 0
+
+
+def has_spent(attempt: Attempt) -> bool:
+    return bool(attempt.get("tokens") or attempt.get("usage"))
 
 
 def is_in_range(usage: Usage) -> bool:
@@ -42,8 +53,7 @@ def with_attempt(total: Usage, before: Usage, after: Usage, attempts: Iterable[A
         units = cost_in(total) - cost_in(before) + cost_in(after)
         result["cost_usd"] = min(to_dollars(max(units, 0)), MAX_AMOUNT)
     result.pop("unpriced", None)
-    usages = (cast(dict[str, Any], each.get("usage", {})) for each in attempts)
-    unpriced = (name for usage in usages for name in usage.get("unpriced", ()))
+    unpriced = (name for each in attempts for name in each.get("usage", {}).get("unpriced", ()))
     if names := list(dict.fromkeys(unpriced)):
         result["unpriced"] = names[:MAX_UNPRICED]
     return cast(Usage, result)
@@ -52,11 +62,12 @@ def with_attempt(total: Usage, before: Usage, after: Usage, attempts: Iterable[A
 def has_unknown_cost(total: Usage | None, attempts: Sequence[Attempt]) -> bool:
     """Whether a step has used something that its `cost_usd` leaves out."""
     total = total or {}
-    # Release 1.0 stored only the step's usage, and not each attempt's.
-    uncosted = (
-        each.get("tokens") and "cost_usd" not in each.get("usage", total) for each in attempts
-    )
-    return "unpriced" in total or any(uncosted)
+    counted = [each for each in attempts if each.get("tokens")]
+    if any("cost_usd" not in each["usage"] for each in counted if "usage" in each):
+        return True
+    # Release 1.0 stored the usage of a step's last attempt alone, and on the step.
+    old = sum("usage" not in each for each in counted)
+    return "unpriced" in total or old > bool(total.get("cost_usd"))
 
 
 def how_to_price(models: Sequence[str]) -> str:

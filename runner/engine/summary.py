@@ -30,6 +30,8 @@ StepSummary = TypedDict(
         "limit": Limit | None,  # the one at which `on_limit` ended its turn
         "outputs": Any,
         "tokens": int,
+        "cost_usd": float | None,
+        "cost_complete": bool,
         "usage": Usage | None,
         "skip": Skip | None,
         "tolerated": bool,
@@ -83,6 +85,8 @@ class RunSummary(TypedDict):
     failure: Failure | None
     outputs: Any
     tokens: int
+    cost_usd: float | None
+    cost_complete: bool
     base: Base
     held: list[Held]
     unpushed: list[Unpushed]
@@ -124,6 +128,8 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         failure=root.failure,
         outputs=root.outputs or {},
         tokens=root.spent,
+        cost_usd=root.estimate.usd,
+        cost_complete=root.estimate.is_complete,
         base=run.base,
         held=still_held(run),
         unpushed=[Unpushed(branch=branch, reason=reason) for branch, reason in unpushed],
@@ -177,6 +183,8 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
         "limit": node.limit,
         "outputs": node.outputs,
         "tokens": node.spent,
+        "cost_usd": node.estimate.usd,
+        "cost_complete": node.estimate.is_complete,
         "usage": node.usage,
         "skip": node.skip,
         "tolerated": node.is_tolerated,

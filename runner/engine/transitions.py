@@ -99,7 +99,7 @@ def close_attempt(run: Run, node: Node, attempt: Attempt, *, reported: bool) -> 
     state: Literal["reported", "cancelled"] = "reported" if reported else "cancelled"
     run.update_attempt(node, {**attempt, "state": state, "ended": run.now})
     if "rebuild" in attempt and attempt["state"] == "open":
-        run.update(node, started=None, budget_from=node.spent)  # its own limits start afresh
+        run.update(node, **node.fresh_budget() | {"started": None})  # its own limits start afresh
         run.schedule.ready.reconsider()  # other steps may wait for the same files
 
 

@@ -11,6 +11,7 @@ from runner.language.branch_names import branch_name_problem
 from runner.language.definition import (
     MAX_POSTS,
     Action,
+    Budget,
     CommandAction,
     DeliveryOptions,
     ForEach,
@@ -104,7 +105,7 @@ class FileCompiler(NamedTuple):
             ends=given.get("ends", {}),
             loop=Loop(loop["max_iterations"], expression, None, tuple(steps)) if loop else None,
             timeout=given.get("timeout"),
-            budget=given.get("budget", {}).get("tokens"),
+            budget=Budget(**given["budget"]) if "budget" in given else None,
             setup=_setup(setup, location.run_format) if setup else None,
             requires=_requirements(defaults.get("requires", {})),
             model=model_of(defaults),
@@ -298,7 +299,7 @@ class StepCompiler:
             deliver=self._delivery(given["deliver"]) if "deliver" in given else None,
             requires=_requirements(given.get("requires", {})),
             timeout=given.get("timeout"),
-            budget=given.get("budget", {}).get("tokens"),
+            budget=Budget(**given["budget"]) if "budget" in given else None,
             has_scorers=bool(given.get("scorers")),
             commit=self.template(given["commit"], at("commit"), "deliver")
             if "commit" in given

@@ -15,6 +15,7 @@ from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocati
 from runner.language.folder import Folder, read_file
 from runner.language.mcp_entries import from_config
 from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
+from runner.language.prices import price_of
 from runner.language.template_checks import check_setting, template_error
 from runner.language.template_typos import unescape
 from runner.language.types import as_declared
@@ -132,6 +133,7 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
         signoff=given.get("commit", {}).get("signoff", False),
         mcp=servers,
         ci=as_declared(given.get("ci", {}), None),
+        prices={model: price_of(each) for model, each in given.get("prices", {}).items()},
     )
 
 

@@ -16,6 +16,7 @@ from runner.language.fields import (
     Glob,
     Host,
     Name,
+    Price,
     Text,
     Word,
     shorthand,
@@ -54,6 +55,13 @@ class McpEntry(Closed, total=False):
     bearer: EnvName
 
 
+class PriceEntry(Closed):
+    input: Price
+    output: Price
+    cache_writes: NotRequired[Price]
+    cache_reads: NotRequired[Price]
+
+
 class CommitSettings(Closed, total=False):
     signoff: Flag
 
@@ -67,6 +75,7 @@ class ProjectFile(TypedDict, total=False):
     protected: list[Glob]
     unprotected: list[Glob]
     commit: CommitSettings
+    prices: dict[Name, PriceEntry]
     ci: dict[Name, Any]  # `baton sync` checks it, since each forge has its own keys
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from runner.language.expressions import Expression
+    from runner.language.prices import Price
     from runner.language.templates import Template, ValueTemplate
     from runner.language.types import Type
 
@@ -194,6 +195,11 @@ class NoAction(Action):
     writes_by_default = True  # it inherits the mode of the enclosing step
 
 
+class Budget(NamedTuple):
+    tokens: int | None = None
+    usd: float | None = None
+
+
 class Step(NamedTuple):
     id: str
     position: int  # in its workflow, from 0
@@ -216,7 +222,7 @@ class Step(NamedTuple):
     deliver: DeliveryOptions | None
     requires: Requirements
     timeout: float | None  # seconds
-    budget: int | None  # tokens
+    budget: Budget | None
     has_scorers: bool
     commit: Template | None = None  # its commit message
 
@@ -252,7 +258,7 @@ class Workflow(NamedTuple):
     ends: Mapping[str, Literal["succeeded", "failed"]]
     loop: Loop | None
     timeout: float | None
-    budget: int | None
+    budget: Budget | None
     setup: SetupCommand | None
     requires: Requirements  # `defaults.requires`
     model: str | Model | None  # `defaults.model`
@@ -309,6 +315,7 @@ class ProjectConfig(NamedTuple):
     unprotected: tuple[str, ...]
     signoff: bool = False
     ci: Mapping[str, Any] = {}  # as plain JSON: `source`, and a map for each forge
+    prices: Mapping[str, Price] = {}  # by model
     mcp: Mapping[str, McpServer] = {}
     tool_args: Mapping[str, Sequence[str]] = {}
 

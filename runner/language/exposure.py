@@ -64,7 +64,7 @@ class Exposure:
             location = self._body.location._replace(found=found).at("on").at("from")
             problem = self._privilege and f"{self._privilege}; remove that, or list the accounts"
             if not (problem or self._body.workflow.budget):
-                problem = "has no limit on what it spends; add `budget: {tokens: N}`"
+                problem = "has no limit on what it spends; add `budget: {tokens: N}` or `{usd: N}`"
             if problem:
                 message = f"lets anyone start a workflow that {problem}"
                 location.error(DiagnosticCode.UNSAFE_TRIGGER, message)

@@ -22,6 +22,7 @@ from runner.language.values import PATTERN, Scalar, parse_duration
 CLOSED = ConfigDict(extra="forbid", strict=True)
 ENV_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _HOST = r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?(?::[0-9]{1,5})?|\[[0-9a-fA-F:]+\](?::[0-9]{1,5})?"
+_DOLLARS = r"(?:\$ ?)?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _BAD_ENV_NAME = "{} is not a variable's name; use A-Z, a-z, digits and _, and no digit first"
 _BAD_HOST = "{} is not a host; write its name alone, with no scheme or path"
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
@@ -62,6 +63,21 @@ def _count(value: Any) -> Any:
         number = int(number)
     if type(number) is not int or not 1 <= number < 2**53:
         raise ValueError("must be a whole number from 1 up, with no quotes, unit or separators")
+    return number
+
+
+def _price(value: Any) -> float:
+    number = value.value if isinstance(value, Scalar) else value
+    if isinstance(number, str) and re.fullmatch(_DOLLARS, number):
+        number = float(number.strip("$ "))
+    if type(number) not in (int, float) or not 0 <= number <= 10**9:
+        raise ValueError("must be an amount of dollars, as in 5 or 0.50, with no commas")
+    return float(number)
+
+
+def _dollars(value: Any) -> float:
+    if (number := _price(value)) < 1e-9:
+        raise ValueError("must be more than 0; write cents after a point, as in 0.50")
     return number
 
 
@@ -161,6 +177,11 @@ Glob = Annotated[
 CacheFolder = Annotated[str, AfterValidator(_cache_folder)]
 Host = Annotated[str, _text(lambda text: re.fullmatch(_HOST, text), _BAD_HOST)]
 Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": "integer", "minimum": 1})]
+_AMOUNT = {"type": ["number", "string"], "pattern": f"^{_DOLLARS}$"}
+Price = Annotated[float, BeforeValidator(_price), WithJsonSchema({**_AMOUNT, "minimum": 0})]
+Dollars = Annotated[
+    float, BeforeValidator(_dollars), WithJsonSchema({**_AMOUNT, "exclusiveMinimum": 0})
+]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Duration = Annotated[
     str,

@@ -55,8 +55,20 @@ class Setup(Closed):
     cache: NotRequired[list[fields.CacheFolder]]
 
 
-class Budget(Closed):
+class BudgetKeys(Closed, total=False):
     tokens: fields.Count
+    usd: fields.Dollars
+
+
+def _limits_something(budget: BudgetKeys) -> BudgetKeys:
+    if not budget:
+        raise ValueError("is empty; give it `tokens`, `usd` or both")
+    return budget
+
+
+Budget = Annotated[
+    BudgetKeys, AfterValidator(_limits_something), Field(json_schema_extra={"minProperties": 1})
+]
 
 
 class ExactModel(Closed):

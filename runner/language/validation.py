@@ -104,6 +104,8 @@ def _report(error: ErrorDetails, shape: Any, location: SourceLocation) -> None:
 
 
 def _unknown_key_hint(key: str, known: list[str], location: SourceLocation) -> str:
+    if re.fullmatch(r"[0-9.]+", key) and {"usd", "cache_reads"} & set(known):
+        return "; a comma ends a value here, so write amounts as in 0.50 or 1000"
     if "allow_failure" in known and re.search("(?i)error|fail", key):
         return _FAILURE_HINT
     if "requires" in known and key in ("isolation", "network", "labels"):

@@ -4,19 +4,20 @@ import asyncio
 import time
 from contextlib import closing, suppress
 
+from runner.engine.spending import Cost
 from runner.errors import BatonError
 from runner.git.remote import Origin
 from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import FINISHED, OpenRun, Purpose, driver_at_work, is_from_ci
-from runner.store.database import Database, RunListing
+from runner.store.database import Database, RunListing, read_cost
 from runner.store.home import RunFolder
 from runner.store.run_ref import remote_runs
 
 ORIGIN_TIMEOUT = 4.0  # seconds, to list the run refs or to read one
 
 
-async def list_runs(project: Project) -> list[tuple[RunFolder, RunListing]]:
+async def list_runs(project: Project) -> list[tuple[RunFolder, RunListing, Cost]]:
     """Return the runs, newest first. Only unfinished runs with no local driver are loaded."""
     runs, from_ci = [], []
     for folder, about in project.home.runs():
@@ -29,15 +30,25 @@ async def list_runs(project: Project) -> list[tuple[RunFolder, RunListing]]:
             if started_in_ci:
                 from_ci.append(folder.id)
         runs.append((folder, about._replace(status=status)))
-    latest = await _statuses_on_origin(project, from_ci)
-    return [(f, about._replace(status=latest.get(f.id, about.status))) for f, about in runs]
+    latest, listed = await _states_on_origin(project, from_ci), []
+    for folder, about in runs:
+        status, cost = latest.get(folder.id) or (about.status, _stored_cost(folder))
+        listed.append((folder, about._replace(status=status), cost))
+    return listed
 
 
-async def _statuses_on_origin(project: Project, runs: list[str]) -> dict[str, str]:
-    """Return the status of each run that has a run ref. Stops as soon as origin fails."""
-    statuses: dict[str, str] = {}
+def _stored_cost(folder: RunFolder) -> Cost:
+    try:
+        return read_cost(folder.database)
+    except BatonError:
+        return Cost(None, is_complete=False)
+
+
+async def _states_on_origin(project: Project, runs: list[str]) -> dict[str, tuple[str, Cost]]:
+    """Return the status and cost of each run with a run ref. Stops as soon as origin fails."""
+    states: dict[str, tuple[str, Cost]] = {}
     if not (runs and project.repository and project.has_origin):
-        return statuses
+        return states
     origin = Origin(project.repository.pinned, pauses=())
     origin.git = origin.git.using({"GIT_ASKPASS": ""})  # it could open a password dialog
     with suppress(BatonError, TimeoutError):
@@ -50,8 +61,8 @@ async def _statuses_on_origin(project: Project, runs: list[str]) -> dict[str, st
                 ):
                     if found.sources and found.sources.error:
                         break
-                    statuses[run] = found.status
-    return statuses
+                    states[run] = found.status, found.run.root.estimate
+    return states
 
 
 def _read_locally(project: Project, folder: RunFolder) -> tuple[str, bool]:

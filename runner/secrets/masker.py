@@ -20,7 +20,7 @@ _STEP_IDS = """
     driver.kind driver.machine driver.workspace driver.can answer.choice answer.at answer.channel
     changes.branch changes.base changes.from changes.to changes.commits
     session.tool session.id session.how session.handle
-    usage.cache_reads usage.cost_usd
+    usage.input usage.cache_writes usage.cache_reads usage.output usage.cost_usd cost_usd
     artifacts.path artifacts.mode artifacts.size artifacts.sha256
 """.split()  # noqa: SIM905
 _RUN_IDS = """

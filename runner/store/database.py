@@ -12,6 +12,7 @@ from runner.engine import history
 from runner.engine.advance import advance, catch_up
 from runner.engine.events import HistoryEvent
 from runner.engine.run import Run
+from runner.engine.spending import Cost
 from runner.errors import BatonError, Code, check_format
 
 FORMAT = 1
@@ -19,6 +20,8 @@ _BUSY_SECONDS = 120
 _SCHEMA = (
     "DROP TABLE IF EXISTS history",  # other connections detect this through `_generation`
     "DROP TABLE IF EXISTS about",
+    "DROP TABLE IF EXISTS cost",
+    "CREATE TABLE cost (usd REAL, is_complete INTEGER)",  # release 1.0 neither has nor reads it
     "CREATE TABLE history (n INTEGER PRIMARY KEY, line TEXT NOT NULL)",
     "CREATE TABLE about (workflow TEXT, started REAL, status TEXT)",
     f"PRAGMA user_version = {FORMAT}",
@@ -131,6 +134,7 @@ class Database(Store):
                 connection.executemany("INSERT INTO history VALUES (?, ?)", enumerate(lines))
                 about = RunListing(run.definitions.name, run.header["at"], run.root.status)
                 connection.execute("INSERT INTO about VALUES (?, ?, ?)", about)
+                connection.execute("INSERT INTO cost VALUES (?, ?)", run.root.estimate)
                 return cls(path, connection, run, clock)
 
     @contextmanager
@@ -146,10 +150,12 @@ class Database(Store):
                 external_events = history.extend(
                     self.run, _select_lines(connection, self.run.revision)
                 )
-                status = self.run.root.status
+                status, cost = self.run.root.status, self.run.root.estimate
                 yield external_events
                 if self.run.root.status is not status:
                     connection.execute("UPDATE about SET status = ?", (self.run.root.status,))
+                if (new := self.run.root.estimate) != cost and _has_cost(connection):
+                    connection.execute("UPDATE cost SET usd = ?, is_complete = ?", new)
         except BatonError:
             with suppress(BatonError):  # discard the changes that were rolled back
                 self.run = history.load(self.lines())
@@ -170,6 +176,15 @@ def read_listing(path: Path) -> RunListing | None:
         return RunListing(*row) if row else None
 
 
+def read_cost(path: Path) -> Cost:
+    """Return a run's cost. Only a store that release 1.0 made has its history loaded for that."""
+    with _convert_errors(path), closing(_connect(path)) as connection:
+        if not _has_cost(connection):
+            return history.load(_select_lines(connection, 0)).root.estimate
+        usd, is_complete = connection.execute("SELECT usd, is_complete FROM cost").fetchone()
+        return Cost(usd, bool(is_complete))
+
+
 def read_lines(path: Path) -> list[str]:
     """Return the stored history without validating it."""
     with _convert_errors(path), closing(_connect(path)) as connection:
@@ -188,6 +203,10 @@ def _connect(path: Path) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def _has_cost(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'cost'").fetchall())
 
 
 def _select_lines(connection: sqlite3.Connection, start: int) -> list[str]:

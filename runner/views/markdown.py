@@ -38,7 +38,14 @@ from runner.views.markdown_results import deliveries, is_said_on_thread, results
 from runner.views.markdown_table import ICONS, answer_text, row_counts, step_table
 from runner.views.mermaid import mermaid
 from runner.views.parked import awaited, period
-from runner.views.phrases import clipped, count, headline, held_by_reason, holds_in_role, name_list
+from runner.views.phrases import (
+    clipped,
+    headline,
+    held_by_reason,
+    holds_in_role,
+    name_list,
+    using,
+)
 from runner.views.priority import causes, passes_inside
 
 MAX_CONTINUED = 16  # comments that a run adds for its questions
@@ -77,7 +84,7 @@ def has_only_posts(run: Run) -> bool:
 def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRepository) -> str:
     """Render the steps that produced a delivered node's branch."""
     passes = [node, *(each for each in passes_inside(node) if each.attempts or each.answer)]
-    spent = f", using {count(node.spent, 'token')}" if node.spent else ""
+    spent = inline(using(node.spent, node.estimate))
     made = f"Made by Baton in run {code(run.id)} of {inline(run.definitions.name)}{spent}."
     table = step_table(run, passes, masker, repository, _PR_TABLE_BYTES, delivered=node)
     ignored = _ignored_files(_contributing_passes(run, node), masker)
@@ -112,7 +119,8 @@ def _render_page(
 ) -> list[str]:
     status = run_status(run, driver_at_work=driver_at_work)
     root, refused = run.root, any(map(_is_refused, run.root.descendants()))
-    title = headline(run.id, run.definitions.name, status, root.end, root.spent, refused=refused)
+    spent = using(root.spent, root.estimate)
+    title = headline(run.id, run.definitions.name, status, root.end, spent, refused=refused)
     passes = list(passes_inside(run.root))
     if run.waits:  # its loop may go round for weeks
         passes = [node for node in passes if node.is_current or node.skip not in ("if", "needs")]

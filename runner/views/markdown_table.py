@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from providers.markdown import inline
 from providers.repository import HostedRepository
 from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.scope import changes_of
 from runner.secrets.masker import Masker
+from runner.views.cost import in_a_cell
 from runner.views.markdown_parts import code, link, masked, step_name
 from runner.views.markdown_results import pull_request_link
 from runner.views.parked import how_it_ended
@@ -48,8 +50,8 @@ def step_table(
         if sum(len(" | ".join(row).encode()) + 4 for row in rows) < limit - 300:
             break
         most = most * 3 // 4
-    headers = ("Step", "Outcome", "Time", "Tokens", "Changes", "Pull request")
-    rules = (":--", ":--", "--:", "--:", ":--", ":--")
+    headers = ("Step", "Outcome", "Time", "Tokens", "Cost", "Changes", "Pull request")
+    rules = (":--", ":--", "--:", "--:", "--:", ":--", ":--")
     used = [at for at in range(len(headers)) if at < 2 or any(row[at] for row in rows)]
     lines = [f"| {' | '.join(row[at] for at in used)} |" for row in (headers, rules, *rows)]
     if more := len(passes) - len(shown):
@@ -102,6 +104,7 @@ def _row(
         outcome,
         time_taken(node),
         f"{node.spent:,}" if node.spent else "",
+        inline(in_a_cell(node.estimate)) if run.root.cost else "",
         span,
         pull_request_link(node, masker, repository),
     )

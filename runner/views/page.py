@@ -18,7 +18,7 @@ from runner.engine.run import Run
 from runner.engine.scope import changes_of
 from runner.engine.summary import summarise
 from runner.secrets.masker import Masker
-from runner.views import parked, phrases, priority
+from runner.views import cost, parked, phrases, priority
 from runner.views.diagram import diagram
 from runner.views.excerpts import PassExcerpts, file_diffs
 from runner.views.layout import LINE_HEIGHT, lay_out
@@ -114,7 +114,7 @@ def _template_context(
         "next_commands": next_commands(summary, has_origin=has_origin),
         "step_count": len(leaves),
         "tally": priority.tally(map(status_of, leaves)),
-        "cost": sum(node.usage.get("cost_usd", 0) for node in nodes if node.usage),
+        "cost": cost,
         "failures": sorted(priority.causes(run), key=lambda group: group[0].is_tolerated),
         "refused": [node for node in current if node.skip == "refused"],
         "deliveries": [node for node in current if delivery_summary(node)],

@@ -7,16 +7,24 @@ from typing import Any
 from runner.engine.events import Held
 from runner.engine.messages import Delivered
 from runner.engine.node import Node
+from runner.engine.spending import Cost
+from runner.views.cost import in_words
 
 
 def headline(
-    run: str, workflow: str, status: str, end: str | None, tokens: int, *, refused: bool
+    run: str, workflow: str, status: str, end: str | None, spent: str, *, refused: bool
 ) -> str:
     state = {"running": "is running", "waiting": "is waiting", "cancelled": "was cancelled"}
     where = f' at the end "{end}"' if end else ""
-    using = f", using {count(tokens, 'token')}" if tokens else ""
     but = ", but an approval was refused" if refused and status == "succeeded" else ""
-    return f"Run {run} of {workflow} {state.get(status, status)}{where}{using}{but}."
+    return f"Run {run} of {workflow} {state.get(status, status)}{where}{spent}{but}."
+
+
+def using(tokens: int, cost: Cost) -> str:
+    """Return the clause that says what was spent, if anything was measured."""
+    if not tokens:
+        return f", costing {in_words(cost)}" if cost.usd else ""
+    return f", using {count(tokens, 'token')}" + (f" ({in_words(cost)})" if cost.usd != 0 else "")
 
 
 def count(number: int, noun: str) -> str:

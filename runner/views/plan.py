@@ -14,6 +14,7 @@ from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.definition import Action, PromptAction
 from runner.language.values import UNKNOWN, format_duration
+from runner.views.cost import budget_text
 from runner.views.forge_steps import field_lines, planned, trigger_lines
 from runner.views.phrases import count
 from runner.views.progress import describe, step_label
@@ -153,7 +154,7 @@ def _limits(run: Run, node: Node) -> dict[str, str]:
     turns = action.max_turns if isinstance(action, PromptAction) else None
     limits = {
         "timeout": timeout and format_duration(timeout),
-        "budget": budget and f"{budget:,} tokens",
+        "budget": budget_text(budget),
         "max_turns": turns and str(turns),
     }
     return {name: value for name, value in limits.items() if value}

@@ -6,9 +6,11 @@ from itertools import zip_longest
 from textwrap import wrap
 
 from runner.engine.events import GateAnswer
+from runner.engine.spending import Cost
 from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
 from runner.views import phrases
+from runner.views.cost import in_a_cell
 from runner.views.next_steps import NextCommand, next_commands
 from runner.views.parked import awaited_where, period
 from runner.views.phrases import clipped, count, delivery_text, name_list, short_range
@@ -21,7 +23,7 @@ WIDTH = 80
 MAX_ROWS = 40
 MAX_REMARKS = 10
 _MAX_MESSAGE = 4000
-_HEADERS = ("STEP", "STATUS", "TOKENS", "BRANCH", "RANGE", "DELIVERY")
+_HEADERS = ("STEP", "STATUS", "TOKENS", "COST", "BRANCH", "RANGE", "DELIVERY")
 
 Remark = tuple[str, str]  # a heading, and any text to go under it
 
@@ -29,8 +31,9 @@ Remark = tuple[str, str]  # a heading, and any text to go under it
 def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool = True) -> str:
     """Render a masked summary. `handed_on` means that a later job continues the run."""
     refused = any(step["skip"] == "refused" for step in run["steps"])
+    spent = phrases.using(run["tokens"], _cost(run))
     title = phrases.headline(
-        run["run"], run["workflow"], run["status"], run["end"], run["tokens"], refused=refused
+        run["run"], run["workflow"], run["status"], run["end"], spent, refused=refused
     )
     parts = [wrap_text(title, ""), *_tables(run)]
     if run["outputs"]:
@@ -63,11 +66,11 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
     if len(passes) > MAX_ROWS:
         shown = [step for step in passes if _is_notable(step)] or passes
         shown = top_ranked(shown, MAX_ROWS, lambda s: (rank(state(s), s["path"]), -s["pass"]))
-    rows = [_row(step, state(step), held) for step in shown]
+    rows = [_row(step, state(step), held, with_cost=bool(run["cost_usd"])) for step in shown]
     lines, branches = table(_HEADERS, rows), []
     if max(map(text_width, lines)) > WIDTH:
         # Steps share branches, so list each once, beside the first step on it.
-        branches, rows = _branches(rows), [(*row[:3], "", row[4], "") for row in rows]
+        branches, rows = _branches(rows), [(*row[:4], "", row[5], "") for row in rows]
         lines = table(_HEADERS, rows)
     if max(map(text_width, lines)) > WIDTH:  # drop the error codes; the causes are listed below
         lines = table(_HEADERS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
@@ -76,6 +79,10 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
         lines += wrap_text(f"… and {more:,} more. In all: {tally(statuses)}.", "")
         lines.append(f"`baton status {run['run']} --json` has them all.")
     yield from (lines, branches)
+
+
+def _cost(summary: RunSummary | StepSummary) -> Cost:
+    return Cost(summary["cost_usd"], summary["cost_complete"])
 
 
 def _is_notable(step: StepSummary) -> bool:
@@ -87,7 +94,7 @@ def _state(step: StepSummary) -> str:
     return "refused" if step["skip"] == "refused" else status_text(step["status"])
 
 
-def _row(step: StepSummary, status: str, held: set[str]) -> tuple[str, ...]:
+def _row(step: StepSummary, status: str, held: set[str], *, with_cost: bool) -> tuple[str, ...]:
     changes = step["changes"] or {}
     url, delivered = changes.get("pr_url", ""), step["delivery"]
     if step["code"] not in (None, status):
@@ -98,6 +105,7 @@ def _row(step: StepSummary, status: str, held: set[str]) -> tuple[str, ...]:
         step_label(step["path"], step["pass"]),
         status,
         f"{step['tokens']:,}" if step["tokens"] else "",
+        in_a_cell(_cost(step)) if with_cost else "",
         changes.get("branch", ""),
         short_range(changes),
         delivery_text(delivered, url) if delivered else url,
@@ -106,10 +114,10 @@ def _row(step: StepSummary, status: str, held: set[str]) -> tuple[str, ...]:
 
 def _branches(rows: Sequence[Sequence[str]]) -> list[str]:
     first: dict[str, str] = {}
-    for step, _, _, branch, _, _ in rows:
+    for step, _, _, _, branch, _, _ in rows:
         if branch:
             first.setdefault(branch, step)
-    delivered = {branch: words for _, _, _, branch, _, words in rows if words}
+    delivered = {branch: words for *_, branch, _, words in rows if words}
     listed = []
     for branch, step in first.items():
         listed += [(step, branch), *([("", delivered[branch])] if branch in delivered else [])]

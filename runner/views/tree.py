@@ -11,6 +11,7 @@ from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.views.cost import in_a_cell, in_words
 from runner.views.phrases import count, delivery_text, duration, time_taken
 from runner.views.progress import step_label
 
@@ -59,6 +60,7 @@ class LiveTree:
             name.truncate(column, overflow="ellipsis", pad=True)
             tokens = f"{node.spent:,} tok" if node.spent else ""
             figures = f" {time_taken(node, now):>6}" + f" {tokens:>13}" * bool(run.root.spent)
+            figures += f" {in_a_cell(node.estimate):>9}" * bool(run.root.cost)
             lines.append(Text.assemble(name, (figures, "dim"), "  ", self._state(node)))
         for line in lines:
             line.rstrip()
@@ -110,6 +112,7 @@ class LiveTree:
             f"{len(root.children) - root.open_children:,}/{count(len(root.children), 'step')}",
             duration(now - self._began),
             count(root.spent, "token") if root.spent else "",
+            in_words(root.estimate) if root.spent or root.cost else "",
         ]
         name = sanitize_text(self._run.definitions.name)
         return Text.assemble((name, "bold"), ("  " + " · ".join(filter(None, facts)), "dim"))

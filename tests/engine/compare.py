@@ -150,6 +150,8 @@ class Trial:
         outcome = self.random.choice(["success"] * 7 + ["failed"] * 2 + ["released"])
         outputs = {"ok": self.random.random() < 0.6}
         fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
+        spent = {"tokens": fields["tokens"], "cents": self.random.randint(0, 6)}
+        fields["usage"] = {"cost_usd": spent["cents"] / 100}
         workspace, commit = lease["workspace"], None
         given, lost = lease.get("artifactsFrom", {}), []
         if given and self.random.random() < 0.4:
@@ -165,11 +167,11 @@ class Trial:
             parents = {workspace["start"], *(work["commit"] for work in workspace["merge"])}
             self.contents[commit] = parents.union(*(self.contents[each] for each in parents))
             fields["changes"] = changes(lease, commit)
-        self.log.append(("report", path, outcome, outputs, commit, fields["tokens"], lost))
+        self.log.append(("report", path, outcome, outputs, commit, spent, lost))
         self.harness.report(lease, outcome, **fields)
         if self.model:
             builders = [self.model_node(given[folder][0]["path"]) for folder in lost]
-            result = (outcome, outputs, commit, fields["tokens"])
+            result = (outcome, outputs, commit, spent)
             self.model.report(
                 self.model_node(path), *result, files="artifacts" in fields, lost=builders
             )

@@ -101,7 +101,12 @@ class Generator:
         if self.with_limits and self.chance(0.25):
             limits["timeout"] = f"{self.random.randint(1, 12)}s"
         if self.with_limits and budget and self.chance(0.25):
-            limits["budget"] = {"tokens": self.random.randint(3, 20)}
+            amounts = {
+                "tokens": self.random.randint(3, 20),
+                "usd": self.random.randint(3, 20) / 100,
+            }
+            units = self.random.choice([["tokens"], ["usd"], ["tokens", "usd"]])
+            limits["budget"] = {unit: amounts[unit] for unit in units}
         return limits
 
     def fan_out(self):

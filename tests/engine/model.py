@@ -5,6 +5,7 @@ each change.
 """
 
 import re
+from collections import Counter
 
 STOPPED = ("failed", "cancelled")
 SETTLED = (*STOPPED, "succeeded", "skipped")
@@ -40,7 +41,7 @@ class Pass:
         self.children, self.stops, self.reached = {}, set(), []
         self.incoming, self.carried, self.inside, self.after = [], [], [], []
         self.turn = self.round = 1
-        self.tokens = self.tokens_before = self.losses = 0
+        self.spent, self.spent_before, self.losses = Counter(), Counter(), 0
         self.has_files = self.lost = self.failed_to_rebuild = False
         self.rebuilding = None
 
@@ -98,9 +99,11 @@ class Pass:
             limits = [each.limit(key) for each in self.rebuilding.up() if each not in self.up()]
             return min((each for each in limits if each is not None), default=None)
         given = [{} if self.is_item else self.step, self.flow or {}]
-        limits = [each[key] for each in given if key in each]
-        numbers = [each["tokens"] if key == "budget" else int(each[:-1]) for each in limits]
-        return min(numbers, default=None)
+        if key == "timeout":
+            return min((int(each[key][:-1]) for each in given if key in each), default=None)
+        name, scale = ("usd", 100) if key == "cents" else (key, 1)
+        budgets = [each.get("budget", {}) for each in given]
+        return min((round(each[name] * scale) for each in budgets if name in each), default=None)
 
 
 class Model:
@@ -171,16 +174,16 @@ class Model:
         node.status = "leased" if node.status == "pending" else node.status
         node.begun = node.is_leased = True
         if builder:
-            node.rebuilding, node.started, node.tokens_before = builder, None, node.tokens
+            node.rebuilding, node.started, node.spent_before = builder, None, node.spent
         for each in node.up():
             each.started = self.elapsed if each.started is None else each.started
 
-    def report(self, node, outcome, outputs, commit, tokens, *, files=False, lost=()):
+    def report(self, node, outcome, outputs, commit, spent, *, files=False, lost=()):
         for each in node.up():
-            each.tokens += tokens
+            each.spent = each.spent + Counter(spent)
         builder, node.rebuilding = node.rebuilding, None
         if builder:
-            node.started, node.tokens_before = None, node.tokens
+            node.started, node.spent_before = None, node.spent
         for each in lost:
             each.lost, node.started = True, None
         node.losses += bool(lost)
@@ -249,8 +252,8 @@ class Model:
             self.settle()
 
     def overspent(self, node):
-        budget = node.limit("budget")
-        return budget is not None and node.tokens - node.tokens_before > budget
+        used = node.spent - node.spent_before
+        return any(amount > (node.limit(unit) or amount) for unit, amount in used.items())
 
     # The rules.
 

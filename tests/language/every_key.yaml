@@ -8,7 +8,7 @@ inputs: {issue: number, areas: [string]}
 outputs: {risk: steps.plan.outputs.risk}
 ends: {dropped: failed}
 timeout: 1h
-budget: {tokens: 1000}
+budget: {tokens: 1000, usd: 2.5}
 setup: {command: make, requires: {env: [INDEX_TOKEN]}, watch: ["*.lock"]}
 defaults: {model: small, scorers: [x], requires: {network: [example.com], isolation: worktree}}
 steps:
@@ -30,7 +30,7 @@ steps:
     needs: [pick]
     for_each: {items: steps.plan.outputs.tasks, max_parallel: 2}
     workspace: new
-    budget: {tokens: 500}
+    budget: {tokens: 500, usd: $1}
     deliver: {title: "{{ item.id }}", body: Done, draft: true, labels: [bot], key: "{{ item.id }}"}
     workflow:
       loop: {max_iterations: 2, while: "steps.test.outcome == 'failed'"}

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from runner.agents.reported_usage import add_cost
 from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
@@ -27,6 +28,10 @@ async def main(options: Namespace, console: Console) -> None:
         secrets = load_secrets(project, console, found.run)
         identity, can = identity_of(driver), driver.get("can", {})
         profile = machine_profile(identity, can, project.machine, secrets, found.run.definitions)
+        for entry in request.get("running", ()):
+            if not isinstance(entry, str) and "usage" in entry:
+                add_cost(entry, found.run.definitions.config.prices)
+                entry["usage"] = console.masker.record(entry)["usage"]
         with found.change("next") as run:
             answer = answer_next(run, request, profile)
     console.data(answer | {"ignored": console.masker.json(ignored)})

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from typing import Any, cast
 
+from runner.agents.reported_usage import add_cost
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
 from runner.cli.payload import read_payload
@@ -20,6 +21,7 @@ async def main(options: Namespace, console: Console) -> None:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         if printed := result.get("log"):  # masked before too: a code may end inside a secret
             result["log"] = without_terminal_codes(console.masker.for_logs.text(printed))
+        add_cost(result, found.run.definitions.config.prices)
         masked = cast(Report, console.masker.report(result))
         with found.change("report") as run:
             receipt = report(run, masked)

@@ -6,21 +6,19 @@ from datetime import UTC, datetime
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.project.list_runs import list_runs
+from runner.views.cost import in_a_cell
 from runner.views.table import table
 
 
 async def main(options: Namespace, console: Console) -> None:
     project = await open_project(options, console)
-    runs = [
-        {
-            "run": folder.id,
-            "workflow": workflow,
-            "status": status,
-            "started": datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        }
-        for folder, (workflow, started, status) in await list_runs(project)
-    ]
+    runs, rows = [], []
+    for folder, (workflow, started, status), cost in await list_runs(project):
+        when = datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        run = {"run": folder.id, "workflow": workflow, "status": status, "started": when}
+        runs.append({**run, "cost_usd": cost.usd, "cost_complete": cost.is_complete})
+        rows.append([*run.values(), in_a_cell(cost)])
     text = "This repository has no run on this machine. Start one with `baton run NAME`."
     if runs:
-        text = "\n".join(table([*map(str.upper, runs[0])], [list(run.values()) for run in runs]))
+        text = "\n".join(table(("RUN", "WORKFLOW", "STATUS", "STARTED", "COST"), rows))
     console.result({"runs": runs}, text)

@@ -67,6 +67,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             log=context.output.line,
             on_tokens=launcher.on_tokens,
             custom_tools=custom_tools,
+            prices=context.run.definitions.config.prices,
             sessions=context.host.sessions,
             scratch=context.scratch,
             masker=context.masker,
@@ -112,7 +113,8 @@ class _Launcher:
 
     def on_tokens(self, tokens: int) -> None:
         if self._is_running:
-            self._context.task.count_tokens(tokens)
+            usage = self._context.masker.record({"usage": self._usage.usage})["usage"]
+            self._context.task.count_tokens(tokens, usage)
 
     async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
         self._is_running = True

@@ -1,0 +1,73 @@
+"""What the real tools cost, and a budget in dollars that stops them."""
+
+import json
+import os
+import subprocess
+
+from runner.agents.meter import cost_of
+from runner.agents.prices import Counts
+from tests.agents.machine import MODELS, only_claude
+from tests.rigs.baton import COMMAND, Baton, Done
+from tests.rigs.model_script import Call, Say, Shell, Tokens
+from tests.rigs.tools import need
+
+
+def price(model, requests=1):
+    return float(cost_of({}, Counts(*Tokens()), model) * requests)
+
+
+def test_a_dollar_budget_stops_the_agent_within_one_request(tmp_path, tool, model):
+    model.on("Work", Shell("true"), Shell("sleep 1"), Shell("sleep 60"), Say("Done."))
+    step = {"id": "a", "prompt": "Work", "model": MODELS[tool], "workspace": "new"}
+    steps = [step, step | {"id": "b", "needs": "a"}]
+    flow = f"budget: {{usd: {price(MODELS[tool]) * 1.5:f}}}\nsteps: {json.dumps(steps)}"
+    repo = Baton.with_workflow(tmp_path, flow, {}).repo
+    env = os.environ | model.env | {"PATH": f"{need(tool).parent}:{os.environ['PATH']}"}
+    argv = [*COMMAND, "run", "flow", "--json", f"--tools=default={tool}"]
+    ended = subprocess.run(argv, cwd=repo, env=env, capture_output=True, text=True)
+    done = Done(ended.returncode, ended.stdout, ended.stderr)
+
+    assert done.data["failure"]["code"] == "budget_exceeded", ended.stderr
+    assert done.steps["b"]["status"] == "skipped"
+    # OpenCode tells of a request when its commands have ended, and may then send the next.
+    assert len(model.requests) in ((2, 3) if tool == "opencode" else (2,))
+    usage = done.steps["a"]["usage"]
+    counted = usage["output"] // Tokens().output
+    assert 2 <= counted <= len(model.requests)
+    assert (usage["input"], usage["cache_reads"]) == (
+        (105 if tool == "codex" else 100) * counted,
+        30 * counted,
+    )
+    # Claude Code and OpenCode give their own figure, which must be the list price.
+    assert done.data["cost_usd"] == price(MODELS[tool], counted)
+
+
+@only_claude
+def test_a_subagent_is_priced_by_its_own_model_as_it_works(machine, model):
+    task = {"description": "Help", "prompt": "Inner job", "subagent_type": "general-purpose"}
+    call = Call("Agent", {**task, "model": "haiku", "run_in_background": False})
+    model.on("Outer job", call, Shell("sleep 0.3"), Say("Outer done."))
+    model.on("Inner job", Say("Inner done."))
+    live = set()
+    attempt = machine.run("Outer job", stop_when=lambda a: live.add(a.spent.usage.get("cost_usd")))
+
+    first, inner, *_ = names = [request.body["model"] for request in model.requests]
+    assert (attempt.spent.usage["model"], "haiku" in inner) == (first, True)
+    assert round(price(first, 2) + price(inner), 10) in live
+    assert attempt.spent.usage["cost_usd"] == round(sum(map(price, names)), 10)
+
+
+@only_claude
+def test_the_price_that_claude_guesses_for_an_unknown_model_is_not_taken(machine, model):
+    model.on("Work", Say("Done."))
+    usage = machine.run("Work", model="mystery-1").spent.usage
+    assert (usage["unpriced"], "cost_usd" in usage) == (["mystery-1"], False)
+
+
+def test_a_model_with_no_price_is_refused_before_any_request(machine, model):
+    config = {"provider": {"anthropic": {"models": {"mystery-1": {}}}}}
+    (machine.cwd / "opencode.json").write_text(json.dumps(config))
+    name = "anthropic/mystery-1" if machine.tool == "opencode" else "mystery-1"
+    failure = machine.run("Work", model=name, usdLeft=1).failure
+    assert (failure["code"], model.requests) == ("budget_unmeasured", [])
+    assert f'prices: {{"{name}": ' in failure["message"]

@@ -1,0 +1,68 @@
+"""A run's cost over its jobs and shards, and wherever it is shown."""
+
+import json
+
+from tests.rigs.baton import Baton
+
+CONFIG = """
+tools: {default: mine}
+custom_tools:
+  mine: {command: 'head -n 1 > "$BATON_RESULT"'}
+prices:
+  ours: {input: 2, output: $10}
+"""
+FILES = {".baton/config.yaml": CONFIG}
+USAGE = {"model": "ours", "input": 40_000, "cache_reads": 10_000, "output": 10_000}  # $0.20
+
+
+def spending(name, usage=None, **more):
+    return {"id": name, "prompt": json.dumps({"usage": usage or USAGE}), **more}
+
+
+def flow(*steps, usd=None):
+    return f"budget: {{usd: {usd}}}\n" * bool(usd) + f"steps: {json.dumps(steps)}".replace(
+        "}}", "} }"
+    )
+
+
+def test_a_dollar_budget_holds_across_jobs_and_shards(pipeline):
+    each = spending("each", needs="list", for_each="steps.list.outputs")
+    steps = spending("a"), {"id": "list", "needs": "a", "command": "seq -s, 6 | sed 's/.*/[&]/'"}
+    ci = pipeline(flow(*steps, each, usd=0.9), FILES)
+    scatter = ci.job("scatter")
+    scatter.run("flow", "--scatter", "--shards", "2")
+    assert scatter.outputs["cost-usd"] == "0.2"
+    shards = [ci.job(f"shard-{n}", given=[scatter]) for n in (1, 2)]
+    for number, shard in enumerate(shards, 1):  # Each has $0.35, and stops after two items.
+        shard.run("--shard", f"{number}/2", "--max-parallel", "1")
+    merge = ci.job("merge", given=[scatter, *shards])
+    run = merge.run().data
+
+    assert run["failure"]["message"] == "The budget of the run is $0.90, and about $1.00 was spent."
+    assert (run["cost_usd"], run["cost_complete"], merge.outputs["cost-usd"]) == (1, True, "1")
+    assert "250,000 tokens (about $1.00)" in merge.summary.replace("\\", "")
+
+
+def test_every_view_shows_the_estimate_and_says_that_some_is_unknown(tmp_path):
+    unpriced = spending("b", USAGE | {"model": "mystery"}, needs="a")
+    baton = Baton.with_workflow(tmp_path, flow(spending("a"), unpriced), FILES)
+    text = " ".join(baton("run", "flow").out.split())
+
+    assert "using 100,000 tokens (about $0.20, and more that is unknown)." in text
+    assert "a succeeded 50,000 ~$0.20 b succeeded 50,000 unknown" in text
+    assert baton("runs").out.endswith("~$0.20 + unknown\n")
+    page = baton("page", "last").out
+    assert '<dd>$0.20</dd><dd class="quiet">and more that is unknown' in page
+    assert "unknown: no price for mystery" in page
+
+
+def test_an_outside_drivers_counts_are_priced_while_its_step_runs(tmp_path):
+    baton = Baton.with_workflow(tmp_path, flow(spending("a"), usd=0.1), FILES)
+    run = baton("start", "flow", "--json").data["run"]
+    driver = {"kind": "test", "machine": "m", "workspace": "/w", "can": {"tokens": True}}
+    lease = baton("next", run, "--json", json.dumps({"driver": driver})).data["lease"]
+    running = [{"attempt": lease["attempt"], "usage": USAGE}]
+    answer = baton("next", run, "--json", json.dumps({"driver": driver, "running": running})).data
+
+    assert (lease["usdLeft"], answer["cancelled"]) == (0.1, [lease["attempt"]])
+    assert "about $0.20 was spent" in answer["done"]["failure"]["message"]
