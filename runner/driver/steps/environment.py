@@ -44,6 +44,7 @@ class SandboxAccess(NamedTuple):
     endpoints: Sequence[tuple[str, int]] = ()
     shell: Path | None = None  # where to put a shell that cannot read the `private` paths
     private: Sequence[Path] = ()
+    home: Path | None = None  # in place of the one that the worktree's steps share
 
 
 class StepHost:
@@ -178,6 +179,7 @@ class StepContext(NamedTuple):
                 folder.mkdir(parents=True)
         lease = self.task.lease
         in_worktree = lease["workspace"]["start"]
+        home = sandbox_home(self.path) if in_worktree and self.sandboxed else None
         policy = Policy(
             confine,
             self.path,
@@ -186,7 +188,7 @@ class StepContext(NamedTuple):
             readable=access.readable,
             hidden=[self.host.home, *handoffs, *self.secrets.stray_logins],
             read_only=not (in_worktree or lease.get("keepEdits")),
-            home=sandbox_home(self.path) if in_worktree and self.sandboxed else None,
+            home=access.home or home,
             endpoints=access.endpoints,
             shell=access.shell,
             private=access.private,

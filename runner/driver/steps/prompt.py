@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from runner.agents import registry
 from runner.agents.clouds.step import StepLogin
 from runner.agents.prompt import run_prompt
-from runner.agents.tool import PromptJob, PromptUsage
+from runner.agents.tool import McpLink, PromptJob, PromptUsage
 from runner.driver.steps.command import check_withheld
 from runner.driver.steps.commit_retry import failed
 from runner.driver.steps.environment import SandboxAccess, StepContext
@@ -54,6 +54,13 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
         context.output.terminal() if lease.get("interactive") else nullcontext(),
         AsyncExitStack() as stack,
     ):
+        links: list[McpLink] = []
+        if "mcp" in lease:
+            from runner.driver.steps.mcp import running_servers
+
+            servers = running_servers(context, spent, credentials, logs_calls=name in custom_tools)
+            links, hub = await stack.enter_async_context(servers)
+            access = access._replace(endpoints=[*access.endpoints, hub])
         launcher = _Launcher(context, access, stack, spent, name in custom_tools)
         await launcher.confine(lease.get("confine", {}))
         job = PromptJob(
@@ -74,6 +81,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             enter_sandbox=launcher.enter_sandbox,
             was_reached=partial(has_reached, context.run, node, name),
             notes="\n\n".join(notes),
+            mcp=links,
             base_files=base_files,
         )
         try:
