@@ -356,6 +356,9 @@ DiagnosticCode:
   cannot_edit:
     meaning: A prompt can neither edit files nor return outputs. It has no `workspace` or `output`, and no other file runs this one in a writable worktree.
     fix: "Set `workspace: new`, or `read-only` if it only reads."
+  left_off:
+    meaning: The project configures something for its agents that a step [runs without](agent-files.md#what-is-left-off).
+    fix: The message says how to turn it on.
   unchecked_wait:
     meaning: A step needs a [`wait`](waiting.md) that has `for`, but has no `if` and does not read it. It also runs after a merge, a close or `up_to`.
     fix: "Test the wait's `reason` in an `if`, or write `if: true`."

@@ -33,6 +33,10 @@ def model_variables(variables: Iterable[str]) -> list[str]:
     return [name for name in variables if any(re.fullmatch(each, name) for each in patterns)]
 
 
+def able_to_limit_tools(custom_tools: Mapping[str, CustomTool]) -> list[str]:
+    return [name for name, spec in TOOLS.items() if spec.limits_tools and name not in custom_tools]
+
+
 def tool_info(
     name: str,
     env: Mapping[str, str],

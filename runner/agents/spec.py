@@ -1,6 +1,7 @@
 """The description of a built-in agent that is available without importing its code."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ class Setting(NamedTuple):
     off: str = ""
     # Set if it guards the project. It is named in another tool's step, unless that has its own.
     guard: Literal["", "hooks", "deny rules"] = ""
+    servers: tuple[str, ...] = ()  # The MCP servers that it defines, which Baton does not read.
 
 
 class ToolSpec(NamedTuple):
@@ -35,6 +37,10 @@ class ToolSpec(NamedTuple):
     # "module:function". Given a project's root as a Path, it yields a Setting for each of this
     # tool's settings there that a step may leave off.
     survey: str = ""
+
+    def settings_in(self, root: Path) -> list[Setting]:
+        module, _, name = self.survey.partition(":")
+        return list(getattr(import_module(module), name)(root)) if module else []
 
     def load(self) -> "type[BuiltInTool]":
         module, _, name = self.tool_class.partition(":")

@@ -29,6 +29,7 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
         setup=True,
         tokens=True,
         max_turns=True,
+        limit_tools=True,
         end_turn=True,
         mcp=True,
         network=True,

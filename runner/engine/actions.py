@@ -28,6 +28,7 @@ from runner.language.values import UNKNOWN, Json
 if TYPE_CHECKING:
     from runner.engine.negotiate import Terms
 
+_TOOL_LIMITS = ("allowedTools", "deniedTools")
 _REBUILD_NOTE = (
     "\n\nThis task has been done before, and whatever it changed in the repository is already "
     "here. But these files that it produced were lost: {globs}. Produce them again. Nothing else "
@@ -76,7 +77,7 @@ def _fill_command(lease: Lease, command: CommandAction, context: LeaseContext) -
 
 def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> None:
     run, node, step, scope, terms = context
-    agent = run.definitions.agents.get(prompt.agent or "")
+    agent = run.definitions.agent_for(prompt, terms.tool)
     lease["prompt"] = prompt.template.render(scope)
     lease["agent"] = prompt.agent
     _fill_choice(lease, run, terms)
@@ -86,11 +87,16 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
             lease["limit"] = node.ending
     if agent:
         lease["instructions"] = agent.instructions
+        if agent.tools is not None:
+            lease["allowedTools"] = list(agent.tools)
+        if agent.denied_tools:
+            lease["deniedTools"] = list(agent.denied_tools)
     if prompt.interactive:
         lease["interactive"] = True
         lease["keepEdits"] = not node.names_workspace
-    if prompt.max_turns and "max_turns" not in terms.unenforced:
-        lease["maxTurns"] = prompt.max_turns
+    turns = run.definitions.max_turns(prompt, terms.tool)
+    if turns and "max_turns" not in terms.unenforced:
+        lease["maxTurns"] = turns
     left = budget_left(run, node)
     if "tokens" in left:
         lease["tokensLeft"] = left["tokens"]
@@ -133,7 +139,7 @@ HANDLERS: dict[str, ActionHandler] = {
     ),
     PromptAction.kind: ActionHandler(
         _fill_prompt,
-        ("prompt", "agent", "tool", "model", "effort", "toolArgs", "onLimit"),
+        ("prompt", "agent", "tool", "model", "effort", "toolArgs", "onLimit", *_TOOL_LIMITS),
         Code.TOOL_FAILED,
         capability=None,
     ),

@@ -65,7 +65,7 @@ def model_for(run: Run, node: Node, tool: str | None, fallback: int) -> Choice:
     if not isinstance(prompt := node.step.action, PromptAction):
         return Choice()
     aliases = run.definitions.aliases
-    own = _own_model(run, node, prompt)
+    own = _own_model(run, node, prompt, tool)
     if own.problem:
         return Choice(problem=own.problem)
     wanted = own.model
@@ -94,7 +94,7 @@ class _Wanted(NamedTuple):
     problem: str | None = None
 
 
-def _own_model(run: Run, node: Node, prompt: PromptAction) -> _Wanted:
+def _own_model(run: Run, node: Node, prompt: PromptAction, tool: str | None) -> _Wanted:
     default = None
     if isinstance(prompt.model, Template):
         if (filled := _filled(run, node, prompt.model)).model or filled.problem:
@@ -103,7 +103,7 @@ def _own_model(run: Run, node: Node, prompt: PromptAction) -> _Wanted:
         return _Wanted(prompt.model)
     else:
         default = next(filter(None, (n.flow.model for n in node.lineage() if n.workflow)), None)
-    agent = run.definitions.agents.get(prompt.agent or "")
+    agent = run.definitions.agent_for(prompt, tool)
     return _Wanted(agent.model or default, agent.effort) if agent else _Wanted(default)
 
 

@@ -7,14 +7,17 @@ from runner.engine.node import Node
 from runner.language.definition import Definitions, McpServer, PromptAction
 
 
-def servers_of(definitions: Definitions, node: Node) -> dict[str, McpServer]:
-    """Return the servers in a prompt's `mcp`, or else in that of the nearest `defaults`."""
-    action = node.step.action
-    if not (definitions.mcp and isinstance(action, PromptAction)):
-        return {}
+def server_names(node: Node) -> tuple[str, ...] | None:
+    """Return a prompt's `mcp`, or else that of the nearest `defaults`, if any has one."""
+    if not isinstance(action := node.step.action, PromptAction):
+        return None
     lists = (action.mcp, *(each.flow.mcp for each in node.lineage() if each.workflow))
-    names = next((each for each in lists if each is not None), ())
-    return {name: definitions.mcp[name] for name in names}
+    return next((each for each in lists if each is not None), None)
+
+
+def servers_of(definitions: Definitions, node: Node) -> dict[str, McpServer]:
+    names = server_names(node) if definitions.mcp else None
+    return {name: definitions.mcp[name] for name in names or ()}
 
 
 def keys_of(servers: Mapping[str, McpServer]) -> list[str]:

@@ -240,6 +240,12 @@ class _Matcher:
             yield "tools", "a driver that lists its tools, since its model is an alias"
         if self.servers and not self.can.get("mcp"):
             yield "mcp", "a driver that runs MCP servers"
+        agent = self.run.definitions.agent_for(self.prompt, self.tool)
+        limits = self.can.get("limit_tools", False)
+        can_limit = limits is True or (limits and self.tool in limits)
+        if agent and (agent.tools is not None or agent.denied_tools) and not can_limit:
+            which = f", which {self.tool} cannot do here" if self.tool else ""
+            yield "limit_tools", f"its tools limited as {agent.file} says{which}"
         if self.prompt.interactive:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"
@@ -272,7 +278,8 @@ class _Matcher:
             yield "isolation", "worktree isolation"
         turns = can.get("max_turns", False)
         can_limit_turns = turns is True or (turns and self.tool in turns)
-        if self.prompt and self.prompt.max_turns and not can_limit_turns:
+        has_turns = self.prompt and self.run.definitions.max_turns(self.prompt, self.tool)
+        if has_turns and not can_limit_turns:
             yield "max_turns", "a tool that limits turns"
         if self.prompt and self.prompt.ends_turn and not can.get("end_turn"):
             yield "on_limit", "a driver that can end an agent's turn at a limit"

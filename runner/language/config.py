@@ -1,22 +1,21 @@
-"""Reads the configuration files: project, machine, secrets, variables and agents.
+"""Reads the configuration files: project, machine, secrets and variables.
 
 The `check_` functions add diagnostics to `found`, and the `read_` functions raise on an error.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.errors import Code
-from runner.language.definition import Agent, CustomTool, ProjectConfig, Secret
+from runner.language.definition import CustomTool, ProjectConfig, Secret
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
 from runner.language.folder import Folder, read_file
 from runner.language.mcp_entries import from_config
 from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
 from runner.language.prices import price_of
-from runner.language.template_checks import check_setting, template_error
+from runner.language.template_checks import check_setting
 from runner.language.template_typos import unescape
 from runner.language.types import as_declared
 from runner.language.validation import MACHINE_KEYS, check_globs, validate_map
@@ -155,41 +154,6 @@ def _variables(
     given, root = parse_config(folder, VARIABLES, "VariablesFile", found)
     entries = _by_key(given, root, "variables").items()
     return {key: unescape(each["value"], folder.run_format) for key, each in entries}, root
-
-
-def agent_names(folder: Folder) -> list[str]:
-    paths = (path for path in folder.files if path.startswith("agents/"))
-    return [path.removeprefix("agents/").removesuffix(".md") for path in paths]
-
-
-def agent_path(name: str) -> str:
-    return f"agents/{name}.md"
-
-
-def check_agent(folder: Folder, path: str, found: list[Diagnostic]) -> Agent | None:
-    """Parse an agent's file. Return None if it is missing or cannot be parsed."""
-    text = folder.text(path, found)
-    if text is None:
-        return None
-    opening = re.match(r"\s*^---[ \t]*\n", text, re.MULTILINE)
-    if not opening:
-        return Agent(unescape(text.strip(), folder.run_format), None)
-    head, *body = re.split(r"(?m)^---[ \t]*$", text[opening.end() :], maxsplit=1)
-    if not body:
-        message = "the front matter is never closed; add a line of --- after it"
-        SourceLocation(found, folder.shown(path)).error(DiagnosticCode.YAML_SYNTAX, message)
-        return None
-    root = folder.parse_yaml(path, head, found, first_line=opening[0].count("\n") + 1)
-    model = _validated("FrontMatter", root).get("model")
-    if root and model and "{{" in model:
-        template_error(root.at("model"), "takes no template; name the model")
-    return Agent(unescape(body[0].strip(), folder.run_format), model)
-
-
-def instructions_in(text: str) -> str:
-    """Return an agent's file with its front matter blanked, so that line numbers still match."""
-    front_matter = r"(?ms)\A\s*^---[ \t]*\n.*?^---[ \t]*$"
-    return re.sub(front_matter, lambda match: "\n" * match[0].count("\n"), text)
 
 
 def parse_config(

@@ -113,10 +113,3 @@ class VariableEntry(Closed):
 @with_config(_OPTIONAL)
 class VariablesFile(TypedDict, total=False):
     variables: list[VariableEntry]
-
-
-@with_config(_OPTIONAL)
-class FrontMatter(TypedDict, total=False):
-    model: Text
-    name: Any
-    description: Any

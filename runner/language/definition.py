@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    from runner.language.diagnostics import Diagnostic
     from runner.language.expressions import Expression
     from runner.language.prices import Price
     from runner.language.templates import Template, ValueTemplate
@@ -274,8 +275,15 @@ class Workflow(NamedTuple):
 
 class Agent(NamedTuple):
     instructions: str
-    model: str | None
+    file: str  # as it is shown
+    model: str | Model | None = None
     effort: str | None = None
+    tools: tuple[str, ...] | None = None  # None sets no limit
+    denied_tools: tuple[str, ...] = ()
+    max_turns: int | None = None
+    left_off: tuple[Diagnostic, ...] = ()  # a warning for each key that has no effect
+    servers: Mapping[str, Diagnostic] = {}  # the MCP servers that it names, with a warning if off
+    by_tool: Mapping[str, Agent] = {}  # takes its place in a step of that tool
 
 
 class Secret(NamedTuple):
@@ -332,6 +340,14 @@ class Definitions(NamedTuple):
     run_format: int  # selects the language rules that apply to the files
     aliases: Mapping[str, Mapping[str, Model]] = {}
     mcp: Mapping[str, McpServer] = {}  # those that its workflows name, from either file
+
+    def agent_for(self, prompt: PromptAction, tool: str | None) -> Agent | None:
+        agent = self.agents.get(prompt.agent or "")
+        return agent and agent.by_tool.get(tool or "", agent)
+
+    def max_turns(self, prompt: PromptAction, tool: str | None) -> int | None:
+        agent = self.agent_for(prompt, tool)
+        return prompt.max_turns or (agent.max_turns if agent else None)
 
     def child_of(self, step: Step) -> Workflow | None:
         """Return the sub-workflow that a step runs, whether inline or a file."""

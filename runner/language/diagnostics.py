@@ -61,6 +61,7 @@ class DiagnosticCode(StrEnum):
     NO_EFFECT = auto()
     CANNOT_EDIT = auto()
     UNCHECKED_WAIT = auto()
+    LEFT_OFF = auto()
     UNCHECKED_LIMIT = auto()
     MISSING_MODEL = auto()
 

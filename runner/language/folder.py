@@ -17,7 +17,7 @@ from runner.language.yaml_reader import read_yaml
 MAX_FILE_BYTES = 2 * 2**20
 _FOLDERS = ("workflows", "prompts", "agents", "env", "models")
 ALIASES = "models/aliases.yaml"
-_SUFFIXES = {"workflows": (".yaml", ".yml"), "agents": (".md",)}
+_SUFFIXES = {"workflows": (".yaml", ".yml"), "agents": (".md", ".yaml")}
 _SETTINGS_FOLDERS = ("env", "config", "secrets", "assets")
 _TEXT_SUFFIXES = ("", ".yaml", ".yml", ".json", ".toml", ".txt")
 _MAX_DEPTH = 8

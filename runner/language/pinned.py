@@ -1,6 +1,6 @@
 """Assembles the files that a run pins when it starts, and loads them again later."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from runner.errors import BatonError, Code
 from runner.language import config
@@ -39,7 +39,11 @@ def load_pinned(name: str, files: Mapping[str, str], run_format: int = RUN_FORMA
 
 
 def assemble(
-    name: str, drafts: Mapping[str, WorkflowDraft], folder: Folder, found: list[Diagnostic]
+    name: str,
+    drafts: Mapping[str, WorkflowDraft],
+    folder: Folder,
+    found: list[Diagnostic],
+    built_in_tools: Collection[str] = (),
 ) -> Definitions:
     """Combine compiled workflows with the folder's agents and configuration."""
     workflows = {each: draft.body.workflow for each, draft in drafts.items() if draft.body}
@@ -51,24 +55,24 @@ def assemble(
             assert isinstance(arguments, dict)
             for key, value in arguments.items():
                 arguments[key] = ValueTemplate(value.tree, inputs.get(key, JSON))
-    agents = {
-        each: agent
-        for each in sorted(_agents_of(step.step for step in steps))
-        if (agent := config.check_agent(folder, config.agent_path(each), found))
-    }
-    aliases = read_aliases(folder, found)
+    aliases, project = read_aliases(folder, found), config.check_project_config(folder, found)
+    agents, paths = {}, []
+    for each in sorted(_agents_of(step.step for step in steps)):
+        from runner.language.agent_files import find_agent, read_agent
+
+        own = find_agent(folder, each, [*built_in_tools, *project.custom_tools])
+        if own and (agent := read_agent(folder, own, aliases, found)):
+            agents[each] = agent
+            paths.append(own)
     settings = (config.CONFIG, config.SECRETS, *[ALIASES] * bool(aliases))
     files = {
-        path: text
-        for path in (*settings, *map(config.agent_path, agents))
-        if isinstance(text := folder.entry(path), str)
+        path: text for path in (*settings, *paths) if isinstance(text := folder.entry(path), str)
     }
     for each, draft in sorted(drafts.items()):
         for path, text in draft.files.items():
             if files.setdefault(path, text) != text:
                 files[_version_prefix(each) + path] = text
     secrets = config.check_secrets(folder, found)
-    project = config.check_project_config(folder, found)
     catalog, named = ServerCatalog(folder), servers_named(drafts.values())
     servers = catalog.servers(named, found)
     files = dict(sorted((files | catalog.files_to_pin(named)).items()))
@@ -93,7 +97,11 @@ def _agents_of(steps: Iterable[Step]) -> set[str]:
 
 def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
     """Return the files that differ from those pinned, or that a new run would also pin."""
-    could_be_added = [config.CONFIG, *map(config.agent_path, agents_named(definitions))]
+    could_be_added = [config.CONFIG]
+    for name in agents_named(definitions):
+        from runner.language.agent_files import find_agent
+
+        could_be_added += filter(None, [find_agent(folder._replace(outside={}), name)])
     pinned: list[tuple[str, str | None]] = [
         (path.split("/", 2)[2] if path.startswith(_VERSIONS) else path, text)
         for path, text in definitions.files.items()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal
 
@@ -10,7 +11,7 @@ from runner.errors import BatonError, Code, check_format
 from runner.language import config
 from runner.language.agent_checks import AgentChecker
 from runner.language.choice_checks import model_warnings
-from runner.language.definition import Definitions
+from runner.language.definition import Definitions, PromptAction
 from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
 from runner.language.folder import Folder
 from runner.language.graph import strong_components
@@ -100,10 +101,12 @@ class CheckedFolder:
         config.check_variables(self._folder, found)
         self._agents.check_tool_entries(found)
         self._report(self._misplaced, found)
-        for path in self._folder.files:
-            if path == "agents" or (path.startswith("agents/") and path.endswith(".md")):
-                config.check_agent(self._folder, path, found)
+        self._check_agent_files(found)
         return sort_diagnostics(found)
+
+    @property
+    def has_prompts(self) -> bool:
+        return any(self._prompts())
 
     def warnings(self, name: str) -> list[Diagnostic]:
         """Return the warnings of a workflow and of those that it calls."""
@@ -124,7 +127,7 @@ class CheckedFolder:
         callees = strong_components([name], lambda each: self._version(each).runs)
         drafts = {each: self._version(each).draft for (each,) in callees}
         found: list[Diagnostic] = []
-        definitions = assemble(name, drafts, self._folder, found)
+        definitions = assemble(name, drafts, self._folder, found, self._agents.built_in)
         config.check_variables(self._folder, found)
         self._agents.check_tool_entries(found)
         # A misplaced workflow blocks only the runs that would use it.
@@ -137,6 +140,20 @@ class CheckedFolder:
     @cached_property
     def _misplaced(self) -> list[MisplacedFile]:
         return list(misplaced_files(self._folder))
+
+    def _prompts(self) -> Iterator[PromptAction]:
+        drafts = (self._resolver.current[name].draft for name in self.workflows)
+        return (step.prompt for draft in drafts for step, _ in draft.all_steps() if step.prompt)
+
+    def _check_agent_files(self, found: list[Diagnostic]) -> None:
+        """Check the files that steps use, and all those in Baton's folder that are Markdown."""
+        from runner.language.agent_files import find_agent, read_agent
+
+        folder, names = self._folder, {each.agent for each in self._prompts() if each.agent}
+        own = (path for path in folder.files if re.fullmatch(r"agents(/.*\.md)?", path))
+        used = (find_agent(folder, name, self._agents.tools) for name in names)
+        for path in filter(None, {*own, *used}):
+            read_agent(folder, path, {}, found)
 
     def _report(self, files: Iterable[MisplacedFile], found: list[Diagnostic]) -> None:
         for each in files:

@@ -17,7 +17,7 @@ def tools_and_keys(
 ) -> Iterator[tuple[str, Iterable[str]]]:
     """`default` and `fallback` are those of the nearest `defaults`."""
     tool = configured_tool(prompt, definitions, TOOLS, {}) or next(iter(TOOLS))
-    agent = definitions.agents.get(prompt.agent or "")
+    agent = definitions.agent_for(prompt, tool)
     agents_model = agent.model if agent else None
     possible: list[str | Model | None]
     if not isinstance(prompt.model, Template):

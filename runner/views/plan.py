@@ -20,7 +20,13 @@ from runner.views.phrases import count
 from runner.views.progress import describe, step_label
 
 _TEXT_LINES = 12
-_KEYS = {"toolArgs": "tool_args", "onLimit": "on_limit"}  # a lease's fields, as users write them
+# A lease's fields, as users write them.
+_KEYS = {
+    "toolArgs": "tool_args",
+    "onLimit": "on_limit",
+    "allowedTools": "tools",
+    "deniedTools": "disallowed",
+}
 
 
 def plan_data(run: Run, leases: Mapping[Node, Lease]) -> dict[str, Any]:
@@ -151,7 +157,7 @@ def _agent(node: Node, action: PromptAction) -> dict[str, Any]:
 def _limits(run: Run, node: Node) -> dict[str, str]:
     timeout, budget = timeout_of(node), budget_of(run, node)
     action = None if node.is_container else node.step.action
-    turns = action.max_turns if isinstance(action, PromptAction) else None
+    turns = run.definitions.max_turns(action, None) if isinstance(action, PromptAction) else None
     limits = {
         "timeout": timeout and format_duration(timeout),
         "budget": budget_text(budget),

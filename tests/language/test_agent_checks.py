@@ -36,7 +36,7 @@ def test_agent_may_name_a_file_a_tool_or_an_entry_of_tools(agent):
         ("nobody", "agents/critic.md", "create .baton/agents/nobody.md"),
         ("team/x", "agents/team/x.md", "bare name"),
         ("reviewer", "agents/Reviewer.md", 'did you mean "Reviewer"'),
-        ("reviewer", "agents/reviewer.yaml", "reviewer.yaml is not read"),
+        ("reviewer", "agents/reviewer.yml", "reviewer.yml is not read"),
         ("reviewer", "agents/reviewer.md.txt", "reviewer.md.txt is not read"),
         ("reviewer", "agents/reviewer/AGENT.md", "AGENT.md is not read"),
         ("reviewer", "agent/reviewer.md", "agent/reviewer.md is not read"),

@@ -6,6 +6,7 @@ import pytest
 
 from runner.errors import BatonError, Code
 from runner.language import versions
+from runner.language.definition import Agent
 from runner.language.folder import folder_of, read_folder
 from runner.language.pinned import changed_files, load_pinned
 from runner.language.pull import pull
@@ -152,7 +153,7 @@ def test_run_pins_what_it_uses_and_never_the_variables():
     files = pull_workflow(text, used | unused).pin("w").files
     assert files == {"workflows/w.yaml": text, **used}
     again = load_pinned("w", files)
-    assert again.agents == {"critic": ("Be blunt.", "small", None)}
+    assert again.agents == {"critic": Agent("Be blunt.", ".baton/agents/critic.md", "small")}
     assert (again.config.tools, list(again.secrets)) == ({"default": "codex"}, ["TOKEN"])
 
 

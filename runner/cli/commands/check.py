@@ -7,6 +7,7 @@ from providers.registry import PROVIDERS
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.errors import BatonError, Exit
+from runner.language.diagnostics import sort_diagnostics
 from runner.language.pull import CheckedFolder
 from runner.project.project import Project
 from runner.views.init_text import no_workflow_hint
@@ -18,7 +19,12 @@ _STATES = {"current": "valid", "kept": "invalid; its last valid version is kept"
 
 async def main(options: Namespace, console: Console) -> int:
     project = await open_project(options, console)
-    status = show_checks(project, project.pull(), console)
+    pulled = project.pull()
+    if pulled.has_prompts:
+        from runner.project.left_off import left_off
+
+        pulled.diagnostics = sort_diagnostics([*pulled.diagnostics, *left_off(project, pulled)])
+    status = show_checks(project, pulled, console)
     globs = filter(None, (provider.generated_glob for provider in PROVIDERS.values()))
     if status == Exit.OK and any(any(project.root.glob(glob)) for glob in globs):
         await _warn_if_stale(project)
