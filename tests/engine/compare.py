@@ -64,9 +64,26 @@ class Trial:
         assert not (self.must_fail and run.root.status == "succeeded"), "certain failure was wrong"
         if self.model:
             every = [self.model.root, *(n for each in self.model.passes.values() for n in each)]
-            expected = {(n.path, n.number): (n.status, n.code, n.timed_out, n.end) for n in every}
+            expected = {
+                (n.path, n.number): (
+                    n.status,
+                    n.code,
+                    n.timed_out,
+                    n.end,
+                    n.told_to_end,
+                    n.ended_at,
+                )
+                for n in every
+            }
             found = {
-                key: (str(n.status), n.failure and n.failure["code"], n.timed_out, n.end)
+                key: (
+                    str(n.status),
+                    n.failure and n.failure["code"],
+                    n.timed_out,
+                    n.end,
+                    n.ending,
+                    n.limit,
+                )
                 for key, n in run.nodes.items()
             }
             differences = {
@@ -157,6 +174,10 @@ class Trial:
         if given and self.random.random() < 0.4:
             outcome, lost = "released", self.random.sample(list(given), (len(given) + 1) // 2)
             fields["lost"] = lost
+        if "onLimit" in lease and (limit := self.harness[path].ending) and outputs["ok"]:
+            outputs = fields["outputs"] = None
+            fields["limit"] = limit
+            self.seen[f"{outcome} at its {limit}"] += 1
         if "artifacts" in lease and outcome != "released" and self.random.random() < 0.95:
             fields["artifacts"] = [{"path": lease["step"], "mode": 0, "size": 0, "sha256": ""}]
         if "rebuildFor" in lease:
@@ -173,7 +194,11 @@ class Trial:
             builders = [self.model_node(given[folder][0]["path"]) for folder in lost]
             result = (outcome, outputs, commit, spent)
             self.model.report(
-                self.model_node(path), *result, files="artifacts" in fields, lost=builders
+                self.model_node(path),
+                *result,
+                files="artifacts" in fields,
+                lost=builders,
+                limit=fields.get("limit"),
             )
         self.acknowledge()
 

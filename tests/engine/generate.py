@@ -92,6 +92,9 @@ class Generator:
         elif self.chance(0.08) and kind == "command":
             step["end"] = self.random.choice(list(ENDS))
         step |= self.limits(budget=kind != "command")
+        has_limit = "timeout" in step or "budget" in step
+        if kind == "prompt" and has_limit and "for_each" not in step and self.chance(0.6):
+            step["on_limit"] = "end_turn"
 
     def approval(self):
         return {"message": "Go on?", "required": self.chance(0.6)}
@@ -151,6 +154,7 @@ class Generator:
         options = [f"outcome == '{self.random.choice(outcomes)}'"]
         if "for_each" not in step:
             options += ["outputs.ok"] * 2 * ("output" in step)
+            options += ["limit == 'timeout'", "limit == 'budget'"] * ("on_limit" in step)
             options += ["choice == 'left'"] * 2 * ("choose" in step)
             options += ["choice == 'yes'", "choice == 'no'"] * ("approve" in step)
             child = step.get("workflow", {})

@@ -9,6 +9,7 @@ from collections import Counter
 
 STOPPED = ("failed", "cancelled")
 SETTLED = (*STOPPED, "succeeded", "skipped")
+GRACE = 300
 
 
 def reads(value):
@@ -43,7 +44,7 @@ class Pass:
         self.turn = self.round = 1
         self.spent, self.spent_before, self.losses = Counter(), Counter(), 0
         self.has_files = self.lost = self.failed_to_rebuild = False
-        self.rebuilding = None
+        self.rebuilding = self.told_to_end = self.ended_at = None
 
     @property
     def settled(self):
@@ -88,6 +89,10 @@ class Pass:
             (each for each in self.up() if each.mode == "new" and not each.is_fan_out), None
         )
 
+    @property
+    def ends_turn(self):
+        return "on_limit" in self.step and not self.rebuilding
+
     def up(self):
         return [self, *(self.parent.up() if self.parent else [])]
 
@@ -98,6 +103,8 @@ class Pass:
         if self.rebuilding:
             limits = [each.limit(key) for each in self.rebuilding.up() if each not in self.up()]
             return min((each for each in limits if each is not None), default=None)
+        if key == "timeout" and self.told_to_end:
+            return GRACE
         given = [{} if self.is_item else self.step, self.flow or {}]
         if key == "timeout":
             return min((int(each[key][:-1]) for each in given if key in each), default=None)
@@ -178,7 +185,7 @@ class Model:
         for each in node.up():
             each.started = self.elapsed if each.started is None else each.started
 
-    def report(self, node, outcome, outputs, commit, spent, *, files=False, lost=()):
+    def report(self, node, outcome, outputs, commit, spent, *, files=False, lost=(), limit=None):
         for each in node.up():
             each.spent = each.spent + Counter(spent)
         builder, node.rebuilding = node.rebuilding, None
@@ -193,17 +200,30 @@ class Model:
         if lost and node.losses > 5:
             self.fail(node, "missing_artifact")
         elif outcome == "released":
+            if node.told_to_end and node.status == "leased":
+                node.started = None
             node.status = "pending" if node.status == "leased" else node.status
         elif builder:
             self.end_rebuild(node, builder, outcome, files)
         else:
-            self.end_attempt(node, outcome, outputs, files)
-        for each in reversed(node.up()):
-            if not each.settled and self.overspent(each):
-                self.stop(each, "budget_exceeded")
+            self.end_attempt(node, outcome, outputs, files, limit)
+        self.apply_budgets(node)
         self.settle()
 
-    def end_attempt(self, node, outcome, outputs, files):
+    def apply_budgets(self, node):
+        for each in reversed(node.up()):
+            if each.settled or not self.overspent(each):
+                continue
+            if not each.ends_turn:
+                self.stop(each, "budget_exceeded")
+            elif each.status != "delivering" and not each.told_to_end:
+                self.tell_to_end(each, "budget")
+
+    def tell_to_end(self, node, limit):
+        node.told_to_end = limit
+        node.started = self.elapsed if node.status == "leased" else None
+
+    def end_attempt(self, node, outcome, outputs, files, limit):
         if node.status == "delivering":
             if outcome == "failed":
                 self.fail(node, "delivery_failed")
@@ -213,6 +233,10 @@ class Model:
         node.outputs, node.has_files = outputs, files
         if outcome == "failed":
             self.fail(node, "tool_failed" if "prompt" in node.step else "command_failed")
+        elif node.ends_turn:
+            node.ended_at = limit or ("budget" if self.overspent(node) else None)
+            node.started = None
+            self.succeed(node)
         elif self.overspent(node):
             self.fail(node, "budget_exceeded")
         else:
@@ -247,7 +271,12 @@ class Model:
         outermost = [node for node in due if not any(each in due for each in node.up()[1:])]
         for time in sorted(set(due.values())):
             for node in outermost:
-                if due[node] == time and not node.settled:
+                if due[node] != time or node.settled:
+                    continue
+                has_turn = node.status == "leased" or (node.status == "pending" and node.spent["tokens"])
+                if node.ends_turn and has_turn and not node.told_to_end:
+                    self.tell_to_end(node, "timeout")
+                else:
                     self.stop(node, "timeout")
             self.settle()
 
@@ -538,4 +567,4 @@ class Model:
         if atom.endswith(".outputs.ok"):
             return bool(node.outputs and node.outputs["ok"])
         field, word = re.fullmatch(r"steps\.\w+\.(\w+) == '(\w+)'", atom).groups()
-        return getattr(node, field) == word
+        return getattr(node, "ended_at" if field == "limit" else field) == word
