@@ -102,6 +102,7 @@ class CommandTool(Tool):
             "BATON_SESSION": "" if self.id == UNNAMED else self.id,
             "BATON_SESSION_DIR": str(self._files),
             "BATON_MODEL": lease.get("model") or "",
+            "BATON_EFFORT": lease.get("effort", ""),
             "BATON_MAX_TURNS": str(lease.get("maxTurns", "")),
             "BATON_READ_ONLY": "1" if job.read_only else "",
             "BATON_SCHEMA": str(schema),

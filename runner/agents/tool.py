@@ -237,6 +237,7 @@ class PromptUsage:
         self.usage: Usage = {}
         self.meter = Meter()  # It keeps `tokens` and the amounts in `usage` up to date.
         self.session: Session | None = None
+        self.last_words = ""  # What the agent last said since its prompt, by its session.
         self.denied: dict[str, str] = {}  # Denied tool calls, by call id.
 
 

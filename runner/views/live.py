@@ -20,6 +20,7 @@ from runner.engine.events import HistoryEvent
 from runner.engine.messages import Lease
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.views.phrases import limit_text
 from runner.views.priority import is_cause
 from runner.views.progress import Progress, denied_text, describe, ignored_text, step_label
 from runner.views.tree import LiveTree
@@ -80,6 +81,8 @@ class LiveProgress(Progress):
                 self._labelled(step_label(*key), "green", describe(node))
             elif facts.get("skip") == "refused":
                 self._labelled(step_label(*key), "yellow", describe(node))
+            if limit := facts.get("limit"):
+                self._labelled(step_label(*key), "yellow", limit_text(limit))
             if "denied" in facts:
                 self._labelled(step_label(*key), "yellow", denied_text(node))
             if "ignored_files" in facts:

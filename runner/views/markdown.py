@@ -43,6 +43,7 @@ from runner.views.phrases import (
     headline,
     held_by_reason,
     holds_in_role,
+    limit_text,
     name_list,
     using,
 )
@@ -77,7 +78,9 @@ def has_only_posts(run: Run) -> bool:
     root, passes = run.root, list(passes_inside(run.root))
     if root.status is not Status.SUCCEEDED or root.unpushed or root.kept or causes(run):
         return False
-    has_news = any(node.answer or node.denied or node.ignored_files for node in passes)
+    has_news = any(
+        node.answer or node.denied or node.ignored_files or node.limit for node in passes
+    )
     return not has_news and is_said_on_thread(run, passes)
 
 
@@ -87,9 +90,13 @@ def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRe
     spent = inline(using(node.spent, node.estimate))
     made = f"Made by Baton in run {code(run.id)} of {inline(run.definitions.name)}{spent}."
     table = step_table(run, passes, masker, repository, _PR_TABLE_BYTES, delivered=node)
-    ignored = _ignored_files(_contributing_passes(run, node), masker)
+    contributing = _contributing_passes(run, node)
+    ignored = _ignored_files(contributing, masker)
     details = _folded(f"{STEPS_TITLE}{row_counts(run, passes, node)}", [made, table])
-    return "\n\n".join((*ignored, *_denied(passes, masker), details)) + "\n"
+    return (
+        "\n\n".join((*_ended_turns(contributing), *ignored, *_denied(passes, masker), details))
+        + "\n"
+    )
 
 
 def _contributing_passes(run: Run, node: Node) -> list[Node]:
@@ -144,6 +151,7 @@ def _render_page(
         *_holds(run, masker, job),
         *_unpushed(run, masker),
         *_kept(run, masker),
+        *_ended_turns(passes),
         *_ignored_files(passes, masker),
         *_denied(passes, masker),
     ]
@@ -206,6 +214,13 @@ def _refusal(gate: Node, masker: Masker) -> str:
         return line
     whole = step_name(outermost.path, outermost.number)
     return f"{line}\n  - That refuses all of {whole}, which delivers nothing."
+
+
+def _ended_turns(passes: Sequence[Node]) -> list[str]:
+    """List the steps that `on_limit` stopped, unless a later pass has gone on from there."""
+    ended = ((node, node.limit) for node in passes if node.is_current and not node.failure)
+    items = [f"{step_name(n.path, n.number)} {limit_text(limit)}" for n, limit in ended if limit]
+    return list_section("⏱️ Work that may be unfinished", items, "step")
 
 
 def _ignored_files(passes: Sequence[Node], masker: Masker) -> list[str]:

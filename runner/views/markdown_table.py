@@ -13,7 +13,7 @@ from runner.views.cost import in_a_cell
 from runner.views.markdown_parts import code, link, masked, step_name
 from runner.views.markdown_results import pull_request_link
 from runner.views.parked import how_it_ended
-from runner.views.phrases import delivery_text, short_range, time_taken
+from runner.views.phrases import delivery_text, limit_text, short_range, time_taken
 from runner.views.priority import held_paths, shown_status, tally, top_nodes
 
 MAX_ROWS = 100
@@ -89,6 +89,8 @@ def _row(
         outcome += f", {answer_text(node, masker)}"
     if ended := how_it_ended(node):
         outcome += f": {ended}"
+    if node.limit:
+        outcome += f", {limit_text(node.limit)}"
     if summary := delivery_summary(node):
         outcome += f", {masked(delivery_text(summary), masker)}"
     if node.unenforced:

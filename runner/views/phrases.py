@@ -54,6 +54,11 @@ def delivery_text(delivered: Delivered, link: str = "") -> str:
     return f"{delivered['result']} {link}".rstrip()
 
 
+def limit_text(limit: str) -> str:
+    """Say that `on_limit` ended a step's turn."""
+    return f"stopped at its {limit}"
+
+
 def duration(seconds: float) -> str:
     """Format a duration for reading: 0.4s, 12s, 3m05s, 2h10m, 3d04h."""
     whole = int(seconds)

@@ -15,7 +15,7 @@ from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
 from runner.engine.summary import parked_step
 from runner.views.parked import awaited_where, how_it_ended
-from runner.views.phrases import delivery_text, name_list
+from runner.views.phrases import delivery_text, limit_text, name_list
 from runner.views.question import reveal_hidden
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ class Progress:
             if (last := facts.get("attempts", [])[-1:]) and self._is_new_fallback(*last):
                 self._fallbacks.add(last[0]["id"])
                 self.note(f"[{name}] {fallback_text(node)}")
+            if limit := facts.get("limit"):
+                self.note(f"[{name}] {limit_text(limit)}")
             if "denied" in facts:
                 self.note(f"[{name}] {denied_text(node)}")
             if "ignored_files" in facts:

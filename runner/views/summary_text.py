@@ -13,7 +13,7 @@ from runner.views import phrases
 from runner.views.cost import in_a_cell
 from runner.views.next_steps import NextCommand, next_commands
 from runner.views.parked import awaited_where, period
-from runner.views.phrases import clipped, count, delivery_text, name_list, short_range
+from runner.views.phrases import clipped, count, delivery_text, limit_text, name_list, short_range
 from runner.views.priority import rank, status_text, tally, top_ranked
 from runner.views.progress import REFUSED_INSIDE, step_label
 from runner.views.question import reveal_hidden
@@ -174,6 +174,11 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
     yield own
     kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
     yield [(f"The worktree of {path} is kept at", str(folder)) for folder, path in kept.items()]
+    yield [
+        (f"{step['path']} {limit_text(limit)}:", "its work is kept, and may be unfinished.")
+        for step in run["steps"]
+        if (limit := step["limit"]) and step["status"] != "failed"
+    ]
     gaps = [step for step in run["steps"] if step["unenforced"]]
     yield [(f"{step['path']} ran without:", ", ".join(step["unenforced"])) for step in gaps]
     yield [

@@ -12,7 +12,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.views.cost import in_a_cell, in_words
-from runner.views.phrases import count, delivery_text, duration, time_taken
+from runner.views.phrases import count, delivery_text, duration, limit_text, time_taken
 from runner.views.progress import step_label
 
 _MAX_WIDTH = 100
@@ -130,6 +130,8 @@ class LiveTree:
                 f"{done:,}/{total:,}",
                 (f" {failed:,} failed" if failed else "", "red"),
             )
+        if node.limit and not node.failure:
+            return Text(limit_text(node.limit), "yellow")
         if delivered := delivery_summary(node):
             return Text(sanitize_text(delivery_text(delivered)), "green")
         if node.denied and not node.failure:

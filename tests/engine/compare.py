@@ -1,7 +1,7 @@
 """Run the engine and the model side by side on generated workflows, and compare them.
 
-Usage: `python -m tests.engine.compare RUNS [FIRST_SEED [GATED [BUILDS]]]`. GATED=1 generates many
-gates, and BUILDS=1 generates steps that build artifacts and lose them.
+Usage: `python -m tests.engine.compare RUNS [FIRST_SEED [GATED [BUILDS [ENDS]]]]`. GATED=1 generates
+many gates, BUILDS=1 steps that build artifacts and lose them, and ENDS=1 prompts with `on_limit`.
 """
 
 import json
@@ -26,9 +26,9 @@ MAX_OPERATIONS = 2000
 class Trial:
     """One random run. The model has no retry, so after a retry only the invariants are checked."""
 
-    def __init__(self, seed, gated=False, builds=False):
+    def __init__(self, seed, gated=False, builds=False, ends=False):
         self.random = Random(seed)
-        self.generated = Generator(self.random, gated, builds)
+        self.generated = Generator(self.random, gated, builds, ends)
         with patch.object(WorkTrace, "check"):  # allow implicit merges of a fan-out's commits
             self.harness = Harness(inputs=self.generated.inputs, **self.generated.files)
         self.model = Model({**self.generated.files, "inputs": self.generated.inputs})
@@ -275,14 +275,14 @@ def is_beyond_retry(node, path):
     return True
 
 
-def compare(runs, first_seed=0, gated=False, builds=False):
+def compare(runs, first_seed=0, gated=False, builds=False, ends=False):
     """Play that many valid workflows, and count the situations that they covered."""
     seen = Counter()
     seeds = count(first_seed)
     while seen["runs"] < runs:
         seed = next(seeds)
         try:
-            trial = Trial(seed, gated, builds)
+            trial = Trial(seed, gated, builds, ends)
         except BatonError as error:
             assert error.code == Code.WORKFLOW_INVALID
             seen["invalid"] += 1

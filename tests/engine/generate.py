@@ -6,12 +6,14 @@ ENDS = {"good": "succeeded", "bad": "failed"}
 
 
 class Generator:
-    def __init__(self, random, gated=False, builds=False):
-        """`gated` adds many approvals, sub-workflows and deliveries. `builds` adds artifacts."""
-        self.builds = builds
+    def __init__(self, random, gated=False, builds=False, ends=False):
+        """`gated` adds many approvals, sub-workflows and deliveries. `builds` adds artifacts,
+        and `ends` many prompts with limits and `on_limit`."""
+        self.builds, self.ends = builds, ends
         self.random, self.count, self.gated = random, 0, gated
         self.files, self.inputs = {}, {}
-        self.with_limits, self.with_branches = self.chance(0.35), gated or self.chance(0.5)
+        self.with_limits = ends or self.chance(0.35)
+        self.with_branches = gated or self.chance(0.5)
         self.with_deliveries = self.with_branches and (gated or self.chance(0.25))
         main = self.workflow(depth=0, outer=[], on_branch=False, in_file=False)
         self.files["main"] = main | {"inputs": dict.fromkeys(self.inputs, "json")}
@@ -52,7 +54,7 @@ class Generator:
         if visible and self.chance(0.4):
             step["if"] = self.condition(visible, always=True)
         kinds = ["command"] * 8 + ["prompt"] * 3 + ["end", "end", "approve", "choose"]
-        kinds += ["approve"] * 9 * self.gated
+        kinds += ["approve"] * 9 * self.gated + ["prompt"] * 12 * self.ends
         kind = self.random.choice(kinds + ["workflow"] * (10 if self.gated else 4) * (depth < 2))
         if kind == "end":
             step["end"] = self.random.choice(list(ENDS))
@@ -93,7 +95,7 @@ class Generator:
             step["end"] = self.random.choice(list(ENDS))
         step |= self.limits(budget=kind != "command")
         has_limit = "timeout" in step or "budget" in step
-        if kind == "prompt" and has_limit and "for_each" not in step and self.chance(0.6):
+        if self.ends and kind == "prompt" and has_limit and "for_each" not in step:
             step["on_limit"] = "end_turn"
 
     def approval(self):

@@ -39,6 +39,12 @@ def test_engine_agrees_with_the_model_on_rebuilding_lost_artifacts():
     assert [each for each in kinds if not seen[each]] == []
 
 
+def test_engine_agrees_with_the_model_on_turns_that_end_at_a_limit():
+    seen = compare(120, ends=True)
+    kinds = ("success at its timeout", "success at its budget", "timeout", "budget_exceeded")
+    assert [each for each in kinds if not seen[each]] == []
+
+
 def test_model_comparison_detects_a_refusal_that_does_not_propagate(monkeypatch):
     monkeypatch.setattr(transitions, "is_refused", lambda run, node: False)
     with pytest.raises(AssertionError):

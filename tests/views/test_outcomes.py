@@ -184,3 +184,17 @@ def test_the_page_escapes_agent_answers_denied_calls_and_ignored_files(tmp_path)
     scene.report(scene.take(), delivery={"result": "nothing", "note": HOSTILE})
     page = page_of(scene.run, tmp_path)
     assert "the-end" in page and not re.search(f"<script|<img|{SECRET}", page)
+
+
+def test_a_turn_that_ended_at_a_limit_is_shown_also_in_its_pull_request(tmp_path):
+    scene = Scene([{**FIX, "max_turns": 3, "on_limit": "end_turn"}])
+
+    def act():
+        scene.report(scene.take(), limit="max_turns")
+        scene.report(scene.take(), pr_url=URL)
+
+    shown = views(scene, tmp_path, act)
+    shown["summary"] = summary_markdown(scene.run, MASKER, Job(GITLAB, "work", "work-1"))
+    body = pull_request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY)
+    shown["request"] = body.partition("<details")[0]
+    assert views_without(shown, "stopped at its max_turns") == []

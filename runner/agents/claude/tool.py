@@ -16,10 +16,12 @@ from runner.agents.limits import ProviderError
 from runner.agents.sessions import SavedSession
 from runner.agents.streams import StdinPipe, open_stdin_pipe
 from runner.agents.tool import Json, PromptJob, PromptUsage, ToolReply
+from runner.agents.tool_args import with_tool_args
 from runner.errors import BatonError, Code
 
 READ_TOOLS = "Read,Grep,Glob,Skill"
 WRITE_TOOLS = f"{READ_TOOLS},Edit,Write,NotebookEdit,Bash,Task,WebFetch,WebSearch"
+REPEATABLE = ("--add-dir", "--allowedTools", "--disallowedTools")  # Their values add up.
 # These tools would leave the step's worktree, schedule later work or wait for a person.
 DENIED_TOOLS = "EnterWorktree,CronCreate,ScheduleWakeup,AskUserQuestion,EnterPlanMode,ExitPlanMode"
 # The errors when there is no shell, or the project enables Claude's sandbox and it cannot start.
@@ -88,12 +90,13 @@ class Claude(BuiltInTool):
             if self._turns >= limit:
                 raise self._out_of_turns()
             arguments.append(f"--max-turns={limit - self._turns}")
-        return arguments, env
+        return with_tool_args(self.job, arguments, REPEATABLE), env
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         arguments, env = self._common_options()
         self.id = self.id or self._new_id
-        return [*arguments, f"--allowedTools=Read(/{self.job.scratch}/**)", "--", prompt], env
+        arguments.append(f"--allowedTools=Read(/{self.job.scratch}/**)")
+        return [*with_tool_args(self.job, arguments, REPEATABLE), "--", prompt], env
 
     def on_event(self, event: Json) -> None:
         match event:
@@ -174,6 +177,9 @@ class Claude(BuiltInTool):
             arguments.append(f"--tools={READ_TOOLS}" + ",Bash" * self.has_git_shell)
         if self._model:
             arguments.append(f"--model={self._model}")
+        if effort := job.lease.get("effort"):
+            arguments.append(f"--effort={effort}")
+            env.pop("CLAUDE_CODE_EFFORT_LEVEL", None)  # It would outrank the option.
         if text := self.instructions:
             arguments.append(f"--append-system-prompt-file={self.write('instructions.md', text)}")
         path = self._session_file()

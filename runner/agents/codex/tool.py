@@ -14,6 +14,7 @@ from runner.agents.limits import ProviderError
 from runner.agents.prices import Counts
 from runner.agents.sessions import SavedSession
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
+from runner.agents.tool_args import with_tool_args
 from runner.errors import BatonError, Code
 from runner.process.supervise import Command
 from runner.secrets.control_chars import without_terminal_codes
@@ -85,8 +86,9 @@ class Codex(BuiltInTool):
     def headless(self) -> tuple[list[str], dict[str, str]]:
         # Its workspace-write sandbox cannot commit or merge in a worktree.
         sandbox = "read-only" if self._own_sandbox else "danger-full-access"
-        arguments = ["exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
+        arguments = ["--json", "--skip-git-repo-check", "--ignore-rules"]
         arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"]
+        arguments = ["exec", *with_tool_args(self.job, arguments)]
         if self.id:
             arguments += ["resume", self.id]
         schema = self.schema or {}
@@ -98,8 +100,8 @@ class Codex(BuiltInTool):
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         sandbox = "read-only" if self.job.read_only else "workspace-write"
         arguments = ["resume", self.id] if self.id else []
-        arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}", "--", self._preamble + prompt]
-        return arguments, self._configure({})
+        arguments += with_tool_args(self.job, [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"])
+        return [*arguments, "--", self._preamble + prompt], self._configure({})
 
     def on_event(self, event: Json) -> None:
         match event:
@@ -215,6 +217,8 @@ class Codex(BuiltInTool):
         }
         if self._model:
             config["model"] = self._model
+        if effort := job.lease.get("effort"):
+            config["model_reasoning_effort"] = effort
         if instructions := job.lease.get("instructions"):
             config["developer_instructions"] = instructions
         self.write("config.toml", tomli_w.dumps(config))

@@ -15,6 +15,7 @@ from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage, ToolReply
+from runner.agents.tool_args import with_tool_args
 from runner.secrets.control_chars import without_terminal_codes
 
 # OpenCode stores only the text of an error, so denials are recognized by these prefixes.
@@ -60,13 +61,22 @@ class OpenCode(BuiltInTool):
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
         # Without a title, it makes an unreported model request to generate one.
-        arguments = ["run", "--format=json", "--title=Baton", *self._common_options()]
-        return arguments, self._environment(limits.LOG_VARIABLES)
+        arguments = ["--format=json", "--title=Baton", *self._common_options()]
+        if effort := self.job.lease.get("effort"):
+            arguments.append(f"--variant={effort}")
+        return ["run", *with_tool_args(self.job, arguments)], self._environment(
+            limits.LOG_VARIABLES
+        )
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         # The full interface drops the prompt when it opens a session that exists.
         interface = ["--mini"] if self.id else []
-        return [*interface, f"--prompt={prompt}", *self._common_options()], self._environment()
+        arguments = [*interface, f"--prompt={prompt}", *self._common_options()]
+        if "effort" in self.job.lease:
+            self.log(
+                "effort", "left off, since its interface has no option for it; choose it there"
+            )
+        return with_tool_args(self.job, arguments), self._environment()
 
     def on_event(self, event: Json) -> None:
         if "sessionID" in event:
