@@ -100,9 +100,9 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
     given, root = parse_config(folder, CONFIG, "ProjectFile", found)
     custom_tools = {}
     for name, tool in given.get("custom_tools", {}).items():
-        command = unescape(tool["command"], folder.run_format)
+        command = unescape(tool.get("command") or tool.get("acp", ""), folder.run_format)
         custom_tools[name] = CustomTool(
-            command, tuple(tool.get("env", ())), tool.get("tokens", False)
+            command, tuple(tool.get("env", ())), tool.get("tokens", False), "acp" in tool
         )
     globs = {key: tuple(given.get(key, ())) for key in ("protected", "unprotected")}
     if root:
@@ -110,11 +110,8 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
             check_globs(each, root, key)
         for key in (*globs, "tools", "tool_args"):
             check_setting(root.at(key))
-        for name in custom_tools:
-            location = root.at("custom_tools").at(name).at("command")
-            check_setting(
-                location, _TOOL_PLACEHOLDERS, "read the BATON_ variables that a tool gets"
-            )
+        for name, tool in given.get("custom_tools", {}).items():
+            _check_custom_tool(tool, root.at("custom_tools").at(name))
     servers = {
         name: server
         for name, entry in given.get("mcp", {}).items()
@@ -134,6 +131,15 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
         ci=as_declared(given.get("ci", {}), None),
         prices={model: price_of(each) for model, each in given.get("prices", {}).items()},
     )
+
+
+def _check_custom_tool(tool: Mapping[str, Any], location: SourceLocation) -> None:
+    if ("command" in tool) == ("acp" in tool):
+        message = "takes either a `command`, or as `acp` the command of an agent that speaks ACP"
+        location.error(DiagnosticCode.INVALID_VALUE, message)
+    for key in filter(tool.__contains__, ("command", "acp")):
+        hint = "read the BATON_ variables that a tool gets"
+        check_setting(location.at(key), _TOOL_PLACEHOLDERS, hint)
 
 
 def check_secrets(folder: Folder, found: list[Diagnostic]) -> dict[str, Secret]:

@@ -41,10 +41,11 @@ class MachineFile(TypedDict, total=False):
     allow: Allow
 
 
-class CustomToolEntry(Closed):
+class CustomToolEntry(Closed, total=False):
     command: Text
-    env: NotRequired[list[EnvName]]
-    tokens: NotRequired[Flag]
+    acp: Text
+    env: list[EnvName]
+    tokens: Flag
 
 
 class McpEntry(Closed, total=False):

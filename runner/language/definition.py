@@ -295,6 +295,7 @@ class CustomTool(NamedTuple):
     command: str
     env: tuple[str, ...]
     tokens: bool
+    is_acp: bool = False  # The command speaks the Agent Client Protocol.
 
 
 class McpServer(NamedTuple):
