@@ -14,7 +14,7 @@ from runner.agents.tool import PromptJob, PromptUsage
 from runner.process.supervise import stream
 from runner.secrets.masker import Masker
 from tests.rigs.model_server import KEY
-from tests.rigs.tools import need
+from tests.rigs.tools import agent_variables
 
 SECRET = 'hunter2 "quoted" pass\\word'
 MODELS = {
@@ -22,6 +22,8 @@ MODELS = {
     "codex": "gpt-5.5",
     "opencode": "anthropic/claude-sonnet-4-5",
 }
+# The tests of most features leave out the two ACP agents, which have tests of their own.
+ALL_MODELS = MODELS | {"gemini": "gemini-2.5-pro", "copilot": "claude-sonnet-4-5"}
 only_claude = pytest.mark.parametrize("tool", ["claude"])
 # OpenCode takes seconds to start, so skip it in tests where it would cover no extra Baton code.
 quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
@@ -52,7 +54,7 @@ class AgentMachine:
         self.home.mkdir(parents=True)
         self.env = {**os.environ, "HOME": str(self.home)}
         if model:
-            self.env |= {**model.env, "PATH": f"{need(tool).parent}:{os.environ['PATH']}"}
+            self.env |= model.env | agent_variables(tool, os.environ["PATH"])
         identity = "[user]\nname = Test\nemail = test@example.com\n"
         (self.home / ".gitconfig").write_text(identity)
         repository = folder / "repository"
@@ -83,7 +85,7 @@ class AgentMachine:
 
         tool = lease.setdefault("tool", self.tool)
         job = PromptJob(
-            lease={"step": "work", "model": MODELS.get(tool), **lease},
+            lease={"step": "work", "model": ALL_MODELS.get(tool), **lease},
             prompt=prompt(scratch) if callable(prompt) else prompt,
             cwd=self.cwd,
             env=self.env,

@@ -37,6 +37,12 @@ def need(name: str) -> Path:
     return Path(found)
 
 
+def agent_variables(name: str, path: str) -> dict[str, str]:
+    """Put an agent on `path`. Copilot CLI would unpack 235 MB into each test's home."""
+    cache = str(TOOLS / "cache")
+    return {"PATH": f"{need(name).parent}{os.pathsep}{path}", "COPILOT_PKG_CACHE_HOME": cache}
+
+
 def need_file(name: str) -> Path:
     """Return the path of a file in .tools/share, such as `api.github.com.json`."""
     path = TOOLS / "share" / name
