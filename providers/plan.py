@@ -40,6 +40,7 @@ class WorkJob(NamedTuple):
     install: tuple[str, ...]  # Agent CLIs.
     agent_secrets: tuple[str, ...]  # What those log in with.
     cache_key: str = ""  # Set if its setups have a `cache`. Jobs with the same setups share it.
+    has_prompts: bool = False  # Only such a job logs in to a cloud.
 
 
 class WorkflowPlan(NamedTuple):

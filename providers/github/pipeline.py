@@ -124,7 +124,8 @@ def _work(job: WorkJob, flow: WorkflowPlan, plan: ProjectPlan, needs: list[str])
     lists = {"install": job.install, "env": job.secrets, "labels": job.labels, "only": job.only}
     inputs += [f"{key}: {value(','.join(words))}" for key, words in lists.items() if words]
     inputs.append(f"max-duration: {minutes - 5}m")
-    own_steps = settings.get("steps", [])
+    login = settings.get("login", []) if job.has_prompts else []
+    own_steps = [*settings.get("steps", []), *login]
     if on.comments or on.labels or on.pull_request or on.checks_failed:
         own_steps = list(map(without_saving_caches, own_steps))
     steps = [*_checkout(flow), *(block(own_steps) if own_steps else ())]
@@ -141,7 +142,7 @@ def _work(job: WorkJob, flow: WorkflowPlan, plan: ProjectPlan, needs: list[str])
         steps += ["  env:", *(f"    {scalar(name)}: {_secret(name)}" for name in secrets)]
     if job.cache_key:
         steps += pipeline_cache.save_step(job)
-    permissions = _READ_ONLY | _read_permissions(flow)
+    permissions = _READ_ONLY | _read_permissions(flow) | ({"id-token": "write"} if login else {})
     containers = {key: settings[key] for key in ("container", "services") if settings.get(key)}
     body = [
         f"needs: {flow_list(needs)}",

@@ -59,6 +59,7 @@ _SHAPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "container": (_is_container, "an image, or a map with `image`"),
     "services": (_is_services, "a map from each service's name to a map with `image`"),
     "steps": (_is_steps, "a list of steps, each a map with either `uses` or `run`"),
+    "login": (_is_steps, "a list of steps, each a map with either `uses` or `run`"),
     "app": (_is_app, "{id: SECRET, key: SECRET}, with the names of two secrets"),
 }
 

@@ -168,8 +168,10 @@ def _work_keywords(job: WorkJob, settings: Settings) -> dict[str, Any]:
         keywords["image"] = settings.image
     if settings.services:
         keywords["services"] = list(settings.services)
-    if settings.before_script:
-        keywords["before_script"] = [*_CHECK_OUT, *settings.before_script]
+    if script := [*settings.before_script, *(settings.login if job.has_prompts else ())]:
+        keywords["before_script"] = [*_CHECK_OUT, *script]
+    if settings.id_tokens and job.has_prompts:
+        keywords["id_tokens"] = dict(settings.id_tokens)
     return keywords
 
 

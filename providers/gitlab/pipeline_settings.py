@@ -14,6 +14,8 @@ class Settings(NamedTuple):
     tags: tuple[str, ...] = ()
     services: tuple[str | Mapping[str, Any], ...] = ()
     before_script: tuple[str, ...] = ()
+    login: tuple[str, ...] = ()
+    id_tokens: Mapping[str, Any] = {}
 
 
 def read_settings(given: Mapping[str, Any]) -> Settings:
@@ -26,11 +28,16 @@ def read_settings(given: Mapping[str, Any]) -> Settings:
     image = given.get("image")
     if image is not None and not _is_image(image):
         raise _invalid("image", "is not an image", "Write a name, or a map with `name`.")
-    settings = Settings(image, *(_as_tuple(given.get(key)) for key in Settings._fields[1:]))
+    tokens = given.get("id_tokens") or {}
+    if not (isinstance(tokens, Mapping) and all(map(_is_id_token, tokens.items()))):
+        hint = "Write it as in .gitlab-ci.yml: {VARIABLE: {aud: AUDIENCE}}."
+        raise _invalid("id_tokens", "is not a map of tokens", hint)
+    lists = {key: _as_tuple(given.get(key)) for key in Settings._fields[1:-1]}
+    settings = Settings(image, id_tokens=tokens, **lists)
     if not all(map(_is_image, settings.services)):
         hint = "Write each as a name, such as postgres:17, or as a map with `name`."
         raise _invalid("services", "is not a list of images", hint)
-    for key in "tags", "before_script":
+    for key in "tags", "before_script", "login":
         if not all(map(_is_text, getattr(settings, key))):
             hint = "Quote an entry that is a number, or that holds `: `."
             raise _invalid(key, "is not a list of text", hint)
@@ -67,6 +74,13 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value.strip())
+
+
+def _is_id_token(entry: tuple[str, Any]) -> bool:
+    name, token = entry
+    is_map = isinstance(token, Mapping) and list(token) == ["aud"]
+    audiences = _as_tuple(token["aud"]) if is_map else ()
+    return bool(re.fullmatch(r"(?a)\w+", name) and audiences) and all(map(_is_text, audiences))
 
 
 def _is_image(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -59,6 +59,7 @@ class _Share:
         self.caching_setups: set[str] = set()  # their commands
         self.install: set[str] = set()
         self.agent_secrets: set[str] = set()
+        self.has_prompts = False
 
 
 _Paths = dict[_Needs, list[str]]
@@ -67,8 +68,9 @@ _Paths = dict[_Needs, list[str]]
 class Placement:
     """Walks the workflow once. `may_continue` says whether one pipeline may be too few."""
 
-    def __init__(self, definitions: Definitions) -> None:
-        self._definitions = definitions
+    def __init__(self, definitions: Definitions, keys: Mapping[str, Sequence[str]]) -> None:
+        """`keys` are the secrets that tools get in place of their usual ones."""
+        self._definitions, self._keys = definitions, keys
         self._shares: dict[_Needs, _Share] = {}
         self._steps = 0
         self._late_steps = 0  # reads, posts, waits and deliveries, which may need the last job
@@ -145,11 +147,11 @@ class Placement:
         share.after |= trail.jobs - {needs}
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
-            defaults = context.model, context.fallback
+            defaults, share.has_prompts = (context.model, context.fallback), True
             for tool, keys in tools_and_keys(step.action, *defaults, self._definitions):
                 if tool not in self._definitions.config.custom_tools:
                     share.install.add(tool)
-                share.agent_secrets.update(keys)
+                share.agent_secrets.update(self._keys.get(tool, keys))
         return needs
 
     def _repeat(self, paths: _Paths, has_late_step: bool) -> None:
@@ -178,6 +180,7 @@ class Placement:
                 only=tuple(paths[needs]) if len(order) > 1 else (),
                 install=tuple(tool for tool in TOOLS if tool in share.install),
                 agent_secrets=tuple(sorted(filter(None, share.agent_secrets))),
+                has_prompts=share.has_prompts,
             )
         return tuple(jobs.values())
 

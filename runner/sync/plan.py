@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from providers.plan import Events, WorkflowPlan
 from runner.agents.registry import TOOLS
@@ -14,6 +14,7 @@ from runner.language.folder import Folder
 from runner.language.pull import pull
 from runner.language.yaml_reader import read_yaml
 from runner.sync.placement import Placement
+from runner.sync.settings import read_settings
 
 DEFAULT_MINUTES = 60
 SPARE_MINUTES = 10  # to install agents before the steps, and to upload the handoff after them
@@ -27,7 +28,8 @@ def plan_workflows(folder: Folder) -> tuple[WorkflowPlan, ...]:
     raise_errors(Code.WORKFLOW_INVALID, found)
     # Without this machine's tools and cached versions, so that every machine plans the same.
     checked = pull(folder, {}, (), TOOLS)
-    return tuple(plan_workflow(checked.pin(name)) for name in names_with_on(folder))
+    keys = read_settings(folder).get("keys", {})
+    return tuple(plan_workflow(checked.pin(name), keys) for name in names_with_on(folder))
 
 
 def names_with_on(folder: Folder) -> list[str]:
@@ -35,8 +37,8 @@ def names_with_on(folder: Folder) -> list[str]:
     return [name for name in paths if any(_has_on(folder, path) for path in paths[name])]
 
 
-def plan_workflow(definitions: Definitions) -> WorkflowPlan:
-    flow, placement = definitions.workflows[definitions.name], Placement(definitions)
+def plan_workflow(definitions: Definitions, keys: Mapping[str, Sequence[str]]) -> WorkflowPlan:
+    flow, placement = definitions.workflows[definitions.name], Placement(definitions, keys)
     assert flow.on
     longest = flow.timeout or max((step.timeout or 0 for step in all_steps(definitions)), default=0)
     minutes = math.ceil(longest / 60) + SPARE_MINUTES

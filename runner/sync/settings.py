@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from providers.registry import PROVIDERS
+from runner.agents.registry import TOOLS
 from runner.errors import BatonError, Code
 from runner.language.config import CONFIG, parse_config
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
@@ -25,7 +26,7 @@ def read_settings(folder: Folder) -> dict[str, Any]:
     raise_errors(Code.INVALID_CONFIG, found)
     if root is None:
         return {}
-    location, known = root.at("ci"), ["source", "poll", *PROVIDERS]
+    location, known = root.at("ci"), ["source", "poll", "keys", *PROVIDERS]
     given = _plain(location.value or {})
     settings = {key: value for key, value in given.items() if value or key == "poll"}
     for key, value in settings.items():
@@ -37,8 +38,24 @@ def read_settings(folder: Folder) -> dict[str, Any]:
         elif not isinstance(value, str if key == "source" else dict):
             wanted = "text, as URL#REF" if key == "source" else "a map of settings"
             location.at(key).error(DiagnosticCode.INVALID_VALUE, f"must be {wanted}")
+        elif key == "keys":
+            settings[key] = {
+                tool: _key_names(tool, names, location.at(key).at(tool))
+                for tool, names in given[key].items()
+            }
     raise_errors(Code.INVALID_CONFIG, found)
     return settings
+
+
+def _key_names(tool: str, given: Any, location: SourceLocation) -> list[str]:
+    names = given if isinstance(given, list) else [given]
+    if tool not in TOOLS:
+        hint = location.suggest(tool, TOOLS, "; a custom tool's keys are its `env`")
+        location.error(DiagnosticCode.UNKNOWN_KEY, f"is not a built-in tool{hint}")
+    elif not all(isinstance(n, str) and re.fullmatch(r"(?a)[A-Za-z_]\w*", n) for n in names):
+        message = "must be the names of secrets, not their values, or [] for none"
+        location.error(DiagnosticCode.INVALID_VALUE, message)
+    return names
 
 
 def _poll_minutes(value: Any, location: SourceLocation) -> int:

@@ -20,7 +20,7 @@ from tests.rigs.gitlab_setup_routes import GitLabWithSettings
 from tests.rigs.tools import need
 
 SOURCE = Source(f"https://{HOST}/GROUP/baton.git", "2.0.0")
-AGENT = WorkJob("work", (), (), (), ("claude",), ("ANTHROPIC_API_KEY",))
+AGENT = WorkJob("work", (), (), (), ("claude",), ("ANTHROPIC_API_KEY",), has_prompts=True)
 SIGNER = WorkJob("sign", ("SIGNING_KEY",), ("hsm",), ("sign",), (), ())
 DEPLOY = "deploy: {script: [./deploy]}\n"
 
@@ -75,6 +75,7 @@ def add_variables(fake):
 
 def test_an_event_gets_one_job_and_a_workflow_gets_its_own(gitlab, tmp_path):
     settings = {"image": "node:24", "tags": ["docker"], "services": ["postgres:17"]}
+    settings |= {"id_tokens": {"CLOUD_JWT": {"aud": "cloud"}}, "login": ["log in"]}
     plan = plan_of(flow(jobs=(AGENT, SIGNER)), flow("other"), **settings, before_script="make db")
     origin = repos.bare_origin(tmp_path / "origin.git")
     files = PROVIDER.generate(plan, tmp_path)
@@ -110,6 +111,7 @@ def test_an_event_gets_one_job_and_a_workflow_gets_its_own(gitlab, tmp_path):
             (not is_work,) * 2
         )
         assert {word in str(job) for word in ("node:24", "postgres:17", "make db")} == {is_work}
+        assert {"id_tokens" in job, "log in" in str(job)} == {name == "work"}
         assert job["tags"] == ["docker", *["hsm"] * (name == "sign")]
 
 
@@ -134,6 +136,7 @@ def test_the_template_is_included_from_the_source(source, include, tmp_path):
         ({"runs-on": "x"}, "`ci.gitlab.runs-on` is not a setting. Use image, tags"),
         ({"image": ["a"]}, "`ci.gitlab.image` is not an image"),
         ({"services": [{"alias": "db"}]}, "`ci.gitlab.services` is not a list of images"),
+        ({"id_tokens": {"JWT": "cloud"}}, "`ci.gitlab.id_tokens` is not a map of tokens"),
         ({"before_script": [{"echo a": "b"}]}, "`ci.gitlab.before_script` is not a list of text"),
         ({"tags": ["$[[ inputs.run ]]"]}, "`ci.gitlab.tags` holds `$[[`"),
         ({"source": Source("/opt/baton", "v2")}, "from `ci.source`"),

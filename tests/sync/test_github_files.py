@@ -102,6 +102,16 @@ def test_only_the_first_and_last_jobs_can_write_and_only_work_jobs_get_secrets(t
     assert jobs["work-b"]["runs-on"] == ["self-hosted"]
 
 
+def test_only_a_job_with_prompts_logs_in_and_may_ask_for_an_identity_token(tmp_path):
+    config = "ci: {keys: {claude: []}, github: {steps: [{run: make}], login: [{run: log in}]}}"
+    files = generate(tmp_path, {}, workflow(TWO_JOBS, "two") | {".baton/config.yaml": config})
+    jobs = load(files, "two")["jobs"]
+    assert [name for name in jobs if "id-token" in jobs[name]["permissions"]] == ["work-a"]
+    assert [name for name in jobs if "log in" in str(jobs[name])] == ["work-a"]
+    assert [step.get("run") for step in jobs["work-a"]["steps"]] == [None, "make", "log in", None]
+    assert "env" not in jobs["work-a"]["steps"][-1]
+
+
 def test_the_projects_steps_run_only_in_work_jobs_and_save_no_cache_from_a_head(tmp_path):
     files = generate(tmp_path, EVERY_KEY, {".baton/config.yaml": SETTINGS})
     review, timed = (load(files, name)["jobs"] for name in ("review", "timed"))

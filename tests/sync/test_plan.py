@@ -2,6 +2,7 @@
 
 import pytest
 
+from runner.errors import BatonError
 from runner.language.folder import folder_of
 from runner.sync.plan import plan_workflows
 from tests.rigs.baton import workflow
@@ -30,12 +31,23 @@ def test_prompts_and_commands_share_one_job_with_the_default_agent():
     [
         ("needs: []", "tools: {default: codex}", ("codex",), ("OPENAI_API_KEY",)),
         ("agent: opencode, model: openrouter/x", "", ("opencode",), ("OPENROUTER_API_KEY",)),
+        ("needs: []", "ci: {keys: {claude: OTHER, codex: []}}", ("claude",), ("OTHER",)),
+        ("agent: opencode, model: amazon-bedrock/x", "", ("opencode",), ()),
         ("agent: mine", "custom_tools: {mine: {command: mine, env: [MY_KEY]}}", (), ("MY_KEY",)),
     ],
 )
 def test_the_tool_decides_what_is_installed_and_its_key(step, config, install, keys):
     [job] = plan(steps(f"id: a, prompt: Hi, {step}"), {".baton/config.yaml": config}).jobs
     assert (job.install, job.agent_secrets) == (install, keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [("{cluade: []}", "ci.keys.cluade: is not a built-in"), ("{claude: sk-1}", "not their values")],
+)
+def test_ci_keys_takes_tools_and_the_names_of_secrets(keys, problem):
+    with pytest.raises(BatonError, match=f"config.yaml:2: .*{problem}"):
+        plan(steps("id: a, prompt: Hi"), {".baton/config.yaml": f"ci:\n  keys: {keys}"})
 
 
 def test_the_tools_that_a_prompt_falls_back_on_are_installed_and_keyed():
