@@ -106,6 +106,7 @@ class CommandTool(Tool):
             "BATON_MAX_TURNS": str(lease.get("maxTurns", "")),
             "BATON_READ_ONLY": "1" if job.read_only else "",
             "BATON_SCHEMA": str(schema),
+            "BATON_MCP_CONFIG": str(self._write_servers()) if job.mcp else "",
         }
         argv = shell(job.custom_tools[self._name].command, env)
         command = Command(argv, job.cwd, env, prompt.encode(errors="replace"), terminal)
@@ -115,6 +116,12 @@ class CommandTool(Tool):
             finally:
                 result = self._collect()  # A stopped tool may still report its tokens.
         return self._reply(result, status)
+
+    def _write_servers(self) -> Path:
+        servers = {
+            link.name: {"command": link.argv[0], "args": link.argv[1:]} for link in self.job.mcp
+        }
+        return self.write("mcp.json", json.dumps({"mcpServers": servers}))
 
     def _collect(self) -> Json | str:
         """Read the result and record its usage and session. Return a string if it is invalid."""

@@ -5,6 +5,7 @@ too. The last matching rule wins, so the order of keys matters throughout.
 """
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -43,11 +44,18 @@ def in_agent_files(folder: Path) -> list[Json]:
 
 
 def for_step(
-    config: Json, scratch: Path, *, read_only: bool, interactive: bool, git: bool = False
+    config: Json,
+    scratch: Path,
+    *,
+    read_only: bool,
+    interactive: bool,
+    git: bool = False,
+    mcp_tools: Sequence[str] = (),
 ) -> Json:
     """Return the settings that enforce both the rules in `config` and the step's restrictions.
 
     With `git`, a read-only step keeps its shell, which the caller must limit to reading git.
+    It also keeps `mcp_tools`.
     """
 
     def rules_of(holder: Json) -> Rules:
@@ -70,7 +78,8 @@ def for_step(
         last |= {tool: {"*": "deny"} for tool in NEEDS_A_PERSON}
     if read_only:
         rules = _joined(shared, own.get(main, {}))
-        shared = {"*": {"*": "deny"}} | {tool: _patterns(rules, tool) for tool in READ_TOOLS}
+        kept = (*READ_TOOLS, *mcp_tools)
+        shared = {"*": {"*": "deny"}} | {tool: _patterns(rules, tool) for tool in kept}
         if git:
             shared["bash"] = _git_patterns(_patterns(rules, "bash"))
         own = {name: {} for name in own}
