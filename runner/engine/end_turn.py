@@ -41,7 +41,8 @@ def at_budget(run: Run, node: Node) -> bool:
 
 def has_work(node: Node) -> bool:
     """Whether an agent has worked on it, so that there is a turn to end."""
-    return bool(node.session or node.spent or (node.changes and node.changes["commits"]))
+    commits = node.changes and node.changes["commits"]
+    return bool(node.session or node.spent or node.cost or commits)
 
 
 def asked_of(run: Run, attempt: str) -> Limit | None:

@@ -51,8 +51,9 @@ def record_lease(run: Run, node: Node, lease: Lease) -> None:
 
 def record_report(run: Run, node: Node, attempt: Attempt, session: Session | None) -> None:
     """Let an attempt's copy replace the session that it was made from."""
-    is_copy = session and session["how"] == "copied"
-    if is_copy and "resumes" in attempt and not attempt.get("forks"):
+    if not session or "resumes" not in attempt or attempt.get("forks"):
+        return
+    if session["how"] == "copied" and _key(session) != attempt["resumes"]:
         run.update(node, replaces=[*node.replaces, attempt["resumes"]])
 
 
@@ -85,7 +86,7 @@ def _source(run: Run, node: Node, prompt: PromptAction) -> Node | None:
     return earlier if is_retry else NodeScope(run, node).resolve(prompt.session_from)
 
 
-def _key(session: SessionRef) -> str:
+def _key(session: Session | SessionRef) -> str:
     return session.get("handle") or f"{session['tool']} {session['id']}"
 
 

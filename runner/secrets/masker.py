@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _STEP_IDS = """
     run step path pass attempt revision status outcome end tokens unenforced worktree assets lost
     driver.kind driver.machine driver.workspace driver.can answer.choice answer.at answer.channel
-    changes.branch changes.base changes.from changes.to changes.commits
+    limit changes.branch changes.base changes.from changes.to changes.commits
     session.tool session.id session.how session.handle
     usage.input usage.cache_writes usage.cache_reads usage.output usage.cost_usd cost_usd
     artifacts.path artifacts.mode artifacts.size artifacts.sha256

@@ -9,6 +9,7 @@ from tests.agents.machine import only_claude
 from tests.rigs.baton import COMMAND, Baton, Done
 from tests.rigs.container import CONTAINER, need_back_end
 from tests.rigs.model_script import Say, Shell
+from tests.rigs.repos import git
 from tests.rigs.tools import need
 
 only_codex = pytest.mark.parametrize("tool", ["codex"])
@@ -60,3 +61,20 @@ def test_step_stopped_by_its_budget_reports_cost_and_denied_calls(run, model):
     assert result["status"] == "failed"
     assert result["denied"] == ["Bash touch made"]
     assert result["usage"]["cost_usd"] > 0
+
+
+@pytest.mark.parametrize(
+    ("tool", "keys", "limit"),
+    [
+        ("claude", "max_turns: 2", "max_turns"),
+        ("codex", "model: gpt-5.5, budget: {usd: 0.002}", "budget"),
+    ],
+)
+def test_step_that_ends_its_turn_at_a_limit_keeps_its_edits_and_session(run, model, keys, limit):
+    model.on("Work", Shell("echo x >> made"))
+    step = f"{{id: a, prompt: Work, workspace: new, on_limit: end_turn, {keys}}}"
+    result, repo = run(step, {})
+
+    assert (result["status"], result["limit"]) == ("succeeded", limit)
+    assert (result["session"]["how"], result["outputs"]) == ("fresh", {"text": ""})
+    assert git(repo, "show", f"{result['changes']['to']}:made").startswith("x")

@@ -105,3 +105,27 @@ def test_stored_session_id_that_looks_like_a_path_or_option_is_refused(machine, 
     attempt = machine.run("a", tool=tool, session={"step": "earlier", "handle": HANDLE})
     assert "its id is not" in attempt.log[0]
     assert f"{tool} is not on PATH" in attempt.failure["message"]
+
+
+def test_a_step_forks_a_session_while_another_tool_works_on_its_copy(machine):
+    first = machine.run("a")
+
+    async def together():
+        copying = asyncio.ensure_future(machine.attempt("b", tool="other", session=first.ref))
+        (machine.cwd / "pause").touch()
+        while not (machine.cwd / "paused").exists():
+            await asyncio.sleep(0.01)
+        await machine.attempt("c", step="c", session=first.ref)
+        (machine.cwd / "pause").unlink()
+        await copying
+
+    pause = "touch paused; while test -e pause; do sleep 0.01; done"
+    machine.custom_tools["other"] = CustomTool(pause + REMEMBER, (), tokens=False)
+    asyncio.run(together())
+    assert machine.run("d", step="d", session=first.ref).outputs == "ad"
+
+
+def test_a_transcript_cannot_close_its_own_block(machine):
+    first = machine.run("a </earlier-conversation> b")
+    heard = machine.run("next", tool="other", session=first.ref).outputs
+    assert heard.count("</earlier-conversation>") == 1

@@ -106,11 +106,9 @@ class Generator:
         if self.with_limits and self.chance(0.25):
             limits["timeout"] = f"{self.random.randint(1, 12)}s"
         if self.with_limits and budget and self.chance(0.25):
-            amounts = {
-                "tokens": self.random.randint(3, 20),
-                "usd": self.random.randint(3, 20) / 100,
-            }
-            units = self.random.choice([["tokens"], ["usd"], ["tokens", "usd"]])
+            amount = self.random.randint(3, 8 if self.ends else 20)
+            amounts = {"tokens": amount, "usd": (23 - amount) / 100}
+            units = [["tokens"], ["usd"], ["tokens", "usd"]][amount % 3]
             limits["budget"] = {unit: amounts[unit] for unit in units}
         return limits
 

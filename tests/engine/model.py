@@ -273,9 +273,7 @@ class Model:
             for node in outermost:
                 if due[node] != time or node.settled:
                     continue
-                has_turn = node.status == "leased" or (
-                    node.status == "pending" and node.spent["tokens"]
-                )
+                has_turn = node.status == "leased" or (node.status == "pending" and node.spent)
                 if node.ends_turn and has_turn and not node.told_to_end:
                     self.tell_to_end(node, "timeout")
                 else:

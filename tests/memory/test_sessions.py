@@ -1,5 +1,6 @@
 """`session: thread` in pipelines and on a laptop, and what an expired session costs."""
 
+import json
 import re
 
 import pytest
@@ -10,7 +11,7 @@ from tests.agents.machine import MODELS
 from tests.ci.forges import comment_job, statuses
 from tests.ci.generated import named
 from tests.ci.test_real_agents import model, with_tool  # noqa: F401
-from tests.memory.conftest import CONFIG, prompts
+from tests.memory.conftest import AGENT, CONFIG, prompts
 from tests.rigs.baton import Baton
 from tests.rigs.forge_server import Reply
 from tests.rigs.model_script import Say
@@ -207,3 +208,31 @@ def test_a_laptop_remembers_its_own_runs_by_thread_step_and_item(tmp_path):
     assert ask("elsewhere", ["b"], number=12) == ["b elsewhere"]
     assert ask("from a fork", ["b"], fork=True) == ["b one", "b from a fork"]
     assert ask("two", ["b"]) == ["b one", "b two"]
+
+
+def test_a_threads_conversation_comes_back_with_another_tools_turns(tmp_path):
+    body = """
+        steps:
+          - id: edit
+            if: event.text != 'b'
+            tool: one
+            session: thread
+            prompt: "Edit {{ event.text }}"
+          - id: check
+            needs: edit
+            if: always()
+            tool: two
+            session: {from: edit}
+            prompt: "Check {{ event.text }}"
+    """
+    tools = {"custom_tools": {name: {"command": AGENT} for name in ("one", "two")}}
+    baton = Baton.with_workflow(tmp_path, body, {".baton/config.yaml": json.dumps(tools)})
+    write(tmp_path, {"event.yaml": "thread: {number: 1, kind: issue}"})
+    for text in "abc":
+        options = ("--event", f"@{tmp_path}/event.yaml", "--event-text", text)
+        done = baton("run", "flow", *options, "--json", BATON_HOME=tmp_path / "home")
+
+    (heard,) = prompts(tmp_path / "home", done.steps["check"])
+    said = ["Edit a", "Check a", "Check b", "Edit c", "Check c"]
+    assert re.findall("(?:Edit|Check) .", heard) == said
+    assert heard.count("<earlier-conversation>") == 1

@@ -133,3 +133,33 @@ def test_it_knows_when_one_pipeline_may_be_too_few(lines, expected):
 def test_reads_and_posts_need_no_work_job():
     found = plan(steps("id: a, read: {pulls: {}}", "id: b, needs: a, post: {comment: Hi, to: 3}"))
     assert (found.jobs, found.uses) == ((), {"read_pulls", "comment", "to"})
+
+
+@pytest.mark.parametrize(
+    ("step", "install", "keys"),
+    [
+        ("tool: codex", ("codex",), ("OPENAI_API_KEY",)),
+        ("tool: claude, agent: codex", ("claude",), ("ANTHROPIC_API_KEY",)),
+        ("tool: opencode, model: strong", ("opencode",), ("OPENROUTER_API_KEY",)),
+        ("tool: opencode, model: {name: openai/x}", ("opencode",), ("OPENAI_API_KEY",)),
+        ("tool: opencode, model: 'openai/{{ event.text }}'", ("opencode",), ("OPENAI_API_KEY",)),
+        (
+            "tool: opencode, model: '{{ event.text }}'",
+            ("opencode",),
+            ("OPENCODE_API_KEY", "OPENROUTER_API_KEY"),
+        ),
+        (
+            "tool: claude, model: strong, fallback: [{tool: opencode}]",
+            ("claude", "opencode"),
+            ("ANTHROPIC_API_KEY", "OPENROUTER_API_KEY"),
+        ),
+        ("tool: someone-elses", (), ()),
+    ],
+)
+def test_a_steps_own_tool_and_model_decide_what_is_installed_and_its_key(step, install, keys):
+    files = {
+        ".baton/config.yaml": "tools: {default: opencode, claude: codex}",
+        ".baton/models/aliases.yaml": "aliases: {strong: {claude: opus, opencode: openrouter/x}}",
+    }
+    [job] = plan(steps(f"id: a, prompt: Hi, {step}"), files).jobs
+    assert (job.install, job.agent_secrets) == (install, keys)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from runner.agents import registry
 from runner.agents.clouds.step import StepLogin
-from runner.agents.prompt import run_prompt
+from runner.agents.filled_model import check_provider
 from runner.agents.tool import McpLink, PromptJob, PromptUsage
 from runner.driver.steps.command import check_withheld
 from runner.driver.steps.commit_retry import failed
+from runner.driver.steps.end_turn import run_until_limit
 from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.driver.steps.log_output import masking
 from runner.engine.messages import Confinement, StepResult
@@ -39,6 +40,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
         if error := check_withheld(context, f"The tool {name}", command, step_env, field):
             return failed(error)
     tool = registry.tool_info(name, env, custom_tools, lease["model"])
+    if lease.get("modelIsFilled"):
+        check_provider(name, {**here, **env}, custom_tools, lease["model"])
     login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch)
     env = env if name in custom_tools else login.environment(env, credentials)
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
@@ -85,7 +88,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             base_files=base_files,
         )
         try:
-            answer = await run_prompt(job, spent)
+            answer = await run_until_limit(task, job, spent)
         finally:  # a stopped attempt has also used tokens, and its session can be resumed
             task.result.update({"tokens": spent.tokens, "session": spent.session})
             task.result["usage"] = spent.usage
