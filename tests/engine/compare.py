@@ -165,10 +165,10 @@ class Trial:
         path = self.random.choice([node.path for node in self.harness.run.leased.values()])
         lease = self.harness.leases[path]
         outcome = self.random.choice(["success"] * 7 + ["failed"] * 2 + ["released"])
-        if "onLimit" in lease and self.random.random() < 0.3:
-            outcome = "released"
         outputs = {"ok": self.random.random() < 0.6}
         fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
+        if "onLimit" in lease and "limit" not in lease and self.random.random() < 0.5:
+            outcome, fields["tokens"] = "released", fields["tokens"] + 4  # often over its budget
         spent = {"tokens": fields["tokens"], "cents": (fields["tokens"] + len(self.log)) % 7}
         fields["usage"] = {"cost_usd": spent["cents"] / 100}
         workspace, commit = lease["workspace"], None
