@@ -53,6 +53,9 @@ def from_config(given: Mapping[str, Any], location: SourceLocation) -> McpServer
     if kind == "command":
         keys, hosts = tuple(dict.fromkeys(given.get("env", ()))), tuple(given.get("network", ()))
         check_setting(location.at("command"))
+        if "\N{NO-BREAK SPACE}" in given["command"]:
+            message = "holds a no-break space, which a shell does not split at; type a plain one"
+            location.at("command").error(DiagnosticCode.INVALID_VALUE, message)
         command = unescape(given["command"], location.run_format)
         return McpServer("stdio", command=command, keys=keys, network=hosts)
     _check_url(location.at("url"))

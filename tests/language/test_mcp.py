@@ -76,6 +76,7 @@ def test_a_run_pins_only_the_entries_that_it_uses():
         ({"config": "mcp: {docs: {command: x, bearer: K}}"}, "bearer: does not go with `command`"),
         ({"config": "mcp: {docs: {url: 'http://d', env: [K]}}"}, "env: does not go with `url`"),
         ({"config": "mcp: {docs: {url: d.test}}"}, "must be a URL"),
+        ({"config": "mcp: {docs: {command: uvx\xa0docs}}"}, "holds a no-break space"),
         ({"config": "mcp: {docs: {command: x, args: [y]}}"}, "args: is not a known key"),
         ({"text": '{"mcpServers": {\n"docs": {},\n}}'}, "is not JSON"),
         ({"text": '{"servers": {}}'}, '.mcp.json:1: must be an object, as in {"mcpServers"'),

@@ -90,6 +90,10 @@ class _Server:
             message = f'The MCP server "{self._name}" did not start: it {cause}'
             message = self._masker.for_logs.text(message)[: 16 * LINE_LIMIT]
             raise BatonError(Code.MCP_FAILED, message) from error
+        if "url" not in self._spec:  # It may work in a folder of the base's files.
+            note = f"The project is in {self._context.path}. Give this server absolute paths."
+            own = self._client.greeting.get("instructions")
+            self._client.greeting["instructions"] = f"{own}\n\n{note}" if own else note
         self._client.running.add_done_callback(self._on_end)
 
     async def stop(self, starting: asyncio.Task[None]) -> None:
