@@ -13,6 +13,8 @@ def with_tool_args(job: PromptJob, own: list[str], repeatable: Collection[str] =
     """
     given = job.lease.get("toolArgs", [])
     taken = {each.partition("=")[0] for each in own if each.startswith("--")} | {"--"}
+    if job.lease.get("model"):  # Some tools get it in a file, which an option would outrank.
+        taken |= {"--model", "-m"}
     for option in (each.partition("=")[0] for each in given):
         if option in taken and option not in repeatable:
             raise BatonError(
