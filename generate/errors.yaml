@@ -366,8 +366,8 @@ DiagnosticCode:
     meaning: A prompt with `output` and [`on_limit`](limits.md#ending-a-turn-at-a-limit) has null outputs at a limit. They are read, but its `limit` is not.
     fix: Test `steps.ID.limit` where the outputs are used.
   missing_model:
-    meaning: A step or a fallback names a tool, and an [alias](models.md#aliases) that has no model for it. The step would fail, and the fallback be passed over.
-    fix: Add the tool to the alias.
+    meaning: A step or a fallback names a tool, and an [alias](models.md#aliases) that has no model for it. The step would fail, and the fallback be passed over. Or a `model` looks like a mistyped alias.
+    fix: Add the tool to the alias, or correct the name.
 
 Finding:
   unknown_input:

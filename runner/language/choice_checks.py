@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterator
 
 from runner.language import config
-from runner.language.definition import Aliases, Fallback, Model
+from runner.language.definition import Aliases, Fallback
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
 from runner.language.draft import WorkflowBody
 from runner.language.folder import ALIASES, Folder
@@ -15,11 +15,11 @@ def check_tools(
     body: WorkflowBody, folder: Folder, built_in: Collection[str], found: list[Diagnostic]
 ) -> None:
     """Report a mistyped tool. A step would be held for ever, and a fallback passed over."""
-    if not (named := list(_named_tools(body))):
+    if not (named := [(tool, holder) for tool, _, holder in _choices(body) if tool]):
         return
     project = config.check_project_config(folder, [])
     tools = [*built_in, *project.custom_tools, *project.tools.values()]
-    for tool, _, holder in named:
+    for tool, holder in named:
         location = holder._replace(found=found).at("tool")
         if tool in project.tools and tool not in tools:
             message = f'"{tool}" is an agent, and no tool; a step names one with `agent`'
@@ -48,7 +48,7 @@ def check_tool_settings(folder: Folder, built_in: Collection[str], found: list[D
             message = "is a custom tool; write these arguments in its entry under `custom_tools`"
             location.error(DiagnosticCode.INVALID_VALUE, message)
     given, root = config.parse_config(folder, ALIASES, "AliasesFile", [])
-    for alias, entries in (given.get("aliases") or {}).items():
+    for alias, entries in given.get("aliases", {}).items():
         assert root
         for name, choices in entries.items():
             location = root._replace(found=found).at("aliases").at(alias).at(name)
@@ -60,12 +60,19 @@ def check_tool_settings(folder: Folder, built_in: Collection[str], found: list[D
 
 
 def model_warnings(body: WorkflowBody, aliases: Aliases) -> list[Diagnostic]:
-    """Warn where a named tool gets an alias that has no model for it."""
+    """Warn of a mistyped alias, and of one that has no model for the tool that a step names."""
     found: list[Diagnostic] = []
-    for tool, model, holder in _named_tools(body):
-        if model and not resolve(model, aliases, tool):
+    for tool, model, holder in _choices(body):
+        location = holder._replace(found=found)
+        if not isinstance(model, str):
+            continue
+        if tool and not resolve(model, aliases, tool):
             message = f'the alias "{model}" has no model for {tool}; add one in {ALIASES}'
-            holder._replace(found=found).at("tool").warn(DiagnosticCode.MISSING_MODEL, message)
+            location.at("tool").warn(DiagnosticCode.MISSING_MODEL, message)
+        is_versioned = any(map(str.isdigit, model))  # such names differ little from each other
+        if "model" in holder.value and not is_versioned and (meant := typo_of(model, aliases)):
+            message = f'is no alias; did you mean "{meant}"? If not, write {{name: {model}}}'
+            location.at("model").warn(DiagnosticCode.MISSING_MODEL, message)
     return found
 
 
@@ -77,17 +84,17 @@ def typo_of(name: str, known: Collection[str]) -> str | None:
     )
 
 
-def _named_tools(body: WorkflowBody) -> Iterator[tuple[str, str | Model | None, SourceLocation]]:
-    """Yield each `tool`, with the model that it is sure to get, and the map that holds it."""
+def _choices(body: WorkflowBody) -> Iterator[tuple[str | None, object, SourceLocation]]:
+    """Yield each map that can choose, with its `tool` and the model that it is sure to get."""
+    defaults = body.location.at("defaults")
     lists: list[tuple[SourceLocation, tuple[Fallback, ...] | None]]
-    lists = [(body.location.at("defaults"), body.workflow.fallback)]
+    lists = [(defaults, body.workflow.fallback)]
+    yield None, body.workflow.model, defaults
     for draft, _ in body.all_steps():
         if prompt := draft.prompt:
             lists.append((draft.location, prompt.fallback))
             model = prompt.model or (None if prompt.agent else body.workflow.model)
-            if prompt.tool:
-                yield prompt.tool, model if isinstance(model, str) else None, draft.location
+            yield prompt.tool, model, draft.location
     for holder, fallback in lists:
         for index, each in enumerate(fallback or ()):
-            if each.tool:
-                yield each.tool, each.model, holder.at("fallback").at(index)
+            yield each.tool, each.model, holder.at("fallback").at(index)

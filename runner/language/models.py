@@ -18,7 +18,7 @@ def read_aliases(folder: Folder, found: list[Diagnostic]) -> Aliases:
         check_setting(root.at("aliases"))
     return {
         alias: {tool: _first_choice(entry) for tool, entry in entries.items()}
-        for alias, entries in (given.get("aliases") or {}).items()
+        for alias, entries in given.get("aliases", {}).items()
     }
 
 

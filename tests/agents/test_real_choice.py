@@ -28,7 +28,9 @@ def test_model_effort_and_arguments_reach_the_request(machine, tool, model):
 
 
 @only_claude
-@pytest.mark.parametrize("arguments", [["--settings", "{}"], ["--output-format=text"], ["--"], ["-m", "x"]])
+@pytest.mark.parametrize(
+    "arguments", [["--settings", "{}"], ["--output-format=text"], ["--"], ["-m", "x"]]
+)
 def test_an_argument_that_baton_sets_too_is_refused_before_the_start(machine, model, arguments):
     attempt = machine.run("Go", toolArgs=arguments)
     assert f"has {arguments[0].split('=')[0]}, which Baton sets" in attempt.failure["message"]

@@ -123,6 +123,17 @@ def test_an_alias_that_lacks_a_named_tool_is_a_warning(keys):
     assert folder.pin("w")
 
 
+@pytest.mark.parametrize(
+    "model", ["FAST", "fast.", "\uff46ast", "fsast", "gpt-5.5", "{name: FAST}"]
+)
+def test_a_mistyped_alias_is_a_warning_unless_it_looks_like_a_real_name(model):
+    files = {ALIASES: "aliases: {fast: {claude: a}, gpt-5: {claude: a}}"}
+    found = checked(more=f"defaults: {{model: {model}}}", files=files).diagnostics
+    assert ['did you mean "fast"' in each.message for each in found] == [True] * (
+        model[0] not in "g{"
+    )
+
+
 def test_outputs_that_a_limit_makes_null_must_be_tested():
     step = f"{PROMPT}, max_turns: 3, on_limit: end_turn, output: {{bad: boolean}}"
     reader = "- {id: b, needs: a, command: x, if: '%s!steps.a.outputs.bad'}"
