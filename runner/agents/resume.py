@@ -56,7 +56,7 @@ class SessionResumer:
         if saved.tool != lease["tool"]:
             tool.log("session", f"copied from {origin}, which used {saved.tool}")
             self.how, self._handle = "copied", fork
-            return _with_transcript(prompt, saved.transcript)
+            return with_transcript(prompt, saved.transcript)
         self.how, self._handle, self._resumed = "resumed", handle, (hold, saved)
         self._restoring = True
         await tool.restore(saved)
@@ -100,12 +100,13 @@ class SessionResumer:
             session_id = tool.fork_id()
             if session_id != tool.id:
                 records = json.loads(json.dumps(records).replace(tool.id, session_id))
-        transcript = _transcript(tool.dialogue(records))
+        transcript = transcript_of(tool.dialogue(records))
         self._job.sessions.save(handle, SavedSession(name, session_id, records, transcript))
-        return {"tool": name, "id": session_id, "how": self.how, "handle": handle}
+        how = "copied" if tool.got_transcript else self.how
+        return {"tool": name, "id": session_id, "how": how, "handle": handle}
 
 
-def _transcript(dialogue: Iterable[tuple[str, str]]) -> str:
+def transcript_of(dialogue: Iterable[tuple[str, str]]) -> str:
     turns = []
     for speaker, text in dialogue:
         if speaker == "user" and _TAKING_OVER in text:  # a copy of a copy reads as one conversation
@@ -129,6 +130,6 @@ def _background_note(background: str) -> str:
     )
 
 
-def _with_transcript(prompt: str, transcript: str) -> str:
+def with_transcript(prompt: str, transcript: str) -> str:
     text = re.sub(r"(?i)<(?=/?earlier-conversation)", "&lt;", transcript)
     return f"{_TAKING_OVER}{text}{_TAKEN_OVER}{prompt}"

@@ -82,6 +82,7 @@ class Tool(ABC):
         self.output_type = parse_type(job.lease["output"]) if "output" in job.lease else None
         self.schema = None if self.output_type is None else json_schema(self.output_type)
         self.id = ""  # The session id, once there is one.
+        self.got_transcript = False  # It could take its restored session only as text.
         self.has_replied = False  # The model has said or done something in this attempt.
         self._is_recounting = False
 
