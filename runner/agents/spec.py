@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 if TYPE_CHECKING:
     from runner.agents.builtin import BuiltInTool
@@ -37,11 +37,20 @@ class ToolSpec(NamedTuple):
     # "module:function". Given a project's root as a Path, it yields a Setting for each of this
     # tool's settings there that a step may leave off.
     survey: str = ""
+    # Likewise. It returns the project's rules that deny MCP tools, which hold in every tool.
+    mcp_denials: str = ""
 
     def settings_in(self, root: Path) -> list[Setting]:
-        module, _, name = self.survey.partition(":")
-        return list(getattr(import_module(module), name)(root)) if module else []
+        return _listed(self.survey, root)
+
+    def mcp_denials_in(self, root: Path) -> list[str]:
+        return _listed(self.mcp_denials, root)
 
     def load(self) -> "type[BuiltInTool]":
         module, _, name = self.tool_class.partition(":")
         return cast("type[BuiltInTool]", getattr(import_module(module), name))
+
+
+def _listed(function: str, root: Path) -> list[Any]:
+    module, _, name = function.partition(":")
+    return list(getattr(import_module(module), name)(root)) if module else []

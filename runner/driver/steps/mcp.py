@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from runner.agents.registry import TOOLS
 from runner.agents.tool import LINE_LIMIT, SHAPE_ERRORS, McpLink, PromptUsage, wait_uninterrupted
 from runner.driver.steps.command import check_withheld, run_setup
 from runner.driver.steps.environment import SandboxAccess, StepContext
@@ -52,7 +53,8 @@ async def running_servers(
         if not is_allowed and len(spent.denied) < MAX_DENIED:
             spent.denied[f"mcp-{next(denials)}"] = line
 
-    rules = ToolRules(lease.get("allowedTools"), lease.get("deniedTools", ()))
+    denied = [rule for spec in TOOLS.values() for rule in spec.mcp_denials_in(context.path)]
+    rules = ToolRules(lease.get("allowedTools"), [*lease.get("deniedTools", ()), *denied])
     hub = Hub(context.scratch / "mcp", rules, context.masker.copy(), on_call)
     servers = [_Server(context, spec, hub.masker, tool_keys) for spec in lease["mcp"]]
     starting = [asyncio.create_task(server.start()) for server in servers]
@@ -85,6 +87,8 @@ class _Server:
                 self._tools = await self._client.initialize()
         except (ServerError, OSError, *SHAPE_ERRORS) as error:
             cause = self._cause(error).rstrip(".") + "."
+            if "url" not in self._spec and "network" in self._confinement():
+                cause += " Its network is limited: list any host that it needs under its `network`."
             if isinstance(transport, ProcessTransport) and transport.last_words:
                 cause += f" It printed:{transport.last_words}"
             message = f'The MCP server "{self._name}" did not start: it {cause}'
@@ -161,6 +165,8 @@ class _Server:
         base, readable = await self._base_folder(own, line, copy)
         variables = anchored(env.variables | self._expand_all(env, spec.get("env", {})), base)
         variables |= {"PWD": str(base), "PYTHONDONTWRITEBYTECODE": "1"}
+        if self._confinement().get("network") is False:  # npx would retry for over a minute
+            variables["npm_config_fetch_retries"] = "0"
         access = SandboxAccess([copy], [*readable, *env.secret_files], home=sandbox_home(copy))
         run = await self._stack.enter_async_context(own.runner(self._confinement(), access))
         argv = shell(line.arranged(base, context.path, variables), context.secrets.environ)
