@@ -100,7 +100,8 @@ class SessionResumer:
             session_id = tool.fork_id()
             if session_id != tool.id:
                 records = json.loads(json.dumps(records).replace(tool.id, session_id))
-        transcript = transcript_of(tool.dialogue(records))
+        dialogue = list(tool.dialogue(records))
+        transcript, tool.spent.last_words = transcript_of(dialogue), _last_words(dialogue)
         self._job.sessions.save(handle, SavedSession(name, session_id, records, transcript))
         how = "copied" if tool.got_transcript else self.how
         return {"tool": name, "id": session_id, "how": how, "handle": handle}
@@ -119,6 +120,13 @@ def transcript_of(dialogue: Iterable[tuple[str, str]]) -> str:
         if text:
             turns.append(f"[{speaker}]\n{text}")
     return truncate_middle("\n\n".join(turns), TRANSCRIPT_LIMIT)
+
+
+def _last_words(dialogue: list[tuple[str, str]]) -> str:
+    """Return the agent's last message, unless a prompt has followed it."""
+    said = (turn for turn in reversed(dialogue) if turn[0] in ("user", "assistant") and turn[1])
+    speaker, text = next(said, ("user", ""))
+    return text if speaker == "assistant" else ""
 
 
 def _background_note(background: str) -> str:

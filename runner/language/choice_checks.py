@@ -50,11 +50,11 @@ def check_tool_settings(folder: Folder, built_in: Collection[str], found: list[D
     given, root = config.parse_config(folder, ALIASES, "AliasesFile", [])
     for alias, entries in given.get("aliases", {}).items():
         assert root
-        for name, choices in entries.items():
+        for name in entries:
             location = root._replace(found=found).at("aliases").at(alias).at(name)
             if name not in tools:
                 check_tool_name(name, [each for each in tools if each not in entries], location)
-            if choices[1:]:
+            if isinstance(location.value, list) and location.value[1:]:
                 message = "only the first model is used; give steps a `fallback` for the others"
                 location.warn(DiagnosticCode.NO_EFFECT, message)
 

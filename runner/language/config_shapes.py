@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NotRequired
 
-from pydantic import BeforeValidator, Field, with_config
+from pydantic import BeforeValidator, with_config
 from typing_extensions import TypedDict
 
 from runner.language.fields import (
@@ -86,12 +86,14 @@ class AliasedModel(Closed):
 
 
 _Aliased: Any = shorthand(Name, lambda model: {"model": model}, AliasedModel)
-_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_FirstOfAny = BeforeValidator(
+    lambda value: value[0] if value and isinstance(value, list) else value
+)
 
 
 @with_config(_OPTIONAL)
 class AliasesFile(TypedDict, total=False):
-    aliases: dict[Name, dict[Name, Annotated[list[_Aliased], Field(min_length=1), _OneOrMore]]]
+    aliases: dict[Name, dict[Name, Annotated[_Aliased, _FirstOfAny]]]
 
 
 class SecretEntry(Closed):

@@ -1,8 +1,5 @@
 """The forms of `model`, and the aliases in models/aliases.yaml that give each tool its own."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from runner.language import config
 from runner.language.definition import Aliases, Fallback, Model
 from runner.language.diagnostics import Diagnostic
@@ -17,13 +14,9 @@ def read_aliases(folder: Folder, found: list[Diagnostic]) -> Aliases:
     if root and "aliases" in given:
         check_setting(root.at("aliases"))
     return {
-        alias: {tool: _first_choice(entry) for tool, entry in entries.items()}
+        alias: {tool: Model(entry["model"], entry.get("effort")) for tool, entry in entries.items()}
         for alias, entries in given.get("aliases", {}).items()
     }
-
-
-def _first_choice(entries: list[Mapping[str, Any]]) -> Model:
-    return Model(entries[0]["model"], entries[0].get("effort"))
 
 
 def resolve(wanted: str | Model, aliases: Aliases, tool: str | None) -> Model | None:

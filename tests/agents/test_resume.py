@@ -125,6 +125,15 @@ def test_a_step_forks_a_session_while_another_tool_works_on_its_copy(machine):
     assert machine.run("d", step="d", session=first.ref).outputs == "ad"
 
 
+def test_last_words_are_those_since_the_last_prompt(machine):
+    first = machine.run("a")
+    machine.custom_tools["mine"] = CustomTool("exit 1", (), tokens=False)
+    assert (first.spent.last_words, machine.run("b", session=first.ref).spent.last_words) == (
+        '"a"',
+        "",
+    )
+
+
 def test_a_transcript_cannot_close_its_own_block(machine):
     first = machine.run("a </earlier-conversation> b")
     heard = machine.run("next", tool="other", session=first.ref).outputs
