@@ -13,7 +13,7 @@ RETRY_TAKES_NO_NOTE = "A retry runs what failed again as it was, and no agent re
 ASK_INSTEAD = "To give new instructions, write `/baton TEXT`, which starts a new run."
 PUNCTUATION = ".,:;!?()`'\""
 
-_QUOTED = r"""(?:'[^']*'|"[^"]*")++(?!\S)"""
+_QUOTED = r"""(?>'[^']*'|"[^"]*")++(?!\S)"""
 
 
 class CommentCommand(NamedTuple):

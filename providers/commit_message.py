@@ -38,7 +38,7 @@ _ACTIONS = {
         rf"({CLOSING_WORD.removeprefix('(?i)')}\w{{0,3}})(?=:?(?: +(?:issues? +)?[a-z]\w+-\d"
         rf"|\s++(?:issues? +)?\S{{0,200}}?{_REFERENCE.removeprefix('(?i)')}))"
     ),
-    "mention someone": rf"({_MENTION.removeprefix('(?i)')})(?![\w-]++(?:\.[\w-]++)++>)",
+    "mention someone": rf"({_MENTION.removeprefix('(?i)')})(?![\w-]++(?>\.[\w-]++)++>)",
     "skip the project's checks": SKIP_CI.removeprefix("(?i)"),
     "skip the project's checks by a trailer": r"\b(skip-checks)\s*+:",
 }

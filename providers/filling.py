@@ -11,7 +11,7 @@ from providers.markdown import WORD_JOINER, code_block, inline, printable, rende
 _LISTED = r"(?i:,? *+(?:and +)?)\S{0,300}?(?P<sign>[-#!/:])[*_~`\\]{0,9}\d++"
 _CLOSING_LIST = (
     r"(?i)(?<![a-z])(?P<word>(?:clos|fix|resolv|implement)[a-z]{0,3})"
-    rf"(?P<gap>[:*_~`\\]{{0,9}}\s[\s:*_~`\\]*+(?:issues?\s++)?)(?:{_LISTED})++"
+    rf"(?P<gap>[:*_~`\\]{{0,9}}\s[\s:*_~`\\]*+(?:issues?\s++)?)(?>{_LISTED})++"
 )
 # A fenced block or a code span.
 _CODE = (

@@ -42,7 +42,7 @@ def read_marker(name: MarkerName, body: str) -> str | None:
 
 def read_markers(name: MarkerName, body: str) -> list[str]:
     """Return the values of the markers with this name, among those that start a post."""
-    lines = re.match(rf"(?:{MARKER_PREFIX}\d+ \w+=\S+ -->\r?\n?)*+", body)
+    lines = re.match(rf"(?>{MARKER_PREFIX}\d+ \w+=\S+ -->\r?\n?)*+", body)
     values = (read_marker(name, line) for line in (lines[0].splitlines() if lines else ()))
     return list(filter(None, values))
 

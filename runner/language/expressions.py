@@ -34,7 +34,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None}
 _NOT = 3
 _PRECEDENCE = {"||": 1, "&&": 2, "==": 4, "!=": 4, **dict.fromkeys(ORDERINGS, 5)}
 _NUMBER = r"-?[0-9]+(?:\.[0-9]+)?"
-_TOKEN = rf"'(?:[^']|'')*+'|{_NUMBER}(?!{NAME})|\.?{NAME}+|[=!<>]=|&&|\|\||\S"
+_TOKEN = rf"'(?>[^']|'')*+'|{_NUMBER}(?!{NAME})|\.?{NAME}+|[=!<>]=|&&|\|\||\S"
 _HINTS = {
     '"': "text goes in single quotes",
     "'": "the text has no closing quote",

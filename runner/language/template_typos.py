@@ -9,7 +9,7 @@ from runner.language.event import EVENT
 from runner.language.expressions import NAME, ROOTS
 from runner.language.templates import ESCAPE, template_starts
 
-_INSIDE = r"(?:(?!\{\{|\}\}).){0,300}+"
+_INSIDE = r"(?>(?!\{\{|\}\}).){0,300}+"
 _BRACES = (
     rf"\\\{{\{{(?:{_INSIDE}\}}\}})?"
     rf"|\$?\{{\{{(?P<double>{_INSIDE})\}}\}}"

@@ -15,10 +15,10 @@ ESCAPE = "\\{{"
 _EVENT = rf"event\.(?:{'|'.join(EVENT.fields)})"
 # `with` and then a space opens a block in Go's templates, which prompts and commands may quote.
 _OPENING = (
-    r"(?<!\$)\{\{(?=(?:[\s!(]|[A-Za-z_]\w*+\s*+\()*+"
+    r"(?<!\$)\{\{(?=(?>[\s!(]|[A-Za-z_]\w*+\s*+\()*+"
     rf"(inputs|steps|item|run\.id|{_EVENT}|with(?!\s++[^}})\s]))(?!{NAME}))"
 )
-_REST = r"((?:'[^']*+'|[^'}]|\}(?!\}))*+)\}\}"
+_REST = r"((?>'[^']*+'|[^'}]|\}(?!\}))*+)\}\}"
 
 
 class Placeholder(NamedTuple):

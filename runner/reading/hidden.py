@@ -18,7 +18,7 @@ from runner.reading.limits import notice
 # As in a browser, whatever is opened and not closed runs to the end.
 _HTML = re.compile(
     r"(?P<comment><!--(?:-?>|.*?--!?>))|(?P<unclosed><!--.*)|<(?:[!?]|/(?![a-z]))[^>]*+>?"
-    r"""|<(?P<slash>/?)(?P<name>[a-z][^\s/>]*+)(?P<rest>(?:=\s*+(?:"[^"]*+"?|'[^']*+'?)|[^>])*+)>?"""
+    r"""|<(?P<slash>/?)(?P<name>[a-z][^\s/>]*+)(?P<rest>(?>=\s*+(?:"[^"]*+"?|'[^']*+'?)|[^>])*+)>?"""
     r"|(?P<entity>&#?\w{1,32};)",
     re.DOTALL | re.IGNORECASE,
 )

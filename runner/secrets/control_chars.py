@@ -12,7 +12,7 @@ _SEQUENCES = {
     b"\xef": rb"\xef(?:\xbb\xbf|\xbb?\Z)",
 }
 _CONTROL_RUN = b"[%b]+" % re.escape(_CONTROLS.replace(b"\x1b", b""))
-_INVISIBLE = b"((?:%b)++)" % b"|".join([*_SEQUENCES.values(), b"\x1b", _CONTROL_RUN])
+_INVISIBLE = b"((?>%b)++)" % b"|".join([*_SEQUENCES.values(), b"\x1b", _CONTROL_RUN])
 # Colours and movements; strings, such as a title or a link's target; and the short ones.
 ESCAPES = r"\x1b(?:\[[ -?]*+[@-~]?|[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])"
 

@@ -16,7 +16,7 @@ _FIELDS = {
     "review": ("pull_request_review",),
     "workflow_run": ("workflow_run",),
 }
-_TOKEN = r"'(?:[^']|'')*+'|&&|\|\||[=!<>]=|[\w.*-]+|\S"
+_TOKEN = r"'(?>[^']|'')*+'|&&|\|\||[=!<>]=|[\w.*-]+|\S"
 _FIELD = r"github\.event\.(\w+)[\w.*-]*"
 _TEXT = r"'[^']+'"
 # These are false if the field is missing.
