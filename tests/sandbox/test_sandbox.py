@@ -299,6 +299,15 @@ def test_toolchains_in_the_home_folder_run_without_exposing_their_credentials(ma
     assert (step.status, step.output) == (0, "A\nB\n")
 
 
+@pytest.mark.parametrize("machine", ["nobody"], indirect=True)
+def test_step_runs_where_batons_own_python_is_in_the_home_folder(machine):
+    own = machine.home / ".pyenv/bin/python3"
+    machine.sh(f"mkdir -p {own.parent}; cp {machine.python} {own}")
+    machine.python = str(own)
+    step = machine.step(python(machine, "print('ran')"), SANDBOX | {"network": False})
+    assert (step.status, step.output) == (0, "ran\n")
+
+
 def test_step_runs_in_a_symlinked_folder_outside_git(machine):
     machine.sh("mkdir plain; ln -s plain link")
     link = machine.root / "link"
