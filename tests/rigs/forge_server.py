@@ -20,10 +20,11 @@ import threading
 import time
 import zipfile
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from tests.rigs.forge_state import Account, Artifact, ForgeState, Request, Token
+from tests.rigs.loopback import LoopbackServer
 
 __all__ = ["Account", "FakeForge", "RefusedError", "Reply", "Request", "Token", "route"]
 
@@ -80,18 +81,17 @@ class FakeForge(ForgeState):
         self._routes = _routes(type(self))
         self._late, self._lock = [], threading.RLock()
         self._servers = [_server(self._serve, port), _server(self._serve_store, 0)]
-        self.url, self.store_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
+        self.url, self.store_url = (server.url for server in self._servers)
         self.api_url = self.url + self.api_path
 
     def __enter__(self):
         for server in self._servers:
-            threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+            server.__enter__()
         return self
 
     def __exit__(self, *_):
         for server in self._servers:
-            server.shutdown()
-            server.server_close()
+            server.__exit__()
 
     def add_artifact(self, name, pipeline, files, **fields):
         """`files` maps names to contents, or is a zip file's bytes."""
@@ -217,4 +217,4 @@ def _server(serve, port):
         def log_message(self, *_):
             pass
 
-    return ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    return LoopbackServer(Handler, port)

@@ -26,6 +26,7 @@ from tests.rigs.tools import need
 HOST = "gitlab.example.invalid"
 STATE = ".gitlab-ci-local"
 VARIABLES = ".gitlab-ci-local-variables.yml"
+NODE = ("node", "--no-opt", "--min-semi-space-size=32")  # cheaper for a program that ends soon
 
 # Bash reads this as a job starts. It corrects CI_PROJECT_DIR, which the runner sets to a path in a
 # container if the job has an image.
@@ -148,7 +149,14 @@ class GitLabLocal(Runner):
         alias += _alias(f"https://{HOST}:443/{REPOSITORY}.git", self.origin)
         repos.write(home, {".gitconfig": alias})
         shell = ["--force-shell-executor", "--shell-isolation", "--no-artifacts-to-source"]
-        command = [need("gitlab-ci-local"), *arguments, *shell, "--no-color", f"--file={file}"]
+        command = [
+            *NODE,
+            need("gitlab-ci-local"),
+            *arguments,
+            *shell,
+            "--no-color",
+            f"--file={file}",
+        ]
         return self.call(command, clone, {"HOME": str(home), "NO_UPDATE_NOTIFIER": "1"})
 
 

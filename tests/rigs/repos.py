@@ -12,7 +12,11 @@ IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
 def git(folder: Path, *arguments: str | Path) -> str:
     """Run git in `folder`, and return its output without the final newline."""
     done = subprocess.run(
-        ["git", *IDENTITY, *arguments], cwd=folder, capture_output=True, text=True, check=False
+        ["git", *IDENTITY, "-c", "maintenance.auto=false", *arguments],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, f"git {arguments} failed in {folder}: {done.stderr}"
     return done.stdout.removesuffix("\n")
@@ -43,6 +47,8 @@ def commit(repo: Path, files: Files, message: str = "Change files") -> str:
 def bare_origin(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     git(path, "init", "--quiet", "--bare", "--initial-branch=main")
+    with (path / "config").open("a") as config:
+        config.write("[receive]\nautogc = false\n")  # It would start a process after each push.
     return path
 
 

@@ -16,4 +16,4 @@ runs:
         WITH_FETCH_DEPTH: ${{ inputs.fetch-depth }}
         WITH_PERSIST_CREDENTIALS: ${{ inputs.persist-credentials }}
         WITH_TOKEN: ${{ inputs.token }}
-      run: '"$RIG_PYTHON" -I "$RIG_STANDINS/actions.py" checkout'
+      run: '"$RIG_PYTHON" -IS "$RIG_STANDINS/actions.py" checkout'

@@ -18,4 +18,4 @@ runs:
         WITH_MERGE_MULTIPLE: ${{ inputs.merge-multiple }}
         WITH_GITHUB_TOKEN: ${{ inputs.github-token }}
         WITH_RUN_ID: ${{ inputs.run-id }}
-      run: '"$RIG_PYTHON" -I "$RIG_STANDINS/actions.py" download-artifact'
+      run: '"$RIG_PYTHON" -IS "$RIG_STANDINS/actions.py" download-artifact'

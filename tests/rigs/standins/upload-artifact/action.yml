@@ -18,4 +18,4 @@ runs:
         WITH_INCLUDE_HIDDEN_FILES: ${{ inputs.include-hidden-files }}
         WITH_OVERWRITE: ${{ inputs.overwrite }}
         WITH_RETENTION_DAYS: ${{ inputs.retention-days }}
-      run: '"$RIG_PYTHON" -I "$RIG_STANDINS/actions.py" upload-artifact'
+      run: '"$RIG_PYTHON" -IS "$RIG_STANDINS/actions.py" upload-artifact'
