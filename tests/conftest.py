@@ -1,5 +1,6 @@
 """Fixtures for every test: a clean environment always, and isolation and Gitea on request."""
 
+import gc
 import os
 import signal
 from contextlib import ExitStack, closing
@@ -10,11 +11,11 @@ from tempfile import mkdtemp
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.rigs import environment
+from tests.rigs import environment, warm_jobs
 from tests.rigs.act import Act
 from tests.rigs.gitlab_local import GitLabLocal
 from tests.rigs.isolation import Network
-from tests.rigs.pipelines import snapshot
+from tests.rigs.pipelines import install_variables, snapshot
 
 settings.register_profile(
     "baton",
@@ -31,6 +32,15 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+def pytest_collection():
+    """Collect garbage less often. Each full pass visits every module and every collected test."""
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_xdist_auto_num_workers():
@@ -102,8 +112,26 @@ def gitlab(isolated, baton_snapshot, tmp_path):
     return partial(GitLabLocal, baton=baton_snapshot, folder=tmp_path)
 
 
+@pytest.fixture(scope="session")
+def _warm_server(network, baton_snapshot, tmp_path_factory):
+    with ExitStack() as stack:
+        server = warm_jobs.serving(
+            baton_snapshot, install_variables(), tmp_path_factory.mktemp("warm")
+        )
+        with network.entered():
+            address = stack.enter_context(server)
+        yield address
+
+
+@pytest.fixture
+def warm(request, _warm_server, monkeypatch):
+    """Fork the Baton of each job, unless the test is marked `cold`: see rigs/warm_jobs.py."""
+    if not request.node.get_closest_marker("cold"):
+        monkeypatch.setenv(warm_jobs.VARIABLE, _warm_server)
+
+
 @pytest.fixture(params=["github", "gitlab"])
-def team(request, act, gitlab, tmp_path):
+def team(request, act, gitlab, warm, tmp_path):
     """A team on each forge: see rigs/team.py. For one forge, parametrize it with `indirect`."""
     from tests.rigs.team import open_team
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(params=["github", "gitlab"])
-def team(request, act, gitlab, tmp_path):
+def team(request, act, gitlab, warm, tmp_path):
     with team_on(request.param, {"github": act, "gitlab": gitlab}, tmp_path) as made:
         yield made
 
@@ -25,6 +25,7 @@ def job_results(pipeline):
     return {name: job.ok for name, job in pipeline.jobs.items()}
 
 
+@pytest.mark.cold
 def test_sign_example_builds_without_the_secret_and_signs_without_running_make(team, tmp_path):
     def shell(script, cwd=tmp_path):
         subprocess.run(["sh", "-ec", script], cwd=cwd, check=True)

@@ -100,6 +100,7 @@ def test_review_comments_inline_and_then_resolves_what_a_push_fixed(team):
     assert thread.comments[1].body.endswith("It adds now.")
 
 
+@pytest.mark.cold
 def test_triage_labels_a_strangers_issue_and_points_to_its_duplicate(team):
     team.forge.labels += ["bug", "question"]
     first = team.forge.add_issue("Totals are wrong")

@@ -18,13 +18,11 @@ import re
 import shutil
 import time
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
-
-import jinja2
 
 from runner.store import claim
 from tests.rigs.baton import Done, workflow
@@ -33,6 +31,7 @@ from tests.rigs.forge_gitlab import FakeGitLab
 from tests.rigs.forked import Forked, Process
 from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
+from tests.rigs.warm import caching_templates
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
 
@@ -155,8 +154,7 @@ class Clone:
         ci, timings = self.ci, claim.ClaimTimings()._replace(**self.ci.timings)
         clock = claim.Clock(lambda: time.time(), lambda seconds: asyncio.sleep(min(seconds, 0.5)))
         claims = patch.multiple(claim, ClaimTimings=lambda: timings, Clock=lambda: clock)
-        compiled = jinja2.FileSystemBytecodeCache(_compiled_templates().name)
-        pages = patch("jinja2.Environment", partial(jinja2.Environment, bytecode_cache=compiled))
+        pages = caching_templates(_compiled_templates().name)
         with patch.object(ci, "repo", self.repo), claims, pages:
             return ci.fork(*arguments, stdin=stdin, **self.env | env)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from typing import NamedTuple
 
-from tests.rigs import repos
+from tests.rigs import repos, warm_jobs
 from tests.rigs.environment import CACHE, clean_environment
 from tests.rigs.tools import ROOT, need, need_wheels
 
@@ -45,6 +45,9 @@ def snapshot(folder: Path) -> Path:
         else:
             shutil.copy(ROOT / name, folder)
     repos.seeded_repo(folder, {".gitignore": "__pycache__/\n"})
+    # Jobs copy or fetch it, which is cheapest from one pack that needs no unpacking.
+    repos.git(folder, "config", "pack.window", "0")
+    repos.git(folder, "-c", "pack.compression=0", "repack", "-adFq")
     repos.git(folder, "tag", "2.0.0")
     repos.git(folder, "tag", "v2")
     return folder
@@ -85,6 +88,7 @@ class Runner:
         variables = {
             **clean_environment(home, f"{self.bin}{os.pathsep}{os.environ['PATH']}"),
             **install_variables(),
+            **{name: value for name, value in os.environ.items() if name == warm_jobs.VARIABLE},
             "TMPDIR": str(self.new_folder("tmp")),
             "DOCKER_HOST": f"unix://{home}/no-docker.sock",
             **env,

@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from tests.rigs import repos
-from tests.rigs.baton import Baton
+from tests.rigs.forked import Forked
 from tests.rigs.model_server import KEY, ModelServer
 from tests.rigs.npm_registry import NpmRegistry
 from tests.rigs.tools import need
@@ -61,7 +61,7 @@ class ForgeTeam(ABC):
         self.folder, self.forge, self.model, self.npm = folder, forge, model, npm
         self.origin = forge.origin = repos.bare_origin(folder / "origin.git")
         self.clone = folder / "clone"
-        self.baton = Baton(self.clone)
+        self.baton = Forked(self.clone)
         self.runner = runner(self.origin)
         self.secrets = {"ANTHROPIC_API_KEY": KEY}  # The project's, for jobs that ask for them.
         self.env = {"ANTHROPIC_BASE_URL": model.env["ANTHROPIC_BASE_URL"], **npm.env}  # For all.

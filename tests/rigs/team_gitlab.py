@@ -2,7 +2,7 @@
 
 The real `baton sync --webhook` sets the project up, and an event reaches only the webhook that it
 made. As on GitLab, Baton's own comments, issues, labels, merge requests and pushes are events too.
-Their `events` job runs as a plain process, which is cheaper. It is in `own_events`, and in a result
+Their `events` job runs in a fork, without the runner. It is in `own_events`, and in a result
 only if it fails. So are all but the first of the events of one review.
 
 The end of the project's own pipeline is an event only if its job `baton-wake` runs.
@@ -16,8 +16,8 @@ from urllib.parse import parse_qs, urlsplit
 import yaml
 
 from tests.rigs import repos
-from tests.rigs.baton import Baton
 from tests.rigs.forge_server import Token
+from tests.rigs.forked import Forked
 from tests.rigs.gitlab_local import HOST
 from tests.rigs.gitlab_setup_routes import GitLabWithSettings
 from tests.rigs.pipelines import Job, Pipeline
@@ -163,7 +163,7 @@ class GitLabTeam(ForgeTeam):
         context |= {"CI_COMMIT_REF_NAME": BRANCH, "CI_COMMIT_SHA": self.forge.tip(BRANCH)}
         context |= {"CI_JOB_NAME": "events", "CI_PROJECT_DIR": clone, "BATON_HOME": f"{clone}-home"}
         inputs = {"BATON_INPUT_ROLE": "events", "BATON_INPUT_TOKEN": self.forge.token}
-        done = Baton(clone)("ci", **context, **inputs)
+        done = Forked(clone)("ci", **context, **inputs)
         ok, log = done.status == 0, done.out + done.err
         record.status = "success" if ok else "failed"
         self.own_events.append(Pipeline(ok, log, {"events": Job(ok, log, {})}, {}))

@@ -5,11 +5,13 @@ import pickle
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pkgutil import walk_packages
 from tempfile import TemporaryFile
+from unittest.mock import patch
 
+import jinja2
 from typing_extensions import is_typeddict
 
 import providers
@@ -31,6 +33,12 @@ def warm_up() -> None:
         validation._adapter(shape)
     history._event_reader()
     history._header_reader()
+
+
+def caching_templates(folder):
+    """Return a patch that keeps the page's compiled templates in `folder`, for later forks."""
+    compiled = jinja2.FileSystemBytecodeCache(str(folder))
+    return patch("jinja2.Environment", partial(jinja2.Environment, bytecode_cache=compiled))
 
 
 @contextmanager
