@@ -21,6 +21,7 @@ SLOW = """
       - id: slow
         workspace: new
         timeout: 1h
+        budget: {tokens: 100}
         on_limit: end_turn
         output: {n: number}
         artifacts: [built]

@@ -19,8 +19,7 @@ async def run_until_limit(task: Task, job: PromptJob, spent: PromptUsage) -> Pro
         return answer
     task.result["limit"] = limit = "max_turns" if answer else task.limit.result()
     job.log(f"baton: The agent has reached the step's `{limit}`. Its work so far is kept.")
-    # A custom tool may have spent without a word. A built-in one reports each request.
-    if spent.tokens is None and not (has_started and job.lease["tool"] in job.custom_tools):
+    if not has_started:  # A stopped tool may have spent without a word, so it gets no such count.
         spent.tokens = 0
     return PromptResult(outputs=None if "output" in job.lease else {"text": spent.last_words})
 
