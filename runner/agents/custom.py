@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from runner.agents.limits import QuotaError
+from runner.agents.meter import Charge
 from runner.agents.reported_usage import reported_charge
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.streams import MaskedLines
@@ -115,6 +116,8 @@ class CommandTool(Tool):
                 status = await job.run(command, out, err)
             finally:
                 result = self._collect()  # A stopped tool may still report its tokens.
+                if isinstance(result, str):  # What it spent is unknown, and not nothing.
+                    self.charge(str(self._prompt_count), Charge(None, None, None, None))
         return self._reply(result, status)
 
     def _write_servers(self) -> Path:

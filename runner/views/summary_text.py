@@ -72,6 +72,9 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
         # Steps share branches, so list each once, beside the first step on it.
         branches, rows = _branches(rows), [(*row[:4], "", row[5], "") for row in rows]
         lines = table(_HEADERS, rows)
+    if max(map(text_width, lines)) > WIDTH:  # drop the costs; the headline has their sum
+        rows = [(*row[:3], "", *row[4:]) for row in rows]
+        lines = table(_HEADERS, rows)
     if max(map(text_width, lines)) > WIDTH:  # drop the error codes; the causes are listed below
         lines = table(_HEADERS, [(row[0], row[1].split()[0], *row[2:]) for row in rows])
     if more := len(passes) - len(shown):

@@ -49,6 +49,10 @@ def test_custom_tool_that_reports_no_tokens_is_unmeasured(run):
     assert (attempt.outputs, attempt.spent.tokens) == ({"text": ""}, None)
 
 
+def test_custom_tool_that_leaves_no_result_has_an_unknown_cost(run):
+    assert run("exit 1").spent.usage == {"unpriced": ["unknown"]}
+
+
 def test_custom_tool_is_asked_again_in_the_same_session_after_invalid_output(run):
     wrong = result(outputs={"n": "1"}, tokens=5, session="s-1")
     right = result(outputs={"n": 1}, tokens=6)
