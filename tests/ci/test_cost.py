@@ -52,7 +52,7 @@ def test_every_view_shows_the_estimate_and_says_that_some_is_unknown(tmp_path):
     assert "a succeeded 50,000 ~$0.20 b succeeded 50,000 unknown" in text
     assert baton("runs").out.endswith("~$0.20 + unknown\n")
     page = baton("page", "last").out
-    assert '<dd>$0.20</dd><dd class="quiet">and more that is unknown' in page
+    assert '<dd>100,000</dd><dd class="quiet">about $0.20, and more that is unknown' in page
     assert "unknown: no price for mystery" in page
 
 
