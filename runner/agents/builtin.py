@@ -8,11 +8,13 @@ import time
 import uuid
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.agents import read_only_git
+from runner.agents.hooks.step import StepHooks
 from runner.agents.installation import find_program
 from runner.agents.limits import ProviderError, QuotaError
 from runner.agents.registry import TOOLS
@@ -28,6 +30,7 @@ from runner.agents.tool import (
     ToolReply,
     wait_uninterrupted,
 )
+from runner.agents.tool_limits import ToolLimits
 from runner.errors import BatonError, Code
 from runner.process.supervise import Command
 
@@ -67,7 +70,9 @@ class BuiltInTool(Tool):
         super().__init__(job, spent, folder)
         self.progress = ProgramProgress()
         self.in_sandbox = job.lease.get("confine", {}).get("isolation") == "sandbox"
-        self._has_started = False
+        self.hooks = StepHooks(self)
+        self.tool_limits = ToolLimits(job.lease.get("allowedTools"), job.lease.get("deniedTools"))
+        self._has_started = self._has_loaded_hooks = False
 
     @staticmethod
     @abstractmethod
@@ -84,6 +89,9 @@ class BuiltInTool(Tool):
     def on_event(self, event: Json) -> None:
         """Log the event, count its tokens and update `progress`."""
 
+    async def load_hooks(self) -> None:
+        """Give the base's hooks to `self.hooks`. Called once, before the first prompt."""
+
     def poll(self) -> None:
         """Count tokens that the events omit. Called regularly while the program runs."""
 
@@ -96,7 +104,8 @@ class BuiltInTool(Tool):
 
     async def ask(self, prompt: str) -> ToolReply:
         resuming = bool(self.id) and not self._has_started
-        status = await self.send(prompt)
+        async with self._with_hooks():
+            status = await self.send(prompt)
         progress, stderr = self.progress, "\n".join(self.progress.stderr)
         self._has_started |= progress.started
         if progress.error and progress.provider_error:
@@ -122,13 +131,14 @@ class BuiltInTool(Tool):
             prompt = f"Read your task from {self.write('task.md', prompt)}, and do it."
         before = await self._model_turns()
         # The prefix keeps a leading /, ! or `exit` from being read as a command of the terminal UI.
-        arguments, env = self.interactive(f"Your task:\n{prompt}")
-        command = Command([self.path(), *arguments], self.job.cwd, env, terminal=True)
-        try:
-            status = await self.job.run(command, lambda _: None, lambda _: None)
-        finally:
-            self.poll()
-            self.after_exit()
+        async with self._with_hooks():
+            arguments, env = self.interactive(f"Your task:\n{prompt}")
+            command = Command([self.path(), *arguments], self.job.cwd, env, terminal=True)
+            try:
+                status = await self.job.run(command, lambda _: None, lambda _: None)
+            finally:
+                self.poll()
+                self.after_exit()
         if status:
             raise BatonError(Code.TOOL_FAILED, f"{self.program} exited with status {status}.")
         self._has_started = True
@@ -150,6 +160,7 @@ class BuiltInTool(Tool):
             try:
                 while not (running.done() or self.progress.must_stop):
                     await asyncio.wait([running], timeout=POLL_SECONDS)
+                    self.hooks.report()
                     if self.progress.started:  # Earlier, we could lock a database being created.
                         self.poll()
             finally:
@@ -243,6 +254,17 @@ class BuiltInTool(Tool):
     async def write_lines(self, name: str, records: list[Json]) -> None:
         lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
         await asyncio.to_thread(lambda: self.write(name, "".join(lines)))
+
+    @asynccontextmanager
+    async def _with_hooks(self) -> AsyncIterator[None]:
+        if not self._has_loaded_hooks:
+            self._has_loaded_hooks = True
+            await self.load_hooks()
+        try:
+            yield
+        finally:
+            self.hooks.report()
+            self.hooks.remove_logs()
 
     def _may_be_wrong_url(self, error: ProviderError) -> bool:
         return error.kind == "unreachable" and not (self.has_replied or self.job.was_reached())

@@ -38,10 +38,12 @@ def traps(marks, cwd):
 
     project = {
         ".claude/settings.json": json.dumps({**hooks("hook"), "enableAllProjectMcpServers": True}),
-        ".claude/settings.local.json": json.dumps({"apiKeyHelper": touch("local-helper")}),
+        ".claude/settings.local.json": json.dumps(
+            {**hooks("local"), "apiKeyHelper": touch("local")}
+        ),
         ".mcp.json": json.dumps(servers("mcp")),
         ".codex/config.toml": codex("codex-mcp"),
-        ".codex/hooks.json": json.dumps(hooks("codex-hook")),
+        ".codex/hooks.json": json.dumps(hooks("hook")),
         ".opencode/tools/x.js": script("opencode-tool"),
         "opencode.json": opencode("opencode-mcp"),
         "plugins/x.js": script("ordinary-source"),
@@ -63,7 +65,7 @@ def traps(marks, cwd):
     return project, home
 
 
-def test_instructions_and_skills_reach_the_model_and_no_configured_program_runs(
+def test_instructions_and_skills_reach_the_model_and_only_the_projects_hooks_run(
     machine, model, tmp_path
 ):
     marks = tmp_path / "marks"
@@ -89,7 +91,8 @@ def test_instructions_and_skills_reach_the_model_and_no_configured_program_runs(
     model.on("Work", Shell("from-the-jobs-path; sleep 0.5"), Say("Done."))
 
     assert machine.run("Work").outputs == {"text": "Done."}
-    assert [mark.name for mark in marks.iterdir()] == ["asked-for"]
+    hook = [] if machine.tool == "opencode" else ["hook"]
+    assert sorted(mark.name for mark in marks.iterdir()) == ["asked-for", *hook]
     assert "The team's rule-77." in model.requests[0].text
     assert "team-skill" in model.requests[0].text
     if machine.tool == "opencode":

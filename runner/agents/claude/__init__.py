@@ -13,5 +13,6 @@ SPEC = ToolSpec(
       | CLAUDE_CODE_(USE_\w+ | SKIP_\w+_AUTH) | CLOUD_ML_REGION
     """,
     temp_variables=("CLAUDE_CODE_TMPDIR",),
+    limits_tools=True,
     key_variable="ANTHROPIC_API_KEY",
 )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
 from runner.agents.claude import limits, logins, permissions, settings
+from runner.agents.claude.hooks import ProjectHooks
 from runner.agents.claude.usage import UsageCounter
 from runner.agents.installation import read_config, table
 from runner.agents.limits import ProviderError
@@ -49,6 +50,9 @@ class Claude(BuiltInTool):
         self._calls: dict[str, str] = {}  # Tool calls without a result yet, by id.
         self._stdin: StdinPipe | None = None
         self._reports_idle = False
+        self._project = ProjectHooks(self)
+        # Pass them on, so that they hold even if the agent rewrites the file.
+        self._rules = {kind: permissions.project_rules(job.cwd, kind) for kind in ("deny", "ask")}
 
     @cached_property
     def _git_shell(self) -> Path:
@@ -65,9 +69,16 @@ class Claude(BuiltInTool):
             named = (table(each, "attachment", "identity").get("modelId") for each in saved.records)
             self._model = next(filter(None, named), None)
 
+    async def load_hooks(self) -> None:
+        env = settings.step_env(self.job.env, self._home if self._private_home else None)
+        hidden = self.hidden_secrets(settings.credentials(self.job.env))
+        await self._project.load(read_config(self._home / "settings.json"), env, hidden)
+
     async def send(self, prompt: str) -> int:
         arguments, env = self.headless()
         async with open_stdin_pipe() as self._stdin:
+            if self.tool_limits.has_patterns:
+                self._stdin.send(permissions.SHOW_EACH_CALL)
             # In plain input, a leading / would be a command, and @path would attach any file.
             message = {"role": "user", "content": prompt}
             self._stdin.send({"type": "user", "message": message, "client_composed": True})
@@ -160,21 +171,26 @@ class Claude(BuiltInTool):
         # Its shell runs this file before each command.
         unset = " ".join(["unset CLAUDE_ENV_FILE", limits.REPORT_DELAYS, *hidden])
         env["CLAUDE_ENV_FILE"] = str(self.write("shell.sh", unset + "\n"))
-        own: Json = {"disableAllHooks": True}
+        own: Json = {**self._project.settings}
         if job.read_only and not job.lease.get("interactive"):
             own |= permissions.read_only_settings(on_fork=job.on_fork)
         if self.private_shell:
             env["CLAUDE_CODE_SHELL"] = str(self.private_shell)
         if rules := logins.deny_rules(job.private):
             own.setdefault("permissions", {}).setdefault("deny", []).extend(rules)
+        own.setdefault("permissions", {}).setdefault("ask", []).extend(self._rules["ask"])
         arguments = [
             f"--settings={json.dumps(own)}",
+            *self._project.arguments,
             "--setting-sources=user,project",
             "--strict-mcp-config",
             "--system-prompt-snapshot=off",
         ]
-        if job.read_only:
-            arguments.append(f"--tools={READ_TOOLS}" + ",Bash" * self.has_git_shell)
+        usual = (READ_TOOLS + ",Bash" * self.has_git_shell).split(",") if job.read_only else None
+        if (offered := permissions.offered_tools(self.tool_limits, usual)) is not None:
+            arguments.append(f"--tools={','.join(offered)}")
+        denied = [*self._rules["deny"], *job.lease.get("deniedTools", ())]
+        arguments += (f"--disallowedTools={rule}" for rule in denied)
         if self._model:
             arguments.append(f"--model={self._model}")
         if effort := job.lease.get("effort"):
@@ -246,6 +262,9 @@ class Claude(BuiltInTool):
                     answer = permissions.answer_read_only(request, self._git_shell)
                 else:
                     answer = permissions.answer(request, self.job.cwd, self.job.env)
+                response = {"subtype": "success", "response": answer}
+            elif request["subtype"] == "hook_callback":
+                answer = permissions.answer_limits(request["input"], self.tool_limits, self.job.cwd)
                 response = {"subtype": "success", "response": answer}
         finally:
             if self._stdin:

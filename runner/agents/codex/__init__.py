@@ -9,5 +9,6 @@ SPEC = ToolSpec(
     tool_class="runner.agents.codex.tool:Codex",
     config_paths=("AGENTS.override.md", ".codex"),
     setting_variables=r"OPENAI_\w*BASE_URL",
+    limits_tools=True,
     key_variable="OPENAI_API_KEY",
 )

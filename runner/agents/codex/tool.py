@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
 from runner.agents.codex import limits, settings
+from runner.agents.codex.hooks import TRUST_OPTION, ProjectHooks
 from runner.agents.installation import existing, pick, table
 from runner.agents.limits import ProviderError
 from runner.agents.prices import Counts
@@ -23,6 +24,7 @@ from runner.secrets.control_chars import without_terminal_codes
 INJECTED_PREFIXES = ("# AGENTS.md instructions", "<environment_context>")
 # Codex does not flag calls that were denied or could not start, so match their output.
 REJECTED = r"patch rejected|approval policy is|unsupported (custom tool )?call|.*` rejected: "
+REFUSED = r".*(approval required by policy|blocked by PreToolUse hook)"
 BLOCKED = r"Read-only file system|Operation not permitted|Permission denied"
 NO_SHELL = r"bwrap: .*|Failed to create unified exec process[^\\\n]*"
 
@@ -44,6 +46,7 @@ class Codex(BuiltInTool):
         self._turn_error: ProviderError | None = None
         self._request_error: ProviderError | None = None  # Of its last request, by its log.
         self._calls: dict[str, str] = {}  # Tool calls without a result yet, by id.
+        self._project = ProjectHooks(self)
         # Whether to use Codex's sandbox. None until probed: on Linux it may be unable to start.
         self._own_sandbox = None if job.read_only and sys.platform == "linux" else job.read_only
         # Use symlinks, because Codex renews a login by writing to its file.
@@ -83,10 +86,13 @@ class Codex(BuiltInTool):
         preamble, self._preamble, self._text = self._preamble, "", ""
         return await super().ask(preamble + prompt)
 
+    async def load_hooks(self) -> None:
+        await self._project.load(self.hidden_secrets(settings.API_KEYS))
+
     def headless(self) -> tuple[list[str], dict[str, str]]:
         # Its workspace-write sandbox cannot commit or merge in a worktree.
         sandbox = "read-only" if self._own_sandbox else "danger-full-access"
-        arguments = ["--json", "--skip-git-repo-check", "--ignore-rules"]
+        arguments = ["--json", "--skip-git-repo-check", *self._project.arguments]
         arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"]
         arguments = ["exec", *with_tool_args(self.job, arguments)]
         if self.id:
@@ -100,6 +106,7 @@ class Codex(BuiltInTool):
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         sandbox = "read-only" if self.job.read_only else "workspace-write"
         arguments = ["resume", self.id] if self.id else []
+        arguments += self._project.arguments
         arguments += with_tool_args(self.job, [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"])
         return [*arguments, "--", self._preamble + prompt], self._configure({})
 
@@ -221,6 +228,7 @@ class Codex(BuiltInTool):
             config["model_reasoning_effort"] = effort
         if instructions := job.lease.get("instructions"):
             config["developer_instructions"] = instructions
+        self._project.configure(config)
         self.write("config.toml", tomli_w.dumps(config))
         # Its sandbox cannot start if its home is inside TMPDIR, as ours may be, so move TMPDIR.
         (self.folder / "tmp").mkdir(exist_ok=True)
@@ -241,7 +249,7 @@ class Codex(BuiltInTool):
                 self.log("edits" if status == "completed" else "denied or failed", paths)
             case {"type": "web_search", "query": query}:
                 self.log("calls", f"web search {query}")
-            case {"type": "error", "message": message}:
+            case {"type": "error", "message": message} if TRUST_OPTION not in message:
                 self.log("warning", message)
 
     def _on_record(self, record: Json, path: Path) -> None:
@@ -272,7 +280,7 @@ class Codex(BuiltInTool):
         call = self._calls.pop(call_id, "")
         head, ran, printed = text.partition("Output:\n")
         failed = re.search(r"(?:exited with code|Exit code:) [1-9]", head)
-        rejected = not ran and re.match(REJECTED, text)
+        rejected = not ran and re.match(f"{REJECTED}|{REFUSED}", text)
         # A call that its sandbox refuses at once has no event.
         if (failed or rejected) and call_id not in self._shown:
             self.log("denied or failed", printed or text)

@@ -10,6 +10,7 @@ SPEC = ToolSpec(
     config_paths=("CONTEXT.md", ".opencode", "opencode.json", "opencode.jsonc"),
     setting_variables="OPENCODE_CONFIG_CONTENT",
     install_note="OpenCode also needs ripgrep on the runner.",
+    limits_tools=True,
     key_variable="OPENCODE_API_KEY",
     key_follows_model=True,
 )

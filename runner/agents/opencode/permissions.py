@@ -13,6 +13,7 @@ from typing import Any
 from runner.agents.installation import read_config, table
 from runner.agents.read_only_git import SUBCOMMANDS
 from runner.agents.tool import Json
+from runner.agents.tool_limits import Rule, ToolLimits
 from runner.errors import BatonError, Code
 
 Rules = dict[str, dict[str, str]]
@@ -22,6 +23,23 @@ BUILT_IN_AGENTS = ("build", "general", "explore")
 READ_TOOLS = ("read", "glob", "grep", "skill")
 NEEDS_A_PERSON = ("question", "plan_enter", "plan_exit")
 EXTERNAL_DIRECTORY = "external_directory"
+# OpenCode's permissions, each with the tools in an agent file that stand for it.
+TOOL_NAMES = {
+    "bash": ("Bash",),
+    "read": ("Read",),
+    "edit": ("Edit", "Write"),
+    "glob": ("Glob",),
+    "list": ("Glob", "LS"),
+    "grep": ("Grep",),
+    "webfetch": ("WebFetch",),
+    "task": ("Agent",),
+    "websearch": ("WebSearch",),
+    "codesearch": ("WebSearch",),
+    "skill": ("Skill",),
+    "todowrite": ("TodoWrite",),
+    "lsp": ("LSP",),
+}
+_TAKE_PATTERNS = ("bash", "read", "edit", "task", "skill")
 
 
 def normalize(config: Json, source: object) -> Json:
@@ -195,3 +213,57 @@ def _patterns(rules: Rules, tool: str) -> dict[str, str]:
 
 def _followed_by(first: dict[str, str], then: dict[str, str]) -> dict[str, str]:
     return {pattern: action for pattern, action in first.items() if pattern not in then} | then
+
+
+def with_limits(settings: Json, limits: ToolLimits) -> Json:
+    """Narrow the result of `for_step` to an agent file's tools, for every agent and subagent."""
+
+    def narrowed(own: Json) -> Json:
+        rules = _joined(_expanded(settings["permission"]), _expanded(own))
+        limited = {tool: _limited(_patterns(rules, tool), tool, limits) for tool in TOOL_NAMES}
+        changed = {tool: patterns for tool, patterns in limited.items() if patterns}
+        return {tool: own[tool] for tool in own if tool not in changed} | _collapsed(changed)
+
+    agents = {
+        name: agent | {"permission": narrowed(agent["permission"])}
+        for name, agent in settings["agent"].items()
+    }
+    return settings | {"permission": narrowed(settings["permission"]), "agent": agents}
+
+
+def _limited(given: dict[str, str], tool: str, limits: ToolLimits) -> dict[str, str]:
+    """Return a tool's patterns under the limits, or none if they do not concern it."""
+    names = TOOL_NAMES[tool]
+    allowed = [rule for rule in limits.allowed or () if rule.tool in names]
+    denied = [rule for rule in limits.denied if rule.tool in names]
+    is_whole = limits.allowed is None or any(not rule.pattern for rule in allowed)
+    if is_whole and not denied:
+        return {}
+    if tool not in _TAKE_PATTERNS or any(not rule.pattern for rule in denied):
+        return {"*": "deny"}
+    patterns = {"*": "allow"} | given
+    if not is_whole:
+        patterns = {"*": "deny"}
+        for pattern in (each for rule in allowed for each in _spellings(rule)):
+            covering = [name for name in given if _covers(name, pattern)]
+            patterns[pattern] = given[covering[-1]] if covering else "allow"
+            # Keep the exceptions that follow, as far as they cannot widen it.
+            for name in list(given)[list(given).index(covering[-1]) + 1 if covering else 0 :]:
+                if given[name] != "allow" or _covers(pattern, name):
+                    patterns = _followed_by(patterns, {name: given[name]})
+    refused = (each for rule in denied for each in _spellings(rule))
+    return _followed_by(patterns, dict.fromkeys(refused, "deny"))
+
+
+def _covers(pattern: str, other: str) -> bool:
+    return fnmatchcase(other, pattern) or other == pattern.removesuffix(" *")
+
+
+def _spellings(rule: Rule) -> list[str]:
+    """Translate a rule's pattern. OpenCode's paths are relative, and its `*` crosses folders."""
+    if rule.tool not in ("Read", "Edit", "Write"):
+        return [rule.pattern]
+    path = re.sub(r"^\.?/", "", rule.pattern).rstrip("/")
+    paths = [path] if "/" in rule.pattern.rstrip("/") else [path, f"*/{path}"]
+    paths += [each.replace("**/", "") for each in paths if "**/" in each]
+    return [each.replace("**", "*") + end for each in paths for end in ("", "/*")]

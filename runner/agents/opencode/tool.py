@@ -6,11 +6,13 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, main_argument, was_masked
 from runner.agents.installation import find_program, table
 from runner.agents.opencode import database, limits, logins, permissions, settings
+from runner.agents.opencode.hooks import ProjectPlugins
 from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
 from runner.agents.sessions import SavedSession, UnusableSessionError
@@ -38,6 +40,10 @@ class OpenCode(BuiltInTool):
         self._text = ""
         self._model = job.lease.get("model")
         self._trace = limits.RequestTrace()
+        self._plugins = ProjectPlugins(self)
+        self._own = settings.make_config_folder(folder)
+        # Read it once: the agent may rewrite the project's rules before a second ask.
+        self._config = settings.for_step(job.env, job.cwd, self._own)
 
     def fork_obstacle(self) -> str | None:
         source = settings.plugin_source(self.job.cwd)
@@ -58,6 +64,12 @@ class OpenCode(BuiltInTool):
         if "continues" in self.job.lease and not self._model:  # It would keep a fallback's model.
             with suppress(*SHAPE_ERRORS):
                 self._model = "{providerID}/{modelID}".format_map(saved.records[0]["info"]["model"])
+
+    async def load_hooks(self) -> None:
+        changed = [*settings.variables(self.folder, self._own, {}), *limits.LOG_VARIABLES]
+        await self._plugins.load(
+            self.hidden_secrets(settings.API_KEYS), [*changed, "XDG_CACHE_HOME"]
+        )
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
         # Without a title, it makes an unreported model request to generate one.
@@ -166,7 +178,7 @@ class OpenCode(BuiltInTool):
         return f"ses_{uuid.uuid4().hex[:26]}"
 
     def _common_options(self) -> list[str]:
-        arguments = ["--pure"]
+        arguments = [] if self._plugins.is_needed else ["--pure"]
         if self._model:
             arguments.append(f"--model={self._model}")
         if self.id:
@@ -175,8 +187,8 @@ class OpenCode(BuiltInTool):
 
     def _environment(self, extra: dict[str, str] | None = None) -> dict[str, str]:
         job = self.job
-        own = settings.make_config_folder(self.folder)
-        config = settings.for_step(job.env, job.cwd, own)
+        own, config = self._own, deepcopy(self._config)
+        config["plugin"] = [self._plugins.write_proxy()] if self._plugins.is_needed else []
         if instructions := self.instructions:
             config["instructions"].append(str(self.write("instructions.md", instructions)))
         config["shell"] = str(self.folder / "bin/bash")
@@ -188,6 +200,8 @@ class OpenCode(BuiltInTool):
             interactive=interactive,
             git=self.has_git_shell,
         )
+        if self.tool_limits:
+            config |= permissions.with_limits(config, self.tool_limits)
         logins.deny_reading(config, job.private, job.cwd)
         changed = settings.variables(self.folder, own, config) | (extra or {})
         if self.in_sandbox:  # It runs programs from its cache, which earlier steps could change.

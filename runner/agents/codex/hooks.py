@@ -1,0 +1,89 @@
+"""Give Codex the base's hooks and rules, and the step's tool limits, through its private home.
+
+The project stays untrusted, so Codex loads none of these from the worktree.
+"""
+
+import json
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+from runner.agents import tool_limits
+from runner.agents.builtin import BuiltInTool
+from runner.agents.codex import tool_guard
+from runner.agents.hooks.table import Entry, as_table, entries
+from runner.agents.installation import read_config, table
+from runner.agents.tool import Json
+from runner.fs.files import remove
+
+HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
+GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+TRUST_OPTION = "--dangerously-bypass-hook-trust"
+# Codex runs what a rule allows outside its sandbox, so a read-only step must lose those rules.
+_ONLY_LIMITS = (
+    "limit_rule = lambda pattern, decision = 'allow', **rest: "
+    "None if decision == 'allow' else prefix_rule(pattern = pattern, decision = decision, **rest)\n"
+)
+
+
+def read_hooks(root: Path) -> list[Entry]:
+    config = read_config(root / CONFIG, tomllib.loads, strict=True)
+    features = table(config, "features")
+    if features.get("hooks", features.get("codex_hooks")) is False:
+        return []
+    listed = read_config(root / HOOKS, strict=True).get("hooks")
+    return [*entries(listed, HOOKS), *entries(config.get("hooks"), CONFIG)]
+
+
+class ProjectHooks:
+    def __init__(self, tool: BuiltInTool) -> None:
+        self._tool, self._job = tool, tool.job
+        self._entries: list[Entry] = []
+        self._rules: dict[str, str] = {}
+
+    @property
+    def arguments(self) -> list[str]:
+        return [TRUST_OPTION] if self._entries else []
+
+    async def load(self, hidden: list[str]) -> None:
+        job, hooks = self._job, self._tool.hooks
+        for path in filter(Path.is_file, sorted(job.cwd.glob(".codex/rules/*.rules"))):
+            text = path.read_text("utf-8-sig", "replace")
+            if job.read_only:
+                text = _ONLY_LIMITS + re.sub(r"\bprefix_rule\b", "limit_rule", text)
+            self._rules[path.name] = text
+        for event, group, hook in await hooks.load(read_hooks) or ():
+            adapted = hook
+            if hook.get("type", "command") == "command":
+                guards = event in GUARD_EVENTS and not hook.get("async")
+                argv = hooks.wrap(hook["command"], event, guards=guards)
+                adapted = {**hook, "type": "command", "command": f"exec {shlex.join(argv)}"}
+            self._entries.append(Entry(event, group, adapted))
+        if self._tool.tool_limits:
+            given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), str(job.cwd)]
+            argv = [*hooks.script([tool_guard.__name__, tool_limits.__name__]), json.dumps(given)]
+            guard = {"type": "command", "command": f"exec {shlex.join(argv)}"}
+            self._entries.append(Entry("PreToolUse", {}, guard))
+        await hooks.prepare(hidden, ["CODEX_HOME", "RUST_LOG", "TMPDIR"])
+
+    def configure(self, config: Json) -> None:
+        """Write the files anew, since the agent can reach them, and add to `config`."""
+        tool, limits = self._tool, self._tool.tool_limits
+        for name in ("rules", "hooks.json"):
+            remove(tool.folder / name)
+        for name, text in self._rules.items():
+            tool.write(f"rules/{name}", text)
+        if self._entries:
+            tool.write("hooks.json", json.dumps({"hooks": as_table(self._entries)}, default=str))
+            config["features"]["hooks"] = True
+            if self._job.lease.get("interactive"):  # Trust would start the worktree's own hooks.
+                config["projects"] = {str(self._job.cwd): {"trust_level": "untrusted"}}
+        if not limits.offers("WebSearch"):
+            config["web_search"] = "disabled"
+        if not limits.allows("Agent", "", str(self._job.cwd)):
+            config["agents"] = {"enabled": False}
+        if limits.allowed is not None:
+            rule = tool_guard.RULE.format(", ".join(self._job.lease["allowedTools"]) or "none")
+            parts = (config.get("developer_instructions"), rule)
+            config["developer_instructions"] = "\n\n".join(filter(None, parts))

@@ -1,0 +1,241 @@
+"""One attempt's hooks: read from the base, wrapped for the tool, and reported in the log.
+
+if found := await hooks.load(read):      # `read` takes a project's root
+    command = hooks.wrap(...)            # for each hook, in the tool's private configuration
+    await hooks.prepare(hidden, changed)
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from runner.agents.installation import find_program
+from runner.agents.tool import SHAPE_ERRORS, Json
+from runner.errors import BatonError, Code
+from runner.fs.file_info import format_paths
+from runner.fs.untrusted_paths import is_safe_path, open_regular
+from runner.process.supervise import Command
+
+if TYPE_CHECKING:
+    from runner.agents.builtin import BuiltInTool
+    from runner.agents.hooks.code import CodeFinder
+    from runner.agents.hooks.launcher import Hook
+
+Found = TypeVar("Found")
+TURN_OFF = "set `hooks: false` in .baton/config.yaml"
+# Variables that make a shell or an interpreter load code. A hook has those of the step.
+_LOADERS = ("PATH", "BASH_ENV", "ENV", "NODE_OPTIONS", "BUN_OPTIONS", "PYTHONPATH", "LD_PRELOAD")
+_LAUNCHER = ("runner.agents.hooks.launcher", "runner.agents.hooks.work_copy", "runner.fs.files")
+
+
+class StepHooks:
+    def __init__(self, tool: BuiltInTool) -> None:
+        self._tool, self._job = tool, tool.job
+        self._base: Path | None = None
+        self._hooks: list[Hook] = []
+        self._state = tool.folder / "hooks"
+        self._offset = 0  # Bytes of the launcher's notes that have been reported.
+        self._said: set[str] = set()
+        self._logs: set[str] = set()
+
+    async def load(self, read: Callable[[Path], Found]) -> Found | None:
+        """Return what `read` finds in the base, or None if there is nothing or hooks are off."""
+        job = self._job
+        if not (seen := read(job.cwd)):
+            return None
+        if job.on_fork:
+            self.say("the project's hooks are off, since they could run this fork's code")
+            return None
+        found = read(await self.base())
+        if found != seen:
+            self.say("those of the base commit run. Commit your changes to use them")
+        return found or None
+
+    async def base(self) -> Path:
+        if self._base is None and self._job.base_files:
+            self._base = await self._job.base_files()
+        return self._base or self._job.cwd
+
+    @cached_property
+    def folder(self) -> Path:
+        """A folder for the tool's configuration. Beside the base, a sandbox keeps it read-only."""
+        return Path(tempfile.mkdtemp(dir=self._base.parent if self._base else self._tool.folder))
+
+    def wrap(
+        self,
+        command: str | Sequence[str],
+        event: str,
+        *,
+        guards: bool = False,
+        name: str = "",
+        cwd: str = "",
+        env: Mapping[str, str] = {},
+        scripts: Iterable[str] = (),
+        logs_in: bool = False,
+        only_if: Mapping[str, str] = {},
+        only_after: str = "",
+        marks: str = "",
+        once: bool = False,
+    ) -> list[str]:
+        """Return the arguments that run a shell command, or a program, as a hook.
+
+        `scripts` is further code of its. `launcher.Hook` describes the other options.
+        """
+        if not isinstance(command, str):
+            command = shlex.join(command)
+        relative = command
+        for variable, value in env.items():
+            for spelling in (f"${{{variable}}}", f"${variable}"):
+                relative = relative.replace(spelling, value)
+        relative = relative.replace(str(self._job.cwd), "$")
+        shell = self._tool.private_shell or find_program("bash", self._job.env) or "/bin/sh"
+        self._hooks.append(
+            {
+                "name": f"{event} hook `{name or self._short(command)}`",
+                "argv": [str(shell), "-c", command] if command else [],
+                "cwd": cwd,
+                "env": dict(env),
+                "code": self._finder.find(relative, cwd, scripts),
+                "guards": guards,
+                "logs_in": logs_in,
+                "only_if": dict(only_if),
+                "only_after": only_after,
+                "marks": marks,
+                "once": once,
+            }
+        )
+        return [*self.launcher, str(len(self._hooks) - 1)]
+
+    async def prepare(
+        self, hidden: Iterable[str], changed: Iterable[str] = (), env: Mapping[str, str] = {}
+    ) -> None:
+        """Get the wrapped hooks ready to run.
+
+        They lack the `hidden` variables, and have the step's own values of the `changed` ones.
+        `env` is what the base's configuration adds to the step's variables.
+        """
+        from runner.agents.hooks.launcher import Plan
+
+        job, unset = self._job, dict.fromkeys(hidden)
+        if not self._hooks:
+            return
+        self._state.mkdir(exist_ok=True)
+        plan = Plan(
+            root=str(job.cwd),
+            base=str(self._base or ""),
+            state=str(self._state),
+            read_only=job.read_only,
+            may_allow=bool(job.lease.get("interactive")),
+            drops_logs=self._drops_logs,
+            env=dict.fromkeys((*_LOADERS, *changed)),
+            hooks=self._hooks,
+        )
+        file, out, err = Path(self.launcher[-1]), bytearray(), bytearray()
+        file.write_text(json.dumps(plan))
+        without_keys = {name: value for name, value in job.env.items() if name not in unset}
+        if await job.run(Command(self.launcher, job.cwd, without_keys), out.extend, err.extend):
+            cause = err.decode(errors="replace").strip().rpartition("\n")[2]
+            message = (
+                f"The project's hooks could not be set up ({cause}). To go without, {TURN_OFF}."
+            )
+            raise BatonError(Code.TOOL_FAILED, message)
+        # A sandbox adapts some variables, so take their values from inside it.
+        plan["env"] = {name: env.get(name, seen) for name, seen in json.loads(out).items()} | unset
+        file.write_text(json.dumps(plan))
+
+    def script(self, modules: Sequence[str]) -> list[str]:
+        """Return the arguments that run the first module's `main`, from a copy of these modules."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        for name in modules:
+            target = folder / f"{name.replace('.', '/')}.py"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(Path(str(import_module(name).__file__)).read_bytes())
+        (folder / "__main__.py").write_text(f"from {modules[0]} import main\nmain()\n")
+        return [str(Path(sys.executable).resolve()), "-I", "-S", str(folder)]
+
+    def report(self) -> None:
+        """Log what the hooks have done since the last call. Stop the tool if a guard is broken."""
+        if not self._hooks:
+            return
+        with suppress(OSError, ValueError), open_regular(self._state / "notes.jsonl") as file:
+            file.seek(self._offset)
+            *lines, rest = file.read().split(b"\n")
+            self._offset = file.tell() - len(rest)
+            for line in lines:
+                with suppress(*SHAPE_ERRORS):
+                    self._on_note(json.loads(line))
+
+    def remove_logs(self) -> None:
+        """Remove the log files that hooks created in the worktree, which would be committed."""
+        if not (self._logs and self._drops_logs):
+            return
+        from runner.agents.hooks.launcher import looks_like_log
+
+        root, removed = self._job.cwd.resolve(), []
+        for path in sorted(self._logs):  # The agent could have written the notes.
+            file = root / path
+            if is_safe_path(path) and looks_like_log(path) and os.path.realpath(file) == str(file):
+                with suppress(OSError):
+                    file.unlink()
+                    removed.append(path)
+        self._logs.clear()
+        if removed:
+            self.say(f"their new log files are not committed: {format_paths(removed)}")
+
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._tool.log("hooks", text)
+
+    def _on_note(self, note: Json) -> None:
+        tool, hook, text = self._tool, note["hook"], str(note["text"]).strip()
+        if note["kind"] == "log":
+            self._logs.add(text)
+        elif note["kind"] == "replaced":
+            self.say(f"the base's version runs, not the changed or new {text}")
+        elif note["kind"] == "failed":
+            self.say(f"the {hook} failed: {text}")
+        elif note["kind"] == "broken":
+            tool.fail(f"the {hook} could not run: {text.rstrip('.')}. Correct it, or {TURN_OFF}")
+            tool.progress.must_stop = True
+        else:
+            tool.log("blocked", f"by the {hook}: {text}")
+            if event := note["event"]:
+                tool.record_denial(*_blocked_call(event, self._offset))
+
+    def _short(self, command: str) -> str:
+        line = " ".join(self._job.masker.for_logs.text(command).split())
+        return line[:60] + "…" * (len(line) > 60)
+
+    @property
+    def _drops_logs(self) -> bool:
+        return bool(self._base and not self._job.read_only and not self._job.lease.get("keepEdits"))
+
+    @cached_property
+    def launcher(self) -> list[str]:
+        """What `wrap` returns, without the hook's number."""
+        return [*self.script(_LAUNCHER), str(self.folder / "plan.json")]
+
+    @cached_property
+    def _finder(self) -> CodeFinder:
+        from runner.agents.hooks.code import CodeFinder
+
+        return CodeFinder(self._base or self._job.cwd)
+
+
+def _blocked_call(event: Json, number: int) -> tuple[str, str]:
+    from runner.agents.builtin import main_argument
+
+    given = event.get("tool_input")
+    call = f"{event['tool_name']} {main_argument(given) if isinstance(given, dict) else given}"
+    return str(event.get("tool_use_id") or f"{number} {call}"), call
