@@ -306,7 +306,7 @@ step:
     meaning: "The longest time to wait, at most `365d`."
     default: "`30d`"
   agent:
-    meaning: For a prompt. Selects the instructions in `agents/NAME.md`, and [the tool](agents.md#tools).
+    meaning: For a prompt. Selects an [agent file](agent-files.md), and [the tool](agents.md#tools).
   tool:
     meaning: For a prompt. The [tool](models.md#the-tool) that runs it, whatever `agent`, `tools` and `--tools` say.
   model:

@@ -22,7 +22,7 @@ _YAML_KEYS = ("instructions", "tool_extras", "targets")
 _CODEX_EFFORT = "model_reasoning_effort"
 # What to write in place of a key that Baton does not apply.
 _INSTEAD = {
-    "hooks": "move them to the tool's settings, whose hooks run in each of its steps",
+    "hooks": "write them in the tool's own settings, whose hooks run in each of its steps",
     "skills": "ask for each skill by name in the prompt",
     "permissionMode": "the step's `workspace` decides what it may change, and nobody is asked",
     "initialPrompt": "put it in the step's prompt",
@@ -43,21 +43,26 @@ def from_markdown(keys: SourceLocation, instructions: str) -> Agent:
 
 def from_shared_file(keys: SourceLocation, instructions: str, aliases: Aliases) -> Agent:
     """Build an agent from Claude Code's folder. Other tools do not know its models."""
-    own = _apply(Agent(instructions, file=keys.file), keys)
+    hooks = keys.value.get("hooks")
+    has_hooks = isinstance(hooks, dict) and any(isinstance(each, list) for each in hooks.values())
+    own = _apply(Agent(instructions, file=keys.file), keys, ["hooks"] * has_hooks)
     mapped = aliases.get(str(own.model), ())
-    by_tool = dict.fromkeys([_SHARED_TOOL, *mapped], own)
-    if mapped and _SHARED_TOOL not in mapped:
-        by_tool[_SHARED_TOOL] = own._replace(model=Model(str(own.model)))
-    notes = []
-    if own.model:
-        fix = f"give the step a `model`, or map {own.model} to that tool's in {ALIASES}"
-        notes += _note(keys.at("model"), f"is left off in a step of another tool; {fix}")
+
+    def for_others(key: str, fix: str) -> list[Diagnostic]:
+        return _note(keys.at(key), f"is left off in a step of another tool; {fix}")
+
+    notes = list(own.left_off)
+    if has_hooks:
+        notes += for_others("hooks", f"give the step `tool: {_SHARED_TOOL}`")
     if own.effort:
-        fix = "give the step `model: {name, effort}`"
-        notes += _note(keys.at("effort"), f"is left off in a step of another tool; {fix}")
-        for tool in by_tool.keys() - {_SHARED_TOOL}:
-            by_tool[tool] = own._replace(effort=None, left_off=(*own.left_off, notes[-1]))
-    return own._replace(model=None, effort=None, left_off=(*own.left_off, *notes), by_tool=by_tool)
+        notes += for_others("effort", "give the step `model: {name, effort}`")
+    by_tool = dict.fromkeys(mapped, own._replace(effort=None, left_off=tuple(notes)))
+    is_hidden = mapped and _SHARED_TOOL not in mapped  # by an alias that has nothing for it
+    by_tool[_SHARED_TOOL] = own._replace(model=Model(str(own.model))) if is_hidden else own
+    if own.model:
+        fix = f"give the step a `model`, or make {own.model} an alias in {ALIASES}"
+        notes += for_others("model", fix)
+    return own._replace(model=None, effort=None, left_off=tuple(notes), by_tool=by_tool)
 
 
 def from_yaml(keys: SourceLocation, instructions: str) -> Agent:

@@ -11,4 +11,5 @@ SPEC = ToolSpec(
     setting_variables=r"OPENAI_\w*BASE_URL",
     limits_tools=True,
     key_variable="OPENAI_API_KEY",
+    survey="runner.agents.codex.survey:survey",
 )

@@ -13,4 +13,5 @@ SPEC = ToolSpec(
     limits_tools=True,
     key_variable="OPENCODE_API_KEY",
     key_follows_model=True,
+    survey="runner.agents.opencode.survey:survey",
 )

@@ -1,0 +1,32 @@
+"""Codex's settings in a project, and which of them a step leaves off."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.agents.installation import read_config, table
+from runner.agents.spec import Setting
+from runner.agents.surveys import servers, unloaded
+
+HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
+_COVERED = (
+    *("hooks", "mcp_servers", "features", "sandbox_mode"),
+    *("tui", "approval_policy"),  # These are for a person at its screen.
+)
+
+
+def survey(root: Path) -> Iterator[Setting]:
+    config = read_config(root / CONFIG, tomllib.loads)
+    for file, given in ((HOOKS, read_config(root / HOOKS)), (CONFIG, config)):
+        if given.get("hooks"):
+            yield Setting(file, "hooks", guard="hooks")
+    for path in sorted(root.glob(".codex/rules/*.rules")):
+        yield Setting(str(path.relative_to(root)), "", guard="deny rules")
+    yield from servers(CONFIG, config, "mcp_servers")
+    if config.get("sandbox_mode") in ("read-only", "workspace-write"):
+        fix = "confine the step with `workspace: read-only` or `requires: {isolation: sandbox}`"
+        yield from unloaded(CONFIG, ["sandbox_mode"], fix)
+    keys = [key for key in config if key not in _COVERED]
+    keys += (f"features.{key}" for key in table(config, "features") if not key.endswith("hooks"))
+    fix = "give the step a `model`, and pass the rest as `tool_args: {codex: [-c, KEY=VALUE]}`"
+    yield from unloaded(CONFIG, keys, fix)

@@ -1,0 +1,22 @@
+"""Helpers for a tool's `survey`, which lists its settings in a project."""
+
+from collections.abc import Iterable, Iterator
+
+from runner.agents.installation import table
+from runner.agents.spec import Setting
+from runner.agents.tool import Json
+from runner.language.diagnostics import listed
+
+
+def unloaded(file: str, keys: Iterable[str], fix: str) -> Iterator[Setting]:
+    """Yield one setting for all of a file's keys that Baton does not load."""
+    if names := [key for key in keys if key != "$schema"]:
+        others = f", like {listed(names[1:])}" if names[1:] else ""
+        yield Setting(file, names[0], f"is left off{others}; {fix}")
+
+
+def servers(file: str, config: Json, key: str) -> Iterator[Setting]:
+    """Yield the MCP servers under `key`, except those that the file itself disables."""
+    names = [name for name in table(config, key) if table(config, key, name).get("enabled", True)]
+    if names:
+        yield Setting(file, key, servers=tuple(names))
