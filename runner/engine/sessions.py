@@ -30,7 +30,8 @@ def last_copy(run: Run, session: SessionRef) -> SessionRef:
     seen = set()
     while (key := _key(session)) in run.replaced_sessions and key not in seen:
         seen.add(key)
-        session = session_ref(run.replaced_sessions[key])
+        node = run.replaced_sessions[key]
+        session = session_ref(node) if node.session else session
     return session
 
 
