@@ -5,7 +5,13 @@ from collections.abc import Collection, Iterator
 
 from runner.language import config
 from runner.language.definition import Aliases, Fallback
-from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
+from runner.language.diagnostics import (
+    Diagnostic,
+    DiagnosticCode,
+    SourceLocation,
+    is_similar,
+    listed,
+)
 from runner.language.draft import WorkflowBody
 from runner.language.folder import ALIASES, Folder
 from runner.language.models import resolve
@@ -57,6 +63,19 @@ def check_tool_settings(folder: Folder, built_in: Collection[str], found: list[D
             if isinstance(location.value, list) and location.value[1:]:
                 message = "only the first model is used; give steps a `fallback` for the others"
                 location.warn(DiagnosticCode.NO_EFFECT, message)
+
+
+def tool_warnings(body: WorkflowBody, tools: Collection[str]) -> list[Diagnostic]:
+    """Warn of a `tool` that only an external driver could have. A typo is an error already."""
+    found: list[Diagnostic] = []
+    for tool, _, holder in _choices(body):
+        if tool and tool not in tools and not typo_of(tool, tools):
+            message = (
+                f'only a driver of your own could run "{tool}"; add it under `custom_tools` in '
+                f"{config.CONFIG}, or use one of {listed(tools)}"
+            )
+            holder._replace(found=found).at("tool").warn(DiagnosticCode.UNKNOWN_TOOL, message)
+    return found
 
 
 def model_warnings(body: WorkflowBody, aliases: Aliases) -> list[Diagnostic]:

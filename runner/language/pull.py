@@ -10,7 +10,7 @@ from typing import Literal
 from runner.errors import BatonError, Code, check_format
 from runner.language import config
 from runner.language.agent_checks import AgentChecker
-from runner.language.choice_checks import model_warnings
+from runner.language.choice_checks import model_warnings, tool_warnings
 from runner.language.definition import Definitions, PromptAction
 from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
 from runner.language.folder import Folder
@@ -193,6 +193,7 @@ class CheckedFolder:
         found = workspace_warnings(bodies)
         aliases = read_aliases(self._folder, [])
         for body in bodies.values():
+            found += tool_warnings(body, self._agents.tools)
             found += model_warnings(body, aliases) + limit_warnings(body)
             found += template_warnings(body) + gate_warnings(body) + wait_warnings(body)
         return found

@@ -55,6 +55,10 @@ def test_a_wrong_step_gets_its_cause_and_fix(step, words):
     assert any(words in f"{each.code} {each}" and each.severity == "error" for each in found), found
 
 
+def test_a_tool_that_baton_lacks_is_a_warning():
+    assert only(checked(f"{PROMPT}, tool: theirs")).startswith("unknown_tool")
+
+
 def test_the_default_model_takes_no_template():
     assert "takes no template" in only(checked(more="defaults: {model: '{{ inputs.m }}'}"))
 
