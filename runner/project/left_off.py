@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from runner.agents.installation import find_program
 from runner.agents.left_off import Survey
-from runner.agents.registry import TOOLS
+from runner.agents.registry import TOOLS, able_to_limit_tools
 from runner.engine.choice import configured_tool
 from runner.errors import BatonError
 from runner.language.definition import Definitions, Fallback, PromptAction, Workflow
-from runner.language.diagnostics import Diagnostic
+from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.pull import CheckedFolder
 from runner.project.project import Project
 
@@ -29,6 +29,20 @@ def left_off(project: Project, pulled: CheckedFolder) -> list[Diagnostic]:
             own = configured_tool(prompt, definitions, TOOLS, project.machine.tools) or default
             for tool in dict.fromkeys([own, *(each.tool or own for each in prompt.fallback or ())]):
                 found += survey.left_off(prompt, definitions, tool, prompt.mcp)
+            found += _held(prompt, definitions, own)
+    return found
+
+
+def _held(prompt: PromptAction, definitions: Definitions, tool: str) -> list[Diagnostic]:
+    """Warn of tool limits that would hold the step, perhaps after others have spent tokens."""
+    custom, found = definitions.config.custom_tools, list[Diagnostic]()
+    agent = definitions.agent_for(prompt, tool)
+    is_unable = tool in (*TOOLS, *custom) and tool not in able_to_limit_tools(custom)
+    if agent and (agent.tools is not None or agent.denied_tools) and is_unable:
+        message = (
+            f"{tool} cannot limit its tools, so its step is held; give the step another `tool`"
+        )
+        SourceLocation(found, agent.file).warn(DiagnosticCode.LEFT_OFF, message)
     return found
 
 

@@ -115,7 +115,7 @@ async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = 
         await project.repository.clone_id.keep()
     uses_worktrees = any(step.workspace == "new" for step in all_steps(draft.definitions))
     if project.repository and uses_worktrees and "config" not in draft.header["origin"]:
-        pinned = {f"{project.folder_name}/{path}" for path in draft.definitions.files}
+        pinned = set(map(project.files.shown, draft.definitions.files))
         changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]
         if changed:
             more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
