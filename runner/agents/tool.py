@@ -51,6 +51,7 @@ class Private(NamedTuple):
     variables: Sequence[str] = ()
     files: Sequence[Path] = ()
     shell: Path | None = None  # Where a sandbox puts a bash that can read neither.
+    direct: Mapping[str, str] = {}  # As in `Login`.
 
 
 class McpLink(NamedTuple):

@@ -51,10 +51,10 @@ async def confined(policy: Policy, support: SandboxSupport | None = None) -> Asy
                 Code.SANDBOX_FAILED,
                 f"The step's isolation could not be set up: {failure}. Run `baton doctor`.",
             )
-        if policy.sandboxed and policy.shell:
-            trial = Command([str(policy.shell), "-c", ":"], policy.folder, {})
+        if shell := policy.private_shell:
+            trial = Command([str(shell), "-c", ":"], policy.folder, {})
             if failure := await try_command(wrap(trial)):
-                policy.shell.unlink()
+                shell.unlink()
                 logger.warning(
                     "An agent's shell can read its cloud login, because this machine allows no "
                     f"second sandbox inside the first: {failure}"

@@ -62,8 +62,8 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
         view = await visible_paths.build_view(policy, scratch, TEMP, stack)
         view.mounts.show([socket_dir, ENTRYPOINT])
         options += _capability_options(SANDBOX_CAPABILITIES)
-        if policy.shell:
-            inner = private_shell.bubblewrap_prefix(options, policy.private)
+        if policy.private and policy.private_shell:
+            inner = private_shell.bubblewrap_prefix(options, policy.private.files)
             view.mounts.show([Path(bwrap), private_shell.write(policy, inner)])
         options += NAMESPACES
     else:

@@ -85,7 +85,7 @@ async def prepare(
         inside = (p for p in policy.readable if any(map(p.is_relative_to, policy.writable)))
         view.mounts.show(inside, writable=True)
         git_wrapper_dir = redirect_git(view, policy, scratch / "git", stack)
-        if policy.shell:
+        if policy.private_shell:
             await asyncio.to_thread(_write_private_shell, policy, view, support, scratch)
         grants = await asyncio.to_thread(_grants, view, support)
     plan = _plan(support, grants, offline)
@@ -107,7 +107,7 @@ def _write_private_shell(
     policy: Policy, view: visible_paths.FileView, support: SandboxSupport, scratch: Path
 ) -> None:
     file, inner = scratch / "shell.json", view._replace(mounts=view.mounts.copy())
-    inner.mounts.hide(policy.private)
+    inner.mounts.hide(policy.private.files if policy.private else ())
     plan = _plan(support, _grants(inner, support), offline=False)
     # Without a limit of its own on signals, so that a command can stop an earlier one's processes.
     plan["abi"] = min(support.abi, syscalls.SIGNALS_ABI - 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,8 +40,15 @@ class Gateway:
         }
         self._proxies_loopback = any(each.port not in self._forwarded for each in local)
         self._proxy = Proxy(allowed, policy.env, policy.on_refused)
-        self._proxy_port = next(port for port in PROXY_PORTS if port not in self._forwarded)
-        self.ports = [self._proxy_port, *self._forwarded] if allowed else []
+        free = (port for port in PROXY_PORTS if port not in self._forwarded)
+        self._proxy_port = next(free)
+        self._stand_ins: dict[int, str] = {}  # The host that each port stands in for.
+        self._direct = dict(policy.private.direct) if policy.private else {}
+        for name, url in self._direct.items():
+            if parts := re.fullmatch(r"http://([^/?]+)(.*)", url):
+                self._stand_ins[port := next(free)] = parts[1]
+                self._direct[name] = f"http://127.0.0.1:{port}{parts[2]}"
+        self.ports = [self._proxy_port, *self._forwarded, *self._stand_ins] if allowed else []
         self._socket_dir = socket_dir
         self._tasks: set[asyncio.Task[object]] = set()
 
@@ -69,6 +77,8 @@ class Gateway:
         kept = without_proxies(env)
         if not self.ports:
             return kept
+        kept = {name: value for name, value in kept.items() if name not in self._direct}
+        kept |= {name: url for name, url in self._direct.items() if url}
         url = f"http://127.0.0.1:{self._proxy_port}"
         direct = "" if self._proxies_loopback else ",".join(LOOPBACK)
         proxy_env = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
@@ -102,10 +112,13 @@ class Gateway:
 
     async def _serve(self, client: socket.socket) -> None:
         with suppress(OSError, EOFError):  # either side hung up
-            target = self._forwarded.get(client.getsockname()[1])
+            port = client.getsockname()[1]
             reader, writer = await asyncio.open_connection(sock=client)
             try:
-                await self._proxy.serve(reader, writer, target)
+                if port in self._stand_ins:
+                    await self._proxy.stand_in(reader, writer, self._stand_ins[port])
+                else:
+                    await self._proxy.serve(reader, writer, self._forwarded.get(port))
                 writer.close()
                 await writer.wait_closed()
             finally:

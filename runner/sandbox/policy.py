@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from runner.engine.messages import Confinement
 from runner.errors import BatonError
 from runner.process.supervise import Command, capture
+
+if TYPE_CHECKING:
+    from runner.agents.tool import Private
 
 Wrap = Callable[[Command], Command]
 
@@ -31,8 +34,11 @@ class Policy(NamedTuple):
     on_refused: Callable[[str], None] = lambda target: None  # called once per "host:port"
     read_only: bool = False  # for a checkout, where later steps would run files that it planted
     home: Path | None = None  # the persistent home, if the step has a worktree to itself
-    shell: Path | None = None  # where to write a shell for which the `private` paths are hidden
-    private: Sequence[Path] = ()
+    private: "Private | None" = None  # an agent's login
+
+    @property
+    def private_shell(self) -> Path | None:
+        return self.private.shell if self.private and self.sandboxed else None
 
     @property
     def sandboxed(self) -> bool:

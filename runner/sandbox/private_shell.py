@@ -13,14 +13,18 @@ from runner.sandbox.policy import Policy
 
 
 def write(policy: Policy, prefix: str) -> Path:
-    """Write `policy.shell`. `prefix` is shell text that confines the command after it."""
-    assert policy.shell
+    """Write the shell, and return its folder. `prefix` confines the command that follows it."""
+    private, shell = policy.private, policy.private_shell
+    assert private
+    assert shell
     folders = [each for each in policy.env.get("PATH", "").split(":") if each.startswith("/")]
     bash = shutil.which("bash", path=":".join(["/bin", *folders])) or "/bin/sh"
-    policy.shell.parent.mkdir(exist_ok=True)
-    policy.shell.write_text(f'#!/bin/sh\nexec {prefix} {shlex.quote(bash)} "$@"\n')
-    policy.shell.chmod(0o700)
-    return policy.shell.parent
+    # Before bash starts, since /proc shows a process's first environment, whatever it unsets.
+    names = " ".join(filter(str.isidentifier, private.variables))
+    shell.parent.mkdir(exist_ok=True)
+    shell.write_text(f'#!/bin/sh\nunset {names}\nexec {prefix} {shlex.quote(bash)} "$@"\n')
+    shell.chmod(0o700)
+    return shell.parent
 
 
 def bubblewrap_prefix(options: Sequence[str], private: Sequence[Path]) -> str:

@@ -103,6 +103,15 @@ class Proxy:
         except RejectedError as error:
             writer.write(error.reply)
 
+    async def stand_in(self, reader: StreamReader, writer: StreamWriter, host: str) -> None:
+        """Serve one request as if this were `host`, for a client that cannot use a proxy."""
+        try:
+            request = await _read_request(reader, host)
+            self._check_allowed(request.target)
+            await _relay((reader, writer), await _connect(request, None))
+        except RejectedError as error:
+            writer.write(error.reply)
+
     async def _handle_request(
         self, request: ProxyRequest, reader: StreamReader, writer: StreamWriter
     ) -> None:
@@ -146,9 +155,10 @@ class Proxy:
         return self._env.get(name) or self._env.get(name.upper(), "")
 
 
-async def _read_request(reader: StreamReader) -> ProxyRequest:
+async def _read_request(reader: StreamReader, origin: str = "") -> ProxyRequest:
     try:
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
+        first = first.replace(" /", f" http://{origin}/", 1) if origin else first
         match = re.fullmatch(_REQUEST_LINE, first)
         fields = [re.fullmatch(r"([!-9;-~]+):([^\r\n\0]*)", line) for line in lines]
         if not match or not all(fields):

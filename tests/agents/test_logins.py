@@ -39,6 +39,7 @@ sts =
   endpoint_url = https://sts.corp.example
 """
 GCLOUD = ".config/gcloud/application_default_credentials.json"
+PROFILE = ".config/anthropic/configs/default.json"
 EXTERNAL = {
     "type": "external_account",
     "service_account_impersonation_url": "https://iamcredentials.googleapis.com/v1/x",
@@ -155,6 +156,21 @@ class Step:
             {},
             "api.anthropic.com",
             "jwt .config/anthropic/credentials/federation",
+        ),
+        (
+            "claude",
+            {},
+            {PROFILE: '{"authentication": {"type": "oidc_federation"}, "base_url": "https://gw"}'},
+            "api.anthropic.com gw",
+            f"{PROFILE} .config/anthropic/active_config .config/anthropic/credentials "
+            ".config/anthropic/credentials/federation",
+        ),
+        (
+            "claude",
+            {},
+            {PROFILE: '{"authentication": {"type": "user_oauth"}}'},
+            "api.anthropic.com platform.claude.com",
+            "",
         ),
         (
             "codex",

@@ -20,9 +20,9 @@ STEP = """
 """
 # Reversed, since masking would hide a leak.
 SEARCH = """
-    f={folder}; echo "began $((6 * 7))" > seen
-    (env; cat /proc/*/environ $f/* $f/.[a-z]*/*; grep -rh . ~/ "$BATON_ARTIFACTS/..") 2>&1 |
-    grep -aE '{words}' | grep -av 'grep' | rev | cut -c-200 >> seen; cat seen
+    echo "began $((6 * 7))"
+    places=(/proc/[0-9]*/environ {folder} ~/.config ~/.aws "${{BATON_ARTIFACTS%/*}}")
+    (env; grep -Rhsao '{words}' "${{places[@]}}") | grep -o '{words}' | sort -u | rev
 """
 UNSELECTED = {"AZURE_CLIENT_CERTIFICATE_PATH": "/unselected.pem"}
 
@@ -36,9 +36,9 @@ def clouds(model, tmp_path):
 
 def look_around(clouds, model, tool, name, login, settings, files=None, steps=1):
     """Run prompts that search for the login. Check that they succeed, and find nothing."""
-    words = [*(f"^{variable}=" for variable in login | UNSELECTED), IDENTITY, ACCESS]
-    words = "|".join(f"{word[:-1]}[{word[-1]}]" for word in words)
-    search = SEARCH.format(folder=clouds.folder, words=words)
+    words = [IDENTITY, ACCESS, *(f"{variable}=" for variable in login | UNSELECTED)]
+    pattern = r"\|".join(f"{word[:-1]}[{word[-1]}]" for word in words)  # It must not find itself.
+    search = SEARCH.format(folder=clouds.folder, words=pattern)
     # Claude Code refuses a command that plainly names a denied file, so do not name one.
     own_tools = [] if tool == "codex" else [Read(clouds.file), Read("/proc/self/environ")]
     model.on("Look around", Shell("bash search"), *own_tools, Say("Done."))
@@ -54,9 +54,7 @@ def look_around(clouds, model, tool, name, login, settings, files=None, steps=1)
     assert "can read its cloud login" not in done.err
     sent = model.requests[-1].text
     assert "began 42" in sent
-    for secret in (IDENTITY, ACCESS, *(f"{variable}=" for variable in login | UNSELECTED)):
-        assert secret not in sent
-        assert secret[::-1] not in sent
+    assert [word for word in words if word in sent or word[::-1] in sent] == []
 
 
 def test_claude_uses_bedrock_through_web_identity(clouds, model):

@@ -53,7 +53,8 @@ class Clouds(ExitStack):
             "AWS_REGION": "us-east-1",
             "METADATA_SERVER_DETECTION": "none",
             "GOOGLE_CLOUD_PROJECT": "project",
-            "AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential",
+            "AZURE_TOKEN_CREDENTIALS": "prod",
+            "AZURE_POD_IDENTITY_AUTHORITY_HOST": self.tokens.url,
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
             "HTTPS_PROXY": self.tokens.url,
             "NODE_EXTRA_CA_CERTS": str(self.certificate),
@@ -138,7 +139,7 @@ class _Tokens(_Handler):
             for part in ("Result", "Response"):
                 xml = f"<AssumeRoleWithWebIdentity{part}>{xml}</AssumeRoleWithWebIdentity{part}>"
             return self.send(200, xml.encode(), "text/xml")
-        if self.path == "/role":
+        if self.path == "/role" and self.headers["host"] in self.server.url:
             return self.send(200, {**AWS_KEYS, "Token": ACCESS})
         if self.path.startswith("/federation/credentials"):  # AWS SSO
             keys = {"accessKeyId": "ROLEKEY", "secretAccessKey": "role-secret"}

@@ -9,11 +9,18 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from runner.process.shell import shell
 from runner.process.supervise import Command, stream
 from runner.sandbox.backends import confined, probe
 from runner.sandbox.policy import Policy
+
+
+def private_of(variables=(), files=(), shell=None, direct=()):
+    """Return what `Private` holds, without the imports of its module."""
+    paths = {"files": [*map(Path, files)], "shell": shell and Path(shell)}
+    return SimpleNamespace(variables=variables, direct=direct, **paths)
 
 
 async def main(
@@ -26,7 +33,7 @@ async def main(
     home=None,
     read_only=False,
     variables=(),
-    private_shell=None,
+    private=None,
     **paths,
 ):
     refused, output = [], bytearray()
@@ -37,7 +44,7 @@ async def main(
         endpoints=endpoints,
         home=home and Path(home),
         read_only=read_only,
-        shell=private_shell and Path(private_shell),
+        private=private and private_of(**private),
         on_refused=refused.append,
         **{name: [Path(path) for path in each] for name, each in paths.items()},
     )

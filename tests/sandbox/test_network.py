@@ -39,6 +39,21 @@ def test_offline_step_reaches_only_its_model(machine, serve, curl, isolation):
     assert (step.refused, other.requests) == ([f"127.0.0.1:{other.port}"], [])
 
 
+def test_a_login_that_uses_no_proxy_gets_stand_ins_for_its_allowed_hosts(machine, serve, curl):
+    role, other = serve(), serve()
+    direct = {"ROLE": f"{role.url}/role?a=1", "OTHER": other.url, "GONE": ""}
+    step = machine.step(
+        f'{curl} "$ROLE" -d one; {curl} "$OTHER" || echo -n " cut${{GONE:-}}"',
+        {"network": False},
+        endpoints=[("127.0.0.1", role.port)],
+        variables={"GONE": "here"},
+        private={"direct": direct},
+    )
+    assert (step.output, step.refused) == ("served one cut", [f"127.0.0.1:{other.port}"])
+    [(line, headers)] = role.requests
+    assert (line, headers["Host"]) == ("POST /role?a=1 HTTP/1.1", f"127.0.0.1:{role.port}")
+
+
 def test_step_reaches_listed_hosts_and_each_refusal_is_logged_once(machine, serve, curl):
     listed, other = serve(), serve()
     script = f"""

@@ -5,20 +5,19 @@ def test_private_shell_works_as_usual_but_cannot_read_the_login(machine):
     machine.sh("mkdir -p scratch home/cache; echo one > home/token; echo two > home/cache/token")
     token, cache, scratch = machine.home / "token", machine.home / "cache", machine.root / "scratch"
     shell = scratch / "shell/bash"
-    look = f"cat {token} ~/token {cache}/token; grep -ao 'KE[Y]=thre.' /proc/$agent/environ"
+    look = f"cat {token} ~/token {cache}/token; grep -hao KE.=thre. /proc/{{$agent,self}}/environ"
     step = machine.step(
         f"""
         export agent=$$
         {look}
         echo ---
-        env -u KEY {shell} -c "{look}; echo made > new; sleep 60 >&- 2>&- & echo \\$! > pid" 2>&-
+        {shell} -c "{look}; echo made > new; sleep 60 >&- 2>&- & echo \\$! > pid" 2>&-
         {shell} -c 'cat new; kill $(cat pid) && echo stopped; exit 7' || echo $?
         """,
         {"isolation": "sandbox"},
         variables={"KEY": "three"},
         readable=[token],
         writable=[scratch, cache],
-        private=[token, cache],
-        private_shell=shell,
+        private={"variables": ["KEY", "no name"], "files": [token, cache], "shell": shell},
     )
-    assert step.output == "one\none\ntwo\nKEY=three\n---\nmade\nstopped\n7\n"
+    assert step.output == "one\none\ntwo\nKEY=three\nKEY=three\n---\nmade\nstopped\n7\n"

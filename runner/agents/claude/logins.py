@@ -100,6 +100,9 @@ def _federation(env: Mapping[str, str]) -> Login:
         name = name or (folder / "active_config").read_text("utf-8", "replace").strip()
     path = folder / f"configs/{name or 'default'}.json"
     profile = read_config(path)
+    is_federated = table(profile, "authentication").get("type") == "oidc_federation"
+    if not env.get("ANTHROPIC_PROFILE") and (env.get(_RULE) or not is_federated):
+        profile = {}  # The variables, or a stored login, come before it.
     if not (profile or env.get(_RULE)):
         return Login()
     # An identity token may be valid for one exchange only, so all steps share what it bought.

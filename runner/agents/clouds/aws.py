@@ -10,14 +10,15 @@ BEARER = "AWS_BEARER_TOKEN_BEDROCK"
 _WEB_TOKEN, _CONTAINER_TOKEN = "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN"
 _FULL_URI, _RELATIVE_URI = (f"AWS_CONTAINER_CREDENTIALS_{k}_URI" for k in ("FULL", "RELATIVE"))
 _CONFIG, _CREDENTIALS = "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"
+_METADATA = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
 SOURCES = (BEARER, "AWS_ACCESS_KEY_ID", _WEB_TOKEN, _FULL_URI, _RELATIVE_URI)
 KEYS = (
     *SOURCES,
     *("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CREDENTIAL_EXPIRATION"),
     *("AWS_ROLE_ARN", "AWS_ROLE_SESSION_NAME", _CONTAINER_TOKEN, f"{_CONTAINER_TOKEN}_FILE"),
-    *(_CONFIG, _CREDENTIALS),
+    *(_CONFIG, _CREDENTIALS, _METADATA),
 )
-_CONTAINER_HOST = "http://169.254.170.2"
+_CONTAINER_HOST, _METADATA_HOST = "http://169.254.170.2", "http://169.254.169.254"
 # Each service's name in settings, and in its host.
 _HOSTS = {"bedrock_runtime": "bedrock-runtime", "sso": "portal.sso", "sso_oidc": "oidc"}
 
@@ -63,8 +64,9 @@ class Aws:
         variables = {name: str(path) for name, path in (named | self._paths).items()}
         files = {path: name for name, path in named.items()}
         urls = [self.url("sts")] if env.get(_WEB_TOKEN) else []
-        urls += [env.get(_FULL_URI, ""), env.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "")]
-        urls += [_CONTAINER_HOST] if env.get(_RELATIVE_URI) else []
+        direct = self._local_services()
+        # The machine's own role asks for no token, so the step has to allow it, or name it.
+        urls += [direct.get(_FULL_URI, ""), env.get(_METADATA, "")]
         caches: list[Path] = []
         # Keys in the environment come before the default profile, but not before a named one.
         has_keys = env.get("AWS_ACCESS_KEY_ID") and not self._named
@@ -79,7 +81,16 @@ class Aws:
         files |= dict.fromkeys(caches, "AWS_PROFILE")
         stored = f"the profile {self._named or 'default'}" if self._profiles else ""
         source = stored if self._named and not has_keys else first_set(env, *SOURCES) or stored
-        return Login("AWS", KEYS, source, variables, files, tuple(caches), (*filter(None, urls),))
+        return Login("AWS", KEYS, source, variables, files, tuple(caches), tuple(urls), direct)
+
+    def _local_services(self) -> dict[str, str]:
+        env = self._env
+        if path := env.get(_RELATIVE_URI):
+            return {_FULL_URI: _CONTAINER_HOST + path, _RELATIVE_URI: ""}
+        if url := env.get(_FULL_URI):
+            return {_FULL_URI: url}
+        is_off = is_true(env.get("AWS_EC2_METADATA_DISABLED"))
+        return {} if is_off else {_METADATA: env.get(_METADATA) or _METADATA_HOST}
 
     def _chain(self, name: str) -> Iterator[Section]:
         """Yield a profile, and those whose credentials it uses to assume its role."""

@@ -32,6 +32,9 @@ class Login(NamedTuple):
     files: Mapping[Path, str] = {}  # Files and folders, each with the variable that leads to it.
     caches: tuple[Path, ...] = ()  # Those of `files` that are folders in which it renews tokens.
     urls: tuple[str, ...] = ()  # Where it gets tokens.
+    # Variables with a URL that it fetches without a proxy. Under a network limit, each names a
+    # stand-in on loopback instead, and those that are empty here are unset.
+    direct: Mapping[str, str] = {}
 
     @property
     def summary(self) -> str:
@@ -46,6 +49,7 @@ class Login(NamedTuple):
             {**self.files, **other.files},
             self.caches + other.caches,
             self.urls + other.urls,
+            {**self.direct, **other.direct},
         )
 
 

@@ -33,9 +33,11 @@ class StepLogin:
         self.reads = [*tool.reads, *self._files.keys() - login.caches]
         self.writes = [*tool.writes, *login.caches]
         self.endpoints = (*tool.endpoints, *installation.endpoints(*login.urls))
-        private = [path for path, name in self._files.items() if name not in required]
         self.private = Private(
-            tool.secrets, private, scratch / "shell/bash" if login.name else None
+            [name for name in tool.secrets if name not in required],
+            [path for path, name in self._files.items() if name not in required],
+            scratch / "shell/bash" if login.name else None,
+            login.direct,
         )
         self._mask_files()
 

@@ -1,6 +1,6 @@
 """Codex's configuration. It runs in a private home, with the user's login and model settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner.agents import installation
@@ -79,6 +79,13 @@ def for_step(env: Mapping[str, str], *, strict: bool = False) -> Json:
         "analytics": {"enabled": False},
         "features": dict.fromkeys(FEATURES_OFF, False),
     }
+
+
+def read_only_without(private: Sequence[Path]) -> Json:
+    """Return settings for its read-only sandbox that also hide a login's files, if it has any."""
+    denied = {str(path.resolve()): "deny" for path in existing(*private)}
+    profile = {"filesystem": {":root": "read", **denied}}
+    return {"default_permissions": "baton", "permissions": {"baton": profile}} if denied else {}
 
 
 def _stored(env: Mapping[str, str], *, strict: bool = False) -> Json:

@@ -24,7 +24,12 @@ def select(name: str, options: Json, env: Mapping[str, str]) -> tuple[str, list[
         resource = options.get("resourceName") or env.get(f"{prefix}_RESOURCE_NAME")
         # Other vendors' models are at the second.
         urls = [f"https://{resource}.{each}.azure.com" for each in (domain, "services.ai")]
-        return f"{prefix}_API_KEY", urls if resource else [], Login()
+        key = f"{prefix}_API_KEY"
+        return (
+            key,
+            urls if resource else [],
+            Login("Azure", (key,), key) if env.get(key) else Login(),
+        )
     if name in _LOCATIONS:
         names = ("GOOGLE_VERTEX_LOCATION", "GOOGLE_CLOUD_LOCATION", "VERTEX_LOCATION")
         location = options.get("location") or value_of(env, *names, default=_LOCATIONS[name])

@@ -28,6 +28,7 @@ from runner.store.home import RunFolder
 
 if TYPE_CHECKING:
     from runner.agents.sessions import SessionStore
+    from runner.agents.tool import Private
     from runner.sandbox.policy import SandboxSupport
 
 # A CI runner that cancels a job may signal the step before Baton. Wait for Baton's own signal,
@@ -42,8 +43,7 @@ class SandboxAccess(NamedTuple):
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
     endpoints: Sequence[tuple[str, int]] = ()
-    shell: Path | None = None  # where to put a shell that cannot read the `private` paths
-    private: Sequence[Path] = ()
+    private: Private | None = None
     home: Path | None = None  # in place of the one that the worktree's steps share
 
 
@@ -190,7 +190,6 @@ class StepContext(NamedTuple):
             read_only=not (in_worktree or lease.get("keepEdits")),
             home=access.home or home,
             endpoints=access.endpoints,
-            shell=access.shell,
             private=access.private,
             on_refused=lambda host: self.output.line(
                 f"baton: refused a connection to {host}, which `requires.network` does not list"

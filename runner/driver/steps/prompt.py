@@ -49,9 +49,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     node = context.run.latest[lease.get("rebuildFor", lease["step"])]
     base_files, base_paths = context.base_files()
     reads = [*login.reads, *step_env.secret_files, *base_paths]
-    access = SandboxAccess(
-        login.writes, reads, login.endpoints, login.private.shell, login.private.files
-    )
+    access = SandboxAccess(login.writes, reads, login.endpoints, private=login.private)
     spent = PromptUsage()
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
