@@ -14,5 +14,6 @@ SPEC = ToolSpec(
     """,
     temp_variables=("CLAUDE_CODE_TMPDIR",),
     limits_tools=True,
+    mcp_denials="runner.agents.claude.mcp:denials",
     key_variable="ANTHROPIC_API_KEY",
 )

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
-from runner.agents.claude import limits, logins, permissions, settings
+from runner.agents.claude import limits, logins, mcp, permissions, settings
 from runner.agents.claude.hooks import ProjectHooks
 from runner.agents.claude.usage import UsageCounter
 from runner.agents.installation import read_config, table
@@ -95,6 +95,7 @@ class Claude(BuiltInTool):
         arguments += ["--permission-mode=default", "--permission-prompt-tool=stdio"]
         if not self.job.read_only:
             arguments += [f"--allowedTools={WRITE_TOOLS}", f"--disallowedTools={DENIED_TOOLS}"]
+        arguments += (f"--allowedTools=mcp__{link.name}" for link in self.job.mcp)
         if self.schema and self.schema.get("type") == "object":
             arguments.append(f"--json-schema={json.dumps(self.schema)}")
         if limit := self.job.lease.get("maxTurns"):
@@ -191,6 +192,8 @@ class Claude(BuiltInTool):
             arguments.append(f"--tools={','.join(offered)}")
         denied = [*self._rules["deny"], *job.lease.get("deniedTools", ())]
         arguments += (f"--disallowedTools={rule}" for rule in denied)
+        if job.mcp:
+            arguments.append(f"--mcp-config={self.write('mcp.json', mcp.config(job.mcp))}")
         if self._model:
             arguments.append(f"--model={self._model}")
         if effort := job.lease.get("effort"):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
-from runner.agents.codex import limits, settings
+from runner.agents.codex import limits, mcp, settings
 from runner.agents.codex.hooks import TRUST_OPTION, ProjectHooks
 from runner.agents.installation import existing, pick, table
 from runner.agents.limits import ProviderError
@@ -117,6 +117,8 @@ class Codex(BuiltInTool):
                 self.id = checked_uuid(event["thread_id"])
             case {"type": "item.started", "item": {"type": "command_execution"} as item}:
                 self.log("calls", item["command"])
+            case {"type": "item.started", "item": {"type": "mcp_tool_call"} as item}:
+                self.log("calls", mcp.call_text(item))
             case {"type": "item.completed", "item": item}:
                 self._on_item(item)
             case {"type": "turn.completed"}:
@@ -222,6 +224,7 @@ class Codex(BuiltInTool):
             "exclude": ["CODEX_HOME", "RUST_LOG", *self.hidden_secrets(settings.API_KEYS)],
             "set": variables,
         }
+        config["mcp_servers"] = mcp.config(job.mcp, interactive="interactive" in job.lease)
         if self._model:
             config["model"] = self._model
         if effort := job.lease.get("effort"):
@@ -247,6 +250,8 @@ class Codex(BuiltInTool):
             case {"type": "file_change", "changes": changes, "status": status}:
                 paths = " ".join(change["path"] for change in changes)
                 self.log("edits" if status == "completed" else "denied or failed", paths)
+            case {"type": "mcp_tool_call", "status": "failed"}:
+                self.log("denied or failed", mcp.error_text(item))
             case {"type": "web_search", "query": query}:
                 self.log("calls", f"web search {query}")
             case {"type": "error", "message": message} if TRUST_OPTION not in message:

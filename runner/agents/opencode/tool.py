@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, main_argument, was_masked
 from runner.agents.installation import find_program, table
-from runner.agents.opencode import database, limits, logins, permissions, settings
+from runner.agents.opencode import database, limits, logins, mcp, permissions, settings
 from runner.agents.opencode.hooks import ProjectPlugins
 from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
@@ -191,6 +191,7 @@ class OpenCode(BuiltInTool):
         config["plugin"] = [self._plugins.write_proxy()] if self._plugins.is_needed else []
         if instructions := self.instructions:
             config["instructions"].append(str(self.write("instructions.md", instructions)))
+        config["mcp"] = config.get("mcp", {}) | mcp.config(job.mcp)
         config["shell"] = str(self.folder / "bin/bash")
         interactive = bool(job.lease.get("interactive"))
         config |= permissions.for_step(
