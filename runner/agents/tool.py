@@ -222,6 +222,7 @@ class PromptJob(NamedTuple):
     mcp: Sequence[McpLink] = ()
     # Returns a folder with the base's files, which no step has changed. None without a commit.
     base_files: Callable[[], Awaitable[Path]] | None = None
+    runs_hooks: bool = True  # False if the project has turned them off.
     prices: Mapping[str, Price] = {}  # The project's own.
 
     @property

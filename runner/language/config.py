@@ -127,6 +127,7 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
         protected=globs["protected"],
         unprotected=globs["unprotected"],
         signoff=given.get("commit", {}).get("signoff", False),
+        hooks=given.get("hooks", True),
         mcp=servers,
         ci=as_declared(given.get("ci", {}), None),
         prices={model: price_of(each) for model, each in given.get("prices", {}).items()},

@@ -76,6 +76,7 @@ class ProjectFile(TypedDict, total=False):
     protected: list[Glob]
     unprotected: list[Glob]
     commit: CommitSettings
+    hooks: Flag
     prices: dict[Name, PriceEntry]
     ci: dict[Name, Any]  # `baton sync` checks it, since each forge has its own keys
 

@@ -327,6 +327,7 @@ class ProjectConfig(NamedTuple):
     prices: Mapping[str, Price] = {}  # by model
     mcp: Mapping[str, McpServer] = {}
     tool_args: Mapping[str, Sequence[str]] = {}
+    hooks: bool = True
 
 
 class Definitions(NamedTuple):

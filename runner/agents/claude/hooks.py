@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, parse_record
 from runner.agents.claude.hook_files import SETTINGS, ProjectHook, read_hooks
+from runner.agents.claude.settings import home_folder
 from runner.agents.hooks.step import TURN_OFF
 from runner.agents.hooks.table import Entry, as_table
 from runner.agents.installation import read_config, table
@@ -24,6 +25,7 @@ LOGIN_COMMANDS = (
 )
 DISPLAY_COMMANDS = ("statusLine", "subagentStatusLine", "fileSuggestion")
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+_PLUGIN = "project"
 _OWN_VARIABLES = ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_CONFIG_DIR")
 
 
@@ -40,6 +42,8 @@ class ProjectHooks:
         job, hooks = self._job, self._hooks
         project = read_config(job.cwd / SETTINGS, strict=True)
         found = await hooks.load(read_hooks)
+        if read_config(personal := home_folder(job.env) / "settings.json").get("hooks"):
+            hooks.name_personal(personal, SETTINGS)
         for name in LOGIN_COMMANDS:  # Fix each, so that the agent cannot add or change one.
             self.settings[name] = project.get(name) or user.get(name) or ""
             if project.get(name) and job.lease.get("workspace", {}).get("start"):
@@ -56,6 +60,12 @@ class ProjectHooks:
         variables = {name: str(value) for name, value in table(project, "env").items()}
         await hooks.prepare(hidden, _OWN_VARIABLES, variables)
 
+    def on_start(self, event: Json) -> None:
+        """Stop if it refused the plugin, as it does for one malformed hook."""
+        if self.arguments and all(each["name"] != _PLUGIN for each in event.get("plugins", ())):
+            errors = " ".join(each["message"] for each in event.get("plugin_errors", ()))
+            self._hooks.stop(f"it did not load the project's hooks. {errors}")
+
     def _write_plugin(self, found: list[ProjectHook], hidden: list[str]) -> None:
         skills = list(dict.fromkeys(each.skill for each in found if each.skill))
         listed = [entry for each in found if (entry := self._adapted(each, skills, hidden))]
@@ -64,7 +74,7 @@ class ProjectHooks:
             argv = self._hooks.wrap("", "PostToolUse", only_if=when, marks=str(number))
             listed.append(Entry("PostToolUse", {"matcher": "Skill"}, _exec_form(argv)))
         plugin = self._hooks.folder / "plugin"
-        _write(plugin / ".claude-plugin/plugin.json", {"name": "project"})
+        _write(plugin / ".claude-plugin/plugin.json", {"name": _PLUGIN})
         _write(plugin / "hooks/hooks.json", {"hooks": as_table(listed)})
         (plugin / "hook").write_text(f'#!/bin/sh\nexec {shlex.join(self._hooks.launcher)} "$@"\n')
         (plugin / "hook").chmod(0o700)

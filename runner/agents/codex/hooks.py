@@ -12,6 +12,7 @@ from pathlib import Path
 from runner.agents import tool_limits
 from runner.agents.builtin import BuiltInTool
 from runner.agents.codex import tool_guard
+from runner.agents.codex.settings import home_folder
 from runner.agents.hooks.table import Entry, as_table, entries
 from runner.agents.installation import read_config, table
 from runner.agents.tool import Json
@@ -53,6 +54,17 @@ class ProjectHooks:
             if job.read_only:
                 text = _ONLY_LIMITS + re.sub(r"\bprefix_rule\b", "limit_rule", text)
             self._rules[path.name] = text
+        home = home_folder(job.env)
+        for personal, parse in (
+            (home / "hooks.json", json.loads),
+            (home / "config.toml", tomllib.loads),
+        ):
+            if table(read_config(personal, parse), "hooks").keys() - {"state"}:
+                hooks.name_personal(personal, HOOKS)
+        if any(b"forbidden" in path.read_bytes() for path in home.glob("rules/*.rules")):
+            self._tool.log(
+                "rules", f"your own, in {home}, are left off. Commit them in .codex/rules"
+            )
         for event, group, hook in await hooks.load(read_hooks) or ():
             adapted = hook
             if hook.get("type", "command") == "command":
@@ -66,6 +78,14 @@ class ProjectHooks:
             guard = {"type": "command", "command": f"exec {shlex.join(argv)}"}
             self._entries.append(Entry("PreToolUse", {}, guard))
         await hooks.prepare(hidden, ["CODEX_HOME", "RUST_LOG", "TMPDIR"])
+
+    def on_warning(self, message: str) -> None:
+        if message.startswith("failed to parse hooks"):  # It would go on with none.
+            self._tool.hooks.stop(
+                f"it did not load the project's hooks: {message.partition(': ')[2]}"
+            )
+        elif TRUST_OPTION not in message:
+            self._tool.log("warning", message)
 
     def configure(self, config: Json) -> None:
         """Write the files anew, since the agent can reach them, and add to `config`."""

@@ -76,7 +76,7 @@ class _Search:
             self.add(real)
         if real != path or not os.path.isfile(file):  # noqa: PTH113 (it never raises)
             return
-        if own := re.match(r"(?:.*/)?(?:\.[^/]+/(?:.*/)?(?:hooks|scripts)|[^/]*-hooks)/", path):
+        if own := re.match(r"(?:.*?/)??(?:\.[^/]+/(?:.*?/)??(?:hooks|scripts)|[^/]*-hooks)/", path):
             self.globs.update(f"{glob.escape(own[0])}**/*{suffix}" for suffix in _SUFFIXES)
         with file.open("rb") as opened:
             text = opened.read(_MAX_BYTES).decode("utf-8-sig", "replace")

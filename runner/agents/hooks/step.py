@@ -51,7 +51,7 @@ class StepHooks:
     async def load(self, read: Callable[[Path], Found]) -> Found | None:
         """Return what `read` finds in the base, or None if there is nothing or hooks are off."""
         job = self._job
-        if not (seen := read(job.cwd)):
+        if not job.runs_hooks or not (seen := read(job.cwd)):
             return None
         if job.on_fork:
             self.say("the project's hooks are off, since they could run this fork's code")
@@ -197,6 +197,18 @@ class StepHooks:
             self._said.add(text)
             self._tool.log("hooks", text)
 
+    def stop(self, cause: str) -> None:
+        """Fail the step, which must not go on without a guard."""
+        self._tool.fail(f"{cause.rstrip('. ')}. Correct it, or {TURN_OFF}")
+        self._tool.progress.must_stop = True
+
+    def name_personal(self, source: Path, place: str) -> None:
+        """Say that the user's own hooks are off. `place` is where the project's go."""
+        if self._job.runs_hooks:
+            self.say(
+                f"your own, in {source}, are left off. Commit those that steps need in {place}"
+            )
+
     def _on_note(self, note: Json) -> None:
         tool, hook, text = self._tool, note["hook"], str(note["text"]).strip()
         if note["kind"] == "log":
@@ -206,8 +218,7 @@ class StepHooks:
         elif note["kind"] == "failed":
             self.say(f"the {hook} failed: {text}")
         elif note["kind"] == "broken":
-            tool.fail(f"the {hook} could not run: {text.rstrip('.')}. Correct it, or {TURN_OFF}")
-            tool.progress.must_stop = True
+            self.stop(f"the {hook} could not run: {text}")
         else:
             tool.log("blocked", f"by the {hook}: {text}")
             if event := note["event"]:

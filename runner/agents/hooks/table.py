@@ -1,6 +1,7 @@
 """The form in which several tools list hooks: by event, in groups that each have a matcher."""
 
 from collections.abc import Iterator
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +22,10 @@ def entries(hooks: Any, source: str | Path) -> Iterator[Entry]:
             if not isinstance(group, dict):
                 continue  # Some tools keep a list of names there.
             settings = {key: value for key, value in group.items() if key != "hooks"}
+            _checked(group.get("matcher") or "", str, f"a {event} `matcher`", source)
             for hook in _checked(group.get("hooks"), list, f"`hooks` under {event}", source):
                 _checked(hook, dict, f"each {event} hook", source)
+                _checked(hook.get("timeout") or 0, Real, f"a {event} hook's `timeout`", source)
                 if hook.get("type", "command") == "command":
                     _checked(hook.get("command"), str, f"a {event} hook's `command`", source)
                 yield Entry(str(event), settings, hook)
@@ -37,6 +40,8 @@ def as_table(listed: list[Entry]) -> Json:
 
 def _checked(value: Any, kind: type, subject: str, source: str | Path) -> Any:
     if not isinstance(value, kind):
-        wanted = {"dict": "an object", "list": "a list", "str": "text"}[kind.__name__]
-        raise BatonError(Code.TOOL_FAILED, f"In {source}, {subject} must be {wanted}. Correct it.")
+        wanted = {"dict": "an object", "list": "a list", "str": "text", "Real": "a number"}
+        raise BatonError(
+            Code.TOOL_FAILED, f"In {source}, {subject} must be {wanted[kind.__name__]}."
+        )
     return value

@@ -9,7 +9,7 @@ from typing import Any
 from runner.agents.builtin import BuiltInTool, parse_record
 from runner.agents.hooks.step import TURN_OFF
 from runner.agents.installation import read_config
-from runner.agents.opencode.settings import FILES, plugin_source
+from runner.agents.opencode.settings import FILES, personal_plugins, plugin_source
 from runner.agents.tool import Json
 from runner.errors import BatonError, Code
 from runner.process.supervise import Command
@@ -45,6 +45,8 @@ class ProjectPlugins:
 
     async def load(self, hidden: list[str], changed: list[str]) -> None:
         job, hooks = self._job, self._tool.hooks
+        for personal in personal_plugins(job.env):
+            hooks.name_personal(personal, ".opencode/plugins")
         if not (plugins := await hooks.load(read_plugins)):
             return
         host = hooks.folder / "plugin_host.js"

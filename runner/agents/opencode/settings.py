@@ -101,6 +101,13 @@ def plugin_source(cwd: Path) -> str | None:
     return str(found[0].relative_to(cwd)) if found else None
 
 
+def personal_plugins(env: Mapping[str, str]) -> list[Path]:
+    """Return where the user has plugins of their own."""
+    folders = (_config_folder(env), home(env) / ".opencode")
+    found = existing(*(folder / name for folder in folders for name in ("plugin", "plugins")))
+    return [*found, *(path for path in _user_files(env) if read_config(path).get("plugin"))]
+
+
 def make_config_folder(folder: Path) -> Path:
     """Create the config folder. Fake an installed plugin library, as loading npm takes a second."""
     own = folder / "config/opencode"

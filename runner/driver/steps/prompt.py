@@ -75,6 +75,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             log=context.output.line,
             on_tokens=launcher.on_tokens,
             custom_tools=custom_tools,
+            runs_hooks=context.run.definitions.config.hooks,
             prices=context.run.definitions.config.prices,
             sessions=context.host.sessions,
             scratch=context.scratch,
