@@ -23,7 +23,8 @@ class Opened:
         self.name, self.origin = archive.name.removesuffix(".tar.gz"), ci.origin
         files = ci.folder / "fixture"
         with tarfile.open(archive) as opened:
-            opened.extractall(files, filter="data")
+            opened.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+            opened.extractall(files)
         self.run, self.state = (files / "id").read_text(), files / "state"
         git(ci.origin, "fetch", "--quiet", files / "origin.bundle", "+refs/*:refs/*")
         self.baton = ci.laptop(**environment(self.name))

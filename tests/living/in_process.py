@@ -65,7 +65,7 @@ class _JobConsole(Console):
 
 class InProcess:
     def __init__(self, forge, folder: Path) -> None:
-        with patch.object(forge_server, "_server", lambda *_: SimpleNamespace(server_port=0)):
+        with patch.object(forge_server, "_server", lambda *_: SimpleNamespace(url="")):
             self.forge = forge = forge()
         forge.url, forge.store_url = "http://forge.invalid", "http://store.invalid"
         forge.api_url, forge.origin, forge.git = forge.url + forge.api_path, folder, self._forge_git
