@@ -16,4 +16,5 @@ SPEC = ToolSpec(
     limits_tools=True,
     mcp_denials="runner.agents.claude.mcp:denials",
     key_variable="ANTHROPIC_API_KEY",
+    survey="runner.agents.claude.survey:survey",
 )

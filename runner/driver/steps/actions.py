@@ -33,8 +33,10 @@ async def _run_command(context: StepContext, worktree: StepWorktree | None) -> S
 
 
 async def _run_prompt(context: StepContext, worktree: StepWorktree | None) -> StepResult:
+    from runner.driver.steps.left_off import log_left_off
     from runner.driver.steps.prompt import run_prompt_step
 
+    log_left_off(context)
     return await run_prompt_step(context, worktree)
 
 

@@ -1,0 +1,123 @@
+"""`check` and the log name what a step runs without, once, and nothing else."""
+
+import json
+
+import pytest
+
+from runner.project.left_off import left_off
+from runner.project.project import Project
+from tests.language.samples import workflow
+from tests.rigs.baton import Baton
+from tests.rigs.repos import write
+
+HOOKS = {"PreToolUse": [{"hooks": [{"type": "command", "command": "./guard"}]}]}
+SERVERS = {".mcp.json": {"mcpServers": {"docs": {"command": "a"}, "db": {"command": "b"}}}}
+GUARDED = {".claude/settings.json": {"hooks": HOOKS, "permissions": {"deny": ["Read(.env)"]}}}
+PROMPT = "id: a, prompt: x, workspace: checkout"
+
+
+def as_files(files):
+    return {k: v if isinstance(v, str) else json.dumps(v, indent=2) for k, v in files.items()}
+
+
+@pytest.fixture
+def named(tmp_path):
+    def check(files, keys="", step=PROMPT, header=""):
+        flow = workflow([", ".join(filter(None, (step, keys)))], header)
+        write(tmp_path, as_files(files) | {".baton/workflows/w.yaml": flow})
+        project = Project(tmp_path, {"BATON_HOME": str(tmp_path / "home")}, None, None)
+        pulled = project.pull()
+        assert pulled.diagnostics == []
+        return {f"{x.file}:{x.line} {x.field}": x.message for x in left_off(project, pulled)}
+
+    return check
+
+
+def test_server_is_named_until_some_step_lists_it_or_all_decline(named):
+    [(where, message)] = named(SERVERS).items()
+    assert where == ".mcp.json:2 mcpServers"
+    assert "servers docs, db are left off" in message and "`mcp: [docs]`" in message
+    assert "server db is left off" in named(SERVERS, "mcp: [docs]")[where]
+    assert named(SERVERS, header="defaults: {mcp: []}") == {}
+    assert named(SERVERS | GUARDED, step="id: a, command: x") == {}
+    other = {".baton/workflows/v.yaml": workflow([f"{PROMPT}, mcp: [db]"], name="v")}
+    assert named(SERVERS | other, "mcp: [docs]") == {}
+
+
+def test_agents_servers_are_compared_with_those_that_its_step_inherits(named):
+    files = SERVERS | {
+        ".claude/agents/r.md": "---\ntools: Read, mcp__docs__search\n---\n",
+        ".baton/workflows/c.yaml": workflow([f"{PROMPT}, agent: r"], name="c"),
+    }
+    found = named(files, step="id: a, workflow: c", header="defaults: {mcp: [db]}")
+    assert 'server "docs" is left off' in found[".claude/agents/r.md:2 tools"]
+    assert "add mcp__db" in found[".claude/agents/r.md:1 tools"]
+    found = named(files, step="id: a, workflow: c", header="defaults: {mcp: [docs]}")
+    assert [*found] == [".mcp.json:2 mcpServers"]
+
+
+def test_guards_of_another_tool_are_named_unless_the_steps_tool_has_its_own(named):
+    assert named(GUARDED, "tool: claude") == {}
+    both = [".claude/settings.json:2 hooks", ".claude/settings.json:15 permissions.deny"]
+    assert [*named(GUARDED, "tool: claude, fallback: [{tool: codex}]")] == both
+    assert "step of codex; give the step `tool: claude`" in named(GUARDED, "tool: codex")[both[0]]
+    assert [*named(GUARDED | {".codex/hooks.json": {"hooks": HOOKS}}, "tool: codex")] == both[1:]
+
+
+def test_tool_that_cannot_keep_to_an_agents_tools_is_named(named):
+    files = {".claude/agents/r.md": "---\ntools: Read\n---\n"}
+    files[".baton/config.yaml"] = "custom_tools: {mine: {command: x}}"
+    assert named(files, "agent: r, tool: claude") == {}
+    [message] = named(files, "agent: r, tool: mine").values()
+    assert "mine cannot limit its tools, so its step is held" in message
+
+
+def test_model_of_an_agent_is_not_named_where_the_step_has_its_own(named):
+    files = {".claude/agents/r.md": "---\nmodel: opus\n---\n"}
+    assert [*named(files, "agent: r, tool: codex")] == [".claude/agents/r.md:2 model"]
+    assert named(files, "agent: r, tool: codex, model: gpt-5.5") == {}
+
+
+@pytest.mark.parametrize(
+    ("tool", "file", "content", "key"),
+    [
+        ("claude", ".claude/settings.json", {"enabledPlugins": {"a@b": True}}, "2 enabledPlugins"),
+        ("claude", ".claude/settings.local.json", {"permissions": {"allow": ["Bash"]}}, None),
+        ("claude", ".claude/settings.local.json", {"hooks": HOOKS}, "2 hooks"),
+        ("codex", ".codex/config.toml", 'approval_policy = "never"\nmodel = "m"', "2 model"),
+        ("codex", ".codex/config.toml", 'sandbox_mode = "read-only"', "1 sandbox_mode"),
+        ("codex", ".codex/config.toml", '\n[mcp_servers.docs]\ncommand = "x"', "2 mcp_servers"),
+        ("opencode", "opencode.jsonc", '// A\n{"model": "a/b", "theme": "x", "lsp": false,}', None),
+        ("opencode", "opencode.json", {"mcp": {"a": {"enabled": False}}}, None),
+        ("opencode", "opencode.json", {"plugin": ["./a.js", ["./b.js", {}]]}, None),
+        ("opencode", "opencode.json", {"plugin": ["from-npm"]}, "2 plugin"),
+        ("opencode", "opencode.json", {"formatter": {"x": {}}}, "2 formatter"),
+        ("opencode", "opencode.json", {"agent": {"build": {"prompt": "x"}}}, "3 agent.build"),
+    ],
+)
+def test_setting_that_is_not_loaded_is_named_only_for_its_own_tool(named, tool, file, content, key):
+    assert [*named({file: content}, f"tool: {tool}")] == ([f"{file}:{key}"] if key else [])
+    assert named({file: content}, "tool: " + ("codex" if tool == "claude" else "claude")) == {}
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"hooks": 1, "mcpServers": [], "permissions": 2}'])
+def test_malformed_settings_do_not_stop_the_check(named, text):
+    files = (".mcp.json", ".claude/settings.json", ".codex/config.toml", "opencode.json")
+    assert named(dict.fromkeys(files, text)) == {}
+
+
+def test_check_and_the_log_name_each_thing_once(tmp_path):
+    tool = 'cat >> "$SEEN"; echo {} > "$BATON_RESULT"'
+    files = as_files(SERVERS) | {
+        ".baton/config.yaml": json.dumps({"custom_tools": {"mine": {"command": tool}}}),
+        ".claude/agents/team/x.md": "---\nname: r\nskills: [a]\n---\nBE-STRICT\n",
+    }
+    step = "prompt: x, agent: r, tool: mine, workspace: read-only"
+    body = f"steps: [{{id: a, {step}}}, {{id: b, needs: [a], {step}}}]"
+    baton = Baton.with_workflow(tmp_path, body, files)
+    check, run = baton("check"), baton("run", "flow", SEEN=tmp_path / "seen")
+    assert (check.status, run.status) == (0, 0), run
+    *warnings, verdict = check.out.splitlines()
+    assert [each.split(":")[0] for each in warnings] == [".claude/agents/team/x.md", ".mcp.json"]
+    assert [(run.out + run.err).count(each) for each in warnings] == [1, 1]
+    assert (verdict, (tmp_path / "seen").read_text().count("BE-STRICT")) == ("flow: valid", 2)
