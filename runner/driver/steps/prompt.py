@@ -51,6 +51,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     reads = [*login.reads, *step_env.secret_files, *base_paths]
     access = SandboxAccess(login.writes, reads, login.endpoints, private=login.private)
     spent = PromptUsage()
+    prints_text = name in custom_tools and not custom_tools[name].is_acp
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
         AsyncExitStack() as stack,
@@ -59,10 +60,10 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
         if "mcp" in lease:
             from runner.driver.steps.mcp import running_servers
 
-            servers = running_servers(context, spent, credentials, logs_calls=name in custom_tools)
+            servers = running_servers(context, spent, credentials, logs_calls=prints_text)
             links, hub = await stack.enter_async_context(servers)
             access = access._replace(endpoints=[*access.endpoints, hub])
-        launcher = _Launcher(context, access, stack, spent, name in custom_tools)
+        launcher = _Launcher(context, access, stack, spent, prints_text)
         await launcher.confine(lease.get("confine", {}))
         job = PromptJob(
             lease=lease,
@@ -108,8 +109,8 @@ class _Launcher:
     _access: SandboxAccess
     _stack: AsyncExitStack
     _usage: PromptUsage
-    _prints_text: bool  # a custom tool; built-in agents print events
-    _is_running: bool = False
+    _prints_text: bool  # a custom `command`; other tools print events
+    _running: int = 0  # the tool, and any hook that Baton runs for it
 
     async def confine(self, confine: Confinement) -> None:
         self._run: Runner = await self._stack.enter_async_context(
@@ -122,12 +123,12 @@ class _Launcher:
             await self.confine({**self._confine, "isolation": "sandbox"})
 
     def on_tokens(self, tokens: int) -> None:
-        if self._is_running:
+        if self._running:
             usage = self._context.masker.record({"usage": self._usage.usage})["usage"]
             self._context.task.count_tokens(tokens, usage)
 
     async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
-        self._is_running = True
+        self._running += 1
         self.on_tokens(self._usage.tokens or 0)
         try:
             if not self._prints_text:  # its events are masked once they are parsed
@@ -135,7 +136,7 @@ class _Launcher:
             with masking(self._context.masker, on_stdout, on_stderr) as sinks:
                 return await self._run(command, *sinks)
         finally:
-            self._is_running = False
+            self._running -= 1
 
 
 async def _workspace_notes(context: StepContext, worktree: StepWorktree | None) -> list[str]:
