@@ -105,6 +105,8 @@ class Client:
                 if reply and not reply.done() and message["id"] in self._pending:
                     reply.set_exception(error)
 
+        if self.running.done() or self.running.cancelling():
+            return
         task = asyncio.create_task(send())
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)

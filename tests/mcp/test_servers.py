@@ -90,8 +90,8 @@ def test_a_node_server_gets_dependencies_that_no_step_has_changed(team, has_setu
     edits = """mkdir -p node_modules; printf fresh > note
         for file in tools/server.js tools/word.js node_modules/kit.js
         do echo 'module.exports = "planted"' > $file; done"""
-    install = f'git ls-files --error-unmatch tools; mkdir -p node_modules; echo "{KIT}" >'
-    head = f"setup: {{command: {json.dumps(f'{install} node_modules/kit.js')}}}" * has_setup
+    install = f'git ls-files --error-unmatch tools; mkdir ~/.node_modules; echo "{KIT}" >'
+    head = f"setup: {{command: {json.dumps(f'{install} ~/.node_modules/kit.js')}}}" * has_setup
     body = after_edits(edits, prompt(["docs", "say", {}]), head)
     baton = team(body, {"docs": {"command": "node tools/server.js"}}, NODE_FILES)
     if not has_setup:

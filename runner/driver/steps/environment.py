@@ -44,7 +44,7 @@ class SandboxAccess(NamedTuple):
     readable: Sequence[Path] = ()
     endpoints: Sequence[tuple[str, int]] = ()
     private: Private | None = None
-    home: Path | None = None  # in place of the one that the worktree's steps share
+    shares_home: bool = True  # with the worktree's steps; otherwise its home is temporary
 
 
 class StepHost:
@@ -179,7 +179,7 @@ class StepContext(NamedTuple):
                 folder.mkdir(parents=True)
         lease = self.task.lease
         in_worktree = lease["workspace"]["start"]
-        home = sandbox_home(self.path) if in_worktree and self.sandboxed else None
+        has_home = in_worktree and self.sandboxed and access.shares_home
         policy = Policy(
             confine,
             self.path,
@@ -188,7 +188,7 @@ class StepContext(NamedTuple):
             readable=access.readable,
             hidden=[self.host.home, *handoffs, *self.secrets.stray_logins],
             read_only=not (in_worktree or lease.get("keepEdits")),
-            home=access.home or home,
+            home=sandbox_home(self.path) if has_home else None,
             endpoints=access.endpoints,
             private=access.private,
             on_refused=lambda host: self.output.line(

@@ -1,6 +1,7 @@
 """Starts a prompt's MCP servers, each with its own keys, files and sandbox."""
 
 import asyncio
+import os
 import re
 import shutil
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -24,6 +25,7 @@ from runner.mcp.hub import Hub, ToolRules, plain_name
 from runner.mcp.stdio import ProcessTransport
 from runner.process.shell import shell
 from runner.process.supervise import Command
+from runner.sandbox.home import PROGRAM_FOLDERS
 from runner.secrets.detection import detect_secrets
 from runner.secrets.masker import Masker
 from runner.secrets.withholding import StepEnvironment, proxy_variables
@@ -167,7 +169,11 @@ class _Server:
         variables |= {"PWD": str(base), "PYTHONDONTWRITEBYTECODE": "1"}
         if self._confinement().get("network") is False:  # npx would retry for over a minute
             variables["npm_config_fetch_retries"] = "0"
-        access = SandboxAccess([copy], [*readable, *env.secret_files], home=sandbox_home(copy))
+        if (home := sandbox_home(copy)).is_dir():  # a sandboxed setup has installed things there
+            programs = (str(home / name) for name in PROGRAM_FOLDERS)
+            variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), *programs])
+            variables["HOME"] = str(home)
+        access = SandboxAccess([copy, home], [*readable, *env.secret_files], shares_home=False)
         run = await self._stack.enter_async_context(own.runner(self._confinement(), access))
         argv = shell(line.arranged(base, context.path, variables), context.secrets.environ)
         return ProcessTransport(Command(argv, base, variables), run, self._masker, self._log)
