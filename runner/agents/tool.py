@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.agents.clouds.login import Login
 from runner.agents.meter import Charge, Meter, cost_of
@@ -58,9 +58,8 @@ class McpLink(NamedTuple):
     """How an agent reaches an MCP server that Baton runs for it. It holds none of its keys."""
 
     name: str
-    argv: tuple[str, ...] = ()  # A program that speaks for the server on its standard streams,
-    url: str = ""  # or the server's stand-in on loopback,
-    transport: Literal["stdio", "http", "sse"] = "stdio"
+    argv: tuple[str, ...]  # A program that speaks for the server on its standard streams.
+    tools: tuple[str, ...] = ()  # Those that the step may use, as agents spell them.
 
 
 class ToolReply(NamedTuple):

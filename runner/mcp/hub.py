@@ -73,7 +73,7 @@ class Hub:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
 
-    def link(self, name: str, client: Client) -> McpLink:
+    def link(self, name: str, client: Client, tools: Sequence[str] = ()) -> McpLink:
         token = secrets.token_hex()
         self._servers[token.encode()] = name, client
         self._folder.mkdir(exist_ok=True)
@@ -81,7 +81,8 @@ class Hub:
         script.write_bytes(Path(bridge.__file__).read_bytes())
         address.write_text(f"{self.endpoint[1]} {token}\n")
         python = Path(sys.executable).resolve()
-        return McpLink(name, (str(python), "-I", "-S", str(script), str(address)))
+        argv = (str(python), "-I", "-S", str(script), str(address))
+        return McpLink(name, argv, tuple(map(plain_name, tools)))
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._serve(reader, writer))

@@ -11,7 +11,7 @@ from runner.agents.tool import McpLink
 def config(links: Sequence[McpLink]) -> str:
     # Without `alwaysLoad`, its first request may not wait for the tools, or only name them.
     servers = {
-        name: {"command": argv[0], "args": argv[1:], "alwaysLoad": True} for name, argv, *_ in links
+        name: {"command": argv[0], "args": argv[1:], "alwaysLoad": True} for name, argv, _ in links
     }
     return json.dumps({"mcpServers": servers})
 

@@ -13,7 +13,7 @@ def config(links: Sequence[McpLink], *, interactive: bool) -> Json:
     shared: Json = {"required": True, "tool_timeout_sec": CALL_SECONDS}
     if not interactive:
         shared["default_tools_approval_mode"] = "approve"
-    return {name: {"command": argv[0], "args": argv[1:], **shared} for name, argv, *_ in links}
+    return {name: {"command": argv[0], "args": argv[1:], **shared} for name, argv, _ in links}
 
 
 def call_text(item: Json) -> str:

@@ -200,6 +200,7 @@ class OpenCode(BuiltInTool):
             read_only=job.read_only,
             interactive=interactive,
             git=self.has_git_shell,
+            mcp_tools=[f"{link.name}_{tool}" for link in job.mcp for tool in link.tools],
         )
         if self.tool_limits:
             config |= permissions.with_limits(config, self.tool_limits)

@@ -109,12 +109,13 @@ class _Server:
 
     def link(self, hub: Hub) -> McpLink | None:
         name = plain_name(self._name)
-        allowed = sum(hub.rules.allow(name, tool) for tool in self._tools)
+        allowed = [tool for tool in self._tools if hub.rules.allow(name, tool)]
         note = f"started, with {count_of(len(self._tools), 'tool')}"
-        if allowed < len(self._tools):
-            note += f", of which this agent may use {allowed or 'none'} (see mcp__{name})"
+        if allowed != self._tools:
+            note += f", of which this agent may use {len(allowed) or 'none'}"
         self._log(note)
-        return hub.link(name, self._client) if allowed or hub.rules.allow(name, "*") else None
+        is_usable = allowed or hub.rules.allow(name, "*")  # it may have only resources
+        return hub.link(name, self._client, allowed) if is_usable else None
 
     def _environment(self) -> StepEnvironment:
         """Return a step's environment with this server's keys, and no other secret."""
