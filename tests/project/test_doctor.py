@@ -49,6 +49,12 @@ def test_doctor_gives_a_hint_for_everything_missing_on_a_bare_machine(baton, run
     assert (checks["git"]["status"], checks["home"]["detail"]) == ("ok", str(baton.home))
 
 
+def test_doctor_names_a_cloud_login(run_doctor):
+    login = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_WEB_IDENTITY_TOKEN_FILE": "token"}
+    detail = run_doctor({"claude": "echo 0.1.2"}, **login)["claude"]["detail"]
+    assert detail.endswith("logging in to Bedrock with AWS_WEB_IDENTITY_TOKEN_FILE")
+
+
 def test_doctor_finds_an_agent_its_secret_and_push_access_without_pushing(
     baton, run_doctor, tmp_path
 ):
