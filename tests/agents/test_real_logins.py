@@ -18,7 +18,7 @@ SEARCH = """
     places=(/proc/[0-9]*/environ {tmp}/login {tmp}/repo/gha-* ~/.config "${{BATON_ARTIFACTS%/*}}")
     (env; grep -Rhsao '{words}' "${{places[@]}}") | grep -o '{words}' | sort -u | rev
 """
-UNSELECTED = {"AZURE_CLIENT_CERTIFICATE_PATH": "/unselected.pem"}
+UNSELECTED = {"CLOUDSDK_AUTH_ACCESS_TOKEN_FILE": "/unselected"}
 
 
 def prompt(model, id="a", workspace="new"):
@@ -101,14 +101,16 @@ def test_two_claude_steps_share_one_exchange_of_a_federated_identity(clouds, loo
     look_around("claude", steps, clouds.anthropic_federation(), settings)
 
 
-def test_codex_uses_bedrock_with_its_containers_role_in_either_sandbox(clouds, look_around):
+def test_codex_uses_bedrock_with_its_containers_role_in_either_sandbox(clouds, look_around, model):
     config = f"""
         model_provider = "amazon-bedrock"
         model_providers.amazon-bedrock.base_url = "{clouds.models.url}/openai/v1"
     """
     settings = {"CODEX_HOME": Path(clouds.write("../codex/config.toml", config)).parent.resolve()}
-    steps = [prompt("openai.gpt-5.5"), prompt("openai.gpt-5.5", "b", "read-only")]
+    resumes = {"needs": ["a"], "session": {"from": "a"}}
+    steps = [prompt("openai.gpt-5.5"), prompt("openai.gpt-5.5", "b", "read-only") | resumes]
     look_around("codex", steps, clouds.aws_container(), settings)
+    assert model.requests[-1].text.count("began 42") == 2
 
 
 def test_opencode_uses_vertex_when_the_project_configures_it(clouds, look_around):

@@ -17,6 +17,7 @@ SAFE_SETTINGS = (
     *("model_context_window", "model_auto_compact_token_limit", "personality", "web_search"),
     "notice",
 )
+PROFILE_OPTION = "--config=default_permissions=baton"
 FEATURES_OFF = ("plugins", "apps", "hooks", "daemon_auto_start", "skill_mcp_dependency_install")
 
 

@@ -95,12 +95,16 @@ class Codex(BuiltInTool):
         arguments = ["--json", "--skip-git-repo-check", *self._project.arguments]
         arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"]
         arguments = ["exec", *with_tool_args(self.job, arguments)]
+        private = self.job.private.files if self._own_sandbox else ()
+        if profile := settings.read_only_without(private):
+            # As an option too, or a resumed session would keep its earlier permissions.
+            arguments[arguments.index("--sandbox=read-only")] = settings.PROFILE_OPTION
         if self.id:
             arguments += ["resume", self.id]
         schema = self.schema or {}
         if schema.get("type") == "object" and (strict := strict_schema(schema)):
             arguments.append(f"--output-schema={self.write('schema.json', json.dumps(strict))}")
-        env = self._configure({"approval_policy": "never"})
+        env = self._configure({"approval_policy": "never", **profile})
         return [*arguments, "-"], {**env, "RUST_LOG": limits.LOG_FILTER}
 
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
@@ -217,7 +221,8 @@ class Codex(BuiltInTool):
         variables = pick({**job.env}, ["RUST_LOG"])
         if not self.in_sandbox:  # Baton's sandbox may block the machine's temporary folder.
             variables["TMPDIR"] = job.env.get("TMPDIR", "/tmp")
-        if self.private_shell:  # Its shell is not a setting, so have bash replace itself.
+        # Its shell is not a setting, so have bash replace itself. Its own sandbox forbids that.
+        if self.private_shell and not (self._own_sandbox or job.lease.get("interactive")):
             variables["BASH_ENV"] = str(self.write("shell.sh", self.reenter_script))
         config["shell_environment_policy"] = {
             "ignore_default_excludes": True,  # They would hide secrets that the step requires.
