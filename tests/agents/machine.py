@@ -24,6 +24,15 @@ MODELS = {
 }
 # The tests of most features leave out the two ACP agents, which have tests of their own.
 ALL_MODELS = MODELS | {"gemini": "gemini-2.5-pro", "copilot": "claude-sonnet-4-5"}
+# OpenCode spends 40% of a start on its list of all models, so it gets a list with the usual one.
+# The tests that name another model, or run `baton`, meet the real list.
+QUICK_OPENCODE = {
+    "OPENCODE_MODELS_PATH": str(Path(__file__).with_name("opencode_models.json")),
+    # Its JavaScript engine would optimize code that runs for only a second.
+    "BUN_JSC_useFTLJIT": "0",
+    "BUN_JSC_thresholdForOptimizeAfterWarmUp": "10000",
+    "BUN_JSC_thresholdForOptimizeSoon": "10000",
+}
 only_claude = pytest.mark.parametrize("tool", ["claude"])
 # OpenCode takes seconds to start, so skip it in tests where it would cover no extra Baton code.
 quick_tools = pytest.mark.parametrize("tool", ["claude", "codex"])
@@ -84,11 +93,12 @@ class AgentMachine:
             check()
 
         tool = lease.setdefault("tool", self.tool)
+        is_usual = tool == "opencode" and "model" not in lease
         job = PromptJob(
             lease={"step": "work", "model": ALL_MODELS.get(tool), **lease},
             prompt=prompt(scratch) if callable(prompt) else prompt,
             cwd=self.cwd,
-            env=self.env,
+            env=self.env | (QUICK_OPENCODE if is_usual else {}),
             read_only=read_only,
             run=self.runner,
             log=attempt.log.append,
