@@ -161,6 +161,8 @@ async def _read_pack(git: Git, bundle: Path, scratch: Path, object_format: str) 
 
 async def _is_local_only(repository: Repository, base: str, known: list[str]) -> bool:
     """Whether origin lacks the base. Assumed false in a clone with no remote-tracking refs."""
+    if base in known:
+        return False
     has_tracking = await repository.git.text("for-each-ref", "--count=1", "refs/remotes/origin")
     return bool(has_tracking and await repository.not_from_origin([base], known, "-1"))
 

@@ -22,6 +22,7 @@ FETCHED = "refs/baton/fetched/"  # protects fetched commits from gc, and avoids 
 FROM_ORIGIN = ("--remotes=origin", "--remotes=pull", "--glob=refs/pipelines", f"--glob={FETCHED}*")
 _FIRST_DEEPENING = 32
 _BATCH_SIZE = 500
+_MAX_KEPT_LISTING = 4096  # characters
 _OWN_WORKTREE = re.compile("baton-[0-9a-f]{12}")
 
 
@@ -47,6 +48,7 @@ class Repository:
         sparse = pinned.enabled("core.sparsecheckout") and patterns.exists()
         self.sparse_patterns = patterns.read_bytes() if sparse else None
         self._present: set[str] = set()
+        self._listings: dict[tuple[bytes, frozenset[str]], str] = {}  # of `visible_commits`
 
     @property
     def id(self) -> str:
@@ -222,7 +224,13 @@ class Repository:
         """
         wanted = revisions(map(validate_commit_id, tips), map(validate_commit_id, without))
         options = ("--topo-order", "--reverse", "--parents", "--stdin")
-        listing = await self.git.text("rev-list", *options, stdin=wanted)
+        # Commits never change, so the answer does only when a shallow clone's boundary moves.
+        boundary = frozenset(self.origin.boundary())
+        listing = self._listings.get((wanted, boundary))
+        if listing is None:
+            listing = await self.git.text("rev-list", *options, stdin=wanted)
+            if len(listing) <= _MAX_KEPT_LISTING and boundary == self.origin.boundary():
+                self._listings[wanted, boundary] = listing
         return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
 
     async def _blocking_boundary(

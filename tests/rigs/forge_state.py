@@ -6,10 +6,13 @@ diffs come from it. A fork's head is its `commit`, or whatever a test pushes to 
 """
 
 import itertools
+import os
 import re
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 NO_COMMIT = "c" * 40
 
@@ -315,9 +318,7 @@ class ForgeState:
         """Move each open pull request to its branch's tip on origin. Each API call does this."""
         if not (self.origin and self.requests):
             return
-        listed = self.git("for-each-ref", "--format=%(refname) %(objectname)") or ""
-        refs = dict(line.split() for line in listed.splitlines())
-        self._refs = refs
+        refs = self._refs = self._list_refs()
         for request in self.requests:
             ref = self.head_ref(request)
             if not request.fork and (request.open or not request.heads):
@@ -328,6 +329,19 @@ class ForgeState:
                 request.updated = time.time() if request.heads else request.updated
                 request.heads.append(request.commit)
                 self.git("update-ref", ref, request.commit)
+
+    def _list_refs(self):
+        """Return origin's refs. Where each is a file, reading them is cheaper than starting git."""
+        origin = str(self.origin)
+        if not Path(origin, "refs/heads").is_dir() or Path(origin, "packed-refs").exists():
+            listed = self.git("for-each-ref", "--format=%(refname) %(objectname)") or ""
+            return dict(line.split() for line in listed.splitlines())
+        refs = {}
+        for folder, _, names in os.walk(f"{origin}/refs"):
+            for path in (f"{folder}/{name}" for name in names if not name.endswith(".lock")):
+                with suppress(FileNotFoundError):  # A push has just deleted it.
+                    refs[path.removeprefix(f"{origin}/")] = Path(path).read_text().strip()
+        return refs
 
     def merge_base(self, request, commit=None):
         target = f"refs/heads/{request.target}"
