@@ -58,6 +58,7 @@ class Hub:
     ) -> None:
         """The agent can read `folder`. `on_call` gets each tool call, and whether it is allowed."""
         self.rules, self.masker, self.on_call = rules, masker, on_call
+        self.unused: set[str] = set()  # the servers that nothing has connected to
         self._folder = folder
         self._servers: dict[bytes, tuple[str, Client]] = {}  # by token
         self._serving: set[asyncio.Task[None]] = set()
@@ -76,6 +77,7 @@ class Hub:
     def link(self, name: str, client: Client, tools: Sequence[str] = ()) -> McpLink:
         token = secrets.token_hex()
         self._servers[token.encode()] = name, client
+        self.unused.add(name)
         self._folder.mkdir(exist_ok=True)
         script, address = self._folder / "bridge.py", self._folder / f"{len(self._servers)}.txt"
         script.write_bytes(Path(bridge.__file__).read_bytes())
@@ -93,6 +95,7 @@ class Hub:
         try:
             with suppress(OSError, ValueError):  # it hung up, or a line is too long
                 if server := self._servers.get((await reader.readline()).strip()):
+                    self.unused.discard(server[0])
                     await _Connection(self, *server, writer).serve(reader)
         finally:
             writer.close()

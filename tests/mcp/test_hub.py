@@ -87,6 +87,7 @@ def test_the_sdks_client_gets_masked_results_of_allowed_tools_only(tmp_path):
         hub = Hub(tmp_path, rules, Masker([("K", KEY)]), lambda *call: calls.append(call))
         async with connected(url) as (client, _), hub:
             program, *arguments = hub.link("docs", client).argv
+            assert hub.unused == {"docs"}
             async with mcp.Client(
                 mcp.StdioServerParameters(command=program, args=arguments)
             ) as agent:
@@ -98,6 +99,7 @@ def test_the_sdks_client_gets_masked_results_of_allowed_tools_only(tmp_path):
                 assert result.content[0].text.startswith("key=<REDACTED:K>")
                 with pytest.raises(mcp.MCPError, match="may not use the tool read"):
                     await agent.call_tool("read", {"path": "x"})
+            assert not hub.unused
             reader, writer = await asyncio.open_connection(*hub.endpoint)
             writer.write(b'guess\n{"id": 1, "method": "tools/list"}\n')
             assert await reader.read() == b"", "it serves nobody without the token"

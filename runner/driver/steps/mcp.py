@@ -65,6 +65,8 @@ async def running_servers(
         async with hub:
             links = (server.link(hub) for server in servers)
             yield Servers([link for link in links if link], hub.endpoint)
+            for name in sorted(hub.unused):
+                context.output.line(f"mcp {name}: the agent never connected, so it had no tools")
     finally:
         await wait_uninterrupted(asyncio.gather(*map(_Server.stop, servers, starting)))
 
@@ -127,7 +129,7 @@ class _Server:
         env.variables["BATON_WORKTREE"] = str(context.path)
         for key in keys:
             value = env.variables.get(key, "")
-            is_address = re.fullmatch(r"https?://[^@?]*", value)
+            is_address = re.fullmatch(r"https?://[\w.:-]+(/[\w.-]{0,15})*", value)  # no token fits
             if context.masker.for_logs.find(value.encode(errors="replace")) and not is_address:
                 self._masker.add(key, value)
         return env
