@@ -49,6 +49,8 @@ def test_workflow_example_in_the_docs_is_valid(page, name, text):
         files[f"prompts/{path}"] = "A prompt."
     for agent in re.findall(r"agent: *([\w-]+)", text):
         files[f"agents/{agent}.md"] = "Instructions."
+    for servers in re.findall(r"(?m)^mcp:\n(?: .*\n)+", page.read_text())[:1]:
+        files["config.yaml"] = files.get("config.yaml", "") + servers
     assert pull(folder_of(files), {}, built_in_tools=registry.TOOLS).pin(name).name == name
     SCHEMA.validate(as_json(text))
 
