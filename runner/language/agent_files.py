@@ -1,8 +1,10 @@
 """Finds and parses the file of an `agent`, in Claude Code's Markdown or teamai's YAML."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection
 from itertools import pairwise
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from runner.language import agent_keys
@@ -36,22 +38,29 @@ def find_agent(folder: Folder, name: str, tools: Collection[str] = ()) -> str | 
     for path in [*paths, *[f"{AGENTS}/{name}.md"] * is_shared]:
         if folder.find(path)[1] is not None:
             return path
-    return dict(_shared_agents(folder)).get(name) if is_shared else None
+    return _shared_agents(folder).get(name) if is_shared else None
 
 
 def agent_names(folder: Folder, *, shared: bool) -> list[str]:
     """Return the names of the agents in Baton's folder and, if `shared`, in Claude Code's."""
     own = (path.removeprefix("agents/") for path in folder.files if path.startswith("agents/"))
     names = [each.rpartition(".")[0] for each in own]
-    return list(dict.fromkeys([*names, *(dict(_shared_agents(folder)) if shared else ())]))
+    return list(dict.fromkeys([*names, *(_shared_agents(folder) if shared else ())]))
 
 
-def _shared_agents(folder: Folder) -> Iterator[tuple[str, str]]:
-    """Yield each name and path in Claude Code's folder. It goes by `name`, and the last wins."""
-    for path in sorted(path for path in folder.outside if path.startswith(f"{AGENTS}/")):
+def _shared_agents(folder: Folder) -> dict[str, str]:
+    """Return the paths in Claude Code's folder by `name`, of which the last wins, as it does there.
+
+    A file name that is unique serves too, since a step cannot give a `name` that has spaces.
+    """
+    paths = sorted(path for path in folder.outside if path.startswith(f"{AGENTS}/"))
+    stems = Counter(PurePosixPath(path).stem for path in paths)
+    agents = {stem: path for path in paths if stems[stem := PurePosixPath(path).stem] == 1}
+    for path in paths:
         file = parse_agent(folder, path, [])
         if file and isinstance(name := file.keys.value.get("name"), str):
-            yield name, path
+            agents[name] = path
+    return agents
 
 
 def read_agent(

@@ -56,6 +56,13 @@ def test_claude_codes_agent_is_found_by_its_name_in_any_subfolder():
     assert 'did you mean "r"' in error.message
 
 
+def test_file_name_in_a_subfolder_serves_if_it_is_unique():
+    files = {".claude/agents/a/r.md": markdown("name: Two Words")}
+    assert agent_of(files).file == ".claude/agents/a/r.md"
+    [error] = pull_folder(project(files | {".claude/agents/b/r.md": "x"})).diagnostics
+    assert error.code == "missing_agent"
+
+
 @pytest.mark.parametrize("name", ["codex", "mine"])
 def test_name_of_a_tool_does_not_pick_up_claude_codes_agent(name):
     files = {f".claude/agents/{name}.md": markdown(f"name: {name}\ntools: Bash")}
