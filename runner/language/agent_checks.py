@@ -8,8 +8,9 @@ from runner.language import config
 from runner.language.choice_checks import check_tool_name, check_tool_settings, check_tools, typo_of
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import WorkflowDraft
-from runner.language.folder import Folder
+from runner.language.folder import FileError, Folder
 from runner.language.misplaced_files import misplaced_agent
+from runner.language.root_files import AGENTS
 from runner.language.template_checks import check_instructions, names_in
 
 
@@ -64,7 +65,7 @@ class AgentChecker:
 
         folder = self._folder
         expected = folder.shown(own_paths(name)[0])
-        files = agent_names(folder, shared=name not in self.tools)
+        files = agent_names(folder, shared=name not in (self._tool_names or ()))
         other = next((each for each in files if each.lower() == name.lower()), None)
         if "/" not in name and (misplaced := misplaced_agent(folder, name)):
             message = (
@@ -79,6 +80,8 @@ class AgentChecker:
             hint = f"create {expected}, or give it a tool under `tools` in {settings}"
             if "/" in name or name.endswith(".md"):
                 hint = f"give the bare name of a file right in {folder.shown('agents')}"
+            elif isinstance(error := folder.entry(AGENTS), FileError):
+                hint = f"{folder.shown(AGENTS)} {error.message}"
             known = [*files, *self._tool_names]
             message = f'there is no agent or tool "{name}"{location.suggest(name, known, hint)}'
         location.error(DiagnosticCode.MISSING_AGENT, message)

@@ -31,14 +31,13 @@ def own_paths(name: str) -> list[str]:
 
 def find_agent(folder: Folder, name: str, tools: Collection[str] = ()) -> str | None:
     """Return the path of an agent's file. The name of one of `tools` is not looked up outside."""
-    paths = own_paths(name)
-    if folder.run_format == 1:
-        paths = paths[:1]
-    is_shared = folder.run_format > 1 and name not in (*tools, "default") and "/" not in name
-    for path in [*paths, *[f"{AGENTS}/{name}.md"] * is_shared]:
+    for path in own_paths(name)[: 1 if folder.run_format == 1 else None]:
         if folder.find(path)[1] is not None:
             return path
-    return _shared_agents(folder).get(name) if is_shared else None
+    if folder.run_format == 1 or name in (*tools, "default") or "/" in name:
+        return None
+    path = f"{AGENTS}/{name}.md"
+    return path if path in folder.outside else _shared_agents(folder).get(name)
 
 
 def agent_names(folder: Folder, *, shared: bool) -> list[str]:

@@ -17,7 +17,7 @@ AGENTS = "/.claude/agents"
 MAX_DEPTH = 8  # of folders under AGENTS, which also ends a cycle of symlinks
 
 _LEAVES = FileError(
-    DiagnosticCode.SYMLINK, "is a symlink that leaves the repository; put the real file here"
+    DiagnosticCode.SYMLINK, "is a symlink that leaves the repository; put the real one here"
 )
 
 

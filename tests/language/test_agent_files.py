@@ -8,7 +8,7 @@ from runner.language.definition import Model
 from runner.language.folder import folder_of
 from runner.language.pinned import changed_files, load_pinned
 from runner.language.pull import pins_the_same
-from runner.language.root_files import root_files_of
+from runner.language.root_files import RootFiles, root_files_of
 from tests.language.samples import pull_folder, workflow
 
 SHARED, OWN, YAML = ".claude/agents/r.md", ".baton/agents/r.md", ".baton/agents/r.yaml"
@@ -61,6 +61,16 @@ def test_file_name_in_a_subfolder_serves_if_it_is_unique():
     assert agent_of(files).file == ".claude/agents/a/r.md"
     [error] = pull_folder(project(files | {".claude/agents/b/r.md": "x"})).diagnostics
     assert error.code == "missing_agent"
+
+
+def test_agent_that_only_has_a_tool_is_not_troubled_by_claude_codes_folder(tmp_path):
+    mapped = {".baton/config.yaml": "tools: {r: codex}"}
+    assert agent_of(mapped | {".claude/agents/R.md": "x"}) is None
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/agents").symlink_to(tmp_path.parent)
+    assert pull_folder(project(mapped)._replace(outside=RootFiles(tmp_path))).diagnostics == []
+    [error] = pull_folder(project({})._replace(outside=RootFiles(tmp_path))).diagnostics
+    assert ".claude/agents is a symlink that leaves the repository" in error.message
 
 
 @pytest.mark.parametrize("name", ["codex", "mine"])
