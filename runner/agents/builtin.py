@@ -325,6 +325,18 @@ def parse_record(text: bytes | str) -> Json:
     return record if isinstance(record, dict) else {}
 
 
+def new_records(path: Path, offsets: dict[Path, int]) -> list[Json]:
+    """Return the records that a JSON Lines file has gained since its offset, and move that on."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offsets.get(path, 0))
+            *lines, rest = file.read().split(b"\n")
+            offsets[path] = file.tell() - len(rest)
+    except FileNotFoundError:
+        return []
+    return list(map(parse_record, lines))
+
+
 def checked_uuid(session_id: str) -> str:
     try:
         return str(uuid.UUID(session_id))

@@ -87,16 +87,16 @@ class Stream:
 
     def __init__(self, folder, model="claude-sonnet-4-5", prices=None, asked=None):
         self.spent, self.seen = PromptUsage(), []
-        fields = dict.fromkeys(PromptJob._fields) | {
-            "lease": {"tool": "claude", "model": asked},
-            "env": {"HOME": str(folder)},
-            "cwd": folder,
-            "custom_tools": {},
-            "masker": Masker([]),
-            "prices": prices or {},
-            "on_tokens": self.seen.append,
-        }
-        job = PromptJob(**PromptJob._field_defaults | {"prices": {}} | _given(fields))
+        job = PromptJob(
+            lease={"tool": "claude", "model": asked},
+            env={"HOME": str(folder)},
+            **dict.fromkeys(("prompt", "read_only", "run", "log", "sessions")),
+            **dict.fromkeys(("cwd", "scratch"), folder),
+            on_tokens=self.seen.append,
+            custom_tools={},
+            masker=Masker([]),
+            prices=prices or {},
+        )
         self.tool = create(job, self.spent, folder)
         self.id = "00000000-0000-4000-8000-000000000000"
         init = {"session_id": self.id, "model": model, "claude_code_version": "1"}
@@ -121,11 +121,6 @@ class Stream:
         self.tool.on_event({"type": "stream_event", "event": event, "parent_tool_use_id": subagent})
 
 
-def _given(fields):
-    defaults = PromptJob._field_defaults
-    return {name: value for name, value in fields.items() if value or name not in defaults}
-
-
 def total(inputs, outputs, cost):
     cache = {"cacheCreationInputTokens": 0, "cacheReadInputTokens": 0}
     return {"inputTokens": inputs, "outputTokens": outputs, "costUSD": cost, **cache}
@@ -144,11 +139,11 @@ def test_claudes_total_replaces_the_estimate_but_not_that_of_a_subagent_at_work(
     stream.begin("a")
     stream.end()
     stream.begin("b", "claude-haiku-4-5", "sub")
-    stream.result(main=total(3000, 200, 0.5))  # with a compaction
+    stream.result(main=total(1000, 100, 0.5))
+    assert stream.totals == (2100, 0.501)
     stream.end("sub")
-    assert stream.totals == (4300, 0.5015)
-    stream.result(haiku=total(1000, 100, 0.25))
-    assert stream.totals == (4300, 0.75)
+    stream.result(haiku=total(1000, 100, 0.25), main=total(2000, 100, 1))  # with a compaction
+    assert stream.totals == (4300, 1.75)
     assert stream.seen == sorted(stream.seen)
 
 

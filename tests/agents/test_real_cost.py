@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from runner.agents.meter import cost_of
 from runner.agents.prices import Counts
 from tests.agents.machine import MODELS, only_claude
@@ -43,17 +45,25 @@ def test_a_dollar_budget_stops_the_agent_within_one_request(tmp_path, tool, mode
 
 
 @only_claude
-def test_a_subagent_is_priced_by_its_own_model_as_it_works(machine, model):
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_subagent_is_priced_by_its_own_model_as_it_works(machine, model, is_resumed):
     task = {"description": "Help", "prompt": "Inner job", "subagent_type": "general-purpose"}
     call = Call("Agent", {**task, "model": "haiku", "run_in_background": False})
-    model.on("Outer job", call, Shell("sleep 0.3"), Say("Outer done."))
-    model.on("Inner job", Say("Inner done."))
+    model.on("Begin", Say("Begun."))
+    model.on("Outer job", call, Say("Outer done."))
+    model.on("Inner job", Shell("sleep 0.5"), Say("Inner done."))
+    session = machine.run("Begin").ref if is_resumed else None
+    model.requests.clear()
     live = set()
-    attempt = machine.run("Outer job", stop_when=lambda a: live.add(a.spent.usage.get("cost_usd")))
+    attempt = machine.run(
+        "Outer job",
+        stop_when=lambda attempt: live.add(attempt.spent.usage.get("cost_usd")),
+        **{"session": session} if session else {},
+    )
 
     first, inner, *_ = names = [request.body["model"] for request in model.requests]
     assert (attempt.spent.usage["model"], "haiku" in inner) == (first, True)
-    assert round(price(first, 2) + price(inner), 10) in live
+    assert round(price(first) + price(inner), 10) in live
     assert attempt.spent.usage["cost_usd"] == round(sum(map(price, names)), 10)
 
 

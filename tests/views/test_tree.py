@@ -27,7 +27,7 @@ def test_the_tree_shows_a_large_fan_outs_count_failure_and_running_item():
     scene.take()
     scene.now += 12
     assert lines() == [
-        "main  r0123456789ab · 0/2 steps · 16m53s · 4,990 tokens",
+        "main  r0123456789ab · 0/2 steps · 16m53s · 4,990 tokens · cost unknown",
         "├─● each               4,990 tok  ━━━━━━────── 500/1,000 1 failed",
         "│ ├─✗ [7]     1.0s                command_failed",
         "│ └─⠋ [500]    12s",

@@ -3,12 +3,20 @@
 import json
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, text_of, was_masked
+from runner.agents.builtin import (
+    POLL_SECONDS,
+    BuiltInTool,
+    checked_uuid,
+    main_argument,
+    text_of,
+    was_masked,
+)
 from runner.agents.claude import limits, logins, mcp, permissions, settings
 from runner.agents.claude.hooks import ProjectHooks
 from runner.agents.claude.usage import UsageCounter
@@ -47,6 +55,7 @@ class Claude(BuiltInTool):
         self._lacks_login = False  # Its last message says so. Without any key, there is no 401.
         self._last_error: ProviderError | None = None  # What its last message says, likewise.
         self._usage = UsageCounter(self)
+        self._has_subagents, self._next_poll = False, 0.0
         self._calls: dict[str, str] = {}  # Tool calls without a result yet, by id.
         self._stdin: StdinPipe | None = None
         self._reports_idle = False
@@ -117,6 +126,8 @@ class Claude(BuiltInTool):
                 self.id = checked_uuid(event["session_id"])
                 self.spent.usage["model"] = self._usage.model = event["model"]
                 self.spent.usage["tool_version"] = event["claude_code_version"]
+            case {"type": "system", "subtype": "task_started"}:
+                self._has_subagents = True
             case {"type": "system", "subtype": "api_retry"}:
                 self._on_retry(event)
             case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
@@ -138,6 +149,13 @@ class Claude(BuiltInTool):
                     self._stdin.close()
             case {"type": "result"}:
                 self._on_result(event)
+
+    def poll(self) -> None:
+        if self._has_subagents and time.monotonic() >= self._next_poll:  # It follows every event.
+            self._next_poll = time.monotonic() + POLL_SECONDS / 2
+            name = f"{self.id}/subagents/**/*.jsonl"
+            found = (*self.folder.glob(name), *self._home.glob(f"projects/*/{name}"))
+            self._usage.read_subagents(found)
 
     def after_exit(self) -> None:
         self._usage.on_exit(self._session_file())

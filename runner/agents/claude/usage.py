@@ -1,12 +1,15 @@
 """Count Claude Code's requests as they stream, and put its own totals in their place later."""
 
+import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.agents.builtin import parse_record
+from runner.agents.builtin import new_records, parse_record
 from runner.agents.prices import Counts, has_price, project_price
 from runner.agents.tool import SHAPE_ERRORS, Json, Tool
 
@@ -40,16 +43,18 @@ class UsageCounter:
         self._tool = tool
         self._requests: dict[str, _Request] = {}  # Those that no total has yet.
         self._replaced: set[str] = set()
+        self._replaced_at = 0.0
         self._streaming: dict[str | None, str] = {}  # The request in progress, by subagent.
-        self._accounted: dict[
-            str, _Total
-        ] = {}  # Earlier runs of the session, and this one's results.
+        self._accounted: dict[str, _Total] = {}  # Its totals so far, over all runs of the session.
+        self._offsets: dict[Path, int] = {}  # Bytes already counted, by subagent's transcript.
 
     def on_start(self, session: Path | None) -> None:
         self._accounted = _session_totals(session)
 
     def on_message(self, message: Json, subagent: str | None, *, begins: bool = False) -> None:
         name = message["id"]
+        if message.get("model") == "<synthetic>":
+            return
         if begins:
             self._streaming[subagent] = name
         if name not in self._requests and name not in self._replaced:
@@ -59,14 +64,21 @@ class UsageCounter:
     def on_message_end(self, usage: Json, subagent: str | None) -> None:
         self._count(self._streaming.pop(subagent), usage)
 
+    def read_subagents(self, transcripts: Iterable[Path]) -> None:
+        """Count from their transcripts: events lack a subagent's output, and its last request."""
+        for path in transcripts:
+            for record in new_records(path, self._offsets):
+                with suppress(*SHAPE_ERRORS):
+                    at = datetime.fromisoformat(record["timestamp"]).timestamp()
+                    if record["type"] == "assistant" and at > self._replaced_at:
+                        self.on_message(record["message"], path.stem)
+
     def on_result(self, event: Json) -> None:
         if by_model := event.get("model_usage_since_last_result"):  # Others span earlier runs.
-            self._streaming.pop(None, None)
             self._replace_requests(_totals(by_model))
 
     def on_exit(self, session: Path | None) -> None:
         """Read the totals from the session file: a stopped or interactive run prints no result."""
-        self._streaming.clear()
         rest = {}
         for model, total in _session_totals(session).items():
             known = self._accounted.get(model, _Total())
@@ -102,26 +114,21 @@ class UsageCounter:
             self._tool.count(name, counts, known.model, hour_writes=hour_writes)
 
     def _replace_requests(self, totals: Mapping[str, _Total]) -> None:
-        tool, running = (
-            self._tool,
-            set(self._streaming.values()),
-        )  # A subagent may outlast a result.
-        over = {name: self._requests.pop(name) for name in [*self._requests] if name not in running}
-        self._replaced.update(over)
-        missed = reduce(Counts.plus, (request.counts for request in over.values()), Counts())
-        with tool.recounting(over):
-            for model, total in totals.items():
-                cost = None if total.is_guess else total.cost
-                tool.count(
-                    str(uuid.uuid4()), total.counts, self._own_name(model), cost, is_total=True
-                )
+        tool, old, self._requests = self._tool, self._requests, {}
+        self._replaced.update(old)
+        self._replaced_at = time.time()
+        missed = reduce(Counts.plus, (request.counts for request in old.values()), Counts())
+        with tool.recounting(old):
+            for model, (counts, cost, is_guess) in totals.items():
+                figure = None if is_guess else cost
+                tool.count(str(uuid.uuid4()), counts, self._own_name(model), figure, is_total=True)
                 known = self._accounted.get(model, _Total())
-                self._accounted[model] = _Total(
-                    known.counts.plus(total.counts), known.cost + total.cost
-                )
-                missed = missed.minus(total.counts)
-            if any(missed):  # Its totals leave out a request that was cut off.
-                tool.count(str(uuid.uuid4()), missed, [*over.values()][-1].model)
+                self._accounted[model] = _Total(known.counts.plus(counts), known.cost + cost)
+                missed = missed.minus(counts)
+            if any(missed):  # A request was cut off, or is still under way and in a later total.
+                name, model = str(uuid.uuid4()), [*old.values()][-1].model
+                self._requests[name] = _Request(model, missed)
+                tool.count(name, missed, model, is_total=True)
 
 
 def _totals(by_model: Mapping[str, Json], *, is_guess: bool = False) -> dict[str, _Total]:
