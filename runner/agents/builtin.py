@@ -263,8 +263,7 @@ class BuiltInTool(Tool):
         try:
             yield
         finally:
-            self.hooks.report()
-            self.hooks.remove_logs()
+            self.hooks.finish()
 
     def _may_be_wrong_url(self, error: ProviderError) -> bool:
         return error.kind == "unreachable" and not (self.has_replied or self.job.was_reached())

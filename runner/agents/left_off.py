@@ -30,6 +30,10 @@ class Survey:
         """Return a warning for each thing that is off. `mcp` is the step's, if it has any."""
         own = [] if tool in definitions.config.custom_tools else self._settings.get(tool, [])
         settings = [*(each for each in own if each.off), *self._of_other_tools(tool, own)]
+        if not definitions.config.hooks:
+            off = "these hooks are left off; remove `hooks: false` from config.yaml to run them"
+            settings = [each for each in settings if each.guard != "hooks"]
+            settings += (each._replace(off=off) for each in own if each.guard == "hooks")
         if mcp != ():  # `mcp: []` says that none is wanted
             settings += self._unused_servers(own)
         found = list(map(self._warning, settings))

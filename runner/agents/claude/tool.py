@@ -126,6 +126,7 @@ class Claude(BuiltInTool):
                 self.id = checked_uuid(event["session_id"])
                 self.spent.usage["model"] = self._usage.model = event["model"]
                 self.spent.usage["tool_version"] = event["claude_code_version"]
+                self._project.on_start(event)
             case {"type": "system", "subtype": "task_started"}:
                 self._has_subagents = True
             case {"type": "system", "subtype": "api_retry"}:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
 from runner.agents.codex import limits, mcp, settings
-from runner.agents.codex.hooks import TRUST_OPTION, ProjectHooks
+from runner.agents.codex.hooks import ProjectHooks
 from runner.agents.installation import existing, pick, table
 from runner.agents.limits import ProviderError
 from runner.agents.prices import Counts
@@ -25,6 +25,7 @@ INJECTED_PREFIXES = ("# AGENTS.md instructions", "<environment_context>")
 # Codex does not flag calls that were denied or could not start, so match their output.
 REJECTED = r"patch rejected|approval policy is|unsupported (custom tool )?call|.*` rejected: "
 REFUSED = r".*(approval required by policy|blocked by PreToolUse hook)"
+UNTRUSTED = "warning: Untrusted project-local"  # Baton itself names what that leaves off.
 BLOCKED = r"Read-only file system|Operation not permitted|Permission denied"
 NO_SHELL = r"bwrap: .*|Failed to create unified exec process[^\\\n]*"
 
@@ -137,7 +138,8 @@ class Codex(BuiltInTool):
 
     def on_stderr(self, text: str) -> None:
         if not (line := limits.LOG_LINE.match(without_terminal_codes(text))):
-            super().on_stderr(text)
+            if not text.startswith(UNTRUSTED):
+                super().on_stderr(text)
         elif error := limits.of_log(line[2]):
             self._request_error = error
             self.on_failed_request(error)
@@ -259,8 +261,8 @@ class Codex(BuiltInTool):
                 self.log("denied or failed", mcp.error_text(item))
             case {"type": "web_search", "query": query}:
                 self.log("calls", f"web search {query}")
-            case {"type": "error", "message": message} if TRUST_OPTION not in message:
-                self.log("warning", message)
+            case {"type": "error", "message": message}:
+                self._project.on_warning(message)
 
     def _on_record(self, record: Json, path: Path) -> None:
         is_own = path.stem.endswith(self.id)
@@ -298,6 +300,7 @@ class Codex(BuiltInTool):
         if start_error and (failed or not ran):
             self.progress.start_error = start_error[0]
         elif rejected or (failed and self.job.read_only and re.search(BLOCKED, printed)):
+            self.spent.denied.pop(call_id, None)  # A hook knows the call by another name.
             self.record_denial(call_id, call)
         elif ran:
             self.progress.any_call_ran = True

@@ -77,7 +77,7 @@ class _Call:
     def __init__(self, plan: Plan, hook: Hook, stack: ExitStack) -> None:
         self._plan, self._hook, self._stack = plan, hook, stack
         self._root, self._state = Path(plan["root"]).resolve(), Path(plan["state"])
-        self._own_env = dict(os.environ)
+        self._own_env, self._id = dict(os.environ), os.urandom(6).hex()
 
     def run(self, number: str) -> int:
         plan, hook = self._plan, self._hook
@@ -88,6 +88,7 @@ class _Call:
         for name, value in plan["env"].items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+        self._note("began", self._id)
         copy = self.open_copy()
         folder = copy.path if copy else self._root
         before = set(untracked(self._root)) if plan["drops_logs"] else None
@@ -96,6 +97,7 @@ class _Call:
             copy.write_back()
         if before is not None:
             self._note_logs(set(untracked(self._root)) - before)
+        self._note("ended", self._id)
         if status in _CANNOT_START:
             return self.cannot_run(err)
         answer = _parse(out)
@@ -110,6 +112,7 @@ class _Call:
         return status
 
     def cannot_run(self, cause: str) -> int:
+        self._note("ended", self._id)
         print(f"The hook could not run: {cause}", file=sys.stderr)
         self._note("broken" if self._hook["guards"] else "failed", cause)
         return BLOCK if self._hook["guards"] else 1
@@ -170,7 +173,6 @@ class _Call:
         child = subprocess.Popen(argv, cwd=folder / hook["cwd"], env=env, **streams)
 
         def stop(*_: object) -> None:
-            self._note("failed", "it was stopped, or ran out of time.")
             child.terminate()
             sys.exit(1)
 

@@ -46,6 +46,7 @@ class StepHooks:
         self._state = tool.folder / "hooks"
         self._offset = 0  # Bytes of the launcher's notes that have been reported.
         self._said: set[str] = set()
+        self._running: dict[str, str] = {}
         self._logs: set[str] = set()
 
     async def load(self, read: Callable[[Path], Found]) -> Found | None:
@@ -98,7 +99,8 @@ class StepHooks:
             for spelling in (f"${{{variable}}}", f"${variable}"):
                 relative = relative.replace(spelling, value)
         relative = relative.replace(str(self._job.cwd), "$")
-        shell = self._tool.private_shell or find_program("bash", self._job.env) or "/bin/sh"
+        private = None if logs_in else self._tool.private_shell
+        shell = private or find_program("bash", self._job.env) or "/bin/sh"
         self._hooks.append(
             {
                 "name": f"{event} hook `{name or self._short(command)}`",
@@ -175,7 +177,14 @@ class StepHooks:
                 with suppress(*SHAPE_ERRORS):
                     self._on_note(json.loads(line))
 
-    def remove_logs(self) -> None:
+    def finish(self) -> None:
+        """Call this once the tool has exited."""
+        self.report()
+        for hook in self._running.values():  # The tool goes on as if it had raised no objection.
+            self.say(f"the {hook} was stopped before it ended. It may need a longer `timeout`")
+        self._remove_logs()
+
+    def _remove_logs(self) -> None:
         """Remove the log files that hooks created in the worktree, which would be committed."""
         if not (self._logs and self._drops_logs):
             return
@@ -211,7 +220,11 @@ class StepHooks:
 
     def _on_note(self, note: Json) -> None:
         tool, hook, text = self._tool, note["hook"], str(note["text"]).strip()
-        if note["kind"] == "log":
+        if note["kind"] == "began":
+            self._running[text] = hook
+        elif note["kind"] == "ended":
+            self._running.pop(text, None)
+        elif note["kind"] == "log":
             self._logs.add(text)
         elif note["kind"] == "replaced":
             self.say(f"the base's version runs, not the changed or new {text}")
