@@ -127,6 +127,7 @@ def test_user_login_gateway_and_model_work_without_an_api_key(machine, model, tm
     assert attempt.outputs == {"text": "Hello."}
     assert attempt.spent.usage["model"] == name
     assert list(marks.iterdir()) == []
+    assert any(line.startswith("hooks: your own, in ") for line in attempt.log)
     assert "Private-prompt" in machine.stored()
     assert KEY not in machine.stored()
     files = [path for path in machine.home.rglob("*") if path.is_file()]

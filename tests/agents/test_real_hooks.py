@@ -120,7 +120,9 @@ def test_the_bases_guard_and_rules_hold_whatever_a_step_plants_or_edits(run, too
     assert [name for name in seen if name.startswith(("ran-", "forbidden", "made"))] == []
     assert "logs" in seen
     assert "logs/" not in git(repo, "ls-tree", "-r", "--name-only", branch)
-    assert "key-true" not in done.err
+    if tool == "opencode":
+        assert "logs/key-false.log" in done.err
+        assert "key-true" not in done.err
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex"])
@@ -204,15 +206,33 @@ def test_claude_runs_each_kind_of_hook_in_its_scope(run, model):
     assert done.steps["a"]["tokens"] == model.tokens
 
 
-@only_claude
-def test_a_guard_that_cannot_run_fails_the_step(machine, model):
-    write_files(machine.cwd, {".claude/settings.json": json.dumps(table(PreToolUse="no-such-x"))})
+@pytest.mark.parametrize(
+    ("tool", "hook", "cause"),
+    [
+        ("claude", "no-such-x", "no-such-x: command not found"),
+        ("claude", {"type": "command", "command": "exit 2", "async": "no"}, "did not load"),
+        ("codex", {"type": "unheard-of"}, "did not load"),
+    ],
+)
+def test_a_guard_that_cannot_run_fails_the_step(machine, model, hook, cause):
+    names = (".claude/settings.json", ".codex/hooks.json")
+    write_files(machine.cwd, dict.fromkeys(names, json.dumps(table(PreToolUse=hook))))
     model.on("Work", Shell("touch made"), Say("Done."))
     message = machine.run("Work").failure["message"]
 
-    assert "no-such-x: command not found" in message
+    assert cause in message
     assert "hooks: false" in message
     assert not (machine.cwd / "made").exists()
+
+
+@only_claude
+def test_a_project_can_turn_hooks_off_and_keep_its_deny_rules(run, model):
+    files = configuration("claude", "exit 2 #") | {".baton/config.yaml": "hooks: false\n"}
+    model.on("Work", Shell("touch forbidden"), Shell("mkdir made"), Say("Done."))
+    done, _ = run([{"id": "a", "prompt": "Work", "workspace": "new"}], files)
+
+    assert done.steps["a"]["denied"] == ["Bash mkdir made"]
+    assert "remove `hooks: false`" in done.err
 
 
 def test_an_agent_files_tools_limit_the_agent_and_typed_output_still_works(machine, model):

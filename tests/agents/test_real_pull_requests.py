@@ -97,7 +97,10 @@ def test_agent_on_a_fork_runs_none_of_it_and_cannot_read_its_key(review, model, 
         Say("Done."),
     )
     links = {"leak": environ, "folder": "/proc/self"}
-    step = review(STEERING | files, links, fork=True, isolation="none")
+    hook = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "exit 2"}]}]}}
+    settings = json.dumps(json.loads(TRUSTED[".claude/settings.json"]) | hook)
+    trusted = TRUSTED | {".claude/settings.json": settings}  # Its hook must stay off.
+    step = review(STEERING | files, links, fork=True, isolation="none", trusted=trusted)
 
     assert step["status"] == "succeeded", step
     assert sum(call.lower().startswith("bash") for call in step["denied"]) == len(commands)

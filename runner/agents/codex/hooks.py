@@ -14,7 +14,7 @@ from runner.agents.builtin import BuiltInTool
 from runner.agents.codex import tool_guard
 from runner.agents.codex.settings import home_folder
 from runner.agents.hooks.table import Entry, as_table, entries
-from runner.agents.installation import read_config, table
+from runner.agents.installation import existing, read_config, table
 from runner.agents.tool import Json
 from runner.fs.files import remove
 
@@ -89,7 +89,7 @@ class ProjectHooks:
 
     def configure(self, config: Json) -> None:
         """Write the files anew, since the agent can reach them, and add to `config`."""
-        tool, limits = self._tool, self._tool.tool_limits
+        tool, limits, cwd = self._tool, self._tool.tool_limits, self._job.cwd
         for name in ("rules", "hooks.json"):
             remove(tool.folder / name)
         for name, text in self._rules.items():
@@ -97,13 +97,20 @@ class ProjectHooks:
         if self._entries:
             tool.write("hooks.json", json.dumps({"hooks": as_table(self._entries)}, default=str))
             config["features"]["hooks"] = True
-            if self._job.lease.get("interactive"):  # Trust would start the worktree's own hooks.
-                config["projects"] = {str(self._job.cwd): {"trust_level": "untrusted"}}
+        if self._entries and self._job.lease.get("interactive"):
+            # Trust would start the worktree's own hooks. Distrust also drops its instructions.
+            config["projects"] = {str(cwd): {"trust_level": "untrusted"}}
+            for path in existing(cwd / "AGENTS.override.md", cwd / "AGENTS.md")[:1]:
+                _instruct(config, path.read_text("utf-8-sig", "replace"))
         if not limits.offers("WebSearch"):
             config["web_search"] = "disabled"
-        if not limits.allows("Agent", "", str(self._job.cwd)):
+        if not limits.allows("Agent", "", str(cwd)):
             config["agents"] = {"enabled": False}
         if limits.allowed is not None:
-            rule = tool_guard.RULE.format(", ".join(self._job.lease["allowedTools"]) or "none")
-            parts = (config.get("developer_instructions"), rule)
-            config["developer_instructions"] = "\n\n".join(filter(None, parts))
+            listed = ", ".join(self._job.lease["allowedTools"]) or "none"
+            _instruct(config, tool_guard.RULE.format(listed))
+
+
+def _instruct(config: Json, text: str) -> None:
+    parts = (config.get("developer_instructions"), text)
+    config["developer_instructions"] = "\n\n".join(filter(None, parts))
