@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from runner.language.definition import CustomTool
 
 # Each package defines `SPEC`. A step that names no tool prefers them in this order.
-_PACKAGES = ("runner.agents.claude", "runner.agents.codex", "runner.agents.opencode")
+_PACKAGES = (
+    *("runner.agents.claude", "runner.agents.codex", "runner.agents.opencode"),
+    *("runner.agents.gemini", "runner.agents.copilot"),
+)
 TOOLS: dict[str, ToolSpec] = {
     spec.name: spec for spec in (import_module(name).SPEC for name in _PACKAGES)
 }
@@ -47,7 +50,8 @@ def tool_info(
     from runner.agents.tool import ToolInfo
 
     if name in custom_tools:
-        return ToolInfo(installed=True, credentials=custom_tools[name].env, enforces_max_turns=True)
+        entry = custom_tools[name]
+        return ToolInfo(installed=True, credentials=entry.env, enforces_max_turns=not entry.is_acp)
     if name in TOOLS:
         return TOOLS[name].load().info(env, model)
     return ToolInfo(installed=False)
@@ -57,6 +61,10 @@ def create(job: PromptJob, spent: PromptUsage, folder: Path) -> Tool:
     from runner.agents.custom import CommandTool
 
     name = job.lease["tool"]
+    if name in job.custom_tools and job.custom_tools[name].is_acp:
+        from runner.agents.acp.custom import CustomAcpTool
+
+        return CustomAcpTool(job, spent, folder)
     if name in job.custom_tools:
         return CommandTool(job, spent, folder)
     if name in TOOLS:

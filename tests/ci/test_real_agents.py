@@ -1,16 +1,15 @@
 """Real agent CLIs across steps and jobs."""
 
-import os
 import signal
 
 import pytest
 
-from tests.agents.machine import MODELS
+from tests.agents.machine import ALL_MODELS, MODELS
 from tests.agents.test_real_configuration import SKILL, traps
 from tests.rigs.model_script import Say, Shell
 from tests.rigs.model_server import ModelServer
 from tests.rigs.repos import git, write
-from tests.rigs.tools import need
+from tests.rigs.tools import agent_variables
 
 
 @pytest.fixture
@@ -20,8 +19,7 @@ def model(isolated):
 
 
 def with_tool(ci, model, tool):
-    path = f"{need(tool).parent}{os.pathsep}{ci.env['PATH']}"
-    return model.env | {"PATH": path}
+    return model.env | agent_variables(tool, ci.env["PATH"])
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex"])
@@ -79,3 +77,33 @@ def test_agent_gets_base_config_and_assets_but_no_planted_config(pipeline, model
     changes, origin = done.steps["work"]["changes"], ci.fetched()
     assert git(origin, "diff", "--name-only", changes["from"], changes["to"]) == "work"
     assert git(origin, "show", f"{changes['to']}:.opencode/plugins/x.js") == plugin.strip()
+
+
+@pytest.mark.parametrize("tool", ALL_MODELS)
+def test_edit_goes_on_in_the_next_job_at_another_path_with_exact_tokens(pipeline, model, tool):
+    name = ALL_MODELS[tool]
+    body = f"""
+        steps:
+          - {{id: draft, workspace: new, model: {name}, prompt: Write the draft}}
+          - id: revise
+            needs: draft
+            workspace: new
+            model: {name}
+            session: {{from: draft}}
+            prompt: Revise it
+    """
+    ci = pipeline(body, platform="generic")
+    env, chosen = with_tool(ci, model, tool), f"--tools=default={tool}"
+    model.on("Write the draft", Shell("pwd >> draft"), Say("Drafted in teal."))
+    model.on("Revise it", Shell("pwd >> draft"), Say("Revised."))
+    first = ci.job(**env)
+    drafted = first.run("flow", "--handoff", "--only=draft", chosen)
+    assert drafted.data["tokens"] == model.tokens == 250
+
+    done = ci.job("next", given=[first], **env).run(chosen)
+    step = done.steps["revise"]
+    assert (done.data["status"], step["session"]["how"]) == ("succeeded", "resumed")
+    assert done.data["tokens"] == model.tokens == 500
+    assert "Drafted in teal." in model.requests[2].text
+    here, there = git(ci.fetched(), "show", f"{step['changes']['to']}:draft").splitlines()
+    assert here != there

@@ -29,6 +29,13 @@ EXCEPTIONS = [
     ("providers/gitlab/pipeline_settings.py", "github", "Baton itself may be hosted there"),
     ("runner/agents/opencode/settings.py", "claude codex", "it can use their vendors' models"),
     ("runner/agents/opencode/logins.py", "claude codex", "the clouds serve those models too"),
+    ("runner/agents/gemini/hooks.py", "claude", "its hooks also get Claude Code's variable"),
+    ("runner/agents/copilot/hooks.py", "claude", "so do these"),
+    ("runner/agents/gemini/settings.py", "github", "it acts differently in that forge's jobs"),
+    *(
+        (f"runner/agents/copilot/{name}.py", "github", "that forge is its vendor")
+        for name in ("__init__", "events", "settings")
+    ),
     ("runner/agents/limits.py", "claude", "its vendor's headers also reach other tools"),
 ]
 

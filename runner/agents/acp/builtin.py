@@ -1,0 +1,110 @@
+"""What the built-in ACP agents share: a private home, a stand-in for bash, and exact counts."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from runner.agents import read_only_git
+from runner.agents.acp.tool import ONLY_READS, AcpTool
+from runner.agents.builtin import parse_record
+from runner.agents.installation import find_program
+from runner.agents.prices import Counts
+from runner.agents.read_only_git import RULE
+from runner.agents.tool import Json, PromptJob, PromptUsage
+
+_KEPT = "BATON_SHELL_"  # Carries a variable past the agent, to its shell.
+_HOOK_MARK = "BATON_HOOK"
+OWN_HOOK = {_HOOK_MARK: "1"}  # The variables of a hook that Baton has wrapped.
+
+
+class BuiltInAcpTool(AcpTool):
+    def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
+        super().__init__(job, spent, folder)
+        self.home = folder / "home"
+        self.shell = folder / "bin/bash"
+        self._has_counted = False
+
+    def model_to_price(self) -> str | None:
+        return None if self.model == "auto" else self.model
+
+    async def send(self, prompt: str) -> int:
+        self._has_counted = False
+        try:
+            return await super().send(prompt)
+        finally:
+            if not self._has_counted:  # Another version may not report each request.
+                self.count_turns()
+
+    def count_request(self, request: str, counts: Counts, model: str | None) -> None:
+        self.on_reply()
+        self._has_counted = True
+        self.count(request, counts, model)
+
+    def own_instructions(self, personal: Path) -> str:
+        """Return the user's own instructions for every project, followed by the step's."""
+        text = ""
+        with suppress(OSError):
+            text = personal.read_text("utf-8-sig", "replace")
+        return "\n\n".join(filter(None, (text, self.instructions)))
+
+    def git_objection(self, command: str) -> str | None:
+        """Say why a read-only step may not run the command. Its shell would refuse it too."""
+        try:
+            read_only_git.git_arguments(command)
+        except ValueError as error:
+            return str(error) if str(error).startswith(RULE) else f"{RULE} {error}."
+        return None if self.has_git_shell else ONLY_READS
+
+    def environment(
+        self, changed: Mapping[str, str | None], keys: Iterable[str], before_command: str = ""
+    ) -> dict[str, str]:
+        """Return the agent's environment, and write the `shell` that undoes it.
+
+        That shell has the step's own variables, less `keys`. None in `changed` removes a variable.
+        In a read-only step it runs only git. `before_command` is a line of its script.
+        """
+        env, hidden = self.job.env, self.hidden_secrets(keys)
+        changed = {**changed, "PATH": f"{self.shell.parent}:{env.get('PATH', os.defpath)}"}
+        required = self.job.lease["envScope"]["provide"] if "envScope" in self.job.lease else []
+        kept = sorted({*changed, *required}.intersection(env).difference(hidden))
+        bash = find_program("bash", env) or "/bin/sh"
+        shell = self.write_git_shell("git-shell") if self.job.read_only else self.private_shell
+        lines = [
+            "#!/bin/sh",
+            " ".join(["unset", *changed, *hidden]),
+            *(f'export {name}="${_KEPT}{name}"; unset {_KEPT}{name}' for name in kept),
+            f'[ -z "${_HOOK_MARK}" ] || exec {shlex.quote(bash)} "$@"',
+            before_command,
+            f'exec {shlex.quote(str(shell or bash))} "$@"\n',
+        ]
+        self.write("bin/bash", "\n".join(lines)).chmod(0o700)
+        carried = {_KEPT + name: env[name] for name in kept}
+        merged = {**env, **changed, **carried, _HOOK_MARK: None}
+        return {name: value for name, value in merged.items() if value is not None}
+
+
+class Tail:
+    """Reads the JSON objects that a running program appends to a file."""
+
+    def __init__(self, path: Path, end: bytes = b"\n", wanted: bytes = b"") -> None:
+        """Each object ends in `end`. Those that lack the text `wanted` are not parsed."""
+        self._path, self._end, self._wanted = path, end, wanted
+        self._offset = 0
+
+    def skip(self) -> None:
+        """Pass over what the file has now."""
+        self._offset = self._path.stat().st_size
+
+    def new_records(self) -> Iterator[Json]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                *texts, _ = file.read().split(self._end)
+        except OSError:
+            return
+        for text in texts:
+            self._offset += len(text) + len(self._end)
+            if self._wanted in text and (record := parse_record(text + self._end)):
+                yield record

@@ -1,0 +1,249 @@
+"""Run Gemini CLI through ACP: its command line, session file, token counts and errors."""
+
+import asyncio
+import json
+import shlex
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from runner.agents.acp.builtin import BuiltInAcpTool, Tail
+from runner.agents.acp.tool import ONLY_READS, result_text
+from runner.agents.builtin import checked_uuid
+from runner.agents.gemini import chats, hooks, policy, settings, telemetry
+from runner.agents.sessions import SavedSession, UnusableSessionError
+from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage
+from runner.agents.tool_args import with_tool_args
+from runner.agents.tool_limits import NOT_LISTED, ToolLimits
+from runner.errors import BatonError, Code
+
+# What it prints at every start, and the stack traces of requests that the telemetry reports.
+NOISE = (
+    *("[STARTUP]", "The 'metricReader'", "Ripgrep is not available", "YOLO mode is enabled"),
+    *("Could not find promptId", "shutdown may only be called", "A shutdown LoggerProvider"),
+    *("Attempt ", "Error when talking to Gemini API", "Error handling request", " ", "}"),
+)
+CHANGING_KINDS = ("edit", "delete", "move")
+# ACP has no field for the reason of a denial.
+DENIALS = (
+    "No user is watching. A call that is reported as canceled by the user was denied by one of "
+    "this project's rules: do not repeat it, and go on with your task without it."
+)
+
+
+class Gemini(BuiltInAcpTool):
+    program = "gemini"
+    info = staticmethod(settings.info)
+
+    def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
+        super().__init__(job, spent, folder)
+        self._chat = chats.register_project(self.home, self.cwd) / "session.jsonl"
+        self._messages = Tail(self._chat)
+        self._requests = telemetry.tail(folder / "telemetry")
+        self._functions: dict[str, Json] = {}  # The name and arguments of each call, by id.
+        self._last_failure: Json = {}  # The last request, if it failed.
+        self._turns = 0
+        self._source = "startup"  # How the session began, until its hooks have been told.
+        self._hooks = hooks.ProjectHooks(self)
+        self._after_hooks: asyncio.Task[None] | None = None
+        self._asks = False  # It asks about every call.
+        self._core_commands = ToolLimits(None, None)
+
+    def fork_obstacle(self) -> str | None:
+        return None if self.job.read_only else super().fork_obstacle()
+
+    async def restore(self, saved: SavedSession) -> None:
+        try:
+            records = chats.conversation(saved.records)
+            has_prompt = any(speaker == "user" for speaker, _ in chats.dialogue(records))
+        except SHAPE_ERRORS as error:
+            raise UnusableSessionError(f"its messages are damaged ({error!r})") from error
+        if not has_prompt:
+            raise UnusableSessionError("it has no messages")
+        await self._write_session(checked_uuid(saved.id), records)
+        self._source = "resume"
+
+    async def load_hooks(self) -> None:
+        await self._hooks.load()
+
+    async def prepare(self) -> None:
+        if not settings.has_login(self.job.env):  # It would go looking for a cloud's credentials.
+            raise BatonError(Code.TOOL_FAILED, f"gemini has no login. {self._login_hint()}")
+        if not self.id:
+            await self._write_session(str(uuid.uuid4()), [])
+        job, personal = self.job, settings.home_folder(self.job.env)
+        config = settings.for_step(job.env, job.cwd, job.lease.get("effort"))
+        config["hooks"] = self._hooks.fired_by_tool
+        if limit := job.lease.get("maxTurns"):
+            if self._turns >= limit:
+                raise self.out_of_turns()
+            config["model"]["maxSessionTurns"] = limit - self._turns
+        self.write("home/.gemini/policies/baton.toml", policy.as_toml(self._rules(config)))
+        del config["tools"]["exclude"]  # Those are rules now.
+        self.write("home/.gemini/settings.json", json.dumps(config))
+        name = Path(settings.names(config["context"]["fileName"])[0]).name
+        texts = (self.own_instructions(personal / name), DENIALS * self._asks)
+        self.write(f"home/.gemini/{name}", "\n\n".join(texts))
+        for path in settings.login_files(job.env):
+            with suppress(FileExistsError):
+                (self.home / ".gemini" / path.name).symlink_to(path)
+        (self.home / ".gemini/.env").touch()  # Otherwise it looks for one in every parent folder.
+
+    def headless(self) -> tuple[list[str], dict[str, str]]:
+        job = self.job
+        arguments = [
+            "--acp",
+            f"--approval-mode={'default' if job.read_only or self._asks else 'yolo'}",
+        ]
+        arguments.append(f"--include-directories={job.scratch}")
+        if self.model:
+            arguments.append(f"--model={self.model}")
+        changed = {
+            **settings.variables(self.home),
+            **telemetry.variables(self.folder / "telemetry"),
+        }
+        # It wraps a command in a script of its own, so the git shell takes it from a file.
+        file = shlex.quote(str(self.folder / "command"))
+        from_file = f'set -- "$(cat {file}; rm {file})"'
+        env = self.environment(changed, settings.API_KEYS, from_file * job.read_only)
+        return with_tool_args(job, arguments, ["--include-directories"]), env
+
+    def path(self) -> str:
+        # It reads settings and .env where it starts, and again in the folder of a *new* session.
+        # So start it in its home, and have it load a session even if that is empty.
+        home, program = shlex.quote(str(self.home)), shlex.quote(super().path())
+        script = self.write("start", f'#!/bin/sh\ncd {home} && exec {program} "$@"\n')
+        script.chmod(0o700)
+        return str(script)
+
+    async def open_session(self, prompt: str) -> str:
+        await self.load_session()
+        source, self._source = self._source, ""
+        return prompt + (await self._hooks.start(source) if source else "")
+
+    async def objection(self, call: Json) -> str | None:
+        function = self._function(call)
+        is_shell = function["name"] == policy.SHELL
+        limits = (self.tool_limits, *[self._core_commands] * is_shell)
+        if not all(policy.allows(each, function, self.cwd) for each in limits):
+            return NOT_LISTED
+        if self.job.read_only and is_shell:
+            if reason := self.git_objection(command := function["args"]["command"]):
+                return reason
+            self.write("command", command)
+        elif self.job.read_only and call.get("kind") in CHANGING_KINDS:
+            return ONLY_READS
+        if self._after_hooks:
+            await asyncio.wait([self._after_hooks])
+        return await self._hooks.objection(function)
+
+    def on_result(self, call: Json) -> None:
+        super().on_result(call)
+        if call["status"] != "completed":
+            return
+        if (
+            self._asks
+            and not call.get("asked")
+            and call.get("kind") in ("execute", *CHANGING_KINDS)
+        ):
+            self.fail("it made a call without asking, so no hook or limit could check it")
+            self.progress.must_stop = True
+        elif self._hooks.has(hooks.AFTER):
+            self._after_hooks = self.start_task(self._after(self._after_hooks, call))
+
+    def describe(self, call: Json) -> str:
+        function = self._function(call)
+        return chats.call_text(function) if function else super().describe(call)
+
+    def on_stderr(self, text: str) -> None:
+        if not text.startswith(NOISE):
+            super().on_stderr(text)
+
+    def poll(self) -> None:
+        for record in self._requests.new_records():
+            with suppress(*SHAPE_ERRORS):
+                self._on_request(record["attributes"])
+        self._read_messages()
+
+    def after_exit(self) -> None:
+        """Give the cause of its error, which in ACP is 500 for all that have no status."""
+        progress = self.progress
+        if progress.error and self._last_failure and not progress.provider_error:
+            with suppress(*SHAPE_ERRORS):
+                self.fail(telemetry.message(self._last_failure))
+                progress.provider_error = telemetry.provider_error(self._last_failure)
+
+    def out_of_turns(self) -> BatonError:
+        if limit := self.job.lease.get("maxTurns"):
+            return BatonError(
+                Code.MAX_TURNS, f"gemini was not done in {limit} turns. Raise max_turns."
+            )
+        return BatonError(Code.TOOL_FAILED, "gemini stopped, since its model was going in circles.")
+
+    def records(self) -> list[Json]:
+        records = chats.conversation(self.read_lines(self._chat)) if self.id else []
+        return records if any(speaker == "user" for speaker, _ in self.dialogue(records)) else []
+
+    def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
+        return chats.dialogue(records)
+
+    async def _after(self, earlier: asyncio.Task[None] | None, call: Json) -> None:
+        if earlier:
+            await asyncio.wait([earlier])
+        await self._hooks.after(self._function(call), result_text(call))
+
+    def _rules(self, config: Json) -> list[Json]:
+        job, self._core_commands = self.job, policy.core_commands(config)
+        self._asks = self.tool_limits.has_patterns or self._hooks.has(hooks.BEFORE, hooks.AFTER)
+        self._asks |= bool(self._core_commands and self.tool_limits.allowed is not None)
+        if self._asks and self._source and not job.read_only and self.tool_limits.offers("Agent"):
+            self.log(
+                "left off", "subagents, whose calls no hook or pattern could check through ACP"
+            )
+        rules = policy.for_step(
+            self.tool_limits,
+            read_only=job.read_only,
+            git=self.has_git_shell,
+            asks=self._asks,
+            servers=[link.name for link in job.mcp],
+        )
+        return [*rules, *policy.stored_denials(job.env, job.cwd, config)]
+
+    async def _write_session(self, session_id: str, records: list[Json]) -> None:
+        self._chat = self._chat.with_name(f"session-baton-{session_id[:8]}.jsonl")
+        name = str(self._chat.relative_to(self.folder))
+        await self.write_lines(name, [chats.header(session_id, self.cwd), *records])
+        self.id, self._messages = session_id, Tail(self._chat)
+        self._messages.skip()
+
+    def _function(self, call: Json) -> Json:
+        """Return the call's name and arguments, which it records but does not send."""
+        self._read_messages()
+        return self._functions.get(call["toolCallId"], {})
+
+    def _read_messages(self) -> None:
+        for message in self._messages.new_records():
+            with suppress(*SHAPE_ERRORS):
+                self._functions.update((each["id"], each) for each in message.get("toolCalls", ()))
+                for call_id, response in chats.responses(message):
+                    if chats.is_denial(response):
+                        self.record_denial(call_id, chats.call_text(self._functions[call_id]))
+                    if call_id not in self.calls:  # ACP says nothing of a tool that it lacks.
+                        self.log("denied or failed", response.get("error", ""))
+
+    def _on_request(self, event: Json) -> None:
+        if event["event.name"] == telemetry.RESPONSE:
+            self._last_failure = {}
+            if event.get("role") == "main":
+                self._turns += 1
+                self.spent.usage["model"] = event["model"]
+            self.count_request(str(uuid.uuid4()), telemetry.counts(event), event["model"])
+        elif event["event.name"] == telemetry.ERROR:
+            self._last_failure = event
+            if telemetry.is_rejection(event):
+                self.fail(telemetry.message(event), rejected=True)
+            elif error := telemetry.provider_error(event):
+                self.log("retrying", error.detail)
+                if event.get("role") == "main":  # It may do without a helper's model.
+                    self.on_failed_request(error)
