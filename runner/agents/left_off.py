@@ -1,7 +1,7 @@
 """Names what a project has configured for its agents, but a step runs without."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +29,11 @@ class Survey:
     ) -> list[Diagnostic]:
         """Return a warning for each thing that is off. `mcp` is the step's, if it has any."""
         own = [] if tool in definitions.config.custom_tools else self._settings.get(tool, [])
-        settings = [*(each for each in own if each.off), *self._of_other_tools(tool, own)]
+        # Leave out what the step already gives its tool in another way.
+        given = {each.partition("=")[0] for each in definitions.config.tool_args.get(tool, ())}
+        given.update(["model"] * bool(prompt.model))
+        unloaded = (each for each in own if each.off and each.key not in given)
+        settings = [*_grouped(unloaded), *self._of_other_tools(tool, own)]
         if not definitions.config.hooks:
             off = "these hooks are left off; remove `hooks: false` from config.yaml to run them"
             settings = [each for each in settings if each.guard != "hooks"]
@@ -73,6 +77,15 @@ class Survey:
         location = SourceLocation(found, setting.file, None, text.count("\n", 0, start) + 1)
         location._replace(field=setting.key).warn(DiagnosticCode.LEFT_OFF, setting.off)
         return found[0]
+
+
+def _grouped(settings: Iterable[Setting]) -> Iterator[Setting]:
+    """Join the keys of one file that are off for the same reason."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for each in settings:
+        groups.setdefault((each.file, each.off), []).append(each.key)
+    for (file, off), (first, *others) in groups.items():
+        yield Setting(file, first, f"{off} (likewise {listed(others)})" if others else off)
 
 
 def _are_off(servers: Sequence[str]) -> str:

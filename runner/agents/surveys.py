@@ -5,14 +5,10 @@ from collections.abc import Iterable, Iterator
 from runner.agents.installation import table
 from runner.agents.spec import Setting
 from runner.agents.tool import Json
-from runner.language.diagnostics import listed
 
 
 def unloaded(file: str, keys: Iterable[str], fix: str) -> Iterator[Setting]:
-    """Yield one setting for all of a file's keys that Baton does not load."""
-    if names := [key for key in keys if key != "$schema"]:
-        others = f", like {listed(names[1:])}" if names[1:] else ""
-        yield Setting(file, names[0], f"is left off{others}; {fix}")
+    return (Setting(file, key, f"is left off; {fix}") for key in keys if key != "$schema")
 
 
 def servers(file: str, config: Json, key: str) -> Iterator[Setting]:

@@ -100,6 +100,15 @@ def test_setting_that_is_not_loaded_is_named_only_for_its_own_tool(named, tool, 
     assert named({file: content}, "tool: " + ("codex" if tool == "claude" else "claude")) == {}
 
 
+def test_keys_share_one_warning_until_the_step_is_given_them(named):
+    files = {".codex/config.toml": 'model = "m"\na = 1\nb = 2\n[features]\nc = true'}
+    found = named(files, "tool: codex")
+    assert [*found] == [".codex/config.toml:1 model", ".codex/config.toml:2 a"]
+    assert found[".codex/config.toml:2 a"].endswith("(likewise b, features.c)")
+    files[".baton/config.yaml"] = "tool_args: {codex: [-c, a=1, -c, features.c=true]}"
+    assert [*named(files, "tool: codex, model: m")] == [".codex/config.toml:3 b"]
+
+
 @pytest.mark.parametrize("text", ["{", "[]", '{"hooks": 1, "mcpServers": [], "permissions": 2}'])
 def test_malformed_settings_do_not_stop_the_check(named, text):
     files = (".mcp.json", ".claude/settings.json", ".codex/config.toml", "opencode.json")

@@ -28,5 +28,6 @@ def survey(root: Path) -> Iterator[Setting]:
         yield from unloaded(CONFIG, ["sandbox_mode"], fix)
     keys = [key for key in config if key not in _COVERED]
     keys += (f"features.{key}" for key in table(config, "features") if not key.endswith("hooks"))
-    fix = "give the step a `model`, and pass the rest as `tool_args: {codex: [-c, KEY=VALUE]}`"
-    yield from unloaded(CONFIG, keys, fix)
+    yield from unloaded(CONFIG, {"model"}.intersection(keys), "give the step that `model`")
+    fix = "pass it in config.yaml, as `tool_args: {codex: [-c, KEY=VALUE]}`"
+    yield from unloaded(CONFIG, (key for key in keys if key != "model"), fix)
