@@ -12,9 +12,10 @@ from runner.reading.event import EVERYTHING, read_event
 from runner.reading.step import read
 from runner.secrets.masker import Masker
 from tests.ci.conftest import _no_api_pauses  # noqa: F401
-from tests.rigs.baton import Baton, workflow
+from tests.rigs.baton import workflow
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_gitlab import FakeGitLab
+from tests.rigs.forked import Forked
 from tests.rigs.repos import bare_origin, commit, git, seeded_repo, shallow_clone, write
 
 SECRET = "s3cr3t-value-0123456789"
@@ -44,7 +45,7 @@ class Site:
     def baton(self, body):
         """The command, in a checkout that has this workflow as an uncommitted edit."""
         write(self.clone, workflow(body))
-        return Baton(self.clone, **self.env)
+        return Forked(self.clone, **self.env)
 
     def event(self, kind="comment", paths=EVERYTHING, **fields):
         event = ForgeEvent(kind, **fields)

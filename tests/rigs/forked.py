@@ -13,16 +13,17 @@ import time
 import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import psutil
 
 import runner
 from tests.rigs.baton import Baton, Done, wait_until
 from tests.rigs.repos import write
-from tests.rigs.warm import preloading, warm_up
+from tests.rigs.warm import caching_templates, preloading, warm_up
 
 warm_up()  # now, so that no module keeps what a test has patched
+_compiled_templates = TemporaryDirectory()
 
 
 class Process:
@@ -58,7 +59,8 @@ class Process:
         )
         real = time.time
         time.time = lambda: real() + struct.unpack("d", skew)[0]
-        status = runner.main(arguments)
+        with caching_templates(_compiled_templates.name):
+            status = runner.main(arguments)
         sys.stdout.flush()
         return status
 

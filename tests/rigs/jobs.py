@@ -18,10 +18,8 @@ import re
 import shutil
 import time
 from contextlib import ExitStack
-from functools import cache
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from runner.store import claim
@@ -31,15 +29,8 @@ from tests.rigs.forge_gitlab import FakeGitLab
 from tests.rigs.forked import Forked, Process
 from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
-from tests.rigs.warm import caching_templates
 
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
-
-
-@cache
-def _compiled_templates() -> TemporaryDirectory:
-    """Return a bytecode cache for the page's templates, whose compiling dominates a short job."""
-    return TemporaryDirectory()
 
 
 class Ci(Forked):
@@ -154,8 +145,7 @@ class Clone:
         ci, timings = self.ci, claim.ClaimTimings()._replace(**self.ci.timings)
         clock = claim.Clock(lambda: time.time(), lambda seconds: asyncio.sleep(min(seconds, 0.5)))
         claims = patch.multiple(claim, ClaimTimings=lambda: timings, Clock=lambda: clock)
-        pages = caching_templates(_compiled_templates().name)
-        with patch.object(ci, "repo", self.repo), claims, pages:
+        with patch.object(ci, "repo", self.repo), claims:
             return ci.fork(*arguments, stdin=stdin, **self.env | env)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
+from itertools import islice
 from pkgutil import walk_packages
 from tempfile import TemporaryFile
 from unittest.mock import patch
@@ -19,14 +20,19 @@ import runner
 from runner.engine import history
 from runner.language import config_shapes, shapes, validation
 
+IMPORTED_LATE = ("cryptography.fernet", "genai_prices.data", "gitlab.v4.objects", "keyring")
+
 
 @cache
 def warm_up() -> None:
     """Import every module, and build the validators."""
+    re._MAXCACHE = 10_000  # With 512, patterns that forks need would be dropped.
     for package in providers, runner:
         for module in walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.endswith("__main__"):
                 import_module(module.name)
+    for name in IMPORTED_LATE:
+        import_module(name)
     for shape in shapes.File, shapes.Inline, shapes.step_shape():
         validation._adapter(shape)
     for shape in filter(is_typeddict, vars(config_shapes).values()):
@@ -45,10 +51,13 @@ def caching_templates(folder):
 def preloading() -> Iterator[Callable[[], None]]:
     """Yield a function for the fork to call last. On exit, compile the fork's patterns."""
     warm_up()
+    compiled = getattr(re, "_cache", {})
+    known = len(compiled)
     with TemporaryFile() as file:
 
         def record() -> None:
-            patterns = [key[1:] for key in getattr(re, "_cache", ())]
+            newest = islice(reversed(compiled), max(len(compiled) - known, 0))
+            patterns = [key[1:] for key in newest]
             os.pwrite(file.fileno(), pickle.dumps(patterns), 0)
 
         yield record

@@ -101,7 +101,8 @@ def library():
             shutil.copytree(pytest.importorskip(name).__path__[0], folder / name)
         shutil.copy(typing_extensions.__file__, folder)
         shutil.copy(Path(__file__).with_name("confined_step.py"), folder)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder])
+        # With -I, the bytecode goes beside the source, where a step looks for it.
+        subprocess.run([sys.executable, "-I", "-m", "compileall", "-q", folder])
         yield folder
 
 

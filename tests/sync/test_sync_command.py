@@ -16,9 +16,10 @@ from runner.sync.pipelines import sync
 from runner.sync.report import sync_text
 from runner.sync.settings import with_source
 from tests.rigs import repos
-from tests.rigs.baton import Baton, workflow
+from tests.rigs.baton import workflow
 from tests.rigs.forge_github import FakeGitHub
 from tests.rigs.forge_state import Token
+from tests.rigs.forked import Forked
 from tests.rigs.gitlab_setup_routes import GitLabWithSettings
 
 SOURCE = "https://github.com/OWNER/baton#v2"
@@ -40,7 +41,7 @@ def synced(repo, forges=("github",), **options):
 
 
 def test_the_command_writes_once_and_check_finds_what_is_stale(repo):
-    baton = Baton(repo)
+    baton = Forked(repo)
     first = baton("sync", "--github", "--source", SOURCE)
     assert f"Wrote {FILE}" in first.out
     assert "gh secret set ANTHROPIC_API_KEY" in first.out
@@ -158,7 +159,7 @@ def test_the_forges_side_is_checked_as_far_as_the_token_may_read(repo):
 def test_doctor_lists_the_forges_side_as_unchecked_without_a_token(repo):
     synced(repo, source=SOURCE)
     (repo / FILE).unlink()
-    checks = Baton(repo)("doctor", "--json").data["checks"]
+    checks = Forked(repo)("doctor", "--json").data["checks"]
     found = {each["detail"]: each["status"] for each in checks}
     assert found[f"Stale: {FILE}"] == "missing"
     assert found["The secret ANTHROPIC_API_KEY"] == "unchecked"
@@ -181,16 +182,16 @@ def test_steps_are_listed_in_order_and_only_while_they_are_new(repo):
 
 def test_doctor_says_that_no_run_can_start(repo, isolated):
     synced(repo, ["gitlab"], source=SOURCE)
-    unchecked = Baton(repo)("doctor")
+    unchecked = Forked(repo)("doctor")
     assert unchecked.status == 0 and "which could not be checked" in unchecked.out
     with GitLabWithSettings() as fake:
         fake.origin = repos.bare_origin(repo.with_name("origin.git"))
         repos.git(repo, "push", "--quiet", str(fake.origin), "HEAD:refs/heads/main")
         repos.git(repo, "remote", "add", "origin", f"{fake.url}/{fake.path}")
         env = {"GITLAB_HOST": fake.url, "GITLAB_TOKEN": fake.maintainer_token}
-        missing = Baton(repo)("doctor", **env)
+        missing = Forked(repo)("doctor", **env)
         fake.add_variable("BATON_WRITE_TOKEN")  # unsafe, since every job gets it
-        unsafe = Baton(repo)("doctor", **env)
+        unsafe = Forked(repo)("doctor", **env)
     needed = missing.out.partition("No run can start on the forge until")[2]
     assert missing.status == 1 and "BATON_WRITE_TOKEN" in needed and "webhook" in needed
     assert "ANTHROPIC" not in needed and "matters only" not in missing.out
