@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import venv
 from types import SimpleNamespace
 
 import pytest
@@ -36,7 +37,7 @@ def root(tmp_path):
     return repo
 
 
-def formatter(root, *, read_only=False):
+def formatter(root, *, read_only=False, command="bin/format"):
     """Return a function that runs the hook on src/a.py, and the hooks with their log."""
     log, folder = [], root.parent / "scratch/tool"
     folder.mkdir(parents=True)
@@ -50,7 +51,7 @@ def formatter(root, *, read_only=False):
     tool.log = lambda _, text: log.append(text)
     hooks = StepHooks(tool)
     asyncio.run(hooks.base())
-    argv = hooks.wrap("bin/format", "PostToolUse")
+    argv = hooks.wrap(command, "PostToolUse")
     asyncio.run(hooks.prepare([]))
 
     def run():
@@ -82,6 +83,22 @@ def test_a_formatter_changes_nothing_in_a_read_only_step(root):
     assert run() == f"{root}/src/a.py  M src/a.py installed\n"
     assert (root / "src/a.py").read_text() == "ugly\n"
     assert git(root, "ls-files", "--others") == "node_modules/kit"
+
+
+def test_a_read_only_steps_hook_has_assets_and_packages_and_installs_beside_them(root):
+    venv.create(root / ".venv", symlinks=True)
+    packages = next(root.glob(".venv/lib/*/site-packages"))
+    write(packages, {"kit.py": "print('imported')"})
+    site = "import kit, site; open(site.getsitepackages()[0] + '/new.py', 'w')"
+    script = f'.venv/bin/python -c "{site}"; rm -r node_modules/*'
+    for folder in (root, root.parent / "base"):
+        write(folder, {"asset/install.sh": script})
+    write(root, {".git/info/exclude": "asset/install.sh\n.venv\n"})
+    run, _, _ = formatter(root, read_only=True, command="sh asset/install.sh")
+
+    assert run() == "imported\n"
+    assert [path.name for path in packages.iterdir()] == ["kit.py"]
+    assert (root / "node_modules/kit").exists()
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,8 @@ def test_codex_patches_only_the_allowed_paths():
     assert allows("*** Update File: docs/a.md")
     assert not allows("*** Update File: docs/a.md", "*** Move to: a.py")
     assert not allows("*** Add File: docs/new.md")
+    outside = {"command": "*** Update File: ../guard.py"}
+    assert not tool_guard.allows(ToolLimits(["Edit"], []), "apply_patch", outside, "/project")
 
 
 def opencode_rules(limits, own, *, read_only=False):

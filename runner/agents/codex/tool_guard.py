@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 import sys
+from pathlib import Path
 from typing import Any
 
 from runner.agents.tool_limits import NOT_LISTED, ToolLimits, simple_commands
@@ -37,14 +38,18 @@ def allows(limits: ToolLimits, name: str, given: Any, root: str) -> bool:
         return commands is not None and all(_may_run(limits, each, root) for each in commands)
     if name == "apply_patch":
         pattern = r"(?m)^\s*\*\*\* (Add|Update|Delete|Move)(?: File| to): (.+)"
-        return all(
-            limits.allows("Write", path.strip(), root)
-            or (action != "Add" and limits.allows("Edit", path.strip(), root))
-            for action, path in re.findall(pattern, given["command"])
-        )
+        changes = re.findall(pattern, given["command"])
+        return all(_may_change(limits, action, path.strip(), root) for action, path in changes)
     if name == "view_image":
         return limits.allows("Read", given["path"], root)
     return bool(re.fullmatch(_HARMLESS, name)) or limits.offers(name)
+
+
+def _may_change(limits: ToolLimits, action: str, path: str, root: str) -> bool:
+    if not Path(root, path).resolve().is_relative_to(Path(root).resolve()):
+        return limits.allows("Bash", "any command", root)  # It could rewrite this hook.
+    is_edit = action != "Add" and limits.allows("Edit", path, root)
+    return is_edit or limits.allows("Write", path, root)
 
 
 def _may_run(limits: ToolLimits, command: str, root: str) -> bool:

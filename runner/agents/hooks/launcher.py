@@ -162,8 +162,8 @@ class _Call:
         env |= {name: inward(value) for name, value in hook["env"].items()}
         # Python would trust bytecode that a step left beside a script.
         env |= {"PWD": str(folder / hook["cwd"]), "PYTHONPYCACHEPREFIX": str(self._state / "py")}
-        if (folder / ".venv").is_symlink():
-            env["UV_NO_SYNC"] = "1"  # It would point the shared environment at the copy.
+        if folder != self._root and (folder / ".venv").is_dir():
+            env["UV_NO_SYNC"] = "1"  # `uv run` would install all that the copy already shares.
         # Files, since a pipe would stay open while any process that the hook left is running.
         files = [TemporaryFile(dir=self._state) for _ in range(3)]  # noqa: SIM115
         files[0].write(os.fsencode(inward(given)))

@@ -109,6 +109,10 @@ class WorkCopy:
         links = [p for p in ignored if links_all_ignored or p.rpartition("/")[2] in INSTALLED]
         links = [p for p in links if not self._holds_code(p) and not self._is_own(p)]
         sources = {path: root / path for path in self._files(root) if not self._is_own(path)}
+        for path in set(ignored).difference(links):  # Git is told to ignore the team's assets.
+            found = [self._base / path, *(self._base / path).rglob("*")]
+            names = (str(each.relative_to(self._base)) for each in found if each.is_file())
+            sources |= {name: root / name for name in names}
         sources = {p: file for p, file in sources.items() if not self._holds_code(p)}
         sources |= {path: self._base / path for path in self._from_base}
         for path in before.keys() - sources.keys():
@@ -122,7 +126,12 @@ class WorkCopy:
                 stamps[1] = _stamp(target)
             self._copied[path] = stamps
         for path in links:
-            self._clear(path).symlink_to(root / path)
+            if (root / path / "pyvenv.cfg").is_file():
+                _share_environment(root / path, self._clear(path))
+            elif links_all_ignored or not (root / path).is_dir():
+                self._clear(path).symlink_to(root / path)
+            else:
+                _share_packages(root / path, self._clear(path))
         self._add_repository(links)
         self._record.write_text(json.dumps(self._copied))
 
@@ -176,6 +185,27 @@ class WorkCopy:
             with suppress(FileNotFoundError):
                 shutil.copy2(file, own)
         ignore(self.path, links)
+
+
+def _share_packages(source: Path, target: Path) -> None:
+    """Link each package, so that a package manager replaces links, and leaves the originals."""
+    target.mkdir()
+    for entry in source.iterdir():
+        if entry.is_dir() and (entry.name == ".bin" or entry.name.startswith("@")):
+            _share_packages(entry, target / entry.name)
+        elif not entry.name.startswith("."):
+            (target / entry.name).symlink_to(entry)
+
+
+def _share_environment(source: Path, target: Path) -> None:
+    """Make a virtual environment that sees the source's packages, and installs its own."""
+    target.mkdir()
+    shutil.copy(source / "pyvenv.cfg", target)
+    _share_packages(source / "bin", target / "bin")
+    for packages in source.glob("lib/*/site-packages"):
+        own = target / packages.relative_to(source)
+        own.mkdir(parents=True)
+        (own / "shared.pth").write_text(f"import site; site.addsitedir({str(packages)!a})\n")
 
 
 def _stamp(path: Path) -> list[int] | None:
