@@ -40,6 +40,7 @@ sts =
 """
 GCLOUD = ".config/gcloud/application_default_credentials.json"
 PROFILE = ".config/anthropic/configs/default.json"
+GEMINI_VERTEX = '{"security": {"auth": {"selectedType": "vertex-ai"}}}'
 EXTERNAL = {
     "type": "external_account",
     "service_account_impersonation_url": "https://iamcredentials.googleapis.com/v1/x",
@@ -185,6 +186,24 @@ class Step:
             {".codex/config.toml": BEDROCK_CODEX, ".aws/config": AWS_CONFIG},
             "bedrock-mantle.us-east-2.api.aws sts.corp.example",
             ".aws/config .aws/credentials jwt",
+        ),
+        (
+            "gemini",
+            {"GOOGLE_CLOUD_PROJECT": "p", "GOOGLE_CLOUD_LOCATION": "us-east5"},
+            {
+                "project/.gemini/settings.json": GEMINI_VERTEX,
+                ".gemini/oauth_creds.json": "{}",
+                GCLOUD: '{"type": "service_account"}',
+            },
+            "us-east5-aiplatform.googleapis.com oauth2.googleapis.com www.googleapis.com",
+            GCLOUD,
+        ),
+        (
+            "gemini",
+            {"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_API_KEY": "vertex-key-1"},
+            {GCLOUD: '{"type": "service_account"}'},
+            "aiplatform.googleapis.com",
+            "",
         ),
         (
             "opencode",

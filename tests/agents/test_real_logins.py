@@ -27,6 +27,13 @@ def prompt(model, id="a", workspace="new"):
     return step | {"model": model, "prompt": "Look around."}
 
 
+def as_googles_action(clouds, tmp_path):
+    """Return the variables, and the file in the checkout, that it leaves."""
+    [(variable, file)] = clouds.google_external_account().items()
+    login = dict.fromkeys((variable, "GOOGLE_GHA_CREDS_PATH"), tmp_path / "repo/gha-creds.json")
+    return login, {"gha-creds.json": Path(file).read_text()}
+
+
 @pytest.fixture
 def clouds(model, tmp_path):
     need_back_end("bubblewrap")
@@ -45,6 +52,8 @@ def look_around(clouds, model, tmp_path):
         files = {"search": SEARCH.format(tmp=tmp_path, words=pattern), **(files or {})}
         own_tools = [] if tool == "codex" else [Read(clouds.file), Read("/proc/self/environ")]
         if untracked:
+            own_tools.append(Read(str(tmp_path / "repo" / next(iter(untracked)))))
+        if untracked and tool == "claude":
             own_tools.append(Call("Grep", {"pattern": "audience", "output_mode": "content"}))
         model.on("Look around", Shell("bash search"), *own_tools, Say("Done."))
         baton = Baton.with_workflow(tmp_path, f"steps: {json.dumps(steps)}", files)
@@ -81,12 +90,11 @@ def test_claude_uses_vertex_with_a_file_that_nothing_else_in_the_checkout_can_re
     settings |= {"ANTHROPIC_VERTEX_PROJECT_ID": "project", "CLOUD_ML_REGION": "global"}
     # It sends tokens only to Google's hosts, and to those that are listed here.
     settings["CLAUDE_CODE_GOOGLE_CREDENTIAL_HOSTS"] = clouds.secure.url.removeprefix("https://")
-    [(variable, file)] = clouds.google_external_account().items()
-    login = dict.fromkeys((variable, "GOOGLE_GHA_CREDS_PATH"), tmp_path / "repo/gha-creds.json")
+    login, untracked = as_googles_action(clouds, tmp_path)
     check = "test -e gha-creds.json && ! grep audience gha-creds.json"
     other = {"id": "b", "needs": [], "command": check, "requires": {"isolation": "sandbox"}}
     steps = [prompt("sonnet"), prompt("sonnet", "reader", "checkout"), other]
-    look_around("claude", steps, login, settings, {}, {"gha-creds.json": Path(file).read_text()})
+    look_around("claude", steps, login, settings, {}, untracked)
 
 
 def test_claude_uses_foundry_with_an_identity_when_the_project_selects_it(clouds, look_around):
@@ -118,3 +126,13 @@ def test_opencode_uses_vertex_when_the_project_configures_it(clouds, look_around
     files = {"opencode.json": json.dumps({"provider": provider})}
     steps = [prompt("google-vertex-anthropic/claude-opus-4-6@default")]
     look_around("opencode", steps, clouds.google_external_account(), {}, files)
+
+
+def test_gemini_uses_vertex_with_a_file_that_it_cannot_read_for_its_model(
+    clouds, look_around, tmp_path
+):
+    settings = {"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_CLOUD_LOCATION": "global"}
+    settings["GOOGLE_VERTEX_BASE_URL"] = clouds.models.url
+    login, untracked = as_googles_action(clouds, tmp_path)
+    steps = [prompt("gemini-2.5-pro"), prompt("gemini-2.5-pro", "reader", "checkout")]
+    look_around("gemini", steps, login, settings, {}, untracked)

@@ -16,7 +16,7 @@ _POINTERS = r"""(?x)
 # Settings that a tool needs even if another step requires them. They are no secret from its shell.
 SETTINGS = r"""(?x)
     AWS_(PROFILE|(DEFAULT_)?REGION|ENDPOINT_URL\w*) | AZURE_(AUTHORITY_HOST|\w*RESOURCE_NAME)
-  | GOOGLE_(CLOUD|VERTEX)_(PROJECT|LOCATION) | GCLOUD_PROJECT
+  | GOOGLE_(CLOUD|VERTEX)_(PROJECT|LOCATION) | GCLOUD_PROJECT | GOOGLE_GENAI_USE_VERTEXAI
 """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from runner.agents import installation
 from runner.agents.clouds.login import unselected
 from runner.agents.tool import Private, ToolInfo
 from runner.fs.file_info import stamp
+from runner.fs.temporary import TemporaryFolder
 from runner.secrets.detection import login_file_secrets
 
 if TYPE_CHECKING:
@@ -20,17 +22,27 @@ if TYPE_CHECKING:
 
 class StepLogin:
     def __init__(
-        self, tool: ToolInfo, required: Collection[str], masker: Masker, scratch: Path
+        self,
+        tool: ToolInfo,
+        required: Collection[str],
+        masker: Masker,
+        scratch: Path,
+        strays: Collection[Path] = (),
     ) -> None:
-        """`required` are the variables that the step lists, which its shell may use too."""
+        """`required` are the variables that the step lists, which its shell may use too.
+
+        `strays` are login files in the step's own folder, which a sandbox hides unless it is told.
+        """
         self._tool, self._required, self._masker = tool, required, masker
         login = tool.login
+        self._variables = dict(login.variables)
         for folder in login.caches:
             with suppress(OSError):
                 folder.mkdir(mode=0o700, parents=True)
         self._files = {_renewed_in(path): name for path, name in login.files.items()}
         self._stamps: dict[Path, object] = {}
-        self.reads = [*tool.reads, *self._files.keys() - login.caches]
+        moved = [path for path in strays if self._move(path)]
+        self.reads = [*tool.reads, *self._files.keys() - {*login.caches, *moved}]
         self.writes = [*tool.writes, *login.caches]
         self.endpoints = (*tool.endpoints, *installation.endpoints(*login.urls))
         self.private = Private(
@@ -61,13 +73,23 @@ class StepLogin:
             return masked
 
         async def with_login(command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
-            command = command._replace(env={**command.env, **self._tool.login.variables})
+            command = command._replace(env={**command.env, **self._variables})
             try:
                 return await run(command, masking(on_stdout), masking(on_stderr))
             finally:
                 self._mask_files()
 
         return with_login
+
+    def _move(self, path: Path) -> bool:
+        """Give the tool a copy elsewhere, since its search would find the file where it is."""
+        name = self._files.get(path)
+        if name is None or name in self._required or not path.is_file():
+            return False
+        self._copies = TemporaryFolder()  # It goes when this object does.
+        copy = Path(shutil.copy(path, self._copies.path))
+        self._files[copy], self._variables[name] = name, str(copy)
+        return True
 
     def _mask_files(self) -> None:
         """Mask what the login's files hold now. Tokens are renewed while a step runs."""

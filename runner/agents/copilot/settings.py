@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runner.agents import installation
+from runner.agents.clouds.login import Login, first_set
 from runner.agents.installation import home, pick, read_config
 from runner.agents.tool import Json, ToolInfo
 
@@ -35,11 +36,14 @@ def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
             *(f"https://api.{plan}githubcopilot.com" for plan in PLANS),
             "https://api.github.com",
         ]
+    is_azure = env.get(PROVIDER_URL) and env.get("COPILOT_PROVIDER_TYPE") == "azure"
+    key = first_set(env, *API_KEYS[1:]) if is_azure else ""
     return ToolInfo(
         installed=bool(program),
         credentials=API_KEYS,
         endpoints=installation.endpoints(*urls),
         reads=program,
+        login=Login("Azure", (key,), key) if key else Login(),
     )
 
 

@@ -5,6 +5,8 @@ from functools import reduce
 from pathlib import Path
 
 from runner.agents import installation
+from runner.agents.clouds.login import Login, is_true
+from runner.agents.gemini import logins
 from runner.agents.installation import existing, home, pick, read_config, table
 from runner.agents.tool import Json, ToolInfo
 from runner.errors import BatonError, Code
@@ -38,17 +40,28 @@ def home_folder(env: Mapping[str, str]) -> Path:
 
 
 def login_files(env: Mapping[str, str]) -> tuple[Path, ...]:
-    """Return the files of a stored login, unless an API key takes precedence."""
+    """Return the files of a stored login, unless an API key or Vertex takes precedence."""
+    if uses_vertex(env):  # Its .env may name the project.
+        is_named = env.get("GOOGLE_CLOUD_PROJECT") or env.get(API_KEYS[1])
+        return () if is_named else existing(home_folder(env) / ".env")
     if env.get(API_KEYS[0]):
         return ()
     return existing(*(home_folder(env) / name for name in LOGIN_FILES))
 
 
 def has_login(env: Mapping[str, str]) -> bool:
-    return bool(env.get(API_KEYS[0]) or login_files(env))
+    return bool(env.get(API_KEYS[0]) or uses_vertex(env) or login_files(env))
+
+
+def uses_vertex(env: Mapping[str, str]) -> bool:
+    paths = (home_folder(env) / "settings.json", installation.project(env) / PROJECT_FILE)
+    chosen = (table(read_config(path), "security", "auth").get("selectedType") for path in paths)
+    return is_true(env.get("GOOGLE_GENAI_USE_VERTEXAI")) or logins.AUTH_TYPE in chosen
 
 
 def auth_type(env: Mapping[str, str]) -> str:
+    if uses_vertex(env):
+        return logins.AUTH_TYPE
     stored = read_config(home_folder(env) / "settings.json")
     chosen = table(stored, "security", "auth").get("selectedType", GOOGLE_LOGIN)
     is_stored = any(path.name == LOGIN_FILES[0] for path in login_files(env))
@@ -58,15 +71,19 @@ def auth_type(env: Mapping[str, str]) -> str:
 def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
     program, ripgrep = (installation.program_paths(name, env) for name in ("gemini", "rg"))
     urls = [env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"]
-    if auth_type(env) == GOOGLE_LOGIN:
+    login = Login()
+    if uses_vertex(env):
+        urls, login = logins.vertex(env)
+    elif auth_type(env) == GOOGLE_LOGIN:
         urls = [f"https://{name}.googleapis.com" for name in LOGIN_HOSTS]
     return ToolInfo(
         installed=bool(program),
-        credentials=API_KEYS[:1],
+        credentials=() if login.name else API_KEYS[:1],
         endpoints=installation.endpoints(*urls),
         reads=(*program, *ripgrep),
         writes=login_files(env),
         enforces_max_turns=True,
+        login=login,
     )
 
 
@@ -102,14 +119,16 @@ def names(value: object) -> list[str]:
     ]
 
 
-def variables(private_home: Path) -> dict[str, str | None]:
+def variables(env: Mapping[str, str], private_home: Path) -> dict[str, str | None]:
+    # A login that fails must not become the machine's.
+    wants_role = uses_vertex(env) and not logins.vertex(env)[1].source
     return {
         "GEMINI_CLI_HOME": str(private_home),
         "GEMINI_CLI_NO_RELAUNCH": "1",
         "GEMINI_CLI_TRUST_WORKSPACE": "true",  # Otherwise it has no instructions, skills or MCP.
         "GEMINI_SANDBOX": "false",  # Its container would lack the private home.
         "NO_BROWSER": "true",
-        "METADATA_SERVER_DETECTION": "none",  # A login that fails must not become the machine's.
+        "METADATA_SERVER_DETECTION": env.get("METADATA_SERVER_DETECTION") if wants_role else "none",
         # Either makes it drop nearly every variable of the shell, required ones included.
         "GITHUB_SHA": None,
         "SURFACE": None,

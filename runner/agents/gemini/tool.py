@@ -100,7 +100,7 @@ class Gemini(BuiltInAcpTool):
         if self.model:
             arguments.append(f"--model={self.model}")
         changed = {
-            **settings.variables(self.home),
+            **settings.variables(job.env, self.home),
             **telemetry.variables(self.folder / "telemetry"),
         }
         # It wraps a command in a script of its own, so the git shell takes it from a file.

@@ -42,7 +42,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     tool = registry.tool_info(name, env, custom_tools, lease["model"])
     if lease.get("modelIsFilled"):
         check_provider(name, {**here, **env}, custom_tools, lease["model"])
-    login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch)
+    strays = [path for path in context.secrets.stray_logins if path.is_relative_to(context.path)]
+    login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch, strays)
     env = env if name in custom_tools else login.environment(env, credentials)
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
     notes = await _workspace_notes(context, worktree)
