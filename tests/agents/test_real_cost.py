@@ -8,23 +8,24 @@ import pytest
 
 from runner.agents.meter import cost_of
 from runner.agents.prices import Counts
-from tests.agents.machine import MODELS, only_claude
+from tests.agents.machine import ALL_MODELS, only_claude
 from tests.rigs.baton import COMMAND, Baton, Done
 from tests.rigs.model_script import Call, Say, Shell, Tokens
-from tests.rigs.tools import need
+from tests.rigs.tools import agent_variables
 
 
 def price(model, requests=1):
     return float(cost_of({}, Counts(*Tokens()), model) * requests)
 
 
+@pytest.mark.parametrize("tool", ALL_MODELS)
 def test_a_dollar_budget_stops_the_agent_within_one_request(tmp_path, tool, model):
     model.on("Work", Shell("true"), Shell("sleep 1"), Shell("sleep 60"), Say("Done."))
-    step = {"id": "a", "prompt": "Work", "model": MODELS[tool], "workspace": "new"}
+    step = {"id": "a", "prompt": "Work", "model": ALL_MODELS[tool], "workspace": "new"}
     steps = [step, step | {"id": "b", "needs": "a"}]
-    flow = f"budget: {{usd: {price(MODELS[tool]) * 1.5:f}}}\nsteps: {json.dumps(steps)}"
+    flow = f"budget: {{usd: {price(ALL_MODELS[tool]) * 1.5:f}}}\nsteps: {json.dumps(steps)}"
     repo = Baton.with_workflow(tmp_path, flow, {}).repo
-    env = os.environ | model.env | {"PATH": f"{need(tool).parent}:{os.environ['PATH']}"}
+    env = os.environ | model.env | agent_variables(tool, os.environ["PATH"])
     argv = [*COMMAND, "run", "flow", "--json", f"--tools=default={tool}"]
     ended = subprocess.run(argv, cwd=repo, env=env, capture_output=True, text=True)
     done = Done(ended.returncode, ended.stdout, ended.stderr)
@@ -37,11 +38,11 @@ def test_a_dollar_budget_stops_the_agent_within_one_request(tmp_path, tool, mode
     counted = usage["output"] // Tokens().output
     assert 2 <= counted <= len(model.requests)
     assert (usage["input"], usage["cache_reads"]) == (
-        (105 if tool == "codex" else 100) * counted,
+        (105 if tool in ("codex", "gemini") else 100) * counted,
         30 * counted,
     )
     # Claude Code and OpenCode give their own figure, which must be the list price.
-    assert done.data["cost_usd"] == price(MODELS[tool], counted)
+    assert done.data["cost_usd"] == price(ALL_MODELS[tool], counted)
 
 
 @only_claude
@@ -74,6 +75,7 @@ def test_the_price_that_claude_guesses_for_an_unknown_model_is_not_taken(machine
     assert (usage["unpriced"], "cost_usd" in usage) == (["mystery-1"], False)
 
 
+@pytest.mark.parametrize("tool", ALL_MODELS)
 def test_a_model_with_no_price_is_refused_before_any_request(machine, model):
     config = {"provider": {"anthropic": {"models": {"mystery-1": {}}}}}
     (machine.cwd / "opencode.json").write_text(json.dumps(config))

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from runner.agents.builtin import BuiltInTool, checked_uuid, main_argument, parse_record, text_of
+from runner.agents.builtin import (
+    BuiltInTool,
+    checked_uuid,
+    main_argument,
+    new_records,
+    parse_record,
+    text_of,
+)
 from runner.agents.codex import limits, mcp, settings
 from runner.agents.codex.hooks import ProjectHooks
 from runner.agents.installation import existing, pick, table
@@ -157,13 +164,9 @@ class Codex(BuiltInTool):
     def poll(self) -> None:
         """Count tokens from the session files: only they have per-request and subagent usage."""
         for path in self._session_files():
-            with path.open("rb") as file:
-                file.seek(self._offsets.get(path, 0))
-                *lines, rest = file.read().split(b"\n")
-                self._offsets[path] = file.tell() - len(rest)
-            for line in lines:
+            for record in new_records(path, self._offsets):
                 with suppress(*SHAPE_ERRORS):
-                    self._on_record(parse_record(line), path)
+                    self._on_record(record, path)
 
     def records(self) -> list[Json]:
         files = self._session_files()
