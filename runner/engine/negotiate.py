@@ -250,7 +250,9 @@ class _Matcher:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"
         elif left := budget_left(self.run, self.node):
-            lacks_count = "tokens" in left and self.custom_tool and not self.custom_tool.tokens
+            # A command may report only a cost. An ACP agent's may come from partial counts.
+            tool = self.custom_tool
+            lacks_count = tool and not tool.tokens and ("tokens" in left or tool.is_acp)
             if lacks_count or not self.can.get("tokens"):
                 yield "tokens", "a driver and a tool that count tokens, since it has a budget"
 

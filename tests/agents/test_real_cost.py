@@ -20,7 +20,8 @@ def price(model, requests=1):
 
 @pytest.mark.parametrize("tool", ALL_MODELS)
 def test_a_dollar_budget_stops_the_agent_within_one_request(tmp_path, tool, model):
-    model.on("Work", Shell("true"), Shell("sleep 1"), Shell("sleep 60"), Say("Done."))
+    second = Shell("true" if tool == "opencode" else "sleep 60")
+    model.on("Work", Shell("true"), second, Shell("sleep 60"), Say("Done."))
     step = {"id": "a", "prompt": "Work", "model": ALL_MODELS[tool], "workspace": "new"}
     steps = [step, step | {"id": "b", "needs": "a"}]
     flow = f"budget: {{usd: {price(ALL_MODELS[tool]) * 1.5:f}}}\nsteps: {json.dumps(steps)}"

@@ -102,6 +102,12 @@ def test_a_driver_that_counts_nothing_is_not_given_the_step():
     assert harness.held(make_driver(without=["tokens"])) == {"a": ["tokens"]}
 
 
+def test_an_acp_agent_must_be_declared_to_count_all_its_tokens():
+    config = "tools: {default: x}\ncustom_tools: {x: {acp: x}}"
+    harness = Harness("[{id: a, prompt: x, budget: {usd: 1}}]", files={"config.yaml": config})
+    assert harness.held() == {"a": ["tokens"]}
+
+
 def test_negative_spending_is_refused_from_a_driver_and_from_a_history():
     harness = Harness(PAIR)
     harness.take()
