@@ -13,7 +13,7 @@ steps:
         - id: edit
           workspace: continue # Edits that worktree. Baton commits the changes.
           command: echo "Hello from Baton, in run $BATON_RUN." >> HELLO.md
-          # For a coding agent (claude, codex or opencode), replace the command with this:
+          # For a coding agent (such as claude or codex), replace the command with this:
           # prompt: Write HELLO.md, with three sentences on what this repository is for.
         - id: test
           needs: edit
