@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+# Servers that are written for Claude Code expect it. It names the folder that they work in.
+PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
 # Programs and subcommands whose next operand names the code to run.
 _LAUNCHER = re.compile(
     r"(python|pypy)[\d.]*|node|deno|bunx?|tsx|ts-node|np[mx]|pnp[mx]|yarn|uvx?|pipx|poetry|pdm|hatch"
@@ -82,7 +84,8 @@ class CommandLine(NamedTuple):
             return " ".join(words)
         # Ask for its path here: a version manager would let a file in the worktree choose it.
         program = f'program="$({words[0]} {print_path})"'
-        return f'{program}; cd {shlex.quote(str(worktree))}; exec "$program" {" ".join(words[1:])}'
+        move = f'cd {shlex.quote(str(worktree))}; {PROJECT_VARIABLE}="$PWD"'
+        return f'{program}; {move}; exec "$program" {" ".join(words[1:])}'
 
     @property
     def _first_argument(self) -> int:

@@ -47,7 +47,7 @@ def test_whatever_may_be_code_stays_in_the_base(base, script):
 
 
 def test_a_script_of_the_base_works_in_the_worktree(base):
-    wanted = 'cd /w; exec "$program" /b/tools/s.js --config=/b/s.json /w'
+    wanted = 'cd /w; CLAUDE_PROJECT_DIR="$PWD"; exec "$program" /b/tools/s.js --config=/b/s.json /w'
     assert arranged(base, "node tools/s.js --config=s.json .").endswith(wanted)
     assert arranged(base, "node tools/s.js", NODE_OPTIONS="-r ./x") == "node tools/s.js"
     assert anchored({"PYTHONPATH": ".:/x", "A": "."}, base) == {

@@ -23,6 +23,7 @@ EXCEPTIONS = [
     ("runner/cli/crash_log.py", "github gitlab", "it reports the versions of their libraries"),
     ("runner/secrets/credential_values.py", "github gitlab", "the shapes of tokens"),
     ("runner/language/agent_keys.py", "claude codex", "agent files have their keys"),
+    ("runner/mcp/command_line.py", "claude", "the servers of .mcp.json expect its variable"),
     ("runner/language/root_files.py", "claude", "`agent` reads its agent files"),
     ("runner/language/template_checks.py", "github", "`${{ }}` as a typo"),
     ("runner/language/template_typos.py", "github gitlab", "`${{ }}` and `$[[ ]]` as typos"),

@@ -20,7 +20,7 @@ from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.language.mcp_entries import PROJECT_FOLDER, expand
 from runner.mcp.client import Client, ServerError, Transport
-from runner.mcp.command_line import CommandLine, anchored
+from runner.mcp.command_line import PROJECT_VARIABLE, CommandLine, anchored
 from runner.mcp.hub import Hub, ToolRules, plain_name
 from runner.mcp.stdio import ProcessTransport
 from runner.process.shell import shell
@@ -169,7 +169,7 @@ class _Server:
         copy = private.path / "tree"
         base, readable = await self._base_folder(own, line, copy)
         variables = anchored(env.variables | self._expand_all(env, spec.get("env", {})), base)
-        variables |= {"PWD": str(base), "PYTHONDONTWRITEBYTECODE": "1"}
+        variables |= {"PWD": str(base), PROJECT_VARIABLE: str(base), "PYTHONDONTWRITEBYTECODE": "1"}
         if self._confinement().get("network") is False:  # npx would retry for over a minute
             variables["npm_config_fetch_retries"] = "0"
         if (home := sandbox_home(copy)).is_dir():  # a sandboxed setup has installed things there
