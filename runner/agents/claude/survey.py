@@ -19,7 +19,9 @@ def survey(root: Path) -> Iterator[Setting]:
     shared, personal = read_config(root / SHARED), read_config(root / PERSONAL)
     if shared.get("hooks") and not shared.get("disableAllHooks"):
         yield Setting(SHARED, "hooks", guard="hooks")
-    if table(shared, "permissions").get("deny"):
+    denied = table(shared, "permissions").get("deny")
+    # Rules for MCP tools hold in every tool.
+    if isinstance(denied, list) and any(not str(rule).startswith("mcp__") for rule in denied):
         yield Setting(SHARED, "permissions.deny", guard="deny rules")
     if any(table(shared, "enabledPlugins").values()):
         fix = "copy the skills and agents that steps need to .claude/"
