@@ -8,6 +8,7 @@ leave the command as it is.
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -54,18 +55,25 @@ class CommandLine(NamedTuple):
     def of_arguments(cls, argv: Sequence[str]) -> Self:
         return cls(shlex.join(argv), [*map(Word.of, argv)])
 
-    def needs_project(self, base: Path) -> bool:
+    def needs_project(self, base: Path, search_path: str) -> bool:
         """Whether its code may be the project's, and not a package or an installed program."""
         texts = [word.text for word in self.words]
         if not texts or re.match(r"[^/].*/", texts[0]):
             return True
-        program = Path(texts[0]).name
-        if _LAUNCHER.fullmatch(program) and not _DOWNLOADER.match(" ".join([program, *texts[1:]])):
+        program, code = Path(texts[0]).name, [*map(_value, texts[: self._first_argument])]
+        if any(text.startswith(".") for text in code) or any(
+            _is_in(base, _value(text), "file") for text in texts[1:]
+        ):
             return True
-        paths = [_value(text) for text in texts[: self._first_argument]]
-        return any(path.startswith(".") or _is_in(base, path, "file") for path in paths) or any(
-            _is_in(base, text, "file") for text in texts
-        )
+        if program in ("npx", "bunx") and (manifest := base / "package.json").is_file():
+            # It prefers the project's own program, and might take a stranger's of that name.
+            listed = manifest.read_text("utf-8", "replace")
+            is_listed = any(f'"{text}"' in listed for text in code)
+            is_download = not {"-y", "--yes"}.isdisjoint(texts) or "@" in code[-1][1:]
+            return is_listed or not is_download
+        if _DOWNLOADER.match(" ".join([program, *texts[1:]])):
+            return False
+        return bool(_LAUNCHER.fullmatch(program)) or not shutil.which(texts[0], path=search_path)
 
     def arranged(self, base: Path, worktree: Path, env: Mapping[str, str]) -> str:
         """Return the script to run in `base`."""

@@ -1,5 +1,6 @@
 """A server's code comes from the base, and the folders that it is given from the worktree."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -59,10 +60,12 @@ def test_a_script_of_the_base_works_in_the_worktree(base):
 @pytest.mark.parametrize(
     ("script", "needs"),
     [
-        *(("npx -y pkg .", False), ("uvx pkg", False), ("server stdio", False)),
+        *(("npx -y pkg .", False), ("uvx pkg", False), ("cat stdio", False)),
         *(("npx tsx tools/s.js", True), ("uvx --from . s", True), ("npm run serve", True)),
+        *(("npx pkg@1", False), ("npx own", True), ("npx -y kit", True), ("from-setup", True)),
         *(("python -m s", True), (".venv/bin/serve", True), ("a | b", True)),
     ],
 )
 def test_only_the_projects_own_server_needs_its_dependencies(base, script, needs):
-    assert CommandLine.of_script(script).needs_project(base) is needs
+    write(base, {"package.json": '{"devDependencies": {"kit": "1"}}'})
+    assert CommandLine.of_script(script).needs_project(base, os.defpath) is needs

@@ -1,6 +1,7 @@
 """Baton runs a step's servers from the base, and says why one does not start."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -100,11 +101,13 @@ def test_a_node_server_gets_dependencies_that_no_step_has_changed(team, has_setu
     assert baton.run().steps["a"]["outputs"]["texts"] == ["base-word real-kit fresh"]
 
 
-def test_a_server_that_ends_later_gives_the_agent_errors(team):
+def test_a_server_that_ends_later_gives_errors_even_outside_git(team):
     need("node")
     step = prompt(["docs", "crash", {}], ["docs", "say", {}])
     servers = {"docs": {"command": "node tools/server.js"}}
-    done = team(f"steps: [{{id: a, mcp: docs, {step}}}]", servers, NODE_FILES).run()
+    baton = team(f"steps: [{{id: a, mcp: docs, {step}}}]", servers, NODE_FILES)
+    shutil.rmtree(baton.repo / ".git")
+    done = baton.run()
 
     assert done.steps["a"]["outputs"]["texts"] == ["The MCP server docs exited with status 3"] * 2
     assert "mcp docs: exited with status 3, so its tools now fail" in done.err

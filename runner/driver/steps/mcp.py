@@ -185,12 +185,12 @@ class _Server:
         self, context: StepContext, line: CommandLine, copy: Path
     ) -> tuple[Path, list[Path]]:
         """Return a folder that no step has changed, and what a sandbox must show for it."""
-        lease, repository = context.task.lease, context.host.workspace.repository
+        lease = context.task.lease
         spec, (base_files, shown) = lease["workspace"], context.base_files()
         if not (base_files and spec["start"]):
             return context.path, []  # the checkout, with whatever is installed there
-        base = await base_files()
-        if not line.needs_project(base):
+        base, repository = await base_files(), context.host.workspace.repository
+        if not line.needs_project(base, context.secrets.environ.get("PATH", os.defpath)):
             return base, shown
         # A copy for each attempt, since a server's tools may let the agent write to it.
         await asyncio.to_thread(shutil.copytree, base, copy, symlinks=True)
