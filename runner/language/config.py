@@ -12,7 +12,6 @@ from runner.errors import Code
 from runner.language.definition import CustomTool, ProjectConfig, Secret
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
 from runner.language.folder import Folder, read_file
-from runner.language.mcp_entries import from_config
 from runner.language.misplaced_files import has_key, is_named_like, misplaced_files
 from runner.language.prices import price_of
 from runner.language.template_checks import check_setting
@@ -112,11 +111,11 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
             check_setting(root.at(key))
         for name, tool in given.get("custom_tools", {}).items():
             _check_custom_tool(tool, root.at("custom_tools").at(name))
-    servers = {
-        name: server
-        for name, entry in given.get("mcp", {}).items()
-        if root and (server := from_config(entry, root.at("mcp").at(name)))
-    }
+    servers = {}
+    if root and "mcp" in given:
+        from runner.language.mcp_entries import from_config
+
+        servers = from_config(given["mcp"], root.at("mcp"))
     return ProjectConfig(
         tools=given.get("tools", {}),
         tool_args={

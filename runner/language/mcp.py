@@ -9,7 +9,6 @@ from runner.language.definition import McpServer
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import WorkflowBody, WorkflowDraft
 from runner.language.folder import Folder
-from runner.language.mcp_entries import from_json, read_json
 from runner.language.root_files import MCP_SERVERS
 
 
@@ -26,13 +25,20 @@ class ServerCatalog:
         servers = config.check_project_config(self._folder, found).mcp
         return dict(servers), any(each.field.startswith("mcp") or not each.field for each in found)
 
+    def _entries(self, found: list[Diagnostic]) -> SourceLocation | None:
+        from runner.language.mcp_entries import read_json  # lazy: most runs have no server
+
+        return read_json(self._folder, found)
+
     def servers(self, names: Iterable[str], found: list[Diagnostic]) -> dict[str, McpServer]:
         """Return those of the named servers that exist and are valid."""
         if not (names := sorted(set(names))):
             return {}
+        from runner.language.mcp_entries import from_json
+
         configured, _ = self._configured
         servers = {name: configured[name] for name in names if name in configured}
-        if entries := len(servers) < len(names) and read_json(self._folder, found):
+        if entries := len(servers) < len(names) and self._entries(found):
             for name in (name for name in names if name in entries.value and name not in servers):
                 if server := from_json(entries.at(name)):
                     servers[name] = server
@@ -41,7 +47,7 @@ class ServerCatalog:
     def files_to_pin(self, names: Collection[str]) -> dict[str, str]:
         """Return .mcp.json with only the named entries, since the others may hold tokens."""
         wanted = [name for name in sorted(names) if name not in self._configured[0]]
-        if not (entries := wanted and read_json(self._folder, [])):
+        if not (entries := wanted and self._entries([])):
             return {}
         used = {name: entries.value[name] for name in wanted if name in entries.value}
         return {MCP_SERVERS: json.dumps({"mcpServers": used}, indent=2) + "\n"}
@@ -60,7 +66,7 @@ class ServerCatalog:
             return
         count = len(found)
         self.servers((name for name, _ in uses), found)
-        entries = read_json(self._folder, [])
+        entries = self._entries([])
         if entries is None and len(found) > count:
             return
         known = [*configured, *(entries.value if entries else ())]

@@ -39,8 +39,13 @@ def expand(text: str, value_of: Callable[[str], str | None]) -> str:
     return VARIABLE.sub(lambda found: value_of(found[1]) or found[2] or "", text)
 
 
-def from_config(given: Mapping[str, Any], location: SourceLocation) -> McpServer | None:
-    """Convert an entry of `mcp` in config.yaml, whose shape is valid."""
+def from_config(given: Mapping[str, Any], location: SourceLocation) -> dict[str, McpServer]:
+    """Convert `mcp` in config.yaml, whose shape is valid. Leave out an entry with an error."""
+    servers = {name: _configured(entry, location.at(name)) for name, entry in given.items()}
+    return {name: server for name, server in servers.items() if server}
+
+
+def _configured(given: Mapping[str, Any], location: SourceLocation) -> McpServer | None:
     if ("command" in given) == ("url" in given):
         message = "takes either a `command`, with its `env`, or a `url`, with its `bearer`"
         location.error(DiagnosticCode.INVALID_VALUE, message)
