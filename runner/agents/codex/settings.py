@@ -36,6 +36,8 @@ def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
         cloud = account.login()._replace(name="Bedrock")
     elif own := _own_keys(_stored(env), env):
         keys = own
+        if (key := str(provider.get("env_key"))) in own and env.get(key):
+            cloud = Login(str(provider.get("name") or config["model_provider"]), own, key)
     urls = [provider.get("base_url") or url]
     if (login := logins(env)) and not account:
         urls += [config.get("chatgpt_base_url", "https://chatgpt.com"), "https://auth.openai.com"]
