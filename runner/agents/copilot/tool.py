@@ -99,11 +99,14 @@ class Copilot(BuiltInAcpTool):
         return prompt
 
     async def objection(self, call: Json) -> str | None:
+        paths = [(self.cwd / each["path"]).resolve() for each in call.get("locations", ())]
+        is_own_read = call.get("kind") == "read" and self.job.private.shell
+        if is_own_read and any(path.is_relative_to("/proc") for path in paths):
+            return "Its own process holds its login."
         if not self.job.read_only:
             return None
         if call.get("kind") == "execute":
             return self.git_objection(call["rawInput"]["command"])
-        paths = [(self.cwd / each["path"]).resolve() for each in call.get("locations", ())]
         if call.get("kind") == "read" and paths and all(map(self._is_given, paths)):
             return None
         return ONLY_READS
