@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from runner.agents import read_only_git
 from runner.agents.hooks.step import StepHooks
@@ -64,7 +64,7 @@ class ProgramProgress:
 
 
 class BuiltInTool(Tool):
-    program: ClassVar[str]
+    program: str
 
     def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         super().__init__(job, spent, folder)
@@ -175,7 +175,7 @@ class BuiltInTool(Tool):
     def fail(self, message: str, *, rejected: bool = False) -> None:
         if self.progress.must_stop:  # What a stopped program says is not the cause.
             return
-        hint = f" {self._login_hint()}" if rejected else ""
+        hint = f" {self.login_hint()}" if rejected else ""
         text = f"{self.program} failed: {message.rstrip('. ')}.{hint}"
         self.progress.error = BatonError(Code.TOOL_FAILED, text)
         self.progress.must_stop = rejected
@@ -276,7 +276,7 @@ class BuiltInTool(Tool):
         where = f" It is set to use {':'.join(map(str, endpoints[0]))}." if endpoints else ""
         return BatonError(Code.TOOL_FAILED, f"{message}{where} Check its base URL and the network.")
 
-    def _login_hint(self) -> str:
+    def login_hint(self) -> str:
         env, usual = self.job.env, TOOLS[self.program].key_variable
         info = self.info(env, self.job.lease["model"])
         if (login := info.login).name:
@@ -324,16 +324,16 @@ def parse_record(text: bytes | str) -> Json:
     return record if isinstance(record, dict) else {}
 
 
-def new_records(path: Path, offsets: dict[Path, int]) -> list[Json]:
-    """Return the records that a JSON Lines file has gained since its offset, and move that on."""
+def new_records(path: Path, offsets: dict[Path, int], end: bytes = b"\n") -> list[Json]:
+    """Return the JSON objects that a file has gained since its offset, and move that on."""
     try:
         with path.open("rb") as file:
             file.seek(offsets.get(path, 0))
-            *lines, rest = file.read().split(b"\n")
+            *lines, rest = file.read().split(end)
             offsets[path] = file.tell() - len(rest)
     except FileNotFoundError:
         return []
-    return list(map(parse_record, lines))
+    return [parse_record(line + end) for line in lines]
 
 
 def checked_uuid(session_id: str) -> str:

@@ -59,6 +59,7 @@ def test_only_rules_that_restrict_reach_gemini(tmp_path):
           {toolName = "b", decision = "ask_user"},
           {toolName = "c", decision = "ask_user", argsPattern = '\\x00"é😀', modes = ["default"]},
           {toolName = "*", decision = "deny", toolAnnotations = {destructiveHint = true}},
+          {mcpName = "db", toolName = "query", argsPattern = "DROP", decision = "deny"},
         ]
     """
     files = {
@@ -75,6 +76,7 @@ def test_only_rules_that_restrict_reach_gemini(tmp_path):
         {"toolName": "run_shell_command", "commandPrefix": "rm"},
         {"toolName": "c", "argsPattern": '\\x00"é😀'},
         {"toolName": "*", "toolAnnotations": {"destructiveHint": True}},
+        {"toolName": ["mcp_db_query"], "argsPattern": "DROP"},
     ]
     written = tomllib.loads(policy.as_toml(denials))["rule"]
     assert written == [each | {"decision": "deny", "priority": 999} for each in expected]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.machine import ALL_MODELS
 from tests.rigs import mcp_server
 from tests.rigs.baton import COMMAND, Baton, Done
 from tests.rigs.container import CONTAINER, need_back_end
 from tests.rigs.mcp_server import FOUND, KEY, KEY_NAME, serving_http
 from tests.rigs.model_script import Answer, Mcp, Say, Shell
-from tests.rigs.tools import need
+from tests.rigs.tools import agent_variables
 
 WEB_KEY = "dummy-web-key-83d0c1f6a2"
 SEARCH = (
@@ -32,10 +33,11 @@ def run(tmp_path, model):
                 ".baton/config.yaml": f"mcp: {{web: {{url: '{url}/mcp', bearer: WEB}}}}",
                 **(files or {}),
             }
+            step += f", model: {ALL_MODELS[tool]}"
             body = f"steps: [{{id: a, prompt: Look it up, mcp: [docs, web], {step}}}]"
             repo = Baton.with_workflow(tmp_path, body, files).repo
             env = os.environ | model.env | {KEY_NAME: KEY, "WEB": WEB_KEY}
-            env["PATH"] = f"{need(tool).parent}:{env['PATH']}"
+            env |= agent_variables(tool, env["PATH"])
             argv = [*prefix, *COMMAND, "run", "flow", "--json", f"--tools=default={tool}"]
             done = subprocess.run(argv, cwd=repo, env=env, capture_output=True, text=True)
         print(done.stderr)
@@ -49,7 +51,7 @@ def run(tmp_path, model):
     return run
 
 
-@pytest.mark.parametrize("tool", ["claude", "codex", "opencode"])
+@pytest.mark.parametrize("tool", ALL_MODELS)
 def test_writing_agent_calls_both_kinds_of_server_from_an_offline_sandbox(run, model, tool):
     need_back_end("bubblewrap")
     calls = [Mcp("docs", "lookup", {"word": "alpha"}), Mcp("web", "lookup", {"word": "beta"})]
@@ -68,7 +70,14 @@ def test_writing_agent_calls_both_kinds_of_server_from_an_offline_sandbox(run, m
 
 
 @pytest.mark.parametrize(
-    ("tool", "isolation"), [("claude", "sandbox"), ("codex", "none"), ("opencode", "none")]
+    ("tool", "isolation"),
+    [
+        ("claude", "sandbox"),
+        ("codex", "none"),
+        ("opencode", "none"),
+        ("gemini", "sandbox"),
+        ("copilot", "sandbox"),
+    ],
 )
 def test_read_only_agent_in_a_container_calls_all_but_denied_tools(run, model, tool, isolation):
     need_back_end("Landlock")

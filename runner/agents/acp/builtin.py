@@ -2,13 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from runner.agents import read_only_git
 from runner.agents.acp.tool import ONLY_READS, AcpTool
-from runner.agents.builtin import parse_record
 from runner.agents.installation import find_program
 from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
@@ -24,6 +23,7 @@ class BuiltInAcpTool(AcpTool):
         super().__init__(job, spent, folder)
         self.home = folder / "home"
         self.shell = folder / "bin/bash"
+        self.offsets: dict[Path, int] = {}  # How much of each of its files has been read.
         self._has_counted = False
 
     def model_to_price(self) -> str | None:
@@ -36,6 +36,11 @@ class BuiltInAcpTool(AcpTool):
         finally:
             if not self._has_counted:  # Another version may not report each request.
                 self.count_turns()
+
+    async def write_history(self, path: Path, records: list[Json]) -> None:
+        """Write a session's earlier records, which are not to be counted again."""
+        await self.write_lines(str(path.relative_to(self.folder)), records)
+        self.offsets[path] = path.stat().st_size
 
     def count_request(self, request: str, counts: Counts, model: str | None) -> None:
         self.on_reply()
@@ -83,28 +88,3 @@ class BuiltInAcpTool(AcpTool):
         carried = {_KEPT + name: env[name] for name in kept}
         merged = {**env, **changed, **carried, _HOOK_MARK: None}
         return {name: value for name, value in merged.items() if value is not None}
-
-
-class Tail:
-    """Reads the JSON objects that a running program appends to a file."""
-
-    def __init__(self, path: Path, end: bytes = b"\n", wanted: bytes = b"") -> None:
-        """Each object ends in `end`. Those that lack the text `wanted` are not parsed."""
-        self._path, self._end, self._wanted = path, end, wanted
-        self._offset = 0
-
-    def skip(self) -> None:
-        """Pass over what the file has now."""
-        self._offset = self._path.stat().st_size
-
-    def new_records(self) -> Iterator[Json]:
-        try:
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                *texts, _ = file.read().split(self._end)
-        except OSError:
-            return
-        for text in texts:
-            self._offset += len(text) + len(self._end)
-            if self._wanted in text and (record := parse_record(text + self._end)):
-                yield record

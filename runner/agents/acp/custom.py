@@ -26,7 +26,7 @@ class CustomAcpTool(AcpTool):
 
     def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         super().__init__(job, spent, folder)
-        self.program = job.lease["tool"]  # type: ignore[misc]
+        self.program = job.lease["tool"]
         self._entry = job.custom_tools[self.program]
         self._argv = shell(self._entry.command, job.env)
         self._turns: list[Json] = []  # A prompt's turn also names the agent's session that has it.
@@ -123,7 +123,7 @@ class CustomAcpTool(AcpTool):
         if error.code in (402, 429, 502, 503, 529):
             self.progress.provider_error = classify(error.code, error.message, {})
 
-    def _login_hint(self) -> str:
+    def login_hint(self) -> str:
         return f"Log in to it, or list its key in `custom_tools.{self.program}.env`."
 
     def records(self) -> list[Json]:

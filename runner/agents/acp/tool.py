@@ -156,7 +156,7 @@ class AcpTool(BuiltInTool):
                 self.on_text(text)
             case {"sessionUpdate": "tool_call" | "tool_call_update"}:
                 call = self._note_call(update)
-                if update.get("status") in ("completed", "failed"):
+                if update.get("status") in ("completed", "failed") and "denial" not in call:
                     self.on_result(call)
 
     def on_text(self, text: str) -> None:
@@ -280,9 +280,9 @@ class AcpTool(BuiltInTool):
             if self._is_cancelled:
                 return
             if reason := await self.objection(call):
-                self._denial = reason
+                self._denial = call["denial"] = reason
                 self.record_denial(call["toolCallId"], self.describe(call))
-                self.log("denied", reason)
+                self.on_turn("error", reason)
             options = {each["kind"]: each["optionId"] for each in request["params"]["options"]}
             # An agent may store "always" in the user's own settings.
             if (kind := "reject_once" if reason else "allow_once") in options:

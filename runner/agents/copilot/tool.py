@@ -1,13 +1,14 @@
 """Run Copilot CLI through ACP: its command line, session file, token counts and errors."""
 
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from runner.agents.acp.builtin import BuiltInAcpTool, Tail
-from runner.agents.acp.tool import ONLY_READS, result_text
-from runner.agents.builtin import checked_uuid
+from runner.agents.acp.builtin import BuiltInAcpTool
+from runner.agents.acp.tool import ONLY_READS
+from runner.agents.builtin import checked_uuid, new_records
 from runner.agents.copilot import events, hooks, settings, tool_guard
 from runner.agents.installation import table
 from runner.agents.limits import ProviderError
@@ -32,7 +33,6 @@ class Copilot(BuiltInAcpTool):
 
     def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         super().__init__(job, spent, folder)
-        self._stored: Tail | None = None
         self._functions: dict[str, Json] = {}  # The name and arguments of each call, by id.
         self._last_failure: ProviderError | None = None  # The last request, if it failed.
         self._hooks_file: Json = {}
@@ -51,9 +51,7 @@ class Copilot(BuiltInAcpTool):
             raise UnusableSessionError(f"its events are damaged ({error!r})") from error
         if "continues" in self.job.lease and not self.model:  # It would keep a fallback's model.
             self.model = first
-        await self.write_lines(str(self._file().relative_to(self.folder)), records)
-        self._stored = Tail(self._file())
-        self._stored.skip()
+        await self.write_history(self._file(), records)
 
     async def load_hooks(self) -> None:
         self._hooks_file = await hooks.load(self)
@@ -94,8 +92,7 @@ class Copilot(BuiltInAcpTool):
 
     async def open_session(self, prompt: str) -> str:
         await (self.load_session if self.id else self.new_session)(mcpServers=[])
-        self.id = checked_uuid(self.id)
-        self._stored = self._stored or Tail(self._file())
+        self.id = str(uuid.UUID(self.id))  # It becomes part of a path.
         return prompt
 
     async def objection(self, call: Json) -> str | None:
@@ -121,8 +118,7 @@ class Copilot(BuiltInAcpTool):
     def on_result(self, call: Json) -> None:
         if events.is_denial(table(call, "rawOutput")):
             self.record_denial(call["toolCallId"], self.describe(call))
-        if call["status"] == "failed":
-            self.on_turn("error", result_text(call))
+        super().on_result(call)
 
     def on_notification(self, method: str, params: Json) -> None:
         if method != events.METHOD or not self.is_prompted:
@@ -140,7 +136,7 @@ class Copilot(BuiltInAcpTool):
 
     def poll(self) -> None:
         """Read its file too: it drops the events that it cannot send at once."""
-        for event in self._stored.new_records() if self._stored else ():
+        for event in new_records(self._file(), self.offsets) if self.is_prompted else ():
             with suppress(*SHAPE_ERRORS):
                 data = event["data"]
                 if event["type"] == "session.usage_record":

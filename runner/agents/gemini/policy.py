@@ -12,6 +12,7 @@ from runner.agents.tool import Json
 from runner.agents.tool_limits import ToolLimits
 
 SHELL, SUBAGENT = "run_shell_command", "invoke_agent"
+MCP_TOOLS = "mcp_*"
 # Each tool's name in an agent file, and the argument that a rule's pattern is about.
 NAMES = {
     SHELL: ("Bash", "command"),
@@ -48,7 +49,7 @@ def stored_denials(env: Mapping[str, str], cwd: Path, config: Json) -> Iterator[
             for rule in rules if isinstance(rules, list) else ():
                 if isinstance(rule, dict) and _forbids(rule):
                     kept = {name: rule[name] for name in rule.keys() - {"modes", "interactive"}}
-                    yield kept | {"decision": "deny", "priority": 999}
+                    yield _by_full_name(kept) | {"decision": "deny", "priority": 999}
 
 
 def core_commands(config: Json) -> ToolLimits:
@@ -60,9 +61,7 @@ def core_commands(config: Json) -> ToolLimits:
     )
 
 
-def for_step(
-    limits: ToolLimits, *, read_only: bool, git: bool, asks: bool, servers: Iterable[str]
-) -> list[Json]:
+def for_step(limits: ToolLimits, *, read_only: bool, git: bool, asks: bool) -> list[Json]:
     """With `asks`, each call waits for Baton. A subagent cannot ask, so there are none then."""
     refused = [name for name, (general, _) in NAMES.items() if not limits.offers(general)]
     rules = [_rule([*NEVER, *refused, *[SUBAGENT] * asks], "deny", 990)]
@@ -72,7 +71,7 @@ def for_step(
         tools = [*READING] if read_only else [*NAMES]
     if tools or asks:
         rules.append(_rule(tools or "*", decision, 320))
-    rules += [_rule("*", decision, 320, mcpName=name) for name in servers]
+    rules.append(_rule(MCP_TOOLS, decision, 320))  # It has only the step's servers.
     if git or (asks and not read_only):
         # Without a pattern, it would not ask about commands that it takes for harmless.
         rules.append(_rule(SHELL, "ask_user", 330, argsPattern="."))
@@ -96,6 +95,15 @@ def _forbids(rule: Json) -> bool:
     has_pattern = rule.keys() & {"commandPrefix", "commandRegex", "argsPattern"}
     decisions = ("deny", "ask_user") if has_pattern else ("deny",)
     return rule.get("decision") in decisions and rule.get("modes") != ["plan"]
+
+
+def _by_full_name(rule: Json) -> Json:
+    """Drop `mcpName` beside a pattern. It misspells the server when it checks a call."""
+    if not rule.keys() >= {"mcpName", "argsPattern"}:
+        return rule
+    names = [f"mcp_{rule['mcpName']}_{x}" for x in settings.names(rule.get("toolName", "*"))]
+    tools = [MCP_TOOLS if "*" in name else name for name in names]
+    return {name: rule[name] for name in rule.keys() - {"mcpName"}} | {"toolName": tools}
 
 
 def _rule(tools: str | list[str], decision: str, priority: int, **more: object) -> Json:

@@ -6,7 +6,6 @@ Nothing else has them all: ACP and the session omit routing, compression and web
 import re
 from pathlib import Path
 
-from runner.agents.acp.builtin import Tail
 from runner.agents.builtin import parse_record
 from runner.agents.installation import table
 from runner.agents.limits import ProviderError, classify
@@ -14,6 +13,7 @@ from runner.agents.prices import Counts
 from runner.agents.tool import Json
 
 RESPONSE, ERROR = "gemini_cli.api_response", "gemini_cli.api_error"
+RECORD_END = b"\n}\n"  # Its records are indented.
 _RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
 
 
@@ -28,10 +28,6 @@ def variables(path: Path) -> dict[str, str]:
         "OTEL_BLRP_SCHEDULE_DELAY": "1",  # In milliseconds. A budget needs each count at once.
         "OTEL_TRACES_SAMPLER": "always_off",
     }
-
-
-def tail(path: Path) -> Tail:
-    return Tail(path, b"\n}\n", b'"gemini_cli.api_')
 
 
 def counts(event: Json) -> Counts:

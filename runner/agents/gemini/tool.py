@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from runner.agents.acp.builtin import BuiltInAcpTool, Tail
+from runner.agents.acp.builtin import BuiltInAcpTool
 from runner.agents.acp.tool import ONLY_READS, result_text
-from runner.agents.builtin import checked_uuid
+from runner.agents.builtin import checked_uuid, new_records
 from runner.agents.gemini import chats, hooks, policy, settings, telemetry
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage
@@ -39,14 +39,15 @@ class Gemini(BuiltInAcpTool):
     def __init__(self, job: PromptJob, spent: PromptUsage, folder: Path) -> None:
         super().__init__(job, spent, folder)
         self._chat = chats.register_project(self.home, self.cwd) / "session.jsonl"
-        self._messages = Tail(self._chat)
-        self._requests = telemetry.tail(folder / "telemetry")
+        self._telemetry = folder / "telemetry"
         self._functions: dict[str, Json] = {}  # The name and arguments of each call, by id.
         self._last_failure: Json = {}  # The last request, if it failed.
         self._turns = 0
         self._source = "startup"  # How the session began, until its hooks have been told.
         self._hooks = hooks.ProjectHooks(self)
         self._after_hooks: asyncio.Task[None] | None = None
+        self._config: Json = {}
+        self._policy = ""
         self._asks = False  # It asks about every call.
         self._core_commands = ToolLimits(None, None)
 
@@ -65,22 +66,32 @@ class Gemini(BuiltInAcpTool):
         self._source = "resume"
 
     async def load_hooks(self) -> None:
+        """Also read the settings and rules, once, so that the agent's edits change nothing."""
+        job, limits = self.job, self.tool_limits
         await self._hooks.load()
+        self._config = config = settings.for_step(job.env, job.cwd, job.lease.get("effort"))
+        config["hooks"] = self._hooks.fired_by_tool
+        self._core_commands = policy.core_commands(config)
+        self._asks = limits.has_patterns or self._hooks.has(hooks.BEFORE, hooks.AFTER)
+        self._asks |= bool(self._core_commands and limits.allowed is not None)
+        if self._asks and not job.read_only and limits.offers("Agent"):
+            self.log("left off", "subagents, whose calls no hook or pattern could check")
+        git = self.has_git_shell
+        rules = policy.for_step(limits, read_only=job.read_only, git=git, asks=self._asks)
+        self._policy = policy.as_toml([*rules, *policy.stored_denials(job.env, job.cwd, config)])
+        del config["tools"]["exclude"]  # Those are rules now.
 
     async def prepare(self) -> None:
         if not settings.has_login(self.job.env):  # It would go looking for a cloud's credentials.
-            raise BatonError(Code.TOOL_FAILED, f"gemini has no login. {self._login_hint()}")
+            raise BatonError(Code.TOOL_FAILED, f"gemini has no login. {self.login_hint()}")
         if not self.id:
             await self._write_session(str(uuid.uuid4()), [])
-        job, personal = self.job, settings.home_folder(self.job.env)
-        config = settings.for_step(job.env, job.cwd, job.lease.get("effort"))
-        config["hooks"] = self._hooks.fired_by_tool
+        job, config, personal = self.job, self._config, settings.home_folder(self.job.env)
         if limit := job.lease.get("maxTurns"):
             if self._turns >= limit:
                 raise self.out_of_turns()
             config["model"]["maxSessionTurns"] = limit - self._turns
-        self.write("home/.gemini/policies/baton.toml", policy.as_toml(self._rules(config)))
-        del config["tools"]["exclude"]  # Those are rules now.
+        self.write("home/.gemini/policies/baton.toml", self._policy)
         self.write("home/.gemini/settings.json", json.dumps(config))
         name = Path(settings.names(config["context"]["fileName"])[0]).name
         texts = (self.own_instructions(personal / name), DENIALS * self._asks)
@@ -88,24 +99,22 @@ class Gemini(BuiltInAcpTool):
         for path in settings.login_files(job.env):
             with suppress(FileExistsError):
                 (self.home / ".gemini" / path.name).symlink_to(path)
-        (self.home / ".gemini/.env").touch()  # Otherwise it looks for one in every parent folder.
+        with suppress(FileExistsError):  # Without one, it looks in every parent folder.
+            (self.home / ".gemini/.env").touch(exist_ok=False)
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
         job = self.job
-        arguments = [
-            "--acp",
-            f"--approval-mode={'default' if job.read_only or self._asks else 'yolo'}",
-        ]
-        arguments.append(f"--include-directories={job.scratch}")
+        mode = "default" if job.read_only or self._asks else "yolo"
+        arguments = ["--acp", f"--approval-mode={mode}", f"--include-directories={job.scratch}"]
         if self.model:
             arguments.append(f"--model={self.model}")
         changed = {
             **settings.variables(job.env, self.home),
-            **telemetry.variables(self.folder / "telemetry"),
+            **telemetry.variables(self._telemetry),
         }
         # It wraps a command in a script of its own, so the git shell takes it from a file.
         file = shlex.quote(str(self.folder / "command"))
-        from_file = f'set -- "$(cat {file}; rm {file})"'
+        from_file = f'set -- "$(command -p cat {file}; command -p rm {file})"'
         env = self.environment(changed, settings.API_KEYS, from_file * job.read_only)
         return with_tool_args(job, arguments, ["--include-directories"]), env
 
@@ -123,6 +132,8 @@ class Gemini(BuiltInAcpTool):
         return prompt + (await self._hooks.start(source) if source else "")
 
     async def objection(self, call: Json) -> str | None:
+        if not (self._asks or self.job.read_only):
+            return None
         function = self._function(call)
         is_shell = function["name"] == policy.SHELL
         limits = (self.tool_limits, *[self._core_commands] * is_shell)
@@ -161,7 +172,7 @@ class Gemini(BuiltInAcpTool):
             super().on_stderr(text)
 
     def poll(self) -> None:
-        for record in self._requests.new_records():
+        for record in new_records(self._telemetry, self.offsets, telemetry.RECORD_END):
             with suppress(*SHAPE_ERRORS):
                 self._on_request(record["attributes"])
         self._read_messages()
@@ -193,29 +204,10 @@ class Gemini(BuiltInAcpTool):
             await asyncio.wait([earlier])
         await self._hooks.after(self._function(call), result_text(call))
 
-    def _rules(self, config: Json) -> list[Json]:
-        job, self._core_commands = self.job, policy.core_commands(config)
-        self._asks = self.tool_limits.has_patterns or self._hooks.has(hooks.BEFORE, hooks.AFTER)
-        self._asks |= bool(self._core_commands and self.tool_limits.allowed is not None)
-        if self._asks and self._source and not job.read_only and self.tool_limits.offers("Agent"):
-            self.log(
-                "left off", "subagents, whose calls no hook or pattern could check through ACP"
-            )
-        rules = policy.for_step(
-            self.tool_limits,
-            read_only=job.read_only,
-            git=self.has_git_shell,
-            asks=self._asks,
-            servers=[link.name for link in job.mcp],
-        )
-        return [*rules, *policy.stored_denials(job.env, job.cwd, config)]
-
     async def _write_session(self, session_id: str, records: list[Json]) -> None:
         self._chat = self._chat.with_name(f"session-baton-{session_id[:8]}.jsonl")
-        name = str(self._chat.relative_to(self.folder))
-        await self.write_lines(name, [chats.header(session_id, self.cwd), *records])
-        self.id, self._messages = session_id, Tail(self._chat)
-        self._messages.skip()
+        await self.write_history(self._chat, [chats.header(session_id, self.cwd), *records])
+        self.id = session_id
 
     def _function(self, call: Json) -> Json:
         """Return the call's name and arguments, which it records but does not send."""
@@ -223,7 +215,7 @@ class Gemini(BuiltInAcpTool):
         return self._functions.get(call["toolCallId"], {})
 
     def _read_messages(self) -> None:
-        for message in self._messages.new_records():
+        for message in new_records(self._chat, self.offsets):
             with suppress(*SHAPE_ERRORS):
                 self._functions.update((each["id"], each) for each in message.get("toolCalls", ()))
                 for call_id, response in chats.responses(message):
