@@ -29,6 +29,7 @@ PROBE_TIMEOUT = 15.0  # seconds, for each probe; they run concurrently
 OLDEST_GIT = (2, 32)
 
 # Prints the keyring's back end without unlocking it. Run as a subprocess, because D-Bus can hang.
+_VERSION = r"\d+(\.\d+)+"
 _KEYRING = """
 import keyring
 chosen = keyring.get_keyring()
@@ -100,10 +101,10 @@ async def _tool(name: str, env: Mapping[str, str], has_agent: bool) -> Check:
     if not (path := find_program(name, env)):
         need = "Only steps that ask for it need it." if has_agent else "A prompt needs one agent."
         return _missing(name, f"It is not on PATH. {need}", f"Run {install}.")
-    succeeded, output = await _run_probe([path, "--version"], env)
+    succeeded, output = await _run_probe([path, "--version"], env, _VERSION)
     if not succeeded:
         return _missing(name, f"{path} does not start: {output}", f"Run {install}.")
-    version = re.search(r"\d+(\.\d+)+", output)
+    version = re.search(_VERSION, output)
     detail = f"{version[0] if version else 'An unknown version'} at {path}"
     if not version or version[0] != tested:
         detail += f" (Baton is tested with {tested})"
@@ -177,8 +178,10 @@ async def _pull_requests(project: Project) -> Check:
     return _missing("requests", detail, f"Set {names[0]}, or run `baton env set {names[0]}`.")
 
 
-async def _run_probe(argv: Sequence[str], env: Mapping[str, str]) -> tuple[bool, str]:
-    """Run a program. Return whether it succeeded, and the last line of its output."""
+async def _run_probe(
+    argv: Sequence[str], env: Mapping[str, str], pattern: str = ""
+) -> tuple[bool, str]:
+    """Run a program. Return whether it succeeded, and its last line, with `pattern` if any has."""
     try:
         done = await asyncio.wait_for(capture(Command(argv, Path("/"), env)), PROBE_TIMEOUT)
     except TimeoutError:
@@ -186,7 +189,9 @@ async def _run_probe(argv: Sequence[str], env: Mapping[str, str]) -> tuple[bool,
     except BatonError as error:
         return False, error.message
     output = done.stderr or done.stdout if done.returncode else done.stdout
-    return not done.returncode, output.decode(errors="replace").strip().rpartition("\n")[2][:300]
+    lines = output.decode(errors="replace").strip().split("\n")
+    wanted = [line for line in lines if re.search(pattern, line) and not done.returncode]
+    return not done.returncode, (wanted or lines)[-1][:300]
 
 
 def _ok(name: str, detail: str) -> Check:

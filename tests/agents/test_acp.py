@@ -12,6 +12,7 @@ from runner.agents.acp.usage import turn_counts
 from runner.agents.prices import Counts
 from runner.language.definition import CustomTool
 from tests.agents.machine import SECRET, AgentMachine
+from tests.rigs.baton import Baton
 from tests.rigs.model_script import Say, Shell
 
 TOY = Path(__file__).with_name("toy_acp.py")
@@ -167,3 +168,28 @@ def test_real_agent_as_a_custom_tool_edits_and_resumes(tmp_path, model):
     assert (machine.cwd / "a.txt").read_text() == "one\n"
     assert (second.outputs, second.spent.session["how"]) == ({"text": "Two."}, "resumed")
     assert first.spent.tokens + second.spent.tokens == model.tokens == 375
+
+
+@pytest.mark.parametrize("entry", ["{env: [KEY]}", "{command: a, acp: b}"])
+def test_entry_takes_either_a_command_or_acp(tmp_path, entry):
+    files = {".baton/config.yaml": f"custom_tools:\n  toy: {entry}"}
+    done = Baton.with_workflow(tmp_path, "steps: [{id: a, prompt: Go}]", files)("run", "flow")
+
+    assert done.status != 0
+    assert "config.yaml:2: custom_tools.toy: takes either a `command`, or as `acp`" in done.err
+
+
+@pytest.mark.parametrize("tokens", [True, False])
+def test_budget_needs_declared_tokens_and_stops_the_agent_between_turns(tmp_path, tokens):
+    (state := tmp_path / "state").mkdir()
+    command = shlex.join([sys.executable, "-IS", str(TOY), str(state)])
+    config = {"custom_tools": {"toy": {"acp": command, "tokens": tokens}}}
+    step = "tool: toy, prompt: say Done., max_turns: 3"
+    body = f"budget: {{usd: 0.1}}\nsteps: [{{id: a, {step}}}, {{id: b, needs: a, {step}}}]"
+    baton = Baton.with_workflow(tmp_path, body, {".baton/config.yaml": json.dumps(config)})
+    done = baton("run", "flow", "--json")
+
+    if tokens:
+        assert (done.data["failure"]["code"], done.data["cost_usd"]) == ("budget_exceeded", 0.25)
+        assert done.steps["a"]["unenforced"] == ["max_turns"]
+    assert len(list(state.glob("[0-9]"))) == tokens

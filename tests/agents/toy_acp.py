@@ -42,9 +42,9 @@ def opened():
 
 def call(kind):
     """Return whether the call was allowed."""
-    update("tool_call", toolCallId=kind, kind=kind, title="the call")
+    update("tool_call", toolCallId=kind, kind=kind, title="not known yet")
     options = [{"kind": name, "optionId": name} for name in ("allow_once", "reject_once")]
-    params = {"toolCall": {"toolCallId": kind}, "options": options}
+    params = {"toolCall": {"toolCallId": kind, "title": "the call"}, "options": options}
     send(id="ask", method="session/request_permission", params=params)
     is_allowed = receive()["result"]["outcome"]["optionId"] == "allow_once"
     update("tool_call_update", toolCallId=kind, status="completed" if is_allowed else "failed")

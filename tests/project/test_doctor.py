@@ -62,7 +62,10 @@ def test_doctor_finds_an_agent_its_secret_and_push_access_without_pushing(
     repos.seeded_repo(baton.repo, origin=origin)
     before = git(origin, "for-each-ref")
     tools = {"claude": "echo 0.1.2 '(Claude Code)'", "codex": "echo no node >&2; exit 127"}
-    checks = run_doctor(tools, ANTHROPIC_API_KEY="dummy-key-value")
+    tools["copilot"] = "echo GitHub Copilot CLI 0.3.4.; echo Run copilot update."
+    checks = run_doctor(tools, ANTHROPIC_API_KEY="dummy-key-value", GH_TOKEN="dummy-forge-token")
+    assert checks["copilot"]["detail"].startswith("0.3.4 at ")
+    assert "no COPILOT_GITHUB_TOKEN" in checks["copilot"]["detail"]
     assert [checks[name]["status"] for name in ("claude", "codex", "push")] == [
         "ok",
         "missing",

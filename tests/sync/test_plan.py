@@ -140,6 +140,8 @@ def test_reads_and_posts_need_no_work_job():
     [
         ("tool: codex", ("codex",), ("OPENAI_API_KEY",)),
         ("tool: claude, agent: codex", ("claude",), ("ANTHROPIC_API_KEY",)),
+        ("tool: gemini", ("gemini",), ("GEMINI_API_KEY",)),
+        ("tool: copilot", ("copilot",), ("COPILOT_GITHUB_TOKEN",)),
         ("tool: opencode, model: strong", ("opencode",), ("OPENROUTER_API_KEY",)),
         ("tool: opencode, model: {name: openai/x}", ("opencode",), ("OPENAI_API_KEY",)),
         ("tool: opencode, model: 'openai/{{ event.text }}'", ("opencode",), ("OPENAI_API_KEY",)),

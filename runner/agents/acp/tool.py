@@ -172,13 +172,16 @@ class AcpTool(BuiltInTool):
         self.on_turn("error" if call["status"] == "failed" else "result", result_text(call))
 
     def _note_call(self, update: Json) -> Json:
-        is_new = update["toolCallId"] not in self.calls
-        call = self.calls.setdefault(update["toolCallId"], {})
-        call.update((name, value) for name, value in update.items() if value is not None)
-        if is_new:
+        if update["toolCallId"] not in self.calls:
             self.on_progress()
             self._end_message()
             self.last_text = ""
+        call = self.calls.setdefault(update["toolCallId"], {})
+        call.update((name, value) for name, value in update.items() if value is not None)
+        # An agent may announce a call before its model has written the arguments.
+        is_known = call.get("rawInput") or call.get("status", "pending") != "pending"
+        if (is_known or call.get("asked")) and not call.get("logged"):
+            call["logged"] = True
             self.on_turn("call", self.describe(call))
         return call
 
@@ -275,8 +278,7 @@ class AcpTool(BuiltInTool):
     async def _answer(self, request: Json) -> None:
         outcome = {"outcome": "cancelled"}
         try:
-            call = self._note_call(request["params"]["toolCall"])
-            call["asked"] = True
+            call = self._note_call(request["params"]["toolCall"] | {"asked": True})
             if self._is_cancelled:
                 return
             if reason := await self.objection(call):
