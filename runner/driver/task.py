@@ -29,7 +29,8 @@ class Task:
         self._current: asyncio.Task[Any] | None = None
 
     def count_tokens(self, tokens: int, usage: Usage) -> None:
-        self.tokens, self.usage = tokens, usage
+        # The engine keeps it, to compare with the next, and the caller goes on changing its own.
+        self.tokens, self.usage = tokens, usage.copy()
         self._wake()
 
     @cached_property
