@@ -1,8 +1,9 @@
 """Helpers for a tool's `survey`, which lists its settings in a project."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from runner.agents.installation import table
+from runner.agents.installation import existing, table
 from runner.agents.spec import Setting
 from runner.agents.tool import Json
 
@@ -16,3 +17,8 @@ def servers(file: str, config: Json, key: str) -> Iterator[Setting]:
     names = [name for name in table(config, key) if table(config, key, name).get("enabled", True)]
     if names:
         yield Setting(file, key, servers=tuple(names))
+
+
+def subagents(root: Path, *folders: str) -> Iterator[Setting]:
+    off = "these agents' instructions are left off; copy one to .baton/agents for a step's `agent`"
+    return (Setting(folder, "", off) for folder in folders if existing(root / folder))

@@ -13,6 +13,7 @@ from tests.rigs.repos import write
 HOOKS = {"PreToolUse": [{"hooks": [{"type": "command", "command": "./guard"}]}]}
 SERVERS = {".mcp.json": {"mcpServers": {"docs": {"command": "a"}, "db": {"command": "b"}}}}
 GUARDED = {".claude/settings.json": {"hooks": HOOKS, "permissions": {"deny": ["Read(.env)"]}}}
+GEMINI = ".gemini/settings.json"
 PROMPT = "id: a, prompt: x, workspace: checkout"
 
 
@@ -64,6 +65,19 @@ def test_guards_of_another_tool_are_named_unless_the_steps_tool_has_its_own(name
     assert [*named(GUARDED | {".codex/hooks.json": {"hooks": HOOKS}}, "tool: codex")] == both[1:]
 
 
+@pytest.mark.parametrize(
+    ("tool", "file"),
+    [("gemini", GEMINI), ("copilot", ".github/hooks/a.json"), ("codex", ".codex/hooks.json")],
+)
+def test_hooks_are_on_in_their_own_tool_unless_the_project_turns_them_off(named, tool, file):
+    files, where = {file: {"hooks": HOOKS}}, f"{file}:2 hooks"
+    assert named(files, f"tool: {tool}") == {}
+    assert f"`tool: {tool}`" in named(files, "tool: claude")[where]
+    files[".baton/config.yaml"] = "hooks: false"
+    assert "remove `hooks: false`" in named(files, f"tool: {tool}")[where]
+    assert named(files, "tool: claude") == {}
+
+
 def test_tool_that_cannot_keep_to_an_agents_tools_is_named(named):
     files = {".claude/agents/r.md": "---\ntools: Read\n---\n"}
     files[".baton/config.yaml"] = "custom_tools: {mine: {command: x}}"
@@ -93,11 +107,22 @@ def test_model_of_an_agent_is_not_named_where_the_step_has_its_own(named):
         ("opencode", "opencode.json", {"plugin": ["from-npm"]}, "2 plugin"),
         ("opencode", "opencode.json", {"formatter": {"x": {}}}, "2 formatter"),
         ("opencode", "opencode.json", {"agent": {"build": {"prompt": "x"}}}, "3 agent.build"),
+        ("gemini", GEMINI, {"context": {"fileName": "A.md"}, "ui": {"theme": "x"}}, None),
+        ("gemini", GEMINI, {"tools": {"core": [], "sandbox": True}}, "4 tools.sandbox"),
+        ("gemini", GEMINI, {"contextFileName": "A.md"}, "2 contextFileName"),
+        ("gemini", GEMINI, {"mcpServers": {"a": {}}, "mcp": {"allowed": ["a"]}}, "2 mcpServers"),
+        ("copilot", ".github/mcp.json", {"mcpServers": {"a": {}}}, "2 mcpServers"),
+        ("copilot", ".github/lsp.json", {}, "1 "),
     ],
 )
 def test_setting_that_is_not_loaded_is_named_only_for_its_own_tool(named, tool, file, content, key):
     assert [*named({file: content}, f"tool: {tool}")] == ([f"{file}:{key}"] if key else [])
     assert named({file: content}, "tool: " + ("codex" if tool == "claude" else "claude")) == {}
+
+
+@pytest.mark.parametrize("tool", ["codex", "opencode", "gemini"])
+def test_subagents_that_a_tool_does_not_load_are_named(named, tool):
+    assert [*named({f".{tool}/agents/a.md": "x"}, f"tool: {tool}")] == [f".{tool}/agents:1 "]
 
 
 def test_keys_share_one_warning_until_the_step_is_given_them(named):
@@ -111,7 +136,7 @@ def test_keys_share_one_warning_until_the_step_is_given_them(named):
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"hooks": 1, "mcpServers": [], "permissions": 2}'])
 def test_malformed_settings_do_not_stop_the_check(named, text):
-    files = (".mcp.json", ".claude/settings.json", ".codex/config.toml", "opencode.json")
+    files = (".mcp.json", ".claude/settings.json", ".codex/config.toml", "opencode.json", GEMINI)
     assert named(dict.fromkeys(files, text)) == {}
 
 

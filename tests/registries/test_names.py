@@ -35,7 +35,7 @@ EXCEPTIONS = [
     ("runner/agents/gemini/settings.py", "github", "it acts differently in that forge's jobs"),
     *(
         (f"runner/agents/copilot/{name}.py", "github", "that forge is its vendor")
-        for name in ("__init__", "events", "settings")
+        for name in ("__init__", "events", "settings", "survey")
     ),
     ("runner/agents/limits.py", "claude", "its vendor's headers also reach other tools"),
 ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.agents.installation import read_config, table
 from runner.agents.spec import Setting
-from runner.agents.surveys import servers, unloaded
+from runner.agents.surveys import servers, subagents, unloaded
 
 HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
 _COVERED = (
@@ -16,6 +16,7 @@ _COVERED = (
 
 
 def survey(root: Path) -> Iterator[Setting]:
+    yield from subagents(root, ".codex/agents")
     config = read_config(root / CONFIG, tomllib.loads)
     for file, given in ((HOOKS, read_config(root / HOOKS)), (CONFIG, config)):
         if given.get("hooks"):

@@ -15,4 +15,5 @@ SPEC = ToolSpec(
     setting_variables=r"COPILOT_PROVIDER_(BASE_URL|HEADERS|MAX_\w+_TOKENS)",
     limits_tools=True,
     key_variable="COPILOT_GITHUB_TOKEN",
+    survey="runner.agents.copilot.survey:survey",
 )

@@ -11,4 +11,5 @@ SPEC = ToolSpec(
     setting_variables=r"GOOGLE_(GEMINI|VERTEX)_BASE_URL|GEMINI_CLI_CUSTOM_HEADERS",
     limits_tools=True,
     key_variable="GEMINI_API_KEY",
+    survey="runner.agents.gemini.survey:survey",
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 from runner.agents.installation import existing, read_config, table
 from runner.agents.opencode.settings import FILES, SAFE_SETTINGS
 from runner.agents.spec import Setting
-from runner.agents.surveys import servers, unloaded
+from runner.agents.surveys import servers, subagents, unloaded
 
 _NEVER = ("formatter", "lsp")
 _COVERED = (
@@ -19,6 +19,7 @@ _COVERED = (
 
 
 def survey(root: Path) -> Iterator[Setting]:
+    yield from subagents(root, ".opencode/agent", ".opencode/agents")
     for file in (folder + name for folder in ("", ".opencode/") for name in FILES):
         config = read_config(root / file)
         if '"deny"' in json.dumps(config.get("permission")):

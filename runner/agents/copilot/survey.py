@@ -1,0 +1,25 @@
+"""Copilot CLI's settings in a project, and which of them a step leaves off."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.agents.copilot.settings import HOOKS_FOLDER, PROJECT_FILE, SAFE_SETTINGS
+from runner.agents.installation import existing, read_config
+from runner.agents.spec import Setting
+from runner.agents.surveys import servers, unloaded
+
+_SERVERS = ".github/mcp.json"
+_COVERED = (*SAFE_SETTINGS, "hooks", "disableAllHooks", "deniedUrls", "companyAnnouncements")
+
+
+def survey(root: Path) -> Iterator[Setting]:
+    config = read_config(root / PROJECT_FILE)
+    for path in (*sorted(root.glob(f"{HOOKS_FOLDER}/*.json")), root / PROJECT_FILE):
+        if read_config(path).get("hooks") and not config.get("disableAllHooks"):
+            yield Setting(str(path.relative_to(root)), "hooks", guard="hooks")
+    yield from servers(_SERVERS, read_config(root / _SERVERS), "mcpServers")
+    keys = (key for key in config if key not in _COVERED)
+    yield from unloaded(PROJECT_FILE, keys, "where copilot has an option, pass that in `tool_args`")
+    for path in existing(root / ".github/lsp.json", root / ".github/extensions"):
+        off = "is left off; serve such tools through MCP, and list that in a prompt's `mcp`"
+        yield Setting(str(path.relative_to(root)), "", off)
