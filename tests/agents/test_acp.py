@@ -131,11 +131,14 @@ def test_agent_that_does_not_start_fails_and_keeps_the_session(toy):
     assert "One." in toy.stored()
 
 
-def test_agent_that_stays_after_its_turn_is_stopped(toy, monkeypatch):
+def test_agent_that_stays_after_its_turn_or_never_answers_is_stopped(toy, monkeypatch):
     monkeypatch.setattr(acp_tool, "EXIT_SECONDS", 0)
     toy.has("stays")
-
     assert toy.run("say Done.").outputs == {"text": "Done."}
+
+    monkeypatch.setattr(acp_tool, "START_SECONDS", 0)
+    toy.custom_tools = {"toy": CustomTool("sleep 600", (), False, is_acp=True)}
+    assert "Check that it starts in ACP mode" in toy.run("Go").failure["message"]
 
 
 @pytest.mark.parametrize(

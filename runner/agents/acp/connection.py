@@ -38,7 +38,10 @@ class Connection:
         number = next(self._ids)
         self._waiting[number] = asyncio.get_running_loop().create_future()
         self._stdin.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
-        return await self._waiting[number]
+        try:
+            return await self._waiting[number]
+        finally:
+            self._waiting.pop(number, None)
 
     def notify(self, method: str, params: Json) -> None:
         self._stdin.send({"jsonrpc": "2.0", "method": method, "params": params})
@@ -61,7 +64,8 @@ class Connection:
     def on_exit(self) -> None:
         self._has_ended = True
         while self._waiting:
-            self._waiting.popitem()[1].set_exception(EOFError())
+            if not (answer := self._waiting.popitem()[1]).cancelled():
+                answer.set_exception(EOFError())
 
     def close(self) -> None:
         self._stdin.close()

@@ -25,6 +25,7 @@ from runner.agents.tool import (
 from runner.errors import BatonError, Code
 
 PROTOCOL_VERSION = 1
+START_SECONDS = 300  # Its command may first download it.
 EXIT_SECONDS = 5  # How long an agent may stay once its input is closed.
 CANCEL_SECONDS = 0.5  # How long it has to end its turn before it is stopped.
 MAX_RESTARTS = 50  # Of a turn that the agent ended because a call was denied.
@@ -95,7 +96,7 @@ class AcpTool(BuiltInTool):
     async def send(self, prompt: str) -> int:
         await self.prepare()
         arguments, env = self.headless()
-        self.is_prompted, self.turn_usage = False, []
+        self.is_prompted, self.turn_usage, self.calls = False, [], {}
         async with open_stdin_pipe() as stdin:
             self.connection = Connection(stdin)
             talk = asyncio.ensure_future(self._talk(prompt))
@@ -164,7 +165,7 @@ class AcpTool(BuiltInTool):
         self._chunks.append(text)
 
     def on_progress(self) -> None:
-        """Note that the model has said or called something."""
+        """Note that the model has gone on after its last call."""
         self.on_reply()
         self._denial = ""
 
@@ -173,7 +174,7 @@ class AcpTool(BuiltInTool):
 
     def _note_call(self, update: Json) -> Json:
         if update["toolCallId"] not in self.calls:
-            self.on_progress()
+            self.on_reply()
             self._end_message()
             self.last_text = ""
         call = self.calls.setdefault(update["toolCallId"], {})
@@ -242,7 +243,14 @@ class AcpTool(BuiltInTool):
             "protocolVersion": PROTOCOL_VERSION,
             "clientCapabilities": self.client_capabilities,
         }
-        self.agent = await self.connection.request("initialize", params)
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                self.agent = await self.connection.request("initialize", params)
+        except TimeoutError:
+            problem = (
+                f"it gave no answer in {START_SECONDS} seconds. Check that it starts in ACP mode"
+            )
+            raise RpcError(problem) from None
         if (version := self.agent["protocolVersion"]) != PROTOCOL_VERSION:
             raise RpcError(f"it speaks version {version} of ACP, and Baton {PROTOCOL_VERSION}")
         if version := table(self.agent, "agentInfo").get("version"):
@@ -289,8 +297,8 @@ class AcpTool(BuiltInTool):
             # An agent may store "always" in the user's own settings.
             if (kind := "reject_once" if reason else "allow_once") in options:
                 outcome = {"outcome": "selected", "optionId": options[kind]}
-        except SHAPE_ERRORS as error:
-            self.log("denied", f"a request for permission was not understood ({error!r})")
+        except (OSError, *SHAPE_ERRORS) as error:
+            self.on_turn("error", f"Baton could not check this call ({error!r}).")
         except BatonError as error:
             self.progress.error, self.progress.must_stop = error, True
         finally:

@@ -142,7 +142,8 @@ class Copilot(BuiltInAcpTool):
                 if event["type"] == "session.usage_record":
                     self._count(data["usage"].get("apiCallId") or event["id"], data["usage"])
                 elif event["type"] == "assistant.message" and not events.is_subagents(event):
-                    self._answer_text, self._error = data["content"], {}
+                    self._answer_text = "" if data.get("toolRequests") else data["content"]
+                    self._error = {}
                 elif event["type"] == "session.error" and not events.is_subagents(event):
                     self._error = data
 
