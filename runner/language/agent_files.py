@@ -86,7 +86,10 @@ def parse_agent(folder: Folder, path: str, found: list[Diagnostic]) -> AgentFile
     opening = re.match(r"\s*^---[ \t]*\n", text, re.MULTILINE)
     if not opening:
         return AgentFile(root, text, 1)
-    head, *body = re.split(r"(?m)^---[ \t]*$", text[opening.end() :], maxsplit=1)
+    rest = text[opening.end() :]
+    head, *body = re.split(r"(?m)^[ \t]*---[ \t]*$", rest, maxsplit=1)
+    if re.search(r": +[|>]", head):  # An indented line may then be part of a block of text.
+        head, *body = re.split(r"(?m)^---[ \t]*$", rest, maxsplit=1)
     if not body:
         message = "the front matter is never closed; add a line of --- after it"
         root.error(DiagnosticCode.YAML_SYNTAX, message)

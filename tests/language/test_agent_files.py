@@ -113,6 +113,14 @@ def test_file_saved_on_windows_means_the_same(path):
     assert agent_of({path: saved}) == agent_of({path: text})
 
 
+def test_indented_dashes_close_the_front_matter_except_in_a_block_of_text():
+    pasted = agent_of({SHARED: "---  \ntools: Read  \n  ---  \nOne.\n---\nTwo."})
+    block = agent_of(
+        {SHARED: markdown("description: |\n  a\n  ---\ntools: Read", "One.\n---\nTwo.")}
+    )
+    assert pasted == block and (block.tools, block.instructions) == (("Read",), "One.\n---\nTwo.")
+
+
 @pytest.mark.parametrize("path", [SHARED, OWN])
 def test_model_inherit_is_no_choice(path):
     agent = agent_of({path: markdown("model: Inherit")}, "codex")
