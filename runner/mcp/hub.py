@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from runner.agents.builtin import parse_record
+from runner.agents.registry import TOOLS
 from runner.agents.tool import SHAPE_ERRORS, Json, McpLink
+from runner.engine.messages import Lease
 from runner.mcp import bridge
 from runner.mcp.client import (
     INTERNAL_ERROR,
@@ -38,6 +40,12 @@ class ToolRules(NamedTuple):
 
     allowed: Sequence[str] | None = None
     denied: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, lease: Lease, root: Path) -> Self:
+        """Return those of the step's agent file, and the deny rules of the project at `root`."""
+        denied = (rule for spec in TOOLS.values() for rule in spec.mcp_denials_in(root))
+        return cls(lease.get("allowedTools"), [*lease.get("deniedTools", ()), *denied])
 
     def allow(self, server: str, tool: str) -> bool:
         names = (f"mcp__{server}", f"mcp__{server}__{plain_name(tool)}")
