@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from runner.agents.installation import read_config, table
@@ -52,7 +53,9 @@ class Survey:
         for owner, settings in self._settings.items():
             for each in settings:
                 if each.guard not in covered and not each.off:
-                    fix = f"give the step `tool: {owner}`, or give {tool} its own"
+                    fix = f"give the step `tool: {owner}`"
+                    if file := _guard_files(tool).get(each.guard):
+                        fix += f", or give {tool} its own in {file}"
                     off = f"Baton leaves these {each.guard} off in a step of {tool}; {fix}"
                     yield each._replace(off=off)
 
@@ -77,6 +80,12 @@ class Survey:
         location = SourceLocation(found, setting.file, None, text.count("\n", 0, start) + 1)
         location._replace(field=setting.key).warn(DiagnosticCode.LEFT_OFF, setting.off)
         return found[0]
+
+
+def _guard_files(tool: str) -> dict[str, str]:
+    """Return where a tool keeps each kind of guard. Its survey's module has that."""
+    module = TOOLS[tool].survey.partition(":")[0] if tool in TOOLS else ""
+    return import_module(module).GUARD_FILES if module else {}
 
 
 def _grouped(settings: Iterable[Setting]) -> Iterator[Setting]:

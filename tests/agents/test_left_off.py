@@ -62,6 +62,7 @@ def test_guards_of_another_tool_are_named_unless_the_steps_tool_has_its_own(name
     both = [".claude/settings.json:2 hooks", ".claude/settings.json:15 permissions.deny"]
     assert [*named(GUARDED, "tool: claude, fallback: [{tool: codex}]")] == both
     assert "step of codex; give the step `tool: claude`" in named(GUARDED, "tool: codex")[both[0]]
+    assert named(GUARDED, "tool: gemini")[both[1]].endswith("its own in .gemini/policies/")
     assert [*named(GUARDED | {".codex/hooks.json": {"hooks": HOOKS}}, "tool: codex")] == both[1:]
 
 
@@ -145,13 +146,17 @@ def test_check_and_the_log_name_each_thing_once(tmp_path):
     files = as_files(SERVERS) | {
         ".baton/config.yaml": json.dumps({"custom_tools": {"mine": {"command": tool}}}),
         ".claude/agents/team/x.md": "---\nname: r\nskills: [a]\n---\nBE-STRICT\n",
+        ".baton/workflows/other.yaml": workflow([f"{PROMPT}, mcp: [db]"], name="other"),
     }
     step = "prompt: x, agent: r, tool: mine, workspace: read-only"
     body = f"steps: [{{id: a, {step}}}, {{id: b, needs: [a], {step}}}]"
     baton = Baton.with_workflow(tmp_path, body, files)
     check, run = baton("check"), baton("run", "flow", SEEN=tmp_path / "seen")
     assert (check.status, run.status) == (0, 0), run
-    *warnings, verdict = check.out.splitlines()
+    *warnings, verdict, _ = check.out.splitlines()
     assert [each.split(":")[0] for each in warnings] == [".claude/agents/team/x.md", ".mcp.json"]
     assert [(run.out + run.err).count(each) for each in warnings] == [1, 1]
+    assert "server docs is left off" in warnings[1]
+    synced = baton("sync", "--source", "https://example.com/o/baton#v2")
+    assert (synced.status, synced.err.splitlines()) == (0, warnings), synced
     assert (verdict, (tmp_path / "seen").read_text().count("BE-STRICT")) == ("flow: valid", 2)

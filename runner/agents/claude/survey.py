@@ -8,6 +8,7 @@ from runner.agents.spec import Setting
 from runner.agents.surveys import unloaded
 
 SHARED, PERSONAL = ".claude/settings.json", ".claude/settings.local.json"
+GUARD_FILES = {"hooks": SHARED, "deny rules": SHARED}
 # It writes these as a person answers its questions, which a step does not ask.
 _ANSWERS = (
     *("permissions", "enabledMcpjsonServers", "disabledMcpjsonServers"),

@@ -9,6 +9,7 @@ from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
 
 HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
+GUARD_FILES = {"hooks": HOOKS, "deny rules": ".codex/rules/"}
 _COVERED = (
     *("hooks", "mcp_servers", "features", "sandbox_mode"),
     *("tui", "approval_policy"),  # These are for a person at its screen.

@@ -8,6 +8,7 @@ from runner.agents.installation import existing, read_config
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, unloaded
 
+GUARD_FILES = {"hooks": f"{HOOKS_FOLDER}/"}
 _SERVERS = ".github/mcp.json"
 _COVERED = (*SAFE_SETTINGS, "hooks", "disableAllHooks", "deniedUrls", "companyAnnouncements")
 

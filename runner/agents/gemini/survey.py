@@ -9,6 +9,7 @@ from runner.agents.installation import existing, read_config, table
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
 
+GUARD_FILES = {"hooks": PROJECT_FILE, "deny rules": f"{PROJECT_FOLDER}/"}
 _COVERED = (
     *("hooks", "hooksConfig", "mcpServers", "mcp"),
     *("ui", "ide", "general", "privacy", "telemetry"),  # These do not change its work.

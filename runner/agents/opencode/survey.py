@@ -9,6 +9,7 @@ from runner.agents.opencode.settings import FILES, SAFE_SETTINGS
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
 
+GUARD_FILES = {"hooks": ".opencode/plugins/", "deny rules": FILES[0]}
 _NEVER = ("formatter", "lsp")
 _COVERED = (
     *(*SAFE_SETTINGS, *_NEVER, "permission", "tools", "default_agent", "mcp", "plugin"),

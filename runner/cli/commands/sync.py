@@ -8,6 +8,8 @@ from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.gate_prompt import has_terminal
 from runner.errors import BatonError, Code, Exit
+from runner.language.diagnostics import sort_diagnostics
+from runner.project.left_off import left_off
 from runner.sync.pipelines import sync
 from runner.sync.report import stale_text, sync_data, sync_text
 
@@ -25,6 +27,8 @@ async def main(options: Namespace, console: Console) -> int:
     if options.check:
         console.result({"stale": result.changed}, stale_text(result))
         return Exit.FAILED if result.changed else Exit.OK
+    for warning in sort_diagnostics(left_off(project, project.pull())):
+        console.log.text(console.masker.text(f"{warning}\n"))
     changes: list[str] = []
     if options.webhook:
         from runner.project.forge_client import ForgeClient
