@@ -80,7 +80,7 @@ def test_hostile_text_is_escaped_in_logs_outputs_and_markdown(pipeline, platform
     assert "section_end:1:" not in log and log.count("section_end:") == log.count("section_start:")
 
     assert json.loads(jobs[-1].outputs["outputs"]) == {"text": HOSTILE}
-    assert (jobs[-1].outputs["status"], len(jobs[-1].outputs)) == ("succeeded", 9)
+    assert (jobs[-1].outputs["status"], len(jobs[-1].outputs)) == ("succeeded", 10)
     [request], [_] = ci.forge.requests, statuses(ci)
     sent = [call.body["body"] for call in ci.forge.calls if "body" in (call.body or ())]
     for markdown in (request.body, *sent[1:], *(job.summary for job in jobs)):
