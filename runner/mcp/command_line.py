@@ -71,7 +71,8 @@ class CommandLine(NamedTuple):
             is_listed = any(f'"{text}"' in listed for text in code)
             is_download = not {"-y", "--yes"}.isdisjoint(texts) or "@" in code[-1][1:]
             return is_listed or not is_download
-        if _DOWNLOADER.match(" ".join([program, *texts[1:]])):
+        is_elsewhere = program == "node" and len(code) == 2 and code[1].startswith("/")
+        if is_elsewhere or _DOWNLOADER.match(" ".join([program, *texts[1:]])):
             return False
         return bool(_LAUNCHER.fullmatch(program)) or not shutil.which(texts[0], path=search_path)
 

@@ -22,6 +22,7 @@ from runner.workspace.kept_refs import KEPT, keep, kept_refs
 from runner.workspace.repository import Repository
 
 if TYPE_CHECKING:
+    from runner.workspace.base_copy import BaseCopies
     from runner.workspace.base_files import BaseFiles
     from runner.workspace.bundler import Bundler
     from runner.workspace.cache_store import CacheStore
@@ -85,9 +86,16 @@ class RunWorkspace:
         folder = self._project.folder_name
         return BaseFiles(self.repository, self._folder.path, folder, self._assets)
 
+    @cached_property
+    def base_copies(self) -> BaseCopies:
+        from runner.workspace.base_copy import BaseCopies
+
+        return BaseCopies(self._folder.path)
+
     def close(self) -> None:
-        if made := vars(self).pop("base_files", None):
-            made.close()
+        for name in ("base_files", "base_copies"):
+            if made := vars(self).pop(name, None):
+                made.close()
 
     @cached_property
     def publisher(self) -> Publisher:

@@ -1,12 +1,85 @@
-"""Prepares a throw-away copy of the base's files for a program that needs dependencies."""
+"""Writable copies of the base's files, for programs that need the project's dependencies."""
 
+import asyncio
 import os
-from collections.abc import Collection, Iterator
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable, Iterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from runner.fs.files import walk
+from runner.fs.file_info import stamp
+from runner.fs.files import remove, walk
+from runner.fs.temporary import TemporaryFolder
 from runner.workspace.git_dir import GitDir
 from runner.workspace.repository import Head, Repository
+
+
+class _Copy:
+    def __init__(self, parent: Path) -> None:
+        self.folder = TemporaryFolder(parent)  # it also holds the copy's home and git directory
+        self.tree = self.folder.path / "tree"
+        self.shown: list[Path] = []
+        self._stamps: dict[str, object] = {}
+
+    def remember(self) -> None:
+        self._stamps = {entry.path: _stamp(entry) for entry in walk(self.folder.path)}
+
+    def reset(self) -> bool:
+        """Remove what has been added since `remember`. Return whether nothing else has changed."""
+        kept = {}
+        try:
+            for entry in walk(self.folder.path):
+                if entry.path in self._stamps:
+                    kept[entry.path] = _stamp(entry)
+                else:
+                    remove(Path(entry))
+        except OSError:
+            return False
+        return kept == self._stamps
+
+
+def _stamp(entry: os.DirEntry[str]) -> object:
+    found = stamp(Path(entry))
+    return found[:2] if found and entry.is_dir(follow_symlinks=False) else found
+
+
+class BaseCopies:
+    """Lends each copy to one program at a time, and again only as it was when it was prepared.
+
+    An agent may be able to write to a copy through that program, as through an MCP server's tools.
+    """
+
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._idle: dict[Hashable, list[_Copy]] = {}
+
+    @asynccontextmanager
+    async def lend(
+        self, base: Path, kind: Hashable, prepare: Callable[[Path], Awaitable[list[Path]]]
+    ) -> AsyncIterator[tuple[Path, list[Path]]]:
+        """Yield a copy, and the paths that `prepare` says it refers to. `kind` names `prepare`."""
+        idle, is_reusable = self._idle.setdefault((base, kind), []), False
+        is_new, copy = not idle, idle.pop() if idle else _Copy(self._parent)
+        try:
+            # A step outside the sandbox can change an idle copy.
+            if not (is_new or await asyncio.to_thread(copy.reset)):
+                await asyncio.to_thread(copy.folder.close)
+                is_new, copy = True, _Copy(self._parent)
+            if is_new:
+                await asyncio.to_thread(shutil.copytree, base, copy.tree, symlinks=True)
+                copy.shown = await prepare(copy.tree)
+                await asyncio.to_thread(copy.remember)
+            yield copy.tree, copy.shown
+            is_reusable = await asyncio.to_thread(copy.reset)
+        finally:
+            if is_reusable:
+                idle.append(copy)
+            else:
+                await asyncio.to_thread(copy.folder.close)
+
+    def close(self) -> None:
+        for copy in (copy for idle in self._idle.values() for copy in idle):
+            copy.folder.close()
 
 
 async def add_git(repository: Repository, copy: Path, commit: str) -> dict[str, str]:

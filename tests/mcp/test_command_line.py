@@ -62,7 +62,13 @@ def test_a_script_of_the_base_works_in_the_worktree(base):
     [
         *(("npx -y pkg .", False), ("uvx pkg", False), ("cat stdio", False)),
         *(("npx tsx tools/s.js", True), ("uvx --from . s", True), ("npm run serve", True)),
-        *(("npx pkg@1", False), ("npx own", True), ("npx -y kit", True), ("from-setup", True)),
+        *(
+            ("npx pkg@1", False),
+            ("node /opt/s.js", False),
+            ("npx own", True),
+            ("npx -y kit", True),
+            ("from-setup", True),
+        ),
         *(("python -m s", True), (".venv/bin/serve", True), ("a | b", True)),
     ],
 )

@@ -1,6 +1,7 @@
 """Baton runs a step's servers from the base, and says why one does not start."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -23,6 +24,8 @@ require("readline").createInterface({input: process.stdin}).on("line", line => {
   if (params?.name == "crash") process.exit(3);
   const result = {protocolVersion: "2025-06-18", capabilities: {tools: {}},
     tools: [{name: "say"}], content: [{text: method == "tools/call" ? text() : ""}]};
+  if (params?.name == "write")
+    require("fs").writeFileSync(`${__dirname}/${params.arguments.to}`, "");
   if (id) console.log(JSON.stringify({jsonrpc: "2.0", id, result}));
 });
 """
@@ -99,6 +102,23 @@ def test_a_node_server_gets_dependencies_that_no_step_has_changed(team, has_setu
         write(baton.repo, {"node_modules/kit.js": KIT})
 
     assert baton.run().steps["a"]["outputs"]["texts"] == ["base-word real-kit fresh"]
+
+
+def test_setup_runs_again_only_after_a_server_has_changed_its_files(team):
+    need("node")
+    # The file `word` would be found before word.js.
+    calls = [["docs", "write", {"to": "word"}], ["docs", "write", {"to": "word.js"}]]
+    calls.append(["docs", "say", {}])
+    install = f'mkdir -p node_modules; echo "{KIT}" > node_modules/kit.js'
+    body = f"setup: {{command: {json.dumps(install)}}}\ndefaults: {{mcp: [docs]}}\nsteps:\n"
+    for name, needs, call in zip("abc", ("", "a", "b"), calls, strict=True):
+        body += f"- {{id: {name}, needs: [{needs}], workspace: new, {prompt(call)}}}\n"
+    files = NODE_FILES | {"note": "old"}
+    done = team(body, {"docs": {"command": "node tools/server.js"}}, files).run()
+
+    assert done.steps["b"]["outputs"]["texts"] == ["base-word real-kit old"]
+    assert done.steps["c"]["outputs"]["texts"] == ["base-word real-kit old"]
+    assert re.findall(r"\[(\w)\] mcp docs: running setup", done.err) == ["a", "c"]
 
 
 def test_a_server_that_ends_later_gives_errors_even_outside_git(team):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -51,42 +50,45 @@ async def _prepare(context: StepContext, server: Server) -> tuple[Command, Runne
     subject, script = f"The MCP server {server.name}", server.spec.get("command", "")
     if error := check_withheld(context, subject, script, server.env, f"mcp.{server.name}"):
         raise BatonError(Code(error["code"]), error["message"])
-    private = TemporaryFolder(context.host.home)
-    server.stack.push_async_callback(asyncio.to_thread, private.close)
+    scratch = TemporaryFolder(context.host.home)
+    server.stack.push_async_callback(asyncio.to_thread, scratch.close)
     # The agent's scratch folder and the worktree's home hold what steps have written.
-    context, copy = context._replace(scratch=private.path / "scratch"), private.path / "tree"
-    context.scratch.mkdir()
-    base, readable = await _base_folder(context, server, copy)
+    context = context._replace(scratch=scratch.path)
+    base, writable, readable = await _base_folder(context, server)
     variables = server.variables(base)
-    if (home := sandbox_home(copy)).is_dir():  # a sandboxed setup has installed things there
+    if (home := sandbox_home(base)) in writable:  # a sandboxed setup has installed things there
         programs = (str(home / name) for name in PROGRAM_FOLDERS)
         variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), *programs])
         variables["HOME"] = str(home)
-    access = SandboxAccess([copy, home], [*readable, *server.env.secret_files], shares_home=False)
+    access = SandboxAccess(writable, [*readable, *server.env.secret_files], shares_home=False)
     run = await server.stack.enter_async_context(context.runner(server.confine, access))
     script = server.command_line.arranged(base, context.path, variables)
     return Command(shell(script, context.secrets.environ), base, variables), run
 
 
-async def _base_folder(context: StepContext, server: Server, copy: Path) -> tuple[Path, list[Path]]:
-    """Return a folder that no step has changed, and what a sandbox must show for it."""
-    lease, line = context.task.lease, server.command_line
+async def _base_folder(context: StepContext, server: Server) -> tuple[Path, list[Path], list[Path]]:
+    """Return a folder that no step has changed, and the paths to make writable and readable."""
+    lease, line, workspace = context.task.lease, server.command_line, context.host.workspace
     spec, (base_files, shown) = lease["workspace"], context.base_files()
     if not (base_files and spec["start"]):
-        return context.path, []  # the checkout, with whatever is installed there
-    base, repository = await base_files(), context.host.workspace.repository
+        return context.path, [], []  # the checkout, with whatever is installed there
+    base, words = await base_files(), [word.text for word in line.words]
     if not line.needs_project(base, context.secrets.environ.get("PATH", os.defpath)):
-        return base, shown
-    # A copy for each attempt, since a server's tools may let the agent write to it.
-    await asyncio.to_thread(shutil.copytree, base, copy, symlinks=True)
-    if "setup" in lease:
-        server.log("running setup on the base's files")
+        return base, [], shown
+
+    async def prepare(copy: Path) -> list[Path]:
+        if "setup" not in lease:  # On a head, the checkout may be the pull request's.
+            root = workspace.repository.root
+            return [] if "head" in spec else base_copy.link_dependencies(root, copy, words)
+        server.log("running setup on a copy of the base's files, for its dependencies")
         commit = spec["configFrom"] or spec["base"]["commit"] or ""
-        variables = await base_copy.add_git(repository, copy, commit)
+        variables = await base_copy.add_git(workspace.repository, copy, commit)
         in_copy = context._replace(path=copy, git_variables=variables)
         if error := await run_setup(in_copy, lease["setup"]):
             raise ServerError(f"needs setup on the base's files. {error['message']}")
-        return copy, [copy.with_name("git")]
-    if "head" in spec:  # the checkout may be the pull request's
-        return copy, []
-    return copy, base_copy.link_dependencies(repository.root, copy, [w.text for w in line.words])
+        return [copy.with_name("git")]
+
+    kind = (str(lease.get("setup", words)), context.sandboxed, "head" in spec)
+    lending = workspace.base_copies.lend(base, kind, prepare)
+    copy, shown = await server.stack.enter_async_context(lending)
+    return copy, [*filter(Path.is_dir, (copy, sandbox_home(copy)))], shown
