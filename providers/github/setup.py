@@ -8,6 +8,7 @@ from urllib.parse import quote
 from providers.errors import ProviderError
 from providers.github.pipeline import all_permissions
 from providers.github.pipeline_events import admits_dependabot
+from providers.login_checks import login_checks
 from providers.plan import ProjectPlan, SetupCheck
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def check_setup(plan: ProjectPlan, forge: "Forge | None") -> list[SetupCheck]:
         hint = f'Turn on "{_ALLOW}" in Settings > Actions > General.'
         is_on = _if_allowed(forge, _may_open_pull_requests)
         checks.append(SetupCheck("The setting that allows pull requests", is_on, hint))
+    checks += login_checks(plan, "github")
     return checks + _wait_checks(plan, forge) + _event_checks(plan, forge, sorted(names))
 
 

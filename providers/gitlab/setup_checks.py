@@ -16,6 +16,7 @@ from providers.gitlab.pipeline import ENTRY, WRITE_ENVIRONMENT, WRITE_TOKEN
 from providers.gitlab.project import members_only
 from providers.gitlab.setup_state import Project
 from providers.gitlab.wake_job import waits_for_checks
+from providers.login_checks import login_checks
 from providers.plan import ProjectPlan, SetupCheck
 
 Variable = Mapping[str, Any]
@@ -38,6 +39,7 @@ def check_setup(plan: ProjectPlan, forge: Forge | None) -> list[SetupCheck]:
     variables = cache(_variables)
     checks = [_run(project, *_token_check(plan, variables), starts_runs=True)]
     checks += (_run(project, *each) for each in _secret_checks(plan, variables))
+    checks += login_checks(plan, "gitlab")
     if waits_for_checks(plan):
         hint = (
             f"Add `include: [{{ local: {pipeline.WAKE_FILE} }}]` to .gitlab-ci.yml, or add that "
@@ -132,7 +134,7 @@ def _token_check(
     agents = _agent_environments(plan)
 
     def write_token(project: Project) -> str:
-        return _variable_problem(variables(project), [WRITE_TOKEN], [WRITE_ENVIRONMENT], agents)
+        return _variable_problem(variables(project), WRITE_TOKEN, [WRITE_ENVIRONMENT], agents)
 
     return (
         f"The variable {WRITE_TOKEN}",
@@ -147,22 +149,23 @@ def _secret_checks(
     plan: ProjectPlan, variables: Callable[[Project], list[Variable]]
 ) -> Iterator[tuple[str, Test, str]]:
     agents = _agent_environments(plan)
-    needed: dict[tuple[str, ...], set[str]] = {}  # Any one of these names -> environments.
-    for job in (job for workflow in plan.workflows for job in workflow.jobs):
-        for names in filter(None, [job.agent_secrets, *((name,) for name in job.secrets)]):
-            needed.setdefault(names, set()).add(pipeline.environment_of(job))
-    for names, environments in needed.items():
+    jobs = [job for workflow in plan.workflows for job in workflow.jobs]
+    needed: dict[str, set[str]] = {}  # The environments of each variable.
+    for job in jobs:
+        for name in (*job.agent_secrets, *job.secrets):
+            needed.setdefault(name, set()).add(pipeline.environment_of(job))
+    for name, environments in needed.items():
         scopes = sorted(environments)
         # An agent's own key may reach any work job.
-        others = agents - environments if _is_required(plan, names) else set()
+        others = agents - environments if any(name in job.secrets for job in jobs) else set()
 
-        def secret(project: Project, *, wanted: Any = (names, scopes, others)) -> str:
+        def secret(project: Project, *, wanted: Any = (name, scopes, others)) -> str:
             return _variable_problem(variables(project), *wanted)
 
         yield (
-            f"The variable {' or '.join(names)}",
+            f"The variable {name}",
             secret,
-            f"{_WHERE} add {' or '.join(names)}, masked and protected, with the environment "
+            f"{_WHERE} add {name}, masked and protected, with the environment "
             f"{', and again with '.join(scopes)}.",
         )
 
@@ -187,7 +190,7 @@ def _safety_checks(
         if not any(each["key"] == pipeline.READ_TOKEN for each in variables(project)):
             return ""
         scope = [pipeline.AGENT_ENVIRONMENT]
-        return _variable_problem(variables(project), [pipeline.READ_TOKEN], scope, ())
+        return _variable_problem(variables(project), pipeline.READ_TOKEN, scope, ())
 
     def job_token(project: Project) -> str:
         may_push = project.details.get("ci_push_repository_for_job_token_allowed")
@@ -198,7 +201,7 @@ def _safety_checks(
         if not (hidden := members_only(project.details, logs=logs)):
             return ""
         scopes = sorted({WRITE_ENVIRONMENT, *_agent_environments(plan)})
-        problem = _variable_problem(variables(project), [_STATE_KEY], scopes, ())
+        problem = _variable_problem(variables(project), _STATE_KEY, scopes, ())
         return problem and f"{problem} Anyone who can clone could read {hidden} in a run ref."
 
     hint = f"{_WHERE} add {_STATE_KEY}, masked and protected, with the environment baton-*."
@@ -216,11 +219,10 @@ def _safety_checks(
 
 
 def _variable_problem(
-    variables: list[Variable], names: Collection[str], needs: list[str], denied: Collection[str]
+    variables: list[Variable], name: str, needs: list[str], denied: Collection[str]
 ) -> str:
-    found = [each for each in variables if each["key"] in names]
+    found = [each for each in variables if each["key"] == name]
     for each in found:
-        name = each["key"]
         if reached := sorted(other for other in denied if _reaches(each, other)):
             return _Degraded(f"The scope gives {name} to agents' jobs in {reached[0]}.")
         if name != WRITE_TOKEN and not any(_reaches(each, other) for other in needs):
@@ -233,7 +235,7 @@ def _variable_problem(
             return _Degraded(f"{name} is not masked.")
     for environment in needs:
         if not any(_reaches(each, environment) for each in found):
-            return f"{found[0]['key']} is not set for {environment}." if found else "It is missing."
+            return f"{name} is not set for {environment}." if found else "It is missing."
     return ""
 
 
@@ -258,7 +260,3 @@ def _reaches(variable: Variable, environment: str) -> bool:
 
 def _agent_environments(plan: ProjectPlan) -> set[str]:
     return {pipeline.environment_of(job) for workflow in plan.workflows for job in workflow.jobs}
-
-
-def _is_required(plan: ProjectPlan, names: tuple[str, ...]) -> bool:
-    return any(names[0] in job.secrets for workflow in plan.workflows for job in workflow.jobs)

@@ -113,7 +113,8 @@ async def _tool(name: str, env: Mapping[str, str], has_agent: bool) -> Check:
         return _ok(name, f"{detail}, logging in to {info.login.summary}")
     names = info.credentials
     secret = next(filter(env.get, names), None)
-    return _ok(name, f"{detail}, with {secret or f'no {names[0]}, so it needs its own login'}")
+    usual = TOOLS[name].key_variable if TOOLS[name].key_variable in names else names[0]
+    return _ok(name, f"{detail}, with {secret or f'no {usual} here, so it needs its own login'}")
 
 
 async def _keyring(env: Mapping[str, str]) -> Check:

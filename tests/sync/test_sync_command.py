@@ -40,6 +40,22 @@ def synced(repo, forges=("github",), **options):
     return asyncio.run(run())
 
 
+@pytest.mark.parametrize("forge", ["github", "gitlab"])
+def test_sync_lists_each_tools_key_and_what_a_keyless_login_needs(repo, forge):
+    def todo(ci):
+        repos.write(repo, {CONFIG: json.dumps({"ci": {"source": SOURCE, **ci}})})
+        return {each.what.split(maxsplit=2)[2]: each.hint for each in synced(repo, [forge]).todo}
+
+    login = {forge: {"login": [{"run": "log in"} if forge == "github" else "log in"]}}
+    keyless = {"keys": {"claude": []}}
+    assert f"Set `ci.{forge}.login`" in todo(keyless)["of claude"]
+    assert "{ claude: [] }" in todo(login)["cloud login"]
+    assert "{ claude: [] }" not in todo(login | keyless)["cloud login"]
+    steps = "steps: [{id: a, prompt: Hi}, {id: b, needs: a, tool: gemini, prompt: Hi}]"
+    repos.write(repo, workflow(f"on: {{comment: go}}\n{steps}"))
+    assert {"ANTHROPIC_API_KEY", "GEMINI_API_KEY"} <= todo({}).keys()
+
+
 def test_the_command_writes_once_and_check_finds_what_is_stale(repo):
     baton = Forked(repo)
     first = baton("sync", "--github", "--source", SOURCE)
