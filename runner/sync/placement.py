@@ -59,6 +59,8 @@ class _Share:
         self.caching_setups: set[str] = set()  # their commands
         self.install: set[str] = set()
         self.agent_secrets: set[str] = set()
+        # Like a model's key, these reach no step's shell, so they need no job of their own.
+        self.server_keys: set[str] = set()
         self.has_prompts = False
 
 
@@ -138,9 +140,6 @@ class Placement:
 
     def _place(self, step: Step, context: _Context, trail: _Trail) -> _Needs:
         needs = _adding(context.needs, context.setup.env if context.setup else (), ())
-        if isinstance(step.action, PromptAction):
-            for name in context.mcp if step.action.mcp is None else step.action.mcp:
-                needs = _adding(needs, self._definitions.mcp[name].keys, ())
         share = self._shares.setdefault(needs, _Share(step.id))
         if context.setup and context.setup.cache:
             share.caching_setups.add(context.setup.command)
@@ -148,6 +147,8 @@ class Placement:
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
             defaults, share.has_prompts = (context.model, context.fallback), True
+            for name in context.mcp if step.action.mcp is None else step.action.mcp:
+                share.server_keys.update(self._definitions.mcp[name].keys)
             for tool, keys in tools_and_keys(step.action, *defaults, self._definitions):
                 if tool not in self._definitions.config.custom_tools:
                     share.install.add(tool)
@@ -174,7 +175,7 @@ class Placement:
                 name += f"-{len(jobs) + 1}"
             jobs[name] = WorkJob(
                 name,
-                secrets=tuple(sorted(needs.secrets)),
+                secrets=tuple(sorted(needs.secrets | share.server_keys)),
                 labels=tuple(sorted(needs.labels)),
                 cache_key=_cache_key(share.caching_setups),
                 only=tuple(paths[needs]) if len(order) > 1 else (),

@@ -8,10 +8,14 @@ from tests.sync.test_plan import plan, steps
 CONFIG = {".baton/config.yaml": "mcp: {docs: {command: serve, env: [KEY]}}"}
 
 
-def test_a_generated_pipeline_gives_the_key_only_to_the_prompts_job():
-    body = "defaults: {mcp: [docs]}\n" + steps("id: a, prompt: Hi", "id: b, needs: a, command: x")
-    jobs = plan(body, CONFIG).jobs
-    assert [(job.only, job.secrets) for job in jobs] == [(("a",), ("KEY",)), (("b",), ())]
+def test_a_generated_pipeline_gives_the_key_only_to_the_prompts_job_and_adds_no_job():
+    body = "defaults: {mcp: [docs]}\n" + steps(
+        "id: a, prompt: Hi",
+        "id: test, needs: a, command: x",
+        "id: sign, needs: test, command: x, requires: {env: [SIGN]}",
+    )
+    jobs = [(job.only, job.secrets) for job in plan(body, CONFIG).jobs]
+    assert jobs == [(("a", "test"), ("KEY",)), (("sign",), ("SIGN",))]
 
 
 def test_a_dry_run_shows_the_server_and_finds_a_job_without_its_key(dry_plan):  # noqa: F811
