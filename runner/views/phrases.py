@@ -85,13 +85,16 @@ def name_list(names: Sequence[str], noun: str) -> str:
 
 
 def holds_in_role(holds: Iterable[Held], role: str | None) -> list[Held]:
-    """Return the holds as a job with this role shows them. A work job is not meant to publish."""
-    return [
-        Held(step=held["step"], missing=[], reason="The publish job does it.")
-        if role == "work" and {"read", "post", "wait", "deliver"}.intersection(held["missing"])
-        else held
-        for held in holds
-    ]
+    """Return the holds as a job with this role shows them. A work job has only its own steps."""
+    return [_in_work_job(held) if role == "work" else held for held in holds]
+
+
+def _in_work_job(held: Held) -> Held:
+    if {"read", "post", "wait", "deliver"}.intersection(held["missing"]):
+        return Held(step=held["step"], missing=[], reason="The publish job does it.")
+    if "only" in held["missing"]:
+        return Held(step=held["step"], missing=[], reason="Another work job does it.")
+    return held
 
 
 def held_by_reason(holds: Iterable[Held]) -> dict[tuple[str, str], list[str]]:
