@@ -66,3 +66,12 @@ def test_an_outside_drivers_counts_are_priced_while_its_step_runs(tmp_path):
 
     assert (lease["usdLeft"], answer["cancelled"]) == (0.1, [lease["attempt"]])
     assert "about $0.20 was spent" in answer["done"]["failure"]["message"]
+
+
+def test_every_request_counts_where_there_is_no_secret_to_mask(tmp_path):
+    """As on a laptop with a subscription. The tool is asked twice, since its answer is unfit."""
+    step = spending("a", output={"n": "number"})
+    config = CONFIG.replace("head -n 1", "cat usage.json")
+    files = {".baton/config.yaml": config, "usage.json": step["prompt"]}
+    run = Baton.with_workflow(tmp_path, flow(step), files)("run", "flow", "--json").data
+    assert (run["tokens"], run["cost_usd"]) == (100_000, 0.4)
