@@ -11,6 +11,7 @@ from runner.conformance.scenarios import FORGE, LATE_REF, Scenario
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.summary import still_held
+from runner.errors import Code
 from runner.git.client import Git
 from runner.language.values import parse_json, to_text
 from runner.store.database import Database
@@ -32,6 +33,8 @@ async def check_scenario(scenario: Scenario, sample: SampleRepository) -> Verdic
     has_failed = any(_state(node) != scenario.states.get(node.path) for node in failures)
     if scenario.optional and missing and not (problems or has_failed):
         return Verdict(scenario.name, "declined", [f"It does not declare {', '.join(missing)}."])
+    if not problems and any(map(_gave_only_tokens, run.root.descendants())):
+        return Verdict(scenario.name, "declined", ["It reports tokens, but no cost."])
     problems += _run_problems(scenario, run)
     problems += _post_problems(scenario, Path(sample.env[FORGE], "posts.jsonl"))
     for path, files in scenario.ranges.items():
@@ -46,6 +49,11 @@ def _state(node: Node) -> str:
     return node.failure["code"] if node.failure else str(node.status)
 
 
+def _gave_only_tokens(node: Node) -> bool:
+    """No capability promises a cost, so a driver that counts tokens need not know one."""
+    return bool(node.spent) and _state(node) == Code.BUDGET_UNMEASURED
+
+
 def _run_problems(scenario: Scenario, run: Run) -> Iterator[str]:
     for path, expected in scenario.states.items():
         node = run.latest.get(path)
@@ -57,8 +65,10 @@ def _run_problems(scenario: Scenario, run: Run) -> Iterator[str]:
         elif path in scenario.outputs and node.outputs != scenario.outputs[path]:
             wanted, given = to_text(scenario.outputs[path]), to_text(node.outputs) or "none"
             yield f'Step "{path}" should have the outputs {wanted}, but has {given}.'
-        elif node.step.budget and not node.spent:
+        elif (budget := node.step.budget) and budget.tokens and not node.spent:
             yield f'Step "{path}" was reported as using no tokens.'
+        elif budget and budget.usd and "cost_usd" not in (node.usage or {}):
+            yield f'Step "{path}" was reported with no cost.'
 
 
 def _post_problems(scenario: Scenario, file: Path) -> Iterator[str]:

@@ -146,6 +146,19 @@ SCENARIOS = (
         optional=True,
     ),
     Scenario(
+        "cost",
+        "runs a prompt, and reports its cost under a budget in dollars",
+        """
+        - id: ask
+          prompt: 'Change nothing. Answer with this JSON alone: {"sum": 5}'
+          output: { sum: number }
+          budget: { usd: 5 }
+        """,
+        states={"ask": "succeeded"},
+        outputs={"ask": {"sum": 5}},
+        optional=True,
+    ),
+    Scenario(
         "read",
         "reads a thread, and fails a step whose thread is gone",
         """

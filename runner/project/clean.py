@@ -25,6 +25,7 @@ from runner.store.driver_lock import driver_lock
 from runner.store.handoff import Handoff
 from runner.store.run_ref import RunRef, Tip, remote_runs
 from runner.workspace import origin_branches
+from runner.workspace.cache_store import CacheStore
 from runner.workspace.clean import CleanResult, clean_pool, clean_run, forget_fetched
 from runner.workspace.repository import Repository
 
@@ -73,6 +74,10 @@ async def clean(project: Project, options: CleanOptions) -> CleanResult:
                 total.kept[f"run {found.run.id}"] = TOO_RECENT
     if idle := await clean_pool(repository, dry_run=options.dry_run):
         total.removed.append(f"{idle} idle worktree{'s' * (idle > 1)}")
+    if not name:
+        store = CacheStore(project.home.path)
+        if caches := await store.clear(options.older_than or 0, dry_run=options.dry_run):
+            total.removed.append(f"{caches} of setup's caches")
     if all(about.status in FINISHED for _, about in runs) and not options.dry_run:
         await forget_fetched(repository)
     return total

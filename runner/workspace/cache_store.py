@@ -8,8 +8,9 @@ import hashlib
 import json
 import logging
 import os
+import stat
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -50,32 +51,58 @@ class CacheStore:
         finally:
             self._empty_if_changed()
 
-    async def restore(self, key: str, target: Path) -> CacheEntry | None:
-        """Copy a kept folder to `target`, which must not exist. Return None if there is none."""
+    async def restore(self, key: str, target: Path, draft: Path) -> CacheEntry | None:
+        """Copy a kept folder to `target`, which must not exist. Return None if there is none.
+
+        The copy is made at `draft`, so that a kill never leaves half of one at `target`.
+        """
         async with self._locked():
             entry = self._entry(key)
             if entry:
-                draft = target.with_name(f".{target.name}.baton-draft")
-                await _copy(self.folder / key / "files", draft)
+                try:
+                    await _copy(self.folder / key / "files", draft)
+                except OSError:  # it is damaged, or the disk is full: both are better without it
+                    await asyncio.to_thread(self._remove_old, key)
+                    self._remember()
+                    raise
                 draft.rename(target)
             return entry
 
-    async def save(self, key: str, folder: Path, entry: CacheEntry) -> bool:
-        """Keep a copy of `folder`. Return False if what is kept came from the same files."""
+    async def save(
+        self, key: str, folder: Path, entry: CacheEntry, slot: Path, is_trusted: Callable[[], bool]
+    ) -> bool:
+        """Keep a copy of `folder`, if it is still trusted once it is copied. Return whether it was.
+
+        What is kept stays if it came from the same files. `slot` has the worktree and its home.
+        """
         async with self._locked():
-            if (kept := self._entry(key)) and kept.source == entry.source:
+            if not is_trusted() or ((kept := self._entry(key)) and kept.source == entry.source):
                 return False
             draft = self.folder / ".draft"
             try:
                 draft.mkdir(exist_ok=True)
                 await _copy(folder, draft / "files")
+                if not is_trusted():
+                    return False
+                await asyncio.to_thread(_make_portable, draft / "files", folder, slot)
                 record = {"format": FORMAT, **entry._asdict()}
                 write_atomic(draft / "entry.json", json.dumps(record).encode())
                 await asyncio.to_thread(self._remove_old, key)
                 draft.rename(self.folder / key)
             finally:
+                remove(draft)
                 self._remember()
             return True
+
+    async def clear(self, older_than: float, *, dry_run: bool) -> int:
+        """Remove the folders that were kept that many seconds ago or more. Return how many."""
+        if not self.folder.is_dir():
+            return 0
+        async with self._locked():
+            old = self._kept_before(time.time() - older_than)
+            for folder in () if dry_run else (*old, self.folder / ".draft"):
+                await asyncio.to_thread(_remove_entry, folder)
+            return len(old)
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
@@ -93,11 +120,12 @@ class CacheStore:
             return None
         return entry if time.time() - entry.created < MAX_AGE else None
 
+    def _kept_before(self, moment: float) -> list[Path]:
+        return [each for each in self.folder.glob("[0-9a-f]*") if each.lstat().st_mtime <= moment]
+
     def _remove_old(self, replaced: str) -> None:
-        for folder in self.folder.glob("[0-9a-f]*"):
-            if folder.name == replaced or time.time() - folder.lstat().st_mtime > MAX_AGE:
-                remove(folder / "entry.json")  # first, so that half a folder is never restored
-                remove(folder)
+        for folder in (self.folder / replaced, *self._kept_before(time.time() - MAX_AGE)):
+            _remove_entry(folder)
 
     def _create(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -120,6 +148,28 @@ class CacheStore:
             logger.warning(f"A step changed {self.folder}, so setup's caches were dropped.")
             remove(self.folder)
             self._create()
+
+
+def _remove_entry(folder: Path) -> None:
+    remove(folder / "entry.json")  # first, so that half a folder is never restored
+    remove(folder)
+
+
+def _make_portable(copy: Path, source: Path, slot: Path) -> None:
+    """Cut the copy's links to where steps write, such as uv's, and let Go's folders be deleted."""
+    copy.chmod(copy.stat().st_mode | stat.S_IRWXU)
+    source, slot = source.resolve(), slot.resolve()
+    for entry in walk(copy):
+        path = Path(entry)
+        if entry.is_dir(follow_symlinks=False):
+            path.chmod(entry.stat().st_mode | stat.S_IRWXU)
+        elif entry.is_symlink() and (target := path.readlink()).is_absolute():
+            target = Path(os.path.realpath(target.parent), target.name)
+            if target.is_relative_to(source):
+                path.unlink()
+                path.symlink_to(os.path.relpath(copy / target.relative_to(source), path.parent))
+            elif target.is_relative_to(slot):
+                path.unlink()
 
 
 async def _copy(source: Path, target: Path) -> None:

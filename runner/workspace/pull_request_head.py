@@ -7,7 +7,7 @@ from runner.engine.messages import Base, HeadSpec, WorkspaceSpec
 from runner.errors import BatonError
 from runner.git.client import config_env
 from runner.workspace.repository import Repository, is_branch_name
-from runner.workspace.setup_caches import VARIABLES, move_caches
+from runner.workspace.setup_caches import VARIABLES, moved_caches
 from runner.workspace.worktree import Worktree
 from runner.workspace.worktree_pool import Slot
 
@@ -21,7 +21,8 @@ async def worktree_at_head(
     if ref and commit and is_branch_name(ref) and await repository.present([commit]):
         worktree.step_dir.extra_refs = {f"refs/remotes/origin/{ref}": commit}
     if not sandboxed:  # a sandbox has a home of its own
-        move_caches(worktree, "XDG_CACHE_HOME", *chain(*VARIABLES.values()))
+        names = "XDG_CACHE_HOME", *chain(*VARIABLES.values())
+        worktree.step_dir.variables.update(moved_caches(worktree.path, *names))
     return worktree
 
 

@@ -82,9 +82,12 @@ class StepWorktree:
         self._baseline: WorktreeBaseline
         self._caches = None
         if options.caches and options.setup and options.setup.get("cache"):
+            env = worktree.repository.git.env
             self._caches = SetupCaches(
-                options.caches, options.setup, worktree, self.notes, sandboxed=options.sandboxed
+                options.caches, options.setup, self.path, env, sandboxed=options.sandboxed
             )
+            self.notes = self._caches.notes
+            self.environment.update(self._caches.variables)
 
     async def prepare(self, *, reused: bool) -> None:
         """Merge the incoming work and apply the overlay. The worktree must be at `start`."""
@@ -101,8 +104,10 @@ class StepWorktree:
             unmerged = []
         await self._prepare_for_step(tip, unmerged, reused=reused)
         if self.setup_due:
+            is_base = tip == self._base and not (reused or "head" in self._spec)
+            if self._options.caches and not (is_base or self._options.sandboxed):
+                self._options.caches.home_is_trusted = False
             if self._caches:
-                is_base = tip == self._base and not (reused or "head" in self._spec)
                 await self._caches.restore(on_base=is_base)
             self._slot.record.setdefault("setup_began", file_system_time(self._slot.folder))
             self._slot.save()

@@ -31,6 +31,11 @@ def sandbox_home(worktree: Path) -> Path:
     return worktree.with_name("home")
 
 
+def tool_caches(worktree: Path) -> Path:
+    """Return the folder for the tools' caches of a worktree's steps outside the sandbox."""
+    return worktree.with_name("caches")
+
+
 class Worktree:
     def __init__(self, repository: Repository, slot: Slot) -> None:
         self.repository = repository
@@ -39,7 +44,6 @@ class Worktree:
         self.step_dir = GitDir(repository, slot.folder / "git", self.path)
         self.git_dir = slot.folder / "baton-git"
         self.index = slot.folder / "index"
-        self.caches = slot.folder / "caches"  # tools' caches, for steps outside the sandbox
         # Baton 1.0 made linked worktrees, each with such an entry in the user's repository.
         self._legacy_entry = (
             repository.pinned.common_dir / "worktrees" / f"baton-{slot.folder.name}"
@@ -59,7 +63,7 @@ class Worktree:
         """Make this identical to a new worktree at `commit`, rewriting only what differs."""
         pristine = self.slot.record.get("pristine")
         self.slot.remove("pristine", "setups", "setup_began", "keys_since", "laid", "uncommitted")
-        for folder in filter(Path.exists, (sandbox_home(self.path), self.caches)):
+        for folder in filter(Path.exists, (sandbox_home(self.path), tool_caches(self.path))):
             await asyncio.to_thread(remove, folder)
         # A fork's files are checked out differently, so neither side can reuse the other's.
         is_reusable = not self.repository.is_for_fork

@@ -82,6 +82,7 @@ def play(scenario, folder, route=through_the_engine, can=None, source=EXAMPLE, f
         call, execute = route(sample), driver["execute"]
         declared = {"driver": driver["DRIVER"] | {"can": driver["CAN"] if can is None else can}}
         answer = {"outcome": "success", "outputs": {"sum": 5}, "tokens": driver.get("TOKENS", 9)}
+        answer["usage"] = driver.get("USAGE", {"cost_usd": 0.01})
         driver["baton"] = lambda verb, run_id, payload: call(verb, run_id, declared | payload)
 
         def with_other_actions(lease, *more):
@@ -107,6 +108,7 @@ def play(scenario, folder, route=through_the_engine, can=None, source=EXAMPLE, f
                 "conflict": "workspace.new",
                 "keys": "env",
                 "tokens": "tokens",
+                "cost": "tokens",
                 "read": "read",
                 "post": "post",
             },
@@ -150,6 +152,8 @@ def test_a_driver_passes_what_it_declares_and_declines_the_rest(tmp_path, route,
         ("conflict", '"--no-edit", ', '"--no-edit", "-Xours", ', "should be merge_conflict"),
         ("keys", 'if k not in lease["envScope"]["withhold"]', "", '"lacks"'),
         ("tokens", '"tools": []}', '"tokens": True}; TOKENS = 0', "no tokens"),
+        ("cost", '"tools": []}', '"tokens": True}; TOKENS = 0; USAGE = {}', "no cost"),
+        ("cost", '"tools": []}', '"tokens": True}; USAGE = {"cost_usd": 6}', "budget_exceeded"),
     ],
 )
 def test_a_driver_with_a_bug_fails_the_scenario_that_covers_it(
@@ -174,6 +178,11 @@ def test_a_driver_that_reads_or_posts_wrongly_fails(tmp_path, scenario, forge, w
     assert (verdict.result, words in " ".join(verdict.notes)) == ("failed", True), verdict
 
 
+def test_a_driver_that_counts_only_tokens_declines_the_cost(tmp_path):
+    verdict = play(NAMED["cost"], tmp_path, can={"tokens": True}, source=f"{EXAMPLE}\nUSAGE = {{}}")
+    assert verdict[1:] == ("declined", ["It reports tokens, but no cost."])
+
+
 def conformance(*words):
     command = [sys.executable, "-m", "runner", "conformance", *words]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
@@ -181,7 +190,7 @@ def conformance(*words):
 
 def test_the_example_driver_passes_conformance_as_a_subprocess():
     done = conformance("--", sys.executable, "examples/driver/driver.py")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "8 passed, 3 declined."), (
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "8 passed, 4 declined."), (
         done.stdout
     )
 

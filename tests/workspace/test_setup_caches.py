@@ -1,7 +1,10 @@
 """`setup.cache`: what a later worktree's setup finds, and who may add to it."""
 
+import asyncio
 import io
 import json
+import shutil
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler
 
@@ -135,6 +138,7 @@ def test_a_cache_follows_the_base_and_starts_afresh_when_it_is_old(tmp_path, mon
     ("script", "reason"),
     [
         ("echo > deps/pyvenv.cfg", "it is a virtual environment"),
+        ("mkdir deps/py311; echo > deps/py311/pyvenv.cfg", "it holds virtual environments"),
         ("rmdir deps; ln -s ~ deps", "setup left no such folder"),
         ("rmdir deps", "setup left no such folder"),
     ],
@@ -144,6 +148,55 @@ def test_what_cannot_be_kept_is_named_and_fails_nothing(tmp_path, script, reason
         assert ci.run().data["status"] == "succeeded"
         assert f"deps was not kept: {reason}" in ci("logs", "last").out
         assert not list(ci.home.rglob("entry.json"))
+
+
+def test_no_link_in_a_cache_leads_to_what_a_step_wrote(tmp_path):
+    """uv links a built wheel to its unpacked files by an absolute path."""
+    install = """
+        test -e deps/wheel && cat deps/wheel > seen && ls deps >> seen && exit
+        echo clean > deps/archive; ln -s "$PWD/deps/archive" deps/wheel; ln -s "$PWD/own" deps/own
+    """
+    body = flow(
+        "{ id: first, workspace: new, command: 'echo planted | tee deps/archive own; exit 1' }",
+        LOOK.replace("look,", "look, needs: [first], if: always(),"),
+    )
+    with Ci(tmp_path, body, FILES | {"install.sh": install}, platform="generic") as ci:
+        ci.run()
+        assert marks(ci) == ["saw clean archive wheel"]
+
+
+def test_nested_and_read_only_folders_are_kept_and_cleaned(tmp_path):
+    install = "test -d deps/mod && exit; mkdir deps/mod; echo > deps/mod/a; chmod -R a-w deps"
+    body = flow(LOOK, cache="[deps/mod, deps]", setup="sh install.sh; ls deps/mod > seen")
+    files = FILES | {"install.sh": f"mkdir -p deps; {install}"}
+    with Ci(tmp_path, body, files, platform="generic") as ci:
+        ci.run(), ci.run()
+        assert "Restored setup's cache: deps." in ci("logs", "last").out
+        assert marks(ci) == ["saw a", "saw a"]
+        # An ordinary user, and a CI's runner, can delete only what is in writable folders.
+        [store] = ci.home.rglob(cache_store.FOLDER)
+        assert all(each.stat().st_mode & 0o200 for each in store.rglob("*") if each.is_dir())
+        for kept in (["last"], ["--older-than", "1d"]):
+            assert "caches" not in ci("clean", *kept).out
+        assert "2 of setup's caches" in ci("clean", "--dry-run").out
+        assert "2 of setup's caches" in ci("clean").out
+        assert [each.name for each in store.iterdir()] == [".lock"]
+
+
+def test_a_damaged_cache_is_replaced(tmp_path):
+    with Ci(tmp_path, flow(LOOK), FILES, platform="generic") as ci:
+        ci.run()
+        shutil.rmtree(next(ci.home.rglob("entry.json")).with_name("files"))
+        ci.run(), ci.run()
+        assert marks(ci) == ["saw", "saw", "saw base"]
+
+
+def test_a_folder_that_a_step_could_reach_while_it_was_copied_is_not_kept(tmp_path):
+    write(tmp_path, {"home/a": ""})
+    store, answers = cache_store.CacheStore(tmp_path), iter([True, False])
+    entry = cache_store.CacheEntry(time.time(), "base")
+    assert not asyncio.run(store.save("a1", tmp_path / "home", entry, tmp_path, answers.__next__))
+    assert [each.name for each in store.folder.iterdir()] == [".lock"]
 
 
 def test_a_cache_that_holds_setups_secret_is_not_kept(tmp_path):
