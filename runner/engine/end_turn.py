@@ -51,9 +51,12 @@ def asked_of(run: Run, attempt: str) -> Limit | None:
     return node.ending if node and node.status is Status.LEASED and applies(node) else None
 
 
+def unstarted(node: Node) -> str:
+    return f"The timeout of {node.title} passed before its agent could start. Raise it."
+
+
 def fail_unstarted(run: Run, node: Node) -> None:
-    message = f"The timeout of {node.title} passed before its agent could start. Raise it."
-    stop(run, node, Code.TIMEOUT, message)
+    stop(run, node, Code.TIMEOUT, unstarted(node))
 
 
 def check_report(node: Node, result: StepResult) -> None:

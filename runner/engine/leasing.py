@@ -246,6 +246,8 @@ def _add_terms(lease: Lease, terms: Terms) -> None:
     lease["unenforced"] = terms.unenforced
     if terms.confine:
         lease["confine"] = terms.confine
+    if "limit" in lease:  # no agent starts, and a slow setup would use up the time to commit
+        return
     if terms.mcp:
         lease["mcp"] = list(terms.mcp)
     if setup := terms.setup:

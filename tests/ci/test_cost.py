@@ -75,3 +75,9 @@ def test_every_request_counts_where_there_is_no_secret_to_mask(tmp_path):
     files = {".baton/config.yaml": config, "usage.json": step["prompt"]}
     run = Baton.with_workflow(tmp_path, flow(step), files)("run", "flow", "--json").data
     assert (run["tokens"], run["cost_usd"]) == (100_000, 0.4)
+
+
+def test_gitlabs_dotenv_has_a_small_cost_as_a_plain_decimal(pipeline, tmp_path):
+    ci = pipeline(flow(spending("a", {"cost_usd": 0.00001})), FILES, platform="gitlab")
+    assert ci.job().run("flow", "--dotenv", tmp_path / "report.env").status == 0
+    assert "BATON_COST_USD=0.00001" in (tmp_path / "report.env").read_text().splitlines()

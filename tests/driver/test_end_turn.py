@@ -1,9 +1,13 @@
 """`on_limit: end_turn` in the real driver: the agent stops, and its work is committed and used."""
 
 import signal
+import sys
 
 import pytest
 
+from runner.store.database import read_lines
+from tests.rigs import mcp_server
+from tests.rigs.baton import wait_until
 from tests.rigs.repos import git
 
 # Runs the first line of its prompt.
@@ -62,3 +66,19 @@ def test_a_timeout_that_passes_in_setup_fails_it(project):
     step = process.finish().steps["slow"]
     assert (step["code"], step["limit"], baton.marks) == ("timeout", None, [])
     assert "before its agent could start" in step["message"]
+
+
+def test_so_does_one_that_passes_while_a_server_starts(project):
+    server = f"{{command: 'hold server; exec {sys.executable} {mcp_server.__file__}'}}"
+    config = FILES[".baton/config.yaml"].replace("{tools:", f"{{mcp: {{docs: {server}}}, tools:")
+    baton = project("    defaults: {mcp: [docs]}" + SLOW, FILES | {".baton/config.yaml": config})
+    process = baton.begin(until="server")
+    baton.skip_minutes(61)
+    wait_until(lambda: any('"ending"' in line for line in read_lines(database(baton))))
+    baton.release("server")
+    step = process.finish().steps["slow"]
+    assert (step["code"], step["limit"], baton.marks) == ("timeout", None, [])
+
+
+def database(baton):
+    return next(baton.home.rglob("run.db"))

@@ -157,3 +157,14 @@ def test_a_retried_commit_keeps_the_limit_unless_the_agent_ran_again(began, limi
     assert "limit" not in h.take()
     h.report("a", began=began)
     assert (h.state("a"), h["a"].limit) == ("succeeded", limit)
+
+
+def test_the_lease_that_only_finishes_it_has_no_setup():
+    h = Harness(
+        "setup: {command: slow}\n"
+        "steps: [{id: a, prompt: Go, workspace: new, timeout: 10s, on_limit: end_turn}]"
+    )
+    first = h.take()
+    h.wait(10)
+    h.report("a", "released", changes=changes(first, "half"))
+    assert ("setup" in first, "setup" in h.take()) == (True, False)

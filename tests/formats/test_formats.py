@@ -57,6 +57,14 @@ def test_run_whose_files_are_now_invalid_finishes_as_it_did_in_1_0(opened, name)
     assert outputs(fixture) == json.loads((REFUSED / f"{name}.json").read_bytes())
 
 
+def test_runs_lists_a_format_1_store_which_has_no_table_of_cost(opened):
+    fixture = opened("store")
+    shown = fixture.baton("status", fixture.run, "--json").data
+    (listed,) = fixture.baton("runs", "--json").data["runs"]
+    assert shown["tokens"] and (listed["run"], listed["status"]) == (fixture.run, "waiting")
+    assert (listed["cost_usd"], listed["cost_complete"]) == (None, False)
+
+
 def test_a_run_that_waits_in_a_linked_worktree_finishes_and_is_cleaned(opened):
     fixture = opened("store")
     # The archive has no `.git`, so the worktree is linked to this clone as 1.0 linked it.

@@ -198,3 +198,10 @@ def test_a_turn_that_ended_at_a_limit_is_shown_also_in_its_pull_request(tmp_path
     body = pull_request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY)
     shown["request"] = body.partition("<details")[0]
     assert views_without(shown, "stopped at its max_turns") == []
+
+
+def test_a_pull_request_shows_what_its_steps_cost():
+    scene = Scene([FIX])
+    scene.report(scene.take(), tokens=1200, usage={"cost_usd": 0.42})
+    body = pull_request_body(scene.run, scene.run.latest["fix"], MASKER, REPOSITORY)
+    assert "using 1,200 tokens (about $0.42)" in body.replace("\\", "")

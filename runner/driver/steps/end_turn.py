@@ -6,14 +6,21 @@ from typing import Any
 from runner.agents.prompt import run_prompt
 from runner.agents.tool import PromptJob, PromptResult, PromptUsage, wait_uninterrupted
 from runner.driver.task import Task
+from runner.engine import end_turn
+from runner.engine.node import Node
+from runner.engine.transitions import failure
 from runner.errors import Code
 
 
-async def run_until_limit(task: Task, job: PromptJob, spent: PromptUsage) -> PromptResult:
+async def run_until_limit(
+    task: Task, node: Node, job: PromptJob, spent: PromptUsage
+) -> PromptResult:
     """Like `run_prompt`, but with `onLimit`, a limit is put in the report and is no failure."""
     if "onLimit" not in job.lease:
         return await run_prompt(job, spent)
     has_started = not task.limit.done()
+    if not (has_started or end_turn.has_work(node)):  # as when its MCP servers took all the time
+        return PromptResult(failure=failure(Code.TIMEOUT, end_turn.unstarted(node)))
     answer = await _run(task, job, spent) if has_started else None
     if answer and not (answer.failure and answer.failure["code"] == Code.MAX_TURNS):
         return answer

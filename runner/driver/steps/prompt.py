@@ -89,7 +89,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             base_files=base_files,
         )
         try:
-            answer = await run_until_limit(task, job, spent)
+            answer = await run_until_limit(task, node, job, spent)
         finally:  # a stopped attempt has also used tokens, and its session can be resumed
             task.result.update({"tokens": spent.tokens, "session": spent.session})
             task.result["usage"] = spent.usage
