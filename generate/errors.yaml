@@ -368,6 +368,9 @@ DiagnosticCode:
   missing_model:
     meaning: A step or a fallback names a tool, and an [alias](models.md#aliases) that has no model for it. The step would fail, and the fallback be passed over. Or a `model` looks like a mistyped alias.
     fix: Add the tool to the alias, or correct the name.
+  unknown_price:
+    meaning: A step under a `budget` in dollars names a model with [no known price](cost.md#an-unknown-price), so it would fail.
+    fix: Add the model to `prices`, or give the budget in `tokens`.
   unknown_tool:
     meaning: A `tool` is neither built in nor custom, so Baton's own drivers hold the step, or pass the fallback over.
     fix: Add it under `custom_tools`, unless a [driver of your own](protocol.md) has it.

@@ -13,6 +13,7 @@ from runner.language.prices import Price
 
 # What may follow a model's name: Bedrock's version, a release date, the size of its context.
 _SUFFIXES = (r"\[\w+\]$", r"-v\d+:\d+$", r"[-@]\d{4}-?\d\d-?\d\d$")
+_TOOL_ALIAS = r"[a-z]+(-lite|\[\w+\])?|auto-.*"  # sonnet[1m], flash-lite, auto
 
 
 class Counts(NamedTuple):
@@ -44,6 +45,11 @@ def project_price(prices: Mapping[str, Price], model: str) -> Price | None:
 
 def has_price(prices: Mapping[str, Price], model: str) -> bool:
     return project_price(prices, model) is not None or _listed_as(model) is not None
+
+
+def is_sure_to_lack_price(prices: Mapping[str, Price], model: str) -> bool:
+    """Whether the name has no price, and is no tool's alias for a model that may have one."""
+    return not (re.fullmatch(_TOOL_ALIAS, model) or has_price(prices, model))
 
 
 def cost_at(price: Price, counts: Counts) -> Decimal:

@@ -13,7 +13,7 @@ from typing import Any
 from runner.agents import going_on, registry
 from runner.agents.custom import CustomToolError
 from runner.agents.limits import QuotaError
-from runner.agents.prices import has_price
+from runner.agents.prices import is_sure_to_lack_price
 from runner.agents.resume import SessionResumer
 from runner.agents.sessions import UnusableSessionError
 from runner.agents.tool import Json, PromptJob, PromptResult, PromptUsage, Tool, ToolReply
@@ -96,7 +96,9 @@ async def _check_price(tool: Tool) -> None:
     if "usdLeft" not in job.lease or job.lease.get("interactive"):
         return
     model = tool.model_to_price()
-    if model and not await asyncio.to_thread(has_price, job.prices, model):
+    if model is None:
+        return
+    if await asyncio.to_thread(is_sure_to_lack_price, job.prices, model):
         raise BatonError(Code.BUDGET_UNMEASURED, how_to_price([model]))
 
 

@@ -128,17 +128,26 @@ def budget_error(run: Run, scope: Node) -> str | None:
     for unit, limit in budget_of(run, scope).items():
         if (spent := used(scope, unit)) <= limit:
             continue
-        if unit == "tokens":
-            return f"The budget of {_title(scope)} is {limit:,} tokens, and {spent:,} were used."
-        # Enough decimals to show the budget as it was written, and that it was exceeded.
-        places = next(
-            each
-            for each in range(2, PLACES + 1)
-            if limit % 10 ** (PLACES - each) == 0 and round(spent, each - PLACES) > limit
+        is_retried = (scope.budget_from or scope.cost_from) and not scope.rebuilds
+        return (
+            f"The budget of {_title(scope)} is {_exceeded(unit, limit, spent)}"
+            f"{' since its retry' if is_retried else ''} when it was stopped. Each retry may "
+            "spend as much again. A higher `budget` takes a new run."
         )
-        allowed, cost = (f"${to_dollars(amount):,.{places}f}" for amount in (limit, spent))
-        return f"The budget of {_title(scope)} is {allowed}, and about {cost} was spent."
     return None
+
+
+def _exceeded(unit: Unit, limit: int, spent: int) -> str:
+    if unit == "tokens":
+        return f"{limit:,} tokens, and {spent:,} were used"
+    # Enough decimals to show the budget as it was written, and that it was exceeded.
+    places = next(
+        each
+        for each in range(2, PLACES + 1)
+        if limit % 10 ** (PLACES - each) == 0 and round(spent, each - PLACES) > limit
+    )
+    allowed, cost = (f"${to_dollars(amount):,.{places}f}" for amount in (limit, spent))
+    return f"{allowed}, and about {cost} was spent"
 
 
 def measuring_error(

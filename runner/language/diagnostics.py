@@ -64,6 +64,7 @@ class DiagnosticCode(StrEnum):
     LEFT_OFF = auto()
     UNCHECKED_LIMIT = auto()
     MISSING_MODEL = auto()
+    UNKNOWN_PRICE = auto()
     UNKNOWN_TOOL = auto()
 
 

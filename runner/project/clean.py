@@ -1,7 +1,7 @@
 """Remove what finished runs leave behind: local worktrees and branches, and refs on origin."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from runner.engine import bookkeeping, history
@@ -72,15 +72,21 @@ async def clean(project: Project, options: CleanOptions) -> CleanResult:
                     await _clean_one(repository, found, total, options)
             elif name:
                 total.kept[f"run {found.run.id}"] = TOO_RECENT
-    if idle := await clean_pool(repository, dry_run=options.dry_run):
-        total.removed.append(f"{idle} idle worktree{'s' * (idle > 1)}")
-    if not name:
-        store = CacheStore(project.home.path)
-        if caches := await store.clear(options.older_than or 0, dry_run=options.dry_run):
-            total.removed.append(f"{caches} of setup's caches")
+    total.removed.extend([each async for each in _clean_shared(project, repository, options)])
     if all(about.status in FINISHED for _, about in runs) and not options.dry_run:
         await forget_fetched(repository)
     return total
+
+
+async def _clean_shared(
+    project: Project, repository: Repository, options: CleanOptions
+) -> AsyncIterator[str]:
+    """Remove what belongs to no run, and only saves time."""
+    if idle := await clean_pool(repository, dry_run=options.dry_run):
+        yield f"{idle} idle worktree{'s' * (idle > 1)}"
+    store, age = CacheStore(project.home.path), options.older_than or 0
+    if not options.run and (caches := await store.clear(age, dry_run=options.dry_run)):
+        yield f"{caches} of setup's caches"
 
 
 async def _clean_one(

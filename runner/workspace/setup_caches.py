@@ -127,7 +127,10 @@ class SetupCaches:
                 ):
                     saved.append(name)
         if saved:
-            self.notes.append(f"Kept setup's cache: {', '.join(saved)}.")
+            later = " Later jobs get it only if this one may save the CI's cache."
+            self.notes.append(
+                f"Kept setup's cache: {', '.join(saved)}.{later * self._store.is_ci_cache}"
+            )
 
     def _is_trusted(self, place: _Place) -> bool:
         return self._store.home_is_trusted or not place.is_shared

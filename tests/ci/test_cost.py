@@ -38,7 +38,7 @@ def test_a_dollar_budget_holds_across_jobs_and_shards(pipeline):
     merge = ci.job("merge", given=[scatter, *shards])
     run = merge.run().data
 
-    assert run["failure"]["message"] == "The budget of the run is $0.90, and about $1.00 was spent."
+    assert "budget of the run is $0.90, and about $1.00 was spent when" in run["failure"]["message"]
     assert (run["cost_usd"], run["cost_complete"], merge.outputs["cost-usd"]) == (1, True, "1")
     assert "250,000 tokens (about $1.00)" in merge.summary.replace("\\", "")
 

@@ -36,8 +36,8 @@ def test_parallel_steps_share_a_budget_while_they_run():
     harness.take_all()
     assert spend(harness, a={"cost_usd": 0.6}, b={"cost_usd": 0.4}) == []
     assert spend(harness, a={"cost_usd": 0.6}, b={"cost_usd": 0.4004}) == ["a", "b"]
-    message = "The budget of the run is $1.0000, and about $1.0004 was spent."
-    assert harness[""].failure == {"code": "budget_exceeded", "message": message}
+    assert harness[""].failure["code"] == "budget_exceeded"
+    assert "is $1.0000, and about $1.0004 was spent when" in harness[""].failure["message"]
 
 
 def test_a_report_replaces_what_its_attempt_had_sent_and_each_attempt_keeps_its_own():
@@ -68,6 +68,26 @@ def test_retry_resets_the_budget_and_the_run_keeps_its_total():
     assert harness.take()["usdLeft"] == 1
     harness.report("b", usage={"cost_usd": 1})
     assert (harness.state(), harness.summary()["cost_usd"]) == ("succeeded", 2.5)
+
+
+def test_a_budget_that_is_exceeded_again_says_that_it_counts_from_the_retry():
+    harness = Harness(PAIR)
+    harness.play(usage={"cost_usd": 1.5})
+    harness.retry()
+    harness.play(usage={"cost_usd": 1.25})
+    assert "$1.25 was spent since its retry" in harness[""].failure["message"]
+
+
+def test_a_fallback_and_a_parked_step_get_only_what_is_left():
+    harness = Harness("steps: [{id: a, prompt: x, fallback: [{model: m}], budget: {usd: 1}}]")
+    quota, left = {"code": "quota", "message": "No more", "retry_after": 600}, []
+    for _ in range(3):
+        left.append(harness.take()["usdLeft"])
+        harness.report("a", "failed", failure=quota, tokens=9, usage={"cost_usd": 0.4})
+        if harness.run.parked:
+            harness = Harness.of(harness.lines)
+            harness.wait(4000)
+    assert (left, harness.state("a")) == ([1, 0.6, 0.2], "failed:budget_exceeded")
 
 
 def test_a_model_with_no_price_stops_its_step_at_once_but_only_under_a_dollar_budget():

@@ -27,7 +27,7 @@ class BuiltInAcpTool(AcpTool):
         self._has_counted = False
 
     def model_to_price(self) -> str | None:
-        return None if self.model == "auto" else self.model
+        return self.model
 
     async def send(self, prompt: str) -> int:
         self._has_counted = False

@@ -22,7 +22,11 @@ async def main(options: Namespace, console: Console) -> int:
     pulled = project.pull()
     if pulled.has_prompts:
         from runner.project.left_off import left_off
+        from runner.project.prompts import outermost
+        from runner.project.unpriced import unpriced
 
+        for definitions in outermost(pulled):
+            pulled.diagnostics = [*pulled.diagnostics, *unpriced(project, definitions)]
         pulled.diagnostics = sort_diagnostics([*pulled.diagnostics, *left_off(project, pulled)])
     status = show_checks(project, pulled, console)
     globs = filter(None, (provider.generated_glob for provider in PROVIDERS.values()))

@@ -1,5 +1,6 @@
 """`baton run --dry-run`: simulate a run and print its plan, without running or storing it."""
 
+import logging
 from argparse import Namespace
 
 from runner.cli.common import draft_from_options, load_secrets
@@ -9,13 +10,18 @@ from runner.dryrun.simulator import Simulator, profile_for_all_steps
 from runner.errors import Exit
 from runner.project.new_run import NewRun
 from runner.project.project import Project
+from runner.project.unpriced import unpriced
 from runner.views.phrases import held_by_reason, name_list
 from runner.views.plan import plan_data, plan_text
+
+logger = logging.getLogger(__name__)
 
 
 async def dry_run(project: Project, options: Namespace, console: Console) -> int:
     load_secrets(project, console)
     draft = await draft_from_options(project, options, console, keep=False)
+    for warning in unpriced(project, draft.definitions, options.tools):
+        logger.info(str(warning))
     if options.pipeline:
         return await _play_jobs(project, draft, options, console)
     simulator = Simulator(draft.header, draft.definitions, options.assume)
