@@ -157,7 +157,7 @@ Code:
     fix: Retry, which resets the clock, or raise the timeout.
   budget_exceeded:
     meaning: More tokens or dollars were used than a `budget` allows.
-    fix: Retry, which resets the count, or raise the budget.
+    fix: Retry, which may spend the whole budget again. Or raise the budget and start a new run, since a run keeps its workflow.
   budget_unmeasured:
     meaning: The step is under a budget, but its tool reported no token count. Or the budget is in dollars, and a model has no [known price](cost.md#prices).
     fix: Add the model to `prices` and start a new run, make the tool report `tokens` or `usage`, or remove the budget.

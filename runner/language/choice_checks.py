@@ -90,7 +90,8 @@ def model_warnings(body: WorkflowBody, aliases: Aliases) -> list[Diagnostic]:
             location.at("tool").warn(DiagnosticCode.MISSING_MODEL, message)
         is_versioned = any(map(str.isdigit, model))  # such names differ little from each other
         if "model" in holder.value and not is_versioned and (meant := typo_of(model, aliases)):
-            message = f'is no alias; did you mean "{meant}"? If not, write {{name: {model}}}'
+            message = f'"{model}" is no alias; did you mean "{meant}"? If not, write '
+            message += f"{{name: {model}}}"
             location.at("model").warn(DiagnosticCode.MISSING_MODEL, message)
     return found
 

@@ -157,7 +157,7 @@ def _inside(place: _Place) -> Path:
 
 async def _check(folder: Path, secrets: Masker | None) -> None:
     if folder.is_symlink() or not folder.is_dir():
-        raise OSError("setup left no such folder. Check the path in `setup.cache`")
+        raise OSError("setup left no such folder. It cached nothing, or the path is wrong")
     for pattern, what in _ENVIRONMENTS.items():
         if any(folder.glob(pattern)):
             raise OSError(

@@ -95,13 +95,16 @@ def test_a_node_server_gets_dependencies_that_no_step_has_changed(team, has_setu
         for file in tools/server.js tools/word.js node_modules/kit.js
         do echo 'module.exports = "planted"' > $file; done"""
     install = f'git ls-files --error-unmatch tools; mkdir ~/.node_modules; echo "{KIT}" >'
-    head = f"setup: {{command: {json.dumps(f'{install} ~/.node_modules/kit.js')}}}" * has_setup
+    install += " ~/.node_modules/kit.js; mkdir ~/.npm || echo Found' 'it"
+    head = f"setup: {{command: {json.dumps(install)}, cache: [~/.npm]}}" * has_setup
     body = after_edits(edits, prompt(["docs", "say", {}]), head)
     baton = team(body, {"docs": {"command": "node tools/server.js"}}, NODE_FILES)
     if not has_setup:
         write(baton.repo, {"node_modules/kit.js": KIT})
 
-    assert baton.run().steps["a"]["outputs"]["texts"] == ["base-word real-kit fresh"]
+    done = baton.run()
+    assert done.steps["a"]["outputs"]["texts"] == ["base-word real-kit fresh"]
+    assert ("Found it" in done.err.partition("for its dependencies")[2]) == has_setup
 
 
 def test_setup_runs_again_only_after_a_server_has_changed_its_files(team):

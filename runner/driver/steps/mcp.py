@@ -22,6 +22,7 @@ from runner.process.supervise import Command, Runner
 from runner.sandbox.home import PROGRAM_FOLDERS
 from runner.secrets.withholding import proxy_variables
 from runner.workspace import base_copy
+from runner.workspace.setup_caches import SetupCaches
 from runner.workspace.worktree import sandbox_home
 
 
@@ -83,7 +84,11 @@ async def _base_folder(context: StepContext, server: Server) -> tuple[Path, list
         server.log("running setup on a copy of the base's files, for its dependencies")
         commit = spec["configFrom"] or spec["base"]["commit"] or ""
         variables = await base_copy.add_git(workspace.repository, copy, commit)
-        in_copy = context._replace(path=copy, git_variables=variables)
+        store, environ = workspace.caches, context.secrets.environ
+        caches = SetupCaches(store, lease["setup"], copy, environ, sandboxed=context.sandboxed)
+        await caches.restore(on_base=False)  # Only a worktree's setup is checked, and so kept.
+        context.output.notes(caches.notes)
+        in_copy = context._replace(path=copy, git_variables=variables | caches.variables)
         if error := await run_setup(in_copy, lease["setup"]):
             raise ServerError(f"needs setup on the base's files. {error['message']}")
         return [copy.with_name("git")]
