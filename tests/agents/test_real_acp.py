@@ -309,16 +309,29 @@ def test_without_its_own_key_it_uses_no_token_of_the_forge(machine, tool, tmp_pa
     assert (given, (tmp_path / "asked").exists()) == ([], False)
 
 
-def test_helpers_requests_are_counted(machine, tool, model):
-    """Gemini CLI asks a small model which model to use, and Copilot CLI starts a subagent."""
+def test_helpers_requests_count_and_no_call_runs_once_the_budget_is_spent(machine, tool, model):
+    """Each starts a subagent. Gemini CLI first asks a small model which model to use."""
+    helper = [Shell("echo > helped"), Say("Helped.")]
     if tool == "gemini":
-        route = {"complexity_reasoning": "Easy.", "complexity_score": 1}
-        model.on("Work", in_order(Answer(route), Shell("true"), Say("Done.")))
+        route = Answer({"complexity_reasoning": "Easy.", "complexity_score": 1})
+        model.refusals["gemini-3.5-flash-lite"] = route  # It stands in for any script.
+        start = Call("invoke_agent", {"agent_name": "generalist", "prompt": "Help"})
+        helper[1] = Call("complete_task", {"result": {"response": "Helped."}})
     else:
         task = {"agent_type": "general-purpose", "name": "a", "prompt": "Help", "description": "d"}
-        model.on("Work", Call("task", task), Say("Done."))
-        model.on("Help", Say("Helped."))
-    attempt = machine.run("Work", **({"model": None} if tool == "gemini" else {}))
+        start = Call("task", task)
+    model.on("Work", start, Shell("touch over"), Say("Done."))
+    model.on("Help", *helper)
+    checks = []
 
-    assert attempt.outputs == {"text": "Done."}
-    assert attempt.spent.tokens == model.tokens == 375
+    def has_waited(attempt):
+        """Stop it late, as a busy driver would."""
+        checks.extend(line for line in attempt.log if "touch over" in line)
+        return len(checks) > 40
+
+    lease = {"model": None, "allowedTools": ["Agent", "Bash"]} if tool == "gemini" else {}
+    attempt = machine.run("Work", tokensLeft=400, stop_when=has_waited, **lease)
+
+    assert {path.name for path in machine.cwd.iterdir()} == {".git", "helped"}
+    assert attempt.spent.tokens == model.tokens == 125 * (5 if tool == "gemini" else 4)
+    assert any("lite" in request.path for request in model.requests) == (tool == "gemini")

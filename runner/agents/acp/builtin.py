@@ -1,5 +1,7 @@
 """What the built-in ACP agents share: a private home, a stand-in for bash, and exact counts."""
 
+import asyncio
+import math
 import os
 import shlex
 from collections.abc import Iterable, Mapping
@@ -13,6 +15,7 @@ from runner.agents.prices import Counts
 from runner.agents.read_only_git import RULE
 from runner.agents.tool import Json, PromptJob, PromptUsage
 
+STOP_SECONDS = 30
 _KEPT = "BATON_SHELL_"  # Carries a variable past the agent, to its shell.
 _HOOK_MARK = "BATON_HOOK"
 OWN_HOOK = {_HOOK_MARK: "1"}  # The variables of a hook that Baton has wrapped.
@@ -41,6 +44,17 @@ class BuiltInAcpTool(AcpTool):
         """Write a session's earlier records, which are not to be counted again."""
         await self.write_lines(str(path.relative_to(self.folder)), records)
         self.offsets[path] = path.stat().st_size
+
+    @property
+    def has_budget(self) -> bool:
+        return "tokensLeft" in self.job.lease or "usdLeft" in self.job.lease
+
+    async def hold_over_budget(self) -> None:
+        """Keep a call waiting once the budget is spent, since the driver's stop takes a moment."""
+        lease, spent = self.job.lease, self.spent
+        has_tokens = (spent.tokens or 0) <= lease.get("tokensLeft", math.inf)
+        if not has_tokens or spent.usage.get("cost_usd", 0) > lease.get("usdLeft", math.inf):
+            await asyncio.sleep(STOP_SECONDS)
 
     def count_request(self, request: str, counts: Counts, model: str | None) -> None:
         self.on_reply()

@@ -234,6 +234,8 @@ class AcpTool(BuiltInTool):
         """Ask first: at a signal, an agent may tell its model that its command was killed."""
         self._is_cancelled = True
         self.connection.notify("session/cancel", {"sessionId": self.id})
+        for task in self._tasks:  # Each answers its request as cancelled.
+            task.cancel()
 
     def _stop(self) -> None:
         self.progress.must_stop = True

@@ -96,6 +96,7 @@ class Copilot(BuiltInAcpTool):
         return prompt
 
     async def objection(self, call: Json) -> str | None:
+        await self.hold_over_budget()
         paths = [(self.cwd / each["path"]).resolve() for each in call.get("locations", ())]
         is_own_read = call.get("kind") == "read" and self.job.private.shell
         if is_own_read and any(path.is_relative_to("/proc") for path in paths):
@@ -111,6 +112,10 @@ class Copilot(BuiltInAcpTool):
     def describe(self, call: Json) -> str:
         function = self._functions.get(call["toolCallId"])
         return events.call_text(function) if function else super().describe(call)
+
+    def on_stderr(self, text: str) -> None:
+        if not text.startswith("Package extraction took"):
+            super().on_stderr(text)
 
     def on_text(self, text: str) -> None:
         """Ignore ACP's text, in which its own notices cannot be told from the model's words."""

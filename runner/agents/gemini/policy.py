@@ -12,6 +12,7 @@ from runner.agents.tool import Json
 from runner.agents.tool_limits import ToolLimits
 
 SHELL, SUBAGENT = "run_shell_command", "invoke_agent"
+SUBAGENTS = ("generalist", "codebase_investigator", "cli_help")
 MCP_TOOLS = "mcp_*"
 # Each tool's name in an agent file, and the argument that a rule's pattern is about.
 NAMES = {
@@ -61,17 +62,27 @@ def core_commands(config: Json) -> ToolLimits:
     )
 
 
-def for_step(limits: ToolLimits, *, read_only: bool, git: bool, asks: bool) -> list[Json]:
-    """With `asks`, each call waits for Baton. A subagent cannot ask, so there are none then."""
+def for_step(
+    limits: ToolLimits, *, read_only: bool, git: bool, asks: bool, has_budget: bool
+) -> list[Json]:
+    """With `asks`, Baton checks each call. A subagent cannot ask, so there are none then.
+
+    Under a budget it asks too, so that Baton can stop it first, but its subagents go ahead.
+    """
     refused = [name for name, (general, _) in NAMES.items() if not limits.offers(general)]
     rules = [_rule([*NEVER, *refused, *[SUBAGENT] * asks], "deny", 990)]
-    decision, tools = "ask_user" if asks else "allow", []
+    tools = ["*"]
     if read_only or limits.allowed is not None:
         rules.append(_rule("*", "deny", 310))
-        tools = [*READING] if read_only else [*NAMES]
-    if tools or asks:
-        rules.append(_rule(tools or "*", decision, 320))
-    rules.append(_rule(MCP_TOOLS, decision, 320))  # It has only the step's servers.
+        tools = [*(READING if read_only else NAMES)]
+    elif not (asks or has_budget):
+        tools = []
+    tools.append(MCP_TOOLS)  # It has only the step's servers.
+    rules.append(_rule(tools, "ask_user" if asks or has_budget else "allow", 320))
+    if limits.offers("Agent") and not (read_only or asks):  # It cannot ask about starting one.
+        rules.append(_rule([SUBAGENT, *SUBAGENTS, "complete_task"], "allow", 325))
+    if has_budget:
+        rules += [_rule(tools, "allow", 325, subagent=name) for name in SUBAGENTS]
     if git or (asks and not read_only):
         # Without a pattern, it would not ask about commands that it takes for harmless.
         rules.append(_rule(SHELL, "ask_user", 330, argsPattern="."))

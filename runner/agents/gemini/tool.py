@@ -20,10 +20,12 @@ from runner.errors import BatonError, Code
 
 # What it prints at every start, and the stack traces of requests that the telemetry reports.
 NOISE = (
+    *("(node:", "(Use `node", "missing background pid output"),
     *("[STARTUP]", "The 'metricReader'", "Ripgrep is not available", "YOLO mode is enabled"),
     *("Could not find promptId", "shutdown may only be called", "A shutdown LoggerProvider"),
     *("Attempt ", "Error when talking to Gemini API", "Error handling request", " ", "}"),
 )
+COUNT_SECONDS = 3
 CHANGING_KINDS = ("edit", "delete", "move")
 # ACP has no field for the reason of a denial.
 DENIALS = (
@@ -42,7 +44,7 @@ class Gemini(BuiltInAcpTool):
         self._telemetry = folder / "telemetry"
         self._functions: dict[str, Json] = {}  # The name and arguments of each call, by id.
         self._last_failure: Json = {}  # The last request, if it failed.
-        self._turns = 0
+        self._turns = self._replies = 0  # Its model's replies, by the telemetry and by ACP.
         self._source = "startup"  # How the session began, until its hooks have been told.
         self._hooks = hooks.ProjectHooks(self)
         self._after_hooks: asyncio.Task[None] | None = None
@@ -73,11 +75,16 @@ class Gemini(BuiltInAcpTool):
         config["hooks"] = self._hooks.fired_by_tool
         self._core_commands = policy.core_commands(config)
         self._asks = limits.has_patterns or self._hooks.has(hooks.BEFORE, hooks.AFTER)
-        self._asks |= bool(self._core_commands and limits.allowed is not None)
+        self._asks |= bool(self._core_commands and (limits.allowed is not None or self.has_budget))
         if self._asks and not job.read_only and limits.offers("Agent"):
             self.log("left off", "subagents, whose calls no hook or pattern could check")
-        git = self.has_git_shell
-        rules = policy.for_step(limits, read_only=job.read_only, git=git, asks=self._asks)
+        rules = policy.for_step(
+            limits,
+            read_only=job.read_only,
+            git=self.has_git_shell,
+            asks=self._asks,
+            has_budget=self.has_budget,
+        )
         self._policy = policy.as_toml([*rules, *policy.stored_denials(job.env, job.cwd, config)])
         del config["tools"]["exclude"]  # Those are rules now.
 
@@ -132,6 +139,9 @@ class Gemini(BuiltInAcpTool):
         return prompt + (await self._hooks.start(source) if source else "")
 
     async def objection(self, call: Json) -> str | None:
+        if self.has_budget:
+            await self._wait_for_count()
+            await self.hold_over_budget()
         if not (self._asks or self.job.read_only):
             return None
         function = self._function(call)
@@ -148,6 +158,10 @@ class Gemini(BuiltInAcpTool):
         if self._after_hooks:
             await asyncio.wait([self._after_hooks])
         return await self._hooks.objection(function)
+
+    def on_update(self, update: Json) -> None:
+        self._replies += update["sessionUpdate"] == "usage_update"
+        super().on_update(update)
 
     def on_result(self, call: Json) -> None:
         super().on_result(call)
@@ -198,6 +212,15 @@ class Gemini(BuiltInAcpTool):
 
     def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
         return chats.dialogue(records)
+
+    async def _wait_for_count(self) -> None:
+        """Wait until the telemetry has the reply that made this call."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(COUNT_SECONDS):
+                while self._turns < self._replies:
+                    await asyncio.sleep(0.01)
+                    self.poll()
+        self._replies = min(self._replies, self._turns)  # Wait only once for a lost record.
 
     async def _after(self, earlier: asyncio.Task[None] | None, call: Json) -> None:
         if earlier:
