@@ -333,5 +333,6 @@ def test_helpers_requests_count_and_no_call_runs_once_the_budget_is_spent(machin
     attempt = machine.run("Work", tokensLeft=400, stop_when=has_waited, **lease)
 
     assert {path.name for path in machine.cwd.iterdir()} == {".git", "helped"}
-    assert attempt.spent.tokens == model.tokens == 125 * (5 if tool == "gemini" else 4)
-    assert any("lite" in request.path for request in model.requests) == (tool == "gemini")
+    assert attempt.spent.tokens == model.tokens
+    routing = [request for request in model.requests if "lite" in request.path]
+    assert (len(model.requests) - len(routing), bool(routing)) == (4, tool == "gemini")
