@@ -70,6 +70,7 @@ def test_the_command_writes_once_and_check_finds_what_is_stale(repo):
     checked = baton("check")
     assert checked.status == 0
     assert FILE in checked.err
+    assert "Run `baton sync`" in baton("run", "flow", "--dry-run", "--pipeline", FILE).err
 
 
 def test_only_its_own_files_are_removed(repo):

@@ -29,13 +29,15 @@ async def main(options: Namespace, console: Console) -> int:
             pulled.diagnostics = [*pulled.diagnostics, *unpriced(project, definitions)]
         pulled.diagnostics = sort_diagnostics([*pulled.diagnostics, *left_off(project, pulled)])
     status = show_checks(project, pulled, console)
-    globs = filter(None, (provider.generated_glob for provider in PROVIDERS.values()))
-    if status == Exit.OK and any(any(project.root.glob(glob)) for glob in globs):
-        await _warn_if_stale(project)
+    if status == Exit.OK:
+        await warn_if_stale(project)
     return status
 
 
-async def _warn_if_stale(project: Project) -> None:
+async def warn_if_stale(project: Project) -> None:
+    globs = filter(None, (provider.generated_glob for provider in PROVIDERS.values()))
+    if not any(any(project.root.glob(glob)) for glob in globs):
+        return
     from runner.sync.pipelines import sync
 
     try:

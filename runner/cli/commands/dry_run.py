@@ -42,6 +42,7 @@ async def dry_run(project: Project, options: Namespace, console: Console) -> int
 
 
 async def _play_jobs(project: Project, draft: NewRun, options: Namespace, console: Console) -> int:
+    from runner.cli.commands.check import warn_if_stale
     from runner.cli.pipeline_inputs import declare
     from runner.dryrun.pipeline import simulate_pipeline
     from runner.views.pipeline_jobs import jobs_text
@@ -53,4 +54,5 @@ async def _play_jobs(project: Project, draft: NewRun, options: Namespace, consol
     more = {"jobs": jobs, "not_played": rest, "diagnostics": [each._asdict() for each in found]}
     plan = console.masker.json(plan_data(simulator.run, simulator.leases) | more)
     console.result(plan, lambda: f"{plan_text(plan)}\n\n{jobs_text(plan)}")
+    await warn_if_stale(project)
     return Exit.FAILED if any(each.severity == "error" for each in found) else Exit.OK
