@@ -284,7 +284,7 @@ class BuiltInTool(Tool):
         names = info.credentials
         if not names or any(env.get(name) for name in names):
             return "Check the key or login that it was given."
-        name = usual if usual in names else names[0]
+        name = next(each for each in (*self.job.ci_keys, usual, *names) if each in names)
         return (
             f"{name} is not set. In CI, add it as a secret for this job, or give the job a cloud "
             "login. Elsewhere, log in."

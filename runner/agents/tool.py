@@ -219,6 +219,7 @@ class PromptJob(NamedTuple):
     notes: str = ""  # The end of `prompt` that is about this attempt's workspace.
     private: Private = Private()
     mcp: Sequence[McpLink] = ()
+    ci_keys: Sequence[str] = ()  # The secrets that generated pipelines give this tool, if chosen.
     # Returns a folder with the base's files, which no step has changed. None without a commit.
     base_files: Callable[[], Awaitable[Path]] | None = None
     runs_hooks: bool = True  # False if the project has turned them off.

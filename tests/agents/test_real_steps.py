@@ -78,3 +78,10 @@ def test_step_that_ends_its_turn_at_a_limit_keeps_its_edits_and_session(run, mod
     assert (result["status"], result["limit"]) == ("succeeded", limit)
     assert (result["session"]["how"], result["outputs"]) == ("fresh", {"text": ""})
     assert git(repo, "show", f"{result['changes']['to']}:made").startswith("x")
+
+
+@only_claude
+def test_a_missing_key_is_named_as_the_pipeline_passes_it(run):
+    config = {".baton/config.yaml": "ci: {keys: {claude: [CLAUDE_CODE_OAUTH_TOKEN]}}"}
+    result, _ = run("{id: a, prompt: Review}", config, "env", "ANTHROPIC_API_KEY=")
+    assert "CLAUDE_CODE_OAUTH_TOKEN is not set" in result["message"]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from runner.agents import registry
 from runner.agents.clouds.step import StepLogin
 from runner.agents.filled_model import check_provider
+from runner.agents.installation import table
 from runner.agents.tool import McpLink, PromptJob, PromptUsage
 from runner.driver.steps.command import check_withheld
 from runner.driver.steps.commit_retry import failed
@@ -51,7 +52,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     base_files, base_paths = context.base_files()
     reads = [*login.reads, *step_env.secret_files, *base_paths]
     access = SandboxAccess(login.writes, reads, login.endpoints, private=login.private)
-    spent = PromptUsage()
+    spent, keys = PromptUsage(), table({**context.run.definitions.config.ci}, "keys").get(name)
     prints_text = name in custom_tools and not custom_tools[name].is_acp
     async with (
         context.output.terminal() if lease.get("interactive") else nullcontext(),
@@ -86,6 +87,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             was_reached=partial(has_reached, context.run, node, name),
             notes="\n\n".join(notes),
             mcp=links,
+            ci_keys=list(keys) if isinstance(keys, list) else (),
             base_files=base_files,
         )
         try:
