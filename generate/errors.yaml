@@ -196,7 +196,7 @@ Code:
     fix: Read `baton logs RUN STEP`.
   setup_dirty:
     meaning: Setup changed files that would be committed.
-    fix: Add them to `.gitignore`, or make the change in a step.
+    fix: Add them to `.gitignore`, or make the change in a step. Then start a new run.
   setup_secret:
     meaning: Setup left one of its [known secrets](secrets.md#masking) where a step could read it. That is any file, ignored by git or not, or [the sandbox's home](sandbox.md#the-home-folder).
     fix: Pass the secret through the environment, or delete the file before setup ends.

@@ -21,6 +21,13 @@ def format_paths(paths: Sequence[str]) -> str:
     return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
+def by_folder(paths: Sequence[str]) -> Sequence[str]:
+    """Replace the paths by their top folders, if there are too many to show."""
+    if len(paths) <= _MAX_PATHS_SHOWN:
+        return paths
+    return list(dict.fromkeys("".join(path.partition("/")[:2]) for path in paths))
+
+
 def stamp(path: Path, *, follow: bool = False) -> tuple[int, ...] | None:
     """Return metadata that changes whenever the file does, or None if `stat` fails."""
     try:

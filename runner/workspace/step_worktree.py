@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from runner.engine.messages import SetupSpec, Work, WorkspaceSpec
 from runner.errors import BatonError, Code
-from runner.fs.file_info import file_system_time, fingerprint, format_paths
+from runner.fs.file_info import by_folder, file_system_time, fingerprint, format_paths
 from runner.fs.files import remove
 from runner.secrets.masker import Masker
 from runner.workspace.cache_store import CacheStore
@@ -358,8 +358,9 @@ class StepWorktree:
         if paths := await self._baseline.changed_paths():
             return BatonError(
                 Code.SETUP_DIRTY,
-                f"Setup changed {format_paths(paths)}, which would be committed. "
-                "Add what it makes to .gitignore, or make the change in a step.",
+                f"Setup changed {format_paths(by_folder(paths))}, which would be committed. "
+                "Add what it makes to .gitignore, or make the change in a step. Commit that, and "
+                "start a new run: a retry keeps this run's base.",
             )
         return None
 

@@ -44,6 +44,7 @@ async def test_cancelled_setup_reruns_and_its_files_are_scanned_for_secrets(chec
     ("script", "code", "named"),
     [
         ("echo z >a.txt", "setup_dirty", "a.txt"),
+        ("mkdir env; cd env; touch $(seq 30)", "setup_dirty", "changed env/, which .* a new run"),
         (f"mkdir build; echo {SECRET} >build/.npmrc", "setup_secret", "API_KEY in build/.npmrc"),
         (f"echo {SECRET} >x.log; touch -t 200001010000 x.log", "setup_secret", "x.log"),
     ],
