@@ -59,6 +59,16 @@ def fail_unstarted(run: Run, node: Node) -> None:
     stop(run, node, Code.TIMEOUT, unstarted(node))
 
 
+def fail_unreported(run: Run, node: Node) -> None:
+    """Fail an ending step whose driver is gone. It would succeed without the agent's edits."""
+    assert node.ending
+    message = (
+        f"{node.title} reached its `{node.ending}`, and its job was lost before it had recorded "
+        "the agent's work. Retry the step."
+    )
+    stop(run, node, CODES[node.ending], message)
+
+
 def check_report(node: Node, result: StepResult) -> None:
     if "limit" in result and result["outcome"] != "released" and not applies(node):
         message = f'The lease on "{node.path}" has no `onLimit`, so its report takes no `limit`.'

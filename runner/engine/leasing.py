@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from datetime import UTC, datetime
 
-from runner.engine import limits, parking, quota, sessions, transitions
+from runner.engine import end_turn, limits, parking, quota, sessions, transitions
 from runner.engine.actions import HANDLERS, LeaseContext
 from runner.engine.advance import advance, in_share
 from runner.engine.commits import commit_spec
@@ -99,7 +99,11 @@ def revoke(run: Run, node: Node) -> None:
 def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
     """Revoke the leases and the worktree ownership of drivers that have left the run."""
     for node in list(run.leased.values()):
-        if gone(node.attempts[-1]["driver"]):
+        if not gone(node.attempts[-1]["driver"]):
+            continue
+        if node.ending and node.status is Status.LEASED:
+            end_turn.fail_unreported(run, node)
+        else:
             revoke(run, node)
     for node in run.root.descendants():
         if node.owner and gone(node.owner):

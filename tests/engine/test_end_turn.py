@@ -3,6 +3,7 @@
 import pytest
 
 from runner.engine.end_turn import GRACE_SECONDS
+from runner.engine.leasing import release_drivers
 from tests.engine.harness import DRIVER, Harness, changes, make_driver, raises_code
 
 SESSION = {"tool": "claude", "id": "s1", "how": "fresh"}
@@ -117,6 +118,17 @@ def test_a_timeout_between_leases_ends_the_turn_only_if_there_was_one(session, s
     h.report("a", "released", session=session)
     h.wait(10 + GRACE_SECONDS)
     assert h.state("a") == state
+
+
+def test_it_does_not_succeed_without_the_edits_of_a_driver_that_was_killed():
+    h = ending("budget: {tokens: 10}")
+    h.take()
+    asked(h, 11)
+    h.do(lambda run: release_drivers(run, lambda driver: True))
+    assert "done" in h.next()
+    assert h.state("a") == "failed:budget_exceeded"
+    h.retry()
+    assert "limit" not in h.take()
 
 
 def test_a_driver_that_never_ends_the_turn_loses_its_lease():
