@@ -214,7 +214,7 @@ class BuiltInTool(Tool):
 
     @property
     def private_shell(self) -> Path | None:
-        """A bash that cannot read a cloud login's files, or this tool's process, if one is due."""
+        """A bash that cannot read a cloud login's files, or this tool's process. In a sandbox."""
         shell = self.job.private.shell
         return shell if shell and shell.exists() else None
 

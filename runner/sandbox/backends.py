@@ -56,7 +56,7 @@ async def confined(policy: Policy, support: SandboxSupport | None = None) -> Asy
             if failure := await try_command(wrap(trial)):
                 shell.unlink()
                 logger.warning(
-                    "An agent's shell can read its cloud login, because this machine allows no "
+                    "An agent's shell can read its key or login, because this machine allows no "
                     f"second sandbox inside the first: {failure}"
                 )
         yield wrap

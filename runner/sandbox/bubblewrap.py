@@ -63,8 +63,13 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
         view.mounts.show([socket_dir, ENTRYPOINT])
         options += _capability_options(SANDBOX_CAPABILITIES)
         if policy.private and policy.private_shell:
-            inner = private_shell.bubblewrap_prefix(options, policy.private.files)
-            view.mounts.show([Path(bwrap), private_shell.write(policy, inner)])
+            if os.geteuid() == 0 and not policy.private.files:
+                options += "--cap-add", private_shell.AGENTS_CAPABILITY
+                inner, needed = private_shell.root_prefix(scratch, SANDBOX_CAPABILITIES)
+            else:
+                inner = private_shell.bubblewrap_prefix(options, policy.private.files)
+                needed = [Path(bwrap)]
+            view.mounts.show([*needed, private_shell.write(policy, inner)])
         options += NAMESPACES
     else:
         options += [*_capability_options(UNSANDBOXED_CAPABILITIES), "--dev-bind", "/", "/"]

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shlex
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -106,15 +105,14 @@ async def prepare(
 def _write_private_shell(
     policy: Policy, view: visible_paths.FileView, support: SandboxSupport, scratch: Path
 ) -> None:
-    file, inner = scratch / "shell.json", view._replace(mounts=view.mounts.copy())
+    inner = view._replace(mounts=view.mounts.copy())
     inner.mounts.hide(policy.private.files if policy.private else ())
     plan = _plan(support, _grants(inner, support), offline=False)
     # Without a limit of its own on signals, so that a command can stop an earlier one's processes.
     plan["abi"] = min(support.abi, syscalls.SIGNALS_ABI - 1)
-    file.write_text(json.dumps(plan))
-    view.mounts.show([file, *map(Path, (launcher.__file__, *plan["libraries"]))])
-    argv = [str(Path(sys.executable).resolve()), "-I", "-S", launcher.__file__, str(file), "."]
-    private_shell.write(policy, shlex.join(argv))
+    prefix, needed = private_shell.launcher_prefix(plan, scratch)
+    view.mounts.show(needed)
+    private_shell.write(policy, prefix)
 
 
 def _grants(

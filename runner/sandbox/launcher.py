@@ -105,7 +105,8 @@ def main(plan_file: str, folder: str, *command: str) -> None:
     env = {name: value for name, _, value in entries if name not in plan["replaced"]}
     sys.path += plan["libraries"]
     try:
-        install_seccomp_filter(plan["rules"])  # which sets no_new_privs
+        if plan["rules"]:  # Without any, it is inside bubblewrap.
+            install_seccomp_filter(plan["rules"])  # Each sets no_new_privs.
         if plan["grants"] is not None:
             restrict_files(plan["abi"], plan["grants"])
         drop_capabilities(plan["capabilities"])

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.machine import ALL_MODELS, QUICK_OPENCODE
 from tests.rigs.baton import Baton
 from tests.rigs.clouds import ACCESS, IDENTITY, Clouds
 from tests.rigs.container import need_back_end
 from tests.rigs.model_script import Call, Read, Say, Shell
-from tests.rigs.tools import need
+from tests.rigs.model_server import KEY
+from tests.rigs.tools import agent_variables, need
 
 # What it finds is reversed, since masking would hide a leak.
 SEARCH = """
@@ -136,3 +138,24 @@ def test_gemini_uses_vertex_with_a_file_that_it_cannot_read_for_its_model(
     login, untracked = as_googles_action(clouds, tmp_path)
     steps = [prompt("gemini-2.5-pro"), prompt("gemini-2.5-pro", "reader", "checkout")]
     look_around("gemini", steps, login, settings, {}, untracked)
+
+
+@pytest.mark.parametrize("tool", ALL_MODELS)
+def test_a_sandboxed_shell_cannot_read_a_plain_key_and_keeps_its_background_jobs(
+    tmp_path, tool, model
+):
+    need_back_end("bubblewrap")
+    search = f"grep -shao '{KEY[:-1]}[{KEY[-1]}]' /proc/[0-9]*/environ | wc -l | sed s/^/found-/"
+    start = "setsid sleep 60 > /dev/null 2>&1 < /dev/null & echo $! > pid; sleep 0.3"
+    stop = "kill $(cat pid) && git status --short && echo stopped-$((6 * 7))"
+    model.on("Look around", Shell("sh first"), Shell("sh second"), Say("Done."))
+    step = prompt(ALL_MODELS[tool]) | {"requires": {"isolation": "sandbox"}}
+    files = {"first": f"{search}\n{start}", "second": stop}
+    baton = Baton.with_workflow(tmp_path, f"steps: {json.dumps([step])}", files)
+    env = model.env | agent_variables(tool, os.environ["PATH"]) | QUICK_OPENCODE
+
+    done = baton("run", "flow", f"--tools=default={tool}", **env)
+
+    assert done.status == 0, done.err + done.out
+    assert "found-0" in model.requests[-1].text
+    assert "stopped-42" in model.requests[-1].text

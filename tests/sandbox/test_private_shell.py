@@ -21,3 +21,17 @@ def test_private_shell_works_as_usual_but_cannot_read_the_login(machine):
         private={"variables": ["KEY", "no name"], "files": [token, cache], "shell": shell},
     )
     assert step.output == "one\none\ntwo\nKEY=three\nKEY=three\n---\nmade\nstopped\n7\n"
+
+
+def test_private_shell_hides_a_plain_key_and_can_unpack_another_users_files(machine):
+    machine.sh("mkdir scratch; touch theirs; tar cf scratch/a.tar --owner=1234 theirs")
+    scratch = machine.root / "scratch"
+    shell, look = scratch / "shell/bash", "grep -shao KE.=thre. /proc/[0-9]*/environ | sort -u"
+    step = machine.step(
+        f'{look} || :; echo ---; {shell} -c "{look}; tar xf {scratch}/a.tar && git status -s"',
+        {"isolation": "sandbox"},
+        variables={"KEY": "three"},
+        writable=[scratch],
+        private={"variables": ["KEY"], "shell": shell},
+    )
+    assert step.output.endswith("KEY=three\n---\n?? theirs\n")

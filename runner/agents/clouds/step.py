@@ -45,10 +45,11 @@ class StepLogin:
         self.reads = [*tool.reads, *self._files.keys() - {*login.caches, *moved}]
         self.writes = [*tool.writes, *login.caches]
         self.endpoints = (*tool.endpoints, *installation.endpoints(*login.urls))
+        hidden = [name for name in tool.secrets if name not in required]
         self.private = Private(
-            [name for name in tool.secrets if name not in required],
+            hidden,
             [path for path, name in self._files.items() if name not in required],
-            scratch / "shell/bash" if login.name else None,
+            scratch / "shell/bash" if login.name or hidden else None,
             login.direct,
         )
         self._mask_files()
