@@ -40,6 +40,10 @@ def able_to_limit_tools(custom_tools: Mapping[str, CustomTool]) -> list[str]:
     return [name for name, spec in TOOLS.items() if spec.limits_tools and name not in custom_tools]
 
 
+def able_to_limit_reads(custom_tools: Mapping[str, CustomTool]) -> list[str]:
+    return [name for name in able_to_limit_tools(custom_tools) if TOOLS[name].limits_reads]
+
+
 def tool_info(
     name: str,
     env: Mapping[str, str],

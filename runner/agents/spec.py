@@ -34,6 +34,7 @@ class ToolSpec(NamedTuple):
     key_variable: str = ""  # The secret that a generated pipeline gives it to log in with.
     key_follows_model: bool = False  # If a step names a model, that model's vendor decides the key.
     limits_tools: bool = False  # It enforces a lease's `allowedTools` and `deniedTools`.
+    limits_reads: bool = True  # Also their patterns for the paths that it may read.
     # "module:function". Given a project's root as a Path, it yields a Setting for each of this
     # tool's settings there that a step may leave off.
     survey: str = ""

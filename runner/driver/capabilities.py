@@ -150,6 +150,7 @@ def built_in_profile(
     if any(map(is_prompt, all_steps(definitions))):
         can["tools"], can["max_turns"] = installed_tools(secrets.environ, definitions)
         can["limit_tools"] = registry.able_to_limit_tools(definitions.config.custom_tools)
+        can["limit_reads"] = registry.able_to_limit_reads(definitions.config.custom_tools)
     profile = machine_profile(settings.identity, can, machine, secrets, definitions)
     return _with_sandbox(profile, machine, support)._replace(
         tool_names={**machine.tools, **settings.tools},

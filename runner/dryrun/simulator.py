@@ -30,6 +30,7 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
         tokens=True,
         max_turns=True,
         limit_tools=True,
+        limit_reads=True,
         end_turn=True,
         mcp=True,
         network=True,

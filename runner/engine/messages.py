@@ -296,6 +296,7 @@ class Capabilities(TypedDict, total=False):
     post: bool
     wait: bool
     limit_tools: bool | list[str]  # or the tools that enforce `allowedTools` and `deniedTools`
+    limit_reads: bool | list[str]  # likewise, for their patterns on what is read
     max_turns: bool | list[str]  # or the tools for which it can limit turns
     network: bool | Literal["commands"]  # "commands": it can only block a command's network fully
     deliver: bool | list[Literal["pr", "push"]]

@@ -37,7 +37,13 @@ from runner.engine.shards import scattered_item
 from runner.engine.states import Status
 from runner.engine.transitions import failure
 from runner.errors import Code
-from runner.language.definition import CommandAction, PromptAction, Requirements, SetupCommand
+from runner.language.definition import (
+    Agent,
+    CommandAction,
+    PromptAction,
+    Requirements,
+    SetupCommand,
+)
 from runner.language.templates import Placeholder
 from runner.language.values import Json, to_text
 
@@ -240,12 +246,7 @@ class _Matcher:
             yield "tools", "a driver that lists its tools, since its model is an alias"
         if self.servers and not self.can.get("mcp"):
             yield "mcp", "a driver that runs MCP servers"
-        agent = self.run.definitions.agent_for(self.prompt, self.tool)
-        limits = self.can.get("limit_tools", False)
-        can_limit = limits is True or (limits and self.tool in limits)
-        if agent and (agent.tools is not None or agent.denied_tools) and not can_limit:
-            which = f", which {self.tool} cannot do here" if self.tool else ""
-            yield "limit_tools", f"its tools limited as {agent.file} says{which}"
+        yield from self._limit_gaps(self.run.definitions.agent_for(self.prompt, self.tool))
         if self.prompt.interactive:
             if not self.can.get("hitl"):
                 yield "hitl", "a person at a terminal"
@@ -255,6 +256,18 @@ class _Matcher:
             lacks_count = tool and not tool.tokens and ("tokens" in left or tool.is_acp)
             if lacks_count or not self.can.get("tokens"):
                 yield "tokens", "a driver and a tool that count tokens, since it has a budget"
+
+    def _limit_gaps(self, agent: Agent | None) -> Iterator[Gap]:
+        def is_able(tools: bool | list[str]) -> bool:
+            return tools if isinstance(tools, bool) else self.tool in tools
+
+        if not agent or (agent.tools is None and not agent.denied_tools):
+            return
+        says = f"as {agent.file} says" + f", which {self.tool} cannot do here" * bool(self.tool)
+        if not is_able(self.can.get("limit_tools", False)):
+            yield "limit_tools", f"its tools limited {says}"
+        elif agent.limits_reads and not is_able(self.can.get("limit_reads", False)):
+            yield "limit_reads", f"its reading limited to paths {says}"
 
     def confinement_gaps(self) -> Iterator[Gap]:
         if self._network() is not None and not self._can_limit_network():

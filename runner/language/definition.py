@@ -285,6 +285,12 @@ class Agent(NamedTuple):
     servers: Mapping[str, Diagnostic] = {}  # the MCP servers that it names, with a warning if off
     by_tool: Mapping[str, Agent] = {}  # takes its place in a step of that tool
 
+    @property
+    def limits_reads(self) -> bool:
+        """Whether its tools name paths that it may, or may not, read."""
+        rules = (*(self.tools or ()), *self.denied_tools)
+        return any(rule.startswith(("Read(", "Grep(", "Glob(")) for rule in rules)
+
 
 class Secret(NamedTuple):
     description: str | None

@@ -1,7 +1,7 @@
 """What the prompts of a project's workflows would run without, for `baton check`."""
 
 from runner.agents.left_off import Survey
-from runner.agents.registry import TOOLS, able_to_limit_tools
+from runner.agents.registry import TOOLS, able_to_limit_reads, able_to_limit_tools
 from runner.language.definition import Definitions, PromptAction
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.pull import CheckedFolder
@@ -24,10 +24,10 @@ def _held(prompt: PromptAction, definitions: Definitions, tool: str) -> list[Dia
     """Warn of tool limits that would hold the step, perhaps after others have spent tokens."""
     custom, found = definitions.config.custom_tools, list[Diagnostic]()
     agent = definitions.agent_for(prompt, tool)
-    is_unable = tool in (*TOOLS, *custom) and tool not in able_to_limit_tools(custom)
+    able = able_to_limit_reads if agent and agent.limits_reads else able_to_limit_tools
+    is_unable = tool in (*TOOLS, *custom) and tool not in able(custom)
+    what = "the paths that it reads" if tool in able_to_limit_tools(custom) else "its tools"
     if agent and (agent.tools is not None or agent.denied_tools) and is_unable:
-        message = (
-            f"{tool} cannot limit its tools, so its step is held; give the step another `tool`"
-        )
+        message = f"{tool} cannot limit {what}, so its step is held; give the step another `tool`"
         SourceLocation(found, agent.file).warn(DiagnosticCode.LEFT_OFF, message)
     return found

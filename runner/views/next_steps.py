@@ -24,6 +24,7 @@ _HINTS = {
     "shard": "or in the shard's job, and then a job that merges",
     "tokens": "with --tools naming a tool that counts tokens",
     "limit_tools": "with --tools naming a tool that can limit its tools",
+    "limit_reads": "with --tools naming a tool that can limit the paths that it reads",
     "deliver": f"a pull request needs {token_names()}: see `baton env set`",
     **dict.fromkeys(("read", "post", "wait"), f"it needs {token_names()}: see `baton env set`"),
     "workspace.owner": "once the driver that has the worktree has released it",

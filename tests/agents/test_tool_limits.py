@@ -49,13 +49,15 @@ def test_a_call_must_fit_an_allowed_rule_and_no_denied_one(tool, argument, is_al
         ("sed -n 1p -i a.py", False),
         ("rg --pre ./run x", False),
         ("cat a > b", False),
-        ("cat .env", False),
-        ("cat .en*", False),
+        ("git diff && touch x", False),
+        ("cat a | tee b", False),
+        ("find . -name a -delete", False),
+        ("apply_patch <<'E'\n*** Begin Patch\nE", False),
         ("python3 a.py", False),
     ],
 )
 def test_codex_reads_and_searches_through_a_few_commands(command, is_allowed):
-    limits = ToolLimits(["Read", "Grep", "Glob"], ["Read(.env)"])
+    limits = ToolLimits(["Read", "Grep", "Glob", "Bash(git diff:*)"], [])
     assert tool_guard.allows(limits, "Bash", {"command": command}, "/project") is is_allowed
 
 

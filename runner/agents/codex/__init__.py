@@ -10,6 +10,7 @@ SPEC = ToolSpec(
     config_paths=("AGENTS.override.md", ".codex"),
     setting_variables=r"OPENAI_\w*BASE_URL",
     limits_tools=True,
+    limits_reads=False,
     key_variable="OPENAI_API_KEY",
     survey="runner.agents.codex.survey:survey",
 )

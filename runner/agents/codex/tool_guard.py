@@ -1,7 +1,8 @@
 """A hook that holds Codex to an agent file's tools. It runs as a copy, in Codex's process tree.
 
 Codex reads and searches through its shell. So Read, Grep and Glob each allow a few commands that
-can neither write nor start a program.
+can neither write nor start a program. No path can be checked for those: a hook is not told a
+command's folder.
 """
 
 import json
@@ -32,16 +33,14 @@ def allows(limits: ToolLimits, name: str, given: Any, root: str) -> bool:
         command = given["command"]
         if limits.allows("Bash", command, root):
             return True
-        commands, unquoted = simple_commands(command), re.sub(r"""'[^']*'|"[^"]*\"""", "", command)
-        if limits.has_patterns and re.search(r"[*?[]|\s~", unquoted):
-            return False  # The shell would expand it to paths that no rule has seen.
+        commands = simple_commands(command)
         return commands is not None and all(_may_run(limits, each, root) for each in commands)
     if name == "apply_patch":
         pattern = r"(?m)^\s*\*\*\* (Add|Update|Delete|Move)(?: File| to): (.+)"
         changes = re.findall(pattern, given["command"])
         return all(_may_change(limits, action, path.strip(), root) for action, path in changes)
     if name == "view_image":
-        return limits.allows("Read", given["path"], root)
+        return limits.offers("Read")
     return bool(re.fullmatch(_HARMLESS, name)) or limits.offers(name)
 
 
@@ -67,10 +66,7 @@ def _may_run(limits: ToolLimits, command: str, root: str) -> bool:
             return False
     if program == "rg" and any(re.match(r"--(pre|hostname-bin)", word) for word in words):
         return False
-    paths = [word for word in words if not word.startswith("-") and not word.isdigit()]
-    if tool != "Read":
-        return limits.allows(tool, ".", root)
-    return limits.offers(tool) and all(limits.allows(tool, path, root) for path in paths)
+    return limits.offers(tool)
 
 
 def main() -> None:
@@ -80,7 +76,7 @@ def main() -> None:
         call = json.load(sys.stdin)
         if allows(ToolLimits(allowed, denied), call["tool_name"], call["tool_input"], root):
             return
-    except (LookupError, TypeError, ValueError) as error:
+    except Exception as error:  # It lets the call through if a hook fails.
         print(f"The call was not understood: {error!r}.", file=sys.stderr)
     print(NOT_LISTED, file=sys.stderr)
     sys.exit(2)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from runner.agents.registry import TOOLS, able_to_limit_tools
+from runner.agents.registry import TOOLS, able_to_limit_reads, able_to_limit_tools
 from runner.ci.inputs import all_inputs
 from runner.driver.capabilities import DriverSettings, capabilities, installed_tools
 from runner.dryrun.pipeline.findings import Finding, error
@@ -85,6 +85,7 @@ def profile_of(
     can["read"], can["post"], can["wait"] = has_token, declared.push, declared.push
     custom, can["max_turns"] = installed_tools({}, definitions)
     can["limit_tools"] = able_to_limit_tools(definitions.config.custom_tools)
+    can["limit_reads"] = able_to_limit_reads(definitions.config.custom_tools)
     can["tools"] = [*custom, *(TOOLS if may_have_tools else known_tools(declared))]
     return whole._replace(
         identity=settings.identity,
