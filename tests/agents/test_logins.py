@@ -227,7 +227,7 @@ def test_a_login_gets_its_variables_hosts_and_files(tool, env, files, hosts, pri
     assert step.hosts == set(hosts.split())
     assert step.private == set(private.split())
     assert {*step.login.private.files} <= {*step.login.reads, *step.login.writes}
-    assert bool(step.login.private.shell) == ("platform.claude.com" not in hosts)
+    assert step.login.private.shell
     assert step.info.writes == ()  # No stored login of the tool's own.
 
 

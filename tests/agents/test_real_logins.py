@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.machine import ALL_MODELS, QUICK_OPENCODE
+from tests.agents.machine import ALL_MODELS
 from tests.rigs.baton import Baton
 from tests.rigs.clouds import ACCESS, IDENTITY, Clouds
 from tests.rigs.container import need_back_end
@@ -140,7 +140,7 @@ def test_gemini_uses_vertex_with_a_file_that_it_cannot_read_for_its_model(
     look_around("gemini", steps, login, settings, {}, untracked)
 
 
-@pytest.mark.parametrize("tool", ALL_MODELS)
+@pytest.mark.parametrize("tool", ["claude", "codex", "copilot"])  # The tests above have the others.
 def test_a_sandboxed_shell_cannot_read_a_plain_key_and_keeps_its_background_jobs(
     tmp_path, tool, model
 ):
@@ -152,7 +152,7 @@ def test_a_sandboxed_shell_cannot_read_a_plain_key_and_keeps_its_background_jobs
     step = prompt(ALL_MODELS[tool]) | {"requires": {"isolation": "sandbox"}}
     files = {"first": f"{search}\n{start}", "second": stop}
     baton = Baton.with_workflow(tmp_path, f"steps: {json.dumps([step])}", files)
-    env = model.env | agent_variables(tool, os.environ["PATH"]) | QUICK_OPENCODE
+    env = model.env | agent_variables(tool, os.environ["PATH"])
 
     done = baton("run", "flow", f"--tools=default={tool}", **env)
 
