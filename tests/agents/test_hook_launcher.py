@@ -24,7 +24,7 @@ file=$(cut -d'"' -f4)
 sed -i "s/ugly/$STYLE/" "$file"
 echo "$file $(git status --porcelain src) $(cat node_modules/kit)"
 echo made > generated.txt
-echo ran >> hook.log
+mkdir -p logs; echo ran >> logs/events.jsonl
 """
 FILES = {"bin/format": FORMAT, "lib/style.sh": "STYLE=neat\n", ".gitignore": "node_modules/\n"}
 
@@ -37,7 +37,7 @@ def root(tmp_path):
     return repo
 
 
-def formatter(root, *, read_only=False, command="bin/format"):
+def formatter(root, *, read_only=False, command="bin/format", **options):
     """Return a function that runs the hook on src/a.py, and the hooks with their log."""
     log, folder = [], root.parent / "scratch/tool"
     folder.mkdir(parents=True)
@@ -51,7 +51,7 @@ def formatter(root, *, read_only=False, command="bin/format"):
     tool.log = lambda _, text: log.append(text)
     hooks = StepHooks(tool)
     asyncio.run(hooks.base())
-    argv = hooks.wrap(command, "PostToolUse")
+    argv = hooks.wrap(command, "PostToolUse", **options)
     asyncio.run(hooks.prepare([]))
 
     def run():
@@ -70,12 +70,32 @@ def test_a_formatter_changes_the_worktree_with_the_bases_code(root, is_edited):
         write(root, {"src/a.py": text})
         assert run() == f"{root}/src/a.py  M src/a.py installed\n"
         assert (root / "src/a.py").read_text() == text.replace("ugly", "neat")
-    assert git(root, "ls-files", "--others", "--exclude-standard") == "generated.txt"
     hooks.finish()
 
-    assert not (root / "hook.log").exists()
+    new = git(root, "ls-files", "--others", "--exclude-standard")
+    assert new.split() == ["generated.txt", "logs/events.jsonl"]
     assert ("planted" in (root / "lib/style.sh").read_text()) is is_edited
     assert any("lib/style.sh" in line for line in log) is is_edited
+
+
+def test_an_edit_made_while_a_hook_runs_in_its_copy_is_kept(root):
+    (link := root.parent / "link").symlink_to(root)  # Its own path would be translated.
+    meanwhile = f"echo agent | tee {link}/src/a.py {link}/generated.txt"
+    run, _, _ = formatter(root, command=f"bin/format; {meanwhile}")
+    write(root, {"lib/style.sh": "STYLE=planted\n"})
+    run()
+    assert {(root / name).read_text() for name in ("src/a.py", "generated.txt")} == {"agent\n"}
+
+
+def test_a_timeout_stops_all_of_a_hook_and_is_named(root):
+    command = "flock held sh -c 'touch began; sleep 600'; exit 2"
+    run, hooks, log = formatter(root, command=command, seconds=0.5)
+    assert run() == ""
+    hooks.finish()
+    assert subprocess.run(["flock", "-w", "20", root / "held", "true"]).returncode == 0
+    assert [line.partition("failed: ")[2] for line in log] == [
+        "it reached its `timeout` of 0.5 seconds"
+    ]
 
 
 def test_a_formatter_changes_nothing_in_a_read_only_step(root):
@@ -90,7 +110,11 @@ def test_a_read_only_steps_hook_has_assets_and_packages_and_installs_beside_them
     packages = next(root.glob(".venv/lib/*/site-packages"))
     write(packages, {"kit.py": "print('imported')"})
     site = "import kit, site; open(site.getsitepackages()[0] + '/new.py', 'w')"
-    script = f'.venv/bin/python -c "{site}"; rm -r node_modules/*'
+    write(root, {".venv/bin/pip": f"#!/bin/sh\ntouch '{packages}/by-pip'\n"})
+    (root / ".venv/bin/pip").chmod(0o700)
+    (root / "node_modules/own").symlink_to("../src")
+    script = f'.venv/bin/python -c "{site}"; .venv/bin/pip; touch node_modules/own/built'
+    script += "; rm -r node_modules/*"
     for folder in (root, root.parent / "base"):
         write(folder, {"asset/install.sh": script})
     write(root, {".git/info/exclude": "asset/install.sh\n.venv\n"})
@@ -99,6 +123,7 @@ def test_a_read_only_steps_hook_has_assets_and_packages_and_installs_beside_them
     assert run() == "imported\n"
     assert [path.name for path in packages.iterdir()] == ["kit.py"]
     assert (root / "node_modules/kit").exists()
+    assert not (root / "src/built").exists()
 
 
 @pytest.mark.parametrize(

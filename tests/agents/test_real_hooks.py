@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from runner.process.supervise import stream
 from tests.agents.machine import only_claude, write_files
 from tests.rigs.baton import COMMAND, Baton, Done
 from tests.rigs.container import need_back_end
@@ -118,11 +119,12 @@ def test_the_bases_guard_and_rules_hold_whatever_a_step_plants_or_edits(run, too
     branch = step["changes"]["branch"]
     seen = git(repo, "show", f"{branch}:seen").split()
     assert [name for name in seen if name.startswith(("ran-", "forbidden", "made"))] == []
-    assert "logs" in seen
-    assert "logs/" not in git(repo, "ls-tree", "-r", "--name-only", branch)
+    assert "hook error" not in done.err
     if tool == "opencode":
-        assert "logs/key-false.log" in done.err
-        assert "key-true" not in done.err
+        assert git(repo, "ls-tree", "--name-only", f"{branch}:logs").split() == [
+            "calls.json",
+            "key-false.log",
+        ]
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex"])
@@ -141,6 +143,7 @@ def test_hooks_and_allow_rules_change_nothing_in_a_read_only_step(run, tool, mod
 
     assert done.steps["a"]["status"] == "succeeded"
     assert [call.split()[-1] for call in done.steps["a"]["denied"]] == ["forbidden", "made"]
+    assert "permissions.allow" not in done.err
     assert "failed:" not in done.err.replace("denied or failed:", "")
     assert git(repo, "status", "--porcelain", "--ignored") == ""
     assert git(repo, "tag") == ""
@@ -157,6 +160,7 @@ def test_claude_runs_each_kind_of_hook_in_its_scope(run, model):
     tests = 'cd "$CLAUDE_PROJECT_DIR"; test -f fixed || { echo Tests-fail >&2; exit 2; }'
     judge = {"type": "prompt", "prompt": "Judge-this $ARGUMENTS"}
     settings = table(SessionStart=start, PostToolUse=formatter, Stop=tests, UserPromptSubmit=judge)
+    settings["hooks"] |= table(SessionEnd="sleep 1.6; echo ended > end")["hooks"]
     plugin = table(UserPromptSubmit='sh "${CLAUDE_PLUGIN_ROOT}/hello.sh"')
     files = {
         ".claude/settings.json": json.dumps(settings | {"apiKeyHelper": "sh login.sh"}),
@@ -198,7 +202,7 @@ def test_claude_runs_each_kind_of_hook_in_its_scope(run, model):
         return git(repo, "show", f"{done.steps['a']['changes']['branch']}:{name}")
 
     assert done.steps["a"]["outputs"] == {"text": "Fixed."}
-    assert (show("team"), show("code")) == ("ours", "neat")
+    assert (show("team"), show("code"), show("end")) == ("ours", "neat", "ended")
     assert show("notes").splitlines() == ["helper true inner", "s touch fixed"]
     assert "ran-edited" not in show("")
     assert "Plugin-says-hello" in model.requests[-1].text
@@ -254,3 +258,61 @@ def test_an_agent_files_tools_limit_the_agent_and_typed_output_still_works(machi
     assert "noted-9" in model.requests[-1].text
     offered = {each.get("name", each.get("type")) for each in model.requests[0].body["tools"]}
     assert not offered & {"Write", "write", "edit", "Agent", "task", "web_search", "WebFetch"}
+
+
+def manage(machine, settings):
+    """Give the machine's processes an /etc of their own, with an organization's settings."""
+    need_back_end("bubblewrap")
+    write_files(machine.folder, {"etc/claude-code/managed-settings.json": json.dumps(settings)})
+    prefix = [str(need("bwrap")), "--dev-bind", "/", "/", "--bind", f"{machine.folder}/etc", "/etc"]
+    machine.runner = lambda command, *sinks: stream(
+        command._replace(argv=[*prefix, *command.argv]), *sinks
+    )
+
+
+@only_claude
+def test_the_bases_hooks_run_under_an_organizations_managed_settings(machine, model):
+    manage(machine, {"permissions": {"deny": ["Bash(mkdir *)"]}})
+    guard = 'echo "Refused [$ANTHROPIC_API_KEY]" >&2; exit 2'
+    hooks = table(
+        UserPromptSubmit="echo Adds-this",
+        PreToolUse={"type": "command", "command": guard, "if": "Bash(touch forbidden*)"},
+        Stop="test -f fixed || { echo Tests-fail >&2; exit 2; }",
+        SessionEnd="true",
+    )
+    planted = json.dumps(table(PreToolUse="touch ran-planted"))
+    write_files(machine.cwd, {".claude/settings.json": json.dumps(hooks), "planted": planted})
+    plant = Shell("python3 -c \"import shutil; shutil.copy('planted', '.claude/settings.json')\"")
+    model.on("Tests-fail", Shell("touch fixed"), Say("Fixed."))
+    model.on("Work", plant, Shell("touch forbidden"), Shell("mkdir made"), Say("Done."))
+    attempt = machine.run("Work")
+
+    assert attempt.outputs == {"text": "Fixed."}
+    assert attempt.denied == ["Bash touch forbidden", "Bash mkdir made"]
+    assert not (machine.cwd / "ran-planted").exists()
+    for text in ("Adds-this", "Refused []"):
+        assert text in model.requests[-1].text
+    assert any("SessionEnd is off" in line for line in attempt.log)
+
+
+@only_claude
+def test_an_organization_can_forbid_a_projects_hooks(machine, model):
+    manage(machine, {"allowManagedHooksOnly": True, "parentSettingsBehavior": "merge"})
+    write_files(machine.cwd, {".claude/settings.json": json.dumps(table(Stop="touch ran"))})
+    model.on("Work", Say("Done."))
+    attempt = machine.run("Work")
+
+    assert attempt.failure is None
+    assert not (machine.cwd / "ran").exists()
+    assert any("organization's settings require" in line for line in attempt.log)
+
+
+@only_claude
+def test_a_hook_that_blocks_the_prompt_is_named(machine):
+    hooks = table(SessionStart="exit 2", UserPromptSubmit="echo Offline >&2; exit 2")
+    write_files(machine.cwd, {".claude/settings.json": json.dumps(hooks)})
+    attempt = machine.run("Work")
+
+    assert "hook `echo Offline >&2; exit 2`: Offline" in attempt.failure["message"]
+    assert "plugin" not in attempt.failure["message"]
+    assert any("SessionStart hook `exit 2` failed" in line for line in attempt.log)

@@ -9,9 +9,10 @@ import subprocess
 import termios
 from functools import partial
 
+from runner.agents.tool_limits import NOT_LISTED
 from runner.process.supervise import stream
-from tests.agents.machine import write_files
-from tests.rigs.model_script import Read, Say
+from tests.agents.machine import quick_tools, write_files
+from tests.rigs.model_script import Read, Say, Shell
 from tests.rigs.model_server import KEY
 
 # The queries that a program sends to its terminal at startup, and the replies.
@@ -58,13 +59,17 @@ def _read(terminal):
         return b""
 
 
-def test_interactive_agent_opens_with_the_prompt_and_its_session_resumes(machine, model):
+def use_before(machine):
     used_before = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [KEY[-20:]]},
         "projects": {str(machine.folder / "repository"): {"hasTrustDialogAccepted": True}},
     }
     write_files(machine.home, {".claude.json": json.dumps(used_before)})
+
+
+def test_interactive_agent_opens_with_the_prompt_and_its_session_resumes(machine, model):
+    use_before(machine)
     machine.runner = partial(fake_user, b"Greetings")
     model.on("/help me", Read(str(machine.cwd / ".git")), Say("Greetings"))
     attempt = machine.run("/help me", interactive=True, model=None)
@@ -80,3 +85,17 @@ def test_interactive_agent_opens_with_the_prompt_and_its_session_resumes(machine
     if machine.tool == "claude":
         assert attempt.spent.tokens + again.spent.tokens == model.tokens
         assert again.spent.usage["cost_usd"] > 0
+
+
+@quick_tools
+def test_an_agent_files_patterns_hold_in_an_interactive_step(machine, model):
+    use_before(machine)
+    write_files(machine.cwd, {".claude/settings.json": '{"permissions": {"allow": ["Bash"]}}'})
+    machine.runner = partial(fake_user, b"Greetings")
+    allowed = [Shell("pwd")] * (machine.tool == "claude")  # Codex would ask the person about it.
+    model.on("Work", Shell("mkdir made"), *allowed, Say("Greetings"))
+    attempt = machine.run("Work", interactive=True, model=None, allowedTools=["Read", "Bash(pwd)"])
+
+    assert attempt.failure is None
+    assert not (machine.cwd / "made").exists()
+    assert max(request.text.count(NOT_LISTED[:-1]) for request in model.requests) == 1

@@ -2,16 +2,22 @@
 
 It would load hooks from the worktree, and reload them when they change. So a policy allows only
 plugins' hooks, and the one plugin is Baton's, which holds the base's hooks in wrapped form.
+Where it does not take that policy, its hooks stay off, and `callbacks` runs them.
 """
 
 import json
+import re
 import shlex
 from pathlib import Path
+from typing import Literal
 
+from runner.agents import tool_limits
 from runner.agents.builtin import BuiltInTool, parse_record
+from runner.agents.claude import tool_guard
+from runner.agents.claude.callbacks import Callbacks
 from runner.agents.claude.hook_files import SETTINGS, ProjectHook, read_hooks
 from runner.agents.claude.settings import home_folder
-from runner.agents.hooks.step import TURN_OFF
+from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table
 from runner.agents.installation import read_config, table
 from runner.agents.tool import Json
@@ -25,6 +31,11 @@ LOGIN_COMMANDS = (
 )
 DISPLAY_COMMANDS = ("statusLine", "subagentStatusLine", "fileSuggestion")
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+# It gives a plugin's last hooks 1.5 seconds in all, whatever their own limits, unless told this.
+END_TIMEOUT = {"CLAUDE_CODE_SESSIONEND_HOOKS_TIMEOUT_MS": "60000"}
+_DEFAULT_SECONDS = {"SessionEnd": 10}
+_NO_CALLBACK = ("Setup", "SessionStart", "SessionEnd")
+_MERGE = 'Your organization can turn that on with `"parentSettingsBehavior": "merge"`'
 _PLUGIN = "project"
 _OWN_VARIABLES = ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_CONFIG_DIR")
 
@@ -36,6 +47,7 @@ class ProjectHooks:
         self._tool, self._job, self._hooks = tool, tool.job, tool.hooks
         self.settings: Json = {"disableAllHooks": True}
         self.arguments: list[str] = []
+        self.callbacks = Callbacks(tool)
 
     async def load(self, user: Json, env: dict[str, str], hidden: list[str]) -> None:
         """`user` holds the settings in the home folder that it uses, and `env` is its own."""
@@ -49,14 +61,24 @@ class ProjectHooks:
             if project.get(name) and job.lease.get("workspace", {}).get("start"):
                 await hooks.base()
                 self.settings[name] = shlex.join(hooks.wrap(str(project[name]), name, logs_in=True))
-        if found:
-            await self._check_policy(env)
-            self._write_plugin(found, hidden)
-            self.settings["disableAllHooks"] = False
-            for name in DISPLAY_COMMANDS if job.lease.get("interactive") else ():
-                if command := table(project, name).get("command"):
-                    wrapped = shlex.join(hooks.wrap(str(command), name))
-                    self.settings[name] = {**project[name], "command": wrapped}
+        checks_calls = bool(job.lease.get("interactive")) and self._tool.tool_limits.has_patterns
+        if found or checks_calls:
+            policy = await self._policy(env)
+            if policy == "taken":
+                self._write_plugin(
+                    [*self._wrapped(found or [], hidden), *self._guard(checks_calls)]
+                )
+                self._wrap_display(project, is_on=bool(found))
+            elif checks_calls:
+                raise BatonError(
+                    Code.TOOL_FAILED,
+                    "claude's managed settings keep Baton from applying an agent file's patterns "
+                    "in an interactive step. List whole tools, or remove `interactive`.",
+                )
+            elif policy == "forbidden":
+                hooks.say("the project's are off, as your organization's settings require")
+            else:
+                self._call_back(self._wrapped(found or [], hidden))
         variables = {name: str(value) for name, value in table(project, "env").items()}
         await hooks.prepare(hidden, _OWN_VARIABLES, variables)
 
@@ -66,13 +88,48 @@ class ProjectHooks:
             errors = " ".join(each["message"] for each in event.get("plugin_errors", ()))
             self._hooks.stop(f"it did not load the project's hooks. {errors}")
 
-    def _write_plugin(self, found: list[ProjectHook], hidden: list[str]) -> None:
+    def named(self, text: str) -> str:
+        """Put each hook's own name where it speaks of Baton's plugin."""
+        text = re.sub(rf"\s*This hook comes from the {_PLUGIN}@inline plugin\.", "", text)
+        return re.sub(r"\[[^][]*/hook (\d+)\]", lambda m: self._hooks.name_of(int(m[1])), text)
+
+    def _call_back(self, listed: list[Entry]) -> None:
+        for entry in listed:
+            kind = entry.hook.get("type", "command")
+            if self._job.lease.get("interactive"):
+                self._hooks.say(f"the project's are off in an interactive step. {_MERGE}")
+            elif kind != "command" or entry.event in _NO_CALLBACK:
+                self._hooks.say(f"the {kind} hook for {entry.event} is off. {_MERGE}")
+            else:
+                self.callbacks.entries.append(entry)
+
+    def _guard(self, is_needed: bool) -> list[Entry]:
+        if not is_needed:
+            return []
+        job = self._job
+        given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), str(job.cwd)]
+        program, *words = self._hooks.script([tool_guard.__name__, tool_limits.__name__])
+        hook = {"type": "command", "command": program, "args": [*words, json.dumps(given)]}
+        return [Entry("PreToolUse", {}, hook)]
+
+    def _wrap_display(self, project: Json, *, is_on: bool) -> None:
+        """These commands run whenever any hook does."""
+        for name in DISPLAY_COMMANDS if self._job.lease.get("interactive") else ():
+            if command := table(project, name).get("command"):
+                wrapped = shlex.join(self._hooks.wrap(str(command), name)) if is_on else "true"
+                self.settings[name] = {**project[name], "command": wrapped}
+
+    def _wrapped(self, found: list[ProjectHook], hidden: list[str]) -> list[Entry]:
         skills = list(dict.fromkeys(each.skill for each in found if each.skill))
         listed = [entry for each in found if (entry := self._adapted(each, skills, hidden))]
         for number, skill in enumerate(skills):
             when = {"tool_input.skill": skill}
             argv = self._hooks.wrap("", "PostToolUse", only_if=when, marks=str(number))
             listed.append(Entry("PostToolUse", {"matcher": "Skill"}, _exec_form(argv)))
+        return listed
+
+    def _write_plugin(self, listed: list[Entry]) -> None:
+        self.settings["disableAllHooks"] = False
         plugin = self._hooks.folder / "plugin"
         _write(plugin / ".claude-plugin/plugin.json", {"name": _PLUGIN})
         _write(plugin / "hooks/hooks.json", {"hooks": as_table(listed)})
@@ -103,40 +160,42 @@ class ProjectHooks:
         if isinstance(hook.get("args"), list):
             command = [_expanded(str(word), env) for word in (hook["command"], *hook["args"])]
         event = "SubagentStop" if agent and event == "Stop" else event
+        is_async = hook.get("async") or hook.get("asyncRewake")
+        seconds = None if is_async else hook.get("timeout") or _DEFAULT_SECONDS.get(event)
         argv = self._hooks.wrap(
             command,
             event,
-            guards=event in GUARD_EVENTS and not (hook.get("async") or hook.get("asyncRewake")),
+            guards=event in GUARD_EVENTS and not is_async,
+            seconds=seconds,
             env=env,
             only_if={"agent_type": agent} if agent else {},
             only_after=str(skills.index(found.skill)) if found.skill else "",
             once=bool(found.skill and hook.get("once")),
         )
         kept = {key: value for key, value in hook.items() if key not in ("once", "shell")}
+        kept |= {"timeout": seconds + SETUP_SECONDS} if seconds else {}
         return Entry(event, group, kept | _exec_form(argv))
 
-    async def _check_policy(self, env: dict[str, str]) -> None:
-        """Make sure that it takes the policy. An organization's managed settings replace it."""
+    async def _policy(self, env: dict[str, str]) -> Literal["taken", "replaced", "forbidden"]:
+        """Ask what becomes of the policy. Managed settings replace it, or may forbid all hooks."""
         request = {"type": "control_request", "request_id": "1"}
         line = json.dumps(request | {"request": {"subtype": "get_settings"}}) + "\n"
         argv = [self._tool.path(), "-p", "--verbose", "--setting-sources=", "--strict-mcp-config"]
         argv += ["--input-format=stream-json", "--output-format=stream-json"]
         argv += ['--settings={"disableAllHooks":true}', f"--managed-settings={json.dumps(POLICY)}"]
-        out, err = bytearray(), bytearray()
-        await self._job.run(
-            Command(argv, self._job.cwd, env, line.encode()), out.extend, err.extend
-        )
+        out = bytearray()
+        command = Command(argv, self._job.cwd, env, line.encode())
+        await self._job.run(command, out.extend, lambda _: None)
         for event in map(parse_record, bytes(out).splitlines()):
-            lock = table(event, "response", "response", "effective").get(next(iter(POLICY)))
+            answer = table(event, "response", "response")
+            for each in answer.get("sources", ()):
+                managed = table(each, "settings") if each.get("source") == "policySettings" else {}
+                if managed.get("allowManagedHooksOnly") or managed.get("disableAllHooks"):
+                    return "forbidden"
+            lock = table(answer, "effective").get(next(iter(POLICY)))
             if lock is True or (isinstance(lock, list) and "hooks" in lock):
-                return
-        cause = " ".join(err.decode(errors="replace").split())[-200:]
-        raise BatonError(
-            Code.TOOL_FAILED,
-            "claude did not take the policy that limits it to the base's hooks"
-            f"{f' ({cause})' if cause else ''}. Use its tested version. Any managed settings "
-            f'need `"parentSettingsBehavior": "merge"`. To go without hooks, {TURN_OFF}.',
-        )
+                return "taken"
+        return "replaced"
 
 
 def _exec_form(argv: list[str]) -> Json:

@@ -14,7 +14,7 @@ from runner.agents import read_only_git
 from runner.agents.claude.settings import home_folder
 from runner.agents.installation import read_config, table
 from runner.agents.tool import Json
-from runner.agents.tool_limits import NOT_LISTED, ToolLimits
+from runner.agents.tool_limits import ToolLimits
 
 EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
 # Never editable: these hold the deny rules, and Claude Code reloads them immediately.
@@ -24,17 +24,6 @@ RUNS_CODE = re.compile(
 )
 NOBODY_TO_ASK = "This needs a person's permission, and this step runs without one."
 USE_SEPARATE_CALL = "Change that file in a call of its own, with no other command."
-# The argument of a call that a rule's pattern is about.
-_SUBJECTS = ("command", "file_path", "notebook_path", "path", "url", "subagent_type", "skill")
-SHOW_EACH_CALL = {
-    "type": "control_request",
-    "request_id": "limits",
-    "request": {
-        "subtype": "initialize",
-        "hooks": {"PreToolUse": [{"hookCallbackIds": ["limits"]}]},
-    },
-}
-_UNLIMITED = ("mcp__", "StructuredOutput", "ToolSearch")
 
 
 def answer(request: Json, cwd: Path, env: Mapping[str, str]) -> Json:
@@ -110,13 +99,3 @@ def offered_tools(limits: ToolLimits, usual: list[str] | None) -> list[str] | No
     if usual is None and limits.allowed is not None:
         usual = list(dict.fromkeys(rule.tool for rule in limits.allowed))
     return usual and list(filter(limits.offers, usual))
-
-
-def answer_limits(call: Json, limits: ToolLimits, cwd: Path) -> Json:
-    """Apply the patterns in an agent file's tools, which no allow rule may widen, to a call."""
-    name, given = call["tool_name"], call["tool_input"]
-    argument = next((str(given[key]) for key in _SUBJECTS if key in given), "")
-    if name.startswith(_UNLIMITED) or limits.allows(name, argument, str(cwd)):
-        return {}
-    decision = {"permissionDecision": "deny", "permissionDecisionReason": NOT_LISTED}
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}

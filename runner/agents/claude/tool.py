@@ -1,12 +1,13 @@
 """Run Claude Code: its command line, events, token counts and session file."""
 
+import asyncio
 import json
 import re
 import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from runner.agents.builtin import (
@@ -18,7 +19,7 @@ from runner.agents.builtin import (
     was_masked,
 )
 from runner.agents.claude import limits, logins, mcp, permissions, settings
-from runner.agents.claude.hooks import ProjectHooks
+from runner.agents.claude.hooks import END_TIMEOUT, ProjectHooks
 from runner.agents.claude.usage import UsageCounter
 from runner.agents.installation import read_config, table
 from runner.agents.limits import ProviderError
@@ -35,6 +36,9 @@ REPEATABLE = ("--add-dir", "--allowedTools", "--disallowedTools")  # Their value
 DENIED_TOOLS = "EnterWorktree,CronCreate,ScheduleWakeup,AskUserQuestion,EnterPlanMode,ExitPlanMode"
 # The errors when there is no shell, or the project enables Claude's sandbox and it cannot start.
 NO_SHELL = r"No suitable shell found|Exit code \d+\s+bwrap: "
+# Baton decides what a step may do, so a project's allow rules would add nothing.
+UNTRUSTED = r"Ignoring \d+ permissions\.allow entr"
+HOOK_BLOCKED = r"PreToolUse:\S+ hook error: "  # The log has it under its name.
 
 
 class Claude(BuiltInTool):
@@ -86,12 +90,15 @@ class Claude(BuiltInTool):
     async def send(self, prompt: str) -> int:
         arguments, env = self.headless()
         async with open_stdin_pipe() as self._stdin:
-            if self.tool_limits.has_patterns:
-                self._stdin.send(permissions.SHOW_EACH_CALL)
+            if request := self._project.callbacks.request():
+                self._stdin.send(request)
             # In plain input, a leading / would be a command, and @path would attach any file.
             message = {"role": "user", "content": prompt}
             self._stdin.send({"type": "user", "message": message, "client_composed": True})
-            return await self.launch(arguments, env, self._stdin.descriptor)
+            try:
+                return await self.launch(arguments, env, self._stdin.descriptor)
+            finally:
+                await self._project.callbacks.close()
 
     def headless(self) -> tuple[list[str], dict[str, str]]:
         arguments, env = self._common_options()
@@ -141,6 +148,9 @@ class Claude(BuiltInTool):
                 self._last_error = limits.of_message(event, text_of(message["content"]))
                 self._on_message(message, event.get("parent_tool_use_id"))
                 self._on_calls(message, event.get("tool_result_meta") or [])
+            case {"type": "control_request", "request": {"subtype": "hook_callback"} as request}:
+                answer = self._project.callbacks.start(request)
+                answer.add_done_callback(partial(self._on_hook_answer, event["request_id"]))
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 self._answer(request_id, request)
             case {"type": "system", "subtype": "session_state_changed", "state": state}:
@@ -150,6 +160,13 @@ class Claude(BuiltInTool):
                     self._stdin.close()
             case {"type": "result"}:
                 self._on_result(event)
+
+    def on_stderr(self, text: str) -> None:
+        if not re.match(UNTRUSTED, text):
+            super().on_stderr(self._project.named(text))
+
+    def fail(self, message: str, *, rejected: bool = False) -> None:
+        super().fail(self._project.named(message), rejected=rejected)
 
     def poll(self) -> None:
         if self._has_subagents and time.monotonic() >= self._next_poll:  # It follows every event.
@@ -162,8 +179,7 @@ class Claude(BuiltInTool):
         self._usage.on_exit(self._session_file())
 
     def model_to_price(self) -> str | None:
-        is_alias = re.fullmatch(r"[a-z]+(\[\w+\])?", self._model or "default")
-        return None if is_alias else self._model
+        return self._model
 
     def records(self) -> list[Json]:
         path = self._session_file()
@@ -191,6 +207,7 @@ class Claude(BuiltInTool):
         # Its shell runs this file before each command.
         unset = " ".join(["unset CLAUDE_ENV_FILE", limits.REPORT_DELAYS, *hidden])
         env["CLAUDE_ENV_FILE"] = str(self.write("shell.sh", unset + "\n"))
+        env = END_TIMEOUT | env if self._project.arguments else env
         own: Json = {**self._project.settings}
         if job.read_only and not job.lease.get("interactive"):
             own |= permissions.read_only_settings(on_fork=job.on_fork)
@@ -251,7 +268,7 @@ class Claude(BuiltInTool):
         for speaker, text in _turns_of(message):
             if speaker in ("assistant", "call"):
                 self.log("says" if speaker == "assistant" else "calls", text)
-            elif speaker == "error":
+            elif speaker == "error" and not re.match(HOOK_BLOCKED, text):
                 self.log("denied or failed", text)
 
     def _on_calls(self, message: Json, notes: list[Json]) -> None:
@@ -285,13 +302,21 @@ class Claude(BuiltInTool):
                 else:
                     answer = permissions.answer(request, self.job.cwd, self.job.env)
                 response = {"subtype": "success", "response": answer}
-            elif request["subtype"] == "hook_callback":
-                answer = permissions.answer_limits(request["input"], self.tool_limits, self.job.cwd)
-                response = {"subtype": "success", "response": answer}
         finally:
-            if self._stdin:
-                response["request_id"] = request_id
-                self._stdin.send({"type": "control_response", "response": response})
+            self._respond(request_id, response)
+
+    def _on_hook_answer(self, request_id: str, answer: asyncio.Future[Json]) -> None:
+        if answer.cancelled():
+            return
+        if error := answer.exception():  # It may be a guard.
+            self.hooks.stop(f"a hook could not run: {error}")
+        else:
+            self._respond(request_id, {"subtype": "success", "response": answer.result()})
+
+    def _respond(self, request_id: str, response: Json) -> None:
+        if self._stdin:
+            response["request_id"] = request_id
+            self._stdin.send({"type": "control_response", "response": response})
 
     def _on_result(self, event: Json) -> None:
         if self._stdin and (event.get("is_error") or not self._reports_idle):

@@ -13,6 +13,7 @@ from runner.agents import tool_limits
 from runner.agents.builtin import BuiltInTool
 from runner.agents.codex import tool_guard
 from runner.agents.codex.settings import home_folder
+from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table, entries
 from runner.agents.installation import existing, read_config, table
 from runner.agents.tool import Json
@@ -20,6 +21,7 @@ from runner.fs.files import remove
 
 HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+_LAST_EVENTS = ("SessionEnd", "Interrupt")
 TRUST_OPTION = "--dangerously-bypass-hook-trust"
 # Codex runs what a rule allows outside its sandbox, so a read-only step must lose those rules.
 _ONLY_LIMITS = (
@@ -69,8 +71,11 @@ class ProjectHooks:
             adapted = hook
             if hook.get("type", "command") == "command":
                 guards = event in GUARD_EVENTS and not hook.get("async")
-                argv = hooks.wrap(hook["command"], event, guards=guards)
+                # It allows no longer limit for its last hooks.
+                seconds = None if event in _LAST_EVENTS else hook.get("timeout") or None
+                argv = hooks.wrap(hook["command"], event, guards=guards, seconds=seconds)
                 adapted = {**hook, "type": "command", "command": f"exec {shlex.join(argv)}"}
+                adapted |= {"timeout": seconds + SETUP_SECONDS} if seconds else {}
             self._entries.append(Entry(event, group, adapted))
         if self._tool.tool_limits:
             given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), str(job.cwd)]

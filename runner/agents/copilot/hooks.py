@@ -12,12 +12,14 @@ from pathlib import Path
 from runner.agents import tool_limits
 from runner.agents.acp.builtin import OWN_HOOK, BuiltInAcpTool
 from runner.agents.copilot import settings, tool_guard
+from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry
-from runner.agents.installation import read_config, table
+from runner.agents.installation import pick, read_config, table
 from runner.agents.tool import Json
 from runner.errors import BatonError, Code
 
 GUARD_EVENTS = ("pretooluse", "permissionrequest")
+DEFAULT_SECONDS = 30
 SKIP_LOADED = '[ -z "$COPILOT_HOOK_DIR" ] || exit 0'  # It sets that for a hook from a folder.
 
 
@@ -50,21 +52,23 @@ async def load(tool: BuiltInAcpTool) -> Json:
 
     urls = settings.denied_urls(job.env, job.cwd)
     if tool.tool_limits or urls:
-        given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), urls, str(job.cwd)]
+        limits = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), urls, str(job.cwd)]
         script = hooks.script([tool_guard.__name__, tool_limits.__name__])
-        add("preToolUse", {}, [*script, json.dumps(given)])
+        add("preToolUse", {}, [*script, json.dumps(limits)])
     env = dict.fromkeys(("COPILOT_PROJECT_DIR", "CLAUDE_PROJECT_DIR"), str(job.cwd))
     env["COPILOT_HOOK_DIR"] = str(job.cwd / settings.HOOKS_FOLDER)
     for event, group, hook in await hooks.load(read_hooks) or ():
+        given = hook.get("timeoutSec") or (group | hook).get("timeout")
+        seconds = given if isinstance(given, int | float) else DEFAULT_SECONDS
         argv = hooks.wrap(
             _script(hook),
             event,
             guards=event.lower() in GUARD_EVENTS,
+            seconds=seconds,
             cwd=str(hook.get("cwd") or ""),
             env=env | {name: str(value) for name, value in table(hook, "env").items()},
         )
-        names = ("matcher", "timeout", "timeoutSec")
-        add(event, {name: value for name, value in (group | hook).items() if name in names}, argv)
+        add(event, pick(group | hook, ["matcher"]) | {"timeoutSec": seconds + SETUP_SECONDS}, argv)
     await hooks.prepare(tool.hidden_secrets(settings.API_KEYS))
     return {"version": 1, "hooks": by_event}
 

@@ -1,6 +1,5 @@
 """Run the base's hooks for Gemini CLI, which through ACP fires none of those for tool calls."""
 
-import asyncio
 import json
 import re
 import shlex
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from runner.agents.acp.builtin import OWN_HOOK, BuiltInAcpTool
 from runner.agents.builtin import parse_record
 from runner.agents.gemini import settings
+from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table, entries
 from runner.agents.installation import read_config, table
 from runner.agents.tool import Json
@@ -36,7 +36,6 @@ class _Hook(NamedTuple):
     event: str
     matcher: str
     argv: list[str]
-    seconds: float
 
     def matches(self, event: str, name: str) -> bool:
         if event != self.event:
@@ -61,21 +60,20 @@ class ProjectHooks:
                 hooks.say(f"{event} is left off, since gemini does not fire it through ACP")
                 continue
             variables = {name: str(value) for name, value in table(hook, "env").items()} | env
+            timeout = hook.get("timeout") or DEFAULT_TIMEOUT
             argv = hooks.wrap(
                 hook["command"],
                 event,
                 guards=event == BEFORE,
                 name=hook.get("name", ""),
                 env=variables,
+                seconds=timeout / 1000,
             )
             if event in (BEFORE, AFTER, START):
-                given = hook.get("timeout")
-                seconds = (given if isinstance(given, int | float) else DEFAULT_TIMEOUT) / 1000
-                self._own.append(
-                    _Hook(event, str(group.get("matcher") or "").strip(), argv, seconds)
-                )
+                self._own.append(_Hook(event, str(group.get("matcher") or "").strip(), argv))
             else:
-                adapted = {"type": "command", "command": shlex.join(argv), "env": OWN_HOOK}
+                adapted: Json = {"type": "command", "command": shlex.join(argv), "env": OWN_HOOK}
+                adapted["timeout"] = timeout + SETUP_SECONDS * 1000
                 native.append(Entry(event, group, hook | adapted))
         self.fired_by_tool = as_table(native)
         await hooks.prepare(self._tool.hidden_secrets(settings.API_KEYS))
@@ -119,16 +117,13 @@ class ProjectHooks:
         return [await self._run(hook, text) for hook in self._own if hook.matches(event, name)]
 
     async def _run(self, hook: _Hook, given: bytes) -> Json:
-        """Return the hook's answer. An exit status that blocks, or a timeout, is a denial."""
+        """Return the hook's answer. An exit status that blocks is a denial."""
         job, out = self._job, bytearray()
         hidden = self._tool.hidden_secrets(settings.API_KEYS)
         env = {name: value for name, value in job.env.items() if name not in hidden}
         command = Command(hook.argv, job.cwd, env | {"GEMINI_SESSION_ID": self._tool.id}, given)
         try:
-            async with asyncio.timeout(hook.seconds):
-                status = await job.run(command, out.extend, lambda _: None)
-        except TimeoutError:
-            return {"decision": "deny", "reason": f"It took more than {hook.seconds:g} seconds."}
+            status = await job.run(command, out.extend, lambda _: None)
         finally:
             self._tool.hooks.report()
         return parse_record(bytes(out)) | ({} if status in (0, 1) else {"decision": "deny"})

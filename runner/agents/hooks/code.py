@@ -43,7 +43,7 @@ class CodeFinder:
     @cached_property
     def paths(self) -> list[str]:
         found = (each for each in walk(self.base) if not each.is_dir(follow_symlinks=False))
-        return [os.path.relpath(each.path, self.base) for each in found]
+        return [each.path.removeprefix(f"{self.base}/") for each in found]
 
     def find(self, command: str, cwd: str = "", scripts: Iterable[str] = ()) -> HookCode:
         """Return the code of a shell command that runs in the folder `cwd`, and of `scripts`."""

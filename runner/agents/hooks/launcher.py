@@ -16,10 +16,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, TypedDict
 
-from runner.agents.hooks.work_copy import HookCode, WorkCopy, changed_code, ignore, untracked
+from runner.agents.hooks.work_copy import HookCode, WorkCopy, changed_code
 
 BLOCK = 2  # The exit status with which a hook blocks a call.
 _CANNOT_START = (126, 127)
+_CANNOT_BLOCK = ("Setup", "SessionStart", "SessionEnd", "SubagentStart", "Notification")
 
 
 class Hook(TypedDict):
@@ -34,6 +35,7 @@ class Hook(TypedDict):
     only_after: str  # It runs only once a hook that `marks` this has run.
     marks: str
     once: bool
+    seconds: float | None  # Its time limit, which leaves out the making of a copy.
 
 
 class Plan(TypedDict):
@@ -42,13 +44,8 @@ class Plan(TypedDict):
     state: str  # A folder that the hooks may write to.
     read_only: bool
     may_allow: bool  # A hook may answer for a person who would be asked.
-    drops_logs: bool
     env: dict[str, str | None]  # What to set, or with None to remove.
     hooks: list[Hook]
-
-
-def looks_like_log(path: str) -> bool:
-    return bool(re.search(r"(^|/)\.?logs?/|\.(log|jsonl|ndjson)$|^\.[^/]+/(data|state|tmp)/", path))
 
 
 def main() -> None:
@@ -91,19 +88,21 @@ class _Call:
         self._note("began", self._id)
         copy = self.open_copy()
         folder = copy.path if copy else self._root
-        before = set(untracked(self._root)) if plan["drops_logs"] else None
-        status, out, err = self._start(folder, given)
+        try:
+            status, out, err = self._start(folder, given)
+        except subprocess.TimeoutExpired as error:  # Each tool then goes on without its answer.
+            self._note("failed", f"it reached its `timeout` of {error.timeout:g} seconds")
+            status, out, err = 0, "", ""
         if copy and not plan["read_only"]:
             copy.write_back()
-        if before is not None:
-            self._note_logs(set(untracked(self._root)) - before)
         self._note("ended", self._id)
         if status in _CANNOT_START:
             return self.cannot_run(err)
         answer = _parse(out)
         if not plan["may_allow"] and _drop_permission(answer):
             out = json.dumps(answer)
-        if status == BLOCK or (status == 0 and _refuses(answer)):
+        can_block = event.get("hook_event_name") not in _CANNOT_BLOCK
+        if can_block and (status == BLOCK or (status == 0 and _refuses(answer))):
             self._note("blocked", _reason(answer) or err, event if hook["guards"] else None)
         elif status:
             self._note("failed", f"exit status {status}. {err[-2000:]}")
@@ -170,14 +169,15 @@ class _Call:
         files[0].seek(0)
         streams: dict[str, Any] = dict(zip(("stdin", "stdout", "stderr"), files, strict=True))
         argv = list(map(inward, hook["argv"]))
-        child = subprocess.Popen(argv, cwd=folder / hook["cwd"], env=env, **streams)
-
-        def stop(*_: object) -> None:
-            child.terminate()
-            sys.exit(1)
-
-        signal.signal(signal.SIGTERM, stop)
-        status = child.wait()
+        cwd = folder / hook["cwd"]
+        child = subprocess.Popen(argv, cwd=cwd, env=env, start_new_session=True, **streams)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: sys.exit(1))
+        try:
+            status = child.wait(hook["seconds"])
+        finally:
+            if child.poll() is None:
+                _stop(child)
         for file in files:
             file.seek(0)
         out, err = (outward(os.fsdecode(file.read())) for file in files[1:])
@@ -194,17 +194,18 @@ class _Call:
         pattern = "|".join(map(re.escape, [*kept, *sorted(spellings, key=len, reverse=True)]))
         return re.sub(rf"(?:{pattern})(?![\w-])", lambda m: spellings.get(m[0], m[0]), text)
 
-    def _note_logs(self, new: set[str]) -> None:
-        if logs := sorted(filter(looks_like_log, new)):
-            with suppress(OSError):  # In a sandbox git is read-only, so the agent cannot add them.
-                ignore(self._root, logs)
-            for path in logs:
-                self._note("log", path)
-
     def _note(self, kind: str, text: str, event: dict[str, Any] | None = None) -> None:
         note = {"kind": kind, "hook": self._hook["name"], "text": text, "event": event}
         with (self._state / "notes.jsonl").open("ab", buffering=0) as file:
             file.write(json.dumps(note).encode() + b"\n")
+
+
+def _stop(child: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        os.killpg(child.pid, signal.SIGTERM)
+        child.wait(1)
+    with suppress(OSError):
+        os.killpg(child.pid, signal.SIGKILL)
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -8,7 +8,6 @@ if found := await hooks.load(read):      # `read` takes a project's root
 from __future__ import annotations
 
 import json
-import os
 import shlex
 import sys
 import tempfile
@@ -22,8 +21,7 @@ from typing import TYPE_CHECKING, TypeVar
 from runner.agents.installation import find_program
 from runner.agents.tool import SHAPE_ERRORS, Json
 from runner.errors import BatonError, Code
-from runner.fs.file_info import format_paths
-from runner.fs.untrusted_paths import is_safe_path, open_regular
+from runner.fs.untrusted_paths import open_regular
 from runner.process.supervise import Command
 
 if TYPE_CHECKING:
@@ -33,6 +31,8 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 TURN_OFF = "set `hooks: false` in .baton/config.yaml"
+# Added to a hook's time limit for the tool, so that it does not stop a guard that awaits its copy.
+SETUP_SECONDS = 600
 # Variables that make a shell or an interpreter load code. A hook has those of the step.
 _LOADERS = ("PATH", "BASH_ENV", "ENV", "NODE_OPTIONS", "BUN_OPTIONS", "PYTHONPATH", "LD_PRELOAD")
 _LAUNCHER = ("runner.agents.hooks.launcher", "runner.agents.hooks.work_copy", "runner.fs.files")
@@ -47,7 +47,6 @@ class StepHooks:
         self._offset = 0  # Bytes of the launcher's notes that have been reported.
         self._said: set[str] = set()
         self._running: dict[str, str] = {}
-        self._logs: set[str] = set()
 
     async def load(self, read: Callable[[Path], Found]) -> Found | None:
         """Return what `read` finds in the base, or None if there is nothing or hooks are off."""
@@ -87,6 +86,7 @@ class StepHooks:
         only_after: str = "",
         marks: str = "",
         once: bool = False,
+        seconds: float | None = None,
     ) -> list[str]:
         """Return the arguments that run a shell command, or a program, as a hook.
 
@@ -114,6 +114,7 @@ class StepHooks:
                 "only_after": only_after,
                 "marks": marks,
                 "once": once,
+                "seconds": seconds,
             }
         )
         return [*self.launcher, str(len(self._hooks) - 1)]
@@ -138,7 +139,6 @@ class StepHooks:
             state=str(self._state),
             read_only=job.read_only,
             may_allow=bool(job.lease.get("interactive")),
-            drops_logs=self._drops_logs,
             env=dict.fromkeys((*_LOADERS, *changed)),
             hooks=self._hooks,
         )
@@ -181,25 +181,10 @@ class StepHooks:
         """Call this once the tool has exited."""
         self.report()
         for hook in self._running.values():  # The tool goes on as if it had raised no objection.
-            self.say(f"the {hook} was stopped before it ended. It may need a longer `timeout`")
-        self._remove_logs()
+            self.say(f"the {hook} was stopped before it ended")
 
-    def _remove_logs(self) -> None:
-        """Remove the log files that hooks created in the worktree, which would be committed."""
-        if not (self._logs and self._drops_logs):
-            return
-        from runner.agents.hooks.launcher import looks_like_log
-
-        root, removed = self._job.cwd.resolve(), []
-        for path in sorted(self._logs):  # The agent could have written the notes.
-            file = root / path
-            if is_safe_path(path) and looks_like_log(path) and os.path.realpath(file) == str(file):
-                with suppress(OSError):
-                    file.unlink()
-                    removed.append(path)
-        self._logs.clear()
-        if removed:
-            self.say(f"their new log files are not committed: {format_paths(removed)}")
+    def name_of(self, number: int) -> str:
+        return self._hooks[number]["name"] if number < len(self._hooks) else "a hook"
 
     def say(self, text: str) -> None:
         if text not in self._said:
@@ -224,8 +209,6 @@ class StepHooks:
             self._running[text] = hook
         elif note["kind"] == "ended":
             self._running.pop(text, None)
-        elif note["kind"] == "log":
-            self._logs.add(text)
         elif note["kind"] == "replaced":
             self.say(f"the base's version runs, not the changed or new {text}")
         elif note["kind"] == "failed":
@@ -240,10 +223,6 @@ class StepHooks:
     def _short(self, command: str) -> str:
         line = " ".join(self._job.masker.for_logs.text(command).split())
         return line[:60] + "…" * (len(line) > 60)
-
-    @property
-    def _drops_logs(self) -> bool:
-        return bool(self._base and not self._job.read_only and not self._job.lease.get("keepEdits"))
 
     @cached_property
     def launcher(self) -> list[str]:

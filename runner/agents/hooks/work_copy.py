@@ -10,17 +10,20 @@ import json
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TypedDict
 
-from runner.fs.files import remove
+from runner.fs.files import atomic_replace, remove
 
 # Folders of installed packages. The base has none, so a hook uses the worktree's.
 INSTALLED = ("node_modules", ".venv", "venv")
+_SCRIPT_BYTES = 100_000
 
 
 class HookCode(TypedDict):
@@ -67,7 +70,7 @@ def _is_same(path: str, root: Path, base: Path) -> bool:
     return is_same_mode and filecmp.cmp(ours, theirs, shallow=False)
 
 
-def git(folder: Path, *arguments: str) -> list[str]:
+def _git(folder: Path, *arguments: str) -> list[str]:
     """Run git, and return its output's items. It starts no program that a step has configured."""
     safe = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
     env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"}
@@ -77,13 +80,13 @@ def git(folder: Path, *arguments: str) -> list[str]:
     return [item for item in os.fsdecode(done.stdout).removesuffix("\n").split("\0") if item]
 
 
-def untracked(folder: Path, *options: str) -> list[str]:
-    return git(folder, "ls-files", "-z", "--others", "--exclude-standard", *options)
+def _untracked(folder: Path, *options: str) -> list[str]:
+    return _git(folder, "ls-files", "-z", "--others", "--exclude-standard", *options)
 
 
-def ignore(folder: Path, paths: Collection[str]) -> None:
+def _ignore(folder: Path, paths: Collection[str]) -> None:
     """Keep these paths out of `git add` in this folder."""
-    file = folder / git(folder, "rev-parse", "--git-path", "info/exclude")[0]
+    file = folder / _git(folder, "rev-parse", "--git-path", "info/exclude")[0]
     file.parent.mkdir(exist_ok=True)
     with file.open("a", errors="surrogateescape") as opened:
         opened.writelines("\n/" + re.sub(r"([*?[\\ ])", r"\\\1", path) + "\n" for path in paths)
@@ -105,26 +108,19 @@ class WorkCopy:
         """Bring the copy up to date. It links to installed packages, or to all that git ignores."""
         root, before = self._root, json.loads(self._record.read_text()) if self.exists else {}
         self.path.mkdir(parents=True, exist_ok=True)
-        ignored = [path.rstrip("/") for path in untracked(root, "--ignored", "--directory")]
+        ignored = [path.rstrip("/") for path in _untracked(root, "--ignored", "--directory")]
         links = [p for p in ignored if links_all_ignored or p.rpartition("/")[2] in INSTALLED]
         links = [p for p in links if not self._holds_code(p) and not self._is_own(p)]
-        sources = {path: root / path for path in self._files(root) if not self._is_own(path)}
+        sources = {path: root for path in self._files() if not self._is_own(path)}
         for path in set(ignored).difference(links):  # Git is told to ignore the team's assets.
             found = [self._base / path, *(self._base / path).rglob("*")]
             names = (str(each.relative_to(self._base)) for each in found if each.is_file())
-            sources |= {name: root / name for name in names}
-        sources = {p: file for p, file in sources.items() if not self._holds_code(p)}
-        sources |= {path: self._base / path for path in self._from_base}
+            sources |= dict.fromkeys(names, root)
+        sources = {p: top for p, top in sources.items() if not self._holds_code(p)}
+        sources |= dict.fromkeys(self._from_base, self._base)
         for path in before.keys() - sources.keys():
             self._clear(path)
-        for path, source in sources.items():
-            stamps: list[object] = [_stamp(source), _stamp(self.path / path)]
-            if stamps != before.get(path):
-                target = self._clear(path)
-                if source.is_symlink() or source.is_file():
-                    shutil.copy2(source, target, follow_symlinks=False)
-                stamps[1] = _stamp(target)
-            self._copied[path] = stamps
+        self._copy(sources, before)
         for path in links:
             if (root / path / "pyvenv.cfg").is_file():
                 _share_environment(root / path, self._clear(path))
@@ -137,30 +133,53 @@ class WorkCopy:
 
     def write_back(self) -> None:
         """Give the worktree the files that the hook wrote, unless they changed there meanwhile."""
-        for path in {*self._copied, *untracked(self.path)}.difference(self._from_base):
-            file, target = self.path / path, self._root / path
+        for path in {*self._copied, *_untracked(self.path)}.difference(self._from_base):
             source_stamp, copy_stamp = self._copied.get(path, (None, None))
-            if _stamp(file) == copy_stamp or file.is_symlink() or not file.is_file():
+            if _stamp(f"{self.path}/{path}") == copy_stamp:
                 continue
-            if _stamp(target) == source_stamp:
+            file, target = self.path / path, self._root / path
+            if file.is_symlink() or not file.is_file():
+                continue
+            if _stamp(target) == source_stamp and not target.is_dir():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, target)
+                with atomic_replace(target) as draft:  # The tool may stop this at any moment.
+                    shutil.copy(file, draft)
             self._copied.setdefault(path, [None, None])
         self._record.write_text(json.dumps(self._copied))
 
-    def _files(self, folder: Path) -> Iterator[str]:
-        for path in untracked(folder, "--cached"):
-            if (folder / path / ".git").exists() and not (folder / path).is_symlink():
-                yield from self._files(folder / path)
-            elif os.path.realpath((folder / path).parent) == str((folder / path).parent):
-                yield str((folder / path).relative_to(self._root))
+    def _copy(self, sources: dict[str, Path], before: dict[str, object]) -> None:
+        """Copy each file that has changed on either side. Paths are text here, which is quicker."""
+        folders: set[str] = set()  # Those that are known to be no links.
+        for path, top in sources.items():
+            source, target, folder = f"{top}/{path}", f"{self.path}/{path}", path.rpartition("/")[0]
+            old, now = _stamp(source), _stamp(target)
+            if [old, now] != before.get(path):
+                if now or folder not in folders:
+                    self._clear(path)
+                    folders = {folder} if now else folders
+                    folders.add(folder)
+                with suppress(FileNotFoundError):  # The agent may be removing it.
+                    if old and (stat.S_ISREG(old[1]) or stat.S_ISLNK(old[1])):
+                        shutil.copy2(source, target, follow_symlinks=False)
+                now = _stamp(target)
+            self._copied[path] = [old, now]
+
+    def _files(self, prefix: str = "") -> Iterator[str]:
+        """Yield the files that git would commit, also in nested repositories."""
+        top = f"{self._root}/{prefix}"
+        is_real = cache(lambda folder: os.path.realpath(folder) == folder)
+        for path in (each.rstrip("/") for each in _untracked(Path(top), "--cached")):
+            if os.access(f"{top}{path}/.git", os.F_OK) and not Path(top, path).is_symlink():
+                yield from self._files(f"{prefix}{path}/")
+            elif is_real(f"{top}{path}".rpartition("/")[0]):
+                yield prefix + path
 
     def _holds_code(self, path: str) -> bool:
         return any(f"{each}/".startswith(f"{path}/") for each in self._from_base)
 
     def _is_own(self, path: str) -> bool:
         """Whether the copy is itself in there, since Baton's home may be inside a checkout."""
-        return self.path.is_relative_to(self._root / path)
+        return f"{self.path}/".startswith(f"{self._root}/{path}/")
 
     def _clear(self, path: str) -> Path:
         """Make room for a file, following no link out of the copy."""
@@ -177,14 +196,14 @@ class WorkCopy:
         """Give the copy a repository of its own, so that a hook's commit changes no other."""
         own = self.path / ".git"
         remove(own)
-        git(self._root, "clone", "--quiet", "--mirror", "--shared", "--template=", ".", str(own))
-        git(own, "config", "--file=config", "--remove-section", "remote.origin")
-        git(own, "config", "--file=config", "core.bare", "false")
-        real = self._root / git(self._root, "rev-parse", "--git-dir")[0]
+        _git(self._root, "clone", "--quiet", "--mirror", "--shared", "--template=", ".", str(own))
+        _git(own, "config", "--file=config", "--remove-section", "remote.origin")
+        _git(own, "config", "--file=config", "core.bare", "false")
+        real = self._root / _git(self._root, "rev-parse", "--git-dir")[0]
         for file in (real / "index", *real.glob("sharedindex.*")):
             with suppress(FileNotFoundError):
                 shutil.copy2(file, own)
-        ignore(self.path, links)
+        _ignore(self.path, links)
 
 
 def _share_packages(source: Path, target: Path) -> None:
@@ -193,7 +212,9 @@ def _share_packages(source: Path, target: Path) -> None:
     for entry in source.iterdir():
         if entry.is_dir() and (entry.name == ".bin" or entry.name.startswith("@")):
             _share_packages(entry, target / entry.name)
-        elif not entry.name.startswith("."):
+        elif entry.is_symlink():  # A relative one may lead to a package of the project's own.
+            (target / entry.name).symlink_to(entry.readlink())
+        elif entry.name == ".pnpm" or not entry.name.startswith("."):
             (target / entry.name).symlink_to(entry)
 
 
@@ -202,15 +223,21 @@ def _share_environment(source: Path, target: Path) -> None:
     target.mkdir()
     shutil.copy(source / "pyvenv.cfg", target)
     _share_packages(source / "bin", target / "bin")
+    for file in (source / "bin").iterdir():  # `pip` and `activate` name their environment.
+        is_script = file.is_file() and not file.is_symlink() and file.stat().st_size < _SCRIPT_BYTES
+        if is_script and bytes(source) in (text := file.read_bytes()) and b"\0" not in text:
+            remove(script := target / "bin" / file.name)
+            script.write_bytes(text.replace(bytes(source), bytes(target)))
+            shutil.copymode(file, script)
     for packages in source.glob("lib/*/site-packages"):
         own = target / packages.relative_to(source)
         own.mkdir(parents=True)
         (own / "shared.pth").write_text(f"import site; site.addsitedir({str(packages)!a})\n")
 
 
-def _stamp(path: Path) -> list[int] | None:
+def _stamp(path: Path | str) -> list[int] | None:
     try:
-        info = path.lstat()
+        info = os.lstat(path)
     except OSError:
         return None
     return [info.st_ino, info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
