@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.fs.file_info import stamp
 from runner.fs.files import remove, walk
+from runner.fs.packages import link_packages
 from runner.fs.temporary import TemporaryFolder
 from runner.workspace.git_dir import GitDir
 from runner.workspace.repository import Head, Repository
@@ -100,7 +101,7 @@ def link_dependencies(checkout: Path, copy: Path, words: Collection[str]) -> lis
     linked = []
     for name in list(_with_packages(copy)):
         if (checkout / name).is_dir() and not os.path.lexists(copy / name):
-            _link_packages(checkout / name, copy / name)
+            link_packages(checkout / name, copy / name)
             linked.append(checkout / name)
     for name in {Path(word).parent.parent for word in words if not word.startswith(("/", ".."))}:
         if (checkout / name / "pyvenv.cfg").is_file() and not os.path.lexists(copy / name):
@@ -115,14 +116,3 @@ def _with_packages(copy: Path) -> Iterator[Path]:
     for entry in walk(copy):
         if entry.name == "package.json":
             yield Path(entry).relative_to(copy).with_name("node_modules")
-
-
-def _link_packages(source: Path, target: Path) -> None:
-    target.mkdir()
-    for entry in source.iterdir():
-        if entry.is_dir() and (entry.name == ".bin" or entry.name.startswith("@")):
-            _link_packages(entry, target / entry.name)
-        elif entry.is_symlink():  # a relative one may lead to a package of the project's own
-            (target / entry.name).symlink_to(entry.readlink())
-        elif entry.name == ".pnpm" or not entry.name.startswith("."):
-            (target / entry.name).symlink_to(entry)

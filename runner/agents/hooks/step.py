@@ -35,7 +35,12 @@ TURN_OFF = "set `hooks: false` in .baton/config.yaml"
 SETUP_SECONDS = 600
 # Variables that make a shell or an interpreter load code. A hook has those of the step.
 _LOADERS = ("PATH", "BASH_ENV", "ENV", "NODE_OPTIONS", "BUN_OPTIONS", "PYTHONPATH", "LD_PRELOAD")
-_LAUNCHER = ("runner.agents.hooks.launcher", "runner.agents.hooks.work_copy", "runner.fs.files")
+_LAUNCHER = (
+    "runner.agents.hooks.launcher",
+    "runner.agents.hooks.work_copy",
+    "runner.fs.files",
+    "runner.fs.packages",
+)
 
 
 class StepHooks:

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from runner.fs.files import atomic_replace, remove
+from runner.fs.packages import link_packages
 
 # Folders of installed packages. The base has none, so a hook uses the worktree's.
 INSTALLED = ("node_modules", ".venv", "venv")
@@ -127,7 +128,7 @@ class WorkCopy:
             elif links_all_ignored or not (root / path).is_dir():
                 self._clear(path).symlink_to(root / path)
             else:
-                _share_packages(root / path, self._clear(path))
+                link_packages(root / path, self._clear(path))
         self._add_repository(links)
         self._record.write_text(json.dumps(self._copied))
 
@@ -206,23 +207,11 @@ class WorkCopy:
         _ignore(self.path, links)
 
 
-def _share_packages(source: Path, target: Path) -> None:
-    """Link each package, so that a package manager replaces links, and leaves the originals."""
-    target.mkdir()
-    for entry in source.iterdir():
-        if entry.is_dir() and (entry.name == ".bin" or entry.name.startswith("@")):
-            _share_packages(entry, target / entry.name)
-        elif entry.is_symlink():  # A relative one may lead to a package of the project's own.
-            (target / entry.name).symlink_to(entry.readlink())
-        elif entry.name == ".pnpm" or not entry.name.startswith("."):
-            (target / entry.name).symlink_to(entry)
-
-
 def _share_environment(source: Path, target: Path) -> None:
     """Make a virtual environment that sees the source's packages, and installs its own."""
     target.mkdir()
     shutil.copy(source / "pyvenv.cfg", target)
-    _share_packages(source / "bin", target / "bin")
+    link_packages(source / "bin", target / "bin")
     for file in (source / "bin").iterdir():  # `pip` and `activate` name their environment.
         is_script = file.is_file() and not file.is_symlink() and file.stat().st_size < _SCRIPT_BYTES
         if is_script and bytes(source) in (text := file.read_bytes()) and b"\0" not in text:
