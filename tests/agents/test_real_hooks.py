@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from runner.agents.codex import hooks as codex_hooks
 from runner.process.supervise import stream
 from tests.agents.machine import only_claude, write_files
 from tests.rigs.baton import COMMAND, Baton, Done
@@ -316,3 +317,28 @@ def test_a_hook_that_blocks_the_prompt_is_named(machine):
     assert "hook `echo Offline >&2; exit 2`: Offline" in attempt.failure["message"]
     assert "plugin" not in attempt.failure["message"]
     assert any("SessionStart hook `exit 2` failed" in line for line in attempt.log)
+
+
+@pytest.mark.parametrize("tool", ["codex"])
+def test_codex_patches_only_what_its_agent_may_edit_even_with_hooks_off(run, model):
+    def add(path):
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch"
+        return Call("apply_patch", {"input": patch})
+
+    agent = "---\nname: r\ndescription: Ours.\ntools: Read, Write(docs/**)\n---\nDo it.\n"
+    files = {".baton/config.yaml": "hooks: false\n", ".claude/agents/r.md": agent}
+    model.on("Work", add("code"), add("docs/page"), Say("Done."))
+    done, repo = run([{"id": "a", "agent": "r", "prompt": "Work", "workspace": "new"}], files)
+
+    changes = done.steps["a"]["changes"]
+    assert git(repo, "diff", "--name-only", changes["from"], changes["to"]) == "docs/page"
+    assert len(done.steps["a"]["denied"]) == 1
+
+
+@pytest.mark.parametrize("tool", ["codex"])
+@pytest.mark.parametrize("text", ["allow_managed_hooks_only = true", "features.hooks = false"])
+def test_codex_does_not_start_without_the_hook_that_limits_it(machine, model, monkeypatch, text):
+    write_files(machine.folder, {"requirements.toml": text})
+    monkeypatch.setattr(codex_hooks, "REQUIREMENTS", machine.folder / "requirements.toml")
+    assert "forbids the hook" in machine.run("Work", allowedTools=["Read"]).failure["message"]
+    assert not model.requests

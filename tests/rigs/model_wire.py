@@ -116,7 +116,10 @@ def responses_events(reply, model, tokens):
         item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
         item |= {"status": "completed", "name": reply.name}
         item |= {"namespace": reply.namespace} if reply.namespace else {}
-        item["arguments"] = json.dumps(reply.arguments)
+        if reply.name == "apply_patch":  # It takes plain text.
+            item |= {"type": "custom_tool_call", **reply.arguments}
+        else:
+            item["arguments"] = json.dumps(reply.arguments)
         yield "response.output_item.added", {"output_index": 0, "item": item}
     yield "response.output_item.done", {"output_index": 0, "item": item}
     usage = {

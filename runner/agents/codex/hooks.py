@@ -17,9 +17,11 @@ from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table, entries
 from runner.agents.installation import existing, read_config, table
 from runner.agents.tool import Json
+from runner.errors import BatonError, Code
 from runner.fs.files import remove
 
 HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
+REQUIREMENTS = Path("/etc/codex/requirements.toml")
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 _LAST_EVENTS = ("SessionEnd", "Interrupt")
 TRUST_OPTION = "--dangerously-bypass-hook-trust"
@@ -32,11 +34,21 @@ _ONLY_LIMITS = (
 
 def read_hooks(root: Path) -> list[Entry]:
     config = read_config(root / CONFIG, tomllib.loads, strict=True)
-    features = table(config, "features")
-    if features.get("hooks", features.get("codex_hooks")) is False:
+    if _turns_hooks_off(config):
         return []
     listed = read_config(root / HOOKS, strict=True).get("hooks")
     return [*entries(listed, HOOKS), *entries(config.get("hooks"), CONFIG)]
+
+
+def _forbids_hooks() -> bool:
+    """Whether an organization does. Codex would skip them in silence."""
+    required = read_config(REQUIREMENTS, tomllib.loads)
+    return bool(required.get("allow_managed_hooks_only")) or _turns_hooks_off(required)
+
+
+def _turns_hooks_off(config: Json) -> bool:
+    features = table(config, "features")
+    return features.get("hooks", features.get("codex_hooks")) is False
 
 
 class ProjectHooks:
@@ -67,7 +79,17 @@ class ProjectHooks:
             self._tool.log(
                 "rules", f"your own, in {home}, are left off. Commit them in .codex/rules"
             )
-        for event, group, hook in await hooks.load(read_hooks) or ():
+        found = await hooks.load(read_hooks) or []
+        if (found or self._tool.tool_limits) and _forbids_hooks():
+            if self._tool.tool_limits:
+                raise BatonError(
+                    Code.TOOL_FAILED,
+                    f"{REQUIREMENTS} forbids the hook that holds codex to an agent file's tools. "
+                    "Give the step another `tool`.",
+                )
+            hooks.say(f"the project's are off, as {REQUIREMENTS} requires")
+            return
+        for event, group, hook in found:
             adapted = hook
             if hook.get("type", "command") == "command":
                 guards = event in GUARD_EVENTS and not hook.get("async")
