@@ -58,6 +58,7 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
     # No --die-with-parent: it would turn a SIGTERM to bubblewrap into a SIGKILL for the step.
     options = [bwrap]
     view = gateway = None
+    entrypoint, carry = [str(Path(sys.executable).resolve()), "-I", "-S", str(ENTRYPOINT)], []
     if policy.sandboxed:
         view = await visible_paths.build_view(policy, scratch, TEMP, stack)
         view.mounts.show([socket_dir, ENTRYPOINT])
@@ -65,6 +66,7 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
         if policy.private and policy.private_shell:
             if os.geteuid() == 0 and not policy.private.files:
                 options += "--cap-add", private_shell.AGENTS_CAPABILITY
+                carry = [*entrypoint, "--carry", ",".join(policy.private.variables)]
                 inner, needed = private_shell.root_prefix(scratch, SANDBOX_CAPABILITIES)
             else:
                 inner = private_shell.bubblewrap_prefix(options, policy.private.files)
@@ -78,12 +80,13 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
         options.append("--unshare-net")
     ports = gateway.ports if gateway else []
     prefix = []
-    if ports or not gateway:  # a fully offline step has no ports to forward or sockets to block
-        prefix = [str(Path(sys.executable).resolve()), "-I", "-S", str(ENTRYPOINT)]
-        prefix += [str(socket_dir), ",".join(map(str, ports))]
+    if ports or carry or not gateway:  # an offline step has no ports to forward or sockets to block
+        prefix = [*entrypoint, str(socket_dir), ",".join(map(str, ports))]
 
     def wrap(command: Command) -> Command:
-        argv = [*options, "--chdir", str(command.cwd.resolve())]
+        argv = [*carry, *options, "--chdir", str(command.cwd.resolve())]
+        outside = policy.env if carry else {}  # Baton's Python may need its own loader paths.
+        argv += (word for name in loader_variables(outside) for word in ("--unsetenv", name))
         env = gateway.environment(command.env) if gateway else command.env
         if view:
             argv += _mount_options(view, scratch)
@@ -92,7 +95,7 @@ async def prepare(policy: Policy, scratch: Path, stack: AsyncExitStack) -> Wrap:
             argv += ["--new-session"] if command.terminal else []
         argv += (word for pair in loader_variables(env).items() for word in ("--setenv", *pair))
         argv += ["--", *prefix, *command.argv]
-        return command._replace(argv=argv, env=with_loader_variables(env, {}))
+        return command._replace(argv=argv, env=with_loader_variables(env, outside))
 
     return wrap
 

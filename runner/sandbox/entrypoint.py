@@ -2,6 +2,9 @@
 
 It listens on PORTS on the sandbox's loopback, sends the sockets to Baton through SOCKET_DIR, and
 execs the command, so no relay runs inside. It is a standalone script that imports nothing of Baton.
+
+Bubblewrap stays as process 1, where root can read its variables. So `entrypoint.py --carry NAMES
+BWRAP...` may start it without those, and passes them to the first program through a pipe.
 """
 
 import os
@@ -9,6 +12,7 @@ import signal
 import sys
 
 SOCKET_NAME = "socket"
+CARRY, PIPE = "--carry", b"BATON_CARRIED"
 
 LANDLOCK_CREATE_RULESET = 444
 LANDLOCK_RESTRICT_SELF = 446
@@ -42,16 +46,43 @@ def block_abstract_sockets() -> None:
         libc.syscall(LANDLOCK_RESTRICT_SELF, ruleset, 0)
 
 
+def variables(entries: bytes) -> dict[bytes, bytes]:
+    return dict(entry.split(b"=", 1) for entry in entries.split(b"\0")[:-1])
+
+
+def first_environment() -> dict[bytes, bytes]:
+    """Return it without the locale variable that Python may have set."""
+    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
+        return variables(file.read())
+
+
+def carry(names: str, *command: str) -> None:
+    env, (read_end, write_end) = first_environment(), os.pipe()
+    os.set_blocking(write_end, False)  # Fail if they do not fit, since nothing reads yet.
+    for name in filter(env.__contains__, os.fsencode(names).split(b",")):
+        entry = b"%s=%s\0" % (name, env.pop(name))
+        if os.write(write_end, entry) < len(entry):
+            sys.exit("The agent's keys are too long.")
+    os.set_inheritable(read_end, True)
+    start(command, env | {PIPE: b"%d" % read_end})
+
+
 def main(socket_dir: str, ports: str, *command: str) -> None:
     if ports:
         send_listeners(socket_dir, [int(port) for port in ports.split(",")])
     else:
         block_abstract_sockets()
-    # Undo Python's start-up changes: it ignores these signals, and may set a locale variable.
+    env = first_environment()
+    if PIPE in env:
+        with os.fdopen(int(env.pop(PIPE)), "rb") as pipe:
+            env |= variables(pipe.read())
+    start(command, env)
+
+
+def start(command: tuple[str, ...], env: dict[bytes, bytes]) -> None:
+    # Python ignores these signals.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
-        env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0")[:-1])
     try:
         os.execvpe(command[0], command, env)
     except OSError as error:
@@ -60,4 +91,7 @@ def main(socket_dir: str, ports: str, *command: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1] == CARRY:
+        carry(*sys.argv[2:])
+    else:
+        main(*sys.argv[1:])

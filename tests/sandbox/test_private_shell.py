@@ -27,9 +27,12 @@ def test_private_shell_hides_a_plain_key_and_can_unpack_another_users_files(mach
     machine.sh("mkdir scratch; touch theirs; tar cf scratch/a.tar --owner=1234 theirs")
     scratch = machine.root / "scratch"
     shell, look = scratch / "shell/bash", "grep -shao KE.=thre. /proc/[0-9]*/environ | sort -u"
+    # Otherwise a newer kernel would hide bubblewrap's own process, along with the host's sockets.
+    limit = {"network": []} if machine.back_end == "bubblewrap" else {}
     step = machine.step(
         f'{look} || :; echo ---; {shell} -c "{look}; tar xf {scratch}/a.tar && git status -s"',
-        {"isolation": "sandbox"},
+        {"isolation": "sandbox"} | limit,
+        endpoints=[("localhost", 1234)],
         variables={"KEY": "three"},
         writable=[scratch],
         private={"variables": ["KEY"], "shell": shell},
