@@ -32,6 +32,8 @@ def dispatch(argv: Sequence[str] | None) -> int:
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (closed, as by `>&-`)
     if argv is None:  # Baton owns the process, so skip garbage collection at exit
         atexit.register(gc.freeze)
+        # Pydantic would search every installed package. Steps get `env`, which lacks this.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     status: int = Exit.SIGNALLED + signal.SIGINT  # stays so if the command is interrupted
     try:
         with _raise_on_signals(), _infrequent_gc(restore=argv is not None):
