@@ -79,7 +79,8 @@ def test_run_prints_the_documented_json_fields_and_plain_step_output(project):
     baton = project(EDIT)
     done = baton.run()
     fields = (
-        "run workflow status end failure outputs tokens base held unpushed kept gates parked steps"
+        "run workflow status end failure outputs tokens cost_usd cost_complete base held unpushed "
+        "kept gates parked steps"
     )
     assert list(done.data) == fields.split()
     assert "[one] said\n" in done.err

@@ -1,7 +1,7 @@
 """The `install` input provides a working agent, or stops the job with the reason.
 
 npm and the vendors' packages, with their install scripts, are real. Only the large binary in each
-platform package is replaced, by a script that starts the one in .tools/.
+platform package, or a bundle of scripts, is replaced by a script that starts the one in .tools/.
 """
 
 import json
@@ -14,31 +14,34 @@ from runner.agents import registry
 from tests.rigs import repos
 from tests.rigs.forked import Forked
 from tests.rigs.npm_registry import NpmRegistry
-from tests.rigs.tools import TOOLS, need
+from tests.rigs.tools import need
 
-MODULES = TOOLS / "agents/node_modules"
+MODULES = "node_modules"
 VERSIONS = "steps: [{id: versions, command: 'for tool in $WANTED; do $tool --version; done'}]"
 
 
 def publish(npm, folder):
     def content(file):
-        if os.access(file, os.X_OK) and file.stat().st_size > 1e6:
+        if os.access(file, os.X_OK) and (is_bundle or file.stat().st_size > 1e6):
             return f'#!/bin/sh\nexec "{file}" "$@"\n'
         return file.read_text(errors="ignore") if file.stat().st_size < 1e6 else ""
 
-    paths = (path for path in folder.rglob("*") if path.is_file())
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    if is_bundle := (folder / "bundle").is_dir():
+        paths = [folder / "package.json", folder / "bundle/gemini.js"]
     files = {str(path.relative_to(folder)): content(path) for path in paths}
     manifest = json.loads(files.pop("package.json"))
     npm.publish(**manifest | {"files": files})
 
 
 def publish_vendor_package(npm, tool, *, with_program=True):
-    need(tool)
-    folder = MODULES / registry.TOOLS[tool].package
-    platforms = json.loads((folder / "package.json").read_text())["optionalDependencies"]
-    for name in platforms:
-        if with_program and (MODULES / name).exists():
-            publish(npm, MODULES / name)
+    modules = next(path for path in reversed(need(tool).resolve().parents) if path.name == MODULES)
+    folder = modules / registry.TOOLS[tool].package
+    manifest = json.loads((folder / "package.json").read_text())
+    platforms = [name for name in manifest["optionalDependencies"] if tool in name]
+    for name in (*manifest.get("dependencies", ()), *platforms * with_program):
+        if (modules / name).exists():
+            publish(npm, modules / name)
     publish(npm, folder)
 
 
