@@ -39,7 +39,7 @@ from runner.language.template_typos import unescape
 from runner.language.templates import Template, ValueTemplate
 from runner.language.triggers import trigger_of
 from runner.language.types import Type, as_declared, mismatch, read_type
-from runner.language.validation import validate_map
+from runner.language.validation import narrowed, validate_map
 from runner.language.values import Json, Scalar
 
 MAX_STEPS = 10_000
@@ -60,7 +60,8 @@ def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
         root.at("steps").error(DiagnosticCode.LIMIT, message)
     else:
         compiler = FileCompiler(folder, {path: text})
-        body = compiler.body(validate_map(shapes.File, root), root, name, in_fan_out=False)
+        given = validate_map(narrowed(shapes.File, root), root)
+        body = compiler.body(given, root, name, in_fan_out=False)
         return WorkflowDraft(body, compiler.files, found)
     return WorkflowDraft(None, {}, found)
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError, with_config
 from pydantic_core import ErrorDetails
-from typing_extensions import is_typeddict
+from typing_extensions import TypedDict, is_typeddict
 
 from runner.language import globs
 from runner.language.diagnostics import DiagnosticCode, SourceLocation, listed
@@ -66,6 +66,20 @@ def validate_map(shape: Any, location: SourceLocation) -> dict[str, Any]:
         _report(error, shape, location)
     invalid = {error["loc"][0] for error in errors}
     return _adapter(shape).validate_python({k: v for k, v in given.items() if k not in invalid})
+
+
+def narrowed(shape: Any, location: SourceLocation) -> Any:
+    """Return the shape with only the keys that the map has, since each validator takes time."""
+    given = location.value if isinstance(location.value, dict) else {}
+    keys = frozenset(key for key in given if not key.startswith("x-"))
+    return _with_keys(shape, keys) if keys and keys <= shape.__annotations__.keys() else shape
+
+
+@cache
+def _with_keys(shape: Any, keys: frozenset[str]) -> Any:
+    kept = {key: value for key, value in shape.__annotations__.items() if key in keys}
+    part = TypedDict(shape.__name__, kept, total=False)  # type: ignore[misc]
+    return with_config(shape.__pydantic_config__)(part)
 
 
 def check_globs(given: Sequence[str], holder: SourceLocation, key: str) -> None:
