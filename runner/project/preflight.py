@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.engine.negotiate import matches_globs
+from runner.engine.matcher import matches_globs
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.errors import BatonError, Code

@@ -10,8 +10,9 @@ from runner.dryrun.pipeline.lint_forge import check_forge_permissions
 from runner.dryrun.pipeline.simulate import NOBODY, PipelineSimulator, SimulatedJob
 from runner.dryrun.simulator import path_without_indexes
 from runner.engine.actions import HANDLERS
+from runner.engine.matcher import matches_globs
 from runner.engine.messages import Capabilities
-from runner.engine.negotiate import Hold, matches_globs, negotiate
+from runner.engine.negotiate import Hold, negotiate
 from runner.engine.node import Node
 from runner.engine.requirements import all_requires, all_steps, all_workflows, required_secrets
 from runner.engine.run import Run
