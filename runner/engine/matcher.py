@@ -156,16 +156,17 @@ class Matcher:
             if lacks_count or not self.can.get("tokens"):
                 yield "tokens", "a driver and a tool that count tokens, since it has a budget"
 
-    def _limit_gaps(self, agent: Agent | None) -> Iterator[Gap]:
-        def is_able(tools: bool | list[str]) -> bool:
-            return tools if isinstance(tools, bool) else self.tool in tools
+    def _is_able(self, tools: bool | list[str]) -> bool:
+        """Whether a capability, declared for every tool or for some, covers the step's."""
+        return tools if isinstance(tools, bool) else self.tool in tools
 
+    def _limit_gaps(self, agent: Agent | None) -> Iterator[Gap]:
         if not agent or (agent.tools is None and not agent.denied_tools):
             return
         says = f"as {agent.file} says" + f", which {self.tool} cannot do here" * bool(self.tool)
-        if not is_able(self.can.get("limit_tools", False)):
+        if not self._is_able(self.can.get("limit_tools", False)):
             yield "limit_tools", f"its tools limited {says}"
-        elif agent.limits_reads and not is_able(self.can.get("limit_reads", False)):
+        elif agent.limits_reads and not self._is_able(self.can.get("limit_reads", False)):
             yield "limit_reads", f"its reading limited to paths {says}"
 
     def confinement_gaps(self) -> Iterator[Gap]:
@@ -190,10 +191,8 @@ class Matcher:
         can = self.can
         if self.requires.isolation == "worktree" and can.get("isolation", "none") == "none":
             yield "isolation", "worktree isolation"
-        turns = can.get("max_turns", False)
-        can_limit_turns = turns is True or (turns and self.tool in turns)
         has_turns = self.prompt and self.run.definitions.max_turns(self.prompt, self.tool)
-        if has_turns and not can_limit_turns:
+        if has_turns and not self._is_able(can.get("max_turns", False)):
             yield "max_turns", "a tool that limits turns"
         if self.prompt and self.prompt.ends_turn and not can.get("end_turn"):
             yield "on_limit", "a driver that can end an agent's turn at a limit"

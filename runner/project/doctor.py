@@ -27,9 +27,9 @@ from runner.views.doctor import Check
 
 PROBE_TIMEOUT = 15.0  # seconds, for each probe; they run concurrently
 OLDEST_GIT = (2, 32)
+_VERSION = r"\d+(\.\d+)+"
 
 # Prints the keyring's back end without unlocking it. Run as a subprocess, because D-Bus can hang.
-_VERSION = r"\d+(\.\d+)+"
 _KEYRING = """
 import keyring
 chosen = keyring.get_keyring()

@@ -12,6 +12,7 @@ from runner.agents.registry import TOOLS
 from runner.errors import BatonError, Code
 from runner.language.config import CONFIG, parse_config
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, raise_errors
+from runner.language.fields import ENV_NAME
 from runner.language.folder import Folder
 from runner.language.values import Scalar, parse_duration
 from runner.language.yaml_reader import read_yaml
@@ -52,7 +53,7 @@ def _key_names(tool: str, given: Any, location: SourceLocation) -> list[str]:
     if tool not in TOOLS:
         hint = location.suggest(tool, TOOLS, "; a custom tool's keys are its `env`")
         location.error(DiagnosticCode.UNKNOWN_KEY, f"is not a built-in tool{hint}")
-    elif not all(isinstance(n, str) and re.fullmatch(r"(?a)[A-Za-z_]\w*", n) for n in names):
+    elif not all(isinstance(n, str) and re.fullmatch(ENV_NAME, n) for n in names):
         message = "must be the names of secrets, not their values, or [] for none"
         location.error(DiagnosticCode.INVALID_VALUE, message)
     return names

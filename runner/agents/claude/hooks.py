@@ -11,7 +11,6 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from runner.agents import tool_limits
 from runner.agents.builtin import BuiltInTool, parse_record
 from runner.agents.claude import tool_guard
 from runner.agents.claude.callbacks import Callbacks
@@ -106,10 +105,8 @@ class ProjectHooks:
     def _guard(self, is_needed: bool) -> list[Entry]:
         if not is_needed:
             return []
-        job = self._job
-        given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), str(job.cwd)]
-        program, *words = self._hooks.script([tool_guard.__name__, tool_limits.__name__])
-        hook = {"type": "command", "command": program, "args": [*words, json.dumps(given)]}
+        program, *words = self._hooks.tool_guard(tool_guard)
+        hook = {"type": "command", "command": program, "args": words}
         return [Entry("PreToolUse", {}, hook)]
 
     def _wrap_display(self, project: Json, *, is_on: bool) -> None:

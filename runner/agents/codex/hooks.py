@@ -9,10 +9,9 @@ import shlex
 import tomllib
 from pathlib import Path
 
-from runner.agents import tool_limits
 from runner.agents.builtin import BuiltInTool
 from runner.agents.codex import tool_guard
-from runner.agents.codex.settings import home_folder
+from runner.agents.codex.settings import CONFIG, HOOKS, home_folder
 from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table, entries
 from runner.agents.installation import existing, read_config, table
@@ -20,7 +19,6 @@ from runner.agents.tool import Json
 from runner.errors import BatonError, Code
 from runner.fs.files import remove
 
-HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
 REQUIREMENTS = Path("/etc/codex/requirements.toml")
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 _LAST_EVENTS = ("SessionEnd", "Interrupt")
@@ -100,8 +98,7 @@ class ProjectHooks:
                 adapted |= {"timeout": seconds + SETUP_SECONDS} if seconds else {}
             self._entries.append(Entry(event, group, adapted))
         if self._tool.tool_limits:
-            given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), str(job.cwd)]
-            argv = [*hooks.script([tool_guard.__name__, tool_limits.__name__]), json.dumps(given)]
+            argv = hooks.tool_guard(tool_guard)
             guard = {"type": "command", "command": f"exec {shlex.join(argv)}"}
             self._entries.append(Entry("PreToolUse", {}, guard))
         await hooks.prepare(hidden, ["CODEX_HOME", "RUST_LOG", "TMPDIR"])

@@ -10,6 +10,7 @@ from runner.agents.installation import existing, home, pick, read_config, table
 from runner.agents.tool import Json, ToolInfo
 
 API_KEYS: tuple[str, ...] = ("CODEX_API_KEY", "OPENAI_API_KEY")
+HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
 # The settings that are safe to pass on, because they cannot run a program.
 SAFE_SETTINGS = (
     *("model", "model_provider", "model_providers", "openai_base_url", "chatgpt_base_url"),

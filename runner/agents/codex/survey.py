@@ -4,11 +4,11 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.agents.codex.settings import CONFIG, HOOKS
 from runner.agents.installation import read_config, table
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
 
-HOOKS, CONFIG = ".codex/hooks.json", ".codex/config.toml"
 GUARD_FILES = {"hooks": HOOKS, "deny rules": ".codex/rules/"}
 _COVERED = (
     *("hooks", "mcp_servers", "features", "sandbox_mode"),

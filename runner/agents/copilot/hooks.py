@@ -4,12 +4,10 @@ Through ACP it also loads the worktree's .github/hooks, whatever its settings sa
 with Baton's stand-in for bash, which skips them.
 """
 
-import json
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.agents import tool_limits
 from runner.agents.acp.builtin import OWN_HOOK, BuiltInAcpTool
 from runner.agents.copilot import settings, tool_guard
 from runner.agents.hooks.step import SETUP_SECONDS
@@ -52,9 +50,7 @@ async def load(tool: BuiltInAcpTool) -> Json:
 
     urls = settings.denied_urls(job.env, job.cwd)
     if tool.tool_limits or urls:
-        limits = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), urls, str(job.cwd)]
-        script = hooks.script([tool_guard.__name__, tool_limits.__name__])
-        add("preToolUse", {}, [*script, json.dumps(limits)])
+        add("preToolUse", {}, hooks.tool_guard(tool_guard, urls))
     env = dict.fromkeys(("COPILOT_PROJECT_DIR", "CLAUDE_PROJECT_DIR"), str(job.cwd))
     env["COPILOT_HOOK_DIR"] = str(job.cwd / settings.HOOKS_FOLDER)
     for event, group, hook in await hooks.load(read_hooks) or ():

@@ -17,7 +17,6 @@ from runner.agents.tool import Json
 from runner.process.supervise import Command
 
 BEFORE, AFTER, START = "BeforeTool", "AfterTool", "SessionStart"
-NEVER_FIRED = ("SessionEnd", "Notification")
 DEFAULT_TIMEOUT = 60_000  # In milliseconds, as its own.
 
 
@@ -56,7 +55,7 @@ class ProjectHooks:
         hooks, native = self._tool.hooks, []
         env = dict.fromkeys(("GEMINI_PROJECT_DIR", "GEMINI_CWD", "CLAUDE_PROJECT_DIR"), self._root)
         for event, group, hook in await hooks.load(read_hooks) or ():
-            if event in NEVER_FIRED:
+            if event in settings.NEVER_FIRED:
                 hooks.say(f"{event} is left off, since gemini does not fire it through ACP")
                 continue
             variables = {name: str(value) for name, value in table(hook, "env").items()} | env

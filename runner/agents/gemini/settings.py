@@ -13,6 +13,7 @@ from runner.errors import BatonError, Code
 
 API_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
 PROJECT_FILE = ".gemini/settings.json"
+NEVER_FIRED = ("SessionEnd", "Notification")  # Hook events that it does not fire through ACP.
 LOGIN_FILES = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", ".env")
 GOOGLE_LOGIN = "oauth-personal"
 LOGIN_HOSTS = ("cloudcode-pa", "oauth2", "www")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.agents.gemini.policy import PROJECT_FOLDER
-from runner.agents.gemini.settings import PROJECT_FILE, SAFE_SETTINGS
+from runner.agents.gemini.settings import NEVER_FIRED, PROJECT_FILE, SAFE_SETTINGS
 from runner.agents.installation import existing, read_config, table
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
@@ -14,7 +14,6 @@ _COVERED = (
     *("hooks", "hooksConfig", "mcpServers", "mcp"),
     *("ui", "ide", "general", "privacy", "telemetry"),  # These do not change its work.
 )
-_NEVER_SENT = ("SessionEnd", "Notification")  # through ACP
 
 
 def survey(root: Path) -> Iterator[Setting]:
@@ -22,7 +21,7 @@ def survey(root: Path) -> Iterator[Setting]:
     config = read_config(root / PROJECT_FILE)
     if hooks := table(config, "hooks"):
         yield Setting(PROJECT_FILE, "hooks", guard="hooks")
-    events = (f"hooks.{event}" for event in _NEVER_SENT if hooks.get(event))
+    events = (f"hooks.{event}" for event in NEVER_FIRED if hooks.get(event))
     yield from unloaded(PROJECT_FILE, events, "a step has no such event, so use AfterAgent")
     if table(config, "tools").get("exclude"):
         yield Setting(PROJECT_FILE, "tools.exclude", guard="deny rules")

@@ -16,8 +16,10 @@ from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
+from runner.agents import tool_limits
 from runner.agents.installation import find_program
 from runner.agents.tool import SHAPE_ERRORS, Json
 from runner.errors import BatonError, Code
@@ -159,6 +161,12 @@ class StepHooks:
         # A sandbox adapts some variables, so take their values from inside it.
         plan["env"] = {name: env.get(name, seen) for name, seen in json.loads(out).items()} | unset
         file.write_text(json.dumps(plan))
+
+    def tool_guard(self, module: ModuleType, *more: object) -> list[str]:
+        """Return the arguments that run a tool's guard on the step's tool limits, and `more`."""
+        job = self._job
+        given = [job.lease.get("allowedTools"), job.lease.get("deniedTools"), *more, str(job.cwd)]
+        return [*self.script([module.__name__, tool_limits.__name__]), json.dumps(given)]
 
     def script(self, modules: Sequence[str]) -> list[str]:
         """Return the arguments that run the first module's `main`, from a copy of these modules."""

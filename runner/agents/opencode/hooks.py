@@ -9,7 +9,7 @@ from typing import Any
 from runner.agents.builtin import BuiltInTool, parse_record
 from runner.agents.hooks.step import TURN_OFF
 from runner.agents.installation import read_config
-from runner.agents.opencode.settings import FILES, personal_plugins, plugin_source
+from runner.agents.opencode.settings import personal_plugins, plugin_source, project_files
 from runner.agents.tool import Json
 from runner.errors import BatonError, Code
 from runner.process.supervise import Command
@@ -29,7 +29,7 @@ def read_plugins(root: Path) -> list[tuple[str, Any]]:
     found: Json = {
         str(path.relative_to(root)): None for each in patterns for path in sorted(root.glob(each))
     }
-    for file in (folder / name for folder in (root, root / ".opencode") for name in FILES):
+    for file in project_files(root):
         listed = read_config(file).get("plugin")
         for entry in listed if isinstance(listed, list) else ():
             name, options = [*entry, None, None][:2] if isinstance(entry, list) else (entry, None)

@@ -36,7 +36,7 @@ FEATURES_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "EXTERNAL_SKILLS
 
 def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
     program, ripgrep = (installation.program_paths(name, env) for name in ("opencode", "rg"))
-    config = _settings(env, [*_user_files(env), *_project_files(installation.project(env))])
+    config = _settings(env, [*_user_files(env), *project_files(installation.project(env))])
     login = Path(env.get("XDG_DATA_HOME") or home(env) / ".local/share") / "opencode/auth.json"
     if model:
         names = [model.partition("/")[0]]
@@ -69,7 +69,7 @@ def info(env: Mapping[str, str], model: str | None) -> ToolInfo:
 
 def for_step(env: Mapping[str, str], cwd: Path, own: Path) -> Json:
     """Build a step's configuration. `own` is the folder that replaces the user's config folder."""
-    project = _project_files(cwd)
+    project = project_files(cwd)
     config = _settings(env, [*_user_files(env), *project], strict=True)
     config = _with_permissions(config, env, cwd, [*_user_files(env), *project])
     rules = [*existing(_config_folder(env) / "AGENTS.md")]
@@ -97,7 +97,7 @@ def plugin_source(cwd: Path) -> str | None:
     """Return where the project has plugins, if it does. OpenCode imports them even with --pure."""
     names = ("plugin", "plugins")
     found = [*existing(*(cwd / ".opencode" / name for name in names))]
-    found += (path for path in _project_files(cwd) if any(pick(read_config(path), names).values()))
+    found += (path for path in project_files(cwd) if any(pick(read_config(path), names).values()))
     return str(found[0].relative_to(cwd)) if found else None
 
 
@@ -149,7 +149,7 @@ def _user_files(env: Mapping[str, str]) -> list[Path]:
     return [*(_config_folder(env) / name for name in ("config.json", *FILES)), *named]
 
 
-def _project_files(cwd: Path) -> list[Path]:
+def project_files(cwd: Path) -> list[Path]:
     return [folder / name for folder in (cwd, cwd / ".opencode") for name in FILES]
 
 

@@ -134,10 +134,9 @@ class OpenCode(BuiltInTool):
 
     def model_to_price(self) -> str | None:
         """It prices the models of its own catalogue, and those that are configured with a cost."""
-        config = settings.for_step(self.job.env, self.job.cwd, self.folder)
-        model = self._model or config.get("model")
+        model = self._model or self._config.get("model")
         provider, _, name = str(model).partition("/")
-        models = table(config, "provider", provider, "models")
+        models = table(self._config, "provider", provider, "models")
         return model if name in models and not table(models, name, "cost") else None
 
     def poll(self) -> None:

@@ -127,8 +127,7 @@ class _Launcher:
 
     def on_tokens(self, tokens: int) -> None:
         if self._running:
-            # A copy, since the engine keeps it while the meter goes on changing the original.
-            usage = self._context.masker.record({"usage": self._usage.usage.copy()})["usage"]
+            usage = self._context.masker.record({"usage": self._usage.usage})["usage"]
             self._context.task.count_tokens(tokens, usage)
 
     async def run(self, command: Command, on_stdout: Sink, on_stderr: Sink) -> int:
