@@ -211,23 +211,39 @@ def test_claude_runs_each_kind_of_hook_in_its_scope(run, model):
     assert done.steps["a"]["tokens"] == model.tokens
 
 
-@pytest.mark.parametrize(
-    ("tool", "hook", "cause"),
-    [
-        ("claude", "no-such-x", "no-such-x: command not found"),
-        ("claude", {"type": "command", "command": "exit 2", "async": "no"}, "did not load"),
-        ("codex", {"type": "unheard-of"}, "did not load"),
-    ],
-)
-def test_a_guard_that_cannot_run_fails_the_step(machine, model, hook, cause):
-    names = (".claude/settings.json", ".codex/hooks.json")
-    write_files(machine.cwd, dict.fromkeys(names, json.dumps(table(PreToolUse=hook))))
+@only_claude
+def test_a_guard_that_cannot_run_fails_the_step(machine, model):
+    write_files(machine.cwd, {".claude/settings.json": json.dumps(table(PreToolUse="no-such-x"))})
     model.on("Work", Shell("touch made"), Say("Done."))
     message = machine.run("Work").failure["message"]
 
-    assert cause in message
+    assert "no-such-x: command not found" in message
     assert "hooks: false" in message
     assert not (machine.cwd / "made").exists()
+
+
+@pytest.mark.parametrize("isolation", ["worktree", "sandbox"])
+@pytest.mark.parametrize(
+    ("tool", "hook"),
+    [
+        ("claude", {"type": "command", "command": "exit 2", "async": "no"}),
+        ("codex", {"type": "unheard-of"}),
+    ],
+)
+def test_a_tool_that_would_drop_its_hooks_never_gets_the_prompt(run, model, hook, isolation):
+    """Stopping it once it has begun would race with its first command."""
+    if isolation == "sandbox":
+        need_back_end("bubblewrap")
+    names = (".claude/settings.json", ".codex/hooks.json")
+    step = {"id": "a", "prompt": "Work", "workspace": "new", "requires": {"isolation": isolation}}
+    model.on("Work", Shell("touch made"), Say("Done."))
+    done, _ = run([step], dict.fromkeys(names, json.dumps(table(PreToolUse=hook))))
+
+    assert "did not load the project's hooks" in done.err
+    assert "hooks: false" in done.err
+    assert done.steps["a"]["status"] == "failed"
+    assert done.steps["a"]["usage"] is None  # It opened no session.
+    assert not model.requests
 
 
 @only_claude

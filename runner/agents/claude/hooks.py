@@ -8,6 +8,8 @@ Where it does not take that policy, its hooks stay off, and `callbacks` runs the
 import json
 import re
 import shlex
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +21,7 @@ from runner.agents.claude.settings import home_folder
 from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table
 from runner.agents.installation import read_config, table
-from runner.agents.tool import Json
+from runner.agents.tool import SHAPE_ERRORS, Json
 from runner.errors import BatonError, Code
 from runner.process.supervise import Command
 
@@ -36,6 +38,7 @@ _DEFAULT_SECONDS = {"SessionEnd": 10}
 _NO_CALLBACK = ("Setup", "SessionStart", "SessionEnd")
 _MERGE = 'Your organization can turn that on with `"parentSettingsBehavior": "merge"`'
 _PLUGIN = "project"
+_NO_SETTINGS = ("--setting-sources=", '--settings={"disableAllHooks":true}')
 _OWN_VARIABLES = ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_CONFIG_DIR")
 
 
@@ -68,6 +71,7 @@ class ProjectHooks:
                     [*self._wrapped(found or [], hidden), *self._guard(checks_calls)]
                 )
                 self._wrap_display(project, is_on=bool(found))
+                await self._check_plugin(env)
             elif checks_calls:
                 raise BatonError(
                     Code.TOOL_FAILED,
@@ -82,15 +86,28 @@ class ProjectHooks:
         await hooks.prepare(hidden, _OWN_VARIABLES, variables)
 
     def on_start(self, event: Json) -> None:
-        """Stop if it refused the plugin, as it does for one malformed hook."""
+        """Stop if it refused the plugin, although `_check_plugin` found no fault."""
         if self.arguments and all(each["name"] != _PLUGIN for each in event.get("plugins", ())):
-            errors = " ".join(each["message"] for each in event.get("plugin_errors", ()))
-            self._hooks.stop(f"it did not load the project's hooks. {errors}")
+            self._refused(each["message"] for each in event.get("plugin_errors", ()))
 
     def named(self, text: str) -> str:
         """Put each hook's own name where it speaks of Baton's plugin."""
         text = re.sub(rf"\s*This hook comes from the {_PLUGIN}@inline plugin\.", "", text)
         return re.sub(r"\[[^][]*/hook (\d+)\]", lambda m: self._hooks.name_of(int(m[1])), text)
+
+    async def _check_plugin(self, env: dict[str, str]) -> None:
+        """It refuses the whole plugin for one malformed hook, and would work on without it."""
+        argv = [self._tool.path(), *_NO_SETTINGS, *self.arguments, "plugin", "list", "--json"]
+        out = bytearray()
+        await self._job.run(Command(argv, self._job.cwd, env), out.extend, lambda _: None)
+        with suppress(*SHAPE_ERRORS):
+            for each in json.loads(out):
+                if each["scope"] == "session" and not each["enabled"] and each.get("errors"):
+                    self._refused(each["errors"])
+        self._hooks.raise_if_stopped()
+
+    def _refused(self, errors: Iterable[str]) -> None:
+        self._hooks.stop(f"it did not load the project's hooks. {' '.join(errors)}")
 
     def _call_back(self, listed: list[Entry]) -> None:
         for entry in listed:
@@ -177,9 +194,9 @@ class ProjectHooks:
         """Ask what becomes of the policy. Managed settings replace it, or may forbid all hooks."""
         request = {"type": "control_request", "request_id": "1"}
         line = json.dumps(request | {"request": {"subtype": "get_settings"}}) + "\n"
-        argv = [self._tool.path(), "-p", "--verbose", "--setting-sources=", "--strict-mcp-config"]
+        argv = [self._tool.path(), "-p", "--verbose", *_NO_SETTINGS, "--strict-mcp-config"]
         argv += ["--input-format=stream-json", "--output-format=stream-json"]
-        argv += ['--settings={"disableAllHooks":true}', f"--managed-settings={json.dumps(POLICY)}"]
+        argv += [f"--managed-settings={json.dumps(POLICY)}"]
         out = bytearray()
         command = Command(argv, self._job.cwd, env, line.encode())
         await self._job.run(command, out.extend, lambda _: None)

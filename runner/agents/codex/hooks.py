@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 
 from runner.agents.builtin import BuiltInTool
-from runner.agents.codex import tool_guard
+from runner.agents.codex import hook_check, tool_guard
 from runner.agents.codex.settings import CONFIG, HOOKS, home_folder
 from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry, as_table, entries
@@ -22,6 +22,7 @@ from runner.fs.files import remove
 REQUIREMENTS = Path("/etc/codex/requirements.toml")
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 _LAST_EVENTS = ("SessionEnd", "Interrupt")
+_UNPARSED = "failed to parse hooks"
 TRUST_OPTION = "--dangerously-bypass-hook-trust"
 # Codex runs what a rule allows outside its sandbox, so a read-only step must lose those rules.
 _ONLY_LIMITS = (
@@ -102,9 +103,11 @@ class ProjectHooks:
             guard = {"type": "command", "command": f"exec {shlex.join(argv)}"}
             self._entries.append(Entry("PreToolUse", {}, guard))
         await hooks.prepare(hidden, ["CODEX_HOME", "RUST_LOG", "TMPDIR"])
+        if found:
+            await self._check_file(hidden)
 
     def on_warning(self, message: str) -> None:
-        if message.startswith("failed to parse hooks"):  # It would go on with none.
+        if message.startswith(_UNPARSED):  # It would go on with none.
             self._tool.hooks.stop(
                 f"it did not load the project's hooks: {message.partition(': ')[2]}"
             )
@@ -119,7 +122,7 @@ class ProjectHooks:
         for name, text in self._rules.items():
             tool.write(f"rules/{name}", text)
         if self._entries:
-            tool.write("hooks.json", json.dumps({"hooks": as_table(self._entries)}, default=str))
+            tool.write("hooks.json", self._file_text())
             config["features"]["hooks"] = True
         if self._entries and self._job.lease.get("interactive"):
             # Trust would start the worktree's own hooks. Distrust also drops its instructions.
@@ -133,6 +136,15 @@ class ProjectHooks:
         if limits.allowed is not None:
             listed = ", ".join(self._job.lease["allowedTools"]) or "none"
             _instruct(config, tool_guard.RULE.format(listed))
+
+    async def _check_file(self, hidden: list[str]) -> None:
+        for message in await hook_check.warnings_about(self._tool, self._file_text(), hidden):
+            if message.startswith(_UNPARSED):  # The run itself gives the others.
+                self.on_warning(message)
+        self._tool.hooks.raise_if_stopped()
+
+    def _file_text(self) -> str:
+        return json.dumps({"hooks": as_table(self._entries)}, default=str)
 
 
 def _instruct(config: Json, text: str) -> None:

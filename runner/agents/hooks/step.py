@@ -209,6 +209,11 @@ class StepHooks:
         self._tool.fail(f"{cause.rstrip('. ')}. Correct it, or {TURN_OFF}")
         self._tool.progress.must_stop = True
 
+    def raise_if_stopped(self) -> None:
+        """Call this before the tool starts. Stopping it later would race with its first command."""
+        if error := self._tool.progress.error:
+            raise error
+
     def name_personal(self, source: Path, place: str) -> None:
         """Say that the user's own hooks are off. `place` is where the project's go."""
         if self._job.runs_hooks:
