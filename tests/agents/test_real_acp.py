@@ -254,6 +254,15 @@ def test_the_bases_guard_and_rules_hold_whatever_a_step_plants(tool, model, tmp_
     assert events == ["prompted", *["called"] * 2 * (tool == "gemini")]
 
 
+def test_every_reply_of_a_model_that_repeats_itself_is_counted(machine, tool, model):
+    """Gemini CLI drops two of them uncounted, and then gives up."""
+    model.on("Work", *[Shell("true")] * 7, Say("Done."))
+    attempt = machine.run("Work")
+
+    assert attempt.spent.tokens == model.tokens
+    assert sum("dropped a reply" in line for line in attempt.log) == 2 * (tool == "gemini")
+
+
 def test_rejected_key_fails_with_a_hint(machine, tool, model):
     details = {"details": [{"reason": "API_KEY_INVALID"}]}
     model.on("Work", Refuse(400, "bad key", details) if tool == "gemini" else Refuse(401))

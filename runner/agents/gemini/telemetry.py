@@ -12,7 +12,7 @@ from runner.agents.limits import ProviderError, classify
 from runner.agents.prices import Counts
 from runner.agents.tool import Json
 
-RESPONSE, ERROR = "gemini_cli.api_response", "gemini_cli.api_error"
+REQUEST, RESPONSE, ERROR = (f"gemini_cli.api_{end}" for end in ("request", "response", "error"))
 RECORD_END = b"\n}\n"  # Its records are indented.
 _RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
 

@@ -12,6 +12,7 @@ from runner.agents.acp.builtin import BuiltInAcpTool
 from runner.agents.acp.tool import ONLY_READS, result_text
 from runner.agents.builtin import checked_uuid, new_records
 from runner.agents.gemini import chats, hooks, policy, settings, telemetry
+from runner.agents.prices import Counts
 from runner.agents.sessions import SavedSession, UnusableSessionError
 from runner.agents.tool import SHAPE_ERRORS, Json, PromptJob, PromptUsage
 from runner.agents.tool_args import with_tool_args
@@ -45,6 +46,8 @@ class Gemini(BuiltInAcpTool):
         self._functions: dict[str, Json] = {}  # The name and arguments of each call, by id.
         self._last_failure: Json = {}  # The last request, if it failed.
         self._turns = self._replies = 0  # Its model's replies, by the telemetry and by ACP.
+        self._open_request: Json = {}  # Its model's request that has no count yet.
+        self._last_counts: Counts | None = None  # Those of the one before.
         self._source = "startup"  # How the session began, until its hooks have been told.
         self._hooks = hooks.ProjectHooks(self)
         self._after_hooks: asyncio.Task[None] | None = None
@@ -194,6 +197,9 @@ class Gemini(BuiltInAcpTool):
     def after_exit(self) -> None:
         """Give the cause of its error, which in ACP is 500 for all that have no status."""
         progress = self.progress
+        if progress.error and not progress.must_stop:
+            self._count_dropped_reply()
+        self._open_request = {}
         if progress.error and self._last_failure and not progress.provider_error:
             with suppress(*SHAPE_ERRORS):
                 self.fail(telemetry.message(self._last_failure))
@@ -247,7 +253,25 @@ class Gemini(BuiltInAcpTool):
                     if call_id not in self.calls:  # ACP says nothing of a tool that it lacks.
                         self.log("denied or failed", response.get("error", ""))
 
+    def _count_dropped_reply(self) -> None:
+        """It drops a reply that repeats itself before counting it, but that is still billed."""
+        if request := self._open_request:
+            how = "is counted like the one before" if self._last_counts else "has no known cost"
+            self.log("tokens", f"gemini dropped a reply without counting it, so that {how}")
+            self.count(str(uuid.uuid4()), self._last_counts, request["model"])
+
+    def _follow_main_model(self, event: Json) -> None:
+        if event["event.name"] == telemetry.REQUEST:
+            self._count_dropped_reply()
+            self._open_request = event
+        elif event["event.name"] == telemetry.RESPONSE:
+            self._open_request, self._last_counts = {}, telemetry.counts(event)
+        elif event["event.name"] == telemetry.ERROR:
+            self._open_request = {}
+
     def _on_request(self, event: Json) -> None:
+        if event.get("role") == "main":
+            self._follow_main_model(event)
         if event["event.name"] == telemetry.RESPONSE:
             self._last_failure = {}
             if event.get("role") == "main":
