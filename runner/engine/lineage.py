@@ -5,6 +5,7 @@ from graphlib import TopologicalSorter
 
 from runner.engine.delivery import without_replaced
 from runner.engine.heads import head_of, head_under, newest_head
+from runner.engine.mcp import servers_of
 from runner.engine.messages import Base, HeadSpec, Work, WorkspaceSpec
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
@@ -105,7 +106,17 @@ def runs_in_worktree(run: Run, node: Node) -> bool:
         return True  # the checkout is at some other commit
     if node.incoming:
         return _sees_incoming_work(run, node)
+    if must_keep_server_out(run, node):
+        return True
     return not run.checkout_is_base and needs_clean_base(run, node)
+
+
+def must_keep_server_out(run: Run, node: Node) -> bool:
+    """Whether an MCP program would let a read-only agent write to a checkout it did not ask for."""
+    if not (run.definitions.mcp and run.base["commit"]):
+        return False
+    has_program = any(not server.url for server in servers_of(run.definitions, node).values())
+    return has_program and (takes_default_workspace(run, node) or node.mode == "read-only")
 
 
 def _sees_incoming_work(run: Run, node: Node) -> bool:

@@ -154,10 +154,11 @@ class CheckoutWatcher:
             message += (
                 f" It may have been a step that ran beside it: {format_paths(sorted(others))}."
             )
-        message += (
-            " The change was left in place. Give the step that writes `workspace: new`, "
-            "or add the files to .gitignore."
-        )
+        message += " The change was left in place. Give the step that writes `workspace: new`"
+        if _HEAD in paths:
+            message += ". `git reflog` shows where HEAD was."
+        else:
+            message += ", or add the files to .gitignore."
         return Failure(code=Code.READ_ONLY_DIRTY, message=message)
 
     def forget(self, step: str) -> None:

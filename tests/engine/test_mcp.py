@@ -39,6 +39,20 @@ def test_a_driver_that_cannot_give_a_server_what_it_needs_holds_the_step(name, p
     assert [each["name"] for each in harness.take(driver())["mcp"]] == [name]
 
 
+@pytest.mark.parametrize(
+    ("keys", "in_worktree"),
+    [
+        ("mcp: [plain]", True),
+        ("mcp: [plain], workspace: read-only", True),
+        ("mcp: [plain], workspace: checkout", False),
+        ("mcp: [open], workspace: read-only", False),
+    ],
+)
+def test_a_server_that_is_a_program_gets_the_checkout_only_on_request(keys, in_worktree):
+    lease = run(f"[{{id: a, prompt: x, {keys}}}]").take(driver())
+    assert bool(lease["workspace"]["start"]) == in_worktree
+
+
 def test_an_unset_key_fails_the_step():
     harness = run("[{id: a, prompt: x, mcp: [docs]}]")
     harness.next(driver(secrets=set()))

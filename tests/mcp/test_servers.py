@@ -124,6 +124,18 @@ def test_setup_runs_again_only_after_a_server_has_changed_its_files(team):
     assert re.findall(r"\[(\w)\] mcp docs: running setup", done.err) == ["a", "c"]
 
 
+def test_a_read_only_steps_server_does_not_write_to_the_checkout(team):
+    need("node")
+    step = f"workspace: read-only, mcp: docs, {prompt(['docs', 'write', {'to': 'stray'}])}"
+    servers = {"docs": {"command": "node tools/server.js"}}
+    baton = team(f"steps: [{{id: a, {step}}}]", servers, NODE_FILES)
+    done = baton.run()
+
+    assert done.steps["a"]["status"] == "succeeded"
+    assert not (baton.repo / "tools/stray").exists()
+    assert "give it `workspace: checkout`" in done.err
+
+
 def test_a_server_that_ends_later_gives_errors_even_outside_git(team):
     need("node")
     step = prompt(["docs", "crash", {}], ["docs", "say", {}])

@@ -43,6 +43,7 @@ async def test_read_only_check_reports_only_new_changes(checkout, tmp_path, scri
     failure = await watcher.end("step")
     if named:
         assert failure["code"] == "read_only_dirty" and f"ran: {named}. " in failure["message"]
+        assert ("git reflog" if named == ".git/HEAD" else ".gitignore") in failure["message"]
     else:
         assert failure is None
 

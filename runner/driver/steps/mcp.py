@@ -10,7 +10,8 @@ from pathlib import Path
 from runner.agents.tool import LINE_LIMIT, PromptUsage
 from runner.driver.steps.command import check_withheld, run_setup
 from runner.driver.steps.environment import SandboxAccess, StepContext
-from runner.engine.messages import EnvScope
+from runner.engine.lineage import must_keep_server_out
+from runner.engine.messages import EnvScope, WorkspaceSpec
 from runner.engine.reports import MAX_DENIED
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
@@ -38,6 +39,12 @@ def running_servers(
         if not is_allowed and len(spent.denied) < MAX_DENIED:
             spent.denied[f"mcp-{len(spent.denied)}"] = line
 
+    node = context.run.nodes[lease["step"], lease["pass"]]
+    if must_keep_server_out(context.run, node) and _is_on_plain_base(lease["workspace"]):
+        log(
+            "baton: An MCP server could write to your checkout, so this step sees the base in a "
+            "worktree. To see uncommitted files, give it `workspace: checkout`."
+        )
     hub = Hub(context.scratch / "mcp", ToolRules.of(lease, path), context.masker.copy(), on_call)
     others = [*lease["envScope"]["provide"], *lease["envScope"]["withhold"], *tool_keys]
     proxies, servers = proxy_variables(context.secrets.environ), []
@@ -45,6 +52,10 @@ def running_servers(
         env = context.environment(EnvScope(provide=spec["keys"], withhold=others), proxies)
         servers.append(Server(spec, env, lease.get("confine", {}), path, hub.masker, log))
     return serving(servers, hub, partial(_prepare, context))
+
+
+def _is_on_plain_base(spec: WorkspaceSpec) -> bool:
+    return spec["start"] == spec["base"]["commit"] and not (spec["branch"] or "head" in spec)
 
 
 async def _prepare(context: StepContext, server: Server) -> tuple[Command, Runner]:
