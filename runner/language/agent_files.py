@@ -83,8 +83,14 @@ def parse_agent(folder: Folder, path: str, found: list[Diagnostic]) -> AgentFile
     if path.endswith(".yaml"):
         return _yaml_file(folder, path, text, found)
     root = SourceLocation(found, folder.shown(path), {}, run_format=folder.run_format)
-    opening = re.match(r"\s*^---[ \t]*\n", text, re.MULTILINE)
+    # Generators put a comment first. Passing over the keys would drop the limits on its tools.
+    comments = r"(?:\s*<!--(?>.*?-->))*" * (folder.run_format > 1)
+    opening = re.match(rf"{comments}\s*^---[ \t]*\n", text, re.MULTILINE | re.DOTALL)
     if not opening:
+        if late := re.search(r"(?m)^---[ \t]*\n(?:name|description|tools|model):", text):
+            message = "this front matter is left off, since text stands before it; move it up"
+            line = text.count("\n", 0, late.start()) + 1
+            root._replace(line=line).warn(DiagnosticCode.LEFT_OFF, message)
         return AgentFile(root, text, 1)
     rest = text[opening.end() :]
     head, *body = re.split(r"(?m)^[ \t]*---[ \t]*$", rest, maxsplit=1)

@@ -113,6 +113,15 @@ def test_file_saved_on_windows_means_the_same(path):
     assert agent_of({path: saved}) == agent_of({path: text})
 
 
+@pytest.mark.parametrize("path", [".baton/agents/r.md", ".claude/agents/r.md"])
+def test_text_before_the_front_matter_drops_no_limit_in_silence(path):
+    text = markdown("tools: Read")
+    agent = agent_of({path: f"<!-- generated -->\n<!-- a\nb -->\n{text}"})
+    assert (agent.tools, agent.instructions) == (("Read",), "Be strict.")
+    [warning] = pull_folder(project({path: f"# Reviewer\n\n{text}"})).diagnostics
+    assert (warning.line, warning.code) == (3, "left_off")
+
+
 def test_indented_dashes_close_the_front_matter_except_in_a_block_of_text():
     pasted = agent_of({SHARED: "---  \ntools: Read  \n  ---  \nOne.\n---\nTwo."})
     block = agent_of(

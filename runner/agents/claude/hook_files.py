@@ -43,7 +43,7 @@ def read_hooks(root: Path) -> list[ProjectHook]:
 
 def _front_matter(text: str) -> Any:
     """Parse only the name and the hooks: Claude Code allows descriptions that are invalid YAML."""
-    head = re.match(r"---[ \t]*\n(.*?\n)---", text, re.DOTALL)
+    head = re.match(r"(?:\s*<!--(?>.*?-->))*\s*---[ \t]*\n(.*?\n)---", text, re.DOTALL)
     if not (head and re.search(r"(?ms)^hooks:.*\b(Stop|([A-Z][a-z]+){2,})\"?:", head[1])):
         return {}  # It lists no event. Other programs use that key too.
     import yaml
