@@ -78,7 +78,8 @@ def how_to_price(models: Sequence[str]) -> str:
             "`cost_usd`, or with the model and its token counts. Or give the budget in `tokens`."
         )
     return (
-        f"It has a budget in dollars, but the cost of {', '.join(named)} is unknown. Add "
+        f"It has a budget in dollars, but the cost of {', '.join(named)} is unknown. "
+        "Correct the name, or add "
         f'`prices: {{"{named[0]}": {{input: N, output: N}}}}`, in dollars per million tokens, to '
-        ".baton/config.yaml and start a new run. Or give the budget in `tokens`."
+        ".baton/config.yaml, and start a new run. Or give the budget in `tokens`."
     )

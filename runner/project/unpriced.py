@@ -27,8 +27,8 @@ def unpriced(
         if is_sure_to_lack_price(definitions.config.prices, model):
             message = (
                 f'{model} has no known price, so the step "{step}" of {definitions.name} would '
-                f'fail under its budget in dollars; add `"{model}": {{input: N, output: N}}`, in '
-                "dollars per million tokens"
+                "fail under its budget in dollars; correct the name, or "
+                f'add `"{model}": {{input: N, output: N}}`, in dollars per million tokens'
             )
             location.warn(DiagnosticCode.UNKNOWN_PRICE, message)
     return found
