@@ -13,6 +13,14 @@ from runner.agents.tool import Json
 from runner.errors import BatonError, Code
 
 
+class SettingsError(BatonError):
+    """A mistake in one of a tool's own files. A relative path is from the project's root."""
+
+    def __init__(self, path: str | Path, problem: str) -> None:
+        super().__init__(Code.TOOL_FAILED, f"Cannot read {path}: {problem}. Correct it.")
+        self.path, self.problem = Path(path), problem
+
+
 def home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or "/nonexistent")
 
@@ -86,7 +94,7 @@ def read_config(
         if not strict:
             return {}
         cause = re.sub(r"^<string>:(\d+)", r"line \1:", str(error))
-        raise BatonError(Code.TOOL_FAILED, f"Cannot read {path}: {cause}. Correct it.") from error
+        raise SettingsError(path, cause.replace('"\n"', "end of line")) from error
     return config if isinstance(config, dict) else {}
 
 

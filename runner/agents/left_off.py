@@ -34,11 +34,12 @@ class Survey:
         given = {each.partition("=")[0] for each in definitions.config.tool_args.get(tool, ())}
         given.update(["model"] * bool(prompt.model))
         unloaded = (each for each in own if each.off and each.key not in given)
+        unloaded = (each for each in unloaded if definitions.config.hooks or each.guard != "hooks")
         settings = [*_grouped(unloaded), *self._of_other_tools(tool, own)]
         if not definitions.config.hooks:
             off = "these hooks are left off; remove `hooks: false` from config.yaml to run them"
             settings = [each for each in settings if each.guard != "hooks"]
-            settings += (each._replace(off=off) for each in own if each.guard == "hooks")
+            settings += (x._replace(off=off) for x in own if x.guard == "hooks" and not x.off)
         if mcp != ():  # `mcp: []` says that none is wanted
             settings += self._unused_servers(own)
         found = list(map(self._warning, settings))
@@ -49,6 +50,8 @@ class Survey:
         return found
 
     def _of_other_tools(self, tool: str, own: list[Setting]) -> Iterator[Setting]:
+        if any(each.is_unreadable for each in own):
+            return
         covered = {"", *(each.guard for each in own if not each.off)}
         for owner, settings in self._settings.items():
             for each in settings:

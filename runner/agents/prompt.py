@@ -12,6 +12,7 @@ from typing import Any
 
 from runner.agents import going_on, registry
 from runner.agents.custom import CustomToolError
+from runner.agents.installation import SettingsError
 from runner.agents.limits import QuotaError
 from runner.agents.prices import is_sure_to_lack_price
 from runner.agents.resume import SessionResumer
@@ -32,6 +33,7 @@ async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
 
     If cancelled, this first stops the tool and saves the session. Await it before reading `spent`.
     """
+    code: str
     try:
         return PromptResult(outputs=await _attempt(job, spent))
     except QuotaError as error:
@@ -40,11 +42,24 @@ async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
         if error.retry_after is not None:
             failure["retry_after"] = error.retry_after
         return PromptResult(failure=failure)
+    except SettingsError as error:
+        code, message = error.code, _settings_message(job, error)
     except (BatonError, CustomToolError) as error:
         code, message = error.code, error.message
     except (OSError, UnusableSessionError) as error:
         code, message = Code.TOOL_FAILED, f"Could not run {job.lease['tool']}: {error}"
     return PromptResult(failure={"code": code, "message": job.masker.text(message)})
+
+
+def _settings_message(job: PromptJob, error: SettingsError) -> str:
+    """In a worktree, a project's file is only a copy of the base's."""
+    path = job.cwd / error.path
+    if not (path.is_relative_to(job.cwd) and job.lease.get("workspace", {}).get("start")):
+        return error.message
+    return (
+        f"Cannot read {path.relative_to(job.cwd)}: {error.problem}. Correct it, commit that and "
+        "start a new run: a retry keeps this run's base."
+    )
 
 
 async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:

@@ -18,6 +18,7 @@ class Setting(NamedTuple):
     # Set if it guards the project. It is named in another tool's step, unless that has its own.
     guard: Literal["", "hooks", "deny rules"] = ""
     servers: tuple[str, ...] = ()  # The MCP servers that it defines, which Baton does not read.
+    is_unreadable: bool = False  # So it may hold anything.
 
 
 class ToolSpec(NamedTuple):

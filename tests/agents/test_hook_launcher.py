@@ -136,5 +136,5 @@ def test_a_read_only_steps_hook_has_assets_and_packages_and_installs_beside_them
     ],
 )
 def test_a_malformed_table_is_named(hooks, message):
-    with pytest.raises(BatonError, match=f"In settings.json, .*{message}"):
+    with pytest.raises(BatonError, match=f"Cannot read settings.json: .*{message}"):
         list(entries(hooks, "settings.json"))

@@ -135,10 +135,61 @@ def test_keys_share_one_warning_until_the_step_is_given_them(named):
     assert [*named(files, "tool: codex, model: m")] == [".codex/config.toml:3 b"]
 
 
+CLAUDE, COPILOT = ".claude/settings.json", ".github/hooks/a.json"
+
+
+def hooks(event, **group):
+    return {"hooks": {event: [HOOKS["PreToolUse"][0] | group]}}
+
+
+@pytest.mark.parametrize(
+    ("tool", "file", "content", "words"),
+    [
+        ("claude", CLAUDE, hooks("PreTooluse"), 'did you mean "PreToolUse"?'),
+        ("claude", CLAUDE, hooks("PreToolUse", matcher="Edit|bash"), 'did you mean "Bash"?'),
+        ("claude", CLAUDE, hooks("PreToolUse", matcher="Bash|bash|mcp__.*"), None),
+        ("claude", CLAUDE, hooks("PermissionDenied"), None),
+        ("claude", CLAUDE, hooks("Stop", hooks=[{"comand": "x"}]), "`command` must be text"),
+        ("claude", CLAUDE, {"permissions": {"deny": ["Bash(rm:*"]}}, "denies nothing"),
+        ("claude", CLAUDE, {"permissions": {"deny": ["bash(rm:*)"]}}, 'did you mean "Bash"?'),
+        ("claude", CLAUDE, {"permissions": {"deny": ["Bash(:(){ :|:& };:)", "mcp__a"]}}, None),
+        ("claude", CLAUDE, '{"a": 1,\n"b": 2,,\n}', "(line 2: "),
+        ("codex", ".codex/hooks.json", hooks("pre_tool_use"), 'did you mean "PreToolUse"?'),
+        ("codex", ".codex/hooks.json", hooks("PreModelRequest"), None),
+        ("codex", ".codex/config.toml", "model = m", "line 1"),
+        ("gemini", GEMINI, hooks("BeforeTools"), 'did you mean "BeforeTool"?'),
+        ("gemini", GEMINI, {"tools": {"exclude": ["run_shell_command(rm"]}}, "denies nothing"),
+        ("gemini", ".gemini/policies/a.toml", "[[rule]", "fails its tool's steps"),
+        ("copilot", COPILOT, hooks("preTooluse"), 'did you mean "preToolUse"?'),
+        ("copilot", COPILOT, hooks("userPromptSubmitted"), None),
+        ("copilot", COPILOT, "{", "fails its tool's steps"),
+        ("opencode", "opencode.json", "{", "fails its tool's steps"),
+        ("opencode", "opencode.json", '{"snapshot": {env:ON}}', None),
+    ],
+)
+def test_mistake_in_a_tools_own_settings_is_named(named, tool, file, content, words):
+    found = named({file: content}, f"tool: {tool}")
+    assert [(where.split(":")[0], words in text) for where, text in found.items()] == (
+        [(file, True)] if words else []
+    ), found
+
+
+def test_unreadable_file_is_not_said_to_lack_hooks(named):
+    files = {CLAUDE: "{", ".codex/hooks.json": {"hooks": HOOKS}}
+    assert [*named(files, "tool: claude")] == [f"{CLAUDE}:1 "]
+
+
+def test_mistake_in_hooks_that_are_off_is_not_named(named):
+    files = {CLAUDE: hooks("PreTooluse"), ".baton/config.yaml": "hooks: false"}
+    [message] = named(files, "tool: claude").values()
+    assert "remove `hooks: false`" in message
+
+
 @pytest.mark.parametrize("text", ["{", "[]", '{"hooks": 1, "mcpServers": [], "permissions": 2}'])
 def test_malformed_settings_do_not_stop_the_check(named, text):
     files = (".mcp.json", ".claude/settings.json", ".codex/config.toml", "opencode.json", GEMINI)
-    assert named(dict.fromkeys(files, text)) == {}
+    found = named(dict.fromkeys(files, text), "tool: claude")
+    assert [where.split(":")[0] for where in found] == [CLAUDE] * (text != "[]")
 
 
 def test_check_and_the_log_name_each_thing_once(tmp_path):

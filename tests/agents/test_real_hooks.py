@@ -246,6 +246,34 @@ def test_a_tool_that_would_drop_its_hooks_never_gets_the_prompt(run, model, hook
     assert not model.requests
 
 
+@pytest.mark.parametrize(
+    ("tool", "file", "text", "words"),
+    [
+        ("claude", ".claude/settings.json", '{"a": 1,,\n}', "commit that and start a new run"),
+        ("codex", ".codex/hooks.json", '{"hooks": 1}', "commit that and start a new run"),
+        ("codex", ".codex/rules/a.rules", 'prefix_rule(["a"], decision="x")', "invalid decision"),
+    ],
+)
+def test_a_malformed_file_is_named_as_the_project_has_it(run, file, text, words):
+    done, _ = run([{"id": "a", "prompt": "Work", "workspace": "new"}], {file: text})
+
+    message = done.data["failure"]["message"]
+    assert f"{file}:" in [word[: len(file) + 1] for word in message.split()]
+    assert words in " ".join(message.split())
+
+
+@only_claude
+def test_the_log_has_the_cause_of_a_hooks_crash(run, model):
+    files = {
+        ".claude/settings.json": json.dumps(table(PreToolUse='python3 "$CLAUDE_PROJECT_DIR"/g.py')),
+        "g.py": "import json\njson.loads('x')\n",
+    }
+    model.on("Work", Shell("true"), Say("Done."))
+    done, _ = run([{"id": "a", "prompt": "Work", "workspace": "new"}], files)
+
+    assert "JSONDecodeError: Expecting value" in done.err
+
+
 @only_claude
 def test_a_project_can_turn_hooks_off_and_keep_its_deny_rules(run, model):
     files = configuration("claude", "exit 2 #") | {".baton/config.yaml": "hooks: false\n"}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.agents import mistakes
 from runner.agents.installation import read_config, table
 from runner.agents.spec import Setting
 from runner.agents.surveys import unloaded
@@ -18,9 +19,12 @@ _ANSWERS = (
 
 def survey(root: Path) -> Iterator[Setting]:
     shared, personal = read_config(root / SHARED), read_config(root / PERSONAL)
+    yield from mistakes.unreadable(root, SHARED)
     if shared.get("hooks") and not shared.get("disableAllHooks"):
         yield Setting(SHARED, "hooks", guard="hooks")
+        yield from mistakes.in_hooks(SHARED, shared)
     denied = table(shared, "permissions").get("deny")
+    yield from mistakes.in_rules(SHARED, "permissions.deny", denied, mistakes.TOOL_NAMES)
     # Rules for MCP tools hold in every tool.
     if isinstance(denied, list) and any(not str(rule).startswith("mcp__") for rule in denied):
         yield Setting(SHARED, "permissions.deny", guard="deny rules")

@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.agents import mistakes
 from runner.agents.codex.settings import CONFIG, HOOKS
 from runner.agents.installation import read_config, table
 from runner.agents.spec import Setting
@@ -19,9 +20,12 @@ _COVERED = (
 def survey(root: Path) -> Iterator[Setting]:
     yield from subagents(root, ".codex/agents")
     config = read_config(root / CONFIG, tomllib.loads)
+    yield from mistakes.unreadable(root, HOOKS)
+    yield from mistakes.unreadable(root, CONFIG, tomllib.loads)
     for file, given in ((HOOKS, read_config(root / HOOKS)), (CONFIG, config)):
         if given.get("hooks"):
             yield Setting(file, "hooks", guard="hooks")
+            yield from mistakes.in_hooks(file, given)
     for path in sorted(root.glob(".codex/rules/*.rules")):
         yield Setting(str(path.relative_to(root)), "", guard="deny rules")
     yield from servers(CONFIG, config, "mcp_servers")

@@ -146,7 +146,7 @@ class Codex(BuiltInTool):
     def on_stderr(self, text: str) -> None:
         if not (line := limits.LOG_LINE.match(without_terminal_codes(text))):
             if not text.startswith(UNTRUSTED):
-                super().on_stderr(text)
+                super().on_stderr(text.replace(f"{self.folder}/rules/", ".codex/rules/"))
         elif error := limits.of_log(line[2]):
             self._request_error = error
             self.on_failed_request(error)

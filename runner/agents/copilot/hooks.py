@@ -12,7 +12,7 @@ from runner.agents.acp.builtin import OWN_HOOK, BuiltInAcpTool
 from runner.agents.copilot import settings, tool_guard
 from runner.agents.hooks.step import SETUP_SECONDS
 from runner.agents.hooks.table import Entry
-from runner.agents.installation import pick, read_config, table
+from runner.agents.installation import SettingsError, pick, read_config, table
 from runner.agents.tool import Json
 from runner.errors import BatonError, Code
 
@@ -80,8 +80,7 @@ def _entries(root: Path, path: Path) -> Iterator[Entry]:
         for group in listed if isinstance(listed, list) else [None]:
             members = group.get("hooks", [group]) if isinstance(group, dict) else None
             if not (isinstance(members, list) and all(isinstance(x, dict) for x in members)):
-                problem = f"In {path.relative_to(root)}, {event} must be a list of objects."
-                raise BatonError(Code.TOOL_FAILED, f"{problem} Correct it.")
+                raise SettingsError(path.relative_to(root), f"{event} must be a list of objects")
             yield from (Entry(event, group or {}, hook) for hook in members)
 
 

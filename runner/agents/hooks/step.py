@@ -230,13 +230,19 @@ class StepHooks:
         elif note["kind"] == "replaced":
             self.say(f"the base's version runs, not the changed or new {text}")
         elif note["kind"] == "failed":
-            self.say(f"the {hook} failed: {text}")
+            self.say(f"the {hook} failed: {self._ending(text)}")
         elif note["kind"] == "broken":
             self.stop(f"the {hook} could not run: {text}")
         else:
             tool.log("blocked", f"by the {hook}: {text}")
             if event := note["event"]:
                 tool.record_denial(*_blocked_call(event, self._offset))
+
+    def _ending(self, text: str) -> str:
+        """Keep the first and the last words of a long error. A traceback ends with its cause."""
+        line = " ".join(self._job.masker.for_logs.text(text).split())
+        line = line.replace(f"{self._job.cwd}/", "")
+        return f"{line[:50]} … {line[-90:]}" if len(line) > 140 else line
 
     def _short(self, command: str) -> str:
         line = " ".join(self._job.masker.for_logs.text(command).split())

@@ -5,8 +5,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner.agents.installation import SettingsError
 from runner.agents.tool import Json
-from runner.errors import BatonError, Code
 
 
 class Entry(NamedTuple):
@@ -41,7 +41,5 @@ def as_table(listed: list[Entry]) -> Json:
 def _checked(value: Any, kind: type, subject: str, source: str | Path) -> Any:
     if not isinstance(value, kind):
         wanted = {"dict": "an object", "list": "a list", "str": "text", "Real": "a number"}
-        raise BatonError(
-            Code.TOOL_FAILED, f"In {source}, {subject} must be {wanted[kind.__name__]}."
-        )
+        raise SettingsError(source, f"{subject} must be {wanted[kind.__name__]}")
     return value

@@ -1,10 +1,12 @@
 """OpenCode's settings in a project, and which of them a step leaves off."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.agents.installation import existing, read_config, table
+from runner.agents import mistakes
+from runner.agents.installation import existing, parse_jsonc, read_config, table
 from runner.agents.opencode.settings import FILES, SAFE_SETTINGS
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
@@ -22,7 +24,8 @@ _COVERED = (
 def survey(root: Path) -> Iterator[Setting]:
     yield from subagents(root, ".opencode/agent", ".opencode/agents")
     for file in (folder + name for folder in ("", ".opencode/") for name in FILES):
-        config = read_config(root / file)
+        config = read_config(root / file, _parse)
+        yield from mistakes.unreadable(root, file, _parse)
         if '"deny"' in json.dumps(config.get("permission")):
             yield Setting(file, "permission", guard="deny rules")
         yield from servers(file, config, "mcp")
@@ -40,6 +43,11 @@ def survey(root: Path) -> Iterator[Setting]:
     for path in existing(root / ".opencode/tool", root / ".opencode/tools"):
         off = "these tools are left off; serve them through MCP, and list that in a prompt's `mcp`"
         yield Setting(str(path.relative_to(root)), "", off)
+
+
+def _parse(text: str) -> object:
+    """A variable may stand for a whole value, outside quotes."""
+    return parse_jsonc(re.sub(r"\{env:[^}]+\}", "0", text))
 
 
 def _listed(value: object) -> list[object]:
