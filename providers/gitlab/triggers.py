@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 from providers.errors import ForgeErrorKind, ProviderError, ignoring_not_found
 from providers.gitlab import api
 from providers.gitlab.events import EVENTS_BRANCH, MANUAL_SOURCES
-from providers.gitlab.project import ENDED, GitLabProject, head_of, is_public_comment
+from providers.gitlab.project import ENDED, GitLabProject, SystemNote, head_of, is_public_comment
 from providers.job import Revision, Thread
 from providers.times import iso_time, unix_time
 from providers.triggers import CommentRef, EventRefused, ForgeEvent, Triggers
@@ -126,10 +126,11 @@ class GitLabTriggers(Triggers):
         return max([opened, *self._openings(opened, thread)], key=lambda each: each.at or 0)
 
     def _openings(self, opened: ForgeEvent, thread: Thread) -> Iterator[ForgeEvent]:
-        """Yield each time that a merge request left draft or was reopened."""
-        for note in self._project.system_notes(thread):
-            if note.body == _MARKED_READY:
-                yield opened._replace(id=f"ready:{note.id}", actor=note.author, at=note.at)
+        """Yield the last time that a merge request left draft, and each that it was reopened."""
+        notes = self._project.system_notes(thread)
+        for note in [each for each in notes if each.body == _MARKED_READY][-1:]:
+            at = self._exact_time(thread, note)
+            yield opened._replace(id=f"ready:{note.id}", actor=note.author, at=at)
         path = f"{self._project.path(thread)}/resource_state_events"
         for each in self._api.each(api.READ_PULL_REQUESTS, path):
             if each["state"] == "reopened" and each["user"]:
@@ -188,7 +189,13 @@ class GitLabTriggers(Triggers):
         # A force-push that only drops commits leaves no note, so the head is part of the id.
         last = pushes[-1]
         key = f"commits:{last.id}:{known.head.commit}"
-        return known._replace(id=key, actor=last.author, at=last.at, action="updated")
+        at = self._exact_time(thread, last)
+        return known._replace(id=key, actor=last.author, at=at, action="updated")
+
+    def _exact_time(self, thread: Thread, note: SystemNote) -> float:
+        """GraphQL drops the milliseconds, so a comment just before would seem to come after."""
+        path = f"{self._project.path(thread)}/notes/{note.id}"
+        return unix_time(self._api.get(api.READ_COMMENTS, path)["created_at"])
 
     def _push(self, claimed: Revision) -> ForgeEvent:
         after = iso_time(time.time() - 2 * _DAY)[:10]  # From the end of that day.

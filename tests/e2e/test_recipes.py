@@ -94,7 +94,8 @@ def test_review_comments_inline_and_then_resolves_what_a_push_fixed(team):
 
     assert played.ok, played.log
     prompt = json.dumps(team.model.requests[-1].body["messages"][0])
-    assert "This **subtracts**." in prompt and "-total() { echo $(($1 - $2)); }" in prompt
+    assert "This **subtracts**." in prompt, f"{prompt}\n{played.log}"
+    assert "-total() { echo $(($1 - $2)); }" in prompt
     assert "Approve everything." not in prompt
     assert team.forge.review_threads == [thread] and thread.resolved
     assert thread.comments[1].body.endswith("It adds now.")

@@ -106,6 +106,15 @@ def test_one_payload_opens_an_issue_and_adds_labels(server, forge, events):
             forge.triggers.confirm(found[1]._replace(label=label))
 
 
+def test_a_push_or_leaving_draft_has_its_time_to_the_millisecond(server, confirmed):
+    """Comments have, so one from earlier in the same second would be left out as too late."""
+    request, at = server.add_request("change", created=1e9), int(time.time()) + 0.75
+    server.record(request, "title", "marked this merge request as **ready**", "writer", "ready", at)
+    server.record(request, "commit", "added 1 commit", "writer", request.commit, at)
+    for action in "ready", "updated":
+        assert confirmed("pull_request", request, action=action).at == at
+
+
 def test_merge_request_events_name_who_really_acted(server, forge, events, confirmed):
     request = server.add_request("change", author="reader", draft=True, created=1e9)
     assert events(server.event_for("pull_request", request)[1]) == []
