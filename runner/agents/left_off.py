@@ -34,7 +34,6 @@ class Survey:
         given = {each.partition("=")[0] for each in definitions.config.tool_args.get(tool, ())}
         given.update(["model"] * bool(prompt.model))
         unloaded = (each for each in own if each.off and each.key not in given)
-        unloaded = (each for each in unloaded if definitions.config.hooks or each.guard != "hooks")
         settings = [*_grouped(unloaded), *self._of_other_tools(tool, own)]
         if not definitions.config.hooks:
             off = "these hooks are left off; remove `hooks: false` from config.yaml to run them"
@@ -93,11 +92,12 @@ def _guard_files(tool: str) -> dict[str, str]:
 
 def _grouped(settings: Iterable[Setting]) -> Iterator[Setting]:
     """Join the keys of one file that are off for the same reason."""
-    groups: dict[tuple[str, str], list[str]] = {}
+    groups: dict[tuple[str, str], list[Setting]] = {}
     for each in settings:
-        groups.setdefault((each.file, each.off), []).append(each.key)
-    for (file, off), (first, *others) in groups.items():
-        yield Setting(file, first, f"{off} (likewise {listed(others)})" if others else off)
+        groups.setdefault((each.file, each.off), []).append(each)
+    for first, *others in groups.values():
+        keys = listed([each.key for each in others])
+        yield first._replace(off=f"{first.off} (likewise {keys})") if others else first
 
 
 def _are_off(servers: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """Find mistakes in a tool's settings: those that fail its steps, and those that it passes over."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,16 @@ EVENTS = (
 TOOL_NAMES = ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "WebFetch", "WebSearch", "Agent")
 
 
-def unreadable(
+def read(
     root: Path, file: str, parse: Callable[[str], Any] = parse_jsonc
-) -> Iterator[Setting]:
+) -> Generator[Setting, None, Json]:
+    """Return a file's settings. If it is malformed, yield that mistake and return none."""
     try:
-        read_config(root / file, parse, strict=True)
+        return read_config(root / file, parse, strict=True)
     except SettingsError as error:
         off = f"this file fails its tool's steps ({error.problem}); correct it"
         yield Setting(file, "", off, is_unreadable=True)
+        return {}
 
 
 def in_hooks(

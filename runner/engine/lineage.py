@@ -93,8 +93,7 @@ def needs_clean_base(run: Run, node: Node) -> bool:
     """Whether the step may be testing what gets delivered, so it must not see uncommitted edits."""
     if run.header["format"] == 1 or not run.base["commit"]:
         return False
-    may_test = takes_default_workspace(run, node) or node.mode == "read-only"
-    return may_test and workflow_contains(run, run.root.flow, delivers)
+    return _may_leave_checkout(run, node) and workflow_contains(run, run.root.flow, delivers)
 
 
 def runs_in_worktree(run: Run, node: Node) -> bool:
@@ -116,7 +115,12 @@ def must_keep_server_out(run: Run, node: Node) -> bool:
     if not (run.definitions.mcp and run.base["commit"]):
         return False
     has_program = any(not server.url for server in servers_of(run.definitions, node).values())
-    return has_program and (takes_default_workspace(run, node) or node.mode == "read-only")
+    return has_program and _may_leave_checkout(run, node)
+
+
+def _may_leave_checkout(run: Run, node: Node) -> bool:
+    """Whether the step only reads, and has not asked for the checkout."""
+    return takes_default_workspace(run, node) or node.mode == "read-only"
 
 
 def _sees_incoming_work(run: Run, node: Node) -> bool:

@@ -16,6 +16,8 @@ from runner.language.template_typos import unescape
 from runner.language.yaml_reader import YamlMap, read_yaml
 
 _SUFFIXES = (".md", ".yaml")
+# Generators put these before front matter, whose limits must not be lost. It needs re.DOTALL.
+LEADING_COMMENTS = r"(?:\s*<!--(?>.*?-->))*"
 
 
 class AgentFile(NamedTuple):
@@ -83,8 +85,7 @@ def parse_agent(folder: Folder, path: str, found: list[Diagnostic]) -> AgentFile
     if path.endswith(".yaml"):
         return _yaml_file(folder, path, text, found)
     root = SourceLocation(found, folder.shown(path), {}, run_format=folder.run_format)
-    # Generators put a comment first. Passing over the keys would drop the limits on its tools.
-    comments = r"(?:\s*<!--(?>.*?-->))*" * (folder.run_format > 1)
+    comments = LEADING_COMMENTS * (folder.run_format > 1)
     opening = re.match(rf"{comments}\s*^---[ \t]*\n", text, re.MULTILINE | re.DOTALL)
     if not opening:
         if late := re.search(r"(?m)^---[ \t]*\n(?:name|description|tools|model):", text):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from runner.agents.hooks.table import Entry, entries
 from runner.agents.installation import read_config, table
+from runner.language.agent_files import LEADING_COMMENTS
 
 SETTINGS = ".claude/settings.json"
 MANIFEST = ".claude-plugin/plugin.json"
@@ -43,7 +44,7 @@ def read_hooks(root: Path) -> list[ProjectHook]:
 
 def _front_matter(text: str) -> Any:
     """Parse only the name and the hooks: Claude Code allows descriptions that are invalid YAML."""
-    head = re.match(r"(?:\s*<!--(?>.*?-->))*\s*---[ \t]*\n(.*?\n)---", text, re.DOTALL)
+    head = re.match(rf"{LEADING_COMMENTS}\s*---[ \t]*\n(.*?\n)---", text, re.DOTALL)
     if not (head and re.search(r"(?ms)^hooks:.*\b(Stop|([A-Z][a-z]+){2,})\"?:", head[1])):
         return {}  # It lists no event. Other programs use that key too.
     import yaml

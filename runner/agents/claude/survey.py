@@ -18,8 +18,8 @@ _ANSWERS = (
 
 
 def survey(root: Path) -> Iterator[Setting]:
-    shared, personal = read_config(root / SHARED), read_config(root / PERSONAL)
-    yield from mistakes.unreadable(root, SHARED)
+    shared = yield from mistakes.read(root, SHARED)
+    personal = read_config(root / PERSONAL)
     if shared.get("hooks") and not shared.get("disableAllHooks"):
         yield Setting(SHARED, "hooks", guard="hooks")
         yield from mistakes.in_hooks(SHARED, shared)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.agents import mistakes
 from runner.agents.codex.settings import CONFIG, HOOKS
-from runner.agents.installation import read_config, table
+from runner.agents.installation import table
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
 
@@ -19,10 +19,9 @@ _COVERED = (
 
 def survey(root: Path) -> Iterator[Setting]:
     yield from subagents(root, ".codex/agents")
-    config = read_config(root / CONFIG, tomllib.loads)
-    yield from mistakes.unreadable(root, HOOKS)
-    yield from mistakes.unreadable(root, CONFIG, tomllib.loads)
-    for file, given in ((HOOKS, read_config(root / HOOKS)), (CONFIG, config)):
+    hooks = yield from mistakes.read(root, HOOKS)
+    config = yield from mistakes.read(root, CONFIG, tomllib.loads)
+    for file, given in ((HOOKS, hooks), (CONFIG, config)):
         if given.get("hooks"):
             yield Setting(file, "hooks", guard="hooks")
             yield from mistakes.in_hooks(file, given)

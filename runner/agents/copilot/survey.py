@@ -23,8 +23,8 @@ _COVERED = (*SAFE_SETTINGS, "hooks", "disableAllHooks", "deniedUrls", "companyAn
 def survey(root: Path) -> Iterator[Setting]:
     config = read_config(root / PROJECT_FILE)
     for path in (*sorted(root.glob(f"{HOOKS_FOLDER}/*.json")), root / PROJECT_FILE):
-        file, given = str(path.relative_to(root)), read_config(path)
-        yield from mistakes.unreadable(root, file)
+        file = str(path.relative_to(root))
+        given = yield from mistakes.read(root, file)
         if given.get("hooks") and not config.get("disableAllHooks"):
             yield Setting(file, "hooks", guard="hooks")
             yield from mistakes.in_events(file, given, _EVENTS)

@@ -7,7 +7,7 @@ from pathlib import Path
 from runner.agents import mistakes
 from runner.agents.gemini.policy import PROJECT_FOLDER, SHELL
 from runner.agents.gemini.settings import NEVER_FIRED, PROJECT_FILE, SAFE_SETTINGS
-from runner.agents.installation import existing, read_config, table
+from runner.agents.installation import existing, table
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
 
@@ -24,8 +24,7 @@ _COVERED = (
 
 def survey(root: Path) -> Iterator[Setting]:
     yield from subagents(root, ".gemini/agents")
-    config = read_config(root / PROJECT_FILE)
-    yield from mistakes.unreadable(root, PROJECT_FILE)
+    config = yield from mistakes.read(root, PROJECT_FILE)
     if hooks := table(config, "hooks"):
         yield Setting(PROJECT_FILE, "hooks", guard="hooks")
         yield from mistakes.in_hooks(PROJECT_FILE, config, _EVENTS, [SHELL])
@@ -36,7 +35,7 @@ def survey(root: Path) -> Iterator[Setting]:
         yield from mistakes.in_rules(PROJECT_FILE, "tools.exclude", denied, [SHELL])
     for path in sorted(root.glob(f"{PROJECT_FOLDER}/*.toml")):
         yield Setting(str(path.relative_to(root)), "", guard="deny rules")
-        yield from mistakes.unreadable(root, str(path.relative_to(root)), tomllib.loads)
+        yield from mistakes.read(root, str(path.relative_to(root)), tomllib.loads)
     yield from servers(PROJECT_FILE, config, "mcpServers")
     keys = ["mcp.serverCommand"] * ("serverCommand" in table(config, "mcp"))
     for group in (group for group in config if group not in _COVERED):

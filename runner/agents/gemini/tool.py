@@ -195,7 +195,7 @@ class Gemini(BuiltInAcpTool):
         self._read_messages()
 
     def after_exit(self) -> None:
-        """Give the cause of its error, which in ACP is 500 for all that have no status."""
+        """Count a last dropped reply, and give its error's cause, which in ACP may be just 500."""
         progress = self.progress
         if progress.error and not progress.must_stop:
             self._count_dropped_reply()
@@ -260,29 +260,26 @@ class Gemini(BuiltInAcpTool):
             self.log("tokens", f"gemini dropped a reply without counting it, so that {how}")
             self.count(str(uuid.uuid4()), self._last_counts, request["model"])
 
-    def _follow_main_model(self, event: Json) -> None:
-        if event["event.name"] == telemetry.REQUEST:
+    def _on_request(self, event: Json) -> None:
+        name, is_main = event["event.name"], event.get("role") == "main"
+        if name == telemetry.REQUEST and is_main:
             self._count_dropped_reply()
             self._open_request = event
-        elif event["event.name"] == telemetry.RESPONSE:
-            self._open_request, self._last_counts = {}, telemetry.counts(event)
-        elif event["event.name"] == telemetry.ERROR:
-            self._open_request = {}
-
-    def _on_request(self, event: Json) -> None:
-        if event.get("role") == "main":
-            self._follow_main_model(event)
-        if event["event.name"] == telemetry.RESPONSE:
+        elif name == telemetry.RESPONSE:
             self._last_failure = {}
-            if event.get("role") == "main":
+            counts = telemetry.counts(event)
+            if is_main:
+                self._open_request, self._last_counts = {}, counts
                 self._turns += 1
                 self.spent.usage["model"] = event["model"]
-            self.count_request(str(uuid.uuid4()), telemetry.counts(event), event["model"])
-        elif event["event.name"] == telemetry.ERROR:
+            self.count_request(str(uuid.uuid4()), counts, event["model"])
+        elif name == telemetry.ERROR:
             self._last_failure = event
+            if is_main:
+                self._open_request = {}
             if telemetry.is_rejection(event):
                 self.fail(telemetry.message(event), rejected=True)
             elif error := telemetry.provider_error(event):
                 self.log("retrying", error.detail)
-                if event.get("role") == "main":  # It may do without a helper's model.
+                if is_main:  # It may do without a helper's model.
                     self.on_failed_request(error)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.agents import mistakes
-from runner.agents.installation import existing, parse_jsonc, read_config, table
+from runner.agents.installation import existing, parse_jsonc, table
 from runner.agents.opencode.settings import FILES, SAFE_SETTINGS
 from runner.agents.spec import Setting
 from runner.agents.surveys import servers, subagents, unloaded
@@ -24,8 +24,7 @@ _COVERED = (
 def survey(root: Path) -> Iterator[Setting]:
     yield from subagents(root, ".opencode/agent", ".opencode/agents")
     for file in (folder + name for folder in ("", ".opencode/") for name in FILES):
-        config = read_config(root / file, _parse)
-        yield from mistakes.unreadable(root, file, _parse)
+        config = yield from mistakes.read(root, file, _parse)
         if '"deny"' in json.dumps(config.get("permission")):
             yield Setting(file, "permission", guard="deny rules")
         yield from servers(file, config, "mcp")
