@@ -68,6 +68,24 @@ Code:
   nested_workflow:
     meaning: A step tried to change its own run, or a job started on a `baton/…` branch.
     fix: Run that command outside the step. Exclude `baton/**` from the pipeline's triggers.
+  alias_conflict:
+    meaning: Two workflows have the `alias` that you gave, so it starts neither.
+    fix: Use the workflow's name, and change one of the aliases.
+  invoke_denied:
+    meaning: "A coding agent tried to start or continue a workflow that says `invoke: deny`."
+    fix: Run the command yourself, in a terminal outside the agent's session.
+  confirm_needed:
+    meaning: "A coding agent tried to start or continue a workflow that says `invoke: ask`."
+    fix: The agent asks its user, and then repeats the command with `--confirmed`.
+  unattended_denied:
+    meaning: "The workflow says `invoke: ask`, and the agent's session has nobody to ask."
+    fix: "Start it yourself, or write `invoke: allow`."
+  unattended_unsandboxed:
+    meaning: "A prompt has `permissions: unattended`, but is not in a strict sandbox."
+    fix: "Add `requires: {isolation: sandbox, strict: true}` to it, or to a step or file around it."
+  requirement_unmet:
+    meaning: A step has `requires.strict`, and this machine cannot enforce its isolation or its network limit. No run was created.
+    fix: See `baton doctor`, or start it on a machine that has the sandbox.
   keyring_unavailable:
     meaning: There is no system keyring, or it is locked.
     fix: Unlock it, or provide the secret as an environment variable.
@@ -105,6 +123,9 @@ Code:
   invalid_response:
     meaning: The step is not a gate, is not waiting, is at another pass, or does not have that choice. Or a [comment](gates.md#comments) is misspelled or ambiguous.
     fix: Run `baton status RUN`, which shows the command that answers each waiting gate.
+  agent_in_path:
+    meaning: A required approval was answered from a coding agent's session.
+    fix: Answer it yourself, in a terminal outside the agent's session.
   invalid_state:
     meaning: There is nothing to retry, cancel or clean in the run's current state. Or a shard job ran with no scatter job before it.
     fix: See `baton status RUN`. Cancel a run before you clean it. Run a job with `scatter` before the shards.
@@ -134,6 +155,9 @@ Code:
   invalid_output:
     meaning: The step's outputs are not JSON, are too large, or do not match its `output` type.
     fix: Write them to `$BATON_OUTPUT`, or correct the type.
+  invalid_template:
+    meaning: A path in `writes` is empty once it is filled in, or leaves the checkout.
+    fix: Correct the input, and start a new run.
   invalid_items:
     meaning: The value of `for_each` is not a list or is too long, or an item's `id` or `after` is wrong.
     fix: Correct the step that produces the list.
@@ -250,6 +274,12 @@ DiagnosticCode:
   misplaced_file:
     meaning: A file looks meant for Baton, but is not [where Baton reads it](language.md#files).
     fix: Move it to the path in the message.
+  workflow_folder_invalid:
+    meaning: A workflow's folder has a file that is not UTF-8 text, or a symlink, or more than 1 MiB in total.
+    fix: Keep only scripts, prompts and small data files in it.
+  workflow_namespace_conflict:
+    meaning: Two namespaces have a workflow of the same name, so neither can run.
+    fix: Rename one of them.
   limit:
     meaning: The workflow exceeds a [size limit](language.md#size-limits).
     fix: Split it up.
@@ -262,6 +292,9 @@ DiagnosticCode:
   unknown_key:
     meaning: There is no such [key](workflow-keys.md) at that position.
     fix: Correct its spelling. Put shared YAML under a top-level key that starts with `x-`.
+  unsupported:
+    meaning: It is a part of teamai's format that [Baton leaves out](teamai.md#what-baton-refuses).
+    fix: Use what the message suggests.
   missing_key:
     meaning: A required key is missing.
     fix: Add it.
@@ -322,6 +355,12 @@ DiagnosticCode:
   missing_workspace:
     meaning: A step follows another step's work, and [no default workspace is safe](workspaces.md#choosing-a-workspace) for it.
     fix: "Set `workspace: read-only` to see that work, or `checkout` to run without it."
+  bad_workspace:
+    meaning: "A step that may not write runs a file that has `workspace: new`. Or `writes` is on a step in a worktree."
+    fix: Remove the step's `workspace`, or set the one that the message names.
+  strict_conflict:
+    meaning: A step in a strict sandbox requires a forge token, or another credential that such a sandbox never has.
+    fix: Move that step out of the strict sandbox.
   missing_agent:
     meaning: A step's `agent` names neither an agent file nor a tool, or an entry of `tools` misspells one.
     fix: Correct the name, add `agents/NAME.md`, or list the name under `tools`.
@@ -374,6 +413,9 @@ DiagnosticCode:
   unknown_tool:
     meaning: A `tool` is neither built in nor custom, so Baton's own drivers hold the step, or pass the fallback over.
     fix: Add it under `custom_tools`, unless a [driver of your own](protocol.md) has it.
+  alias_conflict:
+    meaning: Another workflow has the same `alias`, or has it as its name. The alias does not start this workflow.
+    fix: Choose another alias.
 
 Finding:
   unknown_input:

@@ -24,6 +24,12 @@ class Code(StrEnum):
     STEP_NOT_FOUND = auto()
     DRIVER_RUNNING = auto()
     NESTED_WORKFLOW = auto()
+    ALIAS_CONFLICT = auto()
+    INVOKE_DENIED = auto()
+    CONFIRM_NEEDED = auto()
+    UNATTENDED_DENIED = auto()
+    UNATTENDED_UNSANDBOXED = auto()
+    REQUIREMENT_UNMET = auto()
     KEYRING_UNAVAILABLE = auto()
     GIT_FAILED = auto()
     SYSTEM_ERROR = auto()
@@ -38,6 +44,7 @@ class Code(StrEnum):
     INVALID_REPORT = auto()
     REPEATED_RESPONSE = auto()
     INVALID_RESPONSE = auto()
+    AGENT_IN_PATH = auto()
     INVALID_STATE = auto()
 
     # A CI job was refused, or had to stop.
@@ -51,6 +58,7 @@ class Code(StrEnum):
     # A step, or the run, stopped.
     COMMAND_FAILED = auto()
     INVALID_OUTPUT = auto()
+    INVALID_TEMPLATE = auto()
     INVALID_ITEMS = auto()
     ITEM_CYCLE = auto()
     LOOP_EXHAUSTED = auto()

@@ -152,6 +152,7 @@ class Confinement(TypedDict, total=False):
 
     network: Literal[False] | list[str]
     isolation: Isolation
+    strict: bool  # a strict sandbox, which also keeps out forge tokens and the SSH agent
 
 
 class DeliverySpec(TypedDict):
@@ -240,7 +241,10 @@ Lease = TypedDict(
         "workspace": WorkspaceSpec,
         "command": NotRequired[str],
         "env": NotRequired[dict[str, str]],
+        "writes": NotRequired[list[str]],  # the paths in the checkout that a command may change
         "prompt": NotRequired[str],
+        "answer": NotRequired[bool],  # the prompt is one question, and nothing resumes its session
+        "permissions": NotRequired[Literal["unattended"]],  # start the tool so that it asks nothing
         "agent": NotRequired[str | None],
         "instructions": NotRequired[str],
         "tool": NotRequired[str],
@@ -292,6 +296,8 @@ class Capabilities(TypedDict, total=False):
     rebuild: bool
     mcp: bool
     end_turn: bool
+    host: bool
+    unattended: bool
     read: bool
     post: bool
     wait: bool

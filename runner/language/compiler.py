@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from runner.language import shapes
 from runner.language.actions import ACTIONS, fallback_of, mcp_of, model_of
@@ -16,6 +16,7 @@ from runner.language.definition import (
     DeliveryOptions,
     ForEach,
     Gate,
+    Invoke,
     Loop,
     NoAction,
     Requirements,
@@ -116,6 +117,8 @@ class FileCompiler(NamedTuple):
             event_paths=_event_paths(steps, uses),
             fallback=fallback_of(defaults),
             mcp=mcp_of(defaults),
+            invoke=next((each for each in get_args(Invoke) if each == given.get("invoke")), None),
+            alias=str(alias) if isinstance(alias := given.get("alias"), str) else None,
         )
         reads = {name for draft in steps.values() for name in draft.reads}
         reads.update(name for use in uses for name in use.expression.steps_read)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["checkout", "read-only", "new", "continue"]
 Isolation = Literal["none", "worktree", "sandbox"]
+Invoke = Literal["allow", "ask", "deny"]
 
 MAX_POSTS = 25
 
@@ -24,6 +25,8 @@ class Requirements(NamedTuple):
     labels: tuple[str, ...] = ()
     network: bool | tuple[str, ...] | None = None
     isolation: Isolation | None = None
+    strict: bool = False  # its network and isolation are a minimum for everything inside
+    host: bool = False
 
 
 class SetupCommand(NamedTuple):
@@ -271,6 +274,10 @@ class Workflow(NamedTuple):
     event_paths: frozenset[tuple[str | int, ...]] = frozenset()
     fallback: tuple[Fallback, ...] | None = None  # `defaults.fallback`
     mcp: tuple[str, ...] | None = None  # `defaults.mcp`
+    input_defaults: Mapping[str, Any] = {}  # `defaults.inputs`
+    opens_branch: bool = False  # `workspace: new`
+    invoke: Invoke | None = None
+    alias: str | None = None
 
 
 class Agent(NamedTuple):

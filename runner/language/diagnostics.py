@@ -23,10 +23,13 @@ class DiagnosticCode(StrEnum):
     SYMLINK = auto()
     DUPLICATE_FILE = auto()
     MISPLACED_FILE = auto()
+    WORKFLOW_FOLDER_INVALID = auto()
+    WORKFLOW_NAMESPACE_CONFLICT = auto()
     LIMIT = auto()
     YAML_SYNTAX = auto()
     DUPLICATE_KEY = auto()
     UNKNOWN_KEY = auto()
+    UNSUPPORTED = auto()
     MISSING_KEY = auto()
     INVALID_VALUE = auto()
     MISPLACED_KEY = auto()
@@ -47,6 +50,8 @@ class DiagnosticCode(StrEnum):
     INVALID_SESSION = auto()
     INVALID_DELIVERY = auto()
     MISSING_WORKSPACE = auto()
+    BAD_WORKSPACE = auto()
+    STRICT_CONFLICT = auto()
     MISSING_AGENT = auto()
     MISSING_SERVER = auto()
     MISSING_CHILD = auto()
@@ -66,6 +71,7 @@ class DiagnosticCode(StrEnum):
     MISSING_MODEL = auto()
     UNKNOWN_PRICE = auto()
     UNKNOWN_TOOL = auto()
+    ALIAS_CONFLICT = auto()
 
 
 class Diagnostic(NamedTuple):
