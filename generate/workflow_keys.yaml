@@ -16,7 +16,7 @@ headings:
   step: |
     ## In a step
 
-    A step has one action: `command`, `prompt`, `prompt_file`, `workflow`, `read`, `post` or `wait`. A step with
+    A step has one action: `command`, `prompt`, `prompt_file`, `answer`, `answer_file`, `workflow`, `read`, `post` or `wait`. A step with
     `end` or `approve` may have no action, and a step with `choose` must have none.
 
 # The rows of the page are in this order.
@@ -29,6 +29,10 @@ file:
     meaning: What the workflow does.
   steps:
     meaning: The workflow's [steps](#in-a-step).
+  finally:
+    meaning: "[Commands that run last](language.md#finally), however the steps ended. They take `id`, `needs`, `if`, `command`, `env`, `output`, `timeout` and `requires`."
+  workspace:
+    meaning: "With `new`, the steps [share one worktree](language.md#one-worktree-for-a-file)."
   "on":
     meaning: "[The events that start it](triggers.md). `baton sync` writes its pipeline."
     default: "Only your own pipelines and `baton run` start it"
@@ -53,7 +57,7 @@ file:
     meaning: "The most new comments, reviews and issues that a run [posts](posting.md)."
     default: "25"
   inputs:
-    meaning: A [type](language.md#types) for each input's name. A run needs all of these inputs, and accepts no others.
+    meaning: A [type](language.md#types) for each input's name. A run needs all of them that have no default, and accepts no others.
   outputs:
     meaning: A plain reference for each output's name, such as `steps.build.outputs.version`. They are read when the workflow finishes, even if it failed.
   ends:
@@ -91,6 +95,8 @@ file:
     meaning: "[Folders that setup keeps](caches.md) from one worktree to the next, such as `~/.cache/pip`."
   defaults:
     meaning: Settings for every step.
+  defaults.inputs:
+    meaning: "A value for each input that a start or a `with` may [leave out](language.md#types)."
   defaults.model:
     meaning: The model for prompts, unless the step or its agent's file sets one. It takes no template.
   defaults.model.name:
@@ -111,10 +117,17 @@ file:
     meaning: The default for a step's `requires.network`.
   defaults.requires.isolation:
     meaning: The default for a step's `requires.isolation`.
-  defaults.scorers: &no-effect
-    meaning: Accepted, but has no effect.
-  invoke: *no-effect
-  alias: *no-effect
+  defaults.requires.strict:
+    meaning: As in a step.
+  defaults.requires.host:
+    meaning: As in a step.
+  defaults.scorers:
+    meaning: Accepted, but not enforced. `baton check` warns of that.
+  invoke:
+    meaning: "Whether a coding agent may start it from its session: `allow`, `ask` or `deny`. With `allow` or `ask`, `baton skill` writes a skill for it."
+    default: It starts from anywhere, and has no skill
+  alias:
+    meaning: A second name that starts it on the command line.
   x-…:
     meaning: Any key that starts with `x-` is ignored. Use it for YAML anchors that steps share.
 
@@ -131,6 +144,10 @@ step:
     meaning: What a coding agent is asked to do. It is a [template](language.md#templates).
   prompt_file:
     meaning: A prompt that is read from a file under `prompts/`. `review.md` and `prompts/review.md` name the same file.
+  answer:
+    meaning: "[One question to a model](language.md#answers), which changes nothing. It is a template, and needs an `output`."
+  answer_file:
+    meaning: A question that is read from a file, as for `prompt_file`.
   workflow:
     meaning: A [sub-workflow](language.md#sub-workflows). Give a workflow file's name, or an inline workflow as a map.
   workflow.steps:
@@ -162,7 +179,7 @@ step:
   for_each.items:
     meaning: An expression that gives the list.
   for_each.max_parallel:
-    meaning: The most items that run at once.
+    meaning: 'The most items that run at once: a number, or one number input, as in `"{{ inputs.workers }}"`.'
     default: Only the driver's limit
   loop:
     meaning: "[Goes back to an earlier step](language.md#loops) each time this step succeeds."
@@ -198,11 +215,13 @@ step:
   workspace:
     meaning: "[Where the step runs, and whether it may edit files](workspaces.md#choosing-a-workspace)."
     default: From the enclosing step, or else `read-only`
+  writes:
+    meaning: "For a command. [Paths in the checkout that it may change](language.md#writing-to-the-checkout). They may read inputs."
   commit:
     meaning: "For a command or prompt that writes. A template for its [commit message](workspaces.md#commit-messages), which may read the step's own outputs."
     default: "One that names the step"
   deliver:
-    meaning: "[Publishes the commits](delivery.md) of a step with `workspace: new`, as a pull request or by a push. A map describes a pull request, and its strings are templates."
+    meaning: "[Publishes the commits](delivery.md) of a step that writes a branch, as a pull request or by a push. A map describes a pull request, and its strings are templates."
   deliver.title:
     meaning: The pull request's title.
     default: "The subject of the first `commit`, the title of the event's issue, or `WORKFLOW: STEP`"
@@ -318,7 +337,7 @@ step:
     meaning: How hard it thinks, in [its tool's words](models.md#effort).
     default: The tool's choice
   on_limit:
-    meaning: For a prompt. With `end_turn`, it [keeps its work and succeeds](limits.md#ending-a-turn-at-a-limit) at its own `timeout`, `max_turns` or `budget`.
+    meaning: For a prompt. With `end_turn`, it [keeps its work and succeeds](limits.md#ending-a-turn-at-a-limit) at its own `timeout`, `max_turns` or `budget`. On a workflow step, those limits are [shared by the prompts inside](limits.md#a-limit-that-several-prompts-share).
     default: "`fail`"
   fallback:
     meaning: For a prompt. What to try, in order, when it meets a [usage limit](agents.md#usage-limits-and-outages). Each is `{tool, model}`.
@@ -336,6 +355,8 @@ step:
   interactive:
     meaning: For a prompt. `true` [opens the tool in the user's terminal](agents.md#interactive-steps).
     default: "`false`"
+  permissions:
+    meaning: For a prompt in a [strict](limits.md#strict-requirements) sandbox. The tool starts in its mode that asks nothing, even in a read-only step.
   requires:
     meaning: What the step [needs from a driver](limits.md#requirements).
     default: From the enclosing steps and `defaults.requires`
@@ -349,6 +370,12 @@ step:
   requires.isolation:
     meaning: "`worktree` keeps the step out of your checkout, and `sandbox` runs it in [the sandbox](sandbox.md)."
     default: "`none`, unless [an outsider starts the run](sandbox.md#when-outsiders-start-the-run)"
+  requires.strict:
+    meaning: With `true`, the network and isolation at this level are [a minimum](limits.md#strict-requirements) that no inner step and no option loosens.
+    default: "`false`"
+  requires.host:
+    meaning: With `true`, only a driver that runs steps on its own machine gets it. Baton's own drivers all do.
+    default: "`false`"
   timeout:
     meaning: A [time limit](limits.md#time) on the step, such as `90s` or `1h30m`.
     default: No limit
@@ -358,4 +385,4 @@ step:
   budget.tokens: *tokens
   budget.usd: *usd
   scorers:
-    meaning: Accepted, but not enforced. The run reports that it was not.
+    meaning: Accepted, but not enforced. `baton check` and the run both say so.

@@ -11,6 +11,7 @@ from pydantic import Field, WithJsonSchema
 from runner.language import event, forge_actions, waits
 from runner.language.definition import (
     Action,
+    AnswerAction,
     CommandAction,
     Fallback,
     Model,
@@ -27,6 +28,8 @@ from runner.language.folder import FileError, Folder
 from runner.language.template_typos import unescape
 from runner.language.templates import Template
 from runner.language.types import Type
+from runner.language.unsupported import GENERATED
+from runner.language.writes import check_writes
 
 if TYPE_CHECKING:
     from runner.language.compiler import StepCompiler
@@ -51,21 +54,22 @@ def action_keys() -> dict[str, Any]:
 
 
 def _compile_command(step: StepCompiler) -> CommandAction:
-    return CommandAction(unescape(step.given["command"], step.location.run_format))
+    at = step.location.at("writes").at
+    paths = enumerate(step.given.get("writes", ()))
+    writes = tuple(step.template(path, at(index)) for index, path in paths)
+    return CommandAction(unescape(step.given["command"], step.location.run_format), writes)
 
 
 def _compile_prompt(step: StepCompiler) -> PromptAction:
     given = step.given
-    if "prompt" in given:
-        template = step.template(given["prompt"], step.location.at("prompt"), "prompt")
-    else:
-        location, folder = step.location.at("prompt_file"), step.file.folder
-        path, text = _prompt_file(given["prompt_file"], location, folder)
-        if text:
-            step.file.files[path] = text
-        template = step.template(text, location, "prompt", folder.shown(path))
+    if given.keys().isdisjoint(("prompt", "prompt_file")):
+        return AnswerAction(
+            *(_prompt_text(step, "answer"), None, None, False, None, None, False),
+            mcp=(),
+            reads_base=given.get("workspace") == "new",
+        )
     return PromptAction(
-        template,
+        _prompt_text(step, "prompt"),
         agent=given.get("agent"),
         model=_step_model(step),
         continues_session=given.get("session") == "continue",
@@ -76,8 +80,19 @@ def _compile_prompt(step: StepCompiler) -> PromptAction:
         fallback=fallback_of(given),
         mcp=mcp_of(given),
         tool=given.get("tool"),
-        ends_turn=given.get("on_limit") == "end_turn",
+        is_unattended="permissions" in given,
     )
+
+
+def _prompt_text(step: StepCompiler, key: str) -> Template:
+    """Compile the text that stands under `key`, or in the file that KEY_file names."""
+    if key in step.given:
+        return step.template(step.given[key], step.location.at(key), "prompt")
+    location, folder = step.location.at(f"{key}_file"), step.file.folder
+    path, text = _prompt_file(step.given[f"{key}_file"], location, folder)
+    if text:
+        step.file.files[path] = text
+    return step.template(text, location, "prompt", folder.shown(path))
 
 
 def _step_model(step: StepCompiler) -> str | Model | Template | None:
@@ -128,6 +143,9 @@ def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tupl
 
 def _compile_workflow(step: StepCompiler) -> WorkflowAction | None:
     child, location = step.given["workflow"], step.location.at("workflow")
+    if isinstance(child, dict) and "from" in child:
+        location.error(DiagnosticCode.UNSUPPORTED, GENERATED)
+        return None
     if isinstance(child, dict):
         return WorkflowAction(step.inline_workflow(location))
     if child and isinstance(child, str):
@@ -139,13 +157,23 @@ def _compile_workflow(step: StepCompiler) -> WorkflowAction | None:
 
 _Script = Annotated[Text, Field(description="A shell script. Pass values through `env`.")]
 _Prompt = Annotated[Text, Field(description="What a coding agent is asked. A template.")]
+_Answer = Annotated[Text, Field(description="One question to a model. A template.")]
 _PromptFile = Annotated[Text, Field(description="A file under prompts/.")]
 _Child = Annotated[Any, WithJsonSchema({"description": "A file's name, or inline steps."})]
 
 ACTIONS: dict[str, ActionSyntax] = {
-    CommandAction.kind: ActionSyntax({"command": _Script}, _compile_command),
+    CommandAction.kind: ActionSyntax(
+        {"command": _Script}, _compile_command, template_keys=("writes",), check=check_writes
+    ),
     PromptAction.kind: ActionSyntax(
-        {"prompt": _Prompt, "prompt_file": _PromptFile}, _compile_prompt, template_keys=("prompt",)
+        {
+            "prompt": _Prompt,
+            "prompt_file": _PromptFile,
+            "answer": _Answer,
+            "answer_file": _PromptFile,
+        },
+        _compile_prompt,
+        template_keys=("prompt", "answer"),
     ),
     WorkflowAction.kind: ActionSyntax({"workflow": _Child}, _compile_workflow),
     ReadAction.kind: ActionSyntax(

@@ -9,8 +9,10 @@ from runner.language import shapes
 from runner.language.actions import ACTIONS, fallback_of, mcp_of, model_of
 from runner.language.branch_names import branch_name_problem
 from runner.language.definition import (
+    FINALLY,
     MAX_POSTS,
     Action,
+    AnswerAction,
     Budget,
     CommandAction,
     DeliveryOptions,
@@ -18,11 +20,13 @@ from runner.language.definition import (
     Gate,
     Invoke,
     Loop,
+    Mode,
     NoAction,
     Requirements,
     SetupCommand,
     Step,
     Workflow,
+    WorkflowAction,
 )
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import (
@@ -34,12 +38,14 @@ from runner.language.draft import (
     WorkflowDraft,
 )
 from runner.language.expressions import Expression, ReadPath
+from runner.language.finally_steps import FINALLY_STEP, route_outputs
 from runner.language.folder import Folder
 from runner.language.graph import build_graph, trace_needs
+from runner.language.inputs import read_defaults
 from runner.language.template_typos import unescape
 from runner.language.templates import Template, ValueTemplate
 from runner.language.triggers import trigger_of
-from runner.language.types import Type, as_declared, mismatch, read_type
+from runner.language.types import NUMBER, Type, as_declared, mismatch, read_type
 from runner.language.validation import narrowed, validate_map
 from runner.language.values import Json, Scalar
 
@@ -72,7 +78,8 @@ def _count_steps(workflow: Any) -> int:
     if not isinstance(steps, list):
         return 0
     children = (step.get("workflow") for step in steps if isinstance(step, dict))
-    return len(steps) + sum(map(_count_steps, children))
+    last = _count_steps({"steps": workflow[FINALLY]}) if FINALLY in workflow else 0
+    return len(steps) + sum(map(_count_steps, children)) + last
 
 
 class FileCompiler(NamedTuple):
@@ -82,17 +89,30 @@ class FileCompiler(NamedTuple):
     files: dict[str, str]  # collects the texts that a run must pin
 
     def body(
-        self, given: dict[str, Any], location: SourceLocation, name: str | None, in_fan_out: bool
+        self,
+        given: dict[str, Any],
+        location: SourceLocation,
+        name: str | None,
+        in_fan_out: bool,
+        listing: SourceLocation | None = None,
+        outputs: dict[str, ExpressionUse] | None = None,
     ) -> WorkflowBody:
-        """Compile the file's workflow or an inline one. `given` holds its valid keys."""
-        steps = self._steps(location.at("steps"), in_fan_out) if "steps" in given else {}
-        ancestry = trace_needs(steps)
-        graph = build_graph(steps, ancestry, loops="loop" in location.value)
-        outputs = {
+        """Compile the file's workflow or an inline one. `given` holds its valid keys.
+
+        `listing` and `outputs` are for `finally`, which has no keys of its own to hold them.
+        """
+        listing = location.at("steps") if "steps" in given else listing
+        steps = self._steps(listing, in_fan_out) if listing else {}
+        outputs = outputs or {
             key: use
             for key, source in given.get("outputs", {}).items()
             if (use := _parse(source, location.at("outputs").at(key), "after"))
         }
+        if FINALLY in given:
+            self._add_finally(steps, location, outputs)
+        ancestry = trace_needs(steps)
+        graph = build_graph(steps, ancestry, loops="loop" in location.value)
+        inputs = read_type(given.get("inputs", {}), location.at("inputs")).fields
         loop, setup, defaults = given.get("loop", {}), given.get("setup"), given.get("defaults", {})
         condition = _parse(loop.get("while"), location.at("loop").at("while"), "while")
         expression = condition.expression if condition else None
@@ -102,7 +122,7 @@ class FileCompiler(NamedTuple):
             description=unescape(given.get("description", ""), location.run_format),
             steps={key: draft.step for key, draft in steps.items()},
             graph=graph,
-            inputs=read_type(given.get("inputs", {}), location.at("inputs")).fields,
+            inputs=inputs,
             outputs={key: use.expression for key, use in outputs.items()},
             ends=given.get("ends", {}),
             loop=Loop(loop["max_iterations"], expression, None, tuple(steps)) if loop else None,
@@ -117,6 +137,8 @@ class FileCompiler(NamedTuple):
             event_paths=_event_paths(steps, uses),
             fallback=fallback_of(defaults),
             mcp=mcp_of(defaults),
+            input_defaults=read_defaults(inputs, location) if "inputs" in defaults else {},
+            opens_branch="workspace" in given,
             invoke=next((each for each in get_args(Invoke) if each == given.get("invoke")), None),
             alias=str(alias) if isinstance(alias := given.get("alias"), str) else None,
         )
@@ -124,6 +146,22 @@ class FileCompiler(NamedTuple):
         reads.update(name for use in uses for name in use.expression.steps_read)
         outer_reads = frozenset(reads.difference(steps))
         return WorkflowBody(workflow, location, steps, ancestry, outputs, condition, outer_reads)
+
+    def _add_finally(
+        self, steps: dict[str, StepDraft], file: SourceLocation, outputs: dict[str, ExpressionUse]
+    ) -> None:
+        if other := steps.get(FINALLY):
+            message = "is the name of the file's `finally`; rename this step"
+            other.location.at("id").error(DiagnosticCode.DUPLICATE_ID, message)
+            return
+        listing = file.at(FINALLY)
+        own = route_outputs(listing, outputs)
+        inline = self.body({}, listing._replace(value={"outputs": own}), None, False, listing, own)
+        location = listing._replace(value={"workflow": None, "needs": []})
+        draft = StepCompiler(self, FINALLY_STEP, location, False, inline).draft(
+            len(file.value["steps"]) if steps else 0
+        )
+        steps[FINALLY] = draft._replace(step=draft.step._replace(is_finally=True))
 
     def _steps(self, listing: SourceLocation, in_fan_out: bool) -> dict[str, StepDraft]:
         steps: dict[str, StepDraft] = {}
@@ -177,6 +215,8 @@ def _requirements(given: dict[str, Any]) -> Requirements:
         tuple(given.get("labels", ())),
         tuple(network) if isinstance(network, list) else network,
         given.get("isolation"),
+        given.get("strict", False),
+        given.get("host", False),
     )
 
 
@@ -196,7 +236,12 @@ class StepCompiler:
     """Compiles one step, and records every expression and template in it for the checks."""
 
     def __init__(
-        self, file: FileCompiler, given: dict[str, Any], location: SourceLocation, in_fan_out: bool
+        self,
+        file: FileCompiler,
+        given: dict[str, Any],
+        location: SourceLocation,
+        in_fan_out: bool,
+        inline: WorkflowBody | None = None,
     ) -> None:
         self.file = file
         self.given = given  # the step's valid keys
@@ -206,11 +251,12 @@ class StepCompiler:
         self._in_fan_out = in_fan_out
         self._uses: list[ExpressionUse] = []
         self._texts: list[TemplateUse] = []
-        self._inline: WorkflowBody | None = None
+        self._inline = inline
 
     def draft(self, position: int) -> StepDraft:
         """Compile the step at that position in its workflow."""
-        actions = [
+        actions: list[Action] = [WorkflowAction(self._inline.workflow)] if self._inline else []
+        actions += [
             action
             for syntax in ACTIONS.values()
             if not self.given.keys().isdisjoint(syntax.keys) and (action := syntax.compile(self))
@@ -299,7 +345,7 @@ class StepCompiler:
             artifacts=tuple(given.get("artifacts", ())),
             once=given.get("once", False)
             or (isinstance(action, CommandAction) and "approve" in given),
-            workspace=given.get("workspace"),
+            workspace=_workspace(given, action),
             deliver=self._delivery(given["deliver"]) if "deliver" in given else None,
             requires=_requirements(given.get("requires", {})),
             timeout=given.get("timeout"),
@@ -308,6 +354,7 @@ class StepCompiler:
             commit=self.template(given["commit"], at("commit"), "deliver")
             if "commit" in given
             else None,
+            ends_turn=given.get("on_limit") == "end_turn",
         )
 
     def _expression(self, source: str | None, at: SourceLocation, role: Role) -> Expression | None:
@@ -331,7 +378,24 @@ class StepCompiler:
     def _fan_out(self, given: dict[str, Any]) -> ForEach | None:
         location = _within(self.location.at("for_each"), "items")
         items = self._expression(given["items"], location, "for_each")
-        return ForEach(items, given.get("max_parallel")) if items else None
+        limit = given.get("max_parallel")
+        if isinstance(limit, str):
+            name = self._input_named(limit, self.location.at("for_each").at("max_parallel"))
+            return ForEach(items, None, name) if items else None
+        return ForEach(items, limit) if items else None
+
+    def _input_named(self, text: str, location: SourceLocation) -> str | None:
+        """Return the input that a template consists of. It is checked to be a number."""
+        template = self.template(text, location)
+        if len(template.parts) == len(template.placeholders) == 1:
+            tree = template.placeholders[0].expression.tree
+            if tree.op == "read" and len(tree.value) == 2 and tree.value[0] == "inputs":
+                self._uses[-1] = self._uses[-1]._replace(wanted=NUMBER)
+                return str(tree.value[1])
+        if not template.errors:
+            message = 'must be a number, or one input alone, as in "{{ inputs.workers }}"'
+            location.error(DiagnosticCode.INVALID_TEMPLATE, message)
+        return None
 
     def _loop(self, given: dict[str, Any]) -> Loop:
         location = self.location.at("loop").at("while")
@@ -368,6 +432,12 @@ class StepCompiler:
             at("branch").error(DiagnosticCode.INVALID_DELIVERY, f"{problem}; choose another")
         draft, pushes = given.get("draft", False), given.get("push_to_pr", False)
         return DeliveryOptions("pr", title, body, draft, labels, key, branch, reviewers, pushes)
+
+
+def _workspace(given: dict[str, Any], action: Action) -> Mode | None:
+    if isinstance(action, AnswerAction) and action.reads_base:
+        return "read-only"
+    return "checkout" if "writes" in given else given.get("workspace")
 
 
 def _within(location: SourceLocation, key: str) -> SourceLocation:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from runner.language.definition import Mode
+from runner.language.definition import Mode, step_mode
 from runner.language.diagnostics import Diagnostic, DiagnosticCode
 from runner.language.draft import StepDraft, WorkflowBody
 
@@ -45,7 +45,8 @@ class WorkTrace:
         self._known: dict[tuple[int, _Inherited], _TraceResult] = {}
 
     def check(self, found: list[Diagnostic]) -> None:
-        for draft, path, work, reason in self._workflow(self._body, _Inherited()).findings:
+        given = _Inherited(mode="new" if self._body.workflow.opens_branch else None)
+        for draft, path, work, reason in self._workflow(self._body, given).findings:
             message = f'"{path}" {reason.format(work.writer)}'
             location = draft.location._replace(found=found)
             location.error(DiagnosticCode.MISSING_WORKSPACE, message, since=2)
@@ -87,6 +88,9 @@ class WorkTrace:
 
     def _step(self, draft: StepDraft, outer: _Inherited) -> _TraceResult:
         step = draft.step
+        child = self._children[draft.child]._body.workflow if isinstance(draft.child, str) else None
+        if step_mode(step, outer.mode, child) == "new":
+            step = step._replace(workspace="new")
         given = _Inherited(
             work=None if step.workspace == "checkout" else outer.work,
             secret=outer.secret or next(iter(step.requires.env), None),

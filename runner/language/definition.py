@@ -15,15 +15,20 @@ if TYPE_CHECKING:
 
 Mode = Literal["checkout", "read-only", "new", "continue"]
 Isolation = Literal["none", "worktree", "sandbox"]
+Network = bool | tuple[str, ...] | None
 Invoke = Literal["allow", "ask", "deny"]
 
 MAX_POSTS = 25
+FINALLY = "finally"  # the id of the step that holds a file's `finally`
+FINALLY_SECONDS = 600
+FINALLY_KEYS = ("id", "needs", "if", "command", "env", "output", "timeout", "requires")
+RUN_BRANCH = "_run"  # ends the name of the branch that a file's own `workspace: new` opens
 
 
 class Requirements(NamedTuple):
     env: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
-    network: bool | tuple[str, ...] | None = None
+    network: Network = None
     isolation: Isolation | None = None
     strict: bool = False  # its network and isolation are a minimum for everything inside
     host: bool = False
@@ -67,6 +72,7 @@ class Gate(NamedTuple):
 class ForEach(NamedTuple):
     items: Expression
     max_parallel: int | None
+    max_parallel_input: str | None = None  # the input that gives it instead
 
 
 class Loop(NamedTuple):
@@ -128,6 +134,7 @@ class CommandAction(Action):
     kind = "command"
 
     script: str
+    writes: tuple[Template, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -147,7 +154,17 @@ class PromptAction(Action):
     fallback: tuple[Fallback, ...] | None = None  # None inherits `defaults.fallback`
     mcp: tuple[str, ...] | None = None  # None inherits `defaults.mcp`
     tool: str | None = None
-    ends_turn: bool = False  # `on_limit: end_turn`
+    is_unattended: bool = False  # `permissions: unattended`
+
+
+@dataclass(frozen=True)
+class AnswerAction(PromptAction):
+    """A prompt that is one question. It never writes."""
+
+    label = "answer"
+    writes_by_default = False
+
+    reads_base: bool = False  # `workspace: new`, which gives it a throw-away worktree at the base
 
 
 @dataclass(frozen=True)
@@ -209,26 +226,32 @@ class Step(NamedTuple):
     position: int  # in its workflow, from 0
     needs: tuple[str, ...]
     action: Action
-    condition: Expression | None  # `if`
-    break_if: Expression | None
-    end: str | None
-    env: Mapping[str, Template]
-    arguments: Mapping[str, ValueTemplate]  # `with`
-    output: Type | None
-    for_each: ForEach | None
-    loop: Loop | None
-    gate: Gate | None
-    allow_failure: bool
-    continue_on_failure: bool
-    artifacts: tuple[str, ...]
-    once: bool  # also true for a command with its own `approve`
-    workspace: Mode | None
-    deliver: DeliveryOptions | None
-    requires: Requirements
-    timeout: float | None  # seconds
-    budget: Budget | None
-    has_scorers: bool
+    condition: Expression | None = None  # `if`
+    break_if: Expression | None = None
+    end: str | None = None
+    env: Mapping[str, Template] = {}
+    arguments: Mapping[str, ValueTemplate] = {}  # `with`
+    output: Type | None = None
+    for_each: ForEach | None = None
+    loop: Loop | None = None
+    gate: Gate | None = None
+    allow_failure: bool = False
+    continue_on_failure: bool = False
+    artifacts: tuple[str, ...] = ()
+    once: bool = False  # also true for a command with its own `approve`
+    workspace: Mode | None = None
+    deliver: DeliveryOptions | None = None
+    requires: Requirements = Requirements()
+    timeout: float | None = None  # seconds
+    budget: Budget | None = None
+    has_scorers: bool = False
     commit: Template | None = None  # its commit message
+    ends_turn: bool = False  # `on_limit: end_turn`
+    is_finally: bool = False
+
+    @property
+    def reads_base(self) -> bool:
+        return isinstance(self.action, AnswerAction) and self.action.reads_base
 
     @property
     def is_interactive(self) -> bool:
@@ -278,6 +301,22 @@ class Workflow(NamedTuple):
     opens_branch: bool = False  # `workspace: new`
     invoke: Invoke | None = None
     alias: str | None = None
+
+    @property
+    def finally_step(self) -> Step | None:
+        step = self.steps.get(FINALLY)
+        return step if step and step.is_finally else None
+
+
+def step_mode(step: Step, outer: Mode | None, child: Workflow | None) -> Mode | None:
+    """Return a step's mode, given that of the step around it. None leaves it to the default."""
+    if not step.action.uses_workspace:
+        return "checkout"
+    if step.workspace:
+        return step.workspace
+    if outer in ("new", "continue"):
+        return "continue" if step.action.writes_by_default else "read-only"
+    return "new" if child and child.opens_branch and not outer else outer
 
 
 class Agent(NamedTuple):

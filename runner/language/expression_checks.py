@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from runner.language.always_false import is_always_false
+from runner.language.definition import AnswerAction
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import ExpressionUse, StepDraft, WorkflowBody
 from runner.language.event import EVENT
@@ -25,6 +26,7 @@ _OUTCOME = Type("words", ("success", "failed", "skipped", "cancelled", "timeout"
 _LIMIT = Type("words", ("timeout", "max_turns", "budget"))
 _TEXTS = Type("list", element=STRING)
 _CHANGES = dict.fromkeys(("branch", "base", "from", "to", "pr_url"), STRING) | {"commits": _TEXTS}
+_PR = Type("map", fields={"url": STRING})
 _FIXED_TYPES = {
     "outcome": _OUTCOME,
     "log": STRING,
@@ -33,6 +35,8 @@ _FIXED_TYPES = {
     "note": STRING,
     "branches": _TEXTS,
     "changes": Type("map", fields=_CHANGES),
+    "failure": Type("map", fields={"code": STRING, "message": STRING}),
+    "pr": _PR,
 }
 _FIELDS = (*_FIXED_TYPES, "outputs", "end", "passes", "results", "choice")
 
@@ -179,7 +183,7 @@ class _ReadChecker:
             message = "is not among the steps that this one needs; add it to `needs`"
         elif "for_each" in source.location.value:
             message = "is a fan-out, with a session for each item; put both in one item's workflow"
-        elif not source.prompt:
+        elif not source.prompt or isinstance(source.prompt, AnswerAction):
             message = "is not a prompt, so it has no session"
         else:
             return
@@ -219,6 +223,13 @@ def _resolve(
     read, reader = level.body.steps[name], level.reader
     if reader is None or level.body.ancestry.needs(reader.step, read.step):
         return read, True
+    if reader.step.is_finally:
+        message = (
+            f'reads "{name}", but `finally` reads only inputs and its own steps, since it runs '
+            "however the others ended; pass values in a file under $BATON_RUN_DIR"
+        )
+        location.error(code, message)
+        return None
     looks_back = level.body.workflow.graph.looks_back.get(reader.step.id, ())
     if name in looks_back or (read is scope.reader and itself):
         return read, False
@@ -247,7 +258,7 @@ def _field_type(
     outputs, end = child if draft.child else (step.output or JSON, JSON)
     if field in ("outputs", "end"):
         return outputs if field == "outputs" else end
-    fields = {"outcome": _OUTCOME, "outputs": outputs}
+    fields = {"outcome": _OUTCOME, "outputs": outputs} | ({"pr": _PR} if step.deliver else {})
     if field == "passes":
         fields |= {"pass": NUMBER, "end": end, "limit": _LIMIT}
     else:
@@ -267,6 +278,10 @@ def _field_error(draft: StepDraft, field: str, location: SourceLocation) -> str 
         return f'"{name}" has no `for_each`; read its outputs or its changes'
     if field in ("choice", "note") and keys.isdisjoint(("approve", "choose")):
         return f'"{name}" has no `approve` or `choose`'
+    if field == "pr" and "for_each" in keys:
+        return f'"{name}" is a fan-out; read steps.{name}.results, whose entries have `pr`'
+    if field == "pr" and not (draft.step.deliver and draft.step.deliver.kind == "pr"):
+        return f'"{name}" has no `deliver: pr`'
     if field == "limit" and "on_limit" not in keys:
         return f'"{name}" has no `on_limit`, so a limit fails it; read its code'
     if field == "end" and "workflow" not in keys:

@@ -66,6 +66,10 @@ def _count(value: Any) -> Any:
     return number
 
 
+def _has_braces(value: Any) -> bool:
+    return isinstance(value, str) and "{{" in value
+
+
 def _price(value: Any) -> float:
     number = value.value if isinstance(value, Scalar) else value
     if isinstance(number, str) and re.fullmatch(_DOLLARS, number):
@@ -177,6 +181,13 @@ Glob = Annotated[
 CacheFolder = Annotated[str, AfterValidator(_cache_folder)]
 Host = Annotated[str, _text(lambda text: re.fullmatch(_HOST, text), _BAD_HOST)]
 Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": "integer", "minimum": 1})]
+CountOrTemplate = Annotated[
+    Any,
+    BeforeValidator(lambda value: value if _has_braces(value) else _count(value)),
+    WithJsonSchema(
+        {"anyOf": [{"type": "integer", "minimum": 1}, {"type": "string", "pattern": "[{][{]"}]}
+    ),
+]
 _AMOUNT = {"type": ["number", "string"], "pattern": f"^{_DOLLARS}$"}
 Price = Annotated[float, BeforeValidator(_price), WithJsonSchema({**_AMOUNT, "minimum": 0})]
 Dollars = Annotated[

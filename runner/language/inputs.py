@@ -1,12 +1,28 @@
 """Parses a run's inputs, and checks them against the types that the workflow declares."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from runner.errors import BatonError, Code
-from runner.language.diagnostics import Diagnostic, raise_errors, suggest
+from runner.language.definition import Workflow, WorkflowAction
+from runner.language.diagnostics import (
+    Diagnostic,
+    DiagnosticCode,
+    SourceLocation,
+    raise_errors,
+    suggest,
+)
+from runner.language.template_typos import unescape
 from runner.language.types import JSON, Type, as_declared, describe, mismatch
-from runner.language.values import Json, parse_json, replace_surrogates, resolve, to_text
+from runner.language.values import (
+    UNKNOWN,
+    Json,
+    is_number,
+    parse_json,
+    replace_surrogates,
+    resolve,
+    to_text,
+)
 from runner.language.yaml_reader import read_yaml
 
 
@@ -24,6 +40,52 @@ def check_inputs(declared: Mapping[str, Type], values: Mapping[str, Json]) -> st
         if name not in declared
     ]
     return "\n".join(filter(None, problems)) or None
+
+
+def read_defaults(declared: Mapping[str, Type], file: SourceLocation) -> dict[str, Json]:
+    """Return a file's `defaults.inputs`. Report those that fit no input."""
+    defaults, values = file.at("defaults").at("inputs"), {}
+    for name, written in defaults.value.items():
+        location = defaults.at(name)
+        if name not in declared:
+            hint = location.suggest(name, declared, "declare it under `inputs`")
+            location.error(DiagnosticCode.INVALID_VALUE, f"is not an input{hint}")
+            continue
+        values[name] = _unescaped(as_declared(written, declared[name]), location.run_format)
+        if problem := mismatch(declared[name], values[name]):
+            location.error(DiagnosticCode.TYPE_MISMATCH, problem.removeprefix("the value "))
+    return values
+
+
+def _unescaped(value: Json, run_format: int) -> Json:
+    if isinstance(value, dict):
+        return {key: _unescaped(each, run_format) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_unescaped(each, run_format) for each in value]
+    return str(unescape(value, run_format)) if isinstance(value, str) else value
+
+
+def input_problem(
+    flow: Workflow, values: Mapping[str, Json], *, from_event: bool = False
+) -> str | None:
+    """Check a workflow's inputs, defaults included. An event gives null for the others."""
+    declared = {name: each._replace(nullable=from_event) for name, each in flow.inputs.items()}
+    if problem := check_inputs(declared, values):
+        return problem
+    for name in parallel_inputs(flow):
+        value = values[name]
+        if value is not UNKNOWN and not (is_number(value) and value >= 1 and value % 1 == 0):
+            return f'"{name}" sets a `max_parallel`, so it must be a whole number from 1 up'
+    return None
+
+
+def parallel_inputs(flow: Workflow) -> Iterator[str]:
+    """Yield the inputs that give a `max_parallel`, also in the file's inline workflows."""
+    for step in flow.steps.values():
+        if step.for_each and step.for_each.max_parallel_input:
+            yield step.for_each.max_parallel_input
+        if isinstance(step.action, WorkflowAction) and not isinstance(step.action.workflow, str):
+            yield from parallel_inputs(step.action.workflow)
 
 
 def _mismatch(type: Type, value: Json, name: str) -> str | None:

@@ -3,14 +3,18 @@
 from collections.abc import Iterator, Mapping
 
 from runner.language.actions import ACTIONS, action_keys
+from runner.language.definition import AnswerAction
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft, WorkflowBody
+from runner.language.finally_steps import check_finally
+from runner.language.header import check_header
 from runner.language.on_limit import check_on_limit
 from runner.language.template_checks import check_templates
 from runner.language.validation import check_globs
 
 _GATES = ("approve", "choose")
 _PROMPTS = ("prompt", "prompt_file")
+_ANSWERS = ("answer", "answer_file")
 _ONLY_A_PROMPT = (_PROMPTS, "a prompt")
 _ONLY_A_LEAF = (
     ("command", *_PROMPTS),
@@ -20,13 +24,21 @@ _ONLY_A_LEAF = (
 _GOES_WITH: dict[str, tuple[tuple[str, ...], str]] = {
     "env": (("command",), "a command; a prompt or workflow file takes `with`"),
     "with": ((*_PROMPTS, "workflow"), "a prompt or a workflow file; a command takes `env`"),
-    "output": (("command", *_PROMPTS), "a command or a prompt; a workflow declares `outputs`"),
-    "budget": ((*_PROMPTS, "workflow", "for_each"), "a prompt, a workflow step or a fan-out"),
+    "writes": (("command",), "a command; a prompt edits files with `workspace: new`"),
+    "output": (
+        ("command", *_PROMPTS, *_ANSWERS),
+        "a command or a prompt; a workflow declares `outputs`",
+    ),
+    "budget": (
+        (*_PROMPTS, *_ANSWERS, "workflow", "for_each"),
+        "a prompt, a workflow step or a fan-out",
+    ),
     **dict.fromkeys(("artifacts", "once", "commit"), _ONLY_A_LEAF),
     **dict.fromkeys(
         ("agent", "tool", "model", "fallback", "mcp", "session", "max_turns", "interactive"),
         _ONLY_A_PROMPT,
     ),
+    "permissions": _ONLY_A_PROMPT,
 }
 _NOT_FOR_A_GATE = {
     "allow_failure": "to let its workflow go on after a refusal, write `continue_on_failure`",
@@ -42,7 +54,9 @@ def check_file(body: WorkflowBody, name: str) -> None:
         written.error(DiagnosticCode.NAME_MISMATCH, message)
     if body.workflow.setup:
         check_globs(body.workflow.setup.watch, body.location.at("setup"), "watch")
+    check_header(body)
     _check_body(body)
+    check_finally(body)
     check_templates(body)
 
 
@@ -115,9 +129,22 @@ def _check_placement(draft: StepDraft) -> None:
             message = "cannot share a step with `for_each`; move one of them into a sub-workflow"
             code = DiagnosticCode.INVALID_LOOP if key == "loop" else DiagnosticCode.MISPLACED_KEY
             location.at(key).error(code, message)
-    if "deliver" in keys and (draft.step.workspace != "new" or keys.isdisjoint(action_keys())):
-        message = "goes only on the step that opens the branch: an action with `workspace: new`"
-        location.at("deliver").error(DiagnosticCode.INVALID_DELIVERY, message)
+    if "permissions" in keys and draft.step.is_interactive:
+        message = "does not go with `interactive`, where a person is there to ask; remove one"
+        location.at("permissions").error(DiagnosticCode.MISPLACED_KEY, message)
+    if isinstance(action, AnswerAction):
+        _check_answer(draft)
+
+
+def _check_answer(draft: StepDraft) -> None:
+    at, output = draft.location.at, draft.location.value.get("output")
+    if not (output and isinstance(output, dict)):
+        message = "must be a map for an answer; {text: string} takes the reply as it is"
+        code = DiagnosticCode.INVALID_VALUE if output else DiagnosticCode.MISSING_KEY
+        at("output").error(code, message)
+    if draft.step.workspace == "continue":
+        message = "an answer never writes; remove this, or make the step a `prompt`"
+        at("workspace").error(DiagnosticCode.BAD_WORKSPACE, message)
 
 
 def _check_needs(draft: StepDraft, body: WorkflowBody) -> None:
@@ -179,7 +206,10 @@ def _check_ends(body: WorkflowBody) -> None:
 
 def workspace_warnings(bodies: Mapping[str, WorkflowBody]) -> list[Diagnostic]:
     """Warn of prompts that cannot edit files, unless a caller gives their file a branch."""
-    steps = {name: list(_steps_with_access(body)) for name, body in bodies.items()}
+    steps = {
+        name: list(_steps_with_access(body, body.workflow.opens_branch))
+        for name, body in bodies.items()
+    }
     writable: set[str] = set()
     pending = [draft for each in steps.values() for draft, can_edit in each if can_edit]
     while pending:

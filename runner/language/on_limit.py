@@ -8,10 +8,11 @@ def check_on_limit(draft: StepDraft) -> None:
     keys = draft.location.value.keys()
     if "on_limit" not in keys:
         return
-    if "workflow" in keys:
-        message = "Baton does not take it on a workflow step; put it on the prompts inside"
-    elif keys.isdisjoint(("prompt", "prompt_file")):
-        message = "goes only on a prompt; `allow_failure` lets other steps go on after a timeout"
+    if keys.isdisjoint(("prompt", "prompt_file", "workflow")):
+        message = (
+            "goes only on a prompt or a workflow step; "
+            "`allow_failure` lets other steps go on after a timeout"
+        )
     elif "for_each" in keys:
         message = (
             "cannot share a step with `for_each`, whose limits cover all items; "
@@ -29,7 +30,7 @@ def limit_warnings(body: WorkflowBody) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     for name, draft in body.steps.items():
         fields = {path[0] for path in body.workflow.paths_read.get(name, ())}
-        may_be_null = draft.prompt and draft.prompt.ends_turn and draft.step.output
+        may_be_null = draft.step.ends_turn and (draft.step.output or draft.child)
         if may_be_null and "outputs" in fields and "limit" not in fields:
             message = (
                 f'at a limit, "{name}" succeeds with null outputs, and nothing tests for that; '

@@ -15,6 +15,7 @@ from runner.language.definition import Definitions, PromptAction
 from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
 from runner.language.folder import Folder
 from runner.language.graph import strong_components
+from runner.language.header import no_effect_warnings
 from runner.language.key_rules import gate_warnings, workspace_warnings
 from runner.language.misplaced_files import MisplacedFile, misplaced_files
 from runner.language.models import read_aliases
@@ -37,12 +38,16 @@ def pull(
     kept: Kept,
     mapped_agents: Collection[str] = (),
     built_in_tools: Collection[str] = (),
+    credentials: Collection[str] = (),
 ) -> CheckedFolder:
-    """Open a folder for checking. `mapped_agents` get a tool from the machine or `--tools`."""
+    """Open a folder for checking.
+
+    `mapped_agents` get a tool from the machine or `--tools`. A strict sandbox has no `credentials`.
+    """
     stored_format = kept.get("format", _FORMAT)
     check_format("The list of kept workflows", stored_format, _FORMAT, Code.INVALID_STATE)
     agents = AgentChecker(folder, mapped_agents, built_in_tools)
-    return CheckedFolder(folder, kept.get("workflows", {}), agents)
+    return CheckedFolder(folder, kept.get("workflows", {}), agents, credentials)
 
 
 def pins_the_same(
@@ -62,11 +67,17 @@ def pins_the_same(
 class CheckedFolder:
     """A checked folder. Parsing is lazy: a start parses only what it runs and what changed."""
 
-    def __init__(self, folder: Folder, cache: Mapping[str, Json], agents: AgentChecker) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        cache: Mapping[str, Json],
+        agents: AgentChecker,
+        credentials: Collection[str],
+    ) -> None:
         self._agents = agents
         self._folder = folder
         self._cache = cache
-        self._resolver = VersionResolver(folder, cache, agents)
+        self._resolver = VersionResolver(folder, cache, agents, credentials)
 
     @cached_property
     def kept(self) -> Kept:
@@ -194,7 +205,7 @@ class CheckedFolder:
         aliases = read_aliases(self._folder, [])
         for body in bodies.values():
             found += tool_warnings(body, self._agents.tools)
-            found += model_warnings(body, aliases) + limit_warnings(body)
+            found += model_warnings(body, aliases) + limit_warnings(body) + no_effect_warnings(body)
             found += template_warnings(body) + gate_warnings(body) + wait_warnings(body)
         return found
 

@@ -1,7 +1,7 @@
 """The allowed keys of a workflow file. These shapes validate it and generate its JSON Schema."""
 
 from functools import cache
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from typing_extensions import TypedDict
 
 from runner.language import fields, shapes
 from runner.language.actions import action_keys
+from runner.language.definition import FINALLY_KEYS, Invoke
 from runner.language.fields import Closed
 from runner.language.triggers import On
 from runner.language.values import Json
@@ -34,6 +35,8 @@ Isolation: Any = fields.one_of("none", "worktree", "sandbox")
 Outcome: Any = fields.one_of("succeeded", "failed")
 Mode: Any = fields.one_of("checkout", "read-only", "new", "continue")
 OnLimit: Any = fields.one_of("fail", "end_turn")
+Permissions: Any = fields.one_of("unattended")
+NewWorkspace: Any = fields.one_of("new")
 Version: Any = fields.one_of("v1alpha1")
 
 
@@ -42,6 +45,8 @@ class Requires(Closed, total=False):
     labels: list[fields.Name]
     network: fields.Network
     isolation: Isolation
+    strict: fields.Flag
+    host: fields.Flag
 
 
 class SetupRequires(Closed, total=False):
@@ -104,6 +109,7 @@ Servers: Any = fields.shorthand(fields.Text, lambda name: [name], list[fields.Te
 
 
 class Defaults(Closed, total=False):
+    inputs: dict[fields.Word, Any]
     requires: Requires
     model: ModelChoice
     fallback: _Fallbacks
@@ -113,7 +119,7 @@ class Defaults(Closed, total=False):
 
 class FanOut(Closed):
     items: fields.Text
-    max_parallel: NotRequired[fields.Count]
+    max_parallel: NotRequired[fields.CountOrTemplate]
 
 
 class Approval(Closed):
@@ -192,6 +198,10 @@ class _AfterAction(TypedDict, total=False):
     artifacts: list[fields.Glob]
     once: Annotated[fields.Flag, Field(description="Never run again unless a retry names it.")]
     workspace: Mode
+    writes: Annotated[
+        list[fields.Text],
+        Field(min_length=1, description="Paths in the checkout that a command may change."),
+    ]
     commit: Annotated[fields.Text, Field(description="The commit message. A template.")]
     deliver: Deliver
     agent: fields.Name
@@ -202,6 +212,7 @@ class _AfterAction(TypedDict, total=False):
     session: Session
     max_turns: fields.Count
     interactive: fields.Flag
+    permissions: Permissions
     requires: Requires
     timeout: fields.Duration
     budget: Budget
@@ -232,8 +243,13 @@ class Inline(TypedDict, total=False):
     budget: Budget
 
 
+_Finally = TypedDict(
+    "_Finally", {"finally": Annotated[list[Any], Field(min_length=1)]}, total=False
+)
+
+
 @with_config(requiring("schemaVersion", "name", "description", "steps", extensions=True))
-class File(Inline, total=False):
+class File(Inline, _Finally, total=False):
     schemaVersion: Version
     name: Annotated[fields.Text, Field(description="The file's name, without .yaml.")]
     description: fields.Text
@@ -242,8 +258,10 @@ class File(Inline, total=False):
     max_posts: fields.Count
     setup: Setup
     defaults: Defaults
-    invoke: Any
-    alias: Any
+    workspace: NewWorkspace
+    # Runs of format 1 have pinned any value for these two, so `check_file` checks them.
+    invoke: Annotated[Any, WithJsonSchema({"enum": list(get_args(Invoke))})]
+    alias: Annotated[Any, WithJsonSchema({"type": "string"})]
 
 
 def workflow_schema() -> dict[str, Json]:
@@ -255,6 +273,12 @@ def workflow_schema() -> dict[str, Json]:
     # The shapes omit these recursive references, since the compiler validates one level at a time.
     for holder in ("File", "Inline"):
         parts[holder]["properties"]["steps"]["items"] = {"$ref": "#/$defs/Step"}
+    keys = parts["Step"]["properties"]
+    parts["File"]["properties"]["finally"]["items"] = parts["Step"] | {
+        "title": "FinallyStep",
+        "properties": {key: keys[key] for key in FINALLY_KEYS},
+        "required": ["id", "command"],
+    }
     child = parts["Step"]["properties"]["workflow"]
     child["anyOf"] = [{"type": "string"}, {"$ref": "#/$defs/Inline"}]
     return {

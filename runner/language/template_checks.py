@@ -22,14 +22,24 @@ _IN_A_COMMAND = (
 _TAKES_NONE = (
     "this key takes no template; write the value itself. "
     "Templates go in prompts, `env`, `with`, gate messages, `commit`, `deliver`, `read`, `post`, "
-    "and a step's `model` as text"
+    "`writes`, `max_parallel`, and a step's `model` as text"
 )
 _IN_AN_EXPRESSION = "an expression takes no template; write the read bare, outside the quotes"
 _EXPRESSIONS = ("if", "break", "while", "for_each", "items")
 # Keys that `_check_fields` skips: they take templates, have their own check, or have no effect.
 _SKIPPED_STEP_KEYS = ("env", "with", "approve", "choose", "deliver", "commit", "command", "scorers")
-_SKIPPED_WORKFLOW_KEYS = ("steps", "invoke", "alias")
-_COMMON_FIELDS = ("outputs", "outcome", "log", "choice", "note", "changes", "results")
+_SKIPPED_WORKFLOW_KEYS = ("steps", "finally", "invoke", "alias")
+_COMMON_FIELDS = (
+    "outputs",
+    "outcome",
+    "log",
+    "choice",
+    "note",
+    "changes",
+    "results",
+    "failure",
+    "pr",
+)
 _RUN_ID = dict.fromkeys(("run_id", "run-id", "runId", "RUN_ID"), "run.id")
 
 
@@ -237,7 +247,7 @@ def _check_fields(
         if key in skipped or key.startswith("x-"):
             continue
         for path, text in _with_braces(value, (key,)):
-            if path == ("setup", "command") or "scorers" in path:
+            if path in (("setup", "command"), ("for_each", "max_parallel")) or "scorers" in path:
                 continue
             is_expression = path[-1] in _EXPRESSIONS
             is_name = "model" in path or "labels" in path or key in ("agent", "tool")

@@ -14,6 +14,7 @@ from runner.language.diagnostics import (
     listed,
     suggest,
 )
+from runner.language.unsupported import GENERATED
 from runner.language.values import UNKNOWN, Json, Scalar, is_number, to_text
 
 
@@ -71,6 +72,9 @@ def read_type(written: Json, location: SourceLocation) -> Type:
             message = "a union lists distinct words, as in `low | high`"
     elif written in _NAMED:
         return _NAMED[written]
+    elif written == "workflow":
+        location.error(DiagnosticCode.UNSUPPORTED, GENERATED)
+        return JSON
     else:
         message = f'"{written}" is not a type{suggest(written, _NAMED, _FORMS)}'
     location.error(DiagnosticCode.INVALID_VALUE, message)

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from runner.language import globs
 from runner.language.diagnostics import DiagnosticCode, SourceLocation, listed
+from runner.language.unsupported import report_unsupported
 
 _EXPECTED = {
     "string_type": "must be text; put quotes around a value that starts with [ or {",
@@ -97,6 +98,8 @@ def _report(error: ErrorDetails, shape: Any, location: SourceLocation) -> None:
     for part in path:
         if part != "[key]" and not isinstance(location.value, str):  # a shorthand has no parts
             location = location.at(part)
+    if report_unsupported(location):
+        return
     if kind == "extra_forbidden":
         hint = _unknown_key_hint(str(path[-1]), _keys_at(shape, path[:-1]), location)
         location.error(DiagnosticCode.UNKNOWN_KEY, f"is not a known key{hint}")

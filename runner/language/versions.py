@@ -1,7 +1,7 @@
 """Links workflow files to those that they call, and chooses a valid version of each."""
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from runner.language.folder import FileError, Folder, folder_of
 from runner.language.graph import cycle_through, strong_components
 from runner.language.key_rules import check_file
 from runner.language.mcp import ServerCatalog
+from runner.language.nesting import Nesting
 from runner.language.template_checks import check_items_are_passed
 from runner.language.types import Type
 from runner.language.values import Json
@@ -26,6 +27,7 @@ _DROPS_KEPT_COPY = {
     DiagnosticCode.SYMLINK,
     DiagnosticCode.MISSING_NEEDS,
     DiagnosticCode.UNKNOWN_KEY,
+    DiagnosticCode.UNSUPPORTED,
     DiagnosticCode.ALWAYS_FALSE,
     DiagnosticCode.INVALID_TEMPLATE,
     DiagnosticCode.INVALID_LOOP,
@@ -63,10 +65,12 @@ class LinkedVersion(NamedTuple):
 
     version: WorkflowVersion
     inputs: Mapping[str, Type]
+    defaults: Mapping[str, Json]
     interface: StepInterface
     levels: int  # the depth of sub-workflows below it
     trace: WorkTrace
     exposure: Exposure
+    nesting: Nesting
 
 
 Children = Mapping[str, LinkedVersion | None]  # every workflow; None if it has no valid version
@@ -105,7 +109,7 @@ def _check_call(draft: StepDraft, name: str, children: Children) -> LinkedVersio
             message = f'"{name}" has no such input{location.suggest(key, inputs) or "; remove it"}'
             location.at(key).error(DiagnosticCode.WITH_MISMATCH, message)
     for key in inputs:
-        if key not in given:
+        if key not in given and key not in child.defaults:
             message = f'lacks "{key}", an input of "{name}"; add it'
             location.error(DiagnosticCode.WITH_MISMATCH, message)
     return child
@@ -114,7 +118,13 @@ def _check_call(draft: StepDraft, name: str, children: Children) -> LinkedVersio
 class VersionResolver:
     """Chooses each workflow's version on demand: the current file, its cached version, or none."""
 
-    def __init__(self, folder: Folder, cache: Mapping[str, Json], agents: AgentChecker) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        cache: Mapping[str, Json],
+        agents: AgentChecker,
+        credentials: Collection[str],
+    ) -> None:
         self.paths = folder.workflow_paths()
         entry = folder.find("workflows")[1]
         if isinstance(entry, FileError) and entry.code is DiagnosticCode.UNREADABLE:
@@ -125,6 +135,7 @@ class VersionResolver:
         self._folder = folder
         self._cache = {name: cached["files"] for name, cached in cache.items()}
         self._agents = agents
+        self._credentials = credentials
         self._servers = ServerCatalog(folder)
         self._unresolved = set(self.paths)
         self._candidates: dict[str, WorkflowVersion | None] = {}
@@ -156,6 +167,8 @@ class VersionResolver:
         trace = WorkTrace(body, {name: called[name].trace for name in called})
         children = {name: called[name].exposure for name in called}
         exposure = Exposure(body, children, self._servers.first_key(body))
+        nesting = Nesting(body, {name: called[name].nesting for name in called}, self._credentials)
+        nesting.check(found)
         if not (found or version.draft.found):
             trace.check(found)
             exposure.check(found)
@@ -163,8 +176,10 @@ class VersionResolver:
         check_items_are_passed(version.draft, drafts, found)
         self._agents.check(version.draft, found)
         self._servers.check(version.draft, found)
-        inputs = body.workflow.inputs
-        return None if found else LinkedVersion(version, inputs, interface, levels, trace, exposure)
+        if found:
+            return None
+        inputs, defaults = body.workflow.inputs, body.workflow.input_defaults
+        return LinkedVersion(version, inputs, defaults, interface, levels, trace, exposure, nesting)
 
     def _unresolved_children(self, name: str) -> list[str]:
         if name not in self._candidates:

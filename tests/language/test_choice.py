@@ -44,10 +44,7 @@ def only(folder):
         (f"{PROMPT}, timeout: 1m, on_limit: end-turn", 'did you mean "end_turn"?'),
         (f"{PROMPT}, timeout: 1m, on_limit: end_turn, for_each: inputs", "cannot share a step"),
         ("command: x, timeout: 1m, on_limit: end_turn", "goes only on a prompt"),
-        (
-            "workflow: {steps: [{id: b, command: x}]}, timeout: 1m, on_limit: end_turn",
-            "does not take it on a workflow step; put it on the prompts inside",
-        ),
+        ("workflow: {steps: [{id: b, command: x}]}, on_limit: end_turn", "give it a `timeout`"),
     ],
 )
 def test_a_wrong_step_gets_its_cause_and_fix(step, words):

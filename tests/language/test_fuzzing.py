@@ -65,7 +65,7 @@ def mutated(rng, document):
 
 
 def test_mutated_workflow_either_pins_or_has_an_error():
-    assert pull_workflow(EVERY_KEY).diagnostics == []
+    assert {each.code for each in pull_workflow(EVERY_KEY).diagnostics} == {"no_effect"}  # scorers
     rng, document, states = random.Random(2), yaml.safe_load(EVERY_KEY), set()
     for _ in range(500):
         result = pull_workflow(mutated(rng, document))
