@@ -10,6 +10,7 @@ from runner.errors import BatonError, Code
 from runner.language.values import parse_json
 
 MAX_BYTES = 64 * 2**20
+_TOKEN_PARTS = {"input": "input", "output": "output", "cachedInput": "cache_reads"}
 
 T = TypeVar("T")
 
@@ -37,6 +38,23 @@ def read_payload(
         message = "; ".join(f"{field}: {cause}" for field, cause in sorted(problems.items()))
         raise BatonError(Code.INVALID_JSON, f"{message}.") from None
     return request, list(_unknown_fields(raw, request, ""))
+
+
+def total_tokens(entry: Any) -> None:
+    """Replace `tokens: {input, output, cachedInput}` with a total. The parts go to `usage`."""
+    if not (isinstance(entry, dict) and isinstance(parts := entry.get("tokens"), dict)):
+        return
+    for name, count in parts.items():
+        if name not in _TOKEN_PARTS or type(count) is not int or count < 0:
+            message = f"tokens.{name[:40]}: the parts are {', '.join(_TOKEN_PARTS)}"
+            raise BatonError(Code.INVALID_JSON, f"{message}, each a whole number from 0 up.")
+    del entry["tokens"]
+    if parts.keys() & {"input", "output"}:
+        entry["tokens"] = parts.get("input", 0) + parts.get("output", 0)
+    usage = {_TOKEN_PARTS[name]: count for name, count in parts.items()}
+    if usage and isinstance(entry.setdefault("usage", {}), dict):
+        usage |= {"model": entry.pop("model")} if entry.get("model") else {}
+        entry["usage"] = usage | entry["usage"]
 
 
 def _field_path(raw: Any, location: tuple[str | int, ...], missing: bool) -> str:

@@ -1,11 +1,12 @@
 """`baton next`: give an outside driver its next lease."""
 
 from argparse import Namespace
+from typing import Any
 
 from runner.agents.reported_usage import add_cost
 from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
-from runner.cli.payload import read_payload
+from runner.cli.payload import read_payload, total_tokens
 from runner.driver.capabilities import machine_profile
 from runner.engine.messages import NextRequest, identity_of
 from runner.engine.protocol import answer_next
@@ -16,7 +17,7 @@ from runner.project.runs import Purpose
 
 
 async def main(options: Namespace, console: Console) -> None:
-    request, ignored = read_payload(options.payload, NextRequest)
+    request, ignored = read_payload(options.payload, NextRequest, _total_tokens)
     driver = request["driver"]
     if is_built_in(driver):
         message = f'driver.kind: "{driver["kind"]}" is a kind of Baton\'s own. Choose another.'
@@ -35,3 +36,10 @@ async def main(options: Namespace, console: Console) -> None:
         with found.change("next") as run:
             answer = answer_next(run, request, profile)
     console.data(answer | {"ignored": console.masker.json(ignored)})
+
+
+def _total_tokens(payload: Any) -> None:
+    match payload:
+        case {"running": list(entries)}:
+            for entry in entries:
+                total_tokens(entry)

@@ -6,7 +6,7 @@ from typing import Any, cast
 from runner.agents.reported_usage import add_cost
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
-from runner.cli.payload import read_payload
+from runner.cli.payload import read_payload, total_tokens
 from runner.engine.messages import Report
 from runner.engine.reports import report
 from runner.engine.scope import log_tail
@@ -33,6 +33,24 @@ async def main(options: Namespace, console: Console) -> None:
 
 
 def _add_defaults(payload: Any) -> None:
+    """Fill in what may be left out, and turn the other forms of a field into Baton's own."""
+    total_tokens(payload)
+    match payload:
+        case {"session": str(name)}:
+            payload["session"] = _session(name, payload)
     match payload:
         case {"failure": {"code": Code.QUOTA} as cause}:
             cause.setdefault("message", "The agent met a usage limit.")
+
+
+def _session(name: str, payload: dict[str, Any]) -> dict[str, Any] | None:
+    """Expand a session that is only an id. Without `tool`, the engine takes the lease's."""
+    resumed = payload.pop("resumed", None)
+    how = (
+        "fresh"
+        if not isinstance(resumed, dict)
+        else "resumed"
+        if resumed.get("id") == name
+        else "copied"
+    )
+    return {"tool": payload.pop("tool", ""), "id": name, "how": how} if name else None
