@@ -14,7 +14,7 @@ from runner.engine import bookkeeping
 from runner.engine.events import HistoryEvent
 from runner.engine.heads import head_under
 from runner.engine.lineage import reported_branches
-from runner.engine.requirements import all_steps
+from runner.engine.requirements import all_steps, opens_branches
 from runner.errors import BatonError
 from runner.project.run_workspace import RunWorkspace
 from runner.project.runs import is_from_ci
@@ -73,8 +73,7 @@ class BranchPusher(Plugin):
     async def prepare(self) -> None:
         """Protect the base commit, and warn early of anything that would block a push."""
         run = self._store.run
-        steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
-        if not (steps and self._workspace.has_commits):
+        if not (opens_branches(run.definitions) and self._workspace.has_commits):
             return
         base = run.base["commit"]
         if base and not (run.branch_nodes or run.root.settled or is_from_ci(run)):
@@ -84,7 +83,7 @@ class BranchPusher(Plugin):
             await self._workspace.publisher.unpushed.record_branches()
         if run.branch_nodes and not run.root.settled and self._workspace.is_local:
             await self._warn_of_local_commits()
-        delivers = self._may_deliver and any(step.deliver for step in steps)
+        delivers = self._may_deliver and any(step.deliver for step in all_steps(run.definitions))
         if run.root.settled or (self._skip_reason and not delivers):
             return
         with suppress(BatonError, TimeoutError):  # the push itself reports an unreachable origin

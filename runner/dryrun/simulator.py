@@ -39,6 +39,8 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
         isolation="sandbox",
         labels=sorted(labels),
         env=True,
+        host=True,
+        unattended=True,
     )
     can |= capabilities_for(HANDLERS)
     identity = Identity(kind="dry-run", machine=name, workspace="")
@@ -49,8 +51,9 @@ class Simulator:
     def __init__(self, header: RunHeader, definitions: Definitions, assumed: Sequence[str]) -> None:
         """`assumed` holds PATH=VALUE strings. Inputs missing from the header are UNKNOWN."""
         header = header.copy()
-        declared = definitions.workflows[definitions.name].inputs
-        header["inputs"] = dict.fromkeys(declared, UNKNOWN) | header["inputs"]
+        flow = definitions.workflows[definitions.name]
+        unknown = (name for name in flow.inputs if name not in flow.input_defaults)
+        header["inputs"] = dict.fromkeys(unknown, UNKNOWN) | header["inputs"]
         base = header["base"]
         header["base"] = {"ref": base["ref"], "commit": base["commit"] or "0" * 40}
         self.run = controls.start(header, definitions, is_dry_run=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from runner.engine import end_turn
 from runner.engine.limits import budget_left
 from runner.engine.messages import Capabilities, Lease
 from runner.engine.node import Node
@@ -16,6 +17,7 @@ from runner.engine.spending import to_dollars
 from runner.engine.waits import wait_spec
 from runner.errors import Code
 from runner.language.definition import (
+    AnswerAction,
     CommandAction,
     PostAction,
     PromptAction,
@@ -73,6 +75,8 @@ def capabilities_for(kinds: Iterable[str]) -> Capabilities:
 def _fill_command(lease: Lease, command: CommandAction, context: LeaseContext) -> None:
     lease["command"] = command.script
     lease["env"] = {name: value.render(context.scope) for name, value in context.step.env.items()}
+    if command.writes:
+        lease["writes"] = [path.render(context.scope) for path in command.writes]
 
 
 def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> None:
@@ -81,7 +85,8 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
     lease["prompt"] = prompt.template.render(scope)
     lease["agent"] = prompt.agent
     _fill_choice(lease, run, terms)
-    if prompt.ends_turn and "on_limit" not in terms.unenforced and not node.rebuilding:
+    _fill_manner(lease, prompt, node)
+    if end_turn.is_wanted(node) and "on_limit" not in terms.unenforced and not node.rebuilding:
         lease["onLimit"] = "end_turn"
         if node.ending:
             lease["limit"] = node.ending
@@ -91,9 +96,6 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
             lease["allowedTools"] = list(agent.tools)
         if agent.denied_tools:
             lease["deniedTools"] = list(agent.denied_tools)
-    if prompt.interactive:
-        lease["interactive"] = True
-        lease["keepEdits"] = not node.names_workspace
     turns = run.definitions.max_turns(prompt, terms.tool)
     if turns and "max_turns" not in terms.unenforced:
         lease["maxTurns"] = turns
@@ -106,6 +108,16 @@ def _fill_prompt(lease: Lease, prompt: PromptAction, context: LeaseContext) -> N
         lease["prompt"] += _REBUILD_NOTE.format(globs=", ".join(step.artifacts))
     elif session := session_for(run, node, prompt):
         lease["session"] = session
+
+
+def _fill_manner(lease: Lease, prompt: PromptAction, node: Node) -> None:
+    if isinstance(prompt, AnswerAction):
+        lease["answer"] = True
+    if prompt.is_unattended:
+        lease["permissions"] = "unattended"
+    if prompt.interactive:
+        lease["interactive"] = True
+        lease["keepEdits"] = not node.names_workspace
 
 
 def _fill_choice(lease: Lease, run: Run, terms: Terms) -> None:
@@ -135,11 +147,22 @@ def _fill_wait(lease: Lease, wait: WaitAction, context: LeaseContext) -> None:
 
 HANDLERS: dict[str, ActionHandler] = {
     CommandAction.kind: ActionHandler(
-        _fill_command, ("command", "env"), Code.COMMAND_FAILED, capability=None
+        _fill_command, ("command", "env", "writes"), Code.COMMAND_FAILED, capability=None
     ),
     PromptAction.kind: ActionHandler(
         _fill_prompt,
-        ("prompt", "agent", "tool", "model", "effort", "toolArgs", "onLimit", *_TOOL_LIMITS),
+        (
+            "prompt",
+            "agent",
+            "tool",
+            "model",
+            "effort",
+            "toolArgs",
+            "onLimit",
+            *_TOOL_LIMITS,
+            "answer",
+            "permissions",
+        ),
         Code.TOOL_FAILED,
         capability=None,
     ),

@@ -14,10 +14,11 @@ from runner.engine.schedule import FanOutQueue, Schedule
 from runner.engine.scope import NodeScope
 from runner.engine.skip_rules import skip_reason
 from runner.engine.states import STOPPED, Status
+from runner.engine.teardown import finally_of, waits_for_the_rest
 from runner.engine.waits import begin_wait, wait_of
 from runner.errors import BatonError, Code
-from runner.language.inputs import check_inputs
-from runner.language.values import UNKNOWN
+from runner.language.inputs import input_problem
+from runner.language.values import UNKNOWN, is_number
 
 
 def catch_up(run: Run, now: float, *, clock_ran: bool = True) -> None:
@@ -80,7 +81,7 @@ def next_round(run: Run, scope: Node, number: int) -> None:
     """Start the given round of a workflow's loop, with a new pass of each of its steps."""
     work = work_inside(run, scope, with_stopped=True)
     run.update(scope, round=number)
-    for child in list(scope.children.values()):
+    for child in [each for each in scope.children.values() if not each.is_finally]:
         facts = NodeChanges(carried=list(work)) if work and not child.step.needs else NodeChanges()
         transitions.start_next_pass(run, child, "Its workflow went on to the next round.", **facts)
 
@@ -98,8 +99,14 @@ def _visit(run: Run, node: Node) -> None:
     elif node.status is Status.RUNNING and node not in run.schedule.ends:
         if node.is_fan_out:
             _admit_items(run, node)
-        if not node.open_children:
+        if _is_idle(run, node):
             _close(run, node)
+
+
+def _is_idle(run: Run, scope: Node) -> bool:
+    """Whether none of its children is open, except a `finally` that waits for just that."""
+    last = finally_of(run) if scope.is_root else None
+    return scope.open_children == bool(last and waits_for_the_rest(last))
 
 
 def _all_settled(run: Run, node: Node, waits: Sequence[str | int]) -> bool:
@@ -116,7 +123,7 @@ def _all_settled(run: Run, node: Node, waits: Sequence[str | int]) -> bool:
 def _decide_step(run: Run, node: Node) -> None:
     step = node.step
     waits = node.parent.flow.graph.waits[step.id]
-    if not _all_settled(run, node, waits):
+    if not _all_settled(run, node, waits) or waits_for_the_rest(node):
         return
     if any(ender.step.id in waits for ender in run.schedule.ends.get(node.parent, ())):
         return  # it depends on a step that is about to end the workflow
@@ -173,8 +180,8 @@ def _open(run: Run, node: Node) -> None:
 
 def _bind_inputs(run: Run, node: Node) -> None:
     if node.flow.name is not None:
-        inputs = NodeScope(run, node).arguments()
-        if problem := check_inputs(node.flow.inputs, inputs):
+        inputs = NodeScope(run, node).inputs_for_call()
+        if problem := input_problem(node.flow, inputs):
             message = f'`with` does not fit workflow "{node.flow.name}": {problem}'
             raise BatonError(Code.INVALID_INPUTS, message)
         run.update(node, inputs=inputs)
@@ -204,7 +211,7 @@ def _create_item_queue(run: Run, fan_out: Node) -> None:
             continue
         if item.admitted:
             slots.active.add(item)
-        elif item.status is Status.RUNNING and _is_limited(fan_out):
+        elif item.status is Status.RUNNING and _max_parallel(run, fan_out):
             # A retry reopened this item, so it has to wait for a slot again.
             run.schedule.paused.add(item)
             heappush(slots.eligible, index)
@@ -222,7 +229,7 @@ def _decide_item(run: Run, item: Node) -> None:
     if any(fan_out.children[index].status is not Status.SUCCEEDED for index in item.after):
         _update_incoming(run, item)
         transitions.skip(run, item, "stop", [])
-    elif item.admitted or not _is_limited(fan_out):
+    elif item.admitted or not _max_parallel(run, fan_out):
         _update_incoming(run, item)
         _start(run, item)
     elif in_share(run, item):
@@ -230,13 +237,17 @@ def _decide_item(run: Run, item: Node) -> None:
         run.schedule.agenda.append(fan_out)
 
 
-def _is_limited(fan_out: Node) -> bool:
-    return bool(fan_out.step.for_each and fan_out.step.for_each.max_parallel)
+def _max_parallel(run: Run, fan_out: Node) -> int | None:
+    for_each = fan_out.step.for_each
+    assert for_each
+    if not for_each.max_parallel_input:
+        return for_each.max_parallel
+    value = NodeScope(run, fan_out).root("inputs").get(for_each.max_parallel_input, UNKNOWN)
+    return max(1, int(value)) if is_number(value) else None  # a dry run may not know it
 
 
 def _admit_items(run: Run, fan_out: Node) -> None:
-    assert fan_out.step.for_each
-    slots, limit = run.schedule.slots[fan_out], fan_out.step.for_each.max_parallel
+    slots, limit = run.schedule.slots[fan_out], _max_parallel(run, fan_out)
     while limit and slots.eligible and len(slots.active) < limit:
         item = fan_out.children[heappop(slots.eligible)]
         if item.settled or item.admitted:
@@ -249,8 +260,11 @@ def _admit_items(run: Run, fan_out: Node) -> None:
 
 def _close(run: Run, scope: Node) -> None:
     """Finish or repeat a workflow or fan-out whose children have all settled."""
+    if scope.pending_outcome:
+        transitions.finish_run(run, scope.pending_outcome)
+        return
     loop = scope.workflow and scope.workflow.loop
-    if loop and _should_repeat(run, scope):
+    if loop and not scope.is_past_allowance and _should_repeat(run, scope):
         if scope.round < loop.max_iterations:
             next_round(run, scope, scope.round + 1)
         else:
@@ -281,7 +295,8 @@ def _should_repeat(run: Run, scope: Node) -> bool:
 
 
 def _apply_end(run: Run, scope: Node, ender: Node) -> None:
-    if scope.status is not Status.RUNNING:
+    if scope.status is not Status.RUNNING or scope.pending_outcome:
+        run.schedule.agenda.append(scope)
         return
     end = ender.step.end
     message = f'{ender.path} reached the end "{end}".' if end else f"{ender.path} broke off."
@@ -297,7 +312,9 @@ def _awaits_final_report(run: Run, node: Node) -> bool:
     """Whether deciding or closing the node must wait for a stopped step's final report."""
     around = [each for stopped in run.draining.values() for each in stopped.lineage()]
     if node.status is not Status.PENDING:
-        return not node.open_children and node in around
+        return _is_idle(run, node) and node in around
+    if node.is_finally:  # it would tear down what those steps still use
+        return True
     waits = node.parent.flow.graph.waits[node.step.id] if node.is_step else ()
     return any(
         each.path == node.path or (each.parent is node.parent and each.name in waits)
@@ -309,6 +326,7 @@ def _awaits_final_report(run: Run, node: Node) -> bool:
 def finish_draining(run: Run, stopped: Node) -> None:
     """Wake the nodes that waited for a stopped step's final report. The caller advances the run."""
     agenda = run.schedule.agenda
+    agenda.extend(filter(None, [finally_of(run)]))
     for each in stopped.lineage():
         if each.children and each.status in STOPPED:
             work = work_inside(run, each, with_stopped=True)

@@ -37,7 +37,8 @@ def _includes_agent_work(run: Run, incoming: Sequence[Work]) -> bool:
         if id(works) in known and not known[id(works)][1]:
             continue
         branches = () if id(works) in known else (work["branch"] for work in works)
-        sources = [run.branch_nodes[branch] for branch in branches if branch in run.branch_nodes]
+        owners = (run.branch_nodes[branch] for branch in branches if branch in run.branch_nodes)
+        sources = [each.branch_node or each for each in owners]
         if id(works) in known or any(step_contains(run, each.step, is_prompt) for each in sources):
             known[id(incoming)] = incoming, True
             return True

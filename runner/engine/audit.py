@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 
+from runner.engine.allowance import skips_approval
 from runner.engine.format1 import follows_old_refusal_rules
 from runner.engine.integrity import check_nodes
 from runner.engine.node import Node
@@ -9,6 +10,7 @@ from runner.engine.refusals import is_refused
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
+from runner.engine.shared_branch import shares_branch
 from runner.engine.skip_rules import skip_reason
 from runner.engine.states import WORK_DONE, Status
 
@@ -26,7 +28,7 @@ def find_violations(run: Run) -> Iterator[str]:
             node.branch_node and node.changes["branch"] == run.branch(node.branch_node)
         ):
             yield f"{node.title} names the branch {node.changes['branch']}, which is not its own"
-        if node.tip and node.branch_node is not node:
+        if node.tip and node.branch_node is not node and not shares_branch(node):
             yield f"{node.title} has a branch, but no worktree of its own"
         target = node.watched and node.watched.get("target")  # `verify` confirms a wait's result
         for work in node.stored_work():
@@ -90,9 +92,12 @@ def _answer_violation(node: Node) -> str | None:
 
 def _status_violation(run: Run, node: Node) -> str | None:
     if node.status is Status.SKIPPED and node.skip == "cut":
-        return "was skipped for no reason" if node.parent.status is Status.RUNNING else None
+        goes_on = node.parent.status is Status.RUNNING and not node.parent.pending_outcome
+        return (
+            "was skipped for no reason" if goes_on and not _was_left_at_limit(run, node) else None
+        )
     succeeded = node.status in WORK_DONE or node.to_deliver
-    if succeeded and node.is_container and not _is_complete(node):
+    if succeeded and node.is_container and not _is_complete(run, node):
         return "is over, while its steps are not"
     if not _is_decided(node) or _decision(node) in run.audited:
         return None
@@ -111,7 +116,7 @@ def _value_violation(run: Run, node: Node) -> str | None:
         items = [each.item for each in node.children.values()]
         return None if items == node.step.for_each.items.evaluate(scope) else "has forged items"
     is_call = node.flow.name is not None
-    return "has forged inputs" if is_call and node.inputs != scope.arguments() else None
+    return "has forged inputs" if is_call and node.inputs != scope.inputs_for_call() else None
 
 
 def _refusal_violation(run: Run, node: Node) -> str | None:
@@ -165,12 +170,20 @@ def _item_violation(item: Node) -> str | None:
     return "was skipped against its rules" if unjustified else None
 
 
-def _is_complete(scope: Node) -> bool:
+def _was_left_at_limit(run: Run, node: Node) -> bool:
+    """Whether a workflow step's `on_limit` may have skipped the node. It skips no approval."""
+    return node.parent.is_past_allowance and not skips_approval(run, node)
+
+
+def _is_complete(run: Run, scope: Node) -> bool:
     if scope.ended_by:
         ender = scope.children[scope.ended_by]
         return bool(ender.step.end or ender.step.break_if) and ender.status is Status.SUCCEEDED
     opened = scope.is_fan_out or bool(scope.children)
-    return opened and not any(child.fails_parent or child.cut for child in scope.children.values())
+    return opened and not any(
+        child.fails_parent or (child.cut and not _was_left_at_limit(run, child))
+        for child in scope.children.values()
+    )
 
 
 def _needs_violation(node: Node) -> str | None:

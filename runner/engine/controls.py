@@ -8,11 +8,12 @@ from runner.engine import transitions
 from runner.engine.advance import advance, open_workflow
 from runner.engine.events import GateAnswer, RunHeader
 from runner.engine.node import Node
+from runner.engine.requirements import confined_steps
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
-from runner.language.definition import Definitions
-from runner.language.inputs import check_inputs
+from runner.language.definition import Definitions, PromptAction
+from runner.language.inputs import input_problem
 from runner.language.values import UNKNOWN
 
 Question = TypedDict(
@@ -38,16 +39,33 @@ class Response(NamedTuple):
 
 
 def start(header: RunHeader, definitions: Definitions, *, is_dry_run: bool = False) -> Run:
+    """Start a run. The header gains the defaults of the inputs that it lacks."""
+    flow, given = definitions.workflows[definitions.name], header["inputs"]
+    from_event = header.get("event", {}).get("kind") not in (None, "manual")  # it gives no inputs
+    header["inputs"] = given | {
+        name: value
+        for name, value in flow.input_defaults.items()
+        if name not in given or (from_event and given[name] is None)
+    }
+    if problem := input_problem(flow, header["inputs"], from_event=from_event):
+        raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
+    _refuse_unsandboxed(definitions)
     run = Run(header, definitions)
     run.is_dry_run = is_dry_run
-    declared = run.root.flow.inputs
-    if header.get("event", {}).get("kind") not in (None, "manual"):  # an event gives no inputs
-        declared = {name: each._replace(nullable=True) for name, each in declared.items()}
-    if problem := check_inputs(declared, header["inputs"]):
-        raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
     open_workflow(run, run.root)
     advance(run)
     return run
+
+
+def _refuse_unsandboxed(definitions: Definitions) -> None:
+    for path, step, confined in confined_steps(definitions):
+        is_unattended = isinstance(step.action, PromptAction) and step.action.is_unattended
+        if is_unattended and not confined.is_strict_sandbox:
+            message = (
+                f'Step "{path}" has `permissions: unattended` outside a strict sandbox. Add '
+                "`requires: {isolation: sandbox, strict: true}` to it, or around it."
+            )
+            raise BatonError(Code.UNATTENDED_UNSANDBOXED, message)
 
 
 def questions(run: Run) -> list[Question]:

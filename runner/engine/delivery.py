@@ -13,6 +13,7 @@ from runner.engine.node import Node
 from runner.engine.own_scope import OwnScope
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
+from runner.engine.shared_branch import deliveries_before
 from runner.engine.states import Status
 from runner.language.definition import Step, WaitAction
 from runner.language.values import has_unknown, to_text
@@ -38,6 +39,8 @@ def kind_for(run: Run, node: Node) -> Literal["pr", "push"] | None:
     head = node.step.deliver and node.step.deliver.push_to_pr and head_under(run, node)
     if head and not head.is_merged:
         return "push"
+    if node.step.deliver and any(each.pr_url for each in deliveries_before(run, node)):
+        return "push"  # one branch has one pull request
     return delivery_kind(run, node.step)
 
 
@@ -60,7 +63,7 @@ def opener_of(run: Run, head: WaitHead) -> Node | None:
 
 def delivered_commit(run: Run, node: Node, head: WaitHead) -> str:
     """Return the newest commit under the node whose changes the pull request has been given."""
-    pushed = (each for each in ancestors(run, node) if _was_delivered(each))
+    pushed = (each for each in ancestors(run, node) if each.was_delivered)
     return next((n.tip for n in pushed if n.tip and head_under(run, n) == head), head.commit)
 
 
@@ -68,7 +71,7 @@ def landed_branches(run: Run) -> set[str]:
     """Return the branches on a wait's head whose work a push has added to its pull request."""
     found: set[Node] = set()
     for node in run.branch_nodes.values() if run.waits else ():
-        if _was_delivered(node) and (head := head_to_push_to(run, node)):
+        if node.was_delivered and (head := head_to_push_to(run, node)):
             found.update(n for n in (node, *ancestors(run, node)) if head_under(run, n) == head)
     return set(map(run.branch, found))
 
@@ -111,24 +114,23 @@ def _is_on_own_pr(run: Run) -> bool:
 def has_something_to_deliver(run: Run, node: Node) -> bool:
     if node.is_root or node.is_fan_out or node.status is Status.DELIVERING:
         return False
-    if not (node.step.deliver and node.branch_node and node.branch_node.tip):
+    if not (node.step.deliver and node.tip):
         return False
     if head := head_under(run, node):
-        return node.branch_node.tip != delivered_commit(run, node.branch_node, head)
-    ancestor = next(filter(_was_delivered, ancestors(run, node.branch_node)), None)
-    return node.branch_node.tip != (ancestor.tip if ancestor else run.base["commit"])
+        return node.tip != delivered_commit(run, node, head)
+    ancestor = next((each for each in ancestors(run, node) if each.was_delivered), None)
+    return node.tip != (ancestor.tip if ancestor else run.base["commit"])
 
 
 def delivery_of(run: Run, node: Node) -> DeliverySpec:
-    delivery, branch_node = node.step.deliver, node.branch_node
-    scope = OwnScope(run, node, node.outputs)
-    assert delivery and branch_node and branch_node.tip
-    ancestor = delivered_ancestor(run, branch_node)
+    delivery, scope = node.step.deliver, OwnScope(run, node, node.outputs)
+    assert delivery and node.tip
+    ancestor = delivered_ancestor(run, node)
     target = _pull_request_branch(run, ancestor) if ancestor else run.base["ref"]
     spec = DeliverySpec(
         kind=kind_for(run, node) or "pr",
-        branch=run.branch(branch_node),
-        commit=branch_node.tip,
+        branch=run.branch(node),
+        commit=node.tip,
         target=head.branch if (head := head_to_push_to(run, node)) else target,
         title=(delivery.title and delivery.title.render(scope).strip())
         or _default_title(run, node),
@@ -147,9 +149,9 @@ def delivery_of(run: Run, node: Node) -> DeliverySpec:
 def pull_request_keys(run: Run) -> Iterator[str]:
     """Yield the keys that the run's pull requests can have. One without `key` has its branch's."""
     for node in run.nodes.values():
-        if node.pr_url and node.branch_node and (delivery := node.step.deliver):
+        if node.pr_url and node.tip and (delivery := node.step.deliver):
             scope = OwnScope(run, node, node.outputs)
-            yield (delivery.key and delivery.key.render(scope)) or run.branch(node.branch_node)
+            yield (delivery.key and delivery.key.render(scope)) or run.branch(node)
 
 
 def default_body(node: Node) -> str:
@@ -161,7 +163,11 @@ def default_body(node: Node) -> str:
 def _default_title(run: Run, node: Node) -> str:
     """Return the subject of the first `commit`, the title of the event's issue, or a name."""
     passes = (each for step in node.descendants() for each in step.passes())
-    written = [n for n in (node, *passes) if n.branch_node is node and n.changes and n.step.commit]
+    written = [
+        n
+        for n in (node, *passes)
+        if n.branch_node is node.branch_node and n.changes and n.step.commit
+    ]
     for each in sorted(written, key=lambda each: each.attempts[0]["revision"]):
         message = "".join(part["text"] for part in commit_parts(run, each, each.outputs)).strip()
         if message and each.changes and each.changes["commits"]:
@@ -215,13 +221,18 @@ def ancestor_missing_pull_request(run: Run, branch_node: Node) -> Node | None:
 
 def ancestors(run: Run, branch_node: Node) -> Iterator[Node]:
     """Yield the branch nodes whose commits this one builds on, nearest first."""
-    seen, queue = {branch_node}, deque([branch_node])
+    earlier = deliveries_before(run, branch_node)
+    yield from earlier
+    seen = {branch_node, branch_node.branch_node, *earlier}
+    seen.update(run.shared_deliveries.get(branch_node.branch_node or branch_node, ()))
+    queue = deque([branch_node])
     while queue:
         for work in merged_into(queue.popleft()):
             source = run.branch_nodes.get(work["branch"])
             if source and source not in seen:
-                yield source
-                seen.add(source)
+                inside = [each for each in deliveries_before(run, source) if each not in seen]
+                yield from (source, *inside)
+                seen.update((source, *inside))
                 queue.append(source)
 
 
@@ -254,10 +265,6 @@ def _inferred_result(node: Node) -> Delivered:
     if node.step.deliver.kind == "push" or (node.step.deliver.push_to_pr and not node.pr_url):
         return Delivered(result="updated" if node.pr_url else "pushed")
     return Delivered(result="opened" if node.pr_url else "nothing")
-
-
-def _was_delivered(node: Node) -> bool:
-    return bool(node.pr_url or (node.delivery and node.delivery["result"] == "pushed"))
 
 
 def _pull_request_branch(run: Run, node: Node) -> str:

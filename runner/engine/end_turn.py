@@ -5,38 +5,57 @@ driver stops the agent, and its report of success names the limit. If the lease 
 the next one starts no agent, and only finishes the step.
 """
 
-from runner.engine.messages import Limit, StepResult
+from runner.engine.messages import Failure, Limit, StepResult
 from runner.engine.node import Node
+from runner.engine.requirements import is_prompt
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.engine.transitions import stop
+from runner.engine.transitions import failure, stop
 from runner.errors import BatonError, Code
-from runner.language.definition import PromptAction
 
 GRACE_SECONDS = 300  # replaces the timeout of an ending step, for its commit and for its delivery
 CODES = {"timeout": Code.TIMEOUT, "budget": Code.BUDGET_EXCEEDED, "max_turns": Code.MAX_TURNS}
 
 
 def applies(node: Node) -> bool:
-    prompt = node.step.action if node.is_step else None
-    wants = isinstance(prompt, PromptAction) and prompt.ends_turn
-    return wants and "on_limit" not in node.unenforced and not node.rebuilding
+    return is_wanted(node) and "on_limit" not in node.unenforced and not node.rebuilding
+
+
+def is_wanted(node: Node) -> bool:
+    """Whether the node is a prompt with `on_limit`, or inside a workflow step that has it."""
+    is_agent = is_prompt(node.step) and not node.is_fan_out
+    return is_agent and (node.step.ends_turn or any(map(is_allowance, node.lineage())))
+
+
+def is_allowance(node: Node) -> bool:
+    return node.step.ends_turn and node.workflow is not None
+
+
+def _applies_to_own_limits(node: Node) -> bool:
+    return node.step.ends_turn and applies(node)
 
 
 def at_timeout(run: Run, node: Node) -> bool:
     """End the turn of a step whose own timeout has passed. Return False if it must fail instead."""
     is_idle = node.status is not Status.LEASED and not has_work(node)
-    if not applies(node) or node.ending or node.status is Status.DELIVERING or is_idle:
+    if (
+        not _applies_to_own_limits(node)
+        or node.ending
+        or node.status is Status.DELIVERING
+        or is_idle
+    ):
         return False
-    _begin(run, node, "timeout")
+    begin(run, node, "timeout")
     return True
 
 
 def at_budget(run: Run, node: Node) -> bool:
     """Like `at_timeout`, for a step that has exceeded its own budget."""
-    if applies(node) and not node.ending and node.status is not Status.DELIVERING:
-        _begin(run, node, "budget")
-    return applies(node)
+    if not _applies_to_own_limits(node):
+        return bool(node.ending) and applies(node)
+    if not node.ending and node.status is not Status.DELIVERING:
+        begin(run, node, "budget")
+    return True
 
 
 def has_work(node: Node) -> bool:
@@ -75,9 +94,16 @@ def check_report(node: Node, result: StepResult) -> None:
         raise BatonError(Code.INVALID_REPORT, message)
 
 
+def unwanted_limit(node: Node, result: StepResult) -> Failure | None:
+    """Fail a prompt that reached a limit of its own, where only a workflow step has `on_limit`."""
+    if (limit := result.get("limit")) and not (node.limit or node.step.ends_turn):
+        return failure(CODES[limit], f"It reached its own `{limit}`. Raise it, or add `on_limit`.")
+    return None
+
+
 def record(run: Run, node: Node, result: StepResult, *, is_over_budget: bool) -> None:
     """Record the limit that a finished action reached. A tool may count tokens only at the end."""
-    if not applies(node) or node.status is Status.DELIVERING:
+    if not (applies(node) and (node.step.ends_turn or node.ending)):
         return
     limit = result.get("limit") or ("budget" if is_over_budget else None)
     if limit or (node.limit and result.get("began", True)):  # else it only committed earlier work
@@ -88,5 +114,5 @@ def record(run: Run, node: Node, result: StepResult, *, is_over_budget: bool) ->
         run.update(node, started=None)  # the agent may have used all of its time
 
 
-def _begin(run: Run, node: Node, limit: Limit) -> None:
+def begin(run: Run, node: Node, limit: Limit) -> None:
     run.update(node, ending=limit, started=run.elapsed if node.status is Status.LEASED else None)

@@ -140,6 +140,14 @@ class LostJob(TypedDict):
     can: NotRequired[Capabilities]  # if known, the capabilities that limited its steps
 
 
+class PendingOutcome(TypedDict):
+    """How the run will end once its `finally` has run."""
+
+    status: Status
+    failure: Failure | None
+    timed_out: bool
+
+
 class NodeChanges(TypedDict, total=False):
     """The facts that one operation set on one node. `Node` documents the fields."""
 
@@ -210,6 +218,7 @@ class NodeChanges(TypedDict, total=False):
     comments: list[str]
     retries: int
     memory: Memory
+    pending_outcome: PendingOutcome | None
 
 
 NodeCreation = tuple[NodeKey, str | int]  # the parent, and a step's id or an item's index

@@ -76,6 +76,7 @@ def watched_commits(run: Run) -> list[str]:
 
 def merged_into(branch_node: Node) -> Iterator[Work]:
     """Yield the work that a branch started from, and the work that its steps merged later."""
+    branch_node = branch_node.branch_node or branch_node  # a delivery's branch is a copy of that
     yield from branch_node.incoming
     inside = (each for node in branch_node.descendants() for each in node.passes())
     lists = {id(each.incoming): each.incoming for each in inside if each.branch_node is branch_node}

@@ -54,6 +54,7 @@ def _problems(run: Run, node: Node) -> Iterator[str]:
         yield "follows an item that is not there"
     if node.ended_by is not None and node.ended_by not in node.children:
         yield "was ended by a step that is not there"
+    yield from _ending_problems(node)
     if node.answer and not (node.is_step and node.step.gate):
         yield "has an answer, but asks nothing"
     if node.to_deliver and not (_can_deliver(node) and (node.attempts or node.children)):
@@ -64,6 +65,15 @@ def _problems(run: Run, node: Node) -> Iterator[str]:
         yield "has an attempt that does not fit it"
     if not all(map(COMMIT.fullmatch, _commits(node))):
         yield "names a commit by something other than its id"
+
+
+def _ending_problems(node: Node) -> Iterator[str]:
+    if node.pending_outcome and not _only_finally_is_left(node):
+        yield "has an outcome, while its steps go on"
+    if node.is_finally and node.status is Status.RUNNING and not node.parent.pending_outcome:
+        yield "began before the other steps had stopped"
+    if node.ending and node.workflow and not node.step.ends_turn:
+        yield "has reached a limit that it does not have"
 
 
 def _fits_status(node: Node) -> bool:
@@ -83,13 +93,29 @@ def _fits_status(node: Node) -> bool:
     return True
 
 
+def _only_finally_is_left(root: Node) -> bool:
+    outcome = root.pending_outcome
+    if not (outcome and root.is_root and root.flow.finally_step):
+        return False
+    is_valid = (
+        outcome["failure"]
+        if outcome["status"] in STOPPED
+        else outcome["status"] is Status.SUCCEEDED
+    )
+    return bool(is_valid) and all(
+        each.settled or each.is_finally for each in root.children.values()
+    )
+
+
 def _can_deliver(node: Node) -> bool:
-    has_commits = node.branch_node and node.branch_node.tip
+    has_commits = node.branch_node and node.tip
     return not (node.is_root or node.is_fan_out) and bool(node.step.deliver and has_commits)
 
 
 def _is_within_open_scope(node: Node) -> bool:
-    return node.parent.status is Status.RUNNING and node.parent.children[node.name] is node
+    scope = node.parent
+    is_late = scope.pending_outcome and not node.is_finally
+    return scope.status is Status.RUNNING and scope.children[node.name] is node and not is_late
 
 
 def _has_all_children(node: Node) -> bool:

@@ -16,12 +16,13 @@ from runner.engine.lineage import (
     workspace_for,
     workspace_for_rebuild,
 )
-from runner.engine.messages import DriverProfile, Identity, Lease, SetupSpec
+from runner.engine.messages import Delivered, DriverProfile, Identity, Lease, SetupSpec
 from runner.engine.negotiate import Fail, Hold, Terms, negotiate
 from runner.engine.node import Node
 from runner.engine.rebuilds import next_action
 from runner.engine.run import Run, attempt_id
 from runner.engine.scope import NodeScope
+from runner.engine.shared_branch import overtaken_by, shares_branch
 from runner.engine.spending import has_spent
 from runner.engine.states import Status
 from runner.errors import Code
@@ -35,7 +36,7 @@ def take(run: Run, profile: DriverProfile, stopping: Container[Node] = ()) -> Le
 
     `stopping` holds the branch nodes in whose worktrees a cancelled attempt is still running.
     """
-    if profile.max_leases and len(leases_of(run, profile.identity)) >= profile.max_leases:
+    if profile.max_leases and len(run.leased) >= profile.max_leases:
         return None
     if due := [node for node in parking.due(run, run.now) if in_share(run, node)]:
         parking.wake(run, due)
@@ -105,7 +106,7 @@ def release_drivers(run: Run, gone: Callable[[Identity], bool]) -> None:
             end_turn.fail_unreported(run, node)
         else:
             revoke(run, node)
-    for node in run.root.descendants():
+    for node in (run.root, *run.root.descendants()):
         if node.owner and gone(node.owner):
             run.update(node, owner=None)
     run.schedule.ready.reconsider()
@@ -119,7 +120,10 @@ def _first_to_take(
         ready.profile = profile
         ready.reconsider()
     busy = _BusyBranches(run, stopping)
-    while node := ready.pop(busy, used_branch_node):
+    while node := ready.pop(busy, _branch_to_wait_for):
+        if node.status is Status.DELIVERING and (later := overtaken_by(run, node)):
+            _take_over_result(run, node, later)
+            continue
         first, builder = next_action(run, node, profile)
         if (decision := quota.choose(run, node, builder, profile, first)) is None:
             advance(run)
@@ -135,6 +139,22 @@ def _first_to_take(
         else:
             return node, decision, builder
     return None
+
+
+def _branch_to_wait_for(node: Node) -> Node | None:
+    """Deliveries of a shared branch take turns with its steps, to open one pull request."""
+    return node.branch_node if shares_branch(node) else used_branch_node(node)
+
+
+def _take_over_result(run: Run, node: Node, later: Node) -> None:
+    if later.pr_url:
+        run.update(node, pr_url=later.pr_url)
+    delivered = Delivered(result="nothing", note=f"It was delivered with {later.title}.")
+    if later.delivery and "branch" in later.delivery:
+        delivered["branch"] = later.delivery["branch"]
+    run.update(node, delivery=delivered)
+    transitions.succeed(run, node)
+    advance(run)
 
 
 class _BusyBranches:
@@ -187,6 +207,8 @@ def _begin(run: Run, node: Node, terms: Terms, attempt: Attempt) -> None:
         run.update(branch_node, occupant=attempt["id"], owner=attempt["driver"])
         if node.step.artifacts and branch_node.tip and not node.writes:
             run.update(node, built_on=branch_node.tip)
+    elif branch_node := _branch_to_wait_for(node):
+        run.update(branch_node, occupant=attempt["id"])
 
 
 def _begin_rebuild(run: Run, node: Node, builder: Node, attempt: Attempt) -> None:

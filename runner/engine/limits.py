@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from runner.engine import end_turn
+from runner.engine import allowance, end_turn
 from runner.engine.events import Attempt
 from runner.engine.messages import StepResult
 from runner.engine.node import Node
@@ -19,17 +19,22 @@ from runner.language.values import format_duration
 def timeout_of(node: Node) -> float | None:
     if node.rebuilding:
         return min(filter(None, map(timeout_of, _rebuild_scopes(node))), default=None)
-    if node.ending:
+    if node.pending_outcome:
+        return None
+    if node.ending and not node.workflow:
         return end_turn.GRACE_SECONDS
     # A step's timeout covers all its items together. A workflow's applies to each separately.
     limits = (node.is_step and node.step.timeout, node.workflow and node.workflow.timeout)
-    return min((limit for limit in limits if limit), default=None)
+    own = min((limit for limit in limits if limit), default=None)
+    return own and max(own, end_turn.GRACE_SECONDS) if node.ending else own
 
 
 def budget_of(run: Run, node: Node) -> dict[Unit, int]:
     """Return the node's own limits, with dollars in the units of spending.py."""
     if node.rebuilding:
         return _tightest(budget_of(run, each) for each in _rebuild_scopes(node))
+    if node.pending_outcome:
+        return {}
     if node in run.budget_shares:
         return run.budget_shares[node]
     own = node.step.budget if node.is_step else None
@@ -80,12 +85,16 @@ def overdue(run: Run) -> list[list[Node]]:
 def expire(run: Run, node: Node) -> None:
     if node.settled:
         return
-    if end_turn.at_timeout(run, node):
-        watch_deadline(run, node)
+    if end_turn.at_timeout(run, node) or allowance.use_up(run, node, "timeout"):
+        _watch_ending(run, node)
         return
     limit = format_duration(timeout_of(node) or 0)
     message = f"The timeout of {_title(node)}, {limit}, has passed."
-    if node.ending and not node.rebuilding:
+    if node.is_finally:
+        message = f"The steps of `finally` have {limit} in all, and that has passed."
+    elif node.ending and node.workflow:
+        message = f"It reached its `{node.ending}`, and its running steps took another {limit}."
+    elif node.ending and not node.rebuilding:
         message = (
             f"It reached its `{node.ending}`, and its driver did not finish it within {limit}."
         )
@@ -112,11 +121,19 @@ def enforce_budgets(run: Run, node: Node) -> None:
         if scope.settled or scope in run.budget_shares:
             continue
         if message := budget_error(run, scope):
-            if end_turn.at_budget(run, scope):
-                watch_deadline(run, scope)
+            if scope.ending and scope.workflow:
+                continue
+            if end_turn.at_budget(run, scope) or allowance.use_up(run, scope, "budget"):
+                _watch_ending(run, scope)
             else:
                 stop(run, scope, Code.BUDGET_EXCEEDED, message)
             return
+
+
+def _watch_ending(run: Run, node: Node) -> None:
+    for each in (node, *node.descendants()):
+        if each.ending and not each.settled:
+            watch_deadline(run, each)
 
 
 def share_is_spent(run: Run, node: Node) -> bool:

@@ -97,7 +97,7 @@ def needs_clean_base(run: Run, node: Node) -> bool:
 
 
 def runs_in_worktree(run: Run, node: Node) -> bool:
-    if used_branch_node(node):
+    if used_branch_node(node) or (node.step.reads_base and run.base["commit"]):
         return True
     if not node.step.action.uses_workspace:
         return False
@@ -124,7 +124,8 @@ def _may_leave_checkout(run: Run, node: Node) -> bool:
 
 
 def _sees_incoming_work(run: Run, node: Node) -> bool:
-    return node.mode != "checkout" or takes_default_workspace(run, node)
+    asks_to = node.mode != "checkout" or takes_default_workspace(run, node)
+    return asks_to and not node.step.reads_base
 
 
 def mode_of(run: Run, node: Node) -> Mode:

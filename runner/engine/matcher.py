@@ -7,7 +7,7 @@ from functools import cache
 from runner.engine import mcp, requirements
 from runner.engine.agent_work import touches_agent_work
 from runner.engine.choice import model_for, tool_for
-from runner.engine.end_turn import CODES
+from runner.engine.end_turn import CODES, is_wanted
 from runner.engine.limits import budget_left
 from runner.engine.lineage import (
     mode_of,
@@ -27,14 +27,13 @@ from runner.engine.once import lost_jobs_around
 from runner.engine.run import Run, is_built_in
 from runner.engine.transitions import failure
 from runner.errors import Code
+from runner.language.confinement import ISOLATION_LEVELS
 from runner.language.definition import (
     Agent,
     CommandAction,
     PromptAction,
     Requirements,
 )
-
-_ISOLATION_LEVELS = ("none", "worktree", "sandbox")
 
 Gap = tuple[str, str]  # an unmet requirement: its name in `missing` or `unenforced`, and its text
 
@@ -45,7 +44,7 @@ class Matcher:
     def __init__(self, run: Run, node: Node, profile: DriverProfile, fallback: int = 0) -> None:
         self.run, self.node, self.profile = run, node, profile
         self.step, self.can = node.step, profile.can
-        requires, setup = requirements.inherited(node)
+        requires, setup, self.confined = requirements.inherited(node)
         self.defaults_to_sandbox = (
             run.is_open_to_outsiders and not requires.isolation and touches_agent_work(run, node)
         )
@@ -129,7 +128,11 @@ class Matcher:
         for label in self.requires.labels:
             if label not in can.get("labels", ()):
                 yield f"label.{label}", f"the label {label}"
-        if "only" in can and not matches_globs(node, tuple(can["only"])):
+        if self.requires.host and not can.get("host"):
+            yield "host", "a driver that runs it on its own machine"
+        # The job in which the run stops may be its last, so it does `finally` whatever it lists.
+        is_exempt = can.get("only") and node.parent.is_finally
+        if "only" in can and not (is_exempt or matches_globs(node, tuple(can["only"]))):
             yield "only", "a driver whose --only includes it"
 
     def prompt_gaps(self) -> Iterator[Gap]:
@@ -143,6 +146,8 @@ class Matcher:
             yield f"tool.{self.tool}", f"a driver that lists {self.tool} among its tools"
         elif self.choice.needs_tool and not self.run.is_dry_run:
             yield "tools", "a driver that lists its tools, since its model is an alias"
+        if self.prompt.is_unattended and not self.can.get("unattended"):
+            yield "unattended", "a driver that starts its tool so that it asks nothing"
         if self.servers and not self.can.get("mcp"):
             yield "mcp", "a driver that runs MCP servers"
         yield from self._limit_gaps(self.run.definitions.agent_for(self.prompt, self.tool))
@@ -177,6 +182,14 @@ class Matcher:
             why = ", since outsiders can cause the event that started this run"
             yield "isolation", "sandbox isolation" + why * self.defaults_to_sandbox
 
+    def strict_gaps(self) -> Iterator[Gap]:
+        """Yield what `requires.strict` insists on, even with --best-effort."""
+        if self.confined.has_strict_network and not self._can_limit_network():
+            yield "network", "a driver that can limit the network, which is `strict`"
+        wanted, level = self.confined.strict_isolation, self.can.get("isolation", "none")
+        if ISOLATION_LEVELS.index(level) < ISOLATION_LEVELS.index(wanted):
+            yield "isolation", f"{wanted} isolation, which is `strict`"
+
     def fork_gaps(self) -> Iterator[Gap]:
         """Yield what a step on a fork's head cannot do without, even with --best-effort."""
         if self.run.is_fork and self._lacks_sandbox():
@@ -194,7 +207,7 @@ class Matcher:
         has_turns = self.prompt and self.run.definitions.max_turns(self.prompt, self.tool)
         if has_turns and not self._is_able(can.get("max_turns", False)):
             yield "max_turns", "a tool that limits turns"
-        if self.prompt and self.prompt.ends_turn and not can.get("end_turn"):
+        if is_wanted(self.node) and not can.get("end_turn"):
             yield "on_limit", "a driver that can end an agent's turn at a limit"
         if self.env_scope["withhold"] and not self.scopes_env:
             yield "env", "a driver that withholds other steps' secrets"
@@ -248,9 +261,11 @@ class Matcher:
         if network is not None and self._can_limit_network():
             confine["network"] = list(network) or False
         if wanted:
-            level = min(wanted, self.can.get("isolation", "none"), key=_ISOLATION_LEVELS.index)
+            level = min(wanted, self.can.get("isolation", "none"), key=ISOLATION_LEVELS.index)
             if level != "none":
                 confine["isolation"] = level
+        if self.confined.is_strict_sandbox:
+            confine["strict"] = True
         return confine
 
     def _can_limit_network(self) -> bool:

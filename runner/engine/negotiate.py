@@ -25,6 +25,7 @@ from runner.engine.scope import NodeScope
 from runner.engine.shards import scattered_item
 from runner.engine.states import Status
 from runner.engine.transitions import failure
+from runner.engine.writes import writes_failure
 from runner.errors import Code
 from runner.language.definition import (
     SetupCommand,
@@ -91,7 +92,8 @@ def _terms(
     run: Run, node: Node, profile: DriverProfile, share_gaps: list[Gap], fallback: int
 ) -> Decision:
     check = Matcher(run, node, profile, fallback)
-    if error := check.env_conflict() or check.unnamed_workspace() or _masked_input(run, node):
+    error = check.env_conflict() or check.unnamed_workspace() or _masked_input(run, node)
+    if error := error or writes_failure(run, node):
         return Fail(error)
     if gaps := list(check.policy_gaps()):
         return _hold(node, gaps)
@@ -99,8 +101,9 @@ def _terms(
     best_effort = unconfined + list(check.best_effort_gaps())
     gaps = [*_action_gaps(node, profile), *check.secret_gaps(), *check.placement_gaps()]
     gaps += [*check.prompt_gaps(), *share_gaps]
-    gaps += check.fork_gaps()
-    gaps += best_effort if profile.strict else [] if profile.best_effort else unconfined
+    insisted = dict([*check.fork_gaps(), *check.strict_gaps()])
+    lacking = best_effort if profile.strict else [] if profile.best_effort else unconfined
+    gaps += [*insisted.items(), *(gap for gap in lacking if gap[0] not in insisted)]
     if gaps:
         return _hold(node, gaps, profile.confinement_hint if set(unconfined) & set(gaps) else "")
     if (
@@ -150,7 +153,7 @@ class _WithoutLogs(NodeScope):
     """A scope that hides logs, since a mask in a log is ordinary text and replaces no value."""
 
     def step(self, step_id: str, field: str) -> Json:
-        return None if field == "log" else super().step(step_id, field)
+        return None if field in ("log", "failure") else super().step(step_id, field)
 
 
 def _masked_input(run: Run, node: Node) -> Failure | None:

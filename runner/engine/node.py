@@ -14,6 +14,7 @@ from runner.engine.events import (
     NodeChanges,
     NodeKey,
     Parked,
+    PendingOutcome,
     Quota,
     Skip,
 )
@@ -43,7 +44,7 @@ class Node:
     attributes, so that a node takes memory only for those that were set.
     """
 
-    step: Step  # not set on the root
+    step: Step  # the root's is one that only runs the workflow
     parent: Node  # not set on the root
     previous: Node | None = None  # the earlier pass of this path
     workflow: Workflow | None = None  # the workflow whose steps are its children
@@ -127,6 +128,7 @@ class Node:
     comments: Sequence[str] = ()
     retries = 0
     memory: Memory | None = None
+    pending_outcome: PendingOutcome | None = None  # see teardown.py
 
     # Derived by `Run` as facts are written.
     open_children = 0
@@ -160,6 +162,19 @@ class Node:
     def is_step(self) -> bool:
         """Whether it is a step of a workflow, rather than the root or an item."""
         return not self.is_root and self.index is None
+
+    @property
+    def is_finally(self) -> bool:
+        return self.step.is_finally
+
+    @property
+    def is_past_allowance(self) -> bool:
+        """Whether it is, or is inside, a workflow step that has used up its `on_limit`."""
+        return any(each.ending and each.workflow for each in self.lineage())
+
+    @property
+    def was_delivered(self) -> bool:
+        return bool(self.pr_url or (self.delivery and self.delivery["result"] == "pushed"))
 
     @property
     def is_container(self) -> bool:
@@ -222,7 +237,8 @@ class Node:
     @property
     def is_log_read(self) -> bool:
         """Whether an expression reads its log, or that of an enclosing step."""
-        return any(("log",) in each._paths_read() for each in self.lineage())
+        readers = {("log",), ("failure",), ("failure", "message")}
+        return any(not readers.isdisjoint(each._paths_read()) for each in self.lineage())
 
     def _paths_read(self) -> Collection[tuple[str | int, ...]]:
         return self.parent.flow.paths_read.get(self.step.id, ()) if self.is_step else ()

@@ -9,6 +9,8 @@ from runner.engine.messages import DriverProfile, Lease, NextRequest
 from runner.engine.node import Node
 from runner.engine.reports import count_tokens
 from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.engine.teardown import stopped_in_finally
 
 
 def answer_next(run: Run, request: NextRequest, profile: DriverProfile) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def _choose_answer(
         return {"lease": lease}
     root = run.root
     if root.settled:
-        optional = {"end": root.end, "failure": root.failure}
+        optional = {"end": root.end, "failure": root.failure, "finally": _stopped_in_finally(run)}
         present = {name: value for name, value in optional.items() if value}
         return {"done": {"run": run.id, "outcome": str(root.status), **present}}
     if run.gates and profile.can.get("hitl"):
@@ -56,6 +58,14 @@ def _choose_answer(
     if not run.leased and held != list(run.root.held):
         run.update(run.root, held=held)  # so that `baton status` can say why the run is stalled
     return {"wait": {"reason": _wait_reason(run, held=len(held)), "held": held}}
+
+
+def _stopped_in_finally(run: Run) -> list[dict[str, Any]]:
+    return [
+        {"id": node.step.id, "outcome": "failed" if node.status is Status.FAILED else "cancelled"}
+        | ({"failure": node.failure} if node.failure else {})
+        for node in stopped_in_finally(run)
+    ]
 
 
 def _lease(

@@ -45,6 +45,8 @@ def report(run: Run, result: Report) -> Receipt:
     if cause := result.get("failure"):
         quota.check_failure(cause)
     _check_usage(result.get("usage"))
+    if (session := result.get("session")) and not session["tool"]:
+        session["tool"] = attempt.get("tool", "")
     was_open = attempt["state"] == "open"
     if not 0 <= (result.get("tokens") or 0) <= MAX_AMOUNT:
         raise BatonError(Code.INVALID_REPORT, f"`tokens` must be from 0 to {MAX_AMOUNT:,}.")
@@ -259,7 +261,8 @@ def _record_changes(run: Run, node: Node, attempt: Attempt, changes: Changes) ->
     branch = node.branch_node
     if branch and branch.occupant == attempt["id"] and branch.status not in WORK_DONE:
         run.update(branch, tip=changes["to"], first_from=branch.first_from or changes["from"])
-        run.schedule.results.pop(branch.parent, None)
+        if not branch.is_root:
+            run.schedule.results.pop(branch.parent, None)
 
 
 def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
@@ -276,6 +279,8 @@ def _failure(run: Run, node: Node, result: StepResult) -> Failure | None:
     if result["outcome"] == "failed":
         code = HANDLERS[node.step.action.kind].failure_code
         return result.get("failure") or transitions.failure(code, "The driver gave no cause.")
+    if cause := end_turn.unwanted_limit(node, result):
+        return cause
     if problem:
         return transitions.failure(Code.INVALID_OUTPUT, problem)
     if error := limits.measuring_error(run, node, result, is_over=True):
@@ -299,5 +304,6 @@ def _output_problem(node: Node, outputs: object) -> str | None:
 def _can_remove_worktree(run: Run, node: Node) -> bool:
     branch_node = node.branch_node if node.status is Status.DELIVERING else used_branch_node(node)
     if branch_node:
-        return branch_node.status in WORK_DONE
+        outcome = branch_node.pending_outcome  # `finally` does not use the run's worktree
+        return (outcome["status"] if outcome else branch_node.status) in WORK_DONE
     return node.status is Status.SUCCEEDED and runs_in_worktree(run, node)

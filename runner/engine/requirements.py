@@ -1,11 +1,13 @@
 """Search a workflow for kinds of step, and for what its steps require of a driver."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from runner.engine.mcp import keys_of
 from runner.engine.node import Node
 from runner.engine.run import Run
+from runner.language.confinement import Confined
 from runner.language.definition import (
     Definitions,
     Fallback,
@@ -20,6 +22,7 @@ from runner.language.definition import (
 class Inherited(NamedTuple):
     requires: Requirements
     setup: SetupCommand | None
+    confined: Confined
 
 
 def inherited(node: Node) -> Inherited:
@@ -32,13 +35,48 @@ def inherited(node: Node) -> Inherited:
             setup = setup or each.workflow.setup
         if each.is_step:
             layers.append(each.step.requires)
+    confined = reduce(Confined.inside, reversed(layers), Confined())
     requires = Requirements(
         env=tuple(dict.fromkeys(key for layer in reversed(layers) for key in layer.env)),
         labels=tuple(dict.fromkeys(name for layer in reversed(layers) for name in layer.labels)),
-        network=next((layer.network for layer in layers if layer.network is not None), None),
-        isolation=next((layer.isolation for layer in layers if layer.isolation), None),
+        network=confined.network,
+        isolation=confined.isolation,
+        host=any(layer.host for layer in layers),
     )
-    return Inherited(requires, setup)
+    return Inherited(requires, setup, confined)
+
+
+def confined_steps(definitions: Definitions) -> Iterator[tuple[str, Step, Confined]]:
+    """Yield the path of each command and prompt, with what it inherits. Like calls count once."""
+    seen: set[tuple[int, Confined]] = set()
+
+    def walk(flow: Workflow, prefix: str, outer: Confined) -> Iterator[tuple[str, Step, Confined]]:
+        if (id(flow), outer) in seen:
+            return
+        seen.add((id(flow), outer))
+        for step in flow.steps.values():
+            confined = outer.inside(flow.requires).inside(step.requires)
+            if child := definitions.child_of(step):
+                yield from walk(child, f"{prefix}{step.id}.", confined)
+            elif step.action.is_leased and step.action.uses_workspace:
+                yield prefix + step.id, step, confined
+
+    return walk(definitions.workflows[definitions.name], "", Confined())
+
+
+def strict_requirements(definitions: Definitions) -> Iterator[tuple[str, Requirements]]:
+    """Yield each step that has a strict minimum, with the network and isolation that it covers."""
+    for path, _, confined in confined_steps(definitions):
+        network = confined.network if confined.has_strict_network else None
+        isolation = None if confined.strict_isolation == "none" else confined.strict_isolation
+        if network is not None or isolation:
+            yield path, Requirements(network=network, isolation=isolation, strict=True)
+
+
+def opens_branches(definitions: Definitions) -> bool:
+    """Whether any step or file has `workspace: new`."""
+    of_files = (flow.opens_branch for flow in definitions.workflows.values())
+    return any(of_files) or any(step.workspace == "new" for step in all_steps(definitions))
 
 
 def fallbacks_of(node: Node) -> tuple[Fallback, ...]:
@@ -105,6 +143,10 @@ def workflow_contains(run: Run, flow: Workflow, test: Callable[[Step], bool]) ->
 
 def declares_artifacts(step: Step) -> bool:
     return bool(step.artifacts)
+
+
+def asks_approval(step: Step) -> bool:
+    return step.gate is not None and step.gate.kind == "approve"
 
 
 def delivers(step: Step) -> bool:

@@ -13,7 +13,9 @@ from runner.engine.once import lost_jobs_around
 from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
+from runner.engine.teardown import finally_of, is_tearing_down, outcome_of, stopped_in_finally
 from runner.errors import BatonError, Code
+from runner.language.definition import FINALLY
 
 Name = str | int  # of a step in its workflow, or an item in its fan-out
 
@@ -31,6 +33,7 @@ class RetryPlan:
         self.targets: dict[Node, None] = {}  # the innermost steps to start again
         self.excluded: list[Node] = []  # nodes left out so that a `once` step is not repeated
         self.affected: dict[Node, dict[Node, None]] = {}  # scope -> children that are or hold seeds
+        self.is_in_finally = any(each.is_finally for each in target.lineage())
         asks_again = target.answer and target.status not in STOPPED
         if share is None:
             self._add([target] if asks_again else self._causes(target))
@@ -38,10 +41,10 @@ class RetryPlan:
             self._add(self._causes(item) if item.stopped else ())
         # A reopened workflow also restarts the steps that it cut off when it finished.
         done: set[Node] = set()
-        while reopened := [s for s in self.affected if s.settled and s not in done]:
+        while reopened := [s for s in self.affected if (s.settled or s.ending) and s not in done]:
             done.update(reopened)
             for scope in reopened:
-                self._add(self._cut_off(scope))
+                self._add(() if scope.is_root and self.is_in_finally else self._cut_off(scope))
 
     def repeats_once_step(self, node: Node) -> bool:
         """Whether a new pass of this node would repeat a `once` step that the user did not name."""
@@ -66,7 +69,8 @@ class RetryPlan:
 
     def _cut_off(self, scope: Node) -> Iterator[Node]:
         for child in scope.children.values():
-            if child.cut and not (scope.ended_by and scope not in self.affected):
+            is_kept = child.is_finally or (scope.ended_by and scope not in self.affected)
+            if child.cut and not is_kept:
                 yield from [child] if child.status is Status.SKIPPED else self._causes(child)
 
     def _add(self, nodes: Iterable[Node]) -> None:
@@ -145,6 +149,8 @@ def retry(run: Run, path: str | None) -> list[str]:
     """Retry one step or, without a path, every step that failed the run. Return their paths."""
     if limited := _parked_at_quota(run, path):
         return _go_on_now(run, limited)
+    if path is None and run.root.status is Status.SUCCEEDED and stopped_in_finally(run):
+        path = FINALLY
     if path is None:
         target = run.root
         if target.status is Status.SUCCEEDED and (gates := refused_gates(run)):
@@ -158,6 +164,11 @@ def retry(run: Run, path: str | None) -> list[str]:
         target = run.find(path)
         _check_named(target)
     plan = RetryPlan(target, manual=True, share=run.share)
+    if is_tearing_down(run) and not plan.is_in_finally:
+        raise _rejected(
+            f"Run {run.id} has stopped, but has not finished its `finally`. Let it "
+            f"(`baton resume {run.id}`), and then retry."
+        )
     if not plan.targets:
         once = "".join(f" `baton retry {run.id} '{node.path}'`" for node in plan.excluded)
         hint = f" A `once` step runs again only when it is named:{once}." if once else ""
@@ -168,6 +179,8 @@ def retry(run: Run, path: str | None) -> list[str]:
 def retry_automatically(run: Run) -> list[str]:
     """Retry for a re-run CI job. Leaves `once` steps, and cancelled or ended runs, alone."""
     if run.root.status in (Status.SUCCEEDED, Status.CANCELLED) or run.root.ended_by:
+        return []
+    if is_tearing_down(run):
         return []
     plan = RetryPlan(run.root, manual=False, share=run.share)
     return _apply_plan(run, plan) if plan.targets else []
@@ -195,7 +208,8 @@ def _go_on_now(run: Run, nodes: list[Node]) -> list[str]:
 def _check_named(node: Node) -> None:
     if not node.is_current:
         raise _rejected(f'"{node.path}" belongs to an earlier pass of what encloses it.')
-    if not (node.status in STOPPED or node.open_attempt or node.answer or node.lost):
+    is_unrun = node.is_finally and node.cut
+    if not (node.status in STOPPED or node.open_attempt or node.answer or node.lost or is_unrun):
         raise _rejected(
             f'"{node.path}" is {node.status}. Only a step that stopped, '
             "is leased, was answered or has lost its built files can be retried."
@@ -203,7 +217,7 @@ def _check_named(node: Node) -> None:
     for each in node.lineage():
         if each is not node and each.skip not in (None, "refused"):
             raise _rejected(f'"{node.path}" is inside {each.title}, which was skipped.')
-        ender = None if each.is_root else each.parent.ended_by
+        ender = None if each.is_root or each.is_finally else each.parent.ended_by
         if ender and each.name not in _led_to_end(each.parent):
             raise _rejected(
                 f'"{ender}" ended {each.parent.title}, and that did not follow from '
@@ -220,9 +234,11 @@ def _apply_plan(run: Run, plan: RetryPlan) -> list[str]:
     run.update(run.root, retries=run.root.retries + 1)
     paths = [node.path for node in plan.targets if node.status is not Status.SKIPPED]
     kept: list[Node] = []
+    _reopen_finally(run, plan)
     for scope in sorted(plan.affected, key=lambda each: len(each.order)):
         if scope.is_current:
-            _reopen(run, scope)
+            if not (scope.is_root and plan.is_in_finally):
+                _reopen(run, scope)
             kept += _restart_children(run, plan, scope)
     if run.root in plan.targets:
         kept += _restart(run, run.root)
@@ -239,6 +255,17 @@ def _apply_plan(run: Run, plan: RetryPlan) -> list[str]:
     return paths
 
 
+def _reopen_finally(run: Run, plan: RetryPlan) -> None:
+    """A retry of `finally` keeps the run's outcome. After any other, it will have to run again."""
+    root, last = run.root, finally_of(run)
+    if last and root.settled and plan.is_in_finally:
+        run.update(root, pending_outcome=outcome_of(root))
+        run.update(root, **_reopened(Status.RUNNING))
+    elif last and root.settled:
+        run.update(root, pending_outcome=None)
+        _start_over(run, last)
+
+
 def _clear_lost_jobs(run: Run, node: Node) -> None:
     """Let a `once` step run despite the jobs lost so far. Naming it confirms that this is safe."""
     if jobs := [job["id"] for job in lost_jobs_around(node)]:
@@ -252,6 +279,8 @@ def _reopen(run: Run, scope: Node) -> None:
         facts |= _reopened(Status.RUNNING)
         facts |= NodeChanges(end=None, ended_by=None, outputs=None, work=None, admitted=False)
         facts["to_deliver"] = False
+    if scope.ending:
+        facts |= NodeChanges(ending=None, limit=None)
     if scope.skip:  # it was skipped because of a refusal inside it
         facts |= NodeChanges(skip=None, stopped_by=[])
     if scope.index is not None and scope.settled:

@@ -22,7 +22,7 @@ from runner.engine.schedule import Schedule
 from runner.engine.spending import Unit, cost_in, has_unknown_cost
 from runner.engine.states import SETTLED, TRANSITIONS, Status
 from runner.errors import BatonError, Code
-from runner.language.definition import Definitions, Mode, Step
+from runner.language.definition import RUN_BRANCH, Definitions, Step, WorkflowAction, step_mode
 
 # Stored runs have these kinds of Baton's own drivers. Any other has the prefix.
 _BARE_KINDS = frozenset({"local", "github", "gitlab", "generic"})
@@ -56,6 +56,10 @@ class Run:
         self.root.is_root = True
         self.root.workflow = definitions.workflows[definitions.name]
         self.root.inputs = header["inputs"]
+        self.root.step = Step("", 0, (), WorkflowAction(definitions.name))
+        if self.root.flow.opens_branch:
+            self.root.mode, self.root.names_workspace = "new", True
+            self.root.branch_node = self.root
         self.nodes: dict[NodeKey, Node] = {self.root.key: self.root}
         self.latest: dict[str, Node] = {}
         self.attempts: dict[str, Node] = {}
@@ -75,6 +79,7 @@ class Run:
         # By tool and model: the latest end of a usage limit, and the step that met it.
         self.usage_limits: dict[tuple[str | None, str | None], tuple[Node, UsageLimit]] = {}
         self.branch_nodes: dict[str, Node] = {}  # branch name -> its node, once it has a tip
+        self.shared_deliveries: dict[Node, list[Node]] = {}  # by branch node: see shared_branch.py
 
         # Never stored: recomputed after a load, or set by a driver or a dry run.
         self.schedule = Schedule()
@@ -187,16 +192,19 @@ class Run:
 
     def _set_structure(self, node: Node) -> None:
         step, parent = node.step, node.parent
-        node.mode = parent.mode if parent.is_fan_out else _mode(step, parent)
-        if step.workspace or parent.names_workspace:
+        child = self.definitions.child_of(step)
+        mode = step_mode(step, parent.mode if parent.names_workspace else None, child)
+        node.mode = parent.mode if parent.is_fan_out else mode or "checkout"
+        if step.workspace or parent.names_workspace or node.mode == "new":
             node.names_workspace = True
         if step.for_each and node.index is None:
             node.is_fan_out = True
-        elif child := self.definitions.child_of(step):
+        elif child:
             node.workflow = child
-        node.branch_node = (
-            node if node.mode == "new" and not node.is_fan_out else parent.branch_node
-        )
+        if node.mode == "new" and not node.is_fan_out:
+            node.branch_node = node
+        elif not step.reads_base:
+            node.branch_node = parent.branch_node
 
     def _write(self, node: Node, facts: NodeChanges) -> None:
         if node.answer and facts.get("answer", node.answer) != node.answer:
@@ -240,6 +248,9 @@ class Run:
             self.masked_secrets.update(facts["masked"])
         if "tip" in facts:
             self.branch_nodes[self.branch(node)] = node
+            if node.branch_node and node.branch_node is not node:
+                marked = self.shared_deliveries.setdefault(node.branch_node, [])
+                marked[:] = [*(each for each in marked if each is not node), node]
 
     def _index_usage_limits(self, node: Node, facts: NodeChanges) -> None:
         if "retries" in facts:
@@ -292,16 +303,6 @@ class Run:
                 scope.spent += added_tokens
 
 
-def _mode(step: Step, parent: Node) -> Mode:
-    if not step.action.uses_workspace:
-        return "checkout"
-    if step.workspace:
-        return step.workspace
-    if parent.mode in ("new", "continue"):
-        return "continue" if step.action.writes_by_default else "read-only"
-    return parent.mode
-
-
 RUN_ID = re.compile(r"r[0-9a-f]{12}")
 COMMIT = re.compile(r"[0-9A-Za-z]{1,64}")  # git cannot mistake this for an option or a refspec
 
@@ -310,6 +311,8 @@ _KEPT_BYTES = 100  # each component of a ref is a file name, of at most 255 byte
 
 
 def branch_name(run: str, path: str, number: int) -> str:
+    if not path:
+        return f"baton/{run}/{RUN_BRANCH}"
     # A step's children are items or steps, never both, so `a[0]` and `a.0` cannot collide.
     name = path.replace("[", ".").replace("]", "")
     if not _PLAIN.fullmatch(name) or name.endswith(".lock"):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.engine.node import Node
 from runner.engine.run import Run
+from runner.engine.states import Status
+from runner.errors import Code
 from runner.language.event import NO_EVENT
 from runner.language.expressions import Expression
 from runner.language.values import UNKNOWN, Json, truthy
@@ -48,6 +50,10 @@ class NodeScope:
 
     def arguments(self) -> dict[str, Json]:
         return {name: value.render(self) for name, value in self._node.step.arguments.items()}
+
+    def inputs_for_call(self) -> dict[str, Json]:
+        """Return the inputs of the file that this step runs: its `with`, over the defaults."""
+        return {**self._node.flow.input_defaults, **self.arguments()}
 
     def resolve(self, step_id: str) -> Node | None:
         """Return the pass of the named step that is visible from this scope."""
@@ -91,8 +97,8 @@ class NodeScope:
             return any(child in assumed_true and child.step.end for child in node.children.values())
         if field in ("results", "branches"):
             return any(child.item is UNKNOWN for child in node.children.values())
-        return field in ("log", "changes", "limit") or (
-            field in ("outcome", "code") and node in assumed_true
+        return field in ("log", "changes", "limit", "pr") or (
+            field in ("outcome", "code", "failure") and node in assumed_true
         )
 
     def _field(self, node: Node, field: str) -> Json:
@@ -104,10 +110,7 @@ class NodeScope:
             return node.failure and node.failure["code"]
         if field == "changes":
             return changes_of(self._run, node)
-        if field == "log":
-            return _log_of(node)
-        plain = {"outcome": node.outcome, "end": node.end, "outputs": node.outputs}
-        return node.limit if field == "limit" else plain[field]
+        return _FIELDS[field](node)
 
     def _fan_out_field(self, fan_out: Node, field: str) -> Json:
         cache = self._run.schedule.results
@@ -136,10 +139,35 @@ def _log_of(node: Node) -> str | None:
     return log_tail(log) or None
 
 
+def _failure_of(node: Node) -> Json:
+    """Return the code and message of a failed step. A command's message ends with its log."""
+    if not (node.failure and node.status is Status.FAILED):
+        return None
+    message = node.failure["message"]
+    if node.failure["code"] == Code.COMMAND_FAILED and (log := _log_of(node)):
+        message += "\n" + log
+    return {"code": node.failure["code"], "message": message}
+
+
+def _pull_request_of(node: Node) -> Json:
+    return {"url": node.pr_url} if node.pr_url else None
+
+
+_FIELDS: dict[str, Callable[[Node], Json]] = {
+    "outcome": lambda node: node.outcome,
+    "end": lambda node: node.end,
+    "outputs": lambda node: node.outputs,
+    "limit": lambda node: node.limit,
+    "log": _log_of,
+    "failure": _failure_of,
+    "pr": _pull_request_of,
+}
+
+
 def changes_of(run: Run, node: Node) -> dict[str, Any] | None:
     """Return a step's commit range. That of a workflow with a branch spans its steps' ranges."""
     changes: dict[str, Any] | None = dict(node.changes) if node.changes else None
-    if node.is_container and node.tip:
+    if node.is_container and node.tip and node.branch_node is node:
         changes = {
             "branch": run.branch(node),
             "base": run.base["commit"],
@@ -168,6 +196,7 @@ def _commits_in(branch_node: Node) -> list[str]:
 
 def _pass_summary(node: Node) -> Json:
     optional = {"outputs": node.outputs, "end": node.end, "limit": node.limit}
+    optional["pr"] = _pull_request_of(node)
     return {"pass": node.number, "outcome": node.outcome, **_without_none(optional)}
 
 
@@ -177,6 +206,7 @@ def _item_result(run: Run, item: Node) -> Json:
         "branch": run.branch(item) if item.tip else None,
         "code": item.failure and item.failure["code"],
         "pr_url": item.pr_url,
+        "pr": _pull_request_of(item),
     }
     return {"item": item.item, "outcome": item.outcome, **_without_none(optional)}
 

@@ -14,6 +14,7 @@ from runner.engine.recovery import Recovery, recovery_of
 from runner.engine.run import Run, is_built_in
 from runner.engine.scope import changes_of
 from runner.engine.states import Status
+from runner.engine.teardown import stopped_in_finally
 from runner.engine.waits import wait_of
 from runner.language.definition import PostAction
 
@@ -94,6 +95,7 @@ class RunSummary(TypedDict):
     gates: list[Question]
     parked: list[ParkedStep]
     steps: list[StepSummary]
+    stopped_in_finally: list[str]  # the paths of the steps of `finally` that did not succeed
 
 
 def is_running(run: Run, *, driver_at_work: bool) -> bool:
@@ -137,6 +139,7 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         gates=questions(run),
         parked=parked_steps(run),
         steps=[summarise_step(run, node, with_passes=True) for node in latest_nodes(run)],
+        stopped_in_finally=[node.path for node in stopped_in_finally(run)],
     )
 
 
@@ -221,6 +224,8 @@ def find_certain_failure(scope: Node) -> Node | None:
     """Return a stopped step that is certain to fail this running workflow or fan-out, if any."""
     flow = scope.workflow
     may_repeat = flow and flow.loop and scope.round < flow.loop.max_iterations
+    if scope.pending_outcome and scope.pending_outcome["status"] is Status.SUCCEEDED:
+        return None
     if scope.status is not Status.RUNNING or may_repeat:
         return None
     stops = {

@@ -3,14 +3,16 @@
 from typing import Literal, Unpack
 
 from runner.engine.delivery import has_something_to_deliver
-from runner.engine.events import Attempt, NodeChanges, Skip
+from runner.engine.events import Attempt, NodeChanges, PendingOutcome, Skip
 from runner.engine.lineage import outgoing_work, same_work, work_inside
 from runner.engine.messages import Failure
 from runner.engine.node import Node
 from runner.engine.refusals import is_refused
 from runner.engine.run import Run
 from runner.engine.scope import NodeScope
+from runner.engine.shared_branch import mark_delivery
 from runner.engine.states import Status
+from runner.engine.teardown import finally_of, waits_for_the_rest
 from runner.errors import Code
 
 
@@ -27,6 +29,8 @@ def succeed(run: Run, node: Node) -> None:
         run.update(node, **_results(run, node, Status.FAILED))
         refuse(run, node)
         return
+    if node.status is not Status.DELIVERING:
+        mark_delivery(run, node)
     if has_something_to_deliver(run, node):
         run.update(node, **_results(run, node, Status.SUCCEEDED))
         run.update(node, status=Status.DELIVERING, to_deliver=True)
@@ -65,7 +69,20 @@ def stop(run: Run, node: Node, code: Code, message: str) -> None:
 
 def cut_children(run: Run, scope: Node, cause: Failure) -> None:
     for child in scope.children.values():
-        cut(run, child, cause)
+        if not waits_for_the_rest(child):
+            cut(run, child, cause)
+
+
+def skip_unbegun(run: Run, node: Node) -> None:
+    """Skip a step that has not begun, although its workflow goes on."""
+    _finish(run, node, NodeChanges(status=Status.SKIPPED, skip="cut", cut=True))
+    _wake_dependents(run, node)
+
+
+def finish_run(run: Run, outcome: PendingOutcome) -> None:
+    """Settle the root, now that its `finally` has."""
+    facts = NodeChanges(status=outcome["status"], failure=outcome["failure"])
+    _finish(run, run.root, facts | NodeChanges(timed_out=outcome["timed_out"]))
 
 
 def cut(run: Run, node: Node, cause: Failure) -> None:
@@ -118,6 +135,15 @@ def release_slot(run: Run, node: Node) -> None:
 
 
 def _finish(run: Run, node: Node, facts: NodeChanges) -> None:
+    if node.is_root and (last := finally_of(run)) and not last.settled:
+        outcome = PendingOutcome(
+            status=facts["status"],
+            failure=facts.get("failure"),
+            timed_out=facts.get("timed_out", False),
+        )
+        run.update(node, pending_outcome=outcome)
+        run.schedule.agenda.append(last)
+        return
     if attempt := node.open_attempt:
         close_attempt(run, node, attempt, reported=False)
     run.schedule.ready.discard(node)
@@ -151,7 +177,7 @@ def queue_end(run: Run, node: Node) -> bool:
 
 def _loop_again(run: Run, node: Node) -> bool:
     loop = node.step.loop
-    if loop is None or node in run.assumed_true:
+    if loop is None or node in run.assumed_true or node.parent.is_past_allowance:
         return False
     if loop.condition:
         if not NodeScope(run, node).is_true(loop.condition, assume=False):

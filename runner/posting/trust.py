@@ -211,7 +211,7 @@ class _TrustedScope(NodeScope):
     def root(self, name: str) -> Json:
         if name == "inputs":
             flow = list(self._workflows())[-1][0]
-            return self._run.header["inputs"] if flow.is_root else self._at(flow).arguments()
+            return self._run.header["inputs"] if flow.is_root else self._at(flow).inputs_for_call()
         if name != "item":
             return super().root(name)
         inline = (scope for scope, _ in self._workflows() if scope.flow.name is None)

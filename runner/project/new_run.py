@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from runner.engine import controls
 from runner.engine.events import FORMAT, RunHeader, RunOrigin
 from runner.engine.messages import Base
-from runner.engine.requirements import all_steps
+from runner.engine.requirements import opens_branches
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions
@@ -113,7 +113,7 @@ async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = 
     run = controls.start(draft.header, draft.definitions)
     if project.repository and "pipeline" not in draft.header["origin"]:
         await project.repository.clone_id.keep()
-    uses_worktrees = any(step.workspace == "new" for step in all_steps(draft.definitions))
+    uses_worktrees = opens_branches(draft.definitions)
     if project.repository and uses_worktrees and "config" not in draft.header["origin"]:
         pinned = set(map(project.files.shown, draft.definitions.files))
         changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]

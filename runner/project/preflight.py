@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.engine.matcher import matches_globs
-from runner.engine.requirements import all_steps
+from runner.engine.requirements import all_steps, opens_branches
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.git.remote import Origin
@@ -43,13 +43,16 @@ async def check_run(
     A problem raises `git_failed`, or is returned as a warning if the run is of format 1.
     `pushes` means that the driver pushes branches even without a delivery.
     """
-    steps = [step for step in all_steps(run.definitions) if step.workspace == "new"]
-    if run.root.settled or not (steps and repository and run.base["commit"]):
+    if run.root.settled or not (
+        opens_branches(run.definitions) and repository and run.base["commit"]
+    ):
         return None
     may_commit = _may_commit(run, set(labels), only)
     problems = await problems_here(repository, run.id) if may_commit else []
     # In CI, a job that may not push leaves the delivery to a later one.
-    delivers = any(step.deliver for step in steps) and (may_deliver or is_from_ci(run))
+    delivers = any(step.deliver for step in all_steps(run.definitions)) and (
+        may_deliver or is_from_ci(run)
+    )
     if pushes or delivers:
         problems += await problems_on_origin(repository.origin, run.id)
     text = "\n".join(f"{each.detail} {each.hint}" for each in problems)

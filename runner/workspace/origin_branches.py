@@ -16,7 +16,7 @@ from runner.workspace.merge_detection import merged_into
 from runner.workspace.repository import Repository, batches
 
 # The branch names that Baton creates. Any other branch under baton/ belongs to a person.
-_NAME = re.compile(r"refs/heads/baton/(r[0-9a-f]{12})/(?:[^/]+/p\d+|set-aside/.+)")
+_NAME = re.compile(r"refs/heads/baton/(r[0-9a-f]{12})/(?:[^/]+/p\d+|_run|set-aside/.+)")
 
 
 async def branches_by_run(repository: Repository) -> dict[str, dict[str, str]]:

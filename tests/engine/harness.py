@@ -23,7 +23,7 @@ from runner.store.database import Store
 RUN, BASE = "r0123456789ab", "base"
 ALL_CAPABILITIES = {
     **dict.fromkeys(("setup", "tokens", "max_turns", "network", "deliver", "env", "rebuild"), True),
-    "end_turn": True,
+    **dict.fromkeys(("end_turn", "host", "unattended"), True),
     "workspace": ["read-only", "new", "continue"],
     "isolation": "sandbox",
 }

@@ -103,9 +103,11 @@ def test_several_drivers_hold_leases_and_report_in_any_order():
     assert harness.state() == "succeeded"
 
 
-def test_max_leases_limits_each_drivers_open_leases():
+def test_max_leases_limits_the_open_leases_of_all_drivers_together():
     harness = Harness(TWO)
     assert harness.take_all(make_driver(max_leases=1)) == ["a"]
+    assert harness.take_all(make_driver("m2", max_leases=1)) == []
+    harness.report("a")
     assert harness.take_all(make_driver("m2", max_leases=1)) == ["b"]
 
 

@@ -22,7 +22,8 @@ async def run_until_limit(
     if not (has_started or end_turn.has_work(node)):  # as when its MCP servers took all the time
         return PromptResult(failure=failure(Code.TIMEOUT, end_turn.unstarted(node)))
     answer = await _run(task, job, spent) if has_started else None
-    if answer and not (answer.failure and answer.failure["code"] == Code.MAX_TURNS):
+    is_out_of_turns = answer and answer.failure and answer.failure["code"] == Code.MAX_TURNS
+    if answer and not (is_out_of_turns and node.step.ends_turn):
         return answer
     task.result["limit"] = limit = "max_turns" if answer else task.limit.result()
     job.log(f"baton: The agent has reached the step's `{limit}`. Its work so far is kept.")

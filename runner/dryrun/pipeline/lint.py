@@ -14,7 +14,13 @@ from runner.engine.matcher import matches_globs
 from runner.engine.messages import Capabilities
 from runner.engine.negotiate import Hold, negotiate
 from runner.engine.node import Node
-from runner.engine.requirements import all_requires, all_steps, all_workflows, required_secrets
+from runner.engine.requirements import (
+    all_requires,
+    all_steps,
+    all_workflows,
+    opens_branches,
+    required_secrets,
+)
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.language.diagnostics import listed, suggest
@@ -139,7 +145,7 @@ def _check_requirements(
     wanted = [f"env.{key}" for key in sorted(required_secrets(definitions))]
     wanted += [f"label.{name}" for each in all_requires(definitions) for name in each.labels]
     wanted += ["deliver"] * any(step.deliver for step in all_steps(definitions))
-    if any(step.workspace == "new" for step in all_steps(definitions)):
+    if opens_branches(definitions):
         wanted += ["setup"] * any(workflow.setup for workflow in all_workflows(definitions))
     for capability in dict.fromkeys(wanted):
         if capability not in reported and not any(
