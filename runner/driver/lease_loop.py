@@ -185,7 +185,7 @@ def _pass_on_limit(run: Run, task: Task) -> None:
     attempt = task.lease["attempt"]
     if (limit := end_turn.asked_of(run, attempt)) and not task.limit.done():
         node = run.leased[attempt]
-        if task.result.get("began") or end_turn.has_work(node):
+        if task.result.get("began") or end_turn.may_end_unstarted(node):
             task.limit.set_result(limit)
         else:
             end_turn.fail_unstarted(run, node)

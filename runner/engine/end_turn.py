@@ -64,6 +64,11 @@ def has_work(node: Node) -> bool:
     return bool(node.session or node.spent or node.cost or commits)
 
 
+def may_end_unstarted(node: Node) -> bool:
+    """Whether it succeeds though no agent starts now: there is earlier work to keep."""
+    return has_work(node) or node.parent.is_past_allowance
+
+
 def asked_of(run: Run, attempt: str) -> Limit | None:
     """Return the limit at which an attempt's driver must stop the agent, if it has been reached."""
     node = run.leased.get(attempt)

@@ -19,7 +19,7 @@ async def run_until_limit(
     if "onLimit" not in job.lease:
         return await run_prompt(job, spent)
     has_started = not task.limit.done()
-    if not (has_started or end_turn.has_work(node)):  # as when its MCP servers took all the time
+    if not (has_started or end_turn.may_end_unstarted(node)):  # as after slow MCP servers
         return PromptResult(failure=failure(Code.TIMEOUT, end_turn.unstarted(node)))
     answer = await _run(task, job, spent) if has_started else None
     is_out_of_turns = answer and answer.failure and answer.failure["code"] == Code.MAX_TURNS
