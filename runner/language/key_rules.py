@@ -221,7 +221,7 @@ def workspace_warnings(bodies: Mapping[str, WorkflowBody]) -> list[Diagnostic]:
     for name in (name for name in steps if name not in writable):
         for draft, can_edit in steps[name]:
             step, prompt, keys = draft.step, draft.prompt, draft.location.value.keys()
-            is_explicit = not keys.isdisjoint(("workspace", "output"))
+            is_explicit = not keys.isdisjoint(("workspace", "output", *_ANSWERS))
             if prompt and not (prompt.interactive or can_edit or is_explicit):
                 message = (
                     f'the prompt "{step.id}" cannot edit files; add `workspace: new` to let it, '

@@ -116,3 +116,21 @@ def test_a_reported_log_that_no_expression_reads_is_stored_outside_the_database(
     assert data("logs", run, "b", "--json")["logs"][0]["log"] == "what b printed"
     (database,) = Path(os.environ["BATON_HOME"]).glob("repos/*/runs/*/run.db")
     assert not any(b"what b printed" in each.read_bytes() for each in database.parent.glob("*.db*"))
+
+
+def test_a_report_may_give_tokens_in_parts_and_a_session_as_text(tmp_path, monkeypatch):
+    steps = "[{id: a, prompt: x}, {id: b, needs: a, prompt: x, session: {from: a}}]"
+    monkeypatch.chdir(project(tmp_path / "repo", steps))
+    run = data("start", "main")["run"]
+    lease = data("next", run, "--json", ASK)["lease"]
+    data("next", run, "--json", ASK | {"running": [{**lease, "tokens": {"input": 2}}]})
+    assert data("status", run, "--json")["tokens"] == 2
+    wrong = baton("report", run, "--json", success(lease) | {"tokens": {"inputs": 3}})["error"]
+    assert wrong["code"] == "invalid_json" and "tokens.inputs" in wrong["message"]
+    parts = {"tokens": {"input": 3, "output": 2, "cachedInput": 90}, "model": "m"}
+    sent = success(lease) | parts | {"session": "s1", "tool": "codex"}
+    assert data("report", run, "--json", sent)["ignored"] == []
+    step = data("status", run, "--json")["steps"][0]
+    assert (step["tokens"], step["usage"]["cache_reads"], step["usage"]["model"]) == (5, 90, "m")
+    session = data("next", run, "--json", ASK)["lease"]["session"]
+    assert (session["tool"], session["id"]) == ("codex", "s1")
