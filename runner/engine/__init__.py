@@ -8,7 +8,8 @@ children are its steps, and a fan-out (a step with `for_each`) has one child for
 is one *pass* of its step: running the step again creates a new node, and the old one stays on
 record. A step with `workspace: new`, or each of its items if it fans out, is a *branch node*: it
 has a git branch and a worktree, which the steps inside it use one at a time. The engine sees only
-branch names and commit ids.
+branch names and commit ids. A file's own `workspace: new` makes the root a branch node, and a step
+that delivers from inside one gets a branch but no worktree (shared_branch.py).
 
 Statuses. The usual paths are:
 
@@ -63,6 +64,9 @@ It becomes ready again when its time comes, or when a driver wakes it to look on
 The clock. Timeouts are measured on `Run.elapsed`, which grows only while a lease is open and never
 goes back. Time when the run only waits at a gate, is parked, or lies between CI jobs is not
 counted.
+
+Finally. A file's `finally` is the root's last child (teardown.py). Where the root would settle, it
+stores that outcome and stays RUNNING until this child has run.
 
 Loops. A step's `loop` creates a new pass of each step from `back_to` to itself, and counts in
 `turn`. A workflow's `loop` does so for all its steps, and counts in `round`. Both carry their
