@@ -7,11 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from runner.language.confinement import Confined
-from runner.language.definition import CommandAction, Mode, NoAction, step_mode
+from runner.language.definition import CommandAction, Mode, NoAction, WaitAction, step_mode
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft, WorkflowBody
 
 _WRITABLE = ("new", "continue")
+_AFTER_A_WAIT = (
+    "opens a worktree that delivers after a `wait` inside it, which would undo what people "
+    "rewrite meanwhile; put the `wait` outside, and give the step after it `workspace: new`"
+)
 
 
 class _Place(NamedTuple):
@@ -21,6 +25,14 @@ class _Place(NamedTuple):
     mode: Mode | None  # None if the file's caller decides
     outer_mode: Mode | None
     confined: Confined
+
+
+class _Sharing(NamedTuple):
+    """What a workflow's steps do in the worktree that they share, if they share one."""
+
+    waits: bool = False
+    delivers: bool = False
+    delivers_after_wait: bool = False
 
 
 class Nesting:
@@ -38,12 +50,16 @@ class Nesting:
         if self._confined.is_strict_sandbox:
             self._check_secrets(flow.requires.env, location.at("defaults").at("requires"))
             self._check_secrets(flow.setup.env if flow.setup else (), location.at("setup"))
+        if flow.opens_branch and self._sharing.delivers_after_wait:
+            location.at("workspace").error(DiagnosticCode.INVALID_DELIVERY, _AFTER_A_WAIT)
         for place in self._places:
             draft = place.draft._replace(location=place.draft.location._replace(found=found))
             place = place._replace(draft=draft)
             _check_delivery(place)
             _check_writes(place)
             self._check_call(place)
+            if place.mode == "new":
+                self._check_opened(draft)
             if place.confined.is_strict_sandbox:
                 self._check_secrets(draft.step.requires.env, draft.location.at("requires"))
 
@@ -65,6 +81,11 @@ class Nesting:
             location.error(DiagnosticCode.BAD_WORKSPACE, message)
         if place.confined.is_strict_sandbox:
             self._check_secrets(child._secrets, location)
+
+    def _check_opened(self, draft: StepDraft) -> None:
+        inside = self._inside(draft)
+        if inside.delivers_after_wait or (draft.step.deliver and inside.waits and inside.delivers):
+            draft.location.at("workspace").error(DiagnosticCode.INVALID_DELIVERY, _AFTER_A_WAIT)
 
     def _check_secrets(self, names: Collection[str], location: SourceLocation) -> None:
         for name in sorted(name for name in names if name in self._credentials)[:1]:
@@ -105,6 +126,35 @@ class Nesting:
             *of_steps,
             *(child._secrets for child in self._children.values()),
         )
+
+    @cached_property
+    def _sharing(self) -> _Sharing:
+        return self._sharing_of(self._body)
+
+    def _inside(self, draft: StepDraft) -> _Sharing:
+        if draft.inline:
+            return self._sharing_of(draft.inline)
+        child = self._child_of(draft)
+        return (
+            child._sharing if child else _Sharing(waits=isinstance(draft.step.action, WaitAction))
+        )
+
+    def _sharing_of(self, body: WorkflowBody) -> _Sharing:
+        own = [draft for draft in body.steps.values() if draft.step.workspace != "new"]
+        inside = {draft.step.id: self._inside(draft) for draft in own}
+        waits = [draft.step for draft in own if inside[draft.step.id].waits]
+        delivers = [d.step for d in own if d.step.deliver or inside[d.step.id].delivers]
+        loops = body.workflow.graph.loop_owner
+        follows = any(
+            body.workflow.loop
+            or body.ancestry.needs(step, wait)
+            or (step is wait and step.deliver)
+            or (wait.id in loops and loops[wait.id] == loops.get(step.id))
+            for wait in waits
+            for step in delivers
+        )
+        follows = follows or any(each.delivers_after_wait for each in inside.values())
+        return _Sharing(bool(waits), bool(delivers), follows)
 
     def _child_of(self, draft: StepDraft) -> Nesting | None:
         return self._children.get(draft.child) if isinstance(draft.child, str) else None

@@ -3,6 +3,7 @@
 import json
 
 from tests.ci.forges import on_both_forges, with_branches
+from tests.delivery.watching import Watching
 from tests.rigs.repos import git
 
 
@@ -127,3 +128,36 @@ def test_a_file_with_a_workspace_gives_its_caller_a_branch_to_deliver(pipeline):
     ci = with_branches(pipeline(body, {".baton/workflows/child.yaml": child}))
     assert ci.job().run("flow").status == 0
     assert files_on(ci, ci.forge.requests[0].branch) == {"f-a"}
+
+
+FOLLOWING = """
+    on: {comment: "*"}
+    steps:
+      - id: open
+        workspace: new
+        workflow:
+          steps: [{id: edit, prompt: Edit., output: {replies: [string]}, deliver: pr}]
+      - {id: news, needs: open, wait: {for: [feedback]}}
+      - id: mend
+        needs: news
+        if: steps.news.outputs.reason == 'feedback'
+        workspace: new
+        loop: {back_to: news, max_iterations: 5}
+        workflow:
+          steps: [{id: edit, prompt: Mend., output: {replies: [string]}, deliver: push}]
+"""
+
+
+def test_after_a_wait_it_adds_to_what_people_did(pipeline):
+    project = Watching(pipeline, FOLLOWING)
+    project.begin(project.forge.add_issue(), "touch first mistake")
+    project.push(project.pr.branch, {"theirs": "x"})
+    project.ask()
+    project.round("cp theirs second")
+    assert project.changed() == ["first", "mistake", "second", "theirs"]
+
+    project.rewrite("origin/main", {"first": "", "rewritten": "x"})
+    project.ask()
+    project.round("test ! -e mistake; touch third")
+    assert project.changed() == ["first", "rewritten", "third"]
+    assert len(project.forge.requests) == 1

@@ -148,3 +148,19 @@ def test_a_default_is_read_as_its_input_is_typed():
     )
     defaults = compiled(workflow([CMD], header)).input_defaults
     assert defaults == {"v": "3.10", "n": 3.1, "o": {"tags": ["no", "{{ inputs.v }}"]}}
+
+
+@pytest.mark.parametrize(
+    ("last", "header", "is_valid"),
+    [
+        ("command: x", "", True),
+        ("prompt: x, workspace: new, deliver: push", "", True),
+        ("prompt: x, deliver: pr", "", False),
+        ("prompt: x, loop: {back_to: a, max_iterations: 2}", "", False),
+        ("command: x", "loop: {max_iterations: 2}", False),
+    ],
+)
+def test_a_shared_worktree_does_not_deliver_after_a_wait(last, header, is_valid):
+    steps = ["id: a, prompt: x, deliver: pr", "id: w, needs: a, wait: {for: feedback}"]
+    text = workflow([*steps, f"id: b, needs: w, {last}"], f"workspace: new\n{header}".strip())
+    assert ["after a `wait`" in each.message for each in errors(text)] == [True] * (not is_valid)
