@@ -14,6 +14,7 @@ from runner.engine.messages import (
     Identity,
     Limit,
     Memory,
+    RunFiles,
     Session,
     Uncommitted,
     Usage,
@@ -201,6 +202,7 @@ class NodeChanges(TypedDict, total=False):
     log: str
     unenforced: list[str]
     artifacts: list[Artifact]
+    run_files: list[RunFiles]
     built_on: str
     lost: bool
     failed_rebuild: FailedRebuild | None

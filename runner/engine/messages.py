@@ -121,6 +121,25 @@ class Artifact(TypedDict):
     sha256: str
 
 
+class RunFile(TypedDict):
+    """A path in the run folder. `large` and `special` ones stay on the machine that made them."""
+
+    path: str
+    kind: Literal["file", "folder", "removed", "large", "special"]
+    mode: NotRequired[int]
+    size: NotRequired[int]
+    sha256: NotRequired[str]
+
+
+class RunFiles(TypedDict):
+    """What changed in the run folder while one attempt ran."""
+
+    sequence: int  # a later record has a higher one, except between shards
+    folder: str  # where the run folder was
+    files: list[RunFile]
+    shard: NotRequired[list[str]]  # names the scatter, and then this shard's share of it
+
+
 class SetupSpec(TypedDict):
     command: str
     env: list[str]
@@ -279,6 +298,7 @@ Lease = TypedDict(
         "once": NotRequired[bool],
         "artifacts": NotRequired[list[str]],
         "artifactsFrom": NotRequired[dict[str, list[Artifact]]],  # by folder in $BATON_ARTIFACTS
+        "runDir": NotRequired[str],  # the run folder; `baton next` adds it
         "commit": NotRequired[CommitSpec],
         "commitOnly": NotRequired[CommitOnly],
         "rebuildFor": NotRequired[str],  # in a rebuild, the step that needs the artifacts
@@ -345,6 +365,7 @@ class StepResult(TypedDict):
     unenforced: NotRequired[list[str]]
     usage: NotRequired[Usage]
     artifacts: NotRequired[list[Artifact]]
+    run_files: NotRequired[RunFiles]  # only from a built-in driver
     assets: NotRequired[str]  # a digest of the team assets that it was given
     worktree: NotRequired[str]  # the path of a worktree that was kept
     pr_url: NotRequired[str]

@@ -26,6 +26,7 @@ from runner.engine.messages import (
     Identity,
     Limit,
     Memory,
+    RunFiles,
     Session,
     Uncommitted,
     Usage,
@@ -103,6 +104,7 @@ class Node:
     log: str | None = None
     unenforced: Sequence[str] = ()
     artifacts: Sequence[Artifact] = ()
+    run_files: Sequence[RunFiles] = ()  # on the root: what changed between Baton's drivers
     built_on: str | None = None  # the tip at which a read-only step built its artifacts
     lost = False  # a driver could not find its artifacts; see rebuilds.py
     failed_rebuild: FailedRebuild | None = None

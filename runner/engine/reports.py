@@ -189,6 +189,8 @@ def _check_changes(run: Run, node: Node, result: StepResult) -> None:
 
 def _record(run: Run, node: Node, attempt: Attempt, result: StepResult, *, was_open: bool) -> None:
     changes = result.get("changes")
+    if "run_files" in result and is_built_in(attempt["driver"]):
+        run.update(node, run_files=[*node.run_files, result["run_files"]])
     if attempt.get("delivery"):
         record_delivery(run, node, result)
         return

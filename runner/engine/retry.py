@@ -209,7 +209,10 @@ def _check_named(node: Node) -> None:
     if not node.is_current:
         raise _rejected(f'"{node.path}" belongs to an earlier pass of what encloses it.')
     is_unrun = node.is_finally and node.cut
-    if not (node.status in STOPPED or node.open_attempt or node.answer or node.lost or is_unrun):
+    # Only a driver can tell whether what it left in the run folder is lost.
+    is_over = any(each.is_root and each.status is Status.SUCCEEDED for each in node.lineage())
+    is_lost = node.lost or (node.settled and node.run_files and not is_over)
+    if not (node.status in STOPPED or node.open_attempt or node.answer or is_lost or is_unrun):
         raise _rejected(
             f'"{node.path}" is {node.status}. Only a step that stopped, '
             "is leased, was answered or has lost its built files can be retried."

@@ -71,6 +71,7 @@ class Run:
         # Gates whose last answer is no, indexed under their own path and each ancestor's.
         self.refusals: dict[str, dict[str, Node]] = {}
         self.has_artifacts = False
+        self.run_dir_users: dict[Node, None] = {}  # the nodes with `run_files`
         self.lost: set[Node] = set()  # the steps whose artifacts are lost
         self.strays: dict[str, None] = {}  # reported commits that are on no branch
         self.masked_secrets: set[str] = set()  # the secrets masked in any step's outputs
@@ -240,6 +241,8 @@ class Run:
             self.replaced_sessions.setdefault(session, node)
         if "artifacts" in facts:
             self.has_artifacts = True
+        if "run_files" in facts:
+            self.run_dir_users[node] = None
         if "lost" in facts:
             (self.lost.add if facts["lost"] else self.lost.discard)(node)
         if "strays" in facts:

@@ -14,9 +14,9 @@ from runner.fs.files import remove
 BLOCK_SIZE = 1024 * 1024
 
 
-def open_regular(path: Path) -> BufferedReader:
+def open_regular(path: Path, dir_fd: int | None = None) -> BufferedReader:
     """Open a regular file. Reject symlinks, and pipes and devices, where a read could hang."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=dir_fd)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise ValueError(f"{path.name} is not a regular file")

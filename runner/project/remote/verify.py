@@ -19,6 +19,7 @@ from runner.fs.untrusted_paths import is_safe_path
 from runner.language.pull import pins_the_same
 from runner.project.commit_files import folder_at
 from runner.project.project import Project
+from runner.store.run_dir.records import is_inside
 from runner.workspace.repository import HEADS, is_branch_name
 
 
@@ -132,6 +133,10 @@ def _fork_work(run: Run) -> Iterator[str]:
 
 
 def _unsafe_artifact_paths(run: Run) -> Iterator[str]:
+    for node in run.run_dir_users:
+        for entry in (each for record in node.run_files for each in record["files"]):
+            if not is_inside(entry):
+                yield f"{node.title} left {entry['path'][:200]!r}, which is outside the run folder"
     for node in run.nodes.values() if run.has_artifacts else ():
         for path in (artifact["path"] for artifact in node.artifacts):
             if not is_safe_path(path):
