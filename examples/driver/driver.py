@@ -30,6 +30,9 @@ def failed(code, message):
 def execute(lease, folder, output):
     env = {k: v for k, v in os.environ.items() if k not in lease["envScope"]["withhold"]}
     env |= {f"BATON_{k.upper()}": str(lease[k]) for k in ("run", "step", "pass", "attempt")}
+    env |= dict.fromkeys(("BATON_RUN_DIR", "TEAMAI_RUN_DIR"), lease.get("runDir", output.parent))
+    env["TEAMAI_WORKFLOW_ATTEMPT"] = f"{lease['run']}/{lease['attempt']}"
+    env.setdefault("TEAMAI_MODE", "unattended" if env.get("CI") else "attended")
     env |= lease["env"] | {"BATON_OUTPUT": str(output)}
     expiry = lease.get("expiresAt")
     seconds = expiry and (datetime.fromisoformat(expiry) - datetime.now(UTC)).total_seconds()

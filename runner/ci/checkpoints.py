@@ -85,6 +85,13 @@ class HandoffCheckpoint(_Checkpoint):
         self._bundled: object = None  # the branches and kept refs that the file holds
         self._new_files: list[Path] = []
 
+    def _on_event(self, event: HistoryEvent) -> None:
+        super()._on_event(event)
+        for _, _, facts in event["nodes"]:
+            for record in facts.get("run_files", ())[-1:]:
+                digests = (each["sha256"] for each in record["files"] if "sha256" in each)
+                self._new_files += (self._folder.artifacts / digest for digest in digests)
+
     async def prepare(self) -> None:
         if self._store.run.root.memory:  # its sessions have just been brought in
             self._new_files.append(self._folder.sessions)

@@ -20,6 +20,7 @@ from runner.driver.capabilities import (
 from runner.driver.lease_loop import AskUser, LeaseLoop
 from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
+from runner.driver.run_dir import RunDir
 from runner.driver.shutdown import SHUTDOWN_TIMEOUT, STEPS_TIMEOUT, Shutdown
 from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.environment import StepHost
@@ -67,6 +68,9 @@ class Driver:
         self._settings, self._progress = context.settings, context.progress
         self._workspace, self._secrets = context.workspace, context.secrets
         self._host = StepHost(context.project, context.folder, context.settings, context.workspace)
+        self._run_dir = RunDir(
+            self._folder, self._store, context.masker, is_shard=self._settings.is_shard
+        )
         self._deliverer, self._ask, self._max_seconds = deliverer, ask, max_seconds
         self._forge_steps = forge_steps
         self._shutdown = Shutdown(signals, hands_off=any(each.hands_off for each in plugins))
@@ -94,6 +98,7 @@ class Driver:
                     await self._save()
                 finally:
                     await self._release()
+            self._run_dir.discard_if_done()
             if self._shutdown.error:
                 raise self._shutdown.error
 
@@ -104,6 +109,7 @@ class Driver:
             self._spawn(plugin.start())
         await asyncio.sleep(0)  # let the tasks start
         await self._take_over()
+        await self._run_dir.open()
         await self._save()  # fail before any step if the handoff cannot be written
 
     async def _prepare(self) -> None:
@@ -128,6 +134,7 @@ class Driver:
         if profile.can.get("wait") and self._store.run.parked:
             self._wake_waits(profile)
         await self._run_lease_loop(profile)
+        self._run_dir.close()
         await self._sign_off(profile)
 
     async def _finish(self) -> None:
@@ -229,7 +236,7 @@ class Driver:
         async with AsyncExitStack() as stack:
             executor = StepExecutor(
                 *(self._context, self._host, self._plugins, self._shutdown),
-                *(self._deliverer, self._forge_steps, stack),
+                *(self._deliverer, self._forge_steps, self._run_dir, stack),
             )
             await executor.checkouts.compare_with_base()
             await stack.enter_async_context(self._progress.showing(lambda: self._store.run))

@@ -23,6 +23,7 @@ from runner.project.runs import FINISHED, OpenRun, Purpose, driver_at_work
 from runner.store import markers
 from runner.store.driver_lock import driver_lock
 from runner.store.handoff import Handoff
+from runner.store.run_dir import lifetime
 from runner.store.run_ref import RunRef, Tip, remote_runs
 from runner.workspace import origin_branches
 from runner.workspace.cache_store import CacheStore
@@ -50,10 +51,8 @@ def _unfinished_error(run: str) -> BatonError:
 async def clean(project: Project, options: CleanOptions) -> CleanResult:
     """Clean up after one run, or after every finished run. Histories and logs are kept."""
     total, repository, name = CleanResult([], {}), project.repository, options.run
-    if repository is None:
-        return total
     was_on_origin = False
-    if options.remote and project.has_origin:
+    if repository and options.remote and project.has_origin:
         was_on_origin = await OriginCleaner(project, options, total).clean()
         if not options.dry_run:
             await origin_branches.remove_stale_records(repository.origin)
@@ -69,9 +68,13 @@ async def clean(project: Project, options: CleanOptions) -> CleanResult:
                 raise _unfinished_error(found.run.id)
             if not options.is_too_recent(found.run.now):
                 with driver_lock(found.folder.lock, found.run.id):
-                    await _clean_one(repository, found, total, options)
+                    _clean_run_dir(found, total, options)
+                    if repository:
+                        await _clean_one(repository, found, total, options)
             elif name:
                 total.kept[f"run {found.run.id}"] = TOO_RECENT
+    if repository is None:
+        return total
     total.removed.extend([each async for each in _clean_shared(project, repository, options)])
     if all(about.status in FINISHED for _, about in runs) and not options.dry_run:
         await forget_fetched(repository)
@@ -87,6 +90,13 @@ async def _clean_shared(
     store, age = CacheStore(project.home.path), options.older_than or 0
     if not options.run and (caches := await store.clear(age, dry_run=options.dry_run)):
         yield f"{caches} of setup's caches"
+
+
+def _clean_run_dir(found: OpenRun, total: CleanResult, options: CleanOptions) -> None:
+    if any(found.folder.run_dir.glob("*")):
+        total.removed.append(f"the run folder of {found.run.id}")
+    if not options.dry_run:
+        lifetime.discard(found.folder, found.run)
 
 
 async def _clean_one(

@@ -21,7 +21,7 @@ _STEP_IDS = """
     limit changes.branch changes.base changes.from changes.to changes.commits
     session.tool session.id session.how session.handle
     usage.input usage.cache_writes usage.cache_reads usage.output usage.cost_usd cost_usd
-    artifacts.path artifacts.mode artifacts.size artifacts.sha256
+    artifacts.path artifacts.mode artifacts.size artifacts.sha256 run_files
 """.split()  # noqa: SIM905
 _RUN_IDS = """
     workflow base.ref base.commit held.step held.missing unpushed.branch

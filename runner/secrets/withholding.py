@@ -21,7 +21,11 @@ GIT_LOCATION = frozenset(
     """.split()  # noqa: SIM905
 )
 # These describe Baton's own working directory, or a step that Baton itself is running in.
-STALE = ("PWD", "OLDPWD", "BATON_OUTPUT", "BATON_RESULT")
+STALE = (
+    *("PWD", "OLDPWD", "BATON_OUTPUT", "BATON_RESULT", "BATON_PERMISSIONS"),
+    *("BATON_RUN_DIR", "TEAMAI_RUN_DIR", "BATON_WORKFLOW_DIR", "TEAMAI_WORKFLOW_DIR"),
+    "TEAMAI_WORKFLOW_ATTEMPT",
+)
 # Git's settings are numbered pairs, and git fails if one is missing. Mask them, but pass them on.
 _GIT_SETTING = r"GIT_CONFIG_(KEY_\d+|VALUE_\d+|PARAMETERS)"
 _PROXY = r"(?i)(HTTPS?|ALL)_PROXY"

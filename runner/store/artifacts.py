@@ -64,7 +64,7 @@ def _restore_file(artifact: Artifact, store: Path, target: Path) -> bool:
     """Copy one artifact to `target`. Return False if its digest or size does not match."""
     with open_regular(store / artifact["sha256"]) as source:
         target.unlink(missing_ok=True)
-        copied = _copy(source, target, lambda _: None)
+        copied = copy_file(source, target, lambda _: None)
     if copied != (artifact["sha256"], artifact["size"]):
         target.unlink()
         if copied[0] != artifact["sha256"]:
@@ -84,7 +84,7 @@ def _stage_file(folder: Path, path: str, staging: Path, masker: Masker) -> Artif
     try:
         with open_regular(folder / path) as source:
             mode = os.fstat(source.fileno()).st_mode & 0o777
-            digest, size = _copy(source, staged, scanner.feed)
+            digest, size = copy_file(source, staged, scanner.feed)
     except (OSError, ValueError) as error:
         message = f"The built file {path!r} could not be kept: {error}."
         raise BatonError(Code.MISSING_ARTIFACT, message, cause=error) from error
@@ -99,7 +99,7 @@ def _stage_file(folder: Path, path: str, staging: Path, masker: Masker) -> Artif
     return {"path": path, "mode": mode, "size": size, "sha256": digest}
 
 
-def _copy(source: IO[bytes], target: Path, scan: Callable[[bytes], object]) -> tuple[str, int]:
+def copy_file(source: IO[bytes], target: Path, scan: Callable[[bytes], object]) -> tuple[str, int]:
     """Copy a file, passing each block to `scan`. Return its SHA-256 and size."""
     digest = hashlib.sha256()
     with target.open("xb") as file:

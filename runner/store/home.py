@@ -50,6 +50,8 @@ class RunFolder:
         self.logs = path / "logs"
         self.sessions = path / "sessions"
         self.artifacts = path / "artifacts"
+        self.run_dir = path / "run-dir"  # $BATON_RUN_DIR
+        self.run_dir_state = path / "run-dir.state"  # see store/run_dir.py
         self.processes = path / "processes"
         self.scratch = path / "scratch"
         self.masks = path / "masks"

@@ -14,6 +14,7 @@ from runner.engine.run import is_built_in
 from runner.errors import BatonError, Code
 from runner.project.open_run import open_run
 from runner.project.runs import Purpose
+from runner.store.run_dir import lifetime
 
 
 async def main(options: Namespace, console: Console) -> None:
@@ -35,6 +36,9 @@ async def main(options: Namespace, console: Console) -> None:
                 entry["usage"] = console.masker.record(entry)["usage"]
         with found.change("next") as run:
             answer = answer_next(run, request, profile)
+        if "lease" in answer:
+            lifetime.lend(found.folder, found.run, answer["lease"])
+        lifetime.discard_if_done(found.folder, found.run)
     console.data(answer | {"ignored": console.masker.json(ignored)})
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from runner.driver.capabilities import DriverSettings
+from runner.driver.step_variables import attendance, step_variables
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.task import Task
 from runner.engine.messages import Confinement, EnvScope
@@ -56,6 +57,8 @@ class StepHost:
         self.workspace = workspace
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
         self.home, self.handoffs = project.home.root, settings.excluded  # hidden from steps
+        self.run_dir = folder.run_dir
+        self.mode = attendance(project.env, is_job=settings.identity["kind"] != "local")
         self._support: SandboxSupport | None = None
 
     @cached_property
@@ -150,10 +153,7 @@ class StepContext(NamedTuple):
         env.variables.update(
             self.git_variables,
             PWD=str(self.path),
-            BATON_RUN=lease["run"],
-            BATON_STEP=lease["step"],
-            BATON_PASS=str(lease["pass"]),
-            BATON_ATTEMPT=lease["attempt"],
+            **step_variables(lease, self.host.run_dir, self.host.mode),
             BATON_ARTIFACTS=str(self.scratch / "artifacts"),
         )
         return env
@@ -184,7 +184,7 @@ class StepContext(NamedTuple):
             confine,
             self.path,
             self.secrets.environ,
-            writable=[self.scratch, *access.writable],
+            writable=[self.scratch, self.host.run_dir, *access.writable],
             readable=access.readable,
             hidden=[self.host.home, *handoffs, *self.secrets.stray_logins],
             read_only=not (in_worktree or lease.get("keepEdits")),

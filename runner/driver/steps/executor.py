@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from runner.driver.branch_updates import BranchUpdates
 from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
+from runner.driver.run_dir import RunDir
 from runner.driver.shutdown import Shutdown
 from runner.driver.steps.actions import EXECUTORS
 from runner.driver.steps.checkouts import Checkouts
@@ -64,6 +65,7 @@ class StepExecutor:
         shutdown: Shutdown,
         deliverer: Deliverer | None,
         forge_steps: ForgeSteps | None,
+        run_dir: RunDir,
         stack: AsyncExitStack,
     ) -> None:
         """`stack` is closed when the lease loop ends."""
@@ -72,7 +74,7 @@ class StepExecutor:
         self._folder, self._progress, self._host = context.folder, context.progress, host
         self._secrets, self._masker = context.secrets, context.masker
         self._plugins, self._shutdown, self._deliverer = plugins, shutdown, deliverer
-        self._forge_steps = forge_steps
+        self._forge_steps, self._run_dir = forge_steps, run_dir
         self.checkouts = Checkouts(project, store, workspace, host.handoffs, context.at_base, stack)
         self._scratch = ScratchFolders(self._folder.scratch)
         self._updates = BranchUpdates(store, workspace)
@@ -90,7 +92,7 @@ class StepExecutor:
         lock = self._locks.setdefault(lease["step"], asyncio.Lock())
         try:
             async with lock:
-                task.result |= await self._result_of(task, output)
+                task.result |= await self._with_run_dir(task, output)
         except StoppedError:
             pass  # the result still says `released`
         finally:
@@ -106,6 +108,28 @@ class StepExecutor:
         if receipt["cleanup"] and branch:
             await self._workspace.worktrees.release(branch)
 
+    async def _with_run_dir(self, task: Task, output: LogOutput) -> StepResult:
+        """Add the run folder's changes to the report, so that they are stored together."""
+        try:
+            result = await self._result_of(task, output)
+        except StoppedError:
+            if self._starts_again(task):
+                await self._run_dir.abandon(task)
+            elif error := await self._run_dir.end(task, None, output):
+                output.line(f"baton: {error['message']}")
+            raise
+        outputs = result.get("outputs", task.result.get("outputs"))
+        error = await self._run_dir.end(task, outputs, output)
+        if error and result["outcome"] == "released":
+            output.line(f"baton: {error['message']}")
+            return result
+        return _with_error(error, result)
+
+    def _starts_again(self, task: Task) -> bool:
+        """An interrupted command restarts from scratch. Other steps keep their edits."""
+        executor = EXECUTORS.get(self._node_of(task.lease).step.action.kind)
+        return bool(executor and executor.restarts) and task.stopping == "interrupted"
+
     async def _result_of(self, task: Task, output: LogOutput) -> StepResult:
         started_at = time.monotonic()
         try:
@@ -114,6 +138,8 @@ class StepExecutor:
             result = failed(with_retry_hint(self._to_failure(error), task.result))
         if (cause := result.get("failure")) and cause["code"] in _SIGNAL_PRONE_CODES:
             await self._raise_if_stopping(task, started_at)
+        if cause:
+            result["failure"] = self._run_dir.hint_for(cause)
         if "rebuildFor" in task.lease:
             self._warn_if_rebuild_differs(task.lease, result)
         return result
@@ -138,6 +164,8 @@ class StepExecutor:
             return await task.until_stopped(self._deliver(lease))
         if not lease.keys().isdisjoint(FORGE_KINDS):
             return await task.until_stopped(self._call_forge(task, output))
+        if error := self._run_dir.begin(task, output):
+            return failed(error)
         shared = self._store.run, self._host, self._project.machine, self._secrets, self._masker
         async with self._scratch.folder(lease["attempt"]) as scratch:
             context = StepContext(*shared, task, output, scratch, self._project.root, {})
@@ -274,9 +302,7 @@ class StepExecutor:
             except StoppedError:
                 if "rebuildFor" in lease:
                     raise
-                # An interrupted command restarts from scratch. Other steps keep their edits.
-                restarts = EXECUTORS[self._node_of(lease).step.action.kind].restarts
-                if restarts and task.stopping == "interrupted":
+                if self._starts_again(task):
                     await worktree.abandon()
                     raise
                 result = StepResult(outcome="released")
@@ -299,6 +325,8 @@ class StepExecutor:
         await self._check_lease(context.task)
         error = await run_setup(context._replace(git_variables=worktree.environment), setup)
         await worktree.end_setup(error is None, self._masker_for(setup["env"]))
+        if setup["env"] and not error:  # before the step, which may lack those secrets, can look
+            return await self._run_dir.check(context.task)
         return error
 
     def _masker_for(self, names: list[str]) -> Masker | None:
