@@ -269,16 +269,16 @@ DiagnosticCode:
     meaning: The file or its folder is a symlink.
     fix: Replace the link with the real file or folder.
   duplicate_file:
-    meaning: Both `NAME.yaml` and `NAME.yml` exist.
+    meaning: Two of `NAME.yaml`, `NAME.yml` and `NAME/WORKFLOW.yaml` exist.
     fix: Remove one.
   misplaced_file:
     meaning: A file looks meant for Baton, but is not [where Baton reads it](language.md#files).
     fix: Move it to the path in the message.
   workflow_folder_invalid:
-    meaning: A workflow's folder has a file that is not UTF-8 text, or a symlink, or more than 1 MiB in total.
+    meaning: A [workflow's folder](folders.md#what-a-run-pins) has a file that is not UTF-8 text, or a symlink, or more than 1 MiB or 1,000 files.
     fix: Keep only scripts, prompts and small data files in it.
   workflow_namespace_conflict:
-    meaning: Two namespaces have a workflow of the same name, so neither can run.
+    meaning: A workflow in a [namespace](folders.md#where-workflows-go) has the name of one elsewhere, so neither can run.
     fix: Rename one of them.
   limit:
     meaning: The workflow exceeds a [size limit](language.md#size-limits).

@@ -24,7 +24,7 @@ file:
   schemaVersion:
     meaning: The version of the file format.
   name:
-    meaning: The file's name without its extension.
+    meaning: The file's name without its extension, or the name of [its folder](folders.md).
   description:
     meaning: What the workflow does.
   steps:
@@ -143,7 +143,7 @@ step:
   prompt:
     meaning: What a coding agent is asked to do. It is a [template](language.md#templates).
   prompt_file:
-    meaning: A prompt that is read from a file under `prompts/`. `review.md` and `prompts/review.md` name the same file.
+    meaning: A prompt that is read from a file under `prompts/`. `review.md` and `prompts/review.md` name the same file. A [workflow in a folder](folders.md) reads from that folder instead.
   answer:
     meaning: "[One question to a model](language.md#answers), which changes nothing. It is a template, and needs an `output`."
   answer_file:

@@ -21,10 +21,11 @@ from runner.language.definition import (
     WaitAction,
     WorkflowAction,
 )
-from runner.language.diagnostics import DiagnosticCode, SourceLocation
+from runner.language.diagnostics import DiagnosticCode, SourceLocation, suggest
 from runner.language.draft import StepDraft
 from runner.language.fields import Text
 from runner.language.folder import FileError, Folder
+from runner.language.layout import MODES
 from runner.language.template_typos import unescape
 from runner.language.templates import Template
 from runner.language.types import Type
@@ -89,7 +90,7 @@ def _prompt_text(step: StepCompiler, key: str) -> Template:
     if key in step.given:
         return step.template(step.given[key], step.location.at(key), "prompt")
     location, folder = step.location.at(f"{key}_file"), step.file.folder
-    path, text = _prompt_file(step.given[f"{key}_file"], location, folder)
+    path, text = _prompt_file(step.given[f"{key}_file"], location, folder, step.file.holder)
     if text:
         step.file.files[path] = text
     return step.template(text, location, "prompt", folder.shown(path))
@@ -117,21 +118,31 @@ def mcp_of(given: Mapping[str, Any]) -> tuple[str, ...] | None:
     return tuple(given["mcp"]) if "mcp" in given else None
 
 
-def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tuple[str, str]:
+def _prompt_file(
+    written: str, location: SourceLocation, folder: Folder, holder: str | None
+) -> tuple[str, str]:
     """Return the path and text of a prompt file. After an error, the text is empty."""
-    path = posixpath.normpath(written)
-    if not path.startswith("prompts/"):
-        path = posixpath.normpath(posixpath.join("prompts", written))
-    at, entry = folder.find(path)
-    if not path.startswith("prompts/"):
-        message = f'"{written}" is outside {folder.shown("prompts")}/; move it there'
+    path, home = posixpath.normpath(written), holder or "prompts"
+    if holder or not path.startswith("prompts/"):
+        path = posixpath.normpath(posixpath.join(home, written))
+    modes = f"{holder}/{MODES}"
+    at, entry = (path, None) if path == modes else folder.find(path)
+    if not path.startswith(f"{home}/"):
+        message = f'"{written}" is outside {folder.shown(home)}/; move it there'
+    elif holder and ".." in written.split("/"):
+        message = f'"{written}" has "..", which a workflow in a folder may not use; remove it'
+    elif holder and isinstance(entry, FileError):
+        return path, ""  # reported with the folder's other errors
     elif isinstance(entry, FileError):
         message = f"{folder.shown(at)} {entry.message}"
     elif entry is None and "{{" in written:
         message = "this key takes no template; name the file, and put the template in it"
     elif entry is None:
-        known = [each for each in folder.files if each.startswith("prompts/")]
-        hint = location.suggest(path, known, "create it")
+        known = [each for each in folder.files if each.startswith(f"{home}/") and each != modes]
+        if holder:
+            hint = _not_in_folder(written, [each[len(home) + 1 :] for each in known], folder)
+        else:
+            hint = location.suggest(path, known, "create it")
         message = f"there is no file {folder.shown(path)}{hint}"
     elif not entry.strip():
         message = f"{folder.shown(path)} is empty; write the prompt in it"
@@ -139,6 +150,14 @@ def _prompt_file(written: str, location: SourceLocation, folder: Folder) -> tupl
         return path, entry
     location.error(DiagnosticCode.INVALID_PROMPT_FILE, message)
     return path, ""
+
+
+def _not_in_folder(written: str, known: list[str], folder: Folder) -> str:
+    if f"prompts/{written.removeprefix('prompts/')}" in folder.files:
+        return "; a workflow in a folder does not read prompts/, so move the file into its folder"
+    return suggest(
+        written, known, "create it; hidden files and those that git ignores are not read"
+    )
 
 
 def _compile_workflow(step: StepCompiler) -> WorkflowAction | None:
@@ -158,7 +177,9 @@ def _compile_workflow(step: StepCompiler) -> WorkflowAction | None:
 _Script = Annotated[Text, Field(description="A shell script. Pass values through `env`.")]
 _Prompt = Annotated[Text, Field(description="What a coding agent is asked. A template.")]
 _Answer = Annotated[Text, Field(description="One question to a model. A template.")]
-_PromptFile = Annotated[Text, Field(description="A file under prompts/.")]
+_PromptFile = Annotated[
+    Text, Field(description="A file under prompts/, or in the workflow's folder.")
+]
 _Child = Annotated[Any, WithJsonSchema({"description": "A file's name, or inline steps."})]
 
 ACTIONS: dict[str, ActionSyntax] = {

@@ -42,6 +42,7 @@ from runner.language.finally_steps import FINALLY_STEP, route_outputs
 from runner.language.folder import Folder
 from runner.language.graph import build_graph, trace_needs
 from runner.language.inputs import read_defaults
+from runner.language.layout import own_folder
 from runner.language.template_typos import unescape
 from runner.language.templates import Template, ValueTemplate
 from runner.language.triggers import trigger_of
@@ -55,7 +56,10 @@ MAX_STEPS = 10_000
 def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
     """Compile one file. Invalid keys are left out, so that the rest can still be checked."""
     found: list[Diagnostic] = []
-    text = folder.text(path, found)
+    holder = own_folder(path)
+    paths = folder.inside(holder) if holder else [path]
+    files = {each: text for each in paths if (text := folder.text(each, found)) is not None}
+    text = files.get(path)
     if text is None or (root := folder.parse_yaml(path, text, found)) is None:
         return WorkflowDraft(None, {}, found)
     if not isinstance(root.value, dict):
@@ -66,7 +70,7 @@ def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
         message = f"is past the limit of {MAX_STEPS:,} steps a file; use for_each or sub-workflows"
         root.at("steps").error(DiagnosticCode.LIMIT, message)
     else:
-        compiler = FileCompiler(folder, {path: text})
+        compiler = FileCompiler(folder, files, holder)
         given = validate_map(narrowed(shapes.File, root), root)
         body = compiler.body(given, root, name, in_fan_out=False)
         return WorkflowDraft(body, compiler.files, found)
@@ -87,6 +91,7 @@ class FileCompiler(NamedTuple):
 
     folder: Folder
     files: dict[str, str]  # collects the texts that a run must pin
+    holder: str | None  # the workflow's own folder
 
     def body(
         self,
@@ -128,7 +133,7 @@ class FileCompiler(NamedTuple):
             loop=Loop(loop["max_iterations"], expression, None, tuple(steps)) if loop else None,
             timeout=given.get("timeout"),
             budget=Budget(**given["budget"]) if "budget" in given else None,
-            setup=_setup(setup, location.run_format) if setup else None,
+            setup=self._setup(setup, location.run_format) if setup else None,
             requires=_requirements(defaults.get("requires", {})),
             model=model_of(defaults),
             paths_read=_paths_read(steps, uses),
@@ -141,11 +146,22 @@ class FileCompiler(NamedTuple):
             opens_branch="workspace" in given,
             invoke=next((each for each in get_args(Invoke) if each == given.get("invoke")), None),
             alias=str(alias) if isinstance(alias := given.get("alias"), str) else None,
+            folder=self.holder,
         )
         reads = {name for draft in steps.values() for name in draft.reads}
         reads.update(name for use in uses for name in use.expression.steps_read)
         outer_reads = frozenset(reads.difference(steps))
         return WorkflowBody(workflow, location, steps, ancestry, outputs, condition, outer_reads)
+
+    def _setup(self, given: dict[str, Any], run_format: int) -> SetupCommand:
+        secrets, watch = given.get("requires", {}).get("env", ()), given.get("watch", ())
+        command, cache = unescape(given["command"], run_format), given.get("cache", ())
+        setup = SetupCommand(command, tuple(secrets), tuple(watch), tuple(dict.fromkeys(cache)))
+        if not self.holder:
+            return setup
+        from runner.language.workflow_folder import digest
+
+        return setup._replace(folder=self.holder, version=digest(self.files))
 
     def _add_finally(
         self, steps: dict[str, StepDraft], file: SourceLocation, outputs: dict[str, ExpressionUse]
@@ -200,12 +216,6 @@ def _event_paths(steps: dict[str, StepDraft], uses: list[ExpressionUse]) -> froz
     pushes = any(d.step.deliver and d.step.deliver.push_to_pr for d in steps.values())
     implied: frozenset[ReadPath] = frozenset([("pr", "head")] if pushes else [])
     return implied.union(*(use.expression.event_paths for use in uses), *inner)
-
-
-def _setup(given: dict[str, Any], run_format: int) -> SetupCommand:
-    secrets, watch = given.get("requires", {}).get("env", ()), given.get("watch", ())
-    command, cache = unescape(given["command"], run_format), dict.fromkeys(given.get("cache", ()))
-    return SetupCommand(command, tuple(secrets), tuple(watch), tuple(cache))
 
 
 def _requirements(given: dict[str, Any]) -> Requirements:

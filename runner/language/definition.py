@@ -39,6 +39,8 @@ class SetupCommand(NamedTuple):
     env: tuple[str, ...]
     watch: tuple[str, ...]
     cache: tuple[str, ...] = ()  # folders under "~/", or in the worktree
+    folder: str | None = None  # as `Workflow.folder`, of the file that has it
+    version: str | None = None  # a digest of that folder, whose scripts it may run
 
 
 class Model(NamedTuple):
@@ -301,6 +303,7 @@ class Workflow(NamedTuple):
     opens_branch: bool = False  # `workspace: new`
     invoke: Invoke | None = None
     alias: str | None = None
+    folder: str | None = None  # the path of its file's own folder, among the pinned files
 
     @property
     def finally_step(self) -> Step | None:

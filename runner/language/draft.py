@@ -95,7 +95,7 @@ class WorkflowBody(NamedTuple):
 
 class WorkflowDraft(NamedTuple):
     body: WorkflowBody | None  # None if the file cannot be read at all
-    files: dict[str, str]  # the workflow's file and its prompt files
+    files: dict[str, str]  # the workflow's file and its prompt files, or all of its folder
     found: list[Diagnostic]
 
     def all_steps(self) -> Iterator[tuple[StepDraft, int]]:

@@ -1,10 +1,13 @@
 """Loads the files of a Baton folder (`.baton`), from disk or from memory."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from runner.language import layout
 from runner.language.diagnostics import (
     RUN_FORMAT,
     Diagnostic,
@@ -29,6 +32,7 @@ class FileError(NamedTuple):
     code: DiagnosticCode
     message: str
     line: int = 1
+    start: str = ""  # what can be made out of its first lines, to tell what it was meant to be
 
 
 SYMLINK = FileError(
@@ -75,22 +79,65 @@ class Folder(NamedTuple):
     def workflow_paths(self) -> dict[str, list[str]]:
         """Return each workflow's files, sorted by name. More than one file is an error."""
         paths: dict[str, list[str]] = {}
-        for path in sorted(self.files):
-            folder, _, file = path.partition("/")
-            if folder == "workflows" and file and _is_read(PurePosixPath(path)):
-                paths.setdefault(file.rpartition(".")[0], []).append(path)
-        return paths
+        for path in sorted(self.files, key=lambda path: (path.count("/"), path)):
+            holder = layout.holder_of(path, self.files)
+            if holder:
+                defines = holder == layout.own_folder(path)
+            else:
+                is_holder = f"{path}/{layout.DEFINITION}" in self.files
+                defines = not is_holder and any(layout.may_define(path, each) for each in (2, 3))
+            if defines and (self.run_format > 1 or path.count("/") == 1):
+                paths.setdefault(layout.name_of(path), []).append(path)
+        return dict(sorted(paths.items()))
+
+    def inside(self, holder: str) -> dict[str, str | FileError]:
+        """Return the entries of a workflow's folder. It has one itself if it is past a limit."""
+        return {p: entry for p, entry in self.files.items() if f"{p}/".startswith(f"{holder}/")}
 
 
-def folder_of(files: Mapping[str, str | bytes], shown_as: str = ".baton") -> Folder:
-    """Build a Folder from file contents by path, such as those of a commit."""
-    paths = (path for path in files if _is_scanned(PurePosixPath(path)))
-    return _build_folder(shown_as, ((path, decoded(files[path])) for path in paths))
+def folder_of(
+    files: Mapping[str, str | bytes], shown_as: str = ".baton", modes: Mapping[str, str] = {}
+) -> Folder:
+    """Build a Folder from file contents by path, such as those of a commit, with git's modes."""
+    entries: dict[str, str | FileError] = {}
+    members: dict[str, list[str]] = {}
+    for path in files:
+        if holder := layout.holder_of(path, files):
+            members.setdefault(holder, []).append(path.removeprefix(f"{holder}/"))
+        elif _is_scanned(PurePosixPath(path)):
+            entries[path] = decoded(files[path])
+    for holder, paths in members.items():
+        from runner.language.workflow_folder import collect, in_memory
+
+        own = {path: files[f"{holder}/{path}"] for path in paths}
+        own_modes = {path: modes[full] for path in paths if (full := f"{holder}/{path}") in modes}
+        entries |= collect(holder, in_memory(own, own_modes))
+    return _build_folder(shown_as, entries.items())
 
 
-def read_folder(path: Path, shown_as: str) -> Folder:
-    """Read a Baton folder from disk. A missing folder counts as empty."""
-    return _build_folder(shown_as, _walk(path))
+def read_folder(
+    path: Path, shown_as: str, known: Mapping[str, Mapping[str, str | None]] = {}
+) -> Folder:
+    """Read a Baton folder from disk. A missing folder counts as empty.
+
+    `known` has, for each workflow's folder, the files that git does not ignore, with their modes.
+    """
+    return _build_folder(shown_as, _walk(path, known))
+
+
+def workflow_folders(root: Path) -> list[str]:
+    """Return the workflows' folders in a Baton folder on disk, reading no file."""
+    found, pending = [], ["workflows"]
+    while pending:
+        folder = pending.pop()
+        with suppress(OSError):  # `read_folder` reports it
+            entries = _list(root / folder)
+            if _holds_workflow(PurePosixPath(folder), entries):
+                found.append(folder)
+            elif folder.count("/") < 2:
+                inner = (name for name, is_link, is_dir in entries if is_dir and not is_link)
+                pending += (f"{folder}/{name}" for name in inner if not name.startswith("."))
+    return sorted(found)
 
 
 def read_file(path: Path) -> str | FileError | None:
@@ -105,22 +152,38 @@ def read_file(path: Path) -> str | FileError | None:
         return _unreadable(error)
 
 
-def _walk(root: Path) -> Iterator[tuple[str, str | FileError]]:
+def _list(folder: Path) -> list[tuple[str, bool, bool]]:
+    with os.scandir(folder) as listing:
+        return [(each.name, each.is_symlink(), each.is_dir()) for each in listing]
+
+
+def _holds_workflow(folder: PurePosixPath, entries: Iterable[tuple[str, bool, bool]]) -> bool:
+    """Looks in the listing, since a file system that ignores case would find `workflow.yaml`."""
+    is_there = folder.parts[:1] == ("workflows",) and len(folder.parts) in (2, 3)
+    return is_there and any(name == layout.DEFINITION and not is_dir for name, _, is_dir in entries)
+
+
+def _walk(
+    root: Path, known: Mapping[str, Mapping[str, str | None]]
+) -> Iterator[tuple[str, str | FileError]]:
     pending = [PurePosixPath()]
     while pending:
         folder = pending.pop()
         try:
-            with os.scandir(root / folder) as listing:
-                entries = [(each.name, each.is_symlink(), each.is_dir()) for each in listing]
+            entries = _list(root / folder)
         except FileNotFoundError:
             continue
         except OSError as error:
             yield str(folder), _unreadable(error)
             continue
-        for name, is_link, is_folder in entries:
+        if _holds_workflow(folder, entries):
+            from runner.language.workflow_folder import collect, on_disk
+
+            members = on_disk(root / folder, known.get(str(folder), {}))
+            yield from collect(str(folder), members).items()
+            continue
+        for name, is_link, is_folder in (e for e in entries if _is_scanned(folder / e[0])):
             path = folder / name
-            if not _is_scanned(path):
-                continue
             if is_link:
                 if _is_read(path) or is_folder or path.suffix:
                     yield str(path), SYMLINK
@@ -135,8 +198,18 @@ def _walk(root: Path) -> Iterator[tuple[str, str | FileError]]:
 
 def _build_folder(shown_as: str, entries: Iterable[tuple[str, str | FileError]]) -> Folder:
     unread = dict(sorted(entries))
-    files = {path: unread.pop(path) for path in list(unread) if _is_read(PurePosixPath(path))}
-    return Folder(shown_as, files, unread=unread)
+    used = [
+        path
+        for path, entry in unread.items()
+        if _is_read(PurePosixPath(path))
+        or layout.holder_of(f"{path}/", unread)
+        or layout.is_namespaced(path, legible(entry))
+    ]
+    return Folder(shown_as, {path: unread.pop(path) for path in used}, unread=unread)
+
+
+def legible(entry: str | FileError) -> str:
+    return entry if isinstance(entry, str) else entry.start
 
 
 def _is_read(path: PurePosixPath) -> bool:
@@ -176,19 +249,26 @@ def _unreadable(error: OSError) -> FileError:
     return FileError(DiagnosticCode.UNREADABLE, f"cannot be read: {error.strerror}")
 
 
-def decoded(content: str | bytes) -> str | FileError:
+def decoded(content: str | bytes, *, keeps_cr: bool = False) -> str | FileError:
+    """Return text with LF line ends. `keeps_cr` keeps a CR inside a line, as a script may need."""
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     if len(data) > MAX_FILE_BYTES:
-        return FileError(
-            DiagnosticCode.LIMIT, "is larger than the limit of 2 MiB a file; split it up"
-        )
+        message = "is larger than the limit of 2 MiB a file; split it up"
+        return FileError(DiagnosticCode.LIMIT, message, 1, _start_of(data))
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        return FileError(DiagnosticCode.UNREADABLE, "is not UTF-8 text; save it as UTF-8", line)
+        message = "is not UTF-8 text; save it as UTF-8"
+        return FileError(DiagnosticCode.UNREADABLE, message, line, _start_of(data))
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         message = "holds NUL bytes, as UTF-16 does; save it as UTF-8"
-        return FileError(DiagnosticCode.UNREADABLE, message, line)
+        return FileError(DiagnosticCode.UNREADABLE, message, line, _start_of(data))
+    if keeps_cr and "\n" in text:
+        return re.sub(r"(?<!\r)\r++\n", "\n", text)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _start_of(data: bytes) -> str:
+    return data[:8192].decode("ascii", "ignore").replace("\0", "")

@@ -7,6 +7,7 @@ from runner.language.definition import AnswerAction
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import StepDraft, WorkflowBody
 from runner.language.finally_steps import check_finally
+from runner.language.folder_variable import check_folder_variable
 from runner.language.header import check_header
 from runner.language.on_limit import check_on_limit
 from runner.language.template_checks import check_templates
@@ -50,13 +51,15 @@ def check_file(body: WorkflowBody, name: str) -> None:
     """Run the checks that need no other workflow file."""
     written = body.location.at("name")
     if isinstance(written.value, str) and written.value.strip() and written.value != name:
-        message = f'is "{written.value}", but the file is named "{name}"; make them the same'
+        kind = "folder" if body.workflow.folder else "file"
+        message = f'is "{written.value}", but the {kind} is named "{name}"; make them the same'
         written.error(DiagnosticCode.NAME_MISMATCH, message)
     if body.workflow.setup:
         check_globs(body.workflow.setup.watch, body.location.at("setup"), "watch")
     check_header(body)
     _check_body(body)
     check_finally(body)
+    check_folder_variable(body)
     check_templates(body)
 
 

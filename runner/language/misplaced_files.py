@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from runner.language import layout
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation, is_similar
-from runner.language.folder import ALIASES, SYMLINK, FileError, Folder
+from runner.language.folder import ALIASES, SYMLINK, FileError, Folder, legible
 
 _SETTINGS = {
     "config": "config.yaml",
@@ -39,11 +40,16 @@ class MisplacedFile(NamedTuple):
     def is_workflow(self) -> bool:
         return self.belongs_at.startswith("workflows/")
 
+    @property
+    def workflow(self) -> str | None:
+        return layout.name_of(self.belongs_at) if self.is_workflow else None
+
     def report(self, folder: Folder, found: list[Diagnostic]) -> None:
-        expected = folder.shown(self.belongs_at)
+        taken = folder.workflow_paths().get(self.workflow or "", [self.belongs_at])[0]
+        expected = folder.shown(taken)
         if folder.unread.get(self.path) is SYMLINK:
             message = SYMLINK.message
-        elif self.belongs_at in folder.files:
+        elif taken in folder.files:
             message = f"is not read, since Baton reads {expected}; merge it into that, or remove it"
         else:
             message = f"is not read under this name or in this place; move it to {expected}"
@@ -98,8 +104,14 @@ def _as_workflow(path: PurePosixPath, entry: str | FileError) -> str | None:
         return f"workflows/{stem}.yaml"
     if not stem or not endings <= {*_YAML, "txt", "json"}:
         return None
-    if stem.lower() == "workflow" and len(path.parts) > 2 and inside and endings & {*_YAML}:
-        return f"workflows/{path.parent.name}.yaml"
+    if inside and len(path.parts) > 2:  # here, other YAML files are a script's data
+        is_definition = stem.lower() == "workflow"
+        name = path.parent.name if is_definition else stem
+        is_link = entry is SYMLINK and not endings.isdisjoint(_YAML)
+        if not (is_link or layout.looks_like_workflow(legible(entry), name)):
+            return None
+        place = "/".join(["workflows", *path.parts[1 : -2 if is_definition else -1][:1], name])
+        return f"{place}/{layout.DEFINITION}" if is_definition else f"{place}.yaml"
     is_workflow = has_key(entry, "schemaVersion|steps" if inside else "steps") and (
         inside or has_key(entry, "schemaVersion")
     )

@@ -9,6 +9,7 @@ from runner.language.definition import Definitions, PromptAction, Step
 from runner.language.diagnostics import RUN_FORMAT, Diagnostic, raise_errors
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import ALIASES, Folder
+from runner.language.layout import MODES
 from runner.language.mcp import ServerCatalog, servers_named
 from runner.language.models import read_aliases
 from runner.language.templates import ValueTemplate
@@ -108,7 +109,14 @@ def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
     ]
     pinned += ((path, None) for path in could_be_added if path not in definitions.files)
     parts = ServerCatalog(folder).files_to_pin(definitions.mcp)
-    changed = (path for path, text in pinned if parts.get(path, folder.entry(path)) != text)
+    changed = {path for path, text in pinned if parts.get(path, folder.entry(path)) != text}
+    for holder in filter(None, (flow.folder for flow in definitions.workflows.values())):
+        from runner.language.workflow_folder import modes_in
+
+        listing = f"{holder}/{MODES}"
+        then, now = modes_in(definitions.files.get(listing)), modes_in(folder.entry(listing))
+        changed.discard(listing)
+        changed.update(f"{holder}/{path}" for path, _ in then.items() ^ now.items())
     return sorted(set(map(folder.shown, changed)))
 
 

@@ -13,10 +13,12 @@ from runner.language.agent_checks import AgentChecker
 from runner.language.choice_checks import model_warnings, tool_warnings
 from runner.language.definition import Definitions, PromptAction
 from runner.language.diagnostics import Diagnostic, raise_errors, sort_diagnostics, suggest
-from runner.language.folder import Folder
+from runner.language.folder import Folder, legible
+from runner.language.folder_variable import folder_variable_warnings
 from runner.language.graph import strong_components
 from runner.language.header import no_effect_warnings
 from runner.language.key_rules import gate_warnings, workspace_warnings
+from runner.language.layout import holder_of, looks_like_workflow, name_of
 from runner.language.misplaced_files import MisplacedFile, misplaced_files
 from runner.language.models import read_aliases
 from runner.language.on_limit import limit_warnings
@@ -142,9 +144,7 @@ class CheckedFolder:
         config.check_variables(self._folder, found)
         self._agents.check_tool_entries(found)
         # A misplaced workflow blocks only the runs that would use it.
-        others = {each.belongs_at for each in self._misplaced if each.is_workflow}
-        others -= {f"workflows/{each}.yaml" for each in drafts}
-        self._report((each for each in self._misplaced if each.belongs_at not in others), found)
+        self._report((each for each in self._misplaced if each.workflow in (None, *drafts)), found)
         raise_errors(Code.WORKFLOW_INVALID, found, f'The workflow "{name}" cannot start.')
         return definitions
 
@@ -207,6 +207,7 @@ class CheckedFolder:
             found += tool_warnings(body, self._agents.tools)
             found += model_warnings(body, aliases) + limit_warnings(body) + no_effect_warnings(body)
             found += template_warnings(body) + gate_warnings(body) + wait_warnings(body)
+            found += folder_variable_warnings(body)
         return found
 
     def _unchanged(self) -> set[str]:
@@ -214,7 +215,8 @@ class CheckedFolder:
         same = {
             name: cached["runs"]
             for name, cached in self._cache.items()
-            if len(self._resolver.paths.get(name, ())) == 1
+            if len(paths := self._resolver.paths.get(name, [])) == 1
+            and paths[0] in cached["files"]
             and all(self._folder.entry(path) == text for path, text in cached["files"].items())
         }
         unchanged: set[str] = set()
@@ -228,7 +230,11 @@ class CheckedFolder:
         self._folder.text("workflows", found)  # reports an unreadable folder
         self._report((each for each in self._misplaced if each.is_workflow), found)
         hint = suggest(name, self._resolver.paths) or "; `baton init` writes a first one"
-        if any(each.belongs_at == f"workflows/{name}.yaml" for each in self._misplaced):
+        if any(each.workflow == name for each in self._misplaced):
             hint = ""
+        for path, entry in self._folder.files.items():
+            is_data = name_of(path) == name and holder_of(path, self._folder.files)
+            if is_data and looks_like_workflow(legible(entry), name):
+                hint = f"; {self._folder.shown(path)} is only data of the workflow in that folder"
         message = f'There is no workflow "{name}" in {self._folder.shown("workflows")}{hint}'
         return BatonError(Code.WORKFLOW_NOT_FOUND, "\n".join([message, *map(str, found)]))

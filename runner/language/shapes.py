@@ -251,7 +251,7 @@ _Finally = TypedDict(
 @with_config(requiring("schemaVersion", "name", "description", "steps", extensions=True))
 class File(Inline, _Finally, total=False):
     schemaVersion: Version
-    name: Annotated[fields.Text, Field(description="The file's name, without .yaml.")]
+    name: Annotated[fields.Text, Field(description="The name of its file or folder.")]
     description: fields.Text
     on: On
     inputs: dict[fields.Word, WrittenType]

@@ -12,9 +12,10 @@ from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocati
 from runner.language.draft import StepDraft, WorkflowBody, WorkflowDraft
 from runner.language.exposure import Exposure
 from runner.language.expression_checks import StepInterface, check_reads
-from runner.language.folder import FileError, Folder, folder_of
+from runner.language.folder import FileError, Folder
 from runner.language.graph import cycle_through, strong_components
 from runner.language.key_rules import check_file
+from runner.language.layout import namespace_of, own_folder
 from runner.language.mcp import ServerCatalog
 from runner.language.nesting import Nesting
 from runner.language.template_checks import check_items_are_passed
@@ -25,6 +26,7 @@ MAX_LEVELS = 32
 # If the current file has one of these errors, its cached version is dropped too.
 _DROPS_KEPT_COPY = {
     DiagnosticCode.SYMLINK,
+    DiagnosticCode.WORKFLOW_NAMESPACE_CONFLICT,
     DiagnosticCode.MISSING_NEEDS,
     DiagnosticCode.UNKNOWN_KEY,
     DiagnosticCode.UNSUPPORTED,
@@ -127,7 +129,8 @@ class VersionResolver:
     ) -> None:
         self.paths = folder.workflow_paths()
         entry = folder.find("workflows")[1]
-        if isinstance(entry, FileError) and entry.code is DiagnosticCode.UNREADABLE:
+        self._is_unlisted = isinstance(entry, FileError) and entry.code is DiagnosticCode.UNREADABLE
+        if self._is_unlisted:
             self.paths = {name: [f"workflows/{name}.yaml"] for name in sorted(cache)}
         self.chosen: dict[str, LinkedVersion | None] = dict.fromkeys(self.paths)
         self.current: dict[str, WorkflowVersion] = {}  # each file as it is now, valid or not
@@ -193,9 +196,13 @@ class VersionResolver:
         self._candidates[name] = self.current[name] = version
         found = self.found[name] = list(version.draft.found)
         for duplicate in duplicates:
-            message = f"has the same name as {self._folder.shown(path)}; remove one of the two"
+            message = f"has the same name as {self._folder.shown(path)}"
             location = SourceLocation(found, self._folder.shown(duplicate))
-            location.error(DiagnosticCode.DUPLICATE_FILE, message)
+            if namespace_of(duplicate) == namespace_of(path):
+                location.error(DiagnosticCode.DUPLICATE_FILE, f"{message}; remove one of the two")
+            else:
+                message += ", and a namespace is no part of a name; rename or remove one of the two"
+                location.error(DiagnosticCode.WORKFLOW_NAMESPACE_CONFLICT, message)
         if found:
             self._fall_back(name, [])
 
@@ -234,9 +241,17 @@ class VersionResolver:
             self.found[name] += found
         self._candidates[name] = None
         keeps = _DROPS_KEPT_COPY.isdisjoint(each.code for each in self.found[name])
-        if is_current and keeps and name in self._cache:
-            folder = folder_of(self._cache[name], self._folder.shown_as)
-            folder = folder._replace(run_format=self._folder.run_format)
+        if is_current and keeps and name in self._cache and not self._has_symlink(name):
+            folder = Folder(self._folder.shown_as, self._cache[name], self._folder.run_format)
             for path in folder.workflow_paths().get(name, ()):
-                cached = WorkflowVersion(folder, name, path)
-                self._candidates[name] = None if cached.draft.found else cached
+                # A subfolder that it has left may be another workflow's by now.
+                if path.count("/") == 1 or path in self.paths[name] or self._is_unlisted:
+                    cached = WorkflowVersion(folder, name, path)
+                    self._candidates[name] = None if cached.draft.found else cached
+
+    def _has_symlink(self, name: str) -> bool:
+        if not (holder := own_folder(self.paths[name][0])):
+            return False
+        from runner.language.workflow_folder import SYMLINK
+
+        return SYMLINK in self._folder.inside(holder).values()

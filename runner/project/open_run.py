@@ -46,7 +46,7 @@ async def open_run(
             if purpose is Purpose.DRIVE:
                 stack.enter_context(driver_lock(folder.lock, folder.id))
             store = stack.enter_context(closing(Database.open(folder.database, time.time)))
-            project.follow(store.run)
+            await project.follow(store.run)
             local, name = OpenRun(project, folder, store), folder.id
         if purpose is Purpose.CHANGE_LOCAL or (local and not is_from_ci(local.run)):
             if local is None:

@@ -19,7 +19,7 @@ from runner.language.config import (
     read_variables,
     refuse_misplaced_secrets,
 )
-from runner.language.folder import Folder, read_folder
+from runner.language.folder import Folder, read_folder, workflow_folders
 from runner.language.pull import CheckedFolder, pull
 from runner.language.root_files import RootFiles
 from runner.secrets.masker import Masker
@@ -53,6 +53,7 @@ class Project:
         self.keyring = SystemKeyring(self.home.root, name)
         self._folder_was_given = folder is not None
         self.folder = Path(os.path.normpath(cwd / folder)) if folder else self.root / DEFAULT_FOLDER
+        self._known_to_git: Mapping[str, Mapping[str, str | None]] = {}
 
     @classmethod
     async def open(
@@ -74,7 +75,15 @@ class Project:
             repository and (project.home.path / "runs").is_dir()
         ):  # runs from 1.0 have no clone id yet
             await repository.clone_id.keep()
+        await project._ask_git()
         return project
+
+    async def _ask_git(self) -> None:
+        """Learn which files of the workflows' own folders git ignores, and their modes."""
+        if holders := workflow_folders(self.folder):
+            from runner.project.folder_modes import known_to_git
+
+            self._known_to_git = await known_to_git(self.folder, holders, self.repository, self.env)
 
     @property
     def folder_name(self) -> str:
@@ -88,7 +97,8 @@ class Project:
 
     @cached_property
     def files(self) -> Folder:
-        return read_folder(self.folder, self.folder_name)._replace(outside=RootFiles(self.root))
+        folder = read_folder(self.folder, self.folder_name, self._known_to_git)
+        return folder._replace(outside=RootFiles(self.root))
 
     @cached_property
     def machine(self) -> MachineConfig:
@@ -98,11 +108,14 @@ class Project:
             likely = [Path(settings, "baton"), Path(home, ".baton")]
         return read_machine_config(self.home.root / "config.yaml", likely)
 
-    def follow(self, run: Run) -> None:
+    async def follow(self, run: Run) -> None:
         """Switch to the workflow folder that a local run started with, unless --dir was given."""
         origin = run.header["origin"]
         if not self._folder_was_given and "pipeline" not in origin and "files" not in vars(self):
-            self.folder = self.root / origin.get("folder", DEFAULT_FOLDER)
+            folder = self.root / origin.get("folder", DEFAULT_FOLDER)
+            if folder != self.folder:
+                self.folder, self._known_to_git = folder, {}
+                await self._ask_git()
 
     def pull(self) -> CheckedFolder:
         """Read and validate every workflow."""

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from runner.language.definition import Trigger
-from runner.language.folder import Folder, folder_of
+from runner.language.folder import Folder
 from runner.language.triggers import trigger_of
+from runner.project.commit_files import read_commit
 from runner.project.project import Project
 
 
@@ -21,7 +22,7 @@ async def default_branch_triggers(project: Project) -> dict[str, Trigger]:
     if not (commit := (await repository.origin.head())[1]):
         return {}
     await repository.fetch_missing(commit)
-    return triggers_in(folder_of(await repository.files_at(commit, name), name)).by_workflow
+    return triggers_in((await read_commit(repository.git, commit, name)).folder(name)).by_workflow
 
 
 def triggers_in(folder: Folder) -> ProjectTriggers:

@@ -9,6 +9,7 @@ from runner.errors import BatonError, Code
 from runner.fs.files import write_atomic
 from runner.fs.temporary import TemporaryFolder
 from runner.git.client import Git
+from runner.language.layout import own_folder
 from runner.project.project import Project
 from runner.recipes import record
 from runner.recipes.built_in import HELLO, Recipe, hello, recipe_for
@@ -56,7 +57,8 @@ async def add_remote(project: Project, source: str) -> CopyResult:
         fetched = await fetcher.fetch(workflow)
     local = {path: _read(project, path) for path in fetched.files}
     kept = [path for path, content in local.items() if content is not None]
-    if differing := [path for path in kept if local[path] != _lines(fetched.files[path])]:
+    differing = [path for path in kept if local[path] != _lines(fetched.files[path])]
+    if differing := differing + _in_the_way(project, fetched):
         hint = "Run `baton add --update`" if workflow.name in added else "Rename yours first"
         shown = ", ".join(map(project.files.shown, differing))
         message = f"The project has its own {shown}, so nothing was added. {hint}."
@@ -81,6 +83,14 @@ async def update_added(project: Project) -> CopyResult:
             if new.commit == commit:
                 result.notes.append(f"{name} is up to date.")
                 continue
+            if others := _in_the_way(project, new):
+                shown = ", ".join(map(project.files.shown, others))
+                places = ", ".join(new.workflows.values())
+                result.conflicts.append(
+                    f"{name} was left as it is: the source has {places}, and the project has "
+                    f"{shown}. Move yours to match, and update again."
+                )
+                continue
             old = await fetcher.fetch(workflow, commit)
             changes, conflicts = await _merge(project, old, new, Git(scratch, project.env))
         span = f"{commit[:12]}..{new.commit[:12]}"
@@ -103,6 +113,24 @@ async def update_added(project: Project) -> CopyResult:
     return result
 
 
+def _in_the_way(project: Project, fetched: FetchedFiles) -> list[str]:
+    """Return the project's workflows that have a fetched one's name, or share a folder with one."""
+
+    def holds(outer: str, inner: str) -> bool:
+        return (holder := own_folder(outer)) is not None and inner.startswith(f"{holder}/")
+
+    own = ((name, path) for name, paths in project.files.workflow_paths().items() for path in paths)
+    return [
+        path
+        for name, path in own
+        if path not in fetched.workflows.values()
+        and (
+            name in fetched.workflows
+            or any(holds(path, each) or holds(each, path) for each in fetched.workflows.values())
+        )
+    ]
+
+
 async def _merge(
     project: Project, old: FetchedFiles, new: FetchedFiles, git: Git
 ) -> tuple[dict[str, bytes], list[str]]:
@@ -111,6 +139,8 @@ async def _merge(
     for path, content in new.files.items():
         ours, base, theirs = _read(project, path), _lines(old.files.get(path, b"")), _lines(content)
         if ours == theirs or (path in old.files and base == theirs):
+            if ours is not None and path in new.executable - old.executable:
+                changes[path] = ours
             continue
         if ours is None or ours == base:
             changes[path] = content

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from runner.agents.registry import TOOLS
@@ -10,14 +10,18 @@ from runner.errors import BatonError, Code
 from runner.fs.untrusted_paths import is_safe_path
 from runner.git.client import Git
 from runner.git.config import without_credentials
-from runner.git.objects import list_tree, read_blobs, validate_commit_id
+from runner.git.objects import validate_commit_id
+from runner.language import layout
 from runner.language.config import CONFIG, SECRETS
 from runner.language.diagnostics import suggest
-from runner.language.folder import folder_of
+from runner.language.folder import Folder
 from runner.language.pull import pull
+from runner.project.commit_files import CommitFiles, read_commit
 
 FORM = "GIT-URL#REF/PATH, as in https://HOST/team/tools.git#main/.baton/workflows/audit.yaml"
 _EXECUTABLE = "100755"
+# Baton's folder, and in it a workflow's file, which may be in a namespace.
+_PATH = r"(?:(.+)/)?(workflows/(?:[^/]+/)?(?:[^/]+\.ya?ml|[^/]+/WORKFLOW\.yaml))"
 
 
 class RemoteWorkflow(NamedTuple):
@@ -29,13 +33,21 @@ class RemoteWorkflow(NamedTuple):
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.path).stem
+        found = re.fullmatch(_PATH, self.path)
+        return layout.name_of(found[2] if found else self.path)
+
+    @property
+    def folder(self) -> str:
+        """Baton's folder in that repository."""
+        found = re.fullmatch(_PATH, self.path)
+        return (found and found[1]) or "."
 
 
 class FetchedFiles(NamedTuple):
     commit: str
     files: dict[str, bytes]  # by path in Baton's folder
     executable: set[str]
+    workflows: dict[str, str]  # the file of each workflow among them, by name
 
 
 class Fetcher:
@@ -48,7 +60,7 @@ class Fetcher:
     async def locate(self, source: str) -> RemoteWorkflow:
         """Split URL#REF/PATH. A ref may have slashes too, so the repository decides where."""
         url, _, rest = source.partition("#")
-        if not (url and re.fullmatch(r"[^/]+/(.+/)?workflows/[^/]+\.ya?ml", rest)):
+        if not (url and re.fullmatch(rf"[^/]+/{_PATH}", rest)):
             raise BatonError(Code.INVALID_USAGE, f"Give a recipe's name, or {FORM}.")
         listed = await self._run("ls-remote", "--heads", "--tags", "--refs", "--", url, url=url)
         refs = {line.split("/", 2)[2] for line in listed.splitlines()}
@@ -67,14 +79,11 @@ class Fetcher:
         wanted = validate_commit_id(commit) if commit else workflow.ref
         await self._run("fetch", *options, wanted, url=workflow.url)
         commit = await self._git.text("rev-parse", "FETCH_HEAD^{commit}")
-        folder = str(PurePosixPath(workflow.path).parent.parent)
-        tree = await list_tree(self._git, commit, folder)
-        entries = {p: e for p, e in tree.items() if e[0].startswith("100") and is_safe_path(p)}
-        blobs = await read_blobs(self._git, (blob for _, blob in entries.values()))
-        files = {path: blobs[blob] for path, (_, blob) in entries.items()}
-        needed = _needed_files(workflow, folder, files)
-        executable = {path for path in needed if entries[path][0] == _EXECUTABLE}
-        return FetchedFiles(commit, {path: files[path] for path in needed}, executable)
+        read = await read_commit(self._git, commit, workflow.folder)
+        files = {path: content for path, content in read.contents.items() if is_safe_path(path)}
+        needed, workflows = _needed_files(workflow, read._replace(contents=files))
+        executable = {path for path in needed if read.modes[path] == _EXECUTABLE}
+        return FetchedFiles(commit, {path: files[path] for path in needed}, executable, workflows)
 
     async def _run(self, *args: str, url: str) -> str:
         done = await self._git.attempt(*args)
@@ -85,10 +94,16 @@ class Fetcher:
         return done.stdout.decode(errors="replace")
 
 
-def _needed_files(workflow: RemoteWorkflow, folder: str, files: Mapping[str, bytes]) -> list[str]:
-    """Return the workflow, its children, prompts and agents, and the scripts that they name."""
-    shown = f"{without_credentials(workflow.url)}#{workflow.ref}/{folder}".removesuffix("/.")
-    pinned = pull(folder_of(files, shown), {}, (), TOOLS).pin(workflow.name).files
+def _needed_files(workflow: RemoteWorkflow, read: CommitFiles) -> tuple[list[str], dict[str, str]]:
+    """Return the workflow, its children, prompts and agents, and the scripts that they name.
+
+    Also return `FetchedFiles.workflows`.
+    """
+    shown = f"{without_credentials(workflow.url)}#{workflow.ref}/{workflow.folder}"
+    pinned = pull(read.folder(shown.removesuffix("/.")), {}, (), TOOLS).pin(workflow.name).files
     own = [path for path in pinned if path not in (CONFIG, SECRETS)]  # those are the project's
     named = set(re.findall(r"\.baton/([\w./-]*\w)", "\n".join(pinned[path] for path in own)))
-    return sorted({*own, *(named & files.keys() - {CONFIG, SECRETS})})
+    needed = {*own, *(named - {CONFIG, SECRETS})} & read.contents.keys()
+    modes = {path for path in own if path.endswith(f"/{layout.MODES}")}
+    workflows = {name: paths[0] for name, paths in Folder("", pinned).workflow_paths().items()}
+    return sorted(needed - modes), workflows

@@ -59,9 +59,6 @@ def test_misplaced_settings_file_blocks_every_run(tmp_path, path, text, expected
 @pytest.mark.parametrize(
     "path",
     [
-        "workflows/n/WORKFLOW.yaml",
-        "workflows/team/n/workflow.yml",
-        "workflows/team/n.yaml",
         "workflows/n.YAML",
         "workflows/n.yaml.txt",
         "workflows/n",
@@ -90,7 +87,7 @@ def test_workflow_named_config_is_not_taken_for_settings():
 
 def test_misplaced_workflow_blocks_the_workflow_of_the_same_name():
     with pytest.raises(BatonError, match="merge it into that"):
-        pull_workflow(VALID, {"workflows/w/WORKFLOW.yaml": VALID}).pin("w")
+        pull_workflow(VALID, {"workflows/w/workflow.yaml": VALID}).pin("w")
 
 
 def test_symlinked_subfolder_of_workflows_is_reported(tmp_path):
