@@ -281,3 +281,5 @@ def _add_terms(lease: Lease, terms: Terms) -> None:
         lease["setup"] = SetupSpec(command=setup.command, env=env, watch=watch)
         if setup.cache:
             lease["setup"]["cache"] = list(setup.cache)
+        if setup.version:
+            lease["setup"]["version"] = setup.version

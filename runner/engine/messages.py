@@ -145,6 +145,8 @@ class SetupSpec(TypedDict):
     env: list[str]
     watch: list[str]
     cache: NotRequired[list[str]]
+    version: NotRequired[str]  # a digest of its workflow's folder, whose scripts it may run
+    workflowDir: NotRequired[str]  # as the lease's
 
 
 class EnvScope(TypedDict):
@@ -291,6 +293,7 @@ Lease = TypedDict(
         "usdLeft": NotRequired[float],
         "envScope": NotRequired[EnvScope],
         "setup": NotRequired[SetupSpec],
+        "workflowDir": NotRequired[str],  # a copy of the workflow's folder; `baton next` adds it
         "session": NotRequired[SessionRef],
         # After a quota: what earlier attempts at this prompt have left to go on from.
         "continues": NotRequired[Literal["session", "edits"]],

@@ -379,7 +379,7 @@ def branch_to_write(spec: WorkspaceSpec) -> str | None:
 
 def _setup_names(setup: SetupSpec) -> tuple[str, str]:
     """Return a setup's two names in a slot's record: for any run, and for a sandboxed run."""
-    name = _digest(setup["command"])
+    name = _digest(setup["command"] + setup.get("version", ""))
     return name, name + _IN_SANDBOX
 
 

@@ -45,8 +45,12 @@ def examples(page):
 )
 def test_workflow_example_in_the_docs_is_valid(page, name, text):
     files = {f"workflows/{each}.yaml": block for each, block in [*examples(page), (name, text)]}
+    prompts = "prompts"
+    if f"/{name}/WORKFLOW.yaml\n" in text:
+        prompts = f"workflows/{name}"
+        files[f"{prompts}/WORKFLOW.yaml"] = files.pop(f"{prompts}.yaml")
     for path in re.findall(r"prompt_file: *(?:prompts/)?([\w./-]+)", page.read_text()):
-        files[f"prompts/{path}"] = "A prompt."
+        files[f"{prompts}/{path}"] = "A prompt."
     for agent in re.findall(r"agent: *([\w-]+)", text):
         files[f"agents/{agent}.md"] = "Instructions."
     for servers in re.findall(r"(?m)^mcp:\n(?: .*\n)+", page.read_text())[:1]:

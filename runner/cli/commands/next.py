@@ -7,6 +7,7 @@ from runner.agents.reported_usage import add_cost
 from runner.cli.common import load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.payload import read_payload, total_tokens
+from runner.driver import workflow_dir
 from runner.driver.capabilities import machine_profile
 from runner.engine.messages import NextRequest, identity_of
 from runner.engine.protocol import answer_next
@@ -36,6 +37,7 @@ async def main(options: Namespace, console: Console) -> None:
                 entry["usage"] = console.masker.record(entry)["usage"]
         with found.change("next") as run:
             answer = answer_next(run, request, profile)
+        workflow_dir.lend(found.folder, found.run, answer.get("lease"))
         if "lease" in answer:
             lifetime.lend(found.folder, found.run, answer["lease"])
         lifetime.discard_if_done(found.folder, found.run)

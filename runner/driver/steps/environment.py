@@ -16,6 +16,7 @@ from runner.driver.capabilities import DriverSettings
 from runner.driver.step_variables import attendance, step_variables
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.task import Task
+from runner.driver.workflow_dir import variables_for
 from runner.engine.messages import Confinement, EnvScope
 from runner.engine.run import Run
 from runner.language.config import MachineConfig
@@ -132,6 +133,7 @@ class StepContext(NamedTuple):
     scratch: Path  # private to this attempt, and emptied after it
     path: Path  # the checkout or the worktree
     git_variables: Mapping[str, str]
+    workflow_dir: Path | None = None  # this attempt's copy of its workflow's folder
 
     @property
     def sandboxed(self) -> bool:
@@ -155,6 +157,7 @@ class StepContext(NamedTuple):
             PWD=str(self.path),
             **step_variables(lease, self.host.run_dir, self.host.mode),
             BATON_ARTIFACTS=str(self.scratch / "artifacts"),
+            **variables_for(self.workflow_dir),
         )
         return env
 
@@ -185,7 +188,7 @@ class StepContext(NamedTuple):
             self.path,
             self.secrets.environ,
             writable=[self.scratch, self.host.run_dir, *access.writable],
-            readable=access.readable,
+            readable=[*access.readable, *([self.workflow_dir.parent] if self.workflow_dir else [])],
             hidden=[self.host.home, *handoffs, *self.secrets.stray_logins],
             read_only=not (in_worktree or lease.get("keepEdits")),
             home=sandbox_home(self.path) if has_home else None,

@@ -25,6 +25,7 @@ from runner.driver.steps.forge_steps import FORGE_KINDS, ForgeSteps
 from runner.driver.steps.log_output import LogOutput
 from runner.driver.steps.outage import raise_if_outage
 from runner.driver.task import StoppedError, Task
+from runner.driver.workflow_dir import setup_folder, step_folder, temporary_copy
 from runner.engine.delivery import pushes_elsewhere
 from runner.engine.lineage import needs_clean_base, target_of
 from runner.engine.messages import Failure, Lease, StepResult
@@ -323,7 +324,10 @@ class StepExecutor:
     async def _set_up(self, context: StepContext, worktree: StepWorktree) -> Failure | None:
         setup = context.task.lease["setup"]
         await self._check_lease(context.task)
-        error = await run_setup(context._replace(git_variables=worktree.environment), setup)
+        holder = setup_folder(context.run, context.task.lease)
+        async with temporary_copy(context.run, holder, context.scratch) as copy:
+            context = context._replace(git_variables=worktree.environment, workflow_dir=copy)
+            error = await run_setup(context, setup)
         await worktree.end_setup(error is None, self._masker_for(setup["env"]))
         if setup["env"] and not error:  # before the step, which may lack those secrets, can look
             return await self._run_dir.check(context.task)
@@ -336,7 +340,10 @@ class StepExecutor:
     async def _try_action(self, context: StepContext, worktree: StepWorktree | None) -> StepResult:
         started_at = time.monotonic()
         try:
-            result = await context.task.until_stopped(self._run_action(context, worktree))
+            holder = step_folder(context.run, context.task.lease)
+            async with temporary_copy(context.run, holder, context.scratch) as copy:
+                context = context._replace(workflow_dir=copy)
+                result = await context.task.until_stopped(self._run_action(context, worktree))
         except BatonError as error:  # its edits so far are still checked and committed
             return failed(self._to_failure(error))
         if result["outcome"] == "failed":
