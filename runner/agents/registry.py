@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from runner.agents.spec import ToolSpec
 from runner.errors import BatonError, Code
@@ -26,6 +26,21 @@ _PACKAGES = (
 TOOLS: dict[str, ToolSpec] = {
     spec.name: spec for spec in (import_module(name).SPEC for name in _PACKAGES)
 }
+# The variables that show a coding agent's session, with its tool. Any agent may set the last two.
+SESSION_VARIABLES: dict[str, str | None] = {
+    **{variable: name for name, spec in TOOLS.items() for variable in spec.session_variables},
+    **dict.fromkeys(("BATON_AGENT_SESSION", "TEAMAI_AGENT_SESSION_ID")),
+}
+
+
+class AgentSession(NamedTuple):
+    variable: str
+    tool: str | None
+
+
+def session_of(env: Mapping[str, str]) -> AgentSession | None:
+    """Return the coding agent's session that this environment is from, if any."""
+    return next((AgentSession(*e) for e in SESSION_VARIABLES.items() if env.get(e[0])), None)
 
 
 def model_variables(variables: Iterable[str]) -> list[str]:

@@ -41,6 +41,11 @@ class ToolSpec(NamedTuple):
     survey: str = ""
     # Likewise. It returns the project's rules that deny MCP tools, which hold in every tool.
     mcp_denials: str = ""
+    # What it sets for its shell commands, and a person's terminal lacks. Any one shows a session.
+    session_variables: tuple[str, ...] = ()
+    skills_folder: str = ""  # Where it finds a project's skills, from the project's root.
+    # For a skill: how it gets to run Baton, and to work in a worktree, outside the project.
+    access_note: str = ""
 
     def settings_in(self, root: Path) -> list[Setting]:
         return _listed(self.survey, root)

@@ -17,4 +17,11 @@ SPEC = ToolSpec(
     mcp_denials="runner.agents.claude.mcp:denials",
     key_variable="ANTHROPIC_API_KEY",
     survey="runner.agents.claude.survey:survey",
+    # Not CLAUDECODE, which its IDE extensions also set in a person's terminal.
+    session_variables=("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_CHILD_SESSION"),
+    skills_folder=".claude/skills",
+    access_note=(
+        "Claude Code: use absolute paths, since a `cd` out of the project does not last. "
+        "If Bash is sandboxed, run `baton` with `dangerouslyDisableSandbox`."
+    ),
 )

@@ -16,4 +16,6 @@ SPEC = ToolSpec(
     limits_tools=True,
     key_variable="COPILOT_GITHUB_TOKEN",
     survey="runner.agents.copilot.survey:survey",
+    session_variables=("COPILOT_AGENT_SESSION_ID", "COPILOT_CLI"),
+    skills_folder=".agents/skills",
 )

@@ -12,4 +12,6 @@ SPEC = ToolSpec(
     limits_tools=True,
     key_variable="GEMINI_API_KEY",
     survey="runner.agents.gemini.survey:survey",
+    session_variables=("GEMINI_CLI",),
+    skills_folder=".agents/skills",
 )

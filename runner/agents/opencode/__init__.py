@@ -14,4 +14,7 @@ SPEC = ToolSpec(
     key_variable="OPENCODE_API_KEY",
     key_follows_model=True,
     survey="runner.agents.opencode.survey:survey",
+    session_variables=("OPENCODE", "OPENCODE_PID"),
+    skills_folder=".agents/skills",
+    access_note="OpenCode: a task's directory needs the permission `external_directory`.",
 )

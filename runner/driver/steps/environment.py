@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from runner.agents.registry import SESSION_VARIABLES
 from runner.driver.capabilities import DriverSettings
 from runner.driver.step_variables import attendance, step_variables
 from runner.driver.steps.log_output import LogOutput
@@ -152,6 +153,8 @@ class StepContext(NamedTuple):
     def environment(self, scope: EnvScope, keep: Collection[str] = ()) -> StepEnvironment:
         lease = self.task.lease
         env = step_environment(self.secrets, scope, keep)
+        for name in SESSION_VARIABLES:  # a step is the workflow's, even if an agent started the run
+            env.variables.pop(name, None)
         env.variables.update(
             self.git_variables,
             PWD=str(self.path),
