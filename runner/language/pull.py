@@ -27,6 +27,7 @@ from runner.language.template_checks import template_warnings
 from runner.language.values import Json
 from runner.language.versions import VersionResolver, WorkflowVersion
 from runner.language.waits import wait_warnings
+from runner.language.workflow_aliases import WorkflowAliases
 
 # The cache of the last valid version of each workflow, or {} at first:
 # {"format": 1, "workflows": {NAME: {"files": {PATH: TEXT}, "runs": [NAME]}}}
@@ -115,7 +116,19 @@ class CheckedFolder:
         self._agents.check_tool_entries(found)
         self._report(self._misplaced, found)
         self._check_agent_files(found)
-        return sort_diagnostics(found)
+        return sort_diagnostics(found + self.aliases.warnings())
+
+    @cached_property
+    def aliases(self) -> WorkflowAliases:
+        bodies = {}
+        for name in self.workflows:
+            current, linked = self._resolver.current[name], self._resolver.chosen[name]
+            bodies[name] = current.draft.body or (linked.version.draft.body if linked else None)
+        return WorkflowAliases(bodies)
+
+    def name_for(self, word: str) -> str:
+        """Return the workflow that a name or an alias on the command line stands for."""
+        return word if word in self._resolver.paths else self.aliases.resolve(word)
 
     @property
     def has_prompts(self) -> bool:

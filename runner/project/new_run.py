@@ -36,6 +36,7 @@ class RunRequest(NamedTuple):
     inputs: str | None = None  # JSON or YAML, or @FILE
     pairs: Sequence[str] = ()  # NAME=VALUE
     last_valid: bool = False
+    may_be_alias: bool = False
 
 
 class NewRun(NamedTuple):
@@ -62,11 +63,12 @@ async def draft_run(project: Project, request: RunRequest, masker: Masker, *, ke
     pulled = project.pull()
     if keep:
         project.keep(pulled, masker)
-    definitions = pulled.pin(request.name, last_valid=request.last_valid)
+    name = pulled.name_for(request.name) if request.may_be_alias else request.name
+    definitions = pulled.pin(name, last_valid=request.last_valid)
     inputs = given_inputs(request, definitions)
     _refuse_secrets(masker, inputs, definitions)
     header = new_header(project, definitions, inputs, await project.head())
-    return NewRun(header, definitions, pulled.warnings(request.name))
+    return NewRun(header, definitions, pulled.warnings(name))
 
 
 def new_run_id() -> str:
