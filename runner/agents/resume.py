@@ -72,7 +72,7 @@ class SessionResumer:
         self._restoring = False
         lease = self._job.lease
         background = lease["session"].get("background") if "session" in lease else None
-        return _background_note(self._job.masker.text(background)) if background else ""
+        return background_note(self._job.masker.text(background)) if background else ""
 
     async def save(self, tool: Tool) -> None:
         """Save the session. A cancellation is delayed until it is saved."""
@@ -129,7 +129,7 @@ def _last_words(dialogue: list[tuple[str, str]]) -> str:
     return text if speaker == "assistant" else ""
 
 
-def _background_note(background: str) -> str:
+def background_note(background: str) -> str:
     text = re.sub(r"(?i)<(?=/?background)", "&lt;", background)
     return (
         "You have worked on this before, but that conversation is no longer available. Here is a "

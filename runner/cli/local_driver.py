@@ -3,6 +3,7 @@
 import logging
 import os
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from runner.cli.common import load_secrets, show_run, user_name
@@ -13,6 +14,7 @@ from runner.driver.branch_pusher import BranchPusher
 from runner.driver.capabilities import DriverSettings
 from runner.driver.driver import Driver
 from runner.driver.kept_work import KeptWork
+from runner.driver.plugin import Plugin
 from runner.driver.run_context import RunContext
 from runner.driver.steps.delivery import Deliverer
 from runner.driver.steps.forge_steps import ForgeSteps, calls_forge
@@ -26,7 +28,7 @@ from runner.memory.plugin import MemoryPlugin
 from runner.process.signals import catching_signals
 from runner.project.project import Project
 from runner.project.runs import OpenRun, is_from_ci
-from runner.views.progress import progress_for
+from runner.views.progress import Progress, progress_for
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ async def drive_locally(
     post: bool = False,
     watch: bool = False,
     is_again: bool = False,
+    progress: Progress | None = None,
+    plugin: Callable[[RunContext], Plugin] | None = None,
 ) -> int:
     """Drive the run as far as it can go, print its summary, and return the exit status.
 
@@ -64,7 +68,9 @@ async def drive_locally(
         forge = ForgeClient(project, secrets)
         kinds = available_deliveries(project, forge)
     terminal = os.isatty(2)
-    progress = progress_for(console.log.text, console.write_error, console.env, terminal=terminal)
+    progress = progress or progress_for(
+        console.log.text, console.write_error, console.env, terminal=terminal
+    )
     context = RunContext(project, folder, store, settings, secrets, masker, progress, kinds, moved)
     workspace, schedule, pushes = context.workspace, context.schedule, bool(push)
     ask = TerminalAsker(console, progress, user_name(project)) if settings.hitl else None
@@ -83,7 +89,7 @@ async def drive_locally(
     )
     kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
     memory = MemoryPlugin(context, forge, recalls=True, records=bool(ref))
-    plugins = [plugin for plugin in (memory, pusher, kept, ref) if plugin]
+    plugins = [each for each in (plugin and plugin(context), memory, pusher, kept, ref) if each]
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
     waits = bool(ref) or not is_from_ci(store.run)
     steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None

@@ -44,6 +44,7 @@ class DriverSettings(NamedTuple):
     hitl: bool = False
     scatter: bool = False
     is_shard: bool = False
+    keeps_run_dir: bool = False  # what a killed driver's steps left there is not undone
     excluded: Sequence[
         Path
     ] = ()  # handoff folders: read-only checks skip them, sandboxes hide them

@@ -109,7 +109,7 @@ class Driver:
             self._spawn(plugin.start())
         await asyncio.sleep(0)  # let the tasks start
         await self._take_over()
-        await self._run_dir.open()
+        await self._run_dir.open(keeps=self._settings.keeps_run_dir)
         await self._save()  # fail before any step if the handoff cannot be written
 
     async def _prepare(self) -> None:
@@ -130,6 +130,8 @@ class Driver:
         if self._max_seconds == 0:
             self._shutdown.interrupt()
         profile = await self._build_profile()
+        for plugin in self._plugins:
+            profile = plugin.declare(profile)
         self._store.listeners.append(lambda event: self._progress.changed(self._store.run, event))
         if profile.can.get("wait") and self._store.run.parked:
             self._wake_waits(profile)

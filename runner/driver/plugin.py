@@ -1,7 +1,18 @@
 """The plug-in interface, for what a driver does besides running steps: pushes, checkpoints."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
 from runner.driver.task import Task
-from runner.engine.messages import Lease
+from runner.engine.messages import DriverProfile, Lease, StepResult
+
+if TYPE_CHECKING:
+    from runner.driver.steps.environment import StepContext
+    from runner.workspace.step_worktree import StepWorktree
+
+ActionRunner = Callable[["StepContext", "StepWorktree | None"], Coroutine[Any, Any, StepResult]]
 
 
 class Plugin:
@@ -27,11 +38,19 @@ class Plugin:
     async def run_in_background(self) -> None:
         """Runs as a background task, from before the first step until after `finish`."""
 
+    def declare(self, profile: DriverProfile) -> DriverProfile:
+        """Return the profile with which the driver asks for leases."""
+        return profile
+
     async def before_side_effect(self, lease: Lease) -> None:
         """Called before a `once` step or a delivery. A BatonError prevents it, and is a stop."""
 
     async def before_step(self) -> None:
         """Called before a setup, command or prompt starts. It may revoke leases."""
+
+    def runner_for(self, lease: Lease) -> ActionRunner | None:
+        """Return a function that runs this lease's action in place of the built-in one."""
+        return None
 
     def after_report(self, task: Task) -> None:
         """Called once a step's result is stored."""

@@ -52,7 +52,7 @@ class RunDir:
         self._has_begun = False
         self._lock = asyncio.Lock()
 
-    async def open(self) -> None:
+    async def open(self, *, keeps: bool = False) -> None:
         """Bring the folder to what the history says, unless this machine has it so already."""
         run = self._store.run
         if not lifetime.is_needed(run):
@@ -63,7 +63,7 @@ class RunDir:
             if self._recorded.entries or self._is_used():
                 lifetime.write_state(self._folder, lifetime.IN_USE)
                 # `finally` may need what an interrupted step wrote, and that step will not rerun.
-                keeps = _outsider_was_last(run) or (
+                keeps |= _outsider_was_last(run) or (
                     left == lifetime.IN_USE and is_tearing_down(run)
                 )
                 changes = await asyncio.to_thread(self._restore, left, keeps)

@@ -209,6 +209,18 @@ class StepWorktree:
         self.is_clean = True
         return result
 
+    async def restore_kept(self, commit: str) -> bool:
+        """Put back the files that were saved from this worktree. Return whether they still fit."""
+        repository, git = self._worktree.repository, self._worktree.git
+        if self.conflict or await git.text("rev-parse", f"{commit}^") != self._start:
+            return False
+        edited = await repository.changed_paths(self._start, commit)  # with what was merged in
+        differing = await repository.changed_paths(self._baseline.tip, commit)
+        if paths := [f":(literal){path}" for path in set(edited).intersection(differing)]:
+            options = (f"--source={commit}", "--pathspec-from-file=-", "--pathspec-file-nul")
+            await git.run("restore", *options, stdin=os.fsencode("\0".join(paths)))
+        return True
+
     async def abandon(self) -> None:
         """Undo an interrupted command. Its commits are saved under refs/baton/kept/."""
         self._worktree.restore_links()

@@ -366,7 +366,9 @@ class StepExecutor:
         if (worktree or "prompt" in lease) and not context.sandboxed:
             self._workspace.caches.home_is_trusted = False
         logger.debug("step %s: starting in %s", lease["step"], context.path)
-        return await EXECUTORS[self._node_of(lease).step.action.kind].run(context, worktree)
+        built_in = EXECUTORS[self._node_of(lease).step.action.kind].run
+        runners = (plugin.runner_for(lease) for plugin in self._plugins)
+        return await next(filter(None, runners), built_in)(context, worktree)
 
     def _node_of(self, lease: Lease) -> Node:
         return self._store.run.nodes[lease["step"], lease["pass"]]

@@ -47,7 +47,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch, strays)
     env = env if name in custom_tools else login.environment(env, credentials)
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
-    notes = await _workspace_notes(context, worktree)
+    notes = await workspace_notes(context, worktree)
     node = context.run.latest[lease.get("rebuildFor", lease["step"])]
     base_files, base_paths = context.base_files()
     reads = [*login.reads, *step_env.secret_files, *base_paths]
@@ -142,7 +142,7 @@ class _Launcher:
             self._running -= 1
 
 
-async def _workspace_notes(context: StepContext, worktree: StepWorktree | None) -> list[str]:
+async def workspace_notes(context: StepContext, worktree: StepWorktree | None) -> list[str]:
     notes = []
     diff = context.scratch / "changes.diff"
     goes_on = "continues" in context.task.lease
