@@ -49,6 +49,9 @@ class ModelServer(LoopbackServer):
         """Give these replies, in order, to a prompt that contains `cue`. The last one repeats."""
         self.scripts[cue] = replies
 
+    def reply_to(self, body):
+        return self.refusals.get(body["model"]) or choose(self.scripts, model_wire.turns(body))
+
     @property
     def tokens(self):
         return sum(request.tokens for request in self.requests)
@@ -82,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         body, server = json.loads(sent), self.server
         if gemini:
             body["model"] = gemini[1]
-        reply = server.refusals.get(body["model"]) or choose(server.scripts, model_wire.turns(body))
+        reply = server.reply_to(body)
         if not any(KEY in self.headers.get(name, "") for name in KEY_HEADERS):
             reply = Refuse(401, "invalid API key")
         if isinstance(reply, Refuse):
