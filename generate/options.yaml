@@ -18,6 +18,8 @@ commands:
   init: See [what it writes](cli.md#init).
   add: See [recipes](recipes.md).
   sync: See [generated pipelines](pipelines.md).
+  skill: See [skills](skills.md#baton-skill).
+  turn: A skill tells the agent to use it. See [turns](skills.md#turns).
   check: It prints every error, stores nothing, and exits with status 1 if a file is invalid.
   pull: It prints and exits like `check`. See [last valid versions](language.md#last-valid-versions).
   ci: A step that needs something which the job does not declare is held for another job. See [`baton ci`](ci.md), and the matching [job inputs](job-inputs.md).

@@ -12,12 +12,14 @@ from typing import cast
 from runner.cli.console import Console
 from runner.engine.run import Run
 from runner.engine.summary import RunSummary
+from runner.language.definition import Definitions
 from runner.project.new_run import NewRun, RunRequest, draft_run
 from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import OpenRun, Purpose
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
+from runner.skill.invoke import Caller
 from runner.views.summary_text import summary_text
 
 logger = logging.getLogger(__name__)
@@ -55,7 +57,9 @@ async def draft_from_options(
     project: Project, options: Namespace, console: Console, *, keep: bool
 ) -> NewRun:
     """Draft the run that the options describe. Call `load_secrets` first."""
-    request = RunRequest(options.name, options.inputs, options.input, options.last_valid)
+    request = RunRequest(
+        options.name, options.inputs, options.input, options.last_valid, may_be_alias=True
+    )
     draft = await draft_run(project, request, console.masker, keep=keep)
     for warning in draft.warnings:
         logger.info(str(warning))
@@ -64,6 +68,11 @@ async def draft_from_options(
 
         await pin_local_event(project, console.masker, draft, options.event, options.event_text)
     return draft
+
+
+def check_invoke(definitions: Definitions, options: Namespace, console: Console) -> None:
+    """Raise if the command comes from a coding agent's session that may not run the workflow."""
+    Caller.of(console.env).check_invoke(definitions, confirmed=options.confirmed)
 
 
 def show_run(

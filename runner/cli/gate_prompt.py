@@ -1,6 +1,7 @@
 """Ask the user at the terminal to answer a gate."""
 
 import asyncio
+import logging
 import os
 import sys
 import termios
@@ -8,9 +9,13 @@ from contextlib import suppress
 
 from runner.cli.console import Console
 from runner.engine.controls import Question, Response
+from runner.errors import Code
+from runner.skill.invoke import Caller
 from runner.views.progress import Progress, step_label
 from runner.views.question import reveal_hidden
 from runner.views.summary_text import wrap_text
+
+logger = logging.getLogger(__name__)
 
 
 def has_terminal() -> bool:
@@ -27,6 +32,10 @@ class TerminalAsker:
 
     async def __call__(self, question: Question) -> Response | None:
         """Ask the question. Return None at end of input, which leaves the gates waiting."""
+        caller = Caller.of(self._console.env)
+        if question["required"] and caller.sign:  # an agent's shell may have a terminal too
+            logger.warning(f"{Code.AGENT_IN_PATH}: {caller.refusal_at(question['step'])}")
+            return None
         async with self._progress.terminal():
             _discard_input()  # earlier keystrokes must not approve anything
             try:

@@ -27,7 +27,7 @@ def _argument(*names: str, **settings: Any) -> _Add:
 
 _json = _argument("--json", action="store_true", help="print the result as one JSON object")
 _version = _argument("--version", action="version", version=f"baton {__version__}")
-_name = _argument("name", metavar="NAME", help="a workflow in .baton/workflows")
+_name = _argument("name", metavar="NAME", help="a workflow in .baton/workflows, or its alias")
 _run = _argument("run", metavar="RUN", help="a run's id, a unique prefix of it, or `last`")
 _name_or_run = _argument("name", metavar="NAME|RUN", help="a workflow, or a run")
 _step = _argument("step", metavar="STEP", nargs="?", help="a step's path")
@@ -42,6 +42,8 @@ _post = _argument(
 _watch = _argument(
     "--watch", action="store_true", help="when the run parks, stay and go on as soon as it can"
 )
+_CONFIRMED_HELP = "from a coding agent: the user agrees to run a workflow that has `invoke: ask`"
+_confirmed = _argument("--confirmed", action="store_true", help=_CONFIRMED_HELP)
 _starting = partial(add_group, group="starting")
 _driving = partial(add_group, group="driving")
 
@@ -98,6 +100,25 @@ def _respond(parser: ArgumentParser) -> None:
     parser.add_argument("--pass", dest="number", metavar="N", type=positive, help="only this pass")
 
 
+def _skill(parser: ArgumentParser) -> None:
+    check = "write nothing, and fail if a skill is stale"
+    parser.add_argument("--check", action="store_true", help=check)
+
+
+def _turn(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", metavar="ACTION", help="`start`, `next`, `done`, `fail` or `answer`")
+    add("name", metavar="NAME|RUN", help="the workflow to start, or the run")
+    add("id", metavar="ID", nargs="?", help="the task or question, as its turn names it")
+    add("--result", metavar="TEXT", help="the task's answer, why it failed, or the user's choice")
+    add("--result-file", metavar="FILE", help="read the result from a file, or from - for stdin")
+    add("--note", metavar="TEXT", help="with `answer`: the user's note")
+    wait = "the longest that the call waits for a turn (default 90s)"
+    add("--wait", metavar="TIME", type=duration, default=90, help=wait)
+    workers = "the most steps at once, tasks included"
+    add("--max-parallel", dest="workers", metavar="N", type=positive, help=workers)
+
+
 def _env(parser: ArgumentParser) -> None:
     parser.add_argument("action", choices=("set", "unset", "list"))
     parser.add_argument("key", metavar="KEY", nargs="?")
@@ -118,14 +139,15 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "init": ("Write first workflows, and their pipelines", (_pipelines, _json)),
     "add": ("Add a ready-made workflow, and its pipeline", (_add, _pipelines, _json)),
     "sync": ("Write the pipeline of each workflow that has `on`", (_pipelines, _sync, _json)),
+    "skill": ("Write a coding agent's skill for each workflow that allows it", (_skill, _json)),
     "check": ("Check every workflow file", (_json,)),
     "pull": ("Check, and save each workflow's last valid version", (_json,)),
     "run": (
         "Start a run and drive it here",
-        (_name, _json, _post, _watch, _starting, _event, _driving, _dry_run),
+        (_name, _json, _post, _watch, _confirmed, _starting, _event, _driving, _dry_run),
     ),
-    "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _driving)),
-    "ci": ("Drive a run as one CI job", (_json, _starting, _driving, _job)),
+    "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _confirmed, _driving)),
+    "ci": ("Drive a run as one CI job", (_json, _confirmed, _starting, _driving, _job)),
     "runs": ("List this repository's runs", (_json,)),
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
     "logs": ("Print what a run's steps printed", (_run, _step, _json)),
@@ -133,9 +155,13 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "graph": ("Print a workflow or a run as Mermaid", (_name_or_run, _json)),
     "page": ("Print a run as one HTML page", (_run, _json)),
     "respond": ("Answer a gate", (_run, _respond, _json)),
-    "retry": ("Retry unsuccessful steps", (_run, _step, _json)),
+    "retry": ("Retry unsuccessful steps", (_run, _step, _json, _confirmed)),
     "cancel": ("Stop a step, or the whole run", (_run, _step, _json)),
-    "start": ("Create a run for an outside driver", (_name, _json, _starting, _event)),
+    "turn": (
+        "Take a turn at a run, as a coding agent's session",
+        (_turn, _json, _confirmed, _starting, _event),
+    ),
+    "start": ("Create a run for an outside driver", (_name, _json, _confirmed, _starting, _event)),
     "next": ("Ask for a lease, as an outside driver", (_run, _payload)),
     "report": ("Report on a lease, as an outside driver", (_run, _payload)),
     "conformance": ("Check an outside driver", (_json, _driver)),

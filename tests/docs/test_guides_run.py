@@ -27,6 +27,7 @@ GUIDES = (
     "approvals",
     "secrets",
     "debugging",
+    "skills",
 )
 # The commands that a guide shows failing or waiting. All others must exit 0.
 EXIT_STATUS = {"baton run broken": 1, "baton run release < /dev/null": 3}

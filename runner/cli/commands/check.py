@@ -10,6 +10,7 @@ from runner.errors import BatonError, Exit
 from runner.language.diagnostics import sort_diagnostics
 from runner.language.pull import CheckedFolder
 from runner.project.project import Project
+from runner.skill.skill_files import compare, written_skills
 from runner.views.init_text import no_workflow_hint
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ async def main(options: Namespace, console: Console) -> int:
     status = show_checks(project, pulled, console)
     if status == Exit.OK:
         await warn_if_stale(project)
+        if written_skills(project) and (stale := compare(project, pulled).stale):
+            logger.warning(f"These skills are stale: {', '.join(stale)}. Run `baton skill`.")
     return status
 
 
@@ -49,7 +52,9 @@ async def warn_if_stale(project: Project) -> None:
 
 def show_checks(project: Project, pulled: CheckedFolder, console: Console) -> int:
     lines = [str(diagnostic) for diagnostic in pulled.diagnostics]
-    lines += [f"{name}: {_STATES[state]}" for name, state in pulled.workflows.items()]
+    aliases = {name: f" (alias {alias})" for name, alias in pulled.aliases.by_workflow.items()}
+    states = pulled.workflows.items()
+    lines += [f"{name}{aliases.get(name, '')}: {_STATES[state]}" for name, state in states]
     text = console.masker.text("\n".join(lines) or no_workflow_hint(project.folder_name))
     console.result(checks_data(pulled, console), text)
     return checks_status(pulled)
@@ -60,7 +65,9 @@ def checks_data(pulled: CheckedFolder, console: Console) -> dict[str, object]:
         each._replace(message=console.masker.text(each.message))._asdict()
         for each in pulled.diagnostics
     ]
-    return {"workflows": pulled.workflows, "diagnostics": diagnostics}
+    data: dict[str, object] = {"workflows": pulled.workflows, "diagnostics": diagnostics}
+    aliases = pulled.aliases.by_workflow
+    return data | {"aliases": console.masker.json(aliases)} if aliases else data
 
 
 def checks_status(pulled: CheckedFolder) -> int:

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from argparse import Namespace
+from copy import copy
 from pathlib import Path
 
 from providers.errors import ProviderError
@@ -28,9 +29,11 @@ from runner.engine.messages import Identity
 from runner.engine.run import Run, built_in_kind
 from runner.engine.summary import latest_nodes, still_held, summarise
 from runner.errors import BatonError, Code, Exit
+from runner.project.new_run import RunRequest
 from runner.project.project import Project
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
+from runner.skill.invoke import Caller
 from runner.views.log_handler import annotation
 from runner.views.phrases import holds_in_role
 
@@ -55,8 +58,15 @@ async def main(options: Namespace, console: Console) -> int:
         config.deadline, minutes = limit, max(0, limit - time.monotonic()) / 60
         logger.info(f"This step has `timeout-minutes`, so --max-duration is {minutes:.0f}m.")
     settings = _settings(options, config, job, project)
+    # A forge's job is bound by no `invoke`, and the forge says who answered its gate.
+    caller = Caller(None) if job.pipeline else Caller.of(env)
+    if config.start and not (config.role or (job.head and job.head.fork)):  # a fork picks no name
+        config.start = _checked_start(project, config.start, caller, confirmed=options.confirmed)
 
     def secrets(run: Run | None) -> tuple[SecretSources, Masker]:
+        if run:  # the job has found its run, and has not yet changed it
+            caller.check_invoke(run.definitions, confirmed=options.confirmed)
+            caller.check_answer(run, config.respond and config.respond[0])
         return load_secrets(project, console, run), console.masker
 
     async def drive(ci_job: CiJob) -> JobResult:
@@ -85,6 +95,23 @@ async def main(options: Namespace, console: Console) -> int:
         return Exit.OK
     _show_summary(result.run, project, config, console)
     return _exit_status(result, config, console)
+
+
+def _checked_start(
+    project: Project, start: RunRequest, caller: Caller, *, confirmed: bool
+) -> RunRequest:
+    """Replace an alias with its workflow's name, and refuse a start that `invoke` forbids."""
+    try:
+        pulled = copy(project).pull()  # once a project has read its files, it keeps to them
+        start = start._replace(name=pulled.name_for(start.name))
+        definitions = pulled.pin(start.name, start.last_valid) if caller.sign else None
+    except BatonError as error:
+        if error.code is Code.ALIAS_CONFLICT:
+            raise
+        return start  # the job reports this, unless it resumes a run and needs no files
+    if definitions:
+        caller.check_invoke(definitions, confirmed=confirmed)
+    return start
 
 
 def _settings(options: Namespace, config: JobConfig, job: Job, project: Project) -> DriverSettings:

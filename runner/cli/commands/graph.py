@@ -15,7 +15,9 @@ async def main(options: Namespace, console: Console) -> None:
     """A workflow's name takes priority, because a run can always be named by its full id."""
     project, name = await open_project(options, console), options.name
     try:
-        graph = {"workflow": name, "mermaid": mermaid(project.pull().pin(name))}
+        pulled = project.pull()
+        definitions = pulled.pin(pulled.name_for(name))
+        graph = {"workflow": definitions.name, "mermaid": mermaid(definitions)}
     except BatonError as error:
         if error.code is not Code.WORKFLOW_NOT_FOUND or not re.fullmatch("last|r[0-9a-f]+", name):
             raise

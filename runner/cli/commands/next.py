@@ -15,6 +15,7 @@ from runner.engine.run import is_built_in
 from runner.errors import BatonError, Code
 from runner.project.open_run import open_run
 from runner.project.runs import Purpose
+from runner.skill.invoke import Caller
 from runner.store.run_dir import lifetime
 
 
@@ -28,6 +29,8 @@ async def main(options: Namespace, console: Console) -> None:
     if project.machine.auto_approve:
         request["autoApprove"] = True
     async with open_run(project, options.run, Purpose.CHANGE_LOCAL) as found:
+        # The start was confirmed, and a driver asks many times.
+        Caller.of(console.env).check_invoke(found.run.definitions, confirmed=True)
         secrets = load_secrets(project, console, found.run)
         identity, can = identity_of(driver), driver.get("can", {})
         profile = machine_profile(identity, can, project.machine, secrets, found.run.definitions)

@@ -25,7 +25,9 @@ async def main(options: Namespace, console: Console) -> int:
         await simulator.play(profile_for_all_steps(definitions))
         plans.append(console.masker.json(plan_data(simulator.run, simulator.leases)))
         inputs = "".join(f" --input {each}=…" for each in definitions.workflows[name].inputs)
-        commands.append(f"  baton run {name}{inputs}")
+        alias = pulled.aliases.by_workflow.get(name)
+        also = console.masker.text(f"  # or its alias, {alias}") if alias else ""
+        commands.append(f"  baton run {name}{inputs}{also}")
     diagnostics = console.masker.text("\n".join(map(str, pulled.diagnostics)))
     parts = [*map(plan_text, plans), diagnostics]
     if plans:

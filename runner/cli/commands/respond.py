@@ -8,6 +8,7 @@ from runner.cli.console import Console
 from runner.engine.controls import Response, respond
 from runner.language.values import replace_surrogates
 from runner.project.runs import Purpose
+from runner.skill.invoke import Caller
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,7 @@ async def main(options: Namespace, console: Console) -> None:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
         note = options.note and console.masker.text(replace_surrogates(options.note))
         with found.change("respond") as run:
+            Caller.of(console.env).check_answer(run, options.step)
             response = Response(options.choice, "cli", user_name(found.project), note)
             respond(run, options.step, response, options.number)
             number = run.find(options.step).number

@@ -3,7 +3,7 @@
 import logging
 from argparse import Namespace
 
-from runner.cli.common import open_named_run
+from runner.cli.common import check_invoke, open_named_run
 from runner.cli.console import Console
 from runner.engine.retry import retry
 from runner.project.runs import Purpose, changed_since_start, pinned_files_warning
@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 async def main(options: Namespace, console: Console) -> None:
     async with open_named_run(options, console, Purpose.CHANGE) as found:
+        check_invoke(found.run.definitions, options, console)
         with found.change("retry") as run:
             steps = retry(run, options.step)
     if changed := changed_since_start(found.project, run):

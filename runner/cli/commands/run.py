@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from contextlib import closing
 
-from runner.cli.common import draft_from_options, load_secrets, open_project
+from runner.cli.common import check_invoke, draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.local_driver import drive_locally, local_settings
 from runner.errors import BatonError, Code, Exit
@@ -28,9 +28,10 @@ async def main(options: Namespace, console: Console) -> int:
     settings = local_settings(options, project, None)
     load_secrets(project, console)
     draft = await draft_from_options(project, options, console, keep=True)
+    check_invoke(draft.definitions, options, console)
     if _lacks_its_event(draft):
         logger.warning(
-            f"{options.name} reads `event`, which is empty here. To give it one, add "
+            f"{draft.definitions.name} reads `event`, which is empty here. To give it one, add "
             "--event NUMBER, and --event-text TEXT for a comment."
         )
     run = await begin_run(project, draft)

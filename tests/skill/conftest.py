@@ -1,0 +1,1 @@
+from tests.driver.conftest import project  # noqa: F401
