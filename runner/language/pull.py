@@ -18,7 +18,7 @@ from runner.language.folder_variable import folder_variable_warnings
 from runner.language.graph import strong_components
 from runner.language.header import no_effect_warnings
 from runner.language.key_rules import gate_warnings, workspace_warnings
-from runner.language.layout import holder_of, looks_like_workflow, name_of
+from runner.language.layout import holder_of, looks_like_workflow, may_define, name_of
 from runner.language.misplaced_files import MisplacedFile, misplaced_files
 from runner.language.models import read_aliases
 from runner.language.on_limit import limit_warnings
@@ -249,5 +249,10 @@ class CheckedFolder:
             is_data = name_of(path) == name and holder_of(path, self._folder.files)
             if is_data and looks_like_workflow(legible(entry), name):
                 hint = f"; {self._folder.shown(path)} is only data of the workflow in that folder"
+        for path in self._folder.unread:
+            if hint and may_define(path, 3) and name_of(path) == name:
+                hint = (
+                    f"; {self._folder.shown(path)} has no `schemaVersion: v1alpha1`, so it is data"
+                )
         message = f'There is no workflow "{name}" in {self._folder.shown("workflows")}{hint}'
         return BatonError(Code.WORKFLOW_NOT_FOUND, "\n".join([message, *map(str, found)]))

@@ -93,6 +93,11 @@ def test_scripts_and_data_in_other_subfolders_are_neither_errors_nor_pinned(both
     assert list(result.workflows) == ["w"]
 
 
+def test_starting_a_data_file_says_why_it_is_no_workflow():
+    with pytest.raises(BatonError, match=r"team/w\.yaml has no `schemaVersion"):
+        checked({"workflows/team/w.yaml": ""}).pin("w")
+
+
 def test_other_yaml_in_a_folder_is_data(both):
     other = workflow(["id: a, command: x"], name="n")
     data = {"n.yaml": other, "n/WORKFLOW.yaml": other, "secrets.yaml": "secrets: []"}
