@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.driver.step_variables import RUN_DIR_VARIABLES
+from runner.driver.workflow_dir import scripts_of
 from runner.engine.messages import Failure, Lease, RunFile
 from runner.engine.node import Node
 from runner.engine.retry import dependents_of
@@ -54,7 +55,7 @@ class Losses:
         if not self._has_warned:
             self._has_warned = True
             logger.warning(f"{text} {self._causes(lost)}")
-        if names_run_dir(lease, run_dir):
+        if names_run_dir(lease, run_dir) or names_variable(scripts_of(self._run, lease)):
             if error := self._failure(self._run.nodes[lease["step"], lease["pass"]], lost):
                 return error
             if "prompt" in lease:

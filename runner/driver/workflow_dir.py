@@ -36,6 +36,15 @@ def setup_folder(run: Run, lease: Lease) -> str | None:
     return setup.folder if setup else None
 
 
+def scripts_of(run: Run, lease: Lease) -> str:
+    """Return the text of the folder's files that the step's command or prompt names."""
+    text, holder = lease.get("command") or lease.get("prompt", ""), step_folder(run, lease)
+    if not (holder and any(name in text for name in VARIABLES)):
+        return ""
+    own = (path for path in run.definitions.files if path.startswith(f"{holder}/"))
+    return "\n".join(run.definitions.files[path] for path in own if path.rpartition("/")[2] in text)
+
+
 @asynccontextmanager
 async def temporary_copy(run: Run, holder: str | None, scratch: Path) -> AsyncIterator[Path | None]:
     """Yield a copy beside `scratch`. Inside that, Landlock could not keep it read-only."""

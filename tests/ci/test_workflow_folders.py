@@ -38,6 +38,14 @@ def test_a_later_job_runs_the_pinned_script_though_the_branch_has_moved(pipeline
     assert f"{HOME}/bin/judge.sh" in done.err
 
 
+def test_a_script_that_reads_the_run_folder_does_not_run_without_its_files(pipeline):
+    script = '#!/bin/sh\nmark $1; touch "$BATON_RUN_DIR/$1"\n'
+    ci = pipeline(None, in_folder(TWO_JOBS, {"bin/judge.sh": script}))
+    run = ci.job("first").run("flow", "--handoff").data["run"]
+    done = ci.job("second", pipeline=8).run("--run", run, "--labels", "late")
+    assert (done.steps["b"]["code"], ci.marks) == ("missing_artifact", ["a"])
+
+
 @pytest.mark.parametrize("change", ["text", "mode", "added"])
 def test_a_handoff_whose_folder_is_not_the_repositorys_is_refused(pipeline, change):
     ci = pipeline(None, FILES | in_folder(TWO_JOBS, {"data": ""}))
