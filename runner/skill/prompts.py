@@ -52,7 +52,7 @@ class SessionPrompts:
         # Baton has no copy of the conversation, so a later agent gets the run's record instead.
         step.task.result["session"] = Session(tool=_SESSION_TOOL, id=name, how="fresh")
         earlier = _earlier_attempts(node)
-        lost = await self._restore_edits(lease, earlier, worktree)
+        lost = await self._restore_edits(step, earlier, worktree)
         if lost or not earlier:  # an answer that waits is not about what is in this worktree
             self._exchange.drop_answer(name)
         notes = await workspace_notes(step, worktree)
@@ -93,12 +93,13 @@ class SessionPrompts:
         return result
 
     async def _restore_edits(
-        self, lease: Lease, earlier: list[str], worktree: StepWorktree | None
+        self, step: StepContext, earlier: list[str], worktree: StepWorktree | None
     ) -> str | None:
         """Put back the edits that no worker committed. Return a note if that is impossible.
 
         Opening the worktree has saved them under a kept ref, and reset it.
         """
+        lease = step.task.lease
         if not (earlier and worktree and lease["workspace"]["mode"] in ("new", "continue")):
             return None
         workspace = self._context.workspace
@@ -107,6 +108,7 @@ class SessionPrompts:
         ref = next((ref for prefix in prefixes for ref in kept if ref.startswith(prefix)), None)
         if ref and await worktree.restore_kept(kept[ref]):
             await workspace.repository.git.run("update-ref", "-d", ref, kept[ref])
+            step.output.line("baton: That work is back in the worktree, and its ref is removed.")
         elif ref:
             return (
                 "This task was begun earlier, but those edits are not in its files. They are in "

@@ -130,7 +130,7 @@ def turn_text(turn: Data, *, has_origin: bool) -> str:
     """Render the result of `turn_data`."""
     parts = [f"Run {turn['run']} of {turn['workflow']}.", turn["notice"]]
     if turn["state"] == "finished":
-        parts[0] = summary_text(turn["summary"], handed_on=True, has_origin=has_origin)
+        parts[0] = summary_text(turn["summary"], has_origin=has_origin)
     elif turn["news"]:
         parts.append("\n  ".join(["Since the last turn:", *turn["news"]]))
     if len(turn["tasks"]) > 1:
@@ -198,9 +198,9 @@ def _closing(turn: Data) -> str:
             return f"Baton is still running steps.\nNext: {turn['next']}"
         case "finished" if turn["summary"]["status"] == "failed":
             return (
-                "Stop here, and tell the user why it failed. If they want another try, run "
+                "Stop here, and tell the user why it failed. If they ask you to try again, run "
                 f"`baton retry {turn['run']}` and then `{again}`."
             )
         case "finished":
-            return "Stop here, and tell the user the outcome."
+            return "Stop here, and tell the user the outcome. Any commands above are for them."
     return f"Stop here, and tell the user the above. If they later ask you to go on, run `{again}`."

@@ -102,6 +102,7 @@ def test_a_session_does_the_prompts_and_baton_does_the_rest(project, tmp_path):
     assert baton(*shlex.split(gate["respond"].partition("&& baton")[2])).status == 0
     last = baton("turn", "next", run, **AGENT)
     assert f"Run {run} of flow succeeded" in last.out
+    assert "later job" not in last.out
     assert baton.marks[-1] == "tidied"
     assert git(baton.repo, "status", "--porcelain") == ""
     assert not (baton.repo / "a.txt").exists()
