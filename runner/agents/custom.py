@@ -20,6 +20,7 @@ from runner.process.shell import describe_exit, shell
 from runner.process.supervise import Command
 
 UNNAMED = "unnamed"  # The session id of a tool that only uses its session folder.
+_PERMISSIONS = "BATON_PERMISSIONS"
 RESULT_LIMIT = 17 * 2**20  # 16 MiB of outputs, plus room for the other fields.
 # The only Baton error codes that a tool may report, because the engine acts on some of the others.
 ALLOWED_CODES = (Code.TOOL_FAILED, Code.MAX_TURNS, Code.INVALID_OUTPUT)
@@ -45,6 +46,13 @@ class CommandTool(Tool):
         self._prompt_count = 0
         self.id = UNNAMED
         self._turns: list[Json] = []
+
+    def unattended_obstacle(self) -> str | None:
+        if _PERMISSIONS in self.job.custom_tools[self._name].command:
+            return None
+        return (
+            f'Baton knows of no such mode. Pass "${_PERMISSIONS}" in its `command`, if it has one'
+        )
 
     async def restore(self, saved: SavedSession) -> None:
         if not _is_id(saved.id):
@@ -105,7 +113,8 @@ class CommandTool(Tool):
             "BATON_MODEL": lease.get("model") or "",
             "BATON_EFFORT": lease.get("effort", ""),
             "BATON_MAX_TURNS": str(lease.get("maxTurns", "")),
-            "BATON_READ_ONLY": "1" if job.read_only else "",
+            "BATON_READ_ONLY": "1" if job.read_only or job.may_not_change else "",
+            _PERMISSIONS: lease.get("permissions", ""),
             "BATON_SCHEMA": str(schema),
             "BATON_MCP_CONFIG": str(self._write_servers()) if job.mcp else "",
         }

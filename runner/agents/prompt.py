@@ -80,6 +80,7 @@ async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
                 f"{job.lease['tool']} may not work on it: {obstacle}. Give the step another agent, "
                 "or review the code and push it to a branch here.",
             )
+        _check_unattended(tool)
         await _check_price(tool)
         prompt = _with_schema(going_on.task_of(job) + _pull_request_note(job), tool.schema)
         saves = True
@@ -101,8 +102,24 @@ async def _attempt(job: PromptJob, spent: PromptUsage) -> Any:
             )  # An unanswered prompt would be there twice after the next try.
             raise
         finally:
-            if saves:
+            if saves and not job.lease.get("answer"):  # Nothing resumes an answer.
                 await resumer.save(tool)
+
+
+def _check_unattended(tool: Tool) -> None:
+    job = tool.job
+    if not job.is_unattended:
+        return
+    if job.on_fork:
+        message = (
+            "This pull request comes from a fork, whose code is only read, and `permissions: "
+            "unattended` would let the agent run it. Review the code and push it to a branch here."
+        )
+        raise BatonError(Code.FORK_CODE, message)
+    in_terminal = job.lease.get("interactive") and "an interactive step is there to ask a person"
+    if obstacle := in_terminal or tool.unattended_obstacle():
+        message = f"{job.lease['tool']} cannot start with `permissions: unattended`: {obstacle}."
+        raise BatonError(Code.TOOL_FAILED, message)
 
 
 async def _check_price(tool: Tool) -> None:
@@ -143,6 +160,8 @@ async def _send_prompt(tool: Tool, prompt: str) -> ToolReply:
 async def _outputs(tool: Tool, reply: ToolReply) -> Any:
     """Return the step's outputs. If the reply does not fit `output`, ask once more."""
     if (wanted := tool.output_type) is None:
+        if tool.job.lease.get("answer") and isinstance(reply.data, str):  # A custom tool's.
+            return {"text": reply.data}
         return {"text": reply.text} if reply.data is None else reply.data
     value, problem = _parse_reply(reply, wanted, tool.job.masker)
     if problem:

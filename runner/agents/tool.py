@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -79,7 +80,9 @@ class Tool(ABC):
         self.job = job
         self.spent = spent
         self.folder = folder  # Private to this tool, and removed when the attempt ends.
-        self.output_type = parse_type(job.lease["output"]) if "output" in job.lease else None
+        is_raw = job.lease.get("answer") and job.lease.get("output") == {"text": "string"}
+        has_type = "output" in job.lease and not is_raw
+        self.output_type = parse_type(job.lease["output"]) if has_type else None
         self.schema = None if self.output_type is None else json_schema(self.output_type)
         self.id = ""  # The session id, once there is one.
         self.got_transcript = False  # It could take its restored session only as text.
@@ -89,6 +92,10 @@ class Tool(ABC):
     def fork_obstacle(self) -> str | None:
         """Say why this tool could run a fork's code or reveal its key, or None if it cannot."""
         return "Baton cannot limit it to reading files"
+
+    def unattended_obstacle(self) -> str | None:
+        """Say why this tool may ask for something under `permissions: unattended`, if it may."""
+        return None
 
     @abstractmethod
     async def restore(self, saved: SavedSession) -> None:
@@ -202,7 +209,7 @@ class PromptJob(NamedTuple):
     prompt: str
     cwd: Path
     env: Mapping[str, str]
-    read_only: bool
+    read_only: bool  # The tool is to hold the agent to reading.
     run: Runner
     log: Callable[[str], None]  # Takes one masked line, without a newline.
     on_tokens: Callable[[int], None]  # Takes the running total, whenever the usage has changed.
@@ -224,6 +231,19 @@ class PromptJob(NamedTuple):
     base_files: Callable[[], Awaitable[Path]] | None = None
     runs_hooks: bool = True  # False if the project has turned them off.
     prices: Mapping[str, Price] = {}  # The project's own.
+    run_dir: Path | None = None  # The agent may read it, and write there unless it is read-only.
+    writes_run_dir: bool = False  # It may write there even so.
+    may_not_change: bool = False  # The step is read-only, though only its sandbox holds it to that.
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.lease.get("permissions") == "unattended"
+
+    def may_write(self, path: str) -> bool:
+        """Whether a read-only agent may write this file."""
+        if not (self.run_dir and self.writes_run_dir) or "\0" in path:
+            return False
+        return self.run_dir.resolve() in Path(os.path.realpath(self.cwd / path)).parents
 
     @property
     def on_fork(self) -> bool:

@@ -89,6 +89,8 @@ def capabilities(
         rebuild=True,
         end_turn=True,
         mcp=True,
+        host=True,
+        unattended=True,
         network=has_sandbox,
         deliver=list(deliveries),
         workspace=["read-only", "new", "continue"] if in_git else ["read-only"],

@@ -80,7 +80,7 @@ class AgentMachine:
 
     async def attempt(self, prompt, *, read_only=False, stop_when=None, files=None, **lease):
         """Run one attempt. Cancel it as soon as `stop_when(attempt)` is true."""
-        attempt = Attempt()
+        attempt, more = Attempt(), lease.pop("job", {})
         scratch = Path(mkdtemp(prefix="scratch", dir=self.folder))
         write_files(scratch, files or {})
 
@@ -107,6 +107,7 @@ class AgentMachine:
             sessions=self.store,
             scratch=scratch,
             masker=Masker([("PASSWORD", SECRET), ("MODEL_KEY", KEY)]),
+            **more,
         )
         attempt.task = asyncio.create_task(run_prompt(job, attempt.spent))
         while not attempt.task.done():

@@ -50,7 +50,8 @@ class CustomAcpTool(AcpTool):
         env = {
             **self.job.env,
             MODEL_VARIABLE: self.job.lease.get("model") or "",
-            "BATON_READ_ONLY": "1" if self.job.read_only else "",
+            "BATON_READ_ONLY": "1" if self.job.read_only or self.job.may_not_change else "",
+            "BATON_PERMISSIONS": self.job.lease.get("permissions", ""),
         }
         return self._argv[1:], env
 
@@ -97,7 +98,7 @@ class CustomAcpTool(AcpTool):
             set(re.split(r"[^A-Za-z0-9]+", link.name)) <= set(words) for link in self.job.mcp
         )
         if self.job.read_only and call.get("kind") not in READING_KINDS and not is_mcp:
-            return ONLY_READS
+            return None if self.edits_only_run_dir(call) else ONLY_READS
         return None
 
     def on_notification(self, method: str, params: Json) -> None:

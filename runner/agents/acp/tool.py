@@ -160,6 +160,10 @@ class AcpTool(BuiltInTool):
                 if update.get("status") in ("completed", "failed") and "denial" not in call:
                     self.on_result(call)
 
+    def edits_only_run_dir(self, call: Json) -> bool:
+        paths = [each["path"] for each in call.get("locations", ())]
+        return call.get("kind") == "edit" and bool(paths) and all(map(self.job.may_write, paths))
+
     def on_text(self, text: str) -> None:
         self.on_progress()
         self._chunks.append(text)

@@ -7,16 +7,17 @@ asks about them. It never asks about anything that a deny rule covers.
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from runner.agents import read_only_git
 from runner.agents.claude.settings import home_folder
 from runner.agents.installation import read_config, table
-from runner.agents.tool import Json
+from runner.agents.tool import Json, PromptJob
 from runner.agents.tool_limits import ToolLimits
 
 EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
+RUN_DIR_TOOLS = ("Edit", "Write")
 # Never editable: these hold the deny rules, and Claude Code reloads them immediately.
 SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 RUNS_CODE = re.compile(
@@ -26,9 +27,16 @@ NOBODY_TO_ASK = "This needs a person's permission, and this step runs without on
 USE_SEPARATE_CALL = "Change that file in a call of its own, with no other command."
 
 
-def answer(request: Json, cwd: Path, env: Mapping[str, str]) -> Json:
+def answer(request: Json, job: PromptJob) -> Json:
+    cwd, env = job.cwd, job.env
     path, reason = _sensitive_file(request), request.get("decision_reason_type")
-    if not (path and _is_project_file(path, cwd)):
+    may_be_rule = reason in ("rule", "hook") or (
+        reason == "subcommandResults" and _has_ask_rules(cwd, env)
+    )
+    is_outside = path and not Path(os.path.realpath(cwd / path)).is_relative_to(cwd.resolve())
+    if job.is_unattended and not may_be_rule and (is_outside or not path):
+        return {"behavior": "allow", "updatedInput": request["input"]}  # The sandbox decides.
+    if not (path and (_is_project_file(path, cwd) or job.may_write(path))):
         return {"behavior": "deny", "message": NOBODY_TO_ASK}
     # A compound command gets a single reason, which may hide an `ask` rule for one of its parts.
     if reason == "safetyCheck" or (reason == "subcommandResults" and not _has_ask_rules(cwd, env)):
@@ -48,8 +56,11 @@ def read_only_settings(*, on_fork: bool) -> Json:
     }
 
 
-def answer_read_only(request: Json, git_shell: Path) -> Json:
-    """Allow only a command that reads git, and pass it to `git_shell` as one word."""
+def answer_read_only(request: Json, git_shell: Path, may_edit: Callable[[str, str], bool]) -> Json:
+    """Allow only such an edit, or a command that reads git, which `git_shell` gets as one word."""
+    name = request["tool_name"]
+    if name in RUN_DIR_TOOLS and may_edit(name, str(request["input"]["file_path"])):
+        return {"behavior": "allow", "updatedInput": request["input"]}
     if request["tool_name"] != "Bash":
         return {"behavior": "deny", "message": NOBODY_TO_ASK}
     command = str(request["input"]["command"])

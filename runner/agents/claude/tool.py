@@ -27,6 +27,7 @@ from runner.agents.sessions import SavedSession
 from runner.agents.streams import StdinPipe, open_stdin_pipe
 from runner.agents.tool import Json, PromptJob, PromptUsage, ToolReply
 from runner.agents.tool_args import with_tool_args
+from runner.agents.tool_limits import ToolLimits
 from runner.errors import BatonError, Code
 
 READ_TOOLS = "Read,Grep,Glob,Skill"
@@ -66,6 +67,10 @@ class Claude(BuiltInTool):
         self._project = ProjectHooks(self)
         # Pass them on, so that they hold even if the agent rewrites the file.
         self._rules = {kind: permissions.project_rules(job.cwd, kind) for kind in ("deny", "ask")}
+
+    @property
+    def _writes_only_run_dir(self) -> bool:
+        return self.job.read_only and self.job.writes_run_dir
 
     @cached_property
     def _git_shell(self) -> Path:
@@ -211,6 +216,11 @@ class Claude(BuiltInTool):
         own: Json = {**self._project.settings}
         if job.read_only and not job.lease.get("interactive"):
             own |= permissions.read_only_settings(on_fork=job.on_fork)
+        if job.run_dir:  # As an added directory, it would load any skills that a step put there.
+            given = own.setdefault("permissions", {})
+            given["allow"] = [f"Read(/{job.run_dir}/**)"]
+            if self._writes_only_run_dir and not job.lease.get("interactive"):
+                given["ask"] += permissions.RUN_DIR_TOOLS  # Whatever a project allows.
         if self.private_shell:
             env["CLAUDE_CODE_SHELL"] = str(self.private_shell)
         if rules := logins.deny_rules(job.private):
@@ -224,6 +234,8 @@ class Claude(BuiltInTool):
             "--system-prompt-snapshot=off",
         ]
         usual = (READ_TOOLS + ",Bash" * self.has_git_shell).split(",") if job.read_only else None
+        if usual and self._writes_only_run_dir:
+            usual += permissions.RUN_DIR_TOOLS
         if (offered := permissions.offered_tools(self.tool_limits, usual)) is not None:
             arguments.append(f"--tools={','.join(offered)}")
         denied = [*self._rules["deny"], *job.lease.get("deniedTools", ())]
@@ -298,12 +310,17 @@ class Claude(BuiltInTool):
         try:
             if request["subtype"] == "can_use_tool":
                 if self.job.read_only:
-                    answer = permissions.answer_read_only(request, self._git_shell)
+                    answer = permissions.answer_read_only(request, self._git_shell, self._may_edit)
                 else:
-                    answer = permissions.answer(request, self.job.cwd, self.job.env)
+                    answer = permissions.answer(request, self.job)
                 response = {"subtype": "success", "response": answer}
         finally:
             self._respond(request_id, response)
+
+    def _may_edit(self, name: str, path: str) -> bool:
+        """Baton's own `ask` rule hides any of the project's, so one of those forbids it too."""
+        rules = ToolLimits(None, self._rules["ask"])
+        return self.job.may_write(path) and rules.allows(name, path, str(self.job.cwd))
 
     def _on_hook_answer(self, request_id: str, answer: asyncio.Future[Json]) -> None:
         if answer.cancelled():

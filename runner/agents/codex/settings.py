@@ -85,11 +85,12 @@ def for_step(env: Mapping[str, str], *, strict: bool = False) -> Json:
     }
 
 
-def read_only_without(private: Sequence[Path]) -> Json:
-    """Return settings for its read-only sandbox that also hide a login's files, if it has any."""
-    denied = {str(path.resolve()): "deny" for path in existing(*private)}
-    profile = {"filesystem": {":root": "read", **denied}}
-    return {"default_permissions": "baton", "permissions": {"baton": profile}} if denied else {}
+def read_only_without(private: Sequence[Path], writable: Path | None = None) -> Json:
+    """Return settings for its read-only sandbox that hide a login's files, or open one folder."""
+    paths = {str(writable.resolve()): "write"} if writable else {}
+    paths |= {str(path.resolve()): "deny" for path in existing(*private)}
+    profile = {"filesystem": {":root": "read", **paths}}
+    return {"default_permissions": "baton", "permissions": {"baton": profile}} if paths else {}
 
 
 def _stored(env: Mapping[str, str], *, strict: bool = False) -> Json:

@@ -104,7 +104,8 @@ class Codex(BuiltInTool):
         arguments += [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"]
         arguments = ["exec", *with_tool_args(self.job, arguments)]
         private = self.job.private.files if self._own_sandbox else ()
-        if profile := settings.read_only_without(private):
+        writable = self.job.run_dir if self._own_sandbox and self.job.writes_run_dir else None
+        if profile := settings.read_only_without(private, writable):
             # As an option too, or a resumed session would keep its earlier permissions.
             arguments[arguments.index("--sandbox=read-only")] = settings.PROFILE_OPTION
         if self.id:
@@ -119,6 +120,8 @@ class Codex(BuiltInTool):
         sandbox = "read-only" if self.job.read_only else "workspace-write"
         arguments = ["resume", self.id] if self.id else []
         arguments += self._project.arguments
+        if self.job.run_dir and not self.job.read_only:
+            arguments.append(f"--add-dir={self.job.run_dir}")
         arguments += with_tool_args(self.job, [f"--cd={self.job.cwd}", f"--sandbox={sandbox}"])
         return [*arguments, "--", self._preamble + prompt], self._configure({})
 

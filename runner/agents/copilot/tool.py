@@ -22,6 +22,7 @@ OPTIONS = (
 )
 REPEATABLE = ("--allow-tool", "--deny-tool", "--additional-mcp-config")
 READING = ("view", "grep", "rg", "glob", "skill")
+EDITING = ("edit", "create")  # A patch can also move a file, to anywhere.
 SHELL = ("bash", "read_bash")
 INSTRUCTIONS = "copilot-instructions.md"
 
@@ -107,7 +108,7 @@ class Copilot(BuiltInAcpTool):
             return self.git_objection(call["rawInput"]["command"])
         if call.get("kind") == "read" and paths and all(map(self._is_given, paths)):
             return None
-        return ONLY_READS
+        return None if self.edits_only_run_dir(call) else ONLY_READS
 
     def describe(self, call: Json) -> str:
         function = self._functions.get(call["toolCallId"])
@@ -176,7 +177,8 @@ class Copilot(BuiltInAcpTool):
         job, limits = self.job, self.tool_limits
         tools = tool_guard.offered(limits)
         if job.read_only:
-            tools = [x for x in tools if x in READING or (x in SHELL and self.has_git_shell)]
+            kept = (*READING, *SHELL * self.has_git_shell, *EDITING * job.writes_run_dir)
+            tools = [x for x in tools if x in kept]
         elif limits.allowed is None:
             lacking = [x for x in (*tool_guard.NAMES, tool_guard.PATCH) if x not in tools]
             return [f"--excluded-tools={','.join(lacking)}"] if lacking else []
@@ -199,6 +201,8 @@ class Copilot(BuiltInAcpTool):
     def _is_given(self, path: Path) -> bool:
         """Whether Baton has put this file there for the agent. Its home may hold a login."""
         scratch, own = self.job.scratch.resolve(), self.folder.resolve()
+        if self.job.run_dir and path.is_relative_to(self.job.run_dir.resolve()):
+            return True
         return path.is_relative_to(scratch) and not path.is_relative_to(own)
 
     def _count(self, request: str, usage: Json) -> None:

@@ -32,6 +32,7 @@ NAMES = {
     "write_todos": ("TodoWrite", ""),
 }
 READING = ("read_file", "list_directory", "glob", "grep_search", "activate_skill")
+EDITING = ("replace", "write_file")
 # These would wait for a person, or write to a home that is about to be deleted.
 NEVER = ("ask_user", "enter_plan_mode", "exit_plan_mode", "save_memory")
 PROJECT_FOLDER = ".gemini/policies"
@@ -63,11 +64,18 @@ def core_commands(config: Json) -> ToolLimits:
 
 
 def for_step(
-    limits: ToolLimits, *, read_only: bool, git: bool, asks: bool, has_budget: bool
+    limits: ToolLimits,
+    *,
+    read_only: bool,
+    git: bool,
+    asks: bool,
+    has_budget: bool,
+    edits: bool = False,
 ) -> list[Json]:
     """With `asks`, Baton checks each call. A subagent cannot ask, so there are none then.
 
     Under a budget it asks too, so that Baton can stop it first, but its subagents go ahead.
+    With `edits`, a read-only step keeps its tools for files, and Baton checks their paths.
     """
     refused = [name for name, (general, _) in NAMES.items() if not limits.offers(general)]
     rules = [_rule([*NEVER, *refused, *[SUBAGENT] * asks], "deny", 990)]
@@ -83,6 +91,8 @@ def for_step(
         rules.append(_rule([SUBAGENT, *SUBAGENTS, "complete_task"], "allow", 325))
     if has_budget:
         rules += [_rule(tools, "allow", 325, subagent=name) for name in SUBAGENTS]
+    if read_only and edits:
+        rules.append(_rule([*EDITING], "ask_user", 330))
     if git or (asks and not read_only):
         # Without a pattern, it would not ask about commands that it takes for harmless.
         rules.append(_rule(SHELL, "ask_user", 330, argsPattern="."))

@@ -87,6 +87,7 @@ class Gemini(BuiltInAcpTool):
             git=self.has_git_shell,
             asks=self._asks,
             has_budget=self.has_budget,
+            edits=job.writes_run_dir,
         )
         self._policy = policy.as_toml([*rules, *policy.stored_denials(job.env, job.cwd, config)])
         del config["tools"]["exclude"]  # Those are rules now.
@@ -116,6 +117,10 @@ class Gemini(BuiltInAcpTool):
         job = self.job
         mode = "default" if job.read_only or self._asks else "yolo"
         arguments = ["--acp", f"--approval-mode={mode}", f"--include-directories={job.scratch}"]
+        if job.run_dir and (planted := self._instructions_in(job.run_dir)):
+            self.log("left off", f"the run folder, whose {planted} it would take as instructions")
+        elif job.run_dir:
+            arguments.append(f"--include-directories={job.run_dir}")
         if self.model:
             arguments.append(f"--model={self.model}")
         changed = {
@@ -157,7 +162,9 @@ class Gemini(BuiltInAcpTool):
                 return reason
             self.write("command", command)
         elif self.job.read_only and call.get("kind") in CHANGING_KINDS:
-            return ONLY_READS
+            path = function["args"].get("file_path") if function["name"] in policy.EDITING else None
+            if not (isinstance(path, str) and self.job.may_write(path)):
+                return ONLY_READS
         if self._after_hooks:
             await asyncio.wait([self._after_hooks])
         return await self._hooks.objection(function)
@@ -218,6 +225,11 @@ class Gemini(BuiltInAcpTool):
 
     def dialogue(self, records: list[Json]) -> Iterator[tuple[str, str]]:
         return chats.dialogue(records)
+
+    def _instructions_in(self, folder: Path) -> str | None:
+        given = settings.names(self._config["context"]["fileName"])
+        names = {Path(name).name.lower() for name in (*given, "GEMINI.md")}
+        return next((path.name for path in folder.rglob("*") if path.name.lower() in names), None)
 
     async def _wait_for_count(self) -> None:
         """Wait until the telemetry has the reply that made this call."""

@@ -144,7 +144,7 @@ class StepHooks:
             root=str(job.cwd),
             base=str(self._base or ""),
             state=str(self._state),
-            read_only=job.read_only,
+            read_only=job.read_only or job.may_not_change,
             may_allow=bool(job.lease.get("interactive")),
             env=dict.fromkeys((*_LOADERS, *changed)),
             hooks=self._hooks,

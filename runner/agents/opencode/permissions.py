@@ -69,11 +69,13 @@ def for_step(
     interactive: bool,
     git: bool = False,
     mcp_tools: Sequence[str] = (),
+    run_dir: Path | None = None,
+    editable: str | None = None,
 ) -> Json:
     """Return the settings that enforce both the rules in `config` and the step's restrictions.
 
     With `git`, a read-only step keeps its shell, which the caller must limit to reading git.
-    It also keeps `mcp_tools`.
+    It also keeps `mcp_tools`, and may edit what matches the pattern `editable`.
     """
 
     def rules_of(holder: Json) -> Rules:
@@ -90,7 +92,8 @@ def for_step(
     if main != chosen:
         own[main] = _joined(own.get(main, {}), rules_of(table(agents, chosen)))
 
-    shared, last = rules_of(config), {EXTERNAL_DIRECTORY: {f"{scratch}/*": "allow"}}
+    given = {f"{folder}/*": "allow" for folder in (scratch, run_dir) if folder}
+    shared, last = rules_of(config), {EXTERNAL_DIRECTORY: given}
     if read_only or not interactive:
         shared = _joined({"*": {"*": "allow"}}, shared)
         last |= {tool: {"*": "deny"} for tool in NEEDS_A_PERSON}
@@ -100,6 +103,11 @@ def for_step(
         shared = {"*": {"*": "deny"}} | {tool: _patterns(rules, tool) for tool in kept}
         if git:
             shared["bash"] = _git_patterns(_patterns(rules, "bash"))
+        if editable:
+            denied = {
+                p: action for p, action in _patterns(rules, "edit").items() if action == "deny"
+            }
+            shared["edit"] = _followed_by({"*": "deny", editable: "allow"}, denied)
         own = {name: {} for name in own}
     return {
         "permission": _collapsed(_joined(shared, last)),

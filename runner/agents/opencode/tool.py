@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -200,6 +201,8 @@ class OpenCode(BuiltInTool):
             interactive=interactive,
             git=self.has_git_shell,
             mcp_tools=[f"{link.name}_{tool}" for link in job.mcp for tool in link.tools],
+            run_dir=job.run_dir,
+            editable=self._run_dir_pattern() if job.writes_run_dir else None,
         )
         if self.tool_limits:
             config |= permissions.with_limits(config, self.tool_limits)
@@ -215,6 +218,14 @@ class OpenCode(BuiltInTool):
             script = settings.shell_script(shell, job.env, [*changed], hidden)
             self.write("bin/bash", script).chmod(0o700)
         return {**job.env, **changed, "PWD": str(job.cwd)}
+
+    def _run_dir_pattern(self) -> str | None:
+        """Its rules name a file from the top of the repository, or else from the root."""
+        folder, cwd = self.job.run_dir, self.job.cwd.resolve()
+        if not folder or any(path.is_symlink() for path in folder.rglob("*")):
+            return None  # It would write through a link, wherever that leads.
+        top = next((each for each in (cwd, *cwd.parents) if (each / ".git").exists()), "/")
+        return f"{os.path.relpath(folder, top)}/*"
 
     def _on_search(self, state: Json) -> None:
         if state["status"] == "completed":

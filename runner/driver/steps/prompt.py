@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.agents import registry
@@ -12,6 +13,7 @@ from runner.agents.clouds.step import StepLogin
 from runner.agents.filled_model import check_provider
 from runner.agents.installation import table
 from runner.agents.tool import McpLink, PromptJob, PromptUsage
+from runner.driver.run_dir_losses import names_run_dir, names_variable
 from runner.driver.steps.command import check_withheld
 from runner.driver.steps.commit_retry import failed
 from runner.driver.steps.end_turn import run_until_limit
@@ -19,6 +21,7 @@ from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.driver.steps.log_output import masking
 from runner.engine.messages import Confinement, StepResult
 from runner.engine.quota import has_reached
+from runner.language.definition import PromptAction
 from runner.process.supervise import Command, Runner, Sink
 from runner.secrets.withholding import proxy_variables
 
@@ -47,8 +50,16 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch, strays)
     env = env if name in custom_tools else login.environment(env, credentials)
     writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
+    writes = writes and not lease.get("answer")
+    # In a strict sandbox, such an agent gets all its tools. The read-only check still applies.
+    is_unchecked = not writes and "permissions" in lease
     notes = await workspace_notes(context, worktree)
     node = context.run.latest[lease.get("rebuildFor", lease["step"])]
+    writes_run_dir = writes or is_unchecked or _is_asked_to_use_run_dir(context)
+    if is_unchecked:
+        notes.append("This step is read-only: change no file in the project.")
+    if names_run_dir(lease, context.host.run_dir):
+        notes.append(_run_dir_note(context.host.run_dir, writes_run_dir))
     base_files, base_paths = context.base_files()
     reads = [*login.reads, *step_env.secret_files, *base_paths]
     access = SandboxAccess(login.writes, reads, login.endpoints, private=login.private)
@@ -72,7 +83,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             prompt="\n\n".join([lease["prompt"], *notes]),
             cwd=context.path,
             env=env,
-            read_only=not writes,
+            read_only=not (writes or is_unchecked),
+            may_not_change=is_unchecked,
             run=login.runner(launcher.run),
             private=login.private,
             log=context.output.line,
@@ -89,6 +101,8 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             mcp=links,
             ci_keys=list(keys) if isinstance(keys, list) else (),
             base_files=base_files,
+            run_dir=context.host.run_dir,
+            writes_run_dir=writes_run_dir,
         )
         try:
             answer = await run_until_limit(task, node, job, spent)
@@ -165,6 +179,22 @@ async def workspace_notes(context: StepContext, worktree: StepWorktree | None) -
     if "artifactsFrom" in context.task.lease:
         notes.append(f"Files that earlier steps built are under {context.scratch / 'artifacts'}.")
     return notes
+
+
+def _is_asked_to_use_run_dir(context: StepContext) -> bool:
+    """Whether the workflow's author sends the agent there. Filled-in text may be an outsider's."""
+    run, lease = context.run, context.task.lease
+    action = run.nodes[lease["step"], lease["pass"]].step.action
+    if lease.get("answer") or run.is_fork or not isinstance(action, PromptAction):
+        return False
+    if names_variable(action.template.source + lease.get("instructions", "")):
+        return True
+    return not run.is_open_to_outsiders and str(context.host.run_dir) in lease["prompt"]
+
+
+def _run_dir_note(folder: Path, is_writable: bool) -> str:
+    what = "read and write" if is_writable else "read"
+    return f"The run folder, $BATON_RUN_DIR or $TEAMAI_RUN_DIR, is {folder}. You may {what} there."
 
 
 def _conflict_note(conflict: Conflict, baton_merges: bool) -> str:
