@@ -62,6 +62,7 @@ class Provider:
 
     # What steps must not read or change. These apply under every provider, not just this one.
     private_variables: tuple[str, ...] = ()  # Credentials, and the runner's command files.
+    other_token_variables: tuple[str, ...] = ()  # Its tokens that `token_variables` lacks.
     output_variable = ""  # The private variable that a step may mistake for BATON_OUTPUT.
     free_text_variables = ""  # A regex for variables with user-written text, never secrets.
     pipeline_globs: tuple[str, ...] = ()  # The files that define pipelines.

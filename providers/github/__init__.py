@@ -44,6 +44,10 @@ class GitHub(Provider):
     generated_glob = ".github/workflows/baton[-_]*.yml"
     workflows_folder = ".github/workflows"
 
+    other_token_variables = (
+        *("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+        *("ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"),
+    )
     private_variables = (
         *("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
         *("ACTIONS_RUNTIME_URL", "ACTIONS_RESULTS_URL", "ACTIONS_CACHE_URL"),

@@ -34,6 +34,7 @@ class GitLab(Provider):
     jobs_share_variables = True
     generated_glob = ".gitlab/ci/baton/*.yml"
 
+    other_token_variables = ("GL_TOKEN", "CI_JOB_TOKEN", "GITLAB_ACCESS_TOKEN")
     private_variables = (
         *("CI_REPOSITORY_URL", "CI_BUILD_REPO", "CI_JOB_JWT", "CI_JOB_JWT_V1", "CI_JOB_JWT_V2"),
         *("CI_SERVER_TLS_KEY_FILE", "GITLAB_ENV"),

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from providers.registry import PROVIDERS
 from runner.engine.messages import EnvScope
+from runner.errors import BatonError, Code
+from runner.secrets.detection import MIN_GUESSED_LENGTH
 from runner.secrets.sources import SecretSources
 
 # Baton's credentials, and those of CI systems in general. Each provider adds its own.
@@ -28,6 +30,7 @@ STALE = (
 )
 # Git's settings are numbered pairs, and git fails if one is missing. Mask them, but pass them on.
 _GIT_SETTING = r"GIT_CONFIG_(KEY_\d+|VALUE_\d+|PARAMETERS)"
+_GIT_LOGINS = ("SSH_AUTH_SOCK", "GIT_ASKPASS", "SSH_ASKPASS")
 _PROXY = r"(?i)(HTTPS?|ALL)_PROXY"
 
 
@@ -59,6 +62,35 @@ def step_environment(
         [name for name in required if name not in provided],
         [Path(provided[name]) for name in required if _is_file_path(provided.get(name, ""))],
     )
+
+
+def forge_access_variables() -> frozenset[str]:
+    """Return the variables that a strict sandbox never has."""
+    tokens = ((*each.token_variables, *each.other_token_variables) for each in PROVIDERS.values())
+    return frozenset(("BATON_TOKEN", *_GIT_LOGINS)).union(*tokens)
+
+
+def without_forge_access(
+    env: StepEnvironment, sources: SecretSources, required: Collection[str]
+) -> StepEnvironment:
+    """For a strict sandbox: remove forges' and jobs' tokens, under any name, and git's logins."""
+    names = forge_access_variables()
+    values = (sources.value(name) or "" for name in names.difference(_GIT_LOGINS))
+    tokens = [each for each in values if len(each) >= MIN_GUESSED_LENGTH]
+    variables = {}
+    for name, value in env.variables.items():
+        has_token = any(token in value for token in tokens)
+        if re.fullmatch(_GIT_SETTING, name) and (has_token or name in sources.credentials):
+            variables[name] = "baton.withheld" if "_KEY_" in name else ""
+        elif not (has_token or name in names):
+            variables[name] = value
+        elif name in required:
+            raise BatonError(
+                Code.MISSING_ENV,
+                f"It requires {name}, but a strict sandbox never has a forge's or a job's token, "
+                "or git's logins. Do that work in a step outside the strict sandbox.",
+            )
+    return env._replace(variables=variables)
 
 
 def _is_file_path(value: str) -> bool:

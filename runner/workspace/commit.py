@@ -23,6 +23,7 @@ from runner.workspace.submodules import Submodule, changed_submodules, edited
 from runner.workspace.uncommitted import CommitError, save_uncommitted
 from runner.workspace.unnormalised import unstaged_changes
 from runner.workspace.worktree import Worktree
+from runner.workspace.writes import covers, only_adds_commits
 
 
 class Conflict(NamedTuple):
@@ -68,16 +69,26 @@ class WorktreeBaseline:
         moved = (now.commit, now.branch) != (self.tip, self.branch)
         return sorted(paths) + (["HEAD"] if moved else [])
 
-    async def check_read_only(self) -> CommitResult:
-        """Fail a read-only step that changed anything, after saving and undoing the change."""
+    async def check_read_only(self, writes: Collection[str] = ()) -> CommitResult:
+        """Save and undo a read-only step's change. It fails, unless `writes` covers all of that."""
         paths = await self.changed_paths()
         if not paths:
             return CommitResult()
         now = await self.worktree.step_status()
         changed = await unstaged_changes(self.worktree, now, self.overlay.untouched())
         ref = await self.writer.keep_files(changed, now.commit)
+        if writes:
+            paths = [path for path in paths if path == "HEAD" or not covers(writes, path)]
+            if paths == ["HEAD"] and now.commit and now.commit != self.tip and not now.branch:
+                is_allowed = await only_adds_commits(
+                    self.worktree.git, self.tip, now.commit, writes
+                )
+                paths = [] if is_allowed else paths
         await self.worktree.check_out(self.tip)
         await self.worktree.sync_step_dir(Head(self.tip, None))
+        if not paths:
+            note = f"This step ran in a worktree, so its `writes` do not stay. They are at {ref}."
+            return CommitResult(notes=(note,))
         return _failed(
             Code.READ_ONLY_DIRTY,
             f"This read-only step changed {format_paths(paths)}. The change was saved as {ref}, "

@@ -15,6 +15,7 @@ from runner.fs.temporary import TemporaryFolder
 from runner.git.client import Git
 from runner.git.status import nested_git, paths_in_worktree, status, submodules
 from runner.workspace.checkout_guard import CheckoutGuard
+from runner.workspace.writes import covers, only_adds_commits
 
 _MAX_SNAPSHOT_AGE = 0.25  # seconds for which one step's final snapshot can be the next step's first
 _STABLE_AGE = 2 * 10**9  # age in nanoseconds after which any write changes a file's times
@@ -113,11 +114,19 @@ class CheckoutWatcher:
         self._began = self._ended = float("-inf")  # times of the last scan
         # For each running step: the paths that changed, and the steps that were running then.
         self._running: dict[str, tuple[set[str], set[str]]] = {}
+        self._git = git
+        self._writes: dict[str, Sequence[str]] = {}  # of the running steps
+        self._unscanned: list[str] = []  # the `writes` of steps that ended with no scan
 
-    async def begin(self, step: str) -> dict[str, str]:
-        """Start watching for a step. Return the variables to add to its environment."""
+    async def begin(self, step: str, writes: Sequence[str] = ()) -> dict[str, str]:
+        """Start watching for a step. Return the variables to add to its environment.
+
+        While it runs, a change under `writes` counts against no step: any could have made it.
+        """
         await self.refresh()
         self._running[step] = (set(), set())
+        if writes:
+            self._writes[step] = writes
         return await self._guard.environment(self.path) if self._guard else dict(self._variables)
 
     async def refresh(self) -> None:
@@ -143,6 +152,7 @@ class CheckoutWatcher:
                     await self._scan()
         finally:
             paths, others = self._running.pop(step)
+        writes = self._writes.pop(step, None)
         if self._guard:
             await self._guard.record_untrusted()
         if not paths:
@@ -154,7 +164,10 @@ class CheckoutWatcher:
             message += (
                 f" It may have been a step that ran beside it: {format_paths(sorted(others))}."
             )
-        message += " The change was left in place. Give the step that writes `workspace: new`"
+        message += " The change was left in place."
+        if writes:
+            message += f" Its `writes` allows only {format_paths(writes)}, and commits of those."
+        message += " Give the step that writes `workspace: new`"
         if _HEAD in paths:
             message += ". `git reflog` shows where HEAD was."
         else:
@@ -163,14 +176,28 @@ class CheckoutWatcher:
 
     def forget(self, step: str) -> None:
         """Stop watching for a cancelled step, and force a new scan for the next one."""
+        self._unscanned += self._writes.pop(step, ())
         if self._running.pop(step, None):
             self._ended = float("-inf")
 
     async def _scan(self) -> None:
-        began = self._clock()
+        began, ended_before = self._clock(), len(self._unscanned)
         snapshot = await self._scanner.scan()
-        if changed := {path for path, _ in snapshot.items() ^ self._last.items()}:
+        changed = {path for path, _ in snapshot.items() ^ self._last.items()}
+        writes = [*self._unscanned, *(path for each in self._writes.values() for path in each)]
+        if writes and changed:
+            changed = {path for path in changed if path == _HEAD or not covers(writes, path)}
+            if _HEAD in changed and await self._has_only_new_commits(snapshot, writes):
+                changed.remove(_HEAD)
+        del self._unscanned[:ended_before]
+        if changed:
             for paths, others in self._running.values():
                 paths |= changed
                 others.update(self._running)
         self._last, self._began, self._ended = snapshot, began, self._clock()
+
+    async def _has_only_new_commits(self, snapshot: Snapshot, writes: Sequence[str]) -> bool:
+        (old, was_on), (new, branch) = self._last[_HEAD].split(), snapshot[_HEAD].split()
+        if branch != was_on or new == "None":
+            return False
+        return await only_adds_commits(self._git, None if old == "None" else old, new, writes)

@@ -66,6 +66,7 @@ class StepWorktree:
         self.hidden_conflicts: list[str] = []  # conflicted files that the overlay hides
         self.assets_digest: str | None = None
         self.merge_remaining = False  # set for a prompt that cannot run `git merge` itself
+        self.writes: Collection[str] = ()  # set for a read-only command that may change these
         self.notes: list[str] = []  # for the step's log
         self.saved: str | None = None  # the ref of an earlier attempt's work: see `commit_saved`
         self.is_clean = False  # the step has ended, and all its changes are committed or saved
@@ -195,7 +196,7 @@ class StepWorktree:
             merge_rest = self.merge_remaining
             result = await self._baseline.commit_work(masker, merge_rest, built, goes_on=goes_on)
         else:
-            result = await self._baseline.check_read_only()
+            result = await self._baseline.check_read_only(self.writes)
         # Only a prompt's ignored files are reported. Those of a command are in its log.
         ignored = await self._new_ignored(result.ignored_files) if self._options.prompt else ()
         self.is_clean = True

@@ -2,20 +2,44 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from runner.driver.task import Task
 from runner.engine.messages import Lease
 from runner.engine.requirements import delivers, workflow_contains
+from runner.errors import BatonError, Code
 from runner.fs.file_info import format_paths
+from runner.language.definition import CommandAction, Step
 from runner.project.project import Project
 from runner.project.run_workspace import RunWorkspace
 from runner.store.database import Store
 from runner.workspace.readonly_check import CheckoutWatcher
+from runner.workspace.writes import MountPoints, covers
 
 logger = logging.getLogger(__name__)
+
+
+class CheckoutUse(NamedTuple):
+    """What a step needs of the checkout, as far as that concerns the steps beside it."""
+
+    needs_base: bool
+    writes: list[str]
+    sandboxed: bool
+
+    def must_wait_for(self, other: "CheckoutUse") -> bool:
+        if not self.writes:
+            return False
+        # A sandboxed step could swap a path for a symlink while the other's sandbox is built.
+        is_nested = self._encloses(other) or other._encloses(self)
+        return other.needs_base or (self.sandboxed and other.sandboxed and is_nested)
+
+    def _encloses(self, other: "CheckoutUse") -> bool:
+        own = {path.rstrip("/") for path in self.writes}
+        return any(covers(own - {path.rstrip("/")}, path) for path in other.writes)
 
 
 @dataclass
@@ -26,15 +50,21 @@ class Checkouts:
     _excluded: Sequence[Path]  # changes under these paths are ignored
     _at_base: bool  # the checkout has moved, so a worktree at the base stands in for it
     _stack: AsyncExitStack
+    _is_local: bool  # the checkout is a person's, and outlasts this driver
 
     def __post_init__(self) -> None:
         self._opened: dict[str | None, CheckoutWatcher] = {}  # by commit; None is the user's
         self._opening = asyncio.Lock()
+        self._uses: dict[Task, CheckoutUse] = {}
+        self._use_ended = asyncio.Event()
+        self.mount_points = MountPoints()
 
     async def compare_with_base(self) -> None:
         """Tell the engine whether steps that must see the base commit can use the checkout."""
         run = self._store.run
         run.checkout_is_base = True
+        if self._at_base and self._is_local and workflow_contains(run, run.root.flow, _has_writes):
+            self._at_base = not await self._has_only_advanced()
         uses_checkout = self._project.repository and not (self._at_base or run.config_commit)
         if uses_checkout and workflow_contains(run, run.root.flow, delivers):
             checkout = await self._open(at_base=False)
@@ -43,7 +73,35 @@ class Checkouts:
 
     async def for_step(self, lease: Lease) -> CheckoutWatcher:
         isolated = lease.get("confine", {}).get("isolation") == "worktree"
+        if "writes" in lease:  # in a stand-in for a person's checkout, its changes would be lost
+            if isolated and "isolation" not in lease.get("unenforced", ()):
+                raise BatonError(
+                    Code.WORKSPACE_BASE,
+                    "Its `writes` are paths in the checkout, which `isolation: worktree` keeps it "
+                    "out of. Give it `isolation: none` or `sandbox`, or use `workspace: new`.",
+                )
+            if self._at_base and self._is_local:
+                base = self._store.run.base
+                raise BatonError(
+                    Code.WORKSPACE_BASE,
+                    "Its `writes` are paths in the checkout, which has left the run's branch. "
+                    f"Check out {base['ref'] or base['commit']} again, and retry.",
+                )
+            isolated = False
         return await self._open(at_base=self._at_base or isolated)
+
+    @asynccontextmanager
+    async def using(self, task: Task, use: CheckoutUse) -> AsyncIterator[None]:
+        """A step with `writes` first waits for those that it would disturb."""
+        while any(map(use.must_wait_for, self._uses.values())):
+            self._use_ended.clear()
+            await task.until_stopped(self._use_ended.wait())
+        self._uses[task] = use
+        try:
+            yield
+        finally:
+            del self._uses[task]
+            self._use_ended.set()
 
     def is_base(self, checkout: CheckoutWatcher) -> bool:
         """Return whether the last snapshot matches the base. If not, the engine uses worktrees."""
@@ -52,11 +110,12 @@ class Checkouts:
             return True
         # Edits to Baton's own folder do not count, so that an uncommitted workflow can be tried.
         edits = checkout.edits(besides=self._project.folder)
-        if checkout.commit == run.base["commit"] and not edits:
+        is_written = any(use.writes for use in self._uses.values())
+        if checkout.commit == run.base["commit"] and not (edits or is_written):
             return True
         if run.checkout_is_base:
             run.checkout_is_base = False
-            state = "is not at the base"
+            state = "is being written by a step" if is_written else "is not at the base"
             if edits:
                 state = f"has uncommitted changes ({format_paths(edits)})"
             logger.info(
@@ -65,6 +124,13 @@ class Checkouts:
                 "`workspace: checkout`."
             )
         return False
+
+    async def _has_only_advanced(self) -> bool:
+        """Whether the checkout is on the run's branch, as after the commit of a `writes` step."""
+        base, head = self._store.run.base, await self._project.head()
+        if not (base["commit"] and head["commit"] and head["ref"] == base["ref"]):
+            return False
+        return await self._workspace.repository.is_ancestor(base["commit"], head["commit"])
 
     async def _open(self, *, at_base: bool) -> CheckoutWatcher:
         commit = self._store.run.base["commit"] if at_base else None
@@ -79,3 +145,7 @@ class Checkouts:
                     watcher = CheckoutWatcher(repository.git, repository.guard, ignored)
                 self._opened[commit] = watcher
         return self._opened[commit]
+
+
+def _has_writes(step: Step) -> bool:
+    return isinstance(step.action, CommandAction) and bool(step.action.writes)

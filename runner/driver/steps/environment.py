@@ -26,7 +26,7 @@ from runner.project.project import Project
 from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
-from runner.secrets.withholding import StepEnvironment, step_environment
+from runner.secrets.withholding import StepEnvironment, step_environment, without_forge_access
 from runner.store.home import RunFolder
 
 if TYPE_CHECKING:
@@ -135,6 +135,7 @@ class StepContext(NamedTuple):
     path: Path  # the checkout or the worktree
     git_variables: Mapping[str, str]
     workflow_dir: Path | None = None  # this attempt's copy of its workflow's folder
+    writable: Sequence[Path] = ()  # in the checkout, for a sandboxed step with `writes`
 
     @property
     def sandboxed(self) -> bool:
@@ -155,6 +156,8 @@ class StepContext(NamedTuple):
         env = step_environment(self.secrets, scope, keep)
         for name in SESSION_VARIABLES:  # a step is the workflow's, even if an agent started the run
             env.variables.pop(name, None)
+        if lease.get("confine", {}).get("strict"):
+            env = without_forge_access(env, self.secrets, scope["provide"])
         env.variables.update(
             self.git_variables,
             PWD=str(self.path),
@@ -190,7 +193,7 @@ class StepContext(NamedTuple):
             confine,
             self.path,
             self.secrets.environ,
-            writable=[self.scratch, self.host.run_dir, *access.writable],
+            writable=[self.scratch, self.host.run_dir, *self.writable, *access.writable],
             readable=[*access.readable, *([self.workflow_dir.parent] if self.workflow_dir else [])],
             hidden=[self.host.home, *handoffs, *self.secrets.stray_logins],
             read_only=not (in_worktree or lease.get("keepEdits")),

@@ -16,7 +16,7 @@ from runner.driver.run_context import RunContext
 from runner.driver.run_dir import RunDir
 from runner.driver.shutdown import Shutdown
 from runner.driver.steps.actions import EXECUTORS
-from runner.driver.steps.checkouts import Checkouts
+from runner.driver.steps.checkouts import Checkouts, CheckoutUse
 from runner.driver.steps.command import is_format_1, run_setup
 from runner.driver.steps.commit_retry import commit_only, commit_step, failed, with_retry_hint
 from runner.driver.steps.delivery import Deliverer
@@ -38,6 +38,7 @@ from runner.errors import BatonError, Code
 from runner.fs.file_info import format_paths
 from runner.git.errors import CredentialsExpired
 from runner.secrets.masker import Masker
+from runner.workspace.writes import paths_inside
 
 if TYPE_CHECKING:
     from runner.workspace.commit_writer import AttemptInfo
@@ -76,7 +77,10 @@ class StepExecutor:
         self._secrets, self._masker = context.secrets, context.masker
         self._plugins, self._shutdown, self._deliverer = plugins, shutdown, deliverer
         self._forge_steps, self._run_dir = forge_steps, run_dir
-        self.checkouts = Checkouts(project, store, workspace, host.handoffs, context.at_base, stack)
+        is_local = context.settings.identity["kind"] == "local"
+        self.checkouts = Checkouts(
+            project, store, workspace, host.handoffs, context.at_base, stack, is_local
+        )
         self._scratch = ScratchFolders(self._folder.scratch)
         self._updates = BranchUpdates(store, workspace)
         stack.callback(self._scratch.close)
@@ -179,7 +183,9 @@ class StepExecutor:
             if self._project.repository:
                 return await self._in_checkout(context)
             task.result["unenforced"] = ["read_only"]
-            return await self._with_artifacts(context, await self._try_action(context, None))
+            writes = paths_inside(lease.get("writes", ()), self._project.root)
+            async with self.checkouts.using(task, CheckoutUse(False, writes, context.sandboxed)):
+                return await self._with_artifacts(context, await self._with_writes(context, writes))
 
     async def _deliver(self, lease: Lease) -> StepResult:
         assert self._deliverer
@@ -238,17 +244,29 @@ class StepExecutor:
     async def _in_checkout(self, context: StepContext) -> StepResult:
         task, lease = context.task, context.task.lease
         checkout = await task.until_stopped(self.checkouts.for_step(lease))
-        try:
-            variables = await task.until_stopped(checkout.begin(lease["step"]))
-            needs_base = needs_clean_base(self._store.run, self._node_of(lease))
-            if needs_base and not self.checkouts.is_base(checkout):
-                raise StoppedError  # edited since it was leased; the next lease uses a worktree
-            context = context._replace(path=checkout.path, git_variables=variables)
-            result = await self._try_action(context, None)
-            dirty = None if lease.get("keepEdits") else await checkout.end(lease["step"])
-        finally:
-            checkout.forget(lease["step"])
+        needs_base = needs_clean_base(self._store.run, self._node_of(lease))
+        writes = paths_inside(lease.get("writes", ()), self._project.root)
+        async with self.checkouts.using(task, CheckoutUse(needs_base, writes, context.sandboxed)):
+            try:
+                variables = await task.until_stopped(checkout.begin(lease["step"], writes))
+                if needs_base and not self.checkouts.is_base(checkout):
+                    raise StoppedError  # edited since it was leased; the next lease uses a worktree
+                context = context._replace(path=checkout.path, git_variables=variables)
+                result = await self._with_writes(context, writes)
+                dirty = None if lease.get("keepEdits") else await checkout.end(lease["step"])
+            finally:
+                checkout.forget(lease["step"])
         return await self._with_artifacts(context, _with_error(dirty, result))
+
+    async def _with_writes(self, context: StepContext, writes: list[str]) -> StepResult:
+        """Run the action in the checkout. A sandbox lets it change only `writes` there."""
+        if not (context.sandboxed and (given := context.task.lease.get("writes"))):
+            return await self._try_action(context, None)
+        if len(writes) < len(given):
+            context.output.line("baton: `writes` opens no path outside the checkout to a sandbox.")
+        hidden = [self._host.home, *self._host.handoffs, *self._secrets.stray_logins]
+        with self.checkouts.mount_points.opened(context.path, writes, hidden) as paths:
+            return await self._try_action(context._replace(writable=paths), None)
 
     def _attempt_info(self, lease: Lease) -> AttemptInfo:
         from runner.workspace.commit_writer import AttemptInfo
@@ -284,6 +302,7 @@ class StepExecutor:
         async with AsyncExitStack() as stack:
             worktree = await task.until_stopped(stack.enter_async_context(opening))
             context = context._replace(path=worktree.path)
+            worktree.writes = paths_inside(lease.get("writes", ()), self._project.root)
             context.output.notes(worktree.notes)
             if saved and (early_result := await commit_only(context, worktree)):
                 return early_result
