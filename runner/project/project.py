@@ -25,6 +25,7 @@ from runner.language.root_files import RootFiles
 from runner.secrets.masker import Masker
 from runner.secrets.sources import SecretSources
 from runner.secrets.system_keyring import SystemKeyring
+from runner.secrets.withholding import forge_access_variables
 from runner.store.home import ProjectHome, home_folder, make_home
 from runner.workspace.repository import Repository
 
@@ -120,7 +121,8 @@ class Project:
     def pull(self) -> CheckedFolder:
         """Read and validate every workflow."""
         agents = [*self.machine.tools, *self._mapped_agents]
-        return pull(self.files, self.home.read_workflow_cache(self.folder_name), agents, TOOLS)
+        kept = self.home.read_workflow_cache(self.folder_name)
+        return pull(self.files, kept, agents, TOOLS, forge_access_variables())
 
     def keep(self, pulled: CheckedFolder, masker: Masker) -> dict[str, str]:
         """Cache the valid workflows. Return those left out, each with the secret that it holds."""

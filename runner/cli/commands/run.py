@@ -8,6 +8,7 @@ from contextlib import closing
 from runner.cli.common import check_invoke, draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
 from runner.cli.local_driver import drive_locally, local_settings
+from runner.driver.strict import refuse_unmet
 from runner.errors import BatonError, Code, Exit
 from runner.project.new_run import NewRun, begin_run
 from runner.project.runs import OpenRun
@@ -34,6 +35,7 @@ async def main(options: Namespace, console: Console) -> int:
             f"{draft.definitions.name} reads `event`, which is empty here. To give it one, add "
             "--event NUMBER, and --event-text TEXT for a comment."
         )
+    await refuse_unmet(project, draft.definitions, has_commit=bool(draft.header["base"]["commit"]))
     run = await begin_run(project, draft)
     folder = project.home.run_folder(run.id)
     with (
