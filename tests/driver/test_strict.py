@@ -141,3 +141,16 @@ def test_real_read_only_prompts_in_a_sandbox_pass_files_through_the_run_folder(p
     assert done.status == 0, done.err
     assert "[show] tested\n[show] reviewed\n" in done.err
     assert not (baton.repo / "edit").exists()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "told"),
+    [("Use $BATON_RUN_DIR.", "read and write"), ("Do {{ inputs.text }}", "read"), ("Look.", None)],
+)
+def test_only_the_author_can_send_a_read_only_agent_to_write_in_the_run_folder(
+    project, prompt, told
+):
+    body = f"inputs: {{text: string}}\nsteps: [{{id: a, prompt: '{prompt}'}}]"
+    baton = project(body, with_tool(f"mark $(cat); echo {{}} {WRITE_RESULT}"))
+    assert baton.run("--input", "text=write $BATON_RUN_DIR/deploy.sh").status == 0
+    assert baton.marks[0].endswith(f"run-dir. You may {told} there." if told else prompt)

@@ -19,7 +19,7 @@ from runner.driver.steps.commit_retry import failed
 from runner.driver.steps.end_turn import run_until_limit
 from runner.driver.steps.environment import SandboxAccess, StepContext
 from runner.driver.steps.log_output import masking
-from runner.engine.messages import Confinement, StepResult
+from runner.engine.messages import Confinement, Lease, StepResult
 from runner.engine.quota import has_reached
 from runner.language.definition import PromptAction
 from runner.process.supervise import Command, Runner, Sink
@@ -49,17 +49,13 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
     strays = [path for path in context.secrets.stray_logins if path.is_relative_to(context.path)]
     login = StepLogin(tool, lease["envScope"]["provide"], context.masker, context.scratch, strays)
     env = env if name in custom_tools else login.environment(env, credentials)
-    writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
-    writes = writes and not lease.get("answer")
+    writes = _may_change_project(lease)
     # In a strict sandbox, such an agent gets all its tools. The read-only check still applies.
     is_unchecked = not writes and "permissions" in lease
     notes = await workspace_notes(context, worktree)
     node = context.run.latest[lease.get("rebuildFor", lease["step"])]
-    writes_run_dir = writes or is_unchecked or _is_asked_to_use_run_dir(context)
     if is_unchecked:
         notes.append("This step is read-only: change no file in the project.")
-    if names_run_dir(lease, context.host.run_dir):
-        notes.append(_run_dir_note(context.host.run_dir, writes_run_dir))
     base_files, base_paths = context.base_files()
     reads = [*login.reads, *step_env.secret_files, *base_paths]
     access = SandboxAccess(login.writes, reads, login.endpoints, private=login.private)
@@ -102,7 +98,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             ci_keys=list(keys) if isinstance(keys, list) else (),
             base_files=base_files,
             run_dir=context.host.run_dir,
-            writes_run_dir=writes_run_dir,
+            writes_run_dir=_may_write_run_dir(context),
         )
         try:
             answer = await run_until_limit(task, node, job, spent)
@@ -178,12 +174,21 @@ async def workspace_notes(context: StepContext, worktree: StepWorktree | None) -
             )
     if "artifactsFrom" in context.task.lease:
         notes.append(f"Files that earlier steps built are under {context.scratch / 'artifacts'}.")
+    if names_run_dir(context.task.lease, context.host.run_dir):
+        notes.append(_run_dir_note(context.host.run_dir, _may_write_run_dir(context)))
     return notes
 
 
-def _is_asked_to_use_run_dir(context: StepContext) -> bool:
-    """Whether the workflow's author sends the agent there. Filled-in text may be an outsider's."""
+def _may_change_project(lease: Lease) -> bool:
+    writes = lease["workspace"]["mode"] in ("new", "continue") or lease.get("keepEdits", False)
+    return writes and not lease.get("answer")
+
+
+def _may_write_run_dir(context: StepContext) -> bool:
+    """A read-only agent may if the author sends it there. Filled-in text may be an outsider's."""
     run, lease = context.run, context.task.lease
+    if _may_change_project(lease) or "permissions" in lease:
+        return True
     action = run.nodes[lease["step"], lease["pass"]].step.action
     if lease.get("answer") or run.is_fork or not isinstance(action, PromptAction):
         return False
