@@ -64,9 +64,9 @@ def test_every_kind_of_process_shares_the_folder_until_the_run_succeeds(project)
 )
 def test_steps_get_teamais_variables_and_none_of_an_outer_run(project, env, mode):
     names = "$TEAMAI_MODE $TEAMAI_WORKFLOW_ATTEMPT $BATON_RUN/$BATON_ATTEMPT $TEAMAI_RUN_DIR"
-    baton = project(f"steps: [{{id: a, command: 'mark {names} $TEAMAI_WORKFLOW_DIR'}}]")
+    baton = project(f"steps: [{{id: a, command: 'mark {names} $(printenv $OTHER)'}}]")
     outer = dict.fromkeys(("BATON_RUN_DIR", "TEAMAI_RUN_DIR", "TEAMAI_WORKFLOW_DIR"), "/outer")
-    assert baton.run(**outer, **env).status == 0
+    assert baton.run(**outer, **env, OTHER="TEAMAI_WORKFLOW_DIR").status == 0
 
     seen, attempt, expected, folder = baton.marks[0].split()
     assert (seen, attempt, folder) == (mode, expected, str(run_dir(baton)))
