@@ -234,6 +234,12 @@ class PromptJob(NamedTuple):
     run_dir: Path | None = None  # The agent may read it, and write there unless it is read-only.
     writes_run_dir: bool = False  # It may write there even so.
     may_not_change: bool = False  # The step is read-only, though only its sandbox holds it to that.
+    workflow_dir: Path | None = None  # A copy of the workflow's folder, which the agent may read.
+
+    @property
+    def readable(self) -> list[Path]:
+        """The folders outside `cwd` that Baton gives the agent to read."""
+        return [self.scratch, *filter(None, [self.workflow_dir])]
 
     @property
     def is_unattended(self) -> bool:

@@ -8,7 +8,7 @@ from textwrap import dedent
 
 import pytest
 
-from tests.rigs.baton import COMMAND, workflow
+from tests.rigs.baton import COMMAND, wait_until, workflow
 from tests.rigs.container import CONTAINER, need_back_end
 from tests.rigs.forked import Forked
 from tests.rigs.repos import commit, git, seeded_repo, write
@@ -188,6 +188,19 @@ def test_the_sandbox_can_read_and_run_the_copy_but_not_change_it(project, isolat
     printed = done.stdout + done.stderr
     assert (done.returncode, printed.count("] pinned-data")) == (0, 2), printed
     assert "] could" not in printed
+
+
+def test_a_coding_session_gets_the_copy_for_its_prompt(project):
+    body = (
+        "invoke: allow\nsteps: [{id: a, workspace: read-only, prompt: Read $BATON_WORKFLOW_DIR/a}]"
+    )
+    baton = project(body, {"a": "pinned"})
+    session = {"CLAUDE_CODE_SESSION_ID": "dummy"}
+    turn = baton("turn", "start", "flow", "--json", **session).data
+    [task] = turn["tasks"]
+    assert Path(task["variables"]["BATON_WORKFLOW_DIR"], "a").read_text() == "pinned"
+    assert baton("cancel", turn["run"], **session).status == 0
+    wait_until(lambda: not baton.survivors())
 
 
 def test_an_outside_driver_gets_a_fresh_copy_for_each_attempt(project):

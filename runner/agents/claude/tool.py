@@ -109,7 +109,7 @@ class Claude(BuiltInTool):
         arguments, env = self._common_options()
         arguments += ["-p", "--input-format=stream-json", "--output-format=stream-json"]
         arguments += ["--verbose", "--include-partial-messages"]
-        arguments.append(f"--add-dir={self.job.scratch}")
+        arguments += (f"--add-dir={path}" for path in self.job.readable)
         if self.id:  # A run that began in CI may resume under a user's own login.
             arguments.append("--allow-account-switch")
         env["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"] = env[limits.REPORT_DELAYS] = "1"
@@ -128,7 +128,7 @@ class Claude(BuiltInTool):
     def interactive(self, prompt: str) -> tuple[list[str], dict[str, str]]:
         arguments, env = self._common_options()
         self.id = self.id or self._new_id
-        arguments.append(f"--allowedTools=Read(/{self.job.scratch}/**)")
+        arguments += (f"--allowedTools=Read(/{path}/**)" for path in self.job.readable)
         return [*with_tool_args(self.job, arguments, REPEATABLE), "--", prompt], env
 
     def on_event(self, event: Json) -> None:

@@ -200,10 +200,10 @@ class Copilot(BuiltInAcpTool):
 
     def _is_given(self, path: Path) -> bool:
         """Whether Baton has put this file there for the agent. Its home may hold a login."""
-        scratch, own = self.job.scratch.resolve(), self.folder.resolve()
         if self.job.run_dir and path.is_relative_to(self.job.run_dir.resolve()):
             return True
-        return path.is_relative_to(scratch) and not path.is_relative_to(own)
+        is_inside = any(path.is_relative_to(each.resolve()) for each in self.job.readable)
+        return is_inside and not path.is_relative_to(self.folder.resolve())
 
     def _count(self, request: str, usage: Json) -> None:
         self._last_failure = None

@@ -116,7 +116,8 @@ class Gemini(BuiltInAcpTool):
     def headless(self) -> tuple[list[str], dict[str, str]]:
         job = self.job
         mode = "default" if job.read_only or self._asks else "yolo"
-        arguments = ["--acp", f"--approval-mode={mode}", f"--include-directories={job.scratch}"]
+        arguments = ["--acp", f"--approval-mode={mode}"]
+        arguments += (f"--include-directories={path}" for path in job.readable)
         if job.run_dir and (planted := self._instructions_in(job.run_dir)):
             self.log("left off", f"the run folder, whose {planted} it would take as instructions")
         elif job.run_dir:

@@ -63,8 +63,7 @@ def in_agent_files(folder: Path) -> list[Json]:
 
 def for_step(
     config: Json,
-    scratch: Path,
-    *,
+    *readable: Path,
     read_only: bool,
     interactive: bool,
     git: bool = False,
@@ -92,7 +91,7 @@ def for_step(
     if main != chosen:
         own[main] = _joined(own.get(main, {}), rules_of(table(agents, chosen)))
 
-    given = {f"{folder}/*": "allow" for folder in (scratch, run_dir) if folder}
+    given = {f"{folder}/*": "allow" for folder in (*readable, run_dir) if folder}
     shared, last = rules_of(config), {EXTERNAL_DIRECTORY: given}
     if read_only or not interactive:
         shared = _joined({"*": {"*": "allow"}}, shared)

@@ -196,7 +196,7 @@ class OpenCode(BuiltInTool):
         interactive = bool(job.lease.get("interactive"))
         config |= permissions.for_step(
             config,
-            job.scratch,
+            *job.readable,
             read_only=job.read_only,
             interactive=interactive,
             git=self.has_git_shell,

@@ -22,6 +22,7 @@ from runner.driver.steps.log_output import masking
 from runner.engine.messages import Confinement, Lease, StepResult
 from runner.engine.quota import has_reached
 from runner.language.definition import PromptAction
+from runner.language.layout import VARIABLES as FOLDER_VARIABLES
 from runner.process.supervise import Command, Runner, Sink
 from runner.secrets.withholding import proxy_variables
 
@@ -90,6 +91,7 @@ async def run_prompt_step(context: StepContext, worktree: StepWorktree | None) -
             prices=context.run.definitions.config.prices,
             sessions=context.host.sessions,
             scratch=context.scratch,
+            workflow_dir=context.workflow_dir,
             masker=context.masker,
             enter_sandbox=launcher.enter_sandbox,
             was_reached=partial(has_reached, context.run, node, name),
@@ -176,6 +178,10 @@ async def workspace_notes(context: StepContext, worktree: StepWorktree | None) -
         notes.append(f"Files that earlier steps built are under {context.scratch / 'artifacts'}.")
     if names_run_dir(context.task.lease, context.host.run_dir):
         notes.append(_run_dir_note(context.host.run_dir, _may_write_run_dir(context)))
+    if context.workflow_dir:  # a read-only agent may have no shell to expand the variable
+        text = context.task.lease["prompt"] + (context.task.lease.get("instructions") or "")
+        named = (name for name in FOLDER_VARIABLES if name in text)
+        notes += (f"${name} is the folder {context.workflow_dir}." for name in named)
     return notes
 
 
