@@ -57,7 +57,9 @@ def watch_deadline(run: Run, node: Node) -> None:
 
 
 def seconds_left(run: Run, node: Node) -> float | None:
-    deadlines = (due for each in node.lineage() if (due := _deadline(each)) is not None)
+    is_agent = is_prompt(node.step) and not node.to_deliver  # any deadline stops an agent
+    due_at = _deadline if is_agent else _stops_at
+    deadlines = (due for each in node.lineage() if (due := due_at(each)) is not None)
     return min((due - run.elapsed for due in deadlines), default=None)
 
 
@@ -76,14 +78,16 @@ def overdue(run: Run) -> list[list[Node]]:
         if not node.settled and deadline == _deadline(node):  # a rebuild restarts its clock
             due[node] = deadline
     groups: dict[float, list[Node]] = {}
+    stopping = {node for node in due if not _has_allowance_left(node)}
     for node, deadline in due.items():
-        if node.is_root or not any(each in due for each in node.parent.lineage()):
+        if node.is_root or stopping.isdisjoint(node.parent.lineage()):
             groups.setdefault(deadline, []).append(node)
     return [sorted(nodes, key=lambda node: node.order) for nodes in groups.values()]
 
 
 def expire(run: Run, node: Node) -> None:
-    if node.settled:
+    deadline = _deadline(node)
+    if node.settled or deadline is None or deadline > run.elapsed:  # told to end its turn since
         return
     if end_turn.at_timeout(run, node) or allowance.use_up(run, node, "timeout"):
         _watch_ending(run, node)
@@ -116,7 +120,7 @@ def used(node: Node, unit: Unit) -> int:
 
 
 def enforce_budgets(run: Run, node: Node) -> None:
-    """Stop the outermost open node, from this one up, that has exceeded its budget."""
+    """Apply each exceeded budget from this node up, outermost first."""
     for scope in reversed(list(node.lineage())):
         if scope.settled or scope in run.budget_shares:
             continue
@@ -127,7 +131,6 @@ def enforce_budgets(run: Run, node: Node) -> None:
                 _watch_ending(run, scope)
             else:
                 stop(run, scope, Code.BUDGET_EXCEEDED, message)
-            return
 
 
 def _watch_ending(run: Run, node: Node) -> None:
@@ -200,6 +203,18 @@ def _tightest(budgets: Iterable[dict[Unit, int]]) -> dict[Unit, int]:
 def _deadline(node: Node) -> float | None:
     timeout = timeout_of(node)
     return None if timeout is None or node.started is None else node.started + timeout
+
+
+def _stops_at(node: Node) -> float | None:
+    """Return when the steps in or at the node are stopped. An allowance lets them finish first."""
+    deadline, timeout = _deadline(node), timeout_of(node)
+    if deadline is not None and timeout and _has_allowance_left(node):
+        return deadline + max(timeout, end_turn.GRACE_SECONDS)
+    return deadline
+
+
+def _has_allowance_left(node: Node) -> bool:
+    return end_turn.is_allowance(node) and not node.ending
 
 
 def _rebuild_scopes(node: Node) -> list[Node]:
