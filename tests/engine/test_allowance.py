@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from runner.engine.audit import find_violations
 from tests.engine.harness import Harness
 
 
@@ -42,3 +43,28 @@ def test_a_lease_expires_only_when_the_step_would_be_stopped():
     harness = allowance("[{id: a, command: x}, {id: b, needs: [], prompt: x}]")
     expiries = [datetime.fromisoformat(harness.take()["expiresAt"]) for _ in range(2)]
     assert [each.timestamp() for each in expiries] == [7200, 3600]
+
+
+def test_an_item_in_which_nothing_began_is_skipped_and_does_not_succeed():
+    harness = allowance("[{id: a, for_each: inputs.two, workflow: {steps: [{id: b, command: x}]}}]")
+    harness.take()
+    harness.wait(3600)
+    harness.report("all.a[0].b")
+    assert harness.state("all.a[0]", "all.a[1]", "all") == "succeeded skipped succeeded"
+    assert not list(find_violations(harness.run))
+
+
+def test_its_own_delivery_finishes_too():
+    harness = allowance("[{id: a, prompt: x}]", "timeout: 1h, workspace: new, deliver: pr")
+    harness.report(harness.take())
+    lease = harness.take()
+    harness.wait(3600)
+    harness.report(lease, pr_url="u")
+    assert harness.state("all") == "succeeded"
+
+
+def test_a_pass_that_is_skipped_passes_on_its_loops_commits():
+    steps = "[{id: a, workspace: new, prompt: x, loop: {back_to: a, max_iterations: 3}}]"
+    harness = allowance(steps, "budget: {tokens: 10}", "{id: b, needs: all, command: x}")
+    harness.report(harness.take(), tokens=11)
+    assert harness.take()["workspace"]["start"] == "allaP1"
