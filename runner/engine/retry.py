@@ -12,7 +12,7 @@ from runner.engine.node import Node
 from runner.engine.once import lost_jobs_around
 from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
-from runner.engine.states import STOPPED, Status
+from runner.engine.states import STOPPED, WORK_DONE, Status
 from runner.engine.teardown import finally_of, is_tearing_down, outcome_of, stopped_in_finally
 from runner.errors import BatonError, Code
 from runner.language.definition import FINALLY
@@ -72,6 +72,8 @@ class RetryPlan:
             is_kept = child.is_finally or (scope.ended_by and scope not in self.affected)
             if child.cut and not is_kept:
                 yield from [child] if child.status is Status.SKIPPED else self._causes(child)
+            elif scope.is_past_allowance and not is_kept and _went_on_at_limit(child):
+                yield from self._cut_off(child)
 
     def _add(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -102,6 +104,11 @@ def _is_at_delivery(node: Node) -> bool:
 
 def _is_at_commit(node: Node) -> bool:
     return bool(node.uncommitted and node.failure)
+
+
+def _went_on_at_limit(node: Node) -> bool:
+    """Whether the steps cut off inside it were skipped by an enclosing step's `on_limit`."""
+    return node.status in (Status.RUNNING, *WORK_DONE) and not (node.ended_by or node.ending)
 
 
 def _was_cut_short(node: Node) -> bool:

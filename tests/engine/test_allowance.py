@@ -68,3 +68,16 @@ def test_a_pass_that_is_skipped_passes_on_its_loops_commits():
     harness = allowance(steps, "budget: {tokens: 10}", "{id: b, needs: all, command: x}")
     harness.report(harness.take(), tokens=11)
     assert harness.take()["workspace"]["start"] == "allaP1"
+
+
+def test_a_retry_restarts_the_skipped_steps_at_any_depth():
+    inner = "{steps: [{id: a, command: x}, {id: b, needs: a, command: x}]}"
+    harness = allowance(f"[{{id: in, workflow: {inner}}}, {{id: c, needs: [], command: x}}]")
+    harness.take_all()
+    harness.wait(3600)
+    harness.report("all.in.a")
+    harness.report("all.c", "failed")
+    harness.retry()
+    assert not list(find_violations(harness.run))
+    assert harness.play() == ["all.in.b", "all.c"]
+    assert (harness.state("all"), harness["all"].limit) == ("succeeded", None)
