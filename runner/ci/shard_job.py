@@ -20,6 +20,7 @@ from runner.engine.node import Node
 from runner.engine.once import contains_once_step
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError
 from runner.git.remote import Origin, PushResult
 from runner.project.project import Project
@@ -67,7 +68,7 @@ async def begin_shard(
 def take_share(job_run: JobRun, index: int, count: int) -> None:
     store, run = job_run.store, job_run.store.run
     is_past = run.root.scattered is None and (
-        run.root.settled or restore.has_merge_event(store.lines())
+        has_outcome(run) or restore.has_merge_event(store.lines())
     )
     if is_past or job_run.is_late:
         logger.info("The run has gone on without this shard, which has nothing to do.")
@@ -191,5 +192,7 @@ def _cancelled_in(lines: list[str]) -> list[NodeKey]:
             key
             for event in history.parse_events(lines)
             for key, _, facts in event["nodes"]
-            if facts.get("status") is Status.CANCELLED and not facts.get("cut")
+            # A run with `finally` is not yet cancelled itself, but has recorded that outcome.
+            if (facts.get("pending_outcome") or facts).get("status") == Status.CANCELLED
+            and not facts.get("cut")
         ]

@@ -131,7 +131,8 @@ class Matcher:
         if self.requires.host and not can.get("host"):
             yield "host", "a driver that runs it on its own machine"
         # The job in which the run stops may be its last, so it does `finally` whatever it lists.
-        is_exempt = can.get("only") and node.parent.is_finally
+        # But `only: none` is how a job with a write token stays clear of all commands.
+        is_exempt = node.parent.is_finally and set(can.get("only", ())) - {"none"}
         if "only" in can and not (is_exempt or matches_globs(node, tuple(can["only"]))):
             yield "only", "a driver whose --only includes it"
 

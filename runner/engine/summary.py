@@ -14,7 +14,7 @@ from runner.engine.recovery import Recovery, recovery_of
 from runner.engine.run import Run, is_built_in
 from runner.engine.scope import changes_of
 from runner.engine.states import Status
-from runner.engine.teardown import stopped_in_finally
+from runner.engine.teardown import left_in_finally, pending_status, stopped_in_finally
 from runner.engine.waits import wait_of
 from runner.language.definition import PostAction
 
@@ -96,6 +96,9 @@ class RunSummary(TypedDict):
     parked: list[ParkedStep]
     steps: list[StepSummary]
     stopped_in_finally: list[str]  # the paths of the steps of `finally` that did not succeed
+    left_in_finally: list[str]
+    pending_outcome: str | None  # the status that it will take, while only `finally` is left
+    changes: dict[str, Any] | None  # on the branch that the file's own `workspace: new` opens
 
 
 def is_running(run: Run, *, driver_at_work: bool) -> bool:
@@ -122,12 +125,15 @@ def latest_nodes(run: Run) -> list[Node]:
 def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
     root = run.root
     unpushed = (root.unpushed or {}).items()
+    pending = pending_status(run)
     return RunSummary(
         run=run.id,
         workflow=run.definitions.name,
         status=run_status(run, driver_at_work=driver_at_work),
         end=root.end,
-        failure=root.failure,
+        failure=root.pending_outcome["failure"]
+        if pending and root.pending_outcome
+        else root.failure,
         outputs=root.outputs or {},
         tokens=root.spent,
         cost_usd=root.estimate.usd,
@@ -140,6 +146,9 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         parked=parked_steps(run),
         steps=[summarise_step(run, node, with_passes=True) for node in latest_nodes(run)],
         stopped_in_finally=[node.path for node in stopped_in_finally(run)],
+        left_in_finally=[node.path for node in left_in_finally(run)],
+        pending_outcome=pending and str(pending),
+        changes=changes_of(run, root),
     )
 
 

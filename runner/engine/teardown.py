@@ -7,7 +7,7 @@ Its own timeout and budget no longer apply. When `finally` has settled, the root
 from runner.engine.events import PendingOutcome
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.engine.states import STOPPED
+from runner.engine.states import STOPPED, Status
 from runner.language.definition import FINALLY
 
 
@@ -18,6 +18,25 @@ def finally_of(run: Run) -> Node | None:
 def is_tearing_down(run: Run) -> bool:
     """Whether the run's outcome is known, and only `finally` is left."""
     return run.root.pending_outcome is not None and not run.root.settled
+
+
+def has_outcome(run: Run) -> bool:
+    """Whether the run is over, or will be once its `finally` is."""
+    return run.root.settled or run.root.pending_outcome is not None
+
+
+def pending_status(run: Run) -> Status | None:
+    """Return the status that the run will take, while only `finally` is left."""
+    outcome = None if run.root.settled else run.root.pending_outcome
+    return Status(outcome["status"]) if outcome else None
+
+
+def left_in_finally(run: Run) -> list[Node]:
+    """Return the unsettled steps of `finally`, or itself if it has not begun."""
+    last = finally_of(run)
+    if not last or last.settled:
+        return []
+    return [each for each in last.children.values() if not each.settled] or [last]
 
 
 def waits_for_the_rest(node: Node) -> bool:

@@ -14,6 +14,7 @@ from runner.engine.messages import StepResult, ThreadRef, WaitSpec, Watched, Wor
 from runner.engine.node import Node
 from runner.engine.requirements import delivers, step_contains
 from runner.engine.run import COMMIT, Run
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError, Code
 from runner.language.definition import WaitAction
 from runner.language.values import Json
@@ -152,7 +153,7 @@ def event_thread(run: Run) -> ThreadRef | None:
 
 def takes_feedback(run: Run, thread: ThreadRef) -> bool:
     """Whether the run waits for the thread's feedback, or is in a loop that will do so again."""
-    for node in () if run.root.settled else run.waits:
+    for node in () if has_outcome(run) else run.waits:
         is_on_thread = node.watched and node.watched.get("thread") == thread
         if is_on_thread and will_wait_for(run, node, "feedback"):
             return True

@@ -9,6 +9,7 @@ from runner.engine.messages import Base
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.engine.teardown import is_tearing_down
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.git.bundle_format import read_header
@@ -44,8 +45,11 @@ class CleanOptions(NamedTuple):
         return self.older_than is not None and time.time() - last_change < self.older_than
 
 
-def _unfinished_error(run: str) -> BatonError:
-    return BatonError(Code.INVALID_STATE, f"Run {run} is not over. First run `baton cancel {run}`.")
+def _unfinished_error(name: str, run: Run | None) -> BatonError:
+    hint = f"First run `baton cancel {name}`."
+    if run and is_tearing_down(run):  # a cancel would drop the teardown
+        hint = f"Its `finally` is left. Wait for that, or run `baton resume {name}`."
+    return BatonError(Code.INVALID_STATE, f"Run {name} is not over. {hint}")
 
 
 async def clean(project: Project, options: CleanOptions) -> CleanResult:
@@ -65,7 +69,7 @@ async def clean(project: Project, options: CleanOptions) -> CleanResult:
             if not found.run.root.settled:
                 if was_on_origin and options.dry_run:
                     continue  # it finished elsewhere, and a dry run does not record that locally
-                raise _unfinished_error(found.run.id)
+                raise _unfinished_error(found.run.id, found.run)
             if not options.is_too_recent(found.run.now):
                 with driver_lock(found.folder.lock, found.run.id):
                     _clean_run_dir(found, total, options)
@@ -168,7 +172,7 @@ class OriginCleaner:
         # A claim on a finished run is not an error, but `_reason_to_keep` keeps the ref.
         claimed = bool(tip.holder) and run is None
         if driver_at_work(folder, claimed=claimed) or (run and not run.root.settled):
-            raise _unfinished_error(ref.run)
+            raise _unfinished_error(ref.run, run)
         if options.older_than and options.is_too_recent(await self._changed_at(run, tip, branches)):
             if options.run:
                 self._keep(label, TOO_RECENT)

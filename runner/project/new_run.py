@@ -37,6 +37,7 @@ class RunRequest(NamedTuple):
     pairs: Sequence[str] = ()  # NAME=VALUE
     last_valid: bool = False
     may_be_alias: bool = False
+    is_form: bool = False  # a CI job's, where an empty `NAME=` is a field that was left blank
 
 
 class NewRun(NamedTuple):
@@ -142,8 +143,10 @@ def given_inputs(request: RunRequest, definitions: Definitions) -> dict[str, Jso
         except (OSError, ValueError) as error:
             cause = "it is not UTF-8; save it as that" if isinstance(error, UnicodeError) else error
             raise BatonError(Code.INVALID_INPUTS, f"Cannot read {source}: {cause}.") from None
-    declared = definitions.workflows[definitions.name].inputs
-    return read_inputs(declared, document, request.pairs, source)
+    flow = definitions.workflows[definitions.name]
+    blank = {f"{name}=" for name in flow.input_defaults if request.is_form}
+    pairs = [pair for pair in request.pairs if pair not in blank]
+    return read_inputs(flow.inputs, document, pairs, source)
 
 
 def _refuse_secrets(masker: Masker, inputs: dict[str, Json], definitions: Definitions) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from runner.engine.matcher import matches_globs
 from runner.engine.requirements import all_steps, opens_branches
 from runner.engine.run import Run
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError, Code
 from runner.git.remote import Origin
 from runner.language.definition import WorkflowAction
@@ -43,7 +44,7 @@ async def check_run(
     A problem raises `git_failed`, or is returned as a warning if the run is of format 1.
     `pushes` means that the driver pushes branches even without a delivery.
     """
-    if run.root.settled or not (
+    if has_outcome(run) or not (
         opens_branches(run.definitions) and repository and run.base["commit"]
     ):
         return None

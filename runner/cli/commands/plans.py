@@ -24,7 +24,8 @@ async def main(options: Namespace, console: Console) -> int:
         simulator = Simulator(new_header(project, definitions, {}, base), definitions, ())
         await simulator.play(profile_for_all_steps(definitions))
         plans.append(console.masker.json(plan_data(simulator.run, simulator.leases)))
-        inputs = "".join(f" --input {each}=…" for each in definitions.workflows[name].inputs)
+        flow = definitions.workflows[name]
+        inputs = "".join(f" --input {n}=…" for n in flow.inputs if n not in flow.input_defaults)
         alias = pulled.aliases.by_workflow.get(name)
         also = console.masker.text(f"  # or its alias, {alias}") if alias else ""
         commands.append(f"  baton run {name}{inputs}{also}")

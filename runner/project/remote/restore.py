@@ -8,6 +8,7 @@ from typing import NamedTuple
 from runner.engine import history, shards
 from runner.engine.node import Node
 from runner.engine.run import Run
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError, Code
 from runner.project.project import Project
 from runner.project.remote import lost_jobs, verify
@@ -106,7 +107,7 @@ def _merge_shards(
 ) -> list[Handoff]:
     """Merge the available shards, close the open scatter, and return the merged handoffs."""
     run, lines = candidate.run, candidate.lines
-    merged = [] if run.root.settled else shards_of_open_scatter(lines, choice)
+    merged = [] if has_outcome(run) else shards_of_open_scatter(lines, choice)
     store = Store(run, time.time)
     store.listeners.append(lambda entry: lines.append(history.encode(entry)))
     with history.unreadable_if_damaged(), store.change("merge", clock_ran=False):
