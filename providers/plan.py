@@ -1,6 +1,7 @@
 """What the generated pipelines must do, in terms that hold on every forge."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 # A generated file's first line starts with this. `baton sync` overwrites no file that lacks it.
@@ -30,6 +31,14 @@ class Events(NamedTuple):
     anyone: bool = False
 
 
+class Sandbox(IntEnum):
+    """What a runner can confine steps with, from least to most."""
+
+    NONE = 0
+    LANDLOCK = 1  # It cannot limit a prompt's network, or allow only some hosts.
+    BUBBLEWRAP = 2
+
+
 class WorkJob(NamedTuple):
     """A job without a write token, for the steps that need one set of secrets and labels."""
 
@@ -41,6 +50,7 @@ class WorkJob(NamedTuple):
     agent_secrets: tuple[str, ...]  # What those log in with.
     cache_key: str = ""  # Set if its setups have a `cache`. Jobs with the same setups share it.
     has_prompts: bool = False  # Only such a job logs in to a cloud.
+    strict: Sandbox = Sandbox.NONE  # The least that its steps' `requires.strict` accepts.
 
 
 class WorkflowPlan(NamedTuple):
@@ -56,9 +66,11 @@ class WorkflowPlan(NamedTuple):
     may_continue: bool  # Steps may be left for a new pipeline.
     choices: Mapping[str, tuple[str, ...]] = {}  # The words of each input that is a union.
     waits: frozenset[str] = frozenset()  # The conditions in the `for` of all its waits.
-    may_park: bool = False  # It has a wait, or a prompt, which may meet a usage limit.
+    # A wake may have to go on with it: it has a wait, a `finally`, or a prompt (at a usage limit).
+    may_park: bool = False
     watches_issues: bool = False  # One of its waits may watch the event's issue.
     longest_wait: float = 0  # In seconds.
+    defaults: Mapping[str, Any] = {}  # Of inputs.
 
     @property
     def waits_for_checks(self) -> bool:
@@ -91,3 +103,22 @@ class SetupCheck(NamedTuple):
     starts_runs: bool = False  # No run can start while it is missing.
     follows_commit: bool = False  # It needs the generated files on the default branch.
     covers: str = ""  # What it sets up, if the hint does not say. A change makes it due again.
+
+
+def sandbox_checks(plan: ProjectPlan, has_one: Callable[[WorkJob], bool]) -> list[SetupCheck]:
+    """Return a check for each job with a strict step, unless its runner is known to do."""
+    needed = {
+        Sandbox.LANDLOCK: "Linux with Landlock or bubblewrap",
+        Sandbox.BUBBLEWRAP: "bubblewrap and user namespaces, which an ordinary container forbids",
+    }
+    return [
+        SetupCheck(
+            f'A sandbox for the job {job.name} of "{flow.name}"',
+            None,
+            f'The job {job.name} of "{flow.name}" has a step with `requires.strict`, which fails '
+            f"without a sandbox. Its runner needs {needed[job.strict]}.",
+        )
+        for flow in plan.workflows
+        for job in flow.jobs
+        if job.strict and not has_one(job)
+    ]

@@ -105,12 +105,16 @@ def _start(flow: WorkflowPlan, plan: ProjectPlan) -> list[str]:
 
 
 def _manual_inputs(flow: WorkflowPlan) -> Iterator[str]:
-    """Pass text as JSON, which keeps its line breaks, and the rest to be read by its type."""
+    """Pass text as JSON, which keeps its line breaks, and the rest to be read by its type.
+
+    An empty field that has a default gives nothing, or `NAME=`, which a job reads as nothing.
+    """
     is_new = f"github.event_name == 'workflow_dispatch' && !inputs.{events.RUN_INPUT}"
     lines: dict[str, list[str]] = {}
     for name, kind in flow.inputs.items():
         if kind == "string":
             key, entry = "inputs", f"""format('"{name}": {{0}}', toJSON(inputs.{name} || ''))"""
+            entry = f"inputs.{name} && {entry}" if name in flow.defaults else entry
         else:
             key, entry = "input", f"format('{name}={{0}}', inputs.{name})"
         lines.setdefault(key, []).append(f"  ${{{{ {is_new} && {entry} || '' }}}}")

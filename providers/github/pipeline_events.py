@@ -1,5 +1,6 @@
 """The `on` of a generated workflow, and the `if` that starts its first job only for a match."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -177,12 +178,25 @@ def _inputs(flow: WorkflowPlan) -> Iterator[str]:
         if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
             reason = f'GitHub cannot ask for the input "{name}" of "{flow.name}"'
             raise ProviderError(reason, "Start its name with a letter.")
-        if name in flow.choices:
-            settings = f"type: choice, options: {flow_list(flow.choices[name])}"
-        else:
-            settings = "type: string, description: As JSON" if kind == "json" else f"type: {kind}"
-        yield f"{scalar(name)}: {{ {settings} }}"
+        yield f"{scalar(name)}: {{ {_field(flow, name, kind)} }}"
     yield f"{RUN_INPUT}: {{ type: string, description: Leave empty. It is for resuming a run. }}"
+
+
+def _field(flow: WorkflowPlan, name: str, kind: str) -> str:
+    """Return an input's settings, with its default if the form can hold that unchanged."""
+    settings = "type: string, description: As JSON" if kind == "json" else f"type: {kind}"
+    if name in flow.choices:
+        settings = f"type: choice, options: {flow_list(flow.choices[name])}"
+    if name not in flow.defaults:
+        return settings
+    default = flow.defaults[name]
+    shown = json.dumps(default, ensure_ascii=False)
+    text = default if kind == "string" else shown
+    if default is not None and text.isprintable() and text == text.strip() and "${{" not in text:
+        return f"{settings}, default: {scalar(text) if kind in ('string', 'json') else text}"
+    # A box to tick or a list to choose from could not be left empty.
+    about = f"Leave empty for {shown if len(shown) < 100 and '${{' not in shown else 'its default'}"
+    return f"type: string, description: {scalar(about)}"
 
 
 def other_workflows(root: Path) -> list[str]:

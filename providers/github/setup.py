@@ -9,7 +9,7 @@ from providers.errors import ProviderError
 from providers.github.pipeline import all_permissions
 from providers.github.pipeline_events import admits_dependabot
 from providers.login_checks import login_checks
-from providers.plan import ProjectPlan, SetupCheck
+from providers.plan import ProjectPlan, SetupCheck, WorkJob, sandbox_checks
 
 if TYPE_CHECKING:
     from providers.forge import Forge
@@ -47,7 +47,16 @@ def check_setup(plan: ProjectPlan, forge: "Forge | None") -> list[SetupCheck]:
         is_on = _if_allowed(forge, _may_open_pull_requests)
         checks.append(SetupCheck("The setting that allows pull requests", is_on, hint))
     checks += login_checks(plan, "github")
+    checks += sandbox_checks(plan, lambda job: _is_hosted(plan, job))
     return checks + _wait_checks(plan, forge) + _event_checks(plan, forge, sorted(names))
+
+
+def _is_hosted(plan: ProjectPlan, job: WorkJob) -> bool:
+    """Whether the job runs right on GitHub's machines, where the Action sets up a sandbox."""
+    runner = list(job.labels) or plan.settings.get("runs-on", "ubuntu-latest")
+    labels = runner if isinstance(runner, list) else [runner]
+    is_ubuntu = all(str(label).startswith("ubuntu-") for label in labels)
+    return is_ubuntu and not plan.settings.get("container")
 
 
 def _wait_checks(plan: ProjectPlan, forge: "Forge | None") -> list[SetupCheck]:

@@ -141,9 +141,16 @@ def _workflow_file(plan: ProjectPlan, workflow: WorkflowPlan, settings: Settings
     jobs["publish"] = _in_environment(WRITE_ENVIRONMENT)
     return _document(
         f"To start it by hand, run a pipeline on {EVENTS_BRANCH} with this name as `workflow`.",
-        {"inputs": {"default": ""}, "run": {"default": ""}},
+        {"inputs": {"default": "", **_about_defaults(workflow)}, "run": {"default": ""}},
         {"include": includes, **jobs},
     )
+
+
+def _about_defaults(workflow: WorkflowPlan) -> dict[str, str]:
+    """All workflows share the form on EVENTS_BRANCH, so only this file can show their defaults."""
+    shown = json.dumps(workflow.defaults, ensure_ascii=False)
+    about = f"Inputs that are left out take their defaults: {shown[:1000]}"
+    return {"description": about} if workflow.defaults else {}
 
 
 def _work_inputs(workflow: WorkflowPlan, job: WorkJob) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from providers.gitlab.project import members_only
 from providers.gitlab.setup_state import Project
 from providers.gitlab.wake_job import waits_for_checks
 from providers.login_checks import login_checks
-from providers.plan import ProjectPlan, SetupCheck
+from providers.plan import ProjectPlan, SetupCheck, sandbox_checks
 
 Variable = Mapping[str, Any]
 # Returns what is wrong, or "" if nothing is.
@@ -40,6 +40,8 @@ def check_setup(plan: ProjectPlan, forge: Forge | None) -> list[SetupCheck]:
     checks = [_run(project, *_token_check(plan, variables), starts_runs=True)]
     checks += (_run(project, *each) for each in _secret_checks(plan, variables))
     checks += login_checks(plan, "gitlab")
+    is_hosted = plan.host == "gitlab.com" and not plan.settings.get("tags")
+    checks += sandbox_checks(plan, lambda job: is_hosted and not job.labels)
     if waits_for_checks(plan):
         hint = (
             f"Add `include: [{{ local: {pipeline.WAKE_FILE} }}]` to .gitlab-ci.yml, or add that "

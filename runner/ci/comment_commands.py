@@ -20,6 +20,7 @@ from runner.engine.refusals import refused_gates
 from runner.engine.retry import retry
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, Status
+from runner.engine.teardown import has_outcome, is_tearing_down, stopped_in_finally
 from runner.errors import BatonError, Code
 from runner.project.forge_client import ForgeClient, thread_of
 from runner.project.project import Project
@@ -90,9 +91,9 @@ class RunCommands:
         if arguments.problem:
             return False
         if command.verb == "cancel":
-            return not run.root.settled
+            return not (run.root.settled if arguments.step else has_outcome(run))
         if command.verb == "retry":
-            return run.root.status in STOPPED or bool(arguments.step)
+            return run.root.status in STOPPED or bool(arguments.step or stopped_in_finally(run))
         return any(map(self._asked_earlier, _matching_gates(command, arguments.step, run.gates)))
 
     def apply(self, run: Run, mask: Callable[[str], str]) -> None:
@@ -186,6 +187,8 @@ class RunCommands:
         if arguments.problem:
             raise BatonError(Code.INVALID_RESPONSE, arguments.problem)
         step = arguments.step
+        if why := _left_for_teardown(run, command.verb, step):
+            return why
         if command.verb == "cancel":
             controls.cancel(run, step, by)
             return None
@@ -223,6 +226,21 @@ class RunCommands:
     def _asked_earlier(self, gate: Node) -> bool:
         """Return whether the gate asked before the comment: nobody approves an unread question."""
         return gate.asked <= self._comment.posted
+
+
+def _left_for_teardown(run: Run, verb: str, step: str | None) -> str | None:
+    """Return why a command changes nothing while only `finally` is left.
+
+    Comments cross and are repeated, so only one that names `finally` stops it.
+    """
+    if not is_tearing_down(run) or (step and any(n.is_finally for n in run.find(step).lineage())):
+        return None
+    hints = {
+        "cancel": "To stop that too, post `/baton cancel finally`.",
+        "retry": "Post this again when that has run.",
+    }
+    left = f"Run {run.id} has stopped, and only its `finally` is left."
+    return f"{left} {hints[verb]}" if verb in hints else None
 
 
 def _matching_gates(command: CommentCommand, step: str | None, among: Iterable[Node]) -> list[Node]:

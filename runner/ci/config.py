@@ -33,7 +33,8 @@ class JobConfig(JobInputs):
         if (self.scatter or self.shard) and not self.state:
             raise BatonError(Code.INVALID_USAGE, "Shards travel as handoffs, so give --state DIR.")
         name = options.name or self.workflow
-        self.start = RunRequest(name, self.inputs, self.input, self.last_valid) if name else None
+        request = RunRequest(name or "", self.inputs, self.input, self.last_valid, is_form=True)
+        self.start = request if name else None
         self.handoff_folders = [*filter(None, [self.state]), *self.searched]
         # The folder for unencrypted files. An encrypted handoff has none.
         self.public_folder = None if "BATON_STATE_KEY" in env else self.state

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from runner.engine.events import Held
 from runner.engine.run import Run
 from runner.engine.summary import find_certain_failure
+from runner.engine.teardown import is_tearing_down
 from runner.language.diagnostics import listed
 
 
@@ -29,7 +30,8 @@ def unfinished_message(run: Run, held: Iterable[Held], *, unpushed: bool = False
     ]
     hint = "`park`" if _only_waits(run, unpushed) else "`handoff` if a later job continues"
     # If nothing else is missing, the job ran out of time.
-    return f"Missing: {listed(missing) or 'time'}. Set {hint}"
+    left = "Its `finally` is left. " * is_tearing_down(run)
+    return f"{left}Missing: {listed(missing) or 'time'}. Set {hint}"
 
 
 def _only_waits(run: Run, unpushed: bool) -> bool:

@@ -30,6 +30,8 @@ from runner.engine import shards
 from runner.engine.messages import Lease
 from runner.engine.retry import retry, retry_automatically
 from runner.engine.run import Run
+from runner.engine.states import STOPPED, Status
+from runner.engine.teardown import has_outcome, pending_status
 from runner.errors import BatonError, Code
 from runner.memory.plugin import MemoryPlugin
 from runner.process.signals import catching_signals
@@ -73,7 +75,11 @@ class CiJob:
         config: JobConfig,
         load_secrets: LoadSecrets,
         turn: "Turn | None" = None,
+        *,
+        owes_retry: bool = False,
     ) -> None:
+        """`owes_retry` means that this job has just finished a `finally`, in order to retry."""
+        self._owes_retry, self._defers_retry = owes_retry, False
         self._asked_for: tuple[str, ...] = ()  # the workflows whose `on` takes the comment
         if job.command and job.command.problem:
             from runner.ci.triggers.handwritten import workflows_asked_for
@@ -98,13 +104,22 @@ class CiJob:
     async def work(self, settings: DriverSettings, log: Log) -> JobResult:
         """Run the job. Raise NothingToStart if Baton's own push or comment triggered it."""
         try:
-            return await self._work(settings, log)
+            result = await self._work(settings, log)
         except BatonError as error:
             if self._asked_for and error.code is Code.RUN_NOT_FOUND and not self._config.start:
                 raise NothingToStart("The comment is for a workflow's own pipeline.") from None
             if not self._commands.comment_is_applied:
                 await self._reply(error.message)
             raise
+        if not self._retries_now(result.run, result.signal):
+            return result
+        # Opening the run anew gives the retry all that the end of the run has just put away.
+        arguments = self._project, self._event_job, self._config, self._load_secrets, self._turn
+        return await CiJob(*arguments, owes_retry=True).work(settings, log)
+
+    def _retries_now(self, run: Run, signal: int | None) -> bool:
+        """Whether the `finally` that this job's retry had to wait for is done."""
+        return self._defers_retry and run.root.settled and not signal
 
     async def _work(self, settings: DriverSettings, log: Log) -> JobResult:
         project, config, forge, key = self._project, self._config, self._forge, self._state_key
@@ -213,6 +228,8 @@ class CiJob:
                     await driver.work()
             finally:
                 config.remove_dotenv_files()
+            if self._retries_now(store.run, signals.received):
+                return JobResult(store.run, pusher.has_failed, None, None)
             why = driver.token_expiry or self._commands.early_answer_reason
             why = why or (turn and turn.lost_work) or None
             reporter.write_outputs_and_summary(sources.scratch, why)
@@ -238,7 +255,7 @@ class CiJob:
         reporter: Reporter,
     ) -> None:
         """Apply the job's commands and retries, and post its comments, before any step."""
-        config, retried = self._config, []
+        config = self._config
         if self._turn:
             await self._turn.begin()
         with job_run.store.change("orders") as run:
@@ -247,11 +264,7 @@ class CiJob:
                 take_share(job_run, *config.shard)
             if unrecorded:
                 reruns.record_lost_attempt(run, self._job, job_run.earlier, unrecorded)
-            if config.retry_failed:
-                with suppress(BatonError):  # nothing has failed
-                    retried = retry(run, None)
-            elif reruns.is_first_job(self._job, job_run.earlier):
-                retried = retry_automatically(run)
+            retried = self._retry(run, job_run)
             if retried:
                 self._commands.answer_after_retry(run, self._masker.text)
         if retried:
@@ -265,6 +278,22 @@ class CiJob:
         if compares and (changed := changed_since_start(self._project, run)):
             logger.warning(pinned_files_warning(run, changed), extra=annotation())
         await reporter.update_comment(driver_at_work=True)
+
+    def _retry(self, run: Run, job_run: JobRun) -> list[str]:
+        """Make the retry that this job is for, if any. Return the paths of the steps."""
+        is_asked = self._config.retry_failed
+        if not (is_asked or self._owes_retry or reruns.is_first_job(self._job, job_run.earlier)):
+            return []
+        if status := pending_status(run):
+            self._defers_retry = status in STOPPED if is_asked else status is Status.FAILED
+            if self._defers_retry:
+                logger.info("The run's `finally` is left, and comes before a retry.")
+            return []
+        if not is_asked:
+            return retry_automatically(run)
+        with suppress(BatonError):  # nothing has failed
+            return retry(run, None)
+        return []
 
     async def _reply(self, reason: str) -> None:
         if self._config.comment and not self._config.shard:
@@ -295,6 +324,6 @@ class _JobPlugin(Plugin):
             raise BatonError(Code.GIT_FAILED, message)
 
     async def finish(self) -> None:
-        if self.scatters and not self.store.run.root.settled:
+        if self.scatters and not has_outcome(self.store.run):
             with self.store.change("scatter") as run:
                 shards.scatter(run)

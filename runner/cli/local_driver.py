@@ -35,9 +35,21 @@ logger = logging.getLogger(__name__)
 
 def local_settings(options: Namespace, project: Project, handoff: Path | None) -> DriverSettings:
     """Build the driver's settings. Call it first, so that a bad option or config starts no run."""
-    identity = Identity(kind="local", machine=os.uname().nodename, workspace=str(project.root))
-    hitl, excluded = has_terminal(), [handoff] if handoff else []
+    identity, excluded = _identity(project), [handoff] if handoff else []
+    hitl = has_terminal()
     return driver_settings(options, identity, project.machine, hitl=hitl, excluded=excluded)
+
+
+def plain_settings(project: Project) -> DriverSettings:
+    """Return the settings for a command that has no options for its driver."""
+    machine = project.machine
+    return DriverSettings(
+        _identity(project), workers=machine.max_parallel, best_effort=machine.best_effort
+    )
+
+
+def _identity(project: Project) -> Identity:
+    return Identity(kind="local", machine=os.uname().nodename, workspace=str(project.root))
 
 
 async def drive_locally(
@@ -52,6 +64,7 @@ async def drive_locally(
     is_again: bool = False,
     progress: Progress | None = None,
     plugin: Callable[[RunContext], Plugin] | None = None,
+    shows_summary: bool = True,
 ) -> int:
     """Drive the run as far as it can go, print its summary, and return the exit status.
 
@@ -105,7 +118,7 @@ async def drive_locally(
             forge_steps=steps,
             ask=ask,
         ).work()
-    if signals.received or not (watch and store.run.parked):
+    if shows_summary and (signals.received or not (watch and store.run.parked)):
         show_run(summarise(store.run), project, console)
     if signals.received:
         return Exit.SIGNALLED + signals.received

@@ -99,6 +99,7 @@ class RunSummary(TypedDict):
     left_in_finally: list[str]
     pending_outcome: str | None  # the status that it will take, while only `finally` is left
     changes: dict[str, Any] | None  # on the branch that the file's own `workspace: new` opens
+    worktree: str | None  # that branch's, if it is kept
 
 
 def is_running(run: Run, *, driver_at_work: bool) -> bool:
@@ -126,14 +127,13 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
     root = run.root
     unpushed = (root.unpushed or {}).items()
     pending = pending_status(run)
+    failure = root.pending_outcome["failure"] if pending and root.pending_outcome else root.failure
     return RunSummary(
         run=run.id,
         workflow=run.definitions.name,
         status=run_status(run, driver_at_work=driver_at_work),
         end=root.end,
-        failure=root.pending_outcome["failure"]
-        if pending and root.pending_outcome
-        else root.failure,
+        failure=failure,
         outputs=root.outputs or {},
         tokens=root.spent,
         cost_usd=root.estimate.usd,
@@ -149,6 +149,7 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         left_in_finally=[node.path for node in left_in_finally(run)],
         pending_outcome=pending and str(pending),
         changes=changes_of(run, root),
+        worktree=root.worktree,
     )
 
 

@@ -18,6 +18,7 @@ from runner.engine.messages import Memory, SessionRef
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.engine.sessions import has_thread_session, last_copy, session_ref, thread_key
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.memory.earlier_runs import EarlierRun, runs_here, runs_on_origin
@@ -40,7 +41,7 @@ async def recall(context: RunContext, forge: ForgeClient | None, folders: Sequen
     """
     project, run = context.project, context.store.run
     thread = thread_of(run)
-    if not thread or run.root.settled or not _lacks_a_session(run):
+    if not thread or has_outcome(run) or not _lacks_a_session(run):
         return
     forge = forge or ForgeClient(project, context.secrets)
     with TemporaryFolder(project.home.root) as scratch:

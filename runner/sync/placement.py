@@ -1,15 +1,18 @@
 """Share a workflow's steps among jobs: one for each set of secrets and labels."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from providers.plan import WorkJob
+from providers.plan import Sandbox, WorkJob
 from runner.agents.registry import TOOLS
 from runner.errors import BatonError, Code
+from runner.language.confinement import Confined
 from runner.language.definition import (
+    FINALLY,
     Definitions,
     Fallback,
     Model,
@@ -42,6 +45,7 @@ class _Context(NamedTuple):
     model: str | Model | None = None
     fallback: tuple[Fallback, ...] = ()
     mcp: tuple[str, ...] = ()
+    confined: Confined = Confined()
 
 
 class _Trail(NamedTuple):
@@ -62,6 +66,7 @@ class _Share:
         # Like a model's key, these reach no step's shell, so they need no job of their own.
         self.server_keys: set[str] = set()
         self.has_prompts = False
+        self.strict = Sandbox.NONE
 
 
 _Paths = dict[_Needs, list[str]]
@@ -78,18 +83,15 @@ class Placement:
         self._late_steps = 0  # reads, posts, waits and deliveries, which may need the last job
         self.may_continue = False
         self.may_watch_issue = False  # a wait follows no delivery, and an issue can end it
-        _, paths = self._workflow(definitions.workflows[definitions.name], _Context(), _Trail())
+        flow = definitions.workflows[definitions.name]
+        _, paths = self._workflow(flow, _Context(), _Trail())
         self.jobs = self._jobs(paths)
+        if last := flow.finally_step:
+            self.may_continue = True  # the run may stop where no work job is left
+            self._place_finally(last, _inside(flow, _Context()))
 
     def _workflow(self, flow: Workflow, outer: _Context, before: _Trail) -> tuple[_Trail, _Paths]:
-        context = _Context(
-            outer.prefix,
-            _adding(outer.needs, flow.requires.env, flow.requires.labels),
-            flow.setup or outer.setup,
-            flow.model or outer.model,
-            outer.fallback if flow.fallback is None else flow.fallback,
-            mcp=outer.mcp if flow.mcp is None else flow.mcp,
-        )
+        context = _inside(flow, outer)
         trails: dict[str, _Trail] = {}
         paths: dict[str, _Paths] = {}
         late: set[str] = set()
@@ -108,13 +110,16 @@ class Placement:
         return _joined([before, *trails.values()]), _merged(paths[name] for name in flow.steps)
 
     def _step(self, step: Step, outer: _Context, trail: _Trail) -> tuple[_Trail, _Paths]:
+        if step.is_finally:
+            return trail, {}
         self._steps += 1
         if self._steps > MAX_STEPS:
             message = f'"{self._definitions.name}" runs more than {MAX_STEPS:,} steps in all.'
             raise BatonError(Code.WORKFLOW_INVALID, f"{message} Split it up.")
         path, count = outer.prefix + step.id, self._late_steps
         context = outer._replace(
-            needs=_adding(outer.needs, step.requires.env, step.requires.labels)
+            needs=_adding(outer.needs, step.requires.env, step.requires.labels),
+            confined=outer.confined.inside(step.requires),
         )
         paths: _Paths = {}
         self.may_continue |= step.gate is not None
@@ -144,6 +149,7 @@ class Placement:
         if context.setup and context.setup.cache:
             share.caching_setups.add(context.setup.command)
         share.after |= trail.jobs - {needs}
+        share.strict = max(share.strict, _strict_sandbox(step, context.confined))
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
             defaults, share.has_prompts = (context.model, context.fallback), True
@@ -154,6 +160,36 @@ class Placement:
                     share.install.add(tool)
                 share.agent_secrets.update(self._keys.get(tool, keys))
         return needs
+
+    def _place_finally(self, last: Step, context: _Context) -> None:
+        """Give each step of `finally` to the last job if that has what it needs, or else add one.
+
+        So it comes after every other step, whichever job the run stops in.
+        """
+        flow, jobs = self._definitions.child_of(last), list(self.jobs)
+        assert flow
+        setup = context.setup  # on a pull request's head, `finally` runs in a worktree
+        shared = _adding(context.needs, setup.env if setup else (), ())
+        for name in TopologicalSorter(flow.graph.waits).static_order():
+            step = flow.steps[name]
+            needs = _adding(shared, step.requires.env, step.requires.labels)
+            if not (jobs and _provides(jobs[-1], needs)):
+                taken = {job.name for job in jobs}
+                names = (f"work-{FINALLY}" + f"-{n}" * (n > 1) for n in itertools.count(1))
+                jobs.append(
+                    WorkJob(
+                        next(each for each in names if each not in taken),
+                        secrets=tuple(sorted(needs.secrets)),
+                        labels=tuple(sorted(needs.labels)),
+                        only=(FINALLY,),
+                        install=(),
+                        agent_secrets=(),
+                        cache_key=_cache_key({setup.command} if setup and setup.cache else set()),
+                    )
+                )
+            strict = _strict_sandbox(step, context.confined.inside(step.requires))
+            jobs[-1] = jobs[-1]._replace(strict=max(jobs[-1].strict, strict))
+        self.jobs = tuple(jobs)
 
     def _repeat(self, paths: _Paths, has_late_step: bool) -> None:
         """Note steps that repeat. A second turn cannot go back to a job that has ended."""
@@ -182,8 +218,33 @@ class Placement:
                 install=tuple(tool for tool in TOOLS if tool in share.install),
                 agent_secrets=tuple(sorted(filter(None, share.agent_secrets))),
                 has_prompts=share.has_prompts,
+                strict=share.strict,
             )
         return tuple(jobs.values())
+
+
+def _inside(flow: Workflow, outer: _Context) -> _Context:
+    return _Context(
+        outer.prefix,
+        _adding(outer.needs, flow.requires.env, flow.requires.labels),
+        flow.setup or outer.setup,
+        flow.model or outer.model,
+        outer.fallback if flow.fallback is None else flow.fallback,
+        mcp=outer.mcp if flow.mcp is None else flow.mcp,
+        confined=outer.confined.inside(flow.requires),
+    )
+
+
+def _strict_sandbox(step: Step, confined: Confined) -> Sandbox:
+    """Return the least sandbox in which the step's `requires.strict` lets it run."""
+    if not confined.has_strict_network:
+        return Sandbox.LANDLOCK if confined.is_strict_sandbox else Sandbox.NONE
+    is_offline_command = not (isinstance(step.action, PromptAction) or confined.network)
+    return Sandbox.LANDLOCK if is_offline_command else Sandbox.BUBBLEWRAP
+
+
+def _provides(job: WorkJob, needs: _Needs) -> bool:
+    return needs.secrets.issubset(job.secrets) and needs.labels.issubset(job.labels)
 
 
 def _cache_key(commands: set[str]) -> str:

@@ -8,7 +8,14 @@ from providers.plan import Events, WorkflowPlan
 from runner.agents.registry import TOOLS
 from runner.engine.requirements import all_steps
 from runner.errors import Code
-from runner.language.definition import Definitions, PostAction, PromptAction, ReadAction, WaitAction
+from runner.language.definition import (
+    FINALLY_SECONDS,
+    Definitions,
+    PostAction,
+    PromptAction,
+    ReadAction,
+    WaitAction,
+)
 from runner.language.diagnostics import Diagnostic, raise_errors
 from runner.language.folder import Folder
 from runner.language.pull import pull
@@ -41,10 +48,11 @@ def plan_workflow(definitions: Definitions, keys: Mapping[str, Sequence[str]]) -
     flow, placement = definitions.workflows[definitions.name], Placement(definitions, keys)
     assert flow.on
     longest = flow.timeout or max((step.timeout or 0 for step in all_steps(definitions)), default=0)
-    minutes = math.ceil(longest / 60) + SPARE_MINUTES
+    teardown = FINALLY_SECONDS if flow.finally_step else 0
+    minutes = math.ceil((longest + teardown) / 60) + SPARE_MINUTES
     actions, on = [step.action for step in all_steps(definitions)], flow.on
     waits = [action for action in actions if isinstance(action, WaitAction)]
-    may_park = bool(waits) or any(isinstance(action, PromptAction) for action in actions)
+    may_park = bool(waits or teardown) or any(isinstance(each, PromptAction) for each in actions)
     return WorkflowPlan(
         name=definitions.name,
         description=flow.description,
@@ -60,6 +68,7 @@ def plan_workflow(definitions: Definitions, keys: Mapping[str, Sequence[str]]) -
         may_park=may_park,
         watches_issues=placement.may_watch_issue and bool(on.comments or on.labels or on.issue),
         longest_wait=max((wait.up_to for wait in waits), default=0),
+        defaults=flow.input_defaults,
     )
 
 

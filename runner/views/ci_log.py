@@ -132,4 +132,6 @@ class CiLogProgress(Progress):
 
 def _may_fail_run(failed: Node) -> bool:
     """Whether this failure fails the run, or still may."""
+    if any(each.is_finally for each in failed.lineage()):
+        return False
     return all(each.fails_parent or not each.settled for each in failed.lineage())

@@ -12,7 +12,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.language.definition import Definitions, DeliveryOptions, Loop, Step, Workflow
 from runner.views.forge_steps import action_label
-from runner.views.phrases import clipped
+from runner.views.phrases import clipped, limit_text
 from runner.views.priority import URGENCY, held_paths, rank, shown_status, tally, top_ranked
 
 MAX_BOXES = 150
@@ -97,6 +97,8 @@ def _box(key: str, step: Step, inner: Workflow | None) -> Box:
         action_label(step.action),
         inner and inner.name and f"runs {inner.name}",
         inner and inner.loop and _loop_label(inner.loop),
+        step.is_finally and "however the run ends",
+        step.ends_turn and inner and "winds down at its limit",
         step.condition and "conditional",
         step.break_if and "may break",
         step.deliver and _delivery_label(step.deliver),
@@ -123,11 +125,15 @@ def _set_status(
         box.remarks.append(tally(shown_status(node, held) for node in members))
     else:
         again = f", pass {box.node.number}" if box.node and box.node.number > 1 else ""
-        box.remarks.append(box.status + again)
+        limit = f", {limit_text(box.node.limit)}" if box.node and box.node.limit else ""
+        box.remarks.append(box.status + again + limit)
 
 
 def _arrows(steps: Sequence[Step], keys: dict[str, str]) -> list[Arrow]:
     forward = [Arrow(keys[need], keys[s.id]) for s in steps for need in s.needs if need in keys]
+    if last := next((step for step in steps if step.is_finally), None):
+        followed = {need for step in steps for need in step.needs} | {last.id}
+        forward += [Arrow(keys[s.id], keys[last.id]) for s in steps if s.id not in followed]
     back = [
         Arrow(keys[step.id], keys[step.loop.back_to], _loop_label(step.loop))
         for step in steps

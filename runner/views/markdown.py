@@ -18,9 +18,12 @@ from runner.engine.node import Node
 from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.engine.summary import parked_step, posted_url, run_status, still_held
+from runner.engine.summary import parked_step, posted_url, run_status, still_held, summarise
+from runner.engine.teardown import left_in_finally, pending_status, stopped_in_finally
+from runner.language.definition import FINALLY
 from runner.language.values import to_text
 from runner.secrets.masker import Masker
+from runner.views.finally_text import retry_command, stopped_text
 from runner.views.markdown_failures import failures_markdown
 from runner.views.markdown_followed import ended_waits
 from runner.views.markdown_gates import GATE_BYTES, gates_markdown, takes_comments
@@ -37,12 +40,14 @@ from runner.views.markdown_parts import (
 from runner.views.markdown_results import deliveries, is_said_on_thread, results_markdown
 from runner.views.markdown_table import ICONS, answer_text, row_counts, step_table
 from runner.views.mermaid import mermaid
+from runner.views.next_steps import merge_command
 from runner.views.parked import awaited, period
 from runner.views.phrases import (
     clipped,
     headline,
     held_by_reason,
     holds_in_role,
+    left_at_limit,
     limit_text,
     name_list,
     using,
@@ -78,6 +83,8 @@ def has_only_posts(run: Run) -> bool:
     root, passes = run.root, list(passes_inside(run.root))
     if root.status is not Status.SUCCEEDED or root.unpushed or root.kept or causes(run):
         return False
+    if stopped_in_finally(run) or root.tip not in (None, run.base["commit"]):
+        return False
     has_news = any(
         node.answer or node.denied or node.ignored_files or node.limit for node in passes
     )
@@ -93,10 +100,9 @@ def pull_request_body(run: Run, node: Node, masker: Masker, repository: HostedRe
     contributing = _contributing_passes(run, node)
     ignored = _ignored_files(contributing, masker)
     details = _folded(f"{STEPS_TITLE}{row_counts(run, passes, node)}", [made, table])
-    return (
-        "\n\n".join((*_ended_turns(contributing), *ignored, *_denied(passes, masker), details))
-        + "\n"
-    )
+    around = (each for one in contributing for each in one.lineage())  # with a shared limit
+    ended = _ended_turns(list(dict.fromkeys(around)))
+    return "\n\n".join((*ended, *ignored, *_denied(passes, masker), details)) + "\n"
 
 
 def _contributing_passes(run: Run, node: Node) -> list[Node]:
@@ -127,13 +133,16 @@ def _render_page(
     status = run_status(run, driver_at_work=driver_at_work)
     root, refused = run.root, any(map(_is_refused, run.root.descendants()))
     spent = using(root.spent, root.estimate)
-    title = headline(run.id, run.definitions.name, status, root.end, spent, refused=refused)
+    name, pending = run.definitions.name, pending_status(run)
+    title = headline(run.id, name, status, root.end, spent, refused=refused, pending=pending)
     passes = list(passes_inside(run.root))
     if run.waits:  # its loop may go round for weeks
         passes = [node for node in passes if node.is_current or node.skip not in ("if", "needs")]
     steps = row_counts(run, passes)
     icon = ICONS["refused" if refused and status == "succeeded" else status]
-    if status == "waiting" and run.parked and not run.gates:
+    if pending:
+        icon = "🧹"
+    elif status == "waiting" and run.parked and not run.gates:
         icon = "💤"
     heading = f"### {icon} {inline(clipped(title.removesuffix('.'), 500))}"
     results = results_markdown(run, passes, masker, job)
@@ -147,6 +156,8 @@ def _render_page(
         *_parked(run, masker, job),
         *((*results, *failures) if status == "succeeded" else (*failures, *results)),
         *list_section("🏁 No longer followed", ended_waits(run, job), "thread"),
+        *_teardown(run, job),
+        *_own_branch(run, job),
         *_refusals(run, passes, masker, job),
         *_holds(run, masker, job),
         *_unpushed(run, masker),
@@ -197,6 +208,29 @@ def _parked(run: Run, masker: Masker, job: Job) -> list[str]:
     return [*list_section("💤 Waiting", items, "step"), *stop] if items else []
 
 
+def _teardown(run: Run, job: Job) -> list[str]:
+    if pending_status(run):
+        left = [step_name(node.path, node.number) for node in left_in_finally(run)]
+        return list_section("🧹 Left to run", left, "step")
+    if not (stopped := [node.path for node in stopped_in_finally(run)]):
+        return []
+    ways = [f"comment {code(f'/baton retry {run.id} {FINALLY}')}"] * takes_comments(run, job)
+    ways.append(f"run {code(retry_command(run.id))} in a clone")
+    again = f"To repeat only the teardown, {', or '.join(ways)}."
+    return ["#### 🧹 In finally", inline(stopped_text(stopped)), again]
+
+
+def _own_branch(run: Run, job: Job) -> list[str]:
+    """Say how to merge the branch of a file's `workspace: new`, once origin has it."""
+    root = run.root
+    if not (root.tip and root.tip == root.pushed and (command := merge_command(summarise(run)))):
+        return []
+    name, base = code(run.branch(root)), run.base["commit"]
+    if job.repository and base:
+        name = link(name, job.repository.range_url(base, root.tip))
+    return [f"🌿 The run's work is on the branch {name}. To merge it, run {code(command)}."]
+
+
 def _refusals(run: Run, passes: Sequence[Node], masker: Masker, job: Job) -> Iterator[str]:
     gates = [node for node in passes if _is_refused(node) and node.answer and node.is_current]
     yield from list_section("⛔ Refused", [_refusal(gate, masker) for gate in gates], "refusal")
@@ -219,8 +253,17 @@ def _refusal(gate: Node, masker: Masker) -> str:
 def _ended_turns(passes: Sequence[Node]) -> list[str]:
     """List the steps that `on_limit` stopped, unless a later pass has gone on from there."""
     ended = ((node, node.limit) for node in passes if node.is_current and not node.failure)
-    items = [f"{step_name(n.path, n.number)} {limit_text(limit)}" for n, limit in ended if limit]
+    items = [
+        f"{step_name(node.path, node.number)} {_limit(node, limit)}"
+        for node, limit in ended
+        if limit
+    ]
     return list_section("⏱️ Work that may be unfinished", items, "step")
+
+
+def _limit(node: Node, limit: str) -> str:
+    skipped = left_at_limit(node)
+    return inline(limit_text(limit, skipped)) if skipped else limit_text(limit)
 
 
 def _ignored_files(passes: Sequence[Node], masker: Masker) -> list[str]:

@@ -6,6 +6,7 @@ from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.engine.summary import parked_step
+from runner.engine.teardown import has_outcome, pending_status
 from runner.secrets.masker import Masker
 from runner.views.markdown_failures import failures_markdown, what_failed
 from runner.views.markdown_gates import takes_comments
@@ -27,10 +28,10 @@ def short_status(run: Run, thread: Thread, status: Thread, masker: Masker, job: 
         return "\n\n".join(filter(None, (lead, note and f"⚠️ {note}", more + stop)))
     if _is_over(wait):
         return f"**{who} waits here no more: {how_it_ended(wait)}.** {more}"
-    if not run.root.settled:
+    if not has_outcome(run):
         return f"🔄 **{who} is under way.** {more}{stop}"
     ends = {Status.FAILED: "❌ **{} has failed", Status.CANCELLED: "🚫 **{} was cancelled"}
-    lead = ends.get(run.root.status, "✅ **{} has succeeded").format(who)
+    lead = ends.get(pending_status(run) or run.root.status, "✅ **{} has succeeded").format(who)
     return f"{lead}, and waits no more.** {more}"
 
 

@@ -8,6 +8,8 @@ from providers.registry import token_names
 from runner.engine.controls import Question
 from runner.engine.summary import RunSummary, StepSummary
 from runner.errors import Code
+from runner.language.definition import FINALLY
+from runner.views.finally_text import retry_command
 from runner.views.phrases import clipped
 
 MAX_PER_KIND = 5
@@ -45,12 +47,14 @@ def next_commands(
     """Suggest commands. If `handed_on`, a later job continues, so none resumes or pushes."""
     name, status = run["run"], run["status"]
     commands = [_answer(name, gate) for gate in run["gates"][:MAX_PER_KIND]]
-    if status != "succeeded":
+    if status != "succeeded" or run["stopped_in_finally"]:
         failed = (s for s in run["steps"] if s["status"] == "failed" and s["driver"])
         if step := min(failed, key=lambda step: step["tolerated"], default=None):
             commands.append(NextCommand(f"baton logs {name} {_arguments(step['path'])}"))
     if status in ("failed", "cancelled"):
         commands += _retry(run)
+    if run["stopped_in_finally"]:
+        commands.append(NextCommand(retry_command(name), ("repeats only the teardown",)))
     refused = [s["path"] for s in run["steps"] if s["skip"] == "refused" and _answered_no(s)]
     if status == "succeeded" and not any(each["end"] for each in (run, *run["steps"])):
         for path in refused[:MAX_PER_KIND]:
@@ -65,7 +69,26 @@ def next_commands(
         if not has_origin:
             commands.append(NextCommand("git remote add origin URL"))
         commands.append(NextCommand(f"baton resume {name} --push", ("pushes the branches",)))
-    return commands
+    return commands + _merge(run)
+
+
+def _merge(run: RunSummary) -> list[NextCommand]:
+    command = merge_command(run)
+    return [NextCommand(command, ("takes the run's work",))] if command else []
+
+
+def merge_command(run: RunSummary) -> str | None:
+    """Return how to merge the branch of a file's `workspace: new`, unless it is delivered."""
+    changes = run["changes"]
+    if run["status"] != "succeeded" or not (changes and changes["commits"]):
+        return None
+    results = ((step["delivery"], step["changes"] or {}) for step in run["steps"])
+    if any(d and d["result"] != "nothing" and c.get("to") == changes["to"] for d, c in results):
+        return None
+    branch = quote(changes["branch"])
+    if any(each["branch"] == changes["branch"] for each in run["unpushed"]):
+        return f"git merge {branch}"
+    return f"git fetch origin {branch} && git merge FETCH_HEAD"
 
 
 def _answered_no(step: StepSummary) -> bool:
@@ -95,7 +118,9 @@ def _retry(run: RunSummary) -> Iterator[NextCommand]:
     if run["end"]:
         yield _new_run(run)
         return
-    interrupted = [s["path"] for s in run["steps"] if s["code"] == Code.INTERRUPTED]
+    teardown = [FINALLY, *run["stopped_in_finally"]] if run["stopped_in_finally"] else []
+    steps = (step for step in run["steps"] if step["path"] not in teardown)
+    interrupted = [s["path"] for s in steps if s["code"] == Code.INTERRUPTED]
     enclosing = {path[:at] for path in interrupted for at, mark in enumerate(path) if mark in ".["}
     once = [path for path in interrupted if path not in enclosing]
     resume, warning = f"baton resume {name}", "it may have had its effect, so check that first"
@@ -129,10 +154,14 @@ def _resume(run: RunSummary) -> Iterator[NextCommand]:
     if "post" in missing:
         command += " --post"
     conditions = [_HINTS[word] for word in missing if word in _HINTS]
+    if run["pending_outcome"]:
+        conditions.append("runs what is left of finally")
     if run["parked"]:
         command += " --watch"
         conditions.append("goes on when it can")
     yield NextCommand(command, tuple(dict.fromkeys(conditions)))
+    if run["left_in_finally"] and not run["pending_outcome"]:
+        yield NextCommand(f"baton cancel {run['run']}", ("or end it, and run its finally",))
 
 
 def _arguments(*words: str) -> str:

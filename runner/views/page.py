@@ -21,6 +21,7 @@ from runner.secrets.masker import Masker
 from runner.views import cost, parked, phrases, priority
 from runner.views.diagram import diagram
 from runner.views.excerpts import PassExcerpts, file_diffs
+from runner.views.finally_text import stopped_text
 from runner.views.layout import LINE_HEIGHT, lay_out
 from runner.views.next_steps import next_commands
 from runner.views.progress import step_label, why_skipped
@@ -116,6 +117,8 @@ def _template_context(
         "tally": priority.tally(map(status_of, leaves)),
         "cost": cost,
         "failures": sorted(priority.causes(run), key=lambda group: group[0].is_tolerated),
+        "stopped_text": stopped_text,
+        "at_limit": [node for node in current if node.limit and not node.failure],
         "refused": [node for node in current if node.skip == "refused"],
         "deliveries": [node for node in current if delivery_summary(node)],
         "with_denied_calls": [node for node in current if node.denied],

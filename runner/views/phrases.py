@@ -12,11 +12,22 @@ from runner.views.cost import in_words
 
 
 def headline(
-    run: str, workflow: str, status: str, end: str | None, spent: str, *, refused: bool
+    run: str,
+    workflow: str,
+    status: str,
+    end: str | None,
+    spent: str,
+    *,
+    refused: bool,
+    pending: str | None = None,
 ) -> str:
+    """`pending` is the status that the run will take after its `finally`."""
     state = {"running": "is running", "waiting": "is waiting", "cancelled": "was cancelled"}
     where = f' at the end "{end}"' if end else ""
     but = ", but an approval was refused" if refused and status == "succeeded" else ""
+    if pending:
+        but = f", and its finally steps are {'running' if status == 'running' else 'left to run'}"
+    status = pending or status
     return f"Run {run} of {workflow} {state.get(status, status)}{where}{spent}{but}."
 
 
@@ -54,9 +65,14 @@ def delivery_text(delivered: Delivered, link: str = "") -> str:
     return f"{delivered['result']} {link}".rstrip()
 
 
-def limit_text(limit: str) -> str:
-    """Say that `on_limit` ended a step's turn."""
-    return f"stopped at its {limit}"
+def limit_text(limit: str, skipped: Sequence[str] = ()) -> str:
+    """Say that `on_limit` ended a step's turn, or a workflow step before the `skipped` steps."""
+    return f"stopped at its {limit}" + f", before {name_list(skipped, 'step')}" * bool(skipped)
+
+
+def left_at_limit(scope: Node) -> list[str]:
+    """Return the paths of the steps that a workflow step's `on_limit` skipped."""
+    return [node.path for node in scope.descendants() if node.skip == "cut"]
 
 
 def duration(seconds: float) -> str:

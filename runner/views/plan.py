@@ -1,5 +1,6 @@
 """Renders a dry run's plan as JSON data and as text."""
 
+import json
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,14 +10,15 @@ from runner.engine.delivery import delivery_kind
 from runner.engine.limits import budget_of, timeout_of
 from runner.engine.messages import Lease, McpSpec
 from runner.engine.node import Node
-from runner.engine.requirements import fallbacks_of
+from runner.engine.requirements import fallbacks_of, inherited
 from runner.engine.run import Run
+from runner.engine.scope import NodeScope
 from runner.engine.states import Status
-from runner.language.definition import Action, PromptAction
-from runner.language.values import UNKNOWN, format_duration
+from runner.language.definition import Action, ForEach, PromptAction
+from runner.language.values import UNKNOWN, Json, format_duration, to_text
 from runner.views.cost import budget_text
 from runner.views.forge_steps import field_lines, planned, trigger_lines
-from runner.views.phrases import count
+from runner.views.phrases import clipped, count
 from runner.views.progress import describe, step_label
 
 _TEXT_LINES = 12
@@ -35,6 +37,11 @@ def plan_data(run: Run, leases: Mapping[Node, Lease]) -> dict[str, Any]:
         "workflow": run.definitions.name,
         "description": root.flow.description,
         "on": trigger_lines(root.flow.on) if root.flow.on else [],
+        "invoke": root.flow.invoke,
+        "alias": root.flow.alias,
+        "defaults": dict(root.flow.input_defaults),
+        "workspace": "new" if root.flow.opens_branch else None,
+        "branch": run.branch(root) if root.flow.opens_branch else None,
         "status": str(root.status),
         "end": root.end,
         "failure": root.failure,
@@ -47,13 +54,19 @@ def plan_text(plan: Mapping[str, Any]) -> str:
     """Render the result of `plan_data`, which the caller has masked."""
     lines = [f"{plan['workflow']}: {plan['description']}"]
     lines += [f"  {'' if at else 'on:':<4}{line}" for at, line in enumerate(plan["on"])]
-    lines += [f"  {name}: {value}" for name, value in plan["limits"].items()]
+    header = {name: plan[name] for name in ("invoke", "alias", "workspace", "branch")}
+    lines += [f"  {name}: {value}" for name, value in (header | plan["limits"]).items() if value]
+    lines += [f"  default: {line}" for line in _default_lines(plan["defaults"])]
     for step in plan["steps"]:
         lines += ["", *_step_lines(step)]
     outcome = {"succeeded": "succeeds", "failed": "fails"}.get(plan["status"], "stays unfinished")
     end = f' at the end "{plan["end"]}"' if plan["end"] else ""
     cause = f": {plan['failure']['message']}" if plan["failure"] and not end else "."
     return "\n".join([*lines, "", f"On these assumptions the run {outcome}{end}{cause}"])
+
+
+def _default_lines(defaults: Mapping[str, Json]) -> list[str]:
+    return [f"{n}={clipped(json.dumps(v, ensure_ascii=False), 200)}" for n, v in defaults.items()]
 
 
 def _in_order(run: Run, leases: Mapping[Node, Lease]) -> list[Node]:
@@ -94,6 +107,7 @@ def _step(run: Run, node: Node, lease: Lease | None) -> dict[str, Any]:
     }
     if not skipped:
         data |= _control(run, node) | (_action(step.action, lease) if lease else {})
+        data |= _insisted(node) if lease and step.action.uses_workspace else {}
         data |= _agent(node, step.action) if lease and isinstance(step.action, PromptAction) else {}
     return {name: value for name, value in data.items() if value not in (None, "", [], {})}
 
@@ -114,11 +128,15 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
         unknown = any(item.item is UNKNOWN for item in node.children.values())
         size = "one item stands for all" if unknown else count(len(node.children), "item")
         data["for_each"] = f"{step.for_each.items.source} ({size})"
+        data["max_parallel"] = _max_parallel(run, node, step.for_each)
     elif step.deliver:
         data["deliver"] = delivery_kind(run, step)
     if node.workflow:
         data["workflow"] = node.workflow.name or "inline"
         data["branch"] = run.branch(node) if node.branch_node is node else None
+        data["finally"] = "last, however the run ends" if node.is_finally else None
+        data["on_limit"] = "end_turn" if step.ends_turn else None
+        data["defaults"] = dict(node.workflow.input_defaults)
     if loop:
         back = f"back to {loop.back_to}, " if loop.back_to else ""
         condition = f" while {loop.condition.source}" if loop.condition else ""
@@ -126,6 +144,23 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
     if step.break_if:
         data["break"] = step.break_if.source
     return data
+
+
+def _max_parallel(run: Run, node: Node, for_each: ForEach) -> str | None:
+    if not (name := for_each.max_parallel_input):
+        return str(for_each.max_parallel) if for_each.max_parallel else None
+    value = NodeScope(run, node).root("inputs").get(name, UNKNOWN)
+    return f"inputs.{name}" + ("" if value is UNKNOWN else f" ({to_text(value)})")
+
+
+def _insisted(node: Node) -> dict[str, Any]:
+    """Return the requirements that no option of a driver can waive."""
+    requires, _, confined = inherited(node)
+    strict = {
+        "isolation": confined.strict_isolation != "none",
+        "network": confined.has_strict_network,
+    }
+    return {"strict": [name for name in strict if strict[name]], "host": requires.host or None}
 
 
 def _action(action: Action, lease: Lease) -> dict[str, Any]:
@@ -180,9 +215,13 @@ def _step_lines(step: Mapping[str, Any]) -> Iterator[str]:
             value = "\n".join(field_lines(value))
         elif name == "tool_args":
             value = shlex.join(value)
+        elif name == "defaults":
+            value = "\n".join(_default_lines(value))
+        elif value is True:
+            value = "true"
         elif isinstance(value, dict):
             value = "\n".join(f"{key}={each}" for key, each in value.items())
         lines = (", ".join(value) if isinstance(value, list) else str(value)).strip().split("\n")
         if len(lines) > _TEXT_LINES:
             lines[_TEXT_LINES:] = [f"… {len(lines) - _TEXT_LINES:,} more lines; --json has them"]
-        yield f"  {name + ':':<11}" + f"\n{'':<13}".join(lines)
+        yield f"  {name + ':':<10} " + f"\n{'':<13}".join(lines)

@@ -53,7 +53,7 @@ def passes_inside(scope: Node) -> Iterator[Node]:
 
     def sort_key(node: Node) -> tuple[int, int, int]:
         first = position = node.order[-1]
-        if flow := scope.workflow:
+        if (flow := scope.workflow) and not node.is_finally:
             loop_owner = flow.graph.loop_owner.get(node.step.id)
             loop = flow.steps[loop_owner].loop if loop_owner else None
             first = 0 if flow.loop else flow.steps[loop.range[0]].position if loop else position

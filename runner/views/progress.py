@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from providers.sanitize import normalize_newlines
 from runner.engine.delivery import delivery_summary
-from runner.engine.events import Attempt, HistoryEvent
+from runner.engine.events import Attempt, HistoryEvent, PendingOutcome
 from runner.engine.messages import Lease
 from runner.engine.node import Node
 from runner.engine.requirements import fallback_at
@@ -106,6 +106,8 @@ class Progress:
                 self.note(f"[{name}] {fallback_text(node)}")
             if limit := facts.get("limit"):
                 self.note(f"[{name}] {limit_text(limit)}")
+            if outcome := facts.get("pending_outcome"):
+                self.note(teardown_text(outcome))
             if "denied" in facts:
                 self.note(f"[{name}] {denied_text(node)}")
             if "ignored_files" in facts:
@@ -151,7 +153,13 @@ def describe(node: Node) -> str:
 
 def why_skipped(node: Node) -> str:
     assert node.skip
+    if node.skip == "cut" and node.parent.is_past_allowance:
+        return "what encloses it reached its limit first"
     return REFUSED_INSIDE if node.skip == "refused" and node.children else SKIP_REASONS[node.skip]
+
+
+def teardown_text(outcome: PendingOutcome) -> str:
+    return f'The run\'s outcome is "{outcome["status"]}". Only its finally steps are left.'
 
 
 def fallback_text(node: Node) -> str:

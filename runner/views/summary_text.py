@@ -11,6 +11,7 @@ from runner.engine.summary import RunSummary, StepSummary
 from runner.language.values import to_text
 from runner.views import phrases
 from runner.views.cost import in_a_cell
+from runner.views.finally_text import stopped_text
 from runner.views.next_steps import NextCommand, next_commands
 from runner.views.parked import awaited_where, period
 from runner.views.phrases import clipped, count, delivery_text, limit_text, name_list, short_range
@@ -33,12 +34,15 @@ def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool =
     refused = any(step["skip"] == "refused" for step in run["steps"])
     spent = phrases.using(run["tokens"], _cost(run))
     title = phrases.headline(
-        run["run"], run["workflow"], run["status"], run["end"], spent, refused=refused
+        *(run["run"], run["workflow"], run["status"], run["end"], spent),
+        refused=refused,
+        pending=run["pending_outcome"],
     )
     parts = [wrap_text(title, ""), *_tables(run)]
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
-    sections = (_posts(run), _deliveries(run), *_refusals(run), *_problems(run), *_waits(run))
+    sections = [_posts(run), _deliveries(run), _own_branch(run), *_refusals(run)]
+    sections += (*_problems(run), _teardown(run), *_waits(run))
     parts += (list(_remark_lines(remarks)) for remarks in sections)
     asked = [(f"{gate['step']} asks:", reveal_hidden(gate["message"])) for gate in run["gates"]]
     parts.append(list(_remark_lines(asked, whole=True)))
@@ -144,6 +148,20 @@ def _deliveries(run: RunSummary) -> list[Remark]:
     return remarks
 
 
+def _own_branch(run: RunSummary) -> list[Remark]:
+    changes = run["changes"]
+    if not (changes and changes["commits"]):
+        return []
+    return [("The run's work is on", f"{changes['branch']} ({short_range(changes)}).")]
+
+
+def _teardown(run: RunSummary) -> list[Remark]:
+    if run["pending_outcome"]:
+        return [("Left to run:", f"{name_list(run['left_in_finally'], 'step')}.")]
+    stopped = run["stopped_in_finally"]
+    return [("In finally:", stopped_text(stopped))] if stopped else []
+
+
 def _refusals(run: RunSummary) -> Iterator[list[Remark]]:
     refused = (step for step in run["steps"] if step["skip"] == "refused")
     yield [(f"{step['path']} was refused:", _why_refused(step["answer"])) for step in refused]
@@ -176,9 +194,14 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
         own.insert(0, (f"{failure['code']}:", failure["message"]))
     yield own
     kept = {step["worktree"]: step["path"] for step in run["steps"] if step["worktree"]}
+    kept |= {run["worktree"]: "the run"} if run["worktree"] else {}
     yield [(f"The worktree of {path} is kept at", str(folder)) for folder, path in kept.items()]
+    cut = [step["path"] for step in run["steps"] if step["skip"] == "cut"]
     yield [
-        (f"{step['path']} {limit_text(limit)}:", "its work is kept, and may be unfinished.")
+        (
+            f"{step['path']} {limit_text(limit, _left_at_limit(cut, step['path']))}:",
+            "its work is kept, and may be unfinished.",
+        )
         for step in run["steps"]
         if (limit := step["limit"]) and step["status"] != "failed"
     ]
@@ -189,6 +212,10 @@ def _problems(run: RunSummary) -> Iterator[list[Remark]]:
         for step in run["steps"]
         if (paths := list(dict.fromkeys(_ignored_files(step))))
     ]
+
+
+def _left_at_limit(cut: Sequence[str], scope: str) -> list[str]:
+    return [path for path in cut if path.startswith(f"{scope}.")]
 
 
 def _ignored_files(step: StepSummary) -> Iterator[str]:

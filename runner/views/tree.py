@@ -11,6 +11,7 @@ from runner.engine.delivery import delivery_summary
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.engine.teardown import pending_status
 from runner.views.cost import in_a_cell, in_words
 from runner.views.phrases import count, delivery_text, duration, limit_text, time_taken
 from runner.views.progress import step_label
@@ -109,6 +110,7 @@ class LiveTree:
         root = self._run.root
         facts = [
             self._run.id,
+            f"{pending}, finally is left" if (pending := pending_status(self._run)) else "",
             f"{len(root.children) - root.open_children:,}/{count(len(root.children), 'step')}",
             duration(now - self._began),
             count(root.spent, "token") if root.spent else "",

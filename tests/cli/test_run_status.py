@@ -181,5 +181,5 @@ def test_runs_loads_no_history_of_a_finished_or_driven_run(project, monkeypatch)
 
     monkeypatch.setattr(Database, "open", recording_open)
     runs = asyncio.run(list_runs(asyncio.run(open_project(baton))))
-    assert [about.status for _, about, _ in runs] == ["waiting", "running", "cancelled"]
+    assert [each.about.status for each in runs] == ["waiting", "running", "cancelled"]
     assert loaded == [waiting]

@@ -41,9 +41,9 @@ async def apply_command(role: RoleJob, event: ForgeEvent) -> Store:
     if not (found and found.run.definitions.workflows[found.run.definitions.name].on):
         raise NothingToStart(f"Run {name} is left to the pipeline that started it.")
     cancels = command.verb == "cancel" and str(command.comment_id) not in found.run.root.comments
-    if cancels:  # an invalid one must not take the run from its job
+    if cancels:  # one that is invalid or changes nothing must not take the run from its job
         with Store(found.run, time.time).change("trial") as trial:
-            commands.would_apply_comment(trial)
+            cancels = commands.would_apply_comment(trial)
     async with editing(role, name, takeover=cancels) as edit:
         displaced = end_reservation(edit) if cancels else None
         if "reserved" in edit.writer:
@@ -54,25 +54,12 @@ async def apply_command(role: RoleJob, event: ForgeEvent) -> Store:
     if displaced:
         await role.cancel_pipeline(displaced)
     if "reserved" not in edit.writer:
-        await go_on(role, edit.store)
+        await role.go_on(edit.store)
         await remove_delivered_branches(role, edit.store.run)
         await close_listing(role, edit.store.run)
         if not edit.store.run.schedule.ready.members:
             await recheck(role, edit.store.run)
     return edit.store
-
-
-async def go_on(role: RoleJob, store: Store) -> None:
-    """Update the status comment, and start a pipeline if steps are ready."""
-    is_ready = bool(store.run.schedule.ready.members)
-    reporter = role.reporter(store)
-    await reporter.update_comment(driver_at_work=is_ready)
-    try:
-        if is_ready:
-            await role.start_pipeline(store.run)
-    except BatonError:
-        await reporter.update_comment(driver_at_work=False)
-        raise
 
 
 async def apply_queued(role: RoleJob, store: Store, writer: WriterInfo) -> None:

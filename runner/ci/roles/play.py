@@ -17,6 +17,7 @@ from runner.ci.roles.turn import RunTaken, Turn, has_turn
 from runner.ci.triggers.trusted import repository_of, use_files_at
 from runner.ci.waking.waker import recheck
 from runner.engine.run import RUN_ID, Run
+from runner.engine.teardown import is_tearing_down
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.language.folder import folder_of
@@ -69,7 +70,7 @@ async def play(
             await role.report_stop(result.run, turn.lost_work)
         elif not turn.is_passed_on:
             await recheck(role, result.run)
-    if turn.is_replaced:
+    if turn.is_replaced and not (config.role == "start" and turn.is_passed_on):  # to its `finally`
         raise NothingToStart(f"Run {run.id} is replaced: its pull request has new commits.")
     return result
 
@@ -82,6 +83,8 @@ async def _own_run(role: RoleJob) -> RecordedRun:
             raise NothingToStart("The start job started no run.")
         found = await _named_run(role, config.run)
         if not has_turn(found.writer, job.pipeline):
+            if config.role == "publish" and _was_cancelled_in_a_clone(found):
+                await role.start_pipeline(found.run)
             raise NothingToStart(f"Run {config.run} has nothing for this job.")
         return found
     if not config.start:
@@ -95,6 +98,11 @@ async def _own_run(role: RoleJob) -> RecordedRun:
     if found.run.root.settled and is_reported and not job.rerun:
         raise NothingToStart(f"Run {found.run.id} has already ended: {found.run.root.status}.")
     return found
+
+
+def _was_cancelled_in_a_clone(found: RecordedRun) -> bool:
+    """Whether its `finally` is left, by someone who starts no pipeline."""
+    return is_tearing_down(found.run) and not (found.writer["pipeline"] or "woken" in found.writer)
 
 
 async def _named_run(role: RoleJob, name: str) -> RecordedRun:

@@ -10,6 +10,7 @@ from runner.ci.triggers.trusted import repository_of
 from runner.ci.waking.ending import close_listing
 from runner.engine import controls
 from runner.engine.run import Run
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError
 from runner.project.forge_client import thread_of
 from runner.store.database import Store
@@ -47,7 +48,7 @@ async def is_outdated(role: RoleJob, run: Run) -> bool:
 
 def cancel_as_replaced(store: Store) -> None:
     with store.change("orders", clock_ran=False) as run:
-        if not run.root.settled:
+        if not has_outcome(run):  # a second cancel would stop its `finally`
             controls.cancel(run, None, "A newer run on this pull request")
 
 
@@ -58,7 +59,7 @@ def _is_replaceable(run: Run) -> bool:
 def _is_replaced_by(run: Run, newer: Run) -> bool:
     is_same = run.definitions.name == newer.definitions.name and _is_replaceable(run)
     # Of two runs that start together, only the later may cancel the other.
-    return is_same and run.header["at"] < newer.header["at"] and not run.root.settled
+    return is_same and run.header["at"] < newer.header["at"] and not has_outcome(run)
 
 
 async def _replace(role: RoleJob, name: str) -> None:
@@ -68,5 +69,5 @@ async def _replace(role: RoleJob, name: str) -> None:
     logger.info(f"Run {name} is replaced.")
     if pipeline and pipeline != role.job.pipeline:
         await role.cancel_pipeline(pipeline)
-    await role.reporter(edit.store).update_comment(driver_at_work=False)
+    await role.go_on(edit.store)  # with its `finally`, if it has one
     await close_listing(role, edit.store.run)

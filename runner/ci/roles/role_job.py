@@ -9,6 +9,7 @@ from runner.ci.config import JobConfig
 from runner.ci.reporting import Reporter
 from runner.engine.run import Run
 from runner.engine.states import Status
+from runner.engine.teardown import pending_status, stopped_in_finally
 from runner.errors import BatonError
 from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
@@ -45,6 +46,18 @@ class RoleJob:
         logger.info(f"Run {run.id} of {name} goes on in a new pipeline.")
         return pipeline
 
+    async def go_on(self, store: Store) -> None:
+        """Update the status comment, and start a pipeline if steps are ready."""
+        is_ready = bool(store.run.schedule.ready.members)
+        reporter = self.reporter(store)
+        await reporter.update_comment(driver_at_work=is_ready)
+        try:
+            if is_ready:
+                await self.start_pipeline(store.run)
+        except BatonError:
+            await reporter.update_comment(driver_at_work=False)
+            raise
+
     async def cancel_pipeline(self, pipeline: str) -> None:
         try:
             await self.forge.call(lambda api: api.triggers.cancel_pipeline(pipeline))
@@ -56,7 +69,8 @@ class RoleJob:
         thread = status_thread(run)
         if (
             run.header.get("event", {}).get("kind") in ("comment", "label")
-            or run.root.status is Status.FAILED
+            or Status.FAILED in (run.root.status, pending_status(run))
+            or stopped_in_finally(run)
             or run.root.comments
             or run.gates
             or run.parked

@@ -13,6 +13,7 @@ from runner.ci.triggers.event_header import add_event
 from runner.ci.triggers.trusted import BranchTip, repository_of, use_trusted_files
 from runner.engine import controls
 from runner.engine.messages import Base
+from runner.engine.teardown import has_outcome
 from runner.errors import BatonError, Code
 from runner.language.definition import Trigger
 from runner.project.new_run import NewRun, RunRequest
@@ -41,7 +42,7 @@ async def start_run(
         await create_recorded(role, run)
         found = await read_recorded(project, name)
         assert found
-    if event.kind == "pull_request" and not found.run.root.settled:
+    if event.kind == "pull_request" and not has_outcome(found.run):
         await replace_older_runs(role, found.run)
     return found
 

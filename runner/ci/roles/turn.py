@@ -18,11 +18,12 @@ from runner.ci.triggers.trusted import default_branch, use_files_at
 from runner.ci.waking import rules
 from runner.driver.plugin import Plugin
 from runner.engine import bookkeeping, history, transitions
-from runner.engine.events import NodeChanges
+from runner.engine.events import NodeChanges, Patch
 from runner.engine.node import Node
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
 from runner.engine.states import SETTLED, Status
+from runner.engine.teardown import has_outcome, is_tearing_down
 from runner.errors import BatonError, Code
 from runner.language.definition import PostAction
 from runner.process.signals import Signals
@@ -109,7 +110,7 @@ class Turn(Plugin):
         if self._name == "work":
             return
         store, reservation = self._store, self._reservation
-        if not store.run.root.settled and await is_outdated(self._role, store.run):
+        if not has_outcome(store.run) and await is_outdated(self._role, store.run):
             self.is_replaced = True
             cancel_as_replaced(store)
         elif reservation and self._name == "publish":
@@ -141,7 +142,10 @@ class Turn(Plugin):
         elif self._name == "publish" and self._writer["pipelines"] >= MAX_PIPELINES:
             # Only now, since a post may make steps ready. So may a failure.
             why = f"The run has gone on in {MAX_PIPELINES} pipelines in a row. Retry it for more."
-            while ready := ready_for_work(self._store.run):
+            may_tear_down = self._writer["pipelines"] == MAX_PIPELINES  # that gets one more
+            while (ready := ready_for_work(self._store.run)) and not (
+                may_tear_down and is_tearing_down(self._store.run)
+            ):
                 with self._store.change("stuck", clock_ran=False) as run:
                     for node in ready:
                         if not node.settled:
@@ -177,6 +181,11 @@ class Turn(Plugin):
             return self._role.job.rerun
         return not any(is_work_of(each, pipeline) for each in self._job_run.earlier)
 
+    def _was_for_teardown(self, patches: list[Patch]) -> bool:
+        """Whether this pipeline was started only to run `finally`."""
+        is_first = self._store.run.header["origin"]["pipeline"] == self._pipeline
+        return not (is_first or any(facts.get("pending_outcome") for _, _, facts in patches))
+
     def _fail_stuck_steps(self, reservation: Reservation) -> None:
         """Fail the steps that a new pipeline would get no further with."""
         store, since = self._store, reservation["since"]
@@ -186,7 +195,7 @@ class Turn(Plugin):
         if not has_handoff:
             record_lost_work(store, reservation)
         events = history.parse_events(store.lines(since)[: max(length - since, 0)])
-        patches = (patch for event in events for patch in event["nodes"])
+        patches = [patch for event in events for patch in event["nodes"]]
         why = None
         if not has_handoff:
             why = (
@@ -195,6 +204,8 @@ class Turn(Plugin):
             )
         elif work and not work.get("finished"):
             why = "The work job was stopped, or had an error. Its log says which."
+        if why and is_tearing_down(store.run) and not self._was_for_teardown(patches):
+            return  # what stopped the job may be what ended the run, so `finally` gets its own try
         if why and rules.may_take_up(store.run, self._writer):
             # Only once the pipeline has ended does the forge say whether a person cancelled it.
             self.lost_work = why

@@ -10,6 +10,7 @@ from runner.engine.messages import ThreadRef
 from runner.engine.node import Node
 from runner.engine.run import Run, is_built_in
 from runner.engine.summary import still_held
+from runner.engine.teardown import finally_of, has_outcome, is_tearing_down
 from runner.engine.waits import takes_feedback, wait_spec, will_wait_for
 from runner.errors import Code
 from runner.language.definition import Trigger
@@ -61,7 +62,7 @@ def next_move(run: Run, last: WriterInfo, now: float, *, is_due: bool, was_cance
         return "close"
     if not is_due:
         return "leave"
-    if was_cancelled:
+    if was_cancelled and not is_tearing_down(run):  # that cancel may be what began the teardown
         return "cancel"
     return "give_up" if last.get("wakes", 0) >= MAX_WAKES and not _in_grace(last, now) else "wake"
 
@@ -119,7 +120,10 @@ def finished_steps(run: Run) -> int:
 
 
 def stop(run: Run, move: Move) -> None:
-    """End the run for "cancel" or "give_up". A retry goes on from where it was."""
+    """End the run for "cancel" or "give_up", apart from its `finally`, which is given up last.
+
+    A retry goes on from where it was.
+    """
     leasing.release_drivers(run, is_built_in)
     reports.abandon_draining(run)  # or a retry would wait for their last reports
     if run.root.settled:
@@ -131,7 +135,8 @@ def stop(run: Run, move: Move) -> None:
         f"Baton woke the run {MAX_WAKES} times, and each time its job was killed, had an error or "
         "did not start. The logs of those jobs say which. Mend that, and retry the run."
     )
-    transitions.stop(run, run.root, Code.INTERRUPTED, why)
+    teardown = finally_of(run) if is_tearing_down(run) else None
+    transitions.stop(run, teardown or run.root, Code.INTERRUPTED, why)
 
 
 def follower_for(
@@ -157,7 +162,7 @@ def follower_for(
 
 def repairs_checks(run: Run, workflow: str, number: int) -> bool:
     """Whether an unfinished run of this workflow sees to a pull request's failed checks."""
-    if run.root.settled or run.definitions.name != workflow:
+    if has_outcome(run) or run.definitions.name != workflow:
         return False
     thread = ThreadRef(kind="request", number=number)
     waits = (node for node in run.nodes.values() if will_wait_for(run, node, "checks_failed"))

@@ -20,6 +20,7 @@ from runner.engine import history
 from runner.engine.messages import Watched
 from runner.engine.node import Node
 from runner.engine.run import Run
+from runner.engine.teardown import is_tearing_down
 from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
 from runner.git.remote import FetchedRef, Origin
@@ -215,6 +216,9 @@ class Waker:
                 with store.change("stuck", clock_ran=False):
                     rules.stop(run, move)
             await _rewrite(seen, self.role.writer(), added, scratch)
+        if is_tearing_down(run):
+            await self._begin_teardown(store)
+            return
         why = run.root.failure["message"] if run.root.failure else ""
         logger.info(f"Run {run.id} has ended: {run.root.status}. {why}")
         await self._reporter(store).update_comment(driver_at_work=False)
@@ -222,6 +226,14 @@ class Waker:
             await remove_if_finished(repository_of(self.role.project), run)
             await remove_delivered_branches(self.role, run)
         await close_listing(self.role, run)
+
+    async def _begin_teardown(self, store: Store) -> None:
+        logger.info(f"Run {store.run.id} has stopped, and its `finally` is left.")
+        if is_generated(store.run):
+            await self.role.start_pipeline(store.run)
+            await self._reporter(store).update_comment(driver_at_work=True)
+        else:
+            self._to_drive.append(store.run.id)
 
     def _reporter(self, store: Store) -> Reporter:
         role = self.role

@@ -27,7 +27,9 @@ from runner.driver.capabilities import DriverSettings
 from runner.engine.advance import in_share
 from runner.engine.messages import Identity
 from runner.engine.run import Run, built_in_kind
+from runner.engine.states import STOPPED
 from runner.engine.summary import latest_nodes, still_held, summarise
+from runner.engine.teardown import pending_status
 from runner.errors import BatonError, Code, Exit
 from runner.project.new_run import RunRequest
 from runner.project.project import Project
@@ -148,6 +150,8 @@ def _exit_status(result: JobResult, config: JobConfig, console: Console) -> int:
     status = Exit.OK if is_judged_elsewhere else exit_status(run, unpushed=unpushed)
     if status != Exit.UNFINISHED:
         return status
+    if config.role == "publish" and pending_status(run) in STOPPED:
+        return Exit.FAILED  # `finally` gets a pipeline of its own, and this one's check must be red
     if may_end_unfinished(run, continued=config.is_continued, park=config.park, unpushed=unpushed):
         if why:
             logger.warning(why, extra=annotation())

@@ -13,11 +13,12 @@ from runner.views.table import table
 async def main(options: Namespace, console: Console) -> None:
     project = await open_project(options, console)
     runs, rows = [], []
-    for folder, (workflow, started, status), cost in await list_runs(project):
+    for folder, (workflow, started, status), cost, pending in await list_runs(project):
         when = datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         run = {"run": folder.id, "workflow": workflow, "status": status, "started": when}
         runs.append({**run, "cost_usd": cost.usd, "cost_complete": cost.is_complete})
-        rows.append([*run.values(), in_a_cell(cost)])
+        shown = f"{status} ({pending}, finally is left)" if pending else status
+        rows.append([folder.id, workflow, shown, when, in_a_cell(cost)])
     text = "This repository has no run on this machine. Start one with `baton run NAME`."
     if runs:
         text = "\n".join(table(("RUN", "WORKFLOW", "STATUS", "STARTED", "COST"), rows))

@@ -48,8 +48,8 @@ async def simulate_pipeline(
     check_run_lookup(files)
     first, later = first_round(files, definitions.name), later_rounds(files, definitions.name)
     if first:
-        declared = definitions.workflows[definitions.name].inputs
-        header["inputs"] = run_inputs(first.jobs[0].job, declared) | header["inputs"]
+        flow = definitions.workflows[definitions.name]
+        header["inputs"] = run_inputs(first.jobs[0].job, flow) | header["inputs"]
         if first.event:  # a GitLab file names no events
             is_open = first.event not in first.jobs[0].job.provider.closed_events
             header["origin"] = {**header["origin"], "open_to_outsiders": is_open}

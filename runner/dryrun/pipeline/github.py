@@ -9,6 +9,7 @@ from typing import Any
 
 from providers.github import PROVIDER
 from providers.github.workflow_file import ACTION_PATTERN
+from providers.plan import Sandbox
 from runner.dryrun.pipeline.findings import Finding, error, warn
 from runner.dryrun.pipeline.github_conditions import may_hold
 from runner.dryrun.pipeline.job import COMPUTED, Input, PipelineJob, check_need, in_running_order
@@ -98,7 +99,16 @@ def _use(
         permissions=_permissions(top, job, steps),
         stores_credentials=next(filter(_stores_credentials, before), None),
         may_await_a_person=bool(job.at("environment").value),
+        sandbox=_sandbox(job, step, is_hosted=bool(is_hosted)),
     )
+
+
+def _sandbox(job: SourceLocation, step: SourceLocation, *, is_hosted: bool) -> Sandbox:
+    if re.match(r"\W*macos-", str(job.at("runs-on").value)):
+        return Sandbox.NONE
+    is_off = text_of(step.at("with").at("sandbox").value).lower() == "false"
+    has_namespaces = not (job.at("container").value or (is_hosted and is_off))
+    return Sandbox.BUBBLEWRAP if has_namespaces else Sandbox.LANDLOCK
 
 
 def _stores_credentials(step: SourceLocation) -> bool:

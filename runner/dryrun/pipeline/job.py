@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from providers.plan import Sandbox
 from providers.provider import Provider
 from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.yaml_file import text_of
@@ -42,6 +43,7 @@ class PipelineJob(NamedTuple):
     stores_credentials: SourceLocation | None = None  # a checkout step that leaves its token behind
     environment: str = ""  # on GitLab, where it decides which variables the job gets
     may_await_a_person: bool = False  # it has an environment on GitHub, or may be manual on GitLab
+    sandbox: Sandbox = Sandbox.BUBBLEWRAP  # the best that it may have, as far as the file shows
 
     @property
     def role(self) -> str:

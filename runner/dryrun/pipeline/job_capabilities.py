@@ -1,8 +1,9 @@
 """Derives a job's driver profile, and the inputs of the run that it starts, from its inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from providers.plan import Sandbox
 from runner.agents.registry import TOOLS, able_to_limit_reads, able_to_limit_tools
 from runner.ci.inputs import all_inputs
 from runner.driver.capabilities import DriverSettings, capabilities, installed_tools
@@ -10,10 +11,10 @@ from runner.dryrun.pipeline.findings import Finding, error
 from runner.dryrun.pipeline.job import COMPUTED, PipelineJob
 from runner.dryrun.simulator import profile_for_all_steps
 from runner.engine.messages import DriverProfile
+from runner.engine.requirements import strict_requirements
 from runner.errors import BatonError
-from runner.language.definition import Definitions
-from runner.language.inputs import check_inputs, read_inputs
-from runner.language.types import Type
+from runner.language.definition import Definitions, Workflow
+from runner.language.inputs import input_problem, read_inputs
 from runner.language.values import UNKNOWN, Json
 
 # The value to assume for each input that affects the plan, when it is not literal.
@@ -83,6 +84,10 @@ def profile_of(
     # GitHub gives every job a token. Elsewhere, one that does not push has only what it is given.
     has_token = declared.push or job.provider.has_token_permissions or bool(job.given("token"))
     can["read"], can["post"], can["wait"] = has_token, declared.push, declared.push
+    can["host"] = can["unattended"] = True
+    if any(strict_requirements(definitions)):  # only then is a guess from the file worth an error
+        can["isolation"] = "sandbox" if job.sandbox else "worktree"
+        can["network"] = job.sandbox is Sandbox.BUBBLEWRAP or (bool(job.sandbox) and "commands")
     custom, can["max_turns"] = installed_tools({}, definitions)
     can["limit_tools"] = able_to_limit_tools(definitions.config.custom_tools)
     can["limit_reads"] = able_to_limit_reads(definitions.config.custom_tools)
@@ -108,28 +113,29 @@ def known_tools(declared: DeclaredJob) -> list[str]:
     ]
 
 
-def run_inputs(job: PipelineJob, declared: Mapping[str, Type]) -> dict[str, Json]:
+def run_inputs(job: PipelineJob, flow: Workflow) -> dict[str, Json]:
     """Return the workflow inputs that the job starts the run with, and report invalid ones."""
     if job.role:
         return {}  # A person gives them, or the event leaves them empty.
     document, pairs = job.given("inputs"), job.given("input").splitlines()
     named = [pair.strip() for pair in pairs if COMPUTED not in pair.partition("=")[0]]
     is_open = document.startswith(("@", COMPUTED)) or len(named) < len(pairs)
+    declared, blank = flow.inputs, {"", *(f"{name}=" for name in flow.input_defaults)}
     location = job.location_of("inputs" if document else "input")
     try:
         literal = None if document.startswith(("@", COMPUTED)) else document
-        values = read_inputs(declared, literal, list(filter(None, named)), "inputs")
+        values = read_inputs(declared, literal, [p for p in named if p not in blank], "inputs")
     except BatonError as refusal:
         if not (job.is_computed("inputs") or job.is_computed("input")):
             error(location, Finding.INVALID_INPUT, refusal.message)
         return {}
     values = {name: UNKNOWN if _is_computed(value) else value for name, value in values.items()}
     unknown = dict.fromkeys(declared if is_open else (), UNKNOWN)
-    if problem := check_inputs(declared, unknown | values):
+    if problem := input_problem(flow, {**flow.input_defaults, **unknown, **values}):
         message = "the run would not start: " + problem.replace("\n", "; ")
         error(location, Finding.INVALID_INPUT, message)
         return {}
-    return values
+    return unknown | values
 
 
 def _is_computed(value: Json) -> bool:

@@ -35,6 +35,10 @@ _HINTS = {
     "post": "drop its `push: false`, or add a later job with `only: none`",
     "read": "give it a `token`",
     "shard": "add a job after the shards that has neither `scatter` nor `shard`",
+    **dict.fromkeys(
+        ("isolation", "network"),
+        "run it on Linux with bubblewrap: in no `container`, and without `sandbox: false`",
+    ),
     "hitl": "drop the step's `interactive`, which needs a terminal",
     "tokens": "use a tool that counts tokens, since the step has a budget",
 }
@@ -77,13 +81,16 @@ def _check_steps(
             if missing:
                 hints = " and ".join(dict.fromkeys(map(_hint, missing)))
                 message = f"no job can take {what}. This one lacks {listed(missing)}: {hints}"
-                if "only" in missing:
+                if "only" in missing and node.parent.is_finally:
+                    message += ". For that, `only: finally` is enough"
+                elif "only" in missing:
                     message += _unmatched_globs(simulation.run, nearest.declared)
             elif node in stranded and delivery == _ran_in_a_job(node):
                 message = (
                     f"no job is left to take {what}. This one could, but it ends before that is "
                     "ready. Add another like it at the end"
                 )
+                message += ", with `only: finally`" * node.parent.is_finally
             else:
                 continue
             error(nearest.declared.job.location, Finding.NO_JOB, message)

@@ -37,6 +37,12 @@ def check_safety(simulation: PipelineSimulator) -> None:
                 "as the tests of its code. Give it `only`, with its own steps or `none`"
             )
             warn(job.location, Finding.AGENT_CAN_WRITE, message)
+        elif has_agent_run and _may_write(declared) and any(n.parent.is_finally for n in steps):
+            message = (
+                "may write, and would run the commands of `finally` on what the agent's job left. "
+                "Give it `only: none`, and add a job that only reads after it, with `only: finally`"
+            )
+            warn(job.location, Finding.AGENT_CAN_WRITE, message)
         if has_agent_run and results[0].pipeline == 1 and at and _is_privileged(declared):
             _check_start(job, jobs[:at])
 

@@ -1,7 +1,8 @@
 """The refs on origin that list the runs which a wake must look at, by thread.
 
-They only point, and the run ref decides. A run is listed from its first write if it has a `wait`,
-and otherwise once it parks. It is taken off the list last, when its end has been reported.
+They only point, and the run ref decides. A run is listed from its first write if it has a `wait`
+or a `finally`, and otherwise once it parks. It is taken off the list last, when its end has been
+reported.
 """
 
 import logging
@@ -13,6 +14,7 @@ from providers.job import Thread
 from runner.engine import history
 from runner.engine.requirements import all_steps, is_prompt
 from runner.engine.run import RUN_ID, Run
+from runner.engine.teardown import finally_of
 from runner.errors import BatonError
 from runner.fs.temporary import TemporaryFolder
 from runner.git.remote import FetchedRef, Origin
@@ -45,8 +47,13 @@ def has_wait(run: Run) -> bool:
     return any(isinstance(step.action, WaitAction) for step in all_steps(run.definitions))
 
 
+def _is_always_listed(run: Run) -> bool:
+    """With `finally`, a wake must find the run even if its pipeline is cancelled or lost."""
+    return has_wait(run) or finally_of(run) is not None
+
+
 def may_be_listed(run: Run) -> bool:
-    return has_wait(run) or any(map(is_prompt, all_steps(run.definitions)))
+    return _is_always_listed(run) or any(map(is_prompt, all_steps(run.definitions)))
 
 
 def followed_threads(run: Run) -> list[Thread]:
@@ -67,7 +74,7 @@ def status_thread(run: Run) -> Thread | None:
 
 def pointers_of(run: Run) -> list[str]:
     """Return the refs that must list the run as it is now. Those that it has already stay."""
-    if run.root.settled or not (run.parked or has_wait(run)):
+    if run.root.settled or not (run.parked or _is_always_listed(run)):
         return []
     # A job may be killed between a delivery and the first look at its pull request.
     urls = (node.pr_url for node in run.branch_nodes.values()) if has_wait(run) else ()
