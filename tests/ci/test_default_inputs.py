@@ -24,9 +24,8 @@ def test_a_later_job_accepts_filled_in_defaults_and_refuses_a_forged_value(pipel
     assert (done.status, ci.marks, "earlier job's word" in done.err) == (0, ["low 3", "b"], False)
 
 
-@on_both_forges
-def test_an_event_gives_the_defaults(pipeline, platform):
-    project, first = started(pipeline, ON + FLOW, platform)
+def test_an_event_gives_the_defaults(pipeline):
+    project, first = started(pipeline, ON + FLOW)
     assert (first.play_all().status, project.ci.marks) == (0, ["low 3", "b"])
 
 

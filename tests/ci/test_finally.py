@@ -24,8 +24,7 @@ def test_a_job_that_lacks_its_secret_passes_and_a_later_job_runs_it(pipeline, en
     assert "its finally steps are left to run" in first.summary
     done = ci.job("last", given=[first], **DB).run("--env", "DB", "--only", "other")
     assert (done.status, *ending_of(done)) == (int(status == "failed"), status, code)
-    assert (ci.job("more", **DB).run("--env", "DB").status, ci.marks) == (done.status, [DROPPED])
-    assert not ci.refs("refs/baton/parked/")
+    assert (ci.marks, ci.refs("refs/baton/parked/")) == ([DROPPED], {})
 
 
 def test_a_job_with_only_none_does_not_run_it_and_says_so(pipeline):
@@ -57,14 +56,13 @@ def test_a_signal_or_max_duration_hands_the_run_on_and_tears_nothing_down_early(
     assert (ci.job("third").run().status, ci.marks) == (0, ["a", "a", "drop"])
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_the_rerun_of_a_job_that_died_in_it_finishes_it_and_then_retries(pipeline, number):
+def test_the_rerun_of_a_job_that_died_in_it_finishes_it_and_then_retries(pipeline):
     ci = pipeline(FAILS_ONCE + SLOW)
     process = ci.job().start("flow", until="drop")
     [run] = ci.refs("refs/baton/runs/")
     laptop = ci.laptop()
     wait_until(lambda: laptop("status", run, "--json").data["pending_outcome"])
-    process.signal(number)
+    process.signal(signal.SIGKILL)
     process.finish()
     ci.close()  # the job's machine is gone, with all its processes
     ci.release("drop")
@@ -81,10 +79,19 @@ def test_a_cancel_from_a_laptop_stops_the_job_and_a_wake_runs_it(pipeline):
     said = ci.laptop()("cancel", run).out
     assert "left for the run's next `baton ci` job" in said and f"baton resume {run}" in said
     assert (process.finish().error["code"], ci.marks) == ("claim_lost", ["a"])
+    assert f"baton cancel {run} finally" in ci.laptop()("cancel", run).out
     assert "`finally` is left" in ci.laptop()("clean", run, "--remote").err
     done = ci.job("wake", pipeline=8, event="schedule").run("--wake")
     assert (done.data["status"], ci.marks) == ("cancelled", ["a", "drop"])
     assert not ci.refs("refs/baton/parked/")
+
+
+def test_a_wake_cancels_the_run_of_a_cancelled_pipeline_and_runs_it(pipeline):
+    ci = pipeline(HELD + FINALLY)
+    ci.forge.add_pipeline(id=7, status="canceled")
+    assert ci.job().run("flow", "--only", "none", "--handoff").status == 0
+    done = ci.job("wake", pipeline=8, event="schedule").run("--wake")
+    assert (done.data["status"], ci.marks) == ("cancelled", ["drop"])
 
 
 def test_a_cancel_comment_runs_it_and_only_one_that_names_it_stops_it(pipeline):

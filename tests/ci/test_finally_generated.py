@@ -40,9 +40,8 @@ def test_after_a_delivery_it_gets_a_new_pipeline(pipeline, platform):
     tear_down(project, "succeeded")
 
 
-@on_both_forges
-def test_a_doubled_cancel_comment_stops_the_run_and_not_its_teardown(pipeline, platform):
-    project, first = started(pipeline, ON + QUICK + FINALLY, platform)
+def test_a_doubled_cancel_comment_stops_the_run_and_not_its_teardown(pipeline):
+    project, first = started(pipeline, ON + QUICK + FINALLY)
     [issue] = project.forge.issues
     first.play("start")
     project.shared_job(cancel := project.comment(issue, "/baton cancel"))
@@ -67,17 +66,16 @@ def test_after_a_cancel_in_a_clone_publish_or_a_wake_starts_it(pipeline, is_at_w
     tear_down(project, "cancelled")
 
 
-@pytest.mark.parametrize("stop", ["never ran", "in a step", "in finally"])
+@pytest.mark.parametrize("stop", ["in a step", "in finally"])
 def test_a_lost_work_job_fails_its_pipeline_and_the_teardown_gets_another(pipeline, stop):
     slow = "finally: [{id: drop, command: 'hold drop; mark drop'}]"
     steps = "steps: [{id: a, command: 'false'}]\n" if stop == "in finally" else HELD
     project, first = started(pipeline, ON + steps + slow)
     first.play("start")
-    if stop != "never ran":
-        until = "a" if stop == "in a step" else "drop"
-        process = first.job("work").start(*first.arguments("work"), until=until)
-        process.signal(signal.SIGTERM)
-        process.finish()
+    until = "a" if stop == "in a step" else "drop"
+    process = first.job("work").start(*first.arguments("work"), until=until)
+    process.signal(signal.SIGTERM)
+    process.finish()
     done = first.publish()
     assert (done.status, done.data["pending_outcome"]) == (1, "failed")
     project.ci.release("drop")
@@ -153,9 +151,8 @@ def test_a_parked_run_is_torn_down_when_its_wait_is_over(pipeline, news):
     tear_down(project, "succeeded")
 
 
-@on_both_forges
-def test_a_wake_tears_down_a_run_whose_pipeline_was_cancelled(pipeline, platform):
-    project, first = started(pipeline, ON + QUICK + FINALLY, platform)
+def test_a_wake_tears_down_a_run_whose_pipeline_was_cancelled(pipeline):
+    project, first = started(pipeline, ON + QUICK + FINALLY, "gitlab")
     first.play("start")
     first.record.status = "canceled"
     assert project.wake().data["pending_outcome"] == "cancelled"

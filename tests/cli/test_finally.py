@@ -93,13 +93,15 @@ def test_cancel_leaves_it_to_an_outside_driver(project):
     assert baton.marks == []
 
 
-def test_a_killed_teardown_is_finished_by_resume(project):
+@pytest.mark.parametrize("command", ["resume", "cancel"])
+def test_a_killed_teardown_is_finished_by_the_next_command(project, command):
     steps = "{id: one, command: mark one}, {id: two, needs: one, command: 'hold two; mark two'}"
     baton = project(ENDINGS["failure"][0] + f"finally: [{steps}]")
     process = baton.begin(until="two")
     process.signal(signal.SIGKILL)
     process.finish()
-    process = baton.fork("resume", "last")
+    process = baton.fork(command, "last")
     baton.reach("two", process)
     baton.release("two")
-    assert (process.finish().status, baton.marks) == (1, ["one", "two"])
+    assert (process.finish().status, baton.marks) == (int(command == "resume"), ["one", "two"])
+    assert baton("status", "last", "--json").data["status"] == "failed"

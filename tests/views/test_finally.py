@@ -2,6 +2,10 @@
 
 import re
 
+from runner.engine import history
+from runner.store.database import read_lines
+from runner.store.home import RunFolder
+from runner.views.tree import LiveTree
 from tests.driver.test_end_turn import FILES
 from tests.rigs.repos import git
 
@@ -45,12 +49,15 @@ def test_a_run_in_its_teardown_says_how_it_ended_and_what_is_left(project):
     page = baton("page", "last").out
     assert "<code>failed</code>, and its finally steps are left" in page
     assert "Left to run: finally.drop." in page
+    folder = RunFolder(next(baton.home.rglob(baton("status", "last", "--json").data["run"])))
+    run = history.load(read_lines(folder.database))
+    heading, *rows = (line.plain for line in LiveTree(lambda: run, 0).lines(100, 20, 0))
+    assert "failed, finally is left" in heading
+    assert [re.findall(r"[a-z]+", row)[0] for row in rows] == ["a", "b", "c", "finally", "drop"]
 
 
 def test_a_graph_draws_it_after_every_last_step(project):
-    body = TWO.replace(
-        "command: 'true'}\n    finally", "answer: Why, output: {text: string}}\n    finally"
-    )
+    body = TWO.replace("[], command: 'true'", "[], answer: Why, output: {text: string}")
     graph = project(body)("graph", "flow").out
     assert set(re.findall(r"(s_\d) --> s_3\b", graph)) == {"s_1", "s_2"}
     assert "finally · however the run ends" in graph and "c<br>answer" in graph

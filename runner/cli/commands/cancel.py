@@ -4,16 +4,17 @@ import asyncio
 import time
 from argparse import Namespace
 
-from runner.cli.common import open_named_run, user_name
+from runner.cli.common import load_secrets, open_project, user_name
 from runner.cli.console import Console
 from runner.engine.controls import cancel
 from runner.engine.run import Run, is_built_in
 from runner.engine.teardown import finally_of, is_tearing_down, left_in_finally, stopped_in_finally
 from runner.errors import BatonError, Code, Exit
+from runner.language.definition import FINALLY
 from runner.project.crash_cleanup import clean_up_if_no_driver
 from runner.project.open_run import open_run
 from runner.project.project import Project
-from runner.project.runs import OpenRun, Purpose, is_from_ci
+from runner.project.runs import OpenRun, Purpose, driver_at_work, is_from_ci
 from runner.views.finally_text import what_is_left, what_stopped
 
 # A driver sees a cancel within a quarter of a second, unless it is already on its way out.
@@ -21,25 +22,47 @@ _DRIVER_SECONDS, _POLL_SECONDS = 3.0, 0.1
 
 
 async def main(options: Namespace, console: Console) -> int:
-    def trial(run: Run) -> None:
-        cancel(run, options.step, "")
-
-    async with open_named_run(options, console, Purpose.CANCEL, trial) as found:
-        left_leases = bool(found.run.leased)
-        with found.change("cancel") as run:
-            cancel(run, options.step, user_name(found.project))
-        await clean_up_if_no_driver(found.project, found.folder, left_leases=left_leases)
+    project = await open_project(options, console)
+    # Look first, since opening a CI run for a cancel takes it from its job.
+    async with open_run(project, options.run, Purpose.READ, quiet=True) as found:
+        load_secrets(project, console, found.run)
+        is_spared = options.step is None and _is_teardown_spared(found)
+    if is_spared:
+        drop = f"To do without its `finally`: `baton cancel {found.run.id} {FINALLY}`."
+        said = f"Run {found.run.id} has already stopped."
+    else:
+        found, drop = await _cancel(project, options), ""
+        said = f"Cancelled {f'{options.step} of ' if options.step else ''}run {found.run.id}."
+    run, lines, status = found.run, [said], 0
     data = {"run": run.id, "step": options.step, "revision": run.revision}
-    lines, status = [f"Cancelled {f'{options.step} of ' if options.step else ''}run {run.id}."], 0
     if is_tearing_down(run):
         run, note, status = await _see_to_finally(found, console)
         lines.append(note)
-    lines.append(what_stopped(run))
+    lines.append(drop if is_tearing_down(run) else what_stopped(run))
     if finally_of(run):
         data["left_in_finally"] = [node.path for node in left_in_finally(run)]
         data["stopped_in_finally"] = [node.path for node in stopped_in_finally(run)]
     console.result(data, console.masker.text("\n".join(filter(None, lines))))
     return status
+
+
+def _is_teardown_spared(found: OpenRun) -> bool:
+    """A cancel stops a `finally` that it can see at work. One that is just due still has to run."""
+    run = found.run
+    is_at_work = driver_at_work(found.folder) or (found.is_running and not is_from_ci(run))
+    return is_tearing_down(run) and not is_at_work
+
+
+async def _cancel(project: Project, options: Namespace) -> OpenRun:
+    def trial(run: Run) -> None:
+        cancel(run, options.step, "")
+
+    async with open_run(project, options.run, Purpose.CANCEL, trial=trial) as found:
+        left_leases = bool(found.run.leased)
+        with found.change("cancel") as run:
+            cancel(run, options.step, user_name(found.project))
+        await clean_up_if_no_driver(found.project, found.folder, left_leases=left_leases)
+    return found
 
 
 async def _see_to_finally(found: OpenRun, console: Console) -> tuple[Run, str, int]:
@@ -64,7 +87,7 @@ async def _see_to_finally(found: OpenRun, console: Console) -> tuple[Run, str, i
 async def _keeps_its_driver(found: OpenRun) -> bool:
     """Wait until a driver on this machine has taken up the cancel, or has gone."""
     deadline, revision = time.monotonic() + _DRIVER_SECONDS, found.run.revision
-    while found.driver_at_work:
+    while driver_at_work(found.folder):
         async with open_run(found.project, found.run.id, Purpose.CHANGE_LOCAL) as now:
             has_begun = now.run.revision > revision and bool(now.run.leased)
             if has_begun or now.run.root.settled or time.monotonic() > deadline:
