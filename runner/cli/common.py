@@ -3,7 +3,7 @@
 import logging
 import os
 from argparse import Namespace
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -44,11 +44,10 @@ async def open_named_run(
     options: Namespace,
     console: Console,
     purpose: Purpose,
-    trial: Callable[[Run], object] | None = None,
 ) -> AsyncIterator[OpenRun]:
     """Open the project and the run that the command line names, and mask the run's secrets."""
     project = await open_project(options, console)
-    async with open_run(project, options.run, purpose, trial=trial) as found:
+    async with open_run(project, options.run, purpose) as found:
         load_secrets(project, console, found.run)
         yield found
 
