@@ -33,7 +33,8 @@ def refusals_before(run: Run, node: Node) -> list[Node]:
     if not gates:
         return []
     depth = len(node.order)
-    names = {list(gate.lineage())[-1 - depth].step.id for gate in gates.values()}
+    inside = (gate for gate in gates.values() if gate.path != scope.path)  # in an edited history
+    names = {list(gate.lineage())[-1 - depth].step.id for gate in inside}
     needed = (name for name in names if node.step.id in _dependents(run, scope.flow, name))
     steps = sorted((scope.children[name] for name in needed), key=lambda step: step.order)
     return [step for step in steps if is_refused(run, step)]
