@@ -1,7 +1,10 @@
 """Run the engine and the model side by side on generated workflows, and compare them.
 
-Usage: `python -m tests.engine.compare RUNS [FIRST_SEED [GATED [BUILDS [ENDS]]]]`. GATED=1 generates
-many gates, BUILDS=1 steps that build artifacts and lose them, and ENDS=1 prompts with `on_limit`.
+Usage: `python -m tests.engine.compare RUNS [FIRST_SEED [GATED [BUILDS [ENDS [EXTRAS]]]]]`.
+GATED=1 generates many gates, BUILDS=1 steps that build artifacts and lose them, and ENDS=1 prompts
+with `on_limit`. EXTRAS=1 adds the keys that `Generator` lists, lost jobs, and a second driver.
+
+The harness reloads the run from its history after every operation, which checks its integrity.
 """
 
 import json
@@ -13,22 +16,28 @@ from random import Random
 from unittest.mock import patch
 
 from runner.engine.audit import find_violations
+from runner.engine.leasing import release_drivers
+from runner.engine.reports import abandon_draining
 from runner.engine.summary import find_certain_failure
 from runner.errors import BatonError, Code
 from runner.language.default_workspace import WorkTrace
 from tests.engine.generate import Generator
-from tests.engine.harness import BASE, Harness, changes
+from tests.engine.harness import BASE, RUN, Harness, changes, load, make_driver
+from tests.engine.invariants import Deliveries, Teardown, check_allowances, check_limits_reset
 from tests.engine.model import Model, ancestors, reads_answer
 
 MAX_OPERATIONS = 2000
 
 
 class Trial:
-    """One random run. The model has no retry, so after a retry only the invariants are checked."""
+    """One random run. The model has no retry, so after a retry only the invariants are checked.
 
-    def __init__(self, seed, gated=False, builds=False, ends=False):
+    The same goes for a *crowded* run, which has two built-in drivers that send final reports.
+    """
+
+    def __init__(self, seed, gated=False, builds=False, ends=False, extras=False):
         self.random = Random(seed)
-        self.generated = Generator(self.random, gated, builds, ends)
+        self.generated = Generator(self.random, gated, builds, ends, extras)
         with patch.object(WorkTrace, "check"):  # allow implicit merges of a fan-out's commits
             self.harness = Harness(inputs=self.generated.inputs, **self.generated.files)
         self.model = Model({**self.generated.files, "inputs": self.generated.inputs})
@@ -36,6 +45,14 @@ class Trial:
         self.retries = self.random.choice([0, 0, 1, 3])
         self.log, self.seen = [], Counter()
         self.must_fail = False
+        self.is_crowded = self.generated.extra(0.3)
+        self.machines = ["m1", "m2"][: 1 + self.is_crowded]
+        self.max_leases = self.random.randint(1, 3) if self.generated.extra(0.3) else None
+        self.unreported = {}  # by attempt: its lease and its driver
+        self.teardown = Teardown(self.seen)
+        self.deliveries = Deliveries(self.contents, self.seen)
+        if self.is_crowded:
+            self.model = None
 
     def play(self):
         for _ in range(MAX_OPERATIONS):
@@ -51,7 +68,11 @@ class Trial:
                 moves += [self.respond] * 6 * bool(run.gates) + [
                     self.wait
                 ] * 3 * self.generated.with_limits
-                self.random.choice([*moves, self.cancel] if len(self.log) % 2 else moves)()
+                if self.generated.extras:
+                    moves += [self.hand_over] * (len(self.log) % 3 == 0) + [self.wait]
+                    moves += [self.report_stopped] * 4 * bool(self.stopped())
+                may_cancel = len(self.log) % 2 and not self.generated.extra(0.5)
+                self.random.choice([*moves, self.cancel] if may_cancel else moves)()
         raise AssertionError("the run does not end")
 
     def check(self):
@@ -59,6 +80,8 @@ class Trial:
         assert list(find_violations(run)) == []
         assert not (run.root.settled and (run.leased or run.gates))
         assert all(node.settled or node.is_current for node in run.nodes.values())
+        assert len(run.leased) <= (self.max_leases or len(run.leased))
+        self.teardown.check(run)
         if not self.must_fail and find_certain_failure(run.root):
             self.must_fail = self.seen["sure to fail"] = True
         assert not (self.must_fail and run.root.status == "succeeded"), "certain failure was wrong"
@@ -72,6 +95,7 @@ class Trial:
                     n.end,
                     n.told_to_end,
                     n.ended_at,
+                    n.pr,
                 )
                 for n in every
             }
@@ -83,6 +107,7 @@ class Trial:
                     n.end,
                     n.ending,
                     n.limit,
+                    n.pr_url,
                 )
                 for key, n in run.nodes.items()
             }
@@ -92,26 +117,48 @@ class Trial:
                 if found.get(key) != expected.get(key)
             }
             assert not differences, differences
+            if run.root.settled and "outputs" in self.model.root.flow:
+                assert run.root.outputs == self.model.outputs()
 
     def model_node(self, path):
         return self.model.passes[path][-1] if path else self.model.root
 
+    def driver(self):
+        machine = self.random.choice(self.machines) if self.is_crowded else self.machines[0]
+        without = ["end_turn"] * self.generated.extra(0.08)
+        driver = make_driver(machine, without=without, max_leases=self.max_leases)
+        driver.identity["kind"] = "local" if self.is_crowded else "test"
+        return driver
+
+    def stopped(self):
+        """Return the attempts that were cancelled, and whose final reports are due."""
+        leased = self.harness.run.leased
+        return [each for each in self.unreported if self.is_crowded and each not in leased]
+
     def lease(self):
-        answer = self.harness.next()
+        driver = self.driver()
+        can_end = "end_turn" in driver.can
+        answer = self.harness.next(driver)
         if answer["cancelled"] and "lease" not in answer:
-            answer = self.harness.next()
+            answer = self.harness.next(driver)
         lease, run = answer.get("lease"), self.harness.run
-        self.log.append(("lease", lease and lease["step"]))
-        assert lease or run.leased or run.gates or run.root.settled, "it waits for nothing"
+        self.log.append(("lease", lease and lease["step"], driver.identity["machine"], can_end))
+        waits = self.is_crowded and (self.stopped() or answer.get("wait", {}).get("held"))
+        assert lease or run.leased or run.gates or run.root.settled or waits, "it waits for nothing"
         assert "wait" not in answer or answer["wait"]["reason"] != "Steps: "
         path = lease and lease.get("rebuildFor", lease["step"])
         if lease:
             self.check_refusals(run.latest[path], "deliver" in lease)
+            unreported = [self.unreported[each][0]["step"] for each in self.stopped()]
+            self.teardown.leased(run, lease, unreported)
+            self.deliveries.leased(run, run.latest[path], lease)
+            check_allowances(run.latest[path], lease)
+            self.unreported[lease["attempt"]] = lease, driver
         if self.model:
-            node, builder = self.model.offered()
+            node, builder = self.model.offered(can_end, self.max_leases)
             assert (node and node.path) == path, node and node.path
             if node:
-                self.model.lease(node, builder)
+                self.model.lease(node, builder, can_end)
                 assert lease["step"] == (builder or node).path
                 assert ("deliver" in lease) == (node.status == "delivering")
                 if "deliver" not in lease:
@@ -121,6 +168,13 @@ class Trial:
                     assert lease["workspace"]["branch"] is None
                 elif "deliver" not in lease:
                     self.check_work(node, lease["workspace"])
+                    assert lease.get("limit") == node.told_to_end
+                else:
+                    has_pr = any(each.pr for each in self.model.delivered_before(node))
+                    assert lease["deliver"]["kind"] == ("push" if has_pr else node.step["deliver"])
+                    assert lease["deliver"]["commit"] == node.to_deliver
+                    assert lease["deliver"]["branch"] == branch_of(node)
+            self.seen["at max_leases"] += not node and len(run.leased) == self.max_leases
 
     def check_refusals(self, node, delivers):
         """Check that no refusal blocks this lease, without using the engine's or model's rules."""
@@ -149,7 +203,13 @@ class Trial:
             self.seen["default saw work"] += bool(node.incoming)
         assert workspace["mode"] == mode
         given = [workspace["start"] or BASE, *(work["commit"] for work in workspace["merge"])]
-        expected = [] if mode == "checkout" else node.incoming
+        expected = [] if mode == "checkout" or node.reads_base else node.incoming
+        self.seen["answer left out work"] += node.reads_base and bool(node.incoming)
+        self.seen["on the run's branch"] += (
+            mode != "checkout" and node.branch_node is self.model.root
+        )
+        owner = node.mode != "checkout" and node.branch_node
+        assert workspace["branch"] == (branch_of(owner) if owner else None)
         if node.branch_node and node.mode != "checkout":
             expected = (
                 [node.branch_node.tip] if node.branch_node.tip else node.branch_node.incoming
@@ -163,8 +223,9 @@ class Trial:
 
     def report(self):
         path = self.random.choice([node.path for node in self.harness.run.leased.values()])
-        lease = self.harness.leases[path]
+        lease, driver = self.unreported.pop(self.harness.leases[path]["attempt"])
         outcome = self.random.choice(["success"] * 7 + ["failed"] * 2 + ["released"])
+        outcome = "success" if self.generated.extra(0.4) else outcome
         outputs = {"ok": self.random.random() < 0.6}
         fields = {"outputs": outputs, "tokens": self.random.randint(0, 6), "began": False}
         if "onLimit" in lease and "limit" not in lease and self.random.random() < 0.5:
@@ -180,6 +241,11 @@ class Trial:
             outputs = fields["outputs"] = None
             fields["limit"] = limit
             self.seen[f"{outcome} at its {limit}"] += 1
+        elif "onLimit" in lease and not self.harness[path].ending and self.generated.extra(0.15):
+            fields["limit"] = "max_turns"
+        if "deliver" in lease and outcome == "success" and self.generated.extras:
+            fields |= self.deliveries.deliver(self.harness[path], lease["deliver"])
+            outputs = {"pr": fields.get("pr_url")}
         if "artifacts" in lease and outcome != "released" and self.random.random() < 0.95:
             fields["artifacts"] = [{"path": lease["step"], "mode": 0, "size": 0, "sha256": ""}]
         if "rebuildFor" in lease:
@@ -191,7 +257,7 @@ class Trial:
             self.contents[commit] = parents.union(*(self.contents[each] for each in parents))
             fields["changes"] = changes(lease, commit)
         self.log.append(("report", path, outcome, outputs, commit, spent, lost))
-        self.harness.report(lease, outcome, **fields)
+        self.harness.report(lease, outcome, driver, **fields)
         if self.model:
             builders = [self.model_node(given[folder][0]["path"]) for folder in lost]
             result = (outcome, outputs, commit, spent)
@@ -206,7 +272,28 @@ class Trial:
 
     def acknowledge(self):
         """Stop cancelled attempts at once, so that they keep no worktree busy."""
-        self.harness.running["m1"] = list(self.harness.run.leased)
+        for machine in self.machines:
+            leased = self.harness.run.leased.items()
+            own = (name for name, n in leased if n.attempts[-1]["driver"]["machine"] == machine)
+            self.harness.running[machine] = list(own)
+
+    def report_stopped(self):
+        lease, driver = self.unreported.pop(self.random.choice(self.stopped()))
+        self.log.append(("final report", lease["step"]))
+        self.harness.report(lease, "released", driver)
+
+    def hand_over(self):
+        def take_over(run):
+            release_drivers(run, lambda driver: True)
+            abandon_draining(run)
+
+        self.log.append(("hand over",))
+        self.seen["handed over in finally"] += self.harness.run.root.pending_outcome is not None
+        self.harness.do(take_over)
+        self.machines = [f"{each[:2]}-{len(self.log)}" for each in self.machines]
+        self.unreported.clear()
+        if self.model:
+            self.model.hand_over()
 
     def respond(self):
         node = self.random.choice(list(self.harness.run.gates))
@@ -222,14 +309,16 @@ class Trial:
         path = self.random.choice(
             [n.path for n in self.harness.run.nodes.values() if not n.settled]
         )
+        path = "" if self.generated.extra(0.2) else path
         self.log.append(("cancel", path))
+        self.teardown.cancelling(self.harness.run, path)
         self.harness.cancel(path or None)
         if self.model:
             self.model.cancel(self.model_node(path))
         self.acknowledge()
 
     def wait(self):
-        seconds = self.random.randint(1, 6)
+        seconds = self.random.randint(1, 6) + 297 * self.generated.extra(0.3)
         self.log.append(("wait", seconds))
         self.harness.wait(seconds)
         if self.model:
@@ -243,12 +332,20 @@ class Trial:
         named = [n.path for n in before.latest.values() if n.failure or n.answer or n.open_attempt]
         path = self.random.choice([None, *named]) if self.random.random() < 0.6 else None
         self.log.append(("retry", path))
+        was = load(self.harness.lines) if self.generated.extras else before
         good = [n for n in before.root.descendants() if is_beyond_retry(n, path)]
         with suppress(BatonError):
-            self.harness.retry(path)
+            restarted = self.harness.retry(path)
             self.model = None
+            self.teardown.retried(self.harness, was, path)
+            check_limits_reset(self.harness.run, restarted, self.seen)
         assert all(self.harness[n.path].key == n.key for n in good), "finished work runs again"
         self.acknowledge()
+
+
+def branch_of(node):
+    name = node.path.replace("[", ".").replace("]", "")
+    return f"baton/{RUN}/{name}/p{node.number}" if name else f"baton/{RUN}/_run"
 
 
 def holds_refusal(node):
@@ -259,7 +356,7 @@ def holds_refusal(node):
 
 def is_beyond_retry(node, path):
     """Whether a retry must keep it: it and all it depends on succeeded, outside any loop."""
-    if node.status != "succeeded":
+    if node.status != "succeeded" or node.path.startswith("finally"):
         return False
     for each in list(node.lineage())[:-1]:
         flow = each.parent.workflow
@@ -277,14 +374,14 @@ def is_beyond_retry(node, path):
     return True
 
 
-def compare(runs, first_seed=0, gated=False, builds=False, ends=False):
+def compare(runs, first_seed=0, gated=False, builds=False, ends=False, extras=False):
     """Play that many valid workflows, and count the situations that they covered."""
     seen = Counter()
     seeds = count(first_seed)
     while seen["runs"] < runs:
         seed = next(seeds)
         try:
-            trial = Trial(seed, gated, builds, ends)
+            trial = Trial(seed, gated, builds, ends, extras)
         except BatonError as error:
             assert error.code == Code.WORKFLOW_INVALID
             seen["invalid"] += 1
@@ -303,8 +400,12 @@ def compare(runs, first_seed=0, gated=False, builds=False, ends=False):
         seen.update({f"refused at depth {len(n.order)}" for n in refused if n.answer})
         seen.update({"refused item" for n in refused if n.index is not None})
         seen.update({"refused delivery" for n in refused if n.tip and n.step.deliver})
+        seen.update(
+            {f"workflow {n.status} at its {n.limit}" for n in nodes if n.limit and n.children}
+        )
+        seen.update({"overtaken" for n in nodes if n.delivery and "note" in n.delivery})
         seen.update((+trial.seen).keys())
-        seen.update(runs=1, operations=len(trial.log), retried=trial.model is None)
+        seen.update(runs=1, operations=len(trial.log), retried=trial.harness.run.root.retries > 0)
     return seen
 
 

@@ -10,6 +10,8 @@ from collections import Counter
 STOPPED = ("failed", "cancelled")
 SETTLED = (*STOPPED, "succeeded", "skipped")
 GRACE = 300
+FINALLY = {"id": "finally", "needs": [], "workspace": "checkout", "timeout": "600s"}
+CODES = {"timeout": "timeout", "budget": "budget_exceeded", "max_turns": "max_turns"}
 
 
 def reads(value):
@@ -45,6 +47,10 @@ class Pass:
         self.spent, self.spent_before, self.losses = Counter(), Counter(), 0
         self.has_files = self.lost = self.failed_to_rebuild = False
         self.rebuilding = self.told_to_end = self.ended_at = None
+        self.workspace, self.inputs, self.can_end = step.get("workspace"), None, True
+        self.verdict = None  # of the run, while its `finally` is left
+        self.to_deliver = self.pr = None
+        self.deliveries, self.was_delivered = [], False  # those of its branch, oldest first
 
     @property
     def settled(self):
@@ -73,25 +79,59 @@ class Pass:
 
     @property
     def mode(self):
-        if self.parent is None or "workspace" in self.step:
-            return self.step.get("workspace", "checkout")
+        if self.reads_base:
+            return "read-only"
+        if self.parent is None or self.workspace:
+            return self.workspace or "checkout"
         if self.is_item or self.parent.mode not in ("new", "continue"):
             return self.parent.mode
-        return "read-only" if "command" in self.step else "continue"
+        return "read-only" if {"command", "answer"} & set(self.step) else "continue"
+
+    @property
+    def reads_base(self):
+        return "answer" in self.step and self.workspace == "new"
+
+    @property
+    def is_prompt(self):
+        return bool({"prompt", "answer"} & set(self.step)) and not self.is_fan_out
 
     @property
     def names_workspace(self):
-        return any("workspace" in each.step for each in self.up())
+        return any(each.workspace for each in self.up())
 
     @property
     def branch_node(self):
+        if self.reads_base:
+            return None
         return next(
             (each for each in self.up() if each.mode == "new" and not each.is_fan_out), None
         )
 
     @property
     def ends_turn(self):
-        return "on_limit" in self.step and not self.rebuilding
+        return "on_limit" in self.step and self.is_prompt and self.can_end and not self.rebuilding
+
+    @property
+    def is_allowance(self):
+        return "on_limit" in self.step and self.flow is not None
+
+    @property
+    def is_winding_down(self):
+        return any(each.is_allowance and each.told_to_end for each in self.up())
+
+    @property
+    def has_turn(self):
+        return self.status == "leased" or (self.status == "pending" and bool(self.spent))
+
+    @property
+    def takes_turns(self):
+        """Whether its lease would need its worktree to itself."""
+        if self.status == "delivering":
+            return self.branch_node is not self
+        return self.mode != "checkout" and self.branch_node is not None
+
+    def input(self, name):
+        return next(each.inputs for each in self.up() if each.inputs is not None)[name]
 
     def up(self):
         return [self, *(self.parent.up() if self.parent else [])]
@@ -103,11 +143,14 @@ class Pass:
         if self.rebuilding:
             limits = [each.limit(key) for each in self.rebuilding.up() if each not in self.up()]
             return min((each for each in limits if each is not None), default=None)
-        if key == "timeout" and self.told_to_end:
+        if self.verdict or (self.told_to_end and key != "timeout"):
+            return None
+        if self.told_to_end and not self.flow:
             return GRACE
         given = [{} if self.is_item else self.step, self.flow or {}]
         if key == "timeout":
-            return min((int(each[key][:-1]) for each in given if key in each), default=None)
+            own = min((int(each[key][:-1]) for each in given if key in each), default=None)
+            return max(own, GRACE) if own and self.told_to_end else own
         name, scale = ("usd", 100) if key == "cents" else (key, 1)
         budgets = [each.get("budget", {}) for each in given]
         return min((round(each[name] * scale) for each in budgets if name in each), default=None)
@@ -118,26 +161,43 @@ class Model:
         self.workflows, self.passes, self.elapsed = workflows, {}, 0
         self.just_opened = []
         self.root = Pass("", 1, {}, None)
-        self.root.flow = workflows["main"]
+        self.root.flow = main = workflows["main"]
+        self.root.workspace = main.get("workspace")
+        self.root.inputs = main.get("defaults", {}).get("inputs", {}) | workflows["inputs"]
+        self.last = None
+        if "finally" in main:  # it joins the tree when the other steps have stopped
+            self.last = Pass("finally", 1, FINALLY, self.root)
+            self.last.flow, self.passes["finally"] = {"steps": main["finally"]}, [self.last]
         self.open(self.root)
         self.settle()
 
     # Operations of drivers and users.
 
-    def offered(self):
+    def offered(self, can_end=True, max_leases=None):
         """Return the first ready step whose worktree is free, and any builder it must run first."""
         nodes = self.root.down()
-        at_work = [n for n in nodes if n.status == "leased" and not n.rebuilding]
-        busy = [n.branch_node for n in at_work if n.mode != "checkout" and n.branch_node]
+        leased = [n for n in nodes if n.is_leased and not n.settled]
+        if max_leases and len(leased) >= max_leases:
+            return None, None
+        busy = [n.branch_node for n in leased if n.takes_turns]
         being_built = [n.rebuilding for n in nodes if n.status == "leased"]
         for node in nodes:
-            if node.status == "delivering" and not node.is_leased:
-                return node, None
-            if node.status != "pending" or not node.ready:
+            if node.status not in ("pending", "delivering") or node.is_leased or not node.ready:
                 continue
-            if node.mode != "checkout" and node.branch_node in busy:
+            if node.takes_turns and node.branch_node in busy:
                 continue
+            if node.status == "delivering":
+                if not (later := self.overtaker(node)):
+                    return node, None
+                node.pr, node.was_delivered = later.pr, bool(later.pr)
+                self.succeed(node)
+                self.settle()
+                return self.offered(can_end, max_leases)
             lost = self.lost_before(node)
+            if node.told_to_end and not (can_end or lost):
+                self.fail(node, CODES[node.told_to_end])
+                self.settle()
+                return self.offered(can_end, max_leases)
             if not lost:
                 return node, None
             free = [n for n in nodes if n in lost and not (n in being_built or self.lost_before(n))]
@@ -146,12 +206,20 @@ class Model:
             if free:
                 self.fail(node, "missing_artifact")
                 self.settle()
-                return self.offered()
+                return self.offered(can_end, max_leases)
         return None, None
+
+    def overtaker(self, node):
+        queue = node.branch_node.deliveries
+        return next((each for each in queue[queue.index(node) + 1 :] if each.was_delivered), None)
+
+    def delivered_before(self, node):
+        queue = node.branch_node.deliveries
+        return [each for each in queue[: queue.index(node)] if each.was_delivered]
 
     def builders(self, node):
         before = []
-        for each in node.up()[:-1]:
+        for each in (n for n in node.up()[:-1] if n is not self.last):
             names = each.after if each.is_item else ancestors(each.parent.steps, each.step["id"])
             before += [each.parent.children[name] for name in names]
         return {inner for each in before for inner in each.down() if inner.has_files}
@@ -165,7 +233,7 @@ class Model:
         was_judged = any(inner.choice for each in later for inner in each.down())
         step = builder.step
         return not (
-            builder.failed_to_rebuild or (was_judged if "prompt" in step else "approve" in step)
+            builder.failed_to_rebuild or (was_judged if builder.is_prompt else "approve" in step)
         )
 
     def followers(self, node):
@@ -177,7 +245,9 @@ class Model:
         ]
         return set(direct).union(*map(self.followers, direct))
 
-    def lease(self, node, builder=None):
+    def lease(self, node, builder=None, can_end=True):
+        if node.status == "pending" and not builder:
+            node.can_end = can_end
         node.status = "leased" if node.status == "pending" else node.status
         node.begun = node.is_leased = True
         if builder:
@@ -210,14 +280,68 @@ class Model:
         self.apply_budgets(node)
         self.settle()
 
+    def hand_over(self):
+        """The job is lost with its leases, and another goes on."""
+        for node in [n for n in self.root.down() if n.is_leased and not n.settled]:
+            builder, node.rebuilding, node.is_leased = node.rebuilding, None, False
+            if builder:
+                node.started, node.spent_before = None, node.spent
+            if node.status == "delivering":
+                continue
+            if node.told_to_end:
+                self.stop(node, CODES[node.told_to_end])
+            elif {"command", "approve"} <= set(node.step) and not builder:
+                self.fail(node, "interrupted")
+            else:
+                node.status = "pending"
+        self.settle()
+
     def apply_budgets(self, node):
         for each in reversed(node.up()):
             if each.settled or not self.overspent(each):
                 continue
+            if self.wind_down(each, "budget"):
+                continue
             if not each.ends_turn:
                 self.stop(each, "budget_exceeded")
-            elif each.status != "delivering" and not each.told_to_end:
+            elif each.status != "delivering":
                 self.tell_to_end(each, "budget")
+
+    def wind_down(self, scope, limit):
+        """Apply a workflow step's `on_limit`. Return whether that was possible."""
+        if not scope.is_allowance or scope.told_to_end:
+            return False
+        left = [each for each in scope.down()[1:] if not each.settled]
+        unbegun = [each for each in left if not self.has_begun(each)]
+        agents = [each for each in left if each.is_prompt and each.has_turn]
+        if any(self.asks(each.step) and not each.choice for each in unbegun):
+            return False
+        if any(each.status == "leased" and not each.can_end for each in agents):
+            return False
+        if any(each.rebuilding for each in left):
+            return False
+        scope.told_to_end, scope.ended_at, scope.started = limit, limit, self.elapsed
+        for each in unbegun:
+            self.skip(each, "cut")
+            each.incoming = each.incoming + each.carried
+        for each in agents:
+            if not each.told_to_end:
+                self.tell_to_end(each, limit)
+        return True
+
+    def has_begun(self, node):
+        if node.status == "running":
+            inside = [n for each in self.passes.values() for n in each if n.parent is node]
+            ran = (n.settled or self.has_begun(n) for n in inside if n.status != "skipped")
+            return self.asks(node.step) or any(ran)
+        return node.status == "delivering" or (node.has_turn if node.is_prompt else node.begun)
+
+    def asks(self, step):
+        return "approve" in step or any(map(self.asks, self.called(step)["steps"]))
+
+    def called(self, step):
+        child = step.get("workflow", {"steps": []})
+        return self.workflows[child] if isinstance(child, str) else child
 
     def tell_to_end(self, node, limit):
         node.told_to_end = limit
@@ -228,15 +352,18 @@ class Model:
             if outcome == "failed":
                 self.fail(node, "delivery_failed")
             else:
+                node.pr, node.was_delivered = (outputs or {}).get("pr"), "pr" in (outputs or {})
                 self.succeed(node)
             return
         node.outputs, node.has_files = outputs, files
         if outcome == "failed":
-            self.fail(node, "tool_failed" if "prompt" in node.step else "command_failed")
-        elif node.ends_turn:
-            node.ended_at = limit or ("budget" if self.overspent(node) else None)
+            self.fail(node, "tool_failed" if node.is_prompt else "command_failed")
+        elif node.ends_turn or node.told_to_end:
+            node.ended_at = limit or ("budget" if self.is_over_own_budget(node) else None)
             node.started = None
             self.succeed(node)
+        elif limit:
+            self.fail(node, CODES[limit])
         elif self.overspent(node):
             self.fail(node, "budget_exceeded")
         else:
@@ -268,21 +395,34 @@ class Model:
             if node.limit("timeout") and node.started is not None and not node.settled
         }
         due = {node: time for node, time in due.items() if time <= self.elapsed}
-        outermost = [node for node in due if not any(each in due for each in node.up()[1:])]
+        final = [node for node in due if node.told_to_end or not node.is_allowance]
+        outermost = [node for node in due if not any(each in final for each in node.up()[1:])]
         for time in sorted(set(due.values())):
             for node in outermost:
                 if due[node] != time or node.settled:
                     continue
-                has_turn = node.status == "leased" or (node.status == "pending" and node.spent)
-                if node.ends_turn and has_turn and not node.told_to_end:
+                if node.started is None or node.started + node.limit("timeout") != time:
+                    continue  # it has been told to end its turn since
+                if node.ends_turn and node.has_turn and not node.told_to_end:
                     self.tell_to_end(node, "timeout")
-                else:
+                elif not self.wind_down(node, "timeout"):
                     self.stop(node, "timeout")
             self.settle()
 
     def overspent(self, node):
         used = node.spent - node.spent_before
         return any(amount > (node.limit(unit) or amount) for unit, amount in used.items())
+
+    def is_over_own_budget(self, node):
+        """Like `overspent`, but also once the step has been told to end."""
+        told, node.told_to_end = node.told_to_end, None
+        is_over, node.told_to_end = self.overspent(node), told
+        return is_over
+
+    def outputs(self):
+        steps = self.root.children | (self.last.children if self.last else {})
+        read = {key: steps.get(*reads(path)) for key, path in self.root.flow["outputs"].items()}
+        return {key: node and node.outputs and node.outputs["ok"] for key, node in read.items()}
 
     # The rules.
 
@@ -299,6 +439,17 @@ class Model:
             self.reach_end(max(ending, key=lambda node: len(node.up())))
 
     def advance(self, node):
+        if node is self.root and node.settled and self.last and not self.last.settled:
+            node.verdict = node.status, node.code, node.timed_out
+            node.status, node.code, node.timed_out, node.reached = "running", None, False, []
+            node.children["finally"] = self.last
+            self.begin(self.last)
+            return True
+        if node.verdict:
+            is_over = node.status == "running" and self.last.settled
+            if is_over:
+                node.status, node.code, node.timed_out = node.verdict
+            return is_over
         if node.status == "pending" and not node.ready:
             return self.decide_item(node) if node.is_item else self.decide_step(node)
         over = all(child.settled for child in node.children.values())
@@ -373,9 +524,7 @@ class Model:
         return {name for name in refused if not reads_answer(condition, name)}
 
     def delivers(self, step):
-        child = step.get("workflow", {"steps": []})
-        child = self.workflows[child] if isinstance(child, str) else child
-        return "deliver" in step or any(map(self.delivers, child["steps"]))
+        return "deliver" in step or any(map(self.delivers, self.called(step)["steps"]))
 
     def held_back(self, node):
         return node.stopped or (node.children and self.refused(node))
@@ -403,7 +552,10 @@ class Model:
         active = [
             each for each in items if each.ready and each.status not in (*SETTLED, "delivering")
         ]
-        if len(active) >= node.step["for_each"].get("max_parallel", len(items)):
+        most = node.step["for_each"].get("max_parallel", len(items))
+        if isinstance(most, str):
+            most = node.parent.parent.input(re.search(r"inputs\.(\w+)", most)[1])
+        if len(active) >= most:
             return False
         self.begin(node)
         return True
@@ -411,14 +563,14 @@ class Model:
     def begin(self, node):
         node.ready = True
         if node.is_fan_out:
-            items = self.workflows["inputs"][node.step["for_each"]["items"].split(".")[1]]
+            items = node.input(node.step["for_each"]["items"].split(".")[1])
             ids = [item["id"] for item in items]
             self.run_inside(node)
             for index, item in enumerate(items):
                 self.new_pass(node, index).after = [ids.index(name) for name in item["after"]]
         elif node.flow:
             self.open(node)
-        elif "command" not in node.step and "prompt" not in node.step:
+        elif "command" not in node.step and not node.is_prompt:
             self.succeed(node)
 
     def open(self, node):
@@ -439,9 +591,13 @@ class Model:
         passes = self.passes.setdefault(path, [])
         node = Pass(path, len(passes) + 1, step, parent)
         node.is_item, node.is_fan_out = is_item, "for_each" in step and not is_item
+        child = self.called(step)
+        if "workspace" in child and not (node.workspace or parent.names_workspace):
+            node.workspace = "new"
         if "workflow" in step and not node.is_fan_out:
-            child = step["workflow"]
-            node.flow = self.workflows[child] if isinstance(child, str) else child
+            node.flow = child
+            if isinstance(step["workflow"], str):
+                node.inputs = child.get("defaults", {}).get("inputs", {}) | step.get("with", {})
         node.earlier, parent.children[name] = parent.children.get(name), node
         passes.append(node)
         return node
@@ -451,7 +607,7 @@ class Model:
             self.skip(node, "refused", () if node.is_item else {node.step["id"]})
             node.inside = self.work_inside(node)
             return
-        if "deliver" in node.step and node.tip and node.status != "delivering":
+        if "deliver" in node.step and node.status != "delivering" and self.has_news(node):
             node.status = "delivering"
             return
         node.status, step, scope = "succeeded", node.step, node.parent
@@ -461,7 +617,9 @@ class Model:
         if "end" in step or ("break" in step and self.holds(step["break"], scope)):
             scope.reached.append(step["id"])
         loop = step.get("loop")
-        if not loop or not self.holds(loop.get("while", "always()"), scope):
+        if not loop or scope.is_winding_down:
+            return
+        if not self.holds(loop.get("while", "always()"), scope):
             return
         if "while" in loop and node.turn == loop["max_iterations"]:
             self.fail(node, "loop_exhausted")
@@ -471,8 +629,16 @@ class Model:
             self.new_pass(scope, name).turn = node.turn + 1
         scope.children[loop["back_to"]].carried = self.work(node)
 
+    def has_news(self, node):
+        """Note the commit that a finished step delivers. Return whether it is still to be sent."""
+        if node.is_fan_out or not (node.branch_node and node.branch_node.tip):
+            return False
+        node.to_deliver = node.branch_node.tip
+        node.branch_node.deliveries.append(node)
+        return all(each.to_deliver != node.to_deliver for each in self.delivered_before(node)[-1:])
+
     def close(self, node):
-        loop = (node.flow or {}).get("loop")
+        loop = not node.is_winding_down and (node.flow or {}).get("loop")
         stopped = [child for child in node.children.values() if child.counts_against_parent]
         if loop and self.holds(loop.get("while", "always()"), node):
             if node.round == loop["max_iterations"]:
@@ -556,6 +722,8 @@ class Model:
             return True
         if atom.startswith("!"):
             return not self.atom(atom[1:], scope, reader)
+        if atom.startswith("inputs."):
+            return scope.input(atom.removeprefix("inputs."))
         (name,) = reads(atom)
         while name not in scope.children:
             scope, reader = scope.parent, None
@@ -566,5 +734,9 @@ class Model:
             return False
         if atom.endswith(".outputs.ok"):
             return bool(node.outputs and node.outputs["ok"])
+        if atom.endswith(".pr"):
+            return bool(node.pr)
+        if ".failure" in atom:
+            return node.status == "failed" and (atom.endswith(".failure") or node.code in atom)
         field, word = re.fullmatch(r"steps\.\w+\.(\w+) == '(\w+)'", atom).groups()
         return getattr(node, "ended_at" if field == "limit" else field) == word

@@ -45,6 +45,17 @@ def test_engine_agrees_with_the_model_on_turns_that_end_at_a_limit():
     assert [each for each in kinds if not seen[each]] == []
 
 
+def test_engine_agrees_with_the_model_on_finally_shared_limits_and_inner_deliveries():
+    seen = compare(200, extras=True)
+    stops = ("success", "good", "failed_end", "tool_failed", "loop_exhausted", "cancelled")
+    kinds = [f"finally after {each}" for each in (*stops, "timeout", "budget_exceeded")]
+    kinds += ["cancelled in finally", "handed over in finally", "retried finally"]
+    kinds += ["workflow succeeded at its timeout", "workflow succeeded at its budget"]
+    kinds += ["retried inside an allowance", "at max_leases", "on the run's branch"]
+    kinds += ["pushed to its worktree's request", "built on a request", "answer left out work"]
+    assert [each for each in kinds if not seen[each]] == []
+
+
 def test_model_comparison_detects_a_refusal_that_does_not_propagate(monkeypatch):
     monkeypatch.setattr(transitions, "is_refused", lambda run, node: False)
     with pytest.raises(AssertionError):
