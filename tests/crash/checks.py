@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.crash import stored
-from tests.crash.flow import PRIVATE, STAGES
+from tests.crash.flow import NOTE, PRIVATE, STAGES
 from tests.crash.origin import files_in, updates
 from tests.crash.stored import History, Pass
 from tests.rigs.forge_server import Request
@@ -26,6 +26,7 @@ def result(run: dict, origin: Path, requests: list[Request]) -> dict:
     pushed are left out: `undone_commits` checks those.
     """
     passes = [each for step in run["steps"] for each in (*step["passes"], step)]
+    passes = [each for each in passes if not is_teardown(each["path"])]
     listed = git(origin, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads")
     branches = dict(line.split() for line in listed.splitlines())
     pushed = git(origin, "rev-list", "--branches").split()
@@ -36,6 +37,8 @@ def result(run: dict, origin: Path, requests: list[Request]) -> dict:
         for commit, files in files_in(origin, commits).items()
     }
     found = {field: run[field] for field in ("status", "failure", "outputs", "unpushed", "held")}
+    for step in (each for each in run["steps"] if is_teardown(each["path"])):
+        found[step["path"]] = [step[field] for field in _FIELDS]  # `extra_teardowns` counts passes
     for each in passes:
         name = f"{each['path']} pass {each['pass']}"
         found[name] = [each[field] for field in _FIELDS]
@@ -48,6 +51,23 @@ def result(run: dict, origin: Path, requests: list[Request]) -> dict:
     found |= {name: tree[tip] for name, tip in branches.items()}
     found["requests"] = [(each.branch, each.target, each.title, each.open) for each in requests]
     return json.loads(json.dumps(found).replace(run["run"], "RUN"))
+
+
+def is_teardown(path: str) -> bool:
+    return path.split(".")[0] == "finally"
+
+
+def extra_teardowns(run: dict, retries: int) -> Iterator[str]:
+    """Find steps of `finally` with more passes than the run had stops. A retry adds a stop."""
+    for step in run["steps"]:
+        if is_teardown(step["path"]) and step["pass"] > 1 + retries:
+            yield f"{step['path']} has {step['pass']} passes after {retries} retries"
+
+
+def without_earlier_teardowns(started: list[Pass]) -> list[Pass]:
+    """Leave out the passes of `finally` that came before a retry."""
+    last = dict(started)
+    return [(step, n) for step, n in started if not is_teardown(step) or n == last[step]]
 
 
 def lost_commits(history: History, origin: Path, handoff: Path | None) -> list[str]:
@@ -111,12 +131,13 @@ def duplicate_deliveries(origin: Path, branch: str) -> Iterator[str]:
 
 
 def plaintext_leaks(origin: Path, handoffs: list[Path]) -> Iterator[str]:
-    """Find outputs, logs or artifacts of an encrypted run that are stored as plain text."""
+    """Find outputs, logs, artifacts or notes of an encrypted run that are stored as plain text."""
     objects = ["git", "cat-file", "--batch", "--batch-all-objects"]
-    if PRIVATE.encode() in subprocess.check_output(objects, cwd=origin):
+    marker = re.compile(f"{PRIVATE}|{NOTE}".encode())
+    if marker.search(subprocess.check_output(objects, cwd=origin)):
         yield "the run can be read on origin without its key"
     for file in (file for folder in handoffs for file in _files_under(folder)):
-        if PRIVATE.encode() in file.read_bytes():
+        if marker.search(file.read_bytes()):
             yield f"{file} can be read without the run's key"
 
 

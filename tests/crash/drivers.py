@@ -12,7 +12,7 @@ from unittest.mock import patch
 import runner
 from tests.crash import checks, machine, stored
 from tests.crash.faults import Fault, FaultInjector, Point, points_of
-from tests.crash.flow import BUILDER, PRIVATE
+from tests.crash.flow import BUILDER, NOTES, PRIVATE
 from tests.crash.stored import Pass
 from tests.crash.world import World
 from tests.rigs import warm
@@ -40,6 +40,7 @@ class Drivers:
         self._world, self._problems, self._transcript = world, problems, transcript
         self.count = 0
         self._done: dict[int, set[Pass]] = {}  # by driver: the passes finished at its start
+        self._notes: dict[int, set[str]] = {}  # by driver: the steps whose notes it was given
 
     def run(
         self, clone: Clone, arguments: list[str], fault: Fault | None
@@ -47,7 +48,12 @@ class Drivers:
         self.count += 1
         stage, driver = self._world.stage, self.count
         shard = dict(pairwise(arguments)).get("--shard")
+        files = self._stored_files(clone, shard)
         self._done[driver] = self._finished_passes(clone, shard)
+        if not any(PRIVATE.encode() in data for data in files) and not self._world.is_local:
+            self._done[driver].discard(BUILDER)
+        given = (step for step in NOTES if any(NOTES[step].encode() in data for data in files))
+        self._notes[driver] = {step for step in given if (step, 1) in self._done[driver]}
         # A date for each driver makes a repeated step's commit differ, even in the same second.
         env = {"DRIVER": driver, "GIT_COMMITTER_DATE": f"{1_800_000_000 + driver} +0000"}
         if disk := fault and _disk(clone, fault):
@@ -94,14 +100,33 @@ class Drivers:
             return stored.reported(history)
         handoffs = [clone.state, *clone.given.glob("*")]
         history += (line for folder in handoffs for line in stored.in_handoff(folder))
+        if not shard:
+            history += stored.in_run_ref(self._world.origin)
+        return stored.reported(history)
+
+    def _stored_files(self, clone: Clone, shard: str | None) -> list[bytes]:
+        """Return the data in which a driver on this machine can find built files and notes."""
+        handoffs = [] if self._world.is_local else [clone.state, *clone.given.glob("*")]
         if shard:  # each shard rebuilds lost artifacts for itself
             handoffs = [each for each in handoffs if stored.shard_of(each) in (None, shard)]
-        else:
-            history += stored.in_run_ref(self._world.origin)
         packs = (stored.part_of_handoff(folder, "artifacts") for folder in handoffs)
         kept = (file.read_bytes() for file in clone.home.glob("baton/repos/*/runs/*/artifacts/*"))
-        has_built_file = any(PRIVATE.encode() in data for each in (packs, kept) for data in each)
-        return stored.reported(history) - (set() if has_built_file else {BUILDER})
+        return [*packs, *kept]
+
+    @property
+    def looks(self) -> list[tuple[int, str, list[str]]]:
+        """Every read of a note in the run folder: the driver, the note's step, and its lines."""
+        file = self._world.stage / "looks"
+        rows = map(str.split, file.read_text().splitlines() if file.exists() else ())
+        return [(int(driver), step, lines) for driver, step, *lines in rows]
+
+    def wrong_notes(self) -> Iterator[str]:
+        """Find notes that were damaged, or missing although the driver had or wrote them."""
+        starts = self.starts
+        for driver, step, lines in self.looks:
+            must_have = step in self._notes[driver] or (driver, (step, 1)) in starts
+            if lines != NOTES[step].split() and (lines or must_have):
+                yield f"driver {driver} read {lines} in the run folder's {step}"
 
     @property
     def starts(self) -> list[tuple[int, Pass]]:
@@ -114,6 +139,7 @@ class Drivers:
                 yield f"driver {driver} ran {started} again"
         if self._world.is_local:
             in_order = [started for _, started in sorted(self.starts, key=lambda each: each[0])]
+            in_order = checks.without_earlier_teardowns(in_order)
             yield from (f"{each} ran again" for each in checks.out_of_order(in_order))
 
 

@@ -8,8 +8,12 @@ class Setup(NamedTuple):
     """The features that affect an undisturbed run. Trials with the same setup share that run."""
 
     shape: str  # "local", "jobs" or "shards"
-    delivery: str | None = None  # "push" or "request"
+    delivery: str | None = None  # "push", "request" or "inner request"
     encrypted: bool = False
+
+    @property
+    def opens_request(self) -> bool:
+        return self.delivery in ("request", "inner request")
 
 
 class Features(NamedTuple):
@@ -28,6 +32,9 @@ def draw_features(seed: int) -> Features:
     # `deliver: push` moves main itself, and is meant to fail if someone else has moved it.
     main_moves = random.random() < 0.5 and delivery != "push"
     person = random.choice((*[None] * 10, "grow", "grow", "grow", "right", "each.0"))
+    if delivery == "request" and random.random() < 0.5:
+        delivery = "inner request"
+        person = random.choice((person, "grow.edit"))  # that is the pull request's branch
     in_ci = shape != "local"
     setup = Setup(shape, delivery, encrypted and in_ci)
     return Features(setup, lost if in_ci else None, main_moves, person)

@@ -162,6 +162,7 @@ class Pipeline:
     def _conclude(self, done: Done) -> dict:
         self.problems += self._leftovers()
         self.problems += self._damage_to_work()
+        self.problems += checks.extra_teardowns(done.data, self.retries)
         return checks.result(done.data, self.world.origin, self.world.requests)
 
     def _leftovers(self) -> Iterator[str]:

@@ -44,6 +44,12 @@ def test_commit_is_lost_unless_a_ref_on_origin_reaches_it(server, repo):
     ]
 
 
+def test_finally_may_run_again_only_after_a_retry():
+    run = {"steps": [{"path": "loop", "pass": 3}, {"path": "finally.sweep", "pass": 2}]}
+    assert list(checks.extra_teardowns(run, retries=1)) == []
+    assert len(list(checks.extra_teardowns(run, retries=0))) == 1
+
+
 def test_bundle_counts_only_if_origin_has_its_prerequisites(server, repo):
     first, second = commit(repo, {"a": "1"}), commit(repo, {"a": "2"})
     whole = handoff_with(repo, "main~2..main")

@@ -16,16 +16,22 @@ from tests.rigs.tools import need, unavailable
 
 # Only three setups are used, since each costs an undisturbed run.
 LOCAL = Setup("local", "push")
-JOBS = Setup("jobs", "request", encrypted=True)
+JOBS = Setup("jobs", "inner request", encrypted=True)
 SHARDS = Setup("shards")
 SEEDS = {
     38: ["local", "delivery by push"],
-    181: ["shards", "built files lost with a runner", "main moves"],
-    6334: [
+    181: [
+        "shards",
+        "built files lost with a runner",
+        "a file of the run folder lost",
+        "main moves",
+    ],
+    18317: [
         "jobs",
-        "delivery by request",
+        "delivery by inner request",
         "encrypted",
         "built files lost by expiry",
+        "a file of the run folder lost",
         "main moves",
         "a person pushes before Baton",
     ],
@@ -72,6 +78,12 @@ def test_shard_killed_in_its_first_checkpoint_leaves_a_readable_handoff(pool):
     assert "no handoff" not in strike.then
 
 
+def test_a_later_job_finishes_finally(pool):
+    plan = {"finish": [Fault("kill tree", "step", 0, 0, "finally.sweep")]}
+    outcome = assert_passed(pool.submit(trial, 2, Features(JOBS), plan).result())
+    assert outcome.strikes[0].then.startswith("fresh clone")
+
+
 def trial_with_forgetful_store(plan):
     reference(LOCAL)
     lines = Database.lines
@@ -104,6 +116,7 @@ def trial_with_damage(plan):
         ).split():
             git(world.origin, "update-ref", name, squashed)
         write(world.uploaded[-1], {"summary.md": PRIVATE})
+        write(world.stage, {"looks": f"{pipeline.drivers.count} plan"})
         return real(pipeline, done)
 
     with patch.object(Pipeline, "_conclude", concluding):
@@ -114,6 +127,7 @@ def test_trial_detects_lost_work_duplicate_deliveries_and_plain_text(pool):
     problems = "\n".join(pool.submit(trial_with_damage, {"finish": []}).result().problems)
     for words in ("is lost", "was undone", "had that work already", "requests is", "can be read"):
         assert words in problems
+    assert "read [] in the run folder's plan" in problems
 
 
 def test_step_restarts_after_its_git_is_killed_holding_locks(pool):

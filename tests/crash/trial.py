@@ -20,7 +20,7 @@ from runner.store.handoff import read_handoff
 from tests.crash import machine
 from tests.crash.faults import Fault, Point, Strike, draw_faults
 from tests.crash.features import Features, Setup, draw_features
-from tests.crash.flow import ANSWER
+from tests.crash.flow import ANSWER, TARGETS
 from tests.crash.origin import updates
 from tests.crash.pipeline import Pipeline
 from tests.crash.world import Snapshot, new_world
@@ -72,6 +72,7 @@ def trial(
             except Exception:
                 problems.append(traceback.format_exc(limit=-1)[-900:])
             problems += pipeline.drivers.repeats()
+            problems += pipeline.drivers.wrong_notes()
             repeated = len(pipeline.drivers.starts) - expected.starts
             occurred = list(_features_that_occurred(features, pipeline))
         # The number of points varies a little, so a late fault may never strike. Then draw again.
@@ -86,12 +87,14 @@ def reference(setup: Setup) -> Reference:
     with new_world(setup) as world:
         pipeline = Pipeline(world, Features(setup), Random(0))
         result = pipeline.play_undisturbed()
+        pipeline.problems += pipeline.drivers.wrong_notes()
         transcript = "\n".join([*pipeline.transcript, *pipeline.problems])
         assert not pipeline.problems, transcript
         assert (result["status"], result["outputs"]) == ("succeeded", ANSWER), transcript
-        assert len(result["requests"]) == (setup.delivery == "request"), transcript
+        assert all(text for _, _, text in pipeline.drivers.looks), transcript
+        assert len(result["requests"]) == setup.opens_request, transcript
         if setup.delivery:
-            target = "main" if setup.delivery == "push" else "baton/RUN/grow/p1"
+            target = TARGETS[setup.delivery]
             assert all(
                 f"{name}.txt" in result[f"refs/heads/{target}"] for name in ("a", "b", "grown")
             )
@@ -120,6 +123,8 @@ def _features_that_occurred(features: Features, pipeline: Pipeline) -> Iterator[
         yield "encrypted"
     if pipeline.lost_built_files:
         yield f"built files lost {features.built_files_lost}"
+    if not all(text for _, _, text in pipeline.drivers.looks):
+        yield "a file of the run folder lost"
     branches = updates(pipeline.world.origin)
     if any(move.by_person for move in branches.pop("main", ())):
         yield "main moves"

@@ -31,7 +31,7 @@ class Snapshot(NamedTuple):
 
 @contextmanager
 def new_world(setup: Setup) -> Iterator["World"]:
-    has_forge = setup.shape != "local" or setup.delivery == "request"
+    has_forge = setup.shape != "local" or setup.opens_request
     with tempfile.TemporaryDirectory(prefix="baton-crash-") as name:
         folder = Path(name).resolve()
         machine.mount(folder)
