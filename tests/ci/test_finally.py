@@ -28,12 +28,18 @@ def test_a_job_that_lacks_its_secret_passes_and_a_later_job_runs_it(pipeline, en
 
 
 def test_a_job_with_only_none_does_not_run_it_and_says_so(pipeline):
-    ci = pipeline("steps: [{id: a, workspace: new, command: touch a, deliver: pr}]\n" + FINALLY)
+    ci = pipeline("""
+        steps: [{id: a, workspace: new, command: echo db-7 > a; cp a $BATON_RUN_DIR, deliver: pr}]
+        finally: [{id: drop, command: mark drop $(cat $BATON_RUN_DIR/a)}]
+    """)
     (first := ci.job()).run("flow", "--handoff", "--no-push")
     done = ci.job("publish", given=[first]).run("--only", "none")
     assert (done.status, ci.marks, len(ci.forge.requests)) == (3, [], 1)
     assert "Its `finally` is left. Missing: only" in done.err
-    assert (ci.job("last").run("--only", "finally").status, ci.marks) == (0, ["drop"])
+    assert (ci.job("last", given=[first]).run("--only", "finally").status, ci.marks) == (
+        0,
+        ["drop db-7"],
+    )
 
 
 def test_a_failed_teardown_leaves_the_job_green_and_is_reported(pipeline):

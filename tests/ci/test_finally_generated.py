@@ -1,6 +1,7 @@
 """In generated pipelines, a work job runs `finally`, whatever stopped the run and wherever."""
 
 import signal
+from textwrap import dedent
 
 import pytest
 
@@ -33,8 +34,9 @@ def test_the_work_job_runs_it_if_the_run_ends_there(pipeline):
 
 @on_both_forges
 def test_after_a_delivery_it_gets_a_new_pipeline(pipeline, platform):
-    steps = "steps: [{id: a, workspace: new, command: touch a, deliver: pr}]\n"
-    project, first = started(pipeline, ON + steps + FINALLY, platform)
+    steps = "steps: [{id: a, workspace: new, command: touch a $BATON_RUN_DIR/db, deliver: pr}]\n"
+    last = "finally: [{id: drop, command: test -e $BATON_RUN_DIR/db && mark drop}]"
+    project, first = started(pipeline, ON + steps + last, platform)
     assert first.play_all().status == 0
     assert "succeeded, and its finally steps are running" in statuses(project.ci)[0].body
     tear_down(project, "succeeded")
@@ -57,7 +59,11 @@ def test_a_doubled_cancel_comment_stops_the_run_and_not_its_teardown(pipeline):
 
 @pytest.mark.parametrize("is_at_work", [True, False])
 def test_after_a_cancel_in_a_clone_publish_or_a_wake_starts_it(pipeline, is_at_work):
-    project, first = started(pipeline, ON + (QUICK if is_at_work else GATED) + FINALLY)
+    gated = """
+        steps: [{id: a, command: touch $BATON_RUN_DIR/db}, {id: ask, needs: a, approve: Go}]
+        finally: [{id: drop, command: test -e $BATON_RUN_DIR/db && mark drop}]
+    """
+    project, first = started(pipeline, ON + (QUICK + FINALLY if is_at_work else dedent(gated)))
     first.play("start")
     if not is_at_work:
         first.finish()

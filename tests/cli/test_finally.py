@@ -56,8 +56,8 @@ def test_a_live_driver_runs_it_after_a_cancel_and_a_second_cancel_stops_it(proje
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_with_no_driver_cancel_runs_it_after_the_steps_are_gone(project, number):
-    is_gone = "! grep -qs '^State:.[RS]' /proc/$(cat ../pid)/status"
-    steps = HELD.replace("mark a;", "echo $$ > ../pid; mark a;")
+    is_gone = "n=$(cat $BATON_RUN_DIR/pid) && ! grep -qs '^State:.[RS]' /proc/$n/status"
+    steps = HELD.replace("mark a;", "echo $$ > $BATON_RUN_DIR/pid; mark a;")
     baton = project(steps + f'finally: [{{id: drop, command: "{is_gone} && mark drop"}}]')
     process = baton.begin(until="a")
     process.signal(number)

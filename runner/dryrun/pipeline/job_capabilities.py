@@ -84,7 +84,6 @@ def profile_of(
     # GitHub gives every job a token. Elsewhere, one that does not push has only what it is given.
     has_token = declared.push or job.provider.has_token_permissions or bool(job.given("token"))
     can["read"], can["post"], can["wait"] = has_token, declared.push, declared.push
-    can["host"] = can["unattended"] = True
     if any(strict_requirements(definitions)):  # only then is a guess from the file worth an error
         can["isolation"] = "sandbox" if job.sandbox else "worktree"
         can["network"] = job.sandbox is Sandbox.BUBBLEWRAP or (bool(job.sandbox) and "commands")
