@@ -43,7 +43,7 @@ class NodeScope:
         if node is None:
             return [] if field == "passes" else None
         if field == "passes":
-            return [_pass_summary(each) for each in node.passes() if each.settled]
+            return [self._pass_summary(each) for each in node.passes() if each.settled]
         if self._run.is_dry_run and self._is_unknown(node, field):
             return UNKNOWN
         return self._field(node, field)
@@ -111,6 +111,11 @@ class NodeScope:
         if field == "changes":
             return changes_of(self._run, node)
         return _FIELDS[field](node)
+
+    def _pass_summary(self, node: Node) -> Json:
+        names = ("outputs", "end", "limit", "pr", "choice", "note", "results")
+        optional = {name: self._field(node, name) for name in names}
+        return {"pass": node.number, "outcome": node.outcome, **_without_none(optional)}
 
     def _fan_out_field(self, fan_out: Node, field: str) -> Json:
         cache = self._run.schedule.results
@@ -192,12 +197,6 @@ def _commits_in(branch_node: Node) -> list[str]:
                     if each.changes:
                         ranges.append((each.attempts[0]["revision"], each.changes["commits"]))
     return [commit for _, commits in sorted(ranges) for commit in commits]
-
-
-def _pass_summary(node: Node) -> Json:
-    optional = {"outputs": node.outputs, "end": node.end, "limit": node.limit}
-    optional["pr"] = _pull_request_of(node)
-    return {"pass": node.number, "outcome": node.outcome, **_without_none(optional)}
 
 
 def _item_result(run: Run, item: Node) -> Json:

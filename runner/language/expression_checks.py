@@ -258,12 +258,15 @@ def _field_type(
     outputs, end = child if draft.child else (step.output or JSON, JSON)
     if field in ("outputs", "end"):
         return outputs if field == "outputs" else end
-    fields = {"outcome": _OUTCOME, "outputs": outputs} | ({"pr": _PR} if step.deliver else {})
-    if field == "passes":
-        fields |= {"pass": NUMBER, "end": end, "limit": _LIMIT}
-    else:
-        fields |= {"item": item, "branch": STRING, "code": STRING, "pr_url": STRING}
-    return Type("list", element=Type("map", fields=fields))
+    shared = {"outcome": _OUTCOME, "outputs": outputs} | ({"pr": _PR} if step.deliver else {})
+    of_item = {"item": item, "branch": STRING, "code": STRING, "pr_url": STRING}
+    results = Type("list", element=Type("map", fields=shared | of_item))
+    if field == "results":
+        return results
+    of_pass = {"pass": NUMBER, "end": end, "limit": _LIMIT}
+    of_pass |= {"choice": Type("words", step.gate.options), "note": STRING} if step.gate else {}
+    of_pass |= {"results": results} if step.for_each else {}
+    return Type("list", element=Type("map", fields=shared | of_pass))
 
 
 def _field_error(draft: StepDraft, field: str, location: SourceLocation) -> str | None:

@@ -27,6 +27,7 @@ class LateReportTrial(compare.Trial):
             LateReportTrial.waited += 1
         elif lease := self.harness.next().get("lease"):
             self.given[lease["attempt"]] = lease
+            self.unreported[lease["attempt"]] = lease, DRIVER
             stopping = {node.path for node in self.harness.run.draining.values()}
             assert "deliver" in lease or lease["step"] not in stopping
         else:

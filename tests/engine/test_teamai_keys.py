@@ -112,3 +112,28 @@ def test_a_shared_limit_never_skips_an_approval():
     harness.take()
     harness.wait(61)
     assert harness.state("all") == "failed:timeout"
+
+
+def test_earlier_passes_have_their_gates_answer_and_their_fan_outs_results():
+    harness = Harness(
+        """
+        inputs: {xs: [string]}
+        steps:
+          - {id: each, for_each: inputs.xs, command: x}
+          - id: ask
+            needs: each
+            choose: {message: Again, options: [again, done]}
+            loop: {back_to: each, max_iterations: 2, while: steps.ask.choice == 'again'}
+          - id: tell
+            needs: ask
+            command: x
+            env:
+              A: "{{ steps.ask.passes[0].choice }} {{ steps.ask.passes[0].note }}"
+              B: "{{ steps.each.passes[0].results[0].outputs }}"
+        """,
+        {"xs": ["a"]},
+    )
+    for number, choice in enumerate(["again", "done"]):
+        harness.play(outputs=number)
+        harness.respond("ask", choice, note=f"note {number}")
+    assert harness.take()["env"] == {"A": "again note 0", "B": "0"}
