@@ -13,6 +13,7 @@ from providers.job import Job
 from runner.agents.registry import TOOLS
 from runner.ci.config import JobConfig
 from runner.ci.start import fill_header, pipeline_run_id
+from runner.engine.controls import with_defaults
 from runner.engine.events import RunHeader
 from runner.engine.run import Run
 from runner.errors import BatonError, Code
@@ -48,8 +49,8 @@ class RunMatch(NamedTuple):
             return
         # Without the run ref, another input may be a forgery, which `difference` reports.
         given = given_inputs(start, run.definitions) if is_recorded else {}
-        named = {name: value for name, value in _with_defaults(given, run).items() if name in given}
-        if name := _differing_input(named, run):
+        filled = with_defaults(run.root.flow, run.header, given)
+        if name := _differing_input({name: filled[name] for name in given}, run):
             problem = f'has another value of the input "{name}" than this job was given'
             raise self._refusal(run, problem)
         # A generic CI has no pipeline id, and may keep a state folder between builds.
@@ -95,7 +96,8 @@ class RunMatch(NamedTuple):
         if (stored := run.header["format"]) < config.min_format:
             return f"it is stored in format {stored}, which this pipeline does not start"
         start = config.start
-        given = _with_defaults(given_inputs(start, run.definitions), run) if start else {}
+        given = given_inputs(start, run.definitions) if start else {}
+        given = with_defaults(run.root.flow, run.header, given) if start else given
         if name := _differing_input(given, run):
             return f'its input "{name}" is not the one that this job was given. {_SAME_INPUTS}'
         if not job.pipeline:
@@ -153,14 +155,6 @@ class RunMatch(NamedTuple):
                 hint = f". {_SAME_CHECKOUT}" if name in ("checkout", "folder") else ""
                 return f"its origin has {field}, and this job's as {ours}{hint}"
         return None
-
-
-def _with_defaults(given: dict[str, Json], run: Run) -> dict[str, Json]:
-    """Return the inputs as a start would store them. After an event, null takes the default too."""
-    is_event = run.header.get("event", {}).get("kind") not in (None, "manual")
-    defaults = run.root.flow.input_defaults
-    kept = {n: v for n, v in given.items() if not (is_event and v is None and n in defaults)}
-    return {**defaults, **kept}
 
 
 def _differing_input(given: dict[str, Json], run: Run) -> str | None:

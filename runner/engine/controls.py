@@ -12,7 +12,7 @@ from runner.engine.requirements import confined_steps
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
-from runner.language.definition import Definitions, PromptAction
+from runner.language.definition import Definitions, PromptAction, Workflow
 from runner.language.inputs import input_problem
 from runner.language.values import UNKNOWN
 
@@ -40,14 +40,9 @@ class Response(NamedTuple):
 
 def start(header: RunHeader, definitions: Definitions, *, is_dry_run: bool = False) -> Run:
     """Start a run. The header gains the defaults of the inputs that it lacks."""
-    flow, given = definitions.workflows[definitions.name], header["inputs"]
-    from_event = header.get("event", {}).get("kind") not in (None, "manual")  # it gives no inputs
-    header["inputs"] = given | {
-        name: value
-        for name, value in flow.input_defaults.items()
-        if name not in given or (from_event and given[name] is None)
-    }
-    if problem := input_problem(flow, header["inputs"], from_event=from_event):
+    flow = definitions.workflows[definitions.name]
+    header["inputs"] = with_defaults(flow, header, header["inputs"])
+    if problem := input_problem(flow, header["inputs"], from_event=_is_from_event(header)):
         raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
     _refuse_unsandboxed(definitions)
     run = Run(header, definitions)
@@ -55,6 +50,19 @@ def start(header: RunHeader, definitions: Definitions, *, is_dry_run: bool = Fal
     open_workflow(run, run.root)
     advance(run)
     return run
+
+
+def with_defaults(flow: Workflow, header: RunHeader, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the inputs as a start stores them. After an event, null takes the default too."""
+    return given | {
+        name: value
+        for name, value in flow.input_defaults.items()
+        if name not in given or (given[name] is None and _is_from_event(header))
+    }
+
+
+def _is_from_event(header: RunHeader) -> bool:
+    return header.get("event", {}).get("kind") not in (None, "manual")  # those give no inputs
 
 
 def _refuse_unsandboxed(definitions: Definitions) -> None:
