@@ -77,8 +77,8 @@ class JobInputs:
     )
     only = JobInput[list[str] | None](
         "Take only the steps whose paths match these globs.",
-        "The job still pushes and delivers, and runs `finally`. With just `none`, it runs no step "
-        "at all.",
+        "The job still pushes and delivers, and runs `finally`. A glob that matches nothing, such "
+        "as `none`, makes a job that runs no step.",
         group="driving", metavar="GLOBS", parse=types.words, assumed="every step",
     )
     assets = JobInput[str | None](

@@ -130,11 +130,18 @@ class Matcher:
                 yield f"label.{label}", f"the label {label}"
         if self.requires.host and not can.get("host"):
             yield "host", "a driver that runs it on its own machine"
-        # The job in which the run stops may be its last, so it does `finally` whatever it lists.
-        # But `only: none` is how a job with a write token stays clear of all commands.
-        is_exempt = node.parent.is_finally and set(can.get("only", ())) - {"none"}
-        if "only" in can and not (is_exempt or matches_globs(node, tuple(can["only"]))):
+        if "only" in can and not self._is_included(tuple(can["only"])):
             yield "only", "a driver whose --only includes it"
+
+    def _is_included(self, globs: tuple[str, ...]) -> bool:
+        # The job in which the run stops may be its last, so it does `finally` whatever it lists.
+        # But globs that match no step are how a job with a write token stays clear of commands.
+        if self.node.parent.is_finally:
+            outermost = tuple(re.split(r"[.\[]", glob)[0] for glob in globs)
+            steps = (each for each in self.run.root.children.values() if not each.is_finally)
+            if any(matches_globs(step, outermost) for step in steps):
+                return True
+        return matches_globs(self.node, globs)
 
     def prompt_gaps(self) -> Iterator[Gap]:
         if not self.prompt:

@@ -22,7 +22,7 @@ def test_a_job_that_lacks_its_secret_passes_and_a_later_job_runs_it(pipeline, en
     done = (first := ci.job()).run("flow", "--handoff", "--no-push")
     assert (done.status, done.data["pending_outcome"], ci.marks) == (0, status, [])
     assert "its finally steps are left to run" in first.summary
-    done = ci.job("last", given=[first], **DB).run("--env", "DB", "--only", "other")
+    done = ci.job("last", given=[first], **DB).run("--env", "DB", "--only", "a.inner")
     assert (done.status, *ending_of(done)) == (int(status == "failed"), status, code)
     assert (ci.marks, ci.refs("refs/baton/parked/")) == ([DROPPED], {})
 

@@ -112,3 +112,11 @@ def test_it_is_no_part_of_a_round_or_of_the_files_worktree():
     assert harness.leases["work"]["workspace"]["branch"].endswith("/_run")
     assert harness.leases["finally.drop"]["workspace"]["mode"] == "checkout"
     assert harness.state() == "failed:loop_exhausted"
+
+
+@pytest.mark.parametrize(
+    ("only", "runs_it"), [("ask", True), ("finally", True), ("nothing", False)]
+)
+def test_a_driver_that_takes_no_other_step_does_not_take_it(only, runs_it):
+    harness = stopped("failed:tool_failed")
+    assert harness.take_all(make_driver(can={"only": [only]})) == ["finally.drop"] * runs_it
