@@ -236,6 +236,7 @@ class Driver:
             with self._store.change("take over") as run:
                 reports.abandon_draining(run)
         async with AsyncExitStack() as stack:
+            stack.push_async_callback(lambda: self._host.services.close(self._store.run))
             executor = StepExecutor(
                 *(self._context, self._host, self._plugins, self._shutdown),
                 *(self._deliverer, self._forge_steps, self._run_dir, stack),

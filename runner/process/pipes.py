@@ -82,6 +82,10 @@ class Pipes:
         for fd in list(self._sinks):
             self._read(fd, PIPE_CAPACITY)
 
+    def discard_output(self) -> None:
+        """Keep reading, so that a writer neither blocks nor gets SIGPIPE, but call no sink."""
+        self._sinks = {fd: lambda data: None for fd in self._sinks}
+
     def raise_sink_error(self) -> None:
         """Re-raise the exception that a sink raised, if any."""
         if self._sink_error:

@@ -21,12 +21,28 @@ LEFTOVER_GRACE = 0.5  # the same, for processes that a finished step left runnin
 FLUSH_GRACE = 0.2  # time for a filter such as `> >(tee log)` to write the step's last lines
 
 
+class Leftovers(NamedTuple):
+    """The processes that a command has left running. What they print is read and dropped."""
+
+    tree: ProcessTree
+    resources: ExitStack
+
+    def are_running(self) -> bool:
+        return self.tree.is_running()
+
+    async def stop(self) -> None:
+        with self.resources:
+            await self.tree.stop(LEFTOVER_GRACE)
+
+
 class Command(NamedTuple):
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
     stdin: bytes | int | None = None  # input data, or a descriptor that the caller closes
     terminal: bool = False  # attach the user's terminal; the sinks then receive nothing
+    keep: Callable[[Leftovers], None] | None = None  # takes over what it leaves running
+    on_leftovers: Callable[[], None] | None = None  # is told if that is stopped instead
 
 
 class Completed(NamedTuple):
@@ -86,11 +102,14 @@ async def _run(
             stdin = pipes.feed(source) if isinstance(source, bytes) else source
             streams = (stdin, pipes.collect(on_stdout), pipes.collect(on_stderr))
         process = _start(command, streams, tree)
+        is_left = False
         try:
             pipes.start_reading()
             await pipes.until_exit(process.pid)
             if stop_leftovers:
                 await pipes.until_closed(FLUSH_GRACE)
+                is_left = tree.is_running()
+            if is_left and not command.keep:
                 await tree.stop(LEFTOVER_GRACE)
         except BaseException:
             await tree.stop(STOP_GRACE)
@@ -98,6 +117,12 @@ async def _run(
         finally:
             process.poll()
             pipes.drain()
+        if is_left and command.keep:
+            tree.forget_root()
+            pipes.discard_output()
+            command.keep(Leftovers(tree, stack.pop_all()))
+        elif is_left and command.on_leftovers:
+            command.on_leftovers()
         pipes.raise_sink_error()
         return process.wait()
 

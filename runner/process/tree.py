@@ -75,6 +75,13 @@ class ProcessTree:
             with suppress(OSError):  # the file's name already records the mark
                 self._entry.write_text(f"{pid} {start_time!r}")
 
+    def forget_root(self) -> None:
+        """Go by the mark and the known members alone, once the root's pid is free for reuse."""
+        self._start = None
+
+    def is_running(self) -> bool:
+        return bool(self._members())
+
     def forget(self) -> None:
         if self._entry:
             with suppress(OSError):  # a stale entry matches no process

@@ -1,6 +1,7 @@
 """Runs a command step, or a worktree's setup command."""
 
 import re
+from functools import partial
 
 from providers.registry import PROVIDERS
 from runner.driver.steps.command_outputs import OutputsTooLargeError, check_fields, read_outputs
@@ -44,7 +45,9 @@ async def run_command(context: StepContext) -> StepResult:
         if len(printed) <= MAX_OUTPUT_BYTES:
             printed.extend(chunk)
 
-    status = await _run_script(context, lease["command"], env, lease.get("confine", {}), capture)
+    await context.host.services.stop(lease["step"])  # an earlier pass's would hold its port
+    command = _with_leftovers(context, _command(context, lease["command"], env))
+    status = await _run_script(context, command, env, lease.get("confine", {}), capture)
     result = StepResult(outcome="success")
     declared = parse_type(lease["output"]) if "output" in lease else None
     node = context.run.nodes[lease["step"], lease["pass"]]
@@ -80,7 +83,7 @@ async def run_setup(context: StepContext, setup: SetupSpec) -> Failure | None:
     if context.machine.allow_network:
         confine.pop("network", None)
     context.output.line(f"baton: setup: {setup['command'].strip()}")
-    status = await _run_script(context, setup["command"], env, confine)
+    status = await _run_script(context, _command(context, setup["command"], env), env, confine)
     if not status:
         return None
     hint = _withheld_hint(context, setup["command"], env, "setup.requires.env")
@@ -118,18 +121,31 @@ def _environment(context: StepContext, scope: EnvScope) -> StepEnvironment:
     return context.environment(scope, inherited.difference(scope["withhold"]))
 
 
+def _command(context: StepContext, script: str, env: StepEnvironment) -> Command:
+    # The step's own `env` may set PATH, which must not choose the shell.
+    argv = shell(script, context.secrets.environ, pipefail=not is_format_1(context.run))
+    return Command(argv, context.path, env.variables)
+
+
+def _with_leftovers(context: StepContext, command: Command) -> Command:
+    lease = context.task.lease
+    is_confined = context.sandboxed or "network" in lease.get("confine", {})
+    if why := context.host.services.why_not_kept(context.run, lease, is_confined):
+        note = f"baton: Stopped the processes that this step left running. {why}"
+        return command._replace(on_leftovers=partial(context.output.line, note))
+    return command._replace(keep=partial(context.host.services.keep, lease["step"]))
+
+
 async def _run_script(
     context: StepContext,
-    script: str,
+    command: Command,
     env: StepEnvironment,
     confine: Confinement,
     also_stdout: Sink | None = None,
 ) -> int:
-    # The step's own `env` may set PATH, which must not choose the shell.
-    argv = shell(script, context.secrets.environ, pipefail=not is_format_1(context.run))
     async with context.runner(confine, SandboxAccess(readable=env.secret_files)) as run:
         with context.output.of_process(also_stdout) as sinks:
-            return await run(Command(argv, context.path, env.variables), *sinks)
+            return await run(command, *sinks)
 
 
 def _describe_exit(context: StepContext, status: int) -> str:

@@ -16,6 +16,7 @@ from runner.agents.registry import SESSION_VARIABLES
 from runner.driver.capabilities import DriverSettings
 from runner.driver.step_variables import attendance, step_variables
 from runner.driver.steps.log_output import LogOutput
+from runner.driver.steps.services import Services
 from runner.driver.task import Task
 from runner.driver.workflow_dir import variables_for
 from runner.engine.messages import Confinement, EnvScope
@@ -60,6 +61,7 @@ class StepHost:
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
         self.home, self.handoffs = project.home.root, settings.excluded  # hidden from steps
         self.run_dir = folder.run_dir
+        self.services = Services()
         self.mode = attendance(project.env, is_job=settings.identity["kind"] != "local")
         self._support: SandboxSupport | None = None
 
