@@ -239,8 +239,11 @@ def _is_scanned(path: PurePosixPath) -> bool:
     folder, depth = path.parts[0], len(path.parts)
     if is_similar(folder, "workflows") or is_similar(folder, "agents"):
         return depth <= _MAX_DEPTH
-    if is_similar(folder, "models") and depth > 1:  # `_walk` asks about a folder's "file"
-        return depth <= 3 and (path.name == "file" or is_similar(path.stem, "aliases"))
+    # teamai has namespaces in these two. `_walk` asks about a folder, and then about its "file".
+    if is_similar(folder, "models") and depth > 1:
+        return depth <= 3 and (not path.suffix or is_similar(path.stem, "aliases"))
+    if folder == "env" and depth == 3:
+        return path.stem in ("file", "secrets", "env")
     is_near = folder != "assets" and any(is_similar(folder, each) for each in _SETTINGS_FOLDERS)
     return depth == 1 or (depth == 2 and is_near)
 

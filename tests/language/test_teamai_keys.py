@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.language.folder import folder_of
+from runner.language.folder import folder_of, read_folder
 from runner.language.pull import pull
 from tests.language.samples import compiled, errors, pull_workflow, workflow
 
@@ -84,7 +84,7 @@ def test_valid(step, header):
         ("id: a, workflow: calls-opens, workspace: checkout", "", "steps[0].workflow", '"opens"'),
         (f"{CMD}, deliver: pr", "workspace: new", "steps[0].deliver", "writes a branch"),
         ("id: a, answer: x", "", "steps[0].output", "must be a map"),
-        ("id: a, answer: x, output: {n: number}, model: m", "", "steps[0].model", "a prompt"),
+        ("id: a, answer: x, output: {n: number}, model: m", "", "steps[0].model", "a `prompt`"),
         (
             *("id: a, answer: x, output: {n: number}, workspace: new, deliver: pr", ""),
             *("steps[0].deliver", "writes a branch"),
@@ -164,3 +164,18 @@ def test_a_shared_worktree_does_not_deliver_after_a_wait(last, header, is_valid)
     steps = ["id: a, prompt: x, deliver: pr", "id: w, needs: a, wait: {for: feedback}"]
     text = workflow([*steps, f"id: b, needs: w, {last}"], f"workspace: new\n{header}".strip())
     assert ["after a `wait`" in each.message for each in errors(text)] == [True] * (not is_valid)
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("env/web/secrets.yaml", "secrets: [{key: DB}]"),
+        ("env/web/env.yaml", "variables: [{key: A, value: b}]"),
+        ("models/web/aliases.yaml", "aliases: {big: {claude: opus}}"),
+    ],
+)
+def test_settings_in_a_namespace_are_not_ignored_in_silence(tmp_path, path, text):
+    (tmp_path / path).parent.mkdir(parents=True)
+    (tmp_path / path).write_text(text)
+    [each] = pull(read_folder(tmp_path, ".baton"), {}).diagnostics
+    assert (each.file, each.code) == (f".baton/{path}", "misplaced_file")
