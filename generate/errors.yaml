@@ -66,7 +66,7 @@ Code:
     meaning: Another Baton process on this machine is driving the run.
     fix: Wait for it, or run `baton cancel RUN`.
   nested_workflow:
-    meaning: A step tried to change its own run, or a job started on a `baton/…` branch.
+    meaning: A step tried to change its own run, or to start a run inside 3 others. Or a job started on a `baton/…` branch.
     fix: Run that command outside the step. Exclude `baton/**` from the pipeline's triggers.
   alias_conflict:
     meaning: Two workflows have the `alias` that you gave, so it starts neither.

@@ -17,6 +17,7 @@ from runner.language.definition import Definitions
 from runner.language.diagnostics import Diagnostic
 from runner.language.inputs import read_inputs
 from runner.language.values import Json
+from runner.project.nesting import refuse_deep_nesting
 from runner.project.project import Project
 from runner.secrets.masker import Masker
 from runner.secrets.sources import GIT_LABEL
@@ -113,6 +114,7 @@ def pin_event(header: RunHeader, event: EventToPin, config_commit: str | None) -
 
 async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = ()) -> Run:
     """Start the run in memory, and warn of uncommitted changes outside `excluded`."""
+    refuse_deep_nesting(project.env)
     run = controls.start(draft.header, draft.definitions)
     if project.repository and "pipeline" not in draft.header["origin"]:
         await project.repository.clone_id.keep()

@@ -23,6 +23,7 @@ from runner.engine.messages import Confinement, EnvScope
 from runner.engine.run import Run
 from runner.language.config import MachineConfig
 from runner.process.supervise import Command, Runner, Sink, stream
+from runner.project.nesting import depth_variable
 from runner.project.project import Project
 from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
@@ -61,6 +62,7 @@ class StepHost:
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
         self.home, self.handoffs = project.home.root, settings.excluded  # hidden from steps
         self.run_dir = folder.run_dir
+        self.depth = depth_variable(project.env)
         self.services = Services()
         self.mode = attendance(project.env, is_job=settings.identity["kind"] != "local")
         self._support: SandboxSupport | None = None
@@ -164,6 +166,7 @@ class StepContext(NamedTuple):
             self.git_variables,
             PWD=str(self.path),
             **step_variables(lease, self.host.run_dir, self.host.mode),
+            **self.host.depth,
             BATON_ARTIFACTS=str(self.scratch / "artifacts"),
             **variables_for(self.workflow_dir),
         )
