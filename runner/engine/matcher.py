@@ -128,6 +128,8 @@ class Matcher:
         for label in self.requires.labels:
             if label not in can.get("labels", ()):
                 yield f"label.{label}", f"the label {label}"
+        if self.is_command and not can.get("exec", True):
+            yield "exec", "a driver that runs commands"
         if self.requires.host and not can.get("host"):
             yield "host", "a driver that runs it on its own machine"
         if "only" in can and not self._is_included(tuple(can["only"])):

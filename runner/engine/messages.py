@@ -319,6 +319,7 @@ class Capabilities(TypedDict, total=False):
     rebuild: bool
     mcp: bool
     end_turn: bool
+    exec: bool  # omitted means yes; False gets no command
     host: bool
     unattended: bool
     read: bool

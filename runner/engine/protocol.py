@@ -47,6 +47,7 @@ def _choose_answer(
     root = run.root
     if root.settled:
         optional = {"end": root.end, "failure": root.failure, "finally": _stopped_in_finally(run)}
+        optional["outputs"] = root.outputs
         present = {name: value for name, value in optional.items() if value}
         return {"done": {"run": run.id, "outcome": str(root.status), **present}}
     if run.gates and profile.can.get("hitl"):

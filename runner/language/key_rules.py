@@ -120,6 +120,8 @@ def _check_placement(draft: StepDraft) -> None:
     for key in keys:
         if key in goes_with and keys.isdisjoint(goes_with[key][0]):
             message = f"goes only on {goes_with[key][1]}"
+            if isinstance(action, AnswerAction) and "prompt" in goes_with[key][0]:
+                message = "does not go with `answer`; to use it, make the step a `prompt`"
             location.at(key).error(DiagnosticCode.MISPLACED_KEY, message)
         elif key in ("workspace", "requires") and not action.uses_workspace:
             message = f"does not go with `{action.kind}`, which runs in no workspace; remove it"

@@ -165,9 +165,10 @@ def _insisted(node: Node) -> dict[str, Any]:
 
 def _action(action: Action, lease: Lease) -> dict[str, Any]:
     workspace = lease["workspace"]
-    shown = (*HANDLERS[action.kind].plan_fields, "confine", "artifacts")
+    shown = (*HANDLERS[action.kind].plan_fields, "artifacts")
     return {_KEYS.get(name, name): value for name, value in lease.items() if name in shown} | {
         **planned(action, lease),
+        **_confinement(lease),
         "workspace": workspace["mode"] if action.uses_workspace else None,
         "branch": workspace["branch"],
         "merges": [work["branch"] for work in workspace["merge"]],
@@ -175,6 +176,12 @@ def _action(action: Action, lease: Lease) -> dict[str, Any]:
         "keys": lease["envScope"]["provide"],
         "mcp": list(map(_server, lease.get("mcp", ()))),
     }
+
+
+def _confinement(lease: Lease) -> dict[str, Any]:
+    """What is strict has a row of its own."""
+    confine = {name: value for name, value in lease.get("confine", {}).items() if name != "strict"}
+    return {"confine": confine} if confine else {}
 
 
 def _server(spec: McpSpec) -> str:

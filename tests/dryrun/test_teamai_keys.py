@@ -85,7 +85,7 @@ def test_a_finally_that_no_job_can_do_is_an_error(plan, forge):
 
 def test_a_job_that_may_write_is_warned_of_finally_after_an_agent(plan):
     body = DELIVERS.replace("command: x, deliver", "prompt: Hi, deliver")
-    publish = {"needs": ["work"], "only": "other", "env": "KEY"}
+    publish = {"needs": ["work"], "only": "a", "env": "KEY"}
     found = plan(body, github(work={**WORK, "install": "claude"}, publish=publish))
     assert "would run the commands of `finally`" in found.messages
 

@@ -49,7 +49,8 @@ def test_it_runs_once_after_every_kind_of_stop(outcome):
     assert not list(find_violations(harness.run))
     assert harness.play(outputs={"n": 2}) == ["finally.drop", "finally.tell"]
     assert (harness.state(), harness[""].outputs) == (outcome.strip(), {"dropped": 2})
-    assert "finally" not in harness.next()["done"]
+    done = harness.next()["done"]
+    assert "finally" not in done and done["outputs"] == {"dropped": 2}
 
 
 def test_its_failure_is_listed_and_a_retry_repeats_only_it():

@@ -134,3 +134,9 @@ def test_a_report_may_give_tokens_in_parts_and_a_session_as_text(tmp_path, monke
     assert (step["tokens"], step["usage"]["cache_reads"], step["usage"]["model"]) == (5, 90, "m")
     session = data("next", run, "--json", ASK)["lease"]["session"]
     assert (session["tool"], session["id"]) == ("codex", "s1")
+
+
+def test_a_driver_may_decline_commands_and_list_teamais_workspaces(run):
+    driver = DRIVER | {"can": {"exec": False, "workspace": ["clone", "new", "team"]}}
+    [held] = data("next", run, "--json", {"driver": driver})["wait"]["held"]
+    assert (held["step"], held["missing"]) == ("a", ["exec"])

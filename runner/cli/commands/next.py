@@ -20,7 +20,7 @@ from runner.store.run_dir import lifetime
 
 
 async def main(options: Namespace, console: Console) -> None:
-    request, ignored = read_payload(options.payload, NextRequest, _total_tokens)
+    request, ignored = read_payload(options.payload, NextRequest, _from_other_forms)
     driver = request["driver"]
     if is_built_in(driver):
         message = f'driver.kind: "{driver["kind"]}" is a kind of Baton\'s own. Choose another.'
@@ -47,7 +47,10 @@ async def main(options: Namespace, console: Console) -> None:
     console.data(answer | {"ignored": console.masker.json(ignored)})
 
 
-def _total_tokens(payload: Any) -> None:
+def _from_other_forms(payload: Any) -> None:
+    match payload:
+        case {"driver": {"can": {"workspace": list(modes)}}}:  # teamai's, which no step here has
+            modes[:] = [mode for mode in modes if mode not in ("clone", "team")]
     match payload:
         case {"running": list(entries)}:
             for entry in entries:
