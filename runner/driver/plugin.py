@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from runner.driver.task import Task
+from runner.engine.events import Held
 from runner.engine.messages import DriverProfile, Lease, StepResult
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Plugin:
         """Return the profile with which the driver asks for leases."""
         return profile
 
+    def borrower_of(self, lease: Lease) -> str | None:
+        """Name the task, if this lease's directory will be lent: see workspace/loans.py."""
+        return None
+
     async def before_side_effect(self, lease: Lease) -> None:
         """Called before a `once` step or a delivery. A BatonError prevents it, and is a stop."""
 
@@ -54,6 +59,10 @@ class Plugin:
 
     def after_report(self, task: Task) -> None:
         """Called once a step's result is stored."""
+
+    def explain_hold(self, held: Held) -> Held:
+        """Return what to record of a step that this driver leaves to another."""
+        return held
 
     async def finish(self) -> None:
         """Called when the steps are done. A stop cancels it."""

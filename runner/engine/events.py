@@ -131,6 +131,7 @@ class Held(TypedDict):
     step: str
     reason: str
     missing: list[str]
+    by: NotRequired[Literal["session"]]  # it says nothing of what Baton's own driver can do
 
 
 class LostJob(TypedDict):

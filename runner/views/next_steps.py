@@ -35,6 +35,9 @@ _HINTS = {
     **dict.fromkeys(("max_turns", "budget", "env"), _NOT_STRICT),
 }
 
+# What only a coding session lacks. `baton resume` has it, or will say what else it needs.
+_SESSION_LACKS = ("env", "tool", "tokens", "limit_tools", "limit_reads")
+
 
 class NextCommand(NamedTuple):
     command: str
@@ -131,7 +134,14 @@ def _retry(run: RunSummary) -> Iterator[NextCommand]:
 
 
 def _resume(run: RunSummary) -> Iterator[NextCommand]:
-    missing = sorted({word for held in run["held"] for word in held["missing"]})
+    missing = sorted(
+        {
+            word
+            for held in run["held"]
+            for word in held["missing"]
+            if not ("by" in held and word.partition(".")[0] in _SESSION_LACKS)
+        }
+    )
     if run["base"]["commit"] is None and any(word in missing for word in _WORKSPACES):
         why = "a branch needs a commit to start from, and this run began with none"
         yield NextCommand("git init && git add --all && git commit -m Start", (why,))
@@ -154,6 +164,8 @@ def _resume(run: RunSummary) -> Iterator[NextCommand]:
     if "post" in missing:
         command += " --post"
     conditions = [_HINTS[word] for word in missing if word in _HINTS]
+    if any("by" in held for held in run["held"]):
+        conditions.insert(0, "runs what a coding session is not given")
     if run["pending_outcome"]:
         conditions.append("runs what is left of finally")
     if run["parked"]:
