@@ -3,11 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
+from runner.agents.registry import SESSION_VARIABLES
 from runner.engine.messages import Identity, StepResult
 from runner.engine.node import Node
 from runner.errors import check_format
@@ -41,8 +44,22 @@ class Task(TypedDict):
     problem: NotRequired[str]  # why its last result was not taken
 
 
+class Offer(TypedDict):
+    """What is remembered of a task, also once it is over."""
+
+    id: str
+    step: str
+    number: int  # the step's pass
+    directory: str  # the latest
+    checkout: str  # the user's
+    answered: str | None  # the attempt that took the session's result
+    is_returned: bool  # nobody is left in the directory, so it may be reused
+
+
 class Exchange:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, session: str = "none") -> None:
+        """`session` is the caller's name, since several sessions may take turns at one run."""
+        self._session = session
         self.path = folder.path / "turns"
         self.result = self.path / "worker.json"  # its standard output; locked while it lives
         self.log = self.path / "worker.log"
@@ -51,6 +68,9 @@ class Exchange:
         self.unseen = self.path / "unseen"  # exists until the session is known to have the run's id
         self._info = self.path / "session.json"
         self._tasks, self._answers = self.path / "tasks", self.path / "answers"
+        self._offers = self.path / "offers"
+        self._held = self.path / "held" / session  # the tasks that it believes it has
+        self._givers = self.path / "givers"  # which session gave each result
         self._shown = self.path / "shown"  # how much of the log has been in a turn
 
     @property
@@ -78,7 +98,37 @@ class Exchange:
     def tasks(self) -> list[Task]:
         return [cast(Task, task) for file in self._tasks.glob("t*.json") if (task := _read(file))]
 
+    def remember(self, offer: Offer) -> None:
+        _write(self._offers / f"{offer['id']}.json", offer)
+
+    def offer_of(self, task: str) -> Offer | None:
+        is_id = re.fullmatch(r"t[0-9a-f]{10}", task)
+        return cast(Offer | None, _read(self._offers / f"{task}.json")) if is_id else None
+
+    def note_shown(self, task: Task) -> None:
+        _write(self._held / f"{task['id']}.json", {"directory": task["directory"]})
+
+    def shown_tasks(self) -> dict[str, str]:
+        """Return the tasks that were in a turn, with the directory that it gave."""
+        files = sorted(self._held.glob("t*.json"))
+        return {file.stem: shown["directory"] for file in files if (shown := _read(file))}
+
+    def forget_shown(self, task: str) -> None:
+        (self._held / f"{task}.json").unlink(missing_ok=True)
+
+    def is_with_others(self, task: str) -> bool:
+        """Whether a session has the task, besides the one that gave its result."""
+        holders = {file.parent.name for file in self._held.parent.glob(f"*/{task}.json")}
+        return bool(holders - {self._giver(task)})
+
+    def gave_result(self, task: str) -> bool:
+        return self._giver(task) == self._session
+
+    def _giver(self, task: str) -> str | None:
+        return (_read(self._givers / f"{task}.json") or {}).get("session")
+
     def put_answer(self, task: str, result: StepResult) -> None:
+        _write(self._givers / f"{task}.json", {"session": self._session})
         _write(self._answers / f"{task}.json", result)
 
     def has_answer(self, task: str) -> bool:
@@ -110,13 +160,28 @@ def session_identity(root: Path) -> Identity:
     return Identity(kind="local", machine=machine, workspace=str(root))
 
 
+def session_name(env: Mapping[str, str]) -> str:
+    """Tell sessions apart, as far as their variables do."""
+    return _short_id("s", [env.get(name) for name in SESSION_VARIABLES])
+
+
 def is_session(driver: Identity) -> bool:
     return driver["kind"] == "local" and driver["machine"].endswith(_MACHINE_SUFFIX)
 
 
+def task_attempts(node: Node) -> list[str]:
+    """Return the session's unbroken series of attempts at its latest task, the latest first."""
+    rebuild = node.attempts[-1].get("rebuild")
+    own = takewhile(
+        lambda each: is_session(each["driver"]) and each.get("rebuild") == rebuild,
+        reversed(node.attempts),
+    )
+    return [each["id"] for each in own]
+
+
 def task_id(node: Node) -> str:
-    """Name a pass's prompt. The name outlives its worker, and never fits a loop's next pass."""
-    return _short_id("t", node.key, node.rebuilding and node.rebuilding.key)
+    """Name a pass's prompt. The name outlives its worker, but not another driver's attempt."""
+    return _short_id("t", node.key, task_attempts(node)[-1:])
 
 
 def gate_id(node: Node) -> str:

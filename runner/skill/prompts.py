@@ -7,7 +7,6 @@ import asyncio
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -21,10 +20,12 @@ from runner.engine.node import Node
 from runner.fs.file_info import format_paths
 from runner.language.definition import PromptAction
 from runner.language.types import json_schema, parse_type
-from runner.skill.exchange import Exchange, Task, is_session, task_id
+from runner.skill.exchange import Exchange, Offer, Task, task_attempts, task_id
 from runner.workspace.kept_refs import KEPT
+from runner.workspace.loans import end_loan, lend
 from runner.workspace.readonly_check import Snapshot, TreeScanner
 from runner.workspace.step_worktree import StepWorktree
+from runner.workspace.worktree import slot_folder
 
 _POLL_SECONDS = 0.05
 _SESSION_TOOL = "session"
@@ -51,8 +52,10 @@ class SessionPrompts:
         name = self._ids[lease["attempt"]] = task_id(node)
         # Baton has no copy of the conversation, so a later agent gets the run's record instead.
         step.task.result["session"] = Session(tool=_SESSION_TOOL, id=name, how="fresh")
-        earlier = _earlier_attempts(node)
+        earlier, last = task_attempts(node)[1:], self._exchange.offer_of(name)
         lost = await self._restore_edits(step, earlier, worktree)
+        if last and last["directory"] != str(step.path) and _access(lease) != "read-only":
+            lost = "This task was begun earlier, in another directory. Check what this one lacks."
         if lost or not earlier:  # an answer that waits is not about what is in this worktree
             self._exchange.drop_answer(name)
         notes = await workspace_notes(step, worktree)
@@ -60,14 +63,37 @@ class SessionPrompts:
             notes.append(lost or "This task was begun earlier. Any edits so far are in its files.")
         task = _describe(step, node, notes)
         step.output.line("baton: A coding session does this prompt.")
+        offer = Offer(
+            id=name,
+            step=node.path,
+            number=node.number,
+            directory=task["directory"],
+            checkout=str(self._context.project.root),
+            answered=None,
+            is_returned=False,
+        )
+        # Lent before it is offered, and until it is answered, so that any other end is safe.
+        slot = self._slot_of(step.path)
+        if slot:
+            lend(slot, lease["run"], name)
+        self._exchange.remember(offer)
         try:
             result = await self._await_result(task, lease)
         finally:
             self._open.discard(lease["attempt"])
             self._exchange.withdraw(name)
+        is_returned = not self._exchange.is_with_others(name)
+        self._exchange.remember(offer | {"answered": lease["attempt"], "is_returned": is_returned})
+        if slot and is_returned:
+            end_loan(slot)
         if isinstance(outputs := result.get("outputs"), dict) and "output" not in lease:
             step.output.line(f"says: {outputs['text']}")
         return result
+
+    def _slot_of(self, directory: Path) -> Path | None:
+        """Return None for the user's checkout."""
+        repository, slot = self._context.project.repository, slot_folder(directory)
+        return slot if repository and slot.parent == repository.home else None
 
     async def _await_result(self, task: Task, lease: Lease) -> StepResult:
         repository, scanner = self._context.project.repository, None
@@ -119,13 +145,6 @@ class SessionPrompts:
         return None
 
 
-def _earlier_attempts(node: Node) -> list[str]:
-    """Return the attempts that a session had at this task just before, the latest first."""
-    *before, current = node.attempts
-    own = takewhile(lambda each: is_session(each["driver"]), reversed(before))
-    return [each["id"] for each in own if each.get("rebuild") == current.get("rebuild")]
-
-
 def _changed_paths(before: Snapshot, after: Snapshot) -> list[str]:
     return sorted({path for path, _ in before.items() ^ after.items()})
 
@@ -140,15 +159,16 @@ def _checkout_problem(changed: list[str], task: Task, checkout: Path) -> str:
     )
 
 
+def _access(lease: Lease) -> Literal["worktree", "checkout", "read-only"]:
+    if lease["workspace"]["mode"] in ("new", "continue"):
+        return "worktree"
+    if lease.get("keepEdits"):
+        return "checkout"
+    return "worktree" if "rebuildFor" in lease and lease["workspace"]["start"] else "read-only"
+
+
 def _describe(step: StepContext, node: Node, notes: list[str]) -> Task:
     lease, mask = step.task.lease, step.masker.text
-    access: Literal["worktree", "checkout", "read-only"] = "read-only"
-    if lease["workspace"]["mode"] in ("new", "continue"):
-        access = "worktree"
-    elif lease.get("keepEdits"):
-        access = "checkout"
-    elif "rebuildFor" in lease and lease["workspace"]["start"]:
-        access = "worktree"
     prompt = mask("\n\n".join(filter(None, [lease.get("instructions"), lease["prompt"], *notes])))
     session = lease.get("session")
     if session and session["tool"] != _SESSION_TOOL and session.get("background"):
@@ -165,7 +185,7 @@ def _describe(step: StepContext, node: Node, notes: list[str]) -> Task:
         attempt=lease["attempt"],
         step=lease["step"],
         directory=str(step.path),
-        access=access,
+        access=_access(lease),
         prompt=prompt,
         prompt_file=str(file),
         rules=list(map(mask, _rules(lease, node.rebuilding or node, step))),

@@ -4,15 +4,14 @@ from runner.engine.controls import Response, respond
 from runner.engine.messages import StepResult
 from runner.engine.node import Node
 from runner.engine.run import Run
-from runner.engine.states import Status
 from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
 from runner.language.types import STRING, Type, mismatch
 from runner.language.values import Json, parse_json
 from runner.secrets.masker import Masker
-from runner.skill.exchange import Exchange, gate_id, is_session, task_id
+from runner.skill.exchange import Exchange, gate_id
 from runner.skill.invoke import Caller
-from runner.views.progress import describe
+from runner.skill.lapses import over_notice, state_of
 
 _MAX_REASON = 2000
 
@@ -21,17 +20,14 @@ def give_result(
     run: Run, exchange: Exchange, masker: Masker, task: str, text: str, *, succeeded: bool
 ) -> str | None:
     """Leave a task's result for the worker. Return a notice if the task no longer takes one."""
-    node = next((n for n in run.nodes.values() if n.attempts and task_id(n) == task), None)
-    if node is None:
+    if (offer := exchange.offer_of(task)) is None:
         raise _unknown(run, "task", task)
-    if node.status in (Status.SUCCEEDED, Status.DELIVERING):
+    state = state_of(run, exchange, offer)
+    if state == "over":
+        return over_notice(run, offer, exchange.shown_tasks().get(task, offer["directory"]))
+    if state != "open":
         return f"Task {task} already has its result."
-    if node.settled or not is_session(node.attempts[-1]["driver"]):
-        state = masker.text(describe(node)) if node.settled else "with another driver"
-        return (
-            f"Task {task} is over, so this result was not used. Change nothing more in its "
-            f"directory. Its step is {state}"
-        )
+    node = run.nodes[offer["step"], offer["number"]]
     if succeeded:
         result = StepResult(outcome="success", outputs=_outputs(node, text, masker))
     else:

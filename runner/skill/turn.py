@@ -118,8 +118,12 @@ def _gate(now: Situation, asked: Question) -> Data:
 
 
 def _held(held: Held) -> Data:
+    return {**held, "reason": why_held(held)}
+
+
+def why_held(held: Held) -> str:
     lacks = dict.fromkeys(_LACKS.get(word.partition(".")[0], "") for word in held["missing"])
-    return {**held, "reason": f"It needs {' and '.join(lacks)}." if all(lacks) else held["reason"]}
+    return f"It needs {' and '.join(lacks)}." if all(lacks) else held["reason"]
 
 
 def _from_root(now: Situation, command: str) -> str:

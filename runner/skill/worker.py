@@ -10,11 +10,13 @@ from runner.driver.plugin import ActionRunner, Plugin
 from runner.driver.run_context import RunContext
 from runner.driver.step_variables import attendance
 from runner.driver.task import Task
+from runner.engine.events import Held
 from runner.engine.leasing import leases_of
 from runner.engine.messages import Capabilities, DriverProfile, Lease
 from runner.language.pinned import agents_named
-from runner.skill.exchange import Exchange
+from runner.skill.exchange import Exchange, task_id
 from runner.skill.prompts import SessionPrompts
+from runner.skill.turn import why_held
 from runner.store.driver_lock import is_held
 from runner.views.progress import Progress
 
@@ -52,11 +54,21 @@ class SessionWorker(Plugin):
             can["tools"], names = [session.tool], dict.fromkeys([*agents, "default"], session.tool)
         return profile._replace(can=can, tool_names=names, confinement_hint="")
 
+    def borrower_of(self, lease: Lease) -> str | None:
+        node = self._context.store.run.nodes[lease["step"], lease["pass"]]
+        return task_id(node) if "prompt" in lease else None
+
     def runner_for(self, lease: Lease) -> ActionRunner | None:
         return self._prompts.run if "prompt" in lease else None
 
     def after_report(self, task: Task) -> None:
         self._prompts.forget(task)
+
+    def explain_hold(self, held: Held) -> Held:
+        # The engine's words for a tool are that it is not installed, which nobody has checked.
+        names_tool = any(word.startswith("tool.") for word in held["missing"])
+        reason = why_held(held) if names_tool else held["reason"]
+        return held | {"reason": f"It is not for a coding session. {reason}", "by": "session"}
 
     async def run_in_background(self) -> None:
         """Stop like any driver on a signal, which commits the session's edits and frees its steps.
@@ -65,7 +77,7 @@ class SessionWorker(Plugin):
         """
         while not (reason := self._is_only_waiting() and self._reason_to_stop()):
             await asyncio.sleep(_POLL_SECONDS)
-        logger.info(f"The session's tasks are withdrawn, and its edits are kept: {reason}.")
+        logger.info(f"The session's tasks are withdrawn: {reason}.")
         signal.raise_signal(signal.SIGTERM)
 
     def _is_only_waiting(self) -> bool:

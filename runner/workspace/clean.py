@@ -6,11 +6,12 @@ from typing import NamedTuple
 from runner.engine.messages import Base
 from runner.errors import BatonError
 from runner.git.client import encode_items
+from runner.workspace.loans import lent_slots
 from runner.workspace.merge_detection import merged_into
 from runner.workspace.origin_branches import target_tip
 from runner.workspace.repository import FETCHED, HEADS, Repository
 from runner.workspace.worktree import Worktree
-from runner.workspace.worktree_pool import WorktreePool
+from runner.workspace.worktree_pool import Slot, WorktreePool
 
 
 class CleanResult(NamedTuple):
@@ -23,6 +24,9 @@ async def clean_run(
 ) -> CleanResult:
     """Remove a finished run's worktrees and refs. Only `force` removes work that origin lacks."""
     pool, result = WorktreePool(repository.home), CleanResult([], {})
+    for slot in map(Slot, lent_slots(repository.home, run)):
+        if "branch" not in slot.record or not _is_recorded(pool, run, slot.record["branch"]):
+            await _remove_lent(Worktree(repository, slot), result, force, dry_run)
     refs_file = pool.refs_file(run)
     if not refs_file.exists():
         return result
@@ -65,6 +69,21 @@ async def forget_fetched(repository: Repository) -> None:
     """Let git prune what Baton fetched. Call it only when no run is under way."""
     deletions = (f"delete {ref}" for ref in await repository.refs(FETCHED))
     await repository.git.run("update-ref", "--stdin", stdin=encode_items(deletions, "\n"))
+
+
+def _is_recorded(pool: WorktreePool, run: str, branch: str) -> bool:
+    """If so, the branch's worktree is removed or kept together with the branch."""
+    return HEADS + branch in pool.recorded_refs(run)
+
+
+async def _remove_lent(worktree: Worktree, result: CleanResult, force: bool, dry_run: bool) -> None:
+    # One that is not intact was removed before, and a late write has made its folder again.
+    if not force and (not worktree.is_intact or await worktree.has_unsaved_work()):
+        result.kept[str(worktree.path)] = "it has a coding session's edits, which were not used"
+        return
+    if not dry_run:
+        await worktree.destroy()
+    result.removed.append(str(worktree.path))
 
 
 async def _remove_worktree(

@@ -31,6 +31,10 @@ def sandbox_home(worktree: Path) -> Path:
     return worktree.with_name("home")
 
 
+def slot_folder(worktree: Path) -> Path:
+    return worktree.parent
+
+
 def tool_caches(worktree: Path) -> Path:
     """Return the folder for the tools' caches of a worktree's steps outside the sandbox."""
     return worktree.with_name("caches")

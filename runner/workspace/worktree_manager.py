@@ -22,6 +22,7 @@ from runner.errors import BatonError, Code
 from runner.git.status import status
 from runner.workspace.cache_store import CacheStore
 from runner.workspace.commit_writer import AttemptInfo, CommitWriter
+from runner.workspace.loans import is_lent, is_lent_to_another
 from runner.workspace.protected_paths import PathRules
 from runner.workspace.pull_request_head import fetch_target, target_to_merge, worktree_at_head
 from runner.workspace.readonly_check import CheckoutWatcher
@@ -71,6 +72,7 @@ class WorktreeManager:
         setup_has_secrets: bool = True,
         uncommitted: Uncommitted | None = None,
         more_merges: Callable[[], Awaitable[list[Work]]] | None = None,
+        borrower: str | None = None,
     ) -> AsyncIterator[StepWorktree]:
         """Prepare the worktree that `spec` describes, once no other step is on its branch.
 
@@ -78,6 +80,7 @@ class WorktreeManager:
         conflict is left for a writing prompt to resolve, and raises `merge_conflict` for other
         steps. A `sandboxed` step and its setup use the worktree's sandbox home. If an earlier
         attempt's `uncommitted` work is in this clone, it becomes `saved` and gets no `more_merges`.
+        If the branch's worktree is lent, any step but that `borrower` moves the branch to another.
         """
         base, start = base_and_start(spec)
         branch = spec["branch"]
@@ -94,6 +97,7 @@ class WorktreeManager:
         async with AsyncExitStack() as stack:
             if branch:
                 await stack.enter_async_context(self._pool.lock_branch(branch))
+            notes = await self._set_aside_if_lent(spec, attempt, borrower)
             assigned = self._pool.slot_for(branch) if branch else None
             slot = assigned or self._pool.acquire()
             if not assigned:
@@ -124,7 +128,7 @@ class WorktreeManager:
             )
             step_worktree = StepWorktree(worktree, writer, spec, self._rules, options)
             step_worktree.saved = saved
-            step_worktree.notes += [f"Work that no step reported was saved as {r}." for r in kept]
+            step_worktree.notes += [*notes, *map(_kept_note, kept)]
             step_worktree.notes += filter(None, [warning])
             await step_worktree.prepare(reused=reused)
             yield step_worktree
@@ -141,8 +145,7 @@ class WorktreeManager:
         async with self._pool.lock_branch(branch):
             self._clean_branches.discard(branch)
             if slot := self._pool.slot_for(branch):
-                Worktree(self._repository, slot).detach()
-                self._pool.release(slot)
+                self._give_back(slot)
 
     @asynccontextmanager
     async def checkout_at(self, commit: str) -> AsyncIterator[CheckoutWatcher]:
@@ -183,9 +186,32 @@ class WorktreeManager:
 
     def _release_slot(self, slot: Slot) -> None:
         if "branch" not in slot.record:
-            Worktree(self._repository, slot).detach()
-            self._pool.release(slot)
+            self._give_back(slot)
         slot.unlock()
+
+    def _give_back(self, slot: Slot) -> None:
+        if not is_lent(slot.folder):  # else git is still needed there, to look at late edits
+            Worktree(self._repository, slot).detach()
+        self._pool.release(slot)
+
+    async def _set_aside_if_lent(
+        self, spec: WorkspaceSpec, attempt: AttemptInfo, borrower: str | None
+    ) -> list[str]:
+        """Take a lent worktree from its branch, and leave its files. Return notes for the log."""
+        slot = self._pool.slot_for(spec["branch"]) if spec["branch"] else None
+        if not (slot and is_lent_to_another(slot.folder, borrower)):
+            return []
+        worktree, kept = Worktree(self._repository, slot), []
+        if worktree.is_intact:
+            # Not "files", which a session's next attempt at this step would take for its own.
+            writer = CommitWriter(worktree, attempt)
+            kept = await _keep_unreported(worktree, writer, base_and_start(spec)[1], "late")
+        self._pool.release(slot)
+        note = (
+            f"A coding session may still be working in {worktree.path}, so this step has another "
+            "worktree, without that one's ignored files."
+        )
+        return [note, *map(_kept_note, kept)]
 
     async def _keep_leftovers(
         self, worktree: Worktree, writer: CommitWriter, spec: WorkspaceSpec, *, reused: bool
@@ -196,13 +222,7 @@ class WorktreeManager:
             return []
         kept = []
         if reused and branch not in self._clean_branches:
-            await worktree.attach(start)
-            await save_uncommitted(worktree, writer)
-            for commit in (await worktree.side_commits([start])).values():
-                kept.append(await writer.keep(commit, "unreported"))
-            differing = worktree.without_overlay((await status(worktree.git)).entries)
-            if changed := await really_changed(worktree, differing):
-                kept.append(await writer.keep_files(changed, start, "files"))
+            kept = await _keep_unreported(worktree, writer, start, "files")
         self._clean_branches.discard(branch)
         if branch_to_write(spec):
             if git_dir := await self._repository.has_checked_out(branch):
@@ -217,6 +237,24 @@ class WorktreeManager:
             if tip := await self._repository.git.text("for-each-ref", *options, ref):
                 kept.append(await writer.keep(tip, "unreported"))
         return list(dict.fromkeys(kept))
+
+
+async def _keep_unreported(
+    worktree: Worktree, writer: CommitWriter, start: str, suffix: str
+) -> list[str]:
+    """Save a worktree's commits and edits, and return the refs. That of the edits has `suffix`."""
+    await worktree.attach(start)
+    await save_uncommitted(worktree, writer)
+    commits = (await worktree.side_commits([start])).values()
+    kept = [await writer.keep(commit, "unreported") for commit in commits]
+    differing = worktree.without_overlay((await status(worktree.git)).entries)
+    if changed := await really_changed(worktree, differing):
+        kept.append(await writer.keep_files(changed, start, suffix))
+    return kept
+
+
+def _kept_note(ref: str) -> str:
+    return f"Work that no step reported was saved as {ref}."
 
 
 def repair_pool(repository: Repository) -> None:

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from runner.errors import check_format
 from runner.fs.files import write_atomic
 from runner.fs.locks import locked, try_lock
+from runner.workspace.loans import is_lent
 
 _FORMAT = 1
 
@@ -37,6 +38,10 @@ class Slot:
         self.folder = folder
         self.record = self._read()
         self._lock: int | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return "branch" not in self.record and not is_lent(self.folder)
 
     def try_lock(self) -> bool:
         try:
@@ -109,11 +114,11 @@ class WorktreePool:
         """Lock and yield each idle slot. The caller must unlock it."""
         for folder in self._candidates():
             slot = Slot(folder)
-            if "branch" not in slot.record and slot.try_lock():
-                if "branch" in slot.record:
-                    slot.unlock()
-                else:
+            if slot.is_free and slot.try_lock():
+                if slot.is_free:
                     yield slot
+                else:
+                    slot.unlock()
 
     def assign(self, slot: Slot, branch: str) -> None:
         self._branch_file(branch).write_text(slot.folder.name)

@@ -332,7 +332,7 @@ def test_a_cancelled_or_late_task_keeps_its_edits_and_takes_no_result(project):
     write(Path(task["directory"]), {"a.txt": "half"})
     baton("cancel", "last")
     last = follow(baton, task["done"]).data
-    assert "is over, so this result was not used" in last["notice"]
+    assert "is over, and your result was not used" in last["notice"]
     assert (last["summary"]["status"], baton.marks) == ("cancelled", ["tidied"])
     assert "a.txt" in files_of(baton, steps(last)["write"])
 

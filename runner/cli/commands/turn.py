@@ -20,14 +20,16 @@ from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import OpenRun, Purpose, is_from_ci
 from runner.skill.calls import await_turn, leased_prompts, unseen_run
-from runner.skill.exchange import Exchange, SessionInfo, session_identity
+from runner.skill.exchange import Exchange, SessionInfo, session_identity, session_name
 from runner.skill.invoke import Caller
+from runner.skill.lapses import Lapse, lapses
 from runner.skill.results import answer_gate, give_result
 from runner.skill.turn import Situation, turn_data, turn_text
 from runner.store.database import Database
 from runner.store.home import ProjectHome, home_folder
 
 _TAKE_AN_ID = ("done", "fail", "answer")
+_URGENT_SECONDS = 5.0
 
 
 async def main(options: Namespace, console: Console) -> None:
@@ -43,7 +45,8 @@ async def main(options: Namespace, console: Console) -> None:
             name, notice = await _start(project, caller, options, console)
     async with open_run(project, name, Purpose.CHANGE_LOCAL) as found:
         load_secrets(project, console, found.run)
-        exchange = _admit(found, caller, options)
+        exchange = Exchange(found.folder, session_name(console.env))
+        _admit(found, exchange, caller, options)
         if options.action != "start":
             exchange.unseen.unlink(missing_ok=True)
         if options.action == "answer":
@@ -134,10 +137,9 @@ async def _start(
     return run.id, None
 
 
-def _admit(found: OpenRun, caller: Caller, options: Namespace) -> Exchange:
+def _admit(found: OpenRun, exchange: Exchange, caller: Caller, options: Namespace) -> None:
     """Let the session drive the run. One confirmation holds for all of its later turns."""
-    run, exchange = found.run, Exchange(found.folder)
-    info = exchange.info
+    run, info = found.run, exchange.info
     if is_from_ci(run):
         message = f"Run {run.id} is from CI. The user can go on with `baton resume {run.id}`."
         raise BatonError(Code.INVALID_STATE, message)
@@ -147,14 +149,26 @@ def _admit(found: OpenRun, caller: Caller, options: Namespace) -> Exchange:
     workers = options.workers or (info["workers"] if info else None)
     if (wanted := SessionInfo(root=str(found.project.root), workers=workers)) != info:
         exchange.begin(wanted)
-    return exchange
 
 
 async def _show_turn(
     found: OpenRun, caller: Caller, notice: str | None, seconds: float, console: Console
 ) -> None:
-    project, exchange = found.project, Exchange(found.folder)
-    tasks = await await_turn(found, seconds, asks=caller.is_attended)
+    project, exchange = found.project, Exchange(found.folder, session_name(console.env))
+    if any(each.notice for each in lapses(found.run, exchange)):
+        seconds = min(seconds, _URGENT_SECONDS)  # a subagent may still be at work there
+    try:
+        tasks = await await_turn(found, seconds, asks=caller.is_attended)
+    except BatonError as error:
+        is_taken_over = error.code is Code.DRIVER_RUNNING
+        lapsed = lapses(found.run, exchange, is_taken_over=is_taken_over)
+        for each in lapsed if is_taken_over else ():
+            exchange.drop_answer(each.task)
+        if notice := _joined(notice, lapsed, console):
+            raise BatonError(error.code, f"{notice}\n{error.message}", cause=error) from None
+        raise
+    lapsed = lapses(found.run, exchange)
+    notice = _joined(notice, lapsed, console)
     summary = cast(RunSummary, console.masker.record(found.summary()))
     now = Situation(
         *(found.run, summary, project.root, tasks or [], exchange.news(), notice),
@@ -162,9 +176,23 @@ async def _show_turn(
         asks=caller.is_attended,
     )
     turn = turn_data(now)
+    before = exchange.shown_tasks()
+    for task in now.tasks:  # noted before it is printed, and forgotten after, in case of a kill
+        if task["id"] not in before:
+            exchange.note_shown(task)
     console.result(turn, lambda: turn_text(turn, has_origin=project.has_origin))
+    for each in lapsed:
+        exchange.forget_shown(each.task)
+    for task in now.tasks:
+        if before.get(task["id"], task["directory"]) != task["directory"]:
+            exchange.note_shown(task)
     if turn["next"] is None:
         exchange.unseen.unlink(missing_ok=True)
+
+
+def _joined(notice: str | None, lapsed: list[Lapse], console: Console) -> str | None:
+    notices = dict.fromkeys(filter(None, [notice, *(each.notice for each in lapsed)]))
+    return console.masker.text("\n".join(notices)) or None
 
 
 async def _work(project: Project, name: str, console: Console) -> None:

@@ -71,7 +71,8 @@ class Checkouts:
             await checkout.refresh()
             self.is_base(checkout)
 
-    async def for_step(self, lease: Lease) -> CheckoutWatcher:
+    async def for_step(self, lease: Lease, own: AsyncExitStack | None = None) -> CheckoutWatcher:
+        """With `own`, a worktree at the base is for this step alone, until that stack closes."""
         isolated = lease.get("confine", {}).get("isolation") == "worktree"
         if "writes" in lease:  # in a stand-in for a person's checkout, its changes would be lost
             if isolated and "isolation" not in lease.get("unenforced", ()):
@@ -88,7 +89,10 @@ class Checkouts:
                     f"Check out {base['ref'] or base['commit']} again, and retry.",
                 )
             isolated = False
-        return await self._open(at_base=self._at_base or isolated)
+        at_base = self._at_base or isolated
+        if own and at_base and (commit := self._store.run.base["commit"]):
+            return await own.enter_async_context(self._workspace.worktrees.checkout_at(commit))
+        return await self._open(at_base=at_base)
 
     @asynccontextmanager
     async def using(self, task: Task, use: CheckoutUse) -> AsyncIterator[None]:

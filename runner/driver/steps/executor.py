@@ -181,7 +181,8 @@ class StepExecutor:
             if lease["workspace"]["start"]:
                 return await self._in_worktree(context)
             if self._project.repository:
-                return await self._in_checkout(context)
+                async with AsyncExitStack() as stack:
+                    return await self._in_checkout(context, stack)
             task.result["unenforced"] = ["read_only"]
             writes = paths_inside(lease.get("writes", ()), self._project.root)
             async with self.checkouts.using(task, CheckoutUse(False, writes, context.sandboxed)):
@@ -241,9 +242,10 @@ class StepExecutor:
             asyncio.to_thread(restore_artifacts, wanted, store, target)
         )
 
-    async def _in_checkout(self, context: StepContext) -> StepResult:
+    async def _in_checkout(self, context: StepContext, stack: AsyncExitStack) -> StepResult:
         task, lease = context.task, context.task.lease
-        checkout = await task.until_stopped(self.checkouts.for_step(lease))
+        own = stack if self._borrower_of(lease) else None
+        checkout = await task.until_stopped(self.checkouts.for_step(lease, own))
         needs_base = needs_clean_base(self._store.run, self._node_of(lease))
         writes = paths_inside(lease.get("writes", ()), self._project.root)
         async with self.checkouts.using(task, CheckoutUse(needs_base, writes, context.sandboxed)):
@@ -298,6 +300,7 @@ class StepExecutor:
             setup_has_secrets=inherits or ("setup" in lease and bool(lease["setup"]["env"])),
             uncommitted=saved["work"] if saved else None,
             more_merges=lambda: self._updates.merges_for(lease, context.output.line),
+            borrower=self._borrower_of(lease),
         )
         async with AsyncExitStack() as stack:
             worktree = await task.until_stopped(stack.enter_async_context(opening))
@@ -388,6 +391,9 @@ class StepExecutor:
         built_in = EXECUTORS[self._node_of(lease).step.action.kind].run
         runners = (plugin.runner_for(lease) for plugin in self._plugins)
         return await next(filter(None, runners), built_in)(context, worktree)
+
+    def _borrower_of(self, lease: Lease) -> str | None:
+        return next(filter(None, (plugin.borrower_of(lease) for plugin in self._plugins)), None)
 
     def _node_of(self, lease: Lease) -> Node:
         return self._store.run.nodes[lease["step"], lease["pass"]]
