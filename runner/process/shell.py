@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Mapping
 
-from runner.process.shell_syntax import scan_script
+from runner.language.shell_syntax import scan_script
 from runner.process.supervise import find
 
 # Prepended without a newline, so that the shell's error messages keep their line numbers.

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.language.shell_syntax import scan_script
 from runner.process import shell as module
-from runner.process.shell_syntax import scan_script
 from tests.rigs.tools import need
 
 READS_T = [

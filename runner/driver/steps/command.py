@@ -12,9 +12,9 @@ from runner.engine.reports import MAX_OUTPUT_BYTES
 from runner.engine.run import Run
 from runner.engine.transitions import failure
 from runner.errors import Code
+from runner.language.shell_syntax import scan_script
 from runner.language.types import parse_type
 from runner.process.shell import describe_exit, shell
-from runner.process.shell_syntax import scan_script
 from runner.process.supervise import Command, Sink
 from runner.secrets.withholding import (
     StepEnvironment,
