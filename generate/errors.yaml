@@ -229,7 +229,7 @@ Code:
     fix: Run `baton doctor`.
   read_only_dirty:
     meaning: A step that may not edit files changed some.
-    fix: "Give it `workspace: new` or `continue`, or add the files to `.gitignore`."
+    fix: "Give it `workspace: new` or `continue`, list the paths in a command's `writes`, or add the files to `.gitignore`. If the edit was your own, retry."
   workspace_base:
     meaning: (1) The step's worktree has nothing to start from. (2) The step left its branch, or rewrote its history. (3) You have that branch checked out. (4) The step requires a secret, and received an earlier item's work without setting `workspace`.
     fix: (1) Put a `continue` step inside a `new` one. (2) Let the step only add commits. (3) Switch your checkout to another branch. (4) Set `workspace`.

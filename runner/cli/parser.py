@@ -31,6 +31,12 @@ _name = _argument("name", metavar="NAME", help="a workflow in .baton/workflows, 
 _run = _argument("run", metavar="RUN", help="a run's id, a unique prefix of it, or `last`")
 _name_or_run = _argument("name", metavar="NAME|RUN", help="a workflow, or a run")
 _step = _argument("step", metavar="STEP", nargs="?", help="a step's path")
+_RETRY_HELP = (
+    "a step that stopped, is leased or is parked at a quota; an answered gate; a step that lost "
+    "its built files or wrote to the run folder; or, once `finally` has run, a command that a "
+    "stopped step depends on, unless it is `once`. By default, all that failed the run"
+)
+_step_to_retry = _argument("step", metavar="STEP", nargs="?", help=_RETRY_HELP)
 _from = _argument("--from", dest="source", metavar="DIR", help="a downloaded handoff")
 _PAYLOAD_HELP = "the JSON payload, or - to read it from standard input"
 _payload = _argument("--json", dest="payload", metavar="PAYLOAD", required=True, help=_PAYLOAD_HELP)
@@ -155,7 +161,7 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "graph": ("Print a workflow or a run as Mermaid", (_name_or_run, _json)),
     "page": ("Print a run as one HTML page", (_run, _json)),
     "respond": ("Answer a gate", (_run, _respond, _json)),
-    "retry": ("Retry unsuccessful steps", (_run, _step, _json, _confirmed)),
+    "retry": ("Retry unsuccessful steps", (_run, _step_to_retry, _json, _confirmed)),
     "cancel": ("Stop a step, or the whole run", (_run, _step, _json)),
     "turn": (
         "Take a turn at a run, as a coding agent's session",

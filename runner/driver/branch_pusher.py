@@ -15,6 +15,7 @@ from runner.engine.events import HistoryEvent
 from runner.engine.heads import head_under
 from runner.engine.lineage import reported_branches
 from runner.engine.requirements import all_steps, opens_branches
+from runner.engine.shared_branch import is_all_delivered
 from runner.errors import BatonError
 from runner.project.run_workspace import RunWorkspace
 from runner.project.runs import is_from_ci
@@ -165,6 +166,7 @@ class BranchPusher(Plugin):
                 branch: mask(self._errors.get(branch) or self._skip_reason or _INTERRUPTED_REASON)
                 for branch, commit in reported_branches(run).items()
                 if run.branch_nodes[branch].pushed != commit
+                and not (self._skip_reason and is_all_delivered(run, run.branch_nodes[branch]))
             }
             bookkeeping.record_unpushed(run, unpushed)
         self.has_failed = bool(unpushed) and not self._skip_reason

@@ -292,6 +292,8 @@ class Driver:
             held = leasing.held_steps(run, profile)
             if self._forge_steps:
                 held = list(map(self._forge_steps.with_hint, held))
+            if self._deliverer:
+                held = list(map(self._deliverer.with_hint, held))
             for plugin in self._plugins:
                 held = list(map(plugin.explain_hold, held))
             bookkeeping.record_held(run, held)

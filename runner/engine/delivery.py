@@ -13,7 +13,7 @@ from runner.engine.node import Node
 from runner.engine.own_scope import OwnScope
 from runner.engine.requirements import all_steps
 from runner.engine.run import Run
-from runner.engine.shared_branch import deliveries_before
+from runner.engine.shared_branch import deliveries_before, is_all_delivered
 from runner.engine.states import Status
 from runner.language.definition import Step, WaitAction
 from runner.language.values import has_unknown, to_text
@@ -234,6 +234,27 @@ def ancestors(run: Run, branch_node: Node) -> Iterator[Node]:
                 yield from (source, *inside)
                 seen.update((source, *inside))
                 queue.append(source)
+
+
+def undelivered_steps(run: Run) -> list[Node]:
+    """Return the steps that committed to a shared branch after its last delivery, in order."""
+    if run.root.status is not Status.SUCCEEDED or not run.shared_deliveries:
+        return []
+    found: dict[str, Node] = {}
+    delivered = [node for node in run.branch_nodes.values() if node.was_delivered]
+    taken = {*delivered, *(each for node in delivered for each in ancestors(run, node))}
+    for branch, marked in run.shared_deliveries.items():
+        tips = {each.tip for each in marked if each.was_delivered}
+        is_open = tips and branch.is_current and branch.status is Status.SUCCEEDED
+        if not is_open or branch in taken or is_all_delivered(run, branch):
+            continue
+        inside = (n for n in run.nodes.values() if n.branch_node is branch and n.attempts)
+        late: list[Node] = []
+        for node in sorted(inside, key=lambda each: each.attempts[0]["revision"]):
+            if node.changes and node.changes["commits"]:
+                late = [] if node.changes["to"] in tips else [*late, node]
+        found |= {node.path: node for node in late}
+    return list(found.values())
 
 
 def record_delivery(run: Run, node: Node, result: StepResult) -> None:

@@ -199,6 +199,7 @@ class NodeChanges(TypedDict, total=False):
     usage: Usage
     denied: list[str]
     ignored_files: list[str]
+    written: list[str]
     masked: list[str]
     log: str
     unenforced: list[str]

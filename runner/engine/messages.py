@@ -376,6 +376,7 @@ class StepResult(TypedDict):
     delivery: NotRequired[Delivered]
     denied: NotRequired[list[str]]  # the calls that an agent's tool did not allow
     ignored_files: NotRequired[list[str]]  # what a prompt wrote that git ignores
+    written: NotRequired[list[str]]  # the paths that changed under a command's `writes`
     uncommitted: NotRequired[Uncommitted]  # the action succeeded, but git could not commit
     masked: NotRequired[list[str]]  # the secrets that were masked in `outputs`
     lost: NotRequired[list[str]]  # with `released`: the folders of `artifactsFrom` that it lacks

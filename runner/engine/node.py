@@ -100,6 +100,7 @@ class Node:
     usage: Usage | None = None  # the sum over its attempts
     denied: Sequence[str] = ()
     ignored_files: Sequence[str] = ()  # files that its prompt wrote and git ignores
+    written: Sequence[str] = ()  # paths in the checkout that changed under its `writes`
     masked: Sequence[str] = ()  # the secrets that were masked in its outputs
     log: str | None = None
     unenforced: Sequence[str] = ()

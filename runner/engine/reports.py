@@ -25,6 +25,7 @@ from runner.language.types import mismatch
 MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_DENIED = 100
 MAX_IGNORED_FILES = 100
+MAX_WRITTEN = 100
 
 
 class Receipt(TypedDict):
@@ -232,6 +233,8 @@ def _reported_facts(node: Node, result: StepResult, *, with_results: bool) -> No
     if ignored := result.get("ignored_files"):
         distinct = dict.fromkeys((*node.ignored_files, *ignored))
         facts["ignored_files"] = list(distinct)[:MAX_IGNORED_FILES]
+    if written := result.get("written"):
+        facts["written"] = list(dict.fromkeys((*node.written, *written)))[:MAX_WRITTEN]
     if worktree := result.get("worktree"):
         facts["worktree"] = worktree
     # Dependents wait for a built-in driver's final report, so they can read a stopped step's log.

@@ -14,6 +14,7 @@ from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
 from runner.engine.states import STOPPED, WORK_DONE, Status
 from runner.engine.teardown import finally_of, is_tearing_down, outcome_of, stopped_in_finally
+from runner.engine.torn_down import torn_down
 from runner.errors import BatonError, Code
 from runner.language.definition import FINALLY
 
@@ -169,7 +170,7 @@ def retry(run: Run, path: str | None) -> list[str]:
             raise _rejected(f"Run {run.id} succeeded. To run it again, start a new run.")
     else:
         target = run.find(path)
-        _check_named(target)
+        _check_named(run, target)
     plan = RetryPlan(target, manual=True, share=run.share)
     if is_tearing_down(run) and not plan.is_in_finally:
         raise _rejected(
@@ -212,27 +213,41 @@ def _go_on_now(run: Run, nodes: list[Node]) -> list[str]:
     return [node.path for node in nodes]
 
 
-def _check_named(node: Node) -> None:
+def _check_named(run: Run, node: Node) -> None:
     if not node.is_current:
         raise _rejected(f'"{node.path}" belongs to an earlier pass of what encloses it.')
     is_unrun = node.is_finally and node.cut
     # Only a driver can tell whether what it left in the run folder is lost.
-    is_over = any(each.is_root and each.status is Status.SUCCEEDED for each in node.lineage())
+    is_over = run.root.status is Status.SUCCEEDED
     is_lost = node.lost or (node.settled and node.run_files and not is_over)
-    if not (node.status in STOPPED or node.open_attempt or node.answer or is_lost or is_unrun):
+    is_due = node.status in STOPPED or node.open_attempt or node.answer or is_lost or is_unrun
+    if not (is_due or node in torn_down(run, _is_unfinished)):
         raise _rejected(
-            f'"{node.path}" is {node.status}. Only a step that stopped, '
-            "is leased, was answered or has lost its built files can be retried."
+            f'"{node.path}" is {node.status}. Only a step that stopped, is leased, was answered '
+            "or has lost its built files can be retried. After `finally`, so can a command that "
+            "a stopped step depends on, unless it is `once`."
         )
+    if obstacle := obstacle_around(node):
+        raise _rejected(obstacle)
+
+
+def _is_unfinished(node: Node) -> bool:
+    """This still holds once the node has been retried, so that several commands can be named."""
+    return node.status in STOPPED or node.cut or not node.settled
+
+
+def obstacle_around(node: Node) -> str | None:
+    """Return why the workflows that enclose the node keep it from being retried, if they do."""
     for each in node.lineage():
         if each is not node and each.skip not in (None, "refused"):
-            raise _rejected(f'"{node.path}" is inside {each.title}, which was skipped.')
+            return f'"{node.path}" is inside {each.title}, which was skipped.'
         ender = None if each.is_root or each.is_finally else each.parent.ended_by
         if ender and each.name not in _led_to_end(each.parent):
-            raise _rejected(
+            return (
                 f'"{ender}" ended {each.parent.title}, and that did not follow from '
                 f'"{node.path}". Start a new run.'
             )
+    return None
 
 
 def _rejected(message: str) -> BatonError:

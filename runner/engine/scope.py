@@ -8,7 +8,7 @@ from typing import Any
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
-from runner.errors import Code
+from runner.language.definition import CommandAction
 from runner.language.event import NO_EVENT
 from runner.language.expressions import Expression
 from runner.language.values import UNKNOWN, Json, truthy
@@ -149,9 +149,15 @@ def _failure_of(node: Node) -> Json:
     if not (node.failure and node.status is Status.FAILED):
         return None
     message = node.failure["message"]
-    if node.failure["code"] == Code.COMMAND_FAILED and (log := _log_of(node)):
+    if _stopped_in_command(node) and (log := _log_of(node)):
         message += "\n" + log
     return {"code": node.failure["code"], "message": message}
+
+
+def _stopped_in_command(node: Node) -> bool:
+    if node.children:
+        return any(_stopped_in_command(child) for child in node.children.values() if child.stopped)
+    return isinstance(node.step.action, CommandAction)
 
 
 def _pull_request_of(node: Node) -> Json:

@@ -33,3 +33,9 @@ def overtaken_by(run: Run, node: Node) -> Node | None:
     marked = run.shared_deliveries.get(node.branch_node or node, [])
     later = marked[marked.index(node) + 1 :] if node in marked else []
     return next((each for each in later if each.was_delivered), None)
+
+
+def is_all_delivered(run: Run, branch_node: Node) -> bool:
+    """Whether a step inside it has delivered the branch as it is now."""
+    marked = run.shared_deliveries.get(branch_node, ())
+    return any(each.was_delivered and each.tip == branch_node.tip for each in marked)

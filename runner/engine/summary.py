@@ -6,11 +6,12 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from runner.engine.controls import Question, questions
-from runner.engine.delivery import delivery_summary
+from runner.engine.delivery import delivery_summary, undelivered_steps
 from runner.engine.events import GateAnswer, Held, Skip
 from runner.engine.messages import Base, Delivered, Failure, Identity, Limit, Session, Usage
 from runner.engine.node import Node
 from runner.engine.recovery import Recovery, recovery_of
+from runner.engine.retry_advice import needs_new_run, to_set_up_again
 from runner.engine.run import Run, is_built_in
 from runner.engine.scope import changes_of
 from runner.engine.states import Status
@@ -40,6 +41,7 @@ StepSummary = TypedDict(
         "unenforced": list[str],
         "denied": list[str],
         "ignored_files": list[str],
+        "written": list[str],  # the paths in the checkout that changed under its `writes`
         "session": Session | None,
         "answer": GateAnswer | None,
         "changes": dict[str, Any] | None,
@@ -100,6 +102,9 @@ class RunSummary(TypedDict):
     pending_outcome: str | None  # the status that it will take, while only `finally` is left
     changes: dict[str, Any] | None  # on the branch that the file's own `workspace: new` opens
     worktree: str | None  # that branch's, if it is kept
+    undelivered: list[str]  # the steps that committed to a branch after its last delivery
+    needs_new_run: bool  # it has stopped for a cause that a retry would meet again
+    torn_down: list[str]  # the commands to retry, to set up again what `finally` may have undone
 
 
 def is_running(run: Run, *, driver_at_work: bool) -> bool:
@@ -150,6 +155,9 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         pending_outcome=pending and str(pending),
         changes=changes_of(run, root),
         worktree=root.worktree,
+        undelivered=[node.path for node in undelivered_steps(run)],
+        needs_new_run=needs_new_run(run),
+        torn_down=to_set_up_again(run),
     )
 
 
@@ -205,6 +213,7 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
         "unenforced": list(node.unenforced),
         "denied": list(node.denied),
         "ignored_files": list(node.ignored_files),
+        "written": list(node.written),
         "session": node.session,
         "answer": node.answer,
         "changes": changes_of(run, node) if node.changes or node.tip else None,

@@ -42,7 +42,7 @@ from runner.language.finally_steps import FINALLY_STEP, route_outputs
 from runner.language.folder import Folder
 from runner.language.graph import build_graph, trace_needs
 from runner.language.inputs import read_defaults
-from runner.language.layout import own_folder
+from runner.language.layout import MODES, own_folder
 from runner.language.template_typos import unescape
 from runner.language.templates import Template, ValueTemplate
 from runner.language.triggers import trigger_of
@@ -73,6 +73,10 @@ def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
         compiler = FileCompiler(folder, files, holder)
         given = validate_map(narrowed(shapes.File, root), root)
         body = compiler.body(given, root, name, in_fan_out=False)
+        if holder and holder not in paths:  # or else it was too large to read
+            from runner.language.folder_scripts import check_folder_scripts
+
+            check_folder_scripts(body, files.get(f"{holder}/{MODES}", ""), folder.shown(holder))
         return WorkflowDraft(body, compiler.files, found)
     return WorkflowDraft(None, {}, found)
 

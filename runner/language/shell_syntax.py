@@ -1,4 +1,4 @@
-"""A minimal shell parser that finds the variables a script reads, and whether it has a pipe."""
+"""A minimal shell parser: finds a script's variables, its programs, and whether it has a pipe."""
 
 import re
 from contextlib import suppress
@@ -11,18 +11,21 @@ _COMMAND_PREFIXES = frozenset(
 _DECLARERS = frozenset(["export", "local", "declare", "typeset", "readonly"])
 # Every bare name among these commands' arguments counts as assigned.
 _ASSIGNERS = frozenset(["read", "mapfile", "readarray", "getopts", "local", "unset"])
+_LAUNCHERS = (["exec"], ["nohup"], ["env"])  # each starts its first argument
 
 
 class ScriptInfo(NamedTuple):
     needs: frozenset[str]  # variables that it reads as $NAME or ${NAME} and never assigns
     has_pipe: bool
+    programs: tuple[str, ...]  # the word that each command starts, as written
 
 
 def scan_script(script: str) -> ScriptInfo:
     scanner = _Scanner(script)
     with suppress(RecursionError):
         scanner.commands()
-    return ScriptInfo(frozenset(scanner.used) - scanner.assigned, scanner.has_pipe)
+    needs = frozenset(scanner.used) - scanner.assigned
+    return ScriptInfo(needs, scanner.has_pipe, tuple(scanner.programs))
 
 
 class _Scanner:
@@ -30,10 +33,13 @@ class _Scanner:
         self.used: list[str] = []
         self.assigned: set[str] = set()
         self.has_pipe = False
+        self.programs: list[str] = []
+        self._in_test = False  # between [[ and ]], where && and ( start no command
+        self._is_target = False  # the next word is a redirection's
         self._text, self._pos = text, 0
         self._heredocs: list[tuple[str, bool]] = []  # pending (delimiter, whether it expands)
 
-    def commands(self, closing: str = "") -> None:
+    def commands(self, closing: str = "", *, is_array: bool = False) -> None:
         """Parse commands up to `closing`, or to the end of the script."""
         words: list[str] = []
         case_depth = 0  # depth of `case` statements, in whose patterns ) and | are not operators
@@ -47,12 +53,12 @@ class _Scanner:
             if self._consume(r"\(\("):
                 self._expandable_text("))")
             elif operator := self._consume(r";;&?|;&|\|\||[\n;&|()]"):
-                words = []
+                words, self._is_target = [], False
                 self.has_pipe |= operator[0] == "|" and not in_pattern
                 if operator[0] == "\n":
                     self._heredoc_bodies()
                 elif operator[0] == "(" and not in_pattern:
-                    self.commands(")")
+                    self.commands(")", is_array=self._text.endswith("=(", 0, self._pos))
                 elif operator[0] in (")", ";;", ";;&", ";&"):
                     in_pattern = operator[0] != ")" and case_depth > 0
             elif (word := self._word(words, closing)) == "esac" and not words:
@@ -60,13 +66,24 @@ class _Scanner:
             elif word == "in" and words[:1] == ["case"]:
                 case_depth, in_pattern, words = case_depth + 1, True, []
             elif words or not (word in _COMMAND_PREFIXES or re.match(rf"{_NAME}\+?=", word)):
+                self._note_program(word, words, is_data=is_array or in_pattern)
                 words = [] if words[:1] == ["function"] else [*words[:1], word]
+
+    def _note_program(self, word: str, before: list[str], *, is_data: bool) -> None:
+        is_data = is_data or self._is_target or self._in_test
+        if not is_data and (not before or before in _LAUNCHERS):
+            self.programs.append(word)
+        self._in_test = word != "]]" and (self._in_test or (word == "[[" and not before))
+        self._is_target = False
 
     def _redirection(self) -> bool:
         if heredoc := self._consume(r"""<<(?!<)-?[ \t]*((?:'.*?'|".*?"|[^\s;&|<>()])+)"""):
             end = re.sub(r"""["'\\]""", "", heredoc[1])
             self._heredocs.append((end, end == heredoc[1]))
-        return bool(heredoc or self._consume(r"<<<|[<>]&|&>|>\||[<>]"))
+            return True
+        is_redirection = bool(self._consume(r"<<<|[<>]&|&>|>\||[<>]"))
+        self._is_target |= is_redirection
+        return is_redirection
 
     def _word(self, before: list[str], closing: str) -> str:
         """Parse one word. `before` holds the first and the latest word of the current command."""

@@ -53,6 +53,18 @@ class ForgeClient:
             return None
         return self._token or next(filter(None, map(self._secrets.value, names)), None)
 
+    def token_hint(self, *, is_local: bool) -> str:
+        """Say why there is no `token`, and the fix."""
+        if not (self._repository or self.project.has_origin):
+            return "This repository has no remote named origin: `git remote add origin URL`."
+        try:
+            names = " or ".join(self.repository.provider.token_variables)
+        except ProviderError as error:
+            return str(error)
+        if is_local:
+            return f"Set {names}: see `baton env set`."
+        return f"Give this job the input `token`, or set {names}."
+
     async def call(self, ask: Callable[[Forge], T], code: Code = Code.PLATFORM_FAILED) -> T:
         """Run `ask` on the API. A forge error is raised as a BatonError with `code`."""
         future: Future[T] = Future()

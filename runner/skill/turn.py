@@ -200,6 +200,8 @@ def _closing(turn: Data) -> str:
             return f"Next, once the user has answered: {turn['next']}"
         case "working":
             return f"Baton is still running steps.\nNext: {turn['next']}"
+        case "finished" if turn["summary"]["needs_new_run"]:
+            return "Stop here, and tell the user why it failed. To try again takes a new run."
         case "finished" if turn["summary"]["status"] == "failed":
             return (
                 "Stop here, and tell the user why it failed. If they ask you to try again, run "

@@ -13,7 +13,7 @@ from providers.markdown import inline
 from providers.markers import STEPS_TITLE
 from providers.registry import PROVIDERS
 from providers.repository import HostedRepository
-from runner.engine.delivery import ancestors, delivered_ancestor
+from runner.engine.delivery import ancestors, delivered_ancestor, undelivered_steps
 from runner.engine.node import Node
 from runner.engine.refusals import refused_gates
 from runner.engine.run import Run
@@ -50,6 +50,7 @@ from runner.views.phrases import (
     left_at_limit,
     limit_text,
     name_list,
+    undelivered_text,
     using,
 )
 from runner.views.priority import causes, passes_inside
@@ -157,7 +158,9 @@ def _render_page(
         *((*results, *failures) if status == "succeeded" else (*failures, *results)),
         *list_section("🏁 No longer followed", ended_waits(run, job), "thread"),
         *_teardown(run, job),
+        *_undelivered(run),
         *_own_branch(run, job),
+        *_written(passes, masker),
         *_refusals(run, passes, masker, job),
         *_holds(run, masker, job),
         *_unpushed(run, masker),
@@ -218,6 +221,17 @@ def _teardown(run: Run, job: Job) -> list[str]:
     ways.append(f"run {code(retry_command(run.id))} in a clone")
     again = f"To repeat only the teardown, {', or '.join(ways)}."
     return ["#### 🧹 In finally", inline(stopped_text(stopped)), again]
+
+
+def _undelivered(run: Run) -> list[str]:
+    paths = [node.path for node in undelivered_steps(run)]
+    return ["#### 📦 Not delivered", sentence(undelivered_text(paths))] if paths else []
+
+
+def _written(passes: Sequence[Node], masker: Masker) -> list[str]:
+    writers = (node for node in passes if node.written)
+    items = [f"{step_name(n.path, n.number)}: {_paths(n.written, masker)}" for n in writers]
+    return list_section("✏️ Changed in the checkout", items, "step")
 
 
 def _own_branch(run: Run, job: Job) -> list[str]:

@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from shlex import quote
 
 from providers.job import Job
 from providers.markdown import code_block, inline
 from runner.engine.answers import answering_prompts
 from runner.engine.delivery import ancestors
 from runner.engine.node import Node
+from runner.engine.retry_advice import needs_new_run, to_set_up_again
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.errors import Code
 from runner.language.definition import CommandAction
 from runner.secrets.masker import Masker
+from runner.views.finally_text import set_up_command, set_up_text
 from runner.views.markdown_gates import takes_comments
 from runner.views.markdown_parts import (
     MAX_PER_KIND,
@@ -28,6 +31,7 @@ from runner.views.markdown_results import answer_markdown, delivering_passes
 from runner.views.phrases import clipped, count, name_list
 from runner.views.priority import causes
 
+NEW_RUN = "A retry would fail in the same way. Mend the cause, and start a new run."
 _FAILURE_BYTES, _BRANCH_BYTES, _ANSWER_BYTES = 10_000, 1500, 2500
 _LOG_BYTES, _LOG_LINES, _LOG_COLUMNS, _COMMAND_CHARACTERS = 3000, 40, 300, 300
 _COLOUR = r"\x1b\[[ -?]*[@-~]?"
@@ -41,11 +45,23 @@ def failures_markdown(run: Run, masker: Masker, job: Job) -> Iterator[str]:
         return
     yield from _undelivered(run, masker, job)
     if not run.root.end:
-        ways = ["re-run the job"] if job.kind != "generic" else []
-        if takes_comments(run, job):
-            ways.append(f"comment {code(f'/baton retry {run.id}')}")
-        ways.append(f"run {code(f'baton retry {run.id} && baton resume {run.id}')} in a clone")
-        yield f"To try again and keep what succeeded, {', or '.join(ways)}."
+        yield from _ways_on(run, job)
+
+
+def _ways_on(run: Run, job: Job) -> Iterator[str]:
+    if needs_new_run(run):
+        yield NEW_RUN
+        return
+    ways = ["re-run the job"] if job.kind != "generic" else []
+    if takes_comments(run, job):
+        ways.append(f"comment {code(f'/baton retry {run.id}')}")
+    ways.append(f"run {code(f'baton retry {run.id} && baton resume {run.id}')} in a clone")
+    yield f"To try again and keep what succeeded, {', or '.join(ways)}."
+    if paths := to_set_up_again(run):
+        ways = [f"run {code(set_up_command(run.id, paths))} in a clone"]
+        if takes_comments(run, job) and len(paths) == 1:
+            ways.insert(0, f"comment {code(f'/baton retry {run.id} {quote(paths[0])}')}")
+        yield f"Its {inline(set_up_text(paths))} instead. To do so, {', or '.join(ways)}."
 
 
 def failed_again_markdown(run: Run, masker: Masker, job: Job) -> str:

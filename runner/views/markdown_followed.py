@@ -3,12 +3,13 @@
 from providers.job import Job, Thread
 from providers.markdown import inline
 from runner.engine.node import Node
+from runner.engine.retry_advice import needs_new_run
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.engine.summary import parked_step
 from runner.engine.teardown import has_outcome, pending_status
 from runner.secrets.masker import Masker
-from runner.views.markdown_failures import failures_markdown, what_failed
+from runner.views.markdown_failures import NEW_RUN, failures_markdown, what_failed
 from runner.views.markdown_gates import takes_comments
 from runner.views.markdown_parts import code, sentence
 from runner.views.parked import awaited, how_it_ended, period
@@ -47,6 +48,7 @@ def failure_notice(run: Run, status: Thread | None, masker: Masker, job: Job) ->
         return "\n\n".join(filter(None, parts)) + "\n"
     more = _see_status(status, job) if status else "Its status comment says more."
     again = f"To try again, comment {code(f'/baton retry {run.id}')}."
+    again = NEW_RUN if needs_new_run(run) else again
     return " ".join(filter(None, (title, *what_failed(run, masker), more, again, instead))) + "\n"
 
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from shlex import quote
 from typing import NamedTuple
 
-from providers.registry import token_names
 from runner.engine.controls import Question
 from runner.engine.summary import RunSummary, StepSummary
 from runner.errors import Code
 from runner.language.definition import FINALLY
-from runner.views.finally_text import retry_command
+from runner.views.finally_text import retry_command, set_up_command, set_up_text
 from runner.views.phrases import clipped
 
 MAX_PER_KIND = 5
@@ -27,8 +26,8 @@ _HINTS = {
     "tokens": "with --tools naming a tool that counts tokens",
     "limit_tools": "with --tools naming a tool that can limit its tools",
     "limit_reads": "with --tools naming a tool that can limit the paths that it reads",
-    "deliver": f"a pull request needs {token_names()}: see `baton env set`",
-    **dict.fromkeys(("read", "post", "wait"), f"it needs {token_names()}: see `baton env set`"),
+    # Only the driver knew whether it lacked a token, a known forge or an option.
+    **dict.fromkeys(("deliver", "read", "post", "wait"), "first see why it is held"),
     "workspace.owner": "once the driver that has the worktree has released it",
     **dict.fromkeys(_WORKSPACES, "in a clone of its git repository"),
     **dict.fromkeys(("network", "isolation"), "where it can be enforced: see `baton doctor`"),
@@ -83,15 +82,23 @@ def _merge(run: RunSummary) -> list[NextCommand]:
 def merge_command(run: RunSummary) -> str | None:
     """Return how to merge the branch of a file's `workspace: new`, unless it is delivered."""
     changes = run["changes"]
-    if run["status"] != "succeeded" or not (changes and changes["commits"]):
-        return None
-    results = ((step["delivery"], step["changes"] or {}) for step in run["steps"])
-    if any(d and d["result"] != "nothing" and c.get("to") == changes["to"] for d, c in results):
+    if run["status"] != "succeeded" or not (changes and changes["commits"]) or is_delivered(run):
         return None
     branch = quote(changes["branch"])
     if any(each["branch"] == changes["branch"] for each in run["unpushed"]):
         return f"git merge {branch}"
     return f"git fetch origin {branch} && git merge FETCH_HEAD"
+
+
+def is_delivered(run: RunSummary) -> bool:
+    """Whether all the work on the branch of a file's `workspace: new` has been delivered."""
+    tip = run["changes"] and run["changes"]["to"]
+    return any(
+        tip in (delivered.get("commit"), each["changes"] and each["changes"]["to"])
+        for step in run["steps"]
+        for each in (*step["passes"], step)
+        if tip and (delivered := each["delivery"]) and delivered["result"] != "nothing"
+    )
 
 
 def _answered_no(step: StepSummary) -> bool:
@@ -118,8 +125,10 @@ def _new_run(run: RunSummary) -> NextCommand:
 
 def _retry(run: RunSummary) -> Iterator[NextCommand]:
     name = run["run"]
-    if run["end"]:
-        yield _new_run(run)
+    if run["needs_new_run"]:
+        why = () if run["end"] else ("a retry would fail in the same way, so mend the cause first",)
+        command, remarks = _new_run(run)
+        yield NextCommand(command, (*why, *remarks))
         return
     teardown = [FINALLY, *run["stopped_in_finally"]] if run["stopped_in_finally"] else []
     steps = (step for step in run["steps"] if step["path"] not in teardown)
@@ -131,6 +140,8 @@ def _retry(run: RunSummary) -> Iterator[NextCommand]:
         yield NextCommand(f"baton retry {name} {_arguments(path)} && {resume}", (warning,))
     if not once:
         yield NextCommand(f"baton retry {name} && {resume}")
+    if paths := run["torn_down"]:
+        yield NextCommand(set_up_command(name, paths), (f"{set_up_text(paths)} instead",))
 
 
 def _resume(run: RunSummary) -> Iterator[NextCommand]:

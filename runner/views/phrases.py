@@ -65,6 +65,13 @@ def delivery_text(delivered: Delivered, link: str = "") -> str:
     return f"{delivered['result']} {link}".rstrip()
 
 
+def undelivered_text(paths: Sequence[str]) -> str:
+    return (
+        f"{name_list(paths, 'step')} committed after the last delivery, so no pull request has "
+        f"that work. In later runs, `deliver` on {clipped(paths[-1], 200)} would add it."
+    )
+
+
 def limit_text(limit: str, skipped: Sequence[str] = ()) -> str:
     """Say that `on_limit` ended a step's turn, or a workflow step before the `skipped` steps."""
     return f"stopped at its {limit}" + f", before {name_list(skipped, 'step')}" * bool(skipped)

@@ -8,11 +8,12 @@ from textwrap import wrap
 from runner.engine.events import GateAnswer
 from runner.engine.spending import Cost
 from runner.engine.summary import RunSummary, StepSummary
+from runner.fs.file_info import format_paths
 from runner.language.values import to_text
 from runner.views import phrases
 from runner.views.cost import in_a_cell
 from runner.views.finally_text import stopped_text
-from runner.views.next_steps import NextCommand, next_commands
+from runner.views.next_steps import NextCommand, is_delivered, next_commands
 from runner.views.parked import awaited_where, period
 from runner.views.phrases import clipped, count, delivery_text, limit_text, name_list, short_range
 from runner.views.priority import rank, status_text, tally, top_ranked
@@ -41,7 +42,7 @@ def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool =
     parts = [wrap_text(title, ""), *_tables(run)]
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
-    sections = [_posts(run), _deliveries(run), _own_branch(run), *_refusals(run)]
+    sections = [_posts(run), _deliveries(run), _own_branch(run), _written(run), *_refusals(run)]
     sections += (*_problems(run), _teardown(run), *_waits(run))
     parts += (list(_remark_lines(remarks)) for remarks in sections)
     asked = [(f"{gate['step']} asks:", reveal_hidden(gate["message"])) for gate in run["gates"]]
@@ -104,6 +105,9 @@ def _state(step: StepSummary) -> str:
 def _row(step: StepSummary, status: str, held: set[str], *, with_cost: bool) -> tuple[str, ...]:
     changes = step["changes"] or {}
     url, delivered = changes.get("pr_url", ""), step["delivery"]
+    branch = changes.get("branch", "")
+    if url and delivered and delivered["result"] in ("opened", "updated"):
+        branch = delivered.get("branch", branch)  # the pull request's may not be the step's
     if step["code"] not in (None, status):
         status += f" ({step['code']}{', tolerated' * step['tolerated']})"
     elif step["path"] in held and not step["outcome"]:
@@ -113,7 +117,7 @@ def _row(step: StepSummary, status: str, held: set[str], *, with_cost: bool) -> 
         status,
         f"{step['tokens']:,}" if step["tokens"] else "",
         in_a_cell(_cost(step)) if with_cost else "",
-        changes.get("branch", ""),
+        branch,
         short_range(changes),
         delivery_text(delivered, url) if delivered else url,
     )
@@ -145,14 +149,24 @@ def _deliveries(run: RunSummary) -> list[Remark]:
             texts = [delivered.get("note"), answer and f"The agent answered: {answer}"]
             if text := "\n".join(filter(None, texts)):
                 remarks.append((f"{step['path']}: {delivery_text(delivered)}.", text))
+    if run["undelivered"]:
+        remarks.append(("Not delivered:", phrases.undelivered_text(run["undelivered"])))
     return remarks
 
 
 def _own_branch(run: RunSummary) -> list[Remark]:
     changes = run["changes"]
-    if not (changes and changes["commits"]):
+    if not (changes and changes["commits"]) or is_delivered(run):
         return []
     return [("The run's work is on", f"{changes['branch']} ({short_range(changes)}).")]
+
+
+def _written(run: RunSummary) -> list[Remark]:
+    remarks = []
+    for step in run["steps"]:
+        if paths := sorted({path for each in (*step["passes"], step) for path in each["written"]}):
+            remarks.append((f"{step['path']} changed the checkout:", format_paths(paths)))
+    return remarks
 
 
 def _teardown(run: RunSummary) -> list[Remark]:

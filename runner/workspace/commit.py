@@ -89,11 +89,13 @@ class WorktreeBaseline:
         if not paths:
             note = f"This step ran in a worktree, so its `writes` do not stay. They are at {ref}."
             return CommitResult(notes=(note,))
+        fix = "Give the step `workspace: new` or `continue`"
+        if writes:
+            fix = "Add the paths to its `writes`"
         return _failed(
             Code.READ_ONLY_DIRTY,
             f"This read-only step changed {format_paths(paths)}. The change was saved as {ref}, "
-            "and undone. Give the step `workspace: new` or `continue`, or add the files to "
-            ".gitignore.",
+            f"and undone. {fix}, or add the files to .gitignore.",
         )
 
     async def commit_work(

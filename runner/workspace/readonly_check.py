@@ -15,7 +15,7 @@ from runner.fs.temporary import TemporaryFolder
 from runner.git.client import Git
 from runner.git.status import nested_git, paths_in_worktree, status, submodules
 from runner.workspace.checkout_guard import CheckoutGuard
-from runner.workspace.writes import covers, only_adds_commits
+from runner.workspace.writes import covers, touched_since
 
 _MAX_SNAPSHOT_AGE = 0.25  # seconds for which one step's final snapshot can be the next step's first
 _STABLE_AGE = 2 * 10**9  # age in nanoseconds after which any write changes a file's times
@@ -99,12 +99,15 @@ class CheckoutWatcher:
         excluded: Sequence[Path] = (),
         clock: Callable[[], float] = time.monotonic,
         variables: Mapping[str, str] = {},
+        *,
+        is_personal: bool = False,
     ) -> None:
         """Changes in the `excluded` folders, such as a state folder, are ignored.
 
         The user's own checkout has a `guard`. A worktree has `variables` for its steps instead.
+        `is_personal` means that someone may be editing it meanwhile.
         """
-        self._variables = variables
+        self._variables, self._is_personal = variables, is_personal
         self.path = git.folder
         self._scanner = TreeScanner(git, excluded)
         self._guard = guard
@@ -117,6 +120,7 @@ class CheckoutWatcher:
         self._git = git
         self._writes: dict[str, Sequence[str]] = {}  # of the running steps
         self._unscanned: list[str] = []  # the `writes` of steps that ended with no scan
+        self._written: dict[str, set[str]] = {}  # by step: what changed under its `writes`
 
     async def begin(self, step: str, writes: Sequence[str] = ()) -> dict[str, str]:
         """Start watching for a step. Return the variables to add to its environment.
@@ -152,27 +156,34 @@ class CheckoutWatcher:
                     await self._scan()
         finally:
             paths, others = self._running.pop(step)
-        writes = self._writes.pop(step, None)
+        writes = self._writes.pop(step, ())
         if self._guard:
             await self._guard.record_untrusted()
         if not paths:
             return None
-        message = (
-            f"The checkout changed while this read-only step ran: {format_paths(sorted(paths))}."
-        )
-        if others := others - {step}:
-            message += (
-                f" It may have been a step that ran beside it: {format_paths(sorted(others))}."
-            )
-        message += " The change was left in place."
-        if writes:
-            message += f" Its `writes` allows only {format_paths(writes)}, and commits of those."
-        message += " Give the step that writes `workspace: new`"
-        if _HEAD in paths:
-            message += ". `git reflog` shows where HEAD was."
-        else:
-            message += ", or add the files to .gitignore."
+        message = self._dirty_message(paths, others - {step}, writes)
         return Failure(code=Code.READ_ONLY_DIRTY, message=message)
+
+    def _dirty_message(self, paths: set[str], others: set[str], writes: Sequence[str]) -> str:
+        kind = "step" if writes else "read-only step"
+        parts = [f"The checkout changed while this {kind} ran: {format_paths(sorted(paths))}."]
+        suspects = ["an edit of your own"] * self._is_personal
+        if others:
+            suspects.append(f"a step that ran beside it: {format_paths(sorted(others))}")
+        if suspects:
+            parts.append(f"It may have been {', or '.join(suspects)}.")
+        parts.append("The change was left in place.")
+        fix = "If a step made it, give that step `workspace: new`"
+        if writes:
+            parts.append(f"Its `writes` allows only {format_paths(writes)}, and commits of those.")
+            fix = "If the step made it, add the paths to its `writes`"
+        if _HEAD in paths:
+            return " ".join((*parts, f"{fix}. `git reflog` shows where HEAD was."))
+        return " ".join((*parts, f"{fix}, or add the files to .gitignore."))
+
+    def take_written(self, step: str) -> list[str]:
+        """Return the paths under a finished step's `writes` that were seen to change."""
+        return sorted(self._written.pop(step, ()))
 
     def forget(self, step: str) -> None:
         """Stop watching for a cancelled step, and force a new scan for the next one."""
@@ -186,8 +197,12 @@ class CheckoutWatcher:
         changed = {path for path, _ in snapshot.items() ^ self._last.items()}
         writes = [*self._unscanned, *(path for each in self._writes.values() for path in each)]
         if writes and changed:
+            committed = await self._newly_committed(snapshot) if _HEAD in changed else None
+            for step, own in self._writes.items():
+                seen = (path for path in (*changed, *(committed or ())) if not path.endswith(_HEAD))
+                self._written.setdefault(step, set()).update(p for p in seen if covers(own, p))
             changed = {path for path in changed if path == _HEAD or not covers(writes, path)}
-            if _HEAD in changed and await self._has_only_new_commits(snapshot, writes):
+            if committed is not None and all(covers(writes, path) for path in committed):
                 changed.remove(_HEAD)
         del self._unscanned[:ended_before]
         if changed:
@@ -196,8 +211,9 @@ class CheckoutWatcher:
                 others.update(self._running)
         self._last, self._began, self._ended = snapshot, began, self._clock()
 
-    async def _has_only_new_commits(self, snapshot: Snapshot, writes: Sequence[str]) -> bool:
+    async def _newly_committed(self, snapshot: Snapshot) -> set[str] | None:
+        """Return the paths that new commits touch, or None if HEAD has moved in another way."""
         (old, was_on), (new, branch) = self._last[_HEAD].split(), snapshot[_HEAD].split()
         if branch != was_on or new == "None":
-            return False
-        return await only_adds_commits(self._git, None if old == "None" else old, new, writes)
+            return None
+        return await touched_since(self._git, None if old == "None" else old, new)

@@ -34,9 +34,15 @@ def covers(writes: Iterable[str], path: str) -> bool:
 
 async def only_adds_commits(git: Git, old: str | None, new: str, writes: Collection[str]) -> bool:
     """Whether `new` descends from `old`, by commits of which each touches only `writes`."""
+    touched = await touched_since(git, old, new)
+    return touched is not None and all(covers(writes, path) for path in touched)
+
+
+async def touched_since(git: Git, old: str | None, new: str) -> set[str] | None:
+    """Return the paths that any commit after `old` touches, or None if `new` lacks `old`."""
     try:
         if old and await git.text("rev-list", "--max-count=1", old, f"^{new}", "--"):
-            return False
+            return None
         commits = await git.text("rev-list", new, *([f"^{old}"] if old else []), "--")
         touched = await git.items(
             *("diff-tree", "--stdin", "-z", "-r", "-m", "--root", "--name-only", "--no-renames"),
@@ -44,8 +50,8 @@ async def only_adds_commits(git: Git, old: str | None, new: str, writes: Collect
             stdin=f"{commits}\n".encode(),
         )
     except BatonError:
-        return False
-    return all(covers(writes, path) for path in touched)
+        return None
+    return set(touched)
 
 
 class MountPoints:

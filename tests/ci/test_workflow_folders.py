@@ -62,7 +62,8 @@ def test_a_handoff_whose_folder_is_not_the_repositorys_is_refused(pipeline, chan
 
 @pytest.mark.parametrize("fault", [None, "symlink", "submodule", "large"])
 def test_a_commit_reads_as_its_checkout_does(tmp_path, fault):
-    files = in_folder("on: {comment: [go]}" + TWO_JOBS.replace("\n    ", "\n"), {"é b.sh": JUDGE})
+    body = "on: {comment: [go]}" + TWO_JOBS.replace("\n    ", "\n")
+    files = in_folder(body, {"é b.sh": JUDGE, "bin/judge.sh": JUDGE})
     repo = seeded_repo(tmp_path / "repo", files | {f"{HOME}/old.bak": "x" * 2**22})
     if fault == "symlink":
         (repo / HOME / "link").symlink_to("é b.sh")

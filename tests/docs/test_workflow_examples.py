@@ -2,7 +2,7 @@
 
 A yaml block with a top-level `schemaVersion` is a whole file. One with a top-level `steps:` is a
 fragment, and gets a header, unless its steps are a CI job's, with `uses` or `run`. An example may
-run the whole files on its own page, and name any prompt file or agent.
+run the whole files on its own page, and name any prompt file, script or agent.
 """
 
 import re
@@ -17,6 +17,7 @@ from runner.language.folder import folder_of
 from runner.language.pull import pull
 from runner.language.shapes import workflow_schema
 from runner.language.types import JSON, as_declared
+from runner.language.workflow_folder import EXECUTABLE
 from runner.language.yaml_reader import read_yaml
 
 ROOT = Path(__file__).parents[2]
@@ -55,7 +56,9 @@ def test_workflow_example_in_the_docs_is_valid(page, name, text):
         files[f"agents/{agent}.md"] = "Instructions."
     for servers in re.findall(r"(?m)^mcp:\n(?: .*\n)+", page.read_text())[:1]:
         files["config.yaml"] = files.get("config.yaml", "") + servers
-    assert pull(folder_of(files), {}, built_in_tools=registry.TOOLS).pin(name).name == name
+    scripts = [f"{prompts}/{path}" for path in re.findall(r"_WORKFLOW_DIR/([\w./-]+)", text)]
+    folder = folder_of(files | dict.fromkeys(scripts, ""), modes=dict.fromkeys(scripts, EXECUTABLE))
+    assert pull(folder, {}, built_in_tools=registry.TOOLS).pin(name).name == name
     SCHEMA.validate(as_json(text))
 
 

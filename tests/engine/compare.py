@@ -18,6 +18,7 @@ from unittest.mock import patch
 from runner.engine.audit import find_violations
 from runner.engine.leasing import release_drivers
 from runner.engine.reports import abandon_draining
+from runner.engine.retry_advice import to_set_up_again
 from runner.engine.summary import find_certain_failure
 from runner.errors import BatonError, Code
 from runner.language.default_workspace import WorkTrace
@@ -330,6 +331,7 @@ class Trial:
         self.must_fail = False
         before = self.harness.run
         named = [n.path for n in before.latest.values() if n.failure or n.answer or n.open_attempt]
+        named += to_set_up_again(before)
         path = self.random.choice([None, *named]) if self.random.random() < 0.6 else None
         self.log.append(("retry", path))
         was = load(self.harness.lines) if self.generated.extras else before

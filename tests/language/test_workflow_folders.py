@@ -260,8 +260,8 @@ def test_a_prompt_file_is_relative_to_the_folder(key, written, problem):
     [
         (["id: a, command: 'sh $BATON_WORKFLOW_DIR/a'"], ""),
         (["id: a, workflow: {steps: [{id: b, command: 'rm -r ${TEAMAI_WORKFLOW_DIR}/a'}]}"], ""),
-        (["id: a, command: x"], "setup: {command: $BATON_WORKFLOW_DIR/a}"),
-        (["id: a, command: x"], "finally: [{id: z, command: $BATON_WORKFLOW_DIR/a}]"),
+        (["id: a, command: x"], "setup: {command: sh $BATON_WORKFLOW_DIR/a}"),
+        (["id: a, command: x"], "finally: [{id: z, command: sh $BATON_WORKFLOW_DIR/a}]"),
     ],
 )
 def test_the_variable_is_an_error_in_a_single_file_only(steps, header):

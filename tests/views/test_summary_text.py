@@ -97,7 +97,7 @@ def test_a_wide_summary_keeps_branches_ranges_and_pull_requests_within_80_column
             {"workspace": "new", "deliver": "pr"},
             make_driver(without=["deliver"]),
             [f"{RESUME} --push"],
-            "GH_TOKEN",
+            "see why it is held",
         ),
         ({}, make_driver(can={"tools": []}), ["baton doctor", RESUME], "# install claude"),
         ({"interactive": True}, make_driver(), [RESUME], "# at a terminal"),

@@ -96,7 +96,10 @@ class Checkouts:
 
     @asynccontextmanager
     async def using(self, task: Task, use: CheckoutUse) -> AsyncIterator[None]:
-        """A step with `writes` first waits for those that it would disturb."""
+        """A step with `writes` first waits for those that it would disturb.
+
+        Afterwards, what it changed there is added to its result.
+        """
         while any(map(use.must_wait_for, self._uses.values())):
             self._use_ended.clear()
             await task.until_stopped(self._use_ended.wait())
@@ -104,6 +107,9 @@ class Checkouts:
         try:
             yield
         finally:
+            for checkout in self._opened.values():
+                if written := checkout.take_written(task.lease["step"]):
+                    task.result["written"] = written
             del self._uses[task]
             self._use_ended.set()
 
@@ -146,7 +152,9 @@ class Checkouts:
                 else:
                     ignored = [self._project.home.root, *self._excluded]
                     repository = self._workspace.repository
-                    watcher = CheckoutWatcher(repository.git, repository.guard, ignored)
+                    watcher = CheckoutWatcher(
+                        repository.git, repository.guard, ignored, is_personal=self._is_local
+                    )
                 self._opened[commit] = watcher
         return self._opened[commit]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from runner.engine.events import Held
 from runner.engine.messages import Lease, StepResult
 from runner.project.run_workspace import RunWorkspace
 from runner.secrets.masker import Masker
@@ -29,6 +30,13 @@ class Deliverer(NamedTuple):
         from runner.delivery.deliver import deliver
 
         return await deliver(DeliveryContext(lease, *self))
+
+    def with_hint(self, held: Held) -> Held:
+        """Add to a held delivery's reason what this driver lacks for it."""
+        if "deliver" not in held["missing"] or self.forge.token:
+            return held
+        hint = self.forge.token_hint(is_local=self.workspace.is_local)
+        return held | {"reason": f"{held['reason']} {hint}"}
 
     @property
     def is_token_refused(self) -> bool:

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Literal
 
-from providers.errors import ProviderError
 from runner.driver.run_context import RunContext
 from runner.driver.steps.read import run_read
 from runner.engine.events import Held
@@ -76,16 +75,7 @@ class ForgeSteps:
             return "Pass --post to send it from here." if is_local else "This job may not push."
         if "wait" in missing and not self._waits:
             return "Leave out --no-push." if is_local else "This job does not write the run ref."
-        return self._token_hint() if set(FORGE_KINDS).intersection(missing) else ""
-
-    def _token_hint(self) -> str:
-        try:
-            names = " or ".join(self._forge.repository.provider.token_variables)
-        except ProviderError as error:
-            return str(error)
-        if self._context.settings.identity["kind"] == "local":
-            return f"Set {names}: see `baton env set`."
-        return f"Give this job the input `token`, or set {names}."
+        return self._forge.token_hint(is_local=is_local) if set(FORGE_KINDS) & set(missing) else ""
 
     async def run(
         self,
