@@ -242,6 +242,9 @@ class CheckedFolder:
         found: list[Diagnostic] = []
         self._folder.text("workflows", found)  # reports an unreadable folder
         self._report((each for each in self._misplaced if each.is_workflow), found)
+        # A file that cannot be parsed may have this name as its alias.
+        unparsed = (each.draft for each in self._resolver.current.values() if not each.draft.body)
+        found += (error for draft in unparsed for error in draft.found[:1])
         hint = suggest(name, self._resolver.paths) or "; `baton init` writes a first one"
         if any(each.workflow == name for each in self._misplaced):
             hint = ""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runner.errors import BatonError
 from runner.language.folder import folder_of, read_folder
 from runner.language.pull import pull
 from tests.language.samples import compiled, errors, pull_workflow, workflow
@@ -179,3 +180,9 @@ def test_settings_in_a_namespace_are_not_ignored_in_silence(tmp_path, path, text
     (tmp_path / path).write_text(text)
     [each] = pull(read_folder(tmp_path, ".baton"), {}).diagnostics
     assert (each.file, each.code) == (f".baton/{path}", "misplaced_file")
+
+
+def test_an_alias_in_a_broken_file_gets_that_files_error():
+    pulled = pull_workflow(workflow([CMD], "alias: go\n\ttimeout: 1m"))
+    with pytest.raises(BatonError, match=r"w\.yaml:5"):
+        pulled.pin(pulled.name_for("go"))
