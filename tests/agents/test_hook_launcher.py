@@ -46,7 +46,7 @@ def formatter(root, *, read_only=False, command="bin/format", **options):
         return root.parent / "base"
 
     job = SimpleNamespace(cwd=root, env=dict(os.environ), read_only=read_only, lease={}, run=stream)
-    job.base_files, job.masker = base_files, Masker([])
+    job.base_files, job.masker, job.may_not_change = base_files, Masker([]), False
     tool = SimpleNamespace(job=job, folder=folder, private_shell=None)
     tool.log = lambda _, text: log.append(text)
     hooks = StepHooks(tool)
