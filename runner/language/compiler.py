@@ -47,7 +47,7 @@ from runner.language.template_typos import unescape
 from runner.language.templates import Template, ValueTemplate
 from runner.language.triggers import trigger_of
 from runner.language.types import NUMBER, Type, as_declared, mismatch, read_type
-from runner.language.validation import narrowed, validate_map
+from runner.language.validation import validate_map
 from runner.language.values import Json, Scalar
 
 MAX_STEPS = 10_000
@@ -71,7 +71,7 @@ def compile_file(folder: Folder, name: str, path: str) -> WorkflowDraft:
         root.at("steps").error(DiagnosticCode.LIMIT, message)
     else:
         compiler = FileCompiler(folder, files, holder)
-        given = validate_map(narrowed(shapes.File, root), root)
+        given = validate_map(shapes.File, root)
         body = compiler.body(given, root, name, in_fan_out=False)
         if holder and holder not in paths:  # or else it was too large to read
             from runner.language.folder_scripts import check_folder_scripts

@@ -56,31 +56,18 @@ def validate_map(shape: Any, location: SourceLocation) -> dict[str, Any]:
     for key in rules.get("required", ()):
         if key not in location.value:
             location.at(key).error(DiagnosticCode.MISSING_KEY, "is required; add it")
-    given = location.value
-    if "patternProperties" in rules:
-        given = {key: value for key, value in given.items() if not key.startswith("x-")}
-    try:
-        return _adapter(shape).validate_python(given)
-    except ValidationError as failure:
-        errors = failure.errors(include_url=False, include_input=False)
-    for error in errors:
-        _report(error, shape, location)
-    invalid = {error["loc"][0] for error in errors}
-    return _adapter(shape).validate_python({k: v for k, v in given.items() if k not in invalid})
-
-
-def narrowed(shape: Any, location: SourceLocation) -> Any:
-    """Return the shape with only the keys that the map has, since each validator takes time."""
-    given = location.value if isinstance(location.value, dict) else {}
-    keys = frozenset(key for key in given if not key.startswith("x-"))
-    return _with_keys(shape, keys) if keys and keys <= shape.__annotations__.keys() else shape
-
-
-@cache
-def _with_keys(shape: Any, keys: frozenset[str]) -> Any:
-    kept = {key: value for key, value in shape.__annotations__.items() if key in keys}
-    part = TypedDict(shape.__name__, kept, total=False)  # type: ignore[misc]
-    return with_config(shape.__pydantic_config__)(part)
+    given, known = location.value, shape.__annotations__
+    has_extensions = "patternProperties" in rules
+    unknown = [k for k in given if k not in known and not (has_extensions and k.startswith("x-"))]
+    valid: dict[str, Any] = {}
+    for key in (*(key for key in known if key in given), *unknown):
+        adapter = _adapter(shape, key if key in known else None)
+        try:
+            valid |= adapter.validate_python({key: given[key]})
+        except ValidationError as failure:
+            for error in failure.errors(include_url=False, include_input=False):
+                _report(error, shape, location)
+    return valid
 
 
 def check_globs(given: Sequence[str], holder: SourceLocation, key: str) -> None:
@@ -89,8 +76,12 @@ def check_globs(given: Sequence[str], holder: SourceLocation, key: str) -> None:
 
 
 @cache
-def _adapter(shape: Any) -> TypeAdapter[dict[str, Any]]:
-    return TypeAdapter(shape)
+def _adapter(shape: Any, key: str | None) -> TypeAdapter[dict[str, Any]]:
+    """Return a validator for one key. Building them takes time, and a file uses few of the keys."""
+    kept = {key: shape.__annotations__[key]} if key else {}
+    part = TypedDict(shape.__name__, kept, total=False)  # type: ignore[misc]
+    configured: Any = with_config(shape.__pydantic_config__)(part)
+    return TypeAdapter(configured)
 
 
 def _report(error: ErrorDetails, shape: Any, location: SourceLocation) -> None:

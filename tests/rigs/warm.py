@@ -13,7 +13,6 @@ from tempfile import TemporaryFile
 from unittest.mock import patch
 
 import jinja2
-from typing_extensions import is_typeddict
 
 import providers
 import runner
@@ -33,10 +32,10 @@ def warm_up() -> None:
                 import_module(module.name)
     for name in IMPORTED_LATE:
         import_module(name)
-    for shape in shapes.File, shapes.Inline, shapes.step_shape():
-        validation._adapter(shape)
-    for shape in filter(is_typeddict, vars(config_shapes).values()):
-        validation._adapter(shape)
+    of_config = (each for name, each in vars(config_shapes).items() if name.endswith("File"))
+    for shape in shapes.File, shapes.Inline, shapes.step_shape(), *of_config:
+        for key in shape.__annotations__:
+            validation._adapter(shape, key)
     history._event_reader()
     history._header_reader()
 
