@@ -21,6 +21,7 @@ from runner.agents.tool import Json, PromptJob, PromptResult, PromptUsage, Tool,
 from runner.engine.messages import Failure
 from runner.engine.spending import how_to_price
 from runner.errors import BatonError, Code
+from runner.fs.files import is_disk_full
 from runner.language.types import Type, mismatch
 from runner.language.values import parse_json
 from runner.secrets.masker import Masker
@@ -45,8 +46,12 @@ async def run_prompt(job: PromptJob, spent: PromptUsage) -> PromptResult:
     except SettingsError as error:
         code, message = error.code, _settings_message(job, error)
     except (BatonError, CustomToolError) as error:
+        if isinstance(error, BatonError) and is_disk_full(error.root_cause):
+            raise
         code, message = error.code, error.message
     except (OSError, UnusableSessionError) as error:
+        if is_disk_full(error):  # the driver stops, and the step does not fail
+            raise BatonError(Code.SYSTEM_ERROR, str(error), cause=error) from error
         code, message = Code.TOOL_FAILED, f"Could not run {job.lease['tool']}: {error}"
     return PromptResult(failure={"code": code, "message": job.masker.text(message)})
 

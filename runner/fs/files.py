@@ -1,5 +1,6 @@
 """Write files atomically, and walk and remove directory trees without following symlinks."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -61,3 +62,7 @@ def write_atomic(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
         if path.is_dir():
             remove(path)
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -9,6 +9,7 @@ import pytest
 from runner.driver.steps.outage import raise_if_outage
 from runner.errors import BatonError, Code
 from runner.git.errors import GitError, origin_error
+from tests.driver.test_end_turn import FILES
 
 UNREACHABLE = origin_error("git fetch failed", "fatal: Could not resolve host")
 EXPIRED = origin_error("git fetch failed", "fatal: Authentication failed")
@@ -82,6 +83,19 @@ def test_a_full_disk_during_a_step_leaves_the_step_to_run_again(
     baton = project(f"steps: [{step}]", {".gitignore": "out\n"})
     with monkeypatch.context() as patch:
         patch.setattr(where, fail)
+        assert baton.run().status == 2
+    assert baton("status", "last", "--json").steps["a"]["status"] == "pending"
+    assert baton.resume().status == 0
+
+
+@pytest.mark.parametrize("wrap", [wrapped, lambda error: error], ids=["wrapped", "bare"])
+def test_a_full_disk_while_an_agent_starts_leaves_its_step_to_run_again(project, monkeypatch, wrap):
+    def fail(*_):
+        raise wrap(OSError(errno.ENOSPC, "Full"))
+
+    baton = project("steps: [{id: a, workspace: new, prompt: touch out}]", FILES)
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.agents.prompt._attempt", fail)
         assert baton.run().status == 2
     assert baton("status", "last", "--json").steps["a"]["status"] == "pending"
     assert baton.resume().status == 0

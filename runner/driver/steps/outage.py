@@ -1,10 +1,10 @@
 """Distinguishes an outage of the machine or of origin from a failure of the step."""
 
-import errno
 import os
 from pathlib import Path
 
 from runner.errors import BatonError, Code
+from runner.fs.files import is_disk_full
 from runner.git.errors import FailureKind, GitError, LocalFailure, failure_of
 from runner.project.project import Project
 
@@ -37,7 +37,7 @@ def raise_if_outage(error: BatonError, project: Project, run: str) -> None:
 
 def _is_out_of_space(error: Exception, project: Project) -> bool:
     if isinstance(error, OSError):
-        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return is_disk_full(error)
     if isinstance(error, GitError) and error.local_failure is LocalFailure.CANNOT_WRITE:
         return True
     is_from_git = isinstance(error, BatonError) and error.code is Code.GIT_FAILED
