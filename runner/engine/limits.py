@@ -26,7 +26,7 @@ def timeout_of(node: Node) -> float | None:
     # A step's timeout covers all its items together. A workflow's applies to each separately.
     limits = (node.is_step and node.step.timeout, node.workflow and node.workflow.timeout)
     own = min((limit for limit in limits if limit), default=None)
-    return own and max(own, end_turn.GRACE_SECONDS) if node.ending else own
+    return own and _time_to_finish(own) if node.ending else own
 
 
 def budget_of(run: Run, node: Node) -> dict[Unit, int]:
@@ -209,8 +209,13 @@ def _stops_at(node: Node) -> float | None:
     """Return when the steps in or at the node are stopped. An allowance lets them finish first."""
     deadline, timeout = _deadline(node), timeout_of(node)
     if deadline is not None and timeout and _has_allowance_left(node):
-        return deadline + max(timeout, end_turn.GRACE_SECONDS)
+        return deadline + _time_to_finish(timeout)
     return deadline
+
+
+def _time_to_finish(timeout: float) -> float:
+    """Return how long a workflow step's running steps may go on once its allowance is used up."""
+    return max(timeout, end_turn.GRACE_SECONDS)
 
 
 def _has_allowance_left(node: Node) -> bool:

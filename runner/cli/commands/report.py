@@ -45,12 +45,7 @@ def _add_defaults(payload: Any) -> None:
 
 def _session(name: str, payload: dict[str, Any]) -> dict[str, Any] | None:
     """Expand a session that is only an id. Without `tool`, the engine takes the lease's."""
-    resumed = payload.pop("resumed", None)
-    how = (
-        "fresh"
-        if not isinstance(resumed, dict)
-        else "resumed"
-        if resumed.get("id") == name
-        else "copied"
-    )
+    how = "fresh"
+    if isinstance(resumed := payload.pop("resumed", None), dict):
+        how = "resumed" if resumed.get("id") == name else "copied"
     return {"tool": payload.pop("tool", ""), "id": name, "how": how} if name else None
