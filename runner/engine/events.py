@@ -150,6 +150,12 @@ class PendingOutcome(TypedDict):
     timed_out: bool
 
 
+class Reused(TypedDict):
+    """Marks a result that a rerun took from an earlier run. It cost this run nothing."""
+
+    run: str  # the run that did the work
+
+
 class NodeChanges(TypedDict, total=False):
     """The facts that one operation set on one node. `Node` documents the fields."""
 
@@ -223,6 +229,7 @@ class NodeChanges(TypedDict, total=False):
     retries: int
     memory: Memory
     pending_outcome: PendingOutcome | None
+    reused: Reused
 
 
 NodeCreation = tuple[NodeKey, str | int]  # the parent, and a step's id or an item's index

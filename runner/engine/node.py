@@ -16,6 +16,7 @@ from runner.engine.events import (
     Parked,
     PendingOutcome,
     Quota,
+    Reused,
     Skip,
 )
 from runner.engine.messages import (
@@ -115,6 +116,8 @@ class Node:
     assets: str | None = None
     lost_jobs: Sequence[LostJob] = ()  # on the root or an item: jobs that may have run its steps
     cleared: Sequence[str] = ()  # ids of lost jobs that a retry of this step has overridden
+
+    reused: Reused | None = None
 
     # Facts of a branch node.
     tip: str | None = None
