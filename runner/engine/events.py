@@ -156,6 +156,24 @@ class Reused(TypedDict):
     run: str  # the run that did the work
 
 
+class Score(TypedDict):
+    """What one scorer made of one pass: a label, or the code of why there is none."""
+
+    scorer: str
+    version: str  # a digest of the scorer's files
+    label: NotRequired[str]
+    score: NotRequired[float]
+    passed: NotRequired[bool]
+    decided_by: NotRequired[Literal["check", "protected", "judge"]]
+    code: NotRequired[str]  # set if there is no label
+    reason: NotRequired[str]  # free text about the work or the failure, so never in a run record
+    # The judge's, if a model was asked. No total of the run includes them.
+    tool: NotRequired[str]
+    model: NotRequired[str]
+    tokens: NotRequired[int]
+    cost_usd: NotRequired[float]
+
+
 class NodeChanges(TypedDict, total=False):
     """The facts that one operation set on one node. `Node` documents the fields."""
 
@@ -219,6 +237,7 @@ class NodeChanges(TypedDict, total=False):
     uncommitted: Uncommitted | None
     strays: list[str]
     assets: str
+    scores: list[Score]
     lost_jobs: list[LostJob]
     cleared: list[str]
     held: list[Held]
