@@ -16,8 +16,8 @@ from runner.engine.events import (
     Parked,
     PendingOutcome,
     Quota,
-    Score,
     Reused,
+    Score,
     Skip,
 )
 from runner.engine.messages import (
