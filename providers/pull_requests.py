@@ -2,9 +2,9 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from providers.api import TransientError
+from providers.api import PAGE_SIZE, TransientError
 from providers.connection import ForgeConnection
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.job import Revision
@@ -21,6 +21,7 @@ from providers.markers import (
 from providers.records import (
     NewPullRequest,
     PullRequest,
+    State,
 )
 
 
@@ -57,6 +58,11 @@ class PullRequestCalls(ForgeConnection):
                 "Deliver this step's branch by hand.",
             )
         return pr
+
+    def pull_request_states(self, numbers: Sequence[int]) -> Iterator[tuple[int, State]]:
+        """Yield each pull request's state, asking for 100 at a time. Omit any that is gone."""
+        for at in range(0, len(numbers), PAGE_SIZE):
+            yield from self._get_states(numbers[at : at + PAGE_SIZE]).items()
 
     def ended_pull_request(self, number: int, branch: str) -> PullRequest | None:
         """Return the pull request if it is from `branch` and has ended, and no other is open."""
@@ -117,6 +123,9 @@ class PullRequestCalls(ForgeConnection):
     def _open_targets(self, branch: str) -> Iterator[str]:
         """Yield the targets of open pull requests. Any other than `branch` may be left out."""
         raise self._unsupported("list the pull requests onto a branch")
+
+    def _get_states(self, numbers: Sequence[int]) -> dict[int, State]:
+        raise self._unsupported("ask which pull requests were merged")
 
     def _sanitized(self, new_pr: NewPullRequest, prefix: str) -> NewPullRequest:
         """Return the pull request with its text sanitized, and `prefix` before its title."""

@@ -74,6 +74,7 @@ _GRAPHQL_STATUSES = {
     "INTERNAL": 500,
     "SERVICE_UNAVAILABLE": 503,
 }
+OPTIONAL = "optional_"  # A field with this alias prefix is null if not found, which is no error.
 
 
 class GitHubApi(Api):
@@ -170,10 +171,16 @@ class GitHubApi(Api):
 
 def _with_graphql_status(reply: ApiResponse) -> ApiResponse:
     body = reply.data if isinstance(reply.data, dict) else {}
-    if body.get("data") and not body.get("errors"):
+    errors = [each for each in body.get("errors") or () if not _is_missing_optional(each)]
+    if body.get("data") and not errors:
         return reply
-    error = (body.get("errors") or [{}])[0]
+    error = (errors or [{}])[0]
     # A query that timed out has neither a type nor, as an invalid one has, extensions.
     usual = 422 if "type" in error or "extensions" in error else 502
     status = _GRAPHQL_STATUSES.get(error.get("type", ""), usual)
     return ApiResponse(status, reply.headers, {"message": error.get("message")})
+
+
+def _is_missing_optional(error: Fields) -> bool:
+    field = (error.get("path") or [""])[-1]
+    return error.get("type") == "NOT_FOUND" and str(field).startswith(OPTIONAL)

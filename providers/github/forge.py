@@ -1,6 +1,6 @@
 """Pull requests, comments, accounts and artifacts on GitHub."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -8,7 +8,7 @@ from urllib.parse import quote
 from providers.api import RetryPolicy
 from providers.errors import ForgeErrorKind, ProviderError
 from providers.forge import NOT_A_PERSON, NOT_A_WRITER, Forge
-from providers.github import api
+from providers.github import api, queries
 from providers.github.payloads import JOB_ACCOUNT, author, pull_request_head
 from providers.job import Revision, Thread, env_str
 from providers.provider import Env
@@ -19,6 +19,7 @@ from providers.records import (
     EnvironmentApproval,
     NewPullRequest,
     PullRequest,
+    State,
 )
 from providers.repository import HostedRepository
 from providers.triggers import CommentRef, Triggers
@@ -133,6 +134,12 @@ class GitHubForge(Forge):
 
     def _get_pull_request(self, number: int) -> PullRequest:
         return _pull_request(self._api.get(api.READ_PULL_REQUESTS, f"{self._pulls}/{number}"))
+
+    def _get_states(self, numbers: Sequence[int]) -> dict[int, State]:
+        owner, _, name = self.repository.path.partition("/")
+        query = queries.states(numbers)
+        data = self._api.graphql(api.READ_PULL_REQUESTS, query, owner=owner, name=name)
+        return {pr["number"]: pr["state"].lower() for pr in data["repository"].values() if pr}
 
     def _edit_pull_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "body": body} | ({"base": target} if target else {})

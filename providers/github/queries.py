@@ -1,5 +1,9 @@
 """The GraphQL documents, for what REST lacks: edit times, hidden comments and review threads."""
 
+from collections.abc import Iterable
+
+from providers.github.api import OPTIONAL
+
 _TEXT = "fullDatabaseId author { __typename login } body url createdAt lastEditedAt isMinimized"
 _PAGE = "pageInfo { hasNextPage endCursor }"
 _INLINE = f"{_PAGE} nodes {{ {_TEXT} state pullRequestReview {{ state submittedAt }} }}"
@@ -53,3 +57,11 @@ RESOLVE = """mutation Resolve($id: ID!) {
 REACT = """mutation React($id: ID!) {
   addReaction(input: { subjectId: $id, content: EYES }) { clientMutationId }
 }"""
+
+
+def states(numbers: Iterable[int]) -> str:
+    """No list can be filtered by number, so each pull request is a field of its own."""
+    fields = (f"{OPTIONAL}{n}: pullRequest(number: {n}) {{ number state }}" for n in numbers)
+    return f"""query States($owner: String!, $name: String!) {{
+      repository(owner: $owner, name: $name) {{ {" ".join(fields)} }}
+    }}"""

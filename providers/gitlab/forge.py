@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from providers.gitlab.project import (
 )
 from providers.job import Revision, Thread
 from providers.provider import Env
-from providers.records import Access, CiArtifact, Comment, NewPullRequest, PullRequest
+from providers.records import Access, CiArtifact, Comment, NewPullRequest, PullRequest, State
 from providers.repository import HostedRepository
 
 if TYPE_CHECKING:
@@ -159,6 +159,9 @@ class GitLabForge(Forge):
     def _get_pull_request(self, number: int) -> PullRequest:
         path = f"{self._merge_requests}/{number}"
         return _pull_request(self._api.get(api.READ_PULL_REQUESTS, path))
+
+    def _get_states(self, numbers: Sequence[int]) -> dict[int, State]:
+        return self.project.merge_request_states(numbers)
 
     def _edit_pull_request(self, number: int, title: str, body: str, target: str | None) -> None:
         fields = {"title": title, "description": body}

@@ -1,6 +1,6 @@
 """What the reader, the writer and the triggers share: a project's paths, threads and notes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -29,6 +29,9 @@ _NOTES = """query($path: ID!, $iid: String!, $after: String) {
       }
     }
   }
+}"""
+_REQUEST_STATES = """query($path: ID!, $iids: [String!]) {
+  project(fullPath: $path) { mergeRequests(iids: $iids, first: 100) { nodes { iid state } } }
 }"""
 
 
@@ -98,6 +101,15 @@ class GitLabProject:
         """Return whether `commit` is the test merge of `head`, as in a merged results pipeline."""
         data = self.api.find(api.READ_PUSHES, f"{self.root}/repository/commits/{commit}")
         return bool(data) and head in data["parent_ids"][1:]
+
+    def merge_request_states(self, numbers: Sequence[int]) -> dict[int, State]:
+        """Ask about at most 100. REST would send each one's whole description too."""
+        path, iids = self.api.repository.path, [str(number) for number in numbers]
+        data = self.api.graphql(api.READ_PULL_REQUESTS, _REQUEST_STATES, path=path, iids=iids)
+        if not (found := (data["project"] or {}).get("mergeRequests")):
+            reason = f"Could not read merge requests: GitLab does not show those of {path}"
+            raise ProviderError(reason, api.READ_PULL_REQUESTS.hint, 404, ForgeErrorKind.NOT_FOUND)
+        return {int(each["iid"]): state_of(each) for each in found["nodes"] if each}
 
     def was_edited(self, note_id: int) -> bool:
         data = self.api.graphql(api.READ_COMMENTS, _LAST_EDITOR, id=f"gid://gitlab/Note/{note_id}")

@@ -20,7 +20,23 @@ class GraphqlRoutes(GitHubBase):
         except RefusedError as refusal:
             error = {"type": ERROR_TYPES[refusal.reply.status], **refusal.reply.body}
             return Reply(200, {"data": {"repository": None}, "errors": [error]})
-        return Reply(200, {"data": _only(data, set(re.findall(r"\w+", document)))})
+        errors = {"errors": data.pop("errors")} if data.get("errors") else {}
+        return Reply(200, {"data": _only(data, set(re.findall(r"\w+", document))), **errors})
+
+    def _graphql_states(self, call, variables):
+        """A number that is no pull request is null and an error, and the rest is still answered."""
+        self._allow(call, (variables["owner"], variables["name"]), "pull-requests", write=False)
+        requests = {request.number: request for request in self.requests if not request.gone}
+        fields, errors = {}, []
+        for alias, number in re.findall(r"(\w+): pullRequest\(number: (\d+)\)", call.body["query"]):
+            if request := requests.get(int(number)):
+                state = "MERGED" if request.merged else "OPEN" if request.open else "CLOSED"
+                fields[alias] = {"number": request.number, "state": state}
+            else:
+                fields[alias], message = None, f"Could not resolve to a PullRequest: {number}"
+                path = ["repository", alias]
+                errors.append({"type": "NOT_FOUND", "path": path, "message": message})
+        return {"repository": fields, "errors": errors}
 
     def _graphql_edits(self, call, variables):
         thread = self._queried_thread(call, variables)

@@ -24,6 +24,8 @@ class GraphqlRoutes:
             data = {"note": self._graphql_note(notes[0]) if notes else None}
         elif given["path"] != self.path or self.accounts[login].role == "none":
             data = {"project": None}
+        elif "mergeRequests(" in query:
+            data = {"project": {"mergeRequests": {"nodes": self._graphql_states(given["iids"])}}}
         else:
             data = {"project": {"thread": self._graphql_notes(query, given)}}
         return Reply(200, {"data": data})
@@ -46,6 +48,18 @@ class GraphqlRoutes:
         elif (request.number, login) not in self.requested_changes:
             self.requested_changes.append((request.number, login))
         return {"data": {"result": {"errors": errors}}}
+
+    def _graphql_states(self, iids):
+        assert all(isinstance(iid, str) for iid in iids), iids
+        wanted = set(iids)
+        return [
+            {
+                "iid": str(r.number),
+                "state": "merged" if r.merged else "opened" if r.open else "closed",
+            }
+            for r in reversed(self.requests)
+            if str(r.number) in wanted and not r.gone
+        ][:100]
 
     def _graphql_users(self, names):
         wanted = {name.lower() for name in names}
