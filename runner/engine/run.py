@@ -51,6 +51,7 @@ class Run:
         self.revision = 1  # the number of lines in the history
         self.now = header["at"]
         self.elapsed = 0.0
+        self.ended_at: float | None = None  # when the root settled, unless a retry has reopened it
 
         self.root = Node("", 1, ())
         self.root.is_root = True
@@ -148,10 +149,10 @@ class Run:
         """Apply a stored event. No rule is evaluated, so every release loads the same state."""
         if event["n"] != self.revision:
             raise ValueError(f"line {self.revision} of its history is numbered {event['n']}")
+        self.now, self.elapsed = event["at"], event["elapsed"]
         for key, creation, facts in event["nodes"]:
             self._write(self._locate(key, creation), facts)
         self.revision += 1
-        self.now, self.elapsed = event["at"], event["elapsed"]
         self.schedule.stale = True
 
     def _locate(self, key: NodeKey, creation: NodeCreation | None) -> Node:
@@ -267,6 +268,8 @@ class Run:
     def _index_status(self, node: Node, status: Status, is_parked: bool) -> None:
         if not node.is_root:
             node.parent.open_children += node.settled - (status in SETTLED)
+        else:
+            self.ended_at = self.now if status in SETTLED else None
         if node.status is Status.WAITING:
             self.gates.pop(node, None)
             self.parked.pop(node, None)
