@@ -113,3 +113,12 @@ def _calculate(model: str, provider: str | None, counts: Counts, hour_writes: in
         output_tokens=counts.output,
     )
     return calc_price(usage, model, provider_id=provider).total_price
+
+
+def listed_name(model: str) -> str | None:
+    """Return the price list's own name for the model, which holds nothing else of `model`."""
+    if not (listed := _listed_as(model)):
+        return None
+    from genai_prices import Usage, calc_price
+
+    return calc_price(Usage(input_tokens=1), listed[0], provider_id=listed[1]).model.id
