@@ -6,16 +6,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple, cast
 
 from runner.engine.choice import model_for
 from runner.engine.events import Attempt, Score
 from runner.engine.node import Node
-from runner.engine.run import Run
+from runner.engine.run import COMMIT, Run
 from runner.engine.spending import cost_in, has_unknown_cost, to_dollars, to_units
 from runner.language.definition import PromptAction
 from runner.language.templates import Template
 from runner.records.names import Names, code_name, is_pull_request
+from runner.records.outcomes import delivery_result, failed_by, is_unmeasured, seen_to_end
 from runner.records.record import FORMAT, MAX_NAME, OTHER, RunRecord, ScoreRecord, StepRecord
 
 DAY = 24 * 3600
@@ -64,12 +66,15 @@ class _Sum:
 class _StepSum(_Sum):
     times: Counter[int] = field(default_factory=Counter)  # in milliseconds
     pull_requests: dict[str, None] = field(default_factory=dict)
+    opened: dict[str, None] = field(default_factory=dict)
+    is_unmeasured: bool = False
     scores: defaultdict[_Label, _Sum] = field(default_factory=lambda: defaultdict(_Sum))
 
 
 def record_of(run: Run) -> RunRecord:
     """Return the record of a run, which need not have ended."""
     root = run.root
+    commit = run.header["origin"].get("config") or run.base["commit"] or ""
     return RunRecord(
         format=FORMAT,
         run=run.id,
@@ -89,7 +94,15 @@ def record_of(run: Run) -> RunRecord:
         cost_complete=root.estimate.is_complete,
         spending=_spending(run),
         steps=_Steps(run).records(),
+        commit=commit if COMMIT.fullmatch(commit) else None,
+        failed_by=list(dict.fromkeys(map(_step_and_code, failed_by(run)))),
+        seen=dict(islice(seen_to_end(run), MAX_PULL_REQUESTS)),
     )
+
+
+def _step_and_code(node: Node) -> tuple[str | None, str | None]:
+    step = _shortened(_INDEX.sub("", node.path))
+    return step or None, code_name(node.failure and node.failure["code"])
 
 
 def version_of(files: Mapping[str, str]) -> str:
@@ -126,11 +139,14 @@ class _Steps:
         total.passes += 1
         if (seconds := self._seconds(node)) is not None:
             total.times[round(seconds * 1000)] += 1
-        url = node.pr_url
+        total.is_unmeasured |= is_unmeasured(node)
+        url = node.pr_url if delivery_result(node) != "nothing" else None
         is_new = url and url not in total.pull_requests and is_pull_request(url)
         if url and is_new and self._pull_requests < MAX_PULL_REQUESTS:
             total.pull_requests[url] = None
             self._pull_requests += 1
+        if url in total.pull_requests and delivery_result(node) == "opened":
+            total.opened[url] = None
         for score in node.scores:
             judged = total.scores[_label(score)]
             judged.passes += 1
@@ -235,6 +251,8 @@ def _step_record(row: _Row, total: _StepSum) -> StepRecord:
         "times": _times(total.times),
         "pull_requests": list(total.pull_requests),
         "scores": scores,
+        "opened": list(total.opened),
+        "unmeasured": total.is_unmeasured,
     }
     return cast(StepRecord, row._asdict() | total.figures() | details)
 

@@ -1,6 +1,6 @@
 """The stored format of a run's record. These types may only gain optional keys."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -56,6 +56,8 @@ class StepRecord(TypedDict):
     times: list[tuple[Amount, Count]]
     pull_requests: list[Name]  # the addresses of those that it opened or updated
     scores: list[ScoreRecord]
+    opened: NotRequired[list[Name]]  # those of `pull_requests` that it opened
+    unmeasured: NotRequired[bool]  # a prompt succeeded, and its tool reported no tokens or cost
 
 
 class RunRecord(TypedDict):
@@ -78,6 +80,10 @@ class RunRecord(TypedDict):
     # (time, dollars), oldest first, with its scorers. Only the day before `updated` is in detail.
     spending: list[tuple[Time, Amount]]
     steps: list[StepRecord]
+    commit: NotRequired[Name | None]  # the one that its files came from, apart from local edits
+    # (step, code) of what failed it. The step is None if the run failed by itself, as at an end.
+    failed_by: NotRequired[list[tuple[Name | None, Name | None]]]
+    seen: NotRequired[dict[Name, Name]]  # a pull request's address -> merged or closed, by a `wait`
 
 
 class Unread(NamedTuple):
