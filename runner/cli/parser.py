@@ -130,6 +130,17 @@ def _env(parser: ArgumentParser) -> None:
     parser.add_argument("key", metavar="KEY", nargs="?")
 
 
+def _stats(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", nargs="?", help="only the runs of this workflow")
+    add("--remote", action="store_true", help="count CI's runs, from their records on origin")
+    since = "only runs that ended within this time, as in 30d"
+    add("--since", metavar="TIME", type=duration, help=since)
+    by = "what each row is (default workflow)"
+    add("--by", choices=("workflow", "step", "version", "model"), default="workflow", help=by)
+    add("--page", action="store_true", help="print one HTML page, with charts and every grouping")
+
+
 def _clean(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", nargs="?", help="by default, every finished run")
     force = "also remove unpushed work and, with --remote, failed runs and unmerged branches"
@@ -155,6 +166,7 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _confirmed, _driving)),
     "ci": ("Drive a run as one CI job", (_json, _confirmed, _starting, _driving, _job)),
     "runs": ("List this repository's runs", (_json,)),
+    "stats": ("Show what runs cost, and how they ended", (_stats, _json)),
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
     "logs": ("Print what a run's steps printed", (_run, _step, _json)),
     "diff": ("Print what a run's steps changed", (_run, _step, _json)),

@@ -1,14 +1,10 @@
 """Renders a run as one self-contained HTML page, without scripts."""
 
 import json
-import re
-from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from hashlib import sha256
-from importlib.resources import files
 from itertools import groupby
 from typing import Any
 
@@ -18,7 +14,7 @@ from runner.engine.run import Run
 from runner.engine.scope import changes_of
 from runner.engine.summary import summarise
 from runner.secrets.masker import Masker
-from runner.views import cost, parked, phrases, priority
+from runner.views import cost, html, parked, phrases, priority
 from runner.views.diagram import diagram
 from runner.views.excerpts import PassExcerpts, file_diffs
 from runner.views.finally_text import stopped_text
@@ -34,11 +30,6 @@ MAX_NOTICES = 5
 MAX_TOKEN_ROWS = 12
 _MAX_VALUE_CHARS, _MAX_TOTAL_CHARS = 32 * 1024, 2**20  # for one value, and for all passes
 
-_STYLING = r"\x1b\[[ -?]*[@-~]"
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-# The page may be printed in a job's log, so what could form a CI runner command is HTML-escaped.
-_RUNNER_COMMAND = r":(?=:)|#(?=#)|(?<=section)_"
-
 
 def passes_to_show(run: Run) -> list[Node]:
     return priority.top_nodes(list(priority.passes_inside(run.root)), MAX_PASSES)
@@ -53,16 +44,7 @@ def page_html(
     has_origin: bool = True,
 ) -> str:
     """Render the page. `evidence` maps each pass to show to its masked log and diff."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    templates = Environment(
-        loader=PackageLoader("runner.views"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = html.environment()
     room = min(_MAX_VALUE_CHARS, _MAX_TOTAL_CHARS // max(len(evidence), 1))
 
     def masked(text: str, limit: int = room) -> str:
@@ -83,17 +65,12 @@ def page_html(
         "why_skipped": why_skipped,
         "file_diffs": file_diffs,
     }
-    style = (files("runner.views") / "templates/page.css").read_text("utf-8")
     body = templates.get_template("page.html").render(
         _template_context(run, evidence, driver_at_work, has_origin),
         phrases=phrases,
         line_height=LINE_HEIGHT,
     )
-    body = re.sub(_RUNNER_COMMAND, lambda match: f"&#{ord(match[0])};", body)
-    digest = b64encode(sha256(style.encode()).digest()).decode()
-    title = _printable(f"{run.definitions.name} · {run.id}")
-    head = templates.get_template("head.html").render(title=title, style=style, digest=digest)
-    return f"{head}\n{body}\n"
+    return html.document(templates, f"{run.definitions.name} · {run.id}", body, ["page.css"])
 
 
 def _template_context(
@@ -157,10 +134,3 @@ def _without_items(node: Node) -> str:
 def _cut(text: str, limit: int) -> str:
     more = len(text) - limit
     return text if more <= 0 else f"{text[:limit]}… ({more:,} more characters are cut)"
-
-
-def _printable(value: Any) -> Any:
-    if type(value) is not str:  # such as a macro's markup
-        return value
-    text = re.sub(_STYLING, "", value).replace("\r\n", "\n").replace("\r", "\n")
-    return re.sub(_CONTROL, "\ufffd", text)
