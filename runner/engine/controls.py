@@ -9,7 +9,7 @@ from runner.engine.advance import advance, open_workflow
 from runner.engine.events import GateAnswer, RunHeader
 from runner.engine.node import Node
 from runner.engine.requirements import confined_steps
-from runner.engine.run import Run
+from runner.engine.run import AssumedField, Run
 from runner.engine.states import Status
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions, PromptAction, Workflow
@@ -38,7 +38,13 @@ class Response(NamedTuple):
     evidence: str | None = None
 
 
-def start(header: RunHeader, definitions: Definitions, *, is_dry_run: bool = False) -> Run:
+def start(
+    header: RunHeader,
+    definitions: Definitions,
+    *,
+    is_dry_run: bool = False,
+    assumed_field: AssumedField | None = None,
+) -> Run:
     """Start a run. The header gains the defaults of the inputs that it lacks."""
     flow = definitions.workflows[definitions.name]
     header["inputs"] = with_defaults(flow, header, header["inputs"])
@@ -46,7 +52,7 @@ def start(header: RunHeader, definitions: Definitions, *, is_dry_run: bool = Fal
         raise BatonError(Code.INVALID_INPUTS, f'Workflow "{definitions.name}": {problem}')
     _refuse_unsandboxed(definitions)
     run = Run(header, definitions)
-    run.is_dry_run = is_dry_run
+    run.is_dry_run, run.assumed_field = is_dry_run, assumed_field
     open_workflow(run, run.root)
     advance(run)
     return run

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from typing import Unpack
+from collections.abc import Callable
+from typing import Any, Unpack
 
 from runner.engine.events import (
     Attempt,
@@ -27,6 +28,9 @@ from runner.language.definition import RUN_BRANCH, Definitions, Step, WorkflowAc
 # Stored runs have these kinds of Baton's own drivers. Any other has the prefix.
 _BARE_KINDS = frozenset({"local", "github", "gitlab", "generic"})
 _KIND_PREFIX = "baton:"
+
+# Given a node, a field of `steps.ID` and its stored value, returns what a test case knows of it.
+AssumedField = Callable[[Node, str, Any], Any]
 
 
 def built_in_kind(name: str) -> str:
@@ -88,6 +92,7 @@ class Run:
         self.share: set[Node] | None = None  # in a shard, the items that it works on
         self.budget_shares: dict[Node, dict[Unit, int]] = {}
         self.is_dry_run = False
+        self.assumed_field: AssumedField | None = None  # set in the dry run of a test case
         self.checkout_is_base = False  # the driver found the checkout clean and at the base
         self.assumed_true: dict[Node, str] = {}  # in a dry run, each `if` that was assumed true
         self.assumed_false: dict[

@@ -28,7 +28,8 @@ class NodeScope:
         if name == "with":
             return self.arguments()
         if name == "run":
-            return {"id": UNKNOWN if self._run.is_dry_run else self._run.id}
+            is_unknown = self._run.is_dry_run and not self._run.assumed_field
+            return {"id": UNKNOWN if is_unknown else self._run.id}
         if name == "event":
             return self._run.header.get("event", UNKNOWN if self._run.is_dry_run else NO_EVENT)
         if name == "inputs":
@@ -44,6 +45,8 @@ class NodeScope:
             return [] if field == "passes" else None
         if field == "passes":
             return [self._pass_summary(each) for each in node.passes() if each.settled]
+        if self._run.assumed_field:
+            return self._run.assumed_field(node, field, self._field(node, field))
         if self._run.is_dry_run and self._is_unknown(node, field):
             return UNKNOWN
         return self._field(node, field)

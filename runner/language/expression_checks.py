@@ -27,7 +27,7 @@ _LIMIT = Type("words", ("timeout", "max_turns", "budget"))
 _TEXTS = Type("list", element=STRING)
 _CHANGES = dict.fromkeys(("branch", "base", "from", "to", "pr_url"), STRING) | {"commits": _TEXTS}
 _PR = Type("map", fields={"url": STRING})
-_FIXED_TYPES = {
+FIXED_TYPES = {
     "outcome": _OUTCOME,
     "log": STRING,
     "code": STRING,
@@ -38,7 +38,7 @@ _FIXED_TYPES = {
     "failure": Type("map", fields={"code": STRING, "message": STRING}),
     "pr": _PR,
 }
-_FIELDS = (*_FIXED_TYPES, "outputs", "end", "passes", "results", "choice")
+_FIELDS = (*FIXED_TYPES, "outputs", "end", "passes", "results", "choice")
 
 
 class StepInterface(NamedTuple):
@@ -251,8 +251,8 @@ def _field_type(
     if problem := _field_error(draft, field, location):
         location.error(DiagnosticCode.INVALID_READ, f"reads steps.{step.id}.{field}, but {problem}")
         return JSON
-    if field in _FIXED_TYPES:
-        return _FIXED_TYPES[field]
+    if field in FIXED_TYPES:
+        return FIXED_TYPES[field]
     if field == "choice":
         return Type("words", step.gate.options) if step.gate else JSON
     outputs, end = child if draft.child else (step.output or JSON, JSON)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from runner.language.diagnostics import suggest
@@ -27,6 +27,7 @@ ReadPath = tuple[str | int, ...]  # such as ("inputs", "tags", 0)
 ROOTS = ("inputs", "steps", "item", "with", "run", "event")
 ELEMENT = "."
 FUNCTIONS = {"length": 1, "any": 2, "all": 2, "filter": 2, "always": 0, "markdown": 1}
+CASE_FUNCTIONS = {**FUNCTIONS, "contains": 2}  # for the `expect` of a test case
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 NAME = r"[^\x00-,./:-@\[-^`{-\x7f\s]"  # ASCII letters, digits, _ and -, and all other scripts
 
@@ -69,8 +70,8 @@ class ExpressionNode(NamedTuple):
             pending.extend(node.operands)
 
 
-def _parse(source: str) -> ExpressionNode:
-    parser = _ExpressionParser(source)
+def _parse(source: str, functions: Mapping[str, int]) -> ExpressionNode:
+    parser = _ExpressionParser(source, functions)
     tree = parser.expression(0, 0)
     parser.expect("")
     return tree
@@ -96,7 +97,8 @@ def _unexpected(token: str, wanted: str) -> ValueError:
 
 
 class _ExpressionParser:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, functions: Mapping[str, int]) -> None:
+        self._functions = functions
         self._tokens = (match[0] for match in re.finditer(_TOKEN, source))
         self._next = next(self._tokens, "")
         self._predicates = 0
@@ -139,7 +141,7 @@ class _ExpressionParser:
         if token == "(":
             node = self.expression(0, depth + 1)
             self.expect(")")
-        elif token in FUNCTIONS:
+        elif token in self._functions:
             node = self._call(token, depth)
         else:
             node = ExpressionNode("literal", value=self._literal(token))
@@ -162,14 +164,17 @@ class _ExpressionParser:
         if token in _HINTS or not re.match(NAME, token):
             raise _unexpected(token, "a value")
         if self._next == "(":
-            raise ValueError(f'there is no function "{token}"{suggest(token, FUNCTIONS)}')
+            raise ValueError(f'there is no function "{token}"{suggest(token, self._functions)}')
         hint = f"a read starts from one of {', '.join(ROOTS)}, and text goes in single quotes"
         raise ValueError(f'"{token}" is unknown{suggest(token, [*ROOTS, *_CONSTANTS], hint)}')
 
     def _call(self, name: str, depth: int) -> ExpressionNode:
         self.expect("(")
-        operands = [self.expression(0, depth + 1)] if FUNCTIONS[name] else []
-        if FUNCTIONS[name] == 2:
+        operands = [self.expression(0, depth + 1)] if self._functions[name] else []
+        if name == "contains":
+            self.expect(",")
+            operands.append(self.expression(0, depth + 1))
+        elif self._functions[name] == 2:
             if self._take() != ",":
                 raise ValueError(f"{name} takes a list and a test, as in {name}(xs, .size > 0)")
             self._predicates += 1
@@ -215,9 +220,9 @@ class Expression:
 
     __slots__ = ("calls_always", "event_paths", "source", "step_paths", "steps_read", "tree")
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, functions: Mapping[str, int] = FUNCTIONS) -> None:
         self.source = source.strip()
-        self.tree = _parse(self.source)
+        self.tree = _parse(self.source, functions)
         nodes = list(self.tree.walk())
         reads = [node.value for node in nodes if node.op == "read"]
         paths = [path[1:] for path in reads if path[0] == "steps"]
@@ -250,7 +255,7 @@ def evaluate(node: ExpressionNode, scope: Scope, element: Json = None) -> Json:
         return not truthy(first)
     if op == "select":
         return _select(first, node.value)
-    if op in ("==", "!=", *ORDERINGS):
+    if op in ("==", "!=", "contains", *ORDERINGS):
         return _compare(op, first, next(values))
     return _call_on_list(node, first, scope) if isinstance(first, list) else None
 
@@ -287,6 +292,10 @@ def _combine(values: Iterable[Json], decisive: bool) -> Json:
 def _compare(op: str, left: Json, right: Json) -> Json:
     if right is UNKNOWN:
         return UNKNOWN
+    if op == "contains":
+        if isinstance(left, list):
+            return _combine((equal(each, right) for each in left), True)
+        return isinstance(left, str) and isinstance(right, str) and right in left
     if isinstance(left, str) and is_number(right):
         left = number_kept_as_text(left)
     elif isinstance(right, str) and is_number(left):

@@ -108,7 +108,7 @@ _FINDING = _map(
     end_line=NUMBER,
     suggestion=STRING,
 )
-_POST_TYPES = {
+POST_TYPES = {
     "comment": _map(body=STRING, update=BOOLEAN),
     "review": _map(body=STRING, comments=Type("list", element=_FINDING), request_changes=BOOLEAN),
     "replies": Type("list", element=_map(["resolve"], thread=STRING, body=STRING, resolve=BOOLEAN)),
@@ -135,7 +135,7 @@ def compile_read(step: StepCompiler) -> ReadAction | None:
 
 def compile_post(step: StepCompiler) -> PostAction | None:
     location, posts = step.location.at("post"), {}
-    for key, type in _POST_TYPES.items():
+    for key, type in POST_TYPES.items():
         if key == "comment" and isinstance(location.at(key).value, str):
             posts[key] = ValueTemplate(
                 {"body": step.template(location.value[key], location.at(key))}
@@ -143,7 +143,7 @@ def compile_post(step: StepCompiler) -> PostAction | None:
         elif key in location.value:
             posts[key] = step.typed_value(location.at(key), type)
     if not posts:
-        location.error(DiagnosticCode.INVALID_ACTION, f"posts nothing; add {listed(_POST_TYPES)}")
+        location.error(DiagnosticCode.INVALID_ACTION, f"posts nothing; add {listed(POST_TYPES)}")
     to = _thread_number(step, location.at("to")) if "to" in location.value else None
     return PostAction(posts, to)
 

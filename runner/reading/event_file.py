@@ -18,9 +18,15 @@ def read_event_file(name: str) -> dict[str, Any]:
     """Return the event with every field. Its text is taken as it is."""
     found: list[Diagnostic] = []
     root = read_yaml(_read(name), name, found)
-    value = _checked(root, EVENT) if root else None
+    event = event_at(root) if root else {}
     raise_errors(Code.INVALID_INPUTS, found)
-    event: dict[str, Any] = complete(value or {}, EVENT)
+    return event
+
+
+def event_at(location: SourceLocation) -> dict[str, Any]:
+    """Return the event that is written there, with every field, and report its errors."""
+    value = _checked(location, EVENT)
+    event: dict[str, Any] = complete(value if isinstance(value, dict) else {}, EVENT)
     event["kind"] = event["kind"] or "manual"
     return event
 
