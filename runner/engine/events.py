@@ -50,6 +50,7 @@ class RunOrigin(TypedDict, total=False):
     generated: bool  # its jobs are those of a generated pipeline
     depth: int  # its place in a chain of runs that started each other; left out for the first
     fork: bool  # the base is a fork's commit, so it is only data
+    dirty: bool  # the base is a commit of uncommitted edits, on top of `checkout`
 
 
 class RunHeader(TypedDict):

@@ -91,6 +91,7 @@ class RunSummary(TypedDict):
     cost_usd: float | None
     cost_complete: bool
     base: Base
+    dirty: bool  # the base is a commit of uncommitted edits
     held: list[Held]
     unpushed: list[Unpushed]
     kept: list[Kept]
@@ -144,6 +145,7 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         cost_usd=root.estimate.usd,
         cost_complete=root.estimate.is_complete,
         base=run.base,
+        dirty=run.header["origin"].get("dirty", False),
         held=still_held(run),
         unpushed=[Unpushed(branch=branch, reason=reason) for branch, reason in unpushed],
         kept=[Kept(ref=ref, note=note) for ref, note in (root.kept or {}).items()],

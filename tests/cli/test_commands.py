@@ -79,9 +79,9 @@ def test_run_prints_the_documented_json_fields_and_plain_step_output(project):
     baton = project(EDIT)
     done = baton.run()
     fields = (
-        "run workflow status end failure outputs tokens cost_usd cost_complete base held unpushed "
-        "kept gates parked steps stopped_in_finally left_in_finally pending_outcome changes "
-        "worktree undelivered needs_new_run torn_down"
+        "run workflow status end failure outputs tokens cost_usd cost_complete base dirty held "
+        "unpushed kept gates parked steps stopped_in_finally left_in_finally pending_outcome "
+        "changes worktree undelivered needs_new_run torn_down"
     )
     assert list(done.data) == fields.split()
     assert "[one] said\n" in done.err

@@ -140,7 +140,9 @@ class Checkouts:
         base, head = self._store.run.base, await self._project.head()
         if not (base["commit"] and head["commit"] and head["ref"] == base["ref"]):
             return False
-        return await self._workspace.repository.is_ancestor(base["commit"], head["commit"])
+        origin = self._store.run.header["origin"]
+        start = (origin.get("dirty") and origin.get("checkout")) or base["commit"]
+        return await self._workspace.repository.is_ancestor(start, head["commit"])
 
     async def _open(self, *, at_base: bool) -> CheckoutWatcher:
         commit = self._store.run.base["commit"] if at_base else None
