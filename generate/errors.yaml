@@ -89,6 +89,9 @@ Code:
   keyring_unavailable:
     meaning: There is no system keyring, or it is locked.
     fix: Unlock it, or provide the secret as an environment variable.
+  local_changes:
+    meaning: "[`baton apply`](apply.md#your-files) would overwrite an edit of yours, or an untracked or ignored file. Nothing was changed."
+    fix: Commit, stash or move those files, and apply again.
   git_failed:
     meaning: A git command failed or [is certain to fail](workspaces.md#checks-before-the-first-step), or origin could not be reached. The message includes git's own error.
     fix: Fix that error, and repeat the command. `baton doctor` tests whether a push works.

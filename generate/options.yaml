@@ -27,6 +27,7 @@ commands:
   status: It also shows the command to type next.
   logs: It prints every pass. For a workflow or fan-out, it prints all the steps inside.
   diff: Each pass's changes are a patch that `git apply` accepts.
+  apply: It is the only command that changes your branch. See [applying a run](apply.md).
   graph: A run's graph shows each step's state.
   page: The page has the graph, a timeline, tokens, cost, and each pass's outputs, log and diff. It needs no server or network.
   retry: It [reopens the steps](protocol.md#retry-and-cancel), and `baton resume` then runs them.

@@ -31,6 +31,7 @@ class Code(StrEnum):
     UNATTENDED_UNSANDBOXED = auto()
     REQUIREMENT_UNMET = auto()
     KEYRING_UNAVAILABLE = auto()
+    LOCAL_CHANGES = auto()
     GIT_FAILED = auto()
     SYSTEM_ERROR = auto()
     INTERNAL_ERROR = auto()

@@ -66,6 +66,11 @@ async def draft_from_options(
         from runner.reading.local_event import pin_local_event
 
         await pin_local_event(project, console.masker, draft, options.event, options.event_text)
+    if getattr(options, "dirty", False):
+        from runner.project.dirty_run import DirtyOptions, take_edits
+
+        how = DirtyOptions(push=getattr(options, "push", None), dry_run=not keep)
+        await take_edits(project, draft, console.masker, how)
     return draft
 
 

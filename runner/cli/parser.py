@@ -50,6 +50,8 @@ _watch = _argument(
 )
 _CONFIRMED_HELP = "from a coding agent: the user agrees to run a workflow that has `invoke: ask`"
 _confirmed = _argument("--confirmed", action="store_true", help=_CONFIRMED_HELP)
+_DIRTY_HELP = "start from your uncommitted edits, as a commit on top of HEAD that is never pushed"
+_dirty = _argument("--dirty", action="store_true", help=_DIRTY_HELP)
 _starting = partial(add_group, group="starting")
 _driving = partial(add_group, group="driving")
 
@@ -104,6 +106,12 @@ def _respond(parser: ArgumentParser) -> None:
     parser.add_argument("choice", metavar="CHOICE", help="`yes`, `no`, or one of its options")
     parser.add_argument("--note", metavar="TEXT", help="later steps read it as steps.ID.note")
     parser.add_argument("--pass", dest="number", metavar="N", type=positive, help="only this pass")
+
+
+def _apply(parser: ArgumentParser) -> None:
+    protected = "also take changes to hooks, CI files and agents' configuration"
+    parser.add_argument("--allow-protected", action="store_true", help=protected)
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be applied")
 
 
 def _skill(parser: ArgumentParser) -> None:
@@ -161,7 +169,7 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "pull": ("Check, and save each workflow's last valid version", (_json,)),
     "run": (
         "Start a run and drive it here",
-        (_name, _json, _post, _watch, _confirmed, _starting, _event, _driving, _dry_run),
+        (_name, _json, _post, _watch, _confirmed, _dirty, _starting, _event, _driving, _dry_run),
     ),
     "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _confirmed, _driving)),
     "ci": ("Drive a run as one CI job", (_json, _confirmed, _starting, _driving, _job)),
@@ -170,6 +178,7 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
     "logs": ("Print what a run's steps printed", (_run, _step, _json)),
     "diff": ("Print what a run's steps changed", (_run, _step, _json)),
+    "apply": ("Merge a run's work into the current branch", (_run, _step, _apply, _json)),
     "graph": ("Print a workflow or a run as Mermaid", (_name_or_run, _json)),
     "page": ("Print a run as one HTML page", (_run, _json)),
     "respond": ("Answer a gate", (_run, _respond, _json)),
@@ -177,9 +186,12 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "cancel": ("Stop a step, or the whole run", (_run, _step, _json)),
     "turn": (
         "Take a turn at a run, as a coding agent's session",
-        (_turn, _json, _confirmed, _starting, _event),
+        (_turn, _json, _confirmed, _dirty, _starting, _event),
     ),
-    "start": ("Create a run for an outside driver", (_name, _json, _confirmed, _starting, _event)),
+    "start": (
+        "Create a run for an outside driver",
+        (_name, _json, _confirmed, _dirty, _starting, _event),
+    ),
     "next": ("Ask for a lease, as an outside driver", (_run, _payload)),
     "report": ("Report on a lease, as an outside driver", (_run, _payload)),
     "conformance": ("Check an outside driver", (_json, _driver)),

@@ -21,6 +21,8 @@ from runner.project.nesting import refuse_deep_nesting
 from runner.project.project import Project
 from runner.secrets.masker import Masker
 from runner.secrets.sources import GIT_LABEL
+from runner.workspace.kept_refs import protect_base
+from runner.workspace.repository import Repository
 
 if TYPE_CHECKING:
     from providers.threads import PullRequestRefs
@@ -113,22 +115,41 @@ def pin_event(header: RunHeader, event: EventToPin, config_commit: str | None) -
 
 
 async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = ()) -> Run:
-    """Start the run in memory, and warn of uncommitted changes outside `excluded`."""
+    """Start the run in memory, and warn of uncommitted changes outside `excluded`.
+
+    A base that `--dirty` made, for this run or an earlier one, gets a ref until `baton clean`.
+    """
     refuse_deep_nesting(project.env)
     run = controls.start(draft.header, draft.definitions)
     if project.repository and "pipeline" not in draft.header["origin"]:
         await project.repository.clone_id.keep()
     uses_worktrees = opens_branches(draft.definitions)
-    if project.repository and uses_worktrees and "config" not in draft.header["origin"]:
+    if project.repository and draft.header["origin"].get("dirty"):
+        await _keep_dirty_base(project.repository, run)
+    elif project.repository and uses_worktrees and "config" not in draft.header["origin"]:
         pinned = set(map(project.files.shown, draft.definitions.files))
         changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]
         if changed:
             more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
+            is_local = "pipeline" not in draft.header["origin"]
             logger.warning(
                 "worktrees start from the last commit, so they will not have your "
                 f"uncommitted changes to {', '.join(changed[:3])}{more}."
+                + " To include them, start the run with --dirty."
+                * is_local
             )
     return run
+
+
+async def _keep_dirty_base(repository: Repository, run: Run) -> None:
+    base = run.base["commit"] or ""
+    if await repository.missing_commits([base]):
+        raise BatonError(
+            Code.GIT_FAILED,
+            f"The commit of the edits that --dirty took, {base[:12]}, is not in this clone any "
+            "more. Start a new run with --dirty.",
+        )
+    await protect_base(repository, run.id, base)
 
 
 def given_inputs(request: RunRequest, definitions: Definitions) -> dict[str, Json]:

@@ -104,7 +104,10 @@ class RunWorkspace:
 
         repository, run = self.repository, self._store.run
         record, base = self._folder.user_branches, run.base["commit"] or ""
-        unpushed = UnpushedCommits(repository, run.base, record, in_ci=is_from_ci(run))
+        is_dirty = run.header["origin"].get("dirty", False)
+        unpushed = UnpushedCommits(
+            repository, run.base, record, in_ci=is_from_ci(run), is_dirty=is_dirty
+        )
         commits = _commit_rules(run) if "event" in run.header and is_from_ci(run) else None
         if run.waits and (run.config_commit or any(n.pr_url for n in run.branch_nodes.values())):
             unpushed.assume_base_is_published()

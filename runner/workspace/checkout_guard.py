@@ -57,7 +57,7 @@ class CheckoutGuard:
         home = Path(env.get("HOME", "/"))
         xdg_config = Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git")
         hooks = pinned.setting("core.hookspath") or str(pinned.common_dir / "hooks")
-        self._hooks = home / hooks[2:] if hooks.startswith("~/") else pinned.root / hooks
+        self.hooks = home / hooks[2:] if hooks.startswith("~/") else pinned.root / hooks
         self._files = {
             *pinned.sources,
             pinned.common_dir / "config",
@@ -115,6 +115,6 @@ class CheckoutGuard:
 
     def _read_hooks(self) -> set[Setting]:
         # This runs twice per step and most hooks are samples, so skip building a Path for those.
-        names = os.listdir(self._hooks) if self._hooks.is_dir() else ()  # noqa: PTH208
-        hooks = [self._hooks / name for name in names if not name.endswith(".sample")]
+        names = os.listdir(self.hooks) if self.hooks.is_dir() else ()  # noqa: PTH208
+        hooks = [self.hooks / name for name in names if not name.endswith(".sample")]
         return {Setting(hook, "hook", fingerprint(hook.resolve())) for hook in hooks}

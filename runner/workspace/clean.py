@@ -113,4 +113,10 @@ async def _safe_tips(repository: Repository, run: str, base: Base, tips: set[str
         await repository.fetch_missing(*saved, base=base["commit"])
     saved = await repository.present(saved)
     safe = {tip for tip in tips if not await repository.visible_commits([tip], [*saved, *targets])}
-    return safe if safe == tips else safe | await merged_into(repository, tips, targets)
+    if safe != tips:
+        safe |= await merged_into(repository, tips, targets)
+    if safe != tips and (start := base["commit"]) in saved:
+        # `baton apply` copies the run's commits to a branch that lacks its base.
+        lacking = [each for each in targets if await repository.visible_commits([start], [each])]
+        safe |= await merged_into(repository, tips, lacking, start)
+    return safe

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from runner.engine.messages import Work
 from runner.errors import BatonError, Code
-from runner.git.client import Git, config_env, encode_items, error_output
+from runner.git.client import Git, config_env, error_output
 from runner.git.objects import read_blobs
 from runner.git.status import StatusEntry, status
 from runner.secrets.masker import Masker
+from runner.workspace.edits import stage
 from runner.workspace.kept_refs import KEPT, keep
 from runner.workspace.step_config import missing_identity
 from runner.workspace.trailers import stamp, workflow_of
@@ -63,19 +64,8 @@ class CommitWriter:
         raise self._git.failure("merge", done)
 
     async def stage(self, entries: list[StatusEntry]) -> str:
-        """Stage these files, and return the resulting tree.
-
-        `git add` would scan the whole worktree again, and descend into submodules.
-        """
-        deleted = [entry.path for entry in entries if entry.worktree_state == "D"]
-        present = [e.path for e in entries if e.worktree_state != "D" and not e.path.endswith("/")]
-        add = ["--add", "--remove", "--replace"]
-        for paths, options in ((deleted, ["--force-remove"]), (present, add)):
-            if paths:
-                await self._git.run(
-                    "update-index", *options, "-z", "--stdin", stdin=encode_items(paths)
-                )
-        return await self._git.text("write-tree")
+        """Stage these files, and return the resulting tree."""
+        return await stage(self._git, entries)
 
     async def commit(self, tree: str, parents: list[str]) -> str:
         signed = self._repository.pinned.enabled("commit.gpgsign")
@@ -111,7 +101,7 @@ class CommitWriter:
             safe = defuse_message(message)
             if made or safe != message or (commit == head and self.attempt.workflow):
                 parents = [made, *parents[1:]] if made else parents
-                git = self._git.using(_author_of(headers))
+                git = self._git.using(author_of(headers))
                 made = await self._commit(f"{commit}^{{tree}}", parents, safe, signing, git)
         return made or head
 
@@ -161,7 +151,7 @@ class CommitWriter:
         return f"{subject}{gap}Baton-Run: {run}\nBaton-Step: {step}\nBaton-Pass: {number}\n"
 
 
-def _author_of(headers: str) -> dict[str, str]:
+def author_of(headers: str) -> dict[str, str]:
     """Return the variables that give a new commit the author of the one with these headers."""
     if not (found := re.search(r"(?m)^author (.+) <(.*)> (\d+ [-+]\d{4})$", headers)):
         return {}

@@ -57,7 +57,7 @@ async def write_commit(
 ) -> str:
     """Create a commit with Baton's trailers, signed if the user's are. `at` sets its time."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{at} +0000") if at else {}
-    git, stamped = await stamp(_with_identity(repository).using(dates), by.workflow, by.signoff)
+    git, stamped = await stamp(with_identity(repository).using(dates), by.workflow, by.signoff)
     signing = "-S" if repository.pinned.enabled("commit.gpgsign") else "--no-gpg-sign"
     options = [signing, *(word for parent in parents for word in ("-p", parent))]
     message = f"{subject}\n\nBaton-Run: {by.run}\n{stamped}" + (trailer and f"{trailer}\n")
@@ -67,7 +67,7 @@ async def write_commit(
 async def scratch_commit(repository: Repository, tree: str, parents: Sequence[str]) -> str:
     """Create a temporary commit that is only used to compute a merge."""
     options = ["--no-gpg-sign", "-m", "-", *(word for parent in parents for word in ("-p", parent))]
-    return await _with_identity(repository).text("commit-tree", *options, tree)
+    return await with_identity(repository).text("commit-tree", *options, tree)
 
 
 async def tree_of(repository: Repository, commit: str) -> str:
@@ -147,6 +147,6 @@ async def _merge_with_old_git(repository: Repository, ours: str, theirs: str) ->
         return await git.text("write-tree")
 
 
-def _with_identity(repository: Repository) -> Git:
+def with_identity(repository: Repository) -> Git:
     git = repository.git
     return git.using(config_env(git.env, missing_identity(repository.pinned)))

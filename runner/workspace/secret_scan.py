@@ -69,6 +69,27 @@ async def find_leak_in_files(root: Path, since: int, masker: Masker) -> SecretLe
     return None
 
 
+async def find_leak_in_edits(
+    repository: Repository, head: str, paths: Sequence[str], masker: Masker
+) -> SecretLeak | None:
+    """Find a secret that the checkout's files add to `head`, before git has stored any of them."""
+    for path in paths:
+        file, secret = repository.root / path, None
+        if file.is_symlink():
+            secret = masker.find(bytes(file.readlink()))
+        elif file.is_file() and await _in_file(file, masker):
+            committed = await repository.git.attempt("cat-file", "--filters", f"{head}:{path}")
+            before, now = committed.stdout, file.read_bytes()
+            old = set(before.splitlines())
+            secret = masker.find(b"\n".join(line for line in now.splitlines() if line not in old))
+            secret = secret or (None if masker.find(before) else masker.find(now))
+        if not secret and os.path.lexists(file):
+            secret = masker.find(os.fsencode(path))
+        if secret:
+            return SecretLeak(secret, f"the file {format_paths([masker.text(path)])}")
+    return None
+
+
 async def _in_file(path: Path, masker: Masker) -> str | None:
     search = masker.stream()
     with path.open("rb") as file:

@@ -12,13 +12,21 @@ _TRACKING = "refs/remotes/origin/"
 
 class UnpushedCommits:
     def __init__(
-        self, repository: Repository, base: Base, record: Path | None = None, *, in_ci: bool = False
+        self,
+        repository: Repository,
+        base: Base,
+        record: Path | None = None,
+        *,
+        in_ci: bool = False,
+        is_dirty: bool = False,
     ) -> None:
         """`record` is the file that `record_branches` writes.
 
         A CI clone is fresh, so with `in_ci` its remote-tracking refs are trusted. In a person's
-        clone they may be out of date, so origin is asked.
+        clone they may be out of date, so origin is asked. `is_dirty` means that the base is the
+        commit of `--dirty`.
         """
+        self._is_dirty = is_dirty
         self._repository, self._base, self._record, self._in_ci = repository, base, record, in_ci
         self._published: set[str] = set()  # only cache a yes: the user may push at any time
 
@@ -35,6 +43,11 @@ class UnpushedCommits:
 
     async def in_base(self) -> str | None:
         """Return an error message if the run's base has not been pushed."""
+        if self._is_dirty:
+            return (
+                "The run starts from your uncommitted edits (--dirty), and Baton does not publish "
+                "those. Take its work with `baton apply`, and push that."
+            )
         ref, commit = self._base["ref"], self._base["commit"]
         if not commit or not await self._not_on_origin([commit]):
             return None

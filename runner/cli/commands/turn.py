@@ -73,6 +73,8 @@ def _check_usage(options: Namespace) -> None:
         problem = "needs either --result or --result-file" if options.id else "takes no result"
     elif action != "start" and (options.inputs or options.input or options.event):
         problem = "takes no inputs, and no event"
+    elif action != "start" and options.dirty:
+        problem = "takes no --dirty"
     if problem:
         raise BatonError(Code.INVALID_USAGE, f"`baton turn {action}` {problem}.")
 
