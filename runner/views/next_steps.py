@@ -64,30 +64,46 @@ def next_commands(
     if handed_on:
         return commands
     if status == "waiting":
-        commands += _resume(run)
+        cancel = NextCommand(f"baton cancel {name}", ("--dirty never delivers",))
+        commands += [cancel] if _only_lacks_delivery(run) else _resume(run)
     elif status == "running":
         commands.append(NextCommand(f"baton status {name}", ("a driver is at work",)))
-    elif run["unpushed"] and not refused:
+    elif run["unpushed"] and not (refused or run["dirty"]):
         if not has_origin:
             commands.append(NextCommand("git remote add origin URL"))
         commands.append(NextCommand(f"baton resume {name} --push", ("pushes the branches",)))
-    return commands + _merge(run)
+    apply = NextCommand(f"baton apply {name}", ("merges its work into your branch",))
+    return commands + [apply] * _has_work_to_apply(run)
 
 
-def _merge(run: RunSummary) -> list[NextCommand]:
-    command = merge_command(run)
-    return [NextCommand(command, ("takes the run's work",))] if command else []
+def _only_lacks_delivery(run: RunSummary) -> bool:
+    """Whether a run with --dirty has done all that it can."""
+    missing = {word for held in run["held"] for word in held["missing"]}
+    return run["dirty"] and missing == {"deliver"} and not run["gates"]
+
+
+def _has_work_to_apply(run: RunSummary) -> bool:
+    """Whether the run has finished with commits that nothing delivers, and nobody refused."""
+    steps = run["steps"]
+    if any(step["skip"] == "refused" for step in steps):
+        return False
+    if run["status"] == "waiting":
+        return _only_lacks_delivery(run)
+    passes = [each for step in steps for each in (*step["passes"], step)]
+    if any(each["delivery"] and each["delivery"]["result"] != "nothing" for each in passes):
+        has_work = bool(run["changes"] and run["changes"]["commits"]) and not is_delivered(run)
+    else:
+        done = (each["changes"] for each in passes if each["status"] == "succeeded")
+        has_work = any(changes and changes["commits"] for changes in done)
+    return has_work and run["status"] == "succeeded"
 
 
 def merge_command(run: RunSummary) -> str | None:
-    """Return how to merge the branch of a file's `workspace: new`, unless it is delivered."""
+    """Return how to merge the pushed branch of a file's `workspace: new`, without Baton."""
     changes = run["changes"]
     if run["status"] != "succeeded" or not (changes and changes["commits"]) or is_delivered(run):
         return None
-    branch = quote(changes["branch"])
-    if any(each["branch"] == changes["branch"] for each in run["unpushed"]):
-        return f"git merge {branch}"
-    return f"git fetch origin {branch} && git merge FETCH_HEAD"
+    return f"git fetch origin {quote(changes['branch'])} && git merge FETCH_HEAD"
 
 
 def is_delivered(run: RunSummary) -> bool:

@@ -25,6 +25,7 @@ WIDTH = 80
 MAX_ROWS = 40
 MAX_REMARKS = 10
 _MAX_MESSAGE = 4000
+_NEVER_PUSHED = "A run with --dirty has your uncommitted edits, so it is never pushed."
 _HEADERS = ("STEP", "STATUS", "TOKENS", "COST", "BRANCH", "RANGE", "DELIVERY")
 
 Remark = tuple[str, str]  # a heading, and any text to go under it
@@ -256,7 +257,8 @@ def _waits(run: RunSummary) -> Iterator[list[Remark]]:
     ]
     by_reason: dict[str, list[str]] = {}
     for unpushed in run["unpushed"]:
-        by_reason.setdefault(unpushed["reason"], []).append(unpushed["branch"])
+        reason = _NEVER_PUSHED if run["dirty"] else unpushed["reason"]
+        by_reason.setdefault(reason, []).append(unpushed["branch"])
     yield [
         (f"Not on origin: {count(len(names), 'branch') if names[1:] else names[0]}.", reason)
         for reason, names in by_reason.items()

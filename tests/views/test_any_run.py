@@ -28,7 +28,7 @@ class Watched(Trial):
         text = summary_text(summary)
         assert "```mermaid" in summary_markdown(run, MASKER, Job(GITLAB, "job", "job"))
         is_done = summary["status"] == "succeeded" and "# asks again" not in text
-        assert ("\nNext:\n" in text) != is_done
+        assert ("\nNext:\n" in text) != (is_done and "baton apply" not in text)
         assert "# asks again" not in text or any(s["skip"] == "refused" for s in summary["steps"])
         assert causes(run) or summary["status"] != "failed"
         for command, _ in next_commands(summary):

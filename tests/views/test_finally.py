@@ -108,17 +108,18 @@ def test_a_workflow_step_at_its_limit_names_what_it_skipped_everywhere(pipeline)
 def test_a_files_own_branch_can_be_merged_as_the_summary_says_and_then_cleaned(project):
     baton = project(OWN)
     done = baton("run", "flow")
-    [branch] = re.findall(r"git merge (baton/\w+/_run)", done.out)
+    [run] = re.findall(r"baton apply (\w+)", done.out)
+    branch = f"baton/{run}/_run"
     assert f"The run's work is on {branch}" in done.out
     assert branch in baton("clean", "--json").out and git(baton.repo, "branch", "--list", branch)
-    git(baton.repo, "merge", branch)
+    assert baton("apply", run).status == 0
     assert (baton.repo / "b").read_text() == "a\n"
     assert baton("clean").status == 0 and not git(baton.repo, "branch", "--list", branch)
 
 
 def test_its_worktree_is_named_when_it_is_kept(project):
     done = project(OWN.replace("cp a b", "exit 1"))("run", "flow")
-    assert "The worktree of the run is kept at" in done.out and "git merge" not in done.out
+    assert "The worktree of the run is kept at" in done.out and "baton apply" not in done.out
 
 
 def test_a_files_own_branch_goes_through_handoffs_to_origin(pipeline):

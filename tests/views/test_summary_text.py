@@ -31,13 +31,16 @@ def commands(text):
     return list(filter(None, lines))
 
 
-def test_a_narrow_run_is_one_table_and_a_clean_success_needs_no_command():
+def test_a_narrow_run_is_one_table_and_a_clean_success_only_suggests_applying_it():
     run = Scene([{"id": "edit", "command": "x", "workspace": "new"}]).play()
     assert text_of(run).splitlines() == [
         f"Run {RUN} of main succeeded.",
         "",
         "STEP  STATUS     BRANCH                       RANGE",
         f"edit  succeeded  baton/{RUN}/edit/p1  base..editP1",
+        "",
+        "Next:",
+        f"  baton apply {RUN}  # merges its work into your branch",
     ]
 
 
@@ -168,7 +171,7 @@ def test_unpushed_branches_suggest_resuming_with_push():
     unpushed = fan_out(2, workspace="new").play()
     unpushed.root.unpushed = dict.fromkeys(unpushed.branch_nodes, "No.")
     assert "Not on origin: 2 branches. No." in text_of(unpushed)
-    assert commands(text_of(unpushed)) == [f"{RESUME} --push"]
+    assert commands(text_of(unpushed)) == [f"{RESUME} --push", f"baton apply {RUN}"]
 
 
 def test_succeeded_items_are_only_counted_in_a_long_table():
