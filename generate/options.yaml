@@ -21,6 +21,7 @@ commands:
   skill: See [skills](skills.md#baton-skill).
   turn: A skill tells the agent to use it. See [turns](skills.md#turns).
   check: It prints every error, stores nothing, and exits with status 1 if a file is invalid.
+  test: It exits with status 1 if a case fails or is invalid. See [tests](tests.md).
   pull: It prints and exits like `check`. See [last valid versions](language.md#last-valid-versions).
   ci: A step that needs something which the job does not declare is held for another job. See [`baton ci`](ci.md), and the matching [job inputs](job-inputs.md).
   runs: It lists those on this machine, newest first.

@@ -93,6 +93,20 @@ def _dry_run(parser: ArgumentParser) -> None:
     add("--pipeline", metavar="FILE", action="append", default=[], help=pipeline)
 
 
+def _test(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "names",
+        metavar="NAME|FILE",
+        nargs="*",
+        help="a workflow or a file of cases; by default, all",
+    )
+    case = "only the cases with this in their name; repeatable"
+    add("--case", dest="cases", metavar="TEXT", action="append", default=[], help=case)
+    add("--junit", metavar="FILE", help="also write a JUnit XML report")
+    add("--from", dest="source", metavar="RUN", help="write a case from this run, and test it")
+
+
 def _event(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("event").add_argument
     event = "read `event` from an issue or pull request, or from a YAML or JSON file"
@@ -166,6 +180,7 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     "sync": ("Write the pipeline of each workflow that has `on`", (_pipelines, _sync, _json)),
     "skill": ("Write a coding agent's skill for each workflow that allows it", (_skill, _json)),
     "check": ("Check every workflow file", (_json,)),
+    "test": ("Test workflows against their cases, running no step", (_test, _json)),
     "pull": ("Check, and save each workflow's last valid version", (_json,)),
     "run": (
         "Start a run and drive it here",

@@ -1,6 +1,7 @@
 """The dry run's executor. It runs nothing, and reports success or the result given in --assume."""
 
 from collections.abc import Sequence
+from itertools import count
 
 from runner.agents.registry import TOOLS
 from runner.driver.lease_loop import LeaseLoop
@@ -9,10 +10,11 @@ from runner.engine import controls, leasing
 from runner.engine.actions import HANDLERS, capabilities_for
 from runner.engine.controls import Question, Response
 from runner.engine.events import RunHeader
-from runner.engine.messages import Capabilities, DriverProfile, Identity, Lease, StepResult
+from runner.engine.messages import Capabilities, Changes, DriverProfile, Identity, Lease, StepResult
 from runner.engine.node import Node
 from runner.engine.reports import Receipt
 from runner.engine.requirements import all_requires, required_secrets
+from runner.engine.run import AssumedField
 from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
 from runner.language.definition import Definitions
@@ -48,7 +50,13 @@ def profile_for_all_steps(definitions: Definitions, name: str = "") -> DriverPro
 
 
 class Simulator:
-    def __init__(self, header: RunHeader, definitions: Definitions, assumed: Sequence[str]) -> None:
+    def __init__(
+        self,
+        header: RunHeader,
+        definitions: Definitions,
+        assumed: Sequence[str],
+        assumed_field: AssumedField | None = None,
+    ) -> None:
         """`assumed` holds PATH=VALUE strings. Inputs missing from the header are UNKNOWN."""
         header = header.copy()
         flow = definitions.workflows[definitions.name]
@@ -56,10 +64,11 @@ class Simulator:
         header["inputs"] = dict.fromkeys(unknown, UNKNOWN) | header["inputs"]
         base = header["base"]
         header["base"] = {"ref": base["ref"], "commit": base["commit"] or "0" * 40}
-        self.run = controls.start(header, definitions, is_dry_run=True)
+        self.run = controls.start(header, definitions, is_dry_run=True, assumed_field=assumed_field)
         self.run.checkout_is_base = True
         self.store = Store(self.run, lambda: header["at"])
         self.leases: dict[Node, Lease] = {}
+        self._commits = count(1)
         self._assumed: dict[str, str] = {}
         self._used: set[str] = set()
         for assumption in assumed:
@@ -100,17 +109,8 @@ class Simulator:
             result["pr_url"] = "(its request)"
             return
         self.leases[node] = lease
-        workspace = lease["workspace"]
         if node.writes:
-            assert workspace["branch"] and workspace["start"] and workspace["base"]["commit"]
-            commit = f"{len(self.leases):040x}"
-            result["changes"] = {
-                "branch": workspace["branch"],
-                "base": workspace["base"]["commit"],
-                "from": workspace["start"],
-                "to": commit,
-                "commits": [commit],
-            }
+            result["changes"] = self.changes(lease)
         assumed = self._assumption(node)
         handler = HANDLERS[node.step.action.kind]
         if assumed == "failed":
@@ -120,6 +120,21 @@ class Simulator:
             result["outputs"] = handler.dry_run_outputs
         else:
             result["outputs"] = _outputs(node, assumed)
+
+    def new_commit(self) -> str:
+        return f"{next(self._commits):040x}"
+
+    def changes(self, lease: Lease, number: int = 1) -> Changes:
+        """Make up that many commits on the branch of a step that writes."""
+        workspace, commits = lease["workspace"], [self.new_commit() for _ in range(number)]
+        assert workspace["branch"] and workspace["start"] and workspace["base"]["commit"]
+        return {
+            "branch": workspace["branch"],
+            "base": workspace["base"]["commit"],
+            "from": workspace["start"],
+            "to": commits[-1] if commits else workspace["start"],
+            "commits": commits,
+        }
 
     async def reported(self, task: Task, receipt: Receipt) -> None:
         """Do nothing: a simulated step needs no clean-up."""
@@ -154,16 +169,16 @@ def _outputs(node: Node, text: str) -> object:
     except ValueError as error:
         message = f'--assume {node.path}: give its outputs as JSON, or "failed": {error}.'
         raise _usage(message) from None
-    return _with_unknown(outputs, node.step.output)
+    return with_unknown(outputs, node.step.output)
 
 
-def _with_unknown(value: Json, type: Type | None) -> Json:
+def with_unknown(value: Json, type: Type | None) -> Json:
     """Fill in the declared fields that an assumed value leaves out, at any depth."""
     if type and isinstance(value, dict):
-        given = {name: _with_unknown(each, type.fields.get(name)) for name, each in value.items()}
+        given = {name: with_unknown(each, type.fields.get(name)) for name, each in value.items()}
         return dict.fromkeys(type.fields, UNKNOWN) | given
     if type and isinstance(value, list):
-        return [_with_unknown(each, type.element) for each in value]
+        return [with_unknown(each, type.element) for each in value]
     return value
 
 

@@ -38,10 +38,8 @@ def _copy(project: Project, name: str, recipe: Recipe) -> CopyResult:
     if existing := project.files.workflow_paths().get(name):
         return CopyResult([], existing, [], [])
     path = f"workflows/{name}.yaml"
-    kept = [each for each in recipe.prompts if _read(project, each) is not None]
-    files = {path: recipe.text.encode()} | {
-        p: t for p, t in recipe.prompts.items() if p not in kept
-    }
+    kept = [each for each in recipe.files if _read(project, each) is not None]
+    files = {path: recipe.text.encode()} | {p: t for p, t in recipe.files.items() if p not in kept}
     _write(project, files)
     notes = [f"Its {purpose} command: {text}" for purpose, text in recipe.commands.items()]
     shown = project.files.shown(path)

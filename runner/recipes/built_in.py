@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
     text: str
     commands: dict[str, str]  # those that were filled in, by purpose
     todo: list[str]  # what the others must do
-    prompts: Mapping[str, bytes] = {}  # by path in Baton's folder
+    files: Mapping[str, bytes]  # its prompts and its cases, by path in Baton's folder
 
 
 def descriptions() -> dict[str, str]:
@@ -35,7 +35,15 @@ def descriptions() -> dict[str, str]:
 
 
 def hello() -> Recipe:
-    return Recipe(Path(__file__).with_name(f"{HELLO}.yaml").read_text("utf-8"), {}, [])
+    return Recipe(
+        Path(__file__).with_name(f"{HELLO}.yaml").read_text("utf-8"), {}, [], _files(HELLO)
+    )
+
+
+def _files(name: str) -> dict[str, bytes]:
+    prompts = sorted(_FOLDER.parent.glob(f"prompts/{name}/*.md"))
+    files = {f"prompts/{name}/{file.name}": file.read_bytes() for file in prompts}
+    return files | {f"tests/{name}.yaml": (_FOLDER.parent / f"cases/{name}.yaml").read_bytes()}
 
 
 def recipe_for(name: str, root: Path) -> Recipe:
@@ -44,10 +52,8 @@ def recipe_for(name: str, root: Path) -> Recipe:
         message = f'There is no recipe "{name}"{suggest(name, known)}'
         raise BatonError(Code.WORKFLOW_NOT_FOUND, f"{message}\n`baton add` lists them.")
     text = (_FOLDER / f"{name}.yaml").read_text("utf-8")
-    files = sorted(_FOLDER.parent.glob(f"prompts/{name}/*.md"))
-    prompts = {f"prompts/{name}/{file.name}": file.read_bytes() for file in files}
     if not re.search(_COMMAND, text):
-        return Recipe(text, {}, [], prompts)
+        return Recipe(text, {}, [], _files(name))
     found, used, todo = detect_commands(root)._asdict(), {}, []
     setup = f"{_SETUP}  cache: [{', '.join(found['cache'])}]\n" if found["setup"] else ""
     text = text.replace(_SETUP, setup)
@@ -60,7 +66,7 @@ def recipe_for(name: str, root: Path) -> Recipe:
             command = f"echo 'Put the command that {todo[-1]} here.'"
         return line[1] + _as_yaml(command)
 
-    return Recipe(re.sub(_COMMAND, fill, text), used, todo, prompts)
+    return Recipe(re.sub(_COMMAND, fill, text), used, todo, _files(name))
 
 
 def _as_yaml(text: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.agents.registry import TOOLS
+from runner.cases.case_files import is_case_path
 from runner.errors import BatonError, Code
 from runner.fs.untrusted_paths import is_safe_path
 from runner.git.client import Git
@@ -14,8 +15,9 @@ from runner.git.objects import validate_commit_id
 from runner.language import layout
 from runner.language.config import CONFIG, SECRETS
 from runner.language.diagnostics import suggest
-from runner.language.folder import Folder
+from runner.language.folder import Folder, decoded
 from runner.language.pull import pull
+from runner.language.yaml_reader import read_yaml
 from runner.project.commit_files import CommitFiles, read_commit
 
 FORM = "GIT-URL#REF/PATH, as in https://HOST/team/tools.git#main/.baton/workflows/audit.yaml"
@@ -95,7 +97,7 @@ class Fetcher:
 
 
 def _needed_files(workflow: RemoteWorkflow, read: CommitFiles) -> tuple[list[str], dict[str, str]]:
-    """Return the workflow, its children, prompts and agents, and the scripts that they name.
+    """Return the workflow, its children, prompts, agents and cases, and the scripts that they name.
 
     Also return `FetchedFiles.workflows`.
     """
@@ -106,4 +108,15 @@ def _needed_files(workflow: RemoteWorkflow, read: CommitFiles) -> tuple[list[str
     needed = {*own, *(named - {CONFIG, SECRETS})} & read.contents.keys()
     modes = {path for path in own if path.endswith(f"/{layout.MODES}")}
     workflows = {name: paths[0] for name, paths in Folder("", pinned).workflow_paths().items()}
-    return sorted(needed - modes), workflows
+    cases = {
+        p for p, text in read.contents.items() if is_case_path(p) and _tested(text) in workflows
+    }
+    return sorted((needed - modes) | cases), workflows
+
+
+def _tested(content: bytes) -> str | None:
+    """Return the workflow that a file of cases names."""
+    text = decoded(content)
+    root = read_yaml(text, "", []) if isinstance(text, str) else None
+    name = root.at("workflow").value if root and isinstance(root.value, dict) else None
+    return name if isinstance(name, str) else None

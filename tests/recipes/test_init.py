@@ -119,3 +119,4 @@ def test_the_workflows_that_ship_are_in_the_wheel(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = set(wheel.namelist())
     assert {"runner/recipes/hello.yaml", "runner/recipes/workflows/review.yaml"} < names
+    assert {"runner/recipes/cases/hello.yaml", "runner/recipes/cases/review.yaml"} < names

@@ -4,6 +4,7 @@ import logging
 from argparse import Namespace
 
 from providers.registry import PROVIDERS
+from runner.cases.case_files import find_case_files
 from runner.cli.common import open_project
 from runner.cli.console import Console
 from runner.errors import BatonError, Exit
@@ -29,6 +30,10 @@ async def main(options: Namespace, console: Console) -> int:
         for definitions in outermost(pulled):
             pulled.diagnostics = [*pulled.diagnostics, *unpriced(project, definitions)]
         pulled.diagnostics = sort_diagnostics([*pulled.diagnostics, *left_off(project, pulled)])
+    if any(find_case_files(project.folder)):
+        from runner.cases.suite import check_suite
+
+        pulled.diagnostics = sort_diagnostics([*pulled.diagnostics, *check_suite(project, pulled)])
     status = show_checks(project, pulled, console)
     if status == Exit.OK:
         await warn_if_stale(project)
