@@ -36,7 +36,8 @@ def add_recipe(project: Project, name: str) -> CopyResult:
 
 def _copy(project: Project, name: str, recipe: Recipe) -> CopyResult:
     if existing := project.files.workflow_paths().get(name):
-        return CopyResult([], existing, [], [])
+        there = (each for each in recipe.files if os.path.lexists(project.folder / each))
+        return CopyResult([], [*existing, *there], [], [])
     path = f"workflows/{name}.yaml"
     kept = [each for each in recipe.files if _read(project, each) is not None]
     files = {path: recipe.text.encode()} | {p: t for p, t in recipe.files.items() if p not in kept}
