@@ -5,6 +5,7 @@ index and the files move, in one step (workspace/checkout_update.py).
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from shlex import join
 from typing import Literal, NamedTuple
 
@@ -98,38 +99,49 @@ class _Applier:
             message = f"The checkout has a conflict in {format_paths(unmerged)}. Resolve it first."
             raise BatonError(Code.INVALID_STATE, message)
         await guards.refuse_unsigned(repository, [tip.commit for tip in tips])
-        if self._run.header["origin"].get("dirty"):
-            touched = {
-                p for t in tips for p in await repository.changed_paths(self._base, t.commit)
-            }
-            if shared := set(checkout.overlapping((entry.path for entry in entries), touched)):
-                return await self._add_to_edits([e for e in entries if e.path in shared], entries)
+        if self._run.header["origin"].get("dirty") and (
+            edits := await self._edits_to_join(entries)
+        ):
+            return await self._add_to_edits(edits, entries)
         return await self._add_to_branch(entries)
+
+    async def _edits_to_join(self, entries: list[StatusEntry]) -> list[StatusEntry]:
+        """Return the edits that bear on the work, or none if it can be committed without them."""
+        repository, base, tips = self._repository, self._base, self._selection.tips
+        touched = {path for t in tips for path in await repository.changed_paths(base, t.commit)}
+        taken = await repository.changed_paths(
+            await repository.git.text("rev-parse", f"{base}^"), base
+        )
+        paths = set(checkout.overlapping((entry.path for entry in entries), {*touched, *taken}))
+        if paths and not checkout.overlapping(paths, touched):
+            # The edits may still matter, as when they rename a folder that the work adds to.
+            with suppress(TipConflictError):
+                trial = await self._commits.combine(self._head, list(map(self._tip, tips)))
+                if touched.issuperset(await repository.changed_paths(self._head, trial)):
+                    return []
+        return [entry for entry in entries if entry.path in paths]
 
     async def _add_to_branch(self, entries: list[StatusEntry]) -> Applied:
         repository, head, selected = self._repository, self._head, self._selection.tips
-        has_base = await repository.is_ancestor(self._base, head)
-        commits, shared = [tip.commit for tip in selected], None if has_base else self._base
-        if not has_base:
-            # A merged pull request's branch may be gone, and its work here.
-            if len(await merged_into(repository, commits, [head])) == len(commits):
-                return self._applied("already_applied", head, head)
-            guards.refuse_other_branch(self._run, self._branch)
-        applied = sorted(await merged_into(repository, commits, [head], shared))
+        commits = [tip.commit for tip in selected]
+        applied = await merged_into(repository, commits, [head])
+        brings_base = len(applied) < len(commits) and await self._would_bring_base(commits)
+        if brings_base:
+            applied |= await merged_into(repository, commits, [head], self._base)
         tips = [self._tip(each) for each in selected if each.commit not in applied]
         if not tips:
             return self._applied("already_applied", head, head)
         setting = (repository.pinned.setting("merge.ff") or "").lower()
         may_fast_forward = setting not in ("false", "no", "off", "0")
         is_ahead = len(tips) == 1 and await repository.is_ancestor(head, tips[0].commit)
-        merges = has_base and (is_ahead or setting != "only")
+        merges = not brings_base and (is_ahead or setting != "only")
         try:
             if merges:
                 new = await self._commits.merge(head, tips, may_fast_forward=may_fast_forward)
             else:
-                new = await self._commits.copy(head, tips, applied)
+                new = await self._commits.copy(head, tips, sorted(applied))
         except TipConflictError as conflict:
-            raise await self._conflict(conflict, tips, applied, merges=merges) from None
+            raise await self._conflict(conflict, tips, sorted(applied), merges=merges) from None
         if new == head:
             return self._applied("already_applied", head, head)
         result: Result = "copied" if not merges else "fast_forward" if new in commits else "merged"
@@ -141,8 +153,18 @@ class _Applier:
             )
         return outcome
 
+    async def _would_bring_base(self, commits: list[str]) -> bool:
+        """Whether a merge would also add the run's base to the branch."""
+        if await self._repository.is_ancestor(self._base, self._head):
+            return False
+        guards.refuse_other_branch(self._run, self._branch)
+        # After a wait, work may be on a head that people have rebased off the base.
+        return not self._run.waits or any(
+            [await self._repository.is_ancestor(self._base, commit) for commit in commits]
+        )
+
     async def _add_to_edits(self, edits: list[StatusEntry], entries: list[StatusEntry]) -> Applied:
-        """The work changes files that have uncommitted edits, so it cannot be committed either."""
+        """The work builds on edits that are not committed, so it is not committed either."""
         repository, tips = self._repository, [self._tip(each) for each in self._selection.tips]
         with private_index(repository) as git:
             before = await scratch_commit(repository, await edited_tree(git, edits), [self._head])
@@ -185,7 +207,7 @@ class _Applier:
         if edited := checkout.overlapping((entry.path for entry in entries), paths):
             hint = "Commit those edits, or run `git stash --include-untracked`, and apply again."
             raise checkout.in_the_way(edited, hint)
-        if ignored := checkout.untracked_in_the_way(repository.root, outcome.changes):
+        if ignored := checkout.untracked_in_the_way(repository, outcome.changes):
             hint = (
                 "Git does not track them here, and no stash has them. Move them, and apply again."
             )

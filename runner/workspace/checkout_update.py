@@ -19,9 +19,10 @@ from runner.fs.file_info import format_paths, stamp
 from runner.fs.files import walk
 from runner.fs.temporary import TemporaryFolder
 from runner.git.client import Git, encode_items, error_output
-from runner.git.objects import GITLINK, is_present_mode
+from runner.git.objects import GITLINK, Change, is_present_mode
 from runner.process.signals import catching_signals
 from runner.process.supervise import Completed
+from runner.workspace.lfs import copy_from_local_origin
 from runner.workspace.repository import Repository
 
 # What git says when its own check stops it, before it has written anything.
@@ -42,6 +43,7 @@ class FileChange(NamedTuple):
     old_mode: str
     new_mode: str
     old_id: str
+    new_id: str
 
     @property
     def is_new(self) -> bool:
@@ -75,7 +77,7 @@ async def file_changes(git: Git, old: str, new: str) -> list[FileChange]:
     options = ("-r", "-z", "--raw", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
     fields = await git.items("diff-tree", *options, old, new)
     headers = (header[1:].split() for header in fields[::2])
-    return [FileChange(path, *each[:3]) for each, path in zip(headers, fields[1::2], strict=True)]
+    return [FileChange(path, *each[:4]) for each, path in zip(headers, fields[1::2], strict=True)]
 
 
 def overlapping(paths: Iterable[str], others: Collection[str]) -> list[str]:
@@ -85,9 +87,13 @@ def overlapping(paths: Iterable[str], others: Collection[str]) -> list[str]:
     return sorted({p for p in found if p in own or p in above or own.intersection(_folders_of(p))})
 
 
-def untracked_in_the_way(root: Path, changes: Sequence[FileChange]) -> list[str]:
+def untracked_in_the_way(repository: Repository, changes: Sequence[FileChange]) -> list[str]:
     """Return what is on disk where the changes put a file, ignored or not, and is not tracked."""
-    deleted = {each.path for each in changes if each.is_deleted}
+    root, fold = (
+        repository.root,
+        str.casefold if repository.pinned.enabled("core.ignorecase") else str,
+    )
+    deleted = {fold(each.path) for each in changes if each.is_deleted}
     found: set[str] = set()
     for change in changes:
         if change.is_deleted or not (change.is_new or change.old_mode == GITLINK):
@@ -98,7 +104,7 @@ def untracked_in_the_way(root: Path, changes: Sequence[FileChange]) -> list[str]
         elif mode and change.new_mode != GITLINK:  # git would remove the folder
             files = (each for each in walk(root / path) if not each.is_dir(follow_symlinks=False))
             found.update(os.path.relpath(each, root) for each in files)
-    return sorted(found - deleted)
+    return sorted(path for path in found if fold(path) not in deleted)
 
 
 def in_the_way(paths: Sequence[str], hint: str) -> BatonError:
@@ -112,6 +118,7 @@ async def fast_forward(
     """Move the current branch, the index and the files to a commit. `reason` is for the reflog."""
     git = _left_to_finish(repository.git).using({"GIT_REFLOG_ACTION": reason})
     options = ("--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-stat")
+    await _get_lfs_objects(repository, new, changes)
     index = repository.pinned.git_dir / "index"
     index_before = stamp(index)
     with _Backup(repository.root, changes) as backup, catching_signals() as signals:
@@ -138,6 +145,11 @@ async def update_files(git: Git, old: str, new: str, changes: Sequence[FileChang
         if not _was_refused(done):
             backup.restore()
         raise _failure(done, signals.received)
+
+
+async def _get_lfs_objects(repository: Repository, new: str, changes: Sequence[FileChange]) -> None:
+    files = (each for each in changes if each.new_mode.startswith("100"))
+    await copy_from_local_origin(repository, (Change(new, f.path, f.new_id, ()) for f in files))
 
 
 def _left_to_finish(git: Git) -> Git:

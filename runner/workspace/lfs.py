@@ -73,14 +73,29 @@ def link_local_origin(repository: Repository, git_dir: Path) -> None:
     Otherwise it mistakes Baton's settings for origin's, and looks for them in this clone. Git
     ignores this alternates file, since it finds objects through GIT_COMMON_DIR.
     """
+    if origin := _local_origin(repository):
+        (git_dir / "objects/info").mkdir(parents=True)
+        alternates = encode_items([str(origin.resolve() / "objects")], "\n")
+        (git_dir / "objects/info/alternates").write_bytes(alternates)
+
+
+async def copy_from_local_origin(repository: Repository, changes: Iterable[Change]) -> None:
+    """Like `link_local_origin`, for the user's own git directory, which gets no alternate."""
+    if origin := _local_origin(repository):
+        for oid in await _find_pointers(repository, changes):
+            source, target = _in_store(origin / "lfs/objects", oid), object_path(repository, oid)
+            if source.is_file() and not target.is_file():
+                await asyncio.to_thread(copy_object, source, target)
+
+
+def _local_origin(repository: Repository) -> Path | None:
+    """Return origin's git directory, if that is a local folder with LFS objects."""
     url = repository.origin.url
     folder = repository.root / os.path.expanduser(_url_to_path(url))  # noqa: PTH111 (never raises)
     for origin in (folder / ".git", folder, Path(f"{folder}.git")) if url else ():
         if os.path.isdir(origin / "lfs/objects"):  # noqa: PTH112 (never raises)
-            (git_dir / "objects/info").mkdir(parents=True)
-            alternates = encode_items([str(origin.resolve() / "objects")], "\n")
-            (git_dir / "objects/info/alternates").write_bytes(alternates)
-            return
+            return origin
+    return None
 
 
 def _url_to_path(url: str) -> str:

@@ -132,6 +132,14 @@ def test_work_on_the_edits_joins_them_also_after_they_have_changed(project):
     assert "other way\n=======\nbetter" in read(baton, "a") and read(baton, "moved") == "notes\n"
 
 
+def test_work_in_a_folder_that_the_edits_rename_joins_them(project):
+    baton = project(editing("echo work > new/added"), {"old/a": LINES})
+    git(baton.repo, "mv", "old", "new")
+    baton.run("--dirty")
+    assert applied(baton)["result"] == "uncommitted"
+    assert git(baton.repo, "status", "--short") == "R  old/a -> new/a\n?? new/added"
+
+
 @pytest.mark.parametrize("committed", [False, True])
 def test_the_rest_of_a_run_can_follow_one_of_its_steps(project, committed):
     flow = """

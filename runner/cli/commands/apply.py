@@ -89,9 +89,11 @@ def _lines(run: str, status: str, applied: Applied, how: ApplyOptions) -> Iterat
 def _change_lines(work: str, applied: Applied, *, dry_run: bool) -> Iterator[str]:
     verb, before, after = "Would apply" if dry_run else "Applied", applied.before, applied.after
     if applied.result == "uncommitted":
-        yield f"{verb} {work} to your files, and not as a commit: it changes some of your edits."
+        yield f"{verb} {work} to your files, and not as a commit: it builds on your edits."
         where = ", in the repository's root"
-        undo = f"git diff-tree -p --binary {after[:12]} {before[:12]} | git apply"
+        undo = (
+            f"git diff-tree -p --binary {after[:12]} {before[:12]} | git apply --whitespace=nowarn"
+        )
     else:
         yield f"{verb} {work} to {applied.branch}, {_HOW[applied.result]}."
         where = ""
