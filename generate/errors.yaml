@@ -63,7 +63,7 @@ Code:
     meaning: The run has no step with that path.
     fix: Run `baton status RUN` to list the paths. Quote a path that has brackets.
   driver_running:
-    meaning: Another Baton process on this machine is driving the run.
+    meaning: Another Baton process on this machine is driving the run. Or [`baton apply`](apply.md#your-files) found a step running in the checkout.
     fix: Wait for it, or run `baton cancel RUN`.
   nested_workflow:
     meaning: A step tried to change its own run, or to start a run inside 3 others. Or a job started on a `baton/…` branch.
@@ -237,7 +237,7 @@ Code:
     meaning: (1) The step's worktree has nothing to start from. (2) The step left its branch, or rewrote its history. (3) You have that branch checked out. (4) The step requires a secret, and received an earlier item's work without setting `workspace`.
     fix: (1) Put a `continue` step inside a `new` one. (2) Let the step only add commits. (3) Switch your checkout to another branch. (4) Set `workspace`.
   merge_conflict:
-    meaning: The branches of the step's dependencies conflict, or an agent left a conflict unresolved. Or an edit to [the base's configuration or an asset](workspaces.md#configuration-comes-from-the-base) conflicts with the branch's version.
+    meaning: The branches of the step's dependencies conflict, or an agent left a conflict unresolved. Or an edit to [the base's configuration or an asset](workspaces.md#configuration-comes-from-the-base) conflicts with the branch's version. Or [`baton apply`](apply.md#your-files) met a conflict.
     fix: "Let a prompt with `workspace: new` merge the branches, or make one dependency need the other. Edit a configuration file or asset in one step only."
   secret_in_commit:
     meaning: The step's changes, or a file that it built, contain a secret, so they were left off the branch.
@@ -247,7 +247,7 @@ Code:
     fix: Fix the cause and retry. The retry then only commits.
   protected_path:
     meaning: The step's branch changes CI files, hooks, Baton's folder or other [protected paths](delivery.md#protected-paths).
-    fix: Deliver it by hand, or list the paths under `unprotected` in `config.yaml` and start a new run.
+    fix: Deliver it by hand, or list the paths under `unprotected` in `config.yaml` and start a new run. For `baton apply`, read the change and add `--allow-protected`.
   delivery_failed:
     meaning: The push or the pull request was rejected, the work conflicts with a person's commits, or it is based on commits that you have not pushed.
     fix: Do what the message says. A retry repeats only the delivery.
