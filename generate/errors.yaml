@@ -19,6 +19,11 @@ headings:
     These are values of a step's `code`. A failed workflow takes the code of its first unsuccessful step,
     and the run exits with status 1. After the fix, `baton retry RUN && baton resume RUN` continues, and
     keeps the steps that succeeded. A run pins its files, so a change to the workflow itself needs a new run.
+  not_judged: |
+    ## A scorer gave no label
+
+    These are values of `code` in a step's `scores`, as are `timeout`, `budget_exceeded`, `tool_failed` and others
+    above. None changes how a step or a run ends. See [scorers](scorers.md#when-there-is-no-label).
   unreadable: |
     ## In a workflow file
 
@@ -263,6 +268,18 @@ Code:
   fork_code:
     meaning: The step would run or change a fork's code, or give it a secret.
     fix: Skip the step with `if` on `event.pr.fork`, or push the fork's commits to a branch of this repository.
+  not_judged:
+    meaning: No driver has judged the pass. The judge's tool was not installed, time was up, or the run was cancelled.
+    fix: Do what the score's `reason` says, and run `baton resume RUN`.
+  no_sandbox:
+    meaning: This machine cannot confine the judge or the check, so neither was started.
+    fix: "See `baton doctor`, and run `baton resume RUN` where there is a sandbox. Or give the scorer `isolation: worktree`."
+  check_not_run:
+    meaning: The scorer's `check` could not start, was killed, or needs a secret.
+    fix: See its output in `baton logs RUN STEP`, and correct the scorer.
+  unfinished:
+    meaning: The judge was started, and has not answered. If no driver is at work, its driver was killed.
+    fix: None. It is not started again, since it may have been paid for.
 
 DiagnosticCode:
   unreadable:
@@ -364,6 +381,9 @@ DiagnosticCode:
   strict_conflict:
     meaning: A step in a strict sandbox requires a forge token, or another credential that such a sandbox never has.
     fix: Move that step out of the strict sandbox.
+  missing_scorer:
+    meaning: A step's `scorers` names one that has no file.
+    fix: Correct the name, or add `scorers/NAME.md`.
   missing_agent:
     meaning: A step's `agent` names neither an agent file nor a tool, or an entry of `tools` misspells one.
     fix: Correct the name, add `agents/NAME.md`, or list the name under `tools`.

@@ -122,7 +122,7 @@ file:
   defaults.requires.host:
     meaning: As in a step.
   defaults.scorers:
-    meaning: Accepted, but not enforced. `baton check` warns of that.
+    meaning: "Only `{batch: false}`, which is how Baton always judges. [Scorers](scorers.md) are named on steps."
   invoke:
     meaning: "Whether a coding agent may start it from its session: `allow`, `ask` or `deny`. With `allow` or `ask`, `baton skill` writes a skill for it."
     default: It starts from anywhere, and has no skill
@@ -385,4 +385,15 @@ step:
   budget.tokens: *tokens
   budget.usd: *usd
   scorers:
-    meaning: Accepted, but not enforced. `baton check` and the run both say so.
+    meaning: The [scorers](scorers.md) that judge a sample of its successful passes. Only for a prompt or a workflow step.
+  scorers.names:
+    meaning: The names of files in `scorers/`.
+  scorers.sampling:
+    meaning: With `all`, every pass is judged.
+    default: Each scorer's `samplingRate`
+  scorers.batch:
+    meaning: "Only `false`: each scorer has a judge of its own."
+    default: "`false`"
+  scorers.start:
+    meaning: "Only `auto`: the driver starts the judges, after its last step."
+    default: "`auto`"

@@ -95,6 +95,12 @@ class Code(StrEnum):
     POST_REFUSED = auto()
     FORK_CODE = auto()
 
+    # A scorer gave no label. It may also give one of the codes above.
+    NOT_JUDGED = auto()
+    NO_SANDBOX = auto()
+    CHECK_NOT_RUN = auto()
+    UNFINISHED = auto()
+
 
 class BatonError(Exception):
     """An error that the user can act on. The message says what went wrong and what to do next.

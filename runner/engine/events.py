@@ -238,6 +238,7 @@ class NodeChanges(TypedDict, total=False):
     uncommitted: Uncommitted | None
     strays: list[str]
     assets: str
+    prompt: str
     scores: list[Score]
     lost_jobs: list[LostJob]
     cleared: list[str]

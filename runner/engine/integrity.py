@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from runner.engine.node import Node
 from runner.engine.run import COMMIT, Run
+from runner.engine.scores import is_well_formed
 from runner.engine.spending import is_in_range
 from runner.engine.states import STOPPED, Status
 from runner.engine.waits import wait_of, watched_work
@@ -28,6 +29,8 @@ def check_nodes(run: Run, nodes: Iterable[Node]) -> None:
         usages = (node.usage, *(each.get("usage") for each in node.attempts))
         if not all(map(is_in_range, filter(None, usages))):
             raise ValueError(f"{node.title} has used an impossible amount")
+        if not all(map(is_well_formed, node.scores)):
+            raise ValueError(f"{node.title} has a malformed score")
         if node.scattered and not _scattered_are_items(run, node):
             raise ValueError(f"{node.title} shares out what is not an item")
 

@@ -113,7 +113,7 @@ def _terms(
         or check.unended_turn()
     ):
         return Fail(error)
-    unenforced = [word for word, _ in best_effort] + ["scorers"] * node.step.has_scorers
+    unenforced = [word for word, _ in best_effort]
     if run.is_fork and run.definitions.config.tool_args.get(check.tool or ""):
         unenforced.append("tool_args")  # they could undo what keeps it from running the fork's code
     confine = check.confinement()

@@ -115,6 +115,7 @@ class Node:
     rebuilds = 0  # how many of its attempts were rebuilds
     strays: Sequence[str] = ()  # commits that it reported too late for its branch
     assets: str | None = None
+    prompt: str | None = None  # as it was leased; kept only for a scorer
     scores: Sequence[Score] = ()  # at most one for each scorer
     lost_jobs: Sequence[LostJob] = ()  # on the root or an item: jobs that may have run its steps
     cleared: Sequence[str] = ()  # ids of lost jobs that a retry of this step has overridden

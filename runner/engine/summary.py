@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from runner.engine.controls import Question, questions
 from runner.engine.delivery import delivery_summary, undelivered_steps
-from runner.engine.events import GateAnswer, Held, Skip
+from runner.engine.events import GateAnswer, Held, Score, Skip
 from runner.engine.messages import Base, Delivered, Failure, Identity, Limit, Session, Usage
 from runner.engine.node import Node
 from runner.engine.recovery import Recovery, recovery_of
@@ -48,6 +48,7 @@ StepSummary = TypedDict(
         "delivery": Delivered | None,
         "posted": str | None,  # the address of what a `post` step posted
         "assets": str | None,
+        "scores": list[Score],
         "worktree": str | None,
         "driver": Identity | None,
         "passes": list[Any],  # summaries of its earlier passes
@@ -222,6 +223,7 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
         "delivery": delivery_summary(node),
         "posted": posted_url(node),
         "assets": node.assets,
+        "scores": list(node.scores),
         "worktree": node.worktree,
         "driver": worked[-1]["driver"] if worked else None,
         "passes": [summarise_step(run, each) for each in earlier],

@@ -340,6 +340,7 @@ class StepCompiler:
     def _step(self, position: int, action: Action) -> Step:
         given, at, env = self.given, self.location.at, self.given.get("env", {})
         output = ACTIONS[action.kind].output(action) if action.is_leased else None
+        scorers = given.get("scorers", {}) if self.location.run_format > 1 else {}
         return Step(
             id=given["id"],
             position=position,
@@ -364,7 +365,8 @@ class StepCompiler:
             requires=_requirements(given.get("requires", {})),
             timeout=given.get("timeout"),
             budget=Budget(**given["budget"]) if "budget" in given else None,
-            has_scorers=bool(given.get("scorers")),
+            scorers=tuple(map(str, scorers.get("names", ()))),
+            scores_all="sampling" in scorers,
             commit=self.template(given["commit"], at("commit"), "deliver")
             if "commit" in given
             else None,

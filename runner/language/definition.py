@@ -246,7 +246,8 @@ class Step(NamedTuple):
     requires: Requirements = Requirements()
     timeout: float | None = None  # seconds
     budget: Budget | None = None
-    has_scorers: bool = False
+    scorers: tuple[str, ...] = ()
+    scores_all: bool = False  # `sampling: all`
     commit: Template | None = None  # its commit message
     ends_turn: bool = False  # `on_limit: end_turn`
     is_finally: bool = False
@@ -341,6 +342,36 @@ class Agent(NamedTuple):
         return any(rule.startswith(("Read(", "Grep(", "Glob(")) for rule in rules)
 
 
+class Label(NamedTuple):
+    value: str
+    score: float
+    description: str = ""
+
+
+class Scorer(NamedTuple):
+    name: str
+    version: str  # a digest of its files
+    files: Mapping[str, str]
+    folder: str | None  # as `Workflow.folder`
+    rubric: str
+    labels: tuple[Label, ...]
+    passing_score: float
+    sampling_rate: float  # in percent
+    tool: str | None
+    model: str | Model | None
+    isolation: Isolation
+    check: str | None  # `check.run`
+    protect: tuple[str, ...]  # `check.protect`
+    minds_protected: bool  # `stages` has "protected"
+    budget: Budget | None
+    timeout: float
+
+    @property
+    def best_failing(self) -> Label:
+        failing = (each for each in self.labels if each.score < self.passing_score)
+        return max(failing, key=lambda label: label.score)
+
+
 class Secret(NamedTuple):
     description: str | None
     url: str | None
@@ -397,6 +428,7 @@ class Definitions(NamedTuple):
     run_format: int  # selects the language rules that apply to the files
     aliases: Mapping[str, Mapping[str, Model]] = {}
     mcp: Mapping[str, McpServer] = {}  # those that its workflows name, from either file
+    scorers: Mapping[str, Scorer] = {}  # those that its steps name
 
     def agent_for(self, prompt: PromptAction, tool: str | None) -> Agent | None:
         agent = self.agents.get(prompt.agent or "")

@@ -54,6 +54,7 @@ class DiagnosticCode(StrEnum):
     STRICT_CONFLICT = auto()
     MISSING_AGENT = auto()
     MISSING_SERVER = auto()
+    MISSING_SCORER = auto()
     MISSING_CHILD = auto()
     RECURSION = auto()
     WITH_MISMATCH = auto()

@@ -33,7 +33,7 @@ class Closed(TypedDict):
     """The base of nested shapes, which reject unknown keys."""
 
 
-def _is_word(text: str) -> bool:
+def is_word(text: str) -> bool:
     # Many writing systems use combining marks for vowels, and \w does not match those.
     return bool(re.fullmatch(r"[\w-]+", text)) or (
         bool(text) and all(char in "_-" or unicodedata.category(char)[0] in "LMN" for char in text)
@@ -166,7 +166,7 @@ AnyText = Annotated[str, _SCALAR]
 _TEXT = _text(lambda text: "\0" not in text, "holds a NUL character")
 Text = Annotated[str, _TEXT, _SCALAR]
 Argument = Annotated[str, AfterValidator(lambda text: text and _plain_text(text)), _SCALAR]
-Word = Annotated[str, _text(_is_word, "{} may hold only letters, digits, _ and -"), _SCALAR]
+Word = Annotated[str, _text(is_word, "{} may hold only letters, digits, _ and -"), _SCALAR]
 Name = Annotated[
     str, _text(lambda text: not re.search(r"[\s,=\0]", text), "{} must be one word"), _SCALAR
 ]

@@ -18,7 +18,7 @@ from runner.language.diagnostics import (
 from runner.language.yaml_reader import read_yaml
 
 MAX_FILE_BYTES = 2 * 2**20
-_FOLDERS = ("workflows", "prompts", "agents", "env", "models")
+_FOLDERS = ("workflows", "prompts", "agents", "env", "models", "scorers")
 ALIASES = "models/aliases.yaml"
 _SUFFIXES = {"workflows": (".yaml", ".yml"), "agents": (".md", ".yaml")}
 _SETTINGS_FOLDERS = ("env", "config", "secrets", "assets")
@@ -111,7 +111,7 @@ def folder_of(
 
         own = {path: files[f"{holder}/{path}"] for path in paths}
         own_modes = {path: modes[full] for path in paths if (full := f"{holder}/{path}") in modes}
-        entries |= collect(holder, in_memory(own, own_modes))
+        entries |= collect(holder, in_memory(own, own_modes, layout.marker_of(holder)))
     return _build_folder(shown_as, entries.items())
 
 
@@ -126,13 +126,13 @@ def read_folder(
 
 
 def workflow_folders(root: Path) -> list[str]:
-    """Return the workflows' folders in a Baton folder on disk, reading no file."""
-    found, pending = [], ["workflows"]
+    """Return the workflows' and scorers' folders in a Baton folder on disk, reading no file."""
+    found, pending = [], list(layout.MARKERS)
     while pending:
         folder = pending.pop()
         with suppress(OSError):  # `read_folder` reports it
             entries = _list(root / folder)
-            if _holds_workflow(PurePosixPath(folder), entries):
+            if _is_holder(PurePosixPath(folder), entries):
                 found.append(folder)
             elif folder.count("/") < 2:
                 inner = (name for name, is_link, is_dir in entries if is_dir and not is_link)
@@ -157,10 +157,10 @@ def _list(folder: Path) -> list[tuple[str, bool, bool]]:
         return [(each.name, each.is_symlink(), each.is_dir()) for each in listing]
 
 
-def _holds_workflow(folder: PurePosixPath, entries: Iterable[tuple[str, bool, bool]]) -> bool:
+def _is_holder(folder: PurePosixPath, entries: Iterable[tuple[str, bool, bool]]) -> bool:
     """Looks in the listing, since a file system that ignores case would find `workflow.yaml`."""
-    is_there = folder.parts[:1] == ("workflows",) and len(folder.parts) in (2, 3)
-    return is_there and any(name == layout.DEFINITION and not is_dir for name, _, is_dir in entries)
+    marker = layout.MARKERS.get(folder.parts[0]) if len(folder.parts) in (2, 3) else None
+    return any(name == marker and not is_dir for name, _, is_dir in entries)
 
 
 def _walk(
@@ -176,11 +176,12 @@ def _walk(
         except OSError as error:
             yield str(folder), _unreadable(error)
             continue
-        if _holds_workflow(folder, entries):
+        if _is_holder(folder, entries):
             from runner.language.workflow_folder import collect, on_disk
 
-            members = on_disk(root / folder, known.get(str(folder), {}))
-            yield from collect(str(folder), members).items()
+            holder = str(folder)
+            members = on_disk(root / folder, known.get(holder, {}), layout.marker_of(holder))
+            yield from collect(holder, members).items()
             continue
         for name, is_link, is_folder in (e for e in entries if _is_scanned(folder / e[0])):
             path = folder / name
@@ -221,6 +222,9 @@ def _is_read(path: PurePosixPath) -> bool:
         return path.parts[1:] in (("secrets.yaml",), ("env.yaml",))
     if folder == "models":
         return str(path) == ALIASES
+    if folder == "scorers":  # with or without a namespace
+        is_hidden = any(part.startswith(".") for part in path.parts)
+        return len(path.parts) <= 3 and path.suffix == ".md" and not is_hidden
     is_listed = len(path.parts) == 2 and path.name.endswith(_SUFFIXES.get(folder, ()))
     return folder == "prompts" or (is_listed and not path.name.startswith("."))
 
@@ -239,6 +243,8 @@ def _is_scanned(path: PurePosixPath) -> bool:
     folder, depth = path.parts[0], len(path.parts)
     if is_similar(folder, "workflows") or is_similar(folder, "agents"):
         return depth <= _MAX_DEPTH
+    if folder == "scorers":
+        return depth <= 4
     # teamai has namespaces in these two. `_walk` asks about a folder, and then about its "file".
     if is_similar(folder, "models") and depth > 1:
         return depth <= 3 and (not path.suffix or is_similar(path.stem, "aliases"))

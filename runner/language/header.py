@@ -8,6 +8,8 @@ from runner.language.definition import FINALLY, FINALLY_SECONDS, RUN_BRANCH, Inv
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.draft import WorkflowBody
 from runner.language.inputs import parallel_inputs
+from runner.language.scorer_keys import ScorerDefaults
+from runner.language.validation import validate_map
 
 
 def check_header(body: WorkflowBody) -> None:
@@ -24,6 +26,7 @@ def check_header(body: WorkflowBody) -> None:
     if flow.opens_branch and RUN_BRANCH in body.steps:
         message = "is the name of the run's own branch; rename this step"
         body.steps[RUN_BRANCH].location.at("id").error(DiagnosticCode.DUPLICATE_ID, message)
+    _check_scorer_defaults(at("defaults"))
     for name in dict.fromkeys(parallel_inputs(flow)):
         value = flow.input_defaults.get(name)
         if flow.on and name in flow.inputs and name not in flow.input_defaults:
@@ -32,6 +35,18 @@ def check_header(body: WorkflowBody) -> None:
         elif isinstance(value, int | float) and (value < 1 or value % 1):
             message = "sets a `max_parallel`, so it must be a whole number from 1 up"
             at("defaults").at("inputs").at(name).error(DiagnosticCode.INVALID_VALUE, message)
+
+
+def _check_scorer_defaults(defaults: SourceLocation) -> None:
+    is_given = isinstance(defaults.value, dict) and "scorers" in defaults.value
+    if not is_given or defaults.run_format == 1:
+        return
+    location = defaults.at("scorers")
+    if isinstance(location.value, dict) and "names" not in location.value:
+        validate_map(ScorerDefaults, location)
+    else:
+        message = "takes no names; put `scorers` on each prompt or workflow step to be judged"
+        location.error(DiagnosticCode.MISPLACED_KEY, message)
 
 
 def no_effect_warnings(body: WorkflowBody) -> list[Diagnostic]:
@@ -44,10 +59,6 @@ def no_effect_warnings(body: WorkflowBody) -> list[Diagnostic]:
     for draft in last.steps.values() if last else ():
         if (draft.step.timeout or 0) > FINALLY_SECONDS:
             warn(draft.location.at("timeout"), "is past the 10 minutes that all of `finally` has")
-    holders = (body.location.at("defaults"), *(draft.location for draft, _ in body.all_steps()))
-    for holder in holders:
-        if isinstance(holder.value, dict) and holder.value.get("scorers"):
-            warn(holder.at("scorers"), "is not enforced; to judge work, add a prompt with `output`")
     for location in _strict_about_nothing(body, Confined(), body.location.at("defaults")):
         warn(location, "sets no minimum here; add `isolation` or `network` beside it")
     return found

@@ -123,6 +123,9 @@ def _check_placement(draft: StepDraft) -> None:
             if isinstance(action, AnswerAction) and "prompt" in goes_with[key][0]:
                 message = "does not go with `answer`; to use it, make the step a `prompt`"
             location.at(key).error(DiagnosticCode.MISPLACED_KEY, message)
+        elif key == "scorers" and keys.isdisjoint((*_PROMPTS, *_ANSWERS, "workflow")):
+            message = "goes only on a prompt or a workflow step; a scorer's `check` runs tests"
+            location.at(key).error(DiagnosticCode.MISPLACED_KEY, message, since=2)
         elif key in ("workspace", "requires") and not action.uses_workspace:
             message = f"does not go with `{action.kind}`, which runs in no workspace; remove it"
             location.at(key).error(DiagnosticCode.MISPLACED_KEY, message)

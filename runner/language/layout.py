@@ -1,25 +1,31 @@
-"""Which paths under `workflows/` define a workflow: single files, folders, and namespaces."""
+"""Which paths define a workflow, and which folders belong to one workflow or one scorer."""
 
 import re
 from collections.abc import Container
 from pathlib import PurePosixPath
 
-DEFINITION = "WORKFLOW.yaml"
+DEFINITION, SCORER = "WORKFLOW.yaml", "SCORER.md"
+MARKERS = {"workflows": DEFINITION, "scorers": SCORER}  # the file that makes a folder one's own
 # Stands among a folder's files, and lists each with its mode. Real hidden files are never read.
 MODES = ".modes"
 SUFFIXES = (".yaml", ".yml")
 VARIABLES = ("BATON_WORKFLOW_DIR", "TEAMAI_WORKFLOW_DIR")
+SCORER_VARIABLES = ("BATON_SCORER_DIR", "TEAMAI_SCORER_DIR")
+
+
+def marker_of(holder: str) -> str:
+    return MARKERS[holder.partition("/")[0]]
 
 
 def holder_of(path: str, paths: Container[str]) -> str | None:
-    """Return the workflow folder that a path is in, given all the paths of Baton's folder."""
+    """Return the workflow's or scorer's folder that a path is in, given all the paths."""
     parts = path.split("/")
-    if parts[0] != "workflows":
+    if parts[0] not in MARKERS:
         return None
     for depth in range(2, min(len(parts), 4)):
         if parts[depth - 1].startswith("."):
             break
-        if f"{(holder := '/'.join(parts[:depth]))}/{DEFINITION}" in paths:
+        if f"{(holder := '/'.join(parts[:depth]))}/{MARKERS[parts[0]]}" in paths:
             return holder
     return None
 
@@ -27,7 +33,7 @@ def holder_of(path: str, paths: Container[str]) -> str | None:
 def own_folder(definition: str) -> str | None:
     """Return the folder of a workflow's file, or None if it is a single file."""
     holder, _, file = definition.rpartition("/")
-    return holder if file == DEFINITION and "/" in holder else None
+    return holder if file == DEFINITION and holder.startswith("workflows/") else None
 
 
 def name_of(definition: str) -> str:

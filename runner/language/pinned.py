@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from runner.errors import BatonError, Code
 from runner.language import config
 from runner.language.compiler import compile_file
-from runner.language.definition import Definitions, PromptAction, Step
+from runner.language.definition import Definitions, PromptAction, Scorer, Step
 from runner.language.diagnostics import RUN_FORMAT, Diagnostic, raise_errors
 from runner.language.draft import WorkflowDraft
 from runner.language.folder import ALIASES, Folder
@@ -73,12 +73,19 @@ def assemble(
         for path, text in draft.files.items():
             if files.setdefault(path, text) != text:
                 files[_version_prefix(each) + path] = text
+    scorers: dict[str, Scorer] = {}
+    if scored := {name for each in steps for name in each.step.scorers}:
+        from runner.language.scorer_files import read_scorers
+
+        scorers = read_scorers(folder, scored, found)
+        files |= {path: text for each in scorers.values() for path, text in each.files.items()}
     secrets = config.check_secrets(folder, found)
     catalog, named = ServerCatalog(folder), servers_named(drafts.values())
     servers = catalog.servers(named, found)
     files = dict(sorted((files | catalog.files_to_pin(named)).items()))
     return Definitions(
-        name, files, workflows, agents, secrets, project, folder.run_format, aliases, servers
+        *(name, files, workflows, agents, secrets, project, folder.run_format),
+        *(aliases, servers, scorers),
     )
 
 
@@ -110,7 +117,8 @@ def changed_files(definitions: Definitions, folder: Folder) -> list[str]:
     pinned += ((path, None) for path in could_be_added if path not in definitions.files)
     parts = ServerCatalog(folder).files_to_pin(definitions.mcp)
     changed = {path for path, text in pinned if parts.get(path, folder.entry(path)) != text}
-    for holder in filter(None, (flow.folder for flow in definitions.workflows.values())):
+    holders = [flow.folder for flow in definitions.workflows.values()]
+    for holder in filter(None, (*holders, *(each.folder for each in definitions.scorers.values()))):
         from runner.language.workflow_folder import modes_in
 
         listing = f"{holder}/{MODES}"

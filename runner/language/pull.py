@@ -116,6 +116,7 @@ class CheckedFolder:
         self._agents.check_tool_entries(found)
         self._report(self._misplaced, found)
         self._check_agent_files(found)
+        self._check_scorers(None, found)
         return sort_diagnostics(found + self.aliases.warnings())
 
     @cached_property
@@ -156,6 +157,7 @@ class CheckedFolder:
         definitions = assemble(name, drafts, self._folder, found, self._agents.built_in)
         config.check_variables(self._folder, found)
         self._agents.check_tool_entries(found)
+        self._check_scorers(definitions.scorers, found)
         # A misplaced workflow blocks only the runs that would use it.
         self._report((each for each in self._misplaced if each.workflow in (None, *drafts)), found)
         raise_errors(Code.WORKFLOW_INVALID, found, f'The workflow "{name}" cannot start.')
@@ -178,6 +180,14 @@ class CheckedFolder:
         used = (find_agent(folder, name, self._agents.tools) for name in names)
         for path in filter(None, {*own, *used}):
             read_agent(folder, path, {}, found)
+
+    def _check_scorers(self, names: Collection[str] | None, found: list[Diagnostic]) -> None:
+        folder = self._folder
+        paths = (*folder.files, *folder.unread) if names is None else ()
+        if names or any(path.startswith("scorers/") for path in paths):
+            from runner.language.scorer_files import check_scorers
+
+            check_scorers(folder, names, self._agents.tools, read_aliases(folder, []), found)
 
     def _report(self, files: Iterable[MisplacedFile], found: list[Diagnostic]) -> None:
         for each in files:

@@ -18,6 +18,7 @@ from runner.language import fields, shapes
 from runner.language.actions import action_keys
 from runner.language.definition import FINALLY_KEYS, Invoke
 from runner.language.fields import Closed
+from runner.language.scorer_keys import Scorers
 from runner.language.triggers import On
 from runner.language.values import Json
 
@@ -108,13 +109,21 @@ _Fallbacks = Annotated[
 Servers: Any = fields.shorthand(fields.Text, lambda name: [name], list[fields.Text])
 
 
+_SCORER_DEFAULTS: dict[str, Any] = {
+    "type": "object",
+    "properties": {"batch": {"const": False}},
+    "additionalProperties": False,
+}
+
+
 class Defaults(Closed, total=False):
     inputs: dict[fields.Word, Any]
     requires: Requires
     model: ModelChoice
     fallback: _Fallbacks
     mcp: Servers
-    scorers: Any
+    # Runs of format 1 have pinned any value, so `check_header` checks it.
+    scorers: Annotated[Any, WithJsonSchema(_SCORER_DEFAULTS)]
 
 
 class FanOut(Closed):
@@ -217,7 +226,7 @@ class _AfterAction(TypedDict, total=False):
     timeout: fields.Duration
     budget: Budget
     on_limit: OnLimit
-    scorers: Any
+    scorers: Scorers
 
 
 def step_shape() -> Any:

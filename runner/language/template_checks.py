@@ -26,7 +26,7 @@ _TAKES_NONE = (
 )
 _IN_AN_EXPRESSION = "an expression takes no template; write the read bare, outside the quotes"
 _EXPRESSIONS = ("if", "break", "while", "for_each", "items")
-# Keys that `_check_fields` skips: they take templates, have their own check, or have no effect.
+# Keys that `_check_fields` skips: they take templates, or have their own check.
 _SKIPPED_STEP_KEYS = ("env", "with", "approve", "choose", "deliver", "commit", "command", "scorers")
 _SKIPPED_WORKFLOW_KEYS = ("steps", "finally", "invoke", "alias")
 _COMMON_FIELDS = (

@@ -1,5 +1,7 @@
 """The parts of teamai's format that Baton refuses, each with its reason and the nearest thing."""
 
+import re
+
 from runner.language.diagnostics import DiagnosticCode, SourceLocation
 
 _ROLE = (
@@ -22,10 +24,26 @@ _PUBLISH = (
     "Baton has no team data branches to publish to; use `deliver: pr` or `deliver: push`, or a "
     "`post` step for a report"
 )
+# By field, with its step left out, and by value.
+_SCORING = {
+    ("scorers.batch", "true"): "each scorer has a judge, a budget and a cost of its own; remove "
+    "this, and to save tokens, lower `samplingRate` or merge the rubrics",
+    ("scorers.start", "workflow"): "a label never steers a run; remove this, or to branch on a "
+    "review, add a prompt with an `output`",
+    ("sessions", "true"): "Baton judges only the steps of its runs; remove this",
+    ("stages", "ci"): "Baton does not wait for a pull request's CI to give a label; remove it, "
+    "and run the same tests in `check`",
+}
 GENERATED = (
     "Baton runs no generated workflows, since an agent that writes one could ask for any secret; "
     "let the step output a list, and run a fixed workflow over it with `for_each`"
 )
+
+
+def _scoring_message(location: SourceLocation) -> str | None:
+    field = re.sub(r"^.*\.(?=scorers\.)|\[\d+\]$", "", location.field)
+    is_there = field.startswith("scorers.") or location.file.endswith(".md")
+    return _SCORING.get((field, str(location.value).lower())) if is_there else None
 
 
 def report_unsupported(location: SourceLocation) -> bool:
@@ -42,6 +60,8 @@ def report_unsupported(location: SourceLocation) -> bool:
         message = f"Baton has no `{name}` workspace: {_WORKSPACE_MAPS[name]}"
     elif key == "deliver" and value == "publish":
         message = _PUBLISH
+    elif scoring := _scoring_message(location):
+        message = scoring
     else:
         return False
     location.error(DiagnosticCode.UNSUPPORTED, message)

@@ -86,6 +86,8 @@ def _adapter(shape: Any, key: str | None) -> TypeAdapter[dict[str, Any]]:
 
 def _report(error: ErrorDetails, shape: Any, location: SourceLocation) -> None:
     path, kind = error["loc"], error["type"]
+    if path[0] == "scorers" and location.run_format == 1:
+        return  # 1.0 took any value, and scored nothing
     for part in path:
         if part != "[key]" and not isinstance(location.value, str):  # a shorthand has no parts
             location = location.at(part)
@@ -114,6 +116,8 @@ def _report(error: ErrorDetails, shape: Any, location: SourceLocation) -> None:
 def _unknown_key_hint(key: str, known: list[str], location: SourceLocation) -> str:
     if re.fullmatch(r"[0-9.]+", key) and {"usd", "cache_reads"} & set(known):
         return "; a comma ends a value here, so write amounts as in 0.50 or 1000"
+    if "score" in known and re.search(r"[ .]", key):
+        return "; a comma ends a value here, so put quotes around the description"
     if "allow_failure" in known and re.search("(?i)error|fail", key):
         return _FAILURE_HINT
     if "requires" in known and key in ("isolation", "network", "labels"):

@@ -179,6 +179,10 @@ class VersionResolver:
         check_items_are_passed(version.draft, drafts, found)
         self._agents.check(version.draft, found)
         self._servers.check(version.draft, found)
+        if any(draft.step.scorers for draft, _ in body.all_steps()):
+            from runner.language.scorer_files import check_names
+
+            check_names(self._folder, version.draft, found)
         if found:
             return None
         inputs, defaults = body.workflow.inputs, body.workflow.input_defaults

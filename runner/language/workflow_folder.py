@@ -1,4 +1,4 @@
-"""Reads the files of one workflow's folder, from disk or from a commit, by the same rules."""
+"""Reads a workflow's or a scorer's folder, from disk or from a commit, by the same rules."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from runner.language.diagnostics import DiagnosticCode
 from runner.language.folder import MAX_FILE_BYTES, FileError, decoded
-from runner.language.layout import DEFINITION, MODES
+from runner.language.layout import DEFINITION, MODES, marker_of
 
 MAX_BYTES = 2**20
 MAX_FILES = 1000
@@ -20,7 +20,7 @@ REGULAR, EXECUTABLE, LINK, REPOSITORY = "100644", "100755", "120000", "160000"
 _SPECIAL = "special"
 
 _INVALID = DiagnosticCode.WORKFLOW_FOLDER_INVALID
-_ELSEWHERE = "move it out of the workflow's folder, or let git ignore it"
+_ELSEWHERE = "move it out of this folder, or let git ignore it"
 SYMLINK = FileError(_INVALID, "is a symlink, which a run cannot pin; put the real one here")
 _UNFIT = {
     LINK: SYMLINK,
@@ -64,14 +64,14 @@ def too_large(sizes: Mapping[str, int]) -> FileError:
 def collect(holder: str, members: Iterable[Member]) -> dict[str, str | FileError]:
     """Return the entries for a `Folder`. The definition must come first. Stops at a limit."""
     entries: dict[str, str | FileError] = {}
-    modes, sizes, total = {}, {}, 0
+    modes, sizes, total, marker = {}, {}, 0, marker_of(holder)
     for path, mode, read in members:
-        entry, sizes[path] = _entry(path, mode, read)
+        entry, sizes[path] = _entry(path, mode, read, is_marker=path == marker)
         shown = _shown(path)
         entries[f"{holder}/{shown}"], modes[shown] = entry, mode
         total += sizes[path]
         if total > MAX_BYTES or len(sizes) > MAX_FILES:
-            definition = f"{holder}/{DEFINITION}"
+            definition = f"{holder}/{marker}"
             return {definition: entries[definition], holder: too_large(sizes)}
     listing = "".join(f"{modes[path]} {path}\n" for path in sorted(modes))
     return entries | {f"{holder}/{MODES}": listing}
@@ -89,15 +89,17 @@ def digest(files: Mapping[str, str]) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def in_memory(files: Mapping[str, str | bytes], modes: Mapping[str, str]) -> Iterator[Member]:
-    for path in _in_order(files):
+def in_memory(
+    files: Mapping[str, str | bytes], modes: Mapping[str, str], marker: str = DEFINITION
+) -> Iterator[Member]:
+    for path in _in_order(files, marker):
         yield Member(path, modes.get(path, REGULAR), partial(files.__getitem__, path))
 
 
-def on_disk(root: Path, known: GitModes) -> Iterator[Member]:
+def on_disk(root: Path, known: GitModes, marker: str) -> Iterator[Member]:
     """Where git ignores the whole folder, or is not there, only names tell what is litter."""
     real = root.resolve()
-    for path in _in_order(known) if DEFINITION in known else _walk(root):
+    for path in _in_order(known, marker) if marker in known else _walk(root, marker):
         file = real / path
         try:
             mode = file.lstat().st_mode
@@ -114,18 +116,18 @@ def on_disk(root: Path, known: GitModes) -> Iterator[Member]:
         elif tracked in (REGULAR, EXECUTABLE):
             continue  # a folder has taken its place, and git lists the files in that
         else:
-            kind = REPOSITORY if DEFINITION in known else REGULAR
+            kind = REPOSITORY if marker in known else REGULAR
         yield Member(path, kind, partial(_read, file))
 
 
-def _in_order(paths: Iterable[str]) -> list[str]:
+def _in_order(paths: Iterable[str], marker: str) -> list[str]:
     kept = (path for path in paths if not is_litter(path))
-    return sorted(kept, key=lambda path: (path != DEFINITION, path))
+    return sorted(kept, key=lambda path: (path != marker, path))
 
 
-def _walk(root: Path) -> Iterator[str]:
+def _walk(root: Path, marker: str) -> Iterator[str]:
     """Yield the files, and the folders that cannot be listed."""
-    yield DEFINITION
+    yield marker
     pending = [""]
     while pending:
         prefix = pending.pop()
@@ -135,7 +137,7 @@ def _walk(root: Path) -> Iterator[str]:
         except OSError:
             yield prefix.rstrip("/")
             continue
-        for path in _in_order(entries.keys() - {DEFINITION}):
+        for path in _in_order(entries.keys() - {marker}, marker):
             if entries[path]:
                 pending.append(f"{path}/")
             else:
@@ -151,7 +153,9 @@ def _read(file: Path) -> bytes:
         return opened.read(MAX_FILE_BYTES + 1)
 
 
-def _entry(path: str, mode: str, read: Callable[[], str | bytes]) -> tuple[str | FileError, int]:
+def _entry(
+    path: str, mode: str, read: Callable[[], str | bytes], *, is_marker: bool
+) -> tuple[str | FileError, int]:
     """Return a file's entry, and the bytes that it counts for."""
     if _shown(path) != path:
         message = "has a control character in its name, or a name that is not UTF-8; rename it"
@@ -162,8 +166,8 @@ def _entry(path: str, mode: str, read: Callable[[], str | bytes]) -> tuple[str |
         content = read()
     except OSError as error:
         return FileError(_INVALID, f"cannot be read: {error.strerror}"), 0
-    entry = decoded(content, keeps_cr=path != DEFINITION)
+    entry = decoded(content, keeps_cr=not is_marker)
     if isinstance(entry, str):
         return entry, len(entry.encode())
-    hint = "" if path == DEFINITION else f", or {_ELSEWHERE}"
+    hint = "" if is_marker else f", or {_ELSEWHERE}"
     return FileError(_INVALID, entry.message + hint, entry.line), len(content)

@@ -7,7 +7,7 @@ from runner.git.client import Git, encode_items
 from runner.git.objects import list_tree, read_blobs, read_linked_files
 from runner.language import root_files
 from runner.language.folder import FileError, Folder, folder_of
-from runner.language.layout import DEFINITION, holder_of
+from runner.language.layout import holder_of, marker_of
 from runner.workspace.repository import Repository
 
 _Tree = Mapping[str, tuple[str, str]]  # each path's mode and object
@@ -38,7 +38,8 @@ async def read_commit(git: Git, commit: str, name: str) -> CommitFiles:
     tree = await list_tree(git, commit, name)
     holders = {path: holder for path in tree if (holder := holder_of(path, tree))}
     refused = await _too_large(git, tree, holders) if holders else {}
-    left_out = {p for p in holders if holders[p] in refused and p != f"{holders[p]}/{DEFINITION}"}
+    markers = {f"{holder}/{marker_of(holder)}" for holder in refused}
+    left_out = {path for path in holders if holders[path] in refused} - markers
     blobs = {path: blob for path, (mode, blob) in tree.items() if mode.startswith("100")}
     read = await read_blobs(git, (blobs[path] for path in blobs if path not in left_out))
     paths = sorted({*blobs, *holders} - left_out)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from runner.agents.registry import TOOLS, tool_info
 from runner.engine.choice import configured_tool
-from runner.language.definition import Definitions, Fallback, Model, PromptAction
+from runner.engine.scores import judging_tool
+from runner.language.definition import Definitions, Fallback, Model, PromptAction, Scorer, Step
 from runner.language.models import for_fallback, resolve
 from runner.language.templates import Template
 
@@ -31,6 +32,13 @@ def tools_and_keys(
         for entry in fallback if prompt.fallback is None else prompt.fallback:
             other, wanted = entry.tool or tool, for_fallback(entry, model, definitions.aliases)
             yield other, _keys(other, wanted, definitions)
+
+
+def judge_and_keys(
+    scorer: Scorer, step: Step, definitions: Definitions
+) -> tuple[str, Iterable[str]]:
+    tool = judging_tool(scorer, step, definitions, TOOLS, {}) or next(iter(TOOLS))
+    return tool, _keys(tool, scorer.model, definitions)
 
 
 def _keys(tool: str, wanted: str | Model | None, definitions: Definitions) -> Iterable[str]:

@@ -24,7 +24,7 @@ from runner.language.definition import (
     WaitAction,
     Workflow,
 )
-from runner.sync.agent_keys import tools_and_keys
+from runner.sync.agent_keys import judge_and_keys, tools_and_keys
 
 MAX_STEPS = 100_000  # with each call of a sub-workflow counted
 
@@ -131,6 +131,8 @@ class Placement:
         elif step.action.is_leased and step.action.uses_workspace:
             needs = self._place(step, context, trail)
             trail, paths = trail._replace(jobs=trail.jobs | {needs}), {needs: [path]}
+        for needs in paths if step.scorers else ():  # any of its jobs may be its last
+            self._add_judges(step, self._shares[needs])
         if isinstance(wait := step.action, WaitAction):
             self.may_continue = True
             needs_no_pr = not wait.conditions or "feedback" in wait.conditions
@@ -152,14 +154,23 @@ class Placement:
         share.strict = max(share.strict, _strict_sandbox(step, context.confined))
         self.may_continue |= trail.is_published
         if isinstance(step.action, PromptAction):
-            defaults, share.has_prompts = (context.model, context.fallback), True
+            defaults = context.model, context.fallback
             for name in context.mcp if step.action.mcp is None else step.action.mcp:
                 share.server_keys.update(self._definitions.mcp[name].keys)
             for tool, keys in tools_and_keys(step.action, *defaults, self._definitions):
-                if tool not in self._definitions.config.custom_tools:
-                    share.install.add(tool)
-                share.agent_secrets.update(self._keys.get(tool, keys))
+                self._add_tool(share, tool, keys)
         return needs
+
+    def _add_judges(self, step: Step, share: _Share) -> None:
+        for name in step.scorers:
+            scorer = self._definitions.scorers[name]
+            self._add_tool(share, *judge_and_keys(scorer, step, self._definitions))
+
+    def _add_tool(self, share: _Share, tool: str, keys: Iterable[str]) -> None:
+        share.has_prompts = True
+        if tool not in self._definitions.config.custom_tools:
+            share.install.add(tool)
+        share.agent_secrets.update(self._keys.get(tool, keys))
 
     def _place_finally(self, last: Step, context: _Context) -> None:
         """Give each step of `finally` to the last job if that has what it needs, or else add one.

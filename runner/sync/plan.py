@@ -49,7 +49,9 @@ def plan_workflow(definitions: Definitions, keys: Mapping[str, Sequence[str]]) -
     assert flow.on
     longest = flow.timeout or max((step.timeout or 0 for step in all_steps(definitions)), default=0)
     teardown = FINALLY_SECONDS if flow.finally_step else 0
-    minutes = math.ceil((longest + teardown) / 60) + SPARE_MINUTES
+    scorers = definitions.scorers.values()
+    judging = max((each.timeout * (2 if each.check else 1) for each in scorers), default=0)
+    minutes = math.ceil((longest + teardown + judging) / 60) + SPARE_MINUTES
     actions, on = [step.action for step in all_steps(definitions)], flow.on
     waits = [action for action in actions if isinstance(action, WaitAction)]
     may_park = bool(waits or teardown) or any(isinstance(each, PromptAction) for each in actions)

@@ -54,6 +54,7 @@ from runner.views.phrases import (
     using,
 )
 from runner.views.priority import causes, passes_inside
+from runner.views.scores import needs_a_look, score_text, spent_on
 
 MAX_CONTINUED = 16  # comments that a run adds for its questions
 _MIN_BODY_BYTES = min(provider.body_bytes for provider in PROVIDERS.values())
@@ -165,6 +166,7 @@ def _render_page(
         *_holds(run, masker, job),
         *_unpushed(run, masker),
         *_kept(run, masker),
+        *_scores(passes, masker),
         *_ended_turns(passes),
         *_ignored_files(passes, masker),
         *_denied(passes, masker),
@@ -262,6 +264,17 @@ def _refusal(gate: Node, masker: Masker) -> str:
         return line
     whole = step_name(outermost.path, outermost.number)
     return f"{line}\n  - That refuses all of {whole}, which delivers nothing."
+
+
+def _scores(passes: Sequence[Node], masker: Masker) -> list[str]:
+    found = [(node, score) for node in passes for score in node.scores]
+    items = []
+    for node, score in sorted(found, key=lambda each: not needs_a_look(each[1])):
+        why = f". {masked(score['reason'], masker)}" if score.get("reason") else ""
+        items.append(f"{step_name(*node.key)}: {masked(score_text(score), masker)}{why}")
+    spent = spent_on(score for _, score in found)
+    total = [inline(f"Judging took {spent}, which the run's figures leave out.")] * bool(spent)
+    return [*list_section("🏷️ Scores", items, "score"), *total]
 
 
 def _ended_turns(passes: Sequence[Node]) -> list[str]:

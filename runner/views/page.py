@@ -14,7 +14,7 @@ from runner.engine.run import Run
 from runner.engine.scope import changes_of
 from runner.engine.summary import summarise
 from runner.secrets.masker import Masker
-from runner.views import cost, html, parked, phrases, priority
+from runner.views import cost, html, parked, phrases, priority, scores
 from runner.views.diagram import diagram
 from runner.views.excerpts import PassExcerpts, file_diffs
 from runner.views.finally_text import stopped_text
@@ -93,6 +93,11 @@ def _template_context(
         "step_count": len(leaves),
         "tally": priority.tally(map(status_of, leaves)),
         "cost": cost,
+        "scores": scores,
+        "scored": sorted(
+            ((node, score) for node in nodes for score in node.scores),
+            key=lambda each: not scores.needs_a_look(each[1]),
+        ),
         "failures": sorted(priority.causes(run), key=lambda group: group[0].is_tolerated),
         "stopped_text": stopped_text,
         "at_limit": [node for node in current if node.limit and not node.failure],

@@ -20,6 +20,7 @@ from runner.views.cost import budget_text
 from runner.views.forge_steps import field_lines, planned, trigger_lines
 from runner.views.phrases import clipped, count
 from runner.views.progress import describe, step_label
+from runner.views.scores import planned_scorer
 
 _TEXT_LINES = 12
 # A lease's fields, as users write them.
@@ -141,6 +142,9 @@ def _control(run: Run, node: Node) -> dict[str, Any]:
         back = f"back to {loop.back_to}, " if loop.back_to else ""
         condition = f" while {loop.condition.source}" if loop.condition else ""
         data["loop"] = f"{back}at most {loop.max_iterations} times{condition}"
+    if not node.is_fan_out:
+        scorers = filter(None, map(run.definitions.scorers.get, step.scorers))
+        data["scorers"] = [planned_scorer(each, scores_all=step.scores_all) for each in scorers]
     if step.break_if:
         data["break"] = step.break_if.source
     return data

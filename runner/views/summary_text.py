@@ -19,6 +19,7 @@ from runner.views.phrases import clipped, count, delivery_text, limit_text, name
 from runner.views.priority import rank, status_text, tally, top_ranked
 from runner.views.progress import REFUSED_INSIDE, step_label
 from runner.views.question import reveal_hidden
+from runner.views.scores import needs_a_look, score_text, spent_on
 from runner.views.table import table, text_width
 
 WIDTH = 80
@@ -40,7 +41,7 @@ def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool =
         refused=refused,
         pending=run["pending_outcome"],
     )
-    parts = [wrap_text(title, ""), *_tables(run)]
+    parts = [wrap_text(title, ""), *_tables(run), _scores(run)]
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
     sections = [_posts(run), _deliveries(run), _own_branch(run), _written(run), *_refusals(run)]
@@ -88,6 +89,23 @@ def _tables(run: RunSummary) -> Iterator[list[str]]:
         lines += wrap_text(f"… and {more:,} more. In all: {tally(statuses)}.", "")
         lines.append(f"`baton status {run['run']} --json` has them all.")
     yield from (lines, branches)
+
+
+def _scores(run: RunSummary) -> list[str]:
+    passes = (each for step in run["steps"] for each in (*step["passes"], step))
+    found = [(step_label(s["path"], s["pass"]), score) for s in passes for score in s["scores"]]
+    if not found:
+        return []
+    shown = top_ranked(found, MAX_REMARKS, lambda each: not needs_a_look(each[1]))
+    spent = spent_on(score for _, score in found)
+    lines = wrap_text(f"Scores (judging took {spent}):" if spent else "Scores:", "")
+    for name, score in shown:
+        lines += wrap_text(f"{name}: {score_text(score)}", "  ")
+        if needs_a_look(score):
+            lines += wrap_text(score.get("reason", ""), "    ")
+    if more := len(found) - len(shown):
+        lines.append(f"  … and {more:,} more, which --json has.")
+    return lines
 
 
 def _cost(summary: RunSummary | StepSummary) -> Cost:

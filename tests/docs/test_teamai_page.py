@@ -21,6 +21,8 @@ REFUSED = {
     "deliver: publish": ("id: a, prompt: x, workspace: new, deliver: publish", ""),
     "workflow": ("id: a, command: x, output: {made: workflow}", ""),
     "workflow: {from}": ("id: a, workflow: {from: b}", ""),
+    "scorers: {batch: true}": ("id: a, prompt: x, scorers: {names: [s], batch: true}", ""),
+    "scorers: {start: workflow}": ("id: a, prompt: x, scorers: {names: s, start: workflow}", ""),
 }
 
 # The keys that teamai has too, by the key that holds them. A step's keys count as top-level.
@@ -39,6 +41,7 @@ TEAMAI = {
     "loop": "back_to max_iterations while",
     "model": "name effort",
     "requires": "env labels network isolation strict host",
+    "scorers": "names sampling batch start",
     "session": "from",
     "setup": "command requires",
     "workflow": "steps ends outputs loop",

@@ -2,7 +2,7 @@
 
 A yaml block with a top-level `schemaVersion` is a whole file. One with a top-level `steps:` is a
 fragment, and gets a header, unless its steps are a CI job's, with `uses` or `run`. An example may
-run the whole files on its own page, and name any prompt file, script or agent.
+run the whole files on its own page, and name any prompt file, script, agent or scorer.
 """
 
 import re
@@ -19,6 +19,7 @@ from runner.language.shapes import workflow_schema
 from runner.language.types import JSON, as_declared
 from runner.language.workflow_folder import EXECUTABLE
 from runner.language.yaml_reader import read_yaml
+from tests.language.samples import SCORER
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -54,6 +55,8 @@ def test_workflow_example_in_the_docs_is_valid(page, name, text):
         files[f"{prompts}/{path}"] = "A prompt."
     for agent in re.findall(r"agent: *([\w-]+)", text):
         files[f"agents/{agent}.md"] = "Instructions."
+    for scorer in re.findall(r"scorers: [^[\n]*\[([\w-]+)", text):
+        files[f"scorers/{scorer}.md"] = SCORER
     for servers in re.findall(r"(?m)^mcp:\n(?: .*\n)+", page.read_text())[:1]:
         files["config.yaml"] = files.get("config.yaml", "") + servers
     scripts = [f"{prompts}/{path}" for path in re.findall(r"_WORKFLOW_DIR/([\w./-]+)", text)]

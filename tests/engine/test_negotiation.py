@@ -99,10 +99,10 @@ def test_unenforceable_limit_is_reported_or_holds_the_step_under_strict(step, he
 
 def test_lease_includes_the_limits_that_the_driver_can_enforce():
     harness = single_step(
-        "prompt: x, max_turns: 3, scorers: [s], requires: {network: [a.test], isolation: sandbox}"
+        "prompt: x, max_turns: 3, requires: {network: [a.test], isolation: sandbox}"
     )
     lease = harness.take(make_driver(strict=True))
-    assert (lease["maxTurns"], lease["unenforced"]) == (3, ["scorers"])
+    assert (lease["maxTurns"], lease["unenforced"]) == (3, [])
     assert lease["confine"] == {"network": ["a.test"], "isolation": "sandbox"}
     assert single_step("command: x").take(make_driver(allow_network=False))["confine"] == {
         "network": False

@@ -10,7 +10,7 @@ ends: {dropped: failed}
 timeout: 1h
 budget: {tokens: 1000, usd: 2.5}
 setup: {command: make, requires: {env: [INDEX_TOKEN]}, watch: ["*.lock"]}
-defaults: {model: small, scorers: [x], requires: {network: [example.com], isolation: worktree}}
+defaults: {model: small, scorers: {batch: false}, requires: {network: [example.com], isolation: worktree}}
 steps:
   - id: plan
     prompt: "Plan {{ inputs.issue }} for {{ with.areas }}."
@@ -21,7 +21,7 @@ steps:
     mcp: []
     max_turns: 5
     interactive: false
-    scorers: [quality]
+    scorers: {names: [quality], sampling: all, batch: false, start: auto}
   - id: pick
     needs: plan
     choose: {message: Go on, options: [go, drop], default: go}

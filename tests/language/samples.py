@@ -4,6 +4,8 @@ from runner.agents import registry
 from runner.language.folder import folder_of
 from runner.language.pull import pull
 
+SCORER = "---\nlabels: [{value: a, score: 1}, {value: b, score: 0}]\npassingScore: 1\n---\nJudge."
+
 
 def workflow(steps, header="", name="w"):
     """Return a workflow file with one line of flow YAML per step, from line 5 if no header."""

@@ -17,7 +17,7 @@ from runner.language.inputs import read_inputs
 from runner.language.pinned import load_pinned
 from runner.language.templates import Template
 from runner.language.types import STRING
-from tests.language.samples import FakeScope, pull_workflow, workflow
+from tests.language.samples import SCORER, FakeScope, pull_workflow, workflow
 
 pytestmark = pytest.mark.slow
 
@@ -65,10 +65,11 @@ def mutated(rng, document):
 
 
 def test_mutated_workflow_either_pins_or_has_an_error():
-    assert {each.code for each in pull_workflow(EVERY_KEY).diagnostics} == {"no_effect"}  # scorers
+    others = {"scorers/quality.md": SCORER}
+    assert pull_workflow(EVERY_KEY, others).diagnostics == []
     rng, document, states = random.Random(2), yaml.safe_load(EVERY_KEY), set()
     for _ in range(500):
-        result = pull_workflow(mutated(rng, document))
+        result = pull_workflow(mutated(rng, document), others)
         states.add(state := result.workflows["w"])
         assert (state == "none") == any(each.severity == "error" for each in result.diagnostics)
         if state == "current":

@@ -110,7 +110,6 @@ def test_valid(step, header):
         (CMD, "invoke: true", "invoke", "allow, ask, deny"),
         (CMD, "alias: two words", "alias", "one word"),
         (CMD, "alias: w", "alias", "name already"),
-        (f"{CMD}, scorers: [x]", "", "steps[0].scorers", "is not enforced"),
     ],
 )
 def test_a_mistake_gets_one_message_at_its_field(step, header, field, words):

@@ -6,6 +6,7 @@ from argparse import Namespace
 from providers.registry import token_names
 from runner.cli.common import open_named_run
 from runner.cli.console import Console
+from runner.engine.scores import log_name
 from runner.engine.summary import passes_within
 from runner.project.runs import OpenRun, Purpose, is_from_ci
 from runner.store.logs import StepLog
@@ -20,11 +21,16 @@ async def main(options: Namespace, console: Console) -> None:
 
 
 def _show(found: OpenRun, step: str | None, console: Console) -> None:
-    nodes, logs = [node for node in passes_within(found.run, step) if node.attempts], []
+    nodes, logs = [n for n in passes_within(found.run, step) if n.attempts or n.scores], []
     for node in nodes:
         stored = b"".join(StepLog(found.folder.logs, node.path, node.number).read())
         # A run read from its run ref has only the log tails that expressions use.
-        text = console.masker.text(stored.decode(errors="replace") or node.log or "")
+        text = stored.decode(errors="replace") or node.log or ""
+        for scorer in (each["scorer"] for each in node.scores):
+            log = StepLog(found.folder.logs, log_name(node.path, scorer), node.number)
+            if own := b"".join(log.read()).decode(errors="replace"):
+                text += "\n" * (text[-1:] not in "\n") + f"-- scorer {scorer}\n{own}"
+        text = console.masker.text(text)
         if console.as_json:
             logs.append({"step": node.path, "pass": node.number, "log": text})
         elif text:

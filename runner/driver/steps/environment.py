@@ -56,7 +56,12 @@ class StepHost:
     """The machine's resources that all of a driver's steps share."""
 
     def __init__(
-        self, project: Project, folder: RunFolder, settings: DriverSettings, workspace: RunWorkspace
+        self,
+        project: Project,
+        folder: RunFolder,
+        settings: DriverSettings,
+        workspace: RunWorkspace,
+        support: SandboxSupport | None = None,
     ) -> None:
         self.workspace = workspace
         self._env, self._folder, self._is_shard = project.env, folder, settings.is_shard
@@ -65,7 +70,7 @@ class StepHost:
         self.depth = depth_variable(project.env)
         self.services = Services()
         self.mode = attendance(project.env, is_job=settings.identity["kind"] != "local")
-        self._support: SandboxSupport | None = None
+        self._support = support
 
     @cached_property
     def sessions(self) -> SessionStore:
@@ -140,6 +145,7 @@ class StepContext(NamedTuple):
     git_variables: Mapping[str, str]
     workflow_dir: Path | None = None  # this attempt's copy of its workflow's folder
     writable: Sequence[Path] = ()  # in the checkout, for a sandboxed step with `writes`
+    is_frozen: bool = False  # a sandbox shows its worktree read-only
 
     @property
     def sandboxed(self) -> bool:
@@ -192,7 +198,7 @@ class StepContext(NamedTuple):
             with suppress(OSError):
                 folder.mkdir(parents=True)
         lease = self.task.lease
-        in_worktree = lease["workspace"]["start"]
+        in_worktree = lease["workspace"]["start"] and not self.is_frozen
         has_home = in_worktree and self.sandboxed and access.shares_home
         policy = Policy(
             confine,
