@@ -209,14 +209,17 @@ class CiJob:
             memory = MemoryPlugin(
                 context, self._forge, recalls=recalls, records=bool(ref), folders=kept_in
             )
+            # The checkpoints come last, since they save what the others have changed.
+            checkpoints = [each for each in (handoff, ref, watch) if each]
+            plugins: list[Plugin] = [p for p in (hooks, memory, pusher, kept, turn or counter) if p]
+            plugins += checkpoints
+            if store.run.definitions.scorers:
+                from runner.scoring.plugin import ScoringPlugin
+
+                plugins.append(ScoringPlugin(context, checkpoints, config.role, config.deadline))
             driver = Driver(
                 context,
-                # The checkpoints come last, since they save what the others have changed.
-                [
-                    p
-                    for p in (hooks, memory, pusher, kept, turn or counter, handoff, ref, watch)
-                    if p
-                ],
+                plugins,
                 signals,
                 pushes=pushes,
                 deliverer=Deliverer(store, workspace, masker, self._forge, pusher.push_now),

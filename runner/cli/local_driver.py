@@ -103,6 +103,10 @@ async def drive_locally(
     kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
     memory = MemoryPlugin(context, forge, recalls=True, records=bool(ref))
     plugins = [each for each in (plugin and plugin(context), memory, pusher, kept, ref) if each]
+    if store.run.definitions.scorers:
+        from runner.scoring.plugin import ScoringPlugin
+
+        plugins.append(ScoringPlugin(context, [ref] if ref else []))
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
     waits = bool(ref) or not is_from_ci(store.run)
     steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None

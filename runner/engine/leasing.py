@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from datetime import UTC, datetime
 
-from runner.engine import end_turn, limits, parking, quota, sessions, transitions
+from runner.engine import end_turn, limits, parking, quota, scores, sessions, transitions
 from runner.engine.actions import HANDLERS, LeaseContext
 from runner.engine.advance import advance, in_share
 from runner.engine.commits import commit_spec
@@ -192,6 +192,7 @@ def _grant(
         limits.start_clock(run, each)
     lease = describe_lease(run, node, attempt, terms)
     sessions.record_lease(run, node, lease)
+    scores.record_prompt(run, node, lease)
     return lease
 
 
