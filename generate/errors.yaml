@@ -88,6 +88,9 @@ Code:
   unattended_unsandboxed:
     meaning: "A prompt has `permissions: unattended`, but is not in a strict sandbox."
     fix: "Add `requires: {isolation: sandbox, strict: true}` to it, or to a step or file around it."
+  daily_budget_exceeded:
+    meaning: The last 24 hours have cost more than the project's [`daily_budget`](records.md#the-daily-budget), so no run was started.
+    fix: Wait until the time that the message gives, or raise the limit in `config.yaml`.
   requirement_unmet:
     meaning: A step has `requires.strict`, and this machine cannot enforce its isolation or its network limit. No run was created.
     fix: See `baton doctor`, or start it on a machine that has the sandbox.

@@ -30,6 +30,7 @@ class Code(StrEnum):
     UNATTENDED_DENIED = auto()
     UNATTENDED_UNSANDBOXED = auto()
     REQUIREMENT_UNMET = auto()
+    DAILY_BUDGET_EXCEEDED = auto()
     KEYRING_UNAVAILABLE = auto()
     LOCAL_CHANGES = auto()
     GIT_FAILED = auto()

@@ -414,6 +414,7 @@ class ProjectConfig(NamedTuple):
     mcp: Mapping[str, McpServer] = {}
     tool_args: Mapping[str, Sequence[str]] = {}
     hooks: bool = True
+    daily_budget: float | None = None  # in dollars
 
 
 class Definitions(NamedTuple):
